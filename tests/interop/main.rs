@@ -1,0 +1,1 @@
+//! Other projects' readers, run against real topics.

@@ -1,0 +1,1 @@
+//! Slow tests that start and break servers of their own.
