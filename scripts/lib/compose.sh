@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Runs the servers of docker-compose.yml as a throw-away project on free loopback ports.
+# DIR/compose.env holds the project's name and ports, so that any later shell can remove it.
+
+engine_answers() { docker compose version &>/dev/null && docker info &>/dev/null; }
+
+compose() {
+    local dir=$1
+    shift
+    docker compose --file "$SCRIPTS/../docker-compose.yml" --env-file "$dir/compose.env" "$@" >&2
+}
+
+# compose_up DIR SERVER...
+compose_up() {
+    local dir=$1 server port
+    shift
+    echo "COMPOSE_PROJECT_NAME=strandline-test-$$-$RANDOM" >"$dir/compose.env"
+    echo "POSTGRES_FSYNC=off" >>"$dir/compose.env"
+    echo "POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-replica}" >>"$dir/compose.env"
+    for server; do
+        port=$(free_port)
+        case $server in
+        postgres)
+            echo "POSTGRES_PORT=$port"
+            export STRANDLINE_TEST_POSTGRES=postgres://postgres@127.0.0.1:$port/postgres
+            ;;
+        kafka)
+            echo "KAFKA_PORT=$port"
+            export STRANDLINE_TEST_KAFKA=127.0.0.1:$port
+            ;;
+        registry)
+            echo "REGISTRY_PORT=$port"
+            export STRANDLINE_TEST_REGISTRY=http://127.0.0.1:$port/apis/ccompat/v6
+            ;;
+        esac >>"$dir/compose.env"
+    done
+    compose "$dir" up --detach --wait "$@"
+}
+
+compose_down() {
+    if [[ -f $1/compose.env ]]; then compose "$1" down --volumes --timeout 1; fi
+}

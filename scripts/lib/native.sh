@@ -1,0 +1,134 @@
+# shellcheck shell=bash
+# Runs the servers as plain processes on free loopback ports. All that they write is under one
+# directory, and NAME.pid there names each process, so that any later shell can stop them.
+
+readonly START_SECONDS=180
+
+# Below the ephemeral range, so that no outgoing connection takes the port while a server starts.
+free_port() {
+    perl -MIO::Socket::INET -e '
+        do { $port = 15000 + int rand 15000 }
+        until IO::Socket::INET->new(LocalAddr => "127.0.0.1", LocalPort => $port);
+        print $port'
+}
+
+# launch DIR NAME COMMAND...: in a process group of its own, so that Ctrl-C reaches only us.
+launch() {
+    local dir=$1 name=$2
+    shift 2
+    (
+        set -m
+        cd "$dir" || exit
+        "$@" </dev/null >"$name.log" 2>&1 &
+        echo $! >"$name.pid"
+    )
+}
+
+# The directory is on each server's command line, which tells it from a stranger with a reused id.
+is_running() {
+    local dir=$1 name=$2
+    [[ -f $dir/$name.pid && $(ps -ww -o args= -p "$(<"$dir/$name.pid")") == *"$dir/"* ]]
+}
+
+# await DIR NAME TEXT: until the server's log holds TEXT.
+await() {
+    local dir=$1 name=$2 deadline=$((SECONDS + START_SECONDS))
+    until sleep 0.2 && grep -q "$3" "$dir/$name.log"; do
+        if ! is_running "$dir" "$name" || ((SECONDS > deadline)); then
+            tail -n 20 "$dir/$name.log" >&2
+            die "$name did not start; the end of its log is above"
+        fi
+    done
+}
+
+start_postgres() {
+    local dir=$1 bin port
+    local -a as_owner=(env)
+    bin=$(postgres_bin)
+    port=$(free_port)
+    mkdir "$dir/postgres"
+    if ((EUID == 0)); then # PostgreSQL refuses root.
+        chmod a+x "$dir"
+        chown nobody "$dir/postgres"
+        as_owner=(setpriv --reuid=nobody "--regid=$(id -g nobody)" --clear-groups)
+    fi
+    (cd "$dir" && "${as_owner[@]}" "$bin/initdb" --pgdata "$dir/postgres" --username postgres \
+        --auth trust --encoding UTF8 --no-locale --no-sync >/dev/null) ||
+        die "initdb failed; under root, the user nobody must be able to reach $dir and $bin"
+    launch "$dir" postgres "${as_owner[@]}" "$bin/postgres" -D "$dir/postgres" -p "$port" \
+        -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off \
+        -c max_connections=200 -c max_prepared_transactions=10 \
+        -c "wal_level=${STRANDLINE_TEST_WAL_LEVEL:-replica}"
+    export STRANDLINE_TEST_POSTGRES=postgres://postgres@127.0.0.1:$port/postgres
+}
+
+start_kafka() {
+    local dir=$1 classpath port controller
+    classpath=$(kafka_classpath)
+    port=$(free_port)
+    controller=$(free_port)
+    cat >"$dir/kafka.properties" <<PROPERTIES
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:$controller
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller
+log.dirs=$dir/kafka
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+# Tests make hundreds of topics, and wait for compaction and deletion.
+log.index.size.max.bytes=262144
+log.cleaner.dedupe.buffer.size=33554432
+log.cleaner.backoff.ms=500
+log.retention.check.interval.ms=500
+log.initial.task.delay.ms=500
+log.segment.delete.delay.ms=1000
+PROPERTIES
+    java -XX:TieredStopAtLevel=1 -cp "$classpath" kafka.tools.StorageTool format \
+        --cluster-id c3RyYW5kbGluZS10ZXN0cw --config "$dir/kafka.properties" >"$dir/kafka.log" 2>&1 ||
+        die "could not format Kafka's storage: $(<"$dir/kafka.log")"
+    # The JVM raises its own limit of open files to the hard limit.
+    launch "$dir" kafka java -Xmx1536m -cp "$classpath" kafka.Kafka "$dir/kafka.properties"
+    export STRANDLINE_TEST_KAFKA=127.0.0.1:$port
+}
+
+start_registry() {
+    local dir=$1 jar port
+    jar=$(registry_jar)
+    port=$(free_port)
+    mkdir "$dir/registry"
+    launch "$dir" registry java -Xmx768m "-Djava.io.tmpdir=$dir/registry" \
+        -Dquarkus.http.host=127.0.0.1 "-Dquarkus.http.port=$port" -jar "$jar"
+    export STRANDLINE_TEST_REGISTRY=http://127.0.0.1:$port/apis/ccompat/v6
+}
+
+# native_up DIR SERVER...: starts them side by side, then waits for each.
+native_up() {
+    local dir=$1 server
+    shift
+    need ps procps
+    for server; do "start_$server" "$dir"; done
+    for server; do
+        case $server in
+        postgres) await "$dir" postgres 'ready to accept connections' ;;
+        kafka) await "$dir" kafka 'Kafka Server started' ;;
+        registry) await "$dir" registry 'Listening on' ;;
+        esac
+    done
+}
+
+# The data is thrown away, so nothing needs an orderly shutdown. On QUIT, PostgreSQL ends its
+# children and frees its shared memory.
+native_down() {
+    local dir=$1 server signal
+    for server in postgres kafka registry; do
+        if [[ $server == postgres ]]; then signal=QUIT; else signal=KILL; fi
+        if is_running "$dir" "$server"; then kill -s "$signal" "$(<"$dir/$server.pid")"; fi
+        while is_running "$dir" "$server"; do sleep 0.1; done
+    done
+}

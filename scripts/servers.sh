@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Throw-away PostgreSQL, Kafka and schema registry for the tests, the demo and the benchmark.
+set -euo pipefail
+shopt -s inherit_errexit
+
+SCRIPTS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source-path=SCRIPTDIR
+{
+    . "$SCRIPTS/lib/common.sh"
+    . "$SCRIPTS/lib/fetch.sh"
+    . "$SCRIPTS/lib/native.sh"
+    . "$SCRIPTS/lib/compose.sh"
+}
+
+usage() {
+    cat >&2 <<'TEXT'
+Usage: scripts/servers.sh COMMAND
+
+  with COMMAND...     start the servers, run COMMAND, remove the servers
+  up DIR              start the servers in a new DIR; print their variables, also kept in DIR/servers.env
+  down DIR            stop those servers and remove DIR
+
+These print a path, after fetching or installing what is missing:
+  kafka-classpath  registry-jar  postgres-bin  pgbouncer  debezium-classpath
+
+Environment:
+  STRANDLINE_TEST_POSTGRES, STRANDLINE_TEST_KAFKA, STRANDLINE_TEST_REGISTRY
+                             set for COMMAND; a server that is named already is not started
+  STRANDLINE_TEST_SERVERS    compose or native; default: compose where a Docker engine answers
+  STRANDLINE_TEST_PG_BIN     the bin directory of another PostgreSQL; implies native
+  STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: replica
+TEXT
+    exit 2
+}
+
+runner() {
+    case ${STRANDLINE_TEST_SERVERS:-} in
+    compose | native) echo "$STRANDLINE_TEST_SERVERS" ;;
+    '') if [[ -z ${STRANDLINE_TEST_PG_BIN:-} ]] && engine_answers; then echo compose; else echo native; fi ;;
+    *) die "STRANDLINE_TEST_SERVERS is $STRANDLINE_TEST_SERVERS; set it to compose or native" ;;
+    esac
+}
+
+# Apicurio starts with no compatibility rule, where Confluent's registry starts with BACKWARD.
+require_backward_compatibility() {
+    need curl curl
+    curl --silent --show-error --fail --noproxy '*' --output /dev/null --request PUT \
+        --header 'Content-Type: application/vnd.schemaregistry.v1+json' \
+        --data '{"compatibility": "BACKWARD"}' "$STRANDLINE_TEST_REGISTRY/config"
+}
+
+up() {
+    local dir=$1 how name
+    local -a missing=()
+    : >"$dir/servers.env"
+    [[ -n ${STRANDLINE_TEST_REGISTRY:-} ]] || missing+=(registry)
+    [[ -n ${STRANDLINE_TEST_KAFKA:-} ]] || missing+=(kafka)
+    [[ -n ${STRANDLINE_TEST_POSTGRES:-} ]] || missing+=(postgres)
+    if ((${#missing[@]})); then
+        how=$(runner)
+        say "Starting ${missing[*]} ($how)"
+        "${how}_up" "$dir" "${missing[@]}"
+        if [[ ${missing[0]} == registry ]]; then require_backward_compatibility; fi
+    fi
+    for name in STRANDLINE_TEST_{POSTGRES,KAFKA,REGISTRY}; do
+        printf 'export %s=%q\n' "$name" "${!name}"
+    done >"$dir/servers.env"
+}
+
+down() {
+    compose_down "$1"
+    native_down "$1"
+    rm -rf "$1"
+}
+
+# However this script ends, the servers in $directory end with it.
+remove_on_exit() {
+    trap 'trap "" INT TERM HUP; down "$directory"' EXIT
+    trap 'exit 130' INT
+    trap 'exit 143' TERM HUP
+}
+
+case ${1:-}:$# in
+with:1) usage ;;
+with:*)
+    directory=$(realpath "$(mktemp -d "${TMPDIR:-/tmp}/strandline.XXXXXX")")
+    remove_on_exit
+    up "$directory"
+    "${@:2}"
+    ;;
+up:2)
+    mkdir -- "$2" || die "up needs a directory that it can create, since down removes it"
+    directory=$(realpath -- "$2")
+    remove_on_exit
+    up "$directory"
+    trap - EXIT
+    cat "$directory/servers.env"
+    ;;
+down:2)
+    [[ -f $2/servers.env ]] || die "$2 was not made by up, so it is left alone"
+    down "$(realpath -- "$2")"
+    ;;
+kafka-classpath:1) kafka_classpath ;;
+debezium-classpath:1) debezium_classpath ;;
+registry-jar:1) registry_jar ;;
+postgres-bin:1) postgres_bin ;;
+pgbouncer:1) pgbouncer_program ;;
+*) usage ;;
+esac
