@@ -1,0 +1,162 @@
+//! Fills serde types from a tree of values, the way people write them.
+//!
+//! The file and the rows of `config_table` both pass through here, so they take the same keys and
+//! give the same messages. Unlike the stock deserializers this one tells where an error is without
+//! quoting the value, ignores case and spacing in named choices, and reads numbers and booleans
+//! from strings, which is all that `${VAR}` can give.
+
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, Visitor};
+use serde_json::Value;
+
+use super::error::Problem;
+
+pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
+    T::deserialize(Decoder(value))
+}
+
+struct Decoder<'a>(&'a Value);
+
+impl Decoder<'_> {
+    /// The text of a string, number or boolean, in lower case and without outer spaces.
+    fn word(&self) -> String {
+        let text = super::values::scalar_text(self.0).unwrap_or_default();
+        text.trim().to_lowercase()
+    }
+
+    fn positive<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.word().parse() {
+            Ok(0) | Err(_) => Err(Problem::new("expected a whole number, 1 or more")),
+            Ok(number) => visitor.visit_u64(number),
+        }
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Decoder<'_> {
+    type Error = Problem;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.0 {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(flag) => visitor.visit_bool(*flag),
+            Value::Number(number) => match number.as_i64() {
+                Some(whole) => visitor.visit_i64(whole),
+                None => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
+            },
+            Value::String(text) => visitor.visit_str(text),
+            Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
+            Value::Object(entries) => visitor.visit_map(Entries(entries.iter().peekable())),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.0 {
+            Value::Null => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        let flag = self.word().parse();
+        visitor.visit_bool(flag.map_err(|_| Problem::new("expected true or false"))?)
+    }
+
+    // Every integer setting is a count of partitions, replicas or events.
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        self.positive(visitor)
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        self.positive(visitor)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
+        match self.0 {
+            Value::Array(_) => self.deserialize_any(visitor),
+            Value::Object(_) => Err(Problem::new(
+                "expected a list; give the heading double brackets, as in [[table]], or write [{ ... }]",
+            )),
+            _ => Err(Problem::new(
+                "expected a list; write it in brackets, as in [\"a\", \"b\"]",
+            )),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        if self.0.is_object() {
+            return self.deserialize_any(visitor);
+        }
+        let keys = keys.join(", ");
+        Err(Problem::new(format!(
+            "expected one section of keys, out of: {keys}"
+        )))
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        choices: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Problem> {
+        if !self.0.is_string() {
+            return Err(Problem::custom(format!(
+                "expected one of: {}",
+                choices.join(", ")
+            )));
+        }
+        visitor.visit_enum(StrDeserializer::new(&self.word().replace(['_', ' '], "-")))
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i64 u8 u16 u32 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct tuple tuple_struct map identifier ignored_any
+    }
+}
+
+struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Value>>);
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Problem;
+
+    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Problem>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        let Some((index, item)) = self.0.next() else {
+            return Ok(None);
+        };
+        let item = seed.deserialize(Decoder(item));
+        item.map(Some).map_err(|problem| problem.in_item(index))
+    }
+}
+
+struct Entries<'a>(std::iter::Peekable<serde_json::map::Iter<'a>>);
+
+impl<'de> de::MapAccess<'de> for Entries<'_> {
+    type Error = Problem;
+
+    fn next_key_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Problem>
+    where
+        S: DeserializeSeed<'de>,
+    {
+        let Some((key, _)) = self.0.peek() else {
+            return Ok(None);
+        };
+        let decoded = seed.deserialize(StrDeserializer::<Problem>::new(key));
+        decoded.map(Some).map_err(|problem| problem.under(key))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
+        let (key, value) = self
+            .0
+            .next()
+            .expect("serde asks for a key before its value");
+        let decoded = seed.deserialize(Decoder(value));
+        decoded.map_err(|problem| problem.under(key))
+    }
+}

@@ -1,0 +1,129 @@
+//! From a file to a tree of values, and from a place in that tree back to its line.
+//!
+//! No message quotes the file: the line with the fault may be the one with the password.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+use toml::de::{DeTable, DeValue};
+
+use super::error::{ConfigError, Problem, Step};
+use super::expand::{Environment, expand};
+
+const MAX_MIB: u64 = 4;
+
+pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
+    let refuse = |line, message: &str| ConfigError::new(path, line, message);
+    let limit = MAX_MIB << 20;
+    let mut bytes = Vec::new();
+    let size = std::fs::File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|cause| {
+            let remedy = "name the file with --config, or write one with `strandline init`";
+            refuse(
+                None,
+                &format!("cannot read the configuration: {cause}; {remedy}"),
+            )
+        })?;
+    if size as u64 > limit {
+        let remedy = "check the path, or match many tables with one `*` pattern";
+        return Err(refuse(
+            None,
+            &format!("the file is larger than {MAX_MIB} MiB; {remedy}"),
+        ));
+    }
+    if bytes.contains(&0) {
+        return Err(refuse(
+            None,
+            "the file is UTF-16 or binary; save it as UTF-8",
+        ));
+    }
+    String::from_utf8(bytes).map_err(|cause| {
+        let line = line_at(cause.as_bytes(), cause.utf8_error().valid_up_to());
+        refuse(Some(line), "this line is not UTF-8; save the file as UTF-8")
+    })
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    let before = text.iter().take(offset);
+    1 + before.filter(|&&byte| byte == b'\n').count()
+}
+
+/// Well-formed TOML that remembers where each key stands.
+pub(super) struct Document<'a> {
+    text: &'a str,
+    path: &'a Path,
+    root: DeValue<'a>,
+}
+
+impl<'a> Document<'a> {
+    pub(super) fn parse(text: &'a str, path: &'a Path) -> Result<Self, ConfigError> {
+        let root = DeTable::parse(text).map_err(|cause| {
+            let offset = cause.span().map(|span| span.start);
+            let line = offset.map(|offset| line_at(text.as_bytes(), offset));
+            let column = offset
+                .and_then(|offset| text.get(..offset)?.rsplit('\n').next())
+                .map(|before| format!(" at column {}", before.chars().count() + 1));
+            let message = format!(
+                "not valid TOML{}: {}; write each key once, as key = \"text in straight quotes\"",
+                column.unwrap_or_default(),
+                cause.message(),
+            );
+            ConfigError::new(path, line, message)
+        })?;
+        let root = DeValue::Table(root.into_inner());
+        Ok(Self { text, path, root })
+    }
+
+    /// The values, with variables filled in. That happens after parsing, so a variable's content
+    /// can never add a key.
+    pub(super) fn expanded(&self, environment: Environment) -> Result<Value, Problem> {
+        convert(&self.root, environment)
+    }
+
+    /// Gives `problem` the line of its key or, if that is missing, of the section around it.
+    pub(super) fn locate(&self, problem: &Problem) -> ConfigError {
+        let mut value = &self.root;
+        let mut line = None;
+        for step in &problem.path {
+            let child = match step {
+                Step::Key(key) => value.get(key.as_str()),
+                Step::Index(index) => value.get(*index),
+            };
+            let Some(child) = child else { break };
+            line = Some(line_at(self.text.as_bytes(), child.span().start));
+            value = child.get_ref();
+        }
+        ConfigError::new(self.path, line, problem)
+    }
+}
+
+fn convert(value: &DeValue, environment: Environment) -> Result<Value, Problem> {
+    let out_of_range = || Problem::new("the number is out of range; if it is text, quote it");
+    match value {
+        DeValue::String(text) => expand(text, environment).map(Value::String),
+        DeValue::Boolean(flag) => Ok(Value::Bool(*flag)),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .map(Value::from)
+            .map_err(|_| out_of_range()),
+        DeValue::Float(number) => number.as_str().parse().map_err(|_| out_of_range()),
+        DeValue::Datetime(_) => Err(Problem::new(
+            "no setting is a date; put the value in quotes",
+        )),
+        DeValue::Array(items) => {
+            let converted = items.iter().enumerate().map(|(index, item)| {
+                convert(item.get_ref(), environment).map_err(|problem| problem.in_item(index))
+            });
+            converted.collect()
+        }
+        DeValue::Table(entries) => {
+            let converted = entries.iter().map(|(key, entry)| {
+                let key: &str = key.get_ref();
+                let entry = convert(entry.get_ref(), environment);
+                Ok((key, entry.map_err(|problem| problem.under(key))?))
+            });
+            converted.collect()
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! The file as it is written, and its defaults. The comments on the fields are what editors show.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::error::{Problem, refuse_if};
+use super::table_entry::TableEntry;
+use super::values::{
+    Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql,
+};
+use super::{
+    Config, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig,
+    TableName, TablePattern, TimePrecision, Types, properties,
+};
+
+const DEFAULT_STATE_DIR: &str = "state";
+const DEFAULT_KEEP_WHOLE: Duration = Duration::from_secs(7 * 24 * 3600);
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9187));
+/// Leaves room in a topic's name for a schema and a table of 63 bytes each.
+const LONGEST_NAME: usize = 100;
+
+/// One Strandline connector. `${VAR}` and `${VAR:-default}` expand in strings.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Strandline configuration")]
+pub(super) struct File {
+    /// The prefix of every topic, and the connector's identity in Kafka.
+    name: Parsed<KafkaName<LONGEST_NAME>>,
+    /// The pause between cycles. Default: "1s", or 4 times the last read if that is longer.
+    interval: Option<Parsed<Period>>,
+    /// The directory of the mirror, a cache that Kafka can rebuild. Default: "state".
+    state_dir: Option<Parsed<Filled>>,
+    /// How PostgreSQL's types are published. Default: "avro".
+    types: Option<Types>,
+    /// The unit of published times and timestamps. Default: "micros".
+    time_precision: Option<TimePrecision>,
+    /// The namespace of Avro records, in place of `name`.
+    namespace: Option<Parsed<Namespace>>,
+    /// The HMAC key for the columns listed under `hash`.
+    mask_key: Option<String>,
+    /// What to do with a row that cannot be encoded. Default: "stop".
+    on_bad_row: Option<OnBadRow>,
+    /// The PostgreSQL database to read.
+    source: Source,
+    /// The Kafka cluster to publish to.
+    kafka: Kafka,
+    /// The Confluent-compatible schema registry.
+    registry: Registry,
+    /// Serves /metrics, /healthz, /readyz and /status. Without this section nothing listens.
+    http: Option<Http>,
+    /// What to publish.
+    table: Option<Vec<TableEntry>>,
+    /// Topics that carry several related tables in order.
+    stream: Option<Vec<Stream>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Source {
+    /// A libpq URL or key=value string. PG* variables fill in what it leaves out.
+    url: Parsed<Filled>,
+    /// A file that holds the password. It is read again at every connect.
+    password_file: Option<String>,
+    /// A query for one boolean, asked inside the snapshot. False skips the cycle.
+    ready: Option<Parsed<Sql>>,
+    /// A table (name text, enabled boolean, settings jsonb) of more table entries, read every cycle.
+    config_table: Option<Parsed<TableName>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Kafka {
+    /// host:port of one or more brokers, with commas between.
+    brokers: Parsed<Brokers>,
+    /// The partitions of each table's topic that the connector creates. Default: 1.
+    #[schemars(range(min = 1))]
+    partitions: Option<i32>,
+    /// The replicas of each topic that the connector creates. Default: the broker's.
+    #[schemars(range(min = 1, max = 32767))]
+    replication_factor: Option<i32>,
+    /// How long every event is kept before compaction, or "forever". Default: "7d".
+    keep_whole: Option<Parsed<Retention>>,
+    /// Whether the connector creates missing topics. Default: true.
+    create_topics: Option<bool>,
+    /// The most events in one Kafka transaction. Default: bounded by time only.
+    #[schemars(range(min = 1))]
+    max_transaction_events: Option<u64>,
+    /// librdkafka's properties. Those that would break a promise are refused.
+    properties: Option<Map<String, Value>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Registry {
+    /// The http or https URL of the registry's Confluent API.
+    url: String,
+    /// The user for basic authentication.
+    username: Option<String>,
+    /// The password for basic authentication.
+    password: Option<String>,
+    /// A bearer token, in place of a user and password.
+    token: Option<String>,
+    /// A PEM file with the certificate of a private CA.
+    ca_file: Option<String>,
+    /// Whether new schemas are registered; if false they are only looked up. Default: true.
+    auto_register: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Http {
+    /// The IP address and port. Default: "127.0.0.1:9187".
+    listen: Option<Parsed<Listen>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Stream {
+    /// The topic that the tables share.
+    topic: Parsed<KafkaName>,
+    /// Names or patterns of configured tables. The first is the header.
+    tables: Vec<Parsed<TablePattern>>,
+    /// With more than 1, every table needs a NOT NULL reference to the header. Default: 1.
+    #[schemars(range(min = 1))]
+    partitions: Option<i32>,
+}
+
+impl File {
+    pub(super) fn into_config(self, directory: &Path) -> Result<Config, Problem> {
+        let state_dir = self.state_dir.map(|Parsed(Filled(path))| path);
+        let kafka = self.kafka.into_config(directory);
+        let registry = self.registry.into_config(directory);
+        let Parsed(KafkaName(name)) = self.name;
+        Ok(Config {
+            name,
+            interval: self.interval.map(|Parsed(Period(interval))| interval),
+            state_dir: directory.join(state_dir.as_deref().unwrap_or(DEFAULT_STATE_DIR)),
+            types: self.types.unwrap_or_default(),
+            time_precision: self.time_precision.unwrap_or_default(),
+            namespace: self.namespace.map(|Parsed(Namespace(namespace))| namespace),
+            mask_key: given(self.mask_key).map(Secret::from),
+            on_bad_row: self.on_bad_row.unwrap_or_default(),
+            source: self.source.into_config(directory),
+            kafka: kafka.map_err(|problem| problem.under("kafka"))?,
+            registry: registry.map_err(|problem| problem.under("registry"))?,
+            http: self.http.map(|http| HttpConfig {
+                listen: http
+                    .listen
+                    .map_or(DEFAULT_LISTEN, |Parsed(Listen(address))| address),
+            }),
+            tables: each("table", self.table, TableEntry::into_config)?,
+            streams: each("stream", self.stream, Stream::into_config)?,
+        })
+    }
+}
+
+impl Source {
+    fn into_config(self, directory: &Path) -> SourceConfig {
+        let Parsed(Filled(url)) = self.url;
+        SourceConfig {
+            url: url.into(),
+            password_file: path(self.password_file, directory),
+            ready: self.ready.map(|Parsed(Sql(query))| query),
+            config_table: self.config_table.map(|table| table.0),
+        }
+    }
+}
+
+impl Kafka {
+    fn into_config(self, directory: &Path) -> Result<KafkaConfig, Problem> {
+        refuse_if(
+            self.replication_factor > Some(i16::MAX.into()),
+            "replication_factor",
+            "is more than Kafka allows; write at most the number of brokers",
+        )?;
+        let Parsed(Brokers(brokers)) = self.brokers;
+        Ok(KafkaConfig {
+            brokers,
+            partitions: self.partitions.unwrap_or(1),
+            replication_factor: self.replication_factor,
+            keep_whole: self
+                .keep_whole
+                .map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
+            create_topics: self.create_topics.unwrap_or(true),
+            max_transaction_events: self.max_transaction_events,
+            properties: properties::checked(&self.properties.unwrap_or_default(), directory)
+                .map_err(|problem| problem.under("properties"))?,
+        })
+    }
+}
+
+impl Registry {
+    fn into_config(self, directory: &Path) -> Result<RegistryConfig, Problem> {
+        let url = registry_url(&self.url).map_err(|cause| Problem::at("url", cause))?;
+        let username = credential("username", self.username, Some(url.username()))?;
+        let password = credential("password", self.password, url.password())?;
+        let token = given(self.token.map(|token| token.trim().to_owned()));
+        refuse_if(
+            password.is_some() && username.is_none(),
+            "password",
+            "needs a `username`; add one, or use `token`",
+        )?;
+        refuse_if(
+            token.is_some() && username.is_some(),
+            "token",
+            "cannot be used with a `username`; keep one of the two",
+        )?;
+        refuse_if(
+            token
+                .iter()
+                .any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())),
+            "token",
+            "has a space or a character that HTTP forbids; give the token alone, without \"Bearer\"",
+        )?;
+        let ca_file = path(self.ca_file, directory);
+        refuse_if(
+            ca_file.is_some() && url.scheme() == "http",
+            "ca_file",
+            "would protect nothing, because `url` is plain http; use https, or remove `ca_file`",
+        )?;
+        let origin = url.origin().ascii_serialization();
+        Ok(RegistryConfig {
+            url: origin + url.path().trim_end_matches('/'),
+            username,
+            password: password.map(Secret::from),
+            token: token.map(Secret::from),
+            ca_file,
+            auto_register: self.auto_register.unwrap_or(true),
+        })
+    }
+}
+
+fn registry_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok();
+    // An `@` in the path is the end of a password with a bare `/` in it.
+    url.filter(|url| matches!(url.scheme(), "http" | "https") && !url.path().contains('@'))
+        .filter(|url| url.query().is_none() && url.fragment().is_none())
+        .ok_or(
+            "expected one http or https URL without `?` or `#`, as in \"http://localhost:8081\"; \
+             give credentials as `username` and `password`",
+        )
+}
+
+/// A credential from its own key or from the URL.
+fn credential(
+    key: &str,
+    written: Option<String>,
+    in_url: Option<&str>,
+) -> Result<Option<String>, Problem> {
+    let written = given(written);
+    let in_url = given(in_url.map(|text| percent_decode_str(text).decode_utf8_lossy().into()));
+    refuse_if(
+        written.is_some() && in_url.is_some(),
+        key,
+        "is also in `url`; remove one",
+    )?;
+    Ok(written.or(in_url))
+}
+
+impl Stream {
+    fn into_config(self) -> Result<StreamConfig, Problem> {
+        let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
+        let partitions = self.partitions.unwrap_or(1);
+        let header = tables.first();
+        refuse_if(
+            header.is_none(),
+            "tables",
+            "is empty; name the header, then its details",
+        )?;
+        refuse_if(
+            partitions > 1 && header.and_then(TablePattern::exact).is_none(),
+            "tables",
+            "the header's key chooses among several partitions; put its exact name first",
+        )?;
+        let Parsed(KafkaName(topic)) = self.topic;
+        Ok(StreamConfig {
+            topic,
+            tables,
+            partitions,
+        })
+    }
+}
+
+/// An empty credential or path counts as none, so that `${VAR:-}` makes it optional.
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+fn path(text: Option<String>, directory: &Path) -> Option<PathBuf> {
+    given(text).map(|text| directory.join(text.trim()))
+}
+
+fn each<Entry, Checked>(
+    key: &str,
+    entries: Option<Vec<Entry>>,
+    check: fn(Entry) -> Result<Checked, Problem>,
+) -> Result<Vec<Checked>, Problem> {
+    let entries = entries.into_iter().flatten().enumerate();
+    let checked = entries
+        .map(|(index, entry)| check(entry).map_err(|problem| problem.in_item(index).under(key)));
+    checked.collect()
+}

@@ -1,0 +1,164 @@
+//! The connector's settings, read from a TOML file and from rows of `config_table`.
+//!
+//! Invariant: every key that was written takes effect, and no message shows a secret.
+//! A key that is unknown, that does not apply or that contradicts another is refused here, so the
+//! rest of the program needs to check a [`Config`] only against the servers.
+//!
+//! `document` turns text into a tree, `decode` fills the types of `file` and `table_entry` from it,
+//! and those become the checked types below. `rules` then compares the sections with each other.
+
+mod decode;
+mod document;
+mod error;
+mod expand;
+mod file;
+mod names;
+mod properties;
+mod rules;
+mod table;
+mod table_entry;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use document::Document;
+pub(crate) use error::ConfigError;
+use expand::Environment;
+pub(crate) use names::{TableName, TablePattern, ident};
+pub(crate) use table::{
+    KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
+};
+pub(crate) use values::Secret;
+
+/// One connector. `docs/configuration.md` gives the meaning of each field.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Config {
+    pub(crate) name: String,
+    pub(crate) interval: Option<Duration>,
+    pub(crate) state_dir: PathBuf,
+    pub(crate) types: Types,
+    pub(crate) time_precision: TimePrecision,
+    pub(crate) namespace: Option<String>,
+    pub(crate) mask_key: Option<Secret>,
+    pub(crate) on_bad_row: OnBadRow,
+    pub(crate) source: SourceConfig,
+    pub(crate) kafka: KafkaConfig,
+    pub(crate) registry: RegistryConfig,
+    pub(crate) http: Option<HttpConfig>,
+    pub(crate) tables: Vec<TableConfig>,
+    pub(crate) streams: Vec<StreamConfig>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Types {
+    /// Avro's logical types.
+    #[default]
+    Avro,
+    /// Debezium's default mapping of PostgreSQL's built-in types.
+    Debezium,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum TimePrecision {
+    /// Microseconds, as PostgreSQL stores them.
+    #[default]
+    Micros,
+    /// Milliseconds, for readers that know nothing finer.
+    Millis,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum OnBadRow {
+    /// Fail the cycle and publish nothing.
+    #[default]
+    Stop,
+    /// Report the row on the dead-letter topic, and try it again when it changes.
+    DeadLetter,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct SourceConfig {
+    pub(crate) url: Secret,
+    pub(crate) password_file: Option<PathBuf>,
+    pub(crate) ready: Option<String>,
+    pub(crate) config_table: Option<TableName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct KafkaConfig {
+    pub(crate) brokers: String,
+    pub(crate) partitions: i32,
+    pub(crate) replication_factor: Option<i32>,
+    /// `None` is for ever.
+    pub(crate) keep_whole: Option<Duration>,
+    pub(crate) create_topics: bool,
+    pub(crate) max_transaction_events: Option<u64>,
+    pub(crate) properties: BTreeMap<String, Secret>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct RegistryConfig {
+    /// Without credentials or a trailing slash, so it is safe to show and to append to.
+    pub(crate) url: String,
+    pub(crate) username: Option<String>,
+    pub(crate) password: Option<Secret>,
+    pub(crate) token: Option<Secret>,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) auto_register: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HttpConfig {
+    pub(crate) listen: SocketAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct StreamConfig {
+    pub(crate) topic: String,
+    /// Never empty. The first is the header, and is exact if there are several partitions.
+    pub(crate) tables: Vec<TablePattern>,
+    pub(crate) partitions: i32,
+}
+
+impl Config {
+    /// Reads and checks the file at `path`.
+    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&document::read(path)?, path)
+    }
+
+    /// Checks `text`. `path` names it in messages, and relative paths start in its directory.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        Self::parse_in(text, path, &|name| std::env::var(name))
+    }
+
+    fn parse_in(text: &str, path: &Path, environment: Environment) -> Result<Self, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let document = Document::parse(&text, path)?;
+        let directory = path.parent().unwrap_or(Path::new(""));
+        document
+            .expanded(environment)
+            .and_then(|tree| decode::decode::<file::File>(&tree))
+            .and_then(|file| file.into_config(directory))
+            .and_then(|config| config.check().map(|()| config))
+            .map_err(|problem| document.locate(&problem))
+    }
+}
+
+/// The JSON Schema of the file, for editors.
+pub(crate) fn json_schema() -> serde_json::Value {
+    // Draft 7 is the newest that the TOML language servers understand.
+    let settings = schemars::generate::SchemaSettings::draft07();
+    let generator = settings.into_generator();
+    generator.into_root_schema_for::<file::File>().to_value()
+}

@@ -1,0 +1,280 @@
+//! Names of tables and columns, written as in SQL.
+//!
+//! Invariant: what `Display` prints parses back to the same name. Unquoted letters fold to lower
+//! case, ASCII only as in PostgreSQL; quoted text is exact, `*` and `.` included.
+
+use std::fmt;
+use std::str::FromStr;
+
+use postgres_protocol::escape::escape_identifier;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A relation, by its exact names in the catalog.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TableName {
+    pub(crate) schema: String,
+    pub(crate) table: String,
+}
+
+impl TableName {
+    /// The name for use in a statement.
+    pub(crate) fn sql(&self) -> String {
+        format!(
+            "{}.{}",
+            escape_identifier(&self.schema),
+            escape_identifier(&self.table)
+        )
+    }
+}
+
+impl FromStr for TableName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let exact = text.parse::<TablePattern>()?.exact;
+        exact.ok_or_else(|| format!("{text:?} is a pattern; name one table, without `*`"))
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", ident(&self.schema), ident(&self.table)))
+    }
+}
+
+impl Serialize for TableName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TableName {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// A table's name in which `*` stands for any run of characters, within the schema or the table.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TablePattern {
+    schema: Glob,
+    table: Glob,
+    exact: Option<TableName>,
+}
+
+impl TablePattern {
+    /// The one table that is meant, if there is no `*`.
+    pub(crate) fn exact(&self) -> Option<&TableName> {
+        self.exact.as_ref()
+    }
+
+    pub(crate) fn matches(&self, name: &TableName) -> bool {
+        self.schema.matches(&name.schema) && self.table.matches(&name.table)
+    }
+
+    /// `LIKE` patterns for the schema and the table, with the default escape character.
+    pub(crate) fn like(&self) -> (String, String) {
+        (self.schema.like(), self.table.like())
+    }
+
+    /// Whether some name matches both patterns.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.schema.overlaps(&other.schema) && self.table.overlaps(&other.table)
+    }
+}
+
+impl FromStr for TablePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (schema, table) = match dotted(text)?.as_slice() {
+            [table] => (Glob(vec!["public".to_owned()]), table.clone()),
+            [schema, table] => (schema.clone(), table.clone()),
+            _ => return Err(not_a_name(text, "it has more parts than schema.table")),
+        };
+        let exact = schema
+            .exact()
+            .zip(table.exact())
+            .map(|(schema, table)| TableName {
+                schema: schema.to_owned(),
+                table: table.to_owned(),
+            });
+        Ok(Self {
+            schema,
+            table,
+            exact,
+        })
+    }
+}
+
+impl fmt::Display for TablePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.schema.typed(), self.table.typed()))
+    }
+}
+
+/// A column, by its exact name in the catalog.
+pub(super) struct Column(pub(super) String);
+
+impl FromStr for Column {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = match dotted(text)?.as_slice() {
+            [only] => only.exact().map(str::to_owned),
+            _ => None,
+        };
+        name.map(Self)
+            .ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
+    }
+}
+
+/// A name as a user would type it in the configuration: in quotes only where it needs them.
+pub(crate) fn ident(name: &str) -> String {
+    let plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
+    if plain {
+        name.to_owned()
+    } else {
+        escape_identifier(name)
+    }
+}
+
+fn is_bare(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '$'
+}
+
+/// The literal pieces before, between and after the stars of one name. There is at least one.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Glob(Vec<String>);
+
+impl Glob {
+    fn exact(&self) -> Option<&str> {
+        (self.0.len() == 1).then(|| self.first())
+    }
+
+    fn first(&self) -> &str {
+        self.0.first().map_or("", String::as_str)
+    }
+
+    fn last(&self) -> &str {
+        self.0.last().map_or("", String::as_str)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        let [first, middle @ .., last] = self.0.as_slice() else {
+            return self.first() == name;
+        };
+        let inner = name
+            .strip_prefix(first)
+            .and_then(|rest| rest.strip_suffix(last));
+        let after_middle = inner.and_then(|inner| {
+            middle
+                .iter()
+                .try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))
+        });
+        after_middle.is_some()
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        match (self.exact(), other.exact()) {
+            (Some(name), _) => other.matches(name),
+            (_, Some(name)) => self.matches(name),
+            // Each one's stars can take up the other's middle, so only the ends can disagree.
+            (None, None) => {
+                (self.first().starts_with(other.first()) || other.first().starts_with(self.first()))
+                    && (self.last().ends_with(other.last()) || other.last().ends_with(self.last()))
+            }
+        }
+    }
+
+    fn like(&self) -> String {
+        self.join("%", |piece| {
+            piece
+                .replace('\\', r"\\")
+                .replace('%', r"\%")
+                .replace('_', r"\_")
+        })
+    }
+
+    fn typed(&self) -> String {
+        self.join("*", |piece| {
+            if piece.is_empty() {
+                String::new()
+            } else {
+                ident(piece)
+            }
+        })
+    }
+
+    fn join(&self, star: &str, show: fn(&str) -> String) -> String {
+        let pieces: Vec<String> = self.0.iter().map(|piece| show(piece)).collect();
+        pieces.join(star)
+    }
+}
+
+/// Splits `text` at the dots outside quotes.
+fn dotted(text: &str) -> Result<Vec<Glob>, String> {
+    let mut parts = Vec::new();
+    let mut rest = text;
+    loop {
+        let (part, after) = glob(rest.trim_start()).map_err(|cause| not_a_name(text, cause))?;
+        parts.push(part);
+        let after = after.trim_start();
+        match after.strip_prefix('.') {
+            Some(next) => rest = next,
+            None if after.is_empty() => return Ok(parts),
+            None => return Err(not_a_name(text, NEEDS_QUOTES)),
+        }
+    }
+}
+
+const NEEDS_QUOTES: &str = "it has a space, a sign or a leading digit outside double quotes";
+
+/// Reads one name from the start of `text`, and returns what follows it.
+fn glob(text: &str) -> Result<(Glob, &str), &'static str> {
+    if text.starts_with(|c: char| !(is_bare(c) || "\"*.".contains(c)) || c.is_ascii_digit()) {
+        return Err(NEEDS_QUOTES);
+    }
+    let mut pieces = Vec::new();
+    let mut rest = text;
+    loop {
+        let (piece, after) = match rest.strip_prefix('"') {
+            Some(inside) => quoted(inside)?,
+            None => {
+                let (bare, after) = rest.split_at(rest.find(|c| !is_bare(c)).unwrap_or(rest.len()));
+                (bare.to_ascii_lowercase(), after)
+            }
+        };
+        pieces.push(piece);
+        match after.strip_prefix('*') {
+            Some(next) => rest = next,
+            None if pieces == [""] => return Err("a part of it is empty"),
+            None => return Ok((Glob(pieces), after)),
+        }
+    }
+}
+
+/// Reads up to the closing quote. A doubled quote stands for one.
+fn quoted(mut rest: &str) -> Result<(String, &str), &'static str> {
+    let mut name = String::new();
+    loop {
+        let (inside, after) = rest.split_once('"').ok_or("a double quote is not closed")?;
+        if inside.contains('\0') {
+            return Err("it holds a NUL character");
+        }
+        name.push_str(inside);
+        match after.strip_prefix('"') {
+            Some(next) => rest = next,
+            None => return Ok((name, after)),
+        }
+        name.push('"');
+    }
+}
+
+fn not_a_name(text: &str, cause: &str) -> String {
+    format!(
+        "{text:?} is not a name: {cause}; write it as in SQL, such as 'orders' or '\"Odd Name\"'"
+    )
+}

@@ -1,0 +1,174 @@
+//! What to publish of a table, and how its changes are found.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::decode::decode;
+use super::names::{TableName, TablePattern};
+use super::table_entry::TableEntry;
+use super::values::Period;
+
+/// One `[[table]]` entry. Columns have their exact names in the catalog.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct TableConfig {
+    pub(crate) name: TablePattern,
+    pub(crate) except: Vec<TablePattern>,
+    pub(crate) method: Method,
+    pub(crate) key: Option<KeySpec>,
+    pub(crate) query: Option<String>,
+    pub(crate) columns: Option<Vec<String>>,
+    pub(crate) exclude: Vec<String>,
+    pub(crate) ignore: Vec<String>,
+    pub(crate) hash: Vec<String>,
+    pub(crate) as_text: Vec<String>,
+    /// The key `where`.
+    pub(crate) filter: Option<String>,
+    pub(crate) max_deletes: Option<MaxDeletes>,
+    pub(crate) every: Option<Duration>,
+    pub(crate) topic: Option<String>,
+    pub(crate) references: Vec<ReferenceConfig>,
+}
+
+impl TableConfig {
+    /// Reads a row of `config_table`. `${VAR}` stays as it is: whoever writes that table must not
+    /// learn our environment. [`Config::check_table`](super::Config::check_table) has the rules
+    /// that depend on the rest of the configuration.
+    pub(crate) fn from_row(name: &str, settings: &Value) -> Result<Self, String> {
+        let mut entry = match settings {
+            Value::Null => serde_json::Map::new(),
+            Value::Object(settings) => settings.clone(),
+            _ => return Err(r#"settings: expected a JSON object, such as {"key": ["id"]}"#.into()),
+        };
+        if entry.insert("name".to_owned(), name.into()).is_some() {
+            return Err("name: belongs in the column `name`; remove it from the settings".into());
+        }
+        decode::<TableEntry>(&Value::Object(entry))
+            .and_then(TableEntry::into_config)
+            .map_err(|problem| problem.to_string())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Method {
+    Snapshot,
+    Timestamp {
+        modified: String,
+        unit: Option<StampUnit>,
+        skew_margin: Duration,
+        timezone: Option<String>,
+        sweep: Sweep,
+    },
+    Tracker {
+        sweep: Sweep,
+    },
+    Flag {
+        column: String,
+        pending: String,
+        done: String,
+        sweep: Sweep,
+    },
+    Outbox {
+        order_by: String,
+    },
+}
+
+impl Method {
+    /// The method as the configuration spells it.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Snapshot => "snapshot",
+            Self::Timestamp { .. } => "timestamp",
+            Self::Tracker { .. } => "tracker",
+            Self::Flag { .. } => "flag",
+            Self::Outbox { .. } => "outbox",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+pub(crate) enum StampUnit {
+    /// Seconds since 1970.
+    #[serde(rename = "s")]
+    Seconds,
+    /// Milliseconds since 1970.
+    #[serde(rename = "ms")]
+    Millis,
+}
+
+/// When every row is compared, to find what a method cannot see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Sweep {
+    #[default]
+    Auto,
+    Every(Duration),
+    Never,
+}
+
+impl FromStr for Sweep {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Period::or_word(
+            text,
+            &[("auto", Self::Auto), ("never", Self::Never)],
+            Self::Every,
+        )
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum KeySpec {
+    Columns(Vec<String>),
+    /// Whole rows, with their copies counted.
+    All,
+}
+
+/// The most rows that one cycle may delete.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum MaxDeletes {
+    Count(u64),
+    /// From 0 to 100.
+    Percent(f64),
+}
+
+impl FromStr for MaxDeletes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let limit = match text.trim().strip_suffix('%') {
+            Some(share) => {
+                let share = share.trim().parse().ok();
+                share
+                    .filter(|share| (0.0..=100.0).contains(share))
+                    .map(Self::Percent)
+            }
+            None => text.trim().parse().ok().map(Self::Count),
+        };
+        limit.ok_or_else(|| {
+            format!("{text:?} is not a limit; write a count, as in 1000, or a share from \"0%\" to \"100%\"")
+        })
+    }
+}
+
+impl fmt::Display for MaxDeletes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(share) => write!(f, "{share}%"),
+        }
+    }
+}
+
+/// A foreign key that the catalog lacks.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ReferenceConfig {
+    pub(crate) columns: Vec<String>,
+    pub(crate) table: TableName,
+    /// `None` is the key of `table`.
+    pub(crate) to: Option<Vec<String>>,
+}

@@ -1,0 +1,296 @@
+//! A `[[table]]` entry as it is written. The comments on its fields are what editors show.
+
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::decode::decode;
+use super::error::{Problem, refuse_if};
+use super::names::{Column, TableName, TablePattern, ident};
+use super::table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+use super::values::{Filled, KafkaName, Parsed, Period, Sql, scalar_schema};
+
+const DEFAULT_SKEW_MARGIN: Duration = Duration::from_secs(60);
+
+type Columns = Vec<Parsed<Column>>;
+
+/// A table, view or query to publish, or many tables that match a pattern.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TableEntry {
+    /// schema.table as in SQL; `*` matches many tables. With `query`, the name of the result.
+    name: Parsed<TablePattern>,
+    /// Names or patterns that the `*` in `name` leaves out.
+    except: Option<Vec<Parsed<TablePattern>>>,
+    /// How changes are found. Default: "snapshot".
+    method: Option<MethodName>,
+    /// The columns that tell rows apart, or "all" for whole rows. Default: the primary key, else a unique index on NOT NULL columns.
+    #[serde(default)]
+    #[schemars(schema_with = "key_schema", skip_serializing)]
+    key: Option<Value>,
+    /// A SELECT whose result is published in place of a table. Needs `key`.
+    query: Option<Parsed<Sql>>,
+    /// Publish only these columns.
+    columns: Option<Columns>,
+    /// Publish every column but these.
+    exclude: Option<Columns>,
+    /// Published, but a change to these alone is no event.
+    ignore: Option<Columns>,
+    /// Published as an HMAC under `mask_key`.
+    hash: Option<Columns>,
+    /// Published in PostgreSQL's text form.
+    as_text: Option<Columns>,
+    /// An SQL condition on rows. A row that leaves it is a delete.
+    #[serde(rename = "where")]
+    filter: Option<Parsed<Sql>>,
+    /// Hold a cycle that would delete more than this: a count, or a share such as "50%".
+    #[serde(default)]
+    #[schemars(schema_with = "scalar_schema", skip_serializing)]
+    max_deletes: Option<Parsed<MaxDeletes>>,
+    /// Read this table, and those related to it, only this often, such as "10m".
+    every: Option<Parsed<Period>>,
+    /// The topic, in place of the default.
+    topic: Option<Parsed<KafkaName>>,
+    /// Foreign keys that the catalog lacks.
+    references: Option<Vec<ReferenceEntry>>,
+    /// Method "timestamp": the column that holds the time of a row's last change.
+    modified: Option<Parsed<Column>>,
+    /// Method "timestamp": the unit of an integer `modified` column.
+    modified_unit: Option<StampUnit>,
+    /// Method "timestamp": how far a stamp may lag the database's clock. Default: "1m".
+    skew_margin: Option<Parsed<Period>>,
+    /// Method "timestamp": the zone of a `modified` column that has none. Default: the database's.
+    timezone: Option<Parsed<Filled>>,
+    /// Methods "timestamp", "tracker" and "flag": how often every row is compared. "auto" (the default), a duration or "never".
+    sweep: Option<Parsed<Sweep>>,
+    /// Method "flag": the column that marks changed rows, and its two values.
+    flag: Option<FlagEntry>,
+    /// Method "outbox": the column that orders the events.
+    order_by: Option<Parsed<Column>>,
+}
+
+fn key_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [
+        { "type": "array", "items": { "type": "string" }, "minItems": 1 },
+        { "const": "all" },
+    ]})
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum MethodName {
+    /// Compare the table with what was published.
+    #[default]
+    Snapshot,
+    /// Read the rows whose `modified` column is recent.
+    Timestamp,
+    /// Read the keys that triggers have noted.
+    Tracker,
+    /// Read the rows whose flag column says pending, then mark them done.
+    Flag,
+    /// Pass on the application's own events, then delete them.
+    Outbox,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct FlagEntry {
+    /// The flag column. It is not published.
+    column: Parsed<Column>,
+    /// The value that the application sets on a changed row.
+    #[schemars(schema_with = "scalar_schema")]
+    pending: Parsed<String>,
+    /// The value that the connector sets once the row is published.
+    #[schemars(schema_with = "scalar_schema")]
+    done: Parsed<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ReferenceEntry {
+    /// The referring columns of this table.
+    columns: Columns,
+    /// The table that they refer to.
+    table: Parsed<TableName>,
+    /// The columns of that table. Default: its key.
+    to: Option<Columns>,
+}
+
+impl TableEntry {
+    pub(super) fn into_config(mut self) -> Result<TableConfig, Problem> {
+        let method = self.take_method()?;
+        self.refuse_keys_of_other_methods(&method)?;
+        let references = self.references.into_iter().flatten().enumerate();
+        let references = references.map(|(index, entry)| {
+            entry
+                .into_config()
+                .map_err(|problem| problem.in_item(index).under("references"))
+        });
+        let list = |key, columns: Option<Columns>| distinct(key, columns.unwrap_or_default());
+        let table = TableConfig {
+            name: self.name.0,
+            except: self
+                .except
+                .into_iter()
+                .flatten()
+                .map(|name| name.0)
+                .collect(),
+            method,
+            key: self.key.as_ref().map(key_spec).transpose()?,
+            query: self.query.map(|Parsed(Sql(query))| query),
+            columns: self
+                .columns
+                .map(|columns| at_least_one("columns", columns))
+                .transpose()?,
+            exclude: list("exclude", self.exclude)?,
+            ignore: list("ignore", self.ignore)?,
+            hash: list("hash", self.hash)?,
+            as_text: list("as_text", self.as_text)?,
+            filter: self.filter.map(|Parsed(Sql(filter))| filter),
+            max_deletes: self.max_deletes.map(|limit| limit.0),
+            every: self.every.map(|Parsed(Period(every))| every),
+            topic: self.topic.map(|Parsed(KafkaName(topic))| topic),
+            references: references.collect::<Result<_, _>>()?,
+        };
+        table.check()?;
+        Ok(table)
+    }
+
+    /// Takes out the keys that the method uses. Any that remain belong to another method.
+    fn take_method(&mut self) -> Result<Method, Problem> {
+        let needs = |key, example| {
+            Problem::at(
+                key,
+                format!("is required by this method; add it, as in {key} = {example}"),
+            )
+        };
+        Ok(match self.method.unwrap_or_default() {
+            MethodName::Snapshot => Method::Snapshot,
+            MethodName::Timestamp => {
+                refuse_if(
+                    self.timezone.is_some() && self.modified_unit.is_some(),
+                    "timezone",
+                    "an integer stamp has no zone; remove `timezone` or `modified_unit`",
+                )?;
+                let modified = self.modified.take();
+                let Parsed(Column(modified)) =
+                    modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
+                let margin = self.skew_margin.take();
+                Method::Timestamp {
+                    modified,
+                    unit: self.modified_unit.take(),
+                    skew_margin: margin
+                        .map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
+                    timezone: self.timezone.take().map(|Parsed(Filled(zone))| zone),
+                    sweep: self.take_sweep(),
+                }
+            }
+            MethodName::Tracker => Method::Tracker {
+                sweep: self.take_sweep(),
+            },
+            MethodName::Flag => {
+                let example = r#"{ column = "sent", pending = false, done = true }"#;
+                let FlagEntry {
+                    column: Parsed(Column(column)),
+                    pending: Parsed(pending),
+                    done: Parsed(done),
+                } = self.flag.take().ok_or_else(|| needs("flag", example))?;
+                let same =
+                    "`pending` and `done` are equal, so no row would ever be done; change one";
+                refuse_if(pending == done, "flag", same)?;
+                Method::Flag {
+                    column,
+                    pending,
+                    done,
+                    sweep: self.take_sweep(),
+                }
+            }
+            MethodName::Outbox => {
+                let order_by = self.order_by.take();
+                let Parsed(Column(order_by)) =
+                    order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
+                Method::Outbox { order_by }
+            }
+        })
+    }
+
+    fn take_sweep(&mut self) -> Sweep {
+        self.sweep.take().map(|sweep| sweep.0).unwrap_or_default()
+    }
+
+    fn refuse_keys_of_other_methods(&self, method: &Method) -> Result<(), Problem> {
+        let left = [
+            ("modified", self.modified.is_some(), "timestamp"),
+            ("modified_unit", self.modified_unit.is_some(), "timestamp"),
+            ("skew_margin", self.skew_margin.is_some(), "timestamp"),
+            ("timezone", self.timezone.is_some(), "timestamp"),
+            ("flag", self.flag.is_some(), "flag"),
+            ("order_by", self.order_by.is_some(), "outbox"),
+            ("sweep", self.sweep.is_some(), "timestamp, tracker or flag"),
+        ];
+        let Some((key, _, owner)) = left.into_iter().find(|(_, written, _)| *written) else {
+            return Ok(());
+        };
+        let (method, table) = (method.name(), &self.name.0);
+        let message = format!(
+            "does not apply to {table}, whose method is {method}; remove it, or set `method` to {owner}"
+        );
+        Err(Problem::at(key, message))
+    }
+}
+
+impl ReferenceEntry {
+    fn into_config(self) -> Result<ReferenceConfig, Problem> {
+        let columns = at_least_one("columns", self.columns)?;
+        let to = self.to.map(|to| distinct("to", to)).transpose()?;
+        refuse_if(
+            to.as_ref().is_some_and(|to| to.len() != columns.len()),
+            "to",
+            "differs in length from `columns`; name one column for each",
+        )?;
+        Ok(ReferenceConfig {
+            columns,
+            table: self.table.0,
+            to,
+        })
+    }
+}
+
+fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
+    match written {
+        Value::String(word) if word.trim().eq_ignore_ascii_case("all") => Ok(KeySpec::All),
+        Value::Array(_) => {
+            let columns = decode(written).map_err(|problem| problem.under("key"))?;
+            at_least_one("key", columns).map(KeySpec::Columns)
+        }
+        _ => Err(Problem::at(
+            "key",
+            r#"expected a list of columns, as in ["id"], or "all""#,
+        )),
+    }
+}
+
+fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
+    refuse_if(
+        columns.is_empty(),
+        key,
+        "is empty; name at least one column",
+    )?;
+    distinct(key, columns)
+}
+
+fn distinct(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
+    let mut names = Vec::new();
+    for Parsed(Column(name)) in columns {
+        if names.contains(&name) {
+            return Err(Problem::at(
+                key,
+                format!("names {} twice; remove one", ident(&name)),
+            ));
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
