@@ -1,0 +1,225 @@
+//! Why a connection failed, what to do about it, and whether waiting can help.
+
+use std::error::Error;
+use std::time::Duration;
+use std::{fmt, io, iter};
+
+use openssl::error::ErrorStack;
+use tokio_postgres::error::{DbError, SqlState};
+
+/// No server of an address could be reached. Its `Display` is the whole message.
+#[derive(Debug, Clone)]
+pub(crate) struct ConnectError {
+    failures: Vec<(String, Failure)>,
+}
+
+impl ConnectError {
+    pub(super) fn new(failures: Vec<(String, Failure)>) -> Self {
+        Self { failures }
+    }
+
+    /// Whether the same attempt may succeed later with nothing changed on our side.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.failures
+            .iter()
+            .any(|(_, failure)| failure.kind == Kind::Outage)
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lead = "cannot connect to PostgreSQL";
+        for (server, failure) in &self.failures {
+            write!(f, "{lead} at {server}: {failure}; {}", failure.remedy)?;
+            lead = ". Nor";
+        }
+        Ok(())
+    }
+}
+
+impl Error for ConnectError {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// The server is away or busy.
+    Outage,
+    /// The server answered, and said no.
+    Refusal,
+    /// The two sides do not agree on TLS or authentication, or a file of ours is unusable.
+    Setup,
+}
+
+/// What went wrong with one server. It displays as its cause.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{cause}")]
+pub(super) struct Failure {
+    kind: Kind,
+    cause: String,
+    remedy: &'static str,
+}
+
+const UNREACHABLE: &str = "check the host and port, and that the server runs and can be reached";
+const NO_TLS: &str = "server does not support TLS";
+
+/// Remedies by a phrase of the cause: neither the driver nor OpenSSL's wrapper has a code for these.
+const SETUP_REMEDIES: &[(&str, &str)] = &[
+    (
+        NO_TLS,
+        "turn on `ssl` in the server, or lower sslmode if the network is trusted",
+    ),
+    (
+        "mismatch",
+        "connect by a name that the certificate lists, or use sslmode=verify-ca",
+    ),
+    ("expired", "renew the certificate"),
+    ("revoked", "replace the certificate"),
+    (
+        "certificate verify failed",
+        "set sslrootcert to the CA that signed the server's certificate",
+    ),
+    (
+        "alert",
+        "check that the server trusts sslcert and accepts the TLS version",
+    ),
+    (
+        "password missing",
+        "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass",
+    ),
+    (
+        "channel binding",
+        "use TLS and a SCRAM password, or drop channel_binding=require",
+    ),
+];
+
+impl Failure {
+    pub(super) fn permanent(cause: String, remedy: &'static str) -> Self {
+        Self {
+            kind: Kind::Setup,
+            cause,
+            remedy,
+        }
+    }
+
+    pub(super) fn timed_out(limit: Duration) -> Self {
+        Self {
+            kind: Kind::Outage,
+            cause: format!("no answer within {limit:?}"),
+            remedy: UNREACHABLE,
+        }
+    }
+
+    pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {
+        if let Some(refusal) = error.as_db_error() {
+            return Self::from_server(refusal);
+        }
+        if let Some(own) = sources(error).find_map(|source| source.downcast_ref::<Self>()) {
+            return own.clone();
+        }
+        let cause = chain(error);
+        let hung_up = cause.contains("unexpected eof") || cause.contains("unexpected EOF");
+        let known = SETUP_REMEDIES
+            .iter()
+            .find(|(phrase, _)| cause.contains(phrase));
+        let network =
+            error.is_closed() || hung_up || sources(error).any(|source| source.is::<io::Error>());
+        let (kind, remedy) = match known {
+            Some((_, remedy)) => (Kind::Setup, *remedy),
+            None if network => (Kind::Outage, UNREACHABLE),
+            None => (
+                Kind::Setup,
+                "check that this is PostgreSQL, with password or certificate authentication",
+            ),
+        };
+        Self {
+            kind,
+            cause,
+            remedy,
+        }
+    }
+
+    fn from_server(error: &DbError) -> Self {
+        let (code, message) = (error.code(), error.message());
+        // PgBouncer gives one code, a connection exception, to everything that it refuses.
+        let pooler_says =
+            |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
+        let (kind, remedy) =
+            if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
+                (Kind::Refusal, "check the user and the password")
+            } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
+                || pooler_says("no such user")
+                || pooler_says("SSL required")
+            {
+                (
+                    Kind::Refusal,
+                    "check the role, sslmode, sslcert and the server's pg_hba.conf",
+                )
+            } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
+                (Kind::Refusal, "check the database's name in the URL")
+            } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
+                (Kind::Refusal, "GRANT CONNECT on the database to this role")
+            } else if *code == SqlState::TOO_MANY_CONNECTIONS {
+                (
+                    Kind::Outage,
+                    "wait for a free connection, or raise the limit",
+                )
+            } else if ["08", "53", "57", "58"]
+                .iter()
+                .any(|class| code.code().starts_with(class))
+                && !pooler_says("startup parameter")
+            {
+                (Kind::Outage, "wait until the server accepts connections")
+            } else {
+                (
+                    Kind::Refusal,
+                    "check the URL's parameters and the server's log",
+                )
+            };
+        Self {
+            kind,
+            cause: message.to_owned(),
+            remedy,
+        }
+    }
+
+    pub(super) fn is_refusal(&self) -> bool {
+        self.kind == Kind::Refusal
+    }
+
+    /// Joins the failures with and without TLS. Either may be the one that the user must act on.
+    pub(super) fn or(self, second: Self) -> Self {
+        if self.cause == second.cause || second.cause.contains(NO_TLS) {
+            return self;
+        }
+        let cause = format!("{self}; and with TLS switched the other way: {second}");
+        let first_is_telling = self.kind == Kind::Outage || second.cause.contains("pg_hba.conf");
+        let telling = if first_is_telling { self } else { second };
+        Self { cause, ..telling }
+    }
+}
+
+fn sources<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
+}
+
+/// An error with all its sources, each said once, and OpenSSL's reasons without its file names.
+pub(super) fn chain(error: &(dyn Error + 'static)) -> String {
+    let mut text = String::new();
+    for source in sources(error) {
+        let part = source.to_string();
+        if !text.contains(&part) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &part;
+        }
+        if let Some(stack) = source.downcast_ref::<ErrorStack>() {
+            let reasons: Vec<&str> = stack
+                .errors()
+                .iter()
+                .filter_map(|error| error.reason())
+                .collect();
+            text = text.replace(&part, &reasons.join(", "));
+        }
+    }
+    text
+}

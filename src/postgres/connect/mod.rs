@@ -1,0 +1,108 @@
+//! Connections to PostgreSQL, addressed and secured as libpq does it.
+//!
+//! Invariant: a connection is never weaker than its `sslmode` asks, and a parameter that cannot be
+//! honoured is refused. tokio-postgres knows neither the verifying modes, nor `PG*` variables, nor
+//! password files, so the connection string is read here and the driver gets one server at a time.
+
+mod address;
+mod conninfo;
+mod error;
+mod password;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio_postgres::config::SslMode;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Socket};
+
+pub(crate) use address::Address;
+use address::Server;
+pub(crate) use error::ConnectError;
+use error::Failure;
+use tls::{Mode, Negotiator};
+
+impl Address {
+    /// Opens a connection within `timeout`. A task on the current runtime drives it until the
+    /// client is dropped. Passwords and certificates are read anew, so they can be rotated.
+    pub(crate) async fn connect(&self, timeout: Duration) -> Result<Client, ConnectError> {
+        // Each host gets a share, so that a silent one does not hide the next.
+        let share = timeout / u32::try_from(self.servers.len()).unwrap_or(u32::MAX);
+        let limit = self.connect_timeout.map_or(share, |limit| limit.min(share));
+        let mut failures = Vec::new();
+        for server in &self.servers {
+            let attempt = tokio::time::timeout(limit, self.connect_to(server)).await;
+            let failure = match attempt {
+                Ok(Ok(client)) => return Ok(client),
+                Ok(Err(failure)) => failure,
+                Err(_) => Failure::timed_out(limit),
+            };
+            failures.push((self.describe(std::slice::from_ref(server)), failure));
+        }
+        Err(ConnectError::new(failures))
+    }
+
+    async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
+        let mut config = self.driver.clone();
+        server.apply(&mut config);
+        if let Some(password) = self.password.read(server, &self.database, self.user())? {
+            config.password(password);
+        }
+        // libpq never uses TLS on a Unix socket.
+        let mode = if server.is_socket() {
+            Mode::Disable
+        } else {
+            self.tls.mode
+        };
+        let (first, second) = match mode {
+            Mode::Disable => (SslMode::Disable, None),
+            Mode::Allow => (SslMode::Disable, Some(SslMode::Require)),
+            Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
+            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
+        };
+        let tls = Negotiator::new(&self.tls);
+        let failure = match open(config.ssl_mode(first), tls.clone()).await {
+            Ok(client) => return Ok(client),
+            Err(cause) => Failure::from_driver(&cause),
+        };
+        let tried_tls = tls.started.load(Ordering::Relaxed);
+        let worth_another = if mode == Mode::Prefer {
+            tried_tls
+        } else {
+            failure.is_refusal()
+        };
+        let Some(second) = second.filter(|_| worth_another) else {
+            return Err(failure);
+        };
+        let client = open(config.ssl_mode(second), tls)
+            .await
+            .map_err(|cause| failure.clone().or(Failure::from_driver(&cause)))?;
+        if tried_tls {
+            tracing::warn!(
+                "connected to {self} without TLS, as sslmode=prefer permits, after: {failure}. \
+                 sslmode=require forbids this"
+            );
+        }
+        Ok(client)
+    }
+}
+
+async fn open<T>(config: &Config, tls: T) -> Result<Client, tokio_postgres::Error>
+where
+    T: MakeTlsConnect<Socket, Stream: Send + 'static>,
+{
+    let (client, connection) = config.connect(tls).await?;
+    tokio::spawn(async move {
+        // The client only learns that the connection closed; the reason ends up here.
+        if let Err(cause) = connection.await {
+            tracing::warn!(
+                "lost the connection to PostgreSQL: {}",
+                error::chain(&cause)
+            );
+        }
+    });
+    Ok(client)
+}

@@ -1,0 +1,281 @@
+//! TLS with libpq's meanings: the mode says whether to encrypt, and the chain is verified whenever
+//! there is a root certificate. Only `verify-full` also checks the host's name.
+
+use std::error::Error;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use openssl::error::ErrorStack;
+use openssl::pkey::PKey;
+use openssl::ssl::{
+    ConnectConfiguration, SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode,
+    SslVersion,
+};
+use openssl::x509::X509;
+use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
+use openssl::x509::verify::X509VerifyFlags;
+use postgres_openssl::{TlsConnector, TlsStream};
+use tokio_postgres::Socket;
+use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
+
+use super::conninfo::Parameters;
+use super::error::Failure;
+use crate::config::Secret;
+
+/// `sslmode`, from the weakest to the strictest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Mode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+const MODES: [(&str, Mode); 6] = [
+    ("disable", Mode::Disable),
+    ("allow", Mode::Allow),
+    ("prefer", Mode::Prefer),
+    ("require", Mode::Require),
+    ("verify-ca", Mode::VerifyCa),
+    ("verify-full", Mode::VerifyFull),
+];
+
+const VERSIONS: [(&str, SslVersion); 2] = [
+    ("TLSv1.2", SslVersion::TLS1_2),
+    ("TLSv1.3", SslVersion::TLS1_3),
+];
+
+#[derive(Clone)]
+pub(super) struct Tls {
+    pub(super) mode: Mode,
+    system_roots: bool,
+    roots: File,
+    revoked: File,
+    certificate: File,
+    key: File,
+    key_password: Secret,
+    oldest_version: SslVersion,
+    send_host_name: bool,
+}
+
+/// A file that a parameter names, or its default in `~/.postgresql`.
+#[derive(Clone)]
+struct File {
+    parameter: &'static str,
+    named: Option<PathBuf>,
+    default: Option<PathBuf>,
+}
+
+impl File {
+    /// A named file counts even if it is missing. libpq would go on without it, and check less.
+    fn path(&self) -> Option<&Path> {
+        self.named
+            .as_deref()
+            .or_else(|| self.default.as_deref().filter(|path| path.exists()))
+    }
+
+    /// Hands the file, if there is one, to `load`, and names it in any failure.
+    fn load<T>(
+        &self,
+        remedy: &'static str,
+        load: impl FnOnce(&Path, &[u8]) -> Result<T, Box<dyn Error>>,
+    ) -> Result<Option<T>, Failure> {
+        let loaded = self.path().map(|path| {
+            let loaded = fs::read(path)
+                .map_err(Box::from)
+                .and_then(|content| load(path, &content));
+            loaded.map_err(|cause| {
+                let cause = super::error::chain(&*cause);
+                Failure::permanent(
+                    format!("{} {}: {cause}", self.parameter, path.display()),
+                    remedy,
+                )
+            })
+        });
+        loaded.transpose()
+    }
+}
+
+impl Tls {
+    pub(super) fn new(parameters: &Parameters, home: Option<&Path>) -> Result<Self, String> {
+        let system_roots = parameters.get("sslrootcert") == Some("system");
+        let default_mode = if system_roots {
+            Mode::VerifyFull
+        } else {
+            Mode::Prefer
+        };
+        let mode = parameters
+            .choice("sslmode", &MODES)?
+            .unwrap_or(default_mode);
+        if system_roots && mode != Mode::VerifyFull {
+            return Err("anyone can get a certificate that sslrootcert=system trusts; set sslmode=verify-full".to_owned());
+        }
+        let file = |parameter, default| File {
+            parameter,
+            named: parameters.get(parameter).map(PathBuf::from),
+            default: home.map(|home| home.join(".postgresql").join(default)),
+        };
+        let oldest_version = parameters.choice("ssl_min_protocol_version", &VERSIONS)?;
+        Ok(Self {
+            mode,
+            system_roots,
+            roots: file("sslrootcert", "root.crt"),
+            revoked: file("sslcrl", "root.crl"),
+            certificate: file("sslcert", "postgresql.crt"),
+            key: file("sslkey", "postgresql.key"),
+            key_password: parameters
+                .get("sslpassword")
+                .unwrap_or("")
+                .to_owned()
+                .into(),
+            oldest_version: oldest_version.unwrap_or(SslVersion::TLS1_2),
+            send_host_name: parameters.number("sslsni")? != Some(0),
+        })
+    }
+
+    fn session(&self) -> Result<ConnectConfiguration, Failure> {
+        let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+        builder.set_min_proto_version(Some(self.oldest_version))?;
+        postgres_openssl::set_postgresql_alpn(&mut builder)?;
+        match self.trusted()? {
+            Some(store) => builder.set_cert_store(store),
+            None => builder.set_verify(SslVerifyMode::NONE),
+        }
+        self.identify(&mut builder)?;
+        let session = builder.build().configure()?;
+        Ok(session
+            .use_server_name_indication(self.send_host_name)
+            .verify_hostname(self.mode == Mode::VerifyFull))
+    }
+
+    /// The roots to verify with, and no others.
+    fn trusted(&self) -> Result<Option<X509Store>, Failure> {
+        let mut store = X509StoreBuilder::new()?;
+        if self.system_roots {
+            store.set_default_paths()?;
+        } else if self.roots.path().is_some() {
+            self.roots
+                .load("name a PEM file with the CA's certificate", |_, pem| {
+                    Ok(certificates(pem)?
+                        .into_iter()
+                        .try_for_each(|root| store.add_cert(root))?)
+                })?;
+        } else if self.mode >= Mode::VerifyCa {
+            return Err(Failure::permanent(
+                "there is no root certificate to verify the server with".to_owned(),
+                "set sslrootcert to the CA's PEM file, or to `system` for a public CA",
+            ));
+        } else {
+            return Ok(None);
+        }
+        self.revoked
+            .load("name a PEM file with the revocation list", |path, _| {
+                let path = path.to_str().ok_or("the path is not UTF-8")?;
+                store
+                    .add_lookup(X509Lookup::file())?
+                    .load_crl_file(path, SslFiletype::PEM)?;
+                Ok(store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL)?)
+            })?;
+        Ok(Some(store.build()))
+    }
+
+    /// Loads the client's certificate, if there is one, and its key.
+    fn identify(&self, builder: &mut SslConnectorBuilder) -> Result<(), Failure> {
+        let certificate =
+            self.certificate
+                .load("name a PEM file with the client's certificate", |_, pem| {
+                    let mut chain = certificates(pem)?.into_iter();
+                    chain
+                        .next()
+                        .map(|own| builder.set_certificate(&own))
+                        .transpose()?;
+                    Ok(chain.try_for_each(|issuer| builder.add_extra_chain_cert(issuer))?)
+                })?;
+        if certificate.is_none() {
+            return Ok(());
+        }
+        let remedy = "set sslkey to the certificate's key, and sslpassword if that is encrypted";
+        let key = self.key.load(remedy, |_, content| {
+            // Always with a passphrase, if only an empty one, or OpenSSL would ask the terminal.
+            let passphrase = self.key_password.expose().as_bytes();
+            let key = PKey::private_key_from_pem_passphrase(content, passphrase)
+                .or_else(|cause| PKey::private_key_from_der(content).map_err(|_| cause))?;
+            builder.set_private_key(&key)?;
+            Ok(builder.check_private_key()?)
+        })?;
+        key.ok_or_else(|| {
+            Failure::permanent("the client certificate has no key".to_owned(), remedy)
+        })
+    }
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<X509>, Box<dyn Error>> {
+    let certificates = X509::stack_from_pem(pem)?;
+    if certificates.is_empty() {
+        return Err("the file holds no PEM certificate".into());
+    }
+    Ok(certificates)
+}
+
+impl From<ErrorStack> for Failure {
+    fn from(cause: ErrorStack) -> Self {
+        Self::permanent(
+            format!("cannot set up TLS: {cause}"),
+            "check the system's OpenSSL configuration",
+        )
+    }
+}
+
+/// Sets up OpenSSL only once the server has agreed to TLS, because that alone takes a good part
+/// of a short run.
+#[derive(Clone)]
+pub(super) struct Negotiator {
+    tls: Tls,
+    host: String,
+    /// Whether any clone has begun a handshake.
+    pub(super) started: Arc<AtomicBool>,
+}
+
+impl Negotiator {
+    pub(super) fn new(tls: &Tls) -> Self {
+        Self {
+            tls: tls.clone(),
+            host: String::new(),
+            started: Arc::default(),
+        }
+    }
+}
+
+impl MakeTlsConnect<Socket> for Negotiator {
+    type Stream = TlsStream<Socket>;
+    type TlsConnect = Self;
+    type Error = io::Error;
+
+    fn make_tls_connect(&mut self, host: &str) -> io::Result<Self> {
+        Ok(Self {
+            host: host.to_owned(),
+            ..self.clone()
+        })
+    }
+}
+
+impl TlsConnect<Socket> for Negotiator {
+    type Stream = TlsStream<Socket>;
+    type Error = Box<dyn Error + Send + Sync>;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Stream, Self::Error>> + Send>>;
+
+    fn connect(self, socket: Socket) -> Self::Future {
+        self.started.store(true, Ordering::Relaxed);
+        Box::pin(async move {
+            TlsConnector::new(self.tls.session()?, &self.host)
+                .connect(socket)
+                .await
+        })
+    }
+}
