@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Messages and system packages, for every script here.
 
+# shellcheck disable=SC2034 # For the scripts that source this one.
+readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/strandline
+
 say() { printf '%s\n' "$*" >&2; }
 
 die() {

@@ -14,9 +14,12 @@ compose() {
 compose_up() {
     local dir=$1 server port
     shift
-    echo "COMPOSE_PROJECT_NAME=strandline-test-$$-$RANDOM" >"$dir/compose.env"
-    echo "POSTGRES_FSYNC=off" >>"$dir/compose.env"
-    echo "POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-replica}" >>"$dir/compose.env"
+    cat >"$dir/compose.env" <<SETTINGS
+COMPOSE_PROJECT_NAME=strandline-test-$$-$RANDOM
+POSTGRES_INIT=/dev/null
+POSTGRES_FSYNC=off
+POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-replica}
+SETTINGS
     for server; do
         port=$(free_port)
         case $server in

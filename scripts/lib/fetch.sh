@@ -3,11 +3,10 @@
 # A cache entry gets its name only once it is complete, so an interrupted download is never used.
 
 readonly KAFKA_VERSION=4.4.0 REGISTRY_VERSION=2.3.1.Final DEBEZIUM_VERSION=3.7.1.Final
-readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/strandline
 
 need_java() {
     need java default-jre-headless
-    [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17)) ||
+    [[ $(java -version 2>&1) =~ version\ \"([0-9]+) && ${BASH_REMATCH[1]} -ge 17 ]] ||
         die "Kafka needs Java 17 or later; put one first on PATH"
 }
 
@@ -31,7 +30,8 @@ cached() {
 
 maven() {
     need mvn maven
-    mvn --batch-mode --quiet "-Dmaven.repo.local=$CACHE/maven" "$@"
+    MAVEN_OPTS="${MAVEN_OPTS:-} -Djansi.noreset=true" \
+        mvn --batch-mode --quiet "-Dmaven.repo.local=$CACHE/maven" "$@"
 }
 
 # Copies the jars that a POM of scripts/maven/ depends on into the current directory.

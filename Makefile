@@ -1,0 +1,37 @@
+# ARGS goes to the tests or to the benchmark: make test ARGS=recovery
+
+WITH_SERVERS := scripts/servers.sh with
+
+.PHONY: help demo test soak interop bench lint prerequisites
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '  make %-8s %s\n' "$$name" "$$text"; done
+
+demo: prerequisites ## Publish a small shop's changes and show the events
+	cargo build --locked
+	@env -u STRANDLINE_TEST_POSTGRES -u STRANDLINE_TEST_KAFKA -u STRANDLINE_TEST_REGISTRY \
+		$(WITH_SERVERS) demo/run.sh "$${CARGO_TARGET_DIR:-target}/debug/strandline"
+
+test: prerequisites ## Run the tests against real PostgreSQL, Kafka and schema registry
+	cargo test --locked --no-run
+	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
+
+soak: prerequisites ## Run the slow tests, which kill and break servers
+	cargo test --locked --release --test soak --no-run
+	$(WITH_SERVERS) cargo test --locked --release --test soak -- $(ARGS)
+
+interop: prerequisites ## Read the topics with other projects' consumers
+	cargo test --locked --test interop --no-run
+	$(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
+
+# Native servers, because the database's CPU time is read from /proc. Debezium needs logical WAL.
+bench: prerequisites ## Measure against COPY, plain SQL and Debezium; ARGS=--help lists the options
+	cargo bench --locked --bench compare --no-run
+	STRANDLINE_TEST_SERVERS=native STRANDLINE_TEST_WAL_LEVEL=logical \
+		$(WITH_SERVERS) cargo bench --locked --bench compare -- $(ARGS)
+
+lint: prerequisites ## Check formatting and lints of Rust, shell and Python
+	scripts/lint.sh
+
+prerequisites:
+	@scripts/prerequisites.sh

@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Every static check: Rust, shell and Python. Installs the checkers that are missing.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+. scripts/lib/common.sh
+
+# files NAME PATTERN...: fills the array NAME with the project's files that match, new ones too.
+files() {
+    local list
+    list=$(git ls-files --cached --others --exclude-standard -- "${@:2}")
+    mapfile -t "$1" < <(printf '%s' "$list")
+}
+
+lint_rust() {
+    { cargo fmt --version && cargo clippy --version; } &>/dev/null || rustup component add rustfmt clippy
+    cargo fmt --check
+    cargo clippy --locked --all-targets -- -D warnings
+    cargo clippy --locked --test soak --test interop -- -D warnings
+}
+
+lint_shell() {
+    local -a scripts
+    files scripts '*.sh' .ci/run
+    need shellcheck shellcheck
+    shellcheck --external-sources "${scripts[@]}"
+}
+
+lint_python() {
+    local tools=$CACHE/python-lint file
+    local -a everything sources requirements
+    files everything '*.py'
+    files sources '*.py' ':!tests/'
+    files requirements '*requirements.txt' ':!tests/'
+    ((${#everything[@]})) || return 0
+
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    [[ -x $tools/bin/pip ]] || python3 -m venv "$tools"
+    # mypy checks calls into the libraries that the sources import, so they are installed too.
+    "$tools/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 \
+        "${requirements[@]/#/--requirement=}"
+    "$tools/bin/ruff" check --no-cache "${everything[@]}"
+    "$tools/bin/ruff" format --no-cache --check "${everything[@]}"
+    for file in "${sources[@]}"; do
+        "$tools/bin/mypy" --strict --cache-dir "$tools/mypy-cache" "$file"
+    done
+}
+
+need git git
+lint_shell
+lint_python
+lint_rust
