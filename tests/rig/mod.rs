@@ -1,0 +1,189 @@
+//! A connector under test, seen from outside: its binary, its database and its topics.
+//!
+//! Each [`Rig`] has a database, a SELECT-only role, a connector name and a directory of its own, so
+//! tests share servers and run side by side. Nothing here uses the library: events are decoded by
+//! `apache-avro`, and PostgreSQL judges whether they equal its rows.
+//!
+//! In SQL, TOML and topic names given to a rig, `{name}` stands for the name that its connector,
+//! database and role share.
+
+// Several test binaries include this module, and each uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+mod avro;
+mod database;
+mod events;
+mod kafka;
+mod oracle;
+mod process;
+mod promises;
+mod registry;
+pub mod shop;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+pub use database::{Session, identifier, literal};
+pub use events::{Event, Record};
+pub use kafka::{Kafka, RawRecord};
+pub use process::{Audit, Launch, Outcome, Process};
+pub use registry::Registry;
+
+/// How long anything may take before a test gives up on it.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `condition` holds, and fails the test at the deadline.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Where the three servers listen.
+#[derive(Clone, Debug)]
+pub struct Servers {
+    /// A superuser's URL.
+    pub postgres: String,
+    pub kafka: String,
+    pub registry: String,
+}
+
+impl Servers {
+    pub fn from_env() -> Self {
+        let address = |variable| {
+            env::var(variable).unwrap_or_else(|_| {
+                panic!("{variable} is not set; run `make test`, which starts the servers")
+            })
+        };
+        Self {
+            postgres: address("STRANDLINE_TEST_POSTGRES"),
+            kafka: address("STRANDLINE_TEST_KAFKA"),
+            registry: address("STRANDLINE_TEST_REGISTRY"),
+        }
+    }
+}
+
+pub struct Rig {
+    /// The name of the connector, its database and its role; also the role's password.
+    pub name: String,
+    pub servers: Servers,
+    pub kafka: Kafka,
+    pub registry: Registry,
+    directory: tempfile::TempDir,
+    session: RefCell<Option<Session>>,
+    settings: RefCell<toml::Table>,
+    oracles: RefCell<BTreeMap<String, String>>,
+    resync_requested: Cell<bool>,
+}
+
+impl Rig {
+    /// A database made by `sql`, and a connector for `public.*`, on the shared test servers.
+    pub fn new(sql: &str) -> Self {
+        Self::on(Servers::from_env(), sql)
+    }
+
+    pub fn on(servers: Servers, sql: &str) -> Self {
+        Self::with_database_options(servers, "", sql)
+    }
+
+    /// `options` follow `CREATE DATABASE name`.
+    pub fn with_database_options(servers: Servers, options: &str, sql: &str) -> Self {
+        let rig = Self {
+            name: format!("t{:012x}", fastrand::u64(..1 << 48)),
+            kafka: Kafka::new(&servers.kafka),
+            registry: Registry::new(&servers.registry),
+            servers,
+            directory: tempfile::tempdir().unwrap(),
+            session: RefCell::default(),
+            settings: RefCell::default(),
+            oracles: RefCell::default(),
+            resync_requested: Cell::default(),
+        };
+        rig.create_database(options);
+        rig.execute(sql);
+        let (
+            source,
+            Servers {
+                kafka, registry, ..
+            },
+        ) = (rig.reader_url(), &rig.servers);
+        rig.configure(&format!(
+            "name = '{{name}}'
+             interval = '50ms'
+             state_dir = 'state'
+             source.url = '{source}'
+             kafka.brokers = '{kafka}'
+             registry.url = '{registry}'
+             table = [{{ name = 'public.*' }}]"
+        ));
+        rig
+    }
+
+    /// Merges TOML into the configuration file. Sections merge key by key; arrays are replaced.
+    pub fn configure(&self, toml: &str) {
+        let mut settings = self.settings.borrow_mut();
+        merge(&mut settings, self.expand(toml).parse().unwrap());
+        fs::write(self.config_path(), settings.to_string()).unwrap();
+    }
+
+    /// [`Rig::configure`], for use while building.
+    pub fn with(self, toml: &str) -> Self {
+        self.configure(toml);
+        self
+    }
+
+    /// A path in the rig's directory, which is also the working directory of its commands.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.directory.path().join(relative)
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.path("strandline.toml")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.path("state")
+    }
+
+    pub fn remove_state_dir(&self) {
+        fs::remove_dir_all(self.state_dir()).unwrap();
+    }
+
+    /// `<name>.<suffix>`.
+    pub fn topic(&self, suffix: &str) -> String {
+        format!("{}.{suffix}", self.name)
+    }
+
+    pub fn expand(&self, text: &str) -> String {
+        text.replace("{name}", &self.name)
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        // A test may have stopped its own servers, and then nothing is left to clean.
+        if let Err(error) = self.drop_database() {
+            eprintln!("database {} was not dropped: {error}", self.name);
+        }
+        if let Err(error) = self.kafka.delete_topics_containing(&self.name) {
+            eprintln!("the topics of {} were not deleted: {error}", self.name);
+        }
+    }
+}
+
+fn merge(base: &mut toml::Table, changes: toml::Table) {
+    for (key, change) in changes {
+        match (base.get_mut(&key), change) {
+            (Some(toml::Value::Table(section)), toml::Value::Table(change)) => {
+                merge(section, change)
+            }
+            (_, change) => drop(base.insert(key, change)),
+        }
+    }
+}

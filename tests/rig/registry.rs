@@ -1,0 +1,79 @@
+//! The schema registry, and Confluent's framing.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::avro::Decoder;
+
+pub struct Registry {
+    url: String,
+    client: Client,
+    decoders: RefCell<HashMap<u32, Decoder>>,
+}
+
+impl Registry {
+    pub fn new(url: &str) -> Self {
+        // Loading the system's certificates would take longer than most tests do.
+        let client = Client::builder().tls_certs_only([]).no_proxy();
+        Self {
+            url: url.trim_end_matches('/').into(),
+            client: client.build().unwrap(),
+            decoders: RefCell::default(),
+        }
+    }
+
+    /// Decodes a key or a value with the schema that its frame names.
+    pub fn decode(&self, framed: &[u8]) -> Value {
+        let [0, a, b, c, d, datum @ ..] = framed else {
+            panic!("not in Confluent's framing: {framed:?}");
+        };
+        let id = u32::from_be_bytes([*a, *b, *c, *d]);
+        let fetch = || Decoder::new(&self.schema(&format!("schemas/ids/{id}")));
+        self.decoders
+            .borrow_mut()
+            .entry(id)
+            .or_insert_with(fetch)
+            .decode(datum)
+    }
+
+    pub fn latest(&self, subject: &str) -> Value {
+        self.schema(&format!("subjects/{subject}/versions/latest"))
+    }
+
+    pub fn subjects(&self) -> Vec<String> {
+        serde_json::from_value(self.get("subjects")).unwrap()
+    }
+
+    pub fn set_compatibility(&self, subject: &str, level: &str) {
+        let request = self.client.put(format!("{}/config/{subject}", self.url));
+        answer(request.json(&json!({ "compatibility": level })));
+    }
+
+    pub fn register(&self, subject: &str, schema: &str) {
+        let request = self
+            .client
+            .post(format!("{}/subjects/{subject}/versions", self.url));
+        answer(request.json(&json!({ "schema": schema })));
+    }
+
+    fn schema(&self, path: &str) -> Value {
+        serde_json::from_str(self.get(path)["schema"].as_str().unwrap()).unwrap()
+    }
+
+    fn get(&self, path: &str) -> Value {
+        answer(self.client.get(format!("{}/{path}", self.url)))
+    }
+}
+
+fn answer(request: RequestBuilder) -> Value {
+    request
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap()
+        .json()
+        .unwrap()
+}
