@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::{Problem, refuse_if};
+use super::expand::Environment;
 use super::table_entry::TableEntry;
 use super::values::{
     Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql,
@@ -35,7 +36,7 @@ pub(super) struct File {
     name: Parsed<KafkaName<LONGEST_NAME>>,
     /// The pause between cycles. Default: "1s", or 4 times the last read if that is longer.
     interval: Option<Parsed<Period>>,
-    /// The directory of the mirror, a cache that Kafka can rebuild. Default: "state".
+    /// The directory of the mirror, a cache that Kafka can rebuild. Default: $STRANDLINE_STATE_DIR, else "state".
     state_dir: Option<Parsed<Filled>>,
     /// How PostgreSQL's types are published. Default: "avro".
     types: Option<Types>,
@@ -133,8 +134,13 @@ struct Stream {
 }
 
 impl File {
-    pub(super) fn into_config(self, directory: &Path) -> Result<Config, Problem> {
+    pub(super) fn into_config(
+        self,
+        directory: &Path,
+        environment: Environment,
+    ) -> Result<Config, Problem> {
         let state_dir = self.state_dir.map(|Parsed(Filled(path))| path);
+        let state_dir = state_dir.or_else(|| given(environment("STRANDLINE_STATE_DIR").ok()));
         let kafka = self.kafka.into_config(directory);
         let registry = self.registry.into_config(directory);
         let Parsed(KafkaName(name)) = self.name;

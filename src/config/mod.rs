@@ -149,7 +149,7 @@ impl Config {
         document
             .expanded(environment)
             .and_then(|tree| decode::decode::<file::File>(&tree))
-            .and_then(|file| file.into_config(directory))
+            .and_then(|file| file.into_config(directory, environment))
             .and_then(|config| config.check().map(|()| config))
             .map_err(|problem| document.locate(&problem))
     }

@@ -1,1 +1,234 @@
-//! Tests.
+//! Connection strings, password files, and failures that need no database.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+
+fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
+    Address::parse_in(url, None, &|name| {
+        let found = variables.iter().find(|(variable, _)| *variable == name);
+        found.map(|(_, value)| (*value).to_owned())
+    })
+}
+
+fn password(address: &Address) -> Option<String> {
+    let read = address
+        .password
+        .read(&address.servers[0], &address.database, address.user());
+    read.unwrap()
+}
+
+#[test]
+fn both_forms_of_connection_string() {
+    for (url, shown, expected) in [
+        ("postgres://me@db/shop", "me@db:5432/shop", None),
+        (
+            " PostgreSQL://me:p%40s:s?@db:6432 ",
+            "me@db:6432/me",
+            Some("p@s:s?"),
+        ),
+        (
+            "postgres://me@[::1]:1,b/a%20b",
+            "me@[::1]:1,b:5432/a b",
+            None,
+        ),
+        (
+            "postgres://me@%2Frun%2Fpg/shop",
+            "me@/run/pg:5432/shop",
+            None,
+        ),
+        (
+            "postgres://x@y/z?user=a@b&host=db&password=a+b",
+            "a@b@db:5432/z",
+            Some("a+b"),
+        ),
+        (
+            r"host = a,b port=1 user=me password='it\'s ://'",
+            "me@a:1,b:1/me",
+            Some("it's ://"),
+        ),
+        (
+            "hostaddr=127.0.0.1 user=me password=''",
+            "me@127.0.0.1:5432/me",
+            None,
+        ),
+    ] {
+        let address = parse(url, &[]).unwrap();
+        assert_eq!(address.to_string(), shown);
+        assert_eq!(format!("{address:?}"), format!("Address({shown})"));
+        assert_eq!(password(&address).as_deref(), expected, "{url}");
+    }
+}
+
+#[test]
+fn variables_fill_in_only_what_is_left_out() {
+    let variables = [
+        ("PGHOST", "other"),
+        ("PGPORT", "7"),
+        ("PGUSER", "me"),
+        ("PGPASSWORD", "p"),
+        ("PGSSLMODE", "require"),
+    ];
+    let address = parse("postgres://db/shop", &variables).unwrap();
+    assert_eq!(address.to_string(), "me@db:7/shop");
+    assert_eq!(password(&address).as_deref(), Some("p"));
+    assert_eq!(address.tls.mode, Mode::Require);
+    assert!(
+        parse("user=me", &[("PGSERVICE", "x")])
+            .unwrap_err()
+            .contains("PGSERVICE")
+    );
+}
+
+#[test]
+fn defaults_suit_a_pooler_and_notice_a_lost_peer() {
+    let address = parse("postgres://me@db", &[]).unwrap();
+    assert_eq!(address.tls.mode, Mode::Prefer);
+    assert_eq!(address.driver.get_options(), None);
+    assert_eq!(address.driver.get_application_name(), Some("strandline"));
+    assert_eq!(
+        address.driver.get_keepalives_idle(),
+        Duration::from_secs(30)
+    );
+    assert_eq!(
+        address.driver.get_tcp_user_timeout(),
+        Some(&Duration::from_secs(60))
+    );
+    assert_eq!(
+        parse("user=me sslrootcert=system", &[]).unwrap().tls.mode,
+        Mode::VerifyFull
+    );
+}
+
+#[test]
+fn refusals_never_show_the_password() {
+    for (url, expected) in [
+        ("mysql://me:hunter2@db", "postgres://"),
+        ("me:hunter2@db/shop", "expected postgres://"),
+        ("postgres://me:a@hunter2@db/shop", "%40"),
+        ("postgres://me:1/hunter2@db/shop", "%2F"),
+        ("postgres://me:hunter2%zz@db", "%25"),
+        ("postgres://me@db:hunter2", "port"),
+        ("postgres://db?password=a@hunter2", "%40"),
+        ("postgres://me@db?sslmod=hunter2", "did you mean sslmode?"),
+        ("postgres://me@db?sslmode=hunter2", "verify-full"),
+        ("user=me password=a hunter2", "single quotes"),
+        ("user=me password=a hunter2=b", "unknown parameter"),
+        ("user=me password='hunter2", "not closed"),
+        ("user=me host=a,b port=1,2,3", "differ in length"),
+        ("user=me sslrootcert=system sslmode=require", "verify-full"),
+        ("user=me sslnegotiation=direct", "sslmode=require"),
+        ("user=me gssencmode=require", "gssencmode"),
+        ("user=me require_auth=md5", "not supported"),
+        ("host=db", "names no user"),
+    ] {
+        let message = parse(url, &[]).unwrap_err();
+        assert!(
+            message.contains(expected) && !message.contains("hunter2"),
+            "{url}: {message}"
+        );
+    }
+}
+
+#[test]
+fn password_file_goes_first_and_is_read_each_time() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let address = Address::parse_in("postgres://me:old@db", Some(file.path()), &|_| None).unwrap();
+    for (content, expected) in [("first\n", "first"), (" second \r\n", " second ")] {
+        fs::write(&file, content).unwrap();
+        assert_eq!(password(&address).as_deref(), Some(expected));
+    }
+}
+
+#[test]
+fn pgpass_gives_the_first_match_while_it_is_private() {
+    let home = tempfile::tempdir().unwrap();
+    let path = home.path().join(".pgpass");
+    let lines = "#db:*:*:*:no\ndb:1:*:*:no\n\\*:*:*:*:no\ndb:5432:*:me:a\\:b\r\n*:*:*:*:any\n";
+    fs::write(&path, lines).unwrap();
+    let variables = [("HOME", home.path().to_str().unwrap())];
+    for (user, mode, expected) in [
+        ("me", 0o600, Some("a:b")),
+        ("you", 0o600, Some("any")),
+        ("me", 0o644, None),
+    ] {
+        fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+        let address = parse(&format!("postgres://{user}@db"), &variables).unwrap();
+        assert_eq!(password(&address).as_deref(), expected);
+    }
+}
+
+fn local(listener: &TcpListener, sslmode: &str) -> Address {
+    let server = listener.local_addr().unwrap();
+    parse(
+        &format!("postgres://me@{server}/shop?sslmode={sslmode}"),
+        &[],
+    )
+    .unwrap()
+}
+
+/// The failure against a server that gives `reply` to the first message.
+async fn failure(sslmode: &str, reply: Vec<u8>) -> ConnectError {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = local(&listener, sslmode);
+    let server = std::thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        assert!(client.read(&mut [0; 512]).unwrap() > 0);
+        client.write_all(&reply).unwrap();
+    });
+    let failure = address.connect(Duration::from_secs(30)).await.unwrap_err();
+    server.join().unwrap();
+    failure
+}
+
+#[tokio::test]
+async fn a_silent_server_is_an_outage() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = local(&listener, "prefer");
+    let failure = address
+        .connect(Duration::from_millis(20))
+        .await
+        .unwrap_err();
+    assert!(failure.is_transient());
+    assert!(
+        failure
+            .to_string()
+            .contains(&format!("{address}: no answer within 20ms")),
+        "{failure}"
+    );
+}
+
+#[tokio::test]
+async fn a_server_without_tls_is_not_settled_for() {
+    for sslmode in ["require", "verify-ca", "verify-full"] {
+        let failure = failure(sslmode, b"N".to_vec()).await;
+        assert!(!failure.is_transient());
+        assert!(
+            failure.to_string().contains("does not support TLS"),
+            "{failure}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_what_time_can_mend_is_transient() {
+    assert!(failure("disable", Vec::new()).await.is_transient());
+    assert!(failure("require", b"S".to_vec()).await.is_transient());
+    for (code, message, transient) in [
+        ("57P03", "the database system is starting up", true),
+        ("53300", "too many clients", true),
+        ("08P01", "no more connections allowed", true),
+        ("08P01", "SASL authentication failed", false),
+        ("28P01", "password authentication failed", false),
+        ("3D000", "database does not exist", false),
+    ] {
+        let fields = format!("SFATAL\0C{code}\0M{message}\0\0");
+        let length = u32::try_from(fields.len() + 4).unwrap().to_be_bytes();
+        let failure = failure("disable", [b"E", &length[..], fields.as_bytes()].concat()).await;
+        assert_eq!(failure.is_transient(), transient, "{failure}");
+        assert!(failure.to_string().contains(message), "{failure}");
+    }
+}
