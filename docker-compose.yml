@@ -65,12 +65,14 @@ services:
 
   registry:
     image: docker.io/apicurio/apicurio-registry-mem:2.3.1.Final
-    environment:
-      REGISTRY_RULES_GLOBAL_COMPATIBILITY: BACKWARD
     ports:
       - 127.0.0.1:${REGISTRY_PORT:-8081}:8080
     healthcheck:
-      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8080/health/ready"]
+      # Healthy once it has a compatibility rule. It starts with none, so this sets Confluent's default.
+      test: >-
+        curl --fail --silent http://127.0.0.1:8080/apis/registry/v2/admin/rules/COMPATIBILITY ||
+        curl --fail --silent --request PUT --header 'Content-Type: application/json'
+        --data '{"compatibility": "BACKWARD"}' http://127.0.0.1:8080/apis/ccompat/v6/config
       interval: 2s
       retries: 60
 
