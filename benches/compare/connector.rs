@@ -1,0 +1,109 @@
+//! Strandline as its users run it: a process with a configuration file, on default settings.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use reqwest::Url;
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::kafka::Topics;
+use crate::lab::{Lab, log_tail};
+use crate::usage::{Meter, Process, Usage};
+
+pub struct Connector {
+    pub topics: Topics,
+    directory: TempDir,
+    binary: PathBuf,
+    meter: Meter,
+}
+
+impl Connector {
+    /// `settings` is the start of the configuration: top-level keys, tables and streams.
+    /// `{name}` in it stands for the connector's name.
+    pub fn new(lab: &Lab, settings: &str) -> Result<Self> {
+        Self::reading(lab, &lab.database.url, settings)
+    }
+
+    pub fn reading(lab: &Lab, source: &Url, settings: &str) -> Result<Self> {
+        let (topics, directory) = (lab.topics()?, lab.directory()?);
+        let settings = settings.replace("{name}", &topics.prefix);
+        let [name, source, brokers, registry] = [
+            topics.prefix.as_str(),
+            source.as_str(),
+            &lab.brokers,
+            &lab.registry,
+        ]
+        .map(toml::Value::from);
+        let configuration = format!(
+            "name = {name}
+             state_dir = 'state'
+             {settings}
+             [source]
+             url = {source}
+             [kafka]
+             brokers = {brokers}
+             [registry]
+             url = {registry}"
+        );
+        fs::write(directory.path().join("strandline.toml"), configuration)?;
+        Ok(Self {
+            topics,
+            directory,
+            binary: lab.binary.clone(),
+            meter: lab.meter,
+        })
+    }
+
+    /// One `run --once`, which must publish exactly `rows` rows.
+    pub fn cycle(&mut self, rows: u64) -> Result<Usage> {
+        let usage = self.run(&["run", "--once"])?;
+        self.topics.expect_rows(rows)?;
+        Ok(usage)
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Result<Usage> {
+        let (status, usage) = self.spawn(arguments)?.wait()?;
+        if !status.success() {
+            return Err(format!("strandline {}: {status}\n{}", arguments[0], self.log()).into());
+        }
+        Ok(usage)
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Result<Process> {
+        self.meter.spawn(
+            Command::new(&self.binary)
+                .args(arguments)
+                .arg("--config")
+                .arg(self.directory.path().join("strandline.toml"))
+                .stdout(Stdio::null())
+                .stderr(File::create(self.directory.path().join("log"))?),
+        )
+    }
+
+    pub fn log(&self) -> String {
+        log_tail(&self.directory.path().join("log"))
+    }
+
+    pub fn state_bytes(&self) -> Result<u64> {
+        disk_use(&self.directory.path().join("state"))
+    }
+
+    pub fn lose_state(&self) -> Result {
+        Ok(fs::remove_dir_all(self.directory.path().join("state"))?)
+    }
+}
+
+/// Counts blocks, since a store may keep sparse files.
+fn disk_use(path: &Path) -> Result<u64> {
+    let metadata = fs::symlink_metadata(path)?;
+    let mut bytes = metadata.blocks() * 512;
+    if metadata.is_dir() {
+        for entry in fs::read_dir(path)? {
+            bytes += disk_use(&entry?.path())?;
+        }
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,138 @@
+//! Debezium's initial load of the orders, in Kafka Connect, with the settings beside this file.
+//!
+//! Its clock runs from its first record to its last, which leaves out the start of the JVM and of
+//! Connect. Strandline's clock covers its whole process, so the comparison errs towards Debezium.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use percent_encoding::percent_decode_str;
+
+use crate::Result;
+use crate::lab::{Lab, log_tail};
+use crate::usage::Usage;
+
+const WORKER: &str = include_str!("debezium-worker.properties");
+const CONNECTOR: &str = include_str!("debezium-connector.properties");
+const HEAP: &str = "-Xmx2g";
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    /// Without schemas, which is Debezium's fastest.
+    Json,
+    Avro,
+}
+
+impl Format {
+    fn converters(self, registry: &str) -> String {
+        let server = registry.split("/apis/").next().unwrap_or(registry);
+        let converter = match self {
+            Self::Json => "converter=org.apache.kafka.connect.json.JsonConverter
+                           converter.schemas.enable=false"
+                .to_owned(),
+            Self::Avro => format!(
+                "converter=io.apicurio.registry.utils.converter.AvroConverter
+                 converter.apicurio.registry.url={server}/apis/registry/v2
+                 converter.apicurio.registry.auto-register=true
+                 converter.apicurio.registry.as-confluent=true
+                 converter.apicurio.registry.use-id=contentId
+                 converter.apicurio.registry.headers.enabled=false
+                 converter.apicurio.registry.check-period-ms=3600000"
+            ),
+        };
+        converter
+            .lines()
+            .map(str::trim)
+            .map(|line| format!("key.{line}\nvalue.{line}\n"))
+            .collect()
+    }
+}
+
+pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
+    if lab.database.text("current_setting('wal_level')")? != "logical" {
+        return Err("Debezium needs wal_level=logical; let `make bench` start PostgreSQL".into());
+    }
+    let (mut topics, directory) = (lab.topics()?, lab.directory()?);
+    let topic = topics.create("public.orders")?;
+    let (brokers, converters) = (&lab.brokers, format.converters(&lab.registry));
+    // Scanning takes seconds, but nothing else finds the Avro converter.
+    let discovery = match format {
+        Format::Json => "service_load",
+        Format::Avro => "only_scan",
+    };
+    let worker =
+        format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
+    fs::write(directory.path().join("worker.properties"), worker)?;
+    fs::write(
+        directory.path().join("connector.properties"),
+        connector(lab, &topics.prefix),
+    )?;
+    let log = directory.path().join("log");
+    let process = lab.meter.spawn(
+        Command::new("java")
+            .args([HEAP, "-XX:+UseParallelGC", "-cp", &classpath()?])
+            .arg("org.apache.kafka.connect.cli.ConnectStandalone")
+            .args(["worker.properties", "connector.properties"])
+            .current_dir(directory.path())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log)?),
+    )?;
+
+    let (mut delivered, mut first, mut latest) = (0, None, Instant::now());
+    while delivered < lab.rows.cast_signed() {
+        std::thread::sleep(Duration::from_millis(50));
+        let end = topics.end(&topic)?;
+        if end > delivered {
+            (delivered, latest) = (end, Instant::now());
+            first.get_or_insert(latest);
+        } else if process.has_ended() || latest.elapsed() > PATIENCE {
+            return Err(format!("Debezium stopped at row {delivered}\n{}", log_tail(&log)).into());
+        }
+    }
+    let seconds = first.map_or(0.0, |first| (latest - first).as_secs_f64());
+    let usage = process.terminate()?;
+    lab.database
+        .execute(&format!("DROP PUBLICATION IF EXISTS {}", topics.prefix))?;
+    topics.expect_rows(lab.rows)?;
+    Ok(Usage { seconds, ..usage })
+}
+
+fn connector(lab: &Lab, name: &str) -> String {
+    let (url, database) = (&lab.database.url, &lab.database.name);
+    let (host, port) = (
+        url.host_str().unwrap_or_default(),
+        url.port().unwrap_or(5432),
+    );
+    let [user, password] = [url.username(), url.password().unwrap_or_default()].map(|text| {
+        percent_decode_str(text)
+            .decode_utf8_lossy()
+            .replace('\\', "\\\\")
+    });
+    let cores = lab.report.cores;
+    format!(
+        "{CONNECTOR}
+         snapshot.max.threads={cores}
+         name={name}
+         topic.prefix={name}
+         slot.name={name}
+         publication.name={name}
+         database.hostname={host}
+         database.port={port}
+         database.user={user}
+         database.password={password}
+         database.dbname={database}"
+    )
+}
+
+fn classpath() -> Result<String> {
+    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers.sh"))
+        .arg("debezium-classpath")
+        .stderr(Stdio::inherit())
+        .output()?;
+    if !output.status.success() {
+        return Err("Debezium could not be fetched".into());
+    }
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+}

@@ -1,0 +1,139 @@
+//! What the scenarios share: the servers, the orders table, and the baselines measured on it.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use reqwest::Url;
+use tempfile::TempDir;
+
+use crate::connector::Connector;
+use crate::database::Database;
+use crate::kafka::Topics;
+use crate::report::{Report, Work};
+use crate::usage::{Meter, Usage};
+use crate::{Options, Result, floors, workload};
+
+pub const ORDERS: &str = "[[table]]\nname = 'public.orders'";
+
+pub struct Lab {
+    pub rows: u64,
+    pub tables: u64,
+    pub binary: PathBuf,
+    pub brokers: String,
+    pub registry: String,
+    pub database: Database,
+    pub meter: Meter,
+    pub report: Report,
+    server: Url,
+    has_orders: bool,
+    copy: Option<Usage>,
+    load: Option<Usage>,
+}
+
+impl Lab {
+    pub fn new(options: &Options) -> Result<Self> {
+        let server = Url::parse(&variable("STRANDLINE_TEST_POSTGRES")?)?;
+        let database = Database::create(&server, unique_name())?;
+        let version = database.text("current_setting('server_version')")?;
+        Ok(Self {
+            rows: options.rows,
+            tables: options.tables,
+            binary: options.binary.clone(),
+            brokers: variable("STRANDLINE_TEST_KAFKA")?,
+            registry: variable("STRANDLINE_TEST_REGISTRY")?,
+            meter: Meter::new(database.text("pg_backend_pid()")?.parse()?),
+            report: Report::new(options.rows, version)?,
+            database,
+            server,
+            has_orders: false,
+            copy: None,
+            load: None,
+        })
+    }
+
+    pub fn topics(&self) -> Result<Topics> {
+        Topics::new(&self.brokers, unique_name())
+    }
+
+    pub fn another_database(&self) -> Result<Database> {
+        Database::create(&self.server, unique_name())
+    }
+
+    /// Under `target/`, since the system's temporary directory may be in memory.
+    pub fn directory(&self) -> Result<TempDir> {
+        fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
+        Ok(TempDir::with_prefix_in(
+            "bench",
+            env!("CARGO_TARGET_TMPDIR"),
+        )?)
+    }
+
+    pub fn need_orders(&mut self) -> Result {
+        if !self.has_orders {
+            workload::orders(&self.database, "orders", self.rows)?;
+            self.has_orders = true;
+        }
+        Ok(())
+    }
+
+    /// For when the table is bloated, or in an unknown state.
+    pub fn discard_orders(&mut self) -> Result {
+        self.has_orders = false;
+        self.database.execute("DROP TABLE IF EXISTS orders CASCADE")
+    }
+
+    /// COPY of the orders, measured and reported once.
+    pub fn copy_baseline(&mut self) -> Result<Usage> {
+        self.need_orders()?;
+        if let Some(usage) = self.copy {
+            return Ok(usage);
+        }
+        let usage = floors::copy(self, &["orders"], self.rows)?;
+        self.report
+            .run("orders", Work::Read, "COPY alone", self.rows, usage);
+        Ok(*self.copy.insert(usage))
+    }
+
+    /// Strandline's initial load of the orders, measured and reported once.
+    pub fn load_baseline(&mut self) -> Result<Usage> {
+        self.need_orders()?;
+        if let Some(usage) = self.load {
+            return Ok(usage);
+        }
+        let mut connector = Connector::new(self, ORDERS)?;
+        let usage = connector.cycle(self.rows)?;
+        self.report
+            .run("orders", Work::Load, "Strandline", self.rows, usage);
+        self.report.memory("initial load", usage);
+        let bytes = connector.state_bytes()? as f64 / self.rows as f64;
+        self.report
+            .figure("state directory, bytes a row", bytes, None);
+        Ok(*self.load.insert(usage))
+    }
+
+    /// A connector that has published the orders, with `settings` added to their table.
+    pub fn loaded_connector(&mut self, settings: &str) -> Result<Connector> {
+        self.need_orders()?;
+        let mut connector = Connector::new(self, &format!("{ORDERS}\n{settings}"))?;
+        connector.cycle(self.rows)?;
+        Ok(connector)
+    }
+}
+
+fn variable(name: &str) -> Result<String> {
+    Ok(
+        env::var(name)
+            .map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?,
+    )
+}
+
+fn unique_name() -> String {
+    format!("bench_{:08x}", fastrand::u32(..))
+}
+
+/// The last lines of a log, for an error message.
+pub fn log_tail(path: &Path) -> String {
+    let log = fs::read_to_string(path).unwrap_or_default();
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(15)..].join("\n")
+}

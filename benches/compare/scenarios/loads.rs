@@ -1,0 +1,126 @@
+//! Work on every row of the orders.
+
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+
+use crate::connector::Connector;
+use crate::database::Database;
+use crate::debezium::{self, Format};
+use crate::lab::{Lab, ORDERS};
+use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Work;
+use crate::{Result, expect, floors, workload};
+
+pub fn beside_floors(lab: &mut Lab) -> Result {
+    let copy = lab.copy_baseline()?;
+    let producer = floors::copy_into_producer(lab)?;
+    lab.report.run(
+        "orders",
+        Work::Load,
+        "COPY into a bare producer",
+        lab.rows,
+        producer,
+    );
+    let load = lab.load_baseline()?;
+    lab.report
+        .ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
+    lab.report.ratio(
+        "initial load / COPY into a bare producer",
+        load,
+        producer,
+        None,
+    );
+    Ok(())
+}
+
+pub fn beside_debezium(lab: &mut Lab, format: Format) -> Result {
+    let (name, target) = match format {
+        Format::Json => ("Debezium, JSON", Some(AtLeast(6.0))),
+        Format::Avro => ("Debezium, Avro", None),
+    };
+    lab.need_orders()?;
+    let peer = debezium::initial_load(lab, format)?;
+    lab.report.run("orders", Work::Load, name, lab.rows, peer);
+    let load = lab.load_baseline()?;
+    lab.report
+        .ratio(&format!("{name} / initial load"), peer, load, target);
+    Ok(())
+}
+
+pub fn rebuild(lab: &mut Lab) -> Result {
+    let load = lab.load_baseline()?;
+    let mut connector = lab.loaded_connector("")?;
+    connector.lose_state()?;
+    let rebuild = connector.cycle(0)?;
+    lab.report
+        .run("orders", Work::Rebuild, "Strandline", lab.rows, rebuild);
+    lab.report
+        .ratio("rebuild / initial load", rebuild, load, Some(AtMost(1.25)));
+    Ok(())
+}
+
+pub fn tenfold(lab: &mut Lab) -> Result {
+    let load = lab.load_baseline()?;
+    workload::tenfold_orders(&lab.database, "tenfold", lab.rows)?;
+    let settings = ORDERS.replace("orders", "tenfold");
+    let tenfold = Connector::new(lab, &settings)?.cycle(lab.rows * 10)?;
+    lab.report.run(
+        "orders x 10",
+        Work::Load,
+        "Strandline",
+        lab.rows * 10,
+        tenfold,
+    );
+    lab.report.ratio(
+        "ten times the rows / initial load",
+        tenfold,
+        load,
+        Some(AtMost(12.0)),
+    );
+    lab.report.memory("ten times the rows", tenfold);
+    lab.database.execute("DROP TABLE tenfold")
+}
+
+/// Both fill the same empty table, with its primary key in place.
+pub fn apply(lab: &mut Lab) -> Result {
+    let connector = lab.loaded_connector("")?;
+    let target = lab.another_database()?;
+    workload::orders(&target, "orders", 0)?;
+
+    let directory = lab.directory()?;
+    let mut dump = File::create_new(directory.path().join("orders"))?;
+    let unload = "COPY orders TO STDOUT (FORMAT binary)";
+    let mut buffered = io::BufWriter::new(&mut dump);
+    io::copy(
+        &mut lab.database.client.borrow_mut().copy_out(unload)?,
+        &mut buffered,
+    )?;
+    buffered
+        .into_inner()
+        .map_err(io::IntoInnerError::into_error)?
+        .rewind()?;
+    let copy = lab.meter.inside(|| {
+        let mut client = target.client.borrow_mut();
+        let mut writer = client.copy_in("COPY orders FROM STDIN (FORMAT binary)")?;
+        io::copy(&mut BufReader::with_capacity(1 << 16, dump), &mut writer)?;
+        expect("copied rows", writer.finish()?, lab.rows)
+    })?;
+    lab.report
+        .run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
+
+    target.execute("TRUNCATE orders")?;
+    let apply = connector.run(&["apply", "--once", "--target", target.url.as_str()])?;
+    if checksum(&target)? != checksum(&lab.database)? {
+        return Err("the target's rows differ from the source's".into());
+    }
+    lab.report
+        .run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
+    lab.report
+        .ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
+    lab.report.memory("apply", apply);
+    Ok(())
+}
+
+fn checksum(database: &Database) -> Result<String> {
+    database.text("SELECT (count(*), sum(hashtextextended(orders::text, 0))) FROM orders")
+}

@@ -1,0 +1,77 @@
+//! What is measured, and the target of each figure.
+
+mod cycles;
+mod latency;
+mod loads;
+mod shapes;
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::Result;
+use crate::debezium::Format;
+use crate::lab::Lab;
+
+/// In running order: those that leave the orders table as it is come first.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Scenario {
+    /// From a commit to a read_committed consumer, beside a bare Kafka transaction
+    Latency,
+    /// The initial load, beside COPY alone and COPY into a bare producer
+    Load,
+    /// Debezium's initial load in its fastest format, JSON without schemas
+    Debezium,
+    /// Debezium's initial load in Avro
+    DebeziumAvro,
+    /// Rebuilding a lost state directory
+    Rebuild,
+    /// `apply --once`, beside COPY FROM
+    Apply,
+    /// The initial load of ten times the rows
+    Tenfold,
+    /// A comparison of every row, beside the same in plain SQL
+    Full,
+    /// The timestamp method, with an index
+    Timestamp,
+    /// The tracker method, and what its triggers cost a writer
+    Tracker,
+    /// The flag method, with an index
+    Flag,
+    /// The snapshot method by its xmin shortcut, with 0, 0.1%, 10% and 100% changed
+    Snapshot,
+    /// Header and detail in a stream
+    Stream,
+    /// Wide rows under a uuid key
+    Wide,
+    /// Many small tables, and what an idle cycle over them costs
+    ManyTables,
+}
+
+impl Scenario {
+    pub fn run(self, lab: &mut Lab) -> Result {
+        match self {
+            Self::Latency => latency::commit_to_consumer(lab),
+            Self::Load => loads::beside_floors(lab),
+            Self::Debezium => loads::beside_debezium(lab, Format::Json),
+            Self::DebeziumAvro => loads::beside_debezium(lab, Format::Avro),
+            Self::Rebuild => loads::rebuild(lab),
+            Self::Apply => loads::apply(lab),
+            Self::Tenfold => loads::tenfold(lab),
+            Self::Full => cycles::full_comparison(lab),
+            Self::Timestamp => cycles::timestamp(lab),
+            Self::Tracker => cycles::tracker(lab),
+            Self::Flag => cycles::flag(lab),
+            Self::Snapshot => cycles::snapshot(lab),
+            Self::Stream => shapes::stream(lab),
+            Self::Wide => shapes::wide(lab),
+            Self::ManyTables => shapes::many_tables(lab),
+        }
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}

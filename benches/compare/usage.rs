@@ -1,0 +1,212 @@
+//! What a piece of work cost: time, CPU and memory, by Linux's own accounts.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus};
+use std::time::Instant;
+use std::{fs, io};
+
+use serde::Serialize;
+
+use crate::Result;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Usage {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_rss_mb: f64,
+    /// Of all the server's processes. Unknown when the server is on another machine.
+    pub database_cpu_seconds: Option<f64>,
+}
+
+/// The run of median duration among three, for work short enough to be disturbed.
+pub fn median_of_three(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    let mut runs = [run()?, run()?, run()?];
+    runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(runs[1])
+}
+
+#[derive(Clone, Copy)]
+pub struct Meter {
+    postmaster: Option<u32>,
+}
+
+impl Meter {
+    /// `backend` is the process id of one of the database's connections.
+    pub fn new(backend: u32) -> Self {
+        let backend = Stat::of(backend).filter(|stat| stat.name == "postgres");
+        Self {
+            postmaster: backend.map(|stat| stat.parent),
+        }
+    }
+
+    /// Measures work done by this process.
+    pub fn inside(self, work: impl FnOnce() -> Result) -> Result<Usage> {
+        let start = self.start()?;
+        let before = cpu_seconds(&own_rusage());
+        work()?;
+        let status = fs::read_to_string("/proc/self/status")?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let peak = peak
+            .ok_or("/proc/self/status has no VmHWM")?
+            .trim()
+            .parse()?;
+        Ok(start.usage(cpu_seconds(&own_rusage()) - before, peak))
+    }
+
+    /// Measures a whole process, from before its exec to its exit.
+    pub fn spawn(self, command: &mut Command) -> Result<Process> {
+        let start = self.start()?;
+        let child = command
+            .spawn()
+            .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
+        Ok(Process {
+            child,
+            start,
+            reaped: false,
+        })
+    }
+
+    fn start(self) -> Result<Start> {
+        // A child's peak starts at its parent's, so shrink, then have the kernel forget ours.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: it only returns free pages to the kernel.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+        fs::write("/proc/self/clear_refs", "5")?;
+        Ok(Start {
+            meter: self,
+            database_cpu: self.database_cpu(),
+            time: Instant::now(),
+        })
+    }
+
+    fn database_cpu(self) -> Option<f64> {
+        let postmaster = self.postmaster?;
+        loop {
+            let before = Stat::of(postmaster)?;
+            let living: u64 = fs::read_dir("/proc")
+                .ok()?
+                .filter_map(|entry| Stat::of(entry.ok()?.file_name().to_str()?.parse().ok()?))
+                .filter(|stat| stat.parent == postmaster)
+                .map(|stat| stat.ticks)
+                .sum();
+            // A backend that ended during the scan may have been counted twice, or not at all.
+            if Stat::of(postmaster)?.ticks == before.ticks {
+                // SAFETY: it only reads a constant.
+                let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
+                return Some((before.ticks + living) as f64 / ticks_a_second as f64);
+            }
+        }
+    }
+}
+
+struct Start {
+    meter: Meter,
+    database_cpu: Option<f64>,
+    time: Instant,
+}
+
+impl Start {
+    fn usage(&self, cpu_seconds: f64, peak_kib: f64) -> Usage {
+        let seconds = self.time.elapsed().as_secs_f64();
+        let database_cpu = self.meter.database_cpu().zip(self.database_cpu);
+        Usage {
+            seconds,
+            cpu_seconds,
+            peak_rss_mb: peak_kib * 1024.0 / 1e6,
+            database_cpu_seconds: database_cpu.map(|(after, before)| after - before),
+        }
+    }
+}
+
+/// A measured child, killed if it is dropped while it runs.
+pub struct Process {
+    child: Child,
+    start: Start,
+    reaped: bool,
+}
+
+impl Process {
+    pub fn wait(mut self) -> Result<(ExitStatus, Usage)> {
+        let mut status = 0;
+        // SAFETY: rusage is plain numbers, and both pointers outlive the call.
+        let (reaped, rusage) = unsafe {
+            let mut rusage = std::mem::zeroed();
+            (libc::wait4(self.pid(), &mut status, 0, &mut rusage), rusage)
+        };
+        if reaped < 0 {
+            return Err(io::Error::last_os_error().into());
+        }
+        self.reaped = true;
+        let usage = self
+            .start
+            .usage(cpu_seconds(&rusage), rusage.ru_maxrss as f64);
+        Ok((ExitStatus::from_raw(status), usage))
+    }
+
+    pub fn terminate(self) -> Result<Usage> {
+        // SAFETY: the child is not reaped yet, so the id is still its own.
+        unsafe { libc::kill(self.pid(), libc::SIGTERM) };
+        Ok(self.wait()?.1)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        Stat::of(self.child.id()).is_none_or(|stat| stat.zombie)
+    }
+
+    fn pid(&self) -> libc::pid_t {
+        self.child.id().cast_signed()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if !self.reaped && self.child.kill().is_ok() {
+            self.child.wait().ok();
+        }
+    }
+}
+
+fn own_rusage() -> libc::rusage {
+    // SAFETY: rusage is plain numbers, and the pointer outlives the call.
+    unsafe {
+        let mut rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut rusage);
+        rusage
+    }
+}
+
+fn cpu_seconds(rusage: &libc::rusage) -> f64 {
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    seconds(rusage.ru_utime) + seconds(rusage.ru_stime)
+}
+
+/// Part of `/proc/PID/stat`.
+struct Stat {
+    name: String,
+    zombie: bool,
+    parent: u32,
+    /// User and system time, with that of the children it has reaped.
+    ticks: u64,
+}
+
+impl Stat {
+    fn of(pid: u32) -> Option<Self> {
+        let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<_> = rest.split_whitespace().collect();
+        let ticks = fields
+            .get(11..15)?
+            .iter()
+            .map(|field| field.parse::<u64>().ok());
+        Some(Self {
+            name: name.to_owned(),
+            ticks: ticks.sum::<Option<u64>>()?,
+            zombie: fields[0] == "Z",
+            parent: fields[1].parse().ok()?,
+        })
+    }
+}
