@@ -1,5 +1,6 @@
 //! Why a connection failed, what to do about it, and whether waiting can help.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::Duration;
 use std::{fmt, io, iter};
@@ -22,7 +23,7 @@ impl ConnectError {
     pub(crate) fn is_transient(&self) -> bool {
         self.failures
             .iter()
-            .any(|(_, failure)| failure.kind == Kind::Outage)
+            .any(|(_, failure)| failure.is_transient())
     }
 }
 
@@ -41,12 +42,16 @@ impl Error for ConnectError {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    /// The server is away or busy.
+    /// The server is away, silent or hung up.
     Outage,
+    /// The server answered, and said not now.
+    Busy,
     /// The server answered, and said no.
     Refusal,
-    /// The two sides do not agree on TLS or authentication, or a file of ours is unusable.
+    /// The two sides do not agree on TLS or authentication.
     Setup,
+    /// A file or setting on our side is unusable.
+    Local,
 }
 
 /// What went wrong with one server. It displays as its cause.
@@ -92,9 +97,9 @@ const SETUP_REMEDIES: &[(&str, &str)] = &[
 ];
 
 impl Failure {
-    pub(super) fn permanent(cause: String, remedy: &'static str) -> Self {
+    pub(super) fn local(cause: String, remedy: &'static str) -> Self {
         Self {
-            kind: Kind::Setup,
+            kind: Kind::Local,
             cause,
             remedy,
         }
@@ -158,16 +163,13 @@ impl Failure {
             } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
                 (Kind::Refusal, "GRANT CONNECT on the database to this role")
             } else if *code == SqlState::TOO_MANY_CONNECTIONS {
-                (
-                    Kind::Outage,
-                    "wait for a free connection, or raise the limit",
-                )
+                (Kind::Busy, "wait for a free connection, or raise the limit")
             } else if ["08", "53", "57", "58"]
                 .iter()
                 .any(|class| code.code().starts_with(class))
                 && !pooler_says("startup parameter")
             {
-                (Kind::Outage, "wait until the server accepts connections")
+                (Kind::Busy, "wait until the server accepts connections")
             } else {
                 (
                     Kind::Refusal,
@@ -181,17 +183,26 @@ impl Failure {
         }
     }
 
+    fn is_transient(&self) -> bool {
+        matches!(self.kind, Kind::Outage | Kind::Busy)
+    }
+
+    /// A busy server or a mistyped path is no reason to give up encryption.
+    pub(super) fn may_be_due_to_tls(&self) -> bool {
+        !matches!(self.kind, Kind::Busy | Kind::Local)
+    }
+
     pub(super) fn is_refusal(&self) -> bool {
         self.kind == Kind::Refusal
     }
 
     /// Joins the failures with and without TLS. Either may be the one that the user must act on.
-    pub(super) fn or(self, second: Self) -> Self {
+    pub(super) fn or(self, second: Self, how: &str) -> Self {
         if self.cause == second.cause || second.cause.contains(NO_TLS) {
             return self;
         }
-        let cause = format!("{self}; and with TLS switched the other way: {second}");
-        let first_is_telling = self.kind == Kind::Outage || second.cause.contains("pg_hba.conf");
+        let cause = format!("{self}; on a second try {how}: {second}");
+        let first_is_telling = self.is_transient() || second.cause.contains("pg_hba.conf");
         let telling = if first_is_telling { self } else { second };
         Self { cause, ..telling }
     }
@@ -213,12 +224,12 @@ pub(super) fn chain(error: &(dyn Error + 'static)) -> String {
             text += &part;
         }
         if let Some(stack) = source.downcast_ref::<ErrorStack>() {
-            let reasons: Vec<&str> = stack
+            let reasons: BTreeSet<&str> = stack
                 .errors()
                 .iter()
                 .filter_map(|error| error.reason())
                 .collect();
-            text = text.replace(&part, &reasons.join(", "));
+            text = text.replace(&part, &Vec::from_iter(reasons).join(", "));
         }
     }
     text

@@ -70,16 +70,17 @@ impl Address {
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
         let worth_another = if mode == Mode::Prefer {
-            tried_tls
+            tried_tls && failure.may_be_due_to_tls()
         } else {
             failure.is_refusal()
         };
         let Some(second) = second.filter(|_| worth_another) else {
             return Err(failure);
         };
+        let how = if tried_tls { "without TLS" } else { "with TLS" };
         let client = open(config.ssl_mode(second), tls)
             .await
-            .map_err(|cause| failure.clone().or(Failure::from_driver(&cause)))?;
+            .map_err(|cause| failure.clone().or(Failure::from_driver(&cause), how))?;
         if tried_tls {
             tracing::warn!(
                 "connected to {self} without TLS, as sslmode=prefer permits, after: {failure}. \

@@ -52,7 +52,7 @@ impl Password {
 fn read_alone(path: &Path) -> Result<String, Failure> {
     let refuse = |cause: String| {
         let cause = format!("password_file {}: {cause}", path.display());
-        Failure::permanent(
+        Failure::local(
             cause,
             "put the password alone in a UTF-8 file that this user can read",
         )

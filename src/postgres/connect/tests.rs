@@ -232,3 +232,14 @@ async fn only_what_time_can_mend_is_transient() {
         assert!(failure.to_string().contains(message), "{failure}");
     }
 }
+
+#[tokio::test]
+async fn a_mistyped_certificate_path_does_not_turn_tls_off() {
+    let failure = failure("prefer&sslrootcert=no/such.pem", b"S".to_vec()).await;
+    let message = failure.to_string();
+    assert!(!failure.is_transient());
+    assert!(
+        message.contains("sslrootcert no/such.pem") && !message.contains("without TLS"),
+        "{message}"
+    );
+}

@@ -92,7 +92,7 @@ impl File {
                 .and_then(|content| load(path, &content));
             loaded.map_err(|cause| {
                 let cause = super::error::chain(&*cause);
-                Failure::permanent(
+                Failure::local(
                     format!("{} {}: {cause}", self.parameter, path.display()),
                     remedy,
                 )
@@ -167,7 +167,7 @@ impl Tls {
                         .try_for_each(|root| store.add_cert(root))?)
                 })?;
         } else if self.mode >= Mode::VerifyCa {
-            return Err(Failure::permanent(
+            return Err(Failure::local(
                 "there is no root certificate to verify the server with".to_owned(),
                 "set sslrootcert to the CA's PEM file, or to `system` for a public CA",
             ));
@@ -209,9 +209,7 @@ impl Tls {
             builder.set_private_key(&key)?;
             Ok(builder.check_private_key()?)
         })?;
-        key.ok_or_else(|| {
-            Failure::permanent("the client certificate has no key".to_owned(), remedy)
-        })
+        key.ok_or_else(|| Failure::local("the client certificate has no key".to_owned(), remedy))
     }
 }
 
@@ -225,7 +223,7 @@ fn certificates(pem: &[u8]) -> Result<Vec<X509>, Box<dyn Error>> {
 
 impl From<ErrorStack> for Failure {
     fn from(cause: ErrorStack) -> Self {
-        Self::permanent(
+        Self::local(
             format!("cannot set up TLS: {cause}"),
             "check the system's OpenSSL configuration",
         )
