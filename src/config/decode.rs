@@ -15,6 +15,11 @@ pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
     T::deserialize(Decoder(value))
 }
 
+/// `text` in the spelling of named choices, such as `dead-letter`.
+pub(super) fn as_choice(text: &str) -> String {
+    text.trim().to_lowercase().replace(['_', ' '], "-")
+}
+
 struct Decoder<'a>(&'a Value);
 
 impl Decoder<'_> {
@@ -109,7 +114,7 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
                 choices.join(", ")
             )));
         }
-        visitor.visit_enum(StrDeserializer::new(&self.word().replace(['_', ' '], "-")))
+        visitor.visit_enum(StrDeserializer::new(&as_choice(&self.word())))
     }
 
     serde::forward_to_deserialize_any! {

@@ -8,6 +8,7 @@ use std::path::Path;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
+use super::decode::as_choice;
 use super::error::{ConfigError, Problem, Step};
 use super::expand::{Environment, expand};
 
@@ -59,19 +60,7 @@ pub(super) struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str, path: &'a Path) -> Result<Self, ConfigError> {
-        let root = DeTable::parse(text).map_err(|cause| {
-            let offset = cause.span().map(|span| span.start);
-            let line = offset.map(|offset| line_at(text.as_bytes(), offset));
-            let column = offset
-                .and_then(|offset| text.get(..offset)?.rsplit('\n').next())
-                .map(|before| format!(" at column {}", before.chars().count() + 1));
-            let message = format!(
-                "not valid TOML{}: {}; write each key once, as key = \"text in straight quotes\"",
-                column.unwrap_or_default(),
-                cause.message(),
-            );
-            ConfigError::new(path, line, message)
-        })?;
+        let root = DeTable::parse(text).map_err(|cause| syntax_error(text, path, &cause))?;
         let root = DeValue::Table(root.into_inner());
         Ok(Self { text, path, root })
     }
@@ -83,7 +72,7 @@ impl<'a> Document<'a> {
     }
 
     /// Gives `problem` the line of its key or, if that is missing, of the section around it.
-    pub(super) fn locate(&self, problem: &Problem) -> ConfigError {
+    pub(super) fn locate(&self, problem: &Problem, environment: Environment) -> ConfigError {
         let mut value = &self.root;
         let mut line = None;
         for step in &problem.path {
@@ -95,8 +84,38 @@ impl<'a> Document<'a> {
             line = Some(line_at(self.text.as_bytes(), child.span().start));
             value = child.get_ref();
         }
-        ConfigError::new(self.path, line, problem)
+        // A variable under the wrong key may hold a secret, so show the value as it was written.
+        let mut message = problem.to_string();
+        if let Some(written) = value.as_str().filter(|written| written.contains("${"))
+            && let Ok(expanded) = expand(written, environment)
+        {
+            for shown in [&expanded, expanded.trim(), &as_choice(&expanded)] {
+                message = message.replace(&format!("{shown:?}"), &format!("{written:?}"));
+            }
+        }
+        ConfigError::new(self.path, line, message)
     }
+}
+
+fn syntax_error(text: &str, path: &Path, cause: &toml::de::Error) -> ConfigError {
+    let place = cause
+        .span()
+        .and_then(|span| text.split_at_checked(span.start));
+    let Some((before, after)) = place else {
+        return ConfigError::new(path, None, format!("not valid TOML: {}", cause.message()));
+    };
+    let column = 1 + before.chars().rev().take_while(|&c| c != '\n').count();
+    let remedy = match after.chars().next() {
+        Some(space) if space.is_whitespace() && !space.is_ascii() => {
+            "replace the no-break or wide space there with a plain one"
+        }
+        _ => "write each key once, as key = \"text in straight quotes\"",
+    };
+    let message = format!(
+        "not valid TOML at column {column}: {}; {remedy}",
+        cause.message()
+    );
+    ConfigError::new(path, Some(line_at(text.as_bytes(), before.len())), message)
 }
 
 fn convert(value: &DeValue, environment: Environment) -> Result<Value, Problem> {

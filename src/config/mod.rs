@@ -151,7 +151,7 @@ impl Config {
             .and_then(|tree| decode::decode::<file::File>(&tree))
             .and_then(|file| file.into_config(directory, environment))
             .and_then(|config| config.check().map(|()| config))
-            .map_err(|problem| document.locate(&problem))
+            .map_err(|problem| document.locate(&problem, environment))
     }
 }
 

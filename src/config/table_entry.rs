@@ -28,7 +28,7 @@ pub(super) struct TableEntry {
     method: Option<MethodName>,
     /// The columns that tell rows apart, or "all" for whole rows. Default: the primary key, else a unique index on NOT NULL columns.
     #[serde(default)]
-    #[schemars(schema_with = "key_schema", skip_serializing)]
+    #[schemars(schema_with = "key_schema", skip_serializing_if = "Option::is_none")]
     key: Option<Value>,
     /// A SELECT whose result is published in place of a table. Needs `key`.
     query: Option<Parsed<Sql>>,
@@ -47,7 +47,7 @@ pub(super) struct TableEntry {
     filter: Option<Parsed<Sql>>,
     /// Hold a cycle that would delete more than this: a count, or a share such as "50%".
     #[serde(default)]
-    #[schemars(schema_with = "scalar_schema", skip_serializing)]
+    #[schemars(schema_with = "scalar_schema", skip_serializing_if = "Option::is_none")]
     max_deletes: Option<Parsed<MaxDeletes>>,
     /// Read this table, and those related to it, only this often, such as "10m".
     every: Option<Parsed<Period>>,

@@ -59,6 +59,13 @@ fn wrong_settings() {
         ),
         ("", "mask_key = 'a${hunter2'", "write `$${`"),
         ("", "mask_key = '${A:-${B}}'", "unnested"),
+        (
+            "",
+            "interval = '${SECRET}'",
+            "\"${SECRET}\" is not a duration",
+        ),
+        ("", "types = ' ${SECRET}_X'", "unknown value"),
+        ("", "interval =\u{a0}'1s'", "no-break"),
         ("", "mask_key = hunter2", ":2: not valid TOML at column 12"),
         ("", "mask_key = \"hunter2", ":2: not valid TOML"),
         ("", "http = 'hunter2'", "expected one section"),
