@@ -7,6 +7,7 @@
 mod address;
 mod conninfo;
 mod error;
+mod handshake;
 mod password;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,8 @@ pub(crate) use address::Address;
 use address::Server;
 pub(crate) use error::ConnectError;
 use error::Failure;
-use tls::{Mode, Negotiator};
+use handshake::Negotiator;
+use tls::Mode;
 
 impl Address {
     /// Opens a connection within `timeout`. A task on the current runtime drives it until the

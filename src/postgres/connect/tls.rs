@@ -3,24 +3,17 @@
 
 use std::error::Error;
 use std::fs;
-use std::io;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
 use openssl::ssl::{
-    ConnectConfiguration, SslConnector, SslConnectorBuilder, SslFiletype, SslMethod, SslVerifyMode,
-    SslVersion,
+    Ssl, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion,
 };
 use openssl::x509::X509;
 use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
-use openssl::x509::verify::X509VerifyFlags;
-use postgres_openssl::{TlsConnector, TlsStream};
-use tokio_postgres::Socket;
-use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
+use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
 use super::conninfo::Parameters;
 use super::error::Failure;
@@ -139,19 +132,35 @@ impl Tls {
         })
     }
 
-    fn session(&self) -> Result<ConnectConfiguration, Failure> {
-        let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    /// Built from a bare context: `SslConnector` would parse the system's whole CA bundle, which
+    /// takes longer than the rest of the connection.
+    pub(super) fn session(&self, host: &str) -> Result<Ssl, Failure> {
+        let mut builder = SslContextBuilder::new(SslMethod::tls_client())?;
         builder.set_min_proto_version(Some(self.oldest_version))?;
-        postgres_openssl::set_postgresql_alpn(&mut builder)?;
-        match self.trusted()? {
-            Some(store) => builder.set_cert_store(store),
-            None => builder.set_verify(SslVerifyMode::NONE),
+        builder.set_alpn_protos(b"\x0apostgresql")?;
+        // An asynchronous write is retried from wherever its buffer has moved to.
+        builder.set_mode(SslMode::ACCEPT_MOVING_WRITE_BUFFER | SslMode::ENABLE_PARTIAL_WRITE);
+        builder.set_read_ahead(true);
+        if let Some(store) = self.trusted()? {
+            builder.set_cert_store(store);
+            builder.set_verify(SslVerifyMode::PEER);
         }
         self.identify(&mut builder)?;
-        let session = builder.build().configure()?;
-        Ok(session
-            .use_server_name_indication(self.send_host_name)
-            .verify_hostname(self.mode == Mode::VerifyFull))
+
+        let mut session = Ssl::new(&builder.build())?;
+        let address = host.parse::<IpAddr>().ok();
+        if self.send_host_name && address.is_none() {
+            session.set_hostname(host)?;
+        }
+        if self.mode == Mode::VerifyFull {
+            let expected = session.param_mut();
+            expected.set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
+            match address {
+                Some(address) => expected.set_ip(address)?,
+                None => expected.set_host(host)?,
+            }
+        }
+        Ok(session)
     }
 
     /// The roots to verify with, and no others.
@@ -186,7 +195,7 @@ impl Tls {
     }
 
     /// Loads the client's certificate, if there is one, and its key.
-    fn identify(&self, builder: &mut SslConnectorBuilder) -> Result<(), Failure> {
+    fn identify(&self, builder: &mut SslContextBuilder) -> Result<(), Failure> {
         let certificate =
             self.certificate
                 .load("name a PEM file with the client's certificate", |_, pem| {
@@ -227,53 +236,5 @@ impl From<ErrorStack> for Failure {
             format!("cannot set up TLS: {cause}"),
             "check the system's OpenSSL configuration",
         )
-    }
-}
-
-/// Sets up OpenSSL only once the server has agreed to TLS, because that alone takes a good part
-/// of a short run.
-#[derive(Clone)]
-pub(super) struct Negotiator {
-    tls: Tls,
-    host: String,
-    /// Whether any clone has begun a handshake.
-    pub(super) started: Arc<AtomicBool>,
-}
-
-impl Negotiator {
-    pub(super) fn new(tls: &Tls) -> Self {
-        Self {
-            tls: tls.clone(),
-            host: String::new(),
-            started: Arc::default(),
-        }
-    }
-}
-
-impl MakeTlsConnect<Socket> for Negotiator {
-    type Stream = TlsStream<Socket>;
-    type TlsConnect = Self;
-    type Error = io::Error;
-
-    fn make_tls_connect(&mut self, host: &str) -> io::Result<Self> {
-        Ok(Self {
-            host: host.to_owned(),
-            ..self.clone()
-        })
-    }
-}
-
-impl TlsConnect<Socket> for Negotiator {
-    type Stream = TlsStream<Socket>;
-    type Error = Box<dyn Error + Send + Sync>;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Stream, Self::Error>> + Send>>;
-
-    fn connect(self, socket: Socket) -> Self::Future {
-        self.started.store(true, Ordering::Relaxed);
-        Box::pin(async move {
-            TlsConnector::new(self.tls.session()?, &self.host)
-                .connect(socket)
-                .await
-        })
     }
 }
