@@ -2,7 +2,30 @@
 //!
 //! `make test` starts the servers. Modules are named for the promise or the capability they test.
 
+mod fixtures;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod audit;
+mod bad_input;
+mod bad_rows;
+mod commands;
+mod config_table;
 mod final_check;
+mod flag;
+mod good_guest;
+mod nothing_invented;
+mod nothing_missed;
+mod nothing_twice;
+mod order;
+mod outbox;
+mod recovery;
+mod schema_changes;
+mod shaping;
+mod shortcut;
+mod sources;
+mod streams;
+mod timestamp;
+mod tracker;
+mod values;
+mod wire_format;

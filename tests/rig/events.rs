@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{RawRecord, Rig};
+use super::{Audit, RawRecord, Rig};
 
 /// The connector's topics that hold no change events.
 const SERVICE_TOPICS: [&str; 4] = ["state", "audit", "transaction", "dead-letter"];
@@ -109,12 +109,29 @@ impl Rig {
     /// Runs one cycle and gives the [`Event::summary`] of each of its events.
     #[track_caller]
     pub fn next_changes(&self) -> Vec<String> {
+        self.changes_of(&self.run_once())
+    }
+
+    /// Runs one cycle, which must publish exactly `expected`, in any order.
+    #[track_caller]
+    pub fn publishes(&self, expected: &[&str]) -> Audit {
         let audit = self.run_once();
-        let Some(cycle) = audit.cycle().filter(|_| audit.events() > 0) else {
+        let (mut changes, mut expected) = (self.changes_of(&audit), expected.to_vec());
+        changes.sort_unstable();
+        expected.sort_unstable();
+        assert_eq!(changes, expected, "{}", audit.log);
+        audit
+    }
+
+    /// The [`Event::summary`] of each event of one cycle.
+    pub fn changes_of(&self, audit: &Audit) -> Vec<String> {
+        if audit.events() == 0 {
             return Vec::new();
-        };
+        }
         let events = self.events();
-        let of_cycle = events.iter().filter(|event| event.cycle() == cycle);
+        let of_cycle = events
+            .iter()
+            .filter(|event| Some(event.cycle()) == audit.cycle());
         of_cycle.map(Event::summary).collect()
     }
 

@@ -6,7 +6,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{
-    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -91,6 +92,33 @@ impl Kafka {
         );
         let settings = results.unwrap().remove(0).unwrap();
         settings.get(setting).unwrap().value.clone().unwrap()
+    }
+
+    /// Settings that are left out go back to the broker's defaults.
+    pub fn set_topic_settings(&self, topic: &str, settings: &[(&str, &str)]) {
+        let mut change = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        change.entries = settings.iter().copied().collect();
+        let results = block_on(self.admin().alter_configs([&change], &AdminOptions::new()));
+        results.unwrap().remove(0).unwrap();
+        wait_until(&format!("{topic} has its new settings"), || {
+            settings
+                .iter()
+                .all(|(name, value)| self.topic_setting(topic, name) == *value)
+        });
+    }
+
+    /// Drops the start of partition 0, as retention would under a wrong policy.
+    pub fn delete_records_before(&self, topic: &str, offset: i64) {
+        self.set_topic_settings(topic, &[("cleanup.policy", "delete")]);
+        let mut start = TopicPartitionList::new();
+        start
+            .add_partition_offset(topic, 0, Offset::Offset(offset))
+            .unwrap();
+        wait_until(&format!("{topic} starts at {offset}"), || {
+            block_on(self.admin().delete_records(&start, &AdminOptions::new())).unwrap();
+            watermarks(self.observer(), topic, 0).0 == offset
+        });
+        self.set_topic_settings(topic, &[("cleanup.policy", "compact")]);
     }
 
     /// Writes a record to partition 0, as some other program might.

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 use super::{Rig, wait_until};
 
 const RUN_ONCE: [&str; 3] = ["run", "--once", "--json"];
+/// For cycles that are meant to fail: some causes are tried again until the timeout.
+const RUN_ONCE_BRIEFLY: [&str; 5] = ["run", "--once", "--json", "--timeout", "2s"];
 
 impl Rig {
     /// Prepares any command. It finds the rig's configuration in its working directory.
@@ -56,6 +58,12 @@ impl Rig {
         let facts: Vec<_> = facts.iter().map(|fact| self.expand(fact)).collect();
         let facts: Vec<_> = facts.iter().map(String::as_str).collect();
         self.command(&RUN_ONCE).fails(status, &facts)
+    }
+
+    /// [`Rig::run_fails`] for a cause that the connector waits out until its timeout.
+    #[track_caller]
+    pub fn run_gives_up(&self, facts: &[&str]) -> Outcome {
+        self.command(&RUN_ONCE_BRIEFLY).fails(1, facts)
     }
 
     /// Starts one cycle and returns when it waits at `point`.
@@ -156,6 +164,13 @@ impl Process {
         wait_until(&format!("the connector leaves {point}"), || {
             !reached.exists() || !self.is_running()
         });
+    }
+
+    /// Lets the process go on from `point` to its end.
+    #[track_caller]
+    pub fn finish_from(mut self, point: &str) -> Outcome {
+        self.resume(point);
+        self.finish()
     }
 
     /// Lets the process go on from `from`, and returns when it waits at `to`.

@@ -1,0 +1,205 @@
+//! Tables and configurations that many tests start from.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::rig::{Event, Rig, shop};
+
+/// Parcels 1, 2 and 3.
+pub const PARCEL: &str = "
+    CREATE TABLE parcel (id bigserial PRIMARY KEY, note text, changed timestamptz DEFAULT now());
+    INSERT INTO parcel (note, changed) SELECT 'parcel ' || n, '2020-01-01' FROM generate_series(1, 3) n;";
+
+/// The topic of [`PARCEL`].
+pub const PARCEL_TOPIC: &str = "{name}.public.parcel";
+
+pub const OUTBOX: &str = "
+    CREATE TABLE outbox (
+        id uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+        aggregatetype varchar(255) NOT NULL DEFAULT '{name}',
+        aggregateid varchar(255) NOT NULL DEFAULT 'a',
+        type varchar(255) NOT NULL DEFAULT 'Happened',
+        payload jsonb,
+        seq bigserial
+    );
+    GRANT DELETE ON outbox TO {name};";
+
+pub const OUTBOX_ENTRY: &str = "{ name = 'outbox', method = 'outbox', order_by = 'seq' }";
+
+/// Gives `parcel` a flag, and a trigger that keeps flag and stamp, as the shop's tables have.
+const TOUCH_PARCEL: &str = "
+    ALTER TABLE parcel ADD synced boolean DEFAULT false;
+    CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN NEW.changed := now(); NEW.synced := false; RETURN NEW; END';
+    CREATE TRIGGER touch BEFORE UPDATE OF id, note ON parcel FOR EACH ROW EXECUTE FUNCTION touch();";
+
+/// The methods that mirror rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Snapshot,
+    Timestamp,
+    Tracker,
+    Flag,
+}
+
+impl Method {
+    /// A `[[table]]` entry that publishes the same columns whatever the method.
+    pub fn entry(self, table: &str, sweep: &str) -> String {
+        let settings = match self {
+            Self::Snapshot => return format!("{{ name = '{table}', exclude = ['synced'] }}"),
+            Self::Timestamp => "method = 'timestamp', modified = 'changed', exclude = ['synced']",
+            Self::Tracker => "method = 'tracker', exclude = ['synced']",
+            Self::Flag => {
+                "method = 'flag', flag = { column = 'synced', pending = false, done = true }"
+            }
+        };
+        format!("{{ name = '{table}', {settings}, sweep = '{sweep}' }}")
+    }
+}
+
+/// Makes a test of `scenario(method)` for each method named, by default for all.
+macro_rules! for_each_method {
+    ($scenario:ident) => {
+        for_each_method!($scenario: snapshot Snapshot, timestamp Timestamp, tracker Tracker, flag Flag);
+    };
+    ($scenario:ident: $($test:ident $method:ident),+) => {
+        mod $scenario {
+            $(#[test]
+            fn $test() {
+                super::$scenario($crate::fixtures::Method::$method);
+            })+
+        }
+    };
+}
+pub(crate) use for_each_method;
+
+impl Rig {
+    /// [`PARCEL`] under `snapshot`, already loaded.
+    pub fn parcels() -> Self {
+        Self::new(PARCEL).loaded()
+    }
+
+    /// [`PARCEL`] under `method`, already loaded.
+    pub fn parcels_under(method: Method, sweep: &str) -> Self {
+        let rig = Self::new(&format!("{PARCEL} {TOUCH_PARCEL}"));
+        rig.capture(&[("parcel", method)], sweep);
+        rig.loaded()
+    }
+
+    /// The shop, with a different method for each table.
+    pub fn mixed_shop(sweep: &str) -> Self {
+        let rig = Self::new(shop::SCHEMA);
+        rig.capture(&MIXED_SHOP, sweep);
+        rig
+    }
+
+    /// Configures the tables, and prepares the database as their methods need.
+    pub fn capture(&self, tables: &[(&str, Method)], sweep: &str) {
+        self.set_tables(&entries(tables, sweep));
+        for (table, method) in tables {
+            match method {
+                Method::Flag => {
+                    self.execute(&format!("GRANT UPDATE (synced) ON {table} TO {{name}}"))
+                }
+                Method::Tracker => self.tracker("install"),
+                Method::Snapshot | Method::Timestamp => {}
+            }
+        }
+    }
+
+    /// Replaces the `[[table]]` entries by inline tables, separated by commas.
+    pub fn set_tables(&self, entries: &str) {
+        self.configure(&format!("table = [{entries}]"));
+    }
+
+    pub fn with_tables(self, entries: &str) -> Self {
+        self.set_tables(entries);
+        self
+    }
+
+    #[track_caller]
+    pub fn tracker(&self, action: &str) {
+        self.command(&["tracker", action, "--url", &self.owner_url()])
+            .succeeds();
+    }
+
+    /// Runs the first cycle, which must publish something.
+    #[track_caller]
+    pub fn loaded(self) -> Self {
+        assert!(self.run_once().events() > 0, "the initial load is empty");
+        self
+    }
+
+    /// A further cycle publishes nothing, and the whole history keeps the promises.
+    #[track_caller]
+    pub fn settles(&self) -> Vec<Event> {
+        self.publishes(&[]);
+        self.verify()
+    }
+
+    /// The Avro fields of a row, from the latest schema of the topic's values.
+    pub fn row_fields(&self, topic: &str) -> Vec<Value> {
+        let envelope = self
+            .registry
+            .latest(&self.expand(&format!("{topic}-value")));
+        envelope["fields"][0]["type"][1]["fields"]
+            .as_array()
+            .unwrap()
+            .clone()
+    }
+
+    /// The connector has no transaction, snapshot or lock in the database.
+    #[track_caller]
+    pub fn assert_holds_nothing(&self) {
+        let held = self.column(
+            "SELECT query FROM pg_stat_activity WHERE usename = '{name}'
+             AND (xact_start IS NOT NULL OR backend_xmin IS NOT NULL OR pid IN (SELECT pid FROM pg_locks))",
+        );
+        assert!(held.is_empty(), "still open: {held:?}");
+    }
+
+    /// Lets the next instance use a state directory of its own, as on another machine.
+    pub fn move_to_another_machine(&self) {
+        self.configure("state_dir = 'elsewhere'");
+    }
+}
+
+pub const MIXED_SHOP: [(&str, Method); 4] = [
+    ("customer", Method::Snapshot),
+    ("orders", Method::Timestamp),
+    ("order_line", Method::Tracker),
+    ("invoice", Method::Flag),
+];
+
+pub fn entries(tables: &[(&str, Method)], sweep: &str) -> String {
+    let entries: Vec<_> = tables
+        .iter()
+        .map(|(table, method)| method.entry(table, sweep))
+        .collect();
+    entries.join(", ")
+}
+
+/// The event with this [`Event::summary`]; the last, if there are several.
+#[track_caller]
+pub fn find<'a>(events: &'a [Event], summary: &str) -> &'a Event {
+    let event = events.iter().rfind(|event| event.summary() == summary);
+    event.unwrap_or_else(|| panic!("no event {summary:?}"))
+}
+
+/// Every file below `directory`.
+pub fn files_in(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_in(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
+}

@@ -1,0 +1,163 @@
+//! The `outbox` method: the application's own events, in order, exactly once.
+
+use serde_json::{Value, json};
+
+use crate::fixtures::{OUTBOX, OUTBOX_ENTRY, PARCEL};
+use crate::rig::Rig;
+
+const TOPIC: &str = "outbox.event.{name}";
+
+fn outbox() -> Rig {
+    Rig::new(OUTBOX).with_tables(OUTBOX_ENTRY)
+}
+
+fn announce(number: i32) -> String {
+    format!("INSERT INTO outbox (payload) VALUES ('{number}')")
+}
+
+/// The payloads in the topic, which the tests keep to numbers.
+fn announced(rig: &Rig) -> Vec<i32> {
+    rig.records(TOPIC)
+        .iter()
+        .map(|record| record.value.as_str().unwrap().parse().unwrap())
+        .collect()
+}
+
+fn waiting(rig: &Rig) -> String {
+    rig.value("SELECT count(*) FROM outbox")
+}
+
+#[test]
+fn events_are_routed_and_shaped_as_debezium_does() {
+    let rig = outbox();
+    let id = rig.value(
+        r#"INSERT INTO outbox (aggregateid, payload) VALUES ('42', '{"a": 1}') RETURNING id"#,
+    );
+    rig.execute("INSERT INTO outbox (aggregatetype, payload) VALUES ('{name}-other', NULL)");
+    rig.run_once();
+
+    let records = rig.records(TOPIC);
+    let [record] = records.as_slice() else {
+        panic!("{records:?}")
+    };
+    assert_eq!(
+        (&record.key, &record.value),
+        (&json!("42"), &json!(r#"{"a": 1}"#))
+    );
+    assert_eq!(record.headers["id"], id);
+    let others = rig.records("outbox.event.{name}-other");
+    assert_eq!(
+        others
+            .iter()
+            .map(|record| &record.value)
+            .collect::<Vec<_>>(),
+        [&Value::Null]
+    );
+    assert_eq!(
+        rig.kafka.topic_setting(&record.topic, "cleanup.policy"),
+        "delete"
+    );
+    assert_eq!(waiting(&rig), "0");
+}
+
+#[test]
+fn events_keep_the_order_of_order_by_across_kafka_transactions_and_crashes() {
+    let rig = outbox().with("kafka.max_transaction_events = 100");
+    rig.execute("INSERT INTO outbox (seq, payload) SELECT n, to_jsonb(n) FROM generate_series(1, 350) n ORDER BY random()");
+    rig.crash_at("after-commit");
+    rig.remove_state_dir();
+    rig.crash_at("after-commit");
+    crate::rig::wait_until("the outbox is empty", || {
+        rig.run_once();
+        waiting(&rig) == "0"
+    });
+    assert_eq!(announced(&rig), (1..=350).collect::<Vec<_>>());
+}
+
+#[test]
+fn ids_that_commit_out_of_order_and_gaps_lose_and_stall_nothing() {
+    let rig = outbox();
+    let slow = rig.begin(&announce(1));
+    rig.begin(&announce(2)).rollback();
+    rig.execute(&announce(3));
+    let cycle = rig.run_once_until("before-acknowledge");
+    slow.commit();
+    cycle.finish_from("before-acknowledge").succeeds();
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![3], "1".into()));
+
+    rig.execute(&announce(4));
+    rig.run_once();
+    assert_eq!(
+        (announced(&rig), waiting(&rig)),
+        (vec![3, 1, 4], "0".into())
+    );
+}
+
+#[test]
+fn a_row_is_deleted_only_after_the_commit_and_never_sent_twice() {
+    let rig = outbox();
+    for (point, number) in ["before-commit", "after-commit", "before-acknowledge"]
+        .into_iter()
+        .zip(1..)
+    {
+        rig.execute(&announce(number));
+        rig.crash_at(point);
+        assert_eq!(waiting(&rig), "1", "{point}");
+        rig.remove_state_dir();
+        rig.run_once();
+        assert_eq!(waiting(&rig), "0", "{point}");
+    }
+    assert_eq!(announced(&rig), [1, 2, 3]);
+}
+
+#[test]
+fn a_row_that_cannot_be_deleted_yet_is_not_sent_again() {
+    let rig = outbox();
+    rig.execute(&announce(1));
+    let application = rig.begin("SELECT FROM outbox FOR UPDATE");
+    rig.run_once();
+    rig.execute(&announce(2));
+    rig.run_once();
+    application.rollback();
+    rig.run_once();
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![1, 2], "0".into()));
+}
+
+#[test]
+fn outbox_events_commit_with_the_row_changes_and_are_not_counted_in_end() {
+    let rig = Rig::new(&format!("{PARCEL} {OUTBOX}"));
+    let rig = rig
+        .with_tables(&format!("{{ name = 'parcel' }}, {OUTBOX_ENTRY}"))
+        .loaded();
+    rig.execute(&format!("DELETE FROM parcel WHERE id = 1; {}", announce(1)));
+    rig.crash_at("after-commit");
+    assert_eq!(announced(&rig), [1]);
+    assert_eq!(rig.verify().len(), 4);
+}
+
+#[test]
+fn an_aggregate_type_that_is_no_topic_name_does_not_stall_the_outbox() {
+    let rig = outbox();
+    rig.execute("INSERT INTO outbox (aggregatetype, payload) VALUES ('{name} größe/1', '1')");
+    rig.execute(&announce(2));
+    rig.run_once();
+    assert_eq!(
+        rig.kafka
+            .read(|topic| topic.starts_with(&rig.expand(TOPIC)))
+            .len(),
+        2
+    );
+}
+
+#[test]
+fn a_missing_delete_privilege_is_named_and_repeats_nothing() {
+    let rig = outbox();
+    rig.execute(&format!(
+        "REVOKE DELETE ON outbox FROM {{name}}; {}",
+        announce(1)
+    ));
+    rig.run_gives_up(&["public.outbox", "GRANT", "DELETE"]);
+    rig.execute("GRANT DELETE ON outbox TO {name}");
+    rig.run_once();
+    assert_eq!(announced(&rig), [1]);
+}

@@ -1,0 +1,307 @@
+//! The state directory is a cache that Kafka can rebuild; what Kafka has lost takes a `resync`.
+
+use std::fs;
+use std::path::Path;
+
+use crate::fixtures::{Method, PARCEL, PARCEL_TOPIC, files_in, find};
+use crate::rig::{Rig, shop, wait_until};
+
+const CHANGES: &str =
+    "UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2";
+const CHANGED: [&str; 2] = ["u parcel 1", "d parcel 2"];
+const ALL_AGAIN: [&str; 3] = ["r parcel 1", "r parcel 2", "r parcel 3"];
+
+fn copy_directory(from: &Path, to: &Path) {
+    if to.exists() {
+        fs::remove_dir_all(to).unwrap();
+    }
+    let copy = std::process::Command::new("cp")
+        .arg("-R")
+        .args([from, to])
+        .status();
+    assert!(copy.unwrap().success());
+}
+
+#[test]
+fn a_lost_state_directory_is_rebuilt() {
+    let rig = Rig::parcels();
+    rig.execute(CHANGES);
+    rig.remove_state_dir();
+    rig.publishes(&CHANGED);
+    rig.remove_state_dir();
+    rig.settles();
+}
+
+#[test]
+fn no_position_is_lost_over_empty_cycles_and_a_stale_state_directory() {
+    let rig = Rig::new(shop::SCHEMA);
+    rig.capture(
+        &[
+            ("customer", Method::Timestamp),
+            ("orders", Method::Snapshot),
+        ],
+        "never",
+    );
+    let rig = rig.loaded();
+    copy_directory(&rig.state_dir(), &rig.path("stale"));
+
+    rig.execute("UPDATE customer SET name = 'first' WHERE id = 1");
+    rig.publishes(&["u customer 1"]);
+    rig.publishes(&[]);
+    rig.execute("DELETE FROM orders WHERE id = 1");
+    rig.publishes(&["d orders 1"]);
+    rig.remove_state_dir();
+    rig.publishes(&[]);
+
+    rig.execute("UPDATE customer SET name = 'second' WHERE id = 1");
+    copy_directory(&rig.path("stale"), &rig.state_dir());
+    rig.publishes(&["u customer 1"]);
+    rig.settles();
+}
+
+#[test]
+fn a_damaged_state_directory_is_rebuilt() {
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [Damage; 4] = [
+        |bytes| bytes.clear(),
+        |bytes| bytes.truncate(bytes.len() / 2),
+        |bytes| bytes.fill(0xa5),
+        // The store's structure survives this one; only the text of a row is wrong.
+        |bytes| {
+            if let Some(at) = bytes.windows(8).position(|window| window == b"parcel 1") {
+                bytes[at] = b'P';
+            }
+        },
+    ];
+    for damage in damages {
+        let rig = Rig::parcels();
+        for file in files_in(&rig.state_dir()) {
+            let mut bytes = fs::read(&file).unwrap();
+            damage(&mut bytes);
+            fs::write(file, bytes).unwrap();
+        }
+        rig.execute(CHANGES);
+        rig.publishes(&CHANGED);
+        rig.verify();
+    }
+}
+
+#[test]
+fn another_connectors_state_directory_is_not_believed() {
+    let (rig, other) = (
+        Rig::parcels(),
+        Rig::new(&format!("{PARCEL} UPDATE parcel SET note = 'other'")).loaded(),
+    );
+    copy_directory(&other.state_dir(), &rig.state_dir());
+    rig.execute(CHANGES);
+    rig.publishes(&CHANGED);
+    rig.verify();
+}
+
+#[test]
+fn a_state_directory_that_outlived_all_topics_is_not_believed() {
+    let rig = Rig::parcels();
+    for topic in ["public.parcel", "state", "transaction"] {
+        rig.kafka.delete_topic(&rig.topic(topic));
+    }
+    rig.publishes(&ALL_AGAIN);
+    rig.verify();
+}
+
+#[test]
+fn a_compacted_topic_rebuilds_the_mirror() {
+    let rig = Rig::parcels();
+    let topic = rig.expand(PARCEL_TOPIC);
+    let eager = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("delete.retention.ms", "100"),
+    ];
+    rig.kafka.set_topic_settings(&topic, &eager);
+    copy_directory(&rig.state_dir(), &rig.path("stale"));
+    rig.execute(CHANGES);
+    // Only an append closes a segment, and only closed segments are compacted.
+    wait_until("parcel 2 and its tombstone are compacted away", || {
+        rig.execute("UPDATE parcel SET changed = now() WHERE id = 3");
+        rig.run_once();
+        rig.records(&topic)
+            .iter()
+            .all(|record| record.key["id"] != 2)
+    });
+
+    // The stale copy still has parcel 2, and no tombstone is left to say otherwise.
+    copy_directory(&rig.path("stale"), &rig.state_dir());
+    rig.execute("INSERT INTO parcel VALUES (2, 'parcel 2', '2020-01-01')");
+    rig.publishes(&["c parcel 2"]);
+    rig.assert_folds_to_source(&rig.events());
+}
+
+/// The connector must stop and name `resync`, and after one be whole again.
+#[track_caller]
+fn needs_resync(rig: &Rig) {
+    let records_before = rig
+        .kafka
+        .read(|topic| topic == rig.expand(PARCEL_TOPIC))
+        .len();
+    rig.execute("UPDATE parcel SET note = 'meanwhile' WHERE id = 3");
+    rig.run_fails(1, &["parcel", "resync"]);
+    assert_eq!(
+        rig.kafka
+            .read(|topic| topic == rig.expand(PARCEL_TOPIC))
+            .len(),
+        records_before
+    );
+
+    rig.command(&["resync", "parcel"]).succeeds();
+    assert_eq!(rig.run_once().changes("parcel"), [3, 0, 0]);
+    rig.remove_state_dir();
+    rig.publishes(&[]);
+}
+
+#[test]
+fn rows_that_retention_took_are_noticed() {
+    let rig = Rig::parcels();
+    rig.kafka
+        .delete_records_before(&rig.expand(PARCEL_TOPIC), 1);
+    rig.remove_state_dir();
+    needs_resync(&rig);
+    rig.assert_folds_to_source(&rig.events());
+}
+
+#[test]
+fn a_recreated_topic_is_noticed() {
+    let rig = Rig::parcels();
+    let topic = rig.expand(PARCEL_TOPIC);
+    rig.kafka.delete_topic(&topic);
+    rig.kafka
+        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    needs_resync(&rig);
+    rig.assert_folds_to_source(&rig.events());
+}
+
+#[test]
+fn a_running_connector_notices_a_recreated_topic() {
+    let rig = Rig::parcels();
+    let mut connector = rig.launch(&["run"]).pause_at("cycle-end").spawn();
+    connector.wait_at("cycle-end");
+    let topic = rig.expand(PARCEL_TOPIC);
+    rig.kafka.delete_topic(&topic);
+    rig.kafka
+        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    rig.execute(CHANGES);
+    connector
+        .finish_from("cycle-end")
+        .fails(1, &[&topic, "resync"]);
+}
+
+#[test]
+fn a_foreign_record_that_swaps_a_row_is_noticed_though_the_count_fits() {
+    let rig = Rig::parcels();
+    let old = rig
+        .kafka
+        .read(|topic| topic == rig.expand(PARCEL_TOPIC))
+        .remove(0);
+    rig.execute("UPDATE parcel SET note = 'new'");
+    rig.run_once();
+    rig.kafka
+        .produce(&old.topic, &old.key.unwrap(), old.value.as_deref());
+    needs_resync(&rig);
+    rig.assert_folds_to_source(&rig.events());
+}
+
+#[test]
+fn a_foreign_tombstone_is_noticed() {
+    let rig = Rig::parcels();
+    let record = rig.change_records().remove(0);
+    rig.kafka.produce(&record.topic, &record.raw_key, None);
+    needs_resync(&rig);
+}
+
+#[test]
+fn a_record_that_is_not_ours_is_named_or_passed_over() {
+    let rig = Rig::parcels();
+    let topic = rig.expand(PARCEL_TOPIC);
+    rig.kafka.produce(&topic, b"stray", Some(b"not Avro"));
+    rig.execute(CHANGES);
+    let outcome = rig.launch_once().spawn().finish().says(&[&topic]);
+    if outcome.status.success() {
+        assert_eq!(outcome.audit().changes("parcel"), [0, 1, 1]);
+    } else {
+        outcome.fails(1, &["resync"]);
+    }
+}
+
+#[test]
+fn events_without_a_checkpoint_stop_the_connector() {
+    let rig = Rig::parcels();
+    rig.kafka.delete_topic(&rig.topic("state"));
+    needs_resync(&rig);
+    rig.verify();
+}
+
+#[test]
+fn a_changed_partition_count_stops_with_the_way_on() {
+    let rig = Rig::parcels();
+    let topic = rig.expand(PARCEL_TOPIC);
+    rig.kafka.set_partitions(&topic, 4);
+    rig.execute("UPDATE parcel SET note = 'new'");
+    rig.run_fails(1, &[&topic, "partitions", "resync"]);
+    assert_eq!(rig.events().len(), 3);
+
+    rig.kafka.delete_topic(&topic);
+    rig.configure("kafka.partitions = 4");
+    rig.command(&["resync", "parcel"]).succeeds();
+    rig.publishes(&ALL_AGAIN);
+    rig.assert_folds_to_source(&rig.events());
+}
+
+#[test]
+fn resync_publishes_the_named_tables_again_in_order_and_once() {
+    let rig = Rig::new(shop::SCHEMA).loaded();
+    rig.execute("DELETE FROM invoice WHERE id = 1");
+    rig.command(&["resync", "invoice", "public.customer"])
+        .succeeds();
+    rig.configure("kafka.max_transaction_events = 8");
+    rig.crash_at("after-commit");
+    rig.run_once();
+
+    let events = rig.settles();
+    let again = &events[shop::ROWS as usize..];
+    assert_eq!(again.iter().filter(|event| event.op == 'r').count(), 10 + 9);
+    find(again, "d invoice 1");
+    assert!(find(again, "r customer 10").lsn < find(again, "r customer 1").lsn);
+}
+
+#[test]
+fn resync_reaches_a_running_connector() {
+    let rig = Rig::parcels();
+    let mut connector = rig.start();
+    connector.wait_for_fresh_cycle();
+    for events in [6, 9] {
+        rig.command(&["resync", "parcel"]).succeeds();
+        connector.wait_until("the table is published again", |_| {
+            rig.events().len() == events
+        });
+    }
+    connector.wait_for_fresh_cycle();
+    let log = connector.stop().stderr;
+    assert!(
+        !log.contains("another instance"),
+        "resync fenced the connector: {log}"
+    );
+    assert_eq!(rig.verify().len(), 9);
+}
+
+#[test]
+fn a_table_taken_out_of_the_configuration_publishes_nothing_and_catches_up_later() {
+    let rig = Rig::new(&format!("{PARCEL} CREATE TABLE shelf (id int PRIMARY KEY)")).loaded();
+    rig.set_tables("{ name = 'shelf' }");
+    rig.execute(&format!("{CHANGES}; INSERT INTO shelf VALUES (1)"));
+    rig.publishes(&["c shelf 1"]);
+
+    rig.set_tables("{ name = 'public.*' }");
+    rig.remove_state_dir();
+    rig.publishes(&CHANGED);
+    rig.verify();
+}
