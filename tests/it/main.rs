@@ -11,6 +11,7 @@ mod bad_input;
 mod bad_rows;
 mod commands;
 mod config_table;
+mod examples;
 mod final_check;
 mod flag;
 mod good_guest;
