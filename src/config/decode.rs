@@ -81,9 +81,7 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             Value::Object(_) => Err(Problem::new(
                 "expected a list; give the heading double brackets, as in [[table]], or write [{ ... }]",
             )),
-            _ => Err(Problem::new(
-                "expected a list; write it in brackets, as in [\"a\", \"b\"]",
-            )),
+            _ => Err(Problem::new("expected a list; write it in brackets, as in [\"a\", \"b\"]")),
         }
     }
 
@@ -97,9 +95,7 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
             return self.deserialize_any(visitor);
         }
         let keys = keys.join(", ");
-        Err(Problem::new(format!(
-            "expected one section of keys, out of: {keys}"
-        )))
+        Err(Problem::new(format!("expected one section of keys, out of: {keys}")))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -109,10 +105,7 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         if !self.0.is_string() {
-            return Err(Problem::custom(format!(
-                "expected one of: {}",
-                choices.join(", ")
-            )));
+            return Err(Problem::custom(format!("expected one of: {}", choices.join(", "))));
         }
         visitor.visit_enum(StrDeserializer::new(&as_choice(&self.word())))
     }
@@ -157,10 +150,7 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
-        let (key, value) = self
-            .0
-            .next()
-            .expect("serde asks for a key before its value");
+        let (key, value) = self.0.next().expect("serde asks for a key before its value");
         let decoded = seed.deserialize(Decoder(value));
         decoded.map_err(|problem| problem.under(key))
     }

@@ -18,27 +18,17 @@ pub(super) fn read(path: &Path) -> Result<String, ConfigError> {
     let refuse = |line, message: &str| ConfigError::new(path, line, message);
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();
-    let size = std::fs::File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|cause| {
+    let size =
+        std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|cause| {
             let remedy = "name the file with --config, or write one with `strandline init`";
-            refuse(
-                None,
-                &format!("cannot read the configuration: {cause}; {remedy}"),
-            )
+            refuse(None, &format!("cannot read the configuration: {cause}; {remedy}"))
         })?;
     if size as u64 > limit {
         let remedy = "check the path, or match many tables with one `*` pattern";
-        return Err(refuse(
-            None,
-            &format!("the file is larger than {MAX_MIB} MiB; {remedy}"),
-        ));
+        return Err(refuse(None, &format!("the file is larger than {MAX_MIB} MiB; {remedy}")));
     }
     if bytes.contains(&0) {
-        return Err(refuse(
-            None,
-            "the file is UTF-16 or binary; save it as UTF-8",
-        ));
+        return Err(refuse(None, "the file is UTF-16 or binary; save it as UTF-8"));
     }
     String::from_utf8(bytes).map_err(|cause| {
         let line = line_at(cause.as_bytes(), cause.utf8_error().valid_up_to());
@@ -98,9 +88,7 @@ impl<'a> Document<'a> {
 }
 
 fn syntax_error(text: &str, path: &Path, cause: &toml::de::Error) -> ConfigError {
-    let place = cause
-        .span()
-        .and_then(|span| text.split_at_checked(span.start));
+    let place = cause.span().and_then(|span| text.split_at_checked(span.start));
     let Some((before, after)) = place else {
         return ConfigError::new(path, None, format!("not valid TOML: {}", cause.message()));
     };
@@ -111,10 +99,7 @@ fn syntax_error(text: &str, path: &Path, cause: &toml::de::Error) -> ConfigError
         }
         _ => "write each key once, as key = \"text in straight quotes\"",
     };
-    let message = format!(
-        "not valid TOML at column {column}: {}; {remedy}",
-        cause.message()
-    );
+    let message = format!("not valid TOML at column {column}: {}; {remedy}", cause.message());
     ConfigError::new(path, Some(line_at(text.as_bytes(), before.len())), message)
 }
 
@@ -123,17 +108,16 @@ fn convert(value: &DeValue, environment: Environment) -> Result<Value, Problem> 
     match value {
         DeValue::String(text) => expand(text, environment).map(Value::String),
         DeValue::Boolean(flag) => Ok(Value::Bool(*flag)),
-        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-            .map(Value::from)
-            .map_err(|_| out_of_range()),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).map(Value::from).map_err(|_| out_of_range())
+        }
         DeValue::Float(number) => number.as_str().parse().map_err(|_| out_of_range()),
-        DeValue::Datetime(_) => Err(Problem::new(
-            "no setting is a date; put the value in quotes",
-        )),
+        DeValue::Datetime(_) => Err(Problem::new("no setting is a date; put the value in quotes")),
         DeValue::Array(items) => {
-            let converted = items.iter().enumerate().map(|(index, item)| {
-                convert(item.get_ref(), environment).map_err(|problem| problem.in_item(index))
-            });
+            let converted = items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| convert(item.get_ref(), environment).map_err(|problem| problem.in_item(index)));
             converted.collect()
         }
         DeValue::Table(entries) => {

@@ -15,11 +15,7 @@ pub(crate) struct ConfigError {
 
 impl ConfigError {
     pub(super) fn new(file: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
-        Self {
-            file: file.to_owned(),
-            line,
-            message: message.to_string(),
-        }
+        Self { file: file.to_owned(), line, message: message.to_string() }
     }
 }
 
@@ -51,10 +47,7 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self {
-            path: Vec::new(),
-            message: message.into(),
-        }
+        Self { path: Vec::new(), message: message.into() }
     }
 
     pub(super) fn at(key: &str, message: impl Into<String>) -> Self {
@@ -119,10 +112,7 @@ impl serde::de::Error for Problem {
     }
 
     fn unknown_variant(value: &str, valid: &'static [&'static str]) -> Self {
-        Self::new(format!(
-            "unknown value {value:?}; {}",
-            suggest(value, valid)
-        ))
+        Self::new(format!("unknown value {value:?}; {}", suggest(value, valid)))
     }
 
     fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {
@@ -138,8 +128,7 @@ impl serde::de::Error for Problem {
 pub(super) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
     let word = word.to_lowercase();
     let likeness = |candidate: &str| {
-        strsim::jaro_winkler(&word, candidate)
-            + strsim::normalized_damerau_levenshtein(&word, candidate)
+        strsim::jaro_winkler(&word, candidate) + strsim::normalized_damerau_levenshtein(&word, candidate)
     };
     let candidates = candidates.iter().copied();
     candidates.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))

@@ -13,12 +13,10 @@ use serde_json::{Map, Value};
 use super::error::{Problem, refuse_if};
 use super::expand::Environment;
 use super::table_entry::TableEntry;
-use super::values::{
-    Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql,
-};
+use super::values::{Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql};
 use super::{
-    Config, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig,
-    TableName, TablePattern, TimePrecision, Types, properties,
+    Config, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig, TableName,
+    TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -134,11 +132,7 @@ struct Stream {
 }
 
 impl File {
-    pub(super) fn into_config(
-        self,
-        directory: &Path,
-        environment: Environment,
-    ) -> Result<Config, Problem> {
+    pub(super) fn into_config(self, directory: &Path, environment: Environment) -> Result<Config, Problem> {
         let state_dir = self.state_dir.map(|Parsed(Filled(path))| path);
         let state_dir = state_dir.or_else(|| given(environment("STRANDLINE_STATE_DIR").ok()));
         let kafka = self.kafka.into_config(directory);
@@ -157,9 +151,7 @@ impl File {
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?,
             http: self.http.map(|http| HttpConfig {
-                listen: http
-                    .listen
-                    .map_or(DEFAULT_LISTEN, |Parsed(Listen(address))| address),
+                listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(address))| address),
             }),
             tables: each("table", self.table, TableEntry::into_config)?,
             streams: each("stream", self.stream, Stream::into_config)?,
@@ -191,9 +183,7 @@ impl Kafka {
             brokers,
             partitions: self.partitions.unwrap_or(1),
             replication_factor: self.replication_factor,
-            keep_whole: self
-                .keep_whole
-                .map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
+            keep_whole: self.keep_whole.map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
             create_topics: self.create_topics.unwrap_or(true),
             max_transaction_events: self.max_transaction_events,
             properties: properties::checked(&self.properties.unwrap_or_default(), directory)
@@ -208,20 +198,14 @@ impl Registry {
         let username = credential("username", self.username, Some(url.username()))?;
         let password = credential("password", self.password, url.password())?;
         let token = given(self.token.map(|token| token.trim().to_owned()));
-        refuse_if(
-            password.is_some() && username.is_none(),
-            "password",
-            "needs a `username`; add one, or use `token`",
-        )?;
+        refuse_if(password.is_some() && username.is_none(), "password", "needs a `username`; add one, or use `token`")?;
         refuse_if(
             token.is_some() && username.is_some(),
             "token",
             "cannot be used with a `username`; keep one of the two",
         )?;
         refuse_if(
-            token
-                .iter()
-                .any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())),
+            token.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())),
             "token",
             "has a space or a character that HTTP forbids; give the token alone, without \"Bearer\"",
         )?;
@@ -255,18 +239,10 @@ fn registry_url(text: &str) -> Result<Url, &'static str> {
 }
 
 /// A credential from its own key or from the URL.
-fn credential(
-    key: &str,
-    written: Option<String>,
-    in_url: Option<&str>,
-) -> Result<Option<String>, Problem> {
+fn credential(key: &str, written: Option<String>, in_url: Option<&str>) -> Result<Option<String>, Problem> {
     let written = given(written);
     let in_url = given(in_url.map(|text| percent_decode_str(text).decode_utf8_lossy().into()));
-    refuse_if(
-        written.is_some() && in_url.is_some(),
-        key,
-        "is also in `url`; remove one",
-    )?;
+    refuse_if(written.is_some() && in_url.is_some(), key, "is also in `url`; remove one")?;
     Ok(written.or(in_url))
 }
 
@@ -275,22 +251,14 @@ impl Stream {
         let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
         let partitions = self.partitions.unwrap_or(1);
         let header = tables.first();
-        refuse_if(
-            header.is_none(),
-            "tables",
-            "is empty; name the header, then its details",
-        )?;
+        refuse_if(header.is_none(), "tables", "is empty; name the header, then its details")?;
         refuse_if(
             partitions > 1 && header.and_then(TablePattern::exact).is_none(),
             "tables",
             "the header's key chooses among several partitions; put its exact name first",
         )?;
         let Parsed(KafkaName(topic)) = self.topic;
-        Ok(StreamConfig {
-            topic,
-            tables,
-            partitions,
-        })
+        Ok(StreamConfig { topic, tables, partitions })
     }
 }
 
@@ -309,7 +277,6 @@ fn each<Entry, Checked>(
     check: fn(Entry) -> Result<Checked, Problem>,
 ) -> Result<Vec<Checked>, Problem> {
     let entries = entries.into_iter().flatten().enumerate();
-    let checked = entries
-        .map(|(index, entry)| check(entry).map_err(|problem| problem.in_item(index).under(key)));
+    let checked = entries.map(|(index, entry)| check(entry).map_err(|problem| problem.in_item(index).under(key)));
     checked.collect()
 }

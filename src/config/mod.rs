@@ -33,9 +33,7 @@ use document::Document;
 pub(crate) use error::ConfigError;
 use expand::Environment;
 pub(crate) use names::{TableName, TablePattern, ident};
-pub(crate) use table::{
-    KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
-};
+pub(crate) use table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use values::Secret;
 
 /// One connector. `docs/configuration.md` gives the meaning of each field.

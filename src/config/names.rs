@@ -19,11 +19,7 @@ pub(crate) struct TableName {
 impl TableName {
     /// The name for use in a statement.
     pub(crate) fn sql(&self) -> String {
-        format!(
-            "{}.{}",
-            escape_identifier(&self.schema),
-            escape_identifier(&self.table)
-        )
+        format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.table))
     }
 }
 
@@ -96,15 +92,8 @@ impl FromStr for TablePattern {
         let exact = schema
             .exact()
             .zip(table.exact())
-            .map(|(schema, table)| TableName {
-                schema: schema.to_owned(),
-                table: table.to_owned(),
-            });
-        Ok(Self {
-            schema,
-            table,
-            exact,
-        })
+            .map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
+        Ok(Self { schema, table, exact })
     }
 }
 
@@ -125,20 +114,15 @@ impl FromStr for Column {
             [only] => only.exact().map(str::to_owned),
             _ => None,
         };
-        name.map(Self)
-            .ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
+        name.map(Self).ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
     }
 }
 
 /// A name as a user would type it in the configuration: in quotes only where it needs them.
 pub(crate) fn ident(name: &str) -> String {
-    let plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
-    if plain {
-        name.to_owned()
-    } else {
-        escape_identifier(name)
-    }
+    let plain =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
+    if plain { name.to_owned() } else { escape_identifier(name) }
 }
 
 fn is_bare(c: char) -> bool {
@@ -166,14 +150,9 @@ impl Glob {
         let [first, middle @ .., last] = self.0.as_slice() else {
             return self.first() == name;
         };
-        let inner = name
-            .strip_prefix(first)
-            .and_then(|rest| rest.strip_suffix(last));
-        let after_middle = inner.and_then(|inner| {
-            middle
-                .iter()
-                .try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))
-        });
+        let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        let after_middle =
+            inner.and_then(|inner| middle.iter().try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)));
         after_middle.is_some()
     }
 
@@ -190,22 +169,11 @@ impl Glob {
     }
 
     fn like(&self) -> String {
-        self.join("%", |piece| {
-            piece
-                .replace('\\', r"\\")
-                .replace('%', r"\%")
-                .replace('_', r"\_")
-        })
+        self.join("%", |piece| piece.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
     }
 
     fn typed(&self) -> String {
-        self.join("*", |piece| {
-            if piece.is_empty() {
-                String::new()
-            } else {
-                ident(piece)
-            }
-        })
+        self.join("*", |piece| if piece.is_empty() { String::new() } else { ident(piece) })
     }
 
     fn join(&self, star: &str, show: fn(&str) -> String) -> String {
@@ -274,7 +242,5 @@ fn quoted(mut rest: &str) -> Result<(String, &str), &'static str> {
 }
 
 fn not_a_name(text: &str, cause: &str) -> String {
-    format!(
-        "{text:?} is not a name: {cause}; write it as in SQL, such as 'orders' or '\"Odd Name\"'"
-    )
+    format!("{text:?} is not a name: {cause}; write it as in SQL, such as 'orders' or '\"Odd Name\"'")
 }

@@ -16,50 +16,19 @@ use super::values::{Secret, scalar_text};
 /// Properties with their aliases, and why each cannot be set.
 const REFUSED: &[(&[&str], &str)] = &[
     (
-        &[
-            "bootstrap.servers",
-            "metadata.broker.list",
-            "test.mock.num.brokers",
-        ],
+        &["bootstrap.servers", "metadata.broker.list", "test.mock.num.brokers"],
         "the cluster is the one that `brokers` names",
     ),
+    (&["transactional.id"], "the id comes from the connector's name, so that a new owner fences the old one"),
+    (&["enable.idempotence", "enable.gapless.guarantee", "queuing.strategy"], "a retry could repeat or reorder events"),
+    (&["acks", "request.required.acks"], "events could be lost unless every in-sync replica has them"),
+    (&["isolation.level"], "recovery must not read aborted events"),
     (
-        &["transactional.id"],
-        "the id comes from the connector's name, so that a new owner fences the old one",
-    ),
-    (
-        &[
-            "enable.idempotence",
-            "enable.gapless.guarantee",
-            "queuing.strategy",
-        ],
-        "a retry could repeat or reorder events",
-    ),
-    (
-        &["acks", "request.required.acks"],
-        "events could be lost unless every in-sync replica has them",
-    ),
-    (
-        &["isolation.level"],
-        "recovery must not read aborted events",
-    ),
-    (
-        &[
-            "group.id",
-            "group.instance.id",
-            "group.protocol",
-            "partition.assignment.strategy",
-        ],
+        &["group.id", "group.instance.id", "group.protocol", "partition.assignment.strategy"],
         "replicas choose the active one through the connector's own consumer group",
     ),
-    (
-        &["partitioner"],
-        "a key must stay in the partition where Java clients put it",
-    ),
-    (
-        &["allow.auto.create.topics"],
-        "a topic that the broker creates is not compacted, and would lose live keys",
-    ),
+    (&["partitioner"], "a key must stay in the partition where Java clients put it"),
+    (&["allow.auto.create.topics"], "a topic that the broker creates is not compacted, and would lose live keys"),
     (
         &[
             "auto.offset.reset",
@@ -70,14 +39,8 @@ const REFUSED: &[(&[&str], &str)] = &[
         ],
         "recovery must read from the checkpoint's offsets to the end, and skip nothing",
     ),
-    (
-        &["delivery.report.only.error"],
-        "the checkpoint needs the offsets of delivered events",
-    ),
-    (
-        &["plugin.library.paths"],
-        "a plug-in could change any setting that delivery rests on",
-    ),
+    (&["delivery.report.only.error"], "the checkpoint needs the offsets of delivered events"),
+    (&["plugin.library.paths"], "a plug-in could change any setting that delivery rests on"),
 ];
 
 /// Offered in place of a misspelt name.
@@ -99,10 +62,7 @@ const COMMON: &[&str] = &[
 
 const REFERENCE: &str = "librdkafka's CONFIGURATION.md";
 
-pub(super) fn checked(
-    written: &Map<String, Value>,
-    directory: &Path,
-) -> Result<BTreeMap<String, Secret>, Problem> {
+pub(super) fn checked(written: &Map<String, Value>, directory: &Path) -> Result<BTreeMap<String, Secret>, Problem> {
     let mut properties = BTreeMap::new();
     collect("", written, directory, &mut properties)?;
     Ok(properties)
@@ -118,8 +78,7 @@ fn collect(
     for (key, value) in written {
         let name = format!("{prefix}{}", key.trim().to_lowercase());
         if let Value::Object(section) = value {
-            collect(&format!("{name}."), section, directory, properties)
-                .map_err(|problem| problem.under(key))?;
+            collect(&format!("{name}."), section, directory, properties).map_err(|problem| problem.under(key))?;
             continue;
         }
         let value = property(&name, value, directory).map_err(|cause| Problem::at(key, cause))?;
@@ -148,19 +107,14 @@ fn property(name: &str, value: &Value, directory: &Path) -> Result<Secret, Strin
         Ok(_) => Ok(value.into()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
             let nearest = nearest(name, COMMON).unwrap_or_default();
-            Err(format!(
-                "unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"
-            ))
+            Err(format!("unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"))
         }
-        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => Err(
-            "belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location"
-                .to_owned(),
-        ),
+        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => {
+            Err("belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location".to_owned())
+        }
         Err(KafkaError::ClientConfig(_, cause, ..)) if cause.contains("in this build") => {
             Err("needs a feature that this build of librdkafka lacks; remove it".to_owned())
         }
-        Err(_) => Err(format!(
-            "librdkafka does not accept this value; {REFERENCE} gives the valid ones"
-        )),
+        Err(_) => Err(format!("librdkafka does not accept this value; {REFERENCE} gives the valid ones")),
     }
 }

@@ -23,8 +23,7 @@ impl TableConfig {
             let message = format!("needs a `*` in `name`, but {name} is one table; remove it");
             return refuse_if(!self.except.is_empty(), "except", &message);
         }
-        let message =
-            format!("is for one table, but {name} is a pattern; give that table its own entry");
+        let message = format!("is for one table, but {name} is a pattern; give that table its own entry");
         refuse_if(self.query.is_some(), "query", &message)?;
         refuse_if(self.topic.is_some(), "topic", &message)?;
         refuse_if(!self.references.is_empty(), "references", &message)?;
@@ -52,8 +51,7 @@ impl TableConfig {
                 ("max_deletes", self.max_deletes.is_some()),
                 ("references", !self.references.is_empty()),
             ];
-            let message =
-                "does not apply to an outbox, whose events pass on as they are; remove it";
+            let message = "does not apply to an outbox, whose events pass on as they are; remove it";
             for (key, written) in shaping {
                 refuse_if(written, key, message)?;
             }
@@ -62,17 +60,12 @@ impl TableConfig {
             refuse_if(
                 !matches!(self.method, Method::Snapshot | Method::Timestamp { .. }),
                 "method",
-                &format!(
-                    "{method} needs a table to write to; for a `query` use snapshot or timestamp"
-                ),
+                &format!("{method} needs a table to write to; for a `query` use snapshot or timestamp"),
             )?;
             refuse_if(
                 self.key.is_none(),
                 "key",
-                &format!(
-                    "the query {} has no primary key; add key = [\"column\"] or key = \"all\"",
-                    self.name
-                ),
+                &format!("the query {} has no primary key; add key = [\"column\"] or key = \"all\"", self.name),
             )?;
         }
         if self.key == Some(KeySpec::All) {
@@ -103,12 +96,7 @@ impl TableConfig {
             Some(KeySpec::All) | None => &[],
         };
         let in_key = |column: &String| key.contains(column);
-        refuse_column(
-            "exclude",
-            &self.exclude,
-            in_key,
-            "is in the key, which is always published; remove it here",
-        )?;
+        refuse_column("exclude", &self.exclude, in_key, "is in the key, which is always published; remove it here")?;
         refuse_column(
             "ignore",
             &self.ignore,
@@ -116,18 +104,10 @@ impl TableConfig {
             "is in the key, and a changed key is always an event; remove it here",
         )?;
         if let Method::Flag { column: flag, .. } = &self.method {
-            refuse_column(
-                "key",
-                key,
-                |column| column == flag,
-                "is the flag, which is not published; remove it here",
-            )?;
+            refuse_column("key", key, |column| column == flag, "is the flag, which is not published; remove it here")?;
         }
         let unpublished = |column: &String| {
-            let unlisted = self
-                .columns
-                .as_ref()
-                .is_some_and(|listed| !listed.contains(column));
+            let unlisted = self.columns.as_ref().is_some_and(|listed| !listed.contains(column));
             self.exclude.contains(column) || (unlisted && !in_key(column))
         };
         let cause = "is left out by `columns` or `exclude`; publish it, or remove it here";
@@ -143,12 +123,7 @@ impl TableConfig {
     }
 }
 
-fn refuse_column(
-    key: &str,
-    columns: &[String],
-    wrong: impl Fn(&String) -> bool,
-    cause: &str,
-) -> Result<(), Problem> {
+fn refuse_column(key: &str, columns: &[String], wrong: impl Fn(&String) -> bool, cause: &str) -> Result<(), Problem> {
     match columns.iter().find(|column| wrong(column)) {
         Some(column) => Err(Problem::at(key, format!("{} {cause}", ident(column)))),
         None => Ok(()),
@@ -163,8 +138,7 @@ impl Config {
             ));
         }
         for (index, table) in self.tables.iter().enumerate() {
-            self.check_table(table, &self.tables[..index])
-                .map_err(|problem| problem.in_item(index).under("table"))?;
+            self.check_table(table, &self.tables[..index]).map_err(|problem| problem.in_item(index).under("table"))?;
         }
         for (index, stream) in self.streams.iter().enumerate() {
             self.check_stream(stream, &self.streams[..index])
@@ -174,20 +148,10 @@ impl Config {
     }
 
     /// Checks an entry, of the file or of `config_table`, against the rest and the `earlier` ones.
-    pub(crate) fn check_table(
-        &self,
-        table: &TableConfig,
-        earlier: &[TableConfig],
-    ) -> Result<(), Problem> {
+    pub(crate) fn check_table(&self, table: &TableConfig, earlier: &[TableConfig]) -> Result<(), Problem> {
         let name = &table.name;
-        if earlier
-            .iter()
-            .any(|other| other.name == *name && other.except == table.except)
-        {
-            return Err(Problem::at(
-                "name",
-                format!("{name} has two entries; merge them"),
-            ));
+        if earlier.iter().any(|other| other.name == *name && other.except == table.except) {
+            return Err(Problem::at("name", format!("{name} has two entries; merge them")));
         }
         refuse_if(
             !table.hash.is_empty() && self.mask_key.is_none(),
@@ -200,19 +164,12 @@ impl Config {
         self.check_topic(topic, &self.streams)?;
         let shares_topic = |other: &&TableConfig| {
             let both_outboxes = table.is_outbox() && other.is_outbox();
-            !both_outboxes
-                && other
-                    .topic
-                    .as_ref()
-                    .is_some_and(|other| collide(other, topic))
+            !both_outboxes && other.topic.as_ref().is_some_and(|other| collide(other, topic))
         };
         match earlier.iter().find(shares_topic) {
             Some(other) => Err(Problem::at(
                 "topic",
-                format!(
-                    "{topic} is also the topic of {}; to share one, use a [[stream]]",
-                    other.name
-                ),
+                format!("{topic} is also the topic of {}; to share one, use a [[stream]]", other.name),
             )),
             None => Ok(()),
         }
@@ -235,10 +192,7 @@ impl Config {
     fn check_stream(&self, stream: &StreamConfig, earlier: &[StreamConfig]) -> Result<(), Problem> {
         self.check_topic(&stream.topic, earlier)?;
         for (index, member) in stream.tables.iter().enumerate() {
-            let mut others = earlier
-                .iter()
-                .flat_map(|other| &other.tables)
-                .chain(&stream.tables[..index]);
+            let mut others = earlier.iter().flat_map(|other| &other.tables).chain(&stream.tables[..index]);
             let entry = self.tables.iter().find(|table| table.name == *member);
             let cause = if others.any(|other| other == member) {
                 "is listed twice, but a table goes to one stream; remove one"
@@ -246,16 +200,12 @@ impl Config {
                 "also has a `topic` of its own; remove that, or take it out of the stream"
             } else if entry.is_some_and(TableConfig::is_outbox) {
                 "is an outbox, whose events have topics of their own; take it out of the stream"
-            } else if self.source.config_table.is_none()
-                && !self.tables.iter().any(|table| table.may_select(member))
-            {
+            } else if self.source.config_table.is_none() && !self.tables.iter().any(|table| table.may_select(member)) {
                 "is not published by any [[table]]; add an entry for it"
             } else {
                 continue;
             };
-            return Err(Problem::new(format!("{member} {cause}"))
-                .in_item(index)
-                .under("tables"));
+            return Err(Problem::new(format!("{member} {cause}")).in_item(index).under("tables"));
         }
         Ok(())
     }

@@ -113,11 +113,7 @@ impl FromStr for Sweep {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Period::or_word(
-            text,
-            &[("auto", Self::Auto), ("never", Self::Never)],
-            Self::Every,
-        )
+        Period::or_word(text, &[("auto", Self::Auto), ("never", Self::Never)], Self::Every)
     }
 }
 
@@ -143,9 +139,7 @@ impl FromStr for MaxDeletes {
         let limit = match text.trim().strip_suffix('%') {
             Some(share) => {
                 let share = share.trim().parse().ok();
-                share
-                    .filter(|share| (0.0..=100.0).contains(share))
-                    .map(Self::Percent)
+                share.filter(|share| (0.0..=100.0).contains(share)).map(Self::Percent)
             }
             None => text.trim().parse().ok().map(Self::Count),
         };

@@ -123,27 +123,16 @@ impl TableEntry {
         let method = self.take_method()?;
         self.refuse_keys_of_other_methods(&method)?;
         let references = self.references.into_iter().flatten().enumerate();
-        let references = references.map(|(index, entry)| {
-            entry
-                .into_config()
-                .map_err(|problem| problem.in_item(index).under("references"))
-        });
+        let references = references
+            .map(|(index, entry)| entry.into_config().map_err(|problem| problem.in_item(index).under("references")));
         let list = |key, columns: Option<Columns>| distinct(key, columns.unwrap_or_default());
         let table = TableConfig {
             name: self.name.0,
-            except: self
-                .except
-                .into_iter()
-                .flatten()
-                .map(|name| name.0)
-                .collect(),
+            except: self.except.into_iter().flatten().map(|name| name.0).collect(),
             method,
             key: self.key.as_ref().map(key_spec).transpose()?,
             query: self.query.map(|Parsed(Sql(query))| query),
-            columns: self
-                .columns
-                .map(|columns| at_least_one("columns", columns))
-                .transpose()?,
+            columns: self.columns.map(|columns| at_least_one("columns", columns)).transpose()?,
             exclude: list("exclude", self.exclude)?,
             ignore: list("ignore", self.ignore)?,
             hash: list("hash", self.hash)?,
@@ -160,12 +149,8 @@ impl TableEntry {
 
     /// Takes out the keys that the method uses. Any that remain belong to another method.
     fn take_method(&mut self) -> Result<Method, Problem> {
-        let needs = |key, example| {
-            Problem::at(
-                key,
-                format!("is required by this method; add it, as in {key} = {example}"),
-            )
-        };
+        let needs =
+            |key, example| Problem::at(key, format!("is required by this method; add it, as in {key} = {example}"));
         Ok(match self.method.unwrap_or_default() {
             MethodName::Snapshot => Method::Snapshot,
             MethodName::Timestamp => {
@@ -175,42 +160,28 @@ impl TableEntry {
                     "an integer stamp has no zone; remove `timezone` or `modified_unit`",
                 )?;
                 let modified = self.modified.take();
-                let Parsed(Column(modified)) =
-                    modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
+                let Parsed(Column(modified)) = modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
                 let margin = self.skew_margin.take();
                 Method::Timestamp {
                     modified,
                     unit: self.modified_unit.take(),
-                    skew_margin: margin
-                        .map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
+                    skew_margin: margin.map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
                     timezone: self.timezone.take().map(|Parsed(Filled(zone))| zone),
                     sweep: self.take_sweep(),
                 }
             }
-            MethodName::Tracker => Method::Tracker {
-                sweep: self.take_sweep(),
-            },
+            MethodName::Tracker => Method::Tracker { sweep: self.take_sweep() },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
-                let FlagEntry {
-                    column: Parsed(Column(column)),
-                    pending: Parsed(pending),
-                    done: Parsed(done),
-                } = self.flag.take().ok_or_else(|| needs("flag", example))?;
-                let same =
-                    "`pending` and `done` are equal, so no row would ever be done; change one";
+                let FlagEntry { column: Parsed(Column(column)), pending: Parsed(pending), done: Parsed(done) } =
+                    self.flag.take().ok_or_else(|| needs("flag", example))?;
+                let same = "`pending` and `done` are equal, so no row would ever be done; change one";
                 refuse_if(pending == done, "flag", same)?;
-                Method::Flag {
-                    column,
-                    pending,
-                    done,
-                    sweep: self.take_sweep(),
-                }
+                Method::Flag { column, pending, done, sweep: self.take_sweep() }
             }
             MethodName::Outbox => {
                 let order_by = self.order_by.take();
-                let Parsed(Column(order_by)) =
-                    order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
+                let Parsed(Column(order_by)) = order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
                 Method::Outbox { order_by }
             }
         })
@@ -234,9 +205,8 @@ impl TableEntry {
             return Ok(());
         };
         let (method, table) = (method.name(), &self.name.0);
-        let message = format!(
-            "does not apply to {table}, whose method is {method}; remove it, or set `method` to {owner}"
-        );
+        let message =
+            format!("does not apply to {table}, whose method is {method}; remove it, or set `method` to {owner}");
         Err(Problem::at(key, message))
     }
 }
@@ -250,11 +220,7 @@ impl ReferenceEntry {
             "to",
             "differs in length from `columns`; name one column for each",
         )?;
-        Ok(ReferenceConfig {
-            columns,
-            table: self.table.0,
-            to,
-        })
+        Ok(ReferenceConfig { columns, table: self.table.0, to })
     }
 }
 
@@ -265,19 +231,12 @@ fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
             let columns = decode(written).map_err(|problem| problem.under("key"))?;
             at_least_one("key", columns).map(KeySpec::Columns)
         }
-        _ => Err(Problem::at(
-            "key",
-            r#"expected a list of columns, as in ["id"], or "all""#,
-        )),
+        _ => Err(Problem::at("key", r#"expected a list of columns, as in ["id"], or "all""#)),
     }
 }
 
 fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
-    refuse_if(
-        columns.is_empty(),
-        key,
-        "is empty; name at least one column",
-    )?;
+    refuse_if(columns.is_empty(), key, "is empty; name at least one column")?;
     distinct(key, columns)
 }
 
@@ -285,10 +244,7 @@ fn distinct(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
     let mut names = Vec::new();
     for Parsed(Column(name)) in columns {
         if names.contains(&name) {
-            return Err(Problem::at(
-                key,
-                format!("names {} twice; remove one", ident(&name)),
-            ));
+            return Err(Problem::at(key, format!("names {} twice; remove one", ident(&name))));
         }
         names.push(name);
     }

@@ -40,17 +40,11 @@ pub(crate) struct Address {
 impl Address {
     /// Reads a libpq URL or `key=value` string. `password_file` goes before any other password.
     pub(crate) fn parse(url: &Secret, password_file: Option<&Path>) -> Result<Self, String> {
-        Self::parse_in(url.expose(), password_file, &|name| {
-            std::env::var(name).ok()
-        })
-        .map_err(|cause| format!("the PostgreSQL URL cannot be used: {cause}"))
+        Self::parse_in(url.expose(), password_file, &|name| std::env::var(name).ok())
+            .map_err(|cause| format!("the PostgreSQL URL cannot be used: {cause}"))
     }
 
-    pub(super) fn parse_in(
-        url: &str,
-        password_file: Option<&Path>,
-        environment: Environment,
-    ) -> Result<Self, String> {
+    pub(super) fn parse_in(url: &str, password_file: Option<&Path>, environment: Environment) -> Result<Self, String> {
         let parameters = Parameters::parse(url, environment)?;
         let home = environment("HOME").map(PathBuf::from);
         let user = parameters.get("user").map(str::to_owned);
@@ -64,9 +58,7 @@ impl Address {
         driver.user(&user).dbname(&database);
         set_session(&mut driver, &parameters, tls.mode)?;
         set_keepalives(&mut driver, &parameters)?;
-        let connect_timeout = parameters
-            .number("connect_timeout")?
-            .filter(|seconds| *seconds > 0);
+        let connect_timeout = parameters.number("connect_timeout")?.filter(|seconds| *seconds > 0);
         Ok(Self {
             servers: servers(&parameters)?,
             database,
@@ -138,41 +130,32 @@ impl fmt::Display for Server {
 
 fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
     let list = |key| -> Vec<&str> {
-        let items = parameters
-            .get(key)
-            .into_iter()
-            .flat_map(|text| text.split(','));
+        let items = parameters.get(key).into_iter().flat_map(|text| text.split(','));
         items.map(str::trim).collect()
     };
     let (hosts, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
     let count = hosts.len().max(addresses.len()).max(1);
     let fits = |list: &[&str]| list.is_empty() || list.len() == count;
     if !(fits(&hosts) && fits(&addresses) && (fits(&ports) || ports.len() == 1)) {
-        return Err(
-            "host, hostaddr and port differ in length; give one of each for every server"
-                .to_owned(),
-        );
+        return Err("host, hostaddr and port differ in length; give one of each for every server".to_owned());
     }
     let server = |index: usize| {
         let item = |list: &[&'_ str], index: usize| {
-            list.get(index)
-                .filter(|item| !item.is_empty())
-                .map(|item| (*item).to_owned())
+            list.get(index).filter(|item| !item.is_empty()).map(|item| (*item).to_owned())
         };
         let port = match item(&ports, if ports.len() == 1 { 0 } else { index }) {
             None => DEFAULT_PORT,
-            Some(port) => port.parse().ok().filter(|port| *port > 0).ok_or_else(|| {
-                format!("the port is not a number from 1 to 65535; {ESCAPE_HINT}")
-            })?,
+            Some(port) => port
+                .parse()
+                .ok()
+                .filter(|port| *port > 0)
+                .ok_or_else(|| format!("the port is not a number from 1 to 65535; {ESCAPE_HINT}"))?,
         };
         let address = item(&addresses, index);
         let hostaddr = address.as_deref().map(str::parse).transpose();
         Ok(Server {
-            hostaddr: hostaddr
-                .map_err(|_| "hostaddr must be an IP address; give a name as host")?,
-            host: item(&hosts, index)
-                .or(address)
-                .unwrap_or_else(default_socket_directory),
+            hostaddr: hostaddr.map_err(|_| "hostaddr must be an IP address; give a name as host")?,
+            host: item(&hosts, index).or(address).unwrap_or_else(default_socket_directory),
             port,
         })
     };
@@ -181,28 +164,18 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
 
 fn default_socket_directory() -> String {
     let [packaged, upstream] = SOCKET_DIRECTORIES;
-    if Path::new(packaged).is_dir() {
-        packaged
-    } else {
-        upstream
-    }
-    .to_owned()
+    if Path::new(packaged).is_dir() { packaged } else { upstream }.to_owned()
 }
 
 fn set_session(driver: &mut Config, parameters: &Parameters, mode: Mode) -> Result<(), String> {
-    let name = parameters
-        .get("application_name")
-        .or(parameters.get("fallback_application_name"));
+    let name = parameters.get("application_name").or(parameters.get("fallback_application_name"));
     driver.application_name(name.unwrap_or("strandline"));
     // Only the user's own: PgBouncer refuses a connection that sends any.
     if let Some(options) = parameters.get("options") {
         driver.options(options);
     }
     // These are accepted only with the values that describe what the driver does anyway.
-    parameters.choice(
-        "client_encoding",
-        &[("UTF8", ()), ("UTF-8", ()), ("auto", ())],
-    )?;
+    parameters.choice("client_encoding", &[("UTF8", ()), ("UTF-8", ()), ("auto", ())])?;
     parameters.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
 
     let targets = [
@@ -221,12 +194,9 @@ fn set_session(driver: &mut Config, parameters: &Parameters, mode: Mode) -> Resu
     if let Some(binding) = parameters.choice("channel_binding", &bindings)? {
         driver.channel_binding(binding);
     }
-    if parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true)
-    {
+    if parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true) {
         if mode < Mode::Require {
-            return Err(
-                "sslnegotiation=direct needs TLS; set sslmode=require or stricter".to_owned(),
-            );
+            return Err("sslnegotiation=direct needs TLS; set sslmode=require or stricter".to_owned());
         }
         driver.ssl_negotiation(SslNegotiation::Direct);
     }

@@ -52,8 +52,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("sslcrldir", "PGSSLCRLDIR"),
 ];
 
-pub(super) const ESCAPE_HINT: &str =
-    "in a URL, write `@`, `/`, `?` and `%` in a password as %40, %2F, %3F and %25";
+pub(super) const ESCAPE_HINT: &str = "in a URL, write `@`, `/`, `?` and `%` in a password as %40, %2F, %3F and %25";
 
 /// The parameters of one connection string. It has no `Debug`, since it holds passwords.
 pub(super) struct Parameters(BTreeMap<&'static str, String>);
@@ -65,10 +64,7 @@ impl Parameters {
             return Err("it holds a NUL character; remove it".to_owned());
         }
         let is_scheme = |scheme: &str| !scheme.contains('=');
-        let pairs = match text
-            .split_once("://")
-            .filter(|(scheme, _)| is_scheme(scheme))
-        {
+        let pairs = match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
             None => keyword_pairs(text)?,
             Some((scheme, rest)) => match scheme.to_lowercase().as_str() {
                 "postgres" | "postgresql" => url_pairs(rest)?,
@@ -86,19 +82,14 @@ impl Parameters {
         }
         let is_set = |variable| environment(variable).is_some_and(|value| !value.is_empty());
         match UNSUPPORTED.iter().find(|(_, variable)| is_set(variable)) {
-            Some((_, variable)) => Err(format!(
-                "the variable {variable} is not supported; unset it"
-            )),
+            Some((_, variable)) => Err(format!("the variable {variable} is not supported; unset it")),
             None => Ok(Self(parameters)),
         }
     }
 
     /// An empty value means the default.
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.0
-            .get(key)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
+        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub(super) fn number(&self, key: &str) -> Result<Option<u32>, String> {
@@ -106,17 +97,11 @@ impl Parameters {
         number.map_err(|_| format!("{key} must be a whole number, 0 or more"))
     }
 
-    pub(super) fn choice<T: Copy>(
-        &self,
-        key: &str,
-        choices: &[(&str, T)],
-    ) -> Result<Option<T>, String> {
+    pub(super) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
         let Some(text) = self.get(key) else {
             return Ok(None);
         };
-        let choice = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
         choice.map(|(_, value)| Some(*value)).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
             format!("{key} must be one of: {}", names.join(", "))
@@ -133,15 +118,9 @@ fn known(key: &str) -> Result<&'static str, String> {
         return Err(format!("the parameter {key} is not supported; remove it"));
     }
     let distance = |name: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), name);
-    match names()
-        .min_by_key(distance)
-        .filter(|name| distance(name) <= 2)
-    {
+    match names().min_by_key(distance).filter(|name| distance(name) <= 2) {
         Some(name) => Err(format!("it has an unknown parameter; did you mean {name}?")),
-        None => Err(format!(
-            "it has an unknown parameter; use only {}",
-            names().collect::<Vec<_>>().join(", ")
-        )),
+        None => Err(format!("it has an unknown parameter; use only {}", names().collect::<Vec<_>>().join(", "))),
     }
 }
 
@@ -151,10 +130,8 @@ type Pairs = Vec<(String, String)>;
 fn keyword_pairs(mut rest: &str) -> Result<Pairs, String> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {
-        let (key, after) = rest
-            .split_once('=')
-            .filter(|(key, _)| !key.trim_end().contains(char::is_whitespace))
-            .ok_or(
+        let (key, after) =
+            rest.split_once('=').filter(|(key, _)| !key.trim_end().contains(char::is_whitespace)).ok_or(
                 "expected postgres://user@host:5432/database, or key=value pairs \
                  with single quotes around a value that has spaces",
             )?;
@@ -191,19 +168,11 @@ fn url_pairs(url: &str) -> Result<Pairs, String> {
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, database) = location.split_once('/').unwrap_or((location, ""));
     if location.contains('@') || user.contains('?') {
-        return Err(format!(
-            "it has an `@` that does not end the password; {ESCAPE_HINT}"
-        ));
+        return Err(format!("it has an `@` that does not end the password; {ESCAPE_HINT}"));
     }
     let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let parts = [
-        ("user", user),
-        ("password", password),
-        ("host", &hosts),
-        ("port", &ports),
-        ("dbname", database),
-    ];
+    let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
     let mut pairs = Vec::new();
     for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
         pairs.push((key.to_owned(), decoded(value)?));
@@ -221,10 +190,7 @@ fn url_pairs(url: &str) -> Result<Pairs, String> {
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {
-    match server
-        .strip_prefix('[')
-        .and_then(|rest| rest.split_once(']'))
-    {
+    match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((ipv6, port)) => (ipv6, port.strip_prefix(':').unwrap_or(port)),
         None => server.split_once(':').unwrap_or((server, "")),
     }

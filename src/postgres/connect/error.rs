@@ -21,9 +21,7 @@ impl ConnectError {
 
     /// Whether the same attempt may succeed later with nothing changed on our side.
     pub(crate) fn is_transient(&self) -> bool {
-        self.failures
-            .iter()
-            .any(|(_, failure)| failure.is_transient())
+        self.failures.iter().any(|(_, failure)| failure.is_transient())
     }
 }
 
@@ -68,49 +66,23 @@ const NO_TLS: &str = "server does not support TLS";
 
 /// Remedies by a phrase of the cause: neither the driver nor OpenSSL's wrapper has a code for these.
 const SETUP_REMEDIES: &[(&str, &str)] = &[
-    (
-        NO_TLS,
-        "turn on `ssl` in the server, or lower sslmode if the network is trusted",
-    ),
-    (
-        "mismatch",
-        "connect by a name that the certificate lists, or use sslmode=verify-ca",
-    ),
+    (NO_TLS, "turn on `ssl` in the server, or lower sslmode if the network is trusted"),
+    ("mismatch", "connect by a name that the certificate lists, or use sslmode=verify-ca"),
     ("expired", "renew the certificate"),
     ("revoked", "replace the certificate"),
-    (
-        "certificate verify failed",
-        "set sslrootcert to the CA that signed the server's certificate",
-    ),
-    (
-        "alert",
-        "check that the server trusts sslcert and accepts the TLS version",
-    ),
-    (
-        "password missing",
-        "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass",
-    ),
-    (
-        "channel binding",
-        "use TLS and a SCRAM password, or drop channel_binding=require",
-    ),
+    ("certificate verify failed", "set sslrootcert to the CA that signed the server's certificate"),
+    ("alert", "check that the server trusts sslcert and accepts the TLS version"),
+    ("password missing", "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass"),
+    ("channel binding", "use TLS and a SCRAM password, or drop channel_binding=require"),
 ];
 
 impl Failure {
     pub(super) fn local(cause: String, remedy: &'static str) -> Self {
-        Self {
-            kind: Kind::Local,
-            cause,
-            remedy,
-        }
+        Self { kind: Kind::Local, cause, remedy }
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {
-        Self {
-            kind: Kind::Outage,
-            cause: format!("no answer within {limit:?}"),
-            remedy: UNREACHABLE,
-        }
+        Self { kind: Kind::Outage, cause: format!("no answer within {limit:?}"), remedy: UNREACHABLE }
     }
 
     pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {
@@ -122,65 +94,41 @@ impl Failure {
         }
         let cause = chain(error);
         let hung_up = cause.contains("unexpected eof") || cause.contains("unexpected EOF");
-        let known = SETUP_REMEDIES
-            .iter()
-            .find(|(phrase, _)| cause.contains(phrase));
-        let network =
-            error.is_closed() || hung_up || sources(error).any(|source| source.is::<io::Error>());
+        let known = SETUP_REMEDIES.iter().find(|(phrase, _)| cause.contains(phrase));
+        let network = error.is_closed() || hung_up || sources(error).any(|source| source.is::<io::Error>());
         let (kind, remedy) = match known {
             Some((_, remedy)) => (Kind::Setup, *remedy),
             None if network => (Kind::Outage, UNREACHABLE),
-            None => (
-                Kind::Setup,
-                "check that this is PostgreSQL, with password or certificate authentication",
-            ),
+            None => (Kind::Setup, "check that this is PostgreSQL, with password or certificate authentication"),
         };
-        Self {
-            kind,
-            cause,
-            remedy,
-        }
+        Self { kind, cause, remedy }
     }
 
     fn from_server(error: &DbError) -> Self {
         let (code, message) = (error.code(), error.message());
         // PgBouncer gives one code, a connection exception, to everything that it refuses.
-        let pooler_says =
-            |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
-        let (kind, remedy) =
-            if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
-                (Kind::Refusal, "check the user and the password")
-            } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
-                || pooler_says("no such user")
-                || pooler_says("SSL required")
-            {
-                (
-                    Kind::Refusal,
-                    "check the role, sslmode, sslcert and the server's pg_hba.conf",
-                )
-            } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
-                (Kind::Refusal, "check the database's name in the URL")
-            } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
-                (Kind::Refusal, "GRANT CONNECT on the database to this role")
-            } else if *code == SqlState::TOO_MANY_CONNECTIONS {
-                (Kind::Busy, "wait for a free connection, or raise the limit")
-            } else if ["08", "53", "57", "58"]
-                .iter()
-                .any(|class| code.code().starts_with(class))
-                && !pooler_says("startup parameter")
-            {
-                (Kind::Busy, "wait until the server accepts connections")
-            } else {
-                (
-                    Kind::Refusal,
-                    "check the URL's parameters and the server's log",
-                )
-            };
-        Self {
-            kind,
-            cause: message.to_owned(),
-            remedy,
-        }
+        let pooler_says = |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
+        let (kind, remedy) = if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
+            (Kind::Refusal, "check the user and the password")
+        } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
+            || pooler_says("no such user")
+            || pooler_says("SSL required")
+        {
+            (Kind::Refusal, "check the role, sslmode, sslcert and the server's pg_hba.conf")
+        } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
+            (Kind::Refusal, "check the database's name in the URL")
+        } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
+            (Kind::Refusal, "GRANT CONNECT on the database to this role")
+        } else if *code == SqlState::TOO_MANY_CONNECTIONS {
+            (Kind::Busy, "wait for a free connection, or raise the limit")
+        } else if ["08", "53", "57", "58"].iter().any(|class| code.code().starts_with(class))
+            && !pooler_says("startup parameter")
+        {
+            (Kind::Busy, "wait until the server accepts connections")
+        } else {
+            (Kind::Refusal, "check the URL's parameters and the server's log")
+        };
+        Self { kind, cause: message.to_owned(), remedy }
     }
 
     fn is_transient(&self) -> bool {
@@ -208,9 +156,7 @@ impl Failure {
     }
 }
 
-fn sources<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+fn sources<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| error.source())
 }
 
@@ -224,11 +170,7 @@ pub(super) fn chain(error: &(dyn Error + 'static)) -> String {
             text += &part;
         }
         if let Some(stack) = source.downcast_ref::<ErrorStack>() {
-            let reasons: BTreeSet<&str> = stack
-                .errors()
-                .iter()
-                .filter_map(|error| error.reason())
-                .collect();
+            let reasons: BTreeSet<&str> = stack.errors().iter().filter_map(|error| error.reason()).collect();
             text = text.replace(&part, &Vec::from_iter(reasons).join(", "));
         }
     }

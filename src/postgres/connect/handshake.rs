@@ -27,11 +27,7 @@ pub(super) struct Negotiator {
 
 impl Negotiator {
     pub(super) fn new(tls: &Tls) -> Self {
-        Self {
-            tls: tls.clone(),
-            host: String::new(),
-            started: Arc::default(),
-        }
+        Self { tls: tls.clone(), host: String::new(), started: Arc::default() }
     }
 }
 
@@ -41,10 +37,7 @@ impl MakeTlsConnect<Socket> for Negotiator {
     type Error = io::Error;
 
     fn make_tls_connect(&mut self, host: &str) -> io::Result<Self> {
-        Ok(Self {
-            host: host.to_owned(),
-            ..self.clone()
-        })
+        Ok(Self { host: host.to_owned(), ..self.clone() })
     }
 }
 
@@ -83,9 +76,7 @@ impl TlsStream for Encrypted {
             };
             certificate.digest(MessageDigest::from_nid(digest)?).ok()
         });
-        hash.map_or_else(ChannelBinding::none, |hash| {
-            ChannelBinding::tls_server_end_point(hash.to_vec())
-        })
+        hash.map_or_else(ChannelBinding::none, |hash| ChannelBinding::tls_server_end_point(hash.to_vec()))
     }
 }
 
@@ -100,11 +91,7 @@ impl AsyncRead for Encrypted {
 }
 
 impl AsyncWrite for Encrypted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
 

@@ -54,11 +54,7 @@ impl Address {
             config.password(password);
         }
         // libpq never uses TLS on a Unix socket.
-        let mode = if server.is_socket() {
-            Mode::Disable
-        } else {
-            self.tls.mode
-        };
+        let mode = if server.is_socket() { Mode::Disable } else { self.tls.mode };
         let (first, second) = match mode {
             Mode::Disable => (SslMode::Disable, None),
             Mode::Allow => (SslMode::Disable, Some(SslMode::Require)),
@@ -71,11 +67,8 @@ impl Address {
             Err(cause) => Failure::from_driver(&cause),
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
-        let worth_another = if mode == Mode::Prefer {
-            tried_tls && failure.may_be_due_to_tls()
-        } else {
-            failure.is_refusal()
-        };
+        let worth_another =
+            if mode == Mode::Prefer { tried_tls && failure.may_be_due_to_tls() } else { failure.is_refusal() };
         let Some(second) = second.filter(|_| worth_another) else {
             return Err(failure);
         };
@@ -101,10 +94,7 @@ where
     tokio::spawn(async move {
         // The client only learns that the connection closed; the reason ends up here.
         if let Err(cause) = connection.await {
-            tracing::warn!(
-                "lost the connection to PostgreSQL: {}",
-                error::chain(&cause)
-            );
+            tracing::warn!("lost the connection to PostgreSQL: {}", error::chain(&cause));
         }
     });
     Ok(client)

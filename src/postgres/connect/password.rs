@@ -32,18 +32,11 @@ impl Password {
         }
     }
 
-    pub(super) fn read(
-        &self,
-        server: &Server,
-        database: &str,
-        user: &str,
-    ) -> Result<Option<String>, Failure> {
+    pub(super) fn read(&self, server: &Server, database: &str, user: &str) -> Result<Option<String>, Failure> {
         match self {
             Self::File(path) => read_alone(path).map(Some),
             Self::Given(password) => Ok(Some(password.expose().to_owned())),
-            Self::Pgpass(path) => {
-                Ok(read_private(path).and_then(|text| look_up(&text, server, database, user)))
-            }
+            Self::Pgpass(path) => Ok(read_private(path).and_then(|text| look_up(&text, server, database, user))),
             Self::None => Ok(None),
         }
     }
@@ -52,16 +45,10 @@ impl Password {
 fn read_alone(path: &Path) -> Result<String, Failure> {
     let refuse = |cause: String| {
         let cause = format!("password_file {}: {cause}", path.display());
-        Failure::local(
-            cause,
-            "put the password alone in a UTF-8 file that this user can read",
-        )
+        Failure::local(cause, "put the password alone in a UTF-8 file that this user can read")
     };
     let text = fs::read_to_string(path).map_err(|cause| refuse(cause.to_string()))?;
-    match text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-    {
+    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
         "" => Err(refuse("the file is empty".to_owned())),
         password => Ok(password.to_owned()),
     }
@@ -70,37 +57,27 @@ fn read_alone(path: &Path) -> Result<String, Failure> {
 /// As in libpq, a password file that others can read is not used.
 fn read_private(path: &Path) -> Option<String> {
     if fs::metadata(path).ok()?.permissions().mode() & 0o077 != 0 {
-        tracing::warn!(
-            "{} is not used, because others have access to it; chmod it to 600",
-            path.display()
-        );
+        tracing::warn!("{} is not used, because others have access to it; chmod it to 600", path.display());
         return None;
     }
     let text = fs::read_to_string(path);
-    text.inspect_err(|cause| tracing::warn!("{} is not used: {cause}", path.display()))
-        .ok()
+    text.inspect_err(|cause| tracing::warn!("{} is not used: {cause}", path.display())).ok()
 }
 
 /// The password of the first line that matches.
 fn look_up(text: &str, server: &Server, database: &str, user: &str) -> Option<String> {
     let port = server.port.to_string();
-    let tests: [&dyn Fn(&str) -> bool; 4] = [
-        &|field| server.is_called(field),
-        &|field| field == port,
-        &|field| field == database,
-        &|field| field == user,
-    ];
-    text.lines()
-        .filter(|line| !line.starts_with('#'))
-        .find_map(|line| {
-            let password = tests.iter().try_fold(line, |rest, matches| {
-                rest.strip_prefix("*:").or_else(|| {
-                    let (value, after) = field(rest);
-                    after.filter(|_| matches(&value))
-                })
-            })?;
-            Some(field(password).0)
-        })
+    let tests: [&dyn Fn(&str) -> bool; 4] =
+        [&|field| server.is_called(field), &|field| field == port, &|field| field == database, &|field| field == user];
+    text.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
+        let password = tests.iter().try_fold(line, |rest, matches| {
+            rest.strip_prefix("*:").or_else(|| {
+                let (value, after) = field(rest);
+                after.filter(|_| matches(&value))
+            })
+        })?;
+        Some(field(password).0)
+    })
 }
 
 /// The text up to a colon that no backslash escapes, and what follows that colon.

@@ -15,9 +15,7 @@ fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
 }
 
 fn password(address: &Address) -> Option<String> {
-    let read = address
-        .password
-        .read(&address.servers[0], &address.database, address.user());
+    let read = address.password.read(&address.servers[0], &address.database, address.user());
     read.unwrap()
 }
 
@@ -25,36 +23,12 @@ fn password(address: &Address) -> Option<String> {
 fn both_forms_of_connection_string() {
     for (url, shown, expected) in [
         ("postgres://me@db/shop", "me@db:5432/shop", None),
-        (
-            " PostgreSQL://me:p%40s:s?@db:6432 ",
-            "me@db:6432/me",
-            Some("p@s:s?"),
-        ),
-        (
-            "postgres://me@[::1]:1,b/a%20b",
-            "me@[::1]:1,b:5432/a b",
-            None,
-        ),
-        (
-            "postgres://me@%2Frun%2Fpg/shop",
-            "me@/run/pg:5432/shop",
-            None,
-        ),
-        (
-            "postgres://x@y/z?user=a@b&host=db&password=a+b",
-            "a@b@db:5432/z",
-            Some("a+b"),
-        ),
-        (
-            r"host = a,b port=1 user=me password='it\'s ://'",
-            "me@a:1,b:1/me",
-            Some("it's ://"),
-        ),
-        (
-            "hostaddr=127.0.0.1 user=me password=''",
-            "me@127.0.0.1:5432/me",
-            None,
-        ),
+        (" PostgreSQL://me:p%40s:s?@db:6432 ", "me@db:6432/me", Some("p@s:s?")),
+        ("postgres://me@[::1]:1,b/a%20b", "me@[::1]:1,b:5432/a b", None),
+        ("postgres://me@%2Frun%2Fpg/shop", "me@/run/pg:5432/shop", None),
+        ("postgres://x@y/z?user=a@b&host=db&password=a+b", "a@b@db:5432/z", Some("a+b")),
+        (r"host = a,b port=1 user=me password='it\'s ://'", "me@a:1,b:1/me", Some("it's ://")),
+        ("hostaddr=127.0.0.1 user=me password=''", "me@127.0.0.1:5432/me", None),
     ] {
         let address = parse(url, &[]).unwrap();
         assert_eq!(address.to_string(), shown);
@@ -65,22 +39,13 @@ fn both_forms_of_connection_string() {
 
 #[test]
 fn variables_fill_in_only_what_is_left_out() {
-    let variables = [
-        ("PGHOST", "other"),
-        ("PGPORT", "7"),
-        ("PGUSER", "me"),
-        ("PGPASSWORD", "p"),
-        ("PGSSLMODE", "require"),
-    ];
+    let variables =
+        [("PGHOST", "other"), ("PGPORT", "7"), ("PGUSER", "me"), ("PGPASSWORD", "p"), ("PGSSLMODE", "require")];
     let address = parse("postgres://db/shop", &variables).unwrap();
     assert_eq!(address.to_string(), "me@db:7/shop");
     assert_eq!(password(&address).as_deref(), Some("p"));
     assert_eq!(address.tls.mode, Mode::Require);
-    assert!(
-        parse("user=me", &[("PGSERVICE", "x")])
-            .unwrap_err()
-            .contains("PGSERVICE")
-    );
+    assert!(parse("user=me", &[("PGSERVICE", "x")]).unwrap_err().contains("PGSERVICE"));
 }
 
 #[test]
@@ -89,18 +54,9 @@ fn defaults_suit_a_pooler_and_notice_a_lost_peer() {
     assert_eq!(address.tls.mode, Mode::Prefer);
     assert_eq!(address.driver.get_options(), None);
     assert_eq!(address.driver.get_application_name(), Some("strandline"));
-    assert_eq!(
-        address.driver.get_keepalives_idle(),
-        Duration::from_secs(30)
-    );
-    assert_eq!(
-        address.driver.get_tcp_user_timeout(),
-        Some(&Duration::from_secs(60))
-    );
-    assert_eq!(
-        parse("user=me sslrootcert=system", &[]).unwrap().tls.mode,
-        Mode::VerifyFull
-    );
+    assert_eq!(address.driver.get_keepalives_idle(), Duration::from_secs(30));
+    assert_eq!(address.driver.get_tcp_user_timeout(), Some(&Duration::from_secs(60)));
+    assert_eq!(parse("user=me sslrootcert=system", &[]).unwrap().tls.mode, Mode::VerifyFull);
 }
 
 #[test]
@@ -126,10 +82,7 @@ fn refusals_never_show_the_password() {
         ("host=db", "names no user"),
     ] {
         let message = parse(url, &[]).unwrap_err();
-        assert!(
-            message.contains(expected) && !message.contains("hunter2"),
-            "{url}: {message}"
-        );
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{url}: {message}");
     }
 }
 
@@ -150,11 +103,7 @@ fn pgpass_gives_the_first_match_while_it_is_private() {
     let lines = "#db:*:*:*:no\ndb:1:*:*:no\n\\*:*:*:*:no\ndb:5432:*:me:a\\:b\r\n*:*:*:*:any\n";
     fs::write(&path, lines).unwrap();
     let variables = [("HOME", home.path().to_str().unwrap())];
-    for (user, mode, expected) in [
-        ("me", 0o600, Some("a:b")),
-        ("you", 0o600, Some("any")),
-        ("me", 0o644, None),
-    ] {
+    for (user, mode, expected) in [("me", 0o600, Some("a:b")), ("you", 0o600, Some("any")), ("me", 0o644, None)] {
         fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
         let address = parse(&format!("postgres://{user}@db"), &variables).unwrap();
         assert_eq!(password(&address).as_deref(), expected);
@@ -163,11 +112,7 @@ fn pgpass_gives_the_first_match_while_it_is_private() {
 
 fn local(listener: &TcpListener, sslmode: &str) -> Address {
     let server = listener.local_addr().unwrap();
-    parse(
-        &format!("postgres://me@{server}/shop?sslmode={sslmode}"),
-        &[],
-    )
-    .unwrap()
+    parse(&format!("postgres://me@{server}/shop?sslmode={sslmode}"), &[]).unwrap()
 }
 
 /// The failure against a server that gives `reply` to the first message.
@@ -188,17 +133,9 @@ async fn failure(sslmode: &str, reply: Vec<u8>) -> ConnectError {
 async fn a_silent_server_is_an_outage() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = local(&listener, "prefer");
-    let failure = address
-        .connect(Duration::from_millis(20))
-        .await
-        .unwrap_err();
+    let failure = address.connect(Duration::from_millis(20)).await.unwrap_err();
     assert!(failure.is_transient());
-    assert!(
-        failure
-            .to_string()
-            .contains(&format!("{address}: no answer within 20ms")),
-        "{failure}"
-    );
+    assert!(failure.to_string().contains(&format!("{address}: no answer within 20ms")), "{failure}");
 }
 
 #[tokio::test]
@@ -206,10 +143,7 @@ async fn a_server_without_tls_is_not_settled_for() {
     for sslmode in ["require", "verify-ca", "verify-full"] {
         let failure = failure(sslmode, b"N".to_vec()).await;
         assert!(!failure.is_transient());
-        assert!(
-            failure.to_string().contains("does not support TLS"),
-            "{failure}"
-        );
+        assert!(failure.to_string().contains("does not support TLS"), "{failure}");
     }
 }
 
@@ -238,8 +172,5 @@ async fn a_mistyped_certificate_path_does_not_turn_tls_off() {
     let failure = failure("prefer&sslrootcert=no/such.pem", b"S".to_vec()).await;
     let message = failure.to_string();
     assert!(!failure.is_transient());
-    assert!(
-        message.contains("sslrootcert no/such.pem") && !message.contains("without TLS"),
-        "{message}"
-    );
+    assert!(message.contains("sslrootcert no/such.pem") && !message.contains("without TLS"), "{message}");
 }

@@ -1,0 +1,106 @@
+//! Writes and reads Debezium's envelope around two row images.
+//!
+//! Nearly all of an envelope is the same for every event of a table in a cycle, so those parts are encoded once.
+//! The order of fields is that of [`super::schema::envelope`] and `schemas/source.avsc`.
+
+use super::avro::{self, NULL, PRESENT, SchemaId, put_bytes, put_long, put_some_long};
+use super::layout::Layout;
+use crate::config::TableName;
+
+/// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and images.
+pub(crate) const OVERHEAD: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Op {
+    /// A row of an initial load or a resync.
+    Read = b'r',
+    Create = b'c',
+    Update = b'u',
+    Delete = b'd',
+}
+
+impl Op {
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Read, Self::Create, Self::Update, Self::Delete].into_iter().find(|op| *op as u8 == byte)
+    }
+}
+
+/// What all events of a cycle share.
+pub(crate) struct Origin<'a> {
+    pub(crate) connector: &'a str,
+    pub(crate) database: &'a str,
+    pub(crate) cycle_number: i64,
+    pub(crate) cycle_id: &'a str,
+    /// The database's clock at the snapshot, and ours now, in microseconds.
+    pub(crate) read_at: i64,
+    pub(crate) published_at: i64,
+}
+
+/// An event's place in the connector's life, in its cycle, and among its table's events in that cycle.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Numbers {
+    pub(crate) lsn: i64,
+    pub(crate) total_order: i64,
+    pub(crate) table_order: i64,
+}
+
+pub(crate) struct EnvelopeWriter {
+    schema: SchemaId,
+    before_snapshot_flag: Vec<u8>,
+    before_lsn: Vec<u8>,
+    before_order: Vec<u8>,
+    after_op: Vec<u8>,
+}
+
+impl EnvelopeWriter {
+    pub(crate) fn new(schema: SchemaId, table: &TableName, origin: &Origin) -> Self {
+        let mut before_snapshot_flag = Vec::new();
+        for text in [env!("CARGO_PKG_VERSION"), "postgresql", origin.connector] {
+            put_bytes(&mut before_snapshot_flag, text.as_bytes());
+        }
+        put_long(&mut before_snapshot_flag, origin.read_at / 1000);
+        put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
+
+        let mut before_lsn = Vec::new();
+        put_bytes(&mut before_lsn, origin.database.as_bytes());
+        before_lsn.push(NULL); // sequence
+        put_some_long(&mut before_lsn, origin.read_at);
+        put_some_long(&mut before_lsn, origin.read_at.saturating_mul(1000));
+        put_bytes(&mut before_lsn, table.schema.as_bytes());
+        put_bytes(&mut before_lsn, table.table.as_bytes());
+        put_some_long(&mut before_lsn, origin.cycle_number); // txId
+
+        let mut before_order = vec![NULL, NULL, NULL, PRESENT]; // xmin, origin, origin_lsn; then `transaction`
+        put_bytes(&mut before_order, origin.cycle_id.as_bytes());
+
+        let mut after_op = Vec::new();
+        for time in [origin.published_at / 1000, origin.published_at, origin.published_at.saturating_mul(1000)] {
+            put_some_long(&mut after_op, time);
+        }
+        Self { schema, before_snapshot_flag, before_lsn, before_order, after_op }
+    }
+
+    pub(crate) fn write(&self, out: &mut Vec<u8>, op: Op, images: [Option<&[u8]>; 2], numbers: Numbers) {
+        avro::frame(out, self.schema);
+        for image in images {
+            out.push(if image.is_some() { PRESENT } else { NULL });
+            out.extend_from_slice(image.unwrap_or_default());
+        }
+        out.extend_from_slice(&self.before_snapshot_flag);
+        put_bytes(out, if op == Op::Read { b"true" } else { b"false" });
+        out.extend_from_slice(&self.before_lsn);
+        put_some_long(out, numbers.lsn);
+        out.extend_from_slice(&self.before_order);
+        put_long(out, numbers.total_order);
+        put_long(out, numbers.table_order);
+        put_bytes(out, &[op as u8]);
+        out.extend_from_slice(&self.after_op);
+    }
+}
+
+/// Cuts `before` and `after` off the front of an unframed envelope.
+pub(crate) fn take_images<'a>(layout: &Layout, datum: &mut &'a [u8]) -> Option<[Option<&'a [u8]>; 2]> {
+    let mut image = || if avro::take_presence(datum)? { layout.take(datum).map(Some) } else { Some(None) };
+    Some([image()?, image()?])
+}

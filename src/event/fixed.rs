@@ -1,0 +1,73 @@
+//! The schemas that do not depend on any table. They live in `schemas/` and are embedded here.
+
+use std::sync::OnceLock;
+
+use apache_avro::{Schema, types::Value, writer::datum::GenericDatumWriter};
+use serde::Serialize;
+
+use super::avro::{self, SchemaId};
+use crate::error::{Kind, Result};
+
+pub(crate) struct Fixed {
+    pub(crate) file: &'static str,
+    pub(crate) source: &'static str,
+    parsed: OnceLock<Schema>,
+}
+
+macro_rules! embed {
+    ($($name:ident = $file:literal,)*) => {
+        $(pub(crate) static $name: Fixed =
+            Fixed { file: $file, source: include_str!(concat!("../../schemas/", $file)), parsed: OnceLock::new() };)*
+        #[cfg(test)]
+        static ALL: &[&Fixed] = &[$(&$name),*];
+    };
+}
+
+embed! {
+    SOURCE = "source.avsc",
+    TRANSACTION_BLOCK = "transaction-block.avsc",
+    TRANSACTION_KEY = "transaction-key.avsc",
+    TRANSACTION_VALUE = "transaction-value.avsc",
+    AUDIT = "audit-value.avsc",
+    DEAD_LETTER = "dead-letter-value.avsc",
+}
+
+impl Fixed {
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_str(self.source).expect("the embedded schemas are tested")
+    }
+
+    /// The text to register: without white space, so that the file's formatting cannot change its id.
+    pub(crate) fn text(&self) -> String {
+        self.json().to_string()
+    }
+
+    /// A framed Kafka key or value. These records are few, so they take the library's way.
+    pub(crate) fn encode(&self, id: SchemaId, record: &impl Serialize) -> Result<Vec<u8>> {
+        let schema =
+            self.parsed.get_or_init(|| Schema::parse_str(self.source).expect("the embedded schemas are tested"));
+        let mut framed = Vec::new();
+        avro::frame(&mut framed, id);
+        let write = |framed: &mut Vec<u8>| -> Result<usize, Box<dyn std::error::Error>> {
+            let value = Value::try_from(serde_json::to_value(record)?)?.resolve(schema)?;
+            Ok(GenericDatumWriter::builder(schema).build()?.write_value_ref(framed, &value)?)
+        };
+        write(&mut framed)
+            .map_err(|cause| Kind::Fatal.error(format!("cannot encode a record of {}: {cause}", self.file)))?;
+        Ok(framed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_in_schemas_is_embedded_and_valid() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas")).unwrap();
+        assert_eq!(files.count(), ALL.len());
+        for fixed in ALL {
+            Schema::parse_str(&fixed.text()).unwrap_or_else(|error| panic!("{}: {error}", fixed.file));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads a row that was published under an earlier schema as a row of today's.
+//!
+//! This is Avro's schema resolution (a new field is null, a dropped one is ignored, numbers widen) with
+//! one difference: a value never crosses into a field of another unit, or between hashed and plain.
+
+use super::avro::{NULL, PRESENT};
+use super::layout::{Field, Layout, Wire};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Origin {
+    Added,
+    Kept(usize),
+    FloatToDouble(usize),
+    /// The old value has no meaning in the new type.
+    Retyped(usize),
+}
+
+#[derive(Debug)]
+pub(crate) struct Projection {
+    from: Layout,
+    /// For each of today's fields: where its value comes from, and whether it is nullable.
+    origins: Vec<(Origin, bool)>,
+    identical: bool,
+}
+
+/// A published row in today's layout.
+pub(crate) struct Projected<'a> {
+    pub(crate) row: &'a [u8],
+    /// A value could not be carried over and reads as NULL, so the row has changed whatever it holds now.
+    pub(crate) lossy: bool,
+}
+
+impl Projection {
+    pub(crate) fn new(from: &Layout, to: &Layout) -> Self {
+        let origins: Vec<_> = to.fields.iter().map(|field| (origin(from, field), field.nullable)).collect();
+        let unmoved = from.fields.iter().enumerate().map(|(index, field)| (Origin::Kept(index), field.nullable));
+        Self { identical: unmoved.eq(origins.iter().copied()), from: from.clone(), origins }
+    }
+
+    /// `None` if the row is malformed, or lacks a value that today's layout requires.
+    pub(crate) fn apply<'a>(&self, row: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<Projected<'a>> {
+        if self.identical {
+            return Some(Projected { row, lossy: false });
+        }
+        let old: Vec<_> = self.from.values(row).collect();
+        let mut lossy = false;
+        buffer.clear();
+        for &(origin, nullable) in &self.origins {
+            let value = match origin {
+                Origin::Added => None,
+                Origin::Kept(index) | Origin::FloatToDouble(index) => *old.get(index)?,
+                Origin::Retyped(index) => {
+                    lossy |= old.get(index)?.is_some();
+                    None
+                }
+            };
+            if nullable {
+                buffer.push(if value.is_some() { PRESENT } else { NULL });
+            }
+            match (value, origin) {
+                (Some(float), Origin::FloatToDouble(_)) => {
+                    buffer.extend(f64::from(f32::from_le_bytes(float.try_into().ok()?)).to_le_bytes());
+                }
+                (Some(value), _) => buffer.extend_from_slice(value),
+                (None, _) if nullable => {}
+                (None, _) => return None,
+            }
+        }
+        Some(Projected { row: buffer, lossy })
+    }
+}
+
+fn origin(from: &Layout, to: &Field) -> Origin {
+    let Some(index) = from.position(&to.column) else { return Origin::Added };
+    let old = &from.fields[index];
+    match (&old.wire, &to.wire) {
+        _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => Origin::Retyped(index),
+        (Wire::Float, Wire::Double) => Origin::FloatToDouble(index),
+        (old, new) if same_bytes(old, new) => Origin::Kept(index),
+        _ => Origin::Retyped(index),
+    }
+}
+
+/// Readers parse a `uuid` and count a decimal's digits, so not every old value is valid in those.
+fn fits(old: &Field, new: &Field) -> bool {
+    let is_uuid = |field: &Field| field.avro["logicalType"] == "uuid";
+    (is_uuid(old) || !is_uuid(new)) && old.avro["precision"].as_u64() <= new.avro["precision"].as_u64()
+}
+
+fn same_bytes(old: &Wire, new: &Wire) -> bool {
+    match (old, new) {
+        (Wire::Int, Wire::Long) => true,
+        (Wire::Array(old), Wire::Array(new)) | (Wire::Optional(old), Wire::Optional(new)) => same_bytes(old, new),
+        _ => old == new,
+    }
+}
+
+/// The first column whose change a reader of the new schema would get wrong, and how it changed.
+pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
+    let describe = |field: &Field| field.unit().unwrap_or_else(|| format!("{:?}", field.wire).to_lowercase());
+    to.fields.iter().find_map(|new| {
+        let old = &from.fields[from.position(&new.column)?];
+        let widened = same_bytes(&old.wire, &new.wire)
+            || matches!((&old.wire, &new.wire), (Wire::Int | Wire::Long | Wire::Float, Wire::Double));
+        (old.unit() != new.unit() || !widened)
+            .then(|| format!("column {} changed from {} to {}", new.column, describe(old), describe(new)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn layout(fields: &[(&str, serde_json::Value)]) -> Layout {
+        let fields: Vec<_> = fields.iter().map(|(name, avro)| json!({"name": name, "type": ["null", avro]})).collect();
+        Layout::of_key(&json!({"fields": fields}).to_string()).unwrap()
+    }
+
+    fn project(from: &Layout, to: &Layout, row: &[u8]) -> (Vec<u8>, bool) {
+        let mut buffer = Vec::new();
+        let projected = Projection::new(from, to).apply(row, &mut buffer).unwrap();
+        (projected.row.to_vec(), projected.lossy)
+    }
+
+    #[test]
+    fn added_columns_are_null_dropped_ones_vanish_and_integers_widen() {
+        let from = layout(&[("gone", json!("string")), ("count", json!("int"))]);
+        let to = layout(&[("count", json!("long")), ("new", json!("string"))]);
+        assert_eq!(project(&from, &to, &[PRESENT, 2, b'x', PRESENT, 14]), (vec![PRESENT, 14, NULL], false));
+        assert_eq!(retyped_column(&from, &to), None);
+    }
+
+    #[test]
+    fn a_value_never_crosses_into_another_scale() {
+        let decimal = |scale| json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale});
+        let (from, to) = (layout(&[("price", decimal(2))]), layout(&[("price", decimal(3))]));
+        assert_eq!(project(&from, &to, &[PRESENT, 2, 100]), (vec![NULL], true));
+        assert_eq!(project(&from, &to, &[NULL]), (vec![NULL], false));
+        assert!(retyped_column(&from, &to).unwrap().contains("price"));
+    }
+
+    #[test]
+    fn a_plain_value_never_becomes_the_before_image_of_a_hashed_column() {
+        let from = layout(&[("email", json!("string"))]);
+        let mut to = from.clone();
+        to.fields[0].hashed = true;
+        assert_eq!(project(&from, &to, &[PRESENT, 2, b'x']), (vec![NULL], true));
+    }
+}

@@ -1,0 +1,100 @@
+//! The Avro schemas of a table's keys and events.
+//!
+//! Invariant: a schema's text depends on today's catalog and configuration alone. The key's text must never
+//! change between releases: its registry id is part of every Kafka key, and a new id would move them all.
+//! The text is built here and only validated by `apache-avro`, which would drop the `connect.*` annotations.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::fixed;
+
+/// On a field: the column's name, where Avro forbids it.
+pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
+/// On a field of a row: the column's type in PostgreSQL.
+pub(crate) const TYPE_ATTRIBUTE: &str = "strandline.type";
+/// On a field: it holds an HMAC of the column.
+pub(crate) const HASHED_ATTRIBUTE: &str = "strandline.hashed";
+
+pub(crate) struct FieldSpec<'a> {
+    pub(crate) name: String,
+    pub(crate) column: &'a str,
+    pub(crate) avro: &'a Value,
+    pub(crate) sql_type: Option<String>,
+    pub(crate) hashed: bool,
+}
+
+impl FieldSpec<'_> {
+    fn json(&self, nullable: bool, defined: &mut HashSet<String>) -> Value {
+        let avro = define_once(self.avro.clone(), defined);
+        let mut field = match nullable {
+            true => json!({"name": self.name, "type": ["null", avro], "default": null}),
+            false => json!({"name": self.name, "type": avro}),
+        };
+        if self.name != self.column {
+            field[COLUMN_ATTRIBUTE] = json!(self.column);
+        }
+        if self.hashed {
+            field[HASHED_ATTRIBUTE] = json!(true);
+        }
+        field
+    }
+}
+
+/// Avro lets a record be defined once in a schema; later uses name it.
+fn define_once(mut avro: Value, defined: &mut HashSet<String>) -> Value {
+    if let Some(item) = avro.pointer_mut("/items/1") {
+        *item = define_once(item.take(), defined);
+    }
+    match (avro["namespace"].as_str(), avro["name"].as_str()) {
+        (Some(namespace), Some(name)) if !defined.insert(format!("{namespace}.{name}")) => {
+            json!(format!("{namespace}.{name}"))
+        }
+        _ => avro,
+    }
+}
+
+fn record(namespace: &str, name: &str, fields: Value) -> Value {
+    json!({"type": "record", "name": name, "namespace": namespace, "fields": fields, "connect.name": format!("{namespace}.{name}")})
+}
+
+pub(crate) fn key<'a>(namespace: &str, fields: impl Iterator<Item = &'a FieldSpec<'a>>) -> String {
+    let mut defined = HashSet::new();
+    record(namespace, "Key", fields.map(|field| field.json(false, &mut defined)).collect()).to_string()
+}
+
+/// The key of a table with `key = "all"`.
+pub(crate) fn whole_row_key(namespace: &str) -> String {
+    record(namespace, "Key", json!([{"name": "digest", "type": "string"}, {"name": "copy", "type": "long"}]))
+        .to_string()
+}
+
+/// Debezium's envelope. Every field outside the key is nullable, so that columns can come and go.
+pub(crate) fn envelope(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> String {
+    let mut defined = HashSet::new();
+    let row = fields.iter().enumerate().map(|(index, spec)| {
+        let mut field = spec.json(!key.contains(&index), &mut defined);
+        if let Some(sql_type) = &spec.sql_type {
+            field[TYPE_ATTRIBUTE] = json!(sql_type);
+        }
+        field
+    });
+    let optional = |name: &str, avro: Value| json!({"name": name, "type": ["null", avro], "default": null});
+    let mut envelope = record(
+        namespace,
+        "Envelope",
+        json!([
+            optional("before", record(namespace, "Value", row.collect())),
+            optional("after", json!("Value")),
+            {"name": "source", "type": fixed::SOURCE.json()},
+            optional("transaction", fixed::TRANSACTION_BLOCK.json()),
+            {"name": "op", "type": "string"},
+            optional("ts_ms", json!("long")),
+            optional("ts_us", json!("long")),
+            optional("ts_ns", json!("long")),
+        ]),
+    );
+    envelope["connect.version"] = json!(2);
+    envelope.to_string()
+}

@@ -1,0 +1,165 @@
+//! The type mapping: for each PostgreSQL type, how to fetch it, how to encode it, and its Avro schema.
+//!
+//! Invariant: every type has a mapping. What has no Avro counterpart is published in its text form.
+
+use serde_json::{Value, json};
+
+use super::value::{Codec, Mask};
+use crate::config::TimePrecision;
+
+/// A column's type with its domains taken off.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct PgType {
+    /// `pg_type.typname`; for an array, that of its items.
+    pub(crate) name: String,
+    /// Whether that type is in `pg_catalog`.
+    pub(crate) built_in: bool,
+    /// `atttypmod`: a length, a precision, or -1.
+    pub(crate) modifier: i32,
+    /// An enum's labels, in order.
+    pub(crate) labels: Option<Vec<String>>,
+    pub(crate) array: bool,
+    /// That type as SQL writes it, without a modifier.
+    pub(crate) sql: String,
+}
+
+impl PgType {
+    /// The name of a built-in type that is not an array.
+    pub(crate) fn scalar(&self) -> Option<&str> {
+        (self.built_in && !self.array).then_some(&self.name)
+    }
+
+    /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just limit what fits.
+    pub(crate) fn declared(&self) -> String {
+        let limits = self.precision_and_scale().filter(|_| self.built_in && self.name == "numeric");
+        let limits = limits.map(|(digits, scale)| format!("({digits},{scale})")).unwrap_or_default();
+        format!("{}{limits}{}", self.sql, if self.array { "[]" } else { "" })
+    }
+
+    /// A `numeric`'s declared precision and scale. The scale is a signed 11-bit number.
+    pub(super) fn precision_and_scale(&self) -> Option<(i32, i32)> {
+        let packed = self.modifier.checked_sub(4).filter(|packed| *packed >= 0)?;
+        Some((packed >> 16, ((packed & 0x7ff) ^ 0x400) - 0x400))
+    }
+}
+
+/// What to ask the server for.
+///
+/// Every column is cast, so its bytes are of the expected type even if it was replaced after the snapshot began.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Fetch {
+    /// The binary form of a cast to this built-in type.
+    Cast(String),
+    /// What the type's output function writes. A cast to `text` is not the same: it adds `/32` to an `inet`.
+    Text,
+    /// An array of those.
+    TextItems,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Mapping {
+    pub(crate) fetch: Fetch,
+    pub(crate) codec: Codec,
+    pub(crate) avro: Value,
+}
+
+impl Mapping {
+    pub(crate) fn of(column: &PgType, precision: TimePrecision) -> Self {
+        let item = Self::of_item(column, precision);
+        if column.array { item.in_array() } else { item }
+    }
+
+    /// The whole value in PostgreSQL's text form.
+    pub(crate) fn as_text(column: &PgType) -> Self {
+        let fetch = match column.scalar() {
+            Some("text" | "varchar" | "bpchar") => Fetch::Cast("text".into()),
+            _ => Fetch::Text,
+        };
+        Self { fetch, codec: Codec::Verbatim, avro: json!("string") }
+    }
+
+    pub(crate) fn hashed(column: &PgType, mask: &Mask) -> Self {
+        Self { codec: Codec::Hashed(mask.clone()), ..Self::as_text(column) }
+    }
+
+    pub(super) fn cast(to: &str, codec: Codec, avro: Value) -> Self {
+        Self { fetch: Fetch::Cast(to.to_owned()), codec, avro }
+    }
+
+    fn of_item(column: &PgType, precision: TimePrecision) -> Self {
+        let name = if column.built_in { column.name.as_str() } else { "" };
+        let binary = |codec, avro| Self::cast(name, codec, avro);
+        match (name, column.precision_and_scale()) {
+            ("bool", _) => binary(Codec::Boolean, json!("boolean")),
+            ("int2", _) => binary(Codec::Int16, json!({"type": "int", "connect.type": "int16"})),
+            ("int4", _) => binary(Codec::Int32, json!("int")),
+            ("int8", _) => binary(Codec::Int64, json!("long")),
+            ("oid", _) => binary(Codec::Oid, json!("long")),
+            ("float4", _) => binary(Codec::Float, json!("float")),
+            ("float8", _) => binary(Codec::Double, json!("double")),
+            ("bytea", _) => binary(Codec::Verbatim, json!("bytes")),
+            ("numeric", Some((digits, scale))) => {
+                // Avro wants 0 <= scale <= precision, and PostgreSQL does not.
+                let (digits, scale) = ((digits - scale.min(0)).max(scale), scale.max(0));
+                let avro = json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale});
+                binary(Codec::Decimal { scale }, avro)
+            }
+            ("date", _) => binary(Codec::Date, json!({"type": "int", "logicalType": "date"})),
+            ("time", _) => binary(Codec::Time(precision), temporal(name, precision)),
+            ("timestamp" | "timestamptz", _) => binary(Codec::Timestamp(precision), temporal(name, precision)),
+            ("uuid", _) => binary(Codec::Uuid, annotated("string", "uuid", "io.debezium.data.Uuid")),
+            ("json" | "jsonb", _) => {
+                Self::cast("text", Codec::Verbatim, json!({"type": "string", "connect.name": "io.debezium.data.Json"}))
+            }
+            // The cast takes the padding off `char(n)`. Items of `box[]` are not separated by commas.
+            ("text" | "varchar" | "bpchar" | "numeric" | "box", _) => {
+                Self::cast("text", Codec::Verbatim, json!("string"))
+            }
+            _ => Self { fetch: Fetch::Text, codec: Codec::Verbatim, avro: json!("string") },
+        }
+    }
+
+    pub(super) fn in_array(self) -> Self {
+        let fetch = match self.fetch {
+            Fetch::Cast(item) => Fetch::Cast(format!("{item}[]")),
+            Fetch::Text | Fetch::TextItems => Fetch::TextItems,
+        };
+        Self {
+            fetch,
+            codec: Codec::Array(Box::new(self.codec)),
+            avro: json!({"type": "array", "items": ["null", self.avro]}),
+        }
+    }
+}
+
+/// Kafka Connect ignores some logical types, and needs a `connect.name` to keep their meaning.
+fn annotated(wire: &str, logical: &str, connect_name: &str) -> Value {
+    json!({"type": wire, "logicalType": logical, "connect.name": connect_name})
+}
+
+fn temporal(name: &str, precision: TimePrecision) -> Value {
+    use TimePrecision::{Micros, Millis};
+    match (name, precision) {
+        ("time", Micros) => annotated("long", "time-micros", "io.debezium.time.MicroTime"),
+        ("time", Millis) => json!({"type": "int", "logicalType": "time-millis"}),
+        ("timestamp", Micros) => annotated("long", "local-timestamp-micros", "io.debezium.time.MicroTimestamp"),
+        ("timestamp", Millis) => annotated("long", "local-timestamp-millis", "org.apache.kafka.connect.data.Timestamp"),
+        (_, Micros) => annotated("long", "timestamp-micros", "io.debezium.time.MicroTimestamp"),
+        (_, Millis) => json!({"type": "long", "logicalType": "timestamp-millis"}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decimals_widen_where_avro_forbids_the_scale() {
+        for ((digits, scale), expected) in [((8, 2), (8, 2)), ((2, -3), (5, 0)), ((3, 5), (5, 5))] {
+            let modifier = (digits << 16 | scale & 0x7ff) + 4;
+            let column = PgType { name: "numeric".into(), built_in: true, modifier, ..PgType::default() };
+            let avro = Mapping::of(&column, TimePrecision::Micros).avro;
+            assert_eq!((&avro["precision"], &avro["scale"]), (&json!(expected.0), &json!(expected.1)));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One value, from PostgreSQL's binary form to Avro's.
+//!
+//! Invariant: a value is written exactly or refused. Nothing is nulled, rounded or flattened in silence.
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use super::avro::{self, NULL, PRESENT};
+use super::numeric::Numeric;
+use crate::config::TimePrecision;
+
+pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
+/// PostgreSQL counts from 2000-01-01, Avro from 1970-01-01.
+pub(super) const EPOCH_DAYS: i64 = 10_957;
+/// 0001-01-01 and 9999-12-31: common readers throw beyond them.
+const FIRST_DAY: i64 = -719_162;
+const LAST_DAY: i64 = 2_932_896;
+
+/// Why a value cannot be published. It never quotes the value, which may be private.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unfit {
+    #[error("NaN and infinity do not fit a decimal")]
+    NotFinite,
+    #[error("the number has more decimal places than its type declares")]
+    BeyondScale,
+    #[error("the year is outside 1 to 9999, which common Avro readers refuse")]
+    FarYear,
+    #[error("the time is 24:00:00, which common Avro readers refuse")]
+    EndOfDay,
+    #[error("the array has more than one dimension")]
+    Dimensions,
+    #[error("the server sent bytes that are not of the column's type")]
+    Malformed,
+}
+
+/// The key under which `hash` columns are published.
+#[derive(Clone)]
+pub(crate) struct Mask(Box<Hmac<Sha256>>);
+
+impl Mask {
+    pub(crate) fn new(key: &str) -> Self {
+        Self(Box::new(Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes keys of any length")))
+    }
+
+    pub(crate) fn hex(&self, value: &[u8]) -> String {
+        hex::encode(self.0.clone().chain_update(value).finalize().into_bytes())
+    }
+}
+
+impl std::fmt::Debug for Mask {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Mask")
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Codec {
+    Boolean,
+    Int16,
+    Int32,
+    Int64,
+    Oid,
+    Float,
+    Double,
+    /// `bytea` and text: the bytes as they come.
+    Verbatim,
+    Decimal {
+        scale: i32,
+    },
+    Date,
+    Time(TimePrecision),
+    Timestamp(TimePrecision),
+    Uuid,
+    Array(Box<Codec>),
+    Hashed(Mask),
+}
+
+impl Codec {
+    #[inline]
+    pub(crate) fn put(&self, out: &mut Vec<u8>, raw: &[u8]) -> Result<(), Unfit> {
+        match self {
+            Self::Boolean => out.extend(exactly::<1>(raw)?),
+            Self::Int16 => avro::put_long(out, i16::from_be_bytes(exactly(raw)?).into()),
+            Self::Int32 => avro::put_long(out, i32::from_be_bytes(exactly(raw)?).into()),
+            Self::Int64 => avro::put_long(out, i64::from_be_bytes(exactly(raw)?)),
+            Self::Oid => avro::put_long(out, u32::from_be_bytes(exactly(raw)?).into()),
+            Self::Float => out.extend(u32::from_be_bytes(exactly(raw)?).to_le_bytes()),
+            Self::Double => out.extend(u64::from_be_bytes(exactly(raw)?).to_le_bytes()),
+            Self::Verbatim => avro::put_bytes(out, raw),
+            Self::Decimal { scale } => Numeric::parse(raw)?.put_unscaled(out, *scale)?,
+            Self::Date => avro::put_long(out, date(i32::from_be_bytes(exactly(raw)?))?),
+            Self::Time(precision) => match i64::from_be_bytes(exactly(raw)?) {
+                MICROS_A_DAY.. => return Err(Unfit::EndOfDay),
+                micros => avro::put_long(out, in_units(micros, *precision)),
+            },
+            Self::Timestamp(precision) => {
+                avro::put_long(out, in_units(timestamp(i64::from_be_bytes(exactly(raw)?))?, *precision));
+            }
+            Self::Uuid => {
+                let uuid = uuid::Uuid::from_bytes(exactly(raw)?);
+                avro::put_bytes(out, uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+            }
+            Self::Array(item) => put_array(out, item, raw)?,
+            Self::Hashed(mask) => avro::put_bytes(out, mask.hex(raw).as_bytes()),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn exactly<const N: usize>(raw: &[u8]) -> Result<[u8; N], Unfit> {
+    raw.try_into().map_err(|_| Unfit::Malformed)
+}
+
+#[inline]
+pub(super) fn take_i32(input: &mut &[u8]) -> Result<i32, Unfit> {
+    Ok(i32::from_be_bytes(exactly(input.split_off(..4).ok_or(Unfit::Malformed)?)?))
+}
+
+/// A value behind its length, as in a `COPY` row or an array; `None` is NULL.
+#[inline]
+pub(super) fn take_value<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unfit> {
+    let Ok(length) = usize::try_from(take_i32(input)?) else { return Ok(None) };
+    input.split_off(..length).map(Some).ok_or(Unfit::Malformed)
+}
+
+fn in_units(micros: i64, precision: TimePrecision) -> i64 {
+    match precision {
+        TimePrecision::Micros => micros,
+        TimePrecision::Millis => micros.div_euclid(1000),
+    }
+}
+
+fn date(days: i32) -> Result<i64, Unfit> {
+    match days {
+        i32::MIN => Ok(FIRST_DAY),
+        i32::MAX => Ok(LAST_DAY),
+        _ => {
+            Some(i64::from(days) + EPOCH_DAYS).filter(|day| (FIRST_DAY..=LAST_DAY).contains(day)).ok_or(Unfit::FarYear)
+        }
+    }
+}
+
+fn timestamp(micros: i64) -> Result<i64, Unfit> {
+    let readable = FIRST_DAY * MICROS_A_DAY..=(LAST_DAY + 1) * MICROS_A_DAY - 1;
+    match micros {
+        i64::MIN => Ok(*readable.start()),
+        i64::MAX => Ok(*readable.end()),
+        _ => micros.checked_add(EPOCH_DAYS * MICROS_A_DAY).filter(|at| readable.contains(at)).ok_or(Unfit::FarYear),
+    }
+}
+
+fn put_array(out: &mut Vec<u8>, item: &Codec, mut raw: &[u8]) -> Result<(), Unfit> {
+    let dimensions = take_i32(&mut raw)?;
+    let (_has_nulls, _item_type) = (take_i32(&mut raw)?, take_i32(&mut raw)?);
+    if dimensions > 1 {
+        return Err(Unfit::Dimensions);
+    }
+    if dimensions == 1 {
+        let (count, _lower_bound) = (take_i32(&mut raw)?, take_i32(&mut raw)?);
+        if count > 0 {
+            avro::put_long(out, count.into());
+        }
+        for _ in 0..count {
+            match take_value(&mut raw)? {
+                None => out.push(NULL),
+                Some(value) => {
+                    out.push(PRESENT);
+                    item.put(out, value)?;
+                }
+            }
+        }
+    }
+    avro::put_long(out, 0);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn infinities_are_the_ends_of_the_readable_years() {
+        assert_eq!(timestamp(i64::MIN), Ok(-62_135_596_800_000_000));
+        assert_eq!(timestamp(i64::MAX), Ok(253_402_300_799_999_999));
+        assert_eq!(timestamp(i64::MAX - 1), Err(Unfit::FarYear));
+        assert_eq!(date(3_000_000), Err(Unfit::FarYear));
+    }
+
+    #[test]
+    fn no_bytes_make_a_codec_panic() {
+        let scalars = [
+            Codec::Int32,
+            Codec::Decimal { scale: 2 },
+            Codec::Date,
+            Codec::Uuid,
+            Codec::Timestamp(TimePrecision::Millis),
+        ];
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut refused = 0;
+        for codec in scalars.iter().flat_map(|codec| [codec.clone(), Codec::Array(Box::new(codec.clone()))]) {
+            for _ in 0..500 {
+                let raw: Vec<u8> =
+                    (0..random.usize(0..32)).map(|_| [0, 0, 1, random.u8(..)][random.usize(0..4)]).collect();
+                refused += usize::from(codec.put(&mut Vec::new(), &raw).is_err());
+            }
+        }
+        assert!((1..5000).contains(&refused), "the samples reach both outcomes");
+    }
+}
