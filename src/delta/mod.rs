@@ -1,0 +1,121 @@
+//! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is imported here.
+//!
+//! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
+//! the rows goes through a [`spool::Spool`] or an [`index::Index`], which spill to files.
+
+pub(crate) mod diff;
+pub(crate) mod digest;
+mod index;
+pub(crate) mod order;
+pub(crate) mod reference;
+pub(crate) mod sort;
+pub(crate) mod spool;
+mod tangle;
+
+use std::ops::Range;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::event::envelope::Op;
+use spool::Spool;
+
+/// One row's difference between the mirror and the database. Both images are in today's layout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Change<'a> {
+    /// The table's position in the plan.
+    pub(crate) table: usize,
+    pub(crate) op: Op,
+    pub(crate) key: &'a [u8],
+    /// The checksum of the mirror's entry that this change replaces.
+    pub(crate) replaces: Option<u64>,
+    /// `None` for a new key, and for one whose record somebody else wrote.
+    pub(crate) before: Option<&'a [u8]>,
+    pub(crate) after: Option<&'a [u8]>,
+}
+
+impl<'a> Change<'a> {
+    fn write(&self, spool: &mut Spool) -> Result<()> {
+        let (before, after) = (self.before.unwrap_or_default(), self.after.unwrap_or_default());
+        let mut head = [0; 20];
+        head[0] = self.op as u8;
+        head[1] = self.replaces.is_some().into();
+        head[2..4].copy_from_slice(&(self.key.len() as u16).to_le_bytes());
+        head[4..8].copy_from_slice(&(self.table as u32).to_le_bytes());
+        head[8..12].copy_from_slice(&(before.len() as u32).to_le_bytes());
+        head[12..].copy_from_slice(&self.replaces.unwrap_or_default().to_le_bytes());
+        spool.push(&[&head, self.key, before, after])
+    }
+
+    fn read(record: &'a [u8]) -> Result<Self> {
+        let parse = || {
+            let (head, rest) = record.split_first_chunk::<20>()?;
+            let (key, rest) = rest.split_at_checked(u16::from_le_bytes(*head[2..].first_chunk()?).into())?;
+            let (before, after) = rest.split_at_checked(u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
+            Some(Self {
+                table: u32::from_le_bytes(*head[4..].first_chunk()?) as usize,
+                op: Op::from_byte(head[0])?,
+                key,
+                replaces: (head[1] == 1).then_some(u64::from_le_bytes(*head.last_chunk()?)),
+                // A row has at least one field, so no image is empty.
+                before: Some(before).filter(|image| !image.is_empty()),
+                after: Some(after).filter(|image| !image.is_empty()),
+            })
+        };
+        parse().ok_or_else(|| Error::storage("a temporary file changed while in use"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    /// Keys that the mirror does not have.
+    pub(crate) creates: u64,
+    pub(crate) updates: u64,
+    pub(crate) deletes: u64,
+    /// The updates that go out as `r` events, in a resync.
+    pub(crate) resent: u64,
+    /// Creates and updates that only a sweep could find.
+    pub(crate) missed: u64,
+}
+
+impl Counts {
+    pub(crate) fn total(&self) -> u64 {
+        self.creates + self.updates + self.deletes
+    }
+}
+
+/// Every table's changes, each table's in the order of its keys.
+pub(crate) struct Delta {
+    spool: Spool,
+    tables: Vec<(Range<u64>, Counts)>,
+}
+
+impl Delta {
+    pub(crate) fn new(spill: &Path, tables: usize) -> Self {
+        Self { spool: Spool::new(spill), tables: vec![Default::default(); tables] }
+    }
+
+    pub(crate) fn counts(&self, table: usize) -> Counts {
+        self.tables[table].1
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tables.iter().all(|(range, _)| range.is_empty())
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.tables.iter().map(|(range, _)| range.end - range.start).sum()
+    }
+
+    pub(crate) fn each(&self, table: usize, mut visit: impl FnMut(Change) -> Result<()>) -> Result<()> {
+        self.each_placed(table, |_, change| visit(change))
+    }
+
+    /// Also gives each change's place, by which [`Self::at`] finds it again.
+    fn each_placed(&self, table: usize, mut visit: impl FnMut(u64, Change) -> Result<()>) -> Result<()> {
+        self.spool.each(self.tables[table].0.clone(), |place, record| visit(place, Change::read(record)?))
+    }
+
+    fn at<'a>(&self, place: u64, buffer: &'a mut Vec<u8>) -> Result<Change<'a>> {
+        Change::read(self.spool.record_at(place, buffer)?)
+    }
+}

@@ -1,0 +1,196 @@
+//! The mirror: the last published image of every row, in an embedded store.
+//!
+//! Invariant: the mirror equals the fold of the committed topics, up to the offsets stored with it.
+//! Rows and offsets change in one atomic write, and only after Kafka has committed. Nothing here is
+//! synced for its own sake: a mirror that has lost its last writes is merely behind, and is replayed.
+
+mod directory;
+mod write;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::Path;
+
+use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::delta::diff::{Published, Scan};
+use crate::delta::digest::Digest;
+use crate::error::{Error, Kind, Result};
+use crate::event::avro::SchemaId;
+use crate::event::layout::Layout;
+pub(crate) use directory::StateDir;
+
+/// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
+const FORMAT: u32 = 1;
+
+/// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their position.
+const OWNER: u8 = b'z';
+const POSITION: u8 = b't';
+const ROW: u8 = b'r';
+const SCHEMA: u8 = b's';
+
+/// How far the mirror has followed one topic.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) topic_id: String,
+    /// For each partition, the first offset that is not folded in.
+    pub(crate) next: Vec<i64>,
+    /// By table. Tables without rows are left out.
+    pub(crate) digests: BTreeMap<String, Digest>,
+}
+
+impl Position {
+    pub(crate) fn digest(&self, table: &str) -> Digest {
+        self.digests.get(table).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn set_digest(&mut self, table: &str, digest: Digest) {
+        if digest == Digest::default() {
+            self.digests.remove(table);
+        } else {
+            self.digests.insert(table.to_owned(), digest);
+        }
+    }
+}
+
+/// Where one table of one topic keeps its rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Shelf([u8; 9]);
+
+impl Shelf {
+    pub(crate) fn of(topic: &str, table: &str) -> Self {
+        let mut prefix = [ROW; 9];
+        prefix[1..].copy_from_slice(&xxh3_64(format!("{topic} {table}").as_bytes()).to_be_bytes());
+        Self(prefix)
+    }
+}
+
+pub(crate) struct Mirror {
+    keyspace: Keyspace,
+    database: Database,
+}
+
+impl Mirror {
+    /// Opens the store in `path`. It counts as damaged if it follows another state topic than `owner`.
+    fn open(path: &Path, owner: &str) -> Result<Self> {
+        let database = Database::builder(path)
+            .cache_size(16 << 20)
+            .worker_threads(1)
+            .max_journaling_size(64 << 20)
+            .open()
+            .map_err(failure)?;
+        // Filters and indexes that are held whole would grow with the table, and most look-ups hit anyway.
+        let options = || {
+            KeyspaceCreateOptions::default()
+                .max_memtable_size(8 << 20)
+                .data_block_size_policy(BlockSizePolicy::all(16 << 10))
+                .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
+                .filter_policy(FilterPolicy::disabled())
+                .index_block_partitioning_policy(PartitioningPolicy::all(true))
+                .index_block_pinning_policy(PinningPolicy::all(false))
+        };
+        let mirror = Self { keyspace: database.keyspace("mirror", options).map_err(failure)?, database };
+        let stamp = format!("{FORMAT} {owner}");
+        match mirror.keyspace.get([OWNER]).map_err(failure)? {
+            None => mirror.keyspace.insert([OWNER], stamp).map_err(failure)?,
+            Some(found) if *found == *stamp.as_bytes() => {}
+            Some(_) => {
+                return Err(Kind::Damaged.error("the state directory is another connector's, or of another format"));
+            }
+        }
+        Ok(mirror)
+    }
+
+    pub(crate) fn position(&self, topic: &str) -> Result<Position> {
+        let Some(stored) = self.keyspace.get(position_key(topic)).map_err(failure)? else {
+            return Ok(Position::default());
+        };
+        serde_json::from_slice(&stored)
+            .map_err(|cause| Kind::Damaged.error(format!("the mirror's position in {topic} is unreadable: {cause}")))
+    }
+
+    /// The text of a schema that some image in the mirror was published with.
+    pub(crate) fn schema(&self, id: SchemaId) -> Result<Option<String>> {
+        let stored = self.keyspace.get(schema_key(id)).map_err(failure)?;
+        Ok(stored.map(|text| String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    pub(crate) fn remember_schema(&self, id: SchemaId, text: &str) -> Result<()> {
+        self.keyspace.insert(schema_key(id), text).map_err(failure)
+    }
+
+    /// One table's rows, which add up to `digest`.
+    pub(crate) fn rows(&self, shelf: Shelf, digest: Digest) -> Rows<'_> {
+        Rows { mirror: self, shelf, digest }
+    }
+
+    pub(crate) fn bytes_on_disk(&self) -> u64 {
+        self.keyspace.disk_space()
+    }
+}
+
+fn position_key(topic: &str) -> Vec<u8> {
+    [&[POSITION], topic.as_bytes()].concat()
+}
+
+fn schema_key(id: SchemaId) -> Vec<u8> {
+    [&[SCHEMA][..], &id.to_be_bytes()].concat()
+}
+
+/// A disk that refuses us is waited for; anything else is cured by building the mirror again.
+fn failure(cause: fjall::Error) -> Error {
+    use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    match &cause {
+        fjall::Error::Io(io) | fjall::Error::Storage(fjall::LsmError::Io(io))
+            if matches!(io.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull) =>
+        {
+            Error::storage(io)
+        }
+        fjall::Error::Poisoned | fjall::Error::Locked => Error::storage("the store could not finish a write"),
+        _ => Kind::Damaged.error(format!("the mirror is damaged: {cause}")),
+    }
+}
+
+pub(crate) struct Rows<'a> {
+    mirror: &'a Mirror,
+    shelf: Shelf,
+    digest: Digest,
+}
+
+/// Stored bytes, less a prefix of this length.
+pub(crate) struct Stored(Slice, usize);
+
+impl Deref for Stored {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0[self.1..]
+    }
+}
+
+impl Published for Rows<'_> {
+    type Bytes = Stored;
+
+    fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Stored>> {
+        Ok(self.mirror.keyspace.get([&self.shelf.0, key].concat()).map_err(failure)?.map(|entry| Stored(entry, 0)))
+    }
+
+    fn scan(&self) -> Scan<Stored> {
+        Box::new(self.mirror.keyspace.prefix(self.shelf.0).map(|pair| {
+            let (key, entry) = pair.into_inner().map_err(failure)?;
+            Ok((Stored(key, size_of::<Shelf>()), Stored(entry, 0)))
+        }))
+    }
+
+    fn layout(&self, schema: SchemaId) -> Result<Option<Layout>> {
+        Ok(self.mirror.schema(schema)?.and_then(|text| Layout::of_row(&text)))
+    }
+}

@@ -1,0 +1,88 @@
+//! One atomic write to the mirror: rows, and the positions that they bring it to.
+//!
+//! A small write is a journal entry. A large one is built as sorted files beside the store and added in
+//! one step, which needs no memory and is several times faster. Either vanishes if it is not committed.
+
+use std::collections::BTreeMap;
+
+use fjall::Slice;
+
+use super::{Mirror, Position, Shelf, failure, position_key};
+use crate::delta::digest::Entry;
+use crate::error::{Error, Result};
+
+/// Writes of more bytes than this go around the journal.
+const MAX_JOURNALLED: u64 = 1 << 20;
+
+type Pair = (Slice, Option<Slice>);
+type Sink<'a> = dyn FnMut(Pair) -> fjall::Result<()> + 'a;
+
+pub(crate) struct Write<'a> {
+    sink: &'a mut Sink<'a>,
+    buffer: Vec<u8>,
+}
+
+impl Write<'_> {
+    /// Sets or removes a row. Rows must come in ascending order of shelf and key.
+    #[inline]
+    pub(crate) fn put(&mut self, shelf: Shelf, key: &[u8], entry: Option<Entry>) -> Result<()> {
+        let mut join = |head: &[u8], body: &[u8]| {
+            head.clone_into(&mut self.buffer);
+            self.buffer.extend_from_slice(body);
+            Slice::from(&self.buffer[..])
+        };
+        let pair = (join(&shelf.0, key), entry.map(|entry| join(&entry.schema.to_be_bytes(), entry.image)));
+        (self.sink)(pair).map_err(failure)
+    }
+}
+
+impl Mirror {
+    /// Runs `fill`, which puts about `bytes` of rows and returns the new positions by topic; then commits.
+    pub(crate) fn write(
+        &self,
+        bytes: u64,
+        fill: impl FnOnce(&mut Write) -> Result<BTreeMap<String, Position>>,
+    ) -> Result<()> {
+        let fill = |sink: &mut Sink| {
+            let mut write = Write { sink: &mut |pair| sink(pair), buffer: Vec::new() };
+            for (topic, position) in fill(&mut write)? {
+                let stored = serde_json::to_vec(&position).map_err(Error::storage)?;
+                (write.sink)((position_key(&topic).into(), Some(stored.into()))).map_err(failure)?;
+            }
+            Ok::<_, Error>(())
+        };
+        if bytes > MAX_JOURNALLED {
+            let mut files = self.keyspace.start_ingestion().map_err(failure)?;
+            fill(&mut |(key, value)| match value {
+                Some(value) => files.write(key, value),
+                None => files.write_tombstone(key),
+            })?;
+            return files.finish().map_err(failure);
+        }
+        let mut batch = self.database.batch();
+        fill(&mut |(key, value)| {
+            match value {
+                Some(value) => batch.insert(&self.keyspace, key, value),
+                None => batch.remove(&self.keyspace, key),
+            }
+            Ok(())
+        })?;
+        batch.commit().map_err(failure)
+    }
+
+    /// Removes a topic's rows and position, so that it is replayed from its start.
+    pub(crate) fn forget(&self, topic: &str) -> Result<()> {
+        let position = self.position(topic)?;
+        if position == Position::default() {
+            return Ok(());
+        }
+        let mut shelves: Vec<_> = position.digests.keys().map(|table| Shelf::of(topic, table)).collect();
+        shelves.sort();
+        self.write(u64::MAX, |write| {
+            for key in shelves.iter().flat_map(|shelf| self.keyspace.prefix(shelf.0)) {
+                (write.sink)((key.key().map_err(failure)?, None)).map_err(failure)?;
+            }
+            Ok(BTreeMap::from([(topic.to_owned(), Position::default())]))
+        })
+    }
+}
