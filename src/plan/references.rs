@@ -1,0 +1,176 @@
+//! References between the planned tables: from the catalog's foreign keys and from the configuration.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::unionfind::UnionFind;
+
+use super::catalog::Catalog;
+use super::draft::Draft;
+use super::{Plan, Table};
+use crate::config::{ReferenceConfig, TableName, ident};
+use crate::delta::reference::{End, Reference};
+use crate::error::{Error, Kind, Result};
+use crate::event::layout::Wire;
+
+/// A reference by names, its columns in the order of the header's key if they are that key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Link {
+    detail: TableName,
+    header: TableName,
+    from: Vec<String>,
+    to: Vec<String>,
+}
+
+impl Link {
+    fn new(detail: &Draft, from: &[String], header: &Draft, to: &[String]) -> Self {
+        let mut pairs: Vec<_> = from.iter().cloned().zip(to.iter().cloned()).collect();
+        pairs.sort_by_key(|(_, to)| (header.key.iter().flatten().position(|column| column == to), to.clone()));
+        let (from, to) = pairs.into_iter().unzip();
+        Self { detail: detail.name.clone(), header: header.name.clone(), from, to }
+    }
+}
+
+fn describe(detail: &TableName, from: &[String], header: &dyn std::fmt::Display) -> String {
+    format!("{detail} ({}) refers to {header}", from.iter().map(|column| ident(column)).collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTreeSet<Link> {
+    // A foreign key of a partition, or to one, counts as its published parent's.
+    let relations = || drafts.iter().filter_map(|draft| Some((draft.relation?, draft)));
+    let partitions = relations().filter(|(relation, _)| !relation.has_children());
+    let mut by_oid: BTreeMap<_, _> = partitions
+        .flat_map(|(relation, draft)| relation.members.iter().map(move |member| (member.oid, draft)))
+        .collect();
+    by_oid.extend(relations().map(|(relation, draft)| (relation.oid, draft)));
+
+    let mut links = BTreeSet::new();
+    for key in &catalog.foreign_keys {
+        match (by_oid.get(&key.detail), by_oid.get(&key.header)) {
+            (Some(detail), Some(header)) => _ = links.insert(Link::new(detail, &key.from, header, &key.to)),
+            (Some(detail), None) => {
+                plan.unordered.push(describe(&detail.name, &key.from, &key.header_name) + ", which is not published")
+            }
+            (None, _) => {}
+        }
+    }
+    for detail in drafts {
+        for reference in &detail.settings().references {
+            match configured(detail, reference, drafts) {
+                Ok(link) => _ = links.insert(link),
+                Err(error) => plan.problems.push(detail.entry.blame(error.about(&detail.name))),
+            }
+        }
+    }
+    links
+}
+
+fn configured(detail: &Draft, reference: &ReferenceConfig, drafts: &[Draft]) -> Result<Link> {
+    let ReferenceConfig { columns, table, to } = reference;
+    let wrong = |cause: &str| Kind::Config.error(format!("`references` names {table}, {cause}"));
+    let header = drafts
+        .iter()
+        .find(|draft| draft.name == *table)
+        .ok_or_else(|| wrong("which is not published; add a [[table]] for it"))?;
+    let to = to.as_ref().or(header.key.as_ref()).filter(|to| to.len() == columns.len());
+    let to =
+        to.ok_or_else(|| wrong("whose key has another number of columns; name the columns referred to with `to`"))?;
+    columns.iter().try_for_each(|column| detail.attribute(column, "references").map(drop))?;
+    to.iter()
+        .try_for_each(|column| header.attribute(column, "references").map(drop))
+        .map_err(|error| error.about(table))?;
+    Ok(Link::new(detail, columns, header, to))
+}
+
+/// In a stream of several partitions, puts each detail's reference to the header into its key.
+pub(super) fn route_streams(drafts: &mut [Draft], links: &BTreeSet<Link>, problems: &mut Vec<Error>) {
+    let keys: BTreeMap<_, _> = drafts.iter().map(|draft| (draft.name.clone(), draft.key.clone())).collect();
+    for draft in drafts {
+        let Some(stream) = draft.stream.filter(|stream| stream.partitions > 1) else { continue };
+        let Some(header) = stream.tables[0].exact().filter(|header| **header != draft.name) else { continue };
+        // Views and queries declare nothing NOT NULL; there a NULL stops the cycle, as in any key.
+        let declares = draft.relation.is_some_and(|relation| relation.is_table());
+        let is_usable =
+            |column: &String| draft.position(column).is_some_and(|field| draft.published[field].not_null || !declares);
+        let link = links.iter().find(|link| {
+            (&link.detail, &link.header) == (&draft.name, header)
+                && keys.get(header).and_then(Option::as_ref) == Some(&link.to)
+                && link.from.iter().all(is_usable)
+        });
+        match (link, &mut draft.key) {
+            (Some(link), Some(key)) => {
+                let added: Vec<_> = link.from.iter().filter(|column| !key.contains(column)).cloned().collect();
+                draft.movable = !added.is_empty();
+                key.extend(added);
+                draft.route = Some((header.clone(), link.from.clone()));
+            }
+            _ => problems.push(draft.entry.blame(Kind::Config.error(format!(
+                "{}: the stream {} has several partitions, so the table needs a key and a published NOT NULL reference to the key of {header}; \
+                 add one with `references`, take the table out of the stream, or set partitions = 1",
+                draft.name, stream.topic
+            )))),
+        }
+    }
+}
+
+/// Turns links into references between fields, and spreads `every` along them.
+pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
+    let mut related = UnionFind::new(plan.tables.len());
+    for link in links {
+        let (Some(detail), Some(header)) = (plan.position(&link.detail), plan.position(&link.header)) else { continue };
+        let end = |table: usize, columns: &[String]| {
+            let layout = plan.tables[table].value.layout.clone();
+            Some(End {
+                table,
+                fields: columns.iter().map(|column| layout.position(column)).collect::<Option<_>>()?,
+                layout,
+            })
+        };
+        let described = describe(&link.detail, &link.from, &link.header);
+        let Some((from, to)) = end(detail, &link.from).zip(end(header, &link.to)) else {
+            plan.unordered.push(described + ", but not all of those columns are published");
+            continue;
+        };
+        let reference = join(&plan.tables, from, to);
+        plan.unordered.extend(reference.uncovered.as_ref().map(|cause| format!("{described}, but {cause}")));
+        let routes = plan.tables[detail].route.as_ref().is_some_and(|route| route.header == link.header);
+        if routes && reference.to_key && !reference.exact {
+            plan.problems.push(plan.tables[detail].entry.blame(Kind::Config.error(format!(
+                "{described} through types whose equal values can differ in their bytes, so a row could miss its header's partition; \
+                 give both sides one exact type, or set partitions = 1"
+            ))));
+        }
+        plan.references.push(reference);
+        plan.tables[header].referenced = true;
+        related.union(detail, header);
+    }
+    let mut longest = BTreeMap::new();
+    for (index, table) in plan.tables.iter().enumerate() {
+        let every = longest.entry(related.find(index)).or_insert(None);
+        *every = table.every.max(*every);
+    }
+    for (index, table) in plan.tables.iter_mut().enumerate() {
+        table.family = related.find(index);
+        table.every = longest[&table.family];
+    }
+}
+
+fn join(tables: &[Table], detail: End, header: End) -> Reference {
+    let pairs = || detail.fields.iter().zip(&header.fields).map(|(&from, &to)| (from, to));
+    let is_exact = |(from, to): (usize, usize)| {
+        let (ours, theirs) = (&detail.layout.fields[from], &header.layout.fields[to]);
+        let integers = [ours, theirs].iter().all(|field| matches!(field.wire, Wire::Int | Wire::Long));
+        let type_name = tables[header.table].columns[to].pg_type.name.as_str();
+        let has_spellings = matches!((type_name, &theirs.wire), ("citext" | "interval", _) | ("numeric", Wire::String));
+        (integers || ours.wire == theirs.wire)
+            && ours.unit() == theirs.unit()
+            && ours.hashed == theirs.hashed
+            && !has_spellings
+    };
+    let uncovered = if pairs().any(|(from, to)| detail.layout.fields[from].hashed || header.layout.fields[to].hashed) {
+        Some("a column is hashed".to_owned())
+    } else {
+        tables[header.table].settings().filter.as_ref().map(|_| "`where` may leave a header out".to_owned())
+    };
+    let exact = pairs().all(is_exact);
+    Reference { to_key: tables[header.table].key_fields() == header.fields, exact, uncovered, detail, header }
+}

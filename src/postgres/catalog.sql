@@ -1,0 +1,89 @@
+-- The catalog of all configured tables in one statement, shaped as `plan::catalog::Catalog`.
+-- $1, $2: LIKE patterns for schemas and tables.  $3: the types of queries' columns.  $4, $5: the tracker table.
+WITH RECURSIVE relation AS MATERIALIZED (
+    SELECT c.oid, n.nspname, c.relname, c.relkind, c.relnamespace
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND c.relpersistence <> 't'
+      AND EXISTS (SELECT FROM unnest($1, $2) AS pattern (schema, name) WHERE n.nspname LIKE schema AND c.relname LIKE name)
+), member AS (
+    SELECT oid AS root, oid, '' AS attached FROM relation
+    UNION
+    SELECT root, inhrelid, i.xmin::text FROM member JOIN pg_inherits i ON inhparent = member.oid
+), members AS (
+    SELECT root, json_agg(json_build_object(
+        'oid', c.oid::int8,
+        'sql', format('%I.%I', n.nspname, c.relname),
+        'kind', c.relkind,
+        'version', concat_ws(' ', c.relfilenode, attached, tracking.versions,
+            CASE WHEN c.relkind = 'v' THEN (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid) END),
+        'trackers', coalesce(tracking.functions, '{}')) ORDER BY c.oid) AS list
+    FROM member
+    JOIN pg_class c ON c.oid = member.oid
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    -- Type 29 is AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and 'A' is ENABLE ALWAYS.
+    CROSS JOIN LATERAL (
+        SELECT string_agg(concat_ws(' ', t.xmin, p.xmin), ' ' ORDER BY t.oid) AS versions,
+               array_agg(p.proname ORDER BY t.oid) FILTER (
+                   WHERE t.tgtype = 29 AND t.tgenabled = 'A' AND t.tgqual IS NULL AND t.tgattr = '') AS functions
+        FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+        WHERE t.tgrelid = c.oid AND t.tgname LIKE 'strandline\_%') tracking
+    GROUP BY root
+), type AS (
+    (SELECT atttypid AS oid FROM pg_attribute WHERE attrelid = ANY (ARRAY(SELECT oid FROM relation)) AND attnum > 0
+     UNION SELECT unnest($3))
+    UNION
+    SELECT inner_type.oid
+    FROM type JOIN pg_type t ON t.oid = type.oid
+    CROSS JOIN LATERAL (
+        VALUES (t.typbasetype), (t.typelem)
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid) AS inner_type (oid)
+)
+SELECT json_build_object(
+    'role', current_user,
+    'relations', ARRAY(
+        SELECT json_build_object(
+            'oid', r.oid::int8, 'schema', nspname, 'table', relname, 'kind', relkind,
+            'attributes', ARRAY(
+                SELECT json_build_object(
+                    'name', attname, 'type_oid', atttypid::int8, 'modifier', atttypmod, 'not_null', attnotnull,
+                    'selectable', has_column_privilege(r.oid, attnum, 'SELECT') IS TRUE,
+                    'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS TRUE,
+                    'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
+                    'version', xmin::text)
+                FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+            'unique', ARRAY(
+                SELECT to_json(columns)
+                FROM pg_index, LATERAL (SELECT ARRAY(
+                    SELECT attname FROM generate_series(0, indnkeyatts - 1) AS place
+                    JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place] ORDER BY place)) AS index (columns)
+                WHERE indrelid = r.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+                ORDER BY indisprimary DESC, indnkeyatts, columns),
+            'members', members.list,
+            'schema_usable', has_schema_privilege(relnamespace, 'USAGE') IS TRUE,
+            'selectable', has_table_privilege(r.oid, 'SELECT') IS TRUE,
+            'deletable', has_table_privilege(r.oid, 'DELETE') IS TRUE,
+            'row_security', row_security_active(r.oid))
+        FROM relation r JOIN members ON root = r.oid ORDER BY r.oid),
+    'foreign_keys', ARRAY(
+        SELECT json_build_object(
+            'detail', conrelid::int8, 'header', confrelid::int8, 'header_name', confrelid::regclass::text,
+            'from', ARRAY(SELECT attname FROM unnest(conkey) WITH ORDINALITY AS k (number, place)
+                          JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place),
+            'to', ARRAY(SELECT attname FROM unnest(confkey) WITH ORDINALITY AS k (number, place)
+                        JOIN pg_attribute ON attrelid = confrelid AND attnum = number ORDER BY place))
+        FROM pg_constraint WHERE contype = 'f' AND conrelid IN (SELECT oid FROM member) ORDER BY oid),
+    'types', (
+        SELECT coalesce(json_object_agg(t.oid, json_build_object(
+            'name', typname, 'built_in', typnamespace = 'pg_catalog'::regnamespace, 'sql', format_type(t.oid, -1),
+            'base', CASE WHEN typtype = 'd' THEN json_build_array(typbasetype::int8, typtypmod) END,
+            'item', CASE WHEN typinput = 'pg_catalog.array_in'::regproc THEN typelem::int8 END,
+            'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
+            'parts', ARRAY(SELECT atttypid::int8 FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 ORDER BY attnum)
+                  || ARRAY(SELECT rngsubtype::int8 FROM pg_range WHERE rngtypid = t.oid))), '{}')
+        FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT oid FROM type))),
+    'tracker_usable', (
+        SELECT has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $4::name AND c.relname = $5::name)
+)::text

@@ -1,0 +1,156 @@
+//! The real [`Source`]: one `REPEATABLE READ READ ONLY` transaction for each cycle.
+//!
+//! Invariant: between `validate_and_end` or `abandon` and the next `begin` we hold no transaction, lock or snapshot.
+
+use std::time::Duration;
+
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::types::Type;
+
+use super::catalog;
+use super::connect::Address;
+use super::session::Session;
+use super::source::{Count, Moment, Read, Rows, Source, Visit};
+use super::sql::{Statements, subquery};
+use crate::config::{Config, SourceConfig};
+use crate::error::{Kind, Result};
+use crate::failpoint;
+use crate::plan::catalog::Catalog;
+use crate::plan::{Entry, Table};
+
+/// A longer `UNION ALL` would near the server's stack limit.
+const TABLES_A_STATEMENT: usize = 1000;
+
+pub(crate) struct Database {
+    address: Address,
+    timeout: Duration,
+    session: Option<Session>,
+    zone: String,
+    in_transaction: bool,
+    has_read: bool,
+}
+
+impl Database {
+    /// Connects when first used, and again after any failure.
+    pub(crate) fn new(source: &SourceConfig, timeout: Duration) -> Result<Self> {
+        let address = Address::parse(&source.url, source.password_file.as_deref())
+            .map_err(|cause| Kind::Config.error(cause).about("source.url"))?;
+        Ok(Self { address, timeout, session: None, zone: String::new(), in_transaction: false, has_read: false })
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn session(&mut self) -> Result<&Session> {
+        match &mut self.session {
+            Some(session) => Ok(session),
+            closed => Ok(closed.insert(Session::open(&self.address, self.timeout)?)),
+        }
+    }
+
+    fn statements<'a>(&'a self, table: &'a Table) -> Statements<'a> {
+        Statements { table, zone: &self.zone }
+    }
+}
+
+impl Source for Database {
+    fn begin(&mut self) -> Result<Moment> {
+        // Set first, so that `abandon` drops a connection that fails here.
+        (self.in_transaction, self.has_read) = (true, false);
+        let session = self.session()?;
+        let mut moment: Moment = session.json(include_str!("moment.sql"), &[])?;
+        failpoint::pass("before-snapshot");
+        let answer = session.script(include_str!("begin.sql"))?.into_iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
+            _ => None,
+        });
+        let backend;
+        (moment.snapshot, moment.log_after, backend) =
+            answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
+        session.backend.set(backend);
+        self.zone.clone_from(&moment.zone);
+        Ok(moment)
+    }
+
+    fn is_ready(&mut self, query: &str) -> Result<bool> {
+        self.has_read = true;
+        let answer =
+            self.session()?.json(&format!("SELECT to_json((SELECT * FROM {}) IS TRUE)::text", subquery(query)), &[]);
+        answer.map_err(|error| error.about("source.ready, which must give one boolean"))
+    }
+
+    fn describe(&mut self, config: &Config) -> Result<(Vec<Entry>, Catalog)> {
+        self.has_read |= config.source.config_table.is_some();
+        let session = self.session()?;
+        let entries = catalog::entries(session, config)?;
+        let catalog = catalog::read(session, &config.name, &entries)?;
+        Ok((entries, catalog))
+    }
+
+    fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>> {
+        let mut counts = Vec::new();
+        for questions in questions.chunks(TABLES_A_STATEMENT) {
+            self.has_read = true;
+            let selects = questions
+                .iter()
+                .enumerate()
+                .map(|(place, (table, rows))| format!("SELECT {place}, {}", self.statements(table).count(rows)));
+            let query = selects.collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1";
+            let about = match questions {
+                [(table, _)] => table.label.clone(),
+                _ => format!("{} and {} other tables", questions[0].0.label, questions.len() - 1),
+            };
+            let rows = self.session()?.query(&query, &[]).map_err(|error| error.about(about))?;
+            counts.extend(
+                rows.iter()
+                    .map(|row| Count { nominated: row.get::<_, i64>(1) as u64, total: row.get::<_, i64>(2) as u64 }),
+            );
+        }
+        Ok(counts)
+    }
+
+    fn copy(&mut self, table: &Table, read: Read, visit: Visit) -> Result<()> {
+        self.has_read = true;
+        let statements = self.statements(table);
+        let (check, query) = (statements.check_filter(), statements.read(read));
+        let session = self.session()?;
+        check.map_or(Ok(()), |check| session.query(&check, &[]).map(drop)).map_err(|error| error.about("`where`"))?;
+        session.copy(&query, visit)
+    }
+
+    fn validate_and_end(&mut self) -> Result<()> {
+        let has_read = self.has_read;
+        let session = self.session()?;
+        let changed: Vec<Option<String>> =
+            if has_read { session.json(include_str!("validate.sql"), &[])? } else { Vec::new() };
+        session.script("COMMIT")?;
+        session.backend.set(None);
+        self.in_transaction = false;
+        match changed.first() {
+            None => Ok(()),
+            Some(name) => Err(Kind::Conflict.error(format!(
+                "{} was truncated, rewritten, replaced or repartitioned while it was being read; the read is discarded and tried again",
+                name.as_deref().unwrap_or("a table")
+            ))),
+        }
+    }
+
+    fn abandon(&mut self) {
+        if std::mem::take(&mut self.in_transaction) {
+            self.session = None;
+        }
+    }
+
+    fn acknowledge(&mut self, table: &Table, receipts: &[String]) -> Result<()> {
+        let statement = self.statements(table).acknowledge();
+        self.in_transaction = true;
+        let session = self.session()?;
+        // An acknowledgement that a crash undoes is made again, so it need not wait for the disk.
+        session.script("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL lock_timeout = 20; SET LOCAL synchronous_commit = off; SET LOCAL jit = off")?;
+        session.query(&statement, &[(&receipts, Type::TEXT_ARRAY)])?;
+        session.script("COMMIT")?;
+        self.in_transaction = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! Everything that talks to PostgreSQL: the connection, the catalog, the snapshot and `COPY`.
+
+pub(crate) mod catalog;
+pub(crate) mod connect;
+pub(crate) mod database;
+pub(crate) mod session;
+pub(crate) mod source;
+mod sql;
+pub(crate) mod tracker;
