@@ -1,1 +1,24 @@
 //! Change data capture from PostgreSQL to Kafka, without a replication slot.
+//!
+//! The product is the `strandline` command, and [`main`] is the library's whole interface.
+//! `docs/how-it-works.md` explains the design. Each module below uses only those listed after it:
+//! `cli`, `cycle`, `capture`, `kafka`, `postgres`, `mirror`, `plan`, `delta`, `event`, `observe`, `config`.
+
+#![deny(unsafe_code)]
+
+mod capture;
+mod cli;
+mod config;
+mod cycle;
+mod delta;
+mod error;
+mod event;
+mod failpoint;
+mod kafka;
+mod mirror;
+mod observe;
+mod plan;
+mod postgres;
+mod stop;
+
+pub use cli::main;

@@ -1,0 +1,112 @@
+//! The command line. Results go to standard output; logs and errors go to standard error.
+
+mod output;
+mod request;
+mod run;
+mod schemas;
+mod tail;
+mod tracker;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Config;
+use crate::error::{Kind, Result};
+use crate::kafka::checkpoint::Request;
+use crate::plan::Plan;
+use crate::postgres::database::Database;
+use crate::postgres::source::Source;
+
+/// Publishes the changes of PostgreSQL tables to Kafka: in order, exactly once, without a replication slot.
+#[derive(Parser)]
+#[command(name = "strandline", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Common {
+    /// The configuration file
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "STRANDLINE_CONFIG",
+        default_value = "strandline.toml"
+    )]
+    config: PathBuf,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// How long a server may be silent, and how long `run --once` goes on without progress
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
+    timeout: Duration,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Publish changes, cycle after cycle, until stopped
+    Run(run::Options),
+    /// Print decoded events as JSON lines
+    Tail(tail::Options),
+    /// Write the Avro schemas as .avsc files, from the database alone
+    Schemas(schemas::Options),
+    /// Ask the next cycle to publish tables again, in order
+    Resync(request::Options),
+    /// Let the next cycle pass the max_deletes guard, once
+    AllowDeletes(request::Options),
+    /// Install or remove the tracker table and its triggers
+    Tracker(tracker::Options),
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    parsed
+        .filter(|duration| allowed.contains(duration))
+        .ok_or_else(|| "write a duration from 100ms to 1h, such as 30s".to_owned())
+}
+
+impl Common {
+    fn load(&self) -> Result<Arc<Config>> {
+        Ok(Arc::new(Config::load(&self.config)?))
+    }
+}
+
+/// The plan for today's catalog, with whatever problems it has.
+fn plan(database: &mut Database, config: &Config) -> Result<Plan> {
+    database.begin()?;
+    let (entries, catalog) = database.describe(config)?;
+    database.validate_and_end()?;
+    Ok(Plan::new(config, &entries, &catalog))
+}
+
+/// Runs the command that the process's arguments name, and returns its exit status.
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(false).init();
+    let outcome = match command {
+        Command::Run(options) => run::run(&common, &options),
+        Command::Tail(options) => tail::run(&common, &options),
+        Command::Schemas(options) => schemas::run(&common, &options),
+        Command::Resync(options) => request::run(&common, &options, Request::Resync),
+        Command::AllowDeletes(options) => request::run(&common, &options, Request::AllowDeletes),
+        Command::Tracker(options) => tracker::run(&common, &options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.kind == Kind::Stopped => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
+        }
+    }
+}

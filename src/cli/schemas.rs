@@ -1,0 +1,53 @@
+//! `strandline schemas`: each schema that the connector would register, in a file named for its subject.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Common, output};
+use crate::config::OnBadRow;
+use crate::error::{Kind, Result};
+use crate::event::fixed;
+use crate::kafka::topics::Names;
+use crate::postgres::database::Database;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The directory to write to; it is created if need be
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+}
+
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load()?;
+    let plan = super::plan(&mut Database::new(&config.source, common.timeout)?, &config)?.sound()?;
+    let tables = plan
+        .tables
+        .iter()
+        .flat_map(|table| [&table.key, &table.value])
+        .map(|schema| (schema.subject.clone(), schema.text.clone()));
+    let outboxes = plan
+        .outboxes
+        .iter()
+        .flat_map(|outbox| outbox.outbox_schemas(outbox.settings().topic.as_deref().unwrap_or("outbox.event.TYPE")));
+    let names = Names::of(&config.name);
+    let dead_letter = (config.on_bad_row == OnBadRow::DeadLetter)
+        .then(|| (format!("{}-value", names.dead_letter), fixed::DEAD_LETTER.text()));
+
+    let unwritable =
+        |cause| Kind::Fatal.error(format!("cannot write to {}: {cause}; choose another --out", options.out.display()));
+    std::fs::create_dir_all(&options.out).map_err(unwritable)?;
+    for (subject, text) in tables.chain(outboxes).chain(names.own_schemas()).chain(dead_letter) {
+        apache_avro::Schema::parse_str(&text)
+            .map_err(|cause| Kind::Fatal.error(format!("the schema of {subject} is not valid Avro: {cause}")))?;
+        // Byte for byte as it is registered, since some registries tell schemas apart by their text.
+        let file = options.out.join(format!("{subject}.avsc"));
+        std::fs::write(&file, text).map_err(unwritable)?;
+        if common.json {
+            output::json(&json!({"subject": subject, "file": file.to_string_lossy()}))
+        } else {
+            output::line(file.display())
+        }?;
+    }
+    Ok(())
+}

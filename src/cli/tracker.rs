@@ -1,0 +1,68 @@
+//! `strandline tracker install|remove`.
+
+use serde_json::json;
+
+use super::{Common, output};
+use crate::config::SourceConfig;
+use crate::error::{Kind, Result};
+use crate::postgres::database::Database;
+use crate::postgres::tracker;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Action {
+    /// Create what is missing, and remove the triggers of tables that are no longer tracked
+    Install,
+    /// Drop the triggers, their functions and the tracker table
+    Remove,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    action: Action,
+    /// Print the SQL for a DBA instead of running it
+    #[arg(long)]
+    sql: bool,
+    /// Connect as the tables' owner, if the connector's role is not
+    #[arg(long, env = "STRANDLINE_ADMIN_URL", hide_env_values = true)]
+    url: Option<String>,
+}
+
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load()?;
+    let reader = Database::new(&config.source, common.timeout)?;
+    let role = reader.address().user().to_owned();
+    let mut database = match &options.url {
+        Some(url) => Database::new(
+            &SourceConfig { url: url.clone().into(), password_file: None, ..config.source.clone() },
+            common.timeout,
+        )?,
+        None => reader,
+    };
+    let (script, tables) = match options.action {
+        Action::Remove => (tracker::remove(&config.name), Vec::new()),
+        Action::Install => {
+            let plan = super::plan(&mut database, &config)?.sound()?;
+            let tables: Vec<_> =
+                plan.tables.iter().filter(|table| table.tracker.is_some()).map(|table| table.label.clone()).collect();
+            if tables.is_empty() {
+                return Err(Kind::Config
+                    .error("no table has method = \"tracker\"; set that first, or run `strandline tracker remove`"));
+            }
+            (tracker::install(&config.name, &role, plan.tables.iter()), tables)
+        }
+    };
+    // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+    let script =
+        format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;");
+    if options.sql {
+        return if common.json { output::json(&json!({"sql": script})) } else { output::line(script) };
+    }
+    database.session()?.script(&script).map_err(|error| {
+        error.about("nothing was changed (the tables' owner can run this through --url, or from --sql)")
+    })?;
+    match options.action {
+        _ if common.json => output::json(&json!({"tracked": tables})),
+        Action::Install => output::line(format!("tracking {}", tables.join(", "))),
+        Action::Remove => output::line("the tracker is removed"),
+    }
+}

@@ -1,0 +1,93 @@
+//! Writes the audit records that belong to no transaction: failures, and a heartbeat each minute.
+//!
+//! It has a thread and clients of its own, so that it also speaks during a long read and never delays a cycle.
+//! It is best effort: what Kafka cannot be told is in the log.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::error::{Error, Kind, Result};
+use crate::event::avro::SchemaId;
+use crate::event::fixed;
+use crate::kafka::client::Settings;
+use crate::kafka::log::{Record, Registry};
+use crate::kafka::notes::Notes;
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::topics::Names;
+use crate::observe::audit::{Audit, AuditKind};
+use crate::observe::{Observer, Phase};
+
+const HEARTBEAT: Duration = Duration::from_secs(60);
+/// The longest that a record is tried for, and so the longest that an exit is delayed.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Auditor {
+    config: Arc<Config>,
+    observer: Arc<Observer>,
+    failures: Option<mpsc::SyncSender<Audit>>,
+    thread: Option<std::thread::JoinHandle<()>>,
+}
+
+impl Auditor {
+    pub(super) fn start(config: Arc<Config>, timeout: Duration, observer: Arc<Observer>) -> Self {
+        let (failures, received) = mpsc::sync_channel(8);
+        let mut writer = Writer { config: config.clone(), timeout: timeout.min(PATIENCE), clients: None };
+        let watched = observer.clone();
+        let thread = std::thread::spawn(move || {
+            loop {
+                let audit = match received.recv_timeout(HEARTBEAT) {
+                    Ok(failure) => failure,
+                    Err(RecvTimeoutError::Timeout) if watched.status().phase == Phase::Standby => continue,
+                    Err(RecvTimeoutError::Timeout) => {
+                        Audit::of_status(&writer.config.name, AuditKind::Heartbeat, &watched)
+                    }
+                    Err(RecvTimeoutError::Disconnected) => return,
+                };
+                if let Err(error) = writer.write(&audit) {
+                    tracing::debug!("an audit record was not written: {error}");
+                }
+            }
+        });
+        Self { config, observer, failures: Some(failures), thread: Some(thread) }
+    }
+
+    pub(super) fn report_failure(&self, error: &Error) {
+        // Kafka cannot be told that it is down.
+        if let Some(failures) = self.failures.as_ref().filter(|_| error.kind != Kind::Kafka) {
+            let _ = failures.try_send(Audit::of_status(&self.config.name, AuditKind::Error, &self.observer));
+        }
+    }
+
+    /// Waits for what has been reported to be written.
+    pub(super) fn finish(&mut self) {
+        self.failures = None;
+        let _ = self.thread.take().map(std::thread::JoinHandle::join);
+    }
+}
+
+struct Writer {
+    config: Arc<Config>,
+    timeout: Duration,
+    clients: Option<(Notes, SchemaId)>,
+}
+
+impl Writer {
+    fn write(&mut self, audit: &Audit) -> Result<()> {
+        let topic = Names::of(&self.config.name).audit;
+        let (notes, schema) = match &self.clients {
+            Some(clients) => clients,
+            None => {
+                let notes = Notes::new(&Settings::new(&self.config, self.timeout))?;
+                // A connector that has never started has no topics, and should leave no subject behind either.
+                notes.check_exists(&topic)?;
+                let ids = SchemaRegistry::new(&self.config.registry, self.timeout)?
+                    .register(&[(&format!("{topic}-value"), &fixed::AUDIT.text())])?;
+                self.clients
+                    .insert((notes, ids[0].ok_or_else(|| Kind::Fatal.error("the registry refuses the audit schema"))?))
+            }
+        };
+        notes.write(Record::new(&topic, None, Some(&fixed::AUDIT.encode(*schema, audit)?)))
+    }
+}

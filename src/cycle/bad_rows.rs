@@ -1,0 +1,143 @@
+//! Rows that cannot be published: they stop the cycle, or are reported on the dead-letter topic.
+//!
+//! Invariant: a dead-lettered row is never taken for deleted, and is reported once for each of its versions.
+//! A message names the row's key and column, and never quotes its other values.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::{Config, Method, OnBadRow, ident};
+use crate::error::{Kind, Result};
+use crate::event::key;
+use crate::event::row::{Fault, Identity};
+use crate::kafka::checkpoint::TableState;
+use crate::observe;
+use crate::plan::Table;
+
+/// The checkpoint lists a table's dead rows, so their number is bounded.
+const MAX_DEAD_ROWS: usize = 10_000;
+
+/// `schemas/dead-letter-value.avsc`.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Letter {
+    table: String,
+    key: Option<String>,
+    column: Option<String>,
+    cause: String,
+    ts_ms: i64,
+}
+
+pub(super) struct BadRows<'a> {
+    table: &'a Table,
+    policy: OnBadRow,
+    reported: Option<&'a BTreeMap<u64, u64>>,
+    dead: BTreeMap<u64, u64>,
+    letters: BTreeMap<u64, Letter>,
+}
+
+impl<'a> BadRows<'a> {
+    pub(super) fn new(config: &Config, table: &'a Table, state: Option<&'a TableState>) -> Self {
+        let reported = state.map(|state| &state.dead);
+        Self {
+            table,
+            policy: config.on_bad_row,
+            reported,
+            dead: reported.cloned().unwrap_or_default(),
+            letters: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn any(&self) -> bool {
+        !self.dead.is_empty() || self.reported.is_some_and(|reported| !reported.is_empty())
+    }
+
+    pub(super) fn contains(&self, key: &[u8]) -> bool {
+        self.dead.contains_key(&xxh3_64(key))
+    }
+
+    /// A full read meets every bad row that still exists.
+    pub(super) fn start_afresh(&mut self) {
+        self.dead.clear();
+    }
+
+    #[inline]
+    pub(super) fn absolve(&mut self, key: &[u8]) {
+        if !self.dead.is_empty() {
+            self.dead.remove(&xxh3_64(key));
+        }
+    }
+
+    /// Returns the row's key, if it has one.
+    pub(super) fn unfit<'k>(&mut self, fault: Fault, key: &'k [u8], row: &[u8]) -> Result<Option<&'k [u8]>> {
+        let column = |field: usize| self.table.columns[field].name.as_str();
+        let (key, column, cause) = match fault {
+            Fault::NullKey { field } => {
+                return Err(Kind::Fatal.error(format!(
+                    "a row has NULL in its key column {}; give it a value, or choose another `key`",
+                    ident(column(field))
+                )));
+            }
+            Fault::LongKey => {
+                (None, None, format!("the key is longer than {} bytes; choose another `key`", key::MAX_BYTES))
+            }
+            Fault::Unfit { field, cause, keyed } => {
+                let remedy = format!(
+                    "correct the value, or publish the column in its text form with as_text = [{:?}]",
+                    ident(column(field))
+                );
+                (keyed.then_some(key), Some(column(field)), format!("{cause}; {remedy}"))
+            }
+        };
+        self.add(key, column, cause, row).map(|()| key)
+    }
+
+    pub(super) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {
+        let sizes = self.table.value.layout.values(image).map(|value| value.map_or(0, <[u8]>::len));
+        let largest =
+            sizes.zip(&self.table.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
+        let cause = format!(
+            "its event would take {bytes} bytes, and the limit is {limit}; raise message.max.bytes in kafka.properties \
+             and max.message.bytes on the topic, or `exclude` the column"
+        );
+        self.add(Some(key), largest, cause, image)
+    }
+
+    fn add(&mut self, key: Option<&[u8]>, column: Option<&str>, cause: String, row: &[u8]) -> Result<()> {
+        let (identity, version) = (xxh3_64(key.unwrap_or(row)), xxh3_64(row));
+        self.dead.insert(identity, version);
+        let obstacle = match self.policy {
+            _ if matches!(self.table.settings().method, Method::Outbox { .. }) => Some(String::new()),
+            _ if self.table.referenced => {
+                Some(" (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned())
+            }
+            OnBadRow::Stop => Some(", or set on_bad_row = \"dead-letter\"".to_owned()),
+            OnBadRow::DeadLetter => (self.dead.len() > MAX_DEAD_ROWS)
+                .then(|| format!(" (a table may have {MAX_DEAD_ROWS} dead-lettered rows at most)")),
+        };
+        if obstacle.is_none() && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version) {
+            return Ok(());
+        }
+        let key = key.filter(|_| self.table.identity != Identity::WholeRow).map(|key| self.table.show_key(key));
+        if let Some(obstacle) = obstacle {
+            let row = key.map_or("a row".to_owned(), |key| format!("the row with the key {key}"));
+            let column = column.map(|column| format!(", column {}", ident(column))).unwrap_or_default();
+            return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{obstacle}")));
+        }
+        let letter = Letter {
+            table: self.table.label.clone(),
+            key,
+            column: column.map(str::to_owned),
+            cause,
+            ts_ms: observe::now() / 1000,
+        };
+        self.letters.insert(identity, letter);
+        Ok(())
+    }
+
+    /// The table's dead rows, and the letters about those that are new or have changed.
+    pub(super) fn finish(self) -> (BTreeMap<u64, u64>, Vec<Letter>) {
+        (self.dead, self.letters.into_values().collect())
+    }
+}

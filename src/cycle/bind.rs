@@ -1,0 +1,133 @@
+//! Gives schemas their registry ids, and refuses a change that would move keys or mislead readers.
+//!
+//! It runs after the database's snapshot has ended, and only for tables that have something to publish,
+//! so an outage of the registry holds no lock and a quiet table costs no call.
+
+use std::collections::HashMap;
+
+use super::Context;
+use super::recover::Owner;
+use crate::error::{Error, Kind, Result};
+use crate::event::avro::SchemaId;
+use crate::event::layout::Layout;
+use crate::event::projection::retyped_column;
+use crate::kafka::checkpoint::{Checkpoint, Item, Pin};
+use crate::kafka::replay::schema_text;
+use crate::plan::Table;
+
+/// The ids that the registry has confirmed since recovery.
+pub(super) struct Bindings {
+    known: HashMap<(String, String), SchemaId>,
+    pub(super) transaction_key: SchemaId,
+    pub(super) transaction_value: SchemaId,
+    pub(super) audit: SchemaId,
+}
+
+impl Bindings {
+    pub(super) fn new(context: &mut Context) -> Result<Self> {
+        let mut bindings = Self { known: HashMap::new(), transaction_key: 0, transaction_value: 0, audit: 0 };
+        let ids = bindings.require(context, &context.names.own_schemas())?;
+        Ok(Self { transaction_key: ids[0], transaction_value: ids[1], audit: ids[2], ..bindings })
+    }
+
+    /// The ids of these (subject, schema) pairs; `None` where the registry refuses one.
+    fn ask(&mut self, context: &mut Context, schemas: &[(String, String)]) -> Result<Vec<Option<SchemaId>>> {
+        let unknown: Vec<_> = schemas.iter().filter(|schema| !self.known.contains_key(schema)).collect();
+        let ids = context
+            .registry
+            .register(&unknown.iter().map(|(subject, text)| (subject.as_str(), text.as_str())).collect::<Vec<_>>())?;
+        self.known.extend(unknown.into_iter().zip(ids).filter_map(|(schema, id)| Some((schema.clone(), id?))));
+        Ok(schemas.iter().map(|schema| self.known.get(schema).copied()).collect())
+    }
+
+    pub(super) fn require(&mut self, context: &mut Context, schemas: &[(String, String)]) -> Result<Vec<SchemaId>> {
+        let ids = self.ask(context, schemas)?.into_iter().zip(schemas);
+        ids.map(|(id, (subject, _))| {
+            id.ok_or_else(|| refused(subject, "the registry finds it incompatible with the last version"))
+        })
+        .collect()
+    }
+}
+
+impl Owner {
+    /// Pins these tables' schemas in the checkpoint.
+    pub(super) fn bind(&mut self, context: &mut Context, tables: &[&Table]) -> Result<()> {
+        let mut schemas = Vec::new();
+        for table in tables {
+            check_key(&self.checkpoint, table)?;
+            // Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
+            if let Some(change) = self.retyped(context, table)?
+                && context.registry.enforces(&table.value.subject)?
+            {
+                return Err(table.entry.blame(refused(&table.value.subject, &change).about(&table.name)));
+            }
+            schemas.extend([&table.key, &table.value].map(|schema| (schema.subject.clone(), schema.text.clone())));
+        }
+        let ids = self.bindings.require(context, &schemas)?;
+        for (table, ids) in tables.iter().zip(ids.chunks(2)) {
+            let (key, value) = (Pin { id: ids[0], hash: table.key.hash }, Pin { id: ids[1], hash: table.value.hash });
+            let pinned = self.checkpoint.table(table).map(|state| (state.key, state.value));
+            if let Some((old, _)) = pinned.filter(|(old, _)| *old != key) {
+                return Err(moves_keys(
+                    table,
+                    &format!("the registry now gives its key's schema the id {} instead of {}", key.id, old.id),
+                ));
+            }
+            if pinned != Some((key, value)) {
+                let state = self.checkpoint.table_mut(table);
+                (state.key, state.value, state.route) = (key, value, route(table));
+                self.unsaved.insert(Item::of(table));
+            }
+            if self.mirror.schema(value.id)?.is_none() {
+                self.mirror.remember_schema(key.id, &table.key.text)?;
+                self.mirror.remember_schema(value.id, &table.value.text)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn retyped(&self, context: &mut Context, table: &Table) -> Result<Option<String>> {
+        let Some(state) = self.checkpoint.table(table).filter(|state| state.value.hash != table.value.hash) else {
+            return Ok(None);
+        };
+        let old = schema_text(context.registry.as_mut(), &self.mirror, state.value.id)?
+            .and_then(|text| Layout::of_row(&text));
+        Ok(old.and_then(|old| retyped_column(&old, &table.value.layout)))
+    }
+}
+
+/// Under another key, every row would look deleted and created, and compaction would keep both.
+pub(super) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
+    match checkpoint.table(table) {
+        Some(state) if state.key.hash != table.key.hash || state.route != route(table) => {
+            let columns: Vec<_> = table.key.layout.fields.iter().map(|field| field.column.as_str()).collect();
+            Err(moves_keys(
+                table,
+                &format!(
+                    "its key, now ({}), has other columns, types or names than the published one",
+                    columns.join(", ")
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn route(table: &Table) -> Vec<usize> {
+    table.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
+}
+
+fn moves_keys(table: &Table, cause: &str) -> Error {
+    let Table { name, topic, .. } = table;
+    table.entry.blame(Kind::Fatal.error(format!(
+        "{name}: {cause}, which would move every key in {topic}; undo the change, give the table a new `topic`, \
+         or delete the topic and run `strandline resync {name}`"
+    )))
+}
+
+fn refused(subject: &str, cause: &str) -> Error {
+    Kind::Fatal.error(format!(
+        "the new schema of the subject {subject} is refused: {cause}. Nothing is lost; to go on, set that subject's \
+         compatibility to NONE once its readers are ready, or give the table a new `topic`"
+    ))
+}

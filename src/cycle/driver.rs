@@ -1,0 +1,180 @@
+//! Runs cycles: one for a scheduler, or for ever as one of several replicas. It alone decides to retry or stop.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::auditor::Auditor;
+use super::{Connector, Context, Outcome};
+use crate::config::Config;
+use crate::error::{Error, Kind, Result};
+use crate::kafka::client::Settings;
+use crate::kafka::cluster::Cluster;
+use crate::kafka::group::Membership;
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::topics::{Names, TopicSpec};
+use crate::mirror::StateDir;
+use crate::observe::Observer;
+use crate::observe::audit::Audit;
+use crate::postgres::database::Database;
+use crate::stop;
+
+const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
+/// With no `interval`, the database is left alone for at least four fifths of the time.
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+const REST_FACTOR: u32 = 4;
+/// A lasting failure is logged this often.
+const REMINDER: Duration = Duration::from_secs(60);
+
+pub(crate) struct Driver {
+    connector: Connector,
+    kafka: Settings,
+    auditor: Auditor,
+    timeout: Duration,
+}
+
+impl Driver {
+    pub(crate) fn new(config: Arc<Config>, timeout: Duration, observer: Arc<Observer>) -> Result<Self> {
+        let kafka = Settings::new(&config, timeout);
+        let source = Box::new(Database::new(&config.source, timeout)?);
+        let auditor = Auditor::start(config.clone(), timeout, observer.clone());
+        let context = Context {
+            names: Names::of(&config.name),
+            state_dir: StateDir::lock(&config.state_dir)?,
+            log: Box::new(Cluster::new(&kafka)?),
+            registry: Box::new(SchemaRegistry::new(&config.registry, timeout)?),
+            config,
+            observer,
+        };
+        Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout })
+    }
+
+    /// One cycle, or as many as it takes to empty an outbox. It gives up after `timeout` without progress.
+    pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<()> {
+        let (observer, mut back_off, mut failing_since) =
+            (self.connector.context.observer.clone(), FIRST_BACK_OFF, None);
+        loop {
+            let commits = observer.commits();
+            match self.connector.cycle() {
+                Ok(Outcome { audit, backlog: true, .. }) => report(&audit)?,
+                Ok(Outcome { audit, .. }) => return self.connector.check_any_tables().and_then(|()| report(&audit)),
+                Err(error) => {
+                    failing_since.take_if(|_| observer.commits() != commits);
+                    let since = *failing_since.get_or_insert_with(|| observer.last_progress());
+                    let is_worth_retrying =
+                        error.kind.is_transient() && !matches!(error.kind, Kind::Fenced | Kind::Held | Kind::Storage);
+                    if !is_worth_retrying || since.elapsed() + back_off >= self.timeout {
+                        return Err(self.give_up(error));
+                    }
+                    tracing::debug!("{error}");
+                    stop::sleep(back_off)?;
+                    back_off = (back_off * 2).min(Duration::from_secs(1));
+                }
+            }
+        }
+    }
+
+    /// Cycles until stopped, waiting out whatever can pass.
+    pub(crate) fn for_ever(&mut self) -> Result<()> {
+        let (mut membership, mut back_off, mut logged) = (None, FIRST_BACK_OFF, None::<(String, Instant)>);
+        loop {
+            let pause = match self.turn(&mut membership) {
+                Ok(pause) => {
+                    logged.take().inspect(|_| tracing::info!("running again"));
+                    back_off = FIRST_BACK_OFF;
+                    pause
+                }
+                Err(error) if error.kind.is_transient() => {
+                    self.connector.context.observer.failed(&error);
+                    if logged.as_ref().is_none_or(|(message, at)| *message != error.message || at.elapsed() >= REMINDER)
+                    {
+                        tracing::warn!("{error} (retrying)");
+                        self.auditor.report_failure(&error);
+                        logged = Some((error.message, Instant::now()));
+                    }
+                    // A replica that was paused needs a moment to learn that it has lost its place.
+                    let pause =
+                        if error.kind == Kind::Fenced { back_off.max(Duration::from_secs(1)) } else { back_off };
+                    back_off = (back_off * 2).min(LONGEST_BACK_OFF);
+                    pause
+                }
+                Err(error) => return Err(self.give_up(error)),
+            };
+            stop::sleep(pause)?;
+        }
+    }
+
+    /// A cycle if this replica is the active one. Returns how long to pause.
+    fn turn(&mut self, membership: &mut Option<(Membership, Instant)>) -> Result<Duration> {
+        let (member, joined) = match membership {
+            Some(member) => member,
+            None => membership.insert((self.join()?, Instant::now())),
+        };
+        let joined = *joined;
+        if !member.is_active().inspect_err(|_| *membership = None)? {
+            return self.stand_by(joined);
+        }
+        let Outcome { audit, read_time, backlog } = self.connector.cycle()?;
+        if audit.events > 0 {
+            tracing::info!(cycle = audit.cycle, events = audit.events, duration_ms = audit.duration_ms, "published");
+        }
+        let interval = self.connector.context.config.interval.unwrap_or(DEFAULT_INTERVAL.max(read_time * REST_FACTOR));
+        Ok(if backlog { Duration::ZERO } else { interval })
+    }
+
+    /// A replica checks its configuration before it stands by, so that it does not fail when it is needed.
+    fn join(&mut self) -> Result<Membership> {
+        let Connector { source, context, planner, .. } = &mut self.connector;
+        let planned = planner
+            .begin(source.as_mut(), &context.config)
+            .and_then(|planned| planned.map_or(Ok(()), |_| source.validate_and_end()));
+        planned.inspect_err(|_| source.abandon())?;
+        context.log.provide(&TopicSpec::own(&context.config))?;
+        Membership::join(&self.kafka, &format!("{:032x}", xxh3_128(context.state_dir.identity()?.as_bytes())))
+    }
+
+    fn stand_by(&mut self, joined: Instant) -> Result<Duration> {
+        const SETTLING: Duration = Duration::from_secs(1);
+        self.connector.resign();
+        if joined.elapsed() < SETTLING {
+            return Ok(Duration::from_millis(5));
+        }
+        // A replica that cannot reach Kafka also has no assignment, and is not ready to take over.
+        let Context { log, names, observer, config, .. } = &mut self.connector.context;
+        log.provide(&[TopicSpec::state(config)])?;
+        if observer.stands_by() {
+            tracing::info!("standing by: another replica in the group {} is active", names.identity);
+        }
+        Ok(Duration::from_millis(250))
+    }
+
+    fn give_up(&mut self, error: Error) -> Error {
+        if error.kind != Kind::Stopped {
+            self.connector.context.observer.failed(&error);
+            self.auditor.report_failure(&error);
+            self.auditor.finish();
+        }
+        error
+    }
+}
+
+impl Connector {
+    /// A connector that runs for ever can wait for its tables to appear. For a scheduler, none at all is a mistake.
+    fn check_any_tables(&self) -> Result<()> {
+        let config = &self.context.config;
+        let is_new = self
+            .owner
+            .as_ref()
+            .is_some_and(|owner| owner.checkpoint.topics.is_empty() && owner.checkpoint.outboxes.is_empty());
+        if is_new && config.source.config_table.is_none() {
+            let patterns: Vec<_> = config.tables.iter().map(|table| table.name.to_string()).collect();
+            return Err(Kind::Config.error(format!(
+                "no table matches {}; correct the `name`, or the database in source.url",
+                patterns.join(" or ")
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! Turns ordered changes into Kafka records, between the cycle's BEGIN and END.
+//!
+//! Invariant: whenever a transaction commits, the checkpoint's numbers, counts and checksums are those of the
+//! events sent so far. They are kept here in between, so that an event costs no look-up by name.
+
+use serde_json::json;
+
+use super::transaction::Transaction;
+use crate::delta::Change;
+use crate::delta::diff::Published;
+use crate::delta::digest::{Digest, Entry};
+use crate::error::{Error, Result};
+use crate::event::avro::{self, SchemaId};
+use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+use crate::event::{fixed, key};
+use crate::kafka::checkpoint::{Item, OpenCycle};
+use crate::kafka::log::{Record, partition_of};
+use crate::kafka::replay::STRAYS;
+use crate::mirror::Shelf;
+use crate::observe;
+use crate::plan::{Plan, Table};
+use crate::postgres::source::Moment;
+
+/// A table that has changes in this cycle.
+struct Outlet {
+    envelope: EnvelopeWriter,
+    key_schema: SchemaId,
+    value_schema: SchemaId,
+    /// The key schema of the header whose row chooses the partition.
+    header_schema: Option<SchemaId>,
+    partitions: usize,
+    digest: Digest,
+    /// Its events in this cycle, also those before an interruption.
+    count: i64,
+    unsaved: bool,
+}
+
+pub(super) struct Events<'a> {
+    plan: &'a Plan,
+    moment: &'a Moment,
+    outlets: Vec<Option<Outlet>>,
+    lsn: i64,
+    total: i64,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl<'a> Events<'a> {
+    pub(super) fn new(transaction: &Transaction, plan: &'a Plan, moment: &'a Moment) -> Self {
+        let head = &transaction.owner.checkpoint.head;
+        let total = head.open.iter().flat_map(|open| open.counts.values()).sum();
+        Self {
+            plan,
+            moment,
+            outlets: plan.tables.iter().map(|_| None).collect(),
+            lsn: head.lsn,
+            total,
+            key: Vec::new(),
+            value: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, transaction: &mut Transaction, change: Change) -> Result<()> {
+        if transaction.is_full() {
+            self.save(transaction);
+        }
+        transaction.make_room()?;
+        let table = &self.plan.tables[change.table];
+        let outlet = match &mut self.outlets[change.table] {
+            Some(outlet) => outlet,
+            unopened => unopened.insert(Outlet::open(transaction, self.plan, table, self.moment)?),
+        };
+        avro::frame(&mut self.key, outlet.key_schema);
+        key::to_avro(&mut self.key, &table.key.layout, change.key)
+            .ok_or_else(|| Error::storage("a temporary file changed while in use"))?;
+        let header = table.stream.map(|_| ("table", table.label.as_bytes()));
+        let record = Record {
+            topic: &table.topic,
+            partition: outlet.partition(table, &self.key),
+            key: Some(&self.key),
+            value: None,
+            header,
+        };
+        // A key whose record was not ours has no before image, and goes with its tombstone alone.
+        if change.before.is_some() || change.after.is_some() {
+            (self.lsn, self.total, outlet.count) = (self.lsn + 1, self.total + 1, outlet.count + 1);
+            let numbers = Numbers { lsn: self.lsn, total_order: self.total, table_order: outlet.count };
+            outlet.envelope.write(
+                &mut self.value,
+                change.op,
+                [change.before.filter(|_| change.op != Op::Read), change.after],
+                numbers,
+            );
+            transaction.send(Record { value: Some(&self.value), ..record })?;
+        }
+        if change.after.is_none() {
+            transaction.send(record)?;
+        }
+        outlet.digest.replace(
+            change.replaces,
+            change.after.map(|image| Entry { schema: outlet.value_schema, image }.checksum(change.key)),
+        );
+        outlet.unsaved = true;
+        Ok(())
+    }
+
+    /// Brings the checkpoint in memory up to date.
+    pub(super) fn save(&mut self, transaction: &mut Transaction) {
+        let owner = &mut *transaction.owner;
+        owner.checkpoint.head.lsn = self.lsn;
+        for (table, outlet) in self.plan.tables.iter().zip(&mut self.outlets) {
+            let Some(outlet) = outlet.as_mut().filter(|outlet| outlet.unsaved) else { continue };
+            outlet.unsaved = false;
+            owner.checkpoint.table_mut(table).digest = outlet.digest;
+            owner.unsaved.insert(Item::of(table));
+            if let Some(open) = owner.checkpoint.head.open.as_mut().filter(|_| outlet.count > 0) {
+                open.counts.insert(table.label.clone(), outlet.count);
+            }
+        }
+    }
+}
+
+impl Outlet {
+    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, moment: &Moment) -> Result<Self> {
+        let open = transaction.begin_cycle(moment)?;
+        let checkpoint = &transaction.owner.checkpoint;
+        let (topic, state) = (&checkpoint.topics[&table.topic], &checkpoint.topics[&table.topic].tables[&table.label]);
+        let header =
+            table.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
+        let origin = Origin {
+            connector: &transaction.context.config.name,
+            database: &moment.database,
+            cycle_number: checkpoint.head.cycle,
+            cycle_id: &open.id,
+            read_at: moment.clock,
+            published_at: observe::now(),
+        };
+        Ok(Self {
+            envelope: EnvelopeWriter::new(state.value.id, &table.name, &origin),
+            key_schema: state.key.id,
+            value_schema: state.value.id,
+            header_schema: header.map(|header| header.key.id),
+            partitions: topic.ends.len(),
+            digest: state.digest,
+            count: open.counts.get(&table.label).copied().unwrap_or(0),
+            unsaved: false,
+        })
+    }
+
+    /// A detail goes where its header's own key goes.
+    #[inline]
+    fn partition(&self, table: &Table, key: &[u8]) -> i32 {
+        let (Some(route), Some(schema), Some((_, datum))) = (&table.route, self.header_schema, avro::unframe(key))
+        else {
+            return partition_of(key, self.partitions);
+        };
+        let mut header_key = Vec::with_capacity(key.len());
+        avro::frame(&mut header_key, schema);
+        route
+            .key_fields
+            .iter()
+            .filter_map(|&field| table.key.layout.values(datum).nth(field)?)
+            .for_each(|value| header_key.extend_from_slice(value));
+        partition_of(&header_key, self.partitions)
+    }
+}
+
+impl Transaction<'_> {
+    /// Sends BEGIN, unless this cycle, or the interrupted one that it continues, already has.
+    fn begin_cycle(&mut self, moment: &Moment) -> Result<OpenCycle> {
+        let head = &mut self.owner.checkpoint.head;
+        if let Some(open) = &head.open {
+            return Ok(open.clone());
+        }
+        head.cycle += 1;
+        let open = head
+            .open
+            .insert(OpenCycle { id: format!("{}:{}", head.cycle, head.lsn + 1), ..OpenCycle::default() })
+            .clone();
+        self.send_marker(&open.id, json!({"status": "BEGIN", "id": open.id, "ts_ms": moment.clock / 1000}))?;
+        Ok(open)
+    }
+
+    /// Sends END, if the cycle has had events, and returns its id.
+    pub(super) fn end_cycle(&mut self, moment: &Moment) -> Result<Option<String>> {
+        let Some(OpenCycle { id, counts }) = self.owner.checkpoint.head.open.take() else { return Ok(None) };
+        let tables: Vec<_> =
+            counts.iter().map(|(table, count)| json!({"data_collection": table, "event_count": count})).collect();
+        let total: i64 = counts.values().sum();
+        self.send_marker(&id, json!({"status": "END", "id": id, "event_count": total, "data_collections": tables, "ts_ms": moment.clock / 1000}))?;
+        Ok(Some(id))
+    }
+
+    fn send_marker(&mut self, id: &str, marker: serde_json::Value) -> Result<()> {
+        let key = fixed::TRANSACTION_KEY.encode(self.owner.bindings.transaction_key, &json!({"id": id}))?;
+        let value = fixed::TRANSACTION_VALUE.encode(self.owner.bindings.transaction_value, &marker)?;
+        self.context.log.send(Record::new(&self.context.names.transaction, Some(&key), Some(&value)))
+    }
+
+    /// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
+    pub(super) fn remove_strays(&mut self, topic: &str) -> Result<()> {
+        let strays = self.owner.mirror.rows(Shelf::of(topic, STRAYS), Digest::default()).scan();
+        for stray in strays {
+            if let Some((partition, key)) = stray?.0.split_first_chunk() {
+                self.make_room()?;
+                self.send(Record { partition: i32::from_be_bytes(*partition), ..Record::new(topic, Some(key), None) })?;
+            }
+        }
+        Ok(())
+    }
+}

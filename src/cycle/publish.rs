@@ -1,0 +1,210 @@
+//! Step 4: publish a cycle's events, and with the last of them its marks.
+//!
+//! Invariant: a cycle with nothing to publish, acknowledge or pin makes no Kafka transaction. Its marks then
+//! advance in memory alone, and are saved once a minute; starting from older ones only means reading more.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::Context;
+use super::events::Events;
+use super::read::Found;
+use super::recover::Owner;
+use super::transaction::{Published, Transaction};
+use crate::capture;
+use crate::config::{Config, Method};
+use crate::delta::order::Ordered;
+use crate::error::Result;
+use crate::event::fixed;
+use crate::event::json::micros;
+use crate::kafka::checkpoint::{Item, Marks, Request};
+use crate::kafka::log::Record;
+use crate::observe::audit::{Audit, TableAudit};
+use crate::observe::{self, Phase};
+use crate::plan::{Plan, Table};
+use crate::postgres::source::Moment;
+
+const SAVE_MARKS_MICROS: i64 = 60_000_000;
+
+pub(super) fn publish(
+    context: &mut Context,
+    owner: &mut Owner,
+    plan: &Plan,
+    moment: &Moment,
+    found: &Found,
+    ordered: &Ordered,
+    started: Instant,
+) -> Result<(Audit, Option<Published>)> {
+    let mut audit = audit(&context.config, plan, found);
+    context.observer.enter(Phase::Publish, None, Some(audit.events));
+    owner.publishing = true;
+    owner.bind(context, &tables_to_bind(owner, plan, found))?;
+    let mut transaction = Transaction::new(context, owner);
+    let outboxes = || plan.outboxes.iter().zip(&found.outboxes);
+    let outlets = outboxes()
+        .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &found.spool))
+        .collect::<Result<Vec<_>>>()?;
+    transaction.owner.forget_acknowledged(plan, found, moment);
+
+    let resynced = plan.tables.iter().filter(|table| transaction.owner.checkpoint.wants_resync(table));
+    for topic in resynced.map(|table| &table.topic).collect::<BTreeSet<_>>() {
+        transaction.remove_strays(topic)?;
+    }
+    let mut events = Events::new(&transaction, plan, moment);
+    ordered.each(|change| events.send(&mut transaction, change))?;
+    events.save(&mut transaction);
+    for ((outbox, read), outlets) in outboxes().zip(&outlets) {
+        transaction.send_outbox(outbox, read, &found.spool, outlets)?;
+    }
+
+    // From here on, all goes in the last transaction.
+    audit.cycle = transaction.end_cycle(moment)?;
+    let has_letters = transaction.send_letters(found)?;
+    transaction.owner.advance_marks(plan, found);
+    let audit = Audit {
+        tables: audit.tables,
+        events: audit.events,
+        cycle: audit.cycle,
+        ..empty_audit(&transaction.context.config, started)
+    };
+    let is_news = audit.events > 0 || audit.cycle.is_some() || has_letters;
+    if is_news {
+        let record = fixed::AUDIT.encode(transaction.owner.bindings.audit, &audit)?;
+        transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
+    }
+    // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
+    if is_news || found.has_receipts() || !transaction.owner.unsaved.is_empty() {
+        return Ok((audit, Some(transaction.commit()?)));
+    }
+    owner.publishing = false;
+    Ok((audit, None))
+}
+
+/// Those with changes or a new schema, and the headers that choose their partitions.
+fn tables_to_bind<'a>(owner: &Owner, plan: &'a Plan, found: &Found) -> Vec<&'a Table> {
+    let mut chosen = BTreeSet::new();
+    for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| found.tables[*index].is_some()) {
+        if found.delta.counts(index).total() > 0
+            || owner.checkpoint.table(table).is_none_or(|state| state.value.hash != table.value.hash)
+        {
+            chosen.insert(index);
+            chosen.extend(table.route.as_ref().and_then(|route| plan.position(&route.header)));
+        }
+    }
+    chosen.into_iter().map(|index| &plan.tables[index]).collect()
+}
+
+impl Found {
+    fn has_receipts(&self) -> bool {
+        let lingers = |lingering: &Option<BTreeSet<String>>| lingering.as_ref().is_some_and(|ids| !ids.is_empty());
+        self.tables.iter().flatten().any(|read| !read.receipts.is_empty())
+            || self.outboxes.iter().any(|read| lingers(&read.lingering))
+    }
+}
+
+impl Transaction<'_> {
+    fn send_letters(&mut self, found: &Found) -> Result<bool> {
+        let letters: Vec<_> = found.tables.iter().flatten().flat_map(|read| &read.letters).collect();
+        if letters.is_empty() {
+            return Ok(false);
+        }
+        let topic = self.context.names.dead_letter.clone();
+        let schema =
+            self.owner.bindings.require(self.context, &[(format!("{topic}-value"), fixed::DEAD_LETTER.text())])?[0];
+        for letter in &letters {
+            self.send(Record::new(&topic, None, Some(&fixed::DEAD_LETTER.encode(schema, letter)?)))?;
+        }
+        tracing::warn!("{} rows cannot be published, and are reported on {topic}", letters.len());
+        Ok(true)
+    }
+}
+
+impl Owner {
+    /// An outbox's id leaves the checkpoint once a snapshot no longer sees it.
+    fn forget_acknowledged(&mut self, plan: &Plan, found: &Found, moment: &Moment) {
+        for (outbox, read) in plan.outboxes.iter().zip(&found.outboxes) {
+            let Some(lingering) = &read.lingering else { continue };
+            let state = self.checkpoint.outboxes.entry(outbox.label.clone()).or_default();
+            if state.sent != *lingering || outbox.every.is_some() {
+                self.unsaved.insert(Item::Outbox(outbox.label.clone()));
+            }
+            (state.sent, state.read_at) = (lingering.clone(), moment.clock);
+        }
+    }
+
+    fn advance_marks(&mut self, plan: &Plan, found: &Found) {
+        let saves_all = capture::has_passed(self.checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
+        if saves_all {
+            self.checkpoint.head.marks_saved_at = observe::now();
+            self.unsaved.insert(Item::Head);
+        }
+        self.checkpoint.head.watch = found.watch.clone();
+        for (table, read) in plan.tables.iter().zip(&found.tables) {
+            let Some(read) = read else { continue };
+            let state = self.checkpoint.table_mut(table);
+            // Saved at once, so that the next process does not repeat a full read, a letter or a read that is not due.
+            let is_stale =
+                |marks: &Marks| marks.fingerprint != read.marks.fingerprint || marks.seen.xmax > read.marks.seen.xmax;
+            let must_save =
+                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.every.is_some();
+            (state.marks, state.dead) = (Some(read.marks.clone()), read.dead.clone());
+            if saves_all || must_save {
+                self.unsaved.insert(Item::of(table));
+            }
+        }
+        // A request makes its table due, so this cycle has met them all.
+        for (id, requests) in std::mem::take(&mut self.checkpoint.requests) {
+            let names = requests.iter().map(|(Request::Resync(name) | Request::AllowDeletes(name))| name);
+            for name in names.filter(|name| plan.position(name).is_none()) {
+                tracing::warn!("dropping a request about {name}, which is not among the tables");
+            }
+            self.unsaved.insert(Item::Request(id));
+        }
+    }
+}
+
+pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
+    Audit {
+        connector: config.name.clone(),
+        ts_ms: observe::now() / 1000,
+        duration_ms: started.elapsed().as_millis() as u64,
+        ..Audit::default()
+    }
+}
+
+fn audit(config: &Config, plan: &Plan, found: &Found) -> Audit {
+    let blank = |table: &Table| TableAudit {
+        table: table.label.clone(),
+        method: table.settings().method.name().to_owned(),
+        ..TableAudit::default()
+    };
+    let tables = plan.tables.iter().zip(&found.tables).enumerate().map(|(index, (table, read))| {
+        let (Some(read), counts) = (read, found.delta.counts(index)) else { return blank(table) };
+        let mark = match table.settings().method {
+            Method::Timestamp { .. } => read.marks.high_water.map(|mark| format!("{}Z", micros(mark))),
+            _ => Some(format!("{}:{}", read.marks.swept.xmin, read.marks.swept.xmax)),
+        };
+        TableAudit {
+            rows_read: read.rows_read,
+            creates: counts.creates + counts.resent,
+            updates: counts.updates - counts.resent,
+            deletes: counts.deletes,
+            bad_rows: read.letters.len() as u64,
+            swept: read.sweep.is_some(),
+            missed: counts.missed,
+            duration_ms: read.took.as_millis() as u64,
+            mark,
+            ..blank(table)
+        }
+    });
+    let outboxes = plan.outboxes.iter().zip(&found.outboxes).map(|(outbox, read)| {
+        let rows = read.ids.len() as u64;
+        TableAudit { rows_read: rows, creates: rows, duration_ms: read.took.as_millis() as u64, ..blank(outbox) }
+    });
+    let tables: Vec<_> = tables.chain(outboxes).collect();
+    Audit {
+        events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
+        tables,
+        ..empty_audit(config, Instant::now())
+    }
+}

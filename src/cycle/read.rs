@@ -1,0 +1,257 @@
+//! Steps 1 and 2: read each table's candidates in one snapshot, and diff them against the mirror.
+//!
+//! Invariant: nothing here changes the checkpoint, the mirror or Kafka. A read that fails leaves no trace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::bad_rows::{BadRows, Letter};
+use super::bind::check_key;
+use super::outbox::OutboxRead;
+use crate::capture::snapshot::Comparison;
+use crate::capture::{self, Nomination, timestamp};
+use crate::config::{Config, MaxDeletes};
+use crate::delta::Delta;
+use crate::delta::spool::Spool;
+use crate::error::{Kind, Result};
+use crate::kafka::checkpoint::{Checkpoint, Effort, Marks, Watch};
+use crate::mirror::Mirror;
+use crate::observe::Observer;
+use crate::plan::{Plan, Table};
+use crate::postgres::source::{Count, Moment, Read, Rows, Source};
+
+pub(crate) struct Reading<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) source: &'a mut dyn Source,
+    pub(crate) plan: &'a Plan,
+    pub(crate) moment: &'a Moment,
+    pub(crate) checkpoint: &'a Checkpoint,
+    pub(crate) mirror: &'a Mirror,
+    /// The largest record that each topic takes. A topic that is not listed takes any.
+    pub(crate) limits: &'a BTreeMap<String, usize>,
+    pub(crate) spill: &'a Path,
+    pub(crate) observer: &'a Observer,
+}
+
+/// All that a cycle has read.
+pub(crate) struct Found {
+    pub(crate) delta: Delta,
+    /// In the plan's order; `None` for a table that `every` has put off.
+    pub(crate) tables: Vec<Option<TableRead>>,
+    pub(crate) outboxes: Vec<OutboxRead>,
+    /// Receipts, and the outboxes' rows.
+    pub(super) spool: Spool,
+    pub(super) watch: Watch,
+}
+
+#[derive(Default)]
+pub(crate) struct TableRead {
+    pub(crate) rows_read: u64,
+    pub(super) took: Duration,
+    /// How every row was compared, if it was.
+    pub(super) sweep: Option<Comparison>,
+    pub(super) marks: Marks,
+    pub(super) dead: BTreeMap<u64, u64>,
+    pub(super) letters: Vec<Letter>,
+    pub(super) receipts: Range<u64>,
+}
+
+/// One table's part in the cycle.
+pub(super) struct Task<'a> {
+    pub(super) index: usize,
+    pub(super) table: &'a Table,
+    /// The last marks, if they still hold.
+    pub(super) marks: Option<&'a Marks>,
+    pub(super) nomination: Nomination,
+    /// The counts of the method's rows and of the sweep's, where they were asked for.
+    pub(super) own_count: Option<Count>,
+    pub(super) sweep_count: Option<Count>,
+    pub(super) bad_rows: BadRows<'a>,
+    pub(super) read: TableRead,
+}
+
+impl<'a> Reading<'a> {
+    pub(crate) fn run(mut self) -> Result<Found> {
+        self.check_server()?;
+        let mut tasks = self.nominate()?;
+        self.count(&mut tasks)?;
+        let (mut delta, mut spool) = (Delta::new(self.spill, self.plan.tables.len()), Spool::new(self.spill));
+        for task in tasks.iter_mut().flatten() {
+            self.read_table(task, &mut delta)?;
+            self.read_receipts(task, &mut spool)?;
+        }
+        while let Some(late) = self.late_table(&tasks, &delta)?.and_then(|index| tasks[index].as_mut()) {
+            late.nomination.sweep = Some(capture::snapshot::compare(late.table, late.marks, self.moment));
+            self.read_table(late, &mut delta)?;
+        }
+        let outboxes = self.plan.outboxes.iter().map(|outbox| {
+            self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.blame(error.about(&outbox.name)))
+        });
+        let outboxes = outboxes.collect::<Result<_>>()?;
+        let watch = timestamp::watch(&self.checkpoint.head.watch, self.moment);
+        let tables = tasks.into_iter().map(|task| task.map(|task| self.finish(task, &watch))).collect();
+        Ok(Found { delta, tables, outboxes, spool, watch })
+    }
+
+    /// Reading a standby that is behind what we have published would undo it.
+    fn check_server(&self) -> Result<()> {
+        let (last, moment) = (&self.checkpoint.head.watch, self.moment);
+        let went_back = moment.snapshot.xmax < last.xmax;
+        let change = if last.cluster.is_empty() {
+            return Ok(());
+        } else if last.cluster != moment.cluster {
+            "this is another cluster than the last cycle read"
+        } else if moment.standby && (went_back || moment.log_before < last.log_position) {
+            return Err(
+                Kind::Held.error("the standby is behind what has already been published; waiting for it to catch up")
+            );
+        } else if went_back {
+            "the transaction counter went back, as after restoring a backup"
+        } else if last.incarnation != moment.incarnation {
+            "the server has restarted, failed over or been restored"
+        } else {
+            return Ok(());
+        };
+        tracing::warn!("PostgreSQL: {change}; reading every table in full, and publishing only differences");
+        Ok(())
+    }
+
+    fn nominate(&self) -> Result<Vec<Option<Task<'a>>>> {
+        let Self { checkpoint, moment, plan, .. } = *self;
+        // The mirror of an interrupted cycle is ahead of the marks, and in between two moments.
+        let interrupted = checkpoint.head.open.is_some();
+        let marks = |table: &Table| {
+            let marks = checkpoint.table(table)?.marks.as_ref();
+            marks.filter(|marks| {
+                !interrupted && !checkpoint.wants_resync(table) && capture::still_hold(marks, table, moment)
+            })
+        };
+        let is_due = |table: &&Table| {
+            let waited =
+                |(every, marks): (_, &Marks)| capture::has_passed(marks.read_at, capture::micros(every), moment.clock);
+            checkpoint.allows_deletes(table) || table.every.zip(marks(table)).is_none_or(waited)
+        };
+        let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.family).collect();
+        let tasks = plan.tables.iter().enumerate().map(|(index, table)| {
+            check_key(checkpoint, table)?;
+            Ok(due.contains(&table.family).then(|| Task {
+                index,
+                table,
+                marks: marks(table),
+                nomination: capture::nominate(table, marks(table), moment),
+                own_count: None,
+                sweep_count: None,
+                bad_rows: BadRows::new(self.config, table, checkpoint.table(table)),
+                read: TableRead::default(),
+            }))
+        });
+        tasks.collect()
+    }
+
+    /// Asks about all plain tables at once, so that those with nothing to read cost no statement of their own.
+    fn count(&mut self, tasks: &mut [Option<Task>]) -> Result<()> {
+        let (mut questions, mut answers) = (Vec::new(), Vec::new());
+        for task in tasks.iter_mut().flatten().filter(|task| task.table.plain) {
+            let is_wanted = |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince(_));
+            if let Some(rows) = task.nomination.rows.as_ref().filter(is_wanted) {
+                questions.push((task.table, rows.clone()));
+                answers.push(&mut task.own_count);
+            }
+            if let Some(Comparison::Since(xid)) = task.nomination.sweep {
+                questions.push((task.table, Rows::WrittenSince(xid)));
+                answers.push(&mut task.sweep_count);
+            }
+        }
+        let started = Instant::now();
+        let counts = self.source.count(&questions.iter().map(|(table, rows)| (*table, rows)).collect::<Vec<_>>())?;
+        let (took, rows) = (started.elapsed(), counts.iter().map(|count| count.total + 1).sum::<u64>());
+        answers.into_iter().zip(counts).for_each(|(answer, count)| *answer = Some(count));
+        // A sweep's cost decides when the next is due, and the count is most of it.
+        for task in tasks.iter_mut().flatten() {
+            task.read.took =
+                task.sweep_count.map_or(Duration::ZERO, |count| took.mul_f64((count.total + 1) as f64 / rows as f64));
+        }
+        Ok(())
+    }
+
+    fn read_receipts(&mut self, task: &mut Task, spool: &mut Spool) -> Result<()> {
+        let start = spool.end();
+        if let Some(rows @ (Rows::Pending | Rows::Tracked)) = &task.nomination.rows
+            && task.own_count.is_none_or(|count| count.nominated > 0)
+        {
+            // The one value, behind its length.
+            let copied = self
+                .source
+                .copy(task.table, Read::Receipts(rows), &mut |row| spool.push(&[row.get(4..).unwrap_or_default()]));
+            copied.map_err(|error| task.table.entry.blame(error.about(&task.table.name)))?;
+        }
+        task.read.receipts = start..spool.end();
+        Ok(())
+    }
+
+    /// A table whose method may have missed a change that the order of this cycle's events depends on.
+    fn late_table(&self, tasks: &[Option<Task>], delta: &Delta) -> Result<Option<usize>> {
+        let is_late = |index: usize| {
+            tasks[index].as_ref().is_some_and(|task| task.read.sweep.is_none() && !capture::sees_everything(task.table))
+        };
+        // A row that has moved to another header must be deleted under its old key before it is created under the new.
+        let moved = (0..tasks.len())
+            .find(|&index| self.plan.tables[index].movable && is_late(index) && delta.counts(index).creates > 0);
+        if moved.is_some() {
+            return Ok(moved);
+        }
+        for reference in self.plan.references.iter().filter(|reference| reference.uncovered.is_none()) {
+            let (detail, header) = (reference.detail.table, reference.header.table);
+            if is_late(header) && delta.lacks_header(reference, &self.published(&self.plan.tables[header]))? {
+                return Ok(Some(header));
+            }
+            if is_late(detail) && delta.loses_header(reference)? {
+                return Ok(Some(detail));
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(&self, task: Task, watch: &Watch) -> TableRead {
+        let (moment, mut read) = (self.moment, task.read);
+        let effort = Effort { at: moment.clock, micros: capture::micros(read.took) };
+        let mut marks = Marks {
+            fingerprint: capture::fingerprint(task.table, moment),
+            read_at: moment.clock,
+            seen: moment.snapshot,
+            high_water: timestamp::high_water(watch, moment),
+            ..task.marks.cloned().unwrap_or_default()
+        };
+        match read.sweep {
+            Some(Comparison::Full) => (marks.swept, marks.sweep, marks.full_read) = (moment.snapshot, effort, effort),
+            Some(Comparison::Since(_)) => (marks.swept, marks.sweep) = (moment.snapshot, effort),
+            Some(Comparison::Needless) | None => {}
+        }
+        (read.marks, (read.dead, read.letters)) = (marks, task.bad_rows.finish());
+        read
+    }
+}
+
+impl Found {
+    /// The `max_deletes` guard.
+    pub(super) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
+        for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {
+            let (deletes, rows) =
+                (self.delta.counts(index).deletes, checkpoint.table(table).map_or(0, |state| state.digest.rows));
+            let is_exceeded = |limit: &MaxDeletes| match *limit {
+                MaxDeletes::Count(count) => deletes > count,
+                MaxDeletes::Percent(share) => deletes as f64 * 100.0 > rows as f64 * share,
+            };
+            if let Some(limit) = table.settings().max_deletes.filter(is_exceeded) {
+                return Err(Kind::Held.error(format!(
+                    "{0}: {deletes} of its {rows} rows are gone, more than max_deletes = {limit} allows, so nothing is published; \
+                     bring the rows back, or run `strandline allow-deletes {0}`",
+                    table.name
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Reads one table: its method's rows, or a comparison of all, from the cheapest way to the surest.
+
+use std::time::Instant;
+
+use super::read::{Reading, Task};
+use crate::capture::snapshot::{Comparison, count_rules_out_deletes};
+use crate::delta::Delta;
+use crate::delta::diff::{Finding, Mode, Published, Rules, candidate};
+use crate::delta::sort::Sorter;
+use crate::error::{Kind, Result};
+use crate::event::envelope;
+use crate::event::row::{Identity, take_flag};
+use crate::failpoint;
+use crate::mirror::{self, Shelf};
+use crate::observe::Phase;
+use crate::plan::Table;
+use crate::postgres::source::{Read, Rows};
+
+impl<'a> Reading<'a> {
+    pub(super) fn published(&self, table: &Table) -> mirror::Rows<'a> {
+        self.mirror.rows(
+            Shelf::of(&table.topic, &table.label),
+            self.checkpoint.table(table).map(|state| state.digest).unwrap_or_default(),
+        )
+    }
+
+    pub(super) fn read_table(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
+        let started = Instant::now();
+        let read = match task.nomination.sweep {
+            None => self.by_method(task, delta).map(|()| None),
+            Some(Comparison::Needless) => Ok(Some(Comparison::Needless)),
+            Some(Comparison::Since(xid)) => self.by_shortcut(task, delta, xid).map(Some),
+            Some(Comparison::Full) => self.in_full(task, delta).map(Some),
+        };
+        task.read.sweep = read.map_err(|error| task.table.entry.blame(error.about(&task.table.name)))?;
+        task.read.took += started.elapsed();
+        Ok(())
+    }
+
+    fn by_method(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
+        let Some(rows) =
+            task.nomination.rows.clone().filter(|_| task.own_count.is_none_or(|count| count.nominated > 0))
+        else {
+            return Ok(());
+        };
+        let mut candidates = Sorter::new(self.spill);
+        self.copy_images(task, &rows, task.own_count.map(|count| count.nominated), &mut candidates)?;
+        if rows == Rows::Tracked || task.table.settings().filter.is_some() {
+            self.copy_keys(task.table, Read::KeysAtRisk(&rows), candidate::GONE, &mut candidates)?;
+        }
+        self.diff(task, &mut candidates, false, delta).map(drop)
+    }
+
+    fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, xid: u64) -> Result<Comparison> {
+        let (table, rows) = (task.table, Rows::WrittenSince(xid));
+        let count =
+            task.sweep_count.map_or_else(|| self.source.count(&[(table, &rows)]).map(|counts| counts[0]), Ok)?;
+        // With most rows written, the rest cost less than a second pass for the keys would.
+        if count.nominated > count.total / 2 {
+            return self.in_full(task, delta);
+        }
+        let mut candidates = Sorter::new(self.spill);
+        if count.nominated > 0 {
+            self.copy_images(task, &rows, Some(count.nominated), &mut candidates)?;
+        }
+        self.diff(task, &mut candidates, false, delta)?;
+        let published = self.published(table).digest().rows;
+        if !count_rules_out_deletes(table, task.bad_rows.any(), published, delta.counts(task.index), count.total) {
+            self.copy_keys(table, Read::KeysOutside(&rows), candidate::UNCHANGED, &mut candidates)?;
+            if !self.diff(task, &mut candidates, true, delta)? {
+                tracing::warn!("{} has an old row that was never published; reading it in full", table.name);
+                return self.in_full(task, delta);
+            }
+        }
+        Ok(Comparison::Since(xid))
+    }
+
+    fn in_full(&mut self, task: &mut Task, delta: &mut Delta) -> Result<Comparison> {
+        let mut candidates = Sorter::new(self.spill);
+        task.bad_rows.start_afresh();
+        let expected = Some(self.published(task.table).digest().rows).filter(|rows| *rows > 0);
+        self.copy_images(task, &Rows::All, expected, &mut candidates)?;
+        self.diff(task, &mut candidates, true, delta).map(|_| Comparison::Full)
+    }
+
+    fn copy_images(
+        &mut self,
+        task: &mut Task,
+        rows: &Rows,
+        expected_rows: Option<u64>,
+        candidates: &mut Sorter,
+    ) -> Result<()> {
+        let (table, observer) = (task.table, self.observer);
+        observer.enter(Phase::Read, Some(&table.label), expected_rows);
+        // In a sweep, the server also says which rows the method would have found.
+        let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
+        let expected = task.nomination.rows.as_ref().filter(|own| is_sweep && **own != Rows::Tracked);
+        let mut encoder = table.encoder(0..table.columns.len());
+        self.source.copy(table, Read::Images { rows, expected }, &mut |row| {
+            observer.count_row();
+            if observer.rows() == 1 {
+                failpoint::pass("mid-read");
+            }
+            let (values, mut flag) = row.split_at(row.len().saturating_sub(if expected.is_some() { 5 } else { 0 }));
+            match encoder.encode(&mut &values[..]) {
+                Ok(()) => {
+                    task.bad_rows.absolve(&encoder.key);
+                    let kind =
+                        if expected.is_some() && !take_flag(&mut flag) { candidate::SWEPT_ROW } else { candidate::ROW };
+                    candidates.push(&encoder.key, [&[kind], &encoder.image])
+                }
+                Err(fault) => match task.bad_rows.unfit(fault, &encoder.key, values)? {
+                    Some(key) => candidates.push(key, [&[candidate::BAD], &[]]),
+                    None => Ok(()),
+                },
+            }
+        })?;
+        task.read.rows_read += observer.rows();
+        Ok(())
+    }
+
+    fn copy_keys(&mut self, table: &Table, read: Read, kind: u8, candidates: &mut Sorter) -> Result<()> {
+        let mut encoder = table.encoder(table.key_fields().iter().copied());
+        // A key that cannot be encoded was never published, so there is nothing to keep or delete.
+        self.source.copy(table, read, &mut |mut row| {
+            encoder.encode(&mut row).map_or(Ok(()), |()| candidates.push(&encoder.key, [&[kind], &[]]))
+        })
+    }
+
+    /// Returns false if a key that was said to be unchanged has never been published.
+    fn diff(&mut self, task: &mut Task, candidates: &mut Sorter, complete: bool, delta: &mut Delta) -> Result<bool> {
+        let table = task.table;
+        self.observer.enter(Phase::Diff, Some(&table.label), None);
+        let mode = match self.checkpoint.table(table).and_then(|state| state.marks.as_ref()) {
+            _ if self.checkpoint.wants_resync(table) => Mode::Resync,
+            Some(_) => Mode::Changes,
+            None => Mode::Load,
+        };
+        let limit = self.limits.get(&table.topic).copied().unwrap_or(usize::MAX);
+        let rules = Rules {
+            table: task.index,
+            layout: &table.value.layout,
+            ignored: &table.ignored,
+            count_copies: table.identity == Identity::WholeRow,
+            complete,
+            mode,
+            max_bytes: limit.saturating_sub(envelope::OVERHEAD),
+        };
+        let mut consistent = true;
+        delta.diff(&rules, candidates, &self.published(table), &mut |finding| match finding {
+            Finding::Duplicate { key } => Err(Kind::Fatal.error(format!(
+                "two rows have the key {}; remove the duplicate, choose a `key` that is unique, or set key = \"all\"",
+                table.show_key(key)
+            ))),
+            Finding::Oversized { key, image, bytes } => {
+                task.bad_rows.oversized(key, image, bytes + envelope::OVERHEAD, limit)
+            }
+            Finding::Unpublished { key } => {
+                consistent &= task.bad_rows.contains(key);
+                Ok(())
+            }
+        })?;
+        Ok(consistent)
+    }
+}

@@ -1,0 +1,115 @@
+//! Creates missing topics, and checks the settings of those that exist.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::client::{Complaints, Settings};
+use super::reader::Surveyor;
+use super::topics::{self, TopicSpec};
+use crate::error::{Error, Kind, Result};
+use crate::stop;
+
+pub(super) struct Admin {
+    settings: Settings,
+    client: AdminClient<Complaints>,
+}
+
+impl Admin {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self { settings: settings.clone(), client: settings.create(&[], &[], Complaints::default())? })
+    }
+
+    /// Returns the largest record that each topic takes from us.
+    pub(super) fn provide(&self, surveyor: &Surveyor, specs: &[TopicSpec]) -> Result<Vec<usize>> {
+        if specs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+        let mut found = surveyor.find(&names)?;
+        let missing: Vec<_> = specs.iter().filter(|spec| !found.contains_key(&spec.name)).collect();
+        self.create(&missing)?;
+        let started = Instant::now();
+        let settings = loop {
+            // Brokers learn of a new topic a moment after it is created; until then it has no settings.
+            let settings = self.settings_of(&names)?;
+            match names
+                .iter()
+                .zip(&settings)
+                .find(|(name, settings)| settings.is_empty() || !found.contains_key(**name))
+            {
+                None => break settings,
+                Some((name, _))
+                    if missing.iter().all(|spec| spec.name != *name) || started.elapsed() >= self.settings.timeout =>
+                {
+                    return Err(
+                        self.failure(&format!("read the settings of the topic {name}"), Code::TopicAuthorizationFailed)
+                    );
+                }
+                Some(_) => stop::sleep(Duration::from_millis(5))?,
+            }
+            found = surveyor.find(&names)?;
+        };
+        let limits = specs.iter().zip(settings).map(|(spec, settings)| {
+            spec.check(found[&spec.name].partitions, &settings)?;
+            let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse().ok());
+            Ok(topics::max_bytes(self.settings.config()).min(limit.unwrap_or(usize::MAX)))
+        });
+        limits.collect()
+    }
+
+    fn create(&self, specs: &[&TopicSpec]) -> Result<()> {
+        let Some(first) = specs.first() else { return Ok(()) };
+        let kafka = &self.settings.config().kafka;
+        if !kafka.create_topics {
+            return Err(Kind::Fatal.error(format!(
+                "the topic {} does not exist, and create_topics is false; create it with `{}` (`strandline check` lists all that are missing)",
+                first.name,
+                first.recipe()
+            )));
+        }
+        let topics = specs.iter().map(|spec| {
+            let topic = NewTopic::new(
+                &spec.name,
+                spec.partitions,
+                TopicReplication::Fixed(kafka.replication_factor.unwrap_or(-1)),
+            );
+            spec.settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value))
+        });
+        let outcomes =
+            self.wait("create topics", self.client.create_topics(&topics.collect::<Vec<_>>(), &self.options()))?;
+        outcomes.into_iter().try_for_each(|outcome| match outcome {
+            Ok(_) | Err((_, Code::TopicAlreadyExists)) => Ok(()),
+            Err((topic, code)) => Err(self.failure(&format!("create the topic {topic}"), code)),
+        })
+    }
+
+    /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.
+    pub(super) fn settings_of(&self, topics: &[&str]) -> Result<Vec<BTreeMap<String, String>>> {
+        let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described =
+            self.wait("read the topics' settings", self.client.describe_configs(&resources, &self.options()))?;
+        let settings = described.into_iter().map(|resource| {
+            let entries = resource.into_iter().flat_map(|resource| resource.entries);
+            entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
+        });
+        Ok(settings.collect())
+    }
+
+    fn options(&self) -> AdminOptions {
+        let timeout = Some(self.settings.timeout.min(Duration::from_secs(3600)));
+        AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
+    }
+
+    fn wait<T>(&self, doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().build().map_err(|cause| Kind::Fatal.error(cause))?;
+        runtime.block_on(answer).map_err(|error| self.settings.failure(doing, &error, self.client.inner().context()))
+    }
+
+    fn failure(&self, doing: &str, code: Code) -> Error {
+        self.settings.failure(doing, &KafkaError::AdminOp(code), self.client.inner().context())
+    }
+}

@@ -1,0 +1,143 @@
+//! What all our Kafka clients share: settings, and errors that say what really went wrong.
+//!
+//! A wrong password or certificate fails a call as "broker transport failure"; the cause reaches only the
+//! error callback. So each client keeps the last thing it was told there.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+
+use super::topics::Names;
+use crate::config::Config;
+use crate::error::{Error, Kind, Result};
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    config: Arc<Config>,
+    pub(super) names: Names,
+    /// How long a broker may be silent.
+    pub(super) timeout: Duration,
+}
+
+impl Settings {
+    pub(crate) fn new(config: &Arc<Config>, timeout: Duration) -> Self {
+        Self { config: config.clone(), names: Names::of(&config.name), timeout }
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// A client with `defaults`, then the user's properties, then the settings that we depend on.
+    pub(super) fn create<T, C>(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)], context: C) -> Result<T>
+    where
+        C: ClientContext,
+        T: FromClientConfigAndContext<C>,
+    {
+        let common = [
+            ("client.id", self.names.identity.as_str()),
+            ("socket.keepalive.enable", "true"),
+            ("retry.backoff.ms", "10"),
+            ("reconnect.backoff.max.ms", "2000"),
+            ("enable.metrics.push", "false"),
+        ];
+        let properties = self.config.kafka.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let required =
+            [("bootstrap.servers", self.config.kafka.brokers.as_str()), ("allow.auto.create.topics", "false")];
+        let all = common
+            .into_iter()
+            .chain(defaults.iter().copied())
+            .chain(properties)
+            .chain(required)
+            .chain(fixed.iter().copied());
+        let client_config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        client_config.create_with_context(context).map_err(|error| {
+            // The other variant quotes the value, which may be a secret.
+            let cause = match error {
+                KafkaError::ClientConfig(_, _, name, _) => format!("{name} has a value that librdkafka refuses"),
+                other => other.to_string(),
+            };
+            Kind::Config.error(format!("kafka.properties: {cause}"))
+        })
+    }
+
+    pub(super) fn failure(&self, doing: &str, error: &KafkaError, complaints: &Complaints) -> Error {
+        let code = match error {
+            KafkaError::Transaction(error) => Some(error.code()),
+            KafkaError::AdminOp(code) => Some(*code),
+            other => other.rdkafka_error_code(),
+        };
+        let complaint = complaints.last();
+        let refusal = complaint.as_ref().map(|(code, _)| *code).filter(|_| complaints.is_refused());
+        let (kind, remedy) = match refusal.or(code) {
+            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => (
+                Kind::Fenced,
+                "this instance was fenced: another with the same name has taken over, or a transaction outlasted transaction.timeout.ms",
+            ),
+            Some(Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL) => {
+                (Kind::Fatal, "check the credentials and certificates in kafka.properties")
+            }
+            Some(
+                Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed,
+            ) => (Kind::Fatal, "grant the ACLs that `strandline check` lists"),
+            Some(
+                Code::InvalidReplicationFactor
+                | Code::InvalidConfig
+                | Code::InvalidTopic
+                | Code::PolicyViolation
+                | Code::InvalidTransactionTimeout
+                | Code::MessageSizeTooLarge
+                | Code::MessageBatchTooLarge
+                | Code::InvalidRecord
+                | Code::UnsupportedVersion,
+            ) => (Kind::Fatal, "check [kafka] against the cluster's and the topic's limits"),
+            _ => (Kind::Kafka, "check kafka.brokers, and that the cluster is up"),
+        };
+        let detail = complaint.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
+        kind.error(format!("Kafka at {}: cannot {doing}: {error}{detail}; {remedy}", self.config.kafka.brokers))
+    }
+}
+
+/// The last error that a client reported outside any call.
+#[derive(Clone, Default)]
+pub(crate) struct Complaints(Arc<Mutex<Option<(Code, String)>>>);
+
+impl Complaints {
+    fn last(&self) -> Option<(Code, String)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether waiting longer is pointless. A broker that goes away during a handshake also gives these codes.
+    pub(super) fn is_refused(&self) -> bool {
+        self.last().is_some_and(|(code, reason)| match code {
+            Code::Authentication => {
+                reason.contains("SASL authentication error") || reason.contains("Unsupported SASL mechanism")
+            }
+            Code::SSL => reason.contains("certificate"),
+            _ => false,
+        })
+    }
+
+    pub(super) fn clear(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+impl ClientContext for Complaints {
+    fn error(&self, error: KafkaError, reason: &str) {
+        // These two only sum up what an earlier complaint has explained, or are no trouble at all.
+        if let Some(code) =
+            error.rdkafka_error_code().filter(|code| ![Code::AllBrokersDown, Code::PartitionEOF].contains(code))
+        {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl rdkafka::consumer::ConsumerContext for Complaints {}

@@ -1,0 +1,84 @@
+//! The real [`Log`]: the clients that the active connector needs, behind one face.
+
+use std::collections::BTreeMap;
+
+use super::admin::Admin;
+use super::client::Settings;
+use super::log::{Log, Record, Span, TopicInfo, Topics, Visit, Written};
+use super::publisher::Publisher;
+use super::reader::{End, Reader, Surveyor};
+use super::topics::TopicSpec;
+use crate::error::{Kind, Result};
+
+pub(crate) struct Cluster {
+    settings: Settings,
+    reader: Reader,
+    admin: Admin,
+    stable: Surveyor,
+    publisher: Option<Publisher>,
+    smallest_limit: usize,
+}
+
+impl Cluster {
+    /// Takes nothing until [`Log::fence`] is called.
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            settings: settings.clone(),
+            reader: Reader::new(settings, End::Written)?,
+            admin: Admin::new(settings)?,
+            stable: Surveyor::new(settings, End::Stable)?,
+            publisher: None,
+            smallest_limit: usize::MAX,
+        })
+    }
+}
+
+fn owned(publisher: &mut Option<Publisher>) -> Result<&mut Publisher> {
+    publisher.as_mut().ok_or_else(|| Kind::Kafka.error("the transactional id has not been taken"))
+}
+
+impl Topics for Cluster {
+    fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
+        self.reader.describe(topics)
+    }
+
+    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
+        self.reader.read(spans, visit)
+    }
+}
+
+impl Log for Cluster {
+    fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>> {
+        let limits = self.admin.provide(&self.reader.surveyor, specs)?;
+        self.smallest_limit = limits.iter().copied().fold(self.smallest_limit, usize::min);
+        Ok(limits)
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        self.release();
+        self.publisher = Some(Publisher::fence(&self.settings)?);
+        Ok(())
+    }
+
+    fn send(&mut self, record: Record) -> Result<()> {
+        owned(&mut self.publisher)?.send(record, self.smallest_limit)
+    }
+
+    fn is_due(&self) -> bool {
+        self.publisher.as_ref().is_some_and(Publisher::is_due)
+    }
+
+    fn flush(&mut self) -> Result<Written> {
+        owned(&mut self.publisher)?.flush()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        owned(&mut self.publisher)?.commit(&self.stable)
+    }
+
+    fn release(&mut self) {
+        if let Some(mut publisher) = self.publisher.take() {
+            publisher.abort_if_sound();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What a cycle asks of Kafka and the registry. The real clients answer; the simulation has its own.
+
+use std::collections::BTreeMap;
+
+use super::topics::TopicSpec;
+use crate::error::Result;
+use crate::event::avro::SchemaId;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct TopicInfo {
+    /// Differs when a topic has been deleted and created again.
+    pub(crate) id: String,
+    /// For each partition, the offset after its last record.
+    pub(crate) ends: Vec<i64>,
+}
+
+impl TopicInfo {
+    /// The whole topic.
+    pub(crate) fn spans(&self, topic: &str) -> Vec<Span> {
+        self.ends
+            .iter()
+            .zip(0..)
+            .map(|(&end, partition)| Span { topic: topic.to_owned(), partition, offsets: 0..end })
+            .collect()
+    }
+}
+
+/// A range of offsets in one partition.
+#[derive(Debug, Clone)]
+pub(crate) struct Span {
+    pub(crate) topic: String,
+    pub(crate) partition: i32,
+    pub(crate) offsets: std::ops::Range<i64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) partition: i32,
+    pub(crate) key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub(crate) value: Option<&'a [u8]>,
+    /// Only written, never read back.
+    pub(crate) header: Option<(&'a str, &'a [u8])>,
+}
+
+impl<'a> Record<'a> {
+    /// A record for a topic of one partition.
+    pub(crate) fn new(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
+        Self { topic, partition: 0, key, value, header: None }
+    }
+}
+
+/// Takes a committed record and its offset.
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(Record, i64) -> Result<()>;
+
+/// By topic and partition, the offset after the last record that a transaction has written.
+pub(crate) type Written = BTreeMap<(String, i32), i64>;
+
+pub(crate) trait Topics {
+    /// Topics that do not exist are left out.
+    fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>>;
+    /// Reads every span to its end, or fails.
+    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()>;
+}
+
+pub(crate) trait Log: Topics {
+    /// Creates the topics that are missing and checks the others. Returns each one's largest record, in bytes.
+    fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>>;
+    /// Takes the transactional id. That ends its last owner's open transaction, and lets it commit no other.
+    fn fence(&mut self) -> Result<()>;
+    /// Adds a record to the open transaction, beginning one if need be.
+    fn send(&mut self, record: Record) -> Result<()>;
+    /// Whether the transaction must be committed soon, to stay clear of the broker's timeout.
+    fn is_due(&self) -> bool;
+    /// Waits until the brokers have all that was sent.
+    fn flush(&mut self) -> Result<Written>;
+    /// Commits, and waits until `read_committed` consumers can see the records.
+    fn commit(&mut self) -> Result<()>;
+    /// Gives the transactional id up. An open transaction is aborted if that can be done quickly and safely.
+    fn release(&mut self);
+}
+
+pub(crate) trait Registry {
+    /// The id of each (subject, schema); `None` where the registry refuses the schema as incompatible.
+    fn register(&mut self, schemas: &[(&str, &str)]) -> Result<Vec<Option<SchemaId>>>;
+    fn fetch(&mut self, id: SchemaId) -> Result<Option<String>>;
+    /// Whether the subject's compatibility level is anything but `NONE`.
+    fn enforces(&mut self, subject: &str) -> Result<bool>;
+}
+
+/// Where Java clients put a key.
+#[inline]
+pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
+    if partitions <= 1 {
+        0
+    } else {
+        ((murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions) as i32
+    }
+}

@@ -1,0 +1,296 @@
+//! The transactional producer.
+//!
+//! Invariant: `commit` returns only when the transaction is committed and visible. After any error its fate
+//! is unknown, so the publisher is thrown away and the checkpoint decides. It is never aborted after a
+//! failure: once our id has expired, an abort would take the id back even from a rightful owner.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Message};
+
+use super::client::{Complaints, Settings};
+use super::log::{Record, Written};
+use super::reader::{Surveyor, hanging_transaction};
+use super::topics;
+use crate::error::{Error, Result};
+use crate::{failpoint, stop};
+
+/// What we let the client hold, in bytes. It starts small and grows by what has been delivered, so that
+/// emptying it never takes much longer than the transaction has lasted, however slow the broker is.
+const FIRST_WINDOW: usize = 256 << 10;
+const MAX_WINDOW: usize = 16 << 20;
+/// librdkafka's own memory for a record.
+const RECORD_BYTES: usize = 200;
+const BATCH_BYTES: usize = 512 << 10;
+const PATIENCE: Duration = Duration::from_micros(500);
+
+/// Collects delivery reports. They are served by `poll`, on the thread that publishes.
+#[derive(Default)]
+struct Deliveries {
+    complaints: Complaints,
+    bytes: AtomicUsize,
+    /// By the slot that each record carries: the offset after the last one delivered. And the first failure.
+    outcome: Mutex<(Vec<i64>, Option<KafkaError>)>,
+}
+
+impl Deliveries {
+    fn outcome(&self) -> std::sync::MutexGuard<'_, (Vec<i64>, Option<KafkaError>)> {
+        self.outcome.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult, slot: usize) {
+        let (ends, failure) = &mut *self.outcome();
+        match result {
+            Ok(message) => {
+                ends[slot] = ends[slot].max(message.offset() + 1);
+                self.bytes.store(
+                    self.bytes.load(Relaxed) + message.key_len() + message.payload_len() + RECORD_BYTES,
+                    Relaxed,
+                );
+            }
+            Err((error, _)) => _ = failure.get_or_insert_with(|| error.clone()),
+        }
+    }
+}
+
+struct Transaction {
+    began: Instant,
+    /// The partitions written, in the order of their slots.
+    partitions: Vec<(String, i32)>,
+    slots: std::collections::BTreeMap<String, Vec<Option<usize>>>,
+    sent_bytes: usize,
+    due: bool,
+}
+
+pub(super) struct Publisher {
+    settings: Settings,
+    producer: BaseProducer<Deliveries>,
+    open: Option<Transaction>,
+    /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
+    budget: Duration,
+    failed: bool,
+}
+
+impl Publisher {
+    pub(super) fn fence(settings: &Settings) -> Result<Self> {
+        let (max_bytes, batch_bytes) = (topics::max_bytes(settings.config()).to_string(), BATCH_BYTES.to_string());
+        let defaults = [
+            ("compression.type", "lz4"),
+            ("linger.ms", "2"),
+            ("batch.size", &batch_bytes),
+            ("message.max.bytes", &max_bytes),
+        ];
+        let overridden = |name: &str| {
+            name == "compression.type" && settings.config().kafka.properties.contains_key("compression.codec")
+        };
+        let defaults: Vec<_> = defaults.into_iter().filter(|(name, _)| !overridden(name)).collect();
+        let producer =
+            settings.create(&defaults, &[("transactional.id", &settings.names.identity)], Deliveries::default())?;
+        let timeout = settings
+            .config()
+            .kafka
+            .properties
+            .get("transaction.timeout.ms")
+            .and_then(|limit| limit.expose().parse().ok());
+        let mut publisher = Self {
+            settings: settings.clone(),
+            producer,
+            open: None,
+            budget: Duration::from_millis(timeout.unwrap_or(60_000)) / 4,
+            failed: false,
+        };
+        // With no broker connected yet, librdkafka would wait half a second before it asks for the coordinator.
+        let connected = publisher.producer.client().fetch_metadata(Some(&settings.names.state), settings.timeout);
+        connected.map_err(|error| publisher.fail("connect", &error))?;
+        publisher.retry("take the transactional id", BaseProducer::init_transactions)?;
+        Ok(publisher)
+    }
+
+    /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
+    #[inline]
+    pub(super) fn send(&mut self, record: Record, smallest_limit: usize) -> Result<()> {
+        let bytes = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len) + RECORD_BYTES;
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.begin()?,
+        };
+        let slot = open.slot(record.topic, record.partition, self.producer.context());
+        let earlier_bytes = open.sent_bytes;
+        open.sent_bytes += bytes;
+        let crossed_mark = earlier_bytes >> 16 != open.sent_bytes >> 16;
+        open.due |= crossed_mark && open.began.elapsed() >= self.budget;
+        self.open = Some(open);
+        if crossed_mark || smallest_limit < BATCH_BYTES {
+            self.producer.poll(Duration::ZERO);
+            self.wait_until(|producer| {
+                let delivered = producer.context().bytes.load(Relaxed);
+                let window = if smallest_limit < BATCH_BYTES {
+                    smallest_limit
+                } else {
+                    delivered.clamp(FIRST_WINDOW, MAX_WINDOW)
+                };
+                delivered >= earlier_bytes || earlier_bytes + bytes - delivered <= window
+            })?;
+        }
+        let mut outgoing = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, slot).partition(record.partition);
+        (outgoing.key, outgoing.payload) = (record.key, record.value);
+        outgoing.headers = record
+            .header
+            .map(|(key, value)| OwnedHeaders::new_with_capacity(1).insert(Header { key, value: Some(value) }));
+        loop {
+            match self.producer.send(outgoing) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), returned)) => outgoing = returned,
+                Err((error, _)) => return Err(self.fail(&format!("write to {}", record.topic), &error)),
+            }
+            let held = self.producer.in_flight_count();
+            self.wait_until(|producer| producer.in_flight_count() < held.max(1))?;
+        }
+    }
+
+    fn begin(&mut self) -> Result<Transaction> {
+        self.producer.begin_transaction().map_err(|error| self.fail("begin a transaction", &error))?;
+        let deliveries = self.producer.context();
+        deliveries.complaints.clear();
+        deliveries.bytes.store(0, Relaxed);
+        deliveries.outcome().0.clear();
+        Ok(Transaction {
+            began: Instant::now(),
+            partitions: Vec::new(),
+            slots: Default::default(),
+            sent_bytes: 0,
+            due: false,
+        })
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.due)
+    }
+
+    /// The wrapper's own flush sleeps for 100 ms at a time, which would be most of a small cycle.
+    pub(super) fn flush(&mut self) -> Result<Written> {
+        self.wait_until(|producer| producer.in_flight_count() == 0)?;
+        let partitions = self.open.iter().flat_map(|open| open.partitions.iter().cloned());
+        Ok(partitions.zip(self.producer.context().outcome().0.iter().copied()).collect())
+    }
+
+    pub(super) fn commit(&mut self, stable: &Surveyor) -> Result<()> {
+        let written = self.flush()?;
+        failpoint::pass("before-commit");
+        self.retry("commit", BaseProducer::commit_transaction)?;
+        self.open = None;
+        failpoint::pass("after-commit");
+
+        // Markers are written after the commit is acknowledged, and a broker that is killed can lose them.
+        let mut hidden: Vec<_> =
+            written.iter().map(|((topic, partition), end)| ((topic.as_str(), *partition), *end)).collect();
+        let started = Instant::now();
+        loop {
+            let ends = stable.ends(&hidden.iter().map(|(partition, _)| *partition).collect::<Vec<_>>())?;
+            let behind: Vec<_> =
+                hidden.into_iter().zip(ends).filter(|((_, written), stable)| stable < written).collect();
+            match behind.first() {
+                None => return Ok(()),
+                Some(&(((topic, partition), _), stable)) if started.elapsed() >= self.settings.timeout => {
+                    return Err(hanging_transaction(topic, partition, stable));
+                }
+                Some(_) => stop::sleep((started.elapsed() / 4).clamp(PATIENCE, Duration::from_millis(100)))?,
+            }
+            hidden = behind.into_iter().map(|(partition, _)| partition).collect();
+        }
+    }
+
+    /// Spares consumers the wait for the broker's timeout.
+    pub(super) fn abort_if_sound(&mut self) {
+        if self.open.is_some() && !self.failed {
+            let patience = Duration::from_secs(1);
+            let started = Instant::now();
+            while self.producer.in_flight_count() > 0 && started.elapsed() < patience {
+                self.producer.poll(PATIENCE);
+            }
+            if self.producer.context().outcome().1.is_none() {
+                let _ = self.producer.abort_transaction(patience);
+            }
+        }
+    }
+
+    /// Serves delivery reports until `done`. Each delivery renews the deadline.
+    fn wait_until(&mut self, done: impl Fn(&BaseProducer<Deliveries>) -> bool) -> Result<()> {
+        let mut progress = None;
+        loop {
+            let failure = self.producer.context().outcome().1.clone();
+            if let Some(error) = failure {
+                return Err(self.fail("deliver records", &error));
+            }
+            if done(&self.producer) {
+                return Ok(());
+            }
+            stop::check()?;
+            let delivered = self.producer.context().bytes.load(Relaxed);
+            progress.take_if(|(bytes, _)| *bytes != delivered);
+            if progress.get_or_insert_with(|| (delivered, Instant::now())).1.elapsed() >= self.settings.timeout {
+                return Err(self.fail("deliver records", &KafkaError::MessageProduction(Code::MessageTimedOut)));
+            }
+            self.producer.poll(Duration::ZERO);
+            if self.producer.context().bytes.load(Relaxed) == delivered {
+                std::thread::sleep(PATIENCE);
+            }
+        }
+    }
+
+    /// A call that timed out may still succeed, so only the same call may follow it.
+    fn retry(&mut self, doing: &str, call: fn(&BaseProducer<Deliveries>, Duration) -> KafkaResult<()>) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            match call(&self.producer, Duration::from_secs(1)) {
+                Ok(()) => return Ok(()),
+                Err(KafkaError::Transaction(error))
+                    if error.is_retriable() && started.elapsed() < self.settings.timeout =>
+                {
+                    self.failed = true;
+                    stop::check()?;
+                    self.failed = false;
+                }
+                Err(error) => return Err(self.fail(doing, &error)),
+            }
+        }
+    }
+
+    fn fail(&mut self, doing: &str, error: &KafkaError) -> Error {
+        self.failed = true;
+        self.producer.poll(Duration::from_millis(5));
+        // After a failure `send` says only "wrong state"; the client or a delivery report knows why.
+        let fatal = self.producer.client().fatal_error().map(|(code, _)| KafkaError::MessageProduction(code));
+        let cause = fatal.or_else(|| self.producer.context().outcome().1.clone());
+        self.settings.failure(doing, cause.as_ref().unwrap_or(error), &self.producer.context().complaints)
+    }
+}
+
+impl Transaction {
+    #[inline]
+    fn slot(&mut self, topic: &str, partition: i32, deliveries: &Deliveries) -> usize {
+        if let Some(&Some(slot)) = self.slots.get(topic).and_then(|slots| slots.get(partition as usize)) {
+            return slot;
+        }
+        let slots = self.slots.entry(topic.to_owned()).or_default();
+        slots.resize(slots.len().max(partition as usize + 1), None);
+        self.partitions.push((topic.to_owned(), partition));
+        deliveries.outcome().0.push(0);
+        *slots[partition as usize].insert(self.partitions.len() - 1)
+    }
+}

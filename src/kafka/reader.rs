@@ -1,0 +1,293 @@
+//! Reads topics to a known end, under `read_committed`.
+//!
+//! Invariant: a read that returns has seen every committed record of its spans. Markers and aborted records
+//! take offsets but are never delivered, and an open transaction hides all that follows it. So the end is
+//! judged by the consumer's position, never by silence.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client::{Complaints, Settings};
+use super::describe::{Description, Request};
+use super::log::{Record, Span, TopicInfo, Topics, Visit};
+use crate::error::{Error, Kind, Result};
+use crate::stop;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// Where a topic counts as ending.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum End {
+    /// After all that was written. For the owner, whose fencing has ended every open transaction.
+    Written,
+    /// Before the first open transaction. For everybody else.
+    Stable,
+}
+
+/// Asks about topics and offsets. It never fetches, because a waiting fetch would hold up its connection.
+pub(super) struct Surveyor {
+    settings: Settings,
+    client: BaseConsumer<Complaints>,
+}
+
+impl Surveyor {
+    pub(super) fn new(settings: &Settings, end: End) -> Result<Self> {
+        let isolation = match end {
+            End::Written => "read_uncommitted",
+            End::Stable => "read_committed",
+        };
+        Ok(Self {
+            settings: settings.clone(),
+            client: settings.create(&[], &[("isolation.level", isolation)], Complaints::default())?,
+        })
+    }
+
+    /// Serves the client's error callback, and gives up if a broker has refused us.
+    fn listen(&self, doing: &str) -> Result<()> {
+        while self.client.poll(Duration::ZERO).is_some() {}
+        if self.client.context().is_refused() {
+            Err(self.failure(doing, Code::BrokerTransportFailure))
+        } else {
+            stop::check()
+        }
+    }
+
+    fn failure(&self, doing: &str, code: Code) -> Error {
+        self.settings.failure(doing, &KafkaError::MetadataFetch(code), self.client.context())
+    }
+
+    /// Topics that do not exist are left out.
+    pub(super) fn find(&self, topics: &[&str]) -> Result<BTreeMap<String, Description>> {
+        if topics.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let request = Request::send(self.client.client(), topics, self.settings.timeout);
+        let answer = loop {
+            match request.poll(TICK) {
+                Some(answer) => break answer.map_err(|code| self.failure("look topics up", code))?,
+                None => self.listen("connect")?,
+            }
+        };
+        while self.client.poll(Duration::ZERO).is_some() {}
+        self.client.context().clear();
+        let found = answer.into_iter().filter_map(|(topic, description)| match description {
+            Ok(description) => Some(Ok((topic, description))),
+            Err(Code::UnknownTopicOrPartition) => None,
+            Err(code) => Some(Err(self.failure(&format!("look up the topic {topic}"), code))),
+        });
+        found.collect()
+    }
+
+    /// The end offsets of these partitions, in the same order.
+    pub(super) fn ends(&self, partitions: &[(&str, i32)]) -> Result<Vec<i64>> {
+        let started = Instant::now();
+        loop {
+            match self.ask_ends(partitions, self.settings.timeout.saturating_sub(started.elapsed()).max(TICK)) {
+                Ok(ends) => return Ok(ends),
+                Err(code) if code == Code::TopicAuthorizationFailed || started.elapsed() >= self.settings.timeout => {
+                    return Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code));
+                }
+                // A new partition has no leader for a moment.
+                Err(_) => self.listen("read offsets").and_then(|()| stop::sleep(Duration::from_millis(10)))?,
+            }
+        }
+    }
+
+    fn ask_ends(&self, partitions: &[(&str, i32)], timeout: Duration) -> Result<Vec<i64>, Code> {
+        let code = |error: KafkaError| error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answer = self
+            .client
+            .offsets_for_times(
+                list(partitions.iter().map(|&(topic, partition)| (topic, partition, Offset::End))),
+                timeout,
+            )
+            .map_err(code)?;
+        let mut ends = HashMap::new();
+        for element in answer.elements() {
+            element.error().map_err(code)?;
+            if let Offset::Offset(end) = element.offset() {
+                ends.insert((element.topic().to_owned(), element.partition()), end);
+            }
+        }
+        partitions
+            .iter()
+            .map(|&(topic, partition)| {
+                ends.get(&(topic.to_owned(), partition)).copied().ok_or(Code::LeaderNotAvailable)
+            })
+            .collect()
+    }
+}
+
+fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for (topic, partition, offset) in offsets {
+        // Only a negative offset is refused, and we give none.
+        let _ = list.add_partition(topic, partition).set_offset(offset);
+    }
+    list
+}
+
+pub(crate) struct Reader {
+    settings: Settings,
+    pub(super) surveyor: Surveyor,
+    consumer: BaseConsumer<Complaints>,
+}
+
+impl Reader {
+    pub(crate) fn new(settings: &Settings, end: End) -> Result<Self> {
+        let defaults = [
+            ("fetch.wait.max.ms", "20"),
+            ("fetch.queue.backoff.ms", "2"),
+            ("fetch.error.backoff.ms", "50"),
+            ("fetch.max.bytes", "2097152"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("queued.min.messages", "50000"),
+        ];
+        let fixed = [
+            // `assign` needs a group, though we neither join it nor commit to it.
+            ("group.id", settings.names.identity.as_str()),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            // What retention has taken is caught by the checkpoint's checksums.
+            ("auto.offset.reset", "earliest"),
+            // The producer's limit would force large fetches. A broker sends a larger record regardless.
+            ("message.max.bytes", "1000000"),
+        ];
+        Ok(Self {
+            settings: settings.clone(),
+            surveyor: Surveyor::new(settings, end)?,
+            consumer: settings.create(&defaults, &fixed, Complaints::default())?,
+        })
+    }
+
+    /// Starts to fetch the spans, besides what is being fetched already. Their ends are not looked at.
+    pub(crate) fn follow_also<'a>(&self, spans: impl IntoIterator<Item = &'a Span>) -> Result<()> {
+        let assignment = list(
+            spans.into_iter().map(|span| (span.topic.as_str(), span.partition, Offset::Offset(span.offsets.start))),
+        );
+        self.consumer.incremental_assign(&assignment).map_err(|error| self.failure(&error))
+    }
+
+    /// The next record of what is being followed, if one comes soon.
+    pub(crate) fn next(&self) -> Result<Option<BorrowedMessage<'_>>> {
+        match self.consumer.poll(TICK) {
+            Some(Ok(message)) => Ok(Some(message)),
+            Some(Err(KafkaError::PartitionEOF(_))) | None => Ok(None),
+            // The client reconnects by itself, and our callers have deadlines.
+            Some(Err(error)) => match self.failure(&error) {
+                failure if failure.kind.is_transient() => Ok(None),
+                failure => Err(failure),
+            },
+        }
+    }
+
+    fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
+        let mut idle_since = None;
+        while !unread.0.is_empty() {
+            stop::check()?;
+            if let Some(message) = self.next()? {
+                let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+                if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
+                    visit(
+                        Record { topic, partition, key: message.key(), value: message.payload(), header: None },
+                        offset,
+                    )?;
+                    idle_since = None;
+                }
+                continue;
+            }
+            for element in self.consumer.position().map_err(|error| self.failure(&error))?.elements() {
+                if let Offset::Offset(position) = element.offset() {
+                    unread.reach(element.topic(), element.partition(), position);
+                }
+            }
+            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            if let Some((topic, partition, end)) = unread.first().filter(|_| idle >= TICK) {
+                // Where retention has left nothing to fetch, the position never moves.
+                let (start, stable) = self
+                    .consumer
+                    .fetch_watermarks(topic, partition, self.settings.timeout)
+                    .map_err(|error| self.failure(&error))?;
+                unread.reach(topic, partition, start);
+                if start < end && idle >= self.settings.timeout {
+                    let silence = KafkaError::MessageConsumption(Code::OperationTimedOut);
+                    return Err(if stable < end {
+                        hanging_transaction(topic, partition, stable)
+                    } else {
+                        self.failure(&silence)
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn failure(&self, error: &KafkaError) -> Error {
+        self.settings.failure("read topics", error, self.consumer.context())
+    }
+}
+
+/// The ends of the spans that have not been read to their ends, by topic and partition.
+struct Unread<'a>(BTreeMap<&'a str, BTreeMap<i32, i64>>);
+
+impl<'a> Unread<'a> {
+    fn first(&self) -> Option<(&'a str, i32, i64)> {
+        let (topic, partitions) = self.0.first_key_value()?;
+        partitions.first_key_value().map(|(partition, end)| (*topic, *partition, *end))
+    }
+
+    /// Notes that a partition has been read up to `position`. Returns its span's end, if it was still unread.
+    fn reach(&mut self, topic: &str, partition: i32, position: i64) -> Option<i64> {
+        let partitions = self.0.get_mut(topic)?;
+        let end = *partitions.get(&partition)?;
+        if position >= end && partitions.remove(&partition).is_some() && partitions.is_empty() {
+            self.0.remove(topic);
+        }
+        Some(end)
+    }
+}
+
+pub(super) fn hanging_transaction(topic: &str, partition: i32, stable: i64) -> Error {
+    Kind::Fatal.error(format!(
+        "partition {partition} of {topic} has a transaction that does not end, so consumers stop at offset {stable}; a broker that was killed \
+         can lose a commit's marker. End it with `kafka-transactions abort --topic {topic} --partition {partition} --start-offset {stable}`, \
+         then run `strandline resync` for the topic's tables"
+    ))
+}
+
+impl Topics for Reader {
+    fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
+        let found = self.surveyor.find(topics)?;
+        let partitions = found.iter().flat_map(|(topic, description)| {
+            (0..description.partitions as i32).map(move |partition| (topic.as_str(), partition))
+        });
+        let mut ends = self.surveyor.ends(&partitions.collect::<Vec<_>>())?.into_iter();
+        Ok(found
+            .into_iter()
+            .map(|(topic, Description { id, partitions })| {
+                (topic, TopicInfo { id, ends: ends.by_ref().take(partitions).collect() })
+            })
+            .collect())
+    }
+
+    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
+        let wanted = || spans.iter().filter(|span| !span.offsets.is_empty());
+        let mut unread = Unread(BTreeMap::new());
+        wanted().for_each(|span| _ = unread.0.entry(&span.topic).or_default().insert(span.partition, span.offsets.end));
+        if unread.0.is_empty() {
+            return Ok(());
+        }
+        self.follow_also(wanted())?;
+        self.read_followed(unread, visit).and(self.consumer.unassign().map_err(|error| self.failure(&error)))
+    }
+}

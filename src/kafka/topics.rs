@@ -1,0 +1,154 @@
+//! The connector's topics: their names, the settings that we create them with, and those that we refuse. Pure.
+
+use std::collections::BTreeMap;
+
+use crate::config::Config;
+use crate::error::{Kind, Result};
+use crate::event::fixed;
+use crate::plan::Table;
+
+/// What the broker allows by default, less a batch's own fields.
+const DEFAULT_MAX_BYTES: usize = 1 << 20;
+
+/// The names that a connector owns in Kafka, besides its tables' topics.
+#[derive(Debug, Clone)]
+pub(crate) struct Names {
+    pub(crate) state: String,
+    pub(crate) transaction: String,
+    pub(crate) audit: String,
+    pub(crate) dead_letter: String,
+    /// The transactional id and the consumer group.
+    pub(crate) identity: String,
+}
+
+impl Names {
+    pub(crate) fn of(connector: &str) -> Self {
+        let [state, transaction, audit, dead_letter, identity] =
+            ["state", "transaction", "audit", "dead-letter", "strandline"]
+                .map(|suffix| format!("{connector}.{suffix}"));
+        Self { state, transaction, audit, dead_letter, identity }
+    }
+
+    /// (subject, schema) of the transaction topic's key and value, and of the audit topic's value.
+    pub(crate) fn own_schemas(&self) -> [(String, String); 3] {
+        [
+            (format!("{}-key", self.transaction), fixed::TRANSACTION_KEY.text()),
+            (format!("{}-value", self.transaction), fixed::TRANSACTION_VALUE.text()),
+            (format!("{}-value", self.audit), fixed::AUDIT.text()),
+        ]
+    }
+}
+
+/// The largest record that our producer sends.
+pub(crate) fn max_bytes(config: &Config) -> usize {
+    config
+        .kafka
+        .properties
+        .get("message.max.bytes")
+        .and_then(|limit| limit.expose().parse().ok())
+        .unwrap_or(DEFAULT_MAX_BYTES)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct TopicSpec {
+    pub(crate) name: String,
+    pub(crate) partitions: i32,
+    /// An existing topic must have just that many partitions.
+    pub(crate) exact: bool,
+    /// Its keys are a table or a checkpoint, so none may ever expire.
+    pub(crate) keeps_keys: bool,
+    pub(crate) settings: Vec<(&'static str, String)>,
+}
+
+impl TopicSpec {
+    /// The state, transaction and audit topics, and the dead-letter topic if it is used.
+    pub(crate) fn own(config: &Config) -> Vec<Self> {
+        let Names { transaction, audit, dead_letter, .. } = Names::of(&config.name);
+        let mut specs = vec![
+            Self::state(config),
+            Self { exact: true, ..Self::expiring(config, transaction, 1) },
+            Self::expiring(config, audit, 1),
+        ];
+        specs.extend(
+            (config.on_bad_row == crate::config::OnBadRow::DeadLetter).then(|| Self::expiring(config, dead_letter, 1)),
+        );
+        specs
+    }
+
+    /// Small segments, because the active one is never compacted and every start reads it.
+    pub(crate) fn state(config: &Config) -> Self {
+        let settings = [
+            ("cleanup.policy", "compact"),
+            ("min.compaction.lag.ms", "0"),
+            ("segment.bytes", "2097152"),
+            ("segment.ms", "3600000"),
+        ];
+        let settings = settings.map(|(name, value)| (name, value.to_owned())).to_vec();
+        Self { name: Names::of(&config.name).state, partitions: 1, exact: true, keeps_keys: true, settings }
+    }
+
+    pub(crate) fn changes(config: &Config, table: &Table) -> Self {
+        let whole = keep_whole_ms(config).unwrap_or(i64::MAX).to_string();
+        let mut settings = vec![
+            ("cleanup.policy", "compact".to_owned()),
+            ("min.compaction.lag.ms", whole.clone()),
+            ("delete.retention.ms", whole),
+        ];
+        settings.extend(size_setting(config));
+        let partitions = table.stream.unwrap_or(config.kafka.partitions);
+        Self { name: table.topic.clone(), partitions, exact: table.stream.is_some(), keeps_keys: true, settings }
+    }
+
+    /// A topic whose records are deleted after `keep_whole`.
+    pub(crate) fn expiring(config: &Config, name: String, partitions: i32) -> Self {
+        let mut settings = vec![
+            ("cleanup.policy", "delete".to_owned()),
+            ("retention.ms", keep_whole_ms(config).unwrap_or(-1).to_string()),
+        ];
+        settings.extend(size_setting(config));
+        Self { name, partitions, exact: false, keeps_keys: false, settings }
+    }
+
+    /// The topic as an operator would create it.
+    pub(crate) fn recipe(&self) -> String {
+        let settings: String = self.settings.iter().map(|(name, value)| format!(" --config {name}={value}")).collect();
+        format!("kafka-topics --create --topic {} --partitions {}{settings}", self.name, self.partitions)
+    }
+
+    /// Refuses an existing topic that would break a promise.
+    pub(crate) fn check(&self, partitions: usize, settings: &BTreeMap<String, String>) -> Result<()> {
+        let setting = |name: &str| settings.get(name).map_or("", String::as_str);
+        let (topic, policy) = (&self.name, setting("cleanup.policy"));
+        let problem = if self.exact && partitions != self.partitions as usize {
+            format!(
+                "the topic {topic} has {partitions} partitions, but the order of its records needs {}; use another topic, \
+                 or delete it and run `strandline resync` for its tables",
+                self.partitions
+            )
+        } else if self.keeps_keys
+            && policy.contains("delete")
+            && (setting("retention.ms"), setting("retention.bytes")) != ("-1", "-1")
+        {
+            format!(
+                "the topic {topic} has cleanup.policy={policy}, so retention would delete live keys; set cleanup.policy=compact"
+            )
+        } else if !self.keeps_keys && policy.contains("compact") {
+            format!(
+                "the topic {topic} has cleanup.policy={policy}, so compaction would drop records; set cleanup.policy=delete"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Kind::Fatal.error(problem))
+    }
+}
+
+fn keep_whole_ms(config: &Config) -> Option<i64> {
+    config.kafka.keep_whole.and_then(|duration| duration.as_millis().try_into().ok())
+}
+
+fn size_setting(config: &Config) -> Option<(&'static str, String)> {
+    Some(max_bytes(config))
+        .filter(|limit| *limit > DEFAULT_MAX_BYTES)
+        .map(|limit| ("max.message.bytes", limit.to_string()))
+}
