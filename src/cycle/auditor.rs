@@ -82,10 +82,10 @@ impl Writer {
                 let notes = Notes::new(&Settings::new(&self.config, self.timeout))?;
                 // A connector that has never started has no topics, and should leave no subject behind either.
                 notes.check_exists(&topic)?;
-                let ids = SchemaRegistry::new(&self.config.registry, self.timeout)?
-                    .register(&[(&format!("{topic}-value"), &fixed::AUDIT.text())])?;
+                let id = SchemaRegistry::new(&self.config.registry, self.timeout)?
+                    .register(&format!("{topic}-value"), &fixed::AUDIT.text())?;
                 self.clients
-                    .insert((notes, ids[0].ok_or_else(|| Kind::Fatal.error("the registry refuses the audit schema"))?))
+                    .insert((notes, id.ok_or_else(|| Kind::Fatal.error("the registry refuses the audit schema"))?))
             }
         };
         notes.write(Record::new(&topic, None, Some(&fixed::AUDIT.encode(*schema, audit)?)))

@@ -14,6 +14,7 @@ use crate::event::projection::retyped_column;
 use crate::kafka::checkpoint::{Checkpoint, Item, Pin};
 use crate::kafka::replay::schema_text;
 use crate::plan::Table;
+use crate::stop;
 
 /// The ids that the registry has confirmed since recovery.
 pub(super) struct Bindings {
@@ -30,22 +31,20 @@ impl Bindings {
         Ok(Self { transaction_key: ids[0], transaction_value: ids[1], audit: ids[2], ..bindings })
     }
 
-    /// The ids of these (subject, schema) pairs; `None` where the registry refuses one.
-    fn ask(&mut self, context: &mut Context, schemas: &[(String, String)]) -> Result<Vec<Option<SchemaId>>> {
-        let unknown: Vec<_> = schemas.iter().filter(|schema| !self.known.contains_key(schema)).collect();
-        let ids = context
-            .registry
-            .register(&unknown.iter().map(|(subject, text)| (subject.as_str(), text.as_str())).collect::<Vec<_>>())?;
-        self.known.extend(unknown.into_iter().zip(ids).filter_map(|(schema, id)| Some((schema.clone(), id?))));
-        Ok(schemas.iter().map(|schema| self.known.get(schema).copied()).collect())
-    }
-
+    /// The ids of these (subject, schema) pairs. One call at a time: some registries fail registrations that overlap.
     pub(super) fn require(&mut self, context: &mut Context, schemas: &[(String, String)]) -> Result<Vec<SchemaId>> {
-        let ids = self.ask(context, schemas)?.into_iter().zip(schemas);
-        ids.map(|(id, (subject, _))| {
-            id.ok_or_else(|| refused(subject, "the registry finds it incompatible with the last version"))
-        })
-        .collect()
+        let ids = schemas.iter().map(|schema @ (subject, text)| {
+            if let Some(id) = self.known.get(schema) {
+                return Ok(*id);
+            }
+            stop::check()?;
+            let id = context.registry.register(subject, text)?;
+            let id = id.ok_or_else(|| refused(subject, "the registry finds it incompatible with the last version"))?;
+            self.known.insert(schema.clone(), id);
+            context.observer.made_progress();
+            Ok(id)
+        });
+        ids.collect()
     }
 }
 

@@ -82,8 +82,8 @@ pub(crate) trait Log: Topics {
 }
 
 pub(crate) trait Registry {
-    /// The id of each (subject, schema); `None` where the registry refuses the schema as incompatible.
-    fn register(&mut self, schemas: &[(&str, &str)]) -> Result<Vec<Option<SchemaId>>>;
+    /// The schema's id; `None` if the registry refuses it as incompatible.
+    fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>>;
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>>;
     /// Whether the subject's compatibility level is anything but `NONE`.
     fn enforces(&mut self, subject: &str) -> Result<bool>;

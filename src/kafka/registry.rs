@@ -6,7 +6,6 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schema_registry_converter::async_impl::schema_registry::{
     SrSettings, get_schema_by_id, perform_sr_call, post_schema,
@@ -21,7 +20,6 @@ use crate::config::{RegistryConfig, Secret};
 use crate::error::{Error, Kind, Result, root_cause};
 use crate::event::avro::SchemaId;
 
-const CALLS_AT_ONCE: usize = 4;
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub(crate) struct SchemaRegistry {
@@ -48,31 +46,6 @@ impl SchemaRegistry {
             .build()
             .map_err(|cause| Kind::Fatal.error(cause))?;
         Ok(Self { config: config.clone(), timeout, converter, runtime })
-    }
-
-    async fn register_one(&self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
-        let escaped = utf8_percent_encode(subject, IN_A_PATH).to_string();
-        let outcome = if self.config.auto_register {
-            post_schema(&self.converter, escaped, SuppliedSchema::new(None, SchemaType::Avro, text.to_owned()))
-                .await
-                .map(|schema| Some(schema.id))
-        } else {
-            perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped, &json!({"schema": text}).to_string()))
-                .await
-                .map(|schema| schema.id)
-        };
-        match outcome {
-            Ok(Some(id)) => Ok(Some(id)),
-            Err(error) if status(&error) == Some(409) => Ok(None),
-            Err(error) if self.config.auto_register || status(&error) != Some(404) => {
-                Err(self.failure(&format!("register {subject}"), &error))
-            }
-            _ => Err(Kind::Fatal.error(format!(
-                "the schema registry at {} does not have today's schema under {subject}, and auto_register is false; \
-                 register the file that `strandline schemas` writes for it",
-                self.config.url
-            ))),
-        }
     }
 
     /// A call that the converter does not offer. `None` is the registry's "not found".
@@ -162,9 +135,29 @@ fn status(error: &SRCError) -> Option<u16> {
 }
 
 impl Registry for SchemaRegistry {
-    fn register(&mut self, schemas: &[(&str, &str)]) -> Result<Vec<Option<SchemaId>>> {
-        let calls = stream::iter(schemas).map(|(subject, text)| self.register_one(subject, text));
-        self.runtime.block_on(calls.buffered(CALLS_AT_ONCE).try_collect())
+    fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        let escaped = utf8_percent_encode(subject, IN_A_PATH).to_string();
+        let outcome = self.runtime.block_on(async {
+            if self.config.auto_register {
+                let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
+                post_schema(&self.converter, escaped, schema).await.map(|schema| Some(schema.id))
+            } else {
+                let body = json!({"schema": text}).to_string();
+                perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped, &body)).await.map(|schema| schema.id)
+            }
+        });
+        match outcome {
+            Ok(Some(id)) => Ok(Some(id)),
+            Err(error) if status(&error) == Some(409) => Ok(None),
+            Err(error) if self.config.auto_register || status(&error) != Some(404) => {
+                Err(self.failure(&format!("register {subject}"), &error))
+            }
+            _ => Err(Kind::Fatal.error(format!(
+                "the schema registry at {} does not have today's schema under {subject}, and auto_register is false; \
+                 register the file that `strandline schemas` writes for it",
+                self.config.url
+            ))),
+        }
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {

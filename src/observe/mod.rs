@@ -92,8 +92,12 @@ impl Observer {
     pub(crate) fn count_row(&self) {
         self.rows.store(self.rows() + 1, Relaxed);
         if self.rows().is_multiple_of(1024) {
-            self.lock().progress = Some(Instant::now());
+            self.made_progress();
         }
+    }
+
+    pub(crate) fn made_progress(&self) {
+        self.lock().progress = Some(Instant::now());
     }
 
     pub(crate) fn last_progress(&self) -> Instant {
