@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Damaged,
     /// A signal asked us to stop.
     Stopped,
+    /// `diff` or `verify` has printed differences.
+    Differences,
 }
 
 impl Kind {
@@ -49,7 +51,7 @@ impl Kind {
             | Self::Fenced
             | Self::Storage
             | Self::Damaged => true,
-            Self::Config | Self::Fatal | Self::Stopped => false,
+            Self::Config | Self::Fatal | Self::Stopped | Self::Differences => false,
         }
     }
 

@@ -2,10 +2,11 @@
 //!
 //! The product is the `strandline` command, and [`main`] is the library's whole interface.
 //! `docs/how-it-works.md` explains the design. Each module below uses only those listed after it:
-//! `cli`, `cycle`, `capture`, `kafka`, `postgres`, `mirror`, `plan`, `delta`, `event`, `observe`, `config`.
+//! `cli`, `inspect`, `apply`, `cycle`, `capture`, `kafka`, `postgres`, `mirror`, `plan`, `delta`, `event`, `observe`, `config`.
 
 #![deny(unsafe_code)]
 
+mod apply;
 mod capture;
 mod cli;
 mod config;
@@ -14,6 +15,7 @@ mod delta;
 mod error;
 mod event;
 mod failpoint;
+mod inspect;
 mod kafka;
 mod mirror;
 mod observe;

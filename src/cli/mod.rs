@@ -1,11 +1,20 @@
 //! The command line. Results go to standard output; logs and errors go to standard error.
 
+mod apply;
+mod check;
+mod completions;
+mod config_schema;
+mod diff;
+mod health;
+mod init;
 mod output;
 mod request;
 mod run;
 mod schemas;
+mod status;
 mod tail;
 mod tracker;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -55,6 +64,16 @@ struct Common {
 enum Command {
     /// Publish changes, cycle after cycle, until stopped
     Run(run::Options),
+    /// Print a commented configuration for a database
+    Init(init::Options),
+    /// Test the configuration, database, Kafka and registry; print the plan and every problem
+    Check(check::Options),
+    /// Show what the next cycle would publish
+    Diff(diff::Options),
+    /// Compare the topics with the source, row by row
+    Verify(verify::Options),
+    /// Show marks, lag and recent cycles, from Kafka
+    Status(status::Options),
     /// Print decoded events as JSON lines
     Tail(tail::Options),
     /// Write the Avro schemas as .avsc files, from the database alone
@@ -65,6 +84,14 @@ enum Command {
     AllowDeletes(request::Options),
     /// Install or remove the tracker table and its triggers
     Tracker(tracker::Options),
+    /// Apply the topics to a PostgreSQL database, as a replica or a history
+    Apply(apply::Options),
+    /// Ask a running connector's /healthz, for a container's health check
+    Health(health::Options),
+    /// Print a shell's completion script
+    Completions(completions::Options),
+    /// Print the configuration's JSON Schema, for editors
+    ConfigSchema(config_schema::Options),
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
@@ -95,6 +122,15 @@ pub fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(false).init();
     let outcome = match command {
         Command::Run(options) => run::run(&common, &options),
+        Command::Init(options) => init::run(&common, &options),
+        Command::Check(options) => check::run(&common, &options),
+        Command::Diff(options) => diff::run(&common, &options),
+        Command::Verify(options) => verify::run(&common, &options),
+        Command::Status(options) => status::run(&common, &options),
+        Command::Apply(options) => apply::run(&common, &options),
+        Command::Health(options) => health::run(&common, &options),
+        Command::Completions(options) => completions::run(&common, &options),
+        Command::ConfigSchema(options) => config_schema::run(&common, &options),
         Command::Tail(options) => tail::run(&common, &options),
         Command::Schemas(options) => schemas::run(&common, &options),
         Command::Resync(options) => request::run(&common, &options, Request::Resync),
@@ -104,6 +140,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.kind == Kind::Stopped => ExitCode::SUCCESS,
+        Err(error) if error.kind == Kind::Differences => ExitCode::from(3),
         Err(error) => {
             output::complain(&error);
             ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::value::{Codec, Mask};
-use crate::config::TimePrecision;
+use crate::config::{TimePrecision, Types};
 
 /// A column's type with its domains taken off.
 #[derive(Debug, Clone, Default)]
@@ -64,7 +64,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub(crate) fn of(column: &PgType, precision: TimePrecision) -> Self {
+    pub(crate) fn of(column: &PgType, _types: Types, precision: TimePrecision) -> Self {
         let item = Self::of_item(column, precision);
         if column.array { item.in_array() } else { item }
     }
@@ -158,7 +158,7 @@ mod tests {
         for ((digits, scale), expected) in [((8, 2), (8, 2)), ((2, -3), (5, 0)), ((3, 5), (5, 5))] {
             let modifier = (digits << 16 | scale & 0x7ff) + 4;
             let column = PgType { name: "numeric".into(), built_in: true, modifier, ..PgType::default() };
-            let avro = Mapping::of(&column, TimePrecision::Micros).avro;
+            let avro = Mapping::of(&column, Types::Avro, TimePrecision::Micros).avro;
             assert_eq!((&avro["precision"], &avro["scale"]), (&json!(expected.0), &json!(expected.1)));
         }
     }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::catalog::{Attribute, Catalog, Relation};
 use super::draft::Draft;
 use super::{Entry, tracker};
-use crate::config::{Config, Method, TableConfig, TableName, ident};
+use crate::config::{Config, Method, TableConfig, TableName, Types, ident};
 use crate::error::{Kind, Result};
 use crate::event::json::Decoder;
 use crate::event::layout::Layout;
@@ -204,7 +204,7 @@ fn column(
     let mapping = match mask.filter(|_| settings.hash.contains(&name)) {
         Some(mask) => Mapping::hashed(&pg_type, mask),
         None if routes_outbox || settings.as_text.contains(&name) => Mapping::as_text(&pg_type),
-        None => Mapping::of(&pg_type, config.time_precision),
+        None => Mapping::of(&pg_type, config.types, config.time_precision),
     };
     Column { name, pg_type, mapping }
 }
@@ -217,12 +217,18 @@ fn schemas(
     topic: &str,
 ) -> Result<[Schema; 2]> {
     let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &draft.name);
+    let field_name = |column: &str| {
+        // Debezium's consumers know its names, so they are kept wherever they are distinct.
+        let plain = names::underscored(column);
+        let is_distinct = || columns.iter().filter(|other| names::underscored(&other.name) == plain).count() == 1;
+        if plain == column || (config.types == Types::Debezium && is_distinct()) { plain } else { names::avro(column) }
+    };
     let fields: Vec<_> = (columns.iter())
         .map(|column| {
             let hashed = draft.settings().hash.contains(&column.name);
             let sql_type = (!hashed).then(|| column.pg_type.declared());
             FieldSpec {
-                name: names::avro(&column.name),
+                name: field_name(&column.name),
                 column: &column.name,
                 avro: &column.mapping.avro,
                 sql_type,

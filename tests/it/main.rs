@@ -6,15 +6,20 @@ mod fixtures;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod apply;
 mod audit;
 mod bad_input;
 mod bad_rows;
 mod commands;
 mod config_table;
+mod debezium;
 mod examples;
 mod final_check;
 mod flag;
+mod getting_started;
 mod good_guest;
+mod inspect;
+mod monitoring;
 mod nothing_invented;
 mod nothing_missed;
 mod nothing_twice;

@@ -1,0 +1,1 @@
+//! Looks at the source and the topics, and changes neither.
