@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::auditor::Auditor;
+use super::early_registry::EarlyRegistry;
 use super::{Connector, Context, Outcome};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::group::Membership;
-use crate::kafka::registry::SchemaRegistry;
+
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
@@ -43,8 +44,8 @@ impl Driver {
         let context = Context {
             names: Names::of(&config.name),
             state_dir: StateDir::lock(&config.state_dir)?,
+            registry: Box::new(EarlyRegistry::start(&config.registry, timeout)),
             log: Box::new(Cluster::new(&kafka)?),
-            registry: Box::new(SchemaRegistry::new(&config.registry, timeout)?),
             config,
             observer,
         };

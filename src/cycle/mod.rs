@@ -11,6 +11,7 @@ mod auditor;
 mod bad_rows;
 mod bind;
 pub(crate) mod driver;
+mod early_registry;
 mod events;
 mod outbox;
 pub(crate) mod planner;

@@ -46,14 +46,14 @@ pub(super) struct StateTopic {
 impl Owner {
     pub(super) fn take_over(context: &mut Context) -> Result<Self> {
         context.log.provide(&TopicSpec::own(&context.config))?;
-        let bindings = Bindings::new(context)?;
+
         context.log.fence()?;
         let TopicInfo { id, ends } = describe_state(context)?;
         Ok(Self {
             checkpoint: Checkpoint::read(context.log.as_mut(), &context.names.state, 0..ends[0])?,
             unsaved: BTreeSet::new(),
             mirror: context.state_dir.open(&id)?,
-            bindings,
+            bindings: Bindings::new(context)?,
             limits: BTreeMap::new(),
             publishing: false,
             state_topic: StateTopic { id, read_to: ends[0], expected_end: ends[0] },

@@ -41,6 +41,8 @@ impl Settings {
             ("client.id", self.names.identity.as_str()),
             ("socket.keepalive.enable", "true"),
             ("retry.backoff.ms", "10"),
+            // Half of this is also the least time between two of a client's first connections.
+            ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "2000"),
             ("enable.metrics.push", "false"),
         ];

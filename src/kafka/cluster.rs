@@ -16,6 +16,8 @@ pub(crate) struct Cluster {
     admin: Admin,
     stable: Surveyor,
     publisher: Option<Publisher>,
+    /// The first publisher, made early so that it connects while the database is being read.
+    unused: Option<Publisher>,
     smallest_limit: usize,
 }
 
@@ -28,6 +30,7 @@ impl Cluster {
             admin: Admin::new(settings)?,
             stable: Surveyor::new(settings, End::Stable)?,
             publisher: None,
+            unused: Some(Publisher::new(settings)?),
             smallest_limit: usize::MAX,
         })
     }
@@ -56,8 +59,8 @@ impl Log for Cluster {
 
     fn fence(&mut self) -> Result<()> {
         self.release();
-        self.publisher = Some(Publisher::fence(&self.settings)?);
-        Ok(())
+        let unused = self.unused.take().map_or_else(|| Publisher::new(&self.settings), Ok)?;
+        self.publisher.insert(unused).fence()
     }
 
     fn send(&mut self, record: Record) -> Result<()> {

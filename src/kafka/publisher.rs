@@ -4,6 +4,7 @@
 //! is unknown, so the publisher is thrown away and the checkpoint decides. It is never aborted after a
 //! failure: once our id has expired, an abort would take the id back even from a rightful owner.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -72,7 +73,7 @@ struct Transaction {
     began: Instant,
     /// The partitions written, in the order of their slots.
     partitions: Vec<(String, i32)>,
-    slots: std::collections::BTreeMap<String, Vec<Option<usize>>>,
+    slots: BTreeMap<String, Vec<Option<usize>>>,
     sent_bytes: usize,
     due: bool,
 }
@@ -84,10 +85,12 @@ pub(super) struct Publisher {
     /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
     budget: Duration,
     failed: bool,
+    known_topics: HashSet<String>,
 }
 
 impl Publisher {
-    pub(super) fn fence(settings: &Settings) -> Result<Self> {
+    /// Starts to connect, and takes nothing yet.
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
         let (max_bytes, batch_bytes) = (topics::max_bytes(settings.config()).to_string(), BATCH_BYTES.to_string());
         let defaults = [
             ("compression.type", "lz4"),
@@ -107,18 +110,21 @@ impl Publisher {
             .properties
             .get("transaction.timeout.ms")
             .and_then(|limit| limit.expose().parse().ok());
-        let mut publisher = Self {
+        Ok(Self {
+            known_topics: HashSet::new(),
             settings: settings.clone(),
             producer,
             open: None,
             budget: Duration::from_millis(timeout.unwrap_or(60_000)) / 4,
             failed: false,
-        };
+        })
+    }
+
+    pub(super) fn fence(&mut self) -> Result<()> {
         // With no broker connected yet, librdkafka would wait half a second before it asks for the coordinator.
-        let connected = publisher.producer.client().fetch_metadata(Some(&settings.names.state), settings.timeout);
-        connected.map_err(|error| publisher.fail("connect", &error))?;
-        publisher.retry("take the transactional id", BaseProducer::init_transactions)?;
-        Ok(publisher)
+        // Whether this call fails does not matter: the next one has its own deadline and says why.
+        let _ = self.producer.client().fetch_watermarks(&self.settings.names.state, 0, Duration::from_secs(1));
+        self.retry("take the transactional id", BaseProducer::init_transactions)
     }
 
     /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
@@ -129,7 +135,7 @@ impl Publisher {
             Some(open) => open,
             None => self.begin()?,
         };
-        let slot = open.slot(record.topic, record.partition, self.producer.context());
+        let slot = open.slot(record.topic, record.partition).unwrap_or_else(|| self.add_slot(&mut open, &record));
         let earlier_bytes = open.sent_bytes;
         open.sent_bytes += bytes;
         let crossed_mark = earlier_bytes >> 16 != open.sent_bytes >> 16;
@@ -176,6 +182,18 @@ impl Publisher {
             sent_bytes: 0,
             due: false,
         })
+    }
+
+    fn add_slot(&mut self, open: &mut Transaction, &Record { topic, partition, .. }: &Record) -> usize {
+        if self.known_topics.insert(topic.to_owned()) {
+            // Left to itself, librdkafka looks a new topic up within a second.
+            let _ = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(1));
+        }
+        let slots = open.slots.entry(topic.to_owned()).or_default();
+        slots.resize(slots.len().max(partition as usize + 1), None);
+        open.partitions.push((topic.to_owned(), partition));
+        self.producer.context().outcome().0.push(0);
+        *slots[partition as usize].insert(open.partitions.len() - 1)
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -283,14 +301,7 @@ impl Publisher {
 
 impl Transaction {
     #[inline]
-    fn slot(&mut self, topic: &str, partition: i32, deliveries: &Deliveries) -> usize {
-        if let Some(&Some(slot)) = self.slots.get(topic).and_then(|slots| slots.get(partition as usize)) {
-            return slot;
-        }
-        let slots = self.slots.entry(topic.to_owned()).or_default();
-        slots.resize(slots.len().max(partition as usize + 1), None);
-        self.partitions.push((topic.to_owned(), partition));
-        deliveries.outcome().0.push(0);
-        *slots[partition as usize].insert(self.partitions.len() - 1)
+    fn slot(&self, topic: &str, partition: i32) -> Option<usize> {
+        *self.slots.get(topic)?.get(partition as usize)?
     }
 }

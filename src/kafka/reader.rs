@@ -172,10 +172,15 @@ impl Reader {
 
     /// Starts to fetch the spans, besides what is being fetched already. Their ends are not looked at.
     pub(crate) fn follow_also<'a>(&self, spans: impl IntoIterator<Item = &'a Span>) -> Result<()> {
-        let assignment = list(
-            spans.into_iter().map(|span| (span.topic.as_str(), span.partition, Offset::Offset(span.offsets.start))),
-        );
-        self.consumer.incremental_assign(&assignment).map_err(|error| self.failure(&error))
+        let spans: Vec<_> = spans.into_iter().collect();
+        let at = |offset: fn(&Span) -> Offset| {
+            list(spans.iter().map(|span| (span.topic.as_str(), span.partition, offset(span))))
+        };
+        // This looks the topics up at once; left to itself, librdkafka would do so within a second.
+        let _ = self.consumer.offsets_for_times(at(|_| Offset::End), Duration::from_secs(1));
+        self.consumer
+            .incremental_assign(&at(|span| Offset::Offset(span.offsets.start)))
+            .map_err(|error| self.failure(&error))
     }
 
     /// The next record of what is being followed, if one comes soon.

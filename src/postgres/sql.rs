@@ -55,8 +55,8 @@ impl Statements<'_> {
             Rows::WrittenSince(_) => {
                 format!("count(*) FILTER (WHERE {}), count(*) FROM {}", self.condition(rows), self.from())
             }
-            Rows::Tracked => format!("count(*), 0 FROM {}", self.tracker()),
-            _ => format!("count(*), 0 FROM {} WHERE {}", self.from(), self.condition(rows)),
+            Rows::Tracked => format!("count(*), 0::int8 FROM {}", self.tracker()),
+            _ => format!("count(*), 0::int8 FROM {} WHERE {}", self.from(), self.condition(rows)),
         }
     }
 
