@@ -60,7 +60,10 @@ impl Driver {
             let commits = observer.commits();
             match self.connector.cycle() {
                 Ok(Outcome { audit, backlog: true, .. }) => report(&audit)?,
-                Ok(Outcome { audit, .. }) => return self.connector.check_any_tables().and_then(|()| report(&audit)),
+                Ok(Outcome { audit, .. }) => {
+                    self.connector.owner.as_ref().inspect(|owner| owner.mirror.settle());
+                    return self.connector.check_any_tables().and_then(|()| report(&audit));
+                }
                 Err(error) => {
                     failing_since.take_if(|_| observer.commits() != commits);
                     let since = *failing_since.get_or_insert_with(|| observer.last_progress());

@@ -137,15 +137,27 @@ fn status(error: &SRCError) -> Option<u16> {
 impl Registry for SchemaRegistry {
     fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         let escaped = utf8_percent_encode(subject, IN_A_PATH).to_string();
-        let outcome = self.runtime.block_on(async {
-            if self.config.auto_register {
-                let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
-                post_schema(&self.converter, escaped, schema).await.map(|schema| Some(schema.id))
-            } else {
-                let body = json!({"schema": text}).to_string();
-                perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped, &body)).await.map(|schema| schema.id)
+        let ask = || {
+            self.runtime.block_on(async {
+                if self.config.auto_register {
+                    let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
+                    post_schema(&self.converter, escaped, schema).await.map(|schema| Some(schema.id))
+                } else {
+                    let body = json!({"schema": text}).to_string();
+                    perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped, &body))
+                        .await
+                        .map(|schema| schema.id)
+                }
+            })
+        };
+        // Apicurio answers 409 or 500 to a registration that overlaps another client's, so one refusal proves nothing.
+        let mut outcome = ask();
+        for pause in [10, 50, 200].map(Duration::from_millis) {
+            if outcome.as_ref().is_err_and(|error| matches!(status(error), Some(409 | 500))) {
+                std::thread::sleep(pause);
+                outcome = ask();
             }
-        });
+        }
         match outcome {
             Ok(Some(id)) => Ok(Some(id)),
             Err(error) if status(&error) == Some(409) => Ok(None),
@@ -173,12 +185,9 @@ impl Registry for SchemaRegistry {
     }
 
     fn enforces(&mut self, subject: &str) -> Result<bool> {
-        let level = |path| {
-            Ok::<_, Error>(
-                self.call(path, subject, None)?
-                    .and_then(|config| Some(config["compatibilityLevel"].as_str()? != "NONE")),
-            )
-        };
-        level("config/{subject}")?.map_or_else(|| Ok(level("config")?.unwrap_or(false)), Ok)
+        // Registries differ in how they report an inherited level, so ask about a schema that no level allows.
+        let answer =
+            self.call("compatibility/subjects/{subject}/versions/latest", subject, Some(json!({"schema": "\"int\""})))?;
+        Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
     }
 }

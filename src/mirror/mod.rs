@@ -10,7 +10,10 @@ mod write;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
+use fjall::compaction::Leveled;
 use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 use serde::{Deserialize, Serialize};
@@ -25,6 +28,9 @@ pub(crate) use directory::StateDir;
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 1;
+
+/// The store merges its newest files into the rest when there are this many.
+const LOOSE_FILES: u8 = 8;
 
 /// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their position.
 const OWNER: u8 = b'z';
@@ -85,7 +91,8 @@ impl Mirror {
         // Filters and indexes that are held whole would grow with the table, and most look-ups hit anyway.
         let options = || {
             KeyspaceCreateOptions::default()
-                .max_memtable_size(8 << 20)
+                .max_memtable_size(4 << 20)
+                .compaction_strategy(Arc::new(Leveled::default().with_l0_threshold(LOOSE_FILES)))
                 .data_block_size_policy(BlockSizePolicy::all(16 << 10))
                 .data_block_compression_policy(CompressionPolicy::all(CompressionType::None))
                 .filter_policy(FilterPolicy::disabled())
@@ -125,6 +132,16 @@ impl Mirror {
     /// One table's rows, which add up to `digest`.
     pub(crate) fn rows(&self, shelf: Shelf, digest: Digest) -> Rows<'_> {
         Rows { mirror: self, shelf, digest }
+    }
+
+    /// Lets a merge finish. A process that always exits at once would otherwise begin the same one for ever.
+    pub(crate) fn settle(&self) {
+        while self.keyspace.l0_table_count() >= LOOSE_FILES.into() {
+            std::thread::sleep(Duration::from_millis(5));
+            if self.database.active_compactions() == 0 {
+                break;
+            }
+        }
     }
 
     pub(crate) fn bytes_on_disk(&self) -> u64 {

@@ -11,8 +11,8 @@ use super::{Mirror, Position, Shelf, failure, position_key};
 use crate::delta::digest::Entry;
 use crate::error::{Error, Result};
 
-/// Writes of more bytes than this go around the journal.
-const MAX_JOURNALLED: u64 = 1 << 20;
+/// Writes of more bytes than this go around the journal, which every start has to read.
+const MAX_JOURNALLED: u64 = 128 << 10;
 
 type Pair = (Slice, Option<Slice>);
 type Sink<'a> = dyn FnMut(Pair) -> fjall::Result<()> + 'a;
