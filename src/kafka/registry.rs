@@ -141,7 +141,7 @@ impl Registry for SchemaRegistry {
             self.runtime.block_on(async {
                 if self.config.auto_register {
                     let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
-                    post_schema(&self.converter, escaped, schema).await.map(|schema| Some(schema.id))
+                    post_schema(&self.converter, escaped.clone(), schema).await.map(|schema| Some(schema.id))
                 } else {
                     let body = json!({"schema": text}).to_string();
                     perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped, &body))

@@ -10,7 +10,7 @@ use crate::rig::Rig;
 fn wrong_usage_is_status_2() {
     let rig = Rig::new(PARCEL);
     let cases: [(&[&str], &str); 6] = [
-        (&["rnu"], "run"),
+        (&["rnu"], "rnu"),
         (&["run", "--twice"], "--twice"),
         (&["run", "--once", "--timeout", "soon"], "soon"),
         (&["run", "--once", "--config", "absent.toml"], "absent.toml"),
@@ -51,7 +51,7 @@ fn a_configuration_that_does_not_fit_the_catalog_is_status_2() {
         "{PARCEL} CREATE TABLE heap (n int UNIQUE); CREATE VIEW labels AS SELECT id, note FROM parcel"
     ));
     let cases: [(&str, &[&str]); 16] = [
-        ("name = 'parcels'", &["public.parcels", "exist"]),
+        ("name = 'parcels'", &["public.parcels", "no such table"]),
         ("name = 'heap'", &["public.heap", "key"]),
         ("name = 'labels'", &["public.labels", "key"]),
         ("name = 'parcel', key = ['nr']", &["public.parcel", "nr"]),

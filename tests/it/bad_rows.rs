@@ -47,8 +47,6 @@ fn a_bad_value_stops_the_cycle_and_as_text_is_the_way_on() {
     }
     assert!(rig.events().is_empty());
 
-    rig.registry
-        .set_compatibility(&rig.topic("public.parcel-value"), "NONE");
     let rig = rig
         .with_tables("{ name = 'parcel', as_text = ['hour'] }")
         .loaded();

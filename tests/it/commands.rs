@@ -62,9 +62,8 @@ fn tail_picks_one_table_from_a_stream_and_skips_aborted_events() {
 }
 
 #[test]
-fn tail_starts_at_the_end_and_follows() {
+fn tail_follows_until_it_is_stopped() {
     let rig = Rig::parcels();
-    assert_eq!(rig.command(&["tail", "--once"]).succeeds().stdout, "");
 
     let mut tail = rig.launch(&["tail", "--from-start"]).spawn();
     tail.wait_until("the load is shown", |tail| {

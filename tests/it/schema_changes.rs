@@ -1,4 +1,6 @@
 //! Tables and columns come, go and change while the connector runs.
+//!
+//! The registry must have Confluent's default compatibility, BACKWARD.
 
 use crate::fixtures::{Method, PARCEL, PARCEL_TOPIC, find, for_each_method};
 use crate::rig::{Process, Rig};
@@ -104,7 +106,7 @@ fn tables_appear_vanish_and_return_under_a_wildcard() {
 fn a_schema_that_the_registry_refuses_stops_with_the_way_on() {
     let rig = Rig::parcels();
     let subject = rig.topic("public.parcel-value");
-    rig.registry.set_compatibility(&subject, "BACKWARD");
+
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
     rig.execute("ALTER TABLE parcel ALTER note TYPE int USING id * 10");
@@ -131,7 +133,7 @@ fn a_change_of_scale_or_unit_stops_though_the_registry_may_accept_it() {
         ))
         .loaded();
         let subject = rig.topic("public.parcel-value");
-        rig.registry.set_compatibility(&subject, "BACKWARD");
+
         rig.execute(&format!("ALTER TABLE parcel ALTER measure TYPE {to}"));
         rig.run_fails(1, &[&subject, "measure", "NONE", "topic"]);
 
@@ -155,4 +157,14 @@ fn a_changed_key_stops_with_the_way_on() {
     let events = rig.events();
     assert!(find(&events, "r parcel 1").lsn > 3);
     rig.assert_folds_to_source(&events);
+}
+
+#[test]
+fn a_key_column_can_be_retyped_where_its_avro_type_stays() {
+    let rig =
+        Rig::new("CREATE TABLE code (id varchar(5) PRIMARY KEY); INSERT INTO code VALUES ('a')")
+            .loaded();
+    rig.execute("ALTER TABLE code ALTER id TYPE text; INSERT INTO code VALUES ('longer')");
+    rig.publishes(&["c code longer"]);
+    rig.verify();
 }

@@ -156,7 +156,7 @@ fn several_partitions_need_a_not_null_reference_to_the_header() {
     let rig = Rig::new(shop::SCHEMA).with(SALES);
     rig.execute("ALTER TABLE order_line ALTER order_id DROP NOT NULL");
     rig.run_fails(2, &["order_line", "NOT NULL"]);
-    rig.execute("ALTER TABLE order_line DROP order_id");
+    rig.execute("ALTER TABLE order_line DROP order_id CASCADE");
     rig.run_fails(2, &["order_line", "orders", "reference"]);
     assert!(rig.events().is_empty());
 }

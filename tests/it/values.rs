@@ -184,7 +184,7 @@ fn arrays() -> Vec<Case> {
             "array",
             vec![("{2024-01-02 03:04+00}", json!(["2024-01-02T03:04:00Z"]))],
         ),
-        ("char(3)[]", "array", vec![("{a}", json!(["a"]))]),
+        ("char(3)[]", "array", vec![("{abc}", json!(["abc"]))]),
         (
             "mood[]",
             "array",
@@ -315,7 +315,7 @@ fn every_type_arrives_exactly() {
 }
 
 #[test]
-fn infinities_become_the_first_and_last_instant_and_array_bounds_are_dropped() {
+fn infinities_get_stand_ins_and_arrays_lose_bounds_and_padding() {
     let ends =
         |first: &str, last: &str| vec![("-infinity", json!(first)), ("infinity", json!(last))];
     let cases = [
@@ -331,6 +331,7 @@ fn infinities_become_the_first_and_last_instant_and_array_bounds_are_dropped() {
             ends("0001-01-01T00:00:00Z", "9999-12-31T23:59:59.999999Z"),
         ),
         ("int[]", "array", vec![("[0:1]={6,7}", json!([6, 7]))]),
+        ("char(3)[]", "array", vec![("{a}", json!(["a"]))]),
     ];
     assert_published(&load(&cases), &cases);
 }

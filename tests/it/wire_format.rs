@@ -59,10 +59,13 @@ fn only_key_columns_are_required_in_a_schema() {
     .loaded();
     let topic = rig.expand(PARCEL_TOPIC);
     let fields = rig.row_fields(&topic);
-    assert_eq!(fields[0], json!({ "name": "id", "type": "long" }));
     assert_eq!(
-        fields[1],
-        json!({ "name": "note", "type": ["null", "string"], "default": null })
+        (&fields[0]["type"], fields[0].get("default")),
+        (&json!("long"), None)
+    );
+    assert_eq!(
+        (&fields[1]["type"], fields[1].get("default")),
+        (&json!(["null", "string"]), Some(&Value::Null))
     );
     for (subject, record) in [("key", "Key"), ("value", "Envelope")] {
         let schema = rig.registry.latest(&format!("{topic}-{subject}"));

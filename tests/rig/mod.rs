@@ -33,7 +33,7 @@ pub use process::{Audit, Launch, Outcome, Process};
 pub use registry::Registry;
 
 /// How long anything may take before a test gives up on it.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` holds, and fails the test at the deadline.
 #[track_caller]

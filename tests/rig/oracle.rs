@@ -128,9 +128,9 @@ impl Rig {
                 }
                 let from = entry["query"]
                     .as_str()
-                    .map_or(relation, |query| format!("({query}) q"));
+                    .map_or(relation, |query| format!("({query}\n) q"));
                 let filter = entry["where"].as_str().unwrap_or("true");
-                let mut source = self.source(format!("SELECT * FROM {from} WHERE {filter}"));
+                let mut source = self.source(format!("SELECT * FROM {from} WHERE {filter}\n"));
                 source
                     .columns
                     .retain(|(column, _)| is_published(entry, column));

@@ -47,9 +47,19 @@ impl Registry {
         serde_json::from_value(self.get("subjects")).unwrap()
     }
 
+    /// Gives a subject that has no level of its own this one.
     pub fn set_compatibility(&self, subject: &str, level: &str) {
-        let request = self.client.put(format!("{}/config/{subject}", self.url));
-        answer(request.json(&json!({ "compatibility": level })));
+        let request = match self.url.split_once("/ccompat/") {
+            // Through Confluent's API, Apicurio takes NONE to mean its global level.
+            Some((apicurio, _)) => (self.client)
+                .post(format!(
+                    "{apicurio}/registry/v2/groups/default/artifacts/{subject}/rules"
+                ))
+                .json(&json!({ "type": "COMPATIBILITY", "config": level })),
+            None => (self.client.put(format!("{}/config/{subject}", self.url)))
+                .json(&json!({ "compatibility": level })),
+        };
+        request.send().unwrap().error_for_status().unwrap();
     }
 
     pub fn register(&self, subject: &str, schema: &str) {
