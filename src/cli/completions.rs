@@ -1,11 +1,33 @@
 //! `strandline completions`.
 
-use super::Common;
-use crate::error::{Kind, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::{Cli, Common, output};
+use crate::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  source <(strandline completions bash)
+  strandline completions zsh > ~/.zfunc/_strandline
+  strandline completions fish > ~/.config/fish/completions/strandline.fish";
 
 #[derive(clap::Args)]
-pub(super) struct Options {}
+#[command(after_help = EXAMPLES)]
+pub(super) struct Options {
+    /// The shell that will read the script
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
 
-pub(super) fn run(_common: &Common, _options: &Options) -> Result<()> {
-    Err(Kind::Config.error("this command is not built yet"))
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    // The generator panics if it cannot write, so it is kept away from pipes.
+    let mut script = Vec::new();
+    clap_complete::generate(options.shell, &mut Cli::command(), "strandline", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    if common.json {
+        return output::json(&json!({"shell": options.shell.to_string(), "script": script}));
+    }
+    output::line(script.trim_end())
 }

@@ -7,7 +7,9 @@ mod config_schema;
 mod diff;
 mod health;
 mod init;
+mod logs;
 mod output;
+mod progress;
 mod request;
 mod run;
 mod schemas;
@@ -16,6 +18,7 @@ mod tail;
 mod tracker;
 mod verify;
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -26,13 +29,24 @@ use clap::{Args, Parser, Subcommand};
 use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::kafka::checkpoint::Request;
+use crate::observe::Observer;
 use crate::plan::Plan;
 use crate::postgres::database::Database;
 use crate::postgres::source::Source;
 
+const EXAMPLES: &str = "\
+Examples:
+  strandline init --url postgres://reader@db/shop > strandline.toml
+  strandline check            find every problem before the first run
+  strandline run --once       publish what has changed, and exit
+  strandline tail --once      print the events
+  strandline verify           compare the topics with the tables
+
+Exit status: 0 done; 1 failed; 2 wrong usage or configuration; 3 diff or verify found differences.";
+
 /// Publishes the changes of PostgreSQL tables to Kafka: in order, exactly once, without a replication slot.
 #[derive(Parser)]
-#[command(name = "strandline", version)]
+#[command(name = "strandline", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,6 +55,7 @@ struct Cli {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Common options")]
 struct Common {
     /// The configuration file
     #[arg(
@@ -52,12 +67,14 @@ struct Common {
         default_value = "strandline.toml"
     )]
     config: PathBuf,
-    /// Print results as JSON
+    /// Print results as JSON, and logs and errors too
     #[arg(long, global = true)]
     json: bool,
     /// How long a server may be silent, and how long `run --once` goes on without progress
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
     timeout: Duration,
+    #[command(flatten)]
+    logs: logs::Options,
 }
 
 #[derive(Subcommand)]
@@ -79,8 +96,10 @@ enum Command {
     /// Write the Avro schemas as .avsc files, from the database alone
     Schemas(schemas::Options),
     /// Ask the next cycle to publish tables again, in order
+    #[command(after_help = request::RESYNC_EXAMPLES)]
     Resync(request::Options),
     /// Let the next cycle pass the max_deletes guard, once
+    #[command(after_help = request::ALLOW_DELETES_EXAMPLES)]
     AllowDeletes(request::Options),
     /// Install or remove the tracker table and its triggers
     Tracker(tracker::Options),
@@ -106,6 +125,16 @@ impl Common {
     fn load(&self) -> Result<Arc<Config>> {
         Ok(Arc::new(Config::load(&self.config)?))
     }
+
+    fn log_format(&self) -> logs::Format {
+        self.logs.format(self.json)
+    }
+
+    /// Shows `observer`'s progress for as long as the result is kept, if a person is watching.
+    fn progress(&self, observer: &Arc<Observer>) -> Option<progress::Bar> {
+        (self.log_format() == logs::Format::Plain && std::io::stderr().is_terminal())
+            .then(|| progress::Bar::start(observer.clone()))
+    }
 }
 
 /// The plan for today's catalog, with whatever problems it has.
@@ -116,10 +145,25 @@ fn plan(database: &mut Database, config: &Config) -> Result<Plan> {
     Ok(Plan::new(config, &entries, &catalog))
 }
 
+/// Help and the version arrive here too, as clap's errors.
+fn refuse_usage(error: &clap::Error) -> ExitCode {
+    let format = logs::Format::despite_wrong_usage();
+    if format == logs::Format::Plain || !error.use_stderr() {
+        error.exit();
+    }
+    logs::start(format, logs::Level::Error);
+    let text = error.to_string();
+    logs::complain(format, &Kind::Config.error(text.trim_start_matches("error: ").trim_end()));
+    ExitCode::from(2)
+}
+
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_ansi(false).init();
+    let Cli { command, common } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_usage(&error),
+    };
+    logs::start(common.log_format(), common.logs.level);
     let outcome = match command {
         Command::Run(options) => run::run(&common, &options),
         Command::Init(options) => init::run(&common, &options),
@@ -142,7 +186,7 @@ pub fn main() -> ExitCode {
         Err(error) if error.kind == Kind::Stopped => ExitCode::SUCCESS,
         Err(error) if error.kind == Kind::Differences => ExitCode::from(3),
         Err(error) => {
-            output::complain(&error);
+            logs::complain(common.log_format(), &error);
             ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
         }
     }

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use crate::error::{Error, Kind, Result};
+use super::progress;
+use crate::error::{Kind, Result};
 
 pub(super) fn line(text: impl Display) -> Result<()> {
-    writeln!(std::io::stdout(), "{text}").map_err(|cause| match cause.kind() {
+    progress::make_way(|| writeln!(std::io::stdout(), "{text}")).map_err(|cause| match cause.kind() {
         ErrorKind::BrokenPipe => Kind::Stopped.error("the reader has gone"),
         _ => Kind::Fatal.error(format!("cannot write to standard output: {cause}")),
     })
@@ -14,8 +15,4 @@ pub(super) fn line(text: impl Display) -> Result<()> {
 
 pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
     line(serde_json::to_string(value).map_err(|cause| Kind::Fatal.error(cause))?)
-}
-
-pub(super) fn complain(error: &Error) {
-    let _ = writeln!(std::io::stderr(), "error: {error}");
 }

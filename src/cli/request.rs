@@ -13,6 +13,16 @@ use crate::kafka::notes::Notes;
 use crate::kafka::topics::TopicSpec;
 use crate::postgres::database::Database;
 
+pub(super) const RESYNC_EXAMPLES: &str = "\
+Examples:
+  strandline resync orders order_lines    publish both again, headers before details
+  strandline resync 'public.*'            publish a whole schema again";
+
+pub(super) const ALLOW_DELETES_EXAMPLES: &str = "\
+Examples:
+  strandline diff                    see what the held cycle would delete
+  strandline allow-deletes orders    let it go ahead";
+
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// Tables, named as in the configuration; 'public.*' matches many

@@ -11,7 +11,13 @@ use crate::event::fixed;
 use crate::kafka::topics::Names;
 use crate::postgres::database::Database;
 
+const EXAMPLES: &str = "\
+Examples:
+  strandline schemas --out schemas           one file for each subject
+  strandline schemas --out schemas --json    list the subjects and their files";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Options {
     /// The directory to write to; it is created if need be
     #[arg(long, value_name = "DIR")]

@@ -23,7 +23,14 @@ use crate::stop;
 /// How often to look for tables that have been added.
 const LOOK_FOR_TABLES: Duration = Duration::from_secs(2);
 
+const EXAMPLES: &str = "\
+Examples:
+  strandline tail                          follow every table from now on
+  strandline tail --once --table orders    print one table's events so far
+  strandline tail | jq .value.after        show only the new rows";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Options {
     /// Only this table's events; may be repeated, and 'public.*' matches many
     #[arg(long, value_name = "TABLE")]

@@ -16,7 +16,14 @@ enum Action {
     Remove,
 }
 
+const EXAMPLES: &str = "\
+Examples:
+  strandline tracker install --url postgres://owner@db/shop
+  strandline tracker install --sql > tracker.sql
+  strandline tracker remove --url postgres://owner@db/shop";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Options {
     action: Action,
     /// Print the SQL for a DBA instead of running it

@@ -1,12 +1,16 @@
-//! What the connector tells about itself: its progress, and the audit record of each cycle.
+//! What the connector tells about itself: its progress, its health, its metrics and the audit record of each cycle.
 
 pub(crate) mod audit;
+pub(crate) mod health;
+pub(crate) mod http;
+mod metrics;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use audit::Audit;
+use metrics::Counters;
 
 use crate::error::Error;
 
@@ -27,6 +31,10 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
+    /// The phases in which work is done.
+    pub(crate) const STEPS: [Self; 7] =
+        [Self::Recover, Self::Read, Self::Diff, Self::Order, Self::Publish, Self::Promote, Self::Acknowledge];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Starting => "starting",
@@ -46,16 +54,30 @@ impl Phase {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Status {
     pub(crate) phase: Phase,
+    /// When the step began. `None` between steps, and once it has failed.
+    pub(crate) step_began: Option<Instant>,
+    /// How much of the step's time the metrics have been told.
+    step_counted: Duration,
     /// When the phase began, or last got through many rows.
     progress: Option<Instant>,
     pub(crate) table: Option<String>,
     /// How many rows the phase is expected to take, where that is known.
     pub(crate) expected_rows: Option<u64>,
-    /// The last cycle that succeeded, with or without events.
+    /// The last cycle that succeeded since this replica became active, with or without events.
     pub(crate) last_cycle: Option<Audit>,
     /// Why the last attempt failed, until one succeeds.
     pub(crate) failure: Option<Error>,
     pub(crate) mirror_bytes: u64,
+    /// When the last cycle that took a snapshot began; before the first, when this replica became active.
+    current_as_of: Option<Instant>,
+}
+
+impl Status {
+    /// The phase and its table, as in "read public.orders".
+    pub(crate) fn activity(&self) -> String {
+        let phase = self.phase.name();
+        self.table.as_ref().map_or_else(|| phase.to_owned(), |table| format!("{phase} {table}"))
+    }
 }
 
 /// Written by the cycle, and read by other threads at any time.
@@ -64,11 +86,28 @@ pub(crate) struct Observer {
     status: Mutex<Status>,
     rows: AtomicU64,
     commits: AtomicU64,
+    counters: Counters,
 }
 
 impl Observer {
     fn lock(&self) -> MutexGuard<'_, Status> {
         self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Locks the status, after counting the time that its step has taken so far.
+    fn settle(&self) -> MutexGuard<'_, Status> {
+        let mut status = self.lock();
+        if let Some(taken) = status.step_began.map(|began| began.elapsed()) {
+            self.counters.spent(status.phase, taken.saturating_sub(status.step_counted));
+            status.step_counted = taken;
+        }
+        status
+    }
+
+    /// Up to date, so that a long step shows while it lasts.
+    fn counters(&self) -> &Counters {
+        drop(self.settle());
+        &self.counters
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -81,8 +120,10 @@ impl Observer {
     }
 
     pub(crate) fn enter(&self, phase: Phase, table: Option<&str>, expected_rows: Option<u64>) {
-        let mut status = self.lock();
-        (status.phase, status.progress) = (phase, Some(Instant::now()));
+        let (mut status, now) = (self.settle(), Instant::now());
+        (status.phase, status.progress) = (phase, Some(now));
+        (status.step_began, status.step_counted) = (Phase::STEPS.contains(&phase).then_some(now), Duration::ZERO);
+        status.current_as_of = status.current_as_of.or(status.step_began);
         (status.table, status.expected_rows) = (table.map(str::to_owned), expected_rows);
         self.rows.store(0, Relaxed);
     }
@@ -114,7 +155,12 @@ impl Observer {
     }
 
     pub(crate) fn succeeded(&self, audit: &Audit, mirror_bytes: u64) {
+        self.counters.finished(audit);
         let mut status = self.lock();
+        // A cycle that `source.ready` turned away lists no tables, and brings the topics no closer to the source.
+        if !audit.tables.is_empty() {
+            status.current_as_of = Instant::now().checked_sub(Duration::from_millis(audit.duration_ms));
+        }
         (status.last_cycle, status.failure, status.mirror_bytes) = (Some(audit.clone()), None, mirror_bytes);
     }
 
@@ -122,12 +168,15 @@ impl Observer {
     pub(crate) fn stands_by(&self) -> bool {
         let is_news = self.lock().phase != Phase::Standby;
         self.enter(Phase::Standby, None, None);
-        self.lock().failure = None;
+        let mut status = self.lock();
+        (status.failure, status.last_cycle, status.current_as_of) = (None, None, None);
         is_news
     }
 
     pub(crate) fn failed(&self, error: &Error) {
-        self.lock().failure = Some(error.clone());
+        self.counters.failed(error.kind, 1);
+        let mut status = self.settle();
+        (status.failure, status.step_began) = (Some(error.clone()), None);
     }
 }
 

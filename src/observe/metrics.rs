@@ -1,0 +1,121 @@
+//! The Prometheus metrics. `docs/operations.md` lists them, and `deploy/` builds alerts on them.
+//!
+//! Invariant: a counter exists, at zero, before it first counts, or `increase()` would miss that first step.
+//! Gauges are computed when they are asked for, so they stay true while the cycle's thread is stuck.
+
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::Phase;
+use super::audit::Audit;
+use super::health::{Health, Role};
+use crate::error::Kind;
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const CYCLE_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0];
+
+/// The kinds that `run` outlives. Any other ends the process, and its metrics with it.
+const RETRIED: [Kind; 8] = [
+    Kind::Database,
+    Kind::Kafka,
+    Kind::Registry,
+    Kind::Conflict,
+    Kind::Held,
+    Kind::Fenced,
+    Kind::Storage,
+    Kind::Damaged,
+];
+
+type Labelled<M, const N: usize = 1> = Family<[(&'static str, String); N], M>;
+
+pub(super) struct Counters {
+    cycles: Histogram,
+    step_seconds: Labelled<Counter<f64>>,
+    events: Labelled<Counter, 2>,
+    rows_read: Labelled<Counter>,
+    missed: Labelled<Counter>,
+    dead_letters: Labelled<Counter>,
+    errors: Labelled<Counter>,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        let counters = Self {
+            cycles: Histogram::new(CYCLE_BUCKETS),
+            step_seconds: Family::default(),
+            events: Family::default(),
+            rows_read: Family::default(),
+            missed: Family::default(),
+            dead_letters: Family::default(),
+            errors: Family::default(),
+        };
+        Phase::STEPS.into_iter().for_each(|step| counters.spent(step, Duration::ZERO));
+        RETRIED.into_iter().for_each(|kind| counters.failed(kind, 0));
+        counters
+    }
+}
+
+impl Counters {
+    pub(super) fn spent(&self, step: Phase, time: Duration) {
+        self.step_seconds.get_or_create(&[("step", step.name().to_owned())]).inc_by(time.as_secs_f64());
+    }
+
+    pub(super) fn failed(&self, kind: Kind, times: u64) {
+        self.errors.get_or_create(&[("kind", kind_name(kind))]).inc_by(times);
+    }
+
+    pub(super) fn finished(&self, audit: &Audit) {
+        self.cycles.observe(Duration::from_millis(audit.duration_ms).as_secs_f64());
+        for table in &audit.tables {
+            let label = || ("table", table.table.clone());
+            for (operation, count) in [("create", table.creates), ("update", table.updates), ("delete", table.deletes)]
+            {
+                self.events.get_or_create(&[label(), ("operation", operation.to_owned())]).inc_by(count);
+            }
+            for (family, count) in
+                [(&self.rows_read, table.rows_read), (&self.missed, table.missed), (&self.dead_letters, table.bad_rows)]
+            {
+                family.get_or_create(&[label()]).inc_by(count);
+            }
+        }
+    }
+
+    /// The page, in the OpenMetrics text format. The encoder escapes label values.
+    pub(super) fn page(&self, health: &Health) -> Result<String, std::fmt::Error> {
+        let connector = ("connector".into(), health.connector.clone().into());
+        let mut page = Registry::with_prefix_and_labels("strandline", [connector].into_iter());
+        let build = Labelled::<Gauge>::default();
+        build.get_or_create(&[("version", health.version.to_owned())]).set(1);
+        let flag = |value: bool| ConstGauge::new(u64::from(value));
+
+        page.register("build_info", "Always 1, with the version as a label", build);
+        page.register("start_time_seconds", "When the process started", ConstGauge::new(health.started_ms / 1000));
+        page.register("active", "1 on the replica that runs the cycles", flag(health.role == Role::Active));
+        page.register("ready", "1 while /readyz answers 200", flag(health.ready));
+        if let Some(lag) = health.lag_seconds {
+            page.register("lag_seconds", "Time since the last finished cycle began", ConstGauge::new(lag));
+        }
+        page.register("mirror_bytes", "The mirror's size on disk", ConstGauge::new(health.mirror_bytes));
+        page.register("cycle_duration_seconds", "Finished cycles, idle ones too", self.cycles.clone());
+        page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());
+        page.register("events", "Events of finished cycles", self.events.clone());
+        page.register("rows_read", "Rows that finished cycles fetched", self.rows_read.clone());
+        page.register("missed_rows", "Changes that only the sweep found", self.missed.clone());
+        page.register("dead_letter_rows", "Rows reported on the dead-letter topic", self.dead_letters.clone());
+        page.register("errors", "Failed attempts", self.errors.clone());
+
+        let mut text = String::new();
+        encode(&mut text, &page).map(|()| text)
+    }
+}
+
+pub(super) fn kind_name(kind: Kind) -> String {
+    format!("{kind:?}").to_lowercase()
+}
