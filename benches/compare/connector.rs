@@ -76,6 +76,8 @@ impl Connector {
         self.meter.spawn(
             Command::new(&self.binary)
                 .args(arguments)
+                // A backtrace would push the cause out of the log's tail.
+                .env("RUST_BACKTRACE", "0")
                 .arg("--config")
                 .arg(self.directory.path().join("strandline.toml"))
                 .stdout(Stdio::null())
