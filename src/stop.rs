@@ -16,6 +16,11 @@ const GRACE: Duration = Duration::from_secs(3);
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn on_signals() -> Result<()> {
+    on_signals_exit_with(0)
+}
+
+/// For a command whose status 0 would claim that it had finished.
+pub(crate) fn on_signals_exit_with(status: i32) -> Result<()> {
     let failed = |cause| Kind::Fatal.error(format!("cannot listen for signals: {cause}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
     let (mut terminate, mut interrupt) = {
@@ -28,7 +33,7 @@ pub(crate) fn on_signals() -> Result<()> {
         });
         REQUESTED.store(true, Ordering::Relaxed);
         std::thread::sleep(GRACE);
-        std::process::exit(0);
+        std::process::exit(status);
     });
     Ok(())
 }

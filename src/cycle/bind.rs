@@ -96,7 +96,7 @@ impl Owner {
 }
 
 /// Under another key, every row would look deleted and created, and compaction would keep both.
-pub(super) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
+pub(crate) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
     match checkpoint.table(table) {
         Some(state) if state.key.hash != table.key.hash || state.route != route(table) => {
             let columns: Vec<_> = table.key.layout.fields.iter().map(|field| field.column.as_str()).collect();
@@ -116,7 +116,7 @@ fn route(table: &Table) -> Vec<usize> {
     table.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
 }
 
-fn moves_keys(table: &Table, cause: &str) -> Error {
+pub(crate) fn moves_keys(table: &Table, cause: &str) -> Error {
     let Table { name, topic, .. } = table;
     table.entry.blame(Kind::Fatal.error(format!(
         "{name}: {cause}, which would move every key in {topic}; undo the change, give the table a new `topic`, \
@@ -124,7 +124,7 @@ fn moves_keys(table: &Table, cause: &str) -> Error {
     )))
 }
 
-fn refused(subject: &str, cause: &str) -> Error {
+pub(crate) fn refused(subject: &str, cause: &str) -> Error {
     Kind::Fatal.error(format!(
         "the new schema of the subject {subject} is refused: {cause}. Nothing is lost; to go on, set that subject's \
          compatibility to NONE once its readers are ready, or give the table a new `topic`"

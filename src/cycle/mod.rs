@@ -9,7 +9,7 @@
 
 mod auditor;
 mod bad_rows;
-mod bind;
+pub(crate) mod bind;
 pub(crate) mod driver;
 mod early_registry;
 mod events;
@@ -18,7 +18,7 @@ pub(crate) mod planner;
 mod promote;
 mod publish;
 pub(crate) mod read;
-mod recover;
+pub(crate) mod recover;
 #[cfg(test)]
 mod simulation;
 mod sweep;

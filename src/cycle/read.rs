@@ -236,7 +236,7 @@ impl<'a> Reading<'a> {
 
 impl Found {
     /// The `max_deletes` guard.
-    pub(super) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
+    pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {
             let (deletes, rows) =
                 (self.delta.counts(index).deletes, checkpoint.table(table).map_or(0, |state| state.digest.rows));

@@ -11,7 +11,7 @@ use super::Context;
 use super::bind::Bindings;
 use crate::error::{Error, Kind, Result};
 use crate::kafka::checkpoint::{Checkpoint, Item, TopicState};
-use crate::kafka::log::TopicInfo;
+use crate::kafka::log::{TopicInfo, Topics};
 use crate::kafka::replay::{Replay, STRAYS};
 use crate::kafka::topics::TopicSpec;
 use crate::mirror::Mirror;
@@ -152,7 +152,7 @@ impl Owner {
                 }
                 lost => lost,
             },
-            _ => has_events(context, topic, info)?
+            _ => has_events(context.log.as_mut(), topic, info)?
                 .then_some("holds events, but the state topic has no checkpoint for them"),
         };
         if let Some(problem) = problem {
@@ -213,7 +213,7 @@ fn describe_state(context: &mut Context) -> Result<TopicInfo> {
 }
 
 /// What has happened to a topic since it was pinned.
-fn loss(pinned: &TopicState, info: &TopicInfo) -> Option<&'static str> {
+pub(crate) fn loss(pinned: &TopicState, info: &TopicInfo) -> Option<&'static str> {
     if pinned.id != info.id {
         Some("was deleted and created anew")
     } else if pinned.ends.len() != info.ends.len() {
@@ -224,23 +224,23 @@ fn loss(pinned: &TopicState, info: &TopicInfo) -> Option<&'static str> {
 }
 
 /// Offsets alone do not tell: a first transaction that was aborted has taken some.
-fn has_events(context: &mut Context, topic: &str, info: &TopicInfo) -> Result<bool> {
+pub(crate) fn has_events(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bool> {
     let mut found = false;
-    let read = context.log.read(&info.spans(topic), &mut |_, _| {
+    let read = log.read(&info.spans(topic), &mut |_, _| {
         found = true;
         Err(Kind::Stopped.error("one is enough"))
     });
     if found { Ok(true) } else { read.map(|()| false) }
 }
 
-fn labels(tables: &[&Table]) -> String {
+pub(crate) fn labels(tables: &[&Table]) -> String {
     let quoted = |label: &String| {
         if label.contains('"') { format!("'{}'", label.replace('\'', r"'\''")) } else { label.clone() }
     };
     tables.iter().map(|table| quoted(&table.label)).collect::<Vec<_>>().join(" ")
 }
 
-fn needs_resync(problem: &str, tables: &[&Table]) -> Error {
+pub(crate) fn needs_resync(problem: &str, tables: &[&Table]) -> Error {
     Kind::Fatal.error(format!(
         "{problem}. Subscribers may lack rows; to publish them all again, run `strandline resync {}`",
         labels(tables)

@@ -8,7 +8,7 @@ use crate::config::{Config, KeySpec, Method, StreamConfig, TableConfig, TableNam
 use crate::error::{Error, Kind, Result};
 
 /// Debezium's outbox columns. The first three may not be NULL.
-const OUTBOX_COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregateid", "payload"];
+pub(crate) const OUTBOX_COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregateid", "payload"];
 
 pub(super) struct Draft<'a> {
     pub(super) name: TableName,
@@ -66,7 +66,7 @@ pub(super) fn select<'a>(
     drafts.filter_map(Result::ok).collect()
 }
 
-fn is_internal(name: &TableName) -> bool {
+pub(crate) fn is_internal(name: &TableName) -> bool {
     name.schema.starts_with("pg_") || ["information_schema", tracker::SCHEMA].contains(&name.schema.as_str())
 }
 

@@ -16,6 +16,7 @@ use crate::delta::reference::Reference;
 use crate::error::{Error, Kind, Result};
 use catalog::Catalog;
 use draft::Draft;
+pub(crate) use draft::{OUTBOX_COLUMNS, is_internal};
 pub(crate) use table::{Column, Table};
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
