@@ -30,6 +30,13 @@ impl<'a> Numeric<'a> {
         Ok(Self { negative, digits, exponent })
     }
 
+    /// The fewest decimal places that hold the number. PostgreSQL sends no trailing digit that is zero.
+    pub(super) fn least_scale(&self) -> i32 {
+        let last = self.digits.last().map_or(0, |digit| u16::from_be_bytes(*digit));
+        let zeros = [10, 100, 1000].into_iter().filter(|power| last % power == 0).count() as i32;
+        (-self.exponent - zeros).max(0)
+    }
+
     /// Writes the number times ten to the power of `scale`, in the fewest two's-complement bytes.
     #[inline]
     pub(super) fn put_unscaled(&self, out: &mut Vec<u8>, scale: i32) -> Result<(), Unfit> {

@@ -4,6 +4,7 @@
 
 use serde_json::{Value, json};
 
+use super::debezium;
 use super::value::{Codec, Mask};
 use crate::config::{TimePrecision, Types};
 
@@ -37,9 +38,14 @@ impl PgType {
     }
 
     /// A `numeric`'s declared precision and scale. The scale is a signed 11-bit number.
-    pub(super) fn precision_and_scale(&self) -> Option<(i32, i32)> {
+    fn precision_and_scale(&self) -> Option<(i32, i32)> {
         let packed = self.modifier.checked_sub(4).filter(|packed| *packed >= 0)?;
         Some((packed >> 16, ((packed & 0x7ff) ^ 0x400) - 0x400))
+    }
+
+    /// The same, widened to `0 <= scale <= precision`, which Avro demands and PostgreSQL does not.
+    pub(super) fn decimal(&self) -> Option<(i32, i32)> {
+        self.precision_and_scale().map(|(digits, scale)| ((digits - scale.min(0)).max(scale), scale.max(0)))
     }
 }
 
@@ -64,9 +70,12 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub(crate) fn of(column: &PgType, _types: Types, precision: TimePrecision) -> Self {
-        let item = Self::of_item(column, precision);
-        if column.array { item.in_array() } else { item }
+    pub(crate) fn of(column: &PgType, types: Types, precision: TimePrecision) -> Self {
+        match types {
+            Types::Avro if column.array => Self::of_item(column, precision).in_array(),
+            Types::Avro => Self::of_item(column, precision),
+            Types::Debezium => debezium::mapping(column, precision),
+        }
     }
 
     /// The whole value in PostgreSQL's text form.
@@ -86,10 +95,10 @@ impl Mapping {
         Self { fetch: Fetch::Cast(to.to_owned()), codec, avro }
     }
 
-    fn of_item(column: &PgType, precision: TimePrecision) -> Self {
+    pub(super) fn of_item(column: &PgType, precision: TimePrecision) -> Self {
         let name = if column.built_in { column.name.as_str() } else { "" };
         let binary = |codec, avro| Self::cast(name, codec, avro);
-        match (name, column.precision_and_scale()) {
+        match (name, column.decimal()) {
             ("bool", _) => binary(Codec::Boolean, json!("boolean")),
             ("int2", _) => binary(Codec::Int16, json!({"type": "int", "connect.type": "int16"})),
             ("int4", _) => binary(Codec::Int32, json!("int")),
@@ -99,8 +108,6 @@ impl Mapping {
             ("float8", _) => binary(Codec::Double, json!("double")),
             ("bytea", _) => binary(Codec::Verbatim, json!("bytes")),
             ("numeric", Some((digits, scale))) => {
-                // Avro wants 0 <= scale <= precision, and PostgreSQL does not.
-                let (digits, scale) = ((digits - scale.min(0)).max(scale), scale.max(0));
                 let avro = json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale});
                 binary(Codec::Decimal { scale }, avro)
             }

@@ -6,6 +6,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::avro::{self, NULL, PRESENT};
+use super::debezium::value::Form;
 use super::numeric::Numeric;
 use crate::config::TimePrecision;
 
@@ -29,6 +30,12 @@ pub(crate) enum Unfit {
     EndOfDay,
     #[error("the array has more than one dimension")]
     Dimensions,
+    #[error("the array holds a NULL, which Debezium's type for an array of an enum cannot")]
+    NullLabel,
+    #[error("the bit string is empty, and Debezium's type for it is a boolean")]
+    NoBit,
+    #[error("the value does not fit a 64-bit count of microseconds")]
+    Overflow,
     #[error("the server sent bytes that are not of the column's type")]
     Malformed,
 }
@@ -73,6 +80,7 @@ pub(crate) enum Codec {
     Uuid,
     Array(Box<Codec>),
     Hashed(Mask),
+    Debezium(Form),
 }
 
 impl Codec {
@@ -100,10 +108,16 @@ impl Codec {
                 let uuid = uuid::Uuid::from_bytes(exactly(raw)?);
                 avro::put_bytes(out, uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
             }
-            Self::Array(item) => put_array(out, item, raw)?,
+            Self::Array(item) => put_array(out, raw, |out, value| item.put_nullable(out, value))?,
             Self::Hashed(mask) => avro::put_bytes(out, mask.hex(raw).as_bytes()),
+            Self::Debezium(form) => form.put(out, raw)?,
         }
         Ok(())
+    }
+
+    fn put_nullable(&self, out: &mut Vec<u8>, raw: Option<&[u8]>) -> Result<(), Unfit> {
+        out.push(if raw.is_some() { PRESENT } else { NULL });
+        raw.map_or(Ok(()), |raw| self.put(out, raw))
     }
 }
 
@@ -124,7 +138,7 @@ pub(super) fn take_value<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, U
     input.split_off(..length).map(Some).ok_or(Unfit::Malformed)
 }
 
-fn in_units(micros: i64, precision: TimePrecision) -> i64 {
+pub(super) fn in_units(micros: i64, precision: TimePrecision) -> i64 {
     match precision {
         TimePrecision::Micros => micros,
         TimePrecision::Millis => micros.div_euclid(1000),
@@ -150,7 +164,11 @@ fn timestamp(micros: i64) -> Result<i64, Unfit> {
     }
 }
 
-fn put_array(out: &mut Vec<u8>, item: &Codec, mut raw: &[u8]) -> Result<(), Unfit> {
+pub(super) fn put_array(
+    out: &mut Vec<u8>,
+    mut raw: &[u8],
+    put_item: impl Fn(&mut Vec<u8>, Option<&[u8]>) -> Result<(), Unfit>,
+) -> Result<(), Unfit> {
     let dimensions = take_i32(&mut raw)?;
     let (_has_nulls, _item_type) = (take_i32(&mut raw)?, take_i32(&mut raw)?);
     if dimensions > 1 {
@@ -162,13 +180,7 @@ fn put_array(out: &mut Vec<u8>, item: &Codec, mut raw: &[u8]) -> Result<(), Unfi
             avro::put_long(out, count.into());
         }
         for _ in 0..count {
-            match take_value(&mut raw)? {
-                None => out.push(NULL),
-                Some(value) => {
-                    out.push(PRESENT);
-                    item.put(out, value)?;
-                }
-            }
+            put_item(out, take_value(&mut raw)?)?;
         }
     }
     avro::put_long(out, 0);
@@ -195,6 +207,11 @@ mod tests {
             Codec::Date,
             Codec::Uuid,
             Codec::Timestamp(TimePrecision::Millis),
+            Form::Bits.into(),
+            Form::VariableScale.into(),
+            Form::ZonedTime.into(),
+            Form::ZonedTimestamp { places: 3 }.into(),
+            Form::Duration.into(),
         ];
         let mut random = fastrand::Rng::with_seed(4);
         let mut refused = 0;
@@ -205,6 +222,6 @@ mod tests {
                 refused += usize::from(codec.put(&mut Vec::new(), &raw).is_err());
             }
         }
-        assert!((1..5000).contains(&refused), "the samples reach both outcomes");
+        assert!((1..scalars.len() * 1000).contains(&refused), "the samples reach both outcomes");
     }
 }

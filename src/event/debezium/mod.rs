@@ -1,0 +1,147 @@
+//! `types = "debezium"`: the types, names and parameters that Debezium gives PostgreSQL's types by default.
+//!
+//! Invariant: no loss of Debezium's is copied. What it would null or garble is refused, and what it would leave out
+//! is text. Attributes stand in Debezium's order, so that an equal key schema gets the same id from a registry.
+
+mod temporal;
+pub(super) mod value;
+
+use serde_json::{Value, json};
+
+use self::value::Form;
+use super::types::{Fetch, Mapping, PgType};
+use super::value::Codec;
+use crate::config::TimePrecision;
+
+/// The built-in types of which Debezium publishes arrays.
+#[rustfmt::skip]
+const ARRAY_ITEMS: &[&str] = &[
+    "bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "bytea",
+    "text", "varchar", "bpchar", "char", "uuid", "json", "jsonb", "inet", "cidr", "macaddr", "macaddr8",
+    "date", "time", "timetz", "timestamp", "timestamptz",
+    "int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange",
+];
+const EXTENSION_ARRAY_ITEMS: &[&str] = &["citext", "hstore", "ltree"];
+
+pub(super) fn mapping(column: &PgType, precision: TimePrecision) -> Mapping {
+    let item = match &column.labels {
+        Some(labels) => text(Codec::Verbatim, with_parameters("string", "Enum", json!({"allowed": labels.join(",")}))),
+        None if column.built_in => built_in(column, precision),
+        None => extension(&column.name),
+    };
+    let array_items = if column.built_in { ARRAY_ITEMS } else { EXTENSION_ARRAY_ITEMS };
+    if !column.array {
+        item
+    } else if column.labels.is_some() {
+        // The only array whose items cannot be null.
+        let avro = json!({"type": "array", "items": item.avro});
+        Mapping { fetch: Fetch::TextItems, codec: Form::Labels.into(), avro }
+    } else if array_items.contains(&column.name.as_str()) {
+        item.in_array()
+    } else {
+        Mapping::as_text(column)
+    }
+}
+
+fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
+    let name = column.name.as_str();
+    let binary = |form: Form, avro| Mapping::cast(name, form.into(), avro);
+    // Decimal places of a second.
+    let places = u8::try_from(column.modifier).map_or(6, |places| places.min(6));
+    match name {
+        "bool" | "int2" | "int4" | "int8" | "oid" | "float4" | "float8" | "bytea" | "text" | "varchar" => {
+            Mapping::of_item(column, precision)
+        }
+        // This cast keeps the padding.
+        "bpchar" => Mapping::cast(name, Codec::Verbatim, json!("string")),
+        "bit" | "varbit" => bits(column.modifier),
+        "numeric" => match column.decimal() {
+            Some((digits, scale)) => decimal(Some(digits), scale),
+            None => binary(Form::VariableScale, variable_scale_decimal()),
+        },
+        "money" => decimal(None, 2),
+        "date" | "time" | "timestamp" => wall_clock(name, places, precision),
+        "timetz" => binary(Form::ZonedTime, named("string", "time.ZonedTime")),
+        "timestamptz" => binary(Form::ZonedTimestamp { places }, named("string", "time.ZonedTimestamp")),
+        "interval" => binary(Form::Duration, named("long", "time.MicroDuration")),
+        "uuid" => Mapping::cast(name, Codec::Uuid, named("string", "data.Uuid")),
+        "json" | "jsonb" => Mapping::cast("text", Codec::Verbatim, named("string", "data.Json")),
+        "xml" => text(Codec::Verbatim, named("string", "data.Xml")),
+        "tsvector" => text(Codec::Verbatim, named("string", "data.Tsvector")),
+        _ => text(Codec::Verbatim, json!("string")),
+    }
+}
+
+fn extension(name: &str) -> Mapping {
+    match name {
+        "hstore" => text(Form::Hstore.into(), named("string", "data.Json")),
+        "ltree" => text(Codec::Verbatim, named("string", "data.Ltree")),
+        _ => text(Codec::Verbatim, json!("string")),
+    }
+}
+
+/// `micros` is Debezium's `time.precision.mode=adaptive`, and `millis` its `connect`.
+///
+/// The latter has Avro's logical types, so it keeps to the values that their readers take, as `types = "avro"` does.
+fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
+    use TimePrecision::{Micros, Millis};
+    let connect = |wire, class, logical| {
+        let class = format!("org.apache.kafka.connect.data.{class}");
+        json!({"type": wire, "connect.version": 1, "connect.name": class, "logicalType": logical})
+    };
+    let (codec, avro) = match (name, precision, places) {
+        ("date", Millis, _) => (Codec::Date, connect("int", "Date", "date")),
+        ("time", Millis, _) => (Codec::Time(Millis), connect("int", "Time", "time-millis")),
+        (_, Millis, _) => (Codec::Timestamp(Millis), connect("long", "Timestamp", "timestamp-millis")),
+        ("date", Micros, _) => (Form::Date.into(), named("int", "time.Date")),
+        ("time", Micros, ..=3) => (Form::Time(Millis).into(), named("int", "time.Time")),
+        ("time", Micros, _) => (Form::Time(Micros).into(), named("long", "time.MicroTime")),
+        (_, Micros, ..=3) => (Form::Timestamp(Millis).into(), named("long", "time.Timestamp")),
+        (_, Micros, _) => (Form::Timestamp(Micros).into(), named("long", "time.MicroTimestamp")),
+    };
+    Mapping::cast(name, codec, avro)
+}
+
+fn bits(declared_length: i32) -> Mapping {
+    if declared_length == 1 {
+        return Mapping::cast("varbit", Form::Bit.into(), json!("boolean"));
+    }
+    let length = if declared_length < 0 { i32::MAX } else { declared_length };
+    Mapping::cast("varbit", Form::Bits.into(), with_parameters("bytes", "Bits", json!({"length": length.to_string()})))
+}
+
+/// `money` declares no digits, and Connect's converters then write 64.
+fn decimal(digits: Option<i32>, scale: i32) -> Mapping {
+    let mut parameters = json!({"scale": scale.to_string()});
+    if let Some(digits) = digits {
+        parameters["connect.decimal.precision"] = json!(digits.to_string());
+    }
+    let avro = json!({
+        "type": "bytes", "scale": scale, "precision": digits.unwrap_or(64),
+        "connect.version": 1, "connect.parameters": parameters, "connect.name": "org.apache.kafka.connect.data.Decimal",
+        "logicalType": "decimal",
+    });
+    Mapping::cast("numeric", Codec::Decimal { scale }, avro)
+}
+
+fn variable_scale_decimal() -> Value {
+    json!({
+        "type": "record", "name": "VariableScaleDecimal", "namespace": "io.debezium.data",
+        "fields": [{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}],
+        "connect.doc": "Variable scaled decimal", "connect.version": 1,
+        "connect.name": "io.debezium.data.VariableScaleDecimal",
+    })
+}
+
+fn text(codec: Codec, avro: Value) -> Mapping {
+    Mapping { fetch: Fetch::Text, codec, avro }
+}
+
+fn named(wire: &str, class: &str) -> Value {
+    json!({"type": wire, "connect.version": 1, "connect.name": format!("io.debezium.{class}")})
+}
+
+fn with_parameters(wire: &str, class: &str, parameters: Value) -> Value {
+    let class = format!("io.debezium.data.{class}");
+    json!({"type": wire, "connect.version": 1, "connect.parameters": parameters, "connect.name": class})
+}
