@@ -94,6 +94,8 @@ fn outbox() {
 #[test]
 fn secured() {
     let rig = example("secured");
+    let registry = rig.servers.registry.replace("http:", "https:");
+    rig.configure(&format!("registry.url = '{registry}'"));
     fs::create_dir(rig.path("secrets")).unwrap();
     fs::write(rig.path("secrets/database-password"), &rig.name).unwrap();
     command(&rig, &["schemas", "--out", "avro"]);

@@ -90,7 +90,7 @@ fn a_fenced_instance_acknowledges_nothing_even_without_events() {
     rig.crash_at("after-read");
     first
         .finish_from("after-read")
-        .fails(1, &["another instance"]);
+        .fails(1, &["fenced"]);
     assert_eq!(pending(&rig), ["1"]);
 }
 

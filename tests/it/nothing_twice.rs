@@ -155,7 +155,7 @@ fn a_fenced_instance_publishes_nothing_stale() {
         rig.move_to_another_machine();
         rig.publishes(&["u parcel 1"]);
 
-        first.finish_from(point).fails(1, &["another instance"]);
+        first.finish_from(point).fails(1, &["fenced"]);
         let events = rig.settles();
         assert_eq!(events.len(), 4, "paused at {point}");
         assert_eq!(events[3].after()["note"], "fresh");

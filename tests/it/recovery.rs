@@ -292,7 +292,7 @@ fn resync_reaches_a_running_connector() {
     connector.wait_for_fresh_cycle();
     let log = connector.stop().stderr;
     assert!(
-        !log.contains("another instance"),
+        !log.contains("fenced"),
         "resync fenced the connector: {log}"
     );
     assert_eq!(rig.verify().len(), 9);

@@ -148,7 +148,10 @@ fn a_change_of_settings_publishes_just_the_rows_whose_image_changes() {
         rig.set_tables(&format!("{{ name = 'person', {settings} }}"));
         rig.publishes(expected);
     }
-    rig.verify();
+    let events = rig.events();
+    rig.assert_folds_to_source(&events);
+    let masked = events.iter().find(|event| event.after()["email"] == hmac("zq7-mask", "zq7-address"));
+    assert!(masked.unwrap().before()["email"].is_null(), "the clear value is published again");
 }
 
 for_each_method!(a_row_that_leaves_the_filter_is_a_delete);
@@ -193,13 +196,13 @@ fn ready_is_asked_inside_the_snapshot() {
         .with("source.ready = 'SELECT NOT loading FROM batch'")
         .with_tables("{ name = 'parcel' }")
         .loaded();
-    let cycle = rig.run_once_until("before-snapshot");
-    rig.execute("UPDATE batch SET loading = true; DELETE FROM parcel");
-    assert_eq!(cycle.finish_from("before-snapshot").audit().events(), 0);
-
-    let cycle = rig.run_once_until("after-snapshot");
-    rig.execute("INSERT INTO parcel VALUES (1, 'parcel 1', '2020-01-01'), (2, 'new', NULL); UPDATE batch SET loading = false");
-    assert_eq!(cycle.finish_from("after-snapshot").audit().events(), 0);
+    for point in ["after-snapshot", "before-snapshot"] {
+        let cycle = rig.run_once_until(point);
+        rig.execute("UPDATE batch SET loading = true; DELETE FROM parcel");
+        assert_eq!(cycle.finish_from(point).audit().events(), 0, "{point}");
+        rig.execute("INSERT INTO parcel SELECT n, 'parcel ' || n, '2020-01-01' FROM generate_series(1, 3) n; UPDATE batch SET loading = false");
+    }
+    rig.execute("UPDATE parcel SET note = 'new' WHERE id = 2; DELETE FROM parcel WHERE id = 3");
     rig.publishes(&["u parcel 2", "d parcel 3"]);
     rig.verify();
 }
