@@ -30,13 +30,8 @@ impl Connector {
     pub fn reading(lab: &Lab, source: &Url, settings: &str) -> Result<Self> {
         let (topics, directory) = (lab.topics()?, lab.directory()?);
         let settings = settings.replace("{name}", &topics.prefix);
-        let [name, source, brokers, registry] = [
-            topics.prefix.as_str(),
-            source.as_str(),
-            &lab.brokers,
-            &lab.registry,
-        ]
-        .map(toml::Value::from);
+        let [name, source, brokers, registry] =
+            [topics.prefix.as_str(), source.as_str(), &lab.brokers, &lab.registry].map(toml::Value::from);
         let configuration = format!(
             "name = {name}
              state_dir = 'state'
@@ -49,12 +44,7 @@ impl Connector {
              url = {registry}"
         );
         fs::write(directory.path().join("strandline.toml"), configuration)?;
-        Ok(Self {
-            topics,
-            directory,
-            binary: lab.binary.clone(),
-            meter: lab.meter,
-        })
+        Ok(Self { topics, directory, binary: lab.binary.clone(), meter: lab.meter })
     }
 
     /// One `run --once`, which must publish exactly `rows` rows.

@@ -42,11 +42,7 @@ impl Format {
                  converter.apicurio.registry.check-period-ms=3600000"
             ),
         };
-        converter
-            .lines()
-            .map(str::trim)
-            .map(|line| format!("key.{line}\nvalue.{line}\n"))
-            .collect()
+        converter.lines().map(str::trim).map(|line| format!("key.{line}\nvalue.{line}\n")).collect()
     }
 }
 
@@ -62,13 +58,9 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
         Format::Json => "service_load",
         Format::Avro => "only_scan",
     };
-    let worker =
-        format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
+    let worker = format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
     fs::write(directory.path().join("worker.properties"), worker)?;
-    fs::write(
-        directory.path().join("connector.properties"),
-        connector(lab, &topics.prefix),
-    )?;
+    fs::write(directory.path().join("connector.properties"), connector(lab, &topics.prefix))?;
     let log = directory.path().join("log");
     let process = lab.meter.spawn(
         Command::new("java")
@@ -93,23 +85,16 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     }
     let seconds = first.map_or(0.0, |first| (latest - first).as_secs_f64());
     let usage = process.terminate()?;
-    lab.database
-        .execute(&format!("DROP PUBLICATION IF EXISTS {}", topics.prefix))?;
+    lab.database.execute(&format!("DROP PUBLICATION IF EXISTS {}", topics.prefix))?;
     topics.expect_rows(lab.rows)?;
     Ok(Usage { seconds, ..usage })
 }
 
 fn connector(lab: &Lab, name: &str) -> String {
     let (url, database) = (&lab.database.url, &lab.database.name);
-    let (host, port) = (
-        url.host_str().unwrap_or_default(),
-        url.port().unwrap_or(5432),
-    );
-    let [user, password] = [url.username(), url.password().unwrap_or_default()].map(|text| {
-        percent_decode_str(text)
-            .decode_utf8_lossy()
-            .replace('\\', "\\\\")
-    });
+    let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(5432));
+    let [user, password] = [url.username(), url.password().unwrap_or_default()]
+        .map(|text| percent_decode_str(text).decode_utf8_lossy().replace('\\', "\\\\"));
     let cores = lab.report.cores;
     format!(
         "{CONNECTOR}

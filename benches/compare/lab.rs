@@ -62,10 +62,7 @@ impl Lab {
     /// Under `target/`, since the system's temporary directory may be in memory.
     pub fn directory(&self) -> Result<TempDir> {
         fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
-        Ok(TempDir::with_prefix_in(
-            "bench",
-            env!("CARGO_TARGET_TMPDIR"),
-        )?)
+        Ok(TempDir::with_prefix_in("bench", env!("CARGO_TARGET_TMPDIR"))?)
     }
 
     pub fn need_orders(&mut self) -> Result {
@@ -89,8 +86,7 @@ impl Lab {
             return Ok(usage);
         }
         let usage = floors::copy(self, &["orders"], self.rows)?;
-        self.report
-            .run("orders", Work::Read, "COPY alone", self.rows, usage);
+        self.report.run("orders", Work::Read, "COPY alone", self.rows, usage);
         Ok(*self.copy.insert(usage))
     }
 
@@ -102,12 +98,10 @@ impl Lab {
         }
         let mut connector = Connector::new(self, ORDERS)?;
         let usage = connector.cycle(self.rows)?;
-        self.report
-            .run("orders", Work::Load, "Strandline", self.rows, usage);
+        self.report.run("orders", Work::Load, "Strandline", self.rows, usage);
         self.report.memory("initial load", usage);
         let bytes = connector.state_bytes()? as f64 / self.rows as f64;
-        self.report
-            .figure("state directory, bytes a row", bytes, None);
+        self.report.figure("state directory, bytes a row", bytes, None);
         Ok(*self.load.insert(usage))
     }
 
@@ -121,10 +115,7 @@ impl Lab {
 }
 
 fn variable(name: &str) -> Result<String> {
-    Ok(
-        env::var(name)
-            .map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?,
-    )
+    Ok(env::var(name).map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?)
 }
 
 fn unique_name() -> String {

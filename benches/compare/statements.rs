@@ -22,14 +22,10 @@ impl StatementCounter {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let mut url = database.clone();
         url.set_host(Some("127.0.0.1"))?;
-        url.set_port(Some(listener.local_addr()?.port()))
-            .map_err(|()| "the URL takes no port")?;
+        url.set_port(Some(listener.local_addr()?.port())).map_err(|()| "the URL takes no port")?;
         url.set_query(Some("sslmode=disable"));
 
-        let counter = Self {
-            url,
-            count: Arc::default(),
-        };
+        let counter = Self { url, count: Arc::default() };
         let count = Arc::clone(&counter.count);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -70,10 +66,7 @@ fn relay_answers(server: &TcpStream, mut client: &TcpStream, count: &AtomicU64) 
         let [kind, length @ ..] = header;
         let mut message = header.to_vec();
         let body_bytes = u32::from_be_bytes(length).saturating_sub(4);
-        server
-            .by_ref()
-            .take(body_bytes.into())
-            .read_to_end(&mut message)?;
+        server.by_ref().take(body_bytes.into()).read_to_end(&mut message)?;
         count.fetch_add(u64::from(kind == COMMAND_COMPLETE), Ordering::SeqCst);
         client.write_all(&message)?;
     }

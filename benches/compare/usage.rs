@@ -34,9 +34,7 @@ impl Meter {
     /// `backend` is the process id of one of the database's connections.
     pub fn new(backend: u32) -> Self {
         let backend = Stat::of(backend).filter(|stat| stat.name == "postgres");
-        Self {
-            postmaster: backend.map(|stat| stat.parent),
-        }
+        Self { postmaster: backend.map(|stat| stat.parent) }
     }
 
     /// Measures work done by this process.
@@ -45,27 +43,17 @@ impl Meter {
         let before = cpu_seconds(&own_rusage());
         work()?;
         let status = fs::read_to_string("/proc/self/status")?;
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        let peak = peak
-            .ok_or("/proc/self/status has no VmHWM")?
-            .trim()
-            .parse()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let peak = peak.ok_or("/proc/self/status has no VmHWM")?.trim().parse()?;
         Ok(start.usage(cpu_seconds(&own_rusage()) - before, peak))
     }
 
     /// Measures a whole process, from before its exec to its exit.
     pub fn spawn(self, command: &mut Command) -> Result<Process> {
         let start = self.start()?;
-        let child = command
-            .spawn()
-            .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
-        Ok(Process {
-            child,
-            start,
-            reaped: false,
-        })
+        let child =
+            command.spawn().map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
+        Ok(Process { child, start, reaped: false })
     }
 
     fn start(self) -> Result<Start> {
@@ -76,11 +64,7 @@ impl Meter {
             libc::malloc_trim(0);
         }
         fs::write("/proc/self/clear_refs", "5")?;
-        Ok(Start {
-            meter: self,
-            database_cpu: self.database_cpu(),
-            time: Instant::now(),
-        })
+        Ok(Start { meter: self, database_cpu: self.database_cpu(), time: Instant::now() })
     }
 
     fn database_cpu(self) -> Option<f64> {
@@ -141,9 +125,7 @@ impl Process {
             return Err(io::Error::last_os_error().into());
         }
         self.reaped = true;
-        let usage = self
-            .start
-            .usage(cpu_seconds(&rusage), rusage.ru_maxrss as f64);
+        let usage = self.start.usage(cpu_seconds(&rusage), rusage.ru_maxrss as f64);
         Ok((ExitStatus::from_raw(status), usage))
     }
 
@@ -198,10 +180,7 @@ impl Stat {
         let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
-        let ticks = fields
-            .get(11..15)?
-            .iter()
-            .map(|field| field.parse::<u64>().ok());
+        let ticks = fields.get(11..15)?.iter().map(|field| field.parse::<u64>().ok());
         Some(Self {
             name: name.to_owned(),
             ticks: ticks.sum::<Option<u64>>()?,

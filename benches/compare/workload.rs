@@ -90,9 +90,7 @@ pub fn profiles(database: &Database, rows: u64) -> Result {
         "SELECT md5('profile' || n)::uuid AS id, n AS serial {columns}
          FROM generate_series(1::bigint, {rows}) AS n"
     );
-    database.execute(&format!(
-        "CREATE TABLE profiles {QUIET} AS {query} WITH NO DATA"
-    ))?;
+    database.execute(&format!("CREATE TABLE profiles {QUIET} AS {query} WITH NO DATA"))?;
     fill(database, "profiles", &query, "id")
 }
 

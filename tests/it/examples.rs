@@ -37,10 +37,7 @@ fn command(rig: &Rig, arguments: &[&str]) -> Outcome {
 fn follows(rig: &Rig, change: &str, changes: &[&str]) {
     command(rig, &["run", "--once"]);
     rig.execute(change);
-    assert_eq!(
-        rig.changes_of(&command(rig, &["run", "--once", "--json"]).audit()),
-        changes
-    );
+    assert_eq!(rig.changes_of(&command(rig, &["run", "--once", "--json"]).audit()), changes);
     rig.verify();
 }
 
@@ -49,11 +46,7 @@ const NEW_AMOUNT: &str = "UPDATE order_lines SET amount = 1 WHERE order_id = 2";
 #[test]
 fn snapshot() {
     let change = "INSERT INTO orders VALUES (3, 1); INSERT INTO customers VALUES (3, 'Pier Kiosk')";
-    follows(
-        &example("snapshot"),
-        change,
-        &["c customers 3", "c orders 3"],
-    );
+    follows(&example("snapshot"), change, &["c customers 3", "c orders 3"]);
 }
 
 #[test]
@@ -84,10 +77,7 @@ fn flag() {
 fn outbox() {
     let rig = example("outbox");
     command(&rig, &["run", "--once"]);
-    assert_eq!(
-        rig.records("outbox.event.{name}")[0].value,
-        r#"{"total": 42.50}"#
-    );
+    assert_eq!(rig.records("outbox.event.{name}")[0].value, r#"{"total": 42.50}"#);
 }
 
 /// The test servers have no TLS, so this goes as far as the database alone can take it.
@@ -99,10 +89,7 @@ fn secured() {
     fs::create_dir(rig.path("secrets")).unwrap();
     fs::write(rig.path("secrets/database-password"), &rig.name).unwrap();
     command(&rig, &["schemas", "--out", "avro"]);
-    assert!(
-        rig.path(&format!("avro/{}.public.customers-value.avsc", rig.name))
-            .is_file()
-    );
+    assert!(rig.path(&format!("avro/{}.public.customers-value.avsc", rig.name)).is_file());
 }
 
 #[test]

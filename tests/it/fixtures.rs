@@ -51,9 +51,7 @@ impl Method {
             Self::Snapshot => return format!("{{ name = '{table}', exclude = ['synced'] }}"),
             Self::Timestamp => "method = 'timestamp', modified = 'changed', exclude = ['synced']",
             Self::Tracker => "method = 'tracker', exclude = ['synced']",
-            Self::Flag => {
-                "method = 'flag', flag = { column = 'synced', pending = false, done = true }"
-            }
+            Self::Flag => "method = 'flag', flag = { column = 'synced', pending = false, done = true }",
         };
         format!("{{ name = '{table}', {settings}, sweep = '{sweep}' }}")
     }
@@ -100,9 +98,7 @@ impl Rig {
         self.set_tables(&entries(tables, sweep));
         for (table, method) in tables {
             match method {
-                Method::Flag => {
-                    self.execute(&format!("GRANT UPDATE (synced) ON {table} TO {{name}}"))
-                }
+                Method::Flag => self.execute(&format!("GRANT UPDATE (synced) ON {table} TO {{name}}")),
                 Method::Tracker => self.tracker("install"),
                 Method::Snapshot | Method::Timestamp => {}
             }
@@ -121,8 +117,7 @@ impl Rig {
 
     #[track_caller]
     pub fn tracker(&self, action: &str) {
-        self.command(&["tracker", action, "--url", &self.owner_url()])
-            .succeeds();
+        self.command(&["tracker", action, "--url", &self.owner_url()]).succeeds();
     }
 
     /// Runs the first cycle, which must publish something.
@@ -141,13 +136,8 @@ impl Rig {
 
     /// The Avro fields of a row, from the latest schema of the topic's values.
     pub fn row_fields(&self, topic: &str) -> Vec<Value> {
-        let envelope = self
-            .registry
-            .latest(&self.expand(&format!("{topic}-value")));
-        envelope["fields"][0]["type"][1]["fields"]
-            .as_array()
-            .unwrap()
-            .clone()
+        let envelope = self.registry.latest(&self.expand(&format!("{topic}-value")));
+        envelope["fields"][0]["type"][1]["fields"].as_array().unwrap().clone()
     }
 
     /// The connector has no transaction, snapshot or lock in the database.
@@ -174,10 +164,7 @@ pub const MIXED_SHOP: [(&str, Method); 4] = [
 ];
 
 pub fn entries(tables: &[(&str, Method)], sweep: &str) -> String {
-    let entries: Vec<_> = tables
-        .iter()
-        .map(|(table, method)| method.entry(table, sweep))
-        .collect();
+    let entries: Vec<_> = tables.iter().map(|(table, method)| method.entry(table, sweep)).collect();
     entries.join(", ")
 }
 
@@ -190,16 +177,6 @@ pub fn find<'a>(events: &'a [Event], summary: &str) -> &'a Event {
 
 /// Every file below `directory`.
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory)
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    paths
-        .flat_map(|path| {
-            if path.is_dir() {
-                files_in(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect()
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }

@@ -22,28 +22,20 @@ fn a_text_flag_is_set_and_not_published() {
          INSERT INTO parcel VALUES (1, 'pending', 'N'), (2, 'done', 'Y'), (3, 'neither', 'X');
          GRANT UPDATE (state) ON parcel TO {name}",
     )
-    .with_tables("{ name = 'parcel', method = 'flag', flag = { column = 'state', pending = 'N', done = 'Y' }, sweep = '0s' }");
+    .with_tables(
+        "{ name = 'parcel', method = 'flag', flag = { column = 'state', pending = 'N', done = 'Y' }, sweep = '0s' }",
+    );
     rig.publishes(&["r parcel 1", "r parcel 2", "r parcel 3"]);
     rig.execute("INSERT INTO parcel VALUES (4); UPDATE parcel SET state = 'N' WHERE id = 2");
     rig.publishes(&["c parcel 4"]);
-    assert_eq!(
-        rig.column("SELECT state FROM parcel ORDER BY id"),
-        ["Y", "Y", "X", "Y"]
-    );
-    assert!(
-        rig.settles()
-            .iter()
-            .all(|event| event.after().get("state").is_none())
-    );
+    assert_eq!(rig.column("SELECT state FROM parcel ORDER BY id"), ["Y", "Y", "X", "Y"]);
+    assert!(rig.settles().iter().all(|event| event.after().get("state").is_none()));
 }
 
 #[test]
 fn only_pending_rows_are_read() {
     let rig = one_pending();
-    assert_eq!(
-        rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"],
-        1
-    );
+    assert_eq!(rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"], 1);
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
 }
 
@@ -88,9 +80,7 @@ fn a_fenced_instance_acknowledges_nothing_even_without_events() {
     let first = rig.run_once_until("after-read");
     rig.move_to_another_machine();
     rig.crash_at("after-read");
-    first
-        .finish_from("after-read")
-        .fails(1, &["fenced"]);
+    first.finish_from("after-read").fails(1, &["fenced"]);
     assert_eq!(pending(&rig), ["1"]);
 }
 
@@ -104,9 +94,7 @@ fn rows_of_different_partitions_are_told_apart() {
          INSERT INTO parcel VALUES (1, 'shown'), (2, 'hidden');
          GRANT UPDATE (synced) ON parcel TO {name}",
     )
-    .with_tables(
-        "{ name = 'parcel', method = 'flag', flag = { column = 'synced', pending = false, done = true } }",
-    );
+    .with_tables("{ name = 'parcel', method = 'flag', flag = { column = 'synced', pending = false, done = true } }");
     let cycle = rig.run_once_until("before-acknowledge");
     rig.execute("UPDATE parcel SET note = 'changed' WHERE id = 2");
     cycle.finish_from("before-acknowledge").succeeds();

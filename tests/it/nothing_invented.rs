@@ -4,10 +4,8 @@ use crate::fixtures::PARCEL;
 use crate::rig::Rig;
 
 const VIEW: &str = "CREATE VIEW shown AS TABLE parcel;";
-const TRUNCATE: &str =
-    "CREATE TEMP TABLE kept AS TABLE parcel; TRUNCATE parcel; INSERT INTO parcel TABLE kept";
-const REWRITE: &str =
-    "ALTER TABLE parcel ADD filler float8 DEFAULT random(); ALTER TABLE parcel DROP filler";
+const TRUNCATE: &str = "CREATE TEMP TABLE kept AS TABLE parcel; TRUNCATE parcel; INSERT INTO parcel TABLE kept";
+const REWRITE: &str = "ALTER TABLE parcel ADD filler float8 DEFAULT random(); ALTER TABLE parcel DROP filler";
 
 /// Parcels 1 and 2 in partition `low` and 3 in `high`; parcel 4 waits in `spare`.
 const PARTITIONED: &str = "
@@ -24,28 +22,18 @@ const DETACH: &str = "ALTER TABLE parcel DETACH PARTITION high";
 /// of parcel 2. The cycle must show the moment before that commit, or the moment after it.
 #[track_caller]
 fn race(schema: &str, relation: &str, change: &str, effects: &[(char, i32)]) {
-    let rig = Rig::new(schema)
-        .with_tables(&format!("{{ name = '{relation}', key = ['id'] }}"))
-        .loaded();
+    let rig = Rig::new(schema).with_tables(&format!("{{ name = '{relation}', key = ['id'] }}")).loaded();
     rig.execute("UPDATE parcel SET note = 'before the snapshot' WHERE id = 1");
     let racing = rig.run_once_until("after-snapshot");
-    rig.execute(&format!(
-        "UPDATE parcel SET note = 'after the snapshot' WHERE id = 2; {change}"
-    ));
+    rig.execute(&format!("UPDATE parcel SET note = 'after the snapshot' WHERE id = 2; {change}"));
     let mut changes = rig.changes_of(&racing.finish_from("after-snapshot").audit());
 
-    let mut after: Vec<_> = ([('u', 1), ('u', 2)].iter().chain(effects))
-        .map(|(op, id)| format!("{op} {relation} {id}"))
-        .collect();
+    let mut after: Vec<_> =
+        ([('u', 1), ('u', 2)].iter().chain(effects)).map(|(op, id)| format!("{op} {relation} {id}")).collect();
     after.sort_unstable();
     changes.sort_unstable();
-    let shows_before = changes
-        .iter()
-        .all(|change| *change == format!("u {relation} 1"));
-    assert!(
-        shows_before || changes == after,
-        "no moment looked like {changes:?}"
-    );
+    let shows_before = changes.iter().all(|change| *change == format!("u {relation} 1"));
+    assert!(shows_before || changes == after, "no moment looked like {changes:?}");
 
     rig.run_once();
     assert_eq!(rig.verify().len(), 3 + after.len());
@@ -63,12 +51,7 @@ fn truncate_under_a_view() {
 
 #[test]
 fn truncate_of_one_partition() {
-    race(
-        PARTITIONED,
-        "parcel",
-        "TRUNCATE high; INSERT INTO high VALUES (3)",
-        &[],
-    );
+    race(PARTITIONED, "parcel", "TRUNCATE high; INSERT INTO high VALUES (3)", &[]);
 }
 
 #[test]
@@ -110,9 +93,7 @@ fn refresh_after_the_snapshot() {
 
 #[test]
 fn refresh_under_a_view() {
-    let schema = format!(
-        "{PARCEL} CREATE MATERIALIZED VIEW stored AS TABLE parcel; CREATE VIEW shown AS TABLE stored"
-    );
+    let schema = format!("{PARCEL} CREATE MATERIALIZED VIEW stored AS TABLE parcel; CREATE VIEW shown AS TABLE stored");
     race(&schema, "shown", "REFRESH MATERIALIZED VIEW stored", &[]);
 }
 
@@ -123,12 +104,7 @@ fn attach_after_the_snapshot() {
 
 #[test]
 fn attach_under_a_view() {
-    race(
-        &format!("{PARTITIONED} {VIEW}"),
-        "shown",
-        ATTACH,
-        &[('c', 4)],
-    );
+    race(&format!("{PARTITIONED} {VIEW}"), "shown", ATTACH, &[('c', 4)]);
 }
 
 #[test]
@@ -138,17 +114,13 @@ fn detach_after_the_snapshot() {
 
 #[test]
 fn detach_under_a_view() {
-    race(
-        &format!("{PARTITIONED} {VIEW}"),
-        "shown",
-        DETACH,
-        &[('d', 3)],
-    );
+    race(&format!("{PARTITIONED} {VIEW}"), "shown", DETACH, &[('d', 3)]);
 }
 
 #[test]
 fn a_partition_replaced_under_a_view() {
-    let change = "DROP TABLE high; CREATE TABLE high PARTITION OF parcel FOR VALUES IN (3); INSERT INTO high VALUES (3)";
+    let change =
+        "DROP TABLE high; CREATE TABLE high PARTITION OF parcel FOR VALUES IN (3); INSERT INTO high VALUES (3)";
     race(&format!("{PARTITIONED} {VIEW}"), "shown", change, &[]);
 }
 
@@ -163,15 +135,10 @@ fn a_connection_lost_in_the_middle_of_a_read_publishes_nothing() {
 
     let mut connector = rig.launch(&["run"]).pause_at("mid-read").spawn();
     connector.wait_at("mid-read");
-    let ended = rig
-        .column("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'");
+    let ended = rig.column("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'");
     assert!(!ended.is_empty());
     connector.advance("mid-read", "before-snapshot");
-    assert_eq!(
-        rig.records("{name}.transaction").len(),
-        2,
-        "only the load has a BEGIN and an END"
-    );
+    assert_eq!(rig.records("{name}.transaction").len(), 2, "only the load has a BEGIN and an END");
 
     connector.advance("before-snapshot", "cycle-end");
     connector.stop();
@@ -200,12 +167,8 @@ fn a_named_table_that_is_dropped_gives_an_error_and_no_deletes() {
 
 #[test]
 fn one_failed_read_holds_back_every_table() {
-    let rig = Rig::new(&format!(
-        "{PARCEL} CREATE VIEW ratio AS SELECT id, 10 / (id - 4) AS value FROM parcel"
-    ));
-    let rig = rig
-        .with_tables("{ name = 'parcel' }, { name = 'ratio', key = ['id'] }")
-        .loaded();
+    let rig = Rig::new(&format!("{PARCEL} CREATE VIEW ratio AS SELECT id, 10 / (id - 4) AS value FROM parcel"));
+    let rig = rig.with_tables("{ name = 'parcel' }, { name = 'ratio', key = ['id'] }").loaded();
     rig.execute("INSERT INTO parcel (id) VALUES (4), (5)");
     rig.run_gives_up(&["public.ratio", "division by zero"]);
     assert_eq!(rig.events().len(), 6);
@@ -232,12 +195,8 @@ fn max_deletes_holds_the_whole_cycle_until_the_rows_return() {
 
 #[test]
 fn allow_deletes_passes_the_guard_once() {
-    let rig = Rig::new(&format!(
-        "{PARCEL} INSERT INTO parcel (id) VALUES (4), (5), (6)"
-    ));
-    let rig = rig
-        .with_tables("{ name = 'parcel', max_deletes = 1 }")
-        .loaded();
+    let rig = Rig::new(&format!("{PARCEL} INSERT INTO parcel (id) VALUES (4), (5), (6)"));
+    let rig = rig.with_tables("{ name = 'parcel', max_deletes = 1 }").loaded();
     rig.execute("DELETE FROM parcel WHERE id = 1");
     rig.publishes(&["d parcel 1"]);
 

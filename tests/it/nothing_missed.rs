@@ -38,9 +38,7 @@ fn events_are_net_changes() {
     rig.execute("DELETE FROM parcel WHERE id = 4");
     rig.publishes(&[]);
 
-    rig.execute(
-        "UPDATE parcel SET note = NULL WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2",
-    );
+    rig.execute("UPDATE parcel SET note = NULL WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2");
     rig.publishes(&["u parcel 1", "u parcel 2"]);
     rig.verify();
 }
@@ -60,18 +58,13 @@ fn a_table_that_starts_empty_or_is_emptied() {
 
 #[test]
 fn a_row_updated_during_the_read_arrives_in_the_next_cycle() {
-    let rig = Rig::new(&format!(
-        "{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 1000)"
-    ));
+    let rig = Rig::new(&format!("{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 1000)"));
     let reading = rig.run_once_until("mid-read");
     rig.execute("UPDATE parcel SET note = 'moved' WHERE id = 1");
     assert_eq!(reading.finish_from("mid-read").audit().events(), 1000);
 
     rig.publishes(&["u parcel 1"]);
-    assert_eq!(
-        find(&rig.verify(), "r parcel 1").after()["note"],
-        "parcel 1"
-    );
+    assert_eq!(find(&rig.verify(), "r parcel 1").after()["note"], "parcel 1");
 }
 
 for_each_method!(a_new_key_is_a_delete_and_a_create);
@@ -90,9 +83,7 @@ fn a_row_that_goes_a_b_a_gives_three_events(method: Method) {
     // A fixed stamp makes the first and the third image equal in every byte.
     rig.execute("DROP TRIGGER touch ON parcel");
     for note in ["A", "B", "A"] {
-        rig.execute(&format!(
-            "UPDATE parcel SET note = '{note}', changed = '2100-01-01', synced = false WHERE id = 1"
-        ));
+        rig.execute(&format!("UPDATE parcel SET note = '{note}', changed = '2100-01-01', synced = false WHERE id = 1"));
         rig.publishes(&["u parcel 1"]);
     }
     let events = rig.verify();
@@ -115,10 +106,7 @@ fn a_transaction_that_commits_after_a_later_one_arrives_once(method: Method) {
 fn the_method_can_change_between_runs() {
     use Method::{Flag, Snapshot, Timestamp, Tracker};
     let rig = Rig::parcels_under(Snapshot, "never");
-    for (method, id) in [Timestamp, Tracker, Flag, Tracker, Timestamp, Flag, Snapshot]
-        .into_iter()
-        .zip(4..)
-    {
+    for (method, id) in [Timestamp, Tracker, Flag, Tracker, Timestamp, Flag, Snapshot].into_iter().zip(4..) {
         // No trigger, stamp or flag points at this row, so only a full comparison finds it.
         rig.execute(&format!(
             "SET LOCAL session_replication_role = replica;

@@ -3,19 +3,11 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::fixtures::{
-    MIXED_SHOP, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, entries, find, for_each_method,
-};
+use crate::fixtures::{MIXED_SHOP, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, entries, find, for_each_method};
 use crate::rig::Rig;
 use crate::rig::shop::{self, Writers};
 
-const BEFORE_THE_COMMIT: [&str; 5] = [
-    "before-snapshot",
-    "after-snapshot",
-    "mid-read",
-    "after-read",
-    "before-commit",
-];
+const BEFORE_THE_COMMIT: [&str; 5] = ["before-snapshot", "after-snapshot", "mid-read", "after-read", "before-commit"];
 const AFTER_THE_COMMIT: [&str; 3] = ["after-commit", "before-acknowledge", "cycle-end"];
 
 for_each_method!(a_crash_on_either_side_of_the_commit_repeats_nothing);
@@ -23,11 +15,7 @@ fn a_crash_on_either_side_of_the_commit_repeats_nothing(method: Method) {
     let rig = Rig::parcels_under(method, "never");
     rig.execute("UPDATE parcel SET note = 'first' WHERE id = 1");
     rig.crash_at("before-commit");
-    assert_eq!(
-        rig.visible_events().len(),
-        3,
-        "an uncommitted event is visible"
-    );
+    assert_eq!(rig.visible_events().len(), 3, "an uncommitted event is visible");
     rig.publishes(&["u parcel 1"]);
 
     for point in ["after-commit", "before-acknowledge"] {
@@ -105,24 +93,13 @@ fn an_interrupted_cycle_continues_under_its_id_from_a_fresh_read() {
     assert_eq!(published.len(), 30);
     rig.assert_replays_with_foreign_keys(&published);
     let markers = rig.records("{name}.transaction");
-    assert!(
-        markers
-            .iter()
-            .all(|marker| marker.value["status"] == "BEGIN"),
-        "{markers:?}"
-    );
+    assert!(markers.iter().all(|marker| marker.value["status"] == "BEGIN"), "{markers:?}");
 
-    rig.execute(
-        "UPDATE customer SET name = 'renamed' WHERE id = 10; DELETE FROM customer WHERE id = 5",
-    );
+    rig.execute("UPDATE customer SET name = 'renamed' WHERE id = 10; DELETE FROM customer WHERE id = 5");
     rig.remove_state_dir();
     rig.run_once();
     let events = rig.settles();
-    assert!(
-        events
-            .iter()
-            .all(|event| event.cycle() == published[0].cycle())
-    );
+    assert!(events.iter().all(|event| event.cycle() == published[0].cycle()));
     find(&events, "d customer 5");
 }
 
@@ -131,15 +108,8 @@ fn an_interrupted_cycle_gets_its_end_when_nothing_is_left_to_publish() {
     let rig = Rig::parcels().with("kafka.max_transaction_events = 2");
     rig.execute("INSERT INTO parcel (id) VALUES (4), (5), (6)");
     rig.crash_at("after-commit");
-    let published: Vec<_> = rig
-        .events()
-        .iter()
-        .map(|event| event.after()["id"].to_string())
-        .collect();
-    rig.execute(&format!(
-        "DELETE FROM parcel WHERE id NOT IN ({})",
-        published.join(", ")
-    ));
+    let published: Vec<_> = rig.events().iter().map(|event| event.after()["id"].to_string()).collect();
+    rig.execute(&format!("DELETE FROM parcel WHERE id NOT IN ({})", published.join(", ")));
     rig.run_once();
     assert_eq!(rig.verify().len(), 5);
 }
@@ -189,14 +159,7 @@ fn kill_repeatedly(rig: &Rig, kills: usize) {
     for _ in 0..kills {
         writers.wait_for_commits(10);
         // `run` would wait for the group to notice that its predecessor is dead.
-        let point = rng
-            .choice([
-                "before-snapshot",
-                "after-read",
-                "before-commit",
-                "after-commit",
-            ])
-            .unwrap();
+        let point = rng.choice(["before-snapshot", "after-read", "before-commit", "after-commit"]).unwrap();
         let mut connector = rig.run_once_until(point);
         connector.pause_at("cycle-end");
         connector.resume(point);
@@ -207,10 +170,7 @@ fn kill_repeatedly(rig: &Rig, kills: usize) {
     rig.run_once();
     let events = rig.settles();
     for op in ['c', 'u', 'd'] {
-        assert!(
-            events.iter().any(|event| event.op == op),
-            "the writers caused no {op}"
-        );
+        assert!(events.iter().any(|event| event.op == op), "the writers caused no {op}");
     }
 }
 
@@ -237,16 +197,10 @@ fn all_five_methods_together_survive_sigkills() {
     kill_repeatedly(&rig, 15);
 
     let records = rig.records("outbox.event.{name}");
-    let mut ids: Vec<_> = records
-        .iter()
-        .map(|record| record.headers["id"].clone())
-        .collect();
+    let mut ids: Vec<_> = records.iter().map(|record| record.headers["id"].clone()).collect();
     ids.sort_unstable();
     assert!(!ids.is_empty());
     assert_eq!(ids, rig.column("SELECT id FROM announced ORDER BY id"));
     assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
-    assert_eq!(
-        rig.value("SELECT count(*) FROM invoice WHERE NOT synced"),
-        "0"
-    );
+    assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE NOT synced"), "0");
 }

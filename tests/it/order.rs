@@ -18,10 +18,7 @@ const CHAIN: &str = "
 #[test]
 fn headers_are_created_first_and_deleted_last() {
     let rig = Rig::new(CHAIN);
-    assert_eq!(
-        rig.next_changes(),
-        ["r z_header 1", "r m_detail 1", "r a_part 1"]
-    );
+    assert_eq!(rig.next_changes(), ["r z_header 1", "r m_detail 1", "r a_part 1"]);
     rig.execute(
         "DELETE FROM a_part; DELETE FROM m_detail; DELETE FROM z_header;
          INSERT INTO z_header VALUES (2, 'one');
@@ -31,14 +28,7 @@ fn headers_are_created_first_and_deleted_last() {
     // The deletes come first, so that the unique code is free again.
     assert_eq!(
         rig.next_changes(),
-        [
-            "d a_part 1",
-            "d m_detail 1",
-            "d z_header 1",
-            "c z_header 2",
-            "c m_detail 2",
-            "c a_part 2"
-        ]
+        ["d a_part 1", "d m_detail 1", "d z_header 1", "c z_header 2", "c m_detail 2", "c a_part 2"]
     );
     rig.verify();
 }
@@ -53,16 +43,7 @@ fn a_delete_waits_until_surviving_rows_point_elsewhere() {
          DELETE FROM m_detail WHERE id = 1;
          DELETE FROM z_header WHERE id = 1",
     );
-    assert_eq!(
-        rig.next_changes(),
-        [
-            "c z_header 2",
-            "c m_detail 2",
-            "u a_part 1",
-            "d m_detail 1",
-            "d z_header 1"
-        ]
-    );
+    assert_eq!(rig.next_changes(), ["c z_header 2", "c m_detail 2", "u a_part 1", "d m_detail 1", "d z_header 1"]);
     rig.verify();
 }
 
@@ -72,21 +53,11 @@ fn rows_of_a_self_referring_table_go_one_by_one() {
         "CREATE TABLE node (id int PRIMARY KEY, parent int REFERENCES node);
          INSERT INTO node VALUES (1, 3), (2, 4), (3, 2), (4, 4)",
     );
-    assert_eq!(
-        rig.next_changes(),
-        ["r node 4", "r node 2", "r node 3", "r node 1"]
-    );
+    assert_eq!(rig.next_changes(), ["r node 4", "r node 2", "r node 3", "r node 1"]);
 
-    rig.execute(
-        "INSERT INTO node VALUES (5, 6), (6, NULL); UPDATE node SET parent = 5 WHERE id = 1",
-    );
+    rig.execute("INSERT INTO node VALUES (5, 6), (6, NULL); UPDATE node SET parent = 5 WHERE id = 1");
     rig.execute("DELETE FROM node WHERE id IN (2, 3, 4)");
-    assert_eq!(
-        rig.next_changes(),
-        [
-            "c node 6", "c node 5", "u node 1", "d node 3", "d node 2", "d node 4"
-        ]
-    );
+    assert_eq!(rig.next_changes(), ["c node 6", "c node 5", "u node 1", "d node 3", "d node 2", "d node 4"]);
     rig.verify();
 }
 
@@ -112,15 +83,9 @@ fn tables_that_refer_to_each_other_go_row_by_row() {
          INSERT INTO member VALUES (2, 2), (1, 1);
          ALTER TABLE team ADD FOREIGN KEY (lead) REFERENCES member",
     );
-    assert_eq!(
-        rig.next_changes(),
-        ["r team 2", "r member 2", "r team 1", "r member 1"]
-    );
+    assert_eq!(rig.next_changes(), ["r team 2", "r member 2", "r team 1", "r member 1"]);
     rig.execute("TRUNCATE team, member");
-    assert_eq!(
-        rig.next_changes(),
-        ["d member 1", "d team 1", "d member 2", "d team 2"]
-    );
+    assert_eq!(rig.next_changes(), ["d member 1", "d team 1", "d member 2", "d team 2"]);
     rig.verify();
 }
 
@@ -131,18 +96,11 @@ fn a_ring_is_published_together_with_a_warning() {
          INSERT INTO node VALUES (1, 4), (2, 1), (3, NULL), (4, 1)",
     );
     let audit = rig.run_once();
-    assert!(
-        audit.log.contains("ring") && audit.log.contains("public.node"),
-        "{}",
-        audit.log
-    );
+    assert!(audit.log.contains("ring") && audit.log.contains("public.node"), "{}", audit.log);
     let changes = rig.changes_of(&audit);
     let at = |summary: &str| changes.iter().position(|change| change == summary).unwrap();
     assert_eq!(at("r node 1").abs_diff(at("r node 4")), 1, "{changes:?}");
-    assert!(
-        at("r node 2") > at("r node 1").max(at("r node 4")),
-        "{changes:?}"
-    );
+    assert!(at("r node 2") > at("r node 1").max(at("r node 4")), "{changes:?}");
     rig.verify_without_references();
 }
 
@@ -180,14 +138,7 @@ fn the_configuration_can_add_a_reference() {
 for_each_method!(a_header_that_its_method_missed_is_swept_up_before_its_detail: timestamp Timestamp, flag Flag);
 fn a_header_that_its_method_missed_is_swept_up_before_its_detail(method: Method) {
     let rig = Rig::new(shop::SCHEMA);
-    rig.capture(
-        &[
-            ("customer", method),
-            ("orders", method),
-            ("order_line", Method::Snapshot),
-        ],
-        "never",
-    );
+    rig.capture(&[("customer", method), ("orders", method), ("order_line", Method::Snapshot)], "never");
     let rig = rig.loaded();
     rig.execute(
         "SET LOCAL session_replication_role = replica;
@@ -195,31 +146,18 @@ fn a_header_that_its_method_missed_is_swept_up_before_its_detail(method: Method)
          INSERT INTO orders VALUES (21, 11, 'unseen', '2020-01-01', true);
          INSERT INTO order_line VALUES (61, 21)",
     );
-    assert_eq!(
-        rig.next_changes(),
-        ["c customer 11", "c orders 21", "c order_line 61"]
-    );
+    assert_eq!(rig.next_changes(), ["c customer 11", "c orders 21", "c order_line 61"]);
     rig.verify();
 }
 
 for_each_method!(a_deleted_header_has_its_details_swept: timestamp Timestamp, flag Flag);
 fn a_deleted_header_has_its_details_swept(method: Method) {
     let rig = Rig::new(shop::SCHEMA);
-    rig.capture(
-        &[
-            ("customer", Method::Snapshot),
-            ("orders", method),
-            ("order_line", method),
-        ],
-        "never",
-    );
+    rig.capture(&[("customer", Method::Snapshot), ("orders", method), ("order_line", method)], "never");
     let rig = rig.loaded();
     rig.execute("DELETE FROM customer WHERE id = 1");
     let audit = rig.run_once();
-    assert_eq!(
-        [audit.changes("orders"), audit.changes("order_line")],
-        [[0, 0, 2], [0, 0, 6]]
-    );
+    assert_eq!([audit.changes("orders"), audit.changes("order_line")], [[0, 0, 2], [0, 0, 6]]);
     rig.verify();
 }
 

@@ -17,10 +17,7 @@ fn announce(number: i32) -> String {
 
 /// The payloads in the topic, which the tests keep to numbers.
 fn announced(rig: &Rig) -> Vec<i32> {
-    rig.records(TOPIC)
-        .iter()
-        .map(|record| record.value.as_str().unwrap().parse().unwrap())
-        .collect()
+    rig.records(TOPIC).iter().map(|record| record.value.as_str().unwrap().parse().unwrap()).collect()
 }
 
 fn waiting(rig: &Rig) -> String {
@@ -30,40 +27,26 @@ fn waiting(rig: &Rig) -> String {
 #[test]
 fn events_are_routed_and_shaped_as_debezium_does() {
     let rig = outbox();
-    let id = rig.value(
-        r#"INSERT INTO outbox (aggregateid, payload) VALUES ('42', '{"a": 1}') RETURNING id"#,
-    );
+    let id = rig.value(r#"INSERT INTO outbox (aggregateid, payload) VALUES ('42', '{"a": 1}') RETURNING id"#);
     rig.execute("INSERT INTO outbox (aggregatetype, payload) VALUES ('{name}-other', NULL)");
     rig.run_once();
 
     let records = rig.records(TOPIC);
-    let [record] = records.as_slice() else {
-        panic!("{records:?}")
-    };
-    assert_eq!(
-        (&record.key, &record.value),
-        (&json!("42"), &json!(r#"{"a": 1}"#))
-    );
+    let [record] = records.as_slice() else { panic!("{records:?}") };
+    assert_eq!((&record.key, &record.value), (&json!("42"), &json!(r#"{"a": 1}"#)));
     assert_eq!(record.headers["id"], id);
     let others = rig.records("outbox.event.{name}-other");
-    assert_eq!(
-        others
-            .iter()
-            .map(|record| &record.value)
-            .collect::<Vec<_>>(),
-        [&Value::Null]
-    );
-    assert_eq!(
-        rig.kafka.topic_setting(&record.topic, "cleanup.policy"),
-        "delete"
-    );
+    assert_eq!(others.iter().map(|record| &record.value).collect::<Vec<_>>(), [&Value::Null]);
+    assert_eq!(rig.kafka.topic_setting(&record.topic, "cleanup.policy"), "delete");
     assert_eq!(waiting(&rig), "0");
 }
 
 #[test]
 fn events_keep_the_order_of_order_by_across_kafka_transactions_and_crashes() {
     let rig = outbox().with("kafka.max_transaction_events = 100");
-    rig.execute("INSERT INTO outbox (seq, payload) SELECT n, to_jsonb(n) FROM generate_series(1, 350) n ORDER BY random()");
+    rig.execute(
+        "INSERT INTO outbox (seq, payload) SELECT n, to_jsonb(n) FROM generate_series(1, 350) n ORDER BY random()",
+    );
     rig.crash_at("after-commit");
     rig.remove_state_dir();
     rig.crash_at("after-commit");
@@ -87,19 +70,13 @@ fn ids_that_commit_out_of_order_and_gaps_lose_and_stall_nothing() {
 
     rig.execute(&announce(4));
     rig.run_once();
-    assert_eq!(
-        (announced(&rig), waiting(&rig)),
-        (vec![3, 1, 4], "0".into())
-    );
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![3, 1, 4], "0".into()));
 }
 
 #[test]
 fn a_row_is_deleted_only_after_the_commit_and_never_sent_twice() {
     let rig = outbox();
-    for (point, number) in ["before-commit", "after-commit", "before-acknowledge"]
-        .into_iter()
-        .zip(1..)
-    {
+    for (point, number) in ["before-commit", "after-commit", "before-acknowledge"].into_iter().zip(1..) {
         rig.execute(&announce(number));
         rig.crash_at(point);
         assert_eq!(waiting(&rig), "1", "{point}");
@@ -126,9 +103,7 @@ fn a_row_that_cannot_be_deleted_yet_is_not_sent_again() {
 #[test]
 fn outbox_events_commit_with_the_row_changes_and_are_not_counted_in_end() {
     let rig = Rig::new(&format!("{PARCEL} {OUTBOX}"));
-    let rig = rig
-        .with_tables(&format!("{{ name = 'parcel' }}, {OUTBOX_ENTRY}"))
-        .loaded();
+    let rig = rig.with_tables(&format!("{{ name = 'parcel' }}, {OUTBOX_ENTRY}")).loaded();
     rig.execute(&format!("DELETE FROM parcel WHERE id = 1; {}", announce(1)));
     rig.crash_at("after-commit");
     assert_eq!(announced(&rig), [1]);
@@ -141,21 +116,13 @@ fn an_aggregate_type_that_is_no_topic_name_does_not_stall_the_outbox() {
     rig.execute("INSERT INTO outbox (aggregatetype, payload) VALUES ('{name} größe/1', '1')");
     rig.execute(&announce(2));
     rig.run_once();
-    assert_eq!(
-        rig.kafka
-            .read(|topic| topic.starts_with(&rig.expand(TOPIC)))
-            .len(),
-        2
-    );
+    assert_eq!(rig.kafka.read(|topic| topic.starts_with(&rig.expand(TOPIC))).len(), 2);
 }
 
 #[test]
 fn a_missing_delete_privilege_is_named_and_repeats_nothing() {
     let rig = outbox();
-    rig.execute(&format!(
-        "REVOKE DELETE ON outbox FROM {{name}}; {}",
-        announce(1)
-    ));
+    rig.execute(&format!("REVOKE DELETE ON outbox FROM {{name}}; {}", announce(1)));
     rig.run_gives_up(&["public.outbox", "GRANT", "DELETE"]);
     rig.execute("GRANT DELETE ON outbox TO {name}");
     rig.run_once();

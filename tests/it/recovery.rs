@@ -7,8 +7,7 @@ use std::path::Path;
 use crate::fixtures::{Method, PARCEL, PARCEL_TOPIC, files_in, find};
 use crate::rig::{Event, Rig, shop, wait_until};
 
-const CHANGES: &str =
-    "UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2";
+const CHANGES: &str = "UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2";
 const CHANGED: [&str; 2] = ["u parcel 1", "d parcel 2"];
 const ALL_AGAIN: [&str; 3] = ["r parcel 1", "r parcel 2", "r parcel 3"];
 
@@ -16,10 +15,7 @@ fn copy_directory(from: &Path, to: &Path) {
     if to.exists() {
         fs::remove_dir_all(to).unwrap();
     }
-    let copy = std::process::Command::new("cp")
-        .arg("-R")
-        .args([from, to])
-        .status();
+    let copy = std::process::Command::new("cp").arg("-R").args([from, to]).status();
     assert!(copy.unwrap().success());
 }
 
@@ -36,13 +32,7 @@ fn a_lost_state_directory_is_rebuilt() {
 #[test]
 fn no_position_is_lost_over_empty_cycles_and_a_stale_state_directory() {
     let rig = Rig::new(shop::SCHEMA);
-    rig.capture(
-        &[
-            ("customer", Method::Timestamp),
-            ("orders", Method::Snapshot),
-        ],
-        "never",
-    );
+    rig.capture(&[("customer", Method::Timestamp), ("orders", Method::Snapshot)], "never");
     let rig = rig.loaded();
     copy_directory(&rig.state_dir(), &rig.path("stale"));
 
@@ -89,10 +79,7 @@ fn a_damaged_state_directory_is_rebuilt() {
 
 #[test]
 fn another_connectors_state_directory_is_not_believed() {
-    let (rig, other) = (
-        Rig::parcels(),
-        Rig::new(&format!("{PARCEL} UPDATE parcel SET note = 'other'")).loaded(),
-    );
+    let (rig, other) = (Rig::parcels(), Rig::new(&format!("{PARCEL} UPDATE parcel SET note = 'other'")).loaded());
     copy_directory(&other.state_dir(), &rig.state_dir());
     rig.execute(CHANGES);
     rig.publishes(&CHANGED);
@@ -126,9 +113,7 @@ fn a_compacted_topic_rebuilds_the_mirror() {
     wait_until("parcel 2 and its tombstone are compacted away", || {
         rig.execute("UPDATE parcel SET changed = now() WHERE id = 3");
         rig.run_once();
-        rig.records(&topic)
-            .iter()
-            .all(|record| record.key["id"] != 2)
+        rig.records(&topic).iter().all(|record| record.key["id"] != 2)
     });
 
     // The stale copy still has parcel 2, and no tombstone is left to say otherwise.
@@ -141,18 +126,10 @@ fn a_compacted_topic_rebuilds_the_mirror() {
 /// The connector must stop and name `resync`, and after one be whole again.
 #[track_caller]
 fn needs_resync(rig: &Rig) {
-    let records_before = rig
-        .kafka
-        .read(|topic| topic == rig.expand(PARCEL_TOPIC))
-        .len();
+    let records_before = rig.kafka.read(|topic| topic == rig.expand(PARCEL_TOPIC)).len();
     rig.execute("UPDATE parcel SET note = 'meanwhile' WHERE id = 3");
     rig.run_fails(1, &["parcel", "resync"]);
-    assert_eq!(
-        rig.kafka
-            .read(|topic| topic == rig.expand(PARCEL_TOPIC))
-            .len(),
-        records_before
-    );
+    assert_eq!(rig.kafka.read(|topic| topic == rig.expand(PARCEL_TOPIC)).len(), records_before);
 
     rig.command(&["resync", "parcel"]).succeeds();
     assert_eq!(rig.run_once().changes("parcel"), [3, 0, 0]);
@@ -163,8 +140,7 @@ fn needs_resync(rig: &Rig) {
 #[test]
 fn rows_that_retention_took_are_noticed() {
     let rig = Rig::parcels();
-    rig.kafka
-        .delete_records_before(&rig.expand(PARCEL_TOPIC), 1);
+    rig.kafka.delete_records_before(&rig.expand(PARCEL_TOPIC), 1);
     rig.remove_state_dir();
     needs_resync(&rig);
     rig.assert_folds_to_source(&rig.events());
@@ -175,8 +151,7 @@ fn a_recreated_topic_is_noticed() {
     let rig = Rig::parcels();
     let topic = rig.expand(PARCEL_TOPIC);
     rig.kafka.delete_topic(&topic);
-    rig.kafka
-        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    rig.kafka.create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
     needs_resync(&rig);
     rig.assert_folds_to_source(&rig.events());
 }
@@ -188,25 +163,18 @@ fn a_running_connector_notices_a_recreated_topic() {
     connector.wait_at("cycle-end");
     let topic = rig.expand(PARCEL_TOPIC);
     rig.kafka.delete_topic(&topic);
-    rig.kafka
-        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    rig.kafka.create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
     rig.execute(CHANGES);
-    connector
-        .finish_from("cycle-end")
-        .fails(1, &[&topic, "resync"]);
+    connector.finish_from("cycle-end").fails(1, &[&topic, "resync"]);
 }
 
 #[test]
 fn a_foreign_record_that_swaps_a_row_is_noticed_though_the_count_fits() {
     let rig = Rig::parcels();
-    let old = rig
-        .kafka
-        .read(|topic| topic == rig.expand(PARCEL_TOPIC))
-        .remove(0);
+    let old = rig.kafka.read(|topic| topic == rig.expand(PARCEL_TOPIC)).remove(0);
     rig.execute("UPDATE parcel SET note = 'new'");
     rig.run_once();
-    rig.kafka
-        .produce(&old.topic, &old.key.unwrap(), old.value.as_deref());
+    rig.kafka.produce(&old.topic, &old.key.unwrap(), old.value.as_deref());
     needs_resync(&rig);
     rig.assert_folds_to_source(&rig.events());
 }
@@ -261,8 +229,7 @@ fn a_changed_partition_count_stops_with_the_way_on() {
 fn resync_publishes_the_named_tables_again_in_order_across_a_crash() {
     let rig = Rig::new(shop::SCHEMA).loaded();
     rig.execute("DELETE FROM invoice WHERE id = 1");
-    rig.command(&["resync", "invoice", "public.customer"])
-        .succeeds();
+    rig.command(&["resync", "invoice", "public.customer"]).succeeds();
     rig.configure("kafka.max_transaction_events = 8");
     rig.crash_at("after-commit");
     rig.run_once();
@@ -270,10 +237,7 @@ fn resync_publishes_the_named_tables_again_in_order_across_a_crash() {
     let events = rig.settles();
     let again = &events[shop::ROWS as usize..];
     let reads = again.iter().filter(|event| event.op == 'r');
-    assert_eq!(
-        reads.map(Event::summary).collect::<HashSet<_>>().len(),
-        10 + 9
-    );
+    assert_eq!(reads.map(Event::summary).collect::<HashSet<_>>().len(), 10 + 9);
     find(again, "d invoice 1");
     assert!(find(again, "r customer 10").lsn < find(again, "r customer 1").lsn);
 }
@@ -285,16 +249,11 @@ fn resync_reaches_a_running_connector() {
     connector.wait_for_fresh_cycle();
     for events in [6, 9] {
         rig.command(&["resync", "parcel"]).succeeds();
-        connector.wait_until("the table is published again", |_| {
-            rig.events().len() == events
-        });
+        connector.wait_until("the table is published again", |_| rig.events().len() == events);
     }
     connector.wait_for_fresh_cycle();
     let log = connector.stop().stderr;
-    assert!(
-        !log.contains("fenced"),
-        "resync fenced the connector: {log}"
-    );
+    assert!(!log.contains("fenced"), "resync fenced the connector: {log}");
     assert_eq!(rig.verify().len(), 9);
 }
 

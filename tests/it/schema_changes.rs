@@ -25,18 +25,12 @@ fn columns_are_added_dropped_renamed_and_widened() {
     let steps: [(&str, &[&str]); 9] = [
         ("ALTER TABLE parcel ADD weight int", &[]),
         ("UPDATE parcel SET weight = 5 WHERE id = 1", &["u parcel 1"]),
-        (
-            "ALTER TABLE parcel ADD fragile boolean NOT NULL DEFAULT true",
-            &ALL_UPDATED,
-        ),
+        ("ALTER TABLE parcel ADD fragile boolean NOT NULL DEFAULT true", &ALL_UPDATED),
         ("ALTER TABLE parcel DROP changed", &[]),
         ("ALTER TABLE parcel ALTER weight TYPE bigint", &[]),
         ("ALTER TABLE parcel ALTER note TYPE varchar(20)", &[]),
         ("ALTER TABLE parcel RENAME weight TO grams", &["u parcel 1"]),
-        (
-            "ALTER TABLE parcel ALTER note TYPE text USING upper(note)",
-            &ALL_UPDATED,
-        ),
+        ("ALTER TABLE parcel ALTER note TYPE text USING upper(note)", &ALL_UPDATED),
         ("DELETE FROM parcel WHERE id = 2", &["d parcel 2"]),
     ];
     for (sql, expected) in steps {
@@ -67,9 +61,7 @@ fn a_column_dropped_and_later_added_again_is_empty() {
 
 #[test]
 fn a_column_changed_between_snapshot_and_read_is_not_misread() {
-    let rig = Rig::new(
-        "CREATE TABLE pair (id int PRIMARY KEY, a text, b text); INSERT INTO pair VALUES (1, 'a', 'b')",
-    );
+    let rig = Rig::new("CREATE TABLE pair (id int PRIMARY KEY, a text, b text); INSERT INTO pair VALUES (1, 'a', 'b')");
     let racing = rig.run_once_until("after-snapshot");
     rig.execute("ALTER TABLE pair DROP a");
     racing.finish_from("after-snapshot").succeeds();
@@ -82,18 +74,9 @@ fn tables_appear_vanish_and_return_under_a_wildcard() {
     let mut connector = rig.start();
     let create = "CREATE TABLE shelf (id int PRIMARY KEY, note text); INSERT INTO shelf VALUES";
     let steps: [(&str, &[&str]); 3] = [
-        (
-            &format!("{create} (1, 'a'), (2, 'b'), (3, 'c')"),
-            &["r shelf 1", "r shelf 2", "r shelf 3"],
-        ),
-        (
-            "DROP TABLE shelf; DELETE FROM parcel WHERE id = 1",
-            &["d parcel 1"],
-        ),
-        (
-            &format!("{create} (1, 'a'), (2, 'new'), (4, 'd')"),
-            &["c shelf 4", "d shelf 3", "u shelf 2"],
-        ),
+        (&format!("{create} (1, 'a'), (2, 'b'), (3, 'c')"), &["r shelf 1", "r shelf 2", "r shelf 3"]),
+        ("DROP TABLE shelf; DELETE FROM parcel WHERE id = 1", &["d parcel 1"]),
+        (&format!("{create} (1, 'a'), (2, 'new'), (4, 'd')"), &["c shelf 4", "d shelf 3", "u shelf 2"]),
     ];
     for (sql, expected) in steps {
         assert_eq!(changes_after(&rig, &mut connector, sql), expected, "{sql}");
@@ -110,9 +93,7 @@ fn a_schema_that_the_registry_refuses_stops_with_the_way_on() {
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
     rig.execute("ALTER TABLE parcel ALTER note TYPE int USING id * 10");
-    connector
-        .finish()
-        .fails(1, &[&subject, "note", "NONE", "topic"]);
+    connector.finish().fails(1, &[&subject, "note", "NONE", "topic"]);
     assert_eq!(rig.events().len(), 3);
 
     rig.registry.set_compatibility(&subject, "NONE");
@@ -124,10 +105,7 @@ fn a_schema_that_the_registry_refuses_stops_with_the_way_on() {
 
 #[test]
 fn a_change_of_scale_or_unit_stops_though_the_registry_may_accept_it() {
-    for (from, to, value) in [
-        ("numeric(8, 2)", "numeric(8, 3)", "1.5"),
-        ("date", "timestamptz", "2024-01-02"),
-    ] {
+    for (from, to, value) in [("numeric(8, 2)", "numeric(8, 3)", "1.5"), ("date", "timestamptz", "2024-01-02")] {
         let rig = Rig::new(&format!(
             "CREATE TABLE parcel (id int PRIMARY KEY, measure {from}); INSERT INTO parcel VALUES (1, '{value}')"
         ))
@@ -161,9 +139,7 @@ fn a_changed_key_stops_with_the_way_on() {
 
 #[test]
 fn a_key_column_can_be_retyped_where_its_avro_type_stays() {
-    let rig =
-        Rig::new("CREATE TABLE code (id varchar(5) PRIMARY KEY); INSERT INTO code VALUES ('a')")
-            .loaded();
+    let rig = Rig::new("CREATE TABLE code (id varchar(5) PRIMARY KEY); INSERT INTO code VALUES ('a')").loaded();
     rig.execute("ALTER TABLE code ALTER id TYPE text; INSERT INTO code VALUES ('longer')");
     rig.publishes(&["c code longer"]);
     rig.verify();

@@ -12,20 +12,12 @@ fn loaded(sql: &str) -> Rig {
 
 #[test]
 fn only_written_rows_are_read() {
-    let rig = loaded(&format!(
-        "{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 500)"
-    ));
+    let rig = loaded(&format!("{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 500)"));
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
 
-    rig.execute(
-        "UPDATE parcel SET note = 'new' WHERE id = 7; INSERT INTO parcel (id) VALUES (501)",
-    );
+    rig.execute("UPDATE parcel SET note = 'new' WHERE id = 7; INSERT INTO parcel (id) VALUES (501)");
     rig.wait_for_older_transactions();
-    assert_eq!(
-        rig.publishes(&["u parcel 7", "c parcel 501"])
-            .table("parcel")["rows_read"],
-        2
-    );
+    assert_eq!(rig.publishes(&["u parcel 7", "c parcel 501"]).table("parcel")["rows_read"], 2);
 
     rig.remove_state_dir();
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
@@ -68,14 +60,8 @@ fn a_transaction_open_across_cycles_arrives_with_its_savepoints() {
 #[test]
 fn vacuum_and_rewrites_give_no_events_and_hide_none() {
     let rig = loaded(PARCEL);
-    for maintenance in [
-        "VACUUM FREEZE parcel",
-        "VACUUM FULL parcel",
-        "CLUSTER parcel USING parcel_pkey",
-    ] {
-        rig.execute(&format!(
-            "UPDATE parcel SET note = '{maintenance}' WHERE id = 1"
-        ));
+    for maintenance in ["VACUUM FREEZE parcel", "VACUUM FULL parcel", "CLUSTER parcel USING parcel_pkey"] {
+        rig.execute(&format!("UPDATE parcel SET note = '{maintenance}' WHERE id = 1"));
         rig.wait_for_older_transactions();
         rig.execute(maintenance);
         rig.publishes(&["u parcel 1"]);
@@ -147,11 +133,7 @@ fn partitions_share_a_topic_and_bring_and_take_their_rows() {
          ALTER TABLE visit DETACH PARTITION visit_1; ALTER TABLE visit_1 SET SCHEMA attic",
     );
     rig.publishes(&["c visit 4,0", "d visit 1,1"]);
-    assert!(
-        rig.verify()
-            .iter()
-            .all(|event| event.record.topic == rig.topic("public.visit"))
-    );
+    assert!(rig.verify().iter().all(|event| event.record.topic == rig.topic("public.visit")));
 }
 
 #[test]
@@ -171,9 +153,7 @@ fn rows_of_inheriting_children_come_and_go_with_them() {
 fn a_filter_that_looks_elsewhere_takes_no_shortcut() {
     let rig = Rig::new(&format!("{PARCEL} CREATE TABLE wanted AS SELECT 1 AS id"));
     rig.wait_for_older_transactions();
-    let rig = rig
-        .with_tables("{ name = 'parcel', where = 'id IN (SELECT id FROM wanted)' }")
-        .loaded();
+    let rig = rig.with_tables("{ name = 'parcel', where = 'id IN (SELECT id FROM wanted)' }").loaded();
     rig.execute("UPDATE wanted SET id = 2");
     rig.publishes(&["d parcel 1", "c parcel 2"]);
     rig.verify();
@@ -184,9 +164,7 @@ fn column_level_grants_are_enough() {
     let rig = Rig::new(&format!(
         "{PARCEL} REVOKE SELECT ON parcel FROM {{name}}; GRANT SELECT (id, note) ON parcel TO {{name}}"
     ));
-    let rig = rig
-        .with_tables("{ name = 'parcel', columns = ['id', 'note'] }")
-        .loaded();
+    let rig = rig.with_tables("{ name = 'parcel', columns = ['id', 'note'] }").loaded();
     rig.execute("UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2");
     rig.publishes(&["u parcel 1", "d parcel 2"]);
     rig.verify();

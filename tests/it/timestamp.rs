@@ -7,9 +7,7 @@ use crate::rig::Rig;
 const NO_MARGIN: &str = "skew_margin = '1ms', sweep = 'never'";
 
 fn stamped(rig: Rig, settings: &str) -> Rig {
-    rig.with_tables(&format!(
-        "{{ name = 'parcel', method = 'timestamp', modified = 'changed', {settings} }}"
-    ))
+    rig.with_tables(&format!("{{ name = 'parcel', method = 'timestamp', modified = 'changed', {settings} }}"))
 }
 
 fn parcels(settings: &str) -> Rig {
@@ -128,59 +126,21 @@ fn stamps_of_every_type_and_zone_are_compared_with_the_databases_clock() {
     // The database's own zone is far east, and the one set for a table far west.
     for (kind, stamp, setting) in [
         ("timestamp", "T AT TIME ZONE 'Pacific/Kiritimati'", ""),
-        (
-            "timestamp",
-            "T AT TIME ZONE 'Pacific/Pago_Pago'",
-            "timezone = 'Pacific/Pago_Pago',",
-        ),
-        (
-            "timestamp(0)",
-            "date_trunc('second', T AT TIME ZONE 'UTC')",
-            "timezone = 'UTC',",
-        ),
-        (
-            "date",
-            "T AT TIME ZONE 'Pacific/Pago_Pago'",
-            "timezone = 'Pacific/Pago_Pago',",
-        ),
-        (
-            "int",
-            "floor(extract(epoch FROM T))",
-            "modified_unit = 's',",
-        ),
-        (
-            "bigint",
-            "floor(extract(epoch FROM T) * 1000)",
-            "modified_unit = 'ms',",
-        ),
+        ("timestamp", "T AT TIME ZONE 'Pacific/Pago_Pago'", "timezone = 'Pacific/Pago_Pago',"),
+        ("timestamp(0)", "date_trunc('second', T AT TIME ZONE 'UTC')", "timezone = 'UTC',"),
+        ("date", "T AT TIME ZONE 'Pacific/Pago_Pago'", "timezone = 'Pacific/Pago_Pago',"),
+        ("int", "floor(extract(epoch FROM T))", "modified_unit = 's',"),
+        ("bigint", "floor(extract(epoch FROM T) * 1000)", "modified_unit = 'ms',"),
     ] {
         let rig = Rig::new(&format!(
             "ALTER DATABASE {{name}} SET timezone = 'Pacific/Kiritimati';
              CREATE TABLE parcel (id int PRIMARY KEY, changed {kind});
              INSERT INTO parcel VALUES (1, NULL)"
         ));
-        let rig = stamped(
-            rig,
-            &format!("{setting} skew_margin = '2s', sweep = 'never'"),
-        )
-        .loaded();
-        let at = |time: &str| {
-            stamp.replacen(" T)", &format!(" {time})"), 1).replacen(
-                "T AT",
-                &format!("{time} AT"),
-                1,
-            )
-        };
-        let long_ago = if kind == "date" {
-            "(now() - interval '3 days')"
-        } else {
-            "(now() - interval '5 hours')"
-        };
-        rig.execute(&format!(
-            "INSERT INTO parcel VALUES (2, {}), (3, {})",
-            at("now()"),
-            at(long_ago)
-        ));
+        let rig = stamped(rig, &format!("{setting} skew_margin = '2s', sweep = 'never'")).loaded();
+        let at = |time: &str| stamp.replacen(" T)", &format!(" {time})"), 1).replacen("T AT", &format!("{time} AT"), 1);
+        let long_ago = if kind == "date" { "(now() - interval '3 days')" } else { "(now() - interval '5 hours')" };
+        rig.execute(&format!("INSERT INTO parcel VALUES (2, {}), (3, {})", at("now()"), at(long_ago)));
         assert_eq!(rig.next_changes(), ["c parcel 2"], "{kind}, {setting}");
     }
 }
@@ -195,14 +155,8 @@ fn wall_clock_values_around_a_clock_change_arrive_unconverted() {
     rig.execute("INSERT INTO parcel VALUES (2, '2025-10-26 02:10'), (3, '2025-03-30 02:30')");
     rig.publishes(&["c parcel 2", "c parcel 3"]);
     let events = rig.verify();
-    assert_eq!(
-        find(&events, "c parcel 2").after()["changed"],
-        "2025-10-26T02:10:00"
-    );
-    assert_eq!(
-        find(&events, "c parcel 3").after()["changed"],
-        "2025-03-30T02:30:00"
-    );
+    assert_eq!(find(&events, "c parcel 2").after()["changed"], "2025-10-26T02:10:00");
+    assert_eq!(find(&events, "c parcel 3").after()["changed"], "2025-03-30T02:30:00");
 }
 
 #[test]
@@ -225,11 +179,7 @@ fn the_sweep_finds_what_stamps_cannot_and_counts_it() {
     rig.execute("INSERT INTO parcel (id) VALUES (5)");
     let audit = rig.publishes(&["u parcel 1", "d parcel 2", "c parcel 4", "c parcel 5"]);
     assert_eq!(audit.table("parcel")["swept"], true);
-    assert_eq!(
-        audit.table("parcel")["missed"],
-        2,
-        "deletes are not a stamp's to find"
-    );
+    assert_eq!(audit.table("parcel")["missed"], 2, "deletes are not a stamp's to find");
     rig.verify();
 }
 
@@ -248,9 +198,7 @@ fn sweeps_come_round_by_themselves() {
 
 #[test]
 fn a_query_can_be_followed_by_its_stamps() {
-    let rig = parcels(
-        "sweep = 'never', key = ['id'], query = 'SELECT id, upper(note) AS note, changed FROM parcel'",
-    );
+    let rig = parcels("sweep = 'never', key = ['id'], query = 'SELECT id, upper(note) AS note, changed FROM parcel'");
     rig.execute("UPDATE parcel SET note = 'new', changed = now() WHERE id = 1");
     finds(&rig, &["u parcel 1"]);
     rig.verify();

@@ -32,11 +32,7 @@ impl Session {
             },
         };
         let texts = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|at| row.get(at).map(String::from))
-                    .collect(),
-            ),
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).map(String::from)).collect()),
             _ => None,
         };
         messages.iter().filter_map(texts).collect()
@@ -94,10 +90,7 @@ impl Rig {
     }
 
     pub fn connect(&self) -> Session {
-        Session {
-            client: self.owner_config().connect(NoTls).unwrap(),
-            name: self.name.clone(),
-        }
+        Session { client: self.owner_config().connect(NoTls).unwrap(), name: self.name.clone() }
     }
 
     /// The superuser's way into the rig's database.
@@ -140,9 +133,7 @@ impl Rig {
     /// A snapshot's xmin is cluster-wide, so another test's open transaction widens what is read.
     pub fn wait_for_older_transactions(&self) {
         let now = self.value("SELECT pg_current_xact_id()");
-        self.wait_for(&format!(
-            "SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{now}'"
-        ));
+        self.wait_for(&format!("SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{now}'"));
     }
 
     /// The rig's own connection, opened again if the server has ended it.
@@ -173,9 +164,7 @@ impl Rig {
 
     fn administer(&self, statements: &[&str]) -> Result<(), postgres::Error> {
         let mut client = self.server_config().connect(NoTls)?;
-        statements
-            .iter()
-            .try_for_each(|sql| client.batch_execute(&self.expand(sql)))
+        statements.iter().try_for_each(|sql| client.batch_execute(&self.expand(sql)))
     }
 
     fn server_config(&self) -> Config {

@@ -6,8 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
-    TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -40,12 +39,7 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(brokers: &str) -> Self {
-        Self {
-            brokers: brokers.into(),
-            observer: OnceCell::new(),
-            admin: OnceCell::new(),
-            closing: RefCell::default(),
-        }
+        Self { brokers: brokers.into(), observer: OnceCell::new(), admin: OnceCell::new(), closing: RefCell::default() }
     }
 
     /// Every topic's partition count.
@@ -86,10 +80,7 @@ impl Kafka {
 
     pub fn topic_setting(&self, topic: &str, setting: &str) -> String {
         let topic = ResourceSpecifier::Topic(topic);
-        let results = block_on(
-            self.admin()
-                .describe_configs([&topic], &AdminOptions::new()),
-        );
+        let results = block_on(self.admin().describe_configs([&topic], &AdminOptions::new()));
         let settings = results.unwrap().remove(0).unwrap();
         settings.get(setting).unwrap().value.clone().unwrap()
     }
@@ -101,9 +92,7 @@ impl Kafka {
         let results = block_on(self.admin().alter_configs([&change], &AdminOptions::new()));
         results.unwrap().remove(0).unwrap();
         wait_until(&format!("{topic} has its new settings"), || {
-            settings
-                .iter()
-                .all(|(name, value)| self.topic_setting(topic, name) == *value)
+            settings.iter().all(|(name, value)| self.topic_setting(topic, name) == *value)
         });
     }
 
@@ -111,9 +100,7 @@ impl Kafka {
     pub fn delete_records_before(&self, topic: &str, offset: i64) {
         self.set_topic_settings(topic, &[("cleanup.policy", "delete")]);
         let mut start = TopicPartitionList::new();
-        start
-            .add_partition_offset(topic, 0, Offset::Offset(offset))
-            .unwrap();
+        start.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
         wait_until(&format!("{topic} starts at {offset}"), || {
             block_on(self.admin().delete_records(&start, &AdminOptions::new())).unwrap();
             watermarks(self.observer(), topic, 0).0 == offset
@@ -136,10 +123,7 @@ impl Kafka {
 
     pub(super) fn delete_topics_containing(&self, name: &str) -> KafkaResult<()> {
         let topics = self.try_topics()?;
-        let ours = topics
-            .keys()
-            .map(String::as_str)
-            .filter(|topic| topic.contains(name));
+        let ours = topics.keys().map(String::as_str).filter(|topic| topic.contains(name));
         let ours: Vec<_> = ours.collect();
         if !ours.is_empty() {
             block_on(self.admin().delete_topics(&ours, &AdminOptions::new()))?;
@@ -148,11 +132,7 @@ impl Kafka {
     }
 
     /// Reads each partition to the end that `judge` reports; by default, the reader itself.
-    fn read_up_to(
-        &self,
-        judge: Option<&BaseConsumer>,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Vec<RawRecord> {
+    fn read_up_to(&self, judge: Option<&BaseConsumer>, wanted: impl Fn(&str) -> bool) -> Vec<RawRecord> {
         let reader: BaseConsumer = (self.config())
             .set("group.id", "strandline-tests")
             .set("isolation.level", "read_committed")
@@ -168,9 +148,7 @@ impl Kafka {
                 let (start, end) = watermarks(judge.unwrap_or(&reader), &topic, partition);
                 if start < end {
                     let start = Offset::Offset(start);
-                    assignment
-                        .add_partition_offset(&topic, partition, start)
-                        .unwrap();
+                    assignment.add_partition_offset(&topic, partition, start).unwrap();
                     ends.insert((topic.clone(), partition), end);
                 }
             }
@@ -196,9 +174,7 @@ impl Kafka {
             }
             assert!(Instant::now() < deadline, "cannot read up to {ends:?}");
         }
-        self.closing
-            .borrow_mut()
-            .push(thread::spawn(move || drop(reader)));
+        self.closing.borrow_mut().push(thread::spawn(move || drop(reader)));
         records.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         records
     }
@@ -206,9 +182,7 @@ impl Kafka {
     fn try_topics(&self) -> KafkaResult<BTreeMap<String, i32>> {
         let metadata = self.observer().fetch_metadata(None, REQUEST_TIMEOUT)?;
         let topics = metadata.topics().iter();
-        Ok(topics
-            .map(|topic| (topic.name().into(), topic.partitions().len() as i32))
-            .collect())
+        Ok(topics.map(|topic| (topic.name().into(), topic.partitions().len() as i32)).collect())
     }
 
     fn wait_for_partitions(&self, topic: &str, partitions: Option<i32>) {
@@ -219,11 +193,7 @@ impl Kafka {
 
     /// A client whose end offsets include open transactions.
     fn observer(&self) -> &BaseConsumer {
-        let create = || {
-            self.config()
-                .set("isolation.level", "read_uncommitted")
-                .create()
-        };
+        let create = || self.config().set("isolation.level", "read_uncommitted").create();
         self.observer.get_or_init(|| create().unwrap())
     }
 
@@ -253,9 +223,7 @@ impl From<&BorrowedMessage<'_>> for RawRecord {
             offset: message.offset(),
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
-            headers: headers
-                .map(|header| (header.key.into(), text(header.value)))
-                .collect(),
+            headers: headers.map(|header| (header.key.into(), text(header.value))).collect(),
         }
     }
 }
@@ -264,9 +232,7 @@ impl From<&BorrowedMessage<'_>> for RawRecord {
 fn watermarks(client: &BaseConsumer, topic: &str, partition: i32) -> (i64, i64) {
     let mut answer = None;
     wait_until(&format!("{topic} reports its offsets"), || {
-        answer = client
-            .fetch_watermarks(topic, partition, REQUEST_TIMEOUT)
-            .ok();
+        answer = client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).ok();
         answer.is_some()
     });
     answer.unwrap()

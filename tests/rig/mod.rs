@@ -57,9 +57,8 @@ pub struct Servers {
 impl Servers {
     pub fn from_env() -> Self {
         let address = |variable| {
-            env::var(variable).unwrap_or_else(|_| {
-                panic!("{variable} is not set; run `make test`, which starts the servers")
-            })
+            env::var(variable)
+                .unwrap_or_else(|_| panic!("{variable} is not set; run `make test`, which starts the servers"))
         };
         Self {
             postgres: address("STRANDLINE_TEST_POSTGRES"),
@@ -107,12 +106,7 @@ impl Rig {
         };
         rig.create_database(options);
         rig.execute(sql);
-        let (
-            source,
-            Servers {
-                kafka, registry, ..
-            },
-        ) = (rig.reader_url(), &rig.servers);
+        let (source, Servers { kafka, registry, .. }) = (rig.reader_url(), &rig.servers);
         rig.configure(&format!(
             "name = '{{name}}'
              interval = '50ms'
@@ -180,9 +174,7 @@ impl Drop for Rig {
 fn merge(base: &mut toml::Table, changes: toml::Table) {
     for (key, change) in changes {
         match (base.get_mut(&key), change) {
-            (Some(toml::Value::Table(section)), toml::Value::Table(change)) => {
-                merge(section, change)
-            }
+            (Some(toml::Value::Table(section)), toml::Value::Table(change)) => merge(section, change),
             (_, change) => drop(base.insert(key, change)),
         }
     }

@@ -109,10 +109,7 @@ impl Launch {
     }
 
     pub fn spawn(mut self) -> Process {
-        Process {
-            child: self.command.spawn().unwrap(),
-            directory: self.directory,
-        }
+        Process { child: self.command.spawn().unwrap(), directory: self.directory }
     }
 }
 
@@ -152,18 +149,14 @@ impl Process {
     #[track_caller]
     pub fn wait_at(&mut self, point: &str) {
         let reached = failpoint(&self.directory, point, "reached");
-        self.wait_until(&format!("the connector reaches {point}"), |_| {
-            reached.exists()
-        });
+        self.wait_until(&format!("the connector reaches {point}"), |_| reached.exists());
     }
 
     #[track_caller]
     pub fn resume(&mut self, point: &str) {
         fs::remove_file(failpoint(&self.directory, point, "pause")).unwrap();
         let reached = failpoint(&self.directory, point, "reached");
-        wait_until(&format!("the connector leaves {point}"), || {
-            !reached.exists() || !self.is_running()
-        });
+        wait_until(&format!("the connector leaves {point}"), || !reached.exists() || !self.is_running());
     }
 
     /// Lets the process go on from `point` to its end.
@@ -192,9 +185,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) {
-        self.wait_until(&format!("the log says {text:?}"), |process| {
-            process.log().contains(text)
-        });
+        self.wait_until(&format!("the log says {text:?}"), |process| process.log().contains(text));
     }
 
     /// Polls `condition`, and fails at once if the process ends first.
@@ -232,15 +223,8 @@ impl Process {
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         wait_until("the process ends", || !self.is_running());
-        let outcome = Outcome {
-            status: self.child.wait().unwrap(),
-            stdout: self.stdout(),
-            stderr: self.log(),
-        };
-        assert!(
-            !outcome.stderr.contains("panicked at"),
-            "the process panicked"
-        );
+        let outcome = Outcome { status: self.child.wait().unwrap(), stdout: self.stdout(), stderr: self.log() };
+        assert!(!outcome.stderr.contains("panicked at"), "the process panicked");
         outcome
     }
 
@@ -284,13 +268,7 @@ impl Outcome {
     /// Demands `status`, and all of `facts` on standard error.
     #[track_caller]
     pub fn fails(self, status: i32, facts: &[&str]) -> Self {
-        assert_eq!(
-            self.status.code(),
-            Some(status),
-            "{}{}",
-            self.stdout,
-            self.stderr
-        );
+        assert_eq!(self.status.code(), Some(status), "{}{}", self.stdout, self.stderr);
         self.says(facts)
     }
 
@@ -299,11 +277,7 @@ impl Outcome {
     pub fn says(self, facts: &[&str]) -> Self {
         let log = self.stderr.to_lowercase();
         for fact in facts {
-            assert!(
-                log.contains(&fact.to_lowercase()),
-                "no {fact:?} in:\n{}",
-                self.stderr
-            );
+            assert!(log.contains(&fact.to_lowercase()), "no {fact:?} in:\n{}", self.stderr);
         }
         self
     }
@@ -315,8 +289,7 @@ impl Outcome {
     }
 
     pub fn json_lines(&self) -> Vec<Value> {
-        let parse =
-            |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
         self.stdout.lines().map(parse).collect()
     }
 
@@ -326,10 +299,7 @@ impl Outcome {
         let outcome = self.succeeds();
         let mut lines = outcome.json_lines();
         assert_eq!(lines.len(), 1, "lines in {}", outcome.stdout);
-        Audit {
-            record: lines.remove(0),
-            log: outcome.stderr,
-        }
+        Audit { record: lines.remove(0), log: outcome.stderr }
     }
 }
 
@@ -352,8 +322,7 @@ impl Audit {
     /// The entry for `table`, whose `public.` may be left out.
     #[track_caller]
     pub fn table(&self, table: &str) -> &Value {
-        let is_it =
-            |entry: &&Value| entry["table"] == table || entry["table"] == format!("public.{table}");
+        let is_it = |entry: &&Value| entry["table"] == table || entry["table"] == format!("public.{table}");
         let entry = self.record["tables"].as_array().unwrap().iter().find(is_it);
         entry.unwrap_or_else(|| panic!("no {table} in {}", self.record))
     }

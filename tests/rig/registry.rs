@@ -18,11 +18,7 @@ impl Registry {
     pub fn new(url: &str) -> Self {
         // Loading the system's certificates would take longer than most tests do.
         let client = Client::builder().tls_certs_only([]).no_proxy();
-        Self {
-            url: url.trim_end_matches('/').into(),
-            client: client.build().unwrap(),
-            decoders: RefCell::default(),
-        }
+        Self { url: url.trim_end_matches('/').into(), client: client.build().unwrap(), decoders: RefCell::default() }
     }
 
     /// Decodes a key or a value with the schema that its frame names.
@@ -32,11 +28,7 @@ impl Registry {
         };
         let id = u32::from_be_bytes([*a, *b, *c, *d]);
         let fetch = || Decoder::new(&self.schema(&format!("schemas/ids/{id}")));
-        self.decoders
-            .borrow_mut()
-            .entry(id)
-            .or_insert_with(fetch)
-            .decode(datum)
+        self.decoders.borrow_mut().entry(id).or_insert_with(fetch).decode(datum)
     }
 
     pub fn latest(&self, subject: &str) -> Value {
@@ -52,20 +44,17 @@ impl Registry {
         let request = match self.url.split_once("/ccompat/") {
             // Through Confluent's API, Apicurio takes NONE to mean its global level.
             Some((apicurio, _)) => (self.client)
-                .post(format!(
-                    "{apicurio}/registry/v2/groups/default/artifacts/{subject}/rules"
-                ))
+                .post(format!("{apicurio}/registry/v2/groups/default/artifacts/{subject}/rules"))
                 .json(&json!({ "type": "COMPATIBILITY", "config": level })),
-            None => (self.client.put(format!("{}/config/{subject}", self.url)))
-                .json(&json!({ "compatibility": level })),
+            None => {
+                (self.client.put(format!("{}/config/{subject}", self.url))).json(&json!({ "compatibility": level }))
+            }
         };
         request.send().unwrap().error_for_status().unwrap();
     }
 
     pub fn register(&self, subject: &str, schema: &str) {
-        let request = self
-            .client
-            .post(format!("{}/subjects/{subject}/versions", self.url));
+        let request = self.client.post(format!("{}/subjects/{subject}/versions", self.url));
         answer(request.json(&json!({ "schema": schema })));
     }
 
@@ -79,11 +68,5 @@ impl Registry {
 }
 
 fn answer(request: RequestBuilder) -> Value {
-    request
-        .send()
-        .unwrap()
-        .error_for_status()
-        .unwrap()
-        .json()
-        .unwrap()
+    request.send().unwrap().error_for_status().unwrap().json().unwrap()
 }

@@ -19,13 +19,8 @@ const SAMPLES: u64 = 300;
 
 pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     let pause = Duration::from_millis(INTERVAL_MS);
-    let [bare, _] = median_and_p99(floors::one_event_transactions(
-        lab,
-        WARM_UP + SAMPLES,
-        pause,
-    )?);
-    lab.report
-        .figure("bare one-event transaction, median ms", bare, None);
+    let [bare, _] = median_and_p99(floors::one_event_transactions(lab, WARM_UP + SAMPLES, pause)?);
+    lab.report.figure("bare one-event transaction, median ms", bare, None);
 
     workload::orders(&lab.database, "small", ROWS)?;
     let settings = format!("interval = '{INTERVAL_MS}ms'\n[[table]]\nname = 'public.small'");
@@ -33,9 +28,7 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     connector.cycle(ROWS)?;
     let topic = format!("{}.public.small", connector.topics.prefix);
     let end = connector.topics.end(&topic)?;
-    let consumer = connector
-        .topics
-        .consumer(&Offsets::from([((topic, 0), end)]))?;
+    let consumer = connector.topics.consumer(&Offsets::from([((topic, 0), end)]))?;
 
     let process = connector.spawn(&["run"])?;
     let mut random = fastrand::Rng::with_seed(1);
@@ -43,10 +36,7 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     for id in (ROWS + 1..).take((WARM_UP + SAMPLES) as usize) {
         // So that commits fall at any point of the connector's rhythm, not just after a cycle.
         std::thread::sleep(Duration::from_micros(random.u64(..4000 * INTERVAL_MS)));
-        lab.database.execute(&format!(
-            "INSERT INTO small {}",
-            workload::order_rows(id, id)
-        ))?;
+        lab.database.execute(&format!("INSERT INTO small {}", workload::order_rows(id, id)))?;
         let committed = Instant::now();
         next_event(&consumer).map_err(|error| format!("{error}\n{}", connector.log()))?;
         times.push(committed.elapsed());
@@ -55,24 +45,16 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     connector.topics.expect_rows(WARM_UP + SAMPLES)?;
 
     let [median, p99] = median_and_p99(times);
-    lab.report
-        .figure("commit to consumer, median ms", median, None);
+    lab.report.figure("commit to consumer, median ms", median, None);
     lab.report.figure("commit to consumer, p99 ms", p99, None);
     let name = format!("median / (bare transaction + {INTERVAL_MS} ms)");
-    lab.report.figure(
-        &name,
-        median / (bare + INTERVAL_MS as f64),
-        Some(AtMost(3.0)),
-    );
+    lab.report.figure(&name, median / (bare + INTERVAL_MS as f64), Some(AtMost(3.0)));
     lab.database.execute("DROP TABLE small")
 }
 
 fn next_event(consumer: &BaseConsumer) -> Result {
     loop {
-        match consumer
-            .poll(TIMEOUT)
-            .ok_or("a committed row did not arrive")?
-        {
+        match consumer.poll(TIMEOUT).ok_or("a committed row did not arrive")? {
             Err(KafkaError::PartitionEOF(_)) => {}
             event => return Ok(event.map(drop)?),
         }

@@ -14,22 +14,10 @@ use crate::{Result, expect, floors, workload};
 pub fn beside_floors(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
     let producer = floors::copy_into_producer(lab)?;
-    lab.report.run(
-        "orders",
-        Work::Load,
-        "COPY into a bare producer",
-        lab.rows,
-        producer,
-    );
+    lab.report.run("orders", Work::Load, "COPY into a bare producer", lab.rows, producer);
     let load = lab.load_baseline()?;
-    lab.report
-        .ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
-    lab.report.ratio(
-        "initial load / COPY into a bare producer",
-        load,
-        producer,
-        None,
-    );
+    lab.report.ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
+    lab.report.ratio("initial load / COPY into a bare producer", load, producer, None);
     Ok(())
 }
 
@@ -42,8 +30,7 @@ pub fn beside_debezium(lab: &mut Lab, format: Format) -> Result {
     let peer = debezium::initial_load(lab, format)?;
     lab.report.run("orders", Work::Load, name, lab.rows, peer);
     let load = lab.load_baseline()?;
-    lab.report
-        .ratio(&format!("{name} / initial load"), peer, load, target);
+    lab.report.ratio(&format!("{name} / initial load"), peer, load, target);
     Ok(())
 }
 
@@ -52,10 +39,8 @@ pub fn rebuild(lab: &mut Lab) -> Result {
     let mut connector = lab.loaded_connector("")?;
     connector.lose_state()?;
     let rebuild = connector.cycle(0)?;
-    lab.report
-        .run("orders", Work::Rebuild, "Strandline", lab.rows, rebuild);
-    lab.report
-        .ratio("rebuild / initial load", rebuild, load, Some(AtMost(1.25)));
+    lab.report.run("orders", Work::Rebuild, "Strandline", lab.rows, rebuild);
+    lab.report.ratio("rebuild / initial load", rebuild, load, Some(AtMost(1.25)));
     Ok(())
 }
 
@@ -64,19 +49,8 @@ pub fn tenfold(lab: &mut Lab) -> Result {
     workload::tenfold_orders(&lab.database, "tenfold", lab.rows)?;
     let settings = ORDERS.replace("orders", "tenfold");
     let tenfold = Connector::new(lab, &settings)?.cycle(lab.rows * 10)?;
-    lab.report.run(
-        "orders x 10",
-        Work::Load,
-        "Strandline",
-        lab.rows * 10,
-        tenfold,
-    );
-    lab.report.ratio(
-        "ten times the rows / initial load",
-        tenfold,
-        load,
-        Some(AtMost(12.0)),
-    );
+    lab.report.run("orders x 10", Work::Load, "Strandline", lab.rows * 10, tenfold);
+    lab.report.ratio("ten times the rows / initial load", tenfold, load, Some(AtMost(12.0)));
     lab.report.memory("ten times the rows", tenfold);
     lab.database.execute("DROP TABLE tenfold")
 }
@@ -91,32 +65,23 @@ pub fn apply(lab: &mut Lab) -> Result {
     let mut dump = File::create_new(directory.path().join("orders"))?;
     let unload = "COPY orders TO STDOUT (FORMAT binary)";
     let mut buffered = io::BufWriter::new(&mut dump);
-    io::copy(
-        &mut lab.database.client.borrow_mut().copy_out(unload)?,
-        &mut buffered,
-    )?;
-    buffered
-        .into_inner()
-        .map_err(io::IntoInnerError::into_error)?
-        .rewind()?;
+    io::copy(&mut lab.database.client.borrow_mut().copy_out(unload)?, &mut buffered)?;
+    buffered.into_inner().map_err(io::IntoInnerError::into_error)?.rewind()?;
     let copy = lab.meter.inside(|| {
         let mut client = target.client.borrow_mut();
         let mut writer = client.copy_in("COPY orders FROM STDIN (FORMAT binary)")?;
         io::copy(&mut BufReader::with_capacity(1 << 16, dump), &mut writer)?;
         expect("copied rows", writer.finish()?, lab.rows)
     })?;
-    lab.report
-        .run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
+    lab.report.run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
 
     target.execute("TRUNCATE orders")?;
     let apply = connector.run(&["apply", "--once", "--target", target.url.as_str()])?;
     if checksum(&target)? != checksum(&lab.database)? {
         return Err("the target's rows differ from the source's".into());
     }
-    lab.report
-        .run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
-    lab.report
-        .ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
+    lab.report.run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
+    lab.report.ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
     lab.report.memory("apply", apply);
     Ok(())
 }
