@@ -18,7 +18,7 @@ use crate::postgres::source::{Moment, Rows, Stamp};
 use snapshot::Comparison;
 
 /// With `sweep = "auto"`, sweeps take about a twentieth of the time.
-const AUTO_SWEEP_FACTOR: i64 = 20;
+pub(crate) const AUTO_SWEEP_FACTOR: i64 = 20;
 
 /// What to read of one table in one cycle.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

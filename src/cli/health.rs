@@ -33,6 +33,12 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let url = url.transpose()?;
     let answer = match &url {
         Some(url) => ask(url, common.timeout.min(PATIENCE))?,
+        None if options.ready => {
+            return Err(
+                Kind::Fatal.error("the configuration has no [http] section, so /readyz cannot be asked; add one")
+            );
+        }
+        // The image asks regardless, and a connector without a listener is not unhealthy for that.
         None => "not checked: the configuration has no [http] section".to_owned(),
     };
     if common.json { output::json(&json!({"url": url, "answer": answer})) } else { output::line(answer) }

@@ -1,11 +1,49 @@
 //! `strandline init`.
 
-use super::Common;
-use crate::error::{Kind, Result};
+use super::{Common, report};
+use crate::config::TablePattern;
+use crate::error::Result;
+use crate::inspect::init;
+
+const EXAMPLES: &str = "\
+Examples:
+  strandline init --url postgres://reader@db/shop > strandline.toml
+  strandline init --table 'sales.*' --stream shop.sales    from $DATABASE_URL, as one ordered topic
+  strandline init --brokers kafka:9092 --registry http://registry:8081";
 
 #[derive(clap::Args)]
-pub(super) struct Options {}
+#[command(after_help = EXAMPLES)]
+pub(super) struct Options {
+    /// The database, as the role that the connector will use; its password is not written
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    url: String,
+    /// Put all tables on this one topic, in one order
+    #[arg(long, value_name = "TOPIC")]
+    stream: Option<String>,
+    /// Only these tables; may be repeated
+    #[arg(long, value_name = "TABLE", default_value = "*.*")]
+    table: Vec<TablePattern>,
+    /// The connector's name [default: the database's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Kafka's brokers [default: $KAFKA_BROKERS when the file is read, else localhost:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// The schema registry [default: $REGISTRY_URL when the file is read, else http://localhost:8081]
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
+}
 
-pub(super) fn run(_common: &Common, _options: &Options) -> Result<()> {
-    Err(Kind::Config.error("this command is not built yet"))
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let options = init::Options {
+        url: &options.url,
+        name: options.name.as_deref(),
+        brokers: options.brokers.as_deref(),
+        registry: options.registry.as_deref(),
+        stream: options.stream.as_deref(),
+        tables: &options.table,
+    };
+    report::print(common, &init::run(&options, common.timeout)?, |report| {
+        vec![report.configuration.trim_end().to_owned()]
+    })
 }

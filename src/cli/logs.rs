@@ -54,7 +54,7 @@ impl Format {
 
     /// What a command line asks for although clap has refused it, perhaps before it came to these options.
     pub(super) fn despite_wrong_usage() -> Self {
-        let arguments: Vec<_> = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
+        let arguments = arguments();
         let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
         let written = words.find(|&word| word == "--log-format").and_then(|_| words.next()).map(str::to_owned);
         let named = written.or_else(|| std::env::var(FORMAT_VARIABLE).ok());
@@ -79,14 +79,36 @@ pub(super) fn start(format: Format, level: Level) {
         Format::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
+    if format == Format::Json {
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
 }
 
 /// The error that ends the command.
 pub(super) fn complain(format: Format, error: &Error) {
+    let error = without_secret_arguments(&error.message);
     match format {
         Format::Plain => _ = Stderr.write_all(format!("error: {error}\n").as_bytes()),
         Format::Json => tracing::error!("{error}"),
     }
+}
+
+/// A connection string in the wrong place is quoted as an unexpected argument, or as a missing file.
+pub(super) fn without_secret_arguments(message: &str) -> String {
+    arguments().iter().fold(message.to_owned(), |message, argument| {
+        let value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
+        let value = value.map_or(argument.as_str(), |(_, value)| value);
+        if may_hold_password(value) { message.replace(value, "<a connection string>") } else { message }
+    })
+}
+
+fn may_hold_password(value: &str) -> bool {
+    let has_user = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_user || (value.contains("password") && value.contains('='))
+}
+
+fn arguments() -> Vec<String> {
+    std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect()
 }
 
 /// Each write is a whole line.

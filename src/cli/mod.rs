@@ -10,6 +10,7 @@ mod init;
 mod logs;
 mod output;
 mod progress;
+mod report;
 mod request;
 mod run;
 mod schemas;
@@ -147,12 +148,11 @@ fn plan(database: &mut Database, config: &Config) -> Result<Plan> {
 
 /// Help and the version arrive here too, as clap's errors.
 fn refuse_usage(error: &clap::Error) -> ExitCode {
-    let format = logs::Format::despite_wrong_usage();
-    if format == logs::Format::Plain || !error.use_stderr() {
+    let (format, text) = (logs::Format::despite_wrong_usage(), error.to_string());
+    if !error.use_stderr() || (format == logs::Format::Plain && logs::without_secret_arguments(&text) == text) {
         error.exit();
     }
     logs::start(format, logs::Level::Error);
-    let text = error.to_string();
     logs::complain(format, &Kind::Config.error(text.trim_start_matches("error: ").trim_end()));
     ExitCode::from(2)
 }

@@ -7,7 +7,8 @@ use super::progress;
 use crate::error::{Kind, Result};
 
 pub(super) fn line(text: impl Display) -> Result<()> {
-    progress::make_way(|| writeln!(std::io::stdout(), "{text}")).map_err(|cause| match cause.kind() {
+    let line = format!("{text}\n");
+    progress::make_way(|| std::io::stdout().write_all(line.as_bytes())).map_err(|cause| match cause.kind() {
         ErrorKind::BrokenPipe => Kind::Stopped.error("the reader has gone"),
         _ => Kind::Fatal.error(format!("cannot write to standard output: {cause}")),
     })

@@ -1,5 +1,6 @@
 //! `strandline run`.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::{Common, output};
@@ -28,35 +29,27 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals()?;
     let (config, observer) = (common.load()?, Arc::new(Observer::default()));
-    let mut driver = Driver::new(config.clone(), common.timeout, observer.clone())?;
-    let _bar = common.progress(&observer);
-    let outcome = match options.once {
-        true => once(common, &mut driver, &config, &observer),
-        false => listen(common, &config, &observer).and_then(|()| driver.for_ever()),
-    };
-    // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left to say.
-    std::mem::forget(driver);
-    outcome
-}
-
-fn once(common: &Common, driver: &mut Driver, config: &Config, observer: &Observer) -> Result<()> {
-    if !common.json {
-        return driver.once(|audit| output::line(summary(audit)));
-    }
-    driver.once(output::json).inspect_err(|error| {
-        if error.kind != Kind::Stopped {
-            let audit = Audit::of_status(&config.name, AuditKind::Error, observer);
+    drive(common, options, &config, &observer).inspect_err(|error| {
+        if options.once && common.json && error.kind != Kind::Stopped {
+            let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
             // The cycle's failure matters more than a failure to print it.
             let _ = output::json(&Audit { error: Some(error.message.clone()), ..audit });
         }
     })
 }
 
-fn listen(common: &Common, config: &Config, observer: &Arc<Observer>) -> Result<()> {
-    let Some(settings) = config.http else { return Ok(()) };
-    let replica =
-        Replica { connector: config.name.clone(), started_ms: observe::now() / 1000, timeout: common.timeout };
-    http::serve(settings.listen, replica, observer.clone())
+fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Arc<Observer>) -> Result<()> {
+    // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left to say.
+    let mut driver = ManuallyDrop::new(Driver::new(config.clone(), common.timeout, observer.clone())?);
+    let _bar = common.progress(observer);
+    if options.once {
+        return driver.once(|audit| if common.json { output::json(audit) } else { output::line(summary(audit)) });
+    }
+    if let Some(settings) = config.http {
+        let replica = Replica { connector: config.name.clone(), started_ms: observe::now() / 1000 };
+        http::serve(settings.listen, replica, observer.clone())?;
+    }
+    driver.for_ever()
 }
 
 fn summary(audit: &Audit) -> String {
@@ -64,5 +57,6 @@ fn summary(audit: &Audit) -> String {
     let lines = changed.map(|table| {
         format!("\n  {}: {} created, {} updated, {} deleted", table.table, table.creates, table.updates, table.deletes)
     });
-    format!("published {} events in {} ms{}", audit.events, audit.duration_ms, lines.collect::<String>())
+    let noun = if audit.events == 1 { "event" } else { "events" };
+    format!("published {} {noun} in {} ms{}", audit.events, audit.duration_ms, lines.collect::<String>())
 }

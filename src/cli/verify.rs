@@ -1,11 +1,97 @@
 //! `strandline verify`.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::Common;
+use super::report::{self, counted, tally};
+use crate::config::TablePattern;
 use crate::error::{Kind, Result};
+use crate::inspect::verify::{self, Difference, KeyReport, Report, TableReport};
+
+const EXAMPLES: &str = "\
+Examples:
+  strandline verify                    compare every table with its topic
+  strandline verify --table orders     only this one
+  strandline verify --wait 10m         on a busy source, when a scheduler runs the cycles
+
+Exit status: 0 the topics match; 3 they differ.";
 
 #[derive(clap::Args)]
-pub(super) struct Options {}
+#[command(after_help = EXAMPLES)]
+pub(super) struct Options {
+    /// Only this table; may be repeated, and 'public.*' matches many
+    #[arg(long, value_name = "TABLE")]
+    table: Vec<TablePattern>,
+    /// The most keys to name for each table; all are counted
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    limit: usize,
+    /// How long to wait for a later cycle, to tell wrong keys from those in flight [default: a cycle's time and --timeout]
+    #[arg(long, value_name = "DURATION", value_parser = wait)]
+    wait: Option<Duration>,
+}
 
-pub(super) fn run(_common: &Common, _options: &Options) -> Result<()> {
-    Err(Kind::Config.error("this command is not built yet"))
+fn wait(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    parsed
+        .filter(|duration| duration.as_secs() <= 48 * 3600)
+        .ok_or_else(|| "write a duration from 0s to 48h, such as 5m".to_owned())
+}
+
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let (config, observer) = (common.load()?, Arc::default());
+    let options = verify::Options { tables: &options.table, limit: options.limit, wait: options.wait };
+    let report = report::interruptibly(|| {
+        let _bar = common.progress(&observer);
+        verify::run(&config, common.timeout, &observer, &options)
+    })?;
+    report::print(common, &report, text)?;
+    if report.ok { Ok(()) } else { Err(Kind::Differences.error("the topics differ from the source")) }
+}
+
+fn text(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> = report.tables.iter().flat_map(table).collect();
+    for topic in &report.topics {
+        lines.extend(topic.problems.iter().cloned());
+        lines.extend(topic.keys.iter().map(|key| format!("  foreign {key}")));
+        lines.extend(unshown(topic.foreign, topic.keys.len()));
+    }
+    let rows = counted(report.tables.iter().map(|table| table.rows).sum(), "row");
+    lines.push(match report.ok {
+        true => format!("the topics match the source: {rows} in {}", counted(report.tables.len() as u64, "table")),
+        false => "the topics differ from the source".to_owned(),
+    });
+    lines.extend(report.advice.iter().map(|advice| format!("  {advice}")));
+    lines
+}
+
+fn table(table: &TableReport) -> Vec<String> {
+    let counts = tally(&[
+        (table.missing, "missing"),
+        (table.extra, "extra"),
+        (table.differing, "differing"),
+        (table.foreign, "foreign"),
+        (table.in_flight, "in flight"),
+        (table.dead_rows as u64, "dead-lettered"),
+    ]);
+    let counts = if counts.is_empty() { "all match" } else { &counts };
+    let heading = format!("{}: {}, {counts}", table.table, counted(table.rows, "row"));
+    std::iter::once(heading)
+        .chain(table.keys.iter().map(key))
+        .chain(unshown(table.differences(), table.keys.len()))
+        .collect()
+}
+
+fn key(KeyReport { difference, key, columns }: &KeyReport) -> String {
+    match difference {
+        Difference::Missing => format!("  missing {key}"),
+        Difference::Extra => format!("  extra {key}"),
+        Difference::Differing if columns.is_empty() => format!("  differing {key}"),
+        Difference::Differing => format!("  differing {key} in {}", columns.join(", ")),
+        Difference::Foreign => format!("  foreign {key}"),
+    }
+}
+
+fn unshown(count: u64, shown: usize) -> Option<String> {
+    (count > shown as u64).then(|| format!("  ... and {} more (see --limit)", count - shown as u64))
 }

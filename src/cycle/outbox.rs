@@ -24,7 +24,7 @@ use crate::postgres::source::{Read, Rows};
 #[derive(Default)]
 pub(crate) struct OutboxRead {
     /// The ids that were published before and are still there; `None` if `every` has put the outbox off.
-    pub(super) lingering: Option<BTreeSet<String>>,
+    pub(crate) lingering: Option<BTreeSet<String>>,
     /// The ids of the new rows, and where their images are.
     pub(crate) ids: Vec<String>,
     pub(super) images: Range<u64>,

@@ -53,7 +53,7 @@ pub(crate) struct TableRead {
     /// How every row was compared, if it was.
     pub(super) sweep: Option<Comparison>,
     pub(super) marks: Marks,
-    pub(super) dead: BTreeMap<u64, u64>,
+    pub(crate) dead: BTreeMap<u64, u64>,
     pub(super) letters: Vec<Letter>,
     pub(super) receipts: Range<u64>,
 }

@@ -54,36 +54,37 @@ impl Admin {
         };
         let limits = specs.iter().zip(settings).map(|(spec, settings)| {
             spec.check(found[&spec.name].partitions, &settings)?;
-            let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse().ok());
-            Ok(topics::max_bytes(self.settings.config()).min(limit.unwrap_or(usize::MAX)))
+            Ok(topics::record_limit(self.settings.config(), &settings))
         });
         limits.collect()
     }
 
     fn create(&self, specs: &[&TopicSpec]) -> Result<()> {
         let Some(first) = specs.first() else { return Ok(()) };
-        let kafka = &self.settings.config().kafka;
-        if !kafka.create_topics {
+        if !self.settings.config().kafka.create_topics {
             return Err(Kind::Fatal.error(format!(
                 "the topic {} does not exist, and create_topics is false; create it with `{}` (`strandline check` lists all that are missing)",
                 first.name,
                 first.recipe()
             )));
         }
+        let refusal = self.refusals(specs, self.options())?.into_iter().next();
+        refusal.map_or(Ok(()), |(topic, code)| Err(self.failure(&format!("create the topic {topic}"), code)))
+    }
+
+    /// The topics that the cluster would not create. It only validates the request.
+    pub(super) fn rehearse(&self, specs: &[&TopicSpec]) -> Result<Vec<(String, Code)>> {
+        self.refusals(specs, self.options().validate_only(true))
+    }
+
+    fn refusals(&self, specs: &[&TopicSpec], options: AdminOptions) -> Result<Vec<(String, Code)>> {
+        let replication = self.settings.config().kafka.replication_factor.unwrap_or(-1);
         let topics = specs.iter().map(|spec| {
-            let topic = NewTopic::new(
-                &spec.name,
-                spec.partitions,
-                TopicReplication::Fixed(kafka.replication_factor.unwrap_or(-1)),
-            );
+            let topic = NewTopic::new(&spec.name, spec.partitions, TopicReplication::Fixed(replication));
             spec.settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value))
         });
-        let outcomes =
-            self.wait("create topics", self.client.create_topics(&topics.collect::<Vec<_>>(), &self.options()))?;
-        outcomes.into_iter().try_for_each(|outcome| match outcome {
-            Ok(_) | Err((_, Code::TopicAlreadyExists)) => Ok(()),
-            Err((topic, code)) => Err(self.failure(&format!("create the topic {topic}"), code)),
-        })
+        let outcomes = self.wait("create topics", self.client.create_topics(&topics.collect::<Vec<_>>(), &options))?;
+        Ok(outcomes.into_iter().filter_map(Result::err).filter(|(_, code)| *code != Code::TopicAlreadyExists).collect())
     }
 
     /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.
@@ -109,7 +110,7 @@ impl Admin {
         runtime.block_on(answer).map_err(|error| self.settings.failure(doing, &error, self.client.inner().context()))
     }
 
-    fn failure(&self, doing: &str, code: Code) -> Error {
+    pub(super) fn failure(&self, doing: &str, code: Code) -> Error {
         self.settings.failure(doing, &KafkaError::AdminOp(code), self.client.inner().context())
     }
 }

@@ -12,4 +12,5 @@ mod publisher;
 pub(crate) mod reader;
 pub(crate) mod registry;
 pub(crate) mod replay;
+pub(crate) mod survey;
 pub(crate) mod topics;

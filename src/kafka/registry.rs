@@ -3,6 +3,7 @@
 //! Schemas are sent as our own text, which the converter's Avro layer would rewrite. Its idea of a retriable
 //! error leaves out 429, 500 and 504, so errors are classified here.
 
+use std::cell::OnceCell;
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub(crate) struct SchemaRegistry {
     config: RegistryConfig,
     timeout: Duration,
     converter: SrSettings,
+    /// For our own calls. Making one loads the certificates, so it waits until it is needed.
+    client: OnceCell<reqwest::Client>,
     runtime: Runtime,
 }
 
@@ -45,19 +48,36 @@ impl SchemaRegistry {
             .enable_all()
             .build()
             .map_err(|cause| Kind::Fatal.error(cause))?;
-        Ok(Self { config: config.clone(), timeout, converter, runtime })
+        Ok(Self { config: config.clone(), timeout, converter, client: OnceCell::new(), runtime })
+    }
+
+    /// Fails unless the URL is the root of Confluent's API, and our credentials are accepted.
+    pub(crate) fn greet(&self) -> Result<()> {
+        let answer = self.call("schemas/types", "its formats", None)?.filter(serde_json::Value::is_array);
+        answer.map(drop).ok_or_else(|| self.describe("ask about its formats", Some(404), false, "not found".to_owned()))
+    }
+
+    /// The schema's id, if the subject has it. It registers nothing.
+    pub(crate) fn look_up(&self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        let answer = self.call("subjects/{subject}", subject, Some(json!({"schema": text})))?;
+        Ok(answer.and_then(|answer| answer["id"].as_u64()?.try_into().ok()))
+    }
+
+    /// Whether the subject's compatibility rule would keep the schema out. It registers nothing.
+    pub(crate) fn would_refuse(&self, subject: &str, text: &str) -> Result<bool> {
+        let answer =
+            self.call("compatibility/subjects/{subject}/versions/latest", subject, Some(json!({"schema": text})))?;
+        Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
     }
 
     /// A call that the converter does not offer. `None` is the registry's "not found".
-    pub(crate) fn call(
-        &self,
-        path: &str,
-        subject: &str,
-        body: Option<serde_json::Value>,
-    ) -> Result<Option<serde_json::Value>> {
+    fn call(&self, path: &str, subject: &str, body: Option<serde_json::Value>) -> Result<Option<serde_json::Value>> {
         let url = format!("{}/{path}", self.config.url)
             .replace("{subject}", &utf8_percent_encode(subject, IN_A_PATH).to_string());
-        let client = http(&self.config)?.timeout(self.timeout).build();
+        let client = match self.client.get() {
+            Some(client) => Ok(client),
+            None => http(&self.config)?.timeout(self.timeout).build().map(|client| self.client.get_or_init(|| client)),
+        };
         let answer = self.runtime.block_on(async {
             let request = match body {
                 Some(body) => client?
@@ -186,8 +206,6 @@ impl Registry for SchemaRegistry {
 
     fn enforces(&mut self, subject: &str) -> Result<bool> {
         // Registries differ in how they report an inherited level, so ask about a schema that no level allows.
-        let answer =
-            self.call("compatibility/subjects/{subject}/versions/latest", subject, Some(json!({"schema": "\"int\""})))?;
-        Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
+        self.would_refuse(subject, "\"int\"")
     }
 }

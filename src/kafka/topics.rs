@@ -49,6 +49,12 @@ pub(crate) fn max_bytes(config: &Config) -> usize {
         .unwrap_or(DEFAULT_MAX_BYTES)
 }
 
+/// The largest record that a topic with these settings takes from us.
+pub(crate) fn record_limit(config: &Config, settings: &BTreeMap<String, String>) -> usize {
+    let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse().ok());
+    max_bytes(config).min(limit.unwrap_or(usize::MAX))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TopicSpec {
     pub(crate) name: String,
@@ -140,6 +146,21 @@ impl TopicSpec {
             return Ok(());
         };
         Err(Kind::Fatal.error(problem))
+    }
+
+    /// Our settings that an existing topic falls short of, so that it keeps events for less than `keep_whole`.
+    pub(crate) fn shortfalls(&self, settings: &BTreeMap<String, String>) -> Vec<String> {
+        let millis = |text: &str| text.parse::<i64>().ok().map(|millis| if millis < 0 { i64::MAX } else { millis });
+        let is_compacted = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        let applies = |name: &str| match name {
+            "min.compaction.lag.ms" | "delete.retention.ms" => is_compacted,
+            name => name == "retention.ms",
+        };
+        let short = self.settings.iter().filter(|(name, wanted)| {
+            applies(name)
+                && settings.get(*name).and_then(|found| millis(found)).is_some_and(|found| Some(found) < millis(wanted))
+        });
+        short.map(|(name, wanted)| format!("{name}={wanted}")).collect()
     }
 }
 

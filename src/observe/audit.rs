@@ -50,7 +50,7 @@ impl Audit {
         Self {
             connector: connector.to_owned(),
             kind,
-            ts_ms: now() / 1000,
+            ts_ms: status.failed_at.filter(|_| kind == AuditKind::Error).unwrap_or_else(now) / 1000,
             error: status.failure.map(|error| error.message),
             phase: Some(status.phase.name().to_owned()),
             table: status.table,

@@ -1,9 +1,9 @@
 //! The verdict on a replica. `/readyz`, `/status` and the gauges all show this one value, so they cannot disagree.
 //!
 //! Invariant: a replica is ready only on evidence: its last cycle succeeded, or it stands by with Kafka in reach.
-//! A server that falls silent reports no failure, so a wait that outlasts the timeout counts as one.
+//! Slowness is no failure, and shows as lag. Silence becomes one, since every wait for a server has a deadline.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 
@@ -15,8 +15,6 @@ use super::{Phase, Status};
 pub(crate) struct Replica {
     pub(crate) connector: String,
     pub(crate) started_ms: i64,
-    /// How long a server may be silent.
-    pub(crate) timeout: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -50,7 +48,7 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) fn of(replica: &Replica, status: Status, rows: u64, now: Instant) -> Self {
-        let cause = why_not_ready(&status, replica.timeout, now);
+        let cause = why_not_ready(&status);
         Self {
             connector: replica.connector.clone(),
             version: env!("CARGO_PKG_VERSION"),
@@ -74,55 +72,22 @@ impl Health {
     }
 }
 
-fn why_not_ready(status: &Status, timeout: Duration, now: Instant) -> Option<String> {
-    if let Some(failure) = &status.failure {
-        return Some(failure.message.clone());
-    }
-    let silence = status.progress.map_or(Duration::ZERO, |progress| now.duration_since(progress));
-    if let Some(server) = awaited(status.phase).filter(|_| silence > timeout) {
-        let (seconds, activity) = (silence.as_secs(), status.activity());
-        return Some(format!("no progress for {seconds} s in the phase \"{activity}\", which waits for {server}"));
-    }
-    match status.phase {
-        Phase::Standby => None,
-        _ if status.last_cycle.is_some() => None,
-        _ => Some(format!("no cycle has finished yet; the phase is \"{}\"", status.activity())),
-    }
-}
-
-/// The other phases work on the state directory or rest, and may rightly take long.
-fn awaited(phase: Phase) -> Option<&'static str> {
-    match phase {
-        Phase::Read | Phase::Acknowledge => Some("PostgreSQL"),
-        Phase::Recover | Phase::Publish => Some("Kafka or the schema registry"),
-        Phase::Standby => Some("Kafka"),
-        Phase::Starting | Phase::Diff | Phase::Order | Phase::Promote | Phase::Idle => None,
+fn why_not_ready(status: &Status) -> Option<String> {
+    match &status.failure {
+        Some(failure) => Some(failure.message.clone()),
+        None if status.phase == Phase::Standby || status.last_cycle.is_some() => None,
+        None => Some(format!("no cycle has finished yet; the phase is \"{}\"", status.activity())),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::observe::Observer;
+    use crate::observe::audit::TableAudit;
+    use crate::observe::{Observer, now};
 
-    const TIMEOUT: Duration = Duration::from_secs(30);
-
-    fn cause_after(observer: &Observer, wait: Duration) -> Option<String> {
-        why_not_ready(&observer.status(), TIMEOUT, Instant::now() + wait)
-    }
-
-    #[test]
-    fn only_a_phase_that_waits_for_a_server_can_stall() {
-        let observer = Observer::default();
-        observer.succeeded(&Audit::default(), 0);
-        for phase in [Phase::Diff, Phase::Order, Phase::Promote, Phase::Idle] {
-            observer.enter(phase, None, None);
-            assert_eq!(cause_after(&observer, TIMEOUT * 100), None);
-        }
-        observer.enter(Phase::Read, Some("public.orders"), None);
-        assert_eq!(cause_after(&observer, TIMEOUT / 2), None);
-        let cause = cause_after(&observer, TIMEOUT * 2).unwrap();
-        assert!(cause.contains("read public.orders") && cause.contains("PostgreSQL"), "{cause}");
+    fn health(observer: &Observer) -> Health {
+        Health::of(&Replica { connector: "shop".into(), started_ms: 0 }, observer.status(), 0, Instant::now())
     }
 
     #[test]
@@ -130,8 +95,15 @@ mod tests {
         let observer = Observer::default();
         observer.succeeded(&Audit::default(), 0);
         observer.stands_by();
-        assert_eq!(cause_after(&observer, Duration::ZERO), None);
+        assert_eq!(health(&observer).cause, None);
         observer.enter(Phase::Recover, None, None);
-        assert!(cause_after(&observer, Duration::ZERO).unwrap().contains("recover"));
+        assert!(health(&observer).cause.unwrap().contains("recover"));
+    }
+
+    #[test]
+    fn lag_includes_the_steps_that_follow_the_audit_record() {
+        let (observer, tables) = (Observer::default(), vec![TableAudit::default()]);
+        observer.succeeded(&Audit { ts_ms: now() / 1000 - 3000, duration_ms: 2000, tables, ..Audit::default() }, 0);
+        assert!(health(&observer).lag_seconds >= Some(5.0));
     }
 }

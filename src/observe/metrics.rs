@@ -1,6 +1,7 @@
 //! The Prometheus metrics. `docs/operations.md` lists them, and `deploy/` builds alerts on them.
 //!
 //! Invariant: a counter exists, at zero, before it first counts, or `increase()` would miss that first step.
+//! Those of a table cannot: they appear with its first cycle, and the alerts allow for that.
 //! Gauges are computed when they are asked for, so they stay true while the cycle's thread is stuck.
 
 use std::time::Duration;
@@ -71,8 +72,8 @@ impl Counters {
         self.errors.get_or_create(&[("kind", kind_name(kind))]).inc_by(times);
     }
 
-    pub(super) fn finished(&self, audit: &Audit) {
-        self.cycles.observe(Duration::from_millis(audit.duration_ms).as_secs_f64());
+    pub(super) fn finished(&self, audit: &Audit, taken: Duration) {
+        self.cycles.observe(taken.as_secs_f64());
         for table in &audit.tables {
             let label = || ("table", table.table.clone());
             for (operation, count) in [("create", table.creates), ("update", table.updates), ("delete", table.deletes)]

@@ -67,6 +67,8 @@ pub(crate) struct Status {
     pub(crate) last_cycle: Option<Audit>,
     /// Why the last attempt failed, until one succeeds.
     pub(crate) failure: Option<Error>,
+    /// When that was, so that the audit topic and `run --once --json` show one record.
+    failed_at: Option<i64>,
     pub(crate) mirror_bytes: u64,
     /// When the last cycle that took a snapshot began; before the first, when this replica became active.
     current_as_of: Option<Instant>,
@@ -155,11 +157,14 @@ impl Observer {
     }
 
     pub(crate) fn succeeded(&self, audit: &Audit, mirror_bytes: u64) {
-        self.counters.finished(audit);
+        // The record travels in the last transaction, so its duration leaves out the commit and all that follows.
+        let since_record = u64::try_from(now() / 1000 - audit.ts_ms).unwrap_or_default();
+        let taken = Duration::from_millis(audit.duration_ms + since_record);
+        self.counters.finished(audit, taken);
         let mut status = self.lock();
         // A cycle that `source.ready` turned away lists no tables, and brings the topics no closer to the source.
         if !audit.tables.is_empty() {
-            status.current_as_of = Instant::now().checked_sub(Duration::from_millis(audit.duration_ms));
+            status.current_as_of = Instant::now().checked_sub(taken);
         }
         (status.last_cycle, status.failure, status.mirror_bytes) = (Some(audit.clone()), None, mirror_bytes);
     }
@@ -176,7 +181,7 @@ impl Observer {
     pub(crate) fn failed(&self, error: &Error) {
         self.counters.failed(error.kind, 1);
         let mut status = self.settle();
-        (status.failure, status.step_began) = (Some(error.clone()), None);
+        (status.failure, status.failed_at, status.step_began) = (Some(error.clone()), Some(now()), None);
     }
 }
 

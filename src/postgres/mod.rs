@@ -5,5 +5,5 @@ pub(crate) mod connect;
 pub(crate) mod database;
 pub(crate) mod session;
 pub(crate) mod source;
-mod sql;
+pub(crate) mod sql;
 pub(crate) mod tracker;

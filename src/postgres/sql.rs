@@ -16,14 +16,14 @@ pub(super) fn subquery(query: &str) -> String {
     format!("({query}\n) t")
 }
 
-pub(super) struct Statements<'a> {
-    pub(super) table: &'a Table,
+pub(crate) struct Statements<'a> {
+    pub(crate) table: &'a Table,
     /// The database's time zone.
-    pub(super) zone: &'a str,
+    pub(crate) zone: &'a str,
 }
 
 impl Statements<'_> {
-    pub(super) fn read(&self, read: Read) -> String {
+    pub(crate) fn read(&self, read: Read) -> String {
         let (from, filter) = (self.from(), self.filter());
         let keys = || list(self.table.key_columns().map(fetch));
         match read {
@@ -61,13 +61,13 @@ impl Statements<'_> {
     }
 
     /// Fails unless `where` is one whole expression: a stray parenthesis cannot close a square bracket.
-    pub(super) fn check_filter(&self) -> Option<String> {
+    pub(crate) fn check_filter(&self) -> Option<String> {
         let filter = self.table.settings().filter.as_ref()?;
         Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
     }
 
     /// Takes the receipts as `$1`.
-    pub(super) fn acknowledge(&self) -> String {
+    pub(crate) fn acknowledge(&self) -> String {
         let table = self.table.name.sql();
         match (&self.table.settings().method, &self.table.tracker) {
             (Method::Flag { column, done, .. }, _) => format!(

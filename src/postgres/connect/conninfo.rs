@@ -127,7 +127,7 @@ fn known(key: &str) -> Result<&'static str, String> {
 type Pairs = Vec<(String, String)>;
 
 /// `key=value key='a value'`, where a backslash escapes the next character.
-fn keyword_pairs(mut rest: &str) -> Result<Pairs, String> {
+pub(crate) fn keyword_pairs(mut rest: &str) -> Result<Pairs, String> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {
         let (key, after) =

@@ -5,7 +5,7 @@
 //! password files, so the connection string is read here and the driver gets one server at a time.
 
 mod address;
-mod conninfo;
+pub(crate) mod conninfo;
 mod error;
 mod handshake;
 mod password;

@@ -1,0 +1,168 @@
+//! The topics, their settings and our ACLs; and whether the checkpoint still fits the topics and the tables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Acl, Report, Topic};
+use crate::config::Config;
+use crate::cycle::bind::check_key;
+use crate::cycle::recover::has_events;
+use crate::error::{Kind, Result};
+use crate::inspect::damage::Damage;
+use crate::kafka::checkpoint::Checkpoint;
+use crate::kafka::client::Settings;
+use crate::kafka::log::Topics;
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::survey::{Standing, Survey};
+use crate::kafka::topics::{Names, TopicSpec};
+use crate::plan::Plan;
+
+const OUTBOX_PREFIX: &str = "outbox.event.";
+
+/// Returns the checkpoint, less the topics that have gone, if it can be read.
+pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
+    let (kafka, specs) = (Settings::new(config, timeout), specs(config, plan));
+    let routes_outbox = plan.outboxes.iter().any(|outbox| outbox.settings().topic.is_none());
+    report.acls = acls(config, &specs, routes_outbox);
+    if routes_outbox && !config.kafka.create_topics {
+        let recipe = TopicSpec::expiring(config, format!("{OUTBOX_PREFIX}TYPE"), config.kafka.partitions).recipe();
+        report.notes.push(format!("an outbox needs a topic for each aggregatetype: {recipe}"));
+    }
+    let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+    let answer = Survey::new(&kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
+    let answer = report.greeted("Kafka", &config.kafka.brokers, answer);
+    let standing = |topic: &str| answer.as_ref().and_then(|(standings, _)| standings.get(topic));
+    report.topics.extend(specs.iter().map(|spec| {
+        Topic {
+            topic: spec.name.clone(),
+            exists: standing(&spec.name)
+                .filter(|standing| !matches!(standing, Standing::Hidden))
+                .map(|standing| matches!(standing, Standing::Present { .. })),
+            partitions: spec.partitions,
+            settings: spec.settings.iter().cloned().collect(),
+        }
+    }));
+    let (standings, survey) = answer.as_ref()?;
+    check_topics(config, survey, &specs, standings, report);
+
+    let Names { identity, state, .. } = Names::of(&config.name);
+    if !report.or_note(survey.group())?.is_some_and(|group| group.readable) {
+        report.problem(
+            Kind::Fatal.error(format!("Kafka denies Read on the group {identity}; grant the ACLs that are listed")),
+        );
+        return None;
+    }
+    let is_readable = |topic: &str| match standing(topic) {
+        Some(Standing::Present { denied, .. }) => !denied.contains(&"Read"),
+        standing => matches!(standing, Some(Standing::Missing)),
+    };
+    let checkpoint = is_readable(&state).then(|| check_history(&kafka, &state, plan, is_readable, report))?;
+    report.or_note(checkpoint)
+}
+
+fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
+    let changes = plan.topics().into_values().map(|tables| TopicSpec::changes(config, tables[0]));
+    let outboxes = plan.outboxes.iter().filter_map(|outbox| outbox.settings().topic.clone());
+    let outboxes = outboxes.map(|topic| TopicSpec::expiring(config, topic, config.kafka.partitions));
+    let all = TopicSpec::own(config).into_iter().chain(changes).chain(outboxes);
+    all.map(|spec| (spec.name.clone(), spec)).collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+fn acls(config: &Config, specs: &[TopicSpec], routes_outbox: bool) -> Vec<Acl> {
+    let (prefix, identity) = (format!("{}.", config.name), Names::of(&config.name).identity);
+    let on_topics =
+        ["Read", "Write", "DescribeConfigs"].into_iter().chain(config.kafka.create_topics.then_some("Create"));
+    let topic = |name: &str, pattern| Acl {
+        resource: "topic",
+        name: name.to_owned(),
+        pattern,
+        operations: on_topics.clone().collect(),
+    };
+    let own =
+        |resource, operation| Acl { resource, name: identity.clone(), pattern: "literal", operations: vec![operation] };
+    let mut acls = vec![topic(&prefix, "prefixed")];
+    acls.extend(specs.iter().filter(|spec| !spec.name.starts_with(&prefix)).map(|spec| topic(&spec.name, "literal")));
+    acls.extend(routes_outbox.then(|| topic(OUTBOX_PREFIX, "prefixed")));
+    acls.extend([own("group", "Read"), own("transactional-id", "Write")]);
+    acls
+}
+
+fn check_topics(
+    config: &Config,
+    survey: &Survey,
+    specs: &[TopicSpec],
+    standings: &BTreeMap<String, Standing>,
+    report: &mut Report,
+) {
+    let (mut missing, mut denials) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for spec in specs {
+        let topic = spec.name.as_str();
+        match standings.get(topic) {
+            None | Some(Standing::Missing) => missing.push(spec),
+            Some(Standing::Hidden) => denials.entry("every operation".to_owned()).or_default().push(topic),
+            Some(Standing::Present { partitions, settings, denied }) => {
+                if !denied.is_empty() {
+                    denials.entry(denied.join(", ")).or_default().push(topic);
+                }
+                report.or_note(spec.check(*partitions, settings));
+                let shortfalls = spec.shortfalls(settings).join(",");
+                report.warnings.extend((!shortfalls.is_empty()).then(|| {
+                    format!(
+                        "the topic {topic} keeps every event for less than keep_whole; \
+                         run kafka-configs --alter --topic {topic} --add-config {shortfalls}"
+                    )
+                }));
+            }
+        }
+    }
+    for (operations, topics) in denials {
+        report.problem(
+            Kind::Fatal
+                .error(format!("Kafka denies {operations} on {}; grant the ACLs that are listed", topics.join(", "))),
+        );
+    }
+    let obstacles = match config.kafka.create_topics {
+        true => report.or_note(survey.obstacles_to_creating(&missing)).unwrap_or_default(),
+        false => (missing.iter())
+            .map(|spec| {
+                Kind::Fatal.error(format!(
+                    "the topic {} does not exist, and create_topics is false; run {}",
+                    spec.name,
+                    spec.recipe()
+                ))
+            })
+            .collect(),
+    };
+    obstacles.into_iter().for_each(|obstacle| report.problem(obstacle));
+}
+
+/// What recovery would refuse before it replays anything. What the topics hold is left to `verify`.
+fn check_history(
+    kafka: &Settings,
+    state: &str,
+    plan: &Plan,
+    is_readable: impl Fn(&str) -> bool,
+    report: &mut Report,
+) -> Result<Checkpoint> {
+    let (mut reader, mut topics) = (Reader::new(kafka, End::Stable)?, plan.topics());
+    topics.retain(|topic, _| is_readable(topic));
+    let names: Vec<_> = topics.keys().copied().collect();
+    // A running connector's events must not look newer than its checkpoint, nor the checkpoint newer than its events.
+    let earlier = reader.describe(&names)?;
+    let mut checkpoint = Checkpoint::latest(&mut reader, state)?;
+    let later = Reader::new(kafka, End::Written)?.describe(&names)?;
+    for (topic, tables) in topics {
+        let is_pinned = checkpoint.topics.get(topic).is_some_and(|pinned| pinned.ends.iter().any(|&end| end > 0));
+        let damage = match earlier.get(topic) {
+            Some(info) if !is_pinned => has_events(&mut reader, topic, info)?.then(|| Damage::orphaned(&tables)),
+            _ => Damage::to_topic(&checkpoint, &tables, later.get(topic)),
+        };
+        match damage {
+            Some(damage) if damage.is_waived(&checkpoint) => _ = checkpoint.topics.remove(topic),
+            Some(damage) => report.problem(Kind::Fatal.error(damage.with_remedy())),
+            None => tables.iter().for_each(|table| _ = report.or_note(check_key(&checkpoint, table))),
+        }
+    }
+    Ok(checkpoint)
+}

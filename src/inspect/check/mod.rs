@@ -1,0 +1,125 @@
+//! Everything that would stop or hamper a cycle, found without running one.
+//!
+//! Invariant: no problem hides another. A server that does not answer, a wrong query or a missing privilege is noted,
+//! and the search goes on with whatever can still be known. No row is read, so bad rows are left to `diff`.
+
+mod database;
+mod kafka;
+mod registry;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::delta::order;
+use crate::error::{Error, Kind, Result};
+use crate::plan::{Plan, Table};
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Report {
+    pub(crate) ok: bool,
+    pub(crate) servers: Vec<Server>,
+    /// In publishing order.
+    pub(crate) tables: Vec<PlannedTable>,
+    pub(crate) topics: Vec<Topic>,
+    pub(crate) acls: Vec<Acl>,
+    /// Each stops the connector.
+    pub(crate) problems: Vec<String>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) notes: Vec<String>,
+    /// Some problem lies in the configuration.
+    #[serde(skip)]
+    pub(crate) is_misconfigured: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Server {
+    pub(crate) server: &'static str,
+    pub(crate) address: String,
+    pub(crate) answers: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct PlannedTable {
+    pub(crate) table: String,
+    pub(crate) method: &'static str,
+    /// Empty for whole rows.
+    pub(crate) key: Vec<String>,
+    pub(crate) topic: String,
+    /// The tables that it refers to.
+    pub(crate) after: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Topic {
+    pub(crate) topic: String,
+    /// `None` if Kafka did not say.
+    pub(crate) exists: Option<bool>,
+    /// What it would be created with.
+    pub(crate) partitions: i32,
+    pub(crate) settings: BTreeMap<&'static str, String>,
+}
+
+/// What the connector's principal needs, in the words of `kafka-acls`.
+#[derive(Debug, Serialize)]
+pub(crate) struct Acl {
+    pub(crate) resource: &'static str,
+    pub(crate) name: String,
+    pub(crate) pattern: &'static str,
+    pub(crate) operations: Vec<&'static str>,
+}
+
+pub(crate) fn run(config: &Arc<Config>, timeout: Duration) -> Report {
+    let mut report = Report::default();
+    let plan = database::check(config, timeout, &mut report).unwrap_or_default();
+    report.tables = in_publishing_order(&plan);
+    let checkpoint = kafka::check(config, timeout, &plan, &mut report).unwrap_or_default();
+    registry::check(config, timeout, &plan, &checkpoint, &mut report);
+    Report { ok: report.problems.is_empty(), ..report }
+}
+
+impl Report {
+    fn problem(&mut self, error: Error) {
+        self.is_misconfigured |= error.kind == Kind::Config;
+        if !self.problems.contains(&error.message) {
+            self.problems.push(error.message);
+        }
+    }
+
+    /// Notes a failure, and goes on without the value.
+    fn or_note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.problem(error)).ok()
+    }
+
+    /// The same for the first words with a server.
+    fn greeted<T>(&mut self, server: &'static str, address: impl ToString, outcome: Result<T>) -> Option<T> {
+        self.servers.push(Server { server, address: address.to_string(), answers: outcome.is_ok() });
+        self.or_note(outcome)
+    }
+}
+
+fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
+    let planned = |table: &Table, topic: &str, key: Vec<String>, after| PlannedTable {
+        table: table.label.clone(),
+        method: table.settings().method.name(),
+        key,
+        topic: topic.to_owned(),
+        after,
+    };
+    let tables = order::groups(plan.tables.len(), &plan.references).into_iter().flatten().map(|index| {
+        let references = plan.references.iter().filter(|reference| reference.detail.table == index);
+        let mut after: Vec<_> = references.map(|reference| plan.tables[reference.header.table].label.clone()).collect();
+        after.dedup();
+        let table = &plan.tables[index];
+        planned(table, &table.topic, table.key_columns().map(|column| column.name.clone()).collect(), after)
+    });
+    let outboxes = plan.outboxes.iter().map(|outbox| {
+        let topic = outbox.settings().topic.as_deref().unwrap_or("outbox.event.<aggregatetype>");
+        planned(outbox, topic, vec!["aggregateid".to_owned()], Vec::new())
+    });
+    tables.chain(outboxes).collect()
+}

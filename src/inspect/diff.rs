@@ -1,0 +1,132 @@
+//! What the next cycle would publish: its first three steps, from the last committed checkpoint.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::lookout::{Lookout, Scope, Sight};
+use super::replica::blame_temporary_directory;
+use super::show;
+use crate::config::Config;
+use crate::delta::order::Ordered;
+use crate::error::{Kind, Result};
+use crate::observe::Observer;
+use crate::plan::Table;
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Report {
+    pub(crate) events: u64,
+    /// Why the next cycle would publish nothing after all.
+    pub(crate) held: Option<String>,
+    pub(crate) tables: Vec<TableChanges>,
+    /// The first events, in publishing order.
+    pub(crate) changes: Vec<Event>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct TableChanges {
+    pub(crate) table: String,
+    pub(crate) method: &'static str,
+    /// False if `every` puts it off.
+    pub(crate) due: bool,
+    pub(crate) creates: u64,
+    pub(crate) updates: u64,
+    pub(crate) deletes: u64,
+    pub(crate) dead_rows: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Event {
+    pub(crate) table: String,
+    pub(crate) op: char,
+    pub(crate) key: Value,
+    pub(crate) before: Option<Value>,
+    pub(crate) after: Option<Value>,
+}
+
+/// Counts every event, and lists `limit` of them.
+pub(crate) fn run(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>, limit: usize) -> Result<Report> {
+    Lookout::new(config, timeout, observer)
+        .and_then(|lookout| report(lookout, limit))
+        .map_err(blame_temporary_directory)
+}
+
+fn report(mut lookout: Lookout, limit: usize) -> Result<Report> {
+    // A connector of outboxes alone follows no topic, and still needs its checkpoint.
+    lookout.replica.catch_up()?;
+    let Some(sight) = lookout.look(Scope::NextCycle)? else {
+        return Ok(Report {
+            held: Some("source.ready is not true, so the cycle would be skipped".to_owned()),
+            ..Report::default()
+        });
+    };
+    let (Sight { plan, found, .. }, replica) = (&sight, &lookout.replica);
+    for tables in plan.topics().values() {
+        if let Some(damage) = replica.damage(tables)?.iter().find(|damage| !damage.is_waived(&replica.checkpoint)) {
+            return Err(Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)"));
+        }
+    }
+    let tables = count(&sight);
+    Ok(Report {
+        events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
+        held: found.check_deletes(plan, &replica.checkpoint).err().map(|error| error.message),
+        tables,
+        changes: first_events(&sight, limit)?,
+    })
+}
+
+fn count(Sight { plan, found, .. }: &Sight) -> Vec<TableChanges> {
+    let blank = |table: &Table| TableChanges {
+        table: table.label.clone(),
+        method: table.settings().method.name(),
+        ..TableChanges::default()
+    };
+    let tables = plan.tables.iter().zip(&found.tables).enumerate().map(|(index, (table, read))| {
+        let counts = found.delta.counts(index);
+        TableChanges {
+            due: read.is_some(),
+            creates: counts.creates + counts.resent,
+            updates: counts.updates - counts.resent,
+            deletes: counts.deletes,
+            dead_rows: read.as_ref().map_or(0, |read| read.dead.len()),
+            ..blank(table)
+        }
+    });
+    let outboxes = plan.outboxes.iter().zip(&found.outboxes).map(|(outbox, read)| TableChanges {
+        due: read.lingering.is_some(),
+        creates: read.ids.len() as u64,
+        ..blank(outbox)
+    });
+    tables.chain(outboxes).collect()
+}
+
+fn first_events(Sight { plan, found, .. }: &Sight, limit: usize) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    Ordered::new(&found.delta, &plan.references)?.each(|change| {
+        if events.len() < limit {
+            let table = &plan.tables[change.table];
+            events.push(Event {
+                table: table.label.clone(),
+                op: char::from(change.op as u8),
+                key: show::key(table, change.key),
+                before: change.before.map(|image| show::row(table, image)),
+                after: change.after.map(|image| show::row(table, image)),
+            });
+        }
+        Ok(())
+    })?;
+    let messages = plan.outboxes.iter().zip(&found.outboxes).flat_map(|(outbox, read)| {
+        let key = |id| serde_json::json!({"id": id});
+        read.ids.iter().map(move |id| Event {
+            table: outbox.label.clone(),
+            op: 'c',
+            key: key(id),
+            before: None,
+            after: None,
+        })
+    });
+    events.extend(messages.take(limit - events.len()));
+    Ok(events)
+}

@@ -1,0 +1,125 @@
+//! A first configuration, from the catalog.
+//!
+//! Invariant: what is written runs as it is, with the role that it was made with. The real planner judges every
+//! entry, and a table that it refuses is left out with its reason. No password is ever written.
+
+mod render;
+mod suggest;
+mod url;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::config::{Config, SourceConfig, TableConfig, TablePattern};
+use crate::delta::order;
+use crate::error::{Kind, Result};
+use crate::plan::catalog::{Catalog, Oid};
+use crate::plan::{Entry, Plan, is_internal};
+use crate::postgres::catalog;
+use crate::postgres::database::Database;
+use crate::postgres::source::Source;
+pub(crate) use suggest::Suggestion;
+
+/// The planner's guess at the rows of each relation that has been analysed.
+const ESTIMATES: &str = "
+    SELECT coalesce(json_object_agg(oid::int8, reltuples::int8), '{}')::text
+    FROM pg_class WHERE reltuples > 0 AND relkind IN ('r', 'p', 'm')";
+
+pub(crate) struct Options<'a> {
+    pub(crate) url: &'a str,
+    pub(crate) name: Option<&'a str>,
+    pub(crate) brokers: Option<&'a str>,
+    pub(crate) registry: Option<&'a str>,
+    pub(crate) stream: Option<&'a str>,
+    pub(crate) tables: &'a [TablePattern],
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Report {
+    pub(crate) configuration: String,
+    /// In publishing order.
+    pub(crate) tables: Vec<Suggestion>,
+    pub(crate) left_out: Vec<LeftOut>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct LeftOut {
+    pub(crate) table: String,
+    pub(crate) reason: String,
+}
+
+pub(crate) fn run(options: &Options, timeout: Duration) -> Result<Report> {
+    let source =
+        SourceConfig { url: options.url.to_owned().into(), password_file: None, ready: None, config_table: None };
+    let mut database = Database::new(&source, timeout)?;
+    let (database_name, shown) = (database.begin()?.database, url::Shown::of(options.url, options.registry));
+    let name = options.name.map_or_else(|| connector_name(&database_name), str::to_owned);
+    let head = render::head(options, &name, &shown);
+    // Read as any file is, so that a wrong option is refused now, and by the same rules.
+    let trial = format!("{head}[[table]]\nname = \"*.*\"\n{}", render::stream(options.stream, &["*.*"]));
+    let config = Config::parse(&trial, Path::new("the configuration that these options give"))?;
+
+    let entries = options.tables.iter().map(|pattern| entry(&pattern.to_string(), &serde_json::Value::Null));
+    let catalog = catalog::read(database.session()?, &name, &entries.collect::<Result<Vec<_>>>()?)?;
+    let estimates = database.session()?.json(ESTIMATES, &[])?;
+    database.validate_and_end()?;
+
+    let (tables, left_out) = choose(&config, &catalog, &estimates)?;
+    if tables.is_empty() {
+        let reasons: String =
+            left_out.iter().map(|LeftOut { table, reason }| format!("\n  {table}: {reason}")).collect();
+        let remedy = if reasons.is_empty() { "; check the database in --url, and --table" } else { ":" };
+        return Err(Kind::Config.error(format!("{} has no table to publish{remedy}{reasons}", database.address())));
+    }
+    shown.advice.iter().for_each(|advice| tracing::warn!("{advice}"));
+    let labels: Vec<_> = tables.iter().map(|table| table.table.as_str()).collect();
+    let configuration =
+        head + &render::tables(&tables) + &render::stream(options.stream, &labels) + &render::left_out(&left_out);
+    Ok(Report { configuration, tables, left_out })
+}
+
+fn entry(name: &str, settings: &serde_json::Value) -> Result<Entry> {
+    let settings = TableConfig::from_row(name, settings).map_err(|cause| Kind::Config.error(cause).about(name))?;
+    Ok(Entry { settings, row_of: None })
+}
+
+fn choose(
+    config: &Config,
+    catalog: &Catalog,
+    estimates: &BTreeMap<Oid, u64>,
+) -> Result<(Vec<Suggestion>, Vec<LeftOut>)> {
+    let (mut suggestions, mut left_out) = (BTreeMap::new(), Vec::new());
+    let parents: Vec<_> = catalog.relations.iter().filter(|relation| relation.members.len() > 1).collect();
+    for relation in catalog.relations.iter().filter(|relation| !is_internal(&relation.name())) {
+        let table = relation.name().to_string();
+        let parent = parents.iter().find(|parent| parent.has_partition(relation.oid));
+        match parent
+            .map(|parent| format!("it is a partition, and its rows are published with {}", parent.name()))
+            .or(suggest::objection(relation))
+        {
+            Some(reason) => left_out.push(LeftOut { table, reason }),
+            None => {
+                _ = suggestions.insert(table, Suggestion::new(catalog, relation, estimates.get(&relation.oid).copied()))
+            }
+        }
+    }
+    let entries = suggestions.values().map(|suggestion| entry(&suggestion.table, &suggestion.settings()));
+    let plan = Plan::new(config, &entries.collect::<Result<Vec<_>>>()?, catalog);
+    suggestions.retain(|table, _| {
+        let reason = plan.problems.iter().find_map(|problem| problem.message.strip_prefix(table)?.strip_prefix(": "));
+        left_out.extend(reason.map(|reason| LeftOut { table: table.clone(), reason: reason.to_owned() }));
+        reason.is_none()
+    });
+    left_out.sort_by(|a, b| a.table.cmp(&b.table));
+    let ordered = order::groups(plan.tables.len(), &plan.references).into_iter().flatten();
+    Ok((ordered.filter_map(|index| suggestions.remove(&plan.tables[index].label)).collect(), left_out))
+}
+
+/// The database's name, in the letters that Kafka allows.
+fn connector_name(database: &str) -> String {
+    let name = database.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+    Some(name.trim_matches('_')).filter(|name| !name.is_empty()).unwrap_or("strandline").to_owned()
+}

@@ -1,0 +1,79 @@
+//! The configuration as text. Pure.
+//!
+//! Invariant: no name from the catalog can end a string or a comment, or be taken for a `${VAR}`.
+
+use serde_json::Value;
+
+use super::url::Shown;
+use super::{LeftOut, Options, Suggestion};
+
+pub(super) fn head(options: &Options, name: &str, shown: &Shown) -> String {
+    let given = |text: Option<&str>, default: &str| text.map_or_else(|| format!("\"{default}\""), string);
+    let (name, source) = (string(name), given(shown.source.as_deref(), "${DATABASE_URL}"));
+    let brokers = given(options.brokers, "${KAFKA_BROKERS:-localhost:9092}");
+    let registry = given(shown.registry.as_deref(), "${REGISTRY_URL:-http://localhost:8081}");
+    let password = if shown.registry_has_password { "password = \"${REGISTRY_PASSWORD:-}\"\n" } else { "" };
+    let advice: String = shown.advice.iter().map(|advice| comment(&format!("Note: {advice}."))).collect();
+    format!(
+        "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
+{advice}
+name = {name}  # the start of every topic's name
+# interval = \"1s\"  # the pause between cycles
+# state_dir = \"state\"  # a cache that Kafka can rebuild
+
+[source]
+url = {source}
+# password_file = \"/run/secrets/database-password\"
+
+[kafka]
+brokers = {brokers}
+
+[registry]
+url = {registry}
+{password}
+# [http]  # /metrics, /healthz, /readyz and /status
+# listen = \"127.0.0.1:9187\"
+
+"
+    )
+}
+
+pub(super) fn tables(tables: &[Suggestion]) -> String {
+    let entries = tables.iter().map(|table| {
+        let reasons: String = table.reasons.iter().map(|reason| comment(reason)).collect();
+        let settings = table.settings();
+        let settings =
+            settings.as_object().into_iter().flatten().map(|(key, setting)| format!("{key} = {}\n", value(setting)));
+        format!("\n{reasons}[[table]]\nname = {}\n{}", string(&table.table), settings.collect::<String>())
+    });
+    comment("The tables, headers before their details. Each key is the primary key, or else a unique index.")
+        + &entries.collect::<String>()
+}
+
+pub(super) fn stream(topic: Option<&str>, tables: &[&str]) -> String {
+    let Some(topic) = topic else { return String::new() };
+    let tables: String = tables.iter().map(|table| format!("    {},\n", string(table))).collect();
+    let why = comment("One topic of one partition, so a subscriber meets every header before its details.");
+    format!("\n{why}[[stream]]\ntopic = {}\ntables = [\n{tables}]\n", string(topic))
+}
+
+pub(super) fn left_out(tables: &[LeftOut]) -> String {
+    let lines: String =
+        tables.iter().map(|LeftOut { table, reason }| comment(&format!("  {table}: {reason}"))).collect();
+    if lines.is_empty() { lines } else { format!("\n# Left out:\n{lines}") }
+}
+
+fn comment(text: &str) -> String {
+    format!("# {}\n", text.replace(char::is_control, " "))
+}
+
+fn value(setting: &Value) -> String {
+    match setting {
+        Value::Array(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
+        other => string(other.as_str().unwrap_or_default()),
+    }
+}
+
+fn string(text: &str) -> String {
+    toml::Value::String(text.replace("${", "$${")).to_string()
+}

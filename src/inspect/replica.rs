@@ -1,0 +1,205 @@
+//! A mirror of our own, in a temporary directory, for those who may not open the connector's.
+//!
+//! Invariant: after `catch_up` it holds exactly the connector's events that its checkpoint describes, and whatever
+//! others had written by then. So a checksum that differs means damage, however busy the connector is. For that the
+//! topics' ends are taken before the checkpoint is read, and then raised to the checkpoint's own.
+
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::damage::Damage;
+use super::show;
+use crate::config::Config;
+use crate::delta::diff::Published;
+use crate::error::{Error, Kind, Result};
+use crate::event::avro;
+use crate::event::json::Decoder;
+use crate::kafka::checkpoint::Checkpoint;
+use crate::kafka::client::Settings;
+use crate::kafka::log::{TopicInfo, Topics};
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::replay::{Replay, STRAYS, schema_text};
+use crate::kafka::survey::{Standing, Survey};
+use crate::kafka::topics::{self, Names};
+use crate::mirror::{Mirror, Shelf, StateDir};
+use crate::observe::{Observer, Phase};
+use crate::plan::{Plan, Table};
+use crate::stop;
+
+/// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
+const MARKERS_ARRIVE: Duration = Duration::from_secs(2);
+
+pub(super) struct Replica {
+    config: Arc<Config>,
+    observer: Arc<Observer>,
+    committed: Reader,
+    /// Only asked where topics end, open transactions included.
+    written: Reader,
+    pub(super) survey: Survey,
+    registry: SchemaRegistry,
+    pub(super) checkpoint: Checkpoint,
+    state_topic: String,
+    state_end: i64,
+    /// The topics that are followed, with the largest record that each takes.
+    pub(super) limits: BTreeMap<String, usize>,
+    found: BTreeMap<String, TopicInfo>,
+    pub(super) mirror: Mirror,
+    /// Last, so that it is removed after the mirror has closed.
+    directory: TempDir,
+}
+
+/// The store's own errors speak of `state_dir`, which is not what has failed here.
+pub(super) fn blame_temporary_directory(error: Error) -> Error {
+    let place = std::env::temp_dir();
+    let cause =
+        error.message.split(';').next().unwrap_or_default().replace("the state directory", &place.to_string_lossy());
+    match error.kind {
+        Kind::Storage => {
+            Kind::Fatal.error(format!("{cause}; set TMPDIR to a writable place with room for a copy of the tables"))
+        }
+        _ => error,
+    }
+}
+
+impl Replica {
+    pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
+        let kafka = Settings::new(config, timeout);
+        // It will hold the tables' rows, so it is private.
+        let directory =
+            tempfile::Builder::new().prefix("strandline-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let directory = directory.map_err(Error::storage)?;
+        Ok(Self {
+            config: config.clone(),
+            observer: observer.clone(),
+            committed: Reader::new(&kafka, End::Stable)?,
+            written: Reader::new(&kafka, End::Written)?,
+            survey: Survey::new(&kafka)?,
+            registry: SchemaRegistry::new(&config.registry, timeout)?,
+            checkpoint: Checkpoint::default(),
+            state_topic: Names::of(&config.name).state,
+            state_end: 0,
+            limits: BTreeMap::new(),
+            found: BTreeMap::new(),
+            mirror: StateDir::lock(directory.path())?.open("temporary")?,
+            directory,
+        })
+    }
+
+    pub(super) fn spill(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub(super) fn follows(&self, plan: &Plan) -> bool {
+        plan.tables.iter().all(|table| self.limits.contains_key(&table.topic))
+    }
+
+    /// Replays the plan's topics too, now and from now on.
+    pub(super) fn follow(&mut self, plan: &Plan) -> Result<()> {
+        for (topic, standing) in self.survey.topics(&plan.topics().into_keys().collect::<Vec<_>>())? {
+            let limit = match standing {
+                Standing::Present { settings, .. } => topics::record_limit(&self.config, &settings),
+                Standing::Missing | Standing::Hidden => topics::max_bytes(&self.config),
+            };
+            self.limits.insert(topic, limit);
+        }
+        self.catch_up()
+    }
+
+    /// Whether anything has been committed to the state topic since the last `catch_up`.
+    pub(super) fn has_news(&mut self) -> Result<bool> {
+        Ok(end_of(&mut self.committed, &self.state_topic)? != self.state_end)
+    }
+
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        let followed: Vec<_> = self.limits.keys().cloned().collect();
+        let followed: Vec<_> = followed.iter().map(String::as_str).collect();
+        let visible = self.committed.describe(&followed)?;
+        self.read_checkpoint()?;
+        self.found = self.written.describe(&followed)?;
+
+        let mut targets = self.found.clone();
+        for (topic, TopicInfo { id, ends }) in &mut targets {
+            let visible = visible.get(topic).filter(|visible| visible.id == *id).map(|visible| &visible.ends);
+            let pinned = self.checkpoint.topics.get(topic).filter(|pinned| pinned.id == *id).map(|pinned| &pinned.ends);
+            for (partition, end) in ends.iter_mut().enumerate() {
+                let wanted = [visible, pinned].into_iter().filter_map(|ends| ends?.get(partition).copied()).max();
+                *end = wanted.unwrap_or(0).min(*end);
+            }
+        }
+        followed
+            .iter()
+            .filter(|topic| !targets.contains_key(**topic))
+            .try_for_each(|topic| self.mirror.forget(topic))?;
+        self.observer.enter(Phase::Recover, None, None);
+        let Self { committed, registry, mirror, directory, observer, checkpoint, .. } = self;
+        Replay { log: committed, registry, mirror, spill: directory.path(), observer }.run(checkpoint, &targets)?;
+        self.observer.enter(Phase::Idle, None, None);
+        Ok(())
+    }
+
+    /// A transaction becomes visible partition by partition. If its events have been seen, its checkpoint is waited for.
+    fn read_checkpoint(&mut self) -> Result<()> {
+        let (written, started) = (end_of(&mut self.written, &self.state_topic)?, Instant::now());
+        loop {
+            self.state_end = end_of(&mut self.committed, &self.state_topic)?;
+            if self.state_end >= written || started.elapsed() >= MARKERS_ARRIVE {
+                break;
+            }
+            stop::sleep(Duration::from_millis(10))?;
+        }
+        self.checkpoint = Checkpoint::read(&mut self.committed, &self.state_topic, 0..self.state_end)?;
+        Ok(())
+    }
+
+    /// `tables` are all that one topic carries.
+    pub(super) fn damage<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
+        let topic = &tables[0].topic;
+        Ok(match Damage::to_topic(&self.checkpoint, tables, self.found.get(topic)) {
+            Some(damage) => vec![damage],
+            None => Damage::to_contents(&self.checkpoint, tables, &self.mirror.position(topic)?),
+        })
+    }
+
+    /// The checkpoint with the counts and checksums of what the topics really hold, which a diff needs.
+    pub(super) fn checkpoint_as_replayed(&self) -> Result<Checkpoint> {
+        let mut checkpoint = self.checkpoint.clone();
+        for (topic, state) in &mut checkpoint.topics {
+            let position = self.mirror.position(topic)?;
+            state.tables.iter_mut().for_each(|(label, table)| table.digest = position.digest(label));
+            // A topic that has gone no longer binds its tables to their keys.
+            if position.digests.is_empty() && position.topic_id != state.id {
+                state.tables.clear();
+            }
+        }
+        Ok(checkpoint)
+    }
+
+    /// How many of a topic's keys are no table's, and the first of them.
+    pub(super) fn strays(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
+        let digest = self.mirror.position(topic)?.digest(STRAYS);
+        let mut keys = Vec::new();
+        for stray in self.mirror.rows(Shelf::of(topic, STRAYS), digest).scan().take(limit) {
+            let (placed, _) = stray?;
+            let key = placed.get(size_of::<i32>()..).unwrap_or_default();
+            let decoded = match avro::unframe(key) {
+                Some((id, datum)) => schema_text(&mut self.registry, &self.mirror, id)?
+                    .and_then(|schema| Decoder::new(&schema).ok()?.decode(datum).ok()),
+                None => None,
+            };
+            keys.push(decoded.unwrap_or_else(|| show::bytes(key)));
+        }
+        Ok((digest.rows, keys))
+    }
+}
+
+fn end_of(reader: &mut Reader, topic: &str) -> Result<i64> {
+    Ok(reader.describe(&[topic])?.get(topic).and_then(|info| info.ends.first().copied()).unwrap_or(0))
+}

@@ -1,0 +1,216 @@
+//! Compares the topics themselves with the source, row by row.
+//!
+//! Two witnesses speak. The checkpoint's checksums say whether the topics still hold what was published, which no
+//! traffic can blur. A read of every row says which keys differ, and [`settle`] takes out those that are in flight.
+
+mod settle;
+mod suspects;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::damage::Damage;
+use super::lookout::{Lookout, Scope, Sight};
+use super::replica::blame_temporary_directory;
+use super::show;
+use crate::config::{Config, TablePattern};
+use crate::cycle::recover::labels;
+use crate::error::{Kind, Result};
+use crate::observe::Observer;
+use crate::plan::Table;
+use settle::{Settling, Verdict};
+pub(crate) use suspects::Difference;
+use suspects::Suspects;
+
+pub(crate) struct Options<'a> {
+    /// None means all.
+    pub(crate) tables: &'a [TablePattern],
+    /// The most keys to name for each table.
+    pub(crate) limit: usize,
+    pub(crate) wait: Option<Duration>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Report {
+    pub(crate) ok: bool,
+    /// False if keys differ that a later cycle might yet have published.
+    pub(crate) confirmed: bool,
+    pub(crate) tables: Vec<TableReport>,
+    pub(crate) topics: Vec<TopicReport>,
+    pub(crate) advice: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct TableReport {
+    pub(crate) table: String,
+    pub(crate) topic: String,
+    pub(crate) rows: u64,
+    pub(crate) missing: u64,
+    pub(crate) extra: u64,
+    pub(crate) differing: u64,
+    pub(crate) foreign: u64,
+    pub(crate) in_flight: u64,
+    pub(crate) dead_rows: usize,
+    pub(crate) keys: Vec<KeyReport>,
+}
+
+impl TableReport {
+    pub(crate) fn differences(&self) -> u64 {
+        self.missing + self.extra + self.differing + self.foreign
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct KeyReport {
+    pub(crate) difference: Difference,
+    pub(crate) key: Value,
+    pub(crate) columns: Vec<String>,
+}
+
+/// A topic that is not as the checkpoint describes it.
+#[derive(Debug, Serialize)]
+pub(crate) struct TopicReport {
+    pub(crate) topic: String,
+    pub(crate) problems: Vec<String>,
+    /// Keys that are no table's.
+    pub(crate) foreign: u64,
+    pub(crate) keys: Vec<Value>,
+}
+
+pub(crate) fn run(
+    config: &Arc<Config>,
+    timeout: Duration,
+    observer: &Arc<Observer>,
+    options: &Options,
+) -> Result<Report> {
+    Lookout::new(config, timeout, observer)
+        .and_then(|lookout| report(lookout, options))
+        .map_err(blame_temporary_directory)
+}
+
+fn report(mut lookout: Lookout, options: &Options) -> Result<Report> {
+    settle::await_resyncs(&mut lookout)?;
+    let first = first_look(&mut lookout, options.tables)?;
+    let (mut damage, mut topics) = (Vec::new(), Vec::new());
+    for (topic, tables) in topics_of(&first) {
+        let found = lookout.replica.damage(&tables)?;
+        if !found.is_empty() {
+            let (foreign, keys) = lookout.replica.strays(topic, options.limit)?;
+            let problems = found.iter().map(|damage| damage.problem.clone()).collect();
+            topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
+        }
+        damage.extend(found);
+    }
+
+    let mut suspects = Suspects::of(&first, lookout.replica.spill())?;
+    let verdict = match first.found.delta.is_empty() {
+        true => Verdict::Confirmed,
+        false => Settling { lookout: &mut lookout, first: &first, suspects: &mut suspects }
+            .run(options.wait, !damage.is_empty())?,
+    };
+    let tables = (0..first.plan.tables.len()).map(|index| table_report(&first, index, &suspects, options.limit));
+    let tables = tables.collect::<Result<Vec<_>>>()?;
+
+    let is_damaged =
+        |table: &Table| damage.iter().flat_map(|damage| &damage.tables).any(|damaged| damaged.name == table.name);
+    let behind: Vec<_> =
+        first.plan.tables.iter().filter(|table| suspects.has_doubtful(table) && !is_damaged(table)).collect();
+    let ok = topics.is_empty() && tables.iter().all(|table| table.differences() == 0);
+    let mut advice = advice(verdict, &behind, &damage);
+    if !ok && settle::has_pending_resync(&lookout.replica.checkpoint) {
+        advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
+    }
+    Ok(Report { ok, confirmed: behind.is_empty() || verdict == Verdict::Confirmed, tables, topics, advice })
+}
+
+fn first_look(lookout: &mut Lookout, patterns: &[TablePattern]) -> Result<Sight> {
+    let is_wanted = |table: &Table| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&table.name));
+    let sight = lookout.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
+        Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when it is")
+    })?;
+    let name = &lookout.config.name;
+    match patterns.iter().find(|pattern| !sight.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
+        Some(unknown) => {
+            Err(Kind::Config.error(format!("{unknown} is not among the tables that {name} mirrors; correct --table")))
+        }
+        None if sight.plan.tables.is_empty() => Err(Kind::Config
+            .error(format!("{name} mirrors no table, so there is nothing to compare; see `strandline check`"))),
+        None => Ok(sight),
+    }
+}
+
+/// The topics that were read, each with all its tables.
+fn topics_of(sight: &Sight) -> BTreeMap<&str, Vec<&Table>> {
+    let mut topics = sight.plan.topics();
+    for table in &sight.unread {
+        topics.entry(&table.topic).and_modify(|tables| tables.push(table));
+    }
+    topics
+}
+
+fn table_report(first: &Sight, index: usize, suspects: &Suspects, limit: usize) -> Result<TableReport> {
+    let (table, read) = (&first.plan.tables[index], first.found.tables[index].as_ref());
+    let counts @ [missing, extra, differing, foreign] = suspects.counts(table);
+    let mut keys = Vec::new();
+    suspects.each(table, |suspect| {
+        keys.extend((keys.len() < limit).then(|| KeyReport {
+            difference: suspect.difference,
+            key: show::key(table, suspect.key),
+            columns: suspect.columns(table),
+        }));
+        Ok(())
+    })?;
+    Ok(TableReport {
+        table: table.label.clone(),
+        topic: table.topic.clone(),
+        rows: read.map_or(0, |read| read.rows_read),
+        missing,
+        extra,
+        differing,
+        foreign,
+        in_flight: first.found.delta.counts(index).total() - counts.iter().sum::<u64>(),
+        dead_rows: read.map_or(0, |read| read.dead.len()),
+        keys,
+    })
+}
+
+/// `behind` are the tables whose topics are intact, and yet differ from them.
+fn advice(verdict: Verdict, behind: &[&Table], damage: &[Damage]) -> Vec<String> {
+    let mut advice = Vec::new();
+    if !behind.is_empty() {
+        advice.extend(match verdict {
+            Verdict::Confirmed => None,
+            Verdict::Deserted => Some(
+                "no connector is running, so these may only be changes since the last cycle; `strandline run --once` publishes those".to_owned(),
+            ),
+            Verdict::NoCycleWithin(time) => Some(format!(
+                "no later cycle was recorded within {}s, so these may still be in flight; see `strandline status`, or give a longer --wait",
+                time.as_secs()
+            )),
+        });
+    }
+    advice.extend(behind.iter().filter(|table| settle::sweep_of(table).is_some()).map(|table| {
+        format!(
+            "{}: method {} finds deletes and unmarked changes only in a sweep; see `sweep`",
+            table.name,
+            table.settings().method.name()
+        )
+    }));
+    advice.extend(
+        damage
+            .iter()
+            .filter(|damage| damage.needs_new_topic)
+            .map(|damage| format!("first delete the topic {}", damage.topic)),
+    );
+    let repaired = behind.iter().chain(damage.iter().flat_map(|damage| &damage.tables));
+    let repaired: Vec<_> =
+        repaired.map(|&table| (&table.name, table)).collect::<BTreeMap<_, _>>().into_values().collect();
+    advice.extend(
+        (!repaired.is_empty()).then(|| format!("to repair the topics, run `strandline resync {}`", labels(&repaired))),
+    );
+    advice
+}

@@ -1,0 +1,227 @@
+//! Tells the keys that are wrong from those that are only in flight.
+//!
+//! Invariant: a key is confirmed only if, after a cycle that began later than our read, it still differs with neither
+//! its row nor its record changed. Any other key has been overtaken by a newer change, and says nothing.
+//! Where no such cycle comes, the keys that stayed as they were are reported, as not confirmed.
+
+use std::time::{Duration, Instant};
+
+use super::suspects::Suspects;
+use crate::capture::{self, AUTO_SWEEP_FACTOR};
+use crate::config::{Method, Sweep};
+use crate::delta::diff::Published;
+use crate::delta::digest::{Digest, Entry};
+use crate::error::Result;
+use crate::inspect::lookout::{Lookout, Scope, Sight, Taken};
+use crate::kafka::checkpoint::{Checkpoint, Request};
+use crate::mirror::Shelf;
+use crate::plan::Table;
+use crate::stop;
+
+const TICK: Duration = Duration::from_millis(200);
+/// The least pause before the source is read again. It doubles each time.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// As the connector does, we leave the database alone for four fifths of the time.
+const REST_FACTOR: u32 = 4;
+/// A row can go and come back between two looks and leave no trace, so on a busy table several cycles must agree.
+const CYCLES_ON_A_BUSY_TABLE: u32 = 3;
+/// Damage has already decided the outcome, so only the list of keys is waited for.
+const PATIENCE_WITH_DAMAGE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Confirmed,
+    /// No connector is running, and nothing is changing.
+    Deserted,
+    NoCycleWithin(Duration),
+}
+
+/// A table's label, and checksums that differ between two looks if it or its topic was written in between.
+type Trace<'a> = (&'a str, u64, Option<Digest>);
+
+pub(super) struct Settling<'a> {
+    pub(super) lookout: &'a mut Lookout,
+    pub(super) first: &'a Sight,
+    pub(super) suspects: &'a mut Suspects,
+}
+
+impl<'a> Settling<'a> {
+    /// With `wait`, a cycle is waited for even if no connector seems to be running, as under a scheduler.
+    pub(super) fn run(mut self, wait: Option<Duration>, has_damage: bool) -> Result<Verdict> {
+        let patience = wait.unwrap_or_else(|| if has_damage { PATIENCE_WITH_DAMAGE } else { self.usual_patience() });
+        if patience.is_zero() {
+            return Ok(Verdict::NoCycleWithin(patience));
+        }
+        let mut pause = FIRST_PAUSE.max(self.first.read_time * REST_FACTOR);
+        let (started, mut looked, mut since) = (Instant::now(), Instant::now(), self.first.taken);
+        let (mut deadline, mut cycles, mut announced) = (started + patience, 0, false);
+        let mut seen = self.traces(self.suspects);
+        let mut was_running = is_running(self.lookout)?;
+        let verdict = loop {
+            if self.doubtful().is_empty() {
+                return Ok(Verdict::Confirmed);
+            }
+            stop::sleep(TICK)?;
+            let has_committed = self.drop_republished()?;
+            let checkpoint = &self.lookout.replica.checkpoint;
+            if has_committed && checkpoint.head.open.is_some() && !has_damage {
+                // A large cycle is under way.
+                deadline = deadline.max(Instant::now() + patience);
+            }
+            let has_cycled = self.doubtful().iter().all(|table| has_cycled(checkpoint, table, since, patience));
+            let (running, is_overdue) = (is_running(self.lookout)?, Instant::now() >= deadline);
+            let has_ended = std::mem::replace(&mut was_running, running) && !running;
+            if self.doubtful().is_empty() || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause) {
+                continue;
+            }
+            let Some((taken, now_seen)) = self.look_again()? else {
+                if is_overdue {
+                    break Verdict::NoCycleWithin(patience);
+                }
+                continue;
+            };
+            let is_busy = now_seen.iter().any(|trace| !seen.contains(trace));
+            (seen, looked) = (now_seen, Instant::now());
+            if has_cycled {
+                (cycles, since) = (cycles + 1, taken);
+                deadline = deadline.min(looked + started.elapsed() * 2);
+                if !is_busy || is_overdue || cycles == CYCLES_ON_A_BUSY_TABLE {
+                    break Verdict::Confirmed;
+                }
+            } else if is_overdue {
+                break Verdict::NoCycleWithin(patience);
+            } else if !running && !is_busy && wait.is_none() {
+                break Verdict::Deserted;
+            } else {
+                pause *= 2;
+                if cycles == 0 && !self.doubtful().is_empty() && !std::mem::replace(&mut announced, true) {
+                    tracing::info!(
+                        "some keys differ; waiting up to {}s for a later cycle, to tell whether they are in flight (see --wait)",
+                        patience.as_secs()
+                    );
+                }
+            }
+        };
+        self.drop_rewritten()?;
+        Ok(if cycles > 0 { Verdict::Confirmed } else { verdict })
+    }
+
+    fn doubtful(&self) -> Vec<&'a Table> {
+        self.first.plan.tables.iter().filter(|table| self.suspects.has_doubtful(table)).collect()
+    }
+
+    /// Long enough for the slowest of the tables to be read again.
+    fn usual_patience(&self) -> Duration {
+        let Lookout { config, timeout, replica, .. } = &*self.lookout;
+        let period = |table: &&Table| {
+            let marks = replica.checkpoint.table(table).and_then(|state| state.marks.as_ref());
+            let last_sweep =
+                marks.filter(|_| sweep_of(table) == Some(Sweep::Auto)).map_or(0, |marks| marks.sweep.micros);
+            table.every.unwrap_or_default()
+                + Duration::from_micros(last_sweep.saturating_mul(AUTO_SWEEP_FACTOR).unsigned_abs())
+        };
+        let cycle = config.interval.unwrap_or(self.first.read_time * REST_FACTOR) + self.first.read_time;
+        *timeout + cycle + self.doubtful().iter().map(period).max().unwrap_or_default()
+    }
+
+    fn traces(&self, suspects: &Suspects) -> Vec<Trace<'a>> {
+        let published = |table| self.lookout.replica.checkpoint.table(table).map(|state| state.digest);
+        self.doubtful()
+            .into_iter()
+            .map(|table| (table.label.as_str(), suspects.checksum(table), published(table)))
+            .collect()
+    }
+
+    /// Returns whether the connector has committed anything.
+    fn drop_republished(&mut self) -> Result<bool> {
+        if !self.lookout.replica.has_news()? {
+            return Ok(false);
+        }
+        self.lookout.replica.catch_up()?;
+        for table in self.doubtful() {
+            let rows = self.lookout.replica.mirror.rows(Shelf::of(&table.topic, &table.label), Digest::default());
+            self.suspects.retain(table, |suspect| {
+                Ok(rows.get(suspect.key)?.map_or(0, |entry| Entry::parse(&entry).checksum(suspect.key))
+                    == suspect.published)
+            })?;
+        }
+        Ok(true)
+    }
+
+    /// `None` if `source.ready` says no.
+    fn look_again(&mut self) -> Result<Option<(Taken, Vec<Trace<'a>>)>> {
+        let tables = self.doubtful();
+        let is_doubtful = |table: &Table| tables.iter().any(|doubtful| doubtful.name == table.name);
+        let Some(sight) = self.lookout.look(Scope::EveryRow(&is_doubtful))? else { return Ok(None) };
+        let later = Suspects::of(&sight, self.lookout.replica.spill())?;
+        tables.iter().try_for_each(|table| self.suspects.retain_unchanged(table, &later))?;
+        Ok(Some((sight.taken, self.traces(&later))))
+    }
+
+    /// A row that was changed and changed back looks untouched, but for its `xmin`.
+    fn drop_rewritten(&mut self) -> Result<()> {
+        for table in self.doubtful().into_iter().filter(|table| table.plain && !table.key_fields().is_empty()) {
+            let mut rewritten = self.lookout.rewritten(table, self.first.taken.snapshot)?;
+            let mut keys = rewritten.sorted()?;
+            self.suspects.retain(table, |suspect| {
+                while keys.current().is_some_and(|(key, _)| key < suspect.key) {
+                    keys.advance()?;
+                }
+                Ok(keys.current().is_none_or(|(key, _)| key != suspect.key))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// A group that we may not see is taken to have a member.
+fn is_running(lookout: &Lookout) -> Result<bool> {
+    Ok(lookout.replica.survey.group()?.is_none_or(|group| group.members > 0))
+}
+
+pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
+    checkpoint.requests.values().flatten().any(|request| matches!(request, Request::Resync(_)))
+}
+
+/// Lets a running connector carry out the resyncs that were asked for, so that `verify` judges their result.
+pub(super) fn await_resyncs(lookout: &mut Lookout) -> Result<()> {
+    lookout.replica.catch_up()?;
+    let mut progress = Instant::now();
+    while has_pending_resync(&lookout.replica.checkpoint)
+        && progress.elapsed() < lookout.timeout
+        && is_running(lookout)?
+    {
+        stop::sleep(TICK)?;
+        if lookout.replica.has_news()? {
+            lookout.replica.catch_up()?;
+            progress = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+/// The schedule of a table whose method leaves something to the sweep.
+pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
+    match table.settings().method {
+        Method::Timestamp { sweep, .. } | Method::Flag { sweep, .. } | Method::Tracker { sweep } => {
+            (!capture::sees_everything(table)).then_some(sweep)
+        }
+        Method::Snapshot | Method::Outbox { .. } => None,
+    }
+}
+
+/// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within our patience.
+fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: Taken, patience: Duration) -> bool {
+    let Some(marks) = checkpoint.table(table).and_then(|state| state.marks.as_ref()) else { return false };
+    // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
+    let read_at = if table.every.is_some() { marks.read_at } else { checkpoint.head.watch.clock };
+    let awaits_sweep = match sweep_of(table) {
+        Some(Sweep::Auto) => true,
+        Some(Sweep::Every(period)) => period <= patience,
+        Some(Sweep::Never) | None => false,
+    };
+    let has_swept = marks.sweep.at > since.clock
+        || marks.swept.xmax > since.snapshot.xmax
+        || marks.swept.is_same_as(&since.snapshot);
+    read_at > since.clock && (has_swept || !awaits_sweep)
+}

@@ -1,0 +1,118 @@
+//! Asks the cluster what it has and what it would allow.
+//!
+//! Invariant: nothing here changes the cluster, joins the group or takes the transactional id.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::admin::Admin;
+use super::client::{Complaints, Settings};
+use super::describe::{Access, Answer, Request};
+use super::topics::TopicSpec;
+use crate::error::{Error, Result};
+use crate::stop;
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) enum Standing {
+    Missing,
+    /// No ACL lets us see whether it exists.
+    Hidden,
+    Present {
+        partitions: usize,
+        /// Empty if we may not read them.
+        settings: BTreeMap<String, String>,
+        /// The operations that the connector needs and its ACLs deny, as `kafka-acls` names them.
+        denied: Vec<&'static str>,
+    },
+}
+
+pub(crate) struct Group {
+    /// The replicas of `run`. One that has ended counts until its session expires.
+    pub(crate) members: usize,
+    pub(crate) readable: bool,
+}
+
+pub(crate) struct Survey {
+    settings: Settings,
+    client: BaseConsumer<Complaints>,
+    admin: Admin,
+}
+
+impl Survey {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let client = settings.create(&[], &[], Complaints::default())?;
+        Ok(Self { settings: settings.clone(), client, admin: Admin::new(settings)? })
+    }
+
+    /// By name. None may be named twice.
+    pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Standing>> {
+        let answer =
+            self.wait("look topics up", &Request::topic_access(self.client.client(), names, self.settings.timeout))?;
+        let present: Vec<_> =
+            answer.iter().filter(|(_, found)| found.is_ok()).map(|(topic, _)| topic.as_str()).collect();
+        let mut settings = if present.is_empty() { Vec::new() } else { self.admin.settings_of(&present)? }.into_iter();
+        let standings = answer.into_iter().map(|(topic, found)| match found {
+            Ok(access) => {
+                let settings = settings.next().unwrap_or_default();
+                let needs = [
+                    ("Read", access.denies_read()),
+                    ("Write", access.denies_write()),
+                    ("DescribeConfigs", settings.is_empty()),
+                ];
+                let denied = needs.into_iter().filter(|(_, denied)| *denied).map(|(operation, _)| operation).collect();
+                Ok((topic, Standing::Present { partitions: access.size, settings, denied }))
+            }
+            Err(Code::UnknownTopicOrPartition) => Ok((topic, Standing::Missing)),
+            Err(Code::TopicAuthorizationFailed) => Ok((topic, Standing::Hidden)),
+            Err(code) => Err(self.failure(&format!("look up the topic {topic}"), code)),
+        });
+        standings.collect()
+    }
+
+    /// Why the cluster would not create these topics: one error for each cause.
+    pub(crate) fn obstacles_to_creating(&self, specs: &[&TopicSpec]) -> Result<Vec<Error>> {
+        let mut causes = BTreeMap::new();
+        for (topic, code) in if specs.is_empty() { Vec::new() } else { self.admin.rehearse(specs)? } {
+            causes.entry(code as i32).or_insert((code, Vec::new())).1.push(topic);
+        }
+        let errors = causes
+            .into_values()
+            .map(|(code, topics)| self.admin.failure(&format!("create {}", topics.join(", ")), code));
+        Ok(errors.collect())
+    }
+
+    /// The connector's consumer group; `None` if no ACL lets us see it.
+    pub(crate) fn group(&self) -> Result<Option<Group>> {
+        let (name, doing) = (&self.settings.names.identity, "look up the consumer group");
+        let answer = self.wait(doing, &Request::group_access(self.client.client(), name, self.settings.timeout))?;
+        match answer.into_iter().next().map_or(Err(Code::GroupIdNotFound), |(_, found)| found) {
+            Ok(access) => Ok(Some(Group { members: access.size, readable: !access.denies_read() })),
+            Err(Code::GroupIdNotFound) => Ok(Some(Group { members: 0, readable: true })),
+            Err(Code::GroupAuthorizationFailed) => Ok(None),
+            Err(code) => Err(self.failure(doing, code)),
+        }
+    }
+
+    fn wait(&self, doing: &str, request: &Request<Access>) -> Result<Answer<Access>> {
+        loop {
+            let answer = request.poll(TICK);
+            // Only this serves the error callback, where a refused password is told.
+            while self.client.poll(Duration::ZERO).is_some() {}
+            match answer {
+                Some(answer) => return answer.map_err(|code| self.failure(doing, code)),
+                None if self.client.context().is_refused() => {
+                    return Err(self.failure("connect", Code::BrokerTransportFailure));
+                }
+                None => stop::check()?,
+            }
+        }
+    }
+
+    fn failure(&self, doing: &str, code: Code) -> Error {
+        self.settings.failure(doing, &KafkaError::MetadataFetch(code), self.client.context())
+    }
+}
