@@ -30,7 +30,8 @@ bench: prerequisites ## Measure against COPY, plain SQL and Debezium; ARGS=--hel
 	STRANDLINE_TEST_SERVERS=native STRANDLINE_TEST_WAL_LEVEL=logical \
 		$(WITH_SERVERS) cargo bench --locked --bench compare -- $(ARGS)
 
-lint: prerequisites ## Check formatting and lints of Rust, shell and Python
+lint: prerequisites ## Check Rust, shell, Python, the alert rules and the manifests
+	deploy/check.sh
 	scripts/lint.sh
 
 prerequisites:

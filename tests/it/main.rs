@@ -10,6 +10,7 @@ mod apply;
 mod audit;
 mod bad_input;
 mod bad_rows;
+mod command_line;
 mod commands;
 mod config_table;
 mod debezium;
