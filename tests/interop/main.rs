@@ -1,1 +1,10 @@
-//! Other projects' readers, run against real topics.
+//! Other projects' readers, run against real topics: each directory of `examples/`, as it is written.
+
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod connect;
+mod example;
+mod flink;
+mod python;
+mod recipe;
