@@ -159,6 +159,8 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
+    // Before librdkafka can do it: its way frees OpenSSL at exit, under the threads that are still using it.
+    openssl::init();
     let Cli { command, common } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),

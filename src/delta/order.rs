@@ -22,10 +22,15 @@ use crate::error::Result;
 
 /// The tables in groups, headers before their details. Tables that refer to each other share a group.
 pub(crate) fn groups(tables: usize, references: &[Reference]) -> Vec<Vec<usize>> {
+    headers_first(tables, references.iter().map(|reference| (reference.detail.table, reference.header.table)))
+}
+
+/// The same for pairs of a detail and its header.
+pub(crate) fn headers_first(tables: usize, references: impl Iterator<Item = (usize, usize)>) -> Vec<Vec<usize>> {
     let mut graph = DiGraph::<(), ()>::new();
     (0..tables).for_each(|_| _ = graph.add_node(()));
-    for reference in references {
-        graph.add_edge(NodeIndex::new(reference.detail.table), NodeIndex::new(reference.header.table), ());
+    for (detail, header) in references {
+        graph.add_edge(NodeIndex::new(detail), NodeIndex::new(header), ());
     }
     tarjan_scc(&graph).into_iter().map(|group| group.into_iter().map(NodeIndex::index).collect()).collect()
 }

@@ -4,6 +4,7 @@
 //! The order of fields is that of [`super::schema::envelope`] and `schemas/source.avsc`.
 
 use super::avro::{self, NULL, PRESENT, SchemaId, put_bytes, put_long, put_some_long};
+use super::avro::{take_bytes, take_long, take_presence};
 use super::layout::Layout;
 use crate::config::TableName;
 
@@ -101,6 +102,40 @@ impl EnvelopeWriter {
 
 /// Cuts `before` and `after` off the front of an unframed envelope.
 pub(crate) fn take_images<'a>(layout: &Layout, datum: &mut &'a [u8]) -> Option<[Option<&'a [u8]>; 2]> {
-    let mut image = || if avro::take_presence(datum)? { layout.take(datum).map(Some) } else { Some(None) };
+    let mut image = || if take_presence(datum)? { layout.take(datum).map(Some) } else { Some(None) };
     Some([image()?, image()?])
+}
+
+/// An event, as a subscriber needs it.
+pub(crate) struct Envelope<'a> {
+    pub(crate) before: Option<&'a [u8]>,
+    pub(crate) after: Option<&'a [u8]>,
+    pub(crate) op: Op,
+    pub(crate) lsn: i64,
+    /// The database's clock at the snapshot, in microseconds.
+    pub(crate) read_at: i64,
+    pub(crate) schema: &'a [u8],
+    pub(crate) table: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    /// Reads an unframed envelope. `None` if it is not one that [`EnvelopeWriter`] has written.
+    #[inline]
+    pub(crate) fn read(layout: &Layout, mut datum: &'a [u8]) -> Option<Self> {
+        let input = &mut datum;
+        let [before, after] = take_images(layout, input)?;
+        let null = |input: &mut &[u8]| (!take_presence(input)?).then_some(());
+        let present = |input: &mut &[u8]| take_presence(input)?.then_some(());
+        let long = |input: &mut &[u8]| present(input).and_then(|()| take_long(input));
+
+        let (_version, _connector, _name) = (take_bytes(input)?, take_bytes(input)?, take_bytes(input)?);
+        let (_ts_ms, _branch, _snapshot) = (take_long(input)?, take_long(input)?, take_bytes(input)?);
+        let (_db, _sequence, read_at, _ts_ns) = (take_bytes(input)?, null(input)?, long(input)?, long(input)?);
+        let (schema, table, _tx_id, lsn) = (take_bytes(input)?, take_bytes(input)?, long(input)?, long(input)?);
+        let (_xmin, _origin, _origin_lsn) = (null(input)?, null(input)?, null(input)?);
+        present(input)?;
+        let (_cycle, _total_order, _table_order) = (take_bytes(input)?, take_long(input)?, take_long(input)?);
+        let op = Op::from_byte(*take_bytes(input)?.first()?)?;
+        Some(Self { before, after, op, lsn, read_at, schema, table })
+    }
 }

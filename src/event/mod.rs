@@ -15,5 +15,6 @@ mod numeric;
 pub(crate) mod projection;
 pub(crate) mod row;
 pub(crate) mod schema;
+pub(crate) mod text;
 pub(crate) mod types;
 pub(crate) mod value;

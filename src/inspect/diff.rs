@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::lookout::{Lookout, Scope, Sight};
-use super::replica::blame_temporary_directory;
 use super::show;
 use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::{Kind, Result};
+use crate::mirror::blame_temporary_directory;
 use crate::observe::Observer;
 use crate::plan::Table;
 

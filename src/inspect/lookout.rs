@@ -138,7 +138,7 @@ impl Lookout {
                 plan: &plan,
                 moment: &moment,
                 checkpoint: &checkpoint,
-                mirror: &replica.mirror,
+                mirror: &replica.scratch.mirror,
                 limits: &replica.limits,
                 spill: replica.spill(),
                 observer,

@@ -1,24 +1,21 @@
-//! A mirror of our own, in a temporary directory, for those who may not open the connector's.
+//! Follows the connector's topics into a temporary mirror.
 //!
 //! Invariant: after `catch_up` it holds exactly the connector's events that its checkpoint describes, and whatever
 //! others had written by then. So a checksum that differs means damage, however busy the connector is. For that the
 //! topics' ends are taken before the checkpoint is read, and then raised to the checkpoint's own.
 
 use std::collections::BTreeMap;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use tempfile::TempDir;
 
 use super::damage::Damage;
 use super::show;
 use crate::config::Config;
 use crate::delta::diff::Published;
-use crate::error::{Error, Kind, Result};
+use crate::error::Result;
 use crate::event::avro;
 use crate::event::json::Decoder;
 use crate::kafka::checkpoint::Checkpoint;
@@ -29,7 +26,7 @@ use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::replay::{Replay, STRAYS, schema_text};
 use crate::kafka::survey::{Standing, Survey};
 use crate::kafka::topics::{self, Names};
-use crate::mirror::{Mirror, Shelf, StateDir};
+use crate::mirror::{Scratch, Shelf};
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::stop;
@@ -51,31 +48,12 @@ pub(super) struct Replica {
     /// The topics that are followed, with the largest record that each takes.
     pub(super) limits: BTreeMap<String, usize>,
     found: BTreeMap<String, TopicInfo>,
-    pub(super) mirror: Mirror,
-    /// Last, so that it is removed after the mirror has closed.
-    directory: TempDir,
-}
-
-/// The store's own errors speak of `state_dir`, which is not what has failed here.
-pub(super) fn blame_temporary_directory(error: Error) -> Error {
-    let place = std::env::temp_dir();
-    let cause =
-        error.message.split(';').next().unwrap_or_default().replace("the state directory", &place.to_string_lossy());
-    match error.kind {
-        Kind::Storage => {
-            Kind::Fatal.error(format!("{cause}; set TMPDIR to a writable place with room for a copy of the tables"))
-        }
-        _ => error,
-    }
+    pub(super) scratch: Scratch,
 }
 
 impl Replica {
     pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
         let kafka = Settings::new(config, timeout);
-        // It will hold the tables' rows, so it is private.
-        let directory =
-            tempfile::Builder::new().prefix("strandline-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let directory = directory.map_err(Error::storage)?;
         Ok(Self {
             config: config.clone(),
             observer: observer.clone(),
@@ -88,13 +66,12 @@ impl Replica {
             state_end: 0,
             limits: BTreeMap::new(),
             found: BTreeMap::new(),
-            mirror: StateDir::lock(directory.path())?.open("temporary")?,
-            directory,
+            scratch: Scratch::new()?,
         })
     }
 
     pub(super) fn spill(&self) -> &Path {
-        self.directory.path()
+        self.scratch.path()
     }
 
     pub(super) fn follows(&self, plan: &Plan) -> bool {
@@ -137,10 +114,11 @@ impl Replica {
         followed
             .iter()
             .filter(|topic| !targets.contains_key(**topic))
-            .try_for_each(|topic| self.mirror.forget(topic))?;
+            .try_for_each(|topic| self.scratch.mirror.forget(topic))?;
         self.observer.enter(Phase::Recover, None, None);
-        let Self { committed, registry, mirror, directory, observer, checkpoint, .. } = self;
-        Replay { log: committed, registry, mirror, spill: directory.path(), observer }.run(checkpoint, &targets)?;
+        let Self { committed, registry, scratch, observer, checkpoint, .. } = self;
+        Replay { log: committed, registry, mirror: &scratch.mirror, spill: scratch.path(), observer }
+            .run(checkpoint, &targets)?;
         self.observer.enter(Phase::Idle, None, None);
         Ok(())
     }
@@ -164,7 +142,7 @@ impl Replica {
         let topic = &tables[0].topic;
         Ok(match Damage::to_topic(&self.checkpoint, tables, self.found.get(topic)) {
             Some(damage) => vec![damage],
-            None => Damage::to_contents(&self.checkpoint, tables, &self.mirror.position(topic)?),
+            None => Damage::to_contents(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
         })
     }
 
@@ -172,7 +150,7 @@ impl Replica {
     pub(super) fn checkpoint_as_replayed(&self) -> Result<Checkpoint> {
         let mut checkpoint = self.checkpoint.clone();
         for (topic, state) in &mut checkpoint.topics {
-            let position = self.mirror.position(topic)?;
+            let position = self.scratch.mirror.position(topic)?;
             state.tables.iter_mut().for_each(|(label, table)| table.digest = position.digest(label));
             // A topic that has gone no longer binds its tables to their keys.
             if position.digests.is_empty() && position.topic_id != state.id {
@@ -184,13 +162,13 @@ impl Replica {
 
     /// How many of a topic's keys are no table's, and the first of them.
     pub(super) fn strays(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
-        let digest = self.mirror.position(topic)?.digest(STRAYS);
+        let digest = self.scratch.mirror.position(topic)?.digest(STRAYS);
         let mut keys = Vec::new();
-        for stray in self.mirror.rows(Shelf::of(topic, STRAYS), digest).scan().take(limit) {
+        for stray in self.scratch.mirror.rows(Shelf::of(topic, STRAYS), digest).scan().take(limit) {
             let (placed, _) = stray?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {
-                Some((id, datum)) => schema_text(&mut self.registry, &self.mirror, id)?
+                Some((id, datum)) => schema_text(&mut self.registry, &self.scratch.mirror, id)?
                     .and_then(|schema| Decoder::new(&schema).ok()?.decode(datum).ok()),
                 None => None,
             };

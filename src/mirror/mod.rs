@@ -5,6 +5,7 @@
 //! synced for its own sake: a mirror that has lost its last writes is merely behind, and is replayed.
 
 mod directory;
+mod scratch;
 mod write;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 pub(crate) use directory::StateDir;
+pub(crate) use scratch::{Scratch, blame_temporary_directory};
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 1;
@@ -144,8 +146,9 @@ impl Mirror {
         }
     }
 
+    /// The journal's file is sparse, so it counts by what has been written to it.
     pub(crate) fn bytes_on_disk(&self) -> u64 {
-        self.keyspace.disk_space()
+        self.keyspace.disk_space() + self.database.write_buffer_size()
     }
 }
 

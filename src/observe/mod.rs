@@ -26,6 +26,8 @@ pub(crate) enum Phase {
     Publish,
     Promote,
     Acknowledge,
+    /// A subscriber is writing its target.
+    Apply,
     /// Between cycles.
     Idle,
 }
@@ -46,6 +48,7 @@ impl Phase {
             Self::Publish => "publish",
             Self::Promote => "promote",
             Self::Acknowledge => "acknowledge",
+            Self::Apply => "apply",
             Self::Idle => "idle",
         }
     }

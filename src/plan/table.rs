@@ -110,8 +110,8 @@ impl Table {
             .collect();
         let mask_in_use = mask.filter(|_| !settings.hash.is_empty()).map(|mask| mask.hex(b"fingerprint"));
         let members = draft.relation.map(|relation| &relation.members);
-        let fingerprint =
-            xxh3_64(format!("{:?}", (settings, &key.text, &value.text, members, versions, mask_in_use)).as_bytes());
+        let facts = (settings.without_schedule(), &key.text, &value.text, members, versions, mask_in_use);
+        let fingerprint = xxh3_64(format!("{facts:?}").as_bytes());
 
         let mut table = Self {
             name: draft.name.clone(),

@@ -1,11 +1,13 @@
 //! Reads `config_table` and the catalog, in a number of statements that does not grow with the tables.
 
+use std::collections::BTreeMap;
+
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::Type;
 
 use super::session::Session;
 use super::sql;
-use crate::config::{Config, TableConfig, TableName, ident};
+use crate::config::{Config, Method, TableConfig, TableName, ident};
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Attribute, Catalog, Oid};
 use crate::plan::{Entry, tracker};
@@ -32,7 +34,7 @@ pub(crate) fn entries(session: &Session, config: &Config) -> Result<Vec<Entry>> 
 }
 
 pub(crate) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Result<Catalog> {
-    let mut queries = std::collections::BTreeMap::new();
+    let mut queries = BTreeMap::new();
     for entry in entries {
         if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
             queries.insert(
@@ -41,6 +43,7 @@ pub(crate) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Res
             );
         }
     }
+    check_zones(session, entries)?;
     let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| entry.settings.name.like()).unzip();
     let types: Vec<Oid> = queries.values().flatten().map(|attribute| attribute.type_oid).collect();
     let TableName { schema, table } = tracker::table(connector);
@@ -52,6 +55,24 @@ pub(crate) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Res
         (&table as _, Type::TEXT),
     ];
     Ok(Catalog { queries, ..session.json(include_str!("catalog.sql"), &parameters)? })
+}
+
+/// An initial load does not use the zone, so a wrong one would only show in the second cycle.
+fn check_zones(session: &Session, entries: &[Entry]) -> Result<()> {
+    let zones = entries.iter().filter_map(|entry| match &entry.settings.method {
+        Method::Timestamp { timezone: Some(zone), .. } => Some((zone, entry)),
+        _ => None,
+    });
+    for (zone, entry) in zones.collect::<BTreeMap<_, _>>() {
+        session.query("SELECT now() AT TIME ZONE $1", &[(zone, Type::TEXT)]).map_err(|error| match error.kind {
+            Kind::Fatal => entry.blame(Kind::Config.error(format!(
+                "{}: PostgreSQL does not know the timezone {zone:?}; write one such as \"Europe/Berlin\"",
+                entry.settings.name
+            ))),
+            _ => error,
+        })?;
+    }
+    Ok(())
 }
 
 /// A query's columns, without running it.

@@ -129,10 +129,11 @@ impl Session {
             } else {
                 Err(Kind::Database.error(format!("PostgreSQL at {} cut a read short", self.address)))
             })
-        })?
+        })
+        .map_err(without_values)?
     }
 
-    fn failure(&self, cause: &tokio_postgres::Error) -> Error {
+    pub(crate) fn failure(&self, cause: &tokio_postgres::Error) -> Error {
         let Some(refusal) = cause.as_db_error() else {
             return Kind::Database.error(format!(
                 "lost the connection to PostgreSQL at {}: {}",
@@ -174,5 +175,15 @@ impl Session {
             _ => (Kind::Fatal, "correct the data or the configuration"),
         };
         kind.error(format!("PostgreSQL at {}: {message}; {remedy}", self.address))
+    }
+}
+
+/// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed column.
+fn without_values(error: Error) -> Error {
+    const QUOTES: [char; 3] = ['"', '«', '»'];
+    let parts = error.message.split_once(QUOTES).and_then(|(before, rest)| Some((before, rest.rsplit_once(QUOTES)?.1)));
+    match parts.filter(|_| error.kind == Kind::Fatal) {
+        Some((before, after)) => error.kind.error(format!("{before}\"…\"{after}")),
+        None => error,
     }
 }

@@ -180,6 +180,6 @@ pub(super) fn text_form(value: &str) -> String {
     format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END")
 }
 
-pub(super) fn list(items: impl Iterator<Item = String>) -> String {
+pub(crate) fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }

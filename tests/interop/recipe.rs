@@ -1,4 +1,4 @@
-//! `examples/testing`: the recipe of `docs/testing.md`, on servers that it starts itself.
+//! `examples/testing`: the recipe of `docs/subscribers.md`, on servers that it starts itself.
 
 use std::env;
 use std::path::Path;

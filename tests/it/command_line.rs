@@ -91,7 +91,7 @@ fn with_json_every_line_is_an_object_and_no_output_has_a_secret() {
         let outcome = rig.command(&[command, &["--json", "--log-level", "debug"]].concat()).succeeds();
         objects(&outcome.stderr);
         assert!(!objects(&outcome.stdout).is_empty(), "{command:?} printed nothing");
-        shown += &format!("{command:?}: {outcome:?}\n");
+        shown += &format!("{}: {outcome:?}\n", command[0]);
     }
     let connector = Watched::ready(&rig, &["--log-level", "debug"]);
     shown.extend(["/status", "/metrics", "/readyz"].map(|page| connector.get(page).1));

@@ -120,7 +120,11 @@ fn a_slow_query_shows_as_lag_and_not_as_a_failure() {
 fn a_port_that_is_taken_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    Rig::new(PARCEL).with(&format!("http.listen = '{address}'")).command(&["run"]).fails(1, &[&address, "http.listen"]);
+    let rig = Rig::new(PARCEL).with(&format!("http.listen = '{address}'"));
+    // It ends while the clients' threads are still starting, so this also shows that an early exit is clean.
+    for _ in 0..20 {
+        rig.command(&["run"]).fails(1, &[&address, "http.listen"]);
+    }
 }
 
 #[test]

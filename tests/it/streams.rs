@@ -65,10 +65,9 @@ fn a_stream_of_one_partition_is_in_total_order() {
         assert_eq!(event.record.headers["table"], event.table);
         assert_eq!(*owners.entry(&event.record.raw_key).or_insert(&event.table), &event.table);
     }
-    let subjects = rig.registry.subjects();
-    let of_stream = |subject: &&String| subject.starts_with(&rig.topic("shop-"));
-    let ends_in = |name| subjects.iter().filter(of_stream).filter(|subject| subject.ends_with(name)).count();
-    assert_eq!([ends_in(".Key"), ends_in(".Envelope")], [4, 4], "{subjects:?}");
+    for record in ["customer.Key", "customer.Envelope", "order_line.Key", "order_line.Envelope"] {
+        assert!(rig.registry.has(&rig.expand(&format!("{{name}}.shop-{{name}}.public.{record}"))), "{record}");
+    }
 }
 
 #[test]

@@ -99,8 +99,9 @@ fn a_transaction_that_commits_just_after_the_snapshot_arrives() {
 
 #[test]
 fn microseconds_are_kept_and_repeat_nothing() {
-    let rig = stamped(Rig::new(PARCEL), "skew_margin = '36500d', sweep = 'never'").loaded();
-    rig.execute("INSERT INTO parcel VALUES (4, NULL, '2024-05-06 07:08:09.123456+00')");
+    let rig = stamped(Rig::new(PARCEL), "sweep = 'never'").loaded();
+    // In the future, so that every cycle reads it again.
+    rig.execute("INSERT INTO parcel VALUES (4, NULL, '2124-05-06 07:08:09.123456+00')");
     let mut connector = rig.start();
     for _ in 0..3 {
         connector.wait_for_fresh_cycle();
@@ -108,7 +109,7 @@ fn microseconds_are_kept_and_repeat_nothing() {
     connector.stop();
     let events = rig.settles();
     assert_eq!(events.len(), 4);
-    assert_eq!(events[3].after()["changed"], "2024-05-06T07:08:09.123456Z");
+    assert_eq!(events[3].after()["changed"], "2124-05-06T07:08:09.123456Z");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::fixtures::{PARCEL_TOPIC, find};
 use crate::rig::{Rig, literal};
 
-const TYPES: &str = "
+pub const TYPES: &str = "
     CREATE TYPE mood AS ENUM ('calm', 'a,b');
     CREATE TYPE pair AS (n int, t text);
     CREATE DOMAIN price AS numeric(6, 2);
@@ -168,6 +168,11 @@ fn assert_published(rig: &Rig, cases: &[Case]) {
             assert_eq!(&find(&events, &format!("r parcel {id}")).after()[format!("c{at}")], expected, "{kind}");
         }
     }
+}
+
+/// A table, `parcel`, of every type at its edges.
+pub fn every_type() -> Rig {
+    load(&[numbers(), times(), arrays(), texts()].concat())
 }
 
 #[test]

@@ -35,8 +35,10 @@ impl Registry {
         self.schema(&format!("subjects/{subject}/versions/latest"))
     }
 
-    pub fn subjects(&self) -> Vec<String> {
-        serde_json::from_value(self.get("subjects")).unwrap()
+    /// Asked one by one, because Apicurio lists only its first thousand subjects.
+    pub fn has(&self, subject: &str) -> bool {
+        let answer = self.client.get(format!("{}/subjects/{subject}/versions", self.url)).send().unwrap();
+        answer.status() != 404 && answer.error_for_status().unwrap().status().is_success()
     }
 
     /// Gives a subject that has no level of its own this one.

@@ -21,6 +21,8 @@ mod kafka_outage;
 mod large_loads;
 mod lost_records;
 mod pooler;
+mod replicas;
+mod security;
 mod server_history;
 mod silent_network;
 mod standby;

@@ -3,7 +3,7 @@
 //! Invariant: no loss of Debezium's is copied. What it would null or garble is refused, and what it would leave out
 //! is text. Attributes stand in Debezium's order, so that an equal key schema gets the same id from a registry.
 
-mod temporal;
+pub(super) mod temporal;
 pub(super) mod value;
 
 use serde_json::{Value, json};

@@ -13,7 +13,7 @@ const MICROS_A_MONTH: i64 = MICROS_A_DAY * 1461 / 48;
 const DAYS_AN_ERA: i64 = 146_097;
 
 /// The stand-ins for infinity lie beyond every date that PostgreSQL can hold.
-pub(super) fn date(days: i32) -> i64 {
+pub(in crate::event) fn date(days: i32) -> i64 {
     match days {
         i32::MIN => -2_147_472_691,
         i32::MAX => 2_146_033_979,
@@ -48,19 +48,23 @@ pub(super) fn zoned_timestamp(micros: i64, places: u8) -> String {
         i64::MAX => return "infinity".into(),
         _ => {}
     }
-    // `jiff` ends at year 9999, so it is given the day within an era.
-    let days = micros.div_euclid(MICROS_A_DAY);
-    let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(24 * days.rem_euclid(DAYS_AN_ERA)));
-    let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA);
+    let (year, month, day) = calendar(micros.div_euclid(MICROS_A_DAY));
     let sign = match year {
         ..0 => "-",
         0..10_000 => "",
         10_000.. => "+",
     };
     let mut text = String::with_capacity(32);
-    let _infallible = write!(text, "{sign}{:04}-{:02}-{:02}T", year.abs(), date.month(), date.day());
+    let _infallible = write!(text, "{sign}{:04}-{month:02}-{day:02}T", year.abs());
     push_clock(&mut text, micros.rem_euclid(MICROS_A_DAY), places);
     text
+}
+
+/// The year, month and day that lie this many days after 2000-01-01. The year before 1 is 0.
+pub(in crate::event) fn calendar(days: i64) -> (i64, i8, i8) {
+    // `jiff` ends at year 9999, so it is given the day within an era.
+    let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(24 * days.rem_euclid(DAYS_AN_ERA)));
+    (i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA), date.month(), date.day())
 }
 
 /// The time in UTC, with as few decimals as it needs.

@@ -44,9 +44,11 @@ fn examine(config: &Config, database: &mut Database, moment: &Moment, report: &m
     let all = survive(session, catalog::entries(session, config), report)?.unwrap_or_else(|| Entry::of_file(config));
     let mut entries = Vec::new();
     for entry in all {
-        // One wrong query would fail the whole catalog's read, so each is tried alone first.
+        // One wrong query or zone would fail the whole catalog's read, so each is tried alone first.
         let describe = || catalog::read(session, &config.name, std::slice::from_ref(&entry));
-        if entry.settings.query.is_none() || survive(session, describe(), report)?.is_some() {
+        let can_fail = entry.settings.query.is_some()
+            || matches!(entry.settings.method, Method::Timestamp { timezone: Some(_), .. });
+        if !can_fail || survive(session, describe(), report)?.is_some() {
             entries.push(entry);
         }
     }

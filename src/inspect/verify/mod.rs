@@ -15,11 +15,11 @@ use serde_json::Value;
 
 use super::damage::Damage;
 use super::lookout::{Lookout, Scope, Sight};
-use super::replica::blame_temporary_directory;
 use super::show;
 use crate::config::{Config, TablePattern};
 use crate::cycle::recover::labels;
 use crate::error::{Kind, Result};
+use crate::mirror::blame_temporary_directory;
 use crate::observe::Observer;
 use crate::plan::Table;
 use settle::{Settling, Verdict};

@@ -139,7 +139,8 @@ impl<'a> Settling<'a> {
         }
         self.lookout.replica.catch_up()?;
         for table in self.doubtful() {
-            let rows = self.lookout.replica.mirror.rows(Shelf::of(&table.topic, &table.label), Digest::default());
+            let rows =
+                self.lookout.replica.scratch.mirror.rows(Shelf::of(&table.topic, &table.label), Digest::default());
             self.suspects.retain(table, |suspect| {
                 Ok(rows.get(suspect.key)?.map_or(0, |entry| Entry::parse(&entry).checksum(suspect.key))
                     == suspect.published)

@@ -99,10 +99,10 @@ impl Broker {
         self.server.take().unwrap();
     }
 
-    /// Adds ACLs for resources by prefix. `rule` is in the words of `kafka-acls`.
+    /// Adds ACLs. `rule` is in the words of `kafka-acls`.
     pub fn allow(&self, rule: &str) {
         let mut command = java("org.apache.kafka.tools.AclCommand");
-        command.args(["--bootstrap-server", &self.address, "--add", "--resource-pattern-type", "prefixed"]);
+        command.args(["--bootstrap-server", &self.address, "--add"]);
         run(command.args(rule.split_whitespace()));
     }
 

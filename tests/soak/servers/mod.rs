@@ -7,6 +7,7 @@ mod disk;
 mod kafka;
 mod postgres;
 mod proxy;
+mod tls;
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -19,6 +20,7 @@ pub use disk::Disk;
 pub use kafka::Broker;
 pub use postgres::{PgBouncer, Postgres};
 pub use proxy::Proxy;
+pub use tls::{Authority, Gateway};
 
 use crate::support::wait_long;
 

@@ -1,0 +1,261 @@
+//! Finds the cycles that have ended since a position, and collects their events from every topic.
+//!
+//! Invariant: a cycle is handed on only with as many events as its END marker counts. A Kafka transaction becomes
+//! visible partition by partition, so END often comes first, and we read on until the count is reached.
+//! The connector's checkpoint only says which topics there are, and when waiting longer is in vain.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backlog::{Backlog, Cycle, Event, Markers};
+use super::position::{Partition, Position};
+use super::shape::Shapes;
+use crate::config::{Config, TableName};
+use crate::error::{Error, Kind, Result};
+use crate::event::json::Decoder;
+use crate::event::{avro, fixed};
+use crate::kafka::checkpoint::{Checkpoint, TableState};
+use crate::kafka::client::Settings;
+use crate::kafka::log::{Record, Span, TopicInfo, Topics};
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::topics::Names;
+use crate::observe::{Observer, Phase};
+use crate::stop;
+
+/// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
+const LOOK_AROUND: Duration = Duration::from_secs(60);
+
+pub(super) enum News {
+    Nothing,
+    Cycles(Backlog),
+    /// Events that the target lacks are gone, for this reason.
+    Gap(String),
+}
+
+pub(super) struct Feed {
+    pub(super) reader: Reader,
+    pub(super) shapes: Shapes,
+    pub(super) names: Names,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) observer: Arc<Observer>,
+    kafka: Settings,
+    timeout: Duration,
+    looked_around: Option<Instant>,
+    announced: BTreeSet<usize>,
+}
+
+impl Feed {
+    pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
+        let kafka = Settings::new(config, timeout);
+        Ok(Self {
+            reader: Reader::new(&kafka, End::Stable)?,
+            shapes: Shapes::new(SchemaRegistry::new(&config.registry, timeout)?),
+            names: Names::of(&config.name),
+            checkpoint: Checkpoint::default(),
+            observer: observer.clone(),
+            kafka,
+            timeout,
+            looked_around: None,
+            announced: BTreeSet::new(),
+        })
+    }
+
+    pub(super) fn news(&mut self, position: &Position) -> Result<News> {
+        let looks_around = self.looked_around.is_none_or(|last| last.elapsed() >= LOOK_AROUND);
+        if looks_around {
+            self.read_checkpoint()?;
+        }
+        let mut found = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
+        let Some(TopicInfo { id: connector, .. }) = found.remove(&self.names.state) else {
+            if looks_around {
+                tracing::warn!("there is no topic {} yet, so there is nothing to apply", self.names.state);
+            }
+            return Ok(News::Nothing);
+        };
+        if position.lsn > 0 && position.connector != connector {
+            return Ok(News::Gap(format!("the topic {} has been created anew", self.names.state)));
+        }
+        let mut cycles = self.ended(position, &connector, found.remove(&self.names.transaction))?;
+        if cycles.is_empty() && !looks_around {
+            return Ok(News::Nothing);
+        }
+        let reached = |cycles: &[Cycle]| cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
+        if reached(&cycles) < self.last_ended_lsn() {
+            // The END that goes with the checkpoint has been written. It is either about to show, or has expired.
+            let mut written = Reader::new(&self.kafka, End::Written)?.describe(&[&self.names.transaction])?;
+            cycles = self.ended(position, &connector, written.remove(&self.names.transaction))?;
+        }
+        let starts = std::iter::once(position.lsn).chain(cycles.iter().map(|cycle| cycle.last_lsn));
+        let is_unbroken = starts.zip(&cycles).all(|(last, cycle)| cycle.first_lsn == last + 1);
+        if !is_unbroken || reached(&cycles) < self.last_ended_lsn() {
+            return Ok(News::Gap(format!(
+                "{} no longer has every cycle since the last one applied",
+                self.names.transaction
+            )));
+        }
+        self.collect(position, reached(&cycles), Backlog::new(cycles))
+    }
+
+    pub(super) fn read_checkpoint(&mut self) -> Result<()> {
+        self.checkpoint = Checkpoint::latest(&mut self.reader, &self.names.state)?;
+        self.looked_around = Some(Instant::now());
+        Ok(())
+    }
+
+    fn last_ended_lsn(&self) -> i64 {
+        let head = &self.checkpoint.head;
+        head.lsn - head.open.iter().flat_map(|open| open.counts.values()).sum::<i64>()
+    }
+
+    /// The cycles after `position` whose END is in the transaction topic.
+    fn ended(&mut self, position: &Position, connector: &str, info: Option<TopicInfo>) -> Result<Vec<Cycle>> {
+        let (topic, mut cycles) = (&self.names.transaction, Vec::new());
+        let Some(spans) = info.as_ref().map(|info| position.unread(topic, info)) else { return Ok(cycles) };
+        let partition =
+            Partition { topic: topic.clone(), topic_id: info.map(|info| info.id).unwrap_or_default(), number: 0 };
+        let markers = Rc::new(Markers { partition, connector: connector.to_owned() });
+        let decoder = Decoder::new(fixed::TRANSACTION_VALUE.source).map_err(|cause| Kind::Fatal.error(cause))?;
+        // The id is "<cycle>:<source.lsn of its first event>". A record that is no marker leaves no gap in those.
+        let read_end = |value: &[u8]| {
+            let marker = decoder.decode(avro::unframe(value)?.1).ok().filter(|marker| marker["status"] == "END")?;
+            let first = marker["id"].as_str()?.split_once(':')?.1.parse::<i64>().ok()?;
+            Some((first, first.checked_add(marker["event_count"].as_i64()?.checked_sub(1)?)?))
+        };
+        self.reader.read(&spans, &mut |record, end_offset| {
+            let end = record.value.and_then(read_end).filter(|(_, last)| *last > position.lsn);
+            cycles.extend(end.map(|(first_lsn, last_lsn)| Cycle {
+                first_lsn,
+                last_lsn,
+                markers: markers.clone(),
+                end_offset,
+            }));
+            Ok(())
+        })?;
+        Ok(cycles)
+    }
+
+    /// Reads the change topics until the backlog has every event up to `last_lsn`.
+    fn collect(&mut self, position: &Position, last_lsn: i64, mut backlog: Backlog) -> Result<News> {
+        self.observer.enter(Phase::Read, None, None);
+        let (mut read_to, mut progress) = (BTreeMap::new(), Instant::now());
+        loop {
+            let found = self.reader.describe(&self.checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
+            if let Some(cause) = self.upheaval(position, &found) {
+                return Ok(News::Gap(cause));
+            }
+            let mut spans: Vec<_> = found.iter().flat_map(|(topic, info)| position.unread(topic, info)).collect();
+            for Span { topic, partition, offsets } in &mut spans {
+                offsets.start = read_to.insert((topic.clone(), *partition), offsets.end).unwrap_or(offsets.start);
+            }
+            let count = backlog.count();
+            self.read_events(&spans, &found, &mut backlog)?;
+            if backlog.is_whole() || backlog.obstacle.is_some() {
+                return Ok(News::Cycles(backlog));
+            }
+            let has_read_all = self.checkpoint.topics.iter().all(|(topic, pinned)| {
+                let info = found.get(topic).filter(|info| info.id == pinned.id);
+                info.is_none_or(|info| info.ends.iter().zip(&pinned.ends).all(|(read, written)| read >= written))
+            });
+            if has_read_all && self.checkpoint.head.lsn >= last_lsn {
+                return Ok(News::Gap("compaction has removed events that were not yet applied".to_owned()));
+            }
+            if backlog.count() > count {
+                progress = Instant::now();
+            } else if progress.elapsed() >= self.timeout {
+                return Err(Kind::Kafka.error(format!(
+                    "a cycle has ended, but not all of its events up to source.lsn {last_lsn} have become visible; \
+                     see `strandline status`"
+                )));
+            }
+            stop::sleep(Duration::from_millis(2))?;
+            self.read_checkpoint()?;
+        }
+    }
+
+    /// Rows that were deleted while a table had no topic, or between two topics, have no event.
+    fn upheaval(&self, position: &Position, found: &BTreeMap<String, TopicInfo>) -> Option<String> {
+        let tables = current_tables(&self.checkpoint);
+        tables.iter().find_map(|(table, (topic, _))| match position.topics.get(*topic) {
+            Some(offsets) => {
+                (found.get(*topic)?.id != offsets.id).then(|| format!("the topic {topic} has been created anew"))
+            }
+            None => (self.checkpoint.topics.iter())
+                .find(|(old, state)| position.topics.contains_key(*old) && state.tables.contains_key(*table))
+                .map(|(old, _)| format!("{table} has moved from {old} to {topic}")),
+        })
+    }
+
+    fn read_events(
+        &mut self,
+        spans: &[Span],
+        found: &BTreeMap<String, TopicInfo>,
+        backlog: &mut Backlog,
+    ) -> Result<()> {
+        let mut partitions = BTreeMap::<&str, BTreeMap<i32, (usize, Partition)>>::new();
+        for Span { topic, partition, .. } in spans.iter().filter(|span| !span.offsets.is_empty()) {
+            let place = Partition { topic: topic.clone(), topic_id: found[topic].id.clone(), number: *partition };
+            partitions.entry(topic).or_default().insert(*partition, (backlog.partitions.len(), place.clone()));
+            backlog.partitions.push(place);
+        }
+        let Self { reader, shapes, checkpoint, observer, .. } = self;
+        reader.read(spans, &mut |record, offset| {
+            // A tombstone only repeats the delete before it, for compaction's sake.
+            let of_topic = partitions.get_mut(record.topic).zip(record.value);
+            let Some((of_topic, value)) = of_topic else { return Ok(()) };
+            let Some((place, partition)) = of_topic.get(&record.partition) else { return Ok(()) };
+            observer.count_row();
+            let decoded = shapes.decode(record.key.unwrap_or_default(), value)?;
+            match decoded.and_then(|(shape, key, event)| Some((shape, key, event.after.or(event.before)?, event))) {
+                Some((shape, key, row, event)) => {
+                    let (op, read_at) = (event.op, event.read_at);
+                    backlog.push(event.lsn, *place, &Event { partition, offset, shape, op, read_at, key, row })
+                }
+                None => {
+                    backlog.obstacle.get_or_insert_with(|| undecodable(record, offset, shapes, checkpoint));
+                    of_topic.remove(&record.partition);
+                    Ok(())
+                }
+            }
+        })
+    }
+
+    /// The tables' present shapes, each once, as soon as the target has come as far as the checkpoint.
+    pub(super) fn unannounced(&mut self, position: &Position) -> Result<Vec<usize>> {
+        let mut shapes = Vec::new();
+        if position.lsn >= self.checkpoint.head.lsn {
+            for (label, (_, state)) in current_tables(&self.checkpoint) {
+                let shape = self.shapes.find((state.key.id, state.value.id), |_| label.parse().ok())?;
+                shapes.extend(shape.filter(|shape| self.announced.insert(*shape)));
+            }
+        }
+        Ok(shapes)
+    }
+}
+
+/// By label, each table's topic and state. One that was given a new `topic` is still listed under the old one.
+pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &TableState)> {
+    let mut tables: Vec<_> = (checkpoint.topics.iter())
+        .flat_map(|(topic, state)| {
+            state.tables.iter().map(move |(label, table)| (label.as_str(), (topic.as_str(), table)))
+        })
+        .collect();
+    tables.sort_by_key(|(_, (_, table))| table.marks.as_ref().map(|marks| marks.read_at));
+    tables.into_iter().collect()
+}
+
+fn undecodable(record: Record, offset: i64, shapes: &mut Shapes, checkpoint: &Checkpoint) -> Error {
+    let (Record { topic, partition, .. }, key) = (record, record.key.unwrap_or_default());
+    let tables = || checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
+    let owner = tables().find(|(_, table)| avro::unframe(key).is_some_and(|(id, _)| id == table.key.id));
+    let table = owner.or(tables().next()).and_then(|(label, _)| label.parse::<TableName>().ok());
+    Kind::Fatal.error(format!(
+        "topic {topic}, partition {partition}, offset {offset}, table {}, key {}: the record cannot be decoded as an event, \
+         so another program wrote it or the registry has lost its schema; run `strandline resync` for the table, \
+         and then `strandline apply --reload`",
+        table.map_or("unknown".to_owned(), |table| table.to_string()),
+        shapes.show_key(key),
+    ))
+}

@@ -1,0 +1,106 @@
+//! How far a target has come. It is stored in the target as JSON, so its fields are a format. Pure.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::backlog::{Cycle, Event};
+use crate::kafka::log::{Span, TopicInfo};
+use crate::postgres::source::Stamp;
+
+pub(super) const FORMAT: i32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// The `source.lsn` of the last event applied.
+    pub(super) lsn: i64,
+    /// The id of the connector's state topic. With another, the events' numbers may have begun anew.
+    pub(super) connector: String,
+    /// The source's clock at the last event.
+    pub(super) read_at: Stamp,
+    /// The same, but strictly rising even if that clock goes back, so that versions never overlap.
+    pub(super) valid_from: Stamp,
+    pub(super) topics: BTreeMap<String, Offsets>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Offsets {
+    pub(super) id: String,
+    /// By partition, the first offset that has not been applied.
+    pub(super) next: Vec<i64>,
+}
+
+/// A record's place in Kafka.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Partition {
+    pub(super) topic: String,
+    pub(super) topic_id: String,
+    pub(super) number: i32,
+}
+
+impl Position {
+    #[inline]
+    pub(super) fn pass(&mut self, event: &Event) {
+        if event.read_at != self.read_at {
+            self.begin_moment(event.read_at);
+        }
+        self.move_past(event.partition, event.offset);
+    }
+
+    pub(super) fn finish(&mut self, cycle: &Cycle) {
+        (self.lsn, self.connector) = (cycle.last_lsn, cycle.markers.connector.clone());
+        self.move_past(&cycle.markers.partition, cycle.end_offset);
+    }
+
+    pub(super) fn begin_moment(&mut self, read_at: Stamp) {
+        (self.read_at, self.valid_from) = (read_at, read_at.max(self.valid_from.saturating_add(1)));
+    }
+
+    #[inline]
+    fn move_past(&mut self, partition: &Partition, offset: i64) {
+        let number = partition.number as usize;
+        match self.topics.get_mut(&partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
+            Some(Offsets { next, .. }) => {
+                next.resize(next.len().max(number + 1), 0);
+                next[number] = offset + 1;
+            }
+            None => {
+                self.topics.insert(partition.topic.clone(), Offsets { id: partition.topic_id.clone(), next: vec![] });
+                self.move_past(partition, offset);
+            }
+        }
+    }
+
+    /// What has not been applied of a topic.
+    pub(super) fn unread(&self, topic: &str, info: &TopicInfo) -> Vec<Span> {
+        let mut spans = info.spans(topic);
+        let offsets = self.topics.get(topic).filter(|offsets| offsets.id == info.id);
+        for (span, next) in spans.iter_mut().zip(offsets.iter().flat_map(|offsets| &offsets.next)) {
+            span.offsets.start = *next;
+        }
+        spans
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' targets hold positions like this one. They must be read by every later release.
+    #[test]
+    fn format_1_reads_and_writes_back() {
+        let stored =
+            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#;
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(stored).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
+    fn versions_move_on_when_the_clock_goes_back() {
+        let mut position = Position::default();
+        let stamps = [100, 100, 40, 41, 200].map(|clock| {
+            position.begin_moment(clock);
+            position.valid_from
+        });
+        assert_eq!(stamps, [100, 101, 102, 103, 200]);
+    }
+}

@@ -1,0 +1,119 @@
+//! What a table's events look like under one pair of schemas, as the registry tells it.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use crate::config::TableName;
+use crate::error::Result;
+use crate::event::avro::{self, SchemaId};
+use crate::event::envelope::Envelope;
+use crate::event::json::Decoder;
+use crate::event::layout::Layout;
+use crate::event::text::Spelling;
+use crate::kafka::log::Registry;
+use crate::kafka::registry::SchemaRegistry;
+
+pub(super) struct Shape {
+    /// The ids of the key's schema and of the value's.
+    pub(super) ids: (SchemaId, SchemaId),
+    pub(super) table: TableName,
+    pub(super) key: Layout,
+    pub(super) row: Layout,
+    /// For each of the row's fields.
+    pub(super) spellings: Vec<Spelling>,
+    key_schema: String,
+}
+
+impl Shape {
+    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
+    pub(super) fn is_keyless(&self) -> bool {
+        self.row.fields.iter().all(|field| field.nullable)
+    }
+
+    /// Which copy of its row a key names, counting from 1.
+    pub(super) fn copy(&self, key: &[u8]) -> i64 {
+        let number = || avro::take_long(&mut self.key.values(key).last()??);
+        self.is_keyless().then(number).flatten().unwrap_or(1)
+    }
+
+    pub(super) fn show_key(&self, key: &[u8]) -> String {
+        show(&self.key_schema, key)
+    }
+}
+
+fn show(schema: &str, datum: &[u8]) -> String {
+    let decoded = Decoder::new(schema).ok().and_then(|decoder| decoder.decode(datum).ok());
+    decoded.map_or_else(|| hex::encode(datum), |json| json.to_string())
+}
+
+pub(super) struct Shapes {
+    pub(super) registry: SchemaRegistry,
+    known: Vec<Rc<Shape>>,
+    places: HashMap<(SchemaId, SchemaId), usize>,
+    /// Events come in runs, so most have the shape of the one before.
+    last: usize,
+}
+
+impl std::ops::Index<usize> for Shapes {
+    type Output = Rc<Shape>;
+
+    fn index(&self, place: usize) -> &Rc<Shape> {
+        &self.known[place]
+    }
+}
+
+impl Shapes {
+    pub(super) fn new(registry: SchemaRegistry) -> Self {
+        Self { registry, known: Vec::new(), places: HashMap::new(), last: 0 }
+    }
+
+    /// A record's shape, unframed key and envelope. `None` if it is no event.
+    #[inline]
+    pub(super) fn decode<'a>(
+        &mut self,
+        key: &'a [u8],
+        value: &'a [u8],
+    ) -> Result<Option<(usize, &'a [u8], Envelope<'a>)>> {
+        let Some(((key_id, key), (value_id, value))) = avro::unframe(key).zip(avro::unframe(value)) else {
+            return Ok(None);
+        };
+        let table = |row: &Layout| {
+            let Envelope { schema, table, .. } = Envelope::read(row, value)?;
+            let [schema, table] = [schema, table].map(|name| String::from_utf8_lossy(name).into_owned());
+            Some(TableName { schema, table })
+        };
+        let place = self.find((key_id, value_id), table)?;
+        Ok(place.and_then(|place| Some((place, key, Envelope::read(&self.known[place].row, value)?))))
+    }
+
+    /// `None` if the registry does not have these schemas, or they are not a table's.
+    #[inline]
+    pub(super) fn find(
+        &mut self,
+        ids: (SchemaId, SchemaId),
+        table: impl FnOnce(&Layout) -> Option<TableName>,
+    ) -> Result<Option<usize>> {
+        if self.known.get(self.last).is_some_and(|shape| shape.ids == ids) {
+            return Ok(Some(self.last));
+        }
+        if !self.places.contains_key(&ids) {
+            let (key_schema, value_schema) = (self.registry.fetch(ids.0)?, self.registry.fetch(ids.1)?);
+            let shape = key_schema.zip(value_schema).and_then(|(key_schema, value_schema)| {
+                let (key, row) = (Layout::of_key(&key_schema)?, Layout::of_row(&value_schema)?);
+                let spellings = row.fields.iter().map(Spelling::of).collect();
+                Some(Shape { ids, table: table(&row)?, key, row, spellings, key_schema })
+            });
+            let Some(shape) = shape else { return Ok(None) };
+            self.places.insert(ids, self.known.len());
+            self.known.push(Rc::new(shape));
+        }
+        self.last = self.places[&ids];
+        Ok(Some(self.last))
+    }
+
+    /// Any record's key, for a message.
+    pub(super) fn show_key(&mut self, key: &[u8]) -> String {
+        let decoded = avro::unframe(key).and_then(|(id, datum)| Some(show(&self.registry.fetch(id).ok()??, datum)));
+        decoded.unwrap_or_else(|| format!("\"{}\"", key[..key.len().min(100)].escape_ascii()))
+    }
+}

@@ -1,0 +1,283 @@
+//! The way back: one Avro value, as text that PostgreSQL reads as the value that was published.
+//!
+//! It goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
+//! column may be of any type that can hold the value.
+
+use num_bigint::BigInt;
+use serde_json::Value;
+
+use super::avro::{take_bytes, take_long, take_presence};
+use super::debezium::temporal;
+use super::json::decimal_text;
+use super::layout::{Field, Wire};
+use super::value::{EPOCH_DAYS, MICROS_A_DAY};
+
+/// PostgreSQL's own limit. It keeps a wrong schema or record from asking for any amount of memory.
+const MAX_SCALE: usize = 16_383;
+const MAX_BITS: usize = 83_886_080;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    Boolean,
+    Bit,
+    Integer,
+    Float,
+    Double,
+    Text,
+    Bytea,
+    Decimal {
+        scale: usize,
+    },
+    VariableScale,
+    /// Padded to at least this many.
+    Bits {
+        length: usize,
+    },
+    Date,
+    /// A time of day or an interval, in units of this many microseconds.
+    Clock {
+        unit: i64,
+    },
+    Timestamp {
+        unit: i64,
+        zoned: bool,
+    },
+    IsoTimestamp,
+    Hstore,
+    Array {
+        item: Box<Spelling>,
+        nullable: bool,
+        delimiter: u8,
+    },
+}
+
+impl Spelling {
+    pub(crate) fn of(field: &Field) -> Self {
+        Self::of_type(&field.wire, &field.avro, field.sql_type.as_deref().unwrap_or("text").trim_end_matches("[]"))
+    }
+
+    fn of_type(wire: &Wire, avro: &Value, sql_type: &str) -> Self {
+        let class = avro["connect.name"].as_str().and_then(|name| name.rsplit('.').next());
+        let zoned = sql_type == "timestamp with time zone";
+        match (wire, avro["logicalType"].as_str().or(class).unwrap_or_default()) {
+            (Wire::Array(item), _) => Self::Array {
+                item: Box::new(Self::of_type(item, &avro["items"], sql_type)),
+                nullable: matches!(**item, Wire::Optional(_)),
+                delimiter: if sql_type == "box" { b';' } else { b',' },
+            },
+            (Wire::Optional(inner), _) => Self::of_type(inner, &avro[1], sql_type),
+            (Wire::Record(_), _) => Self::VariableScale,
+            (Wire::Boolean, _) if sql_type == "boolean" => Self::Boolean,
+            (Wire::Boolean, _) => Self::Bit,
+            (Wire::Float, _) => Self::Float,
+            (Wire::Double, _) => Self::Double,
+            (Wire::Int | Wire::Long, meaning) => match meaning {
+                "date" | "Date" => Self::Date,
+                "time-millis" | "Time" => Self::Clock { unit: 1000 },
+                "time-micros" | "MicroTime" | "MicroDuration" => Self::Clock { unit: 1 },
+                "timestamp-millis" | "local-timestamp-millis" | "Timestamp" => Self::Timestamp { unit: 1000, zoned },
+                "timestamp-micros" | "local-timestamp-micros" | "MicroTimestamp" => Self::Timestamp { unit: 1, zoned },
+                _ => Self::Integer,
+            },
+            (Wire::Bytes, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
+            (Wire::Bytes, "Bits") => {
+                let length = avro["connect.parameters"]["length"].as_str().and_then(|length| length.parse().ok());
+                Self::Bits { length: length.filter(|_| sql_type != "bit varying").unwrap_or(1).min(MAX_BITS) }
+            }
+            (Wire::Bytes, _) => Self::Bytea,
+            (Wire::String, "ZonedTimestamp") => Self::IsoTimestamp,
+            (Wire::String, "Json") if sql_type.ends_with("hstore") => Self::Hstore,
+            (Wire::String, _) => Self::Text,
+        }
+    }
+
+    /// Cuts one value off the front of `input`, and appends its text. `None` if it is malformed.
+    #[inline]
+    pub(crate) fn put(&self, out: &mut Vec<u8>, input: &mut &[u8]) -> Option<()> {
+        match self {
+            Self::Boolean => out.extend_from_slice(if *input.split_off_first()? == 0 { b"false" } else { b"true" }),
+            Self::Bit => out.push(if *input.split_off_first()? == 0 { b'0' } else { b'1' }),
+            Self::Integer => put_number(out, take_long(input)?, 0),
+            Self::Float => put_text(out, f32::from_le_bytes(input.split_off(..4)?.try_into().ok()?)),
+            Self::Double => put_text(out, f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?)),
+            Self::Text => out.extend_from_slice(take_bytes(input)?),
+            Self::Bytea => put_text(out, format_args!("\\x{}", hex::encode(take_bytes(input)?))),
+            Self::Decimal { scale } => put_decimal(out, take_bytes(input)?, *scale)?,
+            Self::VariableScale => {
+                let scale = take_long(input)?.try_into().ok()?;
+                put_decimal(out, take_bytes(input)?, scale)?;
+            }
+            Self::Bits { length } => {
+                let digits = num_bigint::BigUint::from_bytes_le(take_bytes(input)?).to_str_radix(2);
+                put_text(out, "0".repeat(length.saturating_sub(digits.len())) + &digits);
+            }
+            Self::Date => put_moment(out, take_long(input)?, |_| {}),
+            Self::Clock { unit } => put_clock(out, take_long(input)?.checked_mul(*unit)?),
+            Self::Timestamp { unit, zoned } => put_timestamp(out, take_long(input)?, *unit, *zoned),
+            Self::IsoTimestamp => put_iso_timestamp(out, str::from_utf8(take_bytes(input)?).ok()?),
+            Self::Hstore => put_hstore(out, take_bytes(input)?)?,
+            Self::Array { item, nullable, delimiter } => put_array(out, input, item, *nullable, *delimiter)?,
+        }
+        Some(())
+    }
+}
+
+fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
+    let _infallible = std::io::Write::write_fmt(out, format_args!("{text}"));
+}
+
+/// Padded with zeros to `width`.
+#[inline]
+fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number).as_bytes();
+    out.extend(std::iter::repeat_n(b'0', width.saturating_sub(digits.len())));
+    out.extend_from_slice(digits);
+}
+
+fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
+    if unscaled.len() > 8 || scale > 18 {
+        return (scale <= MAX_SCALE)
+            .then(|| put_text(out, decimal_text(&BigInt::from_signed_bytes_be(unscaled), scale)));
+    }
+    // Nearly every amount fits 64 bits, and needs no allocation.
+    let sign = i64::from(*unscaled.first()? as i8 >> 7);
+    let value = unscaled.iter().fold(sign, |value, &byte| value << 8 | i64::from(byte));
+    out.extend((value < 0).then_some(b'-'));
+    put_number(out, value.unsigned_abs(), scale + 1);
+    if scale > 0 {
+        out.insert(out.len() - scale, b'.');
+    }
+    Some(())
+}
+
+/// The day that is `days` after 1970 began, and whatever `time` adds to it.
+fn put_moment(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
+    if days <= temporal::date(i32::MIN) || days >= temporal::date(i32::MAX) {
+        return put_text(out, if days < 0 { "-infinity" } else { "infinity" });
+    }
+    let (year, month, day) = temporal::calendar(days - EPOCH_DAYS);
+    put_number(out, if year > 0 { year } else { 1 - year }, 4);
+    for part in [month, day] {
+        out.push(b'-');
+        put_number(out, part, 2);
+    }
+    time(out);
+    out.extend_from_slice(if year > 0 { b"" } else { b" BC" });
+}
+
+fn put_timestamp(out: &mut Vec<u8>, count: i64, unit: i64, zoned: bool) {
+    let a_day = MICROS_A_DAY / unit;
+    let days = if count == i64::MIN || count == i64::MAX { count } else { count.div_euclid(a_day) };
+    put_moment(out, days, |out| {
+        out.push(b' ');
+        put_clock(out, count.rem_euclid(a_day) * unit);
+        out.extend_from_slice(if zoned { b"+00" } else { b"" });
+    });
+}
+
+fn put_clock(out: &mut Vec<u8>, micros: i64) {
+    let (seconds, fraction) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    out.extend((micros < 0).then_some(b'-'));
+    put_number(out, seconds / 3600, 2);
+    for part in [seconds / 60 % 60, seconds % 60] {
+        out.push(b':');
+        put_number(out, part, 2);
+    }
+    if fraction > 0 {
+        out.push(b'.');
+        put_number(out, fraction, 6);
+    }
+}
+
+/// PostgreSQL reads neither a sign before the year nor the year 0.
+fn put_iso_timestamp(out: &mut Vec<u8>, text: &str) {
+    let parts = text.trim_start_matches(['+', '-']).split_once('-');
+    match parts.and_then(|(year, rest)| Some((year.parse::<u32>().ok()?, rest))) {
+        Some((year, rest)) if year == 0 || text.starts_with('-') => {
+            put_text(out, format_args!("{:04}-{rest} BC", u64::from(year) + 1));
+        }
+        _ => out.extend_from_slice(text.trim_start_matches('+').as_bytes()),
+    }
+}
+
+fn put_hstore(out: &mut Vec<u8>, json: &[u8]) -> Option<()> {
+    let pairs: serde_json::Map<String, Value> = serde_json::from_slice(json).ok()?;
+    for (place, (key, value)) in pairs.iter().enumerate() {
+        out.extend_from_slice(if place == 0 { b"" } else { b", " });
+        put_quoted(out, Some(key.as_bytes()));
+        out.extend_from_slice(b"=>");
+        put_quoted(out, value.as_str().map(str::as_bytes));
+    }
+    Some(())
+}
+
+fn put_array(out: &mut Vec<u8>, input: &mut &[u8], item: &Spelling, nullable: bool, delimiter: u8) -> Option<()> {
+    let mut text = Vec::new();
+    out.push(b'{');
+    let start = out.len();
+    while let count @ 1.. = usize::try_from(take_long(input)?).ok()? {
+        for _ in 0..count {
+            out.extend((out.len() > start).then_some(delimiter));
+            let is_present = !nullable || take_presence(input)?;
+            text.clear();
+            if is_present {
+                item.put(&mut text, input)?;
+            }
+            put_quoted(out, is_present.then_some(&text));
+        }
+    }
+    out.push(b'}');
+    Some(())
+}
+
+/// An item of an array or an `hstore`.
+fn put_quoted(out: &mut Vec<u8>, text: Option<&[u8]>) {
+    let Some(text) = text else { return out.extend_from_slice(b"NULL") };
+    out.push(b'"');
+    for &byte in text {
+        out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
+        out.push(byte);
+    }
+    out.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_and_large_decimals_are_spelt_alike() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..5000 {
+            let (unscaled, scale) = (BigInt::from(random.i64(..) >> random.u32(0..64)), random.usize(0..22));
+            let mut text = Vec::new();
+            put_decimal(&mut text, &unscaled.to_signed_bytes_be(), scale).unwrap();
+            assert_eq!(String::from_utf8(text).unwrap(), decimal_text(&unscaled, scale));
+        }
+    }
+
+    #[test]
+    fn no_bytes_make_a_spelling_panic() {
+        let scalars = [
+            Spelling::Double,
+            Spelling::Decimal { scale: 2 },
+            Spelling::VariableScale,
+            Spelling::Bits { length: 9 },
+            Spelling::Date,
+            Spelling::Clock { unit: 1000 },
+            Spelling::Timestamp { unit: 1000, zoned: true },
+            Spelling::IsoTimestamp,
+            Spelling::Hstore,
+        ];
+        let in_array = |item: &Spelling| Spelling::Array { item: item.clone().into(), nullable: true, delimiter: b',' };
+        let (mut random, mut outcomes) = (fastrand::Rng::with_seed(8), [0, 0]);
+        for spelling in scalars.iter().flat_map(|scalar| [scalar.clone(), in_array(scalar)]) {
+            for _ in 0..500 {
+                let bytes: Vec<u8> = (0..24).map(|_| [0, 2, 0xff, random.u8(..)][random.usize(0..4)]).collect();
+                outcomes[usize::from(spelling.put(&mut Vec::new(), &mut &bytes[..]).is_some())] += 1;
+            }
+        }
+        assert!(outcomes.iter().all(|count| *count > 0), "the samples reach both outcomes");
+    }
+}

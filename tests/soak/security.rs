@@ -1,0 +1,138 @@
+//! TLS, passwords and ACLs on all three servers. Each wrong credential must name its server and its cause.
+
+use std::fs;
+
+use crate::fixtures::PARCEL;
+use crate::rig::{Rig, Servers};
+use crate::servers::{Authority, Broker, Gateway, Postgres, free_port};
+
+const PASSWORD: &str = "hush-hush";
+
+/// `run --once` and `check` must both fail with `facts`, and show no secret.
+#[track_caller]
+fn assert_refused(rig: &Rig, facts: &[&str]) {
+    let run = rig.command(&["run", "--once", "--timeout", "5s"]).fails(1, facts);
+    let check = rig.command(&["check", "--timeout", "5s"]).fails(1, &[]);
+    assert!(facts.iter().all(|fact| check.stdout.to_lowercase().contains(&fact.to_lowercase())), "{}", check.stdout);
+    assert!(![run.stdout, run.stderr, check.stdout, check.stderr].concat().contains("hush"));
+}
+
+/// It takes only TLS, with a client certificate and a SCRAM password, and shows a certificate for `names`.
+fn guarded_postgres(authority: &Authority, names: &str) -> Postgres {
+    let mut postgres = Postgres::new();
+    let (certificate, key) = authority.issue("database", names);
+    for (file, from) in [("server.crt", certificate), ("server.key", key), ("root.crt", authority.certificate())] {
+        postgres.write(file, &fs::read(from).unwrap());
+    }
+    let rules =
+        "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n";
+    postgres.write("pg_hba.conf", rules.as_bytes());
+    postgres.configure("ssl = on\nssl_ca_file = 'root.crt'\npassword_encryption = 'scram-sha-256'");
+    postgres.restart();
+    postgres
+}
+
+/// Sets `source.url`, with a client certificate from `authority`. `more` overrides.
+fn connect_with(rig: &Rig, authority: &Authority, more: &str) {
+    let (root, (certificate, key)) = (authority.certificate(), authority.issue("reader", "DNS:reader"));
+    rig.configure(&format!(
+        "source.url = '{}?sslrootcert={root}&sslcert={certificate}&sslkey={key}&{more}'",
+        rig.reader_url()
+    ));
+}
+
+#[test]
+fn a_certificate_for_another_host_passes_verify_ca_but_not_verify_full() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let postgres = guarded_postgres(&authority, "DNS:another.example");
+    let (rig, address) = (Rig::on(postgres.servers(), PARCEL), postgres.address());
+
+    connect_with(&rig, &authority, "sslmode=verify-full");
+    assert_refused(&rig, &["PostgreSQL", &address, "certificate", "mismatch"]);
+    connect_with(&rig, &authority, &format!("sslmode=verify-ca&sslrootcert={}", stranger.certificate()));
+    assert_refused(&rig, &["PostgreSQL", &address, "certificate"]);
+    connect_with(&rig, &authority, "sslmode=verify-ca&password=hush-wrong");
+    assert_refused(&rig, &["PostgreSQL", &address, "password authentication failed"]);
+    rig.configure(&format!("source.url = '{}?sslmode=require'", rig.reader_url()));
+    assert_refused(&rig, &["PostgreSQL", &address, "client certificate"]);
+
+    connect_with(&rig, &authority, "sslmode=verify-ca");
+    rig.loaded().verify();
+}
+
+#[test]
+fn a_server_without_tls_is_never_used_in_silence() {
+    let rig = Rig::new(PARCEL);
+    rig.configure(&format!("source.url = '{}?sslmode=require'", rig.reader_url()));
+    assert_refused(&rig, &["PostgreSQL", "TLS"]);
+}
+
+#[test]
+fn everything_works_with_tls_scram_and_the_least_acls() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (ca, secure) = (authority.certificate(), format!("127.0.0.1:{}", free_port()));
+    let settings = format!(
+        "ssl.keystore.type=PEM
+         ssl.keystore.location={}
+         sasl.enabled.mechanisms=SCRAM-SHA-512
+         listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+         super.users=User:ANONYMOUS",
+        authority.bundle("broker", "IP:127.0.0.1")
+    );
+    let broker = Broker::with(&format!("SASL_SSL://{secure}"), &settings, &[("app", PASSWORD)]);
+    let postgres = guarded_postgres(&authority, "IP:127.0.0.1");
+    let rig = Rig::on(Servers { postgres: postgres.url(), ..broker.servers() }, PARCEL);
+    // The first is "app:hush-hush".
+    let gateway =
+        Gateway::before(&rig.servers.registry, &authority, ["Basic YXBwOmh1c2gtaHVzaA==", "Bearer hush-token"]);
+    connect_with(&rig, &authority, "sslmode=verify-full");
+    let right = format!(
+        "kafka.brokers = '{secure}'
+         kafka.properties = {{ 'security.protocol' = 'SASL_SSL', 'ssl.ca.location' = '{ca}', 'sasl.mechanism' = 'SCRAM-SHA-512', 'sasl.username' = 'app', 'sasl.password' = '{PASSWORD}' }}
+         registry = {{ url = '{}', ca_file = '{ca}', username = 'app', password = '{PASSWORD}', token = '' }}",
+        gateway.url
+    );
+    rig.configure(&right);
+    assert_refused(&rig, &["Kafka", "ACLs"]);
+
+    // Those that `check` lists, and `docs/operations.md` too.
+    for acl in rig.command(&["check"]).stdout.lines().filter(|line| line.contains("--operation")) {
+        broker.allow(&format!("--allow-principal User:app {acl}"));
+    }
+    let by_token = "registry = { username = '', password = '', token = 'hush-token' }";
+    for (wrong, facts) in [
+        ("kafka.properties = { 'sasl.password' = 'hush-wrong' }".to_owned(), ["Kafka", &secure, "authentication"]),
+        (
+            format!("kafka.properties = {{ 'ssl.ca.location' = '{}' }}", stranger.certificate()),
+            ["Kafka", &secure, "certificate"],
+        ),
+        ("registry.password = 'hush-wrong'".to_owned(), ["schema registry", &gateway.url, "401"]),
+        (by_token.replace("-token", "-wrong"), ["schema registry", &gateway.url, "401"]),
+        (format!("registry.ca_file = '{}'", stranger.certificate()), ["schema registry", &gateway.url, "certificate"]),
+    ] {
+        rig.configure(&wrong);
+        assert_refused(&rig, &facts);
+        rig.configure(&right);
+    }
+
+    rig.command(&["check"]).succeeds();
+    assert_eq!(rig.run_once().events(), 3);
+    rig.configure(by_token);
+    rig.execute("ALTER TABLE parcel ADD weight int DEFAULT 1");
+    rig.remove_state_dir();
+    let mut connector = rig.start();
+    connector.wait_for_log("published");
+    let replica = Rig::new("");
+    let commands: [&[&str]; 6] = [
+        &["verify"],
+        &["diff"],
+        &["status"],
+        &["tail", "--once"],
+        &["allow-deletes", "parcel"],
+        &["apply", "--once", "--target", &replica.owner_url()],
+    ];
+    commands.iter().for_each(|command| _ = rig.command(command).succeeds());
+    connector.stop();
+    assert_eq!(rig.verify().len(), 6);
+}
