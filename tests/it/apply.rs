@@ -57,7 +57,7 @@ impl Rig {
 }
 
 const SHOP_CHANGES: &str = "
-    INSERT INTO customer VALUES (12, 'referrer'), (11, 'referred', 12);
+    INSERT INTO customer VALUES (12, 'referrer', NULL), (11, 'referred', 12);
     UPDATE orders SET customer_id = 11 WHERE customer_id = 2;
     DELETE FROM customer WHERE id IN (2, 3);
     UPDATE orders SET id = 99 WHERE id = 5";

@@ -63,7 +63,8 @@ fn the_source_is_never_contacted_and_a_wrong_target_is_named_without_its_passwor
     let absent = format!("postgres://postgres:hush@{host}:{port}/absent");
     let outcome = source.command(&["apply", "--once", "--timeout", "1s", "--target", &absent]).fails(1, &["absent"]);
     assert!(!outcome.stderr.contains("hush"), "{}", outcome.stderr);
-    source.command(&["apply", "--once", "--target", &target.reader_url()]).fails(1, &["permission denied", "GRANT"]);
+    let read_only = Rig::new("");
+    source.command(&["apply", "--once", "--target", &read_only.reader_url()]).fails(1, &["permission denied", "GRANT"]);
 }
 
 #[test]
