@@ -38,7 +38,7 @@ fn a_subscriber_that_was_away_loses_the_rows_whose_deletes_compaction_took() {
     source.cycle(SHOP_CHANGES);
 
     let topic = source.topic("public.customer");
-    let eager = [("segment.ms", "50"), ("min.cleanable.dirty.ratio", "0"), ("delete.retention.ms", "0")];
+    let eager = [("segment.ms", "50"), ("min.cleanable.dirty.ratio", "0.0"), ("delete.retention.ms", "0")];
     source.kafka.set_topic_settings(&topic, &[&[("cleanup.policy", "compact")], &eager[..]].concat());
     wait_until("compaction has taken customer 2", || {
         // Only an append closes a segment.
