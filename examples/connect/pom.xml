@@ -6,7 +6,7 @@
   <version>0</version>
   <packaging>pom</packaging>
   <properties>
-    <kafka.version>4.4.0</kafka.version>
+    <kafka.version>4.3.1</kafka.version>
   </properties>
   <dependencies>
     <dependency>
