@@ -118,7 +118,9 @@ def main() -> None:
     brokers, registry = os.environ["KAFKA_BROKERS"], os.environ["REGISTRY_URL"]
 
     tables: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-    for cycle, events in Cycles(options.connector, brokers, registry).read(options.once):
+    for cycle, events in Cycles(options.connector, brokers, registry).read(
+        options.once
+    ):
         print(f"cycle {cycle}")
         # A subscriber with a database begins its transaction here...
         for key, event in events:

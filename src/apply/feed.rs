@@ -30,7 +30,7 @@ const LOOK_AROUND: Duration = Duration::from_secs(60);
 
 pub(super) enum News {
     Nothing,
-    Cycles(Backlog),
+    Cycles(Box<Backlog>),
     /// Events that the target lacks are gone, for this reason.
     Gap(String),
 }
@@ -153,7 +153,7 @@ impl Feed {
             let count = backlog.count();
             self.read_events(&spans, &found, &mut backlog)?;
             if backlog.is_whole() || backlog.obstacle.is_some() {
-                return Ok(News::Cycles(backlog));
+                return Ok(News::Cycles(Box::new(backlog)));
             }
             let has_read_all = self.checkpoint.topics.iter().all(|(topic, pinned)| {
                 let info = found.get(topic).filter(|info| info.id == pinned.id);

@@ -101,7 +101,7 @@ impl Subscriber<'_> {
             failpoint::pass("after-read");
             match news {
                 News::Nothing => {}
-                News::Cycles(backlog) => self.apply_cycles(backlog, &mut position)?,
+                News::Cycles(backlog) => self.apply_cycles(*backlog, &mut position)?,
                 News::Gap(cause) => self.reload(&cause, &mut position)?,
             }
             self.add_empty_tables(&position)?;

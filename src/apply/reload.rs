@@ -6,7 +6,7 @@
 //!
 //! Invariant: that happens only where the fold has the count and checksum that the connector recorded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::rc::Rc;
 
 use tokio_postgres::types::Type;
@@ -142,8 +142,8 @@ impl Folded {
         let rows = self.scratch.mirror.rows(Shelf::of(topic, &shape.table.to_string()), Digest::default());
         let (mut projections, mut buffer, mut datum) = (BTreeMap::new(), Vec::new(), Vec::new());
         let mut put = |piece: &mut Vec<u8>, sort_key: &[u8], Entry { schema, image }: Entry| {
-            if !projections.contains_key(&schema) {
-                projections.insert(schema, rows.layout(schema)?.map(|old| Projection::new(&old, &shape.row)));
+            if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
+                unknown.insert(rows.layout(schema)?.map(|old| Projection::new(&old, &shape.row)));
             }
             let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
             datum.clear();

@@ -33,7 +33,7 @@ impl<'a> Numeric<'a> {
     /// The fewest decimal places that hold the number. PostgreSQL sends no trailing digit that is zero.
     pub(super) fn least_scale(&self) -> i32 {
         let last = self.digits.last().map_or(0, |digit| u16::from_be_bytes(*digit));
-        let zeros = [10, 100, 1000].into_iter().filter(|power| last % power == 0).count() as i32;
+        let zeros = [10, 100, 1000].into_iter().filter(|power| last.is_multiple_of(*power)).count() as i32;
         (-self.exponent - zeros).max(0)
     }
 
