@@ -40,6 +40,7 @@ use crate::observe::{Observer, Phase};
 use crate::plan::Plan;
 use crate::postgres::source::{Moment, Source};
 use planner::Planner;
+use promote::Promotion;
 use read::{Found, Reading};
 use recover::Owner;
 
@@ -149,15 +150,20 @@ impl Connector {
             );
         }
 
-        // 4: publish, with the checkpoint.
-        let (audit, published) = publish::publish(context, owner, &plan, &moment, &found, &ordered, started)?;
+        let audit = std::thread::scope(|scope| -> Result<Audit> {
+            // 4: publish, with the checkpoint.
+            publish::bind(context, owner, &plan, &found)?;
+            let promotion = Promotion::prepare(scope, owner, &plan, &found.delta);
+            let (audit, published) = publish::publish(context, owner, &plan, &moment, &found, &ordered, started)?;
 
-        // 5: promote, and acknowledge.
-        if let Some(published) = published {
-            promote::promote(context, owner, &plan, &found.delta, &published)?;
-            failpoint::pass("before-acknowledge");
-            promote::acknowledge(context, source.as_mut(), &plan, &found, &published)?;
-        }
+            // 5: promote, and acknowledge.
+            if let Some(published) = published {
+                promotion.commit(context, owner, &plan, &published)?;
+                failpoint::pass("before-acknowledge");
+                promote::acknowledge(context, source.as_mut(), &plan, &found, &published)?;
+            }
+            Ok(audit)
+        })?;
         Ok(Outcome { audit, read_time, backlog: found.outboxes.iter().any(|outbox| outbox.backlog) })
     }
 

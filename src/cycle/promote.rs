@@ -1,6 +1,12 @@
 //! Step 5: promote the delta into the mirror, and then acknowledge to the source. Both need a [`Published`].
+//!
+//! The mirror's write is built on a thread of its own while Kafka is being written. It cannot commit without
+//! its positions in the topics, and those come only from Kafka's commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::thread::{Scope, ScopedJoinHandle};
 
 use super::Context;
 use super::read::Found;
@@ -9,9 +15,9 @@ use super::transaction::Published;
 use crate::delta::Delta;
 use crate::delta::diff::Published as _;
 use crate::delta::digest::{Digest, Entry};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::kafka::replay::STRAYS;
-use crate::mirror::Shelf;
+use crate::mirror::{Position, Shelf};
 use crate::observe::Phase;
 use crate::plan::{Plan, Table};
 use crate::postgres::source::Source;
@@ -19,50 +25,78 @@ use crate::postgres::source::Source;
 /// Short transactions, so that the application never waits long for a row that we hold.
 const RECEIPTS_A_TRANSACTION: usize = 5000;
 
-pub(super) fn promote(
-    context: &Context,
-    owner: &mut Owner,
-    plan: &Plan,
-    delta: &Delta,
-    published: &Published,
-) -> Result<()> {
-    context.observer.enter(Phase::Promote, None, None);
-    let Owner { mirror, checkpoint, .. } = &*owner;
-    let mut positions = BTreeMap::new();
-    for ((topic, partition), end) in &published.written {
-        if !positions.contains_key(topic) {
-            positions.insert(topic.clone(), mirror.position(topic)?);
-        }
-        // The commit's marker follows our last record.
-        positions.entry(topic.clone()).or_default().next[*partition as usize] = end + 1;
-    }
-    // A table by its index, or a topic's strays, which only a resync can have met and has removed.
-    let mut shelves = BTreeMap::new();
-    for (index, table) in plan.tables.iter().enumerate() {
-        if let Some((position, state)) = positions.get_mut(&table.topic).zip(checkpoint.table(table)) {
+/// A write to the mirror that waits for Kafka's commit. Dropped, it leaves the mirror as it was.
+pub(super) struct Promotion<'scope> {
+    positions: Sender<BTreeMap<String, Position>>,
+    writer: ScopedJoinHandle<'scope, Result<()>>,
+    /// The topics whose strays this cycle removes.
+    resynced: BTreeSet<&'scope str>,
+    /// The writer gives up as soon as this is dropped.
+    _wanted: Arc<()>,
+}
+
+impl<'scope> Promotion<'scope> {
+    /// The tables that have changes must be bound to their schemas.
+    pub(super) fn prepare(
+        scope: &'scope Scope<'scope, '_>,
+        owner: &Owner,
+        plan: &'scope Plan,
+        delta: &'scope Delta,
+    ) -> Self {
+        let resynced = owner.resynced_topics(plan);
+        // A table by its index and schema, or `None` for a topic's strays.
+        let mut shelves: BTreeMap<_, _> = resynced.iter().map(|topic| (Shelf::of(topic, STRAYS), None)).collect();
+        for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| delta.counts(*index).total() > 0) {
+            let state = owner.checkpoint.table(table).expect("the table is bound");
             shelves.insert(Shelf::of(&table.topic, &table.label), Some((index, state.value.id)));
-            position.set_digest(&table.label, state.digest);
-            if position.digests.remove(STRAYS).is_some() {
-                shelves.insert(Shelf::of(&table.topic, STRAYS), None);
-            }
         }
+        let (mirror, wanted, (positions, committed)) = (owner.mirror.clone(), Arc::new(()), mpsc::channel());
+        let (still_wanted, abandoned) = (Arc::downgrade(&wanted), || Error::storage("the cycle was not published"));
+        let writer = scope.spawn(move || {
+            mirror.write(delta.bytes(), |write| {
+                for (shelf, table) in shelves {
+                    let mut put = |key: &[u8], entry: Option<Entry>| match still_wanted.strong_count() {
+                        0 => Err(abandoned()),
+                        _ => write.put(shelf, key, entry),
+                    };
+                    match table {
+                        Some((index, schema)) => delta
+                            .each(index, |change| put(change.key, change.after.map(|image| Entry { schema, image })))?,
+                        None => {
+                            mirror.rows(shelf, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
+                        }
+                    }
+                }
+                committed.recv().map_err(|_| abandoned())
+            })
+        });
+        Self { positions, writer, resynced, _wanted: wanted }
     }
-    mirror.write(delta.bytes(), |write| {
-        for (shelf, table) in shelves {
-            match table {
-                Some((index, schema)) => delta.each(index, |change| {
-                    write.put(shelf, change.key, change.after.map(|image| Entry { schema, image }))
-                })?,
-                None => mirror
-                    .rows(shelf, Digest::default())
-                    .scan()
-                    .try_for_each(|stray| write.put(shelf, &stray?.0, None))?,
+
+    pub(super) fn commit(self, context: &Context, owner: &mut Owner, plan: &Plan, published: &Published) -> Result<()> {
+        context.observer.enter(Phase::Promote, None, None);
+        let mut positions = BTreeMap::new();
+        for ((topic, partition), end) in &published.written {
+            if !positions.contains_key(topic) {
+                positions.insert(topic.clone(), owner.mirror.position(topic)?);
+            }
+            // The commit's marker follows our last record.
+            positions.entry(topic.clone()).or_default().next[*partition as usize] = end + 1;
+        }
+        for table in &plan.tables {
+            if let Some((position, state)) = positions.get_mut(&table.topic).zip(owner.checkpoint.table(table)) {
+                position.set_digest(&table.label, state.digest);
+                if self.resynced.contains(table.topic.as_str()) {
+                    position.digests.remove(STRAYS);
+                }
             }
         }
-        Ok(positions)
-    })?;
-    owner.publishing = false;
-    Ok(())
+        // A writer that has gone has failed, and says why below.
+        let _ = self.positions.send(positions);
+        self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        owner.publishing = false;
+        Ok(())
+    }
 }
 
 pub(super) fn acknowledge(

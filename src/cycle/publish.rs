@@ -26,6 +26,15 @@ use crate::postgres::source::Moment;
 
 const SAVE_MARKS_MICROS: i64 = 60_000_000;
 
+/// Gives each table that is about to be published the ids of its schemas.
+pub(super) fn bind(context: &mut Context, owner: &mut Owner, plan: &Plan, found: &Found) -> Result<()> {
+    let changes: u64 = (0..plan.tables.len()).map(|table| found.delta.counts(table).total()).sum();
+    let messages: usize = found.outboxes.iter().map(|read| read.ids.len()).sum();
+    context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
+    owner.publishing = true;
+    owner.bind(context, &tables_to_bind(owner, plan, found))
+}
+
 pub(super) fn publish(
     context: &mut Context,
     owner: &mut Owner,
@@ -36,9 +45,6 @@ pub(super) fn publish(
     started: Instant,
 ) -> Result<(Audit, Option<Published>)> {
     let mut audit = audit(&context.config, plan, found);
-    context.observer.enter(Phase::Publish, None, Some(audit.events));
-    owner.publishing = true;
-    owner.bind(context, &tables_to_bind(owner, plan, found))?;
     let mut transaction = Transaction::new(context, owner);
     let outboxes = || plan.outboxes.iter().zip(&found.outboxes);
     let outlets = outboxes()
@@ -46,8 +52,7 @@ pub(super) fn publish(
         .collect::<Result<Vec<_>>>()?;
     transaction.owner.forget_acknowledged(plan, found, moment);
 
-    let resynced = plan.tables.iter().filter(|table| transaction.owner.checkpoint.wants_resync(table));
-    for topic in resynced.map(|table| &table.topic).collect::<BTreeSet<_>>() {
+    for topic in transaction.owner.resynced_topics(plan) {
         transaction.remove_strays(topic)?;
     }
     let mut events = Events::new(&transaction, plan, moment);
@@ -120,6 +125,11 @@ impl Transaction<'_> {
 }
 
 impl Owner {
+    pub(super) fn resynced_topics<'a>(&self, plan: &'a Plan) -> BTreeSet<&'a str> {
+        let resynced = plan.tables.iter().filter(|table| self.checkpoint.wants_resync(table));
+        resynced.map(|table| table.topic.as_str()).collect()
+    }
+
     /// An outbox's id leaves the checkpoint once a snapshot no longer sees it.
     fn forget_acknowledged(&mut self, plan: &Plan, found: &Found, moment: &Moment) {
         for (outbox, read) in plan.outboxes.iter().zip(&found.outboxes) {

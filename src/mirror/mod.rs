@@ -76,6 +76,7 @@ impl Shelf {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Mirror {
     keyspace: Keyspace,
     database: Database,
