@@ -30,7 +30,7 @@ pub fn setting(variable: &str, default: u64) -> u64 {
 
 /// Shows figures even when the test passes, which `eprintln!` would not.
 pub fn report(figures: &str) {
-    writeln!(std::io::stderr(), "\n{figures}").unwrap();
+    std::io::stderr().write_all(format!("\n{figures}\n").as_bytes()).unwrap();
 }
 
 /// The rig's `wait_until`, for a server's start or a large load.
