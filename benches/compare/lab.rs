@@ -10,7 +10,7 @@ use crate::connector::Connector;
 use crate::database::Database;
 use crate::kafka::Topics;
 use crate::report::{Report, Work};
-use crate::usage::{Meter, Usage};
+use crate::usage::{Meter, Usage, median_of_three};
 use crate::{Options, Result, floors, workload};
 
 pub const ORDERS: &str = "[[table]]\nname = 'public.orders'";
@@ -96,12 +96,16 @@ impl Lab {
         if let Some(usage) = self.load {
             return Ok(usage);
         }
-        let mut connector = Connector::new(self, ORDERS)?;
-        let usage = connector.cycle(self.rows)?;
+        let mut state_bytes = 0;
+        let usage = median_of_three(|| {
+            let mut connector = Connector::new(self, ORDERS)?;
+            let usage = connector.cycle(self.rows)?;
+            state_bytes = connector.state_bytes()?;
+            Ok(usage)
+        })?;
         self.report.run("orders", Work::Load, "Strandline", self.rows, usage);
         self.report.memory("initial load", usage);
-        let bytes = connector.state_bytes()? as f64 / self.rows as f64;
-        self.report.figure("state directory, bytes a row", bytes, None);
+        self.report.figure("state directory, bytes a row", state_bytes as f64 / self.rows as f64, None);
         Ok(*self.load.insert(usage))
     }
 

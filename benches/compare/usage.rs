@@ -18,7 +18,7 @@ pub struct Usage {
     pub database_cpu_seconds: Option<f64>,
 }
 
-/// The run of median duration among three, for work short enough to be disturbed.
+/// The run of median duration among three. The first one may meet a broker whose JVM is still cold.
 pub fn median_of_three(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
     let mut runs = [run()?, run()?, run()?];
     runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));

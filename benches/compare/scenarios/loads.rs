@@ -9,11 +9,12 @@ use crate::debezium::{self, Format};
 use crate::lab::{Lab, ORDERS};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::Work;
+use crate::usage::median_of_three;
 use crate::{Result, expect, floors, workload};
 
 pub fn beside_floors(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
-    let producer = floors::copy_into_producer(lab)?;
+    let producer = median_of_three(|| floors::copy_into_producer(lab))?;
     lab.report.run("orders", Work::Load, "COPY into a bare producer", lab.rows, producer);
     let load = lab.load_baseline()?;
     lab.report.ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
@@ -27,7 +28,7 @@ pub fn beside_debezium(lab: &mut Lab, format: Format) -> Result {
         Format::Avro => ("Debezium, Avro", None),
     };
     lab.need_orders()?;
-    let peer = debezium::initial_load(lab, format)?;
+    let peer = median_of_three(|| debezium::initial_load(lab, format))?;
     lab.report.run("orders", Work::Load, name, lab.rows, peer);
     let load = lab.load_baseline()?;
     lab.report.ratio(&format!("{name} / initial load"), peer, load, target);
