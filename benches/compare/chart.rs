@@ -21,7 +21,7 @@ pub fn draw(report: &Report) -> String {
     }
     let Report { rows, cores, .. } = report;
     lines.push(format!(
-        r##"<text x="16" fill="#57606a">{rows} orders, on {cores} cores shared with the servers. Time and the client's peak RSS; shorter is better.</text>"##
+        r##"<text x="16" fill="#57606a">{rows} orders, on {cores} cores shared with the servers. Time and the connector's peak RSS; shorter is better.</text>"##
     ));
 
     let height = (lines.len() + 1) * LINE;
@@ -37,11 +37,12 @@ pub fn draw(report: &Report) -> String {
 }
 
 fn bar(run: &Run, slowest: f64) -> String {
-    let (by, seconds, memory) = (&run.by, run.usage.seconds, run.usage.peak_rss_mb);
+    let (by, seconds) = (&run.by, run.usage.seconds);
+    let memory = run.usage.peak_rss_mb.map(|peak| format!(", {peak:.0} MB")).unwrap_or_default();
     let length = (seconds / slowest * LONGEST_BAR).max(1.0);
     let colour = if by.starts_with("Strandline") { "#0969da" } else { "#afb8c1" };
     let (name_right, value_left) = (BARS_LEFT - 8.0, BARS_LEFT + length + 8.0);
     format!(
-        r#"<text x="{name_right}" text-anchor="end">{by}</text><rect x="{BARS_LEFT}" y="-14" width="{length:.1}" height="18" fill="{colour}"/><text x="{value_left:.1}">{seconds:.2} s, {memory:.0} MB</text>"#
+        r#"<text x="{name_right}" text-anchor="end">{by}</text><rect x="{BARS_LEFT}" y="-14" width="{length:.1}" height="18" fill="{colour}"/><text x="{value_left:.1}">{seconds:.2} s{memory}</text>"#
     )
 }

@@ -110,7 +110,10 @@ impl Report {
 
     pub fn memory(&mut self, name: &str, run: Usage) {
         let target = Some(Target::AtMost(MEMORY_LIMIT_MB));
-        self.figure(&format!("{name}, peak RSS in MB"), run.peak_rss_mb, target);
+        match run.peak_rss_mb {
+            Some(peak) => self.figure(&format!("{name}, peak RSS in MB"), peak, target),
+            None => self.fail(format!("{name}: /proc gave no peak RSS")),
+        }
     }
 
     pub fn fail(&mut self, failure: String) {
@@ -139,7 +142,7 @@ impl Report {
                 format!("{:.0}", *rows as f64 / usage.seconds),
                 format!("{:.2}", usage.cpu_seconds),
                 usage.database_cpu_seconds.map_or("?".to_owned(), |cpu| format!("{cpu:.2}")),
-                format!("{:.0}", usage.peak_rss_mb),
+                usage.peak_rss_mb.map(|peak| format!("{peak:.0}")).unwrap_or_default(),
             ]
         });
         table(header, 3, rows.collect())

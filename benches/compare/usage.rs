@@ -2,7 +2,8 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
-use std::time::Instant;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use serde::Serialize;
@@ -13,7 +14,8 @@ use crate::Result;
 pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
-    pub peak_rss_mb: f64,
+    /// Only of work that has a process to itself.
+    pub peak_rss_mb: Option<f64>,
     /// Of all the server's processes. Unknown when the server is on another machine.
     pub database_cpu_seconds: Option<f64>,
 }
@@ -39,32 +41,22 @@ impl Meter {
 
     /// Measures work done by this process.
     pub fn inside(self, work: impl FnOnce() -> Result) -> Result<Usage> {
-        let start = self.start()?;
+        let start = self.start();
         let before = cpu_seconds(&own_rusage());
         work()?;
-        let status = fs::read_to_string("/proc/self/status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        let peak = peak.ok_or("/proc/self/status has no VmHWM")?.trim().parse()?;
-        Ok(start.usage(cpu_seconds(&own_rusage()) - before, peak))
+        Ok(start.usage(cpu_seconds(&own_rusage()) - before))
     }
 
     /// Measures a whole process, from before its exec to its exit.
     pub fn spawn(self, command: &mut Command) -> Result<Process> {
-        let start = self.start()?;
+        let start = self.start();
         let child =
             command.spawn().map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
-        Ok(Process { child, start, reaped: false })
+        Ok(Process { peak_rss_mb: Some(watch_peak_rss(child.id())), child, start, reaped: false })
     }
 
-    fn start(self) -> Result<Start> {
-        // A child's peak starts at its parent's, so shrink, then have the kernel forget ours.
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: it only returns free pages to the kernel.
-        unsafe {
-            libc::malloc_trim(0);
-        }
-        fs::write("/proc/self/clear_refs", "5")?;
-        Ok(Start { meter: self, database_cpu: self.database_cpu(), time: Instant::now() })
+    fn start(self) -> Start {
+        Start { meter: self, database_cpu: self.database_cpu(), time: Instant::now() }
     }
 
     fn database_cpu(self) -> Option<f64> {
@@ -94,13 +86,13 @@ struct Start {
 }
 
 impl Start {
-    fn usage(&self, cpu_seconds: f64, peak_kib: f64) -> Usage {
+    fn usage(&self, cpu_seconds: f64) -> Usage {
         let seconds = self.time.elapsed().as_secs_f64();
         let database_cpu = self.meter.database_cpu().zip(self.database_cpu);
         Usage {
             seconds,
             cpu_seconds,
-            peak_rss_mb: peak_kib * 1024.0 / 1e6,
+            peak_rss_mb: None,
             database_cpu_seconds: database_cpu.map(|(after, before)| after - before),
         }
     }
@@ -110,6 +102,7 @@ impl Start {
 pub struct Process {
     child: Child,
     start: Start,
+    peak_rss_mb: Option<JoinHandle<Option<f64>>>,
     reaped: bool,
 }
 
@@ -125,8 +118,9 @@ impl Process {
             return Err(io::Error::last_os_error().into());
         }
         self.reaped = true;
-        let usage = self.start.usage(cpu_seconds(&rusage), rusage.ru_maxrss as f64);
-        Ok((ExitStatus::from_raw(status), usage))
+        let usage = self.start.usage(cpu_seconds(&rusage));
+        let peak_rss_mb = self.peak_rss_mb.take().and_then(|watcher| watcher.join().ok()?);
+        Ok((ExitStatus::from_raw(status), Usage { peak_rss_mb, ..usage }))
     }
 
     pub fn terminate(self) -> Result<Usage> {
@@ -150,6 +144,18 @@ impl Drop for Process {
             self.child.wait().ok();
         }
     }
+}
+
+/// Follows a process's high-water mark until it exits. The one in `rusage` would start at our own size.
+fn watch_peak_rss(pid: u32) -> JoinHandle<Option<f64>> {
+    let high_water_mb = move || {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        Some(kib.trim().parse::<f64>().ok()? * 1024.0 / 1e6)
+    };
+    thread::spawn(move || {
+        std::iter::from_fn(high_water_mb).inspect(|_| thread::sleep(Duration::from_millis(10))).last()
+    })
 }
 
 fn own_rusage() -> libc::rusage {
