@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rdkafka::config::FromClientConfigAndContext;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -46,16 +46,23 @@ impl Settings {
             ("reconnect.backoff.max.ms", "2000"),
             ("enable.metrics.push", "false"),
         ];
+        // A connection is dropped only when a request on it times out. Transactions have a limit of their own.
+        let silence = self.timeout.as_millis().clamp(1000, 300_000).to_string();
+        let is_transactional = fixed.iter().any(|(name, _)| *name == "transactional.id");
+        let deadline = (!is_transactional).then_some(("socket.timeout.ms", silence.as_str()));
         let properties = self.config.kafka.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
         let required =
             [("bootstrap.servers", self.config.kafka.brokers.as_str()), ("allow.auto.create.topics", "false")];
         let all = common
             .into_iter()
+            .chain(deadline)
             .chain(defaults.iter().copied())
             .chain(properties)
             .chain(required)
             .chain(fixed.iter().copied());
-        let client_config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut client_config: ClientConfig = all.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        // Log lines overtake errors in the client's queue, and a failing handshake writes them faster than we poll.
+        client_config.set_log_level(RDKafkaLogLevel::Emerg);
         client_config.create_with_context(context).map_err(|error| {
             // The other variant quotes the value, which may be a secret.
             let cause = match error {
