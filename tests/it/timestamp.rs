@@ -1,9 +1,8 @@
 //! The `timestamp` method: its mark, its margin, its hold-back and its sweep.
 
 use crate::fixtures::{PARCEL, find};
-use crate::rig::Rig;
+use crate::rig::{Rig, Session};
 
-/// Any transaction that spans a cycle outlasts this margin.
 const NO_MARGIN: &str = "skew_margin = '1ms', sweep = 'never'";
 
 fn stamped(rig: Rig, settings: &str) -> Rig {
@@ -12,6 +11,14 @@ fn stamped(rig: Rig, settings: &str) -> Rig {
 
 fn parcels(settings: &str) -> Rig {
     stamped(Rig::new(PARCEL), settings).loaded()
+}
+
+/// An open transaction that has outlasted [`NO_MARGIN`], and the whole second to which a read rounds its bound.
+fn slow_transaction(rig: &Rig, sql: &str) -> Session {
+    let session = rig.begin(sql);
+    let began_by = rig.value("SELECT now()");
+    rig.wait_for(&format!("SELECT date_trunc('second', now() - interval '1ms') > '{began_by}'"));
+    session
 }
 
 /// [`Rig::publishes`], by the stamps alone.
@@ -43,7 +50,7 @@ fn the_margin_covers_a_slow_clock_and_no_more() {
 #[test]
 fn a_transaction_open_for_longer_than_the_margin_arrives_once() {
     let rig = parcels(NO_MARGIN);
-    let slow = rig.begin("INSERT INTO parcel (id) VALUES (4)");
+    let slow = slow_transaction(&rig, "INSERT INTO parcel (id) VALUES (4)");
     for id in [5, 6] {
         rig.execute(&format!("INSERT INTO parcel (id) VALUES ({id})"));
         finds(&rig, &[&format!("c parcel {id}")]);
@@ -59,7 +66,7 @@ fn a_transaction_that_had_written_nothing_yet_holds_the_mark_too() {
     let rig = parcels(NO_MARGIN);
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
-    let mut slow = rig.begin("SELECT 1");
+    let mut slow = slow_transaction(&rig, "SELECT 1");
     for id in [5, 6] {
         rig.execute(&format!("INSERT INTO parcel (id) VALUES ({id})"));
         connector.wait_for_fresh_cycle();
@@ -74,7 +81,7 @@ fn a_transaction_that_had_written_nothing_yet_holds_the_mark_too() {
 #[test]
 fn a_transaction_older_than_the_connector_arrives() {
     let rig = stamped(Rig::new(PARCEL), NO_MARGIN);
-    let slow = rig.begin("INSERT INTO parcel (id) VALUES (4)");
+    let slow = slow_transaction(&rig, "INSERT INTO parcel (id) VALUES (4)");
     let rig = rig.loaded();
     rig.publishes(&[]);
     slow.commit();
@@ -85,7 +92,7 @@ fn a_transaction_older_than_the_connector_arrives() {
 #[test]
 fn a_transaction_that_commits_just_after_the_snapshot_arrives() {
     let rig = parcels(NO_MARGIN);
-    let early = rig.begin("INSERT INTO parcel (id) VALUES (4)");
+    let early = slow_transaction(&rig, "INSERT INTO parcel (id) VALUES (4)");
     let mut cycle = rig.run_once_until("before-snapshot");
     let late = rig.begin("INSERT INTO parcel (id) VALUES (5)");
     rig.execute("INSERT INTO parcel (id) VALUES (6)");
