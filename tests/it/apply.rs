@@ -237,7 +237,7 @@ fn a_copy_of_the_source_with_its_identities_generated_columns_and_unique_values_
     // Each row takes the next one's place, and two rows refer to each other.
     source.cycle(
         "UPDATE seat SET place = -place; UPDATE seat SET place = 1 - place;
-         INSERT INTO seat OVERRIDING SYSTEM VALUE VALUES (30, 30, DEFAULT, 31), (31, 31, DEFAULT, 30)",
+         INSERT INTO seat (id, place, partner) OVERRIDING SYSTEM VALUE VALUES (30, 30, 31), (31, 31, 30)",
     );
     source.apply(&target, &[]);
     target.assert_equals(&source, &["seat"]);

@@ -102,7 +102,6 @@ fn numbers_and_bits_are_debeziums() {
         "oid" as "long", "4000000000" => (4_000_000_000u32);
         "real" as "float", "0.25" => 0.25, "NaN" => "NaN";
         "numeric(6, 2)" as decimal(Some(6), 2), "-12.5" => "-12.50";
-        "numeric(2, -3)" as decimal(Some(5), 0), "42000" => "42000";
         "tare" as decimal(Some(7), 3), "0.125" => "0.125";
         "money" as decimal(None, 2), "-92233720368547758.08" => "-92233720368547758.08", "7" => "7.00";
         "numeric" as variable_scale,
@@ -118,6 +117,10 @@ fn numbers_and_bits_are_debeziums() {
         "varbit" as bits("2147483647"), "11111111" => "\\xff", "110" => "\\x06";
     };
     assert_published(&[DEBEZIUM], &cases);
+    // Negative scales came with PostgreSQL 15.
+    if Rig::new("").value("SELECT current_setting('server_version_num')::int >= 150000") == "t" {
+        assert_published(&[DEBEZIUM], &cases! { "numeric(2, -3)" as decimal(Some(5), 0), "42000" => "42000"; });
+    }
 }
 
 #[test]
