@@ -79,20 +79,22 @@ fn trigger_cost(lab: &mut Lab) -> Result {
     let connector = Connector::new(lab, "[[table]]\nname = 'public.tracked'\nmethod = 'tracker'")?;
     connector.run(&["tracker", "install"])?;
 
-    let (bulk, singles) = (lab.rows / 20, lab.rows / 200);
+    let (bulk, singles) = (lab.rows / 20, lab.rows / 40);
     let bulk_insert = |table| {
         lab.database.execute(&format!("TRUNCATE {table}"))?;
         let insert = format!("INSERT INTO {table} {}", workload::order_rows(1, bulk));
         lab.meter.inside(|| expect("inserted rows", lab.database.write(&insert)?, bulk))
     };
+    // In the server, since a round trip varies by more than a trigger costs.
     let single_updates = |table| {
-        let mut client = lab.database.client.borrow_mut();
-        let update = format!("UPDATE {table} SET amount = amount + 1 WHERE id = $1");
-        let update = client.prepare(&update)?;
-        lab.meter.inside(|| {
-            let updated = (1..=singles.cast_signed()).map(|id| client.execute(&update, &[&id]));
-            expect("updated rows", updated.sum::<Result<u64, _>>()?, singles)
-        })
+        let updates = format!(
+            "DO $$ BEGIN FOR n IN 1..{singles} LOOP
+                 UPDATE {table} SET amount = amount + 1 WHERE id = n;
+                 ASSERT FOUND;
+                 COMMIT;
+             END LOOP; END $$"
+        );
+        lab.meter.inside(|| lab.database.execute(&updates))
     };
     let inserts = tables.map(|table| median_of_three(|| bulk_insert(table)));
     let updates = tables.map(|table| median_of_three(|| single_updates(table)));
