@@ -3,7 +3,7 @@
 //! Invariant: nothing here changes the cluster, joins the group or takes the transactional id.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -16,6 +16,10 @@ use crate::error::{Error, Result};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
+const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// A new cluster elects its coordinator when it is first asked, and a restarted broker has to load its groups.
+const NO_COORDINATOR_YET: [Code; 4] =
+    [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress, Code::OperationTimedOut];
 
 pub(crate) enum Standing {
     Missing,
@@ -50,8 +54,9 @@ impl Survey {
 
     /// By name. None may be named twice.
     pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Standing>> {
-        let answer =
-            self.wait("look topics up", &Request::topic_access(self.client.client(), names, self.settings.timeout))?;
+        let answer = self
+            .wait(&Request::topic_access(self.client.client(), names, self.settings.timeout))?
+            .map_err(|code| self.failure("look topics up", code))?;
         let present: Vec<_> =
             answer.iter().filter(|(_, found)| found.is_ok()).map(|(topic, _)| topic.as_str()).collect();
         let mut settings = if present.is_empty() { Vec::new() } else { self.admin.settings_of(&present)? }.into_iter();
@@ -87,23 +92,35 @@ impl Survey {
 
     /// The connector's consumer group; `None` if no ACL lets us see it.
     pub(crate) fn group(&self) -> Result<Option<Group>> {
-        let (name, doing) = (&self.settings.names.identity, "look up the consumer group");
-        let answer = self.wait(doing, &Request::group_access(self.client.client(), name, self.settings.timeout))?;
-        match answer.into_iter().next().map_or(Err(Code::GroupIdNotFound), |(_, found)| found) {
-            Ok(access) => Ok(Some(Group { members: access.size, readable: !access.denies_read() })),
-            Err(Code::GroupIdNotFound) => Ok(Some(Group { members: 0, readable: true })),
-            Err(Code::GroupAuthorizationFailed) => Ok(None),
-            Err(code) => Err(self.failure(doing, code)),
+        let name = &self.settings.names.identity;
+        let started = Instant::now();
+        loop {
+            // librdkafka stops asking for a coordinator after three refusals, and only waits from then on.
+            let left = self.settings.timeout.saturating_sub(started.elapsed());
+            let patience = started.elapsed().max(FIRST_PATIENCE).min(left).max(TICK);
+            let answer = self.wait(&Request::group_access(self.client.client(), name, patience))?;
+            let found =
+                |answer: Answer<_>| answer.into_iter().next().map_or(Err(Code::GroupIdNotFound), |(_, found)| found);
+            match answer.and_then(found) {
+                Ok(access) => return Ok(Some(Group { members: access.size, readable: !access.denies_read() })),
+                Err(Code::GroupIdNotFound) => return Ok(Some(Group { members: 0, readable: true })),
+                Err(Code::GroupAuthorizationFailed) => return Ok(None),
+                Err(code) if NO_COORDINATOR_YET.contains(&code) && started.elapsed() < self.settings.timeout => {
+                    stop::sleep(TICK)?;
+                }
+                Err(code) => return Err(self.failure("look up the consumer group", code)),
+            }
         }
     }
 
-    fn wait(&self, doing: &str, request: &Request<Access>) -> Result<Answer<Access>> {
+    /// The request's own outcome, unless we are refused or stopped before it has one.
+    fn wait(&self, request: &Request<Access>) -> Result<Result<Answer<Access>, Code>> {
         loop {
             let answer = request.poll(TICK);
             // Only this serves the error callback, where a refused password is told.
             while self.client.poll(Duration::ZERO).is_some() {}
             match answer {
-                Some(answer) => return answer.map_err(|code| self.failure(doing, code)),
+                Some(answer) => return Ok(answer),
                 None if self.client.context().is_refused() => {
                     return Err(self.failure("connect", Code::BrokerTransportFailure));
                 }

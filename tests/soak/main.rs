@@ -20,6 +20,7 @@ mod full_disk;
 mod kafka_outage;
 mod large_loads;
 mod lost_records;
+mod new_cluster;
 mod pooler;
 mod replicas;
 mod security;

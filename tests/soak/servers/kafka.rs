@@ -61,11 +61,13 @@ impl Broker {
         let mut cluster = Self::empty();
         let Self { address, controller_address, .. } = &cluster;
         let settings = settings.replace("{address}", address);
+        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller_address},{listeners}");
+        let listeners = listeners.trim_end_matches(',');
         let settings = format!(
             "process.roles=broker,controller
              node.id=1
              controller.quorum.voters=1@{controller_address}
-             listeners=PLAINTEXT://{address},CONTROLLER://{controller_address},{listeners}
+             listeners={listeners}
              {settings}"
         );
         cluster.format("broker", &settings, users);
