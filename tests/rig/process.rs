@@ -15,6 +15,11 @@ const RUN_ONCE: [&str; 3] = ["run", "--once", "--json"];
 /// For cycles that are meant to fail: some causes are tried again until the timeout.
 const RUN_ONCE_BRIEFLY: [&str; 5] = ["run", "--once", "--json", "--timeout", "2s"];
 
+/// This checkout's, unless `STRANDLINE_TEST_BINARY` names another release's.
+fn binary() -> PathBuf {
+    std::env::var_os("STRANDLINE_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_strandline").into(), PathBuf::from)
+}
+
 impl Rig {
     /// Prepares any command. It finds the rig's configuration in its working directory.
     pub fn launch(&self, arguments: &[&str]) -> Launch {
@@ -23,7 +28,7 @@ impl Rig {
         }
         let directory = tempfile::tempdir_in(self.path("")).unwrap();
         let output = |name| File::create(directory.path().join(name)).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_strandline"));
+        let mut command = Command::new(binary());
         command
             .args(arguments.iter().map(|argument| self.expand(argument)))
             .current_dir(self.path(""))
