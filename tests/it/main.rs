@@ -26,6 +26,7 @@ mod nothing_missed;
 mod nothing_twice;
 mod order;
 mod outbox;
+mod random_schemas;
 mod recovery;
 mod schema_changes;
 mod shaping;
