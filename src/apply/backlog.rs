@@ -38,6 +38,8 @@ pub(super) struct Event<'a> {
     /// Its place among the [`super::shape::Shapes`].
     pub(super) shape: usize,
     pub(super) op: Op,
+    /// It is a delete or a create that is half of a key change.
+    pub(super) changes_key: bool,
     pub(super) read_at: Stamp,
     /// In Avro.
     pub(super) key: &'a [u8],
@@ -81,6 +83,7 @@ impl Backlog {
         for number in [partition as i64, event.offset, event.shape as i64, event.op as i64, event.read_at] {
             put_long(&mut self.head, number);
         }
+        self.head.push(event.changes_key.into());
         put_bytes(&mut self.head, event.key);
         self.events.push(&lsn.to_be_bytes(), [&self.head, event.row])
     }
@@ -111,8 +114,18 @@ impl Events<'_> {
         let mut read = || {
             let [partition, offset, shape, op, read_at] = [(); 5].map(|()| take_long(&mut stored));
             let (partition, op) = (self.partitions.get(partition? as usize)?, Op::from_byte(op? as u8)?);
+            let changes_key = *stored.split_off_first()? == 1;
             let key = take_bytes(&mut stored)?;
-            Some(Event { partition, offset: offset?, shape: shape? as usize, op, read_at: read_at?, key, row: stored })
+            Some(Event {
+                partition,
+                offset: offset?,
+                shape: shape? as usize,
+                op,
+                changes_key,
+                read_at: read_at?,
+                key,
+                row: stored,
+            })
         };
         read().ok_or_else(|| Error::storage("a temporary file changed while in use"))
     }

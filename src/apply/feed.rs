@@ -211,7 +211,12 @@ impl Feed {
             match decoded.and_then(|(shape, key, event)| Some((shape, key, event.after.or(event.before)?, event))) {
                 Some((shape, key, row, event)) => {
                     let (op, read_at) = (event.op, event.read_at);
-                    backlog.push(event.lsn, *place, &Event { partition, offset, shape, op, read_at, key, row })
+                    let changes_key = record.other_key.is_some();
+                    backlog.push(
+                        event.lsn,
+                        *place,
+                        &Event { partition, offset, shape, op, changes_key, read_at, key, row },
+                    )
                 }
                 None => {
                     backlog.obstacle.get_or_insert_with(|| undecodable(record, offset, shapes, checkpoint));

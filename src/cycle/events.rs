@@ -81,6 +81,7 @@ impl<'a> Events<'a> {
             key: Some(&self.key),
             value: None,
             header,
+            other_key: None,
         };
         // A key whose record was not ours has no before image, and goes with its tombstone alone.
         if change.before.is_some() || change.after.is_some() {

@@ -155,6 +155,7 @@ impl Transaction<'_> {
                 key: Some(&key),
                 value: Some(&value),
                 header,
+                other_key: None,
             })?;
             self.owner.checkpoint.outboxes.entry(outbox.label.clone()).or_default().sent.insert(message.id.to_owned());
             self.owner.unsaved.insert(Item::Outbox(outbox.label.clone()));

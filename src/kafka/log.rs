@@ -42,12 +42,42 @@ pub(crate) struct Record<'a> {
     pub(crate) value: Option<&'a [u8]>,
     /// Only written, never read back.
     pub(crate) header: Option<(&'a str, &'a [u8])>,
+    pub(crate) other_key: Option<OtherKey<'a>>,
+}
+
+/// On each half of a key change, the other half's key as JSON. It travels in Debezium's record headers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OtherKey<'a> {
+    /// On the delete and its tombstone.
+    New(&'a [u8]),
+    /// On the create.
+    Old(&'a [u8]),
+}
+
+impl<'a> OtherKey<'a> {
+    const NEW: &'static str = "__debezium.newkey";
+    const OLD: &'static str = "__debezium.oldkey";
+
+    pub(crate) fn from_header(name: &str, value: &'a [u8]) -> Option<Self> {
+        match name {
+            Self::NEW => Some(Self::New(value)),
+            Self::OLD => Some(Self::Old(value)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn header(self) -> (&'static str, &'a [u8]) {
+        match self {
+            Self::New(key) => (Self::NEW, key),
+            Self::Old(key) => (Self::OLD, key),
+        }
+    }
 }
 
 impl<'a> Record<'a> {
     /// A record for a topic of one partition.
     pub(crate) fn new(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { topic, partition: 0, key, value, header: None }
+        Self { topic, partition: 0, key, value, header: None, other_key: None }
     }
 }
 

@@ -15,7 +15,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientContext, Message};
 
 use super::client::{Complaints, Settings};
-use super::log::{Record, Written};
+use super::log::{OtherKey, Record, Written};
 use super::reader::{Surveyor, hanging_transaction};
 use super::topics;
 use crate::error::{Error, Result};
@@ -155,9 +155,10 @@ impl Publisher {
         }
         let mut outgoing = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, slot).partition(record.partition);
         (outgoing.key, outgoing.payload) = (record.key, record.value);
-        outgoing.headers = record
-            .header
-            .map(|(key, value)| OwnedHeaders::new_with_capacity(1).insert(Header { key, value: Some(value) }));
+        for (key, value) in record.header.into_iter().chain(record.other_key.map(OtherKey::header)) {
+            let headers = outgoing.headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(2));
+            outgoing.headers = Some(headers.insert(Header { key, value: Some(value) }));
+        }
         loop {
             match self.producer.send(outgoing) {
                 Ok(()) => return Ok(()),

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::client::{Complaints, Settings};
 use super::describe::{Description, Request};
-use super::log::{Record, Span, TopicInfo, Topics, Visit};
+use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
 use crate::error::{Error, Kind, Result};
 use crate::stop;
 
@@ -203,10 +203,7 @@ impl Reader {
             if let Some(message) = self.next()? {
                 let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
                 if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
-                    visit(
-                        Record { topic, partition, key: message.key(), value: message.payload(), header: None },
-                        offset,
-                    )?;
+                    visit(record_of(&message), offset)?;
                     idle_since = None;
                 }
                 continue;
@@ -239,6 +236,15 @@ impl Reader {
 
     fn failure(&self, error: &KafkaError) -> Error {
         self.settings.failure("read topics", error, self.consumer.context())
+    }
+}
+
+fn record_of<'a>(message: &'a BorrowedMessage) -> Record<'a> {
+    let mut headers = message.headers().into_iter().flat_map(Headers::iter);
+    Record {
+        partition: message.partition(),
+        other_key: headers.find_map(|header| OtherKey::from_header(header.key, header.value?)),
+        ..Record::new(message.topic(), message.key(), message.payload())
     }
 }
 

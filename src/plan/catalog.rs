@@ -101,6 +101,8 @@ pub(crate) struct Attribute {
     pub(crate) updatable: bool,
     /// It is the first column of some index.
     pub(crate) indexed: bool,
+    /// Its collation is nondeterministic, so it can hold unequal texts equal.
+    pub(crate) nondeterministic: bool,
     /// Differs after any change to the column's definition.
     pub(crate) version: String,
 }
@@ -112,6 +114,10 @@ pub(crate) struct ForeignKey {
     pub(crate) header: Oid,
     pub(crate) header_name: String,
     pub(crate) to: Vec<String>,
+    /// `ON UPDATE` is `CASCADE`, `SET NULL` or `SET DEFAULT`.
+    pub(crate) acts_on_update: bool,
+    /// `ON DELETE` is `SET NULL` or `SET DEFAULT`.
+    pub(crate) clears_on_delete: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -51,6 +51,7 @@ SELECT json_build_object(
                     'selectable', has_column_privilege(r.oid, attnum, 'SELECT') IS TRUE,
                     'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS TRUE,
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
+                    'nondeterministic', attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
                     'version', xmin::text)
                 FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'unique', ARRAY(
@@ -69,6 +70,7 @@ SELECT json_build_object(
     'foreign_keys', ARRAY(
         SELECT json_build_object(
             'detail', conrelid::int8, 'header', confrelid::int8, 'header_name', confrelid::regclass::text,
+            'acts_on_update', confupdtype IN ('c', 'n', 'd'), 'clears_on_delete', confdeltype IN ('n', 'd'),
             'from', ARRAY(SELECT attname FROM unnest(conkey) WITH ORDINALITY AS k (number, place)
                           JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place),
             'to', ARRAY(SELECT attname FROM unnest(confkey) WITH ORDINALITY AS k (number, place)

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use super::catalog;
 use super::connect::Address;
 use super::session::Session;
-use super::source::{Count, Moment, Read, Rows, Source, Visit};
+use super::source::{ColumnOf, Count, Moment, Read, Rows, Source, Visit};
 use super::sql::{Statements, subquery};
 use crate::config::{Config, SourceConfig};
 use crate::error::{Kind, Result};
@@ -117,6 +117,15 @@ impl Source for Database {
         let session = self.session()?;
         check.map_or(Ok(()), |check| session.query(&check, &[]).map(drop)).map_err(|error| error.about("`where`"))?;
         session.copy(&query, visit)
+    }
+
+    fn equality_classes(
+        &mut self,
+        column: ColumnOf,
+        compared_with: Option<ColumnOf>,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<u64>> {
+        super::equality::classes(self.session()?, column, compared_with, values)
     }
 
     fn validate_and_end(&mut self) -> Result<()> {

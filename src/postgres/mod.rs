@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub(crate) mod connect;
 pub(crate) mod database;
+mod equality;
 pub(crate) mod session;
 pub(crate) mod source;
 pub(crate) mod sql;

@@ -99,6 +99,13 @@ pub(crate) struct Count {
     pub(crate) total: u64,
 }
 
+/// A published column.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ColumnOf<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) field: usize,
+}
+
 /// Takes one row's values, each behind its length, as binary `COPY` writes them.
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
@@ -112,6 +119,14 @@ pub(crate) trait Source {
     /// Counts rows of any number of tables in one statement.
     fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>>;
     fn copy(&mut self, table: &Table, read: Read, visit: Visit) -> Result<()>;
+    /// A number for each of a column's values, which are given in Avro. Two values get the same number where the
+    /// column `compared_with` would hold them equal; without one, where their texts are equal.
+    fn equality_classes(
+        &mut self,
+        column: ColumnOf,
+        compared_with: Option<ColumnOf>,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<u64>>;
     /// Ends the transaction; fails unless all that was read shows the snapshot's moment.
     fn validate_and_end(&mut self) -> Result<()>;
     /// Ends the transaction, if one is open, without waiting for anything.

@@ -136,7 +136,7 @@ impl Log for Client {
         Ok(())
     }
 
-    fn send(&mut self, Record { topic, partition, key, value, header }: Record) -> Result<()> {
+    fn send(&mut self, Record { topic, partition, key, value, header, .. }: Record) -> Result<()> {
         let mut broker = self.as_owner()?;
         let offset = broker.partition(topic, partition).len();
         broker.partition(topic, partition).push(None);

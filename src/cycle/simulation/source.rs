@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, Type};
 use crate::plan::{Entry, Plan, Table};
-use crate::postgres::source::{Count, Moment, OpenTransaction, Read, Rows, Snapshot, Source, Visit};
+use crate::postgres::source::{ColumnOf, Count, Moment, OpenTransaction, Read, Rows, Snapshot, Source, Visit};
 
 const INT4: u32 = 23;
 const TEXT: u32 = 25;
@@ -82,6 +82,8 @@ fn catalog(database: &Database, trackers: &[String]) -> Catalog {
             from: vec![column],
             header: header as u32,
             header_name: String::new(),
+            acts_on_update: false,
+            clears_on_delete: false,
             to: vec!["id".into()],
         }));
     }
@@ -212,6 +214,10 @@ impl Source for Session {
         first.iter().try_for_each(|row| visit(row))?;
         self.call()?;
         rest.iter().try_for_each(|row| visit(row))
+    }
+
+    fn equality_classes(&mut self, _: ColumnOf, _: Option<ColumnOf>, _: &[Vec<u8>]) -> Result<Vec<u64>> {
+        unreachable!("the model's references are integers, which their bytes tell apart")
     }
 
     fn validate_and_end(&mut self) -> Result<()> {
