@@ -1,12 +1,15 @@
 //! Method `outbox`: the application's own events, passed on in order and not mirrored.
 //!
-//! Invariant: an id stays in the checkpoint from the transaction that publishes its event until a snapshot no
-//! longer sees its row. So a crash before the delete repeats nothing, and there is no "highest id" that a late
-//! commit could fall behind.
+//! Invariant: an event is one version of a row. That version stays in the checkpoint from the transaction that
+//! publishes it until a snapshot no longer sees it, and only that version is deleted. So a crash before the delete
+//! repeats nothing, an id can be used again, and there is no "highest id" that a late commit could fall behind.
 
 use crate::event::avro;
 use crate::event::layout::Layout;
-use crate::postgres::source::Rows;
+use crate::kafka::checkpoint::Watch;
+use crate::kafka::outbox_state::{OutboxState, Version};
+use crate::plan::Table;
+use crate::postgres::source::{Moment, Rows};
 
 /// Bounds the checkpoint's record, which lists the ids.
 pub(crate) const MAX_ROWS: usize = 5000;
@@ -15,6 +18,48 @@ pub(crate) const MAX_ID_BYTES: usize = 400_000;
 
 pub(crate) fn nominate() -> Rows {
     Rows::Oldest(MAX_ROWS)
+}
+
+/// What the checkpoint says has been published.
+pub(crate) struct History<'a> {
+    pub(crate) outbox: &'a Table,
+    pub(crate) state: &'a OutboxState,
+    pub(crate) watch: &'a Watch,
+    pub(crate) moment: &'a Moment,
+}
+
+impl History<'_> {
+    /// Whether a row that is in the outbox now is one that was published, and not another with its id.
+    pub(crate) fn holds(&self, id: &str, found: Version) -> bool {
+        match self.state.sent.get(id) {
+            None => false,
+            Some(None) => !self.is_written_since_last_cycle(found.xmin) || self.is_rewritten(found.xmin),
+            Some(Some(sent)) if self.state.cluster != self.moment.cluster => sent.digest == found.digest,
+            Some(Some(sent)) => {
+                sent.xmin == found.xmin || (sent.digest == found.digest && self.is_rewritten(found.xmin))
+            }
+        }
+    }
+
+    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that it changes.
+    fn is_rewritten(&self, xmin: u32) -> bool {
+        let mut attributes = self.outbox.relation.iter().flat_map(|relation| &relation.attributes);
+        attributes.any(|attribute| attribute.version.parse() == Ok(xmin))
+    }
+
+    /// The watch is older than the outbox's last read if that cycle was interrupted, and then proves nothing.
+    fn is_written_since_last_cycle(&self, xmin: u32) -> bool {
+        let Self { watch, moment, .. } = self;
+        let begun_since = moment.snapshot.xmax.saturating_sub(watch.xmax);
+        watch.cluster == moment.cluster
+            && watch.clock >= self.state.read_at
+            && u64::from(xmin.wrapping_sub(watch.xmax as u32)) < begun_since
+    }
+}
+
+/// What names a row's version to [`crate::postgres::source::Source::acknowledge`].
+pub(crate) fn receipt(id: &str, version: Version) -> String {
+    format!("{} {id}", version.xmin)
 }
 
 /// One row of an outbox, cut from its image.

@@ -4,33 +4,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::bad_rows::BadRows;
 use super::read::Reading;
 use super::transaction::Transaction;
 use crate::capture::{
     self,
-    outbox::{self, Message},
+    outbox::{self, History, Message},
 };
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
+use crate::event::row::take_xid;
 use crate::event::{avro, envelope};
 use crate::kafka::checkpoint::Item;
 use crate::kafka::log::{Record, partition_of};
+use crate::kafka::outbox_state::{OutboxState, Version};
 use crate::kafka::topics::TopicSpec;
 use crate::observe::Phase;
 use crate::plan::Table;
-use crate::postgres::source::{Read, Rows};
+use crate::postgres::source::{Read, Rows, Stamp};
 
 #[derive(Default)]
 pub(crate) struct OutboxRead {
-    /// The ids that were published before and are still there; `None` if `every` has put the outbox off.
-    pub(crate) lingering: Option<BTreeSet<String>>,
-    /// The ids of the new rows, and where their images are.
+    /// The rows that were published before and are still there; `None` if `every` has put the outbox off.
+    pub(crate) lingering: Option<BTreeMap<String, Version>>,
+    /// The new rows' ids, their versions in the same order, and where their images are.
     pub(crate) ids: Vec<String>,
+    versions: Vec<Version>,
     pub(super) images: Range<u64>,
     topics: BTreeSet<String>,
+    cluster: String,
+    /// When it was read, unless there may be more rows than were taken.
+    emptied_at: Option<Stamp>,
+    /// The next cycle should follow at once.
     pub(super) backlog: bool,
     pub(super) took: Duration,
+}
+
+impl OutboxRead {
+    pub(super) fn receipts(&self) -> impl Iterator<Item = String> {
+        let rows = self.lingering.iter().flatten().chain(self.ids.iter().zip(&self.versions));
+        rows.map(|(id, version)| outbox::receipt(id, *version))
+    }
 }
 
 fn message<'a>(outbox: &Table, image: &'a [u8]) -> Result<Message<'a>> {
@@ -43,47 +59,80 @@ fn topic(outbox: &Table, message: &Message) -> String {
 
 impl Reading<'_> {
     pub(super) fn read_outbox(&mut self, outbox: &Table, spool: &mut Spool) -> Result<OutboxRead> {
-        let (started, state) = (Instant::now(), self.checkpoint.outboxes.get(&outbox.label));
-        if outbox.every.zip(state).is_some_and(|(every, state)| {
-            !capture::has_passed(state.read_at, capture::micros(every), self.moment.clock)
-        }) {
+        let Self { checkpoint, moment, .. } = *self;
+        let (started, unread) = (Instant::now(), OutboxState::default());
+        let state = checkpoint.outboxes.get(&outbox.label).unwrap_or(&unread);
+        let is_early =
+            |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), moment.clock);
+        if outbox.every.is_some_and(is_early) {
             return Ok(OutboxRead::default());
         }
         self.observer.enter(Phase::Read, Some(&outbox.label), None);
-        let mut lingering = BTreeSet::new();
-        if let Some(state) = state.filter(|state| !state.sent.is_empty()) {
-            self.source.copy(
-                outbox,
-                Read::Receipts(&Rows::Listed(state.sent.iter().cloned().collect())),
-                &mut |row| {
-                    lingering.insert(String::from_utf8_lossy(row.get(4..).unwrap_or_default()).into_owned());
-                    Ok(())
-                },
-            )?;
-        }
+        let lingering = self.lingering(&History { outbox, state, watch: &checkpoint.head.watch, moment })?;
+
         let mut read = OutboxRead { images: spool.end()..spool.end(), ..OutboxRead::default() };
-        let (mut encoder, mut bad_rows) =
-            (outbox.encoder(0..outbox.columns.len()), BadRows::new(self.config, outbox, None));
-        let (mut id_bytes, mut ids) = (lingering.iter().map(String::len).sum::<usize>(), BTreeSet::new());
-        self.source.copy(outbox, Read::Images { rows: &outbox::nominate(), expected: None }, &mut |row| {
-            if let Err(fault) = encoder.encode(&mut &row[..]) {
-                return bad_rows.unfit(fault, &encoder.key, row).map(drop);
-            }
-            let message = message(outbox, &encoder.image)?;
-            if !ids.insert(message.id.to_owned()) {
+        let mut id_bytes = lingering.keys().map(String::len).sum::<usize>();
+        let (mut seen, mut is_full) = (BTreeSet::new(), false);
+        self.each_message(outbox, &outbox::nominate(), |message, version, image| {
+            if !seen.insert(message.id.to_owned()) {
                 return Err(Kind::Fatal.error(format!("two rows have the id {}; make it the primary key", message.id)));
             }
-            if !lingering.contains(message.id) && !read.backlog {
+            if !lingering.contains_key(message.id) && !is_full {
                 id_bytes += message.id.len();
                 read.ids.push(message.id.to_owned());
-                read.topics.insert(topic(outbox, &message));
-                read.backlog = id_bytes >= outbox::MAX_ID_BYTES || lingering.len() + read.ids.len() >= outbox::MAX_ROWS;
-                spool.push(&[&encoder.image])?;
+                read.versions.push(version);
+                read.topics.insert(topic(outbox, message));
+                is_full = id_bytes >= outbox::MAX_ID_BYTES || lingering.len() + read.ids.len() >= outbox::MAX_ROWS;
+                spool.push(&[image])?;
             }
             Ok(())
         })?;
         read.images.end = spool.end();
-        Ok(OutboxRead { lingering: Some(lingering), took: started.elapsed(), ..read })
+        let has_more = is_full || seen.len() >= outbox::MAX_ROWS;
+        Ok(OutboxRead {
+            lingering: Some(lingering),
+            cluster: moment.cluster.clone(),
+            emptied_at: (!has_more).then_some(moment.clock),
+            // Published rows that fill a whole read get one more try at once. They may be locked for long.
+            backlog: has_more && (!read.ids.is_empty() || state.draining),
+            took: started.elapsed(),
+            ..read
+        })
+    }
+
+    fn lingering(&mut self, history: &History) -> Result<BTreeMap<String, Version>> {
+        let mut lingering = BTreeMap::new();
+        if !history.state.sent.is_empty() {
+            let listed = Rows::Listed(history.state.sent.keys().cloned().collect());
+            self.each_message(history.outbox, &listed, |message, version, _| {
+                if history.holds(message.id, version) {
+                    lingering.insert(message.id.to_owned(), version);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(lingering)
+    }
+
+    /// `visit` also gets the image that the message was cut from.
+    fn each_message(
+        &mut self,
+        outbox: &Table,
+        rows: &Rows,
+        mut visit: impl FnMut(&Message, Version, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut encoder = outbox.encoder(0..outbox.columns.len());
+        let mut bad_rows = BadRows::new(self.config, outbox, None);
+        self.source.copy(outbox, Read::Images { rows, expected: None }, &mut |row| {
+            let mut rest = row;
+            if let Err(fault) = encoder.encode(&mut rest) {
+                return bad_rows.unfit(fault, &encoder.key, row).map(drop);
+            }
+            let xmin =
+                take_xid(&mut rest).ok_or_else(|| Kind::Fatal.error("PostgreSQL sent a row without its xmin"))?;
+            let version = Version { xmin, digest: xxh3_64(&encoder.image) };
+            visit(&message(outbox, &encoder.image)?, version, &encoder.image)
+        })
     }
 }
 
@@ -137,7 +186,17 @@ impl Transaction<'_> {
         spool: &Spool,
         outlets: &BTreeMap<String, Outlet>,
     ) -> Result<()> {
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let Some(lingering) = &read.lingering else { return Ok(()) };
+        // A row leaves the checkpoint once a snapshot no longer sees it.
+        let sent = lingering.iter().map(|(id, version)| (id.clone(), Some(*version))).collect();
+        let draining = read.emptied_at.is_none() && !read.ids.is_empty();
+        let state = self.outbox_state(outbox);
+        let is_changed = state.sent != sent || state.draining != draining;
+        *state = OutboxState { sent, draining, cluster: read.cluster.clone(), read_at: state.read_at };
+        if is_changed {
+            self.owner.unsaved.insert(Item::Outbox(outbox.label.clone()));
+        }
+        let (mut key, mut value, mut versions) = (Vec::new(), Vec::new(), read.versions.iter().copied());
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
             let topic = topic(outbox, &message);
@@ -157,9 +216,19 @@ impl Transaction<'_> {
                 header,
                 other_key: None,
             })?;
-            self.owner.checkpoint.outboxes.entry(outbox.label.clone()).or_default().sent.insert(message.id.to_owned());
+            self.outbox_state(outbox).sent.insert(message.id.to_owned(), versions.next());
             self.owner.unsaved.insert(Item::Outbox(outbox.label.clone()));
             Ok(())
-        })
+        })?;
+        // Last, so that `every` does not put off the rest of an interrupted cycle.
+        if let Some(emptied_at) = read.emptied_at {
+            self.outbox_state(outbox).read_at = emptied_at;
+            self.owner.unsaved.extend(outbox.every.map(|_| Item::Outbox(outbox.label.clone())));
+        }
+        Ok(())
+    }
+
+    fn outbox_state(&mut self, outbox: &Table) -> &mut OutboxState {
+        self.owner.checkpoint.outboxes.entry(outbox.label.clone()).or_default()
     }
 }

@@ -133,8 +133,8 @@ pub(super) fn acknowledge(
         }
     }
     for (outbox, read) in plan.outboxes.iter().zip(&found.outboxes) {
-        let ids: Vec<_> = read.lingering.iter().flatten().chain(&read.ids).cloned().collect();
-        ids.chunks(RECEIPTS_A_TRANSACTION).try_for_each(|ids| send(outbox, ids))?;
+        let receipts: Vec<_> = read.receipts().collect();
+        receipts.chunks(RECEIPTS_A_TRANSACTION).try_for_each(|batch| send(outbox, batch))?;
     }
     Ok(())
 }

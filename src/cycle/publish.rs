@@ -50,7 +50,6 @@ pub(super) fn publish(
     let outlets = outboxes()
         .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &found.spool))
         .collect::<Result<Vec<_>>>()?;
-    transaction.owner.forget_acknowledged(plan, found, moment);
 
     for topic in transaction.owner.resynced_topics(plan) {
         transaction.remove_strays(topic)?;
@@ -101,9 +100,8 @@ fn tables_to_bind<'a>(owner: &Owner, plan: &'a Plan, found: &Found) -> Vec<&'a T
 
 impl Found {
     fn has_receipts(&self) -> bool {
-        let lingers = |lingering: &Option<BTreeSet<String>>| lingering.as_ref().is_some_and(|ids| !ids.is_empty());
         self.tables.iter().flatten().any(|read| !read.receipts.is_empty())
-            || self.outboxes.iter().any(|read| lingers(&read.lingering))
+            || self.outboxes.iter().any(|read| read.receipts().next().is_some())
     }
 }
 
@@ -128,18 +126,6 @@ impl Owner {
     pub(super) fn resynced_topics<'a>(&self, plan: &'a Plan) -> BTreeSet<&'a str> {
         let resynced = plan.tables.iter().filter(|table| self.checkpoint.wants_resync(table));
         resynced.map(|table| table.topic.as_str()).collect()
-    }
-
-    /// An outbox's id leaves the checkpoint once a snapshot no longer sees it.
-    fn forget_acknowledged(&mut self, plan: &Plan, found: &Found, moment: &Moment) {
-        for (outbox, read) in plan.outboxes.iter().zip(&found.outboxes) {
-            let Some(lingering) = &read.lingering else { continue };
-            let state = self.checkpoint.outboxes.entry(outbox.label.clone()).or_default();
-            if state.sent != *lingering || outbox.every.is_some() {
-                self.unsaved.insert(Item::Outbox(outbox.label.clone()));
-            }
-            (state.sent, state.read_at) = (lingering.clone(), moment.clock);
-        }
     }
 
     fn advance_marks(&mut self, plan: &Plan, found: &Found) {

@@ -113,3 +113,8 @@ impl<'a> RowEncoder<'a> {
 pub(crate) fn take_flag(row: &mut &[u8]) -> bool {
     take_value(row) == Ok(Some(&[1]))
 }
+
+/// Reads a transaction id that a query selected after the row's own columns.
+pub(crate) fn take_xid(row: &mut &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(take_value(row).ok()??.try_into().ok()?))
+}

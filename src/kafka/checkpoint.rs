@@ -7,11 +7,12 @@
 //! It is several records, so that a cycle writes only what it changed. A record's key is the format's
 //! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::log::{Span, Topics};
+use super::outbox_state::OutboxState;
 use crate::config::TableName;
 use crate::delta::digest::Digest;
 use crate::error::{Kind, Result};
@@ -105,13 +106,6 @@ pub(crate) struct Marks {
 pub(crate) struct Effort {
     pub(crate) at: Stamp,
     pub(crate) micros: i64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct OutboxState {
-    /// Published ids whose rows may still be in the outbox.
-    pub(crate) sent: BTreeSet<String>,
-    pub(crate) read_at: Stamp,
 }
 
 /// An operator's wish. Anybody may write one; the checkpoint that fulfils it deletes it.

@@ -8,6 +8,7 @@ mod describe;
 pub(crate) mod group;
 pub(crate) mod log;
 pub(crate) mod notes;
+pub(crate) mod outbox_state;
 mod publisher;
 pub(crate) mod reader;
 pub(crate) mod registry;

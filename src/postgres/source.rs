@@ -82,12 +82,13 @@ pub(crate) enum Rows {
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Read<'a> {
     /// The published columns. With `expected`, also a boolean: whether the row is among those.
+    /// An outbox's rows end with their `xmin`.
     Images { rows: &'a Rows, expected: Option<&'a Rows> },
     /// The key of every other row.
     KeysOutside(&'a Rows),
     /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
     KeysAtRisk(&'a Rows),
-    /// One text for each thing to acknowledge: a tracker's id, a flagged row's version, an outbox's id.
+    /// One text for each thing to acknowledge: a tracker's id, or a flagged row's version.
     Receipts(&'a Rows),
 }
 

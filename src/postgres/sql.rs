@@ -29,7 +29,8 @@ impl Statements<'_> {
         match read {
             Read::Images { rows, expected } => {
                 let expected = expected.map(|rows| format!("({}) IS TRUE", self.condition(rows)));
-                let columns = list(self.table.columns.iter().map(fetch).chain(expected));
+                let xmin = matches!(self.table.settings().method, Method::Outbox { .. }).then(|| "xmin".to_owned());
+                let columns = list(self.table.columns.iter().map(fetch).chain(expected).chain(xmin));
                 format!("SELECT {columns} FROM {from} WHERE {filter} AND {}{}", self.condition(rows), self.limit(rows))
             }
             Read::KeysOutside(rows) => {
@@ -40,9 +41,6 @@ impl Statements<'_> {
                 format!("SELECT {} FROM {from} WHERE {filter} IS NOT TRUE AND {}", keys(), self.condition(rows))
             }
             Read::Receipts(Rows::Tracked) => format!("SELECT id::text FROM {}", self.tracker()),
-            Read::Receipts(rows @ Rows::Listed(_)) => {
-                format!("SELECT {} FROM {from} WHERE {}", fetch(&self.table.columns[0]), self.condition(rows))
-            }
             Read::Receipts(rows) => {
                 format!("SELECT {ROW_VERSION} FROM {from} WHERE {filter} AND {}", self.condition(rows))
             }
@@ -83,7 +81,13 @@ impl Statements<'_> {
             ),
             // SKIP LOCKED would take the UPDATE privilege. Nobody has a reason to lock these rows, and lock_timeout covers it.
             (_, Some(tracker)) => format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.table.sql()),
-            _ => format!("DELETE FROM {table} WHERE id = ANY ($1::{}[])", self.table.columns[0].pg_type.declared()),
+            // A receipt is an `xmin` and an id, so a row that has been written since does not match.
+            _ => format!(
+                "DELETE FROM {table} t USING unnest($1) AS read (receipt)
+                 WHERE t.id = substr(read.receipt, strpos(read.receipt, ' ') + 1)::{}
+                   AND (t.xmin::text = split_part(read.receipt, ' ', 1)) IS TRUE",
+                self.table.columns[0].pg_type.declared()
+            ),
         }
     }
 

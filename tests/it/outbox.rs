@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::fixtures::{OUTBOX, OUTBOX_ENTRY, PARCEL};
-use crate::rig::Rig;
+use crate::rig::{Rig, wait_until};
 
 const TOPIC: &str = "outbox.event.{name}";
 
@@ -50,7 +50,7 @@ fn events_keep_the_order_of_order_by_across_kafka_transactions_and_crashes() {
     rig.crash_at("after-commit");
     rig.remove_state_dir();
     rig.crash_at("after-commit");
-    crate::rig::wait_until("the outbox is empty", || {
+    wait_until("the outbox is empty", || {
         rig.run_once();
         waiting(&rig) == "0"
     });
@@ -127,4 +127,122 @@ fn a_missing_delete_privilege_is_named_and_repeats_nothing() {
     rig.execute("GRANT DELETE ON outbox TO {name}");
     rig.run_once();
     assert_eq!(announced(&rig), [1]);
+}
+
+/// Nothing but its version tells one row with an id from the next.
+const NUMBERED: &str = "
+    CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text DEFAULT '{name}', aggregateid text DEFAULT 'a', payload jsonb);
+    GRANT DELETE ON outbox TO {name};";
+
+fn numbered() -> Rig {
+    Rig::new(NUMBERED).with_tables("{ name = 'outbox', method = 'outbox', order_by = 'id' }")
+}
+
+fn announce_as(id: i32, number: i32) -> String {
+    format!("INSERT INTO outbox (id, payload) VALUES ({id}, '{number}')")
+}
+
+#[test]
+fn a_row_with_the_id_of_a_published_one_is_published() {
+    let rig = numbered();
+    for (before, number) in [("", 1), ("", 2), ("", 2), ("TRUNCATE outbox", 2)] {
+        rig.execute(&format!("{before}; {}", announce_as(7, number)));
+        rig.run_once();
+    }
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![1, 2, 2, 2], "0".into()));
+}
+
+#[test]
+fn a_row_that_is_updated_or_replaced_before_its_delete_is_published_again() {
+    let rig = numbered();
+    rig.execute(&format!("{}; {}; {}", announce_as(1, 10), announce_as(2, 20), announce_as(3, 30)));
+    let cycle = rig.run_once_until("before-acknowledge");
+    rig.execute("UPDATE outbox SET payload = '11' WHERE id = 1; DELETE FROM outbox WHERE id = 2");
+    rig.execute(&announce_as(2, 21));
+    cycle.finish_from("before-acknowledge").succeeds();
+    assert_eq!(waiting(&rig), "2");
+    rig.run_once();
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![10, 20, 30, 11, 21], "0".into()));
+}
+
+#[test]
+fn an_id_that_is_used_again_survives_a_crash_on_either_side_of_the_delete() {
+    let rig = numbered();
+    let points = ["cycle-end", "before-commit", "after-commit", "before-acknowledge", "cycle-end"];
+    for (point, number) in points.into_iter().zip(1..) {
+        rig.execute(&announce_as(7, number));
+        rig.crash_at(point);
+        if waiting(&rig) != "0" {
+            rig.run_once();
+        }
+    }
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![1, 2, 3, 4, 5], "0".into()));
+}
+
+#[test]
+fn a_rewrite_of_the_table_before_the_delete_repeats_nothing() {
+    let rig = numbered();
+    let rewrites = [
+        "VACUUM (FULL, FREEZE) outbox",
+        "ALTER TABLE outbox ALTER id TYPE bigint",
+        "ALTER TABLE outbox ADD seq serial",
+    ];
+    for (rewrite, number) in rewrites.into_iter().zip(1..) {
+        rig.execute(&announce_as(number, number));
+        rig.crash_at("before-acknowledge");
+        rig.execute(rewrite);
+        rig.run_once();
+    }
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![1, 2, 3], "0".into()));
+}
+
+#[test]
+fn a_checkpoint_without_versions_repeats_nothing_and_loses_nothing() {
+    let rig = numbered();
+    rig.execute(&format!("{}; {}", announce_as(1, 10), announce_as(2, 20)));
+    rig.crash_at("before-acknowledge");
+    let record = br#"{"sent":["1","2"],"read_at":2}"#;
+    rig.kafka.produce(&rig.topic("state"), b"1 outbox public.outbox", Some(record));
+    rig.execute(&format!("DELETE FROM outbox WHERE id = 2; {}", announce_as(2, 21)));
+    rig.run_once();
+    assert_eq!((announced(&rig), waiting(&rig)), (vec![10, 20, 21], "0".into()));
+}
+
+fn hourly(rows: i32) -> Rig {
+    let rig = Rig::new(OUTBOX).with_tables("{ name = 'outbox', method = 'outbox', order_by = 'seq', every = '1h' }");
+    rig.execute(&format!("INSERT INTO outbox (payload) SELECT to_jsonb(n) FROM generate_series(1, {rows}) n"));
+    rig
+}
+
+#[test]
+fn every_waits_only_when_the_backlog_is_drained() {
+    let rig = hourly(5010);
+    // The first read after this finds nothing but rows that were published.
+    rig.crash_at("before-acknowledge");
+    rig.command(&["run", "--once"]).succeeds();
+    assert_eq!(waiting(&rig), "0");
+    rig.execute(&announce(0));
+    rig.run_once();
+    assert_eq!((announced(&rig), waiting(&rig)), ((1..=5010).collect(), "1".into()));
+}
+
+#[test]
+fn every_does_not_put_off_the_rest_of_an_interrupted_cycle() {
+    let rig = hourly(250).with("kafka.max_transaction_events = 100");
+    rig.crash_at("after-commit");
+    rig.run_once();
+    assert_eq!((announced(&rig), waiting(&rig)), ((1..=250).collect(), "0".into()));
+}
+
+#[test]
+fn a_backlog_that_cannot_be_deleted_does_not_keep_a_single_run_going() {
+    let rig = hourly(5010);
+    let application = rig.begin("SELECT FROM outbox FOR UPDATE");
+    rig.command(&["run", "--once"]).succeeds();
+    application.rollback();
+    wait_until("the outbox is empty", || {
+        rig.command(&["run", "--once"]).succeeds();
+        waiting(&rig) == "0"
+    });
+    assert_eq!(announced(&rig), (1..=5010).collect::<Vec<_>>());
 }

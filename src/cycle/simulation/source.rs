@@ -127,11 +127,12 @@ fn version(id: i32, row: &Row) -> String {
 fn select(database: &Database, table: &Table, read: Read) -> Vec<Vec<u8>> {
     if table.name.table == "outbox" {
         let ids = database.outbox.iter();
+        let message = |id: &u64| values([text(id), text("order"), text(id % 3), text(id), integer(*id as i32)]);
         return match read {
-            Read::Receipts(Rows::Listed(listed)) => {
-                ids.filter(|id| listed.contains(&id.to_string())).map(|id| values([text(id)])).collect()
+            Read::Images { rows: Rows::Listed(listed), .. } => {
+                ids.filter(|id| listed.contains(&id.to_string())).map(message).collect()
             }
-            _ => ids.map(|id| values([text(id), text("order"), text(id % 3), text(id)])).collect(),
+            _ => ids.map(message).collect(),
         };
     }
     let (table, model) = (index(table), &database.tables[index(table)]);
@@ -235,7 +236,7 @@ impl Source for Session {
         world.call(Kind::Database)?;
         let (xid, database) = (world.database.begin().xid, &mut world.database);
         match table.settings().method.name() {
-            "outbox" => database.outbox.retain(|id| !receipts.contains(&id.to_string())),
+            "outbox" => database.outbox.retain(|id| !receipts.contains(&format!("{id} {id}"))),
             "tracker" => database.tracker.retain(|entry, _| !receipts.contains(&entry.to_string())),
             _ => {
                 let rows: &mut BTreeMap<_, _> = &mut database.tables[index(table)].rows;
