@@ -2,7 +2,7 @@
 
 WITH_SERVERS := scripts/servers.sh with
 
-.PHONY: help demo test soak interop bench lint prerequisites
+.PHONY: help demo test soak interop record bench lint prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '  make %-8s %s\n' "$$name" "$$text"; done
@@ -23,6 +23,11 @@ soak: prerequisites ## Run the slow tests, which kill and break servers
 interop: prerequisites ## Read the topics with other projects' consumers
 	cargo test --locked --test interop --no-run
 	$(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
+
+record: prerequisites ## Record what a release stores and prints; BINARY= names its binary
+	@test -x "$(BINARY)" || { echo "name the release's binary: make record BINARY=path/to/strandline" >&2; exit 2; }
+	cargo test --locked --test record --no-run
+	STRANDLINE_TEST_BINARY="$(abspath $(BINARY))" $(WITH_SERVERS) cargo test --locked --test record
 
 # Native servers, because the database's CPU time is read from /proc. Debezium needs logical WAL.
 bench: prerequisites ## Measure against COPY, plain SQL and Debezium; ARGS=--help lists the options

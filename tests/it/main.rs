@@ -28,6 +28,7 @@ mod order;
 mod outbox;
 mod random_schemas;
 mod recovery;
+mod released;
 mod schema_changes;
 mod shaping;
 mod shortcut;

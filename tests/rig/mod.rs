@@ -14,6 +14,7 @@ mod avro;
 mod database;
 mod events;
 mod kafka;
+mod named;
 mod oracle;
 mod process;
 mod promises;
@@ -29,6 +30,7 @@ use std::{env, fs, thread};
 pub use database::{Session, identifier, literal};
 pub use events::{Event, Record};
 pub use kafka::{Kafka, RawRecord};
+pub use named::Named;
 pub use process::{Audit, Launch, Outcome, Process};
 pub use registry::Registry;
 
@@ -93,8 +95,12 @@ impl Rig {
 
     /// `options` follow `CREATE DATABASE name`.
     pub fn with_database_options(servers: Servers, options: &str, sql: &str) -> Self {
+        Self::create(format!("t{:012x}", fastrand::u64(..1 << 48)), servers, options, sql)
+    }
+
+    fn create(name: String, servers: Servers, options: &str, sql: &str) -> Self {
         let rig = Self {
-            name: format!("t{:012x}", fastrand::u64(..1 << 48)),
+            name,
             kafka: Kafka::new(&servers.kafka),
             registry: Registry::new(&servers.registry),
             servers,

@@ -1,0 +1,98 @@
+//! Records what the binary in `STRANDLINE_TEST_BINARY` stores and prints. `README.md` describes the files.
+
+mod fixture;
+#[path = "../rig/mod.rs"]
+mod rig;
+#[allow(dead_code)]
+#[path = "../it/monitoring"]
+mod monitoring {
+    pub mod watched;
+}
+
+use std::process::Command;
+
+use fixture::{CONNECTOR, Folder, outputs, registry, state_dir, topics};
+use rig::{Named, Rig, Servers};
+
+const SETTINGS: &str = r#"mask_key = "not a secret"
+on_bad_row = "dead-letter"
+stream = [{ topic = "released_shop.sales", tables = ["orders", "order_line"], partitions = 2 }]
+table = [
+    { name = "orders", method = "tracker", sweep = "never", hash = ["email"] },
+    { name = "order_line" },
+    { name = "reading", method = "tracker", sweep = "never" },
+    { name = "stock", method = "timestamp", modified = "changed" },
+    { name = "invoice", method = "flag", flag = { column = "synced", pending = "false", done = "true" }, sweep = "0s", max_deletes = 0 },
+    { name = "visit", key = "all" },
+    { name = "shelf" },
+    { name = "outbox", method = "outbox", order_by = "seq" },
+]
+"#;
+
+const APPLIED: &str = "
+    UPDATE orders SET note = 'applied' WHERE id = 1;
+    DELETE FROM order_line WHERE id = 4; DELETE FROM orders WHERE id = 4";
+
+/// The trigger keeps the outbox's row, as if the connector had died before it could delete it.
+const PUBLISHED: &str = "
+    UPDATE orders SET note = 'published' WHERE id = 2;
+    INSERT INTO outbox VALUES ('published', 1, '{name}', 'a', '{}');
+    CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+    CREATE TRIGGER keep BEFORE DELETE ON outbox FOR EACH ROW EXECUTE FUNCTION keep()";
+
+const PENDING: &str = "
+    DROP FUNCTION keep CASCADE;
+    UPDATE orders SET note = 'pending' WHERE id = 3;
+    DELETE FROM invoice WHERE id = 3;
+    INSERT INTO outbox VALUES ('pending', 2, '{name}', 'a', '{}')";
+
+fn main() {
+    assert!(std::env::var_os("STRANDLINE_TEST_BINARY").is_some(), "run `make record BINARY=path/to/strandline`");
+    let (source, target) = (Named::new(Servers::from_env(), CONNECTOR), Rig::new(""));
+    let version = source.command(&["--version"]).succeeds().stdout;
+    let version = version.split_whitespace().last().unwrap();
+    let folder = Folder::of(version);
+    assert!(!folder.exists(), "{version} has been recorded; remove its folder to record it again");
+
+    work(&source, &target);
+    let (topics, mut outputs) = (topics::take(&source), outputs::of_commands());
+    outputs.0.extend(outputs::of_listener().0);
+    folder.write("strandline.toml", SETTINGS);
+    folder.write("source.sql", &dump(&source, &[]));
+    folder.write("target.sql", &dump(&target, &["--no-privileges"]));
+    folder.write_json("topics.json", &topics);
+    folder.write_json("schemas.json", &registry::take(&source, &topics));
+    folder.write_json("state.json", &state_dir::take(&source.state_dir()));
+    folder.write_json("outputs.json", &outputs);
+    println!("recorded tests/released/{version}");
+}
+
+/// Leaves the targets a cycle behind the topics, and the topics behind the source, with two requests waiting.
+fn work(source: &Rig, target: &Rig) {
+    source.execute(include_str!("shop.sql"));
+    source.configure(SETTINGS);
+    source.command(&["tracker", "install", "--url", &source.owner_url()]).succeeds();
+    source.run_once();
+    source.execute(APPLIED);
+    source.run_once();
+    let apply = ["apply", "--once", "--target", &target.owner_url(), "--history"];
+    source.command(&apply[..4]).succeeds();
+    source.command(&apply).succeeds();
+    source.execute(PUBLISHED);
+    source.run_once();
+    source.execute(PENDING);
+    source.command(&["resync", "shelf"]).succeeds();
+    source.command(&["allow-deletes", "invoice"]).succeeds();
+}
+
+/// Plain statements, without what belongs to one server, one superuser or `psql`.
+fn dump(rig: &Rig, options: &[&str]) -> String {
+    let mut command = Command::new("pg_dump");
+    let output = command.args(["--inserts", "--no-owner"]).args(options).arg(rig.owner_url()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let is_kept = |line: &&str| {
+        !line.is_empty()
+            && !["--", "\\", "SET ", "ALTER DEFAULT PRIVILEGES"].iter().any(|start| line.starts_with(start))
+    };
+    str::from_utf8(&output.stdout).unwrap().lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+}
