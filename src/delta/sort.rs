@@ -12,6 +12,9 @@ use crate::error::Result;
 const MEMORY: usize = 32 << 20;
 /// Each run costs a read buffer, so more than this many are merged into one.
 const MAX_RUNS: usize = 128;
+/// A read buffer holds a whole pair, so large pairs allow fewer runs.
+const RUN_MEMORY: usize = 48 << 20;
+const MIN_RUNS: usize = 8;
 
 pub(crate) struct Sorter {
     spool: Spool,
@@ -23,6 +26,7 @@ pub(crate) struct Sorter {
     entries: Vec<Entry>,
     memory: usize,
     count: u64,
+    largest_pair: usize,
 }
 
 struct Entry {
@@ -42,6 +46,7 @@ impl Sorter {
             entries: Vec::new(),
             memory: MEMORY,
             count: 0,
+            largest_pair: 1,
         }
     }
 
@@ -53,6 +58,7 @@ impl Sorter {
     #[inline]
     pub(crate) fn push(&mut self, key: &[u8], [head, body]: [&[u8]; 2]) -> Result<()> {
         self.count += 1;
+        self.largest_pair = self.largest_pair.max(key.len() + head.len() + body.len());
         let parts = [&(key.len() as u16).to_le_bytes(), key, head, body];
         if self.entries.is_empty() && key >= &self.last_key[..] {
             return self.append(key, &parts);
@@ -92,7 +98,8 @@ impl Sorter {
         }
         unsorted.clear();
         (self.unsorted, self.entries) = (unsorted, entries);
-        if self.runs.len() > MAX_RUNS { self.merge_runs() } else { Ok(()) }
+        let max_runs = (RUN_MEMORY / self.largest_pair).clamp(MIN_RUNS, MAX_RUNS);
+        if self.runs.len() > max_runs { self.merge_runs() } else { Ok(()) }
     }
 
     fn merge_runs(&mut self) -> Result<()> {

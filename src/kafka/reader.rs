@@ -15,10 +15,16 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::client::{Complaints, Settings};
 use super::describe::{Description, Request};
 use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
+use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
+/// Every fetch names each partition that is being read, so their number is bounded.
+const PARTITIONS_AT_ONCE: usize = 256;
+/// The most that one broker's answer may decompress to.
+const FETCH_MEMORY: usize = 64 << 20;
+const MAX_FETCH_BYTES: usize = 2 << 20;
 
 /// Where a topic counts as ending.
 #[derive(Debug, Clone, Copy)]
@@ -85,9 +91,13 @@ impl Surveyor {
 
     /// The end offsets of these partitions, in the same order.
     pub(super) fn ends(&self, partitions: &[(&str, i32)]) -> Result<Vec<i64>> {
+        self.offsets(partitions, Offset::End)
+    }
+
+    fn offsets(&self, partitions: &[(&str, i32)], which: Offset) -> Result<Vec<i64>> {
         let started = Instant::now();
         loop {
-            match self.ask_ends(partitions, self.settings.timeout.saturating_sub(started.elapsed()).max(TICK)) {
+            match self.ask(partitions, which, self.settings.timeout.saturating_sub(started.elapsed()).max(TICK)) {
                 Ok(ends) => return Ok(ends),
                 Err(code) if code == Code::TopicAuthorizationFailed || started.elapsed() >= self.settings.timeout => {
                     return Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code));
@@ -98,17 +108,14 @@ impl Surveyor {
         }
     }
 
-    fn ask_ends(&self, partitions: &[(&str, i32)], timeout: Duration) -> Result<Vec<i64>, Code> {
+    fn ask(&self, partitions: &[(&str, i32)], which: Offset, timeout: Duration) -> Result<Vec<i64>, Code> {
         let code = |error: KafkaError| error.rdkafka_error_code().unwrap_or(Code::Unknown);
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
         let answer = self
             .client
-            .offsets_for_times(
-                list(partitions.iter().map(|&(topic, partition)| (topic, partition, Offset::End))),
-                timeout,
-            )
+            .offsets_for_times(list(partitions.iter().map(|&(topic, partition)| (topic, partition, which))), timeout)
             .map_err(code)?;
         let mut ends = HashMap::new();
         for element in answer.elements() {
@@ -143,11 +150,12 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(settings: &Settings, end: End) -> Result<Self> {
+        let fetch_bytes = fetch_bytes(settings.config()).to_string();
         let defaults = [
             ("fetch.wait.max.ms", "20"),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "50"),
-            ("fetch.max.bytes", "2097152"),
+            ("fetch.max.bytes", &fetch_bytes),
             ("queued.max.messages.kbytes", "8192"),
             ("queued.min.messages", "50000"),
         ];
@@ -161,7 +169,7 @@ impl Reader {
             // What retention has taken is caught by the checkpoint's checksums.
             ("auto.offset.reset", "earliest"),
             // The producer's limit would force large fetches. A broker sends a larger record regardless.
-            ("message.max.bytes", "1000000"),
+            ("message.max.bytes", "1000"),
         ];
         Ok(Self {
             settings: settings.clone(),
@@ -185,53 +193,80 @@ impl Reader {
 
     /// The next record of what is being followed, if one comes soon.
     pub(crate) fn next(&self) -> Result<Option<BorrowedMessage<'_>>> {
-        match self.consumer.poll(TICK) {
-            Some(Ok(message)) => Ok(Some(message)),
-            Some(Err(KafkaError::PartitionEOF(_))) | None => Ok(None),
+        Ok(match self.poll(TICK)? {
+            Polled::Record(message) => Some(message),
+            Polled::PartitionEnd | Polled::Nothing => None,
+        })
+    }
+
+    fn poll(&self, wait: Duration) -> Result<Polled<'_>> {
+        match self.consumer.poll(wait) {
+            Some(Ok(message)) => Ok(Polled::Record(message)),
+            Some(Err(KafkaError::PartitionEOF(_))) => Ok(Polled::PartitionEnd),
+            None => Ok(Polled::Nothing),
             // The client reconnects by itself, and our callers have deadlines.
             Some(Err(error)) => match self.failure(&error) {
-                failure if failure.kind.is_transient() => Ok(None),
+                failure if failure.kind.is_transient() => Ok(Polled::Nothing),
                 failure => Err(failure),
             },
         }
     }
 
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
-        let mut idle_since = None;
+        // A partition's end is a cue to look at the positions. Ends come in bursts, and one look serves a burst.
+        let (mut cued_at, mut idle_since) = (None::<Instant>, None);
         while !unread.0.is_empty() {
             stop::check()?;
-            if let Some(message) = self.next()? {
-                let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
-                if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
-                    visit(record_of(&message), offset)?;
-                    idle_since = None;
+            let polled = self.poll(if cued_at.is_some() { Duration::ZERO } else { TICK })?;
+            match &polled {
+                Polled::Record(message) => {
+                    let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+                    if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
+                        visit(record_of(message), offset)?;
+                        idle_since = None;
+                    }
                 }
+                Polled::PartitionEnd => _ = cued_at.get_or_insert_with(Instant::now),
+                Polled::Nothing => {}
+            }
+            if !matches!(polled, Polled::Nothing) && cued_at.is_none_or(|at| at.elapsed() < TICK) {
                 continue;
             }
+            cued_at = None;
+            let partitions = unread.count();
             for element in self.consumer.position().map_err(|error| self.failure(&error))?.elements() {
                 if let Offset::Offset(position) = element.offset() {
                     unread.reach(element.topic(), element.partition(), position);
                 }
             }
+            idle_since.take_if(|_| unread.count() < partitions);
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            if let Some((topic, partition, end)) = unread.first().filter(|_| idle >= TICK) {
-                // Where retention has left nothing to fetch, the position never moves.
-                let (start, stable) = self
-                    .consumer
-                    .fetch_watermarks(topic, partition, self.settings.timeout)
-                    .map_err(|error| self.failure(&error))?;
-                unread.reach(topic, partition, start);
-                if start < end && idle >= self.settings.timeout {
-                    let silence = KafkaError::MessageConsumption(Code::OperationTimedOut);
-                    return Err(if stable < end {
-                        hanging_transaction(topic, partition, stable)
-                    } else {
-                        self.failure(&silence)
-                    });
-                }
+            if idle >= TICK {
+                self.pass_expired(&mut unread)?;
+            }
+            if let Some(stuck) = unread.spans().next().filter(|_| idle >= self.settings.timeout) {
+                return Err(self.why_stuck(stuck));
             }
         }
         Ok(())
+    }
+
+    /// Where retention has left nothing to fetch, the position never moves.
+    fn pass_expired(&self, unread: &mut Unread) -> Result<()> {
+        let partitions: Vec<_> = unread.spans().map(|(topic, partition, _)| (topic, partition)).collect();
+        let starts = self.surveyor.offsets(&partitions, Offset::Beginning)?;
+        for ((topic, partition), start) in partitions.into_iter().zip(starts) {
+            unread.reach(topic, partition, start);
+        }
+        Ok(())
+    }
+
+    fn why_stuck(&self, (topic, partition, end): (&str, i32, i64)) -> Error {
+        match self.consumer.fetch_watermarks(topic, partition, self.settings.timeout) {
+            Ok((_, stable)) if stable < end => hanging_transaction(topic, partition, stable),
+            Ok(_) => self.failure(&KafkaError::MessageConsumption(Code::OperationTimedOut)),
+            Err(error) => self.failure(&error),
+        }
     }
 
     fn failure(&self, error: &KafkaError) -> Error {
@@ -248,13 +283,36 @@ fn record_of<'a>(message: &'a BorrowedMessage) -> Record<'a> {
     }
 }
 
+enum Polled<'a> {
+    Record(BorrowedMessage<'a>),
+    PartitionEnd,
+    Nothing,
+}
+
+/// A fetch is limited in compressed bytes, and librdkafka decompresses all of it at once.
+fn fetch_bytes(config: &Config) -> usize {
+    let codec = ["compression.type", "compression.codec"].iter().find_map(|name| config.kafka.properties.get(*name));
+    let highest_ratio = match codec.map(|codec| codec.expose()) {
+        Some("none" | "snappy") => 32,
+        Some("gzip") => 1024,
+        // Bounded by a batch's own fields rather than by the codec.
+        Some("zstd") => 4096,
+        _ => 256,
+    };
+    MAX_FETCH_BYTES.min(FETCH_MEMORY / highest_ratio)
+}
+
 /// The ends of the spans that have not been read to their ends, by topic and partition.
 struct Unread<'a>(BTreeMap<&'a str, BTreeMap<i32, i64>>);
 
 impl<'a> Unread<'a> {
-    fn first(&self) -> Option<(&'a str, i32, i64)> {
-        let (topic, partitions) = self.0.first_key_value()?;
-        partitions.first_key_value().map(|(partition, end)| (*topic, *partition, *end))
+    fn count(&self) -> usize {
+        self.0.values().map(BTreeMap::len).sum()
+    }
+
+    /// Topic, partition and end.
+    fn spans(&self) -> impl Iterator<Item = (&'a str, i32, i64)> {
+        self.0.iter().flat_map(|(topic, ends)| ends.iter().map(|(partition, end)| (*topic, *partition, *end)))
     }
 
     /// Notes that a partition has been read up to `position`. Returns its span's end, if it was still unread.
@@ -292,13 +350,14 @@ impl Topics for Reader {
     }
 
     fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
-        let wanted = || spans.iter().filter(|span| !span.offsets.is_empty());
-        let mut unread = Unread(BTreeMap::new());
-        wanted().for_each(|span| _ = unread.0.entry(&span.topic).or_default().insert(span.partition, span.offsets.end));
-        if unread.0.is_empty() {
-            return Ok(());
-        }
-        self.follow_also(wanted())?;
-        self.read_followed(unread, visit).and(self.consumer.unassign().map_err(|error| self.failure(&error)))
+        let wanted: Vec<_> = spans.iter().filter(|span| !span.offsets.is_empty()).collect();
+        wanted.chunks(PARTITIONS_AT_ONCE).try_for_each(|spans| {
+            let mut unread = Unread(BTreeMap::new());
+            for span in spans {
+                unread.0.entry(&span.topic).or_default().insert(span.partition, span.offsets.end);
+            }
+            self.follow_also(spans.iter().copied())?;
+            self.read_followed(unread, visit).and(self.consumer.unassign().map_err(|error| self.failure(&error)))
+        })
     }
 }

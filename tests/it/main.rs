@@ -32,6 +32,7 @@ mod released;
 mod schema_changes;
 mod shaping;
 mod shortcut;
+mod size;
 mod sources;
 mod streams;
 mod timestamp;

@@ -14,6 +14,7 @@ mod avro;
 mod database;
 mod events;
 mod kafka;
+mod memory;
 mod named;
 mod oracle;
 mod process;

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | `STRANDLINE_SOAK_SECONDS` | 600 | How long faults go on in `endurance` |
 //! | `STRANDLINE_SOAK_ROWS` | 3000000 | The size of `large_loads`; at least 60000 |
+//! | `STRANDLINE_SOAK_PARTITIONS` | 2000 | The size of `many_partitions` |
 //! | `STRANDLINE_TEST_SEED` | random | The seed of the writers and of the faults |
 
 #[allow(dead_code, unused_imports, unused_macros)]
@@ -19,7 +20,9 @@ mod endurance;
 mod full_disk;
 mod kafka_outage;
 mod large_loads;
+mod large_rows;
 mod lost_records;
+mod many_partitions;
 mod new_cluster;
 mod pooler;
 mod replicas;
