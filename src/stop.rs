@@ -1,8 +1,9 @@
 //! Stopping on SIGTERM and SIGINT.
 //!
-//! Invariant: the process ends with status 0 within [`GRACE`] of the signal, whatever it is waiting for.
+//! Invariant: the process ends within [`GRACE`] of the signal, whatever it is waiting for.
 //! Loops look at the flag, so an open Kafka transaction is normally aborted first. If a server is silent
-//! the process just exits, which is safe because every crash is.
+//! the process just exits, which is safe because every crash is. Status 0 is only for a command that has no
+//! other end, or that has finished its work.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -12,15 +13,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::error::{Kind, Result};
 
 const GRACE: Duration = Duration::from_secs(3);
+const UNFINISHED: &str = "stopped by a signal before the work was finished; nothing is lost, so run the command again";
 
 static REQUESTED: AtomicBool = AtomicBool::new(false);
+static MUST_FINISH: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn on_signals() -> Result<()> {
-    on_signals_exit_with(0)
-}
-
-/// For a command whose status 0 would claim that it had finished.
-pub(crate) fn on_signals_exit_with(status: i32) -> Result<()> {
+/// For a command that runs until it is stopped, unless it is to run `once`: its status 0 would claim that it had finished.
+pub(crate) fn on_signals(once: bool) -> Result<()> {
+    MUST_FINISH.store(once, Ordering::Relaxed);
     let failed = |cause| Kind::Fatal.error(format!("cannot listen for signals: {cause}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
     let (mut terminate, mut interrupt) = {
@@ -33,7 +33,10 @@ pub(crate) fn on_signals_exit_with(status: i32) -> Result<()> {
         });
         REQUESTED.store(true, Ordering::Relaxed);
         std::thread::sleep(GRACE);
-        std::process::exit(status);
+        if once {
+            tracing::error!("{UNFINISHED}");
+        }
+        std::process::exit(once.into());
     });
     Ok(())
 }
@@ -42,8 +45,13 @@ pub(crate) fn is_requested() -> bool {
     REQUESTED.load(Ordering::Relaxed)
 }
 
+/// Whether a signal has come for a command that has an end of its own.
+pub(crate) fn is_premature() -> bool {
+    is_requested() && MUST_FINISH.load(Ordering::Relaxed)
+}
+
 pub(crate) fn check() -> Result<()> {
-    if is_requested() { Err(Kind::Stopped.error("stopped by a signal")) } else { Ok(()) }
+    if is_requested() { Err(Kind::Stopped.error(UNFINISHED)) } else { Ok(()) }
 }
 
 /// Sleeps, unless told to stop first.

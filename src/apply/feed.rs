@@ -27,6 +27,7 @@ use crate::stop;
 
 /// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
 const LOOK_AROUND: Duration = Duration::from_secs(60);
+const LOOK_FOR_END: Duration = Duration::from_millis(100);
 
 pub(super) enum News {
     Nothing,
@@ -105,6 +106,37 @@ impl Feed {
         Ok(())
     }
 
+    /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes on publishing.
+    /// Returns the state and transaction topics as they were before it was read, so that no later END is stepped over.
+    pub(super) fn await_cycle_end(&mut self) -> Result<BTreeMap<String, TopicInfo>> {
+        let (mut sequence, mut progress) = (None, Instant::now());
+        loop {
+            let own = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
+            self.read_checkpoint()?;
+            let head = &self.checkpoint.head;
+            let obstacle = match &head.open {
+                Some(open) => format!("cycle {} is published in part", open.id),
+                None if head.sequence == 0 || !own.contains_key(&self.names.state) => {
+                    format!("{} has no checkpoint", self.names.state)
+                }
+                None => return Ok(own),
+            };
+            let obstacle = format!("the topics must be loaded whole, but {obstacle}");
+            match sequence.replace(head.sequence) {
+                None => tracing::info!("{obstacle}; waiting for the connector to end a cycle"),
+                Some(last) if last != head.sequence => {
+                    progress = Instant::now();
+                    self.observer.made_progress();
+                }
+                Some(_) if progress.elapsed() >= self.timeout => {
+                    return Err(Kind::Held.error(format!("{obstacle}; let `strandline run` end a cycle")));
+                }
+                Some(_) => {}
+            }
+            stop::sleep(LOOK_FOR_END)?;
+        }
+    }
+
     fn last_ended_lsn(&self) -> i64 {
         let head = &self.checkpoint.head;
         head.lsn - head.open.iter().flat_map(|open| open.counts.values()).sum::<i64>()
@@ -177,14 +209,15 @@ impl Feed {
 
     /// Rows that were deleted while a table had no topic, or between two topics, have no event.
     fn upheaval(&self, position: &Position, found: &BTreeMap<String, TopicInfo>) -> Option<String> {
+        let applied = self.checkpoint.topics.iter().filter(|(topic, _)| position.topics.contains_key(*topic));
+        let applied_from: BTreeMap<_, _> =
+            applied.flat_map(|(topic, state)| state.tables.keys().map(move |table| (table.as_str(), topic))).collect();
         let tables = current_tables(&self.checkpoint);
         tables.iter().find_map(|(table, (topic, _))| match position.topics.get(*topic) {
             Some(offsets) => {
                 (found.get(*topic)?.id != offsets.id).then(|| format!("the topic {topic} has been created anew"))
             }
-            None => (self.checkpoint.topics.iter())
-                .find(|(old, state)| position.topics.contains_key(*old) && state.tables.contains_key(*table))
-                .map(|(old, _)| format!("{table} has moved from {old} to {topic}")),
+            None => applied_from.get(table).map(|old| format!("{table} has moved from {old} to {topic}")),
         })
     }
 
@@ -244,7 +277,11 @@ impl Feed {
 pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &TableState)> {
     let mut tables: Vec<_> = (checkpoint.topics.iter())
         .flat_map(|(topic, state)| {
-            state.tables.iter().map(move |(label, table)| (label.as_str(), (topic.as_str(), table)))
+            state
+                .tables
+                .iter()
+                
+                .map(move |(label, table)| (label.as_str(), (topic.as_str(), table)))
         })
         .collect();
     tables.sort_by_key(|(_, (_, table))| table.marks.as_ref().map(|marks| marks.read_at));

@@ -10,6 +10,7 @@
 
 mod backlog;
 mod feed;
+mod patience;
 mod position;
 mod reload;
 mod shape;
@@ -19,7 +20,7 @@ mod target;
 mod writer;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -31,6 +32,7 @@ use crate::postgres::connect::Address;
 use crate::{failpoint, stop};
 use backlog::Backlog;
 use feed::{Feed, News};
+use patience::Failure;
 use position::Position;
 use target::Target;
 use writer::Writer;
@@ -58,9 +60,10 @@ pub(crate) struct Applied {
 
 /// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have ended by now.
 pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Observer>) -> Result<Applied> {
-    let (mut applied, mut failing_since, mut logged) = (Applied::default(), None, String::new());
+    let (mut applied, mut lost, mut logged) = (Applied::default(), Duration::ZERO, String::new());
     loop {
-        let cycles = applied.cycles;
+        let (cycles, began) = (applied.cycles, Instant::now());
+        observer.enter(Phase::Starting, None, None);
         let subscriber = Feed::new(config, options.timeout, observer).and_then(|feed| {
             let target = Target::open(&options, &config.name)?;
             Ok(Subscriber { feed, target, options: &mut options, applied: &mut applied, observer })
@@ -68,9 +71,13 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
         let Err(error) = subscriber.and_then(Subscriber::follow).map_err(blame_temporary_directory) else {
             return Ok(applied);
         };
-        failing_since.take_if(|_| applied.cycles > cycles || error.kind == Kind::Fenced);
-        let since = *failing_since.get_or_insert_with(|| observer.last_progress());
-        if !error.kind.is_transient() || (options.once && since.elapsed() >= options.timeout) {
+        if applied.cycles > cycles || error.kind == Kind::Fenced {
+            lost = Duration::ZERO;
+        }
+        let (phase, idle) = (observer.status().phase, observer.last_progress().elapsed());
+        lost +=
+            Failure { kind: error.kind, phase, took: began.elapsed(), idle, is_repeated: !lost.is_zero() }.lost_time();
+        if !error.kind.is_transient() || (options.once && lost >= options.timeout) {
             return Err(error);
         }
         if logged != error.message {
@@ -78,6 +85,7 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
             logged = error.message;
         }
         stop::sleep(RETRY_PAUSE)?;
+        lost += RETRY_PAUSE;
     }
 }
 
@@ -134,7 +142,7 @@ impl Subscriber<'_> {
     }
 
     fn reload(&mut self, cause: &str, position: &mut Position) -> Result<()> {
-        let Some(topics) = reload::Folded::read(&mut self.feed, position)? else { return Ok(()) };
+        let topics = reload::Folded::read(&mut self.feed, position)?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
         self.observer.enter(Phase::Apply, None, None);
         self.target.begin(position)?;

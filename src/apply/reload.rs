@@ -48,14 +48,10 @@ pub(super) struct Folded {
 }
 
 impl Folded {
-    /// `None` until the connector stands at the end of a cycle.
-    pub(super) fn read(feed: &mut Feed, from: &Position) -> Result<Option<Self>> {
-        // Taken before the checkpoint, so that no later END is stepped over.
-        let mut own = feed.reader.describe(&[&feed.names.state, &feed.names.transaction])?;
-        feed.read_checkpoint()?;
+    pub(super) fn read(feed: &mut Feed, from: &Position) -> Result<Self> {
+        let mut own = feed.await_cycle_end()?;
         let Feed { reader, shapes, names, checkpoint, observer, .. } = feed;
-        let state = own.remove(&names.state).filter(|_| checkpoint.head.sequence > 0 && checkpoint.head.open.is_none());
-        let Some(state) = state else { return Ok(None) };
+        let connector = own.remove(&names.state).map(|state| state.id).unwrap_or_default();
 
         let mut current = current_tables(checkpoint);
         let mut topics = reader.describe(&checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
@@ -89,10 +85,9 @@ impl Folded {
         }
         let offsets =
             topics.into_iter().chain(own).map(|(topic, info)| (topic, Offsets { id: info.id, next: info.ends }));
-        let mut position =
-            Position { lsn: checkpoint.head.lsn, connector: state.id, topics: offsets.collect(), ..from.clone() };
+        let mut position = Position { lsn: checkpoint.head.lsn, connector, topics: offsets.collect(), ..from.clone() };
         position.begin_moment(checkpoint.head.watch.clock);
-        Ok(Some(Self { scratch, tables, position }))
+        Ok(Self { scratch, tables, position })
     }
 
     /// Returns the number of rows.

@@ -157,6 +157,7 @@ impl Target {
             let mut sink = pin!(self.session.client.copy_in::<_, Bytes>(statement).await?);
             for piece in pieces {
                 sink.send(piece.into()).await?;
+                self.session.heard.set(true);
             }
             sink.finish().await.map(drop)
         })

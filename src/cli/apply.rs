@@ -33,7 +33,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, Options { target, once, history, reload }: &Options) -> Result<()> {
-    stop::on_signals()?;
+    stop::on_signals(*once)?;
     let (config, observer) = (common.load()?, Arc::default());
     let target =
         Address::parse(&target.clone().into(), None).map_err(|cause| Kind::Config.error(cause).about("--target"))?;

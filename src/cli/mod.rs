@@ -34,6 +34,7 @@ use crate::observe::Observer;
 use crate::plan::Plan;
 use crate::postgres::database::Database;
 use crate::postgres::source::Source;
+use crate::stop;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -185,7 +186,7 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.kind == Kind::Stopped => ExitCode::SUCCESS,
+        Err(error) if error.kind == Kind::Stopped && !stop::is_premature() => ExitCode::SUCCESS,
         Err(error) if error.kind == Kind::Differences => ExitCode::from(3),
         Err(error) => {
             logs::complain(common.log_format(), &error);

@@ -3,19 +3,17 @@
 use serde::Serialize;
 
 use super::{Common, output};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::stop;
 
 /// Prints a report. A reader that has gone does not change the command's status.
 pub(super) fn print<R: Serialize>(common: &Common, report: &R, text: fn(&R) -> Vec<String>) -> Result<()> {
-    let printed = if common.json { output::json(report) } else { output::line(text(report).join("\n")) };
-    printed.or_else(|error| if error.kind == Kind::Stopped { Ok(()) } else { Err(error) })
+    output::despite_closed_pipe(if common.json { output::json(report) } else { output::line(text(report).join("\n")) })
 }
 
 /// Lets a signal end the work in an orderly way, so that its temporary store is removed, but never with status 0.
 pub(super) fn interruptibly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    stop::on_signals_exit_with(1)?;
-    work().map_err(|error| if error.kind == Kind::Stopped { Kind::Fatal.error(error) } else { error })
+    stop::on_signals(true).and_then(|()| work())
 }
 
 /// Indented lines whose cells stand below each other.

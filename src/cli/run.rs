@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Common, output};
 use crate::config::Config;
 use crate::cycle::driver::Driver;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::observe::audit::{Audit, AuditKind};
 use crate::observe::health::Replica;
 use crate::observe::{self, Observer, http};
@@ -27,10 +27,10 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    stop::on_signals()?;
+    stop::on_signals(options.once)?;
     let (config, observer) = (common.load()?, Arc::new(Observer::default()));
     drive(common, options, &config, &observer).inspect_err(|error| {
-        if options.once && common.json && error.kind != Kind::Stopped {
+        if options.once && common.json {
             let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
             // The cycle's failure matters more than a failure to print it.
             let _ = output::json(&Audit { error: Some(error.message.clone()), ..audit });
@@ -43,7 +43,9 @@ fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Ar
     let mut driver = ManuallyDrop::new(Driver::new(config.clone(), common.timeout, observer.clone())?);
     let _bar = common.progress(observer);
     if options.once {
-        return driver.once(|audit| if common.json { output::json(audit) } else { output::line(summary(audit)) });
+        return driver.once(|audit| {
+            output::despite_closed_pipe(if common.json { output::json(audit) } else { output::line(summary(audit)) })
+        });
     }
     if let Some(settings) = config.http {
         let replica = Replica { connector: config.name.clone(), started_ms: observe::now() / 1000 };

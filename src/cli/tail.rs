@@ -44,7 +44,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    stop::on_signals()?;
+    stop::on_signals(options.once)?;
     let config = common.load()?;
     let (kafka, state) = (Settings::new(&config, common.timeout), Names::of(&config.name).state);
     let mut survey = Reader::new(&kafka, End::Stable)?;

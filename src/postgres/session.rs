@@ -31,7 +31,8 @@ pub(crate) struct Session {
     timeout: Duration,
     /// The server process that runs our transaction, where we know it.
     pub(crate) backend: Cell<Option<i32>>,
-    heard: Cell<bool>,
+    /// Set by work that has sent or received bytes, and so renews the deadline.
+    pub(crate) heard: Cell<bool>,
     /// The connection's task lives here, so dropping the session closes the socket.
     runtime: Runtime,
 }

@@ -1,4 +1,4 @@
-//! `tail` and `schemas`.
+//! `tail` and `schemas`, and the status of a command that a signal ends.
 
 use std::fs;
 
@@ -84,4 +84,32 @@ fn the_configuration_is_found_by_option_or_variable_and_paths_start_at_it() {
     }
     assert!(rig.path("etc/cache").is_dir());
     rig.verify();
+}
+
+#[test]
+fn a_signal_fails_a_command_that_has_an_end_of_its_own() {
+    let (rig, target) = (Rig::new(PARCEL), Rig::new(""));
+    let mut connector = rig.run_once_until("after-read");
+    connector.signal(libc::SIGTERM);
+    let outcome = connector.finish().fails(1, &["signal"]);
+    assert_eq!(outcome.json_lines()[0]["kind"], "error");
+    assert_eq!(rig.run_once().events(), 3);
+
+    for (options, status) in [(&["--once"][..], 1), (&[], 0)] {
+        let mut subscriber = rig.launch_apply(&target, options).pause_at("after-read").spawn();
+        subscriber.wait_at("after-read");
+        subscriber.signal(libc::SIGINT);
+        subscriber.finish().fails(status, &[]);
+    }
+    assert_eq!(rig.apply(&target, &[]), [1, 3]);
+}
+
+#[test]
+fn a_signal_fails_a_tail_that_has_not_printed_everything() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let rig = Rig::new("").with(&format!("kafka.brokers = '{}'", silent.local_addr().unwrap()));
+    let mut tail = rig.launch(&["tail", "--once"]).spawn();
+    let _connection = silent.accept().unwrap();
+    tail.signal(libc::SIGTERM);
+    tail.finish().fails(1, &["signal"]);
 }

@@ -92,3 +92,40 @@ fn a_reload_counts_the_copies_of_rows_without_a_key() {
     source.apply(&target, &["--reload"]);
     target.assert_equals(&source, &["log"]);
 }
+
+#[test]
+fn a_late_start_waits_for_a_cycle_that_is_published_in_part() {
+    let (source, target) = (Rig::parcels().with("kafka.max_transaction_events = 1"), Rig::new(""));
+    expire_markers(&source, None);
+    source.execute("UPDATE parcel SET note = 'new'");
+    source.crash_at("after-commit");
+    for options in [&["--timeout", "1s"][..], &["--timeout", "1s", "--reload"]] {
+        source.try_apply(&target, options).fails(1, &["published in part", "strandline run"]);
+    }
+
+    let mut subscriber = source.launch_apply(&target, &["--once"]).spawn();
+    subscriber.wait_for_log("waiting for the connector");
+    source.run_once();
+    subscriber.finish().succeeds();
+    target.assert_equals(&source, &["parcel"]);
+}
+
+#[test]
+fn a_late_start_outlasts_its_timeout_between_two_lost_connections() {
+    let source = Rig::parcels();
+    expire_markers(&source, None);
+    // The first two attempts lose their connection, the second after more work than the timeout allows for silence.
+    let target = Rig::new(
+        "CREATE TABLE parcel (id bigint PRIMARY KEY, note text, changed timestamptz);
+         CREATE SEQUENCE attempt;
+         CREATE FUNCTION falter() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             IF NEW.id = 1 AND nextval('attempt') < 3 THEN
+                 PERFORM pg_sleep(3 * (currval('attempt') - 1)), pg_terminate_backend(pg_backend_pid());
+             END IF;
+             RETURN NEW;
+         END $$;
+         CREATE TRIGGER falter BEFORE INSERT ON parcel FOR EACH ROW EXECUTE FUNCTION falter()",
+    );
+    source.apply(&target, &["--timeout", "3s"]);
+    target.assert_equals(&source, &["parcel"]);
+}
