@@ -280,7 +280,7 @@ pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &
             state
                 .tables
                 .iter()
-                
+                .filter(|(_, table)| !table.retired)
                 .map(move |(label, table)| (label.as_str(), (topic.as_str(), table)))
         })
         .collect();

@@ -53,6 +53,7 @@ fn text(report: &Report) -> Vec<String> {
         Request::AllowDeletes(table) => format!("  pending: allow-deletes {table}"),
     }));
     lines.extend(report.error.iter().map(|error| format!("  failing: {error}")));
+    lines.extend(report.warnings.iter().map(|warning| format!("  warning: {warning}")));
     if !report.tables.is_empty() {
         let tables = report.tables.iter().map(|table| {
             let dead =

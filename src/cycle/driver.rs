@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::auditor::Auditor;
 use super::early_registry::EarlyRegistry;
+use super::recover::Owner;
 use super::{Connector, Context, Outcome};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
@@ -58,7 +59,7 @@ impl Driver {
             (self.connector.context.observer.clone(), FIRST_BACK_OFF, None);
         loop {
             let commits = observer.commits();
-            match self.connector.cycle() {
+            match self.cycle() {
                 Ok(Outcome { audit, backlog: true, .. }) => report(&audit)?,
                 Ok(Outcome { audit, .. }) => {
                     self.connector.owner.as_ref().inspect(|owner| owner.mirror.settle());
@@ -110,6 +111,15 @@ impl Driver {
         }
     }
 
+    fn cycle(&mut self) -> Result<Outcome> {
+        let outcome = self.connector.cycle()?;
+        // A cycle that `source.ready` turned away lists no tables, and has recovered none.
+        if !outcome.audit.tables.is_empty() {
+            self.connector.erase_replaced_values()?;
+        }
+        Ok(outcome)
+    }
+
     /// A cycle if this replica is the active one. Returns how long to pause.
     fn turn(&mut self, membership: &mut Option<(Membership, Instant)>) -> Result<Duration> {
         let (member, joined) = match membership {
@@ -120,7 +130,7 @@ impl Driver {
         if !member.is_active().inspect_err(|_| *membership = None)? {
             return self.stand_by(joined);
         }
-        let Outcome { audit, read_time, backlog } = self.connector.cycle()?;
+        let Outcome { audit, read_time, backlog } = self.cycle()?;
         if audit.events > 0 {
             tracing::info!(cycle = audit.cycle, events = audit.events, duration_ms = audit.duration_ms, "published");
         }
@@ -165,6 +175,25 @@ impl Driver {
 }
 
 impl Connector {
+    /// Rewrites a mirror that is older than the last resync, whichever replica or process fulfilled that.
+    fn erase_replaced_values(&mut self) -> Result<()> {
+        let is_due = |owner: &mut Owner| owner.mirror.resyncs().ok() != Some(owner.checkpoint.head.resyncs);
+        let Some(mut owner) = self.owner.take_if(is_due) else { return Ok(()) };
+        let topics: Vec<_> = owner.limits.keys().map(String::as_str).collect();
+        let (state_topic, resyncs) = (&owner.state_topic.id, owner.checkpoint.head.resyncs);
+        match self.context.state_dir.rewrite(owner.mirror, &topics, state_topic, resyncs) {
+            Ok(mirror) => {
+                owner.mirror = mirror;
+                self.owner = Some(owner);
+                Ok(())
+            }
+            Err(error) => {
+                self.resign();
+                Err(error)
+            }
+        }
+    }
+
     /// A connector that runs for ever can wait for its tables to appear. For a scheduler, none at all is a mistake.
     fn check_any_tables(&self) -> Result<()> {
         let config = &self.context.config;

@@ -32,7 +32,15 @@ pub(super) fn bind(context: &mut Context, owner: &mut Owner, plan: &Plan, found:
     let messages: usize = found.outboxes.iter().map(|read| read.ids.len()).sum();
     context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
     owner.publishing = true;
-    owner.bind(context, &tables_to_bind(owner, plan, found))
+    owner.bind(context, &tables_to_bind(owner, plan, found))?;
+    // With the first transaction, since its events take the evidence out of the mirror.
+    for (table, read) in plan.tables.iter().zip(&found.tables) {
+        if let Some(read) = read.as_ref().filter(|read| !read.stale_columns.is_empty()) {
+            owner.checkpoint.table_mut(table).stale_columns.extend(read.stale_columns.iter().cloned());
+            owner.unsaved.insert(Item::of(table));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn publish(
@@ -144,10 +152,13 @@ impl Owner {
             let must_save =
                 state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.every.is_some();
             (state.marks, state.dead) = (Some(read.marks.clone()), read.dead.clone());
+            // A column's return changes the fingerprint, so every row has been compared, and this is saved.
+            state.stale_columns.retain(|column| table.value.layout.position(column).is_none());
             if saves_all || must_save {
                 self.unsaved.insert(Item::of(table));
             }
         }
+        self.checkpoint.head.resyncs += u64::from(!self.resynced_topics(plan).is_empty());
         // A request makes its table due, so this cycle has met them all.
         for (id, requests) in std::mem::take(&mut self.checkpoint.requests) {
             let names = requests.iter().map(|(Request::Resync(name) | Request::AllowDeletes(name))| name);

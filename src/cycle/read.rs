@@ -55,6 +55,7 @@ pub(crate) struct TableRead {
     pub(super) marks: Marks,
     pub(crate) dead: BTreeMap<u64, u64>,
     pub(super) letters: Vec<Letter>,
+    pub(super) stale_columns: BTreeSet<String>,
     pub(super) receipts: Range<u64>,
 }
 

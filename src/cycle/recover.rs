@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::Context;
 use super::bind::Bindings;
+use super::departed::Departed;
+use crate::delta::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::kafka::checkpoint::{Checkpoint, Item, TopicState};
 use crate::kafka::log::{TopicInfo, Topics};
@@ -30,6 +32,8 @@ pub(super) struct Owner {
     pub(super) bindings: Bindings,
     /// The topics that are ready to be written, with the largest record that each takes.
     pub(super) limits: BTreeMap<String, usize>,
+    /// The topic and label of each table of the plan that was last recovered.
+    placed: Vec<(String, String)>,
     /// Our memory is ahead of Kafka or of the mirror.
     pub(super) publishing: bool,
     pub(super) state_topic: StateTopic,
@@ -37,7 +41,7 @@ pub(super) struct Owner {
 }
 
 pub(super) struct StateTopic {
-    id: String,
+    pub(super) id: String,
     read_to: i64,
     /// Where it ends if nobody else has written to it.
     pub(super) expected_end: i64,
@@ -49,10 +53,12 @@ impl Owner {
 
         context.log.fence()?;
         let TopicInfo { id, ends } = describe_state(context)?;
+        let checkpoint = Checkpoint::read(context.log.as_mut(), &context.names.state, 0..ends[0])?;
         Ok(Self {
-            checkpoint: Checkpoint::read(context.log.as_mut(), &context.names.state, 0..ends[0])?,
-            unsaved: BTreeSet::new(),
-            mirror: context.state_dir.open(&id)?,
+            unsaved: report_foreign(context, &checkpoint),
+            mirror: context.state_dir.open(&id, checkpoint.head.resyncs)?,
+            checkpoint,
+            placed: Vec::new(),
             bindings: Bindings::new(context)?,
             limits: BTreeMap::new(),
             publishing: false,
@@ -62,7 +68,9 @@ impl Owner {
     }
 
     pub(super) fn has_recovered(&self, plan: &Plan) -> bool {
-        plan.tables.iter().all(|table| self.limits.contains_key(&table.topic))
+        let placed = self.placed.iter().map(|(topic, label)| (topic, label));
+        placed.eq(plan.tables.iter().map(|table| (&table.topic, &table.label)))
+            && plan.tables.iter().all(|table| self.limits.contains_key(&table.topic))
     }
 
     /// Picks up operators' requests, and notices what has been done to our topics.
@@ -79,6 +87,7 @@ impl Owner {
                     context.config.name
                 )));
             }
+            self.unsaved.extend(report_foreign(context, &news));
             if !news.requests.is_empty() {
                 self.limits.clear();
             }
@@ -99,6 +108,10 @@ impl Owner {
 
     /// Makes the plan's topics ready to be written.
     pub(super) fn recover(&mut self, context: &mut Context, plan: &Plan) -> Result<()> {
+        let placed: Vec<_> = plan.tables.iter().map(|table| (table.topic.clone(), table.label.clone())).collect();
+        for (topic, _) in BTreeSet::from_iter(&placed).symmetric_difference(&BTreeSet::from_iter(&self.placed)) {
+            self.limits.remove(topic);
+        }
         let mut topics = plan.topics();
         topics.retain(|topic, _| !self.limits.contains_key(*topic));
         let specs: Vec<_> = topics.values().map(|tables| TopicSpec::changes(&context.config, tables[0])).collect();
@@ -108,7 +121,9 @@ impl Owner {
             let info = found
                 .get(*topic)
                 .ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it")))?;
+            self.readmit(tables);
             self.pin(context, topic, tables, info)?;
+            self.settle_departed(plan, tables)?;
         }
         for from_the_start in [false, true] {
             Replay {
@@ -131,6 +146,37 @@ impl Owner {
             }
         }
         self.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        self.placed = placed;
+        Ok(())
+    }
+
+    /// A table that comes back to a topic from which its keys were removed is loaded anew.
+    fn readmit(&mut self, tables: &[&Table]) {
+        for table in tables {
+            let Some(topic) = self.checkpoint.topics.get_mut(&table.topic) else { return };
+            if topic.tables.get(&table.label).is_some_and(|state| state.retired) {
+                topic.tables.remove(&table.label);
+                self.unsaved.insert(Item::of(table));
+                // Rows that were deleted meanwhile have no event. A gap in the numbers makes `apply` reload.
+                self.checkpoint.head.lsn += i64::from(self.checkpoint.head.open.is_none());
+            }
+        }
+    }
+
+    /// A resync retires the tables that have left a topic. Their keys are then replayed as strays, which it removes.
+    fn settle_departed(&mut self, plan: &Plan, tables: &[&Table]) -> Result<()> {
+        let Some(departed) = Departed::find(&self.checkpoint, tables) else { return Ok(()) };
+        if !departed.is_waived(&self.checkpoint) {
+            departed.check(&self.checkpoint, plan)?;
+            tracing::warn!("{}", departed.with_remedy());
+            return Ok(());
+        }
+        let topic = &tables[0].topic;
+        for label in departed.labels {
+            let state = self.checkpoint.topics.get_mut(topic).and_then(|state| state.tables.get_mut(&label));
+            state.into_iter().for_each(|state| (state.retired, state.digest) = (true, Digest::default()));
+            self.unsaved.insert(Item::Table(topic.clone(), label));
+        }
         Ok(())
     }
 
@@ -201,6 +247,14 @@ impl Owner {
             })
         }))
     }
+}
+
+/// Returns the items that another program has written over.
+fn report_foreign(context: &Context, checkpoint: &Checkpoint) -> BTreeSet<Item> {
+    if let Some(warning) = checkpoint.foreign.warning(&context.names.state) {
+        tracing::warn!("{warning}");
+    }
+    checkpoint.foreign.items().collect()
 }
 
 fn describe_state(context: &mut Context) -> Result<TopicInfo> {

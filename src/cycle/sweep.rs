@@ -141,6 +141,7 @@ impl<'a> Reading<'a> {
             table: task.index,
             layout: &table.value.layout,
             ignored: &table.ignored,
+            stale_columns: self.checkpoint.table(table).map(|state| &state.stale_columns),
             count_copies: table.identity == Identity::WholeRow,
             complete,
             mode,
@@ -154,6 +155,10 @@ impl<'a> Reading<'a> {
             ))),
             Finding::Oversized { key, image, bytes } => {
                 task.bad_rows.oversized(key, image, bytes + envelope::OVERHEAD, limit)
+            }
+            Finding::StaleColumn { column } => {
+                task.read.stale_columns.insert(column.to_owned());
+                Ok(())
             }
             Finding::Unpublished { key } => {
                 consistent &= task.bad_rows.contains(key);

@@ -3,7 +3,11 @@
 //! Invariant: a change is recorded only where the mirror and the database really differ. So a method may
 //! nominate too much, and an initial load is just a diff against nothing. A row is deleted only on evidence:
 //! its key was nominated as gone, or the candidates are complete and do not hold it.
+//!
+//! One difference the mirror cannot show. An event that lacks a column does not clear it in a subscriber's table,
+//! so when that column returns, the rows that were last published without it are published again.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use super::digest::{Digest, Entry};
@@ -58,6 +62,8 @@ pub(crate) struct Rules<'a> {
     pub(crate) layout: &'a Layout,
     /// Fields whose change alone is no event.
     pub(crate) ignored: &'a [usize],
+    /// Columns in which subscribers may hold values that later events did not replace.
+    pub(crate) stale_columns: Option<&'a BTreeSet<String>>,
     /// Equal keys are copies of one row, to be numbered.
     pub(crate) count_copies: bool,
     /// Every key in the table is among the candidates.
@@ -77,6 +83,10 @@ pub(crate) enum Finding<'a> {
         key: &'a [u8],
         image: &'a [u8],
         bytes: usize,
+    },
+    /// A change replaces a row that had a value in this column, which today's layout lacks.
+    StaleColumn {
+        column: &'a str,
     },
     /// A key was said to be unchanged, but was never published.
     Unpublished {
@@ -104,7 +114,7 @@ impl Delta {
             report,
             delta: self,
             counts: Counts::default(),
-            projections: Vec::new(),
+            schemas: Vec::new(),
             buffer: Vec::new(),
         };
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
@@ -183,14 +193,49 @@ struct Judge<'a, M> {
     delta: &'a mut Delta,
     counts: Counts,
     /// A table has few schemas, so a list is faster than a map. `None` for one that is not ours.
-    projections: Vec<(SchemaId, Option<Projection>)>,
+    schemas: Vec<(SchemaId, Option<Earlier>)>,
     buffer: Vec<u8>,
+}
+
+/// A schema that rows of the mirror were published with, as it relates to today's.
+struct Earlier {
+    layout: Layout,
+    projection: Projection,
+    /// Its fields that today's layout lacks, until they have been reported.
+    dropped: Vec<usize>,
+    lacks_stale_column: bool,
+}
+
+impl Earlier {
+    fn new(layout: Layout, rules: &Rules) -> Self {
+        // A row without a key is replaced as a whole, so nothing of it stays behind.
+        let is_dropped =
+            |field: &usize| !rules.count_copies && rules.layout.position(&layout.fields[*field].column).is_none();
+        let has_returned =
+            |column: &String| layout.position(column).is_none() && rules.layout.position(column).is_some();
+        Self {
+            projection: Projection::new(&layout, rules.layout),
+            dropped: (0..layout.fields.len()).filter(is_dropped).collect(),
+            lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
+            layout,
+        }
+    }
+
+    fn report_stale_columns(&mut self, image: &[u8], report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<()> {
+        for (field, _) in self.layout.values(image).enumerate().filter(|(_, value)| value.is_some()) {
+            if let Some(place) = self.dropped.iter().position(|dropped| *dropped == field) {
+                self.dropped.swap_remove(place);
+                report(Finding::StaleColumn { column: &self.layout.fields[field].column })?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<M: Published> Judge<'_, M> {
     #[inline]
     fn decide(&mut self, key: &[u8], stored: Option<&[u8]>, candidate: &[u8]) -> Result<()> {
-        let Rules { table, layout, mode, .. } = *self.rules;
+        let Rules { table, mode, .. } = *self.rules;
         let entry = stored.map(Entry::parse);
         let after = match (candidate[0], entry) {
             (candidate::ROW | candidate::SWEPT_ROW, _) => Some(&candidate[1..]),
@@ -198,28 +243,33 @@ impl<M: Published> Judge<'_, M> {
             (candidate::UNCHANGED, None) => return (self.report)(Finding::Unpublished { key }),
             _ => return Ok(()),
         };
-        let before = match entry {
+        let earlier = match entry {
             None => None,
-            Some(Entry { schema, image }) => {
-                let known = self.projections.iter().position(|(id, _)| *id == schema);
+            Some(Entry { schema, .. }) => {
+                let known = self.schemas.iter().position(|(id, _)| *id == schema);
+                let place = known.unwrap_or(self.schemas.len());
                 if known.is_none() {
-                    self.projections
-                        .push((schema, self.mirror.layout(schema)?.map(|old| Projection::new(&old, layout))));
+                    self.schemas.push((schema, self.mirror.layout(schema)?.map(|old| Earlier::new(old, self.rules))));
                 }
-                let (_, projection) = &self.projections[known.unwrap_or(self.projections.len() - 1)];
-                projection.as_ref().and_then(|projection| projection.apply(image, &mut self.buffer))
+                self.schemas[place].1.as_mut()
             }
         };
-        if let (Some(before), Some(after)) = (&before, after)
-            && mode != Mode::Resync
-            && !before.lossy
-            && self.rules.are_alike(before.row, after)
-        {
+        let earlier = earlier.zip(entry.map(|entry| entry.image));
+        let before = earlier.as_ref().and_then(|(earlier, image)| earlier.projection.apply(image, &mut self.buffer));
+        let is_alike = (before.as_ref().zip(after))
+            .is_some_and(|(before, after)| !before.lossy && self.rules.are_alike(before.row, after));
+        let is_resent = mode == Mode::Resync
+            || (is_alike && earlier.as_ref().is_some_and(|(earlier, _)| earlier.lacks_stale_column));
+        if is_alike && !is_resent {
             return Ok(());
+        }
+        if let Some((earlier, image)) = earlier.filter(|(earlier, _)| !earlier.dropped.is_empty()) {
+            earlier.report_stale_columns(image, self.report)?;
         }
         let op = match (entry, after, mode) {
             (_, None, _) => Op::Delete,
-            (_, _, Mode::Resync) | (None, _, Mode::Load) => Op::Read,
+            _ if is_resent => Op::Read,
+            (None, _, Mode::Load) => Op::Read,
             (None, _, _) => Op::Create,
             (Some(_), _, _) => Op::Update,
         };

@@ -1,5 +1,6 @@
 //! How a topic can differ from the checkpoint that describes it, and what repairs that. Pure.
 
+use crate::cycle::departed::Departed;
 use crate::cycle::recover::{labels, loss};
 use crate::kafka::checkpoint::Checkpoint;
 use crate::kafka::log::TopicInfo;
@@ -54,6 +55,12 @@ impl<'a> Damage<'a> {
         let strays = (strays > 0)
             .then(|| about(remover, format!("the topic {topic} holds keys that this connector did not write")));
         altered.chain(strays).collect()
+    }
+
+    /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
+    pub(super) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table]) -> Option<Self> {
+        let problem = Departed::find(checkpoint, tables)?.problem();
+        Some(Self { topic: &tables[0].topic, problem, tables: vec![tables[0]], needs_new_topic: false })
     }
 
     /// The next cycle will repair it.

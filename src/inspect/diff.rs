@@ -64,7 +64,9 @@ fn report(mut lookout: Lookout, limit: usize) -> Result<Report> {
     };
     let (Sight { plan, found, .. }, replica) = (&sight, &lookout.replica);
     for tables in plan.topics().values() {
-        if let Some(damage) = replica.damage(tables)?.iter().find(|damage| !damage.is_waived(&replica.checkpoint)) {
+        if let Some(damage) =
+            replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_waived(&replica.checkpoint))
+        {
             return Err(Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)"));
         }
     }

@@ -138,12 +138,17 @@ impl Replica {
     }
 
     /// `tables` are all that one topic carries.
-    pub(super) fn damage<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
+    pub(super) fn damage_to_events<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
         let topic = &tables[0].topic;
         Ok(match Damage::to_topic(&self.checkpoint, tables, self.found.get(topic)) {
             Some(damage) => vec![damage],
             None => Damage::to_contents(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
         })
+    }
+
+    /// The same, and the keys that no table accounts for any more.
+    pub(super) fn damage<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
+        Ok(self.damage_to_events(tables)?.into_iter().chain(Damage::by_departure(&self.checkpoint, tables)).collect())
     }
 
     /// The checkpoint with the counts and checksums of what the topics really hold, which a diff needs.
@@ -156,6 +161,7 @@ impl Replica {
             if position.digests.is_empty() && position.topic_id != state.id {
                 state.tables.clear();
             }
+            state.tables.retain(|_, table| !table.retired);
         }
         Ok(checkpoint)
     }

@@ -38,6 +38,8 @@ pub(crate) struct Report {
     pub(crate) open_cycle: Option<String>,
     /// Why the last attempt failed, unless a cycle has succeeded since.
     pub(crate) error: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) warnings: Vec<String>,
     pub(crate) requests: Vec<Request>,
     pub(crate) tables: Vec<TableStatus>,
     pub(crate) heartbeat: Option<Audit>,
@@ -60,7 +62,7 @@ pub(crate) struct TableStatus {
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Result<Report> {
     let (kafka, names) = (Settings::new(config, timeout), Names::of(&config.name));
     let (mut reader, survey) = (Reader::new(&kafka, End::Stable)?, Survey::new(&kafka)?);
-    let Checkpoint { head, topics, requests, .. } = Checkpoint::latest(&mut reader, &names.state)?;
+    let Checkpoint { head, topics, requests, foreign, .. } = Checkpoint::latest(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
     let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, cycles.max(1))?;
     let checkpoint_ms = (head.sequence > 0).then_some(head.written_at / 1000);
@@ -69,7 +71,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Res
     recent.truncate(cycles);
 
     let tables = topics.iter().flat_map(|(topic, state)| {
-        state.tables.iter().map(|(label, table)| TableStatus {
+        state.tables.iter().filter(|(_, table)| !table.retired).map(|(label, table)| TableStatus {
             table: label.clone(),
             topic: topic.clone(),
             rows: table.digest.rows,
@@ -88,6 +90,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Res
         lsn: head.lsn,
         open_cycle: head.open.map(|open| open.id),
         error,
+        warnings: foreign.warning(&names.state).into_iter().collect(),
         requests: requests.into_values().flatten().collect(),
         tables: tables.collect(),
         heartbeat,

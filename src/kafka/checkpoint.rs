@@ -7,20 +7,21 @@
 //! It is several records, so that a cycle writes only what it changed. A record's key is the format's
 //! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::fold::{Fold, Foreign};
 use super::log::{Span, Topics};
 use super::outbox_state::OutboxState;
 use crate::config::TableName;
 use crate::delta::digest::Digest;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::plan::Table;
 use crate::postgres::source::{Snapshot, Stamp};
 
-const FORMAT: &str = "1";
+pub(super) const FORMAT: &str = "1";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -36,6 +37,13 @@ pub(crate) struct Head {
     /// The cycle that has a BEGIN and no END yet.
     pub(crate) open: Option<OpenCycle>,
     pub(crate) watch: Watch,
+    /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resyncs: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -85,6 +93,12 @@ pub(crate) struct TableState {
     pub(crate) marks: Option<Marks>,
     /// Dead-lettered rows: a hash of the key, and one of the row.
     pub(crate) dead: BTreeMap<u64, u64>,
+    /// Columns that had gone when a row with a value in them was replaced. A subscriber may still hold that value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stale_columns: BTreeSet<String>,
+    /// The table has left the topic, and a resync has removed its keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retired: bool,
 }
 
 /// How far a table has been read.
@@ -148,7 +162,7 @@ impl Item {
         }
     }
 
-    fn parse(key: &str) -> Option<Self> {
+    pub(super) fn parse(key: &str) -> Option<Self> {
         let item = key.strip_prefix(FORMAT)?.strip_prefix(' ')?;
         Some(match item.split_once(' ').unwrap_or((item, "")) {
             ("head", "") => Self::Head,
@@ -169,6 +183,7 @@ pub(crate) struct Checkpoint {
     pub(crate) topics: BTreeMap<String, TopicState>,
     pub(crate) outboxes: BTreeMap<String, OutboxState>,
     pub(crate) requests: BTreeMap<String, Vec<Request>>,
+    pub(crate) foreign: Foreign,
 }
 
 impl Checkpoint {
@@ -180,42 +195,40 @@ impl Checkpoint {
 
     /// Folds some of the state topic. All of it gives the checkpoint; a later part gives what has changed.
     pub(crate) fn read(log: &mut dyn Topics, topic: &str, offsets: std::ops::Range<i64>) -> Result<Self> {
-        let mut latest = BTreeMap::<Vec<u8>, Vec<u8>>::new();
-        log.read(&[Span { topic: topic.to_owned(), partition: 0, offsets }], &mut |record, _| {
-            let key = record.key.unwrap_or_default();
-            match record.value {
-                Some(value) => latest.insert(key.to_vec(), value.to_vec()),
-                None => latest.remove(key),
-            };
+        let mut fold = Fold::new(offsets.start == 0);
+        log.read(&[Span { topic: topic.to_owned(), partition: 0, offsets }], &mut |record, offset| {
+            fold.push(record.key.unwrap_or_default(), record.value, offset);
             Ok(())
         })?;
-        let mut checkpoint = Self::default();
-        for (key, value) in latest {
-            let key = String::from_utf8_lossy(&key);
-            Item::parse(&key).and_then(|item| checkpoint.set(item, &value).ok()).ok_or_else(|| {
-                Kind::Fatal.error(format!(
-                    "the state topic {topic} holds a record, {key:?}, that is not of format {FORMAT}: a later release or another program wrote it; \
-                     run that release, or delete the topic and run `strandline resync` for every table"
-                ))
-            })?;
-        }
-        Ok(checkpoint)
+        fold.finish(topic)
     }
 
-    fn set(&mut self, item: Item, value: &[u8]) -> serde_json::Result<()> {
+    pub(super) fn set(&mut self, item: Item, value: &[u8]) -> serde_json::Result<()> {
         match item {
             Item::Head => self.head = serde_json::from_slice(value)?,
             Item::Topic(topic) => {
+                let parsed = serde_json::from_slice(value)?;
                 let state = self.topics.entry(topic).or_default();
-                *state = TopicState { tables: std::mem::take(&mut state.tables), ..serde_json::from_slice(value)? };
+                *state = TopicState { tables: std::mem::take(&mut state.tables), ..parsed };
             }
             Item::Table(topic, label) => {
-                _ = self.topics.entry(topic).or_default().tables.insert(label, serde_json::from_slice(value)?)
+                let parsed = serde_json::from_slice(value)?;
+                self.topics.entry(topic).or_default().tables.insert(label, parsed);
             }
             Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
             Item::Request(id) => _ = self.requests.insert(id, serde_json::from_slice(value)?),
         }
         Ok(())
+    }
+
+    pub(super) fn remove(&mut self, item: &Item) {
+        match item {
+            Item::Head => self.head = Head::default(),
+            Item::Topic(topic) => _ = self.topics.remove(topic),
+            Item::Table(topic, label) => _ = self.topics.get_mut(topic).map(|state| state.tables.remove(label)),
+            Item::Outbox(label) => _ = self.outboxes.remove(label),
+            Item::Request(id) => _ = self.requests.remove(id),
+        }
     }
 
     /// The value of an item's record; `None`, a tombstone, if the item is gone.

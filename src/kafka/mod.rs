@@ -5,6 +5,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod client;
 pub(crate) mod cluster;
 mod describe;
+pub(crate) mod fold;
 pub(crate) mod group;
 pub(crate) mod log;
 pub(crate) mod notes;

@@ -145,12 +145,12 @@ impl Replay<'_> {
 /// Every place in these topics, in the order in which the mirror must be written.
 fn places<'a>(checkpoint: &'a Checkpoint, topics: &[&'a str]) -> Vec<Place<'a>> {
     let of_topic = |&topic: &&'a str| {
-        let tables = checkpoint.topics.get(topic).into_iter().flat_map(|state| state.tables.keys());
-        tables.map(String::as_str).chain([STRAYS]).map(move |label| Place {
-            shelf: Shelf::of(topic, label),
-            topic,
-            label,
-        })
+        let tables = checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
+        tables
+            .filter(|(_, table)| !table.retired)
+            .map(|(label, _)| label.as_str())
+            .chain([STRAYS])
+            .map(move |label| Place { shelf: Shelf::of(topic, label), topic, label })
     };
     let mut places: Vec<_> = topics.iter().flat_map(of_topic).collect();
     places.sort_by_key(|place| place.shelf);

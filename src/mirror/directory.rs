@@ -1,6 +1,6 @@
 //! The state directory: a lock, the mirror, and room for temporary files.
 //!
-//! Invariant: one process uses it at a time, and we remove nothing in it but the mirror's own folder.
+//! Invariant: one process uses it at a time, and we remove nothing in it but the mirror's own folders.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -9,6 +9,8 @@ use super::Mirror;
 use crate::error::{Error, Kind, Result};
 
 const MIRROR: &str = "mirror.strandline";
+const DISCARDED: &str = "mirror.strandline.discarded";
+const COPY: &str = "mirror.strandline.copy";
 
 pub(crate) struct StateDir {
     path: PathBuf,
@@ -46,8 +48,10 @@ impl StateDir {
     }
 
     /// Opens the mirror that follows the state topic with this id; an empty one if what is there will not do.
-    pub(crate) fn open(&self, owner: &str) -> Result<Mirror> {
-        let open = || Mirror::open(&self.path.join(MIRROR), owner);
+    pub(crate) fn open(&self, owner: &str, resyncs: u64) -> Result<Mirror> {
+        // What a crash has left behind holds rows too.
+        [DISCARDED, COPY].into_iter().try_for_each(|folder| self.remove(folder))?;
+        let open = || Mirror::open(&self.path.join(MIRROR), owner, resyncs);
         // The store panics on some kinds of damage.
         match std::panic::catch_unwind(open).unwrap_or_else(|_| Err(Kind::Damaged.error("the mirror is damaged"))) {
             Err(error) if error.kind == Kind::Damaged => {
@@ -59,16 +63,43 @@ impl StateDir {
         }
     }
 
+    /// Moves these topics to a new store. The old one's journal and files keep replaced values for an unknown time.
+    pub(crate) fn rewrite(&self, old: Mirror, topics: &[&str], owner: &str, resyncs: u64) -> Result<Mirror> {
+        let copied = Mirror::open(&self.path.join(COPY), owner, resyncs).and_then(|new| old.copy_to(&new, topics));
+        drop(old);
+        match copied {
+            Ok(()) => {
+                self.discard_mirror()?;
+                std::fs::rename(self.path.join(COPY), self.path.join(MIRROR)).map_err(Error::storage)?;
+                self.open(owner, resyncs)
+            }
+            Err(error) => {
+                self.remove(COPY)?;
+                // Where there is no room for a copy, Kafka has one.
+                if error.kind != Kind::Stopped {
+                    self.discard_mirror()?;
+                }
+                Err(error)
+            }
+        }
+    }
+
     /// The mirror must not be open.
     pub(crate) fn discard_mirror(&self) -> Result<()> {
         // Renamed first, so that a crash cannot leave half a store under the real name.
-        let doomed = self.path.join(format!("{MIRROR}.discarded"));
-        let unless_absent = |result: std::io::Result<()>| match result {
-            Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::storage(cause)),
-            _ => Ok(()),
-        };
-        unless_absent(std::fs::remove_dir_all(&doomed))?;
-        unless_absent(std::fs::rename(self.path.join(MIRROR), &doomed))?;
-        unless_absent(std::fs::remove_dir_all(&doomed))
+        self.remove(DISCARDED)?;
+        unless_absent(std::fs::rename(self.path.join(MIRROR), self.path.join(DISCARDED)))?;
+        self.remove(DISCARDED)
+    }
+
+    fn remove(&self, folder: &str) -> Result<()> {
+        unless_absent(std::fs::remove_dir_all(self.path.join(folder)))
+    }
+}
+
+fn unless_absent(result: std::io::Result<()>) -> Result<()> {
+    match result {
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::storage(cause)),
+        _ => Ok(()),
     }
 }

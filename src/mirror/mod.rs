@@ -36,6 +36,7 @@ const LOOSE_FILES: u8 = 8;
 
 /// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their position.
 const OWNER: u8 = b'z';
+const RESYNCS: u8 = b'y';
 const POSITION: u8 = b't';
 const ROW: u8 = b'r';
 const SCHEMA: u8 = b's';
@@ -84,7 +85,7 @@ pub(crate) struct Mirror {
 
 impl Mirror {
     /// Opens the store in `path`. It counts as damaged if it follows another state topic than `owner`.
-    fn open(path: &Path, owner: &str) -> Result<Self> {
+    fn open(path: &Path, owner: &str, resyncs: u64) -> Result<Self> {
         let database = Database::builder(path)
             .cache_size(16 << 20)
             .worker_threads(1)
@@ -105,13 +106,22 @@ impl Mirror {
         let mirror = Self { keyspace: database.keyspace("mirror", options).map_err(failure)?, database };
         let stamp = format!("{FORMAT} {owner}");
         match mirror.keyspace.get([OWNER]).map_err(failure)? {
-            None => mirror.keyspace.insert([OWNER], stamp).map_err(failure)?,
+            None => {
+                mirror.keyspace.insert([RESYNCS], resyncs.to_be_bytes()).map_err(failure)?;
+                mirror.keyspace.insert([OWNER], stamp).map_err(failure)?;
+            }
             Some(found) if *found == *stamp.as_bytes() => {}
             Some(_) => {
                 return Err(Kind::Damaged.error("the state directory is another connector's, or of another format"));
             }
         }
         Ok(mirror)
+    }
+
+    /// How many resyncs there had been when the store was created. Its files hold nothing that those replaced.
+    pub(crate) fn resyncs(&self) -> Result<u64> {
+        let stored = self.keyspace.get([RESYNCS]).map_err(failure)?;
+        Ok(stored.and_then(|count| Some(u64::from_be_bytes(*count.first_chunk()?))).unwrap_or(0))
     }
 
     pub(crate) fn position(&self, topic: &str) -> Result<Position> {

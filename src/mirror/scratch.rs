@@ -21,7 +21,7 @@ impl Scratch {
         let directory =
             tempfile::Builder::new().prefix("strandline-").permissions(Permissions::from_mode(0o700)).tempdir();
         let directory = directory.map_err(Error::storage)?;
-        Ok(Self { mirror: StateDir::lock(directory.path())?.open("temporary")?, directory })
+        Ok(Self { mirror: StateDir::lock(directory.path())?.open("temporary", 0)?, directory })
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -3,13 +3,14 @@
 //! A small write is a journal entry. A large one is built as sorted files beside the store and added in
 //! one step, which needs no memory and is several times faster. Either vanishes if it is not committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fjall::Slice;
 
-use super::{Mirror, Position, Shelf, failure, position_key};
+use super::{Mirror, Position, SCHEMA, Shelf, failure, position_key};
 use crate::delta::digest::Entry;
 use crate::error::{Error, Result};
+use crate::stop;
 
 /// Writes of more bytes than this go around the journal, which every start has to read.
 const MAX_JOURNALLED: u64 = 128 << 10;
@@ -68,6 +69,24 @@ impl Mirror {
             Ok(())
         })?;
         batch.commit().map_err(failure)
+    }
+
+    /// Fills an empty store with what this one holds of these topics.
+    pub(super) fn copy_to(&self, empty: &Self, topics: &[&str]) -> Result<()> {
+        let positions = topics.iter().map(|&topic| Ok((topic.to_owned(), self.position(topic)?)));
+        let positions = positions.collect::<Result<BTreeMap<_, _>>>()?;
+        let shelves =
+            positions.iter().flat_map(|(topic, position)| position.digests.keys().map(|table| Shelf::of(topic, table)));
+        let shelves: BTreeSet<_> = shelves.collect();
+        empty.write(u64::MAX, |write| {
+            let prefixes = shelves.iter().map(|shelf| &shelf.0[..]).chain([&[SCHEMA][..]]);
+            for pair in prefixes.flat_map(|prefix| self.keyspace.prefix(prefix)) {
+                stop::check()?;
+                let (key, value) = pair.into_inner().map_err(failure)?;
+                (write.sink)((key, Some(value))).map_err(failure)?;
+            }
+            Ok(positions)
+        })
     }
 
     /// Removes a topic's rows and position, so that it is replayed from its start.

@@ -1,6 +1,6 @@
 //! The state directory is a cache that Kafka can rebuild; what Kafka has lost takes a `resync`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -268,4 +268,126 @@ fn a_table_taken_out_of_the_configuration_publishes_nothing_and_catches_up_later
     rig.remove_state_dir();
     rig.publishes(&CHANGED);
     rig.verify();
+}
+
+#[test]
+fn a_foreign_record_in_the_state_topic_is_reported_and_passed_over() {
+    let (rig, target) = (Rig::parcels(), Rig::new(""));
+    let state = rig.topic("state");
+    rig.kafka.produce(&state, b"stray\xff", Some(b"not ours"));
+    rig.execute(CHANGES);
+    assert!(rig.publishes(&CHANGED).log.contains("stray"));
+    for command in ["status", "check"] {
+        let report = rig.command(&[command, "--json"]).succeeds().json_lines().remove(0);
+        assert!(report["warnings"].to_string().contains("stray"), "{report}");
+    }
+    rig.apply(&target, &[]);
+    target.assert_equals(&rig, &["parcel"]);
+
+    rig.kafka.produce(&state, b"stray\xff", None);
+    assert!(!rig.publishes(&[]).log.contains("stray"));
+    rig.kafka.produce(&state, b"2 head", Some(b"{}"));
+    rig.run_fails(1, &[&state, "2 head", "later release"]);
+}
+
+#[test]
+fn foreign_records_under_the_checkpoints_keys_are_written_over() {
+    let rig = Rig::parcels();
+    let state = rig.topic("state");
+    let first = rig.kafka.read(|topic| topic == state);
+    rig.cycle(CHANGES);
+    let keys: HashSet<_> = first.iter().map(|record| record.key.clone().unwrap()).collect();
+    let ours_are_last = || {
+        let last: HashMap<_, _> =
+            rig.kafka.read(|topic| topic == state).into_iter().map(|r| (r.key, r.value)).collect();
+        last.values().all(|value| value.as_ref().is_some_and(|value| value.starts_with(b"{")))
+    };
+
+    keys.iter().for_each(|key| rig.kafka.produce(&state, key, None));
+    assert!(rig.publishes(&[]).log.contains("foreign records"));
+    assert!(ours_are_last());
+
+    let mut connector = rig.launch(&["run"]).pause_at("cycle-end").spawn();
+    connector.wait_at("cycle-end");
+    keys.iter().for_each(|key| rig.kafka.produce(&state, key, Some(b"garbage")));
+    connector.resume("cycle-end");
+    connector.wait_until("the checkpoint is written again", |_| ours_are_last());
+    connector.stop().says(&["foreign records"]);
+
+    // An old head would give the next event a number that has been used.
+    rig.kafka.produce(&state, b"1 head", first[0].value.as_deref());
+    rig.execute("DELETE FROM parcel WHERE id = 3");
+    rig.publishes(&["d parcel 3"]);
+    rig.verify();
+}
+
+/// How many keys are left when a topic is folded.
+fn live_keys(rig: &Rig, topic: &str) -> usize {
+    let last: HashMap<_, _> = rig.kafka.read(|name| name == topic).into_iter().map(|r| (r.key, r.value)).collect();
+    last.values().flatten().count()
+}
+
+#[test]
+fn a_renamed_table_that_keeps_its_topic_is_refused_until_a_resync_removes_the_old_keys() {
+    let rig = Rig::new(PARCEL).with_tables("{ name = 'parcel', topic = '{name}.kept' }").loaded();
+    let topic = rig.topic("kept");
+    for subject in ["key", "value"] {
+        rig.registry.set_compatibility(&format!("{topic}-{subject}"), "NONE");
+    }
+    rig.execute("ALTER TABLE parcel RENAME TO packet; DELETE FROM packet WHERE id = 2");
+    rig.set_tables("{ name = 'packet', topic = '{name}.kept' }");
+    rig.run_fails(1, &[&topic, "public.parcel", "resync public.packet"]);
+    assert!(rig.command(&["check"]).fails(1, &[]).stdout.contains("resync public.packet"));
+
+    rig.command(&["resync", "packet"]).succeeds();
+    rig.configure("kafka.max_transaction_events = 2");
+    rig.crash_at("after-commit");
+    rig.run_once();
+    assert_eq!(live_keys(&rig, &topic), 2);
+    rig.remove_state_dir();
+    assert_eq!(rig.run_once().events(), 0);
+    rig.command(&["verify"]).succeeds();
+}
+
+fn stream_of(tables: &str) -> String {
+    format!("stream = [{{ topic = '{{name}}.all', tables = [{tables}] }}]")
+}
+
+const SHELF: &str = "CREATE TABLE shelf (id int PRIMARY KEY); INSERT INTO shelf VALUES (1), (2);";
+
+#[test]
+fn a_table_that_leaves_a_stream_for_its_own_topic_takes_its_keys_along() {
+    let rig = Rig::new(&format!("{PARCEL} {SHELF}")).with(&stream_of("'parcel', 'shelf'")).loaded();
+    let target = Rig::new("");
+    rig.apply(&target, &[]);
+    rig.configure(&stream_of("'parcel'"));
+    rig.execute("DELETE FROM shelf WHERE id = 1");
+    rig.run_fails(1, &["public.shelf", "resync public.parcel"]);
+
+    rig.command(&["resync", "parcel"]).succeeds();
+    rig.run_once();
+    assert_eq!(live_keys(&rig, &rig.topic("all")), 3);
+    rig.command(&["verify"]).succeeds();
+    rig.apply(&target, &[]);
+    target.assert_equals(&rig, &["parcel", "shelf"]);
+}
+
+#[test]
+fn a_stream_goes_on_without_a_table_but_verify_names_its_keys() {
+    let rig = Rig::new(&format!("{PARCEL} {SHELF}")).with(&stream_of("'parcel', 'shelf'")).loaded();
+    let target = Rig::new("");
+    rig.apply(&target, &[]);
+    rig.configure(&format!("table = [{{ name = 'parcel' }}]\n{}", stream_of("'parcel'")));
+    rig.execute("DELETE FROM shelf WHERE id = 1");
+    assert!(rig.run_once().log.contains("public.shelf"));
+    assert!(rig.command(&["verify"]).fails(3, &[]).stdout.contains("public.shelf"));
+
+    rig.command(&["resync", "parcel"]).succeeds();
+    rig.run_once();
+    rig.command(&["verify"]).succeeds();
+
+    rig.configure(&format!("table = [{{ name = 'public.*' }}]\n{}", stream_of("'parcel', 'shelf'")));
+    assert_eq!(rig.run_once().changes("shelf"), [1, 0, 0]);
+    rig.apply(&target, &[]);
+    target.assert_equals(&rig, &["parcel", "shelf"]);
 }

@@ -144,3 +144,45 @@ fn a_key_column_can_be_retyped_where_its_avro_type_stays() {
     rig.publishes(&["c code longer"]);
     rig.verify();
 }
+
+#[test]
+fn a_column_that_returns_is_cleared_in_the_rows_that_changed_while_it_was_gone() {
+    let (rig, replica, history) = (Rig::parcels(), Rig::new(""), Rig::new(""));
+    let follow =
+        || [(&replica, &[][..]), (&history, &["--history"])].map(|(target, options)| rig.apply(target, options));
+    follow();
+    rig.cycle("ALTER TABLE parcel DROP note");
+    rig.cycle("UPDATE parcel SET changed = now() WHERE id = 1; UPDATE parcel SET id = 4 WHERE id = 2");
+    follow();
+    rig.remove_state_dir();
+    rig.execute("ALTER TABLE parcel ADD note text");
+    rig.configure("kafka.max_transaction_events = 1");
+    rig.crash_at("after-commit");
+    let audit = rig.run_once();
+    let mut changes = rig.changes_of(&audit);
+    changes.sort_unstable();
+    assert_eq!(changes, ["r parcel 1", "r parcel 4", "u parcel 3"]);
+    follow();
+    let rows = rig.dump("(SELECT id, note, changed FROM parcel)");
+    assert_eq!(replica.dump("(SELECT id, note, changed FROM parcel)"), rows);
+    assert_eq!(history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"), rows);
+
+    // With no change in between, nothing has stayed behind.
+    for sql in ["ALTER TABLE parcel DROP note", "ALTER TABLE parcel ADD note text"] {
+        rig.execute(sql);
+        rig.publishes(&[]);
+    }
+}
+
+#[test]
+fn a_column_that_is_included_again_replaces_what_a_resync_left_behind() {
+    let (rig, target) = (Rig::parcels(), Rig::new(""));
+    rig.apply(&target, &[]);
+    rig.set_tables("{ name = 'parcel', exclude = ['note'] }");
+    rig.command(&["resync", "parcel"]).succeeds();
+    rig.cycle("UPDATE parcel SET note = NULL WHERE id = 1");
+    rig.set_tables("{ name = 'parcel' }");
+    rig.publishes(&["r parcel 1", "u parcel 2", "u parcel 3"]);
+    rig.apply(&target, &[]);
+    target.assert_equals(&rig, &["parcel"]);
+}

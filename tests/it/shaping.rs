@@ -188,3 +188,30 @@ fn a_ready_query_that_gives_no_boolean_is_named() {
     }
     assert!(rig.events().is_empty());
 }
+
+#[test]
+fn a_resync_erases_excluded_and_hashed_values_from_the_state_directory() {
+    let holds_secret = |rig: &Rig| {
+        let mut files = files_in(&rig.state_dir()).into_iter().map(|file| fs::read(file).unwrap());
+        files.any(|bytes| bytes.windows(3).any(|window| window == b"zq7"))
+    };
+    // The small table stays in the store's journal, and the large one goes to its sorted files.
+    for (rows, crash) in [(3, false), (8000, true)] {
+        let rig = people("ignore = []");
+        rig.execute(&format!("INSERT INTO person SELECT n, 'zq7-' || n, 'zq7-pin' FROM generate_series(3, {rows}) n"));
+        rig.run_once();
+        assert!(holds_secret(&rig));
+
+        rig.set_tables("{ name = 'person', exclude = ['pin'], hash = ['email'] }");
+        rig.command(&["resync", "person"]).succeeds();
+        if crash {
+            rig.crash_at("after-commit");
+        }
+        rig.run_once();
+        assert!(!holds_secret(&rig), "{rows} rows");
+
+        rig.execute("DELETE FROM person WHERE id = 3");
+        let audit = rig.run_once();
+        assert_eq!((audit.changes("person"), audit.log.as_str()), ([0, 0, 1], ""));
+    }
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Acl, Report, Topic};
 use crate::config::Config;
 use crate::cycle::bind::check_key;
+use crate::cycle::departed::Departed;
 use crate::cycle::recover::has_events;
 use crate::error::{Kind, Result};
 use crate::inspect::damage::Damage;
@@ -152,7 +153,13 @@ fn check_history(
     let earlier = reader.describe(&names)?;
     let mut checkpoint = Checkpoint::latest(&mut reader, state)?;
     let later = Reader::new(kafka, End::Written)?.describe(&names)?;
+    report.warnings.extend(checkpoint.foreign.warning(state));
     for (topic, tables) in topics {
+        if let Some(departed) = Departed::find(&checkpoint, &tables).filter(|departed| !departed.is_waived(&checkpoint))
+        {
+            let verdict = report.or_note(departed.check(&checkpoint, plan));
+            report.warnings.extend(verdict.map(|()| departed.with_remedy()));
+        }
         let is_pinned = checkpoint.topics.get(topic).is_some_and(|pinned| pinned.ends.iter().any(|&end| end > 0));
         let damage = match earlier.get(topic) {
             Some(info) if !is_pinned => has_events(&mut reader, topic, info)?.then(|| Damage::orphaned(&tables)),

@@ -1,0 +1,57 @@
+//! Keys that a topic still holds of tables that are no longer published to it. Pure.
+//!
+//! Invariant: they are never passed over in silence, since no delete will ever come for them, and never removed
+//! without a `resync`, since a slip in the configuration must not look like deletes.
+
+use std::collections::BTreeSet;
+
+use crate::error::{Kind, Result};
+use crate::kafka::checkpoint::Checkpoint;
+use crate::plan::{Plan, Table};
+
+pub(crate) struct Departed<'a> {
+    pub(crate) labels: Vec<String>,
+    /// Those that the topic carries now.
+    tables: &'a [&'a Table],
+}
+
+impl<'a> Departed<'a> {
+    /// `tables` are all that one topic carries.
+    pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table]) -> Option<Self> {
+        let present: BTreeSet<_> = tables.iter().map(|table| &table.label).collect();
+        let known = &checkpoint.topics.get(&tables.first()?.topic)?.tables;
+        let departed = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
+        let labels: Vec<_> = departed.map(|(label, _)| label.clone()).collect();
+        (!labels.is_empty()).then_some(Self { labels, tables })
+    }
+
+    /// The next cycle will remove them.
+    pub(crate) fn is_waived(&self, checkpoint: &Checkpoint) -> bool {
+        self.tables.iter().any(|table| checkpoint.wants_resync(table))
+    }
+
+    /// A stream goes on without a table that is no longer published at all, unless a new one may be that one renamed.
+    pub(crate) fn check(&self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
+        let is_replaced = self.tables.iter().any(|table| table.stream.is_none() || checkpoint.table(table).is_none());
+        let has_moved = plan.tables.iter().any(|table| self.labels.contains(&table.label));
+        if is_replaced || has_moved {
+            return Err(self.tables[0].entry.blame(Kind::Fatal.error(self.with_remedy())));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn problem(&self) -> String {
+        let (topic, labels) = (&self.tables[0].topic, self.labels.join(", "));
+        format!(
+            "the topic {topic} holds keys of {labels}, which it no longer carries, so no delete would ever remove them"
+        )
+    }
+
+    pub(crate) fn with_remedy(&self) -> String {
+        format!(
+            "{}; undo the change, choose a new `topic`, or remove those keys with `strandline resync {}`",
+            self.problem(),
+            super::recover::labels(&self.tables[..1])
+        )
+    }
+}
