@@ -6,17 +6,22 @@ use super::Shared;
 use super::database::Database;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::kafka::log::{Log, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
+use crate::kafka::checkpoint::Request;
+use crate::kafka::log::{Log, OtherKey, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
 use crate::kafka::topics::TopicSpec;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Stored {
     pub(super) topic: String,
-    partition: i32,
+    pub(super) partition: i32,
     offset: usize,
     pub(super) key: Option<Vec<u8>>,
     pub(super) value: Option<Vec<u8>>,
     pub(super) header: Option<Vec<u8>>,
+    /// The name and the value of a key change's header.
+    pub(super) other_key: Option<(&'static str, Vec<u8>)>,
+    /// Records of one Kafka transaction share this number.
+    pub(super) transaction: usize,
 }
 
 #[derive(Default)]
@@ -50,6 +55,20 @@ impl Broker {
             let offset = record.offset;
             self.partition(&record.topic.clone(), record.partition)[offset] = Some(record.clone());
         }
+    }
+
+    /// Leaves a request in the state topic, once there is one, and returns its key.
+    pub(super) fn request(&mut self, requests: Vec<Request>) -> Option<Vec<u8>> {
+        let (topic, (key, value)) = ("sim.state".to_owned(), Request::record(requests));
+        let records = &mut self.topics.get_mut(&topic)?[0];
+        records.push(Some(Stored {
+            topic,
+            offset: records.len(),
+            key: Some(key.clone().into()),
+            value,
+            ..Stored::default()
+        }));
+        Some(key.into())
     }
 
     /// Keeps only each key's last record, and no tombstone. A mirror that is behind then misses deletes.
@@ -136,12 +155,14 @@ impl Log for Client {
         Ok(())
     }
 
-    fn send(&mut self, Record { topic, partition, key, value, header, .. }: Record) -> Result<()> {
+    fn send(&mut self, Record { topic, partition, key, value, header, other_key }: Record) -> Result<()> {
         let mut broker = self.as_owner()?;
         let offset = broker.partition(topic, partition).len();
         broker.partition(topic, partition).push(None);
         let [key, value, header] = [key, value, header.map(|(_, value)| value)].map(|bytes| bytes.map(<[u8]>::to_vec));
-        broker.open.push(Stored { topic: topic.into(), partition, offset, key, value, header });
+        let other_key = other_key.map(OtherKey::header).map(|(name, key)| (name, key.to_vec()));
+        let transaction = broker.history.len();
+        broker.open.push(Stored { topic: topic.into(), partition, offset, key, value, header, other_key, transaction });
         Ok(())
     }
 

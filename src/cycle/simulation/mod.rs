@@ -1,33 +1,41 @@
 //! A seeded simulation of the real plan, capture, diff, order, mirror and recovery code.
 //!
 //! Only the servers are models. Each seed makes a schema with references, methods and settings, then mixes
-//! writes, long transactions, cycles, failures at any call, crashes, lost and stale state directories,
+//! writes, long transactions, cycles, resyncs, failures at any call, crashes, lost and stale state directories,
 //! compaction and rival instances. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
 //!
 //! `STRANDLINE_SEEDS=0..100000 cargo test --release --lib simulation` runs it for longer.
 
 mod broker;
 mod database;
+mod order;
+mod schema;
 mod source;
 mod subscriber;
+mod writes;
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::{Connector, Context};
+use super::{Connector, Context, Outcome};
 use crate::config::Config;
 use crate::error::{Kind, Result};
+use crate::kafka::checkpoint::Request;
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
 use broker::{Broker, Client};
 use database::Database;
-use subscriber::Subscriber;
+use schema::Schema;
+use subscriber::{Seen, Subscriber};
 
 const STEPS: usize = 40;
+/// Steps without failures or rivals, of which the first may still find itself fenced.
+const LAST_STEPS: usize = 2;
 
 /// All that lies outside the connector.
 struct World {
@@ -56,7 +64,7 @@ impl World {
     }
 }
 
-fn configuration(random: &mut Rng, database: &Database) -> Arc<Config> {
+fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
     let mut text = format!(
         "name = 'sim'\n[source]\nurl = 'postgres://sim'\n[registry]\nurl = 'http://sim'\n\
          [kafka]\nbrokers = 'sim:1'\npartitions = {}\nmax_transaction_events = {}\n\
@@ -64,7 +72,7 @@ fn configuration(random: &mut Rng, database: &Database) -> Arc<Config> {
         random.u8(1..4),
         [2, 7, 1000][random.usize(..3)],
     );
-    for (index, table) in database.tables.iter().enumerate() {
+    for (index, table) in schema.tables.iter().enumerate() {
         let sweep = format!("sweep = '{}'", ["never", "never", "20s"][random.usize(..3)]);
         let settings = match table.method {
             "timestamp" => format!("modified = 'stamp'\nskew_margin = '0s'\n{sweep}"),
@@ -72,9 +80,14 @@ fn configuration(random: &mut Rng, database: &Database) -> Arc<Config> {
             "tracker" => sweep,
             _ => String::new(),
         };
-        text += &format!("[[table]]\nname = 't{index}'\nmethod = '{}'\n{settings}\n", table.method);
+        let filter = if table.is_filtered { "where = 'value <> 0'" } else { "" };
+        text += &format!("[[table]]\nname = 't{index}'\nmethod = '{}'\n{settings}\n{filter}\n", table.method);
     }
-    if random.bool() {
+    let routed = schema.tables.iter().enumerate().filter(|(_, table)| table.route.is_some());
+    let routed: Vec<_> = routed.map(|(index, _)| format!("t{index}")).collect();
+    if !routed.is_empty() {
+        text += &format!("[[stream]]\ntopic = 'sim.routed'\ntables = {routed:?}\npartitions = 3\n");
+    } else if random.bool() {
         text += "[[stream]]\ntopic = 'sim.all'\ntables = ['t*']\n";
     }
     Arc::new(Config::parse(&text, Path::new("sim.toml")).unwrap())
@@ -95,7 +108,7 @@ fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
 /// What a run went through, to show that the seeds reach what they are meant to.
 #[derive(Debug, Default)]
 struct Coverage {
-    events: u64,
+    seen: Seen,
     failures: u32,
     fenced: u32,
     continued: u32,
@@ -104,8 +117,8 @@ struct Coverage {
 fn simulate(seed: u64, coverage: &mut Coverage) {
     let mut random = Rng::with_seed(seed);
     let database = Database::random(&mut random);
-    let config = configuration(&mut random, &database);
-    let mut subscriber = Subscriber::new(&database);
+    let config = configuration(&mut random, &database.schema);
+    let mut subscriber = Subscriber::new(database.schema.clone(), &mut coverage.seen);
     let world = Rc::new(RefCell::new(World {
         random: random.fork(),
         database,
@@ -117,44 +130,64 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     let directory = |number: u32| -> PathBuf { scratch.path().join(number.to_string()) };
     let (mut in_use, mut connector) = (0, start(&world, &config, &directory(0)));
 
-    for step in 0..STEPS {
-        let is_last = step == STEPS - 1;
+    // Only a rival can fence us, and only once.
+    let mut may_be_fenced = false;
+
+    for step in 0..STEPS + LAST_STEPS {
+        let is_calm = step >= STEPS;
         {
             let World { database, broker, fuse, .. } = &mut *world.borrow_mut();
             (0..random.usize(..12)).for_each(|_| database.act(&mut random));
-            *fuse = (random.u8(..3) == 0 && !is_last).then(|| random.u32(..90));
+            *fuse = (random.u8(..3) == 0 && !is_calm).then(|| random.u32(..90));
             if random.u8(..15) == 0 {
                 broker.compact();
             }
+            if random.u8(..15) == 0 {
+                let tables: Vec<_> = (0..database.tables.len()).filter(|_| random.u8(..3) > 0).collect();
+                let requests = tables.iter().map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
+                broker.request(requests.collect()).into_iter().for_each(|key| subscriber.expect_resync(key, &tables));
+            }
+            // A restart has every table read in full, so that each run ends with a check of all rows.
+            database.restarts += u32::from(is_calm);
         }
         match random.u8(..16) {
             // A crash. Another directory is empty, or as stale as when it was last used.
             0..2 => {
                 drop(connector);
                 in_use = if random.bool() { in_use } else { random.u32(..3) };
-                connector = start(&world, &config, &directory(in_use));
+                (connector, may_be_fenced) = (start(&world, &config, &directory(in_use)), false);
             }
             // A rival runs a cycle while we believe that we are the owner.
-            2 if !is_last => {
-                let outcome = start(&world, &config, &directory(3)).cycle();
+            2 if !is_calm => {
+                let outcome = cycle(&world, &mut start(&world, &config, &directory(3)), false);
                 subscriber.check(&world.borrow(), outcome.ok().as_ref());
+                may_be_fenced = true;
             }
             _ => {}
         }
-        // The last step goes on until a cycle succeeds, so that every run ends with a full check.
-        for _ in 0..if is_last { 3 } else { 1 } {
-            let outcome = connector.cycle();
-            if let Err(error) = &outcome {
-                assert!(error.message.contains("simulated") || error.kind == Kind::Fenced, "{error}");
-                coverage.fenced += u32::from(error.kind == Kind::Fenced);
-            }
-            coverage.continued += u32::from(subscriber.is_inside_a_cycle() && outcome.is_ok());
-            subscriber.check(&world.borrow(), outcome.ok().as_ref());
+        let outcome = cycle(&world, &mut connector, may_be_fenced);
+        let is_fenced = outcome.as_ref().is_err_and(|error| error.kind == Kind::Fenced);
+        may_be_fenced &= !is_fenced;
+        coverage.fenced += u32::from(is_fenced);
+        coverage.continued += u32::from(subscriber.is_inside_a_cycle() && outcome.is_ok());
+        subscriber.check(&world.borrow(), outcome.as_ref().ok());
+        if is_calm && let Ok(outcome) = outcome {
+            let mut tables = outcome.audit.tables.iter().filter(|table| table.method != "outbox");
+            assert!(tables.all(|table| table.swept), "the last check covers all rows");
+            coverage.failures += world.borrow().failures;
+            return;
         }
     }
-    assert!(!subscriber.is_inside_a_cycle(), "the last cycle has ended");
-    coverage.events += subscriber.events;
-    coverage.failures += world.borrow().failures;
+    panic!("no cycle succeeds, although nothing fails any more");
+}
+
+/// A cycle, which may fail only for a cause that the simulation has given it.
+fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Result<Outcome> {
+    let failures = world.borrow().failures;
+    connector.cycle().inspect_err(|error| {
+        let has_cause = if error.kind == Kind::Fenced { may_be_fenced } else { world.borrow().failures > failures };
+        assert!(has_cause && (error.kind == Kind::Fenced || error.message.contains("simulated")), "{error}");
+    })
 }
 
 #[test]
@@ -163,11 +196,13 @@ fn the_promises_hold_for_every_seed() {
     let (first, end) = seeds.split_once("..").expect("STRANDLINE_SEEDS is a range, such as 7..8");
     let mut coverage = Coverage::default();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    for seed in seeds.clone() {
-        let run = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, &mut coverage)));
-        assert!(run.is_ok(), "seed {seed} failed; run it alone with STRANDLINE_SEEDS={seed}..{}", seed + 1);
-    }
+    let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| simulate(seed, &mut coverage))).is_err();
+    let failed: Vec<_> = seeds.clone().filter(fails).collect();
     println!("{coverage:?}");
-    let Coverage { events, failures, fenced, continued } = coverage;
-    assert!(seeds.count() < 20 || (events > 0 && failures > 0 && fenced > 0 && continued > 0), "{coverage:?}");
+    assert!(failed.is_empty(), "the seeds {failed:?} failed; run seed 7 alone with STRANDLINE_SEEDS=7..8");
+    let Coverage { seen, failures, fenced, continued } = &coverage;
+    let Seen { events, pairs, repeated, filtered, routed, order: order::Seen { needs, followed, rings } } = seen;
+    let is_covered = [failures, fenced, continued].iter().all(|count| **count > 0)
+        && [events, pairs, repeated, filtered, routed, needs, followed, rings].iter().all(|count| **count > 0);
+    assert!(seeds.count() < 20 || is_covered, "{coverage:?}");
 }

@@ -1,9 +1,10 @@
 //! The model database as a [`Source`]: a catalog, snapshots, and rows in `COPY`'s binary form.
 
-use std::collections::BTreeMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Shared;
 use super::database::{Database, Row};
+use super::schema::{self, Action, Cells, Definition, folded};
 use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, Type};
@@ -12,7 +13,8 @@ use crate::postgres::source::{ColumnOf, Count, Moment, OpenTransaction, Read, Ro
 
 const INT4: u32 = 23;
 const TEXT: u32 = 25;
-const INT8: u32 = 20;
+const TIMESTAMPTZ: u32 = 1184;
+const CITEXT: u32 = 20_000;
 
 pub(super) struct Session {
     world: Shared,
@@ -34,59 +36,61 @@ impl Session {
     }
 }
 
+fn attribute(name: &str, type_oid: u32) -> Attribute {
+    Attribute { name: name.into(), type_oid, selectable: true, updatable: true, ..Attribute::default() }
+}
+
+fn attributes(definition: &Definition, added_columns: usize) -> Vec<Attribute> {
+    let defined = definition.columns.iter().map(|column| {
+        let type_oid = match column.of_type {
+            schema::Type::Integer => INT4,
+            schema::Type::Citext => CITEXT,
+            schema::Type::Collated => TEXT,
+        };
+        let nondeterministic = column.of_type == schema::Type::Collated;
+        Attribute { not_null: column.not_null, nondeterministic, ..attribute(&column.name, type_oid) }
+    });
+    let added = (0..added_columns).map(|column| attribute(&format!("added{column}"), INT4));
+    let flag = (definition.method == "flag").then(|| attribute("flag", TEXT));
+    defined.chain(added).chain([attribute("stamp", TIMESTAMPTZ)]).chain(flag).collect()
+}
+
 fn catalog(database: &Database, trackers: &[String]) -> Catalog {
-    let relation = |oid: u32, table: String, columns: Vec<(String, u32)>, rewrites: u32| Relation {
+    let relation = |oid: u32, table: String, rewrites: u32| Relation {
         oid,
         schema: "public".into(),
         table,
-        attributes: (columns.into_iter())
-            .map(|(name, type_oid)| Attribute {
-                not_null: name == "id",
-                name,
-                type_oid,
-                selectable: true,
-                updatable: true,
-                ..Attribute::default()
-            })
-            .collect(),
-        unique: vec![vec!["id".into()]],
         members: vec![Member { oid, version: rewrites.to_string(), trackers: trackers.to_vec(), ..Member::default() }],
         schema_usable: true,
         selectable: true,
         deletable: true,
         ..Relation::default()
     };
-    let outbox = ["id", "aggregatetype", "aggregateid", "payload"].map(|column| (column.to_owned(), TEXT));
-    let mut catalog = Catalog {
-        relations: vec![relation(99, "outbox".into(), outbox.into(), 0)],
-        tracker_usable: Some(true),
-        ..Catalog::default()
-    };
-    for (oid, name) in [(INT4, "int4"), (TEXT, "text"), (INT8, "timestamptz")] {
-        catalog.types.insert(oid, Type { name: name.into(), built_in: true, ..Type::default() });
+    let outbox = ["id", "aggregatetype", "aggregateid", "payload"]
+        .map(|name| Attribute { not_null: name == "id", ..attribute(name, TEXT) });
+    let outbox =
+        Relation { attributes: outbox.into(), unique: vec![vec!["id".into()]], ..relation(99, "outbox".into(), 0) };
+    let mut catalog = Catalog { relations: vec![outbox], tracker_usable: Some(true), ..Catalog::default() };
+    for (oid, name) in [(INT4, "int4"), (TEXT, "text"), (TIMESTAMPTZ, "timestamptz"), (CITEXT, "citext")] {
+        catalog.types.insert(oid, Type { name: name.into(), built_in: oid != CITEXT, ..Type::default() });
     }
-    for (table, oid) in database.tables.iter().zip(0..) {
-        let parents = (0..table.headers.len()).map(|reference| format!("parent{reference}"));
-        let added = (0..table.added_columns).map(|column| format!("added{column}"));
-        let integers =
-            ["id".into(), "value".into()].into_iter().chain(parents.clone()).chain(added).map(|column| (column, INT4));
-        let own = (table.method == "flag").then(|| ("flag".to_owned(), TEXT));
-        catalog.relations.push(relation(
-            oid,
-            format!("t{oid}"),
-            integers.chain([("stamp".into(), INT8)]).chain(own).collect(),
-            table.rewrites,
-        ));
-        catalog.foreign_keys.extend(parents.zip(&table.headers).map(|(column, &header)| ForeignKey {
-            detail: oid,
-            from: vec![column],
-            header: header as u32,
-            header_name: String::new(),
-            acts_on_update: false,
-            clears_on_delete: false,
-            to: vec!["id".into()],
-        }));
+    let definitions = &database.schema.tables;
+    for ((table, definition), oid) in database.tables.iter().zip(definitions).zip(0..) {
+        catalog.relations.push(Relation {
+            attributes: attributes(definition, table.added_columns),
+            unique: definition.uniques.iter().map(|unique| definition.names(unique)).collect(),
+            ..relation(oid, format!("t{oid}"), table.rewrites)
+        });
     }
+    catalog.foreign_keys.extend(database.schema.references.iter().map(|reference| ForeignKey {
+        detail: reference.detail as u32,
+        from: definitions[reference.detail].names(&reference.from),
+        header: reference.header as u32,
+        header_name: String::new(),
+        to: definitions[reference.header].names(&reference.to),
+        acts_on_update: reference.on_update != Action::Nothing,
+        clears_on_delete: reference.on_delete == Action::SetNull,
+    }));
     catalog
 }
 
@@ -94,12 +98,15 @@ fn index(table: &Table) -> usize {
     table.name.table[1..].parse().unwrap()
 }
 
-fn is_among(database: &Database, table: usize, id: i32, row: &Row, rows: &Rows) -> bool {
+fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
+    let key = |cells: &Cells| folded(cells, database.schema.tables[table].key());
     match rows {
         Rows::WrittenSince(xid) => row.xmin >= *xid,
         Rows::StampedSince(bound) => row.stamp >= *bound,
         Rows::Pending => row.pending,
-        Rows::Tracked => database.tracker.values().any(|entry| *entry == (table, id)),
+        Rows::Tracked => {
+            database.tracker.values().any(|(tracked, cells)| *tracked == table && key(cells) == key(&row.cells))
+        }
         _ => true,
     }
 }
@@ -111,8 +118,11 @@ fn values(values: impl IntoIterator<Item = Option<Vec<u8>>>) -> Vec<u8> {
     values.into_iter().flat_map(framed).collect()
 }
 
-fn integer(value: i32) -> Option<Vec<u8>> {
-    Some(value.to_be_bytes().into())
+fn cell(definition: &Definition, cells: &Cells, column: usize) -> Option<Vec<u8>> {
+    match definition.columns[column].of_type {
+        schema::Type::Integer => Some(i32::from(cells[column]?.number).to_be_bytes().into()),
+        _ => Some(vec![cells[column]?.letter()]),
+    }
 }
 
 fn text(value: impl ToString) -> Option<Vec<u8>> {
@@ -120,14 +130,16 @@ fn text(value: impl ToString) -> Option<Vec<u8>> {
 }
 
 /// Differs for every write of a row that could have made it pending.
-fn version(id: i32, row: &Row) -> String {
-    format!("{id} {}", row.xmin)
+fn version(key: u64, row: &Row) -> String {
+    format!("{key} {}", row.xmin)
 }
 
 fn select(database: &Database, table: &Table, read: Read) -> Vec<Vec<u8>> {
     if table.name.table == "outbox" {
         let ids = database.outbox.iter();
-        let message = |id: &u64| values([text(id), text("order"), text(id % 3), text(id), integer(*id as i32)]);
+        let message = |id: &u64| {
+            values([text(id), text("order"), text(id % 3), text(id), Some((*id as i32).to_be_bytes().into())])
+        };
         return match read {
             Read::Images { rows: Rows::Listed(listed), .. } => {
                 ids.filter(|id| listed.contains(&id.to_string())).map(message).collect()
@@ -135,34 +147,33 @@ fn select(database: &Database, table: &Table, read: Read) -> Vec<Vec<u8>> {
             _ => ids.map(message).collect(),
         };
     }
-    let (table, model) = (index(table), &database.tables[index(table)]);
-    let among = |rows: &Rows, wanted: bool| {
-        model
-            .rows
-            .iter()
-            .filter(|(id, row)| is_among(database, table, **id, row, rows) == wanted)
-            .collect::<Vec<_>>()
-            .into_iter()
+    let (key_fields, table) = (table.key_fields(), index(table));
+    let (model, definition) = (&database.tables[table], &database.schema.tables[table]);
+    let matching = |rows: &Rows, is_wanted: bool, is_published: bool| {
+        let matches = |row: &Row| {
+            is_among(database, table, row, rows) == is_wanted && definition.publishes(&row.cells) == is_published
+        };
+        model.rows.iter().filter(|(_, row)| matches(row)).collect::<Vec<_>>().into_iter()
     };
+    let key = |cells: &Cells| values(key_fields.iter().map(|&column| cell(definition, cells, column)));
     let tracked = || database.tracker.iter().filter(|(_, (tracked, _))| *tracked == table);
     match read {
         // Backwards, so that the sort has work to do.
-        Read::Images { rows, expected } => (among(rows, true).rev())
-            .map(|(&id, row)| {
-                let integers = [Some(id), Some(row.value)]
-                    .into_iter()
-                    .chain(row.parents.clone())
-                    .chain(vec![None; model.added_columns]);
-                let expected = expected.map(|rows| Some(vec![is_among(database, table, id, row, rows).into()]));
-                values(
-                    integers.map(|value| integer(value?)).chain([Some(row.stamp.to_be_bytes().into())]).chain(expected),
-                )
+        Read::Images { rows, expected } => (matching(rows, true, true).rev())
+            .map(|(_, row)| {
+                let defined = (0..definition.columns.len()).map(|column| cell(definition, &row.cells, column));
+                let stamp = Some(row.stamp.to_be_bytes().into());
+                let expected = expected.map(|rows| Some(vec![is_among(database, table, row, rows).into()]));
+                values(defined.chain(vec![None; model.added_columns]).chain([stamp]).chain(expected))
             })
             .collect(),
-        Read::KeysOutside(rows) => among(rows, false).map(|(&id, _)| values([integer(id)])).collect(),
-        Read::KeysAtRisk(_) => tracked().map(|(_, &(_, id))| values([integer(id)])).collect(),
+        Read::KeysOutside(rows) => matching(rows, false, true).map(|(_, row)| key(&row.cells)).collect(),
+        Read::KeysAtRisk(Rows::Tracked) => tracked().map(|(_, (_, cells))| key(cells)).collect(),
+        Read::KeysAtRisk(rows) => matching(rows, true, false).map(|(_, row)| key(&row.cells)).collect(),
         Read::Receipts(Rows::Tracked) => tracked().map(|(entry, _)| values([text(entry)])).collect(),
-        Read::Receipts(rows) => among(rows, true).map(|(&id, row)| values([text(version(id, row))])).collect(),
+        Read::Receipts(rows) => {
+            matching(rows, true, true).map(|(&key, row)| values([text(version(key, row))])).collect()
+        }
     }
 }
 
@@ -217,8 +228,19 @@ impl Source for Session {
         rest.iter().try_for_each(|row| visit(row))
     }
 
-    fn equality_classes(&mut self, _: ColumnOf, _: Option<ColumnOf>, _: &[Vec<u8>]) -> Result<Vec<u64>> {
-        unreachable!("the model's references are integers, which their bytes tell apart")
+    fn equality_classes(
+        &mut self,
+        _: ColumnOf,
+        compared_with: Option<ColumnOf>,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<u64>> {
+        let tables = &self.call()?.schema.tables;
+        let compared = compared_with.map(|ColumnOf { table, field }| tables[index(table)].columns[field].of_type);
+        let class = |value: &Vec<u8>| match compared {
+            Some(schema::Type::Citext | schema::Type::Collated) => xxh3_64(&value.to_ascii_lowercase()),
+            Some(schema::Type::Integer) | None => xxh3_64(value),
+        };
+        Ok(values.iter().map(class).collect())
     }
 
     fn validate_and_end(&mut self) -> Result<()> {
@@ -239,8 +261,8 @@ impl Source for Session {
             "outbox" => database.outbox.retain(|id| !receipts.contains(&format!("{id} {id}"))),
             "tracker" => database.tracker.retain(|entry, _| !receipts.contains(&entry.to_string())),
             _ => {
-                let rows: &mut BTreeMap<_, _> = &mut database.tables[index(table)].rows;
-                for (_, row) in rows.iter_mut().filter(|(id, row)| receipts.contains(&version(**id, row))) {
+                let rows = &mut database.tables[index(table)].rows;
+                for (_, row) in rows.iter_mut().filter(|(key, row)| receipts.contains(&version(**key, row))) {
                     (row.pending, row.xmin) = (false, xid);
                 }
             }

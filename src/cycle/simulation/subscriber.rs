@@ -1,89 +1,124 @@
-//! The judge: a subscriber with the source's foreign keys, which reads events with `apache-avro` and knows
+//! The judge: a subscriber with the source's constraints, which reads events with `apache-avro` and knows
 //! nothing of the mirror.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::Value as Json;
 
 use super::World;
+use super::broker::Stored;
 use super::database::{Database, Row};
+use super::order::{self, Change, Order};
+use super::schema::{Cells, Definition, Schema, Value, exact};
 use crate::cycle::Outcome;
 use crate::event::avro::{self, SchemaId};
 use crate::event::json::{Decoder, micros};
 
-/// The value, the references and the stamp.
-type Image = (i64, Vec<Option<i64>>, String);
+const NEW_KEY: &str = "__debezium.newkey";
+const OLD_KEY: &str = "__debezium.oldkey";
 
-pub(super) struct Subscriber {
-    headers: Vec<Vec<usize>>,
-    tables: Vec<BTreeMap<i64, Image>>,
+#[derive(Debug, Clone, PartialEq)]
+struct Image {
+    cells: Cells,
+    stamp: String,
+}
+
+impl Image {
+    fn of(row: &Row) -> Self {
+        // The model's stamps count from 2000, as PostgreSQL's do.
+        Self { cells: row.cells, stamp: format!("{}Z", micros(row.stamp + 946_684_800_000_000)) }
+    }
+
+    fn parse(definition: &Definition, row: &Json) -> Option<Self> {
+        let mut cells = Cells::default();
+        for (cell, column) in cells.iter_mut().zip(&definition.columns) {
+            let letter = row[&column.name].as_str().map(|text| text.as_bytes()[0]);
+            *cell = match letter {
+                Some(letter) => Some(Value { number: letter.to_ascii_lowercase() - b'a', is_upper: letter < b'a' }),
+                None => row[&column.name].as_u64().map(|number| Value::plain(number as u8)),
+            };
+        }
+        Some(Self { cells, stamp: row["stamp"].as_str()?.to_owned() })
+    }
+}
+
+/// What the subscribers of a run have met.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    pub(super) events: usize,
+    pub(super) pairs: usize,
+    /// Rows that a resync sent again.
+    pub(super) repeated: usize,
+    /// Rows that left a `where`.
+    pub(super) filtered: usize,
+    /// Details that went to their header's partition.
+    pub(super) routed: usize,
+    pub(super) order: order::Seen,
+}
+
+/// The delete of a key change whose create has not come yet.
+struct FirstHalf {
+    key: Json,
+    new_key: Json,
+    transaction: usize,
+}
+
+/// What was published of one read.
+#[derive(Default)]
+struct Attempt {
+    changes: Vec<Change>,
+    /// The changes' events, to show in a failure.
+    shown: Vec<String>,
+    /// The tables of the resyncs that it has finished.
+    resynced: Vec<usize>,
+    /// A delete whose tombstone has not come yet.
+    unburied: Option<Stored>,
+    first_half: Option<FirstHalf>,
+}
+
+pub(super) struct Subscriber<'a> {
+    schema: Rc<Schema>,
+    /// By the bytes of their events' keys.
+    tables: Vec<BTreeMap<u64, Image>>,
     outbox: BTreeSet<u64>,
     /// The open cycle's id, and its events so far.
-    cycle: Option<(Value, u64)>,
-    /// The key of a delete whose tombstone has not come yet.
-    unburied: Option<Vec<u8>>,
-    pub(super) events: u64,
+    cycle: Option<(Json, u64)>,
+    attempt: Attempt,
+    /// The tables of each unfinished resync, by the key of its request.
+    resyncs: BTreeMap<Vec<u8>, Vec<usize>>,
+    /// In the stream of several partitions, by the header's key.
+    partitions: BTreeMap<u64, i32>,
+    lsn: u64,
     read: usize,
     decoders: HashMap<SchemaId, Decoder>,
+    seen: &'a mut Seen,
 }
 
-fn image(row: &Row) -> Image {
-    // The model's stamps count from 2000, as PostgreSQL's do.
-    (
-        row.value.into(),
-        row.parents.iter().map(|id| id.map(i64::from)).collect(),
-        format!("{}Z", micros(row.stamp + 946_684_800_000_000)),
-    )
-}
-
-impl Subscriber {
-    pub(super) fn new(database: &Database) -> Self {
-        Self {
-            headers: database.tables.iter().map(|table| table.headers.clone()).collect(),
-            tables: vec![BTreeMap::new(); database.tables.len()],
-            outbox: BTreeSet::new(),
-            cycle: None,
-            unburied: None,
-            events: 0,
-            read: 0,
-            decoders: HashMap::new(),
-        }
+impl<'a> Subscriber<'a> {
+    pub(super) fn new(schema: Rc<Schema>, seen: &'a mut Seen) -> Self {
+        let (outbox, cycle, attempt, resyncs, partitions, decoders) = Default::default();
+        let tables = vec![BTreeMap::new(); schema.tables.len()];
+        Self { schema, tables, outbox, cycle, attempt, resyncs, partitions, lsn: 0, read: 0, decoders, seen }
     }
 
     pub(super) fn is_inside_a_cycle(&self) -> bool {
         self.cycle.is_some()
     }
 
-    /// Applies what has been committed since the last check. `outcome` is that of a cycle that succeeded.
+    pub(super) fn expect_resync(&mut self, request: Vec<u8>, tables: &[usize]) {
+        self.resyncs.insert(request, tables.to_vec());
+    }
+
+    /// Applies what one call of `cycle` has committed. `outcome` is that of a cycle that succeeded.
     pub(super) fn check(&mut self, world: &World, outcome: Option<&Outcome>) {
-        for record in &world.broker.history[self.read..] {
-            let snapshot = world.broker.last_read.as_ref().expect("nothing is published without a read");
-            if let Some(key) = self.unburied.take() {
-                assert_eq!(
-                    (record.key.as_ref(), &record.value),
-                    (Some(&key), &None),
-                    "a delete is followed by its tombstone"
-                );
-            } else if record.topic.starts_with("outbox") {
-                let id = str::from_utf8(record.header.as_ref().unwrap()).unwrap().parse().unwrap();
-                assert!(self.outbox.insert(id), "promise 2: outbox event {id} came twice");
-            } else if !["sim.state", "sim.audit"].contains(&record.topic.as_str()) {
-                let (id, datum) = avro::unframe(record.value.as_ref().expect("only a delete has a tombstone")).unwrap();
-                let decoder = self
-                    .decoders
-                    .entry(id)
-                    .or_insert_with(|| Decoder::new(&world.broker.schemas[id as usize]).unwrap());
-                let value = decoder.decode(datum).unwrap();
-                if record.topic == "sim.transaction" {
-                    self.mark(&value, snapshot)
-                } else {
-                    self.apply(&value, snapshot)
-                }
-                self.unburied = record.key.clone().filter(|_| value["op"] == "d");
-            }
-        }
+        let records = &world.broker.history[self.read..];
         self.read = world.broker.history.len();
-        assert_eq!(self.unburied, None, "a delete and its tombstone share a transaction");
+        if !records.is_empty() {
+            let snapshot = world.broker.last_read.as_ref().expect("nothing is published without a read");
+            records.iter().for_each(|record| self.take(record, world, snapshot));
+            self.end_attempt(snapshot);
+        }
         let acknowledged = world.database.ever_in_outbox.difference(&world.database.outbox);
         assert!(acknowledged.into_iter().all(|id| self.outbox.contains(id)), "an outbox row was deleted unpublished");
 
@@ -91,27 +126,66 @@ impl Subscriber {
             let snapshot = world.broker.last_read.as_ref().unwrap();
             assert!(snapshot.outbox.is_subset(&self.outbox), "promise 1: an outbox event is missing");
             assert_eq!(self.cycle, None, "a cycle that succeeded has its END");
+            assert!(self.resyncs.is_empty(), "a cycle that succeeded has met every request");
             self.compare(snapshot, |table| outcome.audit.tables[table].swept);
         }
     }
 
-    /// Promises 1 and 5: every table is as in the snapshot, but for what a late method cannot see.
-    fn compare(&self, snapshot: &Database, is_swept: impl Fn(usize) -> bool) {
-        for (index, (ours, theirs)) in self.tables.iter().zip(&snapshot.tables).enumerate() {
-            let is_whole = is_swept(index) || ["snapshot", "tracker"].contains(&theirs.method);
-            for (&id, row) in theirs.rows.iter().filter(|(_, row)| is_whole || !row.silent) {
-                assert_eq!(
-                    ours.get(&id.into()),
-                    Some(&image(row)),
-                    "promise 1: row {id} of t{index}, by {}",
-                    theirs.method
-                );
+    fn take(&mut self, record: &Stored, world: &World, snapshot: &Database) {
+        if let Some(delete) = self.attempt.unburied.take() {
+            let place =
+                |record: &Stored| (record.key.clone(), record.other_key.clone(), record.partition, record.transaction);
+            assert_eq!(
+                (place(record), &record.value),
+                (place(&delete), &None),
+                "a delete is followed by its tombstone"
+            );
+        } else if record.topic.starts_with("outbox") {
+            let id = str::from_utf8(record.header.as_ref().unwrap()).unwrap().parse().unwrap();
+            assert!(self.outbox.insert(id), "promise 2: outbox event {id} came twice");
+        } else if record.topic == "sim.state" {
+            let finished = record.key.as_ref().and_then(|key| self.resyncs.remove(key));
+            self.attempt.resynced.extend(finished.into_iter().flatten());
+        } else if record.topic != "sim.audit" {
+            let value = self.decode(record.value.as_ref().expect("only a delete has a tombstone"), world);
+            if record.topic == "sim.transaction" {
+                return self.mark(&value, snapshot);
             }
-            assert!(!is_whole || ours.len() == theirs.rows.len(), "promise 1: t{index} still has a deleted row");
+            let change = self.apply(&value, record, snapshot);
+            let key = self.decode(record.key.as_ref().unwrap(), world);
+            self.pair(change, key, record, &value);
+            self.attempt.unburied = (value["op"] == "d").then(|| record.clone());
         }
     }
 
-    fn mark(&mut self, marker: &Value, snapshot: &Database) {
+    fn decode(&mut self, framed: &[u8], world: &World) -> Json {
+        let (id, datum) = avro::unframe(framed).unwrap();
+        let new = || Decoder::new(&world.broker.schemas[id as usize]).unwrap();
+        self.decoders.entry(id).or_insert_with(new).decode(datum).unwrap()
+    }
+
+    /// The rows of the snapshot that pass `where`, by the bytes of their events' keys.
+    fn published<'b>(&self, snapshot: &'b Database, table: usize) -> BTreeMap<u64, &'b Row> {
+        let (definition, rows) = (&self.schema.tables[table], snapshot.tables[table].rows.values());
+        let key = definition.published_key();
+        rows.filter(|row| definition.publishes(&row.cells)).map(|row| (exact(&row.cells, &key).unwrap(), row)).collect()
+    }
+
+    /// Promises 1 and 5: every table is as in the snapshot, but for what a late method cannot see.
+    fn compare(&self, snapshot: &Database, is_swept: impl Fn(usize) -> bool) {
+        for (index, (ours, definition)) in self.tables.iter().zip(&self.schema.tables).enumerate() {
+            let (is_whole, key) = (is_swept(index) || !definition.is_late(), definition.published_key());
+            for row in snapshot.tables[index].rows.values().filter(|row| is_whole || !row.silent) {
+                let expected = definition.publishes(&row.cells).then(|| Image::of(row));
+                let found = ours.get(&exact(&row.cells, &key).unwrap());
+                assert_eq!(found, expected.as_ref(), "promise 1: a row of t{index}, by {}", definition.method);
+            }
+            let rows = self.published(snapshot, index).len();
+            assert!(!is_whole || ours.len() == rows, "promise 1: t{index} still has a deleted row");
+        }
+    }
+
+    fn mark(&mut self, marker: &Json, snapshot: &Database) {
         if marker["status"] == "BEGIN" {
             assert_eq!(self.cycle.replace((marker["id"].clone(), 0)), None, "cycles do not overlap");
         } else {
@@ -120,48 +194,114 @@ impl Subscriber {
         }
     }
 
-    fn apply(&mut self, event: &Value, snapshot: &Database) {
+    fn apply(&mut self, event: &Json, record: &Stored, snapshot: &Database) -> Change {
         let (cycle, count) = self.cycle.as_mut().expect("an event comes after its BEGIN");
-        (*count, self.events) = (*count + 1, self.events + 1);
-        assert_eq!(
-            (&event["transaction"]["id"], &event["transaction"]["total_order"]),
-            (&*cycle, &Value::from(*count))
-        );
-        assert_eq!(event["source"]["lsn"], self.events);
+        (*count, self.lsn, self.seen.events) = (*count + 1, self.lsn + 1, self.seen.events + 1);
+        assert_eq!((&event["transaction"]["id"], &event["transaction"]["total_order"]), (&*cycle, &Json::from(*count)));
+        assert_eq!(event["source"]["lsn"], self.lsn);
 
         let table: usize = event["source"]["table"].as_str().unwrap()[1..].parse().unwrap();
-        let [before, after] = ["before", "after"].map(|side| {
-            let parents =
-                (0..self.headers[table].len()).map(|reference| event[side][format!("parent{reference}")].as_i64());
-            Some((
-                event[side]["value"].as_i64()?,
-                parents.collect::<Vec<_>>(),
-                event[side]["stamp"].as_str()?.to_owned(),
-            ))
-        });
-        let id = event["after"]["id"].as_i64().or(event["before"]["id"].as_i64()).unwrap();
-        assert_eq!(
-            before.as_ref(),
-            self.tables[table].get(&id),
-            "promise 2: `before` is the row as we have it, in {event}"
-        );
-        assert_ne!(before, after, "promise 3: an event changes something");
-        assert_eq!(
-            after,
-            snapshot.tables[table].rows.get(&(id as i32)).map(image),
-            "promise 3: an event shows the snapshot"
-        );
-        match after {
-            Some(after) => self.tables[table].insert(id, after),
-            None => self.tables[table].remove(&id),
+        let definition = &self.schema.tables[table];
+        let [before, after] = ["before", "after"].map(|side| Image::parse(definition, &event[side]));
+        let cells = after.as_ref().or(before.as_ref()).unwrap().cells;
+        let key = exact(&cells, &definition.published_key()).unwrap();
+        let shown = self.published(snapshot, table).get(&key).map(|row| Image::of(row));
+        assert_eq!(after, shown, "promise 3: an event shows the snapshot");
+        let ours = match after.clone() {
+            Some(after) => self.tables[table].insert(key, after),
+            None => self.tables[table].remove(&key),
         };
-        for (rows, headers) in self.tables.iter().zip(&self.headers) {
-            for (parent, &header) in rows.values().flat_map(|(_, parents, _)| parents.iter().zip(headers)) {
-                assert!(
-                    parent.is_none_or(|id| self.tables[header].contains_key(&id)),
-                    "promise 4: a reference dangles after {event}"
-                );
+        let is_repeated = event["op"] == "r" && self.resyncs.values().flatten().any(|&resynced| resynced == table);
+        if !is_repeated {
+            assert_eq!(before, ours, "promise 2: `before` is the row as we have it, in {event}");
+            assert_ne!(before, after, "promise 3: an event changes something");
+        }
+        if let Some(route) = &definition.route {
+            let partition = *self.partitions.entry(exact(&cells, route).unwrap()).or_insert(record.partition);
+            assert_eq!(record.partition, partition, "a header and its details share a partition, unlike {event}");
+            self.seen.routed += usize::from(table > 0);
+        }
+        let is_stored = snapshot.tables[table].rows.contains_key(&exact(&cells, definition.key()).unwrap());
+        self.seen.filtered += usize::from(definition.is_filtered && after.is_none() && is_stored);
+        self.seen.repeated += usize::from(is_repeated && ours.is_some());
+        Change { table, before: ours.map(|image| image.cells), after: after.map(|image| image.cells), is_repeated }
+    }
+
+    /// Notes a change. The two halves of a key change become one.
+    fn pair(&mut self, change: Change, key: Json, record: &Stored, event: &Json) {
+        let Attempt { changes, shown, first_half, .. } = &mut self.attempt;
+        let header = |wanted: &str| {
+            let (_, key) = record.other_key.as_ref().filter(|(name, _)| *name == wanted)?;
+            Some(serde_json::from_slice::<Json>(key).unwrap())
+        };
+        let text = format!("{} t{} {}", event["op"].as_str().unwrap(), change.table, show(&self.schema, &change));
+        let Some(first) = first_half.take() else {
+            assert_eq!(header(OLD_KEY), None, "the create of a key change follows its delete");
+            *first_half = header(NEW_KEY).map(|new_key| FirstHalf { key, new_key, transaction: record.transaction });
+            shown.push(format!("{}: {text}", changes.len()));
+            return changes.push(change);
+        };
+        assert_eq!(
+            (header(OLD_KEY), key),
+            (Some(first.key), first.new_key),
+            "the halves of a key change name each other"
+        );
+        assert_eq!(record.transaction, first.transaction, "the halves of a key change share a transaction");
+        let delete = changes.last_mut().unwrap();
+        assert!(
+            !order::handed_over(&self.schema, delete, &change).is_empty(),
+            "a key change hands over a value: {event}"
+        );
+        *delete = Change { before: delete.before, ..change };
+        shown.push(format!("   with {text}"));
+        self.seen.pairs += 1;
+    }
+
+    /// Promise 4, and that a resync has repeated every row.
+    fn end_attempt(&mut self, snapshot: &Database) {
+        let Attempt { mut changes, mut shown, resynced, unburied, first_half } = std::mem::take(&mut self.attempt);
+        assert!(unburied.is_none(), "a delete and its tombstone share a transaction");
+        assert!(first_half.is_none(), "the halves of a key change share a transaction");
+        for table in resynced {
+            let repeated = changes.iter().filter(|change| change.table == table && change.is_repeated);
+            assert_eq!(
+                repeated.count(),
+                self.published(snapshot, table).len(),
+                "a resync repeats each row of t{table}"
+            );
+        }
+        let published = changes.len();
+        if self.is_inside_a_cycle() {
+            for change in (0..self.tables.len()).flat_map(|table| self.kept_back(snapshot, table)) {
+                shown.push(format!("{}: kept back t{} {}", changes.len(), change.table, show(&self.schema, &change)));
+                changes.push(change);
             }
         }
+        let rows = |table: usize| self.tables[table].values().map(|image| &image.cells);
+        let at_end =
+            self.schema.violation(rows, |reference| self.schema.covers(reference)).filter(|_| self.cycle.is_none());
+        let on_the_way = Order::new(&self.schema, &changes, published).check(&mut self.seen.order).err();
+        if let Some(fault) = at_end.map(|fault| format!("at END, {fault}")).or(on_the_way) {
+            panic!("promise 4: {fault}\n{}{}", self.schema, shown.join("\n"));
+        }
     }
+
+    /// The changes that an interrupted cycle may still have had to publish.
+    fn kept_back(&self, snapshot: &Database, table: usize) -> Vec<Change> {
+        let (ours, theirs) = (&self.tables[table], self.published(snapshot, table));
+        let is_repeated = self.resyncs.values().flatten().any(|&resynced| resynced == table);
+        let keys: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
+        let changes = keys.into_iter().map(|key| Change {
+            table,
+            before: ours.get(key).map(|image| image.cells),
+            after: theirs.get(key).map(|row| row.cells),
+            is_repeated,
+        });
+        changes.filter(|change| is_repeated || change.before != change.after).collect()
+    }
+}
+
+fn show(schema: &Schema, change: &Change) -> String {
+    let images = [change.before, change.after].map(|cells| cells.map(|cells| schema.tables[change.table].show(&cells)));
+    images.map(|image| image.unwrap_or("-".to_owned())).join(" -> ")
 }

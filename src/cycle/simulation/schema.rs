@@ -1,0 +1,239 @@
+//! The model's tables: columns, unique constraints and references, and the values that rows hold in them.
+
+use std::fmt;
+
+use fastrand::Rng;
+
+const MOST_COLUMNS: usize = 12;
+const NUMBERS: u8 = 10;
+/// Every table begins with the column `value`, which nothing refers to.
+pub(super) const VALUE: usize = 0;
+
+/// An integer, or in a text column that letter of the alphabet.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Value {
+    pub(super) number: u8,
+    pub(super) is_upper: bool,
+}
+
+impl Value {
+    pub(super) fn plain(number: u8) -> Self {
+        Self { number, is_upper: false }
+    }
+
+    pub(super) fn letter(self) -> u8 {
+        self.number + if self.is_upper { b'A' } else { b'a' }
+    }
+}
+
+/// A row's values, by column.
+pub(super) type Cells = [Option<Value>; MOST_COLUMNS];
+
+/// Some columns' values, alike where the database holds them equal. `None` if one is NULL.
+pub(super) fn folded(cells: &Cells, columns: &[usize]) -> Option<u64> {
+    columns.iter().try_fold(0, |all, &column| Some(all << 8 | u64::from(cells[column]?.number)))
+}
+
+/// The same, alike only where the bytes are.
+pub(super) fn exact(cells: &Cells, columns: &[usize]) -> Option<u64> {
+    columns.iter().try_fold(0, |all, &column| Some(all << 8 | u64::from(cells[column]?.letter())))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Type {
+    Integer,
+    Citext,
+    /// Text under a collation that ignores case.
+    Collated,
+}
+
+impl Type {
+    fn random(random: &mut Rng) -> Self {
+        [Self::Integer, Self::Integer, Self::Integer, Self::Citext, Self::Collated][random.usize(..5)]
+    }
+
+    pub(super) fn some_value(self, random: &mut Rng) -> Value {
+        self.respell(Value::plain(random.u8(..NUMBERS)), random)
+    }
+
+    pub(super) fn respell(self, value: Value, random: &mut Rng) -> Value {
+        Value { is_upper: self != Self::Integer && random.bool(), ..value }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) of_type: Type,
+    pub(super) not_null: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Action {
+    Nothing,
+    Cascade,
+    SetNull,
+}
+
+#[derive(Debug)]
+pub(super) struct Reference {
+    pub(super) detail: usize,
+    pub(super) from: Vec<usize>,
+    pub(super) header: usize,
+    pub(super) to: Vec<usize>,
+    pub(super) on_delete: Action,
+    pub(super) on_update: Action,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Definition {
+    pub(super) method: &'static str,
+    pub(super) columns: Vec<Column>,
+    /// The primary key comes first.
+    pub(super) uniques: Vec<Vec<usize>>,
+    /// It has a `where`, which leaves out the rows whose `value` is 0.
+    pub(super) is_filtered: bool,
+    /// In the stream of several partitions, the columns that hold the key of its header, `t0`.
+    pub(super) route: Option<Vec<usize>>,
+}
+
+impl Definition {
+    pub(super) fn key(&self) -> &[usize] {
+        &self.uniques[0]
+    }
+
+    /// The columns of its events' keys.
+    pub(super) fn published_key(&self) -> Vec<usize> {
+        let added = self.route.iter().flatten().filter(|column| !self.key().contains(column));
+        self.key().iter().chain(added).copied().collect()
+    }
+
+    pub(super) fn publishes(&self, cells: &Cells) -> bool {
+        !self.is_filtered || cells[VALUE] != Some(Value::plain(0))
+    }
+
+    /// Its method leaves some changes to a sweep.
+    pub(super) fn is_late(&self) -> bool {
+        ["timestamp", "flag"].contains(&self.method)
+    }
+
+    pub(super) fn names(&self, columns: &[usize]) -> Vec<String> {
+        columns.iter().map(|&column| self.columns[column].name.clone()).collect()
+    }
+
+    pub(super) fn show(&self, cells: &Cells) -> String {
+        let values = self.columns.iter().zip(cells).map(|(Column { name, of_type, .. }, cell)| match (cell, of_type) {
+            (None, _) => format!("{name}=NULL"),
+            (Some(value), Type::Integer) => format!("{name}={}", value.number),
+            (Some(value), _) => format!("{name}={}", char::from(value.letter())),
+        });
+        format!("({})", values.collect::<Vec<_>>().join(" "))
+    }
+
+    fn add_column(&mut self, prefix: &str, of_type: Type, not_null: bool) -> usize {
+        self.columns.push(Column { name: format!("{prefix}{}", self.columns.len()), of_type, not_null });
+        self.columns.len() - 1
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Schema {
+    pub(super) tables: Vec<Definition>,
+    pub(super) references: Vec<Reference>,
+}
+
+impl Schema {
+    pub(super) fn random(random: &mut Rng) -> Self {
+        let (mut schema, count) = (Self::default(), random.usize(1..5));
+        (0..count).for_each(|_| schema.add_table(random));
+        for detail in 0..count {
+            for _ in 0..random.usize(..3) {
+                let header = random.usize(..count);
+                let to = random.choice(&schema.tables[header].uniques).unwrap().clone();
+                schema.add_reference(detail, header, to, header < detail && random.u8(..3) == 0, random);
+            }
+        }
+        if random.bool() {
+            schema.route();
+        }
+        schema
+    }
+
+    /// Promise 4 leaves out a reference whose header has a `where`.
+    pub(super) fn covers(&self, reference: &Reference) -> bool {
+        !self.tables[reference.header].is_filtered
+    }
+
+    fn add_table(&mut self, random: &mut Rng) {
+        let index = self.tables.len();
+        self.tables.push(Definition {
+            method: ["snapshot", "timestamp", "tracker", "flag"][random.usize(..4)],
+            columns: vec![Column { name: "value".into(), of_type: Type::Integer, not_null: true }],
+            is_filtered: random.u8(..6) == 0,
+            ..Definition::default()
+        });
+        let mut key = Vec::new();
+        let header = random.choice(0..index).filter(|&header| self.tables[header].key().len() == 1);
+        if let Some(header) = header.filter(|_| random.u8(..3) == 0) {
+            key = self.add_reference(index, header, self.tables[header].key().to_vec(), true, random);
+        }
+        let table = &mut self.tables[index];
+        let own = usize::from(key.is_empty()) + usize::from(random.u8(..4) < if key.is_empty() { 1 } else { 3 });
+        key.extend((0..own).map(|_| table.add_column("k", Type::random(random), true)));
+        table.uniques.push(key);
+        for _ in 0..random.usize(..3) {
+            let width = 1 + usize::from(random.u8(..4) == 0);
+            let columns = (0..width).map(|_| table.add_column("u", Type::random(random), random.bool())).collect();
+            table.uniques.push(columns);
+        }
+    }
+
+    /// Returns the detail's new columns.
+    fn add_reference(
+        &mut self,
+        detail: usize,
+        header: usize,
+        to: Vec<usize>,
+        not_null: bool,
+        random: &mut Rng,
+    ) -> Vec<usize> {
+        let types: Vec<_> = to.iter().map(|&column| self.tables[header].columns[column].of_type).collect();
+        let from: Vec<_> =
+            types.into_iter().map(|of_type| self.tables[detail].add_column("r", of_type, not_null)).collect();
+        let [on_delete, on_update] =
+            [(); 2].map(|()| [Action::Nothing, Action::Cascade, Action::SetNull][random.usize(..3)]);
+        self.references.push(Reference { detail, from: from.clone(), header, to, on_delete, on_update });
+        from
+    }
+
+    /// Puts `t0` in a stream of several partitions, with each table that has just one way to follow it there.
+    fn route(&mut self) {
+        let key = self.tables[0].key().to_vec();
+        if key.iter().any(|&column| self.tables[0].columns[column].of_type != Type::Integer) {
+            return;
+        }
+        for (index, table) in self.tables.iter_mut().enumerate() {
+            let mut ways = self.references.iter().filter(|way| {
+                (way.detail, way.header) == (index, 0) && way.to == key && table.columns[way.from[0]].not_null
+            });
+            table.route = ways.next().filter(|_| ways.next().is_none()).map(|way| way.from.clone());
+        }
+        self.tables[0].route = Some(key);
+    }
+}
+
+impl fmt::Display for Schema {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (index, table @ Definition { method, is_filtered, route, .. }) in self.tables.iter().enumerate() {
+            let uniques: Vec<_> = table.uniques.iter().map(|unique| table.names(unique)).collect();
+            writeln!(out, "t{index} by {method}: unique {uniques:?}, where {is_filtered}, route {route:?}")?;
+        }
+        self.references.iter().try_for_each(|Reference { detail, from, header, to, on_delete, on_update }| {
+            let (from, to) = (self.tables[*detail].names(from), self.tables[*header].names(to));
+            writeln!(
+                out,
+                "t{detail} {from:?} refers to t{header} {to:?}, on delete {on_delete:?}, on update {on_update:?}"
+            )
+        })
+    }
+}
