@@ -6,6 +6,7 @@
 //! `STRANDLINE_SCHEMAS=0..2000 cargo test --test it random_schemas -- --nocapture` runs it for longer.
 
 mod batch;
+mod cache;
 mod oracle;
 mod rows;
 mod schema;

@@ -4,14 +4,16 @@
 //! reported and loses its constraints in the target, so that the others can go on.
 
 use fastrand::Rng;
+use serde_json::Value;
 
+use super::cache::Cache;
 use super::oracle::{self, OLD_KEY, Verdict};
 use super::rows::{Dump, constants};
 use super::schema::Schema;
 use super::tally::{Count, Failure, Tally};
 use super::values::TYPES;
 use super::writes::{self, Writer};
-use crate::rig::{Event, Outcome, Rig, Session};
+use crate::rig::{Event, Outcome, RawRecord, Record, Rig, Servers, Session};
 
 const SEEDS_A_BATCH: u64 = 16;
 /// The first is the initial load.
@@ -54,18 +56,21 @@ pub struct Batch<'a> {
     target_session: Session,
     source: Rig,
     target: Rig,
+    _registry: Cache,
     cycle: u64,
     /// The `source.lsn` of the last event before this cycle.
     earlier_events: i64,
-    /// This cycle's, once they have been needed.
-    events: Option<Vec<Event>>,
+    /// Those of all change topics, once they have been needed in this cycle.
+    records: Option<Vec<RawRecord>>,
     tally: &'a Tally,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(seeds: &[u64], tally: &'a Tally) -> Self {
         let mut cases: Vec<_> = seeds.iter().copied().map(Case::new).collect();
-        let source = Rig::new(&format!("{TYPES} {}", writes::ATTEMPT));
+        let servers = Servers::from_env();
+        let registry = Cache::of(&servers.registry);
+        let source = Rig::on(Servers { registry: registry.url(), ..servers }, &format!("{TYPES} {}", writes::ATTEMPT));
         let target = Rig::new(&format!("{TYPES} {}", oracle::SEARCH));
         let (mut source_session, mut target_session) = (source.connect(), target.connect());
         for case in &cases {
@@ -85,14 +90,15 @@ impl<'a> Batch<'a> {
             target,
             cycle: 0,
             earlier_events: 0,
-            events: None,
+            records: None,
+            _registry: registry,
             tally,
         }
     }
 
     pub fn run(mut self) {
         if self.run_cycles().is_ok() {
-            let records = self.source.kafka.read(|topic| topic.starts_with(&self.source.topic("s")));
+            let records = self.records.take().unwrap_or_else(|| change_records(&self.source));
             let pairs = records.iter().filter(|record| record.headers.contains_key(OLD_KEY));
             self.tally.add(Count::KeyChangePairs, pairs.count());
         }
@@ -103,7 +109,7 @@ impl<'a> Batch<'a> {
         let special_cycle = 1 + self.number / 3 % (CYCLES - 1);
         (0..4).for_each(|_| self.write(|writer| writer.fill()));
         for cycle in 0..CYCLES {
-            (self.cycle, self.events) = (cycle, None);
+            (self.cycle, self.records) = (cycle, None);
             (0..2).for_each(|_| self.write(|writer| writer.change()));
             let special = (cycle == special_cycle).then_some(self.number % 3);
             if special == Some(0) {
@@ -253,14 +259,19 @@ impl<'a> Batch<'a> {
         words.find_map(|word| self.cases.iter().position(|case| case.schema.name == word))
     }
 
+    /// Decoding is slow, so records of other seeds are left out first.
     fn events_of(&mut self, place: usize) -> Vec<Event> {
-        let events = self.events.get_or_insert_with(|| self.source.events());
         let prefix = format!("{}.", self.cases[place].schema.name);
+        let records = self.records.get_or_insert_with(|| change_records(&self.source)).iter();
+        let ours = records.filter(|raw| raw.headers.get("table").unwrap_or(&raw.topic).contains(&prefix));
+        let decode = |raw: &RawRecord| Record {
+            value: raw.value.as_ref().map_or(Value::Null, |value| self.source.registry.decode(value)),
+            headers: raw.headers.clone(),
+            ..Record::default()
+        };
+        let mut events = Event::all_in(&ours.map(decode).collect::<Vec<_>>());
+        events.retain(|event| event.lsn > self.earlier_events);
         events
-            .iter()
-            .filter(|event| event.lsn > self.earlier_events && event.table.starts_with(&prefix))
-            .cloned()
-            .collect()
     }
 
     fn command(&mut self, arguments: &[&str]) -> Result<Outcome, Abandoned> {
@@ -301,6 +312,10 @@ impl Case {
         let (source, target, relaxed) = Default::default();
         Self { seed, random, log: schema.ddl(), schema, source, target, relaxed, last_stop: None, has_failed: false }
     }
+}
+
+fn change_records(source: &Rig) -> Vec<RawRecord> {
+    source.kafka.read(|topic| topic.starts_with(&source.topic("s")) && topic != source.topic("state"))
 }
 
 fn read(session: &mut Session, cases: &[Case]) -> Vec<Dump> {
