@@ -12,12 +12,15 @@ use crate::config::{Config, Method, OnBadRow, ident};
 use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::row::{Fault, Identity};
+use crate::event::value::Unfit;
 use crate::kafka::checkpoint::TableState;
 use crate::observe;
 use crate::plan::Table;
 
 /// The checkpoint lists a table's dead rows, so their number is bounded.
 const MAX_DEAD_ROWS: usize = 10_000;
+
+const RAISE_LIMIT: &str = "raise message.max.bytes in kafka.properties and max.message.bytes on the topic";
 
 /// `schemas/dead-letter-value.avsc`.
 #[derive(Debug, Clone, Serialize)]
@@ -83,10 +86,15 @@ impl<'a> BadRows<'a> {
                 (None, None, format!("the key is longer than {} bytes; choose another `key`", key::MAX_BYTES))
             }
             Fault::Unfit { field, cause, keyed } => {
-                let remedy = format!(
-                    "correct the value, or publish the column in its text form with as_text = [{:?}]",
-                    ident(column(field))
-                );
+                let remedy = match cause {
+                    Unfit::TooLarge if self.is_outbox() => format!("{RAISE_LIMIT}, or delete the row"),
+                    Unfit::TooLarge => format!("{RAISE_LIMIT}, or `exclude` the column"),
+                    Unfit::NotUtf8 => "correct the value".to_owned(),
+                    _ => format!(
+                        "correct the value, or publish the column in its text form with as_text = [{:?}]",
+                        ident(column(field))
+                    ),
+                };
                 (keyed.then_some(key), Some(column(field)), format!("{cause}; {remedy}"))
             }
         };
@@ -98,8 +106,7 @@ impl<'a> BadRows<'a> {
         let largest =
             sizes.zip(&self.table.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
         let cause = format!(
-            "its event would take {bytes} bytes, and the limit is {limit}; raise message.max.bytes in kafka.properties \
-             and max.message.bytes on the topic, or `exclude` the column"
+            "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or `exclude` the column"
         );
         self.add(Some(key), largest, cause, image)
     }
@@ -108,7 +115,7 @@ impl<'a> BadRows<'a> {
         let (identity, version) = (xxh3_64(key.unwrap_or(row)), xxh3_64(row));
         self.dead.insert(identity, version);
         let obstacle = match self.policy {
-            _ if matches!(self.table.settings().method, Method::Outbox { .. }) => Some(String::new()),
+            _ if self.is_outbox() => Some(String::new()),
             _ if self.table.referenced => {
                 Some(" (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned())
             }
@@ -134,6 +141,10 @@ impl<'a> BadRows<'a> {
         };
         self.letters.insert(identity, letter);
         Ok(())
+    }
+
+    fn is_outbox(&self) -> bool {
+        matches!(self.table.settings().method, Method::Outbox { .. })
     }
 
     /// The table's dead rows, and the letters about those that are new or have changed.

@@ -33,6 +33,30 @@ pub(crate) enum Fault {
     LongKey,
 }
 
+/// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and then a digest.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Refusal {
+    TooLarge = -2,
+    NotUtf8 = -3,
+}
+
+impl Refusal {
+    pub(crate) fn put(self, row: &mut Vec<u8>, digest: &[u8; 8]) {
+        row.extend_from_slice(&(self as i32).to_be_bytes());
+        row.extend_from_slice(digest);
+    }
+
+    /// The cause, if `value` starts with a refusal.
+    #[inline]
+    fn cause(value: &[u8]) -> Option<Unfit> {
+        match i32::from_be_bytes(*value.first_chunk()?) {
+            length if length == Self::TooLarge as i32 => Some(Unfit::TooLarge),
+            length if length == Self::NotUtf8 as i32 => Some(Unfit::NotUtf8),
+            _ => None,
+        }
+    }
+}
+
 pub(crate) struct RowEncoder<'a> {
     layout: &'a Layout,
     identity: &'a Identity,
@@ -56,20 +80,29 @@ impl<'a> RowEncoder<'a> {
         for &(field, codec) in &self.sent {
             let nullable = self.layout.fields[field].nullable;
             let keyless = |cause| Fault::Unfit { field, cause, keyed: false };
-            let Some(raw) = take_value(row).map_err(keyless)? else {
-                if !nullable {
-                    return Err(Fault::NullKey { field });
+            let value = *row;
+            let written = match take_value(row).map_err(keyless)? {
+                Some(raw) => {
+                    if nullable {
+                        self.image.push(PRESENT);
+                    }
+                    let start = self.image.len();
+                    codec.put(&mut self.image, raw).map(|()| start..self.image.len())
                 }
-                self.image.push(NULL);
-                self.spans[field] = 0..0;
-                continue;
+                None => match Refusal::cause(value) {
+                    Some(cause) => {
+                        let _digest = row.split_off(..8);
+                        Err(cause)
+                    }
+                    None if nullable => {
+                        self.image.push(NULL);
+                        Ok(0..0)
+                    }
+                    None => return Err(Fault::NullKey { field }),
+                },
             };
-            if nullable {
-                self.image.push(PRESENT);
-            }
-            let start = self.image.len();
-            match codec.put(&mut self.image, raw) {
-                Ok(()) => self.spans[field] = start..self.image.len(),
+            match written {
+                Ok(span) => self.spans[field] = span,
                 // Go on to the key's fields, so that the row can be named.
                 Err(cause) if nullable && *self.identity != Identity::WholeRow => {
                     unfit.get_or_insert(Fault::Unfit { field, cause, keyed: true });

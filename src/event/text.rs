@@ -56,6 +56,14 @@ impl Spelling {
         Self::of_type(&field.wire, &field.avro, field.sql_type.as_deref().unwrap_or("text").trim_end_matches("[]"))
     }
 
+    /// For a target whose type has this `typdelim`. A schema does not tell what separates the items of an array.
+    pub(crate) fn with_delimiter(&self, delimiter: u8) -> Self {
+        match self {
+            Self::Array { item, nullable, .. } => Self::Array { item: item.clone(), nullable: *nullable, delimiter },
+            scalar => scalar.clone(),
+        }
+    }
+
     fn of_type(wire: &Wire, avro: &Value, sql_type: &str) -> Self {
         let class = avro["connect.name"].as_str().and_then(|name| name.rsplit('.').next());
         let zoned = sql_type == "timestamp with time zone";
@@ -255,6 +263,14 @@ mod tests {
             put_decimal(&mut text, &unscaled.to_signed_bytes_be(), scale).unwrap();
             assert_eq!(String::from_utf8(text).unwrap(), decimal_text(&unscaled, scale));
         }
+    }
+
+    #[test]
+    fn items_are_separated_as_the_target_wants() {
+        let array = Spelling::Array { item: Spelling::Text.into(), nullable: false, delimiter: b',' };
+        let mut text = Vec::new();
+        array.with_delimiter(b':').put(&mut text, &mut &b"\x04\x06a,b\x02:\x00"[..]).unwrap();
+        assert_eq!(text, br#"{"a,b":":"}"#);
     }
 
     #[test]

@@ -22,12 +22,39 @@ pub(crate) struct PgType {
     pub(crate) array: bool,
     /// That type as SQL writes it, without a modifier.
     pub(crate) sql: String,
+    /// That type's schema, as SQL writes it.
+    pub(crate) schema: String,
+    /// That type's own `=` as SQL writes it under any `search_path`, if it is not one of `pg_catalog`'s.
+    pub(crate) equality: Option<String>,
+    /// The text of an array of that type has something else than commas between its items.
+    pub(crate) own_delimiter: bool,
+    /// A domain was taken off.
+    pub(crate) domain: bool,
 }
+
+/// The built-in types whose values have a bounded size, whatever their modifier.
+#[rustfmt::skip]
+const BOUNDED: &[&str] = &[
+    "bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "money", "uuid", "char", "name",
+    "date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "cidr", "macaddr", "macaddr8",
+    "point", "line", "lseg", "box", "circle", "tid", "xid", "xid8", "pg_lsn",
+    "int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange",
+];
+/// A row of 1,600 strings of this many characters is still some megabytes.
+const SHORT_STRING: i32 = 4096;
 
 impl PgType {
     /// The name of a built-in type that is not an array.
     pub(crate) fn scalar(&self) -> Option<&str> {
         (self.built_in && !self.array).then_some(&self.name)
+    }
+
+    pub(crate) fn can_be_large(&self) -> bool {
+        match self.scalar() {
+            Some("varchar" | "bpchar" | "bit" | "varbit") => !(0..=SHORT_STRING).contains(&self.modifier),
+            Some(name) => !BOUNDED.contains(&name),
+            None => self.array || self.labels.is_none(),
+        }
     }
 
     /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just limit what fits.
@@ -60,6 +87,25 @@ pub(crate) enum Fetch {
     Text,
     /// An array of those.
     TextItems,
+}
+
+impl Fetch {
+    /// The type that the value, or each of its items, is cast to.
+    pub(crate) fn item_cast(&self) -> Option<&str> {
+        match self {
+            Self::Cast(to) => Some(to.trim_end_matches("[]")),
+            Self::Text | Self::TextItems => None,
+        }
+    }
+
+    pub(crate) fn is_array(&self) -> bool {
+        matches!(self, Self::Cast(to) if to.ends_with("[]")) || *self == Self::TextItems
+    }
+
+    /// The value, or each of its items, comes as characters.
+    pub(crate) fn is_text(&self) -> bool {
+        matches!(self.item_cast(), None | Some("text" | "bpchar"))
+    }
 }
 
 #[derive(Debug, Clone)]

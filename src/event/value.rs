@@ -36,6 +36,10 @@ pub(crate) enum Unfit {
     NoBit,
     #[error("the value does not fit a 64-bit count of microseconds")]
     Overflow,
+    #[error("the row is far larger than any event may be")]
+    TooLarge,
+    #[error("the text holds a byte that is no character in UTF-8")]
+    NotUtf8,
     #[error("the server sent bytes that are not of the column's type")]
     Malformed,
 }
@@ -133,9 +137,16 @@ pub(super) fn take_i32(input: &mut &[u8]) -> Result<i32, Unfit> {
 
 /// A value behind its length, as in a `COPY` row or an array; `None` is NULL.
 #[inline]
-pub(super) fn take_value<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unfit> {
+pub(crate) fn take_value<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unfit> {
     let Ok(length) = usize::try_from(take_i32(input)?) else { return Ok(None) };
     input.split_off(..length).map(Some).ok_or(Unfit::Malformed)
+}
+
+/// The items of a one-dimensional array that are not NULL.
+pub(crate) fn array_items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
+    const HEADER_BYTES: usize = 20;
+    let mut items = array.get(HEADER_BYTES..).filter(|_| array.starts_with(&1i32.to_be_bytes())).unwrap_or_default();
+    std::iter::from_fn(move || take_value(&mut items).ok()).flatten()
 }
 
 pub(super) fn in_units(micros: i64, precision: TimePrecision) -> i64 {

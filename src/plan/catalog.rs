@@ -12,6 +12,8 @@ pub(crate) type Oid = u32;
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 pub(crate) struct Catalog {
     pub(crate) role: String,
+    /// The database's, by PostgreSQL's name for it.
+    pub(crate) encoding: String,
     pub(crate) relations: Vec<Relation>,
     pub(crate) foreign_keys: Vec<ForeignKey>,
     pub(crate) types: BTreeMap<Oid, Type>,
@@ -126,6 +128,12 @@ pub(crate) struct Type {
     pub(crate) built_in: bool,
     /// As SQL writes it, without a modifier.
     pub(crate) sql: String,
+    /// As SQL writes it.
+    pub(crate) schema: String,
+    /// Its `typdelim` is not a comma.
+    pub(crate) own_delimiter: bool,
+    /// An extension type's `=`, with its schema.
+    pub(crate) equality: Option<String>,
     /// A domain's base type and its modifier.
     pub(crate) base: Option<(Oid, i32)>,
     /// An array's item type.
@@ -138,7 +146,9 @@ pub(crate) struct Type {
 impl Catalog {
     pub(crate) fn pg_type(&self, attribute: &Attribute) -> PgType {
         let (mut found, mut modifier, mut array) = (self.types.get(&attribute.type_oid), attribute.modifier, false);
+        let mut domain = false;
         while let Some(outer) = found {
+            domain |= outer.base.is_some();
             match (outer.base, outer.item) {
                 (Some((base, base_modifier)), _) => {
                     (found, modifier) = (self.types.get(&base), modifier.max(base_modifier))
@@ -148,8 +158,9 @@ impl Catalog {
                 _ => break,
             }
         }
-        let Type { name, built_in, sql, labels, .. } = found.cloned().unwrap_or_default();
-        PgType { name, built_in, modifier, labels, array, sql }
+        let Type { name, built_in, sql, labels, schema, equality, own_delimiter, .. } =
+            found.cloned().unwrap_or_default();
+        PgType { name, built_in, modifier, labels, array, sql, schema, equality, own_delimiter, domain }
     }
 
     /// Everything that decides the text form of a type's values. It can change with no row being written.

@@ -63,6 +63,8 @@ pub(crate) struct Table {
     pub(crate) movable: bool,
     /// The type of the `modified` column.
     pub(crate) stamp: Option<PgType>,
+    /// The type of the flag column.
+    pub(crate) flag: Option<PgType>,
     pub(crate) tracker: Option<tracker::Tracker>,
     /// A unique index covers the key.
     pub(crate) unique: bool,
@@ -133,6 +135,10 @@ impl Table {
             every: settings.every,
             family: 0,
             referenced: false,
+            flag: match &settings.method {
+                Method::Flag { column, .. } => Some(catalog.pg_type(draft.attribute(column, "flag")?)),
+                _ => None,
+            },
             tracker: None,
             columns,
             identity,

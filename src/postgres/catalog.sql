@@ -42,6 +42,7 @@ WITH RECURSIVE relation AS MATERIALIZED (
 )
 SELECT json_build_object(
     'role', current_user,
+    'encoding', getdatabaseencoding(),
     'relations', ARRAY(
         SELECT json_build_object(
             'oid', r.oid::int8, 'schema', nspname, 'table', relname, 'kind', relkind,
@@ -79,6 +80,15 @@ SELECT json_build_object(
     'types', (
         SELECT coalesce(json_object_agg(t.oid, json_build_object(
             'name', typname, 'built_in', typnamespace = 'pg_catalog'::regnamespace, 'sql', format_type(t.oid, -1),
+            'schema', typnamespace::regnamespace::text, 'own_delimiter', typdelim <> ',',
+            -- Strategy 3 is equality.
+            'equality', CASE WHEN typtype = 'b' AND typnamespace <> 'pg_catalog'::regnamespace THEN (
+                SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+                FROM pg_opclass
+                JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, t.oid, t.oid, 3)
+                JOIN pg_operator o ON o.oid = amopopr
+                WHERE opcintype = t.oid AND opcdefault AND opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')
+                  AND has_schema_privilege(oprnamespace, 'USAGE')) END,
             'base', CASE WHEN typtype = 'd' THEN json_build_array(typbasetype::int8, typtypmod) END,
             'item', CASE WHEN typinput = 'pg_catalog.array_in'::regproc THEN typelem::int8 END,
             'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,

@@ -9,23 +9,36 @@ use tokio_postgres::types::Type;
 
 use super::catalog;
 use super::connect::Address;
+use super::encoding::Encoding;
+use super::screen::Screen;
 use super::session::Session;
 use super::source::{ColumnOf, Count, Moment, Read, Rows, Source, Visit};
-use super::sql::{Statements, subquery};
+use super::sql::{Statements, selects_extra, subquery};
 use crate::config::{Config, SourceConfig};
 use crate::error::{Kind, Result};
 use crate::failpoint;
+use crate::kafka::topics;
 use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Table};
 
 /// A longer `UNION ALL` would near the server's stack limit.
 const TABLES_A_STATEMENT: usize = 1000;
 
+/// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that any snapshot sees.
+const KEEP_VALUES_INLINE: &str = "
+    SELECT to_json(NOT EXISTS (
+        SELECT FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam
+        WHERE c.oid = ANY ($1)
+          AND (amname <> 'heap' OR reltoastrelid <> 0 AND pg_relation_size(reltoastrelid) IS DISTINCT FROM 0)))::text";
+
 pub(crate) struct Database {
     address: Address,
     timeout: Duration,
     session: Option<Session>,
     zone: String,
+    encoding: Encoding,
+    /// The largest event that the configuration allows.
+    max_bytes: usize,
     in_transaction: bool,
     has_read: bool,
 }
@@ -35,7 +48,16 @@ impl Database {
     pub(crate) fn new(source: &SourceConfig, timeout: Duration) -> Result<Self> {
         let address = Address::parse(&source.url, source.password_file.as_deref())
             .map_err(|cause| Kind::Config.error(cause).about("source.url"))?;
-        Ok(Self { address, timeout, session: None, zone: String::new(), in_transaction: false, has_read: false })
+        Ok(Self {
+            address,
+            timeout,
+            session: None,
+            zone: String::new(),
+            encoding: Encoding::default(),
+            max_bytes: 0,
+            in_transaction: false,
+            has_read: false,
+        })
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -47,6 +69,23 @@ impl Database {
             Some(session) => Ok(session),
             closed => Ok(closed.insert(Session::open(&self.address, self.timeout)?)),
         }
+    }
+
+    fn screen<'a>(&mut self, table: &'a Table, read: Read) -> Result<Option<Screen<'a>>> {
+        let fields = match read {
+            Read::Images { .. } => (0..table.columns.len()).collect(),
+            Read::KeysOutside(_) | Read::KeysAtRisk(_) => table.key_fields().to_vec(),
+            Read::Receipts(_) => Vec::new(),
+        };
+        let Some(screen) = Screen::new(table, &fields, self.encoding, self.max_bytes) else { return Ok(None) };
+        // Only a read of the whole table gains more than the question costs.
+        let is_whole = matches!(read, Read::Images { rows: Rows::All, .. } | Read::KeysOutside(_));
+        let members = table.relation.iter().flat_map(|relation| &relation.members);
+        let oids: Vec<_> = members.map(|member| member.oid).collect();
+        let is_inline = is_whole
+            && screen.measures_stored_values()
+            && self.session()?.json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?;
+        Ok(if is_inline { screen.for_inline_values() } else { Some(screen) })
     }
 
     fn statements<'a>(&'a self, table: &'a Table) -> Statements<'a> {
@@ -85,6 +124,7 @@ impl Source for Database {
         let session = self.session()?;
         let entries = catalog::entries(session, config)?;
         let catalog = catalog::read(session, &config.name, &entries)?;
+        (self.encoding, self.max_bytes) = (Encoding::named(&catalog.encoding), topics::max_bytes(config));
         Ok((entries, catalog))
     }
 
@@ -114,9 +154,14 @@ impl Source for Database {
         self.has_read = true;
         let statements = self.statements(table);
         let (check, query) = (statements.check_filter(), statements.read(read));
+        let screen = self.screen(table, read)?;
         let session = self.session()?;
         check.map_or(Ok(()), |check| session.query(&check, &[]).map(drop)).map_err(|error| error.about("`where`"))?;
-        session.copy(&query, visit)
+        let Some(screen) = screen else { return session.copy(&query, visit) };
+        let mut buffer = Vec::new();
+        session.copy(&screen.wrap(&query, selects_extra(table, read)), &mut |row| {
+            visit(screen.unwrap(row, &mut buffer).ok_or_else(|| Kind::Fatal.error("PostgreSQL sent a malformed row"))?)
+        })
     }
 
     fn equality_classes(

@@ -3,7 +3,9 @@
 pub(crate) mod catalog;
 pub(crate) mod connect;
 pub(crate) mod database;
+mod encoding;
 mod equality;
+mod screen;
 pub(crate) mod session;
 pub(crate) mod source;
 pub(crate) mod sql;

@@ -5,7 +5,7 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 use super::source::{Read, Rows, Stamp};
 use crate::config::{Method, StampUnit};
 use crate::event::json::micros;
-use crate::event::types::Fetch;
+use crate::event::types::{Fetch, PgType};
 use crate::plan::{Column, Table};
 
 /// A flagged row's version. It names one version of one row, so a row that has been written since does not match.
@@ -84,11 +84,18 @@ impl Statements<'_> {
             // A receipt is an `xmin` and an id, so a row that has been written since does not match.
             _ => format!(
                 "DELETE FROM {table} t USING unnest($1) AS read (receipt)
-                 WHERE t.id = substr(read.receipt, strpos(read.receipt, ' ') + 1)::{}
-                   AND (t.xmin::text = split_part(read.receipt, ' ', 1)) IS TRUE",
-                self.table.columns[0].pg_type.declared()
+                 WHERE {} AND (t.xmin::text = split_part(read.receipt, ' ', 1)) IS TRUE",
+                equals(
+                    "t.id",
+                    self.id_type(),
+                    &format!("substr(read.receipt, strpos(read.receipt, ' ') + 1)::{}", self.id_type().declared())
+                )
             ),
         }
+    }
+
+    fn id_type(&self) -> &PgType {
+        &self.table.columns[0].pg_type
     }
 
     /// The table keeps its own name, so that `where` can use it.
@@ -112,18 +119,20 @@ impl Statements<'_> {
                 )
             }
             (Rows::Pending, Method::Flag { column, pending, .. }) => {
-                format!("{} = {}", identifier(column), literal(pending))
+                equals(&identifier(column), self.table.flag.as_ref().unwrap_or(&PgType::default()), &literal(pending))
             }
-            (Rows::Tracked, _) => format!(
-                "({}) IN ({})",
-                list(self.table.key_columns().map(|column| identifier(&column.name))),
-                self.tracked_keys()
-            ),
-            (Rows::Listed(ids), _) => format!(
-                "id = ANY (ARRAY[{}]::{}[])",
-                list(ids.iter().map(|id| literal(id))),
-                self.table.columns[0].pg_type.declared()
-            ),
+            (Rows::Tracked, _) => {
+                let matches = self.table.key_columns().map(|Column { name, pg_type, .. }| {
+                    let name = identifier(name);
+                    equals(&format!("{}.{name}", self.table.name.sql()), pg_type, &format!("tracked.{name}"))
+                });
+                let matches = matches.collect::<Vec<_>>().join(" AND ");
+                format!("EXISTS (SELECT FROM ({}) tracked WHERE {matches})", self.tracked_keys())
+            }
+            (Rows::Listed(ids), _) => {
+                let ids = list(ids.iter().map(|id| literal(id)));
+                equals("id", self.id_type(), &format!("ANY (ARRAY[{ids}]::{}[])", self.id_type().declared()))
+            }
             _ => "true".to_owned(),
         }
     }
@@ -170,13 +179,38 @@ impl Statements<'_> {
     }
 }
 
+/// Whether the statement for this read selects a column after the table's own.
+pub(super) fn selects_extra(table: &Table, read: Read) -> bool {
+    let is_outbox = matches!(table.settings().method, Method::Outbox { .. });
+    matches!(read, Read::Images { expected, .. } if expected.is_some() || is_outbox)
+}
+
+/// By the type's own equality, which the column's index serves, whether or not the `search_path` has it.
+fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
+    // The operators for any enum and any array do not look through a domain.
+    let needs_cast = pg_type.domain && (pg_type.array || pg_type.labels.is_some());
+    let cast = if needs_cast { format!("::{}", pg_type.declared()) } else { String::new() };
+    let operator = pg_type.equality.as_deref().filter(|_| !pg_type.array).unwrap_or("=");
+    format!("{column}{cast} {operator} {value}")
+}
+
 fn fetch(column: &Column) -> String {
     let name = identifier(&column.name);
     match &column.mapping.fetch {
         Fetch::Cast(to) => format!("{name}::pg_catalog.{to}"),
         Fetch::Text => text_form(&name),
+        Fetch::TextItems if column.pg_type.own_delimiter => each_item(&name, "text", text_form),
         Fetch::TextItems => format!("{}::text[]", text_form(&name)),
     }
+}
+
+/// An array of `to`, made item by item. One of several dimensions gives a stand-in, which is refused as it would be.
+pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String) -> String {
+    format!(
+        "CASE WHEN array_ndims({array}) > 1 THEN '{{{{NULL}}}}'::{to}[]
+              WHEN {array} IS NOT NULL THEN ARRAY(SELECT {} FROM (SELECT unnest({array}) AS item) items) END",
+        convert("items.item")
+    )
 }
 
 /// `IS NULL` would also be true of a composite whose attributes are all NULL.

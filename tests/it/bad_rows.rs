@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::fixtures::{Method, PARCEL, find, for_each_method};
 use crate::rig::Rig;
 
-const DEAD_LETTER: &str = "on_bad_row = 'dead-letter'";
+pub const DEAD_LETTER: &str = "on_bad_row = 'dead-letter'";
 
 /// Columns, and a value of each that common readers cannot take.
 const BAD_VALUES: [(&str, &str); 7] = [
@@ -27,7 +27,7 @@ fn noise(kilobytes: u32) -> String {
     format!("(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, {kilobytes} * 32))")
 }
 
-fn dead_letters(rig: &Rig) -> Vec<Value> {
+pub fn dead_letters(rig: &Rig) -> Vec<Value> {
     rig.records("{name}.dead-letter").into_iter().map(|record| record.value).collect()
 }
 
