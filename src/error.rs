@@ -55,6 +55,24 @@ impl Kind {
         }
     }
 
+    /// The label in `/metrics` and `/status`, which alerts are built on.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Config => "config",
+            Self::Fatal => "fatal",
+            Self::Database => "database",
+            Self::Kafka => "kafka",
+            Self::Registry => "registry",
+            Self::Conflict => "conflict",
+            Self::Held => "held",
+            Self::Fenced => "fenced",
+            Self::Storage => "storage",
+            Self::Damaged => "damaged",
+            Self::Stopped => "stopped",
+            Self::Differences => "differences",
+        }
+    }
+
     pub(crate) fn error(self, message: impl Display) -> Error {
         Error { kind: self, message: message.to_string() }
     }
@@ -82,4 +100,25 @@ impl From<crate::config::ConfigError> for Error {
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.last().unwrap_or(error).to_string()
+}
+
+/// A duration as the configuration writes it, such as `1m 30s`.
+pub(crate) fn spelled(duration: std::time::Duration) -> String {
+    format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::Kind::*;
+    use super::*;
+
+    #[test]
+    fn labels_and_durations_keep_their_spelling() {
+        let kinds = [Config, Fatal, Database, Kafka, Registry, Conflict, Held, Fenced, Storage, Damaged, Stopped];
+        let labels = "config fatal database kafka registry conflict held fenced storage damaged stopped";
+        assert_eq!(kinds.map(Kind::name).join(" "), labels);
+        assert_eq!([500, 90_000].map(|millis| spelled(Duration::from_millis(millis))), ["500ms", "1m 30s"]);
+    }
 }

@@ -20,6 +20,7 @@ mod table_entry;
 #[cfg(test)]
 mod tests;
 mod values;
+mod zone;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

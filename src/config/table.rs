@@ -35,17 +35,6 @@ pub(crate) struct TableConfig {
 }
 
 impl TableConfig {
-    /// Without the settings that only say when to read or to hold back, and so cannot change a row.
-    pub(crate) fn without_schedule(&self) -> Self {
-        let mut settings = Self { every: None, max_deletes: None, ..self.clone() };
-        if let Method::Timestamp { sweep, .. } | Method::Tracker { sweep } | Method::Flag { sweep, .. } =
-            &mut settings.method
-        {
-            *sweep = Sweep::default();
-        }
-        settings
-    }
-
     /// Reads a row of `config_table`. `${VAR}` stays as it is: whoever writes that table must not
     /// learn our environment. [`Config::check_table`](super::Config::check_table) has the rules
     /// that depend on the rest of the configuration.

@@ -166,7 +166,7 @@ impl TableEntry {
                     modified,
                     unit: self.modified_unit.take(),
                     skew_margin: margin.map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
-                    timezone: self.timezone.take().map(|Parsed(Filled(zone))| zone),
+                    timezone: self.timezone.take().map(|Parsed(Filled(zone))| super::zone::for_postgres(zone)),
                     sweep: self.take_sweep(),
                 }
             }

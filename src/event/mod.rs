@@ -4,7 +4,7 @@
 //! `apache-avro` validates our schemas, reads events for people, and is the oracle in the tests.
 
 pub(crate) mod avro;
-mod debezium;
+pub(crate) mod debezium;
 pub(crate) mod envelope;
 pub(crate) mod fixed;
 pub(crate) mod json;

@@ -97,7 +97,7 @@ fn same_bytes(old: &Wire, new: &Wire) -> bool {
 
 /// The first column whose change a reader of the new schema would get wrong, and how it changed.
 pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
-    let describe = |field: &Field| field.unit().unwrap_or_else(|| format!("{:?}", field.wire).to_lowercase());
+    let describe = |field: &Field| field.unit().unwrap_or_else(|| spelled(&field.wire));
     to.fields.iter().find_map(|new| {
         let old = &from.fields[from.position(&new.column)?];
         let widened = same_bytes(&old.wire, &new.wire)
@@ -105,6 +105,21 @@ pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
         (old.unit() != new.unit() || !widened)
             .then(|| format!("column {} changed from {} to {}", new.column, describe(old), describe(new)))
     })
+}
+
+fn spelled(wire: &Wire) -> String {
+    match wire {
+        Wire::Boolean => "boolean".into(),
+        Wire::Int => "int".into(),
+        Wire::Long => "long".into(),
+        Wire::Float => "float".into(),
+        Wire::Double => "double".into(),
+        Wire::Bytes => "bytes".into(),
+        Wire::String => "string".into(),
+        Wire::Optional(inner) => format!("optional({})", spelled(inner)),
+        Wire::Array(item) => format!("array({})", spelled(item)),
+        Wire::Record(fields) => format!("record([{}])", fields.iter().map(spelled).collect::<Vec<_>>().join(", ")),
+    }
 }
 
 #[cfg(test)]
@@ -122,6 +137,13 @@ mod tests {
         let mut buffer = Vec::new();
         let projected = Projection::new(from, to).apply(row, &mut buffer).unwrap();
         (projected.row.to_vec(), projected.lossy)
+    }
+
+    #[test]
+    fn a_change_of_type_is_spelled_out() {
+        let to = layout(&[("tags", json!({"type": "array", "items": ["null", "string"]}))]);
+        let change = retyped_column(&layout(&[("tags", json!("int"))]), &to);
+        assert_eq!(change.unwrap(), "column tags changed from int to array(optional(string))");
     }
 
     #[test]

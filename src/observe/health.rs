@@ -8,7 +8,6 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::audit::Audit;
-use super::metrics::kind_name;
 use super::{Phase, Status};
 
 /// What stays the same for the life of the process.
@@ -35,7 +34,7 @@ pub(super) struct Health {
     pub(super) ready: bool,
     /// Why it is not ready.
     pub(super) cause: Option<String>,
-    error_kind: Option<String>,
+    error_kind: Option<&'static str>,
     phase: &'static str,
     table: Option<String>,
     rows: u64,
@@ -60,7 +59,7 @@ impl Health {
             },
             ready: cause.is_none(),
             cause,
-            error_kind: status.failure.map(|error| kind_name(error.kind)),
+            error_kind: status.failure.map(|error| error.kind.name()),
             phase: status.phase.name(),
             table: status.table,
             rows,

@@ -69,7 +69,7 @@ impl Counters {
     }
 
     pub(super) fn failed(&self, kind: Kind, times: u64) {
-        self.errors.get_or_create(&[("kind", kind_name(kind))]).inc_by(times);
+        self.errors.get_or_create(&[("kind", kind.name().to_owned())]).inc_by(times);
     }
 
     pub(super) fn finished(&self, audit: &Audit, taken: Duration) {
@@ -115,8 +115,4 @@ impl Counters {
         let mut text = String::new();
         encode(&mut text, &page).map(|()| text)
     }
-}
-
-pub(super) fn kind_name(kind: Kind) -> String {
-    format!("{kind:?}").to_lowercase()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::locks::LockTable;
 use crate::config::TableName;
 use crate::event::types::PgType;
 
@@ -19,6 +20,11 @@ pub(crate) struct Catalog {
     pub(crate) types: BTreeMap<Oid, Type>,
     /// Whether we may read and empty the tracker table; `None` if there is none.
     pub(crate) tracker_usable: Option<bool>,
+    #[serde(skip)]
+    pub(crate) lock_table: Option<LockTable>,
+    /// The locks that reading the views and queries takes.
+    #[serde(skip)]
+    pub(crate) indirect_locks: u64,
     /// The columns of each `query`.
     #[serde(skip)]
     pub(crate) queries: BTreeMap<TableName, Vec<Attribute>>,
@@ -89,6 +95,7 @@ pub(crate) struct Member {
     pub(crate) kind: RelationKind,
     /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to our triggers.
     pub(crate) version: String,
+    pub(crate) indexes: u64,
     /// The tracker functions that fire for each of its rows, in every session.
     pub(crate) trackers: Vec<String>,
 }
@@ -167,6 +174,7 @@ impl Catalog {
     pub(crate) fn signature(&self, oid: Oid) -> String {
         let Some(found) = self.types.get(&oid).filter(|found| !found.built_in) else { return oid.to_string() };
         let inner = found.base.map(|(base, _)| base).into_iter().chain(found.item).chain(found.parts.iter().copied());
-        format!("{oid}{:?}({})", found.labels, inner.map(|oid| self.signature(oid)).collect::<Vec<_>>().join(","))
+        let labels = serde_json::json!(found.labels);
+        format!("{oid} {labels}({})", inner.map(|oid| self.signature(oid)).collect::<Vec<_>>().join(","))
     }
 }

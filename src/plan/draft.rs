@@ -1,8 +1,8 @@
 //! Which tables the entries select, and each one's columns and key, by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{Attribute, Catalog, Relation};
+use super::catalog::{Attribute, Catalog, Oid, Relation};
 use super::{Entry, Plan, tracker};
 use crate::config::{Config, KeySpec, Method, StreamConfig, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
@@ -15,6 +15,8 @@ pub(super) struct Draft<'a> {
     pub(super) entry: &'a Entry,
     /// `None` for a query.
     pub(super) relation: Option<&'a Relation>,
+    /// Its descendants by inheritance whose rows go with another published table.
+    pub(super) published_apart: BTreeSet<Oid>,
     pub(super) attributes: &'a [Attribute],
     pub(super) published: Vec<&'a Attribute>,
     /// `None` for whole rows.
@@ -63,7 +65,21 @@ pub(super) fn select<'a>(
         Draft::new(config, catalog, &name, entry, relation)
             .map_err(|error| plan.problems.push(entry.blame(error.about(name))))
     });
-    drafts.filter_map(Result::ok).collect()
+    let mut drafts: Vec<_> = drafts.filter_map(Result::ok).collect();
+    set_children_apart(&mut drafts);
+    drafts
+}
+
+/// A row is published once: with its own table, or else with the nearest ancestor that is published.
+fn set_children_apart(drafts: &mut [Draft]) {
+    let published: BTreeMap<_, _> =
+        drafts.iter().filter_map(|draft| draft.relation).map(|relation| (relation.oid, relation)).collect();
+    for draft in drafts {
+        let Some(parent) = draft.relation.filter(|relation| relation.has_children()) else { continue };
+        let descendants = parent.members.iter().filter(|member| member.oid != parent.oid);
+        let apart = descendants.filter_map(|member| published.get(&member.oid));
+        draft.published_apart = apart.flat_map(|child| &child.members).map(|member| member.oid).collect();
+    }
 }
 
 pub(crate) fn is_internal(name: &TableName) -> bool {
@@ -113,6 +129,7 @@ impl<'a> Draft<'a> {
             entry,
             relation,
             attributes,
+            published_apart: BTreeSet::new(),
             published: Vec::new(),
             key: None,
             stream,

@@ -5,6 +5,9 @@
 
 pub(crate) mod catalog;
 mod draft;
+mod fingerprint;
+mod keys;
+pub(crate) mod locks;
 mod references;
 mod table;
 pub(crate) mod tracker;
@@ -50,6 +53,8 @@ pub(crate) struct Plan {
     pub(crate) outboxes: Vec<Table>,
     pub(crate) references: Vec<Reference>,
     pub(crate) problems: Vec<Error>,
+    /// One of the problems is that a read would take too many locks, so none may even be rehearsed.
+    pub(crate) lacks_locks: bool,
     pub(crate) warnings: Vec<String>,
     /// Foreign keys that the order of events cannot follow, each with the reason.
     pub(crate) unordered: Vec<String>,
@@ -59,6 +64,10 @@ impl Plan {
     pub(crate) fn new(config: &Config, entries: &[Entry], catalog: &Catalog) -> Self {
         let mut plan = Self::default();
         let drafts = draft::select(config, entries, catalog, &mut plan);
+        if let Err(problem) = locks::check(catalog, &drafts) {
+            plan.problems.push(problem);
+            plan.lacks_locks = true;
+        }
         let (outboxes, mut drafts): (Vec<_>, _) =
             drafts.into_iter().partition(|draft| matches!(draft.settings().method, Method::Outbox { .. }));
         let links = references::links(&drafts, catalog, &mut plan);

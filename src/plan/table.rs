@@ -7,7 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{Attribute, Catalog, Relation};
 use super::draft::Draft;
-use super::{Entry, tracker};
+use super::fingerprint::Facts;
+use super::{Entry, keys, tracker};
 use crate::config::{Config, Method, TableConfig, TableName, Types, ident};
 use crate::error::{Kind, Result};
 use crate::event::json::Decoder;
@@ -48,8 +49,10 @@ pub(crate) struct Table {
     /// The name as users write it. It names the table in headers, counts, checkpoints and the mirror.
     pub(crate) label: String,
     pub(crate) entry: Entry,
-    /// `None` for a query.
+    /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
+    /// Some of its children by inheritance are published as tables of their own, so a read must leave them out.
+    pub(crate) has_children_apart: bool,
     pub(crate) columns: Vec<Column>,
     pub(crate) identity: Identity,
     pub(crate) ignored: Vec<usize>,
@@ -105,21 +108,25 @@ impl Table {
         let [key, value] = schemas(config, draft, &columns, &identity, &topic)?;
         let covers_key = |index: &Vec<String>| index.iter().all(|column| key_names.contains(column));
 
-        let versions: Vec<_> = draft
-            .attributes
-            .iter()
-            .map(|attribute| (&attribute.version, catalog.signature(attribute.type_oid)))
-            .collect();
-        let mask_in_use = mask.filter(|_| !settings.hash.is_empty()).map(|mask| mask.hex(b"fingerprint"));
-        let members = draft.relation.map(|relation| &relation.members);
-        let facts = (settings.without_schedule(), &key.text, &value.text, members, versions, mask_in_use);
-        let fingerprint = xxh3_64(format!("{facts:?}").as_bytes());
+        let relation = draft.relation.map(|relation| {
+            let mut own = relation.clone();
+            own.members.retain(|member| !draft.published_apart.contains(&member.oid));
+            own
+        });
+        let facts = Facts {
+            settings,
+            schemas: [&key.text, &value.text],
+            members: relation.as_ref().map_or(&[], |relation| &relation.members),
+            attributes: draft.attributes,
+            mask: mask.filter(|_| !settings.hash.is_empty()).map(|mask| mask.hex(b"fingerprint")),
+        };
+        let fingerprint = facts.hash(catalog);
 
         let mut table = Self {
             name: draft.name.clone(),
             label: draft.name.to_string(),
             entry: draft.entry.clone(),
-            relation: draft.relation.cloned(),
+            has_children_apart: !draft.published_apart.is_empty(),
             ignored: positions(&settings.ignore),
             stream: draft.stream.map(|stream| stream.partitions),
             route: draft.route.as_ref().map(|(header, columns)| Route {
@@ -127,8 +134,8 @@ impl Table {
                 key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
             }),
             movable: draft.movable,
-            unique: draft
-                .relation
+            unique: relation
+                .as_ref()
                 .is_some_and(|relation| !relation.has_children() && relation.unique.iter().any(covers_key)),
             plain: draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable)
                 && settings.filter.is_none(),
@@ -140,6 +147,7 @@ impl Table {
                 _ => None,
             },
             tracker: None,
+            relation,
             columns,
             identity,
             key,
@@ -148,6 +156,10 @@ impl Table {
             stamp,
             fingerprint,
         };
+        // An outbox's rows are told apart by their id alone, which is text.
+        if !matches!(settings.method, Method::Outbox { .. }) {
+            table.key_columns().try_for_each(keys::check)?;
+        }
         if matches!(settings.method, Method::Tracker { .. }) {
             table.tracker = Some(tracker::Tracker::new(&config.name, &table, catalog));
         }

@@ -20,5 +20,8 @@ SELECT json_build_array(
     pg_backend_pid()),
     -- Below deadlock_timeout, so that we give way before the application can be chosen as a deadlock's victim.
     set_config('lock_timeout',
-        least(500, greatest(1, extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true)
+        least(500, greatest(1, extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true),
+    -- So that a read also ends when we are killed. The server can watch for that from version 14, and not on every system.
+    CASE WHEN current_setting('client_connection_check_interval', true) = '0' AND version() LIKE '%linux%'
+        THEN set_config('client_connection_check_interval', '5s', true) END
 FROM pg_current_snapshot() AS snapshot, pg_is_in_recovery() AS standby

@@ -9,8 +9,16 @@ use super::session::Session;
 use super::sql;
 use crate::config::{Config, Method, TableConfig, TableName, ident};
 use crate::error::{Kind, Result};
-use crate::plan::catalog::{Attribute, Catalog, Oid};
+use crate::plan::catalog::{Attribute, Catalog, Oid, RelationKind};
+use crate::plan::locks::LockTable;
 use crate::plan::{Entry, tracker};
+
+/// The two numbers by which the server sizes its lock table.
+const LOCK_TABLE: &str = "json_build_object(
+    'per_slot', current_setting('max_locks_per_transaction')::int,
+    'slots', current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int
+        + current_setting('max_worker_processes')::int + current_setting('max_wal_senders')::int
+        + current_setting('autovacuum_max_workers')::int + 1)";
 
 pub(crate) fn entries(session: &Session, config: &Config) -> Result<Vec<Entry>> {
     let mut entries = Entry::of_file(config);
@@ -54,7 +62,20 @@ pub(crate) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Res
         (&schema as _, Type::TEXT),
         (&table as _, Type::TEXT),
     ];
-    Ok(Catalog { queries, ..session.json(include_str!("catalog.sql"), &parameters)? })
+    let query = format!("SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')", include_str!("catalog.sql"));
+    let (catalog, lock_table): (Catalog, _) = session.json(&query, &parameters)?;
+    let views = catalog.relations.iter().filter(|relation| relation.kind == RelationKind::View);
+    let named = views.filter(|view| entries.iter().any(|entry| entry.settings.name.exact() == Some(&view.name())));
+    let views: Vec<_> = named.map(|view| view.oid).collect();
+    let indirect_locks =
+        if views.is_empty() && queries.is_empty() { 0 } else { count_locks(session, &views, !queries.is_empty())?.0 };
+    Ok(Catalog { queries, lock_table, indirect_locks, ..catalog })
+}
+
+/// The locks that reading these relations would take, and `with_held` those that the transaction has named so far.
+fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<(u64, LockTable)> {
+    let query = format!("SELECT json_build_array(({}\n), {LOCK_TABLE})::text", include_str!("locks.sql"));
+    session.json(&query, &[(&relations, Type::OID_ARRAY), (&with_held, Type::BOOL)])
 }
 
 /// An initial load does not use the zone, so a wrong one would only show in the second cycle.
@@ -81,7 +102,12 @@ fn check_zones(session: &Session, entries: &[Entry]) -> Result<()> {
 /// the transaction, which PgBouncer cannot follow. So only its built-in columns are prepared, for their modifiers.
 fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
     // Standing alone it must be one whole statement, so it cannot reach out of the brackets that we put it in.
-    session.query(&format!("EXPLAIN (COSTS OFF) {query}"), &[])?;
+    let explain = format!("EXPLAIN (COSTS OFF) {query}");
+    // Parsing locks only what the query names. Planning locks every partition and index, so those are counted first.
+    session.wait(session.client.prepare(&explain))?;
+    let (locks, lock_table) = count_locks(session, &[], true)?;
+    lock_table.admit(locks)?;
+    session.query(&explain, &[])?;
     let nulls = format!(
         "(SELECT t.* FROM (SELECT) one LEFT JOIN (SELECT * FROM {} LIMIT 0) t ON true) t",
         sql::subquery(query)

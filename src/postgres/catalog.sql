@@ -15,6 +15,7 @@ WITH RECURSIVE relation AS MATERIALIZED (
         'oid', c.oid::int8,
         'sql', format('%I.%I', n.nspname, c.relname),
         'kind', c.relkind,
+        'indexes', (SELECT count(*) FROM pg_index WHERE indrelid = c.oid),
         'version', concat_ws(' ', c.relfilenode, attached, tracking.versions,
             CASE WHEN c.relkind = 'v' THEN (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid) END),
         'trackers', coalesce(tracking.functions, '{}')) ORDER BY c.oid) AS list

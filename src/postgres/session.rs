@@ -2,6 +2,7 @@
 //!
 //! A slow query and a dead network look alike: no bytes come. So when the server has been silent for the
 //! timeout we ask it, on a second connection, whether our backend is still at work, and wait on only if it is.
+//! A statement that we stop waiting for is cancelled: the server would not notice a closed socket until it next writes.
 //! Statements are unnamed, or end with their transaction, and no session state is set.
 
 use std::cell::Cell;
@@ -17,11 +18,14 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::connect::Address;
 use super::source::Visit;
-use crate::error::{Error, Kind, Result, root_cause};
+use crate::error::{Error, Kind, Result, root_cause, spelled};
 use crate::stop;
 
 /// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
 const COPY_HEADER_BYTES: usize = 19;
+
+/// Well within the time that a signal leaves us.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -64,18 +68,30 @@ impl Session {
                 if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
                     return done.map_err(|cause| self.failure(&cause));
                 }
-                stop::check()?;
+                if let Err(stopped) = stop::check() {
+                    self.cancel().await;
+                    return Err(stopped);
+                }
                 let overdue = last_heard.elapsed() >= self.timeout;
                 if self.heard.take() || (overdue && self.is_at_work().await) {
                     last_heard = Instant::now();
                 } else if overdue {
+                    self.cancel().await;
                     return Err(Kind::Database.error(format!(
-                        "PostgreSQL at {} has not answered for {:?}; check the server and the network",
-                        self.address, self.timeout
+                        "PostgreSQL at {} has not answered for {}; check the server and the network",
+                        self.address,
+                        spelled(self.timeout)
                     )));
                 }
             }
         })
+    }
+
+    async fn cancel(&self) {
+        let request = self.address.cancel(&self.client);
+        if !matches!(tokio::time::timeout(self.timeout.min(CANCEL_PATIENCE), request).await, Ok(Ok(()))) {
+            tracing::debug!("PostgreSQL at {} could not be asked to cancel a statement", self.address);
+        }
     }
 
     async fn is_at_work(&self) -> bool {
@@ -118,6 +134,7 @@ impl Session {
                     Some(([0xff, 0xff], _)) => ended = true,
                     Some((_columns, values)) => {
                         if let Err(error) = visit(values) {
+                            self.cancel().await;
                             return Ok(Err(error));
                         }
                     }

@@ -51,7 +51,8 @@ impl Statements<'_> {
     pub(super) fn count(&self, rows: &Rows) -> String {
         match rows {
             Rows::WrittenSince(_) => {
-                format!("count(*) FILTER (WHERE {}), count(*) FROM {}", self.condition(rows), self.from())
+                let own = self.own_rows().map(|own| format!(" WHERE {own}")).unwrap_or_default();
+                format!("count(*) FILTER (WHERE {}), count(*) FROM {}{own}", self.condition(rows), self.from())
             }
             Rows::Tracked => format!("count(*), 0::int8 FROM {}", self.tracker()),
             _ => format!("count(*), 0::int8 FROM {} WHERE {}", self.from(), self.condition(rows)),
@@ -100,11 +101,19 @@ impl Statements<'_> {
 
     /// The table keeps its own name, so that `where` can use it.
     fn from(&self) -> String {
-        self.table.settings().query.as_deref().map_or_else(|| self.table.name.sql(), subquery)
+        let only = if self.table.has_children_apart && self.own_rows().is_none() { "ONLY " } else { "" };
+        self.table.settings().query.as_deref().map_or_else(|| format!("{only}{}", self.table.name.sql()), subquery)
+    }
+
+    /// Where some children are published apart and others are not, `ONLY` cannot say which rows are the table's.
+    fn own_rows(&self) -> Option<String> {
+        let relation = self.table.relation.as_ref().filter(|it| self.table.has_children_apart && it.has_children())?;
+        Some(format!("tableoid IN ({})", list(relation.members.iter().map(|member| format!("'{}'", member.oid)))))
     }
 
     fn filter(&self) -> String {
-        self.table.settings().filter.as_ref().map_or("true".to_owned(), |filter| format!("({filter}\n)"))
+        let filter = self.table.settings().filter.as_ref().map_or("true".to_owned(), |filter| format!("({filter}\n)"));
+        self.own_rows().map_or_else(|| filter.clone(), |own| format!("{own} AND {filter}"))
     }
 
     fn condition(&self, rows: &Rows) -> String {

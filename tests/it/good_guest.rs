@@ -74,3 +74,51 @@ fn the_roles_own_settings_change_no_value() {
     );
     rig.settles();
 }
+
+const SLEEPERS: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND wait_event = 'PgSleep'";
+
+/// The view's first rows fill the server's buffer, and so are sent. Its last takes an hour.
+fn slow_view(first_id: &str) -> Rig {
+    let rig = Rig::new(&format!(
+        "CREATE VIEW slow AS SELECT CASE n WHEN 1 THEN {first_id} ELSE n END AS id, repeat('x', 1000) AS filler
+         FROM generate_series(1, 21) n WHERE CASE n WHEN 21 THEN pg_sleep(3600) IS NULL ELSE true END"
+    ));
+    rig.with_tables("{ name = 'slow', key = ['id'] }")
+}
+
+#[test]
+fn a_signal_cancels_the_read() {
+    let rig = slow_view("1");
+    // Otherwise the server would soon notice by itself.
+    rig.execute(
+        "DO $$ BEGIN IF current_setting('server_version_num')::int >= 140000 THEN
+             ALTER ROLE {name} SET client_connection_check_interval = '1h'; END IF; END $$",
+    );
+    let connector = rig.start();
+    rig.wait_for(&format!("SELECT ({SLEEPERS}) = 1"));
+    connector.stop();
+    rig.wait_for(&format!("SELECT ({SLEEPERS}) = 0"));
+}
+
+#[test]
+fn a_row_that_stops_the_cycle_cancels_the_read() {
+    let rig = slow_view("NULL");
+    let connector = rig.run_once_until("mid-read");
+    rig.wait_for(&format!("SELECT ({SLEEPERS}) = 1"));
+    connector.finish_from("mid-read").fails(1, &["NULL"]);
+    rig.wait_for(&format!("SELECT ({SLEEPERS}) = 0"));
+}
+
+#[test]
+fn a_signal_cancels_a_subscribers_write() {
+    let target = Rig::new(&format!(
+        "{PARCEL} TRUNCATE parcel;
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3600); RETURN NEW; END';
+         CREATE TRIGGER dawdle BEFORE INSERT ON parcel FOR EACH ROW EXECUTE FUNCTION dawdle()"
+    ));
+    let source = Rig::parcels();
+    let subscriber = source.launch_apply(&target, &[]).spawn();
+    target.wait_for(&format!("SELECT ({SLEEPERS}) = 1"));
+    subscriber.stop();
+    target.wait_for(&format!("SELECT ({SLEEPERS}) = 0"));
+}

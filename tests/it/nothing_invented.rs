@@ -124,6 +124,46 @@ fn a_partition_replaced_under_a_view() {
     race(&format!("{PARTITIONED} {VIEW}"), "shown", change, &[]);
 }
 
+/// Parcels 1 and 2 are the parent's own, and 3 is a grandchild's; parcel 4 waits in `spare`.
+const INHERITED: &str = "
+    CREATE TABLE parcel (id int PRIMARY KEY, note text);
+    CREATE TABLE child () INHERITS (parcel);
+    CREATE TABLE grandchild () INHERITS (child);
+    CREATE TABLE spare (LIKE parcel);
+    INSERT INTO parcel VALUES (1), (2);
+    INSERT INTO grandchild VALUES (3);
+    INSERT INTO spare VALUES (4);";
+
+#[test]
+fn a_child_dropped_after_the_snapshot_with_its_rows_moved_up() {
+    race(INHERITED, "parcel", "INSERT INTO parcel TABLE child; DROP TABLE child CASCADE", &[]);
+}
+
+#[test]
+fn a_grandchild_dropped_under_a_view() {
+    race(&format!("{INHERITED} {VIEW}"), "shown", "INSERT INTO parcel TABLE grandchild; DROP TABLE grandchild", &[]);
+}
+
+#[test]
+fn no_inherit_after_the_snapshot() {
+    race(INHERITED, "parcel", "ALTER TABLE grandchild NO INHERIT child", &[('d', 3)]);
+}
+
+#[test]
+fn inherit_under_a_view() {
+    race(&format!("{INHERITED} {VIEW}"), "shown", "ALTER TABLE spare INHERIT child", &[('c', 4)]);
+}
+
+#[test]
+fn a_change_of_inheritance_that_was_rolled_back_holds_up_no_read() {
+    let rig = Rig::new(INHERITED).with_tables("{ name = 'parcel' }");
+    let racing = rig.run_once_until("after-snapshot");
+    rig.begin("DROP TABLE grandchild; ALTER TABLE spare INHERIT child").rollback();
+    let audit = racing.finish_from("after-snapshot").audit();
+    assert_eq!(audit.events(), 3);
+    assert!(!audit.log.contains("discarded"), "{}", audit.log);
+}
+
 #[test]
 fn a_connection_lost_in_the_middle_of_a_read_publishes_nothing() {
     // Far more bytes than the sockets hold, so the server is still sending when it is ended.

@@ -211,3 +211,32 @@ fn a_query_can_be_followed_by_its_stamps() {
     finds(&rig, &["u parcel 1"]);
     rig.verify();
 }
+
+#[test]
+fn an_offset_is_read_as_people_mean_it() {
+    let rig = Rig::new("CREATE TABLE parcel (id serial PRIMARY KEY, changed timestamp)");
+    for (zone, minutes) in [("-05:00", -300), ("GMT-5", -300), ("UTC+3", 180), ("+0530", 330)] {
+        rig.set_tables(&format!(
+            "{{ name = 'parcel', method = 'timestamp', modified = 'changed', timezone = '{zone}', sweep = 'never' }}"
+        ));
+        rig.run_once();
+        let now = format!("now() AT TIME ZONE 'UTC' + interval '{minutes} min'");
+        let new = rig.value(&format!("INSERT INTO parcel (changed) VALUES ({now}) RETURNING id"));
+        rig.execute(&format!("INSERT INTO parcel (changed) VALUES ({now} - interval '2 hours')"));
+        assert_eq!(rig.next_changes(), [format!("c parcel {new}")], "{zone}");
+    }
+}
+
+#[test]
+fn an_offset_as_the_databases_zone_misses_no_row_in_either_reading() {
+    let rig = Rig::new(
+        "ALTER DATABASE {name} SET timezone = '-05:00';
+         CREATE TABLE parcel (id int PRIMARY KEY, changed timestamp);
+         INSERT INTO parcel VALUES (1, NULL)",
+    );
+    let rig = stamped(rig, "sweep = 'never'").loaded();
+    rig.execute(
+        "INSERT INTO parcel VALUES (2, now() AT TIME ZONE '-05:00'), (3, now() AT TIME ZONE interval '-05:00')",
+    );
+    rig.publishes(&["c parcel 2", "c parcel 3"]);
+}

@@ -21,6 +21,7 @@ mod full_disk;
 mod kafka_outage;
 mod large_loads;
 mod large_rows;
+mod lock_table;
 mod lost_records;
 mod many_partitions;
 mod new_cluster;

@@ -4,7 +4,7 @@
 //! is text. Attributes stand in Debezium's order, so that an equal key schema gets the same id from a registry.
 
 pub(super) mod temporal;
-pub(super) mod value;
+pub(crate) mod value;
 
 use serde_json::{Value, json};
 

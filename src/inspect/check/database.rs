@@ -71,7 +71,7 @@ fn examine(config: &Config, database: &mut Database, moment: &Moment, report: &m
                 table.name,
                 table.settings().method.name()
             )));
-        } else if permitted.contains(&table.name) {
+        } else if permitted.contains(&table.name) && !plan.lacks_locks {
             let rehearsed = rehearse(session, table, moment);
             survive(session, rehearsed.map_err(|error| table.entry.blame(error.about(&table.name))), report)?;
         }

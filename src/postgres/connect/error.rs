@@ -82,7 +82,11 @@ impl Failure {
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {
-        Self { kind: Kind::Outage, cause: format!("no answer within {limit:?}"), remedy: UNREACHABLE }
+        Self {
+            kind: Kind::Outage,
+            cause: format!("no answer within {}", crate::error::spelled(limit)),
+            remedy: UNREACHABLE,
+        }
     }
 
     pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {

@@ -47,6 +47,11 @@ impl Address {
         Err(ConnectError::new(failures))
     }
 
+    /// Asks the client's own server to end its running statement, over a connection that is secured as the client's is.
+    pub(crate) async fn cancel(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
+        client.cancel_token().cancel_query(Negotiator::new(&self.tls)).await
+    }
+
     async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
         let mut config = self.driver.clone();
         server.apply(&mut config);
