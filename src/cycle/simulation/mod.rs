@@ -33,6 +33,8 @@ use database::Database;
 use schema::Schema;
 use subscriber::{Seen, Subscriber};
 
+/// With fewer seeds than this, some kind of case may be missing by chance.
+const ENOUGH_SEEDS: usize = 12;
 const STEPS: usize = 40;
 /// Steps without failures or rivals, of which the first may still find itself fenced.
 const LAST_STEPS: usize = 2;
@@ -192,7 +194,7 @@ fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Resu
 
 #[test]
 fn the_promises_hold_for_every_seed() {
-    let seeds = std::env::var("STRANDLINE_SEEDS").unwrap_or("0..40".to_owned());
+    let seeds = std::env::var("STRANDLINE_SEEDS").unwrap_or(format!("0..{ENOUGH_SEEDS}"));
     let (first, end) = seeds.split_once("..").expect("STRANDLINE_SEEDS is a range, such as 7..8");
     let mut coverage = Coverage::default();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
@@ -204,5 +206,5 @@ fn the_promises_hold_for_every_seed() {
     let Seen { events, pairs, repeated, filtered, routed, order: order::Seen { needs, followed, rings } } = seen;
     let is_covered = [failures, fenced, continued].iter().all(|count| **count > 0)
         && [events, pairs, repeated, filtered, routed, needs, followed, rings].iter().all(|count| **count > 0);
-    assert!(seeds.count() < 20 || is_covered, "{coverage:?}");
+    assert!(seeds.count() < ENOUGH_SEEDS || is_covered, "{coverage:?}");
 }

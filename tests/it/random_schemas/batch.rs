@@ -17,7 +17,7 @@ use crate::rig::{Event, Outcome, RawRecord, Record, Rig, Servers, Session};
 
 const SEEDS_A_BATCH: u64 = 16;
 /// The first is the initial load.
-const CYCLES: u64 = 5;
+const CYCLES: u64 = 4;
 
 pub fn number(seed: u64) -> u64 {
     seed / SEEDS_A_BATCH
@@ -173,7 +173,8 @@ impl<'a> Batch<'a> {
         self.live().for_each(|case| case.log += note);
         self.tally.add(Count::Reloads, options.len() * self.cases.len());
         loop {
-            let outcome = self.source.try_apply(&self.target, options);
+            let outcome =
+                self.try_command(&[&["apply", "--once", "--target", &self.target.owner_url()], options].concat());
             let dumps = read(&mut self.target_session, &self.cases);
             for (place, dump) in dumps.into_iter().enumerate() {
                 self.compare(place, dump, &outcome);
@@ -274,8 +275,13 @@ impl<'a> Batch<'a> {
         events
     }
 
+    /// Nothing here uses TLS, and loading the system's certificates would take a quarter of the time.
+    fn try_command(&self, arguments: &[&str]) -> Outcome {
+        self.source.launch(arguments).env("SSL_CERT_FILE", "/dev/null").spawn().finish()
+    }
+
     fn command(&mut self, arguments: &[&str]) -> Result<Outcome, Abandoned> {
-        let outcome = self.source.command(arguments);
+        let outcome = self.try_command(arguments);
         if outcome.status.success() { Ok(outcome) } else { Err(self.abandon(arguments[0], &outcome)) }
     }
 

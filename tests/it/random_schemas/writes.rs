@@ -68,11 +68,14 @@ impl<'a> Writer<'a> {
 
     /// Some writes, each of one or more statements.
     pub fn change(&mut self) -> Vec<String> {
-        (0..self.random.usize(2..=4)).map(|_| self.write()).collect()
+        (0..self.random.usize(3..=4)).map(|_| self.write()).collect()
     }
 
     fn write(&mut self) -> String {
+        // Headers are written more often, since their changes reach other rows.
         let index = self.random.usize(..self.rows.len());
+        let reference = self.random.choice(&self.schema.tables[index].references).filter(|_| self.random.u8(..3) == 0);
+        let index = reference.map_or(index, |reference| reference.header);
         let table = &self.schema.tables[index];
         let Some(old) = self.some_row(index) else { return self.insert(index) };
         let unique = &table.uniques[self.random.usize(..table.uniques.len())].columns;
