@@ -24,6 +24,10 @@ impl<'a> Reading<'a> {
         )
     }
 
+    fn limit(&self, table: &Table) -> usize {
+        self.limits.get(&table.topic).copied().unwrap_or(usize::MAX)
+    }
+
     pub(super) fn read_table(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
         let started = Instant::now();
         let read = match task.nomination.sweep {
@@ -96,6 +100,13 @@ impl<'a> Reading<'a> {
         let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
         let expected = task.nomination.rows.as_ref().filter(|own| is_sweep && **own != Rows::Tracked);
         let mut encoder = table.encoder(0..table.columns.len());
+        let (limit, published) = (self.limit(table), self.published(table));
+        // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
+        let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
+            let is_too_large = image.len() > limit && table.identity != Identity::WholeRow;
+            // A row that was published may prove to need no event.
+            Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.ignored.is_empty()))
+        };
         self.source.copy(table, Read::Images { rows, expected }, &mut |row| {
             observer.count_row();
             if observer.rows() == 1 {
@@ -103,6 +114,11 @@ impl<'a> Reading<'a> {
             }
             let (values, mut flag) = row.split_at(row.len().saturating_sub(if expected.is_some() { 5 } else { 0 }));
             match encoder.encode(&mut &values[..]) {
+                Ok(()) if is_hopeless(&encoder.key, &encoder.image)? => {
+                    let bytes = encoder.key.len() + encoder.image.len() + envelope::OVERHEAD;
+                    task.bad_rows.oversized(&encoder.key, &encoder.image, bytes, limit)?;
+                    candidates.push(&encoder.key, [&[candidate::BAD], &[]])
+                }
                 Ok(()) => {
                     task.bad_rows.absolve(&encoder.key);
                     let kind =
@@ -136,7 +152,7 @@ impl<'a> Reading<'a> {
             Some(_) => Mode::Changes,
             None => Mode::Load,
         };
-        let limit = self.limits.get(&table.topic).copied().unwrap_or(usize::MAX);
+        let limit = self.limit(table);
         let rules = Rules {
             table: task.index,
             layout: &table.value.layout,

@@ -88,6 +88,19 @@ fn many_columns_are_measured_together() {
 }
 
 #[test]
+fn rows_that_are_fetched_and_too_large_are_not_kept() {
+    let rig = Rig::new(&format!(
+        "CREATE TABLE parcel (id int PRIMARY KEY, body text);
+         INSERT INTO parcel VALUES (0, 'a'), (1, {});
+         INSERT INTO parcel SELECT n, body FROM parcel, generate_series(40, 2, -1) n WHERE id = 1",
+        text(5)
+    ));
+    rig.configure(DEAD_LETTER);
+    let audit = reads_in_little_memory(&rig, &["run", "--once", "--json"]).audit();
+    assert_eq!((audit.events(), dead_letters(&rig).len()), (1, 40));
+}
+
+#[test]
 fn a_large_row_is_reported_once_for_each_version_until_it_is_mended() {
     let rig = Rig::parcels().with(DEAD_LETTER);
     let steps =
