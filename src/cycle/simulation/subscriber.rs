@@ -273,6 +273,11 @@ impl<'a> Subscriber<'a> {
         let published = changes.len();
         if self.is_inside_a_cycle() {
             for change in (0..self.tables.len()).flat_map(|table| self.kept_back(snapshot, table)) {
+                let is_it = |sent: &Change| sent.table == change.table && sent.after == change.after;
+                if change.before == change.after && changes.iter().any(is_it) {
+                    // A resync has repeated this row already.
+                    continue;
+                }
                 shown.push(format!("{}: kept back t{} {}", changes.len(), change.table, show(&self.schema, &change)));
                 changes.push(change);
             }
