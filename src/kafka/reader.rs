@@ -102,8 +102,11 @@ impl Surveyor {
                 Err(code) if code == Code::TopicAuthorizationFailed || started.elapsed() >= self.settings.timeout => {
                     return Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code));
                 }
-                // A new partition has no leader for a moment.
-                Err(_) => self.listen("read offsets").and_then(|()| stop::sleep(Duration::from_millis(10)))?,
+                // A new partition has no leader for a moment, and a broker that creates thousands needs its time.
+                Err(_) => {
+                    self.listen("read offsets")?;
+                    stop::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)))?;
+                }
             }
         }
     }

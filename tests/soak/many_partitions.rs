@@ -6,21 +6,20 @@ use crate::rig::Rig;
 use crate::servers::Broker;
 use crate::support::{report, setting};
 
-/// Every command that reads the topics succeeds under the default `--timeout`.
+/// The load waits for the broker to create the partitions. Every command that reads the topics succeeds under the default `--timeout`.
 fn is_read_back(what: &str, source: &Rig, rows: u64) {
-    let (target, mut figures) = (Rig::on(source.servers.clone(), ""), what.to_owned());
-    let mut step = |step: &str, arguments: &[&str]| {
+    let target = Rig::on(source.servers.clone(), "");
+    let step = |step: &str, arguments: &[&str]| {
         let began = Instant::now();
         let (outcome, peak) = source.launch(arguments).spawn().finish_with_peak_mib();
-        figures += &format!("; {step}: {:.1?}, {peak} MiB", began.elapsed());
+        report(&format!("{what}, {step}: {:.1?}, {peak} MiB", began.elapsed()));
         outcome.succeeds().json_lines().remove(0)
     };
-    assert_eq!(step("load", &["run", "--once", "--json"])["events"], rows);
+    assert_eq!(step("load", &["run", "--once", "--json", "--timeout", "5m"])["events"], rows);
     source.remove_state_dir();
     assert_eq!(step("rebuild", &["run", "--once", "--json"])["events"], 0);
     assert_eq!(step("verify", &["verify", "--json"])["ok"], true);
     assert_eq!(step("apply", &["apply", "--once", "--json", "--target", &target.owner_url()])["events"], rows);
-    report(&figures);
 }
 
 #[test]
