@@ -13,6 +13,9 @@ use std::thread;
 use reqwest::blocking::Client;
 use reqwest::{Method, StatusCode};
 
+/// Held while the registry is asked, since Apicurio stalls on registrations that overlap.
+static ASKING: Mutex<()> = Mutex::new(());
+
 #[derive(PartialEq, Eq, Hash)]
 struct Request {
     method: Method,
@@ -80,6 +83,7 @@ impl Shared {
         if let Some(body) = self.answers.lock().unwrap().get(&request) {
             return Some((StatusCode::OK, body.clone()));
         }
+        let _asking = ASKING.lock().unwrap();
         let response = (self.client.request(request.method.clone(), format!("{}{}", self.registry, request.path)))
             .header("content-type", "application/vnd.schemaregistry.v1+json")
             .body(request.body.clone())
