@@ -42,7 +42,7 @@ impl Family {
             Self::Text => &["text", "varchar(8)"],
             Self::Citext => &["citext"],
             Self::Collated => &["text COLLATE nocase"],
-            Self::Padded => &["char(2)", "char(4)", "bpchar"],
+            Self::Padded => &["char(2)", "char(4)", "char(3)"],
             Self::Numeric => &["numeric"],
             Self::Interval => &["interval"],
         };
