@@ -57,6 +57,8 @@ enum Cause {
     Followed,
     /// The same without an action: a ring, in which the header is to come first.
     FollowedByHand,
+    /// The detail keeps a value that passes from one header to another, for which no order is valid.
+    Kept,
     /// A reference that the promise does not cover.
     Uncovered,
     /// Both are repeated by a resync.
@@ -103,8 +105,7 @@ impl<'a> Order<'a> {
     pub(super) fn check(&self, seen: &mut Seen) -> Result<(), String> {
         let is_whole = self.published == self.changes.len();
         for need @ &Need { later, earlier, cause } in self.needs.iter().filter(|need| need.later < self.published) {
-            // A late method may not have seen the change that we take to be kept back.
-            let is_certain = earlier < self.published || !self.schema.tables[self.changes[earlier].table].is_late();
+            let is_certain = earlier < self.published || self.was_to_come(earlier);
             let is_promised = matches!(cause, Cause::Unique | Cause::Reference | Cause::Repeated);
             seen.needs += usize::from(is_promised);
             seen.followed += usize::from(cause == Cause::Followed);
@@ -123,6 +124,12 @@ impl<'a> Order<'a> {
         Ok(())
     }
 
+    /// A late method may not have seen a change that looks kept back, and half of a pair may keep its value.
+    fn was_to_come(&self, change: usize) -> bool {
+        let may_be_paired = self.needs.iter().any(|need| need.later == change && need.cause == Cause::Pair);
+        !may_be_paired && !self.schema.tables[self.changes[change].table].is_late()
+    }
+
     fn causes(&self, later: &Change, earlier: &Change) -> Vec<Cause> {
         let mut causes = Vec::new();
         let mut uniques = self.schema.tables[later.table].uniques.iter().filter(|_| later.table == earlier.table);
@@ -138,6 +145,8 @@ impl<'a> Order<'a> {
             if (later.table, earlier.table) == (*detail, *header) {
                 if are_same(later.takes(from), earlier.takes(to)) {
                     add(Cause::Reference);
+                } else if are_same(later.new_value(from), earlier.takes(to)) {
+                    add(Cause::Kept);
                 } else if later.is_repeated
                     && earlier.is_repeated
                     && are_same(later.new_value(from), earlier.new_value(to))
@@ -161,7 +170,7 @@ impl<'a> Order<'a> {
     /// Whether `other` can be part of a ring that excuses `broken`.
     fn binds(&self, other: &Need, broken: &Need) -> bool {
         match other.cause {
-            Cause::Unique | Cause::Reference | Cause::Uncovered | Cause::FollowedByHand => true,
+            Cause::Unique | Cause::Reference | Cause::Uncovered | Cause::FollowedByHand | Cause::Kept => true,
             Cause::Followed => false,
             Cause::Repeated => broken.cause == Cause::Repeated,
             Cause::Pair => other.later >= self.published && other.earlier >= self.published,
