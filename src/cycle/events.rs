@@ -3,18 +3,21 @@
 //! Invariant: whenever a transaction commits, the checkpoint's numbers, counts and checksums are those of the
 //! events sent so far. They are kept here in between, so that an event costs no look-up by name.
 
+use std::collections::{HashMap, hash_map};
+
 use serde_json::json;
 
 use super::transaction::Transaction;
-use crate::delta::Change;
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
-use crate::error::{Error, Result};
+use crate::delta::{Change, Step};
+use crate::error::{Error, Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+use crate::event::json::Decoder;
 use crate::event::{fixed, key};
 use crate::kafka::checkpoint::{Item, OpenCycle};
-use crate::kafka::log::{Record, partition_of};
+use crate::kafka::log::{OtherKey, Record, partition_of};
 use crate::kafka::replay::STRAYS;
 use crate::mirror::Shelf;
 use crate::observe;
@@ -39,6 +42,8 @@ pub(super) struct Events<'a> {
     plan: &'a Plan,
     moment: &'a Moment,
     outlets: Vec<Option<Outlet>>,
+    /// By table, for the headers of key changes.
+    key_decoders: HashMap<usize, Decoder>,
     lsn: i64,
     total: i64,
     key: Vec<u8>,
@@ -53,6 +58,7 @@ impl<'a> Events<'a> {
             plan,
             moment,
             outlets: plan.tables.iter().map(|_| None).collect(),
+            key_decoders: HashMap::new(),
             lsn: head.lsn,
             total,
             key: Vec::new(),
@@ -60,12 +66,46 @@ impl<'a> Events<'a> {
         }
     }
 
+    /// The halves of a key change share a transaction: a delete without its create would take the details along.
     #[inline]
-    pub(super) fn send(&mut self, transaction: &mut Transaction, change: Change) -> Result<()> {
+    pub(super) fn send(&mut self, transaction: &mut Transaction, step: Step) -> Result<()> {
         if transaction.is_full() {
             self.save(transaction);
         }
         transaction.make_room()?;
+        match step {
+            Step::Single(change) => self.send_change(transaction, change, None),
+            Step::KeyChange { delete, create } => {
+                let old_key = self.key_as_json(delete)?;
+                let new_key = self.key_as_json(create)?;
+                self.send_change(transaction, delete, Some(OtherKey::New(new_key.as_bytes())))?;
+                transaction.count_event();
+                self.send_change(transaction, create, Some(OtherKey::Old(old_key.as_bytes())))
+            }
+        }
+    }
+
+    fn key_as_json(&mut self, change: Change) -> Result<String> {
+        let schema = &self.plan.tables[change.table].key;
+        let decoder = match self.key_decoders.entry(change.table) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(unknown) => {
+                unknown.insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?)
+            }
+        };
+        self.key.clear();
+        let json =
+            key::to_avro(&mut self.key, &schema.layout, change.key).and_then(|()| decoder.decode(&self.key).ok());
+        json.map(|json| json.to_string()).ok_or_else(|| Error::storage("a temporary file changed while in use"))
+    }
+
+    #[inline]
+    fn send_change(
+        &mut self,
+        transaction: &mut Transaction,
+        change: Change,
+        other_key: Option<OtherKey>,
+    ) -> Result<()> {
         let table = &self.plan.tables[change.table];
         let outlet = match &mut self.outlets[change.table] {
             Some(outlet) => outlet,
@@ -81,7 +121,7 @@ impl<'a> Events<'a> {
             key: Some(&self.key),
             value: None,
             header,
-            other_key: None,
+            other_key,
         };
         // A key whose record was not ours has no before image, and goes with its tombstone alone.
         if change.before.is_some() || change.after.is_some() {

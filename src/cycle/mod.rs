@@ -139,7 +139,7 @@ impl Connector {
 
         // 3: order.
         context.observer.enter(Phase::Order, None, None);
-        let ordered = Ordered::new(&found.delta, &plan.references)?;
+        let mut ordered = Ordered::new(&found.delta, plan.constraints(), &found.matching)?;
         for table in ordered
             .rings
             .iter()
@@ -147,7 +147,7 @@ impl Connector {
             .filter(|table| self.rings_reported.insert((*table).clone()))
         {
             tracing::warn!(
-                "{table} has rows that refer to each other in a ring, so no order of their events is valid; they are published next to each other"
+                "{table} has changes that depend on each other in a ring, so no order of their events is valid; they are published next to each other"
             );
         }
 
@@ -155,7 +155,7 @@ impl Connector {
             // 4: publish, with the checkpoint.
             publish::bind(context, owner, &plan, &found)?;
             let promotion = Promotion::prepare(scope, owner, &plan, &found.delta);
-            let (audit, published) = publish::publish(context, owner, &plan, &moment, &found, &ordered, started)?;
+            let (audit, published) = publish::publish(context, owner, &plan, &moment, &found, &mut ordered, started)?;
 
             // 5: promote, and acknowledge.
             if let Some(published) = published {

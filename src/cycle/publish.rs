@@ -49,7 +49,7 @@ pub(super) fn publish(
     plan: &Plan,
     moment: &Moment,
     found: &Found,
-    ordered: &Ordered,
+    ordered: &mut Ordered,
     started: Instant,
 ) -> Result<(Audit, Option<Published>)> {
     let mut audit = audit(&context.config, plan, found);
@@ -63,7 +63,7 @@ pub(super) fn publish(
         transaction.remove_strays(topic)?;
     }
     let mut events = Events::new(&transaction, plan, moment);
-    ordered.each(|change| events.send(&mut transaction, change))?;
+    ordered.each(|step| events.send(&mut transaction, step))?;
     events.save(&mut transaction);
     for ((outbox, read), outlets) in outboxes().zip(&outlets) {
         transaction.send_outbox(outbox, read, &found.spool, outlets)?;

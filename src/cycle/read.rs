@@ -14,13 +14,20 @@ use crate::capture::snapshot::Comparison;
 use crate::capture::{self, Nomination, timestamp};
 use crate::config::{Config, MaxDeletes};
 use crate::delta::Delta;
+use crate::delta::diff::Published;
+use crate::delta::matching::{Inexact, Matching};
+use crate::delta::reference::Equality;
 use crate::delta::spool::Spool;
 use crate::error::{Kind, Result};
 use crate::kafka::checkpoint::{Checkpoint, Effort, Marks, Watch};
 use crate::mirror::Mirror;
 use crate::observe::Observer;
 use crate::plan::{Plan, Table};
-use crate::postgres::source::{Count, Moment, Read, Rows, Source};
+use crate::postgres::source::{ColumnOf, Count, Moment, Read, Rows, Source};
+
+/// The mirror has no index on values, so finding who holds one takes a scan. For a value that nothing refers to, we
+/// pay that only in a table of at most this many rows.
+const MAX_SEARCHED_ROWS: u64 = 250_000;
 
 pub(crate) struct Reading<'a> {
     pub(crate) config: &'a Config,
@@ -38,6 +45,7 @@ pub(crate) struct Reading<'a> {
 /// All that a cycle has read.
 pub(crate) struct Found {
     pub(crate) delta: Delta,
+    pub(crate) matching: Matching,
     /// In the plan's order; `None` for a table that `every` has put off.
     pub(crate) tables: Vec<Option<TableRead>>,
     pub(crate) outboxes: Vec<OutboxRead>,
@@ -87,13 +95,15 @@ impl<'a> Reading<'a> {
             late.nomination.sweep = Some(capture::snapshot::compare(late.table, late.marks, self.moment));
             self.read_table(late, &mut delta)?;
         }
+        let matching =
+            Matching::new(&delta, self.plan.constraints(), &mut |field, values| self.classify(field, values))?;
         let outboxes = self.plan.outboxes.iter().map(|outbox| {
             self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.blame(error.about(&outbox.name)))
         });
         let outboxes = outboxes.collect::<Result<_>>()?;
         let watch = timestamp::watch(&self.checkpoint.head.watch, self.moment);
         let tables = tasks.into_iter().map(|task| task.map(|task| self.finish(task, &watch))).collect();
-        Ok(Found { delta, tables, outboxes, spool, watch })
+        Ok(Found { delta, matching, tables, outboxes, spool, watch })
     }
 
     /// Reading a standby that is behind what we have published would undo it.
@@ -192,6 +202,16 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
+    fn classify(&mut self, Inexact { table, field, equality }: Inexact, values: &[Vec<u8>]) -> Result<Vec<u64>> {
+        let column_of = |table: usize, field| ColumnOf { table: &self.plan.tables[table], field };
+        let compared_with = match equality {
+            Equality::Like { table, field } => Some(column_of(table, field)),
+            Equality::Bytes | Equality::Text => None,
+        };
+        let column = column_of(table, field);
+        self.source.equality_classes(column, compared_with, values).map_err(|error| error.about(&column.table.name))
+    }
+
     /// A table whose method may have missed a change that the order of this cycle's events depends on.
     fn late_table(&self, tasks: &[Option<Task>], delta: &Delta) -> Result<Option<usize>> {
         let is_late = |index: usize| {
@@ -210,6 +230,14 @@ impl<'a> Reading<'a> {
             }
             if is_late(detail) && delta.loses_header(reference)? {
                 return Ok(Some(detail));
+            }
+        }
+        for unique in self.plan.unique.iter().filter(|unique| is_late(unique.fields.table)) {
+            let rows = self.published(&self.plan.tables[unique.fields.table]);
+            if (unique.is_referenced || rows.digest().rows <= MAX_SEARCHED_ROWS)
+                && delta.takes_held_value(unique, &rows)?
+            {
+                return Ok(Some(unique.fields.table));
             }
         }
         Ok(None)

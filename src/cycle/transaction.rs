@@ -45,9 +45,15 @@ impl<'a> Transaction<'a> {
         if self.is_full() {
             self.commit_part()?;
         }
+        self.count_event();
+        Ok(())
+    }
+
+    /// For an event that must share a transaction with the one before it.
+    #[inline]
+    pub(super) fn count_event(&mut self) {
         self.events += 1;
         self.context.observer.count_row();
-        Ok(())
     }
 
     pub(super) fn commit(mut self) -> Result<Published> {

@@ -30,6 +30,11 @@ impl Index {
         Ok(Self::Disk { file, slots: 2 * capacity })
     }
 
+    /// The hash under which to keep something about a place in a spool.
+    pub(super) fn key_of(place: u64) -> u128 {
+        xxhash_rust::xxh3::xxh3_128(&place.to_le_bytes())
+    }
+
     pub(super) fn insert(&mut self, hash: u128, number: u64) -> Result<()> {
         match self {
             Self::Memory(map) => drop(map.insert(hash, number)),

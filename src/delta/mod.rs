@@ -3,19 +3,24 @@
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
 //! the rows goes through a [`spool::Spool`] or an [`index::Index`], which spill to files.
 
+mod dependency;
 pub(crate) mod diff;
 pub(crate) mod digest;
 mod index;
+mod key_change;
+pub(crate) mod matching;
 pub(crate) mod order;
 pub(crate) mod reference;
+mod ring;
+mod schedule;
 pub(crate) mod sort;
 pub(crate) mod spool;
-mod tangle;
 
 use std::ops::Range;
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::event::avro;
 use crate::event::envelope::Op;
 use spool::Spool;
 
@@ -35,6 +40,11 @@ pub(crate) struct Change<'a> {
 
 impl<'a> Change<'a> {
     fn write(&self, spool: &mut Spool) -> Result<()> {
+        self.with_parts(|parts| spool.push(parts))
+    }
+
+    #[inline]
+    fn with_parts<T>(&self, take: impl FnOnce(&[&[u8]]) -> T) -> T {
         let (before, after) = (self.before.unwrap_or_default(), self.after.unwrap_or_default());
         let mut head = [0; 20];
         head[0] = self.op as u8;
@@ -43,7 +53,7 @@ impl<'a> Change<'a> {
         head[4..8].copy_from_slice(&(self.table as u32).to_le_bytes());
         head[8..12].copy_from_slice(&(before.len() as u32).to_le_bytes());
         head[12..].copy_from_slice(&self.replaces.unwrap_or_default().to_le_bytes());
-        spool.push(&[&head, self.key, before, after])
+        take(&[&head, self.key, before, after])
     }
 
     fn read(record: &'a [u8]) -> Result<Self> {
@@ -62,6 +72,52 @@ impl<'a> Change<'a> {
             })
         };
         parse().ok_or_else(|| Error::storage("a temporary file changed while in use"))
+    }
+}
+
+/// What a subscriber applies in one statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step<'a> {
+    Single(Change<'a>),
+    /// The create takes over a unique value of the deleted row.
+    KeyChange {
+        delete: Change<'a>,
+        create: Change<'a>,
+    },
+}
+
+impl<'a> Step<'a> {
+    /// In the order of their events.
+    pub(crate) fn changes(self) -> impl Iterator<Item = Change<'a>> {
+        let changes = match self {
+            Self::Single(change) => [Some(change), None],
+            Self::KeyChange { delete, create } => [Some(delete), Some(create)],
+        };
+        changes.into_iter().flatten()
+    }
+
+    /// The row before the step and after it.
+    fn net(self) -> Change<'a> {
+        match self {
+            Self::Single(change) => change,
+            Self::KeyChange { delete, create } => Change { before: delete.before, ..create },
+        }
+    }
+
+    fn to_bytes(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for change in self.changes() {
+            change.with_parts(|parts| avro::put_bytes(&mut bytes, &parts.concat()));
+        }
+        bytes
+    }
+
+    fn read(mut bytes: &'a [u8]) -> Option<Self> {
+        let first = Change::read(avro::take_bytes(&mut bytes)?).ok()?;
+        Some(match avro::take_bytes(&mut bytes) {
+            None => Self::Single(first),
+            Some(second) => Self::KeyChange { delete: first, create: Change::read(second).ok()? },
+        })
     }
 }
 
@@ -113,6 +169,10 @@ impl Delta {
     /// Also gives each change's place, by which [`Self::at`] finds it again.
     fn each_placed(&self, table: usize, mut visit: impl FnMut(u64, Change) -> Result<()>) -> Result<()> {
         self.spool.each(self.tables[table].0.clone(), |place, record| visit(place, Change::read(record)?))
+    }
+
+    fn new_index(&self, capacity: u64) -> Result<index::Index> {
+        index::Index::new(self.spool.directory(), capacity)
     }
 
     fn at<'a>(&self, place: u64, buffer: &'a mut Vec<u8>) -> Result<Change<'a>> {

@@ -1,24 +1,27 @@
-//! Puts a delta in an order that a subscriber with the source's foreign keys can apply.
+//! Puts a delta in an order that a subscriber with the source's constraints can apply.
 //!
-//! 1. Deletes, detail before header, so that a new row can use a unique value again.
-//! 2. Creates and updates, header before detail.
-//! 3. The deletes held back from step 1, because a surviving row pointed at them until step 2.
+//! A round has two halves: deletes, details before their headers; then all else, headers before their details.
+//! Each change goes in the first round in which all that it depends on has come: a detail lets go of a value before
+//! its header gives it up, a header takes a value before a detail points at it, and a row gives up a unique value
+//! before another takes it. Most cycles are one round.
 //!
-//! Invariant: after any prefix of the order no reference dangles, except inside a ring.
-//! Checked by the simulation, which applies each event with its references enforced.
+//! Invariant: after any step, no reference dangles and no unique value is held twice, except inside a ring.
+//! Checked by the simulation, which applies each step with its constraints enforced.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::dependency::Dependencies;
 use super::index::Index;
-use super::reference::Reference;
-use super::spool::Spool;
-use super::tangle::Tangle;
-use super::{Change, Delta};
-use crate::error::Result;
+use super::key_change::KeyChanges;
+use super::matching::Matching;
+use super::reference::{Constraints, Reference};
+use super::schedule::{Ranked, Schedule};
+use super::sort::Sorter;
+use super::{Change, Delta, Step};
+use crate::error::{Error, Result};
 
 /// The tables in groups, headers before their details. Tables that refer to each other share a group.
 pub(crate) fn groups(tables: usize, references: &[Reference]) -> Vec<Vec<usize>> {
@@ -35,178 +38,198 @@ pub(crate) fn headers_first(tables: usize, references: impl Iterator<Item = (usi
     tarjan_scc(&graph).into_iter().map(|group| group.into_iter().map(NodeIndex::index).collect()).collect()
 }
 
-enum Part {
-    /// A table's deletes, or its other changes, as they stand in the delta.
-    Table {
-        table: usize,
-        deletes: bool,
-    },
-    Moved(Range<u64>),
+/// The stages of a round: one for each group's deletes, and one for its other changes.
+pub(super) struct Stages {
+    group_of: Vec<u32>,
+    groups: u32,
+}
+
+impl Stages {
+    fn new(tables: usize, references: &[Reference]) -> Self {
+        let mut stages = Self { group_of: vec![0; tables], groups: 0 };
+        for group in groups(tables, references) {
+            group.into_iter().for_each(|table| stages.group_of[table] = stages.groups);
+            stages.groups += 1;
+        }
+        stages
+    }
+
+    pub(super) fn of(&self, change: &Change) -> u32 {
+        self.of_part(Part { table: change.table, deletes: change.after.is_none() })
+    }
+
+    fn of_part(&self, Part { table, deletes }: Part) -> u32 {
+        if deletes { self.groups - 1 - self.group_of[table] } else { self.groups + self.group_of[table] }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    round: u32,
+    stage: u32,
+}
+
+impl Rank {
+    /// The first rank of this stage that is not before `self`.
+    pub(super) fn next_at(self, stage: u32) -> Self {
+        Self { round: self.round + u32::from(stage < self.stage), stage }
+    }
+}
+
+impl From<Rank> for u64 {
+    fn from(Rank { round, stage }: Rank) -> Self {
+        u64::from(round) << 32 | u64::from(stage)
+    }
+}
+
+impl From<u64> for Rank {
+    fn from(packed: u64) -> Self {
+        Self { round: (packed >> 32) as u32, stage: packed as u32 }
+    }
+}
+
+/// A table's deletes, or its other changes.
+#[derive(Debug, Clone, Copy)]
+struct Part {
+    table: usize,
+    deletes: bool,
 }
 
 pub(crate) struct Ordered<'a> {
     delta: &'a Delta,
-    references: &'a [Reference],
-    parts: Vec<Part>,
-    moved: Spool,
-    held_back: Spool,
-    /// Tables with rows that refer to each other, for which no order is valid.
+    /// The parts that go as they stand in the delta, in the first round, by stage.
+    whole_parts: Vec<(Rank, Part)>,
+    /// All other steps, by rank.
+    steps: Sorter,
+    /// Tables with changes that depend on each other, for which no order is valid.
     pub(crate) rings: BTreeSet<usize>,
 }
 
 impl<'a> Ordered<'a> {
-    pub(crate) fn new(delta: &'a Delta, references: &'a [Reference]) -> Result<Self> {
-        let spool = || Spool::new(delta.spool.directory());
-        let mut ordered =
-            Self { delta, references, parts: Vec::new(), moved: spool(), held_back: spool(), rings: BTreeSet::new() };
-        if !delta.is_empty() {
-            let groups = groups(delta.tables.len(), references);
-            let mut pinned = Pinned::by_updates(delta, references)?;
-            groups.iter().rev().try_for_each(|group| ordered.add_deletes(group, &mut pinned))?;
-            groups.iter().try_for_each(|group| ordered.add_creates_and_updates(group))?;
+    pub(crate) fn new(delta: &'a Delta, constraints: Constraints, matching: &Matching) -> Result<Self> {
+        let steps = Sorter::new(delta.spool.directory());
+        let mut ordered = Self { delta, whole_parts: Vec::new(), steps, rings: BTreeSet::new() };
+        if delta.is_empty() {
+            return Ok(ordered);
+        }
+        let stages = Stages::new(delta.tables.len(), constraints.references);
+        let row_by_row: BTreeSet<_> = matching.sets.iter().flatten().copied().collect();
+        for part in parts(delta, (0..delta.tables.len()).filter(|table| !row_by_row.contains(table))) {
+            ordered.whole_parts.push((Rank::default().next_at(stages.of_part(part)), part));
+        }
+        ordered.whole_parts.sort_by_key(|(rank, _)| *rank);
+        for set in &matching.sets {
+            ordered.add_set(&Set { delta, constraints, matching, stages: &stages, tables: set })?;
         }
         Ok(ordered)
     }
 
-    pub(crate) fn each(&self, mut visit: impl FnMut(Change) -> Result<()>) -> Result<()> {
-        for part in &self.parts {
-            match part {
-                Part::Table { table, deletes } => {
-                    self.delta.each(
-                        *table,
-                        |change| if change.after.is_none() == *deletes { visit(change) } else { Ok(()) },
-                    )?;
-                }
-                Part::Moved(range) => self.moved.each(range.clone(), |_, record| visit(Change::read(record)?))?,
+    fn add_set(&mut self, set: &Set) -> Result<()> {
+        let mut key_changes = set.key_changes(None)?;
+        if key_changes.count() > 0 {
+            // Published apart, a delete and a create leave room for other changes between them.
+            let mut in_rings =
+                InRings { key_changes: &key_changes, places: set.delta.new_index(2 * key_changes.count())? };
+            set.schedule(&key_changes, &mut in_rings)?;
+            key_changes = set.key_changes(Some(&in_rings.places))?;
+        }
+        set.schedule(&key_changes, self)
+    }
+
+    pub(crate) fn each(&mut self, mut visit: impl FnMut(Step) -> Result<()>) -> Result<()> {
+        let mut whole_parts = self.whole_parts.iter().peekable();
+        let mut steps = self.steps.sorted()?;
+        loop {
+            let step = steps.current();
+            let is_next = |(rank, _): &&(Rank, Part)| step.is_none_or(|(key, _)| sort_key(*rank)[..] <= *key);
+            while let Some((_, part)) = whole_parts.next_if(is_next) {
+                self.delta.each(part.table, |change| match change.after.is_none() == part.deletes {
+                    true => visit(Step::Single(change)),
+                    false => Ok(()),
+                })?;
             }
+            let Some((_, stored)) = step else { return Ok(()) };
+            visit(Step::read(stored).ok_or_else(|| Error::storage("a temporary file changed while in use"))?)?;
+            steps.advance()?;
         }
-        self.held_back.each(0..self.held_back.end(), |_, record| visit(Change::read(record)?))
+    }
+}
+
+fn sort_key(rank: Rank) -> [u8; 8] {
+    u64::from(rank).to_be_bytes()
+}
+
+fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
+    let mut parts = Vec::new();
+    for table in tables {
+        let counts = delta.counts(table);
+        parts.extend((counts.deletes > 0).then_some(Part { table, deletes: true }));
+        parts.extend((counts.total() > counts.deletes).then_some(Part { table, deletes: false }));
+    }
+    parts
+}
+
+/// Tables whose changes are ordered row by row.
+struct Set<'a> {
+    delta: &'a Delta,
+    constraints: Constraints<'a>,
+    matching: &'a Matching,
+    stages: &'a Stages,
+    tables: &'a BTreeSet<usize>,
+}
+
+impl Set<'_> {
+    fn key_changes(&self, apart: Option<&Index>) -> Result<KeyChanges> {
+        KeyChanges::find(self.delta, self.matching, self.constraints.unique, self.tables, apart)
     }
 
-    fn references_within(&self, group: &[usize]) -> Vec<&'a Reference> {
-        let within =
-            |reference: &&Reference| group.contains(&reference.detail.table) && group.contains(&reference.header.table);
-        self.references.iter().filter(within).collect()
-    }
-
-    fn add_creates_and_updates(&mut self, group: &[usize]) -> Result<()> {
-        let delta = self.delta;
-        if group.iter().all(|&table| delta.counts(table).total() == delta.counts(table).deletes) {
-            return Ok(());
-        }
-        let references = self.references_within(group);
-        if references.is_empty() {
-            self.parts.push(Part::Table { table: group[0], deletes: false });
-            return Ok(());
-        }
-        let (start, mut buffer) = (self.moved.end(), Vec::new());
-        Tangle { delta, tables: group, references: &references, deletes: false }.header_first(|ring| {
-            ring.iter().try_for_each(|&place| self.place(delta.at(place, &mut buffer)?, ring.len() > 1, None))
-        })?;
-        self.parts.push(Part::Moved(start..self.moved.end()));
-        Ok(())
-    }
-
-    fn add_deletes(&mut self, group: &[usize], pinned: &mut Pinned) -> Result<()> {
-        let delta = self.delta;
-        if group.iter().all(|&table| delta.counts(table).deletes == 0) {
-            return Ok(());
-        }
-        let references = self.references_within(group);
-        let start = self.moved.end();
-        if !references.is_empty() {
-            self.add_tangled_deletes(&Tangle { delta, tables: group, references: &references, deletes: true }, pinned)?;
-        } else if pinned.tables.contains(&group[0]) {
-            delta.each(group[0], |change| match change.after {
-                None => self.place(change, false, pinned.holds(&change)?.then_some(&mut *pinned)),
-                Some(_) => Ok(()),
+    fn schedule(&self, key_changes: &KeyChanges, ranked: &mut dyn Ranked) -> Result<()> {
+        let dependencies = Dependencies::new(self.delta, self.matching, key_changes, self.constraints, self.tables)?;
+        let mut schedule = Schedule::new(&dependencies, self.stages, self.tables, ranked)?;
+        let mut parts = parts(self.delta, self.tables.iter().copied());
+        parts.sort_by_key(|part| self.stages.of_part(*part));
+        for part in parts {
+            key_changes.each_node(self.delta, part.table, |node, step| {
+                let change = step.net();
+                if change.after.is_none() == part.deletes { schedule.rank(node, &change) } else { Ok(()) }
             })?;
-        } else {
-            self.parts.push(Part::Table { table: group[0], deletes: true });
-        }
-        self.parts.push(Part::Moved(start..self.moved.end()));
-        Ok(())
-    }
-
-    /// The search finds headers first, so its result is stacked on disk, each ring behind the place of the one before.
-    fn add_tangled_deletes(&mut self, tangle: &Tangle, pinned: &mut Pinned) -> Result<()> {
-        const BOTTOM: u64 = u64::MAX;
-        let (mut stack, mut top) = (Spool::new(self.moved.directory()), BOTTOM);
-        tangle.header_first(|ring| {
-            let below = std::mem::replace(&mut top, stack.end());
-            stack.push(&[&below.to_le_bytes(), &ring.iter().flat_map(|place| place.to_le_bytes()).collect::<Vec<_>>()])
-        })?;
-        let (mut record, mut buffer) = (Vec::new(), Vec::new());
-        while top != BOTTOM {
-            let words: Vec<_> =
-                stack.record_at(top, &mut record)?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-            let ring = &words[1..];
-            top = words[0];
-            let mut held = false;
-            for &place in ring {
-                held |= pinned.holds(&self.delta.at(place, &mut buffer)?)?;
-            }
-            for &place in ring {
-                self.place(self.delta.at(place, &mut buffer)?, ring.len() > 1, held.then_some(&mut *pinned))?;
-            }
         }
         Ok(())
-    }
-
-    /// Appends a change; or holds it back, and with it the headers that it points at.
-    fn place(&mut self, change: Change, in_ring: bool, hold: Option<&mut Pinned>) -> Result<()> {
-        if in_ring {
-            self.rings.insert(change.table);
-        }
-        match hold {
-            Some(pinned) => pinned.add_headers_of(&change).and_then(|()| change.write(&mut self.held_back)),
-            None => change.write(&mut self.moved),
-        }
     }
 }
 
-/// Header rows that something still points at while step 1 runs.
-struct Pinned<'a> {
-    /// The references to tables that have deletes.
-    references: Vec<&'a Reference>,
-    rows: Index,
-    tables: BTreeSet<usize>,
-}
-
-impl<'a> Pinned<'a> {
-    fn by_updates(delta: &Delta, references: &'a [Reference]) -> Result<Self> {
-        let references: Vec<_> =
-            references.iter().filter(|reference| delta.counts(reference.header.table).deletes > 0).collect();
-        let details = || references.iter().map(|reference| reference.detail.table);
-        let capacity = details().map(|table| delta.counts(table).updates + delta.counts(table).deletes).sum();
-        let updated: BTreeSet<_> = details().filter(|&table| delta.counts(table).updates > 0).collect();
-        let mut pinned =
-            Self { references, rows: Index::new(delta.spool.directory(), capacity)?, tables: BTreeSet::new() };
-        for table in updated {
-            delta.each(table, |change| if change.after.is_some() { pinned.add_headers_of(&change) } else { Ok(()) })?;
-        }
-        Ok(pinned)
+impl Ranked for Ordered<'_> {
+    fn place(&mut self, rank: Rank, step: Step) -> Result<()> {
+        self.steps.push(&sort_key(rank), [&step.to_bytes(), &[]])
     }
 
-    fn add_headers_of(&mut self, change: &Change) -> Result<()> {
-        for reference in self.references.iter().filter(|reference| reference.detail.table == change.table) {
-            if let Some(value) = reference.detail.lost(change) {
-                // Where bytes cannot tell which header is meant, all of them wait.
-                self.rows.insert(reference.token(if reference.exact { &value } else { &[] }), 0)?;
-                self.tables.insert(reference.header.table);
-            }
+    fn ring(&mut self, nodes: &[u64], is_broken: bool) -> Result<()> {
+        let mut buffer = Vec::new();
+        for &node in nodes.iter().filter(|_| is_broken) {
+            self.rings.insert(self.delta.at(node, &mut buffer)?.table);
         }
         Ok(())
     }
+}
 
-    fn holds(&self, delete: &Change) -> Result<bool> {
-        for reference in self.references.iter().filter(|reference| reference.header.table == delete.table) {
-            if let Some(value) = reference.header.value(delete.before)
-                && self.rows.get(reference.token(if reference.exact { &value } else { &[] }))?.is_some()
-            {
-                return Ok(true);
+/// Collects both halves of each key change that is in a ring, and whose value nothing refers to.
+struct InRings<'a> {
+    key_changes: &'a KeyChanges,
+    places: Index,
+}
+
+impl Ranked for InRings<'_> {
+    fn place(&mut self, _: Rank, _: Step) -> Result<()> {
+        Ok(())
+    }
+
+    fn ring(&mut self, nodes: &[u64], _: bool) -> Result<()> {
+        for &node in nodes {
+            if let Some(partner) = self.key_changes.unreferenced_partner(node)? {
+                self.places.insert(Index::key_of(node), 0)?;
+                self.places.insert(Index::key_of(partner), 0)?;
             }
         }
-        Ok(false)
+        Ok(())
     }
 }

@@ -1,8 +1,13 @@
-//! References between tables, and the values by which a detail's row names its header's.
+//! The constraints that the order of events must keep: references between tables, and unique columns.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::Vacant;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::diff::Published;
+use super::digest::Entry;
 use super::index::Index;
 use super::{Change, Delta};
 use crate::error::Result;
@@ -10,19 +15,32 @@ use crate::event::envelope::Op;
 use crate::event::key;
 use crate::event::layout::Layout;
 
-/// Some fields of one table.
-#[derive(Debug, Clone)]
-pub(crate) struct End {
-    pub(crate) table: usize,
-    pub(crate) layout: std::sync::Arc<Layout>,
-    pub(crate) fields: Vec<usize>,
+/// How to tell whether two values of a field are the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Equality {
+    Bytes,
+    /// As the database compares them with this column, under which unequal bytes can be equal.
+    Like {
+        table: usize,
+        field: usize,
+    },
+    /// By their text. Only the configuration can join types that the database cannot compare.
+    Text,
 }
 
-impl End {
-    /// The fields' values as a sort key. `None` if one is NULL: such a row refers to nothing.
+/// Some fields of one table.
+#[derive(Debug, Clone)]
+pub(crate) struct Fields {
+    pub(crate) table: usize,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) positions: Vec<usize>,
+}
+
+impl Fields {
+    /// The fields' values as a sort key. `None` if one is NULL: such a row refers to nothing, and collides with none.
     pub(crate) fn value(&self, image: Option<&[u8]>) -> Option<Vec<u8>> {
         let mut value = Vec::new();
-        for &field in &self.fields {
+        for &field in &self.positions {
             key::push(&mut value, &self.layout.fields[field].wire, self.layout.values(image?).nth(field)??)?;
         }
         Some(value)
@@ -37,48 +55,74 @@ impl End {
     pub(super) fn lost(&self, change: &Change) -> Option<Vec<u8>> {
         self.value(change.before).filter(|old| self.value(change.after).as_ref() != Some(old))
     }
+
+    /// The same columns in rows of another schema, if it has them all.
+    fn in_layout(&self, layout: Layout) -> Option<Self> {
+        let position = |&field: &usize| layout.position(&self.layout.fields[field].column);
+        let positions = self.positions.iter().map(position).collect::<Option<_>>()?;
+        Some(Self { table: self.table, layout: Arc::new(layout), positions })
+    }
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Reference {
-    pub(crate) detail: End,
-    pub(crate) header: End,
+    pub(crate) detail: Fields,
+    pub(crate) header: Fields,
+    /// For each pair of fields.
+    pub(crate) equality: Vec<Equality>,
     /// The header's fields are its key, in order, so a detail's value is a key in the mirror.
     pub(crate) to_key: bool,
-    /// Values that the database holds equal have equal bytes. Not so for `citext`, or decimals of two scales.
-    pub(crate) exact: bool,
+    /// When a header's value changes, or its row is deleted, the database changes the details that still point at it.
+    pub(crate) acts_on_update: bool,
+    pub(crate) clears_on_delete: bool,
     /// Why the order of events cannot be promised, if it cannot.
     pub(crate) uncovered: Option<String>,
 }
 
 impl Reference {
-    /// Names a header row by its value, alike for all references to the same fields.
-    pub(super) fn token(&self, value: &[u8]) -> u128 {
-        let fields = std::iter::once(&self.header.table).chain(&self.header.fields);
-        xxh3_128(
-            &fields.flat_map(|number| (*number as u32).to_le_bytes()).chain(value.iter().copied()).collect::<Vec<_>>(),
-        )
+    /// Values that the database holds equal have equal bytes.
+    pub(crate) fn is_exact(&self) -> bool {
+        is_exact(&self.equality)
     }
 }
 
+fn is_exact(equality: &[Equality]) -> bool {
+    equality.iter().all(|equality| *equality == Equality::Bytes)
+}
+
+/// Fields whose value one row at a time can hold, and that can pass from one key to another.
+#[derive(Debug, Clone)]
+pub(crate) struct Unique {
+    pub(crate) fields: Fields,
+    pub(crate) equality: Vec<Equality>,
+    /// Details may point at its values.
+    pub(crate) is_referenced: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Constraints<'a> {
+    pub(crate) references: &'a [Reference],
+    /// Those that are referenced come first.
+    pub(crate) unique: &'a [Unique],
+}
+
+/// What a method that may be late has to ask before its changes can be ordered.
 impl Delta {
     /// Whether a detail points at a header that is in neither the mirror nor this delta.
     pub(crate) fn lacks_header(&self, reference: &Reference, headers: &impl Published) -> Result<bool> {
-        let (details, changed) = (self.counts(reference.detail.table), self.counts(reference.header.table));
+        let details = self.counts(reference.detail.table);
         if details.creates + details.updates == 0 {
             return Ok(false);
         }
-        let mut known = Index::new(self.spool.directory(), changed.total())?;
-        self.each(reference.header.table, |change| {
-            reference.header.value(change.after).map_or(Ok(()), |value| known.insert(reference.token(&value), 0))
-        })?;
-        let (mut lacking, mut last_found) = (false, None);
+        let known = self.index_of(&reference.header, |change| reference.header.value(change.after))?;
+        let mut lacking = false;
+        let mut last_found = None;
         self.each(reference.detail.table, |change| {
             if !lacking
                 && let Some(value) = reference.detail.gained(&change).filter(|value| last_found.as_ref() != Some(value))
             {
-                lacking = known.get(reference.token(&value))?.is_none()
-                    && !(reference.to_key && headers.get(&value)?.is_some());
+                let is_published = reference.to_key && headers.get(&value)?.is_some();
+                lacking = !is_published && known.get(xxh3_128(&value))?.is_none();
                 last_found = Some(value);
             }
             Ok(())
@@ -88,13 +132,55 @@ impl Delta {
 
     /// Whether a value that details may point at goes away.
     pub(crate) fn loses_header(&self, reference: &Reference) -> Result<bool> {
-        let mut loses = self.counts(reference.header.table).deletes > 0;
-        if !loses && !reference.to_key {
-            self.each(reference.header.table, |change| {
-                loses |= reference.header.lost(&change).is_some();
-                Ok(())
-            })?;
+        let header = &reference.header;
+        Ok(self.counts(header.table).deletes > 0 || (!reference.to_key && self.updates_lose(header)?))
+    }
+
+    /// Whether a row takes a unique value that, for all we know, another row still holds.
+    pub(crate) fn takes_held_value(&self, unique: &Unique, rows: &impl Published) -> Result<bool> {
+        let Unique { fields: unique, equality, .. } = unique;
+        let takes_any = self.any(unique.table, |change| unique.gained(change).is_some())?;
+        // The mirror's bytes cannot rule out a holder of an inexact value.
+        if !takes_any || !is_exact(equality) {
+            return Ok(takes_any);
         }
-        Ok(loses)
+        let taken = self.index_of(unique, |change| unique.gained(change))?;
+        let given_up = self.index_of(unique, |change| unique.lost(change))?;
+        let mut by_schema = HashMap::new();
+        for row in rows.scan() {
+            let (_, stored) = row?;
+            let Entry { schema, image } = Entry::parse(&stored);
+            if let Vacant(unknown) = by_schema.entry(schema) {
+                unknown.insert(rows.layout(schema)?.and_then(|layout| unique.in_layout(layout)));
+            }
+            let Some(value) = by_schema[&schema].as_ref().and_then(|fields| fields.value(Some(image))) else {
+                continue;
+            };
+            if taken.get(xxh3_128(&value))?.is_some() && given_up.get(xxh3_128(&value))?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a row that stays gives up its value in these fields.
+    pub(super) fn updates_lose(&self, fields: &Fields) -> Result<bool> {
+        let loses = |change: &Change| change.after.is_some() && fields.lost(change).is_some();
+        Ok(self.counts(fields.table).updates > 0 && self.any(fields.table, loses)?)
+    }
+
+    fn any(&self, table: usize, test: impl Fn(&Change) -> bool) -> Result<bool> {
+        let mut found = false;
+        self.each(table, |change| {
+            found = found || test(&change);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn index_of(&self, fields: &Fields, value_of: impl Fn(&Change) -> Option<Vec<u8>>) -> Result<Index> {
+        let mut index = self.new_index(self.counts(fields.table).total())?;
+        self.each(fields.table, |change| value_of(&change).map_or(Ok(()), |value| index.insert(xxh3_128(&value), 0)))?;
+        Ok(index)
     }
 }

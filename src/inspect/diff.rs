@@ -106,8 +106,8 @@ fn count(Sight { plan, found, .. }: &Sight) -> Vec<TableChanges> {
 
 fn first_events(Sight { plan, found, .. }: &Sight, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
-    Ordered::new(&found.delta, &plan.references)?.each(|change| {
-        if events.len() < limit {
+    Ordered::new(&found.delta, plan.constraints(), &found.matching)?.each(|step| {
+        for change in step.changes().take(limit - events.len()) {
             let table = &plan.tables[change.table];
             events.push(Event {
                 table: table.label.clone(),

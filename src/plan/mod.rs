@@ -8,6 +8,7 @@ mod draft;
 mod fingerprint;
 mod keys;
 pub(crate) mod locks;
+mod equality;
 mod references;
 mod table;
 pub(crate) mod tracker;
@@ -15,7 +16,7 @@ pub(crate) mod tracker;
 use std::collections::BTreeMap;
 
 use crate::config::{Config, Method, TableConfig, TableName};
-use crate::delta::reference::Reference;
+use crate::delta::reference::{Constraints, Reference, Unique};
 use crate::error::{Error, Kind, Result};
 use catalog::Catalog;
 use draft::Draft;
@@ -52,6 +53,7 @@ pub(crate) struct Plan {
     pub(crate) tables: Vec<Table>,
     pub(crate) outboxes: Vec<Table>,
     pub(crate) references: Vec<Reference>,
+    pub(crate) unique: Vec<Unique>,
     pub(crate) problems: Vec<Error>,
     /// One of the problems is that a read would take too many locks, so none may even be rehearsed.
     pub(crate) lacks_locks: bool,
@@ -91,6 +93,10 @@ impl Plan {
             return Ok(self);
         };
         Err(worst.kind.error(self.problems.iter().map(Error::to_string).collect::<Vec<_>>().join("\n")))
+    }
+
+    pub(crate) fn constraints(&self) -> Constraints<'_> {
+        Constraints { references: &self.references, unique: &self.unique }
     }
 
     pub(crate) fn position(&self, name: &TableName) -> Option<usize> {

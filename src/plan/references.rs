@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, ForeignKey};
 use super::draft::Draft;
-use super::{Plan, Table};
+use super::{Plan, Table, equality};
 use crate::config::{ReferenceConfig, TableName, ident};
-use crate::delta::reference::{End, Reference};
+use crate::delta::reference::{Equality, Fields, Reference};
 use crate::error::{Error, Kind, Result};
-use crate::event::layout::Wire;
 
 /// A reference by names, its columns in the order of the header's key if they are that key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +18,14 @@ pub(super) struct Link {
     header: TableName,
     from: Vec<String>,
     to: Vec<String>,
+    /// `None` for one that only the configuration has.
+    actions: Option<Actions>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Actions {
+    acts_on_update: bool,
+    clears_on_delete: bool,
 }
 
 impl Link {
@@ -26,7 +33,12 @@ impl Link {
         let mut pairs: Vec<_> = from.iter().cloned().zip(to.iter().cloned()).collect();
         pairs.sort_by_key(|(_, to)| (header.key.iter().flatten().position(|column| column == to), to.clone()));
         let (from, to) = pairs.into_iter().unzip();
-        Self { detail: detail.name.clone(), header: header.name.clone(), from, to }
+        Self { detail: detail.name.clone(), header: header.name.clone(), from, to, actions: None }
+    }
+
+    fn of_foreign_key(detail: &Draft, header: &Draft, key: &ForeignKey) -> Self {
+        let actions = Actions { acts_on_update: key.acts_on_update, clears_on_delete: key.clears_on_delete };
+        Self { actions: Some(actions), ..Self::new(detail, &key.from, header, &key.to) }
     }
 }
 
@@ -46,7 +58,7 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTr
     let mut links = BTreeSet::new();
     for key in &catalog.foreign_keys {
         match (by_oid.get(&key.detail), by_oid.get(&key.header)) {
-            (Some(detail), Some(header)) => _ = links.insert(Link::new(detail, &key.from, header, &key.to)),
+            (Some(detail), Some(header)) => _ = links.insert(Link::of_foreign_key(detail, header, key)),
             (Some(detail), None) => {
                 plan.unordered.push(describe(&detail.name, &key.from, &key.header_name) + ", which is not published")
             }
@@ -119,9 +131,9 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
         let (Some(detail), Some(header)) = (plan.position(&link.detail), plan.position(&link.header)) else { continue };
         let end = |table: usize, columns: &[String]| {
             let layout = plan.tables[table].value.layout.clone();
-            Some(End {
+            Some(Fields {
                 table,
-                fields: columns.iter().map(|column| layout.position(column)).collect::<Option<_>>()?,
+                positions: columns.iter().map(|column| layout.position(column)).collect::<Option<_>>()?,
                 layout,
             })
         };
@@ -130,10 +142,10 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
             plan.unordered.push(described + ", but not all of those columns are published");
             continue;
         };
-        let reference = join(&plan.tables, from, to);
+        let reference = join(&plan.tables, from, to, link.actions);
         plan.unordered.extend(reference.uncovered.as_ref().map(|cause| format!("{described}, but {cause}")));
         let routes = plan.tables[detail].route.as_ref().is_some_and(|route| route.header == link.header);
-        if routes && reference.to_key && !reference.exact {
+        if routes && reference.to_key && !reference.is_exact() {
             plan.problems.push(plan.tables[detail].entry.blame(Kind::Config.error(format!(
                 "{described} through types whose equal values can differ in their bytes, so a row could miss its header's partition; \
                  give both sides one exact type, or set partitions = 1"
@@ -143,6 +155,7 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
         plan.tables[header].referenced = true;
         related.union(detail, header);
     }
+    plan.unique = equality::unique_fields(&plan.tables, &plan.references);
     let mut longest = BTreeMap::new();
     for (index, table) in plan.tables.iter().enumerate() {
         let every = longest.entry(related.find(index)).or_insert(None);
@@ -154,23 +167,34 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
     }
 }
 
-fn join(tables: &[Table], detail: End, header: End) -> Reference {
-    let pairs = || detail.fields.iter().zip(&header.fields).map(|(&from, &to)| (from, to));
-    let is_exact = |(from, to): (usize, usize)| {
-        let (ours, theirs) = (&detail.layout.fields[from], &header.layout.fields[to]);
-        let integers = [ours, theirs].iter().all(|field| matches!(field.wire, Wire::Int | Wire::Long));
-        let type_name = tables[header.table].columns[to].pg_type.name.as_str();
-        let has_spellings = matches!((type_name, &theirs.wire), ("citext" | "interval", _) | ("numeric", Wire::String));
-        (integers || ours.wire == theirs.wire)
-            && ours.unit() == theirs.unit()
-            && ours.hashed == theirs.hashed
-            && !has_spellings
-    };
+fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Actions>) -> Reference {
+    let (detail_table, header_table) = (&tables[detail.table], &tables[header.table]);
+    let pairs = || detail.positions.iter().copied().zip(header.positions.iter().copied());
     let uncovered = if pairs().any(|(from, to)| detail.layout.fields[from].hashed || header.layout.fields[to].hashed) {
-        Some("a column is hashed".to_owned())
+        Some("a column is hashed")
+    } else if pairs().any(|(from, to)| detail_table.ignored.contains(&from) || header_table.ignored.contains(&to)) {
+        Some("`ignore` lists a column")
     } else {
-        tables[header.table].settings().filter.as_ref().map(|_| "`where` may leave a header out".to_owned())
+        header_table.settings().filter.as_ref().map(|_| "`where` may leave a header out")
     };
-    let exact = pairs().all(is_exact);
-    Reference { to_key: tables[header.table].key_fields() == header.fields, exact, uncovered, detail, header }
+    let equality_of = |(from, to)| {
+        if equality::is_exact_between(detail_table, from, header_table, to) {
+            Equality::Bytes
+        } else if actions.is_some() || detail_table.columns[from].pg_type.name == header_table.columns[to].pg_type.name
+        {
+            Equality::Like { table: header.table, field: to }
+        } else {
+            Equality::Text
+        }
+    };
+    let Actions { acts_on_update, clears_on_delete } = actions.unwrap_or_default();
+    Reference {
+        equality: pairs().map(equality_of).collect(),
+        to_key: header_table.key_fields() == header.positions,
+        acts_on_update,
+        clears_on_delete,
+        uncovered: uncovered.map(str::to_owned),
+        detail,
+        header,
+    }
 }

@@ -1,0 +1,186 @@
+//! Which of a set's changes must come before which, by the values that they take and give up.
+//!
+//! A node is one change, or the delete and the create of a key change, which count as one update.
+//! Nodes are named by their place in the delta. All of this stays on disk where it outgrows memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::index::Index;
+use super::key_change::KeyChanges;
+use super::matching::Matching;
+use super::reference::{Constraints, Fields, Reference, Unique};
+use super::spool::Spool;
+use super::{Change, Delta, Step};
+use crate::error::{Error, Result};
+
+/// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Strength {
+    /// A resync repeats a header, which only a subscriber that starts with it lacks.
+    Repeat,
+    /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
+    Action,
+    Reference,
+    Unique,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Dependency {
+    /// The node that goes first.
+    pub(super) node: u64,
+    pub(super) strength: Strength,
+}
+
+/// The dependencies of one node that have not been looked at yet.
+#[derive(Default)]
+pub(super) struct Cursor {
+    single: Vec<Dependency>,
+    /// For each value that the node gives up, the next of the details that let go of it. There can be millions.
+    lists: Vec<Dependency>,
+}
+
+/// A constraint, with a number that no other has.
+struct Numbered<'a, T>(usize, &'a T);
+
+#[derive(Default)]
+struct OfTable<'a> {
+    as_detail: Vec<Numbered<'a, Reference>>,
+    as_header: Vec<Numbered<'a, Reference>>,
+    unique: Vec<Numbered<'a, Unique>>,
+}
+
+pub(super) struct Dependencies<'a> {
+    pub(super) delta: &'a Delta,
+    matching: &'a Matching,
+    key_changes: &'a KeyChanges,
+    tables: BTreeMap<usize, OfTable<'a>>,
+    /// By token: the header that takes a referenced value, or the row that gives up a unique one.
+    providers: Index,
+    /// By token: the last entry in `releases` of a detail that lets go of the value.
+    last_release: Index,
+    /// Each entry holds a node, and the place of the entry before it in its list.
+    releases: Spool,
+}
+
+const END_OF_LIST: u64 = u64::MAX;
+
+impl<'a> Dependencies<'a> {
+    pub(super) fn new(
+        delta: &'a Delta,
+        matching: &'a Matching,
+        key_changes: &'a KeyChanges,
+        constraints: Constraints<'a>,
+        set: &BTreeSet<usize>,
+    ) -> Result<Self> {
+        let tables = constraints_by_table(constraints, set);
+        let entries = |count: fn(&OfTable) -> usize| {
+            tables.iter().map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64).sum()
+        };
+        let mut dependencies = Self {
+            providers: delta.new_index(entries(|table| table.as_header.len() + table.unique.len()))?,
+            last_release: delta.new_index(entries(|table| table.as_detail.len()))?,
+            releases: Spool::new(delta.spool.directory()),
+            delta,
+            matching,
+            key_changes,
+            tables,
+        };
+        for &table in set {
+            key_changes.each_node(delta, table, |node, step| dependencies.enter(node, &step.net()))?;
+        }
+        Ok(dependencies)
+    }
+
+    fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
+        let Self { matching, providers, last_release, releases, .. } = self;
+        let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
+        for &Numbered(number, Reference { header, equality, .. }) in as_header {
+            if header.gained(change).is_some()
+                && let Some(token) = matching.token(number, header, equality, change.after)?
+            {
+                let is_repeat = header.value(change.before) == header.value(change.after);
+                providers.insert(token, node << 1 | u64::from(is_repeat))?;
+            }
+        }
+        for &Numbered(number, Unique { fields, equality, .. }) in unique {
+            if let Some(token) = matching.token(number, fields, equality, image_if_lost(fields, change))? {
+                providers.insert(token, node << 1)?;
+            }
+        }
+        for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
+            let Some(old) = matching.token(number, detail, equality, change.before)? else { continue };
+            if matching.token(number, detail, equality, change.after)? != Some(old) {
+                let previous = last_release.get(old)?.unwrap_or(END_OF_LIST);
+                last_release.insert(old, releases.end())?;
+                let keeps_its_key = change.after.is_some() && !self.key_changes.contains(node)?;
+                releases.push(&[&node.to_le_bytes(), &previous.to_le_bytes(), &[keeps_its_key.into()]])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn step<'b>(&self, node: u64, buffers: &'b mut [Vec<u8>; 2]) -> Result<Step<'b>> {
+        self.key_changes.step(self.delta, node, buffers)
+    }
+
+    /// What must come before this change.
+    pub(super) fn of(&self, change: &Change) -> Result<Cursor> {
+        let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
+        let mut cursor = Cursor::default();
+        let mut after_provider = |token: Option<u128>, strength| {
+            if let Some(provider) = token.map(|token| self.providers.get(token)).transpose()?.flatten() {
+                let strength = if provider & 1 == 1 { Strength::Repeat } else { strength };
+                cursor.single.push(Dependency { node: provider >> 1, strength });
+            }
+            Ok::<_, Error>(())
+        };
+        for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
+            after_provider(self.matching.token(number, detail, equality, change.after)?, Strength::Reference)?;
+        }
+        for &Numbered(number, Unique { fields, equality, .. }) in unique {
+            after_provider(self.matching.token(number, fields, equality, change.after)?, Strength::Unique)?;
+        }
+        for &Numbered(number, reference) in as_header {
+            let Reference { header, equality, .. } = reference;
+            if let Some(token) = self.matching.token(number, header, equality, image_if_lost(header, change))?
+                && let Some(entry) = self.last_release.get(token)?
+            {
+                let acts = if change.after.is_some() { reference.acts_on_update } else { reference.clears_on_delete };
+                let strength = if acts { Strength::Action } else { Strength::Reference };
+                cursor.lists.push(Dependency { node: entry, strength });
+            }
+        }
+        Ok(cursor)
+    }
+
+    pub(super) fn next(&self, cursor: &mut Cursor) -> Result<Option<Dependency>> {
+        let Some(list) = cursor.lists.pop() else { return Ok(cursor.single.pop()) };
+        let mut buffer = Vec::new();
+        let ([node, previous], [keeps_its_key]) = self.releases.record_at(list.node, &mut buffer)?.as_chunks() else {
+            return Err(Error::storage("a temporary file changed while in use"));
+        };
+        let previous = u64::from_le_bytes(*previous);
+        cursor.lists.extend((previous != END_OF_LIST).then_some(Dependency { node: previous, ..list }));
+        // An action could move any other row away from the key that its event names.
+        let strength = if *keeps_its_key == 1 { list.strength } else { Strength::Reference };
+        Ok(Some(Dependency { node: u64::from_le_bytes(*node), strength }))
+    }
+}
+
+fn image_if_lost<'a>(fields: &Fields, change: &Change<'a>) -> Option<&'a [u8]> {
+    fields.lost(change).and(change.before)
+}
+
+fn constraints_by_table<'a>(constraints: Constraints<'a>, set: &BTreeSet<usize>) -> BTreeMap<usize, OfTable<'a>> {
+    let mut tables: BTreeMap<_, _> = set.iter().map(|&table| (table, OfTable::default())).collect();
+    for (number, reference) in constraints.references.iter().enumerate() {
+        if set.contains(&reference.detail.table) && set.contains(&reference.header.table) {
+            tables.entry(reference.detail.table).or_default().as_detail.push(Numbered(number, reference));
+            tables.entry(reference.header.table).or_default().as_header.push(Numbered(number, reference));
+        }
+    }
+    for (unique, number) in constraints.unique.iter().zip(constraints.references.len()..) {
+        tables.entry(unique.fields.table).and_modify(|table| table.unique.push(Numbered(number, unique)));
+    }
+    tables
+}

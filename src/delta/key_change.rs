@@ -1,0 +1,115 @@
+//! Pairs a delete with the create that takes over its unique value: one row, whose key has changed.
+//!
+//! A snapshot cannot tell that from a row that was deleted and another that was inserted, and need not: either way
+//! the value never goes away, so the details that point at it must stay.
+
+use std::collections::BTreeSet;
+
+use super::index::Index;
+use super::matching::Matching;
+use super::reference::Unique;
+use super::{Delta, Step};
+use crate::error::Result;
+
+pub(super) struct KeyChanges {
+    /// By the place of either half, that of the other. The lowest bit says whether the value is referenced.
+    partners: Index,
+    count: u64,
+}
+
+impl KeyChanges {
+    /// `apart` holds the places of changes that must not be paired.
+    pub(super) fn find(
+        delta: &Delta,
+        matching: &Matching,
+        unique: &[Unique],
+        set: &BTreeSet<usize>,
+        apart: Option<&Index>,
+    ) -> Result<Self> {
+        let most_pairs = |table: usize| delta.counts(table).deletes.min(delta.counts(table).creates);
+        let partners = delta.new_index(set.iter().map(|&table| 2 * most_pairs(table)).sum())?;
+        let mut key_changes = Self { partners, count: 0 };
+        for unique in unique {
+            if set.contains(&unique.fields.table) && most_pairs(unique.fields.table) > 0 {
+                key_changes.pair_by(delta, matching, unique, apart)?;
+            }
+        }
+        Ok(key_changes)
+    }
+
+    fn pair_by(&mut self, delta: &Delta, matching: &Matching, unique: &Unique, apart: Option<&Index>) -> Result<()> {
+        let table = unique.fields.table;
+        let token = |image: Option<&[u8]>| matching.token(0, &unique.fields, &unique.equality, image);
+        let mut deleted = delta.new_index(delta.counts(table).deletes)?;
+        delta.each_placed(table, |place, change| match change.after {
+            None => token(change.before)?.map_or(Ok(()), |value| deleted.insert(value, place)),
+            Some(_) => Ok(()),
+        })?;
+        delta.each_placed(table, |create, change| {
+            if change.replaces.is_none()
+                && let Some(value) = token(change.after)?
+                && let Some(delete) = deleted.get(value)?
+                && self.is_free(delete, apart)?
+                && self.is_free(create, apart)?
+            {
+                let is_referenced = u64::from(unique.is_referenced);
+                self.partners.insert(Index::key_of(delete), create << 1 | is_referenced)?;
+                self.partners.insert(Index::key_of(create), delete << 1 | is_referenced)?;
+                self.count += 1;
+            }
+            Ok(())
+        })
+    }
+
+    fn is_free(&self, place: u64, apart: Option<&Index>) -> Result<bool> {
+        let is_apart = apart.map(|apart| apart.get(Index::key_of(place))).transpose()?.flatten().is_some();
+        Ok(!is_apart && !self.contains(place)?)
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub(super) fn contains(&self, place: u64) -> Result<bool> {
+        Ok(self.partner(place)?.is_some())
+    }
+
+    /// The other half of a key change that no detail depends on, and that can therefore be published apart.
+    pub(super) fn unreferenced_partner(&self, place: u64) -> Result<Option<u64>> {
+        Ok(self.partners.get(Index::key_of(place))?.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))
+    }
+
+    #[inline]
+    fn partner(&self, place: u64) -> Result<Option<u64>> {
+        if self.count == 0 {
+            return Ok(None);
+        }
+        Ok(self.partners.get(Index::key_of(place))?.map(|entry| entry >> 1))
+    }
+
+    /// Visits a table's steps, each with its place. That of a key change is its create's.
+    pub(super) fn each_node(
+        &self,
+        delta: &Delta,
+        table: usize,
+        mut visit: impl FnMut(u64, Step) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = Vec::new();
+        delta.each_placed(table, |place, change| match (self.partner(place)?, change.after) {
+            (None, _) => visit(place, Step::Single(change)),
+            (Some(_), None) => Ok(()),
+            (Some(delete), Some(_)) => {
+                visit(place, Step::KeyChange { delete: delta.at(delete, &mut buffer)?, create: change })
+            }
+        })
+    }
+
+    pub(super) fn step<'a>(&self, delta: &Delta, node: u64, buffers: &'a mut [Vec<u8>; 2]) -> Result<Step<'a>> {
+        let [first, second] = buffers;
+        let change = delta.at(node, first)?;
+        Ok(match self.partner(node)? {
+            None => Step::Single(change),
+            Some(delete) => Step::KeyChange { delete: delta.at(delete, second)?, create: change },
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Finds the changes that must be ordered row by row, and matches their values as the database matches them.
+//!
+//! Most cycles need neither: where no surviving row gives up a constrained value, the order of the tables is enough.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use petgraph::unionfind::UnionFind;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::Delta;
+use super::index::Index;
+use super::order::groups;
+use super::reference::{Constraints, Equality, Fields};
+use crate::error::Result;
+use crate::event::key;
+
+/// The database is asked about this many bytes of values at a time.
+const QUESTION_BYTES: usize = 256 << 10;
+
+/// A field whose values only the database can tell apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Inexact {
+    pub(crate) table: usize,
+    pub(crate) field: usize,
+    pub(crate) equality: Equality,
+}
+
+/// Gives each of a field's values a number, the same for values that are equal.
+pub(crate) type Classify<'a> = &'a mut dyn FnMut(Inexact, &[Vec<u8>]) -> Result<Vec<u64>>;
+
+pub(crate) struct Matching {
+    /// Sets of tables whose changes depend on each other row by row. No table is in two.
+    pub(super) sets: Vec<BTreeSet<usize>>,
+    /// The number that the database gave each value of an inexact field in those sets.
+    classes: Index,
+}
+
+impl Matching {
+    pub(crate) fn new(delta: &Delta, constraints: Constraints, classify: Classify) -> Result<Self> {
+        let sets = if delta.is_empty() { Vec::new() } else { row_by_row_sets(delta, constraints)? };
+        let inexact = inexact_fields(&sets, constraints);
+        let images = inexact.keys().map(|field| 2 * delta.counts(field.table).total()).sum();
+        let mut matching = Self { sets, classes: delta.new_index(images)? };
+        for (field, fields) in inexact {
+            matching.classify_all(delta, field, fields, classify)?;
+        }
+        Ok(matching)
+    }
+
+    fn classify_all(&mut self, delta: &Delta, field: Inexact, fields: &Fields, classify: Classify) -> Result<()> {
+        let mut ask = |values: Vec<Vec<u8>>| {
+            let classes = classify(field, &values)?;
+            values.iter().zip(classes).try_for_each(|(value, class)| {
+                // The index stores each number plus one.
+                self.classes.insert(class_key(field, value), class >> 1)
+            })
+        };
+        let mut values = Vec::new();
+        let mut bytes = 0;
+        delta.each(field.table, |change| {
+            for image in [change.before, change.after].into_iter().flatten() {
+                let Some(value) = fields.layout.values(image).nth(field.field).flatten() else { continue };
+                bytes += value.len();
+                values.push(value.to_vec());
+            }
+            if bytes >= QUESTION_BYTES {
+                bytes = 0;
+                ask(std::mem::take(&mut values))?;
+            }
+            Ok(())
+        })?;
+        if values.is_empty() { Ok(()) } else { ask(values) }
+    }
+
+    /// Names a row's value under one constraint, alike for values that are equal. `None` if a field is NULL.
+    pub(super) fn token(
+        &self,
+        constraint: usize,
+        fields: &Fields,
+        equality: &[Equality],
+        image: Option<&[u8]>,
+    ) -> Result<Option<u128>> {
+        let Some(image) = image else { return Ok(None) };
+        let mut name = constraint.to_le_bytes().to_vec();
+        for (&field, &equality) in fields.positions.iter().zip(equality) {
+            let Some(value) = fields.layout.values(image).nth(field).flatten() else { return Ok(None) };
+            if equality == Equality::Bytes {
+                key::push(&mut name, &fields.layout.fields[field].wire, value);
+            } else {
+                let class = self.classes.get(class_key(Inexact { table: fields.table, field, equality }, value))?;
+                name.extend(class.expect("every value in a set has been classified").to_le_bytes());
+            }
+        }
+        Ok(Some(xxhash_rust::xxh3::xxh3_128(&name)))
+    }
+}
+
+fn class_key(Inexact { table, field, equality }: Inexact, value: &[u8]) -> u128 {
+    let mut hasher = Xxh3Default::new();
+    std::hash::Hash::hash(&(table, field, equality, value), &mut hasher);
+    hasher.digest128()
+}
+
+fn inexact_fields<'a>(sets: &[BTreeSet<usize>], constraints: Constraints<'a>) -> BTreeMap<Inexact, &'a Fields> {
+    let tables: BTreeSet<_> = sets.iter().flatten().collect();
+    let of_references = (constraints.references.iter())
+        .filter(|reference| tables.contains(&reference.detail.table) && tables.contains(&reference.header.table))
+        .flat_map(|reference| [(&reference.detail, &reference.equality), (&reference.header, &reference.equality)]);
+    let of_unique = (constraints.unique.iter())
+        .filter(|unique| tables.contains(&unique.fields.table))
+        .map(|unique| (&unique.fields, &unique.equality));
+
+    let mut inexact = BTreeMap::new();
+    for (fields, equalities) in of_references.chain(of_unique) {
+        for (&field, &equality) in fields.positions.iter().zip(equalities) {
+            if equality != Equality::Bytes {
+                inexact.insert(Inexact { table: fields.table, field, equality }, fields);
+            }
+        }
+    }
+    inexact
+}
+
+/// Where one change may have to wait for a later table's, so may those of every related table. Elsewhere, only the
+/// tables that refer to themselves or to each other need their rows looked at.
+fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeSet<usize>>> {
+    let has_changes = |table: usize| delta.counts(table).total() > 0;
+    let mut related = UnionFind::new(delta.tables.len());
+    let mut self_referring = BTreeSet::new();
+    let mut waiting = BTreeSet::new();
+    for reference in constraints.references {
+        let (detail, header) = (reference.detail.table, reference.header.table);
+        if has_changes(detail) && has_changes(header) {
+            related.union(detail, header);
+            self_referring.extend((detail == header).then_some(detail));
+            if delta.counts(header).deletes > 0 && delta.updates_lose(&reference.detail)? {
+                waiting.insert(header);
+            }
+        }
+    }
+    for unique in constraints.unique {
+        let counts = delta.counts(unique.fields.table);
+        if (counts.deletes > 0 && counts.creates > 0) || delta.updates_lose(&unique.fields)? {
+            waiting.insert(unique.fields.table);
+        }
+    }
+
+    let mut families: BTreeMap<_, _> = waiting.iter().map(|&table| (related.find(table), BTreeSet::new())).collect();
+    let mut sets = Vec::new();
+    for group in groups(delta.tables.len(), constraints.references) {
+        let mut rest = BTreeSet::new();
+        for table in group.into_iter().filter(|&table| has_changes(table)) {
+            families.get_mut(&related.find(table)).unwrap_or(&mut rest).insert(table);
+        }
+        if rest.len() > 1 || !rest.is_disjoint(&self_referring) {
+            sets.push(rest);
+        }
+    }
+    sets.extend(families.into_values());
+    Ok(sets)
+}

@@ -1,0 +1,83 @@
+//! Orders changes that depend on each other in a ring, by giving up the weakest dependencies until an order exists.
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use super::dependency::Strength;
+
+/// `later` depends on `earlier`. Both are positions among the ring's members.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Edge {
+    pub(super) later: usize,
+    pub(super) earlier: usize,
+    pub(super) strength: Strength,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct RingOrder {
+    pub(super) members: Vec<usize>,
+    /// A reference or a unique value was given up, so no order of single statements is valid.
+    pub(super) is_broken: bool,
+}
+
+pub(super) fn order(members: usize, edges: Vec<Edge>) -> RingOrder {
+    let mut order = RingOrder::default();
+    order.append((0..members).collect(), edges);
+    order
+}
+
+impl RingOrder {
+    /// `edges` are between positions in `members`, and join them all into one ring.
+    fn append(&mut self, members: Vec<usize>, mut edges: Vec<Edge>) {
+        let Some(weakest) = edges.iter().map(|edge| edge.strength).min() else {
+            return self.members.extend(members);
+        };
+        self.is_broken |= weakest >= Strength::Reference;
+        edges.retain(|edge| edge.strength > weakest);
+
+        let mut graph = DiGraph::<(), ()>::new();
+        members.iter().for_each(|_| _ = graph.add_node(()));
+        graph.extend_with_edges(edges.iter().map(|edge| (NodeIndex::new(edge.later), NodeIndex::new(edge.earlier))));
+        let rings = kosaraju_scc(&graph);
+
+        let mut ring_of = vec![0; members.len()];
+        let mut position_in_ring = vec![0; members.len()];
+        for (number, ring) in rings.iter().enumerate() {
+            for (position, member) in ring.iter().enumerate() {
+                ring_of[member.index()] = number;
+                position_in_ring[member.index()] = position;
+            }
+        }
+        let mut inner_edges = vec![Vec::new(); rings.len()];
+        for Edge { later, earlier, strength } in edges {
+            if ring_of[later] == ring_of[earlier] {
+                let edge = Edge { later: position_in_ring[later], earlier: position_in_ring[earlier], strength };
+                inner_edges[ring_of[later]].push(edge);
+            }
+        }
+        for (ring, edges) in rings.iter().zip(inner_edges) {
+            self.append(ring.iter().map(|member| members[member.index()]).collect(), edges);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edges(list: &[(usize, usize, Strength)]) -> Vec<Edge> {
+        list.iter().map(|&(later, earlier, strength)| Edge { later, earlier, strength }).collect()
+    }
+
+    #[test]
+    fn a_header_goes_before_the_details_that_its_action_takes_along() {
+        let ring = edges(&[(0, 1, Strength::Reference), (1, 0, Strength::Action)]);
+        assert_eq!(order(2, ring), RingOrder { members: vec![1, 0], is_broken: false });
+    }
+
+    #[test]
+    fn a_unique_value_is_given_up_before_it_is_taken_even_where_references_cannot_be_kept() {
+        let ring = edges(&[(0, 1, Strength::Reference), (1, 2, Strength::Unique), (2, 0, Strength::Unique)]);
+        assert_eq!(order(3, ring), RingOrder { members: vec![0, 2, 1], is_broken: true });
+    }
+}

@@ -1,0 +1,170 @@
+//! Gives each change of a set the earliest rank at which all that it depends on has come.
+//!
+//! It is a depth-first search for strongly connected components, so changes that depend on each other in a ring are
+//! ranked together. The changes stay on disk; memory holds a few words for each of the chain that is being followed.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::dependency::{Cursor, Dependencies, Dependency, Strength};
+use super::index::Index;
+use super::order::{Rank, Stages};
+use super::ring::{self, Edge};
+use super::{Change, Step};
+use crate::error::Result;
+
+/// A node that has been entered and has no rank yet.
+struct Visit {
+    node: u64,
+    stage: u32,
+    /// The highest rank among its dependencies that have one.
+    earliest: Rank,
+    /// Those that have none, which are in its ring.
+    within_ring: Vec<Dependency>,
+}
+
+/// A node whose dependencies are being followed.
+struct Frame {
+    visit: usize,
+    cursor: Cursor,
+    /// The dependency that the search has gone into.
+    entered: Option<Dependency>,
+}
+
+/// What the search has decided.
+pub(super) trait Ranked {
+    /// Steps of one rank keep the order in which they are placed.
+    fn place(&mut self, rank: Rank, step: Step) -> Result<()>;
+    /// These nodes depend on each other. `is_broken` if no order of them is valid.
+    fn ring(&mut self, nodes: &[u64], is_broken: bool) -> Result<()>;
+}
+
+pub(super) struct Schedule<'a> {
+    dependencies: &'a Dependencies<'a>,
+    stages: &'a Stages,
+    ranked: &'a mut dyn Ranked,
+    /// By node, the rank from which others may depend on it.
+    ranks: Index,
+    visits: Vec<Visit>,
+    visit_of: HashMap<u64, usize>,
+    /// The first visit of each ring that is still open.
+    ring_starts: Vec<usize>,
+    frames: Vec<Frame>,
+    buffers: [Vec<u8>; 2],
+}
+
+impl<'a> Schedule<'a> {
+    pub(super) fn new(
+        dependencies: &'a Dependencies,
+        stages: &'a Stages,
+        set: &BTreeSet<usize>,
+        ranked: &'a mut dyn Ranked,
+    ) -> Result<Self> {
+        let delta = dependencies.delta;
+        Ok(Self {
+            dependencies,
+            stages,
+            ranked,
+            ranks: delta.new_index(set.iter().map(|&table| delta.counts(table).total()).sum())?,
+            visits: Vec::new(),
+            visit_of: HashMap::new(),
+            ring_starts: Vec::new(),
+            frames: Vec::new(),
+            buffers: Default::default(),
+        })
+    }
+
+    /// Ranks a node, unless that has been done, and first all that it depends on.
+    pub(super) fn rank(&mut self, node: u64, change: &Change) -> Result<()> {
+        if self.ranks.get(Index::key_of(node))?.is_some() {
+            return Ok(());
+        }
+        self.enter(node, self.stages.of(change), self.dependencies.of(change)?);
+        while let Some(frame) = self.frames.last_mut() {
+            let visit = frame.visit;
+            let next = match frame.entered.take() {
+                None => self.dependencies.next(&mut frame.cursor)?,
+                entered => entered,
+            };
+            match next {
+                Some(dependency) => self.follow(visit, dependency)?,
+                None => self.leave(visit)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, node: u64, stage: u32, cursor: Cursor) {
+        let visit = self.visits.len();
+        self.visits.push(Visit { node, stage, earliest: Rank::default(), within_ring: Vec::new() });
+        self.visit_of.insert(node, visit);
+        self.ring_starts.push(visit);
+        self.frames.push(Frame { visit, cursor, entered: None });
+    }
+
+    fn follow(&mut self, visit: usize, dependency: Dependency) -> Result<()> {
+        if let Some(&open) = self.visit_of.get(&dependency.node) {
+            while self.ring_starts.pop_if(|start| *start > open).is_some() {}
+            self.visits[visit].within_ring.extend((open != visit).then_some(dependency));
+        } else if let Some(rank) = self.ranks.get(Index::key_of(dependency.node))? {
+            self.visits[visit].earliest = self.visits[visit].earliest.max(rank.into());
+        } else {
+            if let Some(frame) = self.frames.last_mut() {
+                frame.entered = Some(dependency);
+            }
+            let change = self.dependencies.step(dependency.node, &mut self.buffers)?.net();
+            let (stage, cursor) = (self.stages.of(&change), self.dependencies.of(&change)?);
+            self.enter(dependency.node, stage, cursor);
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, visit: usize) -> Result<()> {
+        self.frames.pop();
+        if self.ring_starts.pop_if(|start| *start == visit).is_none() {
+            return Ok(());
+        }
+        if let [only] = &self.visits[visit..] {
+            let rank = only.earliest.next_at(only.stage);
+            self.place(only.node, rank, rank)?;
+        } else {
+            self.rank_ring(visit)?;
+        }
+        for Visit { node, .. } in self.visits.drain(visit..) {
+            self.visit_of.remove(&node);
+        }
+        Ok(())
+    }
+
+    fn rank_ring(&mut self, start: usize) -> Result<()> {
+        let members = &self.visits[start..];
+        let mut edges = Vec::new();
+        for (later, member) in members.iter().enumerate() {
+            let edge = |&Dependency { node, strength }| Edge { later, earlier: self.visit_of[&node] - start, strength };
+            edges.extend(member.within_ring.iter().map(edge));
+        }
+        // Headers whose details follow them need not alternate with those, and subscribers write runs faster.
+        let keeps_stages = (edges.iter())
+            .all(|edge| edge.strength == Strength::Action || members[edge.earlier].stage <= members[edge.later].stage);
+        let order = ring::order(members.len(), edges);
+        let is_spread = keeps_stages && !order.is_broken;
+
+        let stages = || members.iter().map(|member| member.stage);
+        let last_stage = stages().max().unwrap_or_default();
+        let first_stage = if is_spread { stages().min().unwrap_or_default() } else { last_stage };
+        let first = members.iter().map(|member| member.earliest).max().unwrap_or_default().next_at(first_stage);
+        let last = first.next_at(last_stage);
+
+        let nodes: Vec<_> = order.members.iter().map(|&member| members[member].node).collect();
+        self.ranked.ring(&nodes, order.is_broken)?;
+        for (node, member) in nodes.into_iter().zip(order.members) {
+            let rank = if is_spread { first.next_at(self.visits[start + member].stage) } else { last };
+            self.place(node, rank, last)?;
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, node: u64, rank: Rank, done_at: Rank) -> Result<()> {
+        self.ranks.insert(Index::key_of(node), done_at.into())?;
+        self.ranked.place(rank, self.dependencies.step(node, &mut self.buffers)?)
+    }
+}
