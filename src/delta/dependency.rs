@@ -16,11 +16,14 @@ use crate::error::{Error, Result};
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// A resync repeats a header, which only a subscriber that starts with it lacks.
-    Repeat,
+    /// The header holds an equal value before and after: a resync repeats it, or only its spelling changes.
+    Unchanged,
     /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
     Action,
-    Reference,
+    /// The same, with no action to cover it.
+    Release,
+    /// A detail points at a header that is new.
+    Header,
     Unique,
 }
 
@@ -98,7 +101,7 @@ impl<'a> Dependencies<'a> {
             if header.gained(change).is_some()
                 && let Some(token) = matching.token(number, header, equality, change.after)?
             {
-                let is_repeat = header.value(change.before) == header.value(change.after);
+                let is_repeat = matching.token(number, header, equality, change.before)? == Some(token);
                 providers.insert(token, node << 1 | u64::from(is_repeat))?;
             }
         }
@@ -107,12 +110,12 @@ impl<'a> Dependencies<'a> {
                 providers.insert(token, node << 1)?;
             }
         }
-        for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
+        for &Numbered(number, Reference { detail, equality, in_detail_key, .. }) in as_detail {
             let Some(old) = matching.token(number, detail, equality, change.before)? else { continue };
             if matching.token(number, detail, equality, change.after)? != Some(old) {
                 let previous = last_release.get(old)?.unwrap_or(END_OF_LIST);
                 last_release.insert(old, releases.end())?;
-                let keeps_its_key = change.after.is_some() && !self.key_changes.contains(node)?;
+                let keeps_its_key = change.after.is_some() && !in_detail_key;
                 releases.push(&[&node.to_le_bytes(), &previous.to_le_bytes(), &[keeps_its_key.into()]])?;
             }
         }
@@ -129,13 +132,13 @@ impl<'a> Dependencies<'a> {
         let mut cursor = Cursor::default();
         let mut after_provider = |token: Option<u128>, strength| {
             if let Some(provider) = token.map(|token| self.providers.get(token)).transpose()?.flatten() {
-                let strength = if provider & 1 == 1 { Strength::Repeat } else { strength };
+                let strength = if provider & 1 == 1 { Strength::Unchanged } else { strength };
                 cursor.single.push(Dependency { node: provider >> 1, strength });
             }
             Ok::<_, Error>(())
         };
         for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
-            after_provider(self.matching.token(number, detail, equality, change.after)?, Strength::Reference)?;
+            after_provider(self.matching.token(number, detail, equality, change.after)?, Strength::Header)?;
         }
         for &Numbered(number, Unique { fields, equality, .. }) in unique {
             after_provider(self.matching.token(number, fields, equality, change.after)?, Strength::Unique)?;
@@ -146,7 +149,13 @@ impl<'a> Dependencies<'a> {
                 && let Some(entry) = self.last_release.get(token)?
             {
                 let acts = if change.after.is_some() { reference.acts_on_update } else { reference.clears_on_delete };
-                let strength = if acts { Strength::Action } else { Strength::Reference };
+                let strength = if self.matching.token(number, header, equality, change.after)? == Some(token) {
+                    Strength::Unchanged
+                } else if acts {
+                    Strength::Action
+                } else {
+                    Strength::Release
+                };
                 cursor.lists.push(Dependency { node: entry, strength });
             }
         }
@@ -162,7 +171,8 @@ impl<'a> Dependencies<'a> {
         let previous = u64::from_le_bytes(*previous);
         cursor.lists.extend((previous != END_OF_LIST).then_some(Dependency { node: previous, ..list }));
         // An action could move any other row away from the key that its event names.
-        let strength = if *keeps_its_key == 1 { list.strength } else { Strength::Reference };
+        let is_covered = *keeps_its_key == 1 || list.strength != Strength::Action;
+        let strength = if is_covered { list.strength } else { Strength::Release };
         Ok(Some(Dependency { node: u64::from_le_bytes(*node), strength }))
     }
 }

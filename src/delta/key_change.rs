@@ -24,7 +24,7 @@ impl KeyChanges {
         matching: &Matching,
         unique: &[Unique],
         set: &BTreeSet<usize>,
-        apart: Option<&Index>,
+        apart: &Index,
     ) -> Result<Self> {
         let most_pairs = |table: usize| delta.counts(table).deletes.min(delta.counts(table).creates);
         let partners = delta.new_index(set.iter().map(|&table| 2 * most_pairs(table)).sum())?;
@@ -37,7 +37,7 @@ impl KeyChanges {
         Ok(key_changes)
     }
 
-    fn pair_by(&mut self, delta: &Delta, matching: &Matching, unique: &Unique, apart: Option<&Index>) -> Result<()> {
+    fn pair_by(&mut self, delta: &Delta, matching: &Matching, unique: &Unique, apart: &Index) -> Result<()> {
         let table = unique.fields.table;
         let token = |image: Option<&[u8]>| matching.token(0, &unique.fields, &unique.equality, image);
         let mut deleted = delta.new_index(delta.counts(table).deletes)?;
@@ -61,8 +61,8 @@ impl KeyChanges {
         })
     }
 
-    fn is_free(&self, place: u64, apart: Option<&Index>) -> Result<bool> {
-        let is_apart = apart.map(|apart| apart.get(Index::key_of(place))).transpose()?.flatten().is_some();
+    fn is_free(&self, place: u64, apart: &Index) -> Result<bool> {
+        let is_apart = apart.get(Index::key_of(place))?.is_some();
         Ok(!is_apart && !self.contains(place)?)
     }
 
@@ -70,7 +70,7 @@ impl KeyChanges {
         self.count
     }
 
-    pub(super) fn contains(&self, place: u64) -> Result<bool> {
+    fn contains(&self, place: u64) -> Result<bool> {
         Ok(self.partner(place)?.is_some())
     }
 

@@ -125,13 +125,15 @@ impl<'a> Ordered<'a> {
     }
 
     fn add_set(&mut self, set: &Set) -> Result<()> {
-        let mut key_changes = set.key_changes(None)?;
-        if key_changes.count() > 0 {
-            // Published apart, a delete and a create leave room for other changes between them.
-            let mut in_rings =
-                InRings { key_changes: &key_changes, places: set.delta.new_index(2 * key_changes.count())? };
-            set.schedule(&key_changes, &mut in_rings)?;
-            key_changes = set.key_changes(Some(&in_rings.places))?;
+        let mut apart = set.delta.new_index(set.tables.iter().map(|&table| set.delta.counts(table).total()).sum())?;
+        let mut key_changes = set.key_changes(&apart)?;
+        while key_changes.count() > 0 {
+            let mut parting = Parting { key_changes: &key_changes, apart: &mut apart, has_parted_any: false };
+            set.schedule(&key_changes, &mut parting)?;
+            if !parting.has_parted_any {
+                break;
+            }
+            key_changes = set.key_changes(&apart)?;
         }
         set.schedule(&key_changes, self)
     }
@@ -141,7 +143,7 @@ impl<'a> Ordered<'a> {
         let mut steps = self.steps.sorted()?;
         loop {
             let step = steps.current();
-            let is_next = |(rank, _): &&(Rank, Part)| step.is_none_or(|(key, _)| sort_key(*rank)[..] <= *key);
+            let is_next = |(rank, _): &&(Rank, Part)| step.is_none_or(|(key, _)| sort_key(*rank, 0)[..] <= *key);
             while let Some((_, part)) = whole_parts.next_if(is_next) {
                 self.delta.each(part.table, |change| match change.after.is_none() == part.deletes {
                     true => visit(Step::Single(change)),
@@ -155,8 +157,8 @@ impl<'a> Ordered<'a> {
     }
 }
 
-fn sort_key(rank: Rank) -> [u8; 8] {
-    u64::from(rank).to_be_bytes()
+fn sort_key(rank: Rank, place: u64) -> [u8; 16] {
+    (u128::from(u64::from(rank)) << 64 | u128::from(place)).to_be_bytes()
 }
 
 fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
@@ -179,7 +181,7 @@ struct Set<'a> {
 }
 
 impl Set<'_> {
-    fn key_changes(&self, apart: Option<&Index>) -> Result<KeyChanges> {
+    fn key_changes(&self, apart: &Index) -> Result<KeyChanges> {
         KeyChanges::find(self.delta, self.matching, self.constraints.unique, self.tables, apart)
     }
 
@@ -199,36 +201,34 @@ impl Set<'_> {
 }
 
 impl Ranked for Ordered<'_> {
-    fn place(&mut self, rank: Rank, step: Step) -> Result<()> {
-        self.steps.push(&sort_key(rank), [&step.to_bytes(), &[]])
+    fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()> {
+        self.steps.push(&sort_key(rank, place.unwrap_or(u64::MAX)), [&step.to_bytes(), &[]])
     }
 
-    fn ring(&mut self, nodes: &[u64], is_broken: bool) -> Result<()> {
-        let mut buffer = Vec::new();
-        for &node in nodes.iter().filter(|_| is_broken) {
-            self.rings.insert(self.delta.at(node, &mut buffer)?.table);
-        }
+    fn in_broken_ring(&mut self, node: u64, _: bool) -> Result<()> {
+        self.rings.insert(self.delta.at(node, &mut Vec::new())?.table);
         Ok(())
     }
 }
 
-/// Collects both halves of each key change that is in a ring, and whose value nothing refers to.
-struct InRings<'a> {
+/// Finds the key changes that only make a ring. Published apart, a delete and a create leave room for other changes
+/// between them, which is safe where no detail depends on the row.
+struct Parting<'a> {
     key_changes: &'a KeyChanges,
-    places: Index,
+    apart: &'a mut Index,
+    has_parted_any: bool,
 }
 
-impl Ranked for InRings<'_> {
-    fn place(&mut self, _: Rank, _: Step) -> Result<()> {
+impl Ranked for Parting<'_> {
+    fn place(&mut self, _: Rank, _: Option<u64>, _: Step) -> Result<()> {
         Ok(())
     }
 
-    fn ring(&mut self, nodes: &[u64], _: bool) -> Result<()> {
-        for &node in nodes {
-            if let Some(partner) = self.key_changes.unreferenced_partner(node)? {
-                self.places.insert(Index::key_of(node), 0)?;
-                self.places.insert(Index::key_of(partner), 0)?;
-            }
+    fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()> {
+        if let Some(partner) = self.key_changes.unreferenced_partner(node)?.filter(|_| !awaits_details) {
+            self.apart.insert(Index::key_of(node), 0)?;
+            self.apart.insert(Index::key_of(partner), 0)?;
+            self.has_parted_any = true;
         }
         Ok(())
     }

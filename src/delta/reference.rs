@@ -72,6 +72,8 @@ pub(crate) struct Reference {
     pub(crate) equality: Vec<Equality>,
     /// The header's fields are its key, in order, so a detail's value is a key in the mirror.
     pub(crate) to_key: bool,
+    /// Some of the detail's fields are in its key.
+    pub(crate) in_detail_key: bool,
     /// When a header's value changes, or its row is deleted, the database changes the details that still point at it.
     pub(crate) acts_on_update: bool,
     pub(crate) clears_on_delete: bool,

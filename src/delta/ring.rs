@@ -32,7 +32,7 @@ impl RingOrder {
         let Some(weakest) = edges.iter().map(|edge| edge.strength).min() else {
             return self.members.extend(members);
         };
-        self.is_broken |= weakest >= Strength::Reference;
+        self.is_broken |= weakest >= Strength::Release;
         edges.retain(|edge| edge.strength > weakest);
 
         let mut graph = DiGraph::<(), ()>::new();
@@ -71,13 +71,13 @@ mod tests {
 
     #[test]
     fn a_header_goes_before_the_details_that_its_action_takes_along() {
-        let ring = edges(&[(0, 1, Strength::Reference), (1, 0, Strength::Action)]);
+        let ring = edges(&[(0, 1, Strength::Header), (1, 0, Strength::Action)]);
         assert_eq!(order(2, ring), RingOrder { members: vec![1, 0], is_broken: false });
     }
 
     #[test]
     fn a_unique_value_is_given_up_before_it_is_taken_even_where_references_cannot_be_kept() {
-        let ring = edges(&[(0, 1, Strength::Reference), (1, 2, Strength::Unique), (2, 0, Strength::Unique)]);
+        let ring = edges(&[(0, 1, Strength::Header), (1, 2, Strength::Unique), (2, 0, Strength::Unique)]);
         assert_eq!(order(3, ring), RingOrder { members: vec![0, 2, 1], is_broken: true });
     }
 }

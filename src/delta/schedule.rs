@@ -32,10 +32,10 @@ struct Frame {
 
 /// What the search has decided.
 pub(super) trait Ranked {
-    /// Steps of one rank keep the order in which they are placed.
-    fn place(&mut self, rank: Rank, step: Step) -> Result<()>;
-    /// These nodes depend on each other. `is_broken` if no order of them is valid.
-    fn ring(&mut self, nodes: &[u64], is_broken: bool) -> Result<()>;
+    /// Within a rank, the steps that are given a `place` go first, in its order. The others follow as they come.
+    fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()>;
+    /// The node is in a ring for which no order is valid. `awaits_details` if details in that ring let go of it.
+    fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()>;
 }
 
 pub(super) struct Schedule<'a> {
@@ -125,7 +125,9 @@ impl<'a> Schedule<'a> {
         }
         if let [only] = &self.visits[visit..] {
             let rank = only.earliest.next_at(only.stage);
-            self.place(only.node, rank, rank)?;
+            // The order of keys is the kindest to a subscriber's indexes, so it is kept where nothing forbids it.
+            let place = (rank > only.earliest).then_some(only.node);
+            self.place(only.node, rank, place, rank)?;
         } else {
             self.rank_ring(visit)?;
         }
@@ -144,7 +146,7 @@ impl<'a> Schedule<'a> {
         }
         // Headers whose details follow them need not alternate with those, and subscribers write runs faster.
         let keeps_stages = (edges.iter())
-            .all(|edge| edge.strength == Strength::Action || members[edge.earlier].stage <= members[edge.later].stage);
+            .all(|edge| edge.strength <= Strength::Action || members[edge.earlier].stage <= members[edge.later].stage);
         let order = ring::order(members.len(), edges);
         let is_spread = keeps_stages && !order.is_broken;
 
@@ -155,16 +157,20 @@ impl<'a> Schedule<'a> {
         let last = first.next_at(last_stage);
 
         let nodes: Vec<_> = order.members.iter().map(|&member| members[member].node).collect();
-        self.ranked.ring(&nodes, order.is_broken)?;
+        for member in members.iter().filter(|_| order.is_broken) {
+            let is_release =
+                |dependency: &Dependency| matches!(dependency.strength, Strength::Action | Strength::Release);
+            self.ranked.in_broken_ring(member.node, member.within_ring.iter().any(is_release))?;
+        }
         for (node, member) in nodes.into_iter().zip(order.members) {
             let rank = if is_spread { first.next_at(self.visits[start + member].stage) } else { last };
-            self.place(node, rank, last)?;
+            self.place(node, rank, None, last)?;
         }
         Ok(())
     }
 
-    fn place(&mut self, node: u64, rank: Rank, done_at: Rank) -> Result<()> {
+    fn place(&mut self, node: u64, rank: Rank, place: Option<u64>, done_at: Rank) -> Result<()> {
         self.ranks.insert(Index::key_of(node), done_at.into())?;
-        self.ranked.place(rank, self.dependencies.step(node, &mut self.buffers)?)
+        self.ranked.place(rank, place, self.dependencies.step(node, &mut self.buffers)?)
     }
 }

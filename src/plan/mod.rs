@@ -5,10 +5,10 @@
 
 pub(crate) mod catalog;
 mod draft;
+mod equality;
 mod fingerprint;
 mod keys;
 pub(crate) mod locks;
-mod equality;
 mod references;
 mod table;
 pub(crate) mod tracker;

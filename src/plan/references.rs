@@ -191,6 +191,7 @@ fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Action
     Reference {
         equality: pairs().map(equality_of).collect(),
         to_key: header_table.key_fields() == header.positions,
+        in_detail_key: detail.positions.iter().any(|field| detail_table.key_fields().contains(field)),
         acts_on_update,
         clears_on_delete,
         uncovered: uncovered.map(str::to_owned),
