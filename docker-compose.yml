@@ -11,6 +11,8 @@ name: strandline
 services:
   postgres:
     image: docker.io/library/postgres:17
+    # The locale is for the tests of money.
+    entrypoint: [sh, -c, 'localedef -i de_DE -f UTF-8 de_DE.UTF-8 && exec docker-entrypoint.sh "$$@"', --]
     command:
       - postgres
       - --max_connections=200

@@ -22,5 +22,6 @@ mod observe;
 mod plan;
 mod postgres;
 mod stop;
+mod target;
 
 pub use cli::main;

@@ -46,7 +46,10 @@ start_postgres() {
     local -a as_owner=(env)
     bin=$(postgres_bin)
     port=$(free_port)
-    mkdir "$dir/postgres"
+    mkdir "$dir/postgres" "$dir/locales"
+    # For the tests of money, whose text depends on the locale.
+    [[ -f /usr/share/i18n/locales/de_DE ]] || install_packages locales
+    localedef --inputfile de_DE --charmap UTF-8 "$dir/locales/de_DE.UTF-8"
     if ((EUID == 0)); then # PostgreSQL refuses root.
         chmod a+x "$dir"
         chown nobody "$dir/postgres"
@@ -55,7 +58,7 @@ start_postgres() {
     (cd "$dir" && "${as_owner[@]}" "$bin/initdb" --pgdata "$dir/postgres" --username postgres \
         --auth trust --encoding UTF8 --no-locale --no-sync >/dev/null) ||
         die "initdb failed; under root, the user nobody must be able to reach $dir and $bin"
-    launch "$dir" postgres "${as_owner[@]}" "$bin/postgres" -D "$dir/postgres" -p "$port" \
+    launch "$dir" postgres env "LOCPATH=$dir/locales" "${as_owner[@]}" "$bin/postgres" -D "$dir/postgres" -p "$port" \
         -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off \
         -c max_connections=200 -c max_prepared_transactions=10 \
         -c "wal_level=${STRANDLINE_TEST_WAL_LEVEL:-replica}"

@@ -137,7 +137,11 @@ impl Feed {
         }
     }
 
-    fn last_ended_lsn(&self) -> i64 {
+    pub(super) fn published_tables(&self) -> BTreeSet<TableName> {
+        current_tables(&self.checkpoint).keys().filter_map(|label| label.parse().ok()).collect()
+    }
+
+    pub(super) fn last_ended_lsn(&self) -> i64 {
         let head = &self.checkpoint.head;
         head.lsn - head.open.iter().flat_map(|open| open.counts.values()).sum::<i64>()
     }

@@ -1,4 +1,4 @@
-//! The reference subscriber: from the topics to a PostgreSQL database, as a replica or as a history.
+//! The reference subscriber: from the topics to another database, as a replica or as a history.
 //!
 //! ```text
 //!  END markers ──count──▶ events ──sort by source.lsn──▶ backlog ──batches──▶ one transaction a cycle
@@ -9,16 +9,17 @@
 //! from. So neither a crash nor a second subscriber can apply a cycle twice. Checked by `tests/it/apply`.
 
 mod backlog;
+mod expected;
 mod feed;
+mod folded;
 mod patience;
 mod position;
-mod reload;
 mod shape;
-mod sql;
-mod table;
-mod target;
+mod waiting;
+mod write;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,20 +29,24 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::mirror::blame_temporary_directory;
 use crate::observe::{Observer, Phase};
-use crate::postgres::connect::Address;
+use crate::target::{Contents, Target};
 use crate::{failpoint, stop};
 use backlog::Backlog;
+pub(crate) use expected::{Expected, expected};
 use feed::{Feed, News};
+use folded::Folded;
+pub(crate) use folded::FoldedTable;
 use patience::Failure;
 use position::Position;
-use target::Target;
 use writer::Writer;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Each table takes a few locks, and a database has only so many.
+const TABLES_A_TRANSACTION: usize = 20;
 
 pub(crate) struct Options {
-    pub(crate) target: Address,
+    pub(crate) open_target: Box<dyn Fn() -> Result<Box<dyn Target>>>,
     pub(crate) history: bool,
     pub(crate) once: bool,
     /// Begin by loading the topics whole.
@@ -65,8 +70,15 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
         let (cycles, began) = (applied.cycles, Instant::now());
         observer.enter(Phase::Starting, None, None);
         let subscriber = Feed::new(config, options.timeout, observer).and_then(|feed| {
-            let target = Target::open(&options, &config.name)?;
-            Ok(Subscriber { feed, target, options: &mut options, applied: &mut applied, observer })
+            let target = (options.open_target)()?;
+            Ok(Subscriber {
+                connector: &config.name,
+                feed,
+                target,
+                options: &mut options,
+                applied: &mut applied,
+                observer,
+            })
         });
         let Err(error) = subscriber.and_then(Subscriber::follow).map_err(blame_temporary_directory) else {
             return Ok(applied);
@@ -91,8 +103,9 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
 
 /// It is thrown away after any error, so that nothing is remembered of a transaction that was rolled back.
 struct Subscriber<'a> {
+    connector: &'a str,
     feed: Feed,
-    target: Target,
+    target: Box<dyn Target>,
     options: &'a mut Options,
     applied: &'a mut Applied,
     observer: &'a Observer,
@@ -100,7 +113,8 @@ struct Subscriber<'a> {
 
 impl Subscriber<'_> {
     fn follow(mut self) -> Result<()> {
-        let mut position = self.target.position()?;
+        let mut position = self.begin()?;
+        self.commit_unmoved()?;
         loop {
             let news = match self.options.reload {
                 true => News::Gap("--reload was given".to_owned()),
@@ -125,32 +139,43 @@ impl Subscriber<'_> {
     fn apply_cycles(&mut self, mut backlog: Backlog, position: &mut Position) -> Result<()> {
         self.observer.enter(Phase::Apply, None, Some(backlog.count()));
         let (cycles, mut events) = backlog.in_order()?;
+        let mut writer = Writer::new(self.options.history);
+        let mut uncommitted = Applied::default();
         for cycle in cycles {
-            self.target.begin(position)?;
-            let mut writer = Writer::new(&mut self.target, &self.feed.shapes);
+            if uncommitted.cycles == 0 {
+                self.begin_after(position)?;
+            }
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn)?;
                 position.pass(&event);
-                writer.push(&event, position.valid_from)?;
+                writer.push(self.target.as_mut(), &self.feed.shapes, &event, position.valid_from)?;
                 self.observer.count_row();
             }
-            writer.flush()?;
+            writer.finish_cycle(self.target.as_mut())?;
             position.finish(cycle);
-            self.commit(position, cycle.events())?;
+            uncommitted.cycles += 1;
+            uncommitted.events += cycle.events();
+            if writer.waiting.is_empty() {
+                self.commit(position, std::mem::take(&mut uncommitted))?;
+            } else if !writer.waiting.awaits_unique_value() {
+                break;
+            }
         }
-        events.finish()
+        writer.waiting.error().map_or_else(|| events.finish(), Err)
     }
 
     fn reload(&mut self, cause: &str, position: &mut Position) -> Result<()> {
-        let topics = reload::Folded::read(&mut self.feed, position)?;
+        let folded = Folded::latest(&mut self.feed, position)?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
         self.observer.enter(Phase::Apply, None, None);
-        self.target.begin(position)?;
+        self.begin_after(position)?;
         // Rows that were there before our first cycle are not ours to remove.
         let prunes = position.lsn > 0 || self.options.reload;
-        let rows = topics.write(&mut self.target, &self.feed.shapes, prunes, self.observer)?;
-        *position = topics.position;
-        self.commit(position, rows)?;
+        let tables = folded.tables(self.observer);
+        let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
+        self.target.load(&contents, prunes, folded.position.valid_from)?;
+        *position = folded.position.clone();
+        self.commit(position, Applied { cycles: 1, events: folded.rows()?, lsn: position.lsn })?;
         self.options.reload = false;
         Ok(())
     }
@@ -158,15 +183,39 @@ impl Subscriber<'_> {
     /// A table without rows, or a column without values, has no event that would bring it.
     fn add_empty_tables(&mut self, position: &Position) -> Result<()> {
         let shapes = self.feed.unannounced(position)?;
-        // Each in a transaction of its own, so that many tables do not take many locks.
-        shapes.into_iter().try_for_each(|shape| self.target.provide_alone(&self.feed.shapes[shape]))
+        for shapes in shapes.chunks(TABLES_A_TRANSACTION) {
+            self.target.begin(&BTreeSet::new())?;
+            shapes.iter().try_for_each(|&shape| self.target.provide(&self.feed.shapes[shape]))?;
+            self.commit_unmoved()?;
+        }
+        Ok(())
     }
 
-    fn commit(&mut self, position: &Position, events: u64) -> Result<()> {
+    /// Begins a transaction, and gives the position that the target has in it.
+    fn begin(&mut self) -> Result<Position> {
+        Position::read(self.target.begin(&self.feed.published_tables())?, self.connector)
+    }
+
+    fn begin_after(&mut self, position: &Position) -> Result<()> {
+        if self.begin()? != *position {
+            return Err(
+                Kind::Fenced.error("another `strandline apply` has written this target; going on from where it is")
+            );
+        }
+        Ok(())
+    }
+
+    fn commit_unmoved(&mut self) -> Result<()> {
+        self.target.commit(None)?.map_err(|refusal| refusal.into_error("a new table"))
+    }
+
+    fn commit(&mut self, position: &Position, Applied { cycles, events, .. }: Applied) -> Result<()> {
         failpoint::pass("before-commit");
-        self.target.commit(position)?;
+        let verdict = self.target.commit(Some(&position.stored()))?;
+        verdict.map_err(|refusal| refusal.into_error(format!("the cycle that ends at source.lsn {}", position.lsn)))?;
         failpoint::pass("after-commit");
-        (self.applied.cycles, self.applied.events) = (self.applied.cycles + 1, self.applied.events + events);
+        self.applied.cycles += cycles;
+        self.applied.events += events;
         self.observer.made_progress();
         if !self.options.once {
             tracing::info!(events, lsn = position.lsn, "applied");

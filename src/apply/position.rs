@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::backlog::{Cycle, Event};
+use crate::error::{Kind, Result};
 use crate::kafka::log::{Span, TopicInfo};
 use crate::postgres::source::Stamp;
+use crate::target::StoredPosition;
 
-pub(super) const FORMAT: i32 = 1;
+const FORMAT: i32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -39,6 +41,21 @@ pub(super) struct Partition {
 }
 
 impl Position {
+    /// A target that has none stands at the very start.
+    pub(super) fn read(stored: Option<StoredPosition>, connector: &str) -> Result<Self> {
+        let Some(StoredPosition { format, position }) = stored else { return Ok(Self::default()) };
+        serde_json::from_value(position).ok().filter(|_| format == FORMAT).ok_or_else(|| {
+            Kind::Fatal.error(format!(
+                "the row of {connector} in strandline.applied is not of format {FORMAT}; run the release that wrote it, \
+                 or delete the row and run `strandline apply --reload`"
+            ))
+        })
+    }
+
+    pub(super) fn stored(&self) -> StoredPosition {
+        StoredPosition { format: FORMAT, position: serde_json::json!(self) }
+    }
+
     #[inline]
     pub(super) fn pass(&mut self, event: &Event) {
         if event.read_at != self.read_at {

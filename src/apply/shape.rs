@@ -1,4 +1,4 @@
-//! What a table's events look like under one pair of schemas, as the registry tells it.
+//! The shapes of the events that have been met, as the registry tells them.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -7,44 +7,10 @@ use crate::config::TableName;
 use crate::error::Result;
 use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::Envelope;
-use crate::event::json::Decoder;
 use crate::event::layout::Layout;
-use crate::event::text::Spelling;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
-
-pub(super) struct Shape {
-    /// The ids of the key's schema and of the value's.
-    pub(super) ids: (SchemaId, SchemaId),
-    pub(super) table: TableName,
-    pub(super) key: Layout,
-    pub(super) row: Layout,
-    /// For each of the row's fields.
-    pub(super) spellings: Vec<Spelling>,
-    key_schema: String,
-}
-
-impl Shape {
-    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
-    pub(super) fn is_keyless(&self) -> bool {
-        self.row.fields.iter().all(|field| field.nullable)
-    }
-
-    /// Which copy of its row a key names, counting from 1.
-    pub(super) fn copy(&self, key: &[u8]) -> i64 {
-        let number = || avro::take_long(&mut self.key.values(key).last()??);
-        self.is_keyless().then(number).flatten().unwrap_or(1)
-    }
-
-    pub(super) fn show_key(&self, key: &[u8]) -> String {
-        show(&self.key_schema, key)
-    }
-}
-
-fn show(schema: &str, datum: &[u8]) -> String {
-    let decoded = Decoder::new(schema).ok().and_then(|decoder| decoder.decode(datum).ok());
-    decoded.map_or_else(|| hex::encode(datum), |json| json.to_string())
-}
+use crate::target::{Shape, show_key};
 
 pub(super) struct Shapes {
     pub(super) registry: SchemaRegistry,
@@ -100,8 +66,7 @@ impl Shapes {
             let (key_schema, value_schema) = (self.registry.fetch(ids.0)?, self.registry.fetch(ids.1)?);
             let shape = key_schema.zip(value_schema).and_then(|(key_schema, value_schema)| {
                 let (key, row) = (Layout::of_key(&key_schema)?, Layout::of_row(&value_schema)?);
-                let spellings = row.fields.iter().map(Spelling::of).collect();
-                Some(Shape { ids, table: table(&row)?, key, row, spellings, key_schema })
+                Some(Shape { ids, table: table(&row)?, key, row, key_schema })
             });
             let Some(shape) = shape else { return Ok(None) };
             self.places.insert(ids, self.known.len());
@@ -113,7 +78,7 @@ impl Shapes {
 
     /// Any record's key, for a message.
     pub(super) fn show_key(&mut self, key: &[u8]) -> String {
-        let decoded = avro::unframe(key).and_then(|(id, datum)| Some(show(&self.registry.fetch(id).ok()??, datum)));
+        let decoded = avro::unframe(key).and_then(|(id, datum)| Some(show_key(&self.registry.fetch(id).ok()??, datum)));
         decoded.unwrap_or_else(|| format!("\"{}\"", key[..key.len().min(100)].escape_ascii()))
     }
 }

@@ -7,7 +7,9 @@ use super::{Common, output};
 use crate::apply;
 use crate::error::{Kind, Result};
 use crate::postgres::connect::Address;
+use crate::postgres::target::PostgresTarget;
 use crate::stop;
+use crate::target::{Settings, Target};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,14 +32,18 @@ pub(super) struct Options {
     /// First make the target equal to what the topics hold, removing other rows
     #[arg(long)]
     reload: bool,
+    /// Write with the target's triggers and foreign keys off, by session_replication_role = replica
+    #[arg(long)]
+    as_replica: bool,
 }
 
-pub(super) fn run(common: &Common, Options { target, once, history, reload }: &Options) -> Result<()> {
+pub(super) fn run(common: &Common, Options { target, once, history, reload, as_replica }: &Options) -> Result<()> {
     stop::on_signals(*once)?;
     let (config, observer) = (common.load()?, Arc::default());
-    let target =
-        Address::parse(&target.clone().into(), None).map_err(|cause| Kind::Config.error(cause).about("--target"))?;
-    let options = apply::Options { target, history: *history, once: *once, reload: *reload, timeout: common.timeout };
+    let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
+    let open_target = Box::new(target_opener(target, common, settings)?);
+    let options =
+        apply::Options { open_target, history: *history, once: *once, reload: *reload, timeout: common.timeout };
     let bar = common.progress(&observer);
     let applied = apply::run(&config, options, &observer)?;
     drop(bar);
@@ -49,4 +55,16 @@ pub(super) fn run(common: &Common, Options { target, once, history, reload }: &O
             counted(applied.cycles, "cycle")
         )),
     }
+}
+
+/// A wrong URL is refused at once. Each call of the result connects anew.
+pub(super) fn target_opener(
+    url: &str,
+    common: &Common,
+    settings: Settings,
+) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
+    let address =
+        Address::parse(&url.to_owned().into(), None).map_err(|cause| Kind::Config.error(cause).about("--target"))?;
+    let timeout = common.timeout;
+    Ok(move || Ok(Box::new(PostgresTarget::open(&address, timeout, settings.clone())?) as Box<dyn Target>))
 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::stop;
 
 /// Prints a report. A reader that has gone does not change the command's status.
-pub(super) fn print<R: Serialize>(common: &Common, report: &R, text: fn(&R) -> Vec<String>) -> Result<()> {
+pub(super) fn print<R: Serialize>(common: &Common, report: &R, text: impl FnOnce(&R) -> Vec<String>) -> Result<()> {
     output::despite_closed_pipe(if common.json { output::json(report) } else { output::line(text(report).join("\n")) })
 }
 

@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Common;
+use super::apply::target_opener;
 use super::report::{self, counted, tally};
 use crate::config::TablePattern;
 use crate::error::{Kind, Result};
 use crate::inspect::verify::{self, Difference, KeyReport, Report, TableReport};
+use crate::target::Settings;
 
 const EXAMPLES: &str = "\
 Examples:
   strandline verify                    compare every table with its topic
   strandline verify --table orders     only this one
   strandline verify --wait 10m         on a busy source, when a scheduler runs the cycles
+  strandline verify --target postgres://reader@replica/shop    compare a replica with the topics
 
-Exit status: 0 the topics match; 3 they differ.";
+Exit status: 0 they match; 3 they differ.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -29,6 +32,12 @@ pub(super) struct Options {
     /// How long to wait for a later cycle, to tell wrong keys from those in flight [default: a cycle's time and --timeout]
     #[arg(long, value_name = "DURATION", value_parser = wait)]
     wait: Option<Duration>,
+    /// Compare this database with the topics, instead of the topics with the source
+    #[arg(long, value_name = "URL")]
+    target: Option<String>,
+    /// The target is a history: compare the current versions in <table>_history
+    #[arg(long, requires = "target")]
+    history: bool,
 }
 
 fn wait(text: &str) -> Result<Duration, String> {
@@ -40,16 +49,25 @@ fn wait(text: &str) -> Result<Duration, String> {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let (config, observer) = (common.load()?, Arc::default());
-    let options = verify::Options { tables: &options.table, limit: options.limit, wait: options.wait };
+    let Options { table, limit, wait, target, history } = options;
+    let options = verify::Options { tables: table, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
-        verify::run(&config, common.timeout, &observer, &options)
+        let Some(url) = target else { return verify::run(&config, common.timeout, &observer, &options) };
+        let settings = Settings { connector: config.name.clone(), history: *history, as_replica: false };
+        let mut target = target_opener(url, common, settings)?()?;
+        verify::target::run(&config, target.as_mut(), common.timeout, &observer, &options)
     })?;
-    report::print(common, &report, text)?;
-    if report.ok { Ok(()) } else { Err(Kind::Differences.error("the topics differ from the source")) }
+    let (matches, differs) = match target {
+        None => ("the topics match the source", "the topics differ from the source"),
+        Some(_) => ("the target matches the topics", "the target differs from the topics"),
+    };
+    let outcome = if report.ok { matches } else { differs };
+    report::print(common, &report, |report| text(report, outcome))?;
+    if report.ok { Ok(()) } else { Err(Kind::Differences.error(outcome)) }
 }
 
-fn text(report: &Report) -> Vec<String> {
+fn text(report: &Report, outcome: &str) -> Vec<String> {
     let mut lines: Vec<_> = report.tables.iter().flat_map(table).collect();
     for topic in &report.topics {
         lines.extend(topic.problems.iter().cloned());
@@ -58,8 +76,8 @@ fn text(report: &Report) -> Vec<String> {
     }
     let rows = counted(report.tables.iter().map(|table| table.rows).sum(), "row");
     lines.push(match report.ok {
-        true => format!("the topics match the source: {rows} in {}", counted(report.tables.len() as u64, "table")),
-        false => "the topics differ from the source".to_owned(),
+        true => format!("{outcome}: {rows} in {}", counted(report.tables.len() as u64, "table")),
+        false => outcome.to_owned(),
     });
     lines.extend(report.advice.iter().map(|advice| format!("  {advice}")));
     lines

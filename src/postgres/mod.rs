@@ -9,4 +9,5 @@ mod screen;
 pub(crate) mod session;
 pub(crate) mod source;
 pub(crate) mod sql;
+pub(crate) mod target;
 pub(crate) mod tracker;

@@ -3,7 +3,10 @@
 mod bad_input;
 mod history;
 mod late_start;
+mod proof;
+mod references;
 mod types;
+mod verify;
 
 use std::time::Duration;
 

@@ -144,3 +144,12 @@ fn an_array_with_a_delimiter_of_its_own_keeps_its_items() {
     rig.execute("UPDATE plot SET item = '{{a:b}:{c:d}}' WHERE id = 2");
     rig.run_fails(1, &["public.plot", "item", "dimension"]);
 }
+
+#[test]
+fn apply_writes_an_array_with_its_type_s_own_delimiter() {
+    let (source, target) = (plots().loaded(), Rig::new(SHAPE));
+    source.apply(&target, &[]);
+    source.cycle("UPDATE plot SET item = '{x:y}'");
+    source.apply(&target, &[]);
+    target.assert_equals(&source, &["plot"]);
+}

@@ -5,6 +5,7 @@
 
 mod settle;
 mod suspects;
+pub(crate) mod target;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,7 +45,7 @@ pub(crate) struct Report {
     pub(crate) advice: Vec<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(crate) struct TableReport {
     pub(crate) table: String,
     pub(crate) topic: String,

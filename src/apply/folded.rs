@@ -1,0 +1,156 @@
+//! The topics, folded into each table's rows at the end of one cycle.
+//!
+//! It serves a subscriber from beyond `keep_whole`, where compaction has left each row's last event only and deletes
+//! may be gone altogether; and it is what a target is compared with.
+//!
+//! Invariant: a fold to the checkpoint has the count and checksum that the connector recorded.
+
+use std::collections::{BTreeMap, btree_map};
+use std::rc::Rc;
+
+use super::feed::{Feed, current_tables};
+use super::position::{Offsets, Position};
+use crate::delta::diff::Published;
+use crate::delta::digest::{Digest, Entry};
+use crate::error::{Kind, Result};
+use crate::event::key;
+use crate::event::projection::Projection;
+use crate::kafka::log::{TopicInfo, Topics};
+use crate::kafka::replay::Replay;
+use crate::mirror::{Mirror, Scratch, Shelf};
+use crate::observe::{Observer, Phase};
+use crate::target::{Contents, Row, Shape};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub(crate) struct Folded {
+    scratch: Scratch,
+    tables: Vec<(String, Rc<Shape>)>,
+    /// Where a target with these rows stands.
+    pub(super) position: Position,
+}
+
+pub(crate) struct FoldedTable<'a> {
+    mirror: &'a Mirror,
+    observer: &'a Observer,
+    pub(crate) topic: &'a str,
+    shape: &'a Shape,
+}
+
+impl Folded {
+    /// To the end of the connector's last cycle.
+    pub(super) fn latest(feed: &mut Feed, from: &Position) -> Result<Self> {
+        let mut own = feed.await_cycle_end()?;
+        let connector = own.remove(&feed.names.state).map(|state| state.id).unwrap_or_default();
+        let written = feed.checkpoint.topics.iter();
+        let written =
+            written.map(|(topic, state)| (topic.clone(), Offsets { id: state.id.clone(), next: state.ends.clone() }));
+        let mut position =
+            Position { lsn: feed.checkpoint.head.lsn, connector, topics: written.collect(), ..from.clone() };
+        position.begin_moment(feed.checkpoint.head.watch.clock);
+        let mut folded = Self::up_to(feed, position)?;
+        folded.position.topics.extend(own.into_iter().map(offsets_at_end));
+        Ok(folded)
+    }
+
+    /// The feed's checkpoint must not be older than `position`.
+    pub(super) fn up_to(feed: &mut Feed, position: Position) -> Result<Self> {
+        let Feed { reader, shapes, checkpoint, observer, .. } = feed;
+        let mut topics = reader.describe(&checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
+        for (topic, TopicInfo { id, ends }) in &mut topics {
+            let wanted = position.topics.get(topic).filter(|offsets| offsets.id == *id);
+            let wanted = wanted.iter().flat_map(|offsets| &offsets.next).copied().chain(std::iter::repeat(0));
+            ends.iter_mut().zip(wanted).for_each(|(end, wanted)| *end = wanted.min(*end));
+        }
+        observer.enter(Phase::Read, None, None);
+        let scratch = Scratch::new()?;
+        let (registry, mirror, spill) = (&mut shapes.registry, &scratch.mirror, scratch.path());
+        Replay { log: reader, registry, mirror, spill, observer }.run(checkpoint, &topics)?;
+
+        let mut tables = Vec::new();
+        for (label, (topic, state)) in current_tables(checkpoint) {
+            if !topics.contains_key(topic) {
+                tracing::warn!("the topic {topic} has been deleted, so {label} is left as it is");
+                continue;
+            }
+            let is_intact = position.lsn < checkpoint.head.lsn || mirror.position(topic)?.digest(label) == state.digest;
+            let shape = shapes.find((state.key.id, state.value.id), |_| label.parse().ok())?.filter(|_| is_intact);
+            // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
+            let shape = shape.ok_or_else(|| {
+                Kind::Held.error(format!(
+                    "the topic {topic} does not hold what was published of {label}; run `strandline resync {label}`"
+                ))
+            })?;
+            tables.push((topic.to_owned(), shapes[shape].clone()));
+        }
+        let position = Position { topics: topics.into_iter().map(offsets_at_end).collect(), ..position };
+        Ok(Self { scratch, tables, position })
+    }
+
+    /// The observer counts the rows that are visited.
+    pub(crate) fn tables<'a>(&'a self, observer: &'a Observer) -> Vec<FoldedTable<'a>> {
+        let mirror = &self.scratch.mirror;
+        self.tables.iter().map(|(topic, shape)| FoldedTable { mirror, observer, topic, shape }).collect()
+    }
+
+    pub(super) fn rows(&self) -> Result<u64> {
+        let rows_of = |(topic, shape): &(String, Rc<Shape>)| {
+            Ok(self.scratch.mirror.position(topic)?.digest(&shape.table.to_string()).rows)
+        };
+        self.tables.iter().map(rows_of).sum()
+    }
+}
+
+fn offsets_at_end((topic, info): (String, TopicInfo)) -> (String, Offsets) {
+    (topic, Offsets { id: info.id, next: info.ends })
+}
+
+/// A row in the table's present shape.
+struct OwnedRow {
+    key: Vec<u8>,
+    image: Vec<u8>,
+}
+
+impl Contents for FoldedTable<'_> {
+    fn shape(&self) -> &Shape {
+        self.shape
+    }
+
+    fn about(&self) -> String {
+        format!("topic {}, table {}", self.topic, self.shape.table)
+    }
+
+    fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
+        let stored = self.mirror.rows(Shelf::of(self.topic, &self.shape.table.to_string()), Digest::default());
+        let mut visit_all = |rows: Vec<OwnedRow>| {
+            visit(&rows.iter().map(|OwnedRow { key, image }| Row { key, image, replaces: None }).collect::<Vec<_>>())
+        };
+        let mut projections = BTreeMap::new();
+        let mut buffer = Vec::new();
+        let mut chunk = Vec::new();
+        let mut bytes = 0;
+        for pair in stored.scan() {
+            let (sort_key, entry) = pair?;
+            let Entry { schema, image } = Entry::parse(&entry);
+            if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
+                unknown.insert(stored.layout(schema)?.map(|old| Projection::new(&old, &self.shape.row)));
+            }
+            let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
+            let mut key = Vec::new();
+            let image = key::to_avro(&mut key, &self.shape.key, &sort_key).and(image).ok_or_else(|| {
+                let (about, key) = (self.about(), self.shape.show_key(&key));
+                Kind::Fatal.error(format!(
+                    "{about}, key {key}: the row cannot be decoded; run `strandline resync` for the table"
+                ))
+            })?;
+            bytes += key.len() + image.row.len();
+            chunk.push(OwnedRow { key, image: image.row.to_vec() });
+            self.observer.count_row();
+            if bytes >= CHUNK_BYTES {
+                bytes = 0;
+                visit_all(std::mem::take(&mut chunk))?;
+            }
+        }
+        if chunk.is_empty() { Ok(()) } else { visit_all(chunk) }
+    }
+}

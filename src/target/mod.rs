@@ -1,0 +1,137 @@
+//! What `apply` and `verify --target` ask of the database that they write or read, in terms that fit any database.
+//!
+//! Invariant: a write that a [`Target`] accepts is proven. It took effect, each value is stored as it came, and no
+//! foreign key's action has changed a row for good. A write that it refuses has left nothing behind.
+
+mod shape;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::config::TableName;
+use crate::error::{Error, Kind, Result};
+use crate::event::envelope::Op;
+use crate::postgres::source::Stamp;
+pub(crate) use shape::{Shape, show_key};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    pub(crate) connector: String,
+    /// Keep every version of a row, not only the last.
+    pub(crate) history: bool,
+    /// Write as replication does, with the target's triggers and foreign keys off.
+    pub(crate) as_replica: bool,
+}
+
+/// One event's row. All is in Avro.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub(crate) key: &'a [u8],
+    /// The new row; of a delete, the old one.
+    pub(crate) image: &'a [u8],
+    /// In a key change, the row as it was under its old key.
+    pub(crate) replaces: Option<&'a [u8]>,
+}
+
+/// Rows of one table, with distinct keys, that are written alike.
+#[derive(Clone)]
+pub(crate) struct Batch<'a> {
+    pub(crate) shape: &'a Shape,
+    /// [`Op::Update`] also adds the rows that are missing, and [`Op::Read`] also skips those that are equal.
+    /// [`Op::Create`] only adds, and is refused if the key is there.
+    pub(crate) op: Op,
+    /// When a history's versions begin and end.
+    pub(crate) at: Stamp,
+    pub(crate) rows: Vec<Row<'a>>,
+}
+
+/// Every row that a table should have.
+pub(crate) trait Contents {
+    fn shape(&self) -> &Shape;
+    /// Names the table and its topic in a message.
+    fn about(&self) -> String;
+    /// Visits the rows, a few thousand at a time.
+    fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()>;
+}
+
+/// A row in a form in which the target's and the topic's can be compared.
+#[derive(Debug)]
+pub(crate) struct RowDigest {
+    /// Equal for rows with the same key. Without a key, it is of the whole row.
+    pub(crate) identity: u128,
+    /// A hash of each field's value.
+    pub(crate) fields: Vec<u64>,
+    /// The key as JSON.
+    pub(crate) key: String,
+}
+
+/// How far a target has come, as it is stored there.
+#[derive(Debug, Clone, serde::Deserialize)]
+pub(crate) struct StoredPosition {
+    pub(crate) format: i32,
+    pub(crate) position: Value,
+}
+
+pub(crate) trait Target {
+    /// Opens a transaction that no other subscriber's overlaps. `published` names all of the connector's tables.
+    fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
+    /// Commits, and with the same stroke stores the position, if one is given.
+    fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
+    /// Creates the table, or adds the columns that it lacks. Every write does that too.
+    fn provide(&mut self, shape: &Shape) -> Result<()>;
+    fn is_empty(&mut self, shape: &Shape) -> Result<bool>;
+    /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes them or says why not.
+    /// `are_new` if the table is known not to have their keys.
+    fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool>;
+    /// Writes the batches in their order. References are checked after the last, so they may depend on each other.
+    fn write(&mut self, batches: &[Batch]) -> Result<Verdict>;
+    /// Gives the tables these rows. With `prunes`, it also removes all others.
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
+
+    /// Opens a transaction that only reads, and sees one moment.
+    fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
+    /// Whether a subscriber is in the middle of a cycle.
+    fn is_being_written(&mut self) -> Result<bool>;
+    /// Visits the rows that the table has; none if it does not exist.
+    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()>;
+    /// What [`Self::digest_stored`] would give if the table held these rows exactly.
+    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>>;
+}
+
+/// The outcome of a write: `Err` if the target will not take these rows.
+pub(crate) type Verdict = std::result::Result<(), Refusal>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Refusal {
+    pub(crate) cause: String,
+    /// What else to do than to correct the target.
+    pub(crate) remedy: Option<String>,
+    pub(crate) obstacle: Obstacle,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Obstacle {
+    /// The row or its table. No other write can change that.
+    Permanent,
+    /// Another row holds a unique value, and may yet give it up.
+    Collision,
+    /// A header is missing, or a detail is in the way, for now.
+    Reference,
+}
+
+impl Refusal {
+    pub(crate) fn because(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: None, obstacle: Obstacle::Permanent }
+    }
+
+    /// `event` says which one was refused.
+    pub(crate) fn into_error(self, event: impl std::fmt::Display) -> Error {
+        let remedy = self.remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
+        Kind::Fatal.error(format!(
+            "{event}: the target refuses it: {}. The cycle is rolled back; correct the target{remedy}, \
+             and run `strandline apply` again",
+            self.cause
+        ))
+    }
+}

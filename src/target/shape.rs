@@ -1,0 +1,37 @@
+//! What a table's events look like under one pair of schemas.
+
+use crate::config::TableName;
+use crate::event::avro::{self, SchemaId};
+use crate::event::json::Decoder;
+use crate::event::layout::Layout;
+
+pub(crate) struct Shape {
+    /// The ids of the key's schema and of the value's.
+    pub(crate) ids: (SchemaId, SchemaId),
+    pub(crate) table: TableName,
+    pub(crate) key: Layout,
+    pub(crate) row: Layout,
+    pub(crate) key_schema: String,
+}
+
+impl Shape {
+    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
+    pub(crate) fn is_keyless(&self) -> bool {
+        self.row.fields.iter().all(|field| field.nullable)
+    }
+
+    /// Which copy of its row a key names, counting from 1.
+    pub(crate) fn copy(&self, key: &[u8]) -> i64 {
+        let number = || avro::take_long(&mut self.key.values(key).last()??);
+        self.is_keyless().then(number).flatten().unwrap_or(1)
+    }
+
+    pub(crate) fn show_key(&self, key: &[u8]) -> String {
+        show_key(&self.key_schema, key)
+    }
+}
+
+pub(crate) fn show_key(schema: &str, datum: &[u8]) -> String {
+    let decoded = Decoder::new(schema).ok().and_then(|decoder| decoder.decode(datum).ok());
+    decoded.map_or_else(|| hex::encode(datum), |json| json.to_string())
+}
