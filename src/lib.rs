@@ -8,9 +8,11 @@
 
 mod apply;
 mod capture;
+mod checkpoint;
 mod cli;
 mod config;
 mod cycle;
+mod db;
 mod delta;
 mod error;
 mod event;
@@ -20,7 +22,8 @@ mod kafka;
 mod mirror;
 mod observe;
 mod plan;
-mod postgres;
+mod replay;
+mod source;
 mod stop;
 mod target;
 

@@ -8,7 +8,7 @@ use crate::delta::sort::{Sorted, Sorter};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::envelope::Op;
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 
 /// What an END marker says. A cycle's events have consecutive numbers.
 #[derive(Debug, Clone)]

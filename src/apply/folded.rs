@@ -16,9 +16,9 @@ use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::projection::Projection;
 use crate::kafka::log::{TopicInfo, Topics};
-use crate::kafka::replay::Replay;
-use crate::mirror::{Mirror, Scratch, Shelf};
+use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
+use crate::replay::Replay;
 use crate::target::{Contents, Row, Shape};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -121,7 +121,7 @@ impl Contents for FoldedTable<'_> {
     }
 
     fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let stored = self.mirror.rows(Shelf::of(self.topic, &self.shape.table.to_string()), Digest::default());
+        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.shape.table.to_string()), Digest::default());
         let mut visit_all = |rows: Vec<OwnedRow>| {
             visit(&rows.iter().map(|OwnedRow { key, image }| Row { key, image, replaces: None }).collect::<Vec<_>>())
         };

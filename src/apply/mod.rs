@@ -27,7 +27,7 @@ use serde::Serialize;
 
 use crate::config::Config;
 use crate::error::{Kind, Result};
-use crate::mirror::blame_temporary_directory;
+use crate::mirror::in_temporary_directory;
 use crate::observe::{Observer, Phase};
 use crate::target::{Contents, Target};
 use crate::{failpoint, stop};
@@ -80,7 +80,7 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
                 observer,
             })
         });
-        let Err(error) = subscriber.and_then(Subscriber::follow).map_err(blame_temporary_directory) else {
+        let Err(error) = subscriber.and_then(Subscriber::follow).map_err(in_temporary_directory) else {
             return Ok(applied);
         };
         if applied.cycles > cycles || error.kind == Kind::Fenced {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::backlog::{Cycle, Event};
 use crate::error::{Kind, Result};
 use crate::kafka::log::{Span, TopicInfo};
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 use crate::target::StoredPosition;
 
 const FORMAT: i32 = 1;

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::backlog::Event;
 use crate::error::Error;
 use crate::event::envelope::Op;
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 use crate::target::{Batch, Refusal, Row, Shape};
 
 pub(super) struct Write {

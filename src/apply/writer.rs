@@ -13,7 +13,7 @@ use super::waiting::Waiting;
 use super::write::{Write, batch};
 use crate::error::Result;
 use crate::event::envelope::Op;
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 use crate::target::{Batch, Obstacle, Refusal, Target};
 
 const BATCH_BYTES: usize = 12 << 20;

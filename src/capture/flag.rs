@@ -4,7 +4,7 @@
 //! read. A row that was written or locked since stays pending. The flag is not published, so setting it is no event.
 
 use super::Own;
-use crate::postgres::source::Rows;
+use crate::source::Rows;
 
 pub(super) fn nominate() -> Own {
     Own::Sees(Some(Rows::Pending))

@@ -11,10 +11,10 @@ mod tracker;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::checkpoint::{Marks, Timing};
 use crate::config::{Method, Sweep};
-use crate::kafka::checkpoint::{Effort, Marks};
 use crate::plan::Table;
-use crate::postgres::source::{Moment, Rows, Stamp};
+use crate::source::{Rows, SnapshotInfo, Stamp};
 use snapshot::Comparison;
 
 /// With `sweep = "auto"`, sweeps take about a twentieth of the time.
@@ -30,7 +30,7 @@ pub(crate) struct Nomination {
 }
 
 /// `marks` are `None` where nothing may be assumed: in an initial load, a resync or an interrupted cycle.
-pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, moment: &Moment) -> Nomination {
+pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, moment: &SnapshotInfo) -> Nomination {
     let marks = marks.filter(|marks| still_hold(marks, table, moment));
     let (own, schedule) = match &table.settings().method {
         Method::Timestamp { skew_margin, sweep, .. } => {
@@ -61,16 +61,16 @@ pub(crate) fn sees_everything(table: &Table) -> bool {
     matches!(tracker::nominate(table), Own::Sees(_))
 }
 
-pub(crate) fn fingerprint(table: &Table, moment: &Moment) -> u64 {
-    xxh3_64_with_seed(format!("{} {}", moment.cluster, moment.incarnation).as_bytes(), table.fingerprint)
+pub(crate) fn fingerprint(table: &Table, moment: &SnapshotInfo) -> u64 {
+    xxh3_64_with_seed(format!("{} {}", moment.cluster, moment.incarnation).as_bytes(), table.source.fingerprint)
 }
 
 /// Marks mean nothing for another table or server, or for one whose transaction counter went back.
-pub(crate) fn still_hold(marks: &Marks, table: &Table, moment: &Moment) -> bool {
+pub(crate) fn still_hold(marks: &Marks, table: &Table, moment: &SnapshotInfo) -> bool {
     marks.fingerprint == fingerprint(table, moment) && moment.snapshot.xmax >= marks.seen.xmax
 }
 
-fn is_due(schedule: Sweep, last: Effort, now: Stamp) -> bool {
+fn is_due(schedule: Sweep, last: Timing, now: Stamp) -> bool {
     match schedule {
         Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros), now),
         Sweep::Every(period) => has_passed(last.at, micros(period), now),

@@ -4,12 +4,12 @@
 //! publishes it until a snapshot no longer sees it, and only that version is deleted. So a crash before the delete
 //! repeats nothing, an id can be used again, and there is no "highest id" that a late commit could fall behind.
 
+use crate::checkpoint::ServerState;
+use crate::checkpoint::outbox::{OutboxState, Version};
 use crate::event::avro;
 use crate::event::layout::Layout;
-use crate::kafka::checkpoint::Watch;
-use crate::kafka::outbox_state::{OutboxState, Version};
 use crate::plan::Table;
-use crate::postgres::source::{Moment, Rows};
+use crate::source::{Rows, SnapshotInfo};
 
 /// Bounds the checkpoint's record, which lists the ids.
 pub(crate) const MAX_ROWS: usize = 5000;
@@ -24,8 +24,8 @@ pub(crate) fn nominate() -> Rows {
 pub(crate) struct History<'a> {
     pub(crate) outbox: &'a Table,
     pub(crate) state: &'a OutboxState,
-    pub(crate) watch: &'a Watch,
-    pub(crate) moment: &'a Moment,
+    pub(crate) watch: &'a ServerState,
+    pub(crate) moment: &'a SnapshotInfo,
 }
 
 impl History<'_> {
@@ -43,7 +43,7 @@ impl History<'_> {
 
     /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that it changes.
     fn is_rewritten(&self, xmin: u32) -> bool {
-        let mut attributes = self.outbox.relation.iter().flat_map(|relation| &relation.attributes);
+        let mut attributes = self.outbox.source.relation.iter().flat_map(|relation| &relation.attributes);
         attributes.any(|attribute| attribute.version.parse() == Ok(xmin))
     }
 
@@ -57,7 +57,7 @@ impl History<'_> {
     }
 }
 
-/// What names a row's version to [`crate::postgres::source::Source::acknowledge`].
+/// What names a row's version to [`crate::source::Source::acknowledge`].
 pub(crate) fn receipt(id: &str, version: Version) -> String {
     format!("{} {id}", version.xmin)
 }

@@ -4,10 +4,10 @@
 //! It rests on the fingerprint, which differs whenever rows can have changed without being written.
 
 use super::has_passed;
+use crate::checkpoint::Marks;
 use crate::delta::Counts;
-use crate::kafka::checkpoint::Marks;
 use crate::plan::Table;
-use crate::postgres::source::Moment;
+use crate::source::SnapshotInfo;
 
 /// Row ids compare modulo 2^32, so a range is unambiguous up to 2^31. We stay well clear of that.
 const MAX_XID_GAP: u64 = 1 << 30;
@@ -24,8 +24,8 @@ pub(crate) enum Comparison {
     Full,
 }
 
-pub(crate) fn compare(table: &Table, marks: Option<&Marks>, moment: &Moment) -> Comparison {
-    let Some(Marks { swept, full_read, .. }) = marks.filter(|_| table.plain) else { return Comparison::Full };
+pub(crate) fn compare(table: &Table, marks: Option<&Marks>, moment: &SnapshotInfo) -> Comparison {
+    let Some(Marks { swept, full_read, .. }) = marks.filter(|_| table.source.plain) else { return Comparison::Full };
     let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
     if has_passed(full_read.at, period, moment.clock) {
         Comparison::Full
@@ -48,5 +48,5 @@ pub(crate) fn count_rules_out_deletes(
     found: Counts,
     counted: u64,
 ) -> bool {
-    table.unique && !has_dead_rows && published + found.creates == counted
+    table.source.unique && !has_dead_rows && published + found.creates == counted
 }

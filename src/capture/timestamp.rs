@@ -7,13 +7,13 @@
 use std::time::Duration;
 
 use super::{Own, micros};
-use crate::kafka::checkpoint::{Marks, Watch};
+use crate::checkpoint::{Marks, ServerState};
 use crate::plan::Table;
-use crate::postgres::source::{Moment, OpenTransaction, Rows, Stamp};
+use crate::source::{OpenTransaction, Rows, SnapshotInfo, Stamp};
 
-pub(super) fn nominate(table: &Table, marks: Option<&Marks>, moment: &Moment, margin: Duration) -> Own {
+pub(super) fn nominate(table: &Table, marks: Option<&Marks>, moment: &SnapshotInfo, margin: Duration) -> Own {
     match marks.map(|marks| (marks.high_water, marks.seen)) {
-        Some((_, seen)) if table.plain && moment.snapshot.is_same_as(&seen) => Own::Sees(None),
+        Some((_, seen)) if table.source.plain && moment.snapshot.is_same_as(&seen) => Own::Sees(None),
         Some((Some(mark), _)) => {
             Own::Sees(Some(Rows::StampedSince(mark.min(moment.clock).saturating_sub(micros(margin)))))
         }
@@ -25,7 +25,7 @@ pub(super) fn nominate(table: &Table, marks: Option<&Marks>, moment: &Moment, ma
 ///
 /// Plain roles may not see when a transaction began. But one that the last cycle did not see began after that
 /// cycle read the clock; only of those that were open when we first looked is nothing known.
-pub(crate) fn watch(last: &Watch, moment: &Moment) -> Watch {
+pub(crate) fn watch(last: &ServerState, moment: &SnapshotInfo) -> ServerState {
     let last = Some(last).filter(|last| (&last.cluster, &last.incarnation) == (&moment.cluster, &moment.incarnation));
     let began = |open: &OpenTransaction| {
         let last = last?;
@@ -35,7 +35,7 @@ pub(crate) fn watch(last: &Watch, moment: &Moment) -> Watch {
             None => Some(last.clock),
         }
     };
-    Watch {
+    ServerState {
         cluster: moment.cluster.clone(),
         incarnation: moment.incarnation.clone(),
         xmax: moment.snapshot.xmax,
@@ -46,11 +46,11 @@ pub(crate) fn watch(last: &Watch, moment: &Moment) -> Watch {
 }
 
 /// The next high-water mark.
-pub(crate) fn high_water(watch: &Watch, moment: &Moment) -> Option<Stamp> {
+pub(crate) fn high_water(watch: &ServerState, moment: &SnapshotInfo) -> Option<Stamp> {
     earliest(watch, moment.current_to?)
 }
 
-fn earliest(watch: &Watch, clock: Stamp) -> Option<Stamp> {
+fn earliest(watch: &ServerState, clock: Stamp) -> Option<Stamp> {
     watch.open.values().try_fold(clock, |earliest, began| Some(earliest.min((*began)?)))
 }
 
@@ -60,16 +60,16 @@ mod tests {
 
     /// The mark after each of these cycles, given as the clock and the open transactions.
     fn marks(cycles: &[(Stamp, &[&str])]) -> Vec<Option<Stamp>> {
-        let mut last = Watch::default();
+        let mut last = ServerState::default();
         let step = |&(clock, open): &(Stamp, &[&str])| {
             let open =
                 open.iter().map(|id| OpenTransaction { id: (*id).into(), began: None, prepared: id.starts_with("-1") });
-            let moment = Moment {
+            let moment = SnapshotInfo {
                 clock,
                 current_to: Some(clock),
                 open: open.collect(),
                 cluster: "one".into(),
-                ..Moment::default()
+                ..SnapshotInfo::default()
             };
             last = watch(&last, &moment);
             high_water(&last, &moment)

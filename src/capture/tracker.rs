@@ -6,10 +6,10 @@
 
 use super::Own;
 use crate::plan::Table;
-use crate::postgres::source::Rows;
+use crate::source::Rows;
 
 pub(super) fn nominate(table: &Table) -> Own {
-    match &table.tracker {
+    match &table.source.tracker {
         Some(tracker) if tracker.usable && tracker.triggered => Own::Sees(Some(Rows::Tracked)),
         // What was recorded is still cleared away.
         Some(tracker) if tracker.usable => Own::Blind(Some(Rows::Tracked)),

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::report::counted;
 use super::{Common, output};
 use crate::apply;
+use crate::db::postgres::connect::Address;
+use crate::db::postgres::write::PostgresTarget;
 use crate::error::{Kind, Result};
-use crate::postgres::connect::Address;
-use crate::postgres::target::PostgresTarget;
 use crate::stop;
 use crate::target::{Settings, Target};
 

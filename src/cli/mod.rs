@@ -27,13 +27,13 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::checkpoint::Request;
 use crate::config::Config;
+use crate::db::postgres::database::Database;
 use crate::error::{Kind, Result};
-use crate::kafka::checkpoint::Request;
 use crate::observe::Observer;
 use crate::plan::Plan;
-use crate::postgres::database::Database;
-use crate::postgres::source::Source;
+use crate::source::Source;
 use crate::stop;
 
 const EXAMPLES: &str = "\

@@ -3,15 +3,15 @@
 use serde_json::json;
 
 use super::{Common, output};
+use crate::checkpoint::Request;
 use crate::config::{TableName, TablePattern};
+use crate::db::postgres::database::Database;
 use crate::error::{Kind, Result};
-use crate::kafka::checkpoint::Request;
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, Record};
-use crate::kafka::notes::Notes;
+use crate::kafka::plain_producer::PlainProducer;
 use crate::kafka::topics::TopicSpec;
-use crate::postgres::database::Database;
 
 pub(super) const RESYNC_EXAMPLES: &str = "\
 Examples:
@@ -51,7 +51,7 @@ pub(super) fn run(common: &Common, options: &Options, request: fn(TableName) -> 
     Cluster::new(&kafka)?.provide(std::slice::from_ref(&state))?;
     // One record, so that no cycle meets half of the tables: they are published again in one order.
     let (key, value) = Request::record(tables.iter().map(|&name| request(name.clone())).collect());
-    Notes::new(&kafka)?.write(Record::new(&state.name, Some(key.as_bytes()), value.as_deref()))?;
+    PlainProducer::new(&kafka)?.write(Record::new(&state.name, Some(key.as_bytes()), value.as_deref()))?;
     if common.json {
         return output::json(&json!({"tables": tables}));
     }

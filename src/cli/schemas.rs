@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{Common, output};
 use crate::config::OnBadRow;
+use crate::db::postgres::database::Database;
 use crate::error::{Kind, Result};
 use crate::event::fixed;
 use crate::kafka::topics::Names;
-use crate::postgres::database::Database;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,7 +30,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let tables = plan
         .tables
         .iter()
-        .flat_map(|table| [&table.key, &table.value])
+        .flat_map(|table| [&table.output.key, &table.output.value])
         .map(|schema| (schema.subject.clone(), schema.text.clone()));
     let outboxes = plan
         .outboxes

@@ -6,9 +6,9 @@ use indicatif::HumanDuration;
 
 use super::Common;
 use super::report::{self, columns, counted};
+use crate::checkpoint::Request;
 use crate::error::Result;
 use crate::inspect::status::{self, Report};
-use crate::kafka::checkpoint::Request;
 use crate::observe::audit::Audit;
 
 const EXAMPLES: &str = "\

@@ -8,11 +8,11 @@ use rdkafka::Message;
 use serde_json::{Value, json};
 
 use super::{Common, output};
+use crate::checkpoint::Checkpoint;
 use crate::config::{TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::json::Decoder;
-use crate::kafka::checkpoint::Checkpoint;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Record, Registry, Span, Topics};
 use crate::kafka::reader::{End, Reader};

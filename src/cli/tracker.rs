@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{Common, output};
 use crate::config::SourceConfig;
+use crate::db::postgres::database::Database;
+use crate::db::postgres::tracker;
 use crate::error::{Kind, Result};
-use crate::postgres::database::Database;
-use crate::postgres::tracker;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Action {
@@ -49,8 +49,12 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         Action::Remove => (tracker::remove(&config.name), Vec::new()),
         Action::Install => {
             let plan = super::plan(&mut database, &config)?.sound()?;
-            let tables: Vec<_> =
-                plan.tables.iter().filter(|table| table.tracker.is_some()).map(|table| table.label.clone()).collect();
+            let tables: Vec<_> = plan
+                .tables
+                .iter()
+                .filter(|table| table.source.tracker.is_some())
+                .map(|table| table.label.clone())
+                .collect();
             if tables.is_empty() {
                 return Err(Kind::Config
                     .error("no table has method = \"tracker\"; set that first, or run `strandline tracker remove`"));

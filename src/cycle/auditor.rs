@@ -13,7 +13,7 @@ use crate::event::avro::SchemaId;
 use crate::event::fixed;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Record, Registry};
-use crate::kafka::notes::Notes;
+use crate::kafka::plain_producer::PlainProducer;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::audit::{Audit, AuditKind};
@@ -70,7 +70,7 @@ impl Auditor {
 struct Writer {
     config: Arc<Config>,
     timeout: Duration,
-    clients: Option<(Notes, SchemaId)>,
+    clients: Option<(PlainProducer, SchemaId)>,
 }
 
 impl Writer {
@@ -79,7 +79,7 @@ impl Writer {
         let (notes, schema) = match &self.clients {
             Some(clients) => clients,
             None => {
-                let notes = Notes::new(&Settings::new(&self.config, self.timeout))?;
+                let notes = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
                 // A connector that has never started has no topics, and should leave no subject behind either.
                 notes.check_exists(&topic)?;
                 let id = SchemaRegistry::new(&self.config.registry, self.timeout)?

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::checkpoint::TableState;
 use crate::config::{Config, Method, OnBadRow, ident};
 use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::row::{Fault, Identity};
 use crate::event::value::Unfit;
-use crate::kafka::checkpoint::TableState;
 use crate::observe;
 use crate::plan::Table;
 
@@ -24,7 +24,7 @@ const RAISE_LIMIT: &str = "raise message.max.bytes in kafka.properties and max.m
 
 /// `schemas/dead-letter-value.avsc`.
 #[derive(Debug, Clone, Serialize)]
-pub(super) struct Letter {
+pub(super) struct DeadLetter {
     table: String,
     key: Option<String>,
     column: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct BadRows<'a> {
     policy: OnBadRow,
     reported: Option<&'a BTreeMap<u64, u64>>,
     dead: BTreeMap<u64, u64>,
-    letters: BTreeMap<u64, Letter>,
+    dead_letters: BTreeMap<u64, DeadLetter>,
 }
 
 impl<'a> BadRows<'a> {
@@ -48,7 +48,7 @@ impl<'a> BadRows<'a> {
             policy: config.on_bad_row,
             reported,
             dead: reported.cloned().unwrap_or_default(),
-            letters: BTreeMap::new(),
+            dead_letters: BTreeMap::new(),
         }
     }
 
@@ -66,7 +66,7 @@ impl<'a> BadRows<'a> {
     }
 
     #[inline]
-    pub(super) fn absolve(&mut self, key: &[u8]) {
+    pub(super) fn clear(&mut self, key: &[u8]) {
         if !self.dead.is_empty() {
             self.dead.remove(&xxh3_64(key));
         }
@@ -74,7 +74,7 @@ impl<'a> BadRows<'a> {
 
     /// Returns the row's key, if it has one.
     pub(super) fn unfit<'k>(&mut self, fault: Fault, key: &'k [u8], row: &[u8]) -> Result<Option<&'k [u8]>> {
-        let column = |field: usize| self.table.columns[field].name.as_str();
+        let column = |field: usize| self.table.row.columns[field].name.as_str();
         let (key, column, cause) = match fault {
             Fault::NullKey { field } => {
                 return Err(Kind::Fatal.error(format!(
@@ -102,9 +102,9 @@ impl<'a> BadRows<'a> {
     }
 
     pub(super) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {
-        let sizes = self.table.value.layout.values(image).map(|value| value.map_or(0, <[u8]>::len));
+        let sizes = self.table.output.value.layout.values(image).map(|value| value.map_or(0, <[u8]>::len));
         let largest =
-            sizes.zip(&self.table.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
+            sizes.zip(&self.table.row.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
         let cause = format!(
             "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or `exclude` the column"
         );
@@ -116,7 +116,7 @@ impl<'a> BadRows<'a> {
         self.dead.insert(identity, version);
         let obstacle = match self.policy {
             _ if self.is_outbox() => Some(String::new()),
-            _ if self.table.referenced => {
+            _ if self.table.related.referenced => {
                 Some(" (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned())
             }
             OnBadRow::Stop => Some(", or set on_bad_row = \"dead-letter\"".to_owned()),
@@ -126,20 +126,20 @@ impl<'a> BadRows<'a> {
         if obstacle.is_none() && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version) {
             return Ok(());
         }
-        let key = key.filter(|_| self.table.identity != Identity::WholeRow).map(|key| self.table.show_key(key));
+        let key = key.filter(|_| self.table.row.identity != Identity::WholeRow).map(|key| self.table.show_key(key));
         if let Some(obstacle) = obstacle {
             let row = key.map_or("a row".to_owned(), |key| format!("the row with the key {key}"));
             let column = column.map(|column| format!(", column {}", ident(column))).unwrap_or_default();
             return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{obstacle}")));
         }
-        let letter = Letter {
+        let letter = DeadLetter {
             table: self.table.label.clone(),
             key,
             column: column.map(str::to_owned),
             cause,
             ts_ms: observe::now() / 1000,
         };
-        self.letters.insert(identity, letter);
+        self.dead_letters.insert(identity, letter);
         Ok(())
     }
 
@@ -147,8 +147,8 @@ impl<'a> BadRows<'a> {
         matches!(self.table.settings().method, Method::Outbox { .. })
     }
 
-    /// The table's dead rows, and the letters about those that are new or have changed.
-    pub(super) fn finish(self) -> (BTreeMap<u64, u64>, Vec<Letter>) {
-        (self.dead, self.letters.into_values().collect())
+    /// The table's dead rows, and the dead letters about those that are new or have changed.
+    pub(super) fn finish(self) -> (BTreeMap<u64, u64>, Vec<DeadLetter>) {
+        (self.dead, self.dead_letters.into_values().collect())
     }
 }

@@ -6,14 +6,14 @@
 use std::collections::HashMap;
 
 use super::Context;
-use super::recover::Owner;
+use super::recover::Leader;
+use crate::checkpoint::{Checkpoint, Item, Pin};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 use crate::event::projection::retyped_column;
-use crate::kafka::checkpoint::{Checkpoint, Item, Pin};
-use crate::kafka::replay::schema_text;
 use crate::plan::Table;
+use crate::replay::schema_text;
 use crate::stop;
 
 /// The ids that the registry has confirmed since recovery.
@@ -48,7 +48,7 @@ impl Bindings {
     }
 }
 
-impl Owner {
+impl Leader {
     /// Pins these tables' schemas in the checkpoint.
     pub(super) fn bind(&mut self, context: &mut Context, tables: &[&Table]) -> Result<()> {
         let mut schemas = Vec::new();
@@ -56,15 +56,18 @@ impl Owner {
             check_key(&self.checkpoint, table)?;
             // Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
             if let Some(change) = self.retyped(context, table)?
-                && context.registry.enforces(&table.value.subject)?
+                && context.registry.enforces(&table.output.value.subject)?
             {
-                return Err(table.entry.blame(refused(&table.value.subject, &change).about(&table.name)));
+                return Err(table.entry.in_entry(refused(&table.output.value.subject, &change).about(&table.name)));
             }
-            schemas.extend([&table.key, &table.value].map(|schema| (schema.subject.clone(), schema.text.clone())));
+            schemas.extend(
+                [&table.output.key, &table.output.value].map(|schema| (schema.subject.clone(), schema.text.clone())),
+            );
         }
         let ids = self.bindings.require(context, &schemas)?;
         for (table, ids) in tables.iter().zip(ids.chunks(2)) {
-            let (key, value) = (Pin { id: ids[0], hash: table.key.hash }, Pin { id: ids[1], hash: table.value.hash });
+            let (key, value) =
+                (Pin { id: ids[0], hash: table.output.key.hash }, Pin { id: ids[1], hash: table.output.value.hash });
             let pinned = self.checkpoint.table(table).map(|state| (state.key, state.value));
             if let Some((old, _)) = pinned.filter(|(old, _)| *old != key) {
                 return Err(moves_keys(
@@ -78,28 +81,29 @@ impl Owner {
                 self.unsaved.insert(Item::of(table));
             }
             if self.mirror.schema(value.id)?.is_none() {
-                self.mirror.remember_schema(key.id, &table.key.text)?;
-                self.mirror.remember_schema(value.id, &table.value.text)?;
+                self.mirror.remember_schema(key.id, &table.output.key.text)?;
+                self.mirror.remember_schema(value.id, &table.output.value.text)?;
             }
         }
         Ok(())
     }
 
     fn retyped(&self, context: &mut Context, table: &Table) -> Result<Option<String>> {
-        let Some(state) = self.checkpoint.table(table).filter(|state| state.value.hash != table.value.hash) else {
+        let Some(state) = self.checkpoint.table(table).filter(|state| state.value.hash != table.output.value.hash)
+        else {
             return Ok(None);
         };
         let old = schema_text(context.registry.as_mut(), &self.mirror, state.value.id)?
             .and_then(|text| Layout::of_row(&text));
-        Ok(old.and_then(|old| retyped_column(&old, &table.value.layout)))
+        Ok(old.and_then(|old| retyped_column(&old, &table.output.value.layout)))
     }
 }
 
 /// Under another key, every row would look deleted and created, and compaction would keep both.
 pub(crate) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
     match checkpoint.table(table) {
-        Some(state) if state.key.hash != table.key.hash || state.route != route(table) => {
-            let columns: Vec<_> = table.key.layout.fields.iter().map(|field| field.column.as_str()).collect();
+        Some(state) if state.key.hash != table.output.key.hash || state.route != route(table) => {
+            let columns: Vec<_> = table.output.key.layout.fields.iter().map(|field| field.column.as_str()).collect();
             Err(moves_keys(
                 table,
                 &format!(
@@ -113,12 +117,12 @@ pub(crate) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
 }
 
 fn route(table: &Table) -> Vec<usize> {
-    table.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
+    table.output.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
 }
 
 pub(crate) fn moves_keys(table: &Table, cause: &str) -> Error {
-    let Table { name, topic, .. } = table;
-    table.entry.blame(Kind::Fatal.error(format!(
+    let (name, topic) = (&table.name, &table.output.topic);
+    table.entry.in_entry(Kind::Fatal.error(format!(
         "{name}: {cause}, which would move every key in {topic}; undo the change, give the table a new `topic`, \
          or delete the topic and run `strandline resync {name}`"
     )))

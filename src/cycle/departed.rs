@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::checkpoint::Checkpoint;
 use crate::error::{Kind, Result};
-use crate::kafka::checkpoint::Checkpoint;
 use crate::plan::{Plan, Table};
 
 pub(crate) struct Departed<'a> {
@@ -19,7 +19,7 @@ impl<'a> Departed<'a> {
     /// `tables` are all that one topic carries.
     pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table]) -> Option<Self> {
         let present: BTreeSet<_> = tables.iter().map(|table| &table.label).collect();
-        let known = &checkpoint.topics.get(&tables.first()?.topic)?.tables;
+        let known = &checkpoint.topics.get(&tables.first()?.output.topic)?.tables;
         let departed = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
         let labels: Vec<_> = departed.map(|(label, _)| label.clone()).collect();
         (!labels.is_empty()).then_some(Self { labels, tables })
@@ -32,16 +32,17 @@ impl<'a> Departed<'a> {
 
     /// A stream goes on without a table that is no longer published at all, unless a new one may be that one renamed.
     pub(crate) fn check(&self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
-        let is_replaced = self.tables.iter().any(|table| table.stream.is_none() || checkpoint.table(table).is_none());
+        let is_replaced =
+            self.tables.iter().any(|table| table.output.stream.is_none() || checkpoint.table(table).is_none());
         let has_moved = plan.tables.iter().any(|table| self.labels.contains(&table.label));
         if is_replaced || has_moved {
-            return Err(self.tables[0].entry.blame(Kind::Fatal.error(self.with_remedy())));
+            return Err(self.tables[0].entry.in_entry(Kind::Fatal.error(self.with_remedy())));
         }
         Ok(())
     }
 
     pub(crate) fn problem(&self) -> String {
-        let (topic, labels) = (&self.tables[0].topic, self.labels.join(", "));
+        let (topic, labels) = (&self.tables[0].output.topic, self.labels.join(", "));
         format!(
             "the topic {topic} holds keys of {labels}, which it no longer carries, so no delete would ever remove them"
         )

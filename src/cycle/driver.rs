@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::auditor::Auditor;
 use super::early_registry::EarlyRegistry;
-use super::recover::Owner;
+use super::recover::Leader;
 use super::{Connector, Context, Outcome};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
@@ -15,11 +15,11 @@ use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::group::Membership;
 
+use crate::db::postgres::database::Database;
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
 use crate::observe::audit::Audit;
-use crate::postgres::database::Database;
 use crate::stop;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
@@ -62,7 +62,7 @@ impl Driver {
             match self.cycle() {
                 Ok(Outcome { audit, backlog: true, .. }) => report(&audit)?,
                 Ok(Outcome { audit, .. }) => {
-                    self.connector.owner.as_ref().inspect(|owner| owner.mirror.settle());
+                    self.connector.leader.as_ref().inspect(|leader| leader.mirror.settle());
                     return self.connector.check_any_tables().and_then(|()| report(&audit));
                 }
                 Err(error) => {
@@ -177,14 +177,14 @@ impl Driver {
 impl Connector {
     /// Rewrites a mirror that is older than the last resync, whichever replica or process fulfilled that.
     fn erase_replaced_values(&mut self) -> Result<()> {
-        let is_due = |owner: &mut Owner| owner.mirror.resyncs().ok() != Some(owner.checkpoint.head.resyncs);
-        let Some(mut owner) = self.owner.take_if(is_due) else { return Ok(()) };
-        let topics: Vec<_> = owner.limits.keys().map(String::as_str).collect();
-        let (state_topic, resyncs) = (&owner.state_topic.id, owner.checkpoint.head.resyncs);
-        match self.context.state_dir.rewrite(owner.mirror, &topics, state_topic, resyncs) {
+        let is_due = |leader: &mut Leader| leader.mirror.resyncs().ok() != Some(leader.checkpoint.head.resyncs);
+        let Some(mut leader) = self.leader.take_if(is_due) else { return Ok(()) };
+        let topics: Vec<_> = leader.limits.keys().map(String::as_str).collect();
+        let (state_topic, resyncs) = (&leader.state_topic.id, leader.checkpoint.head.resyncs);
+        match self.context.state_dir.rewrite(leader.mirror, &topics, state_topic, resyncs) {
             Ok(mirror) => {
-                owner.mirror = mirror;
-                self.owner = Some(owner);
+                leader.mirror = mirror;
+                self.leader = Some(leader);
                 Ok(())
             }
             Err(error) => {
@@ -198,9 +198,9 @@ impl Connector {
     fn check_any_tables(&self) -> Result<()> {
         let config = &self.context.config;
         let is_new = self
-            .owner
+            .leader
             .as_ref()
-            .is_some_and(|owner| owner.checkpoint.topics.is_empty() && owner.checkpoint.outboxes.is_empty());
+            .is_some_and(|leader| leader.checkpoint.topics.is_empty() && leader.checkpoint.outboxes.is_empty());
         if is_new && config.source.config_table.is_none() {
             let patterns: Vec<_> = config.tables.iter().map(|table| table.name.to_string()).collect();
             return Err(Kind::Config.error(format!(

@@ -8,6 +8,7 @@ use std::collections::{HashMap, hash_map};
 use serde_json::json;
 
 use super::transaction::Transaction;
+use crate::checkpoint::{Item, OpenCycle};
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::delta::{Change, Step};
@@ -16,13 +17,12 @@ use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
 use crate::event::json::Decoder;
 use crate::event::{fixed, key};
-use crate::kafka::checkpoint::{Item, OpenCycle};
 use crate::kafka::log::{OtherKey, Record, partition_of};
-use crate::kafka::replay::STRAYS;
-use crate::mirror::Shelf;
+use crate::mirror::RowPrefix;
 use crate::observe;
 use crate::plan::{Plan, Table};
-use crate::postgres::source::Moment;
+use crate::replay::STRAYS;
+use crate::source::SnapshotInfo;
 
 /// A table that has changes in this cycle.
 struct Outlet {
@@ -40,7 +40,7 @@ struct Outlet {
 
 pub(super) struct Events<'a> {
     plan: &'a Plan,
-    moment: &'a Moment,
+    moment: &'a SnapshotInfo,
     outlets: Vec<Option<Outlet>>,
     /// By table, for the headers of key changes.
     key_decoders: HashMap<usize, Decoder>,
@@ -51,8 +51,8 @@ pub(super) struct Events<'a> {
 }
 
 impl<'a> Events<'a> {
-    pub(super) fn new(transaction: &Transaction, plan: &'a Plan, moment: &'a Moment) -> Self {
-        let head = &transaction.owner.checkpoint.head;
+    pub(super) fn new(transaction: &Transaction, plan: &'a Plan, moment: &'a SnapshotInfo) -> Self {
+        let head = &transaction.leader.checkpoint.head;
         let total = head.open.iter().flat_map(|open| open.counts.values()).sum();
         Self {
             plan,
@@ -86,7 +86,7 @@ impl<'a> Events<'a> {
     }
 
     fn key_as_json(&mut self, change: Change) -> Result<String> {
-        let schema = &self.plan.tables[change.table].key;
+        let schema = &self.plan.tables[change.table].output.key;
         let decoder = match self.key_decoders.entry(change.table) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
             hash_map::Entry::Vacant(unknown) => {
@@ -112,11 +112,11 @@ impl<'a> Events<'a> {
             unopened => unopened.insert(Outlet::open(transaction, self.plan, table, self.moment)?),
         };
         avro::frame(&mut self.key, outlet.key_schema);
-        key::to_avro(&mut self.key, &table.key.layout, change.key)
+        key::to_avro(&mut self.key, &table.output.key.layout, change.key)
             .ok_or_else(|| Error::storage("a temporary file changed while in use"))?;
-        let header = table.stream.map(|_| ("table", table.label.as_bytes()));
+        let header = table.output.stream.map(|_| ("table", table.label.as_bytes()));
         let record = Record {
-            topic: &table.topic,
+            topic: &table.output.topic,
             partition: outlet.partition(table, &self.key),
             key: Some(&self.key),
             value: None,
@@ -148,14 +148,14 @@ impl<'a> Events<'a> {
 
     /// Brings the checkpoint in memory up to date.
     pub(super) fn save(&mut self, transaction: &mut Transaction) {
-        let owner = &mut *transaction.owner;
-        owner.checkpoint.head.lsn = self.lsn;
+        let leader = &mut *transaction.leader;
+        leader.checkpoint.head.lsn = self.lsn;
         for (table, outlet) in self.plan.tables.iter().zip(&mut self.outlets) {
             let Some(outlet) = outlet.as_mut().filter(|outlet| outlet.unsaved) else { continue };
             outlet.unsaved = false;
-            owner.checkpoint.table_mut(table).digest = outlet.digest;
-            owner.unsaved.insert(Item::of(table));
-            if let Some(open) = owner.checkpoint.head.open.as_mut().filter(|_| outlet.count > 0) {
+            leader.checkpoint.table_mut(table).digest = outlet.digest;
+            leader.unsaved.insert(Item::of(table));
+            if let Some(open) = leader.checkpoint.head.open.as_mut().filter(|_| outlet.count > 0) {
                 open.counts.insert(table.label.clone(), outlet.count);
             }
         }
@@ -163,12 +163,13 @@ impl<'a> Events<'a> {
 }
 
 impl Outlet {
-    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, moment: &Moment) -> Result<Self> {
+    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, moment: &SnapshotInfo) -> Result<Self> {
         let open = transaction.begin_cycle(moment)?;
-        let checkpoint = &transaction.owner.checkpoint;
-        let (topic, state) = (&checkpoint.topics[&table.topic], &checkpoint.topics[&table.topic].tables[&table.label]);
+        let checkpoint = &transaction.leader.checkpoint;
+        let (topic, state) =
+            (&checkpoint.topics[&table.output.topic], &checkpoint.topics[&table.output.topic].tables[&table.label]);
         let header =
-            table.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
+            table.output.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
         let origin = Origin {
             connector: &transaction.context.config.name,
             database: &moment.database,
@@ -192,7 +193,8 @@ impl Outlet {
     /// A detail goes where its header's own key goes.
     #[inline]
     fn partition(&self, table: &Table, key: &[u8]) -> i32 {
-        let (Some(route), Some(schema), Some((_, datum))) = (&table.route, self.header_schema, avro::unframe(key))
+        let (Some(route), Some(schema), Some((_, datum))) =
+            (&table.output.route, self.header_schema, avro::unframe(key))
         else {
             return partition_of(key, self.partitions);
         };
@@ -201,7 +203,7 @@ impl Outlet {
         route
             .key_fields
             .iter()
-            .filter_map(|&field| table.key.layout.values(datum).nth(field)?)
+            .filter_map(|&field| table.output.key.layout.values(datum).nth(field)?)
             .for_each(|value| header_key.extend_from_slice(value));
         partition_of(&header_key, self.partitions)
     }
@@ -209,8 +211,8 @@ impl Outlet {
 
 impl Transaction<'_> {
     /// Sends BEGIN, unless this cycle, or the interrupted one that it continues, already has.
-    fn begin_cycle(&mut self, moment: &Moment) -> Result<OpenCycle> {
-        let head = &mut self.owner.checkpoint.head;
+    fn begin_cycle(&mut self, moment: &SnapshotInfo) -> Result<OpenCycle> {
+        let head = &mut self.leader.checkpoint.head;
         if let Some(open) = &head.open {
             return Ok(open.clone());
         }
@@ -224,8 +226,8 @@ impl Transaction<'_> {
     }
 
     /// Sends END, if the cycle has had events, and returns its id.
-    pub(super) fn end_cycle(&mut self, moment: &Moment) -> Result<Option<String>> {
-        let Some(OpenCycle { id, counts }) = self.owner.checkpoint.head.open.take() else { return Ok(None) };
+    pub(super) fn end_cycle(&mut self, moment: &SnapshotInfo) -> Result<Option<String>> {
+        let Some(OpenCycle { id, counts }) = self.leader.checkpoint.head.open.take() else { return Ok(None) };
         let tables: Vec<_> =
             counts.iter().map(|(table, count)| json!({"data_collection": table, "event_count": count})).collect();
         let total: i64 = counts.values().sum();
@@ -234,14 +236,14 @@ impl Transaction<'_> {
     }
 
     fn send_marker(&mut self, id: &str, marker: serde_json::Value) -> Result<()> {
-        let key = fixed::TRANSACTION_KEY.encode(self.owner.bindings.transaction_key, &json!({"id": id}))?;
-        let value = fixed::TRANSACTION_VALUE.encode(self.owner.bindings.transaction_value, &marker)?;
+        let key = fixed::TRANSACTION_KEY.encode(self.leader.bindings.transaction_key, &json!({"id": id}))?;
+        let value = fixed::TRANSACTION_VALUE.encode(self.leader.bindings.transaction_value, &marker)?;
         self.context.log.send(Record::new(&self.context.names.transaction, Some(&key), Some(&value)))
     }
 
     /// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
     pub(super) fn remove_strays(&mut self, topic: &str) -> Result<()> {
-        let strays = self.owner.mirror.rows(Shelf::of(topic, STRAYS), Digest::default()).scan();
+        let strays = self.leader.mirror.rows(RowPrefix::of(topic, STRAYS), Digest::default()).scan();
         for stray in strays {
             if let Some((partition, key)) = stray?.0.split_first_chunk() {
                 self.make_room()?;

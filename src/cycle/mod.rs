@@ -39,11 +39,11 @@ use crate::mirror::StateDir;
 use crate::observe::audit::Audit;
 use crate::observe::{Observer, Phase};
 use crate::plan::Plan;
-use crate::postgres::source::{Moment, Source};
+use crate::source::{SnapshotInfo, Source};
 use planner::Planner;
 use promote::Promotion;
-use read::{Found, Reading};
-use recover::Owner;
+use read::{CycleRead, Reading};
+use recover::Leader;
 
 /// What lies outside the database.
 pub(crate) struct Context {
@@ -60,7 +60,7 @@ pub(crate) struct Connector {
     context: Context,
     planner: Planner,
     /// What we know as the holder of the transactional id; `None` until recovery has run.
-    owner: Option<Owner>,
+    leader: Option<Leader>,
     rings_reported: BTreeSet<String>,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Outcome {
 
 impl Connector {
     pub(crate) fn new(source: Box<dyn Source>, context: Context) -> Self {
-        Self { source, context, planner: Planner::default(), owner: None, rings_reported: BTreeSet::new() }
+        Self { source, context, planner: Planner::default(), leader: None, rings_reported: BTreeSet::new() }
     }
 
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
@@ -83,13 +83,14 @@ impl Connector {
         match &outcome {
             Ok(outcome) => {
                 let observer = &self.context.observer;
-                observer.succeeded(&outcome.audit, self.owner.as_ref().map_or(0, |owner| owner.mirror.bytes_on_disk()));
+                observer
+                    .succeeded(&outcome.audit, self.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk()));
                 observer.enter(Phase::Idle, None, None);
                 failpoint::pass("cycle-end");
             }
             Err(error) => {
                 self.source.abandon();
-                if self.owner.as_ref().is_some_and(|owner| owner.publishing)
+                if self.leader.as_ref().is_some_and(|leader| leader.publishing)
                     || !matches!(error.kind, Kind::Database | Kind::Conflict | Kind::Held)
                 {
                     self.resign();
@@ -104,7 +105,7 @@ impl Connector {
 
     /// Lets go of the transactional id and the mirror. The next cycle recovers.
     pub(crate) fn resign(&mut self) {
-        self.owner = None;
+        self.leader = None;
         self.context.log.release();
     }
 
@@ -113,7 +114,7 @@ impl Connector {
         let Some((moment, plan)) = self.snapshot()? else {
             return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
         };
-        let Self { source, context, owner: Some(owner), .. } = self else {
+        let Self { source, context, leader: Some(leader), .. } = self else {
             unreachable!("a snapshot is only taken after recovery")
         };
 
@@ -124,18 +125,18 @@ impl Connector {
             source: source.as_mut(),
             plan: &plan,
             moment: &moment,
-            checkpoint: &owner.checkpoint,
-            mirror: &owner.mirror,
-            limits: &owner.limits,
+            checkpoint: &leader.checkpoint,
+            mirror: &leader.mirror,
+            limits: &leader.limits,
             spill: context.state_dir.path(),
             observer: &context.observer,
         }
         .run();
-        let found: Found = self.planner.unless_outdated(found, source.as_mut(), &context.config)?;
+        let found: CycleRead = self.planner.unless_outdated(found, source.as_mut(), &context.config)?;
         source.validate_and_end()?;
         let read_time = read_began.elapsed();
         failpoint::pass("after-read");
-        found.check_deletes(&plan, &owner.checkpoint)?;
+        found.check_deletes(&plan, &leader.checkpoint)?;
 
         // 3: order.
         context.observer.enter(Phase::Order, None, None);
@@ -153,13 +154,13 @@ impl Connector {
 
         let audit = std::thread::scope(|scope| -> Result<Audit> {
             // 4: publish, with the checkpoint.
-            publish::bind(context, owner, &plan, &found)?;
-            let promotion = Promotion::prepare(scope, owner, &plan, &found.delta);
-            let (audit, published) = publish::publish(context, owner, &plan, &moment, &found, &mut ordered, started)?;
+            publish::bind(context, leader, &plan, &found)?;
+            let promotion = Promotion::prepare(scope, leader, &plan, &found.delta);
+            let (audit, published) = publish::publish(context, leader, &plan, &moment, &found, &mut ordered, started)?;
 
             // 5: promote, and acknowledge.
             if let Some(published) = published {
-                promotion.commit(context, owner, &plan, &published)?;
+                promotion.commit(context, leader, &plan, &published)?;
                 failpoint::pass("before-acknowledge");
                 promote::acknowledge(context, source.as_mut(), &plan, &found, &published)?;
             }
@@ -169,27 +170,27 @@ impl Connector {
     }
 
     /// Takes a snapshot whose tables have all been recovered. `None` if the source says that it is not ready.
-    fn snapshot(&mut self) -> Result<Option<(Moment, Arc<Plan>)>> {
-        if let Some(owner) = &mut self.owner {
-            owner.keep_watch(&mut self.context)?;
+    fn snapshot(&mut self) -> Result<Option<(SnapshotInfo, Arc<Plan>)>> {
+        if let Some(leader) = &mut self.leader {
+            leader.keep_watch(&mut self.context)?;
         }
         loop {
             self.context.observer.enter(Phase::Read, None, None);
             let Some((moment, plan)) = self.planner.begin(self.source.as_mut(), &self.context.config)? else {
                 return Ok(None);
             };
-            if self.owner.as_ref().is_some_and(|owner| owner.has_recovered(&plan)) {
+            if self.leader.as_ref().is_some_and(|leader| leader.has_recovered(&plan)) {
                 failpoint::pass("after-snapshot");
                 return Ok(Some((moment, plan)));
             }
             // The plan came first, so that a wrong configuration neither creates topics nor fences a running connector.
             self.source.validate_and_end()?;
             self.context.observer.enter(Phase::Recover, None, None);
-            let owner = match self.owner.take() {
-                Some(owner) => owner,
-                None => Owner::take_over(&mut self.context)?,
+            let leader = match self.leader.take() {
+                Some(leader) => leader,
+                None => Leader::take_over(&mut self.context)?,
             };
-            self.owner.insert(owner).recover(&mut self.context, &plan)?;
+            self.leader.insert(leader).recover(&mut self.context, &plan)?;
         }
     }
 }

@@ -13,17 +13,17 @@ use crate::capture::{
     self,
     outbox::{self, History, Message},
 };
+use crate::checkpoint::Item;
+use crate::checkpoint::outbox::{OutboxState, Version};
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
 use crate::event::row::take_xid;
 use crate::event::{avro, envelope};
-use crate::kafka::checkpoint::Item;
 use crate::kafka::log::{Record, partition_of};
-use crate::kafka::outbox_state::{OutboxState, Version};
 use crate::kafka::topics::TopicSpec;
 use crate::observe::Phase;
 use crate::plan::Table;
-use crate::postgres::source::{Read, Rows, Stamp};
+use crate::source::{Read, Rows, Stamp};
 
 #[derive(Default)]
 pub(crate) struct OutboxRead {
@@ -50,7 +50,8 @@ impl OutboxRead {
 }
 
 fn message<'a>(outbox: &Table, image: &'a [u8]) -> Result<Message<'a>> {
-    Message::parse(&outbox.value.layout, image).ok_or_else(|| Error::storage("a temporary file changed while in use"))
+    Message::parse(&outbox.output.value.layout, image)
+        .ok_or_else(|| Error::storage("a temporary file changed while in use"))
 }
 
 fn topic(outbox: &Table, message: &Message) -> String {
@@ -64,7 +65,7 @@ impl Reading<'_> {
         let state = checkpoint.outboxes.get(&outbox.label).unwrap_or(&unread);
         let is_early =
             |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), moment.clock);
-        if outbox.every.is_some_and(is_early) {
+        if outbox.related.every.is_some_and(is_early) {
             return Ok(OutboxRead::default());
         }
         self.observer.enter(Phase::Read, Some(&outbox.label), None);
@@ -121,7 +122,7 @@ impl Reading<'_> {
         rows: &Rows,
         mut visit: impl FnMut(&Message, Version, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut encoder = outbox.encoder(0..outbox.columns.len());
+        let mut encoder = outbox.encoder(0..outbox.row.columns.len());
         let mut bad_rows = BadRows::new(self.config, outbox, None);
         self.source.copy(outbox, Read::Images { rows, expected: None }, &mut |row| {
             let mut rest = row;
@@ -151,18 +152,18 @@ impl Transaction<'_> {
         read: &OutboxRead,
         spool: &Spool,
     ) -> Result<BTreeMap<String, Outlet>> {
-        let Self { context, owner, .. } = self;
-        let unknown = read.topics.iter().filter(|topic| !owner.limits.contains_key(*topic));
+        let Self { context, leader, .. } = self;
+        let unknown = read.topics.iter().filter(|topic| !leader.limits.contains_key(*topic));
         let specs: Vec<_> = unknown
             .map(|topic| TopicSpec::expiring(&context.config, topic.clone(), context.config.kafka.partitions))
             .collect();
         let limits = context.log.provide(&specs)?;
-        owner.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        leader.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
-            let (bytes, limit) = (image.len() + envelope::OVERHEAD, owner.limits[&topic(outbox, &message)]);
+            let (bytes, limit) = (image.len() + envelope::OVERHEAD, leader.limits[&topic(outbox, &message)]);
             (bytes <= limit).then_some(()).ok_or_else(|| {
-                outbox.entry.blame(Kind::Fatal.error(format!(
+                outbox.entry.in_entry(Kind::Fatal.error(format!(
                     "{}: the event with the id {} would take {bytes} bytes, and the limit is {limit}; \
                      raise message.max.bytes in kafka.properties and max.message.bytes on the topic, or delete the row",
                     outbox.name, message.id
@@ -172,7 +173,7 @@ impl Transaction<'_> {
         let outlets =
             context.log.describe(&read.topics.iter().map(String::as_str).collect::<Vec<_>>())?.into_iter().map(
                 |(topic, info)| {
-                    let ids = owner.bindings.require(context, &outbox.outbox_schemas(&topic))?;
+                    let ids = leader.bindings.require(context, &outbox.outbox_schemas(&topic))?;
                     Ok((topic, Outlet { key_schema: ids[0], value_schema: ids[1], partitions: info.ends.len() }))
                 },
             );
@@ -194,7 +195,7 @@ impl Transaction<'_> {
         let is_changed = state.sent != sent || state.draining != draining;
         *state = OutboxState { sent, draining, cluster: read.cluster.clone(), read_at: state.read_at };
         if is_changed {
-            self.owner.unsaved.insert(Item::Outbox(outbox.label.clone()));
+            self.leader.unsaved.insert(Item::Outbox(outbox.label.clone()));
         }
         let (mut key, mut value, mut versions) = (Vec::new(), Vec::new(), read.versions.iter().copied());
         spool.each(read.images.clone(), |_, image| {
@@ -217,18 +218,18 @@ impl Transaction<'_> {
                 other_key: None,
             })?;
             self.outbox_state(outbox).sent.insert(message.id.to_owned(), versions.next());
-            self.owner.unsaved.insert(Item::Outbox(outbox.label.clone()));
+            self.leader.unsaved.insert(Item::Outbox(outbox.label.clone()));
             Ok(())
         })?;
         // Last, so that `every` does not put off the rest of an interrupted cycle.
         if let Some(emptied_at) = read.emptied_at {
             self.outbox_state(outbox).read_at = emptied_at;
-            self.owner.unsaved.extend(outbox.every.map(|_| Item::Outbox(outbox.label.clone())));
+            self.leader.unsaved.extend(outbox.related.every.map(|_| Item::Outbox(outbox.label.clone())));
         }
         Ok(())
     }
 
     fn outbox_state(&mut self, outbox: &Table) -> &mut OutboxState {
-        self.owner.checkpoint.outboxes.entry(outbox.label.clone()).or_default()
+        self.leader.checkpoint.outboxes.entry(outbox.label.clone()).or_default()
     }
 }

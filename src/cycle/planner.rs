@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Plan};
-use crate::postgres::source::{Moment, Source};
+use crate::source::{SnapshotInfo, Source};
 
 #[derive(Default)]
 pub(crate) struct Planner {
@@ -17,12 +17,16 @@ pub(crate) struct Planner {
 struct Planned {
     described: (Vec<Entry>, Catalog),
     plan: Arc<Plan>,
-    moment: Moment,
+    moment: SnapshotInfo,
 }
 
 impl Planner {
     /// Leaves the source's transaction open, unless `ready` says no.
-    pub(crate) fn begin(&mut self, source: &mut dyn Source, config: &Config) -> Result<Option<(Moment, Arc<Plan>)>> {
+    pub(crate) fn begin(
+        &mut self,
+        source: &mut dyn Source,
+        config: &Config,
+    ) -> Result<Option<(SnapshotInfo, Arc<Plan>)>> {
         let moment = source.begin()?;
         let unready = !config.source.ready.as_ref().map_or(Ok(true), |query| source.is_ready(query))?;
         if std::mem::replace(&mut self.was_unready, unready) != unready && unready {

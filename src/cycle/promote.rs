@@ -9,18 +9,18 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{Scope, ScopedJoinHandle};
 
 use super::Context;
-use super::read::Found;
-use super::recover::Owner;
+use super::read::CycleRead;
+use super::recover::Leader;
 use super::transaction::Published;
 use crate::delta::Delta;
 use crate::delta::diff::Published as _;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::{Error, Kind, Result};
-use crate::kafka::replay::STRAYS;
-use crate::mirror::{Position, Shelf};
+use crate::mirror::{Position, RowPrefix};
 use crate::observe::Phase;
 use crate::plan::{Plan, Table};
-use crate::postgres::source::Source;
+use crate::replay::STRAYS;
+use crate::source::Source;
 
 /// Short transactions, so that the application never waits long for a row that we hold.
 const RECEIPTS_A_TRANSACTION: usize = 5000;
@@ -39,31 +39,31 @@ impl<'scope> Promotion<'scope> {
     /// The tables that have changes must be bound to their schemas.
     pub(super) fn prepare(
         scope: &'scope Scope<'scope, '_>,
-        owner: &Owner,
+        leader: &Leader,
         plan: &'scope Plan,
         delta: &'scope Delta,
     ) -> Self {
-        let resynced = owner.resynced_topics(plan);
+        let resynced = leader.resynced_topics(plan);
         // A table by its index and schema, or `None` for a topic's strays.
-        let mut shelves: BTreeMap<_, _> = resynced.iter().map(|topic| (Shelf::of(topic, STRAYS), None)).collect();
+        let mut prefixes: BTreeMap<_, _> = resynced.iter().map(|topic| (RowPrefix::of(topic, STRAYS), None)).collect();
         for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| delta.counts(*index).total() > 0) {
-            let state = owner.checkpoint.table(table).expect("the table is bound");
-            shelves.insert(Shelf::of(&table.topic, &table.label), Some((index, state.value.id)));
+            let state = leader.checkpoint.table(table).expect("the table is bound");
+            prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
         }
-        let (mirror, wanted, (positions, committed)) = (owner.mirror.clone(), Arc::new(()), mpsc::channel());
+        let (mirror, wanted, (positions, committed)) = (leader.mirror.clone(), Arc::new(()), mpsc::channel());
         let (still_wanted, abandoned) = (Arc::downgrade(&wanted), || Error::storage("the cycle was not published"));
         let writer = scope.spawn(move || {
             mirror.write(delta.bytes(), |write| {
-                for (shelf, table) in shelves {
+                for (prefix, table) in prefixes {
                     let mut put = |key: &[u8], entry: Option<Entry>| match still_wanted.strong_count() {
                         0 => Err(abandoned()),
-                        _ => write.put(shelf, key, entry),
+                        _ => write.put(prefix, key, entry),
                     };
                     match table {
                         Some((index, schema)) => delta
                             .each(index, |change| put(change.key, change.after.map(|image| Entry { schema, image })))?,
                         None => {
-                            mirror.rows(shelf, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
+                            mirror.rows(prefix, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
                         }
                     }
                 }
@@ -73,20 +73,27 @@ impl<'scope> Promotion<'scope> {
         Self { positions, writer, resynced, _wanted: wanted }
     }
 
-    pub(super) fn commit(self, context: &Context, owner: &mut Owner, plan: &Plan, published: &Published) -> Result<()> {
+    pub(super) fn commit(
+        self,
+        context: &Context,
+        leader: &mut Leader,
+        plan: &Plan,
+        published: &Published,
+    ) -> Result<()> {
         context.observer.enter(Phase::Promote, None, None);
         let mut positions = BTreeMap::new();
         for ((topic, partition), end) in &published.written {
             if !positions.contains_key(topic) {
-                positions.insert(topic.clone(), owner.mirror.position(topic)?);
+                positions.insert(topic.clone(), leader.mirror.position(topic)?);
             }
             // The commit's marker follows our last record.
             positions.entry(topic.clone()).or_default().next[*partition as usize] = end + 1;
         }
         for table in &plan.tables {
-            if let Some((position, state)) = positions.get_mut(&table.topic).zip(owner.checkpoint.table(table)) {
+            if let Some((position, state)) = positions.get_mut(&table.output.topic).zip(leader.checkpoint.table(table))
+            {
                 position.set_digest(&table.label, state.digest);
-                if self.resynced.contains(table.topic.as_str()) {
+                if self.resynced.contains(table.output.topic.as_str()) {
                     position.digests.remove(STRAYS);
                 }
             }
@@ -94,7 +101,7 @@ impl<'scope> Promotion<'scope> {
         // A writer that has gone has failed, and says why below.
         let _ = self.positions.send(positions);
         self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        owner.publishing = false;
+        leader.publishing = false;
         Ok(())
     }
 }
@@ -103,7 +110,7 @@ pub(super) fn acknowledge(
     context: &Context,
     source: &mut dyn Source,
     plan: &Plan,
-    found: &Found,
+    found: &CycleRead,
     _proof: &Published,
 ) -> Result<()> {
     context.observer.enter(Phase::Acknowledge, None, None);
@@ -115,7 +122,7 @@ pub(super) fn acknowledge(
             Ok(())
         }
         outcome => outcome.map_err(|error| {
-            table.entry.blame(error.about(format!("{}: published, but not acknowledged", table.name)))
+            table.entry.in_entry(error.about(format!("{}: published, but not acknowledged", table.name)))
         }),
     };
     for (table, read) in plan.tables.iter().zip(&found.tables) {

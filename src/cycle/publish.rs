@@ -8,36 +8,36 @@ use std::time::Instant;
 
 use super::Context;
 use super::events::Events;
-use super::read::Found;
-use super::recover::Owner;
+use super::read::CycleRead;
+use super::recover::Leader;
 use super::transaction::{Published, Transaction};
 use crate::capture;
+use crate::checkpoint::{Item, Marks, Request};
 use crate::config::{Config, Method};
 use crate::delta::order::Ordered;
 use crate::error::Result;
 use crate::event::fixed;
 use crate::event::json::micros;
-use crate::kafka::checkpoint::{Item, Marks, Request};
 use crate::kafka::log::Record;
 use crate::observe::audit::{Audit, TableAudit};
 use crate::observe::{self, Phase};
 use crate::plan::{Plan, Table};
-use crate::postgres::source::Moment;
+use crate::source::SnapshotInfo;
 
 const SAVE_MARKS_MICROS: i64 = 60_000_000;
 
 /// Gives each table that is about to be published the ids of its schemas.
-pub(super) fn bind(context: &mut Context, owner: &mut Owner, plan: &Plan, found: &Found) -> Result<()> {
+pub(super) fn bind(context: &mut Context, leader: &mut Leader, plan: &Plan, found: &CycleRead) -> Result<()> {
     let changes: u64 = (0..plan.tables.len()).map(|table| found.delta.counts(table).total()).sum();
     let messages: usize = found.outboxes.iter().map(|read| read.ids.len()).sum();
     context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
-    owner.publishing = true;
-    owner.bind(context, &tables_to_bind(owner, plan, found))?;
+    leader.publishing = true;
+    leader.bind(context, &tables_to_bind(leader, plan, found))?;
     // With the first transaction, since its events take the evidence out of the mirror.
     for (table, read) in plan.tables.iter().zip(&found.tables) {
         if let Some(read) = read.as_ref().filter(|read| !read.stale_columns.is_empty()) {
-            owner.checkpoint.table_mut(table).stale_columns.extend(read.stale_columns.iter().cloned());
-            owner.unsaved.insert(Item::of(table));
+            leader.checkpoint.table_mut(table).stale_columns.extend(read.stale_columns.iter().cloned());
+            leader.unsaved.insert(Item::of(table));
         }
     }
     Ok(())
@@ -45,21 +45,21 @@ pub(super) fn bind(context: &mut Context, owner: &mut Owner, plan: &Plan, found:
 
 pub(super) fn publish(
     context: &mut Context,
-    owner: &mut Owner,
+    leader: &mut Leader,
     plan: &Plan,
-    moment: &Moment,
-    found: &Found,
+    moment: &SnapshotInfo,
+    found: &CycleRead,
     ordered: &mut Ordered,
     started: Instant,
 ) -> Result<(Audit, Option<Published>)> {
     let mut audit = audit(&context.config, plan, found);
-    let mut transaction = Transaction::new(context, owner);
+    let mut transaction = Transaction::new(context, leader);
     let outboxes = || plan.outboxes.iter().zip(&found.outboxes);
     let outlets = outboxes()
         .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &found.spool))
         .collect::<Result<Vec<_>>>()?;
 
-    for topic in transaction.owner.resynced_topics(plan) {
+    for topic in transaction.leader.resynced_topics(plan) {
         transaction.remove_strays(topic)?;
     }
     let mut events = Events::new(&transaction, plan, moment);
@@ -71,42 +71,42 @@ pub(super) fn publish(
 
     // From here on, all goes in the last transaction.
     audit.cycle = transaction.end_cycle(moment)?;
-    let has_letters = transaction.send_letters(found)?;
-    transaction.owner.advance_marks(plan, found);
+    let has_dead_letters = transaction.send_dead_letters(found)?;
+    transaction.leader.advance_marks(plan, found);
     let audit = Audit {
         tables: audit.tables,
         events: audit.events,
         cycle: audit.cycle,
         ..empty_audit(&transaction.context.config, started)
     };
-    let is_news = audit.events > 0 || audit.cycle.is_some() || has_letters;
+    let is_news = audit.events > 0 || audit.cycle.is_some() || has_dead_letters;
     if is_news {
-        let record = fixed::AUDIT.encode(transaction.owner.bindings.audit, &audit)?;
+        let record = fixed::AUDIT.encode(transaction.leader.bindings.audit, &audit)?;
         transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
     }
     // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
-    if is_news || found.has_receipts() || !transaction.owner.unsaved.is_empty() {
+    if is_news || found.has_receipts() || !transaction.leader.unsaved.is_empty() {
         return Ok((audit, Some(transaction.commit()?)));
     }
-    owner.publishing = false;
+    leader.publishing = false;
     Ok((audit, None))
 }
 
 /// Those with changes or a new schema, and the headers that choose their partitions.
-fn tables_to_bind<'a>(owner: &Owner, plan: &'a Plan, found: &Found) -> Vec<&'a Table> {
+fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, found: &CycleRead) -> Vec<&'a Table> {
     let mut chosen = BTreeSet::new();
     for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| found.tables[*index].is_some()) {
         if found.delta.counts(index).total() > 0
-            || owner.checkpoint.table(table).is_none_or(|state| state.value.hash != table.value.hash)
+            || leader.checkpoint.table(table).is_none_or(|state| state.value.hash != table.output.value.hash)
         {
             chosen.insert(index);
-            chosen.extend(table.route.as_ref().and_then(|route| plan.position(&route.header)));
+            chosen.extend(table.output.route.as_ref().and_then(|route| plan.position(&route.header)));
         }
     }
     chosen.into_iter().map(|index| &plan.tables[index]).collect()
 }
 
-impl Found {
+impl CycleRead {
     fn has_receipts(&self) -> bool {
         self.tables.iter().flatten().any(|read| !read.receipts.is_empty())
             || self.outboxes.iter().any(|read| read.receipts().next().is_some())
@@ -114,29 +114,29 @@ impl Found {
 }
 
 impl Transaction<'_> {
-    fn send_letters(&mut self, found: &Found) -> Result<bool> {
-        let letters: Vec<_> = found.tables.iter().flatten().flat_map(|read| &read.letters).collect();
-        if letters.is_empty() {
+    fn send_dead_letters(&mut self, found: &CycleRead) -> Result<bool> {
+        let dead_letters: Vec<_> = found.tables.iter().flatten().flat_map(|read| &read.dead_letters).collect();
+        if dead_letters.is_empty() {
             return Ok(false);
         }
         let topic = self.context.names.dead_letter.clone();
         let schema =
-            self.owner.bindings.require(self.context, &[(format!("{topic}-value"), fixed::DEAD_LETTER.text())])?[0];
-        for letter in &letters {
+            self.leader.bindings.require(self.context, &[(format!("{topic}-value"), fixed::DEAD_LETTER.text())])?[0];
+        for letter in &dead_letters {
             self.send(Record::new(&topic, None, Some(&fixed::DEAD_LETTER.encode(schema, letter)?)))?;
         }
-        tracing::warn!("{} rows cannot be published, and are reported on {topic}", letters.len());
+        tracing::warn!("{} rows cannot be published, and are reported on {topic}", dead_letters.len());
         Ok(true)
     }
 }
 
-impl Owner {
+impl Leader {
     pub(super) fn resynced_topics<'a>(&self, plan: &'a Plan) -> BTreeSet<&'a str> {
         let resynced = plan.tables.iter().filter(|table| self.checkpoint.wants_resync(table));
-        resynced.map(|table| table.topic.as_str()).collect()
+        resynced.map(|table| table.output.topic.as_str()).collect()
     }
 
-    fn advance_marks(&mut self, plan: &Plan, found: &Found) {
+    fn advance_marks(&mut self, plan: &Plan, found: &CycleRead) {
         let saves_all = capture::has_passed(self.checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
         if saves_all {
             self.checkpoint.head.marks_saved_at = observe::now();
@@ -150,10 +150,10 @@ impl Owner {
             let is_stale =
                 |marks: &Marks| marks.fingerprint != read.marks.fingerprint || marks.seen.xmax > read.marks.seen.xmax;
             let must_save =
-                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.every.is_some();
+                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
             (state.marks, state.dead) = (Some(read.marks.clone()), read.dead.clone());
             // A column's return changes the fingerprint, so every row has been compared, and this is saved.
-            state.stale_columns.retain(|column| table.value.layout.position(column).is_none());
+            state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
             if saves_all || must_save {
                 self.unsaved.insert(Item::of(table));
             }
@@ -179,7 +179,7 @@ pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
     }
 }
 
-fn audit(config: &Config, plan: &Plan, found: &Found) -> Audit {
+fn audit(config: &Config, plan: &Plan, found: &CycleRead) -> Audit {
     let blank = |table: &Table| TableAudit {
         table: table.label.clone(),
         method: table.settings().method.name().to_owned(),
@@ -196,7 +196,7 @@ fn audit(config: &Config, plan: &Plan, found: &Found) -> Audit {
             creates: counts.creates + counts.resent,
             updates: counts.updates - counts.resent,
             deletes: counts.deletes,
-            bad_rows: read.letters.len() as u64,
+            bad_rows: read.dead_letters.len() as u64,
             swept: read.sweep.is_some(),
             missed: counts.missed,
             duration_ms: read.took.as_millis() as u64,

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::bad_rows::{BadRows, Letter};
+use super::bad_rows::{BadRows, DeadLetter};
 use super::bind::check_key;
 use super::outbox::OutboxRead;
 use crate::capture::snapshot::Comparison;
 use crate::capture::{self, Nomination, timestamp};
+use crate::checkpoint::{Checkpoint, Marks, ServerState, Timing};
 use crate::config::{Config, MaxDeletes};
 use crate::delta::Delta;
 use crate::delta::diff::Published;
@@ -19,11 +20,10 @@ use crate::delta::matching::{Inexact, Matching};
 use crate::delta::reference::Equality;
 use crate::delta::spool::Spool;
 use crate::error::{Kind, Result};
-use crate::kafka::checkpoint::{Checkpoint, Effort, Marks, Watch};
 use crate::mirror::Mirror;
 use crate::observe::Observer;
 use crate::plan::{Plan, Table};
-use crate::postgres::source::{ColumnOf, Count, Moment, Read, Rows, Source};
+use crate::source::{ColumnOf, Count, Read, Rows, SnapshotInfo, Source};
 
 /// The mirror has no index on values, so finding who holds one takes a scan. For a value that nothing refers to, we
 /// pay that only in a table of at most this many rows.
@@ -33,7 +33,7 @@ pub(crate) struct Reading<'a> {
     pub(crate) config: &'a Config,
     pub(crate) source: &'a mut dyn Source,
     pub(crate) plan: &'a Plan,
-    pub(crate) moment: &'a Moment,
+    pub(crate) moment: &'a SnapshotInfo,
     pub(crate) checkpoint: &'a Checkpoint,
     pub(crate) mirror: &'a Mirror,
     /// The largest record that each topic takes. A topic that is not listed takes any.
@@ -43,7 +43,7 @@ pub(crate) struct Reading<'a> {
 }
 
 /// All that a cycle has read.
-pub(crate) struct Found {
+pub(crate) struct CycleRead {
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
     /// In the plan's order; `None` for a table that `every` has put off.
@@ -51,7 +51,7 @@ pub(crate) struct Found {
     pub(crate) outboxes: Vec<OutboxRead>,
     /// Receipts, and the outboxes' rows.
     pub(super) spool: Spool,
-    pub(super) watch: Watch,
+    pub(super) watch: ServerState,
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ pub(crate) struct TableRead {
     pub(super) sweep: Option<Comparison>,
     pub(super) marks: Marks,
     pub(crate) dead: BTreeMap<u64, u64>,
-    pub(super) letters: Vec<Letter>,
+    pub(super) dead_letters: Vec<DeadLetter>,
     pub(super) stale_columns: BTreeSet<String>,
     pub(super) receipts: Range<u64>,
 }
@@ -82,7 +82,7 @@ pub(super) struct Task<'a> {
 }
 
 impl<'a> Reading<'a> {
-    pub(crate) fn run(mut self) -> Result<Found> {
+    pub(crate) fn run(mut self) -> Result<CycleRead> {
         self.check_server()?;
         let mut tasks = self.nominate()?;
         self.count(&mut tasks)?;
@@ -98,12 +98,12 @@ impl<'a> Reading<'a> {
         let matching =
             Matching::new(&delta, self.plan.constraints(), &mut |field, values| self.classify(field, values))?;
         let outboxes = self.plan.outboxes.iter().map(|outbox| {
-            self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.blame(error.about(&outbox.name)))
+            self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.in_entry(error.about(&outbox.name)))
         });
         let outboxes = outboxes.collect::<Result<_>>()?;
         let watch = timestamp::watch(&self.checkpoint.head.watch, self.moment);
         let tables = tasks.into_iter().map(|task| task.map(|task| self.finish(task, &watch))).collect();
-        Ok(Found { delta, matching, tables, outboxes, spool, watch })
+        Ok(CycleRead { delta, matching, tables, outboxes, spool, watch })
     }
 
     /// Reading a standby that is behind what we have published would undo it.
@@ -142,12 +142,12 @@ impl<'a> Reading<'a> {
         let is_due = |table: &&Table| {
             let waited =
                 |(every, marks): (_, &Marks)| capture::has_passed(marks.read_at, capture::micros(every), moment.clock);
-            checkpoint.allows_deletes(table) || table.every.zip(marks(table)).is_none_or(waited)
+            checkpoint.allows_deletes(table) || table.related.every.zip(marks(table)).is_none_or(waited)
         };
-        let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.family).collect();
+        let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.related.family).collect();
         let tasks = plan.tables.iter().enumerate().map(|(index, table)| {
             check_key(checkpoint, table)?;
-            Ok(due.contains(&table.family).then(|| Task {
+            Ok(due.contains(&table.related.family).then(|| Task {
                 index,
                 table,
                 marks: marks(table),
@@ -164,7 +164,7 @@ impl<'a> Reading<'a> {
     /// Asks about all plain tables at once, so that those with nothing to read cost no statement of their own.
     fn count(&mut self, tasks: &mut [Option<Task>]) -> Result<()> {
         let (mut questions, mut answers) = (Vec::new(), Vec::new());
-        for task in tasks.iter_mut().flatten().filter(|task| task.table.plain) {
+        for task in tasks.iter_mut().flatten().filter(|task| task.table.source.plain) {
             let is_wanted = |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince(_));
             if let Some(rows) = task.nomination.rows.as_ref().filter(is_wanted) {
                 questions.push((task.table, rows.clone()));
@@ -196,7 +196,7 @@ impl<'a> Reading<'a> {
             let copied = self
                 .source
                 .copy(task.table, Read::Receipts(rows), &mut |row| spool.push(&[row.get(4..).unwrap_or_default()]));
-            copied.map_err(|error| task.table.entry.blame(error.about(&task.table.name)))?;
+            copied.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
         }
         task.read.receipts = start..spool.end();
         Ok(())
@@ -219,7 +219,7 @@ impl<'a> Reading<'a> {
         };
         // A row that has moved to another header must be deleted under its old key before it is created under the new.
         let moved = (0..tasks.len())
-            .find(|&index| self.plan.tables[index].movable && is_late(index) && delta.counts(index).creates > 0);
+            .find(|&index| self.plan.tables[index].output.movable && is_late(index) && delta.counts(index).creates > 0);
         if moved.is_some() {
             return Ok(moved);
         }
@@ -243,9 +243,9 @@ impl<'a> Reading<'a> {
         Ok(None)
     }
 
-    fn finish(&self, task: Task, watch: &Watch) -> TableRead {
+    fn finish(&self, task: Task, watch: &ServerState) -> TableRead {
         let (moment, mut read) = (self.moment, task.read);
-        let effort = Effort { at: moment.clock, micros: capture::micros(read.took) };
+        let effort = Timing { at: moment.clock, micros: capture::micros(read.took) };
         let mut marks = Marks {
             fingerprint: capture::fingerprint(task.table, moment),
             read_at: moment.clock,
@@ -258,12 +258,12 @@ impl<'a> Reading<'a> {
             Some(Comparison::Since(_)) => (marks.swept, marks.sweep) = (moment.snapshot, effort),
             Some(Comparison::Needless) | None => {}
         }
-        (read.marks, (read.dead, read.letters)) = (marks, task.bad_rows.finish());
+        (read.marks, (read.dead, read.dead_letters)) = (marks, task.bad_rows.finish());
         read
     }
 }
 
-impl Found {
+impl CycleRead {
     /// The `max_deletes` guard.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {

@@ -1,4 +1,4 @@
-//! Recovery has one path: fence the last owner, read the checkpoint, replay our topics into the mirror.
+//! Recovery has one path: fence the last leader, read the checkpoint, replay our topics into the mirror.
 //!
 //! Invariant: a topic counts as recovered only when the mirror's counts and checksums equal the checkpoint's.
 //! Replay cannot see what compaction, retention or a re-created topic took away, so where they differ after a
@@ -10,21 +10,21 @@ use std::time::{Duration, Instant};
 use super::Context;
 use super::bind::Bindings;
 use super::departed::Departed;
+use crate::checkpoint::{Checkpoint, Item, TopicState};
 use crate::delta::digest::Digest;
 use crate::error::{Error, Kind, Result};
-use crate::kafka::checkpoint::{Checkpoint, Item, TopicState};
 use crate::kafka::log::{TopicInfo, Topics};
-use crate::kafka::replay::{Replay, STRAYS};
 use crate::kafka::topics::TopicSpec;
 use crate::mirror::Mirror;
 use crate::observe;
 use crate::plan::{Plan, Table};
+use crate::replay::{Replay, STRAYS};
 
 /// A producer writes on into a re-created topic with no error, so we look at our topics this often.
 const LOOK_AT_TOPICS: Duration = Duration::from_secs(5);
 
 /// What the holder of the transactional id knows.
-pub(super) struct Owner {
+pub(super) struct Leader {
     pub(super) checkpoint: Checkpoint,
     /// Items that differ from their records in Kafka, and must go with the next transaction.
     pub(super) unsaved: BTreeSet<Item>,
@@ -47,7 +47,7 @@ pub(super) struct StateTopic {
     pub(super) expected_end: i64,
 }
 
-impl Owner {
+impl Leader {
     pub(super) fn take_over(context: &mut Context) -> Result<Self> {
         context.log.provide(&TopicSpec::own(&context.config))?;
 
@@ -69,8 +69,8 @@ impl Owner {
 
     pub(super) fn has_recovered(&self, plan: &Plan) -> bool {
         let placed = self.placed.iter().map(|(topic, label)| (topic, label));
-        placed.eq(plan.tables.iter().map(|table| (&table.topic, &table.label)))
-            && plan.tables.iter().all(|table| self.limits.contains_key(&table.topic))
+        placed.eq(plan.tables.iter().map(|table| (&table.output.topic, &table.label)))
+            && plan.tables.iter().all(|table| self.limits.contains_key(&table.output.topic))
     }
 
     /// Picks up operators' requests, and notices what has been done to our topics.
@@ -108,7 +108,8 @@ impl Owner {
 
     /// Makes the plan's topics ready to be written.
     pub(super) fn recover(&mut self, context: &mut Context, plan: &Plan) -> Result<()> {
-        let placed: Vec<_> = plan.tables.iter().map(|table| (table.topic.clone(), table.label.clone())).collect();
+        let placed: Vec<_> =
+            plan.tables.iter().map(|table| (table.output.topic.clone(), table.label.clone())).collect();
         for (topic, _) in BTreeSet::from_iter(&placed).symmetric_difference(&BTreeSet::from_iter(&self.placed)) {
             self.limits.remove(topic);
         }
@@ -153,7 +154,7 @@ impl Owner {
     /// A table that comes back to a topic from which its keys were removed is loaded anew.
     fn readmit(&mut self, tables: &[&Table]) {
         for table in tables {
-            let Some(topic) = self.checkpoint.topics.get_mut(&table.topic) else { return };
+            let Some(topic) = self.checkpoint.topics.get_mut(&table.output.topic) else { return };
             if topic.tables.get(&table.label).is_some_and(|state| state.retired) {
                 topic.tables.remove(&table.label);
                 self.unsaved.insert(Item::of(table));
@@ -171,7 +172,7 @@ impl Owner {
             tracing::warn!("{}", departed.with_remedy());
             return Ok(());
         }
-        let topic = &tables[0].topic;
+        let topic = &tables[0].output.topic;
         for label in departed.labels {
             let state = self.checkpoint.topics.get_mut(topic).and_then(|state| state.tables.get_mut(&label));
             state.into_iter().for_each(|state| (state.retired, state.digest) = (true, Digest::default()));
@@ -222,7 +223,7 @@ impl Owner {
     /// A resync starts from what the topic really holds, so that it also removes what should not be there.
     fn prepare_resync(&mut self, context: &mut Context, tables: &[&Table]) -> Result<()> {
         self.bind(context, tables)?;
-        tables.first().map_or(Ok(()), |table| self.mirror.forget(&table.topic))
+        tables.first().map_or(Ok(()), |table| self.mirror.forget(&table.output.topic))
     }
 
     /// How the replayed topic differs from the checkpoint. A table that is to be resynced takes the topic's word.

@@ -11,21 +11,21 @@ use crate::error::{Kind, Result};
 use crate::event::envelope;
 use crate::event::row::{Identity, take_flag};
 use crate::failpoint;
-use crate::mirror::{self, Shelf};
+use crate::mirror::{self, RowPrefix};
 use crate::observe::Phase;
 use crate::plan::Table;
-use crate::postgres::source::{Read, Rows};
+use crate::source::{Read, Rows};
 
 impl<'a> Reading<'a> {
     pub(super) fn published(&self, table: &Table) -> mirror::Rows<'a> {
         self.mirror.rows(
-            Shelf::of(&table.topic, &table.label),
+            RowPrefix::of(&table.output.topic, &table.label),
             self.checkpoint.table(table).map(|state| state.digest).unwrap_or_default(),
         )
     }
 
     fn limit(&self, table: &Table) -> usize {
-        self.limits.get(&table.topic).copied().unwrap_or(usize::MAX)
+        self.limits.get(&table.output.topic).copied().unwrap_or(usize::MAX)
     }
 
     pub(super) fn read_table(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
@@ -36,7 +36,7 @@ impl<'a> Reading<'a> {
             Some(Comparison::Since(xid)) => self.by_shortcut(task, delta, xid).map(Some),
             Some(Comparison::Full) => self.in_full(task, delta).map(Some),
         };
-        task.read.sweep = read.map_err(|error| task.table.entry.blame(error.about(&task.table.name)))?;
+        task.read.sweep = read.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
         task.read.took += started.elapsed();
         Ok(())
     }
@@ -99,13 +99,13 @@ impl<'a> Reading<'a> {
         // In a sweep, the server also says which rows the method would have found.
         let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
         let expected = task.nomination.rows.as_ref().filter(|own| is_sweep && **own != Rows::Tracked);
-        let mut encoder = table.encoder(0..table.columns.len());
+        let mut encoder = table.encoder(0..table.row.columns.len());
         let (limit, published) = (self.limit(table), self.published(table));
         // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
         let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
-            let is_too_large = image.len() > limit && table.identity != Identity::WholeRow;
+            let is_too_large = image.len() > limit && table.row.identity != Identity::WholeRow;
             // A row that was published may prove to need no event.
-            Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.ignored.is_empty()))
+            Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
         };
         self.source.copy(table, Read::Images { rows, expected }, &mut |row| {
             observer.count_row();
@@ -120,7 +120,7 @@ impl<'a> Reading<'a> {
                     candidates.push(&encoder.key, [&[candidate::BAD], &[]])
                 }
                 Ok(()) => {
-                    task.bad_rows.absolve(&encoder.key);
+                    task.bad_rows.clear(&encoder.key);
                     let kind =
                         if expected.is_some() && !take_flag(&mut flag) { candidate::SWEPT_ROW } else { candidate::ROW };
                     candidates.push(&encoder.key, [&[kind], &encoder.image])
@@ -155,10 +155,10 @@ impl<'a> Reading<'a> {
         let limit = self.limit(table);
         let rules = Rules {
             table: task.index,
-            layout: &table.value.layout,
-            ignored: &table.ignored,
+            layout: &table.output.value.layout,
+            ignored: &table.row.ignored,
             stale_columns: self.checkpoint.table(table).map(|state| &state.stale_columns),
-            count_copies: table.identity == Identity::WholeRow,
+            count_copies: table.row.identity == Identity::WholeRow,
             complete,
             mode,
             max_bytes: limit.saturating_sub(envelope::OVERHEAD),

@@ -4,13 +4,13 @@
 //! and the marks advance only in the last, so a crash in between is continued by reading again.
 
 use super::Context;
-use super::recover::Owner;
+use super::recover::Leader;
+use crate::checkpoint::Item;
 use crate::error::Result;
-use crate::kafka::checkpoint::Item;
 use crate::kafka::log::{Record, Written};
 use crate::observe;
 
-/// Proof that Kafka has committed, and so that we were still the owner. Only a commit makes one.
+/// Proof that Kafka has committed, and so that we were still the leader. Only a commit makes one.
 pub(super) struct Published {
     /// All that the cycle's transactions wrote.
     pub(super) written: Written,
@@ -18,14 +18,14 @@ pub(super) struct Published {
 
 pub(super) struct Transaction<'a> {
     pub(super) context: &'a mut Context,
-    pub(super) owner: &'a mut Owner,
+    pub(super) leader: &'a mut Leader,
     events: u64,
     written: Written,
 }
 
 impl<'a> Transaction<'a> {
-    pub(super) fn new(context: &'a mut Context, owner: &'a mut Owner) -> Self {
-        Self { context, owner, events: 0, written: Written::new() }
+    pub(super) fn new(context: &'a mut Context, leader: &'a mut Leader) -> Self {
+        Self { context, leader, events: 0, written: Written::new() }
     }
 
     #[inline]
@@ -62,7 +62,7 @@ impl<'a> Transaction<'a> {
     }
 
     fn commit_part(&mut self) -> Result<()> {
-        let Owner { checkpoint, unsaved, state_topic, .. } = &mut *self.owner;
+        let Leader { checkpoint, unsaved, state_topic, .. } = &mut *self.leader;
         for ((topic, partition), end) in self.context.log.flush()? {
             if let Some(pinned) =
                 checkpoint.topics.get_mut(&topic).and_then(|state| state.ends.get_mut(partition as usize))

@@ -108,7 +108,7 @@ impl Delta {
         let mut scan = scanning.then(|| mirror.scan()).into_iter().flatten();
         let mut next = scan.next().transpose()?;
         let mut scanned = Digest::default();
-        let mut judge = Judge {
+        let mut key_diff = KeyDiff {
             rules,
             mirror,
             report,
@@ -119,7 +119,7 @@ impl Delta {
         };
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
         loop {
-            let candidate = candidates.next(judge.report)?;
+            let candidate = candidates.next(key_diff.report)?;
             // The mirror's keys below the candidate's have no candidate of their own.
             let mut stored = None;
             while let Some((key, entry)) = next.take_if(|(key, _)| candidate.is_none_or(|(wanted, _)| **key <= *wanted))
@@ -128,7 +128,7 @@ impl Delta {
                 if candidate.is_some_and(|(wanted, _)| *key == *wanted) {
                     stored = Some(entry);
                 } else if rules.complete {
-                    judge.decide(&key, Some(&entry), &[candidate::GONE])?;
+                    key_diff.decide(&key, Some(&entry), &[candidate::GONE])?;
                 }
                 next = scan.next().transpose()?;
             }
@@ -136,12 +136,12 @@ impl Delta {
             if !scanning {
                 stored = mirror.get(key)?;
             }
-            judge.decide(key, stored.as_deref(), value)?;
+            key_diff.decide(key, stored.as_deref(), value)?;
         }
         if scanning && scanned != mirror.digest() {
             return Err(Kind::Damaged.error("the mirror's rows do not add up to its checksum"));
         }
-        let counts = judge.counts;
+        let counts = key_diff.counts;
         self.tables[rules.table] = (start..self.spool.end(), counts);
         Ok(())
     }
@@ -186,7 +186,7 @@ impl<'a> Distinct<'a> {
 }
 
 /// Decides one key at a time.
-struct Judge<'a, M> {
+struct KeyDiff<'a, M> {
     rules: &'a Rules<'a>,
     mirror: &'a M,
     report: &'a mut dyn FnMut(Finding) -> Result<()>,
@@ -232,7 +232,7 @@ impl Earlier {
     }
 }
 
-impl<M: Published> Judge<'_, M> {
+impl<M: Published> KeyDiff<'_, M> {
     #[inline]
     fn decide(&mut self, key: &[u8], stored: Option<&[u8]>, candidate: &[u8]) -> Result<()> {
         let Rules { table, mode, .. } = *self.rules;

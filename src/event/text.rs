@@ -17,7 +17,7 @@ const MAX_SCALE: usize = 16_383;
 const MAX_BITS: usize = 83_886_080;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Spelling {
+pub(crate) enum TextFormat {
     Boolean,
     Bit,
     Integer,
@@ -45,13 +45,13 @@ pub(crate) enum Spelling {
     IsoTimestamp,
     Hstore,
     Array {
-        item: Box<Spelling>,
+        item: Box<TextFormat>,
         nullable: bool,
         delimiter: u8,
     },
 }
 
-impl Spelling {
+impl TextFormat {
     pub(crate) fn of(field: &Field) -> Self {
         Self::of_type(&field.wire, &field.avro, field.sql_type.as_deref().unwrap_or("text").trim_end_matches("[]"))
     }
@@ -220,7 +220,7 @@ fn put_hstore(out: &mut Vec<u8>, json: &[u8]) -> Option<()> {
     Some(())
 }
 
-fn put_array(out: &mut Vec<u8>, input: &mut &[u8], item: &Spelling, nullable: bool, delimiter: u8) -> Option<()> {
+fn put_array(out: &mut Vec<u8>, input: &mut &[u8], item: &TextFormat, nullable: bool, delimiter: u8) -> Option<()> {
     let mut text = Vec::new();
     out.push(b'{');
     let start = out.len();
@@ -267,7 +267,7 @@ mod tests {
 
     #[test]
     fn items_are_separated_as_the_target_wants() {
-        let array = Spelling::Array { item: Spelling::Text.into(), nullable: false, delimiter: b',' };
+        let array = TextFormat::Array { item: TextFormat::Text.into(), nullable: false, delimiter: b',' };
         let mut text = Vec::new();
         array.with_delimiter(b':').put(&mut text, &mut &b"\x04\x06a,b\x02:\x00"[..]).unwrap();
         assert_eq!(text, br#"{"a,b":":"}"#);
@@ -276,22 +276,23 @@ mod tests {
     #[test]
     fn no_bytes_make_a_spelling_panic() {
         let scalars = [
-            Spelling::Double,
-            Spelling::Decimal { scale: 2 },
-            Spelling::VariableScale,
-            Spelling::Bits { length: 9 },
-            Spelling::Date,
-            Spelling::Clock { unit: 1000 },
-            Spelling::Timestamp { unit: 1000, zoned: true },
-            Spelling::IsoTimestamp,
-            Spelling::Hstore,
+            TextFormat::Double,
+            TextFormat::Decimal { scale: 2 },
+            TextFormat::VariableScale,
+            TextFormat::Bits { length: 9 },
+            TextFormat::Date,
+            TextFormat::Clock { unit: 1000 },
+            TextFormat::Timestamp { unit: 1000, zoned: true },
+            TextFormat::IsoTimestamp,
+            TextFormat::Hstore,
         ];
-        let in_array = |item: &Spelling| Spelling::Array { item: item.clone().into(), nullable: true, delimiter: b',' };
+        let in_array =
+            |item: &TextFormat| TextFormat::Array { item: item.clone().into(), nullable: true, delimiter: b',' };
         let (mut random, mut outcomes) = (fastrand::Rng::with_seed(8), [0, 0]);
-        for spelling in scalars.iter().flat_map(|scalar| [scalar.clone(), in_array(scalar)]) {
+        for format in scalars.iter().flat_map(|scalar| [scalar.clone(), in_array(scalar)]) {
             for _ in 0..500 {
                 let bytes: Vec<u8> = (0..24).map(|_| [0, 2, 0xff, random.u8(..)][random.usize(0..4)]).collect();
-                outcomes[usize::from(spelling.put(&mut Vec::new(), &mut &bytes[..]).is_some())] += 1;
+                outcomes[usize::from(format.put(&mut Vec::new(), &mut &bytes[..]).is_some())] += 1;
             }
         }
         assert!(outcomes.iter().all(|count| *count > 0), "the samples reach both outcomes");

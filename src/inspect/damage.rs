@@ -1,12 +1,12 @@
 //! How a topic can differ from the checkpoint that describes it, and what repairs that. Pure.
 
+use crate::checkpoint::Checkpoint;
 use crate::cycle::departed::Departed;
 use crate::cycle::recover::{labels, loss};
-use crate::kafka::checkpoint::Checkpoint;
 use crate::kafka::log::TopicInfo;
-use crate::kafka::replay::STRAYS;
 use crate::mirror::Position;
 use crate::plan::Table;
+use crate::replay::STRAYS;
 
 pub(super) struct Damage<'a> {
     pub(super) topic: &'a str,
@@ -20,7 +20,7 @@ pub(super) struct Damage<'a> {
 impl<'a> Damage<'a> {
     /// What a topic's id and offsets tell. `tables` are all that it carries, and `found` is later than the checkpoint.
     pub(super) fn to_topic(checkpoint: &Checkpoint, tables: &[&'a Table], found: Option<&TopicInfo>) -> Option<Self> {
-        let topic = tables.first()?.topic.as_str();
+        let topic = tables.first()?.output.topic.as_str();
         let pinned = checkpoint.topics.get(topic).filter(|pinned| pinned.ends.iter().any(|&end| end > 0))?;
         let problem = found.map_or(Some("has been deleted"), |found| loss(pinned, found))?;
         Some(Self {
@@ -33,14 +33,14 @@ impl<'a> Damage<'a> {
 
     /// A topic with events that no checkpoint describes.
     pub(super) fn orphaned(tables: &[&'a Table]) -> Self {
-        let topic = tables[0].topic.as_str();
+        let topic = tables[0].output.topic.as_str();
         let problem = format!("the topic {topic} holds events, but the state topic has no checkpoint for them");
         Self { topic, problem, tables: tables.to_vec(), needs_new_topic: false }
     }
 
     /// What a replay tells.
     pub(super) fn to_contents(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &Position) -> Vec<Self> {
-        let (topic, strays) = (tables[0].topic.as_str(), replayed.digest(STRAYS).rows);
+        let (topic, strays) = (tables[0].output.topic.as_str(), replayed.digest(STRAYS).rows);
         if strays > 0 && !checkpoint.topics.contains_key(topic) {
             return vec![Self::orphaned(tables)];
         }
@@ -60,7 +60,7 @@ impl<'a> Damage<'a> {
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
     pub(super) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table]) -> Option<Self> {
         let problem = Departed::find(checkpoint, tables)?.problem();
-        Some(Self { topic: &tables[0].topic, problem, tables: vec![tables[0]], needs_new_topic: false })
+        Some(Self { topic: &tables[0].output.topic, problem, tables: vec![tables[0]], needs_new_topic: false })
     }
 
     /// The next cycle will repair it.

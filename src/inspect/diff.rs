@@ -6,12 +6,12 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::lookout::{Lookout, Scope, Sight};
+use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::{Kind, Result};
-use crate::mirror::blame_temporary_directory;
+use crate::mirror::in_temporary_directory;
 use crate::observe::Observer;
 use crate::plan::Table;
 
@@ -48,21 +48,21 @@ pub(crate) struct Event {
 
 /// Counts every event, and lists `limit` of them.
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>, limit: usize) -> Result<Report> {
-    Lookout::new(config, timeout, observer)
-        .and_then(|lookout| report(lookout, limit))
-        .map_err(blame_temporary_directory)
+    Inspector::new(config, timeout, observer)
+        .and_then(|inspector| report(inspector, limit))
+        .map_err(in_temporary_directory)
 }
 
-fn report(mut lookout: Lookout, limit: usize) -> Result<Report> {
+fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
     // A connector of outboxes alone follows no topic, and still needs its checkpoint.
-    lookout.replica.catch_up()?;
-    let Some(sight) = lookout.look(Scope::NextCycle)? else {
+    inspector.replica.catch_up()?;
+    let Some(inspection) = inspector.look(Scope::NextCycle)? else {
         return Ok(Report {
             held: Some("source.ready is not true, so the cycle would be skipped".to_owned()),
             ..Report::default()
         });
     };
-    let (Sight { plan, found, .. }, replica) = (&sight, &lookout.replica);
+    let (Inspection { plan, found, .. }, replica) = (&inspection, &inspector.replica);
     for tables in plan.topics().values() {
         if let Some(damage) =
             replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_waived(&replica.checkpoint))
@@ -70,16 +70,16 @@ fn report(mut lookout: Lookout, limit: usize) -> Result<Report> {
             return Err(Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)"));
         }
     }
-    let tables = count(&sight);
+    let tables = count(&inspection);
     Ok(Report {
         events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
         held: found.check_deletes(plan, &replica.checkpoint).err().map(|error| error.message),
         tables,
-        changes: first_events(&sight, limit)?,
+        changes: first_events(&inspection, limit)?,
     })
 }
 
-fn count(Sight { plan, found, .. }: &Sight) -> Vec<TableChanges> {
+fn count(Inspection { plan, found, .. }: &Inspection) -> Vec<TableChanges> {
     let blank = |table: &Table| TableChanges {
         table: table.label.clone(),
         method: table.settings().method.name(),
@@ -104,7 +104,7 @@ fn count(Sight { plan, found, .. }: &Sight) -> Vec<TableChanges> {
     tables.chain(outboxes).collect()
 }
 
-fn first_events(Sight { plan, found, .. }: &Sight, limit: usize) -> Result<Vec<Event>> {
+fn first_events(Inspection { plan, found, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
     Ordered::new(&found.delta, plan.constraints(), &found.matching)?.each(|step| {
         for change in step.changes().take(limit - events.len()) {

@@ -8,7 +8,7 @@ pub(crate) mod check;
 mod damage;
 pub(crate) mod diff;
 pub(crate) mod init;
-mod lookout;
+mod inspector;
 mod replica;
 mod show;
 pub(crate) mod status;

@@ -13,22 +13,22 @@ use serde_json::Value;
 
 use super::damage::Damage;
 use super::show;
+use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::delta::diff::Published;
 use crate::error::Result;
 use crate::event::avro;
 use crate::event::json::Decoder;
-use crate::kafka::checkpoint::Checkpoint;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{TopicInfo, Topics};
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
-use crate::kafka::replay::{Replay, STRAYS, schema_text};
 use crate::kafka::survey::{Standing, Survey};
 use crate::kafka::topics::{self, Names};
-use crate::mirror::{Scratch, Shelf};
+use crate::mirror::{RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
+use crate::replay::{Replay, STRAYS, schema_text};
 use crate::stop;
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
@@ -75,7 +75,7 @@ impl Replica {
     }
 
     pub(super) fn follows(&self, plan: &Plan) -> bool {
-        plan.tables.iter().all(|table| self.limits.contains_key(&table.topic))
+        plan.tables.iter().all(|table| self.limits.contains_key(&table.output.topic))
     }
 
     /// Replays the plan's topics too, now and from now on.
@@ -139,7 +139,7 @@ impl Replica {
 
     /// `tables` are all that one topic carries.
     pub(super) fn damage_to_events<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
-        let topic = &tables[0].topic;
+        let topic = &tables[0].output.topic;
         Ok(match Damage::to_topic(&self.checkpoint, tables, self.found.get(topic)) {
             Some(damage) => vec![damage],
             None => Damage::to_contents(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
@@ -170,7 +170,7 @@ impl Replica {
     pub(super) fn strays(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
         let digest = self.scratch.mirror.position(topic)?.digest(STRAYS);
         let mut keys = Vec::new();
-        for stray in self.scratch.mirror.rows(Shelf::of(topic, STRAYS), digest).scan().take(limit) {
+        for stray in self.scratch.mirror.rows(RowPrefix::of(topic, STRAYS), digest).scan().take(limit) {
             let (placed, _) = stray?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {

@@ -13,7 +13,7 @@ pub(super) fn key(table: &Table, sort_key: &[u8]) -> Value {
 pub(super) fn row(table: &Table, image: &[u8]) -> Value {
     let decode = || {
         // The envelope's first field defines the row's record.
-        let envelope: Value = serde_json::from_str(&table.value.text).ok()?;
+        let envelope: Value = serde_json::from_str(&table.output.value.text).ok()?;
         Decoder::new(&envelope["fields"][0]["type"][1].to_string()).ok()?.decode(image).ok()
     };
     decode().unwrap_or_else(|| json!({"undecodable": hex::encode(image)}))

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::checkpoint::{Checkpoint, Request};
 use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::event::json::Decoder;
 use crate::event::{avro, fixed};
-use crate::kafka::checkpoint::{Checkpoint, Request};
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Span, Topics};
 use crate::kafka::reader::{End, Reader};

@@ -6,29 +6,29 @@ use std::time::{Duration, Instant};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::client::{Complaints, Settings};
-use super::reader::Surveyor;
+use super::client::{ClientErrors, Settings};
+use super::reader::MetadataClient;
 use super::topics::{self, TopicSpec};
 use crate::error::{Error, Kind, Result};
 use crate::stop;
 
 pub(super) struct Admin {
     settings: Settings,
-    client: AdminClient<Complaints>,
+    client: AdminClient<ClientErrors>,
 }
 
 impl Admin {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
-        Ok(Self { settings: settings.clone(), client: settings.create(&[], &[], Complaints::default())? })
+        Ok(Self { settings: settings.clone(), client: settings.create(&[], &[], ClientErrors::default())? })
     }
 
     /// Returns the largest record that each topic takes from us.
-    pub(super) fn provide(&self, surveyor: &Surveyor, specs: &[TopicSpec]) -> Result<Vec<usize>> {
+    pub(super) fn provide(&self, metadata: &MetadataClient, specs: &[TopicSpec]) -> Result<Vec<usize>> {
         if specs.is_empty() {
             return Ok(Vec::new());
         }
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let mut found = surveyor.find(&names)?;
+        let mut found = metadata.find(&names)?;
         let missing: Vec<_> = specs.iter().filter(|spec| !found.contains_key(&spec.name)).collect();
         self.create(&missing)?;
         let started = Instant::now();
@@ -50,7 +50,7 @@ impl Admin {
                 }
                 Some(_) => stop::sleep(Duration::from_millis(5))?,
             }
-            found = surveyor.find(&names)?;
+            found = metadata.find(&names)?;
         };
         let limits = specs.iter().zip(settings).map(|(spec, settings)| {
             spec.check(found[&spec.name].partitions, &settings)?;

@@ -73,14 +73,14 @@ impl Settings {
         })
     }
 
-    pub(super) fn failure(&self, doing: &str, error: &KafkaError, complaints: &Complaints) -> Error {
+    pub(super) fn failure(&self, doing: &str, error: &KafkaError, errors: &ClientErrors) -> Error {
         let code = match error {
             KafkaError::Transaction(error) => Some(error.code()),
             KafkaError::AdminOp(code) => Some(*code),
             other => other.rdkafka_error_code(),
         };
-        let complaint = complaints.last();
-        let refusal = complaint.as_ref().map(|(code, _)| *code).filter(|_| complaints.is_refused());
+        let complaint = errors.last();
+        let refusal = complaint.as_ref().map(|(code, _)| *code).filter(|_| errors.is_refused());
         let (kind, remedy) = match refusal.or(code) {
             Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => (
                 Kind::Fenced,
@@ -115,9 +115,9 @@ impl Settings {
 
 /// The last error that a client reported outside any call.
 #[derive(Clone, Default)]
-pub(crate) struct Complaints(Arc<Mutex<Option<(Code, String)>>>);
+pub(crate) struct ClientErrors(Arc<Mutex<Option<(Code, String)>>>);
 
-impl Complaints {
+impl ClientErrors {
     fn last(&self) -> Option<(Code, String)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -138,7 +138,7 @@ impl Complaints {
     }
 }
 
-impl ClientContext for Complaints {
+impl ClientContext for ClientErrors {
     fn error(&self, error: KafkaError, reason: &str) {
         // These two only sum up what an earlier complaint has explained, or are no trouble at all.
         if let Some(code) =
@@ -149,4 +149,4 @@ impl ClientContext for Complaints {
     }
 }
 
-impl rdkafka::consumer::ConsumerContext for Complaints {}
+impl rdkafka::consumer::ConsumerContext for ClientErrors {}

@@ -6,7 +6,7 @@ use super::admin::Admin;
 use super::client::Settings;
 use super::log::{Log, Record, Span, TopicInfo, Topics, Visit, Written};
 use super::publisher::Publisher;
-use super::reader::{End, Reader, Surveyor};
+use super::reader::{End, MetadataClient, Reader};
 use super::topics::TopicSpec;
 use crate::error::{Kind, Result};
 
@@ -14,7 +14,7 @@ pub(crate) struct Cluster {
     settings: Settings,
     reader: Reader,
     admin: Admin,
-    stable: Surveyor,
+    stable: MetadataClient,
     publisher: Option<Publisher>,
     /// The first publisher, made early so that it connects while the database is being read.
     unused: Option<Publisher>,
@@ -28,7 +28,7 @@ impl Cluster {
             settings: settings.clone(),
             reader: Reader::new(settings, End::Written)?,
             admin: Admin::new(settings)?,
-            stable: Surveyor::new(settings, End::Stable)?,
+            stable: MetadataClient::new(settings, End::Stable)?,
             publisher: None,
             unused: Some(Publisher::new(settings)?),
             smallest_limit: usize::MAX,
@@ -52,7 +52,7 @@ impl Topics for Cluster {
 
 impl Log for Cluster {
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>> {
-        let limits = self.admin.provide(&self.reader.surveyor, specs)?;
+        let limits = self.admin.provide(&self.reader.metadata, specs)?;
         self.smallest_limit = limits.iter().copied().fold(self.smallest_limit, usize::min);
         Ok(limits)
     }

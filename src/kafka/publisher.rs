@@ -14,9 +14,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use super::client::{Complaints, Settings};
+use super::client::{ClientErrors, Settings};
 use super::log::{OtherKey, Record, Written};
-use super::reader::{Surveyor, hanging_transaction};
+use super::reader::{MetadataClient, hanging_transaction};
 use super::topics;
 use crate::error::{Error, Result};
 use crate::{failpoint, stop};
@@ -33,7 +33,7 @@ const PATIENCE: Duration = Duration::from_micros(500);
 /// Collects delivery reports. They are served by `poll`, on the thread that publishes.
 #[derive(Default)]
 struct Deliveries {
-    complaints: Complaints,
+    errors: ClientErrors,
     bytes: AtomicUsize,
     /// By the slot that each record carries: the offset after the last one delivered. And the first failure.
     outcome: Mutex<(Vec<i64>, Option<KafkaError>)>,
@@ -47,7 +47,7 @@ impl Deliveries {
 
 impl ClientContext for Deliveries {
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.errors.error(error, reason);
     }
 }
 
@@ -173,7 +173,7 @@ impl Publisher {
     fn begin(&mut self) -> Result<Transaction> {
         self.producer.begin_transaction().map_err(|error| self.fail("begin a transaction", &error))?;
         let deliveries = self.producer.context();
-        deliveries.complaints.clear();
+        deliveries.errors.clear();
         deliveries.bytes.store(0, Relaxed);
         deliveries.outcome().0.clear();
         Ok(Transaction {
@@ -208,7 +208,7 @@ impl Publisher {
         Ok(partitions.zip(self.producer.context().outcome().0.iter().copied()).collect())
     }
 
-    pub(super) fn commit(&mut self, stable: &Surveyor) -> Result<()> {
+    pub(super) fn commit(&mut self, stable: &MetadataClient) -> Result<()> {
         let written = self.flush()?;
         failpoint::pass("before-commit");
         self.retry("commit", BaseProducer::commit_transaction)?;
@@ -296,7 +296,7 @@ impl Publisher {
         // After a failure `send` says only "wrong state"; the client or a delivery report knows why.
         let fatal = self.producer.client().fatal_error().map(|(code, _)| KafkaError::MessageProduction(code));
         let cause = fatal.or_else(|| self.producer.context().outcome().1.clone());
-        self.settings.failure(doing, cause.as_ref().unwrap_or(error), &self.producer.context().complaints)
+        self.settings.failure(doing, cause.as_ref().unwrap_or(error), &self.producer.context().errors)
     }
 }
 

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{Complaints, Settings};
+use super::client::{ClientErrors, Settings};
 use super::describe::{Description, Request};
 use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
 use crate::config::Config;
@@ -36,12 +36,12 @@ pub(crate) enum End {
 }
 
 /// Asks about topics and offsets. It never fetches, because a waiting fetch would hold up its connection.
-pub(super) struct Surveyor {
+pub(super) struct MetadataClient {
     settings: Settings,
-    client: BaseConsumer<Complaints>,
+    client: BaseConsumer<ClientErrors>,
 }
 
-impl Surveyor {
+impl MetadataClient {
     pub(super) fn new(settings: &Settings, end: End) -> Result<Self> {
         let isolation = match end {
             End::Written => "read_uncommitted",
@@ -49,7 +49,7 @@ impl Surveyor {
         };
         Ok(Self {
             settings: settings.clone(),
-            client: settings.create(&[], &[("isolation.level", isolation)], Complaints::default())?,
+            client: settings.create(&[], &[("isolation.level", isolation)], ClientErrors::default())?,
         })
     }
 
@@ -147,8 +147,8 @@ fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> TopicParti
 
 pub(crate) struct Reader {
     settings: Settings,
-    pub(super) surveyor: Surveyor,
-    consumer: BaseConsumer<Complaints>,
+    pub(super) metadata: MetadataClient,
+    consumer: BaseConsumer<ClientErrors>,
 }
 
 impl Reader {
@@ -176,8 +176,8 @@ impl Reader {
         ];
         Ok(Self {
             settings: settings.clone(),
-            surveyor: Surveyor::new(settings, end)?,
-            consumer: settings.create(&defaults, &fixed, Complaints::default())?,
+            metadata: MetadataClient::new(settings, end)?,
+            consumer: settings.create(&defaults, &fixed, ClientErrors::default())?,
         })
     }
 
@@ -257,7 +257,7 @@ impl Reader {
     /// Where retention has left nothing to fetch, the position never moves.
     fn pass_expired(&self, unread: &mut Unread) -> Result<()> {
         let partitions: Vec<_> = unread.spans().map(|(topic, partition, _)| (topic, partition)).collect();
-        let starts = self.surveyor.offsets(&partitions, Offset::Beginning)?;
+        let starts = self.metadata.offsets(&partitions, Offset::Beginning)?;
         for ((topic, partition), start) in partitions.into_iter().zip(starts) {
             unread.reach(topic, partition, start);
         }
@@ -339,11 +339,11 @@ pub(super) fn hanging_transaction(topic: &str, partition: i32, stable: i64) -> E
 
 impl Topics for Reader {
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
-        let found = self.surveyor.find(topics)?;
+        let found = self.metadata.find(topics)?;
         let partitions = found.iter().flat_map(|(topic, description)| {
             (0..description.partitions as i32).map(move |partition| (topic.as_str(), partition))
         });
-        let mut ends = self.surveyor.ends(&partitions.collect::<Vec<_>>())?.into_iter();
+        let mut ends = self.metadata.ends(&partitions.collect::<Vec<_>>())?.into_iter();
         Ok(found
             .into_iter()
             .map(|(topic, Description { id, partitions })| {

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::admin::Admin;
-use super::client::{Complaints, Settings};
+use super::client::{ClientErrors, Settings};
 use super::describe::{Access, Answer, Request};
 use super::topics::TopicSpec;
 use crate::error::{Error, Result};
@@ -42,13 +42,13 @@ pub(crate) struct Group {
 
 pub(crate) struct Survey {
     settings: Settings,
-    client: BaseConsumer<Complaints>,
+    client: BaseConsumer<ClientErrors>,
     admin: Admin,
 }
 
 impl Survey {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        let client = settings.create(&[], &[], Complaints::default())?;
+        let client = settings.create(&[], &[], ClientErrors::default())?;
         Ok(Self { settings: settings.clone(), client, admin: Admin::new(settings)? })
     }
 

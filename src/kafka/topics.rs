@@ -101,8 +101,14 @@ impl TopicSpec {
             ("delete.retention.ms", whole),
         ];
         settings.extend(size_setting(config));
-        let partitions = table.stream.unwrap_or(config.kafka.partitions);
-        Self { name: table.topic.clone(), partitions, exact: table.stream.is_some(), keeps_keys: true, settings }
+        let partitions = table.output.stream.unwrap_or(config.kafka.partitions);
+        Self {
+            name: table.output.topic.clone(),
+            partitions,
+            exact: table.output.stream.is_some(),
+            keeps_keys: true,
+            settings,
+        }
     }
 
     /// A topic whose records are deleted after `keep_whole`.

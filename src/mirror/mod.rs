@@ -26,7 +26,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 pub(crate) use directory::StateDir;
-pub(crate) use scratch::{Scratch, blame_temporary_directory};
+pub(crate) use scratch::{Scratch, in_temporary_directory};
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 1;
@@ -67,9 +67,9 @@ impl Position {
 
 /// Where one table of one topic keeps its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Shelf([u8; 9]);
+pub(crate) struct RowPrefix([u8; 9]);
 
-impl Shelf {
+impl RowPrefix {
     pub(crate) fn of(topic: &str, table: &str) -> Self {
         let mut prefix = [ROW; 9];
         prefix[1..].copy_from_slice(&xxh3_64(format!("{topic} {table}").as_bytes()).to_be_bytes());
@@ -143,8 +143,8 @@ impl Mirror {
     }
 
     /// One table's rows, which add up to `digest`.
-    pub(crate) fn rows(&self, shelf: Shelf, digest: Digest) -> Rows<'_> {
-        Rows { mirror: self, shelf, digest }
+    pub(crate) fn rows(&self, prefix: RowPrefix, digest: Digest) -> Rows<'_> {
+        Rows { mirror: self, prefix, digest }
     }
 
     /// Lets a merge finish. A process that always exits at once would otherwise begin the same one for ever.
@@ -187,7 +187,7 @@ fn failure(cause: fjall::Error) -> Error {
 
 pub(crate) struct Rows<'a> {
     mirror: &'a Mirror,
-    shelf: Shelf,
+    prefix: RowPrefix,
     digest: Digest,
 }
 
@@ -211,13 +211,13 @@ impl Published for Rows<'_> {
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Stored>> {
-        Ok(self.mirror.keyspace.get([&self.shelf.0, key].concat()).map_err(failure)?.map(|entry| Stored(entry, 0)))
+        Ok(self.mirror.keyspace.get([&self.prefix.0, key].concat()).map_err(failure)?.map(|entry| Stored(entry, 0)))
     }
 
     fn scan(&self) -> Scan<Stored> {
-        Box::new(self.mirror.keyspace.prefix(self.shelf.0).map(|pair| {
+        Box::new(self.mirror.keyspace.prefix(self.prefix.0).map(|pair| {
             let (key, entry) = pair.into_inner().map_err(failure)?;
-            Ok((Stored(key, size_of::<Shelf>()), Stored(entry, 0)))
+            Ok((Stored(key, size_of::<RowPrefix>()), Stored(entry, 0)))
         }))
     }
 

@@ -30,7 +30,7 @@ impl Scratch {
 }
 
 /// The store's own errors speak of `state_dir`, which is not what has failed here.
-pub(crate) fn blame_temporary_directory(error: Error) -> Error {
+pub(crate) fn in_temporary_directory(error: Error) -> Error {
     let place = std::env::temp_dir();
     let cause =
         error.message.split(';').next().unwrap_or_default().replace("the state directory", &place.to_string_lossy());

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fjall::Slice;
 
-use super::{Mirror, Position, SCHEMA, Shelf, failure, position_key};
+use super::{Mirror, Position, RowPrefix, SCHEMA, failure, position_key};
 use crate::delta::digest::Entry;
 use crate::error::{Error, Result};
 use crate::stop;
@@ -24,15 +24,15 @@ pub(crate) struct Write<'a> {
 }
 
 impl Write<'_> {
-    /// Sets or removes a row. Rows must come in ascending order of shelf and key.
+    /// Sets or removes a row. Rows must come in ascending order of prefix and key.
     #[inline]
-    pub(crate) fn put(&mut self, shelf: Shelf, key: &[u8], entry: Option<Entry>) -> Result<()> {
+    pub(crate) fn put(&mut self, prefix: RowPrefix, key: &[u8], entry: Option<Entry>) -> Result<()> {
         let mut join = |head: &[u8], body: &[u8]| {
             head.clone_into(&mut self.buffer);
             self.buffer.extend_from_slice(body);
             Slice::from(&self.buffer[..])
         };
-        let pair = (join(&shelf.0, key), entry.map(|entry| join(&entry.schema.to_be_bytes(), entry.image)));
+        let pair = (join(&prefix.0, key), entry.map(|entry| join(&entry.schema.to_be_bytes(), entry.image)));
         (self.sink)(pair).map_err(failure)
     }
 }
@@ -75,11 +75,12 @@ impl Mirror {
     pub(super) fn copy_to(&self, empty: &Self, topics: &[&str]) -> Result<()> {
         let positions = topics.iter().map(|&topic| Ok((topic.to_owned(), self.position(topic)?)));
         let positions = positions.collect::<Result<BTreeMap<_, _>>>()?;
-        let shelves =
-            positions.iter().flat_map(|(topic, position)| position.digests.keys().map(|table| Shelf::of(topic, table)));
-        let shelves: BTreeSet<_> = shelves.collect();
+        let prefixes = positions
+            .iter()
+            .flat_map(|(topic, position)| position.digests.keys().map(|table| RowPrefix::of(topic, table)));
+        let prefixes: BTreeSet<_> = prefixes.collect();
         empty.write(u64::MAX, |write| {
-            let prefixes = shelves.iter().map(|shelf| &shelf.0[..]).chain([&[SCHEMA][..]]);
+            let prefixes = prefixes.iter().map(|prefix| &prefix.0[..]).chain([&[SCHEMA][..]]);
             for pair in prefixes.flat_map(|prefix| self.keyspace.prefix(prefix)) {
                 stop::check()?;
                 let (key, value) = pair.into_inner().map_err(failure)?;
@@ -95,10 +96,10 @@ impl Mirror {
         if position == Position::default() {
             return Ok(());
         }
-        let mut shelves: Vec<_> = position.digests.keys().map(|table| Shelf::of(topic, table)).collect();
-        shelves.sort();
+        let mut prefixes: Vec<_> = position.digests.keys().map(|table| RowPrefix::of(topic, table)).collect();
+        prefixes.sort();
         self.write(u64::MAX, |write| {
-            for key in shelves.iter().flat_map(|shelf| self.keyspace.prefix(shelf.0)) {
+            for key in prefixes.iter().flat_map(|prefix| self.keyspace.prefix(prefix.0)) {
                 (write.sink)((key.key().map_err(failure)?, None)).map_err(failure)?;
             }
             Ok(BTreeMap::from([(topic.to_owned(), Position::default())]))

@@ -54,7 +54,7 @@ pub(super) fn select<'a>(
         if matched.is_empty() {
             plan.warnings.push(format!("{pattern} matches no table"));
         } else if let Err(error) = check_shaping(entry, matched.iter().flat_map(|(_, relation)| &relation.attributes)) {
-            plan.problems.push(entry.blame(error.about(pattern)));
+            plan.problems.push(entry.in_entry(error.about(pattern)));
         }
         for (name, _) in matched {
             chosen.entry(name.clone()).or_insert(entry);
@@ -63,7 +63,7 @@ pub(super) fn select<'a>(
     let drafts = chosen.into_iter().map(|(name, entry)| {
         let relation = relations.get(&name).copied().filter(|_| entry.settings.query.is_none());
         Draft::new(config, catalog, &name, entry, relation)
-            .map_err(|error| plan.problems.push(entry.blame(error.about(name))))
+            .map_err(|error| plan.problems.push(entry.in_entry(error.about(name))))
     });
     let mut drafts: Vec<_> = drafts.filter_map(Result::ok).collect();
     set_children_apart(&mut drafts);

@@ -8,8 +8,8 @@ use crate::event::layout::Wire;
 
 /// Whether values of the column that the database holds equal are published as equal bytes.
 fn is_exact(table: &Table, field: usize) -> bool {
-    let (column, published) = (&table.columns[field], &table.value.layout.fields[field]);
-    let mut attributes = table.relation.iter().flat_map(|relation| &relation.attributes);
+    let (column, published) = (&table.row.columns[field], &table.output.value.layout.fields[field]);
+    let mut attributes = table.source.relation.iter().flat_map(|relation| &relation.attributes);
     let has_several_forms = match column.pg_type.name.as_str() {
         "citext" | "float4" | "float8" => true,
         "numeric" | "interval" => published.wire == Wire::String,
@@ -21,11 +21,11 @@ fn is_exact(table: &Table, field: usize) -> bool {
 
 /// The same for a detail's column and its header's.
 pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: usize) -> bool {
-    let (ours, theirs) = (&detail.value.layout.fields[from], &header.value.layout.fields[to]);
+    let (ours, theirs) = (&detail.output.value.layout.fields[from], &header.output.value.layout.fields[to]);
     if ours.hashed || theirs.hashed {
         return true;
     }
-    let [our_type, their_type] = [&detail.columns[from], &header.columns[to]].map(|column| &column.pg_type);
+    let [our_type, their_type] = [&detail.row.columns[from], &header.row.columns[to]].map(|column| &column.pg_type);
     let is_padded_differently = [our_type, their_type].iter().any(|pg_type| pg_type.name == "bpchar")
         && (our_type.name != their_type.name || our_type.modifier != their_type.modifier);
     let are_integers = [ours, theirs].iter().all(|field| matches!(field.wire, Wire::Int | Wire::Long));
@@ -39,8 +39,9 @@ pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: 
 pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<Unique> {
     let mut is_referenced = BTreeMap::new();
     for (index, table) in tables.iter().enumerate() {
-        for columns in table.relation.iter().flat_map(|relation| &relation.unique) {
-            let positions: Option<BTreeSet<_>> = columns.iter().map(|name| table.value.layout.position(name)).collect();
+        for columns in table.source.relation.iter().flat_map(|relation| &relation.unique) {
+            let positions: Option<BTreeSet<_>> =
+                columns.iter().map(|name| table.output.value.layout.position(name)).collect();
             is_referenced.extend(positions.map(|positions| ((index, positions), false)));
         }
     }
@@ -62,7 +63,8 @@ pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<U
             false => Equality::Like { table: index, field },
         };
         let equality = positions.iter().map(equality_of).collect();
-        let fields = Fields { table: index, layout: table.value.layout.clone(), positions: Vec::from_iter(positions) };
+        let fields =
+            Fields { table: index, layout: table.output.value.layout.clone(), positions: Vec::from_iter(positions) };
         unique.push(Unique { fields, equality, is_referenced });
     }
     unique.sort_by_key(|unique| !unique.is_referenced);

@@ -37,7 +37,7 @@ impl Entry {
     }
 
     /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put it right.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub(crate) fn in_entry(&self, error: Error) -> Error {
         match &self.row_of {
             Some(table) if matches!(error.kind, Kind::Config | Kind::Fatal) => {
                 Kind::Held.error(error).about(format!("the row {} of {table}", self.settings.name))
@@ -76,7 +76,7 @@ impl Plan {
         references::route_streams(&mut drafts, &links, &mut plan.problems);
         let mut build = |drafts: &[Draft]| -> Vec<_> {
             let built = drafts.iter().map(|draft| {
-                Table::new(config, catalog, draft).map_err(|error| plan.problems.push(draft.entry.blame(error)))
+                Table::new(config, catalog, draft).map_err(|error| plan.problems.push(draft.entry.in_entry(error)))
             });
             built.filter_map(Result::ok).collect()
         };
@@ -106,7 +106,7 @@ impl Plan {
     /// The mirrored tables by topic.
     pub(crate) fn topics(&self) -> BTreeMap<&str, Vec<&Table>> {
         let mut topics = BTreeMap::<_, Vec<_>>::new();
-        self.tables.iter().for_each(|table| topics.entry(table.topic.as_str()).or_default().push(table));
+        self.tables.iter().for_each(|table| topics.entry(table.output.topic.as_str()).or_default().push(table));
         topics
     }
 
@@ -114,15 +114,16 @@ impl Plan {
         // Kafka refuses two topics whose names differ only in dots and underscores.
         let mut taken = BTreeMap::new();
         for table in &self.tables {
-            let cause = match taken.insert(table.topic.replace('.', "_"), table) {
-                Some(other) if other.stream.is_none() || table.stream.is_none() => {
+            let cause = match taken.insert(table.output.topic.replace('.', "_"), table) {
+                Some(other) if other.output.stream.is_none() || table.output.stream.is_none() => {
                     format!("collides with that of {}", other.name)
                 }
-                _ if table.topic.len() > 249 => "is longer than Kafka's 249 characters".to_owned(),
+                _ if table.output.topic.len() > 249 => "is longer than Kafka's 249 characters".to_owned(),
                 _ => continue,
             };
-            let message = format!("{}: its topic {} {cause}; give it another with `topic`", table.name, table.topic);
-            self.problems.push(table.entry.blame(Kind::Config.error(message)));
+            let message =
+                format!("{}: its topic {} {cause}; give it another with `topic`", table.name, table.output.topic);
+            self.problems.push(table.entry.in_entry(Kind::Config.error(message)));
         }
     }
 }

@@ -69,7 +69,7 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTr
         for reference in &detail.settings().references {
             match configured(detail, reference, drafts) {
                 Ok(link) => _ = links.insert(link),
-                Err(error) => plan.problems.push(detail.entry.blame(error.about(&detail.name))),
+                Err(error) => plan.problems.push(detail.entry.in_entry(error.about(&detail.name))),
             }
         }
     }
@@ -115,7 +115,7 @@ pub(super) fn route_streams(drafts: &mut [Draft], links: &BTreeSet<Link>, proble
                 key.extend(added);
                 draft.route = Some((header.clone(), link.from.clone()));
             }
-            _ => problems.push(draft.entry.blame(Kind::Config.error(format!(
+            _ => problems.push(draft.entry.in_entry(Kind::Config.error(format!(
                 "{}: the stream {} has several partitions, so the table needs a key and a published NOT NULL reference to the key of {header}; \
                  add one with `references`, take the table out of the stream, or set partitions = 1",
                 draft.name, stream.topic
@@ -130,7 +130,7 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
     for link in links {
         let (Some(detail), Some(header)) = (plan.position(&link.detail), plan.position(&link.header)) else { continue };
         let end = |table: usize, columns: &[String]| {
-            let layout = plan.tables[table].value.layout.clone();
+            let layout = plan.tables[table].output.value.layout.clone();
             Some(Fields {
                 table,
                 positions: columns.iter().map(|column| layout.position(column)).collect::<Option<_>>()?,
@@ -144,26 +144,26 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
         };
         let reference = join(&plan.tables, from, to, link.actions);
         plan.unordered.extend(reference.uncovered.as_ref().map(|cause| format!("{described}, but {cause}")));
-        let routes = plan.tables[detail].route.as_ref().is_some_and(|route| route.header == link.header);
+        let routes = plan.tables[detail].output.route.as_ref().is_some_and(|route| route.header == link.header);
         if routes && reference.to_key && !reference.is_exact() {
-            plan.problems.push(plan.tables[detail].entry.blame(Kind::Config.error(format!(
+            plan.problems.push(plan.tables[detail].entry.in_entry(Kind::Config.error(format!(
                 "{described} through types whose equal values can differ in their bytes, so a row could miss its header's partition; \
                  give both sides one exact type, or set partitions = 1"
             ))));
         }
         plan.references.push(reference);
-        plan.tables[header].referenced = true;
+        plan.tables[header].related.referenced = true;
         related.union(detail, header);
     }
     plan.unique = equality::unique_fields(&plan.tables, &plan.references);
     let mut longest = BTreeMap::new();
     for (index, table) in plan.tables.iter().enumerate() {
         let every = longest.entry(related.find(index)).or_insert(None);
-        *every = table.every.max(*every);
+        *every = table.related.every.max(*every);
     }
     for (index, table) in plan.tables.iter_mut().enumerate() {
-        table.family = related.find(index);
-        table.every = longest[&table.family];
+        table.related.family = related.find(index);
+        table.related.every = longest[&table.related.family];
     }
 }
 
@@ -172,7 +172,9 @@ fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Action
     let pairs = || detail.positions.iter().copied().zip(header.positions.iter().copied());
     let uncovered = if pairs().any(|(from, to)| detail.layout.fields[from].hashed || header.layout.fields[to].hashed) {
         Some("a column is hashed")
-    } else if pairs().any(|(from, to)| detail_table.ignored.contains(&from) || header_table.ignored.contains(&to)) {
+    } else if pairs()
+        .any(|(from, to)| detail_table.row.ignored.contains(&from) || header_table.row.ignored.contains(&to))
+    {
         Some("`ignore` lists a column")
     } else {
         header_table.settings().filter.as_ref().map(|_| "`where` may leave a header out")
@@ -180,7 +182,8 @@ fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Action
     let equality_of = |(from, to)| {
         if equality::is_exact_between(detail_table, from, header_table, to) {
             Equality::Bytes
-        } else if actions.is_some() || detail_table.columns[from].pg_type.name == header_table.columns[to].pg_type.name
+        } else if actions.is_some()
+            || detail_table.row.columns[from].pg_type.name == header_table.row.columns[to].pg_type.name
         {
             Equality::Like { table: header.table, field: to }
         } else {

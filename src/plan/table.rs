@@ -49,33 +49,56 @@ pub(crate) struct Table {
     /// The name as users write it. It names the table in headers, counts, checkpoints and the mirror.
     pub(crate) label: String,
     pub(crate) entry: Entry,
+    pub(crate) row: RowFormat,
+    pub(crate) source: Origin,
+    pub(crate) output: Output,
+    pub(crate) related: Related,
+}
+
+/// What a row is made of. For the diff, and for whoever writes or reads its bytes.
+#[derive(Debug)]
+pub(crate) struct RowFormat {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) identity: Identity,
+    /// The fields whose change alone is no event.
+    pub(crate) ignored: Vec<usize>,
+}
+
+/// Where the rows come from. For the methods and the database.
+#[derive(Debug)]
+pub(crate) struct Origin {
     /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
     /// Some of its children by inheritance are published as tables of their own, so a read must leave them out.
     pub(crate) has_children_apart: bool,
-    pub(crate) columns: Vec<Column>,
-    pub(crate) identity: Identity,
-    pub(crate) ignored: Vec<usize>,
+    pub(crate) stamp: Option<PgType>,
+    pub(crate) flag: Option<PgType>,
+    pub(crate) tracker: Option<tracker::Tracker>,
+    /// A unique index covers the key.
+    pub(crate) unique: bool,
+    /// Its rows change only by being written, or with its fingerprint; and we may ask which were written.
+    pub(crate) plain: bool,
+    /// Differs whenever published rows may have changed without being written.
+    pub(crate) fingerprint: u64,
+}
+
+/// Where the events go. For publishing and recovery.
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub(crate) topic: String,
     pub(crate) key: Schema,
     pub(crate) value: Schema,
-    pub(crate) topic: String,
     /// The number of partitions of its stream, if it is in one.
     pub(crate) stream: Option<i32>,
     pub(crate) route: Option<Route>,
     /// A row can change its key by moving to another header.
     pub(crate) movable: bool,
-    /// The type of the `modified` column.
-    pub(crate) stamp: Option<PgType>,
-    /// The type of the flag column.
-    pub(crate) flag: Option<PgType>,
-    pub(crate) tracker: Option<tracker::Tracker>,
-    /// A unique index covers the key.
-    pub(crate) unique: bool,
-    /// Its rows change only by being written, or with its fingerprint; and we may read their `xmin`.
-    pub(crate) plain: bool,
-    /// Differs whenever published rows may have changed without being written.
-    pub(crate) fingerprint: u64,
-    /// The longest `every` among the tables that it is related to.
+}
+
+/// What the table shares with those that it refers to or that refer to it. For deciding when to read.
+#[derive(Debug)]
+pub(crate) struct Related {
+    /// The longest `every` among them.
     pub(crate) every: Option<Duration>,
     /// The same for all tables that are related, directly or not.
     pub(crate) family: usize,
@@ -126,42 +149,42 @@ impl Table {
             name: draft.name.clone(),
             label: draft.name.to_string(),
             entry: draft.entry.clone(),
-            has_children_apart: !draft.published_apart.is_empty(),
-            ignored: positions(&settings.ignore),
-            stream: draft.stream.map(|stream| stream.partitions),
-            route: draft.route.as_ref().map(|(header, columns)| Route {
-                header: header.clone(),
-                key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
-            }),
-            movable: draft.movable,
-            unique: relation
-                .as_ref()
-                .is_some_and(|relation| !relation.has_children() && relation.unique.iter().any(covers_key)),
-            plain: draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable)
-                && settings.filter.is_none(),
-            every: settings.every,
-            family: 0,
-            referenced: false,
-            flag: match &settings.method {
-                Method::Flag { column, .. } => Some(catalog.pg_type(draft.attribute(column, "flag")?)),
-                _ => None,
+            source: Origin {
+                has_children_apart: !draft.published_apart.is_empty(),
+                unique: relation
+                    .as_ref()
+                    .is_some_and(|relation| !relation.has_children() && relation.unique.iter().any(covers_key)),
+                plain: draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable)
+                    && settings.filter.is_none(),
+                flag: match &settings.method {
+                    Method::Flag { column, .. } => Some(catalog.pg_type(draft.attribute(column, "flag")?)),
+                    _ => None,
+                },
+                tracker: None,
+                relation,
+                stamp,
+                fingerprint,
             },
-            tracker: None,
-            relation,
-            columns,
-            identity,
-            key,
-            value,
-            topic,
-            stamp,
-            fingerprint,
+            output: Output {
+                stream: draft.stream.map(|stream| stream.partitions),
+                route: draft.route.as_ref().map(|(header, columns)| Route {
+                    header: header.clone(),
+                    key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
+                }),
+                movable: draft.movable,
+                topic,
+                key,
+                value,
+            },
+            row: RowFormat { columns, identity, ignored: positions(&settings.ignore) },
+            related: Related { every: settings.every, family: 0, referenced: false },
         };
         // An outbox's rows are told apart by their id alone, which is text.
         if !matches!(settings.method, Method::Outbox { .. }) {
             table.key_columns().try_for_each(keys::check)?;
         }
         if matches!(settings.method, Method::Tracker { .. }) {
-            table.tracker = Some(tracker::Tracker::new(&config.name, &table, catalog));
+            table.source.tracker = Some(tracker::Tracker::new(&config.name, &table, catalog));
         }
         Ok(table)
     }
@@ -172,19 +195,19 @@ impl Table {
 
     /// The positions of the key's columns; none for whole rows.
     pub(crate) fn key_fields(&self) -> &[usize] {
-        match &self.identity {
+        match &self.row.identity {
             Identity::Columns(fields) => fields,
             Identity::WholeRow => &[],
         }
     }
 
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key_fields().iter().map(|&field| &self.columns[field])
+        self.key_fields().iter().map(|&field| &self.row.columns[field])
     }
 
     /// An outbox's (subject, schema) for the key and the value of a topic: `aggregateid` and `payload`, bare.
     pub(crate) fn outbox_schemas(&self, topic: &str) -> [(String, String); 2] {
-        let [key, payload] = [2, 3].map(|field| &self.columns[field].mapping.avro);
+        let [key, payload] = [2, 3].map(|field| &self.row.columns[field].mapping.avro);
         [
             (format!("{topic}-key"), key.to_string()),
             (format!("{topic}-value"), serde_json::json!(["null", payload]).to_string()),
@@ -194,17 +217,17 @@ impl Table {
     /// An encoder for rows that hold these fields.
     pub(crate) fn encoder(&self, fields: impl Iterator<Item = usize>) -> RowEncoder<'_> {
         RowEncoder::new(
-            &self.value.layout,
-            &self.identity,
-            fields.map(|field| (field, &self.columns[field].mapping.codec)).collect(),
+            &self.output.value.layout,
+            &self.row.identity,
+            fields.map(|field| (field, &self.row.columns[field].mapping.codec)).collect(),
         )
     }
 
     /// A sort key as JSON, for messages.
     pub(crate) fn show_key(&self, sort_key: &[u8]) -> String {
         let mut datum = Vec::new();
-        let shown = key::to_avro(&mut datum, &self.key.layout, sort_key)
-            .and_then(|()| Decoder::new(&self.key.text).ok()?.decode(&datum).ok());
+        let shown = key::to_avro(&mut datum, &self.output.key.layout, sort_key)
+            .and_then(|()| Decoder::new(&self.output.key.text).ok()?.decode(&datum).ok());
         shown.map_or_else(|| hex::encode(sort_key), |json| json.to_string())
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Tracker {
 impl Tracker {
     pub(super) fn new(connector: &str, tracked: &Table, catalog: &Catalog) -> Self {
         let is_triggered = |function: &String| {
-            let mut members = tracked.relation.iter().flat_map(|relation| &relation.members);
+            let mut members = tracked.source.relation.iter().flat_map(|relation| &relation.members);
             members.all(|member| member.kind == RelationKind::Partitioned || member.trackers.contains(function))
         };
         let usual = function_name(connector, tracked, |pg_type| pg_type.schema != "public");
@@ -80,7 +80,7 @@ fn earlier_names(connector: &str, tracked: &Table) -> impl Iterator<Item = Strin
 }
 
 pub(super) fn warning(table: &Table) -> Option<String> {
-    let tracker = table.tracker.as_ref()?;
+    let tracker = table.source.tracker.as_ref()?;
     let cause = match (tracker.triggered, tracker.usable) {
         (true, true) => return None,
         (false, _) => "its tracker trigger is missing, disabled or out of date".to_owned(),

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 pub(crate) use shape::{Shape, show_key};
 
 #[derive(Debug, Clone, Default)]

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Shared;
 use super::database::Database;
+use crate::checkpoint::Request;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::kafka::checkpoint::Request;
 use crate::kafka::log::{Log, OtherKey, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
 use crate::kafka::topics::TopicSpec;
 

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::schema::{Cells, Schema, VALUE, Value};
 use super::writes::Write;
-use crate::postgres::source::Stamp;
+use crate::source::Stamp;
 
 const SECOND: Stamp = 1_000_000;
 

@@ -23,9 +23,9 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::{Connector, Context, Outcome};
+use crate::checkpoint::Request;
 use crate::config::Config;
 use crate::error::{Kind, Result};
-use crate::kafka::checkpoint::Request;
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
 use broker::{Broker, Client};

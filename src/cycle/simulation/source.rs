@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, Type};
 use crate::plan::{Entry, Plan, Table};
-use crate::postgres::source::{ColumnOf, Count, Moment, OpenTransaction, Read, Rows, Snapshot, Source, Visit};
+use crate::source::{ColumnOf, Count, OpenTransaction, Read, Rows, Snapshot, SnapshotInfo, Source, Visit};
 
 const INT4: u32 = 23;
 const TEXT: u32 = 25;
@@ -26,7 +26,8 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(world: &Shared, config: &Config) -> Self {
         let plan = Plan::new(config, &Entry::of_file(config), &catalog(&world.borrow().database, &[]));
-        let trackers = plan.tables.iter().filter_map(|table| Some(table.tracker.as_ref()?.function.clone())).collect();
+        let trackers =
+            plan.tables.iter().filter_map(|table| Some(table.source.tracker.as_ref()?.function.clone())).collect();
         Self { world: world.clone(), trackers, snapshot: None }
     }
 
@@ -178,7 +179,7 @@ fn select(database: &Database, table: &Table, read: Read) -> Vec<Vec<u8>> {
 }
 
 impl Source for Session {
-    fn begin(&mut self) -> Result<Moment> {
+    fn begin(&mut self) -> Result<SnapshotInfo> {
         assert!(self.snapshot.is_none(), "the last transaction has ended");
         let mut world = self.world.borrow_mut();
         world.call(Kind::Database)?;
@@ -192,14 +193,14 @@ impl Source for Session {
         world.call(Kind::Database)?;
         let database = self.snapshot.insert(world.database.clone());
         let xmin = database.open.iter().map(|transaction| transaction.xid).min().unwrap_or(database.next_xid);
-        Ok(Moment {
+        Ok(SnapshotInfo {
             clock,
             current_to: Some(clock),
             open: open.collect(),
             cluster: "sim".into(),
             incarnation: database.restarts.to_string(),
             snapshot: Snapshot { xmin, xmax: database.next_xid, running: Some(database.open.len() as u64) },
-            ..Moment::default()
+            ..SnapshotInfo::default()
         })
     }
 

@@ -6,13 +6,13 @@ use tokio_postgres::types::Type;
 
 use super::{Report, tables};
 use crate::config::{Config, Method, ident};
+use crate::db::postgres::catalog;
+use crate::db::postgres::database::Database;
+use crate::db::postgres::session::Session;
+use crate::db::postgres::sql::Statements;
 use crate::error::{Kind, Result};
 use crate::plan::{Entry, Plan, Table};
-use crate::postgres::catalog;
-use crate::postgres::database::Database;
-use crate::postgres::session::Session;
-use crate::postgres::source::{Moment, Read, Rows, Source};
-use crate::postgres::sql::Statements;
+use crate::source::{Read, Rows, SnapshotInfo, Source};
 
 /// Whether some index's `WHERE` names the column. `$1` is the table, and `$2` the column.
 const HAS_PARTIAL_INDEX: &str = "
@@ -32,7 +32,7 @@ pub(super) fn check(config: &Config, timeout: Duration, report: &mut Report) -> 
     report.or_note(plan)
 }
 
-fn examine(config: &Config, database: &mut Database, moment: &Moment, report: &mut Report) -> Result<Plan> {
+fn examine(config: &Config, database: &mut Database, moment: &SnapshotInfo, report: &mut Report) -> Result<Plan> {
     database.session()?.script("SAVEPOINT attempt")?;
     if let Some(query) = &config.source.ready {
         let ready = database.is_ready(query);
@@ -73,7 +73,7 @@ fn examine(config: &Config, database: &mut Database, moment: &Moment, report: &m
             )));
         } else if permitted.contains(&table.name) && !plan.lacks_locks {
             let rehearsed = rehearse(session, table, moment);
-            survive(session, rehearsed.map_err(|error| table.entry.blame(error.about(&table.name))), report)?;
+            survive(session, rehearsed.map_err(|error| table.entry.in_entry(error.about(&table.name))), report)?;
         }
         report.warnings.extend(missing_index(session, table)?);
     }
@@ -94,7 +94,7 @@ fn survive<T>(session: &Session, outcome: Result<T>, report: &mut Report) -> Res
 }
 
 /// Finds a wrong `where`, time zone or flag value, and a privilege that only those need.
-fn rehearse(session: &Session, table: &Table, moment: &Moment) -> Result<()> {
+fn rehearse(session: &Session, table: &Table, moment: &SnapshotInfo) -> Result<()> {
     let statements = Statements { table, zone: &moment.zone };
     if let Some(filter) = statements.check_filter() {
         session.query(&filter, &[]).map_err(|error| error.about("`where`"))?;
@@ -120,7 +120,9 @@ fn missing_index(session: &Session, table: &Table) -> Result<Option<String>> {
         Method::Flag { column, .. } => ("flag", column),
         Method::Snapshot | Method::Tracker { .. } | Method::Outbox { .. } => return Ok(None),
     };
-    let Some(relation) = table.relation.as_ref().filter(|relation| relation.is_stored()) else { return Ok(None) };
+    let Some(relation) = table.source.relation.as_ref().filter(|relation| relation.is_stored()) else {
+        return Ok(None);
+    };
     let is_indexed = relation.attributes.iter().any(|attribute| attribute.name == *column && attribute.indexed)
         || (role == "flag" && session.json(HAS_PARTIAL_INDEX, &[(&relation.oid, Type::OID), (column, Type::TEXT)])?);
     // PostgreSQL cannot build a partitioned table's index concurrently.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Acl, Report, Topic};
+use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::cycle::bind::check_key;
 use crate::cycle::departed::Departed;
 use crate::cycle::recover::has_events;
 use crate::error::{Kind, Result};
 use crate::inspect::damage::Damage;
-use crate::kafka::checkpoint::Checkpoint;
 use crate::kafka::client::Settings;
 use crate::kafka::log::Topics;
 use crate::kafka::reader::{End, Reader};

@@ -115,7 +115,7 @@ fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
         let mut after: Vec<_> = references.map(|reference| plan.tables[reference.header.table].label.clone()).collect();
         after.dedup();
         let table = &plan.tables[index];
-        planned(table, &table.topic, table.key_columns().map(|column| column.name.clone()).collect(), after)
+        planned(table, &table.output.topic, table.key_columns().map(|column| column.name.clone()).collect(), after)
     });
     let outboxes = plan.outboxes.iter().map(|outbox| {
         let topic = outbox.settings().topic.as_deref().unwrap_or("outbox.event.<aggregatetype>");

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Report;
+use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Config, OnBadRow};
 use crate::cycle::bind::{moves_keys, refused};
 use crate::error::{Kind, Result};
@@ -10,7 +11,6 @@ use crate::event::avro::SchemaId;
 use crate::event::fixed;
 use crate::event::layout::Layout;
 use crate::event::projection::retyped_column;
-use crate::kafka::checkpoint::{Checkpoint, TableState};
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
@@ -45,14 +45,16 @@ impl Inquiry<'_> {
     fn all_subjects(&mut self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for table in &plan.tables {
             let state = checkpoint.table(table);
-            let key = self.subject(&table.key.subject, &table.key.text)?;
-            if let Some(state) = state.filter(|state| state.key.hash == table.key.hash && key != Some(state.key.id)) {
+            let key = self.subject(&table.output.key.subject, &table.output.key.text)?;
+            if let Some(state) =
+                state.filter(|state| state.key.hash == table.output.key.hash && key != Some(state.key.id))
+            {
                 let cause = format!("the registry no longer gives its key's schema the id {}", state.key.id);
                 self.report.problem(moves_keys(table, &cause));
             }
             match state.map_or(Ok(None), |state| self.retyped(table, state))? {
-                Some(change) => self.report.problem(refused(&table.value.subject, &change).about(&table.name)),
-                None => _ = self.subject(&table.value.subject, &table.value.text)?,
+                Some(change) => self.report.problem(refused(&table.output.value.subject, &change).about(&table.name)),
+                None => _ = self.subject(&table.output.value.subject, &table.output.value.text)?,
             }
         }
         let names = Names::of(&self.config.name);
@@ -77,12 +79,12 @@ impl Inquiry<'_> {
 
     /// A change that registries accept and readers get wrong.
     fn retyped(&mut self, table: &Table, state: &TableState) -> Result<Option<String>> {
-        if state.value.hash == table.value.hash {
+        if state.value.hash == table.output.value.hash {
             return Ok(None);
         }
         let old = self.registry.fetch(state.value.id)?.and_then(|text| Layout::of_row(&text));
-        match old.and_then(|old| retyped_column(&old, &table.value.layout)) {
-            Some(change) if self.registry.enforces(&table.value.subject)? => Ok(Some(change)),
+        match old.and_then(|old| retyped_column(&old, &table.output.value.layout)) {
+            Some(change) if self.registry.enforces(&table.output.value.subject)? => Ok(Some(change)),
             _ => Ok(None),
         }
     }

@@ -77,13 +77,13 @@ fn grant_next(relation: &mut Relation) -> bool {
 }
 
 fn unenforced_key(table: &Table) -> Option<String> {
-    let relation = table.relation.as_ref().filter(|relation| relation.is_table())?;
+    let relation = table.source.relation.as_ref().filter(|relation| relation.is_table())?;
     let key: Vec<_> = table.key_columns().map(|column| ident(&column.name)).collect();
     let remedy = match relation.has_children() {
         true => "its children by inheritance share no index with it".to_owned(),
         false => format!("run CREATE UNIQUE INDEX ON {} ({})", table.name, key.join(", ")),
     };
-    (!table.unique && !key.is_empty()).then(|| {
+    (!table.source.unique && !key.is_empty()).then(|| {
         format!("{}: no unique index covers its key, and a duplicate would stop the connector; {remedy}", table.name)
     })
 }
@@ -92,7 +92,7 @@ fn unenforced_key(table: &Table) -> Option<String> {
 fn columns_as_text(table: &Table) -> Option<String> {
     let is_string = |avro: &Value| *avro == "string" || avro["items"][1] == "string";
     let settings = table.settings();
-    let columns = table.columns.iter().filter(|column| {
+    let columns = table.row.columns.iter().filter(|column| {
         let is_textual = ["text", "varchar", "bpchar", "name", "citext"].contains(&column.pg_type.name.as_str());
         let is_chosen = settings.as_text.contains(&column.name) || settings.hash.contains(&column.name);
         is_string(&column.mapping.avro) && !is_textual && column.pg_type.labels.is_none() && !is_chosen

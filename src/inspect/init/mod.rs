@@ -14,13 +14,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::config::{Config, SourceConfig, TableConfig, TablePattern};
+use crate::db::postgres::catalog;
+use crate::db::postgres::database::Database;
 use crate::delta::order;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, Oid};
 use crate::plan::{Entry, Plan, is_internal};
-use crate::postgres::catalog;
-use crate::postgres::database::Database;
-use crate::postgres::source::Source;
+use crate::source::Source;
 pub(crate) use suggest::Suggestion;
 
 /// The planner's guess at the rows of each relation that has been analysed.

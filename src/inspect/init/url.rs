@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::postgres::connect::conninfo::keyword_pairs;
+use crate::db::postgres::connect::conninfo::keyword_pairs;
 
 const SECRETS: [&str; 2] = ["password", "sslpassword"];
 

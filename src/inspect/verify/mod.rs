@@ -15,12 +15,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::damage::Damage;
-use super::lookout::{Lookout, Scope, Sight};
+use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::{Config, TablePattern};
 use crate::cycle::recover::labels;
 use crate::error::{Kind, Result};
-use crate::mirror::blame_temporary_directory;
+use crate::mirror::in_temporary_directory;
 use crate::observe::Observer;
 use crate::plan::Table;
 use settle::{Settling, Verdict};
@@ -88,29 +88,29 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    Lookout::new(config, timeout, observer)
-        .and_then(|lookout| report(lookout, options))
-        .map_err(blame_temporary_directory)
+    Inspector::new(config, timeout, observer)
+        .and_then(|inspector| report(inspector, options))
+        .map_err(in_temporary_directory)
 }
 
-fn report(mut lookout: Lookout, options: &Options) -> Result<Report> {
-    settle::await_resyncs(&mut lookout)?;
-    let first = first_look(&mut lookout, options.tables)?;
+fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
+    settle::await_resyncs(&mut inspector)?;
+    let first = first_look(&mut inspector, options.tables)?;
     let (mut damage, mut topics) = (Vec::new(), Vec::new());
     for (topic, tables) in topics_of(&first) {
-        let found = lookout.replica.damage(&tables)?;
+        let found = inspector.replica.damage(&tables)?;
         if !found.is_empty() {
-            let (foreign, keys) = lookout.replica.strays(topic, options.limit)?;
+            let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
             let problems = found.iter().map(|damage| damage.problem.clone()).collect();
             topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
         }
         damage.extend(found);
     }
 
-    let mut suspects = Suspects::of(&first, lookout.replica.spill())?;
+    let mut suspects = Suspects::of(&first, inspector.replica.spill())?;
     let verdict = match first.found.delta.is_empty() {
         true => Verdict::Confirmed,
-        false => Settling { lookout: &mut lookout, first: &first, suspects: &mut suspects }
+        false => Settling { inspector: &mut inspector, first: &first, suspects: &mut suspects }
             .run(options.wait, !damage.is_empty())?,
     };
     let tables = (0..first.plan.tables.len()).map(|index| table_report(&first, index, &suspects, options.limit));
@@ -122,38 +122,38 @@ fn report(mut lookout: Lookout, options: &Options) -> Result<Report> {
         first.plan.tables.iter().filter(|table| suspects.has_doubtful(table) && !is_damaged(table)).collect();
     let ok = topics.is_empty() && tables.iter().all(|table| table.differences() == 0);
     let mut advice = advice(verdict, &behind, &damage);
-    if !ok && settle::has_pending_resync(&lookout.replica.checkpoint) {
+    if !ok && settle::has_pending_resync(&inspector.replica.checkpoint) {
         advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
     }
     Ok(Report { ok, confirmed: behind.is_empty() || verdict == Verdict::Confirmed, tables, topics, advice })
 }
 
-fn first_look(lookout: &mut Lookout, patterns: &[TablePattern]) -> Result<Sight> {
+fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<Inspection> {
     let is_wanted = |table: &Table| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&table.name));
-    let sight = lookout.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
+    let inspection = inspector.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
         Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when it is")
     })?;
-    let name = &lookout.config.name;
-    match patterns.iter().find(|pattern| !sight.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
+    let name = &inspector.config.name;
+    match patterns.iter().find(|pattern| !inspection.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
         Some(unknown) => {
             Err(Kind::Config.error(format!("{unknown} is not among the tables that {name} mirrors; correct --table")))
         }
-        None if sight.plan.tables.is_empty() => Err(Kind::Config
+        None if inspection.plan.tables.is_empty() => Err(Kind::Config
             .error(format!("{name} mirrors no table, so there is nothing to compare; see `strandline check`"))),
-        None => Ok(sight),
+        None => Ok(inspection),
     }
 }
 
 /// The topics that were read, each with all its tables.
-fn topics_of(sight: &Sight) -> BTreeMap<&str, Vec<&Table>> {
-    let mut topics = sight.plan.topics();
-    for table in &sight.unread {
-        topics.entry(&table.topic).and_modify(|tables| tables.push(table));
+fn topics_of(inspection: &Inspection) -> BTreeMap<&str, Vec<&Table>> {
+    let mut topics = inspection.plan.topics();
+    for table in &inspection.unread {
+        topics.entry(&table.output.topic).and_modify(|tables| tables.push(table));
     }
     topics
 }
 
-fn table_report(first: &Sight, index: usize, suspects: &Suspects, limit: usize) -> Result<TableReport> {
+fn table_report(first: &Inspection, index: usize, suspects: &Suspects, limit: usize) -> Result<TableReport> {
     let (table, read) = (&first.plan.tables[index], first.found.tables[index].as_ref());
     let counts @ [missing, extra, differing, foreign] = suspects.counts(table);
     let mut keys = Vec::new();
@@ -167,7 +167,7 @@ fn table_report(first: &Sight, index: usize, suspects: &Suspects, limit: usize) 
     })?;
     Ok(TableReport {
         table: table.label.clone(),
-        topic: table.topic.clone(),
+        topic: table.output.topic.clone(),
         rows: read.map_or(0, |read| read.rows_read),
         missing,
         extra,

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::suspects::Suspects;
 use crate::capture::{self, AUTO_SWEEP_FACTOR};
+use crate::checkpoint::{Checkpoint, Request};
 use crate::config::{Method, Sweep};
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::Result;
-use crate::inspect::lookout::{Lookout, Scope, Sight, Taken};
-use crate::kafka::checkpoint::{Checkpoint, Request};
-use crate::mirror::Shelf;
+use crate::inspect::inspector::{Inspection, Inspector, Scope, Taken};
+use crate::mirror::RowPrefix;
 use crate::plan::Table;
 use crate::stop;
 
@@ -40,8 +40,8 @@ pub(super) enum Verdict {
 type Trace<'a> = (&'a str, u64, Option<Digest>);
 
 pub(super) struct Settling<'a> {
-    pub(super) lookout: &'a mut Lookout,
-    pub(super) first: &'a Sight,
+    pub(super) inspector: &'a mut Inspector,
+    pub(super) first: &'a Inspection,
     pub(super) suspects: &'a mut Suspects,
 }
 
@@ -56,20 +56,20 @@ impl<'a> Settling<'a> {
         let (started, mut looked, mut since) = (Instant::now(), Instant::now(), self.first.taken);
         let (mut deadline, mut cycles, mut announced) = (started + patience, 0, false);
         let mut seen = self.traces(self.suspects);
-        let mut was_running = is_running(self.lookout)?;
+        let mut was_running = is_running(self.inspector)?;
         let verdict = loop {
             if self.doubtful().is_empty() {
                 return Ok(Verdict::Confirmed);
             }
             stop::sleep(TICK)?;
             let has_committed = self.drop_republished()?;
-            let checkpoint = &self.lookout.replica.checkpoint;
+            let checkpoint = &self.inspector.replica.checkpoint;
             if has_committed && checkpoint.head.open.is_some() && !has_damage {
                 // A large cycle is under way.
                 deadline = deadline.max(Instant::now() + patience);
             }
             let has_cycled = self.doubtful().iter().all(|table| has_cycled(checkpoint, table, since, patience));
-            let (running, is_overdue) = (is_running(self.lookout)?, Instant::now() >= deadline);
+            let (running, is_overdue) = (is_running(self.inspector)?, Instant::now() >= deadline);
             let has_ended = std::mem::replace(&mut was_running, running) && !running;
             if self.doubtful().is_empty() || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause) {
                 continue;
@@ -112,12 +112,12 @@ impl<'a> Settling<'a> {
 
     /// Long enough for the slowest of the tables to be read again.
     fn usual_patience(&self) -> Duration {
-        let Lookout { config, timeout, replica, .. } = &*self.lookout;
+        let Inspector { config, timeout, replica, .. } = &*self.inspector;
         let period = |table: &&Table| {
             let marks = replica.checkpoint.table(table).and_then(|state| state.marks.as_ref());
             let last_sweep =
                 marks.filter(|_| sweep_of(table) == Some(Sweep::Auto)).map_or(0, |marks| marks.sweep.micros);
-            table.every.unwrap_or_default()
+            table.related.every.unwrap_or_default()
                 + Duration::from_micros(last_sweep.saturating_mul(AUTO_SWEEP_FACTOR).unsigned_abs())
         };
         let cycle = config.interval.unwrap_or(self.first.read_time * REST_FACTOR) + self.first.read_time;
@@ -125,7 +125,7 @@ impl<'a> Settling<'a> {
     }
 
     fn traces(&self, suspects: &Suspects) -> Vec<Trace<'a>> {
-        let published = |table| self.lookout.replica.checkpoint.table(table).map(|state| state.digest);
+        let published = |table| self.inspector.replica.checkpoint.table(table).map(|state| state.digest);
         self.doubtful()
             .into_iter()
             .map(|table| (table.label.as_str(), suspects.checksum(table), published(table)))
@@ -134,13 +134,17 @@ impl<'a> Settling<'a> {
 
     /// Returns whether the connector has committed anything.
     fn drop_republished(&mut self) -> Result<bool> {
-        if !self.lookout.replica.has_news()? {
+        if !self.inspector.replica.has_news()? {
             return Ok(false);
         }
-        self.lookout.replica.catch_up()?;
+        self.inspector.replica.catch_up()?;
         for table in self.doubtful() {
-            let rows =
-                self.lookout.replica.scratch.mirror.rows(Shelf::of(&table.topic, &table.label), Digest::default());
+            let rows = self
+                .inspector
+                .replica
+                .scratch
+                .mirror
+                .rows(RowPrefix::of(&table.output.topic, &table.label), Digest::default());
             self.suspects.retain(table, |suspect| {
                 Ok(rows.get(suspect.key)?.map_or(0, |entry| Entry::parse(&entry).checksum(suspect.key))
                     == suspect.published)
@@ -153,16 +157,16 @@ impl<'a> Settling<'a> {
     fn look_again(&mut self) -> Result<Option<(Taken, Vec<Trace<'a>>)>> {
         let tables = self.doubtful();
         let is_doubtful = |table: &Table| tables.iter().any(|doubtful| doubtful.name == table.name);
-        let Some(sight) = self.lookout.look(Scope::EveryRow(&is_doubtful))? else { return Ok(None) };
-        let later = Suspects::of(&sight, self.lookout.replica.spill())?;
+        let Some(inspection) = self.inspector.look(Scope::EveryRow(&is_doubtful))? else { return Ok(None) };
+        let later = Suspects::of(&inspection, self.inspector.replica.spill())?;
         tables.iter().try_for_each(|table| self.suspects.retain_unchanged(table, &later))?;
-        Ok(Some((sight.taken, self.traces(&later))))
+        Ok(Some((inspection.taken, self.traces(&later))))
     }
 
     /// A row that was changed and changed back looks untouched, but for its `xmin`.
     fn drop_rewritten(&mut self) -> Result<()> {
-        for table in self.doubtful().into_iter().filter(|table| table.plain && !table.key_fields().is_empty()) {
-            let mut rewritten = self.lookout.rewritten(table, self.first.taken.snapshot)?;
+        for table in self.doubtful().into_iter().filter(|table| table.source.plain && !table.key_fields().is_empty()) {
+            let mut rewritten = self.inspector.rewritten(table, self.first.taken.snapshot)?;
             let mut keys = rewritten.sorted()?;
             self.suspects.retain(table, |suspect| {
                 while keys.current().is_some_and(|(key, _)| key < suspect.key) {
@@ -176,8 +180,8 @@ impl<'a> Settling<'a> {
 }
 
 /// A group that we may not see is taken to have a member.
-fn is_running(lookout: &Lookout) -> Result<bool> {
-    Ok(lookout.replica.survey.group()?.is_none_or(|group| group.members > 0))
+fn is_running(inspector: &Inspector) -> Result<bool> {
+    Ok(inspector.replica.survey.group()?.is_none_or(|group| group.members > 0))
 }
 
 pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
@@ -185,16 +189,16 @@ pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
 }
 
 /// Lets a running connector carry out the resyncs that were asked for, so that `verify` judges their result.
-pub(super) fn await_resyncs(lookout: &mut Lookout) -> Result<()> {
-    lookout.replica.catch_up()?;
+pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
+    inspector.replica.catch_up()?;
     let mut progress = Instant::now();
-    while has_pending_resync(&lookout.replica.checkpoint)
-        && progress.elapsed() < lookout.timeout
-        && is_running(lookout)?
+    while has_pending_resync(&inspector.replica.checkpoint)
+        && progress.elapsed() < inspector.timeout
+        && is_running(inspector)?
     {
         stop::sleep(TICK)?;
-        if lookout.replica.has_news()? {
-            lookout.replica.catch_up()?;
+        if inspector.replica.has_news()? {
+            inspector.replica.catch_up()?;
             progress = Instant::now();
         }
     }
@@ -215,7 +219,7 @@ pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
 fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: Taken, patience: Duration) -> bool {
     let Some(marks) = checkpoint.table(table).and_then(|state| state.marks.as_ref()) else { return false };
     // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
-    let read_at = if table.every.is_some() { marks.read_at } else { checkpoint.head.watch.clock };
+    let read_at = if table.related.every.is_some() { marks.read_at } else { checkpoint.head.watch.clock };
     let awaits_sweep = match sweep_of(table) {
         Some(Sweep::Auto) => true,
         Some(Sweep::Every(period)) => period <= patience,

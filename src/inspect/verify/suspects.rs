@@ -11,7 +11,7 @@ use crate::delta::Change;
 use crate::delta::digest::Entry;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
-use crate::inspect::lookout::Sight;
+use crate::inspect::inspector::Inspection;
 use crate::plan::Table;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -52,9 +52,10 @@ impl<'a> Suspect<'a> {
         };
         fields.clear();
         if let Some((before, after)) = change.before.zip(change.after) {
-            let pairs = table.value.layout.values(before).zip(table.value.layout.values(after)).zip(0u16..);
+            let pairs =
+                table.output.value.layout.values(before).zip(table.output.value.layout.values(after)).zip(0u16..);
             let differing =
-                pairs.filter(|((old, new), field)| old != new && !table.ignored.contains(&usize::from(*field)));
+                pairs.filter(|((old, new), field)| old != new && !table.row.ignored.contains(&usize::from(*field)));
             fields.extend(differing.flat_map(|(_, field)| field.to_le_bytes()));
         }
         let (published, source) = (change.replaces.unwrap_or(0), change.after.map_or(0, xxh3_64));
@@ -63,7 +64,7 @@ impl<'a> Suspect<'a> {
 
     pub(super) fn columns(&self, table: &Table) -> Vec<String> {
         let fields = self.fields.as_chunks().0.iter().map(|field| usize::from(u16::from_le_bytes(*field)));
-        fields.filter_map(|field| Some(table.columns.get(field)?.name.clone())).collect()
+        fields.filter_map(|field| Some(table.row.columns.get(field)?.name.clone())).collect()
     }
 
     fn write(&self, spool: &mut Spool) -> Result<()> {
@@ -122,11 +123,11 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
-    pub(super) fn of(sight: &Sight, spill: &Path) -> Result<Self> {
+    pub(super) fn of(inspection: &Inspection, spill: &Path) -> Result<Self> {
         let (mut spool, mut tables, mut fields) = (Spool::new(spill), BTreeMap::new(), Vec::new());
-        for (index, table) in sight.plan.tables.iter().enumerate() {
+        for (index, table) in inspection.plan.tables.iter().enumerate() {
             let mut shelved = Shelved::at_end_of(&spool);
-            sight
+            inspection
                 .found
                 .delta
                 .each(index, |change| shelved.add(&Suspect::of(table, &change, &mut fields), &mut spool))?;

@@ -1,0 +1,303 @@
+//! The checkpoint: all that the connector must remember, kept in its compacted state topic.
+//!
+//! Invariant: the checkpoint describes exactly the events that a `read_committed` consumer can see, because
+//! both are written in one Kafka transaction. A file would not do: dying between the commit and the write
+//! would repeat the events.
+//!
+//! It is several records, so that a cycle writes only what it changed. A record's key is the format's
+//! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
+
+pub(crate) mod fold;
+pub(crate) mod outbox;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::fold::{Fold, Foreign};
+use crate::checkpoint::outbox::OutboxState;
+use crate::config::TableName;
+use crate::delta::digest::Digest;
+use crate::error::Result;
+use crate::event::avro::SchemaId;
+use crate::kafka::log::{Span, Topics};
+use crate::plan::Table;
+use crate::source::{Snapshot, Stamp};
+
+pub(super) const FORMAT: &str = "1";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Head {
+    /// Counts Kafka transactions.
+    pub(crate) sequence: u64,
+    /// When it was written, by the connector's clock.
+    pub(crate) written_at: Stamp,
+    /// When every table's marks were last written.
+    pub(crate) marks_saved_at: Stamp,
+    /// The numbers of the last event and of the last cycle that had events.
+    pub(crate) lsn: i64,
+    pub(crate) cycle: i64,
+    /// The cycle that has a BEGIN and no END yet.
+    pub(crate) open: Option<OpenCycle>,
+    pub(crate) watch: ServerState,
+    /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resyncs: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenCycle {
+    pub(crate) id: String,
+    /// Events so far, by table.
+    pub(crate) counts: BTreeMap<String, i64>,
+}
+
+/// What the last cycle saw of the server.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ServerState {
+    pub(crate) cluster: String,
+    pub(crate) incarnation: String,
+    pub(crate) xmax: u64,
+    pub(crate) log_position: u64,
+    pub(crate) clock: Stamp,
+    /// The open transactions, each with a time no later than its start, if one is known.
+    pub(crate) open: BTreeMap<String, Option<Stamp>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TopicState {
+    pub(crate) id: String,
+    /// For each partition, the offset after our last record.
+    pub(crate) ends: Vec<i64>,
+    /// By label. They are records of their own.
+    #[serde(skip)]
+    pub(crate) tables: BTreeMap<String, TableState>,
+}
+
+/// A schema's id in the registry, and a hash of its text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Pin {
+    pub(crate) id: SchemaId,
+    pub(crate) hash: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableState {
+    pub(crate) key: Pin,
+    pub(crate) value: Pin,
+    /// Which fields of the key choose the partition, if not all.
+    pub(crate) route: Vec<usize>,
+    pub(crate) digest: Digest,
+    /// `None` until the initial load has ended.
+    pub(crate) marks: Option<Marks>,
+    /// Dead-lettered rows: a hash of the key, and one of the row.
+    pub(crate) dead: BTreeMap<u64, u64>,
+    /// Columns that had gone when a row with a value in them was replaced. A subscriber may still hold that value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stale_columns: BTreeSet<String>,
+    /// The table has left the topic, and a resync has removed its keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retired: bool,
+}
+
+/// How far a table has been read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// Of the table and the server.
+    pub(crate) fingerprint: u64,
+    pub(crate) read_at: Stamp,
+    pub(crate) seen: Snapshot,
+    /// Every transaction that began before this has been seen, or has aborted. `None` if that is not known of any time.
+    pub(crate) high_water: Option<Stamp>,
+    /// The last comparison of every row, and the last of those that took no shortcut.
+    pub(crate) swept: Snapshot,
+    pub(crate) sweep: Timing,
+    pub(crate) full_read: Timing,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Timing {
+    pub(crate) at: Stamp,
+    pub(crate) micros: i64,
+}
+
+/// An operator's wish. Anybody may write one; the checkpoint that fulfils it deletes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Request {
+    Resync(TableName),
+    AllowDeletes(TableName),
+}
+
+impl Request {
+    /// A record for the state topic, under a key of its own.
+    pub(crate) fn record(requests: Vec<Self>) -> (String, Option<Vec<u8>>) {
+        (Item::Request(uuid::Uuid::new_v4().to_string()).key(), serde_json::to_vec(&requests).ok())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Item {
+    Head,
+    Topic(String),
+    /// By topic and label.
+    Table(String, String),
+    Outbox(String),
+    Request(String),
+}
+
+impl Item {
+    pub(crate) fn of(table: &Table) -> Self {
+        Self::Table(table.output.topic.clone(), table.label.clone())
+    }
+
+    pub(crate) fn key(&self) -> String {
+        match self {
+            Self::Head => format!("{FORMAT} head"),
+            Self::Topic(topic) => format!("{FORMAT} topic {topic}"),
+            Self::Table(topic, label) => format!("{FORMAT} table {topic} {label}"),
+            Self::Outbox(label) => format!("{FORMAT} outbox {label}"),
+            Self::Request(id) => format!("{FORMAT} request {id}"),
+        }
+    }
+
+    pub(super) fn parse(key: &str) -> Option<Self> {
+        let item = key.strip_prefix(FORMAT)?.strip_prefix(' ')?;
+        Some(match item.split_once(' ').unwrap_or((item, "")) {
+            ("head", "") => Self::Head,
+            ("topic", topic) => Self::Topic(topic.to_owned()),
+            ("table", rest) => {
+                rest.split_once(' ').map(|(topic, label)| Self::Table(topic.to_owned(), label.to_owned()))?
+            }
+            ("outbox", label) => Self::Outbox(label.to_owned()),
+            ("request", id) => Self::Request(id.to_owned()),
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Checkpoint {
+    pub(crate) head: Head,
+    pub(crate) topics: BTreeMap<String, TopicState>,
+    pub(crate) outboxes: BTreeMap<String, OutboxState>,
+    pub(crate) requests: BTreeMap<String, Vec<Request>>,
+    pub(crate) foreign: Foreign,
+}
+
+impl Checkpoint {
+    /// The last committed checkpoint, for those who only look. It is empty if the connector has never run.
+    pub(crate) fn latest(log: &mut dyn Topics, topic: &str) -> Result<Self> {
+        let end = log.describe(&[topic])?.get(topic).map_or(0, |info| info.ends[0]);
+        Self::read(log, topic, 0..end)
+    }
+
+    /// Folds some of the state topic. All of it gives the checkpoint; a later part gives what has changed.
+    pub(crate) fn read(log: &mut dyn Topics, topic: &str, offsets: std::ops::Range<i64>) -> Result<Self> {
+        let mut fold = Fold::new(offsets.start == 0);
+        log.read(&[Span { topic: topic.to_owned(), partition: 0, offsets }], &mut |record, offset| {
+            fold.push(record.key.unwrap_or_default(), record.value, offset);
+            Ok(())
+        })?;
+        fold.finish(topic)
+    }
+
+    pub(super) fn set(&mut self, item: Item, value: &[u8]) -> serde_json::Result<()> {
+        match item {
+            Item::Head => self.head = serde_json::from_slice(value)?,
+            Item::Topic(topic) => {
+                let parsed = serde_json::from_slice(value)?;
+                let state = self.topics.entry(topic).or_default();
+                *state = TopicState { tables: std::mem::take(&mut state.tables), ..parsed };
+            }
+            Item::Table(topic, label) => {
+                let parsed = serde_json::from_slice(value)?;
+                self.topics.entry(topic).or_default().tables.insert(label, parsed);
+            }
+            Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
+            Item::Request(id) => _ = self.requests.insert(id, serde_json::from_slice(value)?),
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, item: &Item) {
+        match item {
+            Item::Head => self.head = Head::default(),
+            Item::Topic(topic) => _ = self.topics.remove(topic),
+            Item::Table(topic, label) => _ = self.topics.get_mut(topic).map(|state| state.tables.remove(label)),
+            Item::Outbox(label) => _ = self.outboxes.remove(label),
+            Item::Request(id) => _ = self.requests.remove(id),
+        }
+    }
+
+    /// The value of an item's record; `None`, a tombstone, if the item is gone.
+    pub(crate) fn value(&self, item: &Item) -> Option<Vec<u8>> {
+        let value = match item {
+            Item::Head => serde_json::to_vec(&self.head),
+            Item::Topic(topic) => serde_json::to_vec(self.topics.get(topic)?),
+            Item::Table(topic, label) => serde_json::to_vec(self.topics.get(topic)?.tables.get(label)?),
+            Item::Outbox(label) => serde_json::to_vec(self.outboxes.get(label)?),
+            Item::Request(id) => serde_json::to_vec(self.requests.get(id)?),
+        };
+        Some(value.expect("a checkpoint is plain data"))
+    }
+
+    pub(crate) fn table(&self, table: &Table) -> Option<&TableState> {
+        self.topics.get(&table.output.topic)?.tables.get(&table.label)
+    }
+
+    pub(crate) fn table_mut(&mut self, table: &Table) -> &mut TableState {
+        self.topics.entry(table.output.topic.clone()).or_default().tables.entry(table.label.clone()).or_default()
+    }
+
+    pub(crate) fn wants_resync(&self, table: &Table) -> bool {
+        self.requests.values().flatten().any(|request| matches!(request, Request::Resync(name) if *name == table.name))
+    }
+
+    pub(crate) fn allows_deletes(&self, table: &Table) -> bool {
+        self.requests
+            .values()
+            .flatten()
+            .any(|request| matches!(request, Request::AllowDeletes(name) if *name == table.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' state topics hold records like these. They must be read by every later release.
+    #[test]
+    fn format_1_reads_and_writes_back() {
+        let snapshot = r#"{"xmin":7,"xmax":9,"running":1}"#;
+        let effort = r#"{"at":1,"micros":2}"#;
+        let marks = format!(
+            r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{effort},"full_read":{effort}}}"#
+        );
+        let table = format!(
+            r#"{{"key":{{"id":1,"hash":2}},"value":{{"id":3,"hash":4}},"route":[1],"digest":{{"rows":2,"sum":18446744073709551615}},"marks":{marks},"dead":{{"8":9}}}}"#
+        );
+        let watch = r#"{"cluster":"1","incarnation":"2","xmax":9,"log_position":3,"clock":4,"open":{"3/4":null}}"#;
+        let head = format!(
+            r#"{{"sequence":1,"written_at":2,"marks_saved_at":2,"lsn":3,"cycle":4,"open":{{"id":"4:1","counts":{{"public.a":3}}}},"watch":{watch}}}"#
+        );
+        let records = [
+            ("1 head", head.as_str()),
+            ("1 table shop.sales public.\"a b\"", &table),
+            ("1 topic shop.sales", r#"{"id":"ab","ends":[4,0]}"#),
+            ("1 outbox public.outbox", r#"{"sent":["1"],"read_at":2}"#),
+            ("1 request 42", r#"[{"allow-deletes":"public.a"},{"resync":"public.b"}]"#),
+        ];
+        let mut checkpoint = Checkpoint::default();
+        records.iter().for_each(|(key, value)| checkpoint.set(Item::parse(key).unwrap(), value.as_bytes()).unwrap());
+        for (key, value) in records {
+            let item = Item::parse(key).unwrap();
+            assert_eq!((item.key().as_str(), checkpoint.value(&item).as_deref()), (key, Some(value.as_bytes())));
+        }
+        assert_eq!(Item::parse("2 head"), None);
+    }
+}

@@ -1,0 +1,78 @@
+//! Which values PostgreSQL holds equal although their bytes differ.
+//!
+//! Numbers and padding are decided here. Letter case, collations and intervals are the server's to decide: each
+//! type's hash function agrees with its equality, so the server is asked for hashes.
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::session::Session;
+use super::sql::{list, subquery};
+use crate::error::{Error, Result};
+use crate::event::text::TextFormat;
+use crate::source::ColumnOf;
+
+pub(super) fn classes(
+    session: &Session,
+    column: ColumnOf,
+    compared_with: Option<ColumnOf>,
+    values: &[Vec<u8>],
+) -> Result<Vec<u64>> {
+    let texts = texts(column, values).ok_or_else(|| Error::storage("a temporary file changed while in use"))?;
+    let hash_each =
+        |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
+    let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };
+    let header_column = &header.table.row.columns[header.field];
+    match header_column.pg_type.scalar() {
+        Some("int2" | "int4" | "int8" | "numeric" | "float4" | "float8") => Ok(hash_each(without_trailing_zeros)),
+        _ if header_column.pg_type.array => Ok(hash_each(|text| text)),
+        _ => ask_server(session, header, &texts),
+    }
+}
+
+fn texts(column: ColumnOf, values: &[Vec<u8>]) -> Option<Vec<String>> {
+    let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
+    let is_padded = column.table.row.columns[column.field].pg_type.scalar() == Some("bpchar");
+    let text_of = |value: &Vec<u8>| {
+        let mut text = Vec::new();
+        format.put(&mut text, &mut &value[..])?;
+        while is_padded && text.pop_if(|byte| *byte == b' ').is_some() {}
+        String::from_utf8(text).ok()
+    };
+    values.iter().map(text_of).collect()
+}
+
+fn without_trailing_zeros(number: &str) -> &str {
+    let has_plain_fraction = number.contains('.') && !number.contains('e');
+    let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
+    if trimmed == "-0" { "0" } else { trimmed }
+}
+
+/// The literal takes its type and collation from the column, so we name neither and need no right to their schema.
+fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
+    let table = header.table;
+    let from = table.settings().query.as_deref().map_or_else(|| table.name.sql(), subquery);
+    let column = escape_identifier(&table.row.columns[header.field].name);
+    let items = texts.iter().map(|text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
+    let array = escape_literal(&format!("{{{}}}", list(items)));
+    // `coalesce` with NULL takes a domain off, whose checks an old value may no longer pass.
+    let query = format!(
+        "SELECT hash_array_extended(ARRAY[value], 0)
+         FROM unnest(coalesce((SELECT array_agg(coalesce({column}, NULL)) FROM {from} WHERE false), {array}))
+              WITH ORDINALITY AS listed (value, place)
+         ORDER BY place"
+    );
+    let rows = session.query(&query, &[])?;
+    Ok(rows.iter().map(|row| row.get::<_, i64>(0) as u64).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_numbers_are_written_alike() {
+        let numbers = ["1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN"];
+        assert_eq!(numbers.map(without_trailing_zeros), ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]);
+    }
+}

@@ -1,0 +1,227 @@
+//! Keeps a row that is far too large, or text that is not UTF-8, from ending a read. Pure.
+//!
+//! Invariant: the server never sends the large values of a row that no event could hold, and whoever reads the
+//! row finds a [`Refusal`] in it. Every other row arrives as the query selected it.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::encoding::{Encoding, stored_bytes};
+use super::sql::{each_item, list, text_form};
+use crate::event::row::Refusal;
+use crate::event::types::Fetch;
+use crate::event::value::{array_items, take_value};
+use crate::plan::{Column, Table};
+
+/// Below this a row is always fetched, and the diff judges it by the exact size of its event.
+const LEAST_BUDGET: usize = 6 << 20;
+/// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given the same room.
+const SHRINKAGE: usize = 8;
+
+pub(super) struct Screen<'a> {
+    values: Vec<Value<'a>>,
+    /// The query's columns are stored ones, so naming one twice costs nothing.
+    is_stored: bool,
+    encoding: Encoding,
+    budget: usize,
+}
+
+/// One of the query's columns.
+struct Value<'a> {
+    column: &'a Column,
+    alias: String,
+    is_key: bool,
+    /// It comes as `bytea`, and must be UTF-8.
+    is_checked: bool,
+    /// It can be large. Its size is divided by this before it counts against the budget.
+    divisor: Option<usize>,
+}
+
+impl<'a> Screen<'a> {
+    /// For a query that selects these fields, and perhaps more. `None` if they need no screen.
+    pub(super) fn new(table: &'a Table, fields: &[usize], encoding: Encoding, max_bytes: usize) -> Option<Self> {
+        let values = fields.iter().enumerate().map(|(place, field)| {
+            let column = &table.row.columns[*field];
+            let shrinks = column.mapping.fetch.is_array()
+                || column.pg_type.name == "hstore"
+                || table.output.value.layout.fields[*field].hashed;
+            Value {
+                column,
+                alias: format!("c{place}"),
+                is_key: table.key_fields().contains(field),
+                is_checked: encoding != Encoding::Trusted && column.mapping.fetch.is_text(),
+                divisor: column.pg_type.can_be_large().then_some(if shrinks { SHRINKAGE } else { 1 }),
+            }
+        });
+        let is_stored = table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
+        Self { values: values.collect(), is_stored, encoding, budget: max_bytes.max(LEAST_BUDGET) }.if_needed()
+    }
+
+    /// Whether [`Self::for_inline_values`] would save the server any work.
+    pub(super) fn measures_stored_values(&self) -> bool {
+        self.is_stored && self.large().any(Value::is_as_stored)
+    }
+
+    /// For a table that keeps no value outside its row. A row then fits a page, and decompresses to 2 MB at most.
+    pub(super) fn for_inline_values(mut self) -> Option<Self> {
+        self.values.iter_mut().filter(|value| value.is_as_stored()).for_each(|value| value.divisor = None);
+        self.if_needed()
+    }
+
+    fn if_needed(self) -> Option<Self> {
+        self.values.iter().any(|value| value.is_checked || value.divisor.is_some()).then_some(self)
+    }
+
+    /// `has_extra` says that the query selects one more column after the fields.
+    pub(super) fn wrap(&self, query: &str, has_extra: bool) -> String {
+        let extra = || has_extra.then(|| "extra".to_owned());
+        let names = list(self.values.iter().map(|value| value.alias.clone()).chain(extra()));
+        // OFFSET 0 keeps the planner from computing a column once for each place that names it.
+        let from = |query: &str, once: bool| format!("({query}{}) t ({names})", if once { " OFFSET 0" } else { "" });
+
+        let measurable = list(self.values.iter().map(|value| value.measurable(self.encoding)).chain(extra()));
+        let query = format!("SELECT {measurable} FROM {}", from(query, self.encoding != Encoding::Trusted));
+        if self.large().next().is_none() {
+            return query;
+        }
+        let total: String = self.large().map(|value| format!(" + coalesce({}, 0)", value.size())).collect();
+        let is_computed = !self.is_stored || !self.large().all(Value::is_as_stored);
+        let query = format!("SELECT *, 0::int8{total} <= {} AS fits FROM {}", self.budget, from(&query, is_computed));
+
+        let verdict = list(self.large().map(Value::size_and_digest));
+        let sent = list(self.values.iter().map(|value| value.unless_withheld(self.budget)).chain(extra()));
+        format!(
+            "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} FROM {}",
+            from(&query, true)
+        )
+    }
+
+    /// A row of the wrapped query as one of the query itself. `None` if it is malformed.
+    #[inline]
+    pub(super) fn unwrap<'r>(&self, mut row: &'r [u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
+        let verdict = if self.large().next().is_some() { take_value(&mut row).ok()? } else { None };
+        match verdict {
+            Some(verdict) => self.refuse_withheld(row, verdict, buffer),
+            None if self.encoding == Encoding::Trusted => Some(row),
+            None => self.refuse_invalid(row, buffer),
+        }
+    }
+
+    /// Refuses the largest of the withheld values, and any in the key. The others stay NULL.
+    fn refuse_withheld<'r>(&self, row: &[u8], verdict: &[u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
+        let mut entries = str::from_utf8(verdict).ok()?.split(',');
+        let (mut rest, mut withheld) = (row, Vec::new());
+        for value in &self.values {
+            let entry = value.divisor.and_then(|_| entries.next());
+            let size = entry.and_then(|entry| entry.split_once(' ')?.0.parse::<u64>().ok());
+            let is_null = take_value(&mut rest).ok()?.is_none();
+            withheld.push(size.filter(|_| is_null));
+        }
+        let (largest, digest) = (withheld.iter().copied().max()?, xxh3_64(verdict).to_be_bytes());
+        self.rewrite(row, buffer, |place, raw, out| match withheld[place] {
+            Some(size) if Some(size) == largest || self.values[place].is_key => {
+                Refusal::TooLarge.put(out, &digest);
+                true
+            }
+            _ => self.values[place].put_if_invalid(out, raw),
+        })
+    }
+
+    fn refuse_invalid<'r>(&self, row: &'r [u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
+        let mut rest = row;
+        if self.values.iter().all(|value| take_value(&mut rest).is_ok_and(|raw| value.is_valid(raw))) {
+            return Some(row);
+        }
+        self.rewrite(row, buffer, |place, raw, out| self.values[place].put_if_invalid(out, raw))
+    }
+
+    /// Copies a row, except the values for which `replace` says that it has written something else.
+    fn rewrite<'r>(
+        &self,
+        mut row: &[u8],
+        out: &'r mut Vec<u8>,
+        replace: impl Fn(usize, Option<&[u8]>, &mut Vec<u8>) -> bool,
+    ) -> Option<&'r [u8]> {
+        out.clear();
+        for place in 0..self.values.len() {
+            let start = row;
+            if !replace(place, take_value(&mut row).ok()?, out) {
+                out.extend_from_slice(&start[..start.len() - row.len()]);
+            }
+        }
+        out.extend_from_slice(row);
+        Some(out)
+    }
+
+    fn large(&self) -> impl Iterator<Item = &Value<'a>> {
+        self.values.iter().filter(|value| value.divisor.is_some())
+    }
+}
+
+impl Value<'_> {
+    /// As a `text` or a `bytea` that is sent in the same bytes, wherever it is checked or measured.
+    fn measurable(&self, encoding: Encoding) -> String {
+        let (alias, fetch) = (&self.alias, &self.column.mapping.fetch);
+        // A cast would take the padding off.
+        let text = |value: &str| if fetch.item_cast() == Some("bpchar") { text_form(value) } else { value.to_owned() };
+        match (fetch.is_array(), self.is_checked) {
+            (true, true) => {
+                format!("array_send({})", each_item(alias, "bytea", |item| encoding.as_utf_8(&text(item))))
+            }
+            (true, false) => format!("array_send({alias})"),
+            (false, true) => encoding.as_utf_8(&text(alias)),
+            (false, false) if self.divisor.is_none() => alias.clone(),
+            (false, false) if fetch.item_cast() == Some("varbit") => format!("varbit_send({alias})"),
+            (false, false) => text(alias),
+        }
+    }
+
+    /// Then the server knows its size from its header, without fetching or decompressing it.
+    fn is_as_stored(&self) -> bool {
+        !self.is_checked
+            && matches!(self.column.pg_type.scalar(), Some("text" | "varchar" | "bytea"))
+            && matches!(self.column.mapping.fetch, Fetch::Cast(_))
+    }
+
+    fn size(&self) -> String {
+        match self.divisor {
+            Some(divisor @ 2..) => format!("octet_length({}) / {divisor}", self.alias),
+            _ => format!("octet_length({})", self.alias),
+        }
+    }
+
+    /// The digest tells one version of a withheld value from the next.
+    fn size_and_digest(&self) -> String {
+        let fetch = &self.column.mapping.fetch;
+        let is_text = fetch.is_text() && !fetch.is_array() && !self.is_checked;
+        let bytes = if is_text { stored_bytes(&self.alias) } else { self.alias.clone() };
+        format!("concat({}, ' ', encode(sha256({bytes}), 'hex'))", self.size())
+    }
+
+    /// A key is sent if it can be, so that the row is named and not taken for deleted.
+    fn unless_withheld(&self, budget: usize) -> String {
+        let alias = &self.alias;
+        match self.divisor {
+            None => alias.clone(),
+            Some(_) if self.is_key => format!("CASE WHEN {} <= {budget} THEN {alias} END", self.size()),
+            Some(_) => format!("CASE WHEN fits THEN {alias} END"),
+        }
+    }
+
+    fn is_valid(&self, raw: Option<&[u8]>) -> bool {
+        match raw.filter(|_| self.is_checked) {
+            None => true,
+            Some(array) if self.column.mapping.fetch.is_array() => {
+                array_items(array).all(|item| str::from_utf8(item).is_ok())
+            }
+            Some(text) => str::from_utf8(text).is_ok(),
+        }
+    }
+
+    fn put_if_invalid(&self, out: &mut Vec<u8>, raw: Option<&[u8]>) -> bool {
+        let is_invalid = !self.is_valid(raw);
+        if is_invalid {
+            Refusal::NotUtf8.put(out, &xxh3_64(raw.unwrap_or_default()).to_be_bytes());
+        }
+        is_invalid
+    }
+}

@@ -1,0 +1,207 @@
+//! A blocking connection whose every wait has a deadline, and that is safe behind PgBouncer.
+//!
+//! A slow query and a dead network look alike: no bytes come. So when the server has been silent for the
+//! timeout we ask it, on a second connection, whether our backend is still at work, and wait on only if it is.
+//! A statement that we stop waiting for is cancelled: the server would not notice a closed socket until it next writes.
+//! Statements are unnamed, or end with their transaction, and no session state is set.
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
+
+use super::connect::Address;
+use crate::error::{Error, Kind, Result, root_cause, spelled};
+use crate::source::Visit;
+use crate::stop;
+
+/// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
+const COPY_HEADER_BYTES: usize = 19;
+
+/// Well within the time that a signal leaves us.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(crate) struct Session {
+    pub(crate) client: Client,
+    address: Address,
+    timeout: Duration,
+    /// The server process that runs our transaction, where we know it.
+    pub(crate) backend: Cell<Option<i32>>,
+    /// Set by work that has sent or received bytes, and so renews the deadline.
+    pub(crate) heard: Cell<bool>,
+    /// The connection's task lives here, so dropping the session closes the socket.
+    runtime: Runtime,
+}
+
+impl Session {
+    pub(crate) fn open(address: &Address, timeout: Duration) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|cause| Kind::Fatal.error(cause))?;
+        let client = runtime
+            .block_on(address.connect(timeout))
+            .map_err(|cause| if cause.is_transient() { Kind::Database } else { Kind::Fatal }.error(cause))?;
+        Ok(Self {
+            client,
+            address: address.clone(),
+            timeout,
+            backend: Cell::new(None),
+            heard: Cell::new(false),
+            runtime,
+        })
+    }
+
+    /// Drives `work` until it ends, the server falls silent, or we are told to stop.
+    pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        self.runtime.block_on(async {
+            let (mut work, mut last_heard) = (pin!(work), Instant::now());
+            loop {
+                if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
+                    return done.map_err(|cause| self.failure(&cause));
+                }
+                if let Err(stopped) = stop::check() {
+                    self.cancel().await;
+                    return Err(stopped);
+                }
+                let overdue = last_heard.elapsed() >= self.timeout;
+                if self.heard.take() || (overdue && self.is_at_work().await) {
+                    last_heard = Instant::now();
+                } else if overdue {
+                    self.cancel().await;
+                    return Err(Kind::Database.error(format!(
+                        "PostgreSQL at {} has not answered for {}; check the server and the network",
+                        self.address,
+                        spelled(self.timeout)
+                    )));
+                }
+            }
+        })
+    }
+
+    async fn cancel(&self) {
+        let request = self.address.cancel(&self.client);
+        if !matches!(tokio::time::timeout(self.timeout.min(CANCEL_PATIENCE), request).await, Ok(Ok(()))) {
+            tracing::debug!("PostgreSQL at {} could not be asked to cancel a statement", self.address);
+        }
+    }
+
+    async fn is_at_work(&self) -> bool {
+        let patience = self.timeout.min(Duration::from_secs(5));
+        let ask = async {
+            let backend = self.backend.get()?;
+            let sql = "SELECT FROM pg_stat_activity WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'";
+            self.address.connect(patience).await.ok()?.query_typed(sql, &[(&backend, Type::INT4)]).await.ok()?.pop()
+        };
+        matches!(tokio::time::timeout(patience, ask).await, Ok(Some(_)))
+    }
+
+    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
+    pub(crate) fn script(&self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        self.wait(self.client.simple_query(sql))
+    }
+
+    pub(crate) fn query(&self, sql: &str, parameters: &[Parameter]) -> Result<Vec<Row>> {
+        self.wait(self.client.query_typed(sql, parameters))
+    }
+
+    /// Runs a query whose one value is JSON, as text.
+    pub(crate) fn json<T: DeserializeOwned>(&self, sql: &str, parameters: &[Parameter]) -> Result<T> {
+        let rows = self.query(sql, parameters)?;
+        let text = rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or("null");
+        serde_json::from_str(text).map_err(|cause| {
+            Kind::Fatal.error(format!("PostgreSQL at {} gave an unexpected answer: {cause}", self.address))
+        })
+    }
+
+    /// Streams a query's rows. After an error the session must be dropped, or the server would go on sending.
+    pub(crate) fn copy(&self, query: &str, visit: Visit) -> Result<()> {
+        self.wait(async {
+            let mut messages = pin!(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?);
+            let (mut skip, mut ended) = (COPY_HEADER_BYTES, false);
+            // The server sends one message for each row.
+            while let Some(message) = messages.try_next().await? {
+                self.heard.set(true);
+                match message.get(std::mem::take(&mut skip)..).and_then(<[u8]>::split_first_chunk) {
+                    Some(([0xff, 0xff], _)) => ended = true,
+                    Some((_columns, values)) => {
+                        if let Err(error) = visit(values) {
+                            self.cancel().await;
+                            return Ok(Err(error));
+                        }
+                    }
+                    None => {}
+                }
+            }
+            // Without the trailer, missing rows would pass for deletes.
+            Ok(if ended {
+                Ok(())
+            } else {
+                Err(Kind::Database.error(format!("PostgreSQL at {} cut a read short", self.address)))
+            })
+        })
+        .map_err(without_values)?
+    }
+
+    pub(crate) fn failure(&self, cause: &tokio_postgres::Error) -> Error {
+        let Some(refusal) = cause.as_db_error() else {
+            return Kind::Database.error(format!(
+                "lost the connection to PostgreSQL at {}: {}",
+                self.address,
+                root_cause(cause)
+            ));
+        };
+        // The detail is left out: it can quote a row.
+        let (code, message) = (refusal.code(), refusal.message());
+        let (kind, remedy) = match &code.code()[..2] {
+            _ if message.contains("conflict with recovery") => (
+                Kind::Conflict,
+                "if this keeps happening, set hot_standby_feedback = on or raise max_standby_streaming_delay on the standby",
+            ),
+            _ if *code == SqlState::LOCK_NOT_AVAILABLE => {
+                (Kind::Conflict, "another session holds a lock, and we give way until it is done")
+            }
+            _ if *code == SqlState::QUERY_CANCELED => {
+                (Kind::Conflict, "if this keeps happening, raise the role's statement_timeout")
+            }
+            _ if *code == SqlState::INSUFFICIENT_PRIVILEGE && message.contains("row-level security") => {
+                (Kind::Fatal, "hidden rows would look like deletes, so give the role BYPASSRLS")
+            }
+            _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => {
+                (Kind::Fatal, "GRANT the privilege to the role in the URL")
+            }
+            _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => {
+                (Kind::Fatal, "a `query` may not write, and methods that acknowledge need the primary")
+            }
+            _ if *code == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
+                (Kind::Held, "it is tried again until that is put right")
+            }
+            _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => {
+                (Kind::Database, "raise that timeout for the role")
+            }
+            "40" => (Kind::Conflict, "it is tried again"),
+            "08" | "53" | "57" | "58" | "HV" => (Kind::Database, "check the server"),
+            "42" | "3F" => (Kind::Config, "correct the configuration, or the database"),
+            _ => (Kind::Fatal, "correct the data or the configuration"),
+        };
+        kind.error(format!("PostgreSQL at {}: {message}; {remedy}", self.address))
+    }
+}
+
+/// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed column.
+fn without_values(error: Error) -> Error {
+    const QUOTES: [char; 3] = ['"', '«', '»'];
+    let parts = error.message.split_once(QUOTES).and_then(|(before, rest)| Some((before, rest.rsplit_once(QUOTES)?.1)));
+    match parts.filter(|_| error.kind == Kind::Fatal) {
+        Some((before, after)) => error.kind.error(format!("{before}\"…\"{after}")),
+        None => error,
+    }
+}

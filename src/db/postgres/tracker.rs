@@ -1,0 +1,130 @@
+//! The SQL that installs and removes the tracker. Pure, and safe to run any number of times.
+//!
+//! Invariant: a trigger never makes the application's write fail, and needs no grant for it.
+//! `TRUNCATE` needs no trigger: it changes the table's fingerprint, which makes the next cycle compare every row.
+
+use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+
+use super::sql::{list, text_form};
+use crate::plan::Table;
+use crate::plan::tracker::{self, SCHEMA};
+
+pub(crate) fn install<'a>(connector: &str, reader: &str, tables: impl Iterator<Item = &'a Table>) -> String {
+    let (tracker, reader) = (tracker::table(connector).sql(), identifier(reader));
+    let tables: Vec<_> = tables.filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+    let functions = format!("ARRAY[{}]::text[]", list(tables.iter().map(|(_, tracker)| literal(&tracker.function))));
+    let mut script = format!(
+        "CREATE SCHEMA IF NOT EXISTS {SCHEMA};
+CREATE TABLE IF NOT EXISTS {tracker} (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    source text NOT NULL,
+    key text[] NOT NULL
+);
+COMMENT ON TABLE {tracker} IS 'Strandline tracker, format 1: keys of changed rows that are not yet published';
+GRANT USAGE ON SCHEMA {SCHEMA} TO {reader};
+GRANT SELECT, DELETE ON {tracker} TO {reader};
+{}
+DELETE FROM {tracker} WHERE source <> ALL ({functions});
+",
+        drop_functions(connector, &functions)
+    );
+    for (table, state) in tables {
+        script += &function(table, state);
+        if !state.triggered {
+            script += &triggers(connector, table, &state.function);
+        }
+    }
+    script
+}
+
+pub(crate) fn remove(connector: &str) -> String {
+    // The schema stays while another connector's tracker is in it.
+    let drop_schema = format!(
+        "BEGIN DROP SCHEMA IF EXISTS {SCHEMA}; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL; END"
+    );
+    format!(
+        "{}\nDROP TABLE IF EXISTS {};\nDO $${drop_schema}$$;\n",
+        drop_functions(connector, "'{}'::text[]"),
+        tracker::table(connector).sql()
+    )
+}
+
+/// Drops this connector's trigger functions, and with them their triggers, except those in the array `kept`.
+fn drop_functions(connector: &str, kept: &str) -> String {
+    format!(
+        "DO $$
+DECLARE unused regprocedure;
+BEGIN
+    FOR unused IN SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+                  WHERE nspname = '{SCHEMA}' AND starts_with(proname, '{}_') AND proname <> ALL ({kept})
+    LOOP EXECUTE format('DROP FUNCTION %s CASCADE', unused); END LOOP;
+END $$;",
+        tracker::prefix(connector)
+    )
+}
+
+fn function(table: &Table, state: &tracker::Tracker) -> String {
+    let key = |row: &str| {
+        format!(
+            "ARRAY[{}]",
+            list(table.key_columns().map(|column| text_form(&format!("{row}.{}", identifier(&column.name)))))
+        )
+    };
+    let record = |key: &str| {
+        format!("INSERT INTO {} (source, key) VALUES ({}, {key});", state.table.sql(), literal(&state.function))
+    };
+    let body = format!(
+        "
+DECLARE old_key text[]; new_key text[];
+BEGIN
+    BEGIN
+        IF TG_OP <> 'INSERT' THEN old_key := {}; END IF;
+        IF TG_OP <> 'DELETE' THEN new_key := {}; END IF;
+    -- A key column was renamed or dropped. The connector sees that in the catalog, and sweeps.
+    EXCEPTION WHEN undefined_column OR datatype_mismatch THEN RETURN NULL;
+    END;
+    IF old_key IS NOT NULL THEN {} END IF;
+    IF new_key IS NOT NULL AND new_key IS DISTINCT FROM old_key THEN {} END IF;
+    RETURN NULL;
+END",
+        key("OLD"),
+        key("NEW"),
+        record("old_key"),
+        record("new_key"),
+    );
+    // The text of these types is the same in every session; for others, the writer's settings must not matter.
+    let is_simple = table
+        .key_columns()
+        .all(|column| matches!(column.pg_type.scalar(), Some("int2" | "int4" | "int8" | "text" | "varchar" | "uuid")));
+    let settings =
+        if is_simple { "" } else { " SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1" };
+    let name = format!("{SCHEMA}.{}()", state.function);
+    let quote = (0..).map(|number| format!("$body{number}$")).find(|quote| !body.contains(quote)).unwrap_or_default();
+    format!(
+        "
+CREATE OR REPLACE FUNCTION {name} RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp{settings} AS {quote}{body} {quote};
+COMMENT ON FUNCTION {name} IS {};
+REVOKE ALL ON FUNCTION {name} FROM PUBLIC;
+",
+        literal(&format!("Records the keys of changed rows of {} for Strandline", table.name)).trim_start()
+    )
+}
+
+fn triggers(connector: &str, table: &Table, function: &str) -> String {
+    let trigger = format!("{}_{}", tracker::prefix(connector), &function[function.len() - 8..]);
+    let Some(relation) = &table.source.relation else { return String::new() };
+    // Partitions get their parent's trigger, now and later; children by plain inheritance need their own.
+    let owners = relation.members.iter().filter(|member| member.oid == relation.oid || relation.has_children());
+    let created = owners.map(|member| {
+        format!(
+            "DROP TRIGGER IF EXISTS {trigger} ON {0};
+CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {0} FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
+            member.sql
+        )
+    });
+    // ALWAYS: also under session_replication_role = replica, as in logical replication and many loaders.
+    let enabled =
+        relation.members.iter().map(|member| format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n", member.sql));
+    created.chain(enabled).collect()
+}

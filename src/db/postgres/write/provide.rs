@@ -1,0 +1,119 @@
+//! Finds a target table, creates it, or gives it its missing columns.
+//!
+//! Invariant: nothing that exists is altered or dropped. A type's name from the registry reaches SQL only as a
+//! parameter; what goes into a statement is the server's own spelling of it.
+
+use std::rc::Rc;
+
+use postgres_protocol::escape::escape_identifier as identifier;
+use tokio_postgres::types::Type;
+
+use super::PostgresTarget;
+use super::relation::Relation;
+use super::table::{Table, column_name, name_for};
+use crate::config::TableName;
+use crate::db::postgres::sql::list;
+use crate::error::{Kind, Result};
+use crate::event::layout::{Field, Wire};
+use crate::target::Shape;
+
+impl PostgresTarget {
+    /// The table, ready to be written.
+    pub(super) fn table(&mut self, shape: &Shape) -> Result<Rc<Table>> {
+        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+            return Ok(table.clone());
+        }
+        let relation = self.provide_relation(shape).map_err(|error| error.about(&shape.table))?;
+        self.match_with(relation, shape)
+    }
+
+    /// The table as it is, if there is one.
+    pub(super) fn existing_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
+        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+            return Ok(Some(table.clone()));
+        }
+        let name = name_for(&shape.table, self.settings.history)?;
+        let relation = self.transaction.catalog.named(&self.session, &name)?;
+        relation.map(|relation| self.match_with(relation, shape)).transpose()
+    }
+
+    fn match_with(&mut self, relation: Rc<Relation>, shape: &Shape) -> Result<Rc<Table>> {
+        let history = self.settings.history;
+        let source_type = |field: &Field| match relation.attribute(&column_name(field, history)) {
+            Some(column) if field.sql_type.as_ref() == Some(&column.full_type) => Ok(column.full_type.clone()),
+            Some(column) if field.sql_type.as_ref() == Some(&column.bare_type) => Ok(column.bare_type.clone()),
+            _ => self.type_for(field),
+        };
+        let source_types = shape.row.fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
+        let table = Rc::new(Table::new(relation, shape, &source_types, history, &self.transaction.published));
+        self.transaction.tables.insert(shape.ids, table.clone());
+        Ok(table)
+    }
+
+    fn provide_relation(&mut self, shape: &Shape) -> Result<Rc<Relation>> {
+        let history = self.settings.history;
+        let name = name_for(&shape.table, history)?;
+        let is_lockable = "SELECT to_json(relkind IN ('r', 'p'))::text FROM pg_class WHERE oid = to_regclass($1)";
+        if self.session.json::<Option<bool>>(is_lockable, &[(&name.sql(), Type::TEXT)])? == Some(true) {
+            // As the first write would, so that the table stays as the catalog now describes it.
+            self.session.script(&format!("LOCK TABLE {} IN ROW EXCLUSIVE MODE", name.sql()))?;
+        }
+        let found = self.transaction.catalog.named(&self.session, &name)?;
+        let mut missing = Vec::new();
+        for field in &shape.row.fields {
+            let column = column_name(field, history);
+            if found.as_ref().is_none_or(|relation| relation.attribute(&column).is_none()) {
+                missing.push(format!("{} {}", identifier(&column), self.type_for(field)?));
+            }
+        }
+        match found {
+            Some(relation) if missing.is_empty() => return Ok(relation),
+            Some(_) => {
+                let additions = list(missing.iter().map(|column| format!("ADD COLUMN {column}")));
+                self.session.script(&format!("ALTER TABLE {} {additions}", name.sql()))?;
+            }
+            None => self.create(&name, shape, &missing.join(", "))?,
+        }
+        let provided = self.transaction.catalog.named(&self.session, &name)?;
+        provided.ok_or_else(|| Kind::Conflict.error("the table was dropped meanwhile"))
+    }
+
+    fn create(&self, name: &TableName, shape: &Shape, columns: &str) -> Result<()> {
+        let history = self.settings.history;
+        let (table, schema) = (name.sql(), identifier(&name.schema));
+        // CREATE SCHEMA IF NOT EXISTS takes the privilege even where it does exist.
+        if self.session.json("SELECT to_json(to_regnamespace($1) IS NULL)::text", &[(&schema, Type::TEXT)])? {
+            self.session.script(&format!("CREATE SCHEMA {schema}"))?;
+        }
+        let key = list(shape.key.fields.iter().map(|field| identifier(&column_name(field, history))));
+        let versions = "valid_from timestamptz NOT NULL, valid_to timestamptz, is_current boolean NOT NULL";
+        self.session.script(&match (history, shape.is_keyless()) {
+            (false, true) => format!("CREATE TABLE {table} ({columns})"),
+            (false, false) => format!("CREATE TABLE {table} ({columns}, PRIMARY KEY ({key}))"),
+            (true, true) => format!("CREATE TABLE {table} ({columns}, {versions})"),
+            (true, false) => format!(
+                "CREATE TABLE {table} ({columns}, {versions}, PRIMARY KEY ({key}, valid_from));
+                 CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current"
+            ),
+        })?;
+        tracing::info!("created {name}");
+        Ok(())
+    }
+
+    /// The source's type; or text, where the target does not have it.
+    fn type_for(&self, field: &Field) -> Result<String> {
+        let declared = field.sql_type.as_deref().unwrap_or("text");
+        let is_plain = |letter: char| letter.is_ascii_digit() || ",-()[]".contains(letter);
+        if declared.strip_prefix("numeric(").is_some_and(|rest| rest.chars().all(is_plain)) {
+            // Before version 15 a scale must lie between 0 and the precision, as it does in the Avro type.
+            let decimal = if field.avro["items"].is_null() { &field.avro } else { &field.avro["items"][1] };
+            let limits = decimal["precision"].as_u64().zip(decimal["scale"].as_u64());
+            let limits = limits.filter(|(digits, _)| *digits <= 1000);
+            let limits = limits.map(|(digits, scale)| format!("({digits},{scale})")).unwrap_or_default();
+            return Ok(format!("numeric{limits}{}", if declared.ends_with("[]") { "[]" } else { "" }));
+        }
+        let known: Option<String> =
+            self.session.json("SELECT to_json(format_type(to_regtype($1), -1))::text", &[(&declared, Type::TEXT)])?;
+        Ok(known.unwrap_or_else(|| if matches!(field.wire, Wire::Array(_)) { "text[]" } else { "text" }.to_owned()))
+    }
+}

@@ -1,0 +1,156 @@
+//! What the target's catalog says about a table, and about the foreign keys that act when its rows change.
+//!
+//! Invariant: nothing is remembered beyond a transaction. A trigger or a type that is changed while `apply` runs
+//! would otherwise escape its proof.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde::Deserialize;
+use tokio_postgres::Statement;
+use tokio_postgres::types::Type;
+
+use crate::config::TableName;
+use crate::db::postgres::session::Session;
+use crate::error::{Kind, Result};
+
+pub(super) type Oid = u32;
+
+#[derive(Deserialize)]
+pub(super) struct Relation {
+    schema: String,
+    table: String,
+    pub(super) oid: Oid,
+    /// Itself, its partitions, and the tables that it is a partition of.
+    pub(super) family: Vec<Oid>,
+    /// By plain inheritance, at any depth: schema and table.
+    pub(super) children: Vec<(String, String)>,
+    pub(super) is_table: bool,
+    pub(super) is_partitioned: bool,
+    pub(super) is_readable: bool,
+    /// Row-level security may hide rows from us.
+    pub(super) row_security: bool,
+    pub(super) has_rules: bool,
+    /// Users' triggers that fire for our writes.
+    pub(super) has_triggers: bool,
+    pub(super) attributes: Vec<Attribute>,
+    /// The primary key first.
+    pub(super) unique: Vec<UniqueIndex>,
+    /// The foreign keys that refer to it and have an action.
+    pub(super) actions: Vec<Rc<ForeignKey>>,
+}
+
+#[derive(Clone, Deserialize)]
+pub(super) struct Attribute {
+    pub(super) name: String,
+    /// Without its modifier, and with it.
+    pub(super) bare_type: String,
+    pub(super) full_type: String,
+    /// `pg_type.typname` under any domain; of an array, that of its items.
+    pub(super) item_type: String,
+    pub(super) is_array: bool,
+    pub(super) delimiter: u8,
+    /// The type's own equality operator.
+    pub(super) equals: String,
+    not_null: bool,
+    pub(super) is_always_identity: bool,
+    pub(super) is_generated: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct UniqueIndex {
+    pub(super) columns: Vec<String>,
+    pub(super) is_immediate: bool,
+    pub(super) predicate: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ForeignKey {
+    pub(super) name: String,
+    pub(super) detail: Oid,
+    pub(super) on_delete: Action,
+    pub(super) on_update: Action,
+    pub(super) pairs: Vec<ColumnPair>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(super) enum Action {
+    #[serde(rename = "a", alias = "r")]
+    None,
+    #[serde(rename = "c")]
+    Cascade,
+    /// `SET NULL` or `SET DEFAULT`.
+    #[serde(rename = "n", alias = "d")]
+    Reset,
+    /// An update may set off the `ON DELETE` action.
+    #[serde(rename = "as delete")]
+    AsDelete,
+}
+
+#[derive(Deserialize)]
+pub(super) struct ColumnPair {
+    pub(super) from: String,
+    pub(super) to: String,
+    /// Takes the header's value on its left.
+    pub(super) equals: String,
+    /// The header's, where the detail has another.
+    pub(super) collation: Option<String>,
+}
+
+impl Relation {
+    pub(super) fn name(&self) -> TableName {
+        TableName { schema: self.schema.clone(), table: self.table.clone() }
+    }
+
+    /// The rows that a foreign key of this table covers, for a `FROM` clause.
+    pub(super) fn own_rows(&self) -> String {
+        format!("{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name().sql())
+    }
+
+    pub(super) fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    /// Columns that tell its rows apart; none if it has no such index.
+    pub(super) fn identity(&self) -> Vec<&Attribute> {
+        let required = |name: &String| self.attribute(name).filter(|attribute| attribute.not_null);
+        let mut whole = self.unique.iter().filter(|index| index.predicate.is_none());
+        whole.find_map(|index| index.columns.iter().map(required).collect()).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    /// Planning it takes longer than running it.
+    statement: Option<Statement>,
+    by_oid: HashMap<Oid, Rc<Relation>>,
+}
+
+impl Catalog {
+    /// Always asks the server.
+    pub(super) fn named(&mut self, session: &Session, name: &TableName) -> Result<Option<Rc<Relation>>> {
+        self.describe(session, Some(&name.sql()), None)
+    }
+
+    pub(super) fn by_oid(&mut self, session: &Session, oid: Oid) -> Result<Rc<Relation>> {
+        if let Some(relation) = self.by_oid.get(&oid) {
+            return Ok(relation.clone());
+        }
+        self.describe(session, None, Some(oid))?.ok_or_else(|| Kind::Conflict.error("a table was dropped meanwhile"))
+    }
+
+    fn describe(&mut self, session: &Session, name: Option<&str>, oid: Option<Oid>) -> Result<Option<Rc<Relation>>> {
+        let statement = match &self.statement {
+            Some(statement) => statement,
+            None => {
+                let prepared = session.client.prepare_typed(include_str!("relation.sql"), &[Type::TEXT, Type::OID]);
+                self.statement.insert(session.wait(prepared)?)
+            }
+        };
+        let Some(row) = session.wait(session.client.query_opt(statement, &[&name, &oid]))? else { return Ok(None) };
+        let relation: Rc<Relation> = serde_json::from_str(row.get(0))
+            .map_err(|cause| Kind::Fatal.error(format!("PostgreSQL gave an unexpected answer: {cause}")))?;
+        self.by_oid.insert(relation.oid, relation.clone());
+        Ok(Some(relation))
+    }
+}

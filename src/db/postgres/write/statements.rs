@@ -1,0 +1,224 @@
+//! The statements that write rows to one target table. Pure; every name in them is quoted.
+//!
+//! The rows are a relation of text, as [`super::incoming`] describes it, and go by the name `i`; the table's are `t`.
+//! Each statement takes any number of rows with distinct keys. None needs a unique index, so a target may have any
+//! constraints that fit the rows.
+
+use std::rc::Rc;
+
+use super::table::{Column, Table};
+use crate::db::postgres::sql::list;
+use crate::event::envelope::Op;
+use crate::event::json::micros;
+use crate::source::Stamp;
+
+/// Rows, and what is to be done with them.
+pub(super) struct Statements {
+    pub(super) table: Rc<Table>,
+    pub(super) op: Op,
+    /// When a history's versions begin and end.
+    pub(super) at: Stamp,
+    /// The relation that holds the rows.
+    pub(super) rows: String,
+    /// Some of the rows replace one of another key.
+    pub(super) changes_keys: bool,
+}
+
+/// One statement of these steps, which gives the number of rows that each has written.
+///
+/// Foreign keys are checked at the end of a statement, so rows that refer to each other must share one.
+/// The steps run in the order in which their counts are asked for, which unique values depend on.
+pub(super) fn combine(steps: &[String]) -> String {
+    let named = steps.iter().enumerate().map(|(number, step)| format!("step{number} AS ({step} RETURNING 1)"));
+    let counts = (0..steps.len()).map(|number| format!("(SELECT count(*) FROM step{number})"));
+    format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
+}
+
+/// The incoming text of a column.
+pub(super) fn new_text(column: &Column) -> String {
+    format!("i.c{}", column.field)
+}
+
+impl Statements {
+    /// For rows that the table does not have yet. Each line ends with [`Self::line_end`].
+    pub(super) fn copy(&self) -> String {
+        format!("COPY {} ({}) FROM STDIN", self.table.relation.name().sql(), self.written_columns())
+    }
+
+    pub(super) fn line_end(&self) -> String {
+        if self.table.history { format!("\t{}Z\tt\n", micros(self.at)) } else { "\n".to_owned() }
+    }
+
+    /// Whether it can change or remove a row that the table has.
+    pub(super) fn finds_rows(&self) -> bool {
+        match self.op {
+            Op::Create => false,
+            Op::Delete => true,
+            Op::Update | Op::Read => !self.table.keyless || self.changes_keys,
+        }
+    }
+
+    /// In a history, each step must see the work of the one before.
+    pub(super) fn steps(&self) -> Vec<String> {
+        let incoming = self.incoming();
+        match self.op {
+            Op::Delete if self.table.keyless => vec![self.remove_copies("JOIN", "copy <= incoming")],
+            Op::Delete => vec![self.remove(&incoming, &self.finds("t"))],
+            Op::Read if self.table.keyless => vec![self.insert(&self.missing_copies())],
+            _ if !self.finds_rows() => vec![self.insert(&incoming)],
+            _ => {
+                let is_new = format!("NOT EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.finds("t"));
+                self.replace().into_iter().chain([self.insert(&format!("{incoming} WHERE {is_new}"))]).collect()
+            }
+        }
+    }
+
+    fn replace(&self) -> Option<String> {
+        // A resync repeats rows, and those that are unchanged must not get a new version or fire a trigger.
+        let differs = if self.op == Op::Read { format!(" AND {}", self.differs()) } else { String::new() };
+        let condition = self.finds("t") + &differs;
+        if self.table.history {
+            return Some(self.remove(&self.incoming(), &condition));
+        }
+        let assignable = self.table.written().filter(|column| !column.attribute.is_always_identity);
+        let assignments =
+            list(assignable.map(|column| format!("{} = {}", column.name(), column.value(&new_text(column)))));
+        let (table, incoming) = (&self.table.rows, self.incoming());
+        (!assignments.is_empty())
+            .then(|| format!("UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"))
+    }
+
+    /// Removes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
+    pub(super) fn delete_and_insert(&self) -> [String; 2] {
+        let (finds, differs) = (self.finds("t"), self.differs());
+        let is_there = format!("EXISTS (SELECT FROM {} t WHERE {finds} AND NOT {differs})", self.table.rows);
+        let delete = self.remove(&self.incoming(), &format!("{finds} AND {differs}"));
+        [delete, self.insert(&format!("{} WHERE NOT {is_there}", self.incoming()))]
+    }
+
+    /// Removes every row that is not among the incoming ones.
+    pub(super) fn prune(&self) -> String {
+        if self.table.keyless {
+            return self.remove_copies("LEFT JOIN", "copy > coalesce(incoming, 0)");
+        }
+        self.remove("(SELECT) nothing", &format!("{} AND NOT {}", self.is_current("t"), self.is_incoming("t")))
+    }
+
+    /// The incoming rows, for a `FROM` clause.
+    pub(super) fn incoming(&self) -> String {
+        if !self.changes_keys {
+            return format!("{} i", self.rows);
+        }
+        // The old key may be gone: a foreign key's action has moved the row, or the target never had it.
+        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.has_key("t", "old"));
+        let keys = self
+            .finding()
+            .map(|Column { field, .. }| format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}"));
+        format!("(SELECT *, {} FROM (SELECT *, {has_old} AS has_old FROM {} i OFFSET 0) i) i", list(keys), self.rows)
+    }
+
+    /// A condition: the table's row `alias` is the one that the incoming row `i` changes or removes.
+    pub(super) fn finds(&self, alias: &str) -> String {
+        let mut condition = self.has_key(alias, if self.changes_keys { "key" } else { "c" });
+        if self.op == Op::Delete {
+            // Equal is not enough: under `citext`, the row may be the one that has replaced ours.
+            for column in self.table.key() {
+                condition += &format!(" AND {} = {}", column.stored_text(alias), column.text(&new_text(column)));
+            }
+        }
+        condition
+    }
+
+    pub(super) fn is_incoming(&self, alias: &str) -> String {
+        format!("EXISTS (SELECT FROM {} WHERE {})", self.incoming(), self.finds(alias))
+    }
+
+    /// A condition: the row `alias` is current, and has the key in the incoming columns with this prefix.
+    pub(super) fn has_key(&self, alias: &str, prefix: &str) -> String {
+        let text = |column: &Column| format!("i.{prefix}{}", column.field);
+        let is_current = self.is_current(alias);
+        if self.table.keyless {
+            let incoming = self.whole_row(|column| column.text(&text(column)));
+            return format!("{is_current} AND {} = {incoming}", self.whole_row(|column| column.stored_text(alias)));
+        }
+        let equalities = self.table.key().map(|column| {
+            format!(" AND {alias}.{} {} {}", column.name(), column.attribute.equals, column.value(&text(column)))
+        });
+        is_current + &equalities.collect::<String>()
+    }
+
+    fn finding(&self) -> impl Iterator<Item = &Column> {
+        self.table.columns.iter().filter(|column| column.is_key || self.table.keyless)
+    }
+
+    fn differs(&self) -> String {
+        let [stored, new] = self.whole_rows();
+        format!("{stored} <> {new}")
+    }
+
+    /// Without a key, equal rows are counted. That takes a scan of the table.
+    pub(super) fn missing_copies(&self) -> String {
+        let [stored, new] = self.whole_rows();
+        format!(
+            "{} LEFT JOIN (SELECT {stored} AS whole, count(*) AS copies FROM {} t WHERE {} GROUP BY 1) present
+             ON whole = {new} WHERE i.copy::int8 > coalesce(copies, 0)",
+            self.incoming(),
+            self.table.rows,
+            self.is_current("t"),
+        )
+    }
+
+    /// `condition` sees a stored row's number among its equals, `copy`, and how many of them are `incoming`.
+    fn remove_copies(&self, join: &str, condition: &str) -> String {
+        let [stored, new] = self.whole_rows();
+        let numbered = format!(
+            "(SELECT t.tableoid AS relation, t.ctid AS place, i.incoming, row_number() OVER (PARTITION BY {stored}) AS copy
+              FROM {} t {join} (SELECT {new} AS whole, count(*) AS incoming FROM {} GROUP BY 1) i ON i.whole = {stored}
+              WHERE {})",
+            self.table.rows,
+            self.incoming(),
+            self.is_current("t"),
+        );
+        let doomed = format!("(SELECT relation, place FROM {numbered} numbered WHERE {condition}) doomed");
+        self.remove(&doomed, "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)")
+    }
+
+    /// A replica deletes a row; a history closes its version.
+    fn remove(&self, joined: &str, condition: &str) -> String {
+        let (table, at) = (&self.table.rows, self.instant());
+        match self.table.history {
+            true => format!("UPDATE {table} t SET valid_to = {at}, is_current = false FROM {joined} WHERE {condition}"),
+            false => format!("DELETE FROM {table} t USING {joined} WHERE {condition}"),
+        }
+    }
+
+    fn insert(&self, from: &str) -> String {
+        let version = self.table.history.then(|| format!("{}, true", self.instant()));
+        let values = list(self.table.written().map(|column| column.value(&new_text(column))).chain(version));
+        let (table, columns) = (self.table.relation.name().sql(), self.written_columns());
+        format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {from}")
+    }
+
+    fn written_columns(&self) -> String {
+        let version = self.table.history.then(|| "valid_from, is_current".to_owned());
+        list(self.table.written().map(Column::name).chain(version))
+    }
+
+    /// The stored row and the incoming one.
+    fn whole_rows(&self) -> [String; 2] {
+        [self.whole_row(|column| column.stored_text("t")), self.whole_row(|column| column.text(&new_text(column)))]
+    }
+
+    /// As text, because not every type has an equality.
+    fn whole_row(&self, text: impl Fn(&Column) -> String) -> String {
+        format!("ARRAY[{}]", list(self.table.written().map(text)))
+    }
+
+    pub(super) fn is_current(&self, alias: &str) -> String {
+        if self.table.history { format!("{alias}.is_current") } else { "true".to_owned() }
+    }
+
+    fn instant(&self) -> String {
+        format!("'{}Z'::timestamptz", micros(self.at))
+    }
+}
