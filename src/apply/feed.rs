@@ -23,6 +23,7 @@ use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::{Observer, Phase};
+use crate::replay::latest_checkpoint;
 use crate::stop;
 
 /// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
@@ -101,7 +102,7 @@ impl Feed {
     }
 
     pub(super) fn read_checkpoint(&mut self) -> Result<()> {
-        self.checkpoint = Checkpoint::latest(&mut self.reader, &self.names.state)?;
+        self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
         self.looked_around = Some(Instant::now());
         Ok(())
     }

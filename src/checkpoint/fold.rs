@@ -35,7 +35,7 @@ impl Foreign {
     }
 }
 
-pub(super) struct Fold {
+pub(crate) struct Fold {
     checkpoint: Checkpoint,
     /// It began at the topic's start, so an item that it has not met does not exist.
     is_whole: bool,
@@ -46,11 +46,11 @@ pub(super) struct Fold {
 }
 
 impl Fold {
-    pub(super) fn new(is_whole: bool) -> Self {
+    pub(crate) fn new(is_whole: bool) -> Self {
         Self { checkpoint: Checkpoint::default(), is_whole, next_offset: None, least_sequence: 0 }
     }
 
-    pub(super) fn push(&mut self, key: &[u8], value: Option<&[u8]>, offset: i64) {
+    pub(crate) fn push(&mut self, key: &[u8], value: Option<&[u8]>, offset: i64) {
         self.next_offset = self.next_offset.filter(|next| *next == offset).map(|next| next + 1);
         let is_foreign = match (item(key), value) {
             (None, _) => value.is_some(),
@@ -85,7 +85,7 @@ impl Fold {
         true
     }
 
-    pub(super) fn finish(mut self, topic: &str) -> Result<Checkpoint> {
+    pub(crate) fn finish(mut self, topic: &str) -> Result<Checkpoint> {
         if let Some(key) = self.checkpoint.foreign.0.iter().find(|key| is_of_later_format(key)) {
             return Err(Kind::Fatal.error(format!(
                 "the state topic {topic} holds a record, {}, that is not of format {FORMAT}: a later release wrote it; \

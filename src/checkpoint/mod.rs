@@ -1,4 +1,4 @@
-//! The checkpoint: all that the connector must remember, kept in its compacted state topic.
+//! The checkpoint: all that the connector must remember, kept in its compacted state topic. Pure.
 //!
 //! Invariant: the checkpoint describes exactly the events that a `read_committed` consumer can see, because
 //! both are written in one Kafka transaction. A file would not do: dying between the commit and the write
@@ -14,13 +14,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::fold::{Fold, Foreign};
+use crate::checkpoint::fold::Foreign;
 use crate::checkpoint::outbox::OutboxState;
 use crate::config::TableName;
 use crate::delta::digest::Digest;
-use crate::error::Result;
 use crate::event::avro::SchemaId;
-use crate::kafka::log::{Span, Topics};
 use crate::plan::Table;
 use crate::source::{Snapshot, Stamp};
 
@@ -190,22 +188,6 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The last committed checkpoint, for those who only look. It is empty if the connector has never run.
-    pub(crate) fn latest(log: &mut dyn Topics, topic: &str) -> Result<Self> {
-        let end = log.describe(&[topic])?.get(topic).map_or(0, |info| info.ends[0]);
-        Self::read(log, topic, 0..end)
-    }
-
-    /// Folds some of the state topic. All of it gives the checkpoint; a later part gives what has changed.
-    pub(crate) fn read(log: &mut dyn Topics, topic: &str, offsets: std::ops::Range<i64>) -> Result<Self> {
-        let mut fold = Fold::new(offsets.start == 0);
-        log.read(&[Span { topic: topic.to_owned(), partition: 0, offsets }], &mut |record, offset| {
-            fold.push(record.key.unwrap_or_default(), record.value, offset);
-            Ok(())
-        })?;
-        fold.finish(topic)
-    }
-
     pub(super) fn set(&mut self, item: Item, value: &[u8]) -> serde_json::Result<()> {
         match item {
             Item::Head => self.head = serde_json::from_slice(value)?,

@@ -4,11 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use rdkafka::Message;
 use serde_json::{Value, json};
 
 use super::{Common, output};
-use crate::checkpoint::Checkpoint;
 use crate::config::{TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::event::avro::{self, SchemaId};
@@ -18,6 +16,7 @@ use crate::kafka::log::{Record, Registry, Span, Topics};
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
+use crate::replay::latest_checkpoint;
 use crate::stop;
 
 /// How often to look for tables that have been added.
@@ -73,15 +72,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         let looked = Instant::now();
         while looked.elapsed() < LOOK_FOR_TABLES {
             stop::check()?;
-            if let Some(message) = follower.next()? {
-                printer.print(
-                    Record {
-                        partition: message.partition(),
-                        ..Record::new(message.topic(), message.key(), message.payload())
-                    },
-                    message.offset(),
-                )?;
-            }
+            follower.visit_next(&mut |record, offset| printer.print(record, offset))?;
         }
         spans = printer.find_tables(&mut survey, &state, options)?;
     }
@@ -99,7 +90,7 @@ impl Printer {
     /// Returns the spans of the topics that were not known before.
     fn find_tables(&mut self, reader: &mut Reader, state: &str, options: &Options) -> Result<Vec<Span>> {
         let mut new_topics = Vec::new();
-        for (topic, state) in Checkpoint::latest(reader, state)?.topics {
+        for (topic, state) in latest_checkpoint(reader, state)?.topics {
             let tables = state.tables.iter().filter_map(|(label, table)| Some((table.key.id, label.parse().ok()?)));
             let wanted: BTreeMap<_, _> = tables
                 .filter(|(_, name)| {

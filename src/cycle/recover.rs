@@ -18,7 +18,7 @@ use crate::kafka::topics::TopicSpec;
 use crate::mirror::Mirror;
 use crate::observe;
 use crate::plan::{Plan, Table};
-use crate::replay::{Replay, STRAYS};
+use crate::replay::{Replay, STRAYS, read_checkpoint};
 
 /// A producer writes on into a re-created topic with no error, so we look at our topics this often.
 const LOOK_AT_TOPICS: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ impl Leader {
 
         context.log.fence()?;
         let TopicInfo { id, ends } = describe_state(context)?;
-        let checkpoint = Checkpoint::read(context.log.as_mut(), &context.names.state, 0..ends[0])?;
+        let checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
         Ok(Self {
             unsaved: report_foreign(context, &checkpoint),
             mirror: context.state_dir.open(&id, checkpoint.head.resyncs)?,
@@ -80,7 +80,7 @@ impl Leader {
             return Err(Kind::Kafka.error(format!("the state topic {} has been created anew", context.names.state)));
         }
         if ends[0] != self.state_topic.expected_end {
-            let news = Checkpoint::read(context.log.as_mut(), &context.names.state, self.state_topic.read_to..ends[0])?;
+            let news = read_checkpoint(context.log.as_mut(), &context.names.state, self.state_topic.read_to..ends[0])?;
             if news.head.sequence > self.checkpoint.head.sequence {
                 return Err(Kind::Fenced.error(format!(
                     "this instance was fenced: another named {} has published since our last cycle",
@@ -115,7 +115,10 @@ impl Leader {
         }
         let mut topics = plan.topics();
         topics.retain(|topic, _| !self.limits.contains_key(*topic));
-        let specs: Vec<_> = topics.values().map(|tables| TopicSpec::changes(&context.config, tables[0])).collect();
+        let specs: Vec<_> = topics
+            .iter()
+            .map(|(topic, tables)| TopicSpec::changes(&context.config, topic, tables[0].output.stream))
+            .collect();
         let limits = context.log.provide(&specs)?;
         let mut found = context.log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
         for (topic, tables) in &topics {

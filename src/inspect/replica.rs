@@ -28,7 +28,7 @@ use crate::kafka::topics::{self, Names};
 use crate::mirror::{RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
-use crate::replay::{Replay, STRAYS, schema_text};
+use crate::replay::{Replay, STRAYS, read_checkpoint, schema_text};
 use crate::stop;
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
@@ -92,7 +92,7 @@ impl Replica {
 
     /// Whether anything has been committed to the state topic since the last `catch_up`.
     pub(super) fn has_news(&mut self) -> Result<bool> {
-        Ok(end_of(&mut self.committed, &self.state_topic)? != self.state_end)
+        Ok(self.committed.end(&self.state_topic)? != self.state_end)
     }
 
     pub(super) fn catch_up(&mut self) -> Result<()> {
@@ -125,15 +125,15 @@ impl Replica {
 
     /// A transaction becomes visible partition by partition. If its events have been seen, its checkpoint is waited for.
     fn read_checkpoint(&mut self) -> Result<()> {
-        let (written, started) = (end_of(&mut self.written, &self.state_topic)?, Instant::now());
+        let (written, started) = (self.written.end(&self.state_topic)?, Instant::now());
         loop {
-            self.state_end = end_of(&mut self.committed, &self.state_topic)?;
+            self.state_end = self.committed.end(&self.state_topic)?;
             if self.state_end >= written || started.elapsed() >= MARKERS_ARRIVE {
                 break;
             }
             stop::sleep(Duration::from_millis(10))?;
         }
-        self.checkpoint = Checkpoint::read(&mut self.committed, &self.state_topic, 0..self.state_end)?;
+        self.checkpoint = read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
         Ok(())
     }
 
@@ -182,8 +182,4 @@ impl Replica {
         }
         Ok((digest.rows, keys))
     }
-}
-
-fn end_of(reader: &mut Reader, topic: &str) -> Result<i64> {
-    Ok(reader.describe(&[topic])?.get(topic).and_then(|info| info.ends.first().copied()).unwrap_or(0))
 }

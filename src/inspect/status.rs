@@ -18,6 +18,7 @@ use crate::kafka::survey::Survey;
 use crate::kafka::topics::Names;
 use crate::observe;
 use crate::observe::audit::{Audit, AuditKind};
+use crate::replay::latest_checkpoint;
 
 /// How many of the audit topic's last offsets are read first, and how fast that grows while heartbeats fill them.
 const FIRST_WINDOW: i64 = 128;
@@ -62,7 +63,7 @@ pub(crate) struct TableStatus {
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Result<Report> {
     let (kafka, names) = (Settings::new(config, timeout), Names::of(&config.name));
     let (mut reader, survey) = (Reader::new(&kafka, End::Stable)?, Survey::new(&kafka)?);
-    let Checkpoint { head, topics, requests, foreign, .. } = Checkpoint::latest(&mut reader, &names.state)?;
+    let Checkpoint { head, topics, requests, foreign, .. } = latest_checkpoint(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
     let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, cycles.max(1))?;
     let checkpoint_ms = (head.sequence > 0).then_some(head.written_at / 1000);
@@ -103,7 +104,7 @@ fn recent_audits(reader: &mut Reader, topic: &str, count: usize) -> Result<(VecD
     // Our own copy of the schema, so that this works while the registry is down.
     let decoder = Decoder::new(fixed::AUDIT.source).map_err(|cause| Kind::Fatal.error(cause))?;
     let decode = |value: &[u8]| serde_json::from_value::<Audit>(decoder.decode(avro::unframe(value)?.1).ok()?).ok();
-    let end = reader.describe(&[topic])?.get(topic).and_then(|info| info.ends.first().copied()).unwrap_or(0);
+    let end = reader.end(topic)?;
     let mut window = FIRST_WINDOW;
     loop {
         let (mut recent, mut heartbeat) = (VecDeque::new(), None);

@@ -92,6 +92,12 @@ pub(crate) trait Topics {
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>>;
     /// Reads every span to its end, or fails.
     fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()>;
+
+    /// Where a topic of one partition ends; 0 if it does not exist.
+    fn end(&mut self, topic: &str) -> Result<i64> {
+        let described = self.describe(&[topic])?;
+        Ok(described.get(topic).and_then(|info| info.ends.first().copied()).unwrap_or(0))
+    }
 }
 
 pub(crate) trait Log: Topics {

@@ -1,4 +1,6 @@
-//! Everything that talks to Kafka and the schema registry, and what we keep there.
+//! The clients of Kafka and the schema registry.
+//!
+//! Invariant: nothing here knows of tables or of the checkpoint, and no type of `rdkafka` leaves this module.
 
 mod admin;
 pub(crate) mod client;

@@ -194,12 +194,12 @@ impl Reader {
             .map_err(|error| self.failure(&error))
     }
 
-    /// The next record of what is being followed, if one comes soon.
-    pub(crate) fn next(&self) -> Result<Option<BorrowedMessage<'_>>> {
-        Ok(match self.poll(TICK)? {
-            Polled::Record(message) => Some(message),
-            Polled::PartitionEnd | Polled::Nothing => None,
-        })
+    /// Visits the next record of what is being followed, if one comes soon.
+    pub(crate) fn visit_next(&self, visit: Visit) -> Result<()> {
+        match self.poll(TICK)? {
+            Polled::Record(message) => visit(record_of(&message), message.offset()),
+            Polled::PartitionEnd | Polled::Nothing => Ok(()),
+        }
     }
 
     fn poll(&self, wait: Duration) -> Result<Polled<'_>> {

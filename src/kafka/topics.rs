@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::event::fixed;
-use crate::plan::Table;
 
 /// What the broker allows by default, less a batch's own fields.
 const DEFAULT_MAX_BYTES: usize = 1 << 20;
@@ -93,7 +92,8 @@ impl TopicSpec {
         Self { name: Names::of(&config.name).state, partitions: 1, exact: true, keeps_keys: true, settings }
     }
 
-    pub(crate) fn changes(config: &Config, table: &Table) -> Self {
+    /// A topic of change events. That of a stream has just as many partitions as the stream says.
+    pub(crate) fn changes(config: &Config, name: &str, stream_partitions: Option<i32>) -> Self {
         let whole = keep_whole_ms(config).unwrap_or(i64::MAX).to_string();
         let mut settings = vec![
             ("cleanup.policy", "compact".to_owned()),
@@ -101,14 +101,8 @@ impl TopicSpec {
             ("delete.retention.ms", whole),
         ];
         settings.extend(size_setting(config));
-        let partitions = table.output.stream.unwrap_or(config.kafka.partitions);
-        Self {
-            name: table.output.topic.clone(),
-            partitions,
-            exact: table.output.stream.is_some(),
-            keeps_keys: true,
-            settings,
-        }
+        let partitions = stream_partitions.unwrap_or(config.kafka.partitions);
+        Self { name: name.to_owned(), partitions, exact: stream_partitions.is_some(), keeps_keys: true, settings }
     }
 
     /// A topic whose records are deleted after `keep_whole`.

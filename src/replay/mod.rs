@@ -4,6 +4,8 @@
 //! under a key that is not ours is kept as a stray, and a value that is not an event as a foreign entry.
 //! Either makes the checksums differ from the checkpoint's, and a resync removes both.
 
+mod state_topic;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
@@ -18,6 +20,7 @@ use crate::event::{envelope, key};
 use crate::kafka::log::{Record, Registry, Span, TopicInfo, Topics, partition_of};
 use crate::mirror::{Mirror, Position, RowPrefix};
 use crate::observe::Observer;
+pub(crate) use state_topic::{latest_checkpoint, read_checkpoint};
 
 /// The label under which a topic's strays are kept. Their keys are the partition and the Kafka key.
 pub(crate) const STRAYS: &str = "";

@@ -18,6 +18,7 @@ use crate::kafka::reader::{End, Reader};
 use crate::kafka::survey::{Standing, Survey};
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::plan::Plan;
+use crate::replay::latest_checkpoint;
 
 const OUTBOX_PREFIX: &str = "outbox.event.";
 
@@ -63,7 +64,8 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
 }
 
 fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
-    let changes = plan.topics().into_values().map(|tables| TopicSpec::changes(config, tables[0]));
+    let changes =
+        plan.topics().into_iter().map(|(topic, tables)| TopicSpec::changes(config, topic, tables[0].output.stream));
     let outboxes = plan.outboxes.iter().filter_map(|outbox| outbox.settings().topic.clone());
     let outboxes = outboxes.map(|topic| TopicSpec::expiring(config, topic, config.kafka.partitions));
     let all = TopicSpec::own(config).into_iter().chain(changes).chain(outboxes);
@@ -151,7 +153,7 @@ fn check_history(
     let names: Vec<_> = topics.keys().copied().collect();
     // A running connector's events must not look newer than its checkpoint, nor the checkpoint newer than its events.
     let earlier = reader.describe(&names)?;
-    let mut checkpoint = Checkpoint::latest(&mut reader, state)?;
+    let mut checkpoint = latest_checkpoint(&mut reader, state)?;
     let later = Reader::new(kafka, End::Written)?.describe(&names)?;
     report.warnings.extend(checkpoint.foreign.warning(state));
     for (topic, tables) in topics {
