@@ -19,6 +19,7 @@ use crate::kafka::log::{TopicInfo, Topics};
 use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::replay::Replay;
+use crate::replay::damage::Cause;
 use crate::target::{Contents, Row, Shape};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -73,7 +74,8 @@ impl Folded {
                 tracing::warn!("the topic {topic} has been deleted, so {label} is left as it is");
                 continue;
             }
-            let is_intact = position.lsn < checkpoint.head.lsn || mirror.position(topic)?.digest(label) == state.digest;
+            let is_comparable = position.lsn >= checkpoint.head.lsn;
+            let is_intact = !is_comparable || Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_none();
             let shape = shapes.find((state.key.id, state.value.id), |_| label.parse().ok())?.filter(|_| is_intact);
             // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
             let shape = shape.ok_or_else(|| {

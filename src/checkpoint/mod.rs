@@ -76,6 +76,13 @@ pub(crate) struct TopicState {
     pub(crate) tables: BTreeMap<String, TableState>,
 }
 
+impl TopicState {
+    /// Whether the connector has committed anything to the topic.
+    pub(crate) fn has_events(&self) -> bool {
+        self.ends.iter().any(|&end| end > 0)
+    }
+}
+
 /// A schema's id in the registry, and a hash of its text.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Pin {

@@ -10,7 +10,6 @@
 mod auditor;
 mod bad_rows;
 pub(crate) mod bind;
-pub(crate) mod departed;
 pub(crate) mod driver;
 mod early_registry;
 mod events;

@@ -65,7 +65,7 @@ fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
     let (Inspection { plan, found, .. }, replica) = (&inspection, &inspector.replica);
     for tables in plan.topics().values() {
         if let Some(damage) =
-            replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_waived(&replica.checkpoint))
+            replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_being_repaired(&replica.checkpoint))
         {
             return Err(Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)"));
         }

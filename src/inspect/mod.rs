@@ -5,7 +5,6 @@
 //! Checked by `tests/it/inspect.rs`, which runs them all while a connector's transaction is open.
 
 pub(crate) mod check;
-mod damage;
 pub(crate) mod diff;
 pub(crate) mod init;
 mod inspector;

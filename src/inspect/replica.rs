@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::damage::Damage;
 use super::show;
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
@@ -28,6 +27,7 @@ use crate::kafka::topics::{self, Names};
 use crate::mirror::{RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
+use crate::replay::damage::Damage;
 use crate::replay::{Replay, STRAYS, read_checkpoint, schema_text};
 use crate::stop;
 
@@ -140,9 +140,9 @@ impl Replica {
     /// `tables` are all that one topic carries.
     pub(super) fn damage_to_events<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
         let topic = &tables[0].output.topic;
-        Ok(match Damage::to_topic(&self.checkpoint, tables, self.found.get(topic)) {
+        Ok(match Damage::in_offsets(&self.checkpoint, tables, self.found.get(topic)) {
             Some(damage) => vec![damage],
-            None => Damage::to_contents(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
+            None => Damage::after_replay(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
         })
     }
 

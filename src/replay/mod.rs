@@ -4,6 +4,8 @@
 //! under a key that is not ours is kept as a stray, and a value that is not an event as a foreign entry.
 //! Either makes the checksums differ from the checkpoint's, and a resync removes both.
 
+pub(crate) mod damage;
+pub(crate) mod departed;
 mod state_topic;
 
 use std::collections::{BTreeMap, HashMap};

@@ -8,16 +8,15 @@ use super::{Acl, Report, Topic};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::cycle::bind::check_key;
-use crate::cycle::departed::Departed;
-use crate::cycle::recover::has_events;
 use crate::error::{Kind, Result};
-use crate::inspect::damage::Damage;
 use crate::kafka::client::Settings;
 use crate::kafka::log::Topics;
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::survey::{Standing, Survey};
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::plan::Plan;
+use crate::replay::damage::Damage;
+use crate::replay::departed::Departed;
 use crate::replay::latest_checkpoint;
 
 const OUTBOX_PREFIX: &str = "outbox.event.";
@@ -151,24 +150,19 @@ fn check_history(
     let (mut reader, mut topics) = (Reader::new(kafka, End::Stable)?, plan.topics());
     topics.retain(|topic, _| is_readable(topic));
     let names: Vec<_> = topics.keys().copied().collect();
-    // A running connector's events must not look newer than its checkpoint, nor the checkpoint newer than its events.
-    let earlier = reader.describe(&names)?;
+    let before = reader.describe(&names)?;
     let mut checkpoint = latest_checkpoint(&mut reader, state)?;
-    let later = Reader::new(kafka, End::Written)?.describe(&names)?;
+    let after = Reader::new(kafka, End::Written)?.describe(&names)?;
     report.warnings.extend(checkpoint.foreign.warning(state));
     for (topic, tables) in topics {
-        if let Some(departed) = Departed::find(&checkpoint, &tables).filter(|departed| !departed.is_waived(&checkpoint))
+        if let Some(departed) =
+            Departed::find(&checkpoint, &tables).filter(|departed| !departed.is_being_repaired(&checkpoint))
         {
             let verdict = report.or_note(departed.check(&checkpoint, plan));
             report.warnings.extend(verdict.map(|()| departed.with_remedy()));
         }
-        let is_pinned = checkpoint.topics.get(topic).is_some_and(|pinned| pinned.ends.iter().any(|&end| end > 0));
-        let damage = match earlier.get(topic) {
-            Some(info) if !is_pinned => has_events(&mut reader, topic, info)?.then(|| Damage::orphaned(&tables)),
-            _ => Damage::to_topic(&checkpoint, &tables, later.get(topic)),
-        };
-        match damage {
-            Some(damage) if damage.is_waived(&checkpoint) => _ = checkpoint.topics.remove(topic),
+        match Damage::before_replay(&mut reader, &checkpoint, &tables, before.get(topic), after.get(topic))? {
+            Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
             Some(damage) => report.problem(Kind::Fatal.error(damage.with_remedy())),
             None => tables.iter().for_each(|table| _ = report.or_note(check_key(&checkpoint, table))),
         }

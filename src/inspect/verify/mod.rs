@@ -14,15 +14,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::damage::Damage;
 use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::{Config, TablePattern};
-use crate::cycle::recover::labels;
 use crate::error::{Kind, Result};
 use crate::mirror::in_temporary_directory;
 use crate::observe::Observer;
 use crate::plan::Table;
+use crate::replay::damage::{Damage, resync_arguments};
 use settle::{Settling, Verdict};
 pub(crate) use suspects::Difference;
 use suspects::Suspects;
@@ -101,7 +100,7 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
         let found = inspector.replica.damage(&tables)?;
         if !found.is_empty() {
             let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
-            let problems = found.iter().map(|damage| damage.problem.clone()).collect();
+            let problems = found.iter().map(Damage::problem).collect();
             topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
         }
         damage.extend(found);
@@ -204,14 +203,15 @@ fn advice(verdict: Verdict, behind: &[&Table], damage: &[Damage]) -> Vec<String>
     advice.extend(
         damage
             .iter()
-            .filter(|damage| damage.needs_new_topic)
+            .filter(|damage| damage.needs_new_topic())
             .map(|damage| format!("first delete the topic {}", damage.topic)),
     );
     let repaired = behind.iter().chain(damage.iter().flat_map(|damage| &damage.tables));
     let repaired: Vec<_> =
         repaired.map(|&table| (&table.name, table)).collect::<BTreeMap<_, _>>().into_values().collect();
     advice.extend(
-        (!repaired.is_empty()).then(|| format!("to repair the topics, run `strandline resync {}`", labels(&repaired))),
+        (!repaired.is_empty())
+            .then(|| format!("to repair the topics, run `strandline resync {}`", resync_arguments(&repaired))),
     );
     advice
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::damage::{Cause, resync_arguments};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Kind, Result};
 use crate::plan::{Plan, Table};
@@ -25,8 +26,8 @@ impl<'a> Departed<'a> {
         (!labels.is_empty()).then_some(Self { labels, tables })
     }
 
-    /// The next cycle will remove them.
-    pub(crate) fn is_waived(&self, checkpoint: &Checkpoint) -> bool {
+    /// A resync that has been requested will remove them in the next cycle.
+    pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
         self.tables.iter().any(|table| checkpoint.wants_resync(table))
     }
 
@@ -41,18 +42,11 @@ impl<'a> Departed<'a> {
         Ok(())
     }
 
-    pub(crate) fn problem(&self) -> String {
-        let (topic, labels) = (&self.tables[0].output.topic, self.labels.join(", "));
-        format!(
-            "the topic {topic} holds keys of {labels}, which it no longer carries, so no delete would ever remove them"
-        )
-    }
-
     pub(crate) fn with_remedy(&self) -> String {
         format!(
             "{}; undo the change, choose a new `topic`, or remove those keys with `strandline resync {}`",
-            self.problem(),
-            super::recover::labels(&self.tables[..1])
+            Cause::Departed { labels: self.labels.clone() }.describe(&self.tables[0].output.topic),
+            resync_arguments(&self.tables[..1])
         )
     }
 }

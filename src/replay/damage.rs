@@ -1,0 +1,229 @@
+//! How a topic can differ from the checkpoint that describes it, and what repairs that.
+//!
+//! Invariant: this is the only place that decides whether a topic is damaged. Recovery, `check`, `diff`, `verify`
+//! and `apply` all ask here, so none accepts a topic that another refuses. They differ only in what they do next.
+
+use super::STRAYS;
+use super::departed::Departed;
+use crate::checkpoint::{Checkpoint, TableState, TopicState};
+use crate::error::{Error, Kind, Result};
+use crate::kafka::log::{TopicInfo, Topics};
+use crate::mirror::Position;
+use crate::plan::Table;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Cause {
+    Deleted,
+    Recreated,
+    Repartitioned {
+        from: usize,
+        to: usize,
+    },
+    /// A partition ends before the last record that the connector wrote to it.
+    Truncated,
+    /// The topic holds events that no checkpoint describes.
+    NoCheckpoint,
+    /// A table's rows do not have the checkpoint's count and checksum.
+    Altered {
+        table: String,
+        expected_rows: u64,
+        found_rows: u64,
+    },
+    /// Keys that are no table's.
+    Strays {
+        keys: u64,
+    },
+    /// Keys of tables that have left the topic.
+    Departed {
+        labels: Vec<String>,
+    },
+}
+
+impl Cause {
+    /// What a topic's id and offsets tell. `found` must have been described after `recorded` was committed.
+    pub(crate) fn in_offsets(recorded: &TopicState, found: Option<&TopicInfo>) -> Option<Self> {
+        let Some(found) = found else { return Some(Self::Deleted) };
+        if recorded.id != found.id {
+            Some(Self::Recreated)
+        } else if recorded.ends.len() != found.ends.len() {
+            Some(Self::Repartitioned { from: recorded.ends.len(), to: found.ends.len() })
+        } else {
+            recorded.ends.iter().zip(&found.ends).any(|(recorded, found)| found < recorded).then_some(Self::Truncated)
+        }
+    }
+
+    /// What a replay tells of one table.
+    pub(crate) fn in_rows(label: &str, recorded: Option<&TableState>, replayed: &Position) -> Option<Self> {
+        let expected = recorded.map(|state| state.digest).unwrap_or_default();
+        let found = replayed.digest(label);
+        (expected != found).then(|| Self::Altered {
+            table: label.to_owned(),
+            expected_rows: expected.rows,
+            found_rows: found.rows,
+        })
+    }
+
+    pub(crate) fn describe(&self, topic: &str) -> String {
+        match self {
+            Self::Deleted => format!("the topic {topic} has been deleted"),
+            Self::Recreated => format!("the topic {topic} was deleted and created anew"),
+            Self::Repartitioned { .. } => format!("the topic {topic} has another number of partitions"),
+            Self::Truncated => format!("the topic {topic} has lost its last records"),
+            Self::NoCheckpoint => {
+                format!("the topic {topic} holds events, but the state topic has no checkpoint for them")
+            }
+            Self::Altered { table, .. } => format!("the topic {topic} does not hold what was published of {table}"),
+            Self::Strays { .. } => format!("the topic {topic} holds keys that this connector did not write"),
+            Self::Departed { labels } => format!(
+                "the topic {topic} holds keys of {}, which it no longer carries, so no delete would ever remove them",
+                labels.join(", ")
+            ),
+        }
+    }
+}
+
+/// Wherever a function takes `tables`, they are all that one topic carries.
+pub(crate) struct Damage<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) cause: Cause,
+    /// Publishing these again repairs it.
+    pub(crate) tables: Vec<&'a Table>,
+}
+
+impl<'a> Damage<'a> {
+    fn new(cause: Cause, tables: &[&'a Table]) -> Self {
+        Self { topic: &tables[0].output.topic, cause, tables: tables.to_vec() }
+    }
+
+    /// What can be told without a replay. The topic was described `before` and `after` the checkpoint was read, so that
+    /// a running connector's events do not look newer than its checkpoint, nor its checkpoint newer than its events.
+    pub(crate) fn before_replay(
+        log: &mut dyn Topics,
+        checkpoint: &Checkpoint,
+        tables: &[&'a Table],
+        before: Option<&TopicInfo>,
+        after: Option<&TopicInfo>,
+    ) -> Result<Option<Self>> {
+        let topic = &tables[0].output.topic;
+        Ok(match before {
+            Some(info) if !checkpoint.topics.get(topic).is_some_and(TopicState::has_events) => {
+                has_records(log, topic, info)?.then(|| Self::new(Cause::NoCheckpoint, tables))
+            }
+            _ => Self::in_offsets(checkpoint, tables, after),
+        })
+    }
+
+    /// A topic that has had no event has lost none, whatever was done to it.
+    pub(crate) fn in_offsets(checkpoint: &Checkpoint, tables: &[&'a Table], found: Option<&TopicInfo>) -> Option<Self> {
+        let recorded = checkpoint.topics.get(&tables[0].output.topic).filter(|recorded| recorded.has_events())?;
+        Cause::in_offsets(recorded, found).map(|cause| Self::new(cause, tables))
+    }
+
+    /// What a replay tells: the tables that differ, and then the strays.
+    pub(crate) fn after_replay(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &Position) -> Vec<Self> {
+        let strays = replayed.digest(STRAYS).rows;
+        if strays > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
+            return vec![Self::new(Cause::NoCheckpoint, tables)];
+        }
+        let altered = tables.iter().filter_map(|&table| {
+            Cause::in_rows(&table.label, checkpoint.table(table), replayed).map(|cause| Self::new(cause, &[table]))
+        });
+        let mut damage: Vec<_> = altered.collect();
+        if strays > 0 {
+            // A resync of any one table removes the whole topic's strays.
+            let table = tables.iter().find(|table| checkpoint.wants_resync(table)).unwrap_or(&tables[0]);
+            damage.push(Self::new(Cause::Strays { keys: strays }, &[table]));
+        }
+        damage
+    }
+
+    /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
+    pub(crate) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table]) -> Option<Self> {
+        let labels = Departed::find(checkpoint, tables)?.labels;
+        Some(Self::new(Cause::Departed { labels }, &tables[..1]))
+    }
+
+    /// A resync repairs it only after the topic has been deleted.
+    pub(crate) fn needs_new_topic(&self) -> bool {
+        matches!(self.cause, Cause::Repartitioned { .. })
+    }
+
+    /// A resync that has been requested will repair it in the next cycle.
+    pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
+        !self.needs_new_topic() && self.tables.iter().all(|table| checkpoint.wants_resync(table))
+    }
+
+    pub(crate) fn problem(&self) -> String {
+        self.cause.describe(self.topic)
+    }
+
+    /// For a command that lists no keys.
+    pub(crate) fn problem_with_counts(&self) -> String {
+        let topic = self.topic;
+        match self.cause {
+            Cause::Repartitioned { from, to } => format!("the topic {topic} had {from} partitions and now has {to}"),
+            Cause::Altered { expected_rows, found_rows, .. } => format!(
+                "{}: {found_rows} rows where the checkpoint has {expected_rows}, and another checksum",
+                self.problem()
+            ),
+            Cause::Strays { keys } => format!("the topic {topic} holds {keys} keys that this connector did not write"),
+            _ => self.problem(),
+        }
+    }
+
+    pub(crate) fn with_remedy(&self) -> String {
+        let first = if self.needs_new_topic() { "delete the topic and " } else { "" };
+        format!("{}; {first}run `strandline resync {}`", self.problem(), resync_arguments(&self.tables))
+    }
+
+    /// Why the connector stops. It names all the topic's tables, since others may be damaged too.
+    pub(crate) fn into_error(self, tables: &[&Table]) -> Error {
+        let problem = self.problem_with_counts();
+        let tables = resync_arguments(tables);
+        Kind::Fatal.error(if self.needs_new_topic() {
+            format!(
+                "{problem}, which moves keys and breaks their order; \
+                 give its tables a new `topic`, or delete the topic and run `strandline resync {tables}`"
+            )
+        } else {
+            format!("{problem}. Subscribers may lack rows; to publish them all again, run `strandline resync {tables}`")
+        })
+    }
+}
+
+/// Offsets alone do not tell: a first transaction that was aborted has taken some.
+fn has_records(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bool> {
+    let mut found = false;
+    let read = log.read(&info.spans(topic), &mut |_, _| {
+        found = true;
+        Err(Kind::Stopped.error("one is enough"))
+    });
+    if found { Ok(true) } else { read.map(|()| false) }
+}
+
+/// The tables as `strandline resync` takes them, quoted for a shell.
+pub(crate) fn resync_arguments(tables: &[&Table]) -> String {
+    let quoted = |label: &String| {
+        if label.contains('"') { format!("'{}'", label.replace('\'', r"'\''")) } else { label.clone() }
+    };
+    tables.iter().map(|table| quoted(&table.label)).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_may_grow_but_not_shrink_or_change() {
+        let recorded = TopicState { id: "a".to_owned(), ends: vec![4, 0], ..TopicState::default() };
+        let cause = |id: &str, ends: &[i64]| {
+            Cause::in_offsets(&recorded, Some(&TopicInfo { id: id.to_owned(), ends: ends.to_vec() }))
+        };
+        assert_eq!(cause("a", &[4, 0]), None);
+        assert_eq!(cause("a", &[5, 9]), None);
+        assert_eq!(cause("a", &[3, 9]), Some(Cause::Truncated));
+        assert_eq!(cause("a", &[4, 0, 0]), Some(Cause::Repartitioned { from: 2, to: 3 }));
+        assert_eq!(cause("b", &[4, 0, 0]), Some(Cause::Recreated));
+        assert_eq!(Cause::in_offsets(&recorded, None), Some(Cause::Deleted));
+    }
+}
