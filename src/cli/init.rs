@@ -2,8 +2,9 @@
 
 use super::{Common, report};
 use crate::config::TablePattern;
+use crate::db;
 use crate::error::Result;
-use crate::inspect::init;
+use crate::inspect::init::{self, WrittenUrl, WrittenUrls};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,11 +40,21 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         url: &options.url,
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),
-        registry: options.registry.as_deref(),
+        written_urls: WrittenUrls {
+            source: written_source_url(&options.url)?,
+            registry: WrittenUrl::of_registry(options.registry.as_deref()),
+        },
         stream: options.stream.as_deref(),
         tables: &options.table,
     };
     report::print(common, &init::run(&options, common.timeout)?, |report| {
         vec![report.configuration.trim_end().to_owned()]
     })
+}
+
+fn written_source_url(url: &str) -> Result<WrittenUrl> {
+    if std::env::var("DATABASE_URL").is_ok_and(|variable| variable == url) {
+        return Ok(WrittenUrl::Variable);
+    }
+    Ok(WrittenUrl::new(url, db::redact(url)?))
 }

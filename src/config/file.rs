@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -16,7 +15,7 @@ use super::table_entry::TableEntry;
 use super::values::{Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql};
 use super::{
     Config, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig, TableName,
-    TablePattern, TimePrecision, Types, properties,
+    TablePattern, TimePrecision, Types, properties, url,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -194,7 +193,7 @@ impl Kafka {
 
 impl Registry {
     fn into_config(self, directory: &Path) -> Result<RegistryConfig, Problem> {
-        let url = registry_url(&self.url).map_err(|cause| Problem::at("url", cause))?;
+        let url = url::parse_registry(&self.url).map_err(|cause| Problem::at("url", cause))?;
         let username = credential("username", self.username, Some(url.username()))?;
         let password = credential("password", self.password, url.password())?;
         let token = given(self.token.map(|token| token.trim().to_owned()));
@@ -225,17 +224,6 @@ impl Registry {
             auto_register: self.auto_register.unwrap_or(true),
         })
     }
-}
-
-fn registry_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok();
-    // An `@` in the path is the end of a password with a bare `/` in it.
-    url.filter(|url| matches!(url.scheme(), "http" | "https") && !url.path().contains('@'))
-        .filter(|url| url.query().is_none() && url.fragment().is_none())
-        .ok_or(
-            "expected one http or https URL without `?` or `#`, as in \"http://localhost:8081\"; \
-             give credentials as `username` and `password`",
-        )
 }
 
 /// A credential from its own key or from the URL.

@@ -19,6 +19,7 @@ mod table;
 mod table_entry;
 #[cfg(test)]
 mod tests;
+mod url;
 mod values;
 mod zone;
 
@@ -35,6 +36,7 @@ pub(crate) use error::ConfigError;
 use expand::Environment;
 pub(crate) use names::{TableName, TablePattern, ident};
 pub(crate) use table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
 
 /// One connector. `docs/configuration.md` gives the meaning of each field.

@@ -22,6 +22,7 @@ use crate::plan::catalog::{Catalog, Oid};
 use crate::plan::{Entry, Plan, is_internal};
 use crate::source::Source;
 pub(crate) use suggest::Suggestion;
+pub(crate) use url::{WrittenUrl, WrittenUrls};
 
 /// The planner's guess at the rows of each relation that has been analysed.
 const ESTIMATES: &str = "
@@ -32,7 +33,7 @@ pub(crate) struct Options<'a> {
     pub(crate) url: &'a str,
     pub(crate) name: Option<&'a str>,
     pub(crate) brokers: Option<&'a str>,
-    pub(crate) registry: Option<&'a str>,
+    pub(crate) written_urls: WrittenUrls,
     pub(crate) stream: Option<&'a str>,
     pub(crate) tables: &'a [TablePattern],
 }
@@ -55,9 +56,9 @@ pub(crate) fn run(options: &Options, timeout: Duration) -> Result<Report> {
     let source =
         SourceConfig { url: options.url.to_owned().into(), password_file: None, ready: None, config_table: None };
     let mut database = Database::new(&source, timeout)?;
-    let (database_name, shown) = (database.begin()?.database, url::Shown::of(options.url, options.registry));
+    let database_name = database.begin()?.database;
     let name = options.name.map_or_else(|| connector_name(&database_name), str::to_owned);
-    let head = render::head(options, &name, &shown);
+    let head = render::head(options, &name);
     // Read as any file is, so that a wrong option is refused now, and by the same rules.
     let trial = format!("{head}[[table]]\nname = \"*.*\"\n{}", render::stream(options.stream, &["*.*"]));
     let config = Config::parse(&trial, Path::new("the configuration that these options give"))?;
@@ -74,7 +75,7 @@ pub(crate) fn run(options: &Options, timeout: Duration) -> Result<Report> {
         let remedy = if reasons.is_empty() { "; check the database in --url, and --table" } else { ":" };
         return Err(Kind::Config.error(format!("{} has no table to publish{remedy}{reasons}", database.address())));
     }
-    shown.advice.iter().for_each(|advice| tracing::warn!("{advice}"));
+    options.written_urls.advice().for_each(|advice| tracing::warn!("{advice}"));
     let labels: Vec<_> = tables.iter().map(|table| table.table.as_str()).collect();
     let configuration =
         head + &render::tables(&tables) + &render::stream(options.stream, &labels) + &render::left_out(&left_out);

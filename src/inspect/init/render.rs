@@ -4,16 +4,20 @@
 
 use serde_json::Value;
 
-use super::url::Shown;
-use super::{LeftOut, Options, Suggestion};
+use super::{LeftOut, Options, Suggestion, WrittenUrl};
 
-pub(super) fn head(options: &Options, name: &str, shown: &Shown) -> String {
+pub(super) fn head(options: &Options, name: &str) -> String {
     let given = |text: Option<&str>, default: &str| text.map_or_else(|| format!("\"{default}\""), string);
-    let (name, source) = (string(name), given(shown.source.as_deref(), "${DATABASE_URL}"));
+    let urls = &options.written_urls;
+    let name = string(name);
+    let source = given(urls.source.text(), "${DATABASE_URL}");
     let brokers = given(options.brokers, "${KAFKA_BROKERS:-localhost:9092}");
-    let registry = given(shown.registry.as_deref(), "${REGISTRY_URL:-http://localhost:8081}");
-    let password = if shown.registry_has_password { "password = \"${REGISTRY_PASSWORD:-}\"\n" } else { "" };
-    let advice: String = shown.advice.iter().map(|advice| comment(&format!("Note: {advice}."))).collect();
+    let registry = given(urls.registry.text(), "${REGISTRY_URL:-http://localhost:8081}");
+    let password = match urls.registry {
+        WrittenUrl::Redacted(_) => "password = \"${REGISTRY_PASSWORD:-}\"\n",
+        WrittenUrl::Variable | WrittenUrl::Whole(_) => "",
+    };
+    let advice: String = urls.advice().map(|advice| comment(&format!("Note: {advice}."))).collect();
     format!(
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, SslNegotiation, TargetSessionAttrs};
 
-use super::conninfo::{ESCAPE_HINT, Environment, Parameters};
+use super::conninfo::{ConnectionString, ESCAPE_HINT};
+use super::parameters::{Environment, Parameters};
 use super::password::Password;
 use super::tls::{Mode, Tls};
-use crate::config::Secret;
+use crate::config::{RedactedUrl, Secret};
 
 const DEFAULT_PORT: u16 = 5432;
 /// Debian's and Red Hat's place for the socket, then the upstream default.
@@ -40,8 +41,7 @@ pub(crate) struct Address {
 impl Address {
     /// Reads a libpq URL or `key=value` string. `password_file` goes before any other password.
     pub(crate) fn parse(url: &Secret, password_file: Option<&Path>) -> Result<Self, String> {
-        Self::parse_in(url.expose(), password_file, &|name| std::env::var(name).ok())
-            .map_err(|cause| format!("the PostgreSQL URL cannot be used: {cause}"))
+        Self::parse_in(url.expose(), password_file, &|name| std::env::var(name).ok()).map_err(unusable)
     }
 
     pub(super) fn parse_in(url: &str, password_file: Option<&Path>, environment: Environment) -> Result<Self, String> {
@@ -78,6 +78,16 @@ impl Address {
         let servers: Vec<String> = servers.iter().map(Server::to_string).collect();
         format!("{}@{}/{}", self.user, servers.join(","), self.database)
     }
+}
+
+/// `url` without its passwords, or `None` if it has none.
+pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>, String> {
+    let redacted = ConnectionString::parse(url).map_err(unusable)?.without_secrets();
+    Ok(redacted.map(|url| RedactedUrl { url, remedy: "set PGPASSWORD, or password_file" }))
+}
+
+fn unusable(cause: String) -> String {
+    format!("the PostgreSQL URL cannot be used: {cause}")
 }
 
 impl fmt::Display for Address {

@@ -1,133 +1,110 @@
-//! libpq's two forms of connection string, and the variables that fill in what they leave out.
+//! The syntax of libpq's two forms of connection string: a URL, and `key=value` pairs.
 //!
-//! No message quotes the string: a password with a stray `/` or space turns up in other parts.
-
-use std::collections::BTreeMap;
+//! Invariant: a string is cut in one way, whether it is used to connect or shown without its password.
+//! No message quotes it: a password with a stray `/` or space turns up in other parts.
 
 use percent_encoding::percent_decode_str;
 
-/// Looks up an environment variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-/// Every parameter that is understood, with its variable.
-const KNOWN: &[(&str, Option<&str>)] = &[
-    ("host", Some("PGHOST")),
-    ("hostaddr", Some("PGHOSTADDR")),
-    ("port", Some("PGPORT")),
-    ("dbname", Some("PGDATABASE")),
-    ("user", Some("PGUSER")),
-    ("password", Some("PGPASSWORD")),
-    ("passfile", Some("PGPASSFILE")),
-    ("options", Some("PGOPTIONS")),
-    ("application_name", Some("PGAPPNAME")),
-    ("fallback_application_name", None),
-    ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
-    ("client_encoding", None),
-    ("keepalives", None),
-    ("keepalives_idle", None),
-    ("keepalives_interval", None),
-    ("keepalives_count", None),
-    ("tcp_user_timeout", None),
-    ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
-    ("channel_binding", Some("PGCHANNELBINDING")),
-    ("gssencmode", Some("PGGSSENCMODE")),
-    ("sslmode", Some("PGSSLMODE")),
-    ("sslnegotiation", Some("PGSSLNEGOTIATION")),
-    ("sslrootcert", Some("PGSSLROOTCERT")),
-    ("sslcrl", Some("PGSSLCRL")),
-    ("sslcert", Some("PGSSLCERT")),
-    ("sslkey", Some("PGSSLKEY")),
-    ("sslpassword", None),
-    ("sslsni", Some("PGSSLSNI")),
-    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
-];
-
-/// Ignoring these would reach another server than libpq does, or reach it with fewer checks.
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("service", "PGSERVICE"),
-    ("require_auth", "PGREQUIREAUTH"),
-    ("requirepeer", "PGREQUIREPEER"),
-    ("requiressl", "PGREQUIRESSL"),
-    ("sslcertmode", "PGSSLCERTMODE"),
-    ("sslcrldir", "PGSSLCRLDIR"),
-];
-
 pub(super) const ESCAPE_HINT: &str = "in a URL, write `@`, `/`, `?` and `%` in a password as %40, %2F, %3F and %25";
 
-/// The parameters of one connection string. It has no `Debug`, since it holds passwords.
-pub(super) struct Parameters(BTreeMap<&'static str, String>);
+const SECRET_KEYS: [&str; 2] = ["password", "sslpassword"];
 
-impl Parameters {
-    pub(super) fn parse(text: &str, environment: Environment) -> Result<Self, String> {
+/// It has no `Debug`, since it holds passwords.
+pub(super) struct ConnectionString {
+    /// In the order written. A later pair overrides an earlier one.
+    pairs: Vec<Pair>,
+    /// The same string in the same form, less the pairs that are secret.
+    redacted: String,
+}
+
+/// One parameter, decoded.
+pub(super) struct Pair {
+    pub(super) key: String,
+    pub(super) value: String,
+}
+
+impl Pair {
+    fn is_secret(&self) -> bool {
+        SECRET_KEYS.contains(&self.key.as_str())
+    }
+
+    fn quoted(&self) -> String {
+        let value = self.value.replace('\\', r"\\").replace('\'', r"\'");
+        format!("{}='{value}'", self.key)
+    }
+}
+
+impl ConnectionString {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if text.contains('\0') {
             return Err("it holds a NUL character; remove it".to_owned());
         }
-        let is_scheme = |scheme: &str| !scheme.contains('=');
-        let pairs = match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
-            None => keyword_pairs(text)?,
-            Some((scheme, rest)) => match scheme.to_lowercase().as_str() {
-                "postgres" | "postgresql" => url_pairs(rest)?,
-                _ => return Err("a URL must begin with postgres:// or postgresql://".to_owned()),
-            },
-        };
-        let mut parameters = BTreeMap::new();
-        for (key, value) in pairs {
-            parameters.insert(known(&key)?, value);
+        match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
+            Some((scheme, rest)) => Self::from_url(scheme, rest),
+            None => Self::from_keywords(text),
         }
-        for (key, variable) in KNOWN {
-            if let Some(value) = variable.and_then(environment) {
-                parameters.entry(*key).or_insert(value);
+    }
+
+    pub(super) fn pairs(&self) -> &[Pair] {
+        &self.pairs
+    }
+
+    /// `None` if it holds no secret.
+    pub(super) fn without_secrets(self) -> Option<String> {
+        self.pairs.iter().any(Pair::is_secret).then_some(self.redacted)
+    }
+
+    fn from_keywords(text: &str) -> Result<Self, String> {
+        let pairs = keyword_pairs(text)?;
+        let public: Vec<_> = pairs.iter().filter(|pair| !pair.is_secret()).map(Pair::quoted).collect();
+        Ok(Self { pairs, redacted: public.join(" ") })
+    }
+
+    /// `url` is `user:password@host:port,host:port/dbname?key=value&key=value`, every part optional.
+    fn from_url(scheme: &str, url: &str) -> Result<Self, String> {
+        if !matches!(scheme.to_lowercase().as_str(), "postgres" | "postgresql") {
+            return Err("a URL must begin with postgres:// or postgresql://".to_owned());
+        }
+        // As in libpq a password may hold a bare `?`, while the query may hold an `@` after a `/`.
+        let before_path = url.split('/').next().unwrap_or(url);
+        let (credentials, rest) = match before_path.split_once('@') {
+            Some((credentials, _)) => (credentials, &url[credentials.len() + 1..]),
+            None => ("", url),
+        };
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (servers, database) = location.split_once('/').unwrap_or((location, ""));
+        if location.contains('@') || user.contains('?') {
+            return Err(format!("it has an `@` that does not end the password; {ESCAPE_HINT}"));
+        }
+
+        let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
+        let hosts = hosts.join(",");
+        let ports = ports.join(",");
+        let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+        let mut pairs = Vec::new();
+        for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
+            pairs.push(Pair { key: key.to_owned(), value: decoded(value)? });
+        }
+        let mut public = Vec::new();
+        for written in query.split('&').filter(|written| !written.is_empty()) {
+            let pair = query_pair(written)?;
+            if !pair.is_secret() {
+                public.push(written);
             }
+            pairs.push(pair);
         }
-        let is_set = |variable| environment(variable).is_some_and(|value| !value.is_empty());
-        match UNSUPPORTED.iter().find(|(_, variable)| is_set(variable)) {
-            Some((_, variable)) => Err(format!("the variable {variable} is not supported; unset it")),
-            None => Ok(Self(parameters)),
-        }
-    }
 
-    /// An empty value means the default.
-    pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
-    }
-
-    pub(super) fn number(&self, key: &str) -> Result<Option<u32>, String> {
-        let number = self.get(key).map(|text| text.trim().parse()).transpose();
-        number.map_err(|_| format!("{key} must be a whole number, 0 or more"))
-    }
-
-    pub(super) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
-        let Some(text) = self.get(key) else {
-            return Ok(None);
-        };
-        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        choice.map(|(_, value)| Some(*value)).ok_or_else(|| {
-            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            format!("{key} must be one of: {}", names.join(", "))
-        })
+        let at = if credentials.is_empty() { "" } else { "@" };
+        let question_mark = if public.is_empty() { "" } else { "?" };
+        let redacted = format!("{scheme}://{user}{at}{location}{question_mark}{}", public.join("&"));
+        Ok(Self { pairs, redacted })
     }
 }
-
-fn known(key: &str) -> Result<&'static str, String> {
-    let names = || KNOWN.iter().map(|(name, _)| *name);
-    if let Some(name) = names().find(|name| *name == key) {
-        return Ok(name);
-    }
-    if UNSUPPORTED.iter().any(|(name, _)| *name == key) {
-        return Err(format!("the parameter {key} is not supported; remove it"));
-    }
-    let distance = |name: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), name);
-    match names().min_by_key(distance).filter(|name| distance(name) <= 2) {
-        Some(name) => Err(format!("it has an unknown parameter; did you mean {name}?")),
-        None => Err(format!("it has an unknown parameter; use only {}", names().collect::<Vec<_>>().join(", "))),
-    }
-}
-
-type Pairs = Vec<(String, String)>;
 
 /// `key=value key='a value'`, where a backslash escapes the next character.
-pub(crate) fn keyword_pairs(mut rest: &str) -> Result<Pairs, String> {
+fn keyword_pairs(mut rest: &str) -> Result<Vec<Pair>, String> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {
         let (key, after) =
@@ -150,43 +127,20 @@ pub(crate) fn keyword_pairs(mut rest: &str) -> Result<Pairs, String> {
                 None => break,
             }
         }
-        pairs.push((key.trim_end().to_owned(), value));
+        pairs.push(Pair { key: key.trim_end().to_owned(), value });
         rest = characters.as_str().trim_start();
     }
     Ok(pairs)
 }
 
-/// `user:password@host:port,host:port/dbname?key=value&key=value`, every part optional.
-fn url_pairs(url: &str) -> Result<Pairs, String> {
-    // As in libpq a password may hold a bare `?`, while the query may hold an `@` after a `/`.
-    let before_path = url.split('/').next().unwrap_or(url);
-    let (credentials, rest) = match before_path.split_once('@') {
-        Some((credentials, _)) => (credentials, &url[credentials.len() + 1..]),
-        None => ("", url),
+fn query_pair(written: &str) -> Result<Pair, String> {
+    let (key, value) = match written.split_once('=') {
+        // libpq takes JDBC's form too.
+        Some(("ssl", "true")) => ("sslmode", "require"),
+        Some(pair) => pair,
+        None => return Err(format!("a parameter after `?` has no `=`; {ESCAPE_HINT}")),
     };
-    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (servers, database) = location.split_once('/').unwrap_or((location, ""));
-    if location.contains('@') || user.contains('?') {
-        return Err(format!("it has an `@` that does not end the password; {ESCAPE_HINT}"));
-    }
-    let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
-    let mut pairs = Vec::new();
-    for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
-        pairs.push((key.to_owned(), decoded(value)?));
-    }
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = match pair.split_once('=') {
-            // libpq takes JDBC's spelling too.
-            Some(("ssl", "true")) => ("sslmode", "require"),
-            Some(pair) => pair,
-            None => return Err(format!("a parameter after `?` has no `=`; {ESCAPE_HINT}")),
-        };
-        pairs.push((decoded(key)?, decoded(value)?));
-    }
-    Ok(pairs)
+    Ok(Pair { key: decoded(key)?, value: decoded(value)? })
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {

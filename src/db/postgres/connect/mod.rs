@@ -5,9 +5,10 @@
 //! password files, so the connection string is read here and the driver gets one server at a time.
 
 mod address;
-pub(crate) mod conninfo;
+mod conninfo;
 mod error;
 mod handshake;
+mod parameters;
 mod password;
 #[cfg(test)]
 mod tests;
@@ -20,8 +21,8 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Socket};
 
-pub(crate) use address::Address;
 use address::Server;
+pub(crate) use address::{Address, redact};
 pub(crate) use error::ConnectError;
 use error::Failure;
 use handshake::Negotiator;

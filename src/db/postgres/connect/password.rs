@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::address::Server;
-use super::conninfo::Parameters;
 use super::error::Failure;
+use super::parameters::Parameters;
 use crate::config::Secret;
 
 #[derive(Clone)]

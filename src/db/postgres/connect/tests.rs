@@ -9,8 +9,8 @@ use super::*;
 
 fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
     Address::parse_in(url, None, &|name| {
-        let found = variables.iter().find(|(variable, _)| *variable == name);
-        found.map(|(_, value)| (*value).to_owned())
+        let entry = variables.iter().find(|(variable, _)| *variable == name);
+        entry.map(|(_, value)| (*value).to_owned())
     })
 }
 
@@ -34,6 +34,29 @@ fn both_forms_of_connection_string() {
         assert_eq!(address.to_string(), shown);
         assert_eq!(format!("{address:?}"), format!("Address({shown})"));
         assert_eq!(password(&address).as_deref(), expected, "{url}");
+    }
+}
+
+#[test]
+fn a_password_is_taken_out_wherever_it_stands() {
+    for (given, expected) in [
+        ("postgres://me:hush@db/shop", Some("postgres://me@db/shop")),
+        ("postgres://me:hu?sh@db:5/shop?sslmode=require", Some("postgres://me@db:5/shop?sslmode=require")),
+        ("postgres://db/shop?%70assword=hush&user=me@corp&sslpassword=hush", Some("postgres://db/shop?user=me@corp")),
+        ("postgres://me@db/shop?password=hush", Some("postgres://me@db/shop")),
+        (r"host=db password = 'hu sh://' dbname='it\'s'", Some(r"host='db' dbname='it\'s'")),
+        ("postgres://me@db/shop?sslmode=require", None),
+        ("host=db user=me", None),
+    ] {
+        let redacted = redact(given).unwrap().map(|redacted| redacted.url);
+        assert_eq!(redacted.as_deref(), expected, "{given}");
+    }
+}
+
+#[test]
+fn a_string_whose_password_has_no_clear_end_is_not_shown() {
+    for given in ["postgres://me:hu@sh@db/shop", "postgres://me:1/hush@db/shop", "user=me password='hush"] {
+        assert!(redact(given).is_err(), "{given}");
     }
 }
 

@@ -13,8 +13,8 @@ use openssl::x509::X509;
 use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
-use super::conninfo::Parameters;
 use super::error::Failure;
+use super::parameters::Parameters;
 use crate::config::Secret;
 
 /// `sslmode`, from the weakest to the strictest.
