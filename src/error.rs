@@ -9,6 +9,16 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) struct Error {
     pub(crate) kind: Kind,
     pub(crate) message: String,
+    storage: Option<Box<StorageFailure>>,
+}
+
+/// The parts of a [`Kind::Storage`] message. Code that writes files is not told which directory it was given,
+/// so a command that gave it a temporary one words the message anew.
+#[derive(Debug, Clone)]
+struct StorageFailure {
+    /// What [`Error::about`] has put in front.
+    prefix: String,
+    cause: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,13 +27,13 @@ pub(crate) enum Kind {
     Config,
     /// Only an operator can put this right.
     Fatal,
-    /// PostgreSQL did not answer.
+    /// The database did not answer.
     Database,
     /// Kafka did not answer, or left a transaction in doubt.
     Kafka,
     /// The schema registry did not answer.
     Registry,
-    /// The read gave way to the application, or did not show one moment.
+    /// The read gave way to the application, or did not show one snapshot.
     Conflict,
     /// The cycle must wait for something outside the connector to change.
     Held,
@@ -74,19 +84,38 @@ impl Kind {
     }
 
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string() }
+        Error { kind: self, message: message.to_string(), storage: None }
     }
 }
 
 impl Error {
     /// Says what was being worked on.
-    pub(crate) fn about(self, object: impl Display) -> Self {
-        self.kind.error(format!("{object}: {}", self.message))
+    pub(crate) fn about(mut self, object: impl Display) -> Self {
+        let prefix = format!("{object}: ");
+        self.message.insert_str(0, &prefix);
+        if let Some(storage) = &mut self.storage {
+            storage.prefix.insert_str(0, &prefix);
+        }
+        self
     }
 
     pub(crate) fn storage(cause: impl Display) -> Self {
-        Kind::Storage
-            .error(format!("cannot use the state directory: {cause}; give state_dir a writable place with free space"))
+        Self {
+            kind: Kind::Storage,
+            message: format!(
+                "cannot use the state directory: {cause}; give state_dir a writable place with free space"
+            ),
+            storage: Some(Box::new(StorageFailure { prefix: String::new(), cause: cause.to_string() })),
+        }
+    }
+
+    /// For a command that keeps its files in the temporary directory, and has no use for `state_dir`.
+    pub(crate) fn in_temporary_directory(self) -> Self {
+        let Some(StorageFailure { prefix, cause }) = self.storage.as_deref() else { return self };
+        Kind::Fatal.error(format!(
+            "{prefix}cannot use {}: {cause}; set TMPDIR to a writable place with room for a copy of the tables",
+            std::env::temp_dir().display()
+        ))
     }
 }
 
@@ -120,5 +149,13 @@ mod tests {
         let labels = "config fatal database kafka registry conflict held fenced storage damaged stopped";
         assert_eq!(kinds.map(Kind::name).join(" "), labels);
         assert_eq!([500, 90_000].map(|millis| spelled(Duration::from_millis(millis))), ["500ms", "1m 30s"]);
+    }
+
+    #[test]
+    fn a_failure_in_the_temporary_directory_keeps_its_object_and_cause() {
+        let error = Error::storage("disk full").about("public.\"a;b\"").in_temporary_directory();
+        let start = format!("public.\"a;b\": cannot use {}: disk full; set TMPDIR", std::env::temp_dir().display());
+        assert!(error.kind == Fatal && error.message.starts_with(&start), "{error}");
+        assert_eq!(Kafka.error("down").in_temporary_directory().message, "down");
     }
 }

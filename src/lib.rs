@@ -23,6 +23,7 @@ mod mirror;
 mod observe;
 mod plan;
 mod replay;
+mod retry;
 mod source;
 mod stop;
 mod target;

@@ -24,6 +24,7 @@ use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::{Observer, Phase};
 use crate::replay::latest_checkpoint;
+use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
 /// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
@@ -110,32 +111,33 @@ impl Feed {
     /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes on publishing.
     /// Returns the state and transaction topics as they were before it was read, so that no later END is stepped over.
     pub(super) fn await_cycle_end(&mut self) -> Result<BTreeMap<String, TopicInfo>> {
-        let (mut sequence, mut progress) = (None, Instant::now());
-        loop {
-            let own = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
+        let mut last_sequence = None;
+        let mut progress_at = Instant::now();
+        retry(Backoff::Fixed(LOOK_FOR_END), |_| {
+            let own_topics = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
             self.read_checkpoint()?;
             let head = &self.checkpoint.head;
-            let obstacle = match &head.open {
+            let cause = match &head.open {
                 Some(open) => format!("cycle {} is published in part", open.id),
-                None if head.sequence == 0 || !own.contains_key(&self.names.state) => {
+                None if head.sequence == 0 || !own_topics.contains_key(&self.names.state) => {
                     format!("{} has no checkpoint", self.names.state)
                 }
-                None => return Ok(own),
+                None => return Ok(Attempt::Done(own_topics)),
             };
-            let obstacle = format!("the topics must be loaded whole, but {obstacle}");
-            match sequence.replace(head.sequence) {
-                None => tracing::info!("{obstacle}; waiting for the connector to end a cycle"),
+            let problem = format!("the topics must be loaded whole, but {cause}");
+            match last_sequence.replace(head.sequence) {
+                None => tracing::info!("{problem}; waiting for the connector to end a cycle"),
                 Some(last) if last != head.sequence => {
-                    progress = Instant::now();
+                    progress_at = Instant::now();
                     self.observer.made_progress();
                 }
-                Some(_) if progress.elapsed() >= self.timeout => {
-                    return Err(Kind::Held.error(format!("{obstacle}; let `strandline run` end a cycle")));
+                Some(_) if progress_at.elapsed() >= self.timeout => {
+                    return Err(Kind::Held.error(format!("{problem}; let `strandline run` end a cycle")));
                 }
                 Some(_) => {}
             }
-            stop::sleep(LOOK_FOR_END)?;
-        }
+            Ok(Attempt::Again)
+        })
     }
 
     pub(super) fn published_tables(&self) -> BTreeSet<TableName> {

@@ -12,9 +12,9 @@ mod backlog;
 mod expected;
 mod feed;
 mod folded;
-mod patience;
 mod position;
 mod shape;
+mod stall;
 mod waiting;
 mod write;
 mod writer;
@@ -26,9 +26,9 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::error::{Kind, Result};
-use crate::mirror::in_temporary_directory;
+use crate::error::{Error, Kind, Result};
 use crate::observe::{Observer, Phase};
+use crate::retry::{Attempt, Backoff, retry};
 use crate::target::{Contents, Target};
 use crate::{failpoint, stop};
 use backlog::Backlog;
@@ -36,8 +36,8 @@ pub(crate) use expected::{Expected, expected};
 use feed::{Feed, News};
 use folded::Folded;
 pub(crate) use folded::FoldedTable;
-use patience::Failure;
 use position::Position;
+use stall::{FailedAttempt, Stall};
 use writer::Writer;
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
@@ -65,40 +65,46 @@ pub(crate) struct Applied {
 
 /// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have ended by now.
 pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Observer>) -> Result<Applied> {
-    let (mut applied, mut lost, mut logged) = (Applied::default(), Duration::ZERO, String::new());
-    loop {
-        let (cycles, began) = (applied.cycles, Instant::now());
-        observer.enter(Phase::Starting, None, None);
-        let subscriber = Feed::new(config, options.timeout, observer).and_then(|feed| {
-            let target = (options.open_target)()?;
-            Ok(Subscriber {
-                connector: &config.name,
-                feed,
-                target,
-                options: &mut options,
-                applied: &mut applied,
-                observer,
-            })
-        });
-        let Err(error) = subscriber.and_then(Subscriber::follow).map_err(in_temporary_directory) else {
-            return Ok(applied);
+    let mut applied = Applied::default();
+    let mut stall = Stall::default();
+    let mut last_message = String::new();
+    retry(Backoff::Fixed(RETRY_PAUSE), |retries| {
+        let cycles_before = applied.cycles;
+        let began = Instant::now();
+        let Err(error) = subscribe(config, &mut options, &mut applied, observer).map_err(Error::in_temporary_directory)
+        else {
+            return Ok(Attempt::Done(()));
         };
-        if applied.cycles > cycles || error.kind == Kind::Fenced {
-            lost = Duration::ZERO;
-        }
-        let (phase, idle) = (observer.status().phase, observer.last_progress().elapsed());
-        lost +=
-            Failure { kind: error.kind, phase, took: began.elapsed(), idle, is_repeated: !lost.is_zero() }.lost_time();
-        if !error.kind.is_transient() || (options.once && lost >= options.timeout) {
+        stall.add_attempt(&FailedAttempt {
+            kind: error.kind,
+            phase: observer.status().phase,
+            took: began.elapsed(),
+            idle: observer.last_progress().elapsed(),
+            has_committed: applied.cycles > cycles_before,
+        });
+        if !error.kind.is_transient() || (options.once && stall.duration >= options.timeout) {
             return Err(error);
         }
-        if logged != error.message {
+        if error.message != last_message {
             tracing::warn!("{error} (retrying)");
-            logged = error.message;
+            last_message = error.message;
         }
-        stop::sleep(RETRY_PAUSE)?;
-        lost += RETRY_PAUSE;
-    }
+        stall.add_pause(retries.next_pause());
+        Ok(Attempt::Again)
+    })?;
+    Ok(applied)
+}
+
+fn subscribe(
+    config: &Arc<Config>,
+    options: &mut Options,
+    applied: &mut Applied,
+    observer: &Arc<Observer>,
+) -> Result<()> {
+    observer.enter(Phase::Starting, None, None);
+    let feed = Feed::new(config, options.timeout, observer)?;
+    let target = (options.open_target)()?;
+    Subscriber { connector: &config.name, feed, target, options, applied, observer }.follow()
 }
 
 /// It is thrown away after any error, so that nothing is remembered of a transaction that was rolled back.

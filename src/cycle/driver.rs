@@ -20,15 +20,19 @@ use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
 use crate::observe::audit::Audit;
+use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
-const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const ONCE_BACKOFF: Backoff = Backoff::Doubling { first: FIRST_PAUSE, longest: Duration::from_secs(1) };
+const FOR_EVER_BACKOFF: Backoff = Backoff::Doubling { first: FIRST_PAUSE, longest: Duration::from_secs(5) };
+/// A replica that was paused needs this long to learn that it has lost its place.
+const PAUSE_WHEN_FENCED: Duration = Duration::from_secs(1);
 /// With no `interval`, the database is left alone for at least four fifths of the time.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 4;
 /// A lasting failure is logged this often.
-const REMINDER: Duration = Duration::from_secs(60);
+const LOG_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Driver {
     connector: Connector,
@@ -55,60 +59,70 @@ impl Driver {
 
     /// One cycle, or as many as it takes to empty an outbox. It gives up after `timeout` without progress.
     pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<()> {
-        let (observer, mut back_off, mut failing_since) =
-            (self.connector.context.observer.clone(), FIRST_BACK_OFF, None);
         loop {
-            let commits = observer.commits();
-            match self.cycle() {
-                Ok(Outcome { audit, backlog: true, .. }) => report(&audit)?,
-                Ok(Outcome { audit, .. }) => {
-                    self.connector.leader.as_ref().inspect(|leader| leader.mirror.settle());
-                    return self.connector.check_any_tables().and_then(|()| report(&audit));
-                }
-                Err(error) => {
-                    failing_since.take_if(|_| observer.commits() != commits);
-                    let since = *failing_since.get_or_insert_with(|| observer.last_progress());
-                    let is_worth_retrying =
-                        error.kind.is_transient() && !matches!(error.kind, Kind::Fenced | Kind::Held | Kind::Storage);
-                    if !is_worth_retrying || since.elapsed() + back_off >= self.timeout {
-                        return Err(self.give_up(error));
-                    }
-                    tracing::debug!("{error}");
-                    stop::sleep(back_off)?;
-                    back_off = (back_off * 2).min(Duration::from_secs(1));
-                }
+            let Outcome { audit, backlog, .. } = self.cycle_within_timeout()?;
+            if !backlog {
+                self.connector.leader.as_ref().inspect(|leader| leader.mirror.finish_compaction());
+                self.connector.check_any_tables()?;
+                return report(&audit);
             }
+            report(&audit)?;
         }
     }
 
     /// Cycles until stopped, waiting out whatever can pass.
     pub(crate) fn for_ever(&mut self) -> Result<()> {
-        let (mut membership, mut back_off, mut logged) = (None, FIRST_BACK_OFF, None::<(String, Instant)>);
+        let mut membership = None;
         loop {
-            let pause = match self.turn(&mut membership) {
-                Ok(pause) => {
-                    logged.take().inspect(|_| tracing::info!("running again"));
-                    back_off = FIRST_BACK_OFF;
-                    pause
-                }
-                Err(error) if error.kind.is_transient() => {
-                    self.connector.context.observer.failed(&error);
-                    if logged.as_ref().is_none_or(|(message, at)| *message != error.message || at.elapsed() >= REMINDER)
-                    {
-                        tracing::warn!("{error} (retrying)");
-                        self.auditor.report_failure(&error);
-                        logged = Some((error.message, Instant::now()));
-                    }
-                    // A replica that was paused needs a moment to learn that it has lost its place.
-                    let pause =
-                        if error.kind == Kind::Fenced { back_off.max(Duration::from_secs(1)) } else { back_off };
-                    back_off = (back_off * 2).min(LONGEST_BACK_OFF);
-                    pause
-                }
-                Err(error) => return Err(self.give_up(error)),
-            };
+            let pause = self.turn_until_it_succeeds(&mut membership)?;
             stop::sleep(pause)?;
         }
+    }
+
+    fn cycle_within_timeout(&mut self) -> Result<Outcome> {
+        let observer = self.connector.context.observer.clone();
+        let mut failing_since = None;
+        retry(ONCE_BACKOFF, |retries| {
+            let commits = observer.commits();
+            let error = match self.cycle() {
+                Ok(outcome) => return Ok(Attempt::Done(outcome)),
+                Err(error) => error,
+            };
+            failing_since.take_if(|_| observer.commits() != commits);
+            let since = *failing_since.get_or_insert_with(|| observer.last_progress());
+            let is_worth_retrying =
+                error.kind.is_transient() && !matches!(error.kind, Kind::Fenced | Kind::Held | Kind::Storage);
+            if !is_worth_retrying || since.elapsed() + retries.next_pause() >= self.timeout {
+                return Err(self.give_up(error));
+            }
+            tracing::debug!("{error}");
+            Ok(Attempt::Again)
+        })
+    }
+
+    /// Returns how long to pause.
+    fn turn_until_it_succeeds(&mut self, membership: &mut Option<Membership>) -> Result<Duration> {
+        let mut last_message = String::new();
+        let mut logged_at = Instant::now();
+        retry(FOR_EVER_BACKOFF, |retries| match self.turn(membership) {
+            Ok(pause) => {
+                if retries.count() > 0 {
+                    tracing::info!("running again");
+                }
+                Ok(Attempt::Done(pause))
+            }
+            Err(error) if error.kind.is_transient() => {
+                self.connector.context.observer.failed(&error);
+                if error.message != last_message || logged_at.elapsed() >= LOG_AGAIN_AFTER {
+                    tracing::warn!("{error} (retrying)");
+                    self.auditor.report_failure(&error);
+                    last_message = error.message;
+                    logged_at = Instant::now();
+                }
+                Ok(if error.kind == Kind::Fenced { Attempt::AgainAfter(PAUSE_WHEN_FENCED) } else { Attempt::Again })
+            }
+            Err(error) => Err(self.give_up(error)),
+        })
     }
 
     fn cycle(&mut self) -> Result<Outcome> {
@@ -121,12 +135,12 @@ impl Driver {
     }
 
     /// A cycle if this replica is the active one. Returns how long to pause.
-    fn turn(&mut self, membership: &mut Option<(Membership, Instant)>) -> Result<Duration> {
-        let (member, joined) = match membership {
+    fn turn(&mut self, membership: &mut Option<Membership>) -> Result<Duration> {
+        let member = match membership {
             Some(member) => member,
-            None => membership.insert((self.join()?, Instant::now())),
+            None => membership.insert(self.join()?),
         };
-        let joined = *joined;
+        let joined = member.joined_at();
         if !member.is_active().inspect_err(|_| *membership = None)? {
             return self.stand_by(joined);
         }
@@ -150,9 +164,10 @@ impl Driver {
     }
 
     fn stand_by(&mut self, joined: Instant) -> Result<Duration> {
-        const SETTLING: Duration = Duration::from_secs(1);
+        /// Until then, the group has most likely not assigned the partition to anybody.
+        const FIRST_ASSIGNMENT: Duration = Duration::from_secs(1);
         self.connector.resign();
-        if joined.elapsed() < SETTLING {
+        if joined.elapsed() < FIRST_ASSIGNMENT {
             return Ok(Duration::from_millis(5));
         }
         // A replica that cannot reach Kafka also has no assignment, and is not ready to take over.

@@ -10,8 +10,7 @@ use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::Config;
 use crate::delta::order::Ordered;
-use crate::error::{Kind, Result};
-use crate::mirror::in_temporary_directory;
+use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
 
@@ -50,7 +49,7 @@ pub(crate) struct Event {
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>, limit: usize) -> Result<Report> {
     Inspector::new(config, timeout, observer)
         .and_then(|inspector| report(inspector, limit))
-        .map_err(in_temporary_directory)
+        .map_err(Error::in_temporary_directory)
 }
 
 fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {

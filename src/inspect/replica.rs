@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
 use crate::replay::{Replay, STRAYS, read_checkpoint, schema_text};
-use crate::stop;
+use crate::retry::{Attempt, Backoff, retry};
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
 const MARKERS_ARRIVE: Duration = Duration::from_secs(2);
@@ -125,14 +125,12 @@ impl Replica {
 
     /// A transaction becomes visible partition by partition. If its events have been seen, its checkpoint is waited for.
     fn read_checkpoint(&mut self) -> Result<()> {
-        let (written, started) = (self.written.end(&self.state_topic)?, Instant::now());
-        loop {
-            self.state_end = self.committed.end(&self.state_topic)?;
-            if self.state_end >= written || started.elapsed() >= MARKERS_ARRIVE {
-                break;
-            }
-            stop::sleep(Duration::from_millis(10))?;
-        }
+        let written = self.written.end(&self.state_topic)?;
+        self.state_end = retry(Backoff::Fixed(Duration::from_millis(10)), |retries| {
+            let visible = self.committed.end(&self.state_topic)?;
+            let is_final = visible >= written || retries.elapsed() >= MARKERS_ARRIVE;
+            Ok(if is_final { Attempt::Done(visible) } else { Attempt::Again })
+        })?;
         self.checkpoint = read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
         Ok(())
     }

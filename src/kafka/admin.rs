@@ -1,7 +1,7 @@
 //! Creates missing topics, and checks the settings of those that exist.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -10,7 +10,7 @@ use super::client::{ClientErrors, Settings};
 use super::reader::MetadataClient;
 use super::topics::{self, TopicSpec};
 use crate::error::{Error, Kind, Result};
-use crate::stop;
+use crate::retry::{Attempt, Backoff, retry};
 
 pub(super) struct Admin {
     settings: Settings,
@@ -31,27 +31,21 @@ impl Admin {
         let mut found = metadata.find(&names)?;
         let missing: Vec<_> = specs.iter().filter(|spec| !found.contains_key(&spec.name)).collect();
         self.create(&missing)?;
-        let started = Instant::now();
-        let settings = loop {
-            // Brokers learn of a new topic a moment after it is created; until then it has no settings.
-            let settings = self.settings_of(&names)?;
-            match names
-                .iter()
-                .zip(&settings)
-                .find(|(name, settings)| settings.is_empty() || !found.contains_key(**name))
-            {
-                None => break settings,
-                Some((name, _))
-                    if missing.iter().all(|spec| spec.name != *name) || started.elapsed() >= self.settings.timeout =>
-                {
-                    return Err(
-                        self.failure(&format!("read the settings of the topic {name}"), Code::TopicAuthorizationFailed)
-                    );
-                }
-                Some(_) => stop::sleep(Duration::from_millis(5))?,
+        // Brokers learn of a new topic a moment after it is created; until then it has no settings.
+        let settings = retry(Backoff::Fixed(Duration::from_millis(5)), |retries| {
+            if retries.count() > 0 {
+                found = metadata.find(&names)?;
             }
-            found = metadata.find(&names)?;
-        };
+            let settings = self.settings_of(&names)?;
+            let unknown =
+                names.iter().zip(&settings).find(|(name, settings)| settings.is_empty() || !found.contains_key(**name));
+            let Some((name, _)) = unknown else { return Ok(Attempt::Done(settings)) };
+            let is_new = missing.iter().any(|spec| spec.name == *name);
+            if is_new && retries.elapsed() < self.settings.timeout {
+                return Ok(Attempt::Again);
+            }
+            Err(self.failure(&format!("read the settings of the topic {name}"), Code::TopicAuthorizationFailed))
+        })?;
         let limits = specs.iter().zip(settings).map(|(spec, settings)| {
             spec.check(found[&spec.name].partitions, &settings)?;
             Ok(topics::record_limit(self.settings.config(), &settings))

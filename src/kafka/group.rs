@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
@@ -14,14 +14,16 @@ use super::client::{ClientErrors, Settings};
 use crate::error::{Error, Result};
 use crate::stop;
 
+/// What the member's thread knows of the partition.
 #[derive(Default)]
-struct Standing {
-    assigned: AtomicBool,
+struct Assignment {
+    is_ours: AtomicBool,
     failure: Mutex<Option<Error>>,
 }
 
 pub(crate) struct Membership {
-    standing: Arc<Standing>,
+    assignment: Arc<Assignment>,
+    joined_at: Instant,
 }
 
 impl Membership {
@@ -39,8 +41,9 @@ impl Membership {
         consumer
             .subscribe(&[&settings.names.state])
             .map_err(|error| settings.failure("join the consumer group", &error, consumer.context()))?;
-        let standing = Arc::<Standing>::default();
-        let (shared, settings) = (standing.clone(), settings.clone());
+        let assignment = Arc::<Assignment>::default();
+        let shared = assignment.clone();
+        let settings = settings.clone();
         // A thread of its own, so that a long cycle does not look like a dead member.
         std::thread::spawn(move || {
             while !stop::is_requested() && Arc::strong_count(&shared) > 1 {
@@ -51,22 +54,26 @@ impl Membership {
                         return;
                     }
                 }
-                let assignment = consumer
+                let partitions = consumer
                     .assignment()
                     .ok()
-                    .filter(|assignment| assignment.count() > 0 && !consumer.assignment_lost());
-                if !shared.assigned.swap(assignment.is_some(), Relaxed) {
+                    .filter(|partitions| partitions.count() > 0 && !consumer.assignment_lost());
+                if !shared.is_ours.swap(partitions.is_some(), Relaxed) {
                     // The partition is a token here; its records are of no use.
-                    assignment.inspect(|assignment| _ = consumer.pause(assignment));
+                    partitions.inspect(|partitions| _ = consumer.pause(partitions));
                 }
             }
         });
-        Ok(Self { standing })
+        Ok(Self { assignment, joined_at: Instant::now() })
+    }
+
+    pub(crate) fn joined_at(&self) -> Instant {
+        self.joined_at
     }
 
     /// After an error the membership is over, and must be joined anew.
     pub(crate) fn is_active(&self) -> Result<bool> {
-        let failure = self.standing.failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        failure.map_or_else(|| Ok(self.standing.assigned.load(Relaxed)), Err)
+        let failure = self.assignment.failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        failure.map_or_else(|| Ok(self.assignment.is_ours.load(Relaxed)), Err)
     }
 }

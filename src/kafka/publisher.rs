@@ -19,6 +19,7 @@ use super::log::{OtherKey, Record, Written};
 use super::reader::{MetadataClient, hanging_transaction};
 use super::topics;
 use crate::error::{Error, Result};
+use crate::retry::{Attempt, Backoff, retry};
 use crate::{failpoint, stop};
 
 /// What we let the client hold, in bytes. It starts small and grows by what has been delivered, so that
@@ -28,7 +29,9 @@ const MAX_WINDOW: usize = 16 << 20;
 /// librdkafka's own memory for a record.
 const RECORD_BYTES: usize = 200;
 const BATCH_BYTES: usize = 512 << 10;
-const PATIENCE: Duration = Duration::from_micros(500);
+const POLL_PAUSE: Duration = Duration::from_micros(500);
+const MARKERS_BACKOFF: Backoff = Backoff::Proportional { shortest: POLL_PAUSE, longest: Duration::from_millis(100) };
+const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Collects delivery reports. They are served by `poll`, on the thread that publishes.
 #[derive(Default)]
@@ -124,7 +127,7 @@ impl Publisher {
         // With no broker connected yet, librdkafka would wait half a second before it asks for the coordinator.
         // Whether this call fails does not matter: the next one has its own deadline and says why.
         let _ = self.producer.client().fetch_watermarks(&self.settings.names.state, 0, Duration::from_secs(1));
-        self.retry("take the transactional id", BaseProducer::init_transactions)
+        self.call_until_answered("take the transactional id", BaseProducer::init_transactions)
     }
 
     /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
@@ -211,39 +214,39 @@ impl Publisher {
     pub(super) fn commit(&mut self, stable: &MetadataClient) -> Result<()> {
         let written = self.flush()?;
         failpoint::pass("before-commit");
-        self.retry("commit", BaseProducer::commit_transaction)?;
+        self.call_until_answered("commit", BaseProducer::commit_transaction)?;
         self.open = None;
         failpoint::pass("after-commit");
+        self.await_markers(stable, &written)
+    }
 
-        // Markers are written after the commit is acknowledged, and a broker that is killed can lose them.
-        let mut hidden: Vec<_> =
+    /// Markers are written after the commit is acknowledged, and a broker that is killed can lose them.
+    fn await_markers(&self, stable: &MetadataClient, written: &Written) -> Result<()> {
+        let mut hidden: BTreeMap<_, _> =
             written.iter().map(|((topic, partition), end)| ((topic.as_str(), *partition), *end)).collect();
-        let started = Instant::now();
-        loop {
-            let ends = stable.ends(&hidden.iter().map(|(partition, _)| *partition).collect::<Vec<_>>())?;
-            let behind: Vec<_> =
-                hidden.into_iter().zip(ends).filter(|((_, written), stable)| stable < written).collect();
-            match behind.first() {
-                None => return Ok(()),
-                Some(&(((topic, partition), _), stable)) if started.elapsed() >= self.settings.timeout => {
-                    return Err(hanging_transaction(topic, partition, stable));
+        retry(MARKERS_BACKOFF, |retries| {
+            let partitions: Vec<_> = hidden.keys().copied().collect();
+            let stable_ends = stable.ends(&partitions)?;
+            for ((topic, partition), stable_end) in partitions.into_iter().zip(stable_ends) {
+                if stable_end >= hidden[&(topic, partition)] {
+                    hidden.remove(&(topic, partition));
+                } else if retries.elapsed() >= self.settings.timeout {
+                    return Err(hanging_transaction(topic, partition, stable_end));
                 }
-                Some(_) => stop::sleep((started.elapsed() / 4).clamp(PATIENCE, Duration::from_millis(100)))?,
             }
-            hidden = behind.into_iter().map(|(partition, _)| partition).collect();
-        }
+            Ok(if hidden.is_empty() { Attempt::Done(()) } else { Attempt::Again })
+        })
     }
 
     /// Spares consumers the wait for the broker's timeout.
     pub(super) fn abort_if_sound(&mut self) {
         if self.open.is_some() && !self.failed {
-            let patience = Duration::from_secs(1);
             let started = Instant::now();
-            while self.producer.in_flight_count() > 0 && started.elapsed() < patience {
-                self.producer.poll(PATIENCE);
+            while self.producer.in_flight_count() > 0 && started.elapsed() < ABORT_TIMEOUT {
+                self.producer.poll(POLL_PAUSE);
             }
             if self.producer.context().outcome().1.is_none() {
-                let _ = self.producer.abort_transaction(patience);
+                let _ = self.producer.abort_transaction(ABORT_TIMEOUT);
             }
         }
     }
@@ -267,27 +270,30 @@ impl Publisher {
             }
             self.producer.poll(Duration::ZERO);
             if self.producer.context().bytes.load(Relaxed) == delivered {
-                std::thread::sleep(PATIENCE);
+                std::thread::sleep(POLL_PAUSE);
             }
         }
     }
 
     /// A call that timed out may still succeed, so only the same call may follow it.
-    fn retry(&mut self, doing: &str, call: fn(&BaseProducer<Deliveries>, Duration) -> KafkaResult<()>) -> Result<()> {
-        let started = Instant::now();
-        loop {
-            match call(&self.producer, Duration::from_secs(1)) {
-                Ok(()) => return Ok(()),
+    fn call_until_answered(
+        &mut self,
+        doing: &str,
+        call: fn(&BaseProducer<Deliveries>, Duration) -> KafkaResult<()>,
+    ) -> Result<()> {
+        let outcome =
+            retry(Backoff::Fixed(Duration::ZERO), |retries| match call(&self.producer, Duration::from_secs(1)) {
+                Ok(()) => Ok(Attempt::Done(())),
                 Err(KafkaError::Transaction(error))
-                    if error.is_retriable() && started.elapsed() < self.settings.timeout =>
+                    if error.is_retriable() && retries.elapsed() < self.settings.timeout =>
                 {
-                    self.failed = true;
-                    stop::check()?;
-                    self.failed = false;
+                    Ok(Attempt::Again)
                 }
-                Err(error) => return Err(self.fail(doing, &error)),
-            }
-        }
+                Err(error) => Err(self.fail(doing, &error)),
+            });
+        // A stop between two calls also leaves the transaction in doubt.
+        self.failed |= outcome.is_err();
+        outcome
     }
 
     fn fail(&mut self, doing: &str, error: &KafkaError) -> Error {

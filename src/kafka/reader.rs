@@ -17,9 +17,13 @@ use super::describe::{Description, Request};
 use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
+use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
+/// A new partition has no leader for a moment, and a broker that creates thousands needs its time.
+const OFFSETS_BACKOFF: Backoff =
+    Backoff::Proportional { shortest: Duration::from_millis(10), longest: Duration::from_secs(1) };
 /// Every fetch names each partition that is being read, so their number is bounded.
 const PARTITIONS_AT_ONCE: usize = 256;
 /// The most that one broker's answer may decompress to.
@@ -95,20 +99,16 @@ impl MetadataClient {
     }
 
     fn offsets(&self, partitions: &[(&str, i32)], which: Offset) -> Result<Vec<i64>> {
-        let started = Instant::now();
-        loop {
-            match self.ask(partitions, which, self.settings.timeout.saturating_sub(started.elapsed()).max(TICK)) {
-                Ok(ends) => return Ok(ends),
-                Err(code) if code == Code::TopicAuthorizationFailed || started.elapsed() >= self.settings.timeout => {
-                    return Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code));
+        retry(OFFSETS_BACKOFF, |retries| {
+            let time_left = self.settings.timeout.saturating_sub(retries.elapsed());
+            match self.ask(partitions, which, time_left.max(TICK)) {
+                Ok(offsets) => Ok(Attempt::Done(offsets)),
+                Err(code) if code == Code::TopicAuthorizationFailed || retries.elapsed() >= self.settings.timeout => {
+                    Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code))
                 }
-                // A new partition has no leader for a moment, and a broker that creates thousands needs its time.
-                Err(_) => {
-                    self.listen("read offsets")?;
-                    stop::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)))?;
-                }
+                Err(_) => self.listen("read offsets").map(|()| Attempt::Again),
             }
-        }
+        })
     }
 
     fn ask(&self, partitions: &[(&str, i32)], which: Offset, timeout: Duration) -> Result<Vec<i64>, Code> {

@@ -3,7 +3,7 @@
 //! Invariant: nothing here changes the cluster, joins the group or takes the transactional id.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -13,10 +13,11 @@ use super::client::{ClientErrors, Settings};
 use super::describe::{Access, Answer, Request};
 use super::topics::TopicSpec;
 use crate::error::{Error, Result};
+use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
-const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 /// A new cluster elects its coordinator when it is first asked, and a restarted broker has to load its groups.
 const NO_COORDINATOR_YET: [Code; 4] =
     [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress, Code::OperationTimedOut];
@@ -93,24 +94,24 @@ impl Survey {
     /// The connector's consumer group; `None` if no ACL lets us see it.
     pub(crate) fn group(&self) -> Result<Option<Group>> {
         let name = &self.settings.names.identity;
-        let started = Instant::now();
-        loop {
+        retry(Backoff::Fixed(TICK), |retries| {
             // librdkafka stops asking for a coordinator after three refusals, and only waits from then on.
-            let left = self.settings.timeout.saturating_sub(started.elapsed());
-            let patience = started.elapsed().max(FIRST_PATIENCE).min(left).max(TICK);
-            let answer = self.wait(&Request::group_access(self.client.client(), name, patience))?;
+            let time_left = self.settings.timeout.saturating_sub(retries.elapsed());
+            let timeout = retries.elapsed().max(FIRST_TIMEOUT).min(time_left).max(TICK);
+            let answer = self.wait(&Request::group_access(self.client.client(), name, timeout))?;
             let found =
                 |answer: Answer<_>| answer.into_iter().next().map_or(Err(Code::GroupIdNotFound), |(_, found)| found);
-            match answer.and_then(found) {
-                Ok(access) => return Ok(Some(Group { members: access.size, readable: !access.denies_read() })),
-                Err(Code::GroupIdNotFound) => return Ok(Some(Group { members: 0, readable: true })),
-                Err(Code::GroupAuthorizationFailed) => return Ok(None),
-                Err(code) if NO_COORDINATOR_YET.contains(&code) && started.elapsed() < self.settings.timeout => {
-                    stop::sleep(TICK)?;
+            let group = match answer.and_then(found) {
+                Ok(access) => Some(Group { members: access.size, readable: !access.denies_read() }),
+                Err(Code::GroupIdNotFound) => Some(Group { members: 0, readable: true }),
+                Err(Code::GroupAuthorizationFailed) => None,
+                Err(code) if NO_COORDINATOR_YET.contains(&code) && retries.elapsed() < self.settings.timeout => {
+                    return Ok(Attempt::Again);
                 }
                 Err(code) => return Err(self.failure("look up the consumer group", code)),
-            }
-        }
+            };
+            Ok(Attempt::Done(group))
+        })
     }
 
     /// The request's own outcome, unless we are refused or stopped before it has one.

@@ -26,7 +26,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 pub(crate) use directory::StateDir;
-pub(crate) use scratch::{Scratch, in_temporary_directory};
+pub(crate) use scratch::Scratch;
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 1;
@@ -147,8 +147,8 @@ impl Mirror {
         Rows { mirror: self, prefix, digest }
     }
 
-    /// Lets a merge finish. A process that always exits at once would otherwise begin the same one for ever.
-    pub(crate) fn settle(&self) {
+    /// Lets a compaction finish. A process that always exits at once would otherwise begin the same one for ever.
+    pub(crate) fn finish_compaction(&self) {
         while self.keyspace.l0_table_count() >= LOOSE_FILES.into() {
             std::thread::sleep(Duration::from_millis(5));
             if self.database.active_compactions() == 0 {

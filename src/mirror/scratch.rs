@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::{Mirror, StateDir};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 
 pub(crate) struct Scratch {
     pub(crate) mirror: Mirror,
@@ -26,18 +26,5 @@ impl Scratch {
 
     pub(crate) fn path(&self) -> &Path {
         self.directory.path()
-    }
-}
-
-/// The store's own errors speak of `state_dir`, which is not what has failed here.
-pub(crate) fn in_temporary_directory(error: Error) -> Error {
-    let place = std::env::temp_dir();
-    let cause =
-        error.message.split(';').next().unwrap_or_default().replace("the state directory", &place.to_string_lossy());
-    match error.kind {
-        Kind::Storage => {
-            Kind::Fatal.error(format!("{cause}; set TMPDIR to a writable place with room for a copy of the tables"))
-        }
-        _ => error,
     }
 }

@@ -17,8 +17,7 @@ use serde_json::Value;
 use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::{Config, TablePattern};
-use crate::error::{Kind, Result};
-use crate::mirror::in_temporary_directory;
+use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
 use crate::replay::damage::{Damage, resync_arguments};
@@ -89,7 +88,7 @@ pub(crate) fn run(
 ) -> Result<Report> {
     Inspector::new(config, timeout, observer)
         .and_then(|inspector| report(inspector, options))
-        .map_err(in_temporary_directory)
+        .map_err(Error::in_temporary_directory)
 }
 
 fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {

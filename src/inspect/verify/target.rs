@@ -9,8 +9,7 @@ use super::{Difference, KeyReport, Options, Report, TableReport};
 use crate::apply::{Expected, FoldedTable, expected};
 use crate::config::Config;
 use crate::delta::sort::Sorter;
-use crate::error::{Kind, Result};
-use crate::mirror::in_temporary_directory;
+use crate::error::{Error, Kind, Result};
 use crate::observe::{Observer, Phase};
 use crate::target::{Contents, RowDigest, Shape, Target};
 
@@ -25,7 +24,7 @@ pub(crate) fn run(
     options: &Options,
 ) -> Result<Report> {
     let expected = expected(config, target, timeout, options.wait, observer);
-    expected.and_then(|expected| report(&expected, target, observer, options)).map_err(in_temporary_directory)
+    expected.and_then(|expected| report(&expected, target, observer, options)).map_err(Error::in_temporary_directory)
 }
 
 fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, options: &Options) -> Result<Report> {
