@@ -1,21 +1,30 @@
 //! Fills serde types from a tree of values, the way people write them.
 //!
 //! The file and the rows of `config_table` both pass through here, so they take the same keys and
-//! give the same messages. Unlike the stock deserializers this one tells where an error is without
-//! quoting the value, ignores case and spacing in named choices, and reads numbers and booleans
-//! from strings, which is all that `${VAR}` can give.
+//! give the same messages. Unlike the stock deserializers this one never quotes a value in an error,
+//! ignores case and spacing in named choices, and reads numbers and booleans from strings, which
+//! is all that `${VAR}` can give.
 
-use serde::de::value::StrDeserializer;
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, Visitor};
+use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeOwned, Error, IntoDeserializer, Visitor};
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 use super::error::Problem;
 
 pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
-    T::deserialize(Decoder(value))
+    serde_path_to_error::deserialize(Decoder(value)).map_err(|error| {
+        let innermost_first = error.path().iter().rev();
+        innermost_first.fold(error.inner().clone(), |problem, segment| match segment {
+            Segment::Map { key } => problem.under(key),
+            Segment::Seq { index } => problem.in_item(*index),
+            // A variant is a value, and values are not shown.
+            Segment::Enum { .. } | Segment::Unknown => problem,
+        })
+    })
 }
 
-/// `text` in the spelling of named choices, such as `dead-letter`.
+/// `text` in the form of named choices, such as `dead-letter`.
 pub(super) fn as_choice(text: &str) -> String {
     text.trim().to_lowercase().replace(['_', ' '], "-")
 }
@@ -37,6 +46,14 @@ impl Decoder<'_> {
     }
 }
 
+impl IntoDeserializer<'_, Problem> for Decoder<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
 impl<'de> de::Deserializer<'de> for Decoder<'_> {
     type Error = Problem;
 
@@ -49,8 +66,11 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
                 None => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
             },
             Value::String(text) => visitor.visit_str(text),
-            Value::Array(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            Value::Object(entries) => visitor.visit_map(Entries(entries.iter().peekable())),
+            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Decoder))),
+            Value::Object(entries) => {
+                let entries = entries.iter().map(|(key, value)| (key.as_str(), Decoder(value)));
+                visitor.visit_map(MapDeserializer::new(entries))
+            }
         }
     }
 
@@ -113,45 +133,5 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
     serde::forward_to_deserialize_any! {
         i8 i16 i64 u8 u16 u32 f32 f64 char str string bytes byte_buf unit unit_struct
         newtype_struct tuple tuple_struct map identifier ignored_any
-    }
-}
-
-struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Value>>);
-
-impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Problem;
-
-    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Problem>
-    where
-        S: DeserializeSeed<'de>,
-    {
-        let Some((index, item)) = self.0.next() else {
-            return Ok(None);
-        };
-        let item = seed.deserialize(Decoder(item));
-        item.map(Some).map_err(|problem| problem.in_item(index))
-    }
-}
-
-struct Entries<'a>(std::iter::Peekable<serde_json::map::Iter<'a>>);
-
-impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Problem;
-
-    fn next_key_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Problem>
-    where
-        S: DeserializeSeed<'de>,
-    {
-        let Some((key, _)) = self.0.peek() else {
-            return Ok(None);
-        };
-        let decoded = seed.deserialize(StrDeserializer::<Problem>::new(key));
-        decoded.map(Some).map_err(|problem| problem.under(key))
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
-        let (key, value) = self.0.next().expect("serde asks for a key before its value");
-        let decoded = seed.deserialize(Decoder(value));
-        decoded.map_err(|problem| problem.under(key))
     }
 }
