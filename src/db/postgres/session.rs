@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
@@ -25,7 +25,7 @@ use crate::stop;
 const COPY_HEADER_BYTES: usize = 19;
 
 /// Well within the time that a signal leaves us.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(1);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -62,11 +62,17 @@ impl Session {
 
     /// Drives `work` until it ends, the server falls silent, or we are told to stop.
     pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        self.drive(work)?.map_err(|cause| self.failure(&cause))
+    }
+
+    /// [`Self::wait`], but the outcome of `work` is left as it is.
+    fn drive<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         self.runtime.block_on(async {
-            let (mut work, mut last_heard) = (pin!(work), Instant::now());
+            let mut work = pin!(work);
+            let mut last_heard = Instant::now();
             loop {
                 if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
-                    return done.map_err(|cause| self.failure(&cause));
+                    return Ok(done);
                 }
                 if let Err(stopped) = stop::check() {
                     self.cancel().await;
@@ -89,19 +95,20 @@ impl Session {
 
     async fn cancel(&self) {
         let request = self.address.cancel(&self.client);
-        if !matches!(tokio::time::timeout(self.timeout.min(CANCEL_PATIENCE), request).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(self.timeout.min(CANCEL_TIMEOUT), request).await, Ok(Ok(()))) {
             tracing::debug!("PostgreSQL at {} could not be asked to cancel a statement", self.address);
         }
     }
 
     async fn is_at_work(&self) -> bool {
-        let patience = self.timeout.min(Duration::from_secs(5));
+        let limit = self.timeout.min(Duration::from_secs(5));
         let ask = async {
             let backend = self.backend.get()?;
             let sql = "SELECT FROM pg_stat_activity WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'";
-            self.address.connect(patience).await.ok()?.query_typed(sql, &[(&backend, Type::INT4)]).await.ok()?.pop()
+            let client = self.address.connect(limit).await.ok()?;
+            client.query_typed(sql, &[(&backend, Type::INT4)]).await.ok()?.pop()
         };
-        matches!(tokio::time::timeout(patience, ask).await, Ok(Some(_)))
+        matches!(tokio::time::timeout(limit, ask).await, Ok(Some(_)))
     }
 
     /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
@@ -124,9 +131,10 @@ impl Session {
 
     /// Streams a query's rows. After an error the session must be dropped, or the server would go on sending.
     pub(crate) fn copy(&self, query: &str, visit: Visit) -> Result<()> {
-        self.wait(async {
+        self.drive(async {
             let mut messages = pin!(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?);
-            let (mut skip, mut ended) = (COPY_HEADER_BYTES, false);
+            let mut skip = COPY_HEADER_BYTES;
+            let mut ended = false;
             // The server sends one message for each row.
             while let Some(message) = messages.try_next().await? {
                 self.heard.set(true);
@@ -147,8 +155,8 @@ impl Session {
             } else {
                 Err(Kind::Database.error(format!("PostgreSQL at {} cut a read short", self.address)))
             })
-        })
-        .map_err(without_values)?
+        })?
+        .map_err(|cause| self.failure_without_values(&cause))?
     }
 
     pub(crate) fn failure(&self, cause: &tokio_postgres::Error) -> Error {
@@ -159,49 +167,68 @@ impl Session {
                 root_cause(cause)
             ));
         };
-        // The detail is left out: it can quote a row.
-        let (code, message) = (refusal.code(), refusal.message());
-        let (kind, remedy) = match &code.code()[..2] {
-            _ if message.contains("conflict with recovery") => (
-                Kind::Conflict,
-                "if this keeps happening, set hot_standby_feedback = on or raise max_standby_streaming_delay on the standby",
-            ),
-            _ if *code == SqlState::LOCK_NOT_AVAILABLE => {
-                (Kind::Conflict, "another session holds a lock, and we give way until it is done")
+        self.refused(refusal, refusal.message())
+    }
+
+    /// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed column.
+    fn failure_without_values(&self, cause: &tokio_postgres::Error) -> Error {
+        match cause.as_db_error() {
+            Some(refusal) if classify(refusal).0 == Kind::Fatal => {
+                self.refused(refusal, &without_quoted(refusal.message()))
             }
-            _ if *code == SqlState::QUERY_CANCELED => {
-                (Kind::Conflict, "if this keeps happening, raise the role's statement_timeout")
-            }
-            _ if *code == SqlState::INSUFFICIENT_PRIVILEGE && message.contains("row-level security") => {
-                (Kind::Fatal, "hidden rows would look like deletes, so give the role BYPASSRLS")
-            }
-            _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => {
-                (Kind::Fatal, "GRANT the privilege to the role in the URL")
-            }
-            _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => {
-                (Kind::Fatal, "a `query` may not write, and methods that acknowledge need the primary")
-            }
-            _ if *code == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
-                (Kind::Held, "it is tried again until that is put right")
-            }
-            _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => {
-                (Kind::Database, "raise that timeout for the role")
-            }
-            "40" => (Kind::Conflict, "it is tried again"),
-            "08" | "53" | "57" | "58" | "HV" => (Kind::Database, "check the server"),
-            "42" | "3F" => (Kind::Config, "correct the configuration, or the database"),
-            _ => (Kind::Fatal, "correct the data or the configuration"),
-        };
+            _ => self.failure(cause),
+        }
+    }
+
+    /// The refusal's detail is left out: it can quote a row.
+    fn refused(&self, refusal: &DbError, message: &str) -> Error {
+        let (kind, remedy) = classify(refusal);
         kind.error(format!("PostgreSQL at {}: {message}; {remedy}", self.address))
     }
 }
 
-/// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed column.
-fn without_values(error: Error) -> Error {
-    const QUOTES: [char; 3] = ['"', '«', '»'];
-    let parts = error.message.split_once(QUOTES).and_then(|(before, rest)| Some((before, rest.rsplit_once(QUOTES)?.1)));
-    match parts.filter(|_| error.kind == Kind::Fatal) {
-        Some((before, after)) => error.kind.error(format!("{before}\"…\"{after}")),
-        None => error,
+/// What happens next, and the remedy.
+///
+/// The code decides the kind. Words only choose the remedy where one code has several causes, since a server may translate them.
+fn classify(refusal: &DbError) -> (Kind, &'static str) {
+    let code = refusal.code();
+    let message = refusal.message();
+    match code.code().get(..2).unwrap_or_default() {
+        "40" if message.contains("conflict with recovery") => (
+            Kind::Conflict,
+            "if this keeps happening, set hot_standby_feedback = on or raise max_standby_streaming_delay on the standby",
+        ),
+        _ if *code == SqlState::LOCK_NOT_AVAILABLE => {
+            (Kind::Conflict, "another session holds a lock, and we give way until it is done")
+        }
+        _ if *code == SqlState::QUERY_CANCELED => {
+            (Kind::Conflict, "if this keeps happening, raise the role's statement_timeout")
+        }
+        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE && message.contains("row-level security") => {
+            (Kind::Fatal, "hidden rows would look like deletes, so give the role BYPASSRLS")
+        }
+        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => (Kind::Fatal, "GRANT the privilege to the role in the URL"),
+        _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => {
+            (Kind::Fatal, "a `query` may not write, and methods that acknowledge need the primary")
+        }
+        _ if *code == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
+            (Kind::Held, "it is tried again until that is put right")
+        }
+        _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => {
+            (Kind::Database, "raise that timeout for the role")
+        }
+        "40" => (Kind::Conflict, "it is tried again"),
+        "08" | "53" | "57" | "58" | "HV" => (Kind::Database, "check the server"),
+        "42" | "3F" => (Kind::Config, "correct the configuration, or the database"),
+        _ => (Kind::Fatal, "correct the data or the configuration"),
     }
+}
+
+/// Hides everything from the first quotation mark to the last.
+fn without_quoted(message: &str) -> String {
+    const QUOTES: [char; 3] = ['"', '«', '»'];
+    let Some((before, rest)) = message.split_once(QUOTES) else {
+        return message.to_owned();
+    };
+    rest.rsplit_once(QUOTES).map_or_else(|| message.to_owned(), |(_, after)| format!("{before}\"…\"{after}"))
 }

@@ -143,7 +143,9 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
         let items = parameters.get(key).into_iter().flat_map(|text| text.split(','));
         items.map(str::trim).collect()
     };
-    let (hosts, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
+    let hosts = list("host");
+    let addresses = list("hostaddr");
+    let ports = list("port");
     let count = hosts.len().max(addresses.len()).max(1);
     let fits = |list: &[&str]| list.is_empty() || list.len() == count;
     if !(fits(&hosts) && fits(&addresses) && (fits(&ports) || ports.len() == 1)) {

@@ -8,27 +8,36 @@ use std::{fmt, io, iter};
 use openssl::error::ErrorStack;
 use tokio_postgres::error::{DbError, SqlState};
 
+use super::tls_error;
+
 /// No server of an address could be reached. Its `Display` is the whole message.
 #[derive(Debug, Clone)]
 pub(crate) struct ConnectError {
-    failures: Vec<(String, Failure)>,
+    failures: Vec<ServerFailure>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct ServerFailure {
+    /// As `user@host:port/database`.
+    pub(super) server: String,
+    pub(super) failure: Failure,
 }
 
 impl ConnectError {
-    pub(super) fn new(failures: Vec<(String, Failure)>) -> Self {
+    pub(super) fn new(failures: Vec<ServerFailure>) -> Self {
         Self { failures }
     }
 
     /// Whether the same attempt may succeed later with nothing changed on our side.
     pub(crate) fn is_transient(&self) -> bool {
-        self.failures.iter().any(|(_, failure)| failure.is_transient())
+        self.failures.iter().any(|tried| tried.failure.is_transient())
     }
 }
 
 impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lead = "cannot connect to PostgreSQL";
-        for (server, failure) in &self.failures {
+        for ServerFailure { server, failure } in &self.failures {
             write!(f, "{lead} at {server}: {failure}; {}", failure.remedy)?;
             lead = ". Nor";
         }
@@ -46,6 +55,8 @@ enum Kind {
     Busy,
     /// The server answered, and said no.
     Refusal,
+    /// The server answered that it has no TLS.
+    NoTls,
     /// The two sides do not agree on TLS or authentication.
     Setup,
     /// A file or setting on our side is unusable.
@@ -62,19 +73,6 @@ pub(super) struct Failure {
 }
 
 const UNREACHABLE: &str = "check the host and port, and that the server runs and can be reached";
-const NO_TLS: &str = "server does not support TLS";
-
-/// Remedies by a phrase of the cause: neither the driver nor OpenSSL's wrapper has a code for these.
-const SETUP_REMEDIES: &[(&str, &str)] = &[
-    (NO_TLS, "turn on `ssl` in the server, or lower sslmode if the network is trusted"),
-    ("mismatch", "connect by a name that the certificate lists, or use sslmode=verify-ca"),
-    ("expired", "renew the certificate"),
-    ("revoked", "replace the certificate"),
-    ("certificate verify failed", "set sslrootcert to the CA that signed the server's certificate"),
-    ("alert", "check that the server trusts sslcert and accepts the TLS version"),
-    ("password missing", "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass"),
-    ("channel binding", "use TLS and a SCRAM password, or drop channel_binding=require"),
-];
 
 impl Failure {
     pub(super) fn local(cause: String, remedy: &'static str) -> Self {
@@ -93,23 +91,22 @@ impl Failure {
         if let Some(refusal) = error.as_db_error() {
             return Self::from_server(refusal);
         }
-        if let Some(own) = sources(error).find_map(|source| source.downcast_ref::<Self>()) {
+        if let Some(own) = find::<Self>(error) {
             return own.clone();
         }
-        let cause = chain(error);
-        let hung_up = cause.contains("unexpected eof") || cause.contains("unexpected EOF");
-        let known = SETUP_REMEDIES.iter().find(|(phrase, _)| cause.contains(phrase));
-        let network = error.is_closed() || hung_up || sources(error).any(|source| source.is::<io::Error>());
-        let (kind, remedy) = match known {
-            Some((_, remedy)) => (Kind::Setup, *remedy),
-            None if network => (Kind::Outage, UNREACHABLE),
-            None => (Kind::Setup, "check that this is PostgreSQL, with password or certificate authentication"),
+        let (kind, remedy) = if let Some(remedy) = tls_error::remedy(error) {
+            (Kind::Setup, remedy)
+        } else if error.is_closed() || tls_error::is_hang_up(error) || find::<io::Error>(error).is_some() {
+            (Kind::Outage, UNREACHABLE)
+        } else {
+            driver_objection(error)
         };
-        Self { kind, cause, remedy }
+        Self { kind, cause: chain(error), remedy }
     }
 
     fn from_server(error: &DbError) -> Self {
-        let (code, message) = (error.code(), error.message());
+        let code = error.code();
+        let message = error.message();
         // PgBouncer gives one code, a connection exception, to everything that it refuses.
         let pooler_says = |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
         let (kind, remedy) = if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
@@ -150,14 +147,34 @@ impl Failure {
 
     /// Joins the failures with and without TLS. Either may be the one that the user must act on.
     pub(super) fn or(self, second: Self, how: &str) -> Self {
-        if self.cause == second.cause || second.cause.contains(NO_TLS) {
+        if self.cause == second.cause || second.kind == Kind::NoTls {
             return self;
         }
         let cause = format!("{self}; on a second try {how}: {second}");
-        let first_is_telling = self.is_transient() || second.cause.contains("pg_hba.conf");
-        let telling = if first_is_telling { self } else { second };
-        Self { cause, ..telling }
+        // A missing line in pg_hba.conf shares its code with an unknown role. The file's name is never translated.
+        let first_decides = self.is_transient() || second.cause.contains("pg_hba.conf");
+        let deciding = if first_decides { self } else { second };
+        Self { cause, ..deciding }
     }
+}
+
+/// The driver's own errors have neither a code nor a public type, so only their words tell them apart.
+fn driver_objection(error: &tokio_postgres::Error) -> (Kind, &'static str) {
+    let objection = error.source().map(ToString::to_string).unwrap_or_default();
+    if objection.contains("server does not support TLS") {
+        (Kind::NoTls, "turn on `ssl` in the server, or lower sslmode if the network is trusted")
+    } else if objection.contains("password missing") {
+        (Kind::Setup, "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass")
+    } else if objection.contains("channel binding") {
+        (Kind::Setup, "use TLS and a SCRAM password, or drop channel_binding=require")
+    } else {
+        (Kind::Setup, "check that this is PostgreSQL, with password or certificate authentication")
+    }
+}
+
+/// The first of `error` and its sources that is a `T`.
+pub(super) fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    sources(error).find_map(|source| source.downcast_ref())
 }
 
 fn sources<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

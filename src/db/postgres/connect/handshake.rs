@@ -1,4 +1,7 @@
 //! Joins an OpenSSL session to the driver. Nothing is set up until the server has agreed to TLS.
+//!
+//! `postgres-openssl` would not do. It takes only an `SslConnector`, which parses the system's whole CA bundle,
+//! and its error keeps private the code that says why a certificate was refused.
 
 use std::error::Error;
 use std::io;
@@ -16,23 +19,24 @@ use tokio_postgres::Socket;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 
 use super::tls::Tls;
+use super::tls_error::Unverified;
 
 #[derive(Clone)]
-pub(super) struct Negotiator {
+pub(super) struct TlsConnector {
     tls: Tls,
     host: String,
     /// Whether any clone has begun a handshake.
     pub(super) started: Arc<AtomicBool>,
 }
 
-impl Negotiator {
+impl TlsConnector {
     pub(super) fn new(tls: &Tls) -> Self {
         Self { tls: tls.clone(), host: String::new(), started: Arc::default() }
     }
 }
 
-impl MakeTlsConnect<Socket> for Negotiator {
-    type Stream = Encrypted;
+impl MakeTlsConnect<Socket> for TlsConnector {
+    type Stream = EncryptedStream;
     type TlsConnect = Self;
     type Error = io::Error;
 
@@ -41,31 +45,31 @@ impl MakeTlsConnect<Socket> for Negotiator {
     }
 }
 
-impl TlsConnect<Socket> for Negotiator {
-    type Stream = Encrypted;
+impl TlsConnect<Socket> for TlsConnector {
+    type Stream = EncryptedStream;
     type Error = Box<dyn Error + Send + Sync>;
-    type Future = Pin<Box<dyn Future<Output = Result<Encrypted, Self::Error>> + Send>>;
+    type Future = Pin<Box<dyn Future<Output = Result<EncryptedStream, Self::Error>> + Send>>;
 
     fn connect(self, socket: Socket) -> Self::Future {
         self.started.store(true, Ordering::Relaxed);
         Box::pin(async move {
             let mut stream = SslStream::new(self.tls.session(&self.host)?, socket)?;
             let Err(cause) = Pin::new(&mut stream).connect().await else {
-                return Ok(Encrypted(stream));
+                return Ok(EncryptedStream(stream));
             };
             // OpenSSL records a verdict even where it was told not to act on it.
             let verdict = stream.ssl().verify_result();
             if verdict == X509VerifyResult::OK || stream.ssl().verify_mode().is_empty() {
                 return Err(cause.into());
             }
-            Err(format!("certificate verify failed: {verdict}").into())
+            Err(Unverified(verdict).into())
         })
     }
 }
 
-pub(super) struct Encrypted(SslStream<Socket>);
+pub(super) struct EncryptedStream(SslStream<Socket>);
 
-impl TlsStream for Encrypted {
+impl TlsStream for EncryptedStream {
     /// RFC 5929: the hash of the server's certificate by its signature's digest, SHA-256 at least.
     fn channel_binding(&self) -> ChannelBinding {
         let hash = self.0.ssl().peer_certificate().and_then(|certificate| {
@@ -80,7 +84,7 @@ impl TlsStream for Encrypted {
     }
 }
 
-impl AsyncRead for Encrypted {
+impl AsyncRead for EncryptedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -90,7 +94,7 @@ impl AsyncRead for Encrypted {
     }
 }
 
-impl AsyncWrite for Encrypted {
+impl AsyncWrite for EncryptedStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }

@@ -13,6 +13,7 @@ mod password;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tls_error;
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -24,8 +25,8 @@ use tokio_postgres::{Client, Config, Socket};
 use address::Server;
 pub(crate) use address::{Address, redact};
 pub(crate) use error::ConnectError;
-use error::Failure;
-use handshake::Negotiator;
+use error::{Failure, ServerFailure};
+use handshake::TlsConnector;
 use tls::Mode;
 
 impl Address {
@@ -43,14 +44,14 @@ impl Address {
                 Ok(Err(failure)) => failure,
                 Err(_) => Failure::timed_out(limit),
             };
-            failures.push((self.describe(std::slice::from_ref(server)), failure));
+            failures.push(ServerFailure { server: self.describe(std::slice::from_ref(server)), failure });
         }
         Err(ConnectError::new(failures))
     }
 
     /// Asks the client's own server to end its running statement, over a connection that is secured as the client's is.
     pub(crate) async fn cancel(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
-        client.cancel_token().cancel_query(Negotiator::new(&self.tls)).await
+        client.cancel_token().cancel_query(TlsConnector::new(&self.tls)).await
     }
 
     async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
@@ -61,25 +62,25 @@ impl Address {
         }
         // libpq never uses TLS on a Unix socket.
         let mode = if server.is_socket() { Mode::Disable } else { self.tls.mode };
-        let (first, second) = match mode {
+        let (first_try, second_try) = match mode {
             Mode::Disable => (SslMode::Disable, None),
             Mode::Allow => (SslMode::Disable, Some(SslMode::Require)),
             Mode::Prefer => (SslMode::Prefer, Some(SslMode::Disable)),
             Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
         };
-        let tls = Negotiator::new(&self.tls);
-        let failure = match open(config.ssl_mode(first), tls.clone()).await {
+        let tls = TlsConnector::new(&self.tls);
+        let failure = match open(config.ssl_mode(first_try), tls.clone()).await {
             Ok(client) => return Ok(client),
             Err(cause) => Failure::from_driver(&cause),
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
         let worth_another =
             if mode == Mode::Prefer { tried_tls && failure.may_be_due_to_tls() } else { failure.is_refusal() };
-        let Some(second) = second.filter(|_| worth_another) else {
+        let Some(second_try) = second_try.filter(|_| worth_another) else {
             return Err(failure);
         };
         let how = if tried_tls { "without TLS" } else { "with TLS" };
-        let client = open(config.ssl_mode(second), tls)
+        let client = open(config.ssl_mode(second_try), tls)
             .await
             .map_err(|cause| failure.clone().or(Failure::from_driver(&cause), how))?;
         if tried_tls {

@@ -2,8 +2,14 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
 use std::os::unix::fs::PermissionsExt;
+
+use openssl::asn1::Asn1Time;
+use openssl::hash::MessageDigest;
+use openssl::pkey::{PKey, Private};
+use openssl::ssl::{SslAcceptor, SslMethod, SslVerifyMode};
+use openssl::x509::{X509, X509Name};
 
 use super::*;
 
@@ -166,7 +172,7 @@ async fn a_server_without_tls_is_not_settled_for() {
     for sslmode in ["require", "verify-ca", "verify-full"] {
         let failure = failure(sslmode, b"N".to_vec()).await;
         assert!(!failure.is_transient());
-        assert!(failure.to_string().contains("does not support TLS"), "{failure}");
+        assert!(failure.to_string().contains("does not support TLS; turn on `ssl`"), "{failure}");
     }
 }
 
@@ -188,6 +194,79 @@ async fn only_what_time_can_mend_is_transient() {
         assert_eq!(failure.is_transient(), transient, "{failure}");
         assert!(failure.to_string().contains(message), "{failure}");
     }
+}
+
+/// A certificate for the name `db` that signs itself, and its key.
+fn self_signed(expires: &Asn1Time) -> (X509, PKey<Private>) {
+    let key = PKey::ec_gen("prime256v1").unwrap();
+    let mut name = X509Name::builder().unwrap();
+    name.append_entry_by_text("CN", "db").unwrap();
+    let name = name.build();
+    let mut certificate = X509::builder().unwrap();
+    certificate.set_subject_name(&name).unwrap();
+    certificate.set_issuer_name(&name).unwrap();
+    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
+    certificate.set_not_after(expires).unwrap();
+    certificate.set_pubkey(&key).unwrap();
+    certificate.sign(&key, MessageDigest::sha256()).unwrap();
+    (certificate.build(), key)
+}
+
+/// The failure against a server that agrees to TLS, shows `certificate`, and demands one of the client.
+async fn tls_failure(sslmode: &str, root: &X509, certificate: &X509, key: &PKey<Private>) -> ConnectError {
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    acceptor.set_certificate(certificate).unwrap();
+    acceptor.set_private_key(key).unwrap();
+    acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+    let root_file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&root_file, root.to_pem().unwrap()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = local(&listener, &format!("{sslmode}&sslrootcert={}", root_file.path().display()));
+    let server = std::thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        client.read_exact(&mut [0; 8]).unwrap();
+        client.write_all(b"S").unwrap();
+        assert!(acceptor.build().accept(&client).is_err());
+        // Closing the socket with bytes unread would reset it, perhaps before the client has read the alert.
+        client
+    });
+    let failure = address.connect(Duration::from_secs(30)).await.unwrap_err();
+    server.join().unwrap();
+    failure
+}
+
+#[tokio::test]
+async fn each_refusal_of_a_certificate_has_its_remedy() {
+    let tomorrow = Asn1Time::days_from_now(1).unwrap();
+    let (valid, valid_key) = self_signed(&tomorrow);
+    let (stranger, _) = self_signed(&tomorrow);
+    let (expired, expired_key) = self_signed(&Asn1Time::from_unix(1).unwrap());
+    for (failure, remedy) in [
+        (tls_failure("verify-full", &valid, &valid, &valid_key).await, "connect by a name that the certificate lists"),
+        (tls_failure("verify-ca", &stranger, &valid, &valid_key).await, "set sslrootcert to the CA"),
+        (tls_failure("verify-ca", &expired, &expired, &expired_key).await, "renew the certificate"),
+        (tls_failure("verify-ca", &valid, &valid, &valid_key).await, "check that the server trusts sslcert"),
+    ] {
+        assert!(!failure.is_transient(), "{failure}");
+        assert!(failure.to_string().contains(remedy), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn a_hang_up_during_the_handshake_is_an_outage() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = local(&listener, "require");
+    let server = std::thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        client.read_exact(&mut [0; 8]).unwrap();
+        client.write_all(b"S").unwrap();
+        // Only one direction, so that the client meets the end of the stream and not a reset.
+        client.shutdown(Shutdown::Write).unwrap();
+        client
+    });
+    let failure = address.connect(Duration::from_secs(30)).await.unwrap_err();
+    server.join().unwrap();
+    assert!(failure.is_transient(), "{failure}");
 }
 
 #[tokio::test]
