@@ -119,12 +119,6 @@ impl Error {
     }
 }
 
-impl From<crate::config::ConfigError> for Error {
-    fn from(error: crate::config::ConfigError) -> Self {
-        Kind::Config.error(error)
-    }
-}
-
 /// The innermost cause, which is the one that says what happened ("connection refused").
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());

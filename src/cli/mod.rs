@@ -125,7 +125,7 @@ fn timeout(text: &str) -> Result<Duration, String> {
 
 impl Common {
     fn load(&self) -> Result<Arc<Config>> {
-        Ok(Arc::new(Config::load(&self.config)?))
+        Ok(Arc::new(Config::load(&self.config, crate::kafka::properties::check)?))
     }
 
     fn log_format(&self) -> logs::Format {

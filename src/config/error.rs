@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{Expected, Unexpected};
 
+use crate::error::{Error, Kind};
+
 /// A refused configuration file. Its `Display` is the whole message.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct ConfigError {
@@ -30,6 +32,12 @@ impl fmt::Display for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Kind::Config.error(error)
+    }
+}
 
 /// One step down the tree of settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -125,7 +133,7 @@ impl serde::de::Error for Problem {
 }
 
 /// The candidate that is most like `word`.
-pub(super) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
     let word = word.to_lowercase();
     let likeness = |candidate: &str| {
         strsim::jaro_winkler(&word, candidate) + strsim::normalized_damerau_levenshtein(&word, candidate)

@@ -10,11 +10,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::{Problem, refuse_if};
-use super::expand::Environment;
 use super::table_entry::TableEntry;
-use super::values::{Brokers, Filled, KafkaName, Listen, Namespace, Parsed, Period, Retention, Sql};
+use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
 use super::{
-    Config, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig, TableName,
+    Config, Context, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig, TableName,
     TablePattern, TimePrecision, Types, properties, url,
 };
 
@@ -34,7 +33,7 @@ pub(super) struct File {
     /// The pause between cycles. Default: "1s", or 4 times the last read if that is longer.
     interval: Option<Parsed<Period>>,
     /// The directory of the mirror, a cache that Kafka can rebuild. Default: $STRANDLINE_STATE_DIR, else "state".
-    state_dir: Option<Parsed<Filled>>,
+    state_dir: Option<Parsed<NonEmpty>>,
     /// How PostgreSQL's types are published. Default: "avro".
     types: Option<Types>,
     /// The unit of published times and timestamps. Default: "micros".
@@ -63,7 +62,7 @@ pub(super) struct File {
 #[serde(deny_unknown_fields)]
 struct Source {
     /// A libpq URL or key=value string. PG* variables fill in what it leaves out.
-    url: Parsed<Filled>,
+    url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
     password_file: Option<String>,
     /// A query for one boolean, asked inside the snapshot. False skips the cycle.
@@ -131,10 +130,11 @@ struct Stream {
 }
 
 impl File {
-    pub(super) fn into_config(self, directory: &Path, environment: Environment) -> Result<Config, Problem> {
-        let state_dir = self.state_dir.map(|Parsed(Filled(path))| path);
+    pub(super) fn into_config(self, context: &Context) -> Result<Config, Problem> {
+        let Context { directory, environment, .. } = *context;
+        let state_dir = self.state_dir.map(|Parsed(NonEmpty(path))| path);
         let state_dir = state_dir.or_else(|| given(environment("STRANDLINE_STATE_DIR").ok()));
-        let kafka = self.kafka.into_config(directory);
+        let kafka = self.kafka.into_config(context);
         let registry = self.registry.into_config(directory);
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
@@ -160,7 +160,7 @@ impl File {
 
 impl Source {
     fn into_config(self, directory: &Path) -> SourceConfig {
-        let Parsed(Filled(url)) = self.url;
+        let Parsed(NonEmpty(url)) = self.url;
         SourceConfig {
             url: url.into(),
             password_file: path(self.password_file, directory),
@@ -171,7 +171,7 @@ impl Source {
 }
 
 impl Kafka {
-    fn into_config(self, directory: &Path) -> Result<KafkaConfig, Problem> {
+    fn into_config(self, context: &Context) -> Result<KafkaConfig, Problem> {
         refuse_if(
             self.replication_factor > Some(i16::MAX.into()),
             "replication_factor",
@@ -185,7 +185,7 @@ impl Kafka {
             keep_whole: self.keep_whole.map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
             create_topics: self.create_topics.unwrap_or(true),
             max_transaction_events: self.max_transaction_events,
-            properties: properties::checked(&self.properties.unwrap_or_default(), directory)
+            properties: properties::checked(&self.properties.unwrap_or_default(), context)
                 .map_err(|problem| problem.under("properties"))?,
         })
     }

@@ -32,9 +32,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use document::Document;
-pub(crate) use error::ConfigError;
+pub(crate) use error::{ConfigError, nearest};
 use expand::Environment;
 pub(crate) use names::{TableName, TablePattern, ident};
+use properties::PropertyCheck;
 pub(crate) use table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
@@ -132,25 +133,40 @@ pub(crate) struct StreamConfig {
     pub(crate) partitions: i32,
 }
 
+/// What a file's meaning depends on, besides its text.
+struct Context<'a> {
+    /// Where relative paths start.
+    directory: &'a Path,
+    environment: Environment<'a>,
+    check_property: PropertyCheck,
+}
+
 impl Config {
     /// Reads and checks the file at `path`.
-    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
-        Self::parse(&document::read(path)?, path)
+    pub(crate) fn load(path: &Path, check_property: PropertyCheck) -> Result<Self, ConfigError> {
+        Self::parse_in(&document::read(path)?, path, &|name| std::env::var(name), check_property)
     }
 
-    /// Checks `text`. `path` names it in messages, and relative paths start in its directory.
+    /// Checks `text` that the program wrote itself, without asking the Kafka client about its properties.
+    /// `path` names it in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        Self::parse_in(text, path, &|name| std::env::var(name))
+        Self::parse_in(text, path, &|name| std::env::var(name), |_, _| Ok(()))
     }
 
-    fn parse_in(text: &str, path: &Path, environment: Environment) -> Result<Self, ConfigError> {
+    fn parse_in(
+        text: &str,
+        path: &Path,
+        environment: Environment,
+        check_property: PropertyCheck,
+    ) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let document = Document::parse(&text, path)?;
         let directory = path.parent().unwrap_or(Path::new(""));
+        let context = Context { directory, environment, check_property };
         document
             .expanded(environment)
             .and_then(|tree| decode::decode::<file::File>(&tree))
-            .and_then(|file| file.into_config(directory, environment))
+            .and_then(|file| file.into_config(&context))
             .and_then(|config| config.check().map(|()| config))
             .map_err(|problem| document.locate(&problem, environment))
     }

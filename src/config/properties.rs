@@ -1,16 +1,13 @@
 //! librdkafka's properties, less those that the promises rest on.
 //!
-//! Any value may be a secret, and librdkafka's own messages quote values, so they are not passed on.
+//! Invariant: no message quotes a value, since any may be a secret.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaConfRes;
 use serde_json::{Map, Value};
 
-use super::error::{Problem, nearest};
+use super::Context;
+use super::error::Problem;
 use super::values::{Secret, scalar_text};
 
 /// Properties with their aliases, and why each cannot be set.
@@ -19,7 +16,7 @@ const REFUSED: &[(&[&str], &str)] = &[
         &["bootstrap.servers", "metadata.broker.list", "test.mock.num.brokers"],
         "the cluster is the one that `brokers` names",
     ),
-    (&["transactional.id"], "the id comes from the connector's name, so that a new owner fences the old one"),
+    (&["transactional.id"], "the id comes from the connector's name, so that a new leader fences the old one"),
     (&["enable.idempotence", "enable.gapless.guarantee", "queuing.strategy"], "a retry could repeat or reorder events"),
     (&["acks", "request.required.acks"], "events could be lost unless every in-sync replica has them"),
     (&["isolation.level"], "recovery must not read aborted events"),
@@ -43,28 +40,12 @@ const REFUSED: &[(&[&str], &str)] = &[
     (&["plugin.library.paths"], "a plug-in could change any setting that delivery rests on"),
 ];
 
-/// Offered in place of a misspelt name.
-const COMMON: &[&str] = &[
-    "client.id",
-    "compression.type",
-    "linger.ms",
-    "message.max.bytes",
-    "sasl.mechanism",
-    "sasl.password",
-    "sasl.username",
-    "security.protocol",
-    "ssl.ca.location",
-    "ssl.certificate.location",
-    "ssl.key.location",
-    "ssl.key.password",
-    "transaction.timeout.ms",
-];
+/// Asks the Kafka client whether it takes a property's name and value. A refusal must not quote the value.
+pub(crate) type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
 
-const REFERENCE: &str = "librdkafka's CONFIGURATION.md";
-
-pub(super) fn checked(written: &Map<String, Value>, directory: &Path) -> Result<BTreeMap<String, Secret>, Problem> {
+pub(super) fn checked(written: &Map<String, Value>, context: &Context) -> Result<BTreeMap<String, Secret>, Problem> {
     let mut properties = BTreeMap::new();
-    collect("", written, directory, &mut properties)?;
+    collect("", written, context, &mut properties)?;
     Ok(properties)
 }
 
@@ -72,16 +53,16 @@ pub(super) fn checked(written: &Map<String, Value>, directory: &Path) -> Result<
 fn collect(
     prefix: &str,
     written: &Map<String, Value>,
-    directory: &Path,
+    context: &Context,
     properties: &mut BTreeMap<String, Secret>,
 ) -> Result<(), Problem> {
     for (key, value) in written {
         let name = format!("{prefix}{}", key.trim().to_lowercase());
         if let Value::Object(section) = value {
-            collect(&format!("{name}."), section, directory, properties).map_err(|problem| problem.under(key))?;
+            collect(&format!("{name}."), section, context, properties).map_err(|problem| problem.under(key))?;
             continue;
         }
-        let value = property(&name, value, directory).map_err(|cause| Problem::at(key, cause))?;
+        let value = property(&name, value, context).map_err(|cause| Problem::at(key, cause))?;
         if properties.insert(name, value).is_some() {
             return Err(Problem::at(key, "is set twice; remove one"));
         }
@@ -89,7 +70,7 @@ fn collect(
     Ok(())
 }
 
-fn property(name: &str, value: &Value, directory: &Path) -> Result<Secret, String> {
+fn property(name: &str, value: &Value, context: &Context) -> Result<Secret, String> {
     // librdkafka also takes a topic's properties with this prefix.
     let bare = name.strip_prefix("topic.").unwrap_or(name);
     if let Some((_, reason)) = REFUSED.iter().find(|(names, _)| names.contains(&bare)) {
@@ -101,20 +82,8 @@ fn property(name: &str, value: &Value, directory: &Path) -> Result<Secret, Strin
     }
     // "probe" asks librdkafka to find the system's certificates.
     if name.ends_with(".location") && !["", "probe"].contains(&value.as_str()) {
-        value = directory.join(value).to_string_lossy().into_owned();
+        value = context.directory.join(value).to_string_lossy().into_owned();
     }
-    match ClientConfig::new().set(name, &value).create_native_config() {
-        Ok(_) => Ok(value.into()),
-        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
-            let nearest = nearest(name, COMMON).unwrap_or_default();
-            Err(format!("unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"))
-        }
-        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => {
-            Err("belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location".to_owned())
-        }
-        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.contains("in this build") => {
-            Err("needs a feature that this build of librdkafka lacks; remove it".to_owned())
-        }
-        Err(_) => Err(format!("librdkafka does not accept this value; {REFERENCE} gives the valid ones")),
-    }
+    (context.check_property)(name, &value)?;
+    Ok(value.into())
 }

@@ -10,7 +10,7 @@ use super::decode::decode;
 use super::error::{Problem, refuse_if};
 use super::names::{Column, TableName, TablePattern, ident};
 use super::table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
-use super::values::{Filled, KafkaName, Parsed, Period, Sql, scalar_schema};
+use super::values::{KafkaName, NonEmpty, Parsed, Period, Sql, scalar_schema};
 
 const DEFAULT_SKEW_MARGIN: Duration = Duration::from_secs(60);
 
@@ -62,7 +62,7 @@ pub(super) struct TableEntry {
     /// Method "timestamp": how far a stamp may lag the database's clock. Default: "1m".
     skew_margin: Option<Parsed<Period>>,
     /// Method "timestamp": the zone of a `modified` column that has none. Default: the database's.
-    timezone: Option<Parsed<Filled>>,
+    timezone: Option<Parsed<NonEmpty>>,
     /// Methods "timestamp", "tracker" and "flag": how often every row is compared. "auto" (the default), a duration or "never".
     sweep: Option<Parsed<Sweep>>,
     /// Method "flag": the column that marks changed rows, and its two values.
@@ -166,7 +166,7 @@ impl TableEntry {
                     modified,
                     unit: self.modified_unit.take(),
                     skew_margin: margin.map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
-                    timezone: self.timezone.take().map(|Parsed(Filled(zone))| super::zone::for_postgres(zone)),
+                    timezone: self.timezone.take().map(|Parsed(NonEmpty(zone))| super::zone::for_postgres(zone)),
                     sweep: self.take_sweep(),
                 }
             }
@@ -192,7 +192,7 @@ impl TableEntry {
     }
 
     fn refuse_keys_of_other_methods(&self, method: &Method) -> Result<(), Problem> {
-        let left = [
+        let method_keys = [
             ("modified", self.modified.is_some(), "timestamp"),
             ("modified_unit", self.modified_unit.is_some(), "timestamp"),
             ("skew_margin", self.skew_margin.is_some(), "timestamp"),
@@ -201,12 +201,13 @@ impl TableEntry {
             ("order_by", self.order_by.is_some(), "outbox"),
             ("sweep", self.sweep.is_some(), "timestamp, tracker or flag"),
         ];
-        let Some((key, _, owner)) = left.into_iter().find(|(_, written, _)| *written) else {
+        let Some((key, _, methods)) = method_keys.into_iter().find(|(_, written, _)| *written) else {
             return Ok(());
         };
-        let (method, table) = (method.name(), &self.name.0);
+        let method = method.name();
+        let table = &self.name.0;
         let message =
-            format!("does not apply to {table}, whose method is {method}; remove it, or set `method` to {owner}");
+            format!("does not apply to {table}, whose method is {method}; remove it, or set `method` to {methods}");
         Err(Problem::at(key, message))
     }
 }

@@ -129,9 +129,9 @@ impl FromStr for Retention {
 }
 
 /// Text with something in it, without outer spaces.
-pub(super) struct Filled(pub(super) String);
+pub(super) struct NonEmpty(pub(super) String);
 
-impl FromStr for Filled {
+impl FromStr for NonEmpty {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -151,7 +151,7 @@ impl FromStr for Sql {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
-        text.parse().map(|Filled(text)| Self(text))
+        text.parse().map(|NonEmpty(text)| Self(text))
     }
 }
 

@@ -9,6 +9,7 @@ mod describe;
 pub(crate) mod group;
 pub(crate) mod log;
 pub(crate) mod plain_producer;
+pub(crate) mod properties;
 mod publisher;
 pub(crate) mod reader;
 pub(crate) mod registry;

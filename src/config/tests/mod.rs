@@ -30,8 +30,13 @@ fn environment(name: &str) -> Result<String, VarError> {
     }
 }
 
+/// Stands in for the Kafka client, whose own refusals are tested in `kafka::properties`.
+fn check_property(name: &str, _value: &str) -> Result<(), String> {
+    if name == "linger.mss" { Err("unknown property".to_owned()) } else { Ok(()) }
+}
+
 fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse_in(text, Path::new("/etc/cdc/shop.toml"), &environment)
+    Config::parse_in(text, Path::new("/etc/cdc/shop.toml"), &environment, check_property)
 }
 
 /// A minimal file with `lines` added under `heading`, or at the top if that is empty.

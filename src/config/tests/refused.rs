@@ -83,11 +83,7 @@ fn wrong_properties() {
         ("ACKS = 1", "could be lost"),
         ("'topic.request.required.acks' = 1", "could be lost"),
         ("metadata.broker.list = 'x'", "`brokers`"),
-        ("sasl.pasword = 'hunter2'", "did you mean `sasl.password`?"),
-        ("security.protocol = 'hunter2'", "does not accept this value"),
-        ("sasl.jaas.config = 'hunter2'", "Java client"),
         ("sasl.password = ['hunter2']", "expected a string"),
-        ("sasl.password = \"hunter2\\u0000\"", "does not accept this value"),
         ("linger.ms = 1, 'linger.ms' = 2", "twice"),
     ] {
         assert_refused(&with("[kafka]", &format!("properties = {{ {property} }}")), expected);
@@ -179,7 +175,7 @@ fn a_wrong_row_names_its_key() {
 fn an_unreadable_file_names_the_cause() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("shop.toml");
-    let message = || Config::load(&path).unwrap_err().to_string();
+    let message = || Config::load(&path, check_property).unwrap_err().to_string();
     assert!(message().contains("shop.toml: cannot read"), "{}", message());
     let utf16 = "\u{feff}name = 'a'".encode_utf16().flat_map(u16::to_le_bytes);
     for (bytes, expected) in [
