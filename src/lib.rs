@@ -21,6 +21,7 @@ mod inspect;
 mod kafka;
 mod mirror;
 mod observe;
+mod opaque;
 mod plan;
 mod replay;
 mod retry;

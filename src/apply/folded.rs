@@ -48,7 +48,7 @@ impl Folded {
             written.map(|(topic, state)| (topic.clone(), Offsets { id: state.id.clone(), next: state.ends.clone() }));
         let mut position =
             Position { lsn: feed.checkpoint.head.lsn, connector, topics: written.collect(), ..from.clone() };
-        position.begin_moment(feed.checkpoint.head.watch.clock);
+        position.begin_moment(feed.checkpoint.head.server.clock);
         let mut folded = Self::up_to(feed, position)?;
         folded.position.topics.extend(own.into_iter().map(offsets_at_end));
         Ok(folded)

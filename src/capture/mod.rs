@@ -4,21 +4,88 @@
 //! a method is in doubt it answers with a sweep, and wherever a sweep is in doubt it reads in full.
 
 mod flag;
+pub(crate) mod open_transactions;
 pub(crate) mod outbox;
-pub(crate) mod snapshot;
-pub(crate) mod timestamp;
+mod snapshot;
+pub(crate) mod sweep;
+mod timestamp;
 mod tracker;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::checkpoint::{Marks, Timing};
-use crate::config::{Method, Sweep};
-use crate::plan::Table;
-use crate::source::{Rows, SnapshotInfo, Stamp};
-use snapshot::Comparison;
+use crate::checkpoint::{Marks, Stamp};
+use crate::config::{self, Sweep, TableConfig, TableName};
+use crate::plan::needs::Needs;
+use crate::plan::{Entry, Table};
+use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
+use sweep::Comparison;
 
-/// With `sweep = "auto"`, sweeps take about a twentieth of the time.
-pub(crate) const AUTO_SWEEP_FACTOR: i64 = 20;
+/// All that is particular to one method.
+pub(crate) trait Method {
+    fn needs(&self) -> Needs;
+
+    /// `marks` are `None` where nothing may be assumed.
+    fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates;
+
+    /// Rows whose statement, if the server accepts it, shows that the method's settings are right.
+    fn sample(&self, _now: Stamp) -> Rows {
+        Rows::All
+    }
+
+    fn acknowledgement(&self) -> Option<Acknowledgement> {
+        None
+    }
+
+    /// When every row is compared. `None` for a method without that setting.
+    fn schedule(&self) -> Option<Sweep> {
+        None
+    }
+
+    /// Whether its candidates leave nothing for a sweep to find, deletes included.
+    fn sees_everything(&self, _table: &Table) -> bool {
+        false
+    }
+
+    /// How far the table has been read, for the audit record.
+    fn show_mark(&self, marks: &Marks, snapshot: &SnapshotInfo) -> Option<String> {
+        snapshot.timeline.show(&marks.swept)
+    }
+}
+
+/// The one place that turns a method's settings into its behaviour.
+pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
+    match &settings.method {
+        config::Method::Snapshot => Box::new(snapshot::Snapshot),
+        config::Method::Timestamp { modified, unit, skew_margin, timezone, sweep } => {
+            Box::new(timestamp::Timestamp { modified, unit, skew_margin, timezone, sweep })
+        }
+        config::Method::Tracker { sweep } => Box::new(tracker::Tracker { sweep }),
+        config::Method::Flag { column, pending, done, sweep } => Box::new(flag::Flag { column, pending, done, sweep }),
+        config::Method::Outbox { order_by } => Box::new(outbox::Outbox { order_by }),
+    }
+}
+
+/// `row_of` is the configuration table, if the settings are one of its rows.
+pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> Entry {
+    let needs = method(&settings).needs();
+    Entry { settings, needs, row_of }
+}
+
+/// A method's own answer.
+pub(crate) struct Candidates {
+    pub(crate) rows: Option<Rows>,
+    /// The method cannot vouch for this cycle.
+    needs_sweep: bool,
+}
+
+impl Candidates {
+    const NONE: Self = Self { rows: None, needs_sweep: false };
+    const SWEEP: Self = Self { rows: None, needs_sweep: true };
+
+    fn only(rows: Rows) -> Self {
+        Self { rows: Some(rows), needs_sweep: false }
+    }
+}
 
 /// What to read of one table in one cycle.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -30,52 +97,23 @@ pub(crate) struct Nomination {
 }
 
 /// `marks` are `None` where nothing may be assumed: in an initial load, a resync or an interrupted cycle.
-pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, moment: &SnapshotInfo) -> Nomination {
-    let marks = marks.filter(|marks| still_hold(marks, table, moment));
-    let (own, schedule) = match &table.settings().method {
-        Method::Timestamp { skew_margin, sweep, .. } => {
-            (timestamp::nominate(table, marks, moment, *skew_margin), *sweep)
-        }
-        Method::Tracker { sweep } => (tracker::nominate(table), *sweep),
-        Method::Flag { sweep, .. } => (flag::nominate(), *sweep),
-        Method::Snapshot | Method::Outbox { .. } => (Own::Blind(None), Sweep::Never),
-    };
-    let (rows, blind) = match own {
-        Own::Sees(rows) => (rows, false),
-        Own::Blind(rows) => (rows, true),
-    };
-    let sweeps = blind || marks.is_none_or(|marks| is_due(schedule, marks.sweep, moment.clock));
-    Nomination { rows, sweep: sweeps.then(|| snapshot::compare(table, marks, moment)) }
+pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Nomination {
+    let marks = marks.filter(|marks| still_hold(marks, table, snapshot));
+    let method = method(table.settings());
+    let Candidates { rows, needs_sweep } = method.candidates(table, marks, snapshot);
+    let schedule = method.schedule().unwrap_or(Sweep::Never);
+    let is_due = marks.is_none_or(|marks| sweep::is_due(schedule, marks.sweep, snapshot.clock));
+    Nomination { rows, sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)) }
 }
 
-/// A method's own answer.
-enum Own {
-    /// These rows, if any, are all that the method is meant to find.
-    Sees(Option<Rows>),
-    /// The method cannot vouch for this cycle, so the table must be swept.
-    Blind(Option<Rows>),
+pub(crate) fn fingerprint(table: &Table, snapshot: &SnapshotInfo) -> u64 {
+    let server = format!("{} {}", snapshot.cluster, snapshot.incarnation);
+    xxh3_64_with_seed(server.as_bytes(), table.source.fingerprint)
 }
 
-/// Whether the method leaves nothing for a sweep to find, deletes included.
-pub(crate) fn sees_everything(table: &Table) -> bool {
-    matches!(tracker::nominate(table), Own::Sees(_))
-}
-
-pub(crate) fn fingerprint(table: &Table, moment: &SnapshotInfo) -> u64 {
-    xxh3_64_with_seed(format!("{} {}", moment.cluster, moment.incarnation).as_bytes(), table.source.fingerprint)
-}
-
-/// Marks mean nothing for another table or server, or for one whose transaction counter went back.
-pub(crate) fn still_hold(marks: &Marks, table: &Table, moment: &SnapshotInfo) -> bool {
-    marks.fingerprint == fingerprint(table, moment) && moment.snapshot.xmax >= marks.seen.xmax
-}
-
-fn is_due(schedule: Sweep, last: Timing, now: Stamp) -> bool {
-    match schedule {
-        Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros), now),
-        Sweep::Every(period) => has_passed(last.at, micros(period), now),
-        Sweep::Never => false,
-    }
+/// Marks mean nothing for another table or server, or for one that has gone back in time.
+pub(crate) fn still_hold(marks: &Marks, table: &Table, snapshot: &SnapshotInfo) -> bool {
+    marks.fingerprint == fingerprint(table, snapshot) && snapshot.timeline.since(&marks.seen) != Since::WentBack
 }
 
 /// A clock that was set back must not put anything off.
@@ -85,4 +123,28 @@ pub(crate) fn has_passed(since: Stamp, micros: i64, now: Stamp) -> bool {
 
 pub(crate) fn micros(duration: std::time::Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_each_method_adds_to_the_fingerprint_is_frozen() {
+        let stamp = json!({"method": "timestamp", "modified": "at", "modified_unit": "s", "skew_margin": "2s"});
+        let flag = json!({"method": "flag", "flag": {"column": "sent", "pending": "N", "done": "Y"}});
+        let cases = [
+            (json!({"method": "snapshot"}), json!([])),
+            (json!({"method": "tracker", "sweep": "1h"}), json!([])),
+            (stamp, json!(["at", "s", "2000000", null])),
+            (flag, json!(["sent", "N", "Y"])),
+            (json!({"method": "outbox", "order_by": "seq"}), json!(["seq"])),
+        ];
+        for (settings, frozen) in cases {
+            let settings = TableConfig::from_row("parcel", &settings).unwrap();
+            assert_eq!(json!(method(&settings).needs().settings), frozen);
+        }
+    }
 }

@@ -4,62 +4,88 @@
 //! publishes it until a snapshot no longer sees it, and only that version is deleted. So a crash before the delete
 //! repeats nothing, an id can be used again, and there is no "highest id" that a late commit could fall behind.
 
-use crate::checkpoint::ServerState;
+use serde_json::json;
+
+use super::{Candidates, Method};
 use crate::checkpoint::outbox::{OutboxState, Version};
+use crate::checkpoint::{Marks, ServerState, Stamp};
 use crate::event::avro;
 use crate::event::layout::Layout;
 use crate::plan::Table;
-use crate::source::{Rows, SnapshotInfo};
+use crate::plan::needs::{ColumnRole, MethodColumn, Needs};
+use crate::source::{Acknowledgement, Rows, SnapshotInfo};
 
 /// Bounds the checkpoint's record, which lists the ids.
 pub(crate) const MAX_ROWS: usize = 5000;
 /// The same bound in bytes, for long ids.
 pub(crate) const MAX_ID_BYTES: usize = 400_000;
 
-pub(crate) fn nominate() -> Rows {
-    Rows::Oldest(MAX_ROWS)
+pub(super) struct Outbox<'a> {
+    pub(super) order_by: &'a str,
+}
+
+impl Outbox<'_> {
+    fn oldest(&self, count: usize) -> Rows {
+        Rows::Oldest { column: self.order_by.to_owned(), count }
+    }
+}
+
+impl Method for Outbox<'_> {
+    fn needs(&self) -> Needs {
+        Needs {
+            writes: true,
+            is_outbox: true,
+            column: Some(MethodColumn { name: self.order_by.to_owned(), setting: "order_by", role: ColumnRole::Order }),
+            settings: vec![json!(self.order_by)],
+            ..Needs::default()
+        }
+    }
+
+    fn candidates(&self, _: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
+        Candidates::only(self.oldest(MAX_ROWS))
+    }
+
+    fn sample(&self, _: Stamp) -> Rows {
+        self.oldest(1)
+    }
+
+    fn acknowledgement(&self) -> Option<Acknowledgement> {
+        Some(Acknowledgement::DeleteMessages)
+    }
 }
 
 /// What the checkpoint says has been published.
 pub(crate) struct History<'a> {
     pub(crate) outbox: &'a Table,
     pub(crate) state: &'a OutboxState,
-    pub(crate) watch: &'a ServerState,
-    pub(crate) moment: &'a SnapshotInfo,
+    pub(crate) server: &'a ServerState,
+    pub(crate) snapshot: &'a SnapshotInfo,
 }
 
 impl History<'_> {
     /// Whether a row that is in the outbox now is one that was published, and not another with its id.
-    pub(crate) fn holds(&self, id: &str, found: Version) -> bool {
+    pub(crate) fn holds(&self, id: &str, present: Version) -> bool {
+        let is_copied = || self.snapshot.timeline.altered(present.writer, self.outbox);
         match self.state.sent.get(id) {
             None => false,
-            Some(None) => !self.is_written_since_last_cycle(found.xmin) || self.is_rewritten(found.xmin),
-            Some(Some(sent)) if self.state.cluster != self.moment.cluster => sent.digest == found.digest,
-            Some(Some(sent)) => {
-                sent.xmin == found.xmin || (sent.digest == found.digest && self.is_rewritten(found.xmin))
-            }
+            Some(None) => !self.began_since_last_cycle(present.writer) || is_copied(),
+            Some(Some(sent)) if self.state.cluster != self.snapshot.cluster => sent.digest == present.digest,
+            Some(Some(sent)) => sent.writer == present.writer || (sent.digest == present.digest && is_copied()),
         }
     }
 
-    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that it changes.
-    fn is_rewritten(&self, xmin: u32) -> bool {
-        let mut attributes = self.outbox.source.relation.iter().flat_map(|relation| &relation.attributes);
-        attributes.any(|attribute| attribute.version.parse() == Ok(xmin))
-    }
-
-    /// The watch is older than the outbox's last read if that cycle was interrupted, and then proves nothing.
-    fn is_written_since_last_cycle(&self, xmin: u32) -> bool {
-        let Self { watch, moment, .. } = self;
-        let begun_since = moment.snapshot.xmax.saturating_sub(watch.xmax);
-        watch.cluster == moment.cluster
-            && watch.clock >= self.state.read_at
-            && u64::from(xmin.wrapping_sub(watch.xmax as u32)) < begun_since
+    /// The server's state is older than the outbox's last read if that cycle was interrupted, and then proves nothing.
+    fn began_since_last_cycle(&self, writer: u64) -> bool {
+        let Self { server, snapshot, state, .. } = self;
+        server.cluster == snapshot.cluster
+            && server.clock >= state.read_at
+            && snapshot.timeline.began_after(writer, server.progress)
     }
 }
 
-/// What names a row's version to [`crate::source::Source::acknowledge`].
+/// What names a row's version in [`Acknowledgement::DeleteMessages`].
 pub(crate) fn receipt(id: &str, version: Version) -> String {
-    format!("{} {id}", version.xmin)
+    format!("{} {id}", version.writer)
 }
 
 /// One row of an outbox, cut from its image.
@@ -81,7 +107,7 @@ impl<'a> Message<'a> {
 
     /// Debezium's routing, and its way with characters that Kafka forbids.
     pub(crate) fn topic(&self) -> String {
-        let forbidden = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
+        let forbidden = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
         format!("outbox.event.{}", self.aggregate_type.replace(forbidden, "_")).chars().take(249).collect()
     }
 }

@@ -6,92 +6,64 @@
 
 use std::time::Duration;
 
-use super::{Own, micros};
-use crate::checkpoint::{Marks, ServerState};
+use serde_json::json;
+
+use super::{Candidates, Method, micros};
+use crate::checkpoint::{Marks, Stamp};
+use crate::config::{StampUnit, Sweep};
+use crate::event::json;
 use crate::plan::Table;
-use crate::source::{OpenTransaction, Rows, SnapshotInfo, Stamp};
+use crate::plan::needs::{ColumnRole, MethodColumn, Needs};
+use crate::source::{Rows, Since, SnapshotInfo};
 
-pub(super) fn nominate(table: &Table, marks: Option<&Marks>, moment: &SnapshotInfo, margin: Duration) -> Own {
-    match marks.map(|marks| (marks.high_water, marks.seen)) {
-        Some((_, seen)) if table.source.plain && moment.snapshot.is_same_as(&seen) => Own::Sees(None),
-        Some((Some(mark), _)) => {
-            Own::Sees(Some(Rows::StampedSince(mark.min(moment.clock).saturating_sub(micros(margin)))))
+pub(super) struct Timestamp<'a> {
+    pub(super) modified: &'a str,
+    pub(super) unit: &'a Option<StampUnit>,
+    pub(super) skew_margin: &'a Duration,
+    pub(super) timezone: &'a Option<String>,
+    pub(super) sweep: &'a Sweep,
+}
+
+impl Timestamp<'_> {
+    fn stamped_since(&self, bound: Stamp) -> Rows {
+        Rows::StampedSince { column: self.modified.to_owned(), unit: *self.unit, zone: self.timezone.clone(), bound }
+    }
+}
+
+impl Method for Timestamp<'_> {
+    fn needs(&self) -> Needs {
+        let role = ColumnRole::Stamp { has_unit: self.unit.is_some(), zone: self.timezone.clone() };
+        let unit = self.unit.map(|unit| match unit {
+            StampUnit::Seconds => "s",
+            StampUnit::Millis => "ms",
+        });
+        let margin = self.skew_margin.as_micros().to_string();
+        Needs {
+            column: Some(MethodColumn { name: self.modified.to_owned(), setting: "modified", role }),
+            settings: vec![json!(self.modified), json!(unit), json!(margin), json!(self.timezone)],
+            ..Needs::default()
         }
-        _ => Own::Blind(None),
     }
-}
 
-/// What this cycle sees of the server, given what the last one saw.
-///
-/// Plain roles may not see when a transaction began. But one that the last cycle did not see began after that
-/// cycle read the clock; only of those that were open when we first looked is nothing known.
-pub(crate) fn watch(last: &ServerState, moment: &SnapshotInfo) -> ServerState {
-    let last = Some(last).filter(|last| (&last.cluster, &last.incarnation) == (&moment.cluster, &moment.incarnation));
-    let began = |open: &OpenTransaction| {
-        let last = last?;
-        match last.open.get(&open.id) {
-            Some(began) => *began,
-            None if open.prepared => earliest(last, last.clock),
-            None => Some(last.clock),
+    fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates {
+        let Some(marks) = marks else { return Candidates::SWEEP };
+        if table.source.plain && snapshot.timeline.since(&marks.seen) == Since::Nothing {
+            return Candidates::NONE;
         }
-    };
-    ServerState {
-        cluster: moment.cluster.clone(),
-        incarnation: moment.incarnation.clone(),
-        xmax: moment.snapshot.xmax,
-        log_position: moment.log_after,
-        clock: moment.clock,
-        open: moment.open.iter().map(|open| (open.id.clone(), open.began.or_else(|| began(open)))).collect(),
-    }
-}
-
-/// The next high-water mark.
-pub(crate) fn high_water(watch: &ServerState, moment: &SnapshotInfo) -> Option<Stamp> {
-    earliest(watch, moment.current_to?)
-}
-
-fn earliest(watch: &ServerState, clock: Stamp) -> Option<Stamp> {
-    watch.open.values().try_fold(clock, |earliest, began| Some(earliest.min((*began)?)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The mark after each of these cycles, given as the clock and the open transactions.
-    fn marks(cycles: &[(Stamp, &[&str])]) -> Vec<Option<Stamp>> {
-        let mut last = ServerState::default();
-        let step = |&(clock, open): &(Stamp, &[&str])| {
-            let open =
-                open.iter().map(|id| OpenTransaction { id: (*id).into(), began: None, prepared: id.starts_with("-1") });
-            let moment = SnapshotInfo {
-                clock,
-                current_to: Some(clock),
-                open: open.collect(),
-                cluster: "one".into(),
-                ..SnapshotInfo::default()
-            };
-            last = watch(&last, &moment);
-            high_water(&last, &moment)
-        };
-        cycles.iter().map(step).collect()
+        let Some(mark) = marks.high_water else { return Candidates::SWEEP };
+        let bound = mark.min(snapshot.clock).saturating_sub(micros(*self.skew_margin));
+        Candidates::only(self.stamped_since(bound))
     }
 
-    #[test]
-    fn an_open_transaction_holds_the_mark_at_the_last_cycle_that_did_not_see_it() {
-        assert_eq!(
-            marks(&[(10, &[]), (20, &["a"]), (30, &["a", "b"]), (40, &["b"]), (50, &[])]),
-            [10, 10, 10, 20, 50].map(Some)
-        );
+    fn sample(&self, now: Stamp) -> Rows {
+        self.stamped_since(now)
     }
 
-    #[test]
-    fn there_is_no_mark_while_a_transaction_of_unknown_age_is_open() {
-        assert_eq!(marks(&[(10, &["a"]), (20, &["a"]), (30, &["b"])]), [None, None, Some(20)]);
+    fn schedule(&self) -> Option<Sweep> {
+        Some(*self.sweep)
     }
 
-    #[test]
-    fn a_prepared_transaction_may_be_one_that_was_open_under_another_id() {
-        assert_eq!(marks(&[(10, &[]), (20, &["a"]), (30, &["-1/7"]), (40, &["-1/7"])]), [10; 4].map(Some));
+    fn show_mark(&self, marks: &Marks, _: &SnapshotInfo) -> Option<String> {
+        marks.high_water.map(|mark| format!("{}Z", json::micros(mark)))
     }
 }

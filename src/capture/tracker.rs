@@ -4,15 +4,37 @@
 //! So ids that commit out of order lose nothing. A trigger that was off in between, however briefly, has
 //! changed the table's fingerprint.
 
-use super::Own;
+use super::{Candidates, Method};
+use crate::checkpoint::Marks;
+use crate::config::Sweep;
 use crate::plan::Table;
-use crate::source::Rows;
+use crate::plan::needs::Needs;
+use crate::source::{Acknowledgement, Rows, SnapshotInfo};
 
-pub(super) fn nominate(table: &Table) -> Own {
-    match &table.source.tracker {
-        Some(tracker) if tracker.usable && tracker.triggered => Own::Sees(Some(Rows::Tracked)),
-        // What was recorded is still cleared away.
-        Some(tracker) if tracker.usable => Own::Blind(Some(Rows::Tracked)),
-        _ => Own::Blind(None),
+pub(super) struct Tracker<'a> {
+    pub(super) sweep: &'a Sweep,
+}
+
+impl Method for Tracker<'_> {
+    fn needs(&self) -> Needs {
+        Needs { writes: true, tracker: true, ..Needs::default() }
+    }
+
+    fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
+        let is_usable = table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable);
+        // Where a trigger is missing, what was recorded is still cleared away.
+        Candidates { rows: is_usable.then_some(Rows::Tracked), needs_sweep: !self.sees_everything(table) }
+    }
+
+    fn acknowledgement(&self) -> Option<Acknowledgement> {
+        Some(Acknowledgement::DeleteTracked)
+    }
+
+    fn schedule(&self) -> Option<Sweep> {
+        Some(*self.sweep)
+    }
+
+    fn sees_everything(&self, table: &Table) -> bool {
+        table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable && tracker.triggered)
     }
 }

@@ -19,10 +19,16 @@ use crate::checkpoint::outbox::OutboxState;
 use crate::config::TableName;
 use crate::delta::digest::Digest;
 use crate::event::avro::SchemaId;
+use crate::opaque::Opaque;
 use crate::plan::Table;
-use crate::source::{Snapshot, Stamp};
 
 pub(super) const FORMAT: &str = "1";
+
+/// Microseconds since 1970, by the database's clock.
+pub(crate) type Stamp = i64;
+
+/// Which commits a snapshot sees. Only its back end can read it.
+pub(crate) type Position = Opaque;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -37,7 +43,8 @@ pub(crate) struct Head {
     pub(crate) cycle: i64,
     /// The cycle that has a BEGIN and no END yet.
     pub(crate) open: Option<OpenCycle>,
-    pub(crate) watch: ServerState,
+    #[serde(rename = "watch")]
+    pub(crate) server: ServerState,
     /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resyncs: u64,
@@ -59,11 +66,19 @@ pub(crate) struct OpenCycle {
 pub(crate) struct ServerState {
     pub(crate) cluster: String,
     pub(crate) incarnation: String,
-    pub(crate) xmax: u64,
-    pub(crate) log_position: u64,
+    #[serde(flatten)]
+    pub(crate) progress: Progress,
     pub(crate) clock: Stamp,
     /// The open transactions, each with a time no later than its start, if one is known.
     pub(crate) open: BTreeMap<String, Option<Stamp>>,
+}
+
+/// Two counters by which a back end tells that a server is behind, or has been restored. Only it compares them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    #[serde(rename = "xmax")]
+    pub(crate) transactions: u64,
+    pub(crate) log_position: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -115,11 +130,11 @@ pub(crate) struct Marks {
     /// Of the table and the server.
     pub(crate) fingerprint: u64,
     pub(crate) read_at: Stamp,
-    pub(crate) seen: Snapshot,
+    pub(crate) seen: Position,
     /// Every transaction that began before this has been seen, or has aborted. `None` if that is not known of any time.
     pub(crate) high_water: Option<Stamp>,
     /// The last comparison of every row, and the last of those that took no shortcut.
-    pub(crate) swept: Snapshot,
+    pub(crate) swept: Position,
     pub(crate) sweep: Timing,
     pub(crate) full_read: Timing,
 }

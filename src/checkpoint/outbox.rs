@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::source::Stamp;
+use super::Stamp;
 
 /// Which of the rows that have had an id was published.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Version {
     /// The transaction that wrote the row.
-    pub(crate) xmin: u32,
+    pub(crate) writer: u64,
     /// Of its published columns.
     pub(crate) digest: u64,
 }
@@ -39,7 +39,7 @@ struct Stored {
     read_at: Stamp,
     /// In the order of `sent`, so that no id is stored twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    versions: Vec<(u32, u64)>,
+    versions: Vec<(u64, u64)>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     cluster: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -48,7 +48,7 @@ struct Stored {
 
 impl From<Stored> for OutboxState {
     fn from(Stored { sent, read_at, versions, cluster, draining }: Stored) -> Self {
-        let mut versions = versions.into_iter().map(|(xmin, digest)| Version { xmin, digest });
+        let mut versions = versions.into_iter().map(|(writer, digest)| Version { writer, digest });
         Self { sent: sent.into_iter().map(|id| (id, versions.next())).collect(), cluster, read_at, draining }
     }
 }
@@ -56,7 +56,7 @@ impl From<Stored> for OutboxState {
 impl From<OutboxState> for Stored {
     fn from(OutboxState { sent, cluster, read_at, draining }: OutboxState) -> Self {
         let versions: Option<Vec<_>> =
-            sent.values().map(|version| version.map(|version| (version.xmin, version.digest))).collect();
+            sent.values().map(|version| version.map(|version| (version.writer, version.digest))).collect();
         Self { sent: sent.into_keys().collect(), read_at, versions: versions.unwrap_or_default(), cluster, draining }
     }
 }

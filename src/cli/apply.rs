@@ -5,11 +5,10 @@ use std::sync::Arc;
 use super::report::counted;
 use super::{Common, output};
 use crate::apply;
-use crate::db::postgres::connect::Address;
-use crate::db::postgres::write::PostgresTarget;
-use crate::error::{Kind, Result};
+use crate::db;
+use crate::error::Result;
 use crate::stop;
-use crate::target::{Settings, Target};
+use crate::target::Settings;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +40,7 @@ pub(super) fn run(common: &Common, Options { target, once, history, reload, as_r
     stop::on_signals(*once)?;
     let (config, observer) = (common.load()?, Arc::default());
     let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
-    let open_target = Box::new(target_opener(target, common, settings)?);
+    let open_target = Box::new(db::target_opener(target, settings, common.timeout)?);
     let options =
         apply::Options { open_target, history: *history, once: *once, reload: *reload, timeout: common.timeout };
     let bar = common.progress(&observer);
@@ -55,16 +54,4 @@ pub(super) fn run(common: &Common, Options { target, once, history, reload, as_r
             counted(applied.cycles, "cycle")
         )),
     }
-}
-
-/// A wrong URL is refused at once. Each call of the result connects anew.
-pub(super) fn target_opener(
-    url: &str,
-    common: &Common,
-    settings: Settings,
-) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
-    let address =
-        Address::parse(&url.to_owned().into(), None).map_err(|cause| Kind::Config.error(cause).about("--target"))?;
-    let timeout = common.timeout;
-    Ok(move || Ok(Box::new(PostgresTarget::open(&address, timeout, settings.clone())?) as Box<dyn Target>))
 }

@@ -18,7 +18,8 @@ Exit status: 0 the connector can run, warnings or not; 2 the configuration does 
 pub(super) struct Options {}
 
 pub(super) fn run(common: &Common, _options: &Options) -> Result<()> {
-    let report = check::run(&common.load()?, common.timeout);
+    let config = common.load()?;
+    let report = check::run(common.open_source(&config), &config, common.timeout);
     report::print(common, &report, text)?;
     let kind = if report.is_misconfigured { Kind::Config } else { Kind::Fatal };
     let problems = counted(report.problems.len() as u64, "problem");

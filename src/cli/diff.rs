@@ -29,7 +29,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let (config, observer) = (common.load()?, Arc::default());
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
-        diff::run(&config, common.timeout, &observer, options.limit)
+        diff::run(common.open_source(&config)?, &config, common.timeout, &observer, options.limit)
     })?;
     report::print(common, &report, text)?;
     if report.events == 0 { Ok(()) } else { Err(Kind::Differences.error("there are changes to publish")) }

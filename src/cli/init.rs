@@ -36,8 +36,8 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let mut database = common.open_url(&options.url)?;
     let options = init::Options {
-        url: &options.url,
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),
         written_urls: WrittenUrls {
@@ -47,7 +47,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         stream: options.stream.as_deref(),
         tables: &options.table,
     };
-    report::print(common, &init::run(&options, common.timeout)?, |report| {
+    report::print(common, &init::run(database.as_mut(), &options)?, |report| {
         vec![report.configuration.trim_end().to_owned()]
     })
 }

@@ -28,12 +28,14 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::checkpoint::Request;
-use crate::config::Config;
-use crate::db::postgres::database::Database;
+use crate::config::{Config, SourceConfig};
+use crate::cycle::planner::Description;
+use crate::db;
 use crate::error::{Kind, Result};
+use crate::kafka::topics;
 use crate::observe::Observer;
 use crate::plan::Plan;
-use crate::source::Source;
+use crate::source::advice::Database;
 use crate::stop;
 
 const EXAMPLES: &str = "\
@@ -128,6 +130,16 @@ impl Common {
         Ok(Arc::new(Config::load(&self.config, crate::kafka::properties::check)?))
     }
 
+    fn open_source(&self, config: &Config) -> Result<Box<dyn Database>> {
+        db::open_source(&config.source, topics::max_bytes(config), self.timeout)
+    }
+
+    /// For a command that reads no rows.
+    fn open_url(&self, url: &str) -> Result<Box<dyn Database>> {
+        let source = SourceConfig { url: url.to_owned().into(), password_file: None, ready: None, config_table: None };
+        db::open_source(&source, 0, self.timeout)
+    }
+
     fn log_format(&self) -> logs::Format {
         self.logs.format(self.json)
     }
@@ -139,12 +151,9 @@ impl Common {
     }
 }
 
-/// The plan for today's catalog, with whatever problems it has.
-fn plan(database: &mut Database, config: &Config) -> Result<Plan> {
-    database.begin()?;
-    let (entries, catalog) = database.describe(config)?;
-    database.validate_and_end()?;
-    Ok(Plan::new(config, &entries, &catalog))
+/// The plan for today's catalog.
+fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
+    Description::read_now(database, config)?.plan(config)
 }
 
 /// Help and the version arrive here too, as clap's errors.

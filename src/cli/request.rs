@@ -5,7 +5,6 @@ use serde_json::json;
 use super::{Common, output};
 use crate::checkpoint::Request;
 use crate::config::{TableName, TablePattern};
-use crate::db::postgres::database::Database;
 use crate::error::{Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
@@ -32,7 +31,7 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options, request: fn(TableName) -> Request) -> Result<()> {
     let config = common.load()?;
-    let plan = super::plan(&mut Database::new(&config.source, common.timeout)?, &config)?.sound()?;
+    let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
     if let Some(unknown) =
         options.tables.iter().find(|pattern| !plan.tables.iter().any(|table| pattern.matches(&table.name)))
     {

@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::{Common, output};
 use crate::config::OnBadRow;
-use crate::db::postgres::database::Database;
 use crate::error::{Kind, Result};
 use crate::event::fixed;
 use crate::kafka::topics::Names;
@@ -26,7 +25,7 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
-    let plan = super::plan(&mut Database::new(&config.source, common.timeout)?, &config)?.sound()?;
+    let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
     let tables = plan
         .tables
         .iter()

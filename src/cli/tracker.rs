@@ -3,10 +3,8 @@
 use serde_json::json;
 
 use super::{Common, output};
-use crate::config::SourceConfig;
-use crate::db::postgres::database::Database;
-use crate::db::postgres::tracker;
 use crate::error::{Kind, Result};
+use crate::source::advice::TrackerChange;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Action {
@@ -36,19 +34,16 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
-    let reader = Database::new(&config.source, common.timeout)?;
-    let role = reader.address().user().to_owned();
+    let reader = common.open_source(&config)?;
+    let role = reader.role();
     let mut database = match &options.url {
-        Some(url) => Database::new(
-            &SourceConfig { url: url.clone().into(), password_file: None, ..config.source.clone() },
-            common.timeout,
-        )?,
+        Some(url) => common.open_url(url)?,
         None => reader,
     };
     let (script, tables) = match options.action {
-        Action::Remove => (tracker::remove(&config.name), Vec::new()),
+        Action::Remove => (database.tracker_script(&config.name, TrackerChange::Remove), Vec::new()),
         Action::Install => {
-            let plan = super::plan(&mut database, &config)?.sound()?;
+            let plan = super::plan(database.as_mut(), &config)?;
             let tables: Vec<_> = plan
                 .tables
                 .iter()
@@ -59,16 +54,14 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
                 return Err(Kind::Config
                     .error("no table has method = \"tracker\"; set that first, or run `strandline tracker remove`"));
             }
-            (tracker::install(&config.name, &role, plan.tables.iter()), tables)
+            let change = TrackerChange::Install { tables: &plan.tables, reader: &role };
+            (database.tracker_script(&config.name, change), tables)
         }
     };
-    // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
-    let script =
-        format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;");
     if options.sql {
         return if common.json { output::json(&json!({"sql": script})) } else { output::line(script) };
     }
-    database.session()?.script(&script).map_err(|error| {
+    database.run_script(&script).map_err(|error| {
         error.about("nothing was changed (the tables' owner can run this through --url, or from --sql)")
     })?;
     match options.action {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Common;
-use super::apply::target_opener;
 use super::report::{self, counted, tally};
 use crate::config::TablePattern;
+use crate::db;
 use crate::error::{Kind, Result};
 use crate::inspect::verify::{self, Difference, KeyReport, Report, TableReport};
 use crate::target::Settings;
@@ -53,9 +53,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let options = verify::Options { tables: table, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
-        let Some(url) = target else { return verify::run(&config, common.timeout, &observer, &options) };
+        let Some(url) = target else {
+            return verify::run(common.open_source(&config)?, &config, common.timeout, &observer, &options);
+        };
         let settings = Settings { connector: config.name.clone(), history: *history, as_replica: false };
-        let mut target = target_opener(url, common, settings)?()?;
+        let mut target = db::target_opener(url, settings, common.timeout)?()?;
         verify::target::run(&config, target.as_mut(), common.timeout, &observer, &options)
     })?;
     let (matches, differs) = match target {

@@ -21,7 +21,6 @@ mod table_entry;
 mod tests;
 mod url;
 mod values;
-mod zone;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

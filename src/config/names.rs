@@ -6,7 +6,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use postgres_protocol::escape::escape_identifier;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A relation, by its exact names in the catalog.
@@ -14,13 +13,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(crate) struct TableName {
     pub(crate) schema: String,
     pub(crate) table: String,
-}
-
-impl TableName {
-    /// The name for use in a statement.
-    pub(crate) fn sql(&self) -> String {
-        format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.table))
-    }
 }
 
 impl FromStr for TableName {
@@ -69,9 +61,9 @@ impl TablePattern {
         self.schema.matches(&name.schema) && self.table.matches(&name.table)
     }
 
-    /// `LIKE` patterns for the schema and the table, with the default escape character.
-    pub(crate) fn like(&self) -> (String, String) {
-        (self.schema.like(), self.table.like())
+    /// The literal pieces before, between and after the stars: those of the schema, and those of the table.
+    pub(crate) fn pieces(&self) -> [&[String]; 2] {
+        [&self.schema.0, &self.table.0]
     }
 
     /// Whether some name matches both patterns.
@@ -122,7 +114,7 @@ impl FromStr for Column {
 pub(crate) fn ident(name: &str) -> String {
     let plain =
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
-    if plain { name.to_owned() } else { escape_identifier(name) }
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
 fn is_bare(c: char) -> bool {
@@ -166,10 +158,6 @@ impl Glob {
                     && (self.last().ends_with(other.last()) || other.last().ends_with(self.last()))
             }
         }
-    }
-
-    fn like(&self) -> String {
-        self.join("%", |piece| piece.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"))
     }
 
     fn typed(&self) -> String {

@@ -166,7 +166,7 @@ impl TableEntry {
                     modified,
                     unit: self.modified_unit.take(),
                     skew_margin: margin.map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
-                    timezone: self.timezone.take().map(|Parsed(NonEmpty(zone))| super::zone::for_postgres(zone)),
+                    timezone: self.timezone.take().map(|Parsed(NonEmpty(zone))| zone),
                     sweep: self.take_sweep(),
                 }
             }

@@ -9,13 +9,14 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::checkpoint::TableState;
-use crate::config::{Config, Method, OnBadRow, ident};
+use crate::config::{Config, OnBadRow, ident};
 use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::row::{Fault, Identity};
-use crate::event::value::Unfit;
+use crate::event::unfit::Unfit;
 use crate::observe;
 use crate::plan::Table;
+use crate::source::BadRow;
 
 /// The checkpoint lists a table's dead rows, so their number is bounded.
 const MAX_DEAD_ROWS: usize = 10_000;
@@ -73,7 +74,7 @@ impl<'a> BadRows<'a> {
     }
 
     /// Returns the row's key, if it has one.
-    pub(super) fn unfit<'k>(&mut self, fault: Fault, key: &'k [u8], row: &[u8]) -> Result<Option<&'k [u8]>> {
+    pub(super) fn unfit<'k>(&mut self, BadRow { fault, digest }: BadRow, key: &'k [u8]) -> Result<Option<&'k [u8]>> {
         let column = |field: usize| self.table.row.columns[field].name.as_str();
         let (key, column, cause) = match fault {
             Fault::NullKey { field } => {
@@ -98,7 +99,7 @@ impl<'a> BadRows<'a> {
                 (keyed.then_some(key), Some(column(field)), format!("{cause}; {remedy}"))
             }
         };
-        self.add(key, column, cause, row).map(|()| key)
+        self.add(key, column, cause, digest).map(|()| key)
     }
 
     pub(super) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {
@@ -108,11 +109,11 @@ impl<'a> BadRows<'a> {
         let cause = format!(
             "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or `exclude` the column"
         );
-        self.add(Some(key), largest, cause, image)
+        self.add(Some(key), largest, cause, xxh3_64(image))
     }
 
-    fn add(&mut self, key: Option<&[u8]>, column: Option<&str>, cause: String, row: &[u8]) -> Result<()> {
-        let (identity, version) = (xxh3_64(key.unwrap_or(row)), xxh3_64(row));
+    fn add(&mut self, key: Option<&[u8]>, column: Option<&str>, cause: String, version: u64) -> Result<()> {
+        let identity = key.map_or(version, xxh3_64);
         self.dead.insert(identity, version);
         let obstacle = match self.policy {
             _ if self.is_outbox() => Some(String::new()),
@@ -132,19 +133,19 @@ impl<'a> BadRows<'a> {
             let column = column.map(|column| format!(", column {}", ident(column))).unwrap_or_default();
             return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{obstacle}")));
         }
-        let letter = DeadLetter {
+        let dead_letter = DeadLetter {
             table: self.table.label.clone(),
             key,
             column: column.map(str::to_owned),
             cause,
             ts_ms: observe::now() / 1000,
         };
-        self.dead_letters.insert(identity, letter);
+        self.dead_letters.insert(identity, dead_letter);
         Ok(())
     }
 
     fn is_outbox(&self) -> bool {
-        matches!(self.table.settings().method, Method::Outbox { .. })
+        self.table.entry.needs.is_outbox
     }
 
     /// The table's dead rows, and the dead letters about those that are new or have changed.

@@ -14,13 +14,12 @@ use crate::error::{Error, Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::group::Membership;
-
-use crate::db::postgres::database::Database;
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
 use crate::observe::audit::Audit;
 use crate::retry::{Attempt, Backoff, retry};
+use crate::source::Source;
 use crate::stop;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -42,9 +41,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(config: Arc<Config>, timeout: Duration, observer: Arc<Observer>) -> Result<Self> {
+    pub(crate) fn new(
+        source: Box<dyn Source>,
+        config: Arc<Config>,
+        timeout: Duration,
+        observer: Arc<Observer>,
+    ) -> Result<Self> {
         let kafka = Settings::new(&config, timeout);
-        let source = Box::new(Database::new(&config.source, timeout)?);
         let auditor = Auditor::start(config.clone(), timeout, observer.clone());
         let context = Context {
             names: Names::of(&config.name),
@@ -155,10 +158,9 @@ impl Driver {
     /// A replica checks its configuration before it stands by, so that it does not fail when it is needed.
     fn join(&mut self) -> Result<Membership> {
         let Connector { source, context, planner, .. } = &mut self.connector;
-        let planned = planner
-            .begin(source.as_mut(), &context.config)
-            .and_then(|planned| planned.map_or(Ok(()), |_| source.validate_and_end()));
-        planned.inspect_err(|_| source.abandon())?;
+        let mut snapshot = source.begin()?;
+        planner.plan(snapshot.as_mut(), &context.config)?;
+        snapshot.validate()?;
         context.log.provide(&TopicSpec::own(&context.config))?;
         Membership::join(&self.kafka, &format!("{:032x}", xxh3_128(context.state_dir.identity()?.as_bytes())))
     }

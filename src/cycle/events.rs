@@ -40,7 +40,7 @@ struct Outlet {
 
 pub(super) struct Events<'a> {
     plan: &'a Plan,
-    moment: &'a SnapshotInfo,
+    snapshot: &'a SnapshotInfo,
     outlets: Vec<Option<Outlet>>,
     /// By table, for the headers of key changes.
     key_decoders: HashMap<usize, Decoder>,
@@ -51,12 +51,12 @@ pub(super) struct Events<'a> {
 }
 
 impl<'a> Events<'a> {
-    pub(super) fn new(transaction: &Transaction, plan: &'a Plan, moment: &'a SnapshotInfo) -> Self {
+    pub(super) fn new(transaction: &Transaction, plan: &'a Plan, snapshot: &'a SnapshotInfo) -> Self {
         let head = &transaction.leader.checkpoint.head;
         let total = head.open.iter().flat_map(|open| open.counts.values()).sum();
         Self {
             plan,
-            moment,
+            snapshot,
             outlets: plan.tables.iter().map(|_| None).collect(),
             key_decoders: HashMap::new(),
             lsn: head.lsn,
@@ -109,7 +109,7 @@ impl<'a> Events<'a> {
         let table = &self.plan.tables[change.table];
         let outlet = match &mut self.outlets[change.table] {
             Some(outlet) => outlet,
-            unopened => unopened.insert(Outlet::open(transaction, self.plan, table, self.moment)?),
+            unopened => unopened.insert(Outlet::open(transaction, self.plan, table, self.snapshot)?),
         };
         avro::frame(&mut self.key, outlet.key_schema);
         key::to_avro(&mut self.key, &table.output.key.layout, change.key)
@@ -163,8 +163,8 @@ impl<'a> Events<'a> {
 }
 
 impl Outlet {
-    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, moment: &SnapshotInfo) -> Result<Self> {
-        let open = transaction.begin_cycle(moment)?;
+    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, snapshot: &SnapshotInfo) -> Result<Self> {
+        let open = transaction.begin_cycle(snapshot)?;
         let checkpoint = &transaction.leader.checkpoint;
         let (topic, state) =
             (&checkpoint.topics[&table.output.topic], &checkpoint.topics[&table.output.topic].tables[&table.label]);
@@ -172,10 +172,11 @@ impl Outlet {
             table.output.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
         let origin = Origin {
             connector: &transaction.context.config.name,
-            database: &moment.database,
+            database_kind: snapshot.database_kind,
+            database: &snapshot.database,
             cycle_number: checkpoint.head.cycle,
             cycle_id: &open.id,
-            read_at: moment.clock,
+            read_at: snapshot.clock,
             published_at: observe::now(),
         };
         Ok(Self {
@@ -211,7 +212,7 @@ impl Outlet {
 
 impl Transaction<'_> {
     /// Sends BEGIN, unless this cycle, or the interrupted one that it continues, already has.
-    fn begin_cycle(&mut self, moment: &SnapshotInfo) -> Result<OpenCycle> {
+    fn begin_cycle(&mut self, snapshot: &SnapshotInfo) -> Result<OpenCycle> {
         let head = &mut self.leader.checkpoint.head;
         if let Some(open) = &head.open {
             return Ok(open.clone());
@@ -221,17 +222,17 @@ impl Transaction<'_> {
             .open
             .insert(OpenCycle { id: format!("{}:{}", head.cycle, head.lsn + 1), ..OpenCycle::default() })
             .clone();
-        self.send_marker(&open.id, json!({"status": "BEGIN", "id": open.id, "ts_ms": moment.clock / 1000}))?;
+        self.send_marker(&open.id, json!({"status": "BEGIN", "id": open.id, "ts_ms": snapshot.clock / 1000}))?;
         Ok(open)
     }
 
     /// Sends END, if the cycle has had events, and returns its id.
-    pub(super) fn end_cycle(&mut self, moment: &SnapshotInfo) -> Result<Option<String>> {
+    pub(super) fn end_cycle(&mut self, snapshot: &SnapshotInfo) -> Result<Option<String>> {
         let Some(OpenCycle { id, counts }) = self.leader.checkpoint.head.open.take() else { return Ok(None) };
         let tables: Vec<_> =
             counts.iter().map(|(table, count)| json!({"data_collection": table, "event_count": count})).collect();
         let total: i64 = counts.values().sum();
-        self.send_marker(&id, json!({"status": "END", "id": id, "event_count": total, "data_collections": tables, "ts_ms": moment.clock / 1000}))?;
+        self.send_marker(&id, json!({"status": "END", "id": id, "event_count": total, "data_collections": tables, "ts_ms": snapshot.clock / 1000}))?;
         Ok(Some(id))
     }
 

@@ -1,7 +1,7 @@
 //! One cycle, and the recovery that comes before the first.
 //!
 //! ```text
-//!  PostgreSQL ──read──▶ candidates ──diff──▶ delta ──order──▶ Kafka transaction ──▶ mirror
+//!  database ──read──▶ candidates ──diff──▶ delta ──order──▶ Kafka transaction ──▶ mirror
 //! ```
 //!
 //! Invariant: a cycle either ends with Kafka's checkpoint, the mirror and our memory in agreement, or
@@ -38,7 +38,7 @@ use crate::mirror::StateDir;
 use crate::observe::audit::Audit;
 use crate::observe::{Observer, Phase};
 use crate::plan::Plan;
-use crate::source::{SnapshotInfo, Source};
+use crate::source::Source;
 use planner::Planner;
 use promote::Promotion;
 use read::{CycleRead, Reading};
@@ -77,21 +77,50 @@ impl Connector {
         Self { source, context, planner: Planner::default(), leader: None, rings_reported: BTreeSet::new() }
     }
 
+    fn five_steps(&mut self) -> Result<Outcome> {
+        let started = Instant::now();
+
+        // 1 and 2: read, and diff. The snapshot ends before Kafka is touched, so an outage there holds no lock.
+        let Some((plan, read)) = self.read_and_diff()? else {
+            return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
+        };
+        let Self { source, context, leader, rings_reported, .. } = self;
+        let leader = leader.as_mut().expect("rows are only read after recovery");
+        read.check_deletes(&plan, &leader.checkpoint)?;
+
+        // 3: order.
+        context.observer.enter(Phase::Order, None, None);
+        let mut ordered = Ordered::new(&read.delta, plan.constraints(), &read.matching)?;
+        warn_of_rings(&ordered, &plan, rings_reported);
+
+        std::thread::scope(|scope| {
+            // 4: publish, with the checkpoint.
+            publish::bind(context, leader, &plan, &read)?;
+            let promotion = Promotion::prepare(scope, leader, &plan, &read.delta);
+            let (audit, published) = publish::publish(context, leader, &plan, &read, &mut ordered, started)?;
+
+            // 5: promote, and acknowledge.
+            if let Some(published) = published {
+                promotion.commit(context, leader, &plan, &published)?;
+                failpoint::pass("before-acknowledge");
+                promote::acknowledge(context, source.as_mut(), &plan, &read, &published)?;
+            }
+            Ok(Outcome { audit, read_time: read.took, backlog: read.outboxes.iter().any(|outbox| outbox.backlog) })
+        })
+    }
+
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
         let outcome = self.five_steps();
         match &outcome {
             Ok(outcome) => {
-                let observer = &self.context.observer;
-                observer
-                    .succeeded(&outcome.audit, self.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk()));
-                observer.enter(Phase::Idle, None, None);
+                let mirror_bytes = self.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk());
+                self.context.observer.succeeded(&outcome.audit, mirror_bytes);
+                self.context.observer.enter(Phase::Idle, None, None);
                 failpoint::pass("cycle-end");
             }
             Err(error) => {
-                self.source.abandon();
-                if self.leader.as_ref().is_some_and(|leader| leader.publishing)
-                    || !matches!(error.kind, Kind::Database | Kind::Conflict | Kind::Held)
-                {
+                let was_publishing = self.leader.as_ref().is_some_and(|leader| leader.publishing);
+                if was_publishing || !matches!(error.kind, Kind::Database | Kind::Conflict | Kind::Held) {
                     self.resign();
                 }
                 if error.kind == Kind::Damaged {
@@ -108,88 +137,54 @@ impl Connector {
         self.context.log.release();
     }
 
-    fn five_steps(&mut self) -> Result<Outcome> {
-        let started = Instant::now();
-        let Some((moment, plan)) = self.snapshot()? else {
-            return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
-        };
-        let Self { source, context, leader: Some(leader), .. } = self else {
-            unreachable!("a snapshot is only taken after recovery")
-        };
-
-        // 1 and 2: read, and diff. The snapshot ends before Kafka is touched, so an outage there holds no lock.
-        let read_began = Instant::now();
-        let found = Reading {
-            config: &context.config,
-            source: source.as_mut(),
-            plan: &plan,
-            moment: &moment,
-            checkpoint: &leader.checkpoint,
-            mirror: &leader.mirror,
-            limits: &leader.limits,
-            spill: context.state_dir.path(),
-            observer: &context.observer,
-        }
-        .run();
-        let found: CycleRead = self.planner.unless_outdated(found, source.as_mut(), &context.config)?;
-        source.validate_and_end()?;
-        let read_time = read_began.elapsed();
-        failpoint::pass("after-read");
-        found.check_deletes(&plan, &leader.checkpoint)?;
-
-        // 3: order.
-        context.observer.enter(Phase::Order, None, None);
-        let mut ordered = Ordered::new(&found.delta, plan.constraints(), &found.matching)?;
-        for table in ordered
-            .rings
-            .iter()
-            .map(|&table| &plan.tables[table].label)
-            .filter(|table| self.rings_reported.insert((*table).clone()))
-        {
-            tracing::warn!(
-                "{table} has changes that depend on each other in a ring, so no order of their events is valid; they are published next to each other"
-            );
-        }
-
-        let audit = std::thread::scope(|scope| -> Result<Audit> {
-            // 4: publish, with the checkpoint.
-            publish::bind(context, leader, &plan, &found)?;
-            let promotion = Promotion::prepare(scope, leader, &plan, &found.delta);
-            let (audit, published) = publish::publish(context, leader, &plan, &moment, &found, &mut ordered, started)?;
-
-            // 5: promote, and acknowledge.
-            if let Some(published) = published {
-                promotion.commit(context, leader, &plan, &published)?;
-                failpoint::pass("before-acknowledge");
-                promote::acknowledge(context, source.as_mut(), &plan, &found, &published)?;
-            }
-            Ok(audit)
-        })?;
-        Ok(Outcome { audit, read_time, backlog: found.outboxes.iter().any(|outbox| outbox.backlog) })
-    }
-
-    /// Takes a snapshot whose tables have all been recovered. `None` if the source says that it is not ready.
-    fn snapshot(&mut self) -> Result<Option<(SnapshotInfo, Arc<Plan>)>> {
-        if let Some(leader) = &mut self.leader {
-            leader.keep_watch(&mut self.context)?;
+    /// Recovers first where a table needs it. `None` if the source says that it is not ready.
+    fn read_and_diff(&mut self) -> Result<Option<(Arc<Plan>, CycleRead)>> {
+        let Self { source, context, planner, leader, .. } = self;
+        if let Some(leader) = leader {
+            leader.follow_state_topic(context)?;
         }
         loop {
-            self.context.observer.enter(Phase::Read, None, None);
-            let Some((moment, plan)) = self.planner.begin(self.source.as_mut(), &self.context.config)? else {
-                return Ok(None);
+            context.observer.enter(Phase::Read, None, None);
+            let mut snapshot = source.begin()?;
+            let Some(plan) = planner.plan(snapshot.as_mut(), &context.config)? else {
+                return snapshot.validate().map(|()| None);
             };
-            if self.leader.as_ref().is_some_and(|leader| leader.has_recovered(&plan)) {
+            if let Some(leader) = leader.as_ref().filter(|leader| leader.has_recovered(&plan)) {
                 failpoint::pass("after-snapshot");
-                return Ok(Some((moment, plan)));
+                let reading = Reading {
+                    config: &context.config,
+                    snapshot,
+                    plan: &plan,
+                    checkpoint: &leader.checkpoint,
+                    mirror: &leader.mirror,
+                    limits: &leader.limits,
+                    spill: context.state_dir.path(),
+                    observer: &context.observer,
+                };
+                let read = reading.run().map_err(|error| planner.explain(error, source.as_mut(), &context.config))?;
+                failpoint::pass("after-read");
+                return Ok(Some((plan, read)));
             }
             // The plan came first, so that a wrong configuration neither creates topics nor fences a running connector.
-            self.source.validate_and_end()?;
-            self.context.observer.enter(Phase::Recover, None, None);
-            let leader = match self.leader.take() {
+            snapshot.validate()?;
+            context.observer.enter(Phase::Recover, None, None);
+            let recovering = match leader {
                 Some(leader) => leader,
-                None => Leader::take_over(&mut self.context)?,
+                None => leader.insert(Leader::take_over(context)?),
             };
-            self.leader.insert(leader).recover(&mut self.context, &plan)?;
+            recovering.recover(context, &plan)?;
+        }
+    }
+}
+
+/// Once for each table.
+fn warn_of_rings(ordered: &Ordered, plan: &Plan, reported: &mut BTreeSet<String>) {
+    for table in ordered.rings.iter().map(|&table| &plan.tables[table].label) {
+        if reported.insert(table.clone()) {
+            tracing::warn!(
+                "{table} has changes that depend on each other in a ring, so no order of their events is valid; \
+                 they are published next to each other"
+            );
         }
     }
 }

@@ -17,7 +17,6 @@ use crate::checkpoint::Item;
 use crate::checkpoint::outbox::{OutboxState, Version};
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
-use crate::event::row::take_xid;
 use crate::event::{avro, envelope};
 use crate::kafka::log::{Record, partition_of};
 use crate::kafka::topics::TopicSpec;
@@ -60,21 +59,25 @@ fn topic(outbox: &Table, message: &Message) -> String {
 
 impl Reading<'_> {
     pub(super) fn read_outbox(&mut self, outbox: &Table, spool: &mut Spool) -> Result<OutboxRead> {
-        let Self { checkpoint, moment, .. } = *self;
-        let (started, unread) = (Instant::now(), OutboxState::default());
+        let checkpoint = self.checkpoint;
+        let snapshot = &self.snapshot.info().clone();
+        let started = Instant::now();
+        let unread = OutboxState::default();
         let state = checkpoint.outboxes.get(&outbox.label).unwrap_or(&unread);
         let is_early =
-            |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), moment.clock);
+            |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), snapshot.clock);
         if outbox.related.every.is_some_and(is_early) {
             return Ok(OutboxRead::default());
         }
         self.observer.enter(Phase::Read, Some(&outbox.label), None);
-        let lingering = self.lingering(&History { outbox, state, watch: &checkpoint.head.watch, moment })?;
+        let lingering = self.lingering(&History { outbox, state, server: &checkpoint.head.server, snapshot })?;
 
         let mut read = OutboxRead { images: spool.end()..spool.end(), ..OutboxRead::default() };
         let mut id_bytes = lingering.keys().map(String::len).sum::<usize>();
-        let (mut seen, mut is_full) = (BTreeSet::new(), false);
-        self.each_message(outbox, &outbox::nominate(), |message, version, image| {
+        let mut seen = BTreeSet::new();
+        let mut is_full = false;
+        let oldest = capture::nominate(outbox, None, snapshot).rows.unwrap_or(Rows::All);
+        self.each_message(outbox, &oldest, |message, version, image| {
             if !seen.insert(message.id.to_owned()) {
                 return Err(Kind::Fatal.error(format!("two rows have the id {}; make it the primary key", message.id)));
             }
@@ -92,8 +95,8 @@ impl Reading<'_> {
         let has_more = is_full || seen.len() >= outbox::MAX_ROWS;
         Ok(OutboxRead {
             lingering: Some(lingering),
-            cluster: moment.cluster.clone(),
-            emptied_at: (!has_more).then_some(moment.clock),
+            cluster: snapshot.cluster.clone(),
+            emptied_at: (!has_more).then_some(snapshot.clock),
             // Published rows that fill a whole read get one more try at once. They may be locked for long.
             backlog: has_more && (!read.ids.is_empty() || state.draining),
             took: started.elapsed(),
@@ -122,17 +125,10 @@ impl Reading<'_> {
         rows: &Rows,
         mut visit: impl FnMut(&Message, Version, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut encoder = outbox.encoder(0..outbox.row.columns.len());
         let mut bad_rows = BadRows::new(self.config, outbox, None);
-        self.source.copy(outbox, Read::Images { rows, expected: None }, &mut |row| {
-            let mut rest = row;
-            if let Err(fault) = encoder.encode(&mut rest) {
-                return bad_rows.unfit(fault, &encoder.key, row).map(drop);
-            }
-            let xmin =
-                take_xid(&mut rest).ok_or_else(|| Kind::Fatal.error("PostgreSQL sent a row without its xmin"))?;
-            let version = Version { xmin, digest: xxh3_64(&encoder.image) };
-            visit(&message(outbox, &encoder.image)?, version, &encoder.image)
+        self.snapshot.read(outbox, Read::Messages(rows), &mut |row| match row.image {
+            Ok(image) => visit(&message(outbox, image)?, Version { writer: row.writer, digest: xxh3_64(image) }, image),
+            Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
         })
     }
 }
@@ -161,7 +157,8 @@ impl Transaction<'_> {
         leader.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
-            let (bytes, limit) = (image.len() + envelope::OVERHEAD, leader.limits[&topic(outbox, &message)]);
+            let bytes = image.len() + envelope::OVERHEAD;
+            let limit = leader.limits[&topic(outbox, &message)];
             (bytes <= limit).then_some(()).ok_or_else(|| {
                 outbox.entry.in_entry(Kind::Fatal.error(format!(
                     "{}: the event with the id {} would take {bytes} bytes, and the limit is {limit}; \
@@ -197,7 +194,9 @@ impl Transaction<'_> {
         if is_changed {
             self.leader.unsaved.insert(Item::Outbox(outbox.label.clone()));
         }
-        let (mut key, mut value, mut versions) = (Vec::new(), Vec::new(), read.versions.iter().copied());
+        let mut key = Vec::new();
+        let mut value = Vec::new();
+        let mut versions = read.versions.iter().copied();
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
             let topic = topic(outbox, &message);

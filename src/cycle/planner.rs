@@ -1,79 +1,140 @@
-//! Begins a snapshot and keeps the plan in step with its catalog.
+//! Keeps the plan in step with each snapshot's catalog.
 
 use std::sync::Arc;
 
-use crate::config::Config;
-use crate::error::{Kind, Result};
+use crate::capture;
+use crate::checkpoint::Position;
+use crate::config::{Config, TableConfig};
+use crate::error::{Error, Kind, Result};
 use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Plan};
-use crate::source::{SnapshotInfo, Source};
+use crate::source::{ConfigRow, Since, Snapshot, SnapshotInfo, Source};
+
+/// All that a plan is made from, besides the configuration file.
+#[derive(PartialEq)]
+pub(crate) struct Description {
+    entries: Vec<Entry>,
+    catalog: Catalog,
+}
+
+impl Description {
+    pub(crate) fn read(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Self> {
+        let entries = entries(snapshot, config)?;
+        let catalog = snapshot.catalog(&config.name, &entries)?;
+        Ok(Self { entries, catalog })
+    }
+
+    /// In a snapshot of its own.
+    pub(crate) fn read_now(source: &mut dyn Source, config: &Config) -> Result<Self> {
+        let mut snapshot = source.begin()?;
+        let description = Self::read(snapshot.as_mut(), config)?;
+        snapshot.validate()?;
+        Ok(description)
+    }
+
+    pub(crate) fn plan(&self, config: &Config) -> Result<Plan> {
+        Plan::new(config, &self.entries, &self.catalog).sound()
+    }
+}
+
+pub(crate) fn file_entries(config: &Config) -> Vec<Entry> {
+    config.tables.iter().map(|settings| capture::entry(settings.clone(), None)).collect()
+}
+
+/// Those of the file, and then those of `config_table`.
+pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Vec<Entry>> {
+    let mut entries = file_entries(config);
+    let Some(table) = &config.source.config_table else { return Ok(entries) };
+    let rows = snapshot
+        .config_rows(table)
+        .map_err(|error| error.about(format!("config_table {table} (name text, enabled boolean, settings jsonb)")))?;
+    let mut earlier = config.tables.clone();
+    for ConfigRow { name, settings } in rows {
+        let refuse = |cause: String| Kind::Held.error(format!("the row {name} of {table}: {cause}"));
+        let settings = TableConfig::from_row(&name, &settings).map_err(refuse)?;
+        config.check_table(&settings, &earlier).map_err(|problem| refuse(problem.to_string()))?;
+        earlier.push(settings.clone());
+        entries.push(capture::entry(settings, Some(table.clone())));
+    }
+    Ok(entries)
+}
+
+/// True if there is no `ready`.
+pub(crate) fn is_ready(snapshot: &mut dyn Snapshot, config: &Config) -> Result<bool> {
+    let Some(query) = &config.source.ready else { return Ok(true) };
+    snapshot.is_ready(query).map_err(|error| error.about("source.ready, which must give one boolean"))
+}
 
 #[derive(Default)]
-pub(crate) struct Planner {
+pub(super) struct Planner {
     last: Option<Planned>,
     was_unready: bool,
 }
 
 struct Planned {
-    described: (Vec<Entry>, Catalog),
+    description: Description,
     plan: Arc<Plan>,
-    moment: SnapshotInfo,
+    position: Position,
+    incarnation: String,
+}
+
+impl Planned {
+    /// The catalog is transactional too: where nothing has committed, it has not changed.
+    fn is_current(&self, snapshot: &SnapshotInfo) -> bool {
+        snapshot.timeline.since(&self.position) == Since::Nothing && snapshot.incarnation == self.incarnation
+    }
 }
 
 impl Planner {
-    /// Leaves the source's transaction open, unless `ready` says no.
-    pub(crate) fn begin(
-        &mut self,
-        source: &mut dyn Source,
-        config: &Config,
-    ) -> Result<Option<(SnapshotInfo, Arc<Plan>)>> {
-        let moment = source.begin()?;
-        let unready = !config.source.ready.as_ref().map_or(Ok(true), |query| source.is_ready(query))?;
-        if std::mem::replace(&mut self.was_unready, unready) != unready && unready {
+    /// `None` if `ready` says no.
+    pub(super) fn plan(&mut self, snapshot: &mut dyn Snapshot, config: &Config) -> Result<Option<Arc<Plan>>> {
+        let is_unready = !is_ready(snapshot, config)?;
+        if is_unready && !self.was_unready {
             tracing::info!("source.ready is not true, so cycles are skipped until it is");
         }
-        if unready {
-            return source.validate_and_end().map(|()| None);
+        self.was_unready = is_unready;
+        if is_unready {
+            return Ok(None);
         }
-        // The catalog is transactional too: where nothing has committed, it has not changed.
-        let is_idle = |last: &&Planned| {
-            moment.snapshot.is_same_as(&last.moment.snapshot) && moment.incarnation == last.moment.incarnation
-        };
-        if let Some(last) = self.last.as_ref().filter(is_idle).filter(|_| config.source.config_table.is_none()) {
-            return Ok(Some((moment, last.plan.clone())));
+        if let Some(last) = &self.last
+            && last.is_current(snapshot.info())
+            && config.source.config_table.is_none()
+        {
+            return Ok(Some(last.plan.clone()));
         }
-        let described = source.describe(config)?;
+        let description = Description::read(snapshot, config)?;
         let plan = match &self.last {
-            Some(last) if last.described == described => last.plan.clone(),
+            Some(last) if last.description == description => last.plan.clone(),
             last => {
-                let plan = Plan::new(config, &described.0, &described.1).sound()?;
-                let is_new = |warning: &&String| last.as_ref().is_none_or(|last| !last.plan.warnings.contains(warning));
-                plan.warnings.iter().filter(is_new).for_each(|warning| tracing::warn!("{warning}"));
-                for gone in
-                    last.iter().flat_map(|last| &last.plan.tables).filter(|table| plan.position(&table.name).is_none())
-                {
-                    tracing::info!("{} is no longer among the tables; its topic stays as it is", gone.name);
-                }
+                let plan = description.plan(config)?;
+                log_changes(last.as_ref().map_or(&Plan::default(), |last| &last.plan), &plan);
                 Arc::new(plan)
             }
         };
-        self.last = Some(Planned { described, plan: plan.clone(), moment: moment.clone() });
-        Ok(Some((moment, plan)))
+        let position = snapshot.info().timeline.position();
+        let incarnation = snapshot.info().incarnation.clone();
+        self.last = Some(Planned { description, plan: plan.clone(), position, incarnation });
+        Ok(Some(plan))
     }
 
     /// A read can fail only because a table was altered after the snapshot began. That is no reason to stop.
-    pub(crate) fn unless_outdated<T>(&self, read: Result<T>, source: &mut dyn Source, config: &Config) -> Result<T> {
-        let Some(error) = read.as_ref().err().filter(|error| matches!(error.kind, Kind::Config | Kind::Fatal)) else {
-            return read;
-        };
-        source.abandon();
-        source.begin()?;
-        let described = source.describe(config)?;
-        source.validate_and_end()?;
-        if self.last.as_ref().is_some_and(|last| last.described == described) {
-            read
-        } else {
-            Err(Kind::Conflict.error(error).about("the catalog changed during a read"))
+    pub(super) fn explain(&self, error: Error, source: &mut dyn Source, config: &Config) -> Error {
+        if !matches!(error.kind, Kind::Config | Kind::Fatal) {
+            return error;
         }
+        match Description::read_now(source, config) {
+            Ok(now) if self.last.as_ref().is_some_and(|last| last.description == now) => error,
+            Ok(_) => Kind::Conflict.error(error).about("the catalog changed during a read"),
+            Err(later) => later,
+        }
+    }
+}
+
+fn log_changes(last: &Plan, plan: &Plan) {
+    for warning in plan.warnings.iter().filter(|warning| !last.warnings.contains(warning)) {
+        tracing::warn!("{warning}");
+    }
+    for gone in last.tables.iter().filter(|table| plan.position(&table.name).is_none()) {
+        tracing::info!("{} is no longer among the tables; its topic stays as it is", gone.name);
     }
 }

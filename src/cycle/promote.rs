@@ -12,6 +12,7 @@ use super::Context;
 use super::read::CycleRead;
 use super::recover::Leader;
 use super::transaction::Published;
+use crate::capture;
 use crate::delta::Delta;
 use crate::delta::diff::Published as _;
 use crate::delta::digest::{Digest, Entry};
@@ -50,8 +51,11 @@ impl<'scope> Promotion<'scope> {
             let state = leader.checkpoint.table(table).expect("the table is bound");
             prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
         }
-        let (mirror, wanted, (positions, committed)) = (leader.mirror.clone(), Arc::new(()), mpsc::channel());
-        let (still_wanted, abandoned) = (Arc::downgrade(&wanted), || Error::storage("the cycle was not published"));
+        let mirror = leader.mirror.clone();
+        let (positions, committed) = mpsc::channel();
+        let wanted = Arc::new(());
+        let still_wanted = Arc::downgrade(&wanted);
+        let abandoned = || Error::storage("the cycle was not published");
         let writer = scope.spawn(move || {
             mirror.write(delta.bytes(), |write| {
                 for (prefix, table) in prefixes {
@@ -110,24 +114,27 @@ pub(super) fn acknowledge(
     context: &Context,
     source: &mut dyn Source,
     plan: &Plan,
-    found: &CycleRead,
+    cycle: &CycleRead,
     _proof: &Published,
 ) -> Result<()> {
     context.observer.enter(Phase::Acknowledge, None, None);
-    let mut send = |table: &Table, receipts: &[String]| match source.acknowledge(table, receipts) {
-        // The rows are nominated again, and the diff or the checkpoint keeps them from being published twice.
-        Err(error) if error.kind == Kind::Conflict => {
-            source.abandon();
-            tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
-            Ok(())
+    let mut send = |table: &Table, receipts: &[String]| {
+        let Some(how) = capture::method(table.settings()).acknowledgement() else { return Ok(()) };
+        match source.acknowledge(table, &how, receipts) {
+            // The rows are nominated again, and the diff or the checkpoint keeps them from being published twice.
+            Err(error) if error.kind == Kind::Conflict => {
+                tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
+                Ok(())
+            }
+            outcome => outcome.map_err(|error| {
+                table.entry.in_entry(error.about(format!("{}: published, but not acknowledged", table.name)))
+            }),
         }
-        outcome => outcome.map_err(|error| {
-            table.entry.in_entry(error.about(format!("{}: published, but not acknowledged", table.name)))
-        }),
     };
-    for (table, read) in plan.tables.iter().zip(&found.tables) {
+    for (table, read) in plan.tables.iter().zip(&cycle.tables) {
         let Some(read) = read else { continue };
-        let (mut receipts, mut batch) = (found.spool.reader(read.receipts.clone()), Vec::new());
+        let mut receipts = cycle.spool.reader(read.receipts.clone());
+        let mut batch = Vec::new();
         loop {
             let more = receipts.advance()?;
             batch.extend(more.then(|| String::from_utf8_lossy(receipts.record()).into_owned()));
@@ -139,7 +146,7 @@ pub(super) fn acknowledge(
             }
         }
     }
-    for (outbox, read) in plan.outboxes.iter().zip(&found.outboxes) {
+    for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes) {
         let receipts: Vec<_> = read.receipts().collect();
         receipts.chunks(RECEIPTS_A_TRANSACTION).try_for_each(|batch| send(outbox, batch))?;
     }

@@ -13,28 +13,26 @@ use super::recover::Leader;
 use super::transaction::{Published, Transaction};
 use crate::capture;
 use crate::checkpoint::{Item, Marks, Request};
-use crate::config::{Config, Method};
+use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::Result;
 use crate::event::fixed;
-use crate::event::json::micros;
 use crate::kafka::log::Record;
 use crate::observe::audit::{Audit, TableAudit};
 use crate::observe::{self, Phase};
 use crate::plan::{Plan, Table};
-use crate::source::SnapshotInfo;
 
 const SAVE_MARKS_MICROS: i64 = 60_000_000;
 
 /// Gives each table that is about to be published the ids of its schemas.
-pub(super) fn bind(context: &mut Context, leader: &mut Leader, plan: &Plan, found: &CycleRead) -> Result<()> {
-    let changes: u64 = (0..plan.tables.len()).map(|table| found.delta.counts(table).total()).sum();
-    let messages: usize = found.outboxes.iter().map(|read| read.ids.len()).sum();
+pub(super) fn bind(context: &mut Context, leader: &mut Leader, plan: &Plan, cycle: &CycleRead) -> Result<()> {
+    let changes: u64 = (0..plan.tables.len()).map(|table| cycle.delta.counts(table).total()).sum();
+    let messages: usize = cycle.outboxes.iter().map(|read| read.ids.len()).sum();
     context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
     leader.publishing = true;
-    leader.bind(context, &tables_to_bind(leader, plan, found))?;
+    leader.bind(context, &tables_to_bind(leader, plan, cycle))?;
     // With the first transaction, since its events take the evidence out of the mirror.
-    for (table, read) in plan.tables.iter().zip(&found.tables) {
+    for (table, read) in plan.tables.iter().zip(&cycle.tables) {
         if let Some(read) = read.as_ref().filter(|read| !read.stale_columns.is_empty()) {
             leader.checkpoint.table_mut(table).stale_columns.extend(read.stale_columns.iter().cloned());
             leader.unsaved.insert(Item::of(table));
@@ -47,32 +45,31 @@ pub(super) fn publish(
     context: &mut Context,
     leader: &mut Leader,
     plan: &Plan,
-    moment: &SnapshotInfo,
-    found: &CycleRead,
+    cycle: &CycleRead,
     ordered: &mut Ordered,
     started: Instant,
 ) -> Result<(Audit, Option<Published>)> {
-    let mut audit = audit(&context.config, plan, found);
+    let mut audit = audit(&context.config, plan, cycle);
     let mut transaction = Transaction::new(context, leader);
-    let outboxes = || plan.outboxes.iter().zip(&found.outboxes);
+    let outboxes = || plan.outboxes.iter().zip(&cycle.outboxes);
     let outlets = outboxes()
-        .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &found.spool))
+        .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &cycle.spool))
         .collect::<Result<Vec<_>>>()?;
 
     for topic in transaction.leader.resynced_topics(plan) {
         transaction.remove_strays(topic)?;
     }
-    let mut events = Events::new(&transaction, plan, moment);
+    let mut events = Events::new(&transaction, plan, &cycle.snapshot);
     ordered.each(|step| events.send(&mut transaction, step))?;
     events.save(&mut transaction);
     for ((outbox, read), outlets) in outboxes().zip(&outlets) {
-        transaction.send_outbox(outbox, read, &found.spool, outlets)?;
+        transaction.send_outbox(outbox, read, &cycle.spool, outlets)?;
     }
 
     // From here on, all goes in the last transaction.
-    audit.cycle = transaction.end_cycle(moment)?;
-    let has_dead_letters = transaction.send_dead_letters(found)?;
-    transaction.leader.advance_marks(plan, found);
+    audit.cycle = transaction.end_cycle(&cycle.snapshot)?;
+    let has_dead_letters = transaction.send_dead_letters(cycle)?;
+    transaction.leader.advance_marks(plan, cycle);
     let audit = Audit {
         tables: audit.tables,
         events: audit.events,
@@ -85,7 +82,7 @@ pub(super) fn publish(
         transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
     }
     // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
-    if is_news || found.has_receipts() || !transaction.leader.unsaved.is_empty() {
+    if is_news || cycle.has_receipts() || !transaction.leader.unsaved.is_empty() {
         return Ok((audit, Some(transaction.commit()?)));
     }
     leader.publishing = false;
@@ -93,10 +90,10 @@ pub(super) fn publish(
 }
 
 /// Those with changes or a new schema, and the headers that choose their partitions.
-fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, found: &CycleRead) -> Vec<&'a Table> {
+fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, cycle: &CycleRead) -> Vec<&'a Table> {
     let mut chosen = BTreeSet::new();
-    for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| found.tables[*index].is_some()) {
-        if found.delta.counts(index).total() > 0
+    for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.tables[*index].is_some()) {
+        if cycle.delta.counts(index).total() > 0
             || leader.checkpoint.table(table).is_none_or(|state| state.value.hash != table.output.value.hash)
         {
             chosen.insert(index);
@@ -114,16 +111,16 @@ impl CycleRead {
 }
 
 impl Transaction<'_> {
-    fn send_dead_letters(&mut self, found: &CycleRead) -> Result<bool> {
-        let dead_letters: Vec<_> = found.tables.iter().flatten().flat_map(|read| &read.dead_letters).collect();
+    fn send_dead_letters(&mut self, cycle: &CycleRead) -> Result<bool> {
+        let dead_letters: Vec<_> = cycle.tables.iter().flatten().flat_map(|read| &read.dead_letters).collect();
         if dead_letters.is_empty() {
             return Ok(false);
         }
         let topic = self.context.names.dead_letter.clone();
         let schema =
             self.leader.bindings.require(self.context, &[(format!("{topic}-value"), fixed::DEAD_LETTER.text())])?[0];
-        for letter in &dead_letters {
-            self.send(Record::new(&topic, None, Some(&fixed::DEAD_LETTER.encode(schema, letter)?)))?;
+        for dead_letter in &dead_letters {
+            self.send(Record::new(&topic, None, Some(&fixed::DEAD_LETTER.encode(schema, dead_letter)?)))?;
         }
         tracing::warn!("{} rows cannot be published, and are reported on {topic}", dead_letters.len());
         Ok(true)
@@ -136,22 +133,22 @@ impl Leader {
         resynced.map(|table| table.output.topic.as_str()).collect()
     }
 
-    fn advance_marks(&mut self, plan: &Plan, found: &CycleRead) {
+    fn advance_marks(&mut self, plan: &Plan, cycle: &CycleRead) {
         let saves_all = capture::has_passed(self.checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
         if saves_all {
             self.checkpoint.head.marks_saved_at = observe::now();
             self.unsaved.insert(Item::Head);
         }
-        self.checkpoint.head.watch = found.watch.clone();
-        for (table, read) in plan.tables.iter().zip(&found.tables) {
+        self.checkpoint.head.server = cycle.server.clone();
+        for (table, read) in plan.tables.iter().zip(&cycle.tables) {
             let Some(read) = read else { continue };
             let state = self.checkpoint.table_mut(table);
-            // Saved at once, so that the next process does not repeat a full read, a letter or a read that is not due.
-            let is_stale =
-                |marks: &Marks| marks.fingerprint != read.marks.fingerprint || marks.seen.xmax > read.marks.seen.xmax;
+            // Saved at once, so that the next process does not repeat a full read, a dead letter or a read that is not due.
+            let is_stale = |marks: &Marks| !capture::still_hold(marks, table, &cycle.snapshot);
             let must_save =
                 state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
-            (state.marks, state.dead) = (Some(read.marks.clone()), read.dead.clone());
+            state.marks = Some(read.marks.clone());
+            state.dead = read.dead.clone();
             // A column's return changes the fingerprint, so every row has been compared, and this is saved.
             state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
             if saves_all || must_save {
@@ -179,18 +176,15 @@ pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
     }
 }
 
-fn audit(config: &Config, plan: &Plan, found: &CycleRead) -> Audit {
+fn audit(config: &Config, plan: &Plan, cycle: &CycleRead) -> Audit {
     let blank = |table: &Table| TableAudit {
         table: table.label.clone(),
         method: table.settings().method.name().to_owned(),
         ..TableAudit::default()
     };
-    let tables = plan.tables.iter().zip(&found.tables).enumerate().map(|(index, (table, read))| {
-        let (Some(read), counts) = (read, found.delta.counts(index)) else { return blank(table) };
-        let mark = match table.settings().method {
-            Method::Timestamp { .. } => read.marks.high_water.map(|mark| format!("{}Z", micros(mark))),
-            _ => Some(format!("{}:{}", read.marks.swept.xmin, read.marks.swept.xmax)),
-        };
+    let tables = plan.tables.iter().zip(&cycle.tables).enumerate().map(|(index, (table, read))| {
+        let Some(read) = read else { return blank(table) };
+        let counts = cycle.delta.counts(index);
         TableAudit {
             rows_read: read.rows_read,
             creates: counts.creates + counts.resent,
@@ -200,11 +194,11 @@ fn audit(config: &Config, plan: &Plan, found: &CycleRead) -> Audit {
             swept: read.sweep.is_some(),
             missed: counts.missed,
             duration_ms: read.took.as_millis() as u64,
-            mark,
+            mark: capture::method(table.settings()).show_mark(&read.marks, &cycle.snapshot),
             ..blank(table)
         }
     });
-    let outboxes = plan.outboxes.iter().zip(&found.outboxes).map(|(outbox, read)| {
+    let outboxes = plan.outboxes.iter().zip(&cycle.outboxes).map(|(outbox, read)| {
         let rows = read.ids.len() as u64;
         TableAudit { rows_read: rows, creates: rows, duration_ms: read.took.as_millis() as u64, ..blank(outbox) }
     });

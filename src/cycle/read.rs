@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use super::bad_rows::{BadRows, DeadLetter};
 use super::bind::check_key;
 use super::outbox::OutboxRead;
-use crate::capture::snapshot::Comparison;
-use crate::capture::{self, Nomination, timestamp};
+use crate::capture::sweep::{self, Comparison};
+use crate::capture::{self, Nomination, open_transactions};
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Timing};
 use crate::config::{Config, MaxDeletes};
 use crate::delta::Delta;
@@ -23,7 +23,7 @@ use crate::error::{Kind, Result};
 use crate::mirror::Mirror;
 use crate::observe::Observer;
 use crate::plan::{Plan, Table};
-use crate::source::{ColumnOf, Count, Read, Rows, SnapshotInfo, Source};
+use crate::source::{ColumnOf, Continuity, Count, Rows, Snapshot, SnapshotInfo};
 
 /// The mirror has no index on values, so finding who holds one takes a scan. For a value that nothing refers to, we
 /// pay that only in a table of at most this many rows.
@@ -31,9 +31,8 @@ const MAX_SEARCHED_ROWS: u64 = 250_000;
 
 pub(crate) struct Reading<'a> {
     pub(crate) config: &'a Config,
-    pub(crate) source: &'a mut dyn Source,
+    pub(crate) snapshot: Box<dyn Snapshot + 'a>,
     pub(crate) plan: &'a Plan,
-    pub(crate) moment: &'a SnapshotInfo,
     pub(crate) checkpoint: &'a Checkpoint,
     pub(crate) mirror: &'a Mirror,
     /// The largest record that each topic takes. A topic that is not listed takes any.
@@ -42,8 +41,11 @@ pub(crate) struct Reading<'a> {
     pub(crate) observer: &'a Observer,
 }
 
-/// All that a cycle has read.
+/// All that a cycle has read. Only a validated snapshot gives one, and nothing is published without it.
 pub(crate) struct CycleRead {
+    pub(crate) snapshot: SnapshotInfo,
+    /// How long the snapshot was held.
+    pub(super) took: Duration,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
     /// In the plan's order; `None` for a table that `every` has put off.
@@ -51,7 +53,7 @@ pub(crate) struct CycleRead {
     pub(crate) outboxes: Vec<OutboxRead>,
     /// Receipts, and the outboxes' rows.
     pub(super) spool: Spool,
-    pub(super) watch: ServerState,
+    pub(super) server: ServerState,
 }
 
 #[derive(Default)]
@@ -83,16 +85,18 @@ pub(super) struct Task<'a> {
 
 impl<'a> Reading<'a> {
     pub(crate) fn run(mut self) -> Result<CycleRead> {
+        let started = Instant::now();
         self.check_server()?;
         let mut tasks = self.nominate()?;
         self.count(&mut tasks)?;
-        let (mut delta, mut spool) = (Delta::new(self.spill, self.plan.tables.len()), Spool::new(self.spill));
+        let mut delta = Delta::new(self.spill, self.plan.tables.len());
+        let mut spool = Spool::new(self.spill);
         for task in tasks.iter_mut().flatten() {
             self.read_table(task, &mut delta)?;
             self.read_receipts(task, &mut spool)?;
         }
         while let Some(late) = self.late_table(&tasks, &delta)?.and_then(|index| tasks[index].as_mut()) {
-            late.nomination.sweep = Some(capture::snapshot::compare(late.table, late.marks, self.moment));
+            late.nomination.sweep = Some(sweep::compare(late.table, late.marks, self.snapshot.info()));
             self.read_table(late, &mut delta)?;
         }
         let matching =
@@ -101,47 +105,47 @@ impl<'a> Reading<'a> {
             self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.in_entry(error.about(&outbox.name)))
         });
         let outboxes = outboxes.collect::<Result<_>>()?;
-        let watch = timestamp::watch(&self.checkpoint.head.watch, self.moment);
-        let tables = tasks.into_iter().map(|task| task.map(|task| self.finish(task, &watch))).collect();
-        Ok(CycleRead { delta, matching, tables, outboxes, spool, watch })
+        let snapshot = self.snapshot.info().clone();
+        let server = open_transactions::server_state(&self.checkpoint.head.server, &snapshot);
+        let tables = tasks.into_iter().map(|task| task.map(|task| task.finish(&server, &snapshot))).collect();
+        self.snapshot.validate()?;
+        Ok(CycleRead { snapshot, took: started.elapsed(), delta, matching, tables, outboxes, spool, server })
     }
 
     /// Reading a standby that is behind what we have published would undo it.
     fn check_server(&self) -> Result<()> {
-        let (last, moment) = (&self.checkpoint.head.watch, self.moment);
-        let went_back = moment.snapshot.xmax < last.xmax;
-        let change = if last.cluster.is_empty() {
-            return Ok(());
-        } else if last.cluster != moment.cluster {
-            "this is another cluster than the last cycle read"
-        } else if moment.standby && (went_back || moment.log_before < last.log_position) {
-            return Err(
-                Kind::Held.error("the standby is behind what has already been published; waiting for it to catch up")
-            );
-        } else if went_back {
-            "the transaction counter went back, as after restoring a backup"
-        } else if last.incarnation != moment.incarnation {
-            "the server has restarted, failed over or been restored"
-        } else {
-            return Ok(());
+        let last = &self.checkpoint.head.server;
+        let snapshot = self.snapshot.info();
+        let change = match snapshot.timeline.continuity(last.progress) {
+            _ if last.cluster.is_empty() => return Ok(()),
+            _ if last.cluster != snapshot.cluster => "this is another cluster than the last cycle read",
+            Continuity::Behind => {
+                let cause = "the standby is behind what has already been published; waiting for it to catch up";
+                return Err(Kind::Held.error(cause));
+            }
+            Continuity::WentBack => "the transaction counter went back, as after restoring a backup",
+            Continuity::Unbroken if last.incarnation == snapshot.incarnation => return Ok(()),
+            Continuity::Unbroken => "the server has restarted, failed over or been restored",
         };
-        tracing::warn!("PostgreSQL: {change}; reading every table in full, and publishing only differences");
+        tracing::warn!("{}: {change}; reading every table in full, and publishing only differences", snapshot.product);
         Ok(())
     }
 
     fn nominate(&self) -> Result<Vec<Option<Task<'a>>>> {
-        let Self { checkpoint, moment, plan, .. } = *self;
-        // The mirror of an interrupted cycle is ahead of the marks, and in between two moments.
+        let Self { checkpoint, plan, .. } = *self;
+        let snapshot = self.snapshot.info();
+        // The mirror of an interrupted cycle is ahead of the marks, and in between two snapshots.
         let interrupted = checkpoint.head.open.is_some();
         let marks = |table: &Table| {
             let marks = checkpoint.table(table)?.marks.as_ref();
             marks.filter(|marks| {
-                !interrupted && !checkpoint.wants_resync(table) && capture::still_hold(marks, table, moment)
+                !interrupted && !checkpoint.wants_resync(table) && capture::still_hold(marks, table, snapshot)
             })
         };
         let is_due = |table: &&Table| {
-            let waited =
-                |(every, marks): (_, &Marks)| capture::has_passed(marks.read_at, capture::micros(every), moment.clock);
+            let waited = |(every, marks): (_, &Marks)| {
+                capture::has_passed(marks.read_at, capture::micros(every), snapshot.clock)
+            };
             checkpoint.allows_deletes(table) || table.related.every.zip(marks(table)).is_none_or(waited)
         };
         let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.related.family).collect();
@@ -151,7 +155,7 @@ impl<'a> Reading<'a> {
                 index,
                 table,
                 marks: marks(table),
-                nomination: capture::nominate(table, marks(table), moment),
+                nomination: capture::nominate(table, marks(table), snapshot),
                 own_count: None,
                 sweep_count: None,
                 bad_rows: BadRows::new(self.config, table, checkpoint.table(table)),
@@ -163,21 +167,24 @@ impl<'a> Reading<'a> {
 
     /// Asks about all plain tables at once, so that those with nothing to read cost no statement of their own.
     fn count(&mut self, tasks: &mut [Option<Task>]) -> Result<()> {
-        let (mut questions, mut answers) = (Vec::new(), Vec::new());
+        let mut questions = Vec::new();
+        let mut answers = Vec::new();
         for task in tasks.iter_mut().flatten().filter(|task| task.table.source.plain) {
-            let is_wanted = |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince(_));
+            let is_wanted =
+                |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince { .. });
             if let Some(rows) = task.nomination.rows.as_ref().filter(is_wanted) {
                 questions.push((task.table, rows.clone()));
                 answers.push(&mut task.own_count);
             }
-            if let Some(Comparison::Since(xid)) = task.nomination.sweep {
-                questions.push((task.table, Rows::WrittenSince(xid)));
+            if let Some(Comparison::Shortcut(swept)) = &task.nomination.sweep {
+                questions.push((task.table, Rows::UnseenAt(swept.clone())));
                 answers.push(&mut task.sweep_count);
             }
         }
         let started = Instant::now();
-        let counts = self.source.count(&questions.iter().map(|(table, rows)| (*table, rows)).collect::<Vec<_>>())?;
-        let (took, rows) = (started.elapsed(), counts.iter().map(|count| count.total + 1).sum::<u64>());
+        let counts = self.snapshot.count(&questions.iter().map(|(table, rows)| (*table, rows)).collect::<Vec<_>>())?;
+        let took = started.elapsed();
+        let rows: u64 = counts.iter().map(|count| count.total + 1).sum();
         answers.into_iter().zip(counts).for_each(|(answer, count)| *answer = Some(count));
         // A sweep's cost decides when the next is due, and the count is most of it.
         for task in tasks.iter_mut().flatten() {
@@ -189,14 +196,12 @@ impl<'a> Reading<'a> {
 
     fn read_receipts(&mut self, task: &mut Task, spool: &mut Spool) -> Result<()> {
         let start = spool.end();
-        if let Some(rows @ (Rows::Pending | Rows::Tracked)) = &task.nomination.rows
+        if let Some(rows) = &task.nomination.rows
+            && capture::method(task.table.settings()).acknowledgement().is_some()
             && task.own_count.is_none_or(|count| count.nominated > 0)
         {
-            // The one value, behind its length.
-            let copied = self
-                .source
-                .copy(task.table, Read::Receipts(rows), &mut |row| spool.push(&[row.get(4..).unwrap_or_default()]));
-            copied.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
+            let read = self.snapshot.receipts(task.table, rows, &mut |receipt| spool.push(&[receipt]));
+            read.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
         }
         task.read.receipts = start..spool.end();
         Ok(())
@@ -209,13 +214,14 @@ impl<'a> Reading<'a> {
             Equality::Bytes | Equality::Text => None,
         };
         let column = column_of(table, field);
-        self.source.equality_classes(column, compared_with, values).map_err(|error| error.about(&column.table.name))
+        self.snapshot.equality_classes(column, compared_with, values).map_err(|error| error.about(&column.table.name))
     }
 
     /// A table whose method may have missed a change that the order of this cycle's events depends on.
     fn late_table(&self, tasks: &[Option<Task>], delta: &Delta) -> Result<Option<usize>> {
         let is_late = |index: usize| {
-            tasks[index].as_ref().is_some_and(|task| task.read.sweep.is_none() && !capture::sees_everything(task.table))
+            let sees_everything = |table: &Table| capture::method(table.settings()).sees_everything(table);
+            tasks[index].as_ref().is_some_and(|task| task.read.sweep.is_none() && !sees_everything(task.table))
         };
         // A row that has moved to another header must be deleted under its old key before it is created under the new.
         let moved = (0..tasks.len())
@@ -242,24 +248,27 @@ impl<'a> Reading<'a> {
         }
         Ok(None)
     }
+}
 
-    fn finish(&self, task: Task, watch: &ServerState) -> TableRead {
-        let (moment, mut read) = (self.moment, task.read);
-        let effort = Timing { at: moment.clock, micros: capture::micros(read.took) };
+impl Task<'_> {
+    fn finish(self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
+        let timing = Timing { at: snapshot.clock, micros: capture::micros(self.read.took) };
         let mut marks = Marks {
-            fingerprint: capture::fingerprint(task.table, moment),
-            read_at: moment.clock,
-            seen: moment.snapshot,
-            high_water: timestamp::high_water(watch, moment),
-            ..task.marks.cloned().unwrap_or_default()
+            fingerprint: capture::fingerprint(self.table, snapshot),
+            read_at: snapshot.clock,
+            seen: snapshot.timeline.position(),
+            high_water: open_transactions::high_water(server, snapshot),
+            ..self.marks.cloned().unwrap_or_default()
         };
-        match read.sweep {
-            Some(Comparison::Full) => (marks.swept, marks.sweep, marks.full_read) = (moment.snapshot, effort, effort),
-            Some(Comparison::Since(_)) => (marks.swept, marks.sweep) = (moment.snapshot, effort),
-            Some(Comparison::Needless) | None => {}
+        if let Some(Comparison::Full | Comparison::Shortcut(_)) = self.read.sweep {
+            marks.swept = marks.seen.clone();
+            marks.sweep = timing;
         }
-        (read.marks, (read.dead, read.dead_letters)) = (marks, task.bad_rows.finish());
-        read
+        if self.read.sweep == Some(Comparison::Full) {
+            marks.full_read = timing;
+        }
+        let (dead, dead_letters) = self.bad_rows.finish();
+        TableRead { marks, dead, dead_letters, ..self.read }
     }
 }
 
@@ -267,8 +276,8 @@ impl CycleRead {
     /// The `max_deletes` guard.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {
-            let (deletes, rows) =
-                (self.delta.counts(index).deletes, checkpoint.table(table).map_or(0, |state| state.digest.rows));
+            let deletes = self.delta.counts(index).deletes;
+            let rows = checkpoint.table(table).map_or(0, |state| state.digest.rows);
             let is_exceeded = |limit: &MaxDeletes| match *limit {
                 MaxDeletes::Count(count) => deletes > count,
                 MaxDeletes::Percent(share) => deletes as f64 * 100.0 > rows as f64 * share,

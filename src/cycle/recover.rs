@@ -88,7 +88,7 @@ impl Leader {
     }
 
     /// Picks up operators' requests, and notices what has been done to our topics.
-    pub(super) fn keep_watch(&mut self, context: &mut Context) -> Result<()> {
+    pub(super) fn follow_state_topic(&mut self, context: &mut Context) -> Result<()> {
         let TopicInfo { id, ends } = describe_state(context)?;
         if id != self.state_topic.id {
             return Err(Kind::Kafka.error(format!("the state topic {} has been created anew", context.names.state)));

@@ -3,18 +3,19 @@
 use std::time::Instant;
 
 use super::read::{Reading, Task};
-use crate::capture::snapshot::{Comparison, count_rules_out_deletes};
+use crate::capture::sweep::{Comparison, count_rules_out_deletes};
+use crate::checkpoint::Position;
 use crate::delta::Delta;
 use crate::delta::diff::{Finding, Mode, Published, Rules, candidate};
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
 use crate::event::envelope;
-use crate::event::row::{Identity, take_flag};
+use crate::event::row::Identity;
 use crate::failpoint;
 use crate::mirror::{self, RowPrefix};
 use crate::observe::Phase;
 use crate::plan::Table;
-use crate::source::{Read, Rows};
+use crate::source::{Read, Row, Rows};
 
 impl<'a> Reading<'a> {
     pub(super) fn published(&self, table: &Table) -> mirror::Rows<'a> {
@@ -30,10 +31,10 @@ impl<'a> Reading<'a> {
 
     pub(super) fn read_table(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
         let started = Instant::now();
-        let read = match task.nomination.sweep {
+        let read = match task.nomination.sweep.clone() {
             None => self.by_method(task, delta).map(|()| None),
             Some(Comparison::Needless) => Ok(Some(Comparison::Needless)),
-            Some(Comparison::Since(xid)) => self.by_shortcut(task, delta, xid).map(Some),
+            Some(Comparison::Shortcut(swept)) => self.by_shortcut(task, delta, swept).map(Some),
             Some(Comparison::Full) => self.in_full(task, delta).map(Some),
         };
         task.read.sweep = read.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
@@ -48,98 +49,101 @@ impl<'a> Reading<'a> {
             return Ok(());
         };
         let mut candidates = Sorter::new(self.spill);
-        self.copy_images(task, &rows, task.own_count.map(|count| count.nominated), &mut candidates)?;
+        self.read_images(task, &rows, task.own_count.map(|count| count.nominated), &mut candidates)?;
         if rows == Rows::Tracked || task.table.settings().filter.is_some() {
-            self.copy_keys(task.table, Read::KeysAtRisk(&rows), candidate::GONE, &mut candidates)?;
+            self.read_keys(task.table, Read::KeysAtRisk(&rows), candidate::GONE, &mut candidates)?;
         }
         self.diff(task, &mut candidates, false, delta).map(drop)
     }
 
-    fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, xid: u64) -> Result<Comparison> {
-        let (table, rows) = (task.table, Rows::WrittenSince(xid));
+    fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, swept: Position) -> Result<Comparison> {
+        let table = task.table;
+        let rows = Rows::UnseenAt(swept.clone());
         let count =
-            task.sweep_count.map_or_else(|| self.source.count(&[(table, &rows)]).map(|counts| counts[0]), Ok)?;
+            task.sweep_count.map_or_else(|| self.snapshot.count(&[(table, &rows)]).map(|counts| counts[0]), Ok)?;
         // With most rows written, the rest cost less than a second pass for the keys would.
         if count.nominated > count.total / 2 {
             return self.in_full(task, delta);
         }
         let mut candidates = Sorter::new(self.spill);
         if count.nominated > 0 {
-            self.copy_images(task, &rows, Some(count.nominated), &mut candidates)?;
+            self.read_images(task, &rows, Some(count.nominated), &mut candidates)?;
         }
         self.diff(task, &mut candidates, false, delta)?;
         let published = self.published(table).digest().rows;
         if !count_rules_out_deletes(table, task.bad_rows.any(), published, delta.counts(task.index), count.total) {
-            self.copy_keys(table, Read::KeysOutside(&rows), candidate::UNCHANGED, &mut candidates)?;
+            self.read_keys(table, Read::KeysOutside(&rows), candidate::UNCHANGED, &mut candidates)?;
             if !self.diff(task, &mut candidates, true, delta)? {
                 tracing::warn!("{} has an old row that was never published; reading it in full", table.name);
                 return self.in_full(task, delta);
             }
         }
-        Ok(Comparison::Since(xid))
+        Ok(Comparison::Shortcut(swept))
     }
 
     fn in_full(&mut self, task: &mut Task, delta: &mut Delta) -> Result<Comparison> {
         let mut candidates = Sorter::new(self.spill);
         task.bad_rows.start_afresh();
         let expected = Some(self.published(task.table).digest().rows).filter(|rows| *rows > 0);
-        self.copy_images(task, &Rows::All, expected, &mut candidates)?;
+        self.read_images(task, &Rows::All, expected, &mut candidates)?;
         self.diff(task, &mut candidates, true, delta).map(|_| Comparison::Full)
     }
 
-    fn copy_images(
+    fn read_images(
         &mut self,
         task: &mut Task,
         rows: &Rows,
         expected_rows: Option<u64>,
         candidates: &mut Sorter,
     ) -> Result<()> {
-        let (table, observer) = (task.table, self.observer);
+        let table = task.table;
+        let observer = self.observer;
         observer.enter(Phase::Read, Some(&table.label), expected_rows);
         // In a sweep, the server also says which rows the method would have found.
         let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
         let expected = task.nomination.rows.as_ref().filter(|own| is_sweep && **own != Rows::Tracked);
-        let mut encoder = table.encoder(0..table.row.columns.len());
-        let (limit, published) = (self.limit(table), self.published(table));
+        let limit = self.limit(table);
+        let published = self.published(table);
         // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
         let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
             let is_too_large = image.len() > limit && table.row.identity != Identity::WholeRow;
             // A row that was published may prove to need no event.
             Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
         };
-        self.source.copy(table, Read::Images { rows, expected }, &mut |row| {
-            observer.count_row();
-            if observer.rows() == 1 {
-                failpoint::pass("mid-read");
-            }
-            let (values, mut flag) = row.split_at(row.len().saturating_sub(if expected.is_some() { 5 } else { 0 }));
-            match encoder.encode(&mut &values[..]) {
-                Ok(()) if is_hopeless(&encoder.key, &encoder.image)? => {
-                    let bytes = encoder.key.len() + encoder.image.len() + envelope::OVERHEAD;
-                    task.bad_rows.oversized(&encoder.key, &encoder.image, bytes, limit)?;
-                    candidates.push(&encoder.key, [&[candidate::BAD], &[]])
+        self.snapshot.read(
+            table,
+            Read::Images { rows, expected },
+            &mut |Row { key, image, is_expected, .. }| {
+                observer.count_row();
+                if observer.rows() == 1 {
+                    failpoint::pass("mid-read");
                 }
-                Ok(()) => {
-                    task.bad_rows.clear(&encoder.key);
-                    let kind =
-                        if expected.is_some() && !take_flag(&mut flag) { candidate::SWEPT_ROW } else { candidate::ROW };
-                    candidates.push(&encoder.key, [&[kind], &encoder.image])
+                match image {
+                    Ok(image) if is_hopeless(key, image)? => {
+                        task.bad_rows.oversized(key, image, key.len() + image.len() + envelope::OVERHEAD, limit)?;
+                        candidates.push(key, [&[candidate::BAD], &[]])
+                    }
+                    Ok(image) => {
+                        task.bad_rows.clear(key);
+                        let kind = if is_expected { candidate::ROW } else { candidate::SWEPT_ROW };
+                        candidates.push(key, [&[kind], image])
+                    }
+                    Err(bad_row) => match task.bad_rows.unfit(bad_row, key)? {
+                        Some(key) => candidates.push(key, [&[candidate::BAD], &[]]),
+                        None => Ok(()),
+                    },
                 }
-                Err(fault) => match task.bad_rows.unfit(fault, &encoder.key, values)? {
-                    Some(key) => candidates.push(key, [&[candidate::BAD], &[]]),
-                    None => Ok(()),
-                },
-            }
-        })?;
+            },
+        )?;
         task.read.rows_read += observer.rows();
         Ok(())
     }
 
-    fn copy_keys(&mut self, table: &Table, read: Read, kind: u8, candidates: &mut Sorter) -> Result<()> {
-        let mut encoder = table.encoder(table.key_fields().iter().copied());
-        // A key that cannot be encoded was never published, so there is nothing to keep or delete.
-        self.source.copy(table, read, &mut |mut row| {
-            encoder.encode(&mut row).map_or(Ok(()), |()| candidates.push(&encoder.key, [&[kind], &[]]))
+    fn read_keys(&mut self, table: &Table, read: Read, kind: u8, candidates: &mut Sorter) -> Result<()> {
+        self.snapshot.read(table, read, &mut |row| match row.image {
+            Ok(_) => candidates.push(row.key, [&[kind], &[]]),
+            // A key that cannot be encoded was never published, so there is nothing to keep or delete.
+            Err(_) => Ok(()),
         })
     }
 

@@ -30,6 +30,8 @@ impl Op {
 /// What all events of a cycle share.
 pub(crate) struct Origin<'a> {
     pub(crate) connector: &'a str,
+    /// Debezium's name for the kind of database, such as `postgresql`.
+    pub(crate) database_kind: &'a str,
     pub(crate) database: &'a str,
     pub(crate) cycle_number: i64,
     pub(crate) cycle_id: &'a str,
@@ -57,7 +59,7 @@ pub(crate) struct EnvelopeWriter {
 impl EnvelopeWriter {
     pub(crate) fn new(schema: SchemaId, table: &TableName, origin: &Origin) -> Self {
         let mut before_snapshot_flag = Vec::new();
-        for text in [env!("CARGO_PKG_VERSION"), "postgresql", origin.connector] {
+        for text in [env!("CARGO_PKG_VERSION"), origin.database_kind, origin.connector] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());
         }
         put_long(&mut before_snapshot_flag, origin.read_at / 1000);

@@ -1,7 +1,7 @@
 //! Sort keys: the mirror's form of a row's key. Part of the state directory's format.
 //!
 //! Invariant: sort keys and Avro keys map one to one. Integers and strings sort in their natural order
-//! (strings by bytes, never by the server's collation), so most tables arrive from `COPY` already sorted.
+//! (strings by bytes, never by the server's collation), so most tables arrive from the database already sorted.
 
 use super::avro;
 use super::layout::{Layout, Wire};

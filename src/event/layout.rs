@@ -60,9 +60,9 @@ impl Wire {
 pub(crate) struct Field {
     /// The name in Avro.
     pub(crate) name: String,
-    /// The name in PostgreSQL.
+    /// The name in the database.
     pub(crate) column: String,
-    /// The column's type in PostgreSQL, where the field holds that type's values.
+    /// The column's type in the database, where the field holds that type's values.
     pub(crate) sql_type: Option<String>,
     pub(crate) nullable: bool,
     pub(crate) wire: Wire,

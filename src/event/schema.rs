@@ -12,7 +12,7 @@ use super::fixed;
 
 /// On a field: the column's name, where Avro forbids it.
 pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
-/// On a field of a row: the column's type in PostgreSQL.
+/// On a field of a row: the column's type in the database.
 pub(crate) const TYPE_ATTRIBUTE: &str = "strandline.type";
 /// On a field: it holds an HMAC of the column.
 pub(crate) const HASHED_ATTRIBUTE: &str = "strandline.hashed";

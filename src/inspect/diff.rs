@@ -13,6 +13,7 @@ use crate::delta::order::Ordered;
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
+use crate::source::Source;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
@@ -46,8 +47,14 @@ pub(crate) struct Event {
 }
 
 /// Counts every event, and lists `limit` of them.
-pub(crate) fn run(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>, limit: usize) -> Result<Report> {
-    Inspector::new(config, timeout, observer)
+pub(crate) fn run(
+    source: Box<dyn Source>,
+    config: &Arc<Config>,
+    timeout: Duration,
+    observer: &Arc<Observer>,
+    limit: usize,
+) -> Result<Report> {
+    Inspector::new(source, config, timeout, observer)
         .and_then(|inspector| report(inspector, limit))
         .map_err(Error::in_temporary_directory)
 }
@@ -61,7 +68,8 @@ fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
             ..Report::default()
         });
     };
-    let (Inspection { plan, found, .. }, replica) = (&inspection, &inspector.replica);
+    let Inspection { plan, cycle, .. } = &inspection;
+    let replica = &inspector.replica;
     for tables in plan.topics().values() {
         if let Some(damage) =
             replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_being_repaired(&replica.checkpoint))
@@ -72,20 +80,20 @@ fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
     let tables = count(&inspection);
     Ok(Report {
         events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
-        held: found.check_deletes(plan, &replica.checkpoint).err().map(|error| error.message),
+        held: cycle.check_deletes(plan, &replica.checkpoint).err().map(|error| error.message),
         tables,
         changes: first_events(&inspection, limit)?,
     })
 }
 
-fn count(Inspection { plan, found, .. }: &Inspection) -> Vec<TableChanges> {
+fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
     let blank = |table: &Table| TableChanges {
         table: table.label.clone(),
         method: table.settings().method.name(),
         ..TableChanges::default()
     };
-    let tables = plan.tables.iter().zip(&found.tables).enumerate().map(|(index, (table, read))| {
-        let counts = found.delta.counts(index);
+    let tables = plan.tables.iter().zip(&cycle.tables).enumerate().map(|(index, (table, read))| {
+        let counts = cycle.delta.counts(index);
         TableChanges {
             due: read.is_some(),
             creates: counts.creates + counts.resent,
@@ -95,7 +103,7 @@ fn count(Inspection { plan, found, .. }: &Inspection) -> Vec<TableChanges> {
             ..blank(table)
         }
     });
-    let outboxes = plan.outboxes.iter().zip(&found.outboxes).map(|(outbox, read)| TableChanges {
+    let outboxes = plan.outboxes.iter().zip(&cycle.outboxes).map(|(outbox, read)| TableChanges {
         due: read.lingering.is_some(),
         creates: read.ids.len() as u64,
         ..blank(outbox)
@@ -103,9 +111,9 @@ fn count(Inspection { plan, found, .. }: &Inspection) -> Vec<TableChanges> {
     tables.chain(outboxes).collect()
 }
 
-fn first_events(Inspection { plan, found, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
+fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
-    Ordered::new(&found.delta, plan.constraints(), &found.matching)?.each(|step| {
+    Ordered::new(&cycle.delta, plan.constraints(), &cycle.matching)?.each(|step| {
         for change in step.changes().take(limit - events.len()) {
             let table = &plan.tables[change.table];
             events.push(Event {
@@ -118,7 +126,7 @@ fn first_events(Inspection { plan, found, .. }: &Inspection, limit: usize) -> Re
         }
         Ok(())
     })?;
-    let messages = plan.outboxes.iter().zip(&found.outboxes).flat_map(|(outbox, read)| {
+    let messages = plan.outboxes.iter().zip(&cycle.outboxes).flat_map(|(outbox, read)| {
         let key = |id| serde_json::json!({"id": id});
         read.ids.iter().map(move |id| Event {
             table: outbox.label.clone(),

@@ -8,14 +8,17 @@ use std::time::{Duration, Instant};
 
 use super::replica::Replica;
 use crate::config::Config;
+use crate::cycle::planner::{self, Description};
 use crate::cycle::read::{CycleRead, Reading};
-use crate::db::postgres::database::Database;
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
+use crate::failpoint;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
-use crate::source::{Read, Rows, Snapshot, Source, Stamp};
-use crate::{failpoint, stop};
+use crate::retry::{Attempt, Backoff, retry};
+use crate::source::{Read, Rows, Source, Stamp, Timeline};
+
+const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
@@ -26,9 +29,9 @@ pub(super) enum Scope<'a> {
 }
 
 /// When the source was read.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Taken {
-    pub(super) snapshot: Snapshot,
+    pub(super) timeline: Arc<dyn Timeline>,
     /// The database's clock after the snapshot. A cycle whose clock is later has seen all that we saw.
     pub(super) clock: Stamp,
 }
@@ -38,7 +41,7 @@ pub(super) struct Inspection {
     pub(super) plan: Plan,
     /// The tables that the scope left out of `plan`.
     pub(super) unread: Vec<Table>,
-    pub(super) found: CycleRead,
+    pub(super) cycle: CycleRead,
     pub(super) taken: Taken,
     pub(super) read_time: Duration,
 }
@@ -47,16 +50,21 @@ pub(super) struct Inspector {
     pub(super) config: Arc<Config>,
     pub(super) timeout: Duration,
     pub(super) replica: Replica,
-    database: Database,
+    source: Box<dyn Source>,
     observer: Arc<Observer>,
 }
 
 impl Inspector {
-    pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
+    pub(super) fn new(
+        source: Box<dyn Source>,
+        config: &Arc<Config>,
+        timeout: Duration,
+        observer: &Arc<Observer>,
+    ) -> Result<Self> {
         Ok(Self {
             config: config.clone(),
             timeout,
-            database: Database::new(&config.source, timeout)?,
+            source,
             replica: Replica::new(config, timeout, observer)?,
             observer: observer.clone(),
         })
@@ -71,82 +79,74 @@ impl Inspector {
     }
 
     /// The keys of a plain table's rows that have been written since the snapshot, whether or not they changed.
-    pub(super) fn rewritten(&mut self, table: &Table, since: Snapshot) -> Result<Sorter> {
-        self.giving_way(|Self { database, replica, .. }| {
-            let (mut keys, mut encoder) = (Sorter::new(replica.spill()), table.encoder(0..table.row.columns.len()));
-            database.begin()?;
-            database.copy(
-                table,
-                Read::Images { rows: &Rows::WrittenSince(since.xmax), expected: None },
-                &mut |mut row| encoder.encode(&mut row).map_or(Ok(()), |()| keys.push(&encoder.key, [&[], &[]])),
-            )?;
-            database.validate_and_end().map(|()| keys)
+    pub(super) fn rewritten(&mut self, table: &Table, since: &dyn Timeline) -> Result<Sorter> {
+        let rows = &Rows::WrittenAfter(since.position());
+        self.giving_way(|Self { source, replica, .. }| {
+            let mut keys = Sorter::new(replica.spill());
+            let mut snapshot = source.begin()?;
+            snapshot.read(table, Read::Images { rows, expected: None }, &mut |row| match row.image {
+                Ok(_) => keys.push(row.key, [&[], &[]]),
+                Err(_) => Ok(()),
+            })?;
+            snapshot.validate()?;
+            Ok(keys)
         })
     }
 
     /// Tries again while the application's locks are in the way, as `run --once` does.
     fn giving_way<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let mut first_conflict = None;
-        loop {
-            match attempt(self).inspect_err(|_| self.database.abandon()) {
-                Err(error)
-                    if error.kind == Kind::Conflict
-                        && first_conflict.get_or_insert_with(Instant::now).elapsed() < self.timeout =>
-                {
-                    tracing::debug!("{error}");
-                    stop::sleep(Duration::from_millis(200))?;
-                }
-                outcome => return outcome,
+        retry(Backoff::Fixed(PAUSE_AFTER_CONFLICT), |_| match attempt(self) {
+            Err(error)
+                if error.kind == Kind::Conflict
+                    && first_conflict.get_or_insert_with(Instant::now).elapsed() < self.timeout =>
+            {
+                tracing::debug!("{error}");
+                Ok(Attempt::Again)
             }
-        }
+            outcome => outcome.map(Attempt::Done),
+        })
     }
 
     fn read(&mut self, scope: Scope) -> Result<Option<Inspection>> {
-        let Self { config, database, replica, observer, .. } = self;
+        let Self { config, source, replica, observer, .. } = self;
         loop {
-            let (started, moment) = (Instant::now(), database.begin()?);
-            let clock = database
-                .session()?
-                .json("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8::text", &[])?;
-            if !config.source.ready.as_ref().map_or(Ok(true), |query| database.is_ready(query))? {
-                return database.validate_and_end().map(|()| None);
+            let started = Instant::now();
+            let mut snapshot = source.begin()?;
+            let taken = Taken { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
+            if !planner::is_ready(snapshot.as_mut(), config)? {
+                return snapshot.validate().map(|()| None);
             }
-            let (entries, catalog) = database.describe(config)?;
-            let (mut plan, mut unread) = (Plan::new(config, &entries, &catalog).sound()?, Vec::new());
+            let mut plan = Description::read(snapshot.as_mut(), config)?.plan(config)?;
+            let mut unread = Vec::new();
             if let Scope::EveryRow(is_wanted) = scope {
-                let tables;
-                (tables, unread) = plan.tables.into_iter().partition(is_wanted);
-                plan = Plan { tables, ..Plan::default() };
+                unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();
+                plan = Plan { tables: plan.tables, ..Plan::default() };
             }
             if !replica.follows(&plan) {
-                database.validate_and_end()?;
+                snapshot.validate()?;
                 replica.follow(&plan)?;
                 continue;
             }
             let mut checkpoint = replica.checkpoint_as_replayed()?;
             if let Scope::EveryRow(_) = scope {
                 checkpoint.requests.clear();
-                checkpoint
-                    .topics
-                    .values_mut()
-                    .flat_map(|topic| topic.tables.values_mut())
-                    .for_each(|table| table.marks = None);
+                for table in checkpoint.topics.values_mut().flat_map(|topic| topic.tables.values_mut()) {
+                    table.marks = None;
+                }
             }
-            let found = Reading {
+            let reading = Reading {
                 config,
-                source: database,
+                snapshot,
                 plan: &plan,
-                moment: &moment,
                 checkpoint: &checkpoint,
                 mirror: &replica.scratch.mirror,
                 limits: &replica.limits,
                 spill: replica.spill(),
                 observer,
-            }
-            .run()?;
-            database.validate_and_end()?;
-            let taken = Taken { snapshot: moment.snapshot, clock };
-            return Ok(Some(Inspection { plan, unread, found, taken, read_time: started.elapsed() }));
+            };
+            let cycle = reading.run()?;
+            return Ok(Some(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }));
         }
     }
 }

@@ -86,7 +86,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Res
         connector: config.name.clone(),
         replicas: survey.group()?.map(|group| group.members),
         checkpoint_ms,
-        lag_ms: (head.watch.clock > 0).then(|| (observe::now() - head.watch.clock).max(0) / 1000),
+        lag_ms: (head.server.clock > 0).then(|| (observe::now() - head.server.clock).max(0) / 1000),
         cycle: head.cycle,
         lsn: head.lsn,
         open_cycle: head.open.map(|open| open.id),

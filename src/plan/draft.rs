@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{Attribute, Catalog, Oid, Relation};
-use super::{Entry, Plan, tracker};
-use crate::config::{Config, KeySpec, Method, StreamConfig, TableConfig, TableName, ident};
+use super::catalog::{Attribute, Catalog, Relation, RelationId};
+use super::{Entry, Plan};
+use crate::config::{Config, KeySpec, StreamConfig, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
 
 /// Debezium's outbox columns. The first three may not be NULL.
@@ -16,7 +16,7 @@ pub(super) struct Draft<'a> {
     /// `None` for a query.
     pub(super) relation: Option<&'a Relation>,
     /// Its descendants by inheritance whose rows go with another published table.
-    pub(super) published_apart: BTreeSet<Oid>,
+    pub(super) published_apart: BTreeSet<RelationId>,
     pub(super) attributes: &'a [Attribute],
     pub(super) published: Vec<&'a Attribute>,
     /// `None` for whole rows.
@@ -45,10 +45,12 @@ pub(super) fn select<'a>(
         let TableConfig { name: pattern, except, .. } = &entry.settings;
         let is_named = |name: &TableName| entries.iter().any(|entry| entry.settings.name.matches(name));
         let matched: Vec<_> = (relations.iter())
-            .filter(|(name, relation)| relation.is_table() && pattern.matches(name) && !is_internal(name))
+            .filter(|(name, relation)| {
+                relation.is_table() && pattern.matches(name) && !catalog.dialect.is_internal(name)
+            })
             .filter(|(name, _)| !except.iter().any(|except| except.matches(name)))
             .filter(|(_, relation)| {
-                !partitioned.iter().any(|(name, parent)| parent.has_partition(relation.oid) && is_named(name))
+                !partitioned.iter().any(|(name, parent)| parent.has_partition(relation.id) && is_named(name))
             })
             .collect();
         if matched.is_empty() {
@@ -60,12 +62,14 @@ pub(super) fn select<'a>(
             chosen.entry(name.clone()).or_insert(entry);
         }
     }
-    let drafts = chosen.into_iter().map(|(name, entry)| {
+    let mut drafts = Vec::new();
+    for (name, entry) in chosen {
         let relation = relations.get(&name).copied().filter(|_| entry.settings.query.is_none());
-        Draft::new(config, catalog, &name, entry, relation)
-            .map_err(|error| plan.problems.push(entry.in_entry(error.about(name))))
-    });
-    let mut drafts: Vec<_> = drafts.filter_map(Result::ok).collect();
+        match Draft::new(config, catalog, &name, entry, relation) {
+            Ok(draft) => drafts.push(draft),
+            Err(cause) => plan.refuse(entry, &name, cause),
+        }
+    }
     set_children_apart(&mut drafts);
     drafts
 }
@@ -73,17 +77,13 @@ pub(super) fn select<'a>(
 /// A row is published once: with its own table, or else with the nearest ancestor that is published.
 fn set_children_apart(drafts: &mut [Draft]) {
     let published: BTreeMap<_, _> =
-        drafts.iter().filter_map(|draft| draft.relation).map(|relation| (relation.oid, relation)).collect();
+        drafts.iter().filter_map(|draft| draft.relation).map(|relation| (relation.id, relation)).collect();
     for draft in drafts {
         let Some(parent) = draft.relation.filter(|relation| relation.has_children()) else { continue };
-        let descendants = parent.members.iter().filter(|member| member.oid != parent.oid);
-        let apart = descendants.filter_map(|member| published.get(&member.oid));
-        draft.published_apart = apart.flat_map(|child| &child.members).map(|member| member.oid).collect();
+        let descendants = parent.members.iter().filter(|member| member.id != parent.id);
+        let apart = descendants.filter_map(|member| published.get(&member.id));
+        draft.published_apart = apart.flat_map(|child| &child.members).map(|member| member.id).collect();
     }
-}
-
-pub(crate) fn is_internal(name: &TableName) -> bool {
-    name.schema.starts_with("pg_") || ["information_schema", tracker::SCHEMA].contains(&name.schema.as_str())
 }
 
 /// A misspelt `exclude` or `hash` would publish what it was meant to hide, so each must name some column.
@@ -121,7 +121,7 @@ impl<'a> Draft<'a> {
             .map(|relation| &relation.attributes)
             .or(catalog.queries.get(name))
             .ok_or_else(|| no_such_table(name))?;
-        let is_outbox = matches!(entry.settings.method, Method::Outbox { .. });
+        let is_outbox = entry.needs.is_outbox;
         let stream = config.streams.iter().find(|stream| stream.tables.iter().any(|pattern| pattern.matches(name)));
         let stream = stream.filter(|_| !is_outbox && entry.settings.topic.is_none());
         let mut draft = Self {
@@ -192,10 +192,9 @@ impl<'a> Draft<'a> {
     }
 
     fn choose_columns(&self) -> Result<Vec<&'a Attribute>> {
-        let TableConfig { columns, exclude, method, .. } = self.settings();
+        let TableConfig { columns, exclude, .. } = self.settings();
         columns.iter().flatten().try_for_each(|column| self.attribute(column, "columns").map(drop))?;
-        let is_withheld =
-            |name: &String| exclude.contains(name) || matches!(method, Method::Flag { column, .. } if column == name);
+        let is_withheld = |name: &String| exclude.contains(name) || self.entry.needs.flag() == Some(name);
         let key = self.key.as_deref().unwrap_or_default();
         if let Some(column) = key.iter().find(|column| is_withheld(column)) {
             return Err(Kind::Config.error(format!(

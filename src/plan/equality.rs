@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Table;
+use super::column::Forms;
 use crate::delta::reference::{Equality, Fields, Reference, Unique};
 use crate::event::layout::Wire;
 
@@ -10,10 +11,10 @@ use crate::event::layout::Wire;
 fn is_exact(table: &Table, field: usize) -> bool {
     let (column, published) = (&table.row.columns[field], &table.output.value.layout.fields[field]);
     let mut attributes = table.source.relation.iter().flat_map(|relation| &relation.attributes);
-    let has_several_forms = match column.pg_type.name.as_str() {
-        "citext" | "float4" | "float8" => true,
-        "numeric" | "interval" => published.wire == Wire::String,
-        _ => attributes.any(|attribute| attribute.name == column.name && attribute.nondeterministic),
+    let has_several_forms = match column.data_type.forms {
+        Forms::Several => true,
+        Forms::SeveralAsText => published.wire == Wire::String,
+        Forms::One => attributes.any(|attribute| attribute.name == column.name && attribute.nondeterministic),
     };
     // Of a hashed value, the bytes are all that we have.
     published.hashed || !has_several_forms
@@ -25,9 +26,8 @@ pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: 
     if ours.hashed || theirs.hashed {
         return true;
     }
-    let [our_type, their_type] = [&detail.row.columns[from], &header.row.columns[to]].map(|column| &column.pg_type);
-    let is_padded_differently = [our_type, their_type].iter().any(|pg_type| pg_type.name == "bpchar")
-        && (our_type.name != their_type.name || our_type.modifier != their_type.modifier);
+    let is_padded_differently =
+        detail.row.columns[from].data_type.padded_to != header.row.columns[to].data_type.padded_to;
     let are_integers = [ours, theirs].iter().all(|field| matches!(field.wire, Wire::Int | Wire::Long));
     (are_integers || ours.wire == theirs.wire)
         && ours.unit() == theirs.unit()

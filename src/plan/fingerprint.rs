@@ -3,32 +3,38 @@
 //! Invariant: it differs whenever published rows may have changed without being written. Any change to the
 //! format costs every user one full read of every table, and no event.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::catalog::{Attribute, Catalog, Member};
-use crate::config::{KeySpec, Method, StampUnit, TableConfig};
+use super::Entry;
+use super::catalog::{Attribute, Member};
+use super::column::DataType;
+use crate::config::{KeySpec, TableConfig};
 
 pub(super) struct Facts<'a> {
-    pub(super) settings: &'a TableConfig,
+    pub(super) entry: &'a Entry,
     /// The texts of the key's schema and of the value's.
     pub(super) schemas: [&'a str; 2],
     pub(super) members: &'a [Member],
-    pub(super) attributes: &'a [Attribute],
+    /// Of every column, published or not.
+    pub(super) attributes: Vec<(&'a Attribute, Arc<DataType>)>,
     /// What the mask makes of a fixed text, if a column is hashed.
     pub(super) mask: Option<String>,
 }
 
 impl Facts<'_> {
-    pub(super) fn hash(&self, catalog: &Catalog) -> u64 {
-        xxh3_64(self.text(catalog).as_bytes())
+    pub(super) fn hash(&self) -> u64 {
+        xxh3_64(self.text().as_bytes())
     }
 
-    fn text(&self, catalog: &Catalog) -> String {
-        let member = |member: &Member| json!([member.oid, member.sql, member.version, member.trackers]);
-        let attribute = |attribute: &Attribute| json!([attribute.version, catalog.signature(attribute.type_oid)]);
+    fn text(&self) -> String {
+        let member = |member: &Member| json!([member.id, member.quoted_name, member.version, member.trackers]);
+        let attribute =
+            |(attribute, data_type): &(&Attribute, Arc<DataType>)| json!([attribute.version, data_type.signature]);
         let facts = json!({
-            "settings": settings(self.settings),
+            "settings": settings(self.entry),
             "schemas": self.schemas,
             "members": self.members.iter().map(member).collect::<Value>(),
             "attributes": self.attributes.iter().map(attribute).collect::<Value>(),
@@ -39,13 +45,13 @@ impl Facts<'_> {
 }
 
 /// Without those that cannot change a row: which tables an entry selects, and when to read or to hold back.
-fn settings(settings: &TableConfig) -> Value {
+fn settings(entry: &Entry) -> Value {
     let TableConfig {
         name: _,
         except: _,
         max_deletes: _,
         every: _,
-        method: how,
+        method,
         key,
         query,
         columns,
@@ -56,35 +62,20 @@ fn settings(settings: &TableConfig) -> Value {
         filter,
         topic,
         references,
-    } = settings;
+    } = &entry.settings;
     let key = key.as_ref().map(|key| match key {
         KeySpec::Columns(columns) => json!(columns),
         KeySpec::All => json!("all"),
     });
     let references: Value = references.iter().map(|it| json!([it.columns, it.table, it.to])).collect();
-    json!([method(how), key, query, columns, exclude, ignore, hash, as_text, filter, topic, references])
-}
-
-fn method(method: &Method) -> Value {
-    let name = method.name();
-    match method {
-        Method::Snapshot | Method::Tracker { sweep: _ } => json!([name]),
-        Method::Timestamp { modified, unit, skew_margin, timezone, sweep: _ } => {
-            let unit = unit.map(|unit| match unit {
-                StampUnit::Seconds => "s",
-                StampUnit::Millis => "ms",
-            });
-            json!([name, modified, unit, skew_margin.as_micros().to_string(), timezone])
-        }
-        Method::Flag { column, pending, done, sweep: _ } => json!([name, column, pending, done]),
-        Method::Outbox { order_by } => json!([name, order_by]),
-    }
+    let method: Value = [json!(method.name())].into_iter().chain(entry.needs.settings.iter().cloned()).collect();
+    json!([method, key, query, columns, exclude, ignore, hash, as_text, filter, topic, references])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::catalog::Type;
+    use crate::plan::needs::Needs;
 
     #[test]
     fn the_hashed_text_is_frozen() {
@@ -93,14 +84,19 @@ mod tests {
             "key": ["id"], "exclude": ["secret"], "where": "id > 0", "every": "1m", "max_deletes": 5,
             "references": [{"columns": ["shelf"], "table": "shelf"}],
         });
-        let size = Type { labels: Some(vec!["s".into(), "x\"l".into()]), ..Type::default() };
-        let sizes = Type { item: Some(7), ..Type::default() };
-        let catalog = Catalog { types: [(7, size), (8, sizes)].into(), ..Catalog::default() };
+        let method_settings = vec![json!("at"), json!("s"), json!("2000000"), Value::Null];
+        let entry = Entry {
+            settings: TableConfig::from_row("parcel", &entry).unwrap(),
+            needs: Needs { settings: method_settings, ..Needs::default() },
+            row_of: None,
+        };
+        let sizes = DataType { signature: r#"8 null(7 ["s","x\"l"]())"#.into(), ..DataType::default() };
+        let attribute = Attribute { version: "3".into(), ..Attribute::default() };
         let facts = Facts {
-            settings: &TableConfig::from_row("parcel", &entry).unwrap(),
+            entry: &entry,
             schemas: ["key", "value"],
-            members: &[Member { oid: 1, sql: "public.parcel".into(), version: "2".into(), ..Member::default() }],
-            attributes: &[Attribute { type_oid: 8, version: "3".into(), ..Attribute::default() }],
+            members: &[Member { id: 1, quoted_name: "public.parcel".into(), version: "2".into(), ..Member::default() }],
+            attributes: vec![(&attribute, sizes.into())],
             mask: None,
         };
         let frozen = concat!(
@@ -108,7 +104,7 @@ mod tests {
             r#"[[["shelf"],"public.shelf",null]]],"schemas":["key","value"],"members":[[1,"public.parcel","2",[]]],"#,
             r#""attributes":[["3","8 null(7 [\"s\",\"x\\\"l\"]())"]],"mask":null}"#,
         );
-        assert_eq!(facts.text(&catalog), frozen);
-        assert_eq!(facts.hash(&catalog), xxh3_64(frozen.as_bytes()));
+        assert_eq!(facts.text(), frozen);
+        assert_eq!(facts.hash(), xxh3_64(frozen.as_bytes()));
     }
 }

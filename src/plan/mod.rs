@@ -3,39 +3,39 @@
 //! Invariant: a plan without problems can be read and published as it stands. Every missing table, column,
 //! key and privilege is found here, by name, before a row is read.
 
+mod assemble;
 pub(crate) mod catalog;
+pub(crate) mod column;
+pub(crate) mod dialect;
 mod draft;
 mod equality;
 mod fingerprint;
-mod keys;
-pub(crate) mod locks;
+pub(crate) mod needs;
 mod references;
 mod table;
-pub(crate) mod tracker;
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, Method, TableConfig, TableName};
+use crate::config::{Config, TableConfig, TableName};
 use crate::delta::reference::{Constraints, Reference, Unique};
 use crate::error::{Error, Kind, Result};
 use catalog::Catalog;
+pub(crate) use column::Column;
 use draft::Draft;
-pub(crate) use draft::{OUTBOX_COLUMNS, is_internal};
-pub(crate) use table::{Column, Table};
+pub(crate) use draft::OUTBOX_COLUMNS;
+use needs::Needs;
+pub(crate) use table::Table;
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) settings: TableConfig,
+    pub(crate) needs: Needs,
     /// The configuration table, if the entry is one of its rows.
     pub(crate) row_of: Option<TableName>,
 }
 
 impl Entry {
-    pub(crate) fn of_file(config: &Config) -> Vec<Self> {
-        config.tables.iter().map(|settings| Self { settings: settings.clone(), row_of: None }).collect()
-    }
-
     /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put it right.
     pub(crate) fn in_entry(&self, error: Error) -> Error {
         match &self.row_of {
@@ -55,6 +55,8 @@ pub(crate) struct Plan {
     pub(crate) references: Vec<Reference>,
     pub(crate) unique: Vec<Unique>,
     pub(crate) problems: Vec<Error>,
+    /// The tables that are the subject of a problem, each with its first.
+    pub(crate) refused: BTreeMap<TableName, String>,
     /// One of the problems is that a read would take too many locks, so none may even be rehearsed.
     pub(crate) lacks_locks: bool,
     pub(crate) warnings: Vec<String>,
@@ -66,25 +68,36 @@ impl Plan {
     pub(crate) fn new(config: &Config, entries: &[Entry], catalog: &Catalog) -> Self {
         let mut plan = Self::default();
         let drafts = draft::select(config, entries, catalog, &mut plan);
-        if let Err(problem) = locks::check(catalog, &drafts) {
+        let relations: Vec<_> = drafts.iter().filter_map(|draft| draft.relation).collect();
+        if let Err(problem) = catalog.dialect.check_locks(catalog, &relations) {
             plan.problems.push(problem);
             plan.lacks_locks = true;
         }
-        let (outboxes, mut drafts): (Vec<_>, _) =
-            drafts.into_iter().partition(|draft| matches!(draft.settings().method, Method::Outbox { .. }));
+        let (outboxes, mut drafts): (Vec<_>, _) = drafts.into_iter().partition(|draft| draft.entry.needs.is_outbox);
         let links = references::links(&drafts, catalog, &mut plan);
         references::route_streams(&mut drafts, &links, &mut plan.problems);
-        let mut build = |drafts: &[Draft]| -> Vec<_> {
-            let built = drafts.iter().map(|draft| {
-                Table::new(config, catalog, draft).map_err(|error| plan.problems.push(draft.entry.in_entry(error)))
-            });
-            built.filter_map(Result::ok).collect()
-        };
-        (plan.tables, plan.outboxes) = (build(&drafts), build(&outboxes));
+        plan.tables = plan.assemble(config, catalog, &drafts);
+        plan.outboxes = plan.assemble(config, catalog, &outboxes);
         references::resolve(&links, &mut plan);
         plan.check_topics();
-        plan.warnings.extend(plan.tables.iter().filter_map(tracker::warning));
+        plan.warnings.extend(plan.tables.iter().filter_map(tracker_warning));
         plan
+    }
+
+    fn assemble(&mut self, config: &Config, catalog: &Catalog, drafts: &[Draft]) -> Vec<Table> {
+        let mut tables = Vec::new();
+        for draft in drafts {
+            match assemble::table(config, catalog, draft) {
+                Ok(table) => tables.push(table),
+                Err(cause) => self.refuse(draft.entry, &draft.name, cause),
+            }
+        }
+        tables
+    }
+
+    fn refuse(&mut self, entry: &Entry, table: &TableName, cause: Error) {
+        self.refused.entry(table.clone()).or_insert_with(|| cause.message.clone());
+        self.problems.push(entry.in_entry(cause.about(table)));
     }
 
     /// The plan, or all of its problems as one error.
@@ -113,17 +126,33 @@ impl Plan {
     fn check_topics(&mut self) {
         // Kafka refuses two topics whose names differ only in dots and underscores.
         let mut taken = BTreeMap::new();
+        let mut unfit = Vec::new();
         for table in &self.tables {
-            let cause = match taken.insert(table.output.topic.replace('.', "_"), table) {
+            let topic = &table.output.topic;
+            let cause = match taken.insert(topic.replace('.', "_"), table) {
                 Some(other) if other.output.stream.is_none() || table.output.stream.is_none() => {
                     format!("collides with that of {}", other.name)
                 }
-                _ if table.output.topic.len() > 249 => "is longer than Kafka's 249 characters".to_owned(),
+                _ if topic.len() > 249 => "is longer than Kafka's 249 characters".to_owned(),
                 _ => continue,
             };
-            let message =
-                format!("{}: its topic {} {cause}; give it another with `topic`", table.name, table.output.topic);
-            self.problems.push(table.entry.in_entry(Kind::Config.error(message)));
+            let cause = Kind::Config.error(format!("its topic {topic} {cause}; give it another with `topic`"));
+            unfit.push((table.entry.clone(), table.name.clone(), cause));
+        }
+        for (entry, table, cause) in unfit {
+            self.refuse(&entry, &table, cause);
         }
     }
+}
+
+fn tracker_warning(table: &Table) -> Option<String> {
+    let tracker = table.source.tracker.as_ref()?;
+    let cause = match (tracker.triggered, tracker.usable) {
+        (true, true) => return None,
+        (false, _) => "its tracker trigger is missing, disabled or out of date".to_owned(),
+        (true, false) => {
+            format!("the tracker table {} is missing, or we may not read and delete its rows", tracker.table)
+        }
+    };
+    Some(format!("{}: {cause}, so every cycle sweeps it; run `strandline tracker install`", table.name))
 }

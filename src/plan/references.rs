@@ -50,14 +50,14 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTr
     // A foreign key of a partition, or to one, counts as its published parent's.
     let relations = || drafts.iter().filter_map(|draft| Some((draft.relation?, draft)));
     let partitions = relations().filter(|(relation, _)| !relation.has_children());
-    let mut by_oid: BTreeMap<_, _> = partitions
-        .flat_map(|(relation, draft)| relation.members.iter().map(move |member| (member.oid, draft)))
+    let mut by_id: BTreeMap<_, _> = partitions
+        .flat_map(|(relation, draft)| relation.members.iter().map(move |member| (member.id, draft)))
         .collect();
-    by_oid.extend(relations().map(|(relation, draft)| (relation.oid, draft)));
+    by_id.extend(relations().map(|(relation, draft)| (relation.id, draft)));
 
     let mut links = BTreeSet::new();
     for key in &catalog.foreign_keys {
-        match (by_oid.get(&key.detail), by_oid.get(&key.header)) {
+        match (by_id.get(&key.detail), by_id.get(&key.header)) {
             (Some(detail), Some(header)) => _ = links.insert(Link::of_foreign_key(detail, header, key)),
             (Some(detail), None) => {
                 plan.unordered.push(describe(&detail.name, &key.from, &key.header_name) + ", which is not published")
@@ -183,7 +183,7 @@ fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Action
         if equality::is_exact_between(detail_table, from, header_table, to) {
             Equality::Bytes
         } else if actions.is_some()
-            || detail_table.row.columns[from].pg_type.name == header_table.row.columns[to].pg_type.name
+            || detail_table.row.columns[from].data_type.name == header_table.row.columns[to].data_type.name
         {
             Equality::Like { table: header.table, field: to }
         } else {

@@ -1,125 +1,46 @@
-//! What a cycle asks of the database. [`super::database::Database`] answers for real; the simulation has its own.
+//! What a cycle asks of the database that it reads, in terms that fit any database.
+//!
+//! Invariant: rows are read only through a [`Snapshot`], which borrows the connection. So nothing is read outside
+//! one, and nothing is acknowledged while one is open.
 
-use serde::{Deserialize, Serialize};
+pub(crate) mod advice;
+mod rows;
+mod timeline;
 
-use crate::config::Config;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use crate::checkpoint::Stamp;
+use crate::config::TableName;
 use crate::error::Result;
 use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Table};
-
-/// Microseconds since 1970, by the database's clock.
-pub(crate) type Stamp = i64;
-
-/// Which transactions a read sees, in 64-bit ids.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Snapshot {
-    /// Every transaction below this has ended.
-    pub(crate) xmin: u64,
-    /// No transaction from this one on is seen.
-    pub(crate) xmax: u64,
-    /// How many between the two are still running; `None` on a standby, which does not tell.
-    pub(crate) running: Option<u64>,
-}
-
-impl Snapshot {
-    /// Whether nothing has committed since `earlier`. Below a fixed `xmax`, transactions can only end.
-    pub(crate) fn is_same_as(&self, earlier: &Self) -> bool {
-        self == earlier && self.running.is_some()
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-pub(crate) struct OpenTransaction {
-    /// `pg_locks.virtualtransaction`, which any role may see.
-    pub(crate) id: String,
-    /// Hidden from plain roles.
-    pub(crate) began: Option<Stamp>,
-    /// It has been prepared, and may have had another id before.
-    pub(crate) prepared: bool,
-}
-
-/// The instant at which a cycle reads.
-#[derive(Debug, Clone, Default, Deserialize)]
-pub(crate) struct SnapshotInfo {
-    pub(crate) database: String,
-    /// The database's own time zone.
-    pub(crate) zone: String,
-    /// Read first, before `open` and the snapshot.
-    pub(crate) clock: Stamp,
-    /// `clock` on a primary. On a standby the last replayed commit, if there has been one.
-    pub(crate) current_to: Option<Stamp>,
-    pub(crate) open: Vec<OpenTransaction>,
-    pub(crate) cluster: String,
-    /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have seen.
-    pub(crate) incarnation: String,
-    pub(crate) standby: bool,
-    /// The write-ahead log's position just before the snapshot, and just after.
-    pub(crate) log_before: u64,
-    #[serde(skip)]
-    pub(crate) log_after: u64,
-    #[serde(skip)]
-    pub(crate) snapshot: Snapshot,
-}
-
-/// Some of a table's rows.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Rows {
-    All,
-    /// Those written by this transaction or a later one.
-    WrittenSince(u64),
-    StampedSince(Stamp),
-    /// Those whose flag says pending.
-    Pending,
-    /// Those whose keys are in the tracker.
-    Tracked,
-    /// An outbox's first rows, in order.
-    Oldest(usize),
-    /// An outbox's rows with these ids.
-    Listed(Vec<String>),
-}
-
-/// One `COPY`.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Read<'a> {
-    /// The published columns. With `expected`, also a boolean: whether the row is among those.
-    /// An outbox's rows end with their `xmin`.
-    Images { rows: &'a Rows, expected: Option<&'a Rows> },
-    /// The key of every other row.
-    KeysOutside(&'a Rows),
-    /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
-    KeysAtRisk(&'a Rows),
-    /// One text for each thing to acknowledge: a tracker's id, or a flagged row's version.
-    Receipts(&'a Rows),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Count {
-    /// The rows asked about. For a tracker, its entries.
-    pub(crate) nominated: u64,
-    /// All of the table's rows. Only counted for [`Rows::WrittenSince`].
-    pub(crate) total: u64,
-}
-
-/// A published column.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct ColumnOf<'a> {
-    pub(crate) table: &'a Table,
-    pub(crate) field: usize,
-}
-
-/// Takes one row's values, each behind its length, as binary `COPY` writes them.
-pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub(crate) use rows::{Acknowledgement, BadRow, Count, Read, Row, Rows};
+pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
 pub(crate) trait Source {
-    /// Opens the one read-only transaction in which all that follows is read.
-    fn begin(&mut self) -> Result<SnapshotInfo>;
+    /// Opens the one read-only transaction in which a cycle reads.
+    fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
+    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()>;
+}
+
+/// The database at one instant. Dropping it ends the transaction, without waiting for anything.
+pub(crate) trait Snapshot {
+    fn info(&self) -> &SnapshotInfo;
+    /// The database's clock now, which is later than the snapshot.
+    fn clock(&mut self) -> Result<Stamp>;
     /// The answer to `ready`.
     fn is_ready(&mut self, query: &str) -> Result<bool>;
-    /// The configuration's entries, with those of `config_table`, and the catalog for them.
-    fn describe(&mut self, config: &Config) -> Result<(Vec<Entry>, Catalog)>;
-    /// Counts rows of any number of tables in one statement.
+    /// The enabled rows of `config_table`, by name.
+    fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>>;
+    /// The catalog for these entries, in a number of statements that does not grow with the tables.
+    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
+    /// Counts rows of any number of tables at once.
     fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>>;
-    fn copy(&mut self, table: &Table, read: Read, visit: Visit) -> Result<()>;
+    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+    /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
+    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     /// A number for each of a column's values, which are given in Avro. Two values get the same number where the
     /// column `compared_with` would hold them equal; without one, where their texts are equal.
     fn equality_classes(
@@ -128,10 +49,19 @@ pub(crate) trait Source {
         compared_with: Option<ColumnOf>,
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>>;
-    /// Ends the transaction; fails unless all that was read shows the snapshot's moment.
-    fn validate_and_end(&mut self) -> Result<()>;
-    /// Ends the transaction, if one is open, without waiting for anything.
-    fn abandon(&mut self);
-    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
-    fn acknowledge(&mut self, table: &Table, receipts: &[String]) -> Result<()>;
+    /// Ends the transaction. It fails unless all that was read shows the snapshot's instant.
+    fn validate(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct ConfigRow {
+    pub(crate) name: String,
+    pub(crate) settings: Value,
+}
+
+/// A published column.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ColumnOf<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) field: usize,
 }

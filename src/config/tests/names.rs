@@ -21,7 +21,6 @@ fn names_fold_as_in_sql() {
         assert_eq!(parsed, name(schema, table));
         assert_eq!(parsed.to_string(), shown);
     }
-    assert_eq!(name("a", "b\"c").sql(), r#""a"."b""c""#);
 }
 
 #[test]
@@ -46,7 +45,6 @@ fn a_star_matches_within_one_part_and_is_literal_in_quotes() {
     ] {
         assert_eq!(pattern(text).matches(&name(schema, table)), expected, "{text} on {table}");
     }
-    assert_eq!(pattern(r#"a_b."5%\"*"#).like(), (r"a\_b".into(), r"5\%\\%".into()));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A model of PostgreSQL and of the application that writes to it: stamps, flags, triggers,
+//! A model of a database and of the application that writes to it: stamps, flags, triggers,
 //! an outbox, and transactions that commit long after they began.
 
 use std::collections::{BTreeMap, BTreeSet};

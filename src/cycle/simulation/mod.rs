@@ -7,6 +7,7 @@
 //! `STRANDLINE_SEEDS=0..100000 cargo test --release --lib simulation` runs it for longer.
 
 mod broker;
+mod catalog;
 mod database;
 mod order;
 mod schema;
@@ -104,7 +105,7 @@ fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
         state_dir: StateDir::lock(state_dir).unwrap(),
         observer: Arc::default(),
     };
-    Connector::new(Box::new(source::Session::new(world, config)), context)
+    Connector::new(Box::new(source::ModelSource(world.clone())), context)
 }
 
 /// What a run went through, to show that the seeds reach what they are meant to.

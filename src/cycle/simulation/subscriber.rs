@@ -1,4 +1,4 @@
-//! The judge: a subscriber with the source's constraints, which reads events with `apache-avro` and knows
+//! A subscriber with the source's constraints, which reads events with `apache-avro` and knows
 //! nothing of the mirror.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -26,8 +26,7 @@ struct Image {
 
 impl Image {
     fn of(row: &Row) -> Self {
-        // The model's stamps count from 2000, as PostgreSQL's do.
-        Self { cells: row.cells, stamp: format!("{}Z", micros(row.stamp + 946_684_800_000_000)) }
+        Self { cells: row.cells, stamp: format!("{}Z", micros(row.stamp)) }
     }
 
     fn parse(definition: &Definition, row: &Json) -> Option<Self> {

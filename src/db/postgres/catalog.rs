@@ -1,17 +1,25 @@
 //! Reads `config_table` and the catalog, in a number of statements that does not grow with the tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
-use tokio_postgres::types::Type;
+use serde::Deserialize;
+use tokio_postgres::types::{Oid, Type};
 
+use super::catalog_types::{TypeId, Types};
+use super::dialect::PostgresDialect;
+use super::locks::{LockTable, Locks};
+use super::names::{Quoted, like};
 use super::session::Session;
-use super::sql;
-use crate::config::{Config, Method, TableConfig, TableName, ident};
-use crate::error::{Kind, Result};
-use crate::plan::catalog::{Attribute, Catalog, Oid, RelationKind};
-use crate::plan::locks::LockTable;
-use crate::plan::{Entry, tracker};
+use super::zone::for_postgres;
+use super::{sql, tracker};
+use crate::config::{TableName, ident};
+use crate::error::{Error, Kind, Result};
+use crate::opaque::Opaque;
+use crate::plan::Entry;
+use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation, RelationKind};
+use crate::source::ConfigRow;
 
 /// The two numbers by which the server sizes its lock table.
 const LOCK_TABLE: &str = "json_build_object(
@@ -20,57 +28,80 @@ const LOCK_TABLE: &str = "json_build_object(
         + current_setting('max_worker_processes')::int + current_setting('max_wal_senders')::int
         + current_setting('autovacuum_max_workers')::int + 1)";
 
-pub(crate) fn entries(session: &Session, config: &Config) -> Result<Vec<Entry>> {
-    let mut entries = Entry::of_file(config);
-    let Some(table) = &config.source.config_table else { return Ok(entries) };
-    let query = format!(
-        "SELECT coalesce(json_agg(json_build_array(coalesce(name::text, ''), settings::jsonb) ORDER BY name), '[]')::text FROM {} WHERE enabled",
-        table.sql()
-    );
-    let rows: Vec<(String, serde_json::Value)> = session
-        .json(&query, &[])
-        .map_err(|error| error.about(format!("config_table {table} (name text, enabled boolean, settings jsonb)")))?;
-    let mut earlier = config.tables.clone();
-    for (name, settings) in rows {
-        let checked = TableConfig::from_row(&name, &settings)
-            .and_then(|row| config.check_table(&row, &earlier).map(|()| row).map_err(|problem| problem.to_string()));
-        let settings = checked.map_err(|cause| Kind::Held.error(format!("the row {name} of {table}: {cause}")))?;
-        earlier.push(settings.clone());
-        entries.push(Entry { settings, row_of: Some(table.clone()) });
-    }
-    Ok(entries)
+/// The answer to `catalog.sql`.
+#[derive(Deserialize)]
+struct Described {
+    role: String,
+    relations: Vec<Relation>,
+    foreign_keys: Vec<ForeignKey>,
+    types: Types,
+    /// `None` if there is no tracker table.
+    tracker_usable: Option<bool>,
 }
 
-pub(crate) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Result<Catalog> {
-    let mut queries = BTreeMap::new();
-    for entry in entries {
-        if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
-            queries.insert(
-                name.clone(),
-                describe(session, query)
-                    .map_err(|error| entry.in_entry(error.about(format!("the query of {name}"))))?,
-            );
-        }
-    }
+pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
+    let row = "json_build_object('name', coalesce(name::text, ''), 'settings', settings::jsonb)";
+    session.json(
+        &format!("SELECT coalesce(json_agg({row} ORDER BY name), '[]')::text FROM {} WHERE enabled", table.sql()),
+        &[],
+    )
+}
+
+pub(super) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+    let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
-    let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| entry.settings.name.like()).unzip();
-    let types: Vec<Oid> = queries.values().flatten().map(|attribute| attribute.type_oid).collect();
-    let TableName { schema, table } = tracker::table(connector);
+    let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| like(&entry.settings.name)).unzip();
+    let query_columns = || queries.values().flatten();
+    let query_types: Vec<_> = query_columns().filter_map(|column| Some(TypeId::parse(&column.type_id)?.oid)).collect();
+    let tracker = tracker::table(connector);
     let parameters = [
         (&schemas as _, Type::TEXT_ARRAY),
         (&tables as _, Type::TEXT_ARRAY),
-        (&types as _, Type::OID_ARRAY),
-        (&schema as _, Type::TEXT),
-        (&table as _, Type::TEXT),
+        (&query_types as _, Type::OID_ARRAY),
+        (&tracker.schema as _, Type::TEXT),
+        (&tracker.table as _, Type::TEXT),
     ];
     let query = format!("SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')", include_str!("catalog.sql"));
-    let (catalog, lock_table): (Catalog, _) = session.json(&query, &parameters)?;
-    let views = catalog.relations.iter().filter(|relation| relation.kind == RelationKind::View);
+    let (described, lock_table): (Described, _) = session.json(&query, &parameters)?;
+    let Described { role, relations, foreign_keys, types, tracker_usable } = described;
+
+    let columns = relations.iter().flat_map(|relation| &relation.attributes).chain(query_columns());
+    let type_ids: BTreeSet<_> = columns.map(|column| &column.type_id).collect();
+    let types = type_ids.into_iter().filter_map(|id| Some((id.clone(), Arc::new(types.data_type(TypeId::parse(id)?)))));
+    let indirect = indirect_locks(session, entries, &relations, !queries.is_empty())?;
+    Ok(Catalog {
+        dialect: &PostgresDialect,
+        role,
+        types: types.collect(),
+        relations,
+        queries,
+        foreign_keys,
+        tracker_usable: tracker_usable == Some(true),
+        native: Opaque::of(&Locks { table: lock_table, indirect }),
+    })
+}
+
+fn describe_queries(session: &Session, entries: &[Entry]) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
+    let mut queries = BTreeMap::new();
+    for entry in entries {
+        if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
+            let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}")));
+            queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
+        }
+    }
+    Ok(queries)
+}
+
+/// Those that the views and queries take on what they read.
+fn indirect_locks(session: &Session, entries: &[Entry], relations: &[Relation], has_queries: bool) -> Result<u64> {
+    let views = relations.iter().filter(|relation| relation.kind == RelationKind::View);
     let named = views.filter(|view| entries.iter().any(|entry| entry.settings.name.exact() == Some(&view.name())));
-    let views: Vec<_> = named.map(|view| view.oid).collect();
-    let indirect_locks =
-        if views.is_empty() && queries.is_empty() { 0 } else { count_locks(session, &views, !queries.is_empty())?.0 };
-    Ok(Catalog { queries, lock_table, indirect_locks, ..catalog })
+    let views: Vec<_> = named.map(|view| view.id).collect();
+    if views.is_empty() && !has_queries {
+        return Ok(0);
+    }
+    let (locks, _) = count_locks(session, &views, has_queries)?;
+    Ok(locks)
 }
 
 /// The locks that reading these relations would take, and `with_held` those that the transaction has named so far.
@@ -81,18 +112,17 @@ fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<
 
 /// An initial load does not use the zone, so a wrong one would only show in the second cycle.
 fn check_zones(session: &Session, entries: &[Entry]) -> Result<()> {
-    let zones = entries.iter().filter_map(|entry| match &entry.settings.method {
-        Method::Timestamp { timezone: Some(zone), .. } => Some((zone, entry)),
-        _ => None,
-    });
+    let zones = entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry)));
     for (zone, entry) in zones.collect::<BTreeMap<_, _>>() {
-        session.query("SELECT now() AT TIME ZONE $1", &[(zone, Type::TEXT)]).map_err(|error| match error.kind {
-            Kind::Fatal => entry.in_entry(Kind::Config.error(format!(
-                "{}: PostgreSQL does not know the timezone {zone:?}; write one such as \"Europe/Berlin\"",
-                entry.settings.name
-            ))),
-            _ => error,
-        })?;
+        session.query("SELECT now() AT TIME ZONE $1", &[(&for_postgres(zone), Type::TEXT)]).map_err(
+            |error| match error.kind {
+                Kind::Fatal => entry.in_entry(Kind::Config.error(format!(
+                    "{}: PostgreSQL does not know the timezone {zone:?}; write one such as \"Europe/Berlin\"",
+                    entry.settings.name
+                ))),
+                _ => error,
+            },
+        )?;
     }
     Ok(())
 }
@@ -127,10 +157,9 @@ fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
         .map(|(name, &oid)| Type::from_oid(oid).map_or("1".to_owned(), |_| format!("t.{}", escape_identifier(name))));
     let query = format!("SELECT {} FROM {}", built_in.collect::<Vec<_>>().join(", "), sql::subquery(query));
     let statement = session.wait(session.client.prepare(&query))?;
-    let attributes = columns().zip(statement.columns()).map(|((name, &type_oid), column)| Attribute {
+    let attributes = columns().zip(statement.columns()).map(|((name, &oid), column)| Attribute {
         name: name.clone(),
-        type_oid,
-        modifier: column.type_modifier(),
+        type_id: TypeId { oid, modifier: column.type_modifier() }.to_string(),
         selectable: true,
         ..Attribute::default()
     });

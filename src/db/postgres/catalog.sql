@@ -1,6 +1,8 @@
--- The catalog of all configured tables in one statement, shaped as `plan::catalog::Catalog`.
+-- The catalog of all configured tables in one statement, shaped as `Described` in catalog.rs.
 -- $1, $2: LIKE patterns for schemas and tables.  $3: the types of queries' columns.  $4, $5: the tracker table.
-WITH RECURSIVE relation AS MATERIALIZED (
+WITH RECURSIVE kind (letter, word) AS (
+    VALUES ('r'::"char", 'table'), ('p', 'partitioned'), ('m', 'materialized_view'), ('v', 'view'), ('f', 'foreign')
+), relation AS MATERIALIZED (
     SELECT c.oid, n.nspname, c.relname, c.relkind, c.relnamespace
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -12,9 +14,9 @@ WITH RECURSIVE relation AS MATERIALIZED (
     SELECT root, inhrelid, i.xmin::text FROM member JOIN pg_inherits i ON inhparent = member.oid
 ), members AS (
     SELECT root, json_agg(json_build_object(
-        'oid', c.oid::int8,
-        'sql', format('%I.%I', n.nspname, c.relname),
-        'kind', c.relkind,
+        'id', c.oid::int8,
+        'quoted_name', format('%I.%I', n.nspname, c.relname),
+        'kind', (SELECT word FROM kind WHERE letter = c.relkind),
         'indexes', (SELECT count(*) FROM pg_index WHERE indrelid = c.oid),
         'version', concat_ws(' ', c.relfilenode, attached, tracking.versions,
             CASE WHEN c.relkind = 'v' THEN (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid) END),
@@ -43,13 +45,12 @@ WITH RECURSIVE relation AS MATERIALIZED (
 )
 SELECT json_build_object(
     'role', current_user,
-    'encoding', getdatabaseencoding(),
     'relations', ARRAY(
         SELECT json_build_object(
-            'oid', r.oid::int8, 'schema', nspname, 'table', relname, 'kind', relkind,
+            'id', r.oid::int8, 'schema', nspname, 'table', relname, 'kind', (SELECT word FROM kind WHERE letter = relkind),
             'attributes', ARRAY(
                 SELECT json_build_object(
-                    'name', attname, 'type_oid', atttypid::int8, 'modifier', atttypmod, 'not_null', attnotnull,
+                    'name', attname, 'type_id', concat(atttypid, ' ', atttypmod), 'not_null', attnotnull,
                     'selectable', has_column_privilege(r.oid, attnum, 'SELECT') IS TRUE,
                     'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS TRUE,
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),

@@ -6,10 +6,12 @@
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::names::Quoted;
 use super::session::Session;
 use super::sql::{list, subquery};
+use super::values::text::TextFormat;
+use super::values::types::PgType;
 use crate::error::{Error, Result};
-use crate::event::text::TextFormat;
 use crate::source::ColumnOf;
 
 pub(super) fn classes(
@@ -22,17 +24,21 @@ pub(super) fn classes(
     let hash_each =
         |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
     let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };
-    let header_column = &header.table.row.columns[header.field];
-    match header_column.pg_type.scalar() {
+    let header_type = pg_type(header);
+    match header_type.scalar() {
         Some("int2" | "int4" | "int8" | "numeric" | "float4" | "float8") => Ok(hash_each(without_trailing_zeros)),
-        _ if header_column.pg_type.array => Ok(hash_each(|text| text)),
+        _ if header_type.array => Ok(hash_each(|text| text)),
         _ => ask_server(session, header, &texts),
     }
 }
 
+fn pg_type(column: ColumnOf) -> PgType {
+    PgType::of(&column.table.row.columns[column.field].data_type)
+}
+
 fn texts(column: ColumnOf, values: &[Vec<u8>]) -> Option<Vec<String>> {
     let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
-    let is_padded = column.table.row.columns[column.field].pg_type.scalar() == Some("bpchar");
+    let is_padded = pg_type(column).scalar() == Some("bpchar");
     let text_of = |value: &Vec<u8>| {
         let mut text = Vec::new();
         format.put(&mut text, &mut &value[..])?;

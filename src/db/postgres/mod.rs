@@ -1,12 +1,23 @@
-//! Everything that talks to PostgreSQL: the connection, the catalog, the snapshot and `COPY`.
+//! PostgreSQL, as a source (`database`, `snapshot`) and as a target (`write`).
 
-pub(crate) mod catalog;
-pub(crate) mod connect;
-pub(crate) mod database;
+mod advice;
+mod catalog;
+mod catalog_types;
+pub(super) mod connect;
+pub(super) mod database;
+mod dialect;
 mod encoding;
 mod equality;
+mod locks;
+mod names;
 mod screen;
-pub(crate) mod session;
-pub(crate) mod sql;
-pub(crate) mod tracker;
-pub(crate) mod write;
+mod session;
+mod snapshot;
+mod sql;
+mod timeline;
+mod tracker;
+mod values;
+pub(super) mod write;
+mod zone;
+
+const PRODUCT: &str = "PostgreSQL";

@@ -7,18 +7,18 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::encoding::{Encoding, stored_bytes};
 use super::sql::{each_item, list, text_form};
-use crate::event::row::Refusal;
-use crate::event::types::Fetch;
-use crate::event::value::{array_items, take_value};
-use crate::plan::{Column, Table};
+use super::values::codec::{array_items, take_value};
+use super::values::row::Refusal;
+use super::values::types::{Fetch, Mapping, PgType};
+use crate::plan::Table;
 
-/// Below this a row is always fetched, and the diff judges it by the exact size of its event.
+/// Below this a row is always fetched, and the diff goes by the exact size of its event.
 const LEAST_BUDGET: usize = 6 << 20;
 /// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given the same room.
 const SHRINKAGE: usize = 8;
 
-pub(super) struct Screen<'a> {
-    values: Vec<Value<'a>>,
+pub(super) struct Screen {
+    values: Vec<Value>,
     /// The query's columns are stored ones, so naming one twice costs nothing.
     is_stored: bool,
     encoding: Encoding,
@@ -26,8 +26,9 @@ pub(super) struct Screen<'a> {
 }
 
 /// One of the query's columns.
-struct Value<'a> {
-    column: &'a Column,
+struct Value {
+    pg_type: PgType,
+    fetch: Fetch,
     alias: String,
     is_key: bool,
     /// It comes as `bytea`, and must be UTF-8.
@@ -36,20 +37,22 @@ struct Value<'a> {
     divisor: Option<usize>,
 }
 
-impl<'a> Screen<'a> {
+impl Screen {
     /// For a query that selects these fields, and perhaps more. `None` if they need no screen.
-    pub(super) fn new(table: &'a Table, fields: &[usize], encoding: Encoding, max_bytes: usize) -> Option<Self> {
+    pub(super) fn new(table: &Table, fields: &[usize], encoding: Encoding, max_bytes: usize) -> Option<Self> {
         let values = fields.iter().enumerate().map(|(place, field)| {
             let column = &table.row.columns[*field];
-            let shrinks = column.mapping.fetch.is_array()
-                || column.pg_type.name == "hstore"
-                || table.output.value.layout.fields[*field].hashed;
+            let pg_type = PgType::of(&column.data_type);
+            let fetch = Mapping::new(&pg_type, &column.conversion).fetch;
+            let shrinks =
+                fetch.is_array() || pg_type.name == "hstore" || table.output.value.layout.fields[*field].hashed;
             Value {
-                column,
                 alias: format!("c{place}"),
                 is_key: table.key_fields().contains(field),
-                is_checked: encoding != Encoding::Trusted && column.mapping.fetch.is_text(),
-                divisor: column.pg_type.can_be_large().then_some(if shrinks { SHRINKAGE } else { 1 }),
+                is_checked: encoding != Encoding::Trusted && fetch.is_text(),
+                divisor: pg_type.can_be_large().then_some(if shrinks { SHRINKAGE } else { 1 }),
+                pg_type,
+                fetch,
             }
         });
         let is_stored = table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
@@ -152,15 +155,15 @@ impl<'a> Screen<'a> {
         Some(out)
     }
 
-    fn large(&self) -> impl Iterator<Item = &Value<'a>> {
+    fn large(&self) -> impl Iterator<Item = &Value> {
         self.values.iter().filter(|value| value.divisor.is_some())
     }
 }
 
-impl Value<'_> {
+impl Value {
     /// As a `text` or a `bytea` that is sent in the same bytes, wherever it is checked or measured.
     fn measurable(&self, encoding: Encoding) -> String {
-        let (alias, fetch) = (&self.alias, &self.column.mapping.fetch);
+        let (alias, fetch) = (&self.alias, &self.fetch);
         // A cast would take the padding off.
         let text = |value: &str| if fetch.item_cast() == Some("bpchar") { text_form(value) } else { value.to_owned() };
         match (fetch.is_array(), self.is_checked) {
@@ -178,8 +181,8 @@ impl Value<'_> {
     /// Then the server knows its size from its header, without fetching or decompressing it.
     fn is_as_stored(&self) -> bool {
         !self.is_checked
-            && matches!(self.column.pg_type.scalar(), Some("text" | "varchar" | "bytea"))
-            && matches!(self.column.mapping.fetch, Fetch::Cast(_))
+            && matches!(self.pg_type.scalar(), Some("text" | "varchar" | "bytea"))
+            && matches!(self.fetch, Fetch::Cast(_))
     }
 
     fn size(&self) -> String {
@@ -191,7 +194,7 @@ impl Value<'_> {
 
     /// The digest tells one version of a withheld value from the next.
     fn size_and_digest(&self) -> String {
-        let fetch = &self.column.mapping.fetch;
+        let fetch = &self.fetch;
         let is_text = fetch.is_text() && !fetch.is_array() && !self.is_checked;
         let bytes = if is_text { stored_bytes(&self.alias) } else { self.alias.clone() };
         format!("concat({}, ' ', encode(sha256({bytes}), 'hex'))", self.size())
@@ -210,9 +213,7 @@ impl Value<'_> {
     fn is_valid(&self, raw: Option<&[u8]>) -> bool {
         match raw.filter(|_| self.is_checked) {
             None => true,
-            Some(array) if self.column.mapping.fetch.is_array() => {
-                array_items(array).all(|item| str::from_utf8(item).is_ok())
-            }
+            Some(array) if self.fetch.is_array() => array_items(array).all(|item| str::from_utf8(item).is_ok()),
             Some(text) => str::from_utf8(text).is_ok(),
         }
     }

@@ -4,6 +4,7 @@ SELECT json_build_object(
     'database', current_database(),
     -- The server puts '-05:00' east of Greenwich, and an application puts it west. The west misses neither's rows.
     'zone', regexp_replace(current_setting('TimeZone'), '^([A-Za-z]*)-([0-9:]+)$', E'\\1+\\2'),
+    'encoding', getdatabaseencoding(),
     'clock', (extract(epoch FROM now()) * 1000000)::int8,
     'current_to', (extract(epoch FROM CASE WHEN standby THEN pg_last_xact_replay_timestamp() ELSE now() END) * 1000000)::int8,
     'open', ARRAY(

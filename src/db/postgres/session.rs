@@ -18,7 +18,6 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::connect::Address;
 use crate::error::{Error, Kind, Result, root_cause, spelled};
-use crate::source::Visit;
 use crate::stop;
 
 /// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
@@ -129,8 +128,8 @@ impl Session {
         })
     }
 
-    /// Streams a query's rows. After an error the session must be dropped, or the server would go on sending.
-    pub(crate) fn copy(&self, query: &str, visit: Visit) -> Result<()> {
+    /// Streams a query's rows, each value behind its length. After an error the session must be dropped, or the server would go on sending.
+    pub(crate) fn copy(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.drive(async {
             let mut messages = pin!(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?);
             let mut skip = COPY_HEADER_BYTES;

@@ -2,11 +2,15 @@
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use crate::config::{Method, StampUnit};
+use super::names::Quoted;
+use super::timeline::Visibility;
+use super::values::types::{Fetch, Mapping, PgType};
+use super::zone::for_postgres;
+use crate::config::StampUnit;
 use crate::event::json::micros;
-use crate::event::types::{Fetch, PgType};
+use crate::plan::dialect::Tracker;
 use crate::plan::{Column, Table};
-use crate::source::{Read, Rows, Stamp};
+use crate::source::{Acknowledgement, Read, Rows, Stamp};
 
 /// A flagged row's version. It names one version of one row, so a row that has been written since does not match.
 const ROW_VERSION: &str = "concat_ws(' ', ctid, tableoid, xmin)";
@@ -16,41 +20,56 @@ pub(super) fn subquery(query: &str) -> String {
     format!("({query}\n) t")
 }
 
-pub(crate) struct Statements<'a> {
-    pub(crate) table: &'a Table,
+pub(super) struct Statements<'a> {
+    pub(super) table: &'a Table,
     /// The database's time zone.
-    pub(crate) zone: &'a str,
+    pub(super) zone: &'a str,
 }
 
 impl Statements<'_> {
-    pub(crate) fn read(&self, read: Read) -> String {
-        let (from, filter) = (self.from(), self.filter());
-        let keys = || list(self.table.key_columns().map(fetch));
+    pub(super) fn read(&self, read: Read) -> String {
+        let from = self.from();
+        let filter = self.filter();
+        let columns = list(read.fields(self.table).into_iter().map(|field| fetch(&self.table.row.columns[field])));
+        let images = |rows: &Rows, extra: &str| {
+            format!(
+                "SELECT {columns}{extra} FROM {from} WHERE {filter} AND {}{}",
+                self.condition(rows),
+                self.limit(rows)
+            )
+        };
         match read {
-            Read::Images { rows, expected } => {
-                let expected = expected.map(|rows| format!("({}) IS TRUE", self.condition(rows)));
-                let xmin = matches!(self.table.settings().method, Method::Outbox { .. }).then(|| "xmin".to_owned());
-                let columns = list(self.table.row.columns.iter().map(fetch).chain(expected).chain(xmin));
-                format!("SELECT {columns} FROM {from} WHERE {filter} AND {}{}", self.condition(rows), self.limit(rows))
+            Read::Images { rows, expected: None } => images(rows, ""),
+            Read::Images { rows, expected: Some(expected) } => {
+                images(rows, &format!(", ({}) IS TRUE", self.condition(expected)))
             }
+            Read::Messages(rows) => images(rows, ", xmin"),
             Read::KeysOutside(rows) => {
-                format!("SELECT {} FROM {from} WHERE {filter} AND ({}) IS NOT TRUE", keys(), self.condition(rows))
+                format!("SELECT {columns} FROM {from} WHERE {filter} AND ({}) IS NOT TRUE", self.condition(rows))
             }
-            Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {} FROM ({}) t", keys(), self.tracked_keys()),
+            Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {columns} FROM ({}) t", self.tracked_keys()),
             Read::KeysAtRisk(rows) => {
-                format!("SELECT {} FROM {from} WHERE {filter} IS NOT TRUE AND {}", keys(), self.condition(rows))
+                format!("SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}", self.condition(rows))
             }
-            Read::Receipts(Rows::Tracked) => format!("SELECT id::text FROM {}", self.tracker()),
-            Read::Receipts(rows) => {
-                format!("SELECT {ROW_VERSION} FROM {from} WHERE {filter} AND {}", self.condition(rows))
-            }
+        }
+    }
+
+    pub(super) fn receipts(&self, rows: &Rows) -> String {
+        match rows {
+            Rows::Tracked => format!("SELECT id::text FROM {}", self.tracker()),
+            _ => format!(
+                "SELECT {ROW_VERSION} FROM {} WHERE {} AND {}",
+                self.from(),
+                self.filter(),
+                self.condition(rows)
+            ),
         }
     }
 
     /// Selects two counts: the rows asked about, and all rows.
     pub(super) fn count(&self, rows: &Rows) -> String {
         match rows {
-            Rows::WrittenSince(_) => {
+            Rows::UnseenAt(_) => {
                 let own = self.own_rows().map(|own| format!(" WHERE {own}")).unwrap_or_default();
                 format!("count(*) FILTER (WHERE {}), count(*) FROM {}{own}", self.condition(rows), self.from())
             }
@@ -60,16 +79,16 @@ impl Statements<'_> {
     }
 
     /// Fails unless `where` is one whole expression: a stray parenthesis cannot close a square bracket.
-    pub(crate) fn check_filter(&self) -> Option<String> {
+    pub(super) fn check_filter(&self) -> Option<String> {
         let filter = self.table.settings().filter.as_ref()?;
         Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
     }
 
     /// Takes the receipts as `$1`.
-    pub(crate) fn acknowledge(&self) -> String {
+    pub(super) fn acknowledge(&self, how: &Acknowledgement) -> String {
         let table = self.table.name.sql();
-        match (&self.table.settings().method, &self.table.source.tracker) {
-            (Method::Flag { column, done, .. }, _) => format!(
+        match how {
+            Acknowledgement::SetFlag { column, value } => format!(
                 "WITH held AS MATERIALIZED (
                      SELECT tableoid AS relation, ctid AS place FROM {table}
                      WHERE ctid = ANY (ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid))
@@ -78,25 +97,33 @@ impl Statements<'_> {
                  UPDATE {table} SET {} = {}
                  WHERE ctid = ANY (ARRAY(SELECT place FROM held)) AND ((tableoid, ctid) IN (SELECT * FROM held)) IS TRUE",
                 identifier(column),
-                literal(done)
+                literal(value)
             ),
             // SKIP LOCKED would take the UPDATE privilege. Nobody has a reason to lock these rows, and lock_timeout covers it.
-            (_, Some(tracker)) => format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.table.sql()),
+            Acknowledgement::DeleteTracked => {
+                let tracker = self.table.source.tracker.as_ref().map(|tracker| tracker.table.sql());
+                format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.unwrap_or_default())
+            }
             // A receipt is an `xmin` and an id, so a row that has been written since does not match.
-            _ => format!(
+            Acknowledgement::DeleteMessages => format!(
                 "DELETE FROM {table} t USING unnest($1) AS read (receipt)
                  WHERE {} AND (t.xmin::text = split_part(read.receipt, ' ', 1)) IS TRUE",
                 equals(
                     "t.id",
-                    self.id_type(),
+                    &self.id_type(),
                     &format!("substr(read.receipt, strpos(read.receipt, ' ') + 1)::{}", self.id_type().declared())
                 )
             ),
         }
     }
 
-    fn id_type(&self) -> &PgType {
-        &self.table.row.columns[0].pg_type
+    fn id_type(&self) -> PgType {
+        PgType::of(&self.table.row.columns[0].data_type)
+    }
+
+    /// The type of the column that the method works with.
+    fn method_type(&self) -> PgType {
+        self.table.source.method_type.as_deref().map(PgType::of).unwrap_or_default()
     }
 
     /// The table keeps its own name, so that `where` can use it.
@@ -113,7 +140,7 @@ impl Statements<'_> {
             .relation
             .as_ref()
             .filter(|it| self.table.source.has_children_apart && it.has_children())?;
-        Some(format!("tableoid IN ({})", list(relation.members.iter().map(|member| format!("'{}'", member.oid)))))
+        Some(format!("tableoid IN ({})", list(relation.members.iter().map(|member| format!("'{}'", member.id)))))
     }
 
     fn filter(&self) -> String {
@@ -122,45 +149,40 @@ impl Statements<'_> {
     }
 
     fn condition(&self, rows: &Rows) -> String {
-        match (rows, &self.table.settings().method) {
-            // `age` compares modulo 2^32. A frozen row whose old id falls in the range is merely read again.
-            (Rows::WrittenSince(xid), _) => format!("age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))", *xid as u32),
-            (Rows::StampedSince(bound), Method::Timestamp { modified, unit, timezone, .. }) => {
-                format!(
-                    "{} >= {}",
-                    identifier(modified),
-                    self.stamp(*bound, *unit, timezone.as_deref().unwrap_or(self.zone))
-                )
+        match rows {
+            Rows::All | Rows::Oldest { .. } => "true".to_owned(),
+            Rows::UnseenAt(position) => {
+                position.read().map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.xmin))
             }
-            (Rows::Pending, Method::Flag { column, pending, .. }) => equals(
-                &identifier(column),
-                self.table.source.flag.as_ref().unwrap_or(&PgType::default()),
-                &literal(pending),
-            ),
-            (Rows::Tracked, _) => {
-                let matches = self.table.key_columns().map(|Column { name, pg_type, .. }| {
-                    let name = identifier(name);
-                    equals(&format!("{}.{name}", self.table.name.sql()), pg_type, &format!("tracked.{name}"))
+            Rows::WrittenAfter(position) => {
+                position.read().map_or_else(|| "false".to_owned(), |seen: Visibility| written_since(seen.xmax))
+            }
+            Rows::StampedSince { column, unit, zone, bound } => {
+                let zone = zone.as_deref().map_or_else(|| self.zone.to_owned(), for_postgres);
+                format!("{} >= {}", identifier(column), self.stamp(*bound, *unit, &zone))
+            }
+            Rows::Flagged { column, value } => equals(&identifier(column), &self.method_type(), &literal(value)),
+            Rows::Tracked => {
+                let matches = self.table.key_columns().map(|column| {
+                    let name = identifier(&column.name);
+                    let own = format!("{}.{name}", self.table.name.sql());
+                    equals(&own, &PgType::of(&column.data_type), &format!("tracked.{name}"))
                 });
                 let matches = matches.collect::<Vec<_>>().join(" AND ");
                 format!("EXISTS (SELECT FROM ({}) tracked WHERE {matches})", self.tracked_keys())
             }
-            (Rows::Listed(ids), _) => {
+            Rows::Listed(ids) => {
                 let ids = list(ids.iter().map(|id| literal(id)));
-                equals("id", self.id_type(), &format!("ANY (ARRAY[{ids}]::{}[])", self.id_type().declared()))
+                let id_type = self.id_type();
+                equals("id", &id_type, &format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared()))
             }
-            _ => "true".to_owned(),
         }
     }
 
     fn limit(&self, rows: &Rows) -> String {
-        match (rows, &self.table.settings().method) {
-            (Rows::Oldest(count), Method::Outbox { order_by }) => {
-                // Qualified, or it would mean the selected text.
-                format!(" ORDER BY {}.{} LIMIT {count}", self.table.name.sql(), identifier(order_by))
-            }
-            _ => String::new(),
-        }
+        let Rows::Oldest { column, count } = rows else { return String::new() };
+        // Qualified, or it would mean the selected text.
+        format!(" ORDER BY {}.{} LIMIT {count}", self.table.name.sql(), identifier(column))
     }
 
     /// The bound in the column's own type and zone, so that the column's index serves.
@@ -171,7 +193,7 @@ impl Statements<'_> {
         // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
         let local =
             |hours| format!("({instant} + interval '{hours} h') AT TIME ZONE {} - interval '{hours} h'", literal(zone));
-        match (unit, self.table.source.stamp.as_ref().and_then(|stamp| stamp.scalar())) {
+        match (unit, self.method_type().scalar()) {
             (Some(StampUnit::Seconds), _) => seconds.to_string(),
             (Some(StampUnit::Millis), _) => (seconds * 1000).to_string(),
             (None, Some("timestamp")) => format!("least({}, {})", local(0), local(3)),
@@ -181,24 +203,22 @@ impl Statements<'_> {
     }
 
     fn tracker(&self) -> String {
-        let source = |tracker: &crate::plan::tracker::Tracker| {
-            format!("{} WHERE source = {}", tracker.table.sql(), literal(&tracker.function))
-        };
+        let source =
+            |tracker: &Tracker| format!("{} WHERE source = {}", tracker.table.sql(), literal(&tracker.function));
         self.table.source.tracker.as_ref().map(source).unwrap_or_default()
     }
 
     fn tracked_keys(&self) -> String {
         let columns = self.table.key_columns().zip(1..).map(|(column, place)| {
-            format!("key[{place}]::{} AS {}", column.pg_type.declared(), identifier(&column.name))
+            format!("key[{place}]::{} AS {}", column.data_type.declared, identifier(&column.name))
         });
         format!("SELECT {} FROM {}", list(columns), self.tracker())
     }
 }
 
-/// Whether the statement for this read selects a column after the table's own.
-pub(super) fn selects_extra(table: &Table, read: Read) -> bool {
-    let is_outbox = matches!(table.settings().method, Method::Outbox { .. });
-    matches!(read, Read::Images { expected, .. } if expected.is_some() || is_outbox)
+/// `age` compares modulo 2^32. A frozen row whose old id falls in the range is merely read again.
+fn written_since(xid: u64) -> String {
+    format!("age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))", xid as u32)
 }
 
 /// By the type's own equality, which the column's index serves, whether or not the `search_path` has it.
@@ -212,10 +232,11 @@ fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
 
 fn fetch(column: &Column) -> String {
     let name = identifier(&column.name);
-    match &column.mapping.fetch {
+    let pg_type = PgType::of(&column.data_type);
+    match Mapping::new(&pg_type, &column.conversion).fetch {
         Fetch::Cast(to) => format!("{name}::pg_catalog.{to}"),
         Fetch::Text => text_form(&name),
-        Fetch::TextItems if column.pg_type.own_delimiter => each_item(&name, "text", text_form),
+        Fetch::TextItems if pg_type.own_delimiter => each_item(&name, "text", text_form),
         Fetch::TextItems => format!("{}::text[]", text_form(&name)),
     }
 }
@@ -234,6 +255,6 @@ pub(super) fn text_form(value: &str) -> String {
     format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END")
 }
 
-pub(crate) fn list(items: impl Iterator<Item = String>) -> String {
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }

@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::delta::order;
 use crate::error::{Error, Kind, Result};
 use crate::plan::{Plan, Table};
+use crate::source::advice::Database;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
@@ -73,9 +74,9 @@ pub(crate) struct Acl {
     pub(crate) operations: Vec<&'static str>,
 }
 
-pub(crate) fn run(config: &Arc<Config>, timeout: Duration) -> Report {
+pub(crate) fn run(database: Result<Box<dyn Database>>, config: &Arc<Config>, timeout: Duration) -> Report {
     let mut report = Report::default();
-    let plan = database::check(config, timeout, &mut report).unwrap_or_default();
+    let plan = database::check(database, config, &mut report).unwrap_or_default();
     report.tables = in_publishing_order(&plan);
     let checkpoint = kafka::check(config, timeout, &plan, &mut report).unwrap_or_default();
     registry::check(config, timeout, &plan, &checkpoint, &mut report);

@@ -11,6 +11,7 @@ use super::Report;
 use crate::config::{Config, TableName, ident};
 use crate::error::Kind;
 use crate::plan::catalog::{Catalog, Relation};
+use crate::plan::dialect::{Dialect, Remedy};
 use crate::plan::{Entry, Plan, Table};
 
 /// Returns the tables that may be read today, and the plan with every privilege granted.
@@ -20,6 +21,7 @@ pub(super) fn plan(
     catalog: Catalog,
     report: &mut Report,
 ) -> (BTreeSet<TableName>, Plan) {
+    let dialect = catalog.dialect;
     let today = Plan::new(config, entries, &catalog);
     let permitted = today.tables.iter().chain(&today.outboxes).map(|table| table.name.clone()).collect();
     let plan = if today.problems.is_empty() { today } else { grant_everything(config, entries, catalog, report) };
@@ -27,8 +29,8 @@ pub(super) fn plan(
     let unordered =
         plan.unordered.iter().map(|reference| format!("{reference}, so a detail may arrive without its header"));
     report.warnings.extend(unordered);
-    report.warnings.extend(plan.tables.iter().filter_map(unenforced_key));
-    report.notes.extend(plan.tables.iter().filter_map(columns_as_text));
+    report.warnings.extend(plan.tables.iter().filter_map(|table| unenforced_key(dialect, table)));
+    report.notes.extend(plan.tables.iter().filter_map(|table| columns_as_text(dialect, table)));
     (permitted, plan)
 }
 
@@ -76,29 +78,27 @@ fn grant_next(relation: &mut Relation) -> bool {
     true
 }
 
-fn unenforced_key(table: &Table) -> Option<String> {
+fn unenforced_key(dialect: &dyn Dialect, table: &Table) -> Option<String> {
     let relation = table.source.relation.as_ref().filter(|relation| relation.is_table())?;
-    let key: Vec<_> = table.key_columns().map(|column| ident(&column.name)).collect();
     let remedy = match relation.has_children() {
         true => "its children by inheritance share no index with it".to_owned(),
-        false => format!("run CREATE UNIQUE INDEX ON {} ({})", table.name, key.join(", ")),
+        false => format!("run {}", dialect.statement(Remedy::AddUniqueIndex { table })),
     };
-    (!table.source.unique && !key.is_empty()).then(|| {
+    (!table.source.unique && !table.key_fields().is_empty()).then(|| {
         format!("{}: no unique index covers its key, and a duplicate would stop the connector; {remedy}", table.name)
     })
 }
 
 /// The columns that are published as strings only because Avro has nothing closer.
-fn columns_as_text(table: &Table) -> Option<String> {
+fn columns_as_text(dialect: &dyn Dialect, table: &Table) -> Option<String> {
     let is_string = |avro: &Value| *avro == "string" || avro["items"][1] == "string";
     let settings = table.settings();
     let columns = table.row.columns.iter().filter(|column| {
-        let is_textual = ["text", "varchar", "bpchar", "name", "citext"].contains(&column.pg_type.name.as_str());
         let is_chosen = settings.as_text.contains(&column.name) || settings.hash.contains(&column.name);
-        is_string(&column.mapping.avro) && !is_textual && column.pg_type.labels.is_none() && !is_chosen
+        is_string(&column.published.schema) && !column.data_type.is_textual && !is_chosen
     });
     let columns: Vec<_> =
-        columns.map(|column| format!("{} ({})", ident(&column.name), column.pg_type.declared())).collect();
+        columns.map(|column| format!("{} ({})", ident(&column.name), column.data_type.declared)).collect();
     (!columns.is_empty())
-        .then(|| format!("{}: published in PostgreSQL's text form: {}", table.name, columns.join(", ")))
+        .then(|| format!("{}: published in {}'s text form: {}", table.name, dialect.product(), columns.join(", ")))
 }

@@ -1,6 +1,6 @@
 //! A first configuration, from the catalog.
 //!
-//! Invariant: what is written runs as it is, with the role that it was made with. The real planner judges every
+//! Invariant: what is written runs as it is, with the role that it was made with. The real planner checks every
 //! entry, and a table that it refuses is left out with its reason. No password is ever written.
 
 mod render;
@@ -9,28 +9,20 @@ mod url;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::config::{Config, SourceConfig, TableConfig, TablePattern};
-use crate::db::postgres::catalog;
-use crate::db::postgres::database::Database;
+use crate::capture;
+use crate::config::{Config, TableConfig, TablePattern};
 use crate::delta::order;
 use crate::error::{Kind, Result};
-use crate::plan::catalog::{Catalog, Oid};
-use crate::plan::{Entry, Plan, is_internal};
-use crate::source::Source;
+use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::{Entry, Plan};
+use crate::source::advice::Database;
 pub(crate) use suggest::Suggestion;
 pub(crate) use url::{WrittenUrl, WrittenUrls};
 
-/// The planner's guess at the rows of each relation that has been analysed.
-const ESTIMATES: &str = "
-    SELECT coalesce(json_object_agg(oid::int8, reltuples::int8), '{}')::text
-    FROM pg_class WHERE reltuples > 0 AND relkind IN ('r', 'p', 'm')";
-
 pub(crate) struct Options<'a> {
-    pub(crate) url: &'a str,
     pub(crate) name: Option<&'a str>,
     pub(crate) brokers: Option<&'a str>,
     pub(crate) written_urls: WrittenUrls,
@@ -52,21 +44,18 @@ pub(crate) struct LeftOut {
     pub(crate) reason: String,
 }
 
-pub(crate) fn run(options: &Options, timeout: Duration) -> Result<Report> {
-    let source =
-        SourceConfig { url: options.url.to_owned().into(), password_file: None, ready: None, config_table: None };
-    let mut database = Database::new(&source, timeout)?;
-    let database_name = database.begin()?.database;
-    let name = options.name.map_or_else(|| connector_name(&database_name), str::to_owned);
+pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Report> {
+    let mut snapshot = database.begin_rehearsal()?;
+    let name = options.name.map_or_else(|| connector_name(&snapshot.info().database), str::to_owned);
     let head = render::head(options, &name);
     // Read as any file is, so that a wrong option is refused now, and by the same rules.
     let trial = format!("{head}[[table]]\nname = \"*.*\"\n{}", render::stream(options.stream, &["*.*"]));
     let config = Config::parse(&trial, Path::new("the configuration that these options give"))?;
 
     let entries = options.tables.iter().map(|pattern| entry(&pattern.to_string(), &serde_json::Value::Null));
-    let catalog = catalog::read(database.session()?, &name, &entries.collect::<Result<Vec<_>>>()?)?;
-    let estimates = database.session()?.json(ESTIMATES, &[])?;
-    database.validate_and_end()?;
+    let catalog = snapshot.catalog(&name, &entries.collect::<Result<Vec<_>>>()?)?;
+    let estimates = snapshot.estimates()?;
+    snapshot.validate()?;
 
     let (tables, left_out) = choose(&config, &catalog, &estimates)?;
     if tables.is_empty() {
@@ -84,36 +73,37 @@ pub(crate) fn run(options: &Options, timeout: Duration) -> Result<Report> {
 
 fn entry(name: &str, settings: &serde_json::Value) -> Result<Entry> {
     let settings = TableConfig::from_row(name, settings).map_err(|cause| Kind::Config.error(cause).about(name))?;
-    Ok(Entry { settings, row_of: None })
+    Ok(capture::entry(settings, None))
 }
 
 fn choose(
     config: &Config,
     catalog: &Catalog,
-    estimates: &BTreeMap<Oid, u64>,
+    estimates: &BTreeMap<RelationId, u64>,
 ) -> Result<(Vec<Suggestion>, Vec<LeftOut>)> {
-    let (mut suggestions, mut left_out) = (BTreeMap::new(), Vec::new());
+    let mut suggestions = BTreeMap::new();
+    let mut left_out = Vec::new();
     let parents: Vec<_> = catalog.relations.iter().filter(|relation| relation.members.len() > 1).collect();
-    for relation in catalog.relations.iter().filter(|relation| !is_internal(&relation.name())) {
+    for relation in catalog.relations.iter().filter(|relation| !catalog.dialect.is_internal(&relation.name())) {
         let table = relation.name().to_string();
-        let parent = parents.iter().find(|parent| parent.has_partition(relation.oid));
+        let parent = parents.iter().find(|parent| parent.has_partition(relation.id));
         match parent
             .map(|parent| format!("it is a partition, and its rows are published with {}", parent.name()))
             .or(suggest::objection(relation))
         {
             Some(reason) => left_out.push(LeftOut { table, reason }),
             None => {
-                _ = suggestions.insert(table, Suggestion::new(catalog, relation, estimates.get(&relation.oid).copied()))
+                _ = suggestions.insert(table, Suggestion::new(catalog, relation, estimates.get(&relation.id).copied()))
             }
         }
     }
     let entries = suggestions.values().map(|suggestion| entry(&suggestion.table, &suggestion.settings()));
     let plan = Plan::new(config, &entries.collect::<Result<Vec<_>>>()?, catalog);
-    suggestions.retain(|table, _| {
-        let reason = plan.problems.iter().find_map(|problem| problem.message.strip_prefix(table)?.strip_prefix(": "));
-        left_out.extend(reason.map(|reason| LeftOut { table: table.clone(), reason: reason.to_owned() }));
-        reason.is_none()
-    });
+    for (table, reason) in &plan.refused {
+        let table = table.to_string();
+        suggestions.remove(&table);
+        left_out.push(LeftOut { table, reason: reason.clone() });
+    }
     left_out.sort_by(|a, b| a.table.cmp(&b.table));
     let ordered = order::groups(plan.tables.len(), &plan.references).into_iter().flatten();
     Ok((ordered.filter_map(|index| suggestions.remove(&plan.tables[index].label)).collect(), left_out))
@@ -121,6 +111,6 @@ fn choose(
 
 /// The database's name, in the letters that Kafka allows.
 fn connector_name(database: &str) -> String {
-    let name = database.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+    let name = database.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     Some(name.trim_matches('_')).filter(|name| !name.is_empty()).unwrap_or("strandline").to_owned()
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::config::ident;
 use crate::plan::OUTBOX_COLUMNS;
 use crate::plan::catalog::{Attribute, Catalog, Relation, RelationKind};
+use crate::plan::column::StampKind;
 
 /// From about this many rows, a scan in every cycle is worth avoiding.
 const LARGE: u64 = 1_000_000;
@@ -74,7 +75,7 @@ impl Suggestion {
 
     fn choose_method(&mut self, catalog: &Catalog, readable: &[&Attribute], rows: Option<u64>) {
         let stamps = readable.iter().filter(|attribute| {
-            matches!(catalog.pg_type(attribute).scalar(), Some("timestamptz" | "timestamp"))
+            catalog.data_type(attribute).stamp == Some(StampKind::Time)
                 && STAMP_WORDS.iter().any(|word| attribute.name.to_lowercase().contains(word))
         });
         self.reasons.push(match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {

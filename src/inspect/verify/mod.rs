@@ -21,6 +21,7 @@ use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
 use crate::replay::damage::{Damage, resync_arguments};
+use crate::source::Source;
 use settle::{Settling, Verdict};
 pub(crate) use suspects::Difference;
 use suspects::Suspects;
@@ -81,12 +82,13 @@ pub(crate) struct TopicReport {
 }
 
 pub(crate) fn run(
+    source: Box<dyn Source>,
     config: &Arc<Config>,
     timeout: Duration,
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    Inspector::new(config, timeout, observer)
+    Inspector::new(source, config, timeout, observer)
         .and_then(|inspector| report(inspector, options))
         .map_err(Error::in_temporary_directory)
 }
@@ -94,19 +96,20 @@ pub(crate) fn run(
 fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     settle::await_resyncs(&mut inspector)?;
     let first = first_look(&mut inspector, options.tables)?;
-    let (mut damage, mut topics) = (Vec::new(), Vec::new());
+    let mut damage = Vec::new();
+    let mut topics = Vec::new();
     for (topic, tables) in topics_of(&first) {
-        let found = inspector.replica.damage(&tables)?;
-        if !found.is_empty() {
+        let of_topic = inspector.replica.damage(&tables)?;
+        if !of_topic.is_empty() {
             let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
-            let problems = found.iter().map(Damage::problem).collect();
+            let problems = of_topic.iter().map(Damage::problem).collect();
             topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
         }
-        damage.extend(found);
+        damage.extend(of_topic);
     }
 
     let mut suspects = Suspects::of(&first, inspector.replica.spill())?;
-    let verdict = match first.found.delta.is_empty() {
+    let verdict = match first.cycle.delta.is_empty() {
         true => Verdict::Confirmed,
         false => Settling { inspector: &mut inspector, first: &first, suspects: &mut suspects }
             .run(options.wait, !damage.is_empty())?,
@@ -152,7 +155,8 @@ fn topics_of(inspection: &Inspection) -> BTreeMap<&str, Vec<&Table>> {
 }
 
 fn table_report(first: &Inspection, index: usize, suspects: &Suspects, limit: usize) -> Result<TableReport> {
-    let (table, read) = (&first.plan.tables[index], first.found.tables[index].as_ref());
+    let table = &first.plan.tables[index];
+    let read = first.cycle.tables[index].as_ref();
     let counts @ [missing, extra, differing, foreign] = suspects.counts(table);
     let mut keys = Vec::new();
     suspects.each(table, |suspect| {
@@ -171,7 +175,7 @@ fn table_report(first: &Inspection, index: usize, suspects: &Suspects, limit: us
         extra,
         differing,
         foreign,
-        in_flight: first.found.delta.counts(index).total() - counts.iter().sum::<u64>(),
+        in_flight: first.cycle.delta.counts(index).total() - counts.iter().sum::<u64>(),
         dead_rows: read.map_or(0, |read| read.dead.len()),
         keys,
     })

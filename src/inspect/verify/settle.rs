@@ -7,9 +7,10 @@
 use std::time::{Duration, Instant};
 
 use super::suspects::Suspects;
-use crate::capture::{self, AUTO_SWEEP_FACTOR};
+use crate::capture;
+use crate::capture::sweep::AUTO_SWEEP_FACTOR;
 use crate::checkpoint::{Checkpoint, Request};
-use crate::config::{Method, Sweep};
+use crate::config::Sweep;
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::Result;
@@ -36,8 +37,13 @@ pub(super) enum Verdict {
     NoCycleWithin(Duration),
 }
 
-/// A table's label, and checksums that differ between two looks if it or its topic was written in between.
-type Trace<'a> = (&'a str, u64, Option<Digest>);
+/// It differs between two looks if the table or its topic was written in between.
+#[derive(PartialEq)]
+struct Trace<'a> {
+    label: &'a str,
+    suspects: u64,
+    published: Option<Digest>,
+}
 
 pub(super) struct Settling<'a> {
     pub(super) inspector: &'a mut Inspector,
@@ -53,8 +59,12 @@ impl<'a> Settling<'a> {
             return Ok(Verdict::NoCycleWithin(patience));
         }
         let mut pause = FIRST_PAUSE.max(self.first.read_time * REST_FACTOR);
-        let (started, mut looked, mut since) = (Instant::now(), Instant::now(), self.first.taken);
-        let (mut deadline, mut cycles, mut announced) = (started + patience, 0, false);
+        let started = Instant::now();
+        let mut looked = started;
+        let mut since = self.first.taken.clone();
+        let mut deadline = started + patience;
+        let mut cycles = 0;
+        let mut announced = false;
         let mut seen = self.traces(self.suspects);
         let mut was_running = is_running(self.inspector)?;
         let verdict = loop {
@@ -68,8 +78,9 @@ impl<'a> Settling<'a> {
                 // A large cycle is under way.
                 deadline = deadline.max(Instant::now() + patience);
             }
-            let has_cycled = self.doubtful().iter().all(|table| has_cycled(checkpoint, table, since, patience));
-            let (running, is_overdue) = (is_running(self.inspector)?, Instant::now() >= deadline);
+            let has_cycled = self.doubtful().iter().all(|table| has_cycled(checkpoint, table, &since, patience));
+            let running = is_running(self.inspector)?;
+            let is_overdue = Instant::now() >= deadline;
             let has_ended = std::mem::replace(&mut was_running, running) && !running;
             if self.doubtful().is_empty() || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause) {
                 continue;
@@ -81,9 +92,11 @@ impl<'a> Settling<'a> {
                 continue;
             };
             let is_busy = now_seen.iter().any(|trace| !seen.contains(trace));
-            (seen, looked) = (now_seen, Instant::now());
+            seen = now_seen;
+            looked = Instant::now();
             if has_cycled {
-                (cycles, since) = (cycles + 1, taken);
+                cycles += 1;
+                since = taken;
                 deadline = deadline.min(looked + started.elapsed() * 2);
                 if !is_busy || is_overdue || cycles == CYCLES_ON_A_BUSY_TABLE {
                     break Verdict::Confirmed;
@@ -128,7 +141,7 @@ impl<'a> Settling<'a> {
         let published = |table| self.inspector.replica.checkpoint.table(table).map(|state| state.digest);
         self.doubtful()
             .into_iter()
-            .map(|table| (table.label.as_str(), suspects.checksum(table), published(table)))
+            .map(|table| Trace { label: &table.label, suspects: suspects.checksum(table), published: published(table) })
             .collect()
     }
 
@@ -163,10 +176,14 @@ impl<'a> Settling<'a> {
         Ok(Some((inspection.taken, self.traces(&later))))
     }
 
-    /// A row that was changed and changed back looks untouched, but for its `xmin`.
+    /// A row that was changed and changed back looks untouched, but for its writer.
     fn drop_rewritten(&mut self) -> Result<()> {
+        let since = self.first.taken.timeline.as_ref();
+        if !since.traces_writes() {
+            return Ok(());
+        }
         for table in self.doubtful().into_iter().filter(|table| table.source.plain && !table.key_fields().is_empty()) {
-            let mut rewritten = self.inspector.rewritten(table, self.first.taken.snapshot)?;
+            let mut rewritten = self.inspector.rewritten(table, since)?;
             let mut keys = rewritten.sorted()?;
             self.suspects.retain(table, |suspect| {
                 while keys.current().is_some_and(|(key, _)| key < suspect.key) {
@@ -188,7 +205,7 @@ pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
     checkpoint.requests.values().flatten().any(|request| matches!(request, Request::Resync(_)))
 }
 
-/// Lets a running connector carry out the resyncs that were asked for, so that `verify` judges their result.
+/// Lets a running connector carry out the resyncs that were asked for, so that `verify` sees their result.
 pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
     inspector.replica.catch_up()?;
     let mut progress = Instant::now();
@@ -207,26 +224,20 @@ pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
 
 /// The schedule of a table whose method leaves something to the sweep.
 pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
-    match table.settings().method {
-        Method::Timestamp { sweep, .. } | Method::Flag { sweep, .. } | Method::Tracker { sweep } => {
-            (!capture::sees_everything(table)).then_some(sweep)
-        }
-        Method::Snapshot | Method::Outbox { .. } => None,
-    }
+    let method = capture::method(table.settings());
+    method.schedule().filter(|_| !method.sees_everything(table))
 }
 
 /// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within our patience.
-fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: Taken, patience: Duration) -> bool {
+fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: &Taken, patience: Duration) -> bool {
     let Some(marks) = checkpoint.table(table).and_then(|state| state.marks.as_ref()) else { return false };
     // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
-    let read_at = if table.related.every.is_some() { marks.read_at } else { checkpoint.head.watch.clock };
+    let read_at = if table.related.every.is_some() { marks.read_at } else { checkpoint.head.server.clock };
     let awaits_sweep = match sweep_of(table) {
         Some(Sweep::Auto) => true,
         Some(Sweep::Every(period)) => period <= patience,
         Some(Sweep::Never) | None => false,
     };
-    let has_swept = marks.sweep.at > since.clock
-        || marks.swept.xmax > since.snapshot.xmax
-        || marks.swept.is_same_as(&since.snapshot);
+    let has_swept = marks.sweep.at > since.clock || since.timeline.is_covered_by(&marks.swept);
     read_at > since.clock && (has_swept || !awaits_sweep)
 }

@@ -128,7 +128,7 @@ impl Suspects {
         for (index, table) in inspection.plan.tables.iter().enumerate() {
             let mut shelved = Shelved::at_end_of(&spool);
             inspection
-                .found
+                .cycle
                 .delta
                 .each(index, |change| shelved.add(&Suspect::of(table, &change, &mut fields), &mut spool))?;
             tables.insert(table.label.clone(), shelved);

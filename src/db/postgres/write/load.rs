@@ -14,6 +14,7 @@ use super::incoming::{malformed, put_line};
 use super::proof::{Disproof, no_effect};
 use super::refusal::{Attempt, Failure};
 use super::statements::Statements;
+use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::delta::order;
 use crate::error::{Error, Result};

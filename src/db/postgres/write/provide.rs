@@ -12,6 +12,7 @@ use super::PostgresTarget;
 use super::relation::Relation;
 use super::table::{Table, column_name, name_for};
 use crate::config::TableName;
+use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};

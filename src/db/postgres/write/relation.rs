@@ -11,6 +11,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
 use crate::config::TableName;
+use crate::db::postgres::names::Quoted;
 use crate::db::postgres::session::Session;
 use crate::error::{Kind, Result};
 

@@ -7,6 +7,7 @@
 use std::rc::Rc;
 
 use super::table::{Column, Table};
+use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::event::envelope::Op;
 use crate::event::json::micros;

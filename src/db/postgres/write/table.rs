@@ -8,9 +8,10 @@ use postgres_protocol::escape::escape_identifier as identifier;
 use super::fit::{self, Fit};
 use super::relation::{Attribute, Relation};
 use crate::config::{TableName, ident};
+use crate::db::postgres::names::Quoted;
+use crate::db::postgres::values::text::TextFormat;
 use crate::error::{Kind, Result};
 use crate::event::layout::Field;
-use crate::event::text::TextFormat;
 use crate::target::Shape;
 
 const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];

@@ -6,11 +6,11 @@
 use num_bigint::BigInt;
 use serde_json::Value;
 
-use super::avro::{take_bytes, take_long, take_presence};
+use super::codec::{EPOCH_DAYS, MICROS_A_DAY};
 use super::debezium::temporal;
-use super::json::decimal_text;
-use super::layout::{Field, Wire};
-use super::value::{EPOCH_DAYS, MICROS_A_DAY};
+use crate::event::avro::{take_bytes, take_long, take_presence};
+use crate::event::json::decimal_text;
+use crate::event::layout::{Field, Wire};
 
 /// PostgreSQL's own limit. It keeps a wrong schema or record from asking for any amount of memory.
 const MAX_SCALE: usize = 16_383;
@@ -119,7 +119,7 @@ impl TextFormat {
                 let digits = num_bigint::BigUint::from_bytes_le(take_bytes(input)?).to_str_radix(2);
                 put_text(out, "0".repeat(length.saturating_sub(digits.len())) + &digits);
             }
-            Self::Date => put_moment(out, take_long(input)?, |_| {}),
+            Self::Date => put_date(out, take_long(input)?, |_| {}),
             Self::Clock { unit } => put_clock(out, take_long(input)?.checked_mul(*unit)?),
             Self::Timestamp { unit, zoned } => put_timestamp(out, take_long(input)?, *unit, *zoned),
             Self::IsoTimestamp => put_iso_timestamp(out, str::from_utf8(take_bytes(input)?).ok()?),
@@ -160,7 +160,7 @@ fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
 }
 
 /// The day that is `days` after 1970 began, and whatever `time` adds to it.
-fn put_moment(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
+fn put_date(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
     if days <= temporal::date(i32::MIN) || days >= temporal::date(i32::MAX) {
         return put_text(out, if days < 0 { "-infinity" } else { "infinity" });
     }
@@ -177,7 +177,7 @@ fn put_moment(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
 fn put_timestamp(out: &mut Vec<u8>, count: i64, unit: i64, zoned: bool) {
     let a_day = MICROS_A_DAY / unit;
     let days = if count == i64::MIN || count == i64::MAX { count } else { count.div_euclid(a_day) };
-    put_moment(out, days, |out| {
+    put_date(out, days, |out| {
         out.push(b' ');
         put_clock(out, count.rem_euclid(a_day) * unit);
         out.extend_from_slice(if zoned { b"+00" } else { b"" });

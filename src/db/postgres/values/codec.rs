@@ -2,13 +2,12 @@
 //!
 //! Invariant: a value is written exactly or refused. Nothing is nulled, rounded or flattened in silence.
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
-
-use super::avro::{self, NULL, PRESENT};
 use super::debezium::value::Form;
 use super::numeric::Numeric;
 use crate::config::TimePrecision;
+use crate::event::avro::{self, NULL, PRESENT};
+use crate::event::mask::Mask;
+use crate::event::unfit::Unfit;
 
 pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
 /// PostgreSQL counts from 2000-01-01, Avro from 1970-01-01.
@@ -16,53 +15,6 @@ pub(super) const EPOCH_DAYS: i64 = 10_957;
 /// 0001-01-01 and 9999-12-31: common readers throw beyond them.
 const FIRST_DAY: i64 = -719_162;
 const LAST_DAY: i64 = 2_932_896;
-
-/// Why a value cannot be published. It never quotes the value, which may be private.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unfit {
-    #[error("NaN and infinity do not fit a decimal")]
-    NotFinite,
-    #[error("the number has more decimal places than its type declares")]
-    BeyondScale,
-    #[error("the year is outside 1 to 9999, which common Avro readers refuse")]
-    FarYear,
-    #[error("the time is 24:00:00, which common Avro readers refuse")]
-    EndOfDay,
-    #[error("the array has more than one dimension")]
-    Dimensions,
-    #[error("the array holds a NULL, which Debezium's type for an array of an enum cannot")]
-    NullLabel,
-    #[error("the bit string is empty, and Debezium's type for it is a boolean")]
-    NoBit,
-    #[error("the value does not fit a 64-bit count of microseconds")]
-    Overflow,
-    #[error("the row is far larger than any event may be")]
-    TooLarge,
-    #[error("the text holds a byte that is no character in UTF-8")]
-    NotUtf8,
-    #[error("the server sent bytes that are not of the column's type")]
-    Malformed,
-}
-
-/// The key under which `hash` columns are published.
-#[derive(Clone)]
-pub(crate) struct Mask(Box<Hmac<Sha256>>);
-
-impl Mask {
-    pub(crate) fn new(key: &str) -> Self {
-        Self(Box::new(Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes keys of any length")))
-    }
-
-    pub(crate) fn hex(&self, value: &[u8]) -> String {
-        hex::encode(self.0.clone().chain_update(value).finalize().into_bytes())
-    }
-}
-
-impl std::fmt::Debug for Mask {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("Mask")
-    }
-}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Codec {

@@ -5,13 +5,17 @@
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::sql::{list, text_form};
+use crate::db::postgres::names::Quoted;
+use crate::db::postgres::sql::{list, text_form};
+use crate::db::postgres::tracker::{self, SCHEMA};
+use crate::db::postgres::values::types::PgType;
 use crate::plan::Table;
-use crate::plan::tracker::{self, SCHEMA};
+use crate::plan::dialect::Tracker;
 
-pub(crate) fn install<'a>(connector: &str, reader: &str, tables: impl Iterator<Item = &'a Table>) -> String {
-    let (tracker, reader) = (tracker::table(connector).sql(), identifier(reader));
-    let tables: Vec<_> = tables.filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+pub(crate) fn install(connector: &str, reader: &str, tables: &[Table]) -> String {
+    let tracker = tracker::table(connector).sql();
+    let reader = identifier(reader);
+    let tables: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
     let functions = format!("ARRAY[{}]::text[]", list(tables.iter().map(|(_, tracker)| literal(&tracker.function))));
     let mut script = format!(
         "CREATE SCHEMA IF NOT EXISTS {SCHEMA};
@@ -63,7 +67,7 @@ END $$;",
     )
 }
 
-fn function(table: &Table, state: &tracker::Tracker) -> String {
+fn function(table: &Table, state: &Tracker) -> String {
     let key = |row: &str| {
         format!(
             "ARRAY[{}]",
@@ -93,9 +97,9 @@ END",
         record("new_key"),
     );
     // The text of these types is the same in every session; for others, the writer's settings must not matter.
-    let is_simple = table
-        .key_columns()
-        .all(|column| matches!(column.pg_type.scalar(), Some("int2" | "int4" | "int8" | "text" | "varchar" | "uuid")));
+    let is_simple = table.key_columns().all(|column| {
+        matches!(PgType::of(&column.data_type).scalar(), Some("int2" | "int4" | "int8" | "text" | "varchar" | "uuid"))
+    });
     let settings =
         if is_simple { "" } else { " SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1" };
     let name = format!("{SCHEMA}.{}()", state.function);
@@ -115,16 +119,18 @@ fn triggers(connector: &str, table: &Table, function: &str) -> String {
     let trigger = format!("{}_{}", tracker::prefix(connector), &function[function.len() - 8..]);
     let Some(relation) = &table.source.relation else { return String::new() };
     // Partitions get their parent's trigger, now and later; children by plain inheritance need their own.
-    let owners = relation.members.iter().filter(|member| member.oid == relation.oid || relation.has_children());
-    let created = owners.map(|member| {
+    let holders = relation.members.iter().filter(|member| member.id == relation.id || relation.has_children());
+    let created = holders.map(|member| {
         format!(
             "DROP TRIGGER IF EXISTS {trigger} ON {0};
 CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {0} FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
-            member.sql
+            member.quoted_name
         )
     });
     // ALWAYS: also under session_replication_role = replica, as in logical replication and many loaders.
-    let enabled =
-        relation.members.iter().map(|member| format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n", member.sql));
+    let enabled = relation
+        .members
+        .iter()
+        .map(|member| format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n", member.quoted_name));
     created.chain(enabled).collect()
 }

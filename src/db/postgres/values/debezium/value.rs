@@ -2,9 +2,10 @@
 
 use super::temporal;
 use crate::config::TimePrecision;
+use crate::db::postgres::values::codec::{Codec, exactly, in_units, put_array, take_i32};
+use crate::db::postgres::values::numeric::Numeric;
 use crate::event::avro;
-use crate::event::numeric::Numeric;
-use crate::event::value::{Codec, Unfit, exactly, in_units, put_array, take_i32};
+use crate::event::unfit::Unfit;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Form {
@@ -36,7 +37,7 @@ impl From<Form> for Codec {
 impl Form {
     /// Not inlined, so that it does not weigh on the default mapping's loop.
     #[inline(never)]
-    pub(in crate::event) fn put(self, out: &mut Vec<u8>, raw: &[u8]) -> Result<(), Unfit> {
+    pub(crate) fn put(self, out: &mut Vec<u8>, raw: &[u8]) -> Result<(), Unfit> {
         let long = || exactly(raw).map(i64::from_be_bytes);
         match self {
             Self::Bit => match raw {

@@ -4,8 +4,8 @@
 //! the west. A zone that is taken to lie too far east misses new rows; one too far west only reads more.
 
 /// Names, such as `Europe/Berlin`, `Etc/GMT+5` or `EST5EDT`, stay as they are.
-pub(super) fn for_postgres(zone: String) -> String {
-    offset(&zone).unwrap_or(zone)
+pub(super) fn for_postgres(zone: &str) -> String {
+    offset(zone).unwrap_or_else(|| zone.to_owned())
 }
 
 fn offset(zone: &str) -> Option<String> {
@@ -43,10 +43,10 @@ mod tests {
             ("EST-5", "UTC+5"),
             ("EST+5", "UTC+5"),
         ] {
-            assert_eq!(for_postgres(written.into()), told);
+            assert_eq!(for_postgres(written), told);
         }
         for name in ["Etc/GMT+5", "America/Port-au-Prince", "EST5EDT", "CET-1CEST", "<-05>+05", "W-SU", "UTC"] {
-            assert_eq!(for_postgres(name.into()), name);
+            assert_eq!(for_postgres(name), name);
         }
     }
 }

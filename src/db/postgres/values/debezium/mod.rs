@@ -9,8 +9,8 @@ pub(crate) mod value;
 use serde_json::{Value, json};
 
 use self::value::Form;
+use super::codec::Codec;
 use super::types::{Fetch, Mapping, PgType};
-use super::value::Codec;
 use crate::config::TimePrecision;
 
 /// The built-in types of which Debezium publishes arrays.

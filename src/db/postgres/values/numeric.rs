@@ -2,8 +2,8 @@
 
 use num_bigint::{BigInt, Sign};
 
-use super::avro;
-use super::value::Unfit;
+use crate::event::avro;
+use crate::event::unfit::Unfit;
 
 const POSITIVE: u16 = 0x0000;
 const NEGATIVE: u16 = 0x4000;

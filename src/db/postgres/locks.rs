@@ -1,27 +1,34 @@
 //! How much of PostgreSQL's lock table a read takes. Pure.
 //!
-//! A read locks each table, partition and index until it ends, since all must show one moment. The lock table is
+//! A read locks each table, partition and index until it ends, since all must show one instant. The lock table is
 //! shared, and when it is full the application's queries fail. So a read that would come near that never begins.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, RelationKind};
-use super::draft::Draft;
 use crate::error::{Kind, Result};
+use crate::plan::catalog::{Catalog, Relation, RelationKind};
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-pub(crate) struct LockTable {
+/// What a catalog carries for [`check`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Locks {
+    pub(super) table: LockTable,
+    /// Those that views and queries take on what they read.
+    pub(super) indirect: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct LockTable {
     /// `max_locks_per_transaction`.
-    pub(crate) per_slot: u64,
+    pub(super) per_slot: u64,
     /// The server's processes and prepared transactions.
-    pub(crate) slots: u64,
+    pub(super) slots: u64,
 }
 
 impl LockTable {
     /// A quarter stays free, besides the slack that the server adds.
-    pub(crate) fn admit(self, locks: u64) -> Result<()> {
+    pub(super) fn admit(self, locks: u64) -> Result<()> {
         let room = self.per_slot * self.slots;
         if locks * 4 <= room * 3 {
             return Ok(());
@@ -36,12 +43,12 @@ impl LockTable {
     }
 }
 
-pub(super) fn check(catalog: &Catalog, drafts: &[Draft]) -> Result<()> {
-    let members = drafts.iter().filter_map(|draft| draft.relation).flat_map(|relation| &relation.members);
-    let tables = members.filter(|member| member.kind != RelationKind::View);
-    let by_oid: BTreeMap<_, _> = tables.map(|member| (member.oid, 1 + member.indexes)).collect();
-    let locks = by_oid.values().sum::<u64>() + catalog.indirect_locks;
-    catalog.lock_table.map_or(Ok(()), |table| table.admit(locks))
+pub(super) fn check(catalog: &Catalog, relations: &[&Relation]) -> Result<()> {
+    let Some(Locks { table, indirect }) = catalog.native.read() else { return Ok(()) };
+    let members = relations.iter().flat_map(|relation| &relation.members);
+    let stored = members.filter(|member| member.kind != RelationKind::View);
+    let by_id: BTreeMap<_, _> = stored.map(|member| (member.id, 1 + member.indexes)).collect();
+    table.admit(by_id.values().sum::<u64>() + indirect)
 }
 
 #[cfg(test)]

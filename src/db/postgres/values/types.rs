@@ -2,14 +2,17 @@
 //!
 //! Invariant: every type has a mapping. What has no Avro counterpart is published in its text form.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::codec::Codec;
 use super::debezium;
-use super::value::{Codec, Mask};
 use crate::config::{TimePrecision, Types};
+use crate::opaque::Opaque;
+use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 
 /// A column's type with its domains taken off.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct PgType {
     /// `pg_type.typname`; for an array, that of its items.
     pub(crate) name: String,
@@ -44,6 +47,34 @@ const BOUNDED: &[&str] = &[
 const SHORT_STRING: i32 = 4096;
 
 impl PgType {
+    pub(crate) fn of(data_type: &DataType) -> Self {
+        data_type.native.read().unwrap_or_default()
+    }
+
+    /// What the core may know of the type.
+    pub(crate) fn data_type(&self, signature: String) -> DataType {
+        let name = self.name.as_str();
+        DataType {
+            name: self.name.clone(),
+            declared: self.declared(),
+            signature,
+            is_textual: ["text", "varchar", "bpchar", "name", "citext"].contains(&name) || self.labels.is_some(),
+            stamp: match self.scalar() {
+                Some("timestamptz" | "timestamp") => Some(StampKind::Time),
+                Some("date") => Some(StampKind::Date),
+                Some("int4" | "int8") => Some(StampKind::Integer),
+                _ => None,
+            },
+            forms: match name {
+                "citext" | "float4" | "float8" => Forms::Several,
+                "numeric" | "interval" => Forms::SeveralAsText,
+                _ => Forms::One,
+            },
+            padded_to: (name == "bpchar").then_some(self.modifier),
+            native: Opaque::of(self),
+        }
+    }
+
     /// The name of a built-in type that is not an array.
     pub(crate) fn scalar(&self) -> Option<&str> {
         (self.built_in && !self.array).then_some(&self.name)
@@ -116,7 +147,19 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub(crate) fn of(column: &PgType, types: Types, precision: TimePrecision) -> Self {
+    pub(crate) fn of_column(column: &Column) -> Self {
+        Self::new(&PgType::of(&column.data_type), &column.conversion)
+    }
+
+    pub(crate) fn new(column: &PgType, conversion: &Conversion) -> Self {
+        match conversion {
+            Conversion::Typed { types, precision } => Self::of(column, *types, *precision),
+            Conversion::Text => Self::as_text(column),
+            Conversion::Hashed(mask) => Self { codec: Codec::Hashed(mask.clone()), ..Self::as_text(column) },
+        }
+    }
+
+    fn of(column: &PgType, types: Types, precision: TimePrecision) -> Self {
         match types {
             Types::Avro if column.array => Self::of_item(column, precision).in_array(),
             Types::Avro => Self::of_item(column, precision),
@@ -125,16 +168,12 @@ impl Mapping {
     }
 
     /// The whole value in PostgreSQL's text form.
-    pub(crate) fn as_text(column: &PgType) -> Self {
+    pub(super) fn as_text(column: &PgType) -> Self {
         let fetch = match column.scalar() {
             Some("text" | "varchar" | "bpchar") => Fetch::Cast("text".into()),
             _ => Fetch::Text,
         };
         Self { fetch, codec: Codec::Verbatim, avro: json!("string") }
-    }
-
-    pub(crate) fn hashed(column: &PgType, mask: &Mask) -> Self {
-        Self { codec: Codec::Hashed(mask.clone()), ..Self::as_text(column) }
     }
 
     pub(super) fn cast(to: &str, codec: Codec, avro: Value) -> Self {

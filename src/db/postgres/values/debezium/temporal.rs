@@ -5,7 +5,8 @@ use std::fmt::Write;
 use jiff::{SignedDuration, civil};
 
 use crate::config::TimePrecision;
-use crate::event::value::{EPOCH_DAYS, MICROS_A_DAY, Unfit, exactly, in_units};
+use crate::db::postgres::values::codec::{EPOCH_DAYS, MICROS_A_DAY, exactly, in_units};
+use crate::event::unfit::Unfit;
 
 /// A twelfth of 365.25 days.
 const MICROS_A_MONTH: i64 = MICROS_A_DAY * 1461 / 48;
@@ -13,7 +14,7 @@ const MICROS_A_MONTH: i64 = MICROS_A_DAY * 1461 / 48;
 const DAYS_AN_ERA: i64 = 146_097;
 
 /// The stand-ins for infinity lie beyond every date that PostgreSQL can hold.
-pub(in crate::event) fn date(days: i32) -> i64 {
+pub(crate) fn date(days: i32) -> i64 {
     match days {
         i32::MIN => -2_147_472_691,
         i32::MAX => 2_146_033_979,
@@ -61,7 +62,7 @@ pub(super) fn zoned_timestamp(micros: i64, places: u8) -> String {
 }
 
 /// The year, month and day that lie this many days after 2000-01-01. The year before 1 is 0.
-pub(in crate::event) fn calendar(days: i64) -> (i64, i8, i8) {
+pub(crate) fn calendar(days: i64) -> (i64, i8, i8) {
     // `jiff` ends at year 9999, so it is given the day within an era.
     let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(24 * days.rem_euclid(DAYS_AN_ERA)));
     (i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA), date.month(), date.day())

@@ -2,25 +2,16 @@
 //!
 //! Invariant: no key has a column whose mapping rounds, or drops a part of, the values that its type allows.
 
-use super::Column;
-use crate::config::{TimePrecision, ident};
-use crate::error::{Kind, Result};
-use crate::event::debezium::value::Form;
-use crate::event::types::PgType;
-use crate::event::value::Codec;
+use super::codec::Codec;
+use super::debezium::value::Form;
+use super::types::PgType;
+use crate::config::TimePrecision;
 
 /// The bits of an interval's modifier that allow days, hours, minutes and seconds.
 const DAYS_TO_SECONDS: i32 = (1 << 3 | 1 << 10 | 1 << 11 | 1 << 12) << 16;
 
-pub(super) fn check(column: &Column) -> Result<()> {
-    let Some(loss) = loss(&column.mapping.codec, &column.pg_type) else { return Ok(()) };
-    Err(Kind::Config.error(format!(
-        "column {} is in the key, and two keys could become one: {loss}; list the column in `as_text`, or choose another `key`",
-        ident(&column.name)
-    )))
-}
-
-fn loss(codec: &Codec, pg_type: &PgType) -> Option<&'static str> {
+/// How two values of the type could become one.
+pub(crate) fn loss(codec: &Codec, pg_type: &PgType) -> Option<&'static str> {
     match codec {
         Codec::Array(item) => loss(item, pg_type),
         Codec::Time(TimePrecision::Millis) | Codec::Timestamp(TimePrecision::Millis)

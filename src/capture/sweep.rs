@@ -1,0 +1,60 @@
+//! A comparison of all rows, by the cheapest way that is sure.
+//!
+//! The shortcut reads only rows written by a transaction that the last comparison may not have seen.
+//! It rests on the fingerprint, which differs whenever rows can have changed without being written.
+
+use super::{has_passed, micros};
+use crate::checkpoint::{Marks, Position, Stamp, Timing};
+use crate::config::Sweep;
+use crate::delta::Counts;
+use crate::plan::Table;
+use crate::source::{Since, SnapshotInfo};
+
+/// With `sweep = "auto"`, sweeps take about a twentieth of the time.
+pub(crate) const AUTO_SWEEP_FACTOR: i64 = 20;
+/// Against what no fingerprint shows, read in full every hour; less often if that would take over 1% of the time.
+const FULL_READ_MICROS: i64 = 3_600_000_000;
+const FULL_READ_FACTOR: i64 = 100;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    /// Nothing has committed since the last one.
+    Needless,
+    /// Read the rows that this position did not see, and find deletes by counting.
+    Shortcut(Position),
+    Full,
+}
+
+pub(super) fn is_due(schedule: Sweep, last: Timing, now: Stamp) -> bool {
+    match schedule {
+        Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros), now),
+        Sweep::Every(period) => has_passed(last.at, micros(period), now),
+        Sweep::Never => false,
+    }
+}
+
+pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
+    let Some(Marks { swept, full_read, .. }) = marks.filter(|_| table.source.plain) else { return Comparison::Full };
+    let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
+    if has_passed(full_read.at, period, snapshot.clock) {
+        return Comparison::Full;
+    }
+    match snapshot.timeline.since(swept) {
+        Since::Nothing => Comparison::Needless,
+        Since::Traceable if !table.key_fields().is_empty() => Comparison::Shortcut(swept.clone()),
+        Since::Traceable | Since::Unknown | Since::WentBack => Comparison::Full,
+    }
+}
+
+/// The count rule: whether the table's row count proves that nothing was deleted.
+///
+/// A second row under an old key, or a row that was never published, would make up for a deleted one.
+pub(crate) fn count_rules_out_deletes(
+    table: &Table,
+    has_dead_rows: bool,
+    published: u64,
+    changes: Counts,
+    counted: u64,
+) -> bool {
+    table.source.unique && !has_dead_rows && published + changes.creates == counted
+}

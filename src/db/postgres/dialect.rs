@@ -1,0 +1,59 @@
+//! What planning asks of PostgreSQL. Pure.
+
+use super::values::keys;
+use super::values::types::{Mapping, PgType};
+use super::{PRODUCT, locks, tracker};
+use crate::config::{TableName, ident};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::plan::catalog::{Catalog, Relation};
+use crate::plan::column::{AvroType, Conversion, DataType};
+use crate::plan::dialect::{Dialect, Privilege, Remedy, Tracker};
+
+#[derive(Debug)]
+pub(super) struct PostgresDialect;
+
+impl Dialect for PostgresDialect {
+    fn product(&self) -> &'static str {
+        PRODUCT
+    }
+
+    fn is_internal(&self, table: &TableName) -> bool {
+        table.schema.starts_with("pg_") || ["information_schema", tracker::SCHEMA].contains(&table.schema.as_str())
+    }
+
+    fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {
+        let pg_type = PgType::of(data_type);
+        let Mapping { codec, avro, .. } = Mapping::new(&pg_type, conversion);
+        AvroType { schema: avro, loss: keys::loss(&codec, &pg_type) }
+    }
+
+    fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()> {
+        locks::check(catalog, relations)
+    }
+
+    fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker {
+        tracker::state(connector, table, catalog)
+    }
+
+    /// The configuration writes names as PostgreSQL does, so they can stand as they are shown everywhere else.
+    fn statement(&self, remedy: Remedy) -> String {
+        match remedy {
+            Remedy::Grant { privilege, table, role } => {
+                let granted = match privilege {
+                    Privilege::UseSchema => format!("USAGE ON SCHEMA {}", ident(&table.schema)),
+                    Privilege::Select => format!("SELECT ON {table}"),
+                    Privilege::SelectColumn(column) => format!("SELECT ({}) ON {table}", ident(column)),
+                    Privilege::UpdateColumn(column) => format!("UPDATE ({}) ON {table}", ident(column)),
+                    Privilege::Delete => format!("DELETE ON {table}"),
+                };
+                format!("GRANT {granted} TO {}", ident(role))
+            }
+            Remedy::BypassRowSecurity { role } => format!("ALTER ROLE {} BYPASSRLS", ident(role)),
+            Remedy::AddUniqueIndex { table } => {
+                let key: Vec<_> = table.key_columns().map(|column| ident(&column.name)).collect();
+                format!("CREATE UNIQUE INDEX ON {} ({})", table.name, key.join(", "))
+            }
+        }
+    }
+}

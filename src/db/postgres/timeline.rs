@@ -1,0 +1,137 @@
+//! A snapshot's place in the server's history, by transaction ids and the write-ahead log. Pure.
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{Position, Progress};
+use crate::plan::Table;
+use crate::source::{Continuity, Since, Timeline};
+
+/// Rows' ids compare modulo 2^32, so a range is unambiguous up to 2^31. We stay well clear of that.
+const MAX_XID_GAP: u64 = 1 << 30;
+
+/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`Position`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Visibility {
+    /// Every transaction below this has ended.
+    pub(super) xmin: u64,
+    /// No transaction from this one on is seen.
+    pub(super) xmax: u64,
+    /// How many between the two are still running; `None` on a standby, which does not tell.
+    running: Option<u64>,
+}
+
+impl Visibility {
+    /// Whether nothing has committed between the two. Below a fixed `xmax`, transactions can only end.
+    fn is_same_as(self, other: Self) -> bool {
+        self == other && self.running.is_some()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct PostgresTimeline {
+    pub(super) visibility: Visibility,
+    pub(super) standby: bool,
+    /// The write-ahead log's position just before the snapshot, and just after.
+    pub(super) log_before: u64,
+    pub(super) log_after: u64,
+}
+
+impl Timeline for PostgresTimeline {
+    fn position(&self) -> Position {
+        Position::of(&self.visibility)
+    }
+
+    fn since(&self, earlier: &Position) -> Since {
+        let now = self.visibility;
+        match earlier.read::<Visibility>() {
+            None => Since::WentBack,
+            Some(earlier) if now.xmax < earlier.xmax => Since::WentBack,
+            Some(earlier) if now.is_same_as(earlier) => Since::Nothing,
+            Some(earlier) if now.xmax.saturating_sub(earlier.xmin) > MAX_XID_GAP => Since::Unknown,
+            Some(_) => Since::Traceable,
+        }
+    }
+
+    fn is_covered_by(&self, other: &Position) -> bool {
+        let covers = |other: Visibility| other.xmax > self.visibility.xmax || other.is_same_as(self.visibility);
+        other.read().is_some_and(covers)
+    }
+
+    fn show(&self, position: &Position) -> Option<String> {
+        let Visibility { xmin, xmax, .. } = position.read()?;
+        Some(format!("{xmin}:{xmax}"))
+    }
+
+    fn progress(&self) -> Progress {
+        Progress { transactions: self.visibility.xmax, log_position: self.log_after }
+    }
+
+    fn continuity(&self, last: Progress) -> Continuity {
+        let went_back = self.visibility.xmax < last.transactions;
+        if self.standby && (went_back || self.log_before < last.log_position) {
+            Continuity::Behind
+        } else if went_back {
+            Continuity::WentBack
+        } else {
+            Continuity::Unbroken
+        }
+    }
+
+    fn traces_writes(&self) -> bool {
+        true
+    }
+
+    fn began_after(&self, writer: u64, last: Progress) -> bool {
+        let begun_since = self.visibility.xmax.saturating_sub(last.transactions);
+        u64::from((writer as u32).wrapping_sub(last.transactions as u32)) < begun_since
+    }
+
+    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that it changes.
+    fn altered(&self, writer: u64, table: &Table) -> bool {
+        let mut attributes = table.source.relation.iter().flat_map(|relation| &relation.attributes);
+        attributes.any(|attribute| attribute.version.parse() == Ok(writer))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(xmin: u64, xmax: u64, running: Option<u64>) -> PostgresTimeline {
+        let visibility = Visibility { xmin, xmax, running };
+        PostgresTimeline { visibility, standby: running.is_none(), log_before: 50, log_after: 60 }
+    }
+
+    #[test]
+    fn a_position_is_stored_as_released() {
+        let stored = serde_json::to_string(&at(7, 9, Some(1)).position()).unwrap();
+        assert_eq!(stored, r#"{"xmin":7,"xmax":9,"running":1}"#);
+    }
+
+    #[test]
+    fn only_an_equal_snapshot_of_a_primary_shows_that_nothing_has_committed() {
+        let since = |earlier: PostgresTimeline, now: PostgresTimeline| now.since(&earlier.position());
+        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(2))), Since::Nothing);
+        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(1))), Since::Traceable);
+        assert_eq!(since(at(7, 9, None), at(7, 9, None)), Since::Traceable);
+        assert_eq!(since(at(7, 9, Some(1)), at(8, 8, Some(0))), Since::WentBack);
+        assert_eq!(since(at(7, 9, Some(1)), at(7, 8 + MAX_XID_GAP, Some(1))), Since::Unknown);
+    }
+
+    #[test]
+    fn a_standby_is_behind_by_either_counter_and_a_primary_has_gone_back() {
+        let last = |transactions, log_position| Progress { transactions, log_position };
+        assert_eq!(at(9, 9, None).continuity(last(9, 50)), Continuity::Unbroken);
+        assert_eq!(at(9, 9, None).continuity(last(9, 55)), Continuity::Behind);
+        assert_eq!(at(9, 9, None).continuity(last(10, 50)), Continuity::Behind);
+        assert_eq!(at(9, 9, Some(0)).continuity(last(10, 50)), Continuity::WentBack);
+    }
+
+    #[test]
+    fn a_writer_is_placed_across_the_wraparound() {
+        let wrap = 1 << 32;
+        let last = Progress { transactions: wrap - 2, log_position: 0 };
+        let began_after = |writer| at(wrap, wrap + 5, Some(0)).began_after(writer, last);
+        assert_eq!([wrap - 3, wrap - 2, 4, 5].map(began_after), [false, true, true, false]);
+    }
+}

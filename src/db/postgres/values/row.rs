@@ -1,0 +1,103 @@
+//! One row of binary `COPY`, as the core takes it. It allocates nothing for a row that fits its buffers.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::codec::{Codec, take_value};
+use super::types::Mapping;
+use crate::event::row::{Fault, RowBuilder};
+use crate::event::unfit::Unfit;
+use crate::plan::Table;
+use crate::source::{BadRow, Read, Row};
+
+/// A boolean behind its length.
+const BOOLEAN_BYTES: usize = 5;
+/// A transaction id behind its length.
+const XID_BYTES: usize = 8;
+
+/// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and then a digest.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Refusal {
+    TooLarge = -2,
+    NotUtf8 = -3,
+}
+
+impl Refusal {
+    pub(crate) fn put(self, row: &mut Vec<u8>, digest: &[u8; 8]) {
+        row.extend_from_slice(&(self as i32).to_be_bytes());
+        row.extend_from_slice(digest);
+    }
+
+    /// The cause, if `value` starts with a refusal.
+    #[inline]
+    fn cause(value: &[u8]) -> Option<Unfit> {
+        match i32::from_be_bytes(*value.first_chunk()?) {
+            length if length == Self::TooLarge as i32 => Some(Unfit::TooLarge),
+            length if length == Self::NotUtf8 as i32 => Some(Unfit::NotUtf8),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct RowDecoder<'a> {
+    builder: RowBuilder<'a>,
+    /// The position and codec of each field that the server sends, in the order sent.
+    sent: Vec<(usize, Codec)>,
+    /// The size of what the query selects after the fields.
+    extra_bytes: usize,
+}
+
+impl<'a> RowDecoder<'a> {
+    pub(crate) fn new(table: &'a Table, read: Read) -> Self {
+        let codec = |field: usize| Mapping::of_column(&table.row.columns[field]).codec;
+        let sent = read.fields(table).into_iter().map(|field| (field, codec(field))).collect();
+        let extra_bytes = match read {
+            Read::Images { expected: Some(_), .. } => BOOLEAN_BYTES,
+            Read::Messages(_) => XID_BYTES,
+            _ => 0,
+        };
+        Self { builder: table.row_builder(), sent, extra_bytes }
+    }
+
+    pub(crate) fn has_extra(&self) -> bool {
+        self.extra_bytes > 0
+    }
+
+    /// `None` if what follows the fields is malformed.
+    #[inline]
+    pub(crate) fn decode(&mut self, row: &[u8]) -> Option<Row<'_>> {
+        let (values, extra) = row.split_at_checked(row.len().checked_sub(self.extra_bytes)?)?;
+        let mut is_expected = true;
+        let mut writer = 0;
+        match *extra {
+            [] => {}
+            [0, 0, 0, 1, boolean] => is_expected = boolean == 1,
+            [0, 0, 0, 4, a, b, c, d] => writer = u32::from_be_bytes([a, b, c, d]).into(),
+            _ => return None,
+        }
+        let image = match self.build(values) {
+            Ok(()) => Ok(self.builder.image.as_slice()),
+            Err(fault) => Err(BadRow { fault, digest: xxh3_64(values) }),
+        };
+        Some(Row { key: &self.builder.key, image, is_expected, writer })
+    }
+
+    #[inline]
+    fn build(&mut self, mut values: &[u8]) -> Result<(), Fault> {
+        self.builder.start();
+        for &(field, ref codec) in &self.sent {
+            let start = values;
+            let value = take_value(&mut values).map_err(|cause| Fault::Unfit { field, cause, keyed: false })?;
+            match value {
+                Some(raw) => self.builder.put(field, |image| codec.put(image, raw))?,
+                None => match Refusal::cause(start) {
+                    Some(cause) => {
+                        let _digest = values.split_off(..8);
+                        self.builder.put(field, |_| Err(cause))?;
+                    }
+                    None => self.builder.put_null(field)?,
+                },
+            }
+        }
+        self.builder.finish()
+    }
+}

@@ -1,0 +1,28 @@
+//! The ways in which a value can have no form in an event.
+
+/// Why a value cannot be published. It never quotes the value, which may be private.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unfit {
+    #[error("NaN and infinity do not fit a decimal")]
+    NotFinite,
+    #[error("the number has more decimal places than its type declares")]
+    BeyondScale,
+    #[error("the year is outside 1 to 9999, which common Avro readers refuse")]
+    FarYear,
+    #[error("the time is 24:00:00, which common Avro readers refuse")]
+    EndOfDay,
+    #[error("the array has more than one dimension")]
+    Dimensions,
+    #[error("the array holds a NULL, which Debezium's type for an array of an enum cannot")]
+    NullLabel,
+    #[error("the bit string is empty, and Debezium's type for it is a boolean")]
+    NoBit,
+    #[error("the value does not fit a 64-bit count of microseconds")]
+    Overflow,
+    #[error("the row is far larger than any event may be")]
+    TooLarge,
+    #[error("the text holds a byte that is no character in UTF-8")]
+    NotUtf8,
+    #[error("the server sent bytes that are not of the column's type")]
+    Malformed,
+}

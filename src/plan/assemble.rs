@@ -1,0 +1,168 @@
+//! Turns a draft into a table: its columns' types, its schemas and its fingerprint.
+//!
+//! Invariant: no key has a column whose conversion rounds, or drops a part of, the values that its type allows.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::catalog::{Attribute, Catalog, Relation};
+use super::column::{Column, Conversion};
+use super::draft::Draft;
+use super::fingerprint::Facts;
+use super::needs::{check_method, check_privileges};
+use super::table::{Origin, Output, Related, Route, RowFormat, Schema, Table};
+use crate::config::{Config, Types, ident};
+use crate::error::{Kind, Result};
+use crate::event::layout::Layout;
+use crate::event::mask::Mask;
+use crate::event::names;
+use crate::event::row::Identity;
+use crate::event::schema::{self, FieldSpec};
+
+pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result<Table> {
+    let method_type = check_method(catalog, draft)?;
+    if let Some(relation) = draft.relation {
+        check_privileges(catalog, draft, relation)?;
+    }
+    let mask = config.mask_key.as_ref().map(|key| Mask::new(key.expose()));
+    let row = row_format(config, catalog, draft, mask.as_ref());
+    let output = output(config, draft, &row)?;
+    let relation = own_relation(draft);
+    let facts = Facts {
+        entry: draft.entry,
+        schemas: [&output.key.text, &output.value.text],
+        members: relation.as_ref().map_or(&[], |relation| &relation.members),
+        attributes: draft.attributes.iter().map(|attribute| (attribute, catalog.data_type(attribute))).collect(),
+        mask: mask.filter(|_| !draft.settings().hash.is_empty()).map(|mask| mask.hex(b"fingerprint")),
+    };
+    let is_readable_table = draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable);
+    let source = Origin {
+        fingerprint: facts.hash(),
+        has_children_apart: !draft.published_apart.is_empty(),
+        unique: relation.as_ref().is_some_and(|relation| enforces_key(relation, draft)),
+        plain: is_readable_table && draft.settings().filter.is_none(),
+        tracker: None,
+        method_type,
+        relation,
+    };
+    let mut table = Table {
+        name: draft.name.clone(),
+        label: draft.name.to_string(),
+        entry: draft.entry.clone(),
+        related: Related { every: draft.settings().every, family: 0, referenced: false },
+        row,
+        source,
+        output,
+    };
+    // An outbox's rows are told apart by their id alone, which is text.
+    if !draft.entry.needs.is_outbox {
+        table.key_columns().try_for_each(check_key_column)?;
+    }
+    if draft.entry.needs.tracker {
+        table.source.tracker = Some(catalog.dialect.tracker(&config.name, &table, catalog));
+    }
+    Ok(table)
+}
+
+/// Without the children that are published apart.
+fn own_relation(draft: &Draft) -> Option<Relation> {
+    let mut own = draft.relation?.clone();
+    own.members.retain(|member| !draft.published_apart.contains(&member.id));
+    Some(own)
+}
+
+fn enforces_key(relation: &Relation, draft: &Draft) -> bool {
+    let key = draft.key.as_deref().unwrap_or_default();
+    let is_within_key = |index: &Vec<String>| index.iter().all(|column| key.contains(column));
+    !relation.has_children() && relation.unique.iter().any(is_within_key)
+}
+
+fn check_key_column(column: &Column) -> Result<()> {
+    let Some(loss) = column.published.loss else { return Ok(()) };
+    Err(Kind::Config.error(format!(
+        "column {} is in the key, and two keys could become one: {loss}; list the column in `as_text`, or choose another `key`",
+        ident(&column.name)
+    )))
+}
+
+fn row_format(config: &Config, catalog: &Catalog, draft: &Draft, mask: Option<&Mask>) -> RowFormat {
+    let column = |attribute: &&Attribute| {
+        let data_type = catalog.data_type(attribute);
+        let conversion = conversion(config, draft, mask, &attribute.name);
+        let published = catalog.dialect.avro_type(&data_type, &conversion);
+        Column { name: attribute.name.clone(), data_type, conversion, published }
+    };
+    let positions = |names: &[String]| -> Vec<_> { names.iter().filter_map(|name| draft.position(name)).collect() };
+    RowFormat {
+        columns: draft.published.iter().map(column).collect(),
+        identity: draft.key.as_deref().map_or(Identity::WholeRow, |key| Identity::Columns(positions(key))),
+        ignored: positions(&draft.settings().ignore),
+    }
+}
+
+fn conversion(config: &Config, draft: &Draft, mask: Option<&Mask>, column: &String) -> Conversion {
+    let settings = draft.settings();
+    let routes_outbox = draft.entry.needs.is_outbox && ["id", "aggregatetype"].contains(&column.as_str());
+    match mask.filter(|_| settings.hash.contains(column)) {
+        Some(mask) => Conversion::Hashed(mask.clone()),
+        None if routes_outbox || settings.as_text.contains(column) => Conversion::Text,
+        None => Conversion::Typed { types: config.types, precision: config.time_precision },
+    }
+}
+
+fn output(config: &Config, draft: &Draft, row: &RowFormat) -> Result<Output> {
+    let chosen = draft.stream.map(|stream| stream.topic.clone()).or(draft.settings().topic.clone());
+    let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &draft.name));
+    let [key, value] = schemas(config, draft, &row.columns, &row.identity, &topic)?;
+    let route = draft.route.as_ref().map(|(header, columns)| Route {
+        header: header.clone(),
+        key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
+    });
+    let stream = draft.stream.map(|stream| stream.partitions);
+    Ok(Output { topic, key, value, stream, route, movable: draft.movable })
+}
+
+fn schemas(
+    config: &Config,
+    draft: &Draft,
+    columns: &[Column],
+    identity: &Identity,
+    topic: &str,
+) -> Result<[Schema; 2]> {
+    let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &draft.name);
+    let field_name = |column: &str| {
+        // Debezium's consumers know its names, so they are kept wherever they are distinct.
+        let plain = names::underscored(column);
+        let is_distinct = || columns.iter().filter(|other| names::underscored(&other.name) == plain).count() == 1;
+        if plain == column || (config.types == Types::Debezium && is_distinct()) { plain } else { names::avro(column) }
+    };
+    let fields: Vec<_> = (columns.iter())
+        .map(|column| {
+            let hashed = draft.settings().hash.contains(&column.name);
+            let sql_type = (!hashed).then(|| column.data_type.declared.clone());
+            FieldSpec {
+                name: field_name(&column.name),
+                column: &column.name,
+                avro: &column.published.schema,
+                sql_type,
+                hashed,
+            }
+        })
+        .collect();
+    let (key, value) = match identity {
+        Identity::Columns(key) => (
+            schema::key(&namespace, key.iter().map(|&field| &fields[field])),
+            schema::envelope(&namespace, &fields, key),
+        ),
+        Identity::WholeRow => (schema::whole_row_key(&namespace), schema::envelope(&namespace, &fields, &[])),
+    };
+    let finish = |text: String, layout: fn(&str) -> Option<Layout>, suffix: &str, record: &str| -> Result<Schema> {
+        let subject =
+            if draft.stream.is_some() { format!("{topic}-{namespace}.{record}") } else { format!("{topic}-{suffix}") };
+        let layout = layout(&text)
+            .ok_or_else(|| Kind::Fatal.error("its Avro schema has a type that cannot be read back; use `as_text`"))?;
+        Ok(Schema { subject, hash: xxh3_64(text.as_bytes()), text, layout: Arc::new(layout) })
+    };
+    Ok([finish(key, Layout::of_key, "key", "Key")?, finish(value, Layout::of_row, "value", "Envelope")?])
+}

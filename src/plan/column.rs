@@ -1,0 +1,76 @@
+//! A published column, and what the core may know of its type.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::config::{TimePrecision, Types};
+use crate::event::mask::Mask;
+use crate::opaque::Opaque;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) data_type: Arc<DataType>,
+    pub(crate) conversion: Conversion,
+    pub(crate) published: AvroType,
+}
+
+/// How the configuration wants a column's values.
+#[derive(Debug, Clone)]
+pub(crate) enum Conversion {
+    Typed {
+        types: Types,
+        precision: TimePrecision,
+    },
+    /// In the database's own text form.
+    Text,
+    /// As a hash of that text.
+    Hashed(Mask),
+}
+
+/// What a conversion makes of a type.
+#[derive(Debug, Clone)]
+pub(crate) struct AvroType {
+    pub(crate) schema: Value,
+    /// How two values could become one, which makes the column unfit for a key.
+    pub(crate) loss: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct DataType {
+    /// Without length or precision. For an array, that of its items.
+    pub(crate) name: String,
+    /// As the database's SQL writes it.
+    pub(crate) declared: String,
+    /// Everything that decides the text form of its values. It can change with no row being written.
+    pub(crate) signature: String,
+    /// Its values are text by nature, so publishing them as strings loses nothing.
+    pub(crate) is_textual: bool,
+    /// How it can tell when a row was changed, if it can.
+    pub(crate) stamp: Option<StampKind>,
+    pub(crate) forms: Forms,
+    /// Stands for the length to which its values are padded with spaces.
+    pub(crate) padded_to: Option<i32>,
+    /// All that the back end knows of it.
+    pub(crate) native: Opaque,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StampKind {
+    /// A date with a time of day.
+    Time,
+    Date,
+    Integer,
+}
+
+/// In how many ways one value can be written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Forms {
+    #[default]
+    One,
+    /// As `0` and `-0`.
+    Several,
+    /// As `1.0` and `1.00`, which are one value in Avro unless they are published as text.
+    SeveralAsText,
+}

@@ -1,0 +1,56 @@
+//! What planning asks of a kind of database. Every answer is pure.
+
+use super::Table;
+use super::catalog::{Catalog, Relation};
+use super::column::{AvroType, Conversion, DataType};
+use crate::config::TableName;
+use crate::error::Result;
+
+pub(crate) trait Dialect: std::fmt::Debug + Sync {
+    /// The database's name in messages, such as `PostgreSQL`.
+    fn product(&self) -> &'static str;
+    /// Whether the table is the database's own, or ours, so that no pattern selects it.
+    fn is_internal(&self, table: &TableName) -> bool;
+    /// Every type has one. What has no Avro counterpart is published in its text form.
+    fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType;
+    /// Refuses a read of these relations if its locks could make the application fail.
+    fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()>;
+    /// The state of a table's triggers.
+    fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker;
+    /// The statement that a message asks an administrator to run.
+    fn statement(&self, remedy: Remedy) -> String;
+}
+
+impl PartialEq for dyn Dialect {
+    fn eq(&self, other: &Self) -> bool {
+        self.product() == other.product()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Tracker {
+    /// Where the triggers record keys.
+    pub(crate) table: TableName,
+    /// The trigger function, whose name also marks this table's rows in the tracker.
+    pub(crate) function: String,
+    /// We may read and delete the tracker's rows.
+    pub(crate) usable: bool,
+    /// Every write to the table is recorded.
+    pub(crate) triggered: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Remedy<'a> {
+    Grant { privilege: Privilege<'a>, table: &'a TableName, role: &'a str },
+    BypassRowSecurity { role: &'a str },
+    AddUniqueIndex { table: &'a Table },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Privilege<'a> {
+    UseSchema,
+    Select,
+    SelectColumn(&'a str),
+    UpdateColumn(&'a str),
+    Delete,
+}

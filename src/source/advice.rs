@@ -1,0 +1,44 @@
+//! What `init`, `check` and `tracker` ask of a database, beyond what a cycle does.
+
+use std::collections::BTreeMap;
+
+use super::{Acknowledgement, Rows, Snapshot, Source};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::plan::catalog::RelationId;
+use crate::plan::needs::MethodColumn;
+
+pub(crate) trait Database: Source {
+    /// The database's name in messages, such as `PostgreSQL`.
+    fn product(&self) -> &'static str;
+    /// Where it is, without a secret.
+    fn address(&self) -> String;
+    /// The role that it is opened as.
+    fn role(&self) -> String;
+    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>>;
+    /// A script that is safe to run any number of times, and changes nothing if it fails.
+    fn tracker_script(&self, connector: &str, change: TrackerChange) -> String;
+    fn run_script(&mut self, script: &str) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum TrackerChange<'a> {
+    /// For those of the tables that need a tracker. `reader` is the connector's role.
+    Install {
+        tables: &'a [Table],
+        reader: &'a str,
+    },
+    Remove,
+}
+
+/// A snapshot that outlives a failed statement.
+pub(crate) trait Rehearsal: Snapshot {
+    /// Makes the snapshot usable after a failure, and lets go of the locks taken so far.
+    fn reset(&mut self) -> Result<()>;
+    /// Has the server plan a cycle's statements without running them.
+    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()>;
+    /// The statement that would give a method's column an index, if it has none.
+    fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>>;
+    /// The server's guess at the number of rows, for the relations of which it has one.
+    fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>>;
+}

@@ -1,0 +1,99 @@
+//! Which rows to read, the form in which they arrive, and how they are acknowledged.
+//!
+//! Each value here says all that a back end needs to know, so that none asks which method it serves.
+
+use crate::checkpoint::{Position, Stamp};
+use crate::config::StampUnit;
+use crate::event::row::Fault;
+use crate::plan::Table;
+
+/// Some of a table's rows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Rows {
+    All,
+    /// At least those whose last write this position did not see.
+    UnseenAt(Position),
+    /// Only rows that were last written after this position.
+    WrittenAfter(Position),
+    /// `zone` is that of a column without one; `None` is the database's.
+    StampedSince {
+        column: String,
+        unit: Option<StampUnit>,
+        zone: Option<String>,
+        bound: Stamp,
+    },
+    Flagged {
+        column: String,
+        value: String,
+    },
+    /// Those whose keys are in the tracker.
+    Tracked,
+    /// The first rows, in the column's order.
+    Oldest {
+        column: String,
+        count: usize,
+    },
+    /// An outbox's rows with these ids.
+    Listed(Vec<String>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Read<'a> {
+    /// The published columns, and whether each row is among the `expected`.
+    Images { rows: &'a Rows, expected: Option<&'a Rows> },
+    /// An outbox's columns, and the writer of each row.
+    Messages(&'a Rows),
+    /// The key of every other row.
+    KeysOutside(&'a Rows),
+    /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
+    KeysAtRisk(&'a Rows),
+}
+
+impl Read<'_> {
+    /// The positions of the fields that are read.
+    pub(crate) fn fields(self, table: &Table) -> Vec<usize> {
+        match self {
+            Self::Images { .. } | Self::Messages(_) => (0..table.row.columns.len()).collect(),
+            Self::KeysOutside(_) | Self::KeysAtRisk(_) => table.key_fields().to_vec(),
+        }
+    }
+}
+
+/// A row as [`RowBuilder`](crate::event::row::RowBuilder) has written it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Row<'a> {
+    /// The sort key. A bad row's fault says whether it has one.
+    pub(crate) key: &'a [u8],
+    pub(crate) image: Result<&'a [u8], BadRow>,
+    /// False only for a row outside the `expected` of [`Read::Images`].
+    pub(crate) is_expected: bool,
+    /// For [`Read::Messages`]: the transaction that wrote the row.
+    pub(crate) writer: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BadRow {
+    pub(crate) fault: Fault,
+    /// Tells one version of the row from the next. Checkpoints hold it.
+    pub(crate) digest: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Count {
+    /// The rows asked about. For a tracker, its entries.
+    pub(crate) nominated: u64,
+    /// All of the table's rows. Only counted for [`Rows::UnseenAt`].
+    pub(crate) total: u64,
+}
+
+/// How the database is told that rows have been published.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Acknowledgement {
+    SetFlag {
+        column: String,
+        value: String,
+    },
+    DeleteTracked,
+    /// A receipt is the row's writer, a space and its id.
+    DeleteMessages,
+}

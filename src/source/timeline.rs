@@ -1,0 +1,105 @@
+//! When a snapshot was taken, and how it stands to earlier ones.
+//!
+//! Invariant: the core never reads a position. It asks the back end, whose answer may always be that it cannot tell.
+//! The core then compares every row.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::checkpoint::{Position, Progress, Stamp};
+use crate::plan::Table;
+
+/// The instant at which a cycle reads.
+#[derive(Debug, Clone)]
+pub(crate) struct SnapshotInfo {
+    /// The database's name in messages, such as `PostgreSQL`.
+    pub(crate) product: &'static str,
+    /// Debezium's name for it, which events carry.
+    pub(crate) database_kind: &'static str,
+    pub(crate) database: String,
+    /// Read first, before `open` and the snapshot.
+    pub(crate) clock: Stamp,
+    /// `clock` on a primary. On a standby the last replayed commit, if there has been one.
+    pub(crate) current_to: Option<Stamp>,
+    pub(crate) open: Vec<OpenTransaction>,
+    pub(crate) cluster: String,
+    /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have seen.
+    pub(crate) incarnation: String,
+    pub(crate) standby: bool,
+    pub(crate) timeline: Arc<dyn Timeline>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub(crate) struct OpenTransaction {
+    pub(crate) id: String,
+    /// It may be hidden from plain roles.
+    pub(crate) began: Option<Stamp>,
+    /// It has been prepared, and may have had another id before.
+    pub(crate) prepared: bool,
+}
+
+/// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that cannot tell.
+pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
+    fn position(&self) -> Position {
+        Position::default()
+    }
+
+    fn since(&self, _earlier: &Position) -> Since {
+        Since::Unknown
+    }
+
+    /// Whether a snapshot at `other` has surely seen all that this one sees.
+    fn is_covered_by(&self, _other: &Position) -> bool {
+        false
+    }
+
+    /// A position as the audit record gives it.
+    fn show(&self, _position: &Position) -> Option<String> {
+        None
+    }
+
+    fn progress(&self) -> Progress {
+        Progress::default()
+    }
+
+    /// `last` comes from the same cluster.
+    fn continuity(&self, _last: Progress) -> Continuity {
+        Continuity::Unbroken
+    }
+
+    /// Whether the back end can read [`Rows::WrittenAfter`](super::Rows::WrittenAfter).
+    fn traces_writes(&self) -> bool {
+        false
+    }
+
+    /// Whether a row's writer began after `last`.
+    fn began_after(&self, _writer: u64, _last: Progress) -> bool {
+        false
+    }
+
+    /// Whether a row's writer altered the table, and so may have copied the row unchanged.
+    fn altered(&self, _writer: u64, _table: &Table) -> bool {
+        false
+    }
+}
+
+/// What has committed since an earlier position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Since {
+    Nothing,
+    /// Perhaps something, and [`Rows::UnseenAt`](super::Rows::UnseenAt) finds the rows that it wrote.
+    Traceable,
+    Unknown,
+    /// The earlier position is not in this server's past.
+    WentBack,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Continuity {
+    Unbroken,
+    /// A standby that has yet to replay what was read.
+    Behind,
+    /// As after a restore.
+    WentBack,
+}
