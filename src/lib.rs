@@ -1,8 +1,29 @@
 //! Change data capture from PostgreSQL to Kafka, without a replication slot.
 //!
 //! The product is the `strandline` command, and [`main`] is the library's whole interface.
-//! `docs/how-it-works.md` explains the design. Each module below uses only those listed after it:
-//! `cli`, `inspect`, `apply`, `cycle`, `capture`, `kafka`, `postgres`, `mirror`, `plan`, `delta`, `event`, `observe`, `config`.
+//! `docs/how-it-works.md` explains the design.
+//!
+//! The modules form layers, listed here from the top. A module imports only from its own line and from those
+//! below it, and only `cli` imports `db`. Database drivers and SQL stay in `db`, and `rdkafka` stays in `kafka`.
+//! `tests/it/layers.rs` reads this list and holds the source to it.
+//!
+//! - `cli`: the commands, and the one place that opens a database by its URL.
+//! - `inspect`: reports on the database and the topics.
+//! - `apply`: the subscriber that writes the topics to another database.
+//! - `cycle`: the steps of a cycle, and recovery.
+//! - `capture`: which rows each method reads.
+//! - `db`: one back end for each database.
+//! - `source`, `target`: the traits that a back end implements.
+//! - `replay`: reads the topics into the mirror.
+//! - `kafka`: the clients of Kafka and the schema registry.
+//! - `checkpoint`: the stored record of what has been published.
+//! - `plan`: the configuration, resolved against the catalog.
+//! - `mirror`: the local copy of the published rows.
+//! - `delta`: the differences from the mirror, and their order.
+//! - `event`: keys, rows and envelopes in Avro.
+//! - `observe`: metrics, status and audit records.
+//! - `config`: the configuration, read and checked.
+//! - `error`, `stop`, `failpoint`, `retry`, `opaque`: what every layer shares.
 
 #![deny(unsafe_code)]
 

@@ -25,6 +25,7 @@ mod inheritance;
 mod inspect;
 mod keys;
 mod large_rows;
+mod layers;
 mod monitoring;
 mod nothing_invented;
 mod nothing_missed;
