@@ -18,21 +18,21 @@ use crate::plan::{Plan, Table};
 
 pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
     let registry =
-        SchemaRegistry::new(&config.registry, timeout).and_then(|registry| registry.greet().map(|()| registry));
+        SchemaRegistry::new(&config.registry, timeout).and_then(|registry| registry.ping().map(|()| registry));
     let Some(registry) = report.greeted("schema registry", &config.registry.url, registry) else { return };
-    let mut inquiry = Inquiry { config, registry, report, absent: Vec::new() };
-    let outcome = inquiry.all_subjects(plan, checkpoint);
-    if !inquiry.absent.is_empty() {
-        let subjects = inquiry.absent.join(", ");
+    let mut subjects = SubjectCheck { config, registry, report, absent: Vec::new() };
+    let outcome = subjects.all_subjects(plan, checkpoint);
+    if !subjects.absent.is_empty() {
+        let absent = subjects.absent.join(", ");
         report.problem(Kind::Fatal.error(format!(
-            "auto_register is false, and the schema registry does not have today's schema under {subjects}; \
+            "auto_register is false, and the schema registry does not have today's schema under {absent}; \
              register the files that `strandline schemas --out DIR` writes, each under its name"
         )));
     }
     report.or_note(outcome);
 }
 
-struct Inquiry<'a> {
+struct SubjectCheck<'a> {
     config: &'a Config,
     registry: SchemaRegistry,
     report: &'a mut Report,
@@ -40,7 +40,7 @@ struct Inquiry<'a> {
     absent: Vec<String>,
 }
 
-impl Inquiry<'_> {
+impl SubjectCheck<'_> {
     /// Fails only if the registry stops answering.
     fn all_subjects(&mut self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for table in &plan.tables {

@@ -1,0 +1,114 @@
+//! Why a call to the registry failed, and whether waiting can help.
+//!
+//! The converter's own idea of a retriable error leaves out 429, 500 and 504, and takes in a refused certificate.
+
+use std::error::Error as StdError;
+
+use openssl::error::ErrorStack;
+use reqwest::StatusCode;
+use schema_registry_converter::error::SRCError;
+use schema_registry_converter::schema_registry_common::RawError;
+
+use crate::error::{Error, Kind, root_cause};
+
+/// OpenSSL's `ERR_LIB_SSL`, and its reasons that concern a certificate: `SSL_R_CERTIFICATE_VERIFY_FAILED`, and
+/// the peer's alerts, whose numbers it raises by 1000.
+const SSL_LIBRARY: i32 = 20;
+const CERTIFICATE_REASONS: [i32; 7] = [134, 1042, 1043, 1044, 1045, 1046, 1116];
+
+pub(super) struct Failure {
+    /// `None` unless the server answered with an error.
+    pub(super) status: Option<StatusCode>,
+    cause: String,
+    /// The answer was not what the API gives.
+    is_malformed: bool,
+    is_about_certificate: bool,
+}
+
+impl Failure {
+    pub(super) fn not_found() -> Self {
+        let status = Some(StatusCode::NOT_FOUND);
+        Self { status, cause: "not found".to_owned(), is_malformed: false, is_about_certificate: false }
+    }
+
+    fn new(error: &(dyn StdError + 'static), status: Option<StatusCode>) -> Self {
+        let cause = match (status.map(|status| status.as_u16()), find::<RawError>(error)) {
+            (Some(status), Some(refusal)) if refusal.error_code != 0 => format!("HTTP {status}, {}", refusal.message),
+            (Some(status), _) => format!("HTTP {status}"),
+            (None, _) => root_cause(error),
+        };
+        let is_malformed = find::<reqwest::Error>(error).is_some_and(|error| error.is_decode() && !error.is_timeout());
+        let is_about_certificate = find::<ErrorStack>(error)
+            .into_iter()
+            .flat_map(ErrorStack::errors)
+            .any(|error| error.library_code() == SSL_LIBRARY && CERTIFICATE_REASONS.contains(&error.reason_code()));
+        Self { status, cause, is_malformed, is_about_certificate }
+    }
+
+    pub(super) fn into_error(self, url: &str, doing: &str) -> Error {
+        let (kind, remedy) = match self.status.map(|status| status.as_u16()) {
+            Some(401 | 403) => (Kind::Fatal, "check registry.username and password, or token, and their permissions"),
+            Some(408 | 429 | 500..) => (Kind::Registry, "check the registry"),
+            None if self.is_about_certificate => {
+                (Kind::Fatal, "set registry.ca_file to the authority that signed its certificate")
+            }
+            None if !self.is_malformed => (Kind::Registry, "check registry.url, and that the registry is up"),
+            _ => (
+                Kind::Fatal,
+                "check that registry.url is the root of a Confluent-compatible API (Apicurio's is under /apis/ccompat/)",
+            ),
+        };
+        kind.error(format!("the schema registry at {url}: cannot {doing}: {}; {remedy}", self.cause))
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::new(&error, error.status())
+    }
+}
+
+impl From<SRCError> for Failure {
+    fn from(error: SRCError) -> Self {
+        // The converter keeps the HTTP status only in its message, and a gateway's answer has no `error_code`.
+        let status = error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+        Self::new(&error, status)
+    }
+}
+
+/// The first error of this type among an error and its sources.
+fn find<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
+    std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use schema_registry_converter::async_impl::schema_registry::{SrSettings, get_schema_by_id};
+
+    use super::*;
+
+    /// What the converter makes of a server that answers every call in this way.
+    async fn error_of(status: u16, body: &'static str) -> Error {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = Router::new().fallback((StatusCode::from_u16(status).unwrap(), body));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        let settings = SrSettings::new_builder(url.clone()).no_proxy().build().unwrap();
+        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err()).into_error(&url, "fetch")
+    }
+
+    /// The status is read from the converter's message, so a release that words it otherwise must fail here.
+    #[tokio::test]
+    async fn an_answer_is_classified_by_its_status() {
+        let answers = [
+            (429, "<html>slow down</html>", Kind::Registry, "HTTP 429; check the registry"),
+            (401, r#"{"error_code":40101,"message":"who?"}"#, Kind::Fatal, "HTTP 401, who?; check registry.username"),
+            (200, "<html>welcome</html>", Kind::Fatal, "Confluent-compatible"),
+        ];
+        for (status, body, kind, words) in answers {
+            let error = error_of(status, body).await;
+            assert!(error.kind == kind && error.message.contains(words), "{error}");
+        }
+    }
+}
