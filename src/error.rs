@@ -126,7 +126,7 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// A duration as the configuration writes it, such as `1m 30s`.
-pub(crate) fn spelled(duration: std::time::Duration) -> String {
+pub(crate) fn show_duration(duration: std::time::Duration) -> String {
     format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
 }
 
@@ -142,7 +142,7 @@ mod tests {
         let kinds = [Config, Fatal, Database, Kafka, Registry, Conflict, Held, Fenced, Storage, Damaged, Stopped];
         let labels = "config fatal database kafka registry conflict held fenced storage damaged stopped";
         assert_eq!(kinds.map(Kind::name).join(" "), labels);
-        assert_eq!([500, 90_000].map(|millis| spelled(Duration::from_millis(millis))), ["500ms", "1m 30s"]);
+        assert_eq!([500, 90_000].map(|millis| show_duration(Duration::from_millis(millis))), ["500ms", "1m 30s"]);
     }
 
     #[test]

@@ -113,7 +113,8 @@ impl Events<'_> {
         };
         let mut read = || {
             let [partition, offset, shape, op, read_at] = [(); 5].map(|()| take_long(&mut stored));
-            let (partition, op) = (self.partitions.get(partition? as usize)?, Op::from_byte(op? as u8)?);
+            let partition = self.partitions.get(partition? as usize)?;
+            let op = Op::from_byte(op? as u8)?;
             let changes_key = *stored.split_off_first()? == 1;
             let key = take_bytes(&mut stored)?;
             Some(Event {

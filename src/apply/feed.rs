@@ -31,7 +31,7 @@ use crate::stop;
 const LOOK_AROUND: Duration = Duration::from_secs(60);
 const LOOK_FOR_END: Duration = Duration::from_millis(100);
 
-pub(super) enum News {
+pub(super) enum Unapplied {
     Nothing,
     Cycles(Box<Backlog>),
     /// Events that the target lacks are gone, for this reason.
@@ -66,24 +66,24 @@ impl Feed {
         })
     }
 
-    pub(super) fn news(&mut self, position: &Position) -> Result<News> {
+    pub(super) fn news(&mut self, position: &Position) -> Result<Unapplied> {
         let looks_around = self.looked_around.is_none_or(|last| last.elapsed() >= LOOK_AROUND);
         if looks_around {
             self.read_checkpoint()?;
         }
-        let mut found = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
-        let Some(TopicInfo { id: connector, .. }) = found.remove(&self.names.state) else {
+        let mut described = self.reader.describe(&[&self.names.state, &self.names.transaction])?;
+        let Some(TopicInfo { id: connector, .. }) = described.remove(&self.names.state) else {
             if looks_around {
                 tracing::warn!("there is no topic {} yet, so there is nothing to apply", self.names.state);
             }
-            return Ok(News::Nothing);
+            return Ok(Unapplied::Nothing);
         };
         if position.lsn > 0 && position.connector != connector {
-            return Ok(News::Gap(format!("the topic {} has been created anew", self.names.state)));
+            return Ok(Unapplied::Gap(format!("the topic {} has been created anew", self.names.state)));
         }
-        let mut cycles = self.ended(position, &connector, found.remove(&self.names.transaction))?;
+        let mut cycles = self.ended(position, &connector, described.remove(&self.names.transaction))?;
         if cycles.is_empty() && !looks_around {
-            return Ok(News::Nothing);
+            return Ok(Unapplied::Nothing);
         }
         let reached = |cycles: &[Cycle]| cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
         if reached(&cycles) < self.last_ended_lsn() {
@@ -94,7 +94,7 @@ impl Feed {
         let starts = std::iter::once(position.lsn).chain(cycles.iter().map(|cycle| cycle.last_lsn));
         let is_unbroken = starts.zip(&cycles).all(|(last, cycle)| cycle.first_lsn == last + 1);
         if !is_unbroken || reached(&cycles) < self.last_ended_lsn() {
-            return Ok(News::Gap(format!(
+            return Ok(Unapplied::Gap(format!(
                 "{} no longer has every cycle since the last one applied",
                 self.names.transaction
             )));
@@ -151,7 +151,8 @@ impl Feed {
 
     /// The cycles after `position` whose END is in the transaction topic.
     fn ended(&mut self, position: &Position, connector: &str, info: Option<TopicInfo>) -> Result<Vec<Cycle>> {
-        let (topic, mut cycles) = (&self.names.transaction, Vec::new());
+        let topic = &self.names.transaction;
+        let mut cycles = Vec::new();
         let Some(spans) = info.as_ref().map(|info| position.unread(topic, info)) else { return Ok(cycles) };
         let partition =
             Partition { topic: topic.clone(), topic_id: info.map(|info| info.id).unwrap_or_default(), number: 0 };
@@ -177,29 +178,31 @@ impl Feed {
     }
 
     /// Reads the change topics until the backlog has every event up to `last_lsn`.
-    fn collect(&mut self, position: &Position, last_lsn: i64, mut backlog: Backlog) -> Result<News> {
+    fn collect(&mut self, position: &Position, last_lsn: i64, mut backlog: Backlog) -> Result<Unapplied> {
         self.observer.enter(Phase::Read, None, None);
-        let (mut read_to, mut progress) = (BTreeMap::new(), Instant::now());
+        let mut read_to = BTreeMap::new();
+        let mut progress = Instant::now();
         loop {
-            let found = self.reader.describe(&self.checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
-            if let Some(cause) = self.upheaval(position, &found) {
-                return Ok(News::Gap(cause));
+            let described =
+                self.reader.describe(&self.checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
+            if let Some(cause) = self.recreated(position, &described) {
+                return Ok(Unapplied::Gap(cause));
             }
-            let mut spans: Vec<_> = found.iter().flat_map(|(topic, info)| position.unread(topic, info)).collect();
+            let mut spans: Vec<_> = described.iter().flat_map(|(topic, info)| position.unread(topic, info)).collect();
             for Span { topic, partition, offsets } in &mut spans {
                 offsets.start = read_to.insert((topic.clone(), *partition), offsets.end).unwrap_or(offsets.start);
             }
             let count = backlog.count();
-            self.read_events(&spans, &found, &mut backlog)?;
+            self.read_events(&spans, &described, &mut backlog)?;
             if backlog.is_whole() || backlog.obstacle.is_some() {
-                return Ok(News::Cycles(Box::new(backlog)));
+                return Ok(Unapplied::Cycles(Box::new(backlog)));
             }
             let has_read_all = self.checkpoint.topics.iter().all(|(topic, pinned)| {
-                let info = found.get(topic).filter(|info| info.id == pinned.id);
+                let info = described.get(topic).filter(|info| info.id == pinned.id);
                 info.is_none_or(|info| info.ends.iter().zip(&pinned.ends).all(|(read, written)| read >= written))
             });
             if has_read_all && self.checkpoint.head.lsn >= last_lsn {
-                return Ok(News::Gap("compaction has removed events that were not yet applied".to_owned()));
+                return Ok(Unapplied::Gap("compaction has removed events that were not yet applied".to_owned()));
             }
             if backlog.count() > count {
                 progress = Instant::now();
@@ -215,14 +218,14 @@ impl Feed {
     }
 
     /// Rows that were deleted while a table had no topic, or between two topics, have no event.
-    fn upheaval(&self, position: &Position, found: &BTreeMap<String, TopicInfo>) -> Option<String> {
+    fn recreated(&self, position: &Position, described: &BTreeMap<String, TopicInfo>) -> Option<String> {
         let applied = self.checkpoint.topics.iter().filter(|(topic, _)| position.topics.contains_key(*topic));
         let applied_from: BTreeMap<_, _> =
             applied.flat_map(|(topic, state)| state.tables.keys().map(move |table| (table.as_str(), topic))).collect();
         let tables = current_tables(&self.checkpoint);
         tables.iter().find_map(|(table, (topic, _))| match position.topics.get(*topic) {
             Some(offsets) => {
-                (found.get(*topic)?.id != offsets.id).then(|| format!("the topic {topic} has been created anew"))
+                (described.get(*topic)?.id != offsets.id).then(|| format!("the topic {topic} has been created anew"))
             }
             None => applied_from.get(table).map(|old| format!("{table} has moved from {old} to {topic}")),
         })
@@ -231,12 +234,12 @@ impl Feed {
     fn read_events(
         &mut self,
         spans: &[Span],
-        found: &BTreeMap<String, TopicInfo>,
+        described: &BTreeMap<String, TopicInfo>,
         backlog: &mut Backlog,
     ) -> Result<()> {
         let mut partitions = BTreeMap::<&str, BTreeMap<i32, (usize, Partition)>>::new();
         for Span { topic, partition, .. } in spans.iter().filter(|span| !span.offsets.is_empty()) {
-            let place = Partition { topic: topic.clone(), topic_id: found[topic].id.clone(), number: *partition };
+            let place = Partition { topic: topic.clone(), topic_id: described[topic].id.clone(), number: *partition };
             partitions.entry(topic).or_default().insert(*partition, (backlog.partitions.len(), place.clone()));
             backlog.partitions.push(place);
         }
@@ -250,7 +253,8 @@ impl Feed {
             let decoded = shapes.decode(record.key.unwrap_or_default(), value)?;
             match decoded.and_then(|(shape, key, event)| Some((shape, key, event.after.or(event.before)?, event))) {
                 Some((shape, key, row, event)) => {
-                    let (op, read_at) = (event.op, event.read_at);
+                    let op = event.op;
+                    let read_at = event.read_at;
                     let changes_key = record.other_key.is_some();
                     backlog.push(
                         event.lsn,
@@ -296,10 +300,11 @@ pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &
 }
 
 fn undecodable(record: Record, offset: i64, shapes: &mut Shapes, checkpoint: &Checkpoint) -> Error {
-    let (Record { topic, partition, .. }, key) = (record, record.key.unwrap_or_default());
+    let Record { topic, partition, .. } = record;
+    let key = record.key.unwrap_or_default();
     let tables = || checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
-    let owner = tables().find(|(_, table)| avro::unframe(key).is_some_and(|(id, _)| id == table.key.id));
-    let table = owner.or(tables().next()).and_then(|(label, _)| label.parse::<TableName>().ok());
+    let by_schema = tables().find(|(_, table)| avro::unframe(key).is_some_and(|(id, _)| id == table.key.id));
+    let table = by_schema.or(tables().next()).and_then(|(label, _)| label.parse::<TableName>().ok());
     Kind::Fatal.error(format!(
         "topic {topic}, partition {partition}, offset {offset}, table {}, key {}: the record cannot be decoded as an event, \
          so another program wrote it or the registry has lost its schema; run `strandline resync` for the table, \

@@ -48,7 +48,7 @@ impl Folded {
             written.map(|(topic, state)| (topic.clone(), Offsets { id: state.id.clone(), next: state.ends.clone() }));
         let mut position =
             Position { lsn: feed.checkpoint.head.lsn, connector, topics: written.collect(), ..from.clone() };
-        position.begin_moment(feed.checkpoint.head.server.clock);
+        position.begin_version(feed.checkpoint.head.server.clock);
         let mut folded = Self::up_to(feed, position)?;
         folded.position.topics.extend(own.into_iter().map(offsets_at_end));
         Ok(folded)
@@ -65,7 +65,9 @@ impl Folded {
         }
         observer.enter(Phase::Read, None, None);
         let scratch = Scratch::new()?;
-        let (registry, mirror, spill) = (&mut shapes.registry, &scratch.mirror, scratch.path());
+        let registry = &mut shapes.registry;
+        let mirror = &scratch.mirror;
+        let spill = scratch.path();
         Replay { log: reader, registry, mirror, spill, observer }.run(checkpoint, &topics)?;
 
         let mut tables = Vec::new();
@@ -140,7 +142,8 @@ impl Contents for FoldedTable<'_> {
             let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
             let mut key = Vec::new();
             let image = key::to_avro(&mut key, &self.shape.key, &sort_key).and(image).ok_or_else(|| {
-                let (about, key) = (self.about(), self.shape.show_key(&key));
+                let about = self.about();
+                let key = self.shape.show_key(&key);
                 Kind::Fatal.error(format!(
                     "{about}, key {key}: the row cannot be decoded; run `strandline resync` for the table"
                 ))

@@ -33,7 +33,7 @@ use crate::target::{Contents, Target};
 use crate::{failpoint, stop};
 use backlog::Backlog;
 pub(crate) use expected::{Expected, expected};
-use feed::{Feed, News};
+use feed::{Feed, Unapplied};
 use folded::Folded;
 pub(crate) use folded::FoldedTable;
 use position::Position;
@@ -123,14 +123,14 @@ impl Subscriber<'_> {
         self.commit_unmoved()?;
         loop {
             let news = match self.options.reload {
-                true => News::Gap("--reload was given".to_owned()),
+                true => Unapplied::Gap("--reload was given".to_owned()),
                 false => self.feed.news(&position)?,
             };
             failpoint::pass("after-read");
             match news {
-                News::Nothing => {}
-                News::Cycles(backlog) => self.apply_cycles(*backlog, &mut position)?,
-                News::Gap(cause) => self.reload(&cause, &mut position)?,
+                Unapplied::Nothing => {}
+                Unapplied::Cycles(backlog) => self.apply_cycles(*backlog, &mut position)?,
+                Unapplied::Gap(cause) => self.reload(&cause, &mut position)?,
             }
             self.add_empty_tables(&position)?;
             self.observer.enter(Phase::Idle, None, None);

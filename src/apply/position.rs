@@ -59,18 +59,20 @@ impl Position {
     #[inline]
     pub(super) fn pass(&mut self, event: &Event) {
         if event.read_at != self.read_at {
-            self.begin_moment(event.read_at);
+            self.begin_version(event.read_at);
         }
         self.move_past(event.partition, event.offset);
     }
 
     pub(super) fn finish(&mut self, cycle: &Cycle) {
-        (self.lsn, self.connector) = (cycle.last_lsn, cycle.markers.connector.clone());
+        self.lsn = cycle.last_lsn;
+        self.connector = cycle.markers.connector.clone();
         self.move_past(&cycle.markers.partition, cycle.end_offset);
     }
 
-    pub(super) fn begin_moment(&mut self, read_at: Stamp) {
-        (self.read_at, self.valid_from) = (read_at, read_at.max(self.valid_from.saturating_add(1)));
+    pub(super) fn begin_version(&mut self, read_at: Stamp) {
+        self.read_at = read_at;
+        self.valid_from = read_at.max(self.valid_from.saturating_add(1));
     }
 
     #[inline]
@@ -115,7 +117,7 @@ mod tests {
     fn versions_move_on_when_the_clock_goes_back() {
         let mut position = Position::default();
         let stamps = [100, 100, 40, 41, 200].map(|clock| {
-            position.begin_moment(clock);
+            position.begin_version(clock);
             position.valid_from
         });
         assert_eq!(stamps, [100, 101, 102, 103, 200]);

@@ -63,9 +63,11 @@ impl Shapes {
             return Ok(Some(self.last));
         }
         if !self.places.contains_key(&ids) {
-            let (key_schema, value_schema) = (self.registry.fetch(ids.0)?, self.registry.fetch(ids.1)?);
+            let key_schema = self.registry.fetch(ids.0)?;
+            let value_schema = self.registry.fetch(ids.1)?;
             let shape = key_schema.zip(value_schema).and_then(|(key_schema, value_schema)| {
-                let (key, row) = (Layout::of_key(&key_schema)?, Layout::of_row(&value_schema)?);
+                let key = Layout::of_key(&key_schema)?;
+                let row = Layout::of_row(&value_schema)?;
                 Some(Shape { ids, table: table(&row)?, key, row, key_schema })
             });
             let Some(shape) = shape else { return Ok(None) };

@@ -100,7 +100,8 @@ pub(crate) struct Message<'a> {
 impl<'a> Message<'a> {
     pub(crate) fn parse(layout: &Layout, mut image: &'a [u8]) -> Option<Self> {
         let mut text = || str::from_utf8(avro::take_bytes(&mut image)?).ok();
-        let (id, aggregate_type) = (text()?, text()?);
+        let id = text()?;
+        let aggregate_type = text()?;
         let key = layout.fields.get(2)?.wire.take(&mut image)?;
         Some(Self { id, aggregate_type, key, payload: image })
     }

@@ -80,7 +80,8 @@ impl Fold {
         };
         let head = serde_json::from_slice::<Head>(value).ok().filter(|head| head.sequence >= self.least_sequence);
         let Some(head) = head else { return false };
-        (self.least_sequence, self.next_offset) = (head.sequence, Some(offset + 1));
+        self.least_sequence = head.sequence;
+        self.next_offset = Some(offset + 1);
         self.checkpoint.head = head;
         true
     }

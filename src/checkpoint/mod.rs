@@ -278,16 +278,16 @@ mod tests {
     #[test]
     fn format_1_reads_and_writes_back() {
         let snapshot = r#"{"xmin":7,"xmax":9,"running":1}"#;
-        let effort = r#"{"at":1,"micros":2}"#;
+        let timing = r#"{"at":1,"micros":2}"#;
         let marks = format!(
-            r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{effort},"full_read":{effort}}}"#
+            r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{timing},"full_read":{timing}}}"#
         );
         let table = format!(
             r#"{{"key":{{"id":1,"hash":2}},"value":{{"id":3,"hash":4}},"route":[1],"digest":{{"rows":2,"sum":18446744073709551615}},"marks":{marks},"dead":{{"8":9}}}}"#
         );
-        let watch = r#"{"cluster":"1","incarnation":"2","xmax":9,"log_position":3,"clock":4,"open":{"3/4":null}}"#;
+        let server = r#"{"cluster":"1","incarnation":"2","xmax":9,"log_position":3,"clock":4,"open":{"3/4":null}}"#;
         let head = format!(
-            r#"{{"sequence":1,"written_at":2,"marks_saved_at":2,"lsn":3,"cycle":4,"open":{{"id":"4:1","counts":{{"public.a":3}}}},"watch":{watch}}}"#
+            r#"{{"sequence":1,"written_at":2,"marks_saved_at":2,"lsn":3,"cycle":4,"open":{{"id":"4:1","counts":{{"public.a":3}}}},"watch":{server}}}"#
         );
         let records = [
             ("1 head", head.as_str()),

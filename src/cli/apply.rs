@@ -38,7 +38,8 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, Options { target, once, history, reload, as_replica }: &Options) -> Result<()> {
     stop::on_signals(*once)?;
-    let (config, observer) = (common.load()?, Arc::default());
+    let config = common.load()?;
+    let observer = Arc::default();
     let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
     let open_target = Box::new(db::target_opener(target, settings, common.timeout)?);
     let options =

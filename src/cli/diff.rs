@@ -26,7 +26,8 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let (config, observer) = (common.load()?, Arc::default());
+    let config = common.load()?;
+    let observer = Arc::default();
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
         diff::run(common.open_source(&config)?, &config, common.timeout, &observer, options.limit)

@@ -63,7 +63,8 @@ fn ask(url: &str, patience: Duration) -> Result<String> {
     };
     let client = reqwest::blocking::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
     let response = client.timeout(patience).build().and_then(|client| client.get(url).send()).map_err(silent)?;
-    let (status, answer) = (response.status(), response.text().map_err(silent)?.trim_end().to_owned());
+    let status = response.status();
+    let answer = response.text().map_err(silent)?.trim_end().to_owned();
     if status == 200 { Ok(answer) } else { Err(Kind::Fatal.error(format!("{url} answers {status}: {answer}"))) }
 }
 

@@ -85,7 +85,7 @@ pub(super) fn start(format: Format, level: Level) {
 }
 
 /// The error that ends the command.
-pub(super) fn complain(format: Format, error: &Error) {
+pub(super) fn report_error(format: Format, error: &Error) {
     let error = without_secret_arguments(&error.message);
     match format {
         Format::Plain => _ = Stderr.write_all(format!("error: {error}\n").as_bytes()),

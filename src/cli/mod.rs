@@ -158,12 +158,13 @@ fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
 
 /// Help and the version arrive here too, as clap's errors.
 fn refuse_usage(error: &clap::Error) -> ExitCode {
-    let (format, text) = (logs::Format::despite_wrong_usage(), error.to_string());
+    let format = logs::Format::despite_wrong_usage();
+    let text = error.to_string();
     if !error.use_stderr() || (format == logs::Format::Plain && logs::without_secret_arguments(&text) == text) {
         error.exit();
     }
     logs::start(format, logs::Level::Error);
-    logs::complain(format, &Kind::Config.error(text.trim_start_matches("error: ").trim_end()));
+    logs::report_error(format, &Kind::Config.error(text.trim_start_matches("error: ").trim_end()));
     ExitCode::from(2)
 }
 
@@ -198,7 +199,7 @@ pub fn main() -> ExitCode {
         Err(error) if error.kind == Kind::Stopped && !stop::is_premature() => ExitCode::SUCCESS,
         Err(error) if error.kind == Kind::Differences => ExitCode::from(3),
         Err(error) => {
-            logs::complain(common.log_format(), &error);
+            logs::report_error(common.log_format(), &error);
             ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
         }
     }

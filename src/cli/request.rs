@@ -46,7 +46,8 @@ pub(super) fn run(common: &Common, options: &Options, request: fn(TableName) -> 
         .map(|table| &table.name)
         .filter(|name| options.tables.iter().any(|pattern| pattern.matches(name)))
         .collect();
-    let (kafka, state) = (Settings::new(&config, common.timeout), TopicSpec::state(&config));
+    let kafka = Settings::new(&config, common.timeout);
+    let state = TopicSpec::state(&config);
     Cluster::new(&kafka)?.provide(std::slice::from_ref(&state))?;
     // One record, so that no cycle meets half of the tables: they are published again in one order.
     let (key, value) = Request::record(tables.iter().map(|&name| request(name.clone())).collect());

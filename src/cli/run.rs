@@ -28,7 +28,8 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
-    let (config, observer) = (common.load()?, Arc::new(Observer::default()));
+    let config = common.load()?;
+    let observer = Arc::new(Observer::default());
     drive(common, options, &config, &observer).inspect_err(|error| {
         if options.once && common.json {
             let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);

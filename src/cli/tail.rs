@@ -45,7 +45,8 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load()?;
-    let (kafka, state) = (Settings::new(&config, common.timeout), Names::of(&config.name).state);
+    let kafka = Settings::new(&config, common.timeout);
+    let state = Names::of(&config.name).state;
     let mut survey = Reader::new(&kafka, End::Stable)?;
     let mut printer = Printer {
         registry: SchemaRegistry::new(&config.registry, common.timeout)?,
@@ -111,7 +112,8 @@ impl Printer {
         if table.is_none() && self.filtered {
             return Ok(());
         }
-        let (key, value) = (self.decode(record.key)?, self.decode(record.value)?);
+        let key = self.decode(record.key)?;
+        let value = self.decode(record.value)?;
         output::line(
             json!({"topic": record.topic, "partition": record.partition, "offset": offset, "table": table, "key": key, "value": value}),
         )

@@ -48,7 +48,8 @@ fn wait(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let (config, observer) = (common.load()?, Arc::default());
+    let config = common.load()?;
+    let observer = Arc::default();
     let Options { table, limit, wait, target, history } = options;
     let options = verify::Options { tables: table, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {

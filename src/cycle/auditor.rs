@@ -34,14 +34,14 @@ impl Auditor {
     pub(super) fn start(config: Arc<Config>, timeout: Duration, observer: Arc<Observer>) -> Self {
         let (failures, received) = mpsc::sync_channel(8);
         let mut writer = Writer { config: config.clone(), timeout: timeout.min(PATIENCE), clients: None };
-        let watched = observer.clone();
+        let shared_observer = observer.clone();
         let thread = std::thread::spawn(move || {
             loop {
                 let audit = match received.recv_timeout(HEARTBEAT) {
                     Ok(failure) => failure,
-                    Err(RecvTimeoutError::Timeout) if watched.status().phase == Phase::Standby => continue,
+                    Err(RecvTimeoutError::Timeout) if shared_observer.status().phase == Phase::Standby => continue,
                     Err(RecvTimeoutError::Timeout) => {
-                        Audit::of_status(&writer.config.name, AuditKind::Heartbeat, &watched)
+                        Audit::of_status(&writer.config.name, AuditKind::Heartbeat, &shared_observer)
                     }
                     Err(RecvTimeoutError::Disconnected) => return,
                 };

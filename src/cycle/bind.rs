@@ -66,8 +66,8 @@ impl Leader {
         }
         let ids = self.bindings.require(context, &schemas)?;
         for (table, ids) in tables.iter().zip(ids.chunks(2)) {
-            let (key, value) =
-                (Pin { id: ids[0], hash: table.output.key.hash }, Pin { id: ids[1], hash: table.output.value.hash });
+            let key = Pin { id: ids[0], hash: table.output.key.hash };
+            let value = Pin { id: ids[1], hash: table.output.value.hash };
             let pinned = self.checkpoint.table(table).map(|state| (state.key, state.value));
             if let Some((old, _)) = pinned.filter(|(old, _)| *old != key) {
                 return Err(moves_keys(
@@ -77,7 +77,9 @@ impl Leader {
             }
             if pinned != Some((key, value)) {
                 let state = self.checkpoint.table_mut(table);
-                (state.key, state.value, state.route) = (key, value, route(table));
+                state.key = key;
+                state.value = value;
+                state.route = route(table);
                 self.unsaved.insert(Item::of(table));
             }
             if self.mirror.schema(value.id)?.is_none() {
@@ -121,7 +123,8 @@ fn route(table: &Table) -> Vec<usize> {
 }
 
 pub(crate) fn moves_keys(table: &Table, cause: &str) -> Error {
-    let (name, topic) = (&table.name, &table.output.topic);
+    let name = &table.name;
+    let topic = &table.output.topic;
     table.entry.in_entry(Kind::Fatal.error(format!(
         "{name}: {cause}, which would move every key in {topic}; undo the change, give the table a new `topic`, \
          or delete the topic and run `strandline resync {name}`"

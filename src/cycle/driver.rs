@@ -197,7 +197,8 @@ impl Connector {
         let is_due = |leader: &mut Leader| leader.mirror.resyncs().ok() != Some(leader.checkpoint.head.resyncs);
         let Some(mut leader) = self.leader.take_if(is_due) else { return Ok(()) };
         let topics: Vec<_> = leader.limits.keys().map(String::as_str).collect();
-        let (state_topic, resyncs) = (&leader.state_topic.id, leader.checkpoint.head.resyncs);
+        let state_topic = &leader.state_topic.id;
+        let resyncs = leader.checkpoint.head.resyncs;
         match self.context.state_dir.rewrite(leader.mirror, &topics, state_topic, resyncs) {
             Ok(mirror) => {
                 leader.mirror = mirror;

@@ -125,7 +125,9 @@ impl<'a> Events<'a> {
         };
         // A key whose record was not ours has no before image, and goes with its tombstone alone.
         if change.before.is_some() || change.after.is_some() {
-            (self.lsn, self.total, outlet.count) = (self.lsn + 1, self.total + 1, outlet.count + 1);
+            self.lsn = self.lsn + 1;
+            self.total = self.total + 1;
+            outlet.count = outlet.count + 1;
             let numbers = Numbers { lsn: self.lsn, total_order: self.total, table_order: outlet.count };
             outlet.envelope.write(
                 &mut self.value,
@@ -166,8 +168,8 @@ impl Outlet {
     fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, snapshot: &SnapshotInfo) -> Result<Self> {
         let open = transaction.begin_cycle(snapshot)?;
         let checkpoint = &transaction.leader.checkpoint;
-        let (topic, state) =
-            (&checkpoint.topics[&table.output.topic], &checkpoint.topics[&table.output.topic].tables[&table.label]);
+        let topic = &checkpoint.topics[&table.output.topic];
+        let state = &checkpoint.topics[&table.output.topic].tables[&table.label];
         let header =
             table.output.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
         let origin = Origin {

@@ -230,7 +230,8 @@ impl<'a> Reading<'a> {
             return Ok(moved);
         }
         for reference in self.plan.references.iter().filter(|reference| reference.uncovered.is_none()) {
-            let (detail, header) = (reference.detail.table, reference.header.table);
+            let detail = reference.detail.table;
+            let header = reference.header.table;
             if is_late(header) && delta.lacks_header(reference, &self.published(&self.plan.tables[header]))? {
                 return Ok(Some(header));
             }

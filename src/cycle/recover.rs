@@ -112,10 +112,10 @@ impl Leader {
         self.state_topic.expected_end = ends[0];
 
         if self.looked_at_topics.elapsed() >= LOOK_AT_TOPICS {
-            let found = context.log.describe(&self.limits.keys().map(String::as_str).collect::<Vec<_>>())?;
+            let described = context.log.describe(&self.limits.keys().map(String::as_str).collect::<Vec<_>>())?;
             self.limits.retain(|topic, _| match self.checkpoint.topics.get(topic) {
-                Some(recorded) => Cause::in_offsets(recorded, found.get(topic)).is_none(),
-                None => found.contains_key(topic),
+                Some(recorded) => Cause::in_offsets(recorded, described.get(topic)).is_none(),
+                None => described.contains_key(topic),
             });
             self.looked_at_topics = Instant::now();
         }
@@ -135,9 +135,9 @@ impl Leader {
             .map(|(topic, tables)| TopicSpec::changes(&context.config, topic, tables[0].output.stream))
             .collect();
         let limits = context.log.provide(&specs)?;
-        let found = context.log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
+        let described = context.log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
         for (topic, tables) in &topics {
-            let info = found
+            let info = described
                 .get(*topic)
                 .ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it")))?;
             self.reload_retired(tables);
@@ -145,7 +145,7 @@ impl Leader {
             self.prepare_resync(context, topic, tables)?;
             self.retire_departed(plan, tables)?;
         }
-        self.replay(context, &topics, found)?;
+        self.replay(context, &topics, described)?;
         self.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
         self.placements = placements;
         Ok(())

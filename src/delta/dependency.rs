@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// The header holds an equal value before and after: a resync repeats it, or only its spelling changes.
+    /// The header holds an equal value before and after: a resync repeats it, or only its bytes change.
     Unchanged,
     /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
     Action,

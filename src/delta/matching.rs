@@ -129,7 +129,8 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
     let mut self_referring = BTreeSet::new();
     let mut waiting = BTreeSet::new();
     for reference in constraints.references {
-        let (detail, header) = (reference.detail.table, reference.header.table);
+        let detail = reference.detail.table;
+        let header = reference.header.table;
         if has_changes(detail) && has_changes(header) {
             related.union(detail, header);
             self_referring.extend((detail == header).then_some(detail));

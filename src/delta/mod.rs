@@ -45,7 +45,8 @@ impl<'a> Change<'a> {
 
     #[inline]
     fn with_parts<T>(&self, take: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let (before, after) = (self.before.unwrap_or_default(), self.after.unwrap_or_default());
+        let before = self.before.unwrap_or_default();
+        let after = self.after.unwrap_or_default();
         let mut head = [0; 20];
         head[0] = self.op as u8;
         head[1] = self.replaces.is_some().into();

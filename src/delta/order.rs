@@ -128,9 +128,9 @@ impl<'a> Ordered<'a> {
         let mut apart = set.delta.new_index(set.tables.iter().map(|&table| set.delta.counts(table).total()).sum())?;
         let mut key_changes = set.key_changes(&apart)?;
         while key_changes.count() > 0 {
-            let mut parting = Parting { key_changes: &key_changes, apart: &mut apart, has_parted_any: false };
-            set.schedule(&key_changes, &mut parting)?;
-            if !parting.has_parted_any {
+            let mut splitter = PairSplitter { key_changes: &key_changes, apart: &mut apart, has_split_any: false };
+            set.schedule(&key_changes, &mut splitter)?;
+            if !splitter.has_split_any {
                 break;
             }
             key_changes = set.key_changes(&apart)?;
@@ -213,13 +213,13 @@ impl Ranked for Ordered<'_> {
 
 /// Finds the key changes that only make a ring. Published apart, a delete and a create leave room for other changes
 /// between them, which is safe where no detail depends on the row.
-struct Parting<'a> {
+struct PairSplitter<'a> {
     key_changes: &'a KeyChanges,
     apart: &'a mut Index,
-    has_parted_any: bool,
+    has_split_any: bool,
 }
 
-impl Ranked for Parting<'_> {
+impl Ranked for PairSplitter<'_> {
     fn place(&mut self, _: Rank, _: Option<u64>, _: Step) -> Result<()> {
         Ok(())
     }
@@ -228,7 +228,7 @@ impl Ranked for Parting<'_> {
         if let Some(partner) = self.key_changes.unreferenced_partner(node)?.filter(|_| !awaits_details) {
             self.apart.insert(Index::key_of(node), 0)?;
             self.apart.insert(Index::key_of(partner), 0)?;
-            self.has_parted_any = true;
+            self.has_split_any = true;
         }
         Ok(())
     }

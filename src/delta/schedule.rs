@@ -112,7 +112,8 @@ impl<'a> Schedule<'a> {
                 frame.entered = Some(dependency);
             }
             let change = self.dependencies.step(dependency.node, &mut self.buffers)?.net();
-            let (stage, cursor) = (self.stages.of(&change), self.dependencies.of(&change)?);
+            let stage = self.stages.of(&change);
+            let cursor = self.dependencies.of(&change)?;
             self.enter(dependency.node, stage, cursor);
         }
         Ok(())

@@ -86,7 +86,8 @@ impl Sorter {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let (mut unsorted, mut entries) = (std::mem::take(&mut self.unsorted), std::mem::take(&mut self.entries));
+        let mut unsorted = std::mem::take(&mut self.unsorted);
+        let mut entries = std::mem::take(&mut self.entries);
         let pair = |entry: &Entry| &unsorted[entry.pair.start as usize..entry.pair.end as usize];
         entries.sort_unstable_by(|a, b| {
             a.prefix
@@ -97,7 +98,8 @@ impl Sorter {
             self.append(split(pair(&entry)).0, &[pair(&entry)])?;
         }
         unsorted.clear();
-        (self.unsorted, self.entries) = (unsorted, entries);
+        self.unsorted = unsorted;
+        self.entries = entries;
         let max_runs = (RUN_MEMORY / self.largest_pair).clamp(MIN_RUNS, MAX_RUNS);
         if self.runs.len() > max_runs { self.merge_runs() } else { Ok(()) }
     }

@@ -130,13 +130,27 @@ impl<'a> Envelope<'a> {
         let present = |input: &mut &[u8]| take_presence(input)?.then_some(());
         let long = |input: &mut &[u8]| present(input).and_then(|()| take_long(input));
 
-        let (_version, _connector, _name) = (take_bytes(input)?, take_bytes(input)?, take_bytes(input)?);
-        let (_ts_ms, _branch, _snapshot) = (take_long(input)?, take_long(input)?, take_bytes(input)?);
-        let (_db, _sequence, read_at, _ts_ns) = (take_bytes(input)?, null(input)?, long(input)?, long(input)?);
-        let (schema, table, _tx_id, lsn) = (take_bytes(input)?, take_bytes(input)?, long(input)?, long(input)?);
-        let (_xmin, _origin, _origin_lsn) = (null(input)?, null(input)?, null(input)?);
+        let _version = take_bytes(input)?;
+        let _connector = take_bytes(input)?;
+        let _name = take_bytes(input)?;
+        let _ts_ms = take_long(input)?;
+        let _branch = take_long(input)?;
+        let _snapshot = take_bytes(input)?;
+        let _db = take_bytes(input)?;
+        let _sequence = null(input)?;
+        let read_at = long(input)?;
+        let _ts_ns = long(input)?;
+        let schema = take_bytes(input)?;
+        let table = take_bytes(input)?;
+        let _tx_id = long(input)?;
+        let lsn = long(input)?;
+        let _xmin = null(input)?;
+        let _origin = null(input)?;
+        let _origin_lsn = null(input)?;
         present(input)?;
-        let (_cycle, _total_order, _table_order) = (take_bytes(input)?, take_long(input)?, take_long(input)?);
+        let _cycle = take_bytes(input)?;
+        let _total_order = take_long(input)?;
+        let _table_order = take_long(input)?;
         let op = Op::from_byte(*take_bytes(input)?.first()?)?;
         Some(Self { before, after, op, lsn, read_at, schema, table })
     }

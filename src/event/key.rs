@@ -95,7 +95,9 @@ mod tests {
             .map(|_| {
                 let text: Vec<u8> = (0..random.usize(0..3)).map(|_| [0, 1, 2, 255][random.usize(0..4)]).collect();
                 let number = random.i64(..) >> random.u32(0..64);
-                let (mut datum, mut key, mut back) = (Vec::new(), Vec::new(), Vec::new());
+                let mut datum = Vec::new();
+                let mut key = Vec::new();
+                let mut back = Vec::new();
                 avro::put_bytes(&mut datum, &text);
                 avro::put_long(&mut datum, number);
                 from_avro(&mut key, &layout, &datum).unwrap();

@@ -97,7 +97,7 @@ fn same_bytes(old: &Wire, new: &Wire) -> bool {
 
 /// The first column whose change a reader of the new schema would get wrong, and how it changed.
 pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
-    let describe = |field: &Field| field.unit().unwrap_or_else(|| spelled(&field.wire));
+    let describe = |field: &Field| field.unit().unwrap_or_else(|| describe_type(&field.wire));
     to.fields.iter().find_map(|new| {
         let old = &from.fields[from.position(&new.column)?];
         let widened = same_bytes(&old.wire, &new.wire)
@@ -107,7 +107,7 @@ pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
     })
 }
 
-fn spelled(wire: &Wire) -> String {
+fn describe_type(wire: &Wire) -> String {
     match wire {
         Wire::Boolean => "boolean".into(),
         Wire::Int => "int".into(),
@@ -116,9 +116,11 @@ fn spelled(wire: &Wire) -> String {
         Wire::Double => "double".into(),
         Wire::Bytes => "bytes".into(),
         Wire::String => "string".into(),
-        Wire::Optional(inner) => format!("optional({})", spelled(inner)),
-        Wire::Array(item) => format!("array({})", spelled(item)),
-        Wire::Record(fields) => format!("record([{}])", fields.iter().map(spelled).collect::<Vec<_>>().join(", ")),
+        Wire::Optional(inner) => format!("optional({})", describe_type(inner)),
+        Wire::Array(item) => format!("array({})", describe_type(item)),
+        Wire::Record(fields) => {
+            format!("record([{}])", fields.iter().map(describe_type).collect::<Vec<_>>().join(", "))
+        }
     }
 }
 
@@ -157,7 +159,8 @@ mod tests {
     #[test]
     fn a_value_never_crosses_into_another_scale() {
         let decimal = |scale| json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale});
-        let (from, to) = (layout(&[("price", decimal(2))]), layout(&[("price", decimal(3))]));
+        let from = layout(&[("price", decimal(2))]);
+        let to = layout(&[("price", decimal(3))]);
         assert_eq!(project(&from, &to, &[PRESENT, 2, 100]), (vec![NULL], true));
         assert_eq!(project(&from, &to, &[NULL]), (vec![NULL], false));
         assert!(retyped_column(&from, &to).unwrap().contains("price"));

@@ -30,7 +30,7 @@ pub(super) enum Scope<'a> {
 
 /// When the source was read.
 #[derive(Debug, Clone)]
-pub(super) struct Taken {
+pub(super) struct ReadAt {
     pub(super) timeline: Arc<dyn Timeline>,
     /// The database's clock after the snapshot. A cycle whose clock is later has seen all that we saw.
     pub(super) clock: Stamp,
@@ -42,7 +42,7 @@ pub(super) struct Inspection {
     /// The tables that the scope left out of `plan`.
     pub(super) unread: Vec<Table>,
     pub(super) cycle: CycleRead,
-    pub(super) taken: Taken,
+    pub(super) taken: ReadAt,
     pub(super) read_time: Duration,
 }
 
@@ -113,7 +113,7 @@ impl Inspector {
         loop {
             let started = Instant::now();
             let mut snapshot = source.begin()?;
-            let taken = Taken { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
+            let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
             if !planner::is_ready(snapshot.as_mut(), config)? {
                 return snapshot.validate().map(|()| None);
             }

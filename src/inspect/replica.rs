@@ -22,7 +22,7 @@ use crate::kafka::client::Settings;
 use crate::kafka::log::{TopicInfo, Topics};
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
-use crate::kafka::survey::{Standing, Survey};
+use crate::kafka::survey::{Presence, Survey};
 use crate::kafka::topics::{self, Names};
 use crate::mirror::{RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
@@ -47,7 +47,7 @@ pub(super) struct Replica {
     state_end: i64,
     /// The topics that are followed, with the largest record that each takes.
     pub(super) limits: BTreeMap<String, usize>,
-    found: BTreeMap<String, TopicInfo>,
+    described: BTreeMap<String, TopicInfo>,
     pub(super) scratch: Scratch,
 }
 
@@ -65,7 +65,7 @@ impl Replica {
             state_topic: Names::of(&config.name).state,
             state_end: 0,
             limits: BTreeMap::new(),
-            found: BTreeMap::new(),
+            described: BTreeMap::new(),
             scratch: Scratch::new()?,
         })
     }
@@ -80,10 +80,10 @@ impl Replica {
 
     /// Replays the plan's topics too, now and from now on.
     pub(super) fn follow(&mut self, plan: &Plan) -> Result<()> {
-        for (topic, standing) in self.survey.topics(&plan.topics().into_keys().collect::<Vec<_>>())? {
-            let limit = match standing {
-                Standing::Present { settings, .. } => topics::record_limit(&self.config, &settings),
-                Standing::Missing | Standing::Hidden => topics::max_bytes(&self.config),
+        for (topic, presence) in self.survey.topics(&plan.topics().into_keys().collect::<Vec<_>>())? {
+            let limit = match presence {
+                Presence::Present { settings, .. } => topics::record_limit(&self.config, &settings),
+                Presence::Missing | Presence::Hidden => topics::max_bytes(&self.config),
             };
             self.limits.insert(topic, limit);
         }
@@ -100,9 +100,9 @@ impl Replica {
         let followed: Vec<_> = followed.iter().map(String::as_str).collect();
         let visible = self.committed.describe(&followed)?;
         self.read_checkpoint()?;
-        self.found = self.written.describe(&followed)?;
+        self.described = self.written.describe(&followed)?;
 
-        let mut targets = self.found.clone();
+        let mut targets = self.described.clone();
         for (topic, TopicInfo { id, ends }) in &mut targets {
             let visible = visible.get(topic).filter(|visible| visible.id == *id).map(|visible| &visible.ends);
             let pinned = self.checkpoint.topics.get(topic).filter(|pinned| pinned.id == *id).map(|pinned| &pinned.ends);
@@ -138,7 +138,7 @@ impl Replica {
     /// `tables` are all that one topic carries.
     pub(super) fn damage_to_events<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
         let topic = &tables[0].output.topic;
-        Ok(match Damage::in_offsets(&self.checkpoint, tables, self.found.get(topic)) {
+        Ok(match Damage::in_offsets(&self.checkpoint, tables, self.described.get(topic)) {
             Some(damage) => vec![damage],
             None => Damage::after_replay(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
         })

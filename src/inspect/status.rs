@@ -61,8 +61,10 @@ pub(crate) struct TableStatus {
 }
 
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Result<Report> {
-    let (kafka, names) = (Settings::new(config, timeout), Names::of(&config.name));
-    let (mut reader, survey) = (Reader::new(&kafka, End::Stable)?, Survey::new(&kafka)?);
+    let kafka = Settings::new(config, timeout);
+    let names = Names::of(&config.name);
+    let mut reader = Reader::new(&kafka, End::Stable)?;
+    let survey = Survey::new(&kafka)?;
     let Checkpoint { head, topics, requests, foreign, .. } = latest_checkpoint(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
     let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, cycles.max(1))?;
@@ -107,7 +109,8 @@ fn recent_audits(reader: &mut Reader, topic: &str, count: usize) -> Result<(VecD
     let end = reader.end(topic)?;
     let mut window = FIRST_WINDOW;
     loop {
-        let (mut recent, mut heartbeat) = (VecDeque::new(), None);
+        let mut recent = VecDeque::new();
+        let mut heartbeat = None;
         let span = Span { topic: topic.to_owned(), partition: 0, offsets: (end - window).max(0)..end };
         reader.read(&[span], &mut |record, _| {
             match record.value.and_then(decode) {

@@ -28,17 +28,19 @@ impl Admin {
             return Ok(Vec::new());
         }
         let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let mut found = metadata.find(&names)?;
-        let missing: Vec<_> = specs.iter().filter(|spec| !found.contains_key(&spec.name)).collect();
+        let mut existing = metadata.find(&names)?;
+        let missing: Vec<_> = specs.iter().filter(|spec| !existing.contains_key(&spec.name)).collect();
         self.create(&missing)?;
         // Brokers learn of a new topic a moment after it is created; until then it has no settings.
         let settings = retry(Backoff::Fixed(Duration::from_millis(5)), |retries| {
             if retries.count() > 0 {
-                found = metadata.find(&names)?;
+                existing = metadata.find(&names)?;
             }
             let settings = self.settings_of(&names)?;
-            let unknown =
-                names.iter().zip(&settings).find(|(name, settings)| settings.is_empty() || !found.contains_key(**name));
+            let unknown = names
+                .iter()
+                .zip(&settings)
+                .find(|(name, settings)| settings.is_empty() || !existing.contains_key(**name));
             let Some((name, _)) = unknown else { return Ok(Attempt::Done(settings)) };
             let is_new = missing.iter().any(|spec| spec.name == *name);
             if is_new && retries.elapsed() < self.settings.timeout {
@@ -47,7 +49,7 @@ impl Admin {
             Err(self.failure(&format!("read the settings of the topic {name}"), Code::TopicAuthorizationFailed))
         })?;
         let limits = specs.iter().zip(settings).map(|(spec, settings)| {
-            spec.check(found[&spec.name].partitions, &settings)?;
+            spec.check(existing[&spec.name].partitions, &settings)?;
             Ok(topics::record_limit(self.settings.config(), &settings))
         });
         limits.collect()

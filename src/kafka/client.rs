@@ -79,8 +79,8 @@ impl Settings {
             KafkaError::AdminOp(code) => Some(*code),
             other => other.rdkafka_error_code(),
         };
-        let complaint = errors.last();
-        let refusal = complaint.as_ref().map(|(code, _)| *code).filter(|_| errors.is_refused());
+        let last_error = errors.last();
+        let refusal = last_error.as_ref().map(|(code, _)| *code).filter(|_| errors.is_refused());
         let (kind, remedy) = match refusal.or(code) {
             Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => (
                 Kind::Fenced,
@@ -108,7 +108,7 @@ impl Settings {
             ) => (Kind::Fatal, "check [kafka] against the cluster's and the topic's limits"),
             _ => (Kind::Kafka, "check kafka.brokers, and that the cluster is up"),
         };
-        let detail = complaint.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
+        let detail = last_error.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
         kind.error(format!("Kafka at {}: cannot {doing}: {error}{detail}; {remedy}", self.config.kafka.brokers))
     }
 }
@@ -140,7 +140,7 @@ impl ClientErrors {
 
 impl ClientContext for ClientErrors {
     fn error(&self, error: KafkaError, reason: &str) {
-        // These two only sum up what an earlier complaint has explained, or are no trouble at all.
+        // These two only sum up what an earlier error has explained, or are no trouble at all.
         if let Some(code) =
             error.rdkafka_error_code().filter(|code| ![Code::AllBrokersDown, Code::PartitionEOF].contains(code))
         {

@@ -72,7 +72,8 @@ impl<'a> Request<'a, Access> {
         // SAFETY: `poll` passes the live answer to this request.
         let unpack: Unpack<_> = |event| unsafe {
             let with_access = |topic| {
-                let ((name, description), mut count) = (copy(topic), 0);
+                let (name, description) = copy(topic);
+                let mut count = 0;
                 let list = native::rd_kafka_TopicDescription_authorized_operations(topic, &mut count);
                 (name, description.map(|found| Access { size: found.partitions, allowed: operations(list, count) }))
             };
@@ -84,7 +85,8 @@ impl<'a> Request<'a, Access> {
     pub(super) fn group_access<C: ClientContext>(client: &'a Client<C>, group: &str, timeout: Duration) -> Self {
         // SAFETY: `poll` passes the live answer to this request.
         let unpack: Unpack<_> = |event| unsafe {
-            let (result, mut count) = (native::rd_kafka_event_DescribeConsumerGroups_result(event), 0);
+            let result = native::rd_kafka_event_DescribeConsumerGroups_result(event);
+            let mut count = 0;
             let groups = native::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
             (0..count).map(|index| copy_group(*groups.add(index))).collect()
         };
@@ -102,7 +104,8 @@ impl<'a, T> Request<'a, T> {
     ) -> Self {
         let names: Vec<_> = names.iter().filter_map(|name| CString::new(*name).ok()).collect();
         let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-        let (client, mut refusal) = (client.native_ptr(), [0; 128]);
+        let client = client.native_ptr();
+        let mut refusal = [0; 128];
         // SAFETY: the client is alive, and librdkafka copies the names and the options before the call returns.
         let queue = unsafe {
             let queue = native::rd_kafka_queue_new(client);
@@ -192,12 +195,13 @@ unsafe fn copy_group(group: *const native::rd_kafka_ConsumerGroupDescription_t) 
     // SAFETY: by the caller's promise.
     unsafe {
         let name = CStr::from_ptr(native::rd_kafka_ConsumerGroupDescription_group_id(group));
-        let (name, error) =
-            (name.to_string_lossy().into_owned(), native::rd_kafka_ConsumerGroupDescription_error(group));
+        let name = name.to_string_lossy().into_owned();
+        let error = native::rd_kafka_ConsumerGroupDescription_error(group);
         if !error.is_null() {
             return (name, Err(native::rd_kafka_error_code(error).into()));
         }
-        let (size, mut count) = (native::rd_kafka_ConsumerGroupDescription_member_count(group), 0);
+        let size = native::rd_kafka_ConsumerGroupDescription_member_count(group);
+        let mut count = 0;
         let list = native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
         (name, Ok(Access { size, allowed: operations(list, count) }))
     }
@@ -213,7 +217,8 @@ unsafe fn copy(topic: *const native::rd_kafka_TopicDescription_t) -> (String, Re
         if !error.is_null() {
             return (name, Err(native::rd_kafka_error_code(error).into()));
         }
-        let (id, mut partitions) = (native::rd_kafka_TopicDescription_topic_id(topic), 0);
+        let id = native::rd_kafka_TopicDescription_topic_id(topic);
+        let mut partitions = 0;
         native::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
         let id = format!(
             "{:016x}{:016x}",

@@ -103,7 +103,7 @@ pub(crate) trait Topics {
 pub(crate) trait Log: Topics {
     /// Creates the topics that are missing and checks the others. Returns each one's largest record, in bytes.
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>>;
-    /// Takes the transactional id. That ends its last owner's open transaction, and lets it commit no other.
+    /// Takes the transactional id. That ends its last leader's open transaction, and lets it commit no other.
     fn fence(&mut self) -> Result<()>;
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;

@@ -18,8 +18,8 @@ pub(crate) struct PlainProducer {
 
 impl PlainProducer {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        let (errors, timeout) =
-            (ClientErrors::default(), settings.timeout.as_millis().clamp(100, 3_600_000).to_string());
+        let errors = ClientErrors::default();
+        let timeout = settings.timeout.as_millis().clamp(100, 3_600_000).to_string();
         let producer = settings.create(&[], &[("message.timeout.ms", &timeout), ("linger.ms", "0")], errors.clone())?;
         Ok(Self { settings: settings.clone(), producer, errors })
     }
@@ -36,7 +36,8 @@ impl PlainProducer {
     /// Returns when the brokers have the record.
     pub(crate) fn write(&self, record: Record) -> Result<()> {
         let mut outgoing = FutureRecord::<[u8], [u8]>::to(record.topic).partition(record.partition);
-        (outgoing.key, outgoing.payload) = (record.key, record.value);
+        outgoing.key = record.key;
+        outgoing.payload = record.value;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .build()

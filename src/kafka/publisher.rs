@@ -2,7 +2,7 @@
 //!
 //! Invariant: `commit` returns only when the transaction is committed and visible. After any error its fate
 //! is unknown, so the publisher is thrown away and the checkpoint decides. It is never aborted after a
-//! failure: once our id has expired, an abort would take the id back even from a rightful owner.
+//! failure: once our id has expired, an abort would take the id back even from a rightful leader.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Mutex;
@@ -94,7 +94,8 @@ pub(super) struct Publisher {
 impl Publisher {
     /// Starts to connect, and takes nothing yet.
     pub(super) fn new(settings: &Settings) -> Result<Self> {
-        let (max_bytes, batch_bytes) = (topics::max_bytes(settings.config()).to_string(), BATCH_BYTES.to_string());
+        let max_bytes = topics::max_bytes(settings.config()).to_string();
+        let batch_bytes = BATCH_BYTES.to_string();
         let defaults = [
             ("compression.type", "lz4"),
             ("linger.ms", "2"),
@@ -157,7 +158,8 @@ impl Publisher {
             })?;
         }
         let mut outgoing = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, slot).partition(record.partition);
-        (outgoing.key, outgoing.payload) = (record.key, record.value);
+        outgoing.key = record.key;
+        outgoing.payload = record.value;
         for (key, value) in record.header.into_iter().chain(record.other_key.map(OtherKey::header)) {
             let headers = outgoing.headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(2));
             outgoing.headers = Some(headers.insert(Header { key, value: Some(value) }));

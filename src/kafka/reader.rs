@@ -2,7 +2,7 @@
 //!
 //! Invariant: a read that returns has seen every committed record of its spans. Markers and aborted records
 //! take offsets but are never delivered, and an open transaction hides all that follows it. So the end is
-//! judged by the consumer's position, never by silence.
+//! told by the consumer's position, never by silence.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ const MAX_FETCH_BYTES: usize = 2 << 20;
 /// Where a topic counts as ending.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum End {
-    /// After all that was written. For the owner, whose fencing has ended every open transaction.
+    /// After all that was written. For the leader, whose fencing has ended every open transaction.
     Written,
     /// Before the first open transaction. For everybody else.
     Stable,
@@ -217,13 +217,16 @@ impl Reader {
 
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
         // A partition's end is a cue to look at the positions. Ends come in bursts, and one look serves a burst.
-        let (mut cued_at, mut idle_since) = (None::<Instant>, None);
+        let mut cued_at = None::<Instant>;
+        let mut idle_since = None;
         while !unread.0.is_empty() {
             stop::check()?;
             let polled = self.poll(if cued_at.is_some() { Duration::ZERO } else { TICK })?;
             match &polled {
                 Polled::Record(message) => {
-                    let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+                    let topic = message.topic();
+                    let partition = message.partition();
+                    let offset = message.offset();
                     if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
                         visit(record_of(message), offset)?;
                         idle_since = None;

@@ -22,7 +22,7 @@ const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 const NO_COORDINATOR_YET: [Code; 4] =
     [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress, Code::OperationTimedOut];
 
-pub(crate) enum Standing {
+pub(crate) enum Presence {
     Missing,
     /// No ACL lets us see whether it exists.
     Hidden,
@@ -54,14 +54,14 @@ impl Survey {
     }
 
     /// By name. None may be named twice.
-    pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Standing>> {
+    pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Presence>> {
         let answer = self
             .wait(&Request::topic_access(self.client.client(), names, self.settings.timeout))?
             .map_err(|code| self.failure("look topics up", code))?;
         let present: Vec<_> =
             answer.iter().filter(|(_, found)| found.is_ok()).map(|(topic, _)| topic.as_str()).collect();
         let mut settings = if present.is_empty() { Vec::new() } else { self.admin.settings_of(&present)? }.into_iter();
-        let standings = answer.into_iter().map(|(topic, found)| match found {
+        let presence = answer.into_iter().map(|(topic, found)| match found {
             Ok(access) => {
                 let settings = settings.next().unwrap_or_default();
                 let needs = [
@@ -70,13 +70,13 @@ impl Survey {
                     ("DescribeConfigs", settings.is_empty()),
                 ];
                 let denied = needs.into_iter().filter(|(_, denied)| *denied).map(|(operation, _)| operation).collect();
-                Ok((topic, Standing::Present { partitions: access.size, settings, denied }))
+                Ok((topic, Presence::Present { partitions: access.size, settings, denied }))
             }
-            Err(Code::UnknownTopicOrPartition) => Ok((topic, Standing::Missing)),
-            Err(Code::TopicAuthorizationFailed) => Ok((topic, Standing::Hidden)),
+            Err(Code::UnknownTopicOrPartition) => Ok((topic, Presence::Missing)),
+            Err(Code::TopicAuthorizationFailed) => Ok((topic, Presence::Hidden)),
             Err(code) => Err(self.failure(&format!("look up the topic {topic}"), code)),
         });
-        standings.collect()
+        presence.collect()
     }
 
     /// Why the cluster would not create these topics: one error for each cause.

@@ -124,7 +124,8 @@ impl TopicSpec {
     /// Refuses an existing topic that would break a promise.
     pub(crate) fn check(&self, partitions: usize, settings: &BTreeMap<String, String>) -> Result<()> {
         let setting = |name: &str| settings.get(name).map_or("", String::as_str);
-        let (topic, policy) = (&self.name, setting("cleanup.policy"));
+        let topic = &self.name;
+        let policy = setting("cleanup.policy");
         let problem = if self.exact && partitions != self.partitions as usize {
             format!(
                 "the topic {topic} has {partitions} partitions, but the order of its records needs {}; use another topic, \

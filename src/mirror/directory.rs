@@ -48,10 +48,10 @@ impl StateDir {
     }
 
     /// Opens the mirror that follows the state topic with this id; an empty one if what is there will not do.
-    pub(crate) fn open(&self, owner: &str, resyncs: u64) -> Result<Mirror> {
+    pub(crate) fn open(&self, state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
         // What a crash has left behind holds rows too.
         [DISCARDED, COPY].into_iter().try_for_each(|folder| self.remove(folder))?;
-        let open = || Mirror::open(&self.path.join(MIRROR), owner, resyncs);
+        let open = || Mirror::open(&self.path.join(MIRROR), state_topic_id, resyncs);
         // The store panics on some kinds of damage.
         match std::panic::catch_unwind(open).unwrap_or_else(|_| Err(Kind::Damaged.error("the mirror is damaged"))) {
             Err(error) if error.kind == Kind::Damaged => {
@@ -64,14 +64,15 @@ impl StateDir {
     }
 
     /// Moves these topics to a new store. The old one's journal and files keep replaced values for an unknown time.
-    pub(crate) fn rewrite(&self, old: Mirror, topics: &[&str], owner: &str, resyncs: u64) -> Result<Mirror> {
-        let copied = Mirror::open(&self.path.join(COPY), owner, resyncs).and_then(|new| old.copy_to(&new, topics));
+    pub(crate) fn rewrite(&self, old: Mirror, topics: &[&str], state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
+        let copied =
+            Mirror::open(&self.path.join(COPY), state_topic_id, resyncs).and_then(|new| old.copy_to(&new, topics));
         drop(old);
         match copied {
             Ok(()) => {
                 self.discard_mirror()?;
                 std::fs::rename(self.path.join(COPY), self.path.join(MIRROR)).map_err(Error::storage)?;
-                self.open(owner, resyncs)
+                self.open(state_topic_id, resyncs)
             }
             Err(error) => {
                 self.remove(COPY)?;

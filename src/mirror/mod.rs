@@ -35,7 +35,7 @@ const FORMAT: u32 = 1;
 const LOOSE_FILES: u8 = 8;
 
 /// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their position.
-const OWNER: u8 = b'z';
+const STATE_TOPIC: u8 = b'z';
 const RESYNCS: u8 = b'y';
 const POSITION: u8 = b't';
 const ROW: u8 = b'r';
@@ -84,8 +84,8 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    /// Opens the store in `path`. It counts as damaged if it follows another state topic than `owner`.
-    fn open(path: &Path, owner: &str, resyncs: u64) -> Result<Self> {
+    /// Opens the store in `path`. It counts as damaged if it follows another state topic than `state_topic_id`.
+    fn open(path: &Path, state_topic_id: &str, resyncs: u64) -> Result<Self> {
         let database = Database::builder(path)
             .cache_size(16 << 20)
             .worker_threads(1)
@@ -104,11 +104,11 @@ impl Mirror {
                 .index_block_pinning_policy(PinningPolicy::all(false))
         };
         let mirror = Self { keyspace: database.keyspace("mirror", options).map_err(failure)?, database };
-        let stamp = format!("{FORMAT} {owner}");
-        match mirror.keyspace.get([OWNER]).map_err(failure)? {
+        let stamp = format!("{FORMAT} {state_topic_id}");
+        match mirror.keyspace.get([STATE_TOPIC]).map_err(failure)? {
             None => {
                 mirror.keyspace.insert([RESYNCS], resyncs.to_be_bytes()).map_err(failure)?;
-                mirror.keyspace.insert([OWNER], stamp).map_err(failure)?;
+                mirror.keyspace.insert([STATE_TOPIC], stamp).map_err(failure)?;
             }
             Some(found) if *found == *stamp.as_bytes() => {}
             Some(_) => {

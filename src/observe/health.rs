@@ -101,7 +101,8 @@ mod tests {
 
     #[test]
     fn lag_includes_the_steps_that_follow_the_audit_record() {
-        let (observer, tables) = (Observer::default(), vec![TableAudit::default()]);
+        let observer = Observer::default();
+        let tables = vec![TableAudit::default()];
         observer.succeeded(&Audit { ts_ms: now() / 1000 - 3000, duration_ms: 2000, tables, ..Audit::default() }, 0);
         assert!(health(&observer).lag_seconds >= Some(5.0));
     }

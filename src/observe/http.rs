@@ -17,12 +17,12 @@ use super::health::{Health, Replica, Role};
 use super::{Observer, metrics};
 use crate::error::{Kind, Result};
 
-struct Watched {
+struct Endpoint {
     replica: Replica,
     observer: Arc<Observer>,
 }
 
-impl Watched {
+impl Endpoint {
     fn health(&self) -> Health {
         Health::of(&self.replica, self.observer.status(), self.observer.rows(), Instant::now())
     }
@@ -46,25 +46,25 @@ pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observe
         .route("/readyz", get(readiness))
         .route("/status", get(status))
         .fallback((StatusCode::NOT_FOUND, "the pages are /metrics, /healthz, /readyz and /status\n"))
-        .with_state(Arc::new(Watched { replica, observer }));
+        .with_state(Arc::new(Endpoint { replica, observer }));
     std::thread::spawn(move || runtime.block_on(axum::serve(listener, routes).into_future()));
     Ok(())
 }
 
-async fn metrics(State(watched): State<Arc<Watched>>) -> impl IntoResponse {
-    let page = watched.observer.counters().page(&watched.health());
+async fn metrics(State(endpoint): State<Arc<Endpoint>>) -> impl IntoResponse {
+    let page = endpoint.observer.counters().page(&endpoint.health());
     page.map(|page| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn readiness(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
-    match watched.health() {
+async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String) {
+    match endpoint.health() {
         Health { cause: Some(cause), .. } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
         Health { role: Role::Standby, .. } => (StatusCode::OK, "standby\n".to_owned()),
         Health { .. } => (StatusCode::OK, "active\n".to_owned()),
     }
 }
 
-async fn status(State(watched): State<Arc<Watched>>) -> Json<Health> {
-    Json(watched.health())
+async fn status(State(endpoint): State<Arc<Endpoint>>) -> Json<Health> {
+    Json(endpoint.health())
 }

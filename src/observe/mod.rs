@@ -125,11 +125,15 @@ impl Observer {
     }
 
     pub(crate) fn enter(&self, phase: Phase, table: Option<&str>, expected_rows: Option<u64>) {
-        let (mut status, now) = (self.settle(), Instant::now());
-        (status.phase, status.progress) = (phase, Some(now));
-        (status.step_began, status.step_counted) = (Phase::STEPS.contains(&phase).then_some(now), Duration::ZERO);
+        let mut status = self.settle();
+        let now = Instant::now();
+        status.phase = phase;
+        status.progress = Some(now);
+        status.step_began = Phase::STEPS.contains(&phase).then_some(now);
+        status.step_counted = Duration::ZERO;
         status.current_as_of = status.current_as_of.or(status.step_began);
-        (status.table, status.expected_rows) = (table.map(str::to_owned), expected_rows);
+        status.table = table.map(str::to_owned);
+        status.expected_rows = expected_rows;
         self.rows.store(0, Relaxed);
     }
 
@@ -169,7 +173,9 @@ impl Observer {
         if !audit.tables.is_empty() {
             status.current_as_of = Instant::now().checked_sub(taken);
         }
-        (status.last_cycle, status.failure, status.mirror_bytes) = (Some(audit.clone()), None, mirror_bytes);
+        status.last_cycle = Some(audit.clone());
+        status.failure = None;
+        status.mirror_bytes = mirror_bytes;
     }
 
     /// Returns whether that is news.
@@ -177,14 +183,18 @@ impl Observer {
         let is_news = self.lock().phase != Phase::Standby;
         self.enter(Phase::Standby, None, None);
         let mut status = self.lock();
-        (status.failure, status.last_cycle, status.current_as_of) = (None, None, None);
+        status.failure = None;
+        status.last_cycle = None;
+        status.current_as_of = None;
         is_news
     }
 
     pub(crate) fn failed(&self, error: &Error) {
         self.counters.failed(error.kind, 1);
         let mut status = self.settle();
-        (status.failure, status.failed_at, status.step_began) = (Some(error.clone()), Some(now()), None);
+        status.failure = Some(error.clone());
+        status.failed_at = Some(now());
+        status.step_began = None;
     }
 }
 

@@ -9,7 +9,8 @@ use crate::event::layout::Wire;
 
 /// Whether values of the column that the database holds equal are published as equal bytes.
 fn is_exact(table: &Table, field: usize) -> bool {
-    let (column, published) = (&table.row.columns[field], &table.output.value.layout.fields[field]);
+    let column = &table.row.columns[field];
+    let published = &table.output.value.layout.fields[field];
     let mut attributes = table.source.relation.iter().flat_map(|relation| &relation.attributes);
     let has_several_forms = match column.data_type.forms {
         Forms::Several => true,
@@ -22,7 +23,8 @@ fn is_exact(table: &Table, field: usize) -> bool {
 
 /// The same for a detail's column and its header's.
 pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: usize) -> bool {
-    let (ours, theirs) = (&detail.output.value.layout.fields[from], &header.output.value.layout.fields[to]);
+    let ours = &detail.output.value.layout.fields[from];
+    let theirs = &header.output.value.layout.fields[to];
     if ours.hashed || theirs.hashed {
         return true;
     }

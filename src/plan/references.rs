@@ -168,7 +168,8 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
 }
 
 fn join(tables: &[Table], detail: Fields, header: Fields, actions: Option<Actions>) -> Reference {
-    let (detail_table, header_table) = (&tables[detail.table], &tables[header.table]);
+    let detail_table = &tables[detail.table];
+    let header_table = &tables[header.table];
     let pairs = || detail.positions.iter().copied().zip(header.positions.iter().copied());
     let uncovered = if pairs().any(|(from, to)| detail.layout.fields[from].hashed || header.layout.fields[to].hashed) {
         Some("a column is hashed")

@@ -27,7 +27,7 @@ pub(crate) enum Cause {
     Altered {
         table: String,
         expected_rows: u64,
-        found_rows: u64,
+        actual_rows: u64,
     },
     /// Keys that are no table's.
     Strays {
@@ -40,26 +40,31 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    /// What a topic's id and offsets tell. `found` must have been described after `recorded` was committed.
-    pub(crate) fn in_offsets(recorded: &TopicState, found: Option<&TopicInfo>) -> Option<Self> {
-        let Some(found) = found else { return Some(Self::Deleted) };
-        if recorded.id != found.id {
+    /// What a topic's id and offsets tell. `actual` must have been described after `recorded` was committed.
+    pub(crate) fn in_offsets(recorded: &TopicState, actual: Option<&TopicInfo>) -> Option<Self> {
+        let Some(actual) = actual else { return Some(Self::Deleted) };
+        if recorded.id != actual.id {
             Some(Self::Recreated)
-        } else if recorded.ends.len() != found.ends.len() {
-            Some(Self::Repartitioned { from: recorded.ends.len(), to: found.ends.len() })
+        } else if recorded.ends.len() != actual.ends.len() {
+            Some(Self::Repartitioned { from: recorded.ends.len(), to: actual.ends.len() })
         } else {
-            recorded.ends.iter().zip(&found.ends).any(|(recorded, found)| found < recorded).then_some(Self::Truncated)
+            recorded
+                .ends
+                .iter()
+                .zip(&actual.ends)
+                .any(|(recorded, actual)| actual < recorded)
+                .then_some(Self::Truncated)
         }
     }
 
     /// What a replay tells of one table.
     pub(crate) fn in_rows(label: &str, recorded: Option<&TableState>, replayed: &Position) -> Option<Self> {
         let expected = recorded.map(|state| state.digest).unwrap_or_default();
-        let found = replayed.digest(label);
-        (expected != found).then(|| Self::Altered {
+        let actual = replayed.digest(label);
+        (expected != actual).then(|| Self::Altered {
             table: label.to_owned(),
             expected_rows: expected.rows,
-            found_rows: found.rows,
+            actual_rows: actual.rows,
         })
     }
 
@@ -114,9 +119,13 @@ impl<'a> Damage<'a> {
     }
 
     /// A topic that has had no event has lost none, whatever was done to it.
-    pub(crate) fn in_offsets(checkpoint: &Checkpoint, tables: &[&'a Table], found: Option<&TopicInfo>) -> Option<Self> {
+    pub(crate) fn in_offsets(
+        checkpoint: &Checkpoint,
+        tables: &[&'a Table],
+        actual: Option<&TopicInfo>,
+    ) -> Option<Self> {
         let recorded = checkpoint.topics.get(&tables[0].output.topic).filter(|recorded| recorded.has_events())?;
-        Cause::in_offsets(recorded, found).map(|cause| Self::new(cause, tables))
+        Cause::in_offsets(recorded, actual).map(|cause| Self::new(cause, tables))
     }
 
     /// What a replay tells: the tables that differ, and then the strays.
@@ -162,8 +171,8 @@ impl<'a> Damage<'a> {
         let topic = self.topic;
         match self.cause {
             Cause::Repartitioned { from, to } => format!("the topic {topic} had {from} partitions and now has {to}"),
-            Cause::Altered { expected_rows, found_rows, .. } => format!(
-                "{}: {found_rows} rows where the checkpoint has {expected_rows}, and another checksum",
+            Cause::Altered { expected_rows, actual_rows, .. } => format!(
+                "{}: {actual_rows} rows where the checkpoint has {expected_rows}, and another checksum",
                 self.problem()
             ),
             Cause::Strays { keys } => format!("the topic {topic} holds {keys} keys that this connector did not write"),
@@ -193,12 +202,12 @@ impl<'a> Damage<'a> {
 
 /// Offsets alone do not tell: a first transaction that was aborted has taken some.
 fn has_records(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bool> {
-    let mut found = false;
+    let mut has_record = false;
     let read = log.read(&info.spans(topic), &mut |_, _| {
-        found = true;
+        has_record = true;
         Err(Kind::Stopped.error("one is enough"))
     });
-    if found { Ok(true) } else { read.map(|()| false) }
+    if has_record { Ok(true) } else { read.map(|()| false) }
 }
 
 /// The tables as `strandline resync` takes them, quoted for a shell.

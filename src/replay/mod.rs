@@ -52,7 +52,8 @@ pub(crate) struct Replay<'a> {
 impl Replay<'_> {
     /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed from its start.
     pub(crate) fn run(&mut self, checkpoint: &Checkpoint, targets: &BTreeMap<String, TopicInfo>) -> Result<()> {
-        let (mut positions, mut spans) = (BTreeMap::new(), Vec::new());
+        let mut positions = BTreeMap::new();
+        let mut spans = Vec::new();
         for (topic, TopicInfo { id, ends }) in targets {
             let mut position = self.mirror.position(topic)?;
             if position.topic_id != *id
@@ -81,7 +82,9 @@ impl Replay<'_> {
         self.mirror.write(bytes, |write| {
             let mut digests: Vec<_> = places.iter().map(|place| positions[place.topic].digest(place.label)).collect();
             let had_rows: Vec<_> = digests.iter().map(|digest| digest.rows > 0).collect();
-            let (mut sorted, mut placed_key, mut stored) = (latest.sorted()?, Vec::new(), Vec::new());
+            let mut sorted = latest.sorted()?;
+            let mut placed_key = Vec::new();
+            let mut stored = Vec::new();
             while let Some((key, value)) = sorted.current() {
                 key.clone_into(&mut placed_key);
                 value.clone_into(&mut stored);
@@ -129,7 +132,9 @@ impl Replay<'_> {
                 None => topic.strays = index,
             }
         }
-        let (mut sorter, mut bytes, mut placed_key) = (Sorter::new(self.spill), 0, Vec::new());
+        let mut sorter = Sorter::new(self.spill);
+        let mut bytes = 0;
+        let mut placed_key = Vec::new();
         let mut schemas = Schemas { registry: self.registry, mirror: self.mirror, rows: HashMap::new(), last: None };
         self.log.read(spans, &mut |record, _| {
             let Some(keys) = keys.get_mut(record.topic) else { return Ok(()) };

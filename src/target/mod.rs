@@ -89,7 +89,7 @@ pub(crate) trait Target {
     /// Gives the tables these rows. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
 
-    /// Opens a transaction that only reads, and sees one moment.
+    /// Opens a transaction that only reads, and sees one snapshot.
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
     /// Whether a subscriber is in the middle of a cycle.
     fn is_being_written(&mut self) -> Result<bool>;

@@ -52,12 +52,13 @@ fn dead_letters_name_table_key_and_column_and_other_rows_arrive() {
     }
     assert_eq!(rig.publishes(&["r parcel 4711"]).table("parcel")["bad_rows"], BAD_VALUES.len());
 
-    let letters = dead_letters(&rig);
-    assert_eq!(letters.len(), BAD_VALUES.len());
+    let dead_letters = dead_letters(&rig);
+    assert_eq!(dead_letters.len(), BAD_VALUES.len());
     for ((column, _), id) in BAD_VALUES.iter().zip(101..) {
-        let letter = letters.iter().find(|letter| letter["key"].to_string().contains(&id.to_string())).unwrap();
-        assert_eq!([&letter["table"], &letter["column"]], ["public.parcel", column]);
-        assert!(letter["cause"].is_string() && !letter["ts_ms"].is_null(), "{letter}");
+        let dead_letter =
+            dead_letters.iter().find(|dead_letter| dead_letter["key"].to_string().contains(&id.to_string())).unwrap();
+        assert_eq!([&dead_letter["table"], &dead_letter["column"]], ["public.parcel", column]);
+        assert!(dead_letter["cause"].is_string() && !dead_letter["ts_ms"].is_null(), "{dead_letter}");
     }
 }
 
@@ -100,7 +101,7 @@ fn a_bad_key_is_a_dead_letter_too() {
     rig.publishes(&["r rate 2024-01-01"]);
     rig.execute("DELETE FROM rate WHERE day = '2024-01-01'");
     rig.publishes(&["d rate 2024-01-01"]);
-    assert_eq!(dead_letters(&rig).iter().map(|letter| &letter["column"]).collect::<Vec<_>>(), ["day"]);
+    assert_eq!(dead_letters(&rig).iter().map(|dead_letter| &dead_letter["column"]).collect::<Vec<_>>(), ["day"]);
 }
 
 #[test]

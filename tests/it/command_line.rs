@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use serde_json::{Value, json};
 
 use crate::fixtures::{Method, PARCEL};
-use crate::monitoring::watched::Watched;
+use crate::monitoring::monitored::Monitored;
 use crate::rig::{Rig, wait_until};
 
 /// Commands that succeed on loaded parcels under `tracker`, in this order.
@@ -93,7 +93,7 @@ fn with_json_every_line_is_an_object_and_no_output_has_a_secret() {
         assert!(!objects(&outcome.stdout).is_empty(), "{command:?} printed nothing");
         shown += &format!("{}: {outcome:?}\n", command[0]);
     }
-    let connector = Watched::ready(&rig, &["--log-level", "debug"]);
+    let connector = Monitored::ready(&rig, &["--log-level", "debug"]);
     shown.extend(["/status", "/metrics", "/readyz"].map(|page| connector.get(page).1));
     shown += &connector.process.stop().stderr;
     let records = rig.kafka.read(|topic| topic.starts_with(&rig.name)).into_iter().filter_map(|record| record.value);

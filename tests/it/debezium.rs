@@ -221,10 +221,11 @@ fn what_debezium_would_null_or_garble_is_a_bad_row() {
     }
     rig.publishes(&["r sample 100"]);
 
-    let letters = rig.records("{name}.dead-letter");
+    let dead_letters = rig.records("{name}.dead-letter");
     for (id, (sql, _, cause)) in bad.iter().enumerate() {
-        let letter = letters.iter().find(|letter| letter.value["column"] == format!("c{id}")).expect(sql);
-        let message = letter.value["cause"].as_str().unwrap();
+        let dead_letter =
+            dead_letters.iter().find(|dead_letter| dead_letter.value["column"] == format!("c{id}")).expect(sql);
+        let message = dead_letter.value["cause"].as_str().unwrap();
         assert!(message.contains(cause) && message.contains("as_text"), "{sql}: {message}");
     }
 }

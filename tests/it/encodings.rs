@@ -53,11 +53,12 @@ fn a_bad_byte_is_a_bad_row(encoding: &str, types: &str, padded: &str) {
     rig.publishes(&["c parcel 3"]);
     rig.execute("VACUUM FULL parcel");
     rig.publishes(&[]);
-    let letters = dead_letters(&rig);
-    assert_eq!(letters.len(), BAD_VALUES.len() + 1);
+    let dead_letters = dead_letters(&rig);
+    assert_eq!(dead_letters.len(), BAD_VALUES.len() + 1);
     for ((column, _), id) in BAD_VALUES.iter().zip(101..) {
-        let letter = letters.iter().find(|letter| letter["key"] == format!(r#"{{"id":{id}}}"#)).unwrap();
-        assert_eq!(letter["column"], *column);
+        let dead_letter =
+            dead_letters.iter().find(|dead_letter| dead_letter["key"] == format!(r#"{{"id":{id}}}"#)).unwrap();
+        assert_eq!(dead_letter["column"], *column);
     }
     rig.execute("UPDATE parcel SET note = 'mended' WHERE id = 2");
     rig.publishes(&["u parcel 2"]);

@@ -86,7 +86,7 @@ fn a_fenced_instance_acknowledges_nothing_even_without_events() {
 
 #[test]
 fn rows_of_different_partitions_are_told_apart() {
-    // One transaction writes both rows, at the same position of their partitions.
+    // One transaction writes both rows, at the same position of their partitions. Only the first is read.
     let rig = Rig::new(
         "CREATE TABLE parcel (id int PRIMARY KEY, note text, synced boolean DEFAULT false) PARTITION BY LIST (id);
          CREATE TABLE one PARTITION OF parcel FOR VALUES IN (1);
@@ -94,10 +94,12 @@ fn rows_of_different_partitions_are_told_apart() {
          INSERT INTO parcel VALUES (1, 'shown'), (2, 'hidden');
          GRANT UPDATE (synced) ON parcel TO {name}",
     )
-    .with_tables("{ name = 'parcel', method = 'flag', flag = { column = 'synced', pending = false, done = true } }");
-    let cycle = rig.run_once_until("before-acknowledge");
-    rig.execute("UPDATE parcel SET note = 'changed' WHERE id = 2");
-    cycle.finish_from("before-acknowledge").succeeds();
+    .with_tables(
+        "{ name = 'parcel', method = 'flag', flag = { column = 'synced', pending = false, done = true }, \
+           where = \"note = 'shown'\" }",
+    );
+    assert_eq!(rig.value("SELECT count(DISTINCT concat(ctid, xmin)) FROM parcel"), "1");
+    rig.publishes(&["r parcel 1"]);
     assert_eq!(pending(&rig), ["2"]);
 }
 

@@ -35,10 +35,10 @@ fn grown(columns: &str, assignments: &str, settings: &str) -> Rig {
     rig.execute(&format!("UPDATE parcel SET {assignments}; INSERT INTO parcel VALUES ('2')"));
     let audit = reads_in_little_memory(&rig, &["run", "--once", "--json"]).audit();
     assert_eq!(audit.changes("parcel"), [1, 0, 0]);
-    let letters = dead_letters(&rig);
-    let [letter] = letters.as_slice() else { panic!("{letters:?}") };
-    assert_eq!([&letter["key"], &letter["column"]], [r#"{"id":"1"}"#, "body"]);
-    assert!(letter["cause"].as_str().unwrap().contains("message.max.bytes"), "{letter}");
+    let dead_letters = dead_letters(&rig);
+    let [dead_letter] = dead_letters.as_slice() else { panic!("{dead_letters:?}") };
+    assert_eq!([&dead_letter["key"], &dead_letter["column"]], [r#"{"id":"1"}"#, "body"]);
+    assert!(dead_letter["cause"].as_str().unwrap().contains("message.max.bytes"), "{dead_letter}");
     rig
 }
 
@@ -105,10 +105,10 @@ fn a_large_row_is_reported_once_for_each_version_until_it_is_mended() {
     let rig = Rig::parcels().with(DEAD_LETTER);
     let steps =
         [(format!("note = {}", text(7)), 1), ("id = id".into(), 1), ("note = 'y' || substr(note, 2)".into(), 2)];
-    for (change, letters) in steps {
+    for (change, expected) in steps {
         rig.execute(&format!("UPDATE parcel SET {change} WHERE id = 1"));
         rig.publishes(&[]);
-        assert_eq!(dead_letters(&rig).len(), letters, "{change}");
+        assert_eq!(dead_letters(&rig).len(), expected, "{change}");
     }
     rig.execute("UPDATE parcel SET note = 'mended' WHERE id = 1");
     rig.publishes(&["u parcel 1"]);

@@ -1,9 +1,9 @@
 //! `/metrics`, `/healthz`, `/readyz` and `/status`, and the command that asks them.
 
 mod deploy;
+pub mod monitored;
 mod outages;
 mod relay;
-pub mod watched;
 
 use std::net::TcpListener;
 
@@ -11,14 +11,14 @@ use serde_json::json;
 
 use crate::fixtures::{Method, PARCEL};
 use crate::rig::Rig;
-use watched::Watched;
+use monitored::Monitored;
 
 const TABLE: &str = r#"table="public.parcel""#;
 
 #[test]
 fn metrics_count_what_the_topics_hold() {
     let rig = Rig::new(PARCEL);
-    let mut connector = Watched::ready(&rig, &[]);
+    let mut connector = Monitored::ready(&rig, &[]);
     assert_eq!(connector.parcel_events(), [3.0, 0.0, 0.0]);
     rig.execute("UPDATE parcel SET note = 'new' WHERE id < 3; DELETE FROM parcel WHERE id = 3");
     connector.process.wait_for_fresh_cycle();
@@ -39,7 +39,7 @@ fn metrics_count_what_the_topics_hold() {
 #[test]
 fn a_change_that_only_the_sweep_found_and_a_dead_letter_are_counted() {
     let rig = Rig::parcels_under(Method::Timestamp, "0s").with("on_bad_row = 'dead-letter'");
-    let mut connector = Watched::ready(&rig, &[]);
+    let mut connector = Monitored::ready(&rig, &[]);
     rig.execute(
         "UPDATE parcel SET note = 'stamped' WHERE id = 1;
          UPDATE parcel SET changed = '2001-01-01' WHERE id = 2;
@@ -53,14 +53,14 @@ fn a_change_that_only_the_sweep_found_and_a_dead_letter_are_counted() {
 #[test]
 fn an_odd_name_is_escaped_in_labels() {
     let rig = Rig::new("CREATE TABLE \"a\\b\"\"c\nd\" AS SELECT 1 AS id").with_tables("{ name = '*', key = ['id'] }");
-    let connector = Watched::ready(&rig, &[]);
+    let connector = Monitored::ready(&rig, &[]);
     assert_eq!(connector.metric("events_total", r#"table="public.\"a\\b\"\"c\nd\"",operation="create""#), 1.0);
 }
 
 #[test]
 fn a_first_load_is_alive_but_not_ready_and_shows_how_far_it_is() {
     let rig = Rig::new(PARCEL);
-    let mut connector = Watched::start(&rig, rig.launch(&["run"]).pause_at("before-commit"));
+    let mut connector = Monitored::start(&rig, rig.launch(&["run"]).pause_at("before-commit"));
     connector.process.wait_at("before-commit");
     let status = connector.status();
     let facts = ["connector", "role", "ready", "phase", "rows", "expected_rows"].map(|fact| &status[fact]);
@@ -79,9 +79,9 @@ fn a_first_load_is_alive_but_not_ready_and_shows_how_far_it_is() {
 #[test]
 fn a_standby_is_ready_and_claims_neither_work_nor_lag() {
     let rig = Rig::new(PARCEL);
-    let active = Watched::ready(&rig, &[]);
+    let active = Monitored::ready(&rig, &[]);
     rig.move_to_another_machine();
-    let standby = Watched::ready(&rig, &[]);
+    let standby = Monitored::ready(&rig, &[]);
     assert_eq!([active.get("/readyz").1, standby.get("/readyz").1], ["active", "standby"]);
     assert_eq!([active.metric("active", ""), standby.metric("active", "")], [1.0, 0.0]);
     assert_eq!((standby.sample("lag_seconds", ""), standby.metric("cycle_duration_seconds_count", "")), (None, 0.0));
@@ -90,7 +90,7 @@ fn a_standby_is_ready_and_claims_neither_work_nor_lag() {
 #[test]
 fn a_held_cycle_is_not_ready_until_it_is_let_through() {
     let rig = Rig::new(PARCEL).with_tables("{ name = 'parcel', max_deletes = 1 }");
-    let connector = Watched::ready(&rig, &[]);
+    let connector = Monitored::ready(&rig, &[]);
     rig.execute("DELETE FROM parcel");
     connector.wait_for_status("the cycle is held", |status| status["error_kind"] == "held");
     let (code, cause) = connector.get("/readyz");
@@ -106,7 +106,7 @@ fn a_held_cycle_is_not_ready_until_it_is_let_through() {
 fn a_slow_query_shows_as_lag_and_not_as_a_failure() {
     let rig = Rig::new("CREATE TABLE pause AS SELECT 0 AS seconds")
         .with_tables("{ name = 'slow', query = 'SELECT seconds FROM pause, pg_sleep(seconds)', key = ['seconds'] }");
-    let connector = Watched::ready(&rig, &["--timeout", "3s"]);
+    let connector = Monitored::ready(&rig, &["--timeout", "3s"]);
     rig.execute("UPDATE pause SET seconds = 60");
     rig.wait_for(
         "SELECT EXISTS (SELECT FROM pg_stat_activity

@@ -19,7 +19,7 @@ const ATTACH: &str = "ALTER TABLE parcel ATTACH PARTITION spare FOR VALUES IN (4
 const DETACH: &str = "ALTER TABLE parcel DETACH PARTITION high";
 
 /// Commits `change` between a cycle's snapshot and its read of `relation`, together with an update
-/// of parcel 2. The cycle must show the moment before that commit, or the moment after it.
+/// of parcel 2. The cycle must show the state before that commit, or the state after it.
 #[track_caller]
 fn race(schema: &str, relation: &str, change: &str, effects: &[(char, i32)]) {
     let rig = Rig::new(schema).with_tables(&format!("{{ name = '{relation}', key = ['id'] }}")).loaded();
@@ -33,7 +33,7 @@ fn race(schema: &str, relation: &str, change: &str, effects: &[(char, i32)]) {
     after.sort_unstable();
     changes.sort_unstable();
     let shows_before = changes.iter().all(|change| *change == format!("u {relation} 1"));
-    assert!(shows_before || changes == after, "no moment looked like {changes:?}");
+    assert!(shows_before || changes == after, "no snapshot looked like {changes:?}");
 
     rig.run_once();
     assert_eq!(rig.verify().len(), 3 + after.len());

@@ -179,7 +179,7 @@ fn order_holds_across_methods_that_never_sweep_by_themselves() {
 }
 
 #[test]
-fn all_tables_are_read_at_one_moment() {
+fn all_tables_are_read_in_one_snapshot() {
     let rig = Rig::new(CHAIN);
     let reading = rig.run_once_until("mid-read");
     rig.execute(

@@ -59,11 +59,11 @@ fn a_stream_of_one_partition_is_in_total_order() {
     let events = rig.settles();
 
     // Compaction goes by a key's bytes, so rows of two tables must never share them.
-    let mut owners = HashMap::new();
+    let mut tables_by_key = HashMap::new();
     for event in &events {
         assert_eq!((&event.record.topic, event.record.partition), (&rig.topic("shop"), 0));
         assert_eq!(event.record.headers["table"], event.table);
-        assert_eq!(*owners.entry(&event.record.raw_key).or_insert(&event.table), &event.table);
+        assert_eq!(*tables_by_key.entry(&event.record.raw_key).or_insert(&event.table), &event.table);
     }
     for record in ["customer.Key", "customer.Envelope", "order_line.Key", "order_line.Envelope"] {
         assert!(rig.registry.has(&rig.expand(&format!("{{name}}.shop-{{name}}.public.{record}"))), "{record}");

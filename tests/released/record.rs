@@ -6,7 +6,7 @@ mod rig;
 #[allow(dead_code)]
 #[path = "../it/monitoring"]
 mod monitoring {
-    pub mod watched;
+    pub mod monitored;
 }
 
 use std::process::Command;

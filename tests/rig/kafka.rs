@@ -131,8 +131,8 @@ impl Kafka {
         Ok(())
     }
 
-    /// Reads each partition to the end that `judge` reports; by default, the reader itself.
-    fn read_up_to(&self, judge: Option<&BaseConsumer>, wanted: impl Fn(&str) -> bool) -> Vec<RawRecord> {
+    /// Reads each partition to the end that `ends_from` reports; by default, the reader itself.
+    fn read_up_to(&self, ends_from: Option<&BaseConsumer>, wanted: impl Fn(&str) -> bool) -> Vec<RawRecord> {
         let reader: BaseConsumer = (self.config())
             .set("group.id", "strandline-tests")
             .set("isolation.level", "read_committed")
@@ -145,7 +145,7 @@ impl Kafka {
         let mut assignment = TopicPartitionList::new();
         for (topic, partitions) in self.topics().into_iter().filter(|(topic, _)| wanted(topic)) {
             for partition in 0..partitions {
-                let (start, end) = watermarks(judge.unwrap_or(&reader), &topic, partition);
+                let (start, end) = watermarks(ends_from.unwrap_or(&reader), &topic, partition);
                 if start < end {
                     let start = Offset::Offset(start);
                     assignment.add_partition_offset(&topic, partition, start).unwrap();

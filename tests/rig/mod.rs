@@ -2,7 +2,7 @@
 //!
 //! Each [`Rig`] has a database, a SELECT-only role, a connector name and a directory of its own, so
 //! tests share servers and run side by side. Nothing here uses the library: events are decoded by
-//! `apache-avro`, and PostgreSQL judges whether they equal its rows.
+//! `apache-avro`, and PostgreSQL decides whether they equal its rows.
 //!
 //! In SQL, TOML and topic names given to a rig, `{name}` stands for the name that its connector,
 //! database and role share.

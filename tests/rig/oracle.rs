@@ -1,4 +1,4 @@
-//! PostgreSQL as the judge of events: it casts their values back, and enforces its foreign keys.
+//! PostgreSQL as the oracle for events: it casts their values back, and enforces its foreign keys.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -105,9 +105,5 @@ fn assert_cycles_are_whole(events: &[Event], markers: &[Record]) {
         counts.sort_unstable();
         json!([value["status"], value["id"], value["event_count"], counts])
     };
-    // A cycle of outbox events alone has none to count.
-    let uncounted = markers.iter().filter(|marker| marker.value["event_count"] == 0);
-    let uncounted: HashSet<_> = uncounted.map(|marker| &marker.raw_key).collect();
-    let counted = markers.iter().filter(|marker| !uncounted.contains(&marker.raw_key));
-    assert_eq!(counted.map(outline).collect::<Vec<_>>(), expected, "BEGIN and END records");
+    assert_eq!(markers.iter().map(outline).collect::<Vec<_>>(), expected, "BEGIN and END records");
 }

@@ -59,7 +59,8 @@ impl Broker {
 
     /// Leaves a request in the state topic, once there is one, and returns its key.
     pub(super) fn request(&mut self, requests: Vec<Request>) -> Option<Vec<u8>> {
-        let (topic, (key, value)) = ("sim.state".to_owned(), Request::record(requests));
+        let topic = "sim.state".to_owned();
+        let (key, value) = Request::record(requests);
         let records = &mut self.topics.get_mut(&topic)?[0];
         records.push(Some(Stored {
             topic,

@@ -131,7 +131,8 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     }));
     let scratch = tempfile::tempdir().unwrap();
     let directory = |number: u32| -> PathBuf { scratch.path().join(number.to_string()) };
-    let (mut in_use, mut connector) = (0, start(&world, &config, &directory(0)));
+    let mut in_use = 0;
+    let mut connector = start(&world, &config, &directory(0));
 
     // Only a rival can fence us, and only once.
     let mut may_be_fenced = false;
@@ -158,9 +159,10 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             0..2 => {
                 drop(connector);
                 in_use = if random.bool() { in_use } else { random.u32(..3) };
-                (connector, may_be_fenced) = (start(&world, &config, &directory(in_use)), false);
+                connector = start(&world, &config, &directory(in_use));
+                may_be_fenced = false;
             }
-            // A rival runs a cycle while we believe that we are the owner.
+            // A rival runs a cycle while we believe that we are the leader.
             2 if !is_calm => {
                 let outcome = cycle(&world, &mut start(&world, &config, &directory(3)), false);
                 subscriber.check(&world.borrow(), outcome.ok().as_ref());

@@ -1,4 +1,4 @@
-//! Promise 4, judged from the changes of one read alone.
+//! Promise 4, checked from the changes of one read alone.
 //!
 //! A change needs another first where:
 //! - it takes a unique value that the other gives up;
@@ -179,7 +179,8 @@ impl<'a> Order<'a> {
 
     /// By change, whether `start` needs it first, directly or through others.
     fn needed_by(&self, start: usize, counts: impl Fn(&Need) -> bool) -> Vec<bool> {
-        let (mut is_needed, mut open) = (vec![false; self.changes.len()], vec![start]);
+        let mut is_needed = vec![false; self.changes.len()];
+        let mut open = vec![start];
         while let Some(later) = open.pop() {
             for need in self.needs.iter().filter(|need| need.later == later && counts(need)) {
                 if !std::mem::replace(&mut is_needed[need.earlier], true) {

@@ -144,7 +144,8 @@ pub(super) struct Schema {
 
 impl Schema {
     pub(super) fn random(random: &mut Rng) -> Self {
-        let (mut schema, count) = (Self::default(), random.usize(1..5));
+        let mut schema = Self::default();
+        let count = random.usize(1..5);
         (0..count).for_each(|_| schema.add_table(random));
         for detail in 0..count {
             for _ in 0..random.usize(..3) {
@@ -229,7 +230,8 @@ impl fmt::Display for Schema {
             writeln!(out, "t{index} by {method}: unique {uniques:?}, where {is_filtered}, route {route:?}")?;
         }
         self.references.iter().try_for_each(|Reference { detail, from, header, to, on_delete, on_update }| {
-            let (from, to) = (self.tables[*detail].names(from), self.tables[*header].names(to));
+            let from = self.tables[*detail].names(from);
+            let to = self.tables[*header].names(to);
             writeln!(
                 out,
                 "t{detail} {from:?} refers to t{header} {to:?}, on delete {on_delete:?}, on update {on_update:?}"

@@ -165,7 +165,8 @@ impl<'a> Subscriber<'a> {
 
     /// The rows of the snapshot that pass `where`, by the bytes of their events' keys.
     fn published<'b>(&self, snapshot: &'b Database, table: usize) -> BTreeMap<u64, &'b Row> {
-        let (definition, rows) = (&self.schema.tables[table], snapshot.tables[table].rows.values());
+        let definition = &self.schema.tables[table];
+        let rows = snapshot.tables[table].rows.values();
         let key = definition.published_key();
         rows.filter(|row| definition.publishes(&row.cells)).map(|row| (exact(&row.cells, &key).unwrap(), row)).collect()
     }
@@ -173,7 +174,8 @@ impl<'a> Subscriber<'a> {
     /// Promises 1 and 5: every table is as in the snapshot, but for what a late method cannot see.
     fn compare(&self, snapshot: &Database, is_swept: impl Fn(usize) -> bool) {
         for (index, (ours, definition)) in self.tables.iter().zip(&self.schema.tables).enumerate() {
-            let (is_whole, key) = (is_swept(index) || !definition.is_late(), definition.published_key());
+            let is_whole = is_swept(index) || !definition.is_late();
+            let key = definition.published_key();
             for row in snapshot.tables[index].rows.values().filter(|row| is_whole || !row.silent) {
                 let expected = definition.publishes(&row.cells).then(|| Image::of(row));
                 let found = ours.get(&exact(&row.cells, &key).unwrap());
@@ -195,7 +197,9 @@ impl<'a> Subscriber<'a> {
 
     fn apply(&mut self, event: &Json, record: &Stored, snapshot: &Database) -> Change {
         let (cycle, count) = self.cycle.as_mut().expect("an event comes after its BEGIN");
-        (*count, self.lsn, self.seen.events) = (*count + 1, self.lsn + 1, self.seen.events + 1);
+        *count = *count + 1;
+        self.lsn = self.lsn + 1;
+        self.seen.events = self.seen.events + 1;
         assert_eq!((&event["transaction"]["id"], &event["transaction"]["total_order"]), (&*cycle, &Json::from(*count)));
         assert_eq!(event["source"]["lsn"], self.lsn);
 
@@ -292,7 +296,8 @@ impl<'a> Subscriber<'a> {
 
     /// The changes that an interrupted cycle may still have had to publish.
     fn kept_back(&self, snapshot: &Database, table: usize) -> Vec<Change> {
-        let (ours, theirs) = (&self.tables[table], self.published(snapshot, table));
+        let ours = &self.tables[table];
+        let theirs = self.published(snapshot, table);
         let is_repeated = self.resyncs.values().flatten().any(|&resynced| resynced == table);
         let keys: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
         let changes = keys.into_iter().map(|key| Change {

@@ -144,7 +144,8 @@ impl<'a> Write<'a> {
         if self.steps.len() == MOST_STEPS || (cells.is_some() && rows.contains_key(&key)) {
             return Err(Refused);
         }
-        let (silent, Transaction { xid, began }) = (self.random.u8(..10) == 0, self.transaction);
+        let silent = self.random.u8(..10) == 0;
+        let Transaction { xid, began } = self.transaction;
         let new = cells.map(|cells| Row {
             cells,
             stamp: if silent { 0 } else { began },

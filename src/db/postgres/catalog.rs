@@ -132,7 +132,7 @@ fn check_zones(session: &Session, entries: &[Entry]) -> Result<()> {
 /// Preparing the query itself would make the driver look up custom types with statements that outlive
 /// the transaction, which PgBouncer cannot follow. So only its built-in columns are prepared, for their modifiers.
 fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
-    // Standing alone it must be one whole statement, so it cannot reach out of the brackets that we put it in.
+    // Presence alone it must be one whole statement, so it cannot reach out of the brackets that we put it in.
     let explain = format!("EXPLAIN (COSTS OFF) {query}");
     // Parsing locks only what the query names. Planning locks every partition and index, so those are counted first.
     session.wait(session.client.prepare(&explain))?;

@@ -112,14 +112,16 @@ impl Screen {
     /// Refuses the largest of the withheld values, and any in the key. The others stay NULL.
     fn refuse_withheld<'r>(&self, row: &[u8], verdict: &[u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
         let mut entries = str::from_utf8(verdict).ok()?.split(',');
-        let (mut rest, mut withheld) = (row, Vec::new());
+        let mut rest = row;
+        let mut withheld = Vec::new();
         for value in &self.values {
             let entry = value.divisor.and_then(|_| entries.next());
             let size = entry.and_then(|entry| entry.split_once(' ')?.0.parse::<u64>().ok());
             let is_null = take_value(&mut rest).ok()?.is_none();
             withheld.push(size.filter(|_| is_null));
         }
-        let (largest, digest) = (withheld.iter().copied().max()?, xxh3_64(verdict).to_be_bytes());
+        let largest = withheld.iter().copied().max()?;
+        let digest = xxh3_64(verdict).to_be_bytes();
         self.rewrite(row, buffer, |place, raw, out| match withheld[place] {
             Some(size) if Some(size) == largest || self.values[place].is_key => {
                 Refusal::TooLarge.put(out, &digest);
@@ -163,7 +165,8 @@ impl Screen {
 impl Value {
     /// As a `text` or a `bytea` that is sent in the same bytes, wherever it is checked or measured.
     fn measurable(&self, encoding: Encoding) -> String {
-        let (alias, fetch) = (&self.alias, &self.fetch);
+        let alias = &self.alias;
+        let fetch = &self.fetch;
         // A cast would take the padding off.
         let text = |value: &str| if fetch.item_cast() == Some("bpchar") { text_form(value) } else { value.to_owned() };
         match (fetch.is_array(), self.is_checked) {

@@ -17,7 +17,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::connect::Address;
-use crate::error::{Error, Kind, Result, root_cause, spelled};
+use crate::error::{Error, Kind, Result, root_cause, show_duration};
 use crate::stop;
 
 /// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
@@ -85,7 +85,7 @@ impl Session {
                     return Err(Kind::Database.error(format!(
                         "PostgreSQL at {} has not answered for {}; check the server and the network",
                         self.address,
-                        spelled(self.timeout)
+                        show_duration(self.timeout)
                     )));
                 }
             }

@@ -12,7 +12,7 @@ use crate::error::{Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::log::Topics;
 use crate::kafka::reader::{End, Reader};
-use crate::kafka::survey::{Standing, Survey};
+use crate::kafka::survey::{Presence, Survey};
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::plan::Plan;
 use crate::replay::damage::Damage;
@@ -23,7 +23,8 @@ const OUTBOX_PREFIX: &str = "outbox.event.";
 
 /// Returns the checkpoint, less the topics that have gone, if it can be read.
 pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
-    let (kafka, specs) = (Settings::new(config, timeout), specs(config, plan));
+    let kafka = Settings::new(config, timeout);
+    let specs = specs(config, plan);
     let routes_outbox = plan.outboxes.iter().any(|outbox| outbox.settings().topic.is_none());
     report.acls = acls(config, &specs, routes_outbox);
     if routes_outbox && !config.kafka.create_topics {
@@ -33,19 +34,19 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
     let answer = Survey::new(&kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
     let answer = report.greeted("Kafka", &config.kafka.brokers, answer);
-    let standing = |topic: &str| answer.as_ref().and_then(|(standings, _)| standings.get(topic));
+    let presence = |topic: &str| answer.as_ref().and_then(|(presences, _)| presences.get(topic));
     report.topics.extend(specs.iter().map(|spec| {
         Topic {
             topic: spec.name.clone(),
-            exists: standing(&spec.name)
-                .filter(|standing| !matches!(standing, Standing::Hidden))
-                .map(|standing| matches!(standing, Standing::Present { .. })),
+            exists: presence(&spec.name)
+                .filter(|presence| !matches!(presence, Presence::Hidden))
+                .map(|presence| matches!(presence, Presence::Present { .. })),
             partitions: spec.partitions,
             settings: spec.settings.iter().cloned().collect(),
         }
     }));
-    let (standings, survey) = answer.as_ref()?;
-    check_topics(config, survey, &specs, standings, report);
+    let (presences, survey) = answer.as_ref()?;
+    check_topics(config, survey, &specs, presences, report);
 
     let Names { identity, state, .. } = Names::of(&config.name);
     if !report.or_note(survey.group())?.is_some_and(|group| group.readable) {
@@ -54,9 +55,9 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
         );
         return None;
     }
-    let is_readable = |topic: &str| match standing(topic) {
-        Some(Standing::Present { denied, .. }) => !denied.contains(&"Read"),
-        standing => matches!(standing, Some(Standing::Missing)),
+    let is_readable = |topic: &str| match presence(topic) {
+        Some(Presence::Present { denied, .. }) => !denied.contains(&"Read"),
+        presence => matches!(presence, Some(Presence::Missing)),
     };
     let checkpoint = is_readable(&state).then(|| check_history(&kafka, &state, plan, is_readable, report))?;
     report.or_note(checkpoint)
@@ -72,7 +73,8 @@ fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
 }
 
 fn acls(config: &Config, specs: &[TopicSpec], routes_outbox: bool) -> Vec<Acl> {
-    let (prefix, identity) = (format!("{}.", config.name), Names::of(&config.name).identity);
+    let prefix = format!("{}.", config.name);
+    let identity = Names::of(&config.name).identity;
     let on_topics =
         ["Read", "Write", "DescribeConfigs"].into_iter().chain(config.kafka.create_topics.then_some("Create"));
     let topic = |name: &str, pattern| Acl {
@@ -94,16 +96,17 @@ fn check_topics(
     config: &Config,
     survey: &Survey,
     specs: &[TopicSpec],
-    standings: &BTreeMap<String, Standing>,
+    presences: &BTreeMap<String, Presence>,
     report: &mut Report,
 ) {
-    let (mut missing, mut denials) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut missing = Vec::new();
+    let mut denials = BTreeMap::<_, Vec<_>>::new();
     for spec in specs {
         let topic = spec.name.as_str();
-        match standings.get(topic) {
-            None | Some(Standing::Missing) => missing.push(spec),
-            Some(Standing::Hidden) => denials.entry("every operation".to_owned()).or_default().push(topic),
-            Some(Standing::Present { partitions, settings, denied }) => {
+        match presences.get(topic) {
+            None | Some(Presence::Missing) => missing.push(spec),
+            Some(Presence::Hidden) => denials.entry("every operation".to_owned()).or_default().push(topic),
+            Some(Presence::Present { partitions, settings, denied }) => {
                 if !denied.is_empty() {
                     denials.entry(denied.join(", ")).or_default().push(topic);
                 }
@@ -147,7 +150,8 @@ fn check_history(
     is_readable: impl Fn(&str) -> bool,
     report: &mut Report,
 ) -> Result<Checkpoint> {
-    let (mut reader, mut topics) = (Reader::new(kafka, End::Stable)?, plan.topics());
+    let mut reader = Reader::new(kafka, End::Stable)?;
+    let mut topics = plan.topics();
     topics.retain(|topic, _| is_readable(topic));
     let names: Vec<_> = topics.keys().copied().collect();
     let before = reader.describe(&names)?;

@@ -80,7 +80,8 @@ impl Suggestion {
         });
         self.reasons.push(match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
             (Some(stamp), _) if stamp.indexed => {
-                (self.method, self.modified) = ("timestamp", Some(stamp.name.clone()));
+                self.method = "timestamp";
+                self.modified = Some(stamp.name.clone());
                 format!(
                     "{} looks like a stamp and has an index, so only recent rows are read. A sweep finds deletes.",
                     ident(&stamp.name)

@@ -14,7 +14,7 @@ use crate::config::Sweep;
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::Result;
-use crate::inspect::inspector::{Inspection, Inspector, Scope, Taken};
+use crate::inspect::inspector::{Inspection, Inspector, ReadAt, Scope};
 use crate::mirror::RowPrefix;
 use crate::plan::Table;
 use crate::stop;
@@ -167,7 +167,7 @@ impl<'a> Settling<'a> {
     }
 
     /// `None` if `source.ready` says no.
-    fn look_again(&mut self) -> Result<Option<(Taken, Vec<Trace<'a>>)>> {
+    fn look_again(&mut self) -> Result<Option<(ReadAt, Vec<Trace<'a>>)>> {
         let tables = self.doubtful();
         let is_doubtful = |table: &Table| tables.iter().any(|doubtful| doubtful.name == table.name);
         let Some(inspection) = self.inspector.look(Scope::EveryRow(&is_doubtful))? else { return Ok(None) };
@@ -229,7 +229,7 @@ pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
 }
 
 /// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within our patience.
-fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: &Taken, patience: Duration) -> bool {
+fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: &ReadAt, patience: Duration) -> bool {
     let Some(marks) = checkpoint.table(table).and_then(|state| state.marks.as_ref()) else { return false };
     // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
     let read_at = if table.related.every.is_some() { marks.read_at } else { checkpoint.head.server.clock };

@@ -58,7 +58,8 @@ impl<'a> Suspect<'a> {
                 pairs.filter(|((old, new), field)| old != new && !table.row.ignored.contains(&usize::from(*field)));
             fields.extend(differing.flat_map(|(_, field)| field.to_le_bytes()));
         }
-        let (published, source) = (change.replaces.unwrap_or(0), change.after.map_or(0, xxh3_64));
+        let published = change.replaces.unwrap_or(0);
+        let source = change.after.map_or(0, xxh3_64);
         Self { difference, published, source, key: change.key, fields }
     }
 
@@ -68,8 +69,9 @@ impl<'a> Suspect<'a> {
     }
 
     fn write(&self, spool: &mut Spool) -> Result<()> {
-        let (published, source, length) =
-            (self.published.to_le_bytes(), self.source.to_le_bytes(), (self.key.len() as u16).to_le_bytes());
+        let published = self.published.to_le_bytes();
+        let source = self.source.to_le_bytes();
+        let length = (self.key.len() as u16).to_le_bytes();
         spool.push(&[&[self.difference as u8], &published, &source, &length, self.key, self.fields])
     }
 
@@ -94,7 +96,7 @@ impl<'a> Suspect<'a> {
 }
 
 #[derive(Default)]
-struct Shelved {
+struct SpooledSuspects {
     range: Range<u64>,
     /// By [`Difference`].
     counts: [u64; 4],
@@ -102,7 +104,7 @@ struct Shelved {
     checksum: u64,
 }
 
-impl Shelved {
+impl SpooledSuspects {
     fn at_end_of(spool: &Spool) -> Self {
         Self { range: spool.end()..spool.end(), ..Self::default() }
     }
@@ -119,26 +121,28 @@ impl Shelved {
 pub(super) struct Suspects {
     spool: Spool,
     /// By label.
-    tables: BTreeMap<String, Shelved>,
+    tables: BTreeMap<String, SpooledSuspects>,
 }
 
 impl Suspects {
     pub(super) fn of(inspection: &Inspection, spill: &Path) -> Result<Self> {
-        let (mut spool, mut tables, mut fields) = (Spool::new(spill), BTreeMap::new(), Vec::new());
+        let mut spool = Spool::new(spill);
+        let mut tables = BTreeMap::new();
+        let mut fields = Vec::new();
         for (index, table) in inspection.plan.tables.iter().enumerate() {
-            let mut shelved = Shelved::at_end_of(&spool);
+            let mut spooled = SpooledSuspects::at_end_of(&spool);
             inspection
                 .cycle
                 .delta
-                .each(index, |change| shelved.add(&Suspect::of(table, &change, &mut fields), &mut spool))?;
-            tables.insert(table.label.clone(), shelved);
+                .each(index, |change| spooled.add(&Suspect::of(table, &change, &mut fields), &mut spool))?;
+            tables.insert(table.label.clone(), spooled);
         }
         Ok(Self { spool, tables })
     }
 
     /// Missing, extra, differing and foreign.
     pub(super) fn counts(&self, table: &Table) -> [u64; 4] {
-        self.tables.get(&table.label).map(|shelved| shelved.counts).unwrap_or_default()
+        self.tables.get(&table.label).map(|spooled| spooled.counts).unwrap_or_default()
     }
 
     /// Whether a later cycle could still explain some of the table's keys.
@@ -147,7 +151,7 @@ impl Suspects {
     }
 
     pub(super) fn checksum(&self, table: &Table) -> u64 {
-        self.tables.get(&table.label).map_or(0, |shelved| shelved.checksum)
+        self.tables.get(&table.label).map_or(0, |spooled| spooled.checksum)
     }
 
     pub(super) fn each(&self, table: &Table, mut visit: impl FnMut(Suspect) -> Result<()>) -> Result<()> {
@@ -162,9 +166,9 @@ impl Suspects {
             false => Ok(()),
         })?;
         if kept.end() < self.range(table).end - self.range(table).start {
-            let mut shelved = Shelved::at_end_of(&self.spool);
-            kept.each(0..kept.end(), |_, record| shelved.add(&Suspect::read(record)?, &mut self.spool))?;
-            self.tables.insert(table.label.clone(), shelved);
+            let mut spooled = SpooledSuspects::at_end_of(&self.spool);
+            kept.each(0..kept.end(), |_, record| spooled.add(&Suspect::read(record)?, &mut self.spool))?;
+            self.tables.insert(table.label.clone(), spooled);
         }
         Ok(())
     }
@@ -182,6 +186,6 @@ impl Suspects {
     }
 
     fn range(&self, table: &Table) -> Range<u64> {
-        self.tables.get(&table.label).map_or(0..0, |shelved| shelved.range.clone())
+        self.tables.get(&table.label).map_or(0..0, |spooled| spooled.range.clone())
     }
 }

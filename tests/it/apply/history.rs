@@ -7,11 +7,11 @@ const HISTORY: &[&str] = &["--history"];
 #[test]
 fn a_b_a_delete_a_gives_four_versions() {
     let source = Rig::new("CREATE TABLE price (id int PRIMARY KEY, amount text); INSERT INTO price VALUES (1, 'A')");
-    let (target, mut moments) = (Rig::new(""), Vec::new());
+    let (target, mut instants) = (Rig::new(""), Vec::new());
     let set = |amount| format!("UPDATE price SET amount = '{amount}'");
     for change in ["", &set("B"), &set("A"), "DELETE FROM price", "INSERT INTO price VALUES (1, 'A')"] {
         source.cycle(change);
-        moments.push(source.value("SELECT now()"));
+        instants.push(source.value("SELECT now()"));
     }
     source.apply(&target, HISTORY);
 
@@ -19,14 +19,14 @@ fn a_b_a_delete_a_gives_four_versions() {
         SELECT concat_ws(' ', amount, is_current, valid_to = lead(valid_from) OVER (ORDER BY valid_from))
         FROM price_history ORDER BY valid_from";
     assert_eq!(target.column(versions), ["A f t", "B f t", "A f f", "A t"]);
-    let as_of = |moment: &String| {
+    let as_of = |instant: &String| {
         target
             .column(&format!(
-                "SELECT amount FROM price_history WHERE tstzrange(valid_from, valid_to) @> '{moment}'::timestamptz"
+                "SELECT amount FROM price_history WHERE tstzrange(valid_from, valid_to) @> '{instant}'::timestamptz"
             ))
             .concat()
     };
-    assert_eq!(moments.iter().map(as_of).collect::<Vec<_>>(), ["A", "B", "A", "", "A"]);
+    assert_eq!(instants.iter().map(as_of).collect::<Vec<_>>(), ["A", "B", "A", "", "A"]);
 
     // Neither running again, nor a resync, nor a reload is a change.
     let before = target.dump("price_history");

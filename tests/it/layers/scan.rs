@@ -107,7 +107,10 @@ impl PathTree {
             }
             // `use ::name` and `Vec::<T>` have the colons too, but no path on both sides of them.
             [name, first, second, rest @ ..]
-                if is(first, ":") && is(second, ":") && !is(name, "use") && rest.first().is_some_and(|next| !is(next, "<")) =>
+                if is(first, ":")
+                    && is(second, ":")
+                    && !is(name, "use")
+                    && rest.first().is_some_and(|next| !is(next, "<")) =>
             {
                 let mut tree = Self::read(rest);
                 tree.paths.iter_mut().for_each(|path| path.insert(0, name.to_string()));
@@ -159,7 +162,8 @@ fn is_cfg_test(attribute: &Group) -> bool {
 
 fn is_doc(attribute: &Group) -> bool {
     let tokens: Vec<_> = attribute.stream().into_iter().take(2).collect();
-    attribute.delimiter() == Delimiter::Bracket && matches!(&tokens[..], [name, sign] if is(name, "doc") && is(sign, "="))
+    attribute.delimiter() == Delimiter::Bracket
+        && matches!(&tokens[..], [name, sign] if is(name, "doc") && is(sign, "="))
 }
 
 /// The text of a string literal of any kind, with escaped line breaks and tabs as spaces.

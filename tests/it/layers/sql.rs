@@ -27,14 +27,38 @@ const STATEMENTS: &[&str] = &[
 /// These make SQL with one of [`OBJECTS`] after them.
 const DEFINITIONS: &[&str] = &["CREATE", "ALTER", "DROP"];
 const OBJECTS: &[&str] = &[
-    "DATABASE", "EXTENSION", "FUNCTION", "INDEX", "ROLE", "SCHEMA", "SEQUENCE", "SYSTEM", "TABLE", "TRIGGER", "TYPE",
-    "USER", "VIEW",
+    "DATABASE",
+    "EXTENSION",
+    "FUNCTION",
+    "INDEX",
+    "ROLE",
+    "SCHEMA",
+    "SEQUENCE",
+    "SYSTEM",
+    "TABLE",
+    "TRIGGER",
+    "TYPE",
+    "USER",
+    "VIEW",
 ];
 
 /// A text that starts with one of these and goes on is a statement, or a piece of one.
 const OPENERS: &[&str] = &[
-    "ANALYZE", "CALL", "EXPLAIN", "FROM", "LOCK", "SAVEPOINT", "SELECT", "SET", "SHOW", "TABLE", "TRUNCATE", "VACUUM",
-    "VALUES", "WHERE", "WITH",
+    "ANALYZE",
+    "CALL",
+    "EXPLAIN",
+    "FROM",
+    "LOCK",
+    "SAVEPOINT",
+    "SELECT",
+    "SET",
+    "SHOW",
+    "TABLE",
+    "TRUNCATE",
+    "VACUUM",
+    "VALUES",
+    "WHERE",
+    "WITH",
 ];
 
 /// A text that is one of these is a statement. `BEGIN` is not among them, since it is also a status in the transaction topic.

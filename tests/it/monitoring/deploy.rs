@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::watched::Watched;
+use super::monitored::Monitored;
 use crate::fixtures::PARCEL;
 use crate::rig::Rig;
 
@@ -19,7 +19,7 @@ fn words_from<'a>(text: &'a str, start: &str) -> BTreeSet<&'a str> {
 #[test]
 fn every_metric_that_is_named_exists_and_every_one_is_documented() {
     let rig = Rig::new(PARCEL);
-    let (_, page) = Watched::ready(&rig, &[]).get("/metrics");
+    let (_, page) = Monitored::ready(&rig, &[]).get("/metrics");
     let samples = page.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = samples.map(|line| line.split_once('{').unwrap().0).collect();
 

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
+use super::monitored::Monitored;
 use super::relay::{Line, Relay};
-use super::watched::Watched;
 use crate::fixtures::PARCEL;
 use crate::rig::{Rig, wait_until};
 
@@ -11,7 +11,7 @@ const BRIEFLY: [&str; 2] = ["--timeout", "3s"];
 
 /// Makes `change`, which creates one row and needs the server, during each kind of outage.
 fn tells_the_truth(rig: &Rig, relay: &Relay, [server, kind]: [&str; 2], change: impl Fn(Line)) {
-    let connector = Watched::ready(rig, &BRIEFLY);
+    let connector = Monitored::ready(rig, &BRIEFLY);
     let errors = || connector.metric("errors_total", &format!("kind=\"{kind}\""));
     for (line, published) in [(Line::Cut, 3.0), (Line::Silent, 4.0)] {
         let earlier_errors = errors();
@@ -75,7 +75,7 @@ fn of_the_registry() {
 fn of_the_registry_stops_nothing_while_the_schemas_stay_the_same() {
     let rig = Rig::new(PARCEL);
     let relay = relay_to_registry(&rig);
-    let mut connector = Watched::ready(&rig, &[]);
+    let mut connector = Monitored::ready(&rig, &[]);
     relay.set(Line::Cut);
     rig.execute("INSERT INTO parcel DEFAULT VALUES");
     connector.process.wait_for_fresh_cycle();
@@ -85,11 +85,11 @@ fn of_the_registry_stops_nothing_while_the_schemas_stay_the_same() {
 #[test]
 fn of_kafka_leaves_no_standby_ready() {
     let rig = Rig::new(PARCEL);
-    let _active = Watched::ready(&rig, &[]);
+    let _active = Monitored::ready(&rig, &[]);
     let relay = Relay::to_kafka(&rig.servers.kafka);
     rig.move_to_another_machine();
     rig.configure(&format!("kafka.brokers = '{}'", relay.address));
-    let standby = Watched::ready(&rig, &BRIEFLY);
+    let standby = Monitored::ready(&rig, &BRIEFLY);
 
     relay.set(Line::Silent);
     let status = standby.wait_for_status("the outage shows", |status| status["ready"] == false);

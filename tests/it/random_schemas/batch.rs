@@ -182,11 +182,11 @@ impl<'a> Batch<'a> {
             if outcome.status.success() {
                 return Ok(());
             }
-            let blamed = self.blamed(&outcome).filter(|&place| !self.cases[place].has_failed);
-            let Some(place) = blamed.filter(|_| outcome.status.code() == Some(1)) else {
+            let named_case = self.named_case(&outcome).filter(|&place| !self.cases[place].has_failed);
+            let Some(place) = named_case.filter(|_| outcome.status.code() == Some(1)) else {
                 return Err(self.abandon("apply", &outcome));
             };
-            if let Err((failure, account)) = self.judge_stop(place, &outcome.stderr, mode) {
+            if let Err((failure, account)) = self.check_stop(place, &outcome.stderr, mode) {
                 self.fail(place, failure, &format!("{}{account}", outcome.stderr));
             }
         }
@@ -214,7 +214,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Follows the advice of a stop that is as it should be.
-    fn judge_stop(&mut self, place: usize, message: &str, mode: Mode) -> Result<(), (Failure, String)> {
+    fn check_stop(&mut self, place: usize, message: &str, mode: Mode) -> Result<(), (Failure, String)> {
         let events = self.events_of(place);
         let (case, target) = (&mut self.cases[place], &mut self.target_session);
         if mode == Mode::ReloadEmptied {
@@ -255,7 +255,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The seed that a command's error names last.
-    fn blamed(&self, outcome: &Outcome) -> Option<usize> {
+    fn named_case(&self, outcome: &Outcome) -> Option<usize> {
         let mut words = outcome.stderr.rsplit(|letter: char| !letter.is_ascii_alphanumeric());
         words.find_map(|word| self.cases.iter().position(|case| case.schema.name == word))
     }
@@ -287,7 +287,7 @@ impl<'a> Batch<'a> {
 
     fn abandon(&mut self, command: &str, outcome: &Outcome) -> Abandoned {
         let account = format!("{command} ends the batch, {}: {}{}", outcome.status, outcome.stdout, outcome.stderr);
-        self.fail(self.blamed(outcome).unwrap_or(0), Failure::CommandFailed, &account);
+        self.fail(self.named_case(outcome).unwrap_or(0), Failure::CommandFailed, &account);
         Abandoned
     }
 

@@ -82,7 +82,7 @@ impl Failure {
     pub(super) fn timed_out(limit: Duration) -> Self {
         Self {
             kind: Kind::Outage,
-            cause: format!("no answer within {}", crate::error::spelled(limit)),
+            cause: format!("no answer within {}", crate::error::show_duration(limit)),
             remedy: UNREACHABLE,
         }
     }

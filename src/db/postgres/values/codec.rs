@@ -133,12 +133,14 @@ pub(super) fn put_array(
     put_item: impl Fn(&mut Vec<u8>, Option<&[u8]>) -> Result<(), Unfit>,
 ) -> Result<(), Unfit> {
     let dimensions = take_i32(&mut raw)?;
-    let (_has_nulls, _item_type) = (take_i32(&mut raw)?, take_i32(&mut raw)?);
+    let _has_nulls = take_i32(&mut raw)?;
+    let _item_type = take_i32(&mut raw)?;
     if dimensions > 1 {
         return Err(Unfit::Dimensions);
     }
     if dimensions == 1 {
-        let (count, _lower_bound) = (take_i32(&mut raw)?, take_i32(&mut raw)?);
+        let count = take_i32(&mut raw)?;
+        let _lower_bound = take_i32(&mut raw)?;
         if count > 0 {
             avro::put_long(out, count.into());
         }

@@ -99,7 +99,8 @@ mod tests {
                 (0..random.usize(1..24)).map(|_| [0, 0x80, 0xff, random.u8(..)][random.usize(0..4)]).collect();
             let unscaled = BigInt::from_signed_bytes_be(&bytes) * BigInt::from(10).pow(random.u32(0..6));
             let scale = random.usize(0..30);
-            let (mut ours, mut expected) = (Vec::new(), Vec::new());
+            let mut ours = Vec::new();
+            let mut expected = Vec::new();
             Numeric::parse(&send(&unscaled, scale)).unwrap().put_unscaled(&mut ours, scale as i32).unwrap();
             avro::put_bytes(&mut expected, &unscaled.to_signed_bytes_be());
             assert_eq!(ours, expected, "{unscaled} at scale {scale}");

@@ -185,7 +185,8 @@ fn put_timestamp(out: &mut Vec<u8>, count: i64, unit: i64, zoned: bool) {
 }
 
 fn put_clock(out: &mut Vec<u8>, micros: i64) {
-    let (seconds, fraction) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    let seconds = micros.unsigned_abs() / 1_000_000;
+    let fraction = micros.unsigned_abs() % 1_000_000;
     out.extend((micros < 0).then_some(b'-'));
     put_number(out, seconds / 3600, 2);
     for part in [seconds / 60 % 60, seconds % 60] {
@@ -258,7 +259,8 @@ mod tests {
     fn small_and_large_decimals_are_spelt_alike() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..5000 {
-            let (unscaled, scale) = (BigInt::from(random.i64(..) >> random.u32(0..64)), random.usize(0..22));
+            let unscaled = BigInt::from(random.i64(..) >> random.u32(0..64));
+            let scale = random.usize(0..22);
             let mut text = Vec::new();
             put_decimal(&mut text, &unscaled.to_signed_bytes_be(), scale).unwrap();
             assert_eq!(String::from_utf8(text).unwrap(), decimal_text(&unscaled, scale));
@@ -288,7 +290,8 @@ mod tests {
         ];
         let in_array =
             |item: &TextFormat| TextFormat::Array { item: item.clone().into(), nullable: true, delimiter: b',' };
-        let (mut random, mut outcomes) = (fastrand::Rng::with_seed(8), [0, 0]);
+        let mut random = fastrand::Rng::with_seed(8);
+        let mut outcomes = [0, 0];
         for format in scalars.iter().flat_map(|scalar| [scalar.clone(), in_array(scalar)]) {
             for _ in 0..500 {
                 let bytes: Vec<u8> = (0..24).map(|_| [0, 2, 0xff, random.u8(..)][random.usize(0..4)]).collect();

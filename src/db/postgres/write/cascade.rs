@@ -175,7 +175,8 @@ impl Link {
 
     /// `row` is the detail's key as JSON.
     pub(super) fn refusal(&self, row: &str) -> Refusal {
-        let (table, key) = (self.detail.name(), ident(&self.key.name));
+        let table = self.detail.name();
+        let key = ident(&self.key.name);
         let columns = list(self.columns().map(|column| ident(column)));
         let cause = match self.is_visible() {
             true => format!(

@@ -40,7 +40,8 @@ impl PostgresTarget {
             return Ok(rows.iter().map(unmatched).collect());
         };
         let text = |column: &Column| {
-            let (raw, stored) = (new_text(column), column.text(&new_text(column)));
+            let raw = new_text(column);
+            let stored = column.text(&new_text(column));
             column
                 .holds(&raw)
                 .map_or(stored.clone(), |holds| format!("CASE WHEN {holds} THEN {stored} ELSE 'not ' || {raw} END"))

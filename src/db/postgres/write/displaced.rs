@@ -61,7 +61,8 @@ impl Displaced {
         let mut pending = Pending { entries: Spool::new(&std::env::temp_dir()), first: None };
         for write in writes.iter().filter(|write| write.finds_rows()) {
             for (number, link) in self.links.iter().enumerate().filter(|(_, link)| puts_right(write, link)) {
-                let (incoming, table) = (write.incoming(), &write.table.rows);
+                let incoming = write.incoming();
+                let table = &write.table.rows;
                 let query =
                     format!("SELECT {} FROM {incoming} JOIN {table} t ON {}", link.identity("t"), write.finds("t"));
                 session.each_row(&query, parameters, |row| {

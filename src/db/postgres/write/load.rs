@@ -225,7 +225,8 @@ impl PostgresTarget {
     }
 
     fn check_bystanders(&self, Bystanders { link, copy }: &Bystanders) -> Result<()> {
-        let (row, table) = (link.describe_row("d"), link.detail.own_rows());
+        let row = link.describe_row("d");
+        let table = link.detail.own_rows();
         let changed =
             self.session.query(&format!("TABLE {copy} EXCEPT ALL SELECT {row} FROM {table} d LIMIT 1"), &[])?;
         changed.first().map_or(Ok(()), |row| Err(link.refusal(row.get(0)).into_error("the load of the topics")))

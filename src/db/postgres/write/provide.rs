@@ -1,7 +1,7 @@
 //! Finds a target table, creates it, or gives it its missing columns.
 //!
 //! Invariant: nothing that exists is altered or dropped. A type's name from the registry reaches SQL only as a
-//! parameter; what goes into a statement is the server's own spelling of it.
+//! parameter; what goes into a statement is the server's own text for it.
 
 use std::rc::Rc;
 
@@ -81,7 +81,8 @@ impl PostgresTarget {
 
     fn create(&self, name: &TableName, shape: &Shape, columns: &str) -> Result<()> {
         let history = self.settings.history;
-        let (table, schema) = (name.sql(), identifier(&name.schema));
+        let table = name.sql();
+        let schema = identifier(&name.schema);
         // CREATE SCHEMA IF NOT EXISTS takes the privilege even where it does exist.
         if self.session.json("SELECT to_json(to_regnamespace($1) IS NULL)::text", &[(&schema, Type::TEXT)])? {
             self.session.script(&format!("CREATE SCHEMA {schema}"))?;

@@ -84,14 +84,16 @@ impl Statements {
         let assignable = self.table.written().filter(|column| !column.attribute.is_always_identity);
         let assignments =
             list(assignable.map(|column| format!("{} = {}", column.name(), column.value(&new_text(column)))));
-        let (table, incoming) = (&self.table.rows, self.incoming());
+        let table = &self.table.rows;
+        let incoming = self.incoming();
         (!assignments.is_empty())
             .then(|| format!("UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"))
     }
 
     /// Removes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
     pub(super) fn delete_and_insert(&self) -> [String; 2] {
-        let (finds, differs) = (self.finds("t"), self.differs());
+        let finds = self.finds("t");
+        let differs = self.differs();
         let is_there = format!("EXISTS (SELECT FROM {} t WHERE {finds} AND NOT {differs})", self.table.rows);
         let delete = self.remove(&self.incoming(), &format!("{finds} AND {differs}"));
         [delete, self.insert(&format!("{} WHERE NOT {is_there}", self.incoming()))]
@@ -186,7 +188,8 @@ impl Statements {
 
     /// A replica deletes a row; a history closes its version.
     fn remove(&self, joined: &str, condition: &str) -> String {
-        let (table, at) = (&self.table.rows, self.instant());
+        let table = &self.table.rows;
+        let at = self.instant();
         match self.table.history {
             true => format!("UPDATE {table} t SET valid_to = {at}, is_current = false FROM {joined} WHERE {condition}"),
             false => format!("DELETE FROM {table} t USING {joined} WHERE {condition}"),
@@ -196,7 +199,8 @@ impl Statements {
     fn insert(&self, from: &str) -> String {
         let version = self.table.history.then(|| format!("{}, true", self.instant()));
         let values = list(self.table.written().map(|column| column.value(&new_text(column))).chain(version));
-        let (table, columns) = (self.table.relation.name().sql(), self.written_columns());
+        let table = self.table.relation.name().sql();
+        let columns = self.written_columns();
         format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {from}")
     }
 

@@ -72,7 +72,8 @@ impl Table {
             let Some(attribute) = relation.attribute(&column_name(field, history)) else { continue };
             let format = TextFormat::of(field).with_delimiter(attribute.delimiter);
             if !attribute.is_generated && fit::always_loses_precision(field, &format, &attribute.full_type) {
-                let (column, found) = (ident(&attribute.name), &attribute.full_type);
+                let column = ident(&attribute.name);
+                let found = &attribute.full_type;
                 misfit = Some(format!(
                     "column {column} of {name} is of type {found}, which cannot hold every {source_type}"
                 ));

@@ -37,7 +37,9 @@ pub(super) fn timestamp(micros: i64, unit: TimePrecision) -> Result<i64, Unfit> 
 /// Infinite intervals, which PostgreSQL 17 brought, overflow too.
 pub(super) fn duration(raw: &[u8]) -> Result<i64, Unfit> {
     let packed = i128::from_be_bytes(exactly(raw)?);
-    let (micros, days, months) = (packed >> 64, i128::from((packed >> 32) as i32), i128::from(packed as i32));
+    let micros = packed >> 64;
+    let days = i128::from((packed >> 32) as i32);
+    let months = i128::from(packed as i32);
     let total = micros + days * i128::from(MICROS_A_DAY) + months * i128::from(MICROS_A_MONTH);
     total.try_into().map_err(|_| Unfit::Overflow)
 }
@@ -71,7 +73,8 @@ pub(crate) fn calendar(days: i64) -> (i64, i8, i8) {
 /// The time in UTC, with as few decimals as it needs.
 pub(super) fn zoned_time(raw: &[u8]) -> Result<String, Unfit> {
     let (local, seconds_west) = raw.split_at_checked(8).ok_or(Unfit::Malformed)?;
-    let (local, seconds_west) = (i64::from_be_bytes(exactly(local)?), i32::from_be_bytes(exactly(seconds_west)?));
+    let local = i64::from_be_bytes(exactly(local)?);
+    let seconds_west = i32::from_be_bytes(exactly(seconds_west)?);
     let utc = match (local, seconds_west) {
         (MICROS_A_DAY, 0) => local,
         _ => local.wrapping_add(i64::from(seconds_west) * 1_000_000).rem_euclid(MICROS_A_DAY),
@@ -83,7 +86,8 @@ pub(super) fn zoned_time(raw: &[u8]) -> Result<String, Unfit> {
 }
 
 fn push_clock(text: &mut String, micros: i64, places: u8) {
-    let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000 / last_place(places));
+    let seconds = micros / 1_000_000;
+    let fraction = micros % 1_000_000 / last_place(places);
     let _infallible = write!(text, "{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
     if places > 0 {
         let _infallible = write!(text, ".{fraction:0width$}", width = usize::from(places));

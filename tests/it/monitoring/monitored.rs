@@ -5,20 +5,20 @@ use serde_json::Value;
 
 use crate::rig::{Launch, Process, Rig, wait_until};
 
-pub struct Watched {
+pub struct Monitored {
     pub process: Process,
     pub address: String,
     connector: String,
     client: Client,
 }
 
-impl Watched {
+impl Monitored {
     /// `run`, once it is ready.
     #[track_caller]
     pub fn ready(rig: &Rig, options: &[&str]) -> Self {
-        let watched = Self::start(rig, rig.launch(&[&["run"], options].concat()));
-        watched.wait_for_status("it is ready", |status| status["ready"] == true);
-        watched
+        let monitored = Self::start(rig, rig.launch(&[&["run"], options].concat()));
+        monitored.wait_for_status("it is ready", |status| status["ready"] == true);
+        monitored
     }
 
     /// Afterwards the rig's configuration names the port that was chosen, so that `health` finds it.
