@@ -18,6 +18,9 @@ use crate::error::{Error, Result};
 pub(super) enum Strength {
     /// The header holds an equal value before and after: a resync repeats it, or only its bytes change.
     Unchanged,
+    /// Its bytes change, and the foreign key objects: an action would reach a detail that came too early,
+    /// or `RESTRICT` one that went too late.
+    Rewritten,
     /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
     Action,
     /// The same, with no action to cover it.
@@ -32,6 +35,21 @@ pub(super) struct Dependency {
     /// The node that goes first.
     pub(super) node: u64,
     pub(super) strength: Strength,
+}
+
+impl Dependency {
+    const STRENGTH_BITS: u32 = 3;
+
+    /// As the value of an [`Index`].
+    fn pack(self) -> u64 {
+        self.node << Self::STRENGTH_BITS | self.strength as u64
+    }
+
+    fn unpack(packed: u64) -> Self {
+        use Strength::{Action, Header, Release, Rewritten, Unchanged, Unique};
+        let strengths = [Unchanged, Rewritten, Action, Release, Header, Unique];
+        Self { node: packed >> Self::STRENGTH_BITS, strength: strengths[packed as usize % (1 << Self::STRENGTH_BITS)] }
+    }
 }
 
 /// The dependencies of one node that have not been looked at yet.
@@ -97,17 +115,23 @@ impl<'a> Dependencies<'a> {
     fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
         let Self { matching, providers, last_release, releases, .. } = self;
         let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
-        for &Numbered(number, Reference { header, equality, .. }) in as_header {
+        for &Numbered(number, Reference { header, equality, acts_on_update, .. }) in as_header {
             if header.gained(change).is_some()
                 && let Some(token) = matching.token(number, header, equality, change.after)?
             {
-                let is_repeat = matching.token(number, header, equality, change.before)? == Some(token);
-                providers.insert(token, node << 1 | u64::from(is_repeat))?;
+                let strength = if matching.token(number, header, equality, change.before)? != Some(token) {
+                    Strength::Header
+                } else if *acts_on_update && header.lost(change).is_some() {
+                    Strength::Rewritten
+                } else {
+                    Strength::Unchanged
+                };
+                providers.insert(token, Dependency { node, strength }.pack())?;
             }
         }
         for &Numbered(number, Unique { fields, equality, .. }) in unique {
             if let Some(token) = matching.token(number, fields, equality, image_if_lost(fields, change))? {
-                providers.insert(token, node << 1)?;
+                providers.insert(token, Dependency { node, strength: Strength::Unique }.pack())?;
             }
         }
         for &Numbered(number, Reference { detail, equality, in_detail_key, .. }) in as_detail {
@@ -130,18 +154,17 @@ impl<'a> Dependencies<'a> {
     pub(super) fn of(&self, change: &Change) -> Result<Cursor> {
         let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
         let mut cursor = Cursor::default();
-        let mut after_provider = |token: Option<u128>, strength| {
+        let mut after_provider = |token: Option<u128>| {
             if let Some(provider) = token.map(|token| self.providers.get(token)).transpose()?.flatten() {
-                let strength = if provider & 1 == 1 { Strength::Unchanged } else { strength };
-                cursor.single.push(Dependency { node: provider >> 1, strength });
+                cursor.single.push(Dependency::unpack(provider));
             }
             Ok::<_, Error>(())
         };
         for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
-            after_provider(self.matching.token(number, detail, equality, change.after)?, Strength::Header)?;
+            after_provider(self.matching.token(number, detail, equality, change.after)?)?;
         }
         for &Numbered(number, Unique { fields, equality, .. }) in unique {
-            after_provider(self.matching.token(number, fields, equality, change.after)?, Strength::Unique)?;
+            after_provider(self.matching.token(number, fields, equality, change.after)?)?;
         }
         for &Numbered(number, reference) in as_header {
             let Reference { header, equality, .. } = reference;
@@ -150,7 +173,7 @@ impl<'a> Dependencies<'a> {
             {
                 let acts = if change.after.is_some() { reference.acts_on_update } else { reference.clears_on_delete };
                 let strength = if self.matching.token(number, header, equality, change.after)? == Some(token) {
-                    Strength::Unchanged
+                    if acts { Strength::Unchanged } else { Strength::Rewritten }
                 } else if acts {
                     Strength::Action
                 } else {

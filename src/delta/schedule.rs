@@ -145,15 +145,13 @@ impl<'a> Schedule<'a> {
             let edge = |&Dependency { node, strength }| Edge { later, earlier: self.visit_of[&node] - start, strength };
             edges.extend(member.within_ring.iter().map(edge));
         }
+        let stages: Vec<_> = members.iter().map(|member| member.stage).collect();
+        let order = ring::order(&stages, edges);
         // Headers whose details follow them need not alternate with those, and subscribers write runs faster.
-        let keeps_stages = (edges.iter())
-            .all(|edge| edge.strength <= Strength::Action || members[edge.earlier].stage <= members[edge.later].stage);
-        let order = ring::order(members.len(), edges);
-        let is_spread = keeps_stages && !order.is_broken;
+        let is_spread = !order.goes_against_stages && !order.is_broken;
 
-        let stages = || members.iter().map(|member| member.stage);
-        let last_stage = stages().max().unwrap_or_default();
-        let first_stage = if is_spread { stages().min().unwrap_or_default() } else { last_stage };
+        let last_stage = stages.iter().copied().max().unwrap_or_default();
+        let first_stage = if is_spread { stages.iter().copied().min().unwrap_or_default() } else { last_stage };
         let first = members.iter().map(|member| member.earliest).max().unwrap_or_default().next_at(first_stage);
         let last = first.next_at(last_stage);
 
@@ -164,7 +162,7 @@ impl<'a> Schedule<'a> {
             self.ranked.in_broken_ring(member.node, member.within_ring.iter().any(is_release))?;
         }
         for (node, member) in nodes.into_iter().zip(order.members) {
-            let rank = if is_spread { first.next_at(self.visits[start + member].stage) } else { last };
+            let rank = if is_spread { first.next_at(stages[member]) } else { last };
             self.place(node, rank, None, last)?;
         }
         Ok(())

@@ -61,7 +61,7 @@ enum Cause {
     Kept,
     /// A reference that the promise does not cover.
     Uncovered,
-    /// Both are repeated by a resync.
+    /// The header is repeated by a resync, for a subscriber who may not have it.
     Repeated,
     /// They are a delete and a create that are, or could have been, one change.
     Pair,
@@ -147,10 +147,7 @@ impl<'a> Order<'a> {
                     add(Cause::Reference);
                 } else if are_same(later.new_value(from), earlier.takes(to)) {
                     add(Cause::Kept);
-                } else if later.is_repeated
-                    && earlier.is_repeated
-                    && are_same(later.new_value(from), earlier.new_value(to))
-                {
+                } else if earlier.is_repeated && are_same(later.new_value(from), earlier.new_value(to)) {
                     add(Cause::Repeated);
                 }
             }
