@@ -16,7 +16,7 @@ use crate::event::envelope::Op;
 use crate::source::Stamp;
 use crate::target::{Batch, Obstacle, Refusal, Target};
 
-const BATCH_BYTES: usize = 12 << 20;
+const BATCH_BYTES: usize = 8 << 20;
 /// Rows that go as parameters cost memory for each value, so a statement takes fewer.
 const VALUES_A_STATEMENT: usize = 200_000;
 

@@ -76,14 +76,14 @@ const LOWER_CASE_STARTS: &[&str] = &[
     "drop table",
 ];
 
-/// An excerpt from where `text` is SQL, names a system catalog, or names a file of SQL.
+/// An excerpt from where `text` is SQL, names a system catalog, or is the path of a file of SQL.
 pub fn find(text: &str) -> Option<String> {
     let words: Vec<_> = text.split(|c: char| c.is_whitespace() || "(),;`'".contains(c)).collect();
     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
     let start = if is_sql_from_the_start(&words) {
         0
     } else {
-        (0..words.len()).find(|&start| is_statement(&words[start..]) || is_catalog_or_file(words[start]))?
+        (0..words.len()).find(|&start| is_statement(&words[start..]) || is_catalog(words[start]))?
     };
     Some(words[start..].iter().take(8).copied().collect::<Vec<_>>().join(" "))
 }
@@ -91,7 +91,7 @@ pub fn find(text: &str) -> Option<String> {
 fn is_sql_from_the_start(words: &[&str]) -> bool {
     match words {
         [] => false,
-        [only] => WHOLE_STATEMENTS.contains(only),
+        [only] => WHOLE_STATEMENTS.contains(only) || only.to_lowercase().ends_with(".sql"),
         [first, ..] => OPENERS.contains(first) || LOWER_CASE_STARTS.iter().any(|pattern| starts_with(words, pattern)),
     }
 }
@@ -101,11 +101,11 @@ fn is_statement(words: &[&str]) -> bool {
     is_definition || STATEMENTS.iter().any(|pattern| starts_with(words, pattern))
 }
 
-fn is_catalog_or_file(word: &str) -> bool {
+fn is_catalog(word: &str) -> bool {
     let word = word.to_lowercase();
     // The brace stays on a name, so that the placeholder `{pg_type}` is not taken for the catalog.
     let mut names = word.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '{');
-    word.ends_with(".sql") || names.any(|name| name.starts_with("pg_") || name == "information_schema")
+    names.any(|name| name.starts_with("pg_") || name == "information_schema")
 }
 
 fn starts_with(words: &[&str], pattern: &str) -> bool {
