@@ -13,7 +13,7 @@ use super::backlog::{Backlog, Cycle, Event, Markers};
 use super::position::{Partition, Position};
 use super::shape::Shapes;
 use crate::checkpoint::{Checkpoint, TableState};
-use crate::config::{Config, TableName};
+use crate::config::{Config, TableName, ident};
 use crate::error::{Error, Kind, Result};
 use crate::event::json::Decoder;
 use crate::event::{avro, fixed};
@@ -138,6 +138,20 @@ impl Feed {
             }
             Ok(Attempt::Again)
         })
+    }
+
+    /// A column that a load has left out, and that is published again.
+    pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
+        for (label, columns) in &position.left_out {
+            let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str()) else { continue };
+            let Some(shape) = self.shapes.find((state.key.id, state.value.id), |_| label.parse().ok())? else {
+                continue;
+            };
+            if let Some(column) = columns.iter().find(|column| self.shapes[shape].row.position(column).is_some()) {
+                return Ok(Some(format!("column {} of {label}", ident(column))));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) fn published_tables(&self) -> BTreeSet<TableName> {

@@ -5,15 +5,17 @@
 //!
 //! Invariant: a fold to the checkpoint has the count and checksum that the connector recorded.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, btree_map};
 use std::rc::Rc;
 
 use super::feed::{Feed, current_tables};
-use super::position::{Offsets, Position};
+use super::position::{ColumnsByTable, Offsets, Position};
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::{Kind, Result};
 use crate::event::key;
+use crate::event::layout::Layout;
 use crate::event::projection::Projection;
 use crate::kafka::log::{TopicInfo, Topics};
 use crate::mirror::{Mirror, RowPrefix, Scratch};
@@ -29,6 +31,8 @@ pub(crate) struct Folded {
     tables: Vec<(String, Rc<Shape>)>,
     /// Where a target with these rows stands.
     pub(super) position: Position,
+    /// It is filled as the rows are visited.
+    pub(super) left_out: RefCell<ColumnsByTable>,
 }
 
 pub(crate) struct FoldedTable<'a> {
@@ -36,6 +40,7 @@ pub(crate) struct FoldedTable<'a> {
     observer: &'a Observer,
     pub(crate) topic: &'a str,
     shape: &'a Shape,
+    left_out: &'a RefCell<ColumnsByTable>,
 }
 
 impl Folded {
@@ -88,13 +93,16 @@ impl Folded {
             tables.push((topic.to_owned(), shapes[shape].clone()));
         }
         let position = Position { topics: topics.into_iter().map(offsets_at_end).collect(), ..position };
-        Ok(Self { scratch, tables, position })
+        Ok(Self { scratch, tables, position, left_out: RefCell::default() })
     }
 
     /// The observer counts the rows that are visited.
     pub(crate) fn tables<'a>(&'a self, observer: &'a Observer) -> Vec<FoldedTable<'a>> {
         let mirror = &self.scratch.mirror;
-        self.tables.iter().map(|(topic, shape)| FoldedTable { mirror, observer, topic, shape }).collect()
+        self.tables
+            .iter()
+            .map(|(topic, shape)| FoldedTable { mirror, observer, topic, shape, left_out: &self.left_out })
+            .collect()
     }
 
     pub(super) fn rows(&self) -> Result<u64> {
@@ -113,6 +121,15 @@ fn offsets_at_end((topic, info): (String, TopicInfo)) -> (String, Offsets) {
 struct OwnedRow {
     key: Vec<u8>,
     image: Vec<u8>,
+}
+
+impl FoldedTable<'_> {
+    fn projection(&self, old: &Layout) -> Projection {
+        for field in old.fields.iter().filter(|field| self.shape.row.position(&field.column).is_none()) {
+            self.left_out.borrow_mut().entry(self.shape.table.to_string()).or_default().insert(field.column.clone());
+        }
+        Projection::new(old, &self.shape.row)
+    }
 }
 
 impl Contents for FoldedTable<'_> {
@@ -137,7 +154,7 @@ impl Contents for FoldedTable<'_> {
             let (sort_key, entry) = pair?;
             let Entry { schema, image } = Entry::parse(&entry);
             if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
-                unknown.insert(stored.layout(schema)?.map(|old| Projection::new(&old, &self.shape.row)));
+                unknown.insert(stored.layout(schema)?.map(|old| self.projection(&old)));
             }
             let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
             let mut key = Vec::new();

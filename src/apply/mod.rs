@@ -132,6 +132,7 @@ impl Subscriber<'_> {
                 Unapplied::Cycles(backlog) => self.apply_cycles(*backlog, &mut position)?,
                 Unapplied::Gap(cause) => self.reload(&cause, &mut position)?,
             }
+            self.load_returned_columns(&mut position)?;
             self.add_empty_tables(&position)?;
             self.observer.enter(Phase::Idle, None, None);
             self.applied.lsn = position.lsn;
@@ -173,17 +174,35 @@ impl Subscriber<'_> {
     fn reload(&mut self, cause: &str, position: &mut Position) -> Result<()> {
         let folded = Folded::latest(&mut self.feed, position)?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
-        self.observer.enter(Phase::Apply, None, None);
-        self.begin_after(position)?;
         // Rows that were there before our first cycle are not ours to remove.
         let prunes = position.lsn > 0 || self.options.reload;
-        let tables = folded.tables(self.observer);
-        let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
-        self.target.load(&contents, prunes, folded.position.valid_from)?;
-        *position = folded.position.clone();
+        self.load(&folded, prunes, position)?;
+        *position = Position { left_out: folded.left_out.take(), ..folded.position.clone() };
         self.commit(position, Applied { cycles: 1, events: folded.rows()?, lsn: position.lsn })?;
         self.options.reload = false;
         Ok(())
+    }
+
+    /// Loads the rows as of the target's own position, so that no event is stepped over.
+    fn load_returned_columns(&mut self, position: &mut Position) -> Result<()> {
+        let Some(column) = self.feed.returned_column(position)? else { return Ok(()) };
+        self.feed.read_checkpoint()?;
+        let mut next = position.clone();
+        next.begin_version(position.read_at);
+        let folded = Folded::up_to(&mut self.feed, next.clone())?;
+        tracing::info!("{column} is published again; loading its values from the topics");
+        self.load(&folded, false, position)?;
+        *position = Position { left_out: folded.left_out.take(), ..next };
+        self.commit(position, Applied::default())
+    }
+
+    /// Leaves the transaction open.
+    fn load(&mut self, folded: &Folded, prunes: bool, position: &Position) -> Result<()> {
+        self.observer.enter(Phase::Apply, None, None);
+        self.begin_after(position)?;
+        let tables = folded.tables(self.observer);
+        let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
+        self.target.load(&contents, prunes, folded.position.valid_from)
     }
 
     /// A table without rows, or a column without values, has no event that would bring it.

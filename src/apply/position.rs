@@ -1,6 +1,6 @@
 //! How far a target has come. It is stored in the target as JSON, so its fields are a format. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,13 @@ pub(super) struct Position {
     /// The same, but strictly rising even if that clock goes back, so that versions never overlap.
     pub(super) valid_from: Stamp,
     pub(super) topics: BTreeMap<String, Offsets>,
+    /// Columns that rows had in the topics and that a load left out, because they were not published at the time.
+    /// If one returns unchanged, no event brings its values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) left_out: ColumnsByTable,
 }
+
+pub(super) type ColumnsByTable = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Offsets {

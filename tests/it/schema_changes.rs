@@ -186,3 +186,20 @@ fn a_column_that_is_included_again_replaces_what_a_resync_left_behind() {
     rig.apply(&target, &[]);
     target.assert_equals(&rig, &["parcel"]);
 }
+
+#[test]
+fn a_target_that_was_loaded_without_a_column_gets_its_values_when_it_returns() {
+    let (rig, replica, history) = (Rig::parcels(), Rig::new(""), Rig::new(""));
+    rig.set_tables("{ name = 'parcel', exclude = ['note'] }");
+    rig.publishes(&[]);
+    rig.apply(&replica, &["--reload"]);
+    rig.apply(&history, &["--reload", "--history"]);
+    rig.set_tables("{ name = 'parcel' }");
+    rig.cycle("DELETE FROM parcel WHERE id = 3");
+    rig.apply(&replica, &[]);
+    rig.apply(&history, &["--history"]);
+    let rows = rig.dump("(SELECT id, note, changed FROM parcel)");
+    assert_eq!(replica.dump("(SELECT id, note, changed FROM parcel)"), rows);
+    assert_eq!(history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"), rows);
+    assert_eq!(replica.value("SELECT position ? 'left_out' FROM strandline.applied"), "f");
+}
