@@ -108,6 +108,8 @@ pub(crate) struct Refusal {
     /// What else to do than to correct the target.
     pub(crate) remedy: Option<String>,
     pub(crate) obstacle: Obstacle,
+    /// The table and column in which a trigger or a foreign key's action put a NULL that is not allowed.
+    pub(crate) nulled: Option<Box<(TableName, String)>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,7 +124,7 @@ pub(crate) enum Obstacle {
 
 impl Refusal {
     pub(crate) fn because(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: None, obstacle: Obstacle::Permanent }
+        Self { cause: cause.into(), remedy: None, obstacle: Obstacle::Permanent, nulled: None }
     }
 
     /// `event` says which one was refused.

@@ -187,7 +187,7 @@ impl Link {
             ),
         };
         let remedy = make_deferrable(&self.key.name, &table, Obstacle::Reference);
-        Refusal { cause, remedy: Some(remedy), obstacle: Obstacle::Reference }
+        Refusal { remedy: Some(remedy), obstacle: Obstacle::Reference, ..Refusal::because(cause) }
     }
 }
 

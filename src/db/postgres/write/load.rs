@@ -5,6 +5,7 @@
 //! anyway, so the load is repeated until every table reads back equal. It may change no other row.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use tokio_postgres::types::Type;
 
@@ -12,7 +13,8 @@ use super::PostgresTarget;
 use super::cascade::Link;
 use super::incoming::{malformed, put_line};
 use super::proof::{Disproof, no_effect};
-use super::refusal::{Attempt, Failure};
+use super::refusal::{Attempt, Failure, make_deferrable};
+use super::relation::ForeignKey;
 use super::statements::Statements;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
@@ -113,6 +115,7 @@ impl PostgresTarget {
         let mut refused_table = None;
         let in_order = self.undone_if_refused(|| self.write_in_order(groups, prunes, &mut refused_table));
         let about = refused_table.map_or("the load".to_owned(), |staged| staged.contents.about());
+        let in_order = in_order.map_err(|failure| put_down_to_action(failure, groups));
         let mut refusal = match in_order {
             Err(Failure::Refused(refusal)) if refusal.obstacle != Obstacle::Permanent && !self.settings.history => {
                 refusal
@@ -121,7 +124,8 @@ impl PostgresTarget {
         };
         for reinserts in [false, true] {
             let steps = steps_of_all(&groups.concat(), prunes, reinserts);
-            match self.undone_if_refused(|| self.run_steps(&steps, &[])) {
+            let outcome = self.undone_if_refused(|| self.run_steps(&steps, &[]));
+            match outcome.map_err(|failure| put_down_to_action(failure, groups)) {
                 Ok(_) => return Ok(()),
                 Err(Failure::Refused(later)) if !reinserts => refusal = later,
                 Err(Failure::Refused(_)) => {}
@@ -231,6 +235,22 @@ impl PostgresTarget {
             self.session.query(&format!("TABLE {copy} EXCEPT ALL SELECT {row} FROM {table} d LIMIT 1"), &[])?;
         changed.first().map_or(Ok(()), |row| Err(link.refusal(row.get(0)).into_error("the load of the topics")))
     }
+}
+
+/// A NULL that a foreign key's action has written is no fault of the rows, and another order may avoid it.
+fn put_down_to_action(failure: Failure, groups: &[Vec<&Staged>]) -> Failure {
+    let Failure::Refused(mut refusal) = failure else { return failure };
+    let Some((table, column)) = refusal.nulled.take().map(|nulled| *nulled) else { return refusal.into() };
+    let relations = || groups.iter().flatten().map(|staged| &staged.statements.table.relation);
+    let detail = relations().find(|relation| relation.name() == table);
+    let writes_it = |key: &&Rc<ForeignKey>| {
+        detail.is_some_and(|detail| detail.oid == key.detail) && key.pairs.iter().any(|pair| pair.from == column)
+    };
+    if let Some(key) = relations().flat_map(|relation| &relation.actions).find(writes_it) {
+        refusal.obstacle = Obstacle::Reference;
+        refusal.remedy = Some(make_deferrable(&key.name, &table, Obstacle::Reference));
+    }
+    refusal.into()
 }
 
 /// `headers_first` holds every table. With `reinserts`, a changed row is deleted and inserted, which frees its unique

@@ -63,6 +63,9 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
     };
     let table = error.schema().zip(error.table());
     let table = table.map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
+    let is_nested = error.where_().is_some();
+    let nulled = table.clone().zip(error.column().map(str::to_owned));
+    let nulled = nulled.filter(|_| *code == SqlState::NOT_NULL_VIOLATION && is_nested).map(Box::new);
     let constraint = error.constraint().zip(table).filter(|_| obstacle != Obstacle::Permanent);
     // Other details quote the whole row.
     let detail = error.detail().filter(|detail| detail.starts_with("Key ")).map(|detail| format!(" ({detail})"));
@@ -70,6 +73,7 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
         cause: format!("{}{}", error.message(), detail.unwrap_or_default()),
         remedy: constraint.map(|(name, table)| make_deferrable(name, &table, obstacle)),
         obstacle,
+        nulled,
     })
 }
 
