@@ -125,9 +125,9 @@ impl<'a> Events<'a> {
         };
         // A key whose record was not ours has no before image, and goes with its tombstone alone.
         if change.before.is_some() || change.after.is_some() {
-            self.lsn = self.lsn + 1;
-            self.total = self.total + 1;
-            outlet.count = outlet.count + 1;
+            self.lsn += 1;
+            self.total += 1;
+            outlet.count += 1;
             let numbers = Numbers { lsn: self.lsn, total_order: self.total, table_order: outlet.count };
             outlet.envelope.write(
                 &mut self.value,

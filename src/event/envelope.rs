@@ -137,16 +137,16 @@ impl<'a> Envelope<'a> {
         let _branch = take_long(input)?;
         let _snapshot = take_bytes(input)?;
         let _db = take_bytes(input)?;
-        let _sequence = null(input)?;
+        null(input)?; // sequence
         let read_at = long(input)?;
         let _ts_ns = long(input)?;
         let schema = take_bytes(input)?;
         let table = take_bytes(input)?;
         let _tx_id = long(input)?;
         let lsn = long(input)?;
-        let _xmin = null(input)?;
-        let _origin = null(input)?;
-        let _origin_lsn = null(input)?;
+        null(input)?; // xmin
+        null(input)?; // origin
+        null(input)?; // origin_lsn
         present(input)?;
         let _cycle = take_bytes(input)?;
         let _total_order = take_long(input)?;

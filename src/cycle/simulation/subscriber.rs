@@ -197,9 +197,9 @@ impl<'a> Subscriber<'a> {
 
     fn apply(&mut self, event: &Json, record: &Stored, snapshot: &Database) -> Change {
         let (cycle, count) = self.cycle.as_mut().expect("an event comes after its BEGIN");
-        *count = *count + 1;
-        self.lsn = self.lsn + 1;
-        self.seen.events = self.seen.events + 1;
+        *count += 1;
+        self.lsn += 1;
+        self.seen.events += 1;
         assert_eq!((&event["transaction"]["id"], &event["transaction"]["total_order"]), (&*cycle, &Json::from(*count)));
         assert_eq!(event["source"]["lsn"], self.lsn);
 

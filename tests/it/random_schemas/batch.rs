@@ -125,7 +125,7 @@ impl<'a> Batch<'a> {
             self.target_session.execute(&format!("TRUNCATE {}", tables.collect::<Vec<_>>().join(", ")));
             self.cases.iter_mut().for_each(|case| case.target = Dump::default());
             self.apply(Mode::ReloadEmptied)?;
-        } else if self.number % 3 == 0 && self.live().count() == self.cases.len() {
+        } else if self.number.is_multiple_of(3) && self.live().count() == self.cases.len() {
             self.command(&["verify", "--target", &self.target.owner_url()])?;
         }
         Ok(())
