@@ -27,6 +27,8 @@ pub(super) enum Strength {
     Release,
     /// A detail points at a header that is new.
     Header,
+    /// The same, where another header gives that value up. Its action would take an early detail along.
+    Handover,
     Unique,
 }
 
@@ -46,8 +48,8 @@ impl Dependency {
     }
 
     fn unpack(packed: u64) -> Self {
-        use Strength::{Action, Header, Release, Rewritten, Unchanged, Unique};
-        let strengths = [Unchanged, Rewritten, Action, Release, Header, Unique];
+        use Strength::{Action, Handover, Header, Release, Rewritten, Unchanged, Unique};
+        let strengths = [Unchanged, Rewritten, Action, Release, Header, Handover, Unique];
         Self { node: packed >> Self::STRENGTH_BITS, strength: strengths[packed as usize % (1 << Self::STRENGTH_BITS)] }
     }
 }
@@ -76,6 +78,7 @@ pub(super) struct Dependencies<'a> {
     key_changes: &'a KeyChanges,
     tables: BTreeMap<usize, OfTable<'a>>,
     /// By token: the header that takes a referenced value, or the row that gives up a unique one.
+    /// By the complement of a token: the header that gives up a referenced value.
     providers: Index,
     /// By token: the last entry in `releases` of a detail that lets go of the value.
     last_release: Index,
@@ -98,7 +101,7 @@ impl<'a> Dependencies<'a> {
             tables.iter().map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64).sum()
         };
         let mut dependencies = Self {
-            providers: delta.new_index(entries(|table| table.as_header.len() + table.unique.len()))?,
+            providers: delta.new_index(entries(|table| 2 * table.as_header.len() + table.unique.len()))?,
             last_release: delta.new_index(entries(|table| table.as_detail.len()))?,
             releases: Spool::new(delta.spool.directory()),
             delta,
@@ -127,6 +130,11 @@ impl<'a> Dependencies<'a> {
                     Strength::Unchanged
                 };
                 providers.insert(token, Dependency { node, strength }.pack())?;
+            }
+            if let Some(token) = matching.token(number, header, equality, image_if_lost(header, change))?
+                && matching.token(number, header, equality, change.after)? != Some(token)
+            {
+                providers.insert(!token, Dependency { node, strength: Strength::Handover }.pack())?;
             }
         }
         for &Numbered(number, Unique { fields, equality, .. }) in unique {
@@ -161,7 +169,13 @@ impl<'a> Dependencies<'a> {
             Ok::<_, Error>(())
         };
         for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
-            after_provider(self.matching.token(number, detail, equality, change.after)?)?;
+            let token = self.matching.token(number, detail, equality, change.after)?;
+            after_provider(token)?;
+            if let Some(token) = token
+                && self.providers.get(token)?.is_some()
+            {
+                after_provider(Some(!token))?;
+            }
         }
         for &Numbered(number, Unique { fields, equality, .. }) in unique {
             after_provider(self.matching.token(number, fields, equality, change.after)?)?;

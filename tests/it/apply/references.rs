@@ -242,3 +242,39 @@ fn a_reload_and_a_history_take_key_changes_too() {
         assert_eq!(target.column("SELECT id FROM h_history WHERE NOT is_current ORDER BY 1"), ["1", "3"]);
     }
 }
+
+#[test]
+fn a_new_row_may_take_a_key_that_equals_the_one_that_another_row_leaves() {
+    let both = same_ddl(
+        "CREATE EXTENSION citext; CREATE TABLE h (id citext PRIMARY KEY, code int UNIQUE, note text)",
+        "INSERT INTO h VALUES ('a', 1, 'old')",
+    );
+    follows(&both, "UPDATE h SET id = 'b'; INSERT INTO h VALUES ('A', 2, 'new')");
+}
+
+#[test]
+fn a_cascade_may_respell_a_detail_s_key_while_another_sets_one_of_its_columns() {
+    for (kind, old, new) in [("citext", "'b'", "'B'"), ("numeric", "1.0", "1.00")] {
+        let both = same_ddl(
+            &format!(
+                "CREATE EXTENSION citext; CREATE TABLE h (id int PRIMARY KEY, name {kind} UNIQUE, code int UNIQUE);
+                 CREATE TABLE d (name {kind} PRIMARY KEY REFERENCES h (name) ON UPDATE CASCADE,
+                                 code int REFERENCES h (code) ON UPDATE CASCADE)"
+            ),
+            &format!("INSERT INTO h VALUES (1, {old}, 1); INSERT INTO d VALUES ({old}, 1)"),
+        );
+        follows(&both, &format!("UPDATE h SET name = {new}, code = 2"));
+    }
+}
+
+#[test]
+fn a_reload_hands_a_unique_value_from_row_to_row() {
+    let (source, target) = same_ddl(
+        "CREATE TABLE h (id int PRIMARY KEY, place int UNIQUE);
+         CREATE TABLE d (id int PRIMARY KEY, h int REFERENCES h ON DELETE RESTRICT)",
+        "INSERT INTO h SELECT n, n FROM generate_series(1, 9) n; INSERT INTO d SELECT id, id FROM h",
+    );
+    source.cycle("UPDATE h SET place = -place; UPDATE h SET place = 1 - place");
+    source.apply(&target, &["--reload"]);
+    target.assert_equals(&source, &["h", "d"]);
+}

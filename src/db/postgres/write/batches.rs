@@ -13,6 +13,7 @@ use super::incoming::{Parameters, malformed, put_line};
 use super::proof::{Disproof, no_effect};
 use super::refusal::{Attempt, Failure};
 use super::statements::{Statements, combine};
+use super::table::Column;
 use crate::db::postgres::session::Parameter;
 use crate::event::envelope::Op;
 use crate::target::{Batch, Obstacle, Refusal};
@@ -146,10 +147,16 @@ impl PostgresTarget {
             let cannot_assign = write.table.columns.iter().any(|column| {
                 column.attribute.is_always_identity && write.op != Op::Delete && (write.changes_keys || !column.is_key)
             });
-            let is_doubled = written > batches[place].rows.len() as i64;
-            if !write.table.is_plain() || writes.len() > 1 || !on_table.is_empty() || cannot_assign || is_doubled {
-                let acted_on: Vec<_> = on_table.iter().flat_map(|link| link.columns()).map(String::as_str).collect();
-                refuse(self.find_lost_write(write, parameters, &acted_on)?)?;
+            // Two events whose keys are equal in unequal bytes find one row, and only one of them is written.
+            let rows = batches[place].rows.len() as i64;
+            let is_accounted_for = match write.op {
+                Op::Update | Op::Create => written == rows,
+                Op::Read => written == rows || (written < rows && write.table.key().all(Column::has_one_form)),
+                Op::Delete => written <= rows,
+            };
+            if !write.table.is_plain() || writes.len() > 1 || !on_table.is_empty() || cannot_assign || !is_accounted_for
+            {
+                refuse(self.find_lost_write(write, parameters, &on_table)?)?;
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Which rows a write would change through the actions of foreign keys. Pure.
 //!
 //! A write may change the columns of a detail, as `ON UPDATE CASCADE` does, if the detail's own event is still to
-//! come; [`super::displaced`] holds it to that. It may never delete a detail, move it to another key, or touch rows
+//! come; [`super::displaced`] holds it to that. It may never delete a detail, move it to an unequal key, or touch rows
 //! that we cannot see. Details that the same statement writes are out of the way when the action runs.
 
 use std::rc::Rc;
@@ -30,7 +30,8 @@ pub(super) struct Cascade {
     pub(super) link: Link,
     /// It only sets columns of rows that we can find again.
     pub(super) is_tolerable: bool,
-    /// Gives [`Link::describe_row`] for each row, before the write.
+    /// Gives [`Link::describe_row`] for each row, before the write; if it is tolerable, also
+    /// [`Link::identity_class`].
     pub(super) query: String,
 }
 
@@ -45,9 +46,25 @@ pub(super) fn cascades(write: &Statements, all: &[Statements], describe: Describ
         let Some(fires) = fires(write, key, action) else { continue };
         let deletes = action == Action::AsDelete || (is_delete && action == Action::Cascade);
         let from = format!("{} JOIN {} t ON {}", write.incoming(), write.table.rows, write.finds("t"));
-        let changes_detail =
-            if !is_delete && action == Action::Cascade { differs_from_new(write, key) } else { "true".into() };
-        search.follow(key, deletes, Headers { alias: "t", from, condition: fires }, &changes_detail)?;
+        let headers = |condition: String| Headers { alias: "t", from: from.clone(), condition };
+        if deletes {
+            search.follow(key, Effect::Deletes, headers(fires), "true")?;
+        } else if action != Action::Cascade {
+            search.follow(key, Effect::Sets, headers(fires), "true")?;
+        } else {
+            let changes_detail = differs_from_new(write, key);
+            let stays_equal = stays_equal(write, key);
+            if let Some(stays_equal) = &stays_equal {
+                search.follow(
+                    key,
+                    Effect::SetsEqual,
+                    headers(format!("{fires} AND {stays_equal}")),
+                    &changes_detail,
+                )?;
+            }
+            let moves = format!("{fires} AND ({}) IS NOT TRUE", stays_equal.as_deref().unwrap_or("false"));
+            search.follow(key, Effect::Sets, headers(moves), &changes_detail)?;
+        }
     }
     Ok(search.found)
 }
@@ -55,8 +72,7 @@ pub(super) fn cascades(write: &Statements, all: &[Statements], describe: Describ
 /// A condition: the action fires for the row `t`. `None` if it never does.
 fn fires(write: &Statements, key: &ForeignKey, action: Action) -> Option<String> {
     let columns = || key.pairs.iter().filter_map(|pair| write.table.column(&pair.to));
-    let has_one_form = |type_name: &str| ["int2", "int4", "int8", "uuid"].contains(&type_name);
-    let stays = |column: &Column| column.is_key && !write.changes_keys && has_one_form(&column.attribute.item_type);
+    let stays = |column: &Column| column.is_key && !write.changes_keys && column.has_one_form();
     if action == Action::None {
         None
     } else if write.op == Op::Delete {
@@ -76,6 +92,24 @@ fn differs_from_new(write: &Statements, key: &ForeignKey) -> String {
     format!("{} <> ARRAY[{new}]", texts("d0", pairs().map(|(from, _)| from)))
 }
 
+/// A condition: the row `t` keeps an equal value, as `'Bob'` and `'bob'` can be. `None` if the types rule that out.
+fn stays_equal(write: &Statements, key: &ForeignKey) -> Option<String> {
+    let columns = || key.pairs.iter().filter_map(|pair| write.table.column(&pair.to));
+    let is_equal = |column: &Column| {
+        format!("t.{} {} {}", column.name(), column.attribute.equals, column.value(&new_text(column)))
+    };
+    (!columns().all(Column::has_one_form)).then(|| columns().map(is_equal).collect::<Vec<_>>().join(" AND "))
+}
+
+/// What an action does to a detail.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Deletes,
+    Sets,
+    /// It sets values that are equal to the old ones, so the detail can be found as before.
+    SetsEqual,
+}
+
 /// The rows for which an action fires, as the parts of a query.
 #[derive(Clone)]
 struct Headers<'a> {
@@ -93,7 +127,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn follow(&mut self, key: &Rc<ForeignKey>, deletes: bool, headers: Headers, changes_detail: &str) -> Result<()> {
+    fn follow(&mut self, key: &Rc<ForeignKey>, effect: Effect, headers: Headers, changes_detail: &str) -> Result<()> {
         let link = Link { key: key.clone(), detail: (self.describe)(key.detail)? };
         if !link.is_visible() {
             let query = format!("SELECT '', '{{}}'::text[], '' FROM {} WHERE {}", headers.from, headers.condition);
@@ -110,8 +144,14 @@ impl Search<'_> {
             condition += &format!(" AND NOT {}", write.is_incoming(&alias));
         }
         let is_ring = self.path.iter().any(|earlier| earlier.detail == key.detail && earlier.name == key.name);
-        let is_tolerable = !deletes && !is_ring && link.keeps_identity();
-        let query = format!("SELECT {} FROM {from} WHERE {condition}", link.describe_row(&alias));
+        let can_be_found = match effect {
+            Effect::Deletes => false,
+            Effect::Sets => link.keeps_identity(),
+            Effect::SetsEqual => !link.detail.identity().is_empty(),
+        };
+        let is_tolerable = can_be_found && !is_ring;
+        let class = if is_tolerable { format!(", {}", link.identity_class(&alias)) } else { String::new() };
+        let query = format!("SELECT {}{class} FROM {from} WHERE {condition}", link.describe_row(&alias));
         self.found.push(Cascade { link: link.clone(), is_tolerable, query });
         if !is_tolerable {
             return Ok(());
@@ -121,7 +161,8 @@ impl Search<'_> {
         let details = Headers { alias: &alias, from, condition };
         for next in link.detail.actions.iter().filter(|next| next.on_update != Action::None) {
             if next.pairs.iter().any(|pair| link.columns().any(|column| *column == pair.to)) {
-                self.follow(next, next.on_update == Action::AsDelete, details.clone(), "true")?;
+                let effect = if next.on_update == Action::AsDelete { Effect::Deletes } else { Effect::Sets };
+                self.follow(next, effect, details.clone(), "true")?;
             }
         }
         self.path.pop();
@@ -164,8 +205,27 @@ impl Link {
     }
 
     /// The texts of the columns that tell the detail's rows apart.
-    pub(super) fn identity(&self, alias: &str) -> String {
+    fn identity(&self, alias: &str) -> String {
         texts(alias, self.detail.identity().into_iter().map(|attribute| &attribute.name))
+    }
+
+    /// Like [`Self::identity`], but the same after any action has given the key an equal value.
+    pub(super) fn identity_class(&self, alias: &str) -> String {
+        let parts = self.detail.identity().into_iter().map(|attribute| {
+            let value = format!("{alias}.{}", identifier(&attribute.name));
+            let is_set = self.columns().any(|column| *column == attribute.name);
+            let may_be_set = is_set || (attribute.is_cascaded && attribute.is_hashable);
+            let class = if !may_be_set || attribute.has_one_form() {
+                value
+            } else if attribute.item_type == "numeric" && !attribute.is_array {
+                // Its hash leaves the sign out.
+                format!("trim_scale({value})")
+            } else {
+                format!("hash_array_extended(ARRAY[{value}], 0)")
+            };
+            format!("{class}::text COLLATE \"C\"")
+        });
+        format!("ARRAY[{}]::text[]", list(parts))
     }
 
     /// The columns that the action sets, as one text.

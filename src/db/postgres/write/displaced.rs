@@ -63,8 +63,11 @@ impl Displaced {
             for (number, link) in self.links.iter().enumerate().filter(|(_, link)| puts_right(write, link)) {
                 let incoming = write.incoming();
                 let table = &write.table.rows;
-                let query =
-                    format!("SELECT {} FROM {incoming} JOIN {table} t ON {}", link.identity("t"), write.finds("t"));
+                let query = format!(
+                    "SELECT {} FROM {incoming} JOIN {table} t ON {}",
+                    link.identity_class("t"),
+                    write.finds("t")
+                );
                 session.each_row(&query, parameters, |row| {
                     pending.entries.push(&[&entry_key(number, &row.get::<_, Vec<_>>(0))])
                 })?;
@@ -74,11 +77,15 @@ impl Displaced {
             let limit = if *is_tolerable { "" } else { " LIMIT 1" };
             let mut first_key = None;
             session.each_row(&format!("{query}{limit}"), parameters, |row| {
+                if !is_tolerable {
+                    first_key = Some(row.get(0));
+                    return Ok(());
+                }
                 let detail =
                     Detail { link: self.number(link), key: row.get(0), identity: row.get(1), reference: row.get(2) };
                 let stored = serde_json::to_vec(&detail).map_err(Error::storage)?;
                 first_key.get_or_insert(detail.key);
-                pending.entries.push(&[&entry_key(detail.link, &detail.identity), &stored])
+                pending.entries.push(&[&entry_key(detail.link, &row.get::<_, Vec<_>>(3)), &stored])
             })?;
             match first_key {
                 Some(key) if !is_tolerable => return Err(link.refusal(&key).into()),
@@ -139,8 +146,8 @@ fn puts_right(write: &Statements, link: &Link) -> bool {
     table.relation.family.contains(&link.key.detail) && link.columns().all(|column| table.column(column).is_some())
 }
 
-fn entry_key(link: usize, identity: &[Option<String>]) -> [u8; ENTRY_KEY_BYTES] {
-    xxh3_128(serde_json::json!([link, identity]).to_string().as_bytes()).to_be_bytes()
+fn entry_key(link: usize, identity_class: &[Option<String>]) -> [u8; ENTRY_KEY_BYTES] {
+    xxh3_128(serde_json::json!([link, identity_class]).to_string().as_bytes()).to_be_bytes()
 }
 
 /// Takes the detail's identity as `$1`, and its reference as `$2`.

@@ -34,9 +34,9 @@ const REFERENCES: &str = "
 /// Each pass puts right what the actions of the one before have changed, which sets off fewer.
 const MAX_PASSES: usize = 5;
 
-struct Staged<'a> {
+pub(super) struct Staged<'a> {
     contents: &'a dyn Contents,
-    statements: Statements,
+    pub(super) statements: Statements,
     rows: u64,
 }
 
@@ -110,29 +110,37 @@ impl PostgresTarget {
         Ok(count)
     }
 
-    /// Tries the gentlest way first: table by table; then all in one statement; then by deleting and inserting.
+    /// Tries the gentlest way first: table by table; then row by row; and what is left, all in one statement.
     fn write_all(&self, groups: &[Vec<&Staged>], prunes: bool) -> Result<()> {
         let mut refused_table = None;
         let in_order = self.undone_if_refused(|| self.write_in_order(groups, prunes, &mut refused_table));
-        let about = refused_table.map_or("the load".to_owned(), |staged| staged.contents.about());
-        let in_order = in_order.map_err(|failure| put_down_to_action(failure, groups));
-        let mut refusal = match in_order {
-            Err(Failure::Refused(refusal)) if refusal.obstacle != Obstacle::Permanent && !self.settings.history => {
-                refusal
-            }
-            outcome => return outcome.map_err(|failure| failure.into_error(about)),
-        };
-        for reinserts in [false, true] {
-            let steps = steps_of_all(&groups.concat(), prunes, reinserts);
-            let outcome = self.undone_if_refused(|| self.run_steps(&steps, &[]));
-            match outcome.map_err(|failure| put_down_to_action(failure, groups)) {
-                Ok(_) => return Ok(()),
-                Err(Failure::Refused(later)) if !reinserts => refusal = later,
-                Err(Failure::Refused(_)) => {}
-                Err(Failure::Failed(error)) => return Err(error),
+        match in_order.map_err(|failure| put_down_to_action(failure, groups)) {
+            Err(Failure::Refused(refusal)) if refusal.obstacle != Obstacle::Permanent && !self.settings.history => {}
+            outcome => {
+                let about = refused_table.map_or("the load".to_owned(), |staged| staged.contents.about());
+                return outcome.map_err(|failure| failure.into_error(about));
             }
         }
-        Err(refusal.into_error(about))
+        let tables = groups.concat();
+        for table in &tables {
+            self.session.script(&format!("CREATE INDEX ON {} (n)", table.statements.rows))?;
+        }
+        let stuck = self.write_piecemeal(&tables, prunes)?;
+        let at_once =
+            |reinserts| self.undone_if_refused(|| self.run_steps(&steps_of_all(&tables, prunes, reinserts), &[]));
+        let refusal = match at_once(false).map_err(|failure| put_down_to_action(failure, groups)) {
+            Ok(_) => return Ok(()),
+            Err(Failure::Failed(error)) => return Err(error),
+            Err(Failure::Refused(refusal)) => refusal,
+        };
+        match at_once(true) {
+            Ok(_) => Ok(()),
+            Err(Failure::Failed(error)) => Err(error),
+            Err(Failure::Refused(_)) => Err(match stuck.iter().find(|stuck| stuck.refusal.remedy == refusal.remedy) {
+                Some(stuck) => self.name_row(stuck.table, Disproof { refusal, row: stuck.row }),
+                None => refusal.into_error("the load of the topics"),
+            }),
+        }
     }
 
     /// As in a cycle: deletes, details first; then all else; then the deletes that a surviving row held back.

@@ -7,6 +7,7 @@ mod displaced;
 mod fit;
 mod incoming;
 mod load;
+mod piecemeal;
 mod proof;
 mod provide;
 mod refusal;

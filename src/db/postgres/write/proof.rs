@@ -3,6 +3,7 @@
 //! A plain table with the source's types needs neither, so the usual replica pays nothing.
 
 use super::PostgresTarget;
+use super::cascade::Link;
 use super::refusal::{Attempt, Failure};
 use super::statements::{Statements, new_text};
 use super::table::Column;
@@ -52,7 +53,7 @@ impl PostgresTarget {
         &self,
         statements: &Statements,
         parameters: &[Parameter],
-        acted_on: &[&str],
+        acted_on: &[&Link],
     ) -> Attempt<Option<Disproof>> {
         let table = &statements.table;
         let name = table.relation.name();
@@ -83,9 +84,9 @@ impl PostgresTarget {
             let column = ident(&attribute.name);
             if attribute.is_always_identity {
                 return about_row(always_identity(statements, &attribute.name), row);
-            } else if acted_on.contains(&attribute.name.as_str()) {
+            } else if let Some(link) = acted_on.iter().find(|link| link.columns().any(|set| *set == attribute.name)) {
                 let cause = format!("a foreign key's action changes column {column} of {name} after it is written");
-                return about_row(Refusal { obstacle: Obstacle::Reference, ..Refusal::because(cause) }, row);
+                return about_row(Refusal { cause, ..link.refusal("") }, row);
             } else if !(is_ours && table.relation.has_triggers) {
                 let refusal = no_effect(statements);
                 return about_row(Refusal { cause: format!("column {column}: {}", refusal.cause), ..refusal }, row);
@@ -135,7 +136,7 @@ fn read_back(statements: &Statements) -> String {
     )
 }
 
-fn missing(statements: &Statements, acted_on: &[&str]) -> Refusal {
+fn missing(statements: &Statements, acted_on: &[&Link]) -> Refusal {
     let identity = statements.table.key().find(|column| column.attribute.is_always_identity);
     match identity.filter(|_| statements.changes_keys) {
         Some(column) => always_identity(statements, &column.attribute.name),

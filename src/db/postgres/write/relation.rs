@@ -53,6 +53,9 @@ pub(super) struct Attribute {
     pub(super) delimiter: u8,
     /// The type's own equality operator.
     pub(super) equals: String,
+    /// A foreign key sets it `ON UPDATE CASCADE`.
+    pub(super) is_cascaded: bool,
+    pub(super) is_hashable: bool,
     not_null: bool,
     pub(super) is_always_identity: bool,
     pub(super) is_generated: bool,
@@ -96,6 +99,13 @@ pub(super) struct ColumnPair {
     pub(super) equals: String,
     /// The header's, where the detail has another.
     pub(super) collation: Option<String>,
+}
+
+impl Attribute {
+    /// Whether equal values of its type surely have the same text.
+    pub(super) fn has_one_form(&self) -> bool {
+        ["int2", "int4", "int8", "uuid"].contains(&self.item_type.as_str())
+    }
 }
 
 impl Relation {

@@ -31,6 +31,10 @@ SELECT json_build_object(
             'equals', coalesce((
                 SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator
                 WHERE (oprname, oprleft, oprright, oprnamespace) = ('=', base.oid, base.oid, base.typnamespace)), '='),
+            'is_cascaded', EXISTS (
+                SELECT FROM pg_constraint WHERE conrelid = me.oid AND confupdtype = 'c' AND attnum = ANY (conkey)),
+            'is_hashable', base.typcategory = 'S' OR EXISTS (
+                SELECT FROM pg_opclass JOIN pg_am ON pg_am.oid = opcmethod WHERE amname = 'hash' AND opcintype = base.oid),
             'not_null', attnotnull, 'is_always_identity', attidentity = 'a', 'is_generated', attgenerated <> '')
         FROM pg_attribute, LATERAL (
             WITH RECURSIVE chain AS (

@@ -92,11 +92,15 @@ impl Statements {
 
     /// Removes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
     pub(super) fn delete_and_insert(&self) -> [String; 2] {
-        let finds = self.finds("t");
-        let differs = self.differs();
-        let is_there = format!("EXISTS (SELECT FROM {} t WHERE {finds} AND NOT {differs})", self.table.rows);
-        let delete = self.remove(&self.incoming(), &format!("{finds} AND {differs}"));
-        [delete, self.insert(&format!("{} WHERE NOT {is_there}", self.incoming()))]
+        let delete = self.remove(&self.incoming(), &format!("{} AND {}", self.finds("t"), self.differs()));
+        [delete, self.insert(&self.unwritten())]
+    }
+
+    /// The incoming rows that the table does not have as they are, for a `FROM` clause.
+    pub(super) fn unwritten(&self) -> String {
+        let is_there =
+            format!("SELECT FROM {} t WHERE {} AND NOT {}", self.table.rows, self.finds("t"), self.differs());
+        format!("{} WHERE NOT EXISTS ({is_there})", self.incoming())
     }
 
     /// Removes every row that is not among the incoming ones.
@@ -113,7 +117,7 @@ impl Statements {
             return format!("{} i", self.rows);
         }
         // The old key may be gone: a foreign key's action has moved the row, or the target never had it.
-        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.has_key("t", "old"));
+        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.has_exact_key("t", "old"));
         let keys = self
             .finding()
             .map(|Column { field, .. }| format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}"));
@@ -122,12 +126,18 @@ impl Statements {
 
     /// A condition: the table's row `alias` is the one that the incoming row `i` changes or removes.
     pub(super) fn finds(&self, alias: &str) -> String {
-        let mut condition = self.has_key(alias, if self.changes_keys { "key" } else { "c" });
-        if self.op == Op::Delete {
-            // Equal is not enough: under `citext`, the row may be the one that has replaced ours.
-            for column in self.table.key() {
-                condition += &format!(" AND {} = {}", column.stored_text(alias), column.text(&new_text(column)));
-            }
+        match self.op {
+            Op::Delete => self.has_exact_key(alias, "c"),
+            _ => self.has_key(alias, if self.changes_keys { "key" } else { "c" }),
+        }
+    }
+
+    /// For a key that goes away, equal is not enough: under `citext`, the row may be the one that has replaced ours.
+    fn has_exact_key(&self, alias: &str, prefix: &str) -> String {
+        let mut condition = self.has_key(alias, prefix);
+        for column in self.table.key() {
+            let incoming = column.text(&format!("i.{prefix}{}", column.field));
+            condition += &format!(" AND {} = {incoming}", column.stored_text(alias));
         }
         condition
     }

@@ -135,6 +135,10 @@ impl Column {
         identifier(&self.attribute.name)
     }
 
+    pub(super) fn has_one_form(&self) -> bool {
+        self.attribute.has_one_form()
+    }
+
     /// Text as a value to write. It has no modifier, because a cast cuts short what an assignment refuses.
     pub(super) fn value(&self, text: &str) -> String {
         self.fit.cast(text, &self.attribute.bare_type)
