@@ -278,3 +278,13 @@ fn a_reload_hands_a_unique_value_from_row_to_row() {
     source.apply(&target, &["--reload"]);
     target.assert_equals(&source, &["h", "d"]);
 }
+
+#[test]
+fn a_detail_changes_its_key_after_a_cascade_has_respelled_it() {
+    let both = same_ddl(
+        "CREATE EXTENSION citext; CREATE TABLE h (id citext PRIMARY KEY, code int UNIQUE);
+         CREATE TABLE d (h citext PRIMARY KEY REFERENCES h ON UPDATE CASCADE, code int UNIQUE)",
+        "INSERT INTO h VALUES ('a', 1); INSERT INTO d VALUES ('a', 1)",
+    );
+    follows(&both, "UPDATE h SET id = 'b'; INSERT INTO h VALUES ('A', 2)");
+}

@@ -33,7 +33,9 @@ impl PostgresTarget {
             return Err(Refusal::because(misfit).into());
         }
         let changes_keys = batch.rows.iter().any(|row| row.replaces.is_some());
-        Ok(Statements { table, op: batch.op, at: batch.at, rows, changes_keys })
+        self.transaction.snapshots.insert(batch.at);
+        let is_one_snapshot = self.transaction.snapshots.len() == 1;
+        Ok(Statements { table, op: batch.op, at: batch.at, rows, changes_keys, is_one_snapshot })
     }
 
     /// `false` if `COPY` could not be proven, or would not convert a value.

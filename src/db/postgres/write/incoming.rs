@@ -19,7 +19,7 @@ pub(super) struct Parameters(Vec<Vec<Option<String>>>);
 
 impl Parameters {
     /// Adds these columns of the rows. Gives a relation with a column `c<field>` for each, `copy`, and the row's
-    /// number `n`. If a row changes its key, there is also `old<field>` for each column that finds a row.
+    /// number `n`. If a row changes its key, there is also `old<field>` for each column that can find the old row.
     pub(super) fn add<'a>(
         &mut self,
         shape: &Shape,
@@ -30,7 +30,8 @@ impl Parameters {
         let first = self.0.len();
         let mut names = self.add_values(shape, "c", columns.collect(), rows.iter().map(|row| row.image))?;
         if rows.iter().any(|row| row.replaces.is_some()) {
-            let finding = table.columns.iter().filter(|column| column.is_key || table.keyless).collect();
+            let needs_whole_row = table.keyless || table.has_respellable_key();
+            let finding = table.columns.iter().filter(|column| column.is_key || needs_whole_row).collect();
             let old_images = rows.iter().map(|row| row.replaces.unwrap_or(row.image));
             names.extend(self.add_values(shape, "old", finding, old_images)?);
         }

@@ -53,7 +53,7 @@ impl PostgresTarget {
         for (place, &contents) in tables.iter().enumerate() {
             let table = self.table(contents.shape())?;
             let rows = format!("pg_temp.incoming{place}");
-            let statements = Statements { table, op: Op::Read, at, rows, changes_keys: false };
+            let statements = Statements { table, op: Op::Read, at, rows, changes_keys: false, is_one_snapshot: false };
             let rows =
                 self.stage(contents, &statements, prunes).map_err(|failure| failure.into_error(contents.about()))?;
             let table = Staged { contents, statements, rows };

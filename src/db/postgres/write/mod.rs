@@ -77,6 +77,8 @@ struct Transaction {
     catalog: Catalog,
     tables: HashMap<(SchemaId, SchemaId), Rc<Table>>,
     displaced: Displaced,
+    /// When the source was read, for the events so far.
+    snapshots: BTreeSet<Stamp>,
 }
 
 impl PostgresTarget {

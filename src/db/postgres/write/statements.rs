@@ -23,6 +23,8 @@ pub(super) struct Statements {
     pub(super) rows: String,
     /// Some of the rows replace one of another key.
     pub(super) changes_keys: bool,
+    /// All rows of the transaction so far stood in the source at one instant.
+    pub(super) is_one_snapshot: bool,
 }
 
 /// One statement of these steps, which gives the number of rows that each has written.
@@ -117,7 +119,7 @@ impl Statements {
             return format!("{} i", self.rows);
         }
         // The old key may be gone: a foreign key's action has moved the row, or the target never had it.
-        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.has_exact_key("t", "old"));
+        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.is_old_row("t"));
         let keys = self
             .finding()
             .map(|Column { field, .. }| format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}"));
@@ -130,6 +132,23 @@ impl Statements {
             Op::Delete => self.has_exact_key(alias, "c"),
             _ => self.has_key(alias, if self.changes_keys { "key" } else { "c" }),
         }
+    }
+
+    /// A condition: the row `alias` is the one whose key changes, even if an action has respelled that key.
+    fn is_old_row(&self, alias: &str) -> String {
+        let has_exact_key = self.has_exact_key(alias, "old");
+        if !self.is_one_snapshot || !self.table.has_respellable_key() {
+            return has_exact_key;
+        }
+        // A row that has replaced ours cannot be its like: the unique value that made the pair is in the new row.
+        let likenesses = self.table.written().map(|column| {
+            let old = format!("i.old{}", column.field);
+            let is_same = format!("{} IS NOT DISTINCT FROM {}", column.stored_text(alias), column.text(&old));
+            let is_equal = format!("{alias}.{} {} {}", column.name(), column.attribute.equals, column.value(&old));
+            if column.attribute.is_cascaded { format!("({is_same} OR {is_equal})") } else { is_same }
+        });
+        let is_alike = likenesses.collect::<Vec<_>>().join(" AND ");
+        format!("{} AND (({has_exact_key}) OR ({is_alike}))", self.has_key(alias, "old"))
     }
 
     /// For a key that goes away, equal is not enough: under `citext`, the row may be the one that has replaced ours.

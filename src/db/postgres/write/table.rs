@@ -117,6 +117,11 @@ impl Table {
             && indexes.any(|index| index.predicate.as_deref() == predicate && index.columns.iter().all(is_key))
     }
 
+    /// A foreign key's action can give a row an equal key in other bytes, as `'bob'` for `'Bob'`.
+    pub(super) fn has_respellable_key(&self) -> bool {
+        self.key().any(|column| column.attribute.is_cascaded && !column.has_one_form())
+    }
+
     /// A statement on it does just what it says, so it needs no reading back.
     pub(super) fn is_plain(&self) -> bool {
         let Relation { is_table, row_security, has_rules, has_triggers, .. } = *self.relation;
