@@ -246,8 +246,9 @@ fn a_reload_and_a_history_take_key_changes_too() {
 #[test]
 fn a_new_row_may_take_a_key_that_equals_the_one_that_another_row_leaves() {
     let both = same_ddl(
-        "CREATE EXTENSION citext; CREATE TABLE h (id citext PRIMARY KEY, code int UNIQUE, note text)",
-        "INSERT INTO h VALUES ('a', 1, 'old')",
+        "CREATE EXTENSION citext; CREATE TABLE h (id citext PRIMARY KEY, code int UNIQUE, note text);
+         CREATE TABLE d (id int PRIMARY KEY, code int REFERENCES h (code))",
+        "INSERT INTO h VALUES ('a', 1, 'old'); INSERT INTO d VALUES (1, 1)",
     );
     follows(&both, "UPDATE h SET id = 'b'; INSERT INTO h VALUES ('A', 2, 'new')");
 }
