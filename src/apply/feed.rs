@@ -54,7 +54,7 @@ impl Feed {
     pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
         let kafka = Settings::new(config, timeout);
         Ok(Self {
-            reader: Reader::new(&kafka, End::Stable)?,
+            reader: Reader::new(&kafka, End::Stable)?.with_other_keys(),
             shapes: Shapes::new(SchemaRegistry::new(&config.registry, timeout)?),
             names: Names::of(&config.name),
             checkpoint: Checkpoint::default(),

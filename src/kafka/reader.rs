@@ -149,6 +149,7 @@ pub(crate) struct Reader {
     settings: Settings,
     pub(super) metadata: MetadataClient,
     consumer: BaseConsumer<ClientErrors>,
+    reads_other_keys: bool,
 }
 
 impl Reader {
@@ -178,7 +179,13 @@ impl Reader {
             settings: settings.clone(),
             metadata: MetadataClient::new(settings, end)?,
             consumer: settings.create(&defaults, &fixed, ClientErrors::default())?,
+            reads_other_keys: false,
         })
+    }
+
+    /// Fills in `Record::other_key`. Only on request, since librdkafka allocates even to find that a record has no headers.
+    pub(crate) fn with_other_keys(self) -> Self {
+        Self { reads_other_keys: true, ..self }
     }
 
     /// Starts to fetch the spans, besides what is being fetched already. Their ends are not looked at.
@@ -197,7 +204,7 @@ impl Reader {
     /// Visits the next record of what is being followed, if one comes soon.
     pub(crate) fn visit_next(&self, visit: Visit) -> Result<()> {
         match self.poll(TICK)? {
-            Polled::Record(message) => visit(record_of(&message), message.offset()),
+            Polled::Record(message) => visit(self.record_of(&message), message.offset()),
             Polled::PartitionEnd | Polled::Nothing => Ok(()),
         }
     }
@@ -215,6 +222,14 @@ impl Reader {
         }
     }
 
+    fn record_of<'a>(&self, message: &'a BorrowedMessage) -> Record<'a> {
+        Record {
+            partition: message.partition(),
+            other_key: if self.reads_other_keys { other_key_of(message) } else { None },
+            ..Record::new(message.topic(), message.key(), message.payload())
+        }
+    }
+
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
         // A partition's end is a cue to look at the positions. Ends come in bursts, and one look serves a burst.
         let mut cued_at = None::<Instant>;
@@ -228,7 +243,7 @@ impl Reader {
                     let partition = message.partition();
                     let offset = message.offset();
                     if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
-                        visit(record_of(message), offset)?;
+                        visit(self.record_of(message), offset)?;
                         idle_since = None;
                     }
                 }
@@ -280,13 +295,8 @@ impl Reader {
     }
 }
 
-fn record_of<'a>(message: &'a BorrowedMessage) -> Record<'a> {
-    let mut headers = message.headers().into_iter().flat_map(Headers::iter);
-    Record {
-        partition: message.partition(),
-        other_key: headers.find_map(|header| OtherKey::from_header(header.key, header.value?)),
-        ..Record::new(message.topic(), message.key(), message.payload())
-    }
+fn other_key_of<'a>(message: &'a BorrowedMessage) -> Option<OtherKey<'a>> {
+    message.headers()?.iter().find_map(|header| OtherKey::from_header(header.key, header.value?))
 }
 
 enum Polled<'a> {
