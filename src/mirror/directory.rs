@@ -40,6 +40,8 @@ impl StateDir {
     pub(crate) fn identity(&self) -> Result<String> {
         let file = self.path.join("instance");
         if !file.exists() {
+            // The directory may have been removed since it was locked. Opening the mirror makes it again too.
+            std::fs::create_dir_all(&self.path).map_err(Error::storage)?;
             std::fs::write(&file, uuid::Uuid::new_v4().to_string()).map_err(Error::storage)?;
         }
         // A copy of the directory has the same text, but another inode.

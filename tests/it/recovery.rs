@@ -30,6 +30,23 @@ fn a_lost_state_directory_is_rebuilt() {
 }
 
 #[test]
+fn a_state_directory_that_is_removed_during_a_start_is_made_again() {
+    // The first point is passed before the connector joins its group, and the others with the mirror open.
+    for point in ["before-snapshot", "after-read", "before-commit", "after-commit"] {
+        let rig = Rig::parcels();
+        rig.execute(CHANGES);
+        let mut connector = rig.launch(&["run"]).pause_at(point).spawn();
+        connector.wait_at(point);
+        rig.remove_state_dir();
+        connector.resume(point);
+        connector.wait_for_fresh_cycle();
+        rig.execute("UPDATE parcel SET note = 'newer' WHERE id = 1");
+        connector.wait_for_fresh_cycle();
+        assert_eq!(rig.verify().len(), ALL_AGAIN.len() + CHANGED.len() + 1, "{point}");
+    }
+}
+
+#[test]
 fn no_position_is_lost_over_empty_cycles_and_a_stale_state_directory() {
     let rig = Rig::new(shop::SCHEMA);
     rig.capture(&[("customer", Method::Timestamp), ("orders", Method::Snapshot)], "never");
