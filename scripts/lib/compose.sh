@@ -21,7 +21,7 @@ POSTGRES_FSYNC=off
 POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-replica}
 SETTINGS
     for server; do
-        port=$(free_port)
+        port=$(free_port "$dir")
         case $server in
         postgres)
             echo "POSTGRES_PORT=$port"

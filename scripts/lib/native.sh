@@ -4,12 +4,13 @@
 
 readonly START_SECONDS=180
 
-# Below the ephemeral range, so that no outgoing connection takes the port while a server starts.
+# free_port DIR: below the ephemeral range, so that no outgoing connection takes the port while a server starts.
+# DIR keeps those that were given out, since a server that is still starting does not hold its own yet.
 free_port() {
     perl -MIO::Socket::INET -e '
         do { $port = 15000 + int rand 15000 }
-        until IO::Socket::INET->new(LocalAddr => "127.0.0.1", LocalPort => $port);
-        print $port'
+        until IO::Socket::INET->new(LocalAddr => "127.0.0.1", LocalPort => $port) and mkdir "$ARGV[0]/port.$port";
+        print $port' "$1"
 }
 
 # launch DIR NAME COMMAND...: in a process group of its own, so that Ctrl-C reaches only us.
@@ -45,7 +46,7 @@ start_postgres() {
     local dir=$1 bin port
     local -a as_owner=(env)
     bin=$(postgres_bin)
-    port=$(free_port)
+    port=$(free_port "$dir")
     mkdir "$dir/postgres" "$dir/locales"
     # For the tests of money, whose text depends on the locale.
     [[ -f /usr/share/i18n/locales/de_DE ]] || install_packages locales
@@ -68,8 +69,8 @@ start_postgres() {
 start_kafka() {
     local dir=$1 classpath port controller
     classpath=$(kafka_classpath)
-    port=$(free_port)
-    controller=$(free_port)
+    port=$(free_port "$dir")
+    controller=$(free_port "$dir")
     cat >"$dir/kafka.properties" <<PROPERTIES
 process.roles=broker,controller
 node.id=1
@@ -103,7 +104,7 @@ PROPERTIES
 start_registry() {
     local dir=$1 jar port
     jar=$(registry_jar)
-    port=$(free_port)
+    port=$(free_port "$dir")
     mkdir "$dir/registry"
     launch "$dir" registry java -Xmx768m "-Djava.io.tmpdir=$dir/registry" \
         -Dquarkus.http.host=127.0.0.1 "-Dquarkus.http.port=$port" -jar "$jar"
