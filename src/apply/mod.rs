@@ -208,9 +208,10 @@ impl Subscriber<'_> {
     /// A table without rows, or a column without values, has no event that would bring it.
     fn add_empty_tables(&mut self, position: &Position) -> Result<()> {
         let shapes = self.feed.unannounced(position)?;
+        let is_latest = position.lsn == self.feed.checkpoint.head.lsn;
         for shapes in shapes.chunks(TABLES_A_TRANSACTION) {
             self.target.begin(&BTreeSet::new())?;
-            shapes.iter().try_for_each(|&shape| self.target.provide(&self.feed.shapes[shape]))?;
+            shapes.iter().try_for_each(|&shape| self.target.provide(&self.feed.shapes[shape], is_latest))?;
             self.commit_unmoved()?;
         }
         Ok(())

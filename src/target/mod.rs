@@ -78,8 +78,9 @@ pub(crate) trait Target {
     fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
     /// Commits, and with the same stroke stores the position, if one is given.
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
-    /// Creates the table, or adds the columns that it lacks. Every write does that too.
-    fn provide(&mut self, shape: &Shape) -> Result<()>;
+    /// Creates the table, or adds the columns that it lacks. If no later shape of it has been written, the columns that
+    /// the target created also take its types. Every write does all that too.
+    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()>;
     fn is_empty(&mut self, shape: &Shape) -> Result<bool>;
     /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes them or says why not.
     /// `are_new` if the table is known not to have their keys.

@@ -51,6 +51,7 @@ impl PostgresTarget {
     pub(super) fn load_tables(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
         let mut staged = Vec::new();
         for (place, &contents) in tables.iter().enumerate() {
+            self.follow_key(contents.shape(), at)?;
             let table = self.table(contents.shape())?;
             let rows = format!("pg_temp.incoming{place}");
             let statements = Statements { table, op: Op::Read, at, rows, changes_keys: false, is_one_snapshot: false };

@@ -7,6 +7,7 @@ mod displaced;
 mod fit;
 mod incoming;
 mod load;
+mod migrate;
 mod piecemeal;
 mod proof;
 mod provide;
@@ -162,8 +163,8 @@ impl Target for PostgresTarget {
         verdict(self.commit_with(position))
     }
 
-    fn provide(&mut self, shape: &Shape) -> Result<()> {
-        self.table(shape).map(drop)
+    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()> {
+        self.provide_relation(shape, is_latest).map(drop).map_err(|error| error.about(&shape.table))
     }
 
     fn is_empty(&mut self, shape: &Shape) -> Result<bool> {

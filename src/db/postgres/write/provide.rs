@@ -1,6 +1,6 @@
 //! Finds a target table, creates it, or gives it its missing columns.
 //!
-//! Invariant: nothing that exists is altered or dropped. A type's name from the registry reaches SQL only as a
+//! Invariant: nothing is dropped, and only `migrate` alters what exists. A type's name from the registry reaches SQL only as a
 //! parameter; what goes into a statement is the server's own text for it.
 
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use postgres_protocol::escape::escape_identifier as identifier;
 use tokio_postgres::types::Type;
 
 use super::PostgresTarget;
+use super::migrate::{OUR_TABLE, add_key, mark_column, source_type};
 use super::relation::Relation;
 use super::table::{Table, column_name, name_for};
 use crate::config::TableName;
@@ -24,7 +25,7 @@ impl PostgresTarget {
         if let Some(table) = self.transaction.tables.get(&shape.ids) {
             return Ok(table.clone());
         }
-        let relation = self.provide_relation(shape).map_err(|error| error.about(&shape.table))?;
+        let relation = self.provide_relation(shape, true).map_err(|error| error.about(&shape.table))?;
         self.match_with(relation, shape)
     }
 
@@ -51,7 +52,8 @@ impl PostgresTarget {
         Ok(table)
     }
 
-    fn provide_relation(&mut self, shape: &Shape) -> Result<Rc<Relation>> {
+    /// Only the latest shape may change a column's type.
+    pub(super) fn provide_relation(&mut self, shape: &Shape, is_latest: bool) -> Result<Rc<Relation>> {
         let history = self.settings.history;
         let name = name_for(&shape.table, history)?;
         let is_lockable = "SELECT to_json(relkind IN ('r', 'p'))::text FROM pg_class WHERE oid = to_regclass($1)";
@@ -61,25 +63,37 @@ impl PostgresTarget {
         }
         let found = self.transaction.catalog.named(&self.session, &name)?;
         let mut missing = Vec::new();
+        let mut marks = String::new();
         for field in &shape.row.fields {
             let column = column_name(field, history);
             if found.as_ref().is_none_or(|relation| relation.attribute(&column).is_none()) {
                 missing.push(format!("{} {}", identifier(&column), self.type_for(field)?));
+                marks += &mark_column(&name, &column, source_type(field));
             }
         }
+        let is_retyped =
+            found.as_ref().filter(|_| is_latest).map_or(Ok(false), |found| self.follow_types(found, shape))?;
         match found {
-            Some(relation) if missing.is_empty() => return Ok(relation),
+            Some(relation) if missing.is_empty() && !is_retyped => return Ok(relation),
+            Some(_) if missing.is_empty() => {}
             Some(_) => {
                 let additions = list(missing.iter().map(|column| format!("ADD COLUMN {column}")));
-                self.session.script(&format!("ALTER TABLE {} {additions}", name.sql()))?;
+                self.session.script(&format!("ALTER TABLE {} {additions}; {marks}", name.sql()))?;
             }
-            None => self.create(&name, shape, &missing.join(", "))?,
+            None => self.create(&name, shape, &missing.join(", "), &marks)?,
         }
+        self.forget_table(&shape.table);
         let provided = self.transaction.catalog.named(&self.session, &name)?;
         provided.ok_or_else(|| Kind::Conflict.error("the table was dropped meanwhile"))
     }
 
-    fn create(&self, name: &TableName, shape: &Shape, columns: &str) -> Result<()> {
+    /// After it has been altered.
+    pub(super) fn forget_table(&mut self, source: &TableName) {
+        let name = name_for(source, self.settings.history).ok();
+        self.transaction.tables.retain(|_, table| Some(table.relation.name()) != name);
+    }
+
+    fn create(&self, name: &TableName, shape: &Shape, columns: &str, marks: &str) -> Result<()> {
         let history = self.settings.history;
         let table = name.sql();
         let schema = identifier(&name.schema);
@@ -87,24 +101,19 @@ impl PostgresTarget {
         if self.session.json("SELECT to_json(to_regnamespace($1) IS NULL)::text", &[(&schema, Type::TEXT)])? {
             self.session.script(&format!("CREATE SCHEMA {schema}"))?;
         }
-        let key = list(shape.key.fields.iter().map(|field| identifier(&column_name(field, history))));
-        let versions = "valid_from timestamptz NOT NULL, valid_to timestamptz, is_current boolean NOT NULL";
-        self.session.script(&match (history, shape.is_keyless()) {
-            (false, true) => format!("CREATE TABLE {table} ({columns})"),
-            (false, false) => format!("CREATE TABLE {table} ({columns}, PRIMARY KEY ({key}))"),
-            (true, true) => format!("CREATE TABLE {table} ({columns}, {versions})"),
-            (true, false) => format!(
-                "CREATE TABLE {table} ({columns}, {versions}, PRIMARY KEY ({key}, valid_from));
-                 CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current"
-            ),
-        })?;
+        let versions = ", valid_from timestamptz NOT NULL, valid_to timestamptz, is_current boolean NOT NULL";
+        self.session.script(&format!(
+            "CREATE TABLE {table} ({columns}{}); COMMENT ON TABLE {table} IS '{OUR_TABLE}'; {marks} {}",
+            if history { versions } else { "" },
+            add_key(name, shape, history, true)
+        ))?;
         tracing::info!("created {name}");
         Ok(())
     }
 
     /// The source's type; or text, where the target does not have it.
-    fn type_for(&self, field: &Field) -> Result<String> {
-        let declared = field.sql_type.as_deref().unwrap_or("text");
+    pub(super) fn type_for(&self, field: &Field) -> Result<String> {
+        let declared = source_type(field);
         let is_plain = |letter: char| letter.is_ascii_digit() || ",-()[]".contains(letter);
         if declared.strip_prefix("numeric(").is_some_and(|rest| rest.chars().all(is_plain)) {
             // Before version 15 a scale must lie between 0 and the precision, as it does in the Avro type.

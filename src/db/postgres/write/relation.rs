@@ -22,6 +22,7 @@ pub(super) struct Relation {
     schema: String,
     table: String,
     pub(super) oid: Oid,
+    pub(super) comment: Option<String>,
     /// Itself, its partitions, and the tables that it is a partition of.
     pub(super) family: Vec<Oid>,
     /// By plain inheritance, at any depth: schema and table.
@@ -44,6 +45,7 @@ pub(super) struct Relation {
 #[derive(Clone, Deserialize)]
 pub(super) struct Attribute {
     pub(super) name: String,
+    pub(super) comment: Option<String>,
     /// Without its modifier, and with it.
     pub(super) bare_type: String,
     pub(super) full_type: String,
@@ -63,6 +65,9 @@ pub(super) struct Attribute {
 
 #[derive(Deserialize)]
 pub(super) struct UniqueIndex {
+    pub(super) quoted_name: String,
+    /// The constraint's name, if it is the primary key.
+    pub(super) primary_key: Option<String>,
     pub(super) columns: Vec<String>,
     pub(super) is_immediate: bool,
     pub(super) predicate: Option<String>,

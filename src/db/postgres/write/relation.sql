@@ -5,7 +5,7 @@ WITH me AS (
     WHERE c.oid = coalesce(to_regclass($1)::oid, $2)
 )
 SELECT json_build_object(
-    'schema', nspname, 'table', relname, 'oid', me.oid::int8,
+    'schema', nspname, 'table', relname, 'oid', me.oid::int8, 'comment', obj_description(me.oid, 'pg_class'),
     'family', (tree || ancestors)::int8[],
     'children', CASE WHEN relkind = 'r' AND relhassubclass THEN ARRAY(
         WITH RECURSIVE child AS (
@@ -24,6 +24,7 @@ SELECT json_build_object(
     'attributes', ARRAY(
         SELECT json_build_object(
             'name', attname, 'bare_type', format_type(atttypid, -1), 'full_type', format_type(atttypid, atttypmod),
+            'comment', col_description(attrelid, attnum),
             'item_type', coalesce((SELECT typname FROM pg_type WHERE oid = base.typelem AND base.typcategory = 'A'), base.typname),
             'is_array', base.typcategory = 'A',
             'delimiter', ascii(base.typdelim::text),
@@ -46,6 +47,8 @@ SELECT json_build_object(
         WHERE attrelid = me.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
     'unique', ARRAY(
         SELECT json_build_object(
+            'quoted_name', indexrelid::regclass::text,
+            'primary_key', (SELECT relname FROM pg_class WHERE oid = indexrelid AND indisprimary),
             'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])),
             'is_immediate', indimmediate,
             'predicate', pg_get_expr(indpred, indrelid))
