@@ -9,6 +9,10 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) struct Error {
     pub(crate) kind: Kind,
     pub(crate) message: String,
+    /// The labels of the tables that cause it. A cycle without them would not meet it.
+    pub(crate) tables: Vec<String>,
+    /// The topic that causes it, for the code that does not know whose that is.
+    pub(crate) topic: Option<String>,
     storage: Option<Box<StorageFailure>>,
 }
 
@@ -84,7 +88,7 @@ impl Kind {
     }
 
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), storage: None }
+        Error { kind: self, message: message.to_string(), tables: Vec::new(), topic: None, storage: None }
     }
 }
 
@@ -99,12 +103,22 @@ impl Error {
         self
     }
 
+    pub(crate) fn caused_by(self, tables: impl IntoIterator<Item: Display>) -> Self {
+        Self { tables: tables.into_iter().map(|table| table.to_string()).collect(), ..self }
+    }
+
+    pub(crate) fn of_topic(self, topic: &str) -> Self {
+        Self { topic: Some(topic.to_owned()), ..self }
+    }
+
     pub(crate) fn storage(cause: impl Display) -> Self {
         Self {
             kind: Kind::Storage,
             message: format!(
                 "cannot use the state directory: {cause}; give state_dir a writable place with free space"
             ),
+            tables: Vec::new(),
+            topic: None,
             storage: Some(Box::new(StorageFailure { prefix: String::new(), cause: cause.to_string() })),
         }
     }

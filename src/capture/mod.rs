@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::checkpoint::{Marks, Stamp};
 use crate::config::{self, Sweep, TableConfig, TableName};
+use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
 use crate::plan::{Entry, Table};
 use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
@@ -98,7 +99,7 @@ pub(crate) struct Nomination {
 
 /// `marks` are `None` where nothing may be assumed: in an initial load, a resync or an interrupted cycle.
 pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Nomination {
-    let marks = marks.filter(|marks| still_hold(marks, table, snapshot));
+    let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
     let Candidates { rows, needs_sweep } = method.candidates(table, marks, snapshot);
     let schedule = method.schedule().unwrap_or(Sweep::Never);
@@ -107,13 +108,25 @@ pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &Snapshot
 }
 
 pub(crate) fn fingerprint(table: &Table, snapshot: &SnapshotInfo) -> u64 {
-    let server = format!("{} {}", snapshot.cluster, snapshot.incarnation);
-    xxh3_64_with_seed(server.as_bytes(), table.source.fingerprint)
+    on_server(table.source.fingerprints[0].hash, snapshot)
 }
 
-/// Marks mean nothing for another table or server, or for one that has gone back in time.
+fn on_server(fingerprint: u64, snapshot: &SnapshotInfo) -> u64 {
+    let server = format!("{} {}", snapshot.cluster, snapshot.incarnation);
+    xxh3_64_with_seed(server.as_bytes(), fingerprint)
+}
+
+/// The partitions that the table has gained since the marks were set. `None` if the marks mean nothing: they are of
+/// another table or server, or of one that has gone back in time.
+pub(crate) fn added_since(marks: &Marks, table: &Table, snapshot: &SnapshotInfo) -> Option<Vec<RelationId>> {
+    let mut fingerprints = table.source.fingerprints.iter();
+    let then = fingerprints.find(|fingerprint| on_server(fingerprint.hash, snapshot) == marks.fingerprint)?;
+    (snapshot.timeline.since(&marks.seen) != Since::WentBack).then(|| then.without.clone())
+}
+
+/// Whether the marks are of the table just as it is.
 pub(crate) fn still_hold(marks: &Marks, table: &Table, snapshot: &SnapshotInfo) -> bool {
-    marks.fingerprint == fingerprint(table, snapshot) && snapshot.timeline.since(&marks.seen) != Since::WentBack
+    added_since(marks, table, snapshot).is_some_and(|added| added.is_empty())
 }
 
 /// A clock that was set back must not put anything off.

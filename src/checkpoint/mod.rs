@@ -9,6 +9,7 @@
 
 pub(crate) mod fold;
 pub(crate) mod outbox;
+mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,11 +17,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::fold::Foreign;
 use crate::checkpoint::outbox::OutboxState;
-use crate::config::TableName;
 use crate::delta::digest::Digest;
 use crate::event::avro::SchemaId;
+use crate::observe::audit::SchemaChange;
+use crate::observe::lag::Lags;
 use crate::opaque::Opaque;
 use crate::plan::Table;
+use crate::plan::catalog::RelationId;
+pub(crate) use request::{Request, RequestRecord};
 
 pub(super) const FORMAT: &str = "1";
 
@@ -48,6 +52,12 @@ pub(crate) struct Head {
     /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resyncs: u64,
+    /// Those that the next audit record will carry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) unaudited: Vec<SchemaChange>,
+    /// The last leader was a `run` that goes on until it is stopped, rather than a scheduler's `run --once`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resident: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -122,6 +132,19 @@ pub(crate) struct TableState {
     /// The table has left the topic, and a resync has removed its keys.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) retired: bool,
+    /// What was last read under this name. It tells a renamed or replaced table from a new one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) relation: Option<RelationId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) fate: Option<Fate>,
+}
+
+/// What became of a table that was renamed, dropped or replaced, and of its keys.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fate {
+    /// The table is no longer published to this topic.
+    pub(crate) has_left: bool,
+    pub(crate) account: String,
 }
 
 /// How far a table has been read.
@@ -145,21 +168,6 @@ pub(crate) struct Timing {
     pub(crate) micros: i64,
 }
 
-/// An operator's wish. Anybody may write one; the checkpoint that fulfils it deletes it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Request {
-    Resync(TableName),
-    AllowDeletes(TableName),
-}
-
-impl Request {
-    /// A record for the state topic, under a key of its own.
-    pub(crate) fn record(requests: Vec<Self>) -> (String, Option<Vec<u8>>) {
-        (Item::Request(uuid::Uuid::new_v4().to_string()).key(), serde_json::to_vec(&requests).ok())
-    }
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Item {
     Head,
@@ -167,6 +175,7 @@ pub(crate) enum Item {
     /// By topic and label.
     Table(String, String),
     Outbox(String),
+    Lag(String),
     Request(String),
 }
 
@@ -181,6 +190,7 @@ impl Item {
             Self::Topic(topic) => format!("{FORMAT} topic {topic}"),
             Self::Table(topic, label) => format!("{FORMAT} table {topic} {label}"),
             Self::Outbox(label) => format!("{FORMAT} outbox {label}"),
+            Self::Lag(label) => format!("{FORMAT} lag {label}"),
             Self::Request(id) => format!("{FORMAT} request {id}"),
         }
     }
@@ -194,6 +204,7 @@ impl Item {
                 rest.split_once(' ').map(|(topic, label)| Self::Table(topic.to_owned(), label.to_owned()))?
             }
             ("outbox", label) => Self::Outbox(label.to_owned()),
+            ("lag", label) => Self::Lag(label.to_owned()),
             ("request", id) => Self::Request(id.to_owned()),
             _ => return None,
         })
@@ -205,6 +216,7 @@ pub(crate) struct Checkpoint {
     pub(crate) head: Head,
     pub(crate) topics: BTreeMap<String, TopicState>,
     pub(crate) outboxes: BTreeMap<String, OutboxState>,
+    pub(crate) lagging: Lags,
     pub(crate) requests: BTreeMap<String, Vec<Request>>,
     pub(crate) foreign: Foreign,
 }
@@ -223,6 +235,7 @@ impl Checkpoint {
                 self.topics.entry(topic).or_default().tables.insert(label, parsed);
             }
             Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
+            Item::Lag(label) => _ = self.lagging.insert(label, serde_json::from_slice(value)?),
             Item::Request(id) => _ = self.requests.insert(id, serde_json::from_slice(value)?),
         }
         Ok(())
@@ -234,6 +247,7 @@ impl Checkpoint {
             Item::Topic(topic) => _ = self.topics.remove(topic),
             Item::Table(topic, label) => _ = self.topics.get_mut(topic).map(|state| state.tables.remove(label)),
             Item::Outbox(label) => _ = self.outboxes.remove(label),
+            Item::Lag(label) => _ = self.lagging.remove(label),
             Item::Request(id) => _ = self.requests.remove(id),
         }
     }
@@ -245,6 +259,7 @@ impl Checkpoint {
             Item::Topic(topic) => serde_json::to_vec(self.topics.get(topic)?),
             Item::Table(topic, label) => serde_json::to_vec(self.topics.get(topic)?.tables.get(label)?),
             Item::Outbox(label) => serde_json::to_vec(self.outboxes.get(label)?),
+            Item::Lag(label) => serde_json::to_vec(self.lagging.get(label)?),
             Item::Request(id) => serde_json::to_vec(self.requests.get(id)?),
         };
         Some(value.expect("a checkpoint is plain data"))
@@ -254,19 +269,13 @@ impl Checkpoint {
         self.topics.get(&table.output.topic)?.tables.get(&table.label)
     }
 
+    /// Whether subscribers hold rows of the table with this label, on any topic.
+    pub(crate) fn has_rows_of(&self, label: &str) -> bool {
+        self.topics.values().filter_map(|topic| topic.tables.get(label)).any(|table| table.digest.rows > 0)
+    }
+
     pub(crate) fn table_mut(&mut self, table: &Table) -> &mut TableState {
         self.topics.entry(table.output.topic.clone()).or_default().tables.entry(table.label.clone()).or_default()
-    }
-
-    pub(crate) fn wants_resync(&self, table: &Table) -> bool {
-        self.requests.values().flatten().any(|request| matches!(request, Request::Resync(name) if *name == table.name))
-    }
-
-    pub(crate) fn allows_deletes(&self, table: &Table) -> bool {
-        self.requests
-            .values()
-            .flatten()
-            .any(|request| matches!(request, Request::AllowDeletes(name) if *name == table.name))
     }
 }
 

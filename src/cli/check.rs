@@ -19,11 +19,11 @@ pub(super) struct Options {}
 
 pub(super) fn run(common: &Common, _options: &Options) -> Result<()> {
     let config = common.load()?;
-    let report = check::run(common.open_source(&config), &config, common.timeout);
+    let report = report::interruptibly(|| Ok(check::run(&|| common.open_source(&config), &config, common.timeout)))?;
     report::print(common, &report, text)?;
     let kind = if report.is_misconfigured { Kind::Config } else { Kind::Fatal };
     let problems = counted(report.problems.len() as u64, "problem");
-    if report.ok { Ok(()) } else { Err(kind.error(format!("{problems} would stop the connector"))) }
+    if report.ok { Ok(()) } else { Err(kind.error(format!("{problems} would stop the connector, or hold a table"))) }
 }
 
 fn text(report: &Report) -> Vec<String> {

@@ -50,6 +50,7 @@ fn text(report: &Report) -> Vec<String> {
         let counts = if table.due { counts } else { "not due (see `every`)".to_owned() };
         lines.extend((!counts.is_empty()).then(|| format!("  {}: {counts}", table.table)));
     }
+    lines.extend(report.lagging.iter().map(|lag| format!("  {}: left out ({})", lag.table, lag.cause)));
     lines.extend(report.held.iter().map(|cause| format!("held: {cause}")));
     lines
 }

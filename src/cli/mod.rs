@@ -7,11 +7,13 @@ mod config_schema;
 mod diff;
 mod health;
 mod init;
+mod key_filter;
 mod logs;
 mod output;
 mod progress;
 mod report;
 mod request;
+mod resync;
 mod run;
 mod schemas;
 mod status;
@@ -27,9 +29,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::checkpoint::Request;
-use crate::config::{Config, SourceConfig};
-use crate::cycle::planner::Description;
+use crate::config::{Config, OnTableError, SourceConfig};
+use crate::cycle::planner;
 use crate::db;
 use crate::error::{Kind, Result};
 use crate::kafka::topics;
@@ -100,8 +101,16 @@ enum Command {
     /// Write the Avro schemas as .avsc files, from the database alone
     Schemas(schemas::Options),
     /// Ask the next cycle to publish tables again, in order
-    #[command(after_help = request::RESYNC_EXAMPLES)]
-    Resync(request::Options),
+    Resync(resync::Options),
+    /// Stop publishing tables until they are resumed, while the others go on
+    #[command(after_help = request::PAUSE_EXAMPLES)]
+    Pause(request::Options),
+    /// Let paused tables go on
+    #[command(after_help = request::PAUSE_EXAMPLES)]
+    Resume(request::Options),
+    /// Remove the keys that a dropped or renamed table has left in its topic
+    #[command(after_help = request::RETIRE_EXAMPLES)]
+    Retire(request::Options),
     /// Let the next cycle pass the max_deletes guard, once
     #[command(after_help = request::ALLOW_DELETES_EXAMPLES)]
     AllowDeletes(request::Options),
@@ -123,6 +132,13 @@ fn timeout(text: &str) -> Result<Duration, String> {
     parsed
         .filter(|duration| allowed.contains(duration))
         .ok_or_else(|| "write a duration from 100ms to 1h, such as 30s".to_owned())
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+    parsed
+        .filter(|duration| duration.as_secs() <= 48 * 3600)
+        .ok_or_else(|| "write a duration from 0s to 48h, such as 5m".to_owned())
 }
 
 impl Common {
@@ -151,9 +167,14 @@ impl Common {
     }
 }
 
-/// The plan for today's catalog.
+/// The plan for today's catalog, without the tables that `on_table_error` holds.
 fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
-    Description::read_now(database, config)?.plan(config)
+    planner::plan_now(database, config)
+}
+
+/// For a command whose result would be wrong without some table.
+fn whole_plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
+    plan(database, &Config { on_table_error: OnTableError::Stop, ..config.clone() })
 }
 
 /// Help and the version arrive here too, as clap's errors.
@@ -190,8 +211,11 @@ pub fn main() -> ExitCode {
         Command::ConfigSchema(options) => config_schema::run(&common, &options),
         Command::Tail(options) => tail::run(&common, &options),
         Command::Schemas(options) => schemas::run(&common, &options),
-        Command::Resync(options) => request::run(&common, &options, Request::Resync),
-        Command::AllowDeletes(options) => request::run(&common, &options, Request::AllowDeletes),
+        Command::Resync(options) => resync::run(&common, &options),
+        Command::Pause(options) => request::pause(&common, &options),
+        Command::Resume(options) => request::resume(&common, &options),
+        Command::Retire(options) => request::retire(&common, &options),
+        Command::AllowDeletes(options) => request::allow_deletes(&common, &options),
         Command::Tracker(options) => tracker::run(&common, &options),
     };
     match outcome {

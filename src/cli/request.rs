@@ -1,62 +1,132 @@
-//! `strandline resync` and `strandline allow-deletes`: requests left in the state topic, where a running connector finds them too.
+//! The commands that leave a request in the state topic, where a running connector finds it too.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::{Common, output};
-use crate::checkpoint::Request;
-use crate::config::{TableName, TablePattern};
+use crate::checkpoint::{Checkpoint, Request, RequestRecord};
+use crate::config::{Config, TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, Record};
 use crate::kafka::plain_producer::PlainProducer;
-use crate::kafka::topics::TopicSpec;
-
-pub(super) const RESYNC_EXAMPLES: &str = "\
-Examples:
-  strandline resync orders order_lines    publish both again, headers before details
-  strandline resync 'public.*'            publish a whole schema again";
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::topics::{Names, TopicSpec};
+use crate::plan::{Plan, Table};
+use crate::replay::latest_checkpoint;
 
 pub(super) const ALLOW_DELETES_EXAMPLES: &str = "\
 Examples:
   strandline diff                    see what the held cycle would delete
   strandline allow-deletes orders    let it go ahead";
 
+pub(super) const PAUSE_EXAMPLES: &str = "\
+Examples:
+  strandline pause orders     before a backfill; the tables that refer to it wait with it
+  strandline resume orders    publish the net changes since then";
+
+pub(super) const RETIRE_EXAMPLES: &str = "\
+Examples:
+  strandline status               see which tables have left keys in their topics
+  strandline retire old_orders    write a tombstone for each of them";
+
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// Tables, named as in the configuration; 'public.*' matches many
     #[arg(required = true, value_name = "TABLE")]
-    tables: Vec<TablePattern>,
+    pub(super) tables: Vec<TablePattern>,
 }
 
-pub(super) fn run(common: &Common, options: &Options, request: fn(TableName) -> Request) -> Result<()> {
+pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
-    if let Some(unknown) =
-        options.tables.iter().find(|pattern| !plan.tables.iter().any(|table| pattern.matches(&table.name)))
-    {
-        return Err(Kind::Config.error(format!(
-            "{unknown} is not among the tables that {} mirrors; name one from the configuration",
-            config.name
-        )));
+    let tables = options.select(names(&plan.tables).chain(lagging(&plan)), &mirrored_by(&config))?;
+    let requests: Vec<_> = tables.iter().cloned().map(Request::AllowDeletes).collect();
+    send(common, &config, [RequestRecord::new(&requests)])?;
+    confirm(common, "act on", &tables)
+}
+
+pub(super) fn pause(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load()?;
+    let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
+    let known = names(&plan.tables).chain(names(&plan.outboxes)).chain(lagging(&plan));
+    let tables = options.select(known, &mirrored_by(&config))?;
+    send(common, &config, tables.iter().map(RequestRecord::pause))?;
+    confirm(common, "pause", &tables)
+}
+
+/// Resuming a table twice is no error, so that a script can be run again.
+pub(super) fn resume(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load()?;
+    let checkpoint = checkpoint(common, &config)?;
+    let published = checkpoint.topics.values().flat_map(|topic| topic.tables.keys()).chain(checkpoint.outboxes.keys());
+    let known = published.filter_map(|label| label.parse().ok()).chain(checkpoint.paused().cloned());
+    let tables = options.select(known, &mirrored_by(&config))?;
+    send(common, &config, checkpoint.paused().filter(|table| tables.contains(table)).map(RequestRecord::resume))?;
+    confirm(common, "resume", &tables)
+}
+
+pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load()?;
+    let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
+    let checkpoint = checkpoint(common, &config)?;
+    let abandoned = checkpoint.abandoned_topics(&plan).flat_map(|(_, topic)| topic.tables.keys());
+    let among = "the tables that have left a topic of their own; `strandline status` lists those";
+    let tables = options.select(abandoned.filter_map(|label| label.parse().ok()), among)?;
+    let requests: Vec<_> = tables.iter().cloned().map(Request::Retire).collect();
+    send(common, &config, [RequestRecord::new(&requests)])?;
+    confirm(common, "remove the old keys of", &tables)
+}
+
+impl Options {
+    /// Each pattern must match some of the `known`.
+    pub(super) fn select(&self, known: impl Iterator<Item = TableName>, among: &str) -> Result<BTreeSet<TableName>> {
+        let known: BTreeSet<_> = known.filter(|name| self.tables.iter().any(|pattern| pattern.matches(name))).collect();
+        match self.tables.iter().find(|pattern| !known.iter().any(|name| pattern.matches(name))) {
+            Some(unknown) => Err(Kind::Config.error(format!("{unknown} is not among {among}"))),
+            None => Ok(known),
+        }
     }
-    let tables: Vec<_> = plan
-        .tables
-        .iter()
-        .map(|table| &table.name)
-        .filter(|name| options.tables.iter().any(|pattern| pattern.matches(name)))
-        .collect();
-    let kafka = Settings::new(&config, common.timeout);
-    let state = TopicSpec::state(&config);
+}
+
+pub(super) fn mirrored_by(config: &Config) -> String {
+    format!("the tables that {} mirrors; name one from the configuration", config.name)
+}
+
+pub(super) fn names(tables: &[Table]) -> impl Iterator<Item = TableName> {
+    tables.iter().map(|table| table.name.clone())
+}
+
+pub(super) fn lagging(plan: &Plan) -> impl Iterator<Item = TableName> {
+    plan.lagging.keys().filter_map(|label| label.parse().ok())
+}
+
+pub(super) fn checkpoint(common: &Common, config: &Arc<Config>) -> Result<Checkpoint> {
+    let mut reader = Reader::new(&Settings::new(config, common.timeout), End::Stable)?;
+    latest_checkpoint(&mut reader, &Names::of(&config.name).state)
+}
+
+pub(super) fn send(
+    common: &Common,
+    config: &Arc<Config>,
+    records: impl IntoIterator<Item = RequestRecord>,
+) -> Result<()> {
+    let kafka = Settings::new(config, common.timeout);
+    let state = TopicSpec::state(config);
     Cluster::new(&kafka)?.provide(std::slice::from_ref(&state))?;
-    // One record, so that no cycle meets half of the tables: they are published again in one order.
-    let (key, value) = Request::record(tables.iter().map(|&name| request(name.clone())).collect());
-    PlainProducer::new(&kafka)?.write(Record::new(&state.name, Some(key.as_bytes()), value.as_deref()))?;
+    let producer = PlainProducer::new(&kafka)?;
+    let write =
+        |RequestRecord { key, value }| producer.write(Record::new(&state.name, Some(key.as_bytes()), Some(&value)));
+    records.into_iter().try_for_each(write)
+}
+
+pub(super) fn confirm(common: &Common, action: &str, tables: &BTreeSet<TableName>) -> Result<()> {
     if common.json {
         return output::json(&json!({"tables": tables}));
     }
-    output::line(format!(
-        "the next cycle will act on {}",
-        tables.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    ))
+    let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
+    output::line(format!("the next cycle will {action} {}", names.join(", ")))
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::{Common, output};
 use crate::config::Config;
 use crate::cycle::driver::Driver;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::observe::audit::{Audit, AuditKind};
 use crate::observe::health::Replica;
+use crate::observe::lag::{Lag, Reason};
 use crate::observe::{self, Observer, http};
 use crate::stop;
 
@@ -30,16 +31,23 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load()?;
     let observer = Arc::new(Observer::default());
-    drive(common, options, &config, &observer).inspect_err(|error| {
+    let lagging = drive(common, options, &config, &observer).inspect_err(|error| {
         if options.once && common.json {
             let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
             // The cycle's failure matters more than a failure to print it.
             let _ = output::json(&Audit { error: Some(error.message.clone()), ..audit });
         }
-    })
+    })?;
+    // A pause is what the operator asked for.
+    if !lagging.iter().any(|lag| lag.reason == Reason::Held) {
+        return Ok(());
+    }
+    let lines: String = lagging.iter().map(|lag| format!("\n  {lag}")).collect();
+    Err(Kind::Held.error(format!("all was published but for these tables:{lines}")))
 }
 
-fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Arc<Observer>) -> Result<()> {
+/// Returns the tables that lag.
+fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Arc<Observer>) -> Result<Vec<Lag>> {
     // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left to say.
     let mut driver =
         ManuallyDrop::new(Driver::new(common.open_source(config)?, config.clone(), common.timeout, observer.clone())?);
@@ -53,7 +61,7 @@ fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Ar
         let replica = Replica { connector: config.name.clone(), started_ms: observe::now() / 1000 };
         http::serve(settings.listen, replica, observer.clone())?;
     }
-    driver.for_ever()
+    driver.for_ever().map(|()| Vec::new())
 }
 
 fn summary(audit: &Audit) -> String {
@@ -61,6 +69,7 @@ fn summary(audit: &Audit) -> String {
     let lines = changed.map(|table| {
         format!("\n  {}: {} created, {} updated, {} deleted", table.table, table.creates, table.updates, table.deletes)
     });
+    let lines = lines.chain(audit.lagging.iter().map(|lag| format!("\n  {}: {}", lag.table, lag.reason.name())));
     let noun = if audit.events == 1 { "event" } else { "events" };
     format!("published {} {noun} in {} ms{}", audit.events, audit.duration_ms, lines.collect::<String>())
 }

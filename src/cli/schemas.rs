@@ -25,7 +25,7 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
-    let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
+    let plan = super::whole_plan(common.open_source(&config)?.as_mut(), &config)?;
     let tables = plan
         .tables
         .iter()
@@ -36,13 +36,14 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         .iter()
         .flat_map(|outbox| outbox.outbox_schemas(outbox.settings().topic.as_deref().unwrap_or("outbox.event.TYPE")));
     let names = Names::of(&config.name);
+    let audit = (names.audit_subject(), fixed::AUDIT.text());
     let dead_letter = (config.on_bad_row == OnBadRow::DeadLetter)
         .then(|| (format!("{}-value", names.dead_letter), fixed::DEAD_LETTER.text()));
 
     let unwritable =
         |cause| Kind::Fatal.error(format!("cannot write to {}: {cause}; choose another --out", options.out.display()));
     std::fs::create_dir_all(&options.out).map_err(unwritable)?;
-    for (subject, text) in tables.chain(outboxes).chain(names.own_schemas()).chain(dead_letter) {
+    for (subject, text) in tables.chain(outboxes).chain(names.transaction_schemas()).chain([audit]).chain(dead_letter) {
         apache_avro::Schema::parse_str(&text)
             .map_err(|cause| Kind::Fatal.error(format!("the schema of {subject} is not valid Avro: {cause}")))?;
         // Byte for byte as it is registered, since some registries tell schemas apart by their text.

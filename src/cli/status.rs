@@ -7,7 +7,7 @@ use indicatif::HumanDuration;
 use super::Common;
 use super::report::{self, columns, counted};
 use crate::checkpoint::Request;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::inspect::status::{self, Report};
 use crate::observe::audit::Audit;
 
@@ -15,7 +15,8 @@ const EXAMPLES: &str = "\
 Examples:
   strandline status                       marks, lag and the last cycles
   strandline status --cycles 50           look further back
-  strandline status --json | jq .lag_ms   for a script";
+  strandline status --json | jq .lag_ms   for a script
+  strandline status --check               status 1 if it is stopped, held or lagging";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -23,10 +24,21 @@ pub(super) struct Options {
     /// How many cycles with events or an error to show
     #[arg(long, value_name = "N", default_value_t = 10)]
     cycles: usize,
+    /// Exit with status 1 if the connector is stopped, a table is held, paused or waiting, or the lag is too long
+    #[arg(long)]
+    check: bool,
+    /// The longest lag that is no problem [default: 5m more than `interval`]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    max_lag: Option<Duration>,
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    report::print(common, &status::run(&common.load()?, common.timeout, options.cycles)?, text)
+    let report = status::run(&common.load()?, common.timeout, options.cycles, options.max_lag)?;
+    report::print(common, &report, text)?;
+    if options.check && !report.problems.is_empty() {
+        return Err(Kind::Fatal.error(report.problems.join("\n")).about(&report.connector));
+    }
+    Ok(())
 }
 
 fn text(report: &Report) -> Vec<String> {
@@ -48,11 +60,9 @@ fn text(report: &Report) -> Vec<String> {
         let doing = beat.phase.iter().chain(&beat.table).cloned().collect::<Vec<_>>().join(" ");
         format!("  heartbeat: {}, {doing}", time(Some(beat.ts_ms)))
     }));
-    lines.extend(report.requests.iter().map(|request| match request {
-        Request::Resync(table) => format!("  pending: resync {table}"),
-        Request::AllowDeletes(table) => format!("  pending: allow-deletes {table}"),
-    }));
-    lines.extend(report.error.iter().map(|error| format!("  failing: {error}")));
+    lines.extend(report.requests.iter().filter_map(pending));
+    lines.extend(report.problems.iter().map(|problem| format!("  problem: {problem}")));
+    lines.extend(report.tables.iter().filter_map(|table| Some(format!("  {}: {}", table.table, table.fate.as_ref()?))));
     lines.extend(report.warnings.iter().map(|warning| format!("  warning: {warning}")));
     if !report.tables.is_empty() {
         let tables = report.tables.iter().map(|table| {
@@ -82,4 +92,15 @@ fn cycle(audit: &Audit) -> [String; 3] {
 fn time(millis: Option<i64>) -> String {
     let time = millis.and_then(|millis| jiff::Timestamp::from_second(millis / 1000).ok());
     time.map_or_else(|| "-".to_owned(), |time| time.to_string())
+}
+
+fn pending(request: &Request) -> Option<String> {
+    Some(match request {
+        Request::Resync(table) => format!("  pending: resync {table}"),
+        Request::Repeat { table, rows } => format!("  pending: resync {table}, {}", counted(rows.len() as u64, "row")),
+        Request::AllowDeletes(table) => format!("  pending: allow-deletes {table}"),
+        Request::Retire(table) => format!("  pending: retire {table}"),
+        Request::Pause(table) => format!("  until resumed: pause {table}"),
+        Request::AcceptSchema { .. } => return None,
+    })
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::key_filter::KeyFilter;
 use super::{Common, output};
 use crate::config::{TableName, TablePattern};
 use crate::error::{Kind, Result};
@@ -26,6 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   strandline tail                          follow every table from now on
   strandline tail --once --table orders    print one table's events so far
+  strandline tail --table orders --key 7   one row's history, and its changes from now on
   strandline tail | jq .value.after        show only the new rows";
 
 #[derive(clap::Args)]
@@ -34,6 +36,9 @@ pub(super) struct Options {
     /// Only this table's events; may be repeated, and 'public.*' matches many
     #[arg(long, value_name = "TABLE")]
     table: Vec<TablePattern>,
+    /// Only this row's events, from the oldest: 7, or id=7,line=2, or the key as JSON
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    key: Option<KeyFilter>,
     /// Begin with the oldest event instead of the next one
     #[arg(long)]
     from_start: bool,
@@ -51,8 +56,10 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut printer = Printer {
         registry: SchemaRegistry::new(&config.registry, common.timeout)?,
         decoders: HashMap::new(),
+        record_names: HashMap::new(),
         tables: BTreeMap::new(),
         filtered: !options.table.is_empty(),
+        key: options.key.clone(),
     };
     let mut spans = printer.find_tables(&mut survey, &state, options)?;
     let is_known = |pattern: &&TablePattern| {
@@ -66,7 +73,10 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     if options.once {
         return survey.read(&spans, &mut |record, offset| printer.print(record, offset));
     }
-    spans.iter_mut().filter(|_| !options.from_start).for_each(|span| span.offsets.start = span.offsets.end);
+    spans
+        .iter_mut()
+        .filter(|_| !options.from_start && options.key.is_none())
+        .for_each(|span| span.offsets.start = span.offsets.end);
     let follower = Reader::new(&kafka, End::Stable)?;
     loop {
         follower.follow_also(&spans)?;
@@ -82,9 +92,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 struct Printer {
     registry: SchemaRegistry,
     decoders: HashMap<SchemaId, Option<Decoder>>,
+    record_names: HashMap<SchemaId, String>,
     /// The wanted tables by topic and key schema, which also tells whose a tombstone is.
     tables: BTreeMap<String, BTreeMap<SchemaId, TableName>>,
     filtered: bool,
+    key: Option<KeyFilter>,
 }
 
 impl Printer {
@@ -98,6 +110,7 @@ impl Printer {
                     options.table.is_empty() || options.table.iter().any(|pattern| pattern.matches(name))
                 })
                 .collect();
+            wanted.keys().try_for_each(|&id| self.decoder(id).map(drop))?;
             if !wanted.is_empty() && self.tables.insert(topic.clone(), wanted).is_none() {
                 new_topics.push(topic);
             }
@@ -108,15 +121,37 @@ impl Printer {
 
     fn print(&mut self, record: Record, offset: i64) -> Result<()> {
         let schema = record.key.and_then(avro::unframe).map(|(id, _)| id);
-        let table = self.tables.get(record.topic).zip(schema).and_then(|(tables, schema)| tables.get(&schema)).cloned();
+        let key = self.decode(record.key)?;
+        if self.key.as_ref().is_some_and(|wanted| !wanted.matches(&key)) {
+            return Ok(());
+        }
+        let table = schema.and_then(|schema| self.table_of(record.topic, schema));
         if table.is_none() && self.filtered {
             return Ok(());
         }
-        let key = self.decode(record.key)?;
         let value = self.decode(record.value)?;
         output::line(
             json!({"topic": record.topic, "partition": record.partition, "offset": offset, "table": table, "key": key, "value": value}),
         )
+    }
+
+    /// A key's schema names its table. Earlier keys of a table had other ids, and the same name.
+    fn table_of(&self, topic: &str, schema: SchemaId) -> Option<TableName> {
+        let tables = self.tables.get(topic)?;
+        let record_name = |id: &SchemaId| self.record_names.get(id);
+        let earlier =
+            || tables.iter().find(|(id, _)| record_name(id).is_some() && record_name(id) == record_name(&schema));
+        tables.get(&schema).or_else(|| Some(earlier()?.1)).cloned()
+    }
+
+    fn decoder(&mut self, id: SchemaId) -> Result<Option<&Decoder>> {
+        if let Entry::Vacant(unknown) = self.decoders.entry(id) {
+            let text = self.registry.fetch(id)?;
+            let schema = text.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
+            self.record_names.extend(schema.and_then(|schema| Some((id, schema["connect.name"].as_str()?.to_owned()))));
+            unknown.insert(text.and_then(|text| Decoder::new(&text).ok()));
+        }
+        Ok(self.decoders[&id].as_ref())
     }
 
     /// What is not Avro in Confluent's framing is shown as it is, in hex.
@@ -124,12 +159,6 @@ impl Printer {
         let Some(bytes) = bytes else { return Ok(Value::Null) };
         let undecodable = || json!({"undecodable": hex::encode(bytes)});
         let Some((id, datum)) = avro::unframe(bytes) else { return Ok(undecodable()) };
-        let decoder = match self.decoders.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => {
-                unknown.insert(self.registry.fetch(id)?.and_then(|text| Decoder::new(&text).ok()))
-            }
-        };
-        Ok(decoder.as_ref().and_then(|decoder| decoder.decode(datum).ok()).unwrap_or_else(undecodable))
+        Ok(self.decoder(id)?.and_then(|decoder| decoder.decode(datum).ok()).unwrap_or_else(undecodable))
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let (script, tables) = match options.action {
         Action::Remove => (database.tracker_script(&config.name, TrackerChange::Remove), Vec::new()),
         Action::Install => {
-            let plan = super::plan(database.as_mut(), &config)?;
+            let plan = super::whole_plan(database.as_mut(), &config)?;
             let tables: Vec<_> = plan
                 .tables
                 .iter()

@@ -30,7 +30,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
     /// How long to wait for a later cycle, to tell wrong keys from those in flight [default: a cycle's time and --timeout]
-    #[arg(long, value_name = "DURATION", value_parser = wait)]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     wait: Option<Duration>,
     /// Compare this database with the topics, instead of the topics with the source
     #[arg(long, value_name = "URL")]
@@ -38,13 +38,6 @@ pub(super) struct Options {
     /// The target is a history: compare the current versions in <table>_history
     #[arg(long, requires = "target")]
     history: bool,
-}
-
-fn wait(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
-    parsed
-        .filter(|duration| duration.as_secs() <= 48 * 3600)
-        .ok_or_else(|| "write a duration from 0s to 48h, such as 5m".to_owned())
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {

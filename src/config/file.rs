@@ -4,17 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::{Problem, refuse_if};
+use super::registry::Registry;
 use super::table_entry::TableEntry;
 use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
 use super::{
-    Config, Context, HttpConfig, KafkaConfig, OnBadRow, RegistryConfig, Secret, SourceConfig, StreamConfig, TableName,
-    TablePattern, TimePrecision, Types, properties, url,
+    Config, Context, HttpConfig, KafkaConfig, OnBadRow, OnTableError, Secret, SourceConfig, StreamConfig, TableName,
+    TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -44,6 +44,8 @@ pub(super) struct File {
     mask_key: Option<String>,
     /// What to do with a row that cannot be encoded. Default: "stop".
     on_bad_row: Option<OnBadRow>,
+    /// What to do with a table that cannot be planned, read or registered. Default: "stop".
+    on_table_error: Option<OnTableError>,
     /// The PostgreSQL database to read.
     source: Source,
     /// The Kafka cluster to publish to.
@@ -95,23 +97,6 @@ struct Kafka {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Registry {
-    /// The http or https URL of the registry's Confluent API.
-    url: String,
-    /// The user for basic authentication.
-    username: Option<String>,
-    /// The password for basic authentication.
-    password: Option<String>,
-    /// A bearer token, in place of a user and password.
-    token: Option<String>,
-    /// A PEM file with the certificate of a private CA.
-    ca_file: Option<String>,
-    /// Whether new schemas are registered; if false they are only looked up. Default: true.
-    auto_register: Option<bool>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 struct Http {
     /// The IP address and port. Default: "127.0.0.1:9187".
     listen: Option<Parsed<Listen>>,
@@ -146,6 +131,7 @@ impl File {
             namespace: self.namespace.map(|Parsed(Namespace(namespace))| namespace),
             mask_key: given(self.mask_key).map(Secret::from),
             on_bad_row: self.on_bad_row.unwrap_or_default(),
+            on_table_error: self.on_table_error.unwrap_or_default(),
             source: self.source.into_config(directory),
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?,
@@ -191,49 +177,6 @@ impl Kafka {
     }
 }
 
-impl Registry {
-    fn into_config(self, directory: &Path) -> Result<RegistryConfig, Problem> {
-        let url = url::parse_registry(&self.url).map_err(|cause| Problem::at("url", cause))?;
-        let username = credential("username", self.username, Some(url.username()))?;
-        let password = credential("password", self.password, url.password())?;
-        let token = given(self.token.map(|token| token.trim().to_owned()));
-        refuse_if(password.is_some() && username.is_none(), "password", "needs a `username`; add one, or use `token`")?;
-        refuse_if(
-            token.is_some() && username.is_some(),
-            "token",
-            "cannot be used with a `username`; keep one of the two",
-        )?;
-        refuse_if(
-            token.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())),
-            "token",
-            "has a space or a character that HTTP forbids; give the token alone, without \"Bearer\"",
-        )?;
-        let ca_file = path(self.ca_file, directory);
-        refuse_if(
-            ca_file.is_some() && url.scheme() == "http",
-            "ca_file",
-            "would protect nothing, because `url` is plain http; use https, or remove `ca_file`",
-        )?;
-        let origin = url.origin().ascii_serialization();
-        Ok(RegistryConfig {
-            url: origin + url.path().trim_end_matches('/'),
-            username,
-            password: password.map(Secret::from),
-            token: token.map(Secret::from),
-            ca_file,
-            auto_register: self.auto_register.unwrap_or(true),
-        })
-    }
-}
-
-/// A credential from its own key or from the URL.
-fn credential(key: &str, written: Option<String>, in_url: Option<&str>) -> Result<Option<String>, Problem> {
-    let written = given(written);
-    let in_url = given(in_url.map(|text| percent_decode_str(text).decode_utf8_lossy().into()));
-    refuse_if(written.is_some() && in_url.is_some(), key, "is also in `url`; remove one")?;
-    Ok(written.or(in_url))
-}
-
 impl Stream {
     fn into_config(self) -> Result<StreamConfig, Problem> {
         let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
@@ -251,11 +194,11 @@ impl Stream {
 }
 
 /// An empty credential or path counts as none, so that `${VAR:-}` makes it optional.
-fn given(text: Option<String>) -> Option<String> {
+pub(super) fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
-fn path(text: Option<String>, directory: &Path) -> Option<PathBuf> {
+pub(super) fn path(text: Option<String>, directory: &Path) -> Option<PathBuf> {
     given(text).map(|text| directory.join(text.trim()))
 }
 

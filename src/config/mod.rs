@@ -14,6 +14,7 @@ mod expand;
 mod file;
 mod names;
 mod properties;
+mod registry;
 mod rules;
 mod table;
 mod table_entry;
@@ -35,7 +36,7 @@ pub(crate) use error::{ConfigError, nearest};
 use expand::Environment;
 pub(crate) use names::{TableName, TablePattern, ident};
 use properties::PropertyCheck;
-pub(crate) use table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
 
@@ -50,6 +51,7 @@ pub(crate) struct Config {
     pub(crate) namespace: Option<String>,
     pub(crate) mask_key: Option<Secret>,
     pub(crate) on_bad_row: OnBadRow,
+    pub(crate) on_table_error: OnTableError,
     pub(crate) source: SourceConfig,
     pub(crate) kafka: KafkaConfig,
     pub(crate) registry: RegistryConfig,
@@ -88,6 +90,16 @@ pub(crate) enum OnBadRow {
     DeadLetter,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum OnTableError {
+    /// Publish nothing of any table.
+    #[default]
+    Stop,
+    /// Hold that table and those that refer to it, go on with the others, and try it again.
+    Hold,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SourceConfig {
     pub(crate) url: Secret,
@@ -115,8 +127,18 @@ pub(crate) struct RegistryConfig {
     pub(crate) username: Option<String>,
     pub(crate) password: Option<Secret>,
     pub(crate) token: Option<Secret>,
+    pub(crate) token_file: Option<PathBuf>,
+    pub(crate) headers: BTreeMap<String, Secret>,
     pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) client_certificate: Option<ClientCertificate>,
     pub(crate) auto_register: bool,
+}
+
+/// Two PEM files, which may be the same one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ClientCertificate {
+    pub(crate) cert_file: PathBuf,
+    pub(crate) key_file: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Settings that are each valid but contradict one another.
 
 use super::error::{Problem, refuse_if};
-use super::{Config, KeySpec, Method, StreamConfig, TableConfig, TablePattern, ident};
+use super::{Config, Deletes, KeySpec, Method, StreamConfig, TableConfig, TablePattern, ident};
 
 /// The connector's own topics, after its name and a dot.
 const OWN_TOPICS: [&str; 4] = ["state", "transaction", "audit", "dead-letter"];
@@ -48,6 +48,7 @@ impl TableConfig {
                 ("hash", !self.hash.is_empty()),
                 ("as_text", !self.as_text.is_empty()),
                 ("where", self.filter.is_some()),
+                ("deletes", self.deletes == Deletes::Skip),
                 ("max_deletes", self.max_deletes.is_some()),
                 ("references", !self.references.is_empty()),
             ];
@@ -68,7 +69,17 @@ impl TableConfig {
                 &format!("the query {} has no primary key; add key = [\"column\"] or key = \"all\"", self.name),
             )?;
         }
+        refuse_if(
+            self.deletes == Deletes::Skip && self.max_deletes.is_some(),
+            "max_deletes",
+            "has nothing to count with deletes = \"skip\"; keep one of the two",
+        )?;
         if self.key == Some(KeySpec::All) {
+            refuse_if(
+                self.deletes == Deletes::Skip,
+                "deletes",
+                "with key = \"all\" an update is a delete and a create, so every old version would stay; name the key's columns",
+            )?;
             refuse_if(
                 self.method != Method::Snapshot,
                 "key",

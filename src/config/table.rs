@@ -28,6 +28,7 @@ pub(crate) struct TableConfig {
     pub(crate) as_text: Vec<String>,
     /// The key `where`.
     pub(crate) filter: Option<String>,
+    pub(crate) deletes: Deletes,
     pub(crate) max_deletes: Option<MaxDeletes>,
     pub(crate) every: Option<Duration>,
     pub(crate) topic: Option<String>,
@@ -122,6 +123,16 @@ pub(crate) enum KeySpec {
     Columns(Vec<String>),
     /// Whole rows, with their copies counted.
     All,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Deletes {
+    /// A row that has gone gives a delete.
+    #[default]
+    Publish,
+    /// A row that has gone stays in the topic as it was.
+    Skip,
 }
 
 /// The most rows that one cycle may delete.

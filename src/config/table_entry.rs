@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::decode::decode;
 use super::error::{Problem, refuse_if};
 use super::names::{Column, TableName, TablePattern, ident};
-use super::table::{KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+use super::table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 use super::values::{KafkaName, NonEmpty, Parsed, Period, Sql, scalar_schema};
 
 const DEFAULT_SKEW_MARGIN: Duration = Duration::from_secs(60);
@@ -45,6 +45,8 @@ pub(super) struct TableEntry {
     /// An SQL condition on rows. A row that leaves it is a delete.
     #[serde(rename = "where")]
     filter: Option<Parsed<Sql>>,
+    /// With "skip", subscribers keep the rows that the table loses, as when a partition is dropped. Default: "publish".
+    deletes: Option<Deletes>,
     /// Hold a cycle that would delete more than this: a count, or a share such as "50%".
     #[serde(default)]
     #[schemars(schema_with = "scalar_schema", skip_serializing_if = "Option::is_none")]
@@ -138,6 +140,7 @@ impl TableEntry {
             hash: list("hash", self.hash)?,
             as_text: list("as_text", self.as_text)?,
             filter: self.filter.map(|Parsed(Sql(filter))| filter),
+            deletes: self.deletes.unwrap_or_default(),
             max_deletes: self.max_deletes.map(|limit| limit.0),
             every: self.every.map(|Parsed(Period(every))| every),
             topic: self.topic.map(|Parsed(KafkaName(topic))| topic),

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use super::bind::refused;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::event::fixed;
+use crate::event::fixed::{self, Fixed};
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Record, Registry};
 use crate::kafka::plain_producer::PlainProducer;
@@ -22,6 +23,30 @@ use crate::observe::{Observer, Phase};
 const HEARTBEAT: Duration = Duration::from_secs(60);
 /// The longest that a record is tried for, and so the longest that an exit is delayed.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct AuditSchema {
+    schema: &'static Fixed,
+    id: SchemaId,
+}
+
+impl AuditSchema {
+    /// Where others register the schemas, the first version serves until they have registered today's.
+    pub(super) fn bind(registry: &mut dyn Registry, names: &Names) -> Result<Self> {
+        let subject = names.audit_subject();
+        let registered = registry.register(&subject, &fixed::AUDIT.text());
+        match registered.and_then(|id| id.ok_or_else(|| refused(&subject))) {
+            Err(error) if error.kind == Kind::Fatal => match registry.look_up(&subject, &fixed::AUDIT_1.text()) {
+                Ok(Some(id)) => Ok(Self { schema: &fixed::AUDIT_1, id }),
+                _ => Err(error),
+            },
+            id => Ok(Self { schema: &fixed::AUDIT, id: id? }),
+        }
+    }
+
+    pub(super) fn encode(&self, audit: &Audit) -> Result<Vec<u8>> {
+        self.schema.encode(self.id, audit)
+    }
+}
 
 pub(super) struct Auditor {
     config: Arc<Config>,
@@ -70,24 +95,22 @@ impl Auditor {
 struct Writer {
     config: Arc<Config>,
     timeout: Duration,
-    clients: Option<(PlainProducer, SchemaId)>,
+    clients: Option<(PlainProducer, AuditSchema)>,
 }
 
 impl Writer {
     fn write(&mut self, audit: &Audit) -> Result<()> {
-        let topic = Names::of(&self.config.name).audit;
-        let (notes, schema) = match &self.clients {
+        let names = Names::of(&self.config.name);
+        let (producer, schema) = match &self.clients {
             Some(clients) => clients,
             None => {
-                let notes = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
+                let producer = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
                 // A connector that has never started has no topics, and should leave no subject behind either.
-                notes.check_exists(&topic)?;
-                let id = SchemaRegistry::new(&self.config.registry, self.timeout)?
-                    .register(&format!("{topic}-value"), &fixed::AUDIT.text())?;
-                self.clients
-                    .insert((notes, id.ok_or_else(|| Kind::Fatal.error("the registry refuses the audit schema"))?))
+                producer.check_exists(&names.audit)?;
+                let mut registry = SchemaRegistry::new(&self.config.registry, self.timeout)?;
+                self.clients.insert((producer, AuditSchema::bind(&mut registry, &names)?))
             }
         };
-        notes.write(Record::new(&topic, None, Some(&fixed::AUDIT.encode(*schema, audit)?)))
+        producer.write(Record::new(&names.audit, None, Some(&schema.encode(audit)?)))
     }
 }

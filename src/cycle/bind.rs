@@ -1,4 +1,4 @@
-//! Gives schemas their registry ids, and refuses a change that would move keys or mislead readers.
+//! Gives schemas their registry ids, and refuses a change that would mislead readers.
 //!
 //! It runs after the database's snapshot has ended, and only for tables that have something to publish,
 //! so an outage of the registry holds no lock and a quiet table costs no call.
@@ -6,134 +6,155 @@
 use std::collections::HashMap;
 
 use super::Context;
+use super::auditor::AuditSchema;
 use super::recover::Leader;
-use crate::checkpoint::{Checkpoint, Item, Pin};
+use super::rekey::route;
+use crate::checkpoint::{Item, Pin};
+use crate::config::ident;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
-use crate::event::projection::retyped_column;
-use crate::plan::Table;
+use crate::event::projection::{changed_columns, retyped_column};
+use crate::observe::audit::SchemaChange;
+use crate::plan::{Schema, Table};
+use crate::replay::damage::resync_arguments;
 use crate::replay::schema_text;
 use crate::stop;
+
+pub(crate) const INCOMPATIBLE: &str = "the registry finds it incompatible with the last version";
 
 /// The ids that the registry has confirmed since recovery.
 pub(super) struct Bindings {
     known: HashMap<(String, String), SchemaId>,
     pub(super) transaction_key: SchemaId,
     pub(super) transaction_value: SchemaId,
-    pub(super) audit: SchemaId,
+    pub(super) audit: AuditSchema,
 }
 
 impl Bindings {
     pub(super) fn new(context: &mut Context) -> Result<Self> {
-        let mut bindings = Self { known: HashMap::new(), transaction_key: 0, transaction_value: 0, audit: 0 };
-        let ids = bindings.require(context, &context.names.own_schemas())?;
-        Ok(Self { transaction_key: ids[0], transaction_value: ids[1], audit: ids[2], ..bindings })
+        let audit = AuditSchema::bind(context.registry.as_mut(), &context.names)?;
+        let mut bindings = Self { known: HashMap::new(), transaction_key: 0, transaction_value: 0, audit };
+        let ids = bindings.require(context, &context.names.transaction_schemas())?;
+        Ok(Self { transaction_key: ids[0], transaction_value: ids[1], ..bindings })
     }
 
-    /// The ids of these (subject, schema) pairs. One call at a time: some registries fail registrations that overlap.
+    /// The ids of these (subject, schema) pairs, which are no table's own.
     pub(super) fn require(&mut self, context: &mut Context, schemas: &[(String, String)]) -> Result<Vec<SchemaId>> {
-        let ids = schemas.iter().map(|schema @ (subject, text)| {
-            if let Some(id) = self.known.get(schema) {
-                return Ok(*id);
-            }
-            stop::check()?;
-            let id = context.registry.register(subject, text)?;
-            let id = id.ok_or_else(|| refused(subject, "the registry finds it incompatible with the last version"))?;
-            self.known.insert(schema.clone(), id);
-            context.observer.made_progress();
-            Ok(id)
-        });
-        ids.collect()
+        let id_of =
+            |(subject, text): &(String, String)| self.id(context, subject, text)?.ok_or_else(|| refused(subject));
+        schemas.iter().map(id_of).collect()
+    }
+
+    pub(super) fn id_for(&mut self, context: &mut Context, table: &Table, schema: &Schema) -> Result<SchemaId> {
+        let id = self.id(context, &schema.subject, &schema.text).map_err(|error| error.caused_by([&table.label]))?;
+        id.ok_or_else(|| unbridgeable(table, &schema.subject, INCOMPATIBLE))
+    }
+
+    /// One call at a time: some registries fail registrations that overlap.
+    fn id(&mut self, context: &mut Context, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        let schema = (subject.to_owned(), text.to_owned());
+        if let Some(id) = self.known.get(&schema) {
+            return Ok(Some(*id));
+        }
+        stop::check()?;
+        let id = context.registry.register(subject, text)?;
+        self.known.extend(id.map(|id| (schema, id)));
+        context.observer.made_progress();
+        Ok(id)
     }
 }
 
 impl Leader {
-    /// Pins these tables' schemas in the checkpoint.
+    /// Pins these tables' schemas in the checkpoint. Recovery has seen to it that no key has changed.
     pub(super) fn bind(&mut self, context: &mut Context, tables: &[&Table]) -> Result<()> {
-        let mut schemas = Vec::new();
         for table in tables {
-            check_key(&self.checkpoint, table)?;
-            // Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
-            if let Some(change) = self.retyped(context, table)?
-                && context.registry.enforces(&table.output.value.subject)?
-            {
-                return Err(table.entry.in_entry(refused(&table.output.value.subject, &change).about(&table.name)));
-            }
-            schemas.extend(
-                [&table.output.key, &table.output.value].map(|schema| (schema.subject.clone(), schema.text.clone())),
-            );
-        }
-        let ids = self.bindings.require(context, &schemas)?;
-        for (table, ids) in tables.iter().zip(ids.chunks(2)) {
-            let key = Pin { id: ids[0], hash: table.output.key.hash };
-            let value = Pin { id: ids[1], hash: table.output.value.hash };
-            let pinned = self.checkpoint.table(table).map(|state| (state.key, state.value));
-            if let Some((old, _)) = pinned.filter(|(old, _)| *old != key) {
-                return Err(moves_keys(
-                    table,
-                    &format!("the registry now gives its key's schema the id {} instead of {}", key.id, old.id),
-                ));
-            }
-            if pinned != Some((key, value)) {
+            let earlier = self.earlier_layout(context, table)?;
+            self.check_types(context, table, earlier.as_ref())?;
+            let key = self.key_pin(context, table)?;
+            let id = self.bindings.id_for(context, table, &table.output.value)?;
+            let value = Pin { id, hash: table.output.value.hash };
+            if self.checkpoint.table(table).map(|state| (state.key, state.value)) != Some((key, value)) {
                 let state = self.checkpoint.table_mut(table);
                 state.key = key;
                 state.value = value;
                 state.route = route(table);
                 self.unsaved.insert(Item::of(table));
             }
+            self.checkpoint.head.unaudited.extend(earlier.map(|earlier| schema_change(table, &earlier)));
             if self.mirror.schema(value.id)?.is_none() {
-                self.mirror.remember_schema(key.id, &table.output.key.text)?;
+                if key.hash == table.output.key.hash {
+                    self.mirror.remember_schema(key.id, &table.output.key.text)?;
+                }
                 self.mirror.remember_schema(value.id, &table.output.value.text)?;
             }
         }
         Ok(())
     }
 
-    fn retyped(&self, context: &mut Context, table: &Table) -> Result<Option<String>> {
-        let Some(state) = self.checkpoint.table(table).filter(|state| state.value.hash != table.output.value.hash)
-        else {
-            return Ok(None);
-        };
-        let old = schema_text(context.registry.as_mut(), &self.mirror, state.value.id)?
-            .and_then(|text| Layout::of_row(&text));
-        Ok(old.and_then(|old| retyped_column(&old, &table.output.value.layout)))
-    }
-}
-
-/// Under another key, every row would look deleted and created, and compaction would keep both.
-pub(crate) fn check_key(checkpoint: &Checkpoint, table: &Table) -> Result<()> {
-    match checkpoint.table(table) {
-        Some(state) if state.key.hash != table.output.key.hash || state.route != route(table) => {
-            let columns: Vec<_> = table.output.key.layout.fields.iter().map(|field| field.column.as_str()).collect();
-            Err(moves_keys(
-                table,
-                &format!(
-                    "its key, now ({}), has other columns, types or names than the published one",
-                    columns.join(", ")
-                ),
-            ))
+    /// The id is part of every Kafka key. So where an enum has gained a label, the key keeps its old schema.
+    fn key_pin(&mut self, context: &mut Context, table: &Table) -> Result<Pin> {
+        let schema = &table.output.key;
+        let pinned = self.checkpoint.table(table).map(|state| state.key);
+        if let Some(pin) = pinned.filter(|pin| pin.hash != schema.hash) {
+            return Ok(pin);
         }
-        _ => Ok(()),
+        let id = self.bindings.id_for(context, table, schema)?;
+        match pinned.filter(|pin| pin.id != id) {
+            Some(pin) => Err(lost_key_id(table, pin.id)),
+            None => Ok(Pin { id, hash: schema.hash }),
+        }
+    }
+
+    /// That of the last published schema, if today's is another.
+    fn earlier_layout(&self, context: &mut Context, table: &Table) -> Result<Option<Layout>> {
+        let state = self.checkpoint.table(table).filter(|state| state.value.hash != table.output.value.hash);
+        let Some(state) = state else { return Ok(None) };
+        Ok(schema_text(context.registry.as_mut(), &self.mirror, state.value.id)?.and_then(|text| Layout::of_row(&text)))
+    }
+
+    /// Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
+    fn check_types(&self, context: &mut Context, table: &Table, earlier: Option<&Layout>) -> Result<()> {
+        let schema = &table.output.value;
+        match earlier.and_then(|earlier| retyped_column(earlier, &schema.layout)) {
+            Some(change) if !self.checkpoint.accepts_schema(table) && context.registry.enforces(&schema.subject)? => {
+                Err(unbridgeable(table, &schema.subject, &change))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-fn route(table: &Table) -> Vec<usize> {
-    table.output.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
+fn schema_change(table: &Table, earlier: &Layout) -> SchemaChange {
+    let changed = changed_columns(earlier, &table.output.value.layout);
+    let changes: String =
+        changed.iter().map(|(column, change)| format!("; column {} {change}", ident(column))).collect();
+    let columns = changed.into_iter().map(|(column, _)| column).collect();
+    SchemaChange { table: table.label.clone(), change: format!("its schema has a new version{changes}"), columns }
 }
 
-pub(crate) fn moves_keys(table: &Table, cause: &str) -> Error {
-    let name = &table.name;
-    let topic = &table.output.topic;
-    table.entry.in_entry(Kind::Fatal.error(format!(
-        "{name}: {cause}, which would move every key in {topic}; undo the change, give the table a new `topic`, \
-         or delete the topic and run `strandline resync {name}`"
+pub(crate) fn lost_key_id(table: &Table, id: SchemaId) -> Error {
+    table.at_fault(Kind::Fatal.error(format!(
+        "the registry no longer gives its key's schema the id {id}, which would move every key in {}; restore the \
+         registry, give the table a new `topic`, or delete the topic and run `strandline resync {}`",
+        table.output.topic,
+        resync_arguments(&[table])
     )))
 }
 
-pub(crate) fn refused(subject: &str, cause: &str) -> Error {
+pub(crate) fn unbridgeable(table: &Table, subject: &str, cause: &str) -> Error {
+    table.at_fault(Kind::Fatal.error(format!(
+        "the new schema of the subject {subject} is refused: {cause}. Nothing is lost; to go on, run \
+         `strandline resync {} --accept-schema`, which registers it with the subject's compatibility at NONE for that \
+         moment. Readers then get every row again, as an `r` event in the new schema. One that reads each record with \
+         its own schema goes on; one with a fixed schema must be updated first. Or give the table a new `topic`",
+        resync_arguments(&[table])
+    )))
+}
+
+pub(crate) fn refused(subject: &str) -> Error {
     Kind::Fatal.error(format!(
-        "the new schema of the subject {subject} is refused: {cause}. Nothing is lost; to go on, set that subject's \
-         compatibility to NONE once its readers are ready, or give the table a new `topic`"
+        "the new schema of the subject {subject} is refused: {INCOMPATIBLE}. Nothing is lost; to go on, set that \
+         subject's compatibility to NONE once its readers are ready, or choose a new `topic`"
     ))
 }

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::auditor::Auditor;
 use super::early_registry::EarlyRegistry;
 use super::recover::Leader;
-use super::{Connector, Context, Outcome};
+use super::{Connector, Context, Outcome, hold};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::kafka::client::Settings;
@@ -18,6 +18,7 @@ use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
 use crate::observe::audit::Audit;
+use crate::observe::lag::{Lag, Lags};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::source::Source;
 use crate::stop;
@@ -56,18 +57,22 @@ impl Driver {
             log: Box::new(Cluster::new(&kafka)?),
             config,
             observer,
+            is_resident: false,
         };
         Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout })
     }
 
     /// One cycle, or as many as it takes to empty an outbox. It gives up after `timeout` without progress.
-    pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<()> {
+    /// Returns the tables that lag.
+    pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<Vec<Lag>> {
         loop {
             let Outcome { audit, backlog, .. } = self.cycle_within_timeout()?;
             if !backlog {
                 self.connector.leader.as_ref().inspect(|leader| leader.mirror.finish_compaction());
-                self.connector.check_any_tables()?;
-                return report(&audit);
+                if audit.lagging.is_empty() {
+                    self.connector.check_any_tables()?;
+                }
+                return report(&audit).map(|()| audit.lagging);
             }
             report(&audit)?;
         }
@@ -75,6 +80,7 @@ impl Driver {
 
     /// Cycles until stopped, waiting out whatever can pass.
     pub(crate) fn for_ever(&mut self) -> Result<()> {
+        self.connector.context.is_resident = true;
         let mut membership = None;
         loop {
             let pause = self.turn_until_it_succeeds(&mut membership)?;
@@ -118,7 +124,7 @@ impl Driver {
                 self.connector.context.observer.failed(&error);
                 if error.message != last_message || logged_at.elapsed() >= LOG_AGAIN_AFTER {
                     tracing::warn!("{error} (retrying)");
-                    self.auditor.report_failure(&error);
+                    self.report_failure(&error);
                     last_message = error.message;
                     logged_at = Instant::now();
                 }
@@ -132,6 +138,7 @@ impl Driver {
         let outcome = self.connector.cycle()?;
         // A cycle that `source.ready` turned away lists no tables, and has recovered none.
         if !outcome.audit.tables.is_empty() {
+            self.connector.context.state_dir.note_failure(false);
             self.connector.erase_replaced_values()?;
         }
         Ok(outcome)
@@ -159,8 +166,10 @@ impl Driver {
     fn join(&mut self) -> Result<Membership> {
         let Connector { source, context, planner, .. } = &mut self.connector;
         let mut snapshot = source.begin()?;
-        planner.plan(snapshot.as_mut(), &context.config)?;
-        snapshot.validate()?;
+        match planner.plan(snapshot.as_mut(), &context.config, Lags::new()) {
+            Err(error) if hold::is_holdable(&context.config, &error) && !error.tables.is_empty() => drop(snapshot),
+            planned => planned.and_then(|_| snapshot.validate())?,
+        }
         context.log.provide(&TopicSpec::own(&context.config))?;
         Membership::join(&self.kafka, &format!("{:032x}", xxh3_128(context.state_dir.identity()?.as_bytes())))
     }
@@ -181,10 +190,15 @@ impl Driver {
         Ok(Duration::from_millis(250))
     }
 
+    fn report_failure(&self, error: &Error) {
+        self.auditor.report_failure(error);
+        self.connector.context.state_dir.note_failure(true);
+    }
+
     fn give_up(&mut self, error: Error) -> Error {
         if error.kind != Kind::Stopped {
             self.connector.context.observer.failed(&error);
-            self.auditor.report_failure(&error);
+            self.report_failure(&error);
             self.auditor.finish();
         }
         error

@@ -35,6 +35,10 @@ impl Registry for EarlyRegistry {
         self.built()?.register(subject, schema)
     }
 
+    fn look_up(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
+        self.built()?.look_up(subject, schema)
+    }
+
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
         self.built()?.fetch(id)
     }

@@ -17,7 +17,7 @@ use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
 use crate::event::json::Decoder;
 use crate::event::{fixed, key};
-use crate::kafka::log::{OtherKey, Record, partition_of};
+use crate::kafka::log::{OtherKey, Record, partition_of, partition_of_detail};
 use crate::mirror::RowPrefix;
 use crate::observe;
 use crate::plan::{Plan, Table};
@@ -201,14 +201,7 @@ impl Outlet {
         else {
             return partition_of(key, self.partitions);
         };
-        let mut header_key = Vec::with_capacity(key.len());
-        avro::frame(&mut header_key, schema);
-        route
-            .key_fields
-            .iter()
-            .filter_map(|&field| table.output.key.layout.values(datum).nth(field)?)
-            .for_each(|value| header_key.extend_from_slice(value));
-        partition_of(&header_key, self.partitions)
+        partition_of_detail(datum, &table.output.key.layout, &route.key_fields, schema, self.partitions)
     }
 }
 

@@ -13,12 +13,16 @@ pub(crate) mod bind;
 pub(crate) mod driver;
 mod early_registry;
 mod events;
+mod fate;
+pub(crate) mod hold;
 mod outbox;
 pub(crate) mod planner;
+mod progress;
 mod promote;
 mod publish;
 pub(crate) mod read;
 pub(crate) mod recover;
+pub(crate) mod rekey;
 #[cfg(test)]
 mod simulation;
 mod sweep;
@@ -30,7 +34,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::delta::order::Ordered;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::kafka::log::{Log, Registry};
 use crate::kafka::topics::Names;
@@ -39,6 +43,7 @@ use crate::observe::audit::Audit;
 use crate::observe::{Observer, Phase};
 use crate::plan::Plan;
 use crate::source::Source;
+use hold::Holds;
 use planner::Planner;
 use promote::Promotion;
 use read::{CycleRead, Reading};
@@ -52,6 +57,8 @@ pub(crate) struct Context {
     pub(crate) registry: Box<dyn Registry>,
     pub(crate) state_dir: StateDir,
     pub(crate) observer: Arc<Observer>,
+    /// The process goes on until it is stopped.
+    pub(crate) is_resident: bool,
 }
 
 pub(crate) struct Connector {
@@ -60,6 +67,7 @@ pub(crate) struct Connector {
     planner: Planner,
     /// What we know as the holder of the transactional id; `None` until recovery has run.
     leader: Option<Leader>,
+    holds: Holds,
     rings_reported: BTreeSet<String>,
 }
 
@@ -74,14 +82,21 @@ pub(crate) struct Outcome {
 
 impl Connector {
     pub(crate) fn new(source: Box<dyn Source>, context: Context) -> Self {
-        Self { source, context, planner: Planner::default(), leader: None, rings_reported: BTreeSet::new() }
+        Self {
+            source,
+            context,
+            planner: Planner::default(),
+            leader: None,
+            holds: Holds::default(),
+            rings_reported: BTreeSet::new(),
+        }
     }
 
-    fn five_steps(&mut self) -> Result<Outcome> {
+    fn five_steps(&mut self, one_by_one: bool) -> Result<Outcome> {
         let started = Instant::now();
 
         // 1 and 2: read, and diff. The snapshot ends before Kafka is touched, so an outage there holds no lock.
-        let Some((plan, read)) = self.read_and_diff()? else {
+        let Some((plan, read)) = self.read_and_diff(one_by_one)? else {
             return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
         };
         let Self { source, context, leader, rings_reported, .. } = self;
@@ -109,26 +124,45 @@ impl Connector {
         })
     }
 
+    /// Starts again without each table that fails, where `on_table_error` says so.
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
-        let outcome = self.five_steps();
-        match &outcome {
-            Ok(outcome) => {
-                let mirror_bytes = self.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk());
-                self.context.observer.succeeded(&outcome.audit, mirror_bytes);
-                self.context.observer.enter(Phase::Idle, None, None);
-                failpoint::pass("cycle-end");
-            }
-            Err(error) => {
-                let was_publishing = self.leader.as_ref().is_some_and(|leader| leader.publishing);
-                if was_publishing || !matches!(error.kind, Kind::Database | Kind::Conflict | Kind::Held) {
-                    self.resign();
+        self.holds.release_if_due();
+        let started = Instant::now();
+        let mut one_by_one = false;
+        loop {
+            let wasted = started.elapsed();
+            let error = match self.five_steps(one_by_one) {
+                Ok(outcome) => {
+                    self.holds.schedule_retry(wasted);
+                    self.report_success(&outcome.audit);
+                    return Ok(outcome);
                 }
-                if error.kind == Kind::Damaged {
-                    self.context.state_dir.discard_mirror()?;
-                }
+                Err(error) => error,
+            };
+            let is_holdable = hold::is_holdable(&self.context.config, &error);
+            self.forget_after(&error, is_holdable)?;
+            let may_find_table = error.tables.is_empty() && !one_by_one;
+            if !(is_holdable && (self.holds.add(&error) || may_find_table)) {
+                return Err(error);
             }
+            one_by_one = true;
         }
-        outcome
+    }
+
+    fn report_success(&self, audit: &Audit) {
+        let mirror_bytes = self.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk());
+        self.context.observer.succeeded(audit, mirror_bytes);
+        self.context.observer.enter(Phase::Idle, None, None);
+        failpoint::pass("cycle-end");
+    }
+
+    /// Only a read that failed has left all as it was.
+    fn forget_after(&mut self, error: &Error, is_holdable: bool) -> Result<()> {
+        let is_unsettled = self.leader.as_ref().is_some_and(|leader| leader.is_unsettled);
+        if is_unsettled || !(is_holdable || matches!(error.kind, Kind::Database | Kind::Conflict | Kind::Held)) {
+            self.resign();
+        }
+        if error.kind == Kind::Damaged { self.context.state_dir.discard_mirror() } else { Ok(()) }
     }
 
     /// Lets go of the transactional id and the mirror. The next cycle recovers.
@@ -138,15 +172,20 @@ impl Connector {
     }
 
     /// Recovers first where a table needs it. `None` if the source says that it is not ready.
-    fn read_and_diff(&mut self) -> Result<Option<(Arc<Plan>, CycleRead)>> {
-        let Self { source, context, planner, leader, .. } = self;
-        if let Some(leader) = leader {
-            leader.follow_state_topic(context)?;
+    fn read_and_diff(&mut self, one_by_one: bool) -> Result<Option<(Arc<Plan>, CycleRead)>> {
+        let Self { source, context, planner, leader, holds, .. } = self;
+        // A request may be just what a held table needs.
+        if let Some(leader) = leader
+            && leader.follow_state_topic(context)?
+        {
+            holds.release();
         }
         loop {
             context.observer.enter(Phase::Read, None, None);
             let mut snapshot = source.begin()?;
-            let Some(plan) = planner.plan(snapshot.as_mut(), &context.config)? else {
+            let mut lags = holds.tables();
+            lags.extend(leader.iter().flat_map(|leader| hold::paused(&leader.checkpoint)));
+            let Some(plan) = planner.plan(snapshot.as_mut(), &context.config, lags)? else {
                 return snapshot.validate().map(|()| None);
             };
             if let Some(leader) = leader.as_ref().filter(|leader| leader.has_recovered(&plan)) {
@@ -160,6 +199,7 @@ impl Connector {
                     limits: &leader.limits,
                     spill: context.state_dir.path(),
                     observer: &context.observer,
+                    one_by_one,
                 };
                 let read = reading.run().map_err(|error| planner.explain(error, source.as_mut(), &context.config))?;
                 failpoint::pass("after-read");
@@ -168,11 +208,11 @@ impl Connector {
             // The plan came first, so that a wrong configuration neither creates topics nor fences a running connector.
             snapshot.validate()?;
             context.observer.enter(Phase::Recover, None, None);
-            let recovering = match leader {
-                Some(leader) => leader,
-                None => leader.insert(Leader::take_over(context)?),
-            };
-            recovering.recover(context, &plan)?;
+            if leader.is_none() && leader.insert(Leader::take_over(context)?).checkpoint.paused().next().is_some() {
+                // The plan was made before we knew of the pauses.
+                continue;
+            }
+            leader.as_mut().expect("it has just taken over").recover(context, &plan)?;
         }
     }
 }

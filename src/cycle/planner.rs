@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use super::hold::{self, Holds};
 use crate::capture;
 use crate::checkpoint::Position;
 use crate::config::{Config, TableConfig};
 use crate::error::{Error, Kind, Result};
+use crate::failpoint;
+use crate::observe::lag::{Lag, Lags};
 use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Plan};
 use crate::source::{ConfigRow, Since, Snapshot, SnapshotInfo, Source};
@@ -18,22 +21,37 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    pub(crate) fn read(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Self> {
+    /// The query of a table in `lags` is not described, since that may be what fails.
+    pub(crate) fn read(snapshot: &mut dyn Snapshot, config: &Config, lags: &Lags) -> Result<Self> {
         let entries = entries(snapshot, config)?;
-        let catalog = snapshot.catalog(&config.name, &entries)?;
+        let mut described = entries.clone();
+        described
+            .retain(|entry| entry.settings.query.is_none() || !lags.contains_key(&entry.settings.name.to_string()));
+        let catalog = snapshot.catalog(&config.name, &described)?;
         Ok(Self { entries, catalog })
     }
 
     /// In a snapshot of its own.
-    pub(crate) fn read_now(source: &mut dyn Source, config: &Config) -> Result<Self> {
+    pub(crate) fn read_now(source: &mut dyn Source, config: &Config, lags: &Lags) -> Result<Self> {
         let mut snapshot = source.begin()?;
-        let description = Self::read(snapshot.as_mut(), config)?;
+        let description = Self::read(snapshot.as_mut(), config, lags)?;
         snapshot.validate()?;
         Ok(description)
     }
 
-    pub(crate) fn plan(&self, config: &Config) -> Result<Plan> {
-        Plan::new(config, &self.entries, &self.catalog).sound()
+    pub(crate) fn plan(&self, config: &Config, lags: Lags) -> Result<Plan> {
+        Plan::around(config, &self.entries, &self.catalog, lags)
+    }
+}
+
+/// Today's plan, for a command that runs no cycle.
+pub(crate) fn plan_now(source: &mut dyn Source, config: &Config) -> Result<Plan> {
+    let mut holds = Holds::default();
+    loop {
+        match Description::read_now(source, config, &holds.tables()) {
+            Err(error) if hold::is_holdable(config, &error) && holds.add(&error) => {}
+            description => return description?.plan(config, holds.tables()),
+        }
     }
 }
 
@@ -73,12 +91,18 @@ pub(super) struct Planner {
 
 struct Planned {
     description: Description,
+    lags: Lags,
     plan: Arc<Plan>,
     position: Position,
     incarnation: String,
 }
 
 impl Planned {
+    fn is_around(&self, lags: &Lags) -> bool {
+        let is_same = |(label, lag): (&String, &Lag)| self.lags.get(label).is_some_and(|ours| ours.has_same_cause(lag));
+        self.lags.len() == lags.len() && lags.iter().all(is_same)
+    }
+
     /// The catalog is transactional too: where nothing has committed, it has not changed.
     fn is_current(&self, snapshot: &SnapshotInfo) -> bool {
         snapshot.timeline.since(&self.position) == Since::Nothing && snapshot.incarnation == self.incarnation
@@ -87,7 +111,12 @@ impl Planned {
 
 impl Planner {
     /// `None` if `ready` says no.
-    pub(super) fn plan(&mut self, snapshot: &mut dyn Snapshot, config: &Config) -> Result<Option<Arc<Plan>>> {
+    pub(super) fn plan(
+        &mut self,
+        snapshot: &mut dyn Snapshot,
+        config: &Config,
+        lags: Lags,
+    ) -> Result<Option<Arc<Plan>>> {
         let is_unready = !is_ready(snapshot, config)?;
         if is_unready && !self.was_unready {
             tracing::info!("source.ready is not true, so cycles are skipped until it is");
@@ -98,43 +127,38 @@ impl Planner {
         }
         if let Some(last) = &self.last
             && last.is_current(snapshot.info())
+            && last.is_around(&lags)
             && config.source.config_table.is_none()
         {
             return Ok(Some(last.plan.clone()));
         }
-        let description = Description::read(snapshot, config)?;
+        failpoint::pass("before-catalog");
+        let description = Description::read(snapshot, config, &lags)?;
         let plan = match &self.last {
-            Some(last) if last.description == description => last.plan.clone(),
+            Some(last) if last.description == description && last.is_around(&lags) => last.plan.clone(),
             last => {
-                let plan = description.plan(config)?;
-                log_changes(last.as_ref().map_or(&Plan::default(), |last| &last.plan), &plan);
+                let plan = description.plan(config, lags.clone())?;
+                let known = last.as_ref().map_or(&[][..], |last| &last.plan.warnings);
+                let news = plan.warnings.iter().filter(|warning| !known.contains(warning));
+                news.for_each(|warning| tracing::warn!("{warning}"));
                 Arc::new(plan)
             }
         };
         let position = snapshot.info().timeline.position();
         let incarnation = snapshot.info().incarnation.clone();
-        self.last = Some(Planned { description, plan: plan.clone(), position, incarnation });
+        self.last = Some(Planned { description, lags, plan: plan.clone(), position, incarnation });
         Ok(Some(plan))
     }
 
     /// A read can fail only because a table was altered after the snapshot began. That is no reason to stop.
     pub(super) fn explain(&self, error: Error, source: &mut dyn Source, config: &Config) -> Error {
-        if !matches!(error.kind, Kind::Config | Kind::Fatal) {
+        let Some(last) = self.last.as_ref().filter(|_| matches!(error.kind, Kind::Config | Kind::Fatal)) else {
             return error;
-        }
-        match Description::read_now(source, config) {
-            Ok(now) if self.last.as_ref().is_some_and(|last| last.description == now) => error,
+        };
+        match Description::read_now(source, config, &last.lags) {
+            Ok(now) if last.description == now => error,
             Ok(_) => Kind::Conflict.error(error).about("the catalog changed during a read"),
             Err(later) => later,
         }
-    }
-}
-
-fn log_changes(last: &Plan, plan: &Plan) {
-    for warning in plan.warnings.iter().filter(|warning| !last.warnings.contains(warning)) {
-        tracing::warn!("{warning}");
-    }
-    for gone in last.tables.iter().filter(|table| plan.position(&table.name).is_none()) {
-        tracing::info!("{} is no longer among the tables; its topic stays as it is", gone.name);
     }
 }

@@ -31,7 +31,7 @@ pub(super) struct Promotion<'scope> {
     positions: Sender<BTreeMap<String, Position>>,
     writer: ScopedJoinHandle<'scope, Result<()>>,
     /// The topics whose strays this cycle removes.
-    resynced: BTreeSet<&'scope str>,
+    cleaned: BTreeSet<String>,
     /// The writer gives up as soon as this is dropped.
     _wanted: Arc<()>,
 }
@@ -44,9 +44,9 @@ impl<'scope> Promotion<'scope> {
         plan: &'scope Plan,
         delta: &'scope Delta,
     ) -> Self {
-        let resynced = leader.resynced_topics(plan);
+        let cleaned = leader.cleaned_topics(plan);
         // A table by its index and schema, or `None` for a topic's strays.
-        let mut prefixes: BTreeMap<_, _> = resynced.iter().map(|topic| (RowPrefix::of(topic, STRAYS), None)).collect();
+        let mut prefixes: BTreeMap<_, _> = cleaned.iter().map(|topic| (RowPrefix::of(topic, STRAYS), None)).collect();
         for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| delta.counts(*index).total() > 0) {
             let state = leader.checkpoint.table(table).expect("the table is bound");
             prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
@@ -74,7 +74,7 @@ impl<'scope> Promotion<'scope> {
                 committed.recv().map_err(|_| abandoned())
             })
         });
-        Self { positions, writer, resynced, _wanted: wanted }
+        Self { positions, writer, cleaned, _wanted: wanted }
     }
 
     pub(super) fn commit(
@@ -97,15 +97,15 @@ impl<'scope> Promotion<'scope> {
             if let Some((position, state)) = positions.get_mut(&table.output.topic).zip(leader.checkpoint.table(table))
             {
                 position.set_digest(&table.label, state.digest);
-                if self.resynced.contains(table.output.topic.as_str()) {
-                    position.digests.remove(STRAYS);
-                }
             }
+        }
+        for (_, position) in positions.iter_mut().filter(|(topic, _)| self.cleaned.contains(*topic)) {
+            position.digests.remove(STRAYS);
         }
         // A writer that has gone has failed, and says why below.
         let _ = self.positions.send(positions);
         self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        leader.publishing = false;
+        leader.is_unsettled = false;
         Ok(())
     }
 }
@@ -126,9 +126,7 @@ pub(super) fn acknowledge(
                 tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
                 Ok(())
             }
-            outcome => outcome.map_err(|error| {
-                table.entry.in_entry(error.about(format!("{}: published, but not acknowledged", table.name)))
-            }),
+            outcome => outcome.map_err(|error| table.at_fault(error.about("published, but not acknowledged"))),
         }
     };
     for (table, read) in plan.tables.iter().zip(&cycle.tables) {

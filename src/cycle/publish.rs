@@ -12,7 +12,7 @@ use super::read::CycleRead;
 use super::recover::Leader;
 use super::transaction::{Published, Transaction};
 use crate::capture;
-use crate::checkpoint::{Item, Marks, Request};
+use crate::checkpoint::Item;
 use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::Result;
@@ -22,14 +22,15 @@ use crate::observe::audit::{Audit, TableAudit};
 use crate::observe::{self, Phase};
 use crate::plan::{Plan, Table};
 
-const SAVE_MARKS_MICROS: i64 = 60_000_000;
-
 /// Gives each table that is about to be published the ids of its schemas.
 pub(super) fn bind(context: &mut Context, leader: &mut Leader, plan: &Plan, cycle: &CycleRead) -> Result<()> {
     let changes: u64 = (0..plan.tables.len()).map(|table| cycle.delta.counts(table).total()).sum();
     let messages: usize = cycle.outboxes.iter().map(|read| read.ids.len()).sum();
     context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
-    leader.publishing = true;
+    leader.is_unsettled = true;
+    if leader.checkpoint.head.open.is_some() {
+        leader.distrust_marks_of_lagging(plan);
+    }
     leader.bind(context, &tables_to_bind(leader, plan, cycle))?;
     // With the first transaction, since its events take the evidence out of the mirror.
     for (table, read) in plan.tables.iter().zip(&cycle.tables) {
@@ -53,11 +54,13 @@ pub(super) fn publish(
     let mut transaction = Transaction::new(context, leader);
     let outboxes = || plan.outboxes.iter().zip(&cycle.outboxes);
     let outlets = outboxes()
-        .map(|(outbox, read)| transaction.prepare_outbox(outbox, read, &cycle.spool))
+        .map(|(outbox, read)| {
+            transaction.prepare_outbox(outbox, read, &cycle.spool).map_err(|error| error.caused_by([&outbox.label]))
+        })
         .collect::<Result<Vec<_>>>()?;
 
-    for topic in transaction.leader.resynced_topics(plan) {
-        transaction.remove_strays(topic)?;
+    for topic in transaction.leader.cleaned_topics(plan) {
+        transaction.remove_strays(&topic)?;
     }
     let mut events = Events::new(&transaction, plan, &cycle.snapshot);
     ordered.each(|step| events.send(&mut transaction, step))?;
@@ -69,23 +72,33 @@ pub(super) fn publish(
     // From here on, all goes in the last transaction.
     audit.cycle = transaction.end_cycle(&cycle.snapshot)?;
     let has_dead_letters = transaction.send_dead_letters(cycle)?;
-    transaction.leader.advance_marks(plan, cycle);
+    let leader = &mut *transaction.leader;
+    leader.record_fates(plan, cycle);
+    leader.advance_marks(plan, cycle);
+    let has_other_lags = leader.record_lags(plan, cycle);
+    leader.close_requests(plan);
+    leader.show_life(transaction.context);
     let audit = Audit {
         tables: audit.tables,
         events: audit.events,
         cycle: audit.cycle,
+        lagging: leader.checkpoint.lagging.values().cloned().collect(),
+        schema_changes: std::mem::take(&mut leader.checkpoint.head.unaudited),
         ..empty_audit(&transaction.context.config, started)
     };
-    let is_news = audit.events > 0 || audit.cycle.is_some() || has_dead_letters;
+    let has_events = audit.events > 0 || audit.cycle.is_some();
+    let is_news = has_events || has_dead_letters || has_other_lags || !audit.schema_changes.is_empty();
     if is_news {
-        let record = fixed::AUDIT.encode(transaction.leader.bindings.audit, &audit)?;
+        let record = leader.bindings.audit.encode(&audit)?;
         transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
     }
     // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
     if is_news || cycle.has_receipts() || !transaction.leader.unsaved.is_empty() {
-        return Ok((audit, Some(transaction.commit()?)));
+        let published = transaction.commit()?;
+        audit.schema_changes.iter().for_each(|change| tracing::warn!("{}: {}", change.table, change.change));
+        return Ok((audit, Some(published)));
     }
-    leader.publishing = false;
+    transaction.leader.is_unsettled = false;
     Ok((audit, None))
 }
 
@@ -128,42 +141,10 @@ impl Transaction<'_> {
 }
 
 impl Leader {
-    pub(super) fn resynced_topics<'a>(&self, plan: &'a Plan) -> BTreeSet<&'a str> {
+    /// The topics whose strays this cycle removes.
+    pub(super) fn cleaned_topics(&self, plan: &Plan) -> BTreeSet<String> {
         let resynced = plan.tables.iter().filter(|table| self.checkpoint.wants_resync(table));
-        resynced.map(|table| table.output.topic.as_str()).collect()
-    }
-
-    fn advance_marks(&mut self, plan: &Plan, cycle: &CycleRead) {
-        let saves_all = capture::has_passed(self.checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
-        if saves_all {
-            self.checkpoint.head.marks_saved_at = observe::now();
-            self.unsaved.insert(Item::Head);
-        }
-        self.checkpoint.head.server = cycle.server.clone();
-        for (table, read) in plan.tables.iter().zip(&cycle.tables) {
-            let Some(read) = read else { continue };
-            let state = self.checkpoint.table_mut(table);
-            // Saved at once, so that the next process does not repeat a full read, a dead letter or a read that is not due.
-            let is_stale = |marks: &Marks| !capture::still_hold(marks, table, &cycle.snapshot);
-            let must_save =
-                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
-            state.marks = Some(read.marks.clone());
-            state.dead = read.dead.clone();
-            // A column's return changes the fingerprint, so every row has been compared, and this is saved.
-            state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
-            if saves_all || must_save {
-                self.unsaved.insert(Item::of(table));
-            }
-        }
-        self.checkpoint.head.resyncs += u64::from(!self.resynced_topics(plan).is_empty());
-        // A request makes its table due, so this cycle has met them all.
-        for (id, requests) in std::mem::take(&mut self.checkpoint.requests) {
-            let names = requests.iter().map(|(Request::Resync(name) | Request::AllowDeletes(name))| name);
-            for name in names.filter(|name| plan.position(name).is_none()) {
-                tracing::warn!("dropping a request about {name}, which is not among the tables");
-            }
-            self.unsaved.insert(Item::Request(id));
-        }
+        resynced.map(|table| table.output.topic.clone()).chain(self.retiring_topics(plan)).collect()
     }
 }
 

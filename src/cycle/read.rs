@@ -2,13 +2,12 @@
 //!
 //! Invariant: nothing here changes the checkpoint, the mirror or Kafka. A read that fails leaves no trace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::bad_rows::{BadRows, DeadLetter};
-use super::bind::check_key;
 use super::outbox::OutboxRead;
 use crate::capture::sweep::{self, Comparison};
 use crate::capture::{self, Nomination, open_transactions};
@@ -22,6 +21,7 @@ use crate::delta::spool::Spool;
 use crate::error::{Kind, Result};
 use crate::mirror::Mirror;
 use crate::observe::Observer;
+use crate::plan::catalog::RelationId;
 use crate::plan::{Plan, Table};
 use crate::source::{ColumnOf, Continuity, Count, Rows, Snapshot, SnapshotInfo};
 
@@ -39,6 +39,8 @@ pub(crate) struct Reading<'a> {
     pub(crate) limits: &'a BTreeMap<String, usize>,
     pub(crate) spill: &'a Path,
     pub(crate) observer: &'a Observer,
+    /// No statement is about several tables, so that any error names the one at fault.
+    pub(crate) one_by_one: bool,
 }
 
 /// All that a cycle has read. Only a validated snapshot gives one, and nothing is published without it.
@@ -67,6 +69,8 @@ pub(crate) struct TableRead {
     pub(super) dead_letters: Vec<DeadLetter>,
     pub(super) stale_columns: BTreeSet<String>,
     pub(super) receipts: Range<u64>,
+    /// Its changes that were left out, because they must wait for a table that lags.
+    pub(super) waiting: u64,
 }
 
 /// One table's part in the cycle.
@@ -75,6 +79,10 @@ pub(super) struct Task<'a> {
     pub(super) table: &'a Table,
     /// The last marks, if they still hold.
     pub(super) marks: Option<&'a Marks>,
+    /// The partitions that it has gained since then, whose rows may be of any age.
+    pub(super) added: Vec<RelationId>,
+    /// The hashes of the keys that are to be published again.
+    pub(super) repeated: HashSet<u64>,
     pub(super) nomination: Nomination,
     /// The counts of the method's rows and of the sweep's, where they were asked for.
     pub(super) own_count: Option<Count>,
@@ -87,8 +95,10 @@ impl<'a> Reading<'a> {
     pub(crate) fn run(mut self) -> Result<CycleRead> {
         let started = Instant::now();
         self.check_server()?;
-        let mut tasks = self.nominate()?;
-        self.count(&mut tasks)?;
+        let mut tasks = self.nominate();
+        if !self.one_by_one {
+            self.count(&mut tasks)?;
+        }
         let mut delta = Delta::new(self.spill, self.plan.tables.len());
         let mut spool = Spool::new(self.spill);
         for task in tasks.iter_mut().flatten() {
@@ -99,11 +109,14 @@ impl<'a> Reading<'a> {
             late.nomination.sweep = Some(sweep::compare(late.table, late.marks, self.snapshot.info()));
             self.read_table(late, &mut delta)?;
         }
+        self.withhold(&mut tasks, &mut delta)?;
         let matching =
             Matching::new(&delta, self.plan.constraints(), &mut |field, values| self.classify(field, values))?;
-        let outboxes = self.plan.outboxes.iter().map(|outbox| {
-            self.read_outbox(outbox, &mut spool).map_err(|error| outbox.entry.in_entry(error.about(&outbox.name)))
-        });
+        let outboxes = self
+            .plan
+            .outboxes
+            .iter()
+            .map(|outbox| self.read_outbox(outbox, &mut spool).map_err(|error| outbox.at_fault(error)));
         let outboxes = outboxes.collect::<Result<_>>()?;
         let snapshot = self.snapshot.info().clone();
         let server = open_transactions::server_state(&self.checkpoint.head.server, &snapshot);
@@ -131,16 +144,15 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn nominate(&self) -> Result<Vec<Option<Task<'a>>>> {
+    fn nominate(&self) -> Vec<Option<Task<'a>>> {
         let Self { checkpoint, plan, .. } = *self;
         let snapshot = self.snapshot.info();
         // The mirror of an interrupted cycle is ahead of the marks, and in between two snapshots.
         let interrupted = checkpoint.head.open.is_some();
         let marks = |table: &Table| {
             let marks = checkpoint.table(table)?.marks.as_ref();
-            marks.filter(|marks| {
-                !interrupted && !checkpoint.wants_resync(table) && capture::still_hold(marks, table, snapshot)
-            })
+            let is_repeated = checkpoint.wants_resync(table) || checkpoint.rows_to_repeat(table).next().is_some();
+            marks.filter(|marks| !interrupted && !is_repeated && capture::added_since(marks, table, snapshot).is_some())
         };
         let is_due = |table: &&Table| {
             let waited = |(every, marks): (_, &Marks)| {
@@ -150,17 +162,18 @@ impl<'a> Reading<'a> {
         };
         let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.related.family).collect();
         let tasks = plan.tables.iter().enumerate().map(|(index, table)| {
-            check_key(checkpoint, table)?;
-            Ok(due.contains(&table.related.family).then(|| Task {
+            due.contains(&table.related.family).then(|| Task {
                 index,
                 table,
                 marks: marks(table),
+                added: marks(table).and_then(|marks| capture::added_since(marks, table, snapshot)).unwrap_or_default(),
+                repeated: checkpoint.rows_to_repeat(table).collect(),
                 nomination: capture::nominate(table, marks(table), snapshot),
                 own_count: None,
                 sweep_count: None,
                 bad_rows: BadRows::new(self.config, table, checkpoint.table(table)),
                 read: TableRead::default(),
-            }))
+            })
         });
         tasks.collect()
     }
@@ -169,7 +182,7 @@ impl<'a> Reading<'a> {
     fn count(&mut self, tasks: &mut [Option<Task>]) -> Result<()> {
         let mut questions = Vec::new();
         let mut answers = Vec::new();
-        for task in tasks.iter_mut().flatten().filter(|task| task.table.source.plain) {
+        for task in tasks.iter_mut().flatten().filter(|task| task.table.source.plain && task.added.is_empty()) {
             let is_wanted =
                 |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince { .. });
             if let Some(rows) = task.nomination.rows.as_ref().filter(is_wanted) {
@@ -201,9 +214,24 @@ impl<'a> Reading<'a> {
             && task.own_count.is_none_or(|count| count.nominated > 0)
         {
             let read = self.snapshot.receipts(task.table, rows, &mut |receipt| spool.push(&[receipt]));
-            read.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
+            read.map_err(|error| task.table.at_fault(error))?;
         }
         task.read.receipts = start..spool.end();
+        Ok(())
+    }
+
+    /// A lagging table that has published no row needs nothing of its headers.
+    fn withhold(&mut self, tasks: &mut [Option<Task>], delta: &mut Delta) -> Result<()> {
+        let Self { plan, checkpoint, .. } = *self;
+        let guards = plan.guards.iter().filter(|guard| checkpoint.has_rows_of(&guard.detail));
+        let guarded: Vec<_> = guards.map(|guard| &guard.header).collect();
+        let waiting =
+            delta.withhold(&guarded, plan.constraints(), &mut |field, values| self.classify(field, values))?;
+        for task in tasks.iter_mut().flatten().filter(|task| waiting[task.index] > 0) {
+            task.read.waiting = waiting[task.index];
+            // Unacknowledged, they are nominated again.
+            task.read.receipts = 0..0;
+        }
         Ok(())
     }
 
@@ -214,7 +242,7 @@ impl<'a> Reading<'a> {
             Equality::Bytes | Equality::Text => None,
         };
         let column = column_of(table, field);
-        self.snapshot.equality_classes(column, compared_with, values).map_err(|error| error.about(&column.table.name))
+        self.snapshot.equality_classes(column, compared_with, values).map_err(|error| column.table.at_fault(error))
     }
 
     /// A table whose method may have missed a change that the order of this cycle's events depends on.
@@ -252,6 +280,10 @@ impl<'a> Reading<'a> {
 }
 
 impl Task<'_> {
+    pub(super) fn with_added(&self, rows: Rows) -> Rows {
+        if self.added.is_empty() { rows } else { Rows::AlsoIn { rows: Box::new(rows), partitions: self.added.clone() } }
+    }
+
     fn finish(self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
         let timing = Timing { at: snapshot.clock, micros: capture::micros(self.read.took) };
         let mut marks = Marks {
@@ -267,6 +299,10 @@ impl Task<'_> {
         }
         if self.read.sweep == Some(Comparison::Full) {
             marks.full_read = timing;
+        }
+        if self.read.waiting > 0 {
+            // The same rows are nominated again. Marks without a fingerprint stand for a full read.
+            marks = self.marks.cloned().unwrap_or(Marks { read_at: snapshot.clock, ..Marks::default() });
         }
         let (dead, dead_letters) = self.bad_rows.finish();
         TableRead { marks, dead, dead_letters, ..self.read }
@@ -288,7 +324,7 @@ impl CycleRead {
                     "{0}: {deletes} of its {rows} rows are gone, more than max_deletes = {limit} allows, so nothing is published; \
                      bring the rows back, or run `strandline allow-deletes {0}`",
                     table.name
-                )));
+                )).caused_by([&table.label]));
             }
         }
         Ok(())

@@ -7,11 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::Context;
 use super::bind::Bindings;
+use super::{Context, rekey};
 use crate::checkpoint::{Checkpoint, Item, TopicState};
-use crate::delta::digest::Digest;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::kafka::log::TopicInfo;
 use crate::kafka::topics::TopicSpec;
 use crate::mirror::Mirror;
@@ -35,22 +34,30 @@ pub(super) struct Leader {
     pub(super) limits: BTreeMap<String, usize>,
     /// Of the plan that was last recovered.
     placements: Vec<Placement>,
-    /// Our memory is ahead of Kafka or of the mirror.
-    pub(super) publishing: bool,
+    /// Our memory is ahead of Kafka or of the mirror, so after an error it must be forgotten.
+    pub(super) is_unsettled: bool,
+    pub(super) has_logged_lags: bool,
     pub(super) state_topic: StateTopic,
     looked_at_topics: Instant,
 }
 
-/// The topic that a table is published to.
+/// The topic that a table is published to, and what decides its keys there.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Placement {
     topic: String,
     label: String,
+    key_hash: u64,
+    route: Vec<usize>,
 }
 
 impl Placement {
     fn of(table: &Table) -> Self {
-        Self { topic: table.output.topic.clone(), label: table.label.clone() }
+        Self {
+            topic: table.output.topic.clone(),
+            label: table.label.clone(),
+            key_hash: table.output.key.hash,
+            route: rekey::route(table),
+        }
     }
 }
 
@@ -75,20 +82,22 @@ impl Leader {
             placements: Vec::new(),
             bindings: Bindings::new(context)?,
             limits: BTreeMap::new(),
-            publishing: false,
+            is_unsettled: false,
+            has_logged_lags: false,
             state_topic: StateTopic { id, read_to: ends[0], expected_end: ends[0] },
             looked_at_topics: Instant::now(),
         })
     }
 
     pub(super) fn has_recovered(&self, plan: &Plan) -> bool {
-        let placements = self.placements.iter().map(|Placement { topic, label }| (topic, label));
-        placements.eq(plan.tables.iter().map(|table| (&table.output.topic, &table.label)))
+        self.placements == plan.tables.iter().map(Placement::of).collect::<Vec<_>>()
+            && self.retiring_topics(plan).iter().all(|topic| self.limits.contains_key(topic))
             && plan.tables.iter().all(|table| self.limits.contains_key(&table.output.topic))
     }
 
-    /// Picks up operators' requests, and notices what has been done to our topics.
-    pub(super) fn follow_state_topic(&mut self, context: &mut Context) -> Result<()> {
+    /// Picks up operators' requests, and notices what has been done to our topics. Returns whether there were any.
+    pub(super) fn follow_state_topic(&mut self, context: &mut Context) -> Result<bool> {
+        let mut has_requests = false;
         let TopicInfo { id, ends } = describe_state(context)?;
         if id != self.state_topic.id {
             return Err(Kind::Kafka.error(format!("the state topic {} has been created anew", context.names.state)));
@@ -103,7 +112,8 @@ impl Leader {
                 )));
             }
             self.unsaved.extend(report_foreign(context, &changes));
-            if !changes.requests.is_empty() {
+            has_requests = !changes.requests.is_empty();
+            if has_requests {
                 self.limits.clear();
             }
             self.checkpoint.requests.extend(changes.requests);
@@ -119,11 +129,12 @@ impl Leader {
             });
             self.looked_at_topics = Instant::now();
         }
-        Ok(())
+        Ok(has_requests)
     }
 
     /// Makes the plan's topics ready to be written.
     pub(super) fn recover(&mut self, context: &mut Context, plan: &Plan) -> Result<()> {
+        self.is_unsettled = true;
         let placements: Vec<_> = plan.tables.iter().map(Placement::of).collect();
         for moved in BTreeSet::from_iter(&placements).symmetric_difference(&BTreeSet::from_iter(&self.placements)) {
             self.limits.remove(&moved.topic);
@@ -134,20 +145,32 @@ impl Leader {
             .iter()
             .map(|(topic, tables)| TopicSpec::changes(&context.config, topic, tables[0].output.stream))
             .collect();
-        let limits = context.log.provide(&specs)?;
+        let limits = context.log.provide(&specs).map_err(|error| with_tables_at_fault(error, &topics))?;
         let described = context.log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
         for (topic, tables) in &topics {
             let info = described
                 .get(*topic)
                 .ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it")))?;
             self.reload_retired(tables);
-            self.register_topic(context, topic, tables, info)?;
+            self.register_topic(context, plan, tables, info)?;
+        }
+        let moved = self.moved_tables(context, &topics.values().flatten().copied().collect::<Vec<_>>())?;
+        rekey::check_resynced(&self.checkpoint, &moved)?;
+        for table in moved {
+            if table.output.stream > Some(1) {
+                self.check_none_lags(plan, table)?;
+            }
+            self.adopt_key(context, plan, table)?;
+        }
+        for (topic, tables) in &topics {
             self.prepare_resync(context, topic, tables)?;
             self.retire_departed(plan, tables)?;
         }
         self.replay(context, &topics, described)?;
         self.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        self.retiring_topics(plan).iter().try_for_each(|topic| self.prepare_retirement(context, topic))?;
         self.placements = placements;
+        self.is_unsettled = false;
         Ok(())
     }
 
@@ -159,14 +182,7 @@ impl Leader {
         mut unconfirmed: BTreeMap<String, TopicInfo>,
     ) -> Result<()> {
         for from_the_start in [false, true] {
-            Replay {
-                log: context.log.as_mut(),
-                registry: context.registry.as_mut(),
-                mirror: &self.mirror,
-                spill: context.state_dir.path(),
-                observer: &context.observer,
-            }
-            .run(&self.checkpoint, &unconfirmed)?;
+            self.replay_into_mirror(context, &unconfirmed)?;
             for (&topic, tables) in topics {
                 if !unconfirmed.contains_key(topic) {
                     continue;
@@ -184,6 +200,13 @@ impl Leader {
         Ok(())
     }
 
+    pub(super) fn replay_into_mirror(&self, context: &mut Context, topics: &BTreeMap<String, TopicInfo>) -> Result<()> {
+        let Context { log, registry, state_dir, observer, .. } = context;
+        let spill = state_dir.path();
+        Replay { log: log.as_mut(), registry: registry.as_mut(), mirror: &self.mirror, spill, observer }
+            .run(&self.checkpoint, topics)
+    }
+
     /// A table that comes back to a topic from which its keys were removed is loaded anew.
     fn reload_retired(&mut self, tables: &[&Table]) {
         for table in tables {
@@ -192,27 +215,20 @@ impl Leader {
                 topic.tables.remove(&table.label);
                 self.unsaved.insert(Item::of(table));
                 // Rows that were deleted meanwhile have no event. A gap in the numbers makes `apply` reload.
-                self.checkpoint.head.lsn += i64::from(self.checkpoint.head.open.is_none());
+                self.checkpoint.head.lsn += 1;
             }
         }
     }
 
     /// A resync retires the tables that have left a topic. Their keys are then replayed as strays, which it removes.
     fn retire_departed(&mut self, plan: &Plan, tables: &[&Table]) -> Result<()> {
-        let Some(departed) = Departed::find(&self.checkpoint, tables) else { return Ok(()) };
+        let Some(departed) = Departed::find(&self.checkpoint, tables, &plan.lagging) else { return Ok(()) };
         if !departed.is_being_repaired(&self.checkpoint) {
             departed.check(&self.checkpoint, plan)?;
             tracing::warn!("{}", departed.with_remedy());
             return Ok(());
         }
-        let topic = &tables[0].output.topic;
-        for label in departed.labels {
-            if let Some(state) = self.checkpoint.topics.get_mut(topic).and_then(|state| state.tables.get_mut(&label)) {
-                state.retired = true;
-                state.digest = Digest::default();
-            }
-            self.unsaved.insert(Item::Table(topic.clone(), label));
-        }
+        self.retire(&tables[0].output.topic, departed.labels);
         Ok(())
     }
 
@@ -220,17 +236,25 @@ impl Leader {
     fn register_topic(
         &mut self,
         context: &mut Context,
-        topic: &str,
+        plan: &Plan,
         tables: &[&Table],
         info: &TopicInfo,
     ) -> Result<()> {
+        let topic = tables[0].output.topic.as_str();
         match Damage::before_replay(context.log.as_mut(), &self.checkpoint, tables, Some(info), Some(info))? {
             Some(damage) if !damage.is_being_repaired(&self.checkpoint) => return Err(damage.into_error(tables)),
             // The events' numbers must go on rising, and no connector has yet published one in every microsecond.
             Some(_) if self.checkpoint.head.sequence == 0 => {
                 self.checkpoint.head.lsn = self.checkpoint.head.lsn.max(observe::now());
             }
-            Some(_) => {}
+            Some(Damage { cause: Cause::Repartitioned { from, to }, .. }) => {
+                self.check_none_lags(plan, tables[0])?;
+                for table in tables {
+                    self.check_can_move(plan, table)?;
+                    self.note_move(table, &format!("its topic has {to} partitions instead of {from}"));
+                }
+            }
+            Some(_) => self.check_none_lags(plan, tables[0])?,
             None => {
                 let recorded = self.checkpoint.topics.get(topic);
                 if recorded.is_some_and(|recorded| Cause::in_offsets(recorded, Some(info)).is_none()) {
@@ -243,6 +267,15 @@ impl Leader {
         self.unsaved.extend(forgotten.into_keys().map(|label| Item::Table(topic.to_owned(), label)));
         self.unsaved.insert(Item::Topic(topic.to_owned()));
         Ok(())
+    }
+
+    /// A repair of the table's whole topic would take away the keys of another table there that lags.
+    fn check_none_lags(&self, plan: &Plan, table: &Table) -> Result<()> {
+        let mut known =
+            self.checkpoint.topics.get(&table.output.topic).into_iter().flat_map(|topic| topic.tables.keys());
+        known
+            .find(|label| plan.lagging.contains_key(*label))
+            .map_or(Ok(()), |label| Err(rekey::waits_for(table, label)))
     }
 
     /// A resync starts from what the topic really holds, so that it also removes what should not be there.
@@ -271,6 +304,12 @@ impl Leader {
     fn resynced<'a>(&self, tables: &[&'a Table]) -> Vec<&'a Table> {
         tables.iter().copied().filter(|table| self.checkpoint.wants_resync(table)).collect()
     }
+}
+
+/// An error of a topic is one of all its tables.
+fn with_tables_at_fault(error: Error, topics: &BTreeMap<&str, Vec<&Table>>) -> Error {
+    let tables = error.topic.as_deref().and_then(|topic| topics.get(topic)).into_iter().flatten();
+    error.caused_by(tables.map(|table| &table.label))
 }
 
 /// Returns the items that another program has written over.

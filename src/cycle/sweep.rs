@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::read::{Reading, Task};
 use crate::capture::sweep::{Comparison, count_rules_out_deletes};
 use crate::checkpoint::Position;
@@ -37,7 +39,7 @@ impl<'a> Reading<'a> {
             Some(Comparison::Shortcut(swept)) => self.by_shortcut(task, delta, swept).map(Some),
             Some(Comparison::Full) => self.in_full(task, delta).map(Some),
         };
-        task.read.sweep = read.map_err(|error| task.table.entry.in_entry(error.about(&task.table.name)))?;
+        task.read.sweep = read.map_err(|error| task.table.at_fault(error))?;
         task.read.took += started.elapsed();
         Ok(())
     }
@@ -49,7 +51,12 @@ impl<'a> Reading<'a> {
             return Ok(());
         };
         let mut candidates = Sorter::new(self.spill);
-        self.read_images(task, &rows, task.own_count.map(|count| count.nominated), &mut candidates)?;
+        self.read_images(
+            task,
+            &task.with_added(rows.clone()),
+            task.own_count.map(|count| count.nominated),
+            &mut candidates,
+        )?;
         if rows == Rows::Tracked || task.table.settings().filter.is_some() {
             self.read_keys(task.table, Read::KeysAtRisk(&rows), candidate::GONE, &mut candidates)?;
         }
@@ -58,11 +65,11 @@ impl<'a> Reading<'a> {
 
     fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, swept: Position) -> Result<Comparison> {
         let table = task.table;
-        let rows = Rows::UnseenAt(swept.clone());
+        let rows = task.with_added(Rows::UnseenAt(swept.clone()));
         let count =
             task.sweep_count.map_or_else(|| self.snapshot.count(&[(table, &rows)]).map(|counts| counts[0]), Ok)?;
         // With most rows written, the rest cost less than a second pass for the keys would.
-        if count.nominated > count.total / 2 {
+        if count.nominated > count.total / 2 && task.added.is_empty() {
             return self.in_full(task, delta);
         }
         let mut candidates = Sorter::new(self.spill);
@@ -71,7 +78,10 @@ impl<'a> Reading<'a> {
         }
         self.diff(task, &mut candidates, false, delta)?;
         let published = self.published(table).digest().rows;
-        if !count_rules_out_deletes(table, task.bad_rows.any(), published, delta.counts(task.index), count.total) {
+        let changes = delta.counts(task.index);
+        if !table.skips_deletes()
+            && !count_rules_out_deletes(table, task.bad_rows.any(), published, changes, count.total)
+        {
             self.read_keys(table, Read::KeysOutside(&rows), candidate::UNCHANGED, &mut candidates)?;
             if !self.diff(task, &mut candidates, true, delta)? {
                 tracing::warn!("{} has an old row that was never published; reading it in full", table.name);
@@ -101,7 +111,8 @@ impl<'a> Reading<'a> {
         observer.enter(Phase::Read, Some(&table.label), expected_rows);
         // In a sweep, the server also says which rows the method would have found.
         let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
-        let expected = task.nomination.rows.as_ref().filter(|own| is_sweep && **own != Rows::Tracked);
+        let expected = task.nomination.rows.clone().filter(|own| is_sweep && *own != Rows::Tracked);
+        let expected = expected.map(|own| task.with_added(own));
         let limit = self.limit(table);
         let published = self.published(table);
         // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
@@ -112,7 +123,7 @@ impl<'a> Reading<'a> {
         };
         self.snapshot.read(
             table,
-            Read::Images { rows, expected },
+            Read::Images { rows, expected: expected.as_ref() },
             &mut |Row { key, image, is_expected, .. }| {
                 observer.count_row();
                 if observer.rows() == 1 {
@@ -125,7 +136,12 @@ impl<'a> Reading<'a> {
                     }
                     Ok(image) => {
                         task.bad_rows.clear(key);
-                        let kind = if is_expected { candidate::ROW } else { candidate::SWEPT_ROW };
+                        let is_repeated = !task.repeated.is_empty() && task.repeated.contains(&xxh3_64(key));
+                        let kind = match (is_repeated, is_expected) {
+                            (true, _) => candidate::REPEATED_ROW,
+                            (false, true) => candidate::ROW,
+                            (false, false) => candidate::SWEPT_ROW,
+                        };
                         candidates.push(key, [&[kind], image])
                     }
                     Err(bad_row) => match task.bad_rows.unfit(bad_row, key)? {
@@ -164,6 +180,7 @@ impl<'a> Reading<'a> {
             stale_columns: self.checkpoint.table(table).map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,
             complete,
+            skips_deletes: table.skips_deletes(),
             mode,
             max_bytes: limit.saturating_sub(envelope::OVERHEAD),
         };

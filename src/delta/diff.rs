@@ -34,6 +34,8 @@ pub(crate) mod candidate {
     pub(crate) const BAD: u8 = 3;
     /// The key no longer exists, unless another candidate says that it does.
     pub(crate) const GONE: u8 = 4;
+    /// A row that is to be published again, changed or not.
+    pub(crate) const REPEATED_ROW: u8 = 5;
 }
 
 /// Keys and their entries, in order.
@@ -68,6 +70,8 @@ pub(crate) struct Rules<'a> {
     pub(crate) count_copies: bool,
     /// Every key in the table is among the candidates.
     pub(crate) complete: bool,
+    /// A row that has gone stays as it was published.
+    pub(crate) skips_deletes: bool,
     pub(crate) mode: Mode,
     /// The most bytes of key and images that one event can carry.
     pub(crate) max_bytes: usize,
@@ -238,7 +242,8 @@ impl<M: Published> KeyDiff<'_, M> {
         let Rules { table, mode, .. } = *self.rules;
         let entry = stored.map(Entry::parse);
         let after = match (candidate[0], entry) {
-            (candidate::ROW | candidate::SWEPT_ROW, _) => Some(&candidate[1..]),
+            (candidate::ROW | candidate::SWEPT_ROW | candidate::REPEATED_ROW, _) => Some(&candidate[1..]),
+            (candidate::GONE, Some(entry)) if self.rules.skips_deletes && entry != Entry::FOREIGN => return Ok(()),
             (candidate::GONE, Some(_)) => None,
             (candidate::UNCHANGED, None) => return (self.report)(Finding::Unpublished { key }),
             _ => return Ok(()),
@@ -259,6 +264,7 @@ impl<M: Published> KeyDiff<'_, M> {
         let is_alike = (before.as_ref().zip(after))
             .is_some_and(|(before, after)| !before.lossy && self.rules.are_alike(before.row, after));
         let is_resent = mode == Mode::Resync
+            || candidate[0] == candidate::REPEATED_ROW
             || (is_alike && earlier.as_ref().is_some_and(|(earlier, _)| earlier.lacks_stale_column));
         if is_alike && !is_resent {
             return Ok(());
@@ -280,15 +286,10 @@ impl<M: Published> KeyDiff<'_, M> {
                 return (self.report)(Finding::Oversized { key, image, bytes });
             }
         }
-        *match (entry, after) {
-            (None, _) => &mut self.counts.creates,
-            (_, None) => &mut self.counts.deletes,
-            _ => &mut self.counts.updates,
-        } += 1;
-        self.counts.resent += u64::from(op == Op::Read && entry.is_some());
+        let change = Change { table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
+        self.counts.add(&change);
         self.counts.missed += u64::from(candidate[0] == candidate::SWEPT_ROW);
-        Change { table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after }
-            .write(&mut self.delta.spool)
+        change.write(&mut self.delta.spool)
     }
 }
 

@@ -38,6 +38,15 @@ pub(crate) struct Matching {
 impl Matching {
     pub(crate) fn new(delta: &Delta, constraints: Constraints, classify: Classify) -> Result<Self> {
         let sets = if delta.is_empty() { Vec::new() } else { row_by_row_sets(delta, constraints)? };
+        Self::of_sets(delta, sets, constraints, classify)
+    }
+
+    pub(super) fn of_sets(
+        delta: &Delta,
+        sets: Vec<BTreeSet<usize>>,
+        constraints: Constraints,
+        classify: Classify,
+    ) -> Result<Self> {
         let inexact = inexact_fields(&sets, constraints);
         let images = inexact.keys().map(|field| 2 * delta.counts(field.table).total()).sum();
         let mut matching = Self { sets, classes: delta.new_index(images)? };

@@ -15,6 +15,7 @@ mod ring;
 mod schedule;
 pub(crate) mod sort;
 pub(crate) mod spool;
+mod withhold;
 
 use std::ops::Range;
 use std::path::Path;
@@ -135,6 +136,16 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
+    #[inline]
+    fn add(&mut self, change: &Change) {
+        match (change.replaces, change.after) {
+            (None, _) => self.creates += 1,
+            (_, None) => self.deletes += 1,
+            _ => self.updates += 1,
+        }
+        self.resent += u64::from(change.op == Op::Read && change.replaces.is_some());
+    }
+
     pub(crate) fn total(&self) -> u64 {
         self.creates + self.updates + self.deletes
     }

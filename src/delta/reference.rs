@@ -171,7 +171,7 @@ impl Delta {
         Ok(self.counts(fields.table).updates > 0 && self.any(fields.table, loses)?)
     }
 
-    fn any(&self, table: usize, test: impl Fn(&Change) -> bool) -> Result<bool> {
+    pub(super) fn any(&self, table: usize, test: impl Fn(&Change) -> bool) -> Result<bool> {
         let mut found = false;
         self.each(table, |change| {
             found = found || test(&change);

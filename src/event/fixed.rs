@@ -29,6 +29,7 @@ embed! {
     TRANSACTION_KEY = "transaction-key.avsc",
     TRANSACTION_VALUE = "transaction-value.avsc",
     AUDIT = "audit-value.avsc",
+    AUDIT_1 = "audit-value-1.avsc",
     DEAD_LETTER = "dead-letter-value.avsc",
 }
 

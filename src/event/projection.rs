@@ -107,6 +107,24 @@ pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
     })
 }
 
+/// Each column that was added, dropped or changed, with what happened to it.
+pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String)> {
+    let type_of = |field: &Field| field.sql_type.clone().unwrap_or_else(|| "a hash".to_owned());
+    let dropped = from.fields.iter().filter(|old| to.position(&old.column).is_none());
+    let dropped = dropped.map(|old| (old.column.clone(), "is no longer published".to_owned()));
+    let others = to.fields.iter().filter_map(|new| {
+        let change = match from.position(&new.column).map(|place| &from.fields[place]) {
+            None => format!("was added, as {}", type_of(new)),
+            Some(old) if old.sql_type != new.sql_type => format!("changed from {} to {}", type_of(old), type_of(new)),
+            Some(old) if old.avro != new.avro => format!("is now published as {}", new.avro),
+            Some(old) if old.nullable != new.nullable => "has joined or left the key".to_owned(),
+            Some(_) => return None,
+        };
+        Some((new.column.clone(), change))
+    });
+    others.chain(dropped).collect()
+}
+
 fn describe_type(wire: &Wire) -> String {
     match wire {
         Wire::Boolean => "boolean".into(),

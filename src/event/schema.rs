@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::fixed;
+use super::layout::Layout;
 
 /// On a field: the column's name, where Avro forbids it.
 pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
@@ -97,4 +98,19 @@ pub(crate) fn envelope(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> 
     );
     envelope["connect.version"] = json!(2);
     envelope.to_string()
+}
+
+/// Whether two key schemas differ only in the labels that they list for an enum. Keys are then the same bytes.
+pub(crate) fn is_same_key(published: &str, today: &str) -> bool {
+    let without_labels = |text: &str| {
+        let name = serde_json::from_str::<Value>(text).ok()?["connect.name"].take();
+        let mut layout = Layout::of_key(text)?;
+        for field in &mut layout.fields {
+            for path in ["/connect.parameters/allowed", "/items/1/connect.parameters/allowed"] {
+                field.avro.pointer_mut(path).map(Value::take);
+            }
+        }
+        Some((name, layout))
+    };
+    without_labels(published).is_some_and(|key| Some(key) == without_labels(today))
 }

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
+use crate::observe::lag::Lag;
 use crate::plan::Table;
 use crate::source::Source;
 
@@ -20,6 +21,9 @@ pub(crate) struct Report {
     pub(crate) events: u64,
     /// Why the next cycle would publish nothing after all.
     pub(crate) held: Option<String>,
+    /// The tables that it would leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) lagging: Vec<Lag>,
     pub(crate) tables: Vec<TableChanges>,
     /// The first events, in publishing order.
     pub(crate) changes: Vec<Event>,
@@ -81,6 +85,7 @@ fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
     Ok(Report {
         events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
         held: cycle.check_deletes(plan, &replica.checkpoint).err().map(|error| error.message),
+        lagging: plan.lagging.values().cloned().collect(),
         tables,
         changes: first_events(&inspection, limit)?,
     })

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::replica::Replica;
 use crate::config::Config;
+use crate::cycle::hold::{self, Holds};
 use crate::cycle::planner::{self, Description};
 use crate::cycle::read::{CycleRead, Reading};
 use crate::delta::sort::Sorter;
@@ -110,6 +111,7 @@ impl Inspector {
 
     fn read(&mut self, scope: Scope) -> Result<Option<Inspection>> {
         let Self { config, source, replica, observer, .. } = self;
+        let mut holds = Holds::default();
         loop {
             let started = Instant::now();
             let mut snapshot = source.begin()?;
@@ -117,11 +119,18 @@ impl Inspector {
             if !planner::is_ready(snapshot.as_mut(), config)? {
                 return snapshot.validate().map(|()| None);
             }
-            let mut plan = Description::read(snapshot.as_mut(), config)?.plan(config)?;
+            let mut lags = holds.tables();
+            if let Scope::NextCycle = scope {
+                lags.extend(hold::paused(&replica.checkpoint));
+            }
+            let mut plan = match Description::read(snapshot.as_mut(), config, &lags) {
+                Err(error) if hold::is_holdable(config, &error) && holds.add(&error) => continue,
+                description => description?.plan(config, lags)?,
+            };
             let mut unread = Vec::new();
             if let Scope::EveryRow(is_wanted) = scope {
                 unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();
-                plan = Plan { tables: plan.tables, ..Plan::default() };
+                plan = Plan { tables: plan.tables, lagging: plan.lagging, ..Plan::default() };
             }
             if !replica.follows(&plan) {
                 snapshot.validate()?;
@@ -129,6 +138,7 @@ impl Inspector {
                 continue;
             }
             let mut checkpoint = replica.checkpoint_as_replayed()?;
+            replica.check_keys(&checkpoint, &plan)?;
             if let Scope::EveryRow(_) = scope {
                 checkpoint.requests.clear();
                 for table in checkpoint.topics.values_mut().flat_map(|topic| topic.tables.values_mut()) {
@@ -144,6 +154,7 @@ impl Inspector {
                 limits: &replica.limits,
                 spill: replica.spill(),
                 observer,
+                one_by_one: false,
             };
             let cycle = reading.run()?;
             return Ok(Some(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }));

@@ -14,8 +14,9 @@ use serde_json::Value;
 use super::show;
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
+use crate::cycle::rekey;
 use crate::delta::diff::Published;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::json::Decoder;
 use crate::kafka::client::Settings;
@@ -25,6 +26,7 @@ use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::survey::{Presence, Survey};
 use crate::kafka::topics::{self, Names};
 use crate::mirror::{RowPrefix, Scratch};
+use crate::observe::lag::Lags;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
@@ -145,8 +147,18 @@ impl Replica {
     }
 
     /// The same, and the keys that no table accounts for any more.
-    pub(super) fn damage<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
-        Ok(self.damage_to_events(tables)?.into_iter().chain(Damage::by_departure(&self.checkpoint, tables)).collect())
+    pub(super) fn damage<'a>(&self, tables: &[&'a Table], lagging: &Lags) -> Result<Vec<Damage<'a>>> {
+        let departure = Damage::by_departure(&self.checkpoint, tables, lagging);
+        Ok(self.damage_to_events(tables)?.into_iter().chain(departure).collect())
+    }
+
+    /// Rows under different keys cannot be compared, even if a resync is about to move them.
+    pub(super) fn check_keys(&mut self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
+        let fetch = &mut |id| schema_text(&mut self.registry, &self.scratch.mirror, id);
+        let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
+        rekey::check_resynced(checkpoint, &moved)?;
+        let cause = "its key has changed, and the resync that moves it waits for the next cycle; try again after that";
+        moved.first().map_or(Ok(()), |table| Err(table.at_fault(Kind::Held.error(cause))))
     }
 
     /// The checkpoint with the counts and checksums of what the topics really hold, which a diff needs.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::checkpoint::{Checkpoint, Request};
+use crate::checkpoint::{Checkpoint, Request, Stamp};
 use crate::config::Config;
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, show_duration};
 use crate::event::json::Decoder;
 use crate::event::{avro, fixed};
 use crate::kafka::client::Settings;
@@ -18,11 +18,14 @@ use crate::kafka::survey::Survey;
 use crate::kafka::topics::Names;
 use crate::observe;
 use crate::observe::audit::{Audit, AuditKind};
+use crate::observe::lag::Lag;
 use crate::replay::latest_checkpoint;
 
 /// How many of the audit topic's last offsets are read first, and how fast that grows while heartbeats fill them.
 const FIRST_WINDOW: i64 = 128;
 const WINDOW_FACTOR: i64 = 16;
+/// An idle connector records a cycle once a minute.
+const DEFAULT_MAX_LAG: Duration = Duration::from_secs(300);
 
 /// Times are in milliseconds since 1970.
 #[derive(Debug, Serialize)]
@@ -41,6 +44,9 @@ pub(crate) struct Report {
     pub(crate) error: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) warnings: Vec<String>,
+    /// It is stopped, held or lagging for these reasons. None if all is well.
+    pub(crate) problems: Vec<String>,
+    pub(crate) lagging: Vec<Lag>,
     pub(crate) requests: Vec<Request>,
     pub(crate) tables: Vec<TableStatus>,
     pub(crate) heartbeat: Option<Audit>,
@@ -58,19 +64,21 @@ pub(crate) struct TableStatus {
     pub(crate) read_ms: Option<i64>,
     pub(crate) swept_ms: Option<i64>,
     pub(crate) high_water_ms: Option<i64>,
+    /// What became of it and of its keys, if it was renamed, dropped or replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fate: Option<String>,
 }
 
-pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Result<Report> {
+pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize, max_lag: Option<Duration>) -> Result<Report> {
     let kafka = Settings::new(config, timeout);
     let names = Names::of(&config.name);
     let mut reader = Reader::new(&kafka, End::Stable)?;
     let survey = Survey::new(&kafka)?;
-    let Checkpoint { head, topics, requests, foreign, .. } = latest_checkpoint(&mut reader, &names.state)?;
+    let Checkpoint { head, topics, requests, foreign, lagging, .. } = latest_checkpoint(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
     let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, cycles.max(1))?;
     let checkpoint_ms = (head.sequence > 0).then_some(head.written_at / 1000);
-    let latest = recent.back().into_iter().chain(&heartbeat).max_by_key(|audit| audit.ts_ms);
-    let error = latest.filter(|audit| Some(audit.ts_ms) >= checkpoint_ms).and_then(|audit| audit.error.clone());
+    let error = failure_since(head.written_at, recent.back(), heartbeat.as_ref());
     recent.truncate(cycles);
 
     let tables = topics.iter().flat_map(|(topic, state)| {
@@ -82,9 +90,10 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Res
             read_ms: table.marks.as_ref().map(|marks| marks.read_at / 1000),
             swept_ms: table.marks.as_ref().map(|marks| marks.sweep.at / 1000),
             high_water_ms: table.marks.as_ref().and_then(|marks| Some(marks.high_water? / 1000)),
+            fate: table.fate.as_ref().map(|fate| fate.account.clone()),
         })
     });
-    Ok(Report {
+    let report = Report {
         connector: config.name.clone(),
         replicas: survey.group()?.map(|group| group.members),
         checkpoint_ms,
@@ -94,18 +103,55 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize) -> Res
         open_cycle: head.open.map(|open| open.id),
         error,
         warnings: foreign.warning(&names.state).into_iter().collect(),
+        problems: Vec::new(),
+        lagging: lagging.into_values().collect(),
         requests: requests.into_values().flatten().collect(),
         tables: tables.collect(),
         heartbeat,
         cycles: recent.into(),
-    })
+    };
+    let max_lag = max_lag.unwrap_or(DEFAULT_MAX_LAG + config.interval.unwrap_or_default());
+    Ok(Report { problems: problems(&report, head.resident, max_lag), ..report })
+}
+
+/// Under a scheduler no replica is there between cycles, and only the lag tells that it has stopped.
+fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<String> {
+    let mut problems = Vec::new();
+    let is_deserted = report.replicas == Some(0);
+    match &report.error {
+        Some(error) if is_deserted => problems.push(format!("it has stopped on an error: {error}")),
+        Some(error) => problems.push(format!("it is failing: {error}")),
+        None if report.lag_ms.is_none() => problems.push("it has not finished a cycle yet".to_owned()),
+        None if is_deserted && expects_replica => problems.push("it has stopped; start `strandline run`".to_owned()),
+        None => {}
+    }
+    problems.extend(report.lagging.iter().map(Lag::to_string));
+    if report.lag_ms.is_some_and(|lag| Duration::from_millis(lag.unsigned_abs()) > max_lag) {
+        problems.push(format!("its last recorded cycle is more than {} old", show_duration(max_lag)));
+    }
+    problems
+}
+
+/// Why the last attempt failed, unless the checkpoint was written after it.
+pub(super) fn last_failure(reader: &mut Reader, names: &Names, checkpoint: &Checkpoint) -> Result<Option<String>> {
+    let (recent, heartbeat) = recent_audits(reader, &names.audit, 1)?;
+    Ok(failure_since(checkpoint.head.written_at, recent.back(), heartbeat.as_ref()))
+}
+
+fn failure_since(written_at: Stamp, last: Option<&Audit>, heartbeat: Option<&Audit>) -> Option<String> {
+    let latest = last.into_iter().chain(heartbeat).max_by_key(|audit| audit.ts_ms)?;
+    latest.error.clone().filter(|_| latest.ts_ms >= written_at / 1000)
 }
 
 /// The last `count` records that are not heartbeats, and the last that is one.
 fn recent_audits(reader: &mut Reader, topic: &str, count: usize) -> Result<(VecDeque<Audit>, Option<Audit>)> {
-    // Our own copy of the schema, so that this works while the registry is down.
-    let decoder = Decoder::new(fixed::AUDIT.source).map_err(|cause| Kind::Fatal.error(cause))?;
-    let decode = |value: &[u8]| serde_json::from_value::<Audit>(decoder.decode(avro::unframe(value)?.1).ok()?).ok();
+    // Our own copies of the schemas, so that this works while the registry is down.
+    let decoders = [&fixed::AUDIT, &fixed::AUDIT_1].into_iter().map(|schema| Decoder::new(schema.source));
+    let decoders = decoders.collect::<Result<Vec<_>, _>>().map_err(|cause| Kind::Fatal.error(cause))?;
+    let decode = |value: &[u8]| {
+        let (_, datum) = avro::unframe(value)?;
+        serde_json::from_value::<Audit>(decoders.iter().find_map(|decoder| decoder.decode(datum).ok())?).ok()
+    };
     let end = reader.end(topic)?;
     let mut window = FIRST_WINDOW;
     loop {

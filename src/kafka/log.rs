@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::topics::TopicSpec;
 use crate::error::Result;
-use crate::event::avro::SchemaId;
+use crate::event::avro::{self, SchemaId};
+use crate::event::layout::Layout;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TopicInfo {
@@ -120,6 +121,8 @@ pub(crate) trait Log: Topics {
 pub(crate) trait Registry {
     /// The schema's id; `None` if the registry refuses it as incompatible.
     fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>>;
+    /// The schema's id, if the subject has it. It registers nothing.
+    fn look_up(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>>;
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>>;
     /// Whether the subject's compatibility level is anything but `NONE`.
     fn enforces(&mut self, subject: &str) -> Result<bool>;
@@ -133,4 +136,20 @@ pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
     } else {
         ((murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions) as i32
     }
+}
+
+/// Where a detail goes: where its header's own key does. `fields` are those of its key that hold that key.
+pub(crate) fn partition_of_detail(
+    datum: &[u8],
+    layout: &Layout,
+    fields: &[usize],
+    header_schema: SchemaId,
+    partitions: usize,
+) -> i32 {
+    let mut header_key = Vec::with_capacity(datum.len() + size_of::<u64>());
+    avro::frame(&mut header_key, header_schema);
+    for &field in fields {
+        header_key.extend_from_slice(layout.values(datum).nth(field).flatten().unwrap_or_default());
+    }
+    partition_of(&header_key, partitions)
 }

@@ -28,13 +28,16 @@ impl Names {
         Self { state, transaction, audit, dead_letter, identity }
     }
 
-    /// (subject, schema) of the transaction topic's key and value, and of the audit topic's value.
-    pub(crate) fn own_schemas(&self) -> [(String, String); 3] {
+    /// (subject, schema) of the transaction topic's key and value.
+    pub(crate) fn transaction_schemas(&self) -> [(String, String); 2] {
         [
             (format!("{}-key", self.transaction), fixed::TRANSACTION_KEY.text()),
             (format!("{}-value", self.transaction), fixed::TRANSACTION_VALUE.text()),
-            (format!("{}-value", self.audit), fixed::AUDIT.text()),
         ]
+    }
+
+    pub(crate) fn audit_subject(&self) -> String {
+        format!("{}-value", self.audit)
     }
 }
 
@@ -128,8 +131,8 @@ impl TopicSpec {
         let policy = setting("cleanup.policy");
         let problem = if self.exact && partitions != self.partitions as usize {
             format!(
-                "the topic {topic} has {partitions} partitions, but the order of its records needs {}; use another topic, \
-                 or delete it and run `strandline resync` for its tables",
+                "the topic {topic} has {partitions} partitions, but the order of its records needs {}; if it is a stream's, \
+                 set partitions = {partitions} there; otherwise delete it, and run `strandline resync` for all tables",
                 self.partitions
             )
         } else if self.keeps_keys
@@ -146,7 +149,7 @@ impl TopicSpec {
         } else {
             return Ok(());
         };
-        Err(Kind::Fatal.error(problem))
+        Err(Kind::Fatal.error(problem).of_topic(topic))
     }
 
     /// Our settings that an existing topic falls short of, so that it keeps events for less than `keep_whole`.

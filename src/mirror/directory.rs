@@ -10,6 +10,7 @@ use crate::error::{Error, Kind, Result};
 
 const MIRROR: &str = "mirror.strandline";
 const DISCARDED: &str = "mirror.strandline.discarded";
+const FAILED: &str = "failed.strandline";
 const COPY: &str = "mirror.strandline.copy";
 
 pub(crate) struct StateDir {
@@ -34,6 +35,16 @@ impl StateDir {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Lets the next process on this directory know too. Without it, `status` is wrong for a minute at most.
+    pub(crate) fn note_failure(&self, has_failed: bool) {
+        let file = self.path.join(FAILED);
+        let _ = if has_failed { std::fs::write(file, "") } else { std::fs::remove_file(file) };
+    }
+
+    pub(crate) fn has_noted_failure(&self) -> bool {
+        self.path.join(FAILED).exists()
     }
 
     /// The same for a process that is started again on this directory, and different for every other.

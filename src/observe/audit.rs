@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::lag::Lag;
 use super::{Observer, now};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +27,18 @@ pub(crate) struct Audit {
     pub(crate) table: Option<String>,
     pub(crate) rows: u64,
     pub(crate) tables: Vec<TableAudit>,
+    #[serde(default)]
+    pub(crate) lagging: Vec<Lag>,
+    #[serde(default)]
+    pub(crate) schema_changes: Vec<SchemaChange>,
+}
+
+/// The checkpoint holds these until they are audited, so the fields are a format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SchemaChange {
+    pub(crate) table: String,
+    pub(crate) change: String,
+    pub(crate) columns: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +64,7 @@ impl Audit {
             connector: connector.to_owned(),
             kind,
             ts_ms: status.failed_at.filter(|_| kind == AuditKind::Error).unwrap_or_else(now) / 1000,
+            lagging: status.lagging(),
             error: status.failure.map(|error| error.message),
             phase: Some(status.phase.name().to_owned()),
             table: status.table,

@@ -8,6 +8,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::audit::Audit;
+use super::lag::Lag;
 use super::{Phase, Status};
 
 /// What stays the same for the life of the process.
@@ -41,6 +42,8 @@ pub(super) struct Health {
     expected_rows: Option<u64>,
     /// Only the active replica knows.
     pub(super) lag_seconds: Option<f64>,
+    /// The other tables go on, so these do not make the replica unready.
+    pub(super) lagging: Vec<Lag>,
     pub(super) mirror_bytes: u64,
     last_cycle: Option<Audit>,
 }
@@ -57,6 +60,7 @@ impl Health {
                 Phase::Standby => Role::Standby,
                 _ => Role::Active,
             },
+            lagging: status.lagging(),
             ready: cause.is_none(),
             cause,
             error_kind: status.failure.map(|error| error.kind.name()),

@@ -61,7 +61,10 @@ async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String
     match endpoint.health() {
         Health { cause: Some(cause), .. } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
         Health { role: Role::Standby, .. } => (StatusCode::OK, "standby\n".to_owned()),
-        Health { .. } => (StatusCode::OK, "active\n".to_owned()),
+        Health { lagging, .. } => {
+            let lines: String = lagging.iter().map(|lag| format!("{lag}\n")).collect();
+            (StatusCode::OK, format!("active\n{lines}"))
+        }
     }
 }
 

@@ -13,9 +13,9 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::Phase;
 use super::audit::Audit;
 use super::health::{Health, Role};
+use super::{Phase, now};
 use crate::error::Kind;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -103,6 +103,7 @@ impl Counters {
         if let Some(lag) = health.lag_seconds {
             page.register("lag_seconds", "Time since the last finished cycle began", ConstGauge::new(lag));
         }
+        page.register("table_lag_seconds", "How long a table has been held, paused or waiting", table_lags(health));
         page.register("mirror_bytes", "The mirror's size on disk", ConstGauge::new(health.mirror_bytes));
         page.register("cycle_duration_seconds", "Finished cycles, idle ones too", self.cycles.clone());
         page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());
@@ -115,4 +116,13 @@ impl Counters {
         let mut text = String::new();
         encode(&mut text, &page).map(|()| text)
     }
+}
+
+fn table_lags(health: &Health) -> Labelled<Gauge, 2> {
+    let gauges = Labelled::<Gauge, 2>::default();
+    for lag in &health.lagging {
+        let labels = [("table", lag.table.clone()), ("reason", lag.reason.name().to_owned())];
+        gauges.get_or_create(&labels).set((now() / 1000 - lag.since_ms).max(0) / 1000);
+    }
+    gauges
 }

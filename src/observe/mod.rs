@@ -3,6 +3,7 @@
 pub(crate) mod audit;
 pub(crate) mod health;
 pub(crate) mod http;
+pub(crate) mod lag;
 mod metrics;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -78,6 +79,10 @@ pub(crate) struct Status {
 }
 
 impl Status {
+    pub(crate) fn lagging(&self) -> Vec<lag::Lag> {
+        self.last_cycle.iter().flat_map(|cycle| cycle.lagging.iter().cloned()).collect()
+    }
+
     /// The phase and its table, as in "read public.orders".
     pub(crate) fn activity(&self) -> String {
         let phase = self.phase.name();

@@ -38,7 +38,7 @@ pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result
     };
     let is_readable_table = draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable);
     let source = Origin {
-        fingerprint: facts.hash(),
+        fingerprints: facts.fingerprints(),
         has_children_apart: !draft.published_apart.is_empty(),
         unique: relation.as_ref().is_some_and(|relation| enforces_key(relation, draft)),
         plain: is_readable_table && draft.settings().filter.is_none(),

@@ -94,6 +94,8 @@ pub(crate) struct Member {
     pub(crate) kind: RelationKind,
     /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to our triggers.
     pub(crate) version: String,
+    /// 1 for those that joined last, 2 for those before them, and so on.
+    pub(crate) seniority: u32,
     pub(crate) indexes: u64,
     /// The tracker functions that fire for each of its rows, in every session.
     pub(crate) trackers: Vec<String>,

@@ -28,13 +28,16 @@ pub(super) struct Draft<'a> {
     pub(super) movable: bool,
 }
 
+/// A table that an entry selects, whether or not it can be published.
+pub(super) struct Chosen<'a> {
+    pub(super) name: TableName,
+    pub(super) entry: &'a Entry,
+    /// `None` for a query, and for a table that does not exist.
+    pub(super) relation: Option<&'a Relation>,
+}
+
 /// The selected tables, by name. An exact entry wins over a pattern, and an earlier pattern over a later one.
-pub(super) fn select<'a>(
-    config: &'a Config,
-    entries: &'a [Entry],
-    catalog: &'a Catalog,
-    plan: &mut Plan,
-) -> Vec<Draft<'a>> {
+pub(super) fn choose<'a>(entries: &'a [Entry], catalog: &'a Catalog, plan: &mut Plan) -> Vec<Chosen<'a>> {
     let relations: BTreeMap<_, _> = catalog.relations.iter().map(|relation| (relation.name(), relation)).collect();
     let partitioned: Vec<_> = relations.iter().filter(|(_, relation)| relation.members.len() > 1).collect();
     let mut chosen = BTreeMap::new();
@@ -56,28 +59,44 @@ pub(super) fn select<'a>(
         if matched.is_empty() {
             plan.warnings.push(format!("{pattern} matches no table"));
         } else if let Err(error) = check_shaping(entry, matched.iter().flat_map(|(_, relation)| &relation.attributes)) {
-            plan.problems.push(entry.in_entry(error.about(pattern)));
+            plan.problems.push(entry.in_entry(error.about(pattern)).caused_by(matched.iter().map(|(name, _)| name)));
         }
         for (name, _) in matched {
             chosen.entry(name.clone()).or_insert(entry);
         }
     }
-    let mut drafts = Vec::new();
-    for (name, entry) in chosen {
+    let with_relation = |(name, entry): (TableName, &'a Entry)| {
         let relation = relations.get(&name).copied().filter(|_| entry.settings.query.is_none());
-        match Draft::new(config, catalog, &name, entry, relation) {
+        Chosen { name, entry, relation }
+    };
+    chosen.into_iter().map(with_relation).collect()
+}
+
+/// Those of the tables that neither lag nor are refused.
+pub(super) fn drafts<'a>(
+    config: &'a Config,
+    chosen: &[Chosen<'a>],
+    catalog: &'a Catalog,
+    plan: &mut Plan,
+) -> Vec<Draft<'a>> {
+    let mut drafts = Vec::new();
+    for Chosen { name, entry, relation } in chosen {
+        if plan.lagging.contains_key(&name.to_string()) {
+            continue;
+        }
+        match Draft::new(config, catalog, name, entry, *relation) {
             Ok(draft) => drafts.push(draft),
-            Err(cause) => plan.refuse(entry, &name, cause),
+            Err(cause) => plan.refuse(entry, name, cause),
         }
     }
-    set_children_apart(&mut drafts);
+    set_children_apart(&mut drafts, chosen);
     drafts
 }
 
 /// A row is published once: with its own table, or else with the nearest ancestor that is published.
-fn set_children_apart(drafts: &mut [Draft]) {
+fn set_children_apart(drafts: &mut [Draft], chosen: &[Chosen]) {
     let published: BTreeMap<_, _> =
-        drafts.iter().filter_map(|draft| draft.relation).map(|relation| (relation.id, relation)).collect();
+        chosen.iter().filter_map(|table| table.relation).map(|relation| (relation.id, relation)).collect();
     for draft in drafts {
         let Some(parent) = draft.relation.filter(|relation| relation.has_children()) else { continue };
         let descendants = parent.members.iter().filter(|member| member.id != parent.id);
@@ -219,6 +238,8 @@ impl<'a> Draft<'a> {
 fn no_such_table(name: &TableName) -> Error {
     let folding =
         if name.table.chars().any(char::is_uppercase) { "" } else { " (a name with capitals needs double quotes)" };
-    Kind::Config
-        .error(format!("there is no such table or view in the database; create it, or correct the name{folding}"))
+    Kind::Config.error(format!(
+        "there is no such table or view in the database, and whatever its topic holds stays as it is; \
+         create it, correct the name{folding}, or remove its entry"
+    ))
 }

@@ -9,9 +9,12 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Entry;
-use super::catalog::{Attribute, Member};
+use super::catalog::{Attribute, Member, RelationId};
 use super::column::DataType;
-use crate::config::{KeySpec, TableConfig};
+use crate::config::{Deletes, KeySpec, TableConfig};
+
+/// A table that has gained partitions in more transactions than this since its last read is read in full.
+const MAX_ADDITIONS: u32 = 64;
 
 pub(super) struct Facts<'a> {
     pub(super) entry: &'a Entry,
@@ -24,19 +27,34 @@ pub(super) struct Facts<'a> {
     pub(super) mask: Option<String>,
 }
 
+/// Of a table as it is, or as it was before it gained some partitions.
+#[derive(Debug)]
+pub(crate) struct Fingerprint {
+    pub(crate) hash: u64,
+    pub(crate) without: Vec<RelationId>,
+}
+
 impl Facts<'_> {
-    pub(super) fn hash(&self) -> u64 {
-        xxh3_64(self.text().as_bytes())
+    /// Today's first.
+    pub(super) fn fingerprints(&self) -> Vec<Fingerprint> {
+        let oldest = self.members.iter().map(|member| member.seniority).max().unwrap_or(1);
+        let before = |additions: u32| {
+            let (added, kept): (Vec<_>, Vec<_>) =
+                self.members.iter().partition(|member| additions > 0 && member.seniority <= additions);
+            let without = added.iter().map(|member| member.id).collect();
+            Fingerprint { hash: xxh3_64(self.text_with(&kept).as_bytes()), without }
+        };
+        (0..oldest.clamp(1, MAX_ADDITIONS + 1)).map(before).collect()
     }
 
-    fn text(&self) -> String {
-        let member = |member: &Member| json!([member.id, member.quoted_name, member.version, member.trackers]);
+    fn text_with(&self, members: &[&Member]) -> String {
+        let member = |member: &&Member| json!([member.id, member.quoted_name, member.version, member.trackers]);
         let attribute =
             |(attribute, data_type): &(&Attribute, Arc<DataType>)| json!([attribute.version, data_type.signature]);
         let facts = json!({
             "settings": settings(self.entry),
             "schemas": self.schemas,
-            "members": self.members.iter().map(member).collect::<Value>(),
+            "members": members.iter().map(member).collect::<Value>(),
             "attributes": self.attributes.iter().map(attribute).collect::<Value>(),
             "mask": self.mask,
         });
@@ -60,6 +78,7 @@ fn settings(entry: &Entry) -> Value {
         hash,
         as_text,
         filter,
+        deletes,
         topic,
         references,
     } = &entry.settings;
@@ -69,7 +88,11 @@ fn settings(entry: &Entry) -> Value {
     });
     let references: Value = references.iter().map(|it| json!([it.columns, it.table, it.to])).collect();
     let method: Value = [json!(method.name())].into_iter().chain(entry.needs.settings.iter().cloned()).collect();
-    json!([method, key, query, columns, exclude, ignore, hash, as_text, filter, topic, references])
+    let settings = json!([method, key, query, columns, exclude, ignore, hash, as_text, filter, topic, references]);
+    match deletes {
+        Deletes::Publish => settings,
+        Deletes::Skip => json!([settings, "skip"]),
+    }
 }
 
 #[cfg(test)]
@@ -104,7 +127,7 @@ mod tests {
             r#"[[["shelf"],"public.shelf",null]]],"schemas":["key","value"],"members":[[1,"public.parcel","2",[]]],"#,
             r#""attributes":[["3","8 null(7 [\"s\",\"x\\\"l\"]())"]],"mask":null}"#,
         );
-        assert_eq!(facts.text(), frozen);
-        assert_eq!(facts.hash(), xxh3_64(frozen.as_bytes()));
+        assert_eq!(facts.text_with(&[&facts.members[0]]), frozen);
+        assert_eq!(facts.fingerprints()[0].hash, xxh3_64(frozen.as_bytes()));
     }
 }

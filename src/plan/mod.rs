@@ -10,21 +10,24 @@ pub(crate) mod dialect;
 mod draft;
 mod equality;
 mod fingerprint;
+mod lag;
 pub(crate) mod needs;
 mod references;
 mod table;
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, TableConfig, TableName};
+use crate::config::{Config, OnTableError, TableConfig, TableName};
 use crate::delta::reference::{Constraints, Reference, Unique};
 use crate::error::{Error, Kind, Result};
+use crate::observe::lag::{Lags, Reason};
 use catalog::Catalog;
 pub(crate) use column::Column;
 use draft::Draft;
 pub(crate) use draft::OUTBOX_COLUMNS;
+use lag::Guard;
 use needs::Needs;
-pub(crate) use table::Table;
+pub(crate) use table::{Output, Schema, Table};
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,23 +40,32 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put it right.
-    pub(crate) fn in_entry(&self, error: Error) -> Error {
+    pub(crate) fn in_entry(&self, mut error: Error) -> Error {
         match &self.row_of {
             Some(table) if matches!(error.kind, Kind::Config | Kind::Fatal) => {
-                Kind::Held.error(error).about(format!("the row {} of {table}", self.settings.name))
+                error.kind = Kind::Held;
+                error.about(format!("the row {} of {table}", self.settings.name))
             }
             _ => error,
         }
+    }
+
+    /// An error of one of the tables that it selects.
+    pub(crate) fn in_table(&self, table: &TableName, error: Error) -> Error {
+        self.in_entry(error.about(table)).caused_by([table])
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
-    /// The mirrored tables, by name.
+    /// The mirrored tables that go on, by name.
     pub(crate) tables: Vec<Table>,
     pub(crate) outboxes: Vec<Table>,
     pub(crate) references: Vec<Reference>,
     pub(crate) unique: Vec<Unique>,
+    /// The tables that are left out of this cycle, and why.
+    pub(crate) lagging: Lags,
+    pub(crate) guards: Vec<Guard>,
     pub(crate) problems: Vec<Error>,
     /// The tables that are the subject of a problem, each with its first.
     pub(crate) refused: BTreeMap<TableName, String>,
@@ -65,9 +77,38 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// With all tables, and every problem.
     pub(crate) fn new(config: &Config, entries: &[Entry], catalog: &Catalog) -> Self {
+        Self::without(config, entries, catalog, &Lags::new())
+    }
+
+    /// Without the tables in `lags`, those that `on_table_error` holds, and all that must wait with them.
+    pub(crate) fn around(config: &Config, entries: &[Entry], catalog: &Catalog, mut lags: Lags) -> Result<Self> {
+        loop {
+            let plan = Self::without(config, entries, catalog, &lags);
+            let is_holdable =
+                |problem: &Error| config.on_table_error == OnTableError::Hold && !problem.tables.is_empty();
+            if plan.problems.is_empty() || !plan.problems.iter().all(is_holdable) {
+                return plan.sound();
+            }
+            // A refused header also gives its details problems, but those only have to wait.
+            let is_refused = |label: &String| plan.refused.keys().any(|table| table.to_string() == *label);
+            for problem in &plan.problems {
+                let at_fault = problem.tables.iter().filter(|label| plan.refused.is_empty() || is_refused(label));
+                for (label, lag) in at_fault.map(|label| Reason::Held.for_table(label, problem)) {
+                    lags.entry(label).or_insert(lag);
+                }
+            }
+        }
+    }
+
+    fn without(config: &Config, entries: &[Entry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
-        let drafts = draft::select(config, entries, catalog, &mut plan);
+        let chosen = draft::choose(entries, catalog, &mut plan);
+        let edges = lag::edges(&chosen, catalog);
+        plan.lagging = lag::spread(lags, &chosen, &edges);
+        plan.problems.retain(|problem| problem.tables.iter().any(|label| !plan.lagging.contains_key(label)));
+        let drafts = draft::drafts(config, &chosen, catalog, &mut plan);
         let relations: Vec<_> = drafts.iter().filter_map(|draft| draft.relation).collect();
         if let Err(problem) = catalog.dialect.check_locks(catalog, &relations) {
             plan.problems.push(problem);
@@ -79,6 +120,7 @@ impl Plan {
         plan.tables = plan.assemble(config, catalog, &drafts);
         plan.outboxes = plan.assemble(config, catalog, &outboxes);
         references::resolve(&links, &mut plan);
+        plan.guards = lag::guards(&plan, &edges);
         plan.check_topics();
         plan.warnings.extend(plan.tables.iter().filter_map(tracker_warning));
         plan
@@ -97,7 +139,7 @@ impl Plan {
 
     fn refuse(&mut self, entry: &Entry, table: &TableName, cause: Error) {
         self.refused.entry(table.clone()).or_insert_with(|| cause.message.clone());
-        self.problems.push(entry.in_entry(cause.about(table)));
+        self.problems.push(entry.in_table(table, cause));
     }
 
     /// The plan, or all of its problems as one error.

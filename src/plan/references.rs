@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
-use super::catalog::{Catalog, ForeignKey};
+use super::catalog::{Catalog, ForeignKey, Relation, RelationId};
 use super::draft::Draft;
 use super::{Plan, Table, equality};
 use crate::config::{ReferenceConfig, TableName, ident};
@@ -46,15 +46,21 @@ fn describe(detail: &TableName, from: &[String], header: &dyn std::fmt::Display)
     format!("{detail} ({}) refers to {header}", from.iter().map(|column| ident(column)).collect::<Vec<_>>().join(", "))
 }
 
-pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTreeSet<Link> {
-    // A foreign key of a partition, or to one, counts as its published parent's.
-    let relations = || drafts.iter().filter_map(|draft| Some((draft.relation?, draft)));
-    let partitions = relations().filter(|(relation, _)| !relation.has_children());
-    let mut by_id: BTreeMap<_, _> = partitions
-        .flat_map(|(relation, draft)| relation.members.iter().map(move |member| (member.id, draft)))
-        .collect();
-    by_id.extend(relations().map(|(relation, draft)| (relation.id, draft)));
+/// A foreign key of a partition, or to one, counts as its published parent's.
+pub(super) fn by_relation<'a, T: Copy, I>(tables: impl Fn() -> I) -> BTreeMap<RelationId, T>
+where
+    I: Iterator<Item = (&'a Relation, T)>,
+{
+    let partitions = tables().filter(|(relation, _)| !relation.has_children());
+    let partitions =
+        partitions.flat_map(|(relation, table)| relation.members.iter().map(move |member| (member.id, table)));
+    let mut by_id: BTreeMap<_, _> = partitions.collect();
+    by_id.extend(tables().map(|(relation, table)| (relation.id, table)));
+    by_id
+}
 
+pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTreeSet<Link> {
+    let by_id = by_relation(|| drafts.iter().filter_map(|draft| Some((draft.relation?, draft))));
     let mut links = BTreeSet::new();
     for key in &catalog.foreign_keys {
         match (by_id.get(&key.detail), by_id.get(&key.header)) {
@@ -69,7 +75,7 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTr
         for reference in &detail.settings().references {
             match configured(detail, reference, drafts) {
                 Ok(link) => _ = links.insert(link),
-                Err(error) => plan.problems.push(detail.entry.in_entry(error.about(&detail.name))),
+                Err(error) => plan.problems.push(detail.entry.in_table(&detail.name, error)),
             }
         }
     }
@@ -115,10 +121,10 @@ pub(super) fn route_streams(drafts: &mut [Draft], links: &BTreeSet<Link>, proble
                 key.extend(added);
                 draft.route = Some((header.clone(), link.from.clone()));
             }
-            _ => problems.push(draft.entry.in_entry(Kind::Config.error(format!(
-                "{}: the stream {} has several partitions, so the table needs a key and a published NOT NULL reference to the key of {header}; \
+            _ => problems.push(draft.entry.in_table(&draft.name, Kind::Config.error(format!(
+                "the stream {} has several partitions, so the table needs a key and a published NOT NULL reference to the key of {header}; \
                  add one with `references`, take the table out of the stream, or set partitions = 1",
-                draft.name, stream.topic
+                stream.topic
             )))),
         }
     }
@@ -149,7 +155,11 @@ pub(super) fn resolve(links: &BTreeSet<Link>, plan: &mut Plan) {
             plan.problems.push(plan.tables[detail].entry.in_entry(Kind::Config.error(format!(
                 "{described} through types whose equal values can differ in their bytes, so a row could miss its header's partition; \
                  give both sides one exact type, or set partitions = 1"
-            ))));
+            ))).caused_by([&link.detail]));
+        }
+        let [keeps_details, keeps_headers] = [detail, header].map(|table| plan.tables[table].skips_deletes());
+        if keeps_details && !keeps_headers {
+            plan.unordered.push(format!("{described}, but only the details have deletes = \"skip\""));
         }
         plan.references.push(reference);
         plan.tables[header].related.referenced = true;

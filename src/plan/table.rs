@@ -7,7 +7,9 @@ use super::Entry;
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
-use crate::config::{TableConfig, TableName};
+use super::fingerprint::Fingerprint;
+use crate::config::{Deletes, TableConfig, TableName};
+use crate::error::Error;
 use crate::event::json::Decoder;
 use crate::event::key;
 use crate::event::layout::Layout;
@@ -65,8 +67,9 @@ pub(crate) struct Origin {
     pub(crate) unique: bool,
     /// Its rows change only by being written, or with its fingerprint; and we may ask which were written.
     pub(crate) plain: bool,
-    /// Differs whenever published rows may have changed without being written.
-    pub(crate) fingerprint: u64,
+    /// Today's, and those before it gained its newest partitions. Each differs whenever published rows may have
+    /// changed without being written.
+    pub(crate) fingerprints: Vec<Fingerprint>,
 }
 
 /// Where the events go. For publishing and recovery.
@@ -95,6 +98,15 @@ pub(crate) struct Related {
 impl Table {
     pub(crate) fn settings(&self) -> &TableConfig {
         &self.entry.settings
+    }
+
+    pub(crate) fn skips_deletes(&self) -> bool {
+        self.settings().deletes == Deletes::Skip
+    }
+
+    /// The error as one of this table.
+    pub(crate) fn at_fault(&self, error: Error) -> Error {
+        self.entry.in_table(&self.name, error)
     }
 
     /// The positions of the key's columns; none for whole rows.

@@ -9,6 +9,7 @@ use crate::checkpoint::{Checkpoint, TableState, TopicState};
 use crate::error::{Error, Kind, Result};
 use crate::kafka::log::{TopicInfo, Topics};
 use crate::mirror::Position;
+use crate::observe::lag::Lags;
 use crate::plan::Table;
 
 #[derive(Debug, PartialEq)]
@@ -147,19 +148,14 @@ impl<'a> Damage<'a> {
     }
 
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
-    pub(crate) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table]) -> Option<Self> {
-        let labels = Departed::find(checkpoint, tables)?.labels;
+    pub(crate) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table], lagging: &Lags) -> Option<Self> {
+        let labels = Departed::find(checkpoint, tables, lagging)?.labels;
         Some(Self::new(Cause::Departed { labels }, &tables[..1]))
-    }
-
-    /// A resync repairs it only after the topic has been deleted.
-    pub(crate) fn needs_new_topic(&self) -> bool {
-        matches!(self.cause, Cause::Repartitioned { .. })
     }
 
     /// A resync that has been requested will repair it in the next cycle.
     pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
-        !self.needs_new_topic() && self.tables.iter().all(|table| checkpoint.wants_resync(table))
+        self.tables.iter().all(|table| checkpoint.wants_resync(table))
     }
 
     pub(crate) fn problem(&self) -> String {
@@ -181,22 +177,21 @@ impl<'a> Damage<'a> {
     }
 
     pub(crate) fn with_remedy(&self) -> String {
-        let first = if self.needs_new_topic() { "delete the topic and " } else { "" };
-        format!("{}; {first}run `strandline resync {}`", self.problem(), resync_arguments(&self.tables))
+        format!("{}; run `strandline resync {}`", self.problem(), resync_arguments(&self.tables))
     }
 
     /// Why the connector stops. It names all the topic's tables, since others may be damaged too.
     pub(crate) fn into_error(self, tables: &[&Table]) -> Error {
         let problem = self.problem_with_counts();
-        let tables = resync_arguments(tables);
-        Kind::Fatal.error(if self.needs_new_topic() {
-            format!(
-                "{problem}, which moves keys and breaks their order; \
-                 give its tables a new `topic`, or delete the topic and run `strandline resync {tables}`"
-            )
-        } else {
-            format!("{problem}. Subscribers may lack rows; to publish them all again, run `strandline resync {tables}`")
-        })
+        let command = format!("`strandline resync {}`", resync_arguments(tables));
+        let message = match self.cause {
+            Cause::Repartitioned { .. } => format!(
+                "{problem}, which moves keys. Nothing is lost; run {command}: readers then get a tombstone in the old \
+                 partition of each key that moves, and every row again as an `r` event"
+            ),
+            _ => format!("{problem}. Subscribers may lack rows; to publish them all again, run {command}"),
+        };
+        Kind::Fatal.error(message).caused_by(tables.iter().map(|table| &table.label))
     }
 }
 
@@ -212,10 +207,11 @@ fn has_records(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bo
 
 /// The tables as `strandline resync` takes them, quoted for a shell.
 pub(crate) fn resync_arguments(tables: &[&Table]) -> String {
-    let quoted = |label: &String| {
-        if label.contains('"') { format!("'{}'", label.replace('\'', r"'\''")) } else { label.clone() }
-    };
-    tables.iter().map(|table| quoted(&table.label)).collect::<Vec<_>>().join(" ")
+    tables.iter().map(|table| command_argument(&table.label)).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn command_argument(label: &str) -> String {
+    if label.contains('"') { format!("'{}'", label.replace('\'', r"'\''")) } else { label.to_owned() }
 }
 
 #[cfg(test)]

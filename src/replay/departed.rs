@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use super::damage::{Cause, resync_arguments};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Kind, Result};
+use crate::observe::lag::Lags;
 use crate::plan::{Plan, Table};
 
 pub(crate) struct Departed<'a> {
@@ -17,9 +18,9 @@ pub(crate) struct Departed<'a> {
 }
 
 impl<'a> Departed<'a> {
-    /// `tables` are all that one topic carries.
-    pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table]) -> Option<Self> {
-        let present: BTreeSet<_> = tables.iter().map(|table| &table.label).collect();
+    /// `tables` are all that one topic carries, but for those that lag.
+    pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table], lagging: &Lags) -> Option<Self> {
+        let present: BTreeSet<_> = tables.iter().map(|table| &table.label).chain(lagging.keys()).collect();
         let known = &checkpoint.topics.get(&tables.first()?.output.topic)?.tables;
         let departed = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
         let labels: Vec<_> = departed.map(|(label, _)| label.clone()).collect();
@@ -37,7 +38,8 @@ impl<'a> Departed<'a> {
             self.tables.iter().any(|table| table.output.stream.is_none() || checkpoint.table(table).is_none());
         let has_moved = plan.tables.iter().any(|table| self.labels.contains(&table.label));
         if is_replaced || has_moved {
-            return Err(self.tables[0].entry.in_entry(Kind::Fatal.error(self.with_remedy())));
+            let error = self.tables[0].entry.in_entry(Kind::Fatal.error(self.with_remedy()));
+            return Err(error.caused_by(self.tables.iter().map(|table| &table.label)));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ mod state_topic;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, TopicState};
 use crate::delta::diff::Published;
 use crate::delta::digest::Entry;
 use crate::delta::sort::Sorter;
@@ -19,7 +19,7 @@ use crate::error::{Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::layout::Layout;
 use crate::event::{envelope, key};
-use crate::kafka::log::{Record, Registry, Span, TopicInfo, Topics, partition_of};
+use crate::kafka::log::{Record, Registry, Span, TopicInfo, Topics, partition_of, partition_of_detail};
 use crate::mirror::{Mirror, Position, RowPrefix};
 use crate::observe::Observer;
 pub(crate) use state_topic::{latest_checkpoint, read_checkpoint};
@@ -37,6 +37,8 @@ struct Place<'a> {
 /// How to tell whose record a topic's record is: each table's key has a schema id of its own.
 struct Keys<'a> {
     partitions: usize,
+    /// The key schema of the table whose keys choose the partitions of the others.
+    header: Option<SchemaId>,
     strays: u32,
     tables: BTreeMap<SchemaId, (u32, &'a [usize], Option<Layout>)>,
 }
@@ -125,9 +127,9 @@ impl Replay<'_> {
     ) -> Result<(Sorter, u64)> {
         let mut keys = BTreeMap::new();
         for (place, index) in places.iter().zip(0..) {
-            let partitions = targets[place.topic].ends.len();
-            let topic = keys.entry(place.topic).or_insert(Keys { partitions, strays: 0, tables: BTreeMap::new() });
-            match checkpoint.topics.get(place.topic).and_then(|state| state.tables.get(place.label)) {
+            let recorded = checkpoint.topics.get(place.topic);
+            let topic = keys.entry(place.topic).or_insert_with(|| Keys::new(recorded, &targets[place.topic]));
+            match recorded.and_then(|state| state.tables.get(place.label)) {
                 Some(table) => _ = topic.tables.insert(table.key.id, (index, &table.route[..], None)),
                 None => topic.strays = index,
             }
@@ -168,19 +170,35 @@ fn places<'a>(checkpoint: &'a Checkpoint, topics: &[&'a str]) -> Vec<Place<'a>> 
 }
 
 impl Keys<'_> {
+    fn new(recorded: Option<&TopicState>, actual: &TopicInfo) -> Self {
+        // Partitions that were added count only from the resync that moves keys to them.
+        let ends = recorded.filter(|recorded| recorded.id == actual.id).map_or(&actual.ends, |recorded| &recorded.ends);
+        let tables = recorded.into_iter().flat_map(|topic| topic.tables.values());
+        let mut unrouted = tables.filter(|table| table.route.is_empty() && !table.retired);
+        let header = unrouted.next().filter(|_| unrouted.next().is_none()).map(|header| header.key.id);
+        Self { partitions: ends.len(), header, strays: 0, tables: BTreeMap::new() }
+    }
+
     /// Writes the record's place and sort key. Returns whether it is a table's, rather than a stray.
     fn place(&mut self, record: &Record, schemas: &mut Schemas, out: &mut Vec<u8>) -> Result<bool> {
         let kafka_key = record.key.unwrap_or_default();
         if let Some((id, datum)) = avro::unframe(kafka_key)
             && let Some((place, route, layout)) = self.tables.get_mut(&id)
-            && (!route.is_empty() || partition_of(kafka_key, self.partitions) == record.partition)
         {
             let layout = match layout {
                 Some(layout) => layout,
                 None => layout.insert(schemas.key_layout(record.topic, id)?),
             };
+            let partition = match self.header {
+                _ if route.is_empty() => partition_of(kafka_key, self.partitions),
+                Some(header) => partition_of_detail(datum, layout, route, header, self.partitions),
+                None => record.partition,
+            };
             place.to_be_bytes()[..].clone_into(out);
-            if key::from_avro(out, layout, datum).is_some() && out.len() <= 2 * key::MAX_BYTES {
+            if partition == record.partition
+                && key::from_avro(out, layout, datum).is_some()
+                && out.len() <= 2 * key::MAX_BYTES
+            {
                 return Ok(true);
             }
         }

@@ -6,6 +6,7 @@ use crate::checkpoint::{Position, Stamp};
 use crate::config::StampUnit;
 use crate::event::row::Fault;
 use crate::plan::Table;
+use crate::plan::catalog::RelationId;
 
 /// Some of a table's rows.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,6 +14,13 @@ pub(crate) enum Rows {
     All,
     /// At least those whose last write this position did not see.
     UnseenAt(Position),
+    /// These rows, and all of some partitions.
+    AlsoIn {
+        rows: Box<Rows>,
+        partitions: Vec<RelationId>,
+    },
+    /// Those that meet an operator's SQL condition.
+    Matching(String),
     /// Only rows that were last written after this position.
     WrittenAfter(Position),
     /// `zone` is that of a column without one; `None` is the database's.
@@ -82,7 +90,7 @@ pub(crate) struct BadRow {
 pub(crate) struct Count {
     /// The rows asked about. For a tracker, its entries.
     pub(crate) nominated: u64,
-    /// All of the table's rows. Only counted for [`Rows::UnseenAt`].
+    /// All of the table's rows. Only counted for [`Rows::UnseenAt`] and [`Rows::AlsoIn`].
     pub(crate) total: u64,
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Shared;
 use super::database::Database;
-use crate::checkpoint::Request;
+use crate::checkpoint::RequestRecord;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::kafka::log::{Log, OtherKey, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
@@ -58,15 +58,14 @@ impl Broker {
     }
 
     /// Leaves a request in the state topic, once there is one, and returns its key.
-    pub(super) fn request(&mut self, requests: Vec<Request>) -> Option<Vec<u8>> {
+    pub(super) fn request(&mut self, RequestRecord { key, value }: RequestRecord) -> Option<Vec<u8>> {
         let topic = "sim.state".to_owned();
-        let (key, value) = Request::record(requests);
         let records = &mut self.topics.get_mut(&topic)?[0];
         records.push(Some(Stored {
             topic,
             offset: records.len(),
             key: Some(key.clone().into()),
-            value,
+            value: Some(value),
             ..Stored::default()
         }));
         Some(key.into())
@@ -193,6 +192,10 @@ impl Registry for Client {
             schemas.push(schema.into());
         }
         Ok(schemas.iter().position(|known| known == schema).map(|id| id as SchemaId))
+    }
+
+    fn look_up(&mut self, _subject: &str, schema: &str) -> Result<Option<SchemaId>> {
+        Ok(self.call(Kind::Registry)?.schemas.iter().position(|known| known == schema).map(|id| id as SchemaId))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {

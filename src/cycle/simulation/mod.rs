@@ -2,7 +2,7 @@
 //!
 //! Only the servers are models. Each seed makes a schema with references, methods and settings, then mixes
 //! writes, long transactions, cycles, resyncs, failures at any call, crashes, lost and stale state directories,
-//! compaction and rival instances. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
+//! compaction and rival instances, and tables that break or are paused. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
 //!
 //! `STRANDLINE_SEEDS=0..100000 cargo test --release --lib simulation` runs it for longer.
 
@@ -16,6 +16,7 @@ mod subscriber;
 mod writes;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -24,8 +25,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::{Connector, Context, Outcome};
-use crate::checkpoint::Request;
-use crate::config::Config;
+use crate::checkpoint::{Request, RequestRecord};
+use crate::config::{Config, TableName};
 use crate::error::{Kind, Result};
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
@@ -48,6 +49,8 @@ struct World {
     /// How many more calls succeed before one fails.
     fuse: Option<u32>,
     failures: u32,
+    /// The labels of the tables that cannot be read.
+    broken: BTreeSet<String>,
 }
 
 type Shared = Rc<RefCell<World>>;
@@ -69,7 +72,7 @@ impl World {
 
 fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
     let mut text = format!(
-        "name = 'sim'\n[source]\nurl = 'postgres://sim'\n[registry]\nurl = 'http://sim'\n\
+        "name = 'sim'\non_table_error = 'hold'\n[source]\nurl = 'postgres://sim'\n[registry]\nurl = 'http://sim'\n\
          [kafka]\nbrokers = 'sim:1'\npartitions = {}\nmax_transaction_events = {}\n\
          [[table]]\nname = 'outbox'\nmethod = 'outbox'\norder_by = 'id'\n",
         random.u8(1..4),
@@ -104,6 +107,7 @@ fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
         registry: Box::new(Client::new(world)),
         state_dir: StateDir::lock(state_dir).unwrap(),
         observer: Arc::default(),
+        is_resident: false,
     };
     Connector::new(Box::new(source::ModelSource(world.clone())), context)
 }
@@ -128,6 +132,7 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
         broker: Broker::default(),
         fuse: None,
         failures: 0,
+        broken: BTreeSet::new(),
     }));
     let scratch = tempfile::tempdir().unwrap();
     let directory = |number: u32| -> PathBuf { scratch.path().join(number.to_string()) };
@@ -149,10 +154,15 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             if random.u8(..15) == 0 {
                 let tables: Vec<_> = (0..database.tables.len()).filter(|_| random.u8(..3) > 0).collect();
                 let requests = tables.iter().map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
-                broker.request(requests.collect()).into_iter().for_each(|key| subscriber.expect_resync(key, &tables));
+                let record = RequestRecord::new(&requests.collect::<Vec<_>>());
+                broker.request(record).into_iter().for_each(|key| subscriber.expect_resync(key, &tables));
             }
             // A restart has every table read in full, so that each run ends with a check of all rows.
             database.restarts += u32::from(is_calm);
+        }
+        hold_and_release(&mut world.borrow_mut(), &mut random, is_calm, subscriber.is_inside_a_cycle());
+        if is_calm || random.bool() {
+            connector.holds.release();
         }
         match random.u8(..16) {
             // A crash. Another directory is empty, or as stale as when it was last used.
@@ -179,11 +189,29 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
         if is_calm && let Ok(outcome) = outcome {
             let mut tables = outcome.audit.tables.iter().filter(|table| table.method != "outbox");
             assert!(tables.all(|table| table.swept), "the last check covers all rows");
+            assert_eq!(outcome.audit.lagging, [], "every table has been released");
             coverage.failures += world.borrow().failures;
             return;
         }
     }
     panic!("no cycle succeeds, although nothing fails any more");
+}
+
+/// Breaks, mends, pauses and resumes tables.
+fn hold_and_release(world: &mut World, random: &mut Rng, is_calm: bool, is_inside_a_cycle: bool) {
+    let World { database, broker, broken, .. } = world;
+    let tables: Vec<TableName> = (0..database.tables.len()).map(|table| format!("t{table}").parse().unwrap()).collect();
+    let table = &tables[random.usize(..tables.len())];
+    match random.u8(..16) {
+        choice if choice < 3 || is_calm => {
+            broken.clear();
+            tables.iter().for_each(|table| _ = broker.request(RequestRecord::resume(table)));
+        }
+        3 => _ = broker.request(RequestRecord::pause(table)),
+        // A table that breaks while its cycle is published in part is left wherever that stood, even inside a ring.
+        4 if !is_inside_a_cycle => _ = broken.insert(table.to_string()),
+        _ => {}
+    }
 }
 
 /// A cycle, which may fail only for a cause that the simulation has given it.
@@ -206,8 +234,19 @@ fn the_promises_hold_for_every_seed() {
     println!("{coverage:?}");
     assert!(failed.is_empty(), "the seeds {failed:?} failed; run seed 7 alone with STRANDLINE_SEEDS=7..8");
     let Coverage { seen, failures, fenced, continued } = &coverage;
-    let Seen { events, pairs, repeated, filtered, routed, order: order::Seen { needs, followed, rings } } = seen;
+    let Seen {
+        events,
+        pairs,
+        repeated,
+        filtered,
+        routed,
+        lagging,
+        waiting,
+        order: order::Seen { needs, followed, rings },
+    } = seen;
     let is_covered = [failures, fenced, continued].iter().all(|count| **count > 0)
-        && [events, pairs, repeated, filtered, routed, needs, followed, rings].iter().all(|count| **count > 0);
+        && [events, pairs, repeated, filtered, routed, lagging, waiting, needs, followed, rings]
+            .iter()
+            .all(|count| **count > 0);
     assert!(seeds.count() < ENOUGH_SEEDS || is_covered, "{coverage:?}");
 }

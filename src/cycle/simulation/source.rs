@@ -66,7 +66,9 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
         Rows::StampedSince { bound, .. } => row.stamp >= *bound,
         Rows::Flagged { .. } => row.pending,
         Rows::Tracked => tracked(database, table).any(|(_, cells)| key(cells) == key(&row.cells)),
-        Rows::WrittenAfter(_) | Rows::Oldest { .. } | Rows::Listed(_) => unreachable!("{rows:?} of a mirrored table"),
+        Rows::AlsoIn { .. } | Rows::Matching(_) | Rows::WrittenAfter(_) | Rows::Oldest { .. } | Rows::Listed(_) => {
+            unreachable!("{rows:?} of a mirrored table")
+        }
     }
 }
 
@@ -243,6 +245,9 @@ impl Snapshot for ModelSnapshot<'_> {
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(source::Row) -> Result<()>) -> Result<()> {
+        if self.world.borrow().broken.contains(&table.label) {
+            return Err(Kind::Fatal.error("simulated fault of a table"));
+        }
         let mut builder = table.row_builder();
         let mut send = |row: &Selected| {
             builder.start();

@@ -53,6 +53,9 @@ pub(super) struct Seen {
     pub(super) filtered: usize,
     /// Details that went to their header's partition.
     pub(super) routed: usize,
+    /// Tables that a cycle left out, and those of which it left out some changes.
+    pub(super) lagging: usize,
+    pub(super) waiting: usize,
     pub(super) order: order::Seen,
 }
 
@@ -86,6 +89,8 @@ pub(super) struct Subscriber<'a> {
     attempt: Attempt,
     /// The tables of each unfinished resync, by the key of its request.
     resyncs: BTreeMap<Vec<u8>, Vec<usize>>,
+    /// The tables that the checkpoint says are older than the cycle.
+    lagging: BTreeSet<usize>,
     /// In the stream of several partitions, by the header's key.
     partitions: BTreeMap<u64, i32>,
     lsn: u64,
@@ -96,9 +101,9 @@ pub(super) struct Subscriber<'a> {
 
 impl<'a> Subscriber<'a> {
     pub(super) fn new(schema: Rc<Schema>, seen: &'a mut Seen) -> Self {
-        let (outbox, cycle, attempt, resyncs, partitions, decoders) = Default::default();
+        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders) = Default::default();
         let tables = vec![BTreeMap::new(); schema.tables.len()];
-        Self { schema, tables, outbox, cycle, attempt, resyncs, partitions, lsn: 0, read: 0, decoders, seen }
+        Self { schema, tables, outbox, cycle, attempt, resyncs, lagging, partitions, lsn: 0, read: 0, decoders, seen }
     }
 
     pub(super) fn is_inside_a_cycle(&self) -> bool {
@@ -115,6 +120,8 @@ impl<'a> Subscriber<'a> {
         self.read = world.broker.history.len();
         if !records.is_empty() {
             let snapshot = world.broker.last_read.as_ref().expect("nothing is published without a read");
+            // The checkpoint comes after the END that it goes with.
+            records.iter().filter(|record| record.topic == "sim.state").for_each(|record| self.note_lag(record));
             records.iter().for_each(|record| self.take(record, world, snapshot));
             self.end_attempt(snapshot);
         }
@@ -125,8 +132,13 @@ impl<'a> Subscriber<'a> {
             let snapshot = world.broker.last_read.as_ref().unwrap();
             assert!(snapshot.outbox.is_subset(&self.outbox), "promise 1: an outbox event is missing");
             assert_eq!(self.cycle, None, "a cycle that succeeded has its END");
-            assert!(self.resyncs.is_empty(), "a cycle that succeeded has met every request");
-            self.compare(snapshot, |table| outcome.audit.tables[table].swept);
+            let audited = |table: usize| outcome.audit.tables.iter().find(|it| it.table == format!("public.t{table}"));
+            let mut unmet = self.resyncs.values().flatten();
+            assert!(unmet.all(|&table| audited(table).is_none()), "a cycle has met every request about its tables");
+            self.compare(snapshot, |table| audited(table).is_some_and(|audit| audit.swept));
+            let waiting = self.lagging.iter().filter(|&&table| audited(table).is_some()).count();
+            self.seen.waiting += waiting;
+            self.seen.lagging += self.lagging.len() - waiting;
         }
     }
 
@@ -143,8 +155,12 @@ impl<'a> Subscriber<'a> {
             let id = str::from_utf8(record.header.as_ref().unwrap()).unwrap().parse().unwrap();
             assert!(self.outbox.insert(id), "promise 2: outbox event {id} came twice");
         } else if record.topic == "sim.state" {
-            let finished = record.key.as_ref().and_then(|key| self.resyncs.remove(key));
-            self.attempt.resynced.extend(finished.into_iter().flatten());
+            let left = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
+            if let Some(tables) = record.key.as_ref().and_then(|key| self.resyncs.get_mut(key)) {
+                let finished = tables.extract_if(.., |table| !left.contains(&format!("public.t{table}\"")));
+                // Some of the changes of a table that lags in part wait, also in a resync.
+                self.attempt.resynced.extend(finished.filter(|table| !self.lagging.contains(table)));
+            }
         } else if record.topic != "sim.audit" {
             let value = self.decode(record.value.as_ref().expect("only a delete has a tombstone"), world);
             if record.topic == "sim.transaction" {
@@ -154,6 +170,16 @@ impl<'a> Subscriber<'a> {
             let key = self.decode(record.key.as_ref().unwrap(), world);
             self.pair(change, key, record, &value);
             self.attempt.unburied = (value["op"] == "d").then(|| record.clone());
+        }
+    }
+
+    fn note_lag(&mut self, record: &Stored) {
+        let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
+        let Some(table) = key.strip_prefix("1 lag public.t").map(|table| table.parse().unwrap()) else { return };
+        if record.value.is_some() {
+            self.lagging.insert(table);
+        } else {
+            self.lagging.remove(&table);
         }
     }
 
@@ -171,9 +197,12 @@ impl<'a> Subscriber<'a> {
         rows.filter(|row| definition.publishes(&row.cells)).map(|row| (exact(&row.cells, &key).unwrap(), row)).collect()
     }
 
-    /// Promises 1 and 5: every table is as in the snapshot, but for what a late method cannot see.
+    /// Promises 1 and 5: every table that does not lag is as in the snapshot, but for what a late method cannot see.
     fn compare(&self, snapshot: &Database, is_swept: impl Fn(usize) -> bool) {
         for (index, (ours, definition)) in self.tables.iter().zip(&self.schema.tables).enumerate() {
+            if self.lagging.contains(&index) {
+                continue;
+            }
             let is_whole = is_swept(index) || !definition.is_late();
             let key = definition.published_key();
             for row in snapshot.tables[index].rows.values().filter(|row| is_whole || !row.silent) {

@@ -85,7 +85,7 @@ fn describe_queries(session: &Session, entries: &[Entry]) -> Result<BTreeMap<Tab
     let mut queries = BTreeMap::new();
     for entry in entries {
         if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
-            let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}")));
+            let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}"))).caused_by([name]);
             queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
         }
     }

@@ -9,19 +9,21 @@ WITH RECURSIVE kind (letter, word) AS (
     WHERE c.relkind IN ('r', 'p', 'm', 'v', 'f') AND c.relpersistence <> 't'
       AND EXISTS (SELECT FROM unnest($1, $2) AS pattern (schema, name) WHERE n.nspname LIKE schema AND c.relname LIKE name)
 ), member AS (
-    SELECT oid AS root, oid, '' AS attached FROM relation
+    SELECT oid AS root, oid, '' AS attached, NULL::int8 AS age FROM relation
     UNION
-    SELECT root, inhrelid, i.xmin::text FROM member JOIN pg_inherits i ON inhparent = member.oid
+    SELECT root, inhrelid, i.xmin::text, least(member.age, age(i.xmin)::int8 & 4294967295)
+    FROM member JOIN pg_inherits i ON inhparent = member.oid
 ), members AS (
     SELECT root, json_agg(json_build_object(
         'id', c.oid::int8,
         'quoted_name', format('%I.%I', n.nspname, c.relname),
         'kind', (SELECT word FROM kind WHERE letter = c.relkind),
+        'seniority', seniority,
         'indexes', (SELECT count(*) FROM pg_index WHERE indrelid = c.oid),
         'version', concat_ws(' ', c.relfilenode, attached, tracking.versions,
             CASE WHEN c.relkind = 'v' THEN (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid) END),
         'trackers', coalesce(tracking.functions, '{}')) ORDER BY c.oid) AS list
-    FROM member
+    FROM (SELECT *, dense_rank() OVER (PARTITION BY root ORDER BY age) AS seniority FROM member) member
     JOIN pg_class c ON c.oid = member.oid
     JOIN pg_namespace n ON n.oid = c.relnamespace
     -- Type 29 is AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW, and 'A' is ENABLE ALWAYS.

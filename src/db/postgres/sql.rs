@@ -69,7 +69,7 @@ impl Statements<'_> {
     /// Selects two counts: the rows asked about, and all rows.
     pub(super) fn count(&self, rows: &Rows) -> String {
         match rows {
-            Rows::UnseenAt(_) => {
+            Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
                 let own = self.own_rows().map(|own| format!(" WHERE {own}")).unwrap_or_default();
                 format!("count(*) FILTER (WHERE {}), count(*) FROM {}{own}", self.condition(rows), self.from())
             }
@@ -154,6 +154,15 @@ impl Statements<'_> {
             Rows::UnseenAt(position) => {
                 position.read().map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.xmin))
             }
+            Rows::AlsoIn { rows, partitions } => {
+                format!(
+                    "({} OR tableoid IN ({}))",
+                    self.condition(rows),
+                    list(partitions.iter().map(|id| format!("'{id}'")))
+                )
+            }
+            // A stray parenthesis cannot close a square bracket.
+            Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
             Rows::WrittenAfter(position) => {
                 position.read().map_or_else(|| "false".to_owned(), |seen: Visibility| written_since(seen.xmax))
             }

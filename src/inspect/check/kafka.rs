@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Acl, Report, Topic};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::cycle::bind::check_key;
 use crate::error::{Kind, Result};
+use crate::inspect::status;
 use crate::kafka::client::Settings;
 use crate::kafka::log::Topics;
 use crate::kafka::reader::{End, Reader};
@@ -48,7 +48,8 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
     let (presences, survey) = answer.as_ref()?;
     check_topics(config, survey, &specs, presences, report);
 
-    let Names { identity, state, .. } = Names::of(&config.name);
+    let names = Names::of(&config.name);
+    let identity = &names.identity;
     if !report.or_note(survey.group())?.is_some_and(|group| group.readable) {
         report.problem(
             Kind::Fatal.error(format!("Kafka denies Read on the group {identity}; grant the ACLs that are listed")),
@@ -59,7 +60,7 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
         Some(Presence::Present { denied, .. }) => !denied.contains(&"Read"),
         presence => matches!(presence, Some(Presence::Missing)),
     };
-    let checkpoint = is_readable(&state).then(|| check_history(&kafka, &state, plan, is_readable, report))?;
+    let checkpoint = is_readable(&names.state).then(|| check_history(&kafka, &names, plan, is_readable, report))?;
     report.or_note(checkpoint)
 }
 
@@ -145,7 +146,7 @@ fn check_topics(
 /// What recovery would refuse before it replays anything. What the topics hold is left to `verify`.
 fn check_history(
     kafka: &Settings,
-    state: &str,
+    names: &Names,
     plan: &Plan,
     is_readable: impl Fn(&str) -> bool,
     report: &mut Report,
@@ -153,14 +154,15 @@ fn check_history(
     let mut reader = Reader::new(kafka, End::Stable)?;
     let mut topics = plan.topics();
     topics.retain(|topic, _| is_readable(topic));
-    let names: Vec<_> = topics.keys().copied().collect();
-    let before = reader.describe(&names)?;
+    let state = &names.state;
+    let change_topics: Vec<_> = topics.keys().copied().collect();
+    let before = reader.describe(&change_topics)?;
     let mut checkpoint = latest_checkpoint(&mut reader, state)?;
-    let after = Reader::new(kafka, End::Written)?.describe(&names)?;
+    let after = Reader::new(kafka, End::Written)?.describe(&change_topics)?;
     report.warnings.extend(checkpoint.foreign.warning(state));
     for (topic, tables) in topics {
-        if let Some(departed) =
-            Departed::find(&checkpoint, &tables).filter(|departed| !departed.is_being_repaired(&checkpoint))
+        if let Some(departed) = Departed::find(&checkpoint, &tables, &plan.lagging)
+            .filter(|departed| !departed.is_being_repaired(&checkpoint))
         {
             let verdict = report.or_note(departed.check(&checkpoint, plan));
             report.warnings.extend(verdict.map(|()| departed.with_remedy()));
@@ -168,8 +170,11 @@ fn check_history(
         match Damage::before_replay(&mut reader, &checkpoint, &tables, before.get(topic), after.get(topic))? {
             Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
             Some(damage) => report.problem(Kind::Fatal.error(damage.with_remedy())),
-            None => tables.iter().for_each(|table| _ = report.or_note(check_key(&checkpoint, table))),
+            None => {}
         }
+    }
+    if is_readable(&names.audit) {
+        report.last_failure = status::last_failure(&mut reader, names, &checkpoint)?;
     }
     Ok(checkpoint)
 }

@@ -1,7 +1,7 @@
 //! Everything that would stop or hamper a cycle, found without running one.
 //!
 //! Invariant: no problem hides another. A server that does not answer, a wrong query or a missing privilege is noted,
-//! and the search goes on with whatever can still be known. No row is read, so bad rows are left to `diff`.
+//! and the search goes on with whatever can still be known. Rows are read only after the connector has failed.
 
 mod database;
 mod kafka;
@@ -14,9 +14,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::diff;
 use crate::config::Config;
 use crate::delta::order;
 use crate::error::{Error, Kind, Result};
+use crate::observe::lag::Reason;
 use crate::plan::{Plan, Table};
 use crate::source::advice::Database;
 
@@ -28,13 +30,16 @@ pub(crate) struct Report {
     pub(crate) tables: Vec<PlannedTable>,
     pub(crate) topics: Vec<Topic>,
     pub(crate) acls: Vec<Acl>,
-    /// Each stops the connector.
+    /// Each stops the connector, or holds a table.
     pub(crate) problems: Vec<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) notes: Vec<String>,
     /// Some problem lies in the configuration.
     #[serde(skip)]
     pub(crate) is_misconfigured: bool,
+    /// What the audit topic says of the connector's last attempt.
+    #[serde(skip)]
+    last_failure: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -74,13 +79,35 @@ pub(crate) struct Acl {
     pub(crate) operations: Vec<&'static str>,
 }
 
-pub(crate) fn run(database: Result<Box<dyn Database>>, config: &Arc<Config>, timeout: Duration) -> Report {
+/// Opens the source, anew at each call.
+pub(crate) type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Database>>;
+
+pub(crate) fn run(open: Open, config: &Arc<Config>, timeout: Duration) -> Report {
     let mut report = Report::default();
-    let plan = database::check(database, config, &mut report).unwrap_or_default();
+    let plan = database::check(open(), config, &mut report).unwrap_or_default();
     report.tables = in_publishing_order(&plan);
     let checkpoint = kafka::check(config, timeout, &plan, &mut report).unwrap_or_default();
     registry::check(config, timeout, &plan, &checkpoint, &mut report);
+    let has_failed = report.last_failure.is_some() || checkpoint.lagging.values().any(|lag| lag.reason == Reason::Held);
+    if has_failed && report.problems.is_empty() {
+        try_next_cycle(open, config, timeout, &mut report);
+    }
+    report.warnings.extend(checkpoint.lagging.values().map(ToString::to_string));
     Report { ok: report.problems.is_empty(), ..report }
+}
+
+/// The cause of the connector's last failure may lie in the rows, and only reading them tells if it is still there.
+fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &mut Report) {
+    tracing::info!("the connector has failed or holds a table, so the rows are read too");
+    let changes = open().and_then(|source| diff::run(source, config, timeout, &Arc::default(), 0));
+    let Some(changes) = report.or_note(changes) else { return };
+    match (changes.held, report.last_failure.clone()) {
+        (Some(cause), _) => report.problem(Kind::Held.error(cause)),
+        (None, Some(failure)) => report.warnings.push(format!(
+            "the connector's last attempt failed, for a cause that does not show now; see that it runs again: {failure}"
+        )),
+        (None, None) => {}
+    }
 }
 
 impl Report {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::Report;
 use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Config, OnBadRow};
-use crate::cycle::bind::{moves_keys, refused};
-use crate::error::{Kind, Result};
+use crate::cycle::bind::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
+use crate::cycle::rekey;
+use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::fixed;
 use crate::event::layout::Layout;
@@ -14,11 +15,11 @@ use crate::event::projection::retyped_column;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
-use crate::plan::{Plan, Table};
+use crate::plan::{Output, Plan, Table};
 
 pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
     let registry =
-        SchemaRegistry::new(&config.registry, timeout).and_then(|registry| registry.ping().map(|()| registry));
+        SchemaRegistry::new(&config.registry, timeout).and_then(|mut registry| registry.ping().map(|()| registry));
     let Some(registry) = report.greeted("schema registry", &config.registry.url, registry) else { return };
     let mut subjects = SubjectCheck { config, registry, report, absent: Vec::new() };
     let outcome = subjects.all_subjects(plan, checkpoint);
@@ -43,34 +44,49 @@ struct SubjectCheck<'a> {
 impl SubjectCheck<'_> {
     /// Fails only if the registry stops answering.
     fn all_subjects(&mut self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
-        for table in &plan.tables {
-            let state = checkpoint.table(table);
-            let key = self.subject(&table.output.key.subject, &table.output.key.text)?;
-            if let Some(state) =
-                state.filter(|state| state.key.hash == table.output.key.hash && key != Some(state.key.id))
-            {
-                let cause = format!("the registry no longer gives its key's schema the id {}", state.key.id);
-                self.report.problem(moves_keys(table, &cause));
-            }
-            match state.map_or(Ok(None), |state| self.retyped(table, state))? {
-                Some(change) => self.report.problem(refused(&table.output.value.subject, &change).about(&table.name)),
-                None => _ = self.subject(&table.output.value.subject, &table.output.value.text)?,
-            }
+        let fetch = &mut |id| self.registry.fetch(id);
+        let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
+        self.report.or_note(rekey::check_resynced(checkpoint, &moved));
+        for table in plan.tables.iter().filter(|table| !moved.iter().any(|moved| moved.name == table.name)) {
+            self.table(table, checkpoint)?;
         }
         let names = Names::of(&self.config.name);
         let outboxes =
             plan.outboxes.iter().filter_map(|outbox| Some(outbox.outbox_schemas(outbox.settings().topic.as_ref()?)));
         let dead_letter = (self.config.on_bad_row == OnBadRow::DeadLetter)
             .then(|| (format!("{}-value", names.dead_letter), fixed::DEAD_LETTER.text()));
-        let mut others = outboxes.flatten().chain(names.own_schemas()).chain(dead_letter);
-        others.try_for_each(|(subject, text)| self.subject(&subject, &text).map(drop))
+        let has_first_audit = self.registry.look_up(&names.audit_subject(), &fixed::AUDIT_1.text())?.is_some();
+        let audit = (!has_first_audit).then(|| (names.audit_subject(), fixed::AUDIT.text()));
+        let mut others = outboxes.flatten().chain(names.transaction_schemas()).chain(audit).chain(dead_letter);
+        others.try_for_each(|(subject, text)| self.subject(&subject, &text, refused).map(drop))
+    }
+
+    fn table(&mut self, table: &Table, checkpoint: &Checkpoint) -> Result<()> {
+        let state = checkpoint.table(table);
+        let Output { key, value, .. } = &table.output;
+        let refusal = |subject: &str| unbridgeable(table, subject, INCOMPATIBLE);
+        // A key whose enum has gained a label keeps its old schema.
+        if state.is_none_or(|state| state.key.hash == key.hash) {
+            let id = self.subject(&key.subject, &key.text, refusal)?;
+            if let Some(state) = state.filter(|state| id != Some(state.key.id)) {
+                self.report.problem(lost_key_id(table, state.key.id));
+            }
+        }
+        match state
+            .filter(|_| !checkpoint.accepts_schema(table))
+            .map_or(Ok(None), |state| self.retyped(table, state))?
+        {
+            Some(change) => self.report.problem(unbridgeable(table, &value.subject, &change)),
+            None => _ = self.subject(&value.subject, &value.text, refusal)?,
+        }
+        Ok(())
     }
 
     /// The schema's id, if it is registered already.
-    fn subject(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+    fn subject(&mut self, subject: &str, text: &str, refusal: impl Fn(&str) -> Error) -> Result<Option<SchemaId>> {
         let id = self.registry.look_up(subject, text)?;
         if id.is_none() && self.registry.would_refuse(subject, text)? {
-            self.report.problem(refused(subject, "the registry finds it incompatible with the last version"));
+            self.report.problem(refusal(subject));
         } else if id.is_none() && !self.config.registry.auto_register {
             self.absent.push(subject.to_owned());
         }

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
-use crate::config::{Config, TablePattern};
+use crate::config::{Config, TableName, TablePattern};
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
@@ -99,7 +99,7 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     let mut damage = Vec::new();
     let mut topics = Vec::new();
     for (topic, tables) in topics_of(&first) {
-        let of_topic = inspector.replica.damage(&tables)?;
+        let of_topic = inspector.replica.damage(&tables, &first.plan.lagging)?;
         if !of_topic.is_empty() {
             let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
             let problems = of_topic.iter().map(Damage::problem).collect();
@@ -126,6 +126,9 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     if !ok && settle::has_pending_resync(&inspector.replica.checkpoint) {
         advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
     }
+    advice.extend(inspector.replica.checkpoint.lagging.values().filter(|_| !ok).map(ToString::to_string));
+    let skipping = first.plan.tables.iter().filter(|table| table.skips_deletes());
+    advice.extend(skipping.map(|table| format!("{} has deletes = \"skip\", so extra keys do not count", table.name)));
     Ok(Report { ok, confirmed: behind.is_empty() || verdict == Verdict::Confirmed, tables, topics, advice })
 }
 
@@ -134,6 +137,11 @@ fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<In
     let inspection = inspector.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
         Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when it is")
     })?;
+    let is_asked = |name: TableName| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&name));
+    if let Some(lag) = inspection.plan.lagging.values().find(|lag| lag.table.parse().is_ok_and(is_asked)) {
+        let remedy = "compare the others with --table";
+        return Err(Kind::Fatal.error(format!("{} cannot be compared now: {}; {remedy}", lag.table, lag.cause)));
+    }
     let name = &inspector.config.name;
     match patterns.iter().find(|pattern| !inspection.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
         Some(unknown) => {
@@ -203,12 +211,6 @@ fn advice(verdict: Verdict, behind: &[&Table], damage: &[Damage]) -> Vec<String>
             table.settings().method.name()
         )
     }));
-    advice.extend(
-        damage
-            .iter()
-            .filter(|damage| damage.needs_new_topic())
-            .map(|damage| format!("first delete the topic {}", damage.topic)),
-    );
     let repaired = behind.iter().chain(damage.iter().flat_map(|damage| &damage.tables));
     let repaired: Vec<_> =
         repaired.map(|&table| (&table.name, table)).collect::<BTreeMap<_, _>>().into_values().collect();

@@ -202,7 +202,7 @@ fn is_running(inspector: &Inspector) -> Result<bool> {
 }
 
 pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
-    checkpoint.requests.values().flatten().any(|request| matches!(request, Request::Resync(_)))
+    checkpoint.pending().any(|request| matches!(request, Request::Resync(_)))
 }
 
 /// Lets a running connector carry out the resyncs that were asked for, so that `verify` sees their result.

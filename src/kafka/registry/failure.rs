@@ -9,6 +9,7 @@ use reqwest::StatusCode;
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::RawError;
 
+use crate::config::RegistryConfig;
 use crate::error::{Error, Kind, root_cause};
 
 /// OpenSSL's `ERR_LIB_SSL`, and its reasons that concern a certificate: `SSL_R_CERTIFICATE_VERIFY_FAILED`, and
@@ -16,9 +17,14 @@ use crate::error::{Error, Kind, root_cause};
 const SSL_LIBRARY: i32 = 20;
 const CERTIFICATE_REASONS: [i32; 7] = [134, 1042, 1043, 1044, 1045, 1046, 1116];
 
+const NOT_THE_API: &str =
+    "check that registry.url is the root of a Confluent-compatible API (Apicurio's is under /apis/ccompat/)";
+
 pub(super) struct Failure {
     /// `None` unless the server answered with an error.
     pub(super) status: Option<StatusCode>,
+    /// The registry itself says so. A gateway's 404 has no code, and says nothing about any schema.
+    pub(super) is_not_found: bool,
     cause: String,
     /// The answer was not what the API gives.
     is_malformed: bool,
@@ -26,38 +32,49 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    pub(super) fn not_found() -> Self {
-        let status = Some(StatusCode::NOT_FOUND);
-        Self { status, cause: "not found".to_owned(), is_malformed: false, is_about_certificate: false }
+    pub(super) fn answered(status: StatusCode, body: Option<RawError>) -> Self {
+        let refusal = body.filter(|refusal| refusal.error_code != 0);
+        let detail = refusal.as_ref().map(|refusal| format!(", {}", refusal.message)).unwrap_or_default();
+        Self {
+            status: Some(status),
+            is_not_found: status == StatusCode::NOT_FOUND && refusal.is_some(),
+            cause: format!("HTTP {}{detail}", status.as_u16()),
+            is_malformed: false,
+            is_about_certificate: false,
+        }
     }
 
     fn new(error: &(dyn StdError + 'static), status: Option<StatusCode>) -> Self {
-        let cause = match (status.map(|status| status.as_u16()), find::<RawError>(error)) {
-            (Some(status), Some(refusal)) if refusal.error_code != 0 => format!("HTTP {status}, {}", refusal.message),
-            (Some(status), _) => format!("HTTP {status}"),
-            (None, _) => root_cause(error),
-        };
+        if let Some(status) = status {
+            return Self::answered(status, find::<RawError>(error).cloned());
+        }
         let is_malformed = find::<reqwest::Error>(error).is_some_and(|error| error.is_decode() && !error.is_timeout());
         let is_about_certificate = find::<ErrorStack>(error)
             .into_iter()
             .flat_map(ErrorStack::errors)
             .any(|error| error.library_code() == SSL_LIBRARY && CERTIFICATE_REASONS.contains(&error.reason_code()));
-        Self { status, cause, is_malformed, is_about_certificate }
+        Self { status, is_not_found: false, cause: root_cause(error), is_malformed, is_about_certificate }
     }
 
-    pub(super) fn into_error(self, url: &str, doing: &str) -> Error {
+    pub(super) fn into_error(self, config: &RegistryConfig, doing: &str) -> Error {
         let (kind, remedy) = match self.status.map(|status| status.as_u16()) {
-            Some(401 | 403) => (Kind::Fatal, "check registry.username and password, or token, and their permissions"),
-            Some(408 | 429 | 500..) => (Kind::Registry, "check the registry"),
-            None if self.is_about_certificate => {
-                (Kind::Fatal, "set registry.ca_file to the authority that signed its certificate")
+            // Whoever renews the file may only be late.
+            Some(401 | 403) if config.token_file.is_some() => {
+                (Kind::Registry, "check the token in registry.token_file")
             }
-            None if !self.is_malformed => (Kind::Registry, "check registry.url, and that the registry is up"),
-            _ => (
+            Some(401 | 403) => {
+                (Kind::Fatal, "check registry.username and password, or token, any headers, and their permissions")
+            }
+            Some(404) => (Kind::Registry, NOT_THE_API),
+            Some(408 | 429 | 500..) => (Kind::Registry, "check the registry"),
+            None if self.is_about_certificate => (
                 Kind::Fatal,
-                "check that registry.url is the root of a Confluent-compatible API (Apicurio's is under /apis/ccompat/)",
+                "set registry.ca_file to the authority that signed its certificate, and cert_file if it asks for ours",
             ),
+            None if !self.is_malformed => (Kind::Registry, "check registry.url, and that the registry is up"),
+            _ => (Kind::Fatal, NOT_THE_API),
         };
+        let url = &config.url;
         kind.error(format!("the schema registry at {url}: cannot {doing}: {}; {remedy}", self.cause))
     }
 }
@@ -95,7 +112,11 @@ mod tests {
         let routes = Router::new().fallback((StatusCode::from_u16(status).unwrap(), body));
         tokio::spawn(axum::serve(listener, routes).into_future());
         let settings = SrSettings::new_builder(url.clone()).no_proxy().build().unwrap();
-        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err()).into_error(&url, "fetch")
+        let text = format!(
+            "name = 'a'\nsource.url = 'b'\nkafka.brokers = 'c:1'\nregistry.url = '{url}'\n[[table]]\nname = 'd'"
+        );
+        let config = crate::config::Config::parse(&text, "test.toml".as_ref()).unwrap();
+        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err()).into_error(&config.registry, "fetch")
     }
 
     /// The status is read from the converter's message, so a release that words it otherwise must fail here.

@@ -1,15 +1,16 @@
 //! The real [`Registry`]: any server with Confluent's API.
 //!
 //! `schema_registry_converter` registers, looks up and fetches schemas. They are sent as our own text, which its Avro
-//! layer would rewrite. [`http`] makes the two calls that it lacks, and [`failure`] decides what is worth a retry.
+//! layer would rewrite. [`http`] makes the calls that it lacks, and [`failure`] decides what is worth a retry.
 
+mod compatibility;
 mod failure;
 mod http;
 
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use schema_registry_converter::async_impl::schema_registry::{
     SrSettings, get_schema_by_id, perform_sr_call, post_schema,
 };
@@ -19,12 +20,12 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::log::Registry;
-use crate::config::{RegistryConfig, Secret};
-use crate::error::{Kind, Result, root_cause};
+use crate::config::RegistryConfig;
+use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::retry::{Attempt, Backoff, retry};
 use failure::Failure;
-use http::HttpClient;
+use http::Clients;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -35,62 +36,44 @@ const OVERLAP_BACKOFF: Backoff =
 
 pub(crate) struct SchemaRegistry {
     config: RegistryConfig,
-    converter: SrSettings,
-    http: HttpClient,
+    timeout: Duration,
+    clients: Clients,
     runtime: Runtime,
 }
 
 impl SchemaRegistry {
     pub(crate) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
-        let mut settings = SrSettings::new_builder(config.url.clone());
-        settings.set_timeout(timeout);
-        if let Some(token) = &config.token {
-            settings.set_token_authorization(token.expose());
-        } else if let Some(username) = &config.username {
-            settings.set_basic_authorization(username, config.password.as_ref().map(Secret::expose));
-        }
-        let converter = settings
-            .build_with(http::client_builder(config)?)
-            .map_err(|error| Kind::Config.error(format!("registry: {}", root_cause(&error))))?;
+        let clients = Clients::new(config, timeout, config.token.clone())?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(|cause| Kind::Fatal.error(cause))?;
-        Ok(Self { config: config.clone(), converter, http: HttpClient::new(config, timeout), runtime })
+        Ok(Self { config: config.clone(), timeout, clients, runtime })
     }
 
     /// Fails unless the URL is the root of Confluent's API, and our credentials are accepted.
     /// The converter's only call that needs no subject or id would list every subject.
-    pub(crate) fn ping(&self) -> Result<()> {
+    pub(crate) fn ping(&mut self) -> Result<()> {
         let doing = "ask about its formats";
-        let answer = self.runtime.block_on(http::send(self.http.get("schemas/types")?));
-        match self.found(doing, answer)? {
+        match self.ask(doing, Method::GET, &format!("{}/schemas/types", self.config.url), None)? {
             Some(Value::Array(_)) => Ok(()),
-            _ => Err(Failure::not_found().into_error(&self.config.url, doing)),
+            _ => Err(Failure::answered(StatusCode::NOT_FOUND, None).into_error(&self.config, doing)),
         }
-    }
-
-    /// The schema's id, if the subject has it. It registers nothing.
-    pub(crate) fn look_up(&self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
-        let body = json!({"schema": text}).to_string();
-        let answer = self.call(perform_sr_call(&self.converter, SrCall::PostForVersion(&escaped(subject), &body)));
-        Ok(self.found(&format!("ask about {subject}"), answer)?.and_then(|schema| schema.id))
     }
 
     /// Whether the subject's compatibility rule would keep the schema out. It registers nothing.
     /// The converter's own check leaves `/latest` out of the path, and Apicurio 2 answers that with "not found".
-    pub(crate) fn would_refuse(&self, subject: &str, text: &str) -> Result<bool> {
-        let path = format!("compatibility/subjects/{}/versions/latest", escaped(subject));
-        let answer = self.runtime.block_on(http::send(self.http.post(&path, &json!({"schema": text}))?));
-        let answer = self.found(&format!("ask about {subject}"), answer)?;
+    pub(crate) fn would_refuse(&mut self, subject: &str, text: &str) -> Result<bool> {
+        let url = format!("{}/compatibility/subjects/{}/versions/latest", self.config.url, escaped(subject));
+        let answer = self.ask(&format!("ask about {subject}"), Method::POST, &url, Some(&json!({"schema": text})))?;
         Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
     }
 
     /// `None` if the registry refuses the schema as incompatible.
-    fn post(&self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+    fn post(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         retry(OVERLAP_BACKOFF, |retries| {
             let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
-            let failure = match self.call(post_schema(&self.converter, escaped(subject), schema)) {
+            let failure = match self.call(async |converter| post_schema(converter, escaped(subject), schema).await)? {
                 Ok(registered) => return Ok(Attempt::Done(Some(registered.id))),
                 Err(failure) => failure,
             };
@@ -99,21 +82,37 @@ impl SchemaRegistry {
                     Ok(Attempt::Again)
                 }
                 Some(StatusCode::CONFLICT) => Ok(Attempt::Done(None)),
-                _ => Err(failure.into_error(&self.config.url, &format!("register {subject}"))),
+                _ => Err(failure.into_error(&self.config, &format!("register {subject}"))),
             }
         })
     }
 
-    fn call<T>(&self, call: impl Future<Output = Result<T, SRCError>>) -> Result<T, Failure> {
-        self.runtime.block_on(call).map_err(Failure::from)
+    fn call<T>(&mut self, call: impl AsyncFnOnce(&SrSettings) -> Result<T, SRCError>) -> Result<Result<T, Failure>> {
+        self.renew_token()?;
+        Ok(self.runtime.block_on(call(&self.clients.converter)).map_err(Failure::from))
+    }
+
+    /// A call that the converter does not offer. `None` is the registry's "not found".
+    fn ask(&mut self, doing: &str, method: Method, url: &str, body: Option<&Value>) -> Result<Option<Value>> {
+        self.renew_token()?;
+        let answer = self.runtime.block_on(http::send(self.clients.request(method, url, body)?));
+        self.found(doing, answer)
+    }
+
+    fn renew_token(&mut self) -> Result<()> {
+        let token = http::token(&self.config)?;
+        if token != self.clients.token {
+            self.clients = Clients::new(&self.config, self.timeout, token)?;
+        }
+        Ok(())
     }
 
     /// `None` is the registry's "not found".
     fn found<T>(&self, doing: &str, answer: Result<T, Failure>) -> Result<Option<T>> {
         match answer {
             Ok(answer) => Ok(Some(answer)),
-            Err(failure) if failure.status == Some(StatusCode::NOT_FOUND) => Ok(None),
-            Err(failure) => Err(failure.into_error(&self.config.url, doing)),
+            Err(failure) if failure.is_not_found => Ok(None),
+            Err(failure) => Err(failure.into_error(&self.config, doing)),
         }
     }
 }
@@ -124,17 +123,25 @@ fn escaped(subject: &str) -> String {
 }
 
 impl Registry for SchemaRegistry {
+    /// It looks first, since a registry with data contracts can give a new id to a schema that it has.
     fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
-        if self.config.auto_register {
-            return self.post(subject, text);
-        }
-        self.look_up(subject, text)?.map(Some).ok_or_else(|| {
-            Kind::Fatal.error(format!(
+        match self.look_up(subject, text)? {
+            Some(id) => Ok(Some(id)),
+            None if self.config.auto_register => self.post(subject, text),
+            None => Err(Kind::Fatal.error(format!(
                 "the schema registry at {} does not have today's schema under {subject}, and auto_register is false; \
                  register the file that `strandline schemas` writes for it",
                 self.config.url
-            ))
-        })
+            ))),
+        }
+    }
+
+    fn look_up(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        let path = escaped(subject);
+        let body = json!({"schema": text}).to_string();
+        let answer =
+            self.call(async |converter| perform_sr_call(converter, SrCall::PostForVersion(&path, &body)).await)?;
+        Ok(self.found(&format!("ask about {subject}"), answer)?.and_then(|schema| schema.id))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
@@ -142,7 +149,7 @@ impl Registry for SchemaRegistry {
         if i32::try_from(id).is_err() {
             return Ok(None);
         }
-        let answer = self.call(get_schema_by_id(id, &self.converter));
+        let answer = self.call(async |converter| get_schema_by_id(id, converter).await)?;
         Ok(self.found(&format!("fetch schema {id}"), answer)?.map(|found| found.schema))
     }
 

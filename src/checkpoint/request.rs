@@ -1,0 +1,112 @@
+//! What operators ask of the connector, through its state topic. Pure.
+//!
+//! Invariant: the checkpoint that fulfils a request deletes it, so it is fulfilled once, through any crash.
+//! A pause is never fulfilled. It has one key for each table, so that the last word about a table counts.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoint, Item, TopicState};
+use crate::config::TableName;
+use crate::plan::{Plan, Table};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Request {
+    Resync(TableName),
+    AllowDeletes(TableName),
+    /// Publish under the value schema with this hash, although it does not fit the last one.
+    AcceptSchema {
+        table: TableName,
+        hash: u64,
+    },
+    /// Publish again the rows whose sort keys have these hashes.
+    Repeat {
+        table: TableName,
+        rows: Vec<u64>,
+    },
+    /// Remove the table's keys from the topics that it has left.
+    Retire(TableName),
+    Pause(TableName),
+}
+
+/// A record for the state topic.
+pub(crate) struct RequestRecord {
+    pub(crate) key: String,
+    pub(crate) value: Vec<u8>,
+}
+
+impl RequestRecord {
+    /// Under a key of its own.
+    pub(crate) fn new(requests: &[Request]) -> Self {
+        Self::with_id(uuid::Uuid::new_v4().to_string(), requests)
+    }
+
+    pub(crate) fn pause(table: &TableName) -> Self {
+        Self::with_id(format!("pause {table}"), &[Request::Pause(table.clone())])
+    }
+
+    /// An empty list, since a leader that reads only the new records would learn nothing from a tombstone.
+    pub(crate) fn resume(table: &TableName) -> Self {
+        Self::with_id(format!("pause {table}"), &[])
+    }
+
+    fn with_id(id: String, requests: &[Request]) -> Self {
+        Self { key: Item::Request(id).key(), value: serde_json::to_vec(requests).expect("a request is plain data") }
+    }
+}
+
+impl Request {
+    pub(crate) fn table(&self) -> &TableName {
+        match self {
+            Self::Resync(table) | Self::AllowDeletes(table) | Self::Retire(table) | Self::Pause(table) => table,
+            Self::AcceptSchema { table, .. } | Self::Repeat { table, .. } => table,
+        }
+    }
+}
+
+impl Checkpoint {
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &Request> {
+        self.requests.values().flatten()
+    }
+
+    fn pending_for(&self, table: &Table) -> impl Iterator<Item = &Request> {
+        self.pending().filter(|request| *request.table() == table.name)
+    }
+
+    pub(crate) fn wants_resync(&self, table: &Table) -> bool {
+        self.pending_for(table).any(|request| matches!(request, Request::Resync(_)))
+    }
+
+    pub(crate) fn allows_deletes(&self, table: &Table) -> bool {
+        self.pending_for(table).any(|request| matches!(request, Request::AllowDeletes(_)))
+    }
+
+    pub(crate) fn accepts_schema(&self, table: &Table) -> bool {
+        let wanted = table.output.value.hash;
+        self.pending_for(table).any(|request| matches!(request, Request::AcceptSchema { hash, .. } if *hash == wanted))
+    }
+
+    /// The hashes of the sort keys of the rows that are to be published again.
+    pub(crate) fn rows_to_repeat(&self, table: &Table) -> impl Iterator<Item = u64> {
+        self.pending_for(table).flat_map(|request| match request {
+            Request::Repeat { rows, .. } => rows.iter().copied(),
+            _ => [].iter().copied(),
+        })
+    }
+
+    pub(crate) fn wants_retired(&self, label: &str) -> bool {
+        self.pending().any(|request| matches!(request, Request::Retire(table) if table.to_string() == label))
+    }
+
+    /// The topics that carry no table any more, not even one that lags.
+    pub(crate) fn abandoned_topics<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = (&'a String, &'a TopicState)> {
+        self.topics.iter().filter(|(topic, state)| {
+            !state.tables.keys().any(|label| plan.lagging.contains_key(label))
+                && !plan.tables.iter().any(|table| table.output.topic == **topic)
+        })
+    }
+
+    pub(crate) fn paused(&self) -> impl Iterator<Item = &TableName> {
+        self.pending().filter(|request| matches!(request, Request::Pause(_))).map(Request::table)
+    }
+}

@@ -1,0 +1,148 @@
+//! `strandline resync`.
+//!
+//! It registers a schema that the registry would refuse, so that a person is there when a subject's rule is lifted.
+//! It also evaluates `--where` itself, so that no SQL travels through Kafka and a wrong condition stops no connector.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::report::counted;
+use super::{Common, output, request};
+use crate::checkpoint::{Checkpoint, Request, RequestRecord};
+use crate::config::Config;
+use crate::cycle::bind::unbridgeable;
+use crate::cycle::rekey::has_new_key;
+use crate::error::{Kind, Result};
+use crate::event::layout::Layout;
+use crate::event::projection::retyped_column;
+use crate::kafka::log::Registry;
+use crate::kafka::registry::SchemaRegistry;
+use crate::plan::Table;
+use crate::source::{Read, Rows, Source};
+use crate::stop;
+
+/// Requests are held in memory, and each must fit a record.
+const MAX_ROWS: usize = 500_000;
+const ROWS_A_RECORD: usize = 20_000;
+
+const EXAMPLES: &str = "\
+Examples:
+  strandline resync orders order_lines                 publish both again, headers before details
+  strandline resync 'public.*'                         publish a whole schema again
+  strandline resync orders --where 'customer_id = 7'   only these rows
+  strandline resync orders --accept-schema             after a change that readers of the old schema cannot follow";
+
+#[derive(clap::Args)]
+#[group(id = "resync")]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Options {
+    #[command(flatten)]
+    tables: request::Options,
+    /// Publish again only the rows that meet this SQL condition now
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+    /// Register today's schema even if it does not fit the last one
+    #[arg(long, conflicts_with = "condition")]
+    accept_schema: bool,
+}
+
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    stop::on_signals(true)?;
+    let config = common.load()?;
+    let mut source = common.open_source(&config)?;
+    let plan = super::plan(source.as_mut(), &config)?;
+    let known = request::names(&plan.tables).chain(request::lagging(&plan));
+    let names = options.tables.select(known, &request::mirrored_by(&config))?;
+    if let Some(lag) = names.iter().find_map(|name| plan.lagging.get(&name.to_string())) {
+        return Err(Kind::Fatal.error(format!("{} cannot be published now: {}", lag.table, lag.cause)));
+    }
+    let tables: Vec<_> = plan.tables.iter().filter(|table| names.contains(&table.name)).collect();
+    if let Some(condition) = &options.condition {
+        return repeat_rows(common, &config, source.as_mut(), &tables, condition);
+    }
+
+    let checkpoint = request::checkpoint(common, &config)?;
+    let mut registry = SchemaRegistry::new(&config.registry, common.timeout)?;
+    let mut requests: Vec<_> = names.iter().cloned().map(Request::Resync).collect();
+    for table in tables {
+        if prepare_schemas(&mut registry, &checkpoint, table, options.accept_schema)? {
+            requests.push(Request::AcceptSchema { table: table.name.clone(), hash: table.output.value.hash });
+        }
+    }
+    // One record, so that no cycle meets half of the tables: they are published again in one order.
+    request::send(common, &config, [RequestRecord::new(&requests)])?;
+    request::confirm(common, "act on", &names)
+}
+
+/// Returns whether the table's schema is accepted. A new key needs no flag, since the resync is what it asks for.
+fn prepare_schemas(
+    registry: &mut SchemaRegistry,
+    checkpoint: &Checkpoint,
+    table: &Table,
+    accepts: bool,
+) -> Result<bool> {
+    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| registry.fetch(id))?;
+    if is_rekeyed && !accepts {
+        check_other_columns(registry, checkpoint, table)?;
+    }
+    if is_rekeyed || (accepts && checkpoint.table(table).is_none()) {
+        registry.register_regardless(&table.output.key.subject, &table.output.key.text)?;
+    }
+    if is_rekeyed || accepts {
+        registry.register_regardless(&table.output.value.subject, &table.output.value.text)?;
+    }
+    Ok(is_rekeyed || accepts)
+}
+
+fn check_other_columns(registry: &mut SchemaRegistry, checkpoint: &Checkpoint, table: &Table) -> Result<()> {
+    let Some(state) = checkpoint.table(table) else { return Ok(()) };
+    let Some(mut earlier) = registry.fetch(state.value.id)?.and_then(|text| Layout::of_row(&text)) else {
+        return Ok(());
+    };
+    earlier.fields.retain(|field| table.output.key.layout.position(&field.column).is_none());
+    let schema = &table.output.value;
+    match retyped_column(&earlier, &schema.layout) {
+        Some(change) if registry.enforces(&schema.subject)? => Err(unbridgeable(table, &schema.subject, &change)),
+        _ => Ok(()),
+    }
+}
+
+fn repeat_rows(
+    common: &Common,
+    config: &Arc<Config>,
+    source: &mut dyn Source,
+    tables: &[&Table],
+    condition: &str,
+) -> Result<()> {
+    let rows = &Rows::Matching(condition.to_owned());
+    let mut snapshot = source.begin()?;
+    let mut requests = Vec::new();
+    let mut count = 0;
+    for table in tables {
+        let mut keys = BTreeSet::new();
+        let read = snapshot.read(table, Read::Images { rows, expected: None }, &mut |row| {
+            keys.extend(row.image.ok().map(|_| xxh3_64(row.key)));
+            if count + keys.len() > MAX_ROWS {
+                return Err(
+                    Kind::Config.error(format!("more than {MAX_ROWS} rows meet it; narrow it, or leave it out"))
+                );
+            }
+            Ok(())
+        });
+        read.map_err(|error| error.about(format!("{}, --where", table.name)))?;
+        count += keys.len();
+        let request = |rows: &[u64]| Request::Repeat { table: table.name.clone(), rows: rows.to_vec() };
+        requests.extend(Vec::from_iter(keys).chunks(ROWS_A_RECORD).map(request));
+    }
+    snapshot.validate()?;
+    let requests_a_record = if count <= ROWS_A_RECORD { usize::MAX } else { 1 };
+    request::send(common, config, requests.chunks(requests_a_record).map(RequestRecord::new))?;
+    if common.json {
+        let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
+        return output::json(&json!({"tables": names, "rows": count}));
+    }
+    output::line(format!("the next cycle will publish {} again", counted(count as u64, "row")))
+}

@@ -1,0 +1,82 @@
+//! Which tables are held after an error of theirs, and when they are tried again.
+//!
+//! Invariant: a hold only takes tables out of the plan. To try them again is to forget it, so a table is picked up
+//! by an ordinary cycle, and a restart needs to remember nothing.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::checkpoint::Checkpoint;
+use crate::config::{Config, OnTableError};
+use crate::error::{Error, Kind};
+use crate::observe::lag::{Lags, Reason};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Attempts that fail take a fifth of the time at most.
+const REST_FACTOR: u32 = 4;
+/// Most locks are gone by then, so a conflict is waited out for this long before its table is held.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(crate) struct Holds {
+    held: Lags,
+    pause: Duration,
+    retry_at: Option<Instant>,
+    /// By table, the first of the conflicts since it was last read.
+    conflicts: BTreeMap<String, Instant>,
+}
+
+/// Whether a table can be at fault, rather than a server, and the configuration lets it be held.
+pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
+    config.on_table_error == OnTableError::Hold
+        && matches!(error.kind, Kind::Config | Kind::Fatal | Kind::Held | Kind::Conflict)
+}
+
+/// The tables that operators have paused. An interrupted cycle is finished first, or its order would break.
+pub(crate) fn paused(checkpoint: &Checkpoint) -> Lags {
+    let labels = checkpoint.paused().map(ToString::to_string);
+    let labels = labels.filter(|label| checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(label));
+    labels.map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on")).collect()
+}
+
+impl Holds {
+    pub(crate) fn tables(&self) -> Lags {
+        self.held.clone()
+    }
+
+    /// Returns whether a table is held that was not before.
+    pub(crate) fn add(&mut self, error: &Error) -> bool {
+        let count = self.held.len();
+        for label in &error.tables {
+            let is_passing = error.kind == Kind::Conflict
+                && self.conflicts.entry(label.clone()).or_insert_with(Instant::now).elapsed() < CONFLICT_PATIENCE;
+            if !is_passing {
+                self.held.extend([Reason::Held.for_table(label, error)]);
+            }
+        }
+        self.held.len() > count
+    }
+
+    pub(super) fn release(&mut self) {
+        self.held.clear();
+        self.retry_at = None;
+    }
+
+    pub(super) fn release_if_due(&mut self) {
+        if self.retry_at.is_some_and(|at| Instant::now() >= at) {
+            self.release();
+        }
+    }
+
+    /// After a cycle that succeeded. `wasted` is how long its failed attempts took.
+    pub(super) fn schedule_retry(&mut self, wasted: Duration) {
+        self.conflicts.retain(|label, _| self.held.contains_key(label));
+        if self.held.is_empty() {
+            self.pause = Duration::ZERO;
+        } else if self.retry_at.is_none() {
+            self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            self.retry_at = Some(Instant::now() + self.pause.max(wasted * REST_FACTOR));
+        }
+    }
+}

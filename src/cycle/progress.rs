@@ -1,0 +1,125 @@
+//! What a cycle's last transaction records: marks, the tables that lag, and the requests that were met.
+//!
+//! Invariant: nothing advances for a table that lags. Its marks stay, and so do the requests about it.
+
+use std::collections::BTreeSet;
+
+use super::Context;
+use super::read::CycleRead;
+use super::recover::Leader;
+use crate::capture;
+use crate::checkpoint::{Item, Marks, Request};
+use crate::observe;
+use crate::observe::lag::{Lags, Reason};
+use crate::plan::Plan;
+
+const SAVE_MARKS_MICROS: i64 = 60_000_000;
+
+impl Leader {
+    /// `status` takes a checkpoint that is later than the last error for a sign of health, and asks if a process should be there.
+    pub(super) fn show_life(&mut self, context: &Context) {
+        let was_resident = std::mem::replace(&mut self.checkpoint.head.resident, context.is_resident);
+        if was_resident != context.is_resident || context.state_dir.has_noted_failure() {
+            self.unsaved.insert(Item::Head);
+        }
+    }
+
+    pub(super) fn advance_marks(&mut self, plan: &Plan, cycle: &CycleRead) {
+        let saves_all = capture::has_passed(self.checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
+        if saves_all {
+            self.checkpoint.head.marks_saved_at = observe::now();
+            self.unsaved.insert(Item::Head);
+        }
+        self.checkpoint.head.server = cycle.server.clone();
+        for (table, read) in plan.tables.iter().zip(&cycle.tables) {
+            let Some(read) = read else { continue };
+            let state = self.checkpoint.table_mut(table);
+            // Saved at once, so that the next process does not repeat a full read, a dead letter or a read that is not due.
+            let is_stale = |marks: &Marks| match read.waiting {
+                0 => !capture::still_hold(marks, table, &cycle.snapshot),
+                _ => marks.fingerprint != read.marks.fingerprint,
+            };
+            let must_save =
+                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
+            state.marks = Some(read.marks.clone());
+            state.dead = read.dead.clone();
+            if read.waiting == 0 {
+                // A column's return changes the fingerprint, so every row has been compared, and this is saved.
+                state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
+            }
+            if saves_all || must_save {
+                self.unsaved.insert(Item::of(table));
+            }
+        }
+    }
+
+    /// An interrupted cycle may have left these tables between two snapshots, so they are next read in full.
+    pub(super) fn distrust_marks_of_lagging(&mut self, plan: &Plan) {
+        for (topic, state) in &mut self.checkpoint.topics {
+            for (label, table) in state.tables.iter_mut().filter(|(label, _)| plan.lagging.contains_key(*label)) {
+                table.marks.iter_mut().for_each(|marks| marks.fingerprint = 0);
+                self.unsaved.insert(Item::Table(topic.clone(), label.clone()));
+            }
+        }
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn record_lags(&mut self, plan: &Plan, cycle: &CycleRead) -> bool {
+        let mut lagging = plan.lagging.clone();
+        lagging.extend(partly_waiting(plan, cycle));
+        let earlier = &self.checkpoint.lagging;
+        let mut changed: BTreeSet<_> = earlier.keys().filter(|label| !lagging.contains_key(*label)).cloned().collect();
+        changed.iter().for_each(|label| tracing::info!("{label} no longer lags"));
+        for (label, lag) in &mut lagging {
+            let known = earlier.get(label);
+            lag.since_ms = known.map_or(lag.since_ms, |known| known.since_ms);
+            let is_news = !known.is_some_and(|known| known.has_same_cause(lag));
+            if is_news {
+                changed.insert(label.clone());
+            }
+            if is_news || !self.has_logged_lags {
+                tracing::warn!("{lag}");
+            }
+        }
+        self.has_logged_lags = true;
+        self.checkpoint.lagging = lagging;
+        let is_news = !changed.is_empty();
+        self.unsaved.extend(changed.into_iter().map(Item::Lag));
+        is_news
+    }
+
+    /// A request makes its table due, so this cycle has met all but those about tables that lag.
+    pub(super) fn close_requests(&mut self, plan: &Plan) {
+        self.checkpoint.head.resyncs += u64::from(!self.cleaned_topics(plan).is_empty());
+        let lagging = &self.checkpoint.lagging;
+        let stays = |request: &Request| {
+            let label = request.table().to_string();
+            match request {
+                Request::Pause(_) => true,
+                Request::AllowDeletes(_) => lagging.contains_key(&label),
+                _ => plan.lagging.contains_key(&label),
+            }
+        };
+        self.checkpoint.requests.retain(|id, requests| {
+            let met: Vec<_> = requests.extract_if(.., |request| !stays(request)).collect();
+            let is_void =
+                |request: &&Request| !matches!(request, Request::Retire(_)) && plan.position(request.table()).is_none();
+            for request in met.iter().filter(is_void) {
+                tracing::warn!("dropping a request about {}, which is not among the tables", request.table());
+            }
+            self.unsaved.extend((!met.is_empty()).then(|| Item::Request(id.clone())));
+            met.is_empty() || !requests.is_empty()
+        });
+    }
+}
+
+fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
+    let details: BTreeSet<_> = plan.guards.iter().map(|guard| guard.detail.as_str()).collect();
+    let cause = format!(
+        "the changes that could break a reference from {} wait, and its others go on",
+        Vec::from_iter(details).join(", ")
+    );
+    let tables = plan.tables.iter().zip(&cycle.tables);
+    let waiting = tables.filter(|(_, read)| read.as_ref().is_some_and(|read| read.waiting > 0));
+    waiting.map(|(table, _)| Reason::Waiting.for_table(&table.label, &cause)).collect()
+}

@@ -1,0 +1,112 @@
+//! A table whose key is no longer the published one, and the resync that carries it over.
+//!
+//! Under another key every row would look new, and compaction would keep both. So a resync pins the new key before it
+//! replays the topic. The old keys are then strays, which get tombstones before any row is published again.
+//!
+//! Invariant: a row that was deleted meanwhile gets no event, so the events' numbers skip one. That makes `apply` reload.
+
+use std::collections::BTreeSet;
+
+use super::Context;
+use super::recover::Leader;
+use crate::checkpoint::{Checkpoint, Item, Pin};
+use crate::error::{Error, Kind, Result};
+use crate::event::avro::SchemaId;
+use crate::event::schema;
+use crate::observe::audit::SchemaChange;
+use crate::plan::{Plan, Table};
+use crate::replay::damage::resync_arguments;
+use crate::replay::schema_text;
+
+/// Gives the text of a schema that was published with.
+pub(crate) type Fetch<'a> = &'a mut dyn FnMut(SchemaId) -> Result<Option<String>>;
+
+pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) -> Result<bool> {
+    let Some(state) = checkpoint.table(table).filter(|state| !state.retired) else { return Ok(false) };
+    if state.route != route(table) {
+        return Ok(true);
+    }
+    Ok(state.key.hash != table.output.key.hash
+        && !fetch(state.key.id)?.is_some_and(|published| schema::is_same_key(&published, &table.output.key.text)))
+}
+
+pub(super) fn route(table: &Table) -> Vec<usize> {
+    table.output.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
+}
+
+/// The tables whose keys move: those with a new key, and the details whose partition such a header chooses.
+pub(crate) fn moved_tables<'a>(checkpoint: &Checkpoint, tables: &[&'a Table], fetch: Fetch) -> Result<Vec<&'a Table>> {
+    let mut changed = BTreeSet::new();
+    for table in tables {
+        if has_new_key(checkpoint, table, fetch)? {
+            changed.insert(&table.name);
+        }
+    }
+    let follows_header = |table: &Table| table.output.route.iter().any(|route| changed.contains(&route.header));
+    Ok(tables.iter().copied().filter(|table| changed.contains(&table.name) || follows_header(table)).collect())
+}
+
+/// Refuses the tables among `moved` whose resync has not been asked for.
+pub(crate) fn check_resynced(checkpoint: &Checkpoint, moved: &[&Table]) -> Result<()> {
+    let unasked: Vec<_> = moved.iter().copied().filter(|table| !checkpoint.wants_resync(table)).collect();
+    let Some(first) = unasked.first() else { return Ok(()) };
+    let keys: Vec<_> =
+        unasked.iter().map(|table| format!("{} ({})", table.name, key_columns(table).join(", "))).collect();
+    let error = Kind::Fatal.error(format!(
+        "the key of {} has other columns, types or names than the published one, so every key in its topic would move. \
+         Nothing is lost; run `strandline resync {}`: readers then get a tombstone for each old key, and every row again \
+         as an `r` event under the new key and schema. Or undo the change, or give the table a new `topic`",
+        keys.join(" and of "),
+        resync_arguments(&unasked)
+    ));
+    Err(first.entry.in_entry(error).caused_by(unasked.iter().map(|table| &table.label)))
+}
+
+fn key_columns(table: &Table) -> Vec<String> {
+    table.output.key.layout.fields.iter().map(|field| field.column.clone()).collect()
+}
+
+impl Leader {
+    pub(super) fn moved_tables<'a>(&self, context: &mut Context, tables: &[&'a Table]) -> Result<Vec<&'a Table>> {
+        moved_tables(&self.checkpoint, tables, &mut |id| schema_text(context.registry.as_mut(), &self.mirror, id))
+    }
+
+    /// Pins today's key. The topic must be replayed next.
+    pub(super) fn adopt_key(&mut self, context: &mut Context, plan: &Plan, table: &Table) -> Result<()> {
+        self.check_can_move(plan, table)?;
+        let schema = &table.output.key;
+        let id = self.bindings.id_for(context, table, schema)?;
+        let state = self.checkpoint.table_mut(table);
+        state.key = Pin { id, hash: schema.hash };
+        state.route = route(table);
+        self.unsaved.insert(Item::of(table));
+        self.mirror.remember_schema(id, &schema.text)?;
+        self.note_move(table, "its key has changed");
+        Ok(())
+    }
+
+    pub(super) fn note_move(&mut self, table: &Table, cause: &str) {
+        let change =
+            format!("{cause}; the old keys in {} get tombstones, and every row follows again", table.output.topic);
+        let head = &mut self.checkpoint.head;
+        head.unaudited.push(SchemaChange { table: table.label.clone(), change, columns: key_columns(table) });
+        head.lsn += 1;
+    }
+
+    /// The old keys go all at once, so none may be one that subscribers must keep.
+    pub(super) fn check_can_move(&self, plan: &Plan, table: &Table) -> Result<()> {
+        if table.skips_deletes() {
+            return Err(table.at_fault(Kind::Config.error(
+                "its keys must move, and only the rows that the table still has would follow; \
+                 remove deletes = \"skip\" for the resync to give the others up, or undo the change",
+            )));
+        }
+        let guards = plan.guards.iter().filter(|guard| plan.tables[guard.header.table].name == table.name);
+        let mut details = guards.map(|guard| &guard.detail);
+        details.find(|label| self.checkpoint.has_rows_of(label)).map_or(Ok(()), |label| Err(waits_for(table, label)))
+    }
+}
+
+pub(super) fn waits_for(table: &Table, lagging: &str) -> Error {
+    table.at_fault(Kind::Held.error(format!("its resync waits for {lagging}, which lags; see `strandline status`")))
+}

@@ -1,0 +1,60 @@
+//! A table whose published rows are older than the cycle. The checkpoint stores this, so its fields are a format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::now;
+
+/// By the tables' labels.
+pub(crate) type Lags = BTreeMap<String, Lag>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lag {
+    pub(crate) table: String,
+    pub(crate) reason: Reason,
+    pub(crate) cause: String,
+    pub(crate) since_ms: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Reason {
+    /// It cannot be planned, read or registered.
+    Held,
+    /// An operator has asked for that.
+    Paused,
+    /// All or some of its changes must come after those of another table that lags.
+    Waiting,
+}
+
+impl Reason {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Paused => "paused",
+            Self::Waiting => "waiting",
+        }
+    }
+
+    /// An entry of [`Lags`] that begins now.
+    pub(crate) fn for_table(self, table: &str, cause: impl fmt::Display) -> (String, Lag) {
+        let lag = Lag { table: table.to_owned(), reason: self, cause: cause.to_string(), since_ms: now() / 1000 };
+        (table.to_owned(), lag)
+    }
+}
+
+impl Lag {
+    pub(crate) fn has_same_cause(&self, other: &Self) -> bool {
+        self.reason == other.reason && self.cause == other.cause
+    }
+}
+
+impl fmt::Display for Lag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let since = jiff::Timestamp::from_second(self.since_ms / 1000).unwrap_or_default();
+        let cause = self.cause.strip_prefix(&format!("{}: ", self.table)).unwrap_or(&self.cause);
+        write!(f, "{} is {} since {since}: {cause}", self.table, self.reason.name())
+    }
+}
