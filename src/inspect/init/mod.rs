@@ -4,6 +4,8 @@
 //! entry, and a table that it refuses is left out with its reason. No password is ever written.
 
 mod render;
+mod selection;
+mod sensitive;
 mod suggest;
 mod url;
 
@@ -19,6 +21,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Plan};
 use crate::source::advice::Database;
+use selection::Selection;
 pub(crate) use suggest::Suggestion;
 pub(crate) use url::{WrittenUrl, WrittenUrls};
 
@@ -42,6 +45,9 @@ pub(crate) struct Report {
 pub(crate) struct LeftOut {
     pub(crate) table: String,
     pub(crate) reason: String,
+    /// A pattern would select it, so it must be listed under `except`.
+    #[serde(skip)]
+    is_refused: bool,
 }
 
 pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Report> {
@@ -49,7 +55,7 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     let name = options.name.map_or_else(|| connector_name(&snapshot.info().database), str::to_owned);
     let head = render::head(options, &name);
     // Read as any file is, so that a wrong option is refused now, and by the same rules.
-    let trial = format!("{head}[[table]]\nname = \"*.*\"\n{}", render::stream(options.stream, &["*.*"]));
+    let trial = format!("{head}[[table]]\nname = \"*.*\"\n{}", render::stream(options.stream, &["*.*".to_owned()]));
     let config = Config::parse(&trial, Path::new("the configuration that these options give"))?;
 
     let entries = options.tables.iter().map(|pattern| entry(&pattern.to_string(), &serde_json::Value::Null));
@@ -60,14 +66,17 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     let (tables, left_out) = choose(&config, &catalog, &estimates)?;
     if tables.is_empty() {
         let reasons: String =
-            left_out.iter().map(|LeftOut { table, reason }| format!("\n  {table}: {reason}")).collect();
+            left_out.iter().map(|LeftOut { table, reason, .. }| format!("\n  {table}: {reason}")).collect();
         let remedy = if reasons.is_empty() { "; check the database in --url, and --table" } else { ":" };
         return Err(Kind::Config.error(format!("{} has no table to publish{remedy}{reasons}", database.address())));
     }
     options.written_urls.advice().for_each(|advice| tracing::warn!("{advice}"));
-    let labels: Vec<_> = tables.iter().map(|table| table.table.as_str()).collect();
-    let configuration =
-        head + &render::tables(&tables) + &render::stream(options.stream, &labels) + &render::left_out(&left_out);
+    let selection = Selection::new(options.tables, &tables, &left_out);
+    let configuration = head
+        + &render::tables(&selection)
+        + &render::stream(options.stream, &selection.names())
+        + &render::sensitive(&tables)
+        + &render::left_out(&left_out);
     Ok(Report { configuration, tables, left_out })
 }
 
@@ -91,7 +100,7 @@ fn choose(
             .map(|parent| format!("it is a partition, and its rows are published with {}", parent.name()))
             .or(suggest::objection(relation))
         {
-            Some(reason) => left_out.push(LeftOut { table, reason }),
+            Some(reason) => left_out.push(LeftOut { table, reason, is_refused: false }),
             None => {
                 _ = suggestions.insert(table, Suggestion::new(catalog, relation, estimates.get(&relation.id).copied()))
             }
@@ -102,7 +111,7 @@ fn choose(
     for (table, reason) in &plan.refused {
         let table = table.to_string();
         suggestions.remove(&table);
-        left_out.push(LeftOut { table, reason: reason.clone() });
+        left_out.push(LeftOut { table, reason: reason.clone(), is_refused: true });
     }
     left_out.sort_by(|a, b| a.table.cmp(&b.table));
     let ordered = order::groups(plan.tables.len(), &plan.references).into_iter().flatten();

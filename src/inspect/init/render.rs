@@ -2,9 +2,11 @@
 //!
 //! Invariant: no name from the catalog can end a string or a comment, or be taken for a `${VAR}`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::selection::{Pattern, Selection};
 use super::{LeftOut, Options, Suggestion, WrittenUrl};
+use crate::config::ident;
 
 pub(super) fn head(options: &Options, name: &str) -> String {
     let given = |text: Option<&str>, default: &str| text.map_or_else(|| format!("\"{default}\""), string);
@@ -22,6 +24,7 @@ pub(super) fn head(options: &Options, name: &str) -> String {
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}
 name = {name}  # the start of every topic's name
+on_table_error = \"hold\"  # a table in trouble waits, and the others go on
 # interval = \"1s\"  # the pause between cycles
 # state_dir = \"state\"  # a cache that Kafka can rebuild
 
@@ -42,19 +45,34 @@ url = {registry}
     )
 }
 
-pub(super) fn tables(tables: &[Suggestion]) -> String {
-    let entries = tables.iter().map(|table| {
+pub(super) fn tables(selection: &Selection) -> String {
+    let patterns = selection.patterns.iter().map(|Pattern { name, except }| {
+        let why = comment("Also tables that are created later. Each key is the primary key, or else a unique index.");
+        let except = if except.is_empty() { String::new() } else { format!("except = {}\n", value(&json!(except))) };
+        format!("{why}[[table]]\nname = {}\n{except}", string(&name.to_string()))
+    });
+    let exceptions = selection.exceptions.iter().map(|table| {
         let reasons: String = table.reasons.iter().map(|reason| comment(reason)).collect();
         let settings = table.settings();
         let settings =
             settings.as_object().into_iter().flatten().map(|(key, setting)| format!("{key} = {}\n", value(setting)));
-        format!("\n{reasons}[[table]]\nname = {}\n{}", string(&table.table), settings.collect::<String>())
+        format!("{reasons}[[table]]\nname = {}\n{}", string(&table.table), settings.collect::<String>())
     });
-    comment("The tables, headers before their details. Each key is the primary key, or else a unique index.")
-        + &entries.collect::<String>()
+    patterns.chain(exceptions).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn stream(topic: Option<&str>, tables: &[&str]) -> String {
+pub(super) fn sensitive(tables: &[Suggestion]) -> String {
+    let line = |table: &Suggestion| {
+        let columns: Vec<_> = table.sensitive.iter().map(|column| ident(column)).collect();
+        comment(&format!("  {}: {}", table.table, columns.join(", ")))
+    };
+    let lines: String = tables.iter().filter(|table| !table.sensitive.is_empty()).map(line).collect();
+    let why =
+        "These columns may hold secrets or personal data, and will be published. List them under `exclude` or `hash`:";
+    if lines.is_empty() { lines } else { format!("\n{}{lines}", comment(why)) }
+}
+
+pub(super) fn stream(topic: Option<&str>, tables: &[String]) -> String {
     let Some(topic) = topic else { return String::new() };
     let tables: String = tables.iter().map(|table| format!("    {},\n", string(table))).collect();
     let why = comment("One topic of one partition, so a subscriber meets every header before its details.");
@@ -63,7 +81,7 @@ pub(super) fn stream(topic: Option<&str>, tables: &[&str]) -> String {
 
 pub(super) fn left_out(tables: &[LeftOut]) -> String {
     let lines: String =
-        tables.iter().map(|LeftOut { table, reason }| comment(&format!("  {table}: {reason}"))).collect();
+        tables.iter().map(|LeftOut { table, reason, .. }| comment(&format!("  {table}: {reason}"))).collect();
     if lines.is_empty() { lines } else { format!("\n# Left out:\n{lines}") }
 }
 

@@ -6,6 +6,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::sensitive::is_sensitive;
 use crate::config::ident;
 use crate::plan::OUTBOX_COLUMNS;
 use crate::plan::catalog::{Attribute, Catalog, Relation, RelationKind};
@@ -13,6 +14,8 @@ use crate::plan::column::StampKind;
 
 /// From about this many rows, a scan in every cycle is worth avoiding.
 const LARGE: u64 = 1_000_000;
+/// Below this many, a scan costs too little to give up seeing deletes at once.
+const SMALL: u64 = 100_000;
 /// What the name of a column that records a row's last change holds.
 const STAMP_WORDS: [&str; 3] = ["update", "modif", "change"];
 
@@ -24,7 +27,15 @@ pub(crate) struct Suggestion {
     pub(crate) key: Vec<String>,
     pub(crate) modified: Option<String>,
     pub(crate) exclude: Vec<String>,
+    /// Published columns whose names suggest a secret or personal data.
+    pub(crate) sensitive: Vec<String>,
     pub(crate) reasons: Vec<String>,
+    /// The planner would choose the same key.
+    #[serde(skip)]
+    has_default_key: bool,
+    /// It is better served by a method that `init` does not choose.
+    #[serde(skip)]
+    has_advice: bool,
 }
 
 /// Why a relation is left for the user to add.
@@ -51,7 +62,14 @@ impl Suggestion {
             modified: None,
             // With no column readable, the planner names the GRANT.
             exclude: hidden.iter().filter(|_| !readable.is_empty()).map(|attribute| attribute.name.clone()).collect(),
+            sensitive: readable
+                .iter()
+                .map(|attribute| attribute.name.clone())
+                .filter(|name| is_sensitive(name))
+                .collect(),
             reasons: Vec::new(),
+            has_default_key: key.is_some() && hidden.is_empty(),
+            has_advice: rows >= Some(LARGE),
         };
         if key.is_some() {
             suggestion.choose_method(catalog, &readable, rows);
@@ -69,6 +87,7 @@ impl Suggestion {
         if OUTBOX_COLUMNS.iter().all(|column| readable.iter().any(|attribute| attribute.name == *column)) {
             let advice = "It looks like an outbox: method = \"outbox\" with `order_by` would pass its events on, and delete them.";
             suggestion.reasons.push(advice.to_owned());
+            suggestion.has_advice = true;
         }
         suggestion
     }
@@ -79,6 +98,7 @@ impl Suggestion {
                 && STAMP_WORDS.iter().any(|word| attribute.name.to_lowercase().contains(word))
         });
         self.reasons.push(match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
+            (_, Some(rows @ ..SMALL)) => format!("It has about {rows} rows, so comparing them costs little."),
             (Some(stamp), _) if stamp.indexed => {
                 self.method = "timestamp";
                 self.modified = Some(stamp.name.clone());
@@ -100,12 +120,19 @@ impl Suggestion {
         });
     }
 
-    /// The entry's keys besides `name`.
+    pub(super) fn needs_entry(&self) -> bool {
+        self.has_advice || self.settings() != json!({})
+    }
+
+    /// The entry's keys besides `name`, where they differ from the defaults.
     pub(super) fn settings(&self) -> Value {
         let names = |columns: &[String]| columns.iter().map(|column| ident(column)).collect::<Value>();
-        let key = if self.key.is_empty() { json!("all") } else { names(&self.key) };
-        let mut settings = json!({"key": key, "method": self.method});
+        let mut settings = json!({});
+        if !self.has_default_key {
+            settings["key"] = if self.key.is_empty() { json!("all") } else { names(&self.key) };
+        }
         if let Some(modified) = &self.modified {
+            settings["method"] = json!(self.method);
             settings["modified"] = json!(ident(modified));
         }
         if !self.exclude.is_empty() {

@@ -40,6 +40,17 @@ fn it_picks_keys_and_methods_and_explains_what_it_leaves_out() {
 }
 
 #[test]
+fn one_pattern_serves_ordinary_tables_and_later_ones_and_personal_columns_are_pointed_out() {
+    let tables = (0..42).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY, note text);"));
+    let rig = Rig::new(&(tables.collect::<String>() + "CREATE TABLE person (id int PRIMARY KEY, email text, age int)"));
+    let text = init(&rig, &[]);
+    assert_eq!(text.matches("[[table]]").count(), 1, "{text}");
+    assert!(text.contains(r#"on_table_error = "hold""#) && text.contains("#   public.person: email\n"), "{text}");
+    rig.execute("CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1)");
+    rig.publishes(&["r later 1"]);
+}
+
+#[test]
 fn a_stream_puts_the_tables_on_one_topic_headers_first() {
     let rig = Rig::new(shop::SCHEMA);
     init(&rig, &["--stream", "{name}.all"]);
