@@ -1,7 +1,7 @@
 FROM docker.io/library/rust:1-slim-bookworm AS build
-# librdkafka is compiled from source, against the system's OpenSSL.
+# librdkafka is compiled from source, against the system's OpenSSL and Cyrus SASL.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends build-essential libssl-dev pkg-config \
+    && apt-get install -y --no-install-recommends build-essential libsasl2-dev libssl-dev pkg-config \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
@@ -9,12 +9,13 @@ COPY . .
 ARG PROFILE=release
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo install --locked --path . --profile "$PROFILE" --root /out \
+    cargo install --locked --path . --features kerberos,msk-iam --profile "$PROFILE" --root /out \
     && strip /out/bin/strandline
 
 FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libssl3 \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        ca-certificates krb5-user libsasl2-2 libsasl2-modules-gssapi-mit libssl3 \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 strandline \
     && useradd --uid 10001 --gid 10001 --no-create-home --home-dir /var/lib/strandline \

@@ -67,6 +67,9 @@ services:
 
   registry:
     image: docker.io/apicurio/apicurio-registry-mem:2.3.1.Final
+    environment:
+      # Old JDKs crash while they look at the control groups of Linux 6.12 and later.
+      JAVA_TOOL_OPTIONS: -XX:-UseContainerSupport -Xmx768m
     ports:
       - 127.0.0.1:${REGISTRY_PORT:-8081}:8080
     healthcheck:

@@ -39,6 +39,30 @@ tests:
         exp_samples:
           - { labels: '{alertname="StrandlineReplicaDown"}', value: 1 }
 
+  - name: a replica behind the annotated service is down, and so is another service
+    interval: 1m
+    input_series:
+      - { series: 'strandline_active{connector="shop",instance="a"}', values: 1x20 }
+      - { series: 'up{job="kubernetes-service-endpoints",app_kubernetes_io_name="strandline",instance="b"}', values: 1 0x20 }
+      - { series: 'up{job="kubernetes-service-endpoints",app_kubernetes_io_name="other",instance="c"}', values: 1 0x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="StrandlineReplicaDown"}', value: 1 }
+
+  - name: one table is held, and another is paused
+    interval: 1m
+    input_series:
+      - { series: 'strandline_active{connector="shop",instance="a"}', values: 1x20 }
+      - { series: 'strandline_table_lag_seconds{connector="shop",table="public.orders",reason="held"}', values: 0+60x20 }
+      - { series: 'strandline_table_lag_seconds{connector="shop",table="public.notes",reason="paused"}', values: 0+60x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="StrandlineTableHeld"}', value: 1 }
+
   - name: every replica has vanished
     interval: 1m
     input_series:

@@ -4,7 +4,8 @@ groups:
   - name: strandline
     rules:
       - alert: StrandlineReplicaDown
-        expr: up{job=~".*strandline.*"} == 0
+        # Annotated services share one job, and are told apart by their labels.
+        expr: (up{job=~".*strandline.*"} or up{app_kubernetes_io_name="strandline"}) == 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -39,6 +40,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.connector }} publishes nothing until somebody lets its cycle through."
+
+      # A pause is planned, and a table that waits does so for one of the two.
+      - alert: StrandlineTableHeld
+        expr: strandline_table_lag_seconds{reason="held"} > 300
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.connector }} has held {{ $labels.table }} for {{ $value | humanizeDuration }}."
 
       - alert: StrandlineLagging
         expr: strandline_lag_seconds > 600

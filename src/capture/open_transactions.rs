@@ -17,7 +17,7 @@ pub(crate) fn server_state(last: &ServerState, snapshot: &SnapshotInfo) -> Serve
         match last.open.get(&open.id) {
             Some(began) => *began,
             None if open.prepared => earliest(last, last.clock),
-            None => Some(last.clock),
+            None => open.may_follow.iter().find_map(|id| last.open.get(id)).copied().unwrap_or(Some(last.clock)),
         }
     };
     ServerState {
@@ -54,8 +54,12 @@ mod tests {
     fn marks(cycles: &[(Stamp, &[&str])]) -> Vec<Option<Stamp>> {
         let mut last = ServerState::default();
         let step = |&(clock, open): &(Stamp, &[&str])| {
-            let open =
-                open.iter().map(|id| OpenTransaction { id: (*id).into(), began: None, prepared: id.starts_with("-1") });
+            let open = open.iter().map(|id| OpenTransaction {
+                id: (*id).into(),
+                began: None,
+                prepared: id.starts_with("-1"),
+                may_follow: Vec::new(),
+            });
             let snapshot = SnapshotInfo {
                 clock,
                 current_to: Some(clock),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::report::counted;
-use super::{Common, output};
+use super::{Common, TargetPassword, output};
 use crate::apply;
 use crate::db;
 use crate::error::Result;
@@ -22,6 +22,8 @@ pub(super) struct Options {
     /// The database to write; PG* variables apply
     #[arg(long, value_name = "URL", env = "STRANDLINE_TARGET", hide_env_values = true)]
     target: String,
+    #[command(flatten)]
+    password: TargetPassword,
     /// Stop after the cycles that have ended by now
     #[arg(long)]
     once: bool,
@@ -36,12 +38,15 @@ pub(super) struct Options {
     as_replica: bool,
 }
 
-pub(super) fn run(common: &Common, Options { target, once, history, reload, as_replica }: &Options) -> Result<()> {
+pub(super) fn run(
+    common: &Common,
+    Options { target, password, once, history, reload, as_replica }: &Options,
+) -> Result<()> {
     stop::on_signals(*once)?;
     let config = common.load()?;
     let observer = Arc::default();
     let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
-    let open_target = Box::new(db::target_opener(target, settings, common.timeout)?);
+    let open_target = Box::new(db::target_opener(target, password.source().as_ref(), settings, common.timeout)?);
     let options =
         apply::Options { open_target, history: *history, once: *once, reload: *reload, timeout: common.timeout };
     let bar = common.progress(&observer);

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{Config, OnTableError, SourceConfig};
+use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
 use crate::cycle::planner;
 use crate::db;
 use crate::error::{Kind, Result};
@@ -80,6 +80,25 @@ struct Common {
     timeout: Duration,
     #[command(flatten)]
     logs: logs::Options,
+}
+
+/// Where the password of `--target` comes from, if not from the URL or `PG*` variables.
+#[derive(Args)]
+struct TargetPassword {
+    /// A file that holds the target's password; it is read at every connect
+    #[arg(long, value_name = "FILE", env = "STRANDLINE_TARGET_PASSWORD_FILE")]
+    password_file: Option<PathBuf>,
+    /// A shell command that prints the target's password; it is run at every connect
+    #[arg(long, value_name = "COMMAND", env = "STRANDLINE_TARGET_PASSWORD_COMMAND", hide_env_values = true)]
+    #[arg(conflicts_with = "password_file")]
+    password_command: Option<String>,
+}
+
+impl TargetPassword {
+    fn source(&self) -> Option<PasswordSource> {
+        let command = self.password_command.clone().map(|command| PasswordSource::Command(command.into()));
+        self.password_file.clone().map(PasswordSource::File).or(command)
+    }
 }
 
 #[derive(Subcommand)]
@@ -152,7 +171,7 @@ impl Common {
 
     /// For a command that reads no rows.
     fn open_url(&self, url: &str) -> Result<Box<dyn Database>> {
-        let source = SourceConfig { url: url.to_owned().into(), password_file: None, ready: None, config_table: None };
+        let source = SourceConfig { url: url.to_owned().into(), password: None, ready: None, config_table: None };
         db::open_source(&source, 0, self.timeout)
     }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Common;
 use super::report::{self, counted, tally};
+use super::{Common, TargetPassword};
 use crate::config::TablePattern;
 use crate::db;
 use crate::error::{Kind, Result};
@@ -35,6 +35,8 @@ pub(super) struct Options {
     /// Compare this database with the topics, instead of the topics with the source
     #[arg(long, value_name = "URL")]
     target: Option<String>,
+    #[command(flatten)]
+    password: TargetPassword,
     /// The target is a history: compare the current versions in <table>_history
     #[arg(long, requires = "target")]
     history: bool,
@@ -43,7 +45,7 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let observer = Arc::default();
-    let Options { table, limit, wait, target, history } = options;
+    let Options { table, limit, wait, target, password, history } = options;
     let options = verify::Options { tables: table, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
@@ -51,7 +53,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             return verify::run(common.open_source(&config)?, &config, common.timeout, &observer, &options);
         };
         let settings = Settings { connector: config.name.clone(), history: *history, as_replica: false };
-        let mut target = db::target_opener(url, settings, common.timeout)?()?;
+        let mut target = db::target_opener(url, password.source().as_ref(), settings, common.timeout)?()?;
         verify::target::run(&config, target.as_mut(), common.timeout, &observer, &options)
     })?;
     let (matches, differs) = match target {

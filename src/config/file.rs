@@ -13,8 +13,8 @@ use super::registry::Registry;
 use super::table_entry::TableEntry;
 use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
 use super::{
-    Config, Context, HttpConfig, KafkaConfig, OnBadRow, OnTableError, Secret, SourceConfig, StreamConfig, TableName,
-    TablePattern, TimePrecision, Types, properties,
+    Config, Context, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, SourceConfig,
+    StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -67,6 +67,8 @@ struct Source {
     url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
     password_file: Option<String>,
+    /// A shell command that prints the password, such as a cloud's token. It is run at every connect.
+    password_command: Option<String>,
     /// A query for one boolean, asked inside the snapshot. False skips the cycle.
     ready: Option<Parsed<Sql>>,
     /// A table (name text, enabled boolean, settings jsonb) of more table entries, read every cycle.
@@ -91,6 +93,8 @@ struct Kafka {
     /// The most events in one Kafka transaction. Default: bounded by time only.
     #[schemars(range(min = 1))]
     max_transaction_events: Option<u64>,
+    /// Signs in to Amazon MSK in this region, with the AWS credentials of the environment.
+    msk_iam_region: Option<String>,
     /// librdkafka's properties. Those that would break a promise are refused.
     properties: Option<Map<String, Value>>,
 }
@@ -132,7 +136,7 @@ impl File {
             mask_key: given(self.mask_key).map(Secret::from),
             on_bad_row: self.on_bad_row.unwrap_or_default(),
             on_table_error: self.on_table_error.unwrap_or_default(),
-            source: self.source.into_config(directory),
+            source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?,
             http: self.http.map(|http| HttpConfig {
@@ -145,14 +149,21 @@ impl File {
 }
 
 impl Source {
-    fn into_config(self, directory: &Path) -> SourceConfig {
+    fn into_config(self, directory: &Path) -> Result<SourceConfig, Problem> {
         let Parsed(NonEmpty(url)) = self.url;
-        SourceConfig {
+        let file = path(self.password_file, directory).map(PasswordSource::File);
+        let command = given(self.password_command).map(|command| PasswordSource::Command(command.into()));
+        refuse_if(
+            file.is_some() && command.is_some(),
+            "password_command",
+            "cannot be used with `password_file`; keep one of the two",
+        )?;
+        Ok(SourceConfig {
             url: url.into(),
-            password_file: path(self.password_file, directory),
+            password: file.or(command),
             ready: self.ready.map(|Parsed(Sql(query))| query),
             config_table: self.config_table.map(|table| table.0),
-        }
+        })
     }
 }
 
@@ -171,6 +182,7 @@ impl Kafka {
             keep_whole: self.keep_whole.map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
             create_topics: self.create_topics.unwrap_or(true),
             max_transaction_events: self.max_transaction_events,
+            msk_iam_region: given(self.msk_iam_region).map(|region| region.trim().to_lowercase()),
             properties: properties::checked(&self.properties.unwrap_or_default(), context)
                 .map_err(|problem| problem.under("properties"))?,
         })

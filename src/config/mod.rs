@@ -103,9 +103,17 @@ pub(crate) enum OnTableError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SourceConfig {
     pub(crate) url: Secret,
-    pub(crate) password_file: Option<PathBuf>,
+    pub(crate) password: Option<PasswordSource>,
     pub(crate) ready: Option<String>,
     pub(crate) config_table: Option<TableName>,
+}
+
+/// It is asked at every connect, and goes before any password in a database's URL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum PasswordSource {
+    File(PathBuf),
+    /// For the shell. It prints the password.
+    Command(Secret),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,6 +125,7 @@ pub(crate) struct KafkaConfig {
     pub(crate) keep_whole: Option<Duration>,
     pub(crate) create_topics: bool,
     pub(crate) max_transaction_events: Option<u64>,
+    pub(crate) msk_iam_region: Option<String>,
     pub(crate) properties: BTreeMap<String, Secret>,
 }
 

@@ -132,7 +132,8 @@ impl<'a> Reading<'a> {
         let change = match snapshot.timeline.continuity(last.progress) {
             _ if last.cluster.is_empty() => return Ok(()),
             _ if last.cluster != snapshot.cluster => "this is another cluster than the last cycle read",
-            Continuity::Behind => {
+            Continuity::PerhapsBehind if last.incarnation == snapshot.incarnation => return Ok(()),
+            Continuity::Behind | Continuity::PerhapsBehind => {
                 let cause = "the standby is behind what has already been published; waiting for it to catch up";
                 return Err(Kind::Held.error(cause));
             }

@@ -11,7 +11,7 @@ use super::bind::Bindings;
 use super::{Context, rekey};
 use crate::checkpoint::{Checkpoint, Item, TopicState};
 use crate::error::{Error, Kind, Result};
-use crate::kafka::log::TopicInfo;
+use crate::kafka::log::{NO_TOPIC_ID, TopicInfo};
 use crate::kafka::topics::TopicSpec;
 use crate::mirror::Mirror;
 use crate::observe;
@@ -254,10 +254,18 @@ impl Leader {
                     self.note_move(table, &format!("its topic has {to} partitions instead of {from}"));
                 }
             }
-            Some(_) => self.check_none_lags(plan, tables[0])?,
+            Some(_) => {
+                self.check_none_lags(plan, tables[0])?;
+                // With no id to tell it that the topic is new, `apply` needs a gap in the numbers.
+                self.checkpoint.head.lsn += i64::from(info.id == NO_TOPIC_ID);
+            }
             None => {
-                let recorded = self.checkpoint.topics.get(topic);
-                if recorded.is_some_and(|recorded| Cause::in_offsets(recorded, Some(info)).is_none()) {
+                let recorded = self.checkpoint.topics.get_mut(topic);
+                if let Some(recorded) = recorded.filter(|recorded| Cause::in_offsets(recorded, Some(info)).is_none()) {
+                    // The brokers may have been upgraded to give ids.
+                    if std::mem::replace(&mut recorded.id, info.id.clone()) != info.id {
+                        self.unsaved.insert(Item::Topic(topic.to_owned()));
+                    }
                     return Ok(());
                 }
             }

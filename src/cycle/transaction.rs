@@ -6,7 +6,7 @@
 use super::Context;
 use super::recover::Leader;
 use crate::checkpoint::Item;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::kafka::log::{Record, Written};
 use crate::observe;
 
@@ -67,6 +67,11 @@ impl<'a> Transaction<'a> {
             if let Some(pinned) =
                 checkpoint.topics.get_mut(&topic).and_then(|state| state.ends.get_mut(partition as usize))
             {
+                if end <= *pinned {
+                    return Err(
+                        Kind::Kafka.error(format!("the topic {topic} has been created anew, or has lost records"))
+                    );
+                }
                 *pinned = end;
                 unsaved.insert(Item::Topic(topic.clone()));
                 self.written.insert((topic, partition), end);

@@ -6,7 +6,7 @@ mod postgres;
 
 use std::time::Duration;
 
-use crate::config::{RedactedUrl, SourceConfig};
+use crate::config::{PasswordSource, RedactedUrl, SourceConfig};
 use crate::error::{Kind, Result};
 use crate::source::advice::Database;
 use crate::target::{Settings, Target};
@@ -22,7 +22,7 @@ pub(crate) fn open_source(
     max_event_bytes: usize,
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
-    let address = Address::parse(&source.url, source.password_file.as_deref())
+    let address = Address::parse(&source.url, source.password.as_ref())
         .map_err(|cause| Kind::Config.error(cause).about("source.url"))?;
     Ok(Box::new(Postgres::new(address, max_event_bytes, timeout)))
 }
@@ -30,11 +30,12 @@ pub(crate) fn open_source(
 /// A wrong URL is refused at once. Each call of the result connects anew.
 pub(crate) fn target_opener(
     url: &str,
+    password: Option<&PasswordSource>,
     settings: Settings,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
-    let address =
-        Address::parse(&url.to_owned().into(), None).map_err(|cause| Kind::Config.error(cause).about("--target"))?;
+    let address = Address::parse(&url.to_owned().into(), password)
+        .map_err(|cause| Kind::Config.error(cause).about("--target"))?;
     Ok(move || Ok(Box::new(PostgresTarget::open(&address, timeout, settings.clone())?) as Box<dyn Target>))
 }
 

@@ -84,7 +84,7 @@ impl Replica {
     pub(super) fn follow(&mut self, plan: &Plan) -> Result<()> {
         for (topic, presence) in self.survey.topics(&plan.topics().into_keys().collect::<Vec<_>>())? {
             let limit = match presence {
-                Presence::Present { settings, .. } => topics::record_limit(&self.config, &settings),
+                Presence::Present { settings, .. } => topics::record_limit(&self.config, &settings.unwrap_or_default()),
                 Presence::Missing | Presence::Hidden => topics::max_bytes(&self.config),
             };
             self.limits.insert(topic, limit);

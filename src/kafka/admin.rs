@@ -1,25 +1,40 @@
 //! Creates missing topics, and checks the settings of those that exist.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResourceResult, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::client::{ClientErrors, Settings};
+use super::client::{ClientErrors, Settings, SignedIn};
+use super::policy;
 use super::reader::MetadataClient;
-use super::topics::{self, TopicSpec};
+use super::topics::{self, TopicSettings, TopicSpec};
 use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, retry};
 
+const BY_POLICY: [Code; 2] = [Code::PolicyViolation, Code::InvalidConfig];
+
+pub(super) struct Creation {
+    /// The topics that get other settings than were asked for.
+    pub(super) adapted: Vec<TopicSpec>,
+    pub(super) refusals: Vec<(String, Code)>,
+}
+
 pub(super) struct Admin {
     settings: Settings,
-    client: AdminClient<ClientErrors>,
+    client: SignedIn<AdminClient<ClientErrors>>,
+    warned: RefCell<BTreeSet<String>>,
 }
 
 impl Admin {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
-        Ok(Self { settings: settings.clone(), client: settings.create(&[], &[], ClientErrors::default())? })
+        Ok(Self {
+            settings: settings.clone(),
+            client: settings.create(&[], &[], ClientErrors::default())?,
+            warned: RefCell::default(),
+        })
     }
 
     /// Returns the largest record that each topic takes from us.
@@ -37,18 +52,26 @@ impl Admin {
                 existing = metadata.find(&names)?;
             }
             let settings = self.settings_of(&names)?;
-            let unknown = names
-                .iter()
-                .zip(&settings)
-                .find(|(name, settings)| settings.is_empty() || !existing.contains_key(**name));
-            let Some((name, _)) = unknown else { return Ok(Attempt::Done(settings)) };
+            let is_unknown = |place: usize, name: &str| {
+                !existing.contains_key(name) || settings.as_ref().is_some_and(|settings| settings[place].is_empty())
+            };
+            let unknown = names.iter().enumerate().find(|(place, name)| is_unknown(*place, name));
+            let Some((_, name)) = unknown else { return Ok(Attempt::Done(settings)) };
             let is_new = missing.iter().any(|spec| spec.name == *name);
             if is_new && retries.elapsed() < self.settings.timeout {
                 return Ok(Attempt::Again);
             }
-            Err(self.failure(&format!("read the settings of the topic {name}"), Code::TopicAuthorizationFailed))
+            let doing = format!("read the settings of the topic {name}");
+            Err(self.failure(&doing, Code::TopicAuthorizationFailed).of_topic(name))
         })?;
-        let limits = specs.iter().zip(settings).map(|(spec, settings)| {
+        let of_topic = |place: usize| settings.as_ref().map(|settings| &settings[place]);
+        for warning in topics::warnings(specs.iter().enumerate().map(|(place, spec)| (spec, of_topic(place)))) {
+            if self.warned.borrow_mut().insert(warning.clone()) {
+                tracing::warn!("{warning}");
+            }
+        }
+        let limits = specs.iter().enumerate().map(|(place, spec)| {
+            let settings = of_topic(place).cloned().unwrap_or_default();
             spec.check(existing[&spec.name].partitions, &settings)?;
             Ok(topics::record_limit(self.settings.config(), &settings))
         });
@@ -58,19 +81,43 @@ impl Admin {
     fn create(&self, specs: &[&TopicSpec]) -> Result<()> {
         let Some(first) = specs.first() else { return Ok(()) };
         if !self.settings.config().kafka.create_topics {
-            return Err(Kind::Fatal.error(format!(
+            let error = Kind::Fatal.error(format!(
                 "the topic {} does not exist, and create_topics is false; create it with `{}` (`strandline check` lists all that are missing)",
                 first.name,
                 first.recipe()
-            )));
+            ));
+            return Err(error.of_topic(&first.name));
         }
-        let refusal = self.refusals(specs, self.options())?.into_iter().next();
-        refusal.map_or(Ok(()), |(topic, code)| Err(self.failure(&format!("create the topic {topic}"), code)))
+        let refusal = self.attempt(specs, false)?.refusals.into_iter().next();
+        refusal.map_or(Ok(()), |(topic, code)| {
+            Err(self.failure(&format!("create the topic {topic}"), code).of_topic(&topic))
+        })
     }
 
-    /// The topics that the cluster would not create. It only validates the request.
-    pub(super) fn rehearse(&self, specs: &[&TopicSpec]) -> Result<Vec<(String, Code)>> {
-        self.refusals(specs, self.options().validate_only(true))
+    /// Creates the topics, with the nearest settings where a policy refuses ours. Or it only has that validated.
+    pub(super) fn attempt(&self, specs: &[&TopicSpec], is_rehearsal: bool) -> Result<Creation> {
+        let options = || self.options().validate_only(is_rehearsal);
+        let mut refusals = self.refusals(specs, options())?;
+        let by_policy: Vec<_> =
+            refusals.extract_if(.., |(_, code)| BY_POLICY.contains(code)).map(|(topic, _)| topic).collect();
+        let is_allowed = |spec: &TopicSpec| match self.refusals(&[spec], self.options().validate_only(true))?.pop() {
+            Some((topic, code)) if !BY_POLICY.contains(&code) => {
+                Err(self.failure(&format!("create the topic {topic}"), code))
+            }
+            refusal => Ok(refusal.is_none()),
+        };
+        let mut allowed = BTreeMap::new();
+        let mut adapted = Vec::new();
+        for &spec in specs.iter().filter(|spec| by_policy.contains(&spec.name)) {
+            if !allowed.contains_key(&spec.settings) {
+                allowed.insert(&spec.settings, policy::negotiate(spec, is_allowed)?.settings);
+            }
+            adapted.push(TopicSpec { settings: allowed[&spec.settings].clone(), ..spec.clone() });
+        }
+        if !adapted.is_empty() {
+            refusals.extend(self.refusals(&Vec::from_iter(&adapted), options())?);
+        }
+        Ok(Creation { adapted, refusals })
     }
 
     fn refusals(&self, specs: &[&TopicSpec], options: AdminOptions) -> Result<Vec<(String, Code)>> {
@@ -84,15 +131,20 @@ impl Admin {
     }
 
     /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.
-    pub(super) fn settings_of(&self, topics: &[&str]) -> Result<Vec<BTreeMap<String, String>>> {
+    /// `None` if the broker has no such request.
+    pub(super) fn settings_of(&self, topics: &[&str]) -> Result<Option<Vec<TopicSettings>>> {
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        let described =
-            self.wait("read the topics' settings", self.client.describe_configs(&resources, &self.options()))?;
-        let settings = described.into_iter().map(|resource| {
+        let described = self.wait("read the topics' settings", async {
+            match self.client.describe_configs(&resources, &self.options()).await {
+                Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => Ok(None),
+                described => described.map(Some),
+            }
+        })?;
+        let settings = |resource: ConfigResourceResult| {
             let entries = resource.into_iter().flat_map(|resource| resource.entries);
             entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
-        });
-        Ok(settings.collect())
+        };
+        Ok(described.map(|resources| resources.into_iter().map(settings).collect()))
     }
 
     fn options(&self) -> AdminOptions {

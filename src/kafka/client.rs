@@ -6,10 +6,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use rdkafka::admin::AdminClient;
+use rdkafka::bindings::rd_kafka_t;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, FutureProducer, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::sign_in::{self, Issuer, Lease, oidc};
 use super::topics::Names;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
@@ -32,7 +37,33 @@ impl Settings {
     }
 
     /// A client with `defaults`, then the user's properties, then the settings that we depend on.
-    pub(super) fn create<T, C>(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)], context: C) -> Result<T>
+    pub(super) fn create<T, C>(
+        &self,
+        defaults: &[(&str, &str)],
+        fixed: &[(&str, &str)],
+        context: C,
+    ) -> Result<SignedIn<T>>
+    where
+        C: ClientContext,
+        T: FromClientConfigAndContext<C> + Native,
+    {
+        let issuer = Issuer::of(&self.config.kafka)?;
+        let client: T =
+            self.create_unsigned(&[&self.sasl_defaults(issuer.is_some()), defaults].concat(), fixed, context)?;
+        // SAFETY: `SignedIn` drops the lease before the client, and never gives the client away.
+        #[allow(unsafe_code)]
+        let lease = issuer.map(|issuer| unsafe { issuer.serve(client.native(), self.timeout) }).transpose()?;
+        Ok(SignedIn { _lease: lease, client })
+    }
+
+    /// What a token implies, unless the user has set it under either of its names.
+    fn sasl_defaults(&self, has_token: bool) -> Vec<(&'static str, &'static str)> {
+        let is_set = |name: &str| self.config.kafka.properties.keys().any(|written| written.starts_with(name));
+        let defaults = [("security.protocol", "SASL_SSL"), ("sasl.mechanism", "OAUTHBEARER")];
+        defaults.into_iter().filter(|(name, _)| has_token && !is_set(name)).collect()
+    }
+
+    fn create_unsigned<T, C>(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)], context: C) -> Result<T>
     where
         C: ClientContext,
         T: FromClientConfigAndContext<C>,
@@ -51,6 +82,7 @@ impl Settings {
         let is_transactional = fixed.iter().any(|(name, _)| *name == "transactional.id");
         let deadline = (!is_transactional).then_some(("socket.timeout.ms", silence.as_str()));
         let properties = self.config.kafka.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
+        let properties = properties.filter(|(name, _)| !oidc::PROPERTIES.contains(name));
         let required =
             [("bootstrap.servers", self.config.kafka.brokers.as_str()), ("allow.auto.create.topics", "false")];
         let all = common
@@ -80,13 +112,17 @@ impl Settings {
             other => other.rdkafka_error_code(),
         };
         let last_error = errors.last();
+        let no_token = sign_in::last_failure();
         let refusal = last_error.as_ref().map(|(code, _)| *code).filter(|_| errors.is_refused());
         let (kind, remedy) = match refusal.or(code) {
             Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => (
                 Kind::Fenced,
                 "this instance was fenced: another with the same name has taken over, or a transaction outlasted transaction.timeout.ms",
             ),
-            Some(Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL) => {
+            // A handshake that is cut short has the same codes, and a token that could not be renewed may yet be.
+            Some(Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL)
+                if errors.is_refused() && no_token.is_none() =>
+            {
                 (Kind::Fatal, "check the credentials and certificates in kafka.properties")
             }
             Some(
@@ -95,9 +131,15 @@ impl Settings {
                 | Code::ClusterAuthorizationFailed
                 | Code::TransactionalIdAuthorizationFailed,
             ) => (Kind::Fatal, "grant the ACLs that `strandline check` lists"),
+            // Brokers that are restarting do not count.
+            Some(Code::InvalidReplicationFactor) => {
+                (Kind::Kafka, "if all brokers are up, lower kafka.replication_factor to their number")
+            }
+            Some(Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat) => {
+                (Kind::Fatal, "set compression.type in kafka.properties to one that the service takes, such as gzip")
+            }
             Some(
-                Code::InvalidReplicationFactor
-                | Code::InvalidConfig
+                Code::InvalidConfig
                 | Code::InvalidTopic
                 | Code::PolicyViolation
                 | Code::InvalidTransactionTimeout
@@ -108,8 +150,54 @@ impl Settings {
             ) => (Kind::Fatal, "check [kafka] against the cluster's and the topic's limits"),
             _ => (Kind::Kafka, "check kafka.brokers, and that the cluster is up"),
         };
-        let detail = last_error.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
+        let detail = no_token.map(|failure| failure.message).or(last_error.map(|(_, reason)| reason));
+        let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
         kind.error(format!("Kafka at {}: cannot {doing}: {error}{detail}; {remedy}", self.config.kafka.brokers))
+    }
+}
+
+/// A client that is given tokens for as long as it lives, if the configuration asks for those.
+pub(super) struct SignedIn<T> {
+    /// First, so that it is dropped first.
+    _lease: Option<Lease>,
+    client: T,
+}
+
+impl<T> std::ops::Deref for SignedIn<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.client
+    }
+}
+
+/// librdkafka's own handle of a client.
+pub(super) trait Native {
+    fn native(&self) -> *mut rd_kafka_t;
+}
+
+impl Native for AdminClient<ClientErrors> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.inner().native_ptr()
+    }
+}
+
+impl Native for BaseConsumer<ClientErrors> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl Native for FutureProducer<ClientErrors> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
+    }
+}
+
+impl<C: ProducerContext> Native for BaseProducer<C> {
+    fn native(&self) -> *mut rd_kafka_t {
+        self.client().native_ptr()
     }
 }
 
@@ -126,7 +214,9 @@ impl ClientErrors {
     pub(super) fn is_refused(&self) -> bool {
         self.last().is_some_and(|(code, reason)| match code {
             Code::Authentication => {
-                reason.contains("SASL authentication error") || reason.contains("Unsupported SASL mechanism")
+                ["SASL authentication error", "Unsupported SASL mechanism", "OAUTHBEARER authentication failed"]
+                    .iter()
+                    .any(|words| reason.contains(words))
             }
             Code::SSL => reason.contains("certificate"),
             _ => false,

@@ -1,5 +1,5 @@
 //! `DescribeTopics` and `DescribeConsumerGroups`: the only ways to a topic's id, and to what our ACLs allow.
-//! The `rdkafka` crate wraps neither, so this is our one unsafe module.
+//! The `rdkafka` crate wraps neither, so this module is unsafe.
 
 #![allow(unsafe_code)]
 

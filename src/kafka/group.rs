@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::client::{ClientErrors, Settings};
+use super::client::{ClientErrors, Settings, SignedIn};
 use crate::error::{Error, Result};
 use crate::stop;
 
@@ -37,7 +37,7 @@ impl Membership {
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "latest"),
         ];
-        let consumer: BaseConsumer<_> = settings.create(&defaults, &fixed, ClientErrors::default())?;
+        let consumer: SignedIn<BaseConsumer<_>> = settings.create(&defaults, &fixed, ClientErrors::default())?;
         consumer
             .subscribe(&[&settings.names.state])
             .map_err(|error| settings.failure("join the consumer group", &error, consumer.context()))?;

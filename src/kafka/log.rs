@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::event::avro::{self, SchemaId};
 use crate::event::layout::Layout;
 
+/// What every topic has on a broker that gives none.
+pub(crate) const NO_TOPIC_ID: &str = "00000000000000000000000000000000";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TopicInfo {
     /// Differs when a topic has been deleted and created again.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 
-use super::client::{ClientErrors, Settings};
+use super::client::{ClientErrors, Settings, SignedIn};
 use super::log::Record;
 use crate::error::{Kind, Result};
 
 pub(crate) struct PlainProducer {
     settings: Settings,
-    producer: FutureProducer<ClientErrors>,
+    producer: SignedIn<FutureProducer<ClientErrors>>,
     errors: ClientErrors,
 }
 

@@ -6,6 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
+use super::sign_in::oidc;
 use crate::config::nearest;
 
 /// Offered in place of a misspelt name.
@@ -28,6 +29,13 @@ const COMMON: &[&str] = &[
 const REFERENCE: &str = "librdkafka's CONFIGURATION.md";
 
 pub(crate) fn check(name: &str, value: &str) -> Result<(), String> {
+    if oidc::PROPERTIES.contains(&name) {
+        return Ok(());
+    }
+    let is_kerberos = name.starts_with("sasl.mechanism") && value.eq_ignore_ascii_case("GSSAPI");
+    if is_kerberos && !cfg!(feature = "kerberos") {
+        return Err("needs a build with `--features kerberos`, as the image is".to_owned());
+    }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {

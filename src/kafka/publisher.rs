@@ -4,7 +4,7 @@
 //! is unknown, so the publisher is thrown away and the checkpoint decides. It is never aborted after a
 //! failure: once our id has expired, an abort would take the id back even from a rightful leader.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -14,9 +14,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use super::client::{ClientErrors, Settings};
+use super::client::{ClientErrors, Settings, SignedIn};
 use super::log::{OtherKey, Record, Written};
-use super::reader::{MetadataClient, hanging_transaction};
+use super::reader::{MetadataClient, open_transaction};
 use super::topics;
 use crate::error::{Error, Result};
 use crate::retry::{Attempt, Backoff, retry};
@@ -83,12 +83,13 @@ struct Transaction {
 
 pub(super) struct Publisher {
     settings: Settings,
-    producer: BaseProducer<Deliveries>,
+    producer: SignedIn<BaseProducer<Deliveries>>,
     open: Option<Transaction>,
     /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
     budget: Duration,
     failed: bool,
-    known_topics: HashSet<String>,
+    /// By topic, as the producer knows them.
+    partition_counts: HashMap<String, usize>,
 }
 
 impl Publisher {
@@ -115,7 +116,7 @@ impl Publisher {
             .get("transaction.timeout.ms")
             .and_then(|limit| limit.expose().parse().ok());
         Ok(Self {
-            known_topics: HashSet::new(),
+            partition_counts: HashMap::new(),
             settings: settings.clone(),
             producer,
             open: None,
@@ -191,9 +192,12 @@ impl Publisher {
     }
 
     fn add_slot(&mut self, open: &mut Transaction, &Record { topic, partition, .. }: &Record) -> usize {
-        if self.known_topics.insert(topic.to_owned()) {
-            // Left to itself, librdkafka looks a new topic up within a second.
-            let _ = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(1));
+        if self.partition_counts.get(topic).is_none_or(|count| partition as usize >= *count) {
+            // Left to itself, librdkafka looks a new topic up within a second, and a new partition within minutes.
+            let metadata = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(1));
+            let count =
+                metadata.iter().flat_map(|metadata| metadata.topics()).map(|topic| topic.partitions().len()).sum();
+            self.partition_counts.insert(topic.to_owned(), count);
         }
         let slots = open.slots.entry(topic.to_owned()).or_default();
         slots.resize(slots.len().max(partition as usize + 1), None);
@@ -233,7 +237,7 @@ impl Publisher {
                 if stable_end >= hidden[&(topic, partition)] {
                     hidden.remove(&(topic, partition));
                 } else if retries.elapsed() >= self.settings.timeout {
-                    return Err(hanging_transaction(topic, partition, stable_end));
+                    return Err(open_transaction(topic, partition, stable_end));
                 }
             }
             Ok(if hidden.is_empty() { Attempt::Done(()) } else { Attempt::Again })

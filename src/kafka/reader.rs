@@ -4,7 +4,7 @@
 //! take offsets but are never delivered, and an open transaction hides all that follows it. So the end is
 //! told by the consumer's position, never by silence.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{ClientErrors, Settings};
+use super::client::{ClientErrors, Settings, SignedIn};
 use super::describe::{Description, Request};
 use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
 use crate::config::Config;
@@ -21,6 +21,8 @@ use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
+/// For a look-up that only saves time.
+const LOOK_UP: Duration = Duration::from_secs(1);
 /// A new partition has no leader for a moment, and a broker that creates thousands needs its time.
 const OFFSETS_BACKOFF: Backoff =
     Backoff::Proportional { shortest: Duration::from_millis(10), longest: Duration::from_secs(1) };
@@ -42,7 +44,7 @@ pub(crate) enum End {
 /// Asks about topics and offsets. It never fetches, because a waiting fetch would hold up its connection.
 pub(super) struct MetadataClient {
     settings: Settings,
-    client: BaseConsumer<ClientErrors>,
+    client: SignedIn<BaseConsumer<ClientErrors>>,
 }
 
 impl MetadataClient {
@@ -106,7 +108,10 @@ impl MetadataClient {
                 Err(code) if code == Code::TopicAuthorizationFailed || retries.elapsed() >= self.settings.timeout => {
                     Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code))
                 }
-                Err(_) => self.listen("read offsets").map(|()| Attempt::Again),
+                Err(code) => {
+                    learn_new_partitions(&self.client, code, partitions.iter().map(|(topic, _)| *topic));
+                    self.listen("read offsets").map(|()| Attempt::Again)
+                }
             }
         })
     }
@@ -136,6 +141,16 @@ impl MetadataClient {
     }
 }
 
+/// A client would go on with the number of partitions that it first saw, for five minutes.
+fn learn_new_partitions<'a>(client: &BaseConsumer<ClientErrors>, code: Code, topics: impl Iterator<Item = &'a str>) {
+    if code == Code::UnknownPartition {
+        let _ = topics
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .try_for_each(|topic| client.fetch_metadata(Some(topic), LOOK_UP).map(drop));
+    }
+}
+
 fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for (topic, partition, offset) in offsets {
@@ -148,7 +163,7 @@ fn list<'a>(offsets: impl Iterator<Item = (&'a str, i32, Offset)>) -> TopicParti
 pub(crate) struct Reader {
     settings: Settings,
     pub(super) metadata: MetadataClient,
-    consumer: BaseConsumer<ClientErrors>,
+    consumer: SignedIn<BaseConsumer<ClientErrors>>,
     reads_other_keys: bool,
 }
 
@@ -195,7 +210,10 @@ impl Reader {
             list(spans.iter().map(|span| (span.topic.as_str(), span.partition, offset(span))))
         };
         // This looks the topics up at once; left to itself, librdkafka would do so within a second.
-        let _ = self.consumer.offsets_for_times(at(|_| Offset::End), Duration::from_secs(1));
+        let answer = self.consumer.offsets_for_times(at(|_| Offset::End), LOOK_UP);
+        if let Some(code) = answer.err().and_then(|error| error.rdkafka_error_code()) {
+            learn_new_partitions(&self.consumer, code, spans.iter().map(|span| span.topic.as_str()));
+        }
         self.consumer
             .incremental_assign(&at(|span| Offset::Offset(span.offsets.start)))
             .map_err(|error| self.failure(&error))
@@ -284,7 +302,7 @@ impl Reader {
 
     fn why_stuck(&self, (topic, partition, end): (&str, i32, i64)) -> Error {
         match self.consumer.fetch_watermarks(topic, partition, self.settings.timeout) {
-            Ok((_, stable)) if stable < end => hanging_transaction(topic, partition, stable),
+            Ok((_, stable)) if stable < end => open_transaction(topic, partition, stable),
             Ok(_) => self.failure(&KafkaError::MessageConsumption(Code::OperationTimedOut)),
             Err(error) => self.failure(&error),
         }
@@ -342,11 +360,12 @@ impl<'a> Unread<'a> {
     }
 }
 
-pub(super) fn hanging_transaction(topic: &str, partition: i32, stable: i64) -> Error {
-    Kind::Fatal.error(format!(
-        "partition {partition} of {topic} has a transaction that does not end, so consumers stop at offset {stable}; a broker that was killed \
-         can lose a commit's marker. End it with `kafka-transactions abort --topic {topic} --partition {partition} --start-offset {stable}`, \
-         then run `strandline resync` for the topic's tables"
+/// We cannot tell whose it is, and aborting one that has committed would lose events. So we wait, and advise a look.
+pub(super) fn open_transaction(topic: &str, partition: i32, stable: i64) -> Error {
+    Kind::Kafka.error(format!(
+        "partition {partition} of {topic} has a transaction that has not ended, so consumers stop at offset {stable}; \
+         it may be another producer's, which ends by that one's timeout. If it stays, ask the cluster's administrator \
+         to run `kafka-transactions find-hanging --topic {topic} --partition {partition}`"
     ))
 }
 

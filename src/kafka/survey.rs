@@ -8,10 +8,10 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::admin::Admin;
-use super::client::{ClientErrors, Settings};
+use super::admin::{Admin, Creation};
+use super::client::{ClientErrors, Settings, SignedIn};
 use super::describe::{Access, Answer, Request};
-use super::topics::TopicSpec;
+use super::topics::{TopicSettings, TopicSpec};
 use crate::error::{Error, Result};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
@@ -28,8 +28,8 @@ pub(crate) enum Presence {
     Hidden,
     Present {
         partitions: usize,
-        /// Empty if we may not read them.
-        settings: BTreeMap<String, String>,
+        /// Empty if we may not read them. `None` if the broker tells nobody.
+        settings: Option<TopicSettings>,
         /// The operations that the connector needs and its ACLs deny, as `kafka-acls` names them.
         denied: Vec<&'static str>,
     },
@@ -43,7 +43,7 @@ pub(crate) struct Group {
 
 pub(crate) struct Survey {
     settings: Settings,
-    client: BaseConsumer<ClientErrors>,
+    client: SignedIn<BaseConsumer<ClientErrors>>,
     admin: Admin,
 }
 
@@ -60,14 +60,15 @@ impl Survey {
             .map_err(|code| self.failure("look topics up", code))?;
         let present: Vec<_> =
             answer.iter().filter(|(_, found)| found.is_ok()).map(|(topic, _)| topic.as_str()).collect();
-        let mut settings = if present.is_empty() { Vec::new() } else { self.admin.settings_of(&present)? }.into_iter();
+        let mut settings =
+            if present.is_empty() { None } else { self.admin.settings_of(&present)? }.into_iter().flatten();
         let presence = answer.into_iter().map(|(topic, found)| match found {
             Ok(access) => {
-                let settings = settings.next().unwrap_or_default();
+                let settings = settings.next();
                 let needs = [
                     ("Read", access.denies_read()),
                     ("Write", access.denies_write()),
-                    ("DescribeConfigs", settings.is_empty()),
+                    ("DescribeConfigs", settings.as_ref().is_some_and(TopicSettings::is_empty)),
                 ];
                 let denied = needs.into_iter().filter(|(_, denied)| *denied).map(|(operation, _)| operation).collect();
                 Ok((topic, Presence::Present { partitions: access.size, settings, denied }))
@@ -79,16 +80,20 @@ impl Survey {
         presence.collect()
     }
 
-    /// Why the cluster would not create these topics: one error for each cause.
-    pub(crate) fn obstacles_to_creating(&self, specs: &[&TopicSpec]) -> Result<Vec<Error>> {
+    /// Why the cluster would not create these topics: one error for each cause. And the topics that it would give other settings.
+    pub(crate) fn rehearse_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
+        if specs.is_empty() {
+            return Ok(Default::default());
+        }
+        let Creation { adapted, refusals } = self.admin.attempt(specs, true)?;
         let mut causes = BTreeMap::new();
-        for (topic, code) in if specs.is_empty() { Vec::new() } else { self.admin.rehearse(specs)? } {
+        for (topic, code) in refusals {
             causes.entry(code as i32).or_insert((code, Vec::new())).1.push(topic);
         }
         let errors = causes
             .into_values()
             .map(|(code, topics)| self.admin.failure(&format!("create {}", topics.join(", ")), code));
-        Ok(errors.collect())
+        Ok((errors.collect(), adapted))
     }
 
     /// The connector's consumer group; `None` if no ACL lets us see it.

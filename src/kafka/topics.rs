@@ -9,6 +9,9 @@ use crate::event::fixed;
 /// What the broker allows by default, less a batch's own fields.
 const DEFAULT_MAX_BYTES: usize = 1 << 20;
 
+/// A topic's settings, as the broker reports them.
+pub(crate) type TopicSettings = BTreeMap<String, String>;
+
 /// The names that a connector owns in Kafka, besides its tables' topics.
 #[derive(Debug, Clone)]
 pub(crate) struct Names {
@@ -52,7 +55,7 @@ pub(crate) fn max_bytes(config: &Config) -> usize {
 }
 
 /// The largest record that a topic with these settings takes from us.
-pub(crate) fn record_limit(config: &Config, settings: &BTreeMap<String, String>) -> usize {
+pub(crate) fn record_limit(config: &Config, settings: &TopicSettings) -> usize {
     let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse().ok());
     max_bytes(config).min(limit.unwrap_or(usize::MAX))
 }
@@ -125,14 +128,14 @@ impl TopicSpec {
     }
 
     /// Refuses an existing topic that would break a promise.
-    pub(crate) fn check(&self, partitions: usize, settings: &BTreeMap<String, String>) -> Result<()> {
+    pub(crate) fn check(&self, partitions: usize, settings: &TopicSettings) -> Result<()> {
         let setting = |name: &str| settings.get(name).map_or("", String::as_str);
         let topic = &self.name;
         let policy = setting("cleanup.policy");
         let problem = if self.exact && partitions != self.partitions as usize {
             format!(
                 "the topic {topic} has {partitions} partitions, but the order of its records needs {}; if it is a stream's, \
-                 set partitions = {partitions} there; otherwise delete it, and run `strandline resync` for all tables",
+                 set partitions = {partitions} there, and a resync then carries it over; otherwise delete it, and run `strandline resync` for all tables",
                 self.partitions
             )
         } else if self.keeps_keys
@@ -152,20 +155,47 @@ impl TopicSpec {
         Err(Kind::Fatal.error(problem).of_topic(topic))
     }
 
-    /// Our settings that an existing topic falls short of, so that it keeps events for less than `keep_whole`.
-    pub(crate) fn shortfalls(&self, settings: &BTreeMap<String, String>) -> Vec<String> {
+    /// Which promise a topic with these settings weakens, if any. `None` are those of a broker that tells none.
+    fn weakness(&self, settings: Option<&TopicSettings>) -> Option<String> {
+        let Some(settings) = settings else {
+            return Some(
+                "its settings to itself, so it may drop live keys, or events before keep_whole; \
+                 set those that `strandline check --json` lists"
+                    .to_owned(),
+            );
+        };
+        let shortfalls = self.shortfalls(settings).join(",");
+        (!shortfalls.is_empty()).then(|| {
+            format!(
+                "every event for less than keep_whole, so header before detail and one moment are promised only to a \
+                 subscriber that keeps up; where the broker allows it, run kafka-configs --alter with --add-config {shortfalls}"
+            )
+        })
+    }
+
+    /// A setting that the broker does not report is one that it may ignore.
+    fn shortfalls(&self, settings: &TopicSettings) -> Vec<String> {
         let millis = |text: &str| text.parse::<i64>().ok().map(|millis| if millis < 0 { i64::MAX } else { millis });
         let is_compacted = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
         let applies = |name: &str| match name {
             "min.compaction.lag.ms" | "delete.retention.ms" => is_compacted,
             name => name == "retention.ms",
         };
-        let short = self.settings.iter().filter(|(name, wanted)| {
-            applies(name)
-                && settings.get(*name).and_then(|found| millis(found)).is_some_and(|found| Some(found) < millis(wanted))
-        });
+        let found = |name: &str| settings.get(name).and_then(|found| millis(found)).unwrap_or(0);
+        let short = self.settings.iter().filter(|(name, wanted)| applies(name) && Some(found(name)) < millis(wanted));
         short.map(|(name, wanted)| format!("{name}={wanted}")).collect()
     }
+}
+
+/// One warning for each weakness, with the topics that have it.
+pub(crate) fn warnings<'a>(topics: impl Iterator<Item = (&'a TopicSpec, Option<&'a TopicSettings>)>) -> Vec<String> {
+    let mut weak = BTreeMap::<_, Vec<_>>::new();
+    for (spec, settings) in topics {
+        if let Some(weakness) = spec.weakness(settings) {
+            weak.entry(weakness).or_default().push(spec.name.as_str());
+        }
+    }
+    weak.into_iter().map(|(weakness, topics)| format!("{}: Kafka keeps {weakness}", topics.join(", "))).collect()
 }
 
 fn keep_whole_ms(config: &Config) -> Option<i64> {

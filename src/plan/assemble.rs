@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::catalog::{Attribute, Catalog, Relation};
+use super::catalog::{Attribute, Catalog, Relation, Storage};
 use super::column::{Column, Conversion};
 use super::draft::Draft;
 use super::fingerprint::Facts;
 use super::needs::{check_method, check_privileges};
 use super::table::{Origin, Output, Related, Route, RowFormat, Schema, Table};
-use crate::config::{Config, Types, ident};
+use crate::config::{Config, Deletes, Types, ident};
 use crate::error::{Kind, Result};
 use crate::event::layout::Layout;
 use crate::event::mask::Mask;
@@ -24,6 +24,7 @@ pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result
     let method_type = check_method(catalog, draft)?;
     if let Some(relation) = draft.relation {
         check_privileges(catalog, draft, relation)?;
+        check_storage(draft, &relation.storage)?;
     }
     let mask = config.mask_key.as_ref().map(|key| Mask::new(key.expose()));
     let row = row_format(config, catalog, draft, mask.as_ref());
@@ -36,7 +37,7 @@ pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result
         attributes: draft.attributes.iter().map(|attribute| (attribute, catalog.data_type(attribute))).collect(),
         mask: mask.filter(|_| !draft.settings().hash.is_empty()).map(|mask| mask.hex(b"fingerprint")),
     };
-    let is_readable_table = draft.relation.is_some_and(|relation| relation.is_stored() && relation.selectable);
+    let is_readable_table = draft.relation.is_some_and(|relation| relation.is_traceable());
     let source = Origin {
         fingerprints: facts.fingerprints(),
         has_children_apart: !draft.published_apart.is_empty(),
@@ -76,6 +77,18 @@ fn enforces_key(relation: &Relation, draft: &Draft) -> bool {
     let key = draft.key.as_deref().unwrap_or_default();
     let is_within_key = |index: &Vec<String>| index.iter().all(|column| key.contains(column));
     !relation.has_children() && relation.unique.iter().any(is_within_key)
+}
+
+fn check_storage(draft: &Draft, storage: &Storage) -> Result<()> {
+    let cause = if storage.is_absent {
+        "it is unlogged, so this standby does not have its rows; connect to the primary, or leave it out"
+    } else if storage.is_compressed && draft.settings().deletes != Deletes::Skip {
+        "it has compression, and a chunk can read as empty while that is changed, which would look like deletes; \
+         set deletes = \"skip\""
+    } else {
+        return Ok(());
+    };
+    Err(Kind::Config.error(cause))
 }
 
 fn check_key_column(column: &Column) -> Result<()> {

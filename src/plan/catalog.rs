@@ -16,6 +16,8 @@ pub(crate) type RelationId = u32;
 pub(crate) struct Catalog {
     pub(crate) dialect: &'static dyn Dialect,
     pub(crate) role: String,
+    /// The time zone of the database's sessions.
+    pub(crate) zone: String,
     pub(crate) relations: Vec<Relation>,
     /// The columns of each `query`.
     pub(crate) queries: BTreeMap<TableName, Vec<Attribute>>,
@@ -61,6 +63,21 @@ pub(crate) struct Relation {
     pub(crate) deletable: bool,
     /// Row-level security would hide rows from us.
     pub(crate) row_security: bool,
+    pub(crate) storage: Storage,
+}
+
+/// How a table's rows are kept, where that takes something away from what a read can promise.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Storage {
+    /// On other servers, which share no snapshot with this one.
+    pub(crate) is_distributed: bool,
+    /// In chunks that can read as empty while they are compressed or decompressed.
+    pub(crate) is_compressed: bool,
+    /// In a form that does not say which transaction wrote a row.
+    pub(crate) hides_writers: bool,
+    /// Not on this standby, because they are not replicated.
+    pub(crate) is_absent: bool,
 }
 
 impl Relation {
@@ -83,7 +100,13 @@ impl Relation {
 
     /// All its rows are stored here, and none is computed or fetched from elsewhere.
     pub(crate) fn is_stored(&self) -> bool {
-        self.members.iter().all(|member| !matches!(member.kind, RelationKind::View | RelationKind::Foreign))
+        !self.storage.is_distributed
+            && self.members.iter().all(|member| !matches!(member.kind, RelationKind::View | RelationKind::Foreign))
+    }
+
+    /// The server can tell which of its rows were written since a position.
+    pub(crate) fn is_traceable(&self) -> bool {
+        self.is_stored() && self.selectable && !self.storage.hides_writers && !self.storage.is_compressed
     }
 }
 
@@ -127,4 +150,6 @@ pub(crate) struct ForeignKey {
     pub(crate) acts_on_update: bool,
     /// `ON DELETE` is `SET NULL` or `SET DEFAULT`.
     pub(crate) clears_on_delete: bool,
+    /// Its last column is a period, which lies within its headers' rather than being equal to one.
+    pub(crate) is_temporal: bool,
 }

@@ -17,6 +17,10 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()>;
     /// The state of a table's triggers.
     fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker;
+    /// How the table's published values may differ from what the application reads.
+    fn caveat(&self, _table: &Table, _catalog: &Catalog) -> Option<String> {
+        None
+    }
     /// The statement that a message asks an administrator to run.
     fn statement(&self, remedy: Remedy) -> String;
 }

@@ -61,7 +61,12 @@ pub(super) fn choose<'a>(entries: &'a [Entry], catalog: &'a Catalog, plan: &mut 
         } else if let Err(error) = check_shaping(entry, matched.iter().flat_map(|(_, relation)| &relation.attributes)) {
             plan.problems.push(entry.in_entry(error.about(pattern)).caused_by(matched.iter().map(|(name, _)| name)));
         }
-        for (name, _) in matched {
+        for (name, relation) in matched {
+            if relation.storage.is_absent {
+                plan.warnings
+                    .push(format!("{name} is left out: it is unlogged, so this standby does not have its rows"));
+                continue;
+            }
             chosen.entry(name.clone()).or_insert(entry);
         }
     }

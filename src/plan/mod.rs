@@ -123,6 +123,7 @@ impl Plan {
         plan.guards = lag::guards(&plan, &edges);
         plan.check_topics();
         plan.warnings.extend(plan.tables.iter().filter_map(tracker_warning));
+        plan.warnings.extend(plan.tables.iter().filter_map(|table| caveat(table, catalog)));
         plan
     }
 
@@ -185,6 +186,14 @@ impl Plan {
             self.refuse(&entry, &table, cause);
         }
     }
+}
+
+fn caveat(table: &Table, catalog: &Catalog) -> Option<String> {
+    let is_distributed = table.source.relation.as_ref().is_some_and(|relation| relation.storage.is_distributed);
+    let distributed = "it is distributed, and its shards share no snapshot: every comparison reads it in full, \
+                       and neither one moment nor header before detail is promised for it";
+    let caveat = is_distributed.then(|| distributed.to_owned()).or_else(|| catalog.dialect.caveat(table, catalog))?;
+    Some(format!("{}: {caveat}", table.name))
 }
 
 fn tracker_warning(table: &Table) -> Option<String> {

@@ -64,6 +64,10 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> BTr
     let mut links = BTreeSet::new();
     for key in &catalog.foreign_keys {
         match (by_id.get(&key.detail), by_id.get(&key.header)) {
+            (Some(detail), Some(header)) if key.is_temporal => {
+                let described = describe(&detail.name, &key.from, &header.name);
+                plan.warnings.push(described + " by a period, which the order of events does not follow");
+            }
             (Some(detail), Some(header)) => _ = links.insert(Link::of_foreign_key(detail, header, key)),
             (Some(detail), None) => {
                 plan.unordered.push(describe(&detail.name, &key.from, &key.header_name) + ", which is not published")

@@ -7,7 +7,7 @@ use super::STRAYS;
 use super::departed::Departed;
 use crate::checkpoint::{Checkpoint, TableState, TopicState};
 use crate::error::{Error, Kind, Result};
-use crate::kafka::log::{TopicInfo, Topics};
+use crate::kafka::log::{NO_TOPIC_ID, TopicInfo, Topics};
 use crate::mirror::Position;
 use crate::observe::lag::Lags;
 use crate::plan::Table;
@@ -44,7 +44,7 @@ impl Cause {
     /// What a topic's id and offsets tell. `actual` must have been described after `recorded` was committed.
     pub(crate) fn in_offsets(recorded: &TopicState, actual: Option<&TopicInfo>) -> Option<Self> {
         let Some(actual) = actual else { return Some(Self::Deleted) };
-        if recorded.id != actual.id {
+        if recorded.id != actual.id && recorded.id != NO_TOPIC_ID {
             Some(Self::Recreated)
         } else if recorded.ends.len() != actual.ends.len() {
             Some(Self::Repartitioned { from: recorded.ends.len(), to: actual.ends.len() })

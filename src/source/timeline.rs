@@ -37,6 +37,9 @@ pub(crate) struct OpenTransaction {
     pub(crate) began: Option<Stamp>,
     /// It has been prepared, and may have had another id before.
     pub(crate) prepared: bool,
+    /// The ids of earlier transactions whose clock it may still have.
+    #[serde(skip)]
+    pub(crate) may_follow: Vec<String>,
 }
 
 /// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that cannot tell.
@@ -100,6 +103,8 @@ pub(crate) enum Continuity {
     Unbroken,
     /// A standby that has yet to replay what was read.
     Behind,
+    /// A standby that cannot tell, unless it is the very server that was read.
+    PerhapsBehind,
     /// As after a restore.
     WentBack,
 }

@@ -113,10 +113,12 @@ pub(super) fn catalog(database: &Database) -> Catalog {
         to: definitions[reference.header].names(&reference.to),
         acts_on_update: reference.on_update != Action::Nothing,
         clears_on_delete: reference.on_delete == Action::SetNull,
+        is_temporal: false,
     });
     Catalog {
         dialect: &ModelDialect,
         role: "reader".into(),
+        zone: "UTC".into(),
         relations: tables.chain([outbox]).collect(),
         queries: BTreeMap::new(),
         foreign_keys: foreign_keys.collect(),

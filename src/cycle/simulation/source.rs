@@ -166,6 +166,7 @@ impl Source for ModelSource {
             id: transaction.xid.to_string(),
             began: None,
             prepared: false,
+            may_follow: Vec::new(),
         });
         // Transactions can begin and end between the look at the open ones and the snapshot.
         world.call(Kind::Database)?;

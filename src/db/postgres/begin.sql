@@ -16,8 +16,8 @@ SELECT json_build_object(
         'xmin', pg_snapshot_xmin(snapshot)::text::int8,
         'xmax', pg_snapshot_xmax(snapshot)::text::int8,
         'running', CASE WHEN NOT standby THEN (SELECT count(*) FROM pg_snapshot_xip(snapshot)) END),
-    'log_after', CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0',
-    'backend', pg_backend_pid()),
+    'log_after', {log position},
+    'backend', json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())),
     -- Below deadlock_timeout, so that we give way before the application can be chosen as a deadlock's victim.
     set_config('lock_timeout',
         least(500, greatest(1, extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true),

@@ -9,6 +9,7 @@ use tokio_postgres::types::{Oid, Type};
 
 use super::catalog_types::{TypeId, Types};
 use super::dialect::PostgresDialect;
+use super::extensions::Extensions;
 use super::locks::{LockTable, Locks};
 use super::names::{Quoted, like};
 use super::session::Session;
@@ -37,6 +38,9 @@ struct Described {
     types: Types,
     /// `None` if there is no tracker table.
     tracker_usable: Option<bool>,
+    extensions: Extensions,
+    /// A table that has been dropped since the snapshot.
+    dropped: Option<String>,
 }
 
 pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
@@ -47,7 +51,7 @@ pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<Co
     )
 }
 
-pub(super) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+pub(super) fn read(session: &Session, connector: &str, entries: &[Entry], zone: &str) -> Result<Catalog> {
     let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
     let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| like(&entry.settings.name)).unzip();
@@ -63,7 +67,13 @@ pub(super) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Res
     ];
     let query = format!("SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')", include_str!("catalog.sql"));
     let (described, lock_table): (Described, _) = session.json(&query, &parameters)?;
-    let Described { role, relations, foreign_keys, types, tracker_usable } = described;
+    let Described { role, mut relations, foreign_keys, types, tracker_usable, extensions, dropped } = described;
+    if let Some(table) = dropped {
+        return Err(
+            Kind::Conflict.error(format!("{} was dropped while the catalog was read; it is read again", ident(&table)))
+        );
+    }
+    extensions.mark(session, &mut relations)?;
 
     let columns = relations.iter().flat_map(|relation| &relation.attributes).chain(query_columns());
     let type_ids: BTreeSet<_> = columns.map(|column| &column.type_id).collect();
@@ -72,6 +82,7 @@ pub(super) fn read(session: &Session, connector: &str, entries: &[Entry]) -> Res
     Ok(Catalog {
         dialect: &PostgresDialect,
         role,
+        zone: zone.to_owned(),
         types: types.collect(),
         relations,
         queries,

@@ -22,7 +22,10 @@ WITH RECURSIVE kind (letter, word) AS (
         'indexes', (SELECT count(*) FROM pg_index WHERE indrelid = c.oid),
         'version', concat_ws(' ', c.relfilenode, attached, tracking.versions,
             CASE WHEN c.relkind = 'v' THEN (SELECT max(xmin::text) FROM pg_rewrite WHERE ev_class = c.oid) END),
-        'trackers', coalesce(tracking.functions, '{}')) ORDER BY c.oid) AS list
+        'trackers', coalesce(tracking.functions, '{}')) ORDER BY c.oid) AS list,
+        json_build_object(
+            'hides_writers', bool_or(c.relam NOT IN (0, (SELECT oid FROM pg_am WHERE amname = 'heap'))),
+            'is_absent', bool_or(c.relpersistence = 'u') AND pg_is_in_recovery()) AS storage
     FROM (SELECT *, dense_rank() OVER (PARTITION BY root ORDER BY age) AS seniority FROM member) member
     JOIN pg_class c ON c.oid = member.oid
     JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -53,8 +56,9 @@ SELECT json_build_object(
             'attributes', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'type_id', concat(atttypid, ' ', atttypmod), 'not_null', attnotnull,
-                    'selectable', has_column_privilege(r.oid, attnum, 'SELECT') IS TRUE,
-                    'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS TRUE,
+                    -- NULL for a column that has been dropped since the snapshot. The read then starts again.
+                    'selectable', has_column_privilege(r.oid, attnum, 'SELECT') IS NOT FALSE,
+                    'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS NOT FALSE,
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
                     'nondeterministic', attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
                     'version', xmin::text)
@@ -67,6 +71,7 @@ SELECT json_build_object(
                 WHERE indrelid = r.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
                 ORDER BY indisprimary DESC, indnkeyatts, columns),
             'members', members.list,
+            'storage', members.storage,
             'schema_usable', has_schema_privilege(relnamespace, 'USAGE') IS TRUE,
             'selectable', has_table_privilege(r.oid, 'SELECT') IS TRUE,
             'deletable', has_table_privilege(r.oid, 'DELETE') IS TRUE,
@@ -76,11 +81,12 @@ SELECT json_build_object(
         SELECT json_build_object(
             'detail', conrelid::int8, 'header', confrelid::int8, 'header_name', confrelid::regclass::text,
             'acts_on_update', confupdtype IN ('c', 'n', 'd'), 'clears_on_delete', confdeltype IN ('n', 'd'),
+            'is_temporal', to_jsonb(con) ->> 'conperiod' IS NOT DISTINCT FROM 'true',
             'from', ARRAY(SELECT attname FROM unnest(conkey) WITH ORDINALITY AS k (number, place)
                           JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place),
             'to', ARRAY(SELECT attname FROM unnest(confkey) WITH ORDINALITY AS k (number, place)
                         JOIN pg_attribute ON attrelid = confrelid AND attnum = number ORDER BY place))
-        FROM pg_constraint WHERE contype = 'f' AND conrelid IN (SELECT oid FROM member) ORDER BY oid),
+        FROM pg_constraint con WHERE contype = 'f' AND conrelid IN (SELECT oid FROM member) ORDER BY oid),
     'types', (
         SELECT coalesce(json_object_agg(t.oid, json_build_object(
             'name', typname, 'built_in', typnamespace = 'pg_catalog'::regnamespace, 'sql', format_type(t.oid, -1),
@@ -101,5 +107,12 @@ SELECT json_build_object(
         FROM pg_type t WHERE t.oid = ANY (ARRAY(SELECT oid FROM type))),
     'tracker_usable', (
         SELECT has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $4::name AND c.relname = $5::name)
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $4::name AND c.relname = $5::name),
+    'extensions', json_build_object(
+        'citus', (SELECT min(oid::regclass::text) FROM pg_class WHERE relname = 'pg_dist_partition'),
+        'timescale', (
+            SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE (nspname, relname) = ('timescaledb_information', 'hypertables'))),
+    -- The functions answer for now, and give NULL for a table that the snapshot has and that is gone. So this comes last.
+    'dropped', (SELECT min(relname) FROM relation WHERE has_table_privilege(oid, 'SELECT') IS NULL)
 )::text

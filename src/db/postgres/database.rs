@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::connect::Address;
+use super::probes::Refused;
 use super::session::Session;
 use super::snapshot::PostgresSnapshot;
 use super::sql::Statements;
@@ -25,11 +26,14 @@ pub(crate) struct Postgres {
     pub(super) max_event_bytes: usize,
     timeout: Duration,
     idle_session: Option<Session>,
+    pub(super) refused: Refused,
+    /// Every table that was asked has told which transaction wrote each row.
+    pub(super) shows_writers: bool,
 }
 
 impl Postgres {
     pub(crate) fn new(address: Address, max_event_bytes: usize, timeout: Duration) -> Self {
-        Self { address, max_event_bytes, timeout, idle_session: None }
+        Self { address, max_event_bytes, timeout, idle_session: None, refused: Refused::default(), shows_writers: true }
     }
 
     pub(super) fn take_session(&mut self) -> Result<Session> {
@@ -39,6 +43,7 @@ impl Postgres {
     pub(super) fn commit(&mut self, session: Session) -> Result<()> {
         session.script("COMMIT")?;
         session.backend.set(None);
+        session.is_writing.set(false);
         self.idle_session = Some(session);
         Ok(())
     }
@@ -52,7 +57,7 @@ impl Source for Postgres {
     fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()> {
         let statement = Statements { table, zone: "UTC" }.acknowledge(how);
         let session = self.take_session()?;
-        session.script(BEGIN_ACKNOWLEDGEMENT)?;
+        session.begin_writing(BEGIN_ACKNOWLEDGEMENT)?;
         session.query(&statement, &[(&receipts, Type::TEXT_ARRAY)])?;
         self.commit(session)
     }

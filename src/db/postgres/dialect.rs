@@ -2,7 +2,7 @@
 
 use super::values::keys;
 use super::values::types::{Mapping, PgType};
-use super::{PRODUCT, locks, tracker};
+use super::{PRODUCT, locks, tracker, views};
 use crate::config::{TableName, ident};
 use crate::error::Result;
 use crate::plan::Table;
@@ -34,6 +34,10 @@ impl Dialect for PostgresDialect {
 
     fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker {
         tracker::state(connector, table, catalog)
+    }
+
+    fn caveat(&self, table: &Table, catalog: &Catalog) -> Option<String> {
+        views::caveat(table, &catalog.zone)
     }
 
     /// The configuration writes names as PostgreSQL does, so they can stand as they are shown everywhere else.

@@ -8,8 +8,10 @@ pub(super) mod database;
 mod dialect;
 mod encoding;
 mod equality;
+mod extensions;
 mod locks;
 mod names;
+mod probes;
 mod screen;
 mod session;
 mod snapshot;
@@ -17,6 +19,7 @@ mod sql;
 mod timeline;
 mod tracker;
 mod values;
+mod views;
 pub(super) mod write;
 mod zone;
 

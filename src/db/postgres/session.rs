@@ -6,10 +6,12 @@
 //! Statements are unnamed, or end with their transaction, and no session state is set.
 
 use std::cell::Cell;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::{DbError, SqlState};
@@ -26,6 +28,22 @@ const COPY_HEADER_BYTES: usize = 19;
 /// Well within the time that a signal leaves us.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Without `track_activities` only the wait event tells. Behind a load balancer this may reach another server, which
+/// cannot tell at all; a dead connection is then left to TCP's keepalives.
+const IS_AT_WORK: &str = "
+    SELECT inet_server_addr() IS DISTINCT FROM $2 OR EXISTS (
+        SELECT FROM pg_stat_activity
+        WHERE pid = $1 AND state IN ('active', 'disabled') AND wait_event_type IS DISTINCT FROM 'Client')";
+
+/// `transaction_timeout`, which the driver has no name for.
+const TRANSACTION_TIMEOUT: &str = "25P04";
+
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) struct Backend {
+    pid: i32,
+    server: Option<IpAddr>,
+}
+
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(crate) struct Session {
@@ -33,7 +51,9 @@ pub(crate) struct Session {
     address: Address,
     timeout: Duration,
     /// The server process that runs our transaction, where we know it.
-    pub(crate) backend: Cell<Option<i32>>,
+    pub(crate) backend: Cell<Option<Backend>>,
+    /// Its transaction is meant to write.
+    pub(crate) is_writing: Cell<bool>,
     /// Set by work that has sent or received bytes, and so renews the deadline.
     pub(crate) heard: Cell<bool>,
     /// The connection's task lives here, so dropping the session closes the socket.
@@ -54,6 +74,7 @@ impl Session {
             address: address.clone(),
             timeout,
             backend: Cell::new(None),
+            is_writing: Cell::new(false),
             heard: Cell::new(false),
             runtime,
         })
@@ -102,12 +123,39 @@ impl Session {
     async fn is_at_work(&self) -> bool {
         let limit = self.timeout.min(Duration::from_secs(5));
         let ask = async {
-            let backend = self.backend.get()?;
-            let sql = "SELECT FROM pg_stat_activity WHERE pid = $1 AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'";
+            let Backend { pid, server } = self.backend.get()?;
             let client = self.address.connect(limit).await.ok()?;
-            client.query_typed(sql, &[(&backend, Type::INT4)]).await.ok()?.pop()
+            let rows = client.query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)]).await.ok()?;
+            rows.first()?.try_get(0).ok()
         };
-        matches!(tokio::time::timeout(limit, ask).await, Ok(Some(_)))
+        matches!(tokio::time::timeout(limit, ask).await, Ok(Some(true)))
+    }
+
+    /// Runs `begin`. After a failover the writer's name can lead to a standby for a while, so that is no reason to stop.
+    pub(crate) fn begin_writing(&self, begin: &str) -> Result<()> {
+        self.is_writing.set(true);
+        match self.drive(self.client.batch_execute(begin))? {
+            Err(cause) if cause.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => Err(self.read_only()),
+            outcome => outcome.map_err(|cause| self.failure(&cause)),
+        }
+    }
+
+    fn read_only(&self) -> Error {
+        Kind::Database.error(format!(
+            "PostgreSQL at {} is read-only, and we must write to it; unless a failover is under way, connect to the primary",
+            self.address
+        ))
+    }
+
+    /// A query that the server may refuse for what it is, rather than for an outage. The inner error is that refusal.
+    pub(crate) fn try_query(&self, sql: &str) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
+        let is_outage = |cause: &tokio_postgres::Error| {
+            cause.as_db_error().is_none_or(|refusal| matches!(classify(refusal).0, Kind::Database | Kind::Conflict))
+        };
+        match self.drive(self.client.query_typed(sql, &[]))? {
+            Err(cause) if is_outage(&cause) => Err(self.failure(&cause)),
+            outcome => Ok(outcome),
+        }
     }
 
     /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
@@ -121,7 +169,10 @@ impl Session {
 
     /// Runs a query whose one value is JSON, as text.
     pub(crate) fn json<T: DeserializeOwned>(&self, sql: &str, parameters: &[Parameter]) -> Result<T> {
-        let rows = self.query(sql, parameters)?;
+        self.parse_json(&self.query(sql, parameters)?)
+    }
+
+    pub(crate) fn parse_json<T: DeserializeOwned>(&self, rows: &[Row]) -> Result<T> {
         let text = rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or("null");
         serde_json::from_str(text).map_err(|cause| {
             Kind::Fatal.error(format!("PostgreSQL at {} gave an unexpected answer: {cause}", self.address))
@@ -181,6 +232,9 @@ impl Session {
 
     /// The refusal's detail is left out: it can quote a row.
     fn refused(&self, refusal: &DbError, message: &str) -> Error {
+        if self.is_writing.get() && *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION {
+            return self.read_only();
+        }
         let (kind, remedy) = classify(refusal);
         kind.error(format!("PostgreSQL at {}: {message}; {remedy}", self.address))
     }
@@ -207,15 +261,18 @@ fn classify(refusal: &DbError) -> (Kind, &'static str) {
             (Kind::Fatal, "hidden rows would look like deletes, so give the role BYPASSRLS")
         }
         _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => (Kind::Fatal, "GRANT the privilege to the role in the URL"),
-        _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => {
-            (Kind::Fatal, "a `query` may not write, and methods that acknowledge need the primary")
-        }
+        _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => (Kind::Fatal, "a `query` may not write"),
         _ if *code == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
             (Kind::Held, "it is tried again until that is put right")
         }
         _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => {
             (Kind::Database, "raise that timeout for the role")
         }
+        _ if code.code() == TRANSACTION_TIMEOUT => {
+            (Kind::Conflict, "if this keeps happening, raise the role's transaction_timeout")
+        }
+        // Neon and Supavisor give this code to faults that pass.
+        _ if *code == SqlState::INTERNAL_ERROR => (Kind::Database, "if this does not pass, check the server's log"),
         "40" => (Kind::Conflict, "it is tried again"),
         "08" | "53" | "57" | "58" | "HV" => (Kind::Database, "check the server"),
         "42" | "3F" => (Kind::Config, "correct the configuration, or the database"),

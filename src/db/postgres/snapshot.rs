@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::database::Postgres;
 use super::encoding::Encoding;
+use super::probes::Refused;
 use super::screen::Screen;
-use super::session::Session;
+use super::session::{Backend, Session};
 use super::sql::{Statements, subquery};
-use super::timeline::{PostgresTimeline, Visibility};
+use super::timeline::{PostgresTimeline, Visibility, with_predecessors};
 use super::values::row::RowDecoder;
-use super::{PRODUCT, catalog, equality};
+use super::{PRODUCT, catalog, equality, views};
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
@@ -41,7 +43,8 @@ struct Server {
     encoding: String,
     clock: Stamp,
     current_to: Option<Stamp>,
-    open: Vec<OpenTransaction>,
+    /// `None` if the server does not tell.
+    open: Option<Vec<OpenTransaction>>,
     cluster: String,
     incarnation: String,
     standby: bool,
@@ -53,7 +56,7 @@ struct Server {
 struct Begun {
     visibility: Visibility,
     log_after: u64,
-    backend: i32,
+    backend: Backend,
 }
 
 pub(super) struct PostgresSnapshot<'a> {
@@ -69,24 +72,32 @@ pub(super) struct PostgresSnapshot<'a> {
 impl<'a> PostgresSnapshot<'a> {
     pub(super) fn begin(database: &'a mut Postgres) -> Result<Self> {
         let session = database.take_session()?;
-        let server: Server = session.json(include_str!("server.sql"), &[])?;
+        let server = describe_server(&session, &mut database.refused)?;
         failpoint::pass("before-snapshot");
-        let answer = session.script(include_str!("begin.sql"))?.into_iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
-            _ => None,
-        });
+        let answer =
+            session.script(&database.refused.fill(include_str!("begin.sql")))?.into_iter().find_map(|message| {
+                match message {
+                    SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
+                    _ => None,
+                }
+            });
         let Begun { visibility, log_after, backend } =
             answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
         session.backend.set(Some(backend));
-        let timeline =
-            PostgresTimeline { visibility, standby: server.standby, log_before: server.log_before, log_after };
+        let timeline = PostgresTimeline {
+            visibility,
+            standby: server.standby,
+            log_before: server.log_before,
+            log_after,
+            shows_writers: database.shows_writers,
+        };
         let info = SnapshotInfo {
             product: PRODUCT,
             database_kind: "postgresql",
             database: server.database,
             clock: server.clock,
-            current_to: server.current_to,
-            open: server.open,
+            current_to: server.current_to.filter(|_| server.open.is_some()),
+            open: server.open.unwrap_or_default().into_iter().map(with_predecessors).collect(),
             cluster: server.cluster,
             incarnation: server.incarnation,
             standby: server.standby,
@@ -103,6 +114,32 @@ impl<'a> PostgresSnapshot<'a> {
     pub(super) fn check_filter(&self, table: &Table) -> Result<()> {
         let Some(check) = self.statements(table).check_filter() else { return Ok(()) };
         self.session.query(&check, &[]).map(drop).map_err(|error| error.about("`where`"))
+    }
+
+    /// Columnar and compressed storage has no `xmin`.
+    fn explain(&mut self, refusal: &tokio_postgres::Error, asks_for_writers: bool) -> Error {
+        let lacks_column = [SqlState::FEATURE_NOT_SUPPORTED, SqlState::INVALID_COLUMN_REFERENCE];
+        if !asks_for_writers || !refusal.code().is_some_and(|code| lacks_column.contains(code)) {
+            return self.session.failure(refusal);
+        }
+        self.database.shows_writers = false;
+        Kind::Conflict
+            .error("PostgreSQL does not tell which transaction wrote a row, so every comparison now reads in full")
+    }
+
+    fn read_rows(&self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let screen = self.screen(table, read)?;
+        self.check_filter(table)?;
+        let query = self.statements(table).read(read);
+        let mut decoder = RowDecoder::new(table, read);
+        let Some(screen) = screen else {
+            return self.session.copy(&query, &mut |row| visit(decoder.decode(row).ok_or_else(malformed_row)?));
+        };
+        let mut buffer = Vec::new();
+        self.session.copy(&screen.wrap(&query, decoder.has_extra()), &mut |row| {
+            let row = screen.unwrap(row, &mut buffer).ok_or_else(malformed_row)?;
+            visit(decoder.decode(row).ok_or_else(malformed_row)?)
+        })
     }
 
     fn screen(&self, table: &Table, read: Read) -> Result<Option<Screen>> {
@@ -140,7 +177,7 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
-        catalog::read(&self.session, connector, entries)
+        catalog::read(&self.session, connector, entries, &self.zone)
     }
 
     fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>> {
@@ -156,7 +193,13 @@ impl Snapshot for PostgresSnapshot<'_> {
                 [(table, _)] => table.label.clone(),
                 _ => format!("{} and {} other tables", questions[0].0.label, questions.len() - 1),
             };
-            for row in self.session.query(&query, &[]).map_err(|error| error.about(about))? {
+            let asks_for_writers =
+                questions.iter().any(|(_, rows)| matches!(rows, Rows::UnseenAt(_) | Rows::AlsoIn { .. }));
+            let rows = self
+                .session
+                .try_query(&query)
+                .and_then(|rows| rows.map_err(|cause| self.explain(&cause, asks_for_writers)));
+            for row in rows.map_err(|error| error.about(about))? {
                 counts.push(Count { nominated: row.get::<_, i64>(1) as u64, total: row.get::<_, i64>(2) as u64 });
             }
         }
@@ -165,18 +208,12 @@ impl Snapshot for PostgresSnapshot<'_> {
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
         self.has_read = true;
-        let screen = self.screen(table, read)?;
-        self.check_filter(table)?;
-        let query = self.statements(table).read(read);
-        let mut decoder = RowDecoder::new(table, read);
-        let Some(screen) = screen else {
-            return self.session.copy(&query, &mut |row| visit(decoder.decode(row).ok_or_else(malformed_row)?));
-        };
-        let mut buffer = Vec::new();
-        self.session.copy(&screen.wrap(&query, decoder.has_extra()), &mut |row| {
-            let row = screen.unwrap(row, &mut buffer).ok_or_else(malformed_row)?;
-            visit(decoder.decode(row).ok_or_else(malformed_row)?)
-        })
+        if !views::is_read_in_own_zone(table, &self.zone) {
+            return self.read_rows(table, read, visit);
+        }
+        self.session.script("SET LOCAL TimeZone TO DEFAULT")?;
+        self.read_rows(table, read, visit)?;
+        self.session.script("SET LOCAL TimeZone = 'UTC'").map(drop)
     }
 
     fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -210,4 +247,15 @@ impl Snapshot for PostgresSnapshot<'_> {
 
 fn malformed_row() -> Error {
     Kind::Fatal.error("PostgreSQL sent a malformed row")
+}
+
+/// Whenever the server refuses the whole, it is asked which parts it refuses: a failover can change that.
+fn describe_server(session: &Session, refused: &mut Refused) -> Result<Server> {
+    const SERVER: &str = include_str!("server.sql");
+    if let Ok(rows) = session.try_query(&refused.fill(SERVER))? {
+        return session.parse_json(&rows);
+    }
+    *refused = Refused::find(session)?;
+    refused.warning().inspect(|warning| tracing::warn!("{warning}"));
+    session.json(&refused.fill(SERVER), &[])
 }

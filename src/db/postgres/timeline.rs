@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Position, Progress};
 use crate::plan::Table;
-use crate::source::{Continuity, Since, Timeline};
+use crate::source::{Continuity, OpenTransaction, Since, Timeline};
 
 /// Rows' ids compare modulo 2^32, so a range is unambiguous up to 2^31. We stay well clear of that.
 const MAX_XID_GAP: u64 = 1 << 30;
+/// With no bound, a connection that is always busy would hold the mark back for ever.
+const TRANSACTIONS_A_MESSAGE: u64 = 8;
 
 /// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`Position`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,9 +33,18 @@ impl Visibility {
 pub(super) struct PostgresTimeline {
     pub(super) visibility: Visibility,
     pub(super) standby: bool,
-    /// The write-ahead log's position just before the snapshot, and just after.
+    /// The write-ahead log's position just before the snapshot, and just after. 0 if the server does not tell.
     pub(super) log_before: u64,
     pub(super) log_after: u64,
+    pub(super) shows_writers: bool,
+}
+
+/// `now()` is when a message arrived, also in its later transactions. Those have the next ids of their session.
+pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
+    let numbered = open.id.split_once('/').and_then(|(session, number)| Some((session, number.parse::<u64>().ok()?)));
+    let Some((session, number)) = numbered.filter(|_| !open.prepared) else { return open };
+    let earlier = number.saturating_sub(TRANSACTIONS_A_MESSAGE)..number;
+    OpenTransaction { may_follow: earlier.map(|number| format!("{session}/{number}")).collect(), ..open }
 }
 
 impl Timeline for PostgresTimeline {
@@ -48,6 +59,7 @@ impl Timeline for PostgresTimeline {
             Some(earlier) if now.xmax < earlier.xmax => Since::WentBack,
             Some(earlier) if now.is_same_as(earlier) => Since::Nothing,
             Some(earlier) if now.xmax.saturating_sub(earlier.xmin) > MAX_XID_GAP => Since::Unknown,
+            Some(_) if !self.shows_writers => Since::Unknown,
             Some(_) => Since::Traceable,
         }
     }
@@ -68,8 +80,12 @@ impl Timeline for PostgresTimeline {
 
     fn continuity(&self, last: Progress) -> Continuity {
         let went_back = self.visibility.xmax < last.transactions;
-        if self.standby && (went_back || self.log_before < last.log_position) {
+        let has_positions = self.log_before > 0 && last.log_position > 0;
+        if self.standby && (went_back || (has_positions && self.log_before < last.log_position)) {
             Continuity::Behind
+        } else if self.standby && !has_positions && self.visibility.xmax == last.transactions {
+            // Older transactions may have committed since the newest one did.
+            Continuity::PerhapsBehind
         } else if went_back {
             Continuity::WentBack
         } else {
@@ -78,7 +94,7 @@ impl Timeline for PostgresTimeline {
     }
 
     fn traces_writes(&self) -> bool {
-        true
+        self.shows_writers
     }
 
     fn began_after(&self, writer: u64, last: Progress) -> bool {
@@ -99,7 +115,7 @@ mod tests {
 
     fn at(xmin: u64, xmax: u64, running: Option<u64>) -> PostgresTimeline {
         let visibility = Visibility { xmin, xmax, running };
-        PostgresTimeline { visibility, standby: running.is_none(), log_before: 50, log_after: 60 }
+        PostgresTimeline { visibility, standby: running.is_none(), log_before: 50, log_after: 60, shows_writers: true }
     }
 
     #[test]
@@ -125,6 +141,8 @@ mod tests {
         assert_eq!(at(9, 9, None).continuity(last(9, 55)), Continuity::Behind);
         assert_eq!(at(9, 9, None).continuity(last(10, 50)), Continuity::Behind);
         assert_eq!(at(9, 9, Some(0)).continuity(last(10, 50)), Continuity::WentBack);
+        assert_eq!(at(9, 9, None).continuity(last(9, 0)), Continuity::PerhapsBehind);
+        assert_eq!(at(9, 9, None).continuity(last(8, 0)), Continuity::Unbroken);
     }
 
     #[test]

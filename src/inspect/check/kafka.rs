@@ -10,10 +10,10 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::inspect::status;
 use crate::kafka::client::Settings;
-use crate::kafka::log::Topics;
+use crate::kafka::log::{NO_TOPIC_ID, Topics};
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::survey::{Presence, Survey};
-use crate::kafka::topics::{Names, TopicSpec};
+use crate::kafka::topics::{self, Names, TopicSpec};
 use crate::plan::Plan;
 use crate::replay::damage::Damage;
 use crate::replay::departed::Departed;
@@ -101,6 +101,7 @@ fn check_topics(
     report: &mut Report,
 ) {
     let mut missing = Vec::new();
+    let mut known = Vec::new();
     let mut denials = BTreeMap::<_, Vec<_>>::new();
     for spec in specs {
         let topic = spec.name.as_str();
@@ -111,14 +112,8 @@ fn check_topics(
                 if !denied.is_empty() {
                     denials.entry(denied.join(", ")).or_default().push(topic);
                 }
-                report.or_note(spec.check(*partitions, settings));
-                let shortfalls = spec.shortfalls(settings).join(",");
-                report.warnings.extend((!shortfalls.is_empty()).then(|| {
-                    format!(
-                        "the topic {topic} keeps every event for less than keep_whole; \
-                         run kafka-configs --alter --topic {topic} --add-config {shortfalls}"
-                    )
-                }));
+                report.or_note(spec.check(*partitions, &settings.clone().unwrap_or_default()));
+                known.extend(denied.is_empty().then(|| (spec, settings.clone())));
             }
         }
     }
@@ -129,7 +124,14 @@ fn check_topics(
         );
     }
     let obstacles = match config.kafka.create_topics {
-        true => report.or_note(survey.obstacles_to_creating(&missing)).unwrap_or_default(),
+        true => {
+            let (obstacles, adapted) = report.or_note(survey.rehearse_creation(&missing)).unwrap_or_default();
+            for TopicSpec { name, settings, .. } in adapted {
+                let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+                known.extend(specs.iter().find(|spec| spec.name == name).map(|spec| (spec, Some(settings))));
+            }
+            obstacles
+        }
         false => (missing.iter())
             .map(|spec| {
                 Kind::Fatal.error(format!(
@@ -140,6 +142,7 @@ fn check_topics(
             })
             .collect(),
     };
+    report.warnings.extend(topics::warnings(known.iter().map(|(spec, settings)| (*spec, settings.as_ref()))));
     obstacles.into_iter().for_each(|obstacle| report.problem(obstacle));
 }
 
@@ -159,6 +162,12 @@ fn check_history(
     let before = reader.describe(&change_topics)?;
     let mut checkpoint = latest_checkpoint(&mut reader, state)?;
     let after = Reader::new(kafka, End::Written)?.describe(&change_topics)?;
+    if reader.describe(&[state])?.values().any(|topic| topic.id == NO_TOPIC_ID) {
+        report.warnings.push(
+            "the brokers give topics no ids, so one that was created anew is told only by its offsets and checksums"
+                .to_owned(),
+        );
+    }
     report.warnings.extend(checkpoint.foreign.warning(state));
     for (topic, tables) in topics {
         if let Some(departed) = Departed::find(&checkpoint, &tables, &plan.lagging)

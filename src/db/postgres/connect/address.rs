@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio_postgres::Config;
@@ -12,7 +14,7 @@ use super::conninfo::{ConnectionString, ESCAPE_HINT};
 use super::parameters::{Environment, Parameters};
 use super::password::Password;
 use super::tls::{Mode, Tls};
-use crate::config::{RedactedUrl, Secret};
+use crate::config::{PasswordSource, RedactedUrl, Secret};
 
 const DEFAULT_PORT: u16 = 5432;
 /// Debian's and Red Hat's place for the socket, then the upstream default.
@@ -36,15 +38,21 @@ pub(crate) struct Address {
     pub(super) connect_timeout: Option<Duration>,
     /// Everything but the server, the password and the TLS mode.
     pub(super) driver: Config,
+    /// Some connection has been let in. All copies share it.
+    pub(super) has_logged_in: Arc<AtomicBool>,
 }
 
 impl Address {
-    /// Reads a libpq URL or `key=value` string. `password_file` goes before any other password.
-    pub(crate) fn parse(url: &Secret, password_file: Option<&Path>) -> Result<Self, String> {
-        Self::parse_in(url.expose(), password_file, &|name| std::env::var(name).ok()).map_err(unusable)
+    /// Reads a libpq URL or `key=value` string. `password` goes before any other.
+    pub(crate) fn parse(url: &Secret, password: Option<&PasswordSource>) -> Result<Self, String> {
+        Self::parse_in(url.expose(), password, &|name| std::env::var(name).ok()).map_err(unusable)
     }
 
-    pub(super) fn parse_in(url: &str, password_file: Option<&Path>, environment: Environment) -> Result<Self, String> {
+    pub(super) fn parse_in(
+        url: &str,
+        password: Option<&PasswordSource>,
+        environment: Environment,
+    ) -> Result<Self, String> {
         let parameters = Parameters::parse(url, environment)?;
         let home = environment("HOME").map(PathBuf::from);
         let user = parameters.get("user").map(str::to_owned);
@@ -63,10 +71,11 @@ impl Address {
             servers: servers(&parameters)?,
             database,
             user,
-            password: Password::new(password_file, &parameters, home.as_deref()),
+            password: Password::new(password, &parameters, home.as_deref()),
             tls,
             connect_timeout: connect_timeout.map(|seconds| Duration::from_secs(seconds.into())),
             driver,
+            has_logged_in: Arc::default(),
         })
     }
 

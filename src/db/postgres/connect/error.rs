@@ -14,6 +14,7 @@ use super::tls_error;
 #[derive(Debug, Clone)]
 pub(crate) struct ConnectError {
     failures: Vec<ServerFailure>,
+    has_logged_in_before: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -24,13 +25,16 @@ pub(super) struct ServerFailure {
 }
 
 impl ConnectError {
-    pub(super) fn new(failures: Vec<ServerFailure>) -> Self {
-        Self { failures }
+    pub(super) fn new(failures: Vec<ServerFailure>, has_logged_in_before: bool) -> Self {
+        Self { failures, has_logged_in_before }
     }
 
     /// Whether the same attempt may succeed later with nothing changed on our side.
     pub(crate) fn is_transient(&self) -> bool {
-        self.failures.iter().any(|tried| tried.failure.is_transient())
+        // A password that is being rotated reaches the server and us at different times.
+        let may_be_rotation =
+            |failure: &Failure| self.has_logged_in_before && matches!(failure.kind, Kind::Login | Kind::Local);
+        self.failures.iter().any(|tried| tried.failure.is_transient() || may_be_rotation(&tried.failure))
     }
 }
 
@@ -53,7 +57,9 @@ enum Kind {
     Outage,
     /// The server answered, and said not now.
     Busy,
-    /// The server answered, and said no.
+    /// The server does not take us for this user.
+    Login,
+    /// The server said no for another reason.
     Refusal,
     /// The server answered that it has no TLS.
     NoTls,
@@ -77,6 +83,10 @@ const UNREACHABLE: &str = "check the host and port, and that the server runs and
 impl Failure {
     pub(super) fn local(cause: String, remedy: &'static str) -> Self {
         Self { kind: Kind::Local, cause, remedy }
+    }
+
+    pub(super) fn no_password(cause: String) -> Self {
+        Self::local(cause, "run it by hand as this user, and see that it prints the password alone")
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {
@@ -110,18 +120,21 @@ impl Failure {
         // PgBouncer gives one code, a connection exception, to everything that it refuses.
         let pooler_says = |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
         let (kind, remedy) = if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
-            (Kind::Refusal, "check the user and the password")
+            (Kind::Login, "check the user and the password")
         } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
             || pooler_says("no such user")
             || pooler_says("SSL required")
         {
-            (Kind::Refusal, "check the role, sslmode, sslcert and the server's pg_hba.conf")
+            (Kind::Login, "check the role, sslmode, sslcert and the server's pg_hba.conf")
         } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
             (Kind::Refusal, "check the database's name in the URL")
         } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
             (Kind::Refusal, "GRANT CONNECT on the database to this role")
         } else if *code == SqlState::TOO_MANY_CONNECTIONS {
             (Kind::Busy, "wait for a free connection, or raise the limit")
+        } else if *code == SqlState::INTERNAL_ERROR {
+            // Neon and Supavisor give this code to faults that pass, and to others.
+            (Kind::Busy, "if this does not pass, check the URL and the service")
         } else if ["08", "53", "57", "58"].iter().any(|class| code.code().starts_with(class))
             && !pooler_says("startup parameter")
         {
@@ -142,7 +155,7 @@ impl Failure {
     }
 
     pub(super) fn is_refusal(&self) -> bool {
-        self.kind == Kind::Refusal
+        matches!(self.kind, Kind::Login | Kind::Refusal)
     }
 
     /// Joins the failures with and without TLS. Either may be the one that the user must act on.

@@ -40,13 +40,16 @@ impl Address {
         for server in &self.servers {
             let attempt = tokio::time::timeout(limit, self.connect_to(server)).await;
             let failure = match attempt {
-                Ok(Ok(client)) => return Ok(client),
+                Ok(Ok(client)) => {
+                    self.has_logged_in.store(true, Ordering::Relaxed);
+                    return Ok(client);
+                }
                 Ok(Err(failure)) => failure,
                 Err(_) => Failure::timed_out(limit),
             };
             failures.push(ServerFailure { server: self.describe(std::slice::from_ref(server)), failure });
         }
-        Err(ConnectError::new(failures))
+        Err(ConnectError::new(failures, self.has_logged_in.load(Ordering::Relaxed)))
     }
 
     /// Asks the client's own server to end its running statement, over a connection that is secured as the client's is.
@@ -57,7 +60,7 @@ impl Address {
     async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
         let mut config = self.driver.clone();
         server.apply(&mut config);
-        if let Some(password) = self.password.read(server, &self.database, self.user())? {
+        if let Some(password) = self.password.read(server, &self.database, self.user()).await? {
             config.password(password);
         }
         // libpq never uses TLS on a Unix socket.

@@ -22,7 +22,7 @@ fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
 
 fn password(address: &Address) -> Option<String> {
     let read = address.password.read(&address.servers[0], &address.database, address.user());
-    read.unwrap()
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(read).unwrap()
 }
 
 #[test]
@@ -118,7 +118,12 @@ fn refusals_never_show_the_password() {
 #[test]
 fn password_file_goes_first_and_is_read_each_time() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let address = Address::parse_in("postgres://me:old@db", Some(file.path()), &|_| None).unwrap();
+    let address = Address::parse_in(
+        "postgres://me:old@db",
+        Some(&crate::config::PasswordSource::File(file.path().into())),
+        &|_| None,
+    )
+    .unwrap();
     for (content, expected) in [("first\n", "first"), (" second \r\n", " second ")] {
         fs::write(&file, content).unwrap();
         assert_eq!(password(&address).as_deref(), Some(expected));

@@ -88,11 +88,12 @@ impl PostgresTarget {
         Ok(Self { session, settings, transaction: Transaction::default(), warned_of_triggers: RefCell::default() })
     }
 
-    fn start(&mut self, begin: &str, published: &BTreeSet<TableName>) -> Result<()> {
+    fn start(&mut self, published: &BTreeSet<TableName>) -> Result<()> {
         self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
-        self.session.script(&format!("{begin}; {SETTINGS}"))?;
+        self.session.script(SETTINGS)?;
         // Known first, so that a long wait for a lock is not taken for a silent server.
-        self.session.backend.set(self.session.json("SELECT pg_backend_pid()::text", &[])?);
+        let backend = "SELECT json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())::text";
+        self.session.backend.set(self.session.json(backend, &[])?);
         Ok(())
     }
 
@@ -145,7 +146,8 @@ fn verdict(attempt: Attempt) -> Result<Verdict> {
 
 impl Target for PostgresTarget {
     fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
-        self.start("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED", published)?;
+        self.session.begin_writing("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED")?;
+        self.start(published)?;
         if self.settings.as_replica {
             let set = self.session.script("SET LOCAL session_replication_role = replica");
             set.map_err(|error| {
@@ -190,7 +192,8 @@ impl Target for PostgresTarget {
 
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
         // A policy that hides rows becomes an error.
-        self.start("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off", published)?;
+        self.session.script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off")?;
+        self.start(published)?;
         if self.session.json(HAS_POSITIONS, &[])? {
             self.session.json(READ_POSITION, &self.identity())
         } else {

@@ -1,0 +1,38 @@
+//! The time zone in which a view is read. Pure.
+//!
+//! A view can turn an instant into a date, so it should be read in the zone that the application reads it in. But an
+//! instant's text form must be in UTC, and so must a `where`, and one statement has one zone.
+
+use super::values::types::{Mapping, PgType};
+use crate::plan::catalog::RelationKind;
+use crate::plan::{Column, Table};
+
+/// `zone` is the database's.
+pub(super) fn is_read_in_own_zone(table: &Table, zone: &str) -> bool {
+    may_depend_on_zone(table, zone) && !needs_utc(table)
+}
+
+pub(super) fn caveat(table: &Table, zone: &str) -> Option<String> {
+    (may_depend_on_zone(table, zone) && needs_utc(table)).then(|| {
+        format!(
+            "it is read in UTC, not in the database's time zone {zone}, because it has a `where` or a column whose text \
+             form may hold an instant; if its values depend on the zone, name that in the view, with AT TIME ZONE"
+        )
+    })
+}
+
+fn may_depend_on_zone(table: &Table, zone: &str) -> bool {
+    let is_view = table.source.relation.as_ref().is_some_and(|relation| relation.kind == RelationKind::View);
+    is_view && !["UTC", "GMT", "Etc/UTC", "Etc/GMT"].contains(&zone)
+}
+
+fn needs_utc(table: &Table) -> bool {
+    table.settings().filter.is_some() || table.row.columns.iter().any(shows_zone)
+}
+
+fn shows_zone(column: &Column) -> bool {
+    let pg_type = PgType::of(&column.data_type);
+    let is_composite_or_range = !pg_type.built_in && pg_type.labels.is_none() && pg_type.equality.is_none();
+    let holds_instant = ["timestamptz", "tstzrange", "tstzmultirange"].contains(&pg_type.name.as_str());
+    Mapping::new(&pg_type, &column.conversion).fetch.is_text() && (holds_instant || is_composite_or_range)
+}
