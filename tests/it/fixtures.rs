@@ -1,11 +1,12 @@
 //! Tables and configurations that many tests start from.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::rig::{Event, Rig, shop};
+use crate::rig::{Event, Record, Rig, shop};
 
 /// Parcels 1, 2 and 3.
 pub const PARCEL: &str = "
@@ -179,4 +180,38 @@ pub fn find<'a>(events: &'a [Event], summary: &str) -> &'a Event {
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+/// The arguments of the first `strandline` command that a message names, if it changes anything.
+pub fn advised_command(message: &str) -> Option<Vec<String>> {
+    let commands = message.split("`strandline ").skip(1).filter_map(|rest| Some(rest.split_once('`')?.0));
+    let command =
+        commands.into_iter().find(|command| command.starts_with("resync ") || command.starts_with("retire "))?;
+    Some(command.split(' ').map(|argument| argument.trim_matches('\'').to_owned()).collect())
+}
+
+impl Rig {
+    /// Runs the command that a message names.
+    #[track_caller]
+    pub fn follow_advice(&self, message: &str) {
+        let command = advised_command(message).unwrap_or_else(|| panic!("no command in {message}"));
+        self.command(&Vec::from_iter(command.iter().map(String::as_str))).succeeds();
+    }
+
+    /// The records that compaction would leave in a topic, without the tombstones.
+    pub fn live_records(&self, topic: &str) -> Vec<Record> {
+        let keyed = self.records(topic).into_iter().map(|record| ((record.partition, record.raw_key.clone()), record));
+        BTreeMap::from_iter(keyed).into_values().filter(|record| !record.value.is_null()).collect()
+    }
+}
+
+impl Rig {
+    /// Makes a built-in function raise an error for the connector's role. `signature` is as in `f() RETURNS int`.
+    pub fn shadow(&self, signature: &str, code: &str) {
+        self.execute(&format!(
+            "CREATE SCHEMA IF NOT EXISTS shadow;
+             CREATE FUNCTION shadow.{signature} LANGUAGE plpgsql AS $$ BEGIN RAISE 'not here' USING ERRCODE = '{code}'; END $$;
+             ALTER ROLE {{name}} SET search_path = shadow, pg_catalog, public"
+        ));
+    }
 }

@@ -12,7 +12,7 @@ use crate::rig::Rig;
 impl Rig {
     /// A command's JSON report. The command must end with `status`.
     #[track_caller]
-    fn report(&self, arguments: &[&str], status: i32) -> Value {
+    pub fn report(&self, arguments: &[&str], status: i32) -> Value {
         self.command(&[arguments, &["--json"]].concat()).fails(status, &[]).json_lines().remove(0)
     }
 

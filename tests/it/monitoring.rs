@@ -3,7 +3,6 @@
 mod deploy;
 pub mod monitored;
 mod outages;
-mod relay;
 
 use std::net::TcpListener;
 

@@ -59,7 +59,10 @@ impl Restored {
         assert_eq!(outbox.iter().map(|record| &record.headers["id"]).collect::<Vec<_>>(), ["published", "pending"]);
         assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
         assert_eq!(rig.records("{name}.dead-letter").len(), 1, "a bad row is reported once");
-        assert_eq!(self.registry.schemas(), self.folder.read_json("schemas.json"), "a schema has changed");
+        let mut schemas = self.registry.schemas();
+        // The audit record has gained fields since.
+        schemas.retain(|_, text| !text.contains("schema_changes"));
+        assert_eq!(schemas, self.folder.read_json("schemas.json"), "a schema has changed");
         audit
     }
 }
@@ -93,6 +96,16 @@ fn the_checkpoint_and_the_topics_rebuild_the_mirror_and_the_targets_go_on() {
                 "fourth false"
             ]
         );
+    }
+}
+
+#[test]
+fn a_registry_that_others_fill_needs_no_new_schema_for_the_upgrade() {
+    for release in RELEASES {
+        let restored = Restored::new(release, |_| ());
+        restored.rig.configure("registry.auto_register = false");
+        restored.carries_on();
+        assert_eq!(restored.registry.schemas(), restored.folder.read_json("schemas.json"));
     }
 }
 

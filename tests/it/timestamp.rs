@@ -240,3 +240,31 @@ fn an_offset_as_the_databases_zone_misses_no_row_in_either_reading() {
     );
     rig.publishes(&["c parcel 2", "c parcel 3"]);
 }
+
+#[test]
+fn the_second_transaction_of_one_message_is_dated_from_the_message() {
+    let rig = parcels(NO_MARGIN);
+    // Held by sessions, since an open transaction of ours would hold the mark back.
+    let [first, second] = [1, 2].map(|gate| rig.begin(&format!("SELECT pg_advisory_lock({gate}); COMMIT")));
+    let mut writer = rig.connect();
+    let writing = std::thread::spawn(move || {
+        writer.execute(
+            "BEGIN; SELECT pg_advisory_xact_lock(1); COMMIT;
+             UPDATE parcel SET note = 'new', changed = now() WHERE id = 1; SELECT pg_advisory_xact_lock(2)",
+        );
+    });
+    let waits_at = |gate: u32| {
+        rig.wait_for(&format!(
+            "SELECT EXISTS (SELECT FROM pg_locks JOIN pg_database d ON d.oid = database WHERE datname = '{{name}}' AND objid = {gate} AND NOT granted)"
+        ));
+    };
+    waits_at(1);
+    drop(slow_transaction(&rig, ""));
+    finds(&rig, &[]);
+    drop(first);
+    waits_at(2);
+    finds(&rig, &[]);
+    drop(second);
+    writing.join().unwrap();
+    finds(&rig, &["u parcel 1"]);
+}

@@ -20,6 +20,7 @@ mod oracle;
 mod process;
 mod promises;
 mod registry;
+pub mod relay;
 pub mod shop;
 
 use std::cell::{Cell, RefCell};

@@ -18,7 +18,8 @@ fn words_from<'a>(text: &'a str, start: &str) -> BTreeSet<&'a str> {
 
 #[test]
 fn every_metric_that_is_named_exists_and_every_one_is_documented() {
-    let rig = Rig::new(PARCEL);
+    let rig = Rig::new(&format!("{PARCEL} CREATE TABLE paused (id int PRIMARY KEY)"));
+    rig.command(&["pause", "paused"]).succeeds();
     let (_, page) = Monitored::ready(&rig, &[]).get("/metrics");
     let samples = page.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = samples.map(|line| line.split_once('{').unwrap().0).collect();

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use super::monitored::Monitored;
-use super::relay::{Line, Relay};
 use crate::fixtures::PARCEL;
+use crate::rig::relay::{Line, Relay};
 use crate::rig::{Rig, wait_until};
 
 const BRIEFLY: [&str; 2] = ["--timeout", "3s"];

@@ -1,5 +1,7 @@
-//! A loopback relay in front of a shared server, so that one connector alone can lose that server.
+//! A loopback relay in front of a shared server. Through it one connector alone can lose that server, or meet one
+//! that answers otherwise.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
@@ -15,15 +17,19 @@ pub enum Line {
     Silent,
 }
 
+/// Changes an answer, and is told Kafka's number for its request. An answer that it empties closes the connection.
+type Edit = Box<dyn Fn(Option<i16>, &mut Vec<u8>) + Send>;
+
 #[derive(Default)]
 struct Switch {
     /// The line, and the sockets to close when it is cut.
     state: Mutex<(Line, Vec<TcpStream>)>,
     changed: Condvar,
+    edit: Mutex<Option<Edit>>,
 }
 
 /// Copies the next piece of a stream into the buffer, which is left empty at the end.
-type Receive = Arc<dyn Fn(&mut TcpStream, &mut Vec<u8>) -> io::Result<()> + Send + Sync>;
+type Receive = Box<dyn Fn(&mut TcpStream, &mut Vec<u8>) -> io::Result<()> + Send>;
 
 pub struct Relay {
     pub address: SocketAddr,
@@ -32,23 +38,36 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(server: &str) -> Self {
-        Self::start(server, |_| Arc::new(any_bytes))
+        Self::start(server, |_, switch| {
+            let answers = move |stream: &mut TcpStream, answer: &mut Vec<u8>| {
+                any_bytes(stream, answer).map(|()| switch.edit(None, answer))
+            };
+            [Box::new(any_bytes), Box::new(answers)]
+        })
     }
 
     /// A broker tells its clients where to connect, so its answers are given the relay's address instead.
     pub fn to_kafka(broker: &str) -> Self {
         let (host, port) = broker.rsplit_once(':').unwrap();
         assert_eq!(host, "127.0.0.1", "these tests need one broker, on 127.0.0.1");
-        let advertised = |port: u16| [host.as_bytes(), &u32::from(port).to_be_bytes()].concat();
-        Self::start(broker, |relay| {
-            let (theirs, ours) = (advertised(port.parse().unwrap()), advertised(relay.port()));
-            Arc::new(move |stream, answer| {
-                kafka_message(stream, answer)?;
-                while let Some(at) = answer.windows(theirs.len()).position(|bytes| bytes == theirs) {
-                    answer[at..at + ours.len()].copy_from_slice(&ours);
-                }
+        let port: u16 = port.parse().unwrap();
+        let advertised = |port: u16| [b"127.0.0.1".as_slice(), &u32::from(port).to_be_bytes()].concat();
+        Self::start(broker, move |relay, switch| {
+            // Each request's kind, by its correlation id.
+            let asked = Arc::new(Mutex::new(HashMap::new()));
+            let noted = asked.clone();
+            let requests = move |stream: &mut TcpStream, request: &mut Vec<u8>| {
+                kafka_message(stream, request)?;
+                noted.lock().unwrap().insert(request[8..12].to_vec(), i16::from_be_bytes([request[4], request[5]]));
                 Ok(())
-            })
+            };
+            let answers = move |stream: &mut TcpStream, answer: &mut Vec<u8>| {
+                kafka_message(stream, answer)?;
+                replace(answer, &advertised(port), &advertised(relay.port()));
+                switch.edit(asked.lock().unwrap().remove(&answer[4..8]), answer);
+                Ok(())
+            };
+            [Box::new(requests), Box::new(answers)]
         })
     }
 
@@ -61,10 +80,20 @@ impl Relay {
         self.switch.changed.notify_all();
     }
 
-    fn start(server: &str, answers: impl FnOnce(SocketAddr) -> Receive) -> Self {
+    /// Takes the place of any earlier edit.
+    pub fn edit_answers(&self, edit: impl Fn(Option<i16>, &mut Vec<u8>) + Send + 'static) {
+        *self.switch.edit.lock().unwrap() = Some(Box::new(edit));
+    }
+
+    pub fn replace_in_answers(&self, old: &'static str, new: &'static str) {
+        self.edit_answers(move |_, answer| replace(answer, old.as_bytes(), new.as_bytes()));
+    }
+
+    /// `connection` gives the readers of one connection's requests and answers.
+    fn start(server: &str, connection: impl Fn(SocketAddr, Arc<Switch>) -> [Receive; 2] + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self { address: listener.local_addr().unwrap(), switch: Arc::default() };
-        let (server, answers, switch) = (server.to_owned(), answers(relay.address), Arc::downgrade(&relay.switch));
+        let (server, address, switch) = (server.to_owned(), relay.address, Arc::downgrade(&relay.switch));
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(switch) = switch.upgrade() else { return };
@@ -73,9 +102,8 @@ impl Relay {
                     continue;
                 }
                 let server = TcpStream::connect(&server).unwrap();
-                for (from, to, receive) in
-                    [(&client, &server, Arc::new(any_bytes) as Receive), (&server, &client, answers.clone())]
-                {
+                let [requests, answers] = connection(address, switch.clone());
+                for (from, to, receive) in [(&client, &server, requests), (&server, &client, answers)] {
                     let (from, to, switch) = (from.try_clone().unwrap(), to.try_clone().unwrap(), switch.clone());
                     thread::spawn(move || carry(from, to, &receive, &switch));
                 }
@@ -83,6 +111,19 @@ impl Relay {
             }
         });
         relay
+    }
+}
+
+impl Switch {
+    fn edit(&self, request: Option<i16>, answer: &mut Vec<u8>) {
+        self.edit.lock().unwrap().iter().for_each(|edit| edit(request, answer));
+    }
+}
+
+/// Both have one length, so that the message's own stays true.
+fn replace(message: &mut [u8], old: &[u8], new: &[u8]) {
+    while let Some(at) = message.windows(old.len()).position(|bytes| bytes == old) {
+        message[at..at + old.len()].copy_from_slice(new);
     }
 }
 

@@ -1,0 +1,102 @@
+//! Registries with data contracts, and gateways before them.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+
+use axum::extract::Request;
+use axum::http::StatusCode;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::fixtures::PARCEL;
+use crate::rig::Rig;
+
+/// Answers a request in the registry's place, or lets it pass.
+type Rule = fn(&Request) -> Option<(StatusCode, String)>;
+
+struct Gateway {
+    rule: Arc<Mutex<Rule>>,
+    _runtime: Runtime,
+}
+
+impl Gateway {
+    fn before(rig: &Rig, rule: Rule) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        rig.configure(&format!("registry.url = 'http://{}'", listener.local_addr().unwrap()));
+        let (rule, registry) = (Arc::new(Mutex::new(rule)), rig.servers.registry.clone());
+        let current = rule.clone();
+        let routes = axum::Router::new().fallback(async move |request: Request| {
+            let own = current.lock().unwrap()(&request);
+            if let Some(answer) = own { answer } else { pass_on(&registry, request).await }
+        });
+        runtime.spawn(axum::serve(listener, routes).into_future());
+        Self { rule, _runtime: runtime }
+    }
+
+    fn set(&self, rule: Rule) {
+        *self.rule.lock().unwrap() = rule;
+    }
+}
+
+async fn pass_on(registry: &str, request: Request) -> (StatusCode, String) {
+    let (head, body) = request.into_parts();
+    let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
+    let request =
+        client.request(head.method, format!("{registry}{}", head.uri)).header("content-type", "application/json");
+    let answer = request.body(axum::body::to_bytes(body, usize::MAX).await.unwrap()).send().await.unwrap();
+    (answer.status(), answer.text().await.unwrap())
+}
+
+#[test]
+fn a_registry_that_gives_each_registration_a_new_id_is_asked_first() {
+    let rig = Rig::parcels();
+    let _gateway = Gateway::before(&rig, |request| {
+        let is_registration = request.method() == "POST" && request.uri().path().ends_with("/versions");
+        is_registration.then(|| (StatusCode::OK, json!({"id": 2_000_000_000}).to_string()))
+    });
+    rig.remove_state_dir();
+    rig.execute("DELETE FROM parcel WHERE id = 1");
+    rig.publishes(&["d parcel 1"]);
+    rig.verify();
+}
+
+#[test]
+fn a_gateways_not_found_is_an_outage_and_no_lost_schema() {
+    let rig = Rig::parcels();
+    rig.remove_state_dir();
+    let gateway = Gateway::before(&rig, |request| {
+        request.uri().path().starts_with("/schemas/ids").then(|| (StatusCode::NOT_FOUND, "no route".to_owned()))
+    });
+    rig.execute("ALTER TABLE parcel ADD weight int");
+    let mut connector = rig.start();
+    connector.wait_for_log("HTTP 404");
+    gateway.set(|_| None);
+    connector.wait_for_fresh_cycle();
+    let log = connector.stop().stderr;
+    assert!(!log.contains("resync") && !log.contains("delete the topic"), "{log}");
+    assert_eq!(rig.settles().len(), 3);
+}
+
+#[test]
+fn headers_are_sent_and_the_token_file_is_read_again() {
+    fn demand(request: &Request, token: &str) -> Option<(StatusCode, String)> {
+        let has = |name: &str, value: &str| request.headers().get(name).is_some_and(|given| given == value);
+        (!has("target-sr-cluster", "lsrc-1") || !has("authorization", token))
+            .then(|| (StatusCode::UNAUTHORIZED, String::new()))
+    }
+    let rig = Rig::new(PARCEL).with("registry = { token_file = 'token', headers = { target-sr-cluster = 'lsrc-1' } }");
+    let gateway = Gateway::before(&rig, |request| demand(request, "Bearer hush-1"));
+    fs::write(rig.path("token"), "\u{feff}hush-1\r\n").unwrap();
+    rig.check_warns(&[]);
+    let mut connector = rig.start();
+    connector.wait_for_fresh_cycle();
+
+    gateway.set(|request| demand(request, "Bearer hush-2"));
+    rig.execute("ALTER TABLE parcel ADD weight int DEFAULT 1");
+    connector.wait_for_log("HTTP 401");
+    fs::write(rig.path("token"), "hush-2").unwrap();
+    connector.wait_for_fresh_cycle();
+    assert!(!connector.stop().stderr.contains("hush"));
+    assert_eq!(rig.verify().len(), 6);
+}
