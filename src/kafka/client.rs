@@ -119,9 +119,9 @@ impl Settings {
                 Kind::Fenced,
                 "this instance was fenced: another with the same name has taken over, or a transaction outlasted transaction.timeout.ms",
             ),
-            // A handshake that is cut short has the same codes, and a token that could not be renewed may yet be.
+            // A handshake that is cut short has the same codes, and so has a token that has expired.
             Some(Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL)
-                if errors.is_refused() && no_token.is_none() =>
+                if errors.is_refused() && !sign_in::may_have_lapsed() =>
             {
                 (Kind::Fatal, "check the credentials and certificates in kafka.properties")
             }
@@ -213,6 +213,7 @@ impl ClientErrors {
     /// Whether waiting longer is pointless. A broker that goes away during a handshake also gives these codes.
     pub(super) fn is_refused(&self) -> bool {
         self.last().is_some_and(|(code, reason)| match code {
+            Code::Authentication if reason.contains("Broker transport failure") => false,
             Code::Authentication => {
                 ["SASL authentication error", "Unsupported SASL mechanism", "OAUTHBEARER authentication failed"]
                     .iter()

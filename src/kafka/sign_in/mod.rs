@@ -24,7 +24,8 @@ const TICK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A process has one configuration, and so one token.
-static SHARED: Mutex<Shared> = Mutex::new(Shared { token: None, failure: None, clients: Vec::new() });
+static SHARED: Mutex<Shared> =
+    Mutex::new(Shared { token: None, has_renewed: false, failure: None, clients: Vec::new() });
 static RENEWAL: Once = Once::new();
 
 #[derive(Clone)]
@@ -43,6 +44,7 @@ struct Token {
 
 struct Shared {
     token: Option<Token>,
+    has_renewed: bool,
     /// Why the last attempt to get one failed.
     failure: Option<Error>,
     /// Their addresses.
@@ -59,6 +61,12 @@ fn shared() -> MutexGuard<'static, Shared> {
 /// It explains a broker that does not answer or refuses us.
 pub(super) fn last_failure() -> Option<Error> {
     shared().failure.clone()
+}
+
+/// A broker's refusal may then be of a token that has expired, rather than of us.
+pub(super) fn may_have_lapsed() -> bool {
+    let shared = shared();
+    shared.has_renewed || shared.failure.is_some()
 }
 
 impl Issuer {
@@ -115,7 +123,8 @@ impl Issuer {
         });
         match handed {
             Ok(token) => {
-                *shared = Shared { token: Some(token), failure: None, clients: std::mem::take(&mut shared.clients) }
+                shared.has_renewed = shared.token.replace(token).is_some();
+                shared.failure = None;
             }
             Err(failure) => {
                 if shared.token.is_some() && shared.failure.is_none() {
