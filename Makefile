@@ -1,6 +1,7 @@
 # ARGS goes to the tests or to the benchmark: make test ARGS=recovery
 
 WITH_SERVERS := scripts/servers.sh with
+SIGN_IN := --features kerberos,msk-iam
 
 .PHONY: help demo test soak interop record bench lint prerequisites
 
@@ -16,9 +17,10 @@ test: prerequisites ## Run the tests against real PostgreSQL, Kafka and schema r
 	cargo test --locked --no-run
 	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
 
-soak: prerequisites ## Run the slow tests, which kill and break servers
-	cargo test --locked --release --test soak --no-run
-	$(WITH_SERVERS) cargo test --locked --release --test soak -- $(ARGS)
+soak: ## Run the slow tests, which kill and break servers
+	@scripts/prerequisites.sh soak
+	cargo test --locked --release $(SIGN_IN) --test soak --no-run
+	$(WITH_SERVERS) cargo test --locked --release $(SIGN_IN) --test soak -- $(ARGS)
 
 interop: prerequisites ## Read the topics with other projects' consumers
 	cargo test --locked --test interop --no-run

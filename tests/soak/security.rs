@@ -136,3 +136,56 @@ fn everything_works_with_tls_scram_and_the_least_acls() {
     connector.stop();
     assert_eq!(rig.verify().len(), 6);
 }
+
+#[test]
+fn a_registry_may_demand_a_client_certificate() {
+    let (authority, rig) = (Authority::new(), Rig::new(PARCEL));
+    let gateway = Gateway::mutual(&rig.servers.registry, &authority, ["Bearer hush"; 2]);
+    rig.configure(&format!(
+        "registry = {{ url = '{}', ca_file = '{}', token = 'hush' }}",
+        gateway.url,
+        authority.certificate()
+    ));
+    assert_refused(&rig, &["schema registry", &gateway.url]);
+    let (certificate, key) = authority.issue("connector", "DNS:connector");
+    rig.configure(&format!("registry = {{ cert_file = '{certificate}', key_file = '{key}' }}"));
+    rig.command(&["check"]).succeeds();
+    rig.loaded().verify();
+}
+
+#[test]
+fn a_password_that_reaches_the_file_late_stops_neither_run_nor_apply() {
+    let mut postgres = Postgres::new();
+    postgres.write("pg_hba.conf", b"host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n");
+    postgres.restart();
+    let (rig, target) =
+        (Rig::on(postgres.servers(), PARCEL), Rig::on(postgres.servers(), "ALTER ROLE {name} SUPERUSER"));
+    let set_passwords = |password: &str| {
+        let end_sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'";
+        for side in [&rig, &target] {
+            side.execute(&format!("ALTER ROLE {{name}} PASSWORD '{password}'"));
+            side.execute(end_sessions);
+        }
+    };
+    set_passwords("hush-1");
+    fs::write(rig.path("token"), "hush-1\n").unwrap();
+    rig.configure("source.password_command = 'cat token'");
+    let mut connector = rig.start();
+    connector.wait_for_log("published");
+    let mut subscriber = rig.launch(&["apply", "--target", &target.reader_url(), "--password-file", "token"]).spawn();
+    subscriber.wait_for_log("applied");
+
+    set_passwords("hush-2");
+    connector.wait_for_log("password authentication failed");
+    rig.execute("DELETE FROM parcel WHERE id = 1");
+    fs::write(rig.path("token"), "hush-2\n").unwrap();
+    subscriber.wait_until("the delete has arrived", |_| target.value("SELECT count(*) FROM parcel") == "2");
+
+    target.execute("ALTER ROLE {name} PASSWORD 'hush-3'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'");
+    rig.execute("DELETE FROM parcel WHERE id = 2");
+    subscriber.wait_for_log("password authentication failed");
+    fs::write(rig.path("token"), "hush-3\n").unwrap();
+    subscriber.wait_until("the delete has arrived", |_| target.value("SELECT count(*) FROM parcel") == "1");
+    rig.command(&["verify", "--target", &target.reader_url(), "--password-command", "cat token"]).succeeds();
+    assert!(!(connector.stop().stderr + &subscriber.stop().stderr).contains("hush"));
+}

@@ -2,7 +2,7 @@
 
 use postgres::Client;
 
-use crate::fixtures::PARCEL;
+use crate::fixtures::{Method, PARCEL};
 use crate::rig::{Process, Rig, wait_until};
 use crate::servers::Postgres;
 
@@ -122,4 +122,51 @@ fn a_failover_that_loses_published_commits_takes_them_back() {
     assert!(audit.log.contains("failed over"), "{}", audit.log);
     let events = pair.rig.events();
     assert_eq!(crate::fixtures::find(&events, "u parcel 1").after()["note"], "parcel 1");
+}
+
+#[test]
+fn an_aurora_reader_tells_nothing_of_its_replay() {
+    let mut pair = Pair::new("{ name = 'parcel', method = 'timestamp', modified = 'changed' }");
+    pair.rig.shadow("pg_last_xact_replay_timestamp() RETURNS timestamptz", "0A000");
+    pair.rig.shadow("pg_last_wal_replay_lsn() RETURNS pg_lsn", "0A000");
+    pair.rig.execute(CHANGES);
+    pair.wait_for_replay();
+    assert!(pair.rig.publishes(&CHANGED).log.contains("does not tell us its log position, time of the last replay"));
+    pair.rig.settles();
+}
+
+#[test]
+fn an_unlogged_table_is_left_out_of_a_pattern_and_refused_by_its_name() {
+    let mut pair = Pair::new("{ name = 'public.*' }");
+    pair.rig.execute("CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)");
+    pair.wait_for_replay();
+    assert!(pair.rig.publishes(&[]).log.contains("public.scratch is left out"));
+    pair.rig.set_tables("{ name = 'scratch' }");
+    pair.rig.run_fails(2, &["public.scratch", "unlogged"]);
+}
+
+#[test]
+fn the_writers_name_may_lead_to_a_standby_during_a_failover() {
+    let primary = Postgres::new();
+    let (rig, target) = (Rig::on(primary.servers(), PARCEL), Rig::on(primary.servers(), ""));
+    rig.execute("ALTER TABLE parcel ADD synced boolean DEFAULT false");
+    rig.capture(&[("parcel", Method::Flag)], "never");
+    let standby = primary.standby("");
+    rig.configure(&format!("source.url = '{}'", rig.reader_url_at(&standby.address())));
+    let target_url = target.owner_url().replace(&primary.address(), &standby.address());
+    let mut connector = rig.start();
+    connector.wait_for_log("is read-only");
+    let mut subscriber = rig.launch(&["apply", "--target", &target_url]).spawn();
+    subscriber.wait_for_log("is read-only");
+
+    standby.connect("postgres").batch_execute("SELECT pg_promote()").unwrap();
+    let count = |database: &str, rows: &str| {
+        standby
+            .connect(database)
+            .query_one(&format!("SELECT count(*) FROM {rows}"), &[])
+            .map_or(0_i64, |row| row.get(0))
+    };
+    connector.wait_until("the flags are set", |_| count(&rig.name, "parcel WHERE synced") == 3);
+    subscriber.wait_until("the target has the rows", |_| count(&target.name, "parcel") == 3);
+    assert_eq!(rig.events().len(), 3);
 }

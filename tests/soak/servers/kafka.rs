@@ -13,7 +13,7 @@ static CLASS_PATH: LazyLock<String> = LazyLock::new(|| locate("kafka-classpath")
 const STARTED: &str = "Kafka Server started";
 const SETTINGS: &str = "
     controller.listener.names=CONTROLLER
-    listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,PROXIED:PLAINTEXT
+    listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,PROXIED:PLAINTEXT,SASL:SASL_PLAINTEXT
     auto.create.topics.enable=false
     group.initial.rebalance.delay.ms=0
     offsets.topic.num.partitions=1
@@ -31,6 +31,9 @@ pub struct Broker {
     /// The plain listener, whose clients may do anything.
     pub address: String,
     controller_address: String,
+    /// The brokers that have joined since.
+    others: Vec<Daemon>,
+    java_option: Option<String>,
 }
 
 impl Broker {
@@ -58,8 +61,11 @@ impl Broker {
     /// A broker that is its own controller, with further listeners, settings and SCRAM users.
     /// In the settings, `{address}` stands for the plain listener.
     pub fn with(listeners: &str, settings: &str, users: &[(&str, &str)]) -> Self {
-        let mut cluster = Self::empty();
-        let Self { address, controller_address, .. } = &cluster;
+        Self::empty().combined(listeners, settings, users)
+    }
+
+    fn combined(mut self, listeners: &str, settings: &str, users: &[(&str, &str)]) -> Self {
+        let Self { address, controller_address, .. } = &self;
         let settings = settings.replace("{address}", address);
         let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller_address},{listeners}");
         let listeners = listeners.trim_end_matches(',');
@@ -70,9 +76,25 @@ impl Broker {
              listeners={listeners}
              {settings}"
         );
-        cluster.format("broker", &settings, users);
-        cluster.start();
-        cluster
+        self.format("broker", &settings, users);
+        self.start();
+        self
+    }
+
+    /// [`Broker::with`], and it has the classes of `java/`.
+    pub fn with_plug_ins(listeners: &str, settings: &str, java_option: Option<String>) -> Self {
+        Self { java_option, ..Self::empty() }.compile_plug_ins().combined(listeners, settings, &[])
+    }
+
+    /// Starts one more broker, which has never registered before.
+    pub fn grow(&mut self) {
+        let settings = format!(
+            "process.roles=broker\nnode.id=3\ncontroller.quorum.voters=1@{}\nlisteners=PLAINTEXT://127.0.0.1:{}",
+            self.controller_address,
+            free_port()
+        );
+        self.format("second", &settings, &[]);
+        self.others.push(self.spawn("second").ready_when_it_says(STARTED));
     }
 
     /// A broker with a second listener, whose clients only ever come through the proxy.
@@ -103,21 +125,39 @@ impl Broker {
 
     /// Adds ACLs. `rule` is in the words of `kafka-acls`.
     pub fn allow(&self, rule: &str) {
-        let mut command = java("org.apache.kafka.tools.AclCommand");
+        let mut command = self.java("org.apache.kafka.tools.AclCommand");
         command.args(["--bootstrap-server", &self.address, "--add"]);
         run(command.args(rule.split_whitespace()));
     }
 
     fn empty() -> Self {
         let [address, controller_address] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-        Self { server: None, controller: None, directory: tempfile::tempdir().unwrap(), address, controller_address }
+        Self {
+            server: None,
+            controller: None,
+            directory: tempfile::tempdir().unwrap(),
+            address,
+            controller_address,
+            others: Vec::new(),
+            java_option: None,
+        }
+    }
+
+    fn compile_plug_ins(self) -> Self {
+        let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/soak/servers/java")).unwrap();
+        let mut command = Command::new("javac");
+        command
+            .args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp", &CLASS_PATH, "-d"])
+            .arg(self.directory.path());
+        run(command.args(sources.map(|source| source.unwrap().path())));
+        self
     }
 
     fn format(&self, node: &str, settings: &str, users: &[(&str, &str)]) {
         let data = self.directory.path().join(node);
         let file = data.with_extension("properties");
         fs::write(&file, format!("{SETTINGS}\nlog.dirs={}\n{settings}\n", data.display())).unwrap();
-        let mut command = java("kafka.tools.StorageTool");
+        let mut command = self.java("kafka.tools.StorageTool");
         command.args(["format", "--cluster-id", "c3RyYW5kbGluZS1zb2FrLg", "--config"]).arg(file);
         for (name, password) in users {
             command.args(["--add-scram", &format!("SCRAM-SHA-512=[name={name},password={password}]")]);
@@ -127,16 +167,17 @@ impl Broker {
 
     fn spawn(&self, node: &str) -> Daemon {
         let data = self.directory.path().join(node);
-        let mut command = java("kafka.Kafka");
+        let mut command = self.java("kafka.Kafka");
         command.arg(data.with_extension("properties"));
         Daemon::spawn(command, &data.with_extension("log"), libc::SIGKILL)
     }
-}
 
-/// Tuned to start quickly, and to leave nothing behind when it is killed.
-fn java(class: &str) -> Command {
-    let mut command = Command::new("java");
-    command.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
-    command.args(["-cp", &CLASS_PATH, class]);
-    command
+    /// Tuned to start quickly, and to leave nothing behind when it is killed.
+    fn java(&self, class: &str) -> Command {
+        let mut command = Command::new("java");
+        command.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+        command.args(&self.java_option);
+        command.args(["-cp", &format!("{}:{}", *CLASS_PATH, self.directory.path().display()), class]);
+        command
+    }
 }

@@ -4,7 +4,9 @@
 //! thread, however that ends.
 
 mod disk;
+mod issuer;
 mod kafka;
+mod kerberos;
 mod postgres;
 mod proxy;
 mod tls;
@@ -17,7 +19,9 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 
 pub use disk::Disk;
+pub use issuer::Issuer;
 pub use kafka::Broker;
+pub use kerberos::Realm;
 pub use postgres::{PgBouncer, Postgres};
 pub use proxy::Proxy;
 pub use tls::{Authority, Gateway};
@@ -96,7 +100,9 @@ impl Drop for Daemon {
         self.end(self.last_signal);
         if thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
+            let mut lines: Vec<_> = log.lines().collect();
+            // Java's orderly shutdown would hide its cause.
+            lines.retain(|line| !line.starts_with("[kafka-shutdown-hook]"));
             let end = lines[lines.len().saturating_sub(10)..].join("\n");
             eprintln!("--- end of {}\n{end}", self.log.display());
         }

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::thread;
 
-use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
 use tempfile::TempDir;
 
 use super::run;
@@ -59,10 +59,21 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn before(registry: &str, authority: &Authority, accepted: [&'static str; 2]) -> Self {
+        Self::start(registry, authority, accepted, SslVerifyMode::NONE)
+    }
+
+    /// It also demands a client certificate of the authority.
+    pub fn mutual(registry: &str, authority: &Authority, accepted: [&'static str; 2]) -> Self {
+        Self::start(registry, authority, accepted, SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT)
+    }
+
+    fn start(registry: &str, authority: &Authority, accepted: [&'static str; 2], clients: SslVerifyMode) -> Self {
         let (certificate, key) = authority.issue("registry", "IP:127.0.0.1");
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
         tls.set_certificate_chain_file(certificate).unwrap();
         tls.set_private_key_file(key, SslFiletype::PEM).unwrap();
+        tls.set_ca_file(authority.certificate()).unwrap();
+        tls.set_verify(clients);
         let (tls, registry) = (tls.build(), reqwest::Url::parse(registry).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}{}", listener.local_addr().unwrap(), registry.path());
