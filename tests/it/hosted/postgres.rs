@@ -199,6 +199,26 @@ fn a_table_or_column_that_is_dropped_while_the_catalog_is_read_is_no_denied_perm
 }
 
 #[test]
+fn a_reference_that_matches_unequal_bytes_keeps_its_order_and_chooses_no_partition() {
+    let folding = "CREATE COLLATION folding (provider = icu, locale = 'und-u-ks-level2', deterministic = false)";
+    let has_icu = Rig::new("").value("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'") == "t";
+    let padded = ("", "char(3)", "varchar", "upper(code) || ' '");
+    let folded = (folding, "text COLLATE folding", "text COLLATE folding", "lower(code)");
+    for (prepare, key, reference, respelled) in [padded].into_iter().chain(has_icu.then_some(folded)) {
+        let rig = Rig::new(&format!(
+            "{prepare}; CREATE TABLE head (code {key} PRIMARY KEY);
+             CREATE TABLE line (id int PRIMARY KEY, code {reference} NOT NULL REFERENCES head);
+             INSERT INTO head VALUES ('A'), ('B'); INSERT INTO line SELECT 1, {respelled} FROM head WHERE code = 'A'"
+        ));
+        rig.run_once();
+        rig.execute("UPDATE line SET code = 'B'; DELETE FROM head WHERE code = 'A'");
+        assert_eq!(rig.next_changes()[0], "u line 1", "{key}");
+        rig.configure("stream = [{ topic = '{name}.all', tables = ['head', 'line'], partitions = 4 }]");
+        rig.run_fails(2, &["public.line"]);
+    }
+}
+
+#[test]
 fn a_reference_by_a_period_is_named_as_one_that_the_order_does_not_follow() {
     let rig = Rig::new("");
     let relay = through_relay(&rig);
