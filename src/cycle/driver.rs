@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::auditor::Auditor;
 use super::early_registry::EarlyRegistry;
 use super::recover::Leader;
+use super::standby::Standby;
 use super::{Connector, Context, Outcome, hold};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
@@ -39,6 +40,7 @@ pub(crate) struct Driver {
     kafka: Settings,
     auditor: Auditor,
     timeout: Duration,
+    standby: Option<Standby>,
 }
 
 impl Driver {
@@ -59,7 +61,7 @@ impl Driver {
             observer,
             is_resident: false,
         };
-        Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout })
+        Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout, standby: None })
     }
 
     /// One cycle, or as many as it takes to empty an outbox. It gives up after `timeout` without progress.
@@ -154,6 +156,7 @@ impl Driver {
         if !member.is_active().inspect_err(|_| *membership = None)? {
             return self.stand_by(joined);
         }
+        self.standby = None;
         let Outcome { audit, read_time, backlog } = self.cycle()?;
         if audit.events > 0 {
             tracing::info!(cycle = audit.cycle, events = audit.events, duration_ms = audit.duration_ms, "published");
@@ -187,6 +190,11 @@ impl Driver {
         if observer.stands_by() {
             tracing::info!("standing by: another replica in the group {} is active", names.identity);
         }
+        let standby = match &mut self.standby {
+            Some(standby) => standby,
+            None => self.standby.insert(Standby::new(&self.kafka)?),
+        };
+        standby.follow_if_due(&mut self.connector.context)?;
         Ok(Duration::from_millis(250))
     }
 

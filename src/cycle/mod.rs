@@ -25,6 +25,7 @@ pub(crate) mod recover;
 pub(crate) mod rekey;
 #[cfg(test)]
 mod simulation;
+mod standby;
 mod sweep;
 mod transaction;
 

@@ -48,4 +48,5 @@ mod streams;
 mod timestamp;
 mod tracker;
 mod values;
+mod warm_standby;
 mod wire_format;
