@@ -5,11 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::KafkaError;
 use reqwest::Url;
 use tempfile::TempDir;
 
 use crate::Result;
-use crate::kafka::Topics;
+use crate::kafka::{Offsets, TIMEOUT, Topics};
 use crate::lab::{Lab, log_tail};
 use crate::usage::{Meter, Process, Usage};
 
@@ -24,20 +26,21 @@ impl Connector {
     /// `settings` is the start of the configuration: top-level keys, tables and streams.
     /// `{name}` in it stands for the connector's name.
     pub fn new(lab: &Lab, settings: &str) -> Result<Self> {
-        Self::reading(lab, &lab.database.url, settings)
+        Self::reading(lab, &lab.database.url, "", settings)
     }
 
-    pub fn reading(lab: &Lab, source: &Url, settings: &str) -> Result<Self> {
+    /// `source_settings` are further keys of `[source]`.
+    pub fn reading(lab: &Lab, source: &Url, source_settings: &str, settings: &str) -> Result<Self> {
         let (topics, directory) = (lab.topics()?, lab.directory()?);
         let settings = settings.replace("{name}", &topics.prefix);
         let [name, source, brokers, registry] =
             [topics.prefix.as_str(), source.as_str(), &lab.brokers, &lab.registry].map(toml::Value::from);
         let configuration = format!(
             "name = {name}
-             state_dir = 'state'
              {settings}
              [source]
              url = {source}
+             {source_settings}
              [kafka]
              brokers = {brokers}
              [registry]
@@ -63,16 +66,39 @@ impl Connector {
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Result<Process> {
+        self.spawn_in(self.directory.path(), arguments)
+    }
+
+    /// A process whose state, log and failpoints are in `directory`.
+    pub fn spawn_in(&self, directory: &Path, arguments: &[&str]) -> Result<Process> {
         self.meter.spawn(
             Command::new(&self.binary)
                 .args(arguments)
                 // A backtrace would push the cause out of the log's tail.
                 .env("RUST_BACKTRACE", "0")
+                .env("STRANDLINE_STATE_DIR", directory.join("state"))
+                .env("STRANDLINE_FAILPOINTS", directory)
                 .arg("--config")
                 .arg(self.directory.path().join("strandline.toml"))
                 .stdout(Stdio::null())
-                .stderr(File::create(self.directory.path().join("log"))?),
+                .stderr(File::create(directory.join("log"))?),
         )
+    }
+
+    /// A `read_committed` consumer of what a table's topic gets from now on.
+    pub fn follow(&self, table: &str) -> Result<BaseConsumer> {
+        let topic = format!("{}.public.{table}", self.topics.prefix);
+        let end = self.topics.end(&topic)?;
+        self.topics.consumer(&Offsets::from([((topic, 0), end)]))
+    }
+
+    pub fn next_event(&self, consumer: &BaseConsumer) -> Result {
+        loop {
+            match consumer.poll(TIMEOUT).ok_or_else(|| format!("a committed row did not arrive\n{}", self.log()))? {
+                Err(KafkaError::PartitionEOF(_)) => {}
+                event => return Ok(event.map(drop)?),
+            }
+        }
     }
 
     pub fn log(&self) -> String {

@@ -10,9 +10,9 @@ mod debezium;
 mod floors;
 mod kafka;
 mod lab;
+mod relay;
 mod report;
 mod scenarios;
-mod statements;
 mod usage;
 mod workload;
 

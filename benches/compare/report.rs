@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use crate::usage::Usage;
 use crate::{Result, chart};
 
-const MEMORY_LIMIT_MB: f64 = 256.0;
+const MEMORY_LIMIT_MB: f64 = 128.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
@@ -16,6 +16,7 @@ pub enum Work {
     Load,
     Rebuild,
     Apply,
+    Backlog,
     /// A cycle after this percentage of the rows was changed.
     Cycle(f64),
 }
@@ -27,6 +28,7 @@ impl fmt::Display for Work {
             Self::Load => f.pad("initial load"),
             Self::Rebuild => f.pad("lost state"),
             Self::Apply => f.pad("into a table"),
+            Self::Backlog => f.pad("backlog"),
             Self::Cycle(percent) => f.pad(&format!("{percent}% changed")),
         }
     }

@@ -55,6 +55,39 @@ pub fn tenfold_orders(database: &Database, table: &str, rows: u64) -> Result {
     fill(database, table, &copies, "id")
 }
 
+/// `orders` in partitions of equal size, which are numbered from 0.
+pub fn partitioned_orders(database: &Database, table: &str, rows: u64, partitions: u64) -> Result {
+    database.execute(&format!("CREATE TABLE {table} (LIKE orders) PARTITION BY RANGE (id)"))?;
+    let size = rows.div_ceil(partitions);
+    for partition in 0..partitions {
+        let bounds = format!("FROM ({}) TO ({})", partition * size + 1, (partition + 1) * size + 1);
+        database
+            .execute(&format!("CREATE TABLE {table}_{partition} PARTITION OF {table} FOR VALUES {bounds} {QUIET}"))?;
+    }
+    fill(database, table, "TABLE orders", "id")
+}
+
+/// A new `outbox` with events of about 200 bytes, each for another aggregate.
+pub fn outbox(database: &Database, events: u64) -> Result {
+    database.execute(&format!(
+        "DROP TABLE IF EXISTS outbox;
+         CREATE TABLE outbox (
+             id uuid NOT NULL,
+             aggregatetype text NOT NULL,
+             aggregateid text NOT NULL,
+             type text NOT NULL,
+             payload jsonb,
+             seq bigint NOT NULL UNIQUE
+         ) {QUIET}"
+    ))?;
+    let rows = format!(
+        "SELECT md5('event' || n)::uuid, 'order', n, 'OrderPlaced',
+                jsonb_build_object('order', n, 'token', md5('order' || n), 'amount', n % 9999 * 0.01), n
+         FROM generate_series(1, {events}) AS n"
+    );
+    fill(database, "outbox", &rows, "id")
+}
+
 /// `sales` and `sale_lines`, three lines to a sale. Returns the rows of both.
 pub fn sales(database: &Database, rows: u64) -> Result<u64> {
     let sales = rows / 4;

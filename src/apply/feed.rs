@@ -122,7 +122,11 @@ impl Feed {
                 None if head.sequence == 0 || !own_topics.contains_key(&self.names.state) => {
                     format!("{} has no checkpoint", self.names.state)
                 }
-                None => return Ok(Attempt::Done(own_topics)),
+                // The rows that its topic does not have yet would be taken for deleted.
+                None => match self.checkpoint.loading().next() {
+                    Some(table) => format!("{table} is being loaded in slices"),
+                    None => return Ok(Attempt::Done(own_topics)),
+                },
             };
             let problem = format!("the topics must be loaded whole, but {cause}");
             match last_sequence.replace(head.sequence) {

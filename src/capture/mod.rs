@@ -6,10 +6,14 @@
 mod flag;
 pub(crate) mod open_transactions;
 pub(crate) mod outbox;
+pub(crate) mod quiet;
+pub(crate) mod ranges;
 mod snapshot;
 pub(crate) mod sweep;
 mod timestamp;
 mod tracker;
+
+use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -19,6 +23,7 @@ use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
 use crate::plan::{Entry, Table};
 use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
+use quiet::Written;
 use sweep::Comparison;
 
 /// All that is particular to one method.
@@ -42,6 +47,11 @@ pub(crate) trait Method {
         None
     }
 
+    /// Under `sweep = "auto"`.
+    fn least_time_between_sweeps(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Whether its candidates leave nothing for a sweep to find, deletes included.
     fn sees_everything(&self, _table: &Table) -> bool {
         false
@@ -57,6 +67,7 @@ pub(crate) trait Method {
 pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
     match &settings.method {
         config::Method::Snapshot => Box::new(snapshot::Snapshot),
+        config::Method::SkipQuiet { sweep } => Box::new(quiet::SkipQuiet { sweep }),
         config::Method::Timestamp { modified, unit, skew_margin, timezone, sweep } => {
             Box::new(timestamp::Timestamp { modified, unit, skew_margin, timezone, sweep })
         }
@@ -75,16 +86,17 @@ pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> Entry {
 /// A method's own answer.
 pub(crate) struct Candidates {
     pub(crate) rows: Option<Rows>,
+    written: Vec<Written>,
     /// The method cannot vouch for this cycle.
     needs_sweep: bool,
 }
 
 impl Candidates {
-    const NONE: Self = Self { rows: None, needs_sweep: false };
-    const SWEEP: Self = Self { rows: None, needs_sweep: true };
+    const NONE: Self = Self { rows: None, written: Vec::new(), needs_sweep: false };
+    const SWEEP: Self = Self { rows: None, written: Vec::new(), needs_sweep: true };
 
     fn only(rows: Rows) -> Self {
-        Self { rows: Some(rows), needs_sweep: false }
+        Self { rows: Some(rows), ..Self::NONE }
     }
 }
 
@@ -93,18 +105,22 @@ impl Candidates {
 pub(crate) struct Nomination {
     /// The rows that the table's own method names. They are acknowledged, if the method does that.
     pub(crate) rows: Option<Rows>,
-    /// A comparison of every row. It reads all that `rows` would, and more.
+    /// The partitions that it names.
+    pub(crate) written: Vec<Written>,
+    /// A comparison of every row. It reads all that those two would, and more.
     pub(crate) sweep: Option<Comparison>,
 }
 
-/// `marks` are `None` where nothing may be assumed: in an initial load, a resync or an interrupted cycle.
+/// `marks` are `None` where nothing may be assumed: as in an initial load or a resync.
 pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
-    let Candidates { rows, needs_sweep } = method.candidates(table, marks, snapshot);
+    let Candidates { rows, written, needs_sweep } = method.candidates(table, marks, snapshot);
     let schedule = method.schedule().unwrap_or(Sweep::Never);
-    let is_due = marks.is_none_or(|marks| sweep::is_due(schedule, marks.sweep, snapshot.clock));
-    Nomination { rows, sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)) }
+    let least_time = method.least_time_between_sweeps();
+    let is_due =
+        marks.is_none_or(|marks| marks.owes_sweep || sweep::is_due(schedule, least_time, marks.sweep, snapshot.clock));
+    Nomination { rows, written, sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)) }
 }
 
 pub(crate) fn fingerprint(table: &Table, snapshot: &SnapshotInfo) -> u64 {
@@ -134,7 +150,7 @@ pub(crate) fn has_passed(since: Stamp, micros: i64, now: Stamp) -> bool {
     now < since || now - since >= micros
 }
 
-pub(crate) fn micros(duration: std::time::Duration) -> i64 {
+pub(crate) fn micros(duration: Duration) -> i64 {
     duration.as_micros().try_into().unwrap_or(i64::MAX)
 }
 

@@ -70,6 +70,7 @@ mod tests {
                 database: String::new(),
                 incarnation: String::new(),
                 standby: false,
+                writes: Default::default(),
                 timeline: Arc::new(NoHistory),
             };
             last = server_state(&last, &snapshot);

@@ -3,6 +3,8 @@
 //! The shortcut reads only rows written by a transaction that the last comparison may not have seen.
 //! It rests on the fingerprint, which differs whenever rows can have changed without being written.
 
+use std::time::Duration;
+
 use super::{has_passed, micros};
 use crate::checkpoint::{Marks, Position, Stamp, Timing};
 use crate::config::Sweep;
@@ -25,24 +27,24 @@ pub(crate) enum Comparison {
     Full,
 }
 
-pub(super) fn is_due(schedule: Sweep, last: Timing, now: Stamp) -> bool {
+pub(super) fn is_due(schedule: Sweep, least_time: Duration, last: Timing, now: Stamp) -> bool {
     match schedule {
-        Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros), now),
+        Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros).max(micros(least_time)), now),
         Sweep::Every(period) => has_passed(last.at, micros(period), now),
         Sweep::Never => false,
     }
 }
 
 pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
-    let Some(Marks { swept, full_read, .. }) = marks.filter(|_| table.source.plain) else { return Comparison::Full };
+    let Some(Marks { swept, full_read, owes_sweep, .. }) = marks.filter(|_| table.source.plain) else { return Comparison::Full };
     let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
     if has_passed(full_read.at, period, snapshot.clock) {
         return Comparison::Full;
     }
     match snapshot.timeline.since(swept) {
-        Since::Nothing => Comparison::Needless,
-        Since::Traceable if !table.key_fields().is_empty() => Comparison::Shortcut(swept.clone()),
-        Since::Traceable | Since::Unknown | Since::WentBack => Comparison::Full,
+        Since::Nothing if !owes_sweep => Comparison::Needless,
+        Since::Nothing | Since::Traceable if !table.key_fields().is_empty() => Comparison::Shortcut(swept.clone()),
+        _ => Comparison::Full,
     }
 }
 

@@ -47,12 +47,15 @@ impl Method for Timestamp<'_> {
 
     fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates {
         let Some(marks) = marks else { return Candidates::SWEEP };
-        if table.source.plain && snapshot.timeline.since(&marks.seen) == Since::Nothing {
-            return Candidates::NONE;
-        }
+        // The mark stands still while a transaction is open, but what the last cycle saw need not be fetched again.
+        let unseen = match snapshot.timeline.since(&marks.seen) {
+            Since::Nothing if table.source.plain => return Candidates::NONE,
+            Since::Traceable if table.source.plain => Rows::UnseenAt(marks.seen.clone()),
+            _ => Rows::All,
+        };
         let Some(mark) = marks.high_water else { return Candidates::SWEEP };
         let bound = mark.min(snapshot.clock).saturating_sub(micros(*self.skew_margin));
-        Candidates::only(self.stamped_since(bound))
+        Candidates::only(self.stamped_since(bound).and(unseen))
     }
 
     fn sample(&self, now: Stamp) -> Rows {

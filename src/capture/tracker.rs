@@ -23,7 +23,11 @@ impl Method for Tracker<'_> {
     fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
         let is_usable = table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable);
         // Where a trigger is missing, what was recorded is still cleared away.
-        Candidates { rows: is_usable.then_some(Rows::Tracked), needs_sweep: !self.sees_everything(table) }
+        Candidates {
+            rows: is_usable.then_some(Rows::Tracked),
+            needs_sweep: !self.sees_everything(table),
+            ..Candidates::NONE
+        }
     }
 
     fn acknowledgement(&self) -> Option<Acknowledgement> {

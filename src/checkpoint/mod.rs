@@ -8,6 +8,7 @@
 //! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
 
 pub(crate) mod fold;
+pub(crate) mod load;
 pub(crate) mod outbox;
 mod request;
 
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::fold::Foreign;
+use crate::checkpoint::load::Load;
 use crate::checkpoint::outbox::OutboxState;
 use crate::delta::digest::Digest;
 use crate::event::avro::SchemaId;
@@ -137,6 +139,8 @@ pub(crate) struct TableState {
     pub(crate) relation: Option<RelationId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) fate: Option<Fate>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) load: Option<Load>,
 }
 
 /// What became of a table that was renamed, dropped or replaced, and of its keys.
@@ -160,6 +164,23 @@ pub(crate) struct Marks {
     pub(crate) swept: Position,
     pub(crate) sweep: Timing,
     pub(crate) full_read: Timing,
+    /// The mirror may differ from the table in rows that the method does not name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) owes_sweep: bool,
+    /// Under `skip_quiet`: the table itself, or each of its partitions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) scans: BTreeMap<RelationId, Scan>,
+}
+
+/// A relation as it was last scanned.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    /// The server's count of its writes.
+    pub(crate) writes: u64,
+    pub(crate) rows: u64,
+    /// `None` if that was the table's last sweep.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) seen: Option<Position>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -267,6 +288,13 @@ impl Checkpoint {
 
     pub(crate) fn table(&self, table: &Table) -> Option<&TableState> {
         self.topics.get(&table.output.topic)?.tables.get(&table.label)
+    }
+
+    /// The labels of the tables whose load or resync goes on in slices.
+    pub(crate) fn loading(&self) -> impl Iterator<Item = &String> {
+        let tables = self.topics.values().flat_map(|topic| &topic.tables);
+        let has_left = |table: &TableState| table.retired || table.fate.as_ref().is_some_and(|fate| fate.has_left);
+        tables.filter(move |(_, table)| table.load.is_some() && !has_left(table)).map(|(label, _)| label)
     }
 
     /// Whether subscribers hold rows of the table with this label, on any topic.

@@ -171,7 +171,14 @@ impl Common {
 
     /// For a command that reads no rows.
     fn open_url(&self, url: &str) -> Result<Box<dyn Database>> {
-        let source = SourceConfig { url: url.to_owned().into(), password: None, ready: None, config_table: None };
+        let source = SourceConfig {
+            url: url.to_owned().into(),
+            password: None,
+            ready: None,
+            config_table: None,
+            connections: 1,
+            load_slice: Duration::MAX,
+        };
         db::open_source(&source, 0, self.timeout)
     }
 

@@ -86,7 +86,7 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         visitor.visit_bool(flag.map_err(|_| Problem::new("expected true or false"))?)
     }
 
-    // Every integer setting is a count of partitions, replicas or events.
+    // Every integer setting is a count of partitions, replicas, connections or events.
     fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         self.positive(visitor)
     }

@@ -19,6 +19,8 @@ use super::{
 
 const DEFAULT_STATE_DIR: &str = "state";
 const DEFAULT_KEEP_WHOLE: Duration = Duration::from_secs(7 * 24 * 3600);
+const DEFAULT_LOAD_SLICE: Duration = Duration::from_secs(5 * 60);
+const MAX_CONNECTIONS: usize = 64;
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9187));
 /// Leaves room in a topic's name for a schema and a table of 63 bytes each.
 const LONGEST_NAME: usize = 100;
@@ -73,6 +75,11 @@ struct Source {
     ready: Option<Parsed<Sql>>,
     /// A table (name text, enabled boolean, settings jsonb) of more table entries, read every cycle.
     config_table: Option<Parsed<TableName>>,
+    /// How many connections share the snapshot of a load, a sweep or `verify`. Default: 1.
+    #[schemars(range(min = 1, max = 64))]
+    connections: Option<usize>,
+    /// The longest that a load or a resync holds one snapshot. A longer one goes on in slices. Default: "5m".
+    load_slice: Option<Parsed<Period>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -158,11 +165,18 @@ impl Source {
             "password_command",
             "cannot be used with `password_file`; keep one of the two",
         )?;
+        refuse_if(
+            self.connections > Some(MAX_CONNECTIONS),
+            "connections",
+            &format!("is more than {MAX_CONNECTIONS}; write at most the number of the server's cores"),
+        )?;
         Ok(SourceConfig {
             url: url.into(),
             password: file.or(command),
             ready: self.ready.map(|Parsed(Sql(query))| query),
             config_table: self.config_table.map(|table| table.0),
+            connections: self.connections.unwrap_or(1),
+            load_slice: self.load_slice.map_or(DEFAULT_LOAD_SLICE, |Parsed(Period(slice))| slice),
         })
     }
 }

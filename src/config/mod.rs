@@ -36,6 +36,7 @@ pub(crate) use error::{ConfigError, nearest};
 use expand::Environment;
 pub(crate) use names::{TableName, TablePattern, ident};
 use properties::PropertyCheck;
+pub(crate) use rules::Taken;
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
@@ -106,6 +107,8 @@ pub(crate) struct SourceConfig {
     pub(crate) password: Option<PasswordSource>,
     pub(crate) ready: Option<String>,
     pub(crate) config_table: Option<TableName>,
+    pub(crate) connections: usize,
+    pub(crate) load_slice: Duration,
 }
 
 /// It is asked at every connect, and goes before any password in a database's URL.

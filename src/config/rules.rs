@@ -1,5 +1,7 @@
 //! Settings that are each valid but contradict one another.
 
+use std::collections::{HashMap, HashSet};
+
 use super::error::{Problem, refuse_if};
 use super::{Config, Deletes, KeySpec, Method, StreamConfig, TableConfig, TablePattern, ident};
 
@@ -59,6 +61,11 @@ impl TableConfig {
         }
         if self.query.is_some() {
             refuse_if(
+                matches!(self.method, Method::SkipQuiet { .. }),
+                "skip_quiet",
+                "does not apply to a `query`, whose writes the server does not count; remove it, or use `every`",
+            )?;
+            refuse_if(
                 !matches!(self.method, Method::Snapshot | Method::Timestamp { .. }),
                 "method",
                 &format!("{method} needs a table to write to; for a `query` use snapshot or timestamp"),
@@ -81,7 +88,7 @@ impl TableConfig {
                 "with key = \"all\" an update is a delete and a create, so every old version would stay; name the key's columns",
             )?;
             refuse_if(
-                self.method != Method::Snapshot,
+                !matches!(self.method, Method::Snapshot | Method::SkipQuiet { .. }),
                 "key",
                 &format!(
                     "\"all\" counts copies, and {method} does not read them all; use snapshot, or name the key's columns"
@@ -141,6 +148,15 @@ fn refuse_column(key: &str, columns: &[String], wrong: impl Fn(&String) -> bool,
     }
 }
 
+/// What the entries that were checked so far have claimed.
+#[derive(Default)]
+pub(crate) struct Taken {
+    /// Each name with its `except`.
+    names: HashSet<(TablePattern, Vec<TablePattern>)>,
+    /// By the topic as Kafka compares it: an entry's name, and whether it is an outbox.
+    topics: HashMap<String, (TablePattern, bool)>,
+}
+
 impl Config {
     pub(super) fn check(&self) -> Result<(), Problem> {
         if self.tables.is_empty() && self.source.config_table.is_none() {
@@ -148,8 +164,9 @@ impl Config {
                 "there is nothing to publish; add a [[table]] with a `name`, or set source.config_table",
             ));
         }
+        let mut taken = Taken::default();
         for (index, table) in self.tables.iter().enumerate() {
-            self.check_table(table, &self.tables[..index]).map_err(|problem| problem.in_item(index).under("table"))?;
+            self.check_table(table, &mut taken).map_err(|problem| problem.in_item(index).under("table"))?;
         }
         for (index, stream) in self.streams.iter().enumerate() {
             self.check_stream(stream, &self.streams[..index])
@@ -158,10 +175,10 @@ impl Config {
         Ok(())
     }
 
-    /// Checks an entry, of the file or of `config_table`, against the rest and the `earlier` ones.
-    pub(crate) fn check_table(&self, table: &TableConfig, earlier: &[TableConfig]) -> Result<(), Problem> {
+    /// Checks an entry, of the file or of `config_table`, against the rest and the earlier ones.
+    pub(crate) fn check_table(&self, table: &TableConfig, taken: &mut Taken) -> Result<(), Problem> {
         let name = &table.name;
-        if earlier.iter().any(|other| other.name == *name && other.except == table.except) {
+        if !taken.names.insert((name.clone(), table.except.clone())) {
             return Err(Problem::at("name", format!("{name} has two entries; merge them")));
         }
         refuse_if(
@@ -173,16 +190,12 @@ impl Config {
             return Ok(());
         };
         self.check_topic(topic, &self.streams)?;
-        let shares_topic = |other: &&TableConfig| {
-            let both_outboxes = table.is_outbox() && other.is_outbox();
-            !both_outboxes && other.topic.as_ref().is_some_and(|other| collide(other, topic))
-        };
-        match earlier.iter().find(shares_topic) {
-            Some(other) => Err(Problem::at(
+        match taken.topics.insert(as_compared(topic), (name.clone(), table.is_outbox())) {
+            Some((other, is_outbox)) if !(is_outbox && table.is_outbox()) => Err(Problem::at(
                 "topic",
-                format!("{topic} is also the topic of {}; to share one, use a [[stream]]", other.name),
+                format!("{topic} is also the topic of {other}; to share one, use a [[stream]]"),
             )),
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -224,5 +237,9 @@ impl Config {
 
 /// Kafka refuses two topics whose names differ only in `.` against `_`.
 fn collide(topic: &str, other: &str) -> bool {
-    topic.replace('.', "_") == other.replace('.', "_")
+    as_compared(topic) == as_compared(other)
+}
+
+fn as_compared(topic: &str) -> String {
+    topic.replace('.', "_")
 }

@@ -57,6 +57,10 @@ impl TableConfig {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
     Snapshot,
+    /// `snapshot` with `skip_quiet`.
+    SkipQuiet {
+        sweep: Sweep,
+    },
     Timestamp {
         modified: String,
         unit: Option<StampUnit>,
@@ -82,7 +86,7 @@ impl Method {
     /// The method as the configuration spells it.
     pub(crate) fn name(&self) -> &'static str {
         match self {
-            Self::Snapshot => "snapshot",
+            Self::Snapshot | Self::SkipQuiet { .. } => "snapshot",
             Self::Timestamp { .. } => "timestamp",
             Self::Tracker { .. } => "tracker",
             Self::Flag { .. } => "flag",

@@ -65,7 +65,9 @@ pub(super) struct TableEntry {
     skew_margin: Option<Parsed<Period>>,
     /// Method "timestamp": the zone of a `modified` column that has none. Default: the database's.
     timezone: Option<Parsed<NonEmpty>>,
-    /// Methods "timestamp", "tracker" and "flag": how often every row is compared. "auto" (the default), a duration or "never".
+    /// Method "snapshot": scan the table, and each partition, only when the server has counted writes to it. Default: false.
+    skip_quiet: Option<bool>,
+    /// Methods "timestamp", "tracker" and "flag", and `skip_quiet`: how often every row is compared. "auto" (the default), a duration or "never".
     sweep: Option<Parsed<Sweep>>,
     /// Method "flag": the column that marks changed rows, and its two values.
     flag: Option<FlagEntry>,
@@ -155,7 +157,10 @@ impl TableEntry {
         let needs =
             |key, example| Problem::at(key, format!("is required by this method; add it, as in {key} = {example}"));
         Ok(match self.method.unwrap_or_default() {
-            MethodName::Snapshot => Method::Snapshot,
+            MethodName::Snapshot => match self.skip_quiet.take() {
+                Some(true) => Method::SkipQuiet { sweep: self.take_sweep() },
+                Some(false) | None => Method::Snapshot,
+            },
             MethodName::Timestamp => {
                 refuse_if(
                     self.timezone.is_some() && self.modified_unit.is_some(),
@@ -202,7 +207,8 @@ impl TableEntry {
             ("timezone", self.timezone.is_some(), "timestamp"),
             ("flag", self.flag.is_some(), "flag"),
             ("order_by", self.order_by.is_some(), "outbox"),
-            ("sweep", self.sweep.is_some(), "timestamp, tracker or flag"),
+            ("skip_quiet", self.skip_quiet.is_some(), "snapshot"),
+            ("sweep", self.sweep.is_some(), "timestamp, tracker or flag, or to snapshot with skip_quiet = true"),
         ];
         let Some((key, _, methods)) = method_keys.into_iter().find(|(_, written, _)| *written) else {
             return Ok(());

@@ -10,10 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::checkpoint::TableState;
 use crate::config::{Config, OnBadRow, ident};
+use crate::delta::diff::Oversized;
 use crate::error::{Kind, Result};
-use crate::event::key;
 use crate::event::row::{Fault, Identity};
 use crate::event::unfit::Unfit;
+use crate::event::{envelope, key};
 use crate::observe;
 use crate::plan::Table;
 use crate::source::BadRow;
@@ -66,6 +67,13 @@ impl<'a> BadRows<'a> {
         self.dead.clear();
     }
 
+    /// For a read that began afresh, and has not met every row after all.
+    pub(super) fn keep_unmet(&mut self) {
+        for (identity, version) in self.reported.into_iter().flatten() {
+            self.dead.entry(*identity).or_insert(*version);
+        }
+    }
+
     #[inline]
     pub(super) fn clear(&mut self, key: &[u8]) {
         if !self.dead.is_empty() {
@@ -100,6 +108,10 @@ impl<'a> BadRows<'a> {
             }
         };
         self.add(key, column, cause, digest).map(|()| key)
+    }
+
+    pub(super) fn report_oversized(&mut self, Oversized { key, image, bytes }: Oversized, limit: usize) -> Result<()> {
+        self.oversized(key, image, bytes + envelope::OVERHEAD, limit)
     }
 
     pub(super) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::kafka::topics::{Names, TopicSpec};
 use crate::mirror::StateDir;
 use crate::observe::Observer;
 use crate::observe::audit::Audit;
-use crate::observe::lag::{Lag, Lags};
+use crate::observe::lag::{Lag, Lags, Reason};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::source::Source;
 use crate::stop;
@@ -64,11 +64,12 @@ impl Driver {
         Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout, standby: None })
     }
 
-    /// One cycle, or as many as it takes to empty an outbox. It gives up after `timeout` without progress.
+    /// One cycle, or as many as it takes to finish a load and to empty an outbox. It gives up after `timeout` without progress.
     /// Returns the tables that lag.
     pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<Vec<Lag>> {
         loop {
             let Outcome { audit, backlog, .. } = self.cycle_within_timeout()?;
+            self.connector.check_no_load_is_left()?;
             if !backlog {
                 self.connector.leader.as_ref().inspect(|leader| leader.mirror.finish_compaction());
                 if audit.lagging.is_empty() {
@@ -231,6 +232,18 @@ impl Connector {
                 self.resign();
                 Err(error)
             }
+        }
+    }
+
+    /// `source.ready` can turn a cycle away between two slices.
+    fn check_no_load_is_left(&self) -> Result<()> {
+        let mut lagging = self.leader.iter().flat_map(|leader| leader.checkpoint.lagging.values());
+        match lagging.find(|lag| lag.reason == Reason::Loading).filter(|_| self.planner.is_turned_away()) {
+            Some(lag) => Err(Kind::Held.error(format!(
+                "{} is loaded in part, and source.ready is no longer true; run again when it is",
+                lag.table
+            ))),
+            None => Ok(()),
         }
     }
 

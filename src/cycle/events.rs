@@ -100,7 +100,7 @@ impl<'a> Events<'a> {
     }
 
     #[inline]
-    fn send_change(
+    pub(super) fn send_change(
         &mut self,
         transaction: &mut Transaction,
         change: Change,

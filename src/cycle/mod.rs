@@ -7,16 +7,21 @@
 //! Invariant: a cycle either ends with Kafka's checkpoint, the mirror and our memory in agreement, or
 //! forgets what it knew, so that the next one recovers from Kafka. Nothing is repaired in place.
 
+mod ahead;
 mod auditor;
 mod bad_rows;
 pub(crate) mod bind;
+mod candidates;
 pub(crate) mod driver;
 mod early_registry;
 mod events;
 mod fate;
 pub(crate) mod hold;
+mod late;
+mod load;
 mod outbox;
 pub(crate) mod planner;
+mod prepare;
 mod progress;
 mod promote;
 mod publish;
@@ -25,14 +30,18 @@ pub(crate) mod recover;
 pub(crate) mod rekey;
 #[cfg(test)]
 mod simulation;
+mod slice;
 mod standby;
 mod sweep;
+mod task;
 mod transaction;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::capture::quiet;
 use crate::config::Config;
 use crate::delta::order::Ordered;
 use crate::error::{Error, Kind, Result};
@@ -43,12 +52,14 @@ use crate::mirror::StateDir;
 use crate::observe::audit::Audit;
 use crate::observe::{Observer, Phase};
 use crate::plan::Plan;
-use crate::source::Source;
+use crate::source::{Snapshot, Source};
+use ahead::Ahead;
 use hold::Holds;
 use planner::Planner;
 use promote::Promotion;
 use read::{CycleRead, Reading};
 use recover::Leader;
+use transaction::Transaction;
 
 /// What lies outside the database.
 pub(crate) struct Context {
@@ -77,7 +88,7 @@ pub(crate) struct Outcome {
     pub(crate) audit: Audit,
     /// How long the database's snapshot was held.
     pub(crate) read_time: Duration,
-    /// An outbox has more rows than one cycle takes.
+    /// A load is not yet whole, or an outbox has more rows than one cycle takes.
     pub(crate) backlog: bool,
 }
 
@@ -96,7 +107,7 @@ impl Connector {
     fn five_steps(&mut self, one_by_one: bool) -> Result<Outcome> {
         let started = Instant::now();
 
-        // 1 and 2: read, and diff. The snapshot ends before Kafka is touched, so an outage there holds no lock.
+        // 1 and 2: read, and diff. The snapshot ends before Kafka is waited for, so an outage there holds no lock.
         let Some((plan, read)) = self.read_and_diff(one_by_one)? else {
             return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
         };
@@ -112,7 +123,7 @@ impl Connector {
         std::thread::scope(|scope| {
             // 4: publish, with the checkpoint.
             publish::bind(context, leader, &plan, &read)?;
-            let promotion = Promotion::prepare(scope, leader, &plan, &read.delta);
+            let promotion = Promotion::prepare(scope, leader, &plan, &read);
             let (audit, published) = publish::publish(context, leader, &plan, &read, &mut ordered, started)?;
 
             // 5: promote, and acknowledge.
@@ -121,7 +132,8 @@ impl Connector {
                 failpoint::pass("before-acknowledge");
                 promote::acknowledge(context, source.as_mut(), &plan, &read, &published)?;
             }
-            Ok(Outcome { audit, read_time: read.took, backlog: read.outboxes.iter().any(|outbox| outbox.backlog) })
+            let backlog = !read.unfinished.is_empty() || read.outboxes.iter().any(|outbox| outbox.backlog);
+            Ok(Outcome { audit, read_time: read.took, backlog })
         })
     }
 
@@ -181,28 +193,36 @@ impl Connector {
         {
             holds.release();
         }
+        // The plan for which some tables have been made ready to go ahead.
+        let mut prepared: Option<(Arc<Plan>, BTreeSet<usize>)> = None;
         loop {
             context.observer.enter(Phase::Read, None, None);
+            source.watch(planner.last_plan().iter().flat_map(|plan| &plan.tables).flat_map(quiet::watched).collect());
             let mut snapshot = source.begin()?;
             let mut lags = holds.tables();
             lags.extend(leader.iter().flat_map(|leader| hold::paused(&leader.checkpoint)));
-            let Some(plan) = planner.plan(snapshot.as_mut(), &context.config, lags)? else {
-                return snapshot.validate().map(|()| None);
-            };
-            if let Some(leader) = leader.as_ref().filter(|leader| leader.has_recovered(&plan)) {
-                failpoint::pass("after-snapshot");
-                let reading = Reading {
-                    config: &context.config,
-                    snapshot,
-                    plan: &plan,
-                    checkpoint: &leader.checkpoint,
-                    mirror: &leader.mirror,
-                    limits: &leader.limits,
-                    spill: context.state_dir.path(),
-                    observer: &context.observer,
-                    one_by_one,
+            let plan = planner.plan(snapshot.as_mut(), &context.config, lags)?;
+            if prepared.take_if(|(old, _)| plan.as_ref().is_none_or(|plan| !Arc::ptr_eq(old, plan))).is_some() {
+                // Its schemas are pinned in our memory alone, and are perhaps no longer today's.
+                *leader = None;
+            }
+            let Some(plan) = plan else { return snapshot.validate().map(|()| None) };
+            if let Some(leader) = leader.as_mut().filter(|leader| leader.has_recovered(&plan)) {
+                let commits_early = context.config.kafka.max_transaction_events.is_some();
+                let chosen = match one_by_one || commits_early {
+                    true => BTreeSet::new(),
+                    false => leader.choose_ahead(&plan, snapshot.as_mut())?,
                 };
-                let read = reading.run().map_err(|error| planner.explain(error, source.as_mut(), &context.config))?;
+                if !chosen.is_empty() {
+                    snapshot.validate()?;
+                    leader.prepare_ahead(context, &plan, &chosen)?;
+                    prepared = Some((plan, chosen));
+                    continue;
+                }
+                failpoint::pass("after-snapshot");
+                let ahead = prepared.map(|(_, tables)| tables);
+                let read = leader.read(context, &plan, snapshot, ahead, one_by_one);
+                let read = read.map_err(|error| planner.explain(error, source.as_mut(), &context.config))?;
                 failpoint::pass("after-read");
                 return Ok(Some((plan, read)));
             }
@@ -215,6 +235,42 @@ impl Connector {
             }
             leader.as_mut().expect("it has just taken over").recover(context, &plan)?;
         }
+    }
+}
+
+impl Leader {
+    fn read(
+        &mut self,
+        context: &mut Context,
+        plan: &Plan,
+        snapshot: Box<dyn Snapshot + '_>,
+        ahead: Option<BTreeSet<usize>>,
+        one_by_one: bool,
+    ) -> Result<CycleRead> {
+        let config = context.config.clone();
+        let observer = context.observer.clone();
+        let spill = context.state_dir.path().to_owned();
+        let mirror = self.mirror.clone();
+        let reading = |snapshot, checkpoint, limits| Reading {
+            config: &config,
+            snapshot,
+            plan,
+            checkpoint,
+            mirror: &mirror,
+            limits,
+            spill: &spill,
+            observer: &observer,
+            one_by_one,
+            slice: Some(config.source.load_slice),
+        };
+        let Some(tables) = ahead else { return reading(snapshot, &self.checkpoint, &self.limits).run() };
+        // Events that go ahead change the checkpoint, and the read must see it as it was.
+        let checkpoint = self.checkpoint.clone();
+        let limits = self.limits.clone();
+        let info = snapshot.info().clone();
+        let mut ahead = Ahead::new(Transaction::new(context, self), plan, &info, tables);
+        let read = reading(snapshot, &checkpoint, &limits).run_with(Some(&mut ahead))?;
+        Ok(CycleRead { unsent: ahead.finish(), ..read })
     }
 }
 

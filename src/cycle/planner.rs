@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::hold::{self, Holds};
 use crate::capture;
 use crate::checkpoint::Position;
-use crate::config::{Config, TableConfig};
+use crate::config::{Config, TableConfig, Taken};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::{Lag, Lags};
@@ -66,12 +66,12 @@ pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Ve
     let rows = snapshot
         .config_rows(table)
         .map_err(|error| error.about(format!("config_table {table} (name text, enabled boolean, settings jsonb)")))?;
-    let mut earlier = config.tables.clone();
+    let mut taken = Taken::default();
+    config.tables.iter().for_each(|checked| _ = config.check_table(checked, &mut taken));
     for ConfigRow { name, settings } in rows {
         let refuse = |cause: String| Kind::Held.error(format!("the row {name} of {table}: {cause}"));
         let settings = TableConfig::from_row(&name, &settings).map_err(refuse)?;
-        config.check_table(&settings, &earlier).map_err(|problem| refuse(problem.to_string()))?;
-        earlier.push(settings.clone());
+        config.check_table(&settings, &mut taken).map_err(|problem| refuse(problem.to_string()))?;
         entries.push(capture::entry(settings, Some(table.clone())));
     }
     Ok(entries)
@@ -110,6 +110,14 @@ impl Planned {
 }
 
 impl Planner {
+    pub(super) fn is_turned_away(&self) -> bool {
+        self.was_unready
+    }
+
+    pub(super) fn last_plan(&self) -> Option<&Plan> {
+        self.last.as_ref().map(|last| last.plan.as_ref())
+    }
+
     /// `None` if `ready` says no.
     pub(super) fn plan(
         &mut self,

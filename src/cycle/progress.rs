@@ -8,10 +8,12 @@ use super::Context;
 use super::read::CycleRead;
 use super::recover::Leader;
 use crate::capture;
+use crate::capture::sweep::Comparison;
+use crate::checkpoint::load::Load;
 use crate::checkpoint::{Item, Marks, Request};
 use crate::observe;
 use crate::observe::lag::{Lags, Reason};
-use crate::plan::Plan;
+use crate::plan::{Plan, Table};
 
 const SAVE_MARKS_MICROS: i64 = 60_000_000;
 
@@ -31,14 +33,21 @@ impl Leader {
             self.unsaved.insert(Item::Head);
         }
         self.checkpoint.head.server = cycle.server.clone();
+        for (&index, step) in &cycle.loads {
+            self.set_load(&plan.tables[index], step.after.as_ref());
+        }
         for (table, read) in plan.tables.iter().zip(&cycle.tables) {
             let Some(read) = read else { continue };
             let state = self.checkpoint.table_mut(table);
+            if cycle.leaves_unfinished(table) {
+                state.dead = read.dead.clone();
+                continue;
+            }
             // Saved at once, so that the next process does not repeat a full read, a dead letter or a read that is not due.
             let is_stale = |marks: &Marks| match read.waiting {
-                0 => !capture::still_hold(marks, table, &cycle.snapshot),
+                0 => !capture::still_hold(marks, table, &cycle.snapshot) || marks.scans != read.marks.scans,
                 _ => marks.fingerprint != read.marks.fingerprint,
-            };
+            } || marks.owes_sweep != read.marks.owes_sweep;
             let must_save =
                 state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
             state.marks = Some(read.marks.clone());
@@ -53,13 +62,33 @@ impl Leader {
         }
     }
 
-    /// An interrupted cycle may have left these tables between two snapshots, so they are next read in full.
-    pub(super) fn distrust_marks_of_lagging(&mut self, plan: &Plan) {
-        for (topic, state) in &mut self.checkpoint.topics {
-            for (label, table) in state.tables.iter_mut().filter(|(label, _)| plan.lagging.contains_key(*label)) {
-                table.marks.iter_mut().for_each(|marks| marks.fingerprint = 0);
+    /// Records, for the cycle's first transaction, what a successor must know if there is no last one.
+    pub(super) fn allow_for_interruption(&mut self, plan: &Plan, cycle: &CycleRead) {
+        for (&index, step) in &cycle.loads {
+            self.set_load(&plan.tables[index], step.during.as_ref());
+        }
+        // What only a full read has found, only another can finish.
+        for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.counts(*index).total() > 0) {
+            let was_read_in_full =
+                cycle.tables[index].as_ref().is_some_and(|read| read.sweep == Some(Comparison::Full));
+            if let Some(marks) = self.checkpoint.table_mut(table).marks.as_mut().filter(|_| was_read_in_full) {
+                marks.fingerprint = 0;
+                self.unsaved.insert(Item::of(table));
+            }
+        }
+        // This cycle's own predecessor may have left any table between two snapshots, also one that now lags.
+        for (topic, state) in self.checkpoint.topics.iter_mut().filter(|_| cycle.is_continued) {
+            for (label, table) in &mut state.tables {
+                table.marks.iter_mut().for_each(|marks| marks.owes_sweep = true);
                 self.unsaved.insert(Item::Table(topic.clone(), label.clone()));
             }
+        }
+    }
+
+    fn set_load(&mut self, table: &Table, load: Option<&Load>) {
+        if self.checkpoint.table(table).and_then(|state| state.load.as_ref()) != load {
+            self.checkpoint.table_mut(table).load = load.cloned();
+            self.unsaved.insert(Item::of(table));
         }
     }
 
@@ -67,6 +96,7 @@ impl Leader {
     pub(super) fn record_lags(&mut self, plan: &Plan, cycle: &CycleRead) -> bool {
         let mut lagging = plan.lagging.clone();
         lagging.extend(partly_waiting(plan, cycle));
+        lagging.extend(cycle.unfinished.clone());
         let earlier = &self.checkpoint.lagging;
         let mut changed: BTreeSet<_> = earlier.keys().filter(|label| !lagging.contains_key(*label)).cloned().collect();
         changed.iter().for_each(|label| tracing::info!("{label} no longer lags"));
@@ -77,8 +107,10 @@ impl Leader {
             if is_news {
                 changed.insert(label.clone());
             }
-            if is_news || !self.has_logged_lags {
-                tracing::warn!("{lag}");
+            match is_news || !self.has_logged_lags {
+                true if cycle.unfinished.contains_key(label) => tracing::info!("{lag}"),
+                true => tracing::warn!("{lag}"),
+                false => {}
             }
         }
         self.has_logged_lags = true;
@@ -89,14 +121,24 @@ impl Leader {
     }
 
     /// A request makes its table due, so this cycle has met all but those about tables that lag.
-    pub(super) fn close_requests(&mut self, plan: &Plan) {
-        self.checkpoint.head.resyncs += u64::from(!self.cleaned_topics(plan).is_empty());
+    pub(super) fn close_requests(&mut self, plan: &Plan, cycle: &CycleRead) {
+        let repeats = |load: &Option<Load>| load.as_ref().is_some_and(|load| load.repeats);
+        let has_resynced =
+            !self.cleaned_topics(plan).is_empty() || cycle.loads.values().any(|step| repeats(&step.during));
+        self.checkpoint.head.resyncs +=
+            u64::from(has_resynced && !cycle.loads.values().any(|step| repeats(&step.after)));
         let lagging = &self.checkpoint.lagging;
+        let is_loaded_in_part = |table: usize| {
+            cycle.leaves_unfinished(&plan.tables[table])
+                || cycle.loads.get(&table).is_some_and(|step| step.during.is_some())
+        };
         let stays = |request: &Request| {
             let label = request.table().to_string();
             match request {
                 Request::Pause(_) => true,
                 Request::AllowDeletes(_) => lagging.contains_key(&label),
+                // A load in slices remembers a resync by itself, but repeats no single rows.
+                Request::Repeat { table, .. } if plan.position(table).is_some_and(is_loaded_in_part) => true,
                 _ => plan.lagging.contains_key(&label),
             }
         };
@@ -114,7 +156,9 @@ impl Leader {
 }
 
 fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
-    let details: BTreeSet<_> = plan.guards.iter().map(|guard| guard.detail.as_str()).collect();
+    let details = plan.references.iter().map(|reference| &plan.tables[reference.detail.table]);
+    let loading = details.filter(|detail| cycle.leaves_unfinished(detail)).map(|detail| detail.label.as_str());
+    let details: BTreeSet<_> = plan.guards.iter().map(|guard| guard.detail.as_str()).chain(loading).collect();
     let cause = format!(
         "the changes that could break a reference from {} wait, and its others go on",
         Vec::from_iter(details).join(", ")

@@ -13,7 +13,6 @@ use super::read::CycleRead;
 use super::recover::Leader;
 use super::transaction::Published;
 use crate::capture;
-use crate::delta::Delta;
 use crate::delta::diff::Published as _;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::{Error, Kind, Result};
@@ -42,12 +41,12 @@ impl<'scope> Promotion<'scope> {
         scope: &'scope Scope<'scope, '_>,
         leader: &Leader,
         plan: &'scope Plan,
-        delta: &'scope Delta,
+        cycle: &'scope CycleRead,
     ) -> Self {
         let cleaned = leader.cleaned_topics(plan);
         // A table by its index and schema, or `None` for a topic's strays.
         let mut prefixes: BTreeMap<_, _> = cleaned.iter().map(|topic| (RowPrefix::of(topic, STRAYS), None)).collect();
-        for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| delta.counts(*index).total() > 0) {
+        for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.counts(*index).total() > 0) {
             let state = leader.checkpoint.table(table).expect("the table is bound");
             prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
         }
@@ -57,15 +56,16 @@ impl<'scope> Promotion<'scope> {
         let still_wanted = Arc::downgrade(&wanted);
         let abandoned = || Error::storage("the cycle was not published");
         let writer = scope.spawn(move || {
-            mirror.write(delta.bytes(), |write| {
+            mirror.write(cycle.delta.bytes() + cycle.ahead.bytes(), |write| {
                 for (prefix, table) in prefixes {
                     let mut put = |key: &[u8], entry: Option<Entry>| match still_wanted.strong_count() {
                         0 => Err(abandoned()),
                         _ => write.put(prefix, key, entry),
                     };
                     match table {
-                        Some((index, schema)) => delta
-                            .each(index, |change| put(change.key, change.after.map(|image| Entry { schema, image })))?,
+                        Some((index, schema)) => cycle
+                            .delta_of(index)
+                            .each_by_key(index, |key, image| put(key, image.map(|image| Entry { schema, image })))?,
                         None => {
                             mirror.rows(prefix, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
                         }

@@ -14,6 +14,7 @@ use super::transaction::{Published, Transaction};
 use crate::capture;
 use crate::checkpoint::Item;
 use crate::config::Config;
+use crate::delta::Step;
 use crate::delta::order::Ordered;
 use crate::error::Result;
 use crate::event::fixed;
@@ -24,14 +25,15 @@ use crate::plan::{Plan, Table};
 
 /// Gives each table that is about to be published the ids of its schemas.
 pub(super) fn bind(context: &mut Context, leader: &mut Leader, plan: &Plan, cycle: &CycleRead) -> Result<()> {
-    let changes: u64 = (0..plan.tables.len()).map(|table| cycle.delta.counts(table).total()).sum();
+    let changes: u64 = (0..plan.tables.len()).map(|table| cycle.counts(table).total()).sum();
+    let sent_ahead =
+        leader.checkpoint.head.open.iter().filter(|_| !cycle.is_continued).flat_map(|open| open.counts.values());
+    let changes = changes - sent_ahead.sum::<i64>() as u64;
     let messages: usize = cycle.outboxes.iter().map(|read| read.ids.len()).sum();
     context.observer.enter(Phase::Publish, None, Some(changes + messages as u64));
     leader.is_unsettled = true;
-    if leader.checkpoint.head.open.is_some() {
-        leader.distrust_marks_of_lagging(plan);
-    }
     leader.bind(context, &tables_to_bind(leader, plan, cycle))?;
+    leader.allow_for_interruption(plan, cycle);
     // With the first transaction, since its events take the evidence out of the mirror.
     for (table, read) in plan.tables.iter().zip(&cycle.tables) {
         if let Some(read) = read.as_ref().filter(|read| !read.stale_columns.is_empty()) {
@@ -59,10 +61,16 @@ pub(super) fn publish(
         })
         .collect::<Result<Vec<_>>>()?;
 
+    if cycle.unsent > 0 {
+        // The transaction has been open since the read.
+        transaction.context.log.room()?;
+    }
     for topic in transaction.leader.cleaned_topics(plan) {
         transaction.remove_strays(&topic)?;
     }
     let mut events = Events::new(&transaction, plan, &cycle.snapshot);
+    let mut unsent = cycle.unsent;
+    cycle.ahead.offer_from(&mut unsent, |change| events.send(&mut transaction, Step::Single(change)).map(|()| true))?;
     ordered.each(|step| events.send(&mut transaction, step))?;
     events.save(&mut transaction);
     for ((outbox, read), outlets) in outboxes().zip(&outlets) {
@@ -76,7 +84,7 @@ pub(super) fn publish(
     leader.record_fates(plan, cycle);
     leader.advance_marks(plan, cycle);
     let has_other_lags = leader.record_lags(plan, cycle);
-    leader.close_requests(plan);
+    leader.close_requests(plan, cycle);
     leader.show_life(transaction.context);
     let audit = Audit {
         tables: audit.tables,
@@ -106,7 +114,7 @@ pub(super) fn publish(
 fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, cycle: &CycleRead) -> Vec<&'a Table> {
     let mut chosen = BTreeSet::new();
     for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.tables[*index].is_some()) {
-        if cycle.delta.counts(index).total() > 0
+        if cycle.counts(index).total() > 0
             || leader.checkpoint.table(table).is_none_or(|state| state.value.hash != table.output.value.hash)
         {
             chosen.insert(index);
@@ -165,7 +173,7 @@ fn audit(config: &Config, plan: &Plan, cycle: &CycleRead) -> Audit {
     };
     let tables = plan.tables.iter().zip(&cycle.tables).enumerate().map(|(index, (table, read))| {
         let Some(read) = read else { return blank(table) };
-        let counts = cycle.delta.counts(index);
+        let counts = cycle.counts(index);
         TableAudit {
             rows_read: read.rows_read,
             creates: counts.creates + counts.resent,

@@ -1,33 +1,31 @@
 //! Steps 1 and 2: read each table's candidates in one snapshot, and diff them against the mirror.
 //!
-//! Invariant: nothing here changes the checkpoint, the mirror or Kafka. A read that fails leaves no trace.
+//! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that fails leaves nothing
+//! that a consumer can see.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::bad_rows::{BadRows, DeadLetter};
+use super::ahead::Ahead;
+use super::load::LoadStep;
 use super::outbox::OutboxRead;
-use crate::capture::sweep::{self, Comparison};
-use crate::capture::{self, Nomination, open_transactions};
-use crate::checkpoint::{Checkpoint, Marks, ServerState, Timing};
+use super::task::{TableRead, Task};
+use super::turns::Turns;
+use crate::capture::{self, open_transactions};
+use crate::checkpoint::{Checkpoint, ServerState};
 use crate::config::{Config, MaxDeletes};
-use crate::delta::Delta;
-use crate::delta::diff::Published;
 use crate::delta::matching::{Inexact, Matching};
 use crate::delta::reference::Equality;
 use crate::delta::spool::Spool;
+use crate::delta::{Counts, Delta};
 use crate::error::{Kind, Result};
+use crate::failpoint;
 use crate::mirror::Mirror;
 use crate::observe::Observer;
-use crate::plan::catalog::RelationId;
+use crate::observe::lag::Lags;
 use crate::plan::{Plan, Table};
-use crate::source::{ColumnOf, Continuity, Count, Rows, Snapshot, SnapshotInfo};
-
-/// The mirror has no index on values, so finding who holds one takes a scan. For a value that nothing refers to, we
-/// pay that only in a table of at most this many rows.
-const MAX_SEARCHED_ROWS: u64 = 250_000;
+use crate::source::{ColumnOf, Continuity, Snapshot, SnapshotInfo};
 
 pub(crate) struct Reading<'a> {
     pub(crate) config: &'a Config,
@@ -41,75 +39,75 @@ pub(crate) struct Reading<'a> {
     pub(crate) observer: &'a Observer,
     /// No statement is about several tables, so that any error names the one at fault.
     pub(crate) one_by_one: bool,
+    /// How long loads may hold the snapshot. Without it they are read whole.
+    pub(crate) slice: Option<Duration>,
 }
 
-/// All that a cycle has read. Only a validated snapshot gives one, and nothing is published without it.
+/// All that a cycle has read. Only a validated snapshot gives one, and nothing is committed without it.
 pub(crate) struct CycleRead {
     pub(crate) snapshot: SnapshotInfo,
     /// How long the snapshot was held.
     pub(super) took: Duration,
+    /// It continues an interrupted cycle.
+    pub(super) is_continued: bool,
     pub(crate) delta: Delta,
+    /// The first loads that go [`Ahead`] of those changes.
+    pub(super) ahead: Delta,
+    /// The place among those of the first that has not been sent.
+    pub(super) unsent: u64,
     pub(crate) matching: Matching,
-    /// In the plan's order; `None` for a table that `every` has put off.
+    /// In the plan's order; `None` for a table that `every` has put off, or that waits for a load.
     pub(crate) tables: Vec<Option<TableRead>>,
+    /// By position in the plan, for the tables whose load was due.
+    pub(super) loads: BTreeMap<usize, LoadStep>,
+    /// The tables that are still loading, and those that wait for them.
+    pub(super) unfinished: Lags,
     pub(crate) outboxes: Vec<OutboxRead>,
     /// Receipts, and the outboxes' rows.
     pub(super) spool: Spool,
     pub(super) server: ServerState,
 }
 
-#[derive(Default)]
-pub(crate) struct TableRead {
-    pub(crate) rows_read: u64,
-    pub(super) took: Duration,
-    /// How every row was compared, if it was.
-    pub(super) sweep: Option<Comparison>,
-    pub(super) marks: Marks,
-    pub(crate) dead: BTreeMap<u64, u64>,
-    pub(super) dead_letters: Vec<DeadLetter>,
-    pub(super) stale_columns: BTreeSet<String>,
-    pub(super) receipts: Range<u64>,
-    /// Its changes that were left out, because they must wait for a table that lags.
-    pub(super) waiting: u64,
+/// Where a read puts what it finds.
+pub(super) struct Findings<'r, 'c> {
+    pub(super) delta: Delta,
+    pub(super) ahead_delta: Delta,
+    pub(super) ahead: Option<&'r mut Ahead<'c>>,
 }
 
-/// One table's part in the cycle.
-pub(super) struct Task<'a> {
-    pub(super) index: usize,
-    pub(super) table: &'a Table,
-    /// The last marks, if they still hold.
-    pub(super) marks: Option<&'a Marks>,
-    /// The partitions that it has gained since then, whose rows may be of any age.
-    pub(super) added: Vec<RelationId>,
-    /// The hashes of the keys that are to be published again.
-    pub(super) repeated: HashSet<u64>,
-    pub(super) nomination: Nomination,
-    /// The counts of the method's rows and of the sweep's, where they were asked for.
-    pub(super) own_count: Option<Count>,
-    pub(super) sweep_count: Option<Count>,
-    pub(super) bad_rows: BadRows<'a>,
-    pub(super) read: TableRead,
-}
+impl Reading<'_> {
+    pub(crate) fn run(self) -> Result<CycleRead> {
+        self.run_with(None)
+    }
 
-impl<'a> Reading<'a> {
-    pub(crate) fn run(mut self) -> Result<CycleRead> {
+    pub(super) fn run_with(mut self, ahead: Option<&mut Ahead>) -> Result<CycleRead> {
         let started = Instant::now();
         self.check_server()?;
         let mut tasks = self.nominate();
+        self.divide(&mut tasks)?;
+        let mut turns = Turns::new(self.plan, &tasks, started, self.slice);
         if !self.one_by_one {
             self.count(&mut tasks)?;
+            self.announce(&tasks, &turns)?;
         }
-        let mut delta = Delta::new(self.spill, self.plan.tables.len());
+        let new_delta = || Delta::new(self.spill, self.plan.tables.len());
+        let mut found = Findings { delta: new_delta(), ahead_delta: new_delta(), ahead };
         let mut spool = Spool::new(self.spill);
-        for task in tasks.iter_mut().flatten() {
-            self.read_table(task, &mut delta)?;
-            self.read_receipts(task, &mut spool)?;
+        while let Some(group) = turns.next_group(&mut tasks) {
+            for index in group {
+                let Some(task) = &mut tasks[index] else { continue };
+                self.read_table(task, &mut turns, &mut found)?;
+                self.read_receipts(task, &mut spool)?;
+                failpoint::pass("after-table");
+            }
         }
-        while let Some(late) = self.late_table(&tasks, &delta)?.and_then(|index| tasks[index].as_mut()) {
-            late.nomination.sweep = Some(sweep::compare(late.table, late.marks, self.snapshot.info()));
-            self.read_table(late, &mut delta)?;
+        while let Some(late) = self.late_table(&tasks, &found.delta)?.and_then(|index| tasks[index].as_mut()) {
+            late.sweep_now(self.snapshot.info());
+            self.read_table(late, &mut turns, &mut found)?;
         }
-        self.withhold(&mut tasks, &mut delta)?;
+        let Findings { mut delta, ahead_delta, .. } = found;
+        let unfinished = turns.unfinished(&tasks, self.snapshot.info());
+        self.withhold(&mut tasks, &unfinished, &mut delta)?;
         let matching =
             Matching::new(&delta, self.plan.constraints(), &mut |field, values| self.classify(field, values))?;
         let outboxes = self
@@ -120,9 +118,24 @@ impl<'a> Reading<'a> {
         let outboxes = outboxes.collect::<Result<_>>()?;
         let snapshot = self.snapshot.info().clone();
         let server = open_transactions::server_state(&self.checkpoint.head.server, &snapshot);
+        let loads = turns.load_steps(&tasks, &server, &snapshot);
         let tables = tasks.into_iter().map(|task| task.map(|task| task.finish(&server, &snapshot))).collect();
         self.snapshot.validate()?;
-        Ok(CycleRead { snapshot, took: started.elapsed(), delta, matching, tables, outboxes, spool, server })
+        Ok(CycleRead {
+            snapshot,
+            took: started.elapsed(),
+            is_continued: self.checkpoint.head.open.is_some(),
+            delta,
+            ahead: ahead_delta,
+            unsent: 0,
+            matching,
+            tables,
+            loads,
+            unfinished,
+            outboxes,
+            spool,
+            server,
+        })
     }
 
     /// Reading a standby that is behind what we have published would undo it.
@@ -145,73 +158,11 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn nominate(&self) -> Vec<Option<Task<'a>>> {
-        let Self { checkpoint, plan, .. } = *self;
-        let snapshot = self.snapshot.info();
-        // The mirror of an interrupted cycle is ahead of the marks, and in between two snapshots.
-        let interrupted = checkpoint.head.open.is_some();
-        let marks = |table: &Table| {
-            let marks = checkpoint.table(table)?.marks.as_ref();
-            let is_repeated = checkpoint.wants_resync(table) || checkpoint.rows_to_repeat(table).next().is_some();
-            marks.filter(|marks| !interrupted && !is_repeated && capture::added_since(marks, table, snapshot).is_some())
-        };
-        let is_due = |table: &&Table| {
-            let waited = |(every, marks): (_, &Marks)| {
-                capture::has_passed(marks.read_at, capture::micros(every), snapshot.clock)
-            };
-            checkpoint.allows_deletes(table) || table.related.every.zip(marks(table)).is_none_or(waited)
-        };
-        let due: BTreeSet<_> = plan.tables.iter().filter(is_due).map(|table| table.related.family).collect();
-        let tasks = plan.tables.iter().enumerate().map(|(index, table)| {
-            due.contains(&table.related.family).then(|| Task {
-                index,
-                table,
-                marks: marks(table),
-                added: marks(table).and_then(|marks| capture::added_since(marks, table, snapshot)).unwrap_or_default(),
-                repeated: checkpoint.rows_to_repeat(table).collect(),
-                nomination: capture::nominate(table, marks(table), snapshot),
-                own_count: None,
-                sweep_count: None,
-                bad_rows: BadRows::new(self.config, table, checkpoint.table(table)),
-                read: TableRead::default(),
-            })
-        });
-        tasks.collect()
-    }
-
-    /// Asks about all plain tables at once, so that those with nothing to read cost no statement of their own.
-    fn count(&mut self, tasks: &mut [Option<Task>]) -> Result<()> {
-        let mut questions = Vec::new();
-        let mut answers = Vec::new();
-        for task in tasks.iter_mut().flatten().filter(|task| task.table.source.plain && task.added.is_empty()) {
-            let is_wanted =
-                |rows: &&Rows| task.nomination.sweep.is_none() || !matches!(rows, Rows::StampedSince { .. });
-            if let Some(rows) = task.nomination.rows.as_ref().filter(is_wanted) {
-                questions.push((task.table, rows.clone()));
-                answers.push(&mut task.own_count);
-            }
-            if let Some(Comparison::Shortcut(swept)) = &task.nomination.sweep {
-                questions.push((task.table, Rows::UnseenAt(swept.clone())));
-                answers.push(&mut task.sweep_count);
-            }
-        }
-        let started = Instant::now();
-        let counts = self.snapshot.count(&questions.iter().map(|(table, rows)| (*table, rows)).collect::<Vec<_>>())?;
-        let took = started.elapsed();
-        let rows: u64 = counts.iter().map(|count| count.total + 1).sum();
-        answers.into_iter().zip(counts).for_each(|(answer, count)| *answer = Some(count));
-        // A sweep's cost decides when the next is due, and the count is most of it.
-        for task in tasks.iter_mut().flatten() {
-            task.read.took =
-                task.sweep_count.map_or(Duration::ZERO, |count| took.mul_f64((count.total + 1) as f64 / rows as f64));
-        }
-        Ok(())
-    }
-
     fn read_receipts(&mut self, task: &mut Task, spool: &mut Spool) -> Result<()> {
         let start = spool.end();
         if let Some(rows) = &task.nomination.rows
             && capture::method(task.table.settings()).acknowledgement().is_some()
+            && !task.is_sliced()
             && task.own_count.is_none_or(|count| count.nominated > 0)
         {
             let read = self.snapshot.receipts(task.table, rows, &mut |receipt| spool.push(&[receipt]));
@@ -221,22 +172,11 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    /// A lagging table that has published no row needs nothing of its headers.
-    fn withhold(&mut self, tasks: &mut [Option<Task>], delta: &mut Delta) -> Result<()> {
-        let Self { plan, checkpoint, .. } = *self;
-        let guards = plan.guards.iter().filter(|guard| checkpoint.has_rows_of(&guard.detail));
-        let guarded: Vec<_> = guards.map(|guard| &guard.header).collect();
-        let waiting =
-            delta.withhold(&guarded, plan.constraints(), &mut |field, values| self.classify(field, values))?;
-        for task in tasks.iter_mut().flatten().filter(|task| waiting[task.index] > 0) {
-            task.read.waiting = waiting[task.index];
-            // Unacknowledged, they are nominated again.
-            task.read.receipts = 0..0;
-        }
-        Ok(())
-    }
-
-    fn classify(&mut self, Inexact { table, field, equality }: Inexact, values: &[Vec<u8>]) -> Result<Vec<u64>> {
+    pub(super) fn classify(
+        &mut self,
+        Inexact { table, field, equality }: Inexact,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<u64>> {
         let column_of = |table: usize, field| ColumnOf { table: &self.plan.tables[table], field };
         let compared_with = match equality {
             Equality::Like { table, field } => Some(column_of(table, field)),
@@ -245,72 +185,23 @@ impl<'a> Reading<'a> {
         let column = column_of(table, field);
         self.snapshot.equality_classes(column, compared_with, values).map_err(|error| column.table.at_fault(error))
     }
-
-    /// A table whose method may have missed a change that the order of this cycle's events depends on.
-    fn late_table(&self, tasks: &[Option<Task>], delta: &Delta) -> Result<Option<usize>> {
-        let is_late = |index: usize| {
-            let sees_everything = |table: &Table| capture::method(table.settings()).sees_everything(table);
-            tasks[index].as_ref().is_some_and(|task| task.read.sweep.is_none() && !sees_everything(task.table))
-        };
-        // A row that has moved to another header must be deleted under its old key before it is created under the new.
-        let moved = (0..tasks.len())
-            .find(|&index| self.plan.tables[index].output.movable && is_late(index) && delta.counts(index).creates > 0);
-        if moved.is_some() {
-            return Ok(moved);
-        }
-        for reference in self.plan.references.iter().filter(|reference| reference.uncovered.is_none()) {
-            let detail = reference.detail.table;
-            let header = reference.header.table;
-            if is_late(header) && delta.lacks_header(reference, &self.published(&self.plan.tables[header]))? {
-                return Ok(Some(header));
-            }
-            if is_late(detail) && delta.loses_header(reference)? {
-                return Ok(Some(detail));
-            }
-        }
-        for unique in self.plan.unique.iter().filter(|unique| is_late(unique.fields.table)) {
-            let rows = self.published(&self.plan.tables[unique.fields.table]);
-            if (unique.is_referenced || rows.digest().rows <= MAX_SEARCHED_ROWS)
-                && delta.takes_held_value(unique, &rows)?
-            {
-                return Ok(Some(unique.fields.table));
-            }
-        }
-        Ok(None)
-    }
-}
-
-impl Task<'_> {
-    pub(super) fn with_added(&self, rows: Rows) -> Rows {
-        if self.added.is_empty() { rows } else { Rows::AlsoIn { rows: Box::new(rows), partitions: self.added.clone() } }
-    }
-
-    fn finish(self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
-        let timing = Timing { at: snapshot.clock, micros: capture::micros(self.read.took) };
-        let mut marks = Marks {
-            fingerprint: capture::fingerprint(self.table, snapshot),
-            read_at: snapshot.clock,
-            seen: snapshot.timeline.position(),
-            high_water: open_transactions::high_water(server, snapshot),
-            ..self.marks.cloned().unwrap_or_default()
-        };
-        if let Some(Comparison::Full | Comparison::Shortcut(_)) = self.read.sweep {
-            marks.swept = marks.seen.clone();
-            marks.sweep = timing;
-        }
-        if self.read.sweep == Some(Comparison::Full) {
-            marks.full_read = timing;
-        }
-        if self.read.waiting > 0 {
-            // The same rows are nominated again. Marks without a fingerprint stand for a full read.
-            marks = self.marks.cloned().unwrap_or(Marks { read_at: snapshot.clock, ..Marks::default() });
-        }
-        let (dead, dead_letters) = self.bad_rows.finish();
-        TableRead { marks, dead, dead_letters, ..self.read }
-    }
 }
 
 impl CycleRead {
+    /// The one that has the table's changes.
+    pub(super) fn delta_of(&self, table: usize) -> &Delta {
+        if self.ahead.counts(table).total() > 0 { &self.ahead } else { &self.delta }
+    }
+
+    pub(super) fn counts(&self, table: usize) -> Counts {
+        self.delta_of(table).counts(table)
+    }
+
+    /// Whether the table is still loading after this cycle, or waits for one that is.
+    pub(super) fn leaves_unfinished(&self, table: &Table) -> bool {
+        self.unfinished.contains_key(&table.label)
+    }
+
     /// The `max_deletes` guard.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {

@@ -32,6 +32,8 @@ pub(super) struct Leader {
     pub(super) bindings: Bindings,
     /// The topics that are ready to be written, with the largest record that each takes.
     pub(super) limits: BTreeMap<String, usize>,
+    /// Those that held no record at all when they were recovered, until a load has had its chance to go ahead.
+    pub(super) empty_topics: BTreeSet<String>,
     /// Of the plan that was last recovered.
     placements: Vec<Placement>,
     /// Our memory is ahead of Kafka or of the mirror, so after an error it must be forgotten.
@@ -82,6 +84,7 @@ impl Leader {
             placements: Vec::new(),
             bindings: Bindings::new(context)?,
             limits: BTreeMap::new(),
+            empty_topics: BTreeSet::new(),
             is_unsettled: false,
             has_logged_lags: false,
             state_topic: StateTopic { id, read_to: ends[0], expected_end: ends[0] },
@@ -151,6 +154,7 @@ impl Leader {
             let info = described
                 .get(*topic)
                 .ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it")))?;
+            self.empty_topics.extend(info.ends.iter().all(|end| *end == 0).then(|| (*topic).to_owned()));
             self.reload_retired(tables);
             self.register_topic(context, plan, tables, info)?;
         }

@@ -1,47 +1,57 @@
-//! Reads one table: its method's rows, or a comparison of all, from the cheapest way to the surest.
+//! Reads one table: its method's rows, a slice of its load, or a comparison of all, from the cheapest way to the surest.
 
 use std::time::Instant;
 
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::read::{Reading, Task};
+use super::read::{Findings, Reading};
+use super::task::Task;
+use super::turns::Turns;
+use crate::capture::quiet::{self, Written};
 use crate::capture::sweep::{Comparison, count_rules_out_deletes};
 use crate::checkpoint::Position;
 use crate::delta::Delta;
-use crate::delta::diff::{Finding, Mode, Published, Rules, candidate};
+use crate::delta::diff::{Published, candidate};
+use crate::delta::sieve::Sieve;
 use crate::delta::sort::Sorter;
-use crate::error::{Kind, Result};
-use crate::event::envelope;
-use crate::event::row::Identity;
-use crate::failpoint;
-use crate::mirror::{self, RowPrefix};
-use crate::observe::Phase;
-use crate::plan::Table;
-use crate::source::{Read, Row, Rows};
+use crate::error::Result;
+use crate::source::{Count, Question, Read, Rows, SnapshotInfo};
 
-impl<'a> Reading<'a> {
-    pub(super) fn published(&self, table: &Table) -> mirror::Rows<'a> {
-        self.mirror.rows(
-            RowPrefix::of(&table.output.topic, &table.label),
-            self.checkpoint.table(table).map(|state| state.digest).unwrap_or_default(),
-        )
-    }
+/// Before a read of more than this, the locks on the tables that were read so far are given up.
+const LONG_READ_ROWS: u64 = 100_000;
+const LONG_READ_BYTES: u64 = 1 << 20;
 
-    fn limit(&self, table: &Table) -> usize {
-        self.limits.get(&table.output.topic).copied().unwrap_or(usize::MAX)
-    }
-
-    pub(super) fn read_table(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
+impl Reading<'_> {
+    pub(super) fn read_table(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<()> {
+        if self.may_take_long(task) {
+            self.snapshot.unlock()?;
+        }
         let started = Instant::now();
-        let read = match task.nomination.sweep.clone() {
-            None => self.by_method(task, delta).map(|()| None),
-            Some(Comparison::Needless) => Ok(Some(Comparison::Needless)),
-            Some(Comparison::Shortcut(swept)) => self.by_shortcut(task, delta, swept).map(Some),
-            Some(Comparison::Full) => self.in_full(task, delta).map(Some),
-        };
-        task.read.sweep = read.map_err(|error| task.table.at_fault(error))?;
+        task.read.sweep = self.compare(task, turns, found).map_err(|error| task.table.at_fault(error))?;
         task.read.took += started.elapsed();
         Ok(())
+    }
+
+    fn may_take_long(&self, task: &Task) -> bool {
+        let is_stored = task.table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
+        let is_large = task.extent.bytes > LONG_READ_BYTES || self.published(task.table).digest().rows > LONG_READ_ROWS;
+        (task.loading.is_some() || task.nomination.sweep == Some(Comparison::Full)) && (is_large || !is_stored)
+    }
+
+    /// Returns how every row was compared, if it was.
+    fn compare(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<Option<Comparison>> {
+        let is_loaded = task.loading.as_ref().is_some_and(|loading| !loading.is_closing());
+        let delta = &mut found.delta;
+        let comparison = match task.nomination.sweep.clone() {
+            _ if is_loaded => self.load(task, turns, found)?.then_some(Comparison::Full),
+            None if !task.nomination.written.is_empty() => self.by_partitions(task, delta)?,
+            None => self.by_method(task, delta).map(|()| None)?,
+            Some(Comparison::Needless) => Some(Comparison::Needless),
+            Some(Comparison::Shortcut(swept)) => Some(self.by_shortcut(task, delta, swept)?),
+            Some(Comparison::Full) => Some(self.in_full(task, delta)?),
+        };
+        if comparison == Some(Comparison::Full) && quiet::counts_partitions(task.table) {
+            self.count_rows(task, Rows::All, Rows::All)?;
+        }
+        Ok(comparison)
     }
 
     fn by_method(&mut self, task: &mut Task, delta: &mut Delta) -> Result<()> {
@@ -51,39 +61,56 @@ impl<'a> Reading<'a> {
             return Ok(());
         };
         let mut candidates = Sorter::new(self.spill);
-        self.read_images(
-            task,
-            &task.with_added(rows.clone()),
-            task.own_count.map(|count| count.nominated),
-            &mut candidates,
-        )?;
+        let expected_rows = task.own_count.map(|count| count.nominated);
+        self.read_candidates(task, &[task.with_added(rows.clone())], expected_rows, &mut candidates, None)?;
         if rows == Rows::Tracked || task.table.settings().filter.is_some() {
-            self.read_keys(task.table, Read::KeysAtRisk(&rows), candidate::GONE, &mut candidates)?;
+            self.read_keys(task.table, &[Read::KeysAtRisk(&rows)], candidate::GONE, &mut candidates)?;
         }
-        self.diff(task, &mut candidates, false, delta).map(drop)
+        self.diff(task, &mut candidates, None, delta).map(drop)
+    }
+
+    /// The mirror does not know a row's partition, so where one may have been deleted, the whole table is swept.
+    fn by_partitions(&mut self, task: &mut Task, delta: &mut Delta) -> Result<Option<Comparison>> {
+        let Some(marks) = task.marks else { return Ok(None) };
+        let mut candidates = Sorter::new(self.spill);
+        for Written { partitions, seen } in task.nomination.written.clone() {
+            task.partition_counts.extend(partitions.iter().map(|&id| (id, Count::default())));
+            let among = self.snapshot.rows_of(&partitions)?;
+            let count = self.count_rows(task, Rows::UnseenAt(seen.clone()), among.clone())?;
+            if count.nominated > 0 {
+                let rows = among.and(Rows::UnseenAt(seen));
+                self.read_candidates(task, &[rows], Some(count.nominated), &mut candidates, None)?;
+            }
+        }
+        self.diff(task, &mut candidates, None, delta)?;
+        let rows = marks.scans.iter().map(|(id, scan)| task.partition_counts.get(id).map_or(scan.rows, |it| it.total));
+        if self.has_no_deletes(task, delta, rows.sum()) {
+            return Ok(None);
+        }
+        self.by_shortcut(task, delta, marks.swept.clone()).map(Some)
     }
 
     fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, swept: Position) -> Result<Comparison> {
         let table = task.table;
         let rows = task.with_added(Rows::UnseenAt(swept.clone()));
-        let count =
-            task.sweep_count.map_or_else(|| self.snapshot.count(&[(table, &rows)]).map(|counts| counts[0]), Ok)?;
-        // With most rows written, the rest cost less than a second pass for the keys would.
-        if count.nominated > count.total / 2 && task.added.is_empty() {
+        let count = task.sweep_count.map_or_else(|| self.count_rows(task, rows.clone(), Rows::All), Ok)?;
+        if task.is_mostly_written(count) {
             return self.in_full(task, delta);
         }
         let mut candidates = Sorter::new(self.spill);
         if count.nominated > 0 {
-            self.read_images(task, &rows, Some(count.nominated), &mut candidates)?;
+            self.read_candidates(task, &task.in_ranges(&rows), Some(count.nominated), &mut candidates, None)?;
         }
-        self.diff(task, &mut candidates, false, delta)?;
-        let published = self.published(table).digest().rows;
-        let changes = delta.counts(task.index);
-        if !table.skips_deletes()
-            && !count_rules_out_deletes(table, task.bad_rows.any(), published, changes, count.total)
-        {
-            self.read_keys(table, Read::KeysOutside(&rows), candidate::UNCHANGED, &mut candidates)?;
-            if !self.diff(task, &mut candidates, true, delta)? {
+        self.diff(task, &mut candidates, None, delta)?;
+        if !self.has_no_deletes(task, delta, count.total) {
+            let others = task.in_ranges(&rows.others());
+            self.read_keys(
+                table,
+                &Vec::from_iter(others.iter().map(Read::Keys)),
+                candidate::UNCHANGED,
+                &mut candidates,
+            )?;
+            if !self.diff_all(task, &mut candidates, delta)? {
                 tracing::warn!("{} has an old row that was never published; reading it in full", table.name);
                 return self.in_full(task, delta);
             }
@@ -94,114 +121,52 @@ impl<'a> Reading<'a> {
     fn in_full(&mut self, task: &mut Task, delta: &mut Delta) -> Result<Comparison> {
         let mut candidates = Sorter::new(self.spill);
         task.bad_rows.start_afresh();
-        let expected = Some(self.published(task.table).digest().rows).filter(|rows| *rows > 0);
-        self.read_images(task, &Rows::All, expected, &mut candidates)?;
-        self.diff(task, &mut candidates, true, delta).map(|_| Comparison::Full)
+        let published = self.published(task.table);
+        let rules = self.rules(task);
+        let mut sieve = Sieve::new(&published, &rules)?;
+        let expected_rows = Some(published.digest().rows).filter(|rows| *rows > 0);
+        self.read_candidates(task, &task.in_ranges(&Rows::All), expected_rows, &mut candidates, Some(&mut sieve))?;
+        self.diff(task, &mut candidates, Some(sieve), delta).map(|_| Comparison::Full)
     }
 
-    fn read_images(
-        &mut self,
-        task: &mut Task,
-        rows: &Rows,
-        expected_rows: Option<u64>,
-        candidates: &mut Sorter,
-    ) -> Result<()> {
-        let table = task.table;
-        let observer = self.observer;
-        observer.enter(Phase::Read, Some(&table.label), expected_rows);
-        // In a sweep, the server also says which rows the method would have found.
-        let is_sweep = task.nomination.sweep.is_some() && task.marks.is_some();
-        let expected = task.nomination.rows.clone().filter(|own| is_sweep && *own != Rows::Tracked);
-        let expected = expected.map(|own| task.with_added(own));
-        let limit = self.limit(table);
-        let published = self.published(table);
-        // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
-        let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
-            let is_too_large = image.len() > limit && table.row.identity != Identity::WholeRow;
-            // A row that was published may prove to need no event.
-            Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
-        };
-        self.snapshot.read(
-            table,
-            Read::Images { rows, expected: expected.as_ref() },
-            &mut |Row { key, image, is_expected, .. }| {
-                observer.count_row();
-                if observer.rows() == 1 {
-                    failpoint::pass("mid-read");
-                }
-                match image {
-                    Ok(image) if is_hopeless(key, image)? => {
-                        task.bad_rows.oversized(key, image, key.len() + image.len() + envelope::OVERHEAD, limit)?;
-                        candidates.push(key, [&[candidate::BAD], &[]])
-                    }
-                    Ok(image) => {
-                        task.bad_rows.clear(key);
-                        let is_repeated = !task.repeated.is_empty() && task.repeated.contains(&xxh3_64(key));
-                        let kind = match (is_repeated, is_expected) {
-                            (true, _) => candidate::REPEATED_ROW,
-                            (false, true) => candidate::ROW,
-                            (false, false) => candidate::SWEPT_ROW,
-                        };
-                        candidates.push(key, [&[kind], image])
-                    }
-                    Err(bad_row) => match task.bad_rows.unfit(bad_row, key)? {
-                        Some(key) => candidates.push(key, [&[candidate::BAD], &[]]),
-                        None => Ok(()),
-                    },
-                }
-            },
-        )?;
-        task.read.rows_read += observer.rows();
-        Ok(())
+    fn count_rows(&mut self, task: &mut Task, rows: Rows, among: Rows) -> Result<Count> {
+        let question = Question { table: task.table, rows, among };
+        if !quiet::counts_partitions(task.table) {
+            return self.snapshot.count(&[question]).map(|counts| counts[0]);
+        }
+        let counts = self.snapshot.count_by_partition(&question)?;
+        let sum = counts.values().copied().sum();
+        task.partition_counts.extend(counts);
+        Ok(sum)
     }
 
-    fn read_keys(&mut self, table: &Table, read: Read, kind: u8, candidates: &mut Sorter) -> Result<()> {
-        self.snapshot.read(table, read, &mut |row| match row.image {
-            Ok(_) => candidates.push(row.key, [&[kind], &[]]),
-            // A key that cannot be encoded was never published, so there is nothing to keep or delete.
-            Err(_) => Ok(()),
-        })
+    fn has_no_deletes(&self, task: &Task, delta: &Delta, counted: u64) -> bool {
+        let published = self.published(task.table).digest().rows;
+        task.table.skips_deletes()
+            || count_rules_out_deletes(task.table, task.bad_rows.any(), published, delta.counts(task.index), counted)
+    }
+}
+
+impl Task<'_> {
+    /// Then the other rows cost less than a second pass for the keys would. But a resync would repeat them again.
+    fn is_mostly_written(&self, count: Count) -> bool {
+        count.nominated > count.total / 2 && self.added.is_empty() && self.loading.is_none()
     }
 
-    /// Returns false if a key that was said to be unchanged has never been published.
-    fn diff(&mut self, task: &mut Task, candidates: &mut Sorter, complete: bool, delta: &mut Delta) -> Result<bool> {
-        let table = task.table;
-        self.observer.enter(Phase::Diff, Some(&table.label), None);
-        let mode = match self.checkpoint.table(table).and_then(|state| state.marks.as_ref()) {
-            _ if self.checkpoint.wants_resync(table) => Mode::Resync,
-            Some(_) => Mode::Changes,
-            None => Mode::Load,
-        };
-        let limit = self.limit(table);
-        let rules = Rules {
-            table: task.index,
-            layout: &table.output.value.layout,
-            ignored: &table.row.ignored,
-            stale_columns: self.checkpoint.table(table).map(|state| &state.stale_columns),
-            count_copies: table.row.identity == Identity::WholeRow,
-            complete,
-            skips_deletes: table.skips_deletes(),
-            mode,
-            max_bytes: limit.saturating_sub(envelope::OVERHEAD),
-        };
-        let mut consistent = true;
-        delta.diff(&rules, candidates, &self.published(table), &mut |finding| match finding {
-            Finding::Duplicate { key } => Err(Kind::Fatal.error(format!(
-                "two rows have the key {}; remove the duplicate, choose a `key` that is unique, or set key = \"all\"",
-                table.show_key(key)
-            ))),
-            Finding::Oversized { key, image, bytes } => {
-                task.bad_rows.oversized(key, image, bytes + envelope::OVERHEAD, limit)
+    fn in_ranges(&self, rows: &Rows) -> Vec<Rows> {
+        self.ranges.iter().map(|range| range.rows().and(rows.clone())).collect()
+    }
+
+    /// The images that [`Reading::compare`] will read first, where that is known by now.
+    pub(super) fn first_rows(&self, snapshot: &SnapshotInfo) -> Vec<Rows> {
+        match (&self.nomination.sweep, self.sweep_count) {
+            _ if self.is_in_slices() => self.ranges.iter().map(|range| self.rows_in(range, snapshot)).collect(),
+            (Some(Comparison::Full), _) => self.in_ranges(&Rows::All),
+            (_, Some(count)) if self.is_mostly_written(count) => self.in_ranges(&Rows::All),
+            (Some(Comparison::Shortcut(swept)), Some(count)) if count.nominated > 0 => {
+                self.in_ranges(&Rows::UnseenAt(swept.clone()))
             }
-            Finding::StaleColumn { column } => {
-                task.read.stale_columns.insert(column.to_owned());
-                Ok(())
-            }
-            Finding::Unpublished { key } => {
-                consistent &= task.bad_rows.contains(key);
-                Ok(())
-            }
-        })?;
-        Ok(consistent)
+            _ => Vec::new(),
+        }
     }
 }

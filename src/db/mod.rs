@@ -24,7 +24,7 @@ pub(crate) fn open_source(
 ) -> Result<Box<dyn Database>> {
     let address = Address::parse(&source.url, source.password.as_ref())
         .map_err(|cause| Kind::Config.error(cause).about("source.url"))?;
-    Ok(Box::new(Postgres::new(address, max_event_bytes, timeout)))
+    Ok(Box::new(Postgres::new(address, source.connections, max_event_bytes, timeout)))
 }
 
 /// A wrong URL is refused at once. Each call of the result connects anew.

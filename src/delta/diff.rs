@@ -3,25 +3,21 @@
 //! Invariant: a change is recorded only where the mirror and the database really differ. So a method may
 //! nominate too much, and an initial load is just a diff against nothing. A row is deleted only on evidence:
 //! its key was nominated as gone, or the candidates are complete and do not hold it.
-//!
-//! One difference the mirror cannot show. An event that lacks a column does not clear it in a subscriber's table,
-//! so when that column returns, the rows that were last published without it are published again.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
+use super::cursor::Cursor;
 use super::digest::{Digest, Entry};
+use super::earlier::Schemas;
+use super::sieve::Sieve;
 use super::sort::Sorter;
 use super::{Change, Counts, Delta};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::event::layout::Layout;
-use crate::event::projection::Projection;
-
-/// A look-up costs about as much as scanning this many of the mirror's rows.
-const ROWS_A_LOOK_UP: u64 = 24;
 
 /// What a read says about a key. It is the first byte of each value in the sorter; a row's image follows.
 pub(crate) mod candidate {
@@ -46,8 +42,13 @@ pub(crate) trait Published {
     type Bytes: Deref<Target = [u8]>;
     fn digest(&self) -> Digest;
     fn get(&self, key: &[u8]) -> Result<Option<Self::Bytes>>;
-    fn scan(&self) -> Scan<Self::Bytes>;
+    /// From the first key that is not below this one.
+    fn scan_from(&self, key: &[u8]) -> Scan<Self::Bytes>;
     fn layout(&self, schema: SchemaId) -> Result<Option<Layout>>;
+
+    fn scan(&self) -> Scan<Self::Bytes> {
+        self.scan_from(&[])
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,8 +69,6 @@ pub(crate) struct Rules<'a> {
     pub(crate) stale_columns: Option<&'a BTreeSet<String>>,
     /// Equal keys are copies of one row, to be numbered.
     pub(crate) count_copies: bool,
-    /// Every key in the table is among the candidates.
-    pub(crate) complete: bool,
     /// A row that has gone stays as it was published.
     pub(crate) skips_deletes: bool,
     pub(crate) mode: Mode,
@@ -83,11 +82,7 @@ pub(crate) enum Finding<'a> {
         key: &'a [u8],
     },
     /// The change is left out of the delta.
-    Oversized {
-        key: &'a [u8],
-        image: &'a [u8],
-        bytes: usize,
-    },
+    Oversized(Oversized<'a>),
     /// A change replaces a row that had a value in this column, which today's layout lacks.
     StaleColumn {
         column: &'a str,
@@ -98,57 +93,62 @@ pub(crate) enum Finding<'a> {
     },
 }
 
+/// A row whose event would be too large.
+pub(crate) struct Oversized<'a> {
+    pub(crate) key: &'a [u8],
+    pub(crate) image: &'a [u8],
+    /// Of its keys and images.
+    pub(crate) bytes: usize,
+}
+
 impl Delta {
     /// Sets a table's changes, in place of any that an earlier read of this cycle found.
-    pub(crate) fn diff(
+    ///
+    /// With a `sieve` the candidates are complete: every key in the table is among them, or was dropped by it.
+    pub(crate) fn diff<M: Published>(
         &mut self,
         rules: &Rules,
         candidates: &mut Sorter,
-        mirror: &impl Published,
+        mirror: &M,
+        mut sieve: Option<Sieve<M>>,
         report: &mut dyn FnMut(Finding) -> Result<()>,
     ) -> Result<()> {
         let start = self.spool.end();
-        let scanning = rules.complete || candidates.count() * ROWS_A_LOOK_UP > mirror.digest().rows;
-        let mut scan = scanning.then(|| mirror.scan()).into_iter().flatten();
-        let mut next = scan.next().transpose()?;
-        let mut scanned = Digest::default();
-        let mut key_diff = KeyDiff {
-            rules,
-            mirror,
-            report,
-            delta: self,
-            counts: Counts::default(),
-            schemas: Vec::new(),
-            buffer: Vec::new(),
-        };
+        let schemas = Schemas::new(mirror, rules);
+        let mut key_diff =
+            KeyDiff { rules, report, delta: self, counts: Counts::default(), schemas, buffer: Vec::new() };
+        let mut cursor = Cursor::new(mirror);
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
-        loop {
-            let candidate = candidates.next(key_diff.report)?;
-            // The mirror's keys below the candidate's have no candidate of their own.
-            let mut stored = None;
-            while let Some((key, entry)) = next.take_if(|(key, _)| candidate.is_none_or(|(wanted, _)| **key <= *wanted))
-            {
-                scanned.replace(None, Some(Entry::parse(&entry).checksum(&key)));
-                if candidate.is_some_and(|(wanted, _)| *key == *wanted) {
-                    stored = Some(entry);
-                } else if rules.complete {
-                    key_diff.decide(&key, Some(&entry), &[candidate::GONE])?;
+        while let Some(Candidate { key, value, was_gone }) = candidates.next(key_diff.report)? {
+            let stored = match &mut sieve {
+                None => cursor.get(key)?,
+                Some(sieve) if sieve.has_passed(key) => {
+                    let stored = cursor.get(key)?;
+                    // The sieve has dropped another row with this key.
+                    if stored.is_some() && !was_gone {
+                        (key_diff.report)(Finding::Duplicate { key })?;
+                    }
+                    stored
                 }
-                next = scan.next().transpose()?;
-            }
-            let Some((key, value)) = candidate else { break };
-            if !scanning {
-                stored = mirror.get(key)?;
-            }
+                Some(sieve) => key_diff.delete_below(Some(key), sieve)?,
+            };
             key_diff.decide(key, stored.as_deref(), value)?;
         }
-        if scanning && scanned != mirror.digest() {
-            return Err(Kind::Damaged.error("the mirror's rows do not add up to its checksum"));
+        if let Some(sieve) = &mut sieve {
+            key_diff.delete_below(None, sieve)?;
+            sieve.check_sum()?;
         }
         let counts = key_diff.counts;
         self.tables[rules.table] = (start..self.spool.end(), counts);
         Ok(())
     }
+}
+
+struct Candidate<'a> {
+    key: &'a [u8],
+    value: &'a [u8],
+    /// It was also nominated as gone, or only so.
+    was_gone: bool,
 }
 
 /// The candidates in order, one for each key.
@@ -167,7 +167,7 @@ impl<'a> Distinct<'a> {
     }
 
     #[inline]
-    fn next(&mut self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<Option<(&[u8], &[u8])>> {
+    fn next(&mut self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<Option<Candidate<'_>>> {
         let Some((key, value)) = self.sorted.current() else { return Ok(None) };
         let repeats = self.count_copies && *key == self.key[..self.copy.0];
         self.copy = (key.len(), if repeats { self.copy.1 + 1 } else { 1 });
@@ -177,7 +177,9 @@ impl<'a> Distinct<'a> {
         if self.count_copies {
             key::push_integer(&mut self.key, self.copy.1);
         }
+        let mut was_gone = self.value[0] == candidate::GONE;
         while let Some((key, value)) = self.sorted.current().filter(|(key, _)| **key == self.key) {
+            was_gone |= value[0] == candidate::GONE;
             match (self.value[0], value[0]) {
                 (_, candidate::GONE) => {}
                 (candidate::GONE, _) => value.clone_into(&mut self.value),
@@ -185,58 +187,33 @@ impl<'a> Distinct<'a> {
             }
             self.sorted.advance()?;
         }
-        Ok(Some((&self.key, &self.value)))
+        Ok(Some(Candidate { key: &self.key, value: &self.value, was_gone }))
     }
 }
 
 /// Decides one key at a time.
 struct KeyDiff<'a, M> {
     rules: &'a Rules<'a>,
-    mirror: &'a M,
     report: &'a mut dyn FnMut(Finding) -> Result<()>,
     delta: &'a mut Delta,
     counts: Counts,
-    /// A table has few schemas, so a list is faster than a map. `None` for one that is not ours.
-    schemas: Vec<(SchemaId, Option<Earlier>)>,
+    schemas: Schemas<'a, M>,
     buffer: Vec<u8>,
 }
 
-/// A schema that rows of the mirror were published with, as it relates to today's.
-struct Earlier {
-    layout: Layout,
-    projection: Projection,
-    /// Its fields that today's layout lacks, until they have been reported.
-    dropped: Vec<usize>,
-    lacks_stale_column: bool,
-}
-
-impl Earlier {
-    fn new(layout: Layout, rules: &Rules) -> Self {
-        // A row without a key is replaced as a whole, so nothing of it stays behind.
-        let is_dropped =
-            |field: &usize| !rules.count_copies && rules.layout.position(&layout.fields[*field].column).is_none();
-        let has_returned =
-            |column: &String| layout.position(column).is_none() && rules.layout.position(column).is_some();
-        Self {
-            projection: Projection::new(&layout, rules.layout),
-            dropped: (0..layout.fields.len()).filter(is_dropped).collect(),
-            lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
-            layout,
-        }
-    }
-
-    fn report_stale_columns(&mut self, image: &[u8], report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<()> {
-        for (field, _) in self.layout.values(image).enumerate().filter(|(_, value)| value.is_some()) {
-            if let Some(place) = self.dropped.iter().position(|dropped| *dropped == field) {
-                self.dropped.swap_remove(place);
-                report(Finding::StaleColumn { column: &self.layout.fields[field].column })?;
-            }
-        }
-        Ok(())
-    }
-}
-
 impl<M: Published> KeyDiff<'_, M> {
+    /// The mirror's keys below `wanted` have no candidate. Returns the entry of `wanted` itself.
+    #[inline]
+    fn delete_below(&mut self, wanted: Option<&[u8]>, sieve: &mut Sieve<M>) -> Result<Option<M::Bytes>> {
+        while let Some((key, entry)) = sieve.next_up_to(wanted)? {
+            if wanted == Some(&key) {
+                return Ok(Some(entry));
+            }
+            self.decide(&key, Some(&entry), &[candidate::GONE])?;
+        }
+        Ok(None)
+    }
+
     #[inline]
     fn decide(&mut self, key: &[u8], stored: Option<&[u8]>, candidate: &[u8]) -> Result<()> {
         let Rules { table, mode, .. } = *self.rules;
@@ -250,14 +227,7 @@ impl<M: Published> KeyDiff<'_, M> {
         };
         let earlier = match entry {
             None => None,
-            Some(Entry { schema, .. }) => {
-                let known = self.schemas.iter().position(|(id, _)| *id == schema);
-                let place = known.unwrap_or(self.schemas.len());
-                if known.is_none() {
-                    self.schemas.push((schema, self.mirror.layout(schema)?.map(|old| Earlier::new(old, self.rules))));
-                }
-                self.schemas[place].1.as_mut()
-            }
+            Some(Entry { schema, .. }) => self.schemas.get(schema)?,
         };
         let earlier = earlier.zip(entry.map(|entry| entry.image));
         let before = earlier.as_ref().and_then(|(earlier, image)| earlier.projection.apply(image, &mut self.buffer));
@@ -269,7 +239,7 @@ impl<M: Published> KeyDiff<'_, M> {
         if is_alike && !is_resent {
             return Ok(());
         }
-        if let Some((earlier, image)) = earlier.filter(|(earlier, _)| !earlier.dropped.is_empty()) {
+        if let Some((earlier, image)) = earlier {
             earlier.report_stale_columns(image, self.report)?;
         }
         let op = match (entry, after, mode) {
@@ -280,11 +250,9 @@ impl<M: Published> KeyDiff<'_, M> {
             (Some(_), _, _) => Op::Update,
         };
         let before = before.map(|before| before.row);
-        if let Some(image) = after {
-            let bytes = 2 * key.len() + image.len() + before.filter(|_| op == Op::Update).map_or(0, <[u8]>::len);
-            if bytes > self.rules.max_bytes {
-                return (self.report)(Finding::Oversized { key, image, bytes });
-            }
+        if let Some(row) = after.and_then(|image| self.rules.oversized(key, before.filter(|_| op == Op::Update), image))
+        {
+            return (self.report)(Finding::Oversized(row));
         }
         let change = Change { table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
         self.counts.add(&change);
@@ -295,7 +263,18 @@ impl<M: Published> KeyDiff<'_, M> {
 
 impl Rules<'_> {
     #[inline]
-    fn are_alike(&self, before: &[u8], after: &[u8]) -> bool {
+    pub(crate) fn oversized<'r>(&self, key: &'r [u8], before: Option<&[u8]>, image: &'r [u8]) -> Option<Oversized<'r>> {
+        let bytes = 2 * key.len() + image.len() + before.map_or(0, <[u8]>::len);
+        (bytes > self.max_bytes).then_some(Oversized { key, image, bytes })
+    }
+
+    /// Copies are numbered in the sort, and a resync publishes unchanged rows too.
+    pub(super) fn may_drop_unchanged(&self) -> bool {
+        !self.count_copies && self.mode != Mode::Resync
+    }
+
+    #[inline]
+    pub(super) fn are_alike(&self, before: &[u8], after: &[u8]) -> bool {
         let fields = || self.layout.values(before).zip(self.layout.values(after)).enumerate();
         before == after
             || (!self.ignored.is_empty()

@@ -3,9 +3,12 @@
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
 //! the rows goes through a [`spool::Spool`] or an [`index::Index`], which spill to files.
 
+mod cursor;
 mod dependency;
 pub(crate) mod diff;
 pub(crate) mod digest;
+mod earlier;
+pub(crate) mod fresh;
 mod index;
 mod key_change;
 pub(crate) mod matching;
@@ -13,16 +16,19 @@ pub(crate) mod order;
 pub(crate) mod reference;
 mod ring;
 mod schedule;
+pub(crate) mod sieve;
 pub(crate) mod sort;
 pub(crate) mod spool;
 mod withhold;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
+use sort::Sorter;
 use spool::Spool;
 
 /// One row's difference between the mirror and the database. Both images are in today's layout.
@@ -155,11 +161,13 @@ impl Counts {
 pub(crate) struct Delta {
     spool: Spool,
     tables: Vec<(Range<u64>, Counts)>,
+    /// The exceptions: tables whose [`fresh`] rows keep the order in which they came. Here they are in order.
+    by_key: BTreeMap<usize, Sorter>,
 }
 
 impl Delta {
     pub(crate) fn new(spill: &Path, tables: usize) -> Self {
-        Self { spool: Spool::new(spill), tables: vec![Default::default(); tables] }
+        Self { spool: Spool::new(spill), tables: vec![Default::default(); tables], by_key: BTreeMap::new() }
     }
 
     pub(crate) fn counts(&self, table: usize) -> Counts {

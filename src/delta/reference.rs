@@ -51,6 +51,11 @@ impl Fields {
         self.value(change.after).filter(|new| change.op == Op::Read || self.value(change.before).as_ref() != Some(new))
     }
 
+    /// The value that a change brings, and that its row did not have.
+    fn taken(&self, change: &Change) -> Option<Vec<u8>> {
+        self.value(change.after).filter(|new| self.value(change.before).as_ref() != Some(new))
+    }
+
     /// The value that a change takes away.
     pub(super) fn lost(&self, change: &Change) -> Option<Vec<u8>> {
         self.value(change.before).filter(|old| self.value(change.after).as_ref() != Some(old))
@@ -141,12 +146,12 @@ impl Delta {
     /// Whether a row takes a unique value that, for all we know, another row still holds.
     pub(crate) fn takes_held_value(&self, unique: &Unique, rows: &impl Published) -> Result<bool> {
         let Unique { fields: unique, equality, .. } = unique;
-        let takes_any = self.any(unique.table, |change| unique.gained(change).is_some())?;
+        let takes_any = self.any(unique.table, |change| unique.taken(change).is_some())?;
         // The mirror's bytes cannot rule out a holder of an inexact value.
         if !takes_any || !is_exact(equality) {
             return Ok(takes_any);
         }
-        let taken = self.index_of(unique, |change| unique.gained(change))?;
+        let taken = self.index_of(unique, |change| unique.taken(change))?;
         let given_up = self.index_of(unique, |change| unique.lost(change))?;
         let mut by_schema = HashMap::new();
         for row in rows.scan() {

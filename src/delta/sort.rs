@@ -2,6 +2,7 @@
 //!
 //! Invariant: equal keys keep the order in which they came, so a replay can let the last record win.
 //! Input that is already in order, as a table usually is, goes straight to one run and is never moved.
+//! Runs are merged in levels, so a pair is moved once more each time that the input grows a hundredfold.
 
 use std::ops::Range;
 use std::path::Path;
@@ -17,8 +18,8 @@ const RUN_MEMORY: usize = 48 << 20;
 const MIN_RUNS: usize = 8;
 
 pub(crate) struct Sorter {
-    spool: Spool,
-    runs: Vec<Range<u64>>,
+    /// Never empty. The first has the newest pairs, and each later one has runs that were merged from the one before.
+    levels: Vec<Level>,
     /// The last key of the last run, which a key that is no smaller simply extends.
     last_key: Vec<u8>,
     /// Pairs that came out of order, and those after them, laid out as in a run.
@@ -29,6 +30,17 @@ pub(crate) struct Sorter {
     largest_pair: usize,
 }
 
+struct Level {
+    spool: Spool,
+    runs: Vec<Range<u64>>,
+}
+
+impl Level {
+    fn new(spill: &Path) -> Self {
+        Self { spool: Spool::new(spill), runs: Vec::new() }
+    }
+}
+
 struct Entry {
     /// The key's first bytes, which decide most comparisons without a look at the pair.
     prefix: u64,
@@ -37,10 +49,8 @@ struct Entry {
 
 impl Sorter {
     pub(crate) fn new(spill: &Path) -> Self {
-        let spool = Spool::new(spill);
         Self {
-            spool,
-            runs: Vec::new(),
+            levels: vec![Level::new(spill)],
             last_key: Vec::new(),
             unsorted: Vec::new(),
             entries: Vec::new(),
@@ -74,11 +84,12 @@ impl Sorter {
     /// Writes a pair to the last run, or to a new one if its key is too small.
     #[inline]
     fn append(&mut self, key: &[u8], parts: &[&[u8]]) -> Result<()> {
-        let start = self.spool.end();
-        self.spool.push(parts)?;
-        match self.runs.last_mut() {
-            Some(run) if key >= &self.last_key[..] => run.end = self.spool.end(),
-            _ => self.runs.push(start..self.spool.end()),
+        let Level { spool, runs } = &mut self.levels[0];
+        let start = spool.end();
+        spool.push(parts)?;
+        match runs.last_mut() {
+            Some(run) if key >= &self.last_key[..] => run.end = spool.end(),
+            _ => runs.push(start..spool.end()),
         }
         self.last_key.clear();
         self.last_key.extend_from_slice(key);
@@ -100,33 +111,53 @@ impl Sorter {
         unsorted.clear();
         self.unsorted = unsorted;
         self.entries = entries;
-        let max_runs = (RUN_MEMORY / self.largest_pair).clamp(MIN_RUNS, MAX_RUNS);
-        if self.runs.len() > max_runs { self.merge_runs() } else { Ok(()) }
+        let mut level = 0;
+        while self.levels[level].runs.len() > self.max_runs() {
+            self.merge_into_next(level)?;
+            level += 1;
+        }
+        Ok(())
     }
 
-    fn merge_runs(&mut self) -> Result<()> {
-        let mut merged = Self { memory: self.memory, ..Self::new(self.spool.directory()) };
-        let mut sorted = self.sorted_runs()?;
-        while let Some((key, value)) = sorted.current() {
-            merged.push(key, [value, &[]])?;
+    fn max_runs(&self) -> usize {
+        (RUN_MEMORY / self.largest_pair).clamp(MIN_RUNS, MAX_RUNS)
+    }
+
+    fn merge_into_next(&mut self, level: usize) -> Result<()> {
+        let spill = self.levels[level].spool.directory().to_owned();
+        let merged = [std::mem::replace(&mut self.levels[level], Level::new(&spill))];
+        self.levels.resize_with(self.levels.len().max(level + 2), || Level::new(&spill));
+        let Level { spool, runs } = &mut self.levels[level + 1];
+        let start = spool.end();
+        let mut sorted = Sorted::of(&merged)?;
+        while let Some(pair) = sorted.pair() {
+            spool.push(&[pair])?;
             sorted.advance()?;
         }
-        *self = merged;
+        runs.push(start..spool.end());
         Ok(())
     }
 
     /// Everything pushed so far, in order. More may be pushed afterwards.
     pub(crate) fn sorted(&mut self) -> Result<Sorted<'_>> {
-        self.spill()?;
-        (self.unsorted, self.entries) = Default::default();
-        self.sorted_runs()
+        self.sort()?;
+        self.as_last_sorted()
     }
 
-    fn sorted_runs(&self) -> Result<Sorted<'_>> {
-        let mut sorted =
-            Sorted { runs: self.runs.iter().map(|run| self.spool.reader(run.clone())).collect(), queue: Vec::new() };
-        (0..self.runs.len()).try_for_each(|run| sorted.enqueue(run))?;
-        Ok(sorted)
+    /// Nothing may have been pushed since [`Self::sort`].
+    pub(super) fn as_last_sorted(&self) -> Result<Sorted<'_>> {
+        Sorted::of(&self.levels)
+    }
+
+    pub(super) fn sort(&mut self) -> Result<()> {
+        self.spill()?;
+        (self.unsorted, self.entries) = Default::default();
+        let mut level = 0;
+        while self.levels.iter().map(|level| level.runs.len()).sum::<usize>() > self.max_runs() {
+            self.merge_into_next(level)?;
+            level += 1;
+        }
+        Ok(())
     }
 }
 
@@ -141,10 +172,22 @@ pub(crate) struct Sorted<'a> {
     queue: Vec<usize>,
 }
 
-impl Sorted<'_> {
+impl<'a> Sorted<'a> {
+    fn of(levels: &'a [Level]) -> Result<Self> {
+        let readers = |level: &'a Level| level.runs.iter().map(|run| level.spool.reader(run.clone()));
+        let mut sorted = Self { runs: levels.iter().rev().flat_map(readers).collect(), queue: Vec::new() };
+        (0..sorted.runs.len()).try_for_each(|run| sorted.enqueue(run))?;
+        Ok(sorted)
+    }
+
+    #[inline]
+    fn pair(&self) -> Option<&[u8]> {
+        self.queue.last().map(|&run| self.runs[run].record())
+    }
+
     #[inline]
     pub(crate) fn current(&self) -> Option<(&[u8], &[u8])> {
-        self.queue.last().map(|&run| split(self.runs[run].record()))
+        self.pair().map(split)
     }
 
     #[inline]
@@ -186,5 +229,13 @@ mod tests {
             }
             assert_eq!(sorted.current(), None);
         }
+    }
+
+    #[test]
+    fn what_was_merged_is_not_moved_again_as_more_runs_come() {
+        let mut sorter = Sorter { memory: 1, ..Sorter::new(&std::env::temp_dir()) };
+        let pairs = 10 * (MAX_RUNS as u32 + 1);
+        (0..pairs).rev().for_each(|key| sorter.push(&key.to_be_bytes(), [&[], &[]]).unwrap());
+        assert_eq!(sorter.levels.iter().map(|level| level.runs.len()).collect::<Vec<_>>(), [0, 10]);
     }
 }

@@ -129,6 +129,11 @@ impl Reader<'_> {
     }
 
     #[inline]
+    pub(crate) fn next_place(&self) -> u64 {
+        self.unread.start - (self.buffer.len() - self.record.end) as u64
+    }
+
+    #[inline]
     pub(crate) fn record(&self) -> &[u8] {
         &self.buffer[self.record.clone()]
     }

@@ -143,6 +143,7 @@ impl Inspector {
                 checkpoint.requests.clear();
                 for table in checkpoint.topics.values_mut().flat_map(|topic| topic.tables.values_mut()) {
                     table.marks = None;
+                    table.load = None;
                 }
             }
             let reading = Reading {
@@ -155,6 +156,7 @@ impl Inspector {
                 spill: replica.spill(),
                 observer,
                 one_by_one: false,
+                slice: None,
             };
             let cycle = reading.run()?;
             return Ok(Some(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }));

@@ -1,6 +1,7 @@
 //! The real [`Log`]: the clients that the active connector needs, behind one face.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::admin::Admin;
 use super::client::Settings;
@@ -65,6 +66,20 @@ impl Log for Cluster {
 
     fn send(&mut self, record: Record) -> Result<()> {
         owned(&mut self.publisher)?.send(record, self.smallest_limit)
+    }
+
+    fn warm_up(&mut self, topics: &[&str]) -> Result<()> {
+        let publisher = owned(&mut self.publisher)?;
+        topics.iter().for_each(|topic| publisher.look_up(topic));
+        Ok(())
+    }
+
+    fn room(&mut self) -> Result<usize> {
+        owned(&mut self.publisher)?.room(self.smallest_limit)
+    }
+
+    fn time_to_send(&self) -> Duration {
+        self.publisher.as_ref().map_or(Duration::ZERO, |publisher| publisher.budget)
     }
 
     fn is_due(&self) -> bool {

@@ -1,6 +1,7 @@
 //! What a cycle asks of Kafka and the registry. The real clients answer; the simulation has its own.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::topics::TopicSpec;
 use crate::error::Result;
@@ -111,6 +112,12 @@ pub(crate) trait Log: Topics {
     fn fence(&mut self) -> Result<()>;
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;
+    /// Learns what a first record to these topics would have to wait for.
+    fn warm_up(&mut self, topics: &[&str]) -> Result<()>;
+    /// How many bytes can be sent now without waiting. It fails if the transaction is too old to be committed safely.
+    fn room(&mut self) -> Result<usize>;
+    /// How long a transaction may go on taking records.
+    fn time_to_send(&self) -> Duration;
     /// Whether the transaction must be committed soon, to stay clear of the broker's timeout.
     fn is_due(&self) -> bool;
     /// Waits until the brokers have all that was sent.

@@ -18,7 +18,7 @@ use super::client::{ClientErrors, Settings, SignedIn};
 use super::log::{OtherKey, Record, Written};
 use super::reader::{MetadataClient, open_transaction};
 use super::topics;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::{failpoint, stop};
 
@@ -86,7 +86,7 @@ pub(super) struct Publisher {
     producer: SignedIn<BaseProducer<Deliveries>>,
     open: Option<Transaction>,
     /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
-    budget: Duration,
+    pub(super) budget: Duration,
     failed: bool,
     /// By topic, as the producer knows them.
     partition_counts: HashMap<String, usize>,
@@ -193,17 +193,41 @@ impl Publisher {
 
     fn add_slot(&mut self, open: &mut Transaction, &Record { topic, partition, .. }: &Record) -> usize {
         if self.partition_counts.get(topic).is_none_or(|count| partition as usize >= *count) {
-            // Left to itself, librdkafka looks a new topic up within a second, and a new partition within minutes.
-            let metadata = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(1));
-            let count =
-                metadata.iter().flat_map(|metadata| metadata.topics()).map(|topic| topic.partitions().len()).sum();
-            self.partition_counts.insert(topic.to_owned(), count);
+            self.look_up(topic);
         }
         let slots = open.slots.entry(topic.to_owned()).or_default();
         slots.resize(slots.len().max(partition as usize + 1), None);
         open.partitions.push((topic.to_owned(), partition));
         self.producer.context().outcome().0.push(0);
         *slots[partition as usize].insert(open.partitions.len() - 1)
+    }
+
+    /// Left to itself, librdkafka looks a new topic up within a second, and a new partition within minutes.
+    pub(super) fn look_up(&mut self, topic: &str) {
+        let metadata = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(1));
+        let count = metadata.iter().flat_map(|metadata| metadata.topics()).map(|topic| topic.partitions().len()).sum();
+        self.partition_counts.insert(topic.to_owned(), count);
+    }
+
+    /// What [`Self::send`] takes without waiting. None where small batches or a short queue make it wait often.
+    pub(super) fn room(&mut self, smallest_limit: usize) -> Result<usize> {
+        let Some(open) = &mut self.open else {
+            let properties = &self.settings.config().kafka.properties;
+            let has_own_queue =
+                properties.keys().any(|name| name.starts_with("queue.buffering.max.") && !name.ends_with(".ms"));
+            return Ok(if smallest_limit < BATCH_BYTES || has_own_queue { 0 } else { FIRST_WINDOW });
+        };
+        if open.began.elapsed() >= 3 * self.budget {
+            return Err(Kind::Conflict.error(
+                "a load that was sent while it was read has outlasted its Kafka transaction; it is read again, and sent afterwards",
+            ));
+        }
+        open.due |= open.began.elapsed() >= self.budget;
+        let sent_bytes = open.sent_bytes;
+        self.producer.poll(Duration::ZERO);
+        self.wait_until(|_| true)?;
+        let delivered = self.producer.context().bytes.load(Relaxed);
+        Ok((delivered + delivered.clamp(FIRST_WINDOW, MAX_WINDOW)).saturating_sub(sent_bytes))
     }
 
     pub(super) fn is_due(&self) -> bool {

@@ -9,7 +9,7 @@ mod scratch;
 mod write;
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
+use std::ops::{Bound, Deref};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -214,8 +214,10 @@ impl Published for Rows<'_> {
         Ok(self.mirror.keyspace.get([&self.prefix.0, key].concat()).map_err(failure)?.map(|entry| Stored(entry, 0)))
     }
 
-    fn scan(&self) -> Scan<Stored> {
-        Box::new(self.mirror.keyspace.prefix(self.prefix.0).map(|pair| {
+    fn scan_from(&self, key: &[u8]) -> Scan<Stored> {
+        let (_, end) = fjall::util::prefix_to_range(&self.prefix.0);
+        let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
+        Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {
             let (key, entry) = pair.into_inner().map_err(failure)?;
             Ok((Stored(key, size_of::<RowPrefix>()), Stored(entry, 0)))
         }))

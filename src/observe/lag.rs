@@ -27,6 +27,8 @@ pub(crate) enum Reason {
     Paused,
     /// All or some of its changes must come after those of another table that lags.
     Waiting,
+    /// Its load or resync goes on in slices.
+    Loading,
 }
 
 impl Reason {
@@ -35,6 +37,7 @@ impl Reason {
             Self::Held => "held",
             Self::Paused => "paused",
             Self::Waiting => "waiting",
+            Self::Loading => "loading",
         }
     }
 

@@ -123,6 +123,7 @@ impl Plan {
         plan.guards = lag::guards(&plan, &edges);
         plan.check_topics();
         plan.warnings.extend(plan.tables.iter().filter_map(tracker_warning));
+        plan.warnings.extend(plan.tables.iter().filter_map(write_count_warning));
         plan.warnings.extend(plan.tables.iter().filter_map(|table| caveat(table, catalog)));
         plan
     }
@@ -194,6 +195,13 @@ fn caveat(table: &Table, catalog: &Catalog) -> Option<String> {
                        and neither one moment nor header before detail is promised for it";
     let caveat = is_distributed.then(|| distributed.to_owned()).or_else(|| catalog.dialect.caveat(table, catalog))?;
     Some(format!("{}: {caveat}", table.name))
+}
+
+fn write_count_warning(table: &Table) -> Option<String> {
+    let is_counted = table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
+    (table.entry.needs.write_counts && !is_counted).then(|| {
+        format!("{}: the server counts no writes to it, so it is read in every cycle; remove `skip_quiet`", table.name)
+    })
 }
 
 fn tracker_warning(table: &Table) -> Option<String> {

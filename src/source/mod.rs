@@ -7,18 +7,23 @@ pub(crate) mod advice;
 mod rows;
 mod timeline;
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use crate::checkpoint::Stamp;
 use crate::config::TableName;
 use crate::error::Result;
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Table};
-pub(crate) use rows::{Acknowledgement, BadRow, Count, Read, Row, Rows};
+pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
 pub(crate) trait Source {
+    /// Asks for [`SnapshotInfo::writes`] of these relations, from the next snapshot on.
+    fn watch(&mut self, _relations: Vec<RelationId>) {}
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
     /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
@@ -37,7 +42,20 @@ pub(crate) trait Snapshot {
     /// The catalog for these entries, in a number of statements that does not grow with the tables.
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
     /// Counts rows of any number of tables at once.
-    fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>>;
+    fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
+    /// Partitions without rows may be left out.
+    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>>;
+    /// The rows of these partitions of one table, in a form that spares the server a scan of the others.
+    fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows>;
+    fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>>;
+    /// Lets further connections share the snapshot and keep rows in `spill`. Returns how many there are in all.
+    fn share(&mut self, _spill: &Path) -> Result<usize> {
+        Ok(1)
+    }
+    /// Names the reads that will probably come next, in their order, so that those connections can fetch them early.
+    fn announce(&mut self, _reads: &[(&Table, Read)]) -> Result<()> {
+        Ok(())
+    }
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
     /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
     fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
@@ -49,6 +67,8 @@ pub(crate) trait Snapshot {
         compared_with: Option<ColumnOf>,
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>>;
+    /// Validates what has been read so far, and lets go of its locks.
+    fn unlock(&mut self) -> Result<()>;
     /// Ends the transaction. It fails unless all that was read shows the snapshot's instant.
     fn validate(self: Box<Self>) -> Result<()>;
 }

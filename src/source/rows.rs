@@ -2,6 +2,10 @@
 //!
 //! Each value here says all that a back end needs to know, so that none asks which method it serves.
 
+use std::ops::Range;
+
+use serde::Deserialize;
+
 use crate::checkpoint::{Position, Stamp};
 use crate::config::StampUnit;
 use crate::event::row::Fault;
@@ -19,6 +23,12 @@ pub(crate) enum Rows {
         rows: Box<Rows>,
         partitions: Vec<RelationId>,
     },
+    /// Those that are stored on these pages of the table, or of any of its partitions.
+    OnPages(Range<u64>),
+    /// As the back end itself has described them.
+    Described(String),
+    AllOf(Vec<Rows>),
+    Except(Box<Rows>),
     /// Those that meet an operator's SQL condition.
     Matching(String),
     /// Only rows that were last written after this position.
@@ -45,14 +55,39 @@ pub(crate) enum Rows {
     Listed(Vec<String>),
 }
 
+impl Rows {
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::All, rows) | (rows, Self::All) => rows,
+            (first, second) => Self::AllOf(vec![first, second]),
+        }
+    }
+
+    pub(crate) fn others(self) -> Self {
+        Self::Except(Box::new(self))
+    }
+
+    /// Whether this, or any condition within it, passes the test.
+    pub(crate) fn has(&self, test: fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::AllOf(parts) => parts.iter().any(|part| part.has(test)),
+                Self::AlsoIn { rows, .. } | Self::Except(rows) => rows.has(test),
+                _ => false,
+            }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Read<'a> {
     /// The published columns, and whether each row is among the `expected`.
-    Images { rows: &'a Rows, expected: Option<&'a Rows> },
+    Images {
+        rows: &'a Rows,
+        expected: Option<&'a Rows>,
+    },
     /// An outbox's columns, and the writer of each row.
     Messages(&'a Rows),
-    /// The key of every other row.
-    KeysOutside(&'a Rows),
+    Keys(&'a Rows),
     /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
     KeysAtRisk(&'a Rows),
 }
@@ -62,7 +97,7 @@ impl Read<'_> {
     pub(crate) fn fields(self, table: &Table) -> Vec<usize> {
         match self {
             Self::Images { .. } | Self::Messages(_) => (0..table.row.columns.len()).collect(),
-            Self::KeysOutside(_) | Self::KeysAtRisk(_) => table.key_fields().to_vec(),
+            Self::Keys(_) | Self::KeysAtRisk(_) => table.key_fields().to_vec(),
         }
     }
 }
@@ -86,12 +121,39 @@ pub(crate) struct BadRow {
     pub(crate) digest: u64,
 }
 
+/// How many of these rows there are, `among` those.
+#[derive(Debug, Clone)]
+pub(crate) struct Question<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) rows: Rows,
+    pub(crate) among: Rows,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Count {
     /// The rows asked about. For a tracker, its entries.
     pub(crate) nominated: u64,
-    /// All of the table's rows. Only counted for [`Rows::UnseenAt`] and [`Rows::AlsoIn`].
+    /// All the rows that they are among. Only counted for [`Rows::All`], [`Rows::UnseenAt`] and [`Rows::AlsoIn`].
     pub(crate) total: u64,
+}
+
+impl std::iter::Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        let add = |sum: Self, count: Self| Self {
+            nominated: sum.nominated + count.nominated,
+            total: sum.total + count.total,
+        };
+        counts.fold(Self::default(), add)
+    }
+}
+
+/// How large a table is. It only guides how the table is read, so it may be a guess.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub(crate) struct Extent {
+    /// Of its longest partition. 0 if the back end cannot read [`Rows::OnPages`] for less than all rows cost.
+    pub(crate) pages: u64,
+    pub(crate) bytes: u64,
+    pub(crate) rows: Option<u64>,
 }
 
 /// How the database is told that rows have been published.

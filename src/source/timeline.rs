@@ -3,12 +3,14 @@
 //! Invariant: the core never reads a position. It asks the back end, whose answer may always be that it cannot tell.
 //! The core then compares every row.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::checkpoint::{Position, Progress, Stamp};
 use crate::plan::Table;
+use crate::plan::catalog::RelationId;
 
 /// The instant at which a cycle reads.
 #[derive(Debug, Clone)]
@@ -27,6 +29,9 @@ pub(crate) struct SnapshotInfo {
     /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have seen.
     pub(crate) incarnation: String,
     pub(crate) standby: bool,
+    /// For each watched relation whose writes the server counts: a number that moves some time after each. Read before
+    /// the snapshot, which therefore sees all that they have counted.
+    pub(crate) writes: BTreeMap<RelationId, u64>,
     pub(crate) timeline: Arc<dyn Timeline>,
 }
 

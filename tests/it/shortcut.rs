@@ -1,7 +1,7 @@
 //! `snapshot` reads only rows with a new `xmin`, and notices when that would not be enough.
 
-use crate::fixtures::{PARCEL, find};
-use crate::rig::Rig;
+use crate::fixtures::{Method, PARCEL, find, for_each_method};
+use crate::rig::{Rig, wait_until};
 
 /// Loads the tables so that no open transaction, ours or another test's, is older than their rows.
 fn loaded(sql: &str) -> Rig {
@@ -55,6 +55,29 @@ fn a_transaction_open_across_cycles_arrives_with_its_savepoints() {
     slow.commit();
     rig.publishes(&["u parcel 1", "u parcel 2"]);
     rig.verify();
+}
+
+for_each_method!(an_open_transaction_does_not_make_cycles_read_more_and_more: snapshot Snapshot, timestamp Timestamp);
+
+fn an_open_transaction_does_not_make_cycles_read_more_and_more(method: Method) {
+    let rig = Rig::parcels_under(method, "never");
+    let slow = rig.begin("UPDATE parcel SET note = 'slow' WHERE id = 1");
+    rig.execute("INSERT INTO parcel (note) SELECT generate_series(1, 100)");
+    // Other tests' transactions can hold a cycle or two back.
+    wait_until("a cycle reads only what has changed", || {
+        rig.execute("INSERT INTO parcel DEFAULT VALUES");
+        rig.run_once().table("parcel")["rows_read"] == 1
+    });
+    slow.commit();
+    rig.publishes(&["u parcel 1"]);
+    rig.verify();
+}
+
+#[test]
+fn a_full_comparison_finds_a_second_row_under_a_key_whose_first_is_unchanged() {
+    let rig = Rig::new(PARCEL).with_tables("{ name = 'parcel', key = ['note'], where = 'true' }").loaded();
+    rig.execute("INSERT INTO parcel (note) VALUES ('parcel 1')");
+    rig.run_fails(1, &["public.parcel", "duplicate", "parcel 1"]);
 }
 
 #[test]

@@ -117,6 +117,11 @@ impl Kafka {
         producer.flush(PATIENCE).unwrap();
     }
 
+    /// Of partition 0, with what is aborted or not yet committed.
+    pub fn end(&self, topic: &str) -> i64 {
+        watermarks(self.observer(), topic, 0).1
+    }
+
     pub fn admin(&self) -> &AdminClient<DefaultClientContext> {
         self.admin.get_or_init(|| self.config().create().unwrap())
     }

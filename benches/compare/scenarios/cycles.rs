@@ -15,7 +15,7 @@ pub fn full_comparison(lab: &mut Lab) -> Result {
     lab.report.run("orders", Work::Cycle(0.1), "plain SQL with a mirror table", lab.rows, plain);
     // A filter rules out the xmin shortcut.
     let mut connector = lab.loaded_connector("where = 'true'")?;
-    let full = small_cycle(lab, &mut connector, "full comparison", &change, 2.0)?;
+    let full = small_cycle(lab, &mut connector, "full comparison", &change, 1.3)?;
     lab.report.ratio("plain SQL / full comparison", plain, full, None);
     Ok(())
 }

@@ -2,11 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::BaseConsumer;
-use rdkafka::error::KafkaError;
-
 use crate::connector::Connector;
-use crate::kafka::{Offsets, TIMEOUT};
 use crate::lab::Lab;
 use crate::report::Target::AtMost;
 use crate::{Result, floors, workload};
@@ -26,9 +22,7 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     let settings = format!("interval = '{INTERVAL_MS}ms'\n[[table]]\nname = 'public.small'");
     let mut connector = Connector::new(lab, &settings)?;
     connector.cycle(ROWS)?;
-    let topic = format!("{}.public.small", connector.topics.prefix);
-    let end = connector.topics.end(&topic)?;
-    let consumer = connector.topics.consumer(&Offsets::from([((topic, 0), end)]))?;
+    let consumer = connector.follow("small")?;
 
     let process = connector.spawn(&["run"])?;
     let mut random = fastrand::Rng::with_seed(1);
@@ -38,7 +32,7 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
         std::thread::sleep(Duration::from_micros(random.u64(..4000 * INTERVAL_MS)));
         lab.database.execute(&format!("INSERT INTO small {}", workload::order_rows(id, id)))?;
         let committed = Instant::now();
-        next_event(&consumer).map_err(|error| format!("{error}\n{}", connector.log()))?;
+        connector.next_event(&consumer)?;
         times.push(committed.elapsed());
     }
     process.terminate()?;
@@ -50,15 +44,6 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     let name = format!("median / (bare transaction + {INTERVAL_MS} ms)");
     lab.report.figure(&name, median / (bare + INTERVAL_MS as f64), Some(AtMost(3.0)));
     lab.database.execute("DROP TABLE small")
-}
-
-fn next_event(consumer: &BaseConsumer) -> Result {
-    loop {
-        match consumer.poll(TIMEOUT).ok_or("a committed row did not arrive")? {
-            Err(KafkaError::PartitionEOF(_)) => {}
-            event => return Ok(event.map(drop)?),
-        }
-    }
 }
 
 /// In milliseconds, by nearest rank.

@@ -10,7 +10,7 @@ use crate::lab::{Lab, ORDERS};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::Work;
 use crate::usage::median_of_three;
-use crate::{Result, expect, floors, workload};
+use crate::{Result, expect, floors, relay, workload};
 
 pub fn beside_floors(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
@@ -18,7 +18,40 @@ pub fn beside_floors(lab: &mut Lab) -> Result {
     lab.report.run("orders", Work::Load, "COPY into a bare producer", lab.rows, producer);
     let load = lab.load_baseline()?;
     lab.report.ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
-    lab.report.ratio("initial load / COPY into a bare producer", load, producer, None);
+    lab.report.ratio("initial load / COPY into a bare producer", load, producer, Some(AtMost(1.4)));
+    Ok(())
+}
+
+pub fn slices(lab: &mut Lab) -> Result {
+    let load = lab.load_baseline()?;
+    let sliced =
+        median_of_three(|| Connector::reading(lab, &lab.database.url, "load_slice = '1s'", ORDERS)?.cycle(lab.rows))?;
+    lab.report.run("orders", Work::Load, "Strandline, slices of 1 s", lab.rows, sliced);
+    lab.report.ratio("load in slices of 1 s / initial load", sliced, load, Some(AtMost(1.5)));
+    lab.report.memory("load in slices", sliced);
+    Ok(())
+}
+
+/// A few cores are busy with one connection, so each is slowed down.
+pub fn connections(lab: &mut Lab) -> Result {
+    const BYTES_A_SECOND: f64 = 15e6;
+    lab.need_orders()?;
+    let source = relay::slowed(&lab.database.url, BYTES_A_SECOND)?;
+    let mut load = |connections: u32| -> Result<_> {
+        let usage =
+            Connector::reading(lab, &source, &format!("connections = {connections}"), ORDERS)?.cycle(lab.rows)?;
+        lab.report.run(
+            "orders, 15 MB/s each",
+            Work::Load,
+            &format!("Strandline, connections = {connections}"),
+            lab.rows,
+            usage,
+        );
+        Ok(usage)
+    };
+    let (one, four) = (load(1)?, load(4)?);
+    lab.report.ratio("slow source, 1 connection / 4", one, four, None);
+    lab.report.memory("4 connections", four);
     Ok(())
 }
 
@@ -51,7 +84,7 @@ pub fn tenfold(lab: &mut Lab) -> Result {
     let settings = ORDERS.replace("orders", "tenfold");
     let tenfold = Connector::new(lab, &settings)?.cycle(lab.rows * 10)?;
     lab.report.run("orders x 10", Work::Load, "Strandline", lab.rows * 10, tenfold);
-    lab.report.ratio("ten times the rows / initial load", tenfold, load, Some(AtMost(12.0)));
+    lab.report.ratio("ten times the rows / initial load", tenfold, load, Some(AtMost(11.0)));
     lab.report.memory("ten times the rows", tenfold);
     lab.database.execute("DROP TABLE tenfold")
 }

@@ -3,6 +3,8 @@
 mod cycles;
 mod latency;
 mod loads;
+mod outbox;
+mod resident;
 mod shapes;
 
 use std::fmt;
@@ -20,6 +22,10 @@ pub enum Scenario {
     Latency,
     /// The initial load, beside COPY alone and COPY into a bare producer
     Load,
+    /// The same in slices of one second
+    Slices,
+    /// The same on one connection and on four, each of them slow
+    Connections,
     /// Debezium's initial load in its fastest format, JSON without schemas
     Debezium,
     /// Debezium's initial load in Avro
@@ -30,6 +36,12 @@ pub enum Scenario {
     Apply,
     /// The initial load of ten times the rows
     Tenfold,
+    /// A warm standby's takeover, at a hundredth of the rows and at ten times
+    Takeover,
+    /// One partition of 50 is written to, under skip_quiet
+    SkipQuiet,
+    /// An outbox's backlog, beside DELETE ... RETURNING
+    Outbox,
     /// A comparison of every row, beside the same in plain SQL
     Full,
     /// The timestamp method, with an index
@@ -53,11 +65,16 @@ impl Scenario {
         match self {
             Self::Latency => latency::commit_to_consumer(lab),
             Self::Load => loads::beside_floors(lab),
+            Self::Slices => loads::slices(lab),
+            Self::Connections => loads::connections(lab),
             Self::Debezium => loads::beside_debezium(lab, Format::Json),
             Self::DebeziumAvro => loads::beside_debezium(lab, Format::Avro),
             Self::Rebuild => loads::rebuild(lab),
             Self::Apply => loads::apply(lab),
             Self::Tenfold => loads::tenfold(lab),
+            Self::Takeover => resident::takeover(lab),
+            Self::SkipQuiet => resident::skip_quiet(lab),
+            Self::Outbox => outbox::backlog(lab),
             Self::Full => cycles::full_comparison(lab),
             Self::Timestamp => cycles::timestamp(lab),
             Self::Tracker => cycles::tracker(lab),

@@ -2,9 +2,9 @@
 
 use crate::connector::Connector;
 use crate::lab::Lab;
+use crate::relay::StatementCounter;
 use crate::report::Target::AtMost;
 use crate::report::Work;
-use crate::statements::StatementCounter;
 use crate::usage::median_of_three;
 use crate::workload::{self, change_orders};
 use crate::{Result, floors};
@@ -84,7 +84,7 @@ fn idle_cycles(lab: &mut Lab, workload: &'static str, tables: u64) -> Result<[Id
     }
     database.execute("CREATE TABLE elsewhere (n integer); ANALYZE")?;
     let counter = StatementCounter::start(&database.url)?;
-    let mut connector = Connector::reading(lab, &counter.url, "[[table]]\nname = 'public.small_*'")?;
+    let mut connector = Connector::reading(lab, &counter.url, "", "[[table]]\nname = 'public.small_*'")?;
 
     let start = connector.topics.bookkeeping_ends()?;
     let load = connector.cycle(rows)?;

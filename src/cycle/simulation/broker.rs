@@ -1,6 +1,7 @@
 //! A model of Kafka and the registry: transactions, markers, fencing, commits in doubt, and compaction.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use super::Shared;
 use super::database::Database;
@@ -164,6 +165,18 @@ impl Log for Client {
         let transaction = broker.history.len();
         broker.open.push(Stored { topic: topic.into(), partition, offset, key, value, header, other_key, transaction });
         Ok(())
+    }
+
+    fn warm_up(&mut self, _: &[&str]) -> Result<()> {
+        self.call(Kind::Kafka).map(drop)
+    }
+
+    fn room(&mut self) -> Result<usize> {
+        Ok(self.world.borrow_mut().random.usize(..10_000))
+    }
+
+    fn time_to_send(&self) -> Duration {
+        Duration::MAX
     }
 
     fn is_due(&self) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! Only the servers are models. Each seed makes a schema with references, methods and settings, then mixes
 //! writes, long transactions, cycles, resyncs, failures at any call, crashes, lost and stale state directories,
-//! compaction and rival instances, and tables that break or are paused. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
+//! compaction and rival instances, loads in slices, and tables that break or are paused. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
 //!
 //! `STRANDLINE_SEEDS=0..100000 cargo test --release --lib simulation` runs it for longer.
 
@@ -38,8 +38,8 @@ use subscriber::{Seen, Subscriber};
 /// With fewer seeds than this, some kind of case may be missing by chance.
 const ENOUGH_SEEDS: usize = 12;
 const STEPS: usize = 40;
-/// Steps without failures or rivals, of which the first may still find itself fenced.
-const LAST_STEPS: usize = 2;
+/// Steps without failures or rivals, of which the first may still find itself fenced, and the next finish loads.
+const LAST_STEPS: usize = 3;
 
 /// All that lies outside the connector.
 struct World {
@@ -72,11 +72,13 @@ impl World {
 
 fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
     let mut text = format!(
-        "name = 'sim'\non_table_error = 'hold'\n[source]\nurl = 'postgres://sim'\n[registry]\nurl = 'http://sim'\n\
-         [kafka]\nbrokers = 'sim:1'\npartitions = {}\nmax_transaction_events = {}\n\
+        "name = 'sim'\non_table_error = 'hold'\n[source]\nurl = 'postgres://sim'\nload_slice = '{}'\n[registry]\nurl = 'http://sim'\n\
+         [kafka]\nbrokers = 'sim:1'\npartitions = {}\n{}\n\
          [[table]]\nname = 'outbox'\nmethod = 'outbox'\norder_by = 'id'\n",
+        // A slice without time is one page.
+        ["0s", "1h"][random.usize(..2)],
         random.u8(1..4),
-        [2, 7, 1000][random.usize(..3)],
+        ["max_transaction_events = 2", "max_transaction_events = 7", ""][random.usize(..3)],
     );
     for (index, table) in schema.tables.iter().enumerate() {
         let sweep = format!("sweep = '{}'", ["never", "never", "20s"][random.usize(..3)]);
@@ -151,7 +153,7 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             if random.u8(..15) == 0 {
                 broker.compact();
             }
-            if random.u8(..15) == 0 {
+            if random.u8(..15) == 0 && !is_calm {
                 let tables: Vec<_> = (0..database.tables.len()).filter(|_| random.u8(..3) > 0).collect();
                 let requests = tables.iter().map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
                 let record = RequestRecord::new(&requests.collect::<Vec<_>>());
@@ -180,13 +182,21 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             }
             _ => {}
         }
+        let has_loads_left = subscriber.knows_of_a_load();
         let outcome = cycle(&world, &mut connector, may_be_fenced);
         let is_fenced = outcome.as_ref().is_err_and(|error| error.kind == Kind::Fenced);
         may_be_fenced &= !is_fenced;
         coverage.fenced += u32::from(is_fenced);
         coverage.continued += u32::from(subscriber.is_inside_a_cycle() && outcome.is_ok());
         subscriber.check(&world.borrow(), outcome.as_ref().ok());
-        if is_calm && let Ok(outcome) = outcome {
+        if is_calm && let Ok(mut outcome) = outcome {
+            if has_loads_left || outcome.backlog {
+                while outcome.backlog {
+                    outcome = cycle(&world, &mut connector, false).unwrap();
+                    subscriber.check(&world.borrow(), Some(&outcome));
+                }
+                continue;
+            }
             let mut tables = outcome.audit.tables.iter().filter(|table| table.method != "outbox");
             assert!(tables.all(|table| table.swept), "the last check covers all rows");
             assert_eq!(outcome.audit.lagging, [], "every table has been released");
@@ -242,10 +252,11 @@ fn the_promises_hold_for_every_seed() {
         routed,
         lagging,
         waiting,
+        sliced,
         order: order::Seen { needs, followed, rings },
     } = seen;
     let is_covered = [failures, fenced, continued].iter().all(|count| **count > 0)
-        && [events, pairs, repeated, filtered, routed, lagging, waiting, needs, followed, rings]
+        && [events, pairs, repeated, filtered, routed, lagging, waiting, sliced, needs, followed, rings]
             .iter()
             .all(|count| **count > 0);
     assert!(seeds.count() < ENOUGH_SEEDS || is_covered, "{coverage:?}");

@@ -7,7 +7,7 @@
 //!
 //! Only changes that need each other, a ring, may come in another order. A key change counts as one change.
 
-use super::schema::{Action, Cells, Reference, Schema, folded};
+use super::schema::{Action, Cells, Reference, Schema, exact, folded};
 
 #[derive(Debug, Clone)]
 pub(super) struct Change {
@@ -29,6 +29,11 @@ impl Change {
 
     fn gives_up(&self, columns: &[usize]) -> Option<u64> {
         self.old(columns).filter(|&value| self.new_value(columns) != Some(value))
+    }
+
+    fn respells(&self, columns: &[usize]) -> Option<u64> {
+        let [before, after] = [self.before?, self.after?].map(|cells| exact(&cells, columns));
+        self.old(columns).filter(|&value| self.new_value(columns) == Some(value) && before != after)
     }
 
     fn takes(&self, columns: &[usize]) -> Option<u64> {
@@ -63,6 +68,8 @@ enum Cause {
     Uncovered,
     /// The header is repeated by a resync, for a subscriber who may not have it.
     Repeated,
+    /// The header keeps its value in other bytes, and the detail lets go of it. That counts for more than a repetition.
+    Respelt,
     /// They are a delete and a create that are, or could have been, one change.
     Pair,
 }
@@ -151,6 +158,9 @@ impl<'a> Order<'a> {
                     add(Cause::Repeated);
                 }
             }
+            if (later.table, earlier.table) == (*header, *detail) && are_same(later.respells(to), earlier.gives_up(from)) {
+                add(Cause::Respelt);
+            }
             if (later.table, earlier.table) == (*header, *detail)
                 && are_same(later.gives_up(to), earlier.gives_up(from))
             {
@@ -169,7 +179,7 @@ impl<'a> Order<'a> {
         match other.cause {
             Cause::Unique | Cause::Reference | Cause::Uncovered | Cause::FollowedByHand | Cause::Kept => true,
             Cause::Followed => false,
-            Cause::Repeated => broken.cause == Cause::Repeated,
+            Cause::Repeated | Cause::Respelt => broken.cause == Cause::Repeated,
             Cause::Pair => other.later >= self.published && other.earlier >= self.published,
         }
     }

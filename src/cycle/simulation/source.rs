@@ -1,5 +1,6 @@
 //! The model database as a [`Source`]. It is a whole back end, and shares no code with a real one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -13,12 +14,14 @@ use crate::checkpoint::Position;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::event::avro;
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Table};
 use crate::source::{
-    self, Acknowledgement, ColumnOf, ConfigRow, Count, OpenTransaction, Read, Rows, Since, Snapshot, SnapshotInfo,
-    Source, Stamp, Timeline,
+    self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Rows, Since, Snapshot,
+    SnapshotInfo, Source, Stamp, Timeline,
 };
+
+const PAGES: u64 = 3;
 
 pub(super) struct ModelSource(pub(super) Shared);
 
@@ -43,6 +46,10 @@ impl Timeline for Visibility {
     fn since(&self, earlier: &Position) -> Since {
         if self.position() == *earlier { Since::Nothing } else { Since::Traceable }
     }
+
+    fn traces_writes(&self) -> bool {
+        true
+    }
 }
 
 /// A row that a read selects.
@@ -66,7 +73,16 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
         Rows::StampedSince { bound, .. } => row.stamp >= *bound,
         Rows::Flagged { .. } => row.pending,
         Rows::Tracked => tracked(database, table).any(|(_, cells)| key(cells) == key(&row.cells)),
-        Rows::AlsoIn { .. } | Rows::Matching(_) | Rows::WrittenAfter(_) | Rows::Oldest { .. } | Rows::Listed(_) => {
+        // A row that is written may move to any page.
+        Rows::OnPages(pages) => pages.contains(&(xxh3_64(format!("{:?} {}", row.cells, row.xmin).as_bytes()) % PAGES)),
+        Rows::AllOf(parts) => parts.iter().all(|part| is_among(database, table, row, part)),
+        Rows::Except(others) => !is_among(database, table, row, others),
+        Rows::AlsoIn { .. }
+        | Rows::Described(_)
+        | Rows::Matching(_)
+        | Rows::WrittenAfter(_)
+        | Rows::Oldest { .. }
+        | Rows::Listed(_) => {
             unreachable!("{rows:?} of a mirrored table")
         }
     }
@@ -150,7 +166,7 @@ fn select(database: &Database, table: &Table, read: Read) -> Vec<Selected> {
                 }
             })
             .collect(),
-        Read::KeysOutside(rows) => matching(rows, false, true).map(|row| key(&row.cells)).collect(),
+        Read::Keys(rows) => matching(rows, true, true).map(|row| key(&row.cells)).collect(),
         Read::KeysAtRisk(Rows::Tracked) => tracked(database, table).map(|(_, cells)| key(cells)).collect(),
         Read::KeysAtRisk(rows) => matching(rows, true, false).map(|row| key(&row.cells)).collect(),
         Read::Messages(_) => unreachable!("answered above"),
@@ -182,6 +198,7 @@ impl Source for ModelSource {
             cluster: "sim".into(),
             incarnation: database.restarts.to_string(),
             standby: false,
+            writes: BTreeMap::new(),
             timeline: Arc::new(Visibility { oldest_open, next: database.next_xid, open: database.open.len() }),
         };
         Ok(Box::new(ModelSnapshot { world: &self.0, database, info }))
@@ -236,13 +253,26 @@ impl Snapshot for ModelSnapshot<'_> {
         self.call().map(catalog)
     }
 
-    fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>> {
+    fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
         let database = self.call()?;
-        let count = |&(table, rows): &(&Table, &Rows)| Count {
+        let count = |Question { table, rows, .. }: &Question| Count {
             nominated: receipts(database, index(table), rows).len() as u64,
             total: database.tables[index(table)].rows.len() as u64,
         };
         Ok(questions.iter().map(count).collect())
+    }
+
+    fn count_by_partition(&mut self, _: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        unreachable!("the model has no partitions")
+    }
+
+    fn rows_of(&mut self, _: &[RelationId]) -> Result<Rows> {
+        unreachable!("the model has no partitions")
+    }
+
+    /// Every table passes for a large one.
+    fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
+        Ok(vec![Extent { pages: PAGES, bytes: PAGES << 24, rows: None }; tables.len()])
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(source::Row) -> Result<()>) -> Result<()> {
@@ -291,6 +321,10 @@ impl Snapshot for ModelSnapshot<'_> {
             Some(schema::Type::Integer) | None => xxh3_64(value),
         };
         Ok(values.iter().map(class).collect())
+    }
+
+    fn unlock(&mut self) -> Result<()> {
+        self.call().map(drop)
     }
 
     fn validate(self: Box<Self>) -> Result<()> {

@@ -56,6 +56,8 @@ pub(super) struct Seen {
     /// Tables that a cycle left out, and those of which it left out some changes.
     pub(super) lagging: usize,
     pub(super) waiting: usize,
+    /// Cycles that left a load in slices unfinished.
+    pub(super) sliced: usize,
     pub(super) order: order::Seen,
 }
 
@@ -89,6 +91,10 @@ pub(super) struct Subscriber<'a> {
     attempt: Attempt,
     /// The tables of each unfinished resync, by the key of its request.
     resyncs: BTreeMap<Vec<u8>, Vec<usize>>,
+    /// The tables whose load goes on in slices, each with whether it is a resync.
+    loads: BTreeMap<usize, bool>,
+    /// By table, the keys that have come as `r` events since its last request for a resync.
+    repeated: Vec<BTreeSet<u64>>,
     /// The tables that the checkpoint says are older than the cycle.
     lagging: BTreeSet<usize>,
     /// In the stream of several partitions, by the header's key.
@@ -101,9 +107,25 @@ pub(super) struct Subscriber<'a> {
 
 impl<'a> Subscriber<'a> {
     pub(super) fn new(schema: Rc<Schema>, seen: &'a mut Seen) -> Self {
-        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders) = Default::default();
+        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders, loads) = Default::default();
         let tables = vec![BTreeMap::new(); schema.tables.len()];
-        Self { schema, tables, outbox, cycle, attempt, resyncs, lagging, partitions, lsn: 0, read: 0, decoders, seen }
+        let repeated = vec![BTreeSet::new(); schema.tables.len()];
+        Self {
+            schema,
+            tables,
+            loads,
+            repeated,
+            outbox,
+            cycle,
+            attempt,
+            resyncs,
+            lagging,
+            partitions,
+            lsn: 0,
+            read: 0,
+            decoders,
+            seen,
+        }
     }
 
     pub(super) fn is_inside_a_cycle(&self) -> bool {
@@ -112,6 +134,27 @@ impl<'a> Subscriber<'a> {
 
     pub(super) fn expect_resync(&mut self, request: Vec<u8>, tables: &[usize]) {
         self.resyncs.insert(request, tables.to_vec());
+        tables.iter().for_each(|&table| self.repeated[table].clear());
+    }
+
+    pub(super) fn knows_of_a_load(&self) -> bool {
+        !self.loads.is_empty()
+    }
+
+    fn is_resynced(&self, table: usize) -> bool {
+        self.resyncs.values().flatten().any(|&resynced| resynced == table) || self.loads.get(&table) == Some(&true)
+    }
+
+    fn note_load(&mut self, record: &Stored) {
+        let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
+        let Some((_, table)) = key.strip_prefix("1 table ").and_then(|key| key.split_once(" public.t")) else { return };
+        let table = table.parse().unwrap();
+        let state: Json = serde_json::from_slice(record.value.as_ref().unwrap()).unwrap();
+        match state["load"]["repeats"].as_bool() {
+            Some(repeats) => _ = self.loads.insert(table, repeats),
+            None if self.loads.remove(&table) == Some(true) => self.attempt.resynced.push(table),
+            None => {}
+        }
     }
 
     /// Applies what one call of `cycle` has committed. `outcome` is that of a cycle that succeeded.
@@ -136,6 +179,7 @@ impl<'a> Subscriber<'a> {
             let mut unmet = self.resyncs.values().flatten();
             assert!(unmet.all(|&table| audited(table).is_none()), "a cycle has met every request about its tables");
             self.compare(snapshot, |table| audited(table).is_some_and(|audit| audit.swept));
+            self.seen.sliced += usize::from(self.knows_of_a_load());
             let waiting = self.lagging.iter().filter(|&&table| audited(table).is_some()).count();
             self.seen.waiting += waiting;
             self.seen.lagging += self.lagging.len() - waiting;
@@ -155,11 +199,11 @@ impl<'a> Subscriber<'a> {
             let id = str::from_utf8(record.header.as_ref().unwrap()).unwrap().parse().unwrap();
             assert!(self.outbox.insert(id), "promise 2: outbox event {id} came twice");
         } else if record.topic == "sim.state" {
+            self.note_load(record);
             let left = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
             if let Some(tables) = record.key.as_ref().and_then(|key| self.resyncs.get_mut(key)) {
                 let finished = tables.extract_if(.., |table| !left.contains(&format!("public.t{table}\"")));
-                // Some of the changes of a table that lags in part wait, also in a resync.
-                self.attempt.resynced.extend(finished.filter(|table| !self.lagging.contains(table)));
+                self.attempt.resynced.extend(finished);
             }
         } else if record.topic != "sim.audit" {
             let value = self.decode(record.value.as_ref().expect("only a delete has a tombstone"), world);
@@ -243,7 +287,8 @@ impl<'a> Subscriber<'a> {
             Some(after) => self.tables[table].insert(key, after),
             None => self.tables[table].remove(&key),
         };
-        let is_repeated = event["op"] == "r" && self.resyncs.values().flatten().any(|&resynced| resynced == table);
+        let is_repeated = event["op"] == "r" && self.is_resynced(table);
+        self.repeated[table].extend(is_repeated.then_some(key));
         if !is_repeated {
             assert_eq!(before, ours, "promise 2: `before` is the row as we have it, in {event}");
             assert_ne!(before, after, "promise 3: an event changes something");
@@ -294,13 +339,10 @@ impl<'a> Subscriber<'a> {
         let Attempt { mut changes, mut shown, resynced, unburied, first_half } = std::mem::take(&mut self.attempt);
         assert!(unburied.is_none(), "a delete and its tombstone share a transaction");
         assert!(first_half.is_none(), "the halves of a key change share a transaction");
-        for table in resynced {
-            let repeated = changes.iter().filter(|change| change.table == table && change.is_repeated);
-            assert_eq!(
-                repeated.count(),
-                self.published(snapshot, table).len(),
-                "a resync repeats each row of t{table}"
-            );
+        // Some of the changes of a table that lags in part wait, also in a resync.
+        for table in resynced.into_iter().filter(|table| !self.lagging.contains(table) && !self.is_resynced(*table)) {
+            let mut rows = self.published(snapshot, table).into_keys();
+            assert!(rows.all(|key| self.repeated[table].contains(&key)), "a resync repeats each row of t{table}");
         }
         let published = changes.len();
         if self.is_inside_a_cycle() {
@@ -327,7 +369,7 @@ impl<'a> Subscriber<'a> {
     fn kept_back(&self, snapshot: &Database, table: usize) -> Vec<Change> {
         let ours = &self.tables[table];
         let theirs = self.published(snapshot, table);
-        let is_repeated = self.resyncs.values().flatten().any(|&resynced| resynced == table);
+        let is_repeated = self.is_resynced(table);
         let keys: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
         let changes = keys.into_iter().map(|key| Change {
             table,

@@ -43,9 +43,7 @@ impl Database for Postgres {
     }
 
     fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
-        let snapshot = PostgresSnapshot::begin(self)?;
-        snapshot.session.script("SAVEPOINT attempt")?;
-        Ok(Box::new(snapshot))
+        Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
     fn tracker_script(&self, connector: &str, change: TrackerChange) -> String {
@@ -64,7 +62,7 @@ impl Database for Postgres {
 
 impl Rehearsal for PostgresSnapshot<'_> {
     fn reset(&mut self) -> Result<()> {
-        self.session.script("ROLLBACK TO attempt").map(drop)
+        self.session.script("ROLLBACK TO unlocked").map(drop)
     }
 
     fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()> {

@@ -1,27 +1,12 @@
-BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
--- Otherwise a new policy reads as an empty table.
-SET LOCAL row_security = off;
--- Text forms must not depend on the role's or the server's settings.
-SET LOCAL TimeZone = 'UTC';
-SET LOCAL DateStyle = 'ISO, YMD';
-SET LOCAL IntervalStyle = 'postgres';
-SET LOCAL extra_float_digits = 1;
-SET LOCAL bytea_output = 'hex';
--- Compiling takes longer than any of our statements gains by it.
-SET LOCAL jit = off;
--- A scan that starts at the first block usually gives rows in the order of their keys.
-SET LOCAL synchronize_seqscans = off;
+-- Follows settings.sql, and describes the snapshot.
 SELECT json_build_object(
     'visibility', json_build_object(
         'xmin', pg_snapshot_xmin(snapshot)::text::int8,
         'xmax', pg_snapshot_xmax(snapshot)::text::int8,
-        'running', CASE WHEN NOT standby THEN (SELECT count(*) FROM pg_snapshot_xip(snapshot)) END),
+        'running', CASE WHEN NOT standby THEN (SELECT count(*) FROM pg_snapshot_xip(snapshot)) END,
+        'oldest', ARRAY(SELECT id::text::int8 FROM pg_snapshot_xip(snapshot) AS id WHERE NOT standby ORDER BY 1 LIMIT 8)),
     'log_after', {log position},
-    'backend', json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())),
-    -- Below deadlock_timeout, so that we give way before the application can be chosen as a deadlock's victim.
-    set_config('lock_timeout',
-        least(500, greatest(1, extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true),
-    -- So that a read also ends when we are killed. The server can watch for that from version 14, and not on every system.
-    CASE WHEN current_setting('client_connection_check_interval', true) = '0' AND version() LIKE '%linux%'
-        THEN set_config('client_connection_check_interval', '5s', true) END
-FROM pg_current_snapshot() AS snapshot, pg_is_in_recovery() AS standby
+    'backend', json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr()))
+FROM pg_current_snapshot() AS snapshot, pg_is_in_recovery() AS standby;
+-- Rolling back to here lets go of the locks, and keeps the snapshot.
+SAVEPOINT unlocked

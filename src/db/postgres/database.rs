@@ -8,12 +8,15 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::connect::Address;
+use super::helpers::Helpers;
 use super::probes::Refused;
 use super::session::Session;
 use super::snapshot::PostgresSnapshot;
 use super::sql::Statements;
+use super::timeline::Visibility;
 use crate::error::Result;
 use crate::plan::Table;
+use crate::plan::catalog::RelationId;
 use crate::source::{Acknowledgement, Snapshot, Source};
 
 /// An acknowledgement that a crash undoes is made again, so it need not wait for the disk.
@@ -29,11 +32,22 @@ pub(crate) struct Postgres {
     pub(super) refused: Refused,
     /// Every table that was asked has told which transaction wrote each row.
     pub(super) shows_writers: bool,
+    pub(super) watched: Vec<RelationId>,
+    pub(super) helpers: Helpers,
 }
 
 impl Postgres {
-    pub(crate) fn new(address: Address, max_event_bytes: usize, timeout: Duration) -> Self {
-        Self { address, max_event_bytes, timeout, idle_session: None, refused: Refused::default(), shows_writers: true }
+    pub(crate) fn new(address: Address, connections: usize, max_event_bytes: usize, timeout: Duration) -> Self {
+        Self {
+            helpers: Helpers::new(&address, connections - 1, timeout),
+            watched: Vec::new(),
+            address,
+            max_event_bytes,
+            timeout,
+            idle_session: None,
+            refused: Refused::default(),
+            shows_writers: true,
+        }
     }
 
     pub(super) fn take_session(&mut self) -> Result<Session> {
@@ -50,12 +64,16 @@ impl Postgres {
 }
 
 impl Source for Postgres {
+    fn watch(&mut self, relations: Vec<RelationId>) {
+        self.watched = relations;
+    }
+
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
     fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()> {
-        let statement = Statements { table, zone: "UTC" }.acknowledge(how);
+        let statement = Statements { table, zone: "UTC", now: &Visibility::default() }.acknowledge(how);
         let session = self.take_session()?;
         session.begin_writing(BEGIN_ACKNOWLEDGEMENT)?;
         session.query(&statement, &[(&receipts, Type::TEXT_ARRAY)])?;

@@ -8,6 +8,8 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
@@ -56,6 +58,8 @@ pub(crate) struct Session {
     pub(crate) is_writing: Cell<bool>,
     /// Set by work that has sent or received bytes, and so renews the deadline.
     pub(crate) heard: Cell<bool>,
+    /// Set by another thread, once nobody wants the answer.
+    pub(super) abandoned: Option<Arc<AtomicBool>>,
     /// The connection's task lives here, so dropping the session closes the socket.
     runtime: Runtime,
 }
@@ -76,6 +80,7 @@ impl Session {
             backend: Cell::new(None),
             is_writing: Cell::new(false),
             heard: Cell::new(false),
+            abandoned: None,
             runtime,
         })
     }
@@ -94,7 +99,7 @@ impl Session {
                 if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
                     return Ok(done);
                 }
-                if let Err(stopped) = stop::check() {
+                if let Err(stopped) = self.check_wanted() {
                     self.cancel().await;
                     return Err(stopped);
                 }
@@ -111,6 +116,21 @@ impl Session {
                 }
             }
         })
+    }
+
+    fn check_wanted(&self) -> Result<()> {
+        if self.abandoned.as_ref().is_some_and(|abandoned| abandoned.load(Relaxed)) {
+            return Err(Kind::Stopped.error("the snapshot has ended"));
+        }
+        stop::check()
+    }
+
+    /// Learns which process runs the open transaction, so that a slow query can be told from a dead network.
+    pub(super) fn identify(&self) -> Result<()> {
+        let backend =
+            self.json("SELECT json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())::text", &[])?;
+        self.backend.set(Some(backend));
+        Ok(())
     }
 
     async fn cancel(&self) {

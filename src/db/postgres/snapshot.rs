@@ -2,31 +2,35 @@
 //!
 //! Invariant: some statements of other sessions ignore snapshots. `validate` finds those, for all that was read.
 
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use tokio_postgres::SimpleQueryMessage;
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::database::Postgres;
 use super::encoding::Encoding;
+use super::helpers::Sharing;
 use super::probes::Refused;
 use super::screen::Screen;
 use super::session::{Backend, Session};
 use super::sql::{Statements, subquery};
 use super::timeline::{PostgresTimeline, Visibility, with_predecessors};
 use super::values::row::RowDecoder;
-use super::{PRODUCT, catalog, equality, views};
+use super::{PRODUCT, catalog, equality, storage, views};
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Table};
-use crate::source::{ColumnOf, ConfigRow, Count, OpenTransaction, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
+use crate::source::{
+    ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp,
+};
 
-/// A longer `UNION ALL` would near the server's stack limit.
-const TABLES_A_STATEMENT: usize = 1000;
+pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
+pub(super) const SETTINGS: &str = include_str!("settings.sql");
 
 /// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that any snapshot sees.
 const KEEP_VALUES_INLINE: &str = "
@@ -60,32 +64,36 @@ struct Begun {
 }
 
 pub(super) struct PostgresSnapshot<'a> {
-    database: &'a mut Postgres,
+    pub(super) database: &'a mut Postgres,
+    pub(super) sharing: Option<Sharing>,
     pub(super) session: Session,
     info: SnapshotInfo,
     /// The database's own time zone.
     zone: String,
     encoding: Encoding,
-    has_read: bool,
+    visibility: Visibility,
+    /// Rows have been read since the last validation.
+    pub(super) has_read: bool,
+    /// The answers to [`KEEP_VALUES_INLINE`].
+    inline: HashMap<TableName, bool>,
 }
 
 impl<'a> PostgresSnapshot<'a> {
     pub(super) fn begin(database: &'a mut Postgres) -> Result<Self> {
         let session = database.take_session()?;
         let server = describe_server(&session, &mut database.refused)?;
+        let writes = storage::writes(&session, &database.watched)?;
         failpoint::pass("before-snapshot");
-        let answer =
-            session.script(&database.refused.fill(include_str!("begin.sql")))?.into_iter().find_map(|message| {
-                match message {
-                    SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
-                    _ => None,
-                }
-            });
+        let begin = format!("{BEGIN}\n{SETTINGS}{}", database.refused.fill(include_str!("begin.sql")));
+        let answer = session.script(&begin)?.into_iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
+            _ => None,
+        });
         let Begun { visibility, log_after, backend } =
             answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
         session.backend.set(Some(backend));
         let timeline = PostgresTimeline {
-            visibility,
+            visibility: visibility.clone(),
             standby: server.standby,
             log_before: server.log_before,
             log_after,
@@ -101,14 +109,25 @@ impl<'a> PostgresSnapshot<'a> {
             cluster: server.cluster,
             incarnation: server.incarnation,
             standby: server.standby,
+            writes,
             timeline: Arc::new(timeline),
         };
         let encoding = Encoding::named(&server.encoding);
-        Ok(Self { database, session, info, zone: server.zone, encoding, has_read: false })
+        Ok(Self {
+            database,
+            session,
+            info,
+            zone: server.zone,
+            encoding,
+            visibility,
+            has_read: false,
+            inline: HashMap::new(),
+            sharing: None,
+        })
     }
 
     pub(super) fn statements<'s>(&'s self, table: &'s Table) -> Statements<'s> {
-        Statements { table, zone: &self.zone }
+        Statements { table, zone: &self.zone, now: &self.visibility }
     }
 
     pub(super) fn check_filter(&self, table: &Table) -> Result<()> {
@@ -116,44 +135,53 @@ impl<'a> PostgresSnapshot<'a> {
         self.session.query(&check, &[]).map(drop).map_err(|error| error.about("`where`"))
     }
 
-    /// Columnar and compressed storage has no `xmin`.
-    fn explain(&mut self, refusal: &tokio_postgres::Error, asks_for_writers: bool) -> Error {
-        let lacks_column = [SqlState::FEATURE_NOT_SUPPORTED, SqlState::INVALID_COLUMN_REFERENCE];
-        if !asks_for_writers || !refusal.code().is_some_and(|code| lacks_column.contains(code)) {
-            return self.session.failure(refusal);
-        }
-        self.database.shows_writers = false;
-        Kind::Conflict
-            .error("PostgreSQL does not tell which transaction wrote a row, so every comparison now reads in full")
-    }
-
-    fn read_rows(&self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    /// The query that fetches the rows, and the screen that it has been wrapped in.
+    fn fetching(&mut self, table: &Table, read: Read) -> Result<(String, Option<Screen>)> {
         let screen = self.screen(table, read)?;
-        self.check_filter(table)?;
         let query = self.statements(table).read(read);
-        let mut decoder = RowDecoder::new(table, read);
-        let Some(screen) = screen else {
-            return self.session.copy(&query, &mut |row| visit(decoder.decode(row).ok_or_else(malformed_row)?));
-        };
-        let mut buffer = Vec::new();
-        self.session.copy(&screen.wrap(&query, decoder.has_extra()), &mut |row| {
-            let row = screen.unwrap(row, &mut buffer).ok_or_else(malformed_row)?;
-            visit(decoder.decode(row).ok_or_else(malformed_row)?)
-        })
+        let has_extra = matches!(read, Read::Images { expected: Some(_), .. } | Read::Messages(_));
+        Ok((screen.as_ref().map(|screen| screen.wrap(&query, has_extra)).unwrap_or(query), screen))
     }
 
-    fn screen(&self, table: &Table, read: Read) -> Result<Option<Screen>> {
+    fn read_rows(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let (query, screen) = self.fetching(table, read)?;
+        self.check_filter(table)?;
+        let mut decoder = RowDecoder::new(table, read);
+        let mut buffer = Vec::new();
+        let mut take = |row: &[u8]| {
+            let row = screen.as_ref().map_or(Some(row), |screen| screen.unwrap(row, &mut buffer));
+            visit(row.and_then(|row| decoder.decode(row)).ok_or_else(malformed_row)?)
+        };
+        if self.replay(&query, &mut take)? { Ok(()) } else { self.session.copy(&query, &mut take) }
+    }
+
+    /// Visits the query's rows, if they have been fetched early.
+    pub(super) fn replay(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let Some(sharing) = &self.sharing else { return Ok(false) };
+        let Some(rows) = sharing.take(query, &self.session)? else { return Ok(false) };
+        rows.each(0..rows.end(), |_, row| visit(row)).map(|()| true)
+    }
+
+    fn screen(&mut self, table: &Table, read: Read) -> Result<Option<Screen>> {
         let Some(screen) = Screen::new(table, &read.fields(table), self.encoding, self.database.max_event_bytes) else {
             return Ok(None);
         };
-        // Only a read of the whole table gains more than the question costs.
-        let is_whole = matches!(read, Read::Images { rows: Rows::All, .. } | Read::KeysOutside(_));
-        let members = table.source.relation.iter().flat_map(|relation| &relation.members);
-        let oids: Vec<_> = members.map(|member| member.id).collect();
-        let is_inline = is_whole
-            && screen.measures_stored_values()
-            && self.session.json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?;
+        // Only a read of most rows gains more than the question costs.
+        let is_bulk = match read {
+            Read::Images { rows, .. } => rows.has(|rows| matches!(rows, Rows::All | Rows::OnPages(_))),
+            _ => matches!(read, Read::Keys(_)),
+        };
+        let is_inline = is_bulk && screen.measures_stored_values() && self.keeps_values_inline(table)?;
         Ok(if is_inline { screen.for_inline_values() } else { Some(screen) })
+    }
+
+    fn keeps_values_inline(&mut self, table: &Table) -> Result<bool> {
+        if !self.inline.contains_key(&table.name) {
+            let members = table.source.relation.iter().flat_map(|relation| &relation.members);
+            let oids: Vec<_> = members.map(|member| member.id).collect();
+            self.inline.insert(table.name.clone(), self.session.json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?);
+        }
+        Ok(self.inline[&table.name])
     }
 }
 
@@ -180,30 +208,55 @@ impl Snapshot for PostgresSnapshot<'_> {
         catalog::read(&self.session, connector, entries, &self.zone)
     }
 
-    fn count(&mut self, questions: &[(&Table, &Rows)]) -> Result<Vec<Count>> {
-        let mut counts = Vec::new();
-        for questions in questions.chunks(TABLES_A_STATEMENT) {
-            self.has_read = true;
-            let selects = questions
-                .iter()
-                .enumerate()
-                .map(|(place, (table, rows))| format!("SELECT {place}, {}", self.statements(table).count(rows)));
-            let query = selects.collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1";
-            let about = match questions {
-                [(table, _)] => table.label.clone(),
-                _ => format!("{} and {} other tables", questions[0].0.label, questions.len() - 1),
-            };
-            let asks_for_writers =
-                questions.iter().any(|(_, rows)| matches!(rows, Rows::UnseenAt(_) | Rows::AlsoIn { .. }));
-            let rows = self
-                .session
-                .try_query(&query)
-                .and_then(|rows| rows.map_err(|cause| self.explain(&cause, asks_for_writers)));
-            for row in rows.map_err(|error| error.about(about))? {
-                counts.push(Count { nominated: row.get::<_, i64>(1) as u64, total: row.get::<_, i64>(2) as u64 });
+    fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
+        self.count_all(questions)
+    }
+
+    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        self.count_partitions(question)
+    }
+
+    fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows> {
+        storage::rows_of(&self.session, partitions)
+    }
+
+    fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
+        storage::measure(&self.session, tables)
+    }
+
+    fn share(&mut self, spill: &Path) -> Result<usize> {
+        if !self.database.helpers.are_available() {
+            return Ok(1);
+        }
+        // A subtransaction cannot export its snapshot.
+        self.unlock()?;
+        self.session.script("RELEASE unlocked")?;
+        let rows = self.session.try_query("SELECT to_json(pg_export_snapshot())::text")?.map_err(|refusal| {
+            let cause = self.session.failure(&refusal);
+            self.database.helpers.give_up(&cause);
+            Kind::Conflict.error(cause)
+        })?;
+        self.session.script("SAVEPOINT unlocked")?;
+        self.sharing = self.database.helpers.start(&self.session.parse_json::<String>(&rows)?, spill)?;
+        Ok(self.sharing.as_ref().map_or(1, Sharing::connections))
+    }
+
+    fn announce(&mut self, reads: &[(&Table, Read)]) -> Result<()> {
+        if self.sharing.is_none() {
+            return Ok(());
+        }
+        let mut queries = Vec::new();
+        for of_table in reads.chunk_by(|(first, _), (second, _)| first.name == second.name) {
+            let table = of_table[0].0;
+            if !views::is_read_in_own_zone(table, &self.zone) {
+                self.check_filter(table).map_err(|error| table.at_fault(error))?;
+                for (_, read) in of_table {
+                    queries.push(self.fetching(table, *read).map_err(|error| table.at_fault(error))?.0);
+                }
             }
         }
-        Ok(counts)
+        self.sharing.iter().for_each(|sharing| sharing.announce(std::mem::take(&mut queries)));
+        Ok(())
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
@@ -232,20 +285,39 @@ impl Snapshot for PostgresSnapshot<'_> {
         equality::classes(&self.session, column, compared_with, values)
     }
 
-    fn validate(self: Box<Self>) -> Result<()> {
-        let changed: Vec<Option<String>> =
-            if self.has_read { self.session.json(include_str!("validate.sql"), &[])? } else { Vec::new() };
+    fn unlock(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_read) {
+            check_unchanged(&self.session)?;
+            self.session.script("ROLLBACK TO unlocked")?;
+        }
+        Ok(())
+    }
+
+    fn validate(mut self: Box<Self>) -> Result<()> {
+        self.sharing = None;
+        let verdict = if self.has_read { changed_relation(&self.session)? } else { Ok(()) };
         self.database.commit(self.session)?;
-        let Some(name) = changed.first() else { return Ok(()) };
-        Err(Kind::Conflict.error(format!(
-            "{} was truncated, rewritten, replaced or repartitioned while it was being read; \
-             the read is discarded and tried again",
-            name.as_deref().unwrap_or("a table")
-        )))
+        verdict
     }
 }
 
-fn malformed_row() -> Error {
+/// Fails unless all that the transaction has locked is as its snapshot has it.
+pub(super) fn check_unchanged(session: &Session) -> Result<()> {
+    changed_relation(session)?
+}
+
+/// The inner error leaves the session usable.
+fn changed_relation(session: &Session) -> Result<Result<()>> {
+    let changed: Vec<Option<String>> = session.json(include_str!("validate.sql"), &[])?;
+    let Some(name) = changed.first() else { return Ok(Ok(())) };
+    Ok(Err(Kind::Conflict.error(format!(
+        "{} was truncated, rewritten, replaced or repartitioned while it was being read; \
+         the read is discarded and tried again",
+        name.as_deref().unwrap_or("a table")
+    ))))
+}
+
+pub(super) fn malformed_row() -> Error {
     Kind::Fatal.error("PostgreSQL sent a malformed row")
 }
 

@@ -1,11 +1,14 @@
 //! The SQL that reads and acknowledges a table's rows. Pure; every name and value in it is quoted.
 
+use std::ops::Range;
+
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
 use super::names::Quoted;
 use super::timeline::Visibility;
 use super::values::types::{Fetch, Mapping, PgType};
 use super::zone::for_postgres;
+use crate::checkpoint::load::END;
 use crate::config::StampUnit;
 use crate::event::json::micros;
 use crate::plan::dialect::Tracker;
@@ -24,6 +27,8 @@ pub(super) struct Statements<'a> {
     pub(super) table: &'a Table,
     /// The database's time zone.
     pub(super) zone: &'a str,
+    /// That of the snapshot in which they run.
+    pub(super) now: &'a Visibility,
 }
 
 impl Statements<'_> {
@@ -44,9 +49,7 @@ impl Statements<'_> {
                 images(rows, &format!(", ({}) IS TRUE", self.condition(expected)))
             }
             Read::Messages(rows) => images(rows, ", xmin"),
-            Read::KeysOutside(rows) => {
-                format!("SELECT {columns} FROM {from} WHERE {filter} AND ({}) IS NOT TRUE", self.condition(rows))
-            }
+            Read::Keys(rows) => images(rows, ""),
             Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {columns} FROM ({}) t", self.tracked_keys()),
             Read::KeysAtRisk(rows) => {
                 format!("SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}", self.condition(rows))
@@ -66,15 +69,16 @@ impl Statements<'_> {
         }
     }
 
-    /// Selects two counts: the rows asked about, and all rows.
-    pub(super) fn count(&self, rows: &Rows) -> String {
+    /// Selects two counts: the rows asked about, and all that they are among.
+    pub(super) fn count(&self, rows: &Rows, among: &Rows) -> String {
+        let from = self.from();
+        let among = self.own_rows().into_iter().chain([self.condition(among)]).collect::<Vec<_>>().join(" AND ");
         match rows {
-            Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
-                let own = self.own_rows().map(|own| format!(" WHERE {own}")).unwrap_or_default();
-                format!("count(*) FILTER (WHERE {}), count(*) FROM {}{own}", self.condition(rows), self.from())
+            Rows::All | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
+                format!("count(*) FILTER (WHERE {}), count(*) FROM {from} WHERE {among}", self.condition(rows))
             }
             Rows::Tracked => format!("count(*), 0::int8 FROM {}", self.tracker()),
-            _ => format!("count(*), 0::int8 FROM {} WHERE {}", self.from(), self.condition(rows)),
+            _ => format!("count(*), 0::int8 FROM {from} WHERE {among} AND {}", self.condition(rows)),
         }
     }
 
@@ -151,9 +155,9 @@ impl Statements<'_> {
     fn condition(&self, rows: &Rows) -> String {
         match rows {
             Rows::All | Rows::Oldest { .. } => "true".to_owned(),
-            Rows::UnseenAt(position) => {
-                position.read().map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.xmin))
-            }
+            Rows::UnseenAt(position) => position
+                .read()
+                .map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.first_unseen_by(self.now))),
             Rows::AlsoIn { rows, partitions } => {
                 format!(
                     "({} OR tableoid IN ({}))",
@@ -161,6 +165,11 @@ impl Statements<'_> {
                     list(partitions.iter().map(|id| format!("'{id}'")))
                 )
             }
+            Rows::OnPages(Range { start, end: END }) => format!("ctid >= '({start},0)'::tid"),
+            Rows::OnPages(Range { start, end }) => format!("ctid >= '({start},0)'::tid AND ctid < '({end},0)'::tid"),
+            Rows::Described(condition) => condition.clone(),
+            Rows::AllOf(parts) => parts.iter().map(|part| self.condition(part)).collect::<Vec<_>>().join(" AND "),
+            Rows::Except(rows) => format!("({}) IS NOT TRUE", self.condition(rows)),
             // A stray parenthesis cannot close a square bracket.
             Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
             Rows::WrittenAfter(position) => {

@@ -12,7 +12,7 @@ const MAX_XID_GAP: u64 = 1 << 30;
 const TRANSACTIONS_A_MESSAGE: u64 = 8;
 
 /// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`Position`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Visibility {
     /// Every transaction below this has ended.
     pub(super) xmin: u64,
@@ -20,12 +20,27 @@ pub(super) struct Visibility {
     pub(super) xmax: u64,
     /// How many between the two are still running; `None` on a standby, which does not tell.
     running: Option<u64>,
+    /// The first few of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    oldest: Vec<u64>,
 }
 
 impl Visibility {
     /// Whether nothing has committed between the two. Below a fixed `xmax`, transactions can only end.
-    fn is_same_as(self, other: Self) -> bool {
-        self == other && self.running.is_some()
+    fn is_same_as(&self, other: &Self) -> bool {
+        (self.xmin, self.xmax, self.running) == (other.xmin, other.xmax, other.running) && self.running.is_some()
+    }
+
+    /// No row that `now` sees, and this snapshot did not, has a lower id.
+    ///
+    /// A transaction that is still running has no such row, and a subtransaction's id is above its parent's.
+    pub(super) fn first_unseen_by(&self, now: &Self) -> u64 {
+        let has_ended = |id: &&u64| !now.oldest.contains(id);
+        match self.oldest.iter().find(has_ended) {
+            Some(ended) => *ended,
+            None if self.running == Some(self.oldest.len() as u64) => self.xmax,
+            None => self.oldest.last().copied().unwrap_or(self.xmin),
+        }
     }
 }
 
@@ -53,11 +68,11 @@ impl Timeline for PostgresTimeline {
     }
 
     fn since(&self, earlier: &Position) -> Since {
-        let now = self.visibility;
+        let now = &self.visibility;
         match earlier.read::<Visibility>() {
             None => Since::WentBack,
             Some(earlier) if now.xmax < earlier.xmax => Since::WentBack,
-            Some(earlier) if now.is_same_as(earlier) => Since::Nothing,
+            Some(earlier) if now.is_same_as(&earlier) => Since::Nothing,
             Some(earlier) if now.xmax.saturating_sub(earlier.xmin) > MAX_XID_GAP => Since::Unknown,
             Some(_) if !self.shows_writers => Since::Unknown,
             Some(_) => Since::Traceable,
@@ -65,7 +80,7 @@ impl Timeline for PostgresTimeline {
     }
 
     fn is_covered_by(&self, other: &Position) -> bool {
-        let covers = |other: Visibility| other.xmax > self.visibility.xmax || other.is_same_as(self.visibility);
+        let covers = |other: Visibility| other.xmax > self.visibility.xmax || other.is_same_as(&self.visibility);
         other.read().is_some_and(covers)
     }
 
@@ -114,7 +129,7 @@ mod tests {
     use super::*;
 
     fn at(xmin: u64, xmax: u64, running: Option<u64>) -> PostgresTimeline {
-        let visibility = Visibility { xmin, xmax, running };
+        let visibility = Visibility { xmin, xmax, running, oldest: Vec::new() };
         PostgresTimeline { visibility, standby: running.is_none(), log_before: 50, log_after: 60, shows_writers: true }
     }
 
@@ -132,6 +147,18 @@ mod tests {
         assert_eq!(since(at(7, 9, None), at(7, 9, None)), Since::Traceable);
         assert_eq!(since(at(7, 9, Some(1)), at(8, 8, Some(0))), Since::WentBack);
         assert_eq!(since(at(7, 9, Some(1)), at(7, 8 + MAX_XID_GAP, Some(1))), Since::Unknown);
+    }
+
+    #[test]
+    fn a_transaction_holds_the_shortcut_back_only_once_it_has_ended() {
+        let with = |xmax, running, oldest: &[u64]| Visibility { xmin: 7, xmax, running, oldest: oldest.to_vec() };
+        let now = with(90, Some(2), &[7, 30]);
+        assert_eq!(with(50, Some(2), &[7, 30]).first_unseen_by(&now), 50);
+        assert_eq!(with(50, Some(3), &[7, 20, 30]).first_unseen_by(&now), 20);
+        // Of the others that were running, nothing is known.
+        assert_eq!(with(50, Some(3), &[7, 30]).first_unseen_by(&now), 30);
+        assert_eq!(with(50, Some(1), &[]).first_unseen_by(&now), 7);
+        assert_eq!(with(50, None, &[]).first_unseen_by(&now), 7);
     }
 
     #[test]

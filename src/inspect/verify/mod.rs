@@ -142,6 +142,10 @@ fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<In
         let remedy = "compare the others with --table";
         return Err(Kind::Fatal.error(format!("{} cannot be compared now: {}; {remedy}", lag.table, lag.cause)));
     }
+    if let Some(table) = inspector.replica.checkpoint.loading().find(|label| label.parse().is_ok_and(is_asked)) {
+        let remedy = "let `strandline run` finish that, or compare the others with --table";
+        return Err(Kind::Held.error(format!("{table} cannot be compared now: it is being loaded in slices; {remedy}")));
+    }
     let name = &inspector.config.name;
     match patterns.iter().find(|pattern| !inspection.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
         Some(unknown) => {

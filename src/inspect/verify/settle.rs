@@ -205,11 +205,13 @@ pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
     checkpoint.pending().any(|request| matches!(request, Request::Resync(_)))
 }
 
-/// Lets a running connector carry out the resyncs that were asked for, so that `verify` sees their result.
+/// Lets a running connector carry out the resyncs that were asked for, and finish its loads, so that `verify` sees their result.
 pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
     inspector.replica.catch_up()?;
     let mut progress = Instant::now();
-    while has_pending_resync(&inspector.replica.checkpoint)
+    let is_under_way =
+        |checkpoint: &Checkpoint| has_pending_resync(checkpoint) || checkpoint.loading().next().is_some();
+    while is_under_way(&inspector.replica.checkpoint)
         && progress.elapsed() < inspector.timeout
         && is_running(inspector)?
     {

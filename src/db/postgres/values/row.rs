@@ -58,10 +58,6 @@ impl<'a> RowDecoder<'a> {
         Self { builder: table.row_builder(), sent, extra_bytes }
     }
 
-    pub(crate) fn has_extra(&self) -> bool {
-        self.extra_bytes > 0
-    }
-
     /// `None` if what follows the fields is malformed.
     #[inline]
     pub(crate) fn decode(&mut self, row: &[u8]) -> Option<Row<'_>> {

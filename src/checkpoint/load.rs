@@ -1,0 +1,31 @@
+//! How far a load or a resync has come that goes on in slices.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Marks, Stamp};
+
+/// Beyond every page, also those that a table has yet to gain.
+pub(crate) const END: u64 = u64::MAX;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Load {
+    /// It is a resync, whose request has been closed.
+    pub(crate) repeats: bool,
+    /// Those of its first slice. `None` while it waits for its turn.
+    pub(crate) marks: Option<Marks>,
+    /// The pages before this one have been published.
+    pub(crate) next_page: u64,
+    /// Those before this one may have been, by a cycle that was interrupted.
+    pub(crate) attempted_to: u64,
+    /// The mirror held rows when it began, and they may be older than its first slice.
+    pub(crate) is_mixed: bool,
+    /// Its slices have left out rows that are not new, so the closing cycle reads every row.
+    pub(crate) has_gaps: bool,
+    /// Its closing cycle has committed events.
+    pub(crate) is_closing: bool,
+    pub(crate) began_at: Stamp,
+    /// The rows that its slices have read, and how long that took.
+    pub(crate) rows: u64,
+    pub(crate) micros: i64,
+}

@@ -1,0 +1,124 @@
+//! Sends a large first load to Kafka while it is still being read.
+//!
+//! Invariant: nothing here commits, and nothing waits for Kafka. So no consumer sees a row before its read has been
+//! validated, and the snapshot is held no longer for a slow broker.
+//!
+//! Only tables that have published nothing go ahead, and only after all their headers. Their rows then depend on no
+//! other change of the cycle. It is tried once, on topics without any record, so failures cannot pile up aborted ones.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Context;
+use super::events::Events;
+use super::recover::Leader;
+use super::transaction::Transaction;
+use crate::delta::Delta;
+use crate::delta::order::groups;
+use crate::error::Result;
+use crate::event::envelope;
+use crate::plan::Plan;
+use crate::source::{Snapshot, SnapshotInfo};
+
+/// A smaller load gains less than the further snapshot costs.
+const LEAST_BYTES: u64 = 8 << 20;
+/// The other tables' schemas are registered while the transaction is open.
+const MOST_TABLES: usize = 100;
+/// Rows are sent in bursts of this many.
+const ROWS_A_BURST: u64 = 512;
+
+impl Leader {
+    /// The tables that should go ahead, by position. Asked once.
+    pub(super) fn choose_ahead(&mut self, plan: &Plan, snapshot: &mut dyn Snapshot) -> Result<BTreeSet<usize>> {
+        let empty_topics = std::mem::take(&mut self.empty_topics);
+        if empty_topics.is_empty() || plan.tables.len() > MOST_TABLES || self.checkpoint.head.open.is_some() {
+            return Ok(BTreeSet::new());
+        }
+        let headers = |table: usize| {
+            let references = plan.references.iter().filter(move |reference| reference.detail.table == table);
+            references.map(|reference| reference.header.table)
+        };
+        let mut possible = Vec::new();
+        for index in groups(plan.tables.len(), &plan.references).concat() {
+            let table = &plan.tables[index];
+            let is_new = empty_topics.contains(&table.output.topic) && self.checkpoint.table(table).is_none();
+            if is_new && !table.key_fields().is_empty() && headers(index).all(|header| possible.contains(&header)) {
+                possible.push(index);
+            }
+        }
+        let extents = snapshot.measure(&possible.iter().map(|&index| &plan.tables[index]).collect::<Vec<_>>())?;
+        let mut chosen = BTreeSet::new();
+        for (&table, extent) in possible.iter().zip(extents).rev() {
+            if extent.bytes >= LEAST_BYTES || chosen.contains(&table) {
+                chosen.extend(headers(table).chain([table]));
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Does all that needs an answer from Kafka or the registry. No snapshot may be open.
+    pub(super) fn prepare_ahead(&mut self, context: &mut Context, plan: &Plan, chosen: &BTreeSet<usize>) -> Result<()> {
+        let tables: Vec<_> = chosen.iter().map(|&index| &plan.tables[index]).collect();
+        self.is_unsettled = true;
+        self.bind(context, &tables)?;
+        context.log.warm_up(&tables.iter().map(|table| table.output.topic.as_str()).collect::<Vec<_>>())?;
+        context.log.warm_up(&[&context.names.transaction])
+    }
+}
+
+pub(super) struct Ahead<'a> {
+    transaction: Transaction<'a>,
+    events: Events<'a>,
+    tables: BTreeSet<usize>,
+    /// The read will end in time for the transaction to be committed.
+    may_send: bool,
+    rows: u64,
+    /// The place of the first change that has not been sent.
+    unsent: u64,
+}
+
+impl<'a> Ahead<'a> {
+    pub(super) fn new(
+        transaction: Transaction<'a>,
+        plan: &'a Plan,
+        snapshot: &'a SnapshotInfo,
+        tables: BTreeSet<usize>,
+    ) -> Self {
+        let events = Events::new(&transaction, plan, snapshot);
+        Self { transaction, events, tables, may_send: false, rows: 0, unsent: 0 }
+    }
+
+    pub(super) fn takes(&self, table: usize) -> bool {
+        self.tables.contains(&table)
+    }
+
+    pub(super) fn expect_end_in(&mut self, time: Option<Duration>) {
+        self.may_send |= time.is_some_and(|time| time <= self.transaction.context.log.time_to_send());
+    }
+
+    /// Call after each row that was added to the delta.
+    #[inline]
+    pub(super) fn follow(&mut self, delta: &Delta) -> Result<()> {
+        self.rows += u64::from(self.may_send);
+        if !self.may_send || self.rows % ROWS_A_BURST != 1 {
+            return Ok(());
+        }
+        let Self { transaction, events, unsent, .. } = self;
+        let mut room = transaction.context.log.room()?;
+        if room == 0 {
+            return Ok(());
+        }
+        delta.offer_from(unsent, |change| {
+            let bytes = 2 * change.key.len() + change.after.map_or(0, <[u8]>::len) + envelope::OVERHEAD;
+            let Some(left) = room.checked_sub(bytes) else { return Ok(false) };
+            room = left;
+            events.send_change(transaction, change, None).map(|()| true)
+        })
+    }
+
+    /// Brings the checkpoint in memory up to date, and returns the place of the first change that has not been sent.
+    pub(super) fn finish(mut self) -> u64 {
+        self.events.save(&mut self.transaction);
+        self.unsent
+    }
+}

@@ -1,0 +1,76 @@
+//! What keeps a cycle in order where some table's read is not the whole truth: it is late, or it lags.
+//!
+//! Invariant: a change that may depend on one that was missed either has that table swept, or waits.
+
+use super::read::Reading;
+use super::task::Task;
+use crate::capture;
+use crate::delta::Delta;
+use crate::delta::diff::Published;
+use crate::error::Result;
+use crate::observe::lag::Lags;
+
+/// The mirror has no index on values, so finding who holds one takes a scan. For a value that nothing refers to, we
+/// pay that only in a table of at most this many rows.
+const MAX_SEARCHED_ROWS: u64 = 250_000;
+
+impl Reading<'_> {
+    /// A table whose method may have missed a change that the order of this cycle's events depends on.
+    pub(super) fn late_table(&self, tasks: &[Option<Task>], delta: &Delta) -> Result<Option<usize>> {
+        let is_late = |index: usize| {
+            let sees_everything = |task: &Task| capture::method(task.table.settings()).sees_everything(task.table);
+            tasks[index]
+                .as_ref()
+                .is_some_and(|task| task.loading.is_none() && task.read.sweep.is_none() && !sees_everything(task))
+        };
+        // A slice agrees with the slices before it, but perhaps not with what the mirror held before those.
+        let has_stale_rows = |index: usize| {
+            let is_mixed = |task: &Task| task.loading.as_ref().is_some_and(|loading| loading.load.is_mixed);
+            is_late(index) || tasks[index].as_ref().is_some_and(|task| task.is_sliced() && is_mixed(task))
+        };
+        // A row that has moved to another header must be deleted under its old key before it is created under the new.
+        let moved = (0..tasks.len()).find(|&index| {
+            self.plan.tables[index].output.movable && has_stale_rows(index) && delta.counts(index).creates > 0
+        });
+        if moved.is_some() {
+            return Ok(moved);
+        }
+        for reference in self.plan.references.iter().filter(|reference| reference.uncovered.is_none()) {
+            let detail = reference.detail.table;
+            let header = reference.header.table;
+            if is_late(header) && delta.lacks_header(reference, &self.published(&self.plan.tables[header]))? {
+                return Ok(Some(header));
+            }
+            if is_late(detail) && delta.loses_header(reference)? {
+                return Ok(Some(detail));
+            }
+        }
+        for unique in self.plan.unique.iter().filter(|unique| has_stale_rows(unique.fields.table)) {
+            let rows = self.published(&self.plan.tables[unique.fields.table]);
+            if (unique.is_referenced || rows.digest().rows <= MAX_SEARCHED_ROWS)
+                && delta.takes_held_value(unique, &rows)?
+            {
+                return Ok(Some(unique.fields.table));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A lagging table that has published no row needs nothing of its headers.
+    pub(super) fn withhold(&mut self, tasks: &mut [Option<Task>], unfinished: &Lags, delta: &mut Delta) -> Result<()> {
+        let Self { plan, checkpoint, .. } = *self;
+        let of_lagging = plan.guards.iter().map(|guard| (&guard.detail, &guard.header));
+        let references = plan.references.iter().map(|it| (&plan.tables[it.detail.table].label, &it.header));
+        let guards = of_lagging.chain(references.filter(|(detail, _)| unfinished.contains_key(*detail)));
+        let guarded: Vec<_> =
+            guards.filter(|(detail, _)| checkpoint.has_rows_of(detail)).map(|(_, header)| header).collect();
+        let waiting =
+            delta.withhold(&guarded, plan.constraints(), &mut |field, values| self.classify(field, values))?;
+        for task in tasks.iter_mut().flatten().filter(|task| waiting[task.index] > 0) {
+            task.read.waiting = waiting[task.index];
+            // Unacknowledged, they are nominated again.
+            task.read.receipts = 0..0;
+        }
+        Ok(())
+    }
+}

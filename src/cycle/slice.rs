@@ -1,0 +1,94 @@
+//! Reads a load, range by range, for as long as the cycle has time. [`super::load`] says why it may stop between two.
+
+use super::read::{Findings, Reading};
+use super::task::Task;
+use super::turns::Turns;
+use crate::capture::ranges::Range;
+use crate::delta::diff::Published;
+use crate::delta::fresh::Fresh;
+use crate::delta::sieve::Sieve;
+use crate::delta::sort::Sorter;
+use crate::error::Result;
+use crate::observe::Phase;
+
+impl Reading<'_> {
+    /// Returns whether every row was read.
+    pub(super) fn load(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<bool> {
+        let published = self.published(task.table);
+        let known_rows = Some(published.digest().rows).filter(|rows| *rows > 0);
+        let rows_before = task.loading.as_ref().map_or(0, |loading| loading.load.rows);
+        let expected_rows = task.extent.rows.or(known_rows).map(|rows| rows.saturating_sub(rows_before));
+        self.observer.enter(Phase::Read, Some(&task.table.label), expected_rows);
+        task.bad_rows.start_afresh();
+        let is_fresh = task.loading.as_ref().is_some_and(|loading| loading.is_fresh());
+        if is_fresh && !task.table.key_fields().is_empty() {
+            self.load_fresh(task, turns, found)?;
+        } else {
+            let rules = self.rules(task);
+            let mut candidates = Sorter::new(self.spill);
+            let is_sliceable = self.slice.is_some() && task.loading.as_ref().is_some_and(|it| it.obstacle.is_none());
+            // It nominates as gone what it passes, so it needs every row.
+            let mut sieve =
+                (!is_sliceable && !task.is_in_slices()).then(|| Sieve::new(&published, &rules)).transpose()?;
+            self.each_range(task, turns, |reading, task, range, _| {
+                let rows = task.rows_in(range, reading.snapshot.info());
+                reading.push_candidates(task, &rows, &mut candidates, sieve.as_mut())
+            })?;
+            match sieve {
+                None if !task.is_sliced() => self.diff_all(task, &mut candidates, &mut found.delta)?,
+                sieve => self.diff(task, &mut candidates, sieve, &mut found.delta)?,
+            };
+        }
+        if task.is_sliced() {
+            task.bad_rows.keep_unmet();
+        }
+        Ok(!task.is_sliced())
+    }
+
+    fn load_fresh(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<()> {
+        let rules = self.rules(task);
+        let mut ahead = found.ahead.as_deref_mut().filter(|ahead| ahead.takes(task.index));
+        let delta = if ahead.is_some() { &mut found.ahead_delta } else { &mut found.delta };
+        let mut fresh = Fresh::new(delta, &rules, ahead.is_some());
+        let limit = self.limit(task.table);
+        self.each_range(task, turns, |reading, task, range, turns| {
+            ahead.iter_mut().for_each(|ahead| ahead.expect_end_in(turns.time_to_go()));
+            let rows = task.rows_in(range, reading.snapshot.info());
+            reading.read_images(task, &rows, |bad_rows, key, row| {
+                let image = row.map(|row| row.image);
+                let oversized = image.and_then(|image| rules.oversized(key, None, image));
+                fresh.push(key, image.filter(|_| oversized.is_none()))?;
+                oversized.map_or(Ok(()), |row| bad_rows.report_oversized(row, limit))?;
+                ahead.iter_mut().try_for_each(|ahead| ahead.follow(fresh.delta()))
+            })
+        })?;
+        self.observer.enter(Phase::Diff, Some(&task.table.label), None);
+        fresh.finish(&mut |finding| task.heed(finding, limit).map(drop))
+    }
+
+    /// Notes how far it has come, unless it has read the whole table.
+    fn each_range(
+        &mut self,
+        task: &mut Task,
+        turns: &mut Turns,
+        mut read: impl FnMut(&mut Self, &mut Task, &Range, &Turns) -> Result<()>,
+    ) -> Result<()> {
+        let ranges = task.ranges.clone();
+        let obstacle = task.loading.as_ref().and_then(|loading| loading.obstacle);
+        let mut reached = 0;
+        for (place, range) in ranges.iter().enumerate() {
+            if place > 0 && obstacle.is_none() && !turns.has_time_for(range) {
+                break;
+            }
+            read(self, task, range, turns)?;
+            turns.pass(range);
+            reached = range.pages.end;
+        }
+        let is_part = task.is_in_slices() || ranges.last().is_some_and(|last| last.pages.end != reached);
+        task.loading.iter_mut().for_each(|loading| loading.reached = is_part.then_some(reached));
+        if let Some(cause) = obstacle.filter(|_| turns.is_overdue()) {
+            tracing::warn!("{} was loaded in one snapshot, for longer than load_slice: {cause}", task.table.name);
+        }
+        Ok(())
+    }
+}

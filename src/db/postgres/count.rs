@@ -1,0 +1,84 @@
+//! Counts rows, in few statements, or in many where further connections share them.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::error::SqlState;
+
+use super::snapshot::{PostgresSnapshot, malformed_row};
+use super::values::codec::take_value;
+use crate::error::{Error, Kind, Result};
+use crate::plan::catalog::RelationId;
+use crate::source::{Count, Question, Rows};
+
+/// A longer `UNION ALL` would near the server's stack limit.
+const QUESTIONS_A_STATEMENT: usize = 1000;
+const QUESTIONS_A_SHARED_STATEMENT: usize = 50;
+
+impl PostgresSnapshot<'_> {
+    pub(super) fn count_all(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
+        let is_shared = self.sharing.is_some();
+        let most = if is_shared { QUESTIONS_A_SHARED_STATEMENT } else { QUESTIONS_A_STATEMENT };
+        let is_whole = |question: &Question| question.among == Rows::All;
+        let batches = questions.chunk_by(|first, second| !is_shared || (is_whole(first) && is_whole(second)));
+        let batches: Vec<_> = batches.flat_map(|batch| batch.chunks(most)).collect();
+        let queries: Vec<_> = batches.iter().map(|batch| self.counting(batch)).collect();
+        self.sharing.iter().for_each(|sharing| sharing.announce(queries.clone()));
+
+        let mut counts = Vec::new();
+        for (batch, query) in batches.into_iter().zip(queries) {
+            let about = match batch {
+                [only] => only.table.label.clone(),
+                _ => format!("{} and {} other tables", batch[0].table.label, batch.len() - 1),
+            };
+            let answers = self.ask(&query, batch).map_err(|error| error.about(about))?;
+            counts.extend(answers.into_iter().map(|(_, count)| count));
+        }
+        Ok(counts)
+    }
+
+    pub(super) fn count_partitions(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        let counts = self.statements(question.table).count(&question.rows, &question.among);
+        let answers =
+            self.ask(&format!("SELECT tableoid::int8, {counts} GROUP BY tableoid"), std::slice::from_ref(question))?;
+        Ok(answers.into_iter().map(|(id, count)| (id as RelationId, count)).collect())
+    }
+
+    fn counting(&self, questions: &[Question]) -> String {
+        let select = |(place, Question { table, rows, among }): (usize, &Question)| {
+            format!("SELECT {place}::int8, {}", self.statements(table).count(rows, among))
+        };
+        questions.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+    }
+
+    /// Each of the query's rows is a number and a count.
+    fn ask(&mut self, query: &str, questions: &[Question]) -> Result<Vec<(u64, Count)>> {
+        self.has_read = true;
+        let answer = |[number, nominated, total]: [i64; 3]| {
+            (number as u64, Count { nominated: nominated as u64, total: total as u64 })
+        };
+        let mut answers = Vec::new();
+        let mut take = |mut row: &[u8]| {
+            let mut next = || Some(i64::from_be_bytes(take_value(&mut row).ok()??.try_into().ok()?));
+            let mut numbers = || Some([next()?, next()?, next()?]);
+            answers.push(answer(numbers().ok_or_else(malformed_row)?));
+            Ok(())
+        };
+        if self.replay(query, &mut take)? {
+            return Ok(answers);
+        }
+        let rows = self.session.try_query(query)?.map_err(|refusal| self.explain(&refusal, questions))?;
+        Ok(rows.iter().map(|row| answer([0, 1, 2].map(|column| row.get(column)))).collect())
+    }
+
+    /// Columnar and compressed storage has no `xmin`.
+    fn explain(&mut self, refusal: &tokio_postgres::Error, questions: &[Question]) -> Error {
+        let asks_for_writers = questions.iter().any(|it| it.rows.has(|rows| matches!(rows, Rows::UnseenAt(_))));
+        let lacks_column = [SqlState::FEATURE_NOT_SUPPORTED, SqlState::INVALID_COLUMN_REFERENCE];
+        if !asks_for_writers || !refusal.code().is_some_and(|code| lacks_column.contains(code)) {
+            return self.session.failure(refusal);
+        }
+        self.database.shows_writers = false;
+        Kind::Conflict
+            .error("PostgreSQL does not tell which transaction wrote a row, so every comparison now reads in full")
+    }
+}

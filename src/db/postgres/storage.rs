@@ -1,0 +1,65 @@
+//! What the server knows of where tables keep their rows: sizes, partitions' bounds and counts of writes.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::types::Type;
+
+use super::session::Session;
+use super::sql::list;
+use crate::error::Result;
+use crate::plan::Table;
+use crate::plan::catalog::RelationId;
+use crate::source::{Extent, Rows};
+
+/// Before version 14, a condition on `ctid` scans the whole table, which only a small one can afford for each range.
+const EXTENTS: &str = "
+    SELECT coalesce(json_object_agg(c.oid::int8, json_build_object(
+        'pages', CASE WHEN current_setting('server_version_num')::int >= 140000 OR bytes <= 32 << 20
+            THEN bytes / current_setting('block_size')::int ELSE 0 END,
+        'bytes', bytes + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0),
+        'rows', CASE WHEN reltuples >= 0 AND relpages > 0 THEN reltuples::int8 WHEN bytes = 0 THEN 0 END)), '{}')::text
+    FROM pg_class c, coalesce(pg_relation_size(c.oid), 0) AS bytes
+    WHERE c.oid = ANY ($1) AND relkind IN ('r', 'm')";
+
+/// A standby does not count what it replays.
+const WRITES: &str = "
+    SELECT coalesce(json_object_agg(id::int8,
+        pg_stat_get_tuples_inserted(id) + pg_stat_get_tuples_updated(id) + pg_stat_get_tuples_deleted(id)), '{}')::text
+    FROM unnest($1) AS id
+    WHERE current_setting('track_counts')::bool AND NOT pg_is_in_recovery()";
+
+/// A child by plain inheritance has no bounds.
+const BOUNDS: &str = "
+    SELECT to_json(string_agg(coalesce(pg_get_partition_constraintdef(id), 'true'), ' OR '))::text FROM unnest($1) AS id";
+
+pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent>> {
+    let members = |table: &Table| -> Vec<_> {
+        let stored = table.source.relation.iter().filter(|relation| relation.is_stored());
+        stored.flat_map(|relation| &relation.members).map(|member| member.id).collect()
+    };
+    let ids: Vec<_> = tables.iter().flat_map(|table| members(table)).collect();
+    let extents: BTreeMap<RelationId, Extent> =
+        if ids.is_empty() { BTreeMap::new() } else { session.json(EXTENTS, &[(&ids, Type::OID_ARRAY)])? };
+    let of_table = |table: &&Table| {
+        let parts: Vec<_> = members(table).iter().filter_map(|id| extents.get(id)).collect();
+        // Naming `ctid` takes what naming `xmin` does.
+        let has_pages = table.source.relation.as_ref().is_some_and(|relation| relation.is_traceable());
+        Extent {
+            pages: parts.iter().map(|part| part.pages).max().filter(|_| has_pages).unwrap_or(0),
+            bytes: parts.iter().map(|part| part.bytes).sum(),
+            rows: parts.iter().map(|part| part.rows).sum::<Option<u64>>().filter(|rows| *rows > 0),
+        }
+    };
+    Ok(tables.iter().map(of_table).collect())
+}
+
+/// Call outside a transaction, in which the server would answer from a cache.
+pub(super) fn writes(session: &Session, relations: &[RelationId]) -> Result<BTreeMap<RelationId, u64>> {
+    if relations.is_empty() { Ok(BTreeMap::new()) } else { session.json(WRITES, &[(&relations, Type::OID_ARRAY)]) }
+}
+
+/// They are read through their parent, on which we have the privilege. Their bounds let the planner prune the others.
+pub(super) fn rows_of(session: &Session, partitions: &[RelationId]) -> Result<Rows> {
+    let bounds: String = session.json(BOUNDS, &[(&partitions, Type::OID_ARRAY)])?;
+    Ok(Rows::Described(format!("tableoid IN ({}) AND ({bounds})", list(partitions.iter().map(|id| format!("'{id}'"))))))
+}
