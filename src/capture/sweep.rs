@@ -36,7 +36,9 @@ pub(super) fn is_due(schedule: Sweep, least_time: Duration, last: Timing, now: S
 }
 
 pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
-    let Some(Marks { swept, full_read, owes_sweep, .. }) = marks.filter(|_| table.source.plain) else { return Comparison::Full };
+    let Some(Marks { swept, full_read, owes_sweep, .. }) = marks.filter(|_| table.source.plain) else {
+        return Comparison::Full;
+    };
     let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
     if has_passed(full_read.at, period, snapshot.clock) {
         return Comparison::Full;

@@ -24,8 +24,8 @@ use crate::source::{Snapshot, SnapshotInfo};
 const LEAST_BYTES: u64 = 8 << 20;
 /// The other tables' schemas are registered while the transaction is open.
 const MOST_TABLES: usize = 100;
-/// Rows are sent in bursts of this many.
-const ROWS_A_BURST: u64 = 512;
+/// Rows are sent in a burst after this many have been read.
+const ROWS_A_BURST: u64 = 1024;
 
 impl Leader {
     /// The tables that should go ahead, by position. Asked once.
@@ -72,7 +72,8 @@ pub(super) struct Ahead<'a> {
     tables: BTreeSet<usize>,
     /// The read will end in time for the transaction to be committed.
     may_send: bool,
-    rows: u64,
+    rows_read: u64,
+    rows_sent: u64,
     /// The place of the first change that has not been sent.
     unsent: u64,
 }
@@ -85,7 +86,7 @@ impl<'a> Ahead<'a> {
         tables: BTreeSet<usize>,
     ) -> Self {
         let events = Events::new(&transaction, plan, snapshot);
-        Self { transaction, events, tables, may_send: false, rows: 0, unsent: 0 }
+        Self { transaction, events, tables, may_send: false, rows_read: 0, rows_sent: 0, unsent: 0 }
     }
 
     pub(super) fn takes(&self, table: usize) -> bool {
@@ -99,19 +100,21 @@ impl<'a> Ahead<'a> {
     /// Call after each row that was added to the delta.
     #[inline]
     pub(super) fn follow(&mut self, delta: &Delta) -> Result<()> {
-        self.rows += u64::from(self.may_send);
-        if !self.may_send || self.rows % ROWS_A_BURST != 1 {
+        self.rows_read += 1;
+        if !self.may_send || !(self.rows_read.is_multiple_of(ROWS_A_BURST) || self.rows_sent == 0) {
             return Ok(());
         }
-        let Self { transaction, events, unsent, .. } = self;
+        let Self { transaction, events, unsent, rows_read, rows_sent, .. } = self;
         let mut room = transaction.context.log.room()?;
         if room == 0 {
             return Ok(());
         }
         delta.offer_from(unsent, |change| {
             let bytes = 2 * change.key.len() + change.after.map_or(0, <[u8]>::len) + envelope::OVERHEAD;
-            let Some(left) = room.checked_sub(bytes) else { return Ok(false) };
+            // Half of the rows are kept back, to be sent while the mirror is being written.
+            let Some(left) = room.checked_sub(bytes).filter(|_| 2 * *rows_sent < *rows_read) else { return Ok(false) };
             room = left;
+            *rows_sent += 1;
             events.send_change(transaction, change, None).map(|()| true)
         })
     }

@@ -65,7 +65,7 @@ impl<'scope> Promotion<'scope> {
                     match table {
                         Some((index, schema)) => cycle
                             .delta_of(index)
-                            .each_by_key(index, |key, image| put(key, image.map(|image| Entry { schema, image })))?,
+                            .each(index, |change| put(change.key, change.after.map(|image| Entry { schema, image })))?,
                         None => {
                             mirror.rows(prefix, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
                         }

@@ -1,5 +1,6 @@
 //! Reads a load, range by range, for as long as the cycle has time. [`super::load`] says why it may stop between two.
 
+use super::candidates::GoodRow;
 use super::read::{Findings, Reading};
 use super::task::Task;
 use super::turns::Turns;
@@ -49,16 +50,18 @@ impl Reading<'_> {
         let rules = self.rules(task);
         let mut ahead = found.ahead.as_deref_mut().filter(|ahead| ahead.takes(task.index));
         let delta = if ahead.is_some() { &mut found.ahead_delta } else { &mut found.delta };
-        let mut fresh = Fresh::new(delta, &rules, ahead.is_some());
+        let mut fresh = Fresh::new(delta, task.index);
         let limit = self.limit(task.table);
         self.each_range(task, turns, |reading, task, range, turns| {
             ahead.iter_mut().for_each(|ahead| ahead.expect_end_in(turns.time_to_go()));
             let rows = task.rows_in(range, reading.snapshot.info());
             reading.read_images(task, &rows, |bad_rows, key, row| {
-                let image = row.map(|row| row.image);
-                let oversized = image.and_then(|image| rules.oversized(key, None, image));
-                fresh.push(key, image.filter(|_| oversized.is_none()))?;
-                oversized.map_or(Ok(()), |row| bad_rows.report_oversized(row, limit))?;
+                let Some(GoodRow { image, .. }) = row else { return fresh.push_bad(key) };
+                if let Some(row) = rules.oversized(key, None, image) {
+                    bad_rows.report_oversized(row, limit)?;
+                    return fresh.push_bad(key);
+                }
+                fresh.push(key, image)?;
                 ahead.iter_mut().try_for_each(|ahead| ahead.follow(fresh.delta()))
             })
         })?;

@@ -12,7 +12,7 @@ use super::digest::{Digest, Entry};
 use super::earlier::Schemas;
 use super::sieve::Sieve;
 use super::sort::Sorter;
-use super::{Change, Counts, Delta};
+use super::{Change, Changes, Counts, Delta};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
@@ -139,7 +139,7 @@ impl Delta {
             sieve.check_sum()?;
         }
         let counts = key_diff.counts;
-        self.tables[rules.table] = (start..self.spool.end(), counts);
+        self.tables[rules.table] = Changes { places: start..self.spool.end(), second_run: None, counts };
         Ok(())
     }
 }

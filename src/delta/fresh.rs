@@ -1,121 +1,203 @@
-//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and while their keys ascend, no sort.
+//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most need no sort.
+//!
+//! A table usually comes in about the order of its keys. Its rows then pass through a short queue, which puts them
+//! right, straight into the delta. Those that come too late for that are sorted, and follow as a second run.
 //!
 //! Invariant: the changes are those that the diff would have found, and a key that comes twice is reported.
 
-use super::diff::{Finding, Rules, candidate};
+use std::collections::{HashSet, VecDeque};
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::diff::Finding;
 use super::sort::Sorter;
-use super::{Change, Counts, Delta};
+use super::{Change, Changes, Delta};
 use crate::error::Result;
 use crate::event::envelope::Op;
+
+const QUEUED_ROWS: usize = 256;
+const QUEUED_BYTES: usize = 1 << 20;
 
 pub(crate) struct Fresh<'a> {
     delta: &'a mut Delta,
     table: usize,
-    /// The changes stay in the order in which they came, since some may have been sent already.
-    keeps_order: bool,
-    last_key: Vec<u8>,
-    /// Every row, once one has come out of order.
-    by_key: Option<Sorter>,
+    /// In the order of their keys, all of which are above `written`'s.
+    queue: VecDeque<Queued>,
+    queued_bytes: usize,
+    /// How many of them are above the newest. They came early, and the next row will probably go before them too.
+    early: usize,
+    written: Queued,
+    /// Its buffer serves the next row.
+    spare: Queued,
+    stragglers: Sorter,
+}
+
+#[derive(Default)]
+struct Queued {
+    key_and_image: Vec<u8>,
+    key_bytes: usize,
+}
+
+impl Queued {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        &self.key_and_image[..self.key_bytes]
+    }
 }
 
 impl<'a> Fresh<'a> {
-    pub(crate) fn new(delta: &'a mut Delta, rules: &Rules, keeps_order: bool) -> Self {
-        delta.start_afresh(rules.table);
-        Self { delta, table: rules.table, keeps_order, last_key: Vec::new(), by_key: None }
+    pub(crate) fn new(delta: &'a mut Delta, table: usize) -> Self {
+        delta.tables[table] = Changes::starting_at(delta.spool.end());
+        let stragglers = Sorter::new(delta.spool.directory());
+        let (queue, written, spare) = Default::default();
+        Self { delta, table, queue, queued_bytes: 0, early: 0, written, spare, stragglers }
     }
 
     pub(crate) fn delta(&self) -> &Delta {
         self.delta
     }
 
-    /// Without an image, the row is a bad one.
     #[inline]
-    pub(crate) fn push(&mut self, key: &[u8], image: Option<&[u8]>) -> Result<()> {
-        if self.by_key.is_none() {
-            if let Some(image) = image.filter(|_| *key > *self.last_key) {
-                key.clone_into(&mut self.last_key);
-                return self.delta.create(self.table, key, image);
+    pub(crate) fn push(&mut self, key: &[u8], image: &[u8]) -> Result<()> {
+        let Some(place) = self.place_in_queue(key) else { return self.stragglers.push(key, [image, &[]]) };
+        self.early = self.queue.len() - place;
+        let mut row = std::mem::take(&mut self.spare);
+        key.clone_into(&mut row.key_and_image);
+        row.key_and_image.extend_from_slice(image);
+        row.key_bytes = key.len();
+        self.queued_bytes += row.key_and_image.capacity();
+        self.queue.insert(place, row);
+        while self.queue.len() > QUEUED_ROWS || self.queued_bytes > QUEUED_BYTES {
+            self.write_first()?;
+        }
+        Ok(())
+    }
+
+    /// `None` for a key that is too low, or is there already.
+    #[inline]
+    fn place_in_queue(&self, key: &[u8]) -> Option<usize> {
+        let likely = self.queue.len().saturating_sub(self.early);
+        let before = likely.checked_sub(1).map_or(&self.written, |place| &self.queue[place]);
+        if before.key() < key && self.queue.get(likely).is_none_or(|after| key < after.key()) {
+            return Some(likely);
+        }
+        (self.written.key() < key).then(|| self.queue.binary_search_by(|row| row.key().cmp(key)).err())?
+    }
+
+    #[inline]
+    fn write_first(&mut self) -> Result<()> {
+        let Some(row) = self.queue.pop_front() else { return Ok(()) };
+        self.queued_bytes -= row.key_and_image.capacity();
+        let (key, image) = row.key_and_image.split_at(row.key_bytes);
+        self.delta.create(self.table, key, image)?;
+        self.spare = std::mem::replace(&mut self.written, row);
+        Ok(())
+    }
+
+    /// For a row that cannot be published.
+    pub(crate) fn push_bad(&mut self, key: &[u8]) -> Result<()> {
+        self.stragglers.push(key, [&[], &[]])
+    }
+
+    pub(crate) fn finish(mut self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<()> {
+        while !self.queue.is_empty() {
+            self.write_first()?;
+        }
+        let Self { delta, table, mut stragglers, .. } = self;
+        if stragglers.count() == 0 {
+            return Ok(());
+        }
+        delta.tables[table].second_run = Some(delta.spool.end());
+        // The number of bad rows is bounded.
+        let mut bad_keys = HashSet::new();
+        let mut sorted = stragglers.sorted()?;
+        while let Some((key, image)) = sorted.current() {
+            if !image.is_empty() {
+                delta.create(table, key, image)?;
+            } else if !bad_keys.insert(xxh3_128(key)) {
+                report(Finding::Duplicate { key })?;
             }
-            self.by_key = Some(self.rows_so_far()?);
+            sorted.advance()?;
         }
-        if let Some(image) = image.filter(|_| self.keeps_order) {
-            self.delta.create(self.table, key, image)?;
-        }
-        self.by_key.iter_mut().try_for_each(|by_key| push(by_key, key, image))
-    }
-
-    fn rows_so_far(&self) -> Result<Sorter> {
-        let mut rows = Sorter::new(self.delta.spool.directory());
-        self.delta.each(self.table, |change| push(&mut rows, change.key, change.after))?;
-        Ok(rows)
-    }
-
-    pub(crate) fn finish(self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<()> {
-        let Self { delta, table, keeps_order, by_key: Some(mut by_key), mut last_key } = self else { return Ok(()) };
-        if !keeps_order {
-            delta.start_afresh(table);
-        }
-        last_key.clear();
-        by_key.sort()?;
-        each(&by_key, |key, image| {
-            if *key == *last_key {
+        let mut last_key = Vec::new();
+        delta.each(table, |Change { key, .. }| {
+            if *key == last_key || (!bad_keys.is_empty() && bad_keys.contains(&xxh3_128(key))) {
                 report(Finding::Duplicate { key })?;
             }
             key.clone_into(&mut last_key);
-            image.filter(|_| !keeps_order).map_or(Ok(()), |image| delta.create(table, key, image))
-        })?;
-        delta.by_key.extend(keeps_order.then_some((table, by_key)));
-        Ok(())
+            Ok(())
+        })
     }
-}
-
-#[inline]
-fn push(rows: &mut Sorter, key: &[u8], image: Option<&[u8]>) -> Result<()> {
-    rows.push(key, [&[if image.is_some() { candidate::ROW } else { candidate::BAD }], image.unwrap_or_default()])
-}
-
-fn each(rows: &Sorter, mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>) -> Result<()> {
-    let mut sorted = rows.as_last_sorted()?;
-    while let Some((key, value)) = sorted.current() {
-        visit(key, value.strip_prefix(&[candidate::ROW]))?;
-        sorted.advance()?;
-    }
-    Ok(())
 }
 
 impl Delta {
-    fn start_afresh(&mut self, table: usize) {
-        self.tables[table] = (self.spool.end()..self.spool.end(), Counts::default());
-    }
-
     /// The table's changes must be the last in the spool.
     #[inline]
     fn create(&mut self, table: usize, key: &[u8], image: &[u8]) -> Result<()> {
         Change { table, op: Op::Read, key, replaces: None, before: None, after: Some(image) }.write(&mut self.spool)?;
-        let (range, counts) = &mut self.tables[table];
-        range.end = self.spool.end();
-        counts.creates += 1;
+        let changes = &mut self.tables[table];
+        changes.places.end = self.spool.end();
+        changes.counts.creates += 1;
         Ok(())
     }
 
-    /// A table's keys in order, each with its new image.
-    pub(crate) fn each_by_key(
-        &self,
-        table: usize,
-        mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>,
-    ) -> Result<()> {
-        match self.by_key.get(&table) {
-            Some(rows) => each(rows, |key, image| image.map_or(Ok(()), |image| visit(key, Some(image)))),
-            None => self.each(table, |change| visit(change.key, change.after)),
-        }
-    }
-
-    /// Offers the changes from `place` on, in the order in which they came, until one is not taken. Moves `place` there.
+    /// Offers the changes from `place` on, in the order in which they were written, until one is not taken.
+    /// Moves `place` there.
     pub(crate) fn offer_from(&self, place: &mut u64, mut take: impl FnMut(Change) -> Result<bool>) -> Result<()> {
         let mut reader = self.spool.reader(*place..self.spool.end());
         while reader.advance()? && take(Change::read(reader.record())?)? {
             *place = reader.next_place();
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The keys in the delta, and those that were reported.
+    fn load(keys: &[u32], bad: &[u32]) -> (Vec<u32>, Vec<u32>) {
+        let number = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
+        let mut delta = Delta::new(&std::env::temp_dir(), 1);
+        let mut fresh = Fresh::new(&mut delta, 0);
+        bad.iter().for_each(|key| fresh.push_bad(&key.to_be_bytes()).unwrap());
+        keys.iter().for_each(|key| fresh.push(&key.to_be_bytes(), &(!key).to_be_bytes()).unwrap());
+        let mut twice = Vec::new();
+        let mut report = |finding: Finding| {
+            let Finding::Duplicate { key } = finding else { unreachable!() };
+            twice.push(number(key));
+            Ok(())
+        };
+        fresh.finish(&mut report).unwrap();
+        let mut found = Vec::new();
+        let visit = |place, change: Change| {
+            assert_eq!(delta.at(place, &mut Vec::new())?, change);
+            assert_eq!(number(change.after.unwrap()), !number(change.key));
+            found.push(number(change.key));
+            Ok(())
+        };
+        delta.each_placed(0, visit).unwrap();
+        (found, twice)
+    }
+
+    #[test]
+    fn rows_in_any_order_come_out_sorted_and_a_second_key_is_reported() {
+        let mut random = fastrand::Rng::with_seed(8);
+        let sorted = Vec::from_iter(1..5000);
+        for (swaps, reach) in [(0, 1), (50, 30), (50, 4000), (5000, 4000)] {
+            let mut keys = sorted.clone();
+            for _ in 0..swaps {
+                let place = random.usize(..keys.len() - reach);
+                keys.swap(place, place + random.usize(..reach));
+            }
+            assert_eq!(load(&keys, &[0]), (sorted.clone(), Vec::new()));
+            assert_eq!(load(&keys, &[0, 0, 77]).1, [0, 77]);
+            for distance in [1, 10, 3000] {
+                let mut keys = keys.clone();
+                keys.insert(1000 + distance, keys[1000]);
+                assert_eq!(load(&keys, &[]).1, [keys[1000]]);
+            }
+        }
     }
 }

@@ -21,14 +21,12 @@ pub(crate) mod sort;
 pub(crate) mod spool;
 mod withhold;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
-use sort::Sorter;
 use spool::Spool;
 
 /// One row's difference between the mirror and the database. Both images are in today's layout.
@@ -160,26 +158,39 @@ impl Counts {
 /// Every table's changes, each table's in the order of its keys.
 pub(crate) struct Delta {
     spool: Spool,
-    tables: Vec<(Range<u64>, Counts)>,
-    /// The exceptions: tables whose [`fresh`] rows keep the order in which they came. Here they are in order.
-    by_key: BTreeMap<usize, Sorter>,
+    tables: Vec<Changes>,
+}
+
+/// Where one table's changes are in the spool.
+#[derive(Clone, Default)]
+struct Changes {
+    places: Range<u64>,
+    /// Where the keys begin to ascend anew, as those of [`fresh`] rows can.
+    second_run: Option<u64>,
+    counts: Counts,
+}
+
+impl Changes {
+    fn starting_at(place: u64) -> Self {
+        Self { places: place..place, ..Self::default() }
+    }
 }
 
 impl Delta {
     pub(crate) fn new(spill: &Path, tables: usize) -> Self {
-        Self { spool: Spool::new(spill), tables: vec![Default::default(); tables], by_key: BTreeMap::new() }
+        Self { spool: Spool::new(spill), tables: vec![Changes::default(); tables] }
     }
 
     pub(crate) fn counts(&self, table: usize) -> Counts {
-        self.tables[table].1
+        self.tables[table].counts
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tables.iter().all(|(range, _)| range.is_empty())
+        self.tables.iter().all(|changes| changes.places.is_empty())
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.tables.iter().map(|(range, _)| range.end - range.start).sum()
+        self.tables.iter().map(|changes| changes.places.end - changes.places.start).sum()
     }
 
     pub(crate) fn each(&self, table: usize, mut visit: impl FnMut(Change) -> Result<()>) -> Result<()> {
@@ -188,7 +199,20 @@ impl Delta {
 
     /// Also gives each change's place, by which [`Self::at`] finds it again.
     fn each_placed(&self, table: usize, mut visit: impl FnMut(u64, Change) -> Result<()>) -> Result<()> {
-        self.spool.each(self.tables[table].0.clone(), |place, record| visit(place, Change::read(record)?))
+        let Changes { places, second_run, .. } = &self.tables[table];
+        let middle = second_run.unwrap_or(places.end);
+        let mut second = self.spool.reader(middle..places.end);
+        let mut has_second = second.advance()?;
+        self.spool.each(places.start..middle, |place, record| {
+            let change = Change::read(record)?;
+            while has_second && Change::read(second.record())?.key < change.key {
+                visit(second.place(), Change::read(second.record())?)?;
+                has_second = second.advance()?;
+            }
+            visit(place, change)
+        })?;
+        let rest = if has_second { second.place() } else { places.end };
+        self.spool.each(rest..places.end, |place, record| visit(place, Change::read(record)?))
     }
 
     fn new_index(&self, capacity: u64) -> Result<index::Index> {

@@ -140,16 +140,6 @@ impl Sorter {
 
     /// Everything pushed so far, in order. More may be pushed afterwards.
     pub(crate) fn sorted(&mut self) -> Result<Sorted<'_>> {
-        self.sort()?;
-        self.as_last_sorted()
-    }
-
-    /// Nothing may have been pushed since [`Self::sort`].
-    pub(super) fn as_last_sorted(&self) -> Result<Sorted<'_>> {
-        Sorted::of(&self.levels)
-    }
-
-    pub(super) fn sort(&mut self) -> Result<()> {
         self.spill()?;
         (self.unsorted, self.entries) = Default::default();
         let mut level = 0;
@@ -157,7 +147,7 @@ impl Sorter {
             self.merge_into_next(level)?;
             level += 1;
         }
-        Ok(())
+        Sorted::of(&self.levels)
     }
 }
 

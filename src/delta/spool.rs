@@ -81,11 +81,9 @@ impl Spool {
 
     /// Visits the records in a range, each with its place.
     pub(crate) fn each(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let mut place = range.start;
         let mut reader = self.reader(range);
         while reader.advance()? {
-            visit(place, reader.record())?;
-            place += (LENGTH_BYTES + reader.record().len()) as u64;
+            visit(reader.place(), reader.record())?;
         }
         Ok(())
     }
@@ -126,6 +124,11 @@ impl Reader<'_> {
         self.unread.start += more;
         self.record = 0..0;
         Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn place(&self) -> u64 {
+        self.next_place() - (LENGTH_BYTES + self.record.len()) as u64
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::index::Index;
 use super::matching::{Classify, Matching};
 use super::reference::{Constraints, Equality, Fields};
-use super::{Change, Counts, Delta};
+use super::{Change, Changes, Counts, Delta};
 use crate::error::Result;
 
 /// Each pass follows chains of changes at least one link further. Beyond this, related tables wait as a whole.
@@ -151,7 +151,7 @@ impl Delta {
             })?;
             counts.missed = self.counts(table).missed.min(counts.creates + counts.updates);
             left_out.push(self.counts(table).total() - counts.total());
-            kept.tables[table] = (start..kept.spool.end(), counts);
+            kept.tables[table] = Changes { places: start..kept.spool.end(), second_run: None, counts };
         }
         *self = kept;
         Ok(left_out)

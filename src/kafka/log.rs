@@ -84,6 +84,12 @@ impl<'a> Record<'a> {
     pub(crate) fn new(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
         Self { topic, partition: 0, key, value, header: None, other_key: None }
     }
+
+    /// Of its key and value.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
+    }
 }
 
 /// Takes a committed record and its offset.

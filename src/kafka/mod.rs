@@ -3,6 +3,7 @@
 //! Invariant: nothing here knows of tables or of the checkpoint, and no type of `rdkafka` leaves this module.
 
 mod admin;
+mod batch;
 pub(crate) mod client;
 pub(crate) mod cluster;
 mod describe;

@@ -5,6 +5,7 @@
 //! failure: once our id has expired, an abort would take the id back even from a rightful leader.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
+use super::batch::Batch;
 use super::client::{ClientErrors, Settings, SignedIn};
 use super::log::{OtherKey, Record, Written};
 use super::reader::{MetadataClient, open_transaction};
@@ -26,9 +28,18 @@ use crate::{failpoint, stop};
 /// emptying it never takes much longer than the transaction has lasted, however slow the broker is.
 const FIRST_WINDOW: usize = 256 << 10;
 const MAX_WINDOW: usize = 16 << 20;
+/// From here on, the window has room for full batches.
+const ROOMY_WINDOW: usize = 4 * BATCH_BYTES;
+/// The window and the clock are looked at once for this many.
+const STEP_BYTES: usize = 64 << 10;
 /// librdkafka's own memory for a record.
 const RECORD_BYTES: usize = 200;
 const BATCH_BYTES: usize = 512 << 10;
+/// While one batch is in flight and the next has lingered long enough, librdkafka's thread spins. So batches are sent
+/// when they are full, or when we [`Publisher::hurry`].
+const LINGER_MS: &str = "500";
+/// A wait for room hurries after this long without a delivery. Until then, full batches are probably on their way.
+const HURRY_AFTER: Duration = Duration::from_millis(20);
 const POLL_PAUSE: Duration = Duration::from_micros(500);
 const MARKERS_BACKOFF: Backoff = Backoff::Proportional { shortest: POLL_PAUSE, longest: Duration::from_millis(100) };
 const ABORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -78,6 +89,8 @@ struct Transaction {
     partitions: Vec<(String, i32)>,
     slots: BTreeMap<String, Vec<Option<usize>>>,
     sent_bytes: usize,
+    /// `sent_bytes` when [`Publisher::room`] was last asked.
+    hurried_bytes: usize,
     due: bool,
 }
 
@@ -85,6 +98,8 @@ pub(super) struct Publisher {
     settings: Settings,
     producer: SignedIn<BaseProducer<Deliveries>>,
     open: Option<Transaction>,
+    /// The newest records, which the producer does not have yet.
+    batch: Batch,
     /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
     pub(super) budget: Duration,
     failed: bool,
@@ -99,7 +114,7 @@ impl Publisher {
         let batch_bytes = BATCH_BYTES.to_string();
         let defaults = [
             ("compression.type", "lz4"),
-            ("linger.ms", "2"),
+            ("linger.ms", LINGER_MS),
             ("batch.size", &batch_bytes),
             ("message.max.bytes", &max_bytes),
         ];
@@ -120,6 +135,7 @@ impl Publisher {
             settings: settings.clone(),
             producer,
             open: None,
+            batch: Batch::default(),
             budget: Duration::from_millis(timeout.unwrap_or(60_000)) / 4,
             failed: false,
         })
@@ -135,29 +151,56 @@ impl Publisher {
     /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
     #[inline]
     pub(super) fn send(&mut self, record: Record, smallest_limit: usize) -> Result<()> {
-        let bytes = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len) + RECORD_BYTES;
-        let mut open = match self.open.take() {
-            Some(open) => open,
-            None => self.begin()?,
+        let slot = match self.open.as_ref().and_then(|open| open.slot(record.topic, record.partition)) {
+            Some(slot) => slot,
+            None => self.add_slot(&record)?,
         };
-        let slot = open.slot(record.topic, record.partition).unwrap_or_else(|| self.add_slot(&mut open, &record));
+        let open = self.open.as_mut().expect("a slot belongs to a transaction");
         let earlier_bytes = open.sent_bytes;
-        open.sent_bytes += bytes;
-        let crossed_mark = earlier_bytes >> 16 != open.sent_bytes >> 16;
-        open.due |= crossed_mark && open.began.elapsed() >= self.budget;
-        self.open = Some(open);
-        if crossed_mark || smallest_limit < BATCH_BYTES {
-            self.producer.poll(Duration::ZERO);
-            self.wait_until(|producer| {
-                let delivered = producer.context().bytes.load(Relaxed);
-                let window = if smallest_limit < BATCH_BYTES {
-                    smallest_limit
-                } else {
-                    delivered.clamp(FIRST_WINDOW, MAX_WINDOW)
-                };
-                delivered >= earlier_bytes || earlier_bytes + bytes - delivered <= window
-            })?;
+        open.sent_bytes += record.bytes() + RECORD_BYTES;
+        let sent_bytes = open.sent_bytes;
+        if earlier_bytes / STEP_BYTES != sent_bytes / STEP_BYTES || smallest_limit < BATCH_BYTES {
+            open.due |= open.began.elapsed() >= self.budget;
+            self.await_window(earlier_bytes..sent_bytes, smallest_limit)?;
         }
+        if !Batch::suits(&record) {
+            return self.send_alone(record, slot);
+        }
+        if self.batch.topic != record.topic {
+            self.hand_over()?;
+        }
+        self.batch.push(record, slot);
+        Ok(())
+    }
+
+    /// Waits until the next record, which takes these of the transaction's bytes, fits.
+    fn await_window(&mut self, record: Range<usize>, smallest_limit: usize) -> Result<()> {
+        self.hand_over()?;
+        self.producer.poll(Duration::ZERO);
+        let has_full_batches = smallest_limit >= BATCH_BYTES && self.delivered_bytes() >= ROOMY_WINDOW;
+        self.wait_until(if has_full_batches { HURRY_AFTER } else { Duration::ZERO }, |producer| {
+            let delivered = producer.context().bytes.load(Relaxed);
+            let window = if smallest_limit < BATCH_BYTES { smallest_limit } else { window(delivered) };
+            delivered >= record.start || record.end - delivered <= window
+        })
+    }
+
+    fn hand_over(&mut self) -> Result<()> {
+        loop {
+            match self.batch.hand_over(self.producer.client()) {
+                Ok(()) => return Ok(()),
+                Err(Code::QueueFull) => self.await_queue()?,
+                Err(code) => {
+                    return Err(
+                        self.fail(&format!("write to {}", self.batch.topic), &KafkaError::MessageProduction(code))
+                    );
+                }
+            }
+        }
+    }
+
+    fn send_alone(&mut self, record: Record, slot: usize) -> Result<()> {
+        self.hand_over()?;
         let mut outgoing = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, slot).partition(record.partition);
         outgoing.key = record.key;
         outgoing.payload = record.value;
@@ -171,9 +214,13 @@ impl Publisher {
                 Err((KafkaError::MessageProduction(Code::QueueFull), returned)) => outgoing = returned,
                 Err((error, _)) => return Err(self.fail(&format!("write to {}", record.topic), &error)),
             }
-            let held = self.producer.in_flight_count();
-            self.wait_until(|producer| producer.in_flight_count() < held.max(1))?;
+            self.await_queue()?;
         }
+    }
+
+    fn await_queue(&mut self) -> Result<()> {
+        let held = self.producer.in_flight_count();
+        self.wait_until(Duration::ZERO, |producer| producer.in_flight_count() < held.max(1))
     }
 
     fn begin(&mut self) -> Result<Transaction> {
@@ -187,19 +234,23 @@ impl Publisher {
             partitions: Vec::new(),
             slots: Default::default(),
             sent_bytes: 0,
+            hurried_bytes: 0,
             due: false,
         })
     }
 
-    fn add_slot(&mut self, open: &mut Transaction, &Record { topic, partition, .. }: &Record) -> usize {
+    /// Begins a transaction if need be.
+    fn add_slot(&mut self, &Record { topic, partition, .. }: &Record) -> Result<usize> {
+        let open = self.open.take().map_or_else(|| self.begin(), Ok)?;
         if self.partition_counts.get(topic).is_none_or(|count| partition as usize >= *count) {
             self.look_up(topic);
         }
+        let open = self.open.insert(open);
         let slots = open.slots.entry(topic.to_owned()).or_default();
         slots.resize(slots.len().max(partition as usize + 1), None);
         open.partitions.push((topic.to_owned(), partition));
         self.producer.context().outcome().0.push(0);
-        *slots[partition as usize].insert(open.partitions.len() - 1)
+        Ok(*slots[partition as usize].insert(open.partitions.len() - 1))
     }
 
     /// Left to itself, librdkafka looks a new topic up within a second, and a new partition within minutes.
@@ -224,19 +275,24 @@ impl Publisher {
         }
         open.due |= open.began.elapsed() >= self.budget;
         let sent_bytes = open.sent_bytes;
+        let has_sent_more = std::mem::replace(&mut open.hurried_bytes, sent_bytes) < sent_bytes;
+        self.hand_over()?;
+        if has_sent_more && self.delivered_bytes() < ROOMY_WINDOW {
+            self.hurry();
+        }
         self.producer.poll(Duration::ZERO);
-        self.wait_until(|_| true)?;
-        let delivered = self.producer.context().bytes.load(Relaxed);
-        Ok((delivered + delivered.clamp(FIRST_WINDOW, MAX_WINDOW)).saturating_sub(sent_bytes))
+        self.wait_until(Duration::ZERO, |_| true)?;
+        let delivered = self.delivered_bytes();
+        Ok((delivered + window(delivered)).saturating_sub(sent_bytes))
     }
 
     pub(super) fn is_due(&self) -> bool {
         self.open.as_ref().is_some_and(|open| open.due)
     }
 
-    /// The wrapper's own flush sleeps for 100 ms at a time, which would be most of a small cycle.
     pub(super) fn flush(&mut self) -> Result<Written> {
-        self.wait_until(|producer| producer.in_flight_count() == 0)?;
+        self.hand_over()?;
+        self.wait_until(Duration::ZERO, |producer| producer.in_flight_count() == 0)?;
         let partitions = self.open.iter().flat_map(|open| open.partitions.iter().cloned());
         Ok(partitions.zip(self.producer.context().outcome().0.iter().copied()).collect())
     }
@@ -273,7 +329,8 @@ impl Publisher {
         if self.open.is_some() && !self.failed {
             let started = Instant::now();
             while self.producer.in_flight_count() > 0 && started.elapsed() < ABORT_TIMEOUT {
-                self.producer.poll(POLL_PAUSE);
+                self.hurry();
+                self.producer.poll(Duration::ZERO);
             }
             if self.producer.context().outcome().1.is_none() {
                 let _ = self.producer.abort_transaction(ABORT_TIMEOUT);
@@ -282,7 +339,7 @@ impl Publisher {
     }
 
     /// Serves delivery reports until `done`. Each delivery renews the deadline.
-    fn wait_until(&mut self, done: impl Fn(&BaseProducer<Deliveries>) -> bool) -> Result<()> {
+    fn wait_until(&mut self, hurry_after: Duration, done: impl Fn(&BaseProducer<Deliveries>) -> bool) -> Result<()> {
         let mut progress = None;
         loop {
             let failure = self.producer.context().outcome().1.clone();
@@ -293,16 +350,32 @@ impl Publisher {
                 return Ok(());
             }
             stop::check()?;
-            let delivered = self.producer.context().bytes.load(Relaxed);
+            let delivered = self.delivered_bytes();
             progress.take_if(|(bytes, _)| *bytes != delivered);
-            if progress.get_or_insert_with(|| (delivered, Instant::now())).1.elapsed() >= self.settings.timeout {
+            let waited = progress.get_or_insert_with(|| (delivered, Instant::now())).1.elapsed();
+            if waited >= self.settings.timeout {
                 return Err(self.fail("deliver records", &KafkaError::MessageProduction(Code::MessageTimedOut)));
             }
             self.producer.poll(Duration::ZERO);
-            if self.producer.context().bytes.load(Relaxed) == delivered {
-                std::thread::sleep(POLL_PAUSE);
+            match self.delivered_bytes() == delivered {
+                true if waited >= hurry_after => self.hurry(),
+                true => std::thread::sleep(POLL_PAUSE),
+                false => {}
             }
         }
+    }
+
+    fn delivered_bytes(&self) -> usize {
+        self.producer.context().bytes.load(Relaxed)
+    }
+
+    /// For a millisecond, batches are sent as they are. The wrapper's own flush would sleep for a hundred.
+    fn hurry(&self) {
+        // SAFETY: the handle lives as long as the producer, and the call only waits. Its time-out is no error.
+        #[allow(unsafe_code)]
+        unsafe {
+            rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), 1)
+        };
     }
 
     /// A call that timed out may still succeed, so only the same call may follow it.
@@ -334,6 +407,10 @@ impl Publisher {
         let cause = fatal.or_else(|| self.producer.context().outcome().1.clone());
         self.settings.failure(doing, cause.as_ref().unwrap_or(error), &self.producer.context().errors)
     }
+}
+
+fn window(delivered_bytes: usize) -> usize {
+    delivered_bytes.clamp(FIRST_WINDOW, MAX_WINDOW)
 }
 
 impl Transaction {

@@ -17,10 +17,11 @@ use super::describe::{Description, Request};
 use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
-use crate::retry::{Attempt, Backoff, retry};
+use crate::retry::{Attempt, Backoff, Retries, retry};
 use crate::stop;
 
 const TICK: Duration = Duration::from_millis(100);
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// For a look-up that only saves time.
 const LOOK_UP: Duration = Duration::from_secs(1);
 /// A new partition has no leader for a moment, and a broker that creates thousands needs its time.
@@ -73,18 +74,33 @@ impl MetadataClient {
         self.settings.failure(doing, &KafkaError::MetadataFetch(code), self.client.context())
     }
 
+    /// A request waits for the broker that it was meant for, even if that has left and another could answer.
+    /// So the first attempts are short.
+    fn patience(&self, retries: &Retries) -> Duration {
+        let time_left = self.settings.timeout.saturating_sub(retries.elapsed());
+        FIRST_PATIENCE.max(2 * retries.elapsed()).min(time_left).max(TICK)
+    }
+
     /// Topics that do not exist are left out.
     pub(super) fn find(&self, topics: &[&str]) -> Result<BTreeMap<String, Description>> {
         if topics.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let request = Request::send(self.client.client(), topics, self.settings.timeout);
-        let answer = loop {
-            match request.poll(TICK) {
-                Some(answer) => break answer.map_err(|code| self.failure("look topics up", code))?,
-                None => self.listen("connect")?,
+        let answer = retry(Backoff::Fixed(Duration::ZERO), |retries| {
+            let request = Request::send(self.client.client(), topics, self.patience(retries));
+            loop {
+                match request.poll(TICK) {
+                    Some(Ok(answer)) => return Ok(Attempt::Done(answer)),
+                    Some(Err(Code::OperationTimedOut | Code::TimedOutQueue))
+                        if retries.elapsed() < self.settings.timeout =>
+                    {
+                        return Ok(Attempt::Again);
+                    }
+                    Some(Err(code)) => return Err(self.failure("look topics up", code)),
+                    None => self.listen("connect")?,
+                }
             }
-        };
+        })?;
         while self.client.poll(Duration::ZERO).is_some() {}
         self.client.context().clear();
         let found = answer.into_iter().filter_map(|(topic, description)| match description {
@@ -101,17 +117,14 @@ impl MetadataClient {
     }
 
     fn offsets(&self, partitions: &[(&str, i32)], which: Offset) -> Result<Vec<i64>> {
-        retry(OFFSETS_BACKOFF, |retries| {
-            let time_left = self.settings.timeout.saturating_sub(retries.elapsed());
-            match self.ask(partitions, which, time_left.max(TICK)) {
-                Ok(offsets) => Ok(Attempt::Done(offsets)),
-                Err(code) if code == Code::TopicAuthorizationFailed || retries.elapsed() >= self.settings.timeout => {
-                    Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code))
-                }
-                Err(code) => {
-                    learn_new_partitions(&self.client, code, partitions.iter().map(|(topic, _)| *topic));
-                    self.listen("read offsets").map(|()| Attempt::Again)
-                }
+        retry(OFFSETS_BACKOFF, |retries| match self.ask(partitions, which, self.patience(retries)) {
+            Ok(offsets) => Ok(Attempt::Done(offsets)),
+            Err(code) if code == Code::TopicAuthorizationFailed || retries.elapsed() >= self.settings.timeout => {
+                Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code))
+            }
+            Err(code) => {
+                learn_new_partitions(&self.client, code, partitions.iter().map(|(topic, _)| *topic));
+                self.listen("read offsets").map(|()| Attempt::Again)
             }
         })
     }

@@ -54,7 +54,9 @@ fn tables_are_read_side_by_side_at_one_instant_by_run_and_by_verify() {
 #[test]
 fn a_sweep_in_ranges_finds_each_kind_of_change() {
     let rig = crates().loaded();
-    rig.execute("DELETE FROM crate WHERE id = 500; UPDATE crate SET padding = '' WHERE id = 1; INSERT INTO crate VALUES (0)");
+    rig.execute(
+        "DELETE FROM crate WHERE id = 500; UPDATE crate SET padding = '' WHERE id = 1; INSERT INTO crate VALUES (0)",
+    );
     rig.publishes(&["d crate 500", "c crate 0", "u crate 1"]);
     rig.execute("UPDATE crate SET padding = 'all'");
     assert_eq!(rig.run_once().changes("crate"), [0, 1000, 0]);

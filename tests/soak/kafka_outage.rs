@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::fixtures::{MIXED_SHOP, OUTBOX, OUTBOX_ENTRY, entries};
 use crate::rig::{Rig, shop};
 use crate::servers::Broker;
-use crate::support::{CHANGE_EACH_TABLE, loaded_shop};
+use crate::support::{CHANGE_EACH_TABLE, loaded_shop, report};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -65,6 +65,27 @@ fn nothing_is_held_while_the_broker_is_stopped() {
     connector.wait_for_log("published");
     connector.stop();
     assert_eq!(rig.verify().len(), shop::ROWS as usize + 4);
+}
+
+/// With so long a timeout, a request that waited for the stopped broker would outlast the test's patience.
+#[test]
+fn cycles_go_on_while_one_broker_of_three_is_restarted() {
+    let mut cluster = Broker::three();
+    let rig = loaded_shop(cluster.servers()).with("interval = '1ms'");
+    let writers = shop::Writers::start(&rig, 1, shop::seed());
+    let mut connector = rig.launch(&["run", "--timeout", "5m"]).spawn();
+    for node in (0..3).cycle().take(6) {
+        connector.wait_for_fresh_cycle();
+        cluster.restart(node, || {
+            let stopped = Instant::now();
+            connector.wait_for_fresh_cycle();
+            report(&format!("two cycles ended {:.1?} after broker {node} had stopped", stopped.elapsed()));
+        });
+    }
+    writers.stop();
+    connector.stop();
+    rig.capture(&MIXED_SHOP, "0s");
+    rig.settles();
 }
 
 /// Watches several attempts. Each may look at the catalog; what it held while waiting for Kafka would get as old as the timeout.

@@ -50,3 +50,18 @@ fn fifty_cycles_share_a_pool_of_two_and_leave_nothing_in_it() {
     rig.verify();
     assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE NOT synced"), "0");
 }
+
+#[test]
+fn further_connections_use_what_the_pool_has_and_say_so_if_that_is_one() {
+    for size in [1, 2] {
+        let rig = Rig::new(
+            "CREATE TABLE crate (id int PRIMARY KEY, padding text DEFAULT repeat('.', 1000));
+             INSERT INTO crate SELECT generate_series(1, 3000);",
+        );
+        let pooler = PgBouncer::with_pool_of(size, &rig);
+        rig.configure(&format!("source.url = '{}'\nsource.connections = 4", rig.reader_url_at(&pooler.address)));
+        let log = rig.run_once().log;
+        assert_eq!(log.contains("source.connections = 4, but one is used"), size == 1, "{log}");
+        assert_eq!(rig.verify().len(), 3000);
+    }
+}

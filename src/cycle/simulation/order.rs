@@ -158,7 +158,9 @@ impl<'a> Order<'a> {
                     add(Cause::Repeated);
                 }
             }
-            if (later.table, earlier.table) == (*header, *detail) && are_same(later.respells(to), earlier.gives_up(from)) {
+            if (later.table, earlier.table) == (*header, *detail)
+                && are_same(later.respells(to), earlier.gives_up(from))
+            {
                 add(Cause::Respelt);
             }
             if (later.table, earlier.table) == (*header, *detail)

@@ -82,7 +82,8 @@ impl Suggestion {
             suggestion.reasons.push("An update is then a delete and a create; name a `key` if it has one.".to_owned());
         }
         if suggestion.method == "snapshot" && rows >= Some(LARGE) {
-            let advice = "With skip_quiet = true it is scanned only after writes to it, which may then come some seconds late.";
+            let advice =
+                "With skip_quiet = true it is scanned only after writes to it, which may then come some seconds late.";
             suggestion.reasons.push(advice.to_owned());
         }
         if !suggestion.exclude.is_empty() {

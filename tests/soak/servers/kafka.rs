@@ -1,4 +1,4 @@
-//! A Kafka cluster of one broker.
+//! A Kafka cluster of one broker, or of a few.
 
 use std::fs;
 use std::process::Command;
@@ -84,6 +84,32 @@ impl Broker {
     /// [`Broker::with`], and it has the classes of `java/`.
     pub fn with_plug_ins(listeners: &str, settings: &str, java_option: Option<String>) -> Self {
         Self { java_option, ..Self::empty() }.compile_plug_ins().combined(listeners, settings, &[])
+    }
+
+    /// Three brokers that each have a copy of every partition, and a controller.
+    pub fn three() -> Self {
+        let mut cluster = Self::empty();
+        let voters = format!("controller.quorum.voters=9@{}", cluster.controller_address);
+        let controller =
+            format!("process.roles=controller\nnode.id=9\nlisteners=CONTROLLER://{}", cluster.controller_address);
+        let copies = "default.replication.factor=3\noffsets.topic.replication.factor=3\ntransaction.state.log.replication.factor=3";
+        cluster.format("controller", &format!("{voters}\n{controller}\n{copies}"), &[]);
+        cluster.controller = Some(cluster.spawn("controller"));
+        let addresses = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+        for (node, address) in addresses.iter().enumerate() {
+            let broker = format!("process.roles=broker\nnode.id={node}\nlisteners=PLAINTEXT://{address}");
+            cluster.format(&node.to_string(), &format!("{voters}\n{broker}\n{copies}"), &[]);
+            cluster.others.push(cluster.spawn(&node.to_string()).ready_when_it_says(STARTED));
+        }
+        cluster.address = addresses.join(",");
+        cluster
+    }
+
+    /// Stops one of [`Broker::three`] in an orderly way, runs `meanwhile`, and starts it again.
+    pub fn restart(&mut self, node: usize, meanwhile: impl FnOnce()) {
+        self.others[node].end(libc::SIGTERM);
+        meanwhile();
+        self.others[node] = self.spawn(&node.to_string()).ready_when_it_says(STARTED);
     }
 
     /// Starts one more broker, which has never registered before.

@@ -237,6 +237,10 @@ pub struct PgBouncer {
 
 impl PgBouncer {
     pub fn before(rig: &Rig) -> Self {
+        Self::with_pool_of(2, rig)
+    }
+
+    pub fn with_pool_of(size: u32, rig: &Rig) -> Self {
         let (home, (host, port), listen_port) = (Home::new(), rig.host_and_port(), free_port());
         let settings = [
             "[databases]",
@@ -246,7 +250,7 @@ impl PgBouncer {
             &format!("listen_port = {listen_port}"),
             "unix_socket_dir =",
             "pool_mode = transaction",
-            "default_pool_size = 2",
+            &format!("default_pool_size = {size}"),
             "server_round_robin = 1",
             "auth_type = trust",
             "auth_file = users.txt\n",
