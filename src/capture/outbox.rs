@@ -84,14 +84,20 @@ impl History<'_> {
 }
 
 /// What names a row's version in [`Acknowledgement::DeleteMessages`].
-pub(crate) fn receipt(id: &str, version: Version) -> String {
-    format!("{} {id}", version.writer)
+pub(crate) fn receipt(id: &str, writer: u64, place: u64) -> String {
+    let mut number = itoa::Buffer::new();
+    let mut receipt = String::with_capacity(id.len() + 32);
+    for field in [writer, place] {
+        receipt.push_str(number.format(field));
+        receipt.push(' ');
+    }
+    receipt + id
 }
 
 /// One row of an outbox, cut from its image.
 pub(crate) struct Message<'a> {
     pub(crate) id: &'a str,
-    aggregate_type: &'a str,
+    pub(crate) aggregate_type: &'a str,
     /// Avro, without framing.
     pub(crate) key: &'a [u8],
     pub(crate) payload: &'a [u8],

@@ -130,7 +130,8 @@ impl Connector {
             if let Some(published) = published {
                 promotion.commit(context, leader, &plan, &published)?;
                 failpoint::pass("before-acknowledge");
-                promote::acknowledge(context, source.as_mut(), &plan, &read, &published)?;
+                leader.emptied.clear();
+                leader.emptied = promote::acknowledge(context, source.as_mut(), &plan, &read, &published)?;
             }
             let backlog = !read.unfinished.is_empty() || read.outboxes.iter().any(|outbox| outbox.backlog);
             Ok(Outcome { audit, read_time: read.took, backlog })
@@ -251,6 +252,7 @@ impl Leader {
         let observer = context.observer.clone();
         let spill = context.state_dir.path().to_owned();
         let mirror = self.mirror.clone();
+        let emptied = self.emptied.clone();
         let reading = |snapshot, checkpoint, limits| Reading {
             config: &config,
             snapshot,
@@ -260,6 +262,7 @@ impl Leader {
             limits,
             spill: &spill,
             observer: &observer,
+            emptied: &emptied,
             one_by_one,
             slice: Some(config.source.load_slice),
         };

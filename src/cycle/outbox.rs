@@ -1,10 +1,10 @@
 //! Reads and publishes an outbox. [`crate::capture::outbox`] says why that is exactly once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::bad_rows::BadRows;
 use super::read::Reading;
@@ -32,7 +32,10 @@ pub(crate) struct OutboxRead {
     pub(crate) ids: Vec<String>,
     versions: Vec<Version>,
     pub(super) images: Range<u64>,
-    topics: BTreeSet<String>,
+    /// Of all those rows, the lingering ones too.
+    pub(super) receipts: Vec<String>,
+    /// By aggregate type.
+    topics: BTreeMap<String, String>,
     cluster: String,
     /// When it was read, unless there may be more rows than were taken.
     emptied_at: Option<Stamp>,
@@ -41,10 +44,17 @@ pub(crate) struct OutboxRead {
     pub(super) took: Duration,
 }
 
-impl OutboxRead {
-    pub(super) fn receipts(&self) -> impl Iterator<Item = String> {
-        let rows = self.lingering.iter().flatten().chain(self.ids.iter().zip(&self.versions));
-        rows.map(|(id, version)| outbox::receipt(id, *version))
+struct OutboxRow<'a> {
+    message: Message<'a>,
+    version: Version,
+    place: u64,
+    /// What the message was cut from.
+    image: &'a [u8],
+}
+
+impl OutboxRow<'_> {
+    fn receipt(&self) -> String {
+        outbox::receipt(self.message.id, self.version.writer, self.place)
     }
 }
 
@@ -70,26 +80,46 @@ impl Reading<'_> {
             return Ok(OutboxRead::default());
         }
         self.observer.enter(Phase::Read, Some(&outbox.label), None);
-        let lingering = self.lingering(&History { outbox, state, server: &checkpoint.head.server, snapshot })?;
-
+        let history = History { outbox, state, server: &checkpoint.head.server, snapshot };
         let mut read = OutboxRead { images: spool.end()..spool.end(), ..OutboxRead::default() };
+        let mut lingering = BTreeMap::new();
+        if !state.sent.is_empty() && !self.has_deleted_all(outbox) {
+            let listed = Rows::Listed(state.sent.keys().cloned().collect());
+            self.each_message(outbox, &listed, |row| {
+                if history.holds(row.message.id, row.version) {
+                    lingering.insert(row.message.id.to_owned(), row.version);
+                    read.receipts.push(row.receipt());
+                }
+                Ok(())
+            })?;
+        }
+
         let mut id_bytes = lingering.keys().map(String::len).sum::<usize>();
-        let mut seen = BTreeSet::new();
+        let mut seen = HashSet::new();
         let mut is_full = false;
         let oldest = capture::nominate(outbox, None, snapshot).rows.unwrap_or(Rows::All);
-        self.each_message(outbox, &oldest, |message, version, image| {
-            if !seen.insert(message.id.to_owned()) {
-                return Err(Kind::Fatal.error(format!("two rows have the id {}; make it the primary key", message.id)));
+        self.each_message(outbox, &oldest, |row| {
+            let OutboxRow { message: message @ Message { id, aggregate_type, .. }, version, image, .. } = &row;
+            if !seen.insert(xxh3_128(id.as_bytes())) {
+                return Err(Kind::Fatal.error(format!("two rows have the id {id}; make it the primary key")));
             }
-            if !lingering.contains_key(message.id) && !is_full {
-                id_bytes += message.id.len();
-                read.ids.push(message.id.to_owned());
-                read.versions.push(version);
-                read.topics.insert(topic(outbox, message));
-                is_full = id_bytes >= outbox::MAX_ID_BYTES || lingering.len() + read.ids.len() >= outbox::MAX_ROWS;
-                spool.push(&[image])?;
+            let is_published = history.holds(id, *version);
+            if lingering.contains_key(*id) || (is_full && !is_published) {
+                return Ok(());
             }
-            Ok(())
+            id_bytes += id.len();
+            read.receipts.push(row.receipt());
+            is_full = id_bytes >= outbox::MAX_ID_BYTES || read.receipts.len() >= outbox::MAX_ROWS;
+            if is_published {
+                lingering.insert((*id).to_owned(), *version);
+                return Ok(());
+            }
+            read.ids.push((*id).to_owned());
+            read.versions.push(*version);
+            if !read.topics.contains_key(*aggregate_type) {
+                read.topics.insert((*aggregate_type).to_owned(), topic(outbox, message));
+            }
+            spool.push(&[image])
         })?;
         read.images.end = spool.end();
         let has_more = is_full || seen.len() >= outbox::MAX_ROWS;
@@ -104,30 +134,24 @@ impl Reading<'_> {
         })
     }
 
-    fn lingering(&mut self, history: &History) -> Result<BTreeMap<String, Version>> {
-        let mut lingering = BTreeMap::new();
-        if !history.state.sent.is_empty() {
-            let listed = Rows::Listed(history.state.sent.keys().cloned().collect());
-            self.each_message(history.outbox, &listed, |message, version, _| {
-                if history.holds(message.id, version) {
-                    lingering.insert(message.id.to_owned(), version);
-                }
-                Ok(())
-            })?;
-        }
-        Ok(lingering)
+    /// Then the rows in the checkpoint need not be looked for, unless the server may have undone that.
+    fn has_deleted_all(&self, outbox: &Table) -> bool {
+        let (last, now) = (&self.checkpoint.head.server, self.snapshot.info());
+        self.emptied.contains(&outbox.label) && last.cluster == now.cluster && last.incarnation == now.incarnation
     }
 
-    /// `visit` also gets the image that the message was cut from.
     fn each_message(
         &mut self,
         outbox: &Table,
         rows: &Rows,
-        mut visit: impl FnMut(&Message, Version, &[u8]) -> Result<()>,
+        mut visit: impl FnMut(OutboxRow) -> Result<()>,
     ) -> Result<()> {
         let mut bad_rows = BadRows::new(self.config, outbox, None);
         self.snapshot.read(outbox, Read::Messages(rows), &mut |row| match row.image {
-            Ok(image) => visit(&message(outbox, image)?, Version { writer: row.writer, digest: xxh3_64(image) }, image),
+            Ok(image) => {
+                let version = Version { writer: row.writer, digest: xxh3_64(image) };
+                visit(OutboxRow { message: message(outbox, image)?, version, place: row.place, image })
+            }
             Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
         })
     }
@@ -149,16 +173,17 @@ impl Transaction<'_> {
         spool: &Spool,
     ) -> Result<BTreeMap<String, Outlet>> {
         let Self { context, leader, .. } = self;
-        let unknown = read.topics.iter().filter(|topic| !leader.limits.contains_key(*topic));
+        let topics: BTreeSet<_> = read.topics.values().map(String::as_str).collect();
+        let unknown = topics.iter().filter(|topic| !leader.limits.contains_key(**topic));
         let specs: Vec<_> = unknown
-            .map(|topic| TopicSpec::expiring(&context.config, topic.clone(), context.config.kafka.partitions))
+            .map(|topic| TopicSpec::expiring(&context.config, (*topic).to_owned(), context.config.kafka.partitions))
             .collect();
         let limits = context.log.provide(&specs)?;
         leader.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
             let bytes = image.len() + envelope::OVERHEAD;
-            let limit = leader.limits[&topic(outbox, &message)];
+            let limit = leader.limits[&read.topics[message.aggregate_type]];
             (bytes <= limit).then_some(()).ok_or_else(|| {
                 outbox.entry.in_entry(Kind::Fatal.error(format!(
                     "{}: the event with the id {} would take {bytes} bytes, and the limit is {limit}; \
@@ -167,13 +192,10 @@ impl Transaction<'_> {
                 )))
             })
         })?;
-        let outlets =
-            context.log.describe(&read.topics.iter().map(String::as_str).collect::<Vec<_>>())?.into_iter().map(
-                |(topic, info)| {
-                    let ids = leader.bindings.require(context, &outbox.outbox_schemas(&topic))?;
-                    Ok((topic, Outlet { key_schema: ids[0], value_schema: ids[1], partitions: info.ends.len() }))
-                },
-            );
+        let outlets = context.log.describe(&Vec::from_iter(topics))?.into_iter().map(|(topic, info)| {
+            let ids = leader.bindings.require(context, &outbox.outbox_schemas(&topic))?;
+            Ok((topic, Outlet { key_schema: ids[0], value_schema: ids[1], partitions: info.ends.len() }))
+        });
         outlets.collect()
     }
 
@@ -196,36 +218,47 @@ impl Transaction<'_> {
         }
         let mut key = Vec::new();
         let mut value = Vec::new();
-        let mut versions = read.versions.iter().copied();
+        // The rows that have been sent, and those of them that the checkpoint has.
+        let mut count = 0;
+        let mut saved = 0;
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
-            let topic = topic(outbox, &message);
+            let topic = &read.topics[message.aggregate_type];
             let outlet =
-                outlets.get(&topic).ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} has been deleted")))?;
+                outlets.get(topic).ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} has been deleted")))?;
             avro::frame(&mut key, outlet.key_schema);
             key.extend_from_slice(message.key);
             avro::frame(&mut value, outlet.value_schema);
             value.extend_from_slice(message.payload);
+            if self.is_full() {
+                self.note_sent(outbox, read, std::mem::replace(&mut saved, count)..count);
+            }
             self.make_room()?;
             let header = Some(("id", message.id.as_bytes()));
             self.send(Record {
-                topic: &topic,
+                topic,
                 partition: partition_of(&key, outlet.partitions),
                 key: Some(&key),
                 value: Some(&value),
                 header,
                 other_key: None,
             })?;
-            self.outbox_state(outbox).sent.insert(message.id.to_owned(), versions.next());
-            self.leader.unsaved.insert(Item::Outbox(outbox.label.clone()));
+            count += 1;
             Ok(())
         })?;
+        self.note_sent(outbox, read, saved..count);
         // Last, so that `every` does not put off the rest of an interrupted cycle.
         if let Some(emptied_at) = read.emptied_at {
             self.outbox_state(outbox).read_at = emptied_at;
             self.leader.unsaved.extend(outbox.related.every.map(|_| Item::Outbox(outbox.label.clone())));
         }
         Ok(())
+    }
+
+    fn note_sent(&mut self, outbox: &Table, read: &OutboxRead, rows: Range<usize>) {
+        self.leader.unsaved.extend((!rows.is_empty()).then(|| Item::Outbox(outbox.label.clone())));
+        let mut sent = rows.map(|row| (read.ids[row].clone(), Some(read.versions[row]))).collect();
+        self.outbox_state(outbox).sent.append(&mut sent);
     }
 
     fn outbox_state(&mut self, outbox: &Table) -> &mut OutboxState {

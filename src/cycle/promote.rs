@@ -110,21 +110,22 @@ impl<'scope> Promotion<'scope> {
     }
 }
 
+/// Returns the outboxes from which every row that was published has been deleted.
 pub(super) fn acknowledge(
     context: &Context,
     source: &mut dyn Source,
     plan: &Plan,
     cycle: &CycleRead,
     _proof: &Published,
-) -> Result<()> {
+) -> Result<BTreeSet<String>> {
     context.observer.enter(Phase::Acknowledge, None, None);
     let mut send = |table: &Table, receipts: &[String]| {
-        let Some(how) = capture::method(table.settings()).acknowledgement() else { return Ok(()) };
+        let Some(how) = capture::method(table.settings()).acknowledgement() else { return Ok(0) };
         match source.acknowledge(table, &how, receipts) {
             // The rows are nominated again, and the diff or the checkpoint keeps them from being published twice.
             Err(error) if error.kind == Kind::Conflict => {
                 tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
-                Ok(())
+                Ok(0)
             }
             outcome => outcome.map_err(|error| table.at_fault(error.about("published, but not acknowledged"))),
         }
@@ -144,9 +145,11 @@ pub(super) fn acknowledge(
             }
         }
     }
-    for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes) {
-        let receipts: Vec<_> = read.receipts().collect();
-        receipts.chunks(RECEIPTS_A_TRANSACTION).try_for_each(|batch| send(outbox, batch))?;
+    let mut emptied = BTreeSet::new();
+    for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes).filter(|(_, read)| read.lingering.is_some()) {
+        let deleted =
+            read.receipts.chunks(RECEIPTS_A_TRANSACTION).map(|batch| send(outbox, batch)).sum::<Result<u64>>()?;
+        emptied.extend((deleted == read.receipts.len() as u64).then(|| outbox.label.clone()));
     }
-    Ok(())
+    Ok(emptied)
 }

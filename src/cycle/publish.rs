@@ -127,7 +127,7 @@ fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, cycle: &CycleRead) -> Vec
 impl CycleRead {
     fn has_receipts(&self) -> bool {
         self.tables.iter().flatten().any(|read| !read.receipts.is_empty())
-            || self.outboxes.iter().any(|read| read.receipts().next().is_some())
+            || self.outboxes.iter().any(|read| !read.receipts.is_empty())
     }
 }
 

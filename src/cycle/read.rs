@@ -3,7 +3,7 @@
 //! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that fails leaves nothing
 //! that a consumer can see.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -37,6 +37,8 @@ pub(crate) struct Reading<'a> {
     pub(crate) limits: &'a BTreeMap<String, usize>,
     pub(crate) spill: &'a Path,
     pub(crate) observer: &'a Observer,
+    /// The outboxes from which every row that the checkpoint lists is known to have been deleted.
+    pub(crate) emptied: &'a BTreeSet<String>,
     /// No statement is about several tables, so that any error names the one at fault.
     pub(crate) one_by_one: bool,
     /// How long loads may hold the snapshot. Without it they are read whole.

@@ -34,6 +34,8 @@ pub(super) struct Leader {
     pub(super) limits: BTreeMap<String, usize>,
     /// Those that held no record at all when they were recovered, until a load has had its chance to go ahead.
     pub(super) empty_topics: BTreeSet<String>,
+    /// The outboxes from which we have deleted every row that the checkpoint lists.
+    pub(super) emptied: BTreeSet<String>,
     /// Of the plan that was last recovered.
     placements: Vec<Placement>,
     /// Our memory is ahead of Kafka or of the mirror, so after an error it must be forgotten.
@@ -85,6 +87,7 @@ impl Leader {
             bindings: Bindings::new(context)?,
             limits: BTreeMap::new(),
             empty_topics: BTreeSet::new(),
+            emptied: BTreeSet::new(),
             is_unsettled: false,
             has_logged_lags: false,
             state_topic: StateTopic { id, read_to: ends[0], expected_end: ends[0] },

@@ -155,6 +155,7 @@ impl Inspector {
                 limits: &replica.limits,
                 spill: replica.spill(),
                 observer,
+                emptied: &Default::default(),
                 one_by_one: false,
                 slice: None,
             };

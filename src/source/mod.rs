@@ -26,8 +26,8 @@ pub(crate) trait Source {
     fn watch(&mut self, _relations: Vec<RelationId>) {}
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
-    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()>;
+    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked. Returns how many it met.
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64>;
 }
 
 /// The database at one instant. Dropping it ends the transaction, without waiting for anything.

@@ -85,7 +85,7 @@ pub(crate) enum Read<'a> {
         rows: &'a Rows,
         expected: Option<&'a Rows>,
     },
-    /// An outbox's columns, and the writer of each row.
+    /// An outbox's columns, and the writer and place of each row.
     Messages(&'a Rows),
     Keys(&'a Rows),
     /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
@@ -110,8 +110,9 @@ pub(crate) struct Row<'a> {
     pub(crate) image: Result<&'a [u8], BadRow>,
     /// False only for a row outside the `expected` of [`Read::Images`].
     pub(crate) is_expected: bool,
-    /// For [`Read::Messages`]: the transaction that wrote the row.
+    /// For [`Read::Messages`]: the transaction that wrote the row, and where the row is stored.
     pub(crate) writer: u64,
+    pub(crate) place: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -164,6 +165,6 @@ pub(crate) enum Acknowledgement {
         value: String,
     },
     DeleteTracked,
-    /// A receipt is the row's writer, a space and its id.
+    /// A receipt is the row's writer, its place and its id, with a space between them.
     DeleteMessages,
 }

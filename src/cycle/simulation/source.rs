@@ -204,13 +204,14 @@ impl Source for ModelSource {
         Ok(Box::new(ModelSnapshot { world: &self.0, database, info }))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
         let mut world = self.0.borrow_mut();
         world.call(Kind::Database)?;
         let database = &mut world.database;
         let xid = database.begin().xid;
+        let messages = database.outbox.len();
         match how {
-            Acknowledgement::DeleteMessages => database.outbox.retain(|id| !receipts.contains(&format!("{id} {id}"))),
+            Acknowledgement::DeleteMessages => database.outbox.retain(|id| !receipts.contains(&format!("{id} 0 {id}"))),
             Acknowledgement::DeleteTracked => database.tracker.retain(|id, _| !receipts.contains(&id.to_string())),
             Acknowledgement::SetFlag { .. } => {
                 let rows = &mut database.tables[index(table)].rows;
@@ -220,7 +221,8 @@ impl Source for ModelSource {
                 }
             }
         }
-        Ok(())
+        // Nobody asks about the other kinds.
+        Ok((messages - database.outbox.len()) as u64)
     }
 }
 
@@ -294,7 +296,13 @@ impl Snapshot for ModelSnapshot<'_> {
             }
             builder.finish().unwrap();
             let image = Ok(builder.image.as_slice());
-            visit(source::Row { key: &builder.key, image, is_expected: !row.is_unexpected, writer: row.writer })
+            visit(source::Row {
+                key: &builder.key,
+                image,
+                is_expected: !row.is_unexpected,
+                writer: row.writer,
+                place: 0,
+            })
         };
         let rows = select(self.call()?, table, read);
         let (first, rest) = rows.split_at(rows.len() / 2);

@@ -7,6 +7,7 @@ use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 use tokio_postgres::types::{Oid, Type};
 
+use super::catalog_cache::CatalogCache;
 use super::catalog_types::{TypeId, Types};
 use super::dialect::PostgresDialect;
 use super::extensions::Extensions;
@@ -30,10 +31,10 @@ const LOCK_TABLE: &str = "json_build_object(
         + current_setting('autovacuum_max_workers')::int + 1)";
 
 /// The answer to `catalog.sql`.
-#[derive(Deserialize)]
-struct Described {
+#[derive(Clone, Deserialize)]
+pub(super) struct Described {
     role: String,
-    relations: Vec<Relation>,
+    pub(super) relations: Vec<Relation>,
     foreign_keys: Vec<ForeignKey>,
     types: Types,
     /// `None` if there is no tracker table.
@@ -41,6 +42,8 @@ struct Described {
     extensions: Extensions,
     /// A table that has been dropped since the snapshot.
     dropped: Option<String>,
+    #[serde(skip)]
+    lock_table: LockTable,
 }
 
 pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
@@ -51,7 +54,13 @@ pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<Co
     )
 }
 
-pub(super) fn read(session: &Session, connector: &str, entries: &[Entry], zone: &str) -> Result<Catalog> {
+pub(super) fn read(
+    session: &Session,
+    cache: &mut CatalogCache,
+    connector: &str,
+    entries: &[Entry],
+    zone: &str,
+) -> Result<Catalog> {
     let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
     let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| like(&entry.settings.name)).unzip();
@@ -66,8 +75,12 @@ pub(super) fn read(session: &Session, connector: &str, entries: &[Entry], zone: 
         (&tracker.table as _, Type::TEXT),
     ];
     let query = format!("SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')", include_str!("catalog.sql"));
-    let (described, lock_table): (Described, _) = session.json(&query, &parameters)?;
-    let Described { role, mut relations, foreign_keys, types, tracker_usable, extensions, dropped } = described;
+    let question = format!("{schemas:?} {tables:?} {query_types:?} {tracker}");
+    let Described { role, mut relations, foreign_keys, types, tracker_usable, extensions, dropped, lock_table } = cache
+        .answer(session, question, || {
+            let (described, lock_table) = session.json(&query, &parameters)?;
+            Ok(Described { lock_table, ..described })
+        })?;
     if let Some(table) = dropped {
         return Err(
             Kind::Conflict.error(format!("{} was dropped while the catalog was read; it is read again", ident(&table)))

@@ -9,7 +9,7 @@ use tokio_postgres::types::Oid;
 use super::values::types::PgType;
 use crate::plan::column::DataType;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub(super) struct Types(BTreeMap<Oid, Type>);
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use tokio_postgres::types::Type;
 
+use super::catalog_cache::CatalogCache;
 use super::connect::Address;
 use super::helpers::Helpers;
 use super::probes::Refused;
 use super::session::Session;
 use super::snapshot::PostgresSnapshot;
-use super::sql::Statements;
+use super::sql::{Statements, receipt_columns};
 use super::timeline::Visibility;
 use crate::error::Result;
 use crate::plan::Table;
@@ -34,6 +35,7 @@ pub(crate) struct Postgres {
     pub(super) shows_writers: bool,
     pub(super) watched: Vec<RelationId>,
     pub(super) helpers: Helpers,
+    pub(super) catalog_cache: CatalogCache,
 }
 
 impl Postgres {
@@ -41,6 +43,7 @@ impl Postgres {
         Self {
             helpers: Helpers::new(&address, connections - 1, timeout),
             watched: Vec::new(),
+            catalog_cache: CatalogCache::default(),
             address,
             max_event_bytes,
             timeout,
@@ -51,7 +54,11 @@ impl Postgres {
     }
 
     pub(super) fn take_session(&mut self) -> Result<Session> {
-        self.idle_session.take().map_or_else(|| Session::open(&self.address, self.timeout), Ok)
+        if let Some(session) = self.idle_session.take() {
+            return Ok(session);
+        }
+        self.catalog_cache = CatalogCache::default();
+        Session::open(&self.address, self.timeout)
     }
 
     pub(super) fn commit(&mut self, session: Session) -> Result<()> {
@@ -72,11 +79,13 @@ impl Source for Postgres {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<()> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
         let statement = Statements { table, zone: "UTC", now: &Visibility::default() }.acknowledge(how);
         let session = self.take_session()?;
         session.begin_writing(BEGIN_ACKNOWLEDGEMENT)?;
-        session.query(&statement, &[(&receipts, Type::TEXT_ARRAY)])?;
-        self.commit(session)
+        let columns = receipt_columns(how, receipts);
+        let parameters: Vec<_> = columns.iter().map(|column| (column as _, Type::TEXT_ARRAY)).collect();
+        let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
+        self.commit(session).map(|()| met)
     }
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::plan::catalog::{Relation, RelationId};
 
 /// The extensions' catalogs, as SQL names them, where they exist.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Extensions {
     citus: Option<String>,
     timescale: Option<String>,

@@ -18,7 +18,7 @@ pub(super) struct Locks {
     pub(super) indirect: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct LockTable {
     /// `max_locks_per_transaction`.
     pub(super) per_slot: u64,

@@ -2,6 +2,7 @@
 
 mod advice;
 mod catalog;
+mod catalog_cache;
 mod catalog_types;
 pub(super) mod connect;
 mod count;

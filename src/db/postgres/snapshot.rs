@@ -205,7 +205,7 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
-        catalog::read(&self.session, connector, entries, &self.zone)
+        catalog::read(&self.session, &mut self.database.catalog_cache, connector, entries, &self.zone)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {

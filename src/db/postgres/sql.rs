@@ -1,5 +1,6 @@
 //! The SQL that reads and acknowledges a table's rows. Pure; every name and value in it is quoted.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
@@ -48,7 +49,7 @@ impl Statements<'_> {
             Read::Images { rows, expected: Some(expected) } => {
                 images(rows, &format!(", ({}) IS TRUE", self.condition(expected)))
             }
-            Read::Messages(rows) => images(rows, ", xmin"),
+            Read::Messages(rows) => images(rows, ", xidsend(xmin) || tidsend(ctid)"),
             Read::Keys(rows) => images(rows, ""),
             Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {columns} FROM ({}) t", self.tracked_keys()),
             Read::KeysAtRisk(rows) => {
@@ -88,7 +89,7 @@ impl Statements<'_> {
         Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
     }
 
-    /// Takes the receipts as `$1`.
+    /// Takes the arrays of [`receipt_columns`].
     pub(super) fn acknowledge(&self, how: &Acknowledgement) -> String {
         let table = self.table.name.sql();
         match how {
@@ -108,15 +109,13 @@ impl Statements<'_> {
                 let tracker = self.table.source.tracker.as_ref().map(|tracker| tracker.table.sql());
                 format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.unwrap_or_default())
             }
-            // A receipt is an `xmin` and an id, so a row that has been written since does not match.
+            // A row that has been written or moved since does not match. Not knowing the number of receipts, the
+            // planner goes to each row by its place.
             Acknowledgement::DeleteMessages => format!(
-                "DELETE FROM {table} t USING unnest($1) AS read (receipt)
-                 WHERE {} AND (t.xmin::text = split_part(read.receipt, ' ', 1)) IS TRUE",
-                equals(
-                    "t.id",
-                    &self.id_type(),
-                    &format!("substr(read.receipt, strpos(read.receipt, ' ') + 1)::{}", self.id_type().declared())
-                )
+                "DELETE FROM {table} t
+                 USING unnest((SELECT $1::tid[]), (SELECT $2::xid[]), (SELECT $3)) AS read (place, writer, id)
+                 WHERE t.ctid = read.place AND (t.xmin = read.writer AND {}) IS TRUE",
+                equals("t.id", &self.id_type(), &format!("read.id::{}", self.id_type().declared()))
             ),
         }
     }
@@ -232,6 +231,21 @@ impl Statements<'_> {
         });
         format!("SELECT {} FROM {}", list(columns), self.tracker())
     }
+}
+
+/// The receipts as they are, or those of messages as their places, writers and ids.
+pub(super) fn receipt_columns<'a>(how: &Acknowledgement, receipts: &'a [String]) -> Vec<Vec<Cow<'a, str>>> {
+    if !matches!(how, Acknowledgement::DeleteMessages) {
+        return vec![receipts.iter().map(Cow::from).collect()];
+    }
+    let fields = receipts.iter().filter_map(|receipt| {
+        let (writer, rest) = receipt.split_once(' ')?;
+        let (place, id) = rest.split_once(' ')?;
+        let place: u64 = place.parse().ok()?;
+        Some((Cow::from(format!("({},{})", place >> 16, place & 0xffff)), Cow::from(writer), Cow::from(id)))
+    });
+    let (places, writers, ids) = fields.collect();
+    vec![places, writers, ids]
 }
 
 /// `age` compares modulo 2^32. A frozen row whose old id falls in the range is merely read again.

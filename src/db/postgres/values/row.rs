@@ -11,8 +11,8 @@ use crate::source::{BadRow, Read, Row};
 
 /// A boolean behind its length.
 const BOOLEAN_BYTES: usize = 5;
-/// A transaction id behind its length.
-const XID_BYTES: usize = 8;
+/// A transaction id and a `ctid`, behind their length.
+const VERSION_BYTES: usize = 14;
 
 /// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and then a digest.
 #[derive(Debug, Clone, Copy)]
@@ -52,7 +52,7 @@ impl<'a> RowDecoder<'a> {
         let sent = read.fields(table).into_iter().map(|field| (field, codec(field))).collect();
         let extra_bytes = match read {
             Read::Images { expected: Some(_), .. } => BOOLEAN_BYTES,
-            Read::Messages(_) => XID_BYTES,
+            Read::Messages(_) => VERSION_BYTES,
             _ => 0,
         };
         Self { builder: table.row_builder(), sent, extra_bytes }
@@ -64,17 +64,21 @@ impl<'a> RowDecoder<'a> {
         let (values, extra) = row.split_at_checked(row.len().checked_sub(self.extra_bytes)?)?;
         let mut is_expected = true;
         let mut writer = 0;
+        let mut place = 0;
         match *extra {
             [] => {}
             [0, 0, 0, 1, boolean] => is_expected = boolean == 1,
-            [0, 0, 0, 4, a, b, c, d] => writer = u32::from_be_bytes([a, b, c, d]).into(),
+            [0, 0, 0, 10, a, b, c, d, ref ctid @ ..] => {
+                writer = u32::from_be_bytes([a, b, c, d]).into();
+                place = ctid.iter().fold(0, |place, &byte| place << 8 | u64::from(byte));
+            }
             _ => return None,
         }
         let image = match self.build(values) {
             Ok(()) => Ok(self.builder.image.as_slice()),
             Err(fault) => Err(BadRow { fault, digest: xxh3_64(values) }),
         };
-        Some(Row { key: &self.builder.key, image, is_expected, writer })
+        Some(Row { key: &self.builder.key, image, is_expected, writer, place })
     }
 
     #[inline]
