@@ -4,6 +4,13 @@ use std::fmt::Display;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Names for a message, which must stay readable if there are thousands.
+pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 20;
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Error {

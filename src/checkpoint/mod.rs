@@ -341,4 +341,18 @@ mod tests {
         }
         assert_eq!(Item::parse("2 head"), None);
     }
+
+    #[test]
+    fn format_1_keeps_a_load_in_slices_and_the_scans_of_quiet_partitions() {
+        let snapshot = r#"{"xmin":7,"xmax":9,"running":1}"#;
+        let timing = r#"{"at":1,"micros":2}"#;
+        let scans = format!(r#"{{"11":{{"writes":4,"rows":2}},"12":{{"writes":5,"rows":0,"seen":{snapshot}}}}}"#);
+        let marks = format!(
+            r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{timing},"full_read":{timing},"owes_sweep":true,"scans":{scans}}}"#
+        );
+        let load = format!(
+            r#"{{"repeats":true,"marks":{marks},"next_page":8,"attempted_to":16,"is_mixed":true,"has_gaps":true,"is_closing":true,"began_at":3,"rows":9,"micros":7}}"#
+        );
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Load>(&load).unwrap()).unwrap(), load);
+    }
 }

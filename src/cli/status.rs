@@ -24,7 +24,7 @@ pub(super) struct Options {
     /// How many cycles with events or an error to show
     #[arg(long, value_name = "N", default_value_t = 10)]
     cycles: usize,
-    /// Exit with status 1 if the connector is stopped, a table is held, paused or waiting, or the lag is too long
+    /// Exit with status 1 if the connector is stopped, a table lags, or the last cycle is too old
     #[arg(long)]
     check: bool,
     /// The longest lag that is no problem [default: 5m more than `interval`]

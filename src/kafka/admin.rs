@@ -15,6 +15,8 @@ use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, retry};
 
 const BY_POLICY: [Code; 2] = [Code::PolicyViolation, Code::InvalidConfig];
+/// A controller writes a record for each topic, partition and setting. It refuses a request for over 10,000 by "policy".
+const RECORDS_A_REQUEST: usize = 5000;
 
 pub(super) struct Creation {
     /// The topics that get other settings than were asked for.
@@ -126,7 +128,12 @@ impl Admin {
             let topic = NewTopic::new(&spec.name, spec.partitions, TopicReplication::Fixed(replication));
             spec.settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value))
         });
-        let outcomes = self.wait("create topics", self.client.create_topics(&topics.collect::<Vec<_>>(), &options))?;
+        let topics: Vec<_> = topics.collect();
+        let records = specs.iter().map(|spec| 1 + spec.partitions as usize + spec.settings.len()).max().unwrap_or(1);
+        let mut outcomes = Vec::new();
+        for batch in topics.chunks((RECORDS_A_REQUEST / records).max(1)) {
+            outcomes.extend(self.wait("create topics", self.client.create_topics(batch, &options))?);
+        }
         Ok(outcomes.into_iter().filter_map(Result::err).filter(|(_, code)| *code != Code::TopicAlreadyExists).collect())
     }
 

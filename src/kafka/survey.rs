@@ -12,7 +12,7 @@ use super::admin::{Admin, Creation};
 use super::client::{ClientErrors, Settings, SignedIn};
 use super::describe::{Access, Answer, Request};
 use super::topics::{TopicSettings, TopicSpec};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, some_of};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
@@ -92,7 +92,7 @@ impl Survey {
         }
         let errors = causes
             .into_values()
-            .map(|(code, topics)| self.admin.failure(&format!("create {}", topics.join(", ")), code));
+            .map(|(code, topics)| self.admin.failure(&format!("create {}", some_of(&topics)), code));
         Ok((errors.collect(), adapted))
     }
 

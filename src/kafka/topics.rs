@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::Config;
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, some_of};
 use crate::event::fixed;
 
 /// What the broker allows by default, less a batch's own fields.
@@ -195,7 +195,7 @@ pub(crate) fn warnings<'a>(topics: impl Iterator<Item = (&'a TopicSpec, Option<&
             weak.entry(weakness).or_default().push(spec.name.as_str());
         }
     }
-    weak.into_iter().map(|(weakness, topics)| format!("{}: Kafka keeps {weakness}", topics.join(", "))).collect()
+    weak.into_iter().map(|(weakness, topics)| format!("{}: Kafka keeps {weakness}", some_of(&topics))).collect()
 }
 
 fn keep_whole_ms(config: &Config) -> Option<i64> {

@@ -103,7 +103,11 @@ impl Counters {
         if let Some(lag) = health.lag_seconds {
             page.register("lag_seconds", "Time since the last finished cycle began", ConstGauge::new(lag));
         }
-        page.register("table_lag_seconds", "How long a table has been held, paused or waiting", table_lags(health));
+        page.register(
+            "table_lag_seconds",
+            "How long a table has been held, paused, loading or waiting",
+            table_lags(health),
+        );
         page.register("mirror_bytes", "The mirror's size on disk", ConstGauge::new(health.mirror_bytes));
         page.register("cycle_duration_seconds", "Finished cycles, idle ones too", self.cycles.clone());
         page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());

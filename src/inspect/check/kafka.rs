@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Acl, Report, Topic};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::error::{Kind, Result};
+use crate::error::{Kind, Result, some_of};
 use crate::inspect::status;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{NO_TOPIC_ID, Topics};
@@ -120,7 +120,7 @@ fn check_topics(
     for (operations, topics) in denials {
         report.problem(
             Kind::Fatal
-                .error(format!("Kafka denies {operations} on {}; grant the ACLs that are listed", topics.join(", "))),
+                .error(format!("Kafka denies {operations} on {}; grant the ACLs that are listed", some_of(&topics))),
         );
     }
     let obstacles = match config.kafka.create_topics {

@@ -7,7 +7,7 @@ use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Config, OnBadRow};
 use crate::cycle::bind::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
 use crate::cycle::rekey;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, some_of};
 use crate::event::avro::SchemaId;
 use crate::event::fixed;
 use crate::event::layout::Layout;
@@ -24,7 +24,7 @@ pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint:
     let mut subjects = SubjectCheck { config, registry, report, absent: Vec::new() };
     let outcome = subjects.all_subjects(plan, checkpoint);
     if !subjects.absent.is_empty() {
-        let absent = subjects.absent.join(", ");
+        let absent = some_of(&subjects.absent);
         report.problem(Kind::Fatal.error(format!(
             "auto_register is false, and the schema registry does not have today's schema under {absent}; \
              register the files that `strandline schemas --out DIR` writes, each under its name"
