@@ -10,6 +10,7 @@ use super::turns::Turns;
 use crate::capture::sweep::Comparison;
 use crate::capture::{quiet, ranges};
 use crate::error::Result;
+use crate::observe::Phase;
 use crate::source::{Count, Question, Read, Rows};
 
 impl Reading<'_> {
@@ -21,13 +22,15 @@ impl Reading<'_> {
         scanned.retain(|task| connections > 1 || task.loading.is_some());
 
         let tables: Vec<_> = scanned.iter().map(|task| task.table).collect();
-        let extents = match self.one_by_one {
-            false => self.snapshot.measure(&tables)?,
-            true => {
-                let each = |table| self.snapshot.measure(&[table]).map_err(|error| table.at_fault(error));
-                tables.into_iter().map(each).collect::<Result<Vec<_>>>()?.concat()
-            }
-        };
+        let mut extents = Vec::new();
+        for batch in tables.chunks(if self.one_by_one { 1 } else { usize::MAX }) {
+            let only = batch.first().filter(|_| batch.len() == 1);
+            self.observer.enter(Phase::Read, only.map(|table| table.label.as_str()), None);
+            extents.extend(self.snapshot.measure(batch).map_err(|error| match only {
+                Some(table) => table.at_fault(error),
+                None => error.about(format!("{} and {} other tables", batch[0].label, batch.len() - 1)),
+            })?);
+        }
         for (task, extent) in scanned.into_iter().zip(extents) {
             task.extent = extent;
             let next_page = task.loading.as_ref().filter(|loading| !loading.is_closing()).map(|it| it.load.next_page);
