@@ -100,6 +100,11 @@ impl Kind {
 }
 
 impl Error {
+    /// For bytes that we wrote ourselves, and cannot read back.
+    pub(crate) fn changed_file() -> Self {
+        Self::storage("a temporary file changed while in use")
+    }
+
     /// Says what was being worked on.
     pub(crate) fn about(mut self, object: impl Display) -> Self {
         let prefix = format!("{object}: ");

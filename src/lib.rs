@@ -8,7 +8,7 @@
 //! `tests/it/layers.rs` reads this list and holds the source to it.
 //!
 //! - `cli`: the commands, and the one place that opens a database by its URL.
-//! - `inspect`: reports on the database and the topics.
+//! - `inspect`, `teardown`: report on the database and the topics, and remove the topics.
 //! - `apply`: the subscriber that writes the topics to another database.
 //! - `cycle`: the steps of a cycle, and recovery.
 //! - `capture`: which rows each method reads.
@@ -20,7 +20,7 @@
 //! - `plan`: the configuration, resolved against the catalog.
 //! - `mirror`: the local copy of the published rows.
 //! - `delta`: the differences from the mirror, and their order.
-//! - `event`: keys, rows and envelopes in Avro.
+//! - `event`: keys, rows and envelopes in Avro, and their other forms on the wire.
 //! - `observe`: metrics, status and audit records.
 //! - `config`: the configuration, read and checked.
 //! - `error`, `stop`, `failpoint`, `retry`, `opaque`: what every layer shares.
@@ -49,5 +49,6 @@ mod retry;
 mod source;
 mod stop;
 mod target;
+mod teardown;
 
 pub use cli::main;

@@ -128,7 +128,7 @@ impl Events<'_> {
                 row: stored,
             })
         };
-        read().ok_or_else(|| Error::storage("a temporary file changed while in use"))
+        read().ok_or_else(Error::changed_file)
     }
 
     /// Fails if a record that is no event stands in the way of later cycles.

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::choice::Choice;
 use super::feed::Feed;
 use super::folded::Folded;
 use super::position::Position;
-use crate::config::Config;
+use crate::config::{Config, TableName};
 use crate::error::Result;
 use crate::kafka::log::Topics;
 use crate::observe::Observer;
@@ -26,15 +27,17 @@ pub(crate) struct Expected {
     pub(crate) is_behind: bool,
 }
 
+/// What `asked` leaves open is as the target was last written.
 /// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the target moves.
 pub(crate) fn expected(
     config: &Arc<Config>,
     target: &mut dyn Target,
+    asked: &Choice,
     timeout: Duration,
     wait: Option<Duration>,
     observer: &Arc<Observer>,
 ) -> Result<Expected> {
-    let mut feed = Feed::new(config, timeout, observer)?;
+    let mut feed = Feed::new(config, Choice::default(), timeout, observer)?;
     feed.read_checkpoint()?;
     let wanted_lsn = feed.last_ended_lsn();
     let connector = feed.reader.describe(&[&feed.names.state])?.into_values().next().map(|state| state.id);
@@ -43,17 +46,21 @@ pub(crate) fn expected(
     let mut moved_at = started;
     let mut last_lsn = None;
     loop {
-        let position = Position::read(target.begin_reading(&feed.published_tables())?, &config.name)?;
-        if Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn {
+        let position = Position::read(target.begin_reading(&feed.destinations())?, &config.name)?;
+        let choice = asked.or(&position.choice);
+        let has_same_choice = std::mem::replace(&mut feed.shapes.choice, choice.clone()) == choice;
+        let is_wanted = &|table: &TableName| choice.takes(table);
+        let is_current = Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn;
+        if has_same_choice && is_current && position.unloaded.is_empty() {
             feed.read_checkpoint()?;
-            return Ok(Expected { folded: Folded::up_to(&mut feed, position)?, is_behind: false });
+            return Ok(Expected { folded: Folded::up_to(&mut feed, position, is_wanted)?, is_behind: false });
         }
         if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
             moved_at = Instant::now();
         }
         let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
-        if is_deserted || started.elapsed() >= wait.unwrap_or(timeout) {
-            return Ok(Expected { folded: Folded::latest(&mut feed, &position)?, is_behind: true });
+        if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
+            return Ok(Expected { folded: Folded::latest(&mut feed, &position, is_wanted)?, is_behind: true });
         }
         target.commit(None)?.map_err(|refusal| refusal.into_error("the comparison"))?;
         stop::sleep(LOOK_AGAIN)?;

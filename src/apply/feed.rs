@@ -9,21 +9,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::backlog::{Backlog, Cycle, Event, Markers};
+use super::choice::Choice;
 use super::position::{Partition, Position};
 use super::shape::Shapes;
 use crate::checkpoint::{Checkpoint, TableState};
-use crate::config::{Config, TableName, ident};
+use crate::config::{Config, Format, TableName, ident};
 use crate::error::{Error, Kind, Result};
-use crate::event::json::Decoder;
-use crate::event::{avro, fixed};
+use crate::event::{avro, fixed, wire};
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Record, Span, TopicInfo, Topics};
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::{Observer, Phase};
-use crate::replay::latest_checkpoint;
+use crate::replay::{latest_checkpoint, read_checkpoint};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::stop;
 
@@ -48,14 +50,20 @@ pub(super) struct Feed {
     timeout: Duration,
     looked_around: Option<Instant>,
     announced: BTreeSet<usize>,
+    warnings: BTreeSet<String>,
 }
 
 impl Feed {
-    pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
+    pub(super) fn new(
+        config: &Arc<Config>,
+        choice: Choice,
+        timeout: Duration,
+        observer: &Arc<Observer>,
+    ) -> Result<Self> {
         let kafka = Settings::new(config, timeout);
         Ok(Self {
-            reader: Reader::new(&kafka, End::Stable)?.with_other_keys(),
-            shapes: Shapes::new(SchemaRegistry::new(&config.registry, timeout)?),
+            reader: Reader::new(&kafka, End::Stable)?.with_headers(),
+            shapes: Shapes::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
             names: Names::of(&config.name),
             checkpoint: Checkpoint::default(),
             observer: observer.clone(),
@@ -63,6 +71,7 @@ impl Feed {
             timeout,
             looked_around: None,
             announced: BTreeSet::new(),
+            warnings: BTreeSet::new(),
         })
     }
 
@@ -99,13 +108,38 @@ impl Feed {
                 self.names.transaction
             )));
         }
-        self.collect(position, reached(&cycles), Backlog::new(cycles))
+        loop {
+            let news = self.collect(position, reached(&cycles), Backlog::new(cycles.clone()))?;
+            let has_obstacle = matches!(&news, Unapplied::Cycles(backlog) if backlog.obstacle.is_some());
+            if !has_obstacle || !self.learn_schemas()? {
+                return Ok(news);
+            }
+        }
+    }
+
+    /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible after it.
+    /// Returns whether there were any to learn.
+    fn learn_schemas(&mut self) -> Result<bool> {
+        if self.shapes.form.format != Format::Json {
+            return Ok(false);
+        }
+        let known = self.checkpoint.schemas.len();
+        let end = Reader::new(&self.kafka, End::Written)?.end(&self.names.state)?;
+        self.checkpoint = read_checkpoint(&mut self.reader, &self.names.state, 0..end)?;
+        Ok(self.checkpoint.schemas.len() > known)
     }
 
     pub(super) fn read_checkpoint(&mut self) -> Result<()> {
         self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
         self.looked_around = Some(Instant::now());
-        Ok(())
+        self.shapes.choice.missing_headers(&self.checkpoint).into_iter().for_each(|warning| self.warn_once(warning));
+        self.checkpoint.check_form(self.kafka.config())
+    }
+
+    pub(super) fn warn_once(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
     }
 
     /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes on publishing.
@@ -148,7 +182,7 @@ impl Feed {
     pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
         for (label, columns) in &position.left_out {
             let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str()) else { continue };
-            let Some(shape) = self.shapes.find((state.key.id, state.value.id), |_| label.parse().ok())? else {
+            let Some(shape) = self.shapes.of_table(&self.checkpoint, label, state)? else {
                 continue;
             };
             if let Some(column) = columns.iter().find(|column| self.shapes[shape].row.position(column).is_some()) {
@@ -158,8 +192,13 @@ impl Feed {
         Ok(None)
     }
 
-    pub(super) fn published_tables(&self) -> BTreeSet<TableName> {
+    pub(super) fn published_tables(&self) -> Vec<TableName> {
         current_tables(&self.checkpoint).keys().filter_map(|label| label.parse().ok()).collect()
+    }
+
+    /// The target's tables that take them.
+    pub(super) fn destinations(&self) -> BTreeSet<TableName> {
+        self.published_tables().iter().map(|table| self.shapes.choice.destination(table)).collect()
     }
 
     pub(super) fn last_ended_lsn(&self) -> i64 {
@@ -175,15 +214,21 @@ impl Feed {
         let partition =
             Partition { topic: topic.clone(), topic_id: info.map(|info| info.id).unwrap_or_default(), number: 0 };
         let markers = Rc::new(Markers { partition, connector: connector.to_owned() });
-        let decoder = Decoder::new(fixed::TRANSACTION_VALUE.source).map_err(|cause| Kind::Fatal.error(cause))?;
         // The id is "<cycle>:<source.lsn of its first event>". A record that is no marker leaves no gap in those.
-        let read_end = |value: &[u8]| {
-            let marker = decoder.decode(avro::unframe(value)?.1).ok().filter(|marker| marker["status"] == "END")?;
+        let read_end = |marker: &Value| {
             let first = marker["id"].as_str()?.split_once(':')?.1.parse::<i64>().ok()?;
             Some((first, first.checked_add(marker["event_count"].as_i64()?.checked_sub(1)?)?))
         };
+        let format = self.shapes.form.format;
+        let mut foreign = None;
         self.reader.read(&spans, &mut |record, end_offset| {
-            let end = record.value.and_then(read_end).filter(|(_, last)| *last > position.lsn);
+            let marker =
+                record.value.and_then(|value| fixed::TRANSACTION_VALUE.decode(format, value)).unwrap_or_default();
+            let end = read_end(&marker).filter(|_| marker["status"] == "END");
+            if end.is_none() && marker["status"] != "BEGIN" {
+                foreign = Some(end_offset);
+            }
+            let end = end.filter(|(_, last)| *last > position.lsn);
             cycles.extend(end.map(|(first_lsn, last_lsn)| Cycle {
                 first_lsn,
                 last_lsn,
@@ -192,6 +237,13 @@ impl Feed {
             }));
             Ok(())
         })?;
+        if let Some(offset) = foreign {
+            let topic = &self.names.transaction;
+            self.warn_once(format!(
+                "topic {topic}, partition 0, offset {offset}: the record is no BEGIN or END, so another program wrote \
+                 it; it hides no event, but stop that program"
+            ));
+        }
         Ok(cycles)
     }
 
@@ -263,22 +315,14 @@ impl Feed {
         }
         let Self { reader, shapes, checkpoint, observer, .. } = self;
         reader.read(spans, &mut |record, offset| {
-            // A tombstone only repeats the delete before it, for compaction's sake.
-            let of_topic = partitions.get_mut(record.topic).zip(record.value);
-            let Some((of_topic, value)) = of_topic else { return Ok(()) };
+            let received = record.received();
+            let of_topic = partitions.get_mut(record.topic).filter(|_| !received.is_mere_tombstone(shapes.form));
+            let Some(of_topic) = of_topic else { return Ok(()) };
             let Some((place, partition)) = of_topic.get(&record.partition) else { return Ok(()) };
             observer.count_row();
-            let decoded = shapes.decode(record.key.unwrap_or_default(), value)?;
-            match decoded.and_then(|(shape, key, event)| Some((shape, key, event.after.or(event.before)?, event))) {
-                Some((shape, key, row, event)) => {
-                    let op = event.op;
-                    let read_at = event.read_at;
-                    let changes_key = record.other_key.is_some();
-                    backlog.push(
-                        event.lsn,
-                        *place,
-                        &Event { partition, offset, shape, op, changes_key, read_at, key, row },
-                    )
+            match shapes.decode(checkpoint, received)? {
+                Some((shape, wire::Event { op, lsn, read_at, key, row, changes_key })) => {
+                    backlog.push(lsn, *place, &Event { partition, offset, shape, op, changes_key, read_at, key, row })
                 }
                 None => {
                     backlog.obstacle.get_or_insert_with(|| undecodable(record, offset, shapes, checkpoint));
@@ -294,8 +338,10 @@ impl Feed {
         let mut shapes = Vec::new();
         if position.lsn >= self.checkpoint.head.lsn {
             for (label, (_, state)) in current_tables(&self.checkpoint) {
-                let shape = self.shapes.find((state.key.id, state.value.id), |_| label.parse().ok())?;
-                shapes.extend(shape.filter(|shape| self.announced.insert(*shape)));
+                let shape = self.shapes.of_table(&self.checkpoint, label, state)?;
+                let is_new =
+                    |shape: &usize| position.follows(&self.shapes[*shape].source) && self.announced.insert(*shape);
+                shapes.extend(shape.filter(is_new));
             }
         }
         Ok(shapes)
@@ -325,7 +371,7 @@ fn undecodable(record: Record, offset: i64, shapes: &mut Shapes, checkpoint: &Ch
     let table = by_schema.or(tables().next()).and_then(|(label, _)| label.parse::<TableName>().ok());
     Kind::Fatal.error(format!(
         "topic {topic}, partition {partition}, offset {offset}, table {}, key {}: the record cannot be decoded as an event, \
-         so another program wrote it or the registry has lost its schema; run `strandline resync` for the table, \
+         so another program wrote it or its schema is lost; run `strandline resync` for the table, \
          and then `strandline apply --reload`",
         table.map_or("unknown".to_owned(), |table| table.to_string()),
         shapes.show_key(key),

@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use super::feed::{Feed, current_tables};
 use super::position::{ColumnsByTable, Offsets, Position};
+use crate::config::TableName;
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::error::{Kind, Result};
@@ -26,9 +27,12 @@ use crate::target::{Contents, Row, Shape};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
+pub(super) type Wanted<'a> = &'a dyn Fn(&TableName) -> bool;
+
 pub(crate) struct Folded {
     scratch: Scratch,
-    tables: Vec<(String, Rc<Shape>)>,
+    /// Each with its topic, and the place of its shape.
+    tables: Vec<(String, Rc<Shape>, usize)>,
     /// Where a target with these rows stands.
     pub(super) position: Position,
     /// It is filled as the rows are visited.
@@ -45,7 +49,7 @@ pub(crate) struct FoldedTable<'a> {
 
 impl Folded {
     /// To the end of the connector's last cycle.
-    pub(super) fn latest(feed: &mut Feed, from: &Position) -> Result<Self> {
+    pub(super) fn latest(feed: &mut Feed, from: &Position, is_wanted: Wanted) -> Result<Self> {
         let mut own = feed.await_cycle_end()?;
         let connector = own.remove(&feed.names.state).map(|state| state.id).unwrap_or_default();
         let written = feed.checkpoint.topics.iter();
@@ -54,13 +58,13 @@ impl Folded {
         let mut position =
             Position { lsn: feed.checkpoint.head.lsn, connector, topics: written.collect(), ..from.clone() };
         position.begin_version(feed.checkpoint.head.server.clock);
-        let mut folded = Self::up_to(feed, position)?;
+        let mut folded = Self::up_to(feed, position, is_wanted)?;
         folded.position.topics.extend(own.into_iter().map(offsets_at_end));
         Ok(folded)
     }
 
     /// The feed's checkpoint must not be older than `position`.
-    pub(super) fn up_to(feed: &mut Feed, position: Position) -> Result<Self> {
+    pub(super) fn up_to(feed: &mut Feed, position: Position, is_wanted: Wanted) -> Result<Self> {
         let Feed { reader, shapes, checkpoint, observer, .. } = feed;
         let mut topics = reader.describe(&checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
         for (topic, TopicInfo { id, ends }) in &mut topics {
@@ -73,24 +77,30 @@ impl Folded {
         let registry = &mut shapes.registry;
         let mirror = &scratch.mirror;
         let spill = scratch.path();
-        Replay { log: reader, registry, mirror, spill, observer }.run(checkpoint, &topics)?;
+        let mut wanted = current_tables(checkpoint);
+        wanted.retain(|label, _| label.parse().is_ok_and(|table| is_wanted(&table)));
+        let replayed =
+            wanted.values().filter_map(|(topic, _)| Some(((*topic).to_owned(), topics.get(*topic)?.clone())));
+        let intruders =
+            Replay { log: reader, registry, mirror, spill, observer }.run(checkpoint, &replayed.collect())?;
 
         let mut tables = Vec::new();
-        for (label, (topic, state)) in current_tables(checkpoint) {
+        for (label, (topic, state)) in wanted {
             if !topics.contains_key(topic) {
                 tracing::warn!("the topic {topic} has been deleted, so {label} is left as it is");
                 continue;
             }
             let is_comparable = position.lsn >= checkpoint.head.lsn;
             let is_intact = !is_comparable || Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_none();
-            let shape = shapes.find((state.key.id, state.value.id), |_| label.parse().ok())?.filter(|_| is_intact);
+            let shape = shapes.of_table(checkpoint, label, state)?.filter(|_| is_intact);
             // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
             let shape = shape.ok_or_else(|| {
                 Kind::Held.error(format!(
-                    "the topic {topic} does not hold what was published of {label}; run `strandline resync {label}`"
+                    "the topic {topic} does not hold what was published of {label}{}; run `strandline resync {label}`",
+                    intruders.note(topic)
                 ))
             })?;
-            tables.push((topic.to_owned(), shapes[shape].clone()));
+            tables.push((topic.to_owned(), shapes[shape].clone(), shape));
         }
         let position = Position { topics: topics.into_iter().map(offsets_at_end).collect(), ..position };
         Ok(Self { scratch, tables, position, left_out: RefCell::default() })
@@ -101,15 +111,16 @@ impl Folded {
         let mirror = &self.scratch.mirror;
         self.tables
             .iter()
-            .map(|(topic, shape)| FoldedTable { mirror, observer, topic, shape, left_out: &self.left_out })
+            .map(|(topic, shape, _)| FoldedTable { mirror, observer, topic, shape, left_out: &self.left_out })
             .collect()
     }
 
-    pub(super) fn rows(&self) -> Result<u64> {
-        let rows_of = |(topic, shape): &(String, Rc<Shape>)| {
-            Ok(self.scratch.mirror.position(topic)?.digest(&shape.table.to_string()).rows)
+    /// By the place of each shape, its rows as that many creates.
+    pub(super) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
+        let rows_of = |(topic, shape, place): &(String, Rc<Shape>, usize)| {
+            Ok((*place, [self.scratch.mirror.position(topic)?.digest(&shape.source.to_string()).rows, 0, 0]))
         };
-        self.tables.iter().map(rows_of).sum()
+        self.tables.iter().map(rows_of).collect()
     }
 }
 
@@ -126,7 +137,7 @@ struct OwnedRow {
 impl FoldedTable<'_> {
     fn projection(&self, old: &Layout) -> Projection {
         for field in old.fields.iter().filter(|field| self.shape.row.position(&field.column).is_none()) {
-            self.left_out.borrow_mut().entry(self.shape.table.to_string()).or_default().insert(field.column.clone());
+            self.left_out.borrow_mut().entry(self.shape.source.to_string()).or_default().insert(field.column.clone());
         }
         Projection::new(old, &self.shape.row)
     }
@@ -142,7 +153,7 @@ impl Contents for FoldedTable<'_> {
     }
 
     fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.shape.table.to_string()), Digest::default());
+        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.shape.source.to_string()), Digest::default());
         let mut visit_all = |rows: Vec<OwnedRow>| {
             visit(&rows.iter().map(|OwnedRow { key, image }| Row { key, image, replaces: None }).collect::<Vec<_>>())
         };

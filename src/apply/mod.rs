@@ -9,9 +9,11 @@
 //! from. So neither a crash nor a second subscriber can apply a cycle twice. Checked by `tests/it/apply`.
 
 mod backlog;
+mod choice;
 mod expected;
 mod feed;
 mod folded;
+mod loads;
 mod position;
 mod shape;
 mod stall;
@@ -19,22 +21,23 @@ mod waiting;
 mod write;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::config::Config;
+use crate::config::{Config, ident};
 use crate::error::{Error, Kind, Result};
+use crate::event::envelope::Op;
 use crate::observe::{Observer, Phase};
 use crate::retry::{Attempt, Backoff, retry};
-use crate::target::{Contents, Target};
+use crate::target::Target;
 use crate::{failpoint, stop};
 use backlog::Backlog;
+pub(crate) use choice::Choice;
 pub(crate) use expected::{Expected, expected};
-use feed::{Feed, Unapplied};
-use folded::Folded;
+use feed::{Feed, Unapplied, current_tables};
 pub(crate) use folded::FoldedTable;
 use position::Position;
 use stall::{FailedAttempt, Stall};
@@ -47,7 +50,9 @@ const TABLES_A_TRANSACTION: usize = 20;
 
 pub(crate) struct Options {
     pub(crate) open_target: Box<dyn Fn() -> Result<Box<dyn Target>>>,
+    pub(crate) choice: Choice,
     pub(crate) history: bool,
+    pub(crate) moves_sequences: bool,
     pub(crate) once: bool,
     /// Begin by loading the topics whole.
     pub(crate) reload: bool,
@@ -61,12 +66,24 @@ pub(crate) struct Applied {
     pub(crate) events: u64,
     /// The `source.lsn` of the target's last event.
     pub(crate) lsn: i64,
+    /// The target has had our choice of tables.
+    #[serde(skip)]
+    has_chosen: bool,
+}
+
+/// What an open transaction has written.
+#[derive(Default)]
+struct Uncommitted {
+    cycles: u64,
+    /// By the place of a shape: its creates, updates and deletes.
+    events: BTreeMap<usize, [u64; 3]>,
 }
 
 /// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have ended by now.
 pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Observer>) -> Result<Applied> {
     let mut applied = Applied::default();
     let mut stall = Stall::default();
+    observer.begin_following();
     let mut last_message = String::new();
     retry(Backoff::Fixed(RETRY_PAUSE), |retries| {
         let cycles_before = applied.cycles;
@@ -85,6 +102,7 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
         if !error.kind.is_transient() || (options.once && stall.duration >= options.timeout) {
             return Err(error);
         }
+        observer.failed(&error);
         if error.message != last_message {
             tracing::warn!("{error} (retrying)");
             last_message = error.message;
@@ -102,7 +120,7 @@ fn subscribe(
     observer: &Arc<Observer>,
 ) -> Result<()> {
     observer.enter(Phase::Starting, None, None);
-    let feed = Feed::new(config, options.timeout, observer)?;
+    let feed = Feed::new(config, options.choice.clone(), options.timeout, observer)?;
     let target = (options.open_target)()?;
     Subscriber { connector: &config.name, feed, target, options, applied, observer }.follow()
 }
@@ -121,7 +139,10 @@ impl Subscriber<'_> {
     fn follow(mut self) -> Result<()> {
         let mut position = self.begin()?;
         self.commit_unmoved()?;
+        self.adopt_choice(&mut position)?;
+        let mut owes_sequences = self.options.moves_sequences;
         loop {
+            let began = Instant::now();
             let news = match self.options.reload {
                 true => Unapplied::Gap("--reload was given".to_owned()),
                 false => self.feed.news(&position)?,
@@ -133,7 +154,12 @@ impl Subscriber<'_> {
                 Unapplied::Gap(cause) => self.reload(&cause, &mut position)?,
             }
             self.load_returned_columns(&mut position)?;
+            self.load_chosen_tables(&mut position)?;
             self.add_empty_tables(&position)?;
+            if std::mem::take(&mut owes_sequences) {
+                self.move_all_sequences(&position)?;
+            }
+            self.observer.caught_up(began);
             self.observer.enter(Phase::Idle, None, None);
             self.applied.lsn = position.lsn;
             if self.options.once {
@@ -143,11 +169,57 @@ impl Subscriber<'_> {
         }
     }
 
+    /// Stores the options in the target, and notes which tables must be loaded because of them.
+    fn adopt_choice(&mut self, position: &mut Position) -> Result<()> {
+        let choice = self.options.choice.clone();
+        if !choice.is_default() || position.choice != choice {
+            self.feed.read_checkpoint()?;
+        }
+        let published = self.feed.published_tables();
+        for problem in choice.unmatched(&published).into_iter().filter(|_| !published.is_empty()) {
+            // A service may be waiting for the table.
+            if self.options.once {
+                return Err(Kind::Config.error(problem));
+            }
+            self.feed.warn_once(problem);
+        }
+        if position.choice != choice {
+            if self.applied.has_chosen {
+                return Err(Kind::Fatal.error(
+                    "another `strandline apply` writes this target with another --table, --schema or --soft-delete; \
+                     a database takes one choice of a connector's tables, so give one process all of them",
+                ));
+            }
+            let old_mark = position.choice.soft_delete.as_ref().filter(|_| position.lsn > 0);
+            if let Some(column) = old_mark.filter(|_| position.choice.soft_delete != choice.soft_delete) {
+                return self.give_up_marks(&column.clone(), position);
+            }
+            self.begin_after(position)?;
+            position.choose(&choice, &published);
+            self.commit(position, Uncommitted::default())?;
+        }
+        self.applied.has_chosen = true;
+        Ok(())
+    }
+
+    /// Without their mark, deleted rows would pass for live ones.
+    fn give_up_marks(&mut self, column: &str, position: &mut Position) -> Result<()> {
+        if !self.options.reload {
+            return Err(Kind::Config.error(format!(
+                "this target has deleted rows that are only marked, in {0}; give --soft-delete {0} again, \
+                 or --reload to remove them",
+                ident(column)
+            )));
+        }
+        self.reload("--soft-delete has changed", position)
+    }
+
     fn apply_cycles(&mut self, mut backlog: Backlog, position: &mut Position) -> Result<()> {
         self.observer.enter(Phase::Apply, None, Some(backlog.count()));
         let (cycles, mut events) = backlog.in_order()?;
-        let mut writer = Writer::new(self.options.history);
-        let mut uncommitted = Applied::default();
+        let mut writer = Writer::new(self.options.history || position.choice.soft_delete.is_some());
+        let mut uncommitted = Uncommitted::default();
+        let is_followed: Vec<_> = self.feed.shapes.iter().map(|shape| position.follows(&shape.source)).collect();
         for cycle in cycles {
             if uncommitted.cycles == 0 {
                 self.begin_after(position)?;
@@ -155,13 +227,20 @@ impl Subscriber<'_> {
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn)?;
                 position.pass(&event);
-                writer.push(self.target.as_mut(), &self.feed.shapes, &event, position.valid_from)?;
+                if is_followed[event.shape] {
+                    writer.push(self.target.as_mut(), &self.feed.shapes, &event, position.valid_from)?;
+                    let [creates, updates, deletes] = uncommitted.events.entry(event.shape).or_default();
+                    *match event.op {
+                        Op::Read | Op::Create => creates,
+                        Op::Update => updates,
+                        Op::Delete => deletes,
+                    } += 1;
+                }
                 self.observer.count_row();
             }
             writer.finish_cycle(self.target.as_mut())?;
             position.finish(cycle);
             uncommitted.cycles += 1;
-            uncommitted.events += cycle.events();
             if writer.waiting.is_empty() {
                 self.commit(position, std::mem::take(&mut uncommitted))?;
             } else if !writer.waiting.awaits_unique_value() {
@@ -169,40 +248,6 @@ impl Subscriber<'_> {
             }
         }
         writer.waiting.error().map_or_else(|| events.finish(), Err)
-    }
-
-    fn reload(&mut self, cause: &str, position: &mut Position) -> Result<()> {
-        let folded = Folded::latest(&mut self.feed, position)?;
-        tracing::info!("{cause}; loading the topics to their ends as one cycle");
-        // Rows that were there before our first cycle are not ours to remove.
-        let prunes = position.lsn > 0 || self.options.reload;
-        self.load(&folded, prunes, position)?;
-        *position = Position { left_out: folded.left_out.take(), ..folded.position.clone() };
-        self.commit(position, Applied { cycles: 1, events: folded.rows()?, lsn: position.lsn })?;
-        self.options.reload = false;
-        Ok(())
-    }
-
-    /// Loads the rows as of the target's own position, so that no event is stepped over.
-    fn load_returned_columns(&mut self, position: &mut Position) -> Result<()> {
-        let Some(column) = self.feed.returned_column(position)? else { return Ok(()) };
-        self.feed.read_checkpoint()?;
-        let mut next = position.clone();
-        next.begin_version(position.read_at);
-        let folded = Folded::up_to(&mut self.feed, next.clone())?;
-        tracing::info!("{column} is published again; loading its values from the topics");
-        self.load(&folded, false, position)?;
-        *position = Position { left_out: folded.left_out.take(), ..next };
-        self.commit(position, Applied::default())
-    }
-
-    /// Leaves the transaction open.
-    fn load(&mut self, folded: &Folded, prunes: bool, position: &Position) -> Result<()> {
-        self.observer.enter(Phase::Apply, None, None);
-        self.begin_after(position)?;
-        let tables = folded.tables(self.observer);
-        let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
-        self.target.load(&contents, prunes, folded.position.valid_from)
     }
 
     /// A table without rows, or a column without values, has no event that would bring it.
@@ -217,9 +262,25 @@ impl Subscriber<'_> {
         Ok(())
     }
 
+    /// A cycle moves only those of the tables that it writes.
+    fn move_all_sequences(&mut self, position: &Position) -> Result<()> {
+        let Feed { shapes, checkpoint, .. } = &mut self.feed;
+        let mut followed = Vec::new();
+        for (label, (_, state)) in current_tables(checkpoint) {
+            followed
+                .extend(shapes.of_table(checkpoint, label, state)?.filter(|&it| position.follows(&shapes[it].source)));
+        }
+        for shapes in followed.chunks(TABLES_A_TRANSACTION) {
+            self.target.begin(&BTreeSet::new())?;
+            shapes.iter().try_for_each(|&shape| self.target.move_sequences(&self.feed.shapes[shape]))?;
+            self.commit_unmoved()?;
+        }
+        Ok(())
+    }
+
     /// Begins a transaction, and gives the position that the target has in it.
     fn begin(&mut self) -> Result<Position> {
-        Position::read(self.target.begin(&self.feed.published_tables())?, self.connector)
+        Position::read(self.target.begin(&self.feed.destinations())?, self.connector)
     }
 
     fn begin_after(&mut self, position: &Position) -> Result<()> {
@@ -235,14 +296,20 @@ impl Subscriber<'_> {
         self.target.commit(None)?.map_err(|refusal| refusal.into_error("a new table"))
     }
 
-    fn commit(&mut self, position: &Position, Applied { cycles, events, .. }: Applied) -> Result<()> {
+    fn commit(&mut self, position: &Position, written: Uncommitted) -> Result<()> {
+        for &shape in written.events.keys().filter(|_| self.options.moves_sequences) {
+            self.target.move_sequences(&self.feed.shapes[shape])?;
+        }
         failpoint::pass("before-commit");
         let verdict = self.target.commit(Some(&position.stored()))?;
         verdict.map_err(|refusal| refusal.into_error(format!("the cycle that ends at source.lsn {}", position.lsn)))?;
         failpoint::pass("after-commit");
-        self.applied.cycles += cycles;
+        let events: u64 = written.events.values().flatten().sum();
+        self.applied.cycles += written.cycles;
         self.applied.events += events;
-        self.observer.made_progress();
+        let by_table =
+            written.events.iter().map(|(&shape, &counts)| (self.feed.shapes[shape].source.to_string(), counts));
+        self.observer.applied(written.cycles, by_table);
         if !self.options.once {
             tracing::info!(events, lsn = position.lsn, "applied");
         }

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::backlog::{Cycle, Event};
+use super::choice::Choice;
+use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::kafka::log::{Span, TopicInfo};
 use crate::source::Stamp;
@@ -27,6 +29,14 @@ pub(super) struct Position {
     /// If one returns unchanged, no event brings its values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) left_out: ColumnsByTable,
+    #[serde(default, skip_serializing_if = "Choice::is_default")]
+    pub(super) choice: Choice,
+    /// Tables that were chosen after some of their events had been stepped over. More are, until they have been loaded.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) unloaded: BTreeSet<TableName>,
+    /// The target's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) abandoned: BTreeSet<TableName>,
 }
 
 pub(super) type ColumnsByTable = BTreeMap<String, BTreeSet<String>>;
@@ -56,6 +66,35 @@ impl Position {
                  or delete the row and run `strandline apply --reload`"
             ))
         })
+    }
+
+    /// Whether the table's events are written.
+    pub(super) fn follows(&self, table: &TableName) -> bool {
+        self.choice.takes(table) && !self.unloaded.contains(table)
+    }
+
+    pub(super) fn choose(&mut self, choice: &Choice, published: &[TableName]) {
+        for table in published.iter().filter(|_| self.lsn > 0) {
+            let old = self.follows(table).then(|| self.choice.destination(table));
+            let new = choice.takes(table).then(|| choice.destination(table));
+            if old != new {
+                self.abandoned.extend(old);
+                self.unloaded.extend(new.map(|_| table.clone()));
+            }
+        }
+        self.unloaded.retain(|table| choice.takes(table));
+        self.choice = choice.clone();
+    }
+
+    pub(super) fn is_abandoned(&self, table: &TableName) -> bool {
+        self.abandoned.contains(&self.choice.destination(table))
+    }
+
+    pub(super) fn note_loaded(&mut self, tables: &BTreeSet<TableName>) {
+        for table in tables {
+            self.unloaded.remove(table);
+            self.abandoned.remove(&self.choice.destination(table));
+        }
     }
 
     pub(super) fn stored(&self) -> StoredPosition {
@@ -117,6 +156,15 @@ mod tests {
         let stored =
             r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#;
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(stored).unwrap()).unwrap(), stored);
+    }
+
+    #[test]
+    fn format_1_keeps_a_choice() {
+        let choice = r#"{"tables":["public.o*"],"schemas":{"public":"copy"},"soft_delete":"gone"}"#;
+        let stored = format!(
+            r#"{{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{{}},"choice":{choice},"unloaded":["public.orders"],"abandoned":["copy.a"]}}"#
+        );
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(&stored).unwrap()).unwrap(), stored);
     }
 
     #[test]

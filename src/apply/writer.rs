@@ -22,7 +22,7 @@ const VALUES_A_STATEMENT: usize = 200_000;
 
 #[derive(Default)]
 pub(super) struct Writer {
-    /// In a history, a key change ends one row's versions and begins another's.
+    /// In a history, a key change ends one row's versions and begins another's. A soft delete marks the old row.
     keeps_key_changes_apart: bool,
     /// The delete of a key change, until its create comes.
     first_half: Option<Write>,
@@ -36,8 +36,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(history: bool) -> Self {
-        Self { keeps_key_changes_apart: history, ..Self::default() }
+    pub(super) fn new(keeps_key_changes_apart: bool) -> Self {
+        Self { keeps_key_changes_apart, ..Self::default() }
     }
 
     #[inline]

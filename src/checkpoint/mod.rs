@@ -8,17 +8,20 @@
 //! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
 
 pub(crate) mod fold;
+mod form;
 pub(crate) mod load;
 pub(crate) mod outbox;
 mod request;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::fold::Foreign;
 use crate::checkpoint::load::Load;
 use crate::checkpoint::outbox::OutboxState;
+use crate::config::Form;
 use crate::delta::digest::Digest;
 use crate::event::avro::SchemaId;
 use crate::observe::audit::SchemaChange;
@@ -60,6 +63,8 @@ pub(crate) struct Head {
     /// The last leader was a `run` that goes on until it is stopped, rather than a scheduler's `run --once`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resident: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) form: Form,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -141,6 +146,9 @@ pub(crate) struct TableState {
     pub(crate) fate: Option<Fate>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) load: Option<Load>,
+    /// The labels of the other tables that it refers to, for subscribers that choose among them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) headers: BTreeSet<String>,
 }
 
 /// What became of a table that was renamed, dropped or replaced, and of its keys.
@@ -198,6 +206,7 @@ pub(crate) enum Item {
     Outbox(String),
     Lag(String),
     Request(String),
+    Schema(SchemaId),
 }
 
 impl Item {
@@ -213,6 +222,7 @@ impl Item {
             Self::Outbox(label) => format!("{FORMAT} outbox {label}"),
             Self::Lag(label) => format!("{FORMAT} lag {label}"),
             Self::Request(id) => format!("{FORMAT} request {id}"),
+            Self::Schema(id) => format!("{FORMAT} schema {id}"),
         }
     }
 
@@ -227,6 +237,7 @@ impl Item {
             ("outbox", label) => Self::Outbox(label.to_owned()),
             ("lag", label) => Self::Lag(label.to_owned()),
             ("request", id) => Self::Request(id.to_owned()),
+            ("schema", id) => Self::Schema(id.parse().ok()?),
             _ => return None,
         })
     }
@@ -239,6 +250,8 @@ pub(crate) struct Checkpoint {
     pub(crate) outboxes: BTreeMap<String, OutboxState>,
     pub(crate) lagging: Lags,
     pub(crate) requests: BTreeMap<String, Vec<Request>>,
+    /// The Avro schemas that JSON records are made from, where there is no registry to hold them.
+    pub(crate) schemas: BTreeMap<SchemaId, Arc<str>>,
     pub(crate) foreign: Foreign,
 }
 
@@ -258,6 +271,7 @@ impl Checkpoint {
             Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
             Item::Lag(label) => _ = self.lagging.insert(label, serde_json::from_slice(value)?),
             Item::Request(id) => _ = self.requests.insert(id, serde_json::from_slice(value)?),
+            Item::Schema(id) => _ = self.schemas.insert(id, serde_json::from_slice(value)?),
         }
         Ok(())
     }
@@ -270,6 +284,7 @@ impl Checkpoint {
             Item::Outbox(label) => _ = self.outboxes.remove(label),
             Item::Lag(label) => _ = self.lagging.remove(label),
             Item::Request(id) => _ = self.requests.remove(id),
+            Item::Schema(id) => _ = self.schemas.remove(id),
         }
     }
 
@@ -282,6 +297,7 @@ impl Checkpoint {
             Item::Outbox(label) => serde_json::to_vec(self.outboxes.get(label)?),
             Item::Lag(label) => serde_json::to_vec(self.lagging.get(label)?),
             Item::Request(id) => serde_json::to_vec(self.requests.get(id)?),
+            Item::Schema(id) => serde_json::to_vec(self.schemas.get(id)?),
         };
         Some(value.expect("a checkpoint is plain data"))
     }
@@ -330,6 +346,7 @@ mod tests {
             ("1 head", head.as_str()),
             ("1 table shop.sales public.\"a b\"", &table),
             ("1 topic shop.sales", r#"{"id":"ab","ends":[4,0]}"#),
+            ("1 schema 7", r#""{\"type\":\"record\"}""#),
             ("1 outbox public.outbox", r#"{"sent":["1"],"read_at":2}"#),
             ("1 request 42", r#"[{"allow-deletes":"public.a"},{"resync":"public.b"}]"#),
         ];

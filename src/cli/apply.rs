@@ -1,12 +1,16 @@
 //! `strandline apply`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::choice::ChoiceOptions;
 use super::report::counted;
 use super::{Common, TargetPassword, output};
 use crate::apply;
 use crate::db;
 use crate::error::Result;
+use crate::observe::health::{Replica, Service};
+use crate::observe::{Observer, http};
 use crate::stop;
 use crate::target::Settings;
 
@@ -14,6 +18,7 @@ const EXAMPLES: &str = "\
 Examples:
   strandline apply --target postgres://writer@replica/shop             keep a replica, until stopped
   strandline apply --target postgres://writer@archive/shop --history   keep every version of every row
+  strandline apply --target postgres://writer@bi/dwh --table 'sales.*' --schema sales=raw --soft-delete deleted_at
   STRANDLINE_TARGET=postgres://writer@replica/shop strandline apply --once";
 
 #[derive(clap::Args)]
@@ -24,6 +29,8 @@ pub(super) struct Options {
     target: String,
     #[command(flatten)]
     password: TargetPassword,
+    #[command(flatten)]
+    choice: ChoiceOptions,
     /// Stop after the cycles that have ended by now
     #[arg(long)]
     once: bool,
@@ -36,19 +43,35 @@ pub(super) struct Options {
     /// Write with the target's triggers and foreign keys off, by session_replication_role = replica
     #[arg(long)]
     as_replica: bool,
+    /// Keep the target's sequences past the copied values, so that it can take over
+    #[arg(long, conflicts_with = "history")]
+    sync_sequences: bool,
+    /// Serve /metrics, /healthz, /readyz and /status here [default: [http] of a configuration without [source]]
+    #[arg(long, value_name = "IP:PORT", conflicts_with = "once")]
+    listen: Option<SocketAddr>,
 }
 
-pub(super) fn run(
-    common: &Common,
-    Options { target, password, once, history, reload, as_replica }: &Options,
-) -> Result<()> {
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let Options { target, password, choice, once, history, reload, as_replica, sync_sequences, listen } = options;
     stop::on_signals(*once)?;
-    let config = common.load()?;
-    let observer = Arc::default();
+    let config = common.load_for_subscriber()?;
+    let observer = Arc::<Observer>::default();
     let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
     let open_target = Box::new(db::target_opener(target, password.source().as_ref(), settings, common.timeout)?);
-    let options =
-        apply::Options { open_target, history: *history, once: *once, reload: *reload, timeout: common.timeout };
+    let options = apply::Options {
+        open_target,
+        choice: choice.choice()?,
+        history: *history,
+        moves_sequences: *sync_sequences,
+        once: *once,
+        reload: *reload,
+        timeout: common.timeout,
+    };
+    // In a connector's own file, that address is the connector's.
+    let configured = config.http.filter(|_| !config.has_source).map(|http| http.listen);
+    if let Some(address) = listen.or(configured).filter(|_| !once) {
+        http::serve(address, Replica::starting(&config.name, Service::Apply), observer.clone())?;
+    }
     let bar = common.progress(&observer);
     let applied = apply::run(&config, options, &observer)?;
     drop(bar);

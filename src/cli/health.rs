@@ -27,7 +27,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = common.load().map_err(|error| Kind::Fatal.error(error))?;
+    let config = common.load_for_subscriber().map_err(|error| Kind::Fatal.error(error))?;
     let page = if options.ready { "readyz" } else { "healthz" };
     let url = config.http.map(|http| reachable(http.listen).map(|address| format!("http://{address}/{page}")));
     let url = url.transpose()?;

@@ -30,7 +30,7 @@ pub(super) struct Options {
     /// Kafka's brokers [default: $KAFKA_BROKERS when the file is read, else localhost:9092]
     #[arg(long, value_name = "HOST:PORT")]
     brokers: Option<String>,
-    /// The schema registry [default: $REGISTRY_URL when the file is read, else http://localhost:8081]
+    /// The schema registry, for Avro [default: $REGISTRY_URL; without either, events are JSON]
     #[arg(long, value_name = "URL")]
     registry: Option<String>,
 }

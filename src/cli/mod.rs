@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod choice;
 mod completions;
 mod config_schema;
 mod diff;
@@ -18,6 +19,7 @@ mod run;
 mod schemas;
 mod status;
 mod tail;
+mod teardown;
 mod tracker;
 mod verify;
 
@@ -117,7 +119,7 @@ enum Command {
     Status(status::Options),
     /// Print decoded events as JSON lines
     Tail(tail::Options),
-    /// Write the Avro schemas as .avsc files, from the database alone
+    /// Write the Avro schemas, or JSON Schemas, from the database alone
     Schemas(schemas::Options),
     /// Ask the next cycle to publish tables again, in order
     Resync(resync::Options),
@@ -137,6 +139,8 @@ enum Command {
     Tracker(tracker::Options),
     /// Apply the topics to a PostgreSQL database, as a replica or a history
     Apply(apply::Options),
+    /// List what the connector has left in Kafka, the registry and state_dir; with --yes, remove it
+    Teardown(teardown::Options),
     /// Ask a running connector's /healthz, for a container's health check
     Health(health::Options),
     /// Print a shell's completion script
@@ -163,6 +167,10 @@ fn duration(text: &str) -> Result<Duration, String> {
 impl Common {
     fn load(&self) -> Result<Arc<Config>> {
         Ok(Arc::new(Config::load(&self.config, crate::kafka::properties::check)?))
+    }
+
+    fn load_for_subscriber(&self) -> Result<Arc<Config>> {
+        Ok(Arc::new(Config::load_for_subscriber(&self.config, crate::kafka::properties::check)?))
     }
 
     fn open_source(&self, config: &Config) -> Result<Box<dyn Database>> {
@@ -232,6 +240,7 @@ pub fn main() -> ExitCode {
         Command::Verify(options) => verify::run(&common, &options),
         Command::Status(options) => status::run(&common, &options),
         Command::Apply(options) => apply::run(&common, &options),
+        Command::Teardown(options) => teardown::run(&common, &options),
         Command::Health(options) => health::run(&common, &options),
         Command::Completions(options) => completions::run(&common, &options),
         Command::ConfigSchema(options) => config_schema::run(&common, &options),

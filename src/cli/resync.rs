@@ -21,6 +21,7 @@ use crate::event::projection::retyped_column;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::plan::Table;
+use crate::replay::fetch_schema;
 use crate::source::{Read, Rows, Source};
 use crate::stop;
 
@@ -65,10 +66,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     }
 
     let checkpoint = request::checkpoint(common, &config)?;
-    let mut registry = SchemaRegistry::new(&config.registry, common.timeout)?;
+    checkpoint.check_form(&config)?;
+    let mut registry = SchemaRegistry::of(&config, common.timeout)?;
     let mut requests: Vec<_> = names.iter().cloned().map(Request::Resync).collect();
     for table in tables {
-        if prepare_schemas(&mut registry, &checkpoint, table, options.accept_schema)? {
+        if prepare_schemas(&config, &mut registry, &checkpoint, table, options.accept_schema)? {
             requests.push(Request::AcceptSchema { table: table.name.clone(), hash: table.output.value.hash });
         }
     }
@@ -79,15 +81,17 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 
 /// Returns whether the table's schema is accepted. A new key needs no flag, since the resync is what it asks for.
 fn prepare_schemas(
-    registry: &mut SchemaRegistry,
+    config: &Config,
+    registry: &mut Option<SchemaRegistry>,
     checkpoint: &Checkpoint,
     table: &Table,
     accepts: bool,
 ) -> Result<bool> {
-    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| registry.fetch(id))?;
+    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| fetch_schema(registry, checkpoint, id))?;
     if is_rekeyed && !accepts {
-        check_other_columns(registry, checkpoint, table)?;
+        check_other_columns(config, registry, checkpoint, table)?;
     }
+    let Some(registry) = registry else { return Ok(is_rekeyed || accepts) };
     if is_rekeyed || (accepts && checkpoint.table(table).is_none()) {
         registry.register_regardless(&table.output.key.subject, &table.output.key.text)?;
     }
@@ -97,15 +101,23 @@ fn prepare_schemas(
     Ok(is_rekeyed || accepts)
 }
 
-fn check_other_columns(registry: &mut SchemaRegistry, checkpoint: &Checkpoint, table: &Table) -> Result<()> {
+fn check_other_columns(
+    config: &Config,
+    registry: &mut Option<SchemaRegistry>,
+    checkpoint: &Checkpoint,
+    table: &Table,
+) -> Result<()> {
     let Some(state) = checkpoint.table(table) else { return Ok(()) };
-    let Some(mut earlier) = registry.fetch(state.value.id)?.and_then(|text| Layout::of_row(&text)) else {
+    let Some(mut earlier) = fetch_schema(registry, checkpoint, state.value.id)?.and_then(|text| Layout::of_row(&text))
+    else {
         return Ok(());
     };
     earlier.fields.retain(|field| table.output.key.layout.position(&field.column).is_none());
     let schema = &table.output.value;
     match retyped_column(&earlier, &schema.layout) {
-        Some(change) if registry.enforces(&schema.subject)? => Err(unbridgeable(table, &schema.subject, &change)),
+        Some(change) if registry.enforces(&schema.subject)? => {
+            Err(unbridgeable(config, table, &schema.subject, &change))
+        }
         _ => Ok(()),
     }
 }

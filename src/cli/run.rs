@@ -8,9 +8,9 @@ use crate::config::Config;
 use crate::cycle::driver::Driver;
 use crate::error::{Kind, Result};
 use crate::observe::audit::{Audit, AuditKind};
-use crate::observe::health::Replica;
+use crate::observe::health::{Replica, Service};
 use crate::observe::lag::{Lag, Reason};
-use crate::observe::{self, Observer, http};
+use crate::observe::{Observer, http};
 use crate::stop;
 
 const EXAMPLES: &str = "\
@@ -58,7 +58,7 @@ fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Ar
         });
     }
     if let Some(settings) = config.http {
-        let replica = Replica { connector: config.name.clone(), started_ms: observe::now() / 1000 };
+        let replica = Replica::starting(&config.name, Service::Run);
         http::serve(settings.listen, replica, observer.clone())?;
     }
     driver.for_ever().map(|()| Vec::new())

@@ -1,13 +1,14 @@
-//! `strandline schemas`: each schema that the connector would register, in a file named for its subject.
+//! `strandline schemas`: each schema that the connector would register, or with JSON its JSON Schema, in a file named for its subject.
 
 use std::path::PathBuf;
 
 use serde_json::json;
 
 use super::{Common, output};
-use crate::config::OnBadRow;
+use crate::config::{Format, OnBadRow};
 use crate::error::{Kind, Result};
 use crate::event::fixed;
+use crate::event::wire::json_schema;
 use crate::kafka::topics::Names;
 
 const EXAMPLES: &str = "\
@@ -46,8 +47,16 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     for (subject, text) in tables.chain(outboxes).chain(names.transaction_schemas()).chain([audit]).chain(dead_letter) {
         apache_avro::Schema::parse_str(&text)
             .map_err(|cause| Kind::Fatal.error(format!("the schema of {subject} is not valid Avro: {cause}")))?;
-        // Byte for byte as it is registered, since some registries tell schemas apart by their text.
-        let file = options.out.join(format!("{subject}.avsc"));
+        let (file, text) = match config.form.format {
+            // Byte for byte as it is registered, since some registries tell schemas apart by their text.
+            Format::Avro => (format!("{subject}.avsc"), text),
+            Format::Json => {
+                let schema = json_schema(&subject, &text)
+                    .ok_or_else(|| Kind::Fatal.error(format!("{subject} cannot be described in JSON Schema")))?;
+                (format!("{subject}.schema.json"), format!("{schema:#}\n"))
+            }
+        };
+        let file = options.out.join(file);
         std::fs::write(&file, text).map_err(unwritable)?;
         if common.json {
             output::json(&json!({"subject": subject, "file": file.to_string_lossy()}))

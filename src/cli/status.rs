@@ -33,7 +33,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let report = status::run(&common.load()?, common.timeout, options.cycles, options.max_lag)?;
+    let report = status::run(&common.load_for_subscriber()?, common.timeout, options.cycles, options.max_lag)?;
     report::print(common, &report, text)?;
     if options.check && !report.problems.is_empty() {
         return Err(Kind::Fatal.error(report.problems.join("\n")).about(&report.connector));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::choice::ChoiceOptions;
 use super::report::{self, counted, tally};
 use super::{Common, TargetPassword};
-use crate::config::TablePattern;
 use crate::db;
 use crate::error::{Kind, Result};
 use crate::inspect::verify::{self, Difference, KeyReport, Report, TableReport};
@@ -18,14 +18,14 @@ Examples:
   strandline verify --wait 10m         on a busy source, when a scheduler runs the cycles
   strandline verify --target postgres://reader@replica/shop    compare a replica with the topics
 
+A target remembers the --table, --schema and --soft-delete that `apply` last wrote it with.
 Exit status: 0 they match; 3 they differ.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Options {
-    /// Only this table; may be repeated, and 'public.*' matches many
-    #[arg(long, value_name = "TABLE")]
-    table: Vec<TablePattern>,
+    #[command(flatten)]
+    choice: ChoiceOptions,
     /// The most keys to name for each table; all are counted
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
@@ -43,10 +43,10 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = common.load()?;
+    let config = if options.target.is_some() { common.load_for_subscriber() } else { common.load() }?;
     let observer = Arc::default();
-    let Options { table, limit, wait, target, password, history } = options;
-    let options = verify::Options { tables: table, limit: *limit, wait: *wait };
+    let Options { choice, limit, wait, target, password, history } = options;
+    let options = verify::Options { tables: &choice.table, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
         let Some(url) = target else {
@@ -54,7 +54,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         };
         let settings = Settings { connector: config.name.clone(), history: *history, as_replica: false };
         let mut target = db::target_opener(url, password.source().as_ref(), settings, common.timeout)?()?;
-        verify::target::run(&config, target.as_mut(), common.timeout, &observer, &options)
+        verify::target::run(&config, target.as_mut(), &choice.choice()?, common.timeout, &observer, &options)
     })?;
     let (matches, differs) = match target {
         None => ("the topics match the source", "the topics differ from the source"),

@@ -5,7 +5,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toml::de::{DeTable, DeValue};
 
 use super::decode::as_choice;
@@ -59,6 +59,28 @@ impl<'a> Document<'a> {
     /// can never add a key.
     pub(super) fn expanded(&self, environment: Environment) -> Result<Value, Problem> {
         convert(&self.root, environment)
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.root.get(key).is_some()
+    }
+
+    /// The same without the keys that only a publisher needs, whose variables a subscriber does not have.
+    pub(super) fn expanded_for_subscriber(&self, environment: Environment) -> Result<Value, Problem> {
+        let mut tree = json!({"source": {"url": "unused"}});
+        for (key, value) in self.root.as_table().into_iter().flatten() {
+            let (key, value): (&str, _) = (key.get_ref(), value.get_ref());
+            match key {
+                "source" | "mask_key" | "stream" => {}
+                "table" => {
+                    let names = value.as_array().into_iter().flatten().filter_map(|entry| entry.get_ref().get("name"));
+                    let names = names.filter_map(|name| convert(name.get_ref(), environment).ok());
+                    tree[key] = names.map(|name| json!({"name": name})).collect();
+                }
+                _ => tree[key] = convert(value, environment).map_err(|problem| problem.under(key))?,
+            }
+        }
+        Ok(tree)
     }
 
     /// Gives `problem` the line of its key or, if that is missing, of the section around it.

@@ -13,8 +13,8 @@ use super::registry::Registry;
 use super::table_entry::TableEntry;
 use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
 use super::{
-    Config, Context, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, SourceConfig,
-    StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
+    Config, Context, Form, Format, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, Shape,
+    SourceConfig, StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -36,6 +36,10 @@ pub(super) struct File {
     interval: Option<Parsed<Period>>,
     /// The directory of the mirror, a cache that Kafka can rebuild. Default: $STRANDLINE_STATE_DIR, else "state".
     state_dir: Option<Parsed<NonEmpty>>,
+    /// How records are written. Default: "avro".
+    format: Option<Format>,
+    /// What a record's value holds. Default: "envelope".
+    shape: Option<Shape>,
     /// How PostgreSQL's types are published. Default: "avro".
     types: Option<Types>,
     /// The unit of published times and timestamps. Default: "micros".
@@ -52,8 +56,8 @@ pub(super) struct File {
     source: Source,
     /// The Kafka cluster to publish to.
     kafka: Kafka,
-    /// The Confluent-compatible schema registry.
-    registry: Registry,
+    /// The Confluent-compatible schema registry. Only Avro needs one.
+    registry: Option<Registry>,
     /// Serves /metrics, /healthz, /readyz and /status. Without this section nothing listens.
     http: Option<Http>,
     /// What to publish.
@@ -131,12 +135,19 @@ impl File {
         let state_dir = self.state_dir.map(|Parsed(NonEmpty(path))| path);
         let state_dir = state_dir.or_else(|| given(environment("STRANDLINE_STATE_DIR").ok()));
         let kafka = self.kafka.into_config(context);
-        let registry = self.registry.into_config(directory);
+        let form = Form { format: self.format.unwrap_or_default(), shape: self.shape.unwrap_or_default() };
+        refuse_if(
+            form.format == Format::Avro && self.registry.is_none(),
+            "registry",
+            "is missing, and Avro needs one; add [registry] with its `url`, or set format = \"json\"",
+        )?;
+        let registry = self.registry.map(|registry| registry.into_config(directory)).transpose();
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
             name,
             interval: self.interval.map(|Parsed(Period(interval))| interval),
             state_dir: directory.join(state_dir.as_deref().unwrap_or(DEFAULT_STATE_DIR)),
+            form,
             types: self.types.unwrap_or_default(),
             time_precision: self.time_precision.unwrap_or_default(),
             namespace: self.namespace.map(|Parsed(Namespace(namespace))| namespace),
@@ -144,8 +155,9 @@ impl File {
             on_bad_row: self.on_bad_row.unwrap_or_default(),
             on_table_error: self.on_table_error.unwrap_or_default(),
             source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
+            has_source: true,
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
-            registry: registry.map_err(|problem| problem.under("registry"))?,
+            registry: registry.map_err(|problem| problem.under("registry"))?.filter(|_| form.format == Format::Avro),
             http: self.http.map(|http| HttpConfig {
                 listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(address))| address),
             }),

@@ -29,12 +29,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use document::Document;
 pub(crate) use error::{ConfigError, nearest};
 use expand::Environment;
-pub(crate) use names::{TableName, TablePattern, ident};
+pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
 pub(crate) use rules::Taken;
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
@@ -47,6 +48,7 @@ pub(crate) struct Config {
     pub(crate) name: String,
     pub(crate) interval: Option<Duration>,
     pub(crate) state_dir: PathBuf,
+    pub(crate) form: Form,
     pub(crate) types: Types,
     pub(crate) time_precision: TimePrecision,
     pub(crate) namespace: Option<String>,
@@ -54,11 +56,47 @@ pub(crate) struct Config {
     pub(crate) on_bad_row: OnBadRow,
     pub(crate) on_table_error: OnTableError,
     pub(crate) source: SourceConfig,
+    /// False for a subscriber's own file.
+    pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,
-    pub(crate) registry: RegistryConfig,
+    /// `None` with JSON, which needs none.
+    pub(crate) registry: Option<RegistryConfig>,
     pub(crate) http: Option<HttpConfig>,
     pub(crate) tables: Vec<TableConfig>,
     pub(crate) streams: Vec<StreamConfig>,
+}
+
+/// What records look like in Kafka. The checkpoint holds it, so its fields are a format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    pub(crate) format: Format,
+    pub(crate) shape: Shape,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Format {
+    /// Avro, with its schemas in a registry.
+    #[default]
+    Avro,
+    /// JSON without schemas, which needs no registry.
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Shape {
+    /// Debezium's envelope, with the row before and after.
+    #[default]
+    Envelope,
+    /// The value is the row, and a delete is a tombstone.
+    Flat,
+}
+
+impl std::fmt::Display for Form {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "format = {} and shape = {}", json!(self.format), json!(self.shape))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -166,6 +204,12 @@ pub(crate) struct StreamConfig {
     pub(crate) partitions: i32,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Publisher,
+    Subscriber,
+}
+
 /// What a file's meaning depends on, besides its text.
 struct Context<'a> {
     /// Where relative paths start.
@@ -180,6 +224,13 @@ impl Config {
         Self::parse_in(&document::read(path)?, path, &|name| std::env::var(name), check_property)
     }
 
+    /// For a command that never asks the source. What only a publisher needs is not read, and need not be there.
+    /// Of the tables, only the names are known.
+    pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self, ConfigError> {
+        let environment = &|name: &str| std::env::var(name);
+        Self::parse_as(&document::read(path)?, path, environment, check_property, Role::Subscriber)
+    }
+
     /// Checks `text` that the program wrote itself, without asking the Kafka client about its properties.
     /// `path` names it in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
@@ -192,15 +243,28 @@ impl Config {
         environment: Environment,
         check_property: PropertyCheck,
     ) -> Result<Self, ConfigError> {
+        Self::parse_as(text, path, environment, check_property, Role::Publisher)
+    }
+
+    fn parse_as(
+        text: &str,
+        path: &Path,
+        environment: Environment,
+        check_property: PropertyCheck,
+        role: Role,
+    ) -> Result<Self, ConfigError> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let document = Document::parse(&text, path)?;
         let directory = path.parent().unwrap_or(Path::new(""));
         let context = Context { directory, environment, check_property };
-        document
-            .expanded(environment)
-            .and_then(|tree| decode::decode::<file::File>(&tree))
+        let tree = match role {
+            Role::Publisher => document.expanded(environment),
+            Role::Subscriber => document.expanded_for_subscriber(environment),
+        };
+        tree.and_then(|tree| decode::decode::<file::File>(&tree))
             .and_then(|file| file.into_config(&context))
-            .and_then(|config| config.check().map(|()| config))
+            .and_then(|config| if role == Role::Publisher { config.check().map(|()| config) } else { Ok(config) })
+            .map(|config| Self { has_source: document.has("source"), ..config })
             .map_err(|problem| document.locate(&problem, environment))
     }
 }

@@ -72,6 +72,18 @@ impl TablePattern {
     }
 }
 
+impl Serialize for TablePattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for TablePattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
 impl FromStr for TablePattern {
     type Err = String;
 
@@ -96,9 +108,10 @@ impl fmt::Display for TablePattern {
 }
 
 /// A column, by its exact name in the catalog.
-pub(super) struct Column(pub(super) String);
+#[derive(Clone)]
+pub(crate) struct ColumnName(pub(crate) String);
 
-impl FromStr for Column {
+impl FromStr for ColumnName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::decode::decode;
 use super::error::{Problem, refuse_if};
-use super::names::{Column, TableName, TablePattern, ident};
+use super::names::{ColumnName, TableName, TablePattern, ident};
 use super::table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 use super::values::{KafkaName, NonEmpty, Parsed, Period, Sql, scalar_schema};
 
 const DEFAULT_SKEW_MARGIN: Duration = Duration::from_secs(60);
 
-type Columns = Vec<Parsed<Column>>;
+type Columns = Vec<Parsed<ColumnName>>;
 
 /// A table, view or query to publish, or many tables that match a pattern.
 #[derive(Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ pub(super) struct TableEntry {
     /// Foreign keys that the catalog lacks.
     references: Option<Vec<ReferenceEntry>>,
     /// Method "timestamp": the column that holds the time of a row's last change.
-    modified: Option<Parsed<Column>>,
+    modified: Option<Parsed<ColumnName>>,
     /// Method "timestamp": the unit of an integer `modified` column.
     modified_unit: Option<StampUnit>,
     /// Method "timestamp": how far a stamp may lag the database's clock. Default: "1m".
@@ -72,7 +72,7 @@ pub(super) struct TableEntry {
     /// Method "flag": the column that marks changed rows, and its two values.
     flag: Option<FlagEntry>,
     /// Method "outbox": the column that orders the events.
-    order_by: Option<Parsed<Column>>,
+    order_by: Option<Parsed<ColumnName>>,
 }
 
 fn key_schema(_: &mut SchemaGenerator) -> Schema {
@@ -102,7 +102,7 @@ enum MethodName {
 #[serde(deny_unknown_fields)]
 struct FlagEntry {
     /// The flag column. It is not published.
-    column: Parsed<Column>,
+    column: Parsed<ColumnName>,
     /// The value that the application sets on a changed row.
     #[schemars(schema_with = "scalar_schema")]
     pending: Parsed<String>,
@@ -168,7 +168,7 @@ impl TableEntry {
                     "an integer stamp has no zone; remove `timezone` or `modified_unit`",
                 )?;
                 let modified = self.modified.take();
-                let Parsed(Column(modified)) = modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
+                let Parsed(ColumnName(modified)) = modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
                 let margin = self.skew_margin.take();
                 Method::Timestamp {
                     modified,
@@ -181,7 +181,7 @@ impl TableEntry {
             MethodName::Tracker => Method::Tracker { sweep: self.take_sweep() },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
-                let FlagEntry { column: Parsed(Column(column)), pending: Parsed(pending), done: Parsed(done) } =
+                let FlagEntry { column: Parsed(ColumnName(column)), pending: Parsed(pending), done: Parsed(done) } =
                     self.flag.take().ok_or_else(|| needs("flag", example))?;
                 let same = "`pending` and `done` are equal, so no row would ever be done; change one";
                 refuse_if(pending == done, "flag", same)?;
@@ -189,7 +189,7 @@ impl TableEntry {
             }
             MethodName::Outbox => {
                 let order_by = self.order_by.take();
-                let Parsed(Column(order_by)) = order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
+                let Parsed(ColumnName(order_by)) = order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
                 Method::Outbox { order_by }
             }
         })
@@ -252,7 +252,7 @@ fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
 
 fn distinct(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
     let mut names = Vec::new();
-    for Parsed(Column(name)) in columns {
+    for Parsed(ColumnName(name)) in columns {
         if names.contains(&name) {
             return Err(Problem::at(key, format!("names {} twice; remove one", ident(&name))));
         }

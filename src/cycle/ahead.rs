@@ -67,6 +67,7 @@ impl Leader {
 }
 
 pub(super) struct Ahead<'a> {
+    plan: &'a Plan,
     transaction: Transaction<'a>,
     events: Events<'a>,
     tables: BTreeSet<usize>,
@@ -86,7 +87,7 @@ impl<'a> Ahead<'a> {
         tables: BTreeSet<usize>,
     ) -> Self {
         let events = Events::new(&transaction, plan, snapshot);
-        Self { transaction, events, tables, may_send: false, rows_read: 0, rows_sent: 0, unsent: 0 }
+        Self { plan, transaction, events, tables, may_send: false, rows_read: 0, rows_sent: 0, unsent: 0 }
     }
 
     pub(super) fn takes(&self, table: usize) -> bool {
@@ -104,18 +105,22 @@ impl<'a> Ahead<'a> {
         if !self.may_send || !(self.rows_read.is_multiple_of(ROWS_A_BURST) || self.rows_sent == 0) {
             return Ok(());
         }
-        let Self { transaction, events, unsent, rows_read, rows_sent, .. } = self;
+        let Self { plan, transaction, events, unsent, rows_read, rows_sent, .. } = self;
         let mut room = transaction.context.log.room()?;
         if room == 0 {
             return Ok(());
         }
         delta.offer_from(unsent, |change| {
-            let bytes = 2 * change.key.len() + change.after.map_or(0, <[u8]>::len) + envelope::OVERHEAD;
+            let form = &plan.tables[change.table].output.rows;
+            let most_bytes = form.most_bytes(change.key, None, change.after.unwrap_or_default());
             // Half of the rows are kept back, to be sent while the mirror is being written.
-            let Some(left) = room.checked_sub(bytes).filter(|_| 2 * *rows_sent < *rows_read) else { return Ok(false) };
-            room = left;
+            if most_bytes + envelope::OVERHEAD > room || 2 * *rows_sent >= *rows_read {
+                return Ok(false);
+            }
             *rows_sent += 1;
-            events.send_change(transaction, change, None).map(|()| true)
+            events.send_change(transaction, change, None)?;
+            room = room.saturating_sub(events.last_bytes() + envelope::OVERHEAD);
+            Ok(true)
         })
     }
 

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use super::bind::refused;
-use crate::config::Config;
+use crate::config::{Config, Format};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::fixed::{self, Fixed};
@@ -43,8 +43,8 @@ impl AuditSchema {
         }
     }
 
-    pub(super) fn encode(&self, audit: &Audit) -> Result<Vec<u8>> {
-        self.schema.encode(self.id, audit)
+    pub(super) fn encode(&self, format: Format, audit: &Audit) -> Result<Vec<u8>> {
+        self.schema.encode(format, self.id, audit)
     }
 }
 
@@ -107,10 +107,10 @@ impl Writer {
                 let producer = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
                 // A connector that has never started has no topics, and should leave no subject behind either.
                 producer.check_exists(&names.audit)?;
-                let mut registry = SchemaRegistry::new(&self.config.registry, self.timeout)?;
+                let mut registry = SchemaRegistry::of(&self.config, self.timeout)?;
                 self.clients.insert((producer, AuditSchema::bind(&mut registry, &names)?))
             }
         };
-        producer.write(Record::new(&names.audit, None, Some(&schema.encode(audit)?)))
+        producer.write(Record::new(&names.audit, None, Some(&schema.encode(self.config.form.format, audit)?)))
     }
 }

@@ -10,7 +10,7 @@ use super::auditor::AuditSchema;
 use super::recover::Leader;
 use super::rekey::route;
 use crate::checkpoint::{Item, Pin};
-use crate::config::ident;
+use crate::config::{Config, Format, ident};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
@@ -46,11 +46,6 @@ impl Bindings {
         schemas.iter().map(id_of).collect()
     }
 
-    pub(super) fn id_for(&mut self, context: &mut Context, table: &Table, schema: &Schema) -> Result<SchemaId> {
-        let id = self.id(context, &schema.subject, &schema.text).map_err(|error| error.caused_by([&table.label]))?;
-        id.ok_or_else(|| unbridgeable(table, &schema.subject, INCOMPATIBLE))
-    }
-
     /// One call at a time: some registries fail registrations that overlap.
     fn id(&mut self, context: &mut Context, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         let schema = (subject.to_owned(), text.to_owned());
@@ -72,7 +67,7 @@ impl Leader {
             let earlier = self.earlier_layout(context, table)?;
             self.check_types(context, table, earlier.as_ref())?;
             let key = self.key_pin(context, table)?;
-            let id = self.bindings.id_for(context, table, &table.output.value)?;
+            let id = self.schema_id(context, table, &table.output.value)?;
             let value = Pin { id, hash: table.output.value.hash };
             if self.checkpoint.table(table).map(|state| (state.key, state.value)) != Some((key, value)) {
                 let state = self.checkpoint.table_mut(table);
@@ -92,6 +87,19 @@ impl Leader {
         Ok(())
     }
 
+    pub(super) fn schema_id(&mut self, context: &mut Context, table: &Table, schema: &Schema) -> Result<SchemaId> {
+        if context.config.form.format == Format::Json {
+            let id = self.checkpoint.schema_id(&schema.text);
+            if self.checkpoint.schemas.insert(id, schema.text.as_str().into()).is_none() {
+                self.unsaved.insert(Item::Schema(id));
+            }
+            return Ok(id);
+        }
+        let id = self.bindings.id(context, &schema.subject, &schema.text);
+        let id = id.map_err(|error| error.caused_by([&table.label]))?;
+        id.ok_or_else(|| unbridgeable(&context.config, table, &schema.subject, INCOMPATIBLE))
+    }
+
     /// The id is part of every Kafka key. So where an enum has gained a label, the key keeps its old schema.
     fn key_pin(&mut self, context: &mut Context, table: &Table) -> Result<Pin> {
         let schema = &table.output.key;
@@ -99,7 +107,7 @@ impl Leader {
         if let Some(pin) = pinned.filter(|pin| pin.hash != schema.hash) {
             return Ok(pin);
         }
-        let id = self.bindings.id_for(context, table, schema)?;
+        let id = self.schema_id(context, table, schema)?;
         match pinned.filter(|pin| pin.id != id) {
             Some(pin) => Err(lost_key_id(table, pin.id)),
             None => Ok(Pin { id, hash: schema.hash }),
@@ -110,7 +118,8 @@ impl Leader {
     fn earlier_layout(&self, context: &mut Context, table: &Table) -> Result<Option<Layout>> {
         let state = self.checkpoint.table(table).filter(|state| state.value.hash != table.output.value.hash);
         let Some(state) = state else { return Ok(None) };
-        Ok(schema_text(context.registry.as_mut(), &self.mirror, state.value.id)?.and_then(|text| Layout::of_row(&text)))
+        Ok(schema_text(context.registry.as_mut(), &self.checkpoint, &self.mirror, state.value.id)?
+            .and_then(|text| Layout::of_row(&text)))
     }
 
     /// Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
@@ -118,7 +127,7 @@ impl Leader {
         let schema = &table.output.value;
         match earlier.and_then(|earlier| retyped_column(earlier, &schema.layout)) {
             Some(change) if !self.checkpoint.accepts_schema(table) && context.registry.enforces(&schema.subject)? => {
-                Err(unbridgeable(table, &schema.subject, &change))
+                Err(unbridgeable(&context.config, table, &schema.subject, &change))
             }
             _ => Ok(()),
         }
@@ -142,7 +151,15 @@ pub(crate) fn lost_key_id(table: &Table, id: SchemaId) -> Error {
     )))
 }
 
-pub(crate) fn unbridgeable(table: &Table, subject: &str, cause: &str) -> Error {
+pub(crate) fn unbridgeable(config: &Config, table: &Table, subject: &str, cause: &str) -> Error {
+    if config.form.format == Format::Json {
+        return table.at_fault(Kind::Fatal.error(format!(
+            "{cause}, and readers of the JSON are not told. Nothing is lost; once they are ready, run \
+             `strandline resync {} --accept-schema`. They then get every row again, as an `r` event. \
+             Or give the table a new `topic`",
+            resync_arguments(&[table])
+        )));
+    }
     table.at_fault(Kind::Fatal.error(format!(
         "the new schema of the subject {subject} is refused: {cause}. Nothing is lost; to go on, run \
          `strandline resync {} --accept-schema`, which registers it with the subject's compatibility at NONE for that \

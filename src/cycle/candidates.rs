@@ -45,6 +45,7 @@ impl<'a> Reading<'a> {
         Rules {
             table: task.index,
             layout: &table.output.value.layout,
+            form: &table.output.rows,
             ignored: &table.row.ignored,
             stale_columns: state.map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,

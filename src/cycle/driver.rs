@@ -55,7 +55,7 @@ impl Driver {
         let context = Context {
             names: Names::of(&config.name),
             state_dir: StateDir::lock(&config.state_dir)?,
-            registry: Box::new(EarlyRegistry::start(&config.registry, timeout)),
+            registry: Box::new(config.registry.as_ref().map(|registry| EarlyRegistry::start(registry, timeout))),
             log: Box::new(Cluster::new(&kafka)?),
             config,
             observer,

@@ -9,15 +9,18 @@ use serde_json::json;
 
 use super::transaction::Transaction;
 use crate::checkpoint::{Item, OpenCycle};
+use crate::config::{Form, Format};
 use crate::delta::diff::Published;
 use crate::delta::digest::{Digest, Entry};
 use crate::delta::{Change, Step};
 use crate::error::{Error, Kind, Result};
-use crate::event::avro::{self, SchemaId};
-use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+use crate::event::avro::SchemaId;
+use crate::event::envelope::{Numbers, Origin};
 use crate::event::json::Decoder;
+use crate::event::wire::header::{self, Header};
+use crate::event::wire::{EventWriter, KeyForm, Outgoing};
 use crate::event::{fixed, key};
-use crate::kafka::log::{OtherKey, Record, partition_of, partition_of_detail};
+use crate::kafka::log::{Record, partition_of, partition_of_detail};
 use crate::mirror::RowPrefix;
 use crate::observe;
 use crate::plan::{Plan, Table};
@@ -26,11 +29,11 @@ use crate::source::SnapshotInfo;
 
 /// A table that has changes in this cycle.
 struct Outlet {
-    envelope: EnvelopeWriter,
-    key_schema: SchemaId,
+    writer: EventWriter,
+    key: KeyForm,
     value_schema: SchemaId,
-    /// The key schema of the header whose row chooses the partition.
-    header_schema: Option<SchemaId>,
+    /// The keys of the header whose row chooses the partition.
+    header_key: Option<KeyForm>,
     partitions: usize,
     digest: Digest,
     /// Its events in this cycle, also those before an interruption.
@@ -46,6 +49,8 @@ pub(super) struct Events<'a> {
     key_decoders: HashMap<usize, Decoder>,
     lsn: i64,
     total: i64,
+    /// The last key in Avro, and as Kafka has it.
+    datum: Vec<u8>,
     key: Vec<u8>,
     value: Vec<u8>,
 }
@@ -61,6 +66,7 @@ impl<'a> Events<'a> {
             key_decoders: HashMap::new(),
             lsn: head.lsn,
             total,
+            datum: Vec::new(),
             key: Vec::new(),
             value: Vec::new(),
         }
@@ -76,27 +82,37 @@ impl<'a> Events<'a> {
         match step {
             Step::Single(change) => self.send_change(transaction, change, None),
             Step::KeyChange { delete, create } => {
-                let old_key = self.key_as_json(delete)?;
-                let new_key = self.key_as_json(create)?;
-                self.send_change(transaction, delete, Some(OtherKey::New(new_key.as_bytes())))?;
+                let old_key = self.key_as_json(transaction, delete)?;
+                let new_key = self.key_as_json(transaction, create)?;
+                self.send_change(transaction, delete, Some((header::NEW_KEY, &new_key)))?;
                 transaction.count_event();
-                self.send_change(transaction, create, Some(OtherKey::Old(old_key.as_bytes())))
+                self.send_change(transaction, create, Some((header::OLD_KEY, &old_key)))
             }
         }
     }
 
-    fn key_as_json(&mut self, change: Change) -> Result<String> {
+    /// With JSON, that is the Kafka key itself.
+    fn key_as_json(&mut self, transaction: &Transaction, change: Change) -> Result<Vec<u8>> {
         let schema = &self.plan.tables[change.table].output.key;
+        self.datum.clear();
+        key::to_avro(&mut self.datum, &schema.layout, change.key).ok_or_else(Error::changed_file)?;
+        if transaction.context.config.form.format == Format::Json {
+            let form = KeyForm::new(Format::Json, 0, &schema.text);
+            form.and_then(|form| form.write(&mut self.key, &self.datum)).ok_or_else(Error::changed_file)?;
+            return Ok(self.key.clone());
+        }
         let decoder = match self.key_decoders.entry(change.table) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
             hash_map::Entry::Vacant(unknown) => {
                 unknown.insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?)
             }
         };
-        self.key.clear();
-        let json =
-            key::to_avro(&mut self.key, &schema.layout, change.key).and_then(|()| decoder.decode(&self.key).ok());
-        json.map(|json| json.to_string()).ok_or_else(|| Error::storage("a temporary file changed while in use"))
+        decoder.decode(&self.datum).map(|json| json.to_string().into()).map_err(|_| Error::changed_file())
+    }
+
+    /// Of the key and the value that were sent last.
+    pub(super) fn last_bytes(&self) -> usize {
+        self.key.len() + self.value.len()
     }
 
     #[inline]
@@ -104,42 +120,32 @@ impl<'a> Events<'a> {
         &mut self,
         transaction: &mut Transaction,
         change: Change,
-        other_key: Option<OtherKey>,
+        other_key: Option<Header>,
     ) -> Result<()> {
         let table = &self.plan.tables[change.table];
         let outlet = match &mut self.outlets[change.table] {
             Some(outlet) => outlet,
             unopened => unopened.insert(Outlet::open(transaction, self.plan, table, self.snapshot)?),
         };
-        avro::frame(&mut self.key, outlet.key_schema);
-        key::to_avro(&mut self.key, &table.output.key.layout, change.key)
-            .ok_or_else(|| Error::storage("a temporary file changed while in use"))?;
-        let header = table.output.stream.map(|_| ("table", table.label.as_bytes()));
-        let record = Record {
-            topic: &table.output.topic,
-            partition: outlet.partition(table, &self.key),
-            key: Some(&self.key),
-            value: None,
-            header,
-            other_key,
-        };
-        // A key whose record was not ours has no before image, and goes with its tombstone alone.
-        if change.before.is_some() || change.after.is_some() {
+        self.datum.clear();
+        key::to_avro(&mut self.datum, &table.output.key.layout, change.key)
+            .and_then(|()| outlet.key.write(&mut self.key, &self.datum))
+            .ok_or_else(Error::changed_file)?;
+        let partition = outlet.partition(table, &self.key, &self.datum);
+        let Change { op, before, after, .. } = change;
+        let numbers = (before.is_some() || after.is_some()).then(|| {
             self.lsn += 1;
             self.total += 1;
             outlet.count += 1;
-            let numbers = Numbers { lsn: self.lsn, total_order: self.total, table_order: outlet.count };
-            outlet.envelope.write(
-                &mut self.value,
-                change.op,
-                [change.before.filter(|_| change.op != Op::Read), change.after],
-                numbers,
-            );
-            transaction.send(Record { value: Some(&self.value), ..record })?;
-        }
-        if change.after.is_none() {
-            transaction.send(record)?;
-        }
+            Numbers { lsn: self.lsn, total_order: self.total, table_order: outlet.count }
+        });
+        outlet.writer.write(
+            Outgoing { op, before, after, numbers, other_key },
+            &mut self.value,
+            |value, headers| {
+                transaction.send(Record { topic: &table.output.topic, partition, key: Some(&self.key), value, headers })
+            },
+        )?;
         outlet.digest.replace(
             change.replaces,
             change.after.map(|image| Entry { schema: outlet.value_schema, image }.checksum(change.key)),
@@ -170,8 +176,9 @@ impl Outlet {
         let checkpoint = &transaction.leader.checkpoint;
         let topic = &checkpoint.topics[&table.output.topic];
         let state = &checkpoint.topics[&table.output.topic].tables[&table.label];
-        let header =
-            table.output.route.as_ref().and_then(|route| checkpoint.table(&plan.tables[plan.position(&route.header)?]));
+        let format = transaction.context.config.form.format;
+        let key_of = |table: &Table| KeyForm::new(format, checkpoint.table(table)?.key.id, &table.output.key.text);
+        let header = table.output.route.as_ref().and_then(|route| plan.position(&route.header));
         let origin = Origin {
             connector: &transaction.context.config.name,
             database_kind: snapshot.database_kind,
@@ -181,11 +188,12 @@ impl Outlet {
             read_at: snapshot.clock,
             published_at: observe::now(),
         };
+        let schemas = [state.key.id, state.value.id];
         Ok(Self {
-            envelope: EnvelopeWriter::new(state.value.id, &table.name, &origin),
-            key_schema: state.key.id,
+            writer: EventWriter::new(&table.output.rows, schemas, &table.name, table.output.stream.is_some(), &origin),
+            key: key_of(table).expect("the table is planned and bound"),
             value_schema: state.value.id,
-            header_schema: header.map(|header| header.key.id),
+            header_key: header.and_then(|header| key_of(&plan.tables[header])),
             partitions: topic.ends.len(),
             digest: state.digest,
             count: open.counts.get(&table.label).copied().unwrap_or(0),
@@ -195,13 +203,11 @@ impl Outlet {
 
     /// A detail goes where its header's own key goes.
     #[inline]
-    fn partition(&self, table: &Table, key: &[u8]) -> i32 {
-        let (Some(route), Some(schema), Some((_, datum))) =
-            (&table.output.route, self.header_schema, avro::unframe(key))
-        else {
+    fn partition(&self, table: &Table, key: &[u8], datum: &[u8]) -> i32 {
+        let Some((route, header)) = table.output.route.as_ref().zip(self.header_key.as_ref()) else {
             return partition_of(key, self.partitions);
         };
-        partition_of_detail(datum, &table.output.key.layout, &route.key_fields, schema, self.partitions)
+        partition_of_detail(datum, &table.output.key.layout, &route.key_fields, header, self.partitions)
     }
 }
 
@@ -232,18 +238,24 @@ impl Transaction<'_> {
     }
 
     fn send_marker(&mut self, id: &str, marker: serde_json::Value) -> Result<()> {
-        let key = fixed::TRANSACTION_KEY.encode(self.leader.bindings.transaction_key, &json!({"id": id}))?;
-        let value = fixed::TRANSACTION_VALUE.encode(self.leader.bindings.transaction_value, &marker)?;
+        let format = self.context.config.form.format;
+        let key = fixed::TRANSACTION_KEY.encode(format, self.leader.bindings.transaction_key, &json!({"id": id}))?;
+        let value = fixed::TRANSACTION_VALUE.encode(format, self.leader.bindings.transaction_value, &marker)?;
         self.context.log.send(Record::new(&self.context.names.transaction, Some(&key), Some(&value)))
     }
 
     /// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
     pub(super) fn remove_strays(&mut self, topic: &str) -> Result<()> {
         let strays = self.leader.mirror.rows(RowPrefix::of(topic, STRAYS), Digest::default()).scan();
+        let mark = (self.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
         for stray in strays {
             if let Some((partition, key)) = stray?.0.split_first_chunk() {
                 self.make_room()?;
-                self.send(Record { partition: i32::from_be_bytes(*partition), ..Record::new(topic, Some(key), None) })?;
+                self.send(Record {
+                    partition: i32::from_be_bytes(*partition),
+                    headers: mark.as_slice(),
+                    ..Record::new(topic, Some(key), None)
+                })?;
             }
         }
         Ok(())

@@ -15,8 +15,10 @@ use crate::capture::{
 };
 use crate::checkpoint::Item;
 use crate::checkpoint::outbox::{OutboxState, Version};
+use crate::config::Format;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
+use crate::event::wire::{JsonType, write_datum};
 use crate::event::{avro, envelope};
 use crate::kafka::log::{Record, partition_of};
 use crate::kafka::topics::TopicSpec;
@@ -59,8 +61,7 @@ impl OutboxRow<'_> {
 }
 
 fn message<'a>(outbox: &Table, image: &'a [u8]) -> Result<Message<'a>> {
-    Message::parse(&outbox.output.value.layout, image)
-        .ok_or_else(|| Error::storage("a temporary file changed while in use"))
+    Message::parse(&outbox.output.value.layout, image).ok_or_else(Error::changed_file)
 }
 
 fn topic(outbox: &Table, message: &Message) -> String {
@@ -159,9 +160,30 @@ impl Reading<'_> {
 
 /// Where one topic's events go.
 pub(super) struct Outlet {
-    key_schema: avro::SchemaId,
-    value_schema: avro::SchemaId,
+    /// The key's and the value's.
+    schemas: [avro::SchemaId; 2],
     partitions: usize,
+}
+
+/// With JSON, the types of an outbox's key and payload.
+struct JsonTypes(Option<[JsonType; 2]>);
+
+impl JsonTypes {
+    fn of(outbox: &Table, format: Format) -> Self {
+        let type_of = |field: usize| JsonType::of(&outbox.row.columns[field].published.schema);
+        Self((format == Format::Json).then(|| [2, 3].map(type_of)))
+    }
+
+    /// Returns whether the record has a value: JSON has no other way to tell SQL's NULL from its own.
+    fn write(&self, message: &Message, schemas: [avro::SchemaId; 2], [key, value]: [&mut Vec<u8>; 2]) -> Result<bool> {
+        let [key_type, payload_type] = [0, 1].map(|place| self.0.as_ref().map(|types| &types[place]));
+        let mut payload = message.payload;
+        value.clear();
+        let has_value = payload_type.is_none() || avro::take_presence(&mut payload) == Some(true);
+        let written = write_datum(key, key_type, schemas[0], message.key)
+            .and_then(|()| if has_value { write_datum(value, payload_type, schemas[1], payload) } else { Some(()) });
+        written.map(|()| has_value).ok_or_else(Error::changed_file)
+    }
 }
 
 impl Transaction<'_> {
@@ -180,9 +202,12 @@ impl Transaction<'_> {
             .collect();
         let limits = context.log.provide(&specs)?;
         leader.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        let types = JsonTypes::of(outbox, context.config.form.format);
+        let [mut key, mut value] = Default::default();
         spool.each(read.images.clone(), |_, image| {
             let message = message(outbox, image)?;
-            let bytes = image.len() + envelope::OVERHEAD;
+            types.write(&message, [0; 2], [&mut key, &mut value])?;
+            let bytes = message.id.len() + key.len() + value.len() + envelope::OVERHEAD;
             let limit = leader.limits[&read.topics[message.aggregate_type]];
             (bytes <= limit).then_some(()).ok_or_else(|| {
                 outbox.entry.in_entry(Kind::Fatal.error(format!(
@@ -194,7 +219,7 @@ impl Transaction<'_> {
         })?;
         let outlets = context.log.describe(&Vec::from_iter(topics))?.into_iter().map(|(topic, info)| {
             let ids = leader.bindings.require(context, &outbox.outbox_schemas(&topic))?;
-            Ok((topic, Outlet { key_schema: ids[0], value_schema: ids[1], partitions: info.ends.len() }))
+            Ok((topic, Outlet { schemas: [ids[0], ids[1]], partitions: info.ends.len() }))
         });
         outlets.collect()
     }
@@ -216,8 +241,8 @@ impl Transaction<'_> {
         if is_changed {
             self.leader.unsaved.insert(Item::Outbox(outbox.label.clone()));
         }
-        let mut key = Vec::new();
-        let mut value = Vec::new();
+        let types = JsonTypes::of(outbox, self.context.config.form.format);
+        let [mut key, mut value] = Default::default();
         // The rows that have been sent, and those of them that the checkpoint has.
         let mut count = 0;
         let mut saved = 0;
@@ -226,22 +251,17 @@ impl Transaction<'_> {
             let topic = &read.topics[message.aggregate_type];
             let outlet =
                 outlets.get(topic).ok_or_else(|| Kind::Kafka.error(format!("the topic {topic} has been deleted")))?;
-            avro::frame(&mut key, outlet.key_schema);
-            key.extend_from_slice(message.key);
-            avro::frame(&mut value, outlet.value_schema);
-            value.extend_from_slice(message.payload);
+            let has_value = types.write(&message, outlet.schemas, [&mut key, &mut value])?;
             if self.is_full() {
                 self.note_sent(outbox, read, std::mem::replace(&mut saved, count)..count);
             }
             self.make_room()?;
-            let header = Some(("id", message.id.as_bytes()));
             self.send(Record {
                 topic,
                 partition: partition_of(&key, outlet.partitions),
                 key: Some(&key),
-                value: Some(&value),
-                header,
-                other_key: None,
+                value: has_value.then_some(&value),
+                headers: &[("id", message.id.as_bytes())],
             })?;
             count += 1;
             Ok(())

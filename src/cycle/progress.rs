@@ -62,6 +62,19 @@ impl Leader {
         }
     }
 
+    pub(super) fn record_headers(&mut self, plan: &Plan) {
+        let mut headers = vec![BTreeSet::new(); plan.tables.len()];
+        for reference in plan.references.iter().filter(|reference| reference.header.table != reference.detail.table) {
+            headers[reference.detail.table].insert(plan.tables[reference.header.table].label.clone());
+        }
+        for (table, headers) in plan.tables.iter().zip(headers) {
+            if self.checkpoint.table(table).is_some_and(|state| state.headers != headers) {
+                self.checkpoint.table_mut(table).headers = headers;
+                self.unsaved.insert(Item::of(table));
+            }
+        }
+    }
+
     /// Records, for the cycle's first transaction, what a successor must know if there is no last one.
     pub(super) fn allow_for_interruption(&mut self, plan: &Plan, cycle: &CycleRead) {
         for (&index, step) in &cycle.loads {

@@ -83,6 +83,7 @@ pub(super) fn publish(
     let leader = &mut *transaction.leader;
     leader.record_fates(plan, cycle);
     leader.advance_marks(plan, cycle);
+    leader.record_headers(plan);
     let has_other_lags = leader.record_lags(plan, cycle);
     leader.close_requests(plan, cycle);
     leader.show_life(transaction.context);
@@ -97,7 +98,7 @@ pub(super) fn publish(
     let has_events = audit.events > 0 || audit.cycle.is_some();
     let is_news = has_events || has_dead_letters || has_other_lags || !audit.schema_changes.is_empty();
     if is_news {
-        let record = leader.bindings.audit.encode(&audit)?;
+        let record = leader.bindings.audit.encode(transaction.context.config.form.format, &audit)?;
         transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
     }
     // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
@@ -141,7 +142,11 @@ impl Transaction<'_> {
         let schema =
             self.leader.bindings.require(self.context, &[(format!("{topic}-value"), fixed::DEAD_LETTER.text())])?[0];
         for dead_letter in &dead_letters {
-            self.send(Record::new(&topic, None, Some(&fixed::DEAD_LETTER.encode(schema, dead_letter)?)))?;
+            self.send(Record::new(
+                &topic,
+                None,
+                Some(&fixed::DEAD_LETTER.encode(self.context.config.form.format, schema, dead_letter)?),
+            ))?;
         }
         tracing::warn!("{} rows cannot be published, and are reported on {topic}", dead_letters.len());
         Ok(true)

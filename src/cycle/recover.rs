@@ -18,7 +18,7 @@ use crate::observe;
 use crate::plan::{Plan, Table};
 use crate::replay::damage::{Cause, Damage};
 use crate::replay::departed::Departed;
-use crate::replay::{Replay, read_checkpoint};
+use crate::replay::{Intruders, Replay, read_checkpoint};
 
 /// A producer writes on into a re-created topic with no error, so we look at our topics this often.
 const LOOK_AT_TOPICS: Duration = Duration::from_secs(5);
@@ -78,7 +78,9 @@ impl Leader {
 
         context.log.fence()?;
         let TopicInfo { id, ends } = describe_state(context)?;
-        let checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
+        let mut checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
+        checkpoint.check_form(&context.config)?;
+        checkpoint.head.form = context.config.form;
         Ok(Self {
             unsaved: report_foreign(context, &checkpoint),
             mirror: context.state_dir.open(&id, checkpoint.head.resyncs)?,
@@ -189,14 +191,18 @@ impl Leader {
         mut unconfirmed: BTreeMap<String, TopicInfo>,
     ) -> Result<()> {
         for from_the_start in [false, true] {
-            self.replay_into_mirror(context, &unconfirmed)?;
+            let intruders = self.replay_into_mirror(context, &unconfirmed)?;
             for (&topic, tables) in topics {
                 if !unconfirmed.contains_key(topic) {
                     continue;
                 }
                 match self.compare(topic, tables)? {
                     None => _ = unconfirmed.remove(topic),
-                    Some(damage) if from_the_start => return Err(damage.into_error(tables)),
+                    Some(damage) if from_the_start => {
+                        let mut error = damage.into_error(tables);
+                        error.message += &intruders.note(topic);
+                        return Err(error);
+                    }
                     Some(damage) => {
                         tracing::warn!("{}; replaying the topic from its start", damage.problem_with_counts());
                         self.mirror.forget(topic)?;
@@ -207,7 +213,11 @@ impl Leader {
         Ok(())
     }
 
-    pub(super) fn replay_into_mirror(&self, context: &mut Context, topics: &BTreeMap<String, TopicInfo>) -> Result<()> {
+    pub(super) fn replay_into_mirror(
+        &self,
+        context: &mut Context,
+        topics: &BTreeMap<String, TopicInfo>,
+    ) -> Result<Intruders> {
         let Context { log, registry, state_dir, observer, .. } = context;
         let spill = state_dir.path();
         Replay { log: log.as_mut(), registry: registry.as_mut(), mirror: &self.mirror, spill, observer }

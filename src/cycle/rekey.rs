@@ -68,14 +68,16 @@ fn key_columns(table: &Table) -> Vec<String> {
 
 impl Leader {
     pub(super) fn moved_tables<'a>(&self, context: &mut Context, tables: &[&'a Table]) -> Result<Vec<&'a Table>> {
-        moved_tables(&self.checkpoint, tables, &mut |id| schema_text(context.registry.as_mut(), &self.mirror, id))
+        moved_tables(&self.checkpoint, tables, &mut |id| {
+            schema_text(context.registry.as_mut(), &self.checkpoint, &self.mirror, id)
+        })
     }
 
     /// Pins today's key. The topic must be replayed next.
     pub(super) fn adopt_key(&mut self, context: &mut Context, plan: &Plan, table: &Table) -> Result<()> {
         self.check_can_move(plan, table)?;
         let schema = &table.output.key;
-        let id = self.bindings.id_for(context, table, schema)?;
+        let id = self.schema_id(context, table, schema)?;
         let state = self.checkpoint.table_mut(table);
         state.key = Pin { id, hash: schema.hash };
         state.route = route(table);

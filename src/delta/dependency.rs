@@ -203,7 +203,7 @@ impl<'a> Dependencies<'a> {
         let Some(list) = cursor.lists.pop() else { return Ok(cursor.single.pop()) };
         let mut buffer = Vec::new();
         let ([node, previous], [keeps_its_key]) = self.releases.record_at(list.node, &mut buffer)?.as_chunks() else {
-            return Err(Error::storage("a temporary file changed while in use"));
+            return Err(Error::changed_file());
         };
         let previous = u64::from_le_bytes(*previous);
         cursor.lists.extend((previous != END_OF_LIST).then_some(Dependency { node: previous, ..list }));

@@ -18,6 +18,7 @@ use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::event::layout::Layout;
+use crate::event::wire::RowForm;
 
 /// What a read says about a key. It is the first byte of each value in the sorter; a row's image follows.
 pub(crate) mod candidate {
@@ -63,6 +64,7 @@ pub(crate) enum Mode {
 pub(crate) struct Rules<'a> {
     pub(crate) table: usize,
     pub(crate) layout: &'a Layout,
+    pub(crate) form: &'a RowForm,
     /// Fields whose change alone is no event.
     pub(crate) ignored: &'a [usize],
     /// Columns in which subscribers may hold values that later events did not replace.
@@ -264,7 +266,10 @@ impl<M: Published> KeyDiff<'_, M> {
 impl Rules<'_> {
     #[inline]
     pub(crate) fn oversized<'r>(&self, key: &'r [u8], before: Option<&[u8]>, image: &'r [u8]) -> Option<Oversized<'r>> {
-        let bytes = 2 * key.len() + image.len() + before.map_or(0, <[u8]>::len);
+        if self.form.most_bytes(key, before, image) <= self.max_bytes {
+            return None;
+        }
+        let bytes = self.form.bytes(key, before, image);
         (bytes > self.max_bytes).then_some(Oversized { key, image, bytes })
     }
 

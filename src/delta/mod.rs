@@ -77,7 +77,7 @@ impl<'a> Change<'a> {
                 after: Some(after).filter(|image| !image.is_empty()),
             })
         };
-        parse().ok_or_else(|| Error::storage("a temporary file changed while in use"))
+        parse().ok_or_else(Error::changed_file)
     }
 }
 

@@ -151,7 +151,7 @@ impl<'a> Ordered<'a> {
                 })?;
             }
             let Some((_, stored)) = step else { return Ok(()) };
-            visit(Step::read(stored).ok_or_else(|| Error::storage("a temporary file changed while in use"))?)?;
+            visit(Step::read(stored).ok_or_else(Error::changed_file)?)?;
             steps.advance()?;
         }
     }

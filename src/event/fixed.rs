@@ -6,18 +6,21 @@ use apache_avro::{Schema, types::Value, writer::datum::GenericDatumWriter};
 use serde::Serialize;
 
 use super::avro::{self, SchemaId};
+use super::json::Decoder;
+use crate::config::Format;
 use crate::error::{Kind, Result};
 
 pub(crate) struct Fixed {
     pub(crate) file: &'static str,
     pub(crate) source: &'static str,
     parsed: OnceLock<Schema>,
+    decoder: OnceLock<Decoder>,
 }
 
 macro_rules! embed {
     ($($name:ident = $file:literal,)*) => {
         $(pub(crate) static $name: Fixed =
-            Fixed { file: $file, source: include_str!(concat!("../../schemas/", $file)), parsed: OnceLock::new() };)*
+            Fixed::new($file, include_str!(concat!("../../schemas/", $file)));)*
         #[cfg(test)]
         static ALL: &[&Fixed] = &[$(&$name),*];
     };
@@ -34,6 +37,10 @@ embed! {
 }
 
 impl Fixed {
+    const fn new(file: &'static str, source: &'static str) -> Self {
+        Self { file, source, parsed: OnceLock::new(), decoder: OnceLock::new() }
+    }
+
     pub(crate) fn json(&self) -> serde_json::Value {
         serde_json::from_str(self.source).expect("the embedded schemas are tested")
     }
@@ -43,8 +50,17 @@ impl Fixed {
         self.json().to_string()
     }
 
-    /// A framed Kafka key or value. These records are few, so they take the library's way.
-    pub(crate) fn encode(&self, id: SchemaId, record: &impl Serialize) -> Result<Vec<u8>> {
+    /// `None` if the Kafka key or value is not of this schema. It needs no registry.
+    pub(crate) fn decode(&self, format: Format, bytes: &[u8]) -> Option<serde_json::Value> {
+        let decoder = || Decoder::new(self.source).expect("the embedded schemas are tested");
+        match format {
+            Format::Avro => self.decoder.get_or_init(decoder).decode(avro::unframe(bytes)?.1).ok(),
+            Format::Json => serde_json::from_slice(bytes).ok(),
+        }
+    }
+
+    /// A Kafka key or value. These records are few, so they take the library's way.
+    pub(crate) fn encode(&self, format: Format, id: SchemaId, record: &impl Serialize) -> Result<Vec<u8>> {
         let schema =
             self.parsed.get_or_init(|| Schema::parse_str(self.source).expect("the embedded schemas are tested"));
         let mut framed = Vec::new();
@@ -55,7 +71,9 @@ impl Fixed {
         };
         write(&mut framed)
             .map_err(|cause| Kind::Fatal.error(format!("cannot encode a record of {}: {cause}", self.file)))?;
-        Ok(framed)
+        // By way of Avro, which fills in the fields that the record leaves out.
+        let as_json = (format == Format::Json).then(|| self.decode(Format::Avro, &framed)).flatten();
+        Ok(as_json.map_or(framed, |json| json.to_string().into()))
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::avro;
-use super::schema::{COLUMN_ATTRIBUTE, HASHED_ATTRIBUTE, TYPE_ATTRIBUTE};
+use super::schema::{self, COLUMN_ATTRIBUTE, HASHED_ATTRIBUTE, TYPE_ATTRIBUTE};
 
 /// How a value is laid out in bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -109,12 +109,9 @@ impl Layout {
         Self::of_record(&serde_json::from_str(schema).ok()?)
     }
 
-    /// The layout of the row inside an envelope schema. `None` if the schema is not of a form that we write.
+    /// The layout of the row in a value schema, flat or an envelope. `None` if the schema is not of a form that we write.
     pub(crate) fn of_row(schema: &str) -> Option<Self> {
-        let envelope: Value = serde_json::from_str(schema).ok()?;
-        let fields = &envelope["fields"];
-        (fields[0]["name"] == "before" && fields[1]["name"] == "after").then_some(())?;
-        Self::of_record(optional(&fields[0]["type"])?)
+        Self::of_record(schema::row_of(&serde_json::from_str(schema).ok()?)?)
     }
 
     fn of_record(record: &Value) -> Option<Self> {
@@ -148,13 +145,18 @@ impl Layout {
         self.fields.iter().map_while(move |field| field.take(&mut row))
     }
 
+    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
+    pub(crate) fn is_keyless(&self) -> bool {
+        self.fields.iter().all(|field| field.nullable)
+    }
+
     pub(crate) fn position(&self, column: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.column == column)
     }
 }
 
 /// The `T` of `["null", T]`.
-fn optional(schema: &Value) -> Option<&Value> {
+pub(super) fn optional(schema: &Value) -> Option<&Value> {
     match schema.as_array()?.as_slice() {
         [null, inner] if null == "null" => Some(inner),
         _ => None,

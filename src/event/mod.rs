@@ -1,4 +1,4 @@
-//! What goes on the wire: Avro schemas, keys and envelopes. Pure, and the same for every database.
+//! Keys, rows and envelopes in Avro, and their other forms on the wire. Pure, and the same for every database.
 //!
 //! A back end writes Avro straight from its driver's bytes, because a tree of values costs four times the CPU.
 //! `apache-avro` validates our schemas, reads events for people, and is the oracle in the tests.
@@ -15,3 +15,4 @@ pub(crate) mod projection;
 pub(crate) mod row;
 pub(crate) mod schema;
 pub(crate) mod unfit;
+pub(crate) mod wire;

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use super::fixed;
-use super::layout::Layout;
+use super::layout::{Layout, optional};
 
 /// On a field: the column's name, where Avro forbids it.
 pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
@@ -17,6 +17,8 @@ pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
 pub(crate) const TYPE_ATTRIBUTE: &str = "strandline.type";
 /// On a field: it holds an HMAC of the column.
 pub(crate) const HASHED_ATTRIBUTE: &str = "strandline.hashed";
+/// On a record whose wire form does not name its table otherwise: the table's label.
+pub(crate) const TABLE_ATTRIBUTE: &str = "strandline.table";
 
 pub(crate) struct FieldSpec<'a> {
     pub(crate) name: String,
@@ -60,19 +62,18 @@ fn record(namespace: &str, name: &str, fields: Value) -> Value {
     json!({"type": "record", "name": name, "namespace": namespace, "fields": fields, "connect.name": format!("{namespace}.{name}")})
 }
 
-pub(crate) fn key<'a>(namespace: &str, fields: impl Iterator<Item = &'a FieldSpec<'a>>) -> String {
+pub(crate) fn key<'a>(namespace: &str, fields: impl Iterator<Item = &'a FieldSpec<'a>>) -> Value {
     let mut defined = HashSet::new();
-    record(namespace, "Key", fields.map(|field| field.json(false, &mut defined)).collect()).to_string()
+    record(namespace, "Key", fields.map(|field| field.json(false, &mut defined)).collect())
 }
 
 /// The key of a table with `key = "all"`.
-pub(crate) fn whole_row_key(namespace: &str) -> String {
+pub(crate) fn whole_row_key(namespace: &str) -> Value {
     record(namespace, "Key", json!([{"name": "digest", "type": "string"}, {"name": "copy", "type": "long"}]))
-        .to_string()
 }
 
-/// Debezium's envelope. Every field outside the key is nullable, so that columns can come and go.
-pub(crate) fn envelope(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> String {
+/// Every field outside the key is nullable, so that columns can come and go.
+pub(crate) fn row(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> Value {
     let mut defined = HashSet::new();
     let row = fields.iter().enumerate().map(|(index, spec)| {
         let mut field = spec.json(!key.contains(&index), &mut defined);
@@ -81,12 +82,17 @@ pub(crate) fn envelope(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> 
         }
         field
     });
+    record(namespace, "Value", row.collect())
+}
+
+/// Debezium's envelope.
+pub(crate) fn envelope(namespace: &str, row: Value) -> Value {
     let optional = |name: &str, avro: Value| json!({"name": name, "type": ["null", avro], "default": null});
     let mut envelope = record(
         namespace,
         "Envelope",
         json!([
-            optional("before", record(namespace, "Value", row.collect())),
+            optional("before", row),
             optional("after", json!("Value")),
             {"name": "source", "type": fixed::SOURCE.json()},
             optional("transaction", fixed::TRANSACTION_BLOCK.json()),
@@ -97,13 +103,23 @@ pub(crate) fn envelope(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> 
         ]),
     );
     envelope["connect.version"] = json!(2);
-    envelope.to_string()
+    envelope
+}
+
+/// The row's record in a value schema.
+pub(crate) fn row_of(value: &Value) -> Option<&Value> {
+    let fields = &value["fields"];
+    match value["name"] == "Value" {
+        true => Some(value),
+        false => optional(&fields[0]["type"]).filter(|_| fields[0]["name"] == "before" && fields[1]["name"] == "after"),
+    }
 }
 
 /// Whether two key schemas differ only in the labels that they list for an enum. Keys are then the same bytes.
 pub(crate) fn is_same_key(published: &str, today: &str) -> bool {
     let without_labels = |text: &str| {
-        let name = serde_json::from_str::<Value>(text).ok()?["connect.name"].take();
+        let schema: Value = serde_json::from_str(text).ok()?;
+        let name = ["connect.name", TABLE_ATTRIBUTE].map(|attribute| schema[attribute].clone());
         let mut layout = Layout::of_key(text)?;
         for field in &mut layout.fields {
             for path in ["/connect.parameters/allowed", "/items/1/connect.parameters/allowed"] {

@@ -30,7 +30,7 @@ use crate::observe::lag::Lags;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
-use crate::replay::{Replay, STRAYS, read_checkpoint, schema_text};
+use crate::replay::{Intruders, Replay, STRAYS, read_checkpoint, schema_text};
 use crate::retry::{Attempt, Backoff, retry};
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
@@ -43,7 +43,7 @@ pub(super) struct Replica {
     /// Only asked where topics end, open transactions included.
     written: Reader,
     pub(super) survey: Survey,
-    registry: SchemaRegistry,
+    registry: Option<SchemaRegistry>,
     pub(super) checkpoint: Checkpoint,
     state_topic: String,
     state_end: i64,
@@ -51,6 +51,7 @@ pub(super) struct Replica {
     pub(super) limits: BTreeMap<String, usize>,
     described: BTreeMap<String, TopicInfo>,
     pub(super) scratch: Scratch,
+    pub(super) intruders: Intruders,
 }
 
 impl Replica {
@@ -62,13 +63,14 @@ impl Replica {
             committed: Reader::new(&kafka, End::Stable)?,
             written: Reader::new(&kafka, End::Written)?,
             survey: Survey::new(&kafka)?,
-            registry: SchemaRegistry::new(&config.registry, timeout)?,
+            registry: SchemaRegistry::of(config, timeout)?,
             checkpoint: Checkpoint::default(),
             state_topic: Names::of(&config.name).state,
             state_end: 0,
             limits: BTreeMap::new(),
             described: BTreeMap::new(),
             scratch: Scratch::new()?,
+            intruders: Intruders::default(),
         })
     }
 
@@ -119,8 +121,8 @@ impl Replica {
             .try_for_each(|topic| self.scratch.mirror.forget(topic))?;
         self.observer.enter(Phase::Recover, None, None);
         let Self { committed, registry, scratch, observer, checkpoint, .. } = self;
-        Replay { log: committed, registry, mirror: &scratch.mirror, spill: scratch.path(), observer }
-            .run(checkpoint, &targets)?;
+        let mut replay = Replay { log: committed, registry, mirror: &scratch.mirror, spill: scratch.path(), observer };
+        self.intruders.extend(replay.run(checkpoint, &targets)?);
         self.observer.enter(Phase::Idle, None, None);
         Ok(())
     }
@@ -134,7 +136,7 @@ impl Replica {
             Ok(if is_final { Attempt::Done(visible) } else { Attempt::Again })
         })?;
         self.checkpoint = read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
-        Ok(())
+        self.checkpoint.check_form(&self.config)
     }
 
     /// `tables` are all that one topic carries.
@@ -154,7 +156,7 @@ impl Replica {
 
     /// Rows under different keys cannot be compared, even if a resync is about to move them.
     pub(super) fn check_keys(&mut self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
-        let fetch = &mut |id| schema_text(&mut self.registry, &self.scratch.mirror, id);
+        let fetch = &mut |id| schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
         let cause = "its key has changed, and the resync that moves it waits for the next cycle; try again after that";
@@ -184,9 +186,9 @@ impl Replica {
             let (placed, _) = stray?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {
-                Some((id, datum)) => schema_text(&mut self.registry, &self.scratch.mirror, id)?
+                Some((id, datum)) => schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id)?
                     .and_then(|schema| Decoder::new(&schema).ok()?.decode(datum).ok()),
-                None => None,
+                None => serde_json::from_slice(key).ok().filter(Value::is_object),
             };
             keys.push(decoded.unwrap_or_else(|| show::bytes(key)));
         }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::event::json::Decoder;
+use crate::event::schema;
 use crate::plan::Table;
 
 pub(super) fn key(table: &Table, sort_key: &[u8]) -> Value {
@@ -12,9 +13,8 @@ pub(super) fn key(table: &Table, sort_key: &[u8]) -> Value {
 
 pub(super) fn row(table: &Table, image: &[u8]) -> Value {
     let decode = || {
-        // The envelope's first field defines the row's record.
-        let envelope: Value = serde_json::from_str(&table.output.value.text).ok()?;
-        Decoder::new(&envelope["fields"][0]["type"][1].to_string()).ok()?.decode(image).ok()
+        let value: Value = serde_json::from_str(&table.output.value.text).ok()?;
+        Decoder::new(&schema::row_of(&value)?.to_string()).ok()?.decode(image).ok()
     };
     decode().unwrap_or_else(|| json!({"undecodable": hex::encode(image)}))
 }

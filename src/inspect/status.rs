@@ -7,10 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Request, Stamp};
-use crate::config::Config;
-use crate::error::{Kind, Result, show_duration};
-use crate::event::json::Decoder;
-use crate::event::{avro, fixed};
+use crate::config::{Config, Format};
+use crate::error::{Result, show_duration};
+use crate::event::fixed;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{Span, Topics};
 use crate::kafka::reader::{End, Reader};
@@ -76,7 +75,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize, max_la
     let survey = Survey::new(&kafka)?;
     let Checkpoint { head, topics, requests, foreign, lagging, .. } = latest_checkpoint(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
-    let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, cycles.max(1))?;
+    let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, config.form.format, cycles.max(1))?;
     let checkpoint_ms = (head.sequence > 0).then_some(head.written_at / 1000);
     let error = failure_since(head.written_at, recent.back(), heartbeat.as_ref());
     recent.truncate(cycles);
@@ -133,8 +132,13 @@ fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<St
 }
 
 /// Why the last attempt failed, unless the checkpoint was written after it.
-pub(super) fn last_failure(reader: &mut Reader, names: &Names, checkpoint: &Checkpoint) -> Result<Option<String>> {
-    let (recent, heartbeat) = recent_audits(reader, &names.audit, 1)?;
+pub(super) fn last_failure(
+    reader: &mut Reader,
+    names: &Names,
+    format: Format,
+    checkpoint: &Checkpoint,
+) -> Result<Option<String>> {
+    let (recent, heartbeat) = recent_audits(reader, &names.audit, format, 1)?;
     Ok(failure_since(checkpoint.head.written_at, recent.back(), heartbeat.as_ref()))
 }
 
@@ -144,13 +148,16 @@ fn failure_since(written_at: Stamp, last: Option<&Audit>, heartbeat: Option<&Aud
 }
 
 /// The last `count` records that are not heartbeats, and the last that is one.
-fn recent_audits(reader: &mut Reader, topic: &str, count: usize) -> Result<(VecDeque<Audit>, Option<Audit>)> {
+fn recent_audits(
+    reader: &mut Reader,
+    topic: &str,
+    format: Format,
+    count: usize,
+) -> Result<(VecDeque<Audit>, Option<Audit>)> {
     // Our own copies of the schemas, so that this works while the registry is down.
-    let decoders = [&fixed::AUDIT, &fixed::AUDIT_1].into_iter().map(|schema| Decoder::new(schema.source));
-    let decoders = decoders.collect::<Result<Vec<_>, _>>().map_err(|cause| Kind::Fatal.error(cause))?;
     let decode = |value: &[u8]| {
-        let (_, datum) = avro::unframe(value)?;
-        serde_json::from_value::<Audit>(decoders.iter().find_map(|decoder| decoder.decode(datum).ok())?).ok()
+        let record = [&fixed::AUDIT, &fixed::AUDIT_1].into_iter().find_map(|schema| schema.decode(format, value))?;
+        serde_json::from_value::<Audit>(record).ok()
     };
     let end = reader.end(topic)?;
     let mut window = FIRST_WINDOW;

@@ -1,4 +1,4 @@
-//! Creates missing topics, and checks the settings of those that exist.
+//! Creates missing topics, checks the settings of those that exist, and removes them.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -135,6 +135,30 @@ impl Admin {
             outcomes.extend(self.wait("create topics", self.client.create_topics(batch, &options))?);
         }
         Ok(outcomes.into_iter().filter_map(Result::err).filter(|(_, code)| *code != Code::TopicAlreadyExists).collect())
+    }
+
+    /// Returns when the brokers no longer have them.
+    pub(super) fn remove_topics(&self, metadata: &MetadataClient, topics: &[&str]) -> Result<()> {
+        for batch in topics.chunks(RECORDS_A_REQUEST) {
+            let outcomes = self.wait("delete topics", self.client.delete_topics(batch, &self.options()))?;
+            let mut refusals = outcomes.into_iter().filter_map(Result::err);
+            if let Some((topic, code)) = refusals.find(|(_, code)| *code != Code::UnknownTopicOrPartition) {
+                return Err(self.failure(&format!("delete the topic {topic}"), code));
+            }
+        }
+        retry(Backoff::Fixed(Duration::from_millis(5)), |retries| match metadata.find(topics)?.into_keys().next() {
+            Some(_) if retries.elapsed() < self.settings.timeout => Ok(Attempt::Again),
+            Some(topic) => Err(Kind::Kafka
+                .error(format!("the topic {topic} was deleted, but is still there; is the connector running?"))),
+            None => Ok(Attempt::Done(())),
+        })
+    }
+
+    pub(super) fn remove_group(&self) -> Result<()> {
+        let group = &self.settings.names.identity;
+        let outcomes = self.wait("delete the group", self.client.delete_groups(&[group], &self.options()))?;
+        let refusal = outcomes.into_iter().filter_map(Result::err).find(|(_, code)| *code != Code::GroupIdNotFound);
+        refusal.map_or(Ok(()), |(_, code)| Err(self.failure(&format!("delete the group {group}"), code)))
     }
 
     /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.

@@ -38,7 +38,7 @@ impl Batch {
     /// The call has no place for headers.
     #[inline]
     pub(super) fn suits(record: &Record) -> bool {
-        record.header.is_none() && record.other_key.is_none() && record.bytes() <= MAX_RECORD_BYTES
+        record.headers.is_empty() && record.bytes() <= MAX_RECORD_BYTES
     }
 
     /// The batch must be empty, or of the record's topic.

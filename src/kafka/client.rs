@@ -32,7 +32,7 @@ impl Settings {
         Self { config: config.clone(), names: Names::of(&config.name), timeout }
     }
 
-    pub(super) fn config(&self) -> &Config {
+    pub(crate) fn config(&self) -> &Config {
         &self.config
     }
 

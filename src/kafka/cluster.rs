@@ -35,6 +35,14 @@ impl Cluster {
             smallest_limit: usize::MAX,
         })
     }
+
+    pub(crate) fn remove_topics(&self, topics: &[&str]) -> Result<()> {
+        self.admin.remove_topics(&self.reader.metadata, topics)
+    }
+
+    pub(crate) fn remove_group(&self) -> Result<()> {
+        self.admin.remove_group()
+    }
 }
 
 fn owned(publisher: &mut Option<Publisher>) -> Result<&mut Publisher> {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::topics::TopicSpec;
 use crate::error::Result;
-use crate::event::avro::{self, SchemaId};
+use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
+use crate::event::wire::header::Header;
+use crate::event::wire::{KeyForm, Received};
 
 /// What every topic has on a broker that gives none.
 pub(crate) const NO_TOPIC_ID: &str = "00000000000000000000000000000000";
@@ -45,44 +47,19 @@ pub(crate) struct Record<'a> {
     pub(crate) key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub(crate) value: Option<&'a [u8]>,
-    /// Only written, never read back.
-    pub(crate) header: Option<(&'a str, &'a [u8])>,
-    pub(crate) other_key: Option<OtherKey<'a>>,
-}
-
-/// On each half of a key change, the other half's key as JSON. It travels in Debezium's record headers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum OtherKey<'a> {
-    /// On the delete and its tombstone.
-    New(&'a [u8]),
-    /// On the create.
-    Old(&'a [u8]),
-}
-
-impl<'a> OtherKey<'a> {
-    const NEW: &'static str = "__debezium.newkey";
-    const OLD: &'static str = "__debezium.oldkey";
-
-    pub(crate) fn from_header(name: &str, value: &'a [u8]) -> Option<Self> {
-        match name {
-            Self::NEW => Some(Self::New(value)),
-            Self::OLD => Some(Self::Old(value)),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn header(self) -> (&'static str, &'a [u8]) {
-        match self {
-            Self::New(key) => (Self::NEW, key),
-            Self::Old(key) => (Self::OLD, key),
-        }
-    }
+    /// A reader gives them only on request.
+    pub(crate) headers: &'a [Header<'a>],
 }
 
 impl<'a> Record<'a> {
     /// A record for a topic of one partition.
     pub(crate) fn new(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { topic, partition: 0, key, value, header: None, other_key: None }
+        Self { topic, partition: 0, key, value, headers: &[] }
+    }
+
+    #[inline]
+    pub(crate) fn received(&self) -> Received<'a> {
+        Received { key: self.key.unwrap_or_default(), value: self.value, headers: self.headers }
     }
 
     /// Of its key and value.
@@ -144,6 +121,25 @@ pub(crate) trait Registry {
     fn enforces(&mut self, subject: &str) -> Result<bool>;
 }
 
+/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds those of the tables.
+impl<R: Registry> Registry for Option<R> {
+    fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
+        self.as_mut().map_or(Ok(Some(0)), |registry| registry.register(subject, schema))
+    }
+
+    fn look_up(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
+        self.as_mut().map_or(Ok(None), |registry| registry.look_up(subject, schema))
+    }
+
+    fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
+        self.as_mut().map_or(Ok(None), |registry| registry.fetch(id))
+    }
+
+    fn enforces(&mut self, subject: &str) -> Result<bool> {
+        self.as_mut().map_or(Ok(true), |registry| registry.enforces(subject))
+    }
+}
+
 /// Where Java clients put a key.
 #[inline]
 pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
@@ -159,13 +155,12 @@ pub(crate) fn partition_of_detail(
     datum: &[u8],
     layout: &Layout,
     fields: &[usize],
-    header_schema: SchemaId,
+    header: &KeyForm,
     partitions: usize,
 ) -> i32 {
-    let mut header_key = Vec::with_capacity(datum.len() + size_of::<u64>());
-    avro::frame(&mut header_key, header_schema);
-    for &field in fields {
-        header_key.extend_from_slice(layout.values(datum).nth(field).flatten().unwrap_or_default());
-    }
+    let values = fields.iter().filter_map(|&field| layout.values(datum).nth(field)?);
+    let mut header_key = Vec::new();
+    // Where the two tables' types differ it writes a part of the key, which is as good a choice.
+    header.write(&mut header_key, &values.collect::<Vec<_>>().concat());
     partition_of(&header_key, partitions)
 }

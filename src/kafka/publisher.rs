@@ -17,7 +17,7 @@ use rdkafka::{ClientContext, Message};
 
 use super::batch::Batch;
 use super::client::{ClientErrors, Settings, SignedIn};
-use super::log::{OtherKey, Record, Written};
+use super::log::{Record, Written};
 use super::reader::{MetadataClient, open_transaction};
 use super::topics;
 use crate::error::{Error, Kind, Result};
@@ -204,8 +204,8 @@ impl Publisher {
         let mut outgoing = BaseRecord::<[u8], [u8], _>::with_opaque_to(record.topic, slot).partition(record.partition);
         outgoing.key = record.key;
         outgoing.payload = record.value;
-        for (key, value) in record.header.into_iter().chain(record.other_key.map(OtherKey::header)) {
-            let headers = outgoing.headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(2));
+        for &(key, value) in record.headers {
+            let headers = outgoing.headers.unwrap_or_else(|| OwnedHeaders::new_with_capacity(record.headers.len()));
             outgoing.headers = Some(headers.insert(Header { key, value: Some(value) }));
         }
         loop {

@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::client::{ClientErrors, Settings, SignedIn};
 use super::describe::{Description, Request};
-use super::log::{OtherKey, Record, Span, TopicInfo, Topics, Visit};
-use crate::config::Config;
+use super::log::{Record, Span, TopicInfo, Topics, Visit};
+use crate::config::{Config, Format};
 use crate::error::{Error, Kind, Result};
+use crate::event::wire::header::Header;
 use crate::retry::{Attempt, Backoff, Retries, retry};
 use crate::stop;
 
@@ -177,7 +178,7 @@ pub(crate) struct Reader {
     settings: Settings,
     pub(super) metadata: MetadataClient,
     consumer: SignedIn<BaseConsumer<ClientErrors>>,
-    reads_other_keys: bool,
+    reads_headers: bool,
 }
 
 impl Reader {
@@ -207,13 +208,13 @@ impl Reader {
             settings: settings.clone(),
             metadata: MetadataClient::new(settings, end)?,
             consumer: settings.create(&defaults, &fixed, ClientErrors::default())?,
-            reads_other_keys: false,
+            reads_headers: settings.config().form.format == Format::Json,
         })
     }
 
-    /// Fills in `Record::other_key`. Only on request, since librdkafka allocates even to find that a record has no headers.
-    pub(crate) fn with_other_keys(self) -> Self {
-        Self { reads_other_keys: true, ..self }
+    /// Fills in `Record::headers`, as JSON always needs. Only on request, since librdkafka allocates even to find that a record has no headers.
+    pub(crate) fn with_headers(self) -> Self {
+        Self { reads_headers: true, ..self }
     }
 
     /// Starts to fetch the spans, besides what is being fetched already. Their ends are not looked at.
@@ -235,7 +236,7 @@ impl Reader {
     /// Visits the next record of what is being followed, if one comes soon.
     pub(crate) fn visit_next(&self, visit: Visit) -> Result<()> {
         match self.poll(TICK)? {
-            Polled::Record(message) => visit(self.record_of(&message), message.offset()),
+            Polled::Record(message) => self.show(&message, visit),
             Polled::PartitionEnd | Polled::Nothing => Ok(()),
         }
     }
@@ -253,12 +254,12 @@ impl Reader {
         }
     }
 
-    fn record_of<'a>(&self, message: &'a BorrowedMessage) -> Record<'a> {
-        Record {
-            partition: message.partition(),
-            other_key: if self.reads_other_keys { other_key_of(message) } else { None },
-            ..Record::new(message.topic(), message.key(), message.payload())
-        }
+    #[inline]
+    fn show(&self, message: &BorrowedMessage, visit: Visit) -> Result<()> {
+        let headers = self.reads_headers.then(|| message.headers()).flatten();
+        let headers = headers.map(all_headers).unwrap_or_default();
+        let record = Record::new(message.topic(), message.key(), message.payload());
+        visit(Record { partition: message.partition(), headers: &headers, ..record }, message.offset())
     }
 
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
@@ -274,7 +275,7 @@ impl Reader {
                     let partition = message.partition();
                     let offset = message.offset();
                     if unread.reach(topic, partition, offset + 1).is_some_and(|end| offset < end) {
-                        visit(self.record_of(message), offset)?;
+                        self.show(message, visit)?;
                         idle_since = None;
                     }
                 }
@@ -326,8 +327,8 @@ impl Reader {
     }
 }
 
-fn other_key_of<'a>(message: &'a BorrowedMessage) -> Option<OtherKey<'a>> {
-    message.headers()?.iter().find_map(|header| OtherKey::from_header(header.key, header.value?))
+fn all_headers(headers: &BorrowedHeaders) -> Vec<Header<'_>> {
+    headers.iter().map(|header| (header.key, header.value.unwrap_or_default())).collect()
 }
 
 enum Polled<'a> {

@@ -80,6 +80,17 @@ impl Survey {
         presence.collect()
     }
 
+    /// All that we may see, in order.
+    pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
+        let metadata = self.client.fetch_metadata(None, self.settings.timeout);
+        while self.client.poll(Duration::ZERO).is_some() {}
+        let metadata =
+            metadata.map_err(|error| self.settings.failure("list the topics", &error, self.client.context()))?;
+        let mut names: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// Why the cluster would not create these topics: one error for each cause. And the topics that it would give other settings.
     pub(crate) fn rehearse_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
         if specs.is_empty() {

@@ -1,6 +1,6 @@
 //! The state directory: a lock, the mirror, and room for temporary files.
 //!
-//! Invariant: one process uses it at a time, and we remove nothing in it but the mirror's own folders.
+//! Invariant: one process uses it at a time, and we remove nothing in it but our own files and folders.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use crate::error::{Error, Kind, Result};
 const MIRROR: &str = "mirror.strandline";
 const DISCARDED: &str = "mirror.strandline.discarded";
 const FAILED: &str = "failed.strandline";
+const LOCK: &str = "lock";
+const INSTANCE: &str = "instance";
 const COPY: &str = "mirror.strandline.copy";
 
 pub(crate) struct StateDir {
@@ -22,7 +24,7 @@ impl StateDir {
     pub(crate) fn lock(path: &Path) -> Result<Self> {
         let unusable = |cause| Kind::Fatal.error(Error::storage(format!("{}: {cause}", path.display())));
         std::fs::create_dir_all(path).map_err(unusable)?;
-        let lock = File::options().create(true).append(true).open(path.join("lock")).map_err(unusable)?;
+        let lock = File::options().create(true).append(true).open(path.join(LOCK)).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
             Err(TryLockError::Error(cause)) => Err(unusable(cause)),
@@ -31,6 +33,22 @@ impl StateDir {
                 path.display()
             ))),
         }
+    }
+
+    /// Whether some process has used this directory.
+    pub(crate) fn is_at(path: &Path) -> bool {
+        path.join(LOCK).exists()
+    }
+
+    /// The directory itself stays if it holds anything else, or is a mount point.
+    pub(crate) fn remove_all(self) -> Result<()> {
+        self.discard_mirror()?;
+        self.remove(COPY)?;
+        [FAILED, INSTANCE, LOCK]
+            .into_iter()
+            .try_for_each(|file| unless_absent(std::fs::remove_file(self.path.join(file))))?;
+        let _ = std::fs::remove_dir(&self.path);
+        Ok(())
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -49,7 +67,7 @@ impl StateDir {
 
     /// The same for a process that is started again on this directory, and different for every other.
     pub(crate) fn identity(&self) -> Result<String> {
-        let file = self.path.join("instance");
+        let file = self.path.join(INSTANCE);
         if !file.exists() {
             // The directory may have been removed since it was locked. Opening the mirror makes it again too.
             std::fs::create_dir_all(&self.path).map_err(Error::storage)?;

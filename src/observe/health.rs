@@ -13,8 +13,21 @@ use super::{Phase, Status};
 
 /// What stays the same for the life of the process.
 pub(crate) struct Replica {
-    pub(crate) connector: String,
-    pub(crate) started_ms: i64,
+    connector: String,
+    started_ms: i64,
+    pub(super) service: Service,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Service {
+    Run,
+    Apply,
+}
+
+impl Replica {
+    pub(crate) fn starting(connector: &str, service: Service) -> Self {
+        Self { connector: connector.to_owned(), started_ms: super::now() / 1000, service }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,7 +91,7 @@ impl Health {
 fn why_not_ready(status: &Status) -> Option<String> {
     match &status.failure {
         Some(failure) => Some(failure.message.clone()),
-        None if status.phase == Phase::Standby || status.last_cycle.is_some() => None,
+        None if status.phase == Phase::Standby || status.last_cycle.is_some() || status.has_caught_up => None,
         None => Some(format!("no cycle has finished yet; the phase is \"{}\"", status.activity())),
     }
 }
@@ -90,7 +103,7 @@ mod tests {
     use crate::observe::{Observer, now};
 
     fn health(observer: &Observer) -> Health {
-        Health::of(&Replica { connector: "shop".into(), started_ms: 0 }, observer.status(), 0, Instant::now())
+        Health::of(&Replica::starting("shop", Service::Run), observer.status(), 0, Instant::now())
     }
 
     #[test]

@@ -13,7 +13,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 
-use super::health::{Health, Replica, Role};
+use super::health::{Health, Replica, Role, Service};
 use super::{Observer, metrics};
 use crate::error::{Kind, Result};
 
@@ -30,9 +30,9 @@ impl Endpoint {
 
 /// Answers on a thread of its own until the process ends.
 pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observer>) -> Result<()> {
+    let setting = if replica.service == Service::Run { "http.listen" } else { "--listen or http.listen" };
     let failed = |cause| {
-        Kind::Fatal
-            .error(format!("cannot listen on {address}: {cause}; set http.listen to a free address of this host"))
+        Kind::Fatal.error(format!("cannot listen on {address}: {cause}; set {setting} to a free address of this host"))
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let listener = TcpListener::bind(address).map_err(failed)?;
@@ -52,7 +52,7 @@ pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observe
 }
 
 async fn metrics(State(endpoint): State<Arc<Endpoint>>) -> impl IntoResponse {
-    let page = endpoint.observer.counters().page(&endpoint.health());
+    let page = endpoint.observer.counters().page(&endpoint.health(), endpoint.replica.service);
     page.map(|page| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -14,7 +14,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::audit::Audit;
-use super::health::{Health, Role};
+use super::health::{Health, Role, Service};
 use super::{Phase, now};
 use crate::error::Kind;
 
@@ -44,6 +44,7 @@ pub(super) struct Counters {
     missed: Labelled<Counter>,
     dead_letters: Labelled<Counter>,
     errors: Labelled<Counter>,
+    pub(super) applied_cycles: Counter,
 }
 
 impl Default for Counters {
@@ -56,6 +57,7 @@ impl Default for Counters {
             missed: Family::default(),
             dead_letters: Family::default(),
             errors: Family::default(),
+            applied_cycles: Counter::default(),
         };
         Phase::STEPS.into_iter().for_each(|step| counters.spent(step, Duration::ZERO));
         RETRIED.into_iter().for_each(|kind| counters.failed(kind, 0));
@@ -76,10 +78,7 @@ impl Counters {
         self.cycles.observe(taken.as_secs_f64());
         for table in &audit.tables {
             let label = || ("table", table.table.clone());
-            for (operation, count) in [("create", table.creates), ("update", table.updates), ("delete", table.deletes)]
-            {
-                self.events.get_or_create(&[label(), ("operation", operation.to_owned())]).inc_by(count);
-            }
+            self.count_events(&table.table, [table.creates, table.updates, table.deletes]);
             for (family, count) in
                 [(&self.rows_read, table.rows_read), (&self.missed, table.missed), (&self.dead_letters, table.bad_rows)]
             {
@@ -88,21 +87,41 @@ impl Counters {
         }
     }
 
+    pub(super) fn count_events(&self, table: &str, counts: [u64; 3]) {
+        for (operation, count) in ["create", "update", "delete"].into_iter().zip(counts) {
+            self.events
+                .get_or_create(&[("table", table.to_owned()), ("operation", operation.to_owned())])
+                .inc_by(count);
+        }
+    }
+
     /// The page, in the OpenMetrics text format. The encoder escapes label values.
-    pub(super) fn page(&self, health: &Health) -> Result<String, std::fmt::Error> {
+    pub(super) fn page(&self, health: &Health, service: Service) -> Result<String, std::fmt::Error> {
         let connector = ("connector".into(), health.connector.clone().into());
-        let mut page = Registry::with_prefix_and_labels("strandline", [connector].into_iter());
+        // Apart, so that a subscriber is never taken for a replica of its connector.
+        let prefix = if service == Service::Run { "strandline" } else { "strandline_apply" };
+        let mut page = Registry::with_prefix_and_labels(prefix, [connector].into_iter());
         let build = Labelled::<Gauge>::default();
         build.get_or_create(&[("version", health.version.to_owned())]).set(1);
-        let flag = |value: bool| ConstGauge::new(u64::from(value));
 
         page.register("build_info", "Always 1, with the version as a label", build);
         page.register("start_time_seconds", "When the process started", ConstGauge::new(health.started_ms / 1000));
-        page.register("active", "1 on the replica that runs the cycles", flag(health.role == Role::Active));
         page.register("ready", "1 while /readyz answers 200", flag(health.ready));
         if let Some(lag) = health.lag_seconds {
             page.register("lag_seconds", "Time since the last finished cycle began", ConstGauge::new(lag));
         }
+        page.register("events", "Events of finished cycles", self.events.clone());
+        page.register("errors", "Failed attempts", self.errors.clone());
+        match service {
+            Service::Run => self.register_publishing(&mut page, health),
+            Service::Apply => page.register("cycles", "Cycles that were committed", self.applied_cycles.clone()),
+        }
+        let mut text = String::new();
+        encode(&mut text, &page).map(|()| text)
+    }
+
+    fn register_publishing(&self, page: &mut Registry, health: &Health) {
+        page.register("active", "1 on the replica that runs the cycles", flag(health.role == Role::Active));
         page.register(
             "table_lag_seconds",
             "How long a table has been held, paused, loading or waiting",
@@ -111,15 +130,14 @@ impl Counters {
         page.register("mirror_bytes", "The mirror's size on disk", ConstGauge::new(health.mirror_bytes));
         page.register("cycle_duration_seconds", "Finished cycles, idle ones too", self.cycles.clone());
         page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());
-        page.register("events", "Events of finished cycles", self.events.clone());
         page.register("rows_read", "Rows that finished cycles fetched", self.rows_read.clone());
         page.register("missed_rows", "Changes that only the sweep found", self.missed.clone());
         page.register("dead_letter_rows", "Rows reported on the dead-letter topic", self.dead_letters.clone());
-        page.register("errors", "Failed attempts", self.errors.clone());
-
-        let mut text = String::new();
-        encode(&mut text, &page).map(|()| text)
     }
+}
+
+fn flag(value: bool) -> ConstGauge<u64> {
+    ConstGauge::new(value.into())
 }
 
 fn table_lags(health: &Health) -> Labelled<Gauge, 2> {

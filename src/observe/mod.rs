@@ -76,6 +76,8 @@ pub(crate) struct Status {
     pub(crate) mirror_bytes: u64,
     /// When the last cycle that took a snapshot began; before the first, when this replica became active.
     current_as_of: Option<Instant>,
+    /// A subscriber has had every cycle that had ended at some time.
+    has_caught_up: bool,
 }
 
 impl Status {
@@ -181,6 +183,27 @@ impl Observer {
         status.last_cycle = Some(audit.clone());
         status.failure = None;
         status.mirror_bytes = mirror_bytes;
+    }
+
+    /// A subscriber's lag counts from here, until it has first caught up.
+    pub(crate) fn begin_following(&self) {
+        self.lock().current_as_of = Some(Instant::now());
+    }
+
+    /// A subscriber has committed. Each table has its creates, updates and deletes.
+    pub(crate) fn applied(&self, cycles: u64, tables: impl Iterator<Item = (String, [u64; 3])>) {
+        self.counters.applied_cycles.inc_by(cycles);
+        tables.for_each(|(table, counts)| self.counters.count_events(&table, counts));
+        self.made_progress();
+        self.lock().failure = None;
+    }
+
+    /// The target has every cycle that had ended at that time.
+    pub(crate) fn caught_up(&self, as_of: Instant) {
+        let mut status = self.lock();
+        status.current_as_of = Some(as_of);
+        status.has_caught_up = true;
+        status.failure = None;
     }
 
     /// Returns whether that is news.

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{Attribute, Catalog, Relation, Storage};
@@ -12,13 +13,14 @@ use super::draft::Draft;
 use super::fingerprint::Facts;
 use super::needs::{check_method, check_privileges};
 use super::table::{Origin, Output, Related, Route, RowFormat, Schema, Table};
-use crate::config::{Config, Deletes, Types, ident};
+use crate::config::{Config, Deletes, Form, Format, Shape, Types, ident};
 use crate::error::{Kind, Result};
 use crate::event::layout::Layout;
 use crate::event::mask::Mask;
 use crate::event::names;
 use crate::event::row::Identity;
-use crate::event::schema::{self, FieldSpec};
+use crate::event::schema::{self, FieldSpec, TABLE_ATTRIBUTE};
+use crate::event::wire::RowForm;
 
 pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result<Table> {
     let method_type = check_method(catalog, draft)?;
@@ -120,7 +122,7 @@ fn conversion(config: &Config, draft: &Draft, mask: Option<&Mask>, column: &Stri
     match mask.filter(|_| settings.hash.contains(column)) {
         Some(mask) => Conversion::Hashed(mask.clone()),
         None if routes_outbox || settings.as_text.contains(column) => Conversion::Text,
-        None => Conversion::Typed { types: config.types, precision: config.time_precision },
+        None => Conversion::Typed { types: config.types, precision: config.time_precision, format: config.form.format },
     }
 }
 
@@ -133,7 +135,8 @@ fn output(config: &Config, draft: &Draft, row: &RowFormat) -> Result<Output> {
         key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
     });
     let stream = draft.stream.map(|stream| stream.partitions);
-    Ok(Output { topic, key, value, stream, route, movable: draft.movable })
+    let rows = RowForm::new(config.form, value.layout.clone());
+    Ok(Output { topic, key, value, rows, stream, route, movable: draft.movable })
 }
 
 fn schemas(
@@ -163,19 +166,27 @@ fn schemas(
             }
         })
         .collect();
-    let (key, value) = match identity {
-        Identity::Columns(key) => (
-            schema::key(&namespace, key.iter().map(|&field| &fields[field])),
-            schema::envelope(&namespace, &fields, key),
-        ),
-        Identity::WholeRow => (schema::whole_row_key(&namespace), schema::envelope(&namespace, &fields, &[])),
+    let (mut key, row) = match identity {
+        Identity::Columns(key) => {
+            (schema::key(&namespace, key.iter().map(|&field| &fields[field])), schema::row(&namespace, &fields, key))
+        }
+        Identity::WholeRow => (schema::whole_row_key(&namespace), schema::row(&namespace, &fields, &[])),
     };
-    let finish = |text: String, layout: fn(&str) -> Option<Layout>, suffix: &str, record: &str| -> Result<Schema> {
+    let mut value = if config.form.shape == Shape::Flat { row } else { schema::envelope(&namespace, row) };
+    if config.form != Form::default() {
+        value[TABLE_ATTRIBUTE] = draft.name.to_string().into();
+    }
+    if config.form.format == Format::Json && draft.stream.is_some() {
+        key[TABLE_ATTRIBUTE] = draft.name.to_string().into();
+    }
+    let finish = |avro: Value, layout: fn(&str) -> Option<Layout>, suffix: &str| -> Result<Schema> {
+        let text = avro.to_string();
+        let record = avro["name"].as_str().unwrap_or_default();
         let subject =
             if draft.stream.is_some() { format!("{topic}-{namespace}.{record}") } else { format!("{topic}-{suffix}") };
         let layout = layout(&text)
             .ok_or_else(|| Kind::Fatal.error("its Avro schema has a type that cannot be read back; use `as_text`"))?;
         Ok(Schema { subject, hash: xxh3_64(text.as_bytes()), text, layout: Arc::new(layout) })
     };
-    Ok([finish(key, Layout::of_key, "key", "Key")?, finish(value, Layout::of_row, "value", "Envelope")?])
+    Ok([finish(key, Layout::of_key, "key")?, finish(value, Layout::of_row, "value")?])
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::config::{TimePrecision, Types};
+use crate::config::{Format, TimePrecision, Types};
 use crate::event::mask::Mask;
 use crate::opaque::Opaque;
 
@@ -22,6 +22,8 @@ pub(crate) enum Conversion {
     Typed {
         types: Types,
         precision: TimePrecision,
+        /// JSON has one NaN, so with it every NaN must have the bits of Rust's own.
+        format: Format,
     },
     /// In the database's own text form.
     Text,

@@ -14,6 +14,7 @@ use crate::event::json::Decoder;
 use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::row::{Identity, RowBuilder};
+use crate::event::wire::RowForm;
 
 /// An Avro schema, with the subject that it is registered under.
 #[derive(Debug)]
@@ -78,6 +79,7 @@ pub(crate) struct Output {
     pub(crate) topic: String,
     pub(crate) key: Schema,
     pub(crate) value: Schema,
+    pub(crate) rows: RowForm,
     /// The number of partitions of its stream, if it is in one.
     pub(crate) stream: Option<i32>,
     pub(crate) route: Option<Route>,

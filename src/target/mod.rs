@@ -89,6 +89,8 @@ pub(crate) trait Target {
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict>;
     /// Gives the tables these rows. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
+    /// Moves the sequences that fill the table's columns past their values, and never back.
+    fn move_sequences(&mut self, shape: &Shape) -> Result<()>;
 
     /// Opens a transaction that only reads, and sees one snapshot.
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;

@@ -8,16 +8,19 @@ use crate::event::layout::Layout;
 pub(crate) struct Shape {
     /// The ids of the key's schema and of the value's.
     pub(crate) ids: (SchemaId, SchemaId),
+    /// The table that they are of, and the target's that takes them.
+    pub(crate) source: TableName,
     pub(crate) table: TableName,
+    /// The target's column that marks a deleted row, if rows are not removed.
+    pub(crate) soft_delete: Option<String>,
     pub(crate) key: Layout,
     pub(crate) row: Layout,
     pub(crate) key_schema: String,
 }
 
 impl Shape {
-    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
     pub(crate) fn is_keyless(&self) -> bool {
-        self.row.fields.iter().all(|field| field.nullable)
+        self.row.is_keyless()
     }
 
     /// Which copy of its row a key names, counting from 1.

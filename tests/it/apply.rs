@@ -1,6 +1,7 @@
 //! The reference subscriber: from the source, through the topics, to another database.
 
 mod bad_input;
+mod choice;
 mod history;
 mod late_start;
 mod proof;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::json;
+
 use crate::fixtures::files_in;
 use crate::rig::{Outcome, Rig};
 
@@ -52,6 +54,16 @@ fn snapshot() {
 #[test]
 fn stream() {
     follows(&example("stream"), NEW_AMOUNT, &["u order_lines 2,1"]);
+}
+
+#[test]
+fn nested() {
+    let rig = example("nested");
+    command(&rig, &["run", "--once"]);
+    rig.execute(&format!("{NEW_AMOUNT}; UPDATE order_lines SET amount = amount"));
+    assert_eq!(rig.changes_of(&command(&rig, &["run", "--once", "--json"]).audit()), ["u order_documents 2"]);
+    let lines = json!([{"line": 1, "amount": "1.00", "product": "net"}]);
+    assert_eq!(*rig.events()[2].after(), json!({"id": 2, "customer_id": 2, "status": "new", "lines": lines}));
 }
 
 #[test]

@@ -317,7 +317,8 @@ fn foreign_records_under_the_checkpoints_keys_are_written_over() {
     let ours_are_last = || {
         let last: HashMap<_, _> =
             rig.kafka.read(|topic| topic == state).into_iter().map(|r| (r.key, r.value)).collect();
-        last.values().all(|value| value.as_ref().is_some_and(|value| value.starts_with(b"{")))
+        last.values()
+            .all(|value| value.as_ref().is_some_and(|value| serde_json::from_slice::<serde_json::Value>(value).is_ok()))
     };
 
     keys.iter().for_each(|key| rig.kafka.produce(&state, key, None));
@@ -348,7 +349,7 @@ fn live_keys(rig: &Rig, topic: &str) -> usize {
 fn a_renamed_table_that_keeps_its_topic_is_refused_until_a_resync_removes_the_old_keys() {
     let rig = Rig::new(PARCEL).with_tables("{ name = 'parcel', topic = '{name}.kept' }").loaded();
     let topic = rig.topic("kept");
-    for subject in ["key", "value"] {
+    for subject in ["key", "value"].into_iter().filter(|_| rig.has_registry()) {
         rig.registry.set_compatibility(&format!("{topic}-{subject}"), "NONE");
     }
     rig.execute("ALTER TABLE parcel RENAME TO packet; DELETE FROM packet WHERE id = 2");

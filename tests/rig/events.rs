@@ -132,7 +132,7 @@ impl Rig {
     }
 
     pub(super) fn decode(&self, records: Vec<RawRecord>) -> Vec<Record> {
-        let json = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| self.registry.decode(bytes));
+        let json = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| self.decode_datum(bytes));
         let decode = |raw: RawRecord| Record {
             key: json(raw.key.as_deref()),
             value: json(raw.value.as_deref()),
@@ -142,6 +142,6 @@ impl Rig {
             offset: raw.offset,
             headers: raw.headers,
         };
-        records.into_iter().map(decode).collect()
+        self.unflatten(records.into_iter().map(decode).collect())
     }
 }

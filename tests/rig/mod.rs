@@ -13,6 +13,7 @@
 mod avro;
 mod database;
 mod events;
+mod forms;
 mod kafka;
 mod memory;
 mod named;
@@ -31,6 +32,7 @@ use std::{env, fs, thread};
 
 pub use database::{Session, identifier, literal};
 pub use events::{Event, Record};
+pub use forms::FORM_VARIABLE;
 pub use kafka::{Kafka, RawRecord};
 pub use named::Named;
 pub use process::{Audit, Launch, Outcome, Process};
@@ -124,6 +126,7 @@ impl Rig {
              registry.url = '{registry}'
              table = [{{ name = 'public.*' }}]"
         ));
+        rig.configure(&env::var(FORM_VARIABLE).unwrap_or_default());
         rig
     }
 
@@ -132,6 +135,12 @@ impl Rig {
         let mut settings = self.settings.borrow_mut();
         merge(&mut settings, self.expand(toml).parse().unwrap());
         fs::write(self.config_path(), settings.to_string()).unwrap();
+    }
+
+    /// Takes a top-level key or a section out of the configuration file.
+    pub fn unconfigure(&self, key: &str) {
+        self.settings.borrow_mut().remove(key);
+        self.configure("");
     }
 
     /// [`Rig::configure`], for use while building.

@@ -19,7 +19,7 @@ fn defaults() {
     );
     assert_eq!(config.kafka.partitions, 1);
     assert_eq!(config.kafka.keep_whole, Some(MINUTE * 60 * 24 * 7));
-    assert!(config.kafka.create_topics && config.registry.auto_register);
+    assert!(config.kafka.create_topics && config.registry.unwrap().auto_register);
     assert_eq!(config.tables[0].method, Method::Snapshot);
 }
 
@@ -165,7 +165,7 @@ fn properties_may_be_quoted_or_dotted() {
 #[test]
 fn credentials_move_out_of_the_registry_url() {
     let text = with("", "").replace("http://registry:8081", "https://me:a%40b@registry:8081/api/");
-    let registry = parse(&text).unwrap().registry;
+    let registry = parse(&text).unwrap().registry.unwrap();
     assert_eq!(registry.url, "https://registry:8081/api");
     assert_eq!(registry.username.as_deref(), Some("me"));
     assert_eq!(registry.password.unwrap().expose(), "a@b");
@@ -191,7 +191,7 @@ fn a_row_has_the_keys_of_an_entry_but_no_variables() {
 fn the_schema_and_the_manual_describe_every_key() {
     let manual = include_str!("../../../docs/configuration.md");
     let schema = json_schema();
-    assert_eq!(schema["required"], json!(["name", "source", "kafka", "registry"]));
+    assert_eq!(schema["required"], json!(["name", "source", "kafka"]));
     let definitions = schema["definitions"].as_object().unwrap();
     assert_eq!(definitions["TableEntry"]["required"], json!(["name"]));
     for section in definitions.values().chain([&schema]) {

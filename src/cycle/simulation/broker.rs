@@ -8,7 +8,8 @@ use super::database::Database;
 use crate::checkpoint::RequestRecord;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::kafka::log::{Log, OtherKey, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
+use crate::event::wire::header;
+use crate::kafka::log::{Log, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
 use crate::kafka::topics::TopicSpec;
 
 #[derive(Debug, Clone, Default)]
@@ -156,12 +157,15 @@ impl Log for Client {
         Ok(())
     }
 
-    fn send(&mut self, Record { topic, partition, key, value, header, other_key }: Record) -> Result<()> {
+    fn send(&mut self, Record { topic, partition, key, value, headers }: Record) -> Result<()> {
         let mut broker = self.as_owner()?;
         let offset = broker.partition(topic, partition).len();
         broker.partition(topic, partition).push(None);
-        let [key, value, header] = [key, value, header.map(|(_, value)| value)].map(|bytes| bytes.map(<[u8]>::to_vec));
-        let other_key = other_key.map(OtherKey::header).map(|(name, key)| (name, key.to_vec()));
+        let header = header::find(headers, "id");
+        let [key, value, header] = [key, value, header].map(|bytes| bytes.map(<[u8]>::to_vec));
+        let other_key = [header::NEW_KEY, header::OLD_KEY]
+            .into_iter()
+            .find_map(|name| Some((name, header::find(headers, name)?.to_vec())));
         let transaction = broker.history.len();
         broker.open.push(Stored { topic: topic.into(), partition, offset, key, value, header, other_key, transaction });
         Ok(())

@@ -20,7 +20,7 @@ pub(super) fn classes(
     compared_with: Option<ColumnOf>,
     values: &[Vec<u8>],
 ) -> Result<Vec<u64>> {
-    let texts = texts(column, values).ok_or_else(|| Error::storage("a temporary file changed while in use"))?;
+    let texts = texts(column, values).ok_or_else(Error::changed_file)?;
     let hash_each =
         |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
     let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };

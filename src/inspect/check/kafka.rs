@@ -161,6 +161,7 @@ fn check_history(
     let change_topics: Vec<_> = topics.keys().copied().collect();
     let before = reader.describe(&change_topics)?;
     let mut checkpoint = latest_checkpoint(&mut reader, state)?;
+    checkpoint.check_form(kafka.config())?;
     let after = Reader::new(kafka, End::Written)?.describe(&change_topics)?;
     if reader.describe(&[state])?.values().any(|topic| topic.id == NO_TOPIC_ID) {
         report.warnings.push(
@@ -183,7 +184,7 @@ fn check_history(
         }
     }
     if is_readable(&names.audit) {
-        report.last_failure = status::last_failure(&mut reader, names, &checkpoint)?;
+        report.last_failure = status::last_failure(&mut reader, names, kafka.config().form.format, &checkpoint)?;
     }
     Ok(checkpoint)
 }

@@ -16,11 +16,18 @@ use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::plan::{Output, Plan, Table};
+use crate::replay::fetch_schema;
 
 pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
-    let registry =
-        SchemaRegistry::new(&config.registry, timeout).and_then(|mut registry| registry.ping().map(|()| registry));
-    let Some(registry) = report.greeted("schema registry", &config.registry.url, registry) else { return };
+    let registry = config.registry.as_ref().map(|settings| {
+        let registry =
+            SchemaRegistry::new(settings, timeout).and_then(|mut registry| registry.ping().map(|()| registry));
+        report.greeted("schema registry", &settings.url, registry)
+    });
+    if matches!(registry, Some(None)) {
+        return;
+    }
+    let registry = registry.flatten();
     let mut subjects = SubjectCheck { config, registry, report, absent: Vec::new() };
     let outcome = subjects.all_subjects(plan, checkpoint);
     if !subjects.absent.is_empty() {
@@ -35,7 +42,8 @@ pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint:
 
 struct SubjectCheck<'a> {
     config: &'a Config,
-    registry: SchemaRegistry,
+    /// `None` with JSON, whose changes of keys and types are still checked.
+    registry: Option<SchemaRegistry>,
     report: &'a mut Report,
     /// The subjects that somebody else must register.
     absent: Vec<String>,
@@ -44,7 +52,7 @@ struct SubjectCheck<'a> {
 impl SubjectCheck<'_> {
     /// Fails only if the registry stops answering.
     fn all_subjects(&mut self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
-        let fetch = &mut |id| self.registry.fetch(id);
+        let fetch = &mut |id| fetch_schema(&mut self.registry, checkpoint, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         self.report.or_note(rekey::check_resynced(checkpoint, &moved));
         for table in plan.tables.iter().filter(|table| !moved.iter().any(|moved| moved.name == table.name)) {
@@ -64,9 +72,10 @@ impl SubjectCheck<'_> {
     fn table(&mut self, table: &Table, checkpoint: &Checkpoint) -> Result<()> {
         let state = checkpoint.table(table);
         let Output { key, value, .. } = &table.output;
-        let refusal = |subject: &str| unbridgeable(table, subject, INCOMPATIBLE);
+        let config = self.config;
+        let refusal = |subject: &str| unbridgeable(config, table, subject, INCOMPATIBLE);
         // A key whose enum has gained a label keeps its old schema.
-        if state.is_none_or(|state| state.key.hash == key.hash) {
+        if self.registry.is_some() && state.is_none_or(|state| state.key.hash == key.hash) {
             let id = self.subject(&key.subject, &key.text, refusal)?;
             if let Some(state) = state.filter(|state| id != Some(state.key.id)) {
                 self.report.problem(lost_key_id(table, state.key.id));
@@ -74,9 +83,9 @@ impl SubjectCheck<'_> {
         }
         match state
             .filter(|_| !checkpoint.accepts_schema(table))
-            .map_or(Ok(None), |state| self.retyped(table, state))?
+            .map_or(Ok(None), |state| self.retyped(table, checkpoint, state))?
         {
-            Some(change) => self.report.problem(unbridgeable(table, &value.subject, &change)),
+            Some(change) => self.report.problem(unbridgeable(config, table, &value.subject, &change)),
             None => _ = self.subject(&value.subject, &value.text, refusal)?,
         }
         Ok(())
@@ -84,21 +93,24 @@ impl SubjectCheck<'_> {
 
     /// The schema's id, if it is registered already.
     fn subject(&mut self, subject: &str, text: &str, refusal: impl Fn(&str) -> Error) -> Result<Option<SchemaId>> {
-        let id = self.registry.look_up(subject, text)?;
-        if id.is_none() && self.registry.would_refuse(subject, text)? {
+        let Some((registry, settings)) = self.registry.as_mut().zip(self.config.registry.as_ref()) else {
+            return Ok(None);
+        };
+        let id = registry.look_up(subject, text)?;
+        if id.is_none() && registry.would_refuse(subject, text)? {
             self.report.problem(refusal(subject));
-        } else if id.is_none() && !self.config.registry.auto_register {
+        } else if id.is_none() && !settings.auto_register {
             self.absent.push(subject.to_owned());
         }
         Ok(id)
     }
 
     /// A change that registries accept and readers get wrong.
-    fn retyped(&mut self, table: &Table, state: &TableState) -> Result<Option<String>> {
+    fn retyped(&mut self, table: &Table, checkpoint: &Checkpoint, state: &TableState) -> Result<Option<String>> {
         if state.value.hash == table.output.value.hash {
             return Ok(None);
         }
-        let old = self.registry.fetch(state.value.id)?.and_then(|text| Layout::of_row(&text));
+        let old = fetch_schema(&mut self.registry, checkpoint, state.value.id)?.and_then(|text| Layout::of_row(&text));
         match old.and_then(|old| retyped_column(&old, &table.output.value.layout)) {
             Some(change) if self.registry.enforces(&table.output.value.subject)? => Ok(Some(change)),
             _ => Ok(None),

@@ -14,17 +14,22 @@ pub(super) fn head(options: &Options, name: &str) -> String {
     let name = string(name);
     let source = given(urls.source.text(), "${DATABASE_URL}");
     let brokers = given(options.brokers, "${KAFKA_BROKERS:-localhost:9092}");
-    let registry = given(urls.registry.text(), "${REGISTRY_URL:-http://localhost:8081}");
-    let password = match urls.registry {
-        WrittenUrl::Redacted(_) => "password = \"${REGISTRY_PASSWORD:-}\"\n",
-        WrittenUrl::Variable | WrittenUrl::Whole(_) => "",
-    };
+    let format =
+        if urls.registry.is_none() { "format = \"json\"  # for Avro, remove this and add a [registry]\n" } else { "" };
+    let registry = urls.registry.as_ref().map_or(String::new(), |registry| {
+        let url = given(registry.text(), "${REGISTRY_URL:-http://localhost:8081}");
+        let password = match registry {
+            WrittenUrl::Redacted(_) => "password = \"${REGISTRY_PASSWORD:-}\"\n",
+            WrittenUrl::Variable | WrittenUrl::Whole(_) => "",
+        };
+        format!("[registry]\nurl = {url}\n{password}\n")
+    });
     let advice: String = urls.advice().map(|advice| comment(&format!("Note: {advice}."))).collect();
     format!(
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}
 name = {name}  # the start of every topic's name
-on_table_error = \"hold\"  # a table in trouble waits, and the others go on
+{format}on_table_error = \"hold\"  # a table in trouble waits, and the others go on
 # interval = \"1s\"  # the pause between cycles
 # state_dir = \"state\"  # a cache that Kafka can rebuild
 
@@ -35,10 +40,7 @@ url = {source}
 [kafka]
 brokers = {brokers}
 
-[registry]
-url = {registry}
-{password}
-# [http]  # /metrics, /healthz, /readyz and /status
+{registry}# [http]  # /metrics, /healthz, /readyz and /status
 # listen = \"127.0.0.1:9187\"
 
 "

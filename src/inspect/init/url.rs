@@ -19,8 +19,9 @@ impl WrittenUrl {
         redacted.map_or_else(|| Self::Whole(url.to_owned()), Self::Redacted)
     }
 
-    pub(crate) fn of_registry(url: Option<&str>) -> Self {
-        url.map_or(Self::Variable, |url| Self::new(url, redact_registry_url(url)))
+    pub(crate) fn of_registry(url: Option<&str>) -> Option<Self> {
+        let has_variable = std::env::var("REGISTRY_URL").is_ok_and(|url| !url.trim().is_empty());
+        url.map(|url| Self::new(url, redact_registry_url(url))).or(has_variable.then_some(Self::Variable))
     }
 
     pub(super) fn text(&self) -> Option<&str> {
@@ -40,14 +41,15 @@ impl WrittenUrl {
 
 pub(crate) struct WrittenUrls {
     pub(crate) source: WrittenUrl,
-    pub(crate) registry: WrittenUrl,
+    /// `None` chooses JSON.
+    pub(crate) registry: Option<WrittenUrl>,
 }
 
 impl WrittenUrls {
     /// How to give back each password that was taken out.
     pub(super) fn advice(&self) -> impl Iterator<Item = String> {
         let source = self.source.advice("database", "source.url");
-        let registry = self.registry.advice("registry", "registry.url");
+        let registry = self.registry.as_ref().and_then(|url| url.advice("registry", "registry.url"));
         source.into_iter().chain(registry)
     }
 }

@@ -102,7 +102,8 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
         let of_topic = inspector.replica.damage(&tables, &first.plan.lagging)?;
         if !of_topic.is_empty() {
             let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
-            let problems = of_topic.iter().map(Damage::problem).collect();
+            let mut problems: Vec<_> = of_topic.iter().map(Damage::problem).collect();
+            problems[0] += &inspector.replica.intruders.note(topic);
             topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
         }
         damage.extend(of_topic);

@@ -91,7 +91,7 @@ impl<'a> Suspect<'a> {
                 fields,
             })
         };
-        parse().ok_or_else(|| Error::storage("a temporary file changed while in use"))
+        parse().ok_or_else(Error::changed_file)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Difference, KeyReport, Options, Report, TableReport};
-use crate::apply::{Expected, FoldedTable, expected};
+use crate::apply::{Choice, Expected, FoldedTable, expected};
 use crate::config::Config;
 use crate::delta::sort::Sorter;
 use crate::error::{Error, Kind, Result};
@@ -19,18 +19,19 @@ const IN_TARGET: u8 = 1;
 pub(crate) fn run(
     config: &Arc<Config>,
     target: &mut dyn Target,
+    choice: &Choice,
     timeout: Duration,
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    let expected = expected(config, target, timeout, options.wait, observer);
+    let expected = expected(config, target, choice, timeout, options.wait, observer);
     expected.and_then(|expected| report(&expected, target, observer, options)).map_err(Error::in_temporary_directory)
 }
 
 fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, options: &Options) -> Result<Report> {
-    let mut published = expected.folded.tables(observer);
+    let published = expected.folded.tables(observer);
     for pattern in options.tables {
-        if !published.iter().any(|table| pattern.matches(&table.shape().table)) {
+        if !published.iter().any(|table| pattern.matches(&table.shape().source)) {
             return Err(Kind::Config.error(format!("{pattern} is not among the published tables; correct --table")));
         }
     }
@@ -39,8 +40,6 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
             Kind::Config.error("no table has been published, so there is nothing to compare; see `strandline status`")
         );
     }
-    let is_wanted = |table: &FoldedTable| options.tables.iter().any(|pattern| pattern.matches(&table.shape().table));
-    published.retain(|table| options.tables.is_empty() || is_wanted(table));
 
     let mut tables = Vec::new();
     for table in &published {
@@ -68,7 +67,7 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
         target.digest_published(shape, rows)?.iter().try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
     })?;
     let mut report = TableReport {
-        table: shape.table.to_string(),
+        table: shape.source.to_string(),
         topic: table.topic.to_owned(),
         rows: sorter.count(),
         ..TableReport::default()

@@ -116,7 +116,8 @@ mod tests {
             "name = 'a'\nsource.url = 'b'\nkafka.brokers = 'c:1'\nregistry.url = '{url}'\n[[table]]\nname = 'd'"
         );
         let config = crate::config::Config::parse(&text, "test.toml".as_ref()).unwrap();
-        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err()).into_error(&config.registry, "fetch")
+        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err())
+            .into_error(config.registry.as_ref().unwrap(), "fetch")
     }
 
     /// The status is read from the converter's message, so a release that words it otherwise must fail here.

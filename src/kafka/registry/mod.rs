@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use super::log::Registry;
-use crate::config::RegistryConfig;
+use crate::config::{Config, RegistryConfig};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::retry::{Attempt, Backoff, retry};
@@ -42,6 +42,11 @@ pub(crate) struct SchemaRegistry {
 }
 
 impl SchemaRegistry {
+    /// `None` with JSON.
+    pub(crate) fn of(config: &Config, timeout: Duration) -> Result<Option<Self>> {
+        config.registry.as_ref().map(|registry| Self::new(registry, timeout)).transpose()
+    }
+
     pub(crate) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
         let clients = Clients::new(config, timeout, config.token.clone())?;
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -67,6 +72,19 @@ impl SchemaRegistry {
         let url = format!("{}/compatibility/subjects/{}/versions/latest", self.config.url, escaped(subject));
         let answer = self.ask(&format!("ask about {subject}"), Method::POST, &url, Some(&json!({"schema": text})))?;
         Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
+    }
+
+    pub(crate) fn has(&mut self, subject: &str) -> Result<bool> {
+        let url = format!("{}/subjects/{}/versions", self.config.url, escaped(subject));
+        Ok(self.ask(&format!("ask about {subject}"), Method::GET, &url, None)?.is_some())
+    }
+
+    /// Confluent's registry only hides a subject at first, and removes it when it is asked again.
+    pub(crate) fn remove(&mut self, subject: &str) -> Result<()> {
+        let url = format!("{}/subjects/{}", self.config.url, escaped(subject));
+        let doing = format!("delete {subject}");
+        self.ask(&doing, Method::DELETE, &url, None)?;
+        self.ask(&doing, Method::DELETE, &format!("{url}?permanent=true"), None).map(drop)
     }
 
     /// `None` if the registry refuses the schema as incompatible.

@@ -21,6 +21,10 @@ fn every_metric_that_is_named_exists_and_every_one_is_documented() {
     let rig = Rig::new(&format!("{PARCEL} CREATE TABLE paused (id int PRIMARY KEY)"));
     rig.command(&["pause", "paused"]).succeeds();
     let (_, page) = Monitored::ready(&rig, &[]).get("/metrics");
+    let target = Rig::new("");
+    let subscriber = Monitored::applying(&rig, &target.owner_url());
+    subscriber.wait_for_status("it is ready", |status| status["ready"] == true);
+    let page = page + "\n" + &subscriber.get("/metrics").1;
     let samples = page.lines().filter(|line| !line.starts_with('#'));
     let served: BTreeSet<_> = samples.map(|line| line.split_once('{').unwrap().0).collect();
 

@@ -24,14 +24,26 @@ impl Monitored {
     /// Afterwards the rig's configuration names the port that was chosen, so that `health` finds it.
     #[track_caller]
     pub fn start(rig: &Rig, launch: Launch) -> Self {
-        const ANNOUNCEMENT: &str = "listening on http://127.0.0.1:";
         rig.configure("http.listen = '127.0.0.1:0'");
+        let monitored = Self::listening(rig, launch);
+        rig.configure(&format!("http.listen = '{}'", monitored.address));
+        monitored
+    }
+
+    /// `apply`, beside a connector whose address it must leave alone.
+    #[track_caller]
+    pub fn applying(rig: &Rig, target: &str) -> Self {
+        Self::listening(rig, rig.launch(&["apply", "--target", target, "--listen", "127.0.0.1:0", "--timeout", "3s"]))
+    }
+
+    #[track_caller]
+    fn listening(rig: &Rig, launch: Launch) -> Self {
+        const ANNOUNCEMENT: &str = "listening on http://127.0.0.1:";
         let mut process = launch.spawn();
         process.wait_for_log(ANNOUNCEMENT);
         let log = process.log();
         let port: String = log.split_once(ANNOUNCEMENT).unwrap().1.chars().take_while(char::is_ascii_digit).collect();
         let address = format!("127.0.0.1:{port}");
-        rig.configure(&format!("http.listen = '{address}'"));
         let client = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         Self { process, address, connector: rig.name.clone(), client }
     }

@@ -104,3 +104,41 @@ fn relay_to_registry(rig: &Rig) -> Relay {
     rig.configure(&format!("registry.url = 'http://{}{}'", relay.address, url.path()));
     relay
 }
+
+#[test]
+fn of_the_target_and_of_kafka_under_apply() {
+    let (source, target) = (Rig::parcels(), Rig::new(""));
+    let (host, port) = target.host_and_port();
+    let relays = [Relay::to(&format!("{host}:{port}")), Relay::to_kafka(&source.servers.kafka)];
+    let url = target.owner_url().replace(&format!("{host}:{port}"), &relays[0].address.to_string());
+    source.configure(&format!("kafka.brokers = '{}'", relays[1].address));
+    let subscriber = Monitored::applying(&source, &url);
+    source.configure(&format!("kafka.brokers = '{}'", source.servers.kafka));
+    subscriber.wait_for_status("it is ready", |status| status["ready"] == true);
+    let creates = || subscriber.metric("apply_events_total", r#"table="public.parcel",operation="create""#);
+
+    for (relay, kind, applied) in [(&relays[0], "database", 3.0), (&relays[1], "kafka", 4.0)] {
+        relay.set(Line::Cut);
+        source.cycle("INSERT INTO parcel DEFAULT VALUES");
+        let published = Instant::now();
+        subscriber.wait_for_status("the outage shows", |status| status["error_kind"] == kind);
+        assert_eq!((subscriber.get("/readyz").0, subscriber.get("/healthz").0, creates()), (503, 200, applied));
+        assert!(subscriber.metric("apply_errors_total", &format!("kind=\"{kind}\"")) > 0.0);
+        let outage = published.elapsed().as_millis() as f64 / 1000.0;
+        assert!(subscriber.metric("apply_lag_seconds", "") >= outage - 0.5);
+        relay.set(Line::Open);
+        wait_until("the change is applied", || creates() == applied + 1.0 && subscriber.get("/readyz").0 == 200);
+    }
+    assert_eq!(subscriber.metric("apply_cycles_total", ""), 3.0);
+    subscriber.process.stop();
+    target.assert_equals(&source, &["parcel"]);
+}
+
+#[test]
+fn apply_takes_the_address_of_a_file_without_a_source() {
+    let (source, target) = (Rig::parcels(), Rig::new(""));
+    source.unconfigure("source");
+    let subscriber = Monitored::start(&source, source.launch_apply(&target, &[]));
+    subscriber.wait_for_status("it is ready", |status| status["ready"] == true);
+    source.command(&["health", "--ready"]).succeeds();
+}

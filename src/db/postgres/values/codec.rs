@@ -25,6 +25,9 @@ pub(crate) enum Codec {
     Oid,
     Float,
     Double,
+    /// The same, but every NaN gets the same bits.
+    FloatOfOneNan,
+    DoubleOfOneNan,
     /// `bytea` and text: the bytes as they come.
     Verbatim,
     Decimal {
@@ -40,6 +43,15 @@ pub(crate) enum Codec {
 }
 
 impl Codec {
+    pub(super) fn with_one_nan(self) -> Self {
+        match self {
+            Self::Float => Self::FloatOfOneNan,
+            Self::Double => Self::DoubleOfOneNan,
+            Self::Array(item) => Self::Array(Box::new(item.with_one_nan())),
+            other => other,
+        }
+    }
+
     #[inline]
     pub(crate) fn put(&self, out: &mut Vec<u8>, raw: &[u8]) -> Result<(), Unfit> {
         match self {
@@ -50,6 +62,14 @@ impl Codec {
             Self::Oid => avro::put_long(out, u32::from_be_bytes(exactly(raw)?).into()),
             Self::Float => out.extend(u32::from_be_bytes(exactly(raw)?).to_le_bytes()),
             Self::Double => out.extend(u64::from_be_bytes(exactly(raw)?).to_le_bytes()),
+            Self::FloatOfOneNan => {
+                let number = f32::from_be_bytes(exactly(raw)?);
+                out.extend(if number.is_nan() { f32::NAN } else { number }.to_le_bytes());
+            }
+            Self::DoubleOfOneNan => {
+                let number = f64::from_be_bytes(exactly(raw)?);
+                out.extend(if number.is_nan() { f64::NAN } else { number }.to_le_bytes());
+            }
             Self::Verbatim => avro::put_bytes(out, raw),
             Self::Decimal { scale } => Numeric::parse(raw)?.put_unscaled(out, *scale)?,
             Self::Date => avro::put_long(out, date(i32::from_be_bytes(exactly(raw)?))?),

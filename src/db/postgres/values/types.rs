@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::codec::Codec;
 use super::debezium;
-use crate::config::{TimePrecision, Types};
+use crate::config::{Format, TimePrecision, Types};
 use crate::opaque::Opaque;
 use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 
@@ -153,7 +153,10 @@ impl Mapping {
 
     pub(crate) fn new(column: &PgType, conversion: &Conversion) -> Self {
         match conversion {
-            Conversion::Typed { types, precision } => Self::of(column, *types, *precision),
+            Conversion::Typed { types, precision, format } => {
+                let mapping = Self::of(column, *types, *precision);
+                if *format == Format::Json { Self { codec: mapping.codec.with_one_nan(), ..mapping } } else { mapping }
+            }
             Conversion::Text => Self::as_text(column),
             Conversion::Hashed(mask) => Self { codec: Codec::Hashed(mask.clone()), ..Self::as_text(column) },
         }

@@ -41,7 +41,8 @@ pub(super) type Describe<'a> = &'a mut dyn FnMut(Oid) -> Result<Rc<Relation>>;
 pub(super) fn cascades(write: &Statements, all: &[Statements], describe: Describe) -> Result<Vec<Cascade>> {
     let mut search = Search { all, describe, path: Vec::new(), found: Vec::new() };
     let is_delete = write.op == Op::Delete;
-    for key in write.table.relation.actions.iter().filter(|_| write.finds_rows()) {
+    let only_marks = is_delete && write.table.mark.is_some();
+    for key in write.table.relation.actions.iter().filter(|_| write.finds_rows() && !only_marks) {
         let action = if is_delete { key.on_delete } else { key.on_update };
         let Some(fires) = fires(write, key, action) else { continue };
         let deletes = action == Action::AsDelete || (is_delete && action == Action::Cascade);

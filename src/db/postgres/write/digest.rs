@@ -23,7 +23,7 @@ impl PostgresTarget {
             list(table.columns.iter().map(|column| column.stored_text("t"))),
             list(identifying(&table).map(|column| format!("t.{}", column.name()))),
             table.rows,
-            if table.history { "is_current" } else { "true" },
+            table.is_current("t"),
         );
         self.session.each_row(&query, &[], |row| visit(digest(&table, vec![NULL; shape.row.fields.len()], row)))
     }

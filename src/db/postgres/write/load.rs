@@ -181,8 +181,11 @@ impl PostgresTarget {
             if let Some(disproof) = lost {
                 return Ok(Some(self.name_row(staged, disproof)));
             }
-            let count =
-                format!("SELECT count(*)::text FROM {} t WHERE {}", statements.table.rows, statements.is_current("t"));
+            let count = format!(
+                "SELECT count(*)::text FROM {} t WHERE {}",
+                statements.table.rows,
+                statements.table.is_current("t")
+            );
             let stored: u64 = self.session.json(&count, &[])?;
             if stored < *rows || (prunes && stored > *rows) {
                 return Ok(Some(no_effect(statements).into_error(contents.about())));

@@ -13,6 +13,7 @@ mod proof;
 mod provide;
 mod refusal;
 mod relation;
+mod sequences;
 mod statements;
 mod table;
 
@@ -69,6 +70,7 @@ pub(crate) struct PostgresTarget {
     settings: Settings,
     transaction: Transaction,
     warned_of_triggers: RefCell<BTreeSet<TableName>>,
+    warnings: BTreeSet<String>,
 }
 
 /// What is known for as long as one transaction lasts.
@@ -85,7 +87,13 @@ struct Transaction {
 impl PostgresTarget {
     pub(crate) fn open(address: &Address, timeout: Duration, settings: Settings) -> Result<Self> {
         let session = Session::open(address, timeout)?;
-        Ok(Self { session, settings, transaction: Transaction::default(), warned_of_triggers: RefCell::default() })
+        Ok(Self {
+            session,
+            settings,
+            transaction: Transaction::default(),
+            warned_of_triggers: RefCell::default(),
+            warnings: BTreeSet::new(),
+        })
     }
 
     fn start(&mut self, published: &BTreeSet<TableName>) -> Result<()> {
@@ -95,6 +103,12 @@ impl PostgresTarget {
         let backend = "SELECT json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())::text";
         self.session.backend.set(self.session.json(backend, &[])?);
         Ok(())
+    }
+
+    fn warn_once(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
     }
 
     fn identity(&self) -> [Parameter<'_>; 2] {
@@ -188,6 +202,10 @@ impl Target for PostgresTarget {
 
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
         self.load_tables(tables, prunes, at)
+    }
+
+    fn move_sequences(&mut self, shape: &Shape) -> Result<()> {
+        self.move_sequences_of(shape)
     }
 
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {

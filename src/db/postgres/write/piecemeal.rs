@@ -102,11 +102,10 @@ fn deletes<'a>(table: &'a Staged<'a>) -> Work<'a> {
         return Work { table, rows: None, statements: vec![vec![all.prune()]] };
     }
     let place = "concat(t.ctid, ' ', t.tableoid)";
-    let rows = format!("SELECT {place} FROM {} t WHERE NOT {}", all.table.rows, all.is_incoming("t"));
-    let delete = format!(
-        "DELETE FROM {} t WHERE t.ctid = ANY (ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid)) AND {place} = ANY ($1)",
-        all.table.rows
-    );
+    let is_current = all.table.is_current("t");
+    let rows = format!("SELECT {place} FROM {} t WHERE {is_current} AND NOT {}", all.table.rows, all.is_incoming("t"));
+    let is_named = format!("t.ctid = ANY (ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid)) AND {place} = ANY ($1)");
+    let delete = all.remove("(SELECT) nothing", &is_named);
     Work { table, rows: Some(rows), statements: vec![vec![delete]] }
 }
 

@@ -12,7 +12,7 @@ use super::PostgresTarget;
 use super::migrate::{OUR_TABLE, add_key, mark_column, source_type};
 use super::relation::Relation;
 use super::table::{Table, column_name, name_for};
-use crate::config::TableName;
+use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::error::{Kind, Result};
@@ -70,6 +70,16 @@ impl PostgresTarget {
                 missing.push(format!("{} {}", identifier(&column), self.type_for(field)?));
                 marks += &mark_column(&name, &column, source_type(field));
             }
+        }
+        if let Some(column) = &shape.soft_delete {
+            if shape.row.position(column).is_some() {
+                let column = ident(column);
+                return Err(
+                    Kind::Config.error(format!("it publishes a column {column}; give --soft-delete another name"))
+                );
+            }
+            let is_missing = found.as_ref().is_none_or(|relation| relation.attribute(column).is_none());
+            missing.extend(is_missing.then(|| format!("{} timestamptz", identifier(column))));
         }
         let is_retyped =
             found.as_ref().filter(|_| is_latest).map_or(Ok(false), |found| self.follow_types(found, shape))?;

@@ -6,7 +6,7 @@
 
 use std::rc::Rc;
 
-use super::table::{Column, Table};
+use super::table::{Column, Mark, Table};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::event::envelope::Op;
@@ -49,7 +49,11 @@ impl Statements {
     }
 
     pub(super) fn line_end(&self) -> String {
-        if self.table.history { format!("\t{}Z\tt\n", micros(self.at)) } else { "\n".to_owned() }
+        match &self.table.mark {
+            Some(mark) => format!("\t{}\n", mark.unset()[1]),
+            None if self.table.history => format!("\t{}Z\tt\n", micros(self.at)),
+            None => "\n".to_owned(),
+        }
     }
 
     /// Whether it can change or remove a row that the table has.
@@ -84,8 +88,9 @@ impl Statements {
             return Some(self.remove(&self.incoming(), &condition));
         }
         let assignable = self.table.written().filter(|column| !column.attribute.is_always_identity);
-        let assignments =
-            list(assignable.map(|column| format!("{} = {}", column.name(), column.value(&new_text(column)))));
+        let assignments = assignable.map(|column| format!("{} = {}", column.name(), column.value(&new_text(column))));
+        let unmarking = self.table.mark.iter().map(|mark| format!("{} = {}", mark.name, mark.unset()[0]));
+        let assignments = list(assignments.chain(unmarking));
         let table = &self.table.rows;
         let incoming = self.incoming();
         (!assignments.is_empty())
@@ -110,7 +115,7 @@ impl Statements {
         if self.table.keyless {
             return self.remove_copies("LEFT JOIN", "copy > coalesce(incoming, 0)");
         }
-        self.remove("(SELECT) nothing", &format!("{} AND NOT {}", self.is_current("t"), self.is_incoming("t")))
+        self.remove("(SELECT) nothing", &format!("{} AND NOT {}", self.table.is_current("t"), self.is_incoming("t")))
     }
 
     /// The incoming rows, for a `FROM` clause.
@@ -130,6 +135,8 @@ impl Statements {
     pub(super) fn finds(&self, alias: &str) -> String {
         match self.op {
             Op::Delete => self.has_exact_key(alias, "c"),
+            // A key that returns brings its marked row back.
+            _ if self.table.mark.is_some() && !self.table.keyless => self.has_equal_key(alias, "c"),
             _ => self.has_key(alias, if self.changes_keys { "key" } else { "c" }),
         }
     }
@@ -167,16 +174,19 @@ impl Statements {
 
     /// A condition: the row `alias` is current, and has the key in the incoming columns with this prefix.
     pub(super) fn has_key(&self, alias: &str, prefix: &str) -> String {
+        format!("{} AND {}", self.table.is_current(alias), self.has_equal_key(alias, prefix))
+    }
+
+    fn has_equal_key(&self, alias: &str, prefix: &str) -> String {
         let text = |column: &Column| format!("i.{prefix}{}", column.field);
-        let is_current = self.is_current(alias);
         if self.table.keyless {
             let incoming = self.whole_row(|column| column.text(&text(column)));
-            return format!("{is_current} AND {} = {incoming}", self.whole_row(|column| column.stored_text(alias)));
+            return format!("{} = {incoming}", self.whole_row(|column| column.stored_text(alias)));
         }
         let equalities = self.table.key().map(|column| {
             format!(" AND {alias}.{} {} {}", column.name(), column.attribute.equals, column.value(&text(column)))
         });
-        is_current + &equalities.collect::<String>()
+        "true".to_owned() + &equalities.collect::<String>()
     }
 
     fn finding(&self) -> impl Iterator<Item = &Column> {
@@ -185,7 +195,7 @@ impl Statements {
 
     fn differs(&self) -> String {
         let [stored, new] = self.whole_rows();
-        format!("{stored} <> {new}")
+        format!("({stored} <> {new} OR NOT {})", self.table.is_current("t"))
     }
 
     /// Without a key, equal rows are counted. That takes a scan of the table.
@@ -196,7 +206,7 @@ impl Statements {
              ON whole = {new} WHERE i.copy::int8 > coalesce(copies, 0)",
             self.incoming(),
             self.table.rows,
-            self.is_current("t"),
+            self.table.is_current("t"),
         )
     }
 
@@ -209,25 +219,30 @@ impl Statements {
               WHERE {})",
             self.table.rows,
             self.incoming(),
-            self.is_current("t"),
+            self.table.is_current("t"),
         );
         let doomed = format!("(SELECT relation, place FROM {numbered} numbered WHERE {condition}) doomed");
         self.remove(&doomed, "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)")
     }
 
-    /// A replica deletes a row; a history closes its version.
-    fn remove(&self, joined: &str, condition: &str) -> String {
+    /// A replica deletes a row or marks it; a history closes its version.
+    pub(super) fn remove(&self, joined: &str, condition: &str) -> String {
         let table = &self.table.rows;
         let at = self.instant();
-        match self.table.history {
-            true => format!("UPDATE {table} t SET valid_to = {at}, is_current = false FROM {joined} WHERE {condition}"),
-            false => format!("DELETE FROM {table} t USING {joined} WHERE {condition}"),
-        }
+        let assignments = match &self.table.mark {
+            Some(Mark { name, is_boolean: true }) => format!("{name} = true"),
+            Some(Mark { name, .. }) => format!("{name} = {at}"),
+            None if self.table.history => format!("valid_to = {at}, is_current = false"),
+            None => return format!("DELETE FROM {table} t USING {joined} WHERE {condition}"),
+        };
+        format!("UPDATE {table} t SET {assignments} FROM {joined} WHERE {condition}")
     }
 
     fn insert(&self, from: &str) -> String {
         let version = self.table.history.then(|| format!("{}, true", self.instant()));
-        let values = list(self.table.written().map(|column| column.value(&new_text(column))).chain(version));
+        let unmarked = self.table.mark.iter().map(|mark| mark.unset()[0].to_owned());
+        let values =
+            list(self.table.written().map(|column| column.value(&new_text(column))).chain(version).chain(unmarked));
         let table = self.table.relation.name().sql();
         let columns = self.written_columns();
         format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {from}")
@@ -235,7 +250,8 @@ impl Statements {
 
     fn written_columns(&self) -> String {
         let version = self.table.history.then(|| "valid_from, is_current".to_owned());
-        list(self.table.written().map(Column::name).chain(version))
+        let mark = self.table.mark.iter().map(|mark| mark.name.clone());
+        list(self.table.written().map(Column::name).chain(version).chain(mark))
     }
 
     /// The stored row and the incoming one.
@@ -246,10 +262,6 @@ impl Statements {
     /// As text, because not every type has an equality.
     fn whole_row(&self, text: impl Fn(&Column) -> String) -> String {
         format!("ARRAY[{}]", list(self.table.written().map(text)))
-    }
-
-    pub(super) fn is_current(&self, alias: &str) -> String {
-        if self.table.history { format!("{alias}.is_current") } else { "true".to_owned() }
     }
 
     fn instant(&self) -> String {

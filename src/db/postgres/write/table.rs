@@ -22,11 +22,18 @@ pub(super) struct Table {
     /// Its rows, for a `FROM` clause. Those of a child that has a topic of its own are not among them.
     pub(super) rows: String,
     pub(super) history: bool,
+    pub(super) mark: Option<Mark>,
     pub(super) keyless: bool,
     /// Those that have a field, in the order of the fields.
     pub(super) columns: Vec<Column>,
     /// Why no row can be written exactly, if none can.
     pub(super) misfit: Option<String>,
+}
+
+/// The column that marks a deleted row: as true, or with the time.
+pub(super) struct Mark {
+    pub(super) name: String,
+    pub(super) is_boolean: bool,
 }
 
 pub(super) struct Column {
@@ -85,13 +92,32 @@ impl Table {
             published.contains(&TableName { schema: schema.clone(), table: table.clone() })
         };
         let rows = if relation.children.iter().any(is_published) { relation.own_rows() } else { name.sql() };
-        let mut table = Self { relation, rows, history, keyless: shape.is_keyless(), columns, misfit };
+        let marking = shape.soft_delete.as_ref().and_then(|column| relation.attribute(column));
+        let mark = marking.map(|it| Mark { name: identifier(&it.name), is_boolean: it.item_type == "bool" });
+        let can_mark = |it: &Attribute| !it.is_array && ["bool", "timestamptz", "timestamp"].contains(&&*it.item_type);
+        if let Some(Attribute { name: column, full_type, .. }) = marking.filter(|it| !can_mark(it)) {
+            let column = ident(column);
+            misfit = Some(format!(
+                "--soft-delete needs a boolean or a timestamp, and column {column} of {name} is of type {full_type}"
+            ));
+        }
+        let mut table = Self { relation, rows, history, mark, keyless: shape.is_keyless(), columns, misfit };
         if table.relation.row_security && !table.keyless && !table.has_unique_key() {
             table.misfit = Some(format!(
                 "row-level security may hide rows of {name}, and no unique index on the key would keep them from being doubled"
             ));
         }
         table
+    }
+
+    /// A condition: the row `alias` is neither an earlier version nor marked as deleted.
+    pub(super) fn is_current(&self, alias: &str) -> String {
+        match &self.mark {
+            Some(Mark { name, is_boolean: true }) => format!("{alias}.{name} IS NOT TRUE"),
+            Some(Mark { name, .. }) => format!("{alias}.{name} IS NULL"),
+            None if self.history => format!("{alias}.is_current"),
+            None => "true".to_owned(),
+        }
     }
 
     pub(super) fn key(&self) -> impl Iterator<Item = &Column> {
@@ -132,6 +158,13 @@ impl Table {
     /// It has columns that no event fills.
     pub(super) fn has_columns_of_its_own(&self) -> bool {
         self.columns.len() < self.relation.attributes.len()
+    }
+}
+
+impl Mark {
+    /// What it holds while the row lives: in SQL, and in a line of `COPY`.
+    pub(super) fn unset(&self) -> [&'static str; 2] {
+        if self.is_boolean { ["false", "f"] } else { ["NULL", "\\N"] }
     }
 }
 

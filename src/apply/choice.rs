@@ -1,0 +1,83 @@
+//! Which tables a subscriber takes, and where it writes them. A target's position holds it, so its fields are a format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::feed::current_tables;
+use crate::checkpoint::Checkpoint;
+use crate::config::{TableName, TablePattern, ident};
+use crate::error::{Kind, Result};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    /// None chooses all.
+    pub(crate) tables: Vec<TablePattern>,
+    /// From the source's schema to the target's.
+    pub(crate) schemas: BTreeMap<String, String>,
+    /// The column that marks a deleted row, if rows are not removed.
+    pub(crate) soft_delete: Option<String>,
+}
+
+impl Choice {
+    pub(super) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// With each option that it lacks taken from `other`.
+    pub(super) fn or(&self, other: &Self) -> Self {
+        Self {
+            tables: if self.tables.is_empty() { &other.tables } else { &self.tables }.clone(),
+            schemas: if self.schemas.is_empty() { &other.schemas } else { &self.schemas }.clone(),
+            soft_delete: self.soft_delete.clone().or_else(|| other.soft_delete.clone()),
+        }
+    }
+
+    pub(super) fn takes(&self, table: &TableName) -> bool {
+        self.tables.is_empty() || self.tables.iter().any(|pattern| pattern.matches(table))
+    }
+
+    pub(super) fn destination(&self, table: &TableName) -> TableName {
+        TableName { schema: self.schemas.get(&table.schema).unwrap_or(&table.schema).clone(), ..table.clone() }
+    }
+
+    /// Refuses to write two tables to one.
+    pub(super) fn check_alone(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<()> {
+        let destination = self.destination(table);
+        let schemas = self.schemas.keys().chain(self.schemas.values());
+        let mut others = schemas.map(|schema| TableName { schema: schema.clone(), ..table.clone() });
+        let is_published = |other: &TableName| current_tables(checkpoint).contains_key(other.to_string().as_str());
+        let collides = |other: &TableName| {
+            other != table && self.destination(other) == destination && self.takes(other) && is_published(other)
+        };
+        others.find(collides).filter(|_| self.takes(table)).map_or(Ok(()), |other| {
+            Err(Kind::Config.error(format!(
+                "{table} and {other} would both be written to {destination}; correct --schema, or leave one out with --table"
+            )))
+        })
+    }
+
+    /// Each option that names nothing that has been published.
+    pub(super) fn unmatched(&self, published: &[TableName]) -> Vec<String> {
+        let tables = self.tables.iter().filter(|pattern| !published.iter().any(|table| pattern.matches(table)));
+        let schemas = self.schemas.keys().filter(|schema| published.iter().all(|table| table.schema != **schema));
+        let tables = tables.map(|pattern| format!("{pattern} is not among the published tables; correct --table"));
+        let schemas = schemas.map(|schema| format!("no published table is in {}; correct --schema", ident(schema)));
+        tables.chain(schemas).collect()
+    }
+
+    /// A warning for each chosen table whose header is not.
+    pub(super) fn missing_headers(&self, checkpoint: &Checkpoint) -> BTreeSet<String> {
+        let takes = |label: &str| label.parse().is_ok_and(|table| self.takes(&table));
+        let chosen = current_tables(checkpoint).into_iter().filter(|(label, _)| takes(label));
+        let warnings = chosen.flat_map(|(label, (_, state))| {
+            state.headers.iter().filter(|header| !takes(header)).map(move |header| {
+                format!(
+                    "{label} refers to {header}, which --table leaves out, so the target may lack the rows that it \
+                     points at, and a foreign key there would refuse it"
+                )
+            })
+        });
+        warnings.collect()
+    }
+}

@@ -1,0 +1,373 @@
+//! Avro values as JSON, and back.
+//!
+//! Invariant: `take` gives back exactly the bytes that `put` was given. The JSON form follows from the Avro schema
+//! alone: a type with Connect's `connect.version` is written as Connect's `JsonConverter` writes it, and any other as
+//! people expect it.
+
+use std::io::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::civil;
+use num_bigint::BigInt;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::event::avro::{NULL, PRESENT, put_bytes, put_long, take_bytes, take_long, take_presence};
+use crate::event::json::{decimal_text, micros};
+use crate::event::layout::Layout;
+
+const MICROS_A_DAY: i64 = 86_400_000_000;
+/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only a decimal can grow more.
+const GROWTH: usize = 32;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum JsonType {
+    Boolean,
+    Integer,
+    Float,
+    Double,
+    Text,
+    Base64,
+    /// Text that is JSON already, and stands as it is.
+    Nested,
+    Decimal {
+        scale: usize,
+    },
+    Date,
+    /// In units of this many microseconds.
+    Time {
+        unit: i64,
+    },
+    Timestamp {
+        unit: i64,
+        is_utc: bool,
+    },
+    Optional(Box<JsonType>),
+    Array(Box<JsonType>),
+    Object(Vec<Member>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Member {
+    pub(super) name: String,
+    /// The name in quotes, and a colon.
+    label: Vec<u8>,
+    pub(super) value: JsonType,
+}
+
+impl Member {
+    pub(super) fn new(name: &str, value: JsonType) -> Self {
+        Self { name: name.to_owned(), label: format!("{}:", Value::from(name)).into(), value }
+    }
+
+    /// Where `null` is a value, SQL's NULL is told by leaving the member out.
+    pub(super) fn is_absent_if_null(&self) -> bool {
+        matches!(&self.value, JsonType::Optional(inner) if **inner == JsonType::Nested)
+    }
+}
+
+impl JsonType {
+    /// Members are named as the columns are.
+    pub(super) fn of_layout(layout: &Layout) -> Self {
+        let members = layout.fields.iter().map(|field| {
+            let value = Self::of(&field.avro);
+            Member::new(&field.column, if field.nullable { Self::Optional(value.into()) } else { value })
+        });
+        Self::Object(members.collect())
+    }
+
+    pub(crate) fn of(avro: &Value) -> Self {
+        if let Some(inner) = avro.as_array().and_then(|branches| branches.iter().find(|branch| *branch != "null")) {
+            return Self::Optional(Self::of(inner).into());
+        }
+        let is_connects = !avro["connect.version"].is_null();
+        let meaning = avro["logicalType"].as_str().or(avro["connect.name"].as_str()).filter(|_| !is_connects);
+        match (avro.as_str().or(avro["type"].as_str()).unwrap_or_default(), meaning.unwrap_or_default()) {
+            (_, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
+            (_, "date") => Self::Date,
+            (_, "time-millis") => Self::Time { unit: 1000 },
+            (_, "time-micros") => Self::Time { unit: 1 },
+            (_, "timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: true },
+            (_, "timestamp-micros") => Self::Timestamp { unit: 1, is_utc: true },
+            (_, "local-timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: false },
+            (_, "local-timestamp-micros") => Self::Timestamp { unit: 1, is_utc: false },
+            (_, "io.debezium.data.Json") => Self::Nested,
+            ("boolean", _) => Self::Boolean,
+            ("int" | "long", _) => Self::Integer,
+            ("float", _) => Self::Float,
+            ("double", _) => Self::Double,
+            ("bytes", _) => Self::Base64,
+            ("array", _) => Self::Array(Box::new(match Self::of(&avro["items"]) {
+                // An item cannot be left out.
+                Self::Optional(item) if *item == Self::Nested => Self::Optional(Self::Text.into()),
+                item => item,
+            })),
+            ("record", _) => {
+                let member =
+                    |field: &Value| Member::new(field["name"].as_str().unwrap_or_default(), Self::of(&field["type"]));
+                Self::Object(avro["fields"].as_array().into_iter().flatten().map(member).collect())
+            }
+            _ => Self::Text,
+        }
+    }
+
+    pub(super) fn name_bytes(&self) -> usize {
+        let Self::Object(members) = self else { return 0 };
+        members.iter().map(|member| member.label.len() + 1).sum::<usize>() + 2
+    }
+
+    /// The most bytes of JSON that one of Avro can give, beside a row's names.
+    pub(super) fn growth(&self) -> usize {
+        match self {
+            Self::Decimal { scale } => GROWTH + scale,
+            Self::Optional(inner) | Self::Array(inner) => inner.growth(),
+            Self::Object(members) => members.iter().map(|member| member.value.growth()).fold(GROWTH, usize::max),
+            _ => GROWTH,
+        }
+    }
+
+    /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if it is malformed.
+    pub(crate) fn put(&self, out: &mut Vec<u8>, avro: &mut &[u8]) -> Option<()> {
+        match self {
+            Self::Boolean => put_json(out, &(*avro.split_off_first()? != 0)),
+            Self::Integer => put_json(out, &take_long(avro)?),
+            Self::Float => {
+                let number = f32::from_le_bytes(avro.split_off(..4)?.try_into().ok()?);
+                if number.is_finite() { put_json(out, &number) } else { put_json(out, not_finite(number.into())) }
+            }
+            Self::Double => {
+                let number = f64::from_le_bytes(avro.split_off(..8)?.try_into().ok()?);
+                if number.is_finite() { put_json(out, &number) } else { put_json(out, not_finite(number)) }
+            }
+            Self::Text => put_json(out, str::from_utf8(take_bytes(avro)?).ok()?),
+            Self::Base64 => put_json(out, &BASE64.encode(take_bytes(avro)?)),
+            Self::Nested => out.write_all(take_bytes(avro)?).ok(),
+            Self::Decimal { scale } => {
+                put_json(out, &decimal_text(&BigInt::from_signed_bytes_be(take_bytes(avro)?), *scale))
+            }
+            Self::Date => write!(out, "\"{}\"", instant(avro, MICROS_A_DAY)?.date()).ok(),
+            Self::Time { unit } => write!(out, "\"{}\"", instant(avro, *unit)?.time()).ok(),
+            Self::Timestamp { unit, is_utc } => {
+                write!(out, "\"{}{}\"", instant(avro, *unit)?, if *is_utc { "Z" } else { "" }).ok()
+            }
+            Self::Optional(inner) if take_presence(avro)? => inner.put(out, avro),
+            Self::Optional(_) => out.write_all(b"null").ok(),
+            Self::Array(item) => {
+                out.push(b'[');
+                while let count @ 1.. = take_long(avro)? {
+                    (0..count).try_for_each(|_| item.put(out, avro).map(|()| out.push(b',')))?;
+                }
+                close(out, b']')
+            }
+            Self::Object(members) => {
+                out.push(b'{');
+                for member in members {
+                    if member.is_absent_if_null() && eat(avro, &[NULL]) {
+                        continue;
+                    }
+                    out.extend_from_slice(&member.label);
+                    member.value.put(out, avro)?;
+                    out.push(b',');
+                }
+                close(out, b'}')
+            }
+        }
+    }
+
+    /// Cuts one value, as [`Self::put`] writes it, off the front of `json`, and appends its Avro.
+    pub(crate) fn take(&self, out: &mut Vec<u8>, json: &mut &[u8]) -> Option<()> {
+        match self {
+            Self::Boolean => out.push(take_json::<bool>(json)?.into()),
+            Self::Integer => put_long(out, take_json(json)?),
+            Self::Float => out.extend(take_digits(json)?.parse::<f32>().ok()?.to_le_bytes()),
+            Self::Double => out.extend(take_digits(json)?.parse::<f64>().ok()?.to_le_bytes()),
+            Self::Text => put_bytes(out, take_json::<String>(json)?.as_bytes()),
+            Self::Base64 => put_bytes(out, &BASE64.decode(take_json::<&str>(json)?).ok()?),
+            Self::Nested => {
+                let start = *json;
+                take_json::<IgnoredAny>(json)?;
+                *json = json.trim_ascii_start();
+                put_bytes(out, &start[..start.len() - json.len()]);
+            }
+            Self::Decimal { scale } => {
+                let text: &str = take_json(json)?;
+                let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+                let unscaled: BigInt = [whole, fraction].concat().parse().ok().filter(|_| fraction.len() == *scale)?;
+                put_bytes(out, &unscaled.to_signed_bytes_be());
+            }
+            Self::Date => put_instant(out, take_json::<civil::Date>(json)?.into(), MICROS_A_DAY)?,
+            Self::Time { unit } => put_instant(out, micros(0).date().to_datetime(take_json(json)?), *unit)?,
+            Self::Timestamp { unit, is_utc } => {
+                let text = take_json::<&str>(json)?.strip_suffix(if *is_utc { "Z" } else { "" })?;
+                put_instant(out, text.parse().ok()?, *unit)?;
+            }
+            Self::Optional(inner) if **inner != Self::Nested && eat(json, b"null") => out.push(NULL),
+            Self::Optional(inner) => {
+                out.push(PRESENT);
+                inner.take(out, json)?;
+            }
+            Self::Array(item) => {
+                eat(json, b"[").then_some(())?;
+                let mut items = Vec::new();
+                let mut count = 0;
+                while !eat(json, b"]") {
+                    (count == 0 || eat(json, b",")).then_some(())?;
+                    item.take(&mut items, json)?;
+                    count += 1;
+                }
+                if count > 0 {
+                    put_long(out, count);
+                    out.append(&mut items);
+                }
+                put_long(out, 0);
+            }
+            Self::Object(members) => {
+                eat(json, b"{").then_some(())?;
+                let mut separator = &b""[..];
+                for member in members {
+                    match json.strip_prefix(separator).and_then(|rest| rest.strip_prefix(&member.label[..])) {
+                        Some(rest) => {
+                            *json = rest;
+                            separator = b",";
+                            member.value.take(out, json)?;
+                        }
+                        None if member.is_absent_if_null() => out.push(NULL),
+                        None => return None,
+                    }
+                }
+                eat(json, b"}").then_some(())?;
+            }
+        }
+        Some(())
+    }
+}
+
+#[inline]
+fn put_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) -> Option<()> {
+    serde_json::to_writer(out, value).ok()
+}
+
+#[inline]
+fn take_json<'a, T: Deserialize<'a>>(json: &mut &'a [u8]) -> Option<T> {
+    let mut values = serde_json::Deserializer::from_slice(json).into_iter();
+    let value = values.next()?.ok()?;
+    *json = &json[values.byte_offset()..];
+    Some(value)
+}
+
+/// The standard library parses a float exactly, and knows the words of [`not_finite`].
+fn take_digits<'a>(json: &mut &'a [u8]) -> Option<&'a str> {
+    Some(take_json::<&RawValue>(json)?.get().trim_matches('"'))
+}
+
+/// As Java spells them.
+fn not_finite(number: f64) -> &'static str {
+    match number {
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
+    }
+}
+
+/// Cuts `expected` off the front of `input`, if it is there.
+#[inline]
+fn eat(input: &mut &[u8], expected: &[u8]) -> bool {
+    input.strip_prefix(expected).map(|rest| *input = rest).is_some()
+}
+
+/// Ends a list whose items are each followed by a comma.
+fn close(out: &mut Vec<u8>, bracket: u8) -> Option<()> {
+    out.pop_if(|last| *last == b',');
+    out.write_all(&[bracket]).ok()
+}
+
+fn instant(avro: &mut &[u8], unit: i64) -> Option<civil::DateTime> {
+    Some(micros(take_long(avro)?.checked_mul(unit)?))
+}
+
+fn put_instant(out: &mut Vec<u8>, instant: civil::DateTime, unit: i64) -> Option<()> {
+    let count = i64::try_from(instant.duration_since(micros(0)).as_micros()).ok()?;
+    (count % unit == 0).then(|| put_long(out, count / unit))
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn any_type(random: &mut Rng, depth: u8) -> JsonType {
+        let unit = [1, 1000][random.usize(..2)];
+        match random.u8(..if depth == 0 { 11 } else { 13 }) {
+            0 => JsonType::Boolean,
+            1 => JsonType::Integer,
+            2 => JsonType::Float,
+            3 => JsonType::Double,
+            4 => JsonType::Text,
+            5 => JsonType::Base64,
+            6 if depth > 0 => JsonType::Nested,
+            6 | 7 => JsonType::Decimal { scale: random.usize(..60) },
+            8 => JsonType::Date,
+            9 => JsonType::Time { unit },
+            10 => JsonType::Timestamp { unit, is_utc: random.bool() },
+            _ => JsonType::Array(JsonType::Optional(any_type(random, 0).into()).into()),
+        }
+    }
+
+    fn put_any(random: &mut Rng, kind: &JsonType, out: &mut Vec<u8>) {
+        let number = random.i64(..) >> random.u32(..64);
+        let double = [f64::from_bits(random.u64(..)), -0.0, f64::NEG_INFINITY, f64::NAN][random.usize(..4)];
+        let double = if double.is_nan() { f64::NAN } else { double };
+        let text: String =
+            (0..random.usize(..4)).map(|_| ['"', '\\', '\0', ',', 'é', '😀'][random.usize(..6)]).collect();
+        match kind {
+            JsonType::Boolean => out.push(random.u8(..2)),
+            JsonType::Integer => put_long(out, number),
+            JsonType::Float if double.is_nan() => out.extend(f32::NAN.to_le_bytes()),
+            JsonType::Float => out.extend((double as f32).to_le_bytes()),
+            JsonType::Double => out.extend(double.to_le_bytes()),
+            JsonType::Text | JsonType::Base64 => put_bytes(out, text.as_bytes()),
+            JsonType::Nested => {
+                let texts = ["null", " 1e9\n", r#"{"a" : [1.10, "}"], "a": null}"#, r#""null""#];
+                put_bytes(out, texts[random.usize(..4)].as_bytes());
+            }
+            JsonType::Decimal { .. } => put_bytes(out, &BigInt::from(number).pow(3).to_signed_bytes_be()),
+            JsonType::Date => put_long(out, number % 719_163),
+            JsonType::Time { unit } => put_long(out, number.rem_euclid(MICROS_A_DAY) / unit),
+            JsonType::Timestamp { unit, .. } => put_long(out, number % (719_162 * MICROS_A_DAY) / unit),
+            JsonType::Optional(_) if random.u8(..4) == 0 => out.push(NULL),
+            JsonType::Optional(inner) => {
+                out.push(PRESENT);
+                put_any(random, inner, out);
+            }
+            JsonType::Array(item) => {
+                let count = random.i64(0..3);
+                out.extend((count > 0).then_some(2 * count as u8));
+                (0..count).for_each(|_| put_any(random, item, out));
+                out.push(0);
+            }
+            JsonType::Object(members) => members.iter().for_each(|member| put_any(random, &member.value, out)),
+        }
+    }
+
+    #[test]
+    fn every_row_is_json_of_a_bounded_size_and_reads_back_as_the_same_bytes() {
+        let mut random = Rng::with_seed(15);
+        for _ in 0..3000 {
+            let count = random.usize(1..5);
+            let member = |n| Member::new(&format!("c\"{n}"), JsonType::Optional(any_type(&mut random, 1).into()));
+            let row = JsonType::Object((0..count).map(member).collect());
+            let [mut image, mut json, mut back] = Default::default();
+            put_any(&mut random, &row, &mut image);
+            row.put(&mut json, &mut &image[..]).unwrap();
+            let shown = String::from_utf8(json.clone()).unwrap();
+            assert!(serde_json::from_str::<Value>(&shown).is_ok(), "{shown}");
+            assert!(json.len() <= row.name_bytes() + row.growth() * image.len(), "{shown}");
+            assert_eq!(row.take(&mut back, &mut &json[..]).map(|()| &back), Some(&image), "{shown}");
+            assert_eq!(row.take(&mut back, &mut &json[..random.usize(..json.len())]), None, "{shown}");
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Makes the records of one table's changes in one cycle.
+
+use serde_json::{Value, json};
+
+use super::RowForm;
+use super::header::{self, Header};
+use crate::config::{Shape, TableName};
+use crate::error::{Error, Result};
+use crate::event::avro::SchemaId;
+use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+
+pub(crate) struct Outgoing<'a> {
+    pub(crate) op: Op,
+    pub(crate) before: Option<&'a [u8]>,
+    pub(crate) after: Option<&'a [u8]>,
+    /// `None` for a key whose record was not ours. It has no before image, and goes with a tombstone alone.
+    pub(crate) numbers: Option<Numbers>,
+    /// On each half of a key change.
+    pub(crate) other_key: Option<Header<'a>>,
+}
+
+pub(crate) struct EventWriter {
+    row: RowForm,
+    value_schema: SchemaId,
+    wrapping: Wrapping,
+    /// The values of the headers that every record has, if the form calls for them.
+    table: Option<String>,
+    schemas: Option<String>,
+}
+
+enum Wrapping {
+    Avro(EnvelopeWriter),
+    Json(JsonEnvelope),
+    Flat { cycle: String, read_at: String },
+}
+
+impl EventWriter {
+    /// `schemas` are the key's and the value's.
+    pub(crate) fn new(
+        row: &RowForm,
+        schemas: [SchemaId; 2],
+        table: &TableName,
+        is_in_stream: bool,
+        origin: &Origin,
+    ) -> Self {
+        let [key_schema, value_schema] = schemas;
+        let wrapping = match (row.shape, &row.json) {
+            (Shape::Flat, _) => {
+                Wrapping::Flat { cycle: origin.cycle_id.to_owned(), read_at: origin.read_at.to_string() }
+            }
+            (Shape::Envelope, Some(_)) => Wrapping::Json(JsonEnvelope::new(table, origin)),
+            (Shape::Envelope, None) => Wrapping::Avro(EnvelopeWriter::new(value_schema, table, origin)),
+        };
+        Self {
+            row: row.clone(),
+            value_schema,
+            table: (is_in_stream || row.shape == Shape::Flat).then(|| table.to_string()),
+            schemas: (!matches!(wrapping, Wrapping::Avro(_))).then(|| format!("{key_schema},{value_schema}")),
+            wrapping,
+        }
+    }
+
+    /// Gives `send` the value and the headers of each record. `value` is room to work in.
+    #[inline]
+    pub(crate) fn write(
+        &self,
+        event: Outgoing,
+        value: &mut Vec<u8>,
+        mut send: impl FnMut(Option<&[u8]>, &[Header]) -> Result<()>,
+    ) -> Result<()> {
+        let Outgoing { op, before, after, numbers, other_key } = event;
+        let mut headers = Vec::new();
+        headers.extend(self.table.as_ref().map(|table| (header::TABLE, table.as_bytes())));
+        headers.extend(other_key);
+        headers.extend(self.schemas.as_ref().map(|ids| (header::SCHEMAS, numbers.map_or("", |_| ids).as_bytes())));
+        let Some(numbers) = numbers else { return send(None, &headers) };
+        let images = [before.filter(|_| op != Op::Read), after];
+        match &self.wrapping {
+            Wrapping::Avro(envelope) => envelope.write(value, op, images, numbers),
+            Wrapping::Json(envelope) => {
+                envelope.write(value, &self.row, op, images, numbers).ok_or_else(Error::changed_file)?
+            }
+            Wrapping::Flat { cycle, read_at } => {
+                let op = [op as u8];
+                let [mut lsn, mut total_order, mut table_order] = [itoa::Buffer::new(); 3];
+                headers.extend([
+                    (header::OP, &op[..]),
+                    (header::LSN, lsn.format(numbers.lsn).as_bytes()),
+                    (header::READ_AT, read_at.as_bytes()),
+                    (header::CYCLE, cycle.as_bytes()),
+                    (header::TOTAL_ORDER, total_order.format(numbers.total_order).as_bytes()),
+                    (header::TABLE_ORDER, table_order.format(numbers.table_order).as_bytes()),
+                ]);
+                let image = after.or(before).ok_or_else(Error::changed_file)?;
+                self.row.write_row(value, self.value_schema, image).ok_or_else(Error::changed_file)?;
+                // A subscriber finds a row without a key, or one whose key an action has respelled, by its values.
+                let needs_row = || other_key.is_some() || self.row.layout.is_keyless();
+                headers.extend((after.is_none() && needs_row()).then_some((header::BEFORE, &value[..])));
+                return send(after.map(|_| &value[..]), &headers);
+            }
+        }
+        send(Some(value), &headers)?;
+        if after.is_none() { send(None, &headers) } else { Ok(()) }
+    }
+}
+
+/// The parts that all of a table's events in a cycle share. The fields are those of [`EnvelopeWriter`].
+struct JsonEnvelope {
+    before_snapshot_flag: String,
+    before_lsn: String,
+    before_order: String,
+    after_op: String,
+}
+
+impl JsonEnvelope {
+    fn new(table: &TableName, origin: &Origin) -> Self {
+        let members = |object: Value| {
+            let text = object.to_string();
+            text[1..text.len() - 1].to_owned()
+        };
+        let head = members(json!({
+            "version": env!("CARGO_PKG_VERSION"), "connector": origin.database_kind, "name": origin.connector,
+            "ts_ms": origin.read_at / 1000,
+        }));
+        let place = members(json!({
+            "db": origin.database, "sequence": null, "ts_us": origin.read_at, "ts_ns": origin.read_at.saturating_mul(1000),
+            "schema": table.schema, "table": table.table, "txId": origin.cycle_number,
+        }));
+        let at = origin.published_at;
+        let times = members(json!({"ts_ms": at / 1000, "ts_us": at, "ts_ns": at.saturating_mul(1000)}));
+        let cycle = json!(origin.cycle_id);
+        Self {
+            before_snapshot_flag: format!(r#","source":{{{head},"snapshot":""#),
+            before_lsn: format!(r#"",{place},"lsn":"#),
+            before_order: format!(
+                r#","xmin":null,"origin":null,"origin_lsn":null}},"transaction":{{"id":{cycle},"total_order":"#
+            ),
+            after_op: format!(r#"",{times}}}"#),
+        }
+    }
+
+    fn write(
+        &self,
+        out: &mut Vec<u8>,
+        row: &RowForm,
+        op: Op,
+        images: [Option<&[u8]>; 2],
+        numbers: Numbers,
+    ) -> Option<()> {
+        out.clear();
+        for (label, image) in [r#"{"before":"#, r#","after":"#].into_iter().zip(images) {
+            out.extend_from_slice(label.as_bytes());
+            match image {
+                Some(mut image) => row.json.as_ref()?.put(out, &mut image)?,
+                None => out.extend_from_slice(b"null"),
+            }
+        }
+        let mut put = |text: &str| out.extend_from_slice(text.as_bytes());
+        let mut digits = itoa::Buffer::new();
+        put(&self.before_snapshot_flag);
+        put(if op == Op::Read { "true" } else { "false" });
+        put(&self.before_lsn);
+        put(digits.format(numbers.lsn));
+        put(&self.before_order);
+        put(digits.format(numbers.total_order));
+        put(r#","data_collection_order":"#);
+        put(digits.format(numbers.table_order));
+        put(r#"},"op":""#);
+        put(char::from(op as u8).encode_utf8(&mut [0; 4]));
+        put(&self.after_op);
+        Some(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Tells whose row a record of one topic is about.
+//!
+//! Invariant: that depends on the record's key and partition alone, since those are all that compaction goes by.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::schemas::{Schemas, lost_key_schema};
+use crate::checkpoint::{Checkpoint, TableState};
+use crate::config::Format;
+use crate::error::Result;
+use crate::event::key;
+use crate::event::layout::Layout;
+use crate::event::wire::KeyForm;
+use crate::kafka::log::{Record, TopicInfo, partition_of, partition_of_detail};
+
+pub(super) struct Keys<'a> {
+    checkpoint: &'a Checkpoint,
+    topic: &'a str,
+    partitions: usize,
+    /// The keys of the table that choose the partitions of the others.
+    header: Option<KeyForm>,
+    /// The place of the topic's strays.
+    strays: u32,
+    /// By [`KeyForm::tag`]. Several share one only where a table has taken over another's topic.
+    tables: BTreeMap<Vec<u8>, Vec<Table<'a>>>,
+    buffer: Vec<u8>,
+}
+
+struct Table<'a> {
+    place: u32,
+    state: &'a TableState,
+    form: KeyForm,
+    /// The registry is asked only for a table that has records.
+    layout: Option<Layout>,
+}
+
+impl<'a> Keys<'a> {
+    pub(super) fn new(checkpoint: &'a Checkpoint, topic: &'a str, actual: &TopicInfo) -> Self {
+        let recorded = checkpoint.topics.get(topic);
+        // Partitions that were added count only from the resync that moves keys to them.
+        let ends = recorded.filter(|recorded| recorded.id == actual.id).map_or(&actual.ends, |recorded| &recorded.ends);
+        let tables = recorded.into_iter().flat_map(|topic| topic.tables.values());
+        let mut unrouted = tables.filter(|table| table.route.is_empty() && !table.retired);
+        let header =
+            unrouted.next().filter(|_| unrouted.next().is_none()).and_then(|header| form_of(checkpoint, header));
+        Self {
+            checkpoint,
+            topic,
+            partitions: ends.len(),
+            header,
+            strays: 0,
+            tables: BTreeMap::new(),
+            buffer: Vec::new(),
+        }
+    }
+
+    /// Gives a table, or the strays, its place.
+    pub(super) fn add(&mut self, label: &str, place: u32) -> Result<()> {
+        let Some(state) = self.checkpoint.topics.get(self.topic).and_then(|topic| topic.tables.get(label)) else {
+            self.strays = place;
+            return Ok(());
+        };
+        let form = form_of(self.checkpoint, state).ok_or_else(|| lost_key_schema(self.topic, state.key.id))?;
+        let alike = self.tables.entry(form.tag().to_vec()).or_default();
+        alike.push(Table { place, state, form, layout: None });
+        // The successor comes first.
+        let read_at = |state: &TableState| state.marks.as_ref().map_or(i64::MAX, |marks| marks.read_at);
+        alike.sort_by_key(|table| Reverse((table.state.digest.rows, read_at(table.state))));
+        Ok(())
+    }
+
+    /// Writes the record's place and sort key. Returns whether it is a table's, rather than a stray.
+    pub(super) fn place(&mut self, record: &Record, schemas: &mut Schemas, out: &mut Vec<u8>) -> Result<bool> {
+        let kafka_key = record.key.unwrap_or_default();
+        for tag in KeyForm::tags_of(self.checkpoint.head.form.format, kafka_key).into_iter().flatten() {
+            for Table { place, state, form, layout } in self.tables.get_mut(tag).into_iter().flatten() {
+                let Some(datum) = form.read(kafka_key, &mut self.buffer) else { continue };
+                let layout = match layout {
+                    Some(layout) => layout,
+                    None => layout.insert(schemas.key_layout(self.topic, state.key.id)?),
+                };
+                let partition = match &self.header {
+                    _ if state.route.is_empty() => partition_of(kafka_key, self.partitions),
+                    Some(header) => partition_of_detail(datum, layout, &state.route, header, self.partitions),
+                    None => record.partition,
+                };
+                place.to_be_bytes()[..].clone_into(out);
+                let is_in_place = partition == record.partition;
+                if is_in_place && key::from_avro(out, layout, datum).is_some() && out.len() <= 2 * key::MAX_BYTES {
+                    return Ok(true);
+                }
+            }
+        }
+        let shortened = &kafka_key[..kafka_key.len().min(2 * key::MAX_BYTES)];
+        *out = [&self.strays.to_be_bytes(), &record.partition.to_be_bytes(), shortened].concat();
+        Ok(false)
+    }
+}
+
+fn form_of(checkpoint: &Checkpoint, table: &TableState) -> Option<KeyForm> {
+    match checkpoint.head.form.format {
+        Format::Avro => Some(KeyForm::avro(table.key.id)),
+        Format::Json => KeyForm::new(Format::Json, table.key.id, checkpoint.schemas.get(&table.key.id)?),
+    }
+}
