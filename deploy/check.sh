@@ -37,4 +37,4 @@ jq '[.panels[].targets[].expr | gsub("\\$__rate_interval"; "5m")] | to_entries
     | {groups: [{name: "dashboard", rules: map({record: "query\(.key)", expr: .value})}]}' \
     deploy/grafana/dashboard.json | promtool check rules /dev/stdin
 
-PYTHONPATH=$validator python3 "$validator/bin/kubernetes-validate" --strict deploy/kubernetes/strandline.yaml
+PYTHONPATH=$validator python3 "$validator/bin/kubernetes-validate" --strict deploy/kubernetes*/strandline.yaml

@@ -141,3 +141,21 @@ tests:
         exp_samples:
           - { labels: '{alertname="StrandlineSweepFoundChanges"}', value: 1 }
           - { labels: '{alertname="StrandlineDeadLetters"}', value: 1 }
+
+  - name: a subscriber's target is down, and another subscriber has stopped
+    interval: 1m
+    input_series:
+      - { series: 'strandline_apply_ready{connector="shop",instance="c"}', values: 0x20 }
+      - { series: 'strandline_apply_errors_total{connector="shop",instance="c",kind="database"}', values: 0+9x20 }
+      - { series: 'strandline_apply_lag_seconds{connector="shop",instance="c"}', values: 0+60x20 }
+      - { series: 'up{app_kubernetes_io_name="strandline-apply",instance="d"}', values: 1 0x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 19m
+        exp_samples:
+          - { labels: '{alertname="StrandlineApplyDown"}', value: 1 }
+          - { labels: '{alertname="StrandlineApplyFailing"}', value: 1 }
+          - { labels: '{alertname="StrandlineApplyLagging"}', value: 1 }

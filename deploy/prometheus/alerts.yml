@@ -77,3 +77,26 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Rows of {{ $labels.table }} went to {{ $labels.connector }}.dead-letter instead of their topic."
+
+  - name: strandline-apply
+    rules:
+      - alert: StrandlineApplyDown
+        expr: up{app_kubernetes_io_name="strandline-apply"} == 0 or changes(strandline_apply_start_time_seconds[30m]) >= 3
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The subscriber {{ $labels.instance }} does not answer, or keeps restarting."
+
+      - alert: StrandlineApplyFailing
+        expr: increase(strandline_apply_errors_total[3m]) > 0 and ignoring (kind) strandline_apply_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "A subscriber of {{ $labels.connector }} keeps failing with errors of the kind {{ $labels.kind }}."
+
+      - alert: StrandlineApplyLagging
+        expr: strandline_apply_lag_seconds > 600
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A target of {{ $labels.connector }} is {{ $value | humanizeDuration }} behind its topics."
