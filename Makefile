@@ -24,7 +24,7 @@ soak: ## Run the slow tests, which kill and break servers
 
 interop: prerequisites ## Read the topics with other projects' consumers
 	cargo test --locked --test interop --no-run
-	$(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
+	STRANDLINE_TEST_WAL_LEVEL=logical $(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
 
 record: prerequisites ## Record what a release stores and prints; BINARY= names its binary
 	@test -x "$(BINARY)" || { echo "name the release's binary: make record BINARY=path/to/strandline" >&2; exit 2; }

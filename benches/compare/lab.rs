@@ -11,7 +11,7 @@ use crate::database::Database;
 use crate::kafka::Topics;
 use crate::report::{Report, Work};
 use crate::usage::{Meter, Usage, median_of_three};
-use crate::{Options, Result, floors, workload};
+use crate::{Options, Result, debezium, floors, workload};
 
 pub const ORDERS: &str = "[[table]]\nname = 'public.orders'";
 
@@ -28,6 +28,7 @@ pub struct Lab {
     has_orders: bool,
     copy: Option<Usage>,
     load: Option<Usage>,
+    debezium: Option<Usage>,
 }
 
 impl Lab {
@@ -48,6 +49,7 @@ impl Lab {
             has_orders: false,
             copy: None,
             load: None,
+            debezium: None,
         })
     }
 
@@ -88,6 +90,17 @@ impl Lab {
         let usage = floors::copy(self, &["orders"], self.rows)?;
         self.report.run("orders", Work::Read, "COPY alone", self.rows, usage);
         Ok(*self.copy.insert(usage))
+    }
+
+    /// Debezium's initial load of the orders in JSON, measured and reported once.
+    pub fn debezium_baseline(&mut self) -> Result<Usage> {
+        self.need_orders()?;
+        if let Some(usage) = self.debezium {
+            return Ok(usage);
+        }
+        let usage = median_of_three(|| debezium::initial_load(self, debezium::Format::Json))?;
+        self.report.run("orders", Work::Load, "Debezium, JSON", self.rows, usage);
+        Ok(*self.debezium.insert(usage))
     }
 
     /// Strandline's initial load of the orders, measured and reported once.

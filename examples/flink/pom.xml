@@ -1,4 +1,4 @@
-<!-- Flink's planner and runtime in one process, its Kafka source, and the debezium-avro-confluent format. -->
+<!-- Flink's planner and runtime in one process, its Kafka source, and the formats debezium-avro-confluent and debezium-json. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>strandline</groupId>
@@ -27,6 +27,11 @@
     <dependency>
       <groupId>org.apache.flink</groupId>
       <artifactId>flink-table-planner-loader</artifactId>
+      <version>${flink.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-json</artifactId>
       <version>${flink.version}</version>
     </dependency>
     <dependency>

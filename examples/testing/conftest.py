@@ -19,10 +19,10 @@ SCHEMA = Path(__file__).parent.parent / "shop.sql"
 
 CONFIG = """
 name = "${TEST_NAME}"
+format = "json"
 state_dir = "state"
 source.url = "${TEST_DATABASE}"
 kafka.brokers = "${STRANDLINE_TEST_KAFKA}"
-registry.url = "${STRANDLINE_TEST_REGISTRY}"
 table = [{ name = "public.*" }]
 """
 
@@ -80,10 +80,11 @@ def shop(tmp_path: Path) -> Iterator[Shop]:
     (tmp_path / "strandline.toml").write_text(CONFIG)
     with psycopg.connect(SERVER, autocommit=True) as server:
         server.execute(f'CREATE DATABASE "{name}"')
+        shop = Shop(name, make_conninfo(SERVER, dbname=name), tmp_path)
         try:
-            shop = Shop(name, make_conninfo(SERVER, dbname=name), tmp_path)
             shop.execute(SCHEMA.read_text(encoding="utf-8"))
             shop.publish()
             yield shop
         finally:
             server.execute(f'DROP DATABASE "{name}" WITH (FORCE)')
+            shop.strandline("teardown", "--yes", "--json")

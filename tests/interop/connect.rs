@@ -43,3 +43,24 @@ fn debeziums_types_are_unwrapped() {
     let expected = expected("22419", "22431");
     assert_eq!(unwrapped(&changed_shop("types = 'debezium'"), expected.len()), expected);
 }
+
+#[test]
+fn the_json_converter_reads_envelopes_and_flat_rows() {
+    for (shape, count) in [("envelope", 6), ("flat", 5)] {
+        let rig = changed_shop(&format!("format = 'json'\nshape = '{shape}'"));
+        let mut worker = java("connect");
+        worker
+            .arg("org.apache.kafka.connect.cli.ConnectStandalone")
+            .args(["worker", "sink"].map(|part| project(&format!("examples/connect/{part}-json.properties"))))
+            .env("TOPIC", rig.topic("public.orders"));
+        let mut reader = Reader::of(&rig, &mut worker);
+        reader.wait_until(|reader| reader.lines().len() >= count || reader.log().contains("unrecoverable exception"));
+        let lines = reader.lines();
+        assert_eq!((lines.len(), lines[count - 3].as_str()), (count, "null"));
+        // Without a schema a value is a map, in no order.
+        for member in ["status=paid", "total=42.50", "due=2031-05-20", "placed_at=2031-05-06T07:08:09.123456"] {
+            assert!(lines[count - 2].contains(member), "{member}");
+        }
+        assert_eq!(lines[count - 2].contains("op=u"), shape == "envelope");
+    }
+}

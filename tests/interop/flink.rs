@@ -1,13 +1,14 @@
-//! `examples/flink`: Flink SQL's Kafka source with the format `debezium-avro-confluent`.
+//! `examples/flink`: Flink SQL's Kafka source with the formats `debezium-avro-confluent` and `debezium-json`.
 
 use crate::example::{Reader, changed_shop, java, project};
 
 #[track_caller]
-fn assert_changelog(settings: &str) {
-    let rig = changed_shop(settings);
+fn assert_changelog(format: &str, settings: &str) {
+    let rig = changed_shop(&format!("format = '{format}'\n{settings}"));
     let topic = rig.topic("public.orders");
     assert!(rig.records(&topic)[3].value.is_null(), "there is a tombstone for Flink to step over");
-    let reader = Reader::of(&rig, java("flink").arg(project("examples/flink/Orders.java")).arg(topic)).finish(0);
+    let reader =
+        Reader::of(&rig, java("flink").arg(project("examples/flink/Orders.java")).args([&topic, format])).finish(0);
     let changelog = [
         "+I[1, 1, new, 42.50, 2031-05-20, 2031-05-06T07:08:09.123]",
         "+I[2, 2, new, -1.50, null, null]",
@@ -21,10 +22,15 @@ fn assert_changelog(settings: &str) {
 
 #[test]
 fn avro_types_become_a_changelog() {
-    assert_changelog("time_precision = 'millis'");
+    assert_changelog("avro", "time_precision = 'millis'");
 }
 
 #[test]
 fn debeziums_types_become_the_same_changelog() {
-    assert_changelog("time_precision = 'millis'\ntypes = 'debezium'");
+    assert_changelog("avro", "time_precision = 'millis'\ntypes = 'debezium'");
+}
+
+#[test]
+fn json_becomes_the_same_changelog() {
+    assert_changelog("json", "time_precision = 'millis'");
 }

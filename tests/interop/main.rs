@@ -4,6 +4,7 @@
 mod rig;
 
 mod connect;
+mod debezium;
 mod example;
 mod flink;
 mod python;

@@ -55,16 +55,29 @@ pub fn connections(lab: &mut Lab) -> Result {
     Ok(())
 }
 
-pub fn beside_debezium(lab: &mut Lab, format: Format) -> Result {
-    let (name, target) = match format {
-        Format::Json => ("Debezium, JSON", Some(AtLeast(6.0))),
-        Format::Avro => ("Debezium, Avro", None),
-    };
-    lab.need_orders()?;
-    let peer = median_of_three(|| debezium::initial_load(lab, format))?;
-    lab.report.run("orders", Work::Load, name, lab.rows, peer);
+pub fn beside_debezium(lab: &mut Lab) -> Result {
+    let (peer, load) = (lab.debezium_baseline()?, lab.load_baseline()?);
+    lab.report.ratio("Debezium, JSON / initial load", peer, load, Some(AtLeast(6.0)));
+    Ok(())
+}
+
+pub fn beside_debezium_in_avro(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
-    lab.report.ratio(&format!("{name} / initial load"), peer, load, target);
+    let peer = median_of_three(|| debezium::initial_load(lab, Format::Avro))?;
+    lab.report.run("orders", Work::Load, "Debezium, Avro", lab.rows, peer);
+    lab.report.ratio("Debezium, Avro / initial load", peer, load, None);
+    Ok(())
+}
+
+pub fn json(lab: &mut Lab) -> Result {
+    let peer = lab.debezium_baseline()?;
+    for (shape, target) in [("envelope", Some(AtLeast(4.0))), ("flat", None)] {
+        let settings = format!("format = 'json'\nshape = '{shape}'\n{ORDERS}");
+        let load = median_of_three(|| Connector::new(lab, &settings)?.cycle(lab.rows))?;
+        lab.report.run("orders", Work::Load, &format!("Strandline, JSON, {shape}"), lab.rows, load);
+        lab.report.ratio(&format!("Debezium, JSON / JSON load, {shape}"), peer, load, target);
+        lab.report.memory(&format!("JSON load, {shape}"), load);
+    }
     Ok(())
 }
 

@@ -12,7 +12,6 @@ use std::fmt;
 use clap::ValueEnum;
 
 use crate::Result;
-use crate::debezium::Format;
 use crate::lab::Lab;
 
 /// In running order: those that leave the orders table as it is come first.
@@ -28,6 +27,8 @@ pub enum Scenario {
     Connections,
     /// Debezium's initial load in its fastest format, JSON without schemas
     Debezium,
+    /// The initial load in JSON, as envelopes and flat, beside Debezium's
+    Json,
     /// Debezium's initial load in Avro
     DebeziumAvro,
     /// Rebuilding a lost state directory
@@ -67,8 +68,9 @@ impl Scenario {
             Self::Load => loads::beside_floors(lab),
             Self::Slices => loads::slices(lab),
             Self::Connections => loads::connections(lab),
-            Self::Debezium => loads::beside_debezium(lab, Format::Json),
-            Self::DebeziumAvro => loads::beside_debezium(lab, Format::Avro),
+            Self::Debezium => loads::beside_debezium(lab),
+            Self::Json => loads::json(lab),
+            Self::DebeziumAvro => loads::beside_debezium_in_avro(lab),
             Self::Rebuild => loads::rebuild(lab),
             Self::Apply => loads::apply(lab),
             Self::Tenfold => loads::tenfold(lab),
