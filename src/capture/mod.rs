@@ -38,6 +38,11 @@ pub(crate) trait Method {
         Rows::All
     }
 
+    /// The rows whose writers, if they are still open, must hold the high-water mark back.
+    fn recent(&self, _marks: Option<&Marks>, _snapshot: &SnapshotInfo) -> Option<Rows> {
+        None
+    }
+
     fn acknowledgement(&self) -> Option<Acknowledgement> {
         None
     }

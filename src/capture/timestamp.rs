@@ -16,6 +16,9 @@ use crate::plan::Table;
 use crate::plan::needs::{ColumnRole, MethodColumn, Needs};
 use crate::source::{Rows, Since, SnapshotInfo};
 
+/// How far back a table without a mark is searched for uncommitted rows.
+const LOOK_BACK: Duration = Duration::from_secs(3600);
+
 pub(super) struct Timestamp<'a> {
     pub(super) modified: &'a str,
     pub(super) unit: &'a Option<StampUnit>,
@@ -25,6 +28,10 @@ pub(super) struct Timestamp<'a> {
 }
 
 impl Timestamp<'_> {
+    fn since_mark(&self, mark: Stamp, snapshot: &SnapshotInfo) -> Rows {
+        self.stamped_since(mark.min(snapshot.clock).saturating_sub(micros(*self.skew_margin)))
+    }
+
     fn stamped_since(&self, bound: Stamp) -> Rows {
         Rows::StampedSince { column: self.modified.to_owned(), unit: *self.unit, zone: self.timezone.clone(), bound }
     }
@@ -54,8 +61,12 @@ impl Method for Timestamp<'_> {
             _ => Rows::All,
         };
         let Some(mark) = marks.high_water else { return Candidates::SWEEP };
-        let bound = mark.min(snapshot.clock).saturating_sub(micros(*self.skew_margin));
-        Candidates::only(self.stamped_since(bound).and(unseen))
+        Candidates::only(self.since_mark(mark, snapshot).and(unseen))
+    }
+
+    fn recent(&self, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Option<Rows> {
+        let mark = marks.and_then(|marks| marks.high_water).unwrap_or(snapshot.clock - micros(LOOK_BACK));
+        snapshot.current_to.map(|_| self.since_mark(mark, snapshot))
     }
 
     fn sample(&self, now: Stamp) -> Rows {

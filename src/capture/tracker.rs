@@ -21,11 +21,11 @@ impl Method for Tracker<'_> {
     }
 
     fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
-        let is_usable = table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable);
+        let usable = table.source.tracker.as_ref().filter(|tracker| tracker.usable);
         // Where a trigger is missing, what was recorded is still cleared away.
         Candidates {
-            rows: is_usable.then_some(Rows::Tracked),
-            needs_sweep: !self.sees_everything(table),
+            rows: usable.map(|_| Rows::Tracked),
+            needs_sweep: !usable.is_some_and(|tracker| tracker.triggered),
             ..Candidates::NONE
         }
     }
@@ -39,6 +39,10 @@ impl Method for Tracker<'_> {
     }
 
     fn sees_everything(&self, table: &Table) -> bool {
-        table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable && tracker.triggered)
+        table
+            .source
+            .tracker
+            .as_ref()
+            .is_some_and(|tracker| tracker.usable && tracker.triggered && !tracker.can_be_bypassed)
     }
 }

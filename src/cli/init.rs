@@ -3,7 +3,7 @@
 use super::{Common, report};
 use crate::config::TablePattern;
 use crate::db;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::inspect::init::{self, WrittenUrl, WrittenUrls};
 
 const EXAMPLES: &str = "\
@@ -21,8 +21,8 @@ pub(super) struct Options {
     /// Put all tables on this one topic, in one order
     #[arg(long, value_name = "TOPIC")]
     stream: Option<String>,
-    /// Only these tables; may be repeated
-    #[arg(long, value_name = "TABLE", default_value = "*.*")]
+    /// Only these tables; may be repeated [default: all of the URL's database]
+    #[arg(long, value_name = "TABLE")]
     table: Vec<TablePattern>,
     /// The connector's name [default: the database's]
     #[arg(long)]
@@ -37,6 +37,12 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut database = common.open_url(&options.url)?;
+    let home = db::home(&options.url);
+    // A server of several databases has others that are not meant.
+    let every_table = if home.is_some() { "public.*" } else { "*.*" };
+    let every_table = [every_table.parse().map_err(|cause: String| Kind::Config.error(cause))?];
+    let given = if options.table.is_empty() { &every_table[..] } else { &options.table };
+    let tables: Vec<_> = given.iter().map(|pattern: &TablePattern| pattern.in_home(home.as_deref())).collect();
     let options = init::Options {
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),
@@ -45,7 +51,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             registry: WrittenUrl::of_registry(options.registry.as_deref()),
         },
         stream: options.stream.as_deref(),
-        tables: &options.table,
+        tables: &tables,
     };
     report::print(common, &init::run(database.as_mut(), &options)?, |report| {
         vec![report.configuration.trim_end().to_owned()]

@@ -51,7 +51,7 @@ Examples:
 
 Exit status: 0 done; 1 failed; 2 wrong usage or configuration; 3 diff or verify found differences.";
 
-/// Publishes the changes of PostgreSQL tables to Kafka: in order, exactly once, without a replication slot.
+/// Publishes the changes of PostgreSQL, MySQL or MariaDB tables to Kafka: in order, exactly once, without their log.
 #[derive(Parser)]
 #[command(name = "strandline", version, after_help = EXAMPLES)]
 struct Cli {
@@ -137,7 +137,7 @@ enum Command {
     AllowDeletes(request::Options),
     /// Install or remove the tracker table and its triggers
     Tracker(tracker::Options),
-    /// Apply the topics to a PostgreSQL database, as a replica or a history
+    /// Apply the topics to a database, as a replica or a history
     Apply(apply::Options),
     /// List what the connector has left in Kafka, the registry and state_dir; with --yes, remove it
     Teardown(teardown::Options),
@@ -166,7 +166,11 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 impl Common {
     fn load(&self) -> Result<Arc<Config>> {
-        Ok(Arc::new(Config::load(&self.config, crate::kafka::properties::check)?))
+        let config = Config::load(&self.config, crate::kafka::properties::check)?;
+        let Some(home) = db::home(config.source.url.expose()) else { return Ok(Arc::new(config)) };
+        let config = config.in_home(Some(home));
+        config.check_again().map_err(|problem| Kind::Config.error(problem).about(self.config.display()))?;
+        Ok(Arc::new(config))
     }
 
     fn load_for_subscriber(&self) -> Result<Arc<Config>> {

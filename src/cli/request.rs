@@ -43,7 +43,7 @@ pub(super) struct Options {
 pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
-    let tables = options.select(names(&plan.tables).chain(lagging(&plan)), &mirrored_by(&config))?;
+    let tables = options.select(&config, names(&plan.tables).chain(lagging(&plan)), &mirrored_by(&config))?;
     let requests: Vec<_> = tables.iter().cloned().map(Request::AllowDeletes).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "act on", &tables)
@@ -53,7 +53,7 @@ pub(super) fn pause(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
     let known = names(&plan.tables).chain(names(&plan.outboxes)).chain(lagging(&plan));
-    let tables = options.select(known, &mirrored_by(&config))?;
+    let tables = options.select(&config, known, &mirrored_by(&config))?;
     send(common, &config, tables.iter().map(RequestRecord::pause))?;
     confirm(common, "pause", &tables)
 }
@@ -64,7 +64,7 @@ pub(super) fn resume(common: &Common, options: &Options) -> Result<()> {
     let checkpoint = checkpoint(common, &config)?;
     let published = checkpoint.topics.values().flat_map(|topic| topic.tables.keys()).chain(checkpoint.outboxes.keys());
     let known = published.filter_map(|label| label.parse().ok()).chain(checkpoint.paused().cloned());
-    let tables = options.select(known, &mirrored_by(&config))?;
+    let tables = options.select(&config, known, &mirrored_by(&config))?;
     send(common, &config, checkpoint.paused().filter(|table| tables.contains(table)).map(RequestRecord::resume))?;
     confirm(common, "resume", &tables)
 }
@@ -75,7 +75,7 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
     let checkpoint = checkpoint(common, &config)?;
     let abandoned = checkpoint.abandoned_topics(&plan).flat_map(|(_, topic)| topic.tables.keys());
     let among = "the tables that have left a topic of their own; `strandline status` lists those";
-    let tables = options.select(abandoned.filter_map(|label| label.parse().ok()), among)?;
+    let tables = options.select(&config, abandoned.filter_map(|label| label.parse().ok()), among)?;
     let requests: Vec<_> = tables.iter().cloned().map(Request::Retire).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "remove the old keys of", &tables)
@@ -83,9 +83,15 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
 
 impl Options {
     /// Each pattern must match some of the `known`.
-    pub(super) fn select(&self, known: impl Iterator<Item = TableName>, among: &str) -> Result<BTreeSet<TableName>> {
-        let known: BTreeSet<_> = known.filter(|name| self.tables.iter().any(|pattern| pattern.matches(name))).collect();
-        match self.tables.iter().find(|pattern| !known.iter().any(|name| pattern.matches(name))) {
+    pub(super) fn select(
+        &self,
+        config: &Config,
+        known: impl Iterator<Item = TableName>,
+        among: &str,
+    ) -> Result<BTreeSet<TableName>> {
+        let patterns = config.patterns(&self.tables);
+        let known: BTreeSet<_> = known.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))).collect();
+        match patterns.iter().find(|pattern| !known.iter().any(|name| pattern.matches(name))) {
             Some(unknown) => Err(Kind::Config.error(format!("{unknown} is not among {among}"))),
             None => Ok(known),
         }

@@ -56,7 +56,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut source = common.open_source(&config)?;
     let plan = super::plan(source.as_mut(), &config)?;
     let known = request::names(&plan.tables).chain(request::lagging(&plan));
-    let names = options.tables.select(known, &request::mirrored_by(&config))?;
+    let names = options.tables.select(&config, known, &request::mirrored_by(&config))?;
     if let Some(lag) = names.iter().find_map(|name| plan.lagging.get(&name.to_string())) {
         return Err(Kind::Fatal.error(format!("{} cannot be published now: {}", lag.table, lag.cause)));
     }

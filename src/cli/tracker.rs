@@ -34,14 +34,14 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
-    let reader = common.open_source(&config)?;
-    let role = reader.role();
+    let mut reader = common.open_source(&config)?;
+    let role = reader.role()?;
     let mut database = match &options.url {
         Some(url) => common.open_url(url)?,
         None => reader,
     };
     let (script, tables) = match options.action {
-        Action::Remove => (database.tracker_script(&config.name, TrackerChange::Remove), Vec::new()),
+        Action::Remove => (database.tracker_script(&config.name, TrackerChange::Remove)?, Vec::new()),
         Action::Install => {
             let plan = super::whole_plan(database.as_mut(), &config)?;
             let tables: Vec<_> = plan
@@ -55,14 +55,14 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
                     .error("no table has method = \"tracker\"; set that first, or run `strandline tracker remove`"));
             }
             let change = TrackerChange::Install { tables: &plan.tables, reader: &role };
-            (database.tracker_script(&config.name, change), tables)
+            (database.tracker_script(&config.name, change)?, tables)
         }
     };
     if options.sql {
         return if common.json { output::json(&json!({"sql": script})) } else { output::line(script) };
     }
     database.run_script(&script).map_err(|error| {
-        error.about("nothing was changed (the tables' owner can run this through --url, or from --sql)")
+        error.kind.error(format!("{error} (the tables' owner can run this through --url, or from --sql)"))
     })?;
     match options.action {
         _ if common.json => output::json(&json!({"tracked": tables})),

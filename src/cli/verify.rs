@@ -46,7 +46,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = if options.target.is_some() { common.load_for_subscriber() } else { common.load() }?;
     let observer = Arc::default();
     let Options { choice, limit, wait, target, password, history } = options;
-    let options = verify::Options { tables: &choice.table, limit: *limit, wait: *wait };
+    let tables = config.patterns(&choice.table);
+    let options = verify::Options { tables: &tables, limit: *limit, wait: *wait };
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
         let Some(url) = target else {

@@ -40,7 +40,7 @@ pub(super) struct File {
     format: Option<Format>,
     /// What a record's value holds. Default: "envelope".
     shape: Option<Shape>,
-    /// How PostgreSQL's types are published. Default: "avro".
+    /// How the database's types are published. Default: "avro".
     types: Option<Types>,
     /// The unit of published times and timestamps. Default: "micros".
     time_precision: Option<TimePrecision>,
@@ -52,7 +52,7 @@ pub(super) struct File {
     on_bad_row: Option<OnBadRow>,
     /// What to do with a table that cannot be planned, read or registered. Default: "stop".
     on_table_error: Option<OnTableError>,
-    /// The PostgreSQL database to read.
+    /// The database to read.
     source: Source,
     /// The Kafka cluster to publish to.
     kafka: Kafka,
@@ -69,7 +69,7 @@ pub(super) struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Source {
-    /// A libpq URL or key=value string. PG* variables fill in what it leaves out.
+    /// A mysql:// or mariadb:// URL; or a libpq URL or key=value string, which PG* variables complete.
     url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
     password_file: Option<String>,
@@ -155,6 +155,7 @@ impl File {
             on_bad_row: self.on_bad_row.unwrap_or_default(),
             on_table_error: self.on_table_error.unwrap_or_default(),
             source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
+            home: None,
             has_source: true,
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?.filter(|_| form.format == Format::Avro),

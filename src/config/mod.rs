@@ -56,6 +56,8 @@ pub(crate) struct Config {
     pub(crate) on_bad_row: OnBadRow,
     pub(crate) on_table_error: OnTableError,
     pub(crate) source: SourceConfig,
+    /// What the source has in place of the schema `public`, if it has none.
+    pub(crate) home: Option<String>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,
@@ -105,14 +107,14 @@ pub(crate) enum Types {
     /// Avro's logical types.
     #[default]
     Avro,
-    /// Debezium's default mapping of PostgreSQL's built-in types.
+    /// Debezium's default mapping of the database's built-in types.
     Debezium,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum TimePrecision {
-    /// Microseconds, as PostgreSQL stores them.
+    /// Microseconds, as the databases store them.
     #[default]
     Micros,
     /// Milliseconds, for readers that know nothing finer.
@@ -235,6 +237,27 @@ impl Config {
     /// `path` names it in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
         Self::parse_in(text, path, &|name| std::env::var(name), |_, _| Ok(()))
+    }
+
+    /// Gives the names that are in the default schema to `home`.
+    pub(crate) fn in_home(mut self, home: Option<String>) -> Self {
+        let to = home.as_deref();
+        self.tables = self.tables.into_iter().map(|table| table.in_home(to)).collect();
+        self.source.config_table = self.source.config_table.map(|table| table.in_home(to));
+        for pattern in self.streams.iter_mut().flat_map(|stream| &mut stream.tables) {
+            *pattern = pattern.in_home(to);
+        }
+        Self { home, ..self }
+    }
+
+    /// The rules between sections, for a configuration that has been changed since it was read.
+    pub(crate) fn check_again(&self) -> Result<(), String> {
+        self.check().map_err(|problem| problem.to_string())
+    }
+
+    /// Patterns from the command line, as the configuration would mean them.
+    pub(crate) fn patterns(&self, given: &[TablePattern]) -> Vec<TablePattern> {
+        given.iter().map(|pattern| pattern.in_home(self.home.as_deref())).collect()
     }
 
     fn parse_in(

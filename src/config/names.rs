@@ -8,11 +8,24 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+/// That of a name without one.
+const DEFAULT_SCHEMA: &str = "public";
+
 /// A relation, by its exact names in the catalog.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TableName {
     pub(crate) schema: String,
     pub(crate) table: String,
+}
+
+impl TableName {
+    /// For a database that has another name for the default schema.
+    pub(crate) fn in_home(self, home: Option<&str>) -> Self {
+        match home.filter(|_| self.schema == DEFAULT_SCHEMA) {
+            Some(home) => Self { schema: home.to_owned(), ..self },
+            None => self,
+        }
+    }
 }
 
 impl FromStr for TableName {
@@ -61,6 +74,16 @@ impl TablePattern {
         self.schema.matches(&name.schema) && self.table.matches(&name.table)
     }
 
+    /// As [`TableName::in_home`].
+    pub(crate) fn in_home(&self, home: Option<&str>) -> Self {
+        let home = home.filter(|_| self.schema.exact() == Some(DEFAULT_SCHEMA));
+        Self {
+            schema: home.map_or_else(|| self.schema.clone(), |home| Glob(vec![home.to_owned()])),
+            table: self.table.clone(),
+            exact: self.exact.clone().map(|name| name.in_home(home)),
+        }
+    }
+
     /// The literal pieces before, between and after the stars: those of the schema, and those of the table.
     pub(crate) fn pieces(&self) -> [&[String]; 2] {
         [&self.schema.0, &self.table.0]
@@ -89,7 +112,7 @@ impl FromStr for TablePattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (schema, table) = match dotted(text)?.as_slice() {
-            [table] => (Glob(vec!["public".to_owned()]), table.clone()),
+            [table] => (Glob(vec![DEFAULT_SCHEMA.to_owned()]), table.clone()),
             [schema, table] => (schema.clone(), table.clone()),
             _ => return Err(not_a_name(text, "it has more parts than schema.table")),
         };

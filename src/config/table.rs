@@ -52,6 +52,17 @@ impl TableConfig {
             .and_then(TableEntry::into_config)
             .map_err(|problem| problem.to_string())
     }
+
+    /// As [`TableName::in_home`], for each table that it names.
+    pub(crate) fn in_home(mut self, home: Option<&str>) -> Self {
+        for pattern in self.except.iter_mut().chain([&mut self.name]) {
+            *pattern = pattern.in_home(home);
+        }
+        for reference in &mut self.references {
+            reference.table = reference.table.clone().in_home(home);
+        }
+        self
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -40,7 +40,7 @@ pub(super) struct TableEntry {
     ignore: Option<Columns>,
     /// Published as an HMAC under `mask_key`.
     hash: Option<Columns>,
-    /// Published in PostgreSQL's text form.
+    /// Published in the database's text form.
     as_text: Option<Columns>,
     /// An SQL condition on rows. A row that leaves it is a delete.
     #[serde(rename = "where")]

@@ -70,7 +70,7 @@ pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Ve
     config.tables.iter().for_each(|checked| _ = config.check_table(checked, &mut taken));
     for ConfigRow { name, settings } in rows {
         let refuse = |cause: String| Kind::Held.error(format!("the row {name} of {table}: {cause}"));
-        let settings = TableConfig::from_row(&name, &settings).map_err(refuse)?;
+        let settings = TableConfig::from_row(&name, &settings).map_err(refuse)?.in_home(config.home.as_deref());
         config.check_table(&settings, &mut taken).map_err(|problem| refuse(problem.to_string()))?;
         entries.push(capture::entry(settings, Some(table.clone())));
     }

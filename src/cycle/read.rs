@@ -98,6 +98,7 @@ impl Reading<'_> {
         while let Some(group) = turns.next_group(&mut tasks) {
             for index in group {
                 let Some(task) = &mut tasks[index] else { continue };
+                self.find_oldest_unseen(task)?;
                 self.read_table(task, &mut turns, &mut found)?;
                 self.read_receipts(task, &mut spool)?;
                 failpoint::pass("after-table");
@@ -157,6 +158,14 @@ impl Reading<'_> {
             Continuity::Unbroken => "the server has restarted, failed over or been restored",
         };
         tracing::warn!("{}: {change}; reading every table in full, and publishing only differences", snapshot.product);
+        Ok(())
+    }
+
+    fn find_oldest_unseen(&mut self, task: &mut Task) -> Result<()> {
+        let table = task.table;
+        if let Some(rows) = capture::method(table.settings()).recent(task.marks, self.snapshot.info()) {
+            task.oldest_unseen = self.snapshot.oldest_unseen(table, &rows).map_err(|error| table.at_fault(error))?;
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use super::load::Loading;
 use super::read::Reading;
 use crate::capture::sweep::{self, Comparison};
 use crate::capture::{self, Nomination, open_transactions, quiet, ranges};
-use crate::checkpoint::{Marks, ServerState, Timing};
+use crate::checkpoint::{Marks, ServerState, Stamp, Timing};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::{Count, Extent, Rows, SnapshotInfo};
@@ -49,6 +49,8 @@ pub(super) struct Task<'a> {
     pub(super) sweep_count: Option<Count>,
     /// Under `skip_quiet`, of those that were scanned.
     pub(super) partition_counts: BTreeMap<RelationId, Count>,
+    /// The oldest stamp that an open transaction has written, where the server does not list those.
+    pub(super) oldest_unseen: Option<Stamp>,
     pub(super) bad_rows: BadRows<'a>,
     pub(super) read: TableRead,
 }
@@ -102,6 +104,7 @@ impl<'a> Reading<'a> {
             own_count: None,
             sweep_count: None,
             partition_counts: BTreeMap::new(),
+            oldest_unseen: None,
             bad_rows: BadRows::new(self.config, table, checkpoint.table(table)),
             read: TableRead::default(),
         }
@@ -146,7 +149,8 @@ impl Task<'_> {
             fingerprint: capture::fingerprint(self.table, snapshot),
             read_at: snapshot.clock,
             seen: snapshot.timeline.position(),
-            high_water: open_transactions::high_water(server, snapshot),
+            high_water: open_transactions::high_water(server, snapshot)
+                .map(|mark| mark.min(self.oldest_unseen.unwrap_or(mark))),
             ..self.marks.cloned().unwrap_or_default()
         };
         let Some(sweep) = sweep else {

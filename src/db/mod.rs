@@ -1,8 +1,14 @@
 //! The databases. Each folder holds all that is particular to one: its driver, its catalog, its SQL and its advice.
+//! The files beside them are what they share.
 //!
 //! Invariant: this file alone chooses a back end. Everything else sees only the traits of `source` and `target`.
 
+mod avro_types;
+mod calendar;
+mod mysql;
+mod password;
 mod postgres;
+mod text;
 
 use std::time::Duration;
 
@@ -10,9 +16,26 @@ use crate::config::{PasswordSource, RedactedUrl, SourceConfig};
 use crate::error::{Kind, Result};
 use crate::source::advice::Database;
 use crate::target::{Settings, Target};
-use postgres::connect::Address;
+use mysql::{MySql, MySqlTarget};
 use postgres::database::Postgres;
 use postgres::write::PostgresTarget;
+
+enum Address {
+    Postgres(Box<postgres::connect::Address>),
+    MySql(Box<mysql::Address>),
+}
+
+impl Address {
+    fn parse(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<Self> {
+        let address = if mysql::is_named_by(url) {
+            mysql::Address::parse(url, password).map(|address| Self::MySql(address.into()))
+        } else {
+            let address = postgres::connect::Address::parse(&url.to_owned().into(), password);
+            address.map(|address| Self::Postgres(address.into())).map_err(|cause| cause.to_string())
+        };
+        address.map_err(|cause| Kind::Config.error(cause).about(setting))
+    }
+}
 
 /// A wrong URL is refused at once. The result connects when it is first used, and again after any failure.
 ///
@@ -22,9 +45,10 @@ pub(crate) fn open_source(
     max_event_bytes: usize,
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
-    let address = Address::parse(&source.url, source.password.as_ref())
-        .map_err(|cause| Kind::Config.error(cause).about("source.url"))?;
-    Ok(Box::new(Postgres::new(address, source.connections, max_event_bytes, timeout)))
+    Ok(match Address::parse(source.url.expose(), source.password.as_ref(), "source.url")? {
+        Address::Postgres(address) => Box::new(Postgres::new(*address, source.connections, max_event_bytes, timeout)),
+        Address::MySql(address) => Box::new(MySql::new(*address, source.connections, max_event_bytes, timeout)),
+    })
 }
 
 /// A wrong URL is refused at once. Each call of the result connects anew.
@@ -34,12 +58,24 @@ pub(crate) fn target_opener(
     settings: Settings,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
-    let address = Address::parse(&url.to_owned().into(), password)
-        .map_err(|cause| Kind::Config.error(cause).about("--target"))?;
-    Ok(move || Ok(Box::new(PostgresTarget::open(&address, timeout, settings.clone())?) as Box<dyn Target>))
+    let address = Address::parse(url, password, "--target")?;
+    Ok(move || -> Result<Box<dyn Target>> {
+        Ok(match &address {
+            Address::Postgres(address) => Box::new(PostgresTarget::open(address, timeout, settings.clone())?),
+            Address::MySql(address) => Box::new(MySqlTarget::open(address, timeout, settings.clone())?),
+        })
+    })
+}
+
+/// What the database at `url` has in place of the schema `public`, if it has none.
+pub(crate) fn home(url: &str) -> Option<String> {
+    mysql::is_named_by(url).then(|| mysql::Address::parse(url, None).ok()).flatten().map(|address| address.database)
 }
 
 /// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they can stand.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>> {
+    if mysql::is_named_by(url) {
+        return Ok(mysql::redact(url));
+    }
     postgres::connect::redact(url).map_err(|cause| Kind::Config.error(cause).about("source.url"))
 }

@@ -1,15 +1,19 @@
 //! Writes and reads Debezium's envelope around two row images.
 //!
 //! Nearly all of an envelope is the same for every event of a table in a cycle, so those parts are encoded once.
-//! The order of fields is that of [`super::schema::envelope`] and `schemas/source.avsc`.
+//! The order of fields is that of [`super::schema::envelope`] and `schemas/source*.avsc`.
 
 use super::avro::{self, NULL, PRESENT, SchemaId, put_bytes, put_long, put_some_long};
 use super::avro::{take_bytes, take_long, take_presence};
 use super::layout::Layout;
+use super::source_block::{LOG_FILE, SourceBlock};
 use crate::config::TableName;
 
 /// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and images.
 pub(crate) const OVERHEAD: usize = 1024;
+
+/// `xmin`, `origin` and `origin_lsn`; or `row`, which is 0, `thread` and `query`.
+const AFTER_LSN: [u8; 3] = [NULL; 3];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -57,7 +61,7 @@ pub(crate) struct EnvelopeWriter {
 }
 
 impl EnvelopeWriter {
-    pub(crate) fn new(schema: SchemaId, table: &TableName, origin: &Origin) -> Self {
+    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, origin: &Origin) -> Self {
         let mut before_snapshot_flag = Vec::new();
         for text in [env!("CARGO_PKG_VERSION"), origin.database_kind, origin.connector] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());
@@ -66,15 +70,25 @@ impl EnvelopeWriter {
         put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
 
         let mut before_lsn = Vec::new();
-        put_bytes(&mut before_lsn, origin.database.as_bytes());
+        let database = if block == SourceBlock::Usual { origin.database } else { &table.schema };
+        put_bytes(&mut before_lsn, database.as_bytes());
         before_lsn.push(NULL); // sequence
         put_some_long(&mut before_lsn, origin.read_at);
         put_some_long(&mut before_lsn, origin.read_at.saturating_mul(1000));
-        put_bytes(&mut before_lsn, table.schema.as_bytes());
-        put_bytes(&mut before_lsn, table.table.as_bytes());
-        put_some_long(&mut before_lsn, origin.cycle_number); // txId
+        if block == SourceBlock::Usual {
+            put_bytes(&mut before_lsn, table.schema.as_bytes());
+            put_bytes(&mut before_lsn, table.table.as_bytes());
+            put_some_long(&mut before_lsn, origin.cycle_number); // txId
+            before_lsn.push(PRESENT);
+        } else {
+            before_lsn.push(PRESENT);
+            put_bytes(&mut before_lsn, table.table.as_bytes());
+            put_long(&mut before_lsn, 0); // server_id
+            before_lsn.push(NULL); // gtid
+            put_bytes(&mut before_lsn, LOG_FILE.as_bytes());
+        }
 
-        let mut before_order = vec![NULL, NULL, NULL, PRESENT]; // xmin, origin, origin_lsn; then `transaction`
+        let mut before_order = [&AFTER_LSN[..], &[PRESENT]].concat(); // then `transaction`
         put_bytes(&mut before_order, origin.cycle_id.as_bytes());
 
         let mut after_op = Vec::new();
@@ -93,7 +107,7 @@ impl EnvelopeWriter {
         out.extend_from_slice(&self.before_snapshot_flag);
         put_bytes(out, if op == Op::Read { b"true" } else { b"false" });
         out.extend_from_slice(&self.before_lsn);
-        put_some_long(out, numbers.lsn);
+        put_long(out, numbers.lsn);
         out.extend_from_slice(&self.before_order);
         put_long(out, numbers.total_order);
         put_long(out, numbers.table_order);
@@ -136,17 +150,24 @@ impl<'a> Envelope<'a> {
         let _ts_ms = take_long(input)?;
         let _branch = take_long(input)?;
         let _snapshot = take_bytes(input)?;
-        let _db = take_bytes(input)?;
+        let database = take_bytes(input)?;
         null(input)?; // sequence
         let read_at = long(input)?;
         let _ts_ns = long(input)?;
-        let schema = take_bytes(input)?;
-        let table = take_bytes(input)?;
-        let _tx_id = long(input)?;
-        let lsn = long(input)?;
-        null(input)?; // xmin
-        null(input)?; // origin
-        null(input)?; // origin_lsn
+        let (schema, table, lsn) = if layout.source_block == SourceBlock::Usual {
+            let schema = take_bytes(input)?;
+            let table = take_bytes(input)?;
+            let _tx_id = long(input)?;
+            (schema, table, long(input)?)
+        } else {
+            present(input)?;
+            let table = take_bytes(input)?;
+            let _server_id = take_long(input)?;
+            null(input)?; // gtid
+            let _file = take_bytes(input)?;
+            (database, table, take_long(input)?)
+        };
+        *input = input.strip_prefix(&AFTER_LSN)?;
         present(input)?;
         let _cycle = take_bytes(input)?;
         let _total_order = take_long(input)?;

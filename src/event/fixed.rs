@@ -28,6 +28,7 @@ macro_rules! embed {
 
 embed! {
     SOURCE = "source.avsc",
+    MYSQL_SOURCE = "source-mysql.avsc",
     TRANSACTION_BLOCK = "transaction-block.avsc",
     TRANSACTION_KEY = "transaction-key.avsc",
     TRANSACTION_VALUE = "transaction-value.avsc",

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::avro;
 use super::schema::{self, COLUMN_ATTRIBUTE, HASHED_ATTRIBUTE, TYPE_ATTRIBUTE};
+use super::source_block::SourceBlock;
 
 /// How a value is laid out in bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -101,6 +102,8 @@ impl Field {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Layout {
     pub(crate) fields: Vec<Field>,
+    /// That of the envelope around the row.
+    pub(crate) source_block: SourceBlock,
 }
 
 impl Layout {
@@ -111,7 +114,8 @@ impl Layout {
 
     /// The layout of the row in a value schema, flat or an envelope. `None` if the schema is not of a form that we write.
     pub(crate) fn of_row(schema: &str) -> Option<Self> {
-        Self::of_record(schema::row_of(&serde_json::from_str(schema).ok()?)?)
+        let value = serde_json::from_str(schema).ok()?;
+        Some(Self { source_block: SourceBlock::of(&value), ..Self::of_record(schema::row_of(&value)?)? })
     }
 
     fn of_record(record: &Value) -> Option<Self> {
@@ -130,7 +134,7 @@ impl Layout {
                 hashed: field[HASHED_ATTRIBUTE] == true,
             })
         });
-        Some(Self { fields: fields.collect::<Option<_>>()? })
+        Some(Self { fields: fields.collect::<Option<_>>()?, ..Self::default() })
     }
 
     /// Cuts one row off the front of `input`.

@@ -14,5 +14,6 @@ pub(crate) mod names;
 pub(crate) mod projection;
 pub(crate) mod row;
 pub(crate) mod schema;
+pub(crate) mod source_block;
 pub(crate) mod unfit;
 pub(crate) mod wire;

@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::fixed;
 use super::layout::{Layout, optional};
+use super::source_block::SourceBlock;
 
 /// On a field: the column's name, where Avro forbids it.
 pub(crate) const COLUMN_ATTRIBUTE: &str = "strandline.column";
-/// On a field of a row: the column's type in the database.
+/// On a field of a row: the column's type, as PostgreSQL names it or its counterpart.
 pub(crate) const TYPE_ATTRIBUTE: &str = "strandline.type";
 /// On a field: it holds an HMAC of the column.
 pub(crate) const HASHED_ATTRIBUTE: &str = "strandline.hashed";
@@ -86,7 +87,7 @@ pub(crate) fn row(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> Value
 }
 
 /// Debezium's envelope.
-pub(crate) fn envelope(namespace: &str, row: Value) -> Value {
+pub(crate) fn envelope(namespace: &str, row: Value, block: SourceBlock) -> Value {
     let optional = |name: &str, avro: Value| json!({"name": name, "type": ["null", avro], "default": null});
     let mut envelope = record(
         namespace,
@@ -94,7 +95,7 @@ pub(crate) fn envelope(namespace: &str, row: Value) -> Value {
         json!([
             optional("before", row),
             optional("after", json!("Value")),
-            {"name": "source", "type": fixed::SOURCE.json()},
+            {"name": "source", "type": block.schema()},
             optional("transaction", fixed::TRANSACTION_BLOCK.json()),
             {"name": "op", "type": "string"},
             optional("ts_ms", json!("long")),

@@ -11,6 +11,12 @@ pub(crate) enum Unfit {
     FarYear,
     #[error("the time is 24:00:00, which common Avro readers refuse")]
     EndOfDay,
+    #[error("the date is zero, or is not in the calendar")]
+    NoDate,
+    #[error("the time is negative or beyond a day, and Debezium's type for it is a time of day")]
+    BeyondDay,
+    #[error("the number is above 2^63 - 1, and Debezium's type for it is a long")]
+    BeyondLong,
     #[error("the array has more than one dimension")]
     Dimensions,
     #[error("the array holds a NULL, which Debezium's type for an array of an enum cannot")]

@@ -115,7 +115,6 @@ impl Inspector {
         loop {
             let started = Instant::now();
             let mut snapshot = source.begin()?;
-            let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
             if !planner::is_ready(snapshot.as_mut(), config)? {
                 return snapshot.validate().map(|()| None);
             }
@@ -127,6 +126,7 @@ impl Inspector {
                 Err(error) if hold::is_holdable(config, &error) && holds.add(&error) => continue,
                 description => description?.plan(config, lags)?,
             };
+            let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
             let mut unread = Vec::new();
             if let Scope::EveryRow(is_wanted) = scope {
                 unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();

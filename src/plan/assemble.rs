@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::{Attribute, Catalog, Relation, Storage};
 use super::column::{Column, Conversion};
+use super::dialect::Remedy;
 use super::draft::Draft;
 use super::fingerprint::Facts;
 use super::needs::{check_method, check_privileges};
@@ -20,17 +21,18 @@ use crate::event::mask::Mask;
 use crate::event::names;
 use crate::event::row::Identity;
 use crate::event::schema::{self, FieldSpec, TABLE_ATTRIBUTE};
+use crate::event::source_block::SourceBlock;
 use crate::event::wire::RowForm;
 
 pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result<Table> {
     let method_type = check_method(catalog, draft)?;
     if let Some(relation) = draft.relation {
         check_privileges(catalog, draft, relation)?;
-        check_storage(draft, &relation.storage)?;
+        check_storage(catalog, draft, &relation.storage)?;
     }
     let mask = config.mask_key.as_ref().map(|key| Mask::new(key.expose()));
     let row = row_format(config, catalog, draft, mask.as_ref());
-    let output = output(config, draft, &row)?;
+    let output = output(config, draft, &row, catalog.dialect.source_block(config.types))?;
     let relation = own_relation(draft);
     let facts = Facts {
         entry: draft.entry,
@@ -81,7 +83,13 @@ fn enforces_key(relation: &Relation, draft: &Draft) -> bool {
     !relation.has_children() && relation.unique.iter().any(is_within_key)
 }
 
-fn check_storage(draft: &Draft, storage: &Storage) -> Result<()> {
+fn check_storage(catalog: &Catalog, draft: &Draft, storage: &Storage) -> Result<()> {
+    if let Some(engine) = &storage.engine_without_snapshots {
+        let remedy = catalog.dialect.statement(Remedy::GiveSnapshots { table: &draft.name });
+        return Err(Kind::Config.error(format!(
+            "its engine is {engine}, which has no snapshots, so it cannot be read at one instant; run {remedy}, or leave it out"
+        )));
+    }
     let cause = if storage.is_absent {
         "it is unlogged, so this standby does not have its rows; connect to the primary, or leave it out"
     } else if storage.is_compressed && draft.settings().deletes != Deletes::Skip {
@@ -126,10 +134,10 @@ fn conversion(config: &Config, draft: &Draft, mask: Option<&Mask>, column: &Stri
     }
 }
 
-fn output(config: &Config, draft: &Draft, row: &RowFormat) -> Result<Output> {
+fn output(config: &Config, draft: &Draft, row: &RowFormat, block: SourceBlock) -> Result<Output> {
     let chosen = draft.stream.map(|stream| stream.topic.clone()).or(draft.settings().topic.clone());
     let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &draft.name));
-    let [key, value] = schemas(config, draft, &row.columns, &row.identity, &topic)?;
+    let [key, value] = schemas(config, draft, row, &topic, block)?;
     let route = draft.route.as_ref().map(|(header, columns)| Route {
         header: header.clone(),
         key_fields: columns.iter().filter_map(|column| key.layout.position(column)).collect(),
@@ -142,9 +150,9 @@ fn output(config: &Config, draft: &Draft, row: &RowFormat) -> Result<Output> {
 fn schemas(
     config: &Config,
     draft: &Draft,
-    columns: &[Column],
-    identity: &Identity,
+    RowFormat { columns, identity, .. }: &RowFormat,
     topic: &str,
+    block: SourceBlock,
 ) -> Result<[Schema; 2]> {
     let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &draft.name);
     let field_name = |column: &str| {
@@ -156,7 +164,8 @@ fn schemas(
     let fields: Vec<_> = (columns.iter())
         .map(|column| {
             let hashed = draft.settings().hash.contains(&column.name);
-            let sql_type = (!hashed).then(|| column.data_type.declared.clone());
+            let sql_type =
+                (!hashed).then(|| column.published.counterpart.as_ref().unwrap_or(&column.data_type.declared).clone());
             FieldSpec {
                 name: field_name(&column.name),
                 column: &column.name,
@@ -172,7 +181,7 @@ fn schemas(
         }
         Identity::WholeRow => (schema::whole_row_key(&namespace), schema::row(&namespace, &fields, &[])),
     };
-    let mut value = if config.form.shape == Shape::Flat { row } else { schema::envelope(&namespace, row) };
+    let mut value = if config.form.shape == Shape::Flat { row } else { schema::envelope(&namespace, row, block) };
     if config.form != Form::default() {
         value[TABLE_ATTRIBUTE] = draft.name.to_string().into();
     }

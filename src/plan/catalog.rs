@@ -78,6 +78,8 @@ pub(crate) struct Storage {
     pub(crate) hides_writers: bool,
     /// Not on this standby, because they are not replicated.
     pub(crate) is_absent: bool,
+    /// By this engine, which has no snapshots.
+    pub(crate) engine_without_snapshots: Option<String>,
 }
 
 impl Relation {

@@ -37,6 +37,8 @@ pub(crate) struct AvroType {
     pub(crate) schema: Value,
     /// How two values could become one, which makes the column unfit for a key.
     pub(crate) loss: Option<&'static str>,
+    /// Events name types as PostgreSQL does. For another database's, this is one that holds every published value.
+    pub(crate) counterpart: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -3,8 +3,9 @@
 use super::Table;
 use super::catalog::{Catalog, Relation};
 use super::column::{AvroType, Conversion, DataType};
-use crate::config::TableName;
+use crate::config::{TableName, Types};
 use crate::error::Result;
+use crate::event::source_block::SourceBlock;
 
 pub(crate) trait Dialect: std::fmt::Debug + Sync {
     /// The database's name in messages, such as `PostgreSQL`.
@@ -13,6 +14,9 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     fn is_internal(&self, table: &TableName) -> bool;
     /// Every type has one. What has no Avro counterpart is published in its text form.
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType;
+    fn source_block(&self, _types: Types) -> SourceBlock {
+        SourceBlock::Usual
+    }
     /// Refuses a read of these relations if its locks could make the application fail.
     fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()>;
     /// The state of a table's triggers.
@@ -39,8 +43,10 @@ pub(crate) struct Tracker {
     pub(crate) function: String,
     /// We may read and delete the tracker's rows.
     pub(crate) usable: bool,
-    /// Every write to the table is recorded.
+    /// The table has all its triggers.
     pub(crate) triggered: bool,
+    /// Rows can change without firing them, as by a foreign key's action.
+    pub(crate) can_be_bypassed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +54,7 @@ pub(crate) enum Remedy<'a> {
     Grant { privilege: Privilege<'a>, table: &'a TableName, role: &'a str },
     BypassRowSecurity { role: &'a str },
     AddUniqueIndex { table: &'a Table },
+    GiveSnapshots { table: &'a TableName },
 }
 
 #[derive(Debug, Clone, Copy)]

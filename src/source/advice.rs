@@ -14,10 +14,11 @@ pub(crate) trait Database: Source {
     /// Where it is, without a secret.
     fn address(&self) -> String;
     /// The role that it is opened as.
-    fn role(&self) -> String;
+    fn role(&mut self) -> Result<String>;
     fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>>;
-    /// A script that is safe to run any number of times, and changes nothing if it fails.
-    fn tracker_script(&self, connector: &str, change: TrackerChange) -> String;
+    /// A script that is safe to run any number of times. If it fails, the application's writes still work.
+    fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String>;
+    /// Its error says what is left of the script's work.
     fn run_script(&mut self, script: &str) -> Result<()>;
 }
 

@@ -39,7 +39,7 @@ pub(crate) trait Snapshot {
     fn is_ready(&mut self, query: &str) -> Result<bool>;
     /// The enabled rows of `config_table`, by name.
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>>;
-    /// The catalog for these entries, in a number of statements that does not grow with the tables.
+    /// The catalog for these entries. A back end that must know its tables first fixes the instant only here.
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
     /// Counts rows of any number of tables at once.
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
@@ -57,6 +57,11 @@ pub(crate) trait Snapshot {
         Ok(())
     }
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+    /// The oldest stamp among those of these rows that are written, but not yet seen by the snapshot. For a back end that
+    /// cannot list [`SnapshotInfo::open`] transactions. The rows are [`Rows::StampedSince`].
+    fn oldest_unseen(&mut self, _table: &Table, _rows: &Rows) -> Result<Option<Stamp>> {
+        Ok(None)
+    }
     /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
     fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     /// A number for each of a column's values, which are given in Avro. Two values get the same number where the

@@ -12,8 +12,21 @@ use serde_json::Value;
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
+use crate::event::layout::Field;
 use crate::source::Stamp;
 pub(crate) use shape::{Shape, show_key};
+
+/// The comments on what `apply` has created. Targets hold them, so they are a format. A column's goes on with the type
+/// that it was last fitted to.
+pub(crate) const OUR_TABLE: &str = "created by strandline apply";
+pub(crate) const OUR_COLUMN: &str = "created by strandline apply, for ";
+pub(crate) const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
+
+/// A history's own columns keep their names.
+pub(crate) fn column_name(field: &Field, history: bool) -> String {
+    let prefix = if history && VERSION_COLUMNS.contains(&field.column.as_str()) { "source_" } else { "" };
+    format!("{prefix}{}", field.column)
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {

@@ -35,7 +35,7 @@ impl Dialect for ModelDialect {
             "instant" => json!({"type": "long", "logicalType": "timestamp-micros"}),
             _ => json!("string"),
         };
-        AvroType { schema, loss: None }
+        AvroType { schema, loss: None, counterpart: None }
     }
 
     fn check_locks(&self, _: &Catalog, _: &[&Relation]) -> Result<()> {
@@ -43,7 +43,13 @@ impl Dialect for ModelDialect {
     }
 
     fn tracker(&self, _: &str, table: &Table, _: &Catalog) -> Tracker {
-        Tracker { table: table.name.clone(), function: String::new(), usable: true, triggered: true }
+        Tracker {
+            table: table.name.clone(),
+            function: String::new(),
+            usable: true,
+            triggered: true,
+            can_be_bypassed: false,
+        }
     }
 
     fn statement(&self, remedy: Remedy) -> String {

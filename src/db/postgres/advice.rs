@@ -38,25 +38,26 @@ impl Database for Postgres {
         self.address.to_string()
     }
 
-    fn role(&self) -> String {
-        self.address.user().to_owned()
+    fn role(&mut self) -> Result<String> {
+        Ok(self.address.user().to_owned())
     }
 
     fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
-    fn tracker_script(&self, connector: &str, change: TrackerChange) -> String {
+    fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String> {
         let script = match change {
             TrackerChange::Install { tables, reader } => tracker::script::install(connector, reader, tables),
             TrackerChange::Remove => tracker::script::remove(connector),
         };
         // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
-        format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;")
+        Ok(format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;"))
     }
 
     fn run_script(&mut self, script: &str) -> Result<()> {
-        self.take_session()?.script(script).map(drop)
+        let run = self.take_session().and_then(|session| session.script(script));
+        run.map(drop).map_err(|error| error.about("nothing was changed"))
     }
 }
 

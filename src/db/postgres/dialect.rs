@@ -25,7 +25,7 @@ impl Dialect for PostgresDialect {
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {
         let pg_type = PgType::of(data_type);
         let Mapping { codec, avro, .. } = Mapping::new(&pg_type, conversion);
-        AvroType { schema: avro, loss: keys::loss(&codec, &pg_type) }
+        AvroType { schema: avro, loss: keys::loss(&codec, &pg_type), counterpart: None }
     }
 
     fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()> {
@@ -54,6 +54,7 @@ impl Dialect for PostgresDialect {
                 format!("GRANT {granted} TO {}", ident(role))
             }
             Remedy::BypassRowSecurity { role } => format!("ALTER ROLE {} BYPASSRLS", ident(role)),
+            Remedy::GiveSnapshots { table } => format!("ALTER TABLE {table} SET ACCESS METHOD heap"),
             Remedy::AddUniqueIndex { table } => {
                 let key: Vec<_> = table.key_columns().map(|column| ident(&column.name)).collect();
                 format!("CREATE UNIQUE INDEX ON {} ({})", table.name, key.join(", "))

@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::names::Quoted;
 use super::session::Session;
 use super::sql::{list, subquery};
-use super::values::text::TextFormat;
 use super::values::types::PgType;
+use crate::db::text::{TextFormat, without_trailing_zeros};
 use crate::error::{Error, Result};
 use crate::source::ColumnOf;
 
@@ -48,12 +48,6 @@ fn texts(column: ColumnOf, values: &[Vec<u8>]) -> Option<Vec<String>> {
     values.iter().map(text_of).collect()
 }
 
-fn without_trailing_zeros(number: &str) -> &str {
-    let has_plain_fraction = number.contains('.') && !number.contains('e');
-    let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
-    if trimmed == "-0" { "0" } else { trimmed }
-}
-
 /// The literal takes its type and collation from the column, so we name neither and need no right to their schema.
 fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     let table = header.table;
@@ -70,15 +64,4 @@ fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<V
     );
     let rows = session.query(&query, &[])?;
     Ok(rows.iter().map(|row| row.get::<_, i64>(0) as u64).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn equal_numbers_are_written_alike() {
-        let numbers = ["1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN"];
-        assert_eq!(numbers.map(without_trailing_zeros), ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]);
-    }
 }

@@ -42,6 +42,7 @@ struct JsonEnvelope<'a> {
 
 #[derive(Deserialize)]
 struct JsonSource {
+    #[serde(alias = "pos")]
     lsn: i64,
     ts_us: i64,
 }

@@ -8,6 +8,7 @@ use crate::config::{Shape, TableName};
 use crate::error::{Error, Result};
 use crate::event::avro::SchemaId;
 use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+use crate::event::source_block::{LOG_FILE, SourceBlock};
 
 pub(crate) struct Outgoing<'a> {
     pub(crate) op: Op,
@@ -44,12 +45,13 @@ impl EventWriter {
         origin: &Origin,
     ) -> Self {
         let [key_schema, value_schema] = schemas;
+        let block = row.layout.source_block;
         let wrapping = match (row.shape, &row.json) {
             (Shape::Flat, _) => {
                 Wrapping::Flat { cycle: origin.cycle_id.to_owned(), read_at: origin.read_at.to_string() }
             }
-            (Shape::Envelope, Some(_)) => Wrapping::Json(JsonEnvelope::new(table, origin)),
-            (Shape::Envelope, None) => Wrapping::Avro(EnvelopeWriter::new(value_schema, table, origin)),
+            (Shape::Envelope, Some(_)) => Wrapping::Json(JsonEnvelope::new(block, table, origin)),
+            (Shape::Envelope, None) => Wrapping::Avro(EnvelopeWriter::new(value_schema, block, table, origin)),
         };
         Self {
             row: row.clone(),
@@ -113,7 +115,7 @@ struct JsonEnvelope {
 }
 
 impl JsonEnvelope {
-    fn new(table: &TableName, origin: &Origin) -> Self {
+    fn new(block: SourceBlock, table: &TableName, origin: &Origin) -> Self {
         let members = |object: Value| {
             let text = object.to_string();
             text[1..text.len() - 1].to_owned()
@@ -122,19 +124,30 @@ impl JsonEnvelope {
             "version": env!("CARGO_PKG_VERSION"), "connector": origin.database_kind, "name": origin.connector,
             "ts_ms": origin.read_at / 1000,
         }));
-        let place = members(json!({
-            "db": origin.database, "sequence": null, "ts_us": origin.read_at, "ts_ns": origin.read_at.saturating_mul(1000),
-            "schema": table.schema, "table": table.table, "txId": origin.cycle_number,
+        let database = if block == SourceBlock::Usual { origin.database } else { &table.schema };
+        let snapshot = members(json!({
+            "db": database, "sequence": null, "ts_us": origin.read_at, "ts_ns": origin.read_at.saturating_mul(1000),
         }));
+        let (place, number, rest) = match block {
+            SourceBlock::Usual => (
+                json!({"schema": table.schema, "table": table.table, "txId": origin.cycle_number}),
+                "lsn",
+                json!({"xmin": null, "origin": null, "origin_lsn": null}),
+            ),
+            SourceBlock::MySql | SourceBlock::MariaDb => (
+                json!({"table": table.table, "server_id": 0, "gtid": null, "file": LOG_FILE}),
+                "pos",
+                json!({"row": 0, "thread": null, "query": null}),
+            ),
+        };
+        let [place, rest] = [place, rest].map(members);
         let at = origin.published_at;
         let times = members(json!({"ts_ms": at / 1000, "ts_us": at, "ts_ns": at.saturating_mul(1000)}));
         let cycle = json!(origin.cycle_id);
         Self {
             before_snapshot_flag: format!(r#","source":{{{head},"snapshot":""#),
-            before_lsn: format!(r#"",{place},"lsn":"#),
-            before_order: format!(
-                r#","xmin":null,"origin":null,"origin_lsn":null}},"transaction":{{"id":{cycle},"total_order":"#
-            ),
+            before_lsn: format!(r#"",{snapshot},{place},"{number}":"#),
+            before_order: format!(r#",{rest}}},"transaction":{{"id":{cycle},"total_order":"#),
             after_op: format!(r#"",{times}}}"#),
         }
     }

@@ -3,12 +3,12 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use super::address::Server;
 use super::error::Failure;
 use super::parameters::Parameters;
 use crate::config::{PasswordSource, Secret};
+use crate::db::password;
 
 #[derive(Clone)]
 pub(super) enum Password {
@@ -38,39 +38,14 @@ impl Password {
 
     pub(super) async fn read(&self, server: &Server, database: &str, user: &str) -> Result<Option<String>, Failure> {
         match self {
-            Self::File(path) => read_alone(path).map(Some),
-            Self::Command(command) => run(command).await.map(Some),
+            Self::File(path) => {
+                password::read_alone(path).map(Some).map_err(|cause| Failure::local(cause, password::FILE_REMEDY))
+            }
+            Self::Command(command) => password::run(command).await.map(Some).map_err(Failure::no_password),
             Self::Given(password) => Ok(Some(password.expose().to_owned())),
             Self::Pgpass(path) => Ok(read_private(path).and_then(|text| look_up(&text, server, database, user))),
             Self::None => Ok(None),
         }
-    }
-}
-
-fn read_alone(path: &Path) -> Result<String, Failure> {
-    let refuse = |cause: String| {
-        let cause = format!("password_file {}: {cause}", path.display());
-        Failure::local(cause, "put the password alone in a UTF-8 file that this user can read")
-    };
-    let text = fs::read_to_string(path).map_err(|cause| refuse(cause.to_string()))?;
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err(refuse("the file is empty".to_owned())),
-        password => Ok(password.to_owned()),
-    }
-}
-
-/// No message quotes the command or what it has printed, since either may hold a secret.
-async fn run(command: &Secret) -> Result<String, Failure> {
-    let fail = |cause: String| Failure::no_password(format!("password_command {cause}"));
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    let output = shell.arg("-c").arg(command.expose()).stdin(Stdio::null()).kill_on_drop(true).output().await;
-    let output = output.map_err(|cause| fail(format!("cannot be run: {cause}")))?;
-    if !output.status.success() {
-        return Err(fail(format!("has failed with {}", output.status)));
-    }
-    match str::from_utf8(&output.stdout).map(|text| text.trim_end_matches(['\r', '\n'])) {
-        Ok(password) if !password.is_empty() && !password.contains(['\n', '\0']) => Ok(password.to_owned()),
-        _ => Err(fail("has not printed one line of text".to_owned())),
     }
 }
 

@@ -42,6 +42,7 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
         table: table(connector),
         usable: catalog.tracker_usable,
         triggered: installed.is_some(),
+        can_be_bypassed: false,
         function: installed.unwrap_or(usual),
     }
 }

@@ -5,13 +5,11 @@
 use super::debezium::value::Form;
 use super::numeric::Numeric;
 use crate::config::TimePrecision;
+use crate::db::calendar::{EPOCH_DAYS, MICROS_A_DAY, in_units};
 use crate::event::avro::{self, NULL, PRESENT};
 use crate::event::mask::Mask;
 use crate::event::unfit::Unfit;
 
-pub(super) const MICROS_A_DAY: i64 = 86_400_000_000;
-/// PostgreSQL counts from 2000-01-01, Avro from 1970-01-01.
-pub(super) const EPOCH_DAYS: i64 = 10_957;
 /// 0001-01-01 and 9999-12-31: common readers throw beyond them.
 const FIRST_DAY: i64 = -719_162;
 const LAST_DAY: i64 = 2_932_896;
@@ -119,13 +117,6 @@ pub(crate) fn array_items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
     const HEADER_BYTES: usize = 20;
     let mut items = array.get(HEADER_BYTES..).filter(|_| array.starts_with(&1i32.to_be_bytes())).unwrap_or_default();
     std::iter::from_fn(move || take_value(&mut items).ok()).flatten()
-}
-
-pub(super) fn in_units(micros: i64, precision: TimePrecision) -> i64 {
-    match precision {
-        TimePrecision::Micros => micros,
-        TimePrecision::Millis => micros.div_euclid(1000),
-    }
 }
 
 fn date(days: i32) -> Result<i64, Unfit> {

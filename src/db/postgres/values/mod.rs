@@ -5,5 +5,4 @@ mod debezium;
 pub(super) mod keys;
 mod numeric;
 pub(super) mod row;
-pub(super) mod text;
 pub(super) mod types;

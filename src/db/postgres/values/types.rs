@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::codec::Codec;
 use super::debezium;
 use crate::config::{Format, TimePrecision, Types};
+use crate::db::avro_types::{annotated, temporal};
 use crate::opaque::Opaque;
 use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 
@@ -224,23 +225,6 @@ impl Mapping {
             codec: Codec::Array(Box::new(self.codec)),
             avro: json!({"type": "array", "items": ["null", self.avro]}),
         }
-    }
-}
-
-/// Kafka Connect ignores some logical types, and needs a `connect.name` to keep their meaning.
-fn annotated(wire: &str, logical: &str, connect_name: &str) -> Value {
-    json!({"type": wire, "logicalType": logical, "connect.name": connect_name})
-}
-
-fn temporal(name: &str, precision: TimePrecision) -> Value {
-    use TimePrecision::{Micros, Millis};
-    match (name, precision) {
-        ("time", Micros) => annotated("long", "time-micros", "io.debezium.time.MicroTime"),
-        ("time", Millis) => json!({"type": "int", "logicalType": "time-millis"}),
-        ("timestamp", Micros) => annotated("long", "local-timestamp-micros", "io.debezium.time.MicroTimestamp"),
-        ("timestamp", Millis) => annotated("long", "local-timestamp-millis", "org.apache.kafka.connect.data.Timestamp"),
-        (_, Micros) => annotated("long", "timestamp-micros", "io.debezium.time.MicroTimestamp"),
-        (_, Millis) => json!({"type": "long", "logicalType": "timestamp-millis"}),
     }
 }
 

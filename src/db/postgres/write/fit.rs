@@ -4,7 +4,7 @@
 //! such pairs of types could be complete, so wherever the types differ, each value makes the way there and back.
 
 use super::relation::Attribute;
-use crate::db::postgres::values::text::TextFormat;
+use crate::db::text::TextFormat;
 use crate::event::layout::Field;
 
 const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];

@@ -10,7 +10,7 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 use super::PostgresTarget;
 use super::refusal::Failure;
 use super::relation::{Attribute, Relation, UniqueIndex};
-use super::table::{column_name, name_for};
+use super::table::name_for;
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
@@ -18,11 +18,7 @@ use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::event::layout::Field;
 use crate::source::Stamp;
-use crate::target::Shape;
-
-/// Targets hold these, so they are a format. A column's goes on with the type that it was last fitted to.
-pub(super) const OUR_TABLE: &str = "created by strandline apply";
-const OUR_COLUMN: &str = "created by strandline apply, for ";
+use crate::target::{OUR_COLUMN, OUR_TABLE, Shape, column_name};
 
 pub(super) fn mark_column(table: &TableName, column: &str, source_type: &str) -> String {
     let comment = literal(&format!("{OUR_COLUMN}{source_type}"));

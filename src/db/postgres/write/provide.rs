@@ -9,15 +9,15 @@ use postgres_protocol::escape::escape_identifier as identifier;
 use tokio_postgres::types::Type;
 
 use super::PostgresTarget;
-use super::migrate::{OUR_TABLE, add_key, mark_column, source_type};
+use super::migrate::{add_key, mark_column, source_type};
 use super::relation::Relation;
-use super::table::{Table, column_name, name_for};
+use super::table::{Table, name_for};
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
-use crate::target::Shape;
+use crate::target::{OUR_TABLE, Shape, column_name};
 
 impl PostgresTarget {
     /// The table, ready to be written.

@@ -9,12 +9,10 @@ use super::fit::{self, Fit};
 use super::relation::{Attribute, Relation};
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
-use crate::db::postgres::values::text::TextFormat;
+use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
-use crate::event::layout::Field;
-use crate::target::Shape;
+use crate::target::{Shape, column_name};
 
-const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
 const MAX_NAME_BYTES: usize = 63;
 
 pub(super) struct Table {
@@ -55,12 +53,6 @@ pub(super) fn name_for(source: &TableName, history: bool) -> Result<TableName> {
         )));
     }
     Ok(name)
-}
-
-/// A history's own columns keep their names.
-pub(super) fn column_name(field: &Field, history: bool) -> String {
-    let prefix = if history && VERSION_COLUMNS.contains(&field.column.as_str()) { "source_" } else { "" };
-    format!("{prefix}{}", field.column)
 }
 
 impl Table {

@@ -12,6 +12,7 @@ use self::value::Form;
 use super::codec::Codec;
 use super::types::{Fetch, Mapping, PgType};
 use crate::config::TimePrecision;
+use crate::db::avro_types::{connect, connect_decimal, named, with_parameters};
 
 /// The built-in types of which Debezium publishes arrays.
 #[rustfmt::skip]
@@ -85,10 +86,6 @@ fn extension(name: &str) -> Mapping {
 /// The latter has Avro's logical types, so it keeps to the values that their readers take, as `types = "avro"` does.
 fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
     use TimePrecision::{Micros, Millis};
-    let connect = |wire, class, logical| {
-        let class = format!("org.apache.kafka.connect.data.{class}");
-        json!({"type": wire, "connect.version": 1, "connect.name": class, "logicalType": logical})
-    };
     let (codec, avro) = match (name, precision, places) {
         ("date", Millis, _) => (Codec::Date, connect("int", "Date", "date")),
         ("time", Millis, _) => (Codec::Time(Millis), connect("int", "Time", "time-millis")),
@@ -110,18 +107,8 @@ fn bits(declared_length: i32) -> Mapping {
     Mapping::cast("varbit", Form::Bits.into(), with_parameters("bytes", "Bits", json!({"length": length.to_string()})))
 }
 
-/// `money` declares no digits, and Connect's converters then write 64.
 fn decimal(digits: Option<i32>, scale: i32) -> Mapping {
-    let mut parameters = json!({"scale": scale.to_string()});
-    if let Some(digits) = digits {
-        parameters["connect.decimal.precision"] = json!(digits.to_string());
-    }
-    let avro = json!({
-        "type": "bytes", "scale": scale, "precision": digits.unwrap_or(64),
-        "connect.version": 1, "connect.parameters": parameters, "connect.name": "org.apache.kafka.connect.data.Decimal",
-        "logicalType": "decimal",
-    });
-    Mapping::cast("numeric", Codec::Decimal { scale }, avro)
+    Mapping::cast("numeric", Codec::Decimal { scale }, connect_decimal(digits, scale))
 }
 
 fn variable_scale_decimal() -> Value {
@@ -135,13 +122,4 @@ fn variable_scale_decimal() -> Value {
 
 fn text(codec: Codec, avro: Value) -> Mapping {
     Mapping { fetch: Fetch::Text, codec, avro }
-}
-
-fn named(wire: &str, class: &str) -> Value {
-    json!({"type": wire, "connect.version": 1, "connect.name": format!("io.debezium.{class}")})
-}
-
-fn with_parameters(wire: &str, class: &str, parameters: Value) -> Value {
-    let class = format!("io.debezium.data.{class}");
-    json!({"type": wire, "connect.version": 1, "connect.parameters": parameters, "connect.name": class})
 }

@@ -2,22 +2,18 @@
 
 use std::fmt::Write;
 
-use jiff::{SignedDuration, civil};
-
 use crate::config::TimePrecision;
-use crate::db::postgres::values::codec::{EPOCH_DAYS, MICROS_A_DAY, exactly, in_units};
+use crate::db::calendar::{AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar, in_units};
+use crate::db::postgres::values::codec::exactly;
 use crate::event::unfit::Unfit;
 
 /// A twelfth of 365.25 days.
 const MICROS_A_MONTH: i64 = MICROS_A_DAY * 1461 / 48;
-/// The Gregorian calendar repeats after 400 years.
-const DAYS_AN_ERA: i64 = 146_097;
 
-/// The stand-ins for infinity lie beyond every date that PostgreSQL can hold.
 pub(crate) fn date(days: i32) -> i64 {
     match days {
-        i32::MIN => -2_147_472_691,
-        i32::MAX => 2_146_033_979,
+        i32::MIN => BEFORE_ALL_DAYS,
+        i32::MAX => AFTER_ALL_DAYS,
         _ => i64::from(days) + EPOCH_DAYS,
     }
 }
@@ -61,13 +57,6 @@ pub(super) fn zoned_timestamp(micros: i64, places: u8) -> String {
     let _infallible = write!(text, "{sign}{:04}-{month:02}-{day:02}T", year.abs());
     push_clock(&mut text, micros.rem_euclid(MICROS_A_DAY), places);
     text
-}
-
-/// The year, month and day that lie this many days after 2000-01-01. The year before 1 is 0.
-pub(crate) fn calendar(days: i64) -> (i64, i8, i8) {
-    // `jiff` ends at year 9999, so it is given the day within an era.
-    let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(24 * days.rem_euclid(DAYS_AN_ERA)));
-    (i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA), date.month(), date.day())
 }
 
 /// The time in UTC, with as few decimals as it needs.

@@ -2,7 +2,8 @@
 
 use super::temporal;
 use crate::config::TimePrecision;
-use crate::db::postgres::values::codec::{Codec, exactly, in_units, put_array, take_i32};
+use crate::db::calendar::in_units;
+use crate::db::postgres::values::codec::{Codec, exactly, put_array, take_i32};
 use crate::db::postgres::values::numeric::Numeric;
 use crate::event::avro;
 use crate::event::unfit::Unfit;

@@ -1,4 +1,4 @@
-//! The way back: one Avro value, as text that PostgreSQL reads as the value that was published.
+//! The way back: one Avro value, as text that a database reads as the value that was published. The spelling is PostgreSQL's.
 //!
 //! It goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
 //! column may be of any type that can hold the value.
@@ -6,8 +6,7 @@
 use num_bigint::BigInt;
 use serde_json::Value;
 
-use super::codec::{EPOCH_DAYS, MICROS_A_DAY};
-use super::debezium::temporal;
+use super::calendar::{AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar};
 use crate::event::avro::{take_bytes, take_long, take_presence};
 use crate::event::json::decimal_text;
 use crate::event::layout::{Field, Wire};
@@ -29,6 +28,10 @@ pub(crate) enum TextFormat {
         scale: usize,
     },
     VariableScale,
+    /// Debezium's record, as the bytes that MySQL stores. A point's begins with its coordinates.
+    Geometry {
+        is_point: bool,
+    },
     /// Padded to at least this many.
     Bits {
         length: usize,
@@ -74,6 +77,7 @@ impl TextFormat {
                 delimiter: if sql_type == "box" { b';' } else { b',' },
             },
             (Wire::Optional(inner), _) => Self::of_type(inner, &avro[1], sql_type),
+            (Wire::Record(_), class @ ("Geometry" | "Point")) => Self::Geometry { is_point: class == "Point" },
             (Wire::Record(_), _) => Self::VariableScale,
             (Wire::Boolean, _) if sql_type == "boolean" => Self::Boolean,
             (Wire::Boolean, _) => Self::Bit,
@@ -115,6 +119,7 @@ impl TextFormat {
                 let scale = take_long(input)?.try_into().ok()?;
                 put_decimal(out, take_bytes(input)?, scale)?;
             }
+            Self::Geometry { is_point } => put_geometry(out, input, *is_point)?,
             Self::Bits { length } => {
                 let digits = num_bigint::BigUint::from_bytes_le(take_bytes(input)?).to_str_radix(2);
                 put_text(out, "0".repeat(length.saturating_sub(digits.len())) + &digits);
@@ -128,6 +133,13 @@ impl TextFormat {
         }
         Some(())
     }
+}
+
+/// Equal numbers then have equal text.
+pub(crate) fn without_trailing_zeros(number: &str) -> &str {
+    let has_plain_fraction = number.contains('.') && !number.contains('e');
+    let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
+    if trimmed == "-0" { "0" } else { trimmed }
 }
 
 fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
@@ -161,10 +173,10 @@ fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
 
 /// The day that is `days` after 1970 began, and whatever `time` adds to it.
 fn put_date(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
-    if days <= temporal::date(i32::MIN) || days >= temporal::date(i32::MAX) {
+    if days <= BEFORE_ALL_DAYS || days >= AFTER_ALL_DAYS {
         return put_text(out, if days < 0 { "-infinity" } else { "infinity" });
     }
-    let (year, month, day) = temporal::calendar(days - EPOCH_DAYS);
+    let (year, month, day) = calendar(days - EPOCH_DAYS);
     put_number(out, if year > 0 { year } else { 1 - year }, 4);
     for part in [month, day] {
         out.push(b'-');
@@ -208,6 +220,17 @@ fn put_iso_timestamp(out: &mut Vec<u8>, text: &str) {
         }
         _ => out.extend_from_slice(text.trim_start_matches('+').as_bytes()),
     }
+}
+
+fn put_geometry(out: &mut Vec<u8>, input: &mut &[u8], is_point: bool) -> Option<()> {
+    if is_point {
+        let _coordinates = input.split_off(..16)?;
+        take_presence(input)?.then_some(())?;
+    }
+    let shape = take_bytes(input)?;
+    let system = if take_presence(input)? { take_long(input)? as u32 } else { 0 };
+    put_text(out, format_args!("\\x{}{}", hex::encode(system.to_le_bytes()), hex::encode(shape)));
+    Some(())
 }
 
 fn put_hstore(out: &mut Vec<u8>, json: &[u8]) -> Option<()> {
@@ -254,6 +277,12 @@ fn put_quoted(out: &mut Vec<u8>, text: Option<&[u8]>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn equal_numbers_are_written_alike() {
+        let numbers = ["1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN"];
+        assert_eq!(numbers.map(without_trailing_zeros), ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]);
+    }
 
     #[test]
     fn small_and_large_decimals_are_spelt_alike() {

@@ -1,0 +1,295 @@
+//! A `mysql://` or `mariadb://` URL, and the way in.
+//!
+//! Invariant: no message quotes the URL. Files are read and commands run at every connect, so rotated ones take effect.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use mysql_async::{ClientIdentity, Conn, DriverError, IoError, OptsBuilder, SslOpts};
+use openssl::{pkcs12::Pkcs12, pkey::PKey, x509::X509};
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+
+use super::dialect::{MARIADB, MYSQL, MySqlDialect};
+use crate::config::{PasswordSource, RedactedUrl, Secret};
+use crate::db::password;
+use crate::error::{Error, Kind, Result, root_cause};
+
+const DEFAULT_PORT: u16 = 3306;
+const PASSWORD_VARIABLE: &str = "MYSQL_PWD";
+/// The protocol's limit. The server has its own.
+const LARGEST_PACKET: usize = 1 << 30;
+const EXPECTED: &str = "write it as mysql://user:password@host:3306/database, with signs such as / ? # in the password \
+                        percent-encoded";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TlsMode {
+    Disabled,
+    Preferred,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
+}
+
+#[derive(Clone)]
+pub(crate) struct Address {
+    pub(super) dialect: &'static MySqlDialect,
+    pub(crate) database: String,
+    user: String,
+    host: String,
+    port: u16,
+    socket: Option<String>,
+    password_source: Option<PasswordSource>,
+    password: Option<Secret>,
+    tls: TlsMode,
+    authorities: Option<PathBuf>,
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    has_logged_in: Arc<AtomicBool>,
+}
+
+fn dialect_of(url: &str) -> Option<&'static MySqlDialect> {
+    match url.trim().split_once("://")?.0.to_ascii_lowercase().as_str() {
+        "mysql" => Some(&MYSQL),
+        "mariadb" => Some(&MARIADB),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_named_by(url: &str) -> bool {
+    dialect_of(url).is_some()
+}
+
+pub(crate) fn redact(url: &str) -> Option<RedactedUrl> {
+    let mut url = Url::parse(url).ok().filter(|url| url.password().is_some())?;
+    url.set_password(None).ok()?;
+    Some(RedactedUrl { url: url.into(), remedy: "set MYSQL_PWD, or source.password_file" })
+}
+
+fn decoded(part: &str) -> Result<String, String> {
+    percent_decode_str(part).decode_utf8().map(Into::into).map_err(|_| format!("it is not UTF-8; {EXPECTED}"))
+}
+
+impl Address {
+    pub(crate) fn parse(text: &str, password_source: Option<&PasswordSource>) -> Result<Self, String> {
+        let not_a_url = || format!("it is not a URL; {EXPECTED}");
+        let url = Url::parse(text).map_err(|_| not_a_url())?;
+        // A later `@` is the end of a password with a bare sign in it.
+        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|it| it.contains('@')) {
+            return Err(not_a_url());
+        }
+        let required = |part: Option<&str>, name: &str| {
+            decoded(part.filter(|part| !part.is_empty()).ok_or(format!("it names no {name}; {EXPECTED}"))?)
+        };
+        let password = url.password().map(decoded).transpose()?.or_else(|| std::env::var(PASSWORD_VARIABLE).ok());
+        let mut address = Self {
+            dialect: dialect_of(text).ok_or_else(not_a_url)?,
+            user: required(Some(url.username()), "user")?,
+            host: required(url.host_str(), "host")?.trim_matches(['[', ']']).to_owned(),
+            port: url.port().unwrap_or(DEFAULT_PORT),
+            database: required(url.path().strip_prefix('/'), "database")?,
+            socket: None,
+            password_source: password_source.cloned(),
+            password: password.map(Secret::from),
+            tls: TlsMode::Preferred,
+            authorities: None,
+            certificate: None,
+            key: None,
+            has_logged_in: Arc::default(),
+        };
+        let mut mode = None;
+        for (name, value) in url.query_pairs() {
+            match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+                "sslmode" => mode = Some(tls_mode(&value)?),
+                "sslca" => address.authorities = Some(value.as_ref().into()),
+                "sslcert" => address.certificate = Some(value.as_ref().into()),
+                "sslkey" => address.key = Some(value.as_ref().into()),
+                "socket" => address.socket = Some(value.into()),
+                _ => {
+                    return Err(
+                        "it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, ssl-key and socket".into()
+                    );
+                }
+            }
+        }
+        address.tls =
+            mode.unwrap_or(if address.authorities.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred });
+        if address.authorities.is_some() && address.tls < TlsMode::VerifyCa {
+            return Err("ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, or remove it".into());
+        }
+        if address.key.is_some() && address.certificate.is_none() {
+            return Err("it has ssl-key without ssl-cert; name the certificate too".into());
+        }
+        Ok(address)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Conn> {
+        let options = OptsBuilder::default()
+            .ip_or_hostname(&self.host)
+            .tcp_port(self.port)
+            .socket(self.socket.as_ref())
+            .prefer_socket(false)
+            .user(Some(&self.user))
+            .pass(self.read_password().await?)
+            .db_name(Some(&self.database))
+            // Clouds take their tokens in this way. Only a server that has proved itself gets one.
+            .enable_cleartext_plugin(self.tls >= TlsMode::VerifyCa)
+            .tcp_keepalive(Some(std::time::Duration::from_secs(30)))
+            .max_allowed_packet(Some(LARGEST_PACKET))
+            // A statement that is kept would describe its columns as they once were.
+            .stmt_cache_size(0);
+        let connected = match Conn::new(options.clone().ssl_opts(self.tls_options()?)).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                if self.tls == TlsMode::Preferred =>
+            {
+                Conn::new(options).await
+            }
+            connected => connected,
+        };
+        connected.inspect(|_| self.has_logged_in.store(true, Relaxed)).map_err(|cause| self.refusal(&cause))
+    }
+
+    async fn read_password(&self) -> Result<Option<String>> {
+        let password = match &self.password_source {
+            Some(PasswordSource::File(path)) => password::read_alone(path)
+                .map_err(|cause| self.cannot(self.unless_rotated(), cause, password::FILE_REMEDY)),
+            Some(PasswordSource::Command(command)) => {
+                password::run(command).await.map_err(|cause| self.cannot(Kind::Database, cause, "run it by hand"))
+            }
+            None => return Ok(self.password.as_ref().map(|password| password.expose().to_owned())),
+        };
+        password.map(Some)
+    }
+
+    fn tls_options(&self) -> Result<Option<SslOpts>> {
+        if self.tls == TlsMode::Disabled || self.socket.is_some() {
+            return Ok(None);
+        }
+        let authorities = self.authorities.as_deref().map(|path| self.read_file(path)).transpose()?;
+        let identity = self.certificate.as_deref().map(|certificate| self.identity(certificate)).transpose()?;
+        let options = SslOpts::default()
+            .with_danger_accept_invalid_certs(self.tls < TlsMode::VerifyCa)
+            .with_danger_skip_domain_validation(self.tls < TlsMode::VerifyIdentity)
+            .with_disable_built_in_roots(authorities.is_some())
+            .with_root_certs(authorities.into_iter().map(Into::into).collect())
+            .with_client_identity(identity);
+        Ok(Some(options))
+    }
+
+    /// The driver takes a certificate and its key only as one archive.
+    fn identity(&self, certificate: &Path) -> Result<ClientIdentity> {
+        let chain = self.read_file(certificate)?;
+        let key = self.read_file(self.key.as_deref().unwrap_or(certificate))?;
+        let pack = || -> Result<Vec<u8>, openssl::error::ErrorStack> {
+            let mut issuers = openssl::stack::Stack::new()?;
+            X509::stack_from_pem(&chain)?.into_iter().skip(1).try_for_each(|issuer| issuers.push(issuer))?;
+            let key = PKey::private_key_from_pem_passphrase(&key, b"")?;
+            let own = X509::from_pem(&chain)?;
+            Pkcs12::builder().cert(&own).pkey(&key).ca(issuers).build2("")?.to_der()
+        };
+        let remedy = "give ssl-cert and ssl-key a matching pair in PEM, without a passphrase";
+        pack()
+            .map(|archive| ClientIdentity::new(archive.into()))
+            .map_err(|cause| self.cannot(Kind::Fatal, cause, remedy))
+    }
+
+    fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
+        let unreadable = |cause| self.cannot(Kind::Fatal, format!("{}: {cause}", path.display()), "correct the path");
+        std::fs::read(path).map_err(unreadable)
+    }
+
+    /// A password that is being rotated reaches the server and us at different times.
+    fn unless_rotated(&self) -> Kind {
+        if self.password_source.is_some() && self.has_logged_in.load(Relaxed) { Kind::Database } else { Kind::Fatal }
+    }
+
+    fn refusal(&self, cause: &mysql_async::Error) -> Error {
+        use mysql_async::Error::{Driver, Io, Server};
+        let (kind, remedy) = match cause {
+            Server(refusal) => match refusal.code {
+                1045 | 1698 => {
+                    (self.unless_rotated(), "check the user, its password and the hosts that it may come from")
+                }
+                1044 | 1049 => (Kind::Fatal, "check the database's name, and GRANT the user SELECT on its tables"),
+                1130 | 1820 | 1862 | 3118 | 3159 | 4151 => (Kind::Fatal, "correct the account, or ssl-mode"),
+                _ => (Kind::Database, "check the server"),
+            },
+            Driver(DriverError::NoClientSslFlagFromServer) => {
+                (Kind::Fatal, "turn TLS on in the server, or lower ssl-mode")
+            }
+            Driver(DriverError::CleartextPluginDisabled) => {
+                (Kind::Fatal, "set ssl-mode to VERIFY_CA or VERIFY_IDENTITY")
+            }
+            Driver(DriverError::UnknownAuthPlugin { .. }) => {
+                (Kind::Fatal, "give the user caching_sha2_password or mysql_native_password")
+            }
+            Io(IoError::Tls(_)) if !self.has_logged_in.load(Relaxed) => {
+                (Kind::Fatal, "check ssl-ca, and that the server's certificate names this host")
+            }
+            _ => (Kind::Database, "check the address, the server and the network"),
+        };
+        self.cannot(kind, root_cause(cause), remedy)
+    }
+
+    fn cannot(&self, kind: Kind, cause: impl fmt::Display, remedy: &str) -> Error {
+        kind.error(format!("cannot connect to {}: {cause}; {remedy}", self.server()))
+    }
+
+    /// Such as `MySQL at reader@db:3306/shop`.
+    pub(super) fn server(&self) -> String {
+        format!("{} at {self}", self.dialect.product)
+    }
+}
+
+fn tls_mode(text: &str) -> Result<TlsMode, String> {
+    Ok(match text.trim().to_ascii_uppercase().replace('-', "_").as_str() {
+        "DISABLED" | "DISABLE" => TlsMode::Disabled,
+        "PREFERRED" | "PREFER" => TlsMode::Preferred,
+        "REQUIRED" | "REQUIRE" => TlsMode::Required,
+        "VERIFY_CA" => TlsMode::VerifyCa,
+        "VERIFY_IDENTITY" | "VERIFY_FULL" => TlsMode::VerifyIdentity,
+        _ => return Err("ssl-mode must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY".into()),
+    })
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { user, host, port, database, .. } = self;
+        match &self.socket {
+            Some(socket) => write!(f, "{user}@{socket}/{database}"),
+            None => write!(f, "{user}@{host}:{port}/{database}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_read_as_people_write_it() {
+        let address = Address::parse(" MariaDB://a%40b:p%2Fw@db.example/my%20shop?sslMode=verify-ca\n", None).unwrap();
+        assert_eq!(address.server(), "MariaDB at a@b@db.example:3306/my shop");
+        assert_eq!(address.password.unwrap().expose(), "p/w");
+        assert!(address.tls == TlsMode::VerifyCa);
+        assert_eq!(redact("mysql://me:hush@db/shop").unwrap().url, "mysql://me@db/shop");
+    }
+
+    #[test]
+    fn a_wrong_url_is_refused_without_its_password() {
+        for (url, cause) in [
+            ("mysql://me:hush@db", "names no database"),
+            ("mysql://db/shop", "names no user"),
+            ("mysql://me:hush/x@db/shop", "percent-encoded"),
+            ("mysql://me:1?hush@db/shop", "percent-encoded"),
+            ("mysql://me@db/shop?hush", "unknown parameter"),
+            ("mysql://me:hush@db/shop?ssl-mode=yes", "VERIFY_CA"),
+            ("mysql://me:hush@db/shop?ssl-mode=required&ssl-ca=ca.pem", "no effect"),
+        ] {
+            let message = Address::parse(url, None).err().unwrap();
+            assert!(message.contains(cause) && !message.contains("hush"), "{url}: {message}");
+        }
+    }
+}

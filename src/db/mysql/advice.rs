@@ -1,0 +1,83 @@
+//! What `init`, `check` and `tracker` ask of MySQL and MariaDB.
+
+use std::collections::BTreeMap;
+
+use super::database::MySql;
+use super::quote::{identifier, qualified};
+use super::snapshot::MySqlSnapshot;
+use super::{acknowledge, catalog, tracker};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::plan::catalog::RelationId;
+use crate::plan::needs::MethodColumn;
+use crate::source::advice::{Database, Rehearsal, TrackerChange};
+use crate::source::{Acknowledgement, Rows};
+
+impl Database for MySql {
+    fn product(&self) -> &'static str {
+        self.address.dialect.product
+    }
+
+    fn address(&self) -> String {
+        self.address.to_string()
+    }
+
+    /// Only the server knows the host part of the account.
+    fn role(&mut self) -> Result<String> {
+        self.with_session(|session| Ok(session.row("SELECT CURRENT_USER()")?))
+    }
+
+    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
+        Ok(Box::new(MySqlSnapshot::begin(self)?))
+    }
+
+    fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String> {
+        let script = self.with_session(|session| match change {
+            TrackerChange::Install { tables, reader } => tracker::install(session, connector, tables, reader),
+            TrackerChange::Remove => tracker::remove(session, connector),
+        })?;
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        // A trigger keeps the mode that it was made under, and must not refuse what the application may write.
+        Ok(format!("SET NAMES utf8mb4;\nSET SESSION lock_wait_timeout = 2, sql_mode = '';\n{script}"))
+    }
+
+    fn run_script(&mut self, script: &str) -> Result<()> {
+        let run = self.take_session()?.run(script);
+        run.map_err(|failure| failure.error.about("a part of it may have been done, and it is safe to run again"))
+    }
+}
+
+impl Rehearsal for MySqlSnapshot<'_> {
+    fn reset(&mut self) -> Result<()> {
+        Ok(self.session.run("ROLLBACK")?)
+    }
+
+    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()> {
+        self.reset()?;
+        self.session.describe(&self.statements(table)?.select("1", rows)?)?;
+        let name = qualified(&table.name);
+        if let Some(Acknowledgement::SetFlag { column, value }) = acknowledgement {
+            self.session.describe(&format!(
+                "UPDATE {name} SET {}",
+                acknowledge::assignments(&self.session, table, column, value)?
+            ))?;
+            self.session.describe(&format!("SELECT 1 FROM {name} FOR UPDATE SKIP LOCKED"))?;
+        }
+        Ok(())
+    }
+
+    fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
+        let mut attributes = table.source.relation.iter().filter(|it| it.is_stored()).flat_map(|it| &it.attributes);
+        let lacks_index = attributes.any(|attribute| attribute.name == column.name && !attribute.indexed);
+        Ok(lacks_index
+            .then(|| format!("ALTER TABLE {} ADD INDEX ({})", qualified(&table.name), identifier(&column.name))))
+    }
+
+    fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
+        let extents = self.extents(self.listing.keys().map(|name| name.schema.as_str()).collect())?;
+        Ok(catalog::ids(&self.listing)
+            .into_iter()
+            .filter_map(|(name, id)| Some((id, extents.get(name)?.rows?)))
+            .collect())
+    }
+}

@@ -1,0 +1,310 @@
+//! The catalog of the tables that the entries select.
+//!
+//! Invariant: it is read after their definitions have been locked, and so is true for as long as the snapshot lasts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::columns::{self, Column, Index};
+use super::quote::{literal, qualified, subquery};
+use super::server::Server;
+use super::session::Session;
+use super::values::types::MyType;
+use super::{foreign_keys, sql, tracker};
+use crate::config::TableName;
+use crate::error::{Kind, Result};
+use crate::opaque::Opaque;
+use crate::plan::Entry;
+use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage};
+use crate::plan::dialect::Dialect;
+
+/// What the dialect needs of a catalog, beyond what fits any database.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Native {
+    /// The database that the URL names.
+    pub(super) home: String,
+    /// By table: the columns that any update moves, and that we may not hold still.
+    pub(super) moving_stamps: BTreeMap<TableName, Vec<String>>,
+    /// By table: a header that is not published, and whose actions change it.
+    pub(super) unpublished_headers: BTreeMap<TableName, TableName>,
+}
+
+impl Native {
+    pub(super) fn of(catalog: &Catalog) -> Self {
+        catalog.native.read().unwrap_or_default()
+    }
+}
+
+/// A table or a view.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Listed {
+    /// `None` for a view.
+    pub(super) engine: Option<String>,
+    /// The entry that selects it.
+    pub(super) entry: usize,
+    is_versioned: bool,
+}
+
+pub(super) type Listing = BTreeMap<TableName, Listed>;
+
+/// What we may write. It must be asked outside the snapshot.
+pub(super) struct Rights {
+    tracker: bool,
+    deletable: BTreeSet<TableName>,
+}
+
+impl Listed {
+    pub(super) fn has_snapshots(&self) -> bool {
+        self.engine.as_deref() == Some("InnoDB")
+    }
+}
+
+pub(super) fn list(session: &Session, entries: &[Entry]) -> Result<Listing> {
+    let of_tables = || entries.iter().enumerate().filter(|(_, entry)| entry.settings.query.is_none());
+    let mut databases = BTreeSet::new();
+    for (_, entry) in of_tables() {
+        match entry.settings.name.pieces()[0] {
+            [exact] => _ = databases.insert(exact.clone()),
+            _ => databases.extend(session.rows::<String>("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")?),
+        }
+    }
+    let exact: BTreeMap<_, _> =
+        of_tables().filter_map(|(place, entry)| Some((entry.settings.name.exact()?, place))).collect();
+    let by_pattern = |name: &TableName| {
+        let selects = |entry: &Entry| {
+            entry.settings.name.matches(name) && !entry.settings.except.iter().any(|it| it.matches(name))
+        };
+        of_tables()
+            .find(|(_, entry)| selects(entry) && !session.address.dialect.is_internal(name))
+            .map(|(place, _)| place)
+    };
+    let mut listing = Listing::new();
+    for database in databases {
+        let rows: Vec<(String, String, String, Option<String>)> = session.rows(&format!(
+            "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES
+             WHERE TABLE_SCHEMA = {} AND TABLE_TYPE NOT IN ('SEQUENCE', 'TEMPORARY')",
+            literal(&database)
+        ))?;
+        for (schema, table, kind, engine) in rows {
+            let name = TableName { schema, table };
+            let Some(entry) = exact.get(&name).copied().or_else(|| by_pattern(&name)) else { continue };
+            let engine = (kind != "VIEW").then(|| engine.unwrap_or_else(|| "unknown".to_owned()));
+            listing.insert(name, Listed { engine, entry, is_versioned: kind == "SYSTEM VERSIONED" });
+        }
+    }
+    Ok(listing)
+}
+
+pub(super) fn rights(session: &Session, connector: &str, entries: &[Entry], listing: &Listing) -> Result<Rights> {
+    let mut deletable = BTreeSet::new();
+    for (name, _) in listing.iter().filter(|(_, listed)| entries[listed.entry].needs.is_outbox) {
+        deletable
+            .extend(session.may_run(&format!("DELETE FROM {} WHERE false", qualified(name)))?.then(|| name.clone()));
+    }
+    let tracker = entries.iter().any(|entry| entry.needs.tracker) && tracker::is_usable(session, connector)?;
+    Ok(Rights { tracker, deletable })
+}
+
+pub(super) struct Reader<'a> {
+    pub(super) session: &'a Session,
+    pub(super) server: &'a Server,
+    pub(super) connector: &'a str,
+    pub(super) entries: &'a [Entry],
+    pub(super) listing: &'a Listing,
+    pub(super) rights: Rights,
+}
+
+impl Reader<'_> {
+    pub(super) fn read(&self) -> Result<Catalog> {
+        self.check_zones()?;
+        let mut native = Native { home: self.session.address.database.clone(), ..Native::default() };
+        let mut catalog = Catalog {
+            dialect: self.session.address.dialect,
+            role: self.server.account.clone(),
+            zone: self.server.zone.clone(),
+            relations: Vec::new(),
+            queries: BTreeMap::new(),
+            foreign_keys: Vec::new(),
+            types: BTreeMap::new(),
+            tracker_usable: self.rights.tracker,
+            native: Opaque::default(),
+        };
+        let ids = ids(self.listing);
+        for database in BTreeSet::from_iter(self.listing.keys().map(|name| name.schema.as_str())) {
+            self.add_relations(database, &ids, &mut catalog, &mut native)?;
+            self.add_foreign_keys(database, &ids, &mut catalog, &mut native)?;
+        }
+        self.add_triggers(&mut catalog)?;
+        self.add_queries(&mut catalog)?;
+        Ok(Catalog { native: Opaque::of(&native), ..catalog })
+    }
+
+    fn add_relations(&self, database: &str, ids: &Ids, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
+        let mut columns = columns::columns(self.session, database, None)?;
+        let mut indexes = columns::indexes(self.session, database)?;
+        let mut versions = self.versions(database)?;
+        for (name, listed) in self.listing.iter().filter(|(name, _)| name.schema == database) {
+            let columns = columns.remove(&name.table).unwrap_or_default();
+            let indexes = indexes.remove(&name.table).unwrap_or_default();
+            if self.entries[listed.entry].needs.flag().is_some() {
+                let moving = columns.iter().filter(|column| column.stamps_updates && !column.may_update);
+                native.moving_stamps.insert(name.clone(), moving.map(|column| column.name.clone()).collect());
+            }
+            let kind = if listed.engine.is_some() { RelationKind::Table } else { RelationKind::View };
+            let id = ids[name];
+            let version = versions.remove(&name.table).unwrap_or_default();
+            let is_indexed =
+                |column: &Column| indexes.iter().any(|index| index.columns[0].as_ref() == Some(&column.name));
+            let attribute = |column: &Column| Attribute {
+                not_null: column.is_required && kind == RelationKind::Table,
+                selectable: column.may_select,
+                updatable: column.may_update,
+                indexed: is_indexed(column),
+                version: format!("{} {}", column.name, column.expression.as_deref().unwrap_or_default()),
+                ..attribute(&column.name, &column.my_type, catalog)
+            };
+            let attributes = columns.iter().map(attribute).collect();
+            catalog.relations.push(Relation {
+                id,
+                schema: name.schema.clone(),
+                table: name.table.clone(),
+                kind,
+                attributes,
+                unique: unique(indexes, listed.is_versioned),
+                members: vec![Member {
+                    id,
+                    quoted_name: qualified(name),
+                    kind,
+                    version,
+                    seniority: 1,
+                    ..Member::default()
+                }],
+                schema_usable: true,
+                selectable: columns.iter().all(|column| column.may_select),
+                deletable: self.rights.deletable.contains(name),
+                row_security: false,
+                storage: Storage {
+                    engine_without_snapshots: listed.engine.clone().filter(|_| !listed.has_snapshots()),
+                    ..Storage::default()
+                },
+            });
+        }
+        Ok(())
+    }
+
+    /// By table: when it was created or rebuilt, and its partitions.
+    fn versions(&self, database: &str) -> Result<BTreeMap<String, String>> {
+        let rows: Vec<(String, String)> = self.session.rows(&format!(
+            "SELECT TABLE_NAME, CONCAT_WS(' ', CREATE_TIME, PARTITION_NAME, SUBPARTITION_NAME)
+             FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = {} ORDER BY 2",
+            literal(database)
+        ))?;
+        let mut versions = BTreeMap::<_, String>::new();
+        rows.into_iter().for_each(|(table, part)| *versions.entry(table).or_default() += &part);
+        Ok(versions)
+    }
+
+    fn add_foreign_keys(&self, database: &str, ids: &Ids, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
+        let keys = foreign_keys::read(self.session, Some(database))?;
+        for of_table in keys.chunk_by(|first, second| first.detail == second.detail) {
+            let Some(&detail) = ids.get(&of_table[0].detail) else { continue };
+            let definition = foreign_keys::definition(self.session, &of_table[0].detail)?;
+            for key in of_table {
+                let actions = key.actions(&definition);
+                if !ids.contains_key(&key.header) && (actions.on_delete || actions.on_update) {
+                    native.unpublished_headers.insert(key.detail.clone(), key.header.clone());
+                }
+                catalog.foreign_keys.push(ForeignKey {
+                    detail,
+                    from: key.from.clone(),
+                    header: ids.get(&key.header).copied().unwrap_or(UNLISTED),
+                    header_name: key.header.to_string(),
+                    to: key.to.clone(),
+                    acts_on_update: actions.on_update,
+                    clears_on_delete: actions.clears_on_delete,
+                    is_temporal: false,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// A trigger that was made anew may have missed writes, so its age is part of the table's version.
+    fn add_triggers(&self, catalog: &mut Catalog) -> Result<()> {
+        let mut triggers =
+            if self.rights.tracker { tracker::triggers(self.session, self.connector)? } else { Vec::new() };
+        triggers.sort_by(|first, second| first.name.cmp(&second.name));
+        for trigger in triggers {
+            if let Ok(place) = catalog.relations.binary_search_by(|relation| relation.name().cmp(&trigger.table)) {
+                let member = &mut catalog.relations[place].members[0];
+                member.version += &trigger.created;
+                member.trackers.push(trigger.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
+        for entry in self.entries {
+            let Some((name, query)) = entry.settings.name.exact().zip(entry.settings.query.as_ref()) else { continue };
+            let columns = self.session.describe(&format!("SELECT * FROM {}", subquery(query)));
+            let columns = columns.map_err(|failure| entry.in_table(name, failure.error.about("`query`")))?;
+            let attributes = columns
+                .iter()
+                .map(|column| attribute(&column.name_str(), &MyType::describe(column), catalog))
+                .collect();
+            catalog.queries.insert(name.clone(), attributes);
+        }
+        Ok(())
+    }
+
+    /// A zone that the server does not know would select no row.
+    fn check_zones(&self) -> Result<()> {
+        let zones: BTreeMap<_, _> =
+            self.entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry))).collect();
+        for (zone, entry) in zones {
+            if self.session.row(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL", sql::zone(zone)))? {
+                return Err(entry.in_entry(Kind::Config.error(format!(
+                    "{}: the server does not know the timezone {zone:?}; write an offset such as \"+02:00\", \
+                     or have its tables of zones loaded",
+                    entry.settings.name
+                ))));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Notes its type in the catalog.
+fn attribute(name: &str, my_type: &MyType, catalog: &mut Catalog) -> Attribute {
+    catalog.types.entry(my_type.id()).or_insert_with(|| Arc::new(my_type.data_type()));
+    Attribute { name: name.to_owned(), type_id: my_type.id(), selectable: true, ..Attribute::default() }
+}
+
+/// The primary key first, and then the smallest. Among a system-versioned table's current rows, `row_end` is one value.
+fn unique(mut indexes: Vec<Index>, is_versioned: bool) -> Vec<Vec<String>> {
+    indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
+    let is_part = |column: &Option<String>| !is_versioned || column.as_deref() != Some("row_end");
+    let unique = indexes.into_iter().filter(|index| index.is_unique);
+    unique.filter_map(|index| index.columns.into_iter().filter(is_part).collect()).collect()
+}
+
+type Ids<'a> = BTreeMap<&'a TableName, RelationId>;
+const UNLISTED: RelationId = 0;
+
+/// The server gives plain users no ids. A hash of the name stays the same when other tables come and go.
+pub(super) fn ids(listing: &Listing) -> Ids<'_> {
+    let mut taken = BTreeSet::from([UNLISTED]);
+    let mut ids = Ids::new();
+    for name in listing.keys() {
+        let mut id = xxh3_64(name.to_string().as_bytes()) as RelationId;
+        while !taken.insert(id) {
+            id = id.wrapping_add(1);
+        }
+        ids.insert(name, id);
+    }
+    ids
+}

@@ -1,0 +1,102 @@
+//! What planning asks of MySQL and MariaDB. Pure.
+
+use super::catalog::Native;
+use super::quote::{account, identifier, list, qualified};
+use super::tracker;
+use super::values::mapping::Mapping;
+use super::values::types::MyType;
+use super::write::POSITIONS;
+use crate::config::{TableName, Types};
+use crate::error::Result;
+use crate::event::source_block::SourceBlock;
+use crate::plan::Table;
+use crate::plan::catalog::{Catalog, Relation};
+use crate::plan::column::{AvroType, Conversion, DataType};
+use crate::plan::dialect::{Dialect, Privilege, Remedy, Tracker};
+
+#[derive(Debug)]
+pub(super) struct MySqlDialect {
+    pub(super) product: &'static str,
+    /// Debezium's name for its connector.
+    pub(super) kind: &'static str,
+    block: SourceBlock,
+}
+
+pub(super) static MYSQL: MySqlDialect = MySqlDialect { product: "MySQL", kind: "mysql", block: SourceBlock::MySql };
+pub(super) static MARIADB: MySqlDialect =
+    MySqlDialect { product: "MariaDB", kind: "mariadb", block: SourceBlock::MariaDb };
+
+impl Dialect for MySqlDialect {
+    fn product(&self) -> &'static str {
+        self.product
+    }
+
+    fn is_internal(&self, TableName { schema, table }: &TableName) -> bool {
+        let is_the_servers = ["information_schema", "mysql", "performance_schema", "sys"].contains(&schema.as_str());
+        is_the_servers || table == POSITIONS || tracker::is_tracker(table) || is_of_a_migration(table)
+    }
+
+    fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {
+        let my_type = MyType::of(data_type);
+        Mapping::new(&my_type, conversion).avro_type(&my_type)
+    }
+
+    fn source_block(&self, types: Types) -> SourceBlock {
+        if types == Types::Debezium { self.block } else { SourceBlock::Usual }
+    }
+
+    /// The server has room for any number.
+    fn check_locks(&self, _: &Catalog, _: &[&Relation]) -> Result<()> {
+        Ok(())
+    }
+
+    fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker {
+        tracker::state(connector, table, catalog)
+    }
+
+    fn caveat(&self, table: &Table, catalog: &Catalog) -> Option<String> {
+        let needs = &table.entry.needs;
+        if needs.write_counts {
+            return Some(
+                "the server counts no writes for each table, so `skip_quiet` has no effect; remove it".to_owned(),
+            );
+        }
+        if needs.tracker {
+            let header = Native::of(catalog).unpublished_headers.remove(&table.name)?;
+            return Some(format!(
+                "what cascades from {header} fires no trigger, and waits for a sweep; publish that table too"
+            ));
+        }
+        needs.flag()?;
+        let column = Native::of(catalog).moving_stamps.remove(&table.name)?.pop()?;
+        let privilege = Privilege::UpdateColumn(&column);
+        let grant = self.statement(Remedy::Grant { privilege, table: &table.name, role: &catalog.role });
+        Some(format!("setting its flag moves the stamp in {}; to hold that still, run {grant}", identifier(&column)))
+    }
+
+    fn statement(&self, remedy: Remedy) -> String {
+        match remedy {
+            Remedy::Grant { privilege, table, role } => {
+                let granted = match privilege {
+                    Privilege::UseSchema | Privilege::Select => "SELECT".to_owned(),
+                    Privilege::SelectColumn(column) => format!("SELECT ({})", identifier(column)),
+                    Privilege::UpdateColumn(column) => format!("UPDATE ({})", identifier(column)),
+                    Privilege::Delete => "DELETE".to_owned(),
+                };
+                format!("GRANT {granted} ON {} TO {}", qualified(table), account(role))
+            }
+            // No table here has row-level security.
+            Remedy::BypassRowSecurity { role } => format!("SHOW GRANTS FOR {}", account(role)),
+            Remedy::GiveSnapshots { table } => format!("ALTER TABLE {} ENGINE = InnoDB", qualified(table)),
+            Remedy::AddUniqueIndex { table } => {
+                let key = list(table.key_columns().map(|column| identifier(&column.name)));
+                format!("ALTER TABLE {} ADD UNIQUE ({key})", qualified(&table.name))
+            }
+        }
+    }
+}
+
+/// The copies and logs that gh-ost and pt-online-schema-change keep beside a table.
+fn is_of_a_migration(table: &str) -> bool {
+    table.starts_with('_') && ["_gho", "_ghc", "_del", "_new", "_old"].iter().any(|suffix| table.ends_with(suffix))
+}

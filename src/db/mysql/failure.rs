@@ -1,0 +1,113 @@
+//! What a server's error means for us. The code decides, never the words. Pure.
+
+use mysql_async::ServerError;
+
+use super::Address;
+use crate::error::{Error, Kind, root_cause};
+
+/// An error, with what the server said if it was the server's.
+#[derive(Debug, Clone)]
+pub(super) struct Failure {
+    pub(super) error: Error,
+    pub(super) refusal: Option<Box<ServerError>>,
+}
+
+pub(super) type Attempt<T = ()> = Result<T, Failure>;
+
+const DEADLOCK: u16 = 1213;
+const DENIED: [u16; 5] = [1044, 1142, 1143, 1227, 1370];
+/// A database, a table or a function.
+const MISSING: [u16; 3] = [1049, 1146, 1305];
+
+impl Failure {
+    pub(super) fn new(address: &Address, cause: mysql_async::Error) -> Self {
+        let server = address.server();
+        match cause {
+            mysql_async::Error::Server(mut refusal) => {
+                let (kind, remedy) = classify(&refusal);
+                if kind == Kind::Fatal && !DENIED.contains(&refusal.code) {
+                    refusal.message = without_value(&refusal);
+                }
+                Self {
+                    error: kind.error(format!("{server}: {}; {remedy}", refusal.message)),
+                    refusal: Some(refusal.into()),
+                }
+            }
+            mysql_async::Error::Driver(mysql_async::DriverError::StmtParamsMismatch { .. }) => {
+                Kind::Config.error("the SQL has a parameter; write its value in its place").into()
+            }
+            cause => Kind::Database.error(format!("lost the connection to {server}: {}", root_cause(&cause))).into(),
+        }
+    }
+
+    pub(super) fn code(&self) -> u16 {
+        self.refusal.as_ref().map_or(0, |refusal| refusal.code)
+    }
+
+    pub(super) fn is_denied_or_missing(&self) -> bool {
+        DENIED.contains(&self.code()) || MISSING.contains(&self.code())
+    }
+
+    /// Only the statement has failed: the connection and its transaction go on.
+    pub(super) fn spares_transaction(&self) -> bool {
+        self.refusal.is_some() && self.code() != DEADLOCK && self.error.kind != Kind::Database
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, refusal: None }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// What happens next, and the remedy.
+fn classify(refusal: &ServerError) -> (Kind, &'static str) {
+    match refusal.code {
+        1205 | DEADLOCK | 3572 => (Kind::Conflict, "another session holds a lock, and we give way until it is done"),
+        1020 | 1412 | 1615 => (Kind::Conflict, "a table changed while it was being read, and the read is tried again"),
+        1317 | 1969 | 3024 => (Kind::Conflict, "if this keeps happening, raise the user's limit on a statement's time"),
+        1290 | 1836 => (Kind::Database, "we must write to it; unless a failover is under way, connect to the primary"),
+        1792 => (Kind::Fatal, "a `query` may not write"),
+        1419 => (Kind::Fatal, "use an account with SUPER, or set log_bin_trust_function_creators"),
+        1153 | 1301 => (Kind::Fatal, "raise the server's max_allowed_packet"),
+        1356 | 1449 => (Kind::Config, "correct the view, or its definer"),
+        code if DENIED.contains(&code) => (Kind::Fatal, "GRANT the privilege to the user in the URL"),
+        1021 | 1030 | 1037 | 1038 | 1040 | 1041 | 1114 | 1180 | 1203 | 1226 | 1461 | 1927 | 4031 => {
+            (Kind::Database, "check the server")
+        }
+        _ if refusal.state.starts_with("08") => (Kind::Database, "check the server"),
+        _ if refusal.state.starts_with("42") => (Kind::Config, "correct the configuration, or the database"),
+        _ => (Kind::Fatal, "correct the data or the configuration"),
+    }
+}
+
+/// The server quotes a value that it refuses, and that may be one of an excluded or hashed column.
+fn without_value(refusal: &ServerError) -> String {
+    const QUOTES_A_VALUE: [u16; 9] = [1062, 1292, 1300, 1366, 1367, 1411, 1525, 1586, 3854];
+    let parts = refusal.message.split_once('\'').filter(|_| QUOTES_A_VALUE.contains(&refusal.code));
+    let Some((before, rest)) = parts else { return refusal.message.clone() };
+    let after = rest.rfind("' for ").map_or("", |end| &rest[end + 1..]);
+    format!("{before}'…'{after}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_keeps_its_object_and_loses_its_value() {
+        for (code, message, shown) in [
+            (1062, "Duplicate entry 'it' for me' for key 'code'", "Duplicate entry '…' for key 'code'"),
+            (1292, "Truncated incorrect DOUBLE value: 'secret'", "Truncated incorrect DOUBLE value: '…'"),
+            (1048, "Column 'name' cannot be null", "Column 'name' cannot be null"),
+        ] {
+            assert_eq!(without_value(&ServerError { code, message: message.into(), state: String::new() }), shown);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! MySQL and MariaDB. `docs/databases.md` has what they cannot do.
+//!
+//! Invariant: the URL's scheme only chooses names, in messages and events. What the server is asked depends on what it is.
+
+mod acknowledge;
+mod address;
+mod advice;
+mod catalog;
+mod columns;
+mod database;
+mod dialect;
+mod equality;
+mod failure;
+mod foreign_keys;
+mod locks;
+mod quote;
+mod server;
+mod session;
+mod snapshot;
+mod sql;
+mod tracker;
+mod unseen;
+mod values;
+mod write;
+
+pub(super) use address::{Address, is_named_by, redact};
+pub(super) use database::MySql;
+pub(super) use write::MySqlTarget;

@@ -1,0 +1,227 @@
+//! A blocking connection whose every wait has a deadline.
+//!
+//! Invariant: no setting of the server's can change what a statement means or cut its result short. When the server has
+//! been silent for the timeout we ask it, on a second connection, whether ours is still at work, and wait on only if it is.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use mysql_async::prelude::{FromRow, Queryable};
+use mysql_async::{Column, Conn, Row, Value};
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+
+use super::Address;
+use super::failure::{Attempt, Failure};
+use super::quote::literal;
+use crate::error::{Error, Kind, Result, show_duration};
+use crate::stop;
+
+/// A lock is waited for as briefly as both servers allow.
+const SETTINGS: &str = "
+    SET NAMES utf8mb4;
+    SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', time_zone = '+00:00',
+        sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0,
+        sql_quote_show_create = 1, group_concat_max_len = 16777216, autocommit = 1, completion_type = 0,
+        foreign_key_checks = 1, unique_checks = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 1,
+        net_write_timeout = 3600, wait_timeout = 604800;
+    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+const MYSQL_SETTINGS: &str = "SET SESSION max_execution_time = 0, range_optimizer_max_mem_size = 0";
+const MARIADB_SETTINGS: &str = "SET SESSION max_statement_time = 0, in_predicate_conversion_threshold = 0";
+
+/// Tells one server behind a load balancer from the next.
+const HOST: &str = "CONCAT(@@hostname, ':', @@port)";
+/// Well within the time that a signal leaves us.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) struct Session {
+    /// `None` only while it is being dropped.
+    connection: RefCell<Option<Conn>>,
+    id: u32,
+    host: String,
+    pub(super) is_mariadb: bool,
+    pub(super) address: Address,
+    timeout: Duration,
+    /// Set by work that has received bytes, and so renews the deadline.
+    heard: Cell<bool>,
+    /// A statement has been left unfinished, so nothing more can be sent.
+    is_busy: Cell<bool>,
+    runtime: Runtime,
+}
+
+impl Session {
+    pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|cause| Kind::Fatal.error(cause))?;
+        let connection = runtime.block_on(async {
+            let mut connecting = pin!(timeout(limit, address.connect()));
+            loop {
+                match timeout(Duration::from_millis(100), &mut connecting).await {
+                    Ok(connected) => return connected.map_err(|_| silence(address, limit))?,
+                    Err(_) => stop::check()?,
+                }
+            }
+        })?;
+        let mut session = Self {
+            id: connection.id(),
+            connection: Some(connection).into(),
+            host: String::new(),
+            is_mariadb: false,
+            address: address.clone(),
+            timeout: limit,
+            heard: Cell::new(false),
+            is_busy: Cell::new(false),
+            runtime,
+        };
+        session.run(SETTINGS)?;
+        let version: String;
+        (version, session.host) = session.row(&format!("SELECT VERSION(), {HOST}"))?;
+        session.is_mariadb = version.contains("MariaDB");
+        let numbers: Vec<u32> = version.split('.').take(2).filter_map(|number| number.parse().ok()).collect();
+        if numbers[..] < if session.is_mariadb { [10, 6] } else { [8, 0] }[..] {
+            let server = address.server();
+            return Err(
+                Kind::Fatal.error(format!("{server} is of version {version}; use MySQL 8.0, MariaDB 10.6 or later"))
+            );
+        }
+        session.run(if session.is_mariadb { MARIADB_SETTINGS } else { MYSQL_SETTINGS })?;
+        Ok(session)
+    }
+
+    pub(super) fn open_another(&self) -> Result<Self> {
+        Self::open(&self.address, self.timeout)
+    }
+
+    /// Drives `work` until it ends, the server falls silent, or we are told to stop.
+    fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Attempt<T> {
+        let mut connection = self.connection.borrow_mut();
+        let connection = connection.as_mut().filter(|_| !self.is_busy.replace(true));
+        let connection = connection
+            .ok_or_else(|| Kind::Database.error(format!("gave up a connection to {}", self.address.server())))?;
+        self.runtime.block_on(async {
+            let mut work = pin!(work(connection));
+            let mut last_heard = Instant::now();
+            loop {
+                if let Ok(done) = timeout(Duration::from_millis(100), &mut work).await {
+                    self.is_busy.set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
+                    return done.map_err(|cause| Failure::new(&self.address, cause));
+                }
+                let is_overdue = last_heard.elapsed() >= self.timeout;
+                let error = match stop::check() {
+                    Err(stopped) => stopped,
+                    Ok(()) if self.heard.take() || (is_overdue && self.is_at_work().await) => {
+                        last_heard = Instant::now();
+                        continue;
+                    }
+                    Ok(()) if is_overdue => silence(&self.address, self.timeout),
+                    Ok(()) => continue,
+                };
+                self.cancel().await;
+                return Err(error.into());
+            }
+        })
+    }
+
+    /// A second connection, if it has reached our server and that is running a statement of ours.
+    async fn find_work(&self) -> Option<Conn> {
+        let mut other = self.address.connect().await.ok()?;
+        let query = format!(
+            "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND <> 'Sleep' AND {HOST} = {}",
+            self.id,
+            literal(&self.host)
+        );
+        other.query_first::<Row, _>(query).await.ok()?.map(|_| other)
+    }
+
+    async fn is_at_work(&self) -> bool {
+        matches!(timeout(self.timeout.min(Duration::from_secs(5)), self.find_work()).await, Ok(Some(_)))
+    }
+
+    /// The server would not notice a closed socket until it next writes, and would keep our locks until then.
+    async fn cancel(&self) {
+        let kill = async { self.find_work().await?.query_drop(format!("KILL {}", self.id)).await.ok() };
+        let _ = timeout(CANCEL_TIMEOUT, kill).await;
+    }
+
+    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
+    pub(super) fn run(&self, sql: &str) -> Attempt {
+        self.wait(async |connection| connection.query_drop(sql).await)
+    }
+
+    /// Streams a query's rows. The binary protocol is used, because the other rounds floats.
+    /// After an error of `visit` the session must be dropped.
+    pub(super) fn each(&self, sql: &str, visit: &mut dyn FnMut(Row) -> Result<()>) -> Attempt {
+        let visited = self.wait(async |connection| {
+            let statement = connection.prep(sql).await?;
+            let streamed = async {
+                let mut rows = connection.exec_iter(&statement, ()).await?;
+                while let Some(row) = rows.next().await? {
+                    self.heard.set(true);
+                    if let Err(error) = visit(row) {
+                        return Ok(Err(error));
+                    }
+                }
+                Ok(Ok(()))
+            };
+            let streamed: mysql_async::Result<Result<()>> = streamed.await;
+            match &streamed {
+                Ok(Ok(())) => connection.close(statement).await?,
+                Err(cause) if !cause.is_fatal() => connection.close(statement).await?,
+                _ => {}
+            }
+            streamed
+        })?;
+        Ok(visited.inspect_err(|_| self.is_busy.set(true))?)
+    }
+
+    pub(super) fn each_values(&self, sql: &str, visit: &mut dyn FnMut(&[Value]) -> Result<()>) -> Attempt {
+        self.each(sql, &mut |row| visit(&row.unwrap()))
+    }
+
+    pub(super) fn rows<T: FromRow>(&self, sql: &str) -> Attempt<Vec<T>> {
+        let mut rows = Vec::new();
+        self.each(sql, &mut |row| T::from_row_opt(row).map(|row| rows.push(row)).map_err(|_| self.unexpected()))?;
+        Ok(rows)
+    }
+
+    pub(super) fn row<T: FromRow>(&self, sql: &str) -> Attempt<T> {
+        Ok(self.rows(sql)?.pop().ok_or_else(|| self.unexpected())?)
+    }
+
+    /// Has the server check a statement and its privileges, without running it.
+    pub(super) fn describe(&self, sql: &str) -> Attempt<Vec<Column>> {
+        self.wait(async |connection| {
+            let statement = connection.prep(sql).await?;
+            let columns = statement.columns().to_vec();
+            connection.close(statement).await.map(|()| columns)
+        })
+    }
+
+    /// Whether we have the privileges for a statement. It must not be asked in a read-only transaction.
+    pub(super) fn may_run(&self, sql: &str) -> Result<bool> {
+        match self.describe(sql) {
+            Err(failure) if failure.is_denied_or_missing() => Ok(false),
+            Err(failure) if !failure.spares_transaction() && failure.code() != 1290 => Err(failure.error),
+            _ => Ok(true),
+        }
+    }
+
+    pub(super) fn unexpected(&self) -> Error {
+        Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+    }
+}
+
+/// Otherwise the server logs an aborted connection.
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take().filter(|_| !self.is_busy.get()) {
+            let _ = self.runtime.block_on(async { timeout(CANCEL_TIMEOUT, connection.disconnect()).await });
+        }
+    }
+}
+
+fn silence(address: &Address, limit: Duration) -> Error {
+    let (server, limit) = (address.server(), show_duration(limit));
+    Kind::Database.error(format!("{server} has not answered for {limit}; check the server and the network"))
+}

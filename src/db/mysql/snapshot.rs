@@ -1,0 +1,260 @@
+//! One `REPEATABLE READ` transaction, as a [`Snapshot`].
+//!
+//! Invariant: it begins in [`Snapshot::catalog`], once its tables are known and locked. What was asked before that is asked
+//! again in it, and must have the same answer. Without a catalog, each read is a snapshot of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use mysql_async::Value;
+
+use super::acknowledge::Naming;
+use super::catalog::{self, Listing, Reader};
+use super::columns::scope;
+use super::database::MySql;
+use super::locks::{self, Wanted};
+use super::quote::{qualified, subquery};
+use super::server::{self, CLOCK, Probes, Server};
+use super::session::Session;
+use super::sql::Statements;
+use super::values::row::RowDecoder;
+use super::{equality, tracker, unseen};
+use crate::config::TableName;
+use crate::error::{Error, Kind, Result};
+use crate::failpoint;
+use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::{Entry, Table};
+use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
+
+pub(super) struct MySqlSnapshot<'a> {
+    database: &'a mut MySql,
+    pub(super) session: Session,
+    server: Server,
+    /// Queries from before the transaction, with their rows.
+    answers: Vec<(String, Vec<Vec<Value>>)>,
+    pub(super) listing: Listing,
+    /// What could not be locked, and why.
+    unlocked: BTreeMap<TableName, Error>,
+}
+
+impl<'a> MySqlSnapshot<'a> {
+    pub(super) fn begin(database: &'a mut MySql) -> Result<Self> {
+        let session = database.take_session()?;
+        let server = server::describe(&session)?;
+        failpoint::pass("before-snapshot");
+        Ok(Self { database, session, server, answers: Vec::new(), listing: Listing::new(), unlocked: BTreeMap::new() })
+    }
+
+    fn answer(&self, query: &str) -> Result<Vec<Vec<Value>>> {
+        Ok(self.session.rows::<mysql_async::Row>(query)?.into_iter().map(mysql_async::Row::unwrap).collect())
+    }
+
+    /// The answer is remembered.
+    fn ask(&mut self, query: String) -> Result<Vec<Vec<Value>>> {
+        let rows = self.answer(&query)?;
+        self.answers.push((query, rows.clone()));
+        Ok(rows)
+    }
+
+    /// Locks what the entries select, and then fixes the instant.
+    fn open(&mut self, entries: &[Entry]) -> Result<()> {
+        let tables = self.listing.iter().map(|(name, listed)| Wanted {
+            name,
+            settings: &entries[listed.entry].settings,
+            is_computed: listed.engine.is_none(),
+        });
+        let queries = entries.iter().filter(|entry| entry.settings.query.is_some());
+        let queries = queries.filter_map(|Entry { settings, .. }| {
+            Some(Wanted { name: settings.name.exact()?, settings, is_computed: true })
+        });
+        // No pattern selects a view.
+        let wanted: Vec<_> =
+            tables.chain(queries).filter(|it| !it.is_computed || it.settings.name.exact().is_some()).collect();
+        // MySQL's probe moves just after a commit shows. Tables that are read regardless could then be ahead of the others.
+        let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
+        let is_mixed =
+            wanted.iter().any(is_read_regardless) || entries.iter().any(|it| it.needs.writes && !it.needs.is_outbox);
+        let probe = || if self.session.is_mariadb || !is_mixed { server::probe(&self.session) } else { Ok(None) };
+
+        let before = probe()?;
+        let unlocked = locks::begin(&self.session, &wanted)?;
+        failpoint::pass("after-locks");
+        let mut stored =
+            self.listing.iter().filter(|(name, listed)| listed.has_snapshots() && !unlocked.contains_key(name));
+        if let Some((name, _)) = stored.next() {
+            self.session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
+        }
+        let after = probe()?;
+        let last = std::mem::replace(&mut self.database.last_probe, before.clone());
+        self.server.info.timeline = Arc::new(Probes { settled: before.filter(|_| last == after), after });
+        self.unlocked = unlocked;
+        Ok(())
+    }
+
+    fn check_unchanged(&mut self, entries: &[Entry]) -> Result<()> {
+        let changed =
+            |what: &str| Err(Kind::Conflict.error(format!("{what} changed as the read began; it is tried again")));
+        for (query, rows) in std::mem::take(&mut self.answers) {
+            if self.answer(&query)? != rows {
+                return changed("source.ready or config_table");
+            }
+        }
+        if catalog::list(&self.session, entries)? != self.listing { changed("the list of tables") } else { Ok(()) }
+    }
+
+    pub(super) fn statements<'s>(&'s self, table: &'s Table) -> Result<Statements<'s>> {
+        match self.unlocked.get(&table.name) {
+            Some(cause) => Err(cause.clone()),
+            None => Ok(Statements { table, zone: &self.server.zone }),
+        }
+    }
+
+    fn decoder<'t>(&self, table: &'t Table, read: Read) -> RowDecoder<'t> {
+        RowDecoder::new(table, read, self.database.max_event_bytes)
+    }
+
+    /// The server's guesses, for the tables in these databases.
+    pub(super) fn extents(&self, databases: BTreeSet<&str>) -> Result<BTreeMap<TableName, Extent>> {
+        let mut extents = BTreeMap::new();
+        for database in databases {
+            let query = format!(
+                "SELECT TABLE_NAME, DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE {}",
+                scope(database, None)
+            );
+            for (table, bytes, rows) in self.session.rows::<(String, Option<u64>, Option<u64>)>(&query)? {
+                let extent = Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) };
+                extents.insert(TableName { schema: database.to_owned(), table }, extent);
+            }
+        }
+        Ok(extents)
+    }
+}
+
+impl Snapshot for MySqlSnapshot<'_> {
+    fn info(&self) -> &SnapshotInfo {
+        &self.server.info
+    }
+
+    fn clock(&mut self) -> Result<Stamp> {
+        Ok(self.session.row(&format!("SELECT {CLOCK}"))?)
+    }
+
+    fn is_ready(&mut self, query: &str) -> Result<bool> {
+        Ok(self.ask(format!("SELECT (SELECT * FROM {}) IS TRUE", subquery(query)))? == [[Value::Int(1)]])
+    }
+
+    fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>> {
+        let table = qualified(table);
+        let rows = self.ask(format!(
+            "SELECT COALESCE(name, ''), COALESCE(settings, 'null') FROM {table} WHERE enabled ORDER BY name"
+        ))?;
+        let config_row = |row: Vec<Value>| {
+            let [Value::Bytes(name), Value::Bytes(settings)] = &row[..] else { return Err(self.session.unexpected()) };
+            let name = String::from_utf8_lossy(name).into_owned();
+            let not_json =
+                |cause| Kind::Held.error(format!("the settings of {name} are not JSON: {cause}; correct them"));
+            Ok(ConfigRow { settings: serde_json::from_slice(settings).map_err(not_json)?, name })
+        };
+        rows.into_iter().map(config_row).collect()
+    }
+
+    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+        self.session.run("ROLLBACK")?;
+        self.listing = catalog::list(&self.session, entries)?;
+        let rights = catalog::rights(&self.session, connector, entries, &self.listing)?;
+        failpoint::pass("before-locks");
+        self.open(entries)?;
+        self.check_unchanged(entries)?;
+        let Self { session, server, listing, unlocked, .. } = self;
+        let catalog = Reader { session, server, connector, entries, listing, rights }.read()?;
+        // The server leaves out what it cannot open, such as a broken view.
+        let mut unknown = catalog.relations.iter().filter(|relation| relation.attributes.is_empty());
+        match unknown.find_map(|relation| Some((relation.name(), unlocked.get(&relation.name())?))) {
+            Some((name, cause)) if cause.kind == Kind::Conflict => Err(cause.clone().about(name)),
+            _ => Ok(catalog),
+        }
+    }
+
+    fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
+        let count = |Question { table, rows, .. }: &Question| {
+            let counted =
+                self.statements(table).and_then(|statements| Ok(self.session.row(&statements.count(rows)?)?));
+            let nominated = counted.map_err(|error| table.at_fault(error))?;
+            Ok(Count { nominated, total: if matches!(rows, Rows::All | Rows::UnseenAt(_)) { nominated } else { 0 } })
+        };
+        questions.iter().map(count).collect()
+    }
+
+    /// A table and its partitions are one relation here.
+    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        let counts = self.count(std::slice::from_ref(question))?;
+        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
+    }
+
+    fn rows_of(&mut self, _: &[RelationId]) -> Result<Rows> {
+        Ok(Rows::All)
+    }
+
+    fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
+        let extents = self.extents(tables.iter().map(|table| table.name.schema.as_str()).collect())?;
+        Ok(tables.iter().map(|table| extents.get(&table.name).copied().unwrap_or_default()).collect())
+    }
+
+    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut decoder = self.decoder(table, read);
+        let query = self.statements(table)?.read(read, &decoder.columns)?;
+        Ok(self.session.each_values(&query, &mut |values| visit(decoder.decode(values)))?)
+    }
+
+    fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
+        let Rows::StampedSince { column, unit, zone, .. } = rows else { return Ok(None) };
+        let statements = self.statements(table)?;
+        let columns = self.decoder(table, Read::Images { rows, expected: None }).columns;
+        // Without `where`, since a row that leaves it is a change too.
+        let (seconds, from) = (statements.seconds(column, *unit, zone.as_deref()), statements.from());
+        let query = format!("SELECT {columns}, {seconds} FROM {from} WHERE {}", statements.condition(rows)?);
+        let scout = match self.database.scout.take() {
+            Some(scout) => scout,
+            None => {
+                let scout = self.session.open_another()?;
+                scout.run("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY")?;
+                scout
+            }
+        };
+        unseen::oldest(&self.session, &scout, &query).inspect(|_| self.database.scout = Some(scout))
+    }
+
+    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        if *rows == Rows::Tracked {
+            let query = format!("SELECT id FROM {}", tracker::entries(table));
+            return Ok(self
+                .session
+                .each_values(&query, &mut |id| id.iter().try_for_each(|id| visit(id.as_sql(false).as_bytes())))?);
+        }
+        let naming = Naming::of(table);
+        let query = self
+            .statements(table)?
+            .select(&self.decoder(table, Read::Images { rows, expected: None }).columns, rows)?;
+        Ok(self
+            .session
+            .each_values(&query, &mut |row| naming.receipt(row).map_or(Ok(()), |receipt| visit(receipt.as_bytes())))?)
+    }
+
+    fn equality_classes(
+        &mut self,
+        column: ColumnOf,
+        compared_with: Option<ColumnOf>,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<u64>> {
+        equality::classes(&self.session, column, compared_with, values)
+    }
+
+    /// The server lets go of locks only in the reverse of their order, and later reads need theirs.
+    fn unlock(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn validate(self: Box<Self>) -> Result<()> {
+        self.database.commit(self.session)
+    }
+}

@@ -1,0 +1,64 @@
+//! The oldest stamp that a transaction has written and the snapshot does not see. Plain users cannot list transactions.
+//!
+//! Invariant: the rows are read once in the snapshot, and then without waiting for commits. A row of the second read that
+//! the first lacks is unseen. Whole rows are compared, since a row can be written twice under one stamp.
+
+use std::collections::BTreeMap;
+
+use mysql_async::Value;
+
+use super::session::Session;
+use super::values::row::digest;
+use crate::error::Result;
+use crate::source::Stamp;
+
+/// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows that have only left it.
+const MOST_DIGESTS: usize = 2_000_000;
+
+/// The last column of `query` is the stamp, in seconds.
+pub(super) fn oldest(snapshot: &Session, scout: &Session, query: &str) -> Result<Option<Stamp>> {
+    let mut comparison = Comparison::default();
+    let seconds = |row: &[Value]| if let Some(&Value::Int(seconds)) = row.last() { seconds } else { i64::MAX };
+    snapshot.each_values(query, &mut |row| {
+        comparison.seen(seconds(row), digest(row));
+        Ok(())
+    })?;
+    comparison.digests.sort_unstable();
+    scout.each_values(query, &mut |row| {
+        comparison.written(seconds(row), digest(row));
+        Ok(())
+    })?;
+    Ok(comparison.oldest_unseen().map(|seconds| seconds.saturating_mul(1_000_000)))
+}
+
+#[derive(Default)]
+struct Comparison {
+    digests: Vec<u64>,
+    sums: BTreeMap<i64, u64>,
+    oldest: Option<i64>,
+}
+
+impl Comparison {
+    fn seen(&mut self, seconds: i64, digest: u64) {
+        self.digests.extend((self.digests.len() < MOST_DIGESTS).then_some(digest));
+        self.add(seconds, digest.wrapping_neg());
+    }
+
+    fn written(&mut self, seconds: i64, digest: u64) {
+        if self.digests.binary_search(&digest).is_err() {
+            self.oldest = Some(seconds.min(self.oldest.unwrap_or(seconds)));
+        }
+        self.add(seconds, digest);
+    }
+
+    fn add(&mut self, seconds: i64, digest: u64) {
+        let sum = self.sums.entry(seconds.div_euclid(60)).or_default();
+        *sum = sum.wrapping_add(digest);
+    }
+
+    /// Each of the two answers is early enough by itself.
+    fn oldest_unseen(&self) -> Option<i64> {
+        let (minute, _) = self.sums.iter().find(|(_, sum)| **sum != 0)?;
+        Some(self.oldest?.max(minute.saturating_mul(60)))
+    }
+}

@@ -1,0 +1,151 @@
+//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL. Pure.
+//!
+//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap or null is refused.
+
+use serde_json::{Value, json};
+
+use super::codec::Codec;
+use super::types::{Family, MyType};
+use crate::config::TimePrecision::{self, Micros, Millis};
+use crate::config::Types;
+use crate::db::avro_types::{connect, connect_decimal, named, temporal, with_parameters};
+use crate::plan::column::{AvroType, Conversion};
+
+pub(crate) struct Mapping {
+    pub(crate) codec: Codec,
+    avro: Value,
+}
+
+impl Mapping {
+    pub(crate) fn new(column: &MyType, conversion: &Conversion) -> Self {
+        let (codec, avro) = match conversion {
+            Conversion::Typed { types: Types::Avro, precision, .. } => exact(column, *precision),
+            Conversion::Typed { types: Types::Debezium, precision, .. } => debezium(column, *precision),
+            Conversion::Text => (Codec::Spelled(column.clone(), None), json!("string")),
+            Conversion::Hashed(mask) => (Codec::Spelled(column.clone(), Some(mask.clone())), json!("string")),
+        };
+        Self { codec, avro }
+    }
+
+    pub(crate) fn avro_type(self, column: &MyType) -> AvroType {
+        let is_cut = matches!(self.codec, Codec::Instant(Millis) | Codec::MillisOfDay) && column.scale > 3;
+        let is_text = matches!(self.codec, Codec::Spelled(..)) && column.family != Family::Bit;
+        AvroType {
+            loss: is_cut.then_some("time_precision = \"millis\" cuts off its microseconds"),
+            counterpart: Some(if is_text { "text".to_owned() } else { counterpart(column) }),
+            schema: self.avro,
+        }
+    }
+}
+
+/// The bytes that a signed integer needs to hold every value.
+fn signed_bytes(bytes: u8, column: &MyType) -> u8 {
+    bytes + u8::from(column.is_unsigned)
+}
+
+fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
+    let decimal =
+        |digits, scale| json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale});
+    match column.family {
+        Family::Integer { bytes } => match signed_bytes(bytes, column) {
+            ..=2 => (Codec::Integer, json!({"type": "int", "connect.type": "int16"})),
+            3..=4 => (Codec::Integer, json!("int")),
+            5..=8 => (Codec::Integer, json!("long")),
+            9.. => (Codec::Decimal { scale: 0 }, decimal(20, 0)),
+        },
+        Family::Decimal => (Codec::Decimal { scale: column.scale }, decimal(column.length, column.scale)),
+        Family::Float => (Codec::Float, json!("float")),
+        Family::Double => (Codec::Double, json!("double")),
+        Family::Bit if column.length == 1 => (Codec::Bit, json!("boolean")),
+        Family::Bit => (Codec::Spelled(column.clone(), None), json!("string")),
+        Family::Year => (Codec::Integer, json!("int")),
+        Family::Date => (Codec::Date, json!({"type": "int", "logicalType": "date"})),
+        // Avro's own types for a time end at 24:00.
+        Family::Time => (Codec::Duration, json!({"type": "long", "connect.name": "io.debezium.time.MicroDuration"})),
+        Family::DateTime => (Codec::Instant(precision), temporal("timestamp", precision)),
+        Family::Timestamp => (Codec::Instant(precision), temporal("timestamptz", precision)),
+        Family::Json => (Codec::Text, json!({"type": "string", "connect.name": "io.debezium.data.Json"})),
+        Family::Text | Family::Other => (Codec::Text, json!("string")),
+        Family::Binary | Family::Geometry => (Codec::Bytes, json!("bytes")),
+    }
+}
+
+/// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its `connect`.
+fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
+    let allowed =
+        || json!({"allowed": column.labels().iter().map(|it| it.replace(',', "\\,")).collect::<Vec<_>>().join(",")});
+    match (column.family, precision) {
+        (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => {
+            (Codec::Integer, json!({"type": "int", "connect.type": "int8"}))
+        }
+        (Family::Integer { bytes: 8 }, _) => (Codec::Integer, json!("long")),
+        (Family::Decimal, _) => (
+            Codec::Decimal { scale: column.scale },
+            connect_decimal(column.length.try_into().ok(), column.scale.into()),
+        ),
+        (Family::Bit, _) if column.length > 1 => {
+            let length = json!({"length": column.length.to_string()});
+            (Codec::Bits { bytes: column.length.div_ceil(8).min(8) as usize }, with_parameters("bytes", "Bits", length))
+        }
+        (Family::Year, _) => (Codec::Integer, named("int", "time.Year")),
+        (Family::Date, Micros) => (Codec::Date, named("int", "time.Date")),
+        (Family::Date, Millis) => (Codec::Date, connect("int", "Date", "date")),
+        (Family::Time, Micros) => (Codec::Duration, named("long", "time.MicroTime")),
+        (Family::Time, Millis) => (Codec::MillisOfDay, connect("int", "Time", "time-millis")),
+        (Family::DateTime, Micros) if column.scale > 3 => {
+            (Codec::Instant(Micros), named("long", "time.MicroTimestamp"))
+        }
+        (Family::DateTime, Micros) => (Codec::Instant(Millis), named("long", "time.Timestamp")),
+        (Family::DateTime, Millis) => (Codec::Instant(Millis), connect("long", "Timestamp", "timestamp-millis")),
+        (Family::Timestamp, _) => (Codec::IsoInstant, named("string", "time.ZonedTimestamp")),
+        (Family::Json, _) => (Codec::Text, named("string", "data.Json")),
+        (Family::Text, _) if column.name == "enum" => (Codec::Text, with_parameters("string", "Enum", allowed())),
+        (Family::Text, _) if column.name == "set" => (Codec::Text, with_parameters("string", "EnumSet", allowed())),
+        (Family::Geometry, _) => {
+            let is_point = column.name == "point";
+            (Codec::Geometry { is_point }, geometry(is_point))
+        }
+        _ => exact(column, precision),
+    }
+}
+
+fn geometry(is_point: bool) -> Value {
+    let optional = |name: &str, wire: &str| json!({"name": name, "type": ["null", wire], "default": null});
+    let coordinate = |name: &str| json!({"name": name, "type": "double"});
+    let (name, doc, fields) = match is_point {
+        true => {
+            let fields = json!([coordinate("x"), coordinate("y"), optional("wkb", "bytes"), optional("srid", "int")]);
+            ("Point", "Geometry (POINT)", fields)
+        }
+        false => ("Geometry", "Geometry", json!([{"name": "wkb", "type": "bytes"}, optional("srid", "int")])),
+    };
+    json!({
+        "type": "record", "name": name, "namespace": "io.debezium.data.geometry", "fields": fields,
+        "connect.doc": doc, "connect.version": 1, "connect.name": format!("io.debezium.data.geometry.{name}"),
+    })
+}
+
+fn counterpart(column: &MyType) -> String {
+    let name = match column.family {
+        Family::Integer { bytes } => match signed_bytes(bytes, column) {
+            ..=2 => "smallint",
+            3..=4 => "integer",
+            5..=8 => "bigint",
+            9.. => "numeric(20,0)",
+        },
+        Family::Decimal => return format!("numeric({},{})", column.length, column.scale),
+        Family::Float => "real",
+        Family::Double => "double precision",
+        Family::Bit if column.length == 1 => "boolean",
+        Family::Bit => "\"bit\"",
+        Family::Year => "smallint",
+        Family::Date => "date",
+        Family::Time => "interval hour to second",
+        Family::DateTime => "timestamp without time zone",
+        Family::Timestamp => "timestamp with time zone",
+        Family::Json => "json",
+        Family::Text | Family::Other => "text",
+        Family::Binary | Family::Geometry => "bytea",
+    };
+    name.to_owned()
+}

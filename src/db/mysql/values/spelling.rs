@@ -1,0 +1,107 @@
+//! A value as text, and that text as SQL. Pure.
+//!
+//! Invariant: a value's text names it exactly, zero dates and floats included. Text reaches SQL quoted, or checked.
+
+use std::borrow::Cow;
+
+use mysql_async::Value;
+
+use super::codec::{bits, utf8};
+use super::types::{Family, MyType};
+use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
+use crate::event::unfit::Unfit;
+
+/// As the server writes it; but a float has all the digits that it needs, and bits and bytes are legible.
+pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
+    let clock = |hours: u64, minute: u8, second: u8, micros: u32| {
+        let fraction = format!(".{micros:06}");
+        let places = if column.scale == 0 { 0 } else { usize::from(column.scale.min(6)) + 1 };
+        format!("{hours:02}:{minute:02}:{second:02}{}", &fraction[..places])
+    };
+    Ok(Cow::Owned(match (column.family, value) {
+        (Family::Bit, _) => format!("{:01$b}", bits(value)?, column.length as usize),
+        (Family::Binary | Family::Geometry, Value::Bytes(bytes)) => format!("0x{}", hex::encode(bytes)),
+        (_, Value::Bytes(bytes)) => return utf8(bytes).map(Cow::Borrowed),
+        (_, Value::Int(number)) => number.to_string(),
+        (_, Value::UInt(number)) => number.to_string(),
+        (Family::Float, Value::Double(number)) => (*number as f32).to_string(),
+        (_, Value::Float(number)) => number.to_string(),
+        (_, Value::Double(number)) => number.to_string(),
+        (Family::Date, Value::Date(year, month, day, ..)) => format!("{year:04}-{month:02}-{day:02}"),
+        (_, &Value::Date(year, month, day, hour, minute, second, micros)) => {
+            format!("{year:04}-{month:02}-{day:02} {}", clock(hour.into(), minute, second, micros))
+        }
+        (_, &Value::Time(is_negative, days, hours, minute, second, micros)) => {
+            let sign = if is_negative { "-" } else { "" };
+            format!("{sign}{}", clock(24 * u64::from(days) + u64::from(hours), minute, second, micros))
+        }
+        (_, Value::NULL) => return Err(Unfit::Malformed),
+    }))
+}
+
+/// `None` if the text is no value of the type. The server would take it for zero.
+pub(crate) fn sql(column: &MyType, text: &str) -> Option<String> {
+    let is_made_of = |text: &str, signs: &str| !text.is_empty() && text.chars().all(|sign| signs.contains(sign));
+    let double = |number: f64| number.is_finite().then(|| format!("{number:e}"));
+    match column.family {
+        Family::Float => double(text.parse::<f32>().ok()?.into()),
+        Family::Double => double(text.parse().ok()?),
+        Family::Integer { .. } | Family::Decimal | Family::Year => {
+            let mut parts = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
+            parts.all(|part| is_made_of(part, "0123456789")).then(|| text.to_owned())
+        }
+        Family::Bit => is_made_of(text, "01").then(|| format!("b'{text}'")),
+        Family::Binary | Family::Geometry => Some(bytes_literal(&hex::decode(text.strip_prefix("0x")?).ok()?)),
+        _ => Some(literal(text)),
+    }
+}
+
+/// A condition: the columns hold just these values, which are given as SQL. No collation widens it.
+pub(crate) fn is_exactly(columns: &[(&str, &MyType)], values: &[String]) -> String {
+    let equal = |((name, column), value): (&(&str, &MyType), &String)| {
+        let name = identifier(name);
+        match column.family {
+            Family::Text => format!("{name} <=> {value} AND {} <=> {}", as_bytes(&name), as_bytes(value)),
+            // Text that is compared with a document is taken for a string in it.
+            Family::Json => format!("{name} <=> CAST({value} AS JSON)"),
+            _ => format!("{name} <=> {value}"),
+        }
+    };
+    joined(columns.iter().zip(values).map(equal), " AND ")
+}
+
+/// The same for any of several keys, of which none has a NULL.
+pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> String {
+    let values = || keys.iter().flatten().cloned();
+    match columns {
+        _ if keys.is_empty() => "false".to_owned(),
+        [(name, MyType { family: Family::Text, .. })] => {
+            let name = identifier(name);
+            let as_written = list(values().map(|value| as_bytes(&value)));
+            format!("{name} IN ({}) AND {} IN ({as_written})", list(values()), as_bytes(&name))
+        }
+        [(name, _)] => format!("{} IN ({})", identifier(name), list(values())),
+        _ => format!("({})", joined(keys.iter().map(|key| is_exactly(columns, key)), " OR ")),
+    }
+}
+
+fn as_bytes(text: &str) -> String {
+    format!("CAST(CONVERT({text} USING utf8mb4) AS BINARY)")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_value_of_the_type_becomes_sql() {
+        let written = |declared, text| sql(&MyType::parse(declared, None), text);
+        assert_eq!(written("decimal(5,2)", "-1.50").as_deref(), Some("-1.50"));
+        assert_eq!(written("varchar(9)", r"it's \").as_deref(), Some(r"'it\'s \\'"));
+        for (declared, text) in
+            [("int", "1 OR 1"), ("int", "--1"), ("int", ""), ("double", "NaN"), ("bit(2)", "1'"), ("blob", "0xz")]
+        {
+            assert_eq!(written(declared, text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! A column's type, from the catalog or from a statement's description. Pure.
+
+use mysql_async::Column;
+use mysql_async::consts::{ColumnFlags, ColumnType};
+use serde::{Deserialize, Serialize};
+
+use crate::opaque::Opaque;
+use crate::plan::column::{DataType, Forms, StampKind};
+
+/// The collations that hold no two texts equal.
+pub(crate) const MYSQL_EXACT: &str = "utf8mb4_0900_bin";
+pub(crate) const MARIADB_EXACT: &str = "utf8mb4_nopad_bin";
+const BINARY_CHARACTER_SET: u16 = 63;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Family {
+    Integer {
+        bytes: u8,
+    },
+    Decimal,
+    Float,
+    Double,
+    Bit,
+    Year,
+    Date,
+    Time,
+    DateTime,
+    Timestamp,
+    Text,
+    Json,
+    Binary,
+    Geometry,
+    /// Such as MariaDB's `uuid`. The server sends it as text.
+    #[default]
+    Other,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MyType {
+    /// As in `varchar`.
+    pub(crate) name: String,
+    /// As in `varchar(20)`.
+    pub(crate) declared: String,
+    pub(crate) family: Family,
+    pub(crate) is_unsigned: bool,
+    /// A decimal's digits, or the number of bits.
+    pub(crate) length: u32,
+    /// Decimal places, of a number or of a second.
+    pub(crate) scale: u8,
+    /// `None` for a query's text, too.
+    pub(crate) collation: Option<String>,
+}
+
+impl MyType {
+    pub(crate) fn of(data_type: &DataType) -> Self {
+        data_type.native.read().unwrap_or_default()
+    }
+
+    /// From `COLUMN_TYPE`.
+    pub(crate) fn parse(declared: &str, collation: Option<&str>) -> Self {
+        let name = declared.split(['(', ' ']).next().unwrap_or_default();
+        let limits = declared.split(['(', ')']).nth(1).unwrap_or_default();
+        let mut numbers = limits.split(',').map(|number| number.parse::<u32>().unwrap_or(0));
+        let [first, second] = [numbers.next(), numbers.next()].map(Option::unwrap_or_default);
+        let family = family(name);
+        let scale = if matches!(family, Family::Time | Family::DateTime | Family::Timestamp) { first } else { second };
+        Self {
+            name: name.to_owned(),
+            declared: declared.to_owned(),
+            family,
+            is_unsigned: family != Family::Text && declared.contains(" unsigned"),
+            length: first,
+            scale: scale.try_into().unwrap_or(0),
+            collation: collation.filter(|_| family == Family::Text).map(str::to_owned),
+        }
+    }
+
+    /// Of a query's column.
+    pub(crate) fn describe(column: &Column) -> Self {
+        use ColumnType::*;
+        let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+        let sign = if is_unsigned { " unsigned" } else { "" };
+        let scale = u32::from(column.decimals());
+        let declared = match column.column_type() {
+            MYSQL_TYPE_TINY => format!("tinyint{sign}"),
+            MYSQL_TYPE_SHORT => format!("smallint{sign}"),
+            MYSQL_TYPE_INT24 => format!("mediumint{sign}"),
+            MYSQL_TYPE_LONG => format!("int{sign}"),
+            MYSQL_TYPE_LONGLONG => format!("bigint{sign}"),
+            MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
+                let digits = column.column_length().saturating_sub(u32::from(scale > 0) + u32::from(!is_unsigned));
+                format!("decimal({},{scale})", digits.max(scale).max(1))
+            }
+            MYSQL_TYPE_FLOAT => "float".to_owned(),
+            MYSQL_TYPE_DOUBLE => "double".to_owned(),
+            MYSQL_TYPE_BIT => format!("bit({})", column.column_length()),
+            MYSQL_TYPE_YEAR => "year".to_owned(),
+            MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => "date".to_owned(),
+            MYSQL_TYPE_TIME => format!("time({})", scale.min(6)),
+            MYSQL_TYPE_DATETIME => format!("datetime({})", scale.min(6)),
+            MYSQL_TYPE_TIMESTAMP => format!("timestamp({})", scale.min(6)),
+            MYSQL_TYPE_JSON => "json".to_owned(),
+            MYSQL_TYPE_GEOMETRY => "geometry".to_owned(),
+            _ if column.character_set() == BINARY_CHARACTER_SET => "longblob".to_owned(),
+            _ => "longtext".to_owned(),
+        };
+        Self::parse(&declared, None)
+    }
+
+    /// What the core may know of the type.
+    pub(crate) fn data_type(&self) -> DataType {
+        let is_exact =
+            self.collation.as_deref().is_some_and(|name| name == MYSQL_EXACT || name.ends_with("_nopad_bin"));
+        DataType {
+            name: self.name.clone(),
+            declared: self.declared.clone(),
+            signature: self.id(),
+            is_textual: self.family == Family::Text,
+            stamp: match self.family {
+                Family::DateTime | Family::Timestamp => Some(StampKind::Time),
+                Family::Date => Some(StampKind::Date),
+                Family::Integer { bytes: 4.. } => Some(StampKind::Integer),
+                _ => None,
+            },
+            forms: match self.family {
+                Family::Float | Family::Double => Forms::Several,
+                Family::Text if !is_exact => Forms::Several,
+                Family::Decimal | Family::Time | Family::DateTime | Family::Timestamp => Forms::SeveralAsText,
+                _ => Forms::One,
+            },
+            padded_to: None,
+            native: Opaque::of(self),
+        }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        format!("{} {}", self.declared, self.collation.as_deref().unwrap_or_default())
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self.family, Family::Integer { .. } | Family::Decimal | Family::Float | Family::Double | Family::Year)
+    }
+
+    pub(crate) fn can_be_large(&self) -> bool {
+        let is_long = ["mediumtext", "longtext", "mediumblob", "longblob"].contains(&self.name.as_str());
+        is_long || matches!(self.family, Family::Json | Family::Geometry)
+    }
+
+    /// Those of an `enum` or a `set`.
+    pub(crate) fn labels(&self) -> Vec<String> {
+        let inside = self.declared.split_once("('").and_then(|(_, rest)| rest.strip_suffix("')")).unwrap_or_default();
+        let mut labels = vec![String::new()];
+        let mut rest = inside;
+        while let Some(first) = rest.chars().next() {
+            let escapes = [("''", "'"), ("\\\\", "\\"), ("\\n", "\n"), ("\\r", "\r"), ("\\0", "\0")];
+            let plain = &rest[..first.len_utf8()];
+            let (written, meant) = escapes.into_iter().find(|(it, _)| rest.starts_with(it)).unwrap_or((plain, plain));
+            if let Some(next) = rest.strip_prefix("','") {
+                labels.push(String::new());
+                rest = next;
+            } else {
+                labels.last_mut().into_iter().for_each(|label| label.push_str(meant));
+                rest = &rest[written.len()..];
+            }
+        }
+        labels
+    }
+}
+
+fn family(name: &str) -> Family {
+    match name {
+        "tinyint" => Family::Integer { bytes: 1 },
+        "smallint" => Family::Integer { bytes: 2 },
+        "mediumint" => Family::Integer { bytes: 3 },
+        "int" => Family::Integer { bytes: 4 },
+        "bigint" => Family::Integer { bytes: 8 },
+        "decimal" => Family::Decimal,
+        "float" => Family::Float,
+        "double" => Family::Double,
+        "bit" => Family::Bit,
+        "year" => Family::Year,
+        "date" => Family::Date,
+        "time" => Family::Time,
+        "datetime" => Family::DateTime,
+        "timestamp" => Family::Timestamp,
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set" => Family::Text,
+        "json" => Family::Json,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "vector" => Family::Binary,
+        "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
+        | "geometrycollection" | "geomcollection" => Family::Geometry,
+        _ => Family::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_declaration_gives_its_limits_and_labels() {
+        let limits = |declared| {
+            let MyType { family, is_unsigned, length, scale, .. } = MyType::parse(declared, None);
+            (family, is_unsigned, length, scale)
+        };
+        assert_eq!(limits("decimal(65,30) unsigned zerofill"), (Family::Decimal, true, 65, 30));
+        assert_eq!(limits("datetime(3) /* mariadb-5.3 */"), (Family::DateTime, false, 3, 3));
+        assert_eq!(limits("enum('is unsigned')"), (Family::Text, false, 0, 0));
+        assert_eq!(MyType::parse(r"enum('a''b','','c,\\d',''',''')", None).labels(), ["a'b", "", r"c,\d", "','"]);
+    }
+}

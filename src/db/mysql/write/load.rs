@@ -1,0 +1,93 @@
+//! Gives tables their whole contents. Rows come in no useful order, so foreign keys are checked only at the commit.
+
+use super::MySqlTarget;
+use super::batches::Change;
+use super::refusal::{Outcome, Setback, verdict};
+use super::statements::Step;
+use super::values::Values;
+use crate::error::Result;
+use crate::event::envelope::Op;
+use crate::source::Stamp;
+use crate::target::{Batch, Contents, Obstacle, Row};
+
+/// The target is scanned again after this many have been removed.
+const STALE_ROWS_A_SCAN: usize = 50_000;
+
+impl MySqlTarget {
+    pub(super) fn load_tables(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
+        // First, since a change to a table would end a transaction that has written.
+        tables.iter().try_for_each(|contents| self.table(contents.shape()).map(drop))?;
+        self.session.run("SET foreign_key_checks = 0")?;
+        for contents in tables {
+            verdict(self.load_table(*contents, prunes, at))?.map_err(|refusal| refusal.into_error(contents.about()))?;
+        }
+        Ok(self.session.run(&format!("SET foreign_key_checks = {}", u8::from(!self.settings.as_replica)))?)
+    }
+
+    fn load_table(&mut self, contents: &dyn Contents, prunes: bool, at: Stamp) -> Outcome {
+        let table = self.table(contents.shape())?;
+        if !self.settings.as_replica {
+            self.transaction.references.suspect_all(&self.session, &table.name)?;
+        }
+        if prunes {
+            self.prune(contents, at)?;
+        }
+        let write = |target: &mut Self, lifts: bool| {
+            each_chunk(contents, |rows| {
+                let mut change =
+                    target.plan(&Batch { shape: contents.shape(), op: Op::Read, at, rows: rows.to_vec() }, false)?;
+                target.carry_out(&if lifts { change.lift() } else { change })
+            })
+        };
+        match write(self, false) {
+            Err(Setback::Refused(refusal)) if refusal.obstacle == Obstacle::Collision => {
+                write(self, true)?;
+                write(self, false)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Ends the rows that the topic lacks.
+    fn prune(&mut self, contents: &dyn Contents, at: Stamp) -> Outcome {
+        let table = self.table(contents.shape())?;
+        let mut published = Vec::new();
+        each_chunk(contents, |rows| {
+            for row in rows {
+                published.push(Values::of_event(&table, contents.shape(), row.image)?.identity as u64);
+            }
+            Ok(())
+        })?;
+        published.sort_unstable();
+        loop {
+            // Each published row answers for one stored copy.
+            let mut is_matched = vec![false; published.len()];
+            let mut stale = Vec::new();
+            self.each_stored(&table, &table.is_live(), &mut |values, _| {
+                let identity = values.identity as u64;
+                let copies =
+                    published.partition_point(|it| *it < identity)..published.partition_point(|it| *it <= identity);
+                let unmatched = copies.start + is_matched[copies.clone()].partition_point(|is_matched| *is_matched);
+                if copies.contains(&unmatched) {
+                    is_matched[unmatched] = true;
+                } else if stale.len() < STALE_ROWS_A_SCAN {
+                    stale.push(Step::End(values));
+                }
+                Ok(())
+            })?;
+            let is_last = stale.len() < STALE_ROWS_A_SCAN;
+            self.carry_out(&Change::ending(table.clone(), stale, at))?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn each_chunk(contents: &dyn Contents, mut visit: impl FnMut(&[Row]) -> Outcome) -> Outcome {
+    let mut refused = None;
+    let visited = contents.each_chunk(&mut |rows| {
+        verdict(visit(rows))?.map_err(|refusal| refused.insert(refusal).clone().into_error(contents.about()))
+    });
+    refused.map_or(visited.map_err(Setback::Failed), |refusal| Err(refusal.into()))
+}

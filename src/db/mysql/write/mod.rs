@@ -1,0 +1,166 @@
+//! MySQL or MariaDB as a [`Target`]: its transactions, and the position that is stored in it.
+//!
+//! Invariant: the server rounds, pads and cuts values without a word, so every row that is written is read back.
+
+mod batches;
+mod digest;
+mod load;
+mod provide;
+mod references;
+mod refusal;
+mod statements;
+mod table;
+mod values;
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Address;
+use super::quote::literal;
+use super::session::Session;
+use crate::config::TableName;
+use crate::error::Result;
+use crate::event::avro::SchemaId;
+use crate::source::Stamp;
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
+use references::References;
+use refusal::verdict;
+use table::Table;
+
+/// In the database that the URL names. Its columns are a format.
+pub(super) const POSITIONS: &str = "strandline_applied";
+const POSITION_COLUMNS: &str = "
+    connector VARBINARY(255), history BOOLEAN, format INT NOT NULL, position LONGTEXT CHARACTER SET utf8mb4 NOT NULL,
+    PRIMARY KEY (connector, history)";
+
+pub(crate) struct MySqlTarget {
+    session: Session,
+    settings: Settings,
+    /// All subscribers of a database share one lock, which also keeps them from creating a table twice.
+    lock: String,
+    transaction: Transaction,
+}
+
+/// What is known for as long as one transaction lasts.
+#[derive(Default)]
+struct Transaction {
+    published: BTreeSet<TableName>,
+    tables: HashMap<(SchemaId, SchemaId), Rc<Table>>,
+    references: References,
+    has_written: bool,
+}
+
+impl MySqlTarget {
+    pub(crate) fn open(address: &Address, timeout: Duration, settings: Settings) -> Result<Self> {
+        let session = Session::open(address, timeout)?;
+        session.run("SET SESSION lock_wait_timeout = 3600, innodb_lock_wait_timeout = 3600")?;
+        let lock = format!("'strandline apply {:016x}'", xxh3_64(address.database.as_bytes()));
+        Ok(Self { session, settings, lock, transaction: Transaction::default() })
+    }
+
+    fn start_writing(&self) -> Result<()> {
+        let checks = u8::from(!self.settings.as_replica);
+        Ok(self.session.run(&format!(
+            "SET foreign_key_checks = {checks}; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE"
+        ))?)
+    }
+
+    fn has_positions(&self) -> Result<bool> {
+        Ok(self
+            .engine(&TableName { schema: self.session.address.database.clone(), table: POSITIONS.to_owned() })?
+            .is_some())
+    }
+
+    fn identity(&self) -> String {
+        format!("{}, {}", literal(&self.settings.connector), self.settings.history)
+    }
+
+    fn position(&self) -> Result<Option<StoredPosition>> {
+        let query =
+            format!("SELECT format, position FROM {POSITIONS} WHERE (connector, history) = ({})", self.identity());
+        let Some((format, text)) = self.session.rows::<(i32, String)>(&query)?.pop() else { return Ok(None) };
+        let position = serde_json::from_str(&text).map_err(|_| self.session.unexpected().about(POSITIONS))?;
+        Ok(Some(StoredPosition { format, position }))
+    }
+}
+
+impl Target for MySqlTarget {
+    fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
+        self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
+        while self.session.row::<Option<u8>>(&format!("SELECT GET_LOCK({}, 60)", self.lock))? != Some(1) {}
+        if !self.has_positions()? {
+            let created = self.session.run(&format!("CREATE TABLE {POSITIONS} ({POSITION_COLUMNS}) ENGINE = InnoDB"));
+            created.map_err(|failure| failure.error.about(POSITIONS))?;
+        }
+        self.start_writing()?;
+        self.position()
+    }
+
+    fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict> {
+        let Transaction { references, .. } = std::mem::take(&mut self.transaction);
+        if let Err(refusal) = verdict(references.deferred.check(&self.session))? {
+            return Ok(Err(refusal));
+        }
+        if let Some(StoredPosition { format, position }) = position {
+            let position = literal(&position.to_string());
+            self.session.run(&format!(
+                "INSERT INTO {POSITIONS} VALUES ({}, {format}, {position}) ON DUPLICATE KEY UPDATE position = {position}",
+                self.identity()
+            ))?;
+        }
+        self.session.run(&format!("COMMIT; DO RELEASE_LOCK({})", self.lock))?;
+        Ok(Ok(()))
+    }
+
+    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()> {
+        self.provide_table(shape, is_latest).map(drop)
+    }
+
+    fn is_empty(&mut self, shape: &Shape) -> Result<bool> {
+        let table = self.table(shape)?;
+        Ok(self
+            .session
+            .rows::<u8>(&format!("SELECT 1 FROM {} WHERE {} LIMIT 1", table.sql, table.is_latest()))?
+            .is_empty())
+    }
+
+    fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
+        Ok(verdict(self.write_batches(std::slice::from_ref(batch), are_new))?.is_ok())
+    }
+
+    fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
+        verdict(self.write_batches(batches, false))
+    }
+
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
+        self.load_tables(tables, prunes, at)
+    }
+
+    /// `AUTO_INCREMENT` moves past a written value by itself.
+    fn move_sequences(&mut self, _: &Shape) -> Result<()> {
+        Ok(())
+    }
+
+    fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
+        self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
+        self.session.run("ROLLBACK")?;
+        let has_positions = self.has_positions()?;
+        self.session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
+        if has_positions { self.position() } else { Ok(None) }
+    }
+
+    fn is_being_written(&mut self) -> Result<bool> {
+        Ok(self.session.row(&format!("SELECT IS_USED_LOCK({}) IS NOT NULL", self.lock))?)
+    }
+
+    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
+        self.digest_table(shape, visit)
+    }
+
+    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>> {
+        self.digest_rows(shape, rows)
+    }
+}
