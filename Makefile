@@ -1,6 +1,9 @@
 # ARGS goes to the tests or to the benchmark: make test ARGS=recovery
+# MYSQL=mysql has them use MySQL in place of MariaDB. SOURCE=mysql shows the demo on that server.
 
-WITH_SERVERS := scripts/servers.sh with
+MYSQL := mariadb
+SOURCE := postgres
+WITH_SERVERS := STRANDLINE_TEST_MYSQL_SERVER=$(MYSQL) scripts/servers.sh with
 SIGN_IN := --features kerberos,msk-iam
 
 .PHONY: help demo test soak interop record bench lint prerequisites
@@ -10,10 +13,11 @@ help: ## List the targets
 
 demo: prerequisites ## Publish a small shop's changes and show the events
 	cargo build --locked
-	@env -u STRANDLINE_TEST_POSTGRES -u STRANDLINE_TEST_KAFKA -u STRANDLINE_TEST_REGISTRY \
-		$(WITH_SERVERS) demo/run.sh "$${CARGO_TARGET_DIR:-target}/debug/strandline"
+	@env -u STRANDLINE_TEST_POSTGRES -u STRANDLINE_TEST_KAFKA -u STRANDLINE_TEST_REGISTRY -u STRANDLINE_TEST_MYSQL \
+		STRANDLINE_TEST_MYSQL_SERVER=$(if $(filter postgres,$(SOURCE)),,$(MYSQL)) \
+		scripts/servers.sh with demo/run.sh "$${CARGO_TARGET_DIR:-target}/debug/strandline" "$(SOURCE)"
 
-test: prerequisites ## Run the tests against real PostgreSQL, Kafka and schema registry
+test: prerequisites ## Run the tests against real PostgreSQL, MariaDB, Kafka and schema registry
 	cargo test --locked --no-run
 	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
 
@@ -29,7 +33,7 @@ interop: prerequisites ## Read the topics with other projects' consumers
 record: prerequisites ## Record what a release stores and prints; BINARY= names its binary
 	@test -x "$(BINARY)" || { echo "name the release's binary: make record BINARY=path/to/strandline" >&2; exit 2; }
 	cargo test --locked --test record --no-run
-	STRANDLINE_TEST_BINARY="$(abspath $(BINARY))" $(WITH_SERVERS) cargo test --locked --test record
+	STRANDLINE_TEST_BINARY="$(abspath $(BINARY))" scripts/servers.sh with cargo test --locked --test record
 
 # Native servers, because the database's CPU time is read from /proc. Debezium needs logical WAL.
 bench: prerequisites ## Measure against COPY, plain SQL and Debezium; ARGS=--help lists the options

@@ -5,7 +5,7 @@
 #   docker compose exec strandline strandline tail --from-start
 #   docker compose exec postgres psql -U postgres shop
 #
-# scripts/servers.sh starts the three servers from this file too, and sets the variables.
+# scripts/servers.sh starts the servers from this file too, and sets the variables.
 name: strandline
 
 services:
@@ -31,6 +31,33 @@ services:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres]
       interval: 2s
       retries: 30
+
+  # For the tests and for `make demo SOURCE=mysql`. Each starts only when it is named.
+  mariadb:
+    image: docker.io/library/mariadb:10.11
+    profiles: [mariadb]
+    command: [--max-connections=300, --max-allowed-packet=64M, --log-bin=bin, --binlog-format=ROW]
+    environment:
+      MARIADB_ALLOW_EMPTY_ROOT_PASSWORD: "yes"
+    ports:
+      - 127.0.0.1:${MYSQL_PORT:-3306}:3306
+    healthcheck:
+      test: [CMD, mariadb-admin, --host=127.0.0.1, ping]
+      interval: 2s
+      retries: 60
+
+  mysql:
+    image: docker.io/library/mysql:8.4
+    profiles: [mysql]
+    command: [--max-connections=300, --gtid-mode=ON, --enforce-gtid-consistency=ON]
+    environment:
+      MYSQL_ALLOW_EMPTY_PASSWORD: "yes"
+    ports:
+      - 127.0.0.1:${MYSQL_PORT:-3306}:3306
+    healthcheck:
+      test: [CMD, mysqladmin, --host=127.0.0.1, ping]
+      interval: 2s
+      retries: 60
 
   kafka:
     image: docker.io/apache/kafka:4.4.0

@@ -28,6 +28,6 @@ BEGIN { verb["r"] = "read"; verb["c"] = "create"; verb["u"] = "update"; verb["d"
     row = op == "u" ? changes(member("before"), member("after")) : member(op == "d" ? "before" : "after")
     gsub(/,/, "  ", row)
     table = member("table")
-    sub(/^public\./, "", table)
+    sub(/^(public|shop)\./, "", table)
     printf "%4d  %-21s  %-6s  %-11s  %s\n", member("lsn"), member("topic"), verb[op], table, row
 }

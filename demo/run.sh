@@ -1,28 +1,48 @@
 #!/usr/bin/env bash
 # Loads the shop, changes it and shows the events. `make demo` runs this with servers of its own.
 set -euo pipefail
-binary=$(realpath "${1:?usage: scripts/servers.sh with demo/run.sh STRANDLINE_BINARY}")
+binary=$(realpath "${1:?usage: scripts/servers.sh with demo/run.sh STRANDLINE_BINARY [postgres|mysql]}")
+database=${2:-postgres}
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 . scripts/lib/common.sh
-need psql postgresql-client
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-address=${STRANDLINE_TEST_POSTGRES#*@}
+# Each defines `create_shop`, `in_transaction FILE`, and a statement that lets a detail be written first.
+case $database in
+postgres)
+    need psql postgresql-client
+    server=$STRANDLINE_TEST_POSTGRES
+    sql() { psql --no-psqlrc --quiet --set ON_ERROR_STOP=1 "$@"; }
+    create_shop() { sql --file demo/shop.sql "$server"; }
+    in_transaction() { sql --single-transaction --file "$1" "${server%/*}/shop"; }
+    any_order='SET CONSTRAINTS ALL DEFERRED;'
+    ;;
+mysql | mariadb)
+    need mariadb mariadb-client-core
+    server=$STRANDLINE_TEST_MYSQL
+    port=${server##*:}
+    sql() { mariadb --no-defaults --host=127.0.0.1 "--port=${port%/*}" --user=root "$@"; }
+    create_shop() { sql <demo/shop-mysql.sql; }
+    in_transaction() { sql --execute "BEGIN; $(<"$1") COMMIT" shop; }
+    any_order='SET foreign_key_checks = 0;'
+    ;;
+*) die "SOURCE is $database; set it to postgres or mysql" ;;
+esac
+
+address=${server#*@}
 export STRANDLINE_CONFIG=demo/strandline.toml
-export SHOP_DATABASE=postgres://shop_reader@${address%/*}/shop
+export SHOP_DATABASE=${server%%:*}://shop_reader@${address%/*}/shop
 export SHOP_KAFKA=$STRANDLINE_TEST_KAFKA SHOP_REGISTRY=$STRANDLINE_TEST_REGISTRY
 export SHOP_STATE_DIR=$work/state SHOP_HTTP=127.0.0.1:0
 
 step() { printf '\n== %s\n' "$*"; }
 
-sql() { psql --no-psqlrc --quiet --set ON_ERROR_STOP=1 "$@"; }
-
 # Shows the statements on standard input and runs them in one transaction.
 change() {
     tee "$work/change.sql" | sed 's/^/   /'
-    sql --single-transaction --file "$work/change.sql" "${STRANDLINE_TEST_POSTGRES%/*}/shop"
+    in_transaction "$work/change.sql"
     echo
 }
 
@@ -39,18 +59,18 @@ publish() {
     shown=$(wc -l <"$work/events")
 }
 
-sql --file demo/shop.sql "$STRANDLINE_TEST_POSTGRES"
+create_shop
 
 step "The first cycle publishes every row, as a role that has only SELECT."
 printf '%4s  %-21s  %-6s  %-11s  %s\n' '#' topic event table row
 publish
 
 step "A line is written before its order and its customer. The events come header first."
-change <<'SQL'
-SET CONSTRAINTS ALL DEFERRED;
+change <<SQL
+$any_order
 INSERT INTO order_lines VALUES (102, 'sencha', 6);
 INSERT INTO customers VALUES (3, 'Station Kiosk', 'Ghent');
-INSERT INTO orders VALUES (102, 3);
+INSERT INTO orders VALUES (102, 3, 'new');
 SQL
 publish
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Throw-away PostgreSQL, Kafka and schema registry for the tests, the demo and the benchmark.
+# Throw-away databases, Kafka and schema registry for the tests, the demo and the benchmark.
 set -euo pipefail
 shopt -s inherit_errexit
 
@@ -24,11 +24,13 @@ These print a path, after fetching or installing what is missing:
   kafka-classpath  registry-jar  postgres-bin  pgbouncer  debezium-classpath
 
 Environment:
-  STRANDLINE_TEST_POSTGRES, STRANDLINE_TEST_KAFKA, STRANDLINE_TEST_REGISTRY
+  STRANDLINE_TEST_POSTGRES, STRANDLINE_TEST_KAFKA, STRANDLINE_TEST_REGISTRY, STRANDLINE_TEST_MYSQL
                              set for COMMAND; a server that is named already is not started
+  STRANDLINE_TEST_MYSQL_SERVER
+                             mariadb or mysql, for STRANDLINE_TEST_MYSQL; default: neither is started
   STRANDLINE_TEST_SERVERS    compose or native; default: compose where a Docker engine answers
   STRANDLINE_TEST_PG_BIN     the bin directory of another PostgreSQL; implies native
-  STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: replica
+  STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: replica. With logical, MariaDB keeps a binary log
 TEXT
     exit 2
 }
@@ -56,14 +58,19 @@ up() {
     [[ -n ${STRANDLINE_TEST_REGISTRY:-} ]] || missing+=(registry)
     [[ -n ${STRANDLINE_TEST_KAFKA:-} ]] || missing+=(kafka)
     [[ -n ${STRANDLINE_TEST_POSTGRES:-} ]] || missing+=(postgres)
+    case ${STRANDLINE_TEST_MYSQL_SERVER:-} in
+    mariadb | mysql) [[ -n ${STRANDLINE_TEST_MYSQL:-} ]] || missing+=("$STRANDLINE_TEST_MYSQL_SERVER") ;;
+    '') ;;
+    *) die "STRANDLINE_TEST_MYSQL_SERVER is $STRANDLINE_TEST_MYSQL_SERVER; set it to mariadb or mysql" ;;
+    esac
     if ((${#missing[@]})); then
         how=$(runner)
         say "Starting ${missing[*]} ($how)"
         "${how}_up" "$dir" "${missing[@]}"
         if [[ ${missing[0]} == registry ]]; then require_backward_compatibility; fi
     fi
-    for name in STRANDLINE_TEST_{POSTGRES,KAFKA,REGISTRY}; do
-        printf 'export %s=%q\n' "$name" "${!name}"
+    for name in STRANDLINE_TEST_{POSTGRES,KAFKA,REGISTRY,MYSQL}; do
+        if [[ -n ${!name:-} ]]; then printf 'export %s=%q\n' "$name" "${!name}"; fi
     done >"$dir/servers.env"
 }
 

@@ -27,6 +27,10 @@ SETTINGS
             echo "POSTGRES_PORT=$port"
             export STRANDLINE_TEST_POSTGRES=postgres://postgres@127.0.0.1:$port/postgres
             ;;
+        mariadb | mysql)
+            echo "MYSQL_PORT=$port"
+            export STRANDLINE_TEST_MYSQL=$server://root@127.0.0.1:$port/mysql
+            ;;
         kafka)
             echo "KAFKA_PORT=$port"
             export STRANDLINE_TEST_KAFKA=127.0.0.1:$port
@@ -41,5 +45,5 @@ SETTINGS
 }
 
 compose_down() {
-    if [[ -f $1/compose.env ]]; then compose "$1" down --volumes --timeout 1; fi
+    if [[ -f $1/compose.env ]]; then compose "$1" --profile '*' down --volumes --timeout 1; fi
 }

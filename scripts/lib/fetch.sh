@@ -2,7 +2,7 @@
 # Finds or fetches the servers. Each function prints one path and nothing else on standard output.
 # A cache entry gets its name only once it is complete, so an interrupted download is never used.
 
-readonly KAFKA_VERSION=4.4.0 REGISTRY_VERSION=2.3.1.Final DEBEZIUM_VERSION=3.7.1.Final
+readonly KAFKA_VERSION=4.4.0 REGISTRY_VERSION=2.3.1.Final DEBEZIUM_VERSION=3.7.1.Final MYSQL_VERSION=8.4
 
 need_java() {
     need java default-jre-headless
@@ -57,7 +57,7 @@ kafka_classpath() {
 debezium_classpath() {
     need_java
     local jars
-    jars=$(cached "debezium-$DEBEZIUM_VERSION" copy_jars debezium)
+    jars=$(cached "debezium-connectors-$DEBEZIUM_VERSION" copy_jars debezium)
     echo "$jars/*"
 }
 
@@ -88,4 +88,25 @@ pgbouncer_program() {
     local PATH=$PATH:/usr/sbin
     need pgbouncer pgbouncer
     command -v pgbouncer
+}
+
+# The core packages start no service.
+mariadb_program() {
+    local PATH=$PATH:/usr/sbin
+    { have mariadbd && have mariadb-install-db && have my_print_defaults; } ||
+        install_packages mariadb-server-core mariadb-client-core
+    command -v mariadbd
+}
+
+# Debian has no MySQL. An environment of conda's cannot be moved, so it is made in its place.
+mysql_program() {
+    local prefix=$CACHE/mysql-$MYSQL_VERSION
+    if [[ ! -f $prefix/complete ]]; then
+        have micromamba || die "MySQL comes from conda-forge; install micromamba, or set STRANDLINE_TEST_MYSQL"
+        say "Fetching MySQL into $prefix"
+        micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "mysql-server=$MYSQL_VERSION" >&2 ||
+            die "could not fetch MySQL"
+        touch "$prefix/complete"
+    fi
+    echo "$prefix/bin/mysqld"
 }

@@ -66,6 +66,39 @@ start_postgres() {
     export STRANDLINE_TEST_POSTGRES=postgres://postgres@127.0.0.1:$port/postgres
 }
 
+# What both servers are started with. The socket's path is relative, because it must be short.
+mysql_options() {
+    printf '%s\n' --no-defaults "--datadir=$1" "--user=$(id -un)" --socket=socket --bind-address=127.0.0.1 \
+        --character-set-server=utf8mb4 --innodb-flush-log-at-trx-commit=2 --innodb-buffer-pool-size=1G \
+        --max-connections=300 --max-allowed-packet=64M
+}
+
+start_mariadb() {
+    local dir=$1 program port
+    local -a options
+    program=$(mariadb_program)
+    port=$(free_port "$dir")
+    mapfile -t options < <(mysql_options "$dir/mariadb")
+    mariadb-install-db "${options[@]:0:2}" --auth-root-authentication-method=normal --skip-test-db --force \
+        >"$dir/mariadb.log" 2>&1 || die "mariadb-install-db failed: $(<"$dir/mariadb.log")"
+    if [[ ${STRANDLINE_TEST_WAL_LEVEL:-} == logical ]]; then options+=(--log-bin=bin --binlog-format=ROW --server-id=1); fi
+    launch "$dir" mariadb "$program" "${options[@]}" "--port=$port"
+    export STRANDLINE_TEST_MYSQL=mariadb://root@127.0.0.1:$port/mysql
+}
+
+start_mysql() {
+    local dir=$1 program port
+    local -a options
+    program=$(mysql_program)
+    port=$(free_port "$dir")
+    mapfile -t options < <(mysql_options "$dir/mysql")
+    "$program" "${options[@]:0:3}" --initialize-insecure >"$dir/mysql.log" 2>&1 ||
+        die "MySQL could not be initialised: $(<"$dir/mysql.log")"
+    launch "$dir" mysql "$program" "${options[@]}" "--port=$port" --mysqlx=OFF --sync-binlog=0 \
+        --gtid-mode=ON --enforce-gtid-consistency=ON
+    export STRANDLINE_TEST_MYSQL=mysql://root@127.0.0.1:$port/mysql
+}
+
 start_kafka() {
     local dir=$1 classpath port controller
     classpath=$(kafka_classpath)
@@ -120,6 +153,7 @@ native_up() {
     for server; do
         case $server in
         postgres) await "$dir" postgres 'ready to accept connections' ;;
+        mariadb | mysql) await "$dir" "$server" 'ready for connections' ;;
         kafka) await "$dir" kafka 'Kafka Server started' ;;
         registry) await "$dir" registry 'Listening on' ;;
         esac
@@ -130,7 +164,7 @@ native_up() {
 # children and frees its shared memory.
 native_down() {
     local dir=$1 server signal
-    for server in postgres kafka registry; do
+    for server in postgres mariadb mysql kafka registry; do
         if [[ $server == postgres ]]; then signal=QUIT; else signal=KILL; fi
         if is_running "$dir" "$server"; then kill -s "$signal" "$(<"$dir/$server.pid")"; fi
         while is_running "$dir" "$server"; do sleep 0.1; done

@@ -21,6 +21,16 @@
       <artifactId>debezium-connector-postgres</artifactId>
       <version>${debezium.version}</version>
     </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-mariadb</artifactId>
+      <version>${debezium.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId>
+      <artifactId>debezium-connector-mysql</artifactId>
+      <version>${debezium.version}</version>
+    </dependency>
     <!-- 2.3.1 fails on schema references. -->
     <dependency>
       <groupId>io.apicurio</groupId>
