@@ -48,6 +48,9 @@ impl Rig {
     }
 
     pub fn dump(&self, table: &str) -> Vec<String> {
+        if self.is_mysql() {
+            return self.mysql_dump(table);
+        }
         self.column(&format!("SELECT t::text FROM {table} t ORDER BY t::text COLLATE \"C\""))
     }
 

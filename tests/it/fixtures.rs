@@ -27,6 +27,16 @@ pub const OUTBOX: &str = "
     );
     GRANT DELETE ON outbox TO {name};";
 
+pub const MYSQL_OUTBOX: &str = "
+    CREATE TABLE outbox (
+        id varchar(36) PRIMARY KEY DEFAULT (uuid()),
+        aggregatetype varchar(255) NOT NULL DEFAULT '{name}',
+        aggregateid varchar(255) NOT NULL DEFAULT 'a',
+        payload json,
+        seq bigint AUTO_INCREMENT UNIQUE
+    );
+    GRANT DELETE ON outbox TO {name};";
+
 pub const OUTBOX_ENTRY: &str = "{ name = 'outbox', method = 'outbox', order_by = 'seq' }";
 
 /// Gives `parcel` a flag, and a trigger that keeps flag and stamp, as the shop's tables have.
@@ -35,6 +45,12 @@ const TOUCH_PARCEL: &str = "
     CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN NEW.changed := now(); NEW.synced := false; RETURN NEW; END';
     CREATE TRIGGER touch BEFORE UPDATE OF id, note ON parcel FOR EACH ROW EXECUTE FUNCTION touch();";
+
+const TOUCH_PARCEL_IN_MYSQL: &str = "
+    ALTER TABLE parcel ADD synced boolean DEFAULT false;
+    CREATE TRIGGER touch_parcel BEFORE UPDATE ON parcel FOR EACH ROW
+        SET @same = NEW.id <=> OLD.id AND NEW.note <=> OLD.note,
+            NEW.changed = IF(@same, NEW.changed, now(6)), NEW.synced = IF(@same, NEW.synced, false)";
 
 /// The methods that mirror rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +98,8 @@ impl Rig {
 
     /// [`PARCEL`] under `method`, already loaded.
     pub fn parcels_under(method: Method, sweep: &str) -> Self {
-        let rig = Self::new(&format!("{PARCEL} {TOUCH_PARCEL}"));
+        let rig = Self::new(PARCEL);
+        rig.execute(if rig.is_mysql() { TOUCH_PARCEL_IN_MYSQL } else { TOUCH_PARCEL });
         rig.capture(&[("parcel", method)], sweep);
         rig.loaded()
     }
@@ -167,6 +184,17 @@ pub const MIXED_SHOP: [(&str, Method); 4] = [
 pub fn entries(tables: &[(&str, Method)], sweep: &str) -> String {
     let entries: Vec<_> = tables.iter().map(|(table, method)| method.entry(table, sweep)).collect();
     entries.join(", ")
+}
+
+/// Runs tests of this very binary with a variable that changes every rig.
+#[track_caller]
+pub fn passes_with(variable: &str, value: &str, modules: &[&str], skipped: &[&str]) {
+    let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+    tests.args(modules).args(["--test-threads", "1"]).args(skipped.iter().flat_map(|test| ["--skip", test]));
+    let output = tests.env(variable, value).output().unwrap();
+    let log = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{log}");
+    assert!(modules.iter().all(|module| log.contains(&format!("test {module}"))), "{log}");
 }
 
 /// The event with this [`Event::summary`]; the last, if there are several.

@@ -2,11 +2,9 @@
 
 mod json;
 
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::fixtures::{PARCEL, PARCEL_TOPIC};
+use crate::fixtures::{PARCEL, PARCEL_TOPIC, passes_with};
 use crate::rig::{FORM_VARIABLE, Rig};
 
 const JSON: &str = "format = 'json'";
@@ -14,15 +12,9 @@ const FLAT: &str = "shape = 'flat'";
 const FLAT_JSON: &str = "format = 'json'\nshape = 'flat'";
 const FORMS: [&str; 3] = [JSON, FLAT, FLAT_JSON];
 
-/// Runs these modules of this very binary, with every rig in that form.
 #[track_caller]
 fn passes(form: &str, modules: &[&str]) {
-    let mut tests = Command::new(std::env::current_exe().unwrap());
-    let output = tests.args(modules).args(["--test-threads", "1", "--skip", "apply::"]).env(FORM_VARIABLE, form);
-    let output = output.output().unwrap();
-    let log = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{log}");
-    assert!(modules.iter().all(|module| log.contains(&format!("test {module}"))), "{log}");
+    passes_with(FORM_VARIABLE, form, modules, &["apply::"]);
 }
 
 #[test]

@@ -32,6 +32,7 @@ mod large_rows;
 mod layers;
 mod migrations;
 mod monitoring;
+mod mysql;
 mod nothing_invented;
 mod nothing_missed;
 mod nothing_twice;

@@ -83,7 +83,7 @@ fn a_row_that_goes_a_b_a_gives_three_events(method: Method) {
     // A fixed stamp makes the first and the third image equal in every byte.
     rig.execute("DROP TRIGGER touch ON parcel");
     for note in ["A", "B", "A"] {
-        rig.execute(&format!("UPDATE parcel SET note = '{note}', changed = '2100-01-01', synced = false WHERE id = 1"));
+        rig.execute(&format!("UPDATE parcel SET note = '{note}', changed = '2037-01-01', synced = false WHERE id = 1"));
         rig.publishes(&["u parcel 1"]);
     }
     let events = rig.verify();

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::fixtures::{MIXED_SHOP, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, entries, find, for_each_method};
+use crate::fixtures::{MIXED_SHOP, MYSQL_OUTBOX, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, entries, find, for_each_method};
 use crate::rig::Rig;
 use crate::rig::shop::{self, Writers};
 
@@ -182,7 +182,19 @@ fn fifteen_sigkills_lose_nothing_and_repeat_nothing() {
 #[test]
 fn all_five_methods_together_survive_sigkills() {
     let rig = Rig::mixed_shop("0s");
-    rig.execute(&format!(
+    let in_mysql = |operation| {
+        format!(
+            "CREATE TRIGGER announce_{operation} AFTER {operation} ON orders FOR EACH ROW
+                 INSERT INTO outbox (aggregateid, payload) SELECT NEW.id, JSON_OBJECT('status', NEW.status);"
+        )
+    };
+    let in_mysql = format!(
+        "{MYSQL_OUTBOX} CREATE TABLE announced (id varchar(36)); {} {}
+         CREATE TRIGGER note AFTER INSERT ON outbox FOR EACH ROW INSERT INTO announced VALUES (NEW.id)",
+        in_mysql("insert"),
+        in_mysql("update")
+    );
+    let in_postgres = format!(
         "{OUTBOX}
          CREATE TABLE announced (id uuid);
          CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -191,7 +203,8 @@ fn all_five_methods_together_survive_sigkills() {
              RETURN NULL;
          END $$;
          CREATE TRIGGER announce AFTER INSERT OR UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION announce()"
-    ));
+    );
+    rig.execute(if rig.is_mysql() { &in_mysql } else { &in_postgres });
     rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", entries(&MIXED_SHOP, "0s")));
     let rig = rig.loaded();
     kill_repeatedly(&rig, 15);

@@ -66,7 +66,7 @@ fn a_long_chain_of_self_references() {
     let rig = Rig::new(
         "CREATE TABLE node (id int PRIMARY KEY, parent int REFERENCES node);
          CREATE INDEX ON node (parent);
-         INSERT INTO node SELECT n, nullif(n + 1, 2001) FROM generate_series(1, 2000) n",
+         INSERT INTO node (id, parent) SELECT n, nullif(n + 1, 2001) FROM generate_series(1, 2000) n",
     )
     .loaded();
     rig.execute("DELETE FROM node WHERE id < 2000");
@@ -96,7 +96,7 @@ fn a_ring_is_published_together_with_a_warning() {
          INSERT INTO node VALUES (1, 4), (2, 1), (3, NULL), (4, 1)",
     );
     let audit = rig.run_once();
-    assert!(audit.log.contains("ring") && audit.log.contains("public.node"), "{}", audit.log);
+    assert!(audit.log.contains("ring") && audit.log.contains(".node"), "{}", audit.log);
     let changes = rig.changes_of(&audit);
     let at = |summary: &str| changes.iter().position(|change| change == summary).unwrap();
     assert_eq!(at("r node 1").abs_diff(at("r node 4")), 1, "{changes:?}");

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::fixtures::{Method, PARCEL, PARCEL_TOPIC, files_in, find};
+use crate::rig::mysql::in_public;
 use crate::rig::{Event, Rig, shop, wait_until};
 
 const CHANGES: &str = "UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2";
@@ -355,7 +356,7 @@ fn a_renamed_table_that_keeps_its_topic_is_refused_until_a_resync_removes_the_ol
     rig.execute("ALTER TABLE parcel RENAME TO packet; DELETE FROM packet WHERE id = 2");
     rig.set_tables("{ name = 'packet', topic = '{name}.kept' }");
     rig.run_fails(1, &[&topic, "public.parcel", "resync public.packet"]);
-    assert!(rig.command(&["check"]).fails(1, &[]).stdout.contains("resync public.packet"));
+    assert!(in_public(&rig.command(&["check"]).fails(1, &[]).stdout).contains("resync public.packet"));
 
     rig.command(&["resync", "packet"]).succeeds();
     rig.configure("kafka.max_transaction_events = 2");
@@ -397,8 +398,8 @@ fn a_stream_goes_on_without_a_table_but_verify_names_its_keys() {
     rig.apply(&target, &[]);
     rig.configure(&format!("table = [{{ name = 'parcel' }}]\n{}", stream_of("'parcel'")));
     rig.execute("DELETE FROM shelf WHERE id = 1");
-    assert!(rig.run_once().log.contains("public.shelf"));
-    assert!(rig.command(&["verify"]).fails(3, &[]).stdout.contains("public.shelf"));
+    assert!(rig.run_once().log.contains(".shelf"));
+    assert!(rig.command(&["verify"]).fails(3, &[]).stdout.contains(".shelf"));
 
     rig.command(&["resync", "parcel"]).succeeds();
     rig.run_once();

@@ -77,7 +77,7 @@ fn installing_without_the_rights_names_the_way_on() {
 fn every_way_of_writing_is_noted() {
     let rig = tracked(PARCEL);
     let mut session = rig.connect();
-    let mut copy = session.client.copy_in("COPY parcel (id) FROM STDIN").unwrap();
+    let mut copy = session.client().copy_in("COPY parcel (id) FROM STDIN").unwrap();
     copy.write_all(b"4\n5\n").unwrap();
     copy.finish().unwrap();
     rig.execute("INSERT INTO parcel (id) VALUES (1), (6) ON CONFLICT (id) DO UPDATE SET note = 'upsert'");

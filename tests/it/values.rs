@@ -219,7 +219,7 @@ fn scales_that_avro_forbids_are_widened() {
     let rig = Rig::new("CREATE TABLE parcel (id int PRIMARY KEY)");
     let declare = "ALTER TABLE parcel ADD coarse numeric(2, -3), ADD fine numeric(3, 5)";
     if rig.value("SELECT current_setting('server_version_num')::int < 150000") == "t" {
-        assert!(rig.connect().client.batch_execute(declare).is_err(), "this server has such scales");
+        assert!(rig.connect().client().batch_execute(declare).is_err(), "this server has such scales");
         return;
     }
     rig.execute(&format!("{declare}; INSERT INTO parcel VALUES (1, -99000, 0.00999)"));

@@ -7,12 +7,44 @@ use postgres::config::Host;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::{Rig, wait_until};
+use super::{Kind, Rig, mysql, wait_until};
 
 /// One superuser connection. Dropping it rolls back whatever is open.
 pub struct Session {
-    pub client: Client,
+    link: Link,
     name: String,
+}
+
+enum Link {
+    Postgres(Box<Client>),
+    MySql(Box<mysql::Client>),
+}
+
+pub type Rows = Vec<Vec<Option<String>>>;
+
+#[derive(Debug)]
+pub struct Failure {
+    /// The SQLSTATE; empty if the connection is lost.
+    pub state: String,
+    pub message: String,
+}
+
+/// A way to open a [`Session`], which another thread can take along.
+#[derive(Clone)]
+pub struct Login {
+    kind: Kind,
+    postgres: Config,
+    name: String,
+}
+
+impl Login {
+    pub fn connect(&self) -> Option<Session> {
+        let link = match self.kind {
+            Kind::Postgres => Link::Postgres(self.postgres.connect(NoTls).ok()?.into()),
+            kind => Link::MySql(mysql::Client::connect(&format!("{}db", self.name), kind == Kind::Translated)?.into()),
+        };
+        Some(Session { link, name: self.name.clone() })
+    }
 }
 
 impl Session {
@@ -21,21 +53,42 @@ impl Session {
         self.rows(sql);
     }
 
-    /// Every value in PostgreSQL's text form.
+    /// Every value in the server's text form.
     #[track_caller]
-    pub fn rows(&mut self, sql: &str) -> Vec<Vec<Option<String>>> {
-        let messages = match self.client.simple_query(&sql.replace("{name}", &self.name)) {
-            Ok(messages) => messages,
-            Err(error) => match error.as_db_error() {
-                Some(refusal) => panic!("{refusal}\nin: {sql:.600}"),
-                None => panic!("{error:?}\nin: {sql:.600}"),
-            },
+    pub fn rows(&mut self, sql: &str) -> Rows {
+        match self.try_rows(sql) {
+            Ok(rows) => rows,
+            Err(failure) => panic!("{}\nin: {sql:.600}", failure.message),
+        }
+    }
+
+    pub fn try_rows(&mut self, sql: &str) -> Result<Rows, Failure> {
+        let sql = sql.replace("{name}", &self.name);
+        let client = match &mut self.link {
+            Link::Postgres(client) => client,
+            Link::MySql(client) => return client.rows(&sql),
         };
+        let messages = client.simple_query(&sql).map_err(|error| match error.as_db_error() {
+            Some(refusal) => Failure { state: refusal.code().code().into(), message: refusal.to_string() },
+            None => Failure { state: String::new(), message: format!("{error:?}") },
+        })?;
         let texts = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).map(String::from)).collect()),
             _ => None,
         };
-        messages.iter().filter_map(texts).collect()
+        Ok(messages.iter().filter_map(texts).collect())
+    }
+
+    pub fn client(&mut self) -> &mut Client {
+        let Link::Postgres(client) = &mut self.link else { panic!("this test needs PostgreSQL") };
+        client
+    }
+
+    fn is_alive(&mut self) -> bool {
+        match &mut self.link {
+            Link::Postgres(client) => client.is_valid(Duration::from_secs(30)).is_ok(),
+            Link::MySql(client) => client.rows("DO 0").is_ok(),
+        }
     }
 
     #[track_caller]
@@ -78,7 +131,7 @@ impl Rig {
     /// Polls a query until it gives true.
     #[track_caller]
     pub fn wait_for(&self, sql: &str) {
-        wait_until(sql, || self.value(sql) == "t");
+        wait_until(sql, || ["t", "1"].contains(&self.value(sql).as_str()));
     }
 
     /// Runs `sql` in a transaction that stays open.
@@ -90,7 +143,11 @@ impl Rig {
     }
 
     pub fn connect(&self) -> Session {
-        Session { client: self.owner_config().connect(NoTls).unwrap(), name: self.name.clone() }
+        self.login().connect().expect("the database does not answer")
+    }
+
+    pub fn login(&self) -> Login {
+        Login { kind: self.kind, postgres: self.owner_config(), name: self.name.clone() }
     }
 
     /// The superuser's way into the rig's database.
@@ -102,6 +159,9 @@ impl Rig {
 
     /// [`Rig::owner_config`] as a connection string for the binary.
     pub fn owner_url(&self) -> String {
+        if self.is_mysql() {
+            return mysql::url(&self.expand("{name}db")).into();
+        }
         let (config, (host, port)) = (self.server_config(), self.host_and_port());
         let user = config.get_user().unwrap();
         let password = config.get_password().map(String::from_utf8_lossy);
@@ -117,10 +177,16 @@ impl Rig {
 
     /// The same through another address: a proxy, a pooler or a standby.
     pub fn reader_url_at(&self, address: &str) -> String {
-        self.expand(&format!("postgres://{{name}}:{{name}}@{address}/{{name}}"))
+        let owner = self.owner_url();
+        let (scheme, database) = (owner.split(':').next().unwrap(), owner.rsplit('/').next().unwrap());
+        self.expand(&format!("{scheme}://{{name}}:{{name}}@{address}/{database}"))
     }
 
     pub fn host_and_port(&self) -> (String, u16) {
+        if self.is_mysql() {
+            let url = mysql::url("");
+            return (url.host_str().unwrap().into(), url.port().unwrap_or(3306));
+        }
         let config = self.server_config();
         let Some(Host::Tcp(host)) = config.get_hosts().first() else {
             panic!("the tests need PostgreSQL on a TCP address");
@@ -139,11 +205,15 @@ impl Rig {
     /// The rig's own connection, opened again if the server has ended it.
     pub(super) fn session(&self) -> RefMut<'_, Session> {
         let mut slot = self.session.borrow_mut();
-        slot.take_if(|session| session.client.is_valid(Duration::from_secs(30)).is_err());
+        slot.take_if(|session| !session.is_alive());
         RefMut::map(slot, |slot| slot.get_or_insert_with(|| self.connect()))
     }
 
     pub(super) fn create_database(&self, options: &str) {
+        if self.is_mysql() {
+            let create = "CREATE DATABASE {name}db; CREATE USER {name} IDENTIFIED BY '{name}'; GRANT SELECT ON {name}db.* TO {name}";
+            return mysql::administer(&self.expand(create)).unwrap();
+        }
         self.administer(&[
             &format!("CREATE DATABASE {{name}} {options}"),
             "CREATE ROLE {name} LOGIN PASSWORD '{name}'",
@@ -157,9 +227,12 @@ impl Rig {
         );
     }
 
-    pub(super) fn drop_database(&self) -> Result<(), postgres::Error> {
+    pub(super) fn drop_database(&self) -> Result<(), String> {
         self.session.take();
-        self.administer(&["DROP DATABASE {name} WITH (FORCE)", "DROP ROLE {name}"])
+        if self.is_mysql() {
+            return mysql::administer(&self.expand("DROP USER {name}; DROP DATABASE {name}db"));
+        }
+        self.administer(&["DROP DATABASE {name} WITH (FORCE)", "DROP ROLE {name}"]).map_err(|error| error.to_string())
     }
 
     fn administer(&self, statements: &[&str]) -> Result<(), postgres::Error> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Audit, RawRecord, Rig};
+use super::{Audit, RawRecord, Rig, mysql};
 
 /// The connector's topics that hold no change events.
 const SERVICE_TOPICS: [&str; 4] = ["state", "audit", "transaction", "dead-letter"];
@@ -58,7 +58,7 @@ impl Event {
             let source = &record.value["source"];
             let text = |field: &str| source[field].as_str().unwrap();
             Self {
-                table: format!("{}.{}", text("schema"), text("table")),
+                table: format!("{}.{}", mysql::in_public(text("schema")), text("table")),
                 op: record.value["op"].as_str().unwrap().parse().unwrap(),
                 lsn: source["lsn"].as_i64().unwrap(),
                 record: record.clone(),

@@ -12,10 +12,12 @@
 
 mod avro;
 mod database;
+mod dialect;
 mod events;
 mod forms;
 mod kafka;
 mod memory;
+pub mod mysql;
 mod named;
 mod oracle;
 mod process;
@@ -31,6 +33,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 pub use database::{Session, identifier, literal};
+pub use dialect::SOURCE_VARIABLE;
 pub use events::{Event, Record};
 pub use forms::FORM_VARIABLE;
 pub use kafka::{Kafka, RawRecord};
@@ -74,12 +77,21 @@ impl Servers {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Postgres,
+    MySql,
+    /// MySQL, for a test that is written for PostgreSQL.
+    Translated,
+}
+
 pub struct Rig {
     /// The name of the connector, its database and its role; also the role's password.
     pub name: String,
     pub servers: Servers,
     pub kafka: Kafka,
     pub registry: Registry,
+    kind: Kind,
     directory: tempfile::TempDir,
     session: RefCell<Option<Session>>,
     settings: RefCell<toml::Table>,
@@ -90,7 +102,26 @@ pub struct Rig {
 impl Rig {
     /// A database made by `sql`, and a connector for `public.*`, on the shared test servers.
     pub fn new(sql: &str) -> Self {
-        Self::on(Servers::from_env(), sql)
+        let kind = if env::var_os(SOURCE_VARIABLE).is_some() { Kind::Translated } else { Kind::Postgres };
+        Self::of_kind(kind, sql)
+    }
+
+    /// The same on MariaDB or MySQL. In names, `public` stands for its database.
+    pub fn mysql(sql: &str) -> Self {
+        Self::of_kind(Kind::MySql, sql)
+    }
+
+    /// The same from PostgreSQL's SQL.
+    pub fn translated(sql: &str) -> Self {
+        Self::of_kind(Kind::Translated, sql)
+    }
+
+    fn of_kind(kind: Kind, sql: &str) -> Self {
+        Self::create(new_name(), Servers::from_env(), kind, "", sql)
+    }
+
+    pub fn is_mysql(&self) -> bool {
+        self.kind != Kind::Postgres
     }
 
     pub fn on(servers: Servers, sql: &str) -> Self {
@@ -99,12 +130,13 @@ impl Rig {
 
     /// `options` follow `CREATE DATABASE name`.
     pub fn with_database_options(servers: Servers, options: &str, sql: &str) -> Self {
-        Self::create(format!("t{:012x}", fastrand::u64(..1 << 48)), servers, options, sql)
+        Self::create(new_name(), servers, Kind::Postgres, options, sql)
     }
 
-    fn create(name: String, servers: Servers, options: &str, sql: &str) -> Self {
+    fn create(name: String, servers: Servers, kind: Kind, options: &str, sql: &str) -> Self {
         let rig = Self {
             name,
+            kind,
             kafka: Kafka::new(&servers.kafka),
             registry: Registry::new(&servers.registry),
             servers,
@@ -168,11 +200,12 @@ impl Rig {
 
     /// `<name>.<suffix>`.
     pub fn topic(&self, suffix: &str) -> String {
-        format!("{}.{suffix}", self.name)
+        self.expand(&format!("{{name}}.{suffix}"))
     }
 
     pub fn expand(&self, text: &str) -> String {
-        text.replace("{name}", &self.name)
+        let topics = if self.is_mysql() { "{name}.{name}db." } else { "{name}.public." };
+        text.replace("{name}.public.", topics).replace("{name}", &self.name)
     }
 }
 
@@ -186,6 +219,10 @@ impl Drop for Rig {
             eprintln!("the topics of {} were not deleted: {error}", self.name);
         }
     }
+}
+
+fn new_name() -> String {
+    format!("t{:012x}", fastrand::u64(..1 << 48))
 }
 
 fn merge(base: &mut toml::Table, changes: toml::Table) {

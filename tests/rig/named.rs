@@ -23,7 +23,7 @@ impl Named {
         let kafka = Kafka::new(&servers.kafka);
         kafka.delete_topics_containing(name).unwrap();
         wait_until("the old topics are gone", || !kafka.topics().keys().any(|topic| topic.contains(name)));
-        Self { rig: Rig::create(name.to_owned(), servers, "", ""), _lock: lock }
+        Self { rig: Rig::create(name.to_owned(), servers, super::Kind::Postgres, "", ""), _lock: lock }
     }
 }
 

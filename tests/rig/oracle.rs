@@ -24,6 +24,9 @@ impl Rig {
     #[track_caller]
     pub fn assert_folds_to_source(&self, events: &[Event]) {
         assert!(!events.is_empty(), "nothing was published, so nothing can be checked");
+        if self.is_mysql() {
+            return self.assert_folds_to_mysql(events);
+        }
         let sources = self.sources();
         assert!(!sources.is_empty(), "no table to compare with");
         for (table, source) in sources {
@@ -57,6 +60,9 @@ impl Rig {
     /// none of them deferred or cascading.
     #[track_caller]
     pub fn assert_replays_with_foreign_keys(&self, events: &[Event]) {
+        if self.is_mysql() {
+            return self.assert_replays_in_mysql(events);
+        }
         let sources = self.sources();
         let copies: HashMap<_, _> = (sources.keys().zip(0..))
             .map(|(table, number)| (table.as_str(), identifier(&format!("{number} {table:.50}"))))
@@ -147,7 +153,7 @@ impl Rig {
     }
 
     fn source(&self, query: String) -> Source {
-        let statement = self.session().client.prepare(&query).unwrap();
+        let statement = self.session().client().prepare(&query).unwrap();
         let column = |column: &postgres::Column| {
             let kind = column.type_();
             let kind = format!("{}.{}", identifier(kind.schema()), identifier(kind.name()));
@@ -167,7 +173,7 @@ const FOREIGN_KEYS: &str = "
     WHERE contype = 'f' AND (a.attrelid, a.attnum) = (conrelid, detail) AND (b.attrelid, b.attnum) = (confrelid, header)
     GROUP BY k.oid, conrelid, confrelid";
 
-fn is_published(entry: &Value, column: &str) -> bool {
+pub(super) fn is_published(entry: &Value, column: &str) -> bool {
     let lists = |setting: &str| entry[setting].as_array().map(|names| names.contains(&column.into()));
     lists("columns") != Some(false) && lists("exclude") != Some(true) && entry["flag"]["column"] != column
 }

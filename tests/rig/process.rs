@@ -280,7 +280,7 @@ impl Outcome {
     /// Demands all of `facts` on standard error, in any letter case.
     #[track_caller]
     pub fn says(self, facts: &[&str]) -> Self {
-        let log = self.stderr.to_lowercase();
+        let log = (self.stderr.clone() + &super::mysql::in_public(&self.stderr)).to_lowercase();
         for fact in facts {
             assert!(log.contains(&fact.to_lowercase()), "no {fact:?} in:\n{}", self.stderr);
         }
@@ -327,7 +327,10 @@ impl Audit {
     /// The entry for `table`, whose `public.` may be left out.
     #[track_caller]
     pub fn table(&self, table: &str) -> &Value {
-        let is_it = |entry: &&Value| entry["table"] == table || entry["table"] == format!("public.{table}");
+        let is_it = |entry: &&Value| {
+            let name = super::mysql::in_public(entry["table"].as_str().unwrap());
+            name == table || name == format!("public.{table}")
+        };
         let entry = self.record["tables"].as_array().unwrap().iter().find(is_it);
         entry.unwrap_or_else(|| panic!("no {table} in {}", self.record))
     }

@@ -20,12 +20,19 @@ impl Rig {
     /// [`Rig::verify`] for data that has no valid order.
     #[track_caller]
     pub fn verify_without_references(&self) -> Vec<Event> {
+        let events = self.verify_history();
+        self.assert_folds_to_source(&events);
+        events
+    }
+
+    /// Those of the promises that need no look at the database.
+    #[track_caller]
+    pub fn verify_history(&self) -> Vec<Event> {
         let transaction = self.topic("transaction");
         let records = self.kafka.read(|topic| topic == transaction || self.is_change_topic(topic));
         let (markers, records): (Vec<_>, Vec<_>) =
             (self.decode(records).into_iter()).partition(|record| record.topic == transaction);
         let events = Event::all_in(&records);
-        self.assert_folds_to_source(&events);
         assert_nothing_repeats(&events, self.resync_requested.get());
         assert_partitions_are_in_order(&records);
         assert_cycles_are_whole(&events, &markers);

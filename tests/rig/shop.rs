@@ -6,12 +6,13 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use fastrand::Rng;
-use postgres::{Config, NoTls};
 
+use super::database::Login;
 use super::{Rig, wait_until};
 
 /// The tables `customer`, `orders`, `order_line` and `invoice`, with [`ROWS`] rows in all.
 pub const SCHEMA: &str = include_str!("shop.sql");
+pub(super) const MYSQL_SCHEMA: &str = include_str!("shop-mysql.sql");
 pub const ROWS: i64 = 100;
 
 /// The seed in `STRANDLINE_TEST_SEED`, or a new one. A failing test shows it.
@@ -39,8 +40,8 @@ impl Writers {
         let progress = Arc::<Progress>::default();
         let mut seeds = Rng::with_seed(seed);
         let spawn = |_| {
-            let (config, rng, progress) = (rig.owner_config(), seeds.fork(), progress.clone());
-            thread::spawn(move || write(&config, rng, &progress))
+            let (login, rng, progress) = (rig.login(), seeds.fork(), progress.clone());
+            thread::spawn(move || write(&login, rng, &progress))
         };
         let threads = (0..count).map(spawn).collect();
         Self { progress, threads }
@@ -73,20 +74,20 @@ impl Drop for Writers {
     }
 }
 
-fn write(config: &Config, mut rng: Rng, progress: &Progress) {
+fn write(login: &Login, mut rng: Rng, progress: &Progress) {
     let mut connection = None;
     while !progress.stopped.load(Relaxed) {
         thread::sleep(Duration::from_millis(rng.u64(2..12)));
         let Some(client) = &mut connection else {
-            connection = config.connect(NoTls).ok();
+            connection = login.connect();
             continue;
         };
         // One query string is one transaction. The pause lets commits overtake each other.
         let (first, second) = (change(&mut rng), change(&mut rng));
         let pause = if rng.u8(..10) == 0 { 0.05 } else { 0.0 };
-        match client.batch_execute(&format!("{first}; SELECT pg_sleep({pause}); {second}")) {
-            Ok(()) => drop(progress.commits.fetch_add(1, Relaxed)),
-            Err(error) => match error.code().map(|code| &code.code()[..2]) {
+        match client.try_rows(&format!("{first}; SELECT pg_sleep({pause}); {second}")) {
+            Ok(_) => drop(progress.commits.fetch_add(1, Relaxed)),
+            Err(error) => match error.state.get(..2) {
                 // Writers collide over constraints and locks, as applications do.
                 Some("23" | "40") => {}
                 Some("42") => panic!("a writer's SQL is wrong: {error:?}"),
@@ -102,7 +103,8 @@ fn change(rng: &mut Rng) -> String {
     let (order, other_order) = (rng.u32(1..120), rng.u32(1..120));
     let (line, invoice, number) = (rng.u32(1..400), rng.u32(1..60), rng.u32(..10_000));
     // A referrer always has the higher id, so references never form a ring.
-    let referrer = format!("(SELECT id FROM customer WHERE id = {referrer} AND id > {customer})");
+    let referrer =
+        format!("(SELECT max(id) FROM (SELECT DISTINCT id FROM customer WHERE id = {referrer} AND id > {customer}) c)");
     match rng.u8(..20) {
         0..3 => format!(
             "INSERT INTO customer VALUES ({customer}, 'customer {number}', {referrer})
@@ -118,7 +120,7 @@ fn change(rng: &mut Rng) -> String {
         8..10 => format!("UPDATE orders SET status = 'step {}' WHERE id = {order}", number % 3),
         10..12 => format!("UPDATE order_line SET amount = amount + 1 WHERE order_id = {order}"),
         12..15 => format!(
-            "INSERT INTO invoice SELECT {invoice}, id, date '2024-01-01' + {number} FROM orders WHERE id = {order}
+            "INSERT INTO invoice (id, order_id, due) SELECT {invoice}, id, date '2024-01-01' + {number} FROM orders WHERE id = {order}
              ON CONFLICT (id) DO UPDATE SET order_id = excluded.order_id, due = excluded.due"
         ),
         15 => format!("UPDATE orders SET id = {other_order} WHERE id = {order}"),

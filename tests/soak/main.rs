@@ -2,7 +2,7 @@
 //!
 //! | Variable | Default | Meaning |
 //! |---|---|---|
-//! | `STRANDLINE_SOAK_SECONDS` | 600 | How long faults go on in `endurance` |
+//! | `STRANDLINE_SOAK_SECONDS` | 600 | How long faults go on in `endurance`; in `mysql`, a quarter of that |
 //! | `STRANDLINE_SOAK_ROWS` | 3000000 | The size of `large_loads`; at least 60000 |
 //! | `STRANDLINE_SOAK_PARTITIONS` | 2000 | The size of `many_partitions` |
 //! | `STRANDLINE_TEST_SEED` | random | The seed of the writers and of the faults |
@@ -25,6 +25,7 @@ mod large_rows;
 mod lock_table;
 mod lost_records;
 mod many_partitions;
+mod mysql;
 mod new_cluster;
 mod pooler;
 mod postgis;

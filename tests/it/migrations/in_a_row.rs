@@ -111,7 +111,7 @@ fn twenty_migrations_under_writes_end_with_the_target_equal() {
 /// A migration can be the victim of a deadlock with the writers, and is then run again.
 fn migrate(rig: &Rig, sql: &str) {
     let mut session = rig.connect();
-    while let Err(error) = session.client.batch_execute(sql) {
+    while let Err(error) = session.client().batch_execute(sql) {
         assert_eq!(error.code().map(|code| code.code()), Some("40P01"), "{sql}: {error:?}");
     }
 }

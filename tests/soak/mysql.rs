@@ -1,0 +1,60 @@
+//! MariaDB under writers of every method, with the connector, its connections and `apply` killed at random.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::fixtures::MIXED_SHOP;
+use crate::rig::{Rig, shop};
+use crate::support::{report, setting};
+
+#[test]
+fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
+    let seed = shop::seed();
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let source = Rig::translated(shop::SCHEMA).with("interval = '10ms'\nkafka.max_transaction_events = 200");
+    source.capture(&MIXED_SHOP, "auto");
+    let target = Rig::translated(shop::SCHEMA.split("CREATE FUNCTION").next().unwrap());
+    let apply =
+        |options: &[&str]| source.launch(&[&["apply", "--target", &target.owner_url()], options].concat()).spawn();
+    let source_users = "SELECT ID FROM information_schema.PROCESSLIST WHERE USER = '{name}'";
+
+    let writers = shop::Writers::start(&source, 3, seed);
+    let mut connector = source.start();
+    let mut subscriber = apply(&[]);
+    let end = Instant::now() + Duration::from_secs(setting("STRANDLINE_SOAK_SECONDS", 600) / 4);
+    let mut faults = 0;
+    while Instant::now() < end {
+        connector.wait_for_fresh_cycle();
+        assert!(subscriber.is_running(), "{}", subscriber.log());
+        thread::sleep(Duration::from_millis(rng.u64(..500)));
+        match rng.u8(..8) {
+            0..2 => {
+                connector.kill();
+                if rng.bool() {
+                    source.remove_state_dir();
+                }
+                connector = source.start();
+            }
+            2..4 => {
+                subscriber.kill();
+                subscriber = apply(&[]);
+            }
+            4 => source.execute("ALTER TABLE invoice FORCE"),
+            // A connection may have ended by itself meanwhile.
+            _ => {
+                source.column(source_users).iter().for_each(|id| drop(source.connect().try_rows(&format!("KILL {id}"))))
+            }
+        }
+        faults += 1;
+    }
+    let commits = writers.stop();
+    connector.stop();
+    subscriber.stop();
+
+    source.capture(&MIXED_SHOP, "0s");
+    source.run_once();
+    let events = source.settles().len();
+    apply(&["--once"]).finish().succeeds();
+    source.command(&["verify", "--target", &target.owner_url()]).succeeds();
+    report(&format!("{faults} faults, {commits} transactions, {events} events"));
+}
