@@ -8,13 +8,18 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 
 use crate::Result;
+use crate::kafka::Topics;
 use crate::lab::{Lab, log_tail};
+use crate::mysql::MySql;
 use crate::usage::Usage;
 
 const WORKER: &str = include_str!("debezium-worker.properties");
 const CONNECTOR: &str = include_str!("debezium-connector.properties");
+const POSTGRES: &str = include_str!("debezium-postgres.properties");
+const MYSQL: &str = include_str!("debezium-mysql.properties");
 const HEAP: &str = "-Xmx2g";
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -50,8 +55,30 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     if lab.database.text("current_setting('wal_level')")? != "logical" {
         return Err("Debezium needs wal_level=logical; let `make bench` start PostgreSQL".into());
     }
-    let (mut topics, directory) = (lab.topics()?, lab.directory()?);
-    let topic = topics.create("public.orders")?;
+    let topics = lab.topics()?;
+    let name = topics.prefix.clone();
+    let settings =
+        format!("{POSTGRES}slot.name={name}\npublication.name={name}\ndatabase.dbname={}", lab.database.name);
+    let usage = load(lab, format, topics, "public", &connector(lab, &name, &lab.database.url, &settings))?;
+    lab.database.execute(&format!("DROP PUBLICATION IF EXISTS {name}"))?;
+    Ok(usage)
+}
+
+pub fn mysql_load(lab: &Lab, MySql { name, url, .. }: &MySql) -> Result<Usage> {
+    let topics = lab.topics()?;
+    let class = if url.scheme() == "mariadb" { "mariadb.MariaDb" } else { "mysql.MySql" };
+    let settings = format!(
+        "{MYSQL}connector.class=io.debezium.connector.{class}Connector
+         database.include.list={name}
+         table.include.list={name}.orders"
+    );
+    let connector = connector(lab, &topics.prefix, url, &settings);
+    load(lab, Format::Json, topics, name, &connector)
+}
+
+fn load(lab: &Lab, format: Format, mut topics: Topics, schema: &str, connector: &str) -> Result<Usage> {
+    let directory = lab.directory()?;
+    let topic = topics.create(&format!("{schema}.orders"))?;
     let (brokers, converters) = (&lab.brokers, format.converters(&lab.registry));
     // Scanning takes seconds, but nothing else finds the Avro converter.
     let discovery = match format {
@@ -60,7 +87,7 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     };
     let worker = format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
     fs::write(directory.path().join("worker.properties"), worker)?;
-    fs::write(directory.path().join("connector.properties"), connector(lab, &topics.prefix))?;
+    fs::write(directory.path().join("connector.properties"), connector)?;
     let log = directory.path().join("log");
     let process = lab.meter.spawn(
         Command::new("java")
@@ -85,13 +112,11 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     }
     let seconds = first.map_or(0.0, |first| (latest - first).as_secs_f64());
     let usage = process.terminate()?;
-    lab.database.execute(&format!("DROP PUBLICATION IF EXISTS {}", topics.prefix))?;
     topics.expect_rows(lab.rows)?;
     Ok(Usage { seconds, ..usage })
 }
 
-fn connector(lab: &Lab, name: &str) -> String {
-    let (url, database) = (&lab.database.url, &lab.database.name);
+fn connector(lab: &Lab, name: &str, url: &Url, settings: &str) -> String {
     let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(5432));
     let [user, password] = [url.username(), url.password().unwrap_or_default()]
         .map(|text| percent_decode_str(text).decode_utf8_lossy().replace('\\', "\\\\"));
@@ -101,13 +126,11 @@ fn connector(lab: &Lab, name: &str) -> String {
          snapshot.max.threads={cores}
          name={name}
          topic.prefix={name}
-         slot.name={name}
-         publication.name={name}
          database.hostname={host}
          database.port={port}
          database.user={user}
          database.password={password}
-         database.dbname={database}"
+         {settings}"
     )
 }
 

@@ -131,11 +131,11 @@ impl Lab {
     }
 }
 
-fn variable(name: &str) -> Result<String> {
+pub fn variable(name: &str) -> Result<String> {
     Ok(env::var(name).map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?)
 }
 
-fn unique_name() -> String {
+pub fn unique_name() -> String {
     format!("bench_{:08x}", fastrand::u32(..))
 }
 

@@ -10,6 +10,7 @@ mod debezium;
 mod floors;
 mod kafka;
 mod lab;
+mod mysql;
 mod relay;
 mod report;
 mod scenarios;

@@ -3,6 +3,7 @@
 mod cycles;
 mod latency;
 mod loads;
+mod mysql;
 mod outbox;
 mod resident;
 mod shapes;
@@ -59,6 +60,8 @@ pub enum Scenario {
     Wide,
     /// Many small tables, and what an idle cycle over them costs
     ManyTables,
+    /// On MariaDB or MySQL: a load beside Debezium's, and cycles beside a bare SELECT
+    Mysql,
 }
 
 impl Scenario {
@@ -85,6 +88,7 @@ impl Scenario {
             Self::Stream => shapes::stream(lab),
             Self::Wide => shapes::wide(lab),
             Self::ManyTables => shapes::many_tables(lab),
+            Self::Mysql => mysql::load_and_cycles(lab),
         }
     }
 }
