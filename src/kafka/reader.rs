@@ -87,15 +87,16 @@ impl MetadataClient {
         if topics.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let answer = retry(Backoff::Fixed(Duration::ZERO), |retries| {
+        let answer = retry(Backoff::Fixed(TICK), |retries| {
             let request = Request::send(self.client.client(), topics, self.patience(retries));
             loop {
                 match request.poll(TICK) {
                     Some(Ok(answer)) => return Ok(Attempt::Done(answer)),
-                    Some(Err(Code::OperationTimedOut | Code::TimedOutQueue))
+                    // The last is a broker that left with the request in hand.
+                    Some(Err(Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure))
                         if retries.elapsed() < self.settings.timeout =>
                     {
-                        return Ok(Attempt::Again);
+                        return self.listen("connect").map(|()| Attempt::Again);
                     }
                     Some(Err(code)) => return Err(self.failure("look topics up", code)),
                     None => self.listen("connect")?,
