@@ -27,6 +27,7 @@ impl Description {
         let mut described = entries.clone();
         described
             .retain(|entry| entry.settings.query.is_none() || !lags.contains_key(&entry.settings.name.to_string()));
+        snapshot.spare(lags.keys().cloned().collect());
         let catalog = snapshot.catalog(&config.name, &described)?;
         Ok(Self { entries, catalog })
     }

@@ -7,7 +7,7 @@ pub(crate) mod advice;
 mod rows;
 mod timeline;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -39,6 +39,8 @@ pub(crate) trait Snapshot {
     fn is_ready(&mut self, query: &str) -> Result<bool>;
     /// The enabled rows of `config_table`, by name.
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>>;
+    /// Names tables that will not be read, by their labels, so that they are not locked either.
+    fn spare(&mut self, _tables: BTreeSet<String>) {}
     /// The catalog for these entries. A back end that must know its tables first fixes the instant only here.
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
     /// Counts rows of any number of tables at once.

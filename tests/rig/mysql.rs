@@ -2,7 +2,9 @@
 //!
 //! A rig's database there is `{name}db`.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::process::Command;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Row};
@@ -15,9 +17,43 @@ use super::database::{Failure, Rows};
 use super::oracle::is_published;
 use super::{Event, Rig, dialect};
 
+thread_local!(static OWN_SERVER: RefCell<Option<String>> = RefCell::default());
+
+/// A server that no other test writes to. This thread's rigs use it for as long as it lives.
+pub struct OwnServer(tempfile::TempDir);
+
+impl OwnServer {
+    pub fn start() -> Self {
+        let server = Self(tempfile::tempdir().unwrap());
+        let variables = server.script("up");
+        let url = variables.lines().find_map(|line| line.strip_prefix("export STRANDLINE_TEST_MYSQL="));
+        OWN_SERVER.set(Some(url.unwrap().to_owned()));
+        server
+    }
+
+    fn script(&self, command: &str) -> String {
+        let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers.sh"));
+        script.arg(command).arg(self.0.path().join("server"));
+        let output = script
+            .env_remove("STRANDLINE_TEST_MYSQL")
+            .env("STRANDLINE_TEST_MYSQL_SERVER", url("").scheme())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+impl Drop for OwnServer {
+    fn drop(&mut self) {
+        OWN_SERVER.take();
+        self.script("down");
+    }
+}
+
 /// The superuser's way into a database.
 pub fn url(database: &str) -> Url {
-    let url = std::env::var("STRANDLINE_TEST_MYSQL");
+    let url = OWN_SERVER.with_borrow(Clone::clone).map_or_else(|| std::env::var("STRANDLINE_TEST_MYSQL"), Ok);
     let mut url: Url =
         url.expect("STRANDLINE_TEST_MYSQL is not set; run `make test`, which starts the servers").parse().unwrap();
     url.set_path(database);

@@ -129,6 +129,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn is_at(&self, point: &str) -> bool {
+        failpoint(&self.directory, point, "reached").exists()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

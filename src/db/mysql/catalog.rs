@@ -137,6 +137,7 @@ impl Reader<'_> {
             self.add_relations(database, &ids, &mut catalog, &mut native)?;
             self.add_foreign_keys(database, &ids, &mut catalog, &mut native)?;
         }
+        respell_references(&mut catalog);
         self.add_triggers(&mut catalog)?;
         self.add_queries(&mut catalog)?;
         Ok(Catalog { native: Opaque::of(&native), ..catalog })
@@ -275,6 +276,19 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// A foreign key may name a header's columns in another letter case.
+fn respell_references(Catalog { relations, foreign_keys, .. }: &mut Catalog) {
+    let by_id: BTreeMap<_, _> = relations.iter().map(|relation| (relation.id, &relation.attributes)).collect();
+    for key in foreign_keys {
+        let attributes = by_id.get(&key.header).map_or(&[][..], |attributes| attributes);
+        for name in &mut key.to {
+            if let Some(attribute) = attributes.iter().find(|attribute| columns::is_same_name(&attribute.name, name)) {
+                name.clone_from(&attribute.name);
+            }
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod equality;
 mod failure;
 mod foreign_keys;
 mod locks;
+mod pipeline;
 mod quote;
 mod server;
 mod session;

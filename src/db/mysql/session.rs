@@ -78,11 +78,11 @@ impl Session {
         let version: String;
         (version, session.host) = session.row(&format!("SELECT VERSION(), {HOST}"))?;
         session.is_mariadb = version.contains("MariaDB");
-        let numbers: Vec<u32> = version.split('.').take(2).filter_map(|number| number.parse().ok()).collect();
-        if numbers[..] < if session.is_mariadb { [10, 6] } else { [8, 0] }[..] {
+        let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();
+        if numbers[..] < if session.is_mariadb { [10, 6, 0] } else { [8, 0, 17] }[..] {
             let server = address.server();
             return Err(
-                Kind::Fatal.error(format!("{server} is of version {version}; use MySQL 8.0, MariaDB 10.6 or later"))
+                Kind::Fatal.error(format!("{server} is of version {version}; use MySQL 8.0.17, MariaDB 10.6 or later"))
             );
         }
         session.run(if session.is_mariadb { MARIADB_SETTINGS } else { MYSQL_SETTINGS })?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use mysql_async::Value;
 
 use super::acknowledge::Naming;
-use super::catalog::{self, Listing, Reader};
+use super::catalog::{self, Listed, Listing, Reader};
 use super::columns::scope;
 use super::database::MySql;
 use super::locks::{self, Wanted};
@@ -18,7 +18,7 @@ use super::server::{self, CLOCK, Probes, Server};
 use super::session::Session;
 use super::sql::Statements;
 use super::values::row::RowDecoder;
-use super::{equality, tracker, unseen};
+use super::{equality, pipeline, tracker, unseen};
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
@@ -33,6 +33,8 @@ pub(super) struct MySqlSnapshot<'a> {
     /// Queries from before the transaction, with their rows.
     answers: Vec<(String, Vec<Vec<Value>>)>,
     pub(super) listing: Listing,
+    /// The labels of the tables that will not be read.
+    spared: BTreeSet<String>,
     /// What could not be locked, and why.
     unlocked: BTreeMap<TableName, Error>,
 }
@@ -42,7 +44,15 @@ impl<'a> MySqlSnapshot<'a> {
         let session = database.take_session()?;
         let server = server::describe(&session)?;
         failpoint::pass("before-snapshot");
-        Ok(Self { database, session, server, answers: Vec::new(), listing: Listing::new(), unlocked: BTreeMap::new() })
+        Ok(Self {
+            database,
+            session,
+            server,
+            answers: Vec::new(),
+            listing: Listing::new(),
+            spared: BTreeSet::new(),
+            unlocked: BTreeMap::new(),
+        })
     }
 
     fn answer(&self, query: &str) -> Result<Vec<Vec<Value>>> {
@@ -68,8 +78,9 @@ impl<'a> MySqlSnapshot<'a> {
             Some(Wanted { name: settings.name.exact()?, settings, is_computed: true })
         });
         // No pattern selects a view.
-        let wanted: Vec<_> =
-            tables.chain(queries).filter(|it| !it.is_computed || it.settings.name.exact().is_some()).collect();
+        let is_selected = |it: &Wanted| !it.is_computed || it.settings.name.exact().is_some();
+        let is_read = |it: &Wanted| is_selected(it) && !self.spared.contains(&it.name.to_string());
+        let wanted: Vec<_> = tables.chain(queries).filter(is_read).collect();
         // MySQL's probe moves just after a commit shows. Tables that are read regardless could then be ahead of the others.
         let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
         let is_mixed =
@@ -79,9 +90,9 @@ impl<'a> MySqlSnapshot<'a> {
         let before = probe()?;
         let unlocked = locks::begin(&self.session, &wanted)?;
         failpoint::pass("after-locks");
-        let mut stored =
-            self.listing.iter().filter(|(name, listed)| listed.has_snapshots() && !unlocked.contains_key(name));
-        if let Some((name, _)) = stored.next() {
+        let is_stored = |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
+        if let Some(name) = wanted.iter().map(|it| it.name).find(|name| is_stored(name) && !unlocked.contains_key(name))
+        {
             self.session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
         }
         let after = probe()?;
@@ -158,6 +169,10 @@ impl Snapshot for MySqlSnapshot<'_> {
         rows.into_iter().map(config_row).collect()
     }
 
+    fn spare(&mut self, tables: BTreeSet<String>) {
+        self.spared = tables;
+    }
+
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
         self.session.run("ROLLBACK")?;
         self.listing = catalog::list(&self.session, entries)?;
@@ -201,9 +216,9 @@ impl Snapshot for MySqlSnapshot<'_> {
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let mut decoder = self.decoder(table, read);
+        let decoder = self.decoder(table, read);
         let query = self.statements(table)?.read(read, &decoder.columns)?;
-        Ok(self.session.each_values(&query, &mut |values| visit(decoder.decode(values)))?)
+        pipeline::read(&mut self.session, &query, decoder, visit)
     }
 
     fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {

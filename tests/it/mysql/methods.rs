@@ -1,7 +1,8 @@
 //! What each method must get right without transaction ids.
 
 use crate::fixtures::{MYSQL_OUTBOX, OUTBOX_ENTRY};
-use crate::rig::{Audit, Rig};
+use crate::rig::mysql::OwnServer;
+use crate::rig::{Audit, Rig, wait_until};
 
 const PALLETS: &str = "
     CREATE TABLE pallet (id int PRIMARY KEY);
@@ -126,4 +127,31 @@ fn an_outbox_row_that_is_written_again_before_its_delete_is_a_new_event() {
     rig.run_once();
     let ids: Vec<_> = rig.records("outbox.event.{name}").iter().map(|record| record.headers["id"].clone()).collect();
     assert_eq!(ids, ["a", "b", "c", "a", "b", "late"]);
+}
+
+#[test]
+fn an_idle_server_is_not_scanned_and_its_settings_cut_no_read_short() {
+    let _server = OwnServer::start();
+    let rig = Rig::mysql("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1), (2), (3)");
+    rig.execute(
+        "SET GLOBAL sql_select_limit = 1, GLOBAL time_zone = '+09:00', GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES'",
+    );
+    let mut connector = rig.launch(&["run"]).pause_at("cycle-end").spawn();
+    connector.wait_at("cycle-end");
+    let mut next_cycle_reads = || {
+        connector.advance("cycle-end", "before-snapshot");
+        connector.pause_at("mid-read");
+        connector.pause_at("cycle-end");
+        connector.resume("before-snapshot");
+        connector.wait_until("a row is read, or the cycle ends", |it| it.is_at("mid-read") || it.is_at("cycle-end"));
+        let has_read = connector.is_at("mid-read");
+        connector.resume("mid-read");
+        connector.wait_at("cycle-end");
+        has_read
+    };
+    // InnoDB's log goes on moving for a while after the last commit.
+    wait_until("three cycles in a row read nothing", || (0..3).all(|_| !next_cycle_reads()));
+    rig.execute("DELETE FROM parcel WHERE id = 2");
+    assert!(next_cycle_reads());
+    assert_eq!(rig.history(), ["r parcel 1", "r parcel 2", "r parcel 3", "d parcel 2"]);
 }

@@ -98,3 +98,20 @@ fn a_read_that_fails_after_its_first_rows_publishes_nothing() {
     rig.run_fails(1, &["public.labelled", "more than 1 row"]);
     assert_eq!(rig.events().len(), 3);
 }
+
+#[test]
+fn a_paused_table_is_not_locked_so_its_migration_need_not_wait() {
+    let rig = Rig::mysql(&format!("{PARCELS} CREATE TABLE shelf (id int PRIMARY KEY); INSERT INTO shelf VALUES (1)"))
+        .loaded();
+    rig.command(&["pause", "parcel"]).succeeds();
+    let mut connector = rig.start();
+    connector.wait_for_fresh_cycle();
+    connector.pause_at("after-snapshot");
+    connector.wait_at("after-snapshot");
+    rig.execute("SET lock_wait_timeout = 5; ALTER TABLE parcel ADD kg int DEFAULT 5");
+    connector.resume("after-snapshot");
+    rig.command(&["resume", "parcel"]).succeeds();
+    connector.wait_until("the new column arrives", |_| rig.events().len() == 7);
+    connector.stop();
+    rig.verify();
+}

@@ -104,7 +104,7 @@ fn the_last_digit_of_a_float_is_a_change() {
 fn keys_and_references_follow_the_collation() {
     let rig = Rig::mysql(
         "CREATE TABLE dock (code varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, above varchar(9) COLLATE utf8mb4_general_ci,
-                            FOREIGN KEY (above) REFERENCES dock (code));
+                            FOREIGN KEY (above) REFERENCES dock (CODE));
          INSERT INTO dock VALUES ('ZZ', NULL), ('bb', 'zz '), ('aa', 'BB')",
     );
     assert_eq!(rig.next_changes(), ["r dock ZZ", "r dock bb", "r dock aa"]);

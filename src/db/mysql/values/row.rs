@@ -121,3 +121,24 @@ pub(crate) fn digest(values: &[Value]) -> u64 {
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_is_frozen() {
+        let (date, time) = (Value::Date(2024, 2, 29, 1, 2, 3, 4), Value::Time(true, 1, 2, 3, 4, 5));
+        let row = [
+            Value::NULL,
+            "a".into(),
+            Value::Int(-1),
+            Value::UInt(1),
+            Value::Float(0.5),
+            Value::Double(0.5),
+            date,
+            time,
+        ];
+        assert_eq!(digest(&row), 11_974_082_158_075_788_152);
+    }
+}

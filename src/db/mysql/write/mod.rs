@@ -36,6 +36,9 @@ const POSITION_COLUMNS: &str = "
     connector VARBINARY(255), history BOOLEAN, format INT NOT NULL, position LONGTEXT CHARACTER SET utf8mb4 NOT NULL,
     PRIMARY KEY (connector, history)";
 
+/// A row takes several times its size as text, and is held twice while it is read back.
+const ROWS_A_PART: usize = 5000;
+
 pub(crate) struct MySqlTarget {
     session: Session,
     settings: Settings,
@@ -128,7 +131,16 @@ impl Target for MySqlTarget {
     }
 
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
-        Ok(verdict(self.write_batches(std::slice::from_ref(batch), are_new))?.is_ok())
+        self.table(batch.shape)?;
+        self.session.run("SAVEPOINT bulk")?;
+        let rows_a_part = if batch.shape.is_keyless() { usize::MAX } else { ROWS_A_PART };
+        for rows in batch.rows.chunks(rows_a_part) {
+            if verdict(self.write_batches(&[Batch { rows: rows.to_vec(), ..*batch }], are_new))?.is_err() {
+                self.session.run("ROLLBACK TO bulk")?;
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {

@@ -13,6 +13,7 @@ use super::refusal::Outcome;
 use super::statements::{Step, finding};
 use super::table::Table;
 use crate::config::{TableName, ident};
+use crate::db::mysql::columns::is_same_name;
 use crate::db::mysql::foreign_keys::{self, Actions, ForeignKey};
 use crate::db::mysql::quote::{identifier, joined, list, qualified};
 use crate::db::mysql::session::Session;
@@ -165,20 +166,21 @@ fn leaving<'a>(
     key: &ForeignKey,
     steps: impl Iterator<Item = &'a Step>,
 ) -> Outcome<BTreeSet<String>> {
+    let is_referred_to = |column: &str| key.to.iter().any(|name| is_same_name(name, column));
     let takes_away = |step: &&Step| match step {
         Step::Update { old, new } => {
             let mut pairs = table.columns.iter().zip(old.hashes.iter().zip(&new.hashes));
-            pairs.any(|(column, (old, new))| key.to.contains(&column.name) && (old != new || column.is_generated))
+            pairs.any(|(column, (old, new))| is_referred_to(&column.name) && (old != new || column.is_generated))
         }
         Step::End(_) => table.mark.is_none() && !table.history,
         Step::Insert(_) | Step::Lift(_) => true,
     };
     let mut values = BTreeSet::new();
     for rows in finding(table, steps.filter(takes_away).filter_map(Step::old))? {
-        let is_referred_to = format!("EXISTS (SELECT 1 FROM {} d WHERE {})", qualified(&key.detail), refers(key));
+        let has_details = format!("EXISTS (SELECT 1 FROM {} d WHERE {})", qualified(&key.detail), refers(key));
         values.extend(tuples(
             session,
-            &format!("SELECT {} FROM {} h WHERE {rows} AND {is_referred_to}", columns("h", &key.to), table.sql),
+            &format!("SELECT {} FROM {} h WHERE {rows} AND {has_details}", columns("h", &key.to), table.sql),
         )?);
     }
     Ok(values)

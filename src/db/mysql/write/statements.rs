@@ -90,39 +90,41 @@ struct Writing<'a> {
 }
 
 impl Writing<'_> {
-    /// The columns that are written, with a row's values.
-    fn pairs(&self, row: &Values) -> Result<(Vec<String>, Vec<String>), Refusal> {
+    fn names(&self) -> Vec<String> {
         let table = self.table;
         let mut names: Vec<_> =
             table.columns.iter().filter(|it| is_written(it)).map(|it| identifier(&it.name)).collect();
+        names.extend(table.mark.as_ref().map(|mark| mark.sql.clone()));
+        names.extend(VERSION_COLUMNS.into_iter().filter(|_| table.history).map(str::to_owned));
+        names
+    }
+
+    /// For those columns.
+    fn values(&self, row: &Values) -> Result<Vec<String>, Refusal> {
+        let table = self.table;
         let mut values = row.sql(table, is_written)?;
-        if let Some(Mark { sql, is_boolean }) = &table.mark {
-            names.push(sql.clone());
-            values.push(if *is_boolean { "false" } else { "NULL" }.to_owned());
-        }
-        if table.history {
-            names.extend(VERSION_COLUMNS.map(str::to_owned));
-            values.extend([&self.at, "NULL", "true"].map(str::to_owned));
-        }
-        Ok((names, values))
+        values.extend(table.mark.as_ref().map(|mark| if mark.is_boolean { "false" } else { "NULL" }.to_owned()));
+        values.extend([&self.at, "NULL", "true"].into_iter().filter(|_| table.history).map(str::to_owned));
+        Ok(values)
     }
 
     fn insert(&self, steps: &[Step]) -> Result<Vec<String>, Refusal> {
         let mut statements = Vec::<String>::new();
         for row in steps.iter().filter_map(Step::written) {
-            let (names, values) = self.pairs(row)?;
-            let values = format!("({})", list(values));
+            let values = format!("({})", list(self.values(row)?));
             match statements.last_mut().filter(|last| last.len() + values.len() < STATEMENT_BYTES) {
                 Some(last) => last.extend([",", &values]),
-                None => statements.push(format!("INSERT INTO {} ({}) VALUES {values}", self.table.sql, list(names))),
+                None => {
+                    statements.push(format!("INSERT INTO {} ({}) VALUES {values}", self.table.sql, list(self.names())))
+                }
             }
         }
         Ok(statements)
     }
 
     fn update(&self, old: &Values, new: &Values) -> Result<String, Refusal> {
-        let (names, values) = self.pairs(new)?;
-        let assignments = list(names.iter().zip(values).map(|(name, value)| format!("{name} = {value}")));
+        let assignments =
+            list(self.names().iter().zip(self.values(new)?).map(|(name, value)| format!("{name} = {value}")));
         let row = is_exactly(&self.table.identifying(), &old.key(self.table)?);
         Ok(format!("UPDATE {} SET {assignments} WHERE {row}", self.table.sql))
     }

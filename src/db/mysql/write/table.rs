@@ -38,9 +38,8 @@ pub(super) struct Column {
     pub(super) format: TextFormat,
 }
 
-/// The names of columns have no letter case here.
 pub(super) fn find<'a>(columns: &'a [columns::Column], name: &str) -> Option<&'a columns::Column> {
-    columns.iter().find(|column| column.name.to_lowercase() == name.to_lowercase())
+    columns.iter().find(|column| columns::is_same_name(&column.name, name))
 }
 
 impl Table {

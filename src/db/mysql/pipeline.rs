@@ -1,0 +1,75 @@
+//! Fetches and encodes rows on a thread of its own, since the driver takes as long for a row as the diff does.
+//!
+//! Invariant: rows arrive in their order, few are held in between, and a read succeeds only if both threads have.
+
+use std::sync::mpsc;
+use std::thread;
+
+use super::session::Session;
+use super::values::row::RowDecoder;
+use crate::error::{Kind, Result};
+use crate::source::{BadRow, Row};
+
+const BATCH_BYTES: usize = 128 << 10;
+const WAITING_BATCHES: usize = 2;
+
+/// A [`Row`] whose key and image follow each other in a [`Batch`].
+struct Entry {
+    key_length: usize,
+    image_length: Result<usize, BadRow>,
+    is_expected: bool,
+    writer: u64,
+}
+
+struct Batch {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+impl Batch {
+    fn new() -> Self {
+        Self { bytes: Vec::with_capacity(2 * BATCH_BYTES), entries: Vec::new() }
+    }
+
+    #[inline]
+    fn push(&mut self, Row { key, image, is_expected, writer, .. }: Row) {
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(image.unwrap_or_default());
+        self.entries.push(Entry { key_length: key.len(), image_length: image.map(<[u8]>::len), is_expected, writer });
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes.len() + size_of_val(&self.entries[..]) >= BATCH_BYTES
+    }
+
+    fn each(&self, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut bytes = &self.bytes[..];
+        let mut take = |length: usize| bytes.split_off(..length).unwrap_or_default();
+        self.entries.iter().try_for_each(|&Entry { key_length, image_length, is_expected, writer }| {
+            visit(Row { key: take(key_length), image: image_length.map(&mut take), is_expected, writer, place: 0 })
+        })
+    }
+}
+
+/// After an error of `visit` the session must be dropped.
+pub(super) fn read(
+    session: &mut Session,
+    query: &str,
+    mut decoder: RowDecoder,
+    visit: &mut dyn FnMut(Row) -> Result<()>,
+) -> Result<()> {
+    let (sender, receiver) = mpsc::sync_channel(WAITING_BATCHES);
+    let send = move |batch: Batch| sender.send(batch).map_err(|_| Kind::Stopped.error("the read has ended"));
+    thread::scope(|scope| {
+        let fetcher = scope.spawn(move || {
+            let mut batch = Batch::new();
+            session.each_values(query, &mut |values| {
+                batch.push(decoder.decode(values));
+                if batch.is_full() { send(std::mem::replace(&mut batch, Batch::new())) } else { Ok(()) }
+            })?;
+            send(batch)
+        });
+        let visited = receiver.into_iter().try_for_each(|batch| batch.each(visit));
+        visited.and(fetcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
