@@ -57,6 +57,11 @@ pub(crate) trait Method {
         Duration::ZERO
     }
 
+    /// Whether it sees every row that a statement writes or deletes by itself.
+    fn sees_direct_writes(&self, _table: &Table) -> bool {
+        false
+    }
+
     /// Whether its candidates leave nothing for a sweep to find, deletes included.
     fn sees_everything(&self, _table: &Table) -> bool {
         false

@@ -21,11 +21,11 @@ impl Method for Tracker<'_> {
     }
 
     fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
-        let usable = table.source.tracker.as_ref().filter(|tracker| tracker.usable);
+        let is_usable = table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable);
         // Where a trigger is missing, what was recorded is still cleared away.
         Candidates {
-            rows: usable.map(|_| Rows::Tracked),
-            needs_sweep: !usable.is_some_and(|tracker| tracker.triggered),
+            rows: is_usable.then_some(Rows::Tracked),
+            needs_sweep: !self.sees_direct_writes(table),
             ..Candidates::NONE
         }
     }
@@ -38,11 +38,11 @@ impl Method for Tracker<'_> {
         Some(*self.sweep)
     }
 
+    fn sees_direct_writes(&self, table: &Table) -> bool {
+        table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable && tracker.triggered)
+    }
+
     fn sees_everything(&self, table: &Table) -> bool {
-        table
-            .source
-            .tracker
-            .as_ref()
-            .is_some_and(|tracker| tracker.usable && tracker.triggered && !tracker.can_be_bypassed)
+        self.sees_direct_writes(table) && table.source.tracker.as_ref().is_some_and(|tracker| !tracker.can_be_bypassed)
     }
 }

@@ -46,7 +46,14 @@ impl Reading<'_> {
             }
         }
         for unique in self.plan.unique.iter().filter(|unique| has_stale_rows(unique.fields.table)) {
-            let rows = self.published(&self.plan.tables[unique.fields.table]);
+            let table = &self.plan.tables[unique.fields.table];
+            // Any new value of an inexact field counts as held. A tracker would have seen its holder give it up.
+            let sees_holders =
+                is_late(unique.fields.table) && capture::method(table.settings()).sees_direct_writes(table);
+            if sees_holders && !unique.is_exact() {
+                continue;
+            }
+            let rows = self.published(table);
             if (unique.is_referenced || rows.digest().rows <= MAX_SEARCHED_ROWS)
                 && delta.takes_held_value(unique, &rows)?
             {

@@ -106,6 +106,12 @@ pub(crate) struct Unique {
     pub(crate) is_referenced: bool,
 }
 
+impl Unique {
+    pub(crate) fn is_exact(&self) -> bool {
+        is_exact(&self.equality)
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Constraints<'a> {
     pub(crate) references: &'a [Reference],

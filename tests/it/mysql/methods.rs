@@ -155,3 +155,12 @@ fn an_idle_server_is_not_scanned_and_its_settings_cut_no_read_short() {
     assert!(next_cycle_reads());
     assert_eq!(rig.history(), ["r parcel 1", "r parcel 2", "r parcel 3", "d parcel 2"]);
 }
+
+#[test]
+fn a_tracked_key_of_text_needs_no_sweep_and_can_change_its_spelling() {
+    let rig = tracked("CREATE TABLE dock (code varchar(9) PRIMARY KEY); INSERT INTO dock VALUES ('a')", "dock");
+    rig.execute("INSERT INTO dock VALUES ('b')");
+    assert_not_swept(&rig.publishes(&["c dock b"]), "dock");
+    rig.execute("UPDATE dock SET code = 'A' WHERE code = 'a'");
+    assert_eq!(rig.next_changes(), ["d dock a", "c dock A"]);
+}
