@@ -1,4 +1,4 @@
-//! Change data capture from PostgreSQL, MySQL and MariaDB to Kafka, without reading their logs.
+//! Change data capture from PostgreSQL, MySQL, MariaDB and SQL Server to Kafka, without reading their logs.
 //!
 //! The product is the `strandline` command, and [`main`] is the library's whole interface.
 //! `docs/how-it-works.md` explains the design.

@@ -89,7 +89,10 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
 
 /// `row_of` is the configuration table, if the settings are one of its rows.
 pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> Entry {
-    let needs = method(&settings).needs();
+    let needs = {
+        let method = method(&settings);
+        Needs { never_sweeps: method.schedule() == Some(Sweep::Never), ..method.needs() }
+    };
     Entry { settings, needs, row_of }
 }
 

@@ -3,6 +3,7 @@
 //! Invariant: every transaction that began before the mark had ended when the mark was set. The mark is the
 //! database's clock, never a row's stamp, so a row from the future cannot drag it away; and it is held back to
 //! before any open transaction began, so one that outlasts the margin loses nothing.
+//! A column of versions needs neither clock nor margin: the last snapshot's position is its mark.
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::checkpoint::{Marks, Stamp};
 use crate::config::{StampUnit, Sweep};
 use crate::event::json;
 use crate::plan::Table;
+use crate::plan::column::StampKind;
 use crate::plan::needs::{ColumnRole, MethodColumn, Needs};
 use crate::source::{Rows, Since, SnapshotInfo};
 
@@ -61,6 +63,12 @@ impl Method for Timestamp<'_> {
             _ => Rows::All,
         };
         let Some(mark) = marks.high_water else { return Candidates::SWEEP };
+        if table.source.method_type.as_ref().is_some_and(|column| column.stamp == Some(StampKind::Version)) {
+            return Candidates::only(Rows::VersionedSince {
+                column: self.modified.to_owned(),
+                position: marks.seen.clone(),
+            });
+        }
         Candidates::only(self.since_mark(mark, snapshot).and(unseen))
     }
 

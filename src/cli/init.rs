@@ -38,9 +38,7 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut database = common.open_url(&options.url)?;
     let home = db::home(&options.url);
-    // A server of several databases has others that are not meant.
-    let every_table = if home.is_some() { "public.*" } else { "*.*" };
-    let every_table = [every_table.parse().map_err(|cause: String| Kind::Config.error(cause))?];
+    let every_table = [db::every_table(&options.url).parse().map_err(|cause: String| Kind::Config.error(cause))?];
     let given = if options.table.is_empty() { &every_table[..] } else { &options.table };
     let tables: Vec<_> = given.iter().map(|pattern: &TablePattern| pattern.in_home(home.as_deref())).collect();
     let options = init::Options {

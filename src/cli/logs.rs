@@ -72,6 +72,7 @@ pub(super) fn start(format: Format, level: Level) {
     };
     // Only our own messages are known to hold no secret at every level.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_default(level.min(LevelFilter::WARN));
+    let filter = filter.with_target(crate::db::TALKATIVE_LIBRARY, LevelFilter::OFF);
     // The subscriber would report a closed standard error by writing to it, which panics.
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false).log_internal_errors(false);
     let lines = match format {

@@ -51,7 +51,7 @@ Examples:
 
 Exit status: 0 done; 1 failed; 2 wrong usage or configuration; 3 diff or verify found differences.";
 
-/// Publishes the changes of PostgreSQL, MySQL or MariaDB tables to Kafka: in order, exactly once, without their log.
+/// Publishes the changes of a database's tables to Kafka: in order, exactly once, without their log.
 #[derive(Parser)]
 #[command(name = "strandline", version, after_help = EXAMPLES)]
 struct Cli {

@@ -69,7 +69,7 @@ pub(super) struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Source {
-    /// A mysql:// or mariadb:// URL; or a libpq URL or key=value string, which PG* variables complete.
+    /// A mysql://, mariadb:// or sqlserver:// URL; or a libpq URL or key=value string, which PG* variables complete.
     url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
     password_file: Option<String>,

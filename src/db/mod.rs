@@ -8,6 +8,8 @@ mod calendar;
 mod mysql;
 mod password;
 mod postgres;
+mod rowwise;
+mod sqlserver;
 mod text;
 
 use std::time::Duration;
@@ -19,16 +21,23 @@ use crate::target::{Settings, Target};
 use mysql::{MySql, MySqlTarget};
 use postgres::database::Postgres;
 use postgres::write::PostgresTarget;
+use sqlserver::{SqlServer, SqlServerTarget};
+
+/// It logs the servers' messages, which can quote a value.
+pub(crate) const TALKATIVE_LIBRARY: &str = "mssql_tds";
 
 enum Address {
     Postgres(Box<postgres::connect::Address>),
     MySql(Box<mysql::Address>),
+    SqlServer(Box<sqlserver::Address>),
 }
 
 impl Address {
     fn parse(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<Self> {
         let address = if mysql::is_named_by(url) {
             mysql::Address::parse(url, password).map(|address| Self::MySql(address.into()))
+        } else if sqlserver::is_named_by(url) {
+            sqlserver::Address::parse(url, password).map(|address| Self::SqlServer(address.into()))
         } else {
             let address = postgres::connect::Address::parse(&url.to_owned().into(), password);
             address.map(|address| Self::Postgres(address.into())).map_err(|cause| cause.to_string())
@@ -48,6 +57,7 @@ pub(crate) fn open_source(
     Ok(match Address::parse(source.url.expose(), source.password.as_ref(), "source.url")? {
         Address::Postgres(address) => Box::new(Postgres::new(*address, source.connections, max_event_bytes, timeout)),
         Address::MySql(address) => Box::new(MySql::new(*address, source.connections, max_event_bytes, timeout)),
+        Address::SqlServer(address) => Box::new(SqlServer::new(*address, source.connections, max_event_bytes, timeout)),
     })
 }
 
@@ -63,19 +73,34 @@ pub(crate) fn target_opener(
         Ok(match &address {
             Address::Postgres(address) => Box::new(PostgresTarget::open(address, timeout, settings.clone())?),
             Address::MySql(address) => Box::new(MySqlTarget::open(address, timeout, settings.clone())?),
+            Address::SqlServer(address) => Box::new(SqlServerTarget::open(address, timeout, settings.clone())?),
         })
     })
 }
 
 /// What the database at `url` has in place of the schema `public`, if it has none.
 pub(crate) fn home(url: &str) -> Option<String> {
-    mysql::is_named_by(url).then(|| mysql::Address::parse(url, None).ok()).flatten().map(|address| address.database)
+    if sqlserver::is_named_by(url) {
+        return Some(sqlserver::HOME.to_owned());
+    }
+    mysql::is_named_by(url)
+        .then(|| mysql::Address::parse(url, None).ok())
+        .flatten()
+        .map(|address| address.login.database)
+}
+
+/// The pattern for all tables of the database at `url`. MySQL's other schemas are other databases.
+pub(crate) fn every_table(url: &str) -> &'static str {
+    if mysql::is_named_by(url) { "public.*" } else { "*.*" }
 }
 
 /// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they can stand.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>> {
     if mysql::is_named_by(url) {
         return Ok(mysql::redact(url));
+    }
+    if sqlserver::is_named_by(url) {
+        return Ok(sqlserver::redact(url));
     }
     postgres::connect::redact(url).map_err(|cause| Kind::Config.error(cause).about("source.url"))
 }

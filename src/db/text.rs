@@ -3,6 +3,8 @@
 //! It goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
 //! column may be of any type that can hold the value.
 
+use jiff::fmt::temporal::Pieces;
+use jiff::{SignedDuration, civil};
 use num_bigint::BigInt;
 use serde_json::Value;
 
@@ -14,6 +16,10 @@ use crate::event::layout::{Field, Wire};
 /// PostgreSQL's own limit. It keeps a wrong schema or record from asking for any amount of memory.
 const MAX_SCALE: usize = 16_383;
 const MAX_BITS: usize = 83_886_080;
+
+/// The `connect.name` of ISO text without a zone.
+pub(crate) const FINE_TIME: &str = "strandline.time.FineTime";
+pub(crate) const FINE_TIMESTAMP: &str = "strandline.time.FineTimestamp";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum TextFormat {
@@ -46,6 +52,11 @@ pub(crate) enum TextFormat {
         zoned: bool,
     },
     IsoTimestamp,
+    /// A time with more than six decimal places: ISO text, or a count of nanoseconds.
+    Fine {
+        kind: FineKind,
+        is_counted: bool,
+    },
     Hstore,
     Array {
         item: Box<TextFormat>,
@@ -54,9 +65,20 @@ pub(crate) enum TextFormat {
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FineKind {
+    Time,
+    Timestamp,
+    Zoned,
+}
+
 impl TextFormat {
     pub(crate) fn of(field: &Field) -> Self {
-        Self::of_type(&field.wire, &field.avro, field.sql_type.as_deref().unwrap_or("text").trim_end_matches("[]"))
+        let sql_type = field.sql_type.as_deref();
+        match Self::of_type(&field.wire, &field.avro, sql_type.unwrap_or("text").trim_end_matches("[]")) {
+            Self::IsoTimestamp if sql_type == Some("text") => Self::Fine { kind: FineKind::Zoned, is_counted: false },
+            format => format,
+        }
     }
 
     /// For a target whose type has this `typdelim`. A schema does not tell what separates the items of an array.
@@ -89,6 +111,8 @@ impl TextFormat {
                 "time-micros" | "MicroTime" | "MicroDuration" => Self::Clock { unit: 1 },
                 "timestamp-millis" | "local-timestamp-millis" | "Timestamp" => Self::Timestamp { unit: 1000, zoned },
                 "timestamp-micros" | "local-timestamp-micros" | "MicroTimestamp" => Self::Timestamp { unit: 1, zoned },
+                "NanoTime" => Self::Fine { kind: FineKind::Time, is_counted: true },
+                "NanoTimestamp" => Self::Fine { kind: FineKind::Timestamp, is_counted: true },
                 _ => Self::Integer,
             },
             (Wire::Bytes, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
@@ -98,8 +122,27 @@ impl TextFormat {
             }
             (Wire::Bytes, _) => Self::Bytea,
             (Wire::String, "ZonedTimestamp") => Self::IsoTimestamp,
+            (Wire::String, "FineTime") => Self::Fine { kind: FineKind::Time, is_counted: false },
+            (Wire::String, "FineTimestamp") => Self::Fine { kind: FineKind::Timestamp, is_counted: false },
             (Wire::String, "Json") if sql_type.ends_with("hstore") => Self::Hstore,
             (Wire::String, _) => Self::Text,
+        }
+    }
+
+    pub(crate) fn text(&self, mut value: &[u8]) -> Option<String> {
+        let mut text = Vec::new();
+        self.put(&mut text, &mut value)?;
+        String::from_utf8(text).ok()
+    }
+
+    /// A value's text, for a column that holds instants in UTC and knows no zones.
+    pub(crate) fn in_utc(&self, text: String) -> String {
+        match self {
+            Self::Timestamp { zoned: true, .. } => text.replace("+00", ""),
+            Self::IsoTimestamp | Self::Fine { kind: FineKind::Zoned, .. } => {
+                in_utc(&text).map_or(text, |utc| utc.to_string().replace('T', " "))
+            }
+            _ => text,
         }
     }
 
@@ -128,6 +171,15 @@ impl TextFormat {
             Self::Clock { unit } => put_clock(out, take_long(input)?.checked_mul(*unit)?),
             Self::Timestamp { unit, zoned } => put_timestamp(out, take_long(input)?, *unit, *zoned),
             Self::IsoTimestamp => put_iso_timestamp(out, str::from_utf8(take_bytes(input)?).ok()?),
+            Self::Fine { kind: FineKind::Zoned, .. } => out.extend_from_slice(take_bytes(input)?),
+            Self::Fine { kind, is_counted } => {
+                let iso = if *is_counted {
+                    nanos_in_iso(take_long(input)?, *kind)?
+                } else {
+                    str::from_utf8(take_bytes(input)?).ok()?.into()
+                };
+                put_text(out, without_trailing_zeros(&iso).replace('T', " "));
+            }
             Self::Hstore => put_hstore(out, take_bytes(input)?)?,
             Self::Array { item, nullable, delimiter } => put_array(out, input, item, *nullable, *delimiter)?,
         }
@@ -140,6 +192,18 @@ pub(crate) fn without_trailing_zeros(number: &str) -> &str {
     let has_plain_fraction = number.contains('.') && !number.contains('e');
     let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
     if trimmed == "-0" { "0" } else { trimmed }
+}
+
+/// For ISO text with an offset. `jiff`'s own instants end a day before the year 9999 does.
+pub(crate) fn in_utc(text: &str) -> Option<civil::DateTime> {
+    let pieces = Pieces::parse(text).ok()?;
+    let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
+    pieces.date().to_datetime(pieces.time()?).checked_sub(offset).ok()
+}
+
+fn nanos_in_iso(nanos: i64, kind: FineKind) -> Option<String> {
+    let instant = civil::date(1970, 1, 1).at(0, 0, 0, 0).checked_add(SignedDuration::from_nanos(nanos)).ok()?;
+    Some(if kind == FineKind::Time { instant.time().to_string() } else { instant.to_string() })
 }
 
 fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
@@ -315,6 +379,8 @@ mod tests {
             TextFormat::Clock { unit: 1000 },
             TextFormat::Timestamp { unit: 1000, zoned: true },
             TextFormat::IsoTimestamp,
+            TextFormat::Fine { kind: FineKind::Timestamp, is_counted: true },
+            TextFormat::Fine { kind: FineKind::Time, is_counted: false },
             TextFormat::Hstore,
         ];
         let in_array =

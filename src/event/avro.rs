@@ -22,6 +22,13 @@ pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
+/// A decimal, in the fewest two's-complement bytes.
+#[inline]
+pub(crate) fn put_unscaled(out: &mut Vec<u8>, unscaled: i128) {
+    let redundant_bits = if unscaled < 0 { !unscaled } else { unscaled }.leading_zeros() - 1;
+    put_bytes(out, &unscaled.to_be_bytes()[redundant_bits as usize / 8..]);
+}
+
 /// Writes the non-null branch of `["null", "long"]`.
 #[inline]
 pub(crate) fn put_some_long(out: &mut Vec<u8>, value: i64) {

@@ -6,14 +6,16 @@
 use super::avro::{self, NULL, PRESENT, SchemaId, put_bytes, put_long, put_some_long};
 use super::avro::{take_bytes, take_long, take_presence};
 use super::layout::Layout;
-use super::source_block::{LOG_FILE, SourceBlock};
+use super::source_block::{LOG_FILE, SourceBlock, as_log_sequence, from_log_sequence};
 use crate::config::TableName;
 
 /// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and images.
 pub(crate) const OVERHEAD: usize = 1024;
 
-/// `xmin`, `origin` and `origin_lsn`; or `row`, which is 0, `thread` and `query`.
-const AFTER_LSN: [u8; 3] = [NULL; 3];
+/// An `event_serial_no` of 1. Otherwise `xmin`, `origin` and `origin_lsn`; or `row`, which is 0, `thread` and `query`.
+fn after_lsn(block: SourceBlock) -> &'static [u8] {
+    if block == SourceBlock::SqlServer { &[PRESENT, 2] } else { &[NULL; 3] }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -54,6 +56,7 @@ pub(crate) struct Numbers {
 
 pub(crate) struct EnvelopeWriter {
     schema: SchemaId,
+    block: SourceBlock,
     before_snapshot_flag: Vec<u8>,
     before_lsn: Vec<u8>,
     before_order: Vec<u8>,
@@ -70,32 +73,33 @@ impl EnvelopeWriter {
         put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
 
         let mut before_lsn = Vec::new();
-        let database = if block == SourceBlock::Usual { origin.database } else { &table.schema };
-        put_bytes(&mut before_lsn, database.as_bytes());
+        put_bytes(&mut before_lsn, block.database(origin.database, table).as_bytes());
         before_lsn.push(NULL); // sequence
         put_some_long(&mut before_lsn, origin.read_at);
         put_some_long(&mut before_lsn, origin.read_at.saturating_mul(1000));
-        if block == SourceBlock::Usual {
-            put_bytes(&mut before_lsn, table.schema.as_bytes());
-            put_bytes(&mut before_lsn, table.table.as_bytes());
-            put_some_long(&mut before_lsn, origin.cycle_number); // txId
-            before_lsn.push(PRESENT);
-        } else {
+        if matches!(block, SourceBlock::MySql | SourceBlock::MariaDb) {
             before_lsn.push(PRESENT);
             put_bytes(&mut before_lsn, table.table.as_bytes());
             put_long(&mut before_lsn, 0); // server_id
             before_lsn.push(NULL); // gtid
             put_bytes(&mut before_lsn, LOG_FILE.as_bytes());
+        } else {
+            put_bytes(&mut before_lsn, table.schema.as_bytes());
+            put_bytes(&mut before_lsn, table.table.as_bytes());
+        }
+        if block == SourceBlock::Usual {
+            put_some_long(&mut before_lsn, origin.cycle_number); // txId
+            before_lsn.push(PRESENT);
         }
 
-        let mut before_order = [&AFTER_LSN[..], &[PRESENT]].concat(); // then `transaction`
+        let mut before_order = [after_lsn(block), &[PRESENT]].concat(); // then `transaction`
         put_bytes(&mut before_order, origin.cycle_id.as_bytes());
 
         let mut after_op = Vec::new();
         for time in [origin.published_at / 1000, origin.published_at, origin.published_at.saturating_mul(1000)] {
             put_some_long(&mut after_op, time);
         }
-        Self { schema, before_snapshot_flag, before_lsn, before_order, after_op }
+        Self { schema, block, before_snapshot_flag, before_lsn, before_order, after_op }
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>, op: Op, images: [Option<&[u8]>; 2], numbers: Numbers) {
@@ -107,7 +111,15 @@ impl EnvelopeWriter {
         out.extend_from_slice(&self.before_snapshot_flag);
         put_bytes(out, if op == Op::Read { b"true" } else { b"false" });
         out.extend_from_slice(&self.before_lsn);
-        put_long(out, numbers.lsn);
+        if self.block == SourceBlock::SqlServer {
+            let text = as_log_sequence(numbers.lsn);
+            for _change_and_commit in 0..2 {
+                out.push(PRESENT);
+                put_bytes(out, text.as_bytes());
+            }
+        } else {
+            put_long(out, numbers.lsn);
+        }
         out.extend_from_slice(&self.before_order);
         put_long(out, numbers.total_order);
         put_long(out, numbers.table_order);
@@ -143,6 +155,7 @@ impl<'a> Envelope<'a> {
         let null = |input: &mut &[u8]| (!take_presence(input)?).then_some(());
         let present = |input: &mut &[u8]| take_presence(input)?.then_some(());
         let long = |input: &mut &[u8]| present(input).and_then(|()| take_long(input));
+        let text = |input: &mut &'a [u8]| present(input).and_then(|()| take_bytes(input));
 
         let _version = take_bytes(input)?;
         let _connector = take_bytes(input)?;
@@ -154,20 +167,28 @@ impl<'a> Envelope<'a> {
         null(input)?; // sequence
         let read_at = long(input)?;
         let _ts_ns = long(input)?;
-        let (schema, table, lsn) = if layout.source_block == SourceBlock::Usual {
-            let schema = take_bytes(input)?;
-            let table = take_bytes(input)?;
-            let _tx_id = long(input)?;
-            (schema, table, long(input)?)
-        } else {
-            present(input)?;
-            let table = take_bytes(input)?;
-            let _server_id = take_long(input)?;
-            null(input)?; // gtid
-            let _file = take_bytes(input)?;
-            (database, table, take_long(input)?)
+        let (schema, table, lsn) = match layout.source_block {
+            SourceBlock::Usual => {
+                let schema = take_bytes(input)?;
+                let table = take_bytes(input)?;
+                let _tx_id = long(input)?;
+                (schema, table, long(input)?)
+            }
+            SourceBlock::MySql | SourceBlock::MariaDb => {
+                let table = text(input)?;
+                let _server_id = take_long(input)?;
+                null(input)?; // gtid
+                let _file = take_bytes(input)?;
+                (database, table, take_long(input)?)
+            }
+            SourceBlock::SqlServer => {
+                let schema = take_bytes(input)?;
+                let table = take_bytes(input)?;
+                let _change_lsn = text(input)?;
+                (schema, table, from_log_sequence(str::from_utf8(text(input)?).ok()?)?)
+            }
         };
-        *input = input.strip_prefix(&AFTER_LSN)?;
+        *input = input.strip_prefix(after_lsn(layout.source_block))?;
         present(input)?;
         let _cycle = take_bytes(input)?;
         let _total_order = take_long(input)?;

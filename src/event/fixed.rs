@@ -29,6 +29,7 @@ macro_rules! embed {
 embed! {
     SOURCE = "source.avsc",
     MYSQL_SOURCE = "source-mysql.avsc",
+    SQLSERVER_SOURCE = "source-sqlserver.avsc",
     TRANSACTION_BLOCK = "transaction-block.avsc",
     TRANSACTION_KEY = "transaction-key.avsc",
     TRANSACTION_VALUE = "transaction-value.avsc",

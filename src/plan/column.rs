@@ -66,6 +66,8 @@ pub(crate) enum StampKind {
     Time,
     Date,
     Integer,
+    /// A number that the server gives to each write, and that its positions can be compared with.
+    Version,
 }
 
 /// In how many ways one value can be written.

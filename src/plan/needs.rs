@@ -23,6 +23,8 @@ pub(crate) struct Needs {
     pub(crate) write_counts: bool,
     /// The rows are events: they are passed on and deleted, and not mirrored.
     pub(crate) is_outbox: bool,
+    /// No sweep stands behind the method.
+    pub(crate) never_sweeps: bool,
     pub(crate) column: Option<MethodColumn>,
     /// The method's settings that decide which rows it finds. They are part of the fingerprint, which is stored.
     pub(crate) settings: Vec<Value>,
@@ -73,15 +75,20 @@ pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<Option<Ar
     let Some(column) = &needs.column else { return Ok(None) };
     let data_type = catalog.data_type(draft.attribute(&column.name, column.setting)?);
     if let ColumnRole::Stamp { has_unit, .. } = column.role {
-        check_stamp(&column.name, &data_type, has_unit)?;
+        check_stamp(&column.name, &data_type, has_unit, needs.never_sweeps)?;
     }
     Ok(Some(data_type))
 }
 
-fn check_stamp(column: &str, data_type: &DataType, has_unit: bool) -> Result<()> {
+fn check_stamp(column: &str, data_type: &DataType, has_unit: bool, never_sweeps: bool) -> Result<()> {
     let remedy = match (data_type.stamp, has_unit) {
-        (Some(StampKind::Time | StampKind::Date), false) | (Some(StampKind::Integer), true) => return Ok(()),
-        (Some(StampKind::Time | StampKind::Date), true) => "remove modified_unit, which is for integers",
+        (Some(StampKind::Version), false) if never_sweeps => "it needs a sweep behind it, so give `sweep` a period",
+        (Some(StampKind::Time | StampKind::Date | StampKind::Version), false) | (Some(StampKind::Integer), true) => {
+            return Ok(());
+        }
+        (Some(StampKind::Time | StampKind::Date | StampKind::Version), true) => {
+            "remove modified_unit, which is for integers"
+        }
         (Some(StampKind::Integer), false) => "say what it counts with modified_unit = \"s\" or \"ms\"",
         (None, _) => "`modified` needs a timestamptz, timestamp, date or integer column",
     };

@@ -132,6 +132,12 @@ impl Table {
         ]
     }
 
+    /// Whether it is stored here, and no index begins with the column.
+    pub(crate) fn lacks_index(&self, column: &str) -> bool {
+        let mut attributes = self.source.relation.iter().filter(|it| it.is_stored()).flat_map(|it| &it.attributes);
+        attributes.any(|attribute| attribute.name == column && !attribute.indexed)
+    }
+
     pub(crate) fn row_builder(&self) -> RowBuilder<'_> {
         RowBuilder::new(&self.output.value.layout, &self.row.identity)
     }

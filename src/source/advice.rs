@@ -11,6 +11,10 @@ use crate::plan::needs::MethodColumn;
 pub(crate) trait Database: Source {
     /// The database's name in messages, such as `PostgreSQL`.
     fn product(&self) -> &'static str;
+    /// What `check` must say of every database of this kind.
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
     /// Where it is, without a secret.
     fn address(&self) -> String;
     /// The role that it is opened as.

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub(crate) use crate::checkpoint::Stamp;
 use crate::config::TableName;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Table};
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
@@ -45,10 +45,15 @@ pub(crate) trait Snapshot {
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
     /// Counts rows of any number of tables at once.
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
-    /// Partitions without rows may be left out.
-    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>>;
+    /// Partitions without rows may be left out. By default, a table and its partitions are one relation.
+    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        let counts = self.count(std::slice::from_ref(question))?;
+        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
+    }
     /// The rows of these partitions of one table, in a form that spares the server a scan of the others.
-    fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows>;
+    fn rows_of(&mut self, _partitions: &[RelationId]) -> Result<Rows> {
+        Ok(Rows::All)
+    }
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>>;
     /// Lets further connections share the snapshot and keep rows in `spill`. Returns how many there are in all.
     fn share(&mut self, _spill: &Path) -> Result<usize> {
@@ -84,6 +89,14 @@ pub(crate) trait Snapshot {
 pub(crate) struct ConfigRow {
     pub(crate) name: String,
     pub(crate) settings: Value,
+}
+
+impl ConfigRow {
+    /// For a database that keeps the settings as text.
+    pub(crate) fn parse(name: &str, settings: &[u8]) -> Result<Self> {
+        let not_json = |cause| Kind::Held.error(format!("the settings of {name} are not JSON: {cause}; correct them"));
+        Ok(Self { name: name.to_owned(), settings: serde_json::from_slice(settings).map_err(not_json)? })
+    }
 }
 
 /// A published column.

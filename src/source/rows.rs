@@ -40,6 +40,11 @@ pub(crate) enum Rows {
         zone: Option<String>,
         bound: Stamp,
     },
+    /// At least those whose version, in this column, the position did not see.
+    VersionedSince {
+        column: String,
+        position: Position,
+    },
     Flagged {
         column: String,
         value: String,
@@ -136,6 +141,13 @@ pub(crate) struct Count {
     pub(crate) nominated: u64,
     /// All the rows that they are among. Only counted for [`Rows::All`], [`Rows::UnseenAt`] and [`Rows::AlsoIn`].
     pub(crate) total: u64,
+}
+
+impl Count {
+    /// For a back end whose rows do not say who wrote them, so that any may be unseen.
+    pub(crate) fn without_writers(rows: &Rows, nominated: u64) -> Self {
+        Self { nominated, total: if matches!(rows, Rows::All | Rows::UnseenAt(_)) { nominated } else { 0 } }
+    }
 }
 
 impl std::iter::Sum for Count {

@@ -37,6 +37,16 @@ pub const MYSQL_OUTBOX: &str = "
     );
     GRANT DELETE ON outbox TO {name};";
 
+pub const SQLSERVER_OUTBOX: &str = "
+    CREATE TABLE outbox (
+        id varchar(36) PRIMARY KEY,
+        aggregatetype varchar(255) NOT NULL DEFAULT '{name}',
+        aggregateid varchar(255) NOT NULL DEFAULT 'a',
+        payload nvarchar(max),
+        seq bigint IDENTITY
+    );
+    GRANT DELETE ON outbox TO {name};";
+
 pub const OUTBOX_ENTRY: &str = "{ name = 'outbox', method = 'outbox', order_by = 'seq' }";
 
 /// Gives `parcel` a flag, and a trigger that keeps flag and stamp, as the shop's tables have.

@@ -16,7 +16,8 @@ use crate::fixtures::files_in;
 use scan::{Mention, Mentioned, ModulePath};
 
 /// Each library that only one module may name, with that module.
-const WRAPPED_LIBRARIES: [(&str, &str); 8] = [
+const WRAPPED_LIBRARIES: [(&str, &str); 9] = [
+    ("mssql_tds", "db"),
     ("mysql_async", "db"),
     ("postgres", "db"),
     ("postgres_openssl", "db"),

@@ -3,7 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::fixtures::{MIXED_SHOP, MYSQL_OUTBOX, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, entries, find, for_each_method};
+use crate::fixtures::{
+    MIXED_SHOP, MYSQL_OUTBOX, Method, OUTBOX, OUTBOX_ENTRY, PARCEL, SQLSERVER_OUTBOX, entries, find, for_each_method,
+};
 use crate::rig::Rig;
 use crate::rig::shop::{self, Writers};
 
@@ -204,7 +206,22 @@ fn all_five_methods_together_survive_sigkills() {
          END $$;
          CREATE TRIGGER announce AFTER INSERT OR UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION announce()"
     );
-    rig.execute(if rig.is_mysql() { &in_mysql } else { &in_postgres });
+    let in_sqlserver = format!(
+        "{SQLSERVER_OUTBOX} CREATE TABLE announced (id varchar(36));
+         CREATE TRIGGER announce ON orders AFTER INSERT, UPDATE AS BEGIN
+             DECLARE @new TABLE (id varchar(36), order_id int)
+             INSERT INTO @new SELECT LOWER(REPLACE(CAST(NEWID() AS varchar(36)), '-', '')), id FROM inserted
+             INSERT INTO outbox (id, aggregateid, payload) SELECT id, order_id, '{{}}' FROM @new
+             INSERT INTO announced SELECT id FROM @new
+         END"
+    );
+    rig.execute(if rig.is_postgres() {
+        &in_postgres
+    } else if rig.is_mysql() {
+        &in_mysql
+    } else {
+        &in_sqlserver
+    });
     rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", entries(&MIXED_SHOP, "0s")));
     let rig = rig.loaded();
     kill_repeatedly(&rig, 15);

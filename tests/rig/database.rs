@@ -7,7 +7,7 @@ use postgres::config::Host;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::{Kind, Rig, mysql, wait_until};
+use super::{Kind, Rig, mysql, sqlserver, wait_until};
 
 /// One superuser connection. Dropping it rolls back whatever is open.
 pub struct Session {
@@ -18,6 +18,7 @@ pub struct Session {
 enum Link {
     Postgres(Box<Client>),
     MySql(Box<mysql::Client>),
+    SqlServer(Box<sqlserver::Client>),
 }
 
 pub type Rows = Vec<Vec<Option<String>>>;
@@ -41,6 +42,9 @@ impl Login {
     pub fn connect(&self) -> Option<Session> {
         let link = match self.kind {
             Kind::Postgres => Link::Postgres(self.postgres.connect(NoTls).ok()?.into()),
+            kind @ (Kind::SqlServer | Kind::TranslatedToSqlServer) => {
+                Link::SqlServer(sqlserver::Client::connect(&self.name, kind == Kind::TranslatedToSqlServer)?.into())
+            }
             kind => Link::MySql(mysql::Client::connect(&format!("{}db", self.name), kind == Kind::Translated)?.into()),
         };
         Some(Session { link, name: self.name.clone() })
@@ -67,6 +71,7 @@ impl Session {
         let client = match &mut self.link {
             Link::Postgres(client) => client,
             Link::MySql(client) => return client.rows(&sql),
+            Link::SqlServer(client) => return client.rows(&sql),
         };
         let messages = client.simple_query(&sql).map_err(|error| match error.as_db_error() {
             Some(refusal) => Failure { state: refusal.code().code().into(), message: refusal.to_string() },
@@ -88,6 +93,7 @@ impl Session {
         match &mut self.link {
             Link::Postgres(client) => client.is_valid(Duration::from_secs(30)).is_ok(),
             Link::MySql(client) => client.rows("DO 0").is_ok(),
+            Link::SqlServer(client) => client.rows("SELECT 1").is_ok(),
         }
     }
 
@@ -138,7 +144,7 @@ impl Rig {
     #[track_caller]
     pub fn begin(&self, sql: &str) -> Session {
         let mut session = self.connect();
-        session.execute(&format!("BEGIN; {sql}"));
+        session.execute(&format!("BEGIN{}; {sql}", if self.is_sqlserver() { " TRANSACTION" } else { "" }));
         session
     }
 
@@ -159,6 +165,9 @@ impl Rig {
 
     /// [`Rig::owner_config`] as a connection string for the binary.
     pub fn owner_url(&self) -> String {
+        if self.is_sqlserver() {
+            return sqlserver::url(&self.name).into();
+        }
         if self.is_mysql() {
             return mysql::url(&self.expand("{name}db")).into();
         }
@@ -178,14 +187,14 @@ impl Rig {
     /// The same through another address: a proxy, a pooler or a standby.
     pub fn reader_url_at(&self, address: &str) -> String {
         let owner = self.owner_url();
-        let (scheme, database) = (owner.split(':').next().unwrap(), owner.rsplit('/').next().unwrap());
+        let (scheme, database) = (owner.split(':').next().unwrap(), owner.splitn(4, '/').last().unwrap());
         self.expand(&format!("{scheme}://{{name}}:{{name}}@{address}/{database}"))
     }
 
     pub fn host_and_port(&self) -> (String, u16) {
-        if self.is_mysql() {
-            let url = mysql::url("");
-            return (url.host_str().unwrap().into(), url.port().unwrap_or(3306));
+        if !self.is_postgres() {
+            let (url, usual) = if self.is_mysql() { (mysql::url(""), 3306) } else { (sqlserver::url(""), 1433) };
+            return (url.host_str().unwrap().into(), url.port().unwrap_or(usual));
         }
         let config = self.server_config();
         let Some(Host::Tcp(host)) = config.get_hosts().first() else {
@@ -210,6 +219,9 @@ impl Rig {
     }
 
     pub(super) fn create_database(&self, options: &str) {
+        if self.is_sqlserver() {
+            return sqlserver::create_database(&self.name);
+        }
         if self.is_mysql() {
             let create = "CREATE DATABASE {name}db; CREATE USER {name} IDENTIFIED BY '{name}'; GRANT SELECT ON {name}db.* TO {name}";
             return mysql::administer(&self.expand(create)).unwrap();
@@ -229,6 +241,9 @@ impl Rig {
 
     pub(super) fn drop_database(&self) -> Result<(), String> {
         self.session.take();
+        if self.is_sqlserver() {
+            return sqlserver::drop_database(&self.name);
+        }
         if self.is_mysql() {
             return mysql::administer(&self.expand("DROP USER {name}; DROP DATABASE {name}db"));
         }

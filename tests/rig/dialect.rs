@@ -10,7 +10,7 @@ pub const SOURCE_VARIABLE: &str = "STRANDLINE_TEST_SOURCE";
 const SERIES: &str =
     "(WITH RECURSIVE s (n) AS (SELECT $1 UNION ALL SELECT n + 1 FROM s WHERE n < $2) SELECT n FROM s) s";
 
-fn replaced(sql: &str, pattern: &str, by: impl regex_lite::Replacer) -> String {
+pub(super) fn replaced(sql: &str, pattern: &str, by: impl regex_lite::Replacer) -> String {
     Regex::new(pattern).unwrap().replace_all(sql, by).into_owned()
 }
 

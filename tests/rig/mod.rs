@@ -10,6 +10,7 @@
 // Several test binaries include this module, and each uses a part of it.
 #![allow(dead_code, unused_imports)]
 
+mod apply;
 mod avro;
 mod database;
 mod dialect;
@@ -25,6 +26,9 @@ mod promises;
 mod registry;
 pub mod relay;
 pub mod shop;
+pub mod sqlserver;
+mod text_oracle;
+mod tsql;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -83,6 +87,9 @@ enum Kind {
     MySql,
     /// MySQL, for a test that is written for PostgreSQL.
     Translated,
+    SqlServer,
+    /// SQL Server, for such a test.
+    TranslatedToSqlServer,
 }
 
 pub struct Rig {
@@ -102,7 +109,11 @@ pub struct Rig {
 impl Rig {
     /// A database made by `sql`, and a connector for `public.*`, on the shared test servers.
     pub fn new(sql: &str) -> Self {
-        let kind = if env::var_os(SOURCE_VARIABLE).is_some() { Kind::Translated } else { Kind::Postgres };
+        let kind = match env!("CARGO_CRATE_NAME") {
+            "sqlserver" => Kind::TranslatedToSqlServer,
+            _ if env::var_os(SOURCE_VARIABLE).is_some() => Kind::Translated,
+            _ => Kind::Postgres,
+        };
         Self::of_kind(kind, sql)
     }
 
@@ -116,12 +127,30 @@ impl Rig {
         Self::of_kind(Kind::Translated, sql)
     }
 
+    /// The same on SQL Server. In names, `public` stands for `dbo`.
+    pub fn sqlserver(sql: &str) -> Self {
+        Self::of_kind(Kind::SqlServer, sql)
+    }
+
+    /// The same on PostgreSQL, whatever [`Rig::new`] gives.
+    pub fn postgres(sql: &str) -> Self {
+        Self::of_kind(Kind::Postgres, sql)
+    }
+
     fn of_kind(kind: Kind, sql: &str) -> Self {
         Self::create(new_name(), Servers::from_env(), kind, "", sql)
     }
 
     pub fn is_mysql(&self) -> bool {
-        self.kind != Kind::Postgres
+        matches!(self.kind, Kind::MySql | Kind::Translated)
+    }
+
+    pub fn is_sqlserver(&self) -> bool {
+        matches!(self.kind, Kind::SqlServer | Kind::TranslatedToSqlServer)
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.kind == Kind::Postgres
     }
 
     pub fn on(servers: Servers, sql: &str) -> Self {
@@ -204,7 +233,11 @@ impl Rig {
     }
 
     pub fn expand(&self, text: &str) -> String {
-        let topics = if self.is_mysql() { "{name}.{name}db." } else { "{name}.public." };
+        let topics = match self.kind {
+            Kind::Postgres => "{name}.public.",
+            Kind::MySql | Kind::Translated => "{name}.{name}db.",
+            Kind::SqlServer | Kind::TranslatedToSqlServer => "{name}.dbo.",
+        };
         text.replace("{name}.public.", topics).replace("{name}", &self.name)
     }
 }

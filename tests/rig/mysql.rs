@@ -1,21 +1,18 @@
-//! The rig on MariaDB or MySQL: a blocking client, and the oracle for events.
+//! The rig on MariaDB or MySQL: a blocking client.
 //!
 //! A rig's database there is `{name}db`.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
 use std::process::Command;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, OptsBuilder, Row};
 use regex_lite::Regex;
 use reqwest::Url;
-use serde_json::Value;
 use tokio::runtime::Runtime;
 
 use super::database::{Failure, Rows};
-use super::oracle::is_published;
-use super::{Event, Rig, dialect};
+use super::{Rig, dialect};
 
 thread_local!(static OWN_SERVER: RefCell<Option<String>> = RefCell::default());
 
@@ -64,9 +61,9 @@ pub fn is_mariadb() -> bool {
     url("").scheme() == "mariadb"
 }
 
-/// With each rig's database called `public`, as in the tests that are written for PostgreSQL.
+/// With each rig's database, or `dbo`, called `public`, as in the tests that are written for PostgreSQL.
 pub fn in_public(text: &str) -> String {
-    thread_local!(static DATABASE: Regex = Regex::new(r"\bt[0-9a-f]{12}db\b").unwrap());
+    thread_local!(static DATABASE: Regex = Regex::new(r"\b(t[0-9a-f]{12}db|dbo)\b").unwrap());
     DATABASE.with(|database| database.replace_all(text, "public").into_owned())
 }
 
@@ -160,96 +157,31 @@ impl Client {
     }
 }
 
-/// One spelling for a value in an event and for the server's text.
-fn plain(text: &str) -> String {
-    let is_instant = text.len() >= 19 && text.as_bytes()[4] == b'-' && text.as_bytes()[13] == b':';
-    let text = if is_instant { text.replace('T', " ").replace('Z', "") } else { text.to_owned() };
-    if is_instant && text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
-}
-
-fn shown(value: &Value) -> Option<String> {
-    (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), plain))
-}
-
-impl Rig {
-    pub fn mysql_columns(&self, table: &str) -> Vec<String> {
-        self.column(&format!("SHOW COLUMNS FROM `{}`", table.replace('`', "``")))
-    }
-
-    /// The configured tables and views, each with its entry.
-    fn mysql_entries(&self) -> BTreeMap<String, Value> {
-        let settings = serde_json::to_value(&*self.settings.borrow()).unwrap();
-        let mut entries = BTreeMap::new();
-        for entry in settings["table"].as_array().unwrap() {
-            let name = entry["name"].as_str().unwrap().trim_start_matches("public.");
-            let tables = if name == "*" {
-                self.column("SHOW FULL TABLES WHERE Table_type <> 'VIEW'")
-            } else {
-                vec![name.into()]
-            };
-            entries.extend(tables.into_iter().map(|table| (table, entry.clone())));
-        }
-        entries.retain(|table, entry| {
-            entry["method"] != "outbox" && !table.starts_with("strandline_") && !table.starts_with('_')
-        });
-        entries
-    }
-
-    /// For integers, decimals, text, dates and instants. The tests of other types name their values.
-    #[track_caller]
-    pub(super) fn assert_folds_to_mysql(&self, events: &[Event]) {
-        for (table, entry) in self.mysql_entries() {
-            let mut columns = self.mysql_columns(&table);
-            columns.retain(|column| is_published(&entry, column));
-            let of_table = events.iter().filter(|event| event.table == format!("public.{table}"));
-            let folded: HashMap<_, _> = of_table.map(|event| (event.record.key.to_string(), event.after())).collect();
-            let live = folded.into_values().filter(|row| !row.is_null());
-            let mut published: Rows =
-                live.map(|row| columns.iter().map(|column| shown(&row[column])).collect()).collect();
-            let filter = entry["where"].as_str().unwrap_or("true");
-            let mut stored = self.rows(&format!("SELECT `{}` FROM `{table}` WHERE {filter}", columns.join("`, `")));
-            stored.iter_mut().flatten().flatten().for_each(|text| *text = plain(text));
-            published.sort();
-            stored.sort();
-            assert_eq!(published.iter().zip(&stored).find(|(ours, theirs)| ours != theirs), None, "{table}");
-            assert_eq!(published.len(), stored.len(), "rows of {table}");
-        }
-    }
-
-    /// After each event, every detail has its header. Letter case does not count, as in the servers' collations.
-    #[track_caller]
-    pub(super) fn assert_replays_in_mysql(&self, events: &[Event]) {
-        let published = self.mysql_entries();
-        for key in self.rows(FOREIGN_KEYS) {
-            let [detail, from, header, to] = [0, 1, 2, 3].map(|at| key[at].clone().unwrap());
-            if !published.contains_key(&detail) || !published.contains_key(&header) {
-                continue;
-            }
-            let mut rows = HashMap::new();
-            // By value: its details and its headers.
-            let mut counts = HashMap::<_, [i64; 2]>::new();
-            for event in events {
-                let before = rows.insert((&event.table, &event.record.raw_key), event.after()).unwrap_or(&Value::Null);
-                let mut touched = Vec::new();
-                for (side, (table, columns)) in [(&detail, &from), (&header, &to)].into_iter().enumerate() {
-                    for (row, added) in [(before, -1), (event.after(), 1)] {
-                        let value: Option<Vec<_>> =
-                            columns.split(',').map(|it| Some(shown(&row[it])?.to_lowercase())).collect();
-                        if let Some(value) = value.filter(|_| event.table == format!("public.{table}")) {
-                            counts.entry(value.clone()).or_default()[side] += added;
-                            touched.push(value);
-                        }
-                    }
-                }
-                let orphan = touched.iter().find(|value| matches!(counts[*value], [details, 0] if details > 0));
-                assert_eq!(orphan, None, "after {}, {detail} refers to a {header} that is not there", event.summary());
-            }
-        }
-    }
-}
-
-const FOREIGN_KEYS: &str = "
+/// Each with its detail, its columns, its header and theirs.
+pub(super) const FOREIGN_KEYS: &str = "
     SELECT TABLE_NAME, GROUP_CONCAT(COLUMN_NAME ORDER BY ORDINAL_POSITION),
            REFERENCED_TABLE_NAME, GROUP_CONCAT(REFERENCED_COLUMN_NAME ORDER BY ORDINAL_POSITION)
     FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME IS NOT NULL
     GROUP BY TABLE_NAME, CONSTRAINT_NAME, REFERENCED_TABLE_NAME";
+
+impl Rig {
+    /// Every row by its bytes. The server's text for a float has too few digits.
+    pub fn mysql_dump(&self, table: &str) -> Vec<String> {
+        let exactly = |column: &Vec<Option<String>>| {
+            let [name, declared] = [0, 1].map(|at| column[at].as_deref().unwrap());
+            let name = format!("`{}`", name.replace('`', "``"));
+            match declared.split('(').next().unwrap() {
+                "float" => format!("CAST({name} AS DOUBLE)"),
+                "bit" | "binary" | "varbinary" | "blob" | "longblob" | "geometry" | "point" => format!("HEX({name})"),
+                _ => name,
+            }
+        };
+        let columns: Vec<_> = self.rows(&format!("SHOW COLUMNS FROM `{table}`")).iter().map(exactly).collect();
+        let rows = self.rows(&format!("SELECT {} FROM `{table}`", columns.join(", ")));
+        let line =
+            |row: Vec<Option<String>>| Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|");
+        let mut lines: Vec<_> = rows.into_iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+}

@@ -24,8 +24,8 @@ impl Rig {
     #[track_caller]
     pub fn assert_folds_to_source(&self, events: &[Event]) {
         assert!(!events.is_empty(), "nothing was published, so nothing can be checked");
-        if self.is_mysql() {
-            return self.assert_folds_to_mysql(events);
+        if !self.is_postgres() {
+            return self.assert_folds_to_text(events);
         }
         let sources = self.sources();
         assert!(!sources.is_empty(), "no table to compare with");
@@ -60,8 +60,8 @@ impl Rig {
     /// none of them deferred or cascading.
     #[track_caller]
     pub fn assert_replays_with_foreign_keys(&self, events: &[Event]) {
-        if self.is_mysql() {
-            return self.assert_replays_in_mysql(events);
+        if !self.is_postgres() {
+            return self.assert_replays_by_counting(events);
         }
         let sources = self.sources();
         let copies: HashMap<_, _> = (sources.keys().zip(0..))

@@ -79,6 +79,7 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
         Rows::Except(others) => !is_among(database, table, row, others),
         Rows::AlsoIn { .. }
         | Rows::Described(_)
+        | Rows::VersionedSince { .. }
         | Rows::Matching(_)
         | Rows::WrittenAfter(_)
         | Rows::Oldest { .. }

@@ -1,28 +1,19 @@
 //! A `mysql://` or `mariadb://` URL, and the way in.
-//!
-//! Invariant: no message quotes the URL. Files are read and commands run at every connect, so rotated ones take effect.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mysql_async::{ClientIdentity, Conn, DriverError, IoError, OptsBuilder, SslOpts};
 use openssl::{pkcs12::Pkcs12, pkey::PKey, x509::X509};
-use percent_encoding::percent_decode_str;
-use reqwest::Url;
 
 use super::dialect::{MARIADB, MYSQL, MySqlDialect};
-use crate::config::{PasswordSource, RedactedUrl, Secret};
-use crate::db::password;
+use crate::config::{PasswordSource, RedactedUrl};
+use crate::db::rowwise::login::{self, Login, UrlForm};
 use crate::error::{Error, Kind, Result, root_cause};
 
-const DEFAULT_PORT: u16 = 3306;
-const PASSWORD_VARIABLE: &str = "MYSQL_PWD";
+const URL: UrlForm = UrlForm { scheme: "mysql", port: 3306, password_variable: "MYSQL_PWD" };
 /// The protocol's limit. The server has its own.
 const LARGEST_PACKET: usize = 1 << 30;
-const EXPECTED: &str = "write it as mysql://user:password@host:3306/database, with signs such as / ? # in the password \
-                        percent-encoded";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum TlsMode {
@@ -36,22 +27,16 @@ enum TlsMode {
 #[derive(Clone)]
 pub(crate) struct Address {
     pub(super) dialect: &'static MySqlDialect,
-    pub(crate) database: String,
-    user: String,
-    host: String,
-    port: u16,
+    pub(crate) login: Login,
     socket: Option<String>,
-    password_source: Option<PasswordSource>,
-    password: Option<Secret>,
     tls: TlsMode,
     authorities: Option<PathBuf>,
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
-    has_logged_in: Arc<AtomicBool>,
 }
 
 fn dialect_of(url: &str) -> Option<&'static MySqlDialect> {
-    match url.trim().split_once("://")?.0.to_ascii_lowercase().as_str() {
+    match login::scheme(url)?.as_str() {
         "mysql" => Some(&MYSQL),
         "mariadb" => Some(&MARIADB),
         _ => None,
@@ -63,50 +48,32 @@ pub(crate) fn is_named_by(url: &str) -> bool {
 }
 
 pub(crate) fn redact(url: &str) -> Option<RedactedUrl> {
-    let mut url = Url::parse(url).ok().filter(|url| url.password().is_some())?;
-    url.set_password(None).ok()?;
-    Some(RedactedUrl { url: url.into(), remedy: "set MYSQL_PWD, or source.password_file" })
-}
-
-fn decoded(part: &str) -> Result<String, String> {
-    percent_decode_str(part).decode_utf8().map(Into::into).map_err(|_| format!("it is not UTF-8; {EXPECTED}"))
+    login::redact(url, "set MYSQL_PWD, or source.password_file")
 }
 
 impl Address {
     pub(crate) fn parse(text: &str, password_source: Option<&PasswordSource>) -> Result<Self, String> {
-        let not_a_url = || format!("it is not a URL; {EXPECTED}");
-        let url = Url::parse(text).map_err(|_| not_a_url())?;
-        // A later `@` is the end of a password with a bare sign in it.
-        if url.fragment().is_some() || url.path().contains('@') || url.query().is_some_and(|it| it.contains('@')) {
-            return Err(not_a_url());
+        let login = URL.parse(text, password_source)?;
+        if login.user.is_empty() {
+            return Err(URL.refuse("it names no user"));
         }
-        let required = |part: Option<&str>, name: &str| {
-            decoded(part.filter(|part| !part.is_empty()).ok_or(format!("it names no {name}; {EXPECTED}"))?)
-        };
-        let password = url.password().map(decoded).transpose()?.or_else(|| std::env::var(PASSWORD_VARIABLE).ok());
         let mut address = Self {
-            dialect: dialect_of(text).ok_or_else(not_a_url)?,
-            user: required(Some(url.username()), "user")?,
-            host: required(url.host_str(), "host")?.trim_matches(['[', ']']).to_owned(),
-            port: url.port().unwrap_or(DEFAULT_PORT),
-            database: required(url.path().strip_prefix('/'), "database")?,
+            dialect: dialect_of(text).unwrap_or(&MYSQL),
+            login: login.clone(),
             socket: None,
-            password_source: password_source.cloned(),
-            password: password.map(Secret::from),
             tls: TlsMode::Preferred,
             authorities: None,
             certificate: None,
             key: None,
-            has_logged_in: Arc::default(),
         };
         let mut mode = None;
-        for (name, value) in url.query_pairs() {
-            match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+        for (name, value) in login.parameters {
+            match name.as_str() {
                 "sslmode" => mode = Some(tls_mode(&value)?),
-                "sslca" => address.authorities = Some(value.as_ref().into()),
-                "sslcert" => address.certificate = Some(value.as_ref().into()),
-                "sslkey" => address.key = Some(value.as_ref().into()),
-                "socket" => address.socket = Some(value.into()),
+                "sslca" => address.authorities = Some(value.into()),
+                "sslcert" => address.certificate = Some(value.into()),
+                "sslkey" => address.key = Some(value.into()),
+                "socket" => address.socket = Some(value),
                 _ => {
                     return Err(
                         "it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, ssl-key and socket".into()
@@ -127,13 +94,13 @@ impl Address {
 
     pub(super) async fn connect(&self) -> Result<Conn> {
         let options = OptsBuilder::default()
-            .ip_or_hostname(&self.host)
-            .tcp_port(self.port)
+            .ip_or_hostname(&self.login.host)
+            .tcp_port(self.login.port)
             .socket(self.socket.as_ref())
             .prefer_socket(false)
-            .user(Some(&self.user))
-            .pass(self.read_password().await?)
-            .db_name(Some(&self.database))
+            .user(Some(&self.login.user))
+            .pass(self.login.read_password(&self.server()).await?)
+            .db_name(Some(&self.login.database))
             // Clouds take their tokens in this way. Only a server that has proved itself gets one.
             .enable_cleartext_plugin(self.tls >= TlsMode::VerifyCa)
             .tcp_keepalive(Some(std::time::Duration::from_secs(30)))
@@ -148,19 +115,7 @@ impl Address {
             }
             connected => connected,
         };
-        connected.inspect(|_| self.has_logged_in.store(true, Relaxed)).map_err(|cause| self.refusal(&cause))
-    }
-
-    async fn read_password(&self) -> Result<Option<String>> {
-        let password = match &self.password_source {
-            Some(PasswordSource::File(path)) => password::read_alone(path)
-                .map_err(|cause| self.cannot(self.unless_rotated(), cause, password::FILE_REMEDY)),
-            Some(PasswordSource::Command(command)) => {
-                password::run(command).await.map_err(|cause| self.cannot(Kind::Database, cause, "run it by hand"))
-            }
-            None => return Ok(self.password.as_ref().map(|password| password.expose().to_owned())),
-        };
-        password.map(Some)
+        connected.inspect(|_| self.login.note_success()).map_err(|cause| self.refusal(&cause))
     }
 
     fn tls_options(&self) -> Result<Option<SslOpts>> {
@@ -200,17 +155,12 @@ impl Address {
         std::fs::read(path).map_err(unreadable)
     }
 
-    /// A password that is being rotated reaches the server and us at different times.
-    fn unless_rotated(&self) -> Kind {
-        if self.password_source.is_some() && self.has_logged_in.load(Relaxed) { Kind::Database } else { Kind::Fatal }
-    }
-
     fn refusal(&self, cause: &mysql_async::Error) -> Error {
         use mysql_async::Error::{Driver, Io, Server};
         let (kind, remedy) = match cause {
             Server(refusal) => match refusal.code {
                 1045 | 1698 => {
-                    (self.unless_rotated(), "check the user, its password and the hosts that it may come from")
+                    (self.login.unless_rotated(), "check the user, its password and the hosts that it may come from")
                 }
                 1044 | 1049 => (Kind::Fatal, "check the database's name, and GRANT the user SELECT on its tables"),
                 1130 | 1820 | 1862 | 3118 | 3159 | 4151 => (Kind::Fatal, "correct the account, or ssl-mode"),
@@ -225,7 +175,7 @@ impl Address {
             Driver(DriverError::UnknownAuthPlugin { .. }) => {
                 (Kind::Fatal, "give the user caching_sha2_password or mysql_native_password")
             }
-            Io(IoError::Tls(_)) if !self.has_logged_in.load(Relaxed) => {
+            Io(IoError::Tls(_)) if !self.login.has_succeeded() => {
                 (Kind::Fatal, "check ssl-ca, and that the server's certificate names this host")
             }
             _ => (Kind::Database, "check the address, the server and the network"),
@@ -234,7 +184,7 @@ impl Address {
     }
 
     fn cannot(&self, kind: Kind, cause: impl fmt::Display, remedy: &str) -> Error {
-        kind.error(format!("cannot connect to {}: {cause}; {remedy}", self.server()))
+        login::cannot_connect(&self.server(), kind, cause, remedy)
     }
 
     /// Such as `MySQL at reader@db:3306/shop`.
@@ -256,7 +206,7 @@ fn tls_mode(text: &str) -> Result<TlsMode, String> {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { user, host, port, database, .. } = self;
+        let Login { user, host, port, database, .. } = &self.login;
         match &self.socket {
             Some(socket) => write!(f, "{user}@{socket}/{database}"),
             None => write!(f, "{user}@{host}:{port}/{database}"),
@@ -272,7 +222,7 @@ mod tests {
     fn a_url_is_read_as_people_write_it() {
         let address = Address::parse(" MariaDB://a%40b:p%2Fw@db.example/my%20shop?sslMode=verify-ca\n", None).unwrap();
         assert_eq!(address.server(), "MariaDB at a@b@db.example:3306/my shop");
-        assert_eq!(address.password.unwrap().expose(), "p/w");
+        assert_eq!(address.login.password.unwrap().expose(), "p/w");
         assert!(address.tls == TlsMode::VerifyCa);
         assert_eq!(redact("mysql://me:hush@db/shop").unwrap().url, "mysql://me@db/shop");
     }

@@ -67,9 +67,8 @@ impl Rehearsal for MySqlSnapshot<'_> {
     }
 
     fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
-        let mut attributes = table.source.relation.iter().filter(|it| it.is_stored()).flat_map(|it| &it.attributes);
-        let lacks_index = attributes.any(|attribute| attribute.name == column.name && !attribute.indexed);
-        Ok(lacks_index
+        Ok(table
+            .lacks_index(&column.name)
             .then(|| format!("ALTER TABLE {} ADD INDEX ({})", qualified(&table.name), identifier(&column.name))))
     }
 

@@ -15,6 +15,7 @@ use super::session::Session;
 use super::values::types::MyType;
 use super::{foreign_keys, sql, tracker};
 use crate::config::TableName;
+use crate::db::rowwise::is_same_name;
 use crate::error::{Kind, Result};
 use crate::opaque::Opaque;
 use crate::plan::Entry;
@@ -120,7 +121,7 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
-        let mut native = Native { home: self.session.address.database.clone(), ..Native::default() };
+        let mut native = Native { home: self.session.address.login.database.clone(), ..Native::default() };
         let mut catalog = Catalog {
             dialect: self.session.address.dialect,
             role: self.server.account.clone(),
@@ -285,7 +286,7 @@ fn respell_references(Catalog { relations, foreign_keys, .. }: &mut Catalog) {
     for key in foreign_keys {
         let attributes = by_id.get(&key.header).map_or(&[][..], |attributes| attributes);
         for name in &mut key.to {
-            if let Some(attribute) = attributes.iter().find(|attribute| columns::is_same_name(&attribute.name, name)) {
+            if let Some(attribute) = attributes.iter().find(|attribute| is_same_name(&attribute.name, name)) {
                 name.clone_from(&attribute.name);
             }
         }

@@ -74,8 +74,3 @@ pub(super) fn scope(database: &str, table: Option<&str>) -> String {
     let table = table.map(|table| format!(" AND TABLE_NAME = {}", literal(table))).unwrap_or_default();
     format!("TABLE_SCHEMA = {}{table}", literal(database))
 }
-
-/// The names of columns have no letter case here.
-pub(super) fn is_same_name(first: &str, second: &str) -> bool {
-    first.to_lowercase() == second.to_lowercase()
-}

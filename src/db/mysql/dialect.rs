@@ -7,6 +7,8 @@ use super::values::mapping::Mapping;
 use super::values::types::MyType;
 use super::write::POSITIONS;
 use crate::config::{TableName, Types};
+use crate::db::rowwise::SqlType;
+use crate::db::rowwise::tracker::is_tracker;
 use crate::error::Result;
 use crate::event::source_block::SourceBlock;
 use crate::plan::Table;
@@ -33,7 +35,7 @@ impl Dialect for MySqlDialect {
 
     fn is_internal(&self, TableName { schema, table }: &TableName) -> bool {
         let is_the_servers = ["information_schema", "mysql", "performance_schema", "sys"].contains(&schema.as_str());
-        is_the_servers || table == POSITIONS || tracker::is_tracker(table) || is_of_a_migration(table)
+        is_the_servers || table == POSITIONS || is_tracker(table) || is_of_a_migration(table)
     }
 
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {

@@ -1,15 +1,15 @@
 //! Which values the server holds equal although their bytes differ. A collation gives equal texts equal weights.
 
 use mysql_async::Value;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::quote::{bytes_literal, identifier, list};
 use super::session::Session;
 use super::sql::from;
-use super::values::row::digest;
 use super::values::types::{Family, MyType};
-use crate::db::text::{TextFormat, without_trailing_zeros};
-use crate::error::{Error, Result};
+use crate::db::rowwise::SqlType;
+use crate::db::rowwise::equality::{hashes, texts};
+use crate::db::text::without_trailing_zeros;
+use crate::error::Result;
 use crate::source::ColumnOf;
 
 const VALUES_A_STATEMENT: usize = 200;
@@ -20,20 +20,12 @@ pub(super) fn classes(
     compared_with: Option<ColumnOf>,
     values: &[Vec<u8>],
 ) -> Result<Vec<u64>> {
-    let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
-    let text_of = |value: &Vec<u8>| {
-        let mut text = Vec::new();
-        format.put(&mut text, &mut &value[..])?;
-        String::from_utf8(text).ok()
-    };
-    let texts: Vec<_> = values.iter().map(text_of).collect::<Option<_>>().ok_or_else(Error::changed_file)?;
-    let hash_each =
-        |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
-    let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };
+    let texts = texts(column, values)?;
+    let Some(header) = compared_with else { return Ok(hashes(&texts, |text| text.into())) };
     match MyType::of(&header.table.row.columns[header.field].data_type).family {
         Family::Text => weigh(session, header, &texts),
-        Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hash_each(|text| text)),
-        _ => Ok(hash_each(without_trailing_zeros)),
+        Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hashes(&texts, |text| text.into())),
+        _ => Ok(hashes(&texts, |text| without_trailing_zeros(text).into())),
     }
 }
 
@@ -57,7 +49,7 @@ fn weigh(session: &Session, ColumnOf { table, field }: ColumnOf, texts: &[String
     let mut classes = Vec::new();
     for texts in texts.chunks(VALUES_A_STATEMENT) {
         session.each_values(&format!("SELECT {}", list(texts.iter().map(weight))), &mut |weights: &[Value]| {
-            classes.extend(weights.chunks(1).map(digest));
+            classes.extend(weights.chunks(1).map(MyType::digest));
             Ok(())
         })?;
     }

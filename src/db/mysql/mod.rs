@@ -13,14 +13,12 @@ mod equality;
 mod failure;
 mod foreign_keys;
 mod locks;
-mod pipeline;
 mod quote;
 mod server;
 mod session;
 mod snapshot;
 mod sql;
 mod tracker;
-mod unseen;
 mod values;
 mod write;
 

@@ -3,6 +3,7 @@
 use mysql_async::Value;
 
 use crate::config::TableName;
+pub(super) use crate::db::rowwise::{joined, list, subquery};
 
 pub(super) fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -24,17 +25,4 @@ pub(super) fn bytes_literal(bytes: &[u8]) -> String {
 pub(super) fn account(role: &str) -> String {
     let (name, host) = role.rsplit_once('@').unwrap_or((role, "%"));
     format!("{}@{}", identifier(name), identifier(host))
-}
-
-/// The line break ends a trailing comment.
-pub(super) fn subquery(query: &str) -> String {
-    format!("({query}\n) t")
-}
-
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
-    joined(items, ", ")
-}
-
-pub(super) fn joined(items: impl IntoIterator<Item = String>, separator: &str) -> String {
-    Vec::from_iter(items).join(separator)
 }

@@ -30,7 +30,7 @@ pub(super) fn describe(session: &Session) -> Result<Server> {
     let info = SnapshotInfo {
         product: dialect.product,
         database_kind: dialect.kind,
-        database: session.address.database.clone(),
+        database: session.address.login.database.clone(),
         clock,
         // A replica does not tell plain users how far behind it is.
         current_to: (!read_only).then_some(clock),

@@ -1,22 +1,19 @@
 //! A blocking connection whose every wait has a deadline.
 //!
-//! Invariant: no setting of the server's can change what a statement means or cut its result short. When the server has
-//! been silent for the timeout we ask it, on a second connection, whether ours is still at work, and wait on only if it is.
+//! Invariant: no setting of the server's can change what a statement means or cut its result short.
 
 use std::cell::{Cell, RefCell};
-use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Column, Conn, Row, Value};
-use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use super::Address;
 use super::failure::{Attempt, Failure};
 use super::quote::literal;
-use crate::error::{Error, Kind, Result, show_duration};
-use crate::stop;
+use crate::db::rowwise::patience::Patience;
+use crate::error::{Error, Kind, Result};
 
 /// A lock is waited for as briefly as both servers allow.
 const SETTINGS: &str = "
@@ -42,37 +39,23 @@ pub(super) struct Session {
     host: String,
     pub(super) is_mariadb: bool,
     pub(super) address: Address,
-    timeout: Duration,
-    /// Set by work that has received bytes, and so renews the deadline.
-    heard: Cell<bool>,
+    patience: Patience,
     /// A statement has been left unfinished, so nothing more can be sent.
     is_busy: Cell<bool>,
-    runtime: Runtime,
 }
 
 impl Session {
     pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|cause| Kind::Fatal.error(cause))?;
-        let connection = runtime.block_on(async {
-            let mut connecting = pin!(timeout(limit, address.connect()));
-            loop {
-                match timeout(Duration::from_millis(100), &mut connecting).await {
-                    Ok(connected) => return connected.map_err(|_| silence(address, limit))?,
-                    Err(_) => stop::check()?,
-                }
-            }
-        })?;
+        let patience = Patience::new(address.server(), limit)?;
+        let connection = patience.wait(address.connect(), async || false)??;
         let mut session = Self {
             id: connection.id(),
             connection: Some(connection).into(),
             host: String::new(),
             is_mariadb: false,
             address: address.clone(),
-            timeout: limit,
-            heard: Cell::new(false),
+            patience,
             is_busy: Cell::new(false),
-            runtime,
         };
         session.run(SETTINGS)?;
         let version: String;
@@ -90,37 +73,18 @@ impl Session {
     }
 
     pub(super) fn open_another(&self) -> Result<Self> {
-        Self::open(&self.address, self.timeout)
+        Self::open(&self.address, self.patience.timeout)
     }
 
-    /// Drives `work` until it ends, the server falls silent, or we are told to stop.
     fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Attempt<T> {
         let mut connection = self.connection.borrow_mut();
         let connection = connection.as_mut().filter(|_| !self.is_busy.replace(true));
         let connection = connection
             .ok_or_else(|| Kind::Database.error(format!("gave up a connection to {}", self.address.server())))?;
-        self.runtime.block_on(async {
-            let mut work = pin!(work(connection));
-            let mut last_heard = Instant::now();
-            loop {
-                if let Ok(done) = timeout(Duration::from_millis(100), &mut work).await {
-                    self.is_busy.set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
-                    return done.map_err(|cause| Failure::new(&self.address, cause));
-                }
-                let is_overdue = last_heard.elapsed() >= self.timeout;
-                let error = match stop::check() {
-                    Err(stopped) => stopped,
-                    Ok(()) if self.heard.take() || (is_overdue && self.is_at_work().await) => {
-                        last_heard = Instant::now();
-                        continue;
-                    }
-                    Ok(()) if is_overdue => silence(&self.address, self.timeout),
-                    Ok(()) => continue,
-                };
-                self.cancel().await;
-                return Err(error.into());
-            }
-        })
+        let done = self.patience.wait(work(connection), async || self.find_work().await.is_some());
+        let done = done.inspect_err(|_| self.patience.runtime.block_on(self.cancel()))?;
+        self.is_busy.set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
+        done.map_err(|cause| Failure::new(&self.address, cause))
     }
 
     /// A second connection, if it has reached our server and that is running a statement of ours.
@@ -132,10 +96,6 @@ impl Session {
             literal(&self.host)
         );
         other.query_first::<Row, _>(query).await.ok()?.map(|_| other)
-    }
-
-    async fn is_at_work(&self) -> bool {
-        matches!(timeout(self.timeout.min(Duration::from_secs(5)), self.find_work()).await, Ok(Some(_)))
     }
 
     /// The server would not notice a closed socket until it next writes, and would keep our locks until then.
@@ -157,7 +117,7 @@ impl Session {
             let streamed = async {
                 let mut rows = connection.exec_iter(&statement, ()).await?;
                 while let Some(row) = rows.next().await? {
-                    self.heard.set(true);
+                    self.patience.heard.set(true);
                     if let Err(error) = visit(row) {
                         return Ok(Err(error));
                     }
@@ -216,12 +176,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take().filter(|_| !self.is_busy.get()) {
-            let _ = self.runtime.block_on(async { timeout(CANCEL_TIMEOUT, connection.disconnect()).await });
+            let _ = self.patience.runtime.block_on(async { timeout(CANCEL_TIMEOUT, connection.disconnect()).await });
         }
     }
-}
-
-fn silence(address: &Address, limit: Duration) -> Error {
-    let (server, limit) = (address.server(), show_duration(limit));
-    Kind::Database.error(format!("{server} has not answered for {limit}; check the server and the network"))
 }

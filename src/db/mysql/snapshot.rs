@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use mysql_async::Value;
 
-use super::acknowledge::Naming;
 use super::catalog::{self, Listed, Listing, Reader};
 use super::columns::scope;
 use super::database::MySql;
@@ -17,12 +16,15 @@ use super::quote::{qualified, subquery};
 use super::server::{self, CLOCK, Probes, Server};
 use super::session::Session;
 use super::sql::Statements;
-use super::values::row::RowDecoder;
-use super::{equality, pipeline, tracker, unseen};
+use super::values::types::MyType;
+use super::{equality, tracker};
 use crate::config::TableName;
+use crate::db::rowwise::decoder::RowDecoder;
+use crate::db::rowwise::receipts::Naming;
+use crate::db::rowwise::{pipeline, unseen};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
-use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::catalog::Catalog;
 use crate::plan::{Entry, Table};
 use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
 
@@ -120,7 +122,7 @@ impl<'a> MySqlSnapshot<'a> {
         }
     }
 
-    fn decoder<'t>(&self, table: &'t Table, read: Read) -> RowDecoder<'t> {
+    fn decoder<'t>(&self, table: &'t Table, read: Read) -> RowDecoder<'t, MyType> {
         RowDecoder::new(table, read, self.database.max_event_bytes)
     }
 
@@ -161,10 +163,7 @@ impl Snapshot for MySqlSnapshot<'_> {
         ))?;
         let config_row = |row: Vec<Value>| {
             let [Value::Bytes(name), Value::Bytes(settings)] = &row[..] else { return Err(self.session.unexpected()) };
-            let name = String::from_utf8_lossy(name).into_owned();
-            let not_json =
-                |cause| Kind::Held.error(format!("the settings of {name} are not JSON: {cause}; correct them"));
-            Ok(ConfigRow { settings: serde_json::from_slice(settings).map_err(not_json)?, name })
+            ConfigRow::parse(&String::from_utf8_lossy(name), settings)
         };
         rows.into_iter().map(config_row).collect()
     }
@@ -195,19 +194,9 @@ impl Snapshot for MySqlSnapshot<'_> {
             let counted =
                 self.statements(table).and_then(|statements| Ok(self.session.row(&statements.count(rows)?)?));
             let nominated = counted.map_err(|error| table.at_fault(error))?;
-            Ok(Count { nominated, total: if matches!(rows, Rows::All | Rows::UnseenAt(_)) { nominated } else { 0 } })
+            Ok(Count::without_writers(rows, nominated))
         };
         questions.iter().map(count).collect()
-    }
-
-    /// A table and its partitions are one relation here.
-    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
-        let counts = self.count(std::slice::from_ref(question))?;
-        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
-    }
-
-    fn rows_of(&mut self, _: &[RelationId]) -> Result<Rows> {
-        Ok(Rows::All)
     }
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
@@ -218,7 +207,8 @@ impl Snapshot for MySqlSnapshot<'_> {
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
         let decoder = self.decoder(table, read);
         let query = self.statements(table)?.read(read, &decoder.columns)?;
-        pipeline::read(&mut self.session, &query, decoder, visit)
+        let session = &mut self.session;
+        pipeline::read(decoder, move |each| Ok(session.each_values(&query, each)?), visit)
     }
 
     fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
@@ -236,7 +226,11 @@ impl Snapshot for MySqlSnapshot<'_> {
                 scout
             }
         };
-        unseen::oldest(&self.session, &scout, &query).inspect(|_| self.database.scout = Some(scout))
+        let oldest = unseen::oldest::<MyType>(
+            |each| Ok(self.session.each_values(&query, each)?),
+            |each| Ok(scout.each_values(&query, each)?),
+        );
+        oldest.inspect(|_| self.database.scout = Some(scout))
     }
 
     fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -246,7 +240,7 @@ impl Snapshot for MySqlSnapshot<'_> {
                 .session
                 .each_values(&query, &mut |id| id.iter().try_for_each(|id| visit(id.as_sql(false).as_bytes())))?);
         }
-        let naming = Naming::of(table);
+        let naming = Naming::<MyType>::of(table);
         let query = self
             .statements(table)?
             .select(&self.decoder(table, Read::Images { rows, expected: None }).columns, rows)?;

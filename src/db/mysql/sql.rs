@@ -5,6 +5,7 @@ use super::tracker;
 use super::values::spelling;
 use super::values::types::{Family, MyType};
 use crate::config::{StampUnit, TableConfig, TableName, ident};
+use crate::db::rowwise::SqlType;
 use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::plan::Table;
@@ -94,7 +95,9 @@ impl Statements<'_> {
     pub(super) fn condition(&self, rows: &Rows) -> Result<String> {
         Ok(match rows {
             // No row says when it was written, so any may be new.
-            Rows::All | Rows::Oldest { .. } | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => "true".to_owned(),
+            Rows::All | Rows::Oldest { .. } | Rows::UnseenAt(_) | Rows::VersionedSince { .. } | Rows::AlsoIn { .. } => {
+                "true".to_owned()
+            }
             Rows::AllOf(parts) => {
                 joined(parts.iter().map(|part| self.condition(part)).collect::<Result<Vec<_>>>()?, " AND ")
             }

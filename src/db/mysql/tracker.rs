@@ -13,13 +13,13 @@ use super::quote::{account, identifier, joined, list, literal, qualified};
 use super::session::Session;
 use super::values::types::{Family, MyType};
 use crate::config::TableName;
-use crate::error::{Kind, Result};
+use crate::db::rowwise::SqlType;
+use crate::db::rowwise::tracker::{KEY_PARTS, check_key, prefix, table};
+use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::Catalog;
 use crate::plan::dialect::Tracker;
 
-/// As many as MySQL lets an index have.
-const KEY_PARTS: usize = 16;
 const OPERATIONS: [(&str, &[&str]); 3] = [("INSERT", &["NEW"]), ("UPDATE", &["OLD", "NEW"]), ("DELETE", &["OLD"])];
 
 /// One of the connector's triggers.
@@ -27,20 +27,6 @@ pub(super) struct Trigger {
     pub(super) name: String,
     pub(super) table: TableName,
     pub(super) created: String,
-}
-
-fn prefix(connector: &str) -> String {
-    format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
-}
-
-/// It is in the database that the URL names.
-pub(super) fn table(connector: &str, home: &str) -> TableName {
-    TableName { schema: home.to_owned(), table: format!("{}_tracker", prefix(connector)) }
-}
-
-pub(super) fn is_tracker(table: &str) -> bool {
-    let hash = table.strip_prefix("strandline_").and_then(|rest| rest.strip_suffix("_tracker"));
-    hash.is_some_and(|hash| hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 /// Only those who may create a table's triggers see them, so this function looks with the installer's rights.
@@ -148,14 +134,15 @@ fn parse(listed: Option<String>) -> Vec<Trigger> {
 
 /// None, if the function is missing.
 pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
-    match session.row(&format!("SELECT {}()", lister(connector, &session.address.database))) {
+    match session.row(&format!("SELECT {}()", lister(connector, &session.address.login.database))) {
         Err(failure) if failure.is_denied_or_missing() || failure.code() == 1449 => Ok(Vec::new()),
         listed => Ok(parse(listed?)),
     }
 }
 
 pub(super) fn is_usable(session: &Session, connector: &str) -> Result<bool> {
-    session.may_run(&format!("DELETE FROM {} WHERE id = 0", qualified(&table(connector, &session.address.database))))
+    session
+        .may_run(&format!("DELETE FROM {} WHERE id = 0", qualified(&table(connector, &session.address.login.database))))
 }
 
 /// Statements that drop all the connector's triggers but those named.
@@ -170,7 +157,7 @@ fn drop_others(session: &Session, connector: &str, wanted: &BTreeSet<(&str, Stri
 
 /// No trigger is ever without the table that it writes.
 pub(super) fn install(session: &Session, connector: &str, tables: &[Table], reader: &str) -> Result<String> {
-    let home = &session.address.database;
+    let home = &session.address.login.database;
     let (tracker, lister, reader) = (qualified(&table(connector, home)), lister(connector, home), account(reader));
     let parts = list((1..=KEY_PARTS).map(|place| format!("k{place} LONGBLOB")));
     let mut script = format!(
@@ -180,11 +167,7 @@ pub(super) fn install(session: &Session, connector: &str, tables: &[Table], read
     );
     let mut wanted = BTreeSet::new();
     for (tracked, state) in tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))) {
-        if tracked.key_fields().len() > KEY_PARTS {
-            return Err(tracked.at_fault(
-                Kind::Config.error(format!("a tracked key has at most {KEY_PARTS} columns; use another method")),
-            ));
-        }
+        check_key(tracked)?;
         let places = list((1..=tracked.key_fields().len()).map(|place| format!("k{place}")));
         let entry = |row: &&str| {
             let key = tracked.key_columns().map(|column| kept(&column.name, &MyType::of(&column.data_type), row));
@@ -217,7 +200,7 @@ pub(super) fn install(session: &Session, connector: &str, tables: &[Table], read
 }
 
 pub(super) fn remove(session: &Session, connector: &str) -> Result<String> {
-    let home = &session.address.database;
+    let home = &session.address.login.database;
     Ok(format!(
         "{}DROP FUNCTION IF EXISTS {};\nDROP TABLE IF EXISTS {};",
         drop_others(session, connector, &BTreeSet::new())?,

@@ -7,11 +7,11 @@ SET LOCAL DateStyle = 'ISO, YMD';
 SET LOCAL IntervalStyle = 'postgres';
 SET LOCAL extra_float_digits = 1;
 SET LOCAL bytea_output = 'hex';
--- Compiling takes longer than any of our statements gains by it.
-SET LOCAL jit = off;
--- A scan that starts at the first block usually gives rows in the order of their keys.
-SET LOCAL synchronize_seqscans = off;
 SELECT
+    -- Compiling takes longer than any of our statements gains by it.
+    set_config('jit', 'off', true),
+    -- A scan that starts at the first block usually gives rows in the order of their keys.
+    set_config('synchronize_seqscans', 'off', true),
     -- Below deadlock_timeout, so that we give way before the application can be chosen as a deadlock's victim.
     set_config('lock_timeout',
         least(500, greatest(1, extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true),

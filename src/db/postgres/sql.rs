@@ -153,7 +153,7 @@ impl Statements<'_> {
 
     fn condition(&self, rows: &Rows) -> String {
         match rows {
-            Rows::All | Rows::Oldest { .. } => "true".to_owned(),
+            Rows::All | Rows::Oldest { .. } | Rows::VersionedSince { .. } => "true".to_owned(),
             Rows::UnseenAt(position) => position
                 .read()
                 .map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.first_unseen_by(self.now))),

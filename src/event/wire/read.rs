@@ -9,6 +9,7 @@ use crate::config::{Form, Format, Shape};
 use crate::event::avro::{self, NULL, SchemaId};
 use crate::event::envelope::{self, Envelope, Op};
 use crate::event::layout::Layout;
+use crate::event::source_block::from_log_sequence;
 
 /// A record of a change topic.
 #[derive(Clone, Copy)]
@@ -43,7 +44,8 @@ struct JsonEnvelope<'a> {
 #[derive(Deserialize)]
 struct JsonSource {
     #[serde(alias = "pos")]
-    lsn: i64,
+    lsn: Option<i64>,
+    commit_lsn: Option<String>,
     ts_us: i64,
 }
 
@@ -116,7 +118,8 @@ impl EventReader {
             (Shape::Envelope, Some(_)) => {
                 let JsonEnvelope { before, after, source, op } = serde_json::from_slice(record.value?).ok()?;
                 let row = form.read_row(after.or(before)?.get().as_bytes(), row_buffer)?;
-                event(Op::from_byte(op.try_into().ok()?)?, source.lsn, source.ts_us, row)
+                let lsn = source.lsn.or_else(|| from_log_sequence(&source.commit_lsn?))?;
+                event(Op::from_byte(op.try_into().ok()?)?, lsn, source.ts_us, row)
             }
             (Shape::Flat, _) => {
                 let op = Op::from_byte(*header::find(record.headers, header::OP)?.first()?);

@@ -8,7 +8,7 @@ use crate::config::{Shape, TableName};
 use crate::error::{Error, Result};
 use crate::event::avro::SchemaId;
 use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
-use crate::event::source_block::{LOG_FILE, SourceBlock};
+use crate::event::source_block::{LOG_FILE, SourceBlock, as_log_sequence};
 
 pub(crate) struct Outgoing<'a> {
     pub(crate) op: Op,
@@ -108,6 +108,7 @@ impl EventWriter {
 
 /// The parts that all of a table's events in a cycle share. The fields are those of [`EnvelopeWriter`].
 struct JsonEnvelope {
+    block: SourceBlock,
     before_snapshot_flag: String,
     before_lsn: String,
     before_order: String,
@@ -124,7 +125,7 @@ impl JsonEnvelope {
             "version": env!("CARGO_PKG_VERSION"), "connector": origin.database_kind, "name": origin.connector,
             "ts_ms": origin.read_at / 1000,
         }));
-        let database = if block == SourceBlock::Usual { origin.database } else { &table.schema };
+        let database = block.database(origin.database, table);
         let snapshot = members(json!({
             "db": database, "sequence": null, "ts_us": origin.read_at, "ts_ns": origin.read_at.saturating_mul(1000),
         }));
@@ -139,12 +140,16 @@ impl JsonEnvelope {
                 "pos",
                 json!({"row": 0, "thread": null, "query": null}),
             ),
+            SourceBlock::SqlServer => {
+                (json!({"schema": table.schema, "table": table.table}), "change_lsn", json!({"event_serial_no": 1}))
+            }
         };
         let [place, rest] = [place, rest].map(members);
         let at = origin.published_at;
         let times = members(json!({"ts_ms": at / 1000, "ts_us": at, "ts_ns": at.saturating_mul(1000)}));
         let cycle = json!(origin.cycle_id);
         Self {
+            block,
             before_snapshot_flag: format!(r#","source":{{{head},"snapshot":""#),
             before_lsn: format!(r#"",{snapshot},{place},"{number}":"#),
             before_order: format!(r#",{rest}}},"transaction":{{"id":{cycle},"total_order":"#),
@@ -173,7 +178,11 @@ impl JsonEnvelope {
         put(&self.before_snapshot_flag);
         put(if op == Op::Read { "true" } else { "false" });
         put(&self.before_lsn);
-        put(digits.format(numbers.lsn));
+        if self.block == SourceBlock::SqlServer {
+            put(&format!(r#""{0}","commit_lsn":"{0}""#, as_log_sequence(numbers.lsn)));
+        } else {
+            put(digits.format(numbers.lsn));
+        }
         put(&self.before_order);
         put(digits.format(numbers.total_order));
         put(r#","data_collection_order":"#);

@@ -12,6 +12,7 @@ use crate::source::advice::{Database, Rehearsal};
 /// The plan as it will be once the privileges are granted.
 pub(super) fn check(database: Result<Box<dyn Database>>, config: &Config, report: &mut Report) -> Option<Plan> {
     let mut database = report.or_note(database)?;
+    report.warnings.extend(database.caveat().map(str::to_owned));
     let product = database.product();
     let address = database.address();
     let mut rehearsal = report.greeted(product, address, database.begin_rehearsal())?;

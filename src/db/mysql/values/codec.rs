@@ -10,7 +10,7 @@ use super::spelling;
 use super::types::MyType;
 use crate::config::TimePrecision;
 use crate::db::calendar::{MICROS_A_DAY, in_units};
-use crate::event::avro::{self, NULL, PRESENT};
+use crate::event::avro::{self, NULL, PRESENT, put_unscaled};
 use crate::event::json::micros;
 use crate::event::mask::Mask;
 use crate::event::unfit::Unfit;
@@ -147,13 +147,6 @@ fn put_decimal(out: &mut Vec<u8>, text: &[u8], scale: u8) -> Result<(), Unfit> {
         avro::put_bytes(out, &unscaled.to_signed_bytes_be());
     }
     Ok(())
-}
-
-/// In the fewest two's-complement bytes.
-#[inline]
-fn put_unscaled(out: &mut Vec<u8>, unscaled: i128) {
-    let redundant_bits = if unscaled < 0 { !unscaled } else { unscaled }.leading_zeros() - 1;
-    avro::put_bytes(out, &unscaled.to_be_bytes()[redundant_bits as usize / 8..]);
 }
 
 /// The server stores the reference system's number, and then well-known binary with its least significant bytes first.

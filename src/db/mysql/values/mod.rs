@@ -2,6 +2,6 @@
 
 pub(super) mod codec;
 pub(super) mod mapping;
-pub(super) mod row;
 pub(super) mod spelling;
+mod sql_type;
 pub(super) mod types;

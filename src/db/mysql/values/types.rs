@@ -52,10 +52,6 @@ pub(crate) struct MyType {
 }
 
 impl MyType {
-    pub(crate) fn of(data_type: &DataType) -> Self {
-        data_type.native.read().unwrap_or_default()
-    }
-
     /// From `COLUMN_TYPE`.
     pub(crate) fn parse(declared: &str, collation: Option<&str>) -> Self {
         let name = declared.split(['(', ' ']).next().unwrap_or_default();

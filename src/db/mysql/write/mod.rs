@@ -1,16 +1,9 @@
 //! MySQL or MariaDB as a [`Target`]: its transactions, and the position that is stored in it.
-//!
-//! Invariant: the server rounds, pads and cuts values without a word, so every row that is written is read back.
 
-mod batches;
-mod digest;
-mod load;
 mod provide;
 mod references;
-mod refusal;
-mod statements;
-mod table;
-mod values;
+mod target_type;
+mod writer;
 
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -21,23 +14,24 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Address;
 use super::quote::literal;
 use super::session::Session;
+use super::values::types::MyType;
 use crate::config::TableName;
+use crate::db::rowwise::write::refusal::verdict;
+use crate::db::rowwise::write::{self, batches, digest, load};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
 use references::References;
-use refusal::verdict;
-use table::Table;
+
+type Table = write::table::Table<MyType>;
+type Change = batches::Change<MyType>;
 
 /// In the database that the URL names. Its columns are a format.
 pub(super) const POSITIONS: &str = "strandline_applied";
 const POSITION_COLUMNS: &str = "
     connector VARBINARY(255), history BOOLEAN, format INT NOT NULL, position LONGTEXT CHARACTER SET utf8mb4 NOT NULL,
     PRIMARY KEY (connector, history)";
-
-/// A row takes several times its size as text, and is held twice while it is read back.
-const ROWS_A_PART: usize = 5000;
 
 pub(crate) struct MySqlTarget {
     session: Session,
@@ -60,7 +54,7 @@ impl MySqlTarget {
     pub(crate) fn open(address: &Address, timeout: Duration, settings: Settings) -> Result<Self> {
         let session = Session::open(address, timeout)?;
         session.run("SET SESSION lock_wait_timeout = 3600, innodb_lock_wait_timeout = 3600")?;
-        let lock = format!("'strandline apply {:016x}'", xxh3_64(address.database.as_bytes()));
+        let lock = format!("'strandline apply {:016x}'", xxh3_64(address.login.database.as_bytes()));
         Ok(Self { session, settings, lock, transaction: Transaction::default() })
     }
 
@@ -73,7 +67,7 @@ impl MySqlTarget {
 
     fn has_positions(&self) -> Result<bool> {
         Ok(self
-            .engine(&TableName { schema: self.session.address.database.clone(), table: POSITIONS.to_owned() })?
+            .engine(&TableName { schema: self.session.address.login.database.clone(), table: POSITIONS.to_owned() })?
             .is_some())
     }
 
@@ -123,32 +117,19 @@ impl Target for MySqlTarget {
     }
 
     fn is_empty(&mut self, shape: &Shape) -> Result<bool> {
-        let table = self.table(shape)?;
-        Ok(self
-            .session
-            .rows::<u8>(&format!("SELECT 1 FROM {} WHERE {} LIMIT 1", table.sql, table.is_latest()))?
-            .is_empty())
+        batches::is_empty(self, shape)
     }
 
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
-        self.table(batch.shape)?;
-        self.session.run("SAVEPOINT bulk")?;
-        let rows_a_part = if batch.shape.is_keyless() { usize::MAX } else { ROWS_A_PART };
-        for rows in batch.rows.chunks(rows_a_part) {
-            if verdict(self.write_batches(&[Batch { rows: rows.to_vec(), ..*batch }], are_new))?.is_err() {
-                self.session.run("ROLLBACK TO bulk")?;
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        batches::bulk_insert(self, batch, are_new)
     }
 
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
-        verdict(self.write_batches(batches, false))
+        verdict(batches::write(self, batches, false))
     }
 
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
-        self.load_tables(tables, prunes, at)
+        load::load(self, tables, prunes, at)
     }
 
     /// `AUTO_INCREMENT` moves past a written value by itself.
@@ -169,10 +150,10 @@ impl Target for MySqlTarget {
     }
 
     fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        self.digest_table(shape, visit)
+        digest::of_table(self, shape, visit)
     }
 
     fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        self.digest_rows(shape, rows)
+        digest::of_rows(self, shape, rows)
     }
 }

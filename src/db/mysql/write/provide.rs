@@ -5,12 +5,13 @@
 
 use std::rc::Rc;
 
-use super::MySqlTarget;
-use super::table::{Table, find};
+use super::{MySqlTarget, Table};
 use crate::config::{TableName, ident};
 use crate::db::mysql::columns::{self, Column, scope};
 use crate::db::mysql::quote::{identifier, list, literal, qualified};
 use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType};
+use crate::db::rowwise::is_same_name;
+use crate::db::rowwise::write::table::{Filling, StoredColumn, check_mark};
 use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -20,17 +21,17 @@ use crate::target::{OUR_COLUMN, OUR_TABLE, Shape, column_name};
 const KEY_BYTES: usize = 2800;
 
 impl MySqlTarget {
-    /// The table, ready to be written.
-    pub(super) fn table(&mut self, shape: &Shape) -> Result<Rc<Table>> {
-        self.transaction.tables.get(&shape.ids).cloned().map_or_else(|| self.provide_table(shape, true), Ok)
-    }
-
-    /// The table as it is, if there is one.
-    pub(super) fn existing_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
+    pub(super) fn find_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
         if let Some(table) = self.transaction.tables.get(&shape.ids) {
             return Ok(Some(table.clone()));
         }
         let Some((name, columns)) = self.describe(&self.name_for(shape)?)? else { return Ok(None) };
+        let stored = |column: Column| StoredColumn {
+            filling: if column.expression.is_some() { Filling::Generated } else { Filling::Written },
+            name: column.name,
+            sql_type: column.my_type,
+        };
+        let columns: Vec<_> = columns.into_iter().map(stored).collect();
         let table = Rc::new(
             Table::new(name, &columns, shape, self.settings.history).map_err(|error| error.about(&shape.table))?,
         );
@@ -41,7 +42,7 @@ impl MySqlTarget {
     /// Tables go to the database that the URL names, unless `--schema` names another.
     fn name_for(&self, shape: &Shape) -> Result<TableName> {
         let TableName { schema, table } = &shape.table;
-        let home = &self.session.address.database;
+        let home = &self.session.address.login.database;
         let is_placed = *schema != shape.source.schema || schema == home;
         let namesake = self.transaction.published.iter().find(|other| other.table == *table && other.schema != *schema);
         if let Some(other) = namesake.filter(|_| !is_placed) {
@@ -95,11 +96,7 @@ impl MySqlTarget {
             }
         }
         if let Some(column) = &shape.soft_delete {
-            if shape.row.fields.iter().any(|field| field.column.eq_ignore_ascii_case(column)) {
-                let column = ident(column);
-                return Err(Kind::Config
-                    .error(format!("{name}: it publishes a column {column}; give --soft-delete another name")));
-            }
+            check_mark(shape, &name)?;
             missing.extend(find(present, column).is_none().then(|| format!("{} datetime(6)", identifier(column))));
         }
         let provided = match &found {
@@ -108,7 +105,7 @@ impl MySqlTarget {
             Some(_) => self.alter(&name, missing, &retyped),
         };
         provided.map_err(|error| error.about(&name))?;
-        self.existing_table(shape)?.ok_or_else(|| Kind::Conflict.error(format!("{name} was dropped meanwhile")))
+        self.find_table(shape)?.ok_or_else(|| Kind::Conflict.error(format!("{name} was dropped meanwhile")))
     }
 
     /// Text gets the collation that holds no two values equal.
@@ -169,6 +166,10 @@ impl MySqlTarget {
         self.transaction.tables.retain(|_, table| table.name != *name);
         self.start_writing()
     }
+}
+
+fn find<'a>(columns: &'a [Column], name: &str) -> Option<&'a Column> {
+    columns.iter().find(|column| is_same_name(&column.name, name))
 }
 
 fn widens(old: &MyType, new: &MyType) -> bool {

@@ -8,17 +8,15 @@ use std::rc::Rc;
 
 use mysql_async::Row;
 
-use super::batches::Change;
-use super::refusal::Outcome;
-use super::statements::{Step, finding};
-use super::table::Table;
+use super::{Change, Table};
 use crate::config::{TableName, ident};
-use crate::db::mysql::columns::is_same_name;
 use crate::db::mysql::foreign_keys::{self, Actions, ForeignKey};
 use crate::db::mysql::quote::{identifier, joined, list, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
+use crate::db::rowwise::write::refusal::Outcome;
+use crate::db::rowwise::write::statements::{Step, finding};
 use crate::error::Result;
 use crate::target::{Obstacle, Refusal};
 
@@ -166,17 +164,8 @@ fn leaving<'a>(
     key: &ForeignKey,
     steps: impl Iterator<Item = &'a Step>,
 ) -> Outcome<BTreeSet<String>> {
-    let is_referred_to = |column: &str| key.to.iter().any(|name| is_same_name(name, column));
-    let takes_away = |step: &&Step| match step {
-        Step::Update { old, new } => {
-            let mut pairs = table.columns.iter().zip(old.hashes.iter().zip(&new.hashes));
-            pairs.any(|(column, (old, new))| is_referred_to(&column.name) && (old != new || column.is_generated))
-        }
-        Step::End(_) => table.mark.is_none() && !table.history,
-        Step::Insert(_) | Step::Lift(_) => true,
-    };
     let mut values = BTreeSet::new();
-    for rows in finding(table, steps.filter(takes_away).filter_map(Step::old))? {
+    for rows in finding(table, steps.filter(|step| step.takes_away(table, &key.to)).filter_map(Step::old))? {
         let has_details = format!("EXISTS (SELECT 1 FROM {} d WHERE {})", qualified(&key.detail), refers(key));
         values.extend(tuples(
             session,

@@ -5,8 +5,8 @@
 use std::sync::mpsc;
 use std::thread;
 
-use super::session::Session;
-use super::values::row::RowDecoder;
+use super::decoder::RowDecoder;
+use super::{SqlType, Visit};
 use crate::error::{Kind, Result};
 use crate::source::{BadRow, Row};
 
@@ -51,11 +51,10 @@ impl Batch {
     }
 }
 
-/// After an error of `visit` the session must be dropped.
-pub(super) fn read(
-    session: &mut Session,
-    query: &str,
-    mut decoder: RowDecoder,
+/// After an error of `visit`, the session that `fetch` uses must be dropped.
+pub(crate) fn read<T: SqlType>(
+    mut decoder: RowDecoder<T>,
+    fetch: impl FnOnce(Visit<T>) -> Result<()> + Send,
     visit: &mut dyn FnMut(Row) -> Result<()>,
 ) -> Result<()> {
     let (sender, receiver) = mpsc::sync_channel(WAITING_BATCHES);
@@ -63,7 +62,7 @@ pub(super) fn read(
     thread::scope(|scope| {
         let fetcher = scope.spawn(move || {
             let mut batch = Batch::new();
-            session.each_values(query, &mut |values| {
+            fetch(&mut |values| {
                 batch.push(decoder.decode(values));
                 if batch.is_full() { send(std::mem::replace(&mut batch, Batch::new())) } else { Ok(()) }
             })?;

@@ -5,27 +5,27 @@
 
 use std::collections::BTreeMap;
 
-use mysql_async::Value;
-
-use super::session::Session;
-use super::values::row::digest;
+use super::{SqlType, Visit};
 use crate::error::Result;
 use crate::source::Stamp;
 
 /// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows that have only left it.
 const MOST_DIGESTS: usize = 2_000_000;
 
-/// The last column of `query` is the stamp, in seconds.
-pub(super) fn oldest(snapshot: &Session, scout: &Session, query: &str) -> Result<Option<Stamp>> {
+/// Both read the same rows. Their last column is the stamp, in seconds.
+pub(crate) fn oldest<T: SqlType>(
+    in_snapshot: impl FnOnce(Visit<T>) -> Result<()>,
+    uncommitted: impl FnOnce(Visit<T>) -> Result<()>,
+) -> Result<Option<Stamp>> {
     let mut comparison = Comparison::default();
-    let seconds = |row: &[Value]| if let Some(&Value::Int(seconds)) = row.last() { seconds } else { i64::MAX };
-    snapshot.each_values(query, &mut |row| {
-        comparison.seen(seconds(row), digest(row));
+    let seconds = |row: &[T::Value]| row.last().and_then(T::integer).unwrap_or(i64::MAX);
+    in_snapshot(&mut |row| {
+        comparison.seen(seconds(row), T::digest(row));
         Ok(())
     })?;
     comparison.digests.sort_unstable();
-    scout.each_values(query, &mut |row| {
-        comparison.written(seconds(row), digest(row));
+    uncommitted(&mut |row| {
+        comparison.written(seconds(row), T::digest(row));
         Ok(())
     })?;
     Ok(comparison.oldest_unseen().map(|seconds| seconds.saturating_mul(1_000_000)))

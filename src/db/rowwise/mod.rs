@@ -1,0 +1,75 @@
+//! What MySQL and SQL Server share. Neither says who wrote a row, and both take and give rows one by one, in plain SQL.
+//!
+//! Invariant: nothing here names a driver or knows which server it serves. It asks [`SqlType`].
+
+pub(super) mod decoder;
+pub(super) mod equality;
+pub(super) mod login;
+pub(super) mod patience;
+pub(super) mod pipeline;
+pub(super) mod receipts;
+pub(super) mod tracker;
+pub(super) mod unseen;
+pub(super) mod write;
+
+use std::borrow::Cow;
+
+use crate::event::unfit::Unfit;
+use crate::plan::column::{Conversion, DataType};
+
+/// A column's type on one kind of server. Pure.
+pub(crate) trait SqlType: Clone {
+    /// As the driver gives it.
+    type Value;
+    type Codec: Send;
+
+    fn of(data_type: &DataType) -> Self;
+    fn identifier(column: &str) -> String;
+    fn selection(&self, column: &str, budget: Option<usize>) -> Selection;
+
+    fn codec(&self, conversion: &Conversion) -> Self::Codec;
+    /// Appends the value in Avro.
+    fn put(codec: &Self::Codec, out: &mut Vec<u8>, value: &Self::Value) -> Result<(), Unfit>;
+    fn is_null(value: &Self::Value) -> bool;
+    fn integer(value: &Self::Value) -> Option<i64>;
+    /// Tells one version of a row from the next. Checkpoints hold it, so it is a format.
+    fn digest(values: &[Self::Value]) -> u64;
+
+    /// A text that names the value exactly.
+    fn text<'a>(&self, value: &'a Self::Value) -> Result<Cow<'a, str>, Unfit>;
+    /// That text as SQL. `None` if it is no value of the type.
+    fn sql(&self, text: &str) -> Option<String>;
+    /// A condition: the columns hold just these values, which are given as SQL. No collation widens it.
+    fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String;
+    /// The same for any of several keys, of which none has a NULL.
+    fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String;
+}
+
+/// What a `SELECT` asks for to read one column.
+pub(crate) struct Selection {
+    /// NULL in place of a value that has more bytes than the budget.
+    pub(crate) value: String,
+    /// If there can be such a value: NULL for any other, and else a number that stands for it.
+    pub(crate) checksum: Option<String>,
+}
+
+/// Takes each of a query's rows.
+pub(crate) type Visit<'a, T> = &'a mut dyn FnMut(&[<T as SqlType>::Value]) -> crate::error::Result<()>;
+
+/// The line break ends a trailing comment.
+pub(super) fn subquery(query: &str) -> String {
+    format!("({query}\n) t")
+}
+
+pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
+    joined(items, ", ")
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item = String>, separator: &str) -> String {
+    Vec::from_iter(items).join(separator)
+}
+
+/// The names of columns have no letter case.
+pub(super) fn is_same_name(first: &str, second: &str) -> bool {
+    first.to_lowercase() == second.to_lowercase()
+}

@@ -1,0 +1,32 @@
+//! The names and the limit of a tracker that keeps each part of a key in a column. They are a format.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::TableName;
+use crate::error::{Kind, Result};
+use crate::plan::Table;
+
+/// As many as MySQL lets an index have.
+pub(crate) const KEY_PARTS: usize = 16;
+
+/// All of a connector's objects begin with it.
+pub(crate) fn prefix(connector: &str) -> String {
+    format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
+}
+
+pub(crate) fn table(connector: &str, schema: &str) -> TableName {
+    TableName { schema: schema.to_owned(), table: format!("{}_tracker", prefix(connector)) }
+}
+
+pub(crate) fn is_tracker(table: &str) -> bool {
+    let hash = table.strip_prefix("strandline_").and_then(|rest| rest.strip_suffix("_tracker"));
+    hash.is_some_and(|hash| hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
+pub(crate) fn check_key(tracked: &Table) -> Result<()> {
+    if tracked.key_fields().len() > KEY_PARTS {
+        let cause = format!("a tracked key has at most {KEY_PARTS} columns; use another method");
+        return Err(tracked.at_fault(Kind::Config.error(cause)));
+    }
+    Ok(())
+}

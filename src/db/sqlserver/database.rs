@@ -1,0 +1,55 @@
+//! SQL Server as a [`Source`].
+//!
+//! Invariant: between two snapshots we hold no transaction. Whoever uses the session takes it out, and puts it back only
+//! when its transaction has ended. So after any failure it is closed, and the server ends the transaction.
+
+use std::time::Duration;
+
+use super::session::Session;
+use super::snapshot::SqlServerSnapshot;
+use super::{Address, PRODUCT, acknowledge};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::source::{Acknowledgement, Snapshot, Source};
+
+pub(crate) struct SqlServer {
+    pub(super) address: Address,
+    pub(super) max_event_bytes: usize,
+    timeout: Duration,
+    pub(super) idle_session: Option<Session>,
+    /// It reads rows that are not yet committed, and publishes none.
+    pub(super) scout: Option<Session>,
+}
+
+impl SqlServer {
+    pub(crate) fn new(address: Address, connections: usize, max_event_bytes: usize, timeout: Duration) -> Self {
+        if connections > 1 {
+            tracing::warn!("{PRODUCT} cannot share a snapshot, so one connection reads; remove source.connections");
+        }
+        Self { address, max_event_bytes, timeout, idle_session: None, scout: None }
+    }
+
+    pub(super) fn take_session(&mut self) -> Result<Session> {
+        if let Some(session) = self.idle_session.take() {
+            return Ok(session);
+        }
+        self.scout = None;
+        Session::open(&self.address, self.timeout)
+    }
+
+    pub(super) fn with_session<T>(&mut self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+        let session = self.take_session()?;
+        work(&session).inspect(|_| self.idle_session = Some(session))
+    }
+}
+
+impl Source for SqlServer {
+    fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
+        Ok(Box::new(SqlServerSnapshot::begin(self)?))
+    }
+
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
+        let max_event_bytes = self.max_event_bytes;
+        self.with_session(|session| acknowledge::run(session, table, how, receipts, max_event_bytes))
+    }
+}

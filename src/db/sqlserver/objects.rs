@@ -1,0 +1,190 @@
+//! Tables, columns, indexes and foreign keys, as the catalog views have them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::quote::identifier;
+use super::session::Session;
+use super::values::types::MsType;
+use crate::config::TableName;
+use crate::db::rowwise::list;
+use crate::error::Result;
+
+pub(super) type ObjectId = i32;
+
+/// A table or a view.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Object {
+    pub(super) id: ObjectId,
+    pub(super) is_view: bool,
+    /// When its definition last changed.
+    pub(super) modified: String,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Column {
+    pub(super) id: i32,
+    pub(super) name: String,
+    pub(super) ms_type: MsType,
+    pub(super) is_required: bool,
+    pub(super) is_identity: bool,
+    /// The server fills it, and takes no value for it.
+    pub(super) is_generated: bool,
+    pub(super) is_masked: bool,
+}
+
+pub(super) struct Index {
+    pub(super) is_primary: bool,
+    /// It holds all rows apart, and now.
+    pub(super) is_unique: bool,
+    pub(super) columns: Vec<i32>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct ForeignKey {
+    pub(super) name: String,
+    pub(super) detail: TableName,
+    pub(super) from: Vec<String>,
+    pub(super) header: TableName,
+    pub(super) to: Vec<String>,
+    pub(super) on_delete: Action,
+    pub(super) on_update: Action,
+    pub(super) is_disabled: bool,
+    pub(super) is_not_for_replication: bool,
+}
+
+/// As the catalog numbers them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(super) struct Action(u8);
+
+impl Action {
+    pub(super) fn acts(self) -> bool {
+        self.0 > 0
+    }
+
+    pub(super) fn clears(self) -> bool {
+        self.0 > 1
+    }
+
+    pub(super) fn sql(self) -> &'static str {
+        ["NO ACTION", "CASCADE", "SET NULL", "SET DEFAULT"][usize::from(self.0.min(3))]
+    }
+}
+
+/// A condition on `column`.
+pub(super) fn is_among(column: &str, ids: &[ObjectId]) -> String {
+    if ids.is_empty() { "1 = 0".to_owned() } else { format!("{column} IN ({})", list(ids.iter().map(i32::to_string))) }
+}
+
+/// All that the user has some permission on.
+pub(super) fn all(session: &Session) -> Result<BTreeMap<TableName, Object>> {
+    let query = |kind: &str, is_view: u8| {
+        format!(
+            "SELECT object_id, SCHEMA_NAME(schema_id), name, {is_view}, modify_date FROM sys.{kind} WHERE is_ms_shipped = 0"
+        )
+    };
+    let rows: Vec<(ObjectId, String, String, u8, Option<String>)> =
+        session.rows(&format!("{}; {}", query("tables", 0), query("views", 1)))?;
+    let object = |(id, schema, table, is_view, modified): (_, _, _, u8, Option<_>)| {
+        (TableName { schema, table }, Object { id, is_view: is_view == 1, modified: modified.unwrap_or_default() })
+    };
+    Ok(rows.into_iter().map(object).collect())
+}
+
+/// By object, in their order.
+pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Column>>> {
+    #[derive(Deserialize)]
+    struct Row {
+        object: ObjectId,
+        id: i32,
+        name: String,
+        type_name: Option<String>,
+        base_name: Option<String>,
+        bytes: i32,
+        precision: u8,
+        scale: u8,
+        collation: Option<String>,
+        is_nullable: bool,
+        is_identity: bool,
+        is_computed: bool,
+        generated_always: Option<u8>,
+        is_masked: Option<bool>,
+    }
+    let rows: Vec<Row> = session.rows(&format!(
+        "SELECT object_id, column_id, name, TYPE_NAME(user_type_id), TYPE_NAME(system_type_id), max_length, precision, scale,
+                collation_name, is_nullable, is_identity, is_computed, generated_always_type, is_masked
+         FROM sys.columns WHERE {} ORDER BY column_id",
+        is_among("object_id", objects)
+    ))?;
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
+    for row in rows {
+        // These share their base with other types. An alias has its name only for those who may use it.
+        let is_own = |name: &String| ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str());
+        let type_name = row.type_name.filter(is_own).or(row.base_name).unwrap_or_default();
+        tables.entry(row.object).or_default().push(Column {
+            id: row.id,
+            name: row.name,
+            is_required: !row.is_nullable,
+            is_identity: row.is_identity,
+            is_generated: row.is_computed || row.generated_always > Some(0) || type_name == "timestamp",
+            is_masked: row.is_masked == Some(true),
+            ms_type: MsType::new(&type_name, row.bytes, row.precision, row.scale, row.collation),
+        });
+    }
+    Ok(tables)
+}
+
+/// By object.
+pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Index>>> {
+    let rows: Vec<(ObjectId, i32, bool, bool, bool, i32)> = session.rows(&format!(
+        "SELECT i.object_id, i.index_id, i.is_primary_key, i.is_unique, i.has_filter, c.column_id
+         FROM sys.indexes i JOIN sys.index_columns c ON c.object_id = i.object_id AND c.index_id = i.index_id
+         WHERE {} AND {} AND c.key_ordinal > 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 ORDER BY c.key_ordinal",
+        is_among("i.object_id", objects),
+        is_among("c.object_id", objects),
+    ))?;
+    let mut numbered = BTreeMap::new();
+    for (object, index, is_primary, is_unique, has_filter, column) in rows {
+        let new = Index { is_primary, is_unique: is_unique && !has_filter, columns: Vec::new() };
+        numbered.entry((object, index)).or_insert(new).columns.push(column);
+    }
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
+    numbered.into_iter().for_each(|((object, _), index)| tables.entry(object).or_default().push(index));
+    Ok(tables)
+}
+
+/// Those whose details and headers are both among the objects, which are all that the user sees.
+pub(super) fn foreign_keys(session: &Session, objects: &BTreeMap<TableName, Object>) -> Result<Vec<ForeignKey>> {
+    type Row = (ObjectId, String, ObjectId, Option<String>, ObjectId, Option<String>, Action, Action, bool, bool);
+    let rows: Vec<Row> = session.rows(
+        "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, c.parent_column_id),
+                c.referenced_object_id, COL_NAME(c.referenced_object_id, c.referenced_column_id),
+                k.delete_referential_action, k.update_referential_action, k.is_disabled, k.is_not_for_replication
+         FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id
+         ORDER BY c.constraint_column_id",
+    )?;
+    let names: BTreeMap<_, _> = objects.iter().map(|(name, object)| (object.id, name)).collect();
+    let mut keys = BTreeMap::new();
+    for (id, name, detail, from, header, to, on_delete, on_update, is_disabled, is_not_for_replication) in rows {
+        let (Some(&detail), Some(&header)) = (names.get(&detail), names.get(&header)) else { continue };
+        let key = keys.entry(id).or_insert_with(|| ForeignKey {
+            name,
+            detail: detail.clone(),
+            from: Vec::new(),
+            header: header.clone(),
+            to: Vec::new(),
+            on_delete,
+            on_update,
+            is_disabled,
+            is_not_for_replication,
+        });
+        key.from.extend(from);
+        key.to.extend(to);
+    }
+    Ok(keys.into_values().collect())
+}
+
+pub(super) fn column_list(names: &[String]) -> String {
+    list(names.iter().map(|name| identifier(name)))
+}

@@ -1,0 +1,97 @@
+//! Names and text in T-SQL. Pure.
+
+use crate::config::TableName;
+use crate::error::{Kind, Result};
+
+pub(super) fn identifier(name: &str) -> String {
+    format!("[{}]", name.replace(']', "]]"))
+}
+
+pub(super) fn qualified(name: &TableName) -> String {
+    format!("{}.{}", identifier(&name.schema), identifier(&name.table))
+}
+
+pub(super) fn literal(text: &str) -> String {
+    let quoted = format!("N'{}'", text.replace('\'', "''"));
+    // Within one literal, the server drops a backslash and the line break that follows it.
+    let cut = quoted.replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r");
+    if cut.len() == quoted.len() { quoted } else { format!("(CAST(N'' AS nvarchar(max)) + {cut})") }
+}
+
+/// The server takes no brackets around a collation, so only the signs that their names have are kept.
+pub(super) fn collate(collation: &str) -> String {
+    let name: String = collation.chars().filter(|sign| sign.is_ascii_alphanumeric() || *sign == '_').collect();
+    format!("COLLATE {name}")
+}
+
+/// An operator's SQL in parentheses that it cannot leave. No transaction here can be made read-only.
+pub(super) fn enclosed(sql: &str) -> Result<String> {
+    let cause = "its parentheses, quotes or comments do not pair up; write one expression or one SELECT";
+    is_balanced(sql).then(|| format!("({sql}\n)")).ok_or_else(|| Kind::Config.error(cause))
+}
+
+fn is_balanced(sql: &str) -> bool {
+    fn walk(mut rest: &str) -> Option<usize> {
+        let mut depth = 0_usize;
+        while let Some(sign) = rest.chars().next() {
+            rest = &rest[sign.len_utf8()..];
+            match sign {
+                '(' => depth += 1,
+                ')' => depth = depth.checked_sub(1)?,
+                '\'' | '"' => rest = rest.split_once(sign)?.1,
+                '[' => rest = after_name(rest)?,
+                '-' if rest.starts_with('-') => {
+                    let (comment, after) = rest.split_once('\n').unwrap_or((rest, ""));
+                    // Servers differ on whether a lone carriage return ends it.
+                    rest = (!comment.trim_end_matches('\r').contains('\r')).then_some(after)?;
+                }
+                '/' if rest.starts_with('*') => rest = after_comment(&rest[1..])?,
+                _ => {}
+            }
+        }
+        Some(depth)
+    }
+    walk(sql) == Some(0)
+}
+
+fn after_name(mut rest: &str) -> Option<&str> {
+    loop {
+        rest = rest.split_once(']')?.1;
+        let Some(more) = rest.strip_prefix(']') else { return Some(rest) };
+        rest = more;
+    }
+}
+
+/// Comments nest.
+fn after_comment(mut rest: &str) -> Option<&str> {
+    let mut depth = 1;
+    while depth > 0 {
+        let end = rest.find("*/")?;
+        let start = rest.find("/*").filter(|start| *start < end);
+        depth += if start.is_some() { 1 } else { -1 };
+        rest = &rest[start.unwrap_or(end) + 2..];
+    }
+    Some(rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(identifier("a]b"), "[a]]b]");
+        assert_eq!(literal(r"it's \"), r"N'it''s \'");
+        assert_eq!(literal("a\\\r\nb"), "(CAST(N'' AS nvarchar(max)) + N'a\\' + N'\r\nb')");
+    }
+
+    #[test]
+    fn no_sql_leaves_its_parentheses() {
+        for sql in ["f(')')", "[a]])] = \")\" -- )", "1 /* ) /* ) */ ) */ = 1", "'it''s' = a -- b\r\n"] {
+            assert!(is_balanced(sql), "{sql}");
+        }
+        for sql in ["1) DELETE t WHERE (1", "'", "[a]]", "/* /* */", "(1", "[a]]'] ) --'", "--\r) DELETE t"] {
+            assert!(!is_balanced(sql), "{sql}");
+        }
+    }
+}

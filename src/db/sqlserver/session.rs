@@ -1,0 +1,160 @@
+//! A blocking connection whose every wait has a deadline.
+//!
+//! Invariant: no setting of the server's can change what a statement means or cut its result short. An error in any
+//! statement of a batch is an error of the batch, and a panic in the driver is an error too.
+
+use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use mssql_tds::connection::tds_client::{ResultSet, TdsClient};
+use mssql_tds::core::TdsResult;
+use mssql_tds::query::metadata::ColumnMetadata;
+use serde::de::DeserializeOwned;
+
+use super::Address;
+use super::failure::{Attempt, Failure};
+use super::values::types::MsType;
+use super::values::{Value, spelling};
+use crate::db::rowwise::Visit;
+use crate::db::rowwise::patience::Patience;
+use crate::error::{Error, Kind, Result};
+
+const SETTINGS: &str = "
+    SET NOCOUNT ON; SET XACT_ABORT OFF; SET IMPLICIT_TRANSACTIONS OFF; SET ROWCOUNT 0; SET TEXTSIZE 2147483647;
+    SET ANSI_NULLS ON; SET ANSI_PADDING ON; SET ANSI_WARNINGS ON; SET ANSI_NULL_DFLT_ON ON; SET ARITHABORT ON;
+    SET CONCAT_NULL_YIELDS_NULL ON; SET QUOTED_IDENTIFIER ON; SET NUMERIC_ROUNDABORT OFF";
+pub(super) const GIVE_WAY: &str = "SET LOCK_TIMEOUT 1000";
+
+pub(super) struct Session {
+    /// `None` once a statement has been left unfinished. The server ends what a closed connection has begun.
+    client: RefCell<Option<TdsClient>>,
+    /// A lock that lasts as long as the session. Plain users cannot list sessions, but can test for a lock.
+    sign_of_life: String,
+    pub(super) address: Address,
+    patience: Patience,
+}
+
+impl Session {
+    pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
+        let patience = Patience::new(address.server(), limit)?;
+        let connected = patience.wait(AssertUnwindSafe(address.connect()).catch_unwind(), async || false)?;
+        let client = Some(connected.map_err(|_| broken_driver(address))??).into();
+        let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
+        let session = Self { client, sign_of_life, address: address.clone(), patience };
+        session.run(&format!(
+            "{SETTINGS}; {GIVE_WAY}; EXEC sp_getapplock {}, 'Exclusive', 'Session'",
+            session.sign_of_life
+        ))?;
+        Ok(session)
+    }
+
+    pub(super) fn open_another(&self) -> Result<Self> {
+        Self::open(&self.address, self.patience.timeout)
+    }
+
+    /// The inner error is the caller's own.
+    fn wait<T>(&self, work: impl AsyncFnOnce(&mut TdsClient) -> TdsResult<Result<T>>) -> Attempt<T> {
+        let given_up = || Kind::Database.error(format!("gave up a connection to {}", self.address.server()));
+        let mut client = self.client.take().ok_or_else(given_up)?;
+        let work = Box::pin(AssertUnwindSafe(work(&mut client)).catch_unwind());
+        let done = self.patience.wait(work, async || self.is_known_to_the_server().await == Some(true))?;
+        let done = match done.map_err(|_| broken_driver(&self.address))? {
+            Ok(done) => Ok(done?),
+            Err(cause) => Err(Failure::new(&self.address, cause)),
+        };
+        self.client.replace(done.as_ref().err().is_none_or(Failure::is_the_servers).then_some(client));
+        done
+    }
+
+    async fn is_known_to_the_server(&self) -> Option<bool> {
+        let mut other = self.address.connect().await.ok()?;
+        let query = format!("SELECT 1 WHERE APPLOCK_TEST('public', {}, 'Shared', 'Session') = 0", self.sign_of_life);
+        other.execute(query, ()).await.ok()?;
+        Some(other.next_row().await.ok()?.is_some())
+    }
+
+    pub(super) fn run(&self, sql: &str) -> Attempt {
+        self.each(sql, &mut |_| Ok(()))
+    }
+
+    /// Streams the rows of all the batch's results.
+    pub(super) fn each(&self, sql: &str, visit: Visit<MsType>) -> Attempt {
+        self.wait(async |client| {
+            client.execute(sql.to_owned(), ()).await?;
+            loop {
+                while client.on_rows()
+                    && let Some(row) = client.next_row().await?
+                {
+                    self.patience.heard.set(true);
+                    if let Err(error) = visit(&row) {
+                        return Ok(Err(error));
+                    }
+                }
+                if !client.advance_to_rows().await? {
+                    return client.close_query().await.map(Ok);
+                }
+            }
+        })
+    }
+
+    /// Each as a tuple, or as a struct with its fields in the order of the columns.
+    pub(super) fn rows<T: DeserializeOwned>(&self, sql: &str) -> Attempt<Vec<T>> {
+        let mut rows = Vec::new();
+        self.each(sql, &mut |row| {
+            let row = serde_json::from_value(row.iter().map(json).collect());
+            row.map(|row| rows.push(row)).map_err(|_| self.unexpected())
+        })?;
+        Ok(rows)
+    }
+
+    pub(super) fn row<T: DeserializeOwned>(&self, sql: &str) -> Attempt<T> {
+        Ok(self.rows(sql)?.pop().ok_or_else(|| self.unexpected())?)
+    }
+
+    pub(super) fn value<T: DeserializeOwned>(&self, sql: &str) -> Attempt<T> {
+        self.row(sql).map(|(value,)| value)
+    }
+
+    pub(super) fn holds(&self, condition: &str) -> Attempt<bool> {
+        Ok(self.value::<u8>(&format!("SELECT CASE WHEN {condition} THEN 1 ELSE 0 END"))? == 1)
+    }
+
+    /// The columns of a query that gives no rows.
+    pub(super) fn describe(&self, sql: &str) -> Attempt<Vec<ColumnMetadata>> {
+        self.wait(async |client| {
+            client.execute(sql.to_owned(), ()).await?;
+            let has_columns = client.on_rows() || client.advance_to_rows().await?;
+            let columns = if has_columns { client.get_metadata().clone() } else { Vec::new() };
+            client.close_query().await.map(|()| Ok(columns))
+        })
+    }
+
+    /// Until [`Self::end`]. The snapshot itself begins with the first read of a table.
+    pub(super) fn begin_snapshot(&self) -> Attempt {
+        self.run("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")?;
+        self.run("BEGIN TRANSACTION")
+    }
+
+    /// `verb` is `COMMIT` or `ROLLBACK`.
+    pub(super) fn end(&self, verb: &str) -> Attempt {
+        self.run(&format!("IF @@TRANCOUNT > 0 {verb}"))?;
+        self.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    }
+
+    pub(super) fn unexpected(&self) -> Error {
+        Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+    }
+}
+
+fn json(value: &Value) -> serde_json::Value {
+    match value {
+        Value::Bit(truth) => (*truth).into(),
+        _ => spelling::integer(value).map_or_else(|| spelling::text(value).ok().into(), Into::into),
+    }
+}
+
+fn broken_driver(address: &Address) -> Error {
+    Kind::Fatal.error(format!("the driver failed on an answer of {}; please report this", address.server()))
+}

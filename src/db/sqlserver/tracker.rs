@@ -1,0 +1,179 @@
+//! The tracker: one trigger on each tracked table, and a table of keys in each of their schemas.
+//!
+//! Invariant: a trigger's name is a hash of all that its body depends on, so a renamed table or a changed key reads as a
+//! missing trigger. The application notices nothing: its row counts and `@@IDENTITY` stay, and since table and tracker
+//! have one owner it needs no permission. Names, columns and the spelling of keys are a format, of version 1.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::catalog::Native;
+use super::objects::{self, ObjectId};
+use super::quote::{collate, identifier, literal, qualified};
+use super::session::Session;
+use super::values::types::{Family, MsType};
+use crate::config::TableName;
+pub(super) use crate::db::rowwise::tracker::table;
+use crate::db::rowwise::tracker::{KEY_PARTS, check_key, prefix};
+use crate::db::rowwise::{SqlType, list};
+use crate::error::{Kind, Result};
+use crate::plan::Table;
+use crate::plan::catalog::Catalog;
+use crate::plan::dialect::Tracker;
+
+pub(super) const OUTPUT_WARNING: &str = "SQL Server refuses OUTPUT without INTO on a table that has a trigger. Entity \
+                                         Framework Core uses it unless it is told of the trigger";
+
+/// One of the connector's triggers.
+#[derive(Deserialize)]
+pub(super) struct Trigger {
+    pub(super) name: String,
+    pub(super) id: ObjectId,
+    pub(super) table: ObjectId,
+    pub(super) is_disabled: bool,
+    pub(super) modified: Option<String>,
+}
+
+pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Tracker {
+    let key: String = kept_key(tracked).map(|part| format!("\0{part}")).collect();
+    let function = format!("{}_v1_{:016x}", prefix(connector), xxh3_64((tracked.label.clone() + &key).as_bytes()));
+    let mut members = tracked.source.relation.iter().flat_map(|relation| &relation.members);
+    let table = table(connector, &tracked.name.schema);
+    Tracker {
+        usable: Native::of(catalog).trackers.contains(&table) && tracked.key_fields().len() <= KEY_PARTS,
+        triggered: members.any(|member| member.trackers.contains(&function)),
+        // Bulk loads, truncation and switched partitions fire no trigger.
+        can_be_bypassed: true,
+        table,
+        function,
+    }
+}
+
+fn kept_key(tracked: &Table) -> impl Iterator<Item = String> {
+    tracked.key_columns().map(|column| kept(&identifier(&column.name), &MsType::of(&column.data_type)))
+}
+
+/// The tracker's columns for a table's key.
+fn places(tracked: &Table) -> impl Iterator<Item = String> {
+    tracked.key_columns().zip(1..).map(|(column, place)| match MsType::of(&column.data_type).family {
+        Family::Binary | Family::Version => format!("b{place}"),
+        _ => format!("k{place}"),
+    })
+}
+
+/// A key's part as bytes or as exact text, in a form that the application's settings do not change.
+fn kept(column: &str, ms_type: &MsType) -> String {
+    match ms_type.family {
+        Family::Real | Family::Float => format!("CONVERT(nvarchar(max), CAST({column} AS float), 3)"),
+        Family::Decimal if ms_type.name.ends_with("money") => {
+            format!("CAST(CAST({column} AS decimal(19,4)) AS nvarchar(max))")
+        }
+        Family::DateTime => format!("CAST(CAST({column} AS datetime2({})) AS nvarchar(max))", ms_type.scale),
+        Family::Binary | Family::Version => format!("CAST({column} AS varbinary(max))"),
+        _ => format!("CAST({column} AS nvarchar(max))"),
+    }
+}
+
+/// The way back, to a value that the column's index can look up.
+fn restored(part: &str, ms_type: &MsType) -> String {
+    let cast = |value: &str| format!("CAST({value} AS {})", ms_type.declared);
+    match (ms_type.family, ms_type.collation.as_deref().map(collate)) {
+        (Family::DateTime, _) => cast(&format!("CAST({part} AS datetime2({}))", ms_type.scale)),
+        (Family::Binary | Family::Version, _) => part.to_owned(),
+        (_, Some(collation)) => format!("{} {collation}", cast(&format!("{part} {collation}"))),
+        _ => cast(part),
+    }
+}
+
+fn is_its_entry(tracked: &Table) -> String {
+    let function = tracked.source.tracker.as_ref().map_or("", |tracker| &tracker.function);
+    format!("source = {}", literal(function))
+}
+
+/// The tracker's rows for one table, for a `FROM` clause.
+pub(super) fn entries(tracked: &Table) -> String {
+    let tracker = tracked.source.tracker.as_ref().map(|tracker| qualified(&tracker.table));
+    format!("{} WHERE {}", tracker.unwrap_or_default(), is_its_entry(tracked))
+}
+
+/// A query for the tracked keys, under the names of their columns.
+pub(super) fn keys(tracked: &Table) -> String {
+    let parts = tracked.key_columns().zip(places(tracked)).map(|(column, place)| {
+        // The server may convert a value before it applies `WHERE`, and another table's is of another type.
+        let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
+        format!("{} AS {}", restored(&own, &MsType::of(&column.data_type)), identifier(&column.name))
+    });
+    format!("SELECT {} FROM {}", list(parts), entries(tracked))
+}
+
+pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
+    let mut all: Vec<Trigger> =
+        session.rows("SELECT name, object_id, parent_id, is_disabled, modify_date FROM sys.triggers ORDER BY name")?;
+    all.retain(|trigger| trigger.name.starts_with(&prefix(connector)));
+    Ok(all)
+}
+
+/// Drops all the connector's triggers, and its tables but those that are kept.
+pub(super) fn removal(session: &Session, connector: &str, kept: &BTreeSet<&TableName>) -> Result<String> {
+    let visible = objects::all(session)?;
+    let schemas: BTreeMap<_, _> = visible.iter().map(|(name, object)| (object.id, &name.schema)).collect();
+    let triggers = triggers(session, connector)?.into_iter().filter_map(|trigger| {
+        let name = TableName { schema: (*schemas.get(&trigger.table)?).clone(), table: trigger.name };
+        Some(format!("DROP TRIGGER IF EXISTS {};\n", qualified(&name)))
+    });
+    let tables = visible.keys().filter(|name| **name == table(connector, &name.schema) && !kept.contains(name));
+    Ok(triggers.chain(tables.map(|name| format!("DROP TABLE IF EXISTS {};\n", qualified(name)))).collect())
+}
+
+pub(super) fn installation(session: &Session, connector: &str, tables: &[Table], reader: &str) -> Result<String> {
+    let tracked: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+    let trackers: BTreeSet<_> = tracked.iter().map(|(_, state)| &state.table).collect();
+    let mut script = format!("-- {OUTPUT_WARNING}.\n{}", removal(session, connector, &trackers)?);
+    let parts = list((1..=KEY_PARTS).map(|place| format!("k{place} nvarchar(max) NULL, b{place} varbinary(max) NULL")));
+    for tracker in trackers.into_iter().map(qualified) {
+        script += &format!(
+            "IF OBJECT_ID({}) IS NULL CREATE TABLE {tracker} (\n    \
+                 source nvarchar(64) NOT NULL, id uniqueidentifier NOT NULL DEFAULT NEWID(),\n    \
+                 {parts},\n    \
+                 PRIMARY KEY (source, id));\n\
+             GRANT SELECT, DELETE ON {tracker} TO {};\n",
+            literal(&tracker),
+            identifier(reader)
+        );
+    }
+    for (table, state) in tracked {
+        check_key(table)?;
+        check_owner(session, table)?;
+        let name = qualified(&TableName { schema: table.name.schema.clone(), table: state.function.clone() });
+        let places = list(places(table));
+        let entry = format!("SELECT '{}', {}", state.function, list(kept_key(table)));
+        let trigger = format!(
+            "CREATE TRIGGER {name} ON {} AFTER INSERT, UPDATE, DELETE AS\n    \
+                 SET NOCOUNT ON;\n    \
+                 INSERT INTO {} (source, {places})\n    \
+                 {entry} FROM inserted UNION ALL\n    \
+                 {entry} FROM deleted;",
+            qualified(&table.name),
+            qualified(&state.table)
+        );
+        script += &format!("DROP TRIGGER IF EXISTS {name};\nEXEC ({});\n", literal(&trigger));
+    }
+    Ok(script)
+}
+
+fn check_owner(session: &Session, table: &Table) -> Result<()> {
+    let name = qualified(&table.name);
+    let has_own = format!(
+        "EXISTS (SELECT 1 FROM sys.tables WHERE object_id = OBJECT_ID({}) AND principal_id IS NOT NULL)",
+        literal(&name)
+    );
+    if session.holds(&has_own)? {
+        return Err(table.at_fault(Kind::Fatal.error(format!(
+            "its owner is not its schema's, so a trigger would fail the application's writes; \
+             run ALTER AUTHORIZATION ON {name} TO SCHEMA OWNER, or use another method"
+        ))));
+    }
+    Ok(())
+}

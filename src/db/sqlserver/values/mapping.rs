@@ -1,0 +1,185 @@
+//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL. Pure.
+//!
+//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap is refused.
+
+use serde_json::{Value, json};
+
+use super::codec::Codec;
+use super::moment::{TICKS_A_DAY, TICKS_A_MICRO, TICKS_A_MILLI};
+use super::types::{Family, MsType};
+use crate::config::TimePrecision::{self, Micros, Millis};
+use crate::config::Types;
+use crate::db::avro_types::{connect, connect_decimal, named, temporal};
+use crate::db::text::{FINE_TIME, FINE_TIMESTAMP};
+use crate::plan::column::{AvroType, Conversion};
+
+const DAYS: Codec = Codec::Count { unit: TICKS_A_DAY };
+const MILLIS: Codec = Codec::Count { unit: TICKS_A_MILLI };
+const MICROS: Codec = Codec::Count { unit: TICKS_A_MICRO };
+const TEXT: Codec = Codec::Spelled(None);
+
+pub(crate) struct Mapping {
+    pub(crate) codec: Codec,
+    avro: Value,
+}
+
+impl Mapping {
+    pub(crate) fn new(column: &MsType, conversion: &Conversion) -> Self {
+        let (codec, avro) = match conversion {
+            Conversion::Typed { types: Types::Avro, precision, .. } => exact(column, *precision),
+            Conversion::Typed { types: Types::Debezium, precision, .. } => debezium(column, *precision),
+            Conversion::Text => (TEXT, json!("string")),
+            Conversion::Hashed(mask) => (Codec::Spelled(Some(mask.clone())), json!("string")),
+        };
+        Self { codec, avro }
+    }
+
+    pub(crate) fn avro_type(self, column: &MsType) -> AvroType {
+        let is_cut = matches!(self.codec, Codec::Count { unit: TICKS_A_MILLI }) && column.scale > 3;
+        // PostgreSQL's times have six digits.
+        let is_text = match self.codec {
+            Codec::Spelled(_) => true,
+            Codec::Nanos | Codec::Iso => column.scale > 6,
+            _ => false,
+        };
+        AvroType {
+            loss: is_cut.then_some("time_precision = \"millis\" cuts off its microseconds"),
+            counterpart: Some(if is_text { "text".to_owned() } else { counterpart(column) }),
+            schema: self.avro,
+        }
+    }
+}
+
+fn exact(column: &MsType, precision: TimePrecision) -> (Codec, Value) {
+    let MsType { precision: digits, scale, .. } = *column;
+    let count = if precision == Micros { MICROS } else { MILLIS };
+    // Avro counts nanoseconds only from 1677 to 2262, and such columns often hold the years 1 and 9999.
+    let has_seventh_digit = scale > 6 && precision == Micros;
+    let in_iso = |name: &str| (Codec::Iso, json!({"type": "string", "connect.name": name}));
+    match column.family {
+        Family::Bit => (Codec::Boolean, json!("boolean")),
+        Family::Integer { bytes: ..=2 } => (Codec::Integer, json!({"type": "int", "connect.type": "int16"})),
+        Family::Integer { bytes: ..=4 } => (Codec::Integer, json!("int")),
+        Family::Integer { .. } => (Codec::Integer, json!("long")),
+        Family::Decimal => (
+            Codec::Decimal { scale },
+            json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale}),
+        ),
+        Family::Real => (Codec::Float, json!("float")),
+        Family::Float => (Codec::Double, json!("double")),
+        Family::Date => (DAYS, json!({"type": "int", "logicalType": "date"})),
+        Family::Time if has_seventh_digit => in_iso(FINE_TIME),
+        Family::Time => (count, temporal("time", precision)),
+        Family::DateTime if has_seventh_digit => in_iso(FINE_TIMESTAMP),
+        Family::DateTime => (count, temporal("timestamp", precision)),
+        Family::DateTimeOffset => in_iso("io.debezium.time.ZonedTimestamp"),
+        Family::Uuid => (Codec::Uuid, json!({"type": "string", "logicalType": "uuid"})),
+        Family::Printable if column.name == "json" => {
+            (TEXT, json!({"type": "string", "connect.name": "io.debezium.data.Json"}))
+        }
+        Family::Text | Family::Printable | Family::Variant => (TEXT, json!("string")),
+        Family::Binary | Family::Version => (Codec::Bytes, json!("bytes")),
+    }
+}
+
+/// `micros` is Debezium's `time.precision.mode=adaptive`, and `millis` its `connect`.
+fn debezium(column: &MsType, precision: TimePrecision) -> (Codec, Value) {
+    match (column.family, precision, column.scale) {
+        (Family::Decimal, _, scale) => {
+            (Codec::Decimal { scale }, connect_decimal(Some(column.precision.into()), scale.into()))
+        }
+        (Family::Date, Micros, _) => (DAYS, named("int", "time.Date")),
+        (Family::Date, Millis, _) => (DAYS, connect("int", "Date", "date")),
+        (Family::Time, Micros, ..=3) => (MILLIS, named("int", "time.Time")),
+        (Family::Time, Micros, ..=6) => (MICROS, named("long", "time.MicroTime")),
+        (Family::Time, Micros, _) => (Codec::Nanos, named("long", "time.NanoTime")),
+        (Family::Time, Millis, _) => (MILLIS, connect("int", "Time", "time-millis")),
+        (Family::DateTime, Micros, ..=3) => (MILLIS, named("long", "time.Timestamp")),
+        (Family::DateTime, Micros, ..=6) => (MICROS, named("long", "time.MicroTimestamp")),
+        (Family::DateTime, Micros, _) => (Codec::Nanos, named("long", "time.NanoTimestamp")),
+        (Family::DateTime, Millis, _) => (MILLIS, connect("long", "Timestamp", "timestamp-millis")),
+        (Family::DateTimeOffset, ..) => (Codec::Iso, named("string", "time.ZonedTimestamp")),
+        (Family::Uuid, ..) => (TEXT, json!("string")),
+        (Family::Printable, ..) if column.name == "xml" => (TEXT, named("string", "data.Xml")),
+        _ => exact(column, precision),
+    }
+}
+
+fn counterpart(column: &MsType) -> String {
+    let name = match column.family {
+        Family::Bit => "boolean",
+        Family::Integer { bytes: ..=2 } => "smallint",
+        Family::Integer { bytes: ..=4 } => "integer",
+        Family::Integer { .. } => "bigint",
+        Family::Decimal => return format!("numeric({},{})", column.precision, column.scale),
+        Family::Real => "real",
+        Family::Float => "double precision",
+        Family::Date => "date",
+        Family::Time => "time without time zone",
+        Family::DateTime => "timestamp without time zone",
+        Family::DateTimeOffset => "timestamp with time zone",
+        Family::Uuid => "uuid",
+        Family::Text | Family::Printable | Family::Variant => "text",
+        Family::Binary | Family::Version => "bytea",
+    };
+    name.to_owned()
+}
+
+/// With values as SQL Server sends them. The stand-in that the other tests run against has no seventh digit.
+#[cfg(test)]
+mod tests {
+    use mssql_tds::datatypes::column_values::{SqlDateTime2, SqlTime};
+    use mssql_tds::datatypes::sql_string::{EncodingType, SqlString};
+
+    use super::super::Value as Sent;
+    use super::*;
+    use crate::config::Format;
+    use crate::event::json::Decoder;
+    use crate::event::unfit::Unfit;
+
+    fn published(name: &str, types: Types, value: Sent) -> Result<Value, Unfit> {
+        let conversion = Conversion::Typed { types, precision: Micros, format: Format::Avro };
+        let Mapping { codec, avro } = Mapping::new(&MsType::new(name, 8, 27, 7, None), &conversion);
+        let mut datum = Vec::new();
+        codec.put(&mut datum, &value)?;
+        Ok(Decoder::new(&avro["type"].as_str().map_or(avro.to_string(), |wire| json!(wire).to_string()))
+            .unwrap()
+            .decode(&datum)
+            .unwrap())
+    }
+
+    fn datetime2(days: u32, ticks: u64) -> Sent {
+        Sent::DateTime2(SqlDateTime2 { days, time: SqlTime { time_nanoseconds: ticks, scale: 7 } })
+    }
+
+    #[test]
+    fn the_seventh_digit_is_kept_in_both_modes() {
+        let stamp = |types, ticks| published("datetime2", types, datetime2(719_163, ticks)).unwrap();
+        assert_eq!(stamp(Types::Avro, 1_234_561), "1970-01-02T00:00:00.1234561");
+        assert_eq!(stamp(Types::Avro, 1_234_567), "1970-01-02T00:00:00.1234567");
+        assert_eq!(stamp(Types::Debezium, 1_234_567), 86_400_123_456_700_i64);
+        let time =
+            |types| published("time", types, Sent::Time(SqlTime { time_nanoseconds: 863_999_999_999, scale: 7 }));
+        assert_eq!(
+            [time(Types::Avro), time(Types::Debezium)],
+            [Ok(json!("23:59:59.9999999")), Ok(json!(86_399_999_999_900_i64))]
+        );
+    }
+
+    #[test]
+    fn the_ends_of_time_are_kept_or_refused() {
+        let last = || datetime2(3_652_058, 863_999_999_999);
+        assert_eq!(published("datetime2", Types::Avro, last()).unwrap(), "9999-12-31T23:59:59.9999999");
+        assert_eq!(published("datetime2", Types::Avro, datetime2(0, 0)).unwrap(), "0001-01-01T00:00:00.0000000");
+        assert_eq!(published("datetime2", Types::Debezium, last()), Err(Unfit::BeyondNanos));
+    }
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_refused() {
+        let text = |bytes: &[u8]| {
+            published("nvarchar", Types::Avro, Sent::String(SqlString::new(bytes.into(), EncodingType::Utf16)))
+        };
+        assert_eq!(text(b"\xff\xfe\x3d\xd8\x00\xde").unwrap(), "\u{feff}\u{1f600}");
+        assert_eq!(text(b"a\x00\x3d\xd8"), Err(Unfit::NotUtf8));
+    }
+}

@@ -1,0 +1,199 @@
+//! A value as text, and that text as SQL. Pure.
+//!
+//! Invariant: a value's text names it exactly. Text reaches SQL quoted or checked, since a failed conversion would end
+//! the transaction. None of the driver's own conversions is used: they replace or panic where they should refuse.
+
+use std::borrow::Cow;
+
+use jiff::civil;
+use jiff::fmt::temporal::Pieces;
+use mssql_tds::datatypes::column_values::SqlMoney;
+
+use super::Value;
+use super::moment::Moment;
+use super::types::{EXACT, Family, MsType};
+use crate::db::rowwise::{joined, list};
+use crate::db::sqlserver::quote::{collate, identifier, literal};
+use crate::db::text::without_trailing_zeros;
+use crate::event::json::decimal_text;
+use crate::event::unfit::Unfit;
+
+const MOST_DIGITS: usize = 38;
+/// Of a `varchar` that an index can look up.
+const MOST_BYTES: usize = 8000;
+
+#[inline]
+pub(crate) fn integer(value: &Value) -> Option<i64> {
+    match *value {
+        Value::TinyInt(number) => Some(number.into()),
+        Value::SmallInt(number) => Some(number.into()),
+        Value::Int(number) => Some(number.into()),
+        Value::BigInt(number) => Some(number),
+        Value::Bit(truth) => Some(truth.into()),
+        _ => None,
+    }
+}
+
+/// The unscaled number, and its scale.
+#[inline]
+pub(super) fn decimal(value: &Value) -> Option<(i128, u8)> {
+    match value {
+        Value::Decimal(parts) | Value::Numeric(parts) => {
+            let magnitude = i128::try_from(parts.magnitude()).ok()?;
+            Some((if parts.is_positive { magnitude } else { -magnitude }, parts.scale))
+        }
+        Value::Money(SqlMoney { msb_part, lsb_part }) => {
+            Some((i128::from(*msb_part) << 32 | i128::from(lsb_part.cast_unsigned()), 4))
+        }
+        Value::SmallMoney(amount) => Some((amount.int_val.into(), 4)),
+        _ => None,
+    }
+}
+
+#[inline]
+pub(crate) fn text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
+    Ok(Cow::Owned(match value {
+        Value::String(string) => {
+            let encoding = string.encoding_type().resolved_encoding().ok_or(Unfit::Malformed)?;
+            let (text, has_errors) = encoding.decode_without_bom_handling(&string.bytes);
+            return if has_errors { Err(Unfit::NotUtf8) } else { Ok(text) };
+        }
+        Value::Bytes(bytes) => format!("0x{}", hex::encode(bytes)),
+        Value::Real(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Uuid(id) => format!("{id:X}"),
+        _ => (integer(value).map(|number| number.to_string()))
+            .or_else(|| decimal(value).map(|(unscaled, scale)| decimal_text(&unscaled.into(), scale.into())))
+            .or_else(|| Moment::of(value).map(Moment::text))
+            .ok_or(Unfit::Malformed)?,
+    }))
+}
+
+/// `None` if the text is no value of the type.
+pub(crate) fn sql(column: &MsType, text: &str) -> Option<String> {
+    let cast = |value: String| format!("CAST({value} AS {})", column.declared);
+    let float = |number: f64| number.is_finite().then(|| cast(format!("{number:e}")));
+    match column.family {
+        Family::Bit => ["0", "1"].contains(&text).then(|| text.to_owned()),
+        Family::Integer { .. } | Family::Decimal => number(column, text),
+        Family::Real => float(text.parse::<f32>().ok()?.into()),
+        Family::Float => float(text.parse().ok()?),
+        Family::Date | Family::Time | Family::DateTime | Family::DateTimeOffset => Some(cast(moment(column, text)?)),
+        Family::Uuid => Some(cast(format!("'{}'", uuid::Uuid::try_parse(text).ok()?))),
+        Family::Binary | Family::Version => {
+            Some(format!("0x{}", hex::encode(hex::decode(text.strip_prefix("0x")?).ok()?)))
+        }
+        Family::Text => Some(match column.collation.as_deref().filter(|_| column.is_narrow()) {
+            // Compared with wide text, the column would be converted, and its index of no use.
+            Some(collation) => {
+                let length = if text.len() < MOST_BYTES / 2 { MOST_BYTES.to_string() } else { "max".to_owned() };
+                format!("CAST({} {} AS varchar({length}))", literal(text), collate(collation))
+            }
+            None => literal(text),
+        }),
+        Family::Printable | Family::Variant => Some(literal(text)),
+    }
+}
+
+fn number(column: &MsType, text: &str) -> Option<String> {
+    let text = without_trailing_zeros(text);
+    let magnitude = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
+    let is_number = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
+    let fits =
+        fraction.len() <= column.scale.into() && whole.trim_start_matches('0').len() + fraction.len() <= MOST_DIGITS;
+    (is_number && fits).then(|| text.to_owned())
+}
+
+/// In the one form that no language or `DATEFORMAT` reads otherwise.
+fn moment(column: &MsType, text: &str) -> Option<String> {
+    let clock = |time: civil::Time| {
+        let places = format!("{:09}", time.subsec_nanosecond()).trim_end_matches('0').len();
+        (places <= column.scale.into()).then(|| time.to_string())
+    };
+    if column.family == Family::Time {
+        return Some(format!("'{}'", clock(text.parse().ok()?)?));
+    }
+    let text = text.replace(" +", "+").replace(" -", "-");
+    let pieces = Pieces::parse(&text).ok().filter(|pieces| pieces.date().year() > 0)?;
+    let (date, time) = (pieces.date(), clock(pieces.time().unwrap_or_default())?);
+    Some(match (column.family, pieces.to_numeric_offset()) {
+        (Family::DateTimeOffset, Some(offset)) => {
+            format!("'{date}T{time}{}'", super::moment::offset_text((offset.seconds() / 60).try_into().ok()?))
+        }
+        (_, Some(_)) => return None,
+        (Family::Date, None) => format!("'{date}'"),
+        (_, None) => format!("'{date}T{time}'"),
+    })
+}
+
+fn equals(name: &str, column: &MsType, value: &str) -> String {
+    let stored = column.plain(&identifier(name));
+    // Even a binary collation ignores spaces at the end. Those of a padded column mean nothing.
+    let end = if column.is_padded() { "" } else { " + N'.'" };
+    let exactly = |text: &str| format!("(CAST({text} AS nvarchar(max)){end}) {}", collate(EXACT));
+    match column.family {
+        _ if value == "NULL" => format!("{stored} IS NULL"),
+        Family::Text | Family::Printable => {
+            let collation = column.collation.as_deref().map(collate).unwrap_or_default();
+            format!("{stored} = {value} {collation} AND {} = {}", exactly(&stored), exactly(value))
+        }
+        _ => format!("{stored} = {value}"),
+    }
+}
+
+pub(super) fn is_exactly(columns: &[(&str, &MsType)], values: &[String]) -> String {
+    joined(columns.iter().zip(values).map(|((name, column), value)| equals(name, column, value)), " AND ")
+}
+
+/// A long chain of `OR` would take the server long to plan, so the keys are a table.
+pub(super) fn is_one_of(columns: &[(&str, &MsType)], keys: &[Vec<String>]) -> String {
+    match keys {
+        [] => "1 = 0".to_owned(),
+        [key] => is_exactly(columns, key),
+        _ => {
+            // The names are unlike any column's, which they would hide.
+            let parts: Vec<_> = (1..=columns.len()).map(|place| format!("[strandline key {place}]")).collect();
+            let rows = list(keys.iter().map(|key| format!("({})", key.join(", "))));
+            format!(
+                "EXISTS (SELECT 1 FROM (VALUES {rows}) k ({}) WHERE {})",
+                parts.join(", "),
+                is_exactly(columns, &parts)
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_value_of_the_type_becomes_sql() {
+        let written = |name, text| sql(&MsType::new(name, 8, 9, 7, None), text);
+        assert_eq!(written("decimal", "-1.50").unwrap(), "-1.5");
+        assert_eq!(
+            written("datetime2", "9999-12-31 23:59:59.9999999").unwrap(),
+            "CAST('9999-12-31T23:59:59.9999999' AS datetime2(7))"
+        );
+        assert_eq!(
+            written("datetimeoffset", "2024-01-02 03:04:05.0000000 -03:30").unwrap(),
+            "CAST('2024-01-02T03:04:05-03:30' AS datetimeoffset(7))"
+        );
+        for (name, text) in [
+            ("int", "1 OR 1"),
+            ("int", "--1"),
+            ("int", "1.5"),
+            ("float", "NaN"),
+            ("bit", "2"),
+            ("varbinary", "0xz"),
+            ("datetime", "2024-01-02 03:04:05.0001"),
+            ("date", "infinity"),
+            ("date", "0001-01-01 BC"),
+            ("time", "24:00:00"),
+            ("uniqueidentifier", "1'"),
+        ] {
+            assert_eq!(written(name, text), None, "{text}");
+        }
+    }
+}

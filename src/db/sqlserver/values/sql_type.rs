@@ -1,0 +1,92 @@
+//! A SQL Server type as a [`SqlType`].
+
+use std::borrow::Cow;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::codec::Codec;
+use super::mapping::Mapping;
+use super::types::MsType;
+use super::{Value, spelling};
+use crate::db::rowwise::{Selection, SqlType};
+use crate::db::sqlserver::quote::identifier;
+use crate::event::unfit::Unfit;
+use crate::plan::column::{Conversion, DataType};
+
+impl SqlType for MsType {
+    type Value = Value;
+    type Codec = Codec;
+
+    fn of(data_type: &DataType) -> Self {
+        data_type.native.read().unwrap_or_default()
+    }
+
+    fn identifier(column: &str) -> String {
+        identifier(column)
+    }
+
+    fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
+        let value = self.plain(&identifier(column));
+        let Some(budget) = budget.filter(|_| self.is_large) else { return Selection { value, checksum: None } };
+        Selection {
+            checksum: Some(format!("CASE WHEN DATALENGTH({value}) > {budget} THEN DATALENGTH({value}) END")),
+            value: format!("CASE WHEN DATALENGTH({value}) <= {budget} THEN {value} END"),
+        }
+    }
+
+    fn codec(&self, conversion: &Conversion) -> Codec {
+        Mapping::new(self, conversion).codec
+    }
+
+    #[inline]
+    fn put(codec: &Codec, out: &mut Vec<u8>, value: &Value) -> Result<(), Unfit> {
+        codec.put(out, value)
+    }
+
+    #[inline]
+    fn is_null(value: &Value) -> bool {
+        matches!(value, Value::Null)
+    }
+
+    fn integer(value: &Value) -> Option<i64> {
+        spelling::integer(value)
+    }
+
+    fn digest(values: &[Value]) -> u64 {
+        values.iter().fold(0, |digest, value| {
+            let hash = |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, digest.wrapping_add(kind));
+            match value {
+                Value::Null => hash(0, &[]),
+                Value::String(string) => hash(1, &string.bytes),
+                Value::Bytes(bytes) => hash(1, bytes),
+                _ => hash(2, spelling::text(value).unwrap_or_default().as_bytes()),
+            }
+        })
+    }
+
+    fn text<'a>(&self, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
+        spelling::text(value)
+    }
+
+    fn sql(&self, text: &str) -> Option<String> {
+        spelling::sql(self, text)
+    }
+
+    fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String {
+        spelling::is_exactly(columns, values)
+    }
+
+    fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String {
+        spelling::is_one_of(columns, keys)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_is_frozen() {
+        assert_eq!(MsType::digest(&[Value::Null, Value::Bytes(vec![1]), Value::Int(-1), Value::Float(0.5)]), 0);
+    }
+}

@@ -1,0 +1,199 @@
+//! A column's type, from the catalog or from a result's description. Pure.
+
+use mssql_tds::datatypes::sqldatatypes::TdsDataType;
+use mssql_tds::query::metadata::ColumnMetadata;
+use serde::{Deserialize, Serialize};
+
+use crate::opaque::Opaque;
+use crate::plan::column::{DataType, Forms, StampKind};
+
+/// A collation that tells case and accents apart.
+pub(crate) const EXACT: &str = "Latin1_General_BIN2";
+/// The length of a `max` type in the catalog.
+const UNLIMITED: i32 = -1;
+/// How a result marks a `rowversion`.
+const ROWVERSION_USER_TYPE: u32 = 80;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Family {
+    Bit,
+    Integer {
+        bytes: u8,
+    },
+    /// Also `money`.
+    Decimal,
+    Real,
+    Float,
+    Date,
+    Time,
+    /// Any without a zone.
+    DateTime,
+    DateTimeOffset,
+    Uuid,
+    Text,
+    /// The server gives it as text when it is asked to, as it does `xml` and `hierarchyid`.
+    Printable,
+    /// Each value has a type of its own.
+    Variant,
+    Version,
+    /// Also the types of .NET, such as `geography`, as the bytes that the server stores.
+    #[default]
+    Binary,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MsType {
+    /// As in `varchar`. For an alias, that of its base.
+    pub(crate) name: String,
+    /// As in `varchar(20)`.
+    pub(crate) declared: String,
+    pub(crate) family: Family,
+    pub(crate) precision: u8,
+    /// Decimal places, of a number or of a second.
+    pub(crate) scale: u8,
+    /// Its values can have more than 8,000 bytes.
+    pub(crate) is_large: bool,
+    /// `None` for a query's text, too.
+    pub(crate) collation: Option<String>,
+}
+
+impl MsType {
+    /// `bytes` is the catalog's `max_length`.
+    pub(crate) fn new(name: &str, bytes: i32, precision: u8, scale: u8, collation: Option<String>) -> Self {
+        let name = if name == "sysname" { "nvarchar" } else { name };
+        let (precision, scale) = match name {
+            "decimal" | "numeric" | "time" | "datetime2" | "datetimeoffset" => (precision, scale),
+            "money" => (19, 4),
+            "smallmoney" => (10, 4),
+            "datetime" => (0, 3),
+            _ => (0, 0),
+        };
+        let declared = match name {
+            "decimal" | "numeric" => format!("{name}({precision},{scale})"),
+            "time" | "datetime2" | "datetimeoffset" => format!("{name}({scale})"),
+            "varchar" | "nvarchar" | "varbinary" if bytes == UNLIMITED => format!("{name}(max)"),
+            "char" | "varchar" | "binary" | "varbinary" => format!("{name}({bytes})"),
+            "nchar" | "nvarchar" => format!("{name}({})", bytes / 2),
+            "timestamp" => "rowversion".to_owned(),
+            _ => name.to_owned(),
+        };
+        let family = family(name);
+        Self {
+            name: name.to_owned(),
+            declared,
+            family,
+            precision,
+            scale,
+            is_large: bytes == UNLIMITED || ["text", "ntext", "image"].contains(&name),
+            collation: collation.filter(|_| family == Family::Text),
+        }
+    }
+
+    /// Of a query's column.
+    pub(crate) fn describe(column: &ColumnMetadata) -> Self {
+        use TdsDataType::*;
+        let name = match (column.data_type, column.type_info.length) {
+            (Bit | BitN, _) => "bit",
+            (Int1, _) | (IntN, 1) => "tinyint",
+            (Int2, _) | (IntN, 2) => "smallint",
+            (Int4, _) | (IntN, 4) => "int",
+            (Int8 | IntN, _) => "bigint",
+            (Decimal | DecimalN | Numeric | NumericN, _) => "decimal",
+            (Money4, _) | (MoneyN, 4) => "smallmoney",
+            (Money | MoneyN, _) => "money",
+            (Flt4, _) | (FltN, 4) => "real",
+            (Flt8 | FltN, _) => "float",
+            (DateN, _) => "date",
+            (TimeN, _) => "time",
+            (DateTim4, _) | (DateTimeN, 4) => "smalldatetime",
+            (DateTime | DateTimeN, _) => "datetime",
+            (DateTime2N, _) => "datetime2",
+            (DateTimeOffsetN, _) => "datetimeoffset",
+            (Guid, _) => "uniqueidentifier",
+            (Char | BigChar | VarChar | BigVarChar, _) => "varchar",
+            (NChar | NVarChar, _) => "nvarchar",
+            (Text | NText, _) => "ntext",
+            (Xml, _) => "xml",
+            (Json, _) => "json",
+            (Vector, _) => "vector",
+            (SsVariant, _) => "sql_variant",
+            _ if column.user_type == ROWVERSION_USER_TYPE => "timestamp",
+            (Binary | BigBinary | VarBinary | BigVarBinary, _) => "varbinary",
+            _ => "image",
+        };
+        let bytes = i32::try_from(column.type_info.length).ok().filter(|_| !column.is_plp()).unwrap_or(UNLIMITED);
+        let [precision, scale] = [column.get_precision(), column.get_scale()].map(Option::unwrap_or_default);
+        Self::new(name, bytes, precision, scale, Option::None)
+    }
+
+    /// What the core may know of the type.
+    pub(crate) fn data_type(&self) -> DataType {
+        DataType {
+            name: self.name.clone(),
+            declared: self.declared.clone(),
+            signature: self.id(),
+            is_textual: self.family == Family::Text,
+            stamp: match self.family {
+                Family::DateTime | Family::DateTimeOffset => Some(StampKind::Time),
+                Family::Date => Some(StampKind::Date),
+                Family::Integer { bytes: 4.. } => Some(StampKind::Integer),
+                Family::Version => Some(StampKind::Version),
+                _ => None,
+            },
+            forms: match self.family {
+                // Every collation ignores trailing spaces.
+                Family::Real | Family::Float | Family::Text | Family::DateTimeOffset => Forms::Several,
+                Family::Decimal | Family::Time | Family::DateTime => Forms::SeveralAsText,
+                _ => Forms::One,
+            },
+            padded_to: None,
+            native: Opaque::of(self),
+        }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        format!("{} {}", self.declared, self.collation.as_deref().unwrap_or_default())
+    }
+
+    pub(crate) fn is_padded(&self) -> bool {
+        self.name == "char" || self.name == "nchar"
+    }
+
+    /// Text in its collation's code page.
+    pub(crate) fn is_narrow(&self) -> bool {
+        ["char", "varchar", "text"].contains(&self.name.as_str())
+    }
+
+    /// The column as a value that can be compared, and that the driver gives as text or bytes.
+    pub(crate) fn plain(&self, column: &str) -> String {
+        match (self.family, self.name.as_str()) {
+            (Family::Printable, _) | (_, "text" | "ntext") => format!("CAST({column} AS nvarchar(max))"),
+            (_, "binary" | "varbinary") => column.to_owned(),
+            (Family::Binary, _) => format!("CAST({column} AS varbinary(max))"),
+            _ => column.to_owned(),
+        }
+    }
+}
+
+fn family(name: &str) -> Family {
+    match name {
+        "bit" => Family::Bit,
+        "tinyint" => Family::Integer { bytes: 1 },
+        "smallint" => Family::Integer { bytes: 2 },
+        "int" => Family::Integer { bytes: 4 },
+        "bigint" => Family::Integer { bytes: 8 },
+        "decimal" | "numeric" | "money" | "smallmoney" => Family::Decimal,
+        "real" => Family::Real,
+        "float" => Family::Float,
+        "date" => Family::Date,
+        "time" => Family::Time,
+        "datetime" | "smalldatetime" | "datetime2" => Family::DateTime,
+        "datetimeoffset" => Family::DateTimeOffset,
+        "uniqueidentifier" => Family::Uuid,
+        "char" | "varchar" | "text" | "nchar" | "nvarchar" | "ntext" => Family::Text,
+        "xml" | "json" | "vector" | "hierarchyid" => Family::Printable,
+        "sql_variant" => Family::Variant,
+        "timestamp" | "rowversion" => Family::Version,
+        _ => Family::Binary,
+    }
+}

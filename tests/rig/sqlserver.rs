@@ -1,0 +1,198 @@
+//! The rig on SQL Server: a blocking client that gives text and integers, so other values must be cast.
+
+use std::thread;
+use std::time::Duration;
+
+use mssql_tds::connection::client_context::ClientContext;
+use mssql_tds::connection::tds_client::{ResultSet, TdsClient};
+use mssql_tds::connection_provider::tds_connection_provider::TdsConnectionProvider;
+use mssql_tds::core::{EncryptionSetting, TdsResult};
+use mssql_tds::datatypes::column_values::ColumnValues;
+use mssql_tds::error::Error;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use tokio::runtime::Runtime;
+
+use super::database::{Failure, Rows};
+use super::{Rig, tsql};
+
+/// Each with its detail, its columns, its header and theirs.
+pub(super) const FOREIGN_KEYS: &str = "
+    SELECT OBJECT_NAME(parent_object_id), STRING_AGG(COL_NAME(parent_object_id, parent_column_id), ','),
+           OBJECT_NAME(referenced_object_id), STRING_AGG(COL_NAME(referenced_object_id, referenced_column_id), ',')
+    FROM sys.foreign_key_columns GROUP BY constraint_object_id, parent_object_id, referenced_object_id";
+
+/// The administrator's way into a database.
+pub fn url(database: &str) -> Url {
+    let url = std::env::var("STRANDLINE_TEST_SQLSERVER");
+    let mut url: Url = url.expect("STRANDLINE_TEST_SQLSERVER is not set; run `make test-sqlserver`").parse().unwrap();
+    url.set_path(database);
+    url
+}
+
+pub use super::tsql::series;
+
+pub(super) fn as_text(columns: &[String]) -> String {
+    Vec::from_iter(columns.iter().map(|name| format!("CAST([{}] AS nvarchar(max))", name.replace(']', "]]"))))
+        .join(", ")
+}
+
+fn administer(database: &str, statements: &[&str], name: &str) -> Result<(), String> {
+    let mut client = Client::connect(database, false).ok_or("the server does not answer")?;
+    statements.iter().try_for_each(|sql| client.rows(&sql.replace("{name}", name)).map(drop).map_err(|it| it.message))
+}
+
+pub(super) fn create_database(name: &str) {
+    let on_the_server = [
+        "CREATE DATABASE {name}",
+        "IF (SELECT snapshot_isolation_state FROM sys.databases WHERE name = '{name}') = 0
+             EXEC ('ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON')",
+        "CREATE LOGIN {name} WITH PASSWORD = '{name}', CHECK_POLICY = OFF",
+    ];
+    administer("master", &on_the_server, name).unwrap();
+    let in_the_database = [
+        "CREATE USER {name} FOR LOGIN {name}",
+        "GRANT SELECT ON SCHEMA::dbo TO {name}",
+        "IF OBJECT_ID('sys.security_predicates') IS NOT NULL EXEC ('GRANT VIEW DEFINITION TO {name}')",
+    ];
+    administer(name, &in_the_database, name).unwrap();
+}
+
+pub(super) fn drop_database(name: &str) -> Result<(), String> {
+    let drop = || administer("master", &["DROP DATABASE {name}", "DROP LOGIN {name}"], name);
+    // The server takes a moment to notice that a connection has closed.
+    drop().or_else(|_| {
+        thread::sleep(Duration::from_secs(1));
+        drop()
+    })
+}
+
+pub struct Client {
+    client: TdsClient,
+    translates: bool,
+    runtime: Runtime,
+}
+
+impl Client {
+    pub(super) fn connect(database: &str, translates: bool) -> Option<Self> {
+        let url = url(database);
+        let source = format!("tcp:{},{}", url.host_str()?, url.port().unwrap_or(1433));
+        let mut context = ClientContext::with_data_source(&source);
+        context.user_name = url.username().into();
+        context.password = percent_decode_str(url.password()?).decode_utf8_lossy().into();
+        context.database = database.into();
+        context.encryption_options.mode = EncryptionSetting::PreferOff;
+        context.encryption_options.trust_server_certificate = true;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = runtime.block_on(Box::pin(TdsConnectionProvider {}.create_client(context, &source, None))).ok()?;
+        Some(Self { client, translates, runtime })
+    }
+
+    /// The rows of the last result. A count of written rows is no result.
+    fn run(&mut self, sql: &str) -> TdsResult<Rows> {
+        self.runtime.block_on(Box::pin(async {
+            let mut rows = Vec::new();
+            self.client.execute(sql.to_owned(), ()).await?;
+            while self.client.on_rows() || self.client.advance_to_rows().await? {
+                rows.clear();
+                while let Some(row) = self.client.next_row().await? {
+                    rows.push(row.iter().map(text).collect());
+                }
+                if !self.client.advance_to_rows().await? {
+                    break;
+                }
+            }
+            self.client.close_query().await.map(|()| rows)
+        }))
+    }
+
+    /// `GO` on a line of its own ends a batch.
+    pub(super) fn rows(&mut self, sql: &str) -> Result<Rows, Failure> {
+        let outcome = match self.translates {
+            true => self.run_translated(sql),
+            false => tsql::batches(sql).iter().try_fold(Vec::new(), |_, batch| self.run(batch)),
+        };
+        outcome.map_err(|error| {
+            let state = match &error {
+                Error::SqlServerError { diagnostics } => match diagnostics.errors[0].number {
+                    515 | 547 | 2601 | 2627 => "23000",
+                    1205 => "40001",
+                    _ => "42000",
+                },
+                _ => "",
+            };
+            Failure { state: state.into(), message: error.to_string() }
+        })
+    }
+
+    /// As in PostgreSQL, several statements are one transaction.
+    fn run_translated(&mut self, sql: &str) -> TdsResult<Rows> {
+        let statements = tsql::statements(sql);
+        let is_wrapped = statements.len() > 1 && !sql.starts_with("BEGIN");
+        if is_wrapped {
+            self.run("BEGIN TRANSACTION")?;
+        }
+        let rows = statements.iter().try_fold(Vec::new(), |_, statement| self.run_statement(statement));
+        if is_wrapped {
+            self.run(if rows.is_ok() { "COMMIT" } else { "IF @@TRANCOUNT > 0 ROLLBACK" })?;
+        }
+        rows
+    }
+
+    fn run_statement(&mut self, statement: &str) -> TdsResult<Rows> {
+        if let Some(seconds) = statement.strip_prefix("SELECT pg_sleep(") {
+            thread::sleep(Duration::from_secs_f64(seconds.trim_end_matches(')').parse().unwrap()));
+            return Ok(Vec::new());
+        }
+        let sql = tsql::translate(statement, |table| {
+            let query = format!("SELECT TOP (0) * FROM {table}");
+            self.runtime.block_on(Box::pin(async {
+                self.client.execute(query, ()).await.unwrap();
+                let names = self.client.get_metadata().iter().map(|column| column.column_name.clone()).collect();
+                self.client.close_query().await.unwrap();
+                names
+            }))
+        });
+        self.run(&sql)
+    }
+
+    /// What an application is told that each statement of a batch has written.
+    fn counts(&mut self, sql: &str) -> Vec<u64> {
+        use mssql_tds::connection::tds_client::StatementResult::{End, NoRows};
+        self.runtime.block_on(Box::pin(async {
+            let mut counts = Vec::new();
+            let mut result = self.client.execute(sql.to_owned(), ()).await.unwrap();
+            while !matches!(result, End) {
+                counts.extend(if let NoRows { rows_affected } = result { rows_affected } else { None });
+                result = self.client.advance().await.unwrap();
+            }
+            counts
+        }))
+    }
+}
+
+fn text(value: &ColumnValues) -> Option<String> {
+    Some(match value {
+        ColumnValues::Null => return None,
+        ColumnValues::String(text) => text.to_utf8_string(),
+        ColumnValues::Bit(truth) => u8::from(*truth).to_string(),
+        ColumnValues::Int(number) => number.to_string(),
+        ColumnValues::BigInt(number) => number.to_string(),
+        other => format!("{other:?}"),
+    })
+}
+
+impl Rig {
+    pub fn rows_affected(&self, sql: &str) -> Vec<u64> {
+        Client::connect(&self.name, false).unwrap().counts(sql)
+    }
+
+    /// Every row as the driver has it.
+    pub fn sqlserver_dump(&self, table: &str) -> Vec<String> {
+        let line =
+            |row: Vec<Option<String>>| Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|");
+        let mut lines: Vec<_> = self.rows(&format!("SELECT * FROM {table}")).into_iter().map(line).collect();
+        lines.sort();
+        lines
+    }
+}
