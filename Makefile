@@ -6,10 +6,10 @@ SOURCE := postgres
 WITH_SERVERS := STRANDLINE_TEST_MYSQL_SERVER=$(MYSQL) scripts/servers.sh with
 SIGN_IN := --features kerberos,msk-iam
 
-.PHONY: help demo test soak interop record bench lint prerequisites
+.PHONY: help demo test test-sqlserver soak interop record bench lint prerequisites
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '  make %-8s %s\n' "$$name" "$$text"; done
+	@sed -n 's/^\([a-z-]*\):.*## /\1 /p' Makefile | while read -r name text; do printf '  make %-15s %s\n' "$$name" "$$text"; done
 
 demo: prerequisites ## Publish a small shop's changes and show the events
 	cargo build --locked
@@ -20,6 +20,11 @@ demo: prerequisites ## Publish a small shop's changes and show the events
 test: prerequisites ## Run the tests against real PostgreSQL, MariaDB, Kafka and schema registry
 	cargo test --locked --no-run
 	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
+
+test-sqlserver: prerequisites ## Run the tests of SQL Server, on STRANDLINE_TEST_SQLSERVER or in Docker
+	@scripts/servers.sh sqlserver
+	cargo test --locked --test sqlserver --no-run
+	STRANDLINE_TEST_WITH_SQLSERVER=1 $(WITH_SERVERS) cargo test --locked --test sqlserver -- $(ARGS)
 
 soak: ## Run the slow tests, which kill and break servers
 	@scripts/prerequisites.sh soak

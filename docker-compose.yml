@@ -59,6 +59,20 @@ services:
       interval: 2s
       retries: 60
 
+  # For `make test-sqlserver`. Starting it accepts Microsoft's licence for the Developer edition.
+  sqlserver:
+    image: mcr.microsoft.com/mssql/server:2022-latest
+    profiles: [sqlserver]
+    environment:
+      ACCEPT_EULA: "Y"
+      MSSQL_SA_PASSWORD: Only-4-tests
+    ports:
+      - 127.0.0.1:${SQLSERVER_PORT:-1433}:1433
+    healthcheck:
+      test: [CMD, /opt/mssql-tools18/bin/sqlcmd, -C, -U, sa, -P, Only-4-tests, -Q, SELECT 1]
+      interval: 2s
+      retries: 60
+
   kafka:
     image: docker.io/apache/kafka:4.4.0
     environment:

@@ -15,7 +15,7 @@ lint_rust() {
     { cargo fmt --version && cargo clippy --version; } &>/dev/null || rustup component add rustfmt clippy
     cargo fmt --check
     cargo clippy --locked --all-targets -- -D warnings
-    cargo clippy --locked --features msk-iam --test soak --test interop -- -D warnings
+    cargo clippy --locked --features msk-iam --test soak --test interop --test sqlserver -- -D warnings
 }
 
 lint_shell() {

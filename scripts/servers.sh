@@ -19,6 +19,7 @@ Usage: scripts/servers.sh COMMAND
   with COMMAND...     start the servers, run COMMAND, remove the servers
   up DIR              start the servers in a new DIR; print their variables, also kept in DIR/servers.env
   down DIR            stop those servers and remove DIR
+  sqlserver           fail unless SQL Server is named or can be started
 
 These print a path, after fetching or installing what is missing:
   kafka-classpath  registry-jar  postgres-bin  pgbouncer  debezium-classpath
@@ -28,6 +29,8 @@ Environment:
                              set for COMMAND; a server that is named already is not started
   STRANDLINE_TEST_MYSQL_SERVER
                              mariadb or mysql, for STRANDLINE_TEST_MYSQL; default: neither is started
+  STRANDLINE_TEST_WITH_SQLSERVER
+                             if set, Compose starts SQL Server too, unless STRANDLINE_TEST_SQLSERVER names one
   STRANDLINE_TEST_SERVERS    compose or native; default: compose where a Docker engine answers
   STRANDLINE_TEST_PG_BIN     the bin directory of another PostgreSQL; implies native
   STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: replica. With logical, MariaDB keeps a binary log
@@ -51,6 +54,11 @@ require_backward_compatibility() {
         --data '{"compatibility": "BACKWARD"}' "$STRANDLINE_TEST_REGISTRY/config"
 }
 
+require_sqlserver() {
+    [[ -n ${STRANDLINE_TEST_SQLSERVER:-} || $(runner) == compose ]] ||
+        die "no SQL Server: set STRANDLINE_TEST_SQLSERVER to an administrator's sqlserver:// URL, or start a Docker engine"
+}
+
 up() {
     local dir=$1 how name
     local -a missing=()
@@ -63,13 +71,17 @@ up() {
     '') ;;
     *) die "STRANDLINE_TEST_MYSQL_SERVER is $STRANDLINE_TEST_MYSQL_SERVER; set it to mariadb or mysql" ;;
     esac
+    if [[ -n ${STRANDLINE_TEST_WITH_SQLSERVER:-} && -z ${STRANDLINE_TEST_SQLSERVER:-} ]]; then
+        require_sqlserver
+        missing+=(sqlserver)
+    fi
     if ((${#missing[@]})); then
         how=$(runner)
         say "Starting ${missing[*]} ($how)"
         "${how}_up" "$dir" "${missing[@]}"
         if [[ ${missing[0]} == registry ]]; then require_backward_compatibility; fi
     fi
-    for name in STRANDLINE_TEST_{POSTGRES,KAFKA,REGISTRY,MYSQL}; do
+    for name in STRANDLINE_TEST_{POSTGRES,KAFKA,REGISTRY,MYSQL,SQLSERVER}; do
         if [[ -n ${!name:-} ]]; then printf 'export %s=%q\n' "$name" "${!name}"; fi
     done >"$dir/servers.env"
 }
@@ -107,6 +119,7 @@ down:2)
     [[ -f $2/servers.env ]] || die "$2 was not made by up, so it is left alone"
     down "$(realpath -- "$2")"
     ;;
+sqlserver:1) require_sqlserver ;;
 kafka-classpath:1) kafka_classpath ;;
 debezium-classpath:1) debezium_classpath ;;
 registry-jar:1) registry_jar ;;

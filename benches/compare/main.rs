@@ -63,7 +63,7 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<ExitCode> {
     let chosen = |scenario: &&Scenario| match options.scenarios.as_slice() {
-        [] => **scenario != Scenario::DebeziumAvro,
+        [] => ![Scenario::DebeziumAvro, Scenario::Sqlserver].contains(scenario),
         named => named.contains(scenario),
     };
     let mut lab = Lab::new(&options)?;

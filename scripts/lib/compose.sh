@@ -31,6 +31,10 @@ SETTINGS
             echo "MYSQL_PORT=$port"
             export STRANDLINE_TEST_MYSQL=$server://root@127.0.0.1:$port/mysql
             ;;
+        sqlserver)
+            echo "SQLSERVER_PORT=$port"
+            export STRANDLINE_TEST_SQLSERVER="sqlserver://sa:Only-4-tests@127.0.0.1:$port/master?trustServerCertificate=true"
+            ;;
         kafka)
             echo "KAFKA_PORT=$port"
             export STRANDLINE_TEST_KAFKA=127.0.0.1:$port

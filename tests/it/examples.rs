@@ -106,11 +106,12 @@ fn secured() {
 
 #[test]
 fn every_example_has_a_test() {
-    let tests = include_str!("examples.rs");
+    let tests = concat!(include_str!("examples.rs"), include_str!("../sqlserver/commands.rs"));
     for file in files_in(Path::new(DIRECTORY)) {
         let name = file.file_name().unwrap().to_str().unwrap();
         if let Some(name) = name.strip_suffix(".toml") {
-            assert!(tests.contains(&format!("example(\"{name}\")")), "{name}");
+            let uses = [format!("example(\"{name}\")"), format!("sqlserver/{name}.toml")];
+            assert!(uses.iter().any(|it| tests.contains(it)), "{name}");
         }
     }
 }

@@ -126,7 +126,10 @@ impl Rig {
         self.set_tables(&entries(tables, sweep));
         for (table, method) in tables {
             match method {
-                Method::Flag => self.execute(&format!("GRANT UPDATE (synced) ON {table} TO {{name}}")),
+                Method::Flag => {
+                    self.execute(&format!("GRANT UPDATE (synced) ON {table} TO {{name}}"));
+                    self.let_reader_fire_triggers();
+                }
                 Method::Tracker => self.tracker("install"),
                 Method::Snapshot | Method::Timestamp => {}
             }

@@ -169,7 +169,8 @@ fn kill_repeatedly(rig: &Rig, kills: usize) {
         connector.kill();
     }
     writers.stop();
-    rig.run_once();
+    // A backlog in an outbox takes several cycles.
+    rig.command(&["run", "--once"]).succeeds();
     let events = rig.settles();
     for op in ['c', 'u', 'd'] {
         assert!(events.iter().any(|event| event.op == op), "the writers caused no {op}");

@@ -3,12 +3,14 @@
 use std::thread;
 use std::time::Duration;
 
+use mssql_tds::connection::bulk_copy::{BulkCopy, BulkLoadRow};
 use mssql_tds::connection::client_context::ClientContext;
 use mssql_tds::connection::tds_client::{ResultSet, TdsClient};
 use mssql_tds::connection_provider::tds_connection_provider::TdsConnectionProvider;
 use mssql_tds::core::{EncryptionSetting, TdsResult};
 use mssql_tds::datatypes::column_values::ColumnValues;
 use mssql_tds::error::Error;
+use mssql_tds::message::bulk_load::StreamingBulkLoadWriter;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio::runtime::Runtime;
@@ -53,6 +55,8 @@ pub(super) fn create_database(name: &str) {
     let in_the_database = [
         "CREATE USER {name} FOR LOGIN {name}",
         "GRANT SELECT ON SCHEMA::dbo TO {name}",
+        // It shows a trigger only to those who may run it.
+        "IF @@VERSION LIKE 'Babelfish%' EXEC ('GRANT EXECUTE ON SCHEMA::dbo TO {name}')",
         "IF OBJECT_ID('sys.security_predicates') IS NOT NULL EXEC ('GRANT VIEW DEFINITION TO {name}')",
     ];
     administer(name, &in_the_database, name).unwrap();
@@ -182,7 +186,33 @@ fn text(value: &ColumnValues) -> Option<String> {
     })
 }
 
+struct Number(i32);
+
+#[async_trait::async_trait]
+impl BulkLoadRow for Number {
+    async fn write_to_packet(&self, writer: &mut StreamingBulkLoadWriter<'_>, column: &mut usize) -> TdsResult<()> {
+        *column += 1;
+        writer.write_column_value(0, &ColumnValues::Int(self.0)).await
+    }
+}
+
 impl Rig {
+    /// Into a table of one `int`, as `bcp` does it.
+    pub fn bulk_load(&self, table: &str, numbers: std::ops::Range<i32>) {
+        let Client { mut client, runtime, .. } = Client::connect(&self.name, false).unwrap();
+        runtime
+            .block_on(Box::pin(BulkCopy::new(&mut client, table).write_to_server_zerocopy(numbers.map(Number))))
+            .unwrap();
+    }
+
+    /// Babelfish has no chains of ownership, so there a trigger needs the permissions of whoever fires it.
+    pub fn let_reader_fire_triggers(&self) {
+        if self.is_sqlserver() && self.value("SELECT @@VERSION").starts_with("Babelfish") {
+            let trackers = self.column("SELECT name FROM sys.tables WHERE name LIKE 'strandline%tracker'");
+            trackers.iter().for_each(|table| self.execute(&format!("GRANT INSERT ON {table} TO {{name}}")));
+        }
+    }
+
     pub fn rows_affected(&self, sql: &str) -> Vec<u64> {
         Client::connect(&self.name, false).unwrap().counts(sql)
     }

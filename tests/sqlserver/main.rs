@@ -16,3 +16,8 @@ mod nothing_twice;
 mod order;
 #[path = "../it/recovery.rs"]
 mod recovery;
+
+mod commands;
+mod methods;
+mod target;
+mod types;

@@ -7,6 +7,7 @@ mod mysql;
 mod outbox;
 mod resident;
 mod shapes;
+mod sqlserver;
 
 use std::fmt;
 
@@ -62,6 +63,8 @@ pub enum Scenario {
     ManyTables,
     /// On MariaDB or MySQL: a load beside Debezium's, and cycles beside a bare SELECT
     Mysql,
+    /// On the server in STRANDLINE_TEST_SQLSERVER, and only if it is named: a load beside a bare SELECT
+    Sqlserver,
 }
 
 impl Scenario {
@@ -89,6 +92,7 @@ impl Scenario {
             Self::Wide => shapes::wide(lab),
             Self::ManyTables => shapes::many_tables(lab),
             Self::Mysql => mysql::load_and_cycles(lab),
+            Self::Sqlserver => sqlserver::load(lab),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{sql, tracker};
 use crate::db::rowwise::decoder::RowDecoder;
 use crate::db::rowwise::list;
 use crate::db::rowwise::receipts::{self, Key, Naming};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
 
@@ -67,16 +67,18 @@ pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> 
     })
 }
 
-/// A snapshot cannot skip a row that is locked, so the work is halved until such a row is alone, and is left out.
+/// A snapshot cannot skip a row that is locked or newly written. So the work is halved until such a row is alone.
 fn around_locks<T>(session: &Session, rows: &[T], work: &dyn Fn(&[T]) -> Attempt<usize>) -> Result<usize> {
     session.begin_snapshot()?;
-    match work(rows) {
-        Ok(met) => Ok(session.end("COMMIT").map(|()| met)?),
-        Err(failure) if failure.error.kind == Kind::Conflict => {
-            session.end("ROLLBACK")?;
-            let halves = rows.chunks(rows.len().div_ceil(2)).filter(|_| rows.len() > 1);
-            halves.map(|half| around_locks(session, half, work)).sum()
-        }
-        Err(failure) => Err(failure.error),
+    let failure = match work(rows) {
+        Ok(met) => return Ok(session.end("COMMIT").map(|()| met)?),
+        Err(failure) if failure.may_be_of_a_lock() => failure,
+        Err(failure) => return Err(failure.error),
+    };
+    session.end("ROLLBACK")?;
+    if rows.len() > 1 {
+        return rows.chunks(rows.len().div_ceil(2)).map(|half| around_locks(session, half, work)).sum();
     }
+    tracing::info!("a published row is acknowledged later: {}", failure.error);
+    Ok(0)
 }

@@ -113,11 +113,13 @@ impl Address {
             SqlServerError { diagnostics } if !diagnostics.errors.is_empty() => {
                 let refusal = &diagnostics.errors[0];
                 let (kind, remedy) = match refusal.number {
-                    18452 | 18456 => (self.login.unless_rotated(), "check the login, and its password or token"),
+                    18452 | 18456 | 40532 => {
+                        (self.login.unless_rotated(), "check the login, and its password or token")
+                    }
                     18470 | 18486..=18488 => (Kind::Fatal, "enable or unlock the login, or renew its password"),
                     // The same comes while a database recovers.
                     911 | 916 | 4060 => (at_first, "check the database's name, and that the login has a user in it"),
-                    40615 => (Kind::Fatal, "let this address through the server's firewall"),
+                    40615 | 40914 | 47073 => (Kind::Fatal, "let this address through the server's firewall"),
                     _ => (Kind::Database, "check the server"),
                 };
                 return cannot_connect(&self.server(), kind, &refusal.message, remedy);

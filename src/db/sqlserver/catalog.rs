@@ -48,6 +48,10 @@ pub(super) struct Listed {
 
 pub(super) type Listing = BTreeMap<TableName, Listed>;
 
+pub(super) fn ids(listing: &Listing) -> Vec<ObjectId> {
+    listing.values().map(|listed| listed.object.id).collect()
+}
+
 /// `visible` has all objects.
 pub(super) fn list(
     session: &Session,
@@ -110,7 +114,7 @@ impl Reader<'_> {
     }
 
     fn add_relations(&self, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
-        let ids: Vec<_> = self.listing.values().map(|listed| listed.object.id).collect();
+        let ids = ids(self.listing);
         let mut columns = objects::columns(self.session, &ids)?;
         let mut indexes = objects::indexes(self.session, &ids)?;
         let filtered = self.filtered_tables()?;
@@ -174,7 +178,7 @@ impl Reader<'_> {
         if !self.session.holds("OBJECT_ID('sys.security_predicates') IS NOT NULL")? {
             return Ok(BTreeSet::new());
         }
-        if !self.session.holds("HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') = 1")? {
+        if !self.session.holds("HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'VIEW DEFINITION') = 1")? {
             let user = &self.server.user;
             return Err(Kind::Fatal.error(format!(
                 "permission denied: the user {} cannot see whether row-level security hides rows, which would look like \
@@ -191,8 +195,7 @@ impl Reader<'_> {
     }
 
     fn foreign_keys(&self) -> Result<Vec<ForeignKey>> {
-        let mut keys = objects::foreign_keys(self.session, self.visible)?;
-        keys.retain(|key| self.listing.contains_key(&key.detail));
+        let keys = objects::foreign_keys(self.session, self.visible, &ids(self.listing))?;
         let id = |name: &TableName| self.visible[name].id.cast_unsigned();
         let for_planning = |key: objects::ForeignKey| ForeignKey {
             detail: id(&key.detail),
@@ -212,7 +215,10 @@ impl Reader<'_> {
         let tables = || self.visible.keys().filter(|name| **name == tracker::table(self.connector, &name.schema));
         let usable = tables().zip(rights(self.session, tables())?).filter(|(_, rights)| rights.select && rights.delete);
         native.trackers = usable.map(|(name, _)| name.clone()).collect();
-        for trigger in tracker::triggers(self.session, self.connector)?.into_iter().filter(|it| !it.is_disabled) {
+        for trigger in tracker::triggers(self.session, self.connector, &ids(self.listing))?
+            .into_iter()
+            .filter(|it| !it.is_disabled)
+        {
             if let Some(relation) = catalog.relations.iter_mut().find(|it| it.id == trigger.table.cast_unsigned()) {
                 relation.members[0].version += &format!(" {} {}", trigger.id, trigger.modified.unwrap_or_default());
                 relation.members[0].trackers.push(trigger.name);
@@ -279,7 +285,8 @@ fn rights<'a>(session: &Session, tables: impl Iterator<Item = &'a TableName>) ->
 
 /// A condition.
 fn column_permission(table: &TableName, column: &str, action: &str) -> String {
-    let [table, column] = [qualified(table), identifier(column)].map(|name| literal(&name));
+    // The column's name takes no brackets here.
+    let [table, column] = [&qualified(table), column].map(literal);
     format!("HAS_PERMS_BY_NAME({table}, 'OBJECT', '{action}', {column}, 'COLUMN') = 1")
 }
 

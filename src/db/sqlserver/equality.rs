@@ -1,15 +1,15 @@
 //! Which values the server holds equal although their bytes differ.
 //!
-//! Invariant: a collation gives no weights, so the server groups new texts together with all that it was asked about
-//! before. A text's class is the place of the first in its group, which later texts cannot change.
+//! Invariant: a collation gives no weights, so a temporary table in that collation keeps one number for each group of
+//! equal texts. The first that a group gets stays its own until the snapshot ends.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::quote::{collate, literal};
 use super::session::Session;
-use super::values::spelling::integer;
 use super::values::types::{Family, MsType};
 use crate::db::rowwise::SqlType;
 use crate::db::rowwise::equality::{hashes, texts};
@@ -17,16 +17,12 @@ use crate::db::text::{in_utc, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;
 
-/// By collation.
-#[derive(Default)]
-pub(super) struct Classes(BTreeMap<String, Grouped>);
+/// An index takes 450 characters of UTF-16. Beyond these, only letter case is ignored.
+const COMPARED_CHARACTERS: usize = 225;
 
+/// The temporary tables.
 #[derive(Default)]
-struct Grouped {
-    /// In the order in which they came.
-    asked: Vec<String>,
-    classes: HashMap<String, u64>,
-}
+pub(super) struct Classes(BTreeSet<String>);
 
 impl Classes {
     pub(super) fn of(
@@ -41,8 +37,7 @@ impl Classes {
         let MsType { family, collation, .. } = MsType::of(&header.table.row.columns[header.field].data_type);
         Ok(match family {
             Family::Text => {
-                let collation = collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT"));
-                self.0.entry(collation.clone()).or_default().classify(session, &collation, &texts)?
+                self.group(session, &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")), &texts)?
             }
             Family::DateTimeOffset => {
                 hashes(&texts, |text| in_utc(text).map_or(text.into(), |utc| utc.to_string().into()))
@@ -52,36 +47,45 @@ impl Classes {
             _ => hashes(&texts, |text| without_trailing_zeros(text).into()),
         })
     }
+
+    fn group(&mut self, session: &Session, collation: &str, texts: &[String]) -> Result<Vec<u64>> {
+        let table = format!("#strandline_{:016x}", xxh3_64(collation.as_bytes()));
+        if self.0.insert(table.clone()) {
+            session.run(&format!(
+                "CREATE TABLE {table} (t nvarchar(450) {collation} NOT NULL PRIMARY KEY, class bigint)"
+            ))?;
+        }
+        let (heads, tails): (Vec<_>, Vec<_>) = texts.iter().map(|text| split(text.trim_end_matches(' '))).unzip();
+        let numbered = heads
+            .iter()
+            .enumerate()
+            .map(|(place, head)| json!({"p": place, "t": head, "h": xxh3_64(head.as_bytes()) >> 1}));
+        let asked = format!(
+            "(SELECT p, t {collation} AS t, h FROM OPENJSON(@texts) WITH (p int, t nvarchar(450), h bigint)) a"
+        );
+        let classes = session.rows::<(u64,)>(&format!(
+            "DECLARE @texts nvarchar(max) = {};
+             INSERT INTO {table} SELECT t, MIN(h) FROM {asked} WHERE NOT EXISTS (SELECT 1 FROM {table} k WHERE k.t = a.t) GROUP BY t;
+             SELECT k.class FROM {asked} JOIN {table} k ON k.t = a.t ORDER BY a.p",
+            literal(&Value::from_iter(numbered).to_string())
+        ));
+        let classes =
+            classes.map_err(|failure| failure.error.about("comparing texts, which needs COMPATIBILITY_LEVEL 130"))?;
+        if classes.len() != texts.len() {
+            return Err(session.unexpected());
+        }
+        let with_tail =
+            |((class,), tail): ((u64,), &str)| xxh3_64(format!("{class} {}", tail.to_lowercase()).as_bytes());
+        Ok(classes.into_iter().zip(tails).map(with_tail).collect())
+    }
+
+    pub(super) fn forget(&mut self, session: &Session) -> Result<()> {
+        std::mem::take(&mut self.0)
+            .iter()
+            .try_for_each(|table| Ok(session.run(&format!("DROP TABLE IF EXISTS {table}"))?))
+    }
 }
 
-impl Grouped {
-    fn classify(&mut self, session: &Session, collation: &str, texts: &[String]) -> Result<Vec<u64>> {
-        let known = self.asked.len();
-        for text in texts {
-            if !self.classes.contains_key(text) {
-                self.classes.insert(text.clone(), self.asked.len() as u64);
-                self.asked.push(text.clone());
-            }
-        }
-        if self.asked.len() > known {
-            let numbered =
-                self.asked.iter().enumerate().map(|(place, text)| json!({"p": place, "t": text.trim_end_matches(' ')}));
-            let query = format!(
-                "SELECT p, f FROM (
-                     SELECT p, MIN(p) OVER (PARTITION BY t {collation}) AS f FROM OPENJSON({}) WITH (p int, t nvarchar(4000))
-                 ) g WHERE p <> f",
-                literal(&serde_json::Value::from_iter(numbered).to_string())
-            );
-            session.each(&query, &mut |row| {
-                let number = |at: usize| usize::try_from(integer(row.get(at)?)?).ok();
-                let (text, first) = number(0)
-                    .and_then(|place| self.asked.get(place))
-                    .zip(number(1))
-                    .ok_or_else(|| session.unexpected())?;
-                self.classes.insert(text.clone(), first as u64);
-                Ok(())
-            })?;
-        }
-        Ok(texts.iter().map(|text| self.classes[text]).collect())
-    }
+fn split(text: &str) -> (&str, &str) {
+    text.split_at(text.char_indices().nth(COMPARED_CHARACTERS).map_or(text.len(), |(at, _)| at))
 }

@@ -1,5 +1,7 @@
 //! What a server's error means for us. The number decides, never the words. Pure.
 
+use std::ops::RangeInclusive;
+
 use mssql_tds::error::{Error as DriverError, SqlErrorInfo};
 
 use super::Address;
@@ -18,6 +20,24 @@ pub(super) struct Failure {
 pub(super) type Attempt<T = ()> = Result<T, Failure>;
 
 const DENIED: [u32; 9] = [229, 230, 262, 297, 300, 916, 1088, 15151, 15247];
+/// A database in recovery, offline, or changing its role; and Azure's limits.
+const UNAVAILABLE: [RangeInclusive<u32>; 13] = [
+    921..=922,
+    927..=927,
+    942..=942,
+    952..=956,
+    976..=979,
+    982..=983,
+    988..=988,
+    10928..=10929,
+    40197..=40197,
+    40501..=40501,
+    40549..=40552,
+    40613..=40613,
+    49918..=49920,
+];
+/// Babelfish's number for every error that it has no counterpart for, a lock's timeout among them.
+const UNNUMBERED: u32 = 33_557_097;
 const SYNTAX: i32 = 15;
 /// From this severity on, the fault is the server's own.
 const OUT_OF_RESOURCES: i32 = 17;
@@ -42,6 +62,10 @@ impl Failure {
                 .into(),
             _ => Kind::Database.error(format!("lost the connection to {server}: {cause}")).into(),
         }
+    }
+
+    pub(super) fn may_be_of_a_lock(&self) -> bool {
+        self.error.kind == Kind::Conflict || self.refusal.as_ref().is_some_and(|(number, _)| *number == UNNUMBERED)
     }
 
     pub(super) fn is_the_servers(&self) -> bool {
@@ -90,10 +114,13 @@ fn classify(refusal: &SqlErrorInfo, database: &str) -> (Kind, String) {
         539 | 601 | 2801 | 3961 => {
             (Kind::Conflict, "a table changed while it was being read, and the read is tried again")
         }
-        3956..=3958 | 3966 => (Kind::Conflict, "if this keeps happening, give the server's version store more room"),
+        3958 | 3966 => (Kind::Conflict, "if this keeps happening, give the server's version store more room"),
+        3941 | 3947..=3950 | 3953 | 3956 | 3957 => {
+            (Kind::Conflict, "the snapshot is lost, and the read is tried again")
+        }
         3906 => (Kind::Database, "we must write to it; unless a failover is under way, connect to the primary"),
         number if DENIED.contains(&number) => (Kind::Fatal, "GRANT the permission to the user in the URL"),
-        976 | 978 | 983 | 10928 | 10929 | 40197 | 40501 | 40613 | 49918..=49920 => (Kind::Database, "check the server"),
+        number if UNAVAILABLE.iter().any(|numbers| numbers.contains(&number)) => (Kind::Database, "check the server"),
         _ if refusal.class >= OUT_OF_RESOURCES => (Kind::Database, "check the server"),
         207..=209 | 4104 | 4121 | 4413 | 8120 | 8155 | 8156 | 9820 => {
             (Kind::Config, "correct the configuration, or the database")

@@ -77,11 +77,13 @@ pub(super) fn is_among(column: &str, ids: &[ObjectId]) -> String {
     if ids.is_empty() { "1 = 0".to_owned() } else { format!("{column} IN ({})", list(ids.iter().map(i32::to_string))) }
 }
 
-/// All that the user has some permission on.
+/// All that the user has some permission on. It takes no locks, or any uncommitted `CREATE TABLE` would hold it up.
 pub(super) fn all(session: &Session) -> Result<BTreeMap<TableName, Object>> {
     let query = |kind: &str, is_view: u8| {
         format!(
-            "SELECT object_id, SCHEMA_NAME(schema_id), name, {is_view}, modify_date FROM sys.{kind} WHERE is_ms_shipped = 0"
+            "SELECT o.object_id, s.name, o.name, {is_view}, o.modify_date
+             FROM sys.{kind} o WITH (NOLOCK) JOIN sys.schemas s WITH (NOLOCK) ON s.schema_id = o.schema_id
+             WHERE o.is_ms_shipped = 0"
         )
     };
     let rows: Vec<(ObjectId, String, String, u8, Option<String>)> =
@@ -92,7 +94,7 @@ pub(super) fn all(session: &Session) -> Result<BTreeMap<TableName, Object>> {
     Ok(rows.into_iter().map(object).collect())
 }
 
-/// By object, in their order.
+/// By object, in their order. Of hidden ones only periods can be selected.
 pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Column>>> {
     #[derive(Deserialize)]
     struct Row {
@@ -112,9 +114,9 @@ pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
         is_masked: Option<bool>,
     }
     let rows: Vec<Row> = session.rows(&format!(
-        "SELECT object_id, column_id, name, TYPE_NAME(user_type_id), TYPE_NAME(system_type_id), max_length, precision, scale,
+        "SELECT object_id, column_id, name, TYPE_NAME(user_type_id), TYPE_NAME(system_type_id), max_length, [precision], scale,
                 collation_name, is_nullable, is_identity, is_computed, generated_always_type, is_masked
-         FROM sys.columns WHERE {} ORDER BY column_id",
+         FROM sys.columns WHERE {} AND (is_hidden = 0 OR generated_always_type > 0) ORDER BY column_id",
         is_among("object_id", objects)
     ))?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
@@ -154,16 +156,21 @@ pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
     Ok(tables)
 }
 
-/// Those whose details and headers are both among the objects, which are all that the user sees.
-pub(super) fn foreign_keys(session: &Session, objects: &BTreeMap<TableName, Object>) -> Result<Vec<ForeignKey>> {
+/// Those of these details. `objects` are all that the user sees.
+pub(super) fn foreign_keys(
+    session: &Session,
+    objects: &BTreeMap<TableName, Object>,
+    details: &[ObjectId],
+) -> Result<Vec<ForeignKey>> {
     type Row = (ObjectId, String, ObjectId, Option<String>, ObjectId, Option<String>, Action, Action, bool, bool);
-    let rows: Vec<Row> = session.rows(
+    let rows: Vec<Row> = session.rows(&format!(
         "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, c.parent_column_id),
                 c.referenced_object_id, COL_NAME(c.referenced_object_id, c.referenced_column_id),
                 k.delete_referential_action, k.update_referential_action, k.is_disabled, k.is_not_for_replication
          FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id
-         ORDER BY c.constraint_column_id",
-    )?;
+         WHERE {} ORDER BY c.constraint_column_id",
+        is_among("k.parent_object_id", details)
+    ))?;
     let names: BTreeMap<_, _> = objects.iter().map(|(name, object)| (object.id, name)).collect();
     let mut keys = BTreeMap::new();
     for (id, name, detail, from, header, to, on_delete, on_update, is_disabled, is_not_for_replication) in rows {

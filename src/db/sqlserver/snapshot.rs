@@ -71,9 +71,10 @@ impl<'a> SqlServerSnapshot<'a> {
 
     /// The server's guesses.
     pub(super) fn row_counts(&self) -> Result<BTreeMap<RelationId, u64>> {
-        let rows: Vec<(ObjectId, i64)> = self
-            .session
-            .rows("SELECT object_id, SUM([rows]) FROM sys.partitions WHERE index_id <= 1 GROUP BY object_id")?;
+        let rows: Vec<(ObjectId, i64)> = self.session.rows(&format!(
+            "SELECT object_id, SUM([rows]) FROM sys.partitions WHERE {} AND index_id <= 1 GROUP BY object_id",
+            objects::is_among("object_id", &catalog::ids(&self.listing))
+        ))?;
         let known = rows.into_iter().filter(|(_, rows)| *rows > 0);
         Ok(known.map(|(object, rows)| (object.cast_unsigned(), rows.cast_unsigned())).collect())
     }
@@ -126,6 +127,7 @@ impl Snapshot for SqlServerSnapshot<'_> {
 
     fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
         self.session.end("ROLLBACK")?;
+        self.classes.forget(&self.session)?;
         let visible = &objects::all(&self.session)?;
         self.listing = catalog::list(&self.session, visible, |name| catalog::is_selected(entries, name))?;
         let Self { session, server, listing, .. } = self;
@@ -201,8 +203,9 @@ impl Snapshot for SqlServerSnapshot<'_> {
         Ok(())
     }
 
-    fn validate(self: Box<Self>) -> Result<()> {
+    fn validate(mut self: Box<Self>) -> Result<()> {
         self.session.end("COMMIT")?;
+        self.classes.forget(&self.session)?;
         let now = catalog::list(&self.session, &objects::all(&self.session)?, |name| self.listing.contains_key(name))?;
         if let Some((name, _)) = self.listing.iter().find(|(name, listed)| now.get(name) != Some(listed)) {
             return Err(

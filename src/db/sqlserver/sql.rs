@@ -119,9 +119,8 @@ impl Statements<'_> {
                 format!("{} >= {}", identifier(column), version_literal(position.read().unwrap_or(0)))
             }
             Rows::Flagged { column, value } => {
-                let flag_type = method_type(self.table);
-                let collation = flag_type.collation.as_deref().map(super::quote::collate).unwrap_or_default();
-                format!("{} = {} {collation}", identifier(column), flag(self.table, column, value)?)
+                let value = flag(self.table, column, value)?;
+                format!("{} = {}", identifier(column), method_type(self.table).comparable(&value))
             }
             Rows::Tracked => {
                 let is_equal =

@@ -82,7 +82,7 @@ fn restored(part: &str, ms_type: &MsType) -> String {
     match (ms_type.family, ms_type.collation.as_deref().map(collate)) {
         (Family::DateTime, _) => cast(&format!("CAST({part} AS datetime2({}))", ms_type.scale)),
         (Family::Binary | Family::Version, _) => part.to_owned(),
-        (_, Some(collation)) => format!("{} {collation}", cast(&format!("{part} {collation}"))),
+        (_, Some(collation)) => cast(&format!("{part} {collation}")),
         _ => cast(part),
     }
 }
@@ -108,9 +108,11 @@ pub(super) fn keys(tracked: &Table) -> String {
     format!("SELECT {} FROM {}", list(parts), entries(tracked))
 }
 
-pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
-    let mut all: Vec<Trigger> =
-        session.rows("SELECT name, object_id, parent_id, is_disabled, modify_date FROM sys.triggers ORDER BY name")?;
+pub(super) fn triggers(session: &Session, connector: &str, tables: &[ObjectId]) -> Result<Vec<Trigger>> {
+    let mut all: Vec<Trigger> = session.rows(&format!(
+        "SELECT name, object_id, parent_id, is_disabled, modify_date FROM sys.triggers WHERE {} ORDER BY name",
+        objects::is_among("parent_id", tables)
+    ))?;
     all.retain(|trigger| trigger.name.starts_with(&prefix(connector)));
     Ok(all)
 }
@@ -119,10 +121,11 @@ pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger
 pub(super) fn removal(session: &Session, connector: &str, kept: &BTreeSet<&TableName>) -> Result<String> {
     let visible = objects::all(session)?;
     let schemas: BTreeMap<_, _> = visible.iter().map(|(name, object)| (object.id, &name.schema)).collect();
-    let triggers = triggers(session, connector)?.into_iter().filter_map(|trigger| {
-        let name = TableName { schema: (*schemas.get(&trigger.table)?).clone(), table: trigger.name };
-        Some(format!("DROP TRIGGER IF EXISTS {};\n", qualified(&name)))
-    });
+    let triggers =
+        triggers(session, connector, &Vec::from_iter(schemas.keys().copied()))?.into_iter().filter_map(|trigger| {
+            let name = TableName { schema: (*schemas.get(&trigger.table)?).clone(), table: trigger.name };
+            Some(format!("DROP TRIGGER IF EXISTS {};\n", qualified(&name)))
+        });
     let tables = visible.keys().filter(|name| **name == table(connector, &name.schema) && !kept.contains(name));
     Ok(triggers.chain(tables.map(|name| format!("DROP TABLE IF EXISTS {};\n", qualified(name)))).collect())
 }

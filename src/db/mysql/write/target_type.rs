@@ -11,6 +11,8 @@ use crate::db::text::{TextFormat, without_trailing_zeros};
 
 impl TargetType for MyType {
     const ROWS_AN_INSERT: usize = usize::MAX;
+    /// An `ON UPDATE CURRENT_TIMESTAMP` column would otherwise move.
+    const SETS_EVERY_COLUMN: bool = true;
 
     fn declared(&self) -> &str {
         &self.declared

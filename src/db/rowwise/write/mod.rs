@@ -25,6 +25,8 @@ use table::Table;
 /// The type of a target's column. Pure.
 pub(crate) trait TargetType: SqlType {
     const ROWS_AN_INSERT: usize;
+    /// Whether an update also names the columns that keep their values.
+    const SETS_EVERY_COLUMN: bool;
 
     fn declared(&self) -> &str;
     fn is_number(&self) -> bool;

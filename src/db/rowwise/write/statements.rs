@@ -103,7 +103,7 @@ struct Writing<'a, T> {
 }
 
 impl<T: TargetType> Writing<'_, T> {
-    fn names(&self, is_written: fn(&Column<T>) -> bool) -> Vec<String> {
+    fn names(&self, is_written: impl Fn(&Column<T>) -> bool) -> Vec<String> {
         let table = self.table;
         let mut names: Vec<_> =
             table.columns.iter().filter(|it| is_written(it)).map(|it| T::identifier(&it.name)).collect();
@@ -113,7 +113,7 @@ impl<T: TargetType> Writing<'_, T> {
     }
 
     /// For those columns.
-    fn values(&self, row: &Values, is_written: fn(&Column<T>) -> bool) -> Result<Vec<String>, Refusal> {
+    fn values(&self, row: &Values, is_written: impl Fn(&Column<T>) -> bool) -> Result<Vec<String>, Refusal> {
         let table = self.table;
         let mut values = row.sql(table, is_written)?;
         values
@@ -138,9 +138,13 @@ impl<T: TargetType> Writing<'_, T> {
         Ok(statements)
     }
 
-    /// `None` if the table has no column that can be updated.
+    /// `None` if there is nothing to set.
     fn update(&self, old: &Values, new: &Values) -> Result<Option<String>, Refusal> {
-        let is_written = |column: &Column<T>| column.filling == Filling::Written;
+        let pairs = self.table.columns.iter().zip(old.hashes.iter().zip(&new.hashes));
+        let set = pairs
+            .filter(|(column, (old, new))| column.filling == Filling::Written && (T::SETS_EVERY_COLUMN || old != new));
+        let fields: Vec<_> = set.map(|(column, _)| column.field).collect();
+        let is_written = |column: &Column<T>| fields.binary_search(&column.field).is_ok();
         let assignments = self.names(is_written).into_iter().zip(self.values(new, is_written)?);
         let assignments = list(assignments.map(|(name, value)| format!("{name} = {value}")));
         let row = T::is_exactly(&self.table.identifying(), &old.key(self.table)?);

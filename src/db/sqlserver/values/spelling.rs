@@ -19,8 +19,6 @@ use crate::event::json::decimal_text;
 use crate::event::unfit::Unfit;
 
 const MOST_DIGITS: usize = 38;
-/// Of a `varchar` that an index can look up.
-const MOST_BYTES: usize = 8000;
 
 #[inline]
 pub(crate) fn integer(value: &Value) -> Option<i64> {
@@ -83,15 +81,7 @@ pub(crate) fn sql(column: &MsType, text: &str) -> Option<String> {
         Family::Binary | Family::Version => {
             Some(format!("0x{}", hex::encode(hex::decode(text.strip_prefix("0x")?).ok()?)))
         }
-        Family::Text => Some(match column.collation.as_deref().filter(|_| column.is_narrow()) {
-            // Compared with wide text, the column would be converted, and its index of no use.
-            Some(collation) => {
-                let length = if text.len() < MOST_BYTES / 2 { MOST_BYTES.to_string() } else { "max".to_owned() };
-                format!("CAST({} {} AS varchar({length}))", literal(text), collate(collation))
-            }
-            None => literal(text),
-        }),
-        Family::Printable | Family::Variant => Some(literal(text)),
+        Family::Text | Family::Printable | Family::Variant => Some(literal(text)),
     }
 }
 
@@ -135,8 +125,7 @@ fn equals(name: &str, column: &MsType, value: &str) -> String {
     match column.family {
         _ if value == "NULL" => format!("{stored} IS NULL"),
         Family::Text | Family::Printable => {
-            let collation = column.collation.as_deref().map(collate).unwrap_or_default();
-            format!("{stored} = {value} {collation} AND {} = {}", exactly(&stored), exactly(value))
+            format!("{stored} = {} AND {} = {}", column.comparable(value), exactly(&stored), exactly(value))
         }
         _ => format!("{stored} = {value}"),
     }

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::codec::Codec;
 use super::mapping::Mapping;
-use super::types::MsType;
+use super::types::{Family, MsType};
 use super::{Value, spelling};
 use crate::db::rowwise::{Selection, SqlType};
 use crate::db::sqlserver::quote::identifier;
@@ -28,9 +28,10 @@ impl SqlType for MsType {
     fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
         let value = self.plain(&identifier(column));
         let Some(budget) = budget.filter(|_| self.is_large) else { return Selection { value, checksum: None } };
+        let unlimited = if self.family == Family::Binary { "varbinary" } else { "nvarchar" };
         Selection {
             checksum: Some(format!("CASE WHEN DATALENGTH({value}) > {budget} THEN DATALENGTH({value}) END")),
-            value: format!("CASE WHEN DATALENGTH({value}) <= {budget} THEN {value} END"),
+            value: format!("CAST(CASE WHEN DATALENGTH({value}) <= {budget} THEN {value} END AS {unlimited}(max))"),
         }
     }
 

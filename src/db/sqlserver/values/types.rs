@@ -4,6 +4,7 @@ use mssql_tds::datatypes::sqldatatypes::TdsDataType;
 use mssql_tds::query::metadata::ColumnMetadata;
 use serde::{Deserialize, Serialize};
 
+use crate::db::sqlserver::quote::collate;
 use crate::opaque::Opaque;
 use crate::plan::column::{DataType, Forms, StampKind};
 
@@ -159,9 +160,15 @@ impl MsType {
         self.name == "char" || self.name == "nchar"
     }
 
-    /// Text in its collation's code page.
-    pub(crate) fn is_narrow(&self) -> bool {
-        ["char", "varchar", "text"].contains(&self.name.as_str())
+    /// A value in the column's collation and width. Compared with wide text, a narrow column's index would not serve.
+    pub(crate) fn comparable(&self, value: &str) -> String {
+        let Some(collation) = self.collation.as_deref().map(collate) else { return value.to_owned() };
+        match self.name.as_str() {
+            "char" | "varchar" => {
+                format!("CAST({value} {collation} AS varchar({}))", if self.is_large { "max" } else { "8000" })
+            }
+            _ => format!("{value} {collation}"),
+        }
     }
 
     /// The column as a value that can be compared, and that the driver gives as text or bytes.

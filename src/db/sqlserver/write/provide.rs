@@ -148,7 +148,7 @@ impl SqlServerTarget {
             match find(&column) {
                 None => script.extend([add(&column, &wanted), note("add", name, &column, &wanted)]),
                 Some(ours) if is_latest && fitted_to(ours).is_some_and(|declared| declared != wanted) => {
-                    script.extend(self.retyping(found, ours, &wanted)?);
+                    script.extend(retyping(name, ours, &wanted)?);
                     script.push(note("update", name, &column, &wanted));
                 }
                 Some(_) => {}
@@ -159,38 +159,26 @@ impl SqlServerTarget {
         );
         Ok(script)
     }
+}
 
-    /// A key's column changes its type only while the key is dropped.
-    fn retyping(&self, Found { id, name, columns }: &Found, column: &Column, wanted: &str) -> Result<Vec<String>> {
-        if !widens(&column.ms_type, wanted) {
-            return Err(Kind::Fatal.error(format!(
-                "{name}: column {} is of type {}, and its events now need {wanted}, which may not hold its values as they \
-                 are; drop the table, and give --reload",
-                ident(&column.name),
-                column.ms_type.declared
-            )));
-        }
-        let alter = |change: String| format!("ALTER TABLE {} {change}", qualified(name));
-        let retype = alter(format!("ALTER COLUMN {}", definition(&column.name, wanted, column.is_required)));
-        let indexes = objects::indexes(&self.session, &[*id])?.remove(id).unwrap_or_default();
-        let Some(key) = indexes.iter().find(|index| index.is_primary && index.columns.contains(&column.id)) else {
-            return Ok(vec![retype]);
-        };
-        let query = format!("SELECT name FROM sys.key_constraints WHERE parent_object_id = {id} AND type = 'PK'");
-        let constraint = identifier(&self.session.value::<String>(&query)?);
-        let parts = key.columns.iter().filter_map(|id| columns.iter().find(|column| column.id == *id));
-        let parts = list(parts.map(|column| identifier(&column.name)));
-        Ok(vec![
-            alter(format!("DROP CONSTRAINT {constraint}")),
-            retype,
-            alter(format!("ADD CONSTRAINT {constraint} PRIMARY KEY ({parts})")),
-        ])
+fn retyping(table: &TableName, column: &Column, wanted: &str) -> Result<Option<String>> {
+    if column.ms_type.declared == wanted {
+        return Ok(None);
     }
+    if column.is_required || !widens(&column.ms_type, wanted) {
+        return Err(Kind::Fatal.error(format!(
+            "{table}: column {} is of type {}, and its events now need {wanted}; it is in the key, or might not keep its \
+             values, so give it that type yourself, or drop the table and give --reload",
+            ident(&column.name),
+            column.ms_type.declared
+        )));
+    }
+    Ok(Some(format!("ALTER TABLE {} ALTER COLUMN {}", qualified(table), definition(&column.name, wanted, false))))
 }
 
 fn definition(column: &str, declared: &str, is_required: bool) -> String {
     let collation = if declared.starts_with("nvarchar") { collate(EXACT) } else { String::new() };
-    format!("{} {declared} {collation} {}", identifier(column), if is_required { "NOT NULL" } else { "NULL" })
+    format!("{} {declared} {collation} {}", identifier(column), if is_required { "NOT NULL" } else { "" })
 }
 
 /// `verb` is `add` or `update`.

@@ -17,7 +17,9 @@ use crate::error::Result;
 impl SqlServerTarget {
     pub(super) fn keys_in_force(&mut self) -> Result<Vec<ForeignKey>> {
         if self.transaction.foreign_keys.is_none() {
-            self.transaction.foreign_keys = Some(objects::foreign_keys(&self.session, &objects::all(&self.session)?)?);
+            let visible = objects::all(&self.session)?;
+            let all: Vec<_> = visible.values().map(|object| object.id).collect();
+            self.transaction.foreign_keys = Some(objects::foreign_keys(&self.session, &visible, &all)?);
         }
         let is_in_force = |key: &&ForeignKey| !key.is_disabled && !self.transaction.suspended.contains(key);
         Ok(self.transaction.foreign_keys.iter().flatten().filter(is_in_force).cloned().collect())

@@ -11,6 +11,8 @@ use crate::db::text::{TextFormat, without_trailing_zeros};
 impl TargetType for MsType {
     /// The server takes 1,000, and its time to plan them grows faster than their number.
     const ROWS_AN_INSERT: usize = 200;
+    /// Naming a column that others refer to could fire their action.
+    const SETS_EVERY_COLUMN: bool = false;
 
     fn declared(&self) -> &str {
         &self.declared

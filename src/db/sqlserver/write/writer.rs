@@ -89,6 +89,6 @@ impl Writer for SqlServerTarget {
 }
 
 pub(super) fn setback(session: &Session, failure: Failure, table: &TableName) -> Setback {
-    let goes_on = failure.is_the_servers() && session.holds("XACT_STATE() = 1").unwrap_or(false);
+    let goes_on = failure.is_the_servers() && session.holds("@@TRANCOUNT > 0 AND XACT_STATE() = 1").unwrap_or(false);
     if goes_on { failure.into() } else { Setback::Failed(failure.error.about(table)) }
 }

@@ -1,0 +1,139 @@
+//! The commands around `run`, the ways to connect, and the example's set-up.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::rig::{Rig, shop};
+
+#[test]
+fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_afterwards() {
+    let schema = include_str!("../../connector-config/sqlserver/schema.sql");
+    let (source, target) = (Rig::sqlserver(schema), Rig::sqlserver(schema));
+    source.execute("GRANT UPDATE (UPDATE_FLAG) ON shipments TO {name}");
+    // Babelfish's catalog has every name in lower case.
+    let flag = source.value("SELECT name FROM sys.columns WHERE object_id = OBJECT_ID('shipments') AND column_id = 4");
+    let file = include_str!("../../connector-config/sqlserver/update-flag.toml");
+    source.configure(&file.replace("update-flag-example", "{name}").replace("UPDATE_FLAG", &flag));
+    let launch = |arguments: &[&str]| {
+        let launch = source.launch(arguments).env("DATABASE_URL", &source.reader_url());
+        launch.env("KAFKA_BROKERS", &source.servers.kafka).env("REGISTRY_URL", &source.servers.registry)
+    };
+    let (run, apply) = (["run", "--once"], ["apply", "--once", "--target", &target.owner_url()]);
+    let pending = || source.value("SELECT count(*) FROM shipments WHERE UPDATE_FLAG = 'N'");
+
+    for (round, published) in [(1, 0), (2, 2)] {
+        source.execute("INSERT INTO shipments (consignee, freight) VALUES (N'Pier Kiosk', 12.3456), (N'Ωmega', NULL)");
+        launch(&run).kill_at("before-commit").spawn().finish().crashed();
+        assert_eq!((source.visible_events().len(), pending()), (published, "2".into()), "round {round}");
+        launch(&run).kill_at("after-commit").spawn().finish().crashed();
+        assert_eq!((source.events().len(), pending()), (published + 2, "2".into()));
+        launch(&run).spawn().finish().succeeds();
+        assert_eq!((source.events().len(), pending()), (published + 2, "0".into()));
+        launch(&apply).kill_at("before-commit").spawn().finish().crashed();
+        launch(&apply).spawn().finish().succeeds();
+    }
+    let rows = "SELECT id, consignee, freight FROM shipments ORDER BY id";
+    assert_eq!(target.rows(rows), source.rows(rows));
+    assert_eq!(source.column("SELECT UPDATE_FLAG FROM shipments"), ["Y"; 4]);
+}
+
+#[test]
+fn init_writes_a_file_that_check_run_diff_and_verify_take() {
+    let rig = Rig::new(shop::SCHEMA);
+    let (url, servers) = (rig.reader_url(), &rig.servers);
+    let arguments =
+        ["init", "--url", &url, "--name", "{name}", "--brokers", &servers.kafka, "--registry", &servers.registry];
+    let written = rig.command(&arguments).succeeds().says(&["SQLCMDPASSWORD"]).stdout;
+    assert!(written.contains(r#"name = "*.*""#) && !written.contains(&rig.expand(":{name}@")), "{written}");
+    fs::write(rig.config_path(), written).unwrap();
+    let command = |arguments: &[&str]| rig.launch(arguments).env("SQLCMDPASSWORD", &rig.name).spawn().finish();
+
+    let report = command(&["check"]).succeeds().stdout;
+    assert!(report.contains("preview") && report.contains("Babelfish only"), "{report}");
+    assert_eq!(command(&["run", "--once", "--json"]).audit().events(), shop::ROWS);
+    command(&["verify"]).succeeds();
+    rig.execute("UPDATE orders SET status = 'late' WHERE id = 1");
+    assert!(command(&["diff"]).fails(3, &[]).stdout.contains("orders"));
+    command(&["resync", "customer", "--where", "id < 3"]).succeeds();
+    assert_eq!(command(&["run", "--once", "--json"]).audit().events(), 3);
+    command(&["status"]).succeeds();
+    command(&["schemas", "--out", "avro"]).succeeds();
+}
+
+#[test]
+fn check_names_each_missing_grant_and_index_in_the_servers_own_sql() {
+    let rig = Rig::sqlserver(
+        "CREATE TABLE invoice (id int PRIMARY KEY, sent bit); CREATE TABLE stock (id int PRIMARY KEY, at datetime);
+         CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype varchar(9), aggregateid varchar(9), payload varchar(9))",
+    );
+    rig.set_tables(
+        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = false, done = true } },
+         { name = 'stock', method = 'timestamp', modified = 'at' }, { name = 'outbox', method = 'outbox', order_by = 'id' }",
+    );
+    let report = rig.command(&["check"]).fails(1, &[]).stdout;
+    let advice: Vec<_> = report.lines().filter_map(|line| Some(line.split_once("; run ")?.1)).collect();
+    assert_eq!(advice.len(), 4, "{report}");
+    advice.iter().for_each(|statement| rig.execute(statement));
+    assert!(!rig.command(&["check"]).succeeds().stdout.contains("; run "));
+    rig.run_once();
+}
+
+#[test]
+fn where_ready_and_the_configuration_table_are_the_servers_sql_and_only_read() {
+    let rig = Rig::sqlserver(
+        r#"CREATE TABLE parcel (id int PRIMARY KEY, note varchar(9)); INSERT INTO parcel VALUES (1, 'secret'), (2, NULL);
+           CREATE TABLE gate (is_open bit); INSERT INTO gate VALUES (1);
+           CREATE TABLE wanted (name varchar(99), enabled bit, settings nvarchar(max));
+           INSERT INTO wanted VALUES ('parcel', 1, '{"exclude": ["note"], "where": "note IS NOT NULL -- known"}'), ('gate', 0, NULL)"#,
+    );
+    rig.configure("source.config_table = 'wanted'\nsource.ready = 'SELECT is_open FROM gate'");
+    rig.unconfigure("table");
+    rig.publishes(&["r parcel 1"]);
+    assert_eq!(rig.events()[0].after(), &json!({"id": 1}));
+
+    let mut connector = rig.launch(&["run"]).pause_at("before-locks").spawn();
+    connector.wait_at("before-locks");
+    rig.execute("UPDATE gate SET is_open = 0; DELETE FROM parcel");
+    connector.resume("before-locks");
+    connector.wait_for_log("cycles are skipped");
+    connector.stop();
+    assert_eq!(rig.events().len(), 1);
+
+    rig.execute("GRANT DELETE ON gate TO {name}");
+    rig.configure("source.ready = 'SELECT 1) t (ready)) AS bit); DELETE gate; SELECT CAST((SELECT 1 FROM (SELECT 1'");
+    rig.run_fails(2, &["do not pair up"]);
+    assert_eq!(rig.value("SELECT count(*) FROM gate"), "1");
+}
+
+#[test]
+fn a_wrong_way_in_says_what_to_correct_and_shows_no_password() {
+    let rig = Rig::sqlserver("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1)");
+    let url = rig.reader_url();
+    let refuses = |url: &str, status, fact| {
+        rig.configure(&format!("source.url = '{url}'"));
+        assert!(!rig.run_fails(status, &[fact]).stderr.contains("hush"));
+    };
+    refuses(&url.replace(&rig.expand(":{name}@"), ":hush@"), 1, "its password");
+    refuses(&url.replace(&rig.expand("/{name}?"), "/none?"), 1, "the database's name");
+    // No test server has a certificate that the system trusts.
+    refuses(url.split('?').next().unwrap(), 1, "SSL_CERT_FILE");
+
+    let without_password = url.replace(&rig.expand(":{name}@"), "@");
+    rig.configure(&format!("source.url = '{without_password}'\nsource.password_command = 'echo {{name}}'"));
+    rig.publishes(&["r parcel 1"]);
+}
+
+#[test]
+fn version_1_of_the_tracker_and_of_the_position_is_still_used() {
+    let kept = include_str!("../released/sqlserver-1.sql");
+    let rig = Rig::sqlserver(&kept.replace("[keeper]", "{name}")).with("name = 'kept'");
+    rig.set_tables("{ name = 'parcel', method = 'tracker' }");
+    assert!(!rig.command(&["check"]).succeeds().stdout.contains("tracker install"));
+    let script = rig.command(&["tracker", "install", "--sql"]).succeeds().stdout.replace(&rig.name, "keeper");
+    assert!(kept.ends_with(&script[script.find("IF OBJECT_ID").unwrap()..]), "{script}");
+
+    let source = Rig::postgres("CREATE TABLE item (id int PRIMARY KEY); INSERT INTO item VALUES (1)").loaded();
+    source.apply(&rig, &[]);
+    assert_eq!(rig.value("SELECT format FROM strandline_applied"), "1");
+}

@@ -1,0 +1,178 @@
+//! What each method must get right on SQL Server.
+
+use crate::fixtures::{OUTBOX_ENTRY, SQLSERVER_OUTBOX};
+use crate::rig::{Audit, Rig};
+
+const BERTHS: &str = "CREATE TABLE berth (id int PRIMARY KEY); INSERT INTO berth VALUES (0)";
+
+/// Babelfish lacks the function. Its versions are transactions' ids, so the oldest open one stands in.
+const LOWEST_OPEN_VERSION: &str = "
+    CREATE FUNCTION min_active_rowversion() RETURNS varbinary(8) AS BEGIN
+        RETURN CAST(CAST(CAST(pg_snapshot_xmin(pg_current_snapshot()) AS varchar(20)) AS bigint) AS varbinary(8))
+    END";
+
+fn tracked(sql: &str, sweep: &str) -> Rig {
+    let rig = Rig::sqlserver(sql).with_tables(&format!("{{ name = '*', method = 'tracker', sweep = '{sweep}' }}"));
+    rig.tracker("install");
+    rig.loaded()
+}
+
+#[track_caller]
+fn assert_not_swept(audit: &Audit, table: &str) {
+    assert_eq!(audit.table(table)["swept"], false, "{}", audit.log);
+}
+
+#[test]
+fn a_rowversion_finds_a_late_commit_and_a_sweep_stands_behind_it() {
+    let rig = Rig::sqlserver("CREATE TABLE berth (id int PRIMARY KEY, note varchar(9), version rowversion)");
+    if rig.connect().try_rows("SELECT MIN_ACTIVE_ROWVERSION()").is_err() {
+        rig.execute(LOWEST_OPEN_VERSION);
+    }
+    let sweeping = |sweep: &str| {
+        rig.set_tables(&format!("{{ name = 'berth', method = 'timestamp', modified = 'version', sweep = '{sweep}' }}"))
+    };
+    sweeping("1h");
+    rig.execute("INSERT INTO berth (id) VALUES (1), (2)");
+    rig.run_once();
+    let slow = rig.begin("INSERT INTO berth (id) VALUES (3)");
+    rig.execute("UPDATE berth SET note = 'new' WHERE id = 1");
+    rig.publishes(&["u berth 1"]);
+    rig.publishes(&[]);
+    slow.commit();
+    assert_not_swept(&rig.publishes(&["c berth 3"]), "berth");
+    crate::rig::wait_until("the mark has moved past all rows", || rig.run_once().table("berth")["rows_read"] == 0);
+
+    rig.execute("DELETE FROM berth WHERE id = 2");
+    sweeping("never");
+    rig.run_fails(2, &["needs a sweep behind it"]);
+    sweeping("0s");
+    rig.publishes(&["d berth 2"]);
+}
+
+#[test]
+fn a_stamp_is_read_in_its_zone() {
+    for (zone, hours) in [("-03:00", -3), ("Hawaiian Standard Time", -10)] {
+        let stamp = |more: i32| format!("DATEADD(hour, {}, SYSUTCDATETIME())", hours + more);
+        let rig = Rig::sqlserver(&format!(
+            "CREATE TABLE berth (id int PRIMARY KEY, at datetime); INSERT INTO berth VALUES (1, {})",
+            stamp(-1)
+        ));
+        let in_zone = |zone: &str| {
+            format!("{{ name = 'berth', method = 'timestamp', modified = 'at', timezone = '{zone}', sweep = 'never' }}")
+        };
+        let rig = rig.with_tables(&in_zone(zone)).loaded();
+        rig.execute(&format!("INSERT INTO berth VALUES (2, {})", stamp(0)));
+        assert_eq!(rig.publishes(&["c berth 2"]).table("berth")["rows_read"], 1);
+        rig.with_tables(&in_zone("Mars/Olympus")).run_fails(2, &["does not know the timezone"]);
+    }
+}
+
+#[test]
+fn a_bulk_load_arrives_by_the_next_sweep() {
+    let rig = tracked(BERTHS, "0s");
+    rig.bulk_load("berth", 1..101);
+    assert_eq!(rig.run_once().changes("berth"), [100, 0, 0]);
+    rig.settles();
+}
+
+#[test]
+fn the_application_does_not_notice_the_tracker() {
+    let rig = tracked(
+        "CREATE TABLE berth (id int IDENTITY (70, 1) PRIMARY KEY, note varchar(9)); INSERT INTO berth VALUES ('a')",
+        "1h",
+    );
+    assert_eq!(rig.rows_affected("UPDATE berth SET note = 'b'"), [1]);
+    assert_eq!(rig.value("INSERT INTO berth VALUES ('c'); SELECT CAST(@@IDENTITY AS int)"), "71");
+    assert_not_swept(&rig.publishes(&["u berth 70", "c berth 71"]), "berth");
+}
+
+#[test]
+fn the_tracker_finds_keys_of_every_type() {
+    let rig = tracked(
+        "CREATE TABLE odd (
+             a bigint, b decimal(30,10), c real, d bit, e date, f time(3), g datetime, h datetimeoffset(3), i varchar(9),
+             j varbinary(9), k uniqueidentifier, l money, m nvarchar(9), n float, note varchar(9),
+             PRIMARY KEY (a, b, c, d, e, f, g, h, i, j, k, l, m, n));
+         CREATE TABLE plain (id int PRIMARY KEY)
+         GO
+         INSERT INTO odd VALUES (-9223372036854775807, -1.5, 1.234567, 1, '2024-02-29', '01:00:00.5', '2024-02-29T01:02:03.837',
+             '2024-02-29T01:02:03.5+05:30', N'é€', 0x00ff, NEWID(), 1.2345, N'Ω😀', 1e0 / 3, NULL)",
+        "1h",
+    );
+    rig.execute("UPDATE odd SET note = 'new'; INSERT INTO plain VALUES (1)");
+    let audit = rig.run_once();
+    assert_eq!([audit.changes("odd"), audit.changes("plain")], [[0, 1, 0], [1, 0, 0]]);
+    assert_not_swept(&audit, "odd");
+    rig.execute("DELETE FROM odd");
+    let audit = rig.run_once();
+    assert_eq!(audit.changes("odd"), [0, 0, 1]);
+    assert_not_swept(&audit, "odd");
+}
+
+#[test]
+fn writes_while_a_trigger_was_off_are_found_and_remove_leaves_nothing() {
+    let rig = tracked(BERTHS, "1h");
+    let trigger = rig.value("SELECT name FROM sys.triggers");
+    rig.execute(&format!("ALTER TABLE berth DISABLE TRIGGER {trigger}; INSERT INTO berth VALUES (1)"));
+    assert!(rig.publishes(&["c berth 1"]).log.contains("tracker install"));
+    rig.execute("INSERT INTO berth VALUES (2)");
+    let script = rig.command(&["tracker", "install", "--sql"]).succeeds().says(&["OUTPUT without INTO"]).stdout;
+    rig.execute(&script);
+    rig.publishes(&["c berth 2"]);
+    rig.tracker("remove");
+    assert_eq!(
+        [rig.column("SELECT name FROM sys.triggers").len(), rig.column("SELECT name FROM sys.tables").len()],
+        [0, 1]
+    );
+}
+
+#[test]
+fn a_flag_is_set_only_on_the_row_as_it_was_published_and_never_waits_for_a_lock() {
+    let rig = Rig::sqlserver(
+        "CREATE TABLE invoice (code varchar(9) PRIMARY KEY, total int, sent char(1) DEFAULT 'N')
+         GO
+         INSERT INTO invoice (code, total) VALUES ('a', 1), ('b', 2), ('c', 3), ('d', 4);
+         GRANT UPDATE (sent) ON invoice TO {name}",
+    );
+    rig.set_tables(
+        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = 'N', done = 'Y' }, sweep = 'never' }",
+    );
+    let cycle = rig.run_once_until("before-acknowledge");
+    rig.execute("UPDATE invoice SET total = 20 WHERE code = 'b'");
+    let writer = rig.begin("UPDATE invoice SET total = 30 WHERE code = 'c'");
+    cycle.finish_from("before-acknowledge").audit();
+    writer.commit();
+    assert_eq!(rig.column("SELECT sent FROM invoice ORDER BY code"), ["Y", "N", "N", "Y"]);
+    rig.publishes(&["u invoice b", "u invoice c"]);
+    assert_eq!(rig.column("SELECT DISTINCT sent FROM invoice"), ["Y"]);
+    rig.verify();
+}
+
+#[test]
+fn an_outbox_row_that_is_written_again_before_its_delete_is_a_new_event() {
+    let rig = Rig::sqlserver(&format!(
+        "{SQLSERVER_OUTBOX} INSERT INTO outbox (id, payload) VALUES ('a', '1'), ('b', '2'), ('c', '3')"
+    ));
+    rig.set_tables(OUTBOX_ENTRY);
+    let open = rig.begin("INSERT INTO outbox (id, payload) VALUES ('late', '4')");
+    rig.crash_at("before-acknowledge");
+    rig.execute("UPDATE outbox SET payload = '10' WHERE id = 'a'; DELETE FROM outbox WHERE id = 'b'; INSERT INTO outbox (id, payload) VALUES ('b', '2')");
+    rig.run_once();
+    open.commit();
+    rig.run_once();
+    assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
+    let ids: Vec<_> = rig.records("outbox.event.{name}").iter().map(|record| record.headers["id"].clone()).collect();
+    assert_eq!(ids, ["a", "b", "c", "a", "b", "late"]);
+}
+
+#[test]
+fn a_swap_during_a_read_never_becomes_deletes() {
+    let rig =
+        Rig::sqlserver(&format!("{BERTHS}; CREATE TABLE anchor (id int PRIMARY KEY); INSERT INTO anchor VALUES (1)"));
+    let rig = rig.with_tables("{ name = 'anchor' }, { name = 'berth' }").loaded();
+    let cycle = rig.run_once_until("after-table");
+    rig.execute("CREATE TABLE ghost (id int PRIMARY KEY); INSERT INTO ghost VALUES (0)");
+    rig.execute("EXEC sp_rename 'berth', 'retired', 'OBJECT'; EXEC sp_rename 'ghost', 'berth', 'OBJECT'");
+    cycle.finish_from("after-table").succeeds();
+    assert_eq!(rig.settles().len(), 2);
+}
