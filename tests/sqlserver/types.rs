@@ -166,6 +166,31 @@ fn a_huge_value_is_a_bad_row_and_odd_names_are_only_names() {
     rig.run_fails(1, &["far larger"]);
 }
 
+/// Babelfish describes seven digits only for a cast that names none.
+#[test]
+fn times_of_seven_digits_are_applied_in_both_modes() {
+    let query =
+        "SELECT 1 AS id, CAST('2020-01-02T03:04:05.123456' AS datetime2) AS wall, CAST('03:04:05.5' AS time) AS opens,
+                        CAST('2020-01-02T03:04:05.25+02:00' AS datetimeoffset) AS instant";
+    for (types, wall) in
+        [("avro", json!("2020-01-02T03:04:05.1234560")), ("debezium", json!(1_577_934_245_123_456_000_i64))]
+    {
+        let rig = Rig::sqlserver("").with(&format!("types = '{types}'"));
+        let rig = rig.with_tables(&format!("{{ name = 'fine', key = ['id'], query = {query:?} }}")).loaded();
+        assert_eq!(rig.records("{name}.public.fine")[0].value["after"]["wall"], wall);
+
+        let (own, postgres) =
+            (Rig::sqlserver(""), Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp)"));
+        rig.apply(&own, &[]);
+        assert_eq!(own.value(&format!("SELECT count(*) FROM (SELECT * FROM fine INTERSECT {query}) t")), "1");
+        rig.apply(&postgres, &["--schema", "dbo=public"]);
+        let row = postgres.value("SELECT concat_ws('|', wall, opens, instant) FROM fine");
+        assert_eq!(row, "2020-01-02 03:04:05.123456|03:04:05.5|2020-01-02T03:04:05.2500000+02:00");
+        let rounding = Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp(5))");
+        rig.try_apply(&rounding, &["--schema", "dbo=public"]).fails(1, &["wall"]);
+    }
+}
+
 impl Rig {
     fn loaded_events(&self) -> Vec<crate::rig::Event> {
         self.run_once();

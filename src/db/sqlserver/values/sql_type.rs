@@ -88,6 +88,9 @@ mod tests {
 
     #[test]
     fn the_digest_is_frozen() {
-        assert_eq!(MsType::digest(&[Value::Null, Value::Bytes(vec![1]), Value::Int(-1), Value::Float(0.5)]), 0);
+        assert_eq!(
+            MsType::digest(&[Value::Null, Value::Bytes(vec![1]), Value::Int(-1), Value::Float(0.5)]),
+            12_698_542_897_822_350_825
+        );
     }
 }
