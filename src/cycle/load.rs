@@ -130,6 +130,11 @@ impl Task<'_> {
         self.loading.as_ref().is_some_and(|loading| loading.comparison().is_none())
     }
 
+    /// It is being loaded, and need not be read in one snapshot.
+    pub(super) fn has_no_obstacle(&self) -> bool {
+        self.loading.as_ref().is_some_and(|loading| loading.obstacle.is_none())
+    }
+
     pub(super) fn rows_in(&self, range: &Range, snapshot: &SnapshotInfo) -> Rows {
         match self.marks.filter(|_| self.is_in_slices()) {
             Some(first) if snapshot.timeline.since(&first.swept) != Since::Nothing => {

@@ -12,6 +12,10 @@ use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::observe::Phase;
 
+/// A table without pages is read as one range, so its pace is judged after this many rows. Only once: its size is a
+/// guess, and a wrong guess near the end of a long read would cost the whole read.
+const ROWS_FOR_A_PACE: u64 = 16_384;
+
 impl Reading<'_> {
     /// Returns whether every row was read.
     pub(super) fn load(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<bool> {
@@ -27,7 +31,7 @@ impl Reading<'_> {
         } else {
             let rules = self.rules(task);
             let mut candidates = Sorter::new(self.spill);
-            let is_sliceable = self.slice.is_some() && task.loading.as_ref().is_some_and(|it| it.obstacle.is_none());
+            let is_sliceable = self.slice.is_some() && task.has_no_obstacle();
             // It nominates as gone what it passes, so it needs every row.
             let mut sieve =
                 (!is_sliceable && !task.is_in_slices()).then(|| Sieve::new(&published, &rules)).transpose()?;
@@ -52,8 +56,12 @@ impl Reading<'_> {
         let delta = if ahead.is_some() { &mut found.ahead_delta } else { &mut found.delta };
         let mut fresh = Fresh::new(delta, task.index);
         let limit = self.limit(task.table);
+        let is_sliceable = task.has_no_obstacle();
+        let bytes_for_a_pace = task.extent.rows.and_then(|rows| task.extent.bytes.checked_div(rows));
+        let bytes_for_a_pace = bytes_for_a_pace.map_or(0, |row_bytes| row_bytes.saturating_mul(ROWS_FOR_A_PACE));
         self.each_range(task, turns, |reading, task, range, turns| {
-            ahead.iter_mut().for_each(|ahead| ahead.expect_end_in(turns.time_to_go()));
+            ahead.iter_mut().for_each(|ahead| ahead.expect_end_in(turns.time_to_go(0, is_sliceable)));
+            let mut rows_read = 0;
             let rows = task.rows_in(range, reading.snapshot.info());
             reading.read_images(task, &rows, |bad_rows, key, row| {
                 let Some(GoodRow { image, .. }) = row else { return fresh.push_bad(key) };
@@ -62,7 +70,12 @@ impl Reading<'_> {
                     return fresh.push_bad(key);
                 }
                 fresh.push(key, image)?;
-                ahead.iter_mut().try_for_each(|ahead| ahead.follow(fresh.delta()))
+                let Some(ahead) = &mut ahead else { return Ok(()) };
+                rows_read += 1;
+                if rows_read == ROWS_FOR_A_PACE {
+                    ahead.expect_end_in(turns.time_to_go(bytes_for_a_pace, is_sliceable));
+                }
+                ahead.follow(fresh.delta())
             })
         })?;
         self.observer.enter(Phase::Diff, Some(&task.table.label), None);

@@ -101,10 +101,10 @@ impl<'a> Turns<'a> {
         Some(ends.saturating_duration_since(Instant::now()))
     }
 
-    /// At the pace of the loads so far.
-    fn time_for(&self, bytes: u64) -> Option<Duration> {
+    /// At the pace of the loads so far, which have read `bytes_read`.
+    fn time_for(&self, bytes: u64, bytes_read: u64) -> Option<Duration> {
         let taken = self.loads_started?.elapsed().as_secs_f64();
-        Duration::try_from_secs_f64(taken * bytes as f64 / self.bytes_read as f64).ok()
+        Duration::try_from_secs_f64(taken * bytes as f64 / bytes_read as f64).ok()
     }
 
     pub(super) fn is_overdue(&self) -> bool {
@@ -117,12 +117,13 @@ impl<'a> Turns<'a> {
     }
 
     pub(super) fn has_time_for(&self, range: &Range) -> bool {
-        self.time_left().is_none_or(|left| self.time_for(range.bytes).unwrap_or_default() < left)
+        self.time_left().is_none_or(|left| self.time_for(range.bytes, self.bytes_read).unwrap_or_default() < left)
     }
 
-    /// How much longer the cycle's loads will probably read.
-    pub(super) fn time_to_go(&self) -> Option<Duration> {
-        Some(self.time_for(self.bytes_left)?.min(self.time_left()?))
+    /// How much longer the cycle's loads will probably read, once `bytes` of the current range have been read.
+    pub(super) fn time_to_go(&self, bytes: u64, is_sliceable: bool) -> Option<Duration> {
+        let to_the_end = self.time_for(self.bytes_left.checked_sub(bytes)?, self.bytes_read + bytes)?;
+        Some(if is_sliceable { to_the_end.min(self.time_left()?) } else { to_the_end })
     }
 
     pub(super) fn unfinished(&self, tasks: &[Option<Task>], snapshot: &SnapshotInfo) -> Lags {

@@ -18,6 +18,7 @@ use crate::usage::{Usage, median_of_three};
 use crate::{Result, expect};
 
 const WORKLOAD: &str = "orders on SQL Server";
+const STATISTICS_SECONDS: u32 = 180;
 
 pub fn load(lab: &mut Lab) -> Result {
     let database = SqlServer::create()?;
@@ -103,7 +104,14 @@ impl SqlServer {
                  ORDER BY n"
             ))?;
         }
-        Ok(())
+        // A server may count a table's rows in the background.
+        for _ in 0..STATISTICS_SECONDS {
+            if self.stream("SELECT 1 FROM sys.partitions WHERE object_id = OBJECT_ID('orders') AND [rows] > 0")? > 0 {
+                return Ok(());
+            }
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        Err("the server has no statistics of the orders".into())
     }
 }
 

@@ -29,6 +29,9 @@ use crate::plan::column::StampKind;
 use crate::plan::{Entry, Table};
 use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
 
+/// The view that has a table's size needs `VIEW DATABASE STATE`.
+const GUESSED_BYTES_A_VALUE: u64 = 12;
+
 pub(super) struct SqlServerSnapshot<'a> {
     database: &'a mut SqlServer,
     pub(super) session: Session,
@@ -148,8 +151,12 @@ impl Snapshot for SqlServerSnapshot<'_> {
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
         let counts = self.row_counts()?;
-        let rows = |table: &Table| counts.get(&table.source.relation.as_ref()?.id).copied();
-        Ok(tables.iter().map(|table| Extent { rows: rows(table), ..Extent::default() }).collect())
+        let extent = |table: &&Table| {
+            let rows = table.source.relation.as_ref().and_then(|relation| counts.get(&relation.id).copied());
+            let row_bytes = GUESSED_BYTES_A_VALUE * table.row.columns.len() as u64;
+            Extent { pages: 0, bytes: rows.unwrap_or(0).saturating_mul(row_bytes), rows }
+        };
+        Ok(tables.iter().map(extent).collect())
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {

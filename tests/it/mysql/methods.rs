@@ -164,3 +164,19 @@ fn a_tracked_key_of_text_needs_no_sweep_and_can_change_its_spelling() {
     rig.execute("UPDATE dock SET code = 'A' WHERE code = 'a'");
     assert_eq!(rig.next_changes(), ["d dock a", "c dock A"]);
 }
+
+#[test]
+fn a_large_first_load_reaches_the_broker_during_its_read_and_shows_only_after_it() {
+    let rig = Rig::mysql(
+        "CREATE TABLE parcel (id int PRIMARY KEY, padding varchar(500));
+         INSERT INTO parcel
+         WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < 149)
+         SELECT 150 * a.n + b.n, REPEAT('.', 500) FROM numbers a, numbers b;
+         ANALYZE TABLE parcel",
+    );
+    let process = rig.run_once_until("after-table");
+    wait_until("rows reach the broker", || rig.kafka.end(&rig.expand("{name}.{name}.parcel")) > 0);
+    assert!(rig.visible_events().is_empty());
+    process.finish_from("after-table").succeeds();
+    assert_eq!(rig.verify().len(), 22_500);
+}
