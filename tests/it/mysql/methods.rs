@@ -175,7 +175,7 @@ fn a_large_first_load_reaches_the_broker_during_its_read_and_shows_only_after_it
          ANALYZE TABLE parcel",
     );
     let process = rig.run_once_until("after-table");
-    wait_until("rows reach the broker", || rig.kafka.end(&rig.expand("{name}.{name}.parcel")) > 0);
+    wait_until("rows reach the broker", || rig.kafka.end(&rig.expand("{name}.public.parcel")) > 0);
     assert!(rig.visible_events().is_empty());
     process.finish_from("after-table").succeeds();
     assert_eq!(rig.verify().len(), 22_500);
