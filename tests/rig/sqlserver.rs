@@ -45,6 +45,9 @@ fn administer(database: &str, statements: &[&str], name: &str) -> Result<(), Str
 }
 
 pub(super) fn create_database(name: &str) {
+    // Babelfish fails grants that run side by side.
+    static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let on_the_server = [
         "CREATE DATABASE {name}",
         "IF (SELECT snapshot_isolation_state FROM sys.databases WHERE name = '{name}') = 0
