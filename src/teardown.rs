@@ -87,8 +87,8 @@ fn sort_topics(
     present: &[String],
     described: &BTreeMap<String, TopicInfo>,
 ) -> Report {
-    let Names { state, transaction, audit, dead_letter, .. } = Names::of(&config.name);
-    let own = [state, transaction, audit, dead_letter];
+    let Names { state, transaction, audit, dead_letter, conflict, .. } = Names::of(&config.name);
+    let own = [state, transaction, audit, dead_letter, conflict];
     let prefix = format!("{}.", config.name);
     let mut report = Report::default();
     for topic in present {

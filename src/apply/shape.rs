@@ -114,7 +114,19 @@ impl Shapes {
         let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
         let reader = EventReader::new(key_form, key.clone(), RowForm::new(self.form, row.clone().into()));
         let table = self.choice.destination(&source);
-        Some((Shape { ids, source, table, soft_delete: self.choice.soft_delete.clone(), key, row, key_schema }, reader))
+        Some((
+            Shape {
+                ids,
+                source,
+                table,
+                soft_delete: self.choice.soft_delete.clone(),
+                restamped: Vec::new(),
+                key,
+                row,
+                key_schema,
+            },
+            reader,
+        ))
     }
 
     /// Any record's key, for a message.

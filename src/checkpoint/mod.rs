@@ -12,6 +12,7 @@ mod form;
 pub(crate) mod load;
 pub(crate) mod outbox;
 mod request;
+pub(crate) mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::fold::Foreign;
 use crate::checkpoint::load::Load;
 use crate::checkpoint::outbox::OutboxState;
+use crate::checkpoint::sync::{PeerTable, SyncState};
 use crate::config::Form;
 use crate::delta::digest::Digest;
 use crate::event::avro::SchemaId;
@@ -65,6 +67,8 @@ pub(crate) struct Head {
     pub(crate) resident: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) form: Form,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) sync: Option<SyncState>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -149,6 +153,8 @@ pub(crate) struct TableState {
     /// The labels of the other tables that it refers to, for subscribers that choose among them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) headers: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) peer: Option<PeerTable>,
 }
 
 /// What became of a table that was renamed, dropped or replaced, and of its keys.

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Item, TopicState};
-use crate::config::TableName;
+use crate::config::{Side, TableName};
 use crate::plan::{Plan, Table};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub(crate) enum Request {
     /// Remove the table's keys from the topics that it has left.
     Retire(TableName),
     Pause(TableName),
+    /// Make the other side of a two-way connector equal to this one.
+    Trust(Side),
 }
 
 /// A record for the state topic.
@@ -50,16 +52,21 @@ impl RequestRecord {
         Self::with_id(format!("pause {table}"), &[])
     }
 
+    pub(crate) fn trust(side: Side) -> Self {
+        Self::with_id("trust".to_owned(), &[Request::Trust(side)])
+    }
+
     fn with_id(id: String, requests: &[Request]) -> Self {
         Self { key: Item::Request(id).key(), value: serde_json::to_vec(requests).expect("a request is plain data") }
     }
 }
 
 impl Request {
-    pub(crate) fn table(&self) -> &TableName {
+    pub(crate) fn table(&self) -> Option<&TableName> {
         match self {
-            Self::Resync(table) | Self::AllowDeletes(table) | Self::Retire(table) | Self::Pause(table) => table,
-            Self::AcceptSchema { table, .. } | Self::Repeat { table, .. } => table,
+            Self::Resync(table) | Self::AllowDeletes(table) | Self::Retire(table) | Self::Pause(table) => Some(table),
+            Self::AcceptSchema { table, .. } | Self::Repeat { table, .. } => Some(table),
+            Self::Trust(_) => None,
         }
     }
 }
@@ -70,7 +77,7 @@ impl Checkpoint {
     }
 
     fn pending_for(&self, table: &Table) -> impl Iterator<Item = &Request> {
-        self.pending().filter(|request| *request.table() == table.name)
+        self.pending().filter(|request| request.table().is_some_and(|name| name.to_string() == table.label))
     }
 
     pub(crate) fn wants_resync(&self, table: &Table) -> bool {
@@ -107,6 +114,6 @@ impl Checkpoint {
     }
 
     pub(crate) fn paused(&self) -> impl Iterator<Item = &TableName> {
-        self.pending().filter(|request| matches!(request, Request::Pause(_))).map(Request::table)
+        self.pending().filter(|request| matches!(request, Request::Pause(_))).filter_map(Request::table)
     }
 }

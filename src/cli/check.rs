@@ -19,7 +19,16 @@ pub(super) struct Options {}
 
 pub(super) fn run(common: &Common, _options: &Options) -> Result<()> {
     let config = common.load()?;
-    let report = report::interruptibly(|| Ok(check::run(&|| common.open_source(&config), &config, common.timeout)))?;
+    let peer = common.peer_config(&config).map(|peer| -> Result<_> {
+        Ok(check::Peer {
+            partners: common.partners(&config, &peer)?,
+            database: common.open_source(&peer)?,
+            config: peer,
+        })
+    });
+    let peer = peer.transpose()?;
+    let report =
+        report::interruptibly(|| Ok(check::run(&|| common.open_source(&config), peer, &config, common.timeout)))?;
     report::print(common, &report, text)?;
     let kind = if report.is_misconfigured { Kind::Config } else { Kind::Fatal };
     let problems = counted(report.problems.len() as u64, "problem");

@@ -6,8 +6,10 @@ use serde_json::Value;
 
 use super::Common;
 use super::report::{self, counted, tally};
+use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::inspect::diff::{self, Event, Report};
+use crate::inspect::two_way::{self, RowWrite, Writes};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,6 +29,9 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
+    if let Some(peer) = common.peer_config(&config) {
+        return both_ways(common, [&config, &peer], options.limit);
+    }
     let observer = Arc::default();
     let report = report::interruptibly(|| {
         let _bar = common.progress(&observer);
@@ -34,6 +39,32 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     })?;
     report::print(common, &report, text)?;
     if report.events == 0 { Ok(()) } else { Err(Kind::Differences.error("there are changes to publish")) }
+}
+
+fn both_ways(common: &Common, configs: [&Arc<Config>; 2], limit: usize) -> Result<()> {
+    let observer = Arc::default();
+    let partners = common.partners(configs[0], configs[1])?;
+    let writes = report::interruptibly(|| {
+        let _bar = common.progress(&observer);
+        let sources = [common.open_source(configs[0])? as _, common.open_source(configs[1])? as _];
+        two_way::preview(sources, configs, &partners, common.timeout, &observer, limit)
+    })?;
+    report::print(common, &writes, |writes| writes.iter().flat_map(writes_text).collect())?;
+    let is_quiet = writes.iter().all(|side| side.total() == 0);
+    if is_quiet { Ok(()) } else { Err(Kind::Differences.error("there are changes to exchange")) }
+}
+
+fn writes_text(writes: &Writes) -> Vec<String> {
+    let Writes { side, creates, updates, deletes, conflicts, held, rows } = writes;
+    let counts =
+        tally(&[(*creates, "created"), (*updates, "updated"), (*deletes, "deleted"), (*conflicts, "in conflict")]);
+    let heading =
+        format!("the next cycle would write to the {side}: {}", if counts.is_empty() { "nothing" } else { &counts });
+    let row = |RowWrite { table, key, op, conflict }: &RowWrite| {
+        let conflict = conflict.as_ref().map(|(columns, winner)| format!("  the {winner} wins {}", columns.join(", ")));
+        format!("  {} {table} {key}{}", op.unwrap_or('='), conflict.unwrap_or_default()).trim_end().to_owned()
+    };
+    [heading].into_iter().chain(rows.iter().map(row)).chain(held.iter().map(|cause| format!("held: {cause}"))).collect()
 }
 
 fn text(report: &Report) -> Vec<String> {

@@ -33,6 +33,8 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
 use crate::cycle::planner;
+use crate::cycle::two_way::Peer;
+use crate::cycle::two_way::ledger::OpenPartner;
 use crate::db;
 use crate::error::{Kind, Result};
 use crate::kafka::topics;
@@ -132,6 +134,9 @@ enum Command {
     /// Remove the keys that a dropped or renamed table has left in its topic
     #[command(after_help = request::RETIRE_EXAMPLES)]
     Retire(request::Options),
+    /// Make the other side of a two-way connector equal to this one, as after a restore
+    #[command(after_help = request::TRUST_EXAMPLES)]
+    Trust(request::Trust),
     /// Let the next cycle pass the max_deletes guard, once
     #[command(after_help = request::ALLOW_DELETES_EXAMPLES)]
     AllowDeletes(request::Options),
@@ -179,6 +184,23 @@ impl Common {
 
     fn open_source(&self, config: &Config) -> Result<Box<dyn Database>> {
         db::open_source(&config.source, topics::max_bytes(config), self.timeout)
+    }
+
+    /// The configuration for reading the peer, if there is one.
+    fn peer_config(&self, config: &Config) -> Option<Arc<Config>> {
+        config.for_peer(db::home(config.peer.as_ref()?.url.expose())).map(Arc::new)
+    }
+
+    /// The source's and the peer's.
+    fn partners(&self, config: &Config, peer: &Config) -> Result<[OpenPartner; 2]> {
+        let opener = |own, other| db::partner_opener(own, other, self.timeout);
+        Ok([Box::new(opener(config, peer)?), Box::new(opener(peer, config)?)])
+    }
+
+    fn open_peer(&self, config: &Config) -> Result<Option<Peer>> {
+        let Some(peer) = self.peer_config(config) else { return Ok(None) };
+        let partners = self.partners(config, &peer)?;
+        Ok(Some(Peer::new(self.open_source(&peer)?, peer, partners)))
     }
 
     /// For a command that reads no rows.
@@ -254,6 +276,7 @@ pub fn main() -> ExitCode {
         Command::Pause(options) => request::pause(&common, &options),
         Command::Resume(options) => request::resume(&common, &options),
         Command::Retire(options) => request::retire(&common, &options),
+        Command::Trust(options) => request::trust(&common, &options),
         Command::AllowDeletes(options) => request::allow_deletes(&common, &options),
         Command::Tracker(options) => tracker::run(&common, &options),
     };

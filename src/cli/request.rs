@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Common, output};
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
-use crate::config::{Config, TableName, TablePattern};
+use crate::config::{Config, Side, TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
@@ -32,6 +32,17 @@ pub(super) const RETIRE_EXAMPLES: &str = "\
 Examples:
   strandline status               see which tables have left keys in their topics
   strandline retire old_orders    write a tombstone for each of them";
+
+pub(super) const TRUST_EXAMPLES: &str = "\
+Examples:
+  strandline verify         see how each side differs from the topics
+  strandline trust source   make the peer equal to the source; <name>.conflict gets each row that the peer loses";
+
+#[derive(clap::Args)]
+pub(super) struct Trust {
+    /// The side whose rows stay
+    side: Side,
+}
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -79,6 +90,18 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
     let requests: Vec<_> = tables.iter().cloned().map(Request::Retire).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "remove the old keys of", &tables)
+}
+
+pub(super) fn trust(common: &Common, &Trust { side }: &Trust) -> Result<()> {
+    let config = common.load()?;
+    if config.peer.is_none() {
+        return Err(Kind::Config.error("this connector has only one side; `trust` needs a [peer]"));
+    }
+    send(common, &config, [RequestRecord::trust(side)])?;
+    if common.json {
+        return output::json(&json!({"trusted": side}));
+    }
+    output::line(format!("the next cycle will make the {} equal to the {side}", side.other()))
 }
 
 impl Options {

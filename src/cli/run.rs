@@ -49,8 +49,13 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 /// Returns the tables that lag.
 fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Arc<Observer>) -> Result<Vec<Lag>> {
     // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left to say.
-    let mut driver =
-        ManuallyDrop::new(Driver::new(common.open_source(config)?, config.clone(), common.timeout, observer.clone())?);
+    let mut driver = ManuallyDrop::new(Driver::new(
+        common.open_source(config)?,
+        common.open_peer(config)?,
+        config.clone(),
+        common.timeout,
+        observer.clone(),
+    )?);
     let _bar = common.progress(observer);
     if options.once {
         return driver.once(|audit| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Common, output};
-use crate::config::{Format, OnBadRow};
+use crate::config::Format;
 use crate::error::{Kind, Result};
 use crate::event::fixed;
 use crate::event::wire::json_schema;
@@ -38,13 +38,12 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         .flat_map(|outbox| outbox.outbox_schemas(outbox.settings().topic.as_deref().unwrap_or("outbox.event.TYPE")));
     let names = Names::of(&config.name);
     let audit = (names.audit_subject(), fixed::AUDIT.text());
-    let dead_letter = (config.on_bad_row == OnBadRow::DeadLetter)
-        .then(|| (format!("{}-value", names.dead_letter), fixed::DEAD_LETTER.text()));
+    let reports = names.report_schemas(&config);
 
     let unwritable =
         |cause| Kind::Fatal.error(format!("cannot write to {}: {cause}; choose another --out", options.out.display()));
     std::fs::create_dir_all(&options.out).map_err(unwritable)?;
-    for (subject, text) in tables.chain(outboxes).chain(names.transaction_schemas()).chain([audit]).chain(dead_letter) {
+    for (subject, text) in tables.chain(outboxes).chain(names.transaction_schemas()).chain([audit]).chain(reports) {
         apache_avro::Schema::parse_str(&text)
             .map_err(|cause| Kind::Fatal.error(format!("the schema of {subject} is not valid Avro: {cause}")))?;
         let (file, text) = match config.form.format {

@@ -101,6 +101,7 @@ fn pending(request: &Request) -> Option<String> {
         Request::AllowDeletes(table) => format!("  pending: allow-deletes {table}"),
         Request::Retire(table) => format!("  pending: retire {table}"),
         Request::Pause(table) => format!("  until resumed: pause {table}"),
+        Request::Trust(side) => format!("  pending: trust {side}"),
         Request::AcceptSchema { .. } => return None,
     })
 }

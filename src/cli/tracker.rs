@@ -30,10 +30,15 @@ pub(super) struct Options {
     /// Connect as the tables' owner, if the connector's role is not
     #[arg(long, env = "STRANDLINE_ADMIN_URL", hide_env_values = true)]
     url: Option<String>,
+    /// Do it in the peer of a two-way connector
+    #[arg(long)]
+    peer: bool,
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
+    let no_peer = || Kind::Config.error("--peer needs a [peer] in the configuration; add one, or leave it out");
+    let config = if options.peer { common.peer_config(&config).ok_or_else(no_peer)? } else { config };
     let mut reader = common.open_source(&config)?;
     let role = reader.role()?;
     let mut database = match &options.url {

@@ -57,6 +57,12 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         let mut target = db::target_opener(url, password.source().as_ref(), settings, common.timeout)?()?;
         verify::target::run(&config, target.as_mut(), &choice.choice()?, common.timeout, &observer, &options)
     })?;
+    if let Some(peer) = common.peer_config(&config).filter(|_| target.is_none()) {
+        let tables = peer.patterns(&choice.table);
+        let options = verify::Options { tables: &tables, ..options };
+        let verify = || verify::run(common.open_source(&peer)?, &peer, common.timeout, &observer, &options);
+        return both_sides(common, Sides { source: report, peer: report::interruptibly(verify)? });
+    }
     let (matches, differs) = match target {
         None => ("the topics match the source", "the topics differ from the source"),
         Some(_) => ("the target matches the topics", "the target differs from the topics"),
@@ -64,6 +70,25 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let outcome = if report.ok { matches } else { differs };
     report::print(common, &report, |report| text(report, outcome))?;
     if report.ok { Ok(()) } else { Err(Kind::Differences.error(outcome)) }
+}
+
+#[derive(serde::Serialize)]
+struct Sides {
+    source: Report,
+    peer: Report,
+}
+
+fn both_sides(common: &Common, sides: Sides) -> Result<()> {
+    let outcome = |side: &str, report: &Report| {
+        format!("the topics {} the {side}", if report.ok { "match" } else { "differ from" })
+    };
+    let [source, peer] = [outcome("source", &sides.source), outcome("peer", &sides.peer)];
+    report::print(common, &sides, |sides| [text(&sides.source, &source), text(&sides.peer, &peer)].concat())?;
+    if sides.source.ok && sides.peer.ok {
+        Ok(())
+    } else {
+        Err(Kind::Differences.error(format!("{source}, and {peer}")))
+    }
 }
 
 fn text(report: &Report, outcome: &str) -> Vec<String> {

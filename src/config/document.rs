@@ -71,7 +71,7 @@ impl<'a> Document<'a> {
         for (key, value) in self.root.as_table().into_iter().flatten() {
             let (key, value): (&str, _) = (key.get_ref(), value.get_ref());
             match key {
-                "source" | "mask_key" | "stream" => {}
+                "source" | "peer" | "mask_key" | "stream" => {}
                 "table" => {
                     let names = value.as_array().into_iter().flatten().filter_map(|entry| entry.get_ref().get("name"));
                     let names = names.filter_map(|name| convert(name.get_ref(), environment).ok());

@@ -54,6 +54,8 @@ pub(super) struct File {
     on_table_error: Option<OnTableError>,
     /// The database to read.
     source: Source,
+    /// A second database. With it the connector is two-way: each side gets the other's changes.
+    peer: Option<super::sync::Peer>,
     /// The Kafka cluster to publish to.
     kafka: Kafka,
     /// The Confluent-compatible schema registry. Only Avro needs one.
@@ -156,6 +158,13 @@ impl File {
             on_table_error: self.on_table_error.unwrap_or_default(),
             source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
             home: None,
+            peer: self
+                .peer
+                .map(|peer| peer.into_config(directory))
+                .transpose()
+                .map_err(|problem| problem.under("peer"))?,
+            side: super::Side::Source,
+            source_home: None,
             has_source: true,
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?.filter(|_| form.format == Format::Avro),
@@ -171,13 +180,7 @@ impl File {
 impl Source {
     fn into_config(self, directory: &Path) -> Result<SourceConfig, Problem> {
         let Parsed(NonEmpty(url)) = self.url;
-        let file = path(self.password_file, directory).map(PasswordSource::File);
-        let command = given(self.password_command).map(|command| PasswordSource::Command(command.into()));
-        refuse_if(
-            file.is_some() && command.is_some(),
-            "password_command",
-            "cannot be used with `password_file`; keep one of the two",
-        )?;
+        let password = password_source(self.password_file, self.password_command, directory)?;
         refuse_if(
             self.connections > Some(MAX_CONNECTIONS),
             "connections",
@@ -185,7 +188,7 @@ impl Source {
         )?;
         Ok(SourceConfig {
             url: url.into(),
-            password: file.or(command),
+            password,
             ready: self.ready.map(|Parsed(Sql(query))| query),
             config_table: self.config_table.map(|table| table.0),
             connections: self.connections.unwrap_or(1),
@@ -230,6 +233,21 @@ impl Stream {
         let Parsed(KafkaName(topic)) = self.topic;
         Ok(StreamConfig { topic, tables, partitions })
     }
+}
+
+pub(super) fn password_source(
+    file: Option<String>,
+    command: Option<String>,
+    directory: &Path,
+) -> Result<Option<PasswordSource>, Problem> {
+    let file = path(file, directory).map(PasswordSource::File);
+    let command = given(command).map(|command| PasswordSource::Command(command.into()));
+    refuse_if(
+        file.is_some() && command.is_some(),
+        "password_command",
+        "cannot be used with `password_file`; keep one of the two",
+    )?;
+    Ok(file.or(command))
 }
 
 /// An empty credential or path counts as none, so that `${VAR:-}` makes it optional.

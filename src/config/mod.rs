@@ -16,6 +16,7 @@ mod names;
 mod properties;
 mod registry;
 mod rules;
+mod sync;
 mod table;
 mod table_entry;
 #[cfg(test)]
@@ -38,6 +39,7 @@ use expand::Environment;
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
 pub(crate) use rules::Taken;
+pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
@@ -58,6 +60,11 @@ pub(crate) struct Config {
     pub(crate) source: SourceConfig,
     /// What the source has in place of the schema `public`, if it has none.
     pub(crate) home: Option<String>,
+    /// It makes the connector two-way.
+    pub(crate) peer: Option<PeerConfig>,
+    /// The database that `source` names, and for the peer what the source has as its `home`.
+    pub(crate) side: Side,
+    pub(crate) source_home: Option<String>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,
@@ -240,12 +247,16 @@ impl Config {
     }
 
     /// Gives the names that are in the default schema to `home`.
-    pub(crate) fn in_home(mut self, home: Option<String>) -> Self {
+    pub(crate) fn in_home(self, home: Option<String>) -> Self {
+        self.moved(names::DEFAULT_SCHEMA, home)
+    }
+
+    fn moved(mut self, from: &str, home: Option<String>) -> Self {
         let to = home.as_deref();
-        self.tables = self.tables.into_iter().map(|table| table.in_home(to)).collect();
-        self.source.config_table = self.source.config_table.map(|table| table.in_home(to));
+        self.tables = self.tables.into_iter().map(|table| table.moved(from, to)).collect();
+        self.source.config_table = self.source.config_table.map(|table| table.moved(from, to));
         for pattern in self.streams.iter_mut().flat_map(|stream| &mut stream.tables) {
-            *pattern = pattern.in_home(to);
+            *pattern = pattern.moved(from, to);
         }
         Self { home, ..self }
     }

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// That of a name without one.
-const DEFAULT_SCHEMA: &str = "public";
+pub(super) const DEFAULT_SCHEMA: &str = "public";
 
 /// A relation, by its exact names in the catalog.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +21,11 @@ pub(crate) struct TableName {
 impl TableName {
     /// For a database that has another name for the default schema.
     pub(crate) fn in_home(self, home: Option<&str>) -> Self {
-        match home.filter(|_| self.schema == DEFAULT_SCHEMA) {
+        self.moved(DEFAULT_SCHEMA, home)
+    }
+
+    pub(super) fn moved(self, from: &str, home: Option<&str>) -> Self {
+        match home.filter(|_| self.schema == from) {
             Some(home) => Self { schema: home.to_owned(), ..self },
             None => self,
         }
@@ -76,11 +80,15 @@ impl TablePattern {
 
     /// As [`TableName::in_home`].
     pub(crate) fn in_home(&self, home: Option<&str>) -> Self {
-        let home = home.filter(|_| self.schema.exact() == Some(DEFAULT_SCHEMA));
+        self.moved(DEFAULT_SCHEMA, home)
+    }
+
+    pub(super) fn moved(&self, from: &str, home: Option<&str>) -> Self {
+        let home = home.filter(|_| self.schema.exact() == Some(from));
         Self {
             schema: home.map_or_else(|| self.schema.clone(), |home| Glob(vec![home.to_owned()])),
             table: self.table.clone(),
-            exact: self.exact.clone().map(|name| name.in_home(home)),
+            exact: self.exact.clone().map(|name| name.moved(from, home)),
         }
     }
 

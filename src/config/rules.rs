@@ -164,6 +164,7 @@ impl Config {
                 "there is nothing to publish; add a [[table]] with a `name`, or set source.config_table",
             ));
         }
+        self.check_two_way()?;
         let mut taken = Taken::default();
         for (index, table) in self.tables.iter().enumerate() {
             self.check_table(table, &mut taken).map_err(|problem| problem.in_item(index).under("table"))?;
@@ -181,6 +182,7 @@ impl Config {
         if !taken.names.insert((name.clone(), table.except.clone())) {
             return Err(Problem::at("name", format!("{name} has two entries; merge them")));
         }
+        self.check_table_sync(table)?;
         refuse_if(
             !table.hash.is_empty() && self.mask_key.is_none(),
             "hash",
@@ -202,7 +204,7 @@ impl Config {
     fn check_topic(&self, topic: &str, streams: &[StreamConfig]) -> Result<(), Problem> {
         let is_own = |suffix| collide(topic, &format!("{}.{suffix}", self.name));
         refuse_if(
-            OWN_TOPICS.into_iter().any(is_own),
+            OWN_TOPICS.into_iter().chain(self.peer.as_ref().map(|_| "conflict")).any(is_own),
             "topic",
             &format!("{topic} is reserved for the connector's own records; choose another name"),
         )?;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::decode::decode;
 use super::names::{TableName, TablePattern};
+use super::sync::TableSync;
 use super::table_entry::TableEntry;
 use super::values::Period;
 
@@ -33,6 +34,7 @@ pub(crate) struct TableConfig {
     pub(crate) every: Option<Duration>,
     pub(crate) topic: Option<String>,
     pub(crate) references: Vec<ReferenceConfig>,
+    pub(crate) sync: TableSync,
 }
 
 impl TableConfig {
@@ -54,12 +56,16 @@ impl TableConfig {
     }
 
     /// As [`TableName::in_home`], for each table that it names.
-    pub(crate) fn in_home(mut self, home: Option<&str>) -> Self {
+    pub(crate) fn in_home(self, home: Option<&str>) -> Self {
+        self.moved(super::names::DEFAULT_SCHEMA, home)
+    }
+
+    pub(super) fn moved(mut self, from: &str, home: Option<&str>) -> Self {
         for pattern in self.except.iter_mut().chain([&mut self.name]) {
-            *pattern = pattern.in_home(home);
+            *pattern = pattern.moved(from, home);
         }
         for reference in &mut self.references {
-            reference.table = reference.table.clone().in_home(home);
+            reference.table = reference.table.clone().moved(from, home);
         }
         self
     }

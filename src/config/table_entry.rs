@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::decode::decode;
 use super::error::{Problem, refuse_if};
 use super::names::{ColumnName, TableName, TablePattern, ident};
+use super::sync::{Direction, TableSync};
 use super::table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 use super::values::{KafkaName, NonEmpty, Parsed, Period, Sql, scalar_schema};
 
@@ -57,7 +58,7 @@ pub(super) struct TableEntry {
     topic: Option<Parsed<KafkaName>>,
     /// Foreign keys that the catalog lacks.
     references: Option<Vec<ReferenceEntry>>,
-    /// Method "timestamp": the column that holds the time of a row's last change.
+    /// Method "timestamp", and any with a [peer]: the column that holds the time of a row's last change.
     modified: Option<Parsed<ColumnName>>,
     /// Method "timestamp": the unit of an integer `modified` column.
     modified_unit: Option<StampUnit>,
@@ -73,6 +74,10 @@ pub(super) struct TableEntry {
     flag: Option<FlagEntry>,
     /// Method "outbox": the column that orders the events.
     order_by: Option<Parsed<ColumnName>>,
+    /// With a [peer]: whose changes are read. Default: "both".
+    direction: Option<Direction>,
+    /// With a [peer]: numbers whose changes on both sides add up.
+    additive: Option<Columns>,
 }
 
 fn key_schema(_: &mut SchemaGenerator) -> Schema {
@@ -147,6 +152,11 @@ impl TableEntry {
             every: self.every.map(|Parsed(Period(every))| every),
             topic: self.topic.map(|Parsed(KafkaName(topic))| topic),
             references: references.collect::<Result<_, _>>()?,
+            sync: TableSync {
+                direction: self.direction.unwrap_or_default(),
+                additive: list("additive", self.additive)?,
+                modified: self.modified.map(|Parsed(ColumnName(column))| column),
+            },
         };
         table.check()?;
         Ok(table)
@@ -201,7 +211,6 @@ impl TableEntry {
 
     fn refuse_keys_of_other_methods(&self, method: &Method) -> Result<(), Problem> {
         let method_keys = [
-            ("modified", self.modified.is_some(), "timestamp"),
             ("modified_unit", self.modified_unit.is_some(), "timestamp"),
             ("skew_margin", self.skew_margin.is_some(), "timestamp"),
             ("timezone", self.timezone.is_some(), "timestamp"),

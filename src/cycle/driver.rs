@@ -9,6 +9,7 @@ use super::auditor::Auditor;
 use super::early_registry::EarlyRegistry;
 use super::recover::Leader;
 use super::standby::Standby;
+use super::two_way::Peer;
 use super::{Connector, Context, Outcome, hold};
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
@@ -46,6 +47,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         source: Box<dyn Source>,
+        peer: Option<Peer>,
         config: Arc<Config>,
         timeout: Duration,
         observer: Arc<Observer>,
@@ -61,7 +63,7 @@ impl Driver {
             observer,
             is_resident: false,
         };
-        Ok(Self { connector: Connector::new(source, context), kafka, auditor, timeout, standby: None })
+        Ok(Self { connector: Connector::new(source, peer, context), kafka, auditor, timeout, standby: None })
     }
 
     /// One cycle, or as many as it takes to finish a load and to empty an outbox. It gives up after `timeout` without progress.

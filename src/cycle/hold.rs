@@ -34,9 +34,10 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
 }
 
 /// The tables that operators have paused. An interrupted cycle is finished first, or its order would break.
-pub(crate) fn paused(checkpoint: &Checkpoint) -> Lags {
-    let labels = checkpoint.paused().map(ToString::to_string);
-    let labels = labels.filter(|label| checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(label));
+pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
+    let may_lag =
+        |name: &&_| checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&ToString::to_string(name));
+    let labels = checkpoint.paused().filter(may_lag).map(|name| config.own_name(name).to_string());
     labels.map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on")).collect()
 }
 

@@ -65,12 +65,14 @@ impl Reading<'_> {
 
     /// A lagging table that has published no row needs nothing of its headers.
     pub(super) fn withhold(&mut self, tasks: &mut [Option<Task>], unfinished: &Lags, delta: &mut Delta) -> Result<()> {
-        let Self { plan, checkpoint, .. } = *self;
+        let Self { config, plan, checkpoint, .. } = *self;
         let of_lagging = plan.guards.iter().map(|guard| (&guard.detail, &guard.header));
         let references = plan.references.iter().map(|it| (&plan.tables[it.detail.table].label, &it.header));
         let guards = of_lagging.chain(references.filter(|(detail, _)| unfinished.contains_key(*detail)));
+        let published =
+            |label: &str| label.parse().map_or(label.to_owned(), |name| config.published_name(&name).to_string());
         let guarded: Vec<_> =
-            guards.filter(|(detail, _)| checkpoint.has_rows_of(detail)).map(|(_, header)| header).collect();
+            guards.filter(|(detail, _)| checkpoint.has_rows_of(&published(detail))).map(|(_, header)| header).collect();
         let waiting =
             delta.withhold(&guarded, plan.constraints(), &mut |field, values| self.classify(field, values))?;
         for task in tasks.iter_mut().flatten().filter(|task| waiting[task.index] > 0) {

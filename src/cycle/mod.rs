@@ -36,14 +36,15 @@ mod sweep;
 mod task;
 mod transaction;
 mod turns;
+pub(crate) mod two_way;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::capture::quiet;
-use crate::config::Config;
+use crate::config::{Config, Side};
 use crate::delta::order::Ordered;
+use crate::delta::sort::Sorter;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::kafka::log::{Log, Registry};
@@ -60,6 +61,7 @@ use promote::Promotion;
 use read::{CycleRead, Reading};
 use recover::Leader;
 use transaction::Transaction;
+use two_way::Peer;
 
 /// What lies outside the database.
 pub(crate) struct Context {
@@ -75,6 +77,8 @@ pub(crate) struct Context {
 
 pub(crate) struct Connector {
     source: Box<dyn Source>,
+    /// Only a two-way connector has one.
+    peer: Option<Peer>,
     context: Context,
     planner: Planner,
     /// What we know as the holder of the transactional id; `None` until recovery has run.
@@ -93,9 +97,10 @@ pub(crate) struct Outcome {
 }
 
 impl Connector {
-    pub(crate) fn new(source: Box<dyn Source>, context: Context) -> Self {
+    pub(crate) fn new(source: Box<dyn Source>, peer: Option<Peer>, context: Context) -> Self {
         Self {
             source,
+            peer,
             context,
             planner: Planner::default(),
             leader: None,
@@ -105,33 +110,55 @@ impl Connector {
     }
 
     fn five_steps(&mut self, one_by_one: bool) -> Result<Outcome> {
+        if let Some(peer) = &self.context.config.peer {
+            return self.both_ways(peer.conflict);
+        }
         let started = Instant::now();
 
         // 1 and 2: read, and diff. The snapshot ends before Kafka is waited for, so an outage there holds no lock.
         let Some((plan, read)) = self.read_and_diff(one_by_one)? else {
             return Ok(Outcome { audit: publish::empty_audit(&self.context.config, started), ..Outcome::default() });
         };
-        let Self { source, context, leader, rings_reported, .. } = self;
+        read.check_deletes(&plan, &self.leader().checkpoint)?;
+        self.order_and_publish(&plan, &plan, &read, started)
+    }
+
+    fn leader(&mut self) -> &mut Leader {
+        self.leader.as_mut().expect("rows are only read after recovery")
+    }
+
+    /// Events go by the source's `plan`. `own_plan` is that of the side that was read.
+    fn order_and_publish(
+        &mut self,
+        plan: &Plan,
+        own_plan: &Plan,
+        read: &CycleRead,
+        started: Instant,
+    ) -> Result<Outcome> {
+        let Self { source, peer, context, leader, rings_reported, .. } = self;
         let leader = leader.as_mut().expect("rows are only read after recovery");
-        read.check_deletes(&plan, &leader.checkpoint)?;
+        let source = peer.as_mut().filter(|_| read.side == Side::Peer).map_or(source, |peer| &mut peer.source);
 
         // 3: order.
         context.observer.enter(Phase::Order, None, None);
         let mut ordered = Ordered::new(&read.delta, plan.constraints(), &read.matching)?;
-        warn_of_rings(&ordered, &plan, rings_reported);
+        warn_of_rings(&ordered, plan, rings_reported);
 
         std::thread::scope(|scope| {
             // 4: publish, with the checkpoint.
-            publish::bind(context, leader, &plan, &read)?;
-            let promotion = Promotion::prepare(scope, leader, &plan, &read);
-            let (audit, published) = publish::publish(context, leader, &plan, &read, &mut ordered, started)?;
+            publish::bind(context, leader, plan, read)?;
+            let promotion = Promotion::prepare(scope, leader, plan, read);
+            let (audit, published) = publish::publish(context, leader, plan, read, &mut ordered, started)?;
 
             // 5: promote, and acknowledge.
             if let Some(published) = published {
-                promotion.commit(context, leader, &plan, &published)?;
+                promotion.commit(context, leader, plan, &published)?;
+                read.exchange
+                    .iter()
+                    .try_for_each(|it| it.report_conflicts(&context.observer, &context.names.conflict))?;
                 failpoint::pass("before-acknowledge");
                 leader.emptied.clear();
-                leader.emptied = promote::acknowledge(context, source.as_mut(), &plan, &read, &published)?;
+                leader.emptied = promote::acknowledge(context, source.as_mut(), own_plan, read, &published)?;
             }
             let backlog = !read.unfinished.is_empty() || read.outboxes.iter().any(|outbox| outbox.backlog);
             Ok(Outcome { audit, read_time: read.took, backlog })
@@ -182,26 +209,27 @@ impl Connector {
     /// Lets go of the transactional id and the mirror. The next cycle recovers.
     pub(crate) fn resign(&mut self) {
         self.leader = None;
+        self.peer.iter_mut().for_each(Peer::forget);
         self.context.log.release();
     }
 
     /// Recovers first where a table needs it. `None` if the source says that it is not ready.
     fn read_and_diff(&mut self, one_by_one: bool) -> Result<Option<(Arc<Plan>, CycleRead)>> {
-        let Self { source, context, planner, leader, holds, .. } = self;
         // A request may be just what a held table needs.
-        if let Some(leader) = leader
-            && leader.follow_state_topic(context)?
+        if let Some(leader) = &mut self.leader
+            && leader.follow_state_topic(&mut self.context)?
         {
-            holds.release();
+            self.holds.release();
         }
         // The plan for which some tables have been made ready to go ahead.
         let mut prepared: Option<(Arc<Plan>, BTreeSet<usize>)> = None;
         loop {
+            let Self { source, peer, context, planner, leader, holds, .. } = self;
             context.observer.enter(Phase::Read, None, None);
-            source.watch(planner.last_plan().iter().flat_map(|plan| &plan.tables).flat_map(quiet::watched).collect());
+            source.watch(planner.watched());
             let mut snapshot = source.begin()?;
             let mut lags = holds.tables();
-            lags.extend(leader.iter().flat_map(|leader| hold::paused(&leader.checkpoint)));
+            lags.extend(leader.iter().flat_map(|leader| hold::paused(&leader.checkpoint, &context.config)));
             let plan = planner.plan(snapshot.as_mut(), &context.config, lags)?;
             if prepared.take_if(|(old, _)| plan.as_ref().is_none_or(|plan| !Arc::ptr_eq(old, plan))).is_some() {
                 // Its schemas are pinned in our memory alone, and are perhaps no longer today's.
@@ -209,8 +237,16 @@ impl Connector {
             }
             let Some(plan) = plan else { return snapshot.validate().map(|()| None) };
             if let Some(leader) = leader.as_mut().filter(|leader| leader.has_recovered(&plan)) {
+                if let Some(peer) = peer {
+                    if !peer.is_met() {
+                        snapshot.validate()?;
+                        self.meet(&plan)?;
+                        continue;
+                    }
+                    leader.check_shared_past(&plan)?;
+                }
                 let commits_early = context.config.kafka.max_transaction_events.is_some();
-                let chosen = match one_by_one || commits_early {
+                let chosen = match one_by_one || commits_early || peer.is_some() {
                     true => BTreeSet::new(),
                     false => leader.choose_ahead(&plan, snapshot.as_mut())?,
                 };
@@ -264,7 +300,9 @@ impl Leader {
             observer: &observer,
             emptied: &emptied,
             one_by_one,
-            slice: Some(config.source.load_slice),
+            // A slice would be published before the rest of its table had been delivered.
+            slice: config.peer.is_none().then_some(config.source.load_slice),
+            heeds_direction: true,
         };
         let Some(tables) = ahead else { return reading(snapshot, &self.checkpoint, &self.limits).run() };
         // Events that go ahead change the checkpoint, and the read must see it as it was.
@@ -274,6 +312,44 @@ impl Leader {
         let mut ahead = Ahead::new(Transaction::new(context, self), plan, &info, tables);
         let read = reading(snapshot, &checkpoint, &limits).run_with(Some(&mut ahead))?;
         Ok(CycleRead { unsent: ahead.finish(), ..read })
+    }
+
+    fn read_peer(
+        &self,
+        context: &Context,
+        config: &Config,
+        plan: &Plan,
+        snapshot: Box<dyn Snapshot + '_>,
+    ) -> Result<CycleRead> {
+        Reading { config, checkpoint: &self.checkpoint.for_peer(), ..self.reading(context, plan, snapshot) }.run()
+    }
+
+    /// For rows that were read earlier, by their table's position.
+    fn diff_given(
+        &self,
+        context: &Context,
+        plan: &Plan,
+        snapshot: Box<dyn Snapshot + '_>,
+        candidates: &mut BTreeMap<usize, Sorter>,
+    ) -> Result<CycleRead> {
+        self.reading(context, plan, snapshot).run_on(candidates)
+    }
+
+    fn reading<'a>(&'a self, context: &'a Context, plan: &'a Plan, snapshot: Box<dyn Snapshot + 'a>) -> Reading<'a> {
+        Reading {
+            config: &context.config,
+            snapshot,
+            plan,
+            checkpoint: &self.checkpoint,
+            mirror: &self.mirror,
+            limits: &self.limits,
+            spill: context.state_dir.path(),
+            observer: &context.observer,
+            emptied: &self.emptied,
+            one_by_one: false,
+            slice: None,
+            heeds_direction: true,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::config::{Config, TableConfig, Taken};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::{Lag, Lags};
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Entry, Plan};
 use crate::source::{ConfigRow, Since, Snapshot, SnapshotInfo, Source};
 
@@ -115,8 +115,9 @@ impl Planner {
         self.was_unready
     }
 
-    pub(super) fn last_plan(&self) -> Option<&Plan> {
-        self.last.as_ref().map(|last| last.plan.as_ref())
+    /// The relations whose writes the server is asked to count.
+    pub(super) fn watched(&self) -> Vec<RelationId> {
+        self.last.iter().flat_map(|last| &last.plan.tables).flat_map(capture::quiet::watched).collect()
     }
 
     /// `None` if `ready` says no.

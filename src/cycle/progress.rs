@@ -10,7 +10,9 @@ use super::recover::Leader;
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::Load;
+use crate::checkpoint::sync::PeerTable;
 use crate::checkpoint::{Item, Marks, Request};
+use crate::config::Side;
 use crate::observe;
 use crate::observe::lag::{Lags, Reason};
 use crate::plan::{Plan, Table};
@@ -32,7 +34,10 @@ impl Leader {
             self.checkpoint.head.marks_saved_at = observe::now();
             self.unsaved.insert(Item::Head);
         }
-        self.checkpoint.head.server = cycle.server.clone();
+        match cycle.side {
+            Side::Source => self.checkpoint.head.server = cycle.server.clone(),
+            Side::Peer => self.sync_state().peer_server = cycle.server.clone(),
+        }
         for (&index, step) in &cycle.loads {
             self.set_load(&plan.tables[index], step.after.as_ref());
         }
@@ -44,15 +49,15 @@ impl Leader {
                 continue;
             }
             // Saved at once, so that the next process does not repeat a full read, a dead letter or a read that is not due.
-            let is_stale = |marks: &Marks| match read.waiting {
-                0 => !capture::still_hold(marks, table, &cycle.snapshot) || marks.scans != read.marks.scans,
-                _ => marks.fingerprint != read.marks.fingerprint,
+            let is_stale = |marks: &Marks| match read.is_whole() && cycle.side == Side::Source {
+                true => !capture::still_hold(marks, table, &cycle.snapshot) || marks.scans != read.marks.scans,
+                false => marks.fingerprint != read.marks.fingerprint || marks.scans != read.marks.scans,
             } || marks.owes_sweep != read.marks.owes_sweep;
-            let must_save =
-                state.marks.as_ref().is_none_or(is_stale) || state.dead != read.dead || table.related.every.is_some();
-            state.marks = Some(read.marks.clone());
-            state.dead = read.dead.clone();
-            if read.waiting == 0 {
+            let is_unsaved = state.marks_of(cycle.side).is_none_or(is_stale);
+            let (marks, dead) = state.read_of(cycle.side);
+            let must_save = is_unsaved || *dead != read.dead || table.related.every.is_some();
+            (*marks, *dead) = (read.marks.clone(), read.dead.clone());
+            if read.is_whole() {
                 // A column's return changes the fingerprint, so every row has been compared, and this is saved.
                 state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
             }
@@ -80,11 +85,20 @@ impl Leader {
         for (&index, step) in &cycle.loads {
             self.set_load(&plan.tables[index], step.during.as_ref());
         }
-        // What only a full read has found, only another can finish.
+        for table in plan.tables.iter().filter(|_| cycle.exchange.is_some()) {
+            let state = self.checkpoint.table(table);
+            if state.is_some_and(|state| state.peer.is_none()) {
+                self.checkpoint.table_mut(table).peer = Some(PeerTable::default());
+                self.unsaved.insert(Item::of(table));
+            }
+        }
+        // What only a full read has found, only another can finish; or else the journal of its delivery.
         for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.counts(*index).total() > 0) {
             let was_read_in_full =
                 cycle.tables[index].as_ref().is_some_and(|read| read.sweep == Some(Comparison::Full));
-            if let Some(marks) = self.checkpoint.table_mut(table).marks.as_mut().filter(|_| was_read_in_full) {
+            if let Some(marks) =
+                self.checkpoint.table_mut(table).marks.as_mut().filter(|_| was_read_in_full && cycle.exchange.is_none())
+            {
                 marks.fingerprint = 0;
                 self.unsaved.insert(Item::of(table));
             }
@@ -140,14 +154,25 @@ impl Leader {
             !self.cleaned_topics(plan).is_empty() || cycle.loads.values().any(|step| repeats(&step.during));
         self.checkpoint.head.resyncs +=
             u64::from(has_resynced && !cycle.loads.values().any(|step| repeats(&step.after)));
+        let is_trusting = self.checkpoint.trusted().is_some();
         let lagging = &self.checkpoint.lagging;
         let is_loaded_in_part = |table: usize| {
             cycle.leaves_unfinished(&plan.tables[table])
                 || cycle.loads.get(&table).is_some_and(|step| step.during.is_some())
         };
+        // Of a two-way cycle's turns, the last that needs a request closes it.
+        let is_for_later = |request: &Request| {
+            let table = request.table().and_then(|name| plan.position(name)).map(|table| &plan.tables[table]);
+            let is_peers = table.is_some_and(|table| !table.settings().sync.direction.reads(Side::Source));
+            let is_for_both = matches!(request, Request::AllowDeletes(_) | Request::AcceptSchema { .. });
+            let is_last_turn = if is_trusting { cycle.meets_trust } else { cycle.side == Side::Peer };
+            cycle.is_given || (cycle.exchange.is_some() && !is_last_turn && (is_peers || is_for_both))
+        };
         let stays = |request: &Request| {
-            let label = request.table().to_string();
+            let label = request.table().map(ToString::to_string).unwrap_or_default();
             match request {
+                _ if is_for_later(request) => true,
+                Request::Trust(_) => cycle.exchange.is_some() && !cycle.meets_trust,
                 Request::Pause(_) => true,
                 Request::AllowDeletes(_) => lagging.contains_key(&label),
                 // A load in slices remembers a resync by itself, but repeats no single rows.
@@ -157,10 +182,9 @@ impl Leader {
         };
         self.checkpoint.requests.retain(|id, requests| {
             let met: Vec<_> = requests.extract_if(.., |request| !stays(request)).collect();
-            let is_void =
-                |request: &&Request| !matches!(request, Request::Retire(_)) && plan.position(request.table()).is_none();
-            for request in met.iter().filter(is_void) {
-                tracing::warn!("dropping a request about {}, which is not among the tables", request.table());
+            let named = met.iter().filter(|request| !matches!(request, Request::Retire(_))).filter_map(Request::table);
+            for table in named.filter(|table| plan.position(table).is_none()) {
+                tracing::warn!("dropping a request about {table}, which is not among the tables");
             }
             self.unsaved.extend((!met.is_empty()).then(|| Item::Request(id.clone())));
             met.is_empty() || !requests.is_empty()

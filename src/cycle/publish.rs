@@ -13,7 +13,7 @@ use super::recover::Leader;
 use super::transaction::{Published, Transaction};
 use crate::capture;
 use crate::checkpoint::Item;
-use crate::config::Config;
+use crate::config::{Config, Side};
 use crate::delta::Step;
 use crate::delta::order::Ordered;
 use crate::error::Result;
@@ -77,14 +77,19 @@ pub(super) fn publish(
         transaction.send_outbox(outbox, read, &cycle.spool, outlets)?;
     }
 
+    cycle.exchange.iter().try_for_each(|exchange| transaction.send_conflicts(exchange))?;
+
     // From here on, all goes in the last transaction.
     audit.cycle = transaction.end_cycle(&cycle.snapshot)?;
     let has_dead_letters = transaction.send_dead_letters(cycle)?;
     let leader = &mut *transaction.leader;
-    leader.record_fates(plan, cycle);
+    let is_sources = cycle.side == Side::Source && !cycle.is_given;
+    if is_sources {
+        leader.record_fates(plan, cycle);
+    }
     leader.advance_marks(plan, cycle);
     leader.record_headers(plan);
-    let has_other_lags = leader.record_lags(plan, cycle);
+    let has_other_lags = is_sources && leader.record_lags(plan, cycle);
     leader.close_requests(plan, cycle);
     leader.show_life(transaction.context);
     let audit = Audit {

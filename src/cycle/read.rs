@@ -12,11 +12,13 @@ use super::load::LoadStep;
 use super::outbox::OutboxRead;
 use super::task::{TableRead, Task};
 use super::turns::Turns;
+use super::two_way::Exchange;
 use crate::capture::{self, open_transactions};
 use crate::checkpoint::{Checkpoint, ServerState};
-use crate::config::{Config, MaxDeletes};
+use crate::config::{Config, MaxDeletes, Side};
 use crate::delta::matching::{Inexact, Matching};
 use crate::delta::reference::Equality;
+use crate::delta::sort::Sorter;
 use crate::delta::spool::Spool;
 use crate::delta::{Counts, Delta};
 use crate::error::{Kind, Result};
@@ -43,6 +45,8 @@ pub(crate) struct Reading<'a> {
     pub(crate) one_by_one: bool,
     /// How long loads may hold the snapshot. Without it they are read whole.
     pub(crate) slice: Option<Duration>,
+    /// A table whose changes do not go out from this side is not read.
+    pub(crate) heeds_direction: bool,
 }
 
 /// All that a cycle has read. Only a validated snapshot gives one, and nothing is committed without it.
@@ -68,6 +72,12 @@ pub(crate) struct CycleRead {
     /// Receipts, and the outboxes' rows.
     pub(super) spool: Spool,
     pub(super) server: ServerState,
+    pub(super) side: Side,
+    /// Its changes are those of a journal, so it has met no request.
+    pub(super) is_given: bool,
+    /// Only in a two-way cycle.
+    pub(super) exchange: Option<Exchange>,
+    pub(super) meets_trust: bool,
 }
 
 /// Where a read puts what it finds.
@@ -138,6 +148,46 @@ impl Reading<'_> {
             outboxes,
             spool,
             server,
+            side: self.config.side,
+            is_given: false,
+            exchange: None,
+            meets_trust: false,
+        })
+    }
+
+    /// Reads no row, and diffs these instead, by their table's position. Their tables are left without marks.
+    pub(super) fn run_on(mut self, given: &mut BTreeMap<usize, Sorter>) -> Result<CycleRead> {
+        let new_delta = || Delta::new(self.spill, self.plan.tables.len());
+        let (mut delta, ahead) = (new_delta(), new_delta());
+        let mut tables = Vec::from_iter(self.plan.tables.iter().map(|_| None));
+        for (&index, candidates) in given {
+            let mut task = self.task(index, &self.plan.tables[index]);
+            task.loading.take_if(|loading| loading.load.repeats);
+            self.diff(&mut task, candidates, None, &mut delta)?;
+            tables[index] = Some(TableRead { stale_columns: task.read.stale_columns, ..TableRead::default() });
+        }
+        let matching =
+            Matching::new(&delta, self.plan.constraints(), &mut |field, values| self.classify(field, values))?;
+        let snapshot = self.snapshot.info().clone();
+        self.snapshot.validate()?;
+        Ok(CycleRead {
+            snapshot,
+            took: Duration::ZERO,
+            is_continued: self.checkpoint.head.open.is_some(),
+            delta,
+            ahead,
+            unsent: 0,
+            matching,
+            tables,
+            loads: BTreeMap::new(),
+            unfinished: Lags::new(),
+            outboxes: Vec::new(),
+            spool: Spool::new(self.spill),
+            server: self.checkpoint.head.server.clone(),
+            side: Side::Source,
+            is_given: true,
+            exchange: None,
+            meets_trust: false,
         })
     }
 
@@ -215,8 +265,17 @@ impl CycleRead {
 
     /// The `max_deletes` guard.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
+        self.check_losses(plan, checkpoint, |counts| counts.deletes)
+    }
+
+    pub(super) fn check_losses(
+        &self,
+        plan: &Plan,
+        checkpoint: &Checkpoint,
+        lost: impl Fn(Counts) -> u64,
+    ) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate().filter(|(_, table)| !checkpoint.allows_deletes(table)) {
-            let deletes = self.delta.counts(index).deletes;
+            let deletes = lost(self.delta.counts(index));
             let rows = checkpoint.table(table).map_or(0, |state| state.digest.rows);
             let is_exceeded = |limit: &MaxDeletes| match *limit {
                 MaxDeletes::Count(count) => deletes > count,
@@ -226,7 +285,7 @@ impl CycleRead {
                 return Err(Kind::Held.error(format!(
                     "{0}: {deletes} of its {rows} rows are gone, more than max_deletes = {limit} allows, so nothing is published; \
                      bring the rows back, or run `strandline allow-deletes {0}`",
-                    table.name
+                    table.label
                 )).caused_by([&table.label]));
             }
         }

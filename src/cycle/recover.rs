@@ -81,7 +81,7 @@ impl Leader {
         let mut checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
         checkpoint.check_form(&context.config)?;
         checkpoint.head.form = context.config.form;
-        Ok(Self {
+        let mut leader = Self {
             unsaved: report_foreign(context, &checkpoint),
             mirror: context.state_dir.open(&id, checkpoint.head.resyncs)?,
             checkpoint,
@@ -94,7 +94,11 @@ impl Leader {
             has_logged_lags: false,
             state_topic: StateTopic { id, read_to: ends[0], expected_end: ends[0] },
             looked_at_topics: Instant::now(),
-        })
+        };
+        if context.config.peer.is_none() {
+            leader.forget_peer();
+        }
+        Ok(leader)
     }
 
     pub(super) fn has_recovered(&self, plan: &Plan) -> bool {

@@ -27,6 +27,28 @@ pub(crate) struct TableRead {
     pub(super) receipts: Range<u64>,
     /// Its changes that were left out, because they must wait for a table that lags.
     pub(super) waiting: u64,
+    pub(super) is_undelivered: bool,
+}
+
+impl TableRead {
+    /// Under these the same rows are nominated again. Marks without a fingerprint stand for a full read.
+    fn marks_to_repeat(&self, last: Option<&Marks>, clock: Stamp) -> Marks {
+        match last.filter(|_| self.sweep != Some(Comparison::Full)) {
+            Some(marks) => Marks { owes_sweep: marks.owes_sweep || self.sweep.is_some(), ..marks.clone() },
+            None => Marks { read_at: clock, ..Marks::default() },
+        }
+    }
+
+    /// For a read of which the other side has not taken all.
+    pub(super) fn read_again(&mut self, last: Option<&Marks>, clock: Stamp) {
+        self.marks = self.marks_to_repeat(last, clock);
+        self.receipts = 0..0;
+        self.is_undelivered = true;
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.waiting == 0 && !self.is_undelivered
+    }
 }
 
 pub(super) struct Task<'a> {
@@ -70,10 +92,14 @@ impl<'a> Reading<'a> {
                 || task.table.related.every.zip(task.marks).is_none_or(waited)
         };
         let due: BTreeSet<_> = tasks.iter().filter(is_due).map(|task| task.table.related.family).collect();
-        tasks.into_iter().map(|task| due.contains(&task.table.related.family).then_some(task)).collect()
+        let is_read = |table: &Table| {
+            let goes_out = table.settings().sync.direction.reads(self.config.side);
+            due.contains(&table.related.family) && (goes_out || !self.heeds_direction || checkpoint.trusted().is_some())
+        };
+        tasks.into_iter().map(|task| is_read(task.table).then_some(task)).collect()
     }
 
-    fn task(&self, index: usize, table: &'a Table) -> Task<'a> {
+    pub(super) fn task(&self, index: usize, table: &'a Table) -> Task<'a> {
         let checkpoint = self.checkpoint;
         let snapshot = self.snapshot.info();
         let loading = Loading::of(checkpoint, table, snapshot, self.slice.is_some());
@@ -82,6 +108,7 @@ impl<'a> Reading<'a> {
             Some(loading) => loading.first_marks(),
             None => checkpoint.table(table).and_then(|state| state.marks.as_ref()).filter(|_| repeated.is_empty()),
         };
+        let marks = marks.filter(|_| checkpoint.trusted().is_none());
         let added = marks.and_then(|marks| capture::added_since(marks, table, snapshot));
         let marks = marks.filter(|_| added.is_some());
         let mut nomination = capture::nominate(table, marks, snapshot);
@@ -173,13 +200,9 @@ impl Task<'_> {
     }
 
     pub(super) fn finish(self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
-        let marks = match (self.read.waiting, self.marks) {
-            (0, _) => self.marks_after(self.read.sweep.as_ref(), server, snapshot),
-            // The same rows are nominated again. Marks without a fingerprint stand for a full read.
-            (_, Some(marks)) if self.read.sweep != Some(Comparison::Full) => {
-                Marks { owes_sweep: marks.owes_sweep || self.read.sweep.is_some(), ..marks.clone() }
-            }
-            _ => Marks { read_at: snapshot.clock, ..Marks::default() },
+        let marks = match self.read.waiting {
+            0 => self.marks_after(self.read.sweep.as_ref(), server, snapshot),
+            _ => self.read.marks_to_repeat(self.marks, snapshot.clock),
         };
         let (dead, dead_letters) = self.bad_rows.finish();
         TableRead { marks, dead, dead_letters, ..self.read }

@@ -12,12 +12,13 @@ mod rowwise;
 mod sqlserver;
 mod text;
 
+use std::mem::discriminant;
 use std::time::Duration;
 
-use crate::config::{PasswordSource, RedactedUrl, SourceConfig};
+use crate::config::{Config, PasswordSource, RedactedUrl, Side, SourceConfig};
 use crate::error::{Kind, Result};
 use crate::source::advice::Database;
-use crate::target::{Settings, Target};
+use crate::target::{Partner, Settings, Target};
 use mysql::{MySql, MySqlTarget};
 use postgres::database::Postgres;
 use postgres::write::PostgresTarget;
@@ -75,6 +76,38 @@ pub(crate) fn target_opener(
             Address::MySql(address) => Box::new(MySqlTarget::open(address, timeout, settings.clone())?),
             Address::SqlServer(address) => Box::new(SqlServerTarget::open(address, timeout, settings.clone())?),
         })
+    })
+}
+
+/// For the side that `config` reads, which must be of the kind of the `other`. Each call of the result connects anew.
+pub(crate) fn partner_opener(
+    config: &Config,
+    other: &Config,
+    timeout: Duration,
+) -> Result<impl Fn() -> Result<Box<dyn Partner>> + use<>> {
+    let [address, others] = [config, other].map(|Config { source, side, .. }| {
+        Address::parse(
+            source.url.expose(),
+            source.password.as_ref(),
+            if *side == Side::Peer { "peer.url" } else { "source.url" },
+        )
+    });
+    let unfit = || {
+        Kind::Config
+            .error("peer.url: both sides must be PostgreSQL, or both MySQL or MariaDB; correct it, or remove [peer]")
+    };
+    let address = address?;
+    if discriminant(&address) != discriminant(&others?) || matches!(address, Address::SqlServer(_)) {
+        return Err(unfit());
+    }
+    // No connector's name has a space, so this is no subscriber's position.
+    let settings = Settings { connector: format!("{} two-way", config.name), ..Settings::default() };
+    Ok(move || -> Result<Box<dyn Partner>> {
+        match &address {
+            Address::Postgres(address) => Ok(Box::new(PostgresTarget::open(address, timeout, settings.clone())?)),
+            Address::MySql(address) => Ok(Box::new(MySqlTarget::open(address, timeout, settings.clone())?)),
+            Address::SqlServer(_) => Err(unfit()),
+        }
     })
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod fresh;
 mod index;
 mod key_change;
 pub(crate) mod matching;
+pub(crate) mod merge;
 pub(crate) mod order;
 pub(crate) mod reference;
 mod ring;
@@ -195,6 +196,24 @@ impl Delta {
 
     pub(crate) fn each(&self, table: usize, mut visit: impl FnMut(Change) -> Result<()>) -> Result<()> {
         self.each_placed(table, |_, change| visit(change))
+    }
+
+    /// Only the changes that pass the test.
+    pub(crate) fn filtered(&self, is_kept: impl Fn(&Change) -> bool) -> Result<Self> {
+        let mut kept = Self::new(self.spool.directory(), self.tables.len());
+        for table in 0..self.tables.len() {
+            let mut changes = Changes::starting_at(kept.spool.end());
+            self.each(table, |change| {
+                if !is_kept(&change) {
+                    return Ok(());
+                }
+                changes.counts.add(&change);
+                change.write(&mut kept.spool)
+            })?;
+            changes.places.end = kept.spool.end();
+            kept.tables[table] = changes;
+        }
+        Ok(kept)
     }
 
     /// Also gives each change's place, by which [`Self::at`] finds it again.

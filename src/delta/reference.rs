@@ -52,12 +52,12 @@ impl Fields {
     }
 
     /// The value that a change brings, and that its row did not have.
-    fn taken(&self, change: &Change) -> Option<Vec<u8>> {
+    pub(crate) fn taken(&self, change: &Change) -> Option<Vec<u8>> {
         self.value(change.after).filter(|new| self.value(change.before).as_ref() != Some(new))
     }
 
     /// The value that a change takes away.
-    pub(super) fn lost(&self, change: &Change) -> Option<Vec<u8>> {
+    pub(crate) fn lost(&self, change: &Change) -> Option<Vec<u8>> {
         self.value(change.before).filter(|old| self.value(change.after).as_ref() != Some(old))
     }
 

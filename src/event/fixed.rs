@@ -35,6 +35,7 @@ embed! {
     TRANSACTION_VALUE = "transaction-value.avsc",
     AUDIT = "audit-value.avsc",
     AUDIT_1 = "audit-value-1.avsc",
+    CONFLICT = "conflict-value.avsc",
     DEAD_LETTER = "dead-letter-value.avsc",
 }
 

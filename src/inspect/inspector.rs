@@ -120,7 +120,7 @@ impl Inspector {
             }
             let mut lags = holds.tables();
             if let Scope::NextCycle = scope {
-                lags.extend(hold::paused(&replica.checkpoint));
+                lags.extend(hold::paused(&replica.checkpoint, config));
             }
             let mut plan = match Description::read(snapshot.as_mut(), config, &lags) {
                 Err(error) if hold::is_holdable(config, &error) && holds.add(&error) => continue,
@@ -158,6 +158,7 @@ impl Inspector {
                 emptied: &Default::default(),
                 one_by_one: false,
                 slice: None,
+                heeds_direction: matches!(scope, Scope::NextCycle),
             };
             let cycle = reading.run()?;
             return Ok(Some(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }));

@@ -11,4 +11,5 @@ mod inspector;
 mod replica;
 mod show;
 pub(crate) mod status;
+pub(crate) mod two_way;
 pub(crate) mod verify;

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::show;
 use crate::checkpoint::Checkpoint;
-use crate::config::Config;
+use crate::config::{Config, Side};
 use crate::cycle::rekey;
 use crate::delta::diff::Published;
 use crate::error::{Kind, Result};
@@ -136,6 +136,9 @@ impl Replica {
             Ok(if is_final { Attempt::Done(visible) } else { Attempt::Again })
         })?;
         self.checkpoint = read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
+        if self.config.side == Side::Peer {
+            self.checkpoint = self.checkpoint.for_peer();
+        }
         self.checkpoint.check_form(&self.config)
     }
 

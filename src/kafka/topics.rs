@@ -19,16 +19,17 @@ pub(crate) struct Names {
     pub(crate) transaction: String,
     pub(crate) audit: String,
     pub(crate) dead_letter: String,
+    pub(crate) conflict: String,
     /// The transactional id and the consumer group.
     pub(crate) identity: String,
 }
 
 impl Names {
     pub(crate) fn of(connector: &str) -> Self {
-        let [state, transaction, audit, dead_letter, identity] =
-            ["state", "transaction", "audit", "dead-letter", "strandline"]
+        let [state, transaction, audit, dead_letter, conflict, identity] =
+            ["state", "transaction", "audit", "dead-letter", "conflict", "strandline"]
                 .map(|suffix| format!("{connector}.{suffix}"));
-        Self { state, transaction, audit, dead_letter, identity }
+        Self { state, transaction, audit, dead_letter, conflict, identity }
     }
 
     /// (subject, schema) of the transaction topic's key and value.
@@ -37,6 +38,18 @@ impl Names {
             (format!("{}-key", self.transaction), fixed::TRANSACTION_KEY.text()),
             (format!("{}-value", self.transaction), fixed::TRANSACTION_VALUE.text()),
         ]
+    }
+
+    /// (subject, schema) of the dead-letter and conflict topics' values, for those that are used.
+    pub(crate) fn report_schemas(&self, config: &Config) -> Vec<(String, String)> {
+        let dead_letter = (config.on_bad_row == crate::config::OnBadRow::DeadLetter)
+            .then_some((&self.dead_letter, &fixed::DEAD_LETTER));
+        let conflict = config.peer.as_ref().map(|_| (&self.conflict, &fixed::CONFLICT));
+        dead_letter
+            .into_iter()
+            .chain(conflict)
+            .map(|(topic, schema)| (format!("{topic}-value"), schema.text()))
+            .collect()
     }
 
     pub(crate) fn audit_subject(&self) -> String {
@@ -72,9 +85,9 @@ pub(crate) struct TopicSpec {
 }
 
 impl TopicSpec {
-    /// The state, transaction and audit topics, and the dead-letter topic if it is used.
+    /// The state, transaction and audit topics, and the dead-letter and conflict topics if they are used.
     pub(crate) fn own(config: &Config) -> Vec<Self> {
-        let Names { transaction, audit, dead_letter, .. } = Names::of(&config.name);
+        let Names { transaction, audit, dead_letter, conflict, .. } = Names::of(&config.name);
         let mut specs = vec![
             Self::state(config),
             Self { exact: true, ..Self::expiring(config, transaction, 1) },
@@ -83,6 +96,7 @@ impl TopicSpec {
         specs.extend(
             (config.on_bad_row == crate::config::OnBadRow::DeadLetter).then(|| Self::expiring(config, dead_letter, 1)),
         );
+        specs.extend(config.peer.as_ref().map(|_| Self::expiring(config, conflict, 1)));
         specs
     }
 

@@ -43,6 +43,7 @@ pub(super) struct Counters {
     rows_read: Labelled<Counter>,
     missed: Labelled<Counter>,
     dead_letters: Labelled<Counter>,
+    conflicts: Labelled<Counter, 2>,
     errors: Labelled<Counter>,
     pub(super) applied_cycles: Counter,
 }
@@ -56,6 +57,7 @@ impl Default for Counters {
             rows_read: Family::default(),
             missed: Family::default(),
             dead_letters: Family::default(),
+            conflicts: Family::default(),
             errors: Family::default(),
             applied_cycles: Counter::default(),
         };
@@ -85,6 +87,10 @@ impl Counters {
                 family.get_or_create(&[label()]).inc_by(count);
             }
         }
+    }
+
+    pub(super) fn count_conflicts(&self, table: &str, kind: &str, count: u64) {
+        self.conflicts.get_or_create(&[("table", table.to_owned()), ("kind", kind.to_owned())]).inc_by(count);
     }
 
     pub(super) fn count_events(&self, table: &str, counts: [u64; 3]) {
@@ -132,6 +138,7 @@ impl Counters {
         page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());
         page.register("rows_read", "Rows that finished cycles fetched", self.rows_read.clone());
         page.register("missed_rows", "Changes that only the sweep found", self.missed.clone());
+        page.register("conflicts", "Records on the conflict topic", self.conflicts.clone());
         page.register("dead_letter_rows", "Rows reported on the dead-letter topic", self.dead_letters.clone());
     }
 }

@@ -185,6 +185,10 @@ impl Observer {
         status.mirror_bytes = mirror_bytes;
     }
 
+    pub(crate) fn count_conflicts(&self, table: &str, kind: &str, count: u64) {
+        self.counters.count_conflicts(table, kind, count);
+    }
+
     /// A subscriber's lag counts from here, until it has first caught up.
     pub(crate) fn begin_following(&self) {
         self.lock().current_as_of = Some(Instant::now());

@@ -53,7 +53,7 @@ pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result
     };
     let mut table = Table {
         name: draft.name.clone(),
-        label: draft.name.to_string(),
+        label: config.published_name(&draft.name).to_string(),
         entry: draft.entry.clone(),
         related: Related { every: draft.settings().every, family: 0, referenced: false },
         row,
@@ -63,6 +63,9 @@ pub(super) fn table(config: &Config, catalog: &Catalog, draft: &Draft) -> Result
     // An outbox's rows are told apart by their id alone, which is text.
     if !draft.entry.needs.is_outbox {
         table.key_columns().try_for_each(check_key_column)?;
+    }
+    if config.peer.is_some() {
+        super::two_way::check_table(config, &table)?;
     }
     if draft.entry.needs.tracker {
         table.source.tracker = Some(catalog.dialect.tracker(&config.name, &table, catalog));
@@ -117,10 +120,12 @@ fn row_format(config: &Config, catalog: &Catalog, draft: &Draft, mask: Option<&M
         Column { name: attribute.name.clone(), data_type, conversion, published }
     };
     let positions = |names: &[String]| -> Vec<_> { names.iter().filter_map(|name| draft.position(name)).collect() };
+    // A trigger stamps each row that is delivered, and that must not come back as a change.
+    let stamp = draft.settings().modified().filter(|_| config.peer.is_some()).cloned();
     RowFormat {
         columns: draft.published.iter().map(column).collect(),
         identity: draft.key.as_deref().map_or(Identity::WholeRow, |key| Identity::Columns(positions(key))),
-        ignored: positions(&draft.settings().ignore),
+        ignored: positions(&[&draft.settings().ignore[..], stamp.as_slice()].concat()),
     }
 }
 
@@ -130,13 +135,18 @@ fn conversion(config: &Config, draft: &Draft, mask: Option<&Mask>, column: &Stri
     match mask.filter(|_| settings.hash.contains(column)) {
         Some(mask) => Conversion::Hashed(mask.clone()),
         None if routes_outbox || settings.as_text.contains(column) => Conversion::Text,
-        None => Conversion::Typed { types: config.types, precision: config.time_precision, format: config.form.format },
+        None => Conversion::Typed {
+            types: config.types,
+            precision: config.time_precision,
+            format: config.form.format,
+            is_written_back: config.peer.is_some(),
+        },
     }
 }
 
 fn output(config: &Config, draft: &Draft, row: &RowFormat, block: SourceBlock) -> Result<Output> {
     let chosen = draft.stream.map(|stream| stream.topic.clone()).or(draft.settings().topic.clone());
-    let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &draft.name));
+    let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &config.published_name(&draft.name)));
     let [key, value] = schemas(config, draft, row, &topic, block)?;
     let route = draft.route.as_ref().map(|(header, columns)| Route {
         header: header.clone(),
@@ -154,7 +164,8 @@ fn schemas(
     topic: &str,
     block: SourceBlock,
 ) -> Result<[Schema; 2]> {
-    let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &draft.name);
+    let namespace =
+        names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &config.published_name(&draft.name));
     let field_name = |column: &str| {
         // Debezium's consumers know its names, so they are kept wherever they are distinct.
         let plain = names::underscored(column);

@@ -69,6 +69,7 @@ fn settings(entry: &Entry) -> Value {
         except: _,
         max_deletes: _,
         every: _,
+        sync: _,
         method,
         key,
         query,

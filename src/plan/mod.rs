@@ -14,6 +14,7 @@ mod lag;
 pub(crate) mod needs;
 mod references;
 mod table;
+pub(crate) mod two_way;
 
 use std::collections::BTreeMap;
 

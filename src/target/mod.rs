@@ -3,6 +3,7 @@
 //! Invariant: a write that a [`Target`] accepts is proven. It took effect, each value is stored as it came, and no
 //! foreign key's action has changed a row for good. A write that it refuses has left nothing behind.
 
+mod partner;
 mod shape;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
 use crate::event::layout::Field;
 use crate::source::Stamp;
+pub(crate) use partner::{Counter, Partner, Review};
 pub(crate) use shape::{Shape, show_key};
 
 /// The comments on what `apply` has created. Targets hold them, so they are a format. A column's goes on with the type

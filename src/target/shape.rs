@@ -13,6 +13,8 @@ pub(crate) struct Shape {
     pub(crate) table: TableName,
     /// The target's column that marks a deleted row, if rows are not removed.
     pub(crate) soft_delete: Option<String>,
+    /// The fields that the target's triggers may set otherwise.
+    pub(crate) restamped: Vec<usize>,
     pub(crate) key: Layout,
     pub(crate) row: Layout,
     pub(crate) key_schema: String,

@@ -82,6 +82,7 @@ fn a_query_with_its_shape() {
         references = [{ columns = ["id"], table = "Orders", to = ["no"] }]"#,
     );
     let expected = TableConfig {
+        sync: Default::default(),
         name: "report.totals".parse().unwrap(),
         except: vec![],
         method: Method::Snapshot,

@@ -188,3 +188,21 @@ fn an_unreadable_file_names_the_cause() {
         assert!(message().contains(expected), "{}", message());
     }
 }
+
+#[test]
+fn settings_that_cannot_work_both_ways() {
+    let peer = "[peer]\nurl = 'postgres://sync:hunter2@b/shop'\nconflict = 'latest'";
+    for (lines, expected) in [
+        ("hash = ['x']", "table.hash: cannot work both ways"),
+        ("query = 'SELECT 1'\nkey = ['id']", "table.query: cannot work both ways"),
+        ("key = 'all'", "table.key: cannot work both ways"),
+        ("method = 'outbox'\norder_by = 'id'", "table.method: cannot work both ways"),
+        ("where = 'x'", "table.where: cannot work both ways"),
+        ("additive = ['x']\ndirection = 'to-peer'", "table.additive: needs direction"),
+        ("", "table.modified: is required by conflict"),
+    ] {
+        assert_refused(&entry(&format!("name = 'a'\n{lines}\n{peer}")), expected);
+    }
+    assert_refused(&entry("name = 'a'\nadditive = ['x']"), "table.additive: needs a [peer]");
+    assert_refused(&entry("name = 'a'\ndirection = 'to-peer'"), "table.direction: needs a [peer]");
+}

@@ -5,7 +5,7 @@ use super::quote::{account, identifier, list, qualified};
 use super::tracker;
 use super::values::mapping::Mapping;
 use super::values::types::MyType;
-use super::write::POSITIONS;
+use super::write::{JOURNAL, POSITIONS};
 use crate::config::{TableName, Types};
 use crate::db::rowwise::SqlType;
 use crate::db::rowwise::tracker::is_tracker;
@@ -35,7 +35,7 @@ impl Dialect for MySqlDialect {
 
     fn is_internal(&self, TableName { schema, table }: &TableName) -> bool {
         let is_the_servers = ["information_schema", "mysql", "performance_schema", "sys"].contains(&schema.as_str());
-        is_the_servers || table == POSITIONS || is_tracker(table) || is_of_a_migration(table)
+        is_the_servers || table == POSITIONS || table == JOURNAL || is_tracker(table) || is_of_a_migration(table)
     }
 
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {

@@ -24,6 +24,11 @@ pub(super) fn subquery(query: &str) -> String {
     format!("({query}\n) t")
 }
 
+/// For the published columns of a table, as a read selects them.
+pub(super) fn image(table: &Table) -> String {
+    list(table.row.columns.iter().map(fetch))
+}
+
 pub(super) struct Statements<'a> {
     pub(super) table: &'a Table,
     /// The database's time zone.

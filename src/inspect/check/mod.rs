@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use super::diff;
 use crate::config::Config;
+use crate::cycle::two_way::ledger::OpenPartner;
 use crate::delta::order;
 use crate::error::{Error, Kind, Result};
 use crate::observe::lag::Reason;
@@ -82,10 +83,18 @@ pub(crate) struct Acl {
 /// Opens the source, anew at each call.
 pub(crate) type Open<'a> = &'a dyn Fn() -> Result<Box<dyn Database>>;
 
-pub(crate) fn run(open: Open, config: &Arc<Config>, timeout: Duration) -> Report {
+/// A two-way connector's second database, and the ways to write to both.
+pub(crate) struct Peer {
+    pub(crate) database: Box<dyn Database>,
+    pub(crate) config: Arc<Config>,
+    pub(crate) partners: [OpenPartner; 2],
+}
+
+pub(crate) fn run(open: Open, peer: Option<Peer>, config: &Arc<Config>, timeout: Duration) -> Report {
     let mut report = Report::default();
     let plan = database::check(open(), config, &mut report).unwrap_or_default();
     report.tables = in_publishing_order(&plan);
+    peer.into_iter().for_each(|peer| check_peer(peer, &plan, &mut report));
     let checkpoint = kafka::check(config, timeout, &plan, &mut report).unwrap_or_default();
     registry::check(config, timeout, &plan, &checkpoint, &mut report);
     let has_failed = report.last_failure.is_some() || checkpoint.lagging.values().any(|lag| lag.reason == Reason::Held);
@@ -94,6 +103,21 @@ pub(crate) fn run(open: Open, config: &Arc<Config>, timeout: Duration) -> Report
     }
     report.warnings.extend(checkpoint.lagging.values().map(ToString::to_string));
     Report { ok: report.problems.is_empty(), ..report }
+}
+
+fn check_peer(Peer { database, config, partners }: Peer, plan: &Plan, report: &mut Report) {
+    let mut own = Report::default();
+    let own_plan = database::check(Ok(database), &config, &mut own);
+    let on_the_peer = |line: &String| format!("the peer: {line}");
+    report.servers.extend(own.servers);
+    report.problems.extend(own.problems.iter().map(on_the_peer));
+    report.warnings.extend(own.warnings.iter().map(on_the_peer));
+    report.is_misconfigured |= own.is_misconfigured;
+    let Some(own_plan) = own_plan.filter(|_| report.servers.iter().all(|server| server.answers)) else { return };
+    let (problems, warnings) =
+        report.or_note(super::two_way::compare([plan, &own_plan], &partners)).unwrap_or_default();
+    problems.into_iter().for_each(|problem| report.problem(problem));
+    report.warnings.extend(warnings);
 }
 
 /// The cause of the connector's last failure may lie in the rows, and only reading them tells if it is still there.

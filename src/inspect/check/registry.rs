@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Report;
 use crate::checkpoint::{Checkpoint, TableState};
-use crate::config::{Config, OnBadRow};
+use crate::config::Config;
 use crate::cycle::bind::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
 use crate::cycle::rekey;
 use crate::error::{Error, Kind, Result, some_of};
@@ -61,11 +61,10 @@ impl SubjectCheck<'_> {
         let names = Names::of(&self.config.name);
         let outboxes =
             plan.outboxes.iter().filter_map(|outbox| Some(outbox.outbox_schemas(outbox.settings().topic.as_ref()?)));
-        let dead_letter = (self.config.on_bad_row == OnBadRow::DeadLetter)
-            .then(|| (format!("{}-value", names.dead_letter), fixed::DEAD_LETTER.text()));
+        let reports = names.report_schemas(self.config);
         let has_first_audit = self.registry.look_up(&names.audit_subject(), &fixed::AUDIT_1.text())?.is_some();
         let audit = (!has_first_audit).then(|| (names.audit_subject(), fixed::AUDIT.text()));
-        let mut others = outboxes.flatten().chain(names.transaction_schemas()).chain(audit).chain(dead_letter);
+        let mut others = outboxes.flatten().chain(names.transaction_schemas()).chain(audit).chain(reports);
         others.try_for_each(|(subject, text)| self.subject(&subject, &text, refused).map(drop))
     }
 

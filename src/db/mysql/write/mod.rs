@@ -1,5 +1,6 @@
 //! MySQL or MariaDB as a [`Target`]: its transactions, and the position that is stored in it.
 
+mod partner;
 mod provide;
 mod references;
 mod target_type;
@@ -23,6 +24,8 @@ use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
 use references::References;
+
+pub(super) use partner::JOURNAL;
 
 type Table = write::table::Table<MyType>;
 type Change = batches::Change<MyType>;
@@ -65,12 +68,6 @@ impl MySqlTarget {
         ))?)
     }
 
-    fn has_positions(&self) -> Result<bool> {
-        Ok(self
-            .engine(&TableName { schema: self.session.address.login.database.clone(), table: POSITIONS.to_owned() })?
-            .is_some())
-    }
-
     fn identity(&self) -> String {
         format!("{}, {}", literal(&self.settings.connector), self.settings.history)
     }
@@ -88,7 +85,7 @@ impl Target for MySqlTarget {
     fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
         self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
         while self.session.row::<Option<u8>>(&format!("SELECT GET_LOCK({}, 60)", self.lock))? != Some(1) {}
-        if !self.has_positions()? {
+        if !self.has_table(POSITIONS)? {
             let created = self.session.run(&format!("CREATE TABLE {POSITIONS} ({POSITION_COLUMNS}) ENGINE = InnoDB"));
             created.map_err(|failure| failure.error.about(POSITIONS))?;
         }
@@ -140,7 +137,7 @@ impl Target for MySqlTarget {
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
         self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
         self.session.run("ROLLBACK")?;
-        let has_positions = self.has_positions()?;
+        let has_positions = self.has_table(POSITIONS)?;
         self.session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?;
         if has_positions { self.position() } else { Ok(None) }
     }

@@ -34,6 +34,8 @@ pub(crate) enum Codec {
     Date,
     Time(TimePrecision),
     Timestamp(TimePrecision),
+    /// A date or a timestamp, but no infinity.
+    Finite(Box<Codec>),
     Uuid,
     Array(Box<Codec>),
     Hashed(Mask),
@@ -46,6 +48,14 @@ impl Codec {
             Self::Float => Self::FloatOfOneNan,
             Self::Double => Self::DoubleOfOneNan,
             Self::Array(item) => Self::Array(Box::new(item.with_one_nan())),
+            other => other,
+        }
+    }
+
+    pub(super) fn finite(self) -> Self {
+        match self {
+            Self::Date | Self::Timestamp(_) => Self::Finite(Box::new(self)),
+            Self::Array(item) => Self::Array(Box::new(item.finite())),
             other => other,
         }
     }
@@ -78,6 +88,8 @@ impl Codec {
             Self::Timestamp(precision) => {
                 avro::put_long(out, in_units(timestamp(i64::from_be_bytes(exactly(raw)?))?, *precision));
             }
+            Self::Finite(_) if is_infinite(raw) => return Err(Unfit::Infinite),
+            Self::Finite(codec) => codec.put(out, raw)?,
             Self::Uuid => {
                 let uuid = uuid::Uuid::from_bytes(exactly(raw)?);
                 avro::put_bytes(out, uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
@@ -117,6 +129,11 @@ pub(crate) fn array_items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
     const HEADER_BYTES: usize = 20;
     let mut items = array.get(HEADER_BYTES..).filter(|_| array.starts_with(&1i32.to_be_bytes())).unwrap_or_default();
     std::iter::from_fn(move || take_value(&mut items).ok()).flatten()
+}
+
+fn is_infinite(raw: &[u8]) -> bool {
+    matches!(exactly(raw).map(i32::from_be_bytes), Ok(i32::MIN | i32::MAX))
+        || matches!(exactly(raw).map(i64::from_be_bytes), Ok(i64::MIN | i64::MAX))
 }
 
 fn date(days: i32) -> Result<i64, Unfit> {

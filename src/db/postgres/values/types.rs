@@ -154,8 +154,10 @@ impl Mapping {
 
     pub(crate) fn new(column: &PgType, conversion: &Conversion) -> Self {
         match conversion {
-            Conversion::Typed { types, precision, format } => {
+            Conversion::Typed { types, precision, format, is_written_back } => {
                 let mapping = Self::of(column, *types, *precision);
+                let mapping =
+                    if *is_written_back { Self { codec: mapping.codec.finite(), ..mapping } } else { mapping };
                 if *format == Format::Json { Self { codec: mapping.codec.with_one_nan(), ..mapping } } else { mapping }
             }
             Conversion::Text => Self::as_text(column),

@@ -8,6 +8,7 @@ mod fit;
 mod incoming;
 mod load;
 mod migrate;
+mod partner;
 mod piecemeal;
 mod proof;
 mod provide;

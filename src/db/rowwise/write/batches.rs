@@ -200,8 +200,9 @@ fn prove<W: Writer>(target: &W, Change { table, steps, copies, .. }: &Change<W::
     let stored = stored(target, table, touched().collect())?;
     for new in steps.iter().filter_map(Step::written) {
         let hashes = stored.get(&new.identity).map_or(&new.hashes, |stored| &stored.values.hashes);
-        if let Some(place) = hashes.iter().zip(&new.hashes).position(|(stored, new)| stored != new) {
-            return Err(misfit(table, &table.columns[place]).into());
+        let mut pairs = table.columns.iter().zip(hashes.iter().zip(&new.hashes));
+        if let Some((column, _)) = pairs.find(|(column, (stored, new))| stored != new && !column.is_restamped) {
+            return Err(misfit(table, column).into());
         }
     }
     if copies.iter().any(|(identity, copies)| stored.get(identity).map_or(0, |stored| stored.copies) != *copies) {

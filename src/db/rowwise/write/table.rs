@@ -47,6 +47,8 @@ pub(crate) struct Column<T> {
     pub(crate) field: usize,
     /// It tells rows apart: it is in the key, or there is no key.
     pub(crate) identifies: bool,
+    /// A trigger may set it otherwise.
+    pub(crate) is_restamped: bool,
     pub(crate) format: TextFormat,
 }
 
@@ -80,6 +82,7 @@ impl<T: TargetType> Table<T> {
                 sql_type: column.sql_type.clone(),
                 filling: column.filling,
                 field: place,
+                is_restamped: shape.restamped.contains(&place),
                 identifies: !field.nullable || (is_keyless && column.filling != Filling::Generated),
                 format: TextFormat::of(field),
             });

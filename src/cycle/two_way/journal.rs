@@ -1,0 +1,152 @@
+//! What one side was given, as that side keeps it until Kafka has it too.
+//!
+//! Invariant: it commits with the rows that it describes. So after a crash, what we wrote is never taken for a user's edit.
+//! Its records are a format, of the ledger's version.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::conflict::Conflict;
+use crate::delta::spool::Spool;
+use crate::error::{Error, Kind, Result};
+use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
+use crate::target::Partner;
+
+const CHUNK_BYTES: usize = 256 << 10;
+const ROW: u8 = b'r';
+const NOTE: u8 = b'n';
+
+pub(super) enum Entry<'a> {
+    /// The giver's row, which the sides now agree on. `None` for a delete.
+    Row {
+        table: usize,
+        key: &'a [u8],
+        image: Option<&'a [u8]>,
+    },
+    Note(Note),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Note {
+    /// It comes before the first row of the table with this number.
+    Table {
+        number: usize,
+        label: String,
+        schema: String,
+    },
+    Conflict(Conflict),
+    /// The hashes of all changes that the side refuses.
+    Refused(BTreeSet<u64>),
+}
+
+pub(crate) struct Journal {
+    entries: Spool,
+}
+
+impl Journal {
+    pub(super) fn new(spill: &Path) -> Self {
+        Self { entries: Spool::new(spill) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.end() == 0
+    }
+
+    pub(super) fn push(&mut self, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Row { table, key, image } => {
+                let mut head = vec![ROW];
+                put_long(&mut head, table as i64);
+                put_bytes(&mut head, key);
+                self.entries.push(&[&head, image.unwrap_or_default()])
+            }
+            Entry::Note(note) => {
+                self.entries.push(&[&[NOTE], &serde_json::to_vec(&note).expect("a note is plain data")])
+            }
+        }
+    }
+
+    pub(super) fn each(&self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        self.entries.each(0..self.entries.end(), |_, record| visit(parse(record).ok_or_else(damaged)?))
+    }
+
+    pub(super) fn store(&self, side: &mut dyn Partner) -> Result<()> {
+        let mut chunk = Vec::new();
+        let mut places = 0..;
+        self.entries.each(0..self.entries.end(), |_, record| {
+            put_bytes(&mut chunk, record);
+            if chunk.len() < CHUNK_BYTES {
+                return Ok(());
+            }
+            side.append_to_journal(places.next().unwrap_or_default(), &std::mem::take(&mut chunk))
+        })?;
+        side.append_to_journal(places.start, &chunk)
+    }
+
+    pub(super) fn fetch(side: &mut dyn Partner, spill: &Path) -> Result<Self> {
+        let mut journal = Self::new(spill);
+        side.read_journal(&mut |chunk| journal.add_chunk(chunk))?;
+        if journal.is_empty() { Err(damaged()) } else { Ok(journal) }
+    }
+
+    fn add_chunk(&mut self, mut chunk: &[u8]) -> Result<()> {
+        while !chunk.is_empty() {
+            self.entries.push(&[take_bytes(&mut chunk).ok_or_else(damaged)?])?;
+        }
+        Ok(())
+    }
+}
+
+fn parse(record: &[u8]) -> Option<Entry<'_>> {
+    match record.split_first()? {
+        (&ROW, mut rest) => {
+            let table = take_long(&mut rest)?.try_into().ok()?;
+            let key = take_bytes(&mut rest)?;
+            // A row has at least one field, so no image is empty.
+            Some(Entry::Row { table, key, image: Some(rest).filter(|image| !image.is_empty()) })
+        }
+        (&NOTE, note) => serde_json::from_slice(note).ok().map(Entry::Note),
+        _ => None,
+    }
+}
+
+pub(super) fn damaged() -> Error {
+    Kind::Held
+        .error("the journal of the last delivery is damaged; run `strandline trust source`, or `strandline trust peer`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::sync::SyncState;
+    use crate::cycle::two_way::ledger::Ledger;
+
+    #[test]
+    fn version_1_of_the_ledger_the_journal_and_the_checkpoints_part_is_still_read() {
+        let kept: serde_json::Value =
+            serde_json::from_str(include_str!("../../../tests/released/two-way-1.json")).unwrap();
+        let ledger = Ledger::deserialize(&kept["ledger"]).unwrap();
+        assert_eq!(ledger, Ledger { token: "b".into(), serial: 7, journal_from: Some(5) });
+        let [_, peer] = SyncState::deserialize(&kept["sync"]).unwrap().sides;
+        assert_eq!((peer.serial, peer.settled, peer.conflicts_sent, peer.refused), (7, 6, 1, [9].into()));
+
+        let mut journal = Journal::new(&std::env::temp_dir());
+        journal.add_chunk(&hex::decode(kept["journal"].as_str().unwrap()).unwrap()).unwrap();
+        let mut entries = Vec::new();
+        let show = |entry: Entry| match entry {
+            Entry::Row { table, key, image } => format!("{table} {key:?} {image:?}"),
+            Entry::Note(Note::Table { number, label, .. }) => format!("{number} {label}"),
+            Entry::Note(Note::Conflict(conflict)) => conflict.kind,
+            Entry::Note(Note::Refused(hashes)) => format!("{hashes:?}"),
+        };
+        let keep = |entry: Entry| {
+            entries.push(show(entry));
+            Ok(())
+        };
+        journal.each(keep).unwrap();
+        assert_eq!(entries, ["1 public.visit", "1 [3] Some([6])", "1 [4] None", "update", "{9}"]);
+    }
+}

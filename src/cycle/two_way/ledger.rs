@@ -1,0 +1,111 @@
+//! The mark that a two-way connector keeps in each database.
+//!
+//! Invariant: a side's serial rises before any of its changes is passed on, and with every delivery to it. So a database
+//! whose serial is below the checkpoint's lacks rows that were published, and only who knows the serial can deliver.
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::sync::SideState;
+use crate::config::Side;
+use crate::error::{Error, Kind, Result};
+use crate::target::{Partner, StoredPosition};
+
+const FORMAT: i32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub(super) token: String,
+    pub(super) serial: u64,
+    /// While it holds a journal: the other side's serial when that was written.
+    pub(super) journal_from: Option<u64>,
+}
+
+pub(crate) type OpenPartner = Box<dyn Fn() -> Result<Box<dyn Partner>>>;
+
+/// Both databases, for writing. They are always locked in the same order.
+pub(super) struct Books {
+    pub(super) sides: [Box<dyn Partner>; 2],
+    pub(super) ledgers: [Ledger; 2],
+}
+
+impl Ledger {
+    pub(super) fn issue() -> Self {
+        Self { token: uuid::Uuid::new_v4().to_string(), ..Self::default() }
+    }
+
+    /// Why this is not the database that the checkpoint knows, if it is not.
+    pub(super) fn fault(&self, known: &SideState) -> Option<&'static str> {
+        if self.token != known.token {
+            return Some("is another database than the one that was kept in step, or has been restored to before that");
+        }
+        (self.serial < known.serial).then_some("has gone back in time, as after a restore")
+    }
+}
+
+impl Books {
+    pub(super) fn open(openers: &[OpenPartner; 2]) -> Result<Self> {
+        let [source, peer] = Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
+        Ok(Self { sides: [source?, peer?], ledgers: Default::default() })
+    }
+
+    /// Opens a transaction on one side, and returns its ledger. A database without one has an empty token.
+    pub(super) fn begin(&mut self, side: Side) -> Result<Ledger> {
+        match self.sides[side as usize].begin_exchange().map_err(|error| on(side, error))? {
+            None => Ok(Ledger::default()),
+            Some(StoredPosition { format: FORMAT, position }) => {
+                Ok(serde_json::from_value(position).unwrap_or_default())
+            }
+            Some(_) => Err(Kind::Fatal.error(format!("the {side} is kept in step by a later release; run that one"))),
+        }
+    }
+
+    /// The same for a side that must be as we left it.
+    pub(super) fn resume(&mut self, side: Side) -> Result<()> {
+        if self.begin(side)? != self.ledgers[side as usize] {
+            return Err(
+                Kind::Conflict.error(format!("the {side} is not as this instance left it, and is looked at again"))
+            );
+        }
+        Ok(())
+    }
+
+    /// Without a ledger, it stays as it is.
+    pub(super) fn commit(&mut self, side: Side, ledger: Option<Ledger>) -> Result<()> {
+        let stored =
+            ledger.as_ref().map(|ledger| StoredPosition { format: FORMAT, position: serde_json::json!(ledger) });
+        let verdict = self.sides[side as usize].commit(stored.as_ref()).map_err(|error| on(side, error))?;
+        verdict.map_err(|refusal| {
+            let cause = refusal.cause;
+            Kind::Held.error(format!(
+                "the {side} refuses this cycle's rows as a whole: {cause}; correct the rows on either side"
+            ))
+        })?;
+        if let Some(ledger) = ledger {
+            self.ledgers[side as usize] = ledger;
+        }
+        Ok(())
+    }
+
+    pub(super) fn next(&self, side: Side, journal_from: Option<u64>) -> Ledger {
+        let ledger = &self.ledgers[side as usize];
+        Ledger { token: ledger.token.clone(), serial: ledger.serial + 1, journal_from }
+    }
+
+    /// Once it has been published.
+    pub(super) fn clear_journal(&mut self, side: Side) -> Result<()> {
+        self.resume(side)?;
+        self.sides[side as usize].clear_journal()?;
+        self.commit(side, Some(Ledger { journal_from: None, ..self.ledgers[side as usize].clone() }))
+    }
+}
+
+pub(crate) fn on(side: Side, error: Error) -> Error {
+    error.about(format!("the {side}"))
+}
+
+pub(super) fn ask_whom_to_trust(fault: impl std::fmt::Display) -> Error {
+    Kind::Held.error(format!(
+        "{fault}, so its missing rows are not taken for deletes, and nothing is exchanged; `strandline trust source` \
+         makes the peer equal to the source, and `strandline trust peer` the other way round"
+    ))
+}

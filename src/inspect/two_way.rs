@@ -1,0 +1,158 @@
+//! What `diff` and `check` say of a two-way connector's sides. It writes to neither.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::inspector::{Inspection, Inspector, Scope};
+use crate::config::{Config, Direction, Side};
+use crate::cycle::two_way::delivery::Delivery;
+use crate::cycle::two_way::ledger::{OpenPartner, on};
+use crate::cycle::two_way::parcel;
+use crate::delta::merge::Write;
+use crate::delta::order::Ordered;
+use crate::error::{Error, Kind, Result};
+use crate::observe::Observer;
+use crate::plan::{Plan, two_way};
+use crate::source::Source;
+
+const ROWS_A_LOOK: usize = 1000;
+
+/// What the next cycle would write to one side.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Writes {
+    pub(crate) side: Side,
+    pub(crate) creates: u64,
+    pub(crate) updates: u64,
+    pub(crate) deletes: u64,
+    /// The rows on which the sides disagree.
+    pub(crate) conflicts: u64,
+    /// Why it would write nothing after all.
+    pub(crate) held: Option<String>,
+    /// The first rows.
+    pub(crate) rows: Vec<RowWrite>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct RowWrite {
+    pub(crate) table: String,
+    pub(crate) key: String,
+    /// `None` where the side's own row stays.
+    pub(crate) op: Option<char>,
+    /// The columns in conflict, and who wins them.
+    pub(crate) conflict: Option<(Vec<String>, String)>,
+}
+
+/// Each array has the source's and then the peer's.
+pub(crate) fn preview(
+    [source, peer]: [Box<dyn Source>; 2],
+    configs: [&Arc<Config>; 2],
+    partners: &[OpenPartner; 2],
+    timeout: Duration,
+    observer: &Arc<Observer>,
+    limit: usize,
+) -> Result<[Writes; 2]> {
+    let look = |source, side: Side| {
+        let mut inspector = Inspector::new(source, configs[side as usize], timeout, observer)?;
+        inspector.replica.catch_up()?;
+        let inspection = inspector.look(Scope::NextCycle).map_err(|error| on(side, error))?;
+        let inspection =
+            inspection.ok_or_else(|| Kind::Held.error("source.ready is not true, so the cycle would be skipped"))?;
+        Ok::<_, Error>((inspector, inspection))
+    };
+    let sides = [look(source, Side::Source)?, look(peer, Side::Peer)?];
+    two_way::check_alike(&sides[0].1.plan, &sides[1].1.plan)?;
+    let writes_to = |receiver: Side| {
+        let (inspector, given) = &sides[receiver.other() as usize];
+        let held =
+            given.cycle.check_deletes(&given.plan, &inspector.replica.checkpoint).err().map(|error| error.message);
+        let mut writes = Writes { side: receiver, held, ..Writes::default() };
+        writes
+            .add_all(given, &sides[receiver as usize].1.plan, &partners[receiver as usize], inspector, limit)
+            .map(|()| writes)
+    };
+    Ok([writes_to(Side::Source)?, writes_to(Side::Peer)?])
+}
+
+impl Writes {
+    pub(crate) fn total(&self) -> u64 {
+        self.creates + self.updates + self.deletes
+    }
+
+    fn add_all(
+        &mut self,
+        given: &Inspection,
+        plan: &Plan,
+        open: &OpenPartner,
+        inspector: &Inspector,
+        limit: usize,
+    ) -> Result<()> {
+        let mut partner = open()?;
+        partner.begin_reading(&BTreeSet::new())?;
+        let conflict = inspector.config.peer.as_ref().map(|peer| peer.conflict);
+        let mut delivery =
+            Delivery::new(partner.as_mut(), plan, self.side.other(), conflict, inspector.replica.spill());
+        let mut look = |parcels: Vec<parcel::Parcel>| {
+            for (parcel, decision) in parcels.iter().zip(delivery.preview(&parcels)?) {
+                let Some(decision) = decision else { continue };
+                let (op, count) = match decision.write {
+                    Write::Nothing => (None, &mut 0),
+                    Write::Create(_) => (Some('c'), &mut self.creates),
+                    Write::Update(_) => (Some('u'), &mut self.updates),
+                    Write::Delete => (Some('d'), &mut self.deletes),
+                };
+                *count += 1;
+                let conflict = decision.conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
+                self.conflicts += u64::from(conflict.is_some());
+                if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
+                    let table = &plan.tables[parcel.table];
+                    self.rows.push(RowWrite {
+                        table: table.label.clone(),
+                        key: table.show_key(&parcel.key),
+                        op,
+                        conflict,
+                    });
+                }
+            }
+            Ok(())
+        };
+        let mut parcels = Vec::new();
+        let mut ordered = Ordered::new(&given.cycle.delta, given.plan.constraints(), &given.cycle.matching)?;
+        parcel::each(&mut ordered, |parcel| {
+            parcels.push(parcel);
+            if parcels.len() < ROWS_A_LOOK { Ok(()) } else { look(std::mem::take(&mut parcels)) }
+        })?;
+        look(parcels)
+    }
+}
+
+/// The problems and the warnings that only both sides together show.
+pub(super) fn compare(plans: [&Plan; 2], partners: &[OpenPartner; 2]) -> Result<(Vec<Error>, Vec<String>)> {
+    let differences = two_way::differences(plans[0], plans[1]);
+    let mut problems: Vec<_> = differences.iter().map(|difference| two_way::must_be_alike(difference)).collect();
+    let mut counters = Vec::new();
+    for side in Side::BOTH {
+        let review = partners[side as usize]().and_then(|mut partner| partner.review(&plans[side as usize].tables));
+        let review = review.map_err(|error| on(side, error))?;
+        let denied = |grant| {
+            Kind::Fatal.error(format!("permission denied: a two-way connector writes to the {side}; run {grant}"))
+        };
+        problems.extend(review.grants.iter().map(denied));
+        counters.push(review.counters);
+    }
+    let pairs = plans[0].tables.iter().zip(counters[0].iter().zip(&counters[1])).filter(|_| differences.is_empty());
+    let meeting = pairs.filter(|(table, (ours, theirs))| {
+        table.settings().sync.direction == Direction::Both
+            && ours.zip(**theirs).is_some_and(|(ours, theirs)| ours.may_meet(theirs))
+    });
+    let warn = |(table, _): (&crate::plan::Table, _)| {
+        format!(
+            "{}: both sides can give out the same key, and two such rows are taken for one; \
+             let one side count in odd numbers and the other in even ones",
+            table.label
+        )
+    };
+    Ok((problems, meeting.map(warn).collect()))
+}
