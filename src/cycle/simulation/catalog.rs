@@ -68,7 +68,7 @@ fn types() -> BTreeMap<String, Arc<DataType>> {
     types.into_iter().map(|data_type| (data_type.name.clone(), Arc::new(data_type))).collect()
 }
 
-fn attribute(name: &str, type_id: &str) -> Attribute {
+pub(super) fn attribute(name: &str, type_id: &str) -> Attribute {
     Attribute { name: name.into(), type_id: type_id.into(), selectable: true, updatable: true, ..Attribute::default() }
 }
 
@@ -87,7 +87,7 @@ fn attributes(definition: &Definition, added_columns: usize) -> Vec<Attribute> {
     defined.chain(added).chain([attribute("stamp", "instant")]).chain(flag).collect()
 }
 
-fn relation(id: u32, table: String, rewrites: u32) -> Relation {
+pub(super) fn relation(id: u32, table: String, rewrites: u32) -> Relation {
     Relation {
         id,
         schema: "public".into(),
@@ -121,13 +121,17 @@ pub(super) fn catalog(database: &Database) -> Catalog {
         clears_on_delete: reference.on_delete == Action::SetNull,
         is_temporal: false,
     });
+    of(tables.chain([outbox]).collect(), foreign_keys.collect())
+}
+
+pub(super) fn of(relations: Vec<Relation>, foreign_keys: Vec<ForeignKey>) -> Catalog {
     Catalog {
         dialect: &ModelDialect,
         role: "reader".into(),
         zone: "UTC".into(),
-        relations: tables.chain([outbox]).collect(),
+        relations,
         queries: BTreeMap::new(),
-        foreign_keys: foreign_keys.collect(),
+        foreign_keys,
         types: types(),
         tracker_usable: true,
         native: Opaque::default(),

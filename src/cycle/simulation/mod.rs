@@ -13,6 +13,7 @@ mod order;
 mod schema;
 mod source;
 mod subscriber;
+mod two_way;
 mod writes;
 
 use std::cell::RefCell;
@@ -45,6 +46,8 @@ const LAST_STEPS: usize = 3;
 struct World {
     random: Rng,
     database: Database,
+    /// A two-way connector's databases, in the place of that one.
+    pair: Option<two_way::Pair>,
     broker: Broker,
     /// How many more calls succeed before one fails.
     fuse: Option<u32>,
@@ -56,10 +59,18 @@ struct World {
 type Shared = Rc<RefCell<World>>;
 
 impl World {
+    fn shared(random: Rng, database: Database, pair: Option<two_way::Pair>) -> Shared {
+        let (broker, broken) = Default::default();
+        Rc::new(RefCell::new(Self { random, database, pair, broker, fuse: None, failures: 0, broken }))
+    }
+
     /// Every call to a server comes by here. The application writes on meanwhile, and the call may fail.
     fn call(&mut self, kind: Kind) -> Result<()> {
         if self.random.u8(..) < 12 {
-            self.database.act(&mut self.random);
+            match &mut self.pair {
+                Some(pair) => pair.act(&mut self.random),
+                None => self.database.act(&mut self.random),
+            }
         }
         if self.fuse.take_if(|calls| *calls == 0).is_some() {
             self.failures += 1;
@@ -101,8 +112,8 @@ fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
     Arc::new(Config::parse(&text, Path::new("sim.toml")).unwrap())
 }
 
-fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
-    let context = Context {
+fn context(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Context {
+    Context {
         config: config.clone(),
         names: Names::of(&config.name),
         log: Box::new(Client::new(world)),
@@ -110,8 +121,11 @@ fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
         state_dir: StateDir::lock(state_dir).unwrap(),
         observer: Arc::default(),
         is_resident: false,
-    };
-    Connector::new(Box::new(source::ModelSource(world.clone())), context)
+    }
+}
+
+fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
+    Connector::new(Box::new(source::ModelSource(world.clone())), None, context(world, config, state_dir))
 }
 
 /// What a run went through, to show that the seeds reach what they are meant to.
@@ -128,14 +142,7 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     let database = Database::random(&mut random);
     let config = configuration(&mut random, &database.schema);
     let mut subscriber = Subscriber::new(database.schema.clone(), &mut coverage.seen);
-    let world = Rc::new(RefCell::new(World {
-        random: random.fork(),
-        database,
-        broker: Broker::default(),
-        fuse: None,
-        failures: 0,
-        broken: BTreeSet::new(),
-    }));
+    let world = World::shared(random.fork(), database, None);
     let scratch = tempfile::tempdir().unwrap();
     let directory = |number: u32| -> PathBuf { scratch.path().join(number.to_string()) };
     let mut in_use = 0;
@@ -233,16 +240,22 @@ fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Resu
     })
 }
 
-#[test]
-fn the_promises_hold_for_every_seed() {
+/// Returns whether the seeds were enough to meet every kind of case.
+fn run_seeds(mut simulate: impl FnMut(u64)) -> bool {
     let seeds = std::env::var("STRANDLINE_SEEDS").unwrap_or(format!("0..{ENOUGH_SEEDS}"));
     let (first, end) = seeds.split_once("..").expect("STRANDLINE_SEEDS is a range, such as 7..8");
-    let mut coverage = Coverage::default();
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
-    let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| simulate(seed, &mut coverage))).is_err();
+    let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| simulate(seed))).is_err();
     let failed: Vec<_> = seeds.clone().filter(fails).collect();
-    println!("{coverage:?}");
     assert!(failed.is_empty(), "the seeds {failed:?} failed; run seed 7 alone with STRANDLINE_SEEDS=7..8");
+    seeds.count() >= ENOUGH_SEEDS
+}
+
+#[test]
+fn the_promises_hold_for_every_seed() {
+    let mut coverage = Coverage::default();
+    let were_enough = run_seeds(|seed| simulate(seed, &mut coverage));
+    println!("{coverage:?}");
     let Coverage { seen, failures, fenced, continued } = &coverage;
     let Seen {
         events,
@@ -259,5 +272,5 @@ fn the_promises_hold_for_every_seed() {
         && [events, pairs, repeated, filtered, routed, lagging, waiting, sliced, needs, followed, rings]
             .iter()
             .all(|count| **count > 0);
-    assert!(seeds.count() < ENOUGH_SEEDS || is_covered, "{coverage:?}");
+    assert!(!were_enough || is_covered, "{coverage:?}");
 }

@@ -32,10 +32,10 @@ struct ModelSnapshot<'a> {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Visibility {
-    oldest_open: u64,
-    next: u64,
-    open: usize,
+pub(super) struct Visibility {
+    pub(super) oldest_open: u64,
+    pub(super) next: u64,
+    pub(super) open: usize,
 }
 
 impl Timeline for Visibility {
@@ -61,7 +61,7 @@ struct Selected {
     writer: u64,
 }
 
-fn index(table: &Table) -> usize {
+pub(super) fn index(table: &Table) -> usize {
     table.name.table[1..].parse().unwrap()
 }
 
