@@ -54,6 +54,7 @@ mod streams;
 mod teardown;
 mod timestamp;
 mod tracker;
+mod two_way;
 mod values;
 mod warm_standby;
 mod wire_format;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Audit, RawRecord, Rig, mysql};
 
 /// The connector's topics that hold no change events.
-const SERVICE_TOPICS: [&str; 4] = ["state", "audit", "transaction", "dead-letter"];
+const SERVICE_TOPICS: [&str; 5] = ["state", "audit", "transaction", "dead-letter", "conflict"];
 
 /// A record of any topic. A tombstone's value is null.
 #[derive(Clone, Debug, Default)]

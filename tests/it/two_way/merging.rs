@@ -1,0 +1,135 @@
+//! What becomes of edits on both sides.
+
+use super::Pair;
+use crate::monitoring::monitored::Monitored;
+
+on_both!(
+    columns_merge_and_the_rule_decides_the_rest,
+    a_deleted_row_stays_for_an_edit_or_a_new_detail,
+    the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites,
+    a_row_edited_or_locked_after_the_read_loses_nothing,
+    trackers_stamps_and_flags_find_the_changes_of_both,
+);
+
+fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("UPDATE contact SET phone = 1, stock = stock + 2.25, note = 10 WHERE id = 1");
+    peer.execute("UPDATE contact SET address = 2, stock = stock + 2.25, note = 20 WHERE id < 3");
+    source.execute("UPDATE contact SET note = 30 WHERE id = 2");
+    pair.settles_in(1);
+    assert_eq!(
+        source.column("SELECT concat_ws(' ', phone, address, stock, note) FROM contact WHERE id < 3 ORDER BY id"),
+        ["1 2 4.50 20", "0 2 2.25 30"]
+    );
+    assert_eq!(pair.conflict_summaries(), [r#"update {"id":1} note peer"#, r#"update {"id":2} note source"#]);
+    let note = |version: &str| {
+        serde_json::from_str::<serde_json::Value>(pair.conflicts()[0][version].as_str().unwrap()).unwrap()["note"]
+            .clone()
+    };
+    assert_eq!(["base", "source", "peer"].map(note), [-1, 10, 20]);
+
+    source.configure("peer.conflict = 'peer'");
+    peer.execute("UPDATE contact SET note = 40 WHERE id = 3");
+    source.execute("UPDATE contact SET note = 50 WHERE id = 3");
+    let label = if source.is_postgres() { "public.contact".into() } else { source.expand("{name}db.contact") };
+    let mut connector = Monitored::ready(source, &[]);
+    connector.process.wait_for_fresh_cycle();
+    assert_eq!(connector.metric("conflicts_total", &format!(r#"table="{label}",kind="update""#)), 1.0);
+    assert_eq!(source.value("SELECT note FROM contact WHERE id = 3"), "40");
+}
+
+fn a_deleted_row_stays_for_an_edit_or_a_new_detail(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("DELETE FROM contact WHERE id < 4; UPDATE contact SET phone = 1");
+    peer.execute("UPDATE contact SET address = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL); DELETE FROM contact WHERE id = 4");
+    pair.settles_in(1);
+    assert_eq!(source.column("SELECT id FROM contact ORDER BY id"), ["1", "2", "4"]);
+    assert_eq!(source.column("SELECT contact FROM visit"), ["2"]);
+    let mut conflicts = pair.conflict_summaries();
+    conflicts.sort();
+    assert_eq!(
+        conflicts,
+        [r#"delete {"id":1} address peer"#, r#"delete {"id":2} peer"#, r#"delete {"id":4} phone source"#]
+    );
+}
+
+fn the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    pair.set_tables("direction = 'both'", "direction = 'from-peer'");
+    source.execute("INSERT INTO contact (id, note) VALUES (1, 1), (2, 2), (3, 3)");
+    peer.execute(
+        "INSERT INTO contact (id, note) VALUES (2, 2), (3, 33), (4, 4); INSERT INTO visit VALUES (7, 4, NULL)",
+    );
+    let before = pair.rows();
+    let preview = source.command(&["diff"]).fails(3, &[]).stdout;
+    assert!(preview.contains("to the source: 2 created, 1 updated, 1 in conflict"), "{preview}");
+    assert!(preview.contains("to the peer: 1 created, 1 in conflict"), "{preview}");
+    assert_eq!(pair.rows(), before);
+    pair.settles_in(1);
+    assert_eq!(source.column("SELECT note FROM contact ORDER BY id"), ["1", "2", "33", "4"]);
+    assert_eq!(pair.conflict_summaries(), [r#"create {"id":3} note peer"#]);
+
+    source.execute("UPDATE visit SET contact = 1");
+    assert_eq!(source.run_once().events(), 0);
+    let report = source.command(&["verify"]).fails(3, &[]).stdout;
+    assert!(report.contains("differ from the source") && report.contains("match the peer"), "{report}");
+    peer.execute("UPDATE visit SET contact = 2");
+    pair.settles_in(1);
+    assert_eq!(pair.conflict_summaries()[1..], [r#"update {"id":7} contact peer"#]);
+}
+
+fn a_row_edited_or_locked_after_the_read_loses_nothing(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("UPDATE contact SET phone = 1, stock = 5");
+    let process = source.run_once_until("after-read");
+    source.execute("UPDATE contact SET phone = 0 WHERE id = 1");
+    peer.execute("UPDATE contact SET address = 1 WHERE id = 2");
+    let editor = peer.begin("UPDATE contact SET stock = stock + 1 WHERE id = 3");
+    process.finish_from("after-read").succeeds();
+    assert_eq!(peer.column("SELECT phone FROM contact ORDER BY id"), ["1", "1", "0", "1"]);
+    editor.commit();
+    pair.settles_in(1);
+    let rows = source.column("SELECT concat_ws(' ', phone, address, stock) FROM contact ORDER BY id");
+    assert_eq!(rows, ["0 0 5.00", "1 1 5.00", "1 0 6.00", "1 0 5.00"]);
+    assert_eq!(pair.conflicts().len(), 0);
+}
+
+fn trackers_stamps_and_flags_find_the_changes_of_both(pair: Pair) {
+    pair.set_tables("method = 'tracker', sweep = 'never'", "method = 'timestamp', sweep = 'never'");
+    pair.source.command(&["tracker", "install"]).succeeds();
+    pair.source.command(&["tracker", "install", "--peer"]).succeeds();
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("UPDATE contact SET phone = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL)");
+    peer.execute("UPDATE contact SET address = 1 WHERE id = 1; DELETE FROM contact WHERE id = 3; INSERT INTO visit VALUES (8, 2, NULL)");
+    pair.settles_in(1);
+    assert_eq!(source.column("SELECT phone + address FROM contact ORDER BY id"), ["2", "0", "0"]);
+    assert_eq!(source.column("SELECT id FROM visit ORDER BY id"), ["7", "8"]);
+
+    [source, peer].iter().for_each(|side| side.execute("ALTER TABLE visit ADD sent char(1) DEFAULT 'N'"));
+    let flag = "method = 'flag', sweep = 'never', flag = { column = 'sent', pending = 'N', done = 'Y' }";
+    pair.set_tables("method = 'tracker'", flag);
+    source.run_once();
+    source.execute("UPDATE visit SET contact = 1, sent = 'N' WHERE id = 7");
+    peer.execute("UPDATE visit SET contact = 4, sent = 'N' WHERE id = 8");
+    source.run_once();
+    for side in [source, peer] {
+        assert_eq!(side.column("SELECT concat(contact, sent) FROM visit ORDER BY id"), ["1Y", "4Y"]);
+    }
+}
+
+#[test]
+fn an_infinity_is_never_written_back_as_a_date() {
+    let pair = Pair::new(crate::rig::Rig::postgres).loaded();
+    let Pair { source, peer } = &pair;
+    [source, peer].iter().for_each(|side| side.execute("ALTER TABLE contact ADD until date DEFAULT 'infinity'"));
+    source.run_fails(1, &["until", "the value is infinite", "as_text"]);
+    let other = Pair::new(crate::rig::Rig::postgres);
+    other.set_tables("as_text = ['until']", "every = '0s'");
+    other.source.execute("ALTER TABLE contact ADD until date DEFAULT 'infinity'");
+    other.peer.execute("ALTER TABLE contact ADD until date");
+    assert_eq!(other.loaded().peer.value("SELECT DISTINCT until FROM contact"), "infinity");
+}
