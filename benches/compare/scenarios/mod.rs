@@ -8,6 +8,7 @@ mod outbox;
 mod resident;
 mod shapes;
 mod sqlserver;
+mod two_way;
 
 use std::fmt;
 
@@ -47,6 +48,8 @@ pub enum Scenario {
     Outbox,
     /// A comparison of every row, beside the same in plain SQL
     Full,
+    /// A two-way cycle with changes on each side, beside a one-way cycle
+    TwoWay,
     /// The timestamp method, with an index
     Timestamp,
     /// The tracker method, and what its triggers cost a writer
@@ -84,6 +87,7 @@ impl Scenario {
             Self::SkipQuiet => resident::skip_quiet(lab),
             Self::Outbox => outbox::backlog(lab),
             Self::Full => cycles::full_comparison(lab),
+            Self::TwoWay => two_way::cycle(lab),
             Self::Timestamp => cycles::timestamp(lab),
             Self::Tracker => cycles::tracker(lab),
             Self::Flag => cycles::flag(lab),
