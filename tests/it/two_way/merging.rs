@@ -133,3 +133,25 @@ fn an_infinity_is_never_written_back_as_a_date() {
     other.peer.execute("ALTER TABLE contact ADD until date");
     assert_eq!(other.loaded().peer.value("SELECT DISTINCT until FROM contact"), "infinity");
 }
+
+#[test]
+fn rows_at_the_same_place_of_two_partitions_are_told_apart() {
+    let tables = "
+        CREATE TABLE bin (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, a int, b int, total int GENERATED ALWAYS AS (a + b) STORED)
+            PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF bin FOR VALUES FROM (1) TO (2);
+        CREATE TABLE high PARTITION OF bin DEFAULT";
+    let [source, peer] = [tables; 2].map(crate::rig::Rig::postgres);
+    source.configure(&format!("source.url = '{}'", source.owner_url()));
+    source.configure(&format!("peer = {{ url = '{}', conflict = 'source' }}", peer.owner_url()));
+    source.configure("table = [{ name = 'bin', ignore = ['total'] }]");
+    source.execute("INSERT INTO bin (a, b) VALUES (1, 1), (2, 2)");
+    source.run_once();
+    source.execute("UPDATE bin SET a = 10 WHERE id = 1");
+    peer.execute("UPDATE bin SET b = 20");
+    source.run_once();
+    assert_eq!(peer.dump("bin"), ["(1,10,20,30)", "(2,2,20,22)"]);
+    peer.assert_equals(&source, &["bin"]);
+    assert_eq!(source.run_once().events(), 0);
+    assert_eq!(source.records(&source.topic("conflict")).len(), 0);
+}

@@ -8,6 +8,7 @@ on_both!(
     a_refused_row_waits_with_its_details_and_is_recorded_once,
     max_deletes_guards_both_sides,
     check_names_what_differs_or_is_not_granted,
+    a_pause_a_resync_and_a_migration_lose_no_edit,
 );
 
 fn a_side_that_has_gone_back_in_time_waits_until_one_is_trusted(pair: Pair) {
@@ -102,4 +103,50 @@ fn check_names_what_differs_or_is_not_granted(pair: Pair) {
     let other_kind = if source.is_postgres() { "mysql" } else { "postgres" };
     source.configure(&format!("peer.url = '{other_kind}://nobody@127.0.0.1:1/none'"));
     source.run_fails(2, &["both sides must be PostgreSQL, or both MySQL"]);
+}
+
+fn a_pause_a_resync_and_a_migration_lose_no_edit(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.command(&["pause", "contact"]).succeeds();
+    source.execute("UPDATE contact SET phone = 1, stock = 1 WHERE id = 1");
+    peer.execute("UPDATE contact SET address = 1, stock = 2 WHERE id = 1; DELETE FROM contact WHERE id = 4");
+    let before = pair.rows();
+    source.run_once();
+    assert_eq!(pair.rows(), before);
+
+    source.command(&["resume", "contact"]).succeeds();
+    source.command(&["resync", "contact"]).succeeds();
+    source.run_once();
+    for side in [source, peer] {
+        side.execute("ALTER TABLE contact ADD fax int DEFAULT 5");
+        side.execute("CREATE TABLE tag (id int PRIMARY KEY, changed timestamp(6) NULL)");
+    }
+    source.configure("table = [{ name = 'public.*', modified = 'changed' }]");
+    peer.execute("UPDATE contact SET fax = 6 WHERE id = 2; INSERT INTO tag VALUES (1, NULL)");
+    source.run_once();
+    for side in [source, peer] {
+        let rows = side.column("SELECT concat_ws(' ', phone, address, stock, fax) FROM contact ORDER BY id");
+        assert_eq!(rows, ["1 1 3.00 5", "0 0 0.00 6", "0 0 0.00 5"]);
+        assert_eq!(side.column("SELECT id FROM tag"), ["1"]);
+    }
+    // The sides never agreed on a value in the new column.
+    assert_eq!(pair.conflict_summaries(), [r#"update {"id":2} fax peer"#]);
+    source.command(&["verify"]).succeeds();
+}
+
+#[test]
+fn a_bad_row_is_no_delete_and_is_not_overwritten() {
+    let pair = Pair::new(Rig::postgres).loaded();
+    let Pair { source, peer } = &pair;
+    source.configure("on_bad_row = 'dead-letter'\ntable = [{ name = 'contact', modified = 'changed' }]");
+    peer.execute("UPDATE contact SET stock = 'NaN' WHERE id = 1");
+    source.run_once();
+    source.execute("UPDATE contact SET phone = 1");
+    source.run_once();
+    assert_eq!(peer.column("SELECT phone FROM contact ORDER BY id"), ["0", "1", "1", "1"]);
+    assert_eq!(pair.conflict_summaries(), [r#"refused {"id":1}"#]);
+    peer.execute("UPDATE contact SET stock = 7 WHERE id = 1");
+    pair.settles_in(1);
+    assert_eq!(source.value("SELECT phone + stock FROM contact WHERE id = 1"), "8.00");
 }
