@@ -62,8 +62,9 @@ fn the_schema_for_editors_knows_every_key_of_the_examples() {
     let schema = Rig::new("").command(&["config-schema"]).succeeds().stdout;
     let root: Value = serde_json::from_str(&schema).unwrap();
     assert_eq!(root["additionalProperties"], false);
-    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/connector-config")).unwrap();
-    let files = files.map(|file| file.unwrap().path()).filter(|path| path.extension().unwrap() == "toml");
+    let examples = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/connector-config"));
+    let files = ["", "sqlserver"].into_iter().flat_map(|folder| fs::read_dir(examples.join(folder)).unwrap());
+    let files = files.map(|file| file.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "toml"));
     for file in files {
         for (key, value) in fs::read_to_string(&file).unwrap().parse::<toml::Table>().unwrap() {
             assert!(root["properties"][&key].is_object(), "{key} of {file:?}");
