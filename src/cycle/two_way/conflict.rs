@@ -9,6 +9,8 @@ use crate::event::schema::row_of;
 use crate::observe;
 use crate::plan::Table;
 
+pub(super) const KINDS: [&str; 4] = ["update", "create", "delete", "refused"];
+
 /// As `schemas/conflict-value.avsc` has it. Journals hold it too.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Conflict {

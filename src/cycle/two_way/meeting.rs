@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::conflict::KINDS;
 use super::journal::{self, Entry, Journal, Note};
 use super::ledger::{Books, Ledger, ask_whom_to_trust};
 use super::record::Exchange;
@@ -28,6 +29,10 @@ impl Connector {
         let Self { context, leader: Some(leader), peer: Some(peer), .. } = self else {
             unreachable!("it has recovered")
         };
+        // A series that began with its first conflict would show no increase.
+        for table in &plan.tables {
+            KINDS.iter().for_each(|kind| context.observer.count_conflicts(&table.label, kind, 0));
+        }
         let is_trusting = leader.checkpoint.trusted().is_some();
         leader.check_shared_past(plan)?;
         let known = leader.checkpoint.head.sync.clone();

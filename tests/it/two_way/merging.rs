@@ -36,6 +36,7 @@ fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
     let mut connector = Monitored::ready(source, &[]);
     connector.process.wait_for_fresh_cycle();
     assert_eq!(connector.metric("conflicts_total", &format!(r#"table="{label}",kind="update""#)), 1.0);
+    assert_eq!(connector.metric("conflicts_total", &format!(r#"table="{label}",kind="refused""#)), 0.0);
     assert_eq!(source.value("SELECT note FROM contact WHERE id = 3"), "40");
 }
 
