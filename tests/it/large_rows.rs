@@ -15,8 +15,12 @@ fn reads_in_little_memory(rig: &Rig, arguments: &[&str]) -> Outcome {
     let mut process = rig.launch(arguments).pause_at("after-read").spawn();
     process.wait_at("after-read");
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    let peak = peak.trim().parse::<u64>().unwrap() / 1000;
+    let megabytes = |field: &str| {
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).unwrap();
+        kilobytes.trim().parse::<u64>().unwrap() / 1000
+    };
+    // A debug build's code is half of that.
+    let peak = megabytes("VmHWM:") - megabytes("RssFile:");
     assert!(peak < MEGABYTES, "{arguments:?} took {peak} MB");
     process.finish_from("after-read")
 }

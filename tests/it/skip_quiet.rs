@@ -35,8 +35,8 @@ fn lock(rig: &Rig, tables: &str) -> Session {
 }
 
 fn log() -> Rig {
-    let rig = Rig::new(LOG).with_tables(&quiet("log", "1h"));
-    write(&rig, "INSERT INTO log SELECT generate_series(0, 45, 5)", 10);
+    let rig = Rig::new("").with_tables(&quiet("log", "1h"));
+    write(&rig, &format!("{LOG} INSERT INTO log SELECT generate_series(0, 45, 5)"), 10);
     rig.loaded()
 }
 
