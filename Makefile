@@ -17,9 +17,10 @@ demo: prerequisites ## Publish a small shop's changes and show the events
 		STRANDLINE_TEST_MYSQL_SERVER=$(if $(filter postgres,$(SOURCE)),,$(MYSQL)) \
 		scripts/servers.sh with demo/run.sh "$${CARGO_TARGET_DIR:-target}/debug/strandline" "$(SOURCE)"
 
+# In so short a life, Java's optimising compiler costs the servers more than it saves them.
 test: prerequisites ## Run the tests against real PostgreSQL, MariaDB, Kafka and schema registry
 	cargo test --locked --no-run
-	$(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
+	JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1 $(WITH_SERVERS) cargo test --locked --no-fail-fast -- $(ARGS)
 
 test-sqlserver: prerequisites ## Run the tests of SQL Server, on STRANDLINE_TEST_SQLSERVER or in Docker
 	@scripts/servers.sh sqlserver

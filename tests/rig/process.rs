@@ -37,6 +37,10 @@ impl Rig {
             .stdin(Stdio::null())
             .stdout(output("stdout"))
             .stderr(output("stderr"));
+        // Loading the system's authorities takes longer than most commands do. Only SQL Server may be a hosted one.
+        if !self.is_sqlserver() {
+            command.env("SSL_CERT_FILE", "/dev/null");
+        }
         Launch { command, directory }
     }
 

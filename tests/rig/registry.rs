@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -16,9 +17,9 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(url: &str) -> Self {
-        // Loading the system's certificates would take longer than most tests do.
-        let client = Client::builder().tls_certs_only([]).no_proxy();
-        Self { url: url.trim_end_matches('/').into(), client: client.build().unwrap(), decoders: RefCell::default() }
+        // Making one loads the system's authorities, which takes longer than most tests do.
+        static CLIENT: LazyLock<Client> = LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
+        Self { url: url.trim_end_matches('/').into(), client: CLIENT.clone(), decoders: RefCell::default() }
     }
 
     /// Decodes a key or a value with the schema that its frame names.

@@ -275,9 +275,8 @@ impl<'a> Batch<'a> {
         events
     }
 
-    /// Nothing here uses TLS, and loading the system's certificates would take a quarter of the time.
     fn try_command(&self, arguments: &[&str]) -> Outcome {
-        self.source.launch(arguments).env("SSL_CERT_FILE", "/dev/null").spawn().finish()
+        self.source.launch(arguments).spawn().finish()
     }
 
     fn command(&mut self, arguments: &[&str]) -> Result<Outcome, Abandoned> {
