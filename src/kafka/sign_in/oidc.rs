@@ -55,7 +55,7 @@ impl Client {
         let pairs =
             pairs.map(|pair| pair.split_once('=').map(|(name, value)| [name, value].map(|it| it.trim().to_owned())));
         let read = |path: &Secret| Certificate::from_pem_bundle(&std::fs::read(path.expose()).ok()?).ok();
-        let authorities = get(CA_FILE).map_or(Some(Vec::new()), read);
+        let authorities = get(CA_FILE).map_or(Some(Vec::new()), |path| read(path).filter(|found| !found.is_empty()));
         Ok(Some(Self {
             endpoint: endpoint.ok_or_else(|| wrong(ENDPOINT, "must be an https or http URL"))?,
             id: require(CLIENT_ID)?,
@@ -65,7 +65,8 @@ impl Client {
                 .collect::<Option<Vec<_>>>()
                 .ok_or_else(|| wrong(EXTENSIONS, "must be as in a=1,b=2"))?
                 .concat(),
-            authorities: authorities.ok_or_else(|| wrong(CA_FILE, "must name a readable PEM file"))?,
+            authorities: authorities
+                .ok_or_else(|| wrong(CA_FILE, "must name a readable PEM file with a certificate"))?,
         }))
     }
 
@@ -103,5 +104,25 @@ impl Client {
             issued_at,
             expires_at: issued_at + lifetime,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_without_a_certificate_is_refused_by_its_property() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let properties = [
+            (METHOD, "oidc"),
+            (ENDPOINT, "https://localhost/token"),
+            (CLIENT_ID, "app"),
+            (CLIENT_SECRET, "hush"),
+            (CA_FILE, file.path().to_str().unwrap()),
+        ];
+        let properties = properties.map(|(name, value)| (name.to_owned(), value.to_owned().into()));
+        let message = Client::of(&properties.into()).err().unwrap().message;
+        assert!(message.contains("https.ca.location must name a readable PEM file with a certificate"), "{message}");
     }
 }
