@@ -21,13 +21,14 @@ use std::time::Instant;
 use super::planner::Planner;
 use super::read::CycleRead;
 use super::{Connector, Outcome, hold, publish};
+use crate::checkpoint::Checkpoint;
 use crate::config::{Config, ConflictRule, Side};
 use crate::delta::order::Ordered;
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
 use crate::failpoint;
 use crate::plan::{Plan, two_way};
-use crate::source::Source;
+use crate::source::{Snapshot, Source};
 use delivery::{Delivered, Delivery};
 use ledger::{Books, OpenPartner, on};
 pub(super) use record::Exchange;
@@ -53,6 +54,15 @@ impl Peer {
 
     pub(super) fn forget(&mut self) {
         self.books = None;
+    }
+
+    /// A snapshot, and the plan of the tables as it has them.
+    fn begin(&mut self, checkpoint: &Checkpoint) -> Result<(Box<dyn Snapshot + '_>, Arc<Plan>)> {
+        self.source.watch(self.planner.watched());
+        let mut snapshot = self.source.begin().map_err(|error| on(Side::Peer, error))?;
+        let lags = hold::paused(checkpoint, &self.config);
+        let plan = self.planner.plan(snapshot.as_mut(), &self.config, lags).map_err(unlike)?;
+        Ok((snapshot, plan.unwrap_or_default()))
     }
 }
 
@@ -94,12 +104,10 @@ impl Connector {
         let Self { context, leader: Some(leader), peer: Some(peer), .. } = self else {
             unreachable!("the source has been read")
         };
-        let lags = hold::paused(&leader.checkpoint, &peer.config);
-        peer.source.watch(peer.planner.watched());
-        let mut snapshot = peer.source.begin().map_err(|error| on(Side::Peer, error))?;
-        let own_plan = peer.planner.plan(snapshot.as_mut(), &peer.config, lags).map_err(unlike)?.unwrap_or_default();
+        let config = peer.config.clone();
+        let (snapshot, own_plan) = peer.begin(&leader.checkpoint)?;
         two_way::check_alike(plan, &own_plan)?;
-        let read = leader.read_peer(context, &peer.config, &own_plan, snapshot);
+        let read = leader.read_peer(context, &config, &own_plan, snapshot);
         let read =
             read.map_err(|error| on(Side::Peer, peer.planner.explain(error, peer.source.as_mut(), &peer.config)))?;
         failpoint::pass("after-peer-read");
@@ -138,9 +146,7 @@ impl Connector {
         let Self { leader: Some(leader), peer: Some(peer), .. } = self else {
             unreachable!("the source has been read")
         };
-        let mut snapshot = peer.source.begin().map_err(|error| on(Side::Peer, error))?;
-        let lags = hold::paused(&leader.checkpoint, &peer.config);
-        let own_plan = peer.planner.plan(snapshot.as_mut(), &peer.config, lags).map_err(unlike)?.unwrap_or_default();
+        let (snapshot, own_plan) = peer.begin(&leader.checkpoint)?;
         snapshot.validate()?;
         two_way::check_alike(plan, &own_plan).map(|()| own_plan)
     }
