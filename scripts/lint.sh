@@ -14,8 +14,9 @@ files() {
 lint_rust() {
     { cargo fmt --version && cargo clippy --version; } &>/dev/null || rustup component add rustfmt clippy
     cargo fmt --check
-    cargo clippy --locked --all-targets -- -D warnings
-    cargo clippy --locked --features msk-iam --test soak --test interop --test sqlserver -- -D warnings
+    cargo clippy --locked --features msk-iam --all-targets -- -D warnings
+    # --all-targets leaves out the tests that `cargo test` does not run.
+    cargo clippy --locked --features msk-iam --test '*' -- -D warnings
 }
 
 lint_shell() {
