@@ -186,7 +186,10 @@ impl Admin {
     fn wait<T>(&self, doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().build().map_err(|cause| Kind::Fatal.error(cause))?;
-        runtime.block_on(answer).map_err(|error| self.settings.failure(doing, &error, self.client.inner().context()))
+        runtime.block_on(answer).map_err(|error| {
+            self.settings.choose_broker_again(self.client.inner());
+            self.settings.failure(doing, &error, self.client.inner().context())
+        })
     }
 
     pub(super) fn failure(&self, doing: &str, code: Code) -> Error {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rdkafka::admin::AdminClient;
 use rdkafka::bindings::rd_kafka_t;
+use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -103,6 +104,12 @@ impl Settings {
             };
             Kind::Config.error(format!("kafka.properties: {cause}"))
         })
+    }
+
+    /// A client sends its administrative requests to one broker, and waits for that even when it has left.
+    /// Only an answer about metadata, which any broker gives, names another.
+    pub(super) fn choose_broker_again<C: ClientContext>(&self, client: &Client<C>) {
+        let _ = client.fetch_metadata(Some(&self.names.state), Duration::from_secs(1));
     }
 
     pub(super) fn failure(&self, doing: &str, error: &KafkaError, errors: &ClientErrors) -> Error {

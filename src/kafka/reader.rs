@@ -96,7 +96,9 @@ impl MetadataClient {
                     Some(Err(Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure))
                         if retries.elapsed() < self.settings.timeout =>
                     {
-                        return self.listen("connect").map(|()| Attempt::Again);
+                        self.listen("connect")?;
+                        self.settings.choose_broker_again(self.client.client());
+                        return Ok(Attempt::Again);
                     }
                     Some(Err(code)) => return Err(self.failure("look topics up", code)),
                     None => self.listen("connect")?,

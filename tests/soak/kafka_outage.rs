@@ -85,6 +85,7 @@ fn cycles_go_on_while_one_broker_of_three_is_restarted() {
     writers.stop();
     connector.stop();
     rig.capture(&MIXED_SHOP, "0s");
+    rig.run_once();
     rig.settles();
 }
 
