@@ -48,6 +48,8 @@ fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
         faults += 1;
     }
     let commits = writers.stop();
+    // A process that has only just begun does not yet handle signals.
+    connector.wait_for_fresh_cycle();
     connector.stop();
     subscriber.stop();
 

@@ -182,7 +182,9 @@ fn times_of_seven_digits_are_applied_in_both_modes() {
         let (own, postgres) =
             (Rig::sqlserver(""), Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp)"));
         rig.apply(&own, &[]);
-        assert_eq!(own.value(&format!("SELECT count(*) FROM (SELECT * FROM fine INTERSECT {query}) t")), "1");
+        // Not by INTERSECT: Babelfish hashes the padding of a `datetimeoffset` too.
+        let is_equal = "f.wall = q.wall AND f.opens = q.opens AND f.instant BETWEEN q.instant AND q.instant";
+        assert_eq!(own.value(&format!("SELECT count(*) FROM fine f, ({query}) q WHERE {is_equal}")), "1");
         rig.apply(&postgres, &["--schema", "dbo=public"]);
         let row = postgres.value("SELECT concat_ws('|', wall, opens, instant) FROM fine");
         assert_eq!(row, "2020-01-02 03:04:05.123456|03:04:05.5|2020-01-02T03:04:05.2500000+02:00");
