@@ -127,7 +127,7 @@ impl MetadataClient {
                 Err(self.failure(&format!("read the offsets of {}", partitions[0].0), code))
             }
             Err(code) => {
-                learn_new_partitions(&self.client, code, partitions.iter().map(|(topic, _)| *topic));
+                look_up_again(&self.client, code, partitions.iter().map(|(topic, _)| *topic));
                 self.listen("read offsets").map(|()| Attempt::Again)
             }
         })
@@ -158,9 +158,10 @@ impl MetadataClient {
     }
 }
 
-/// A client would go on with the number of partitions that it first saw, for five minutes.
-fn learn_new_partitions<'a>(client: &BaseConsumer<ClientErrors>, code: Code, topics: impl Iterator<Item = &'a str>) {
-    if code == Code::UnknownPartition {
+/// A client would go on for five minutes with the partitions that it first saw, and with a leader that has left.
+fn look_up_again<'a>(client: &BaseConsumer<ClientErrors>, code: Code, topics: impl Iterator<Item = &'a str>) {
+    let is_unanswered = matches!(code, Code::OperationTimedOut | Code::TimedOutQueue | Code::BrokerTransportFailure);
+    if is_unanswered || code == Code::UnknownPartition {
         let _ = topics
             .collect::<BTreeSet<_>>()
             .into_iter()
@@ -229,7 +230,7 @@ impl Reader {
         // This looks the topics up at once; left to itself, librdkafka would do so within a second.
         let answer = self.consumer.offsets_for_times(at(|_| Offset::End), LOOK_UP);
         if let Some(code) = answer.err().and_then(|error| error.rdkafka_error_code()) {
-            learn_new_partitions(&self.consumer, code, spans.iter().map(|span| span.topic.as_str()));
+            look_up_again(&self.consumer, code, spans.iter().map(|span| span.topic.as_str()));
         }
         self.consumer
             .incremental_assign(&at(|span| Offset::Offset(span.offsets.start)))
