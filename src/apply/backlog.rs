@@ -36,8 +36,8 @@ impl Cycle {
 pub(super) struct Event<'a> {
     pub(super) partition: &'a Partition,
     pub(super) offset: i64,
-    /// Its place among the [`super::shape::Shapes`].
-    pub(super) shape: usize,
+    /// Its place among the [`super::mapping::Shapes`].
+    pub(super) mapping: usize,
     pub(super) op: Op,
     /// It is a delete or a create that is half of a key change.
     pub(super) changes_key: bool,
@@ -57,13 +57,13 @@ pub(super) struct Backlog {
     events: Sorter,
     head: Vec<u8>,
     /// The first record that is no event. Nothing behind it in its partition has been read.
-    pub(super) obstacle: Option<Error>,
+    pub(super) kind: Option<Error>,
 }
 
 impl Backlog {
     pub(super) fn new(cycles: Vec<Cycle>) -> Self {
         let events = Sorter::new(&std::env::temp_dir());
-        Self { cycles, partitions: Vec::new(), events, head: Vec::new(), obstacle: None }
+        Self { cycles, partitions: Vec::new(), events, head: Vec::new(), kind: None }
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -83,7 +83,7 @@ impl Backlog {
             return Ok(());
         }
         self.head.clear();
-        for number in [partition as i64, event.offset, event.shape as i64, event.op as i64, event.read_at] {
+        for number in [partition as i64, event.offset, event.mapping as i64, event.op as i64, event.read_at] {
             put_long(&mut self.head, number);
         }
         self.head.push(event.changes_key.into());
@@ -93,15 +93,15 @@ impl Backlog {
     }
 
     pub(super) fn in_order(&mut self) -> Result<(&[Cycle], Events<'_>)> {
-        let Self { cycles, partitions, events, obstacle, .. } = self;
-        Ok((cycles, Events { sorted: events.sorted()?, partitions, obstacle: obstacle.take(), is_taken: false }))
+        let Self { cycles, partitions, events, kind, .. } = self;
+        Ok((cycles, Events { sorted: events.sorted()?, partitions, kind: kind.take(), is_taken: false }))
     }
 }
 
 pub(super) struct Events<'a> {
     sorted: Sorted<'a>,
     partitions: &'a [Partition],
-    obstacle: Option<Error>,
+    kind: Option<Error>,
     is_taken: bool,
 }
 
@@ -113,10 +113,10 @@ impl Events<'_> {
             self.sorted.advance()?;
         }
         let Some((_, mut stored)) = self.sorted.current().filter(|(number, _)| *number == lsn.to_be_bytes()) else {
-            return Err(self.obstacle.take().unwrap_or_else(|| repeated(lsn - 1)));
+            return Err(self.kind.take().unwrap_or_else(|| repeated(lsn - 1)));
         };
         let mut read = || {
-            let [partition, offset, shape, op, read_at] = [(); 5].map(|()| take_long(&mut stored));
+            let [partition, offset, mapping, op, read_at] = [(); 5].map(|()| take_long(&mut stored));
             let partition = self.partitions.get(partition? as usize)?;
             let op = Op::from_byte(op? as u8)?;
             let changes_key = *stored.split_off_first()? == 1;
@@ -125,7 +125,7 @@ impl Events<'_> {
             Some(Event {
                 partition,
                 offset: offset?,
-                shape: shape? as usize,
+                mapping: mapping? as usize,
                 op,
                 changes_key,
                 read_at: read_at?,
@@ -139,7 +139,7 @@ impl Events<'_> {
 
     /// Fails if a record that is no event stands in the way of later cycles.
     pub(super) fn finish(self) -> Result<()> {
-        self.obstacle.map_or(Ok(()), Err)
+        self.kind.map_or(Ok(()), Err)
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) fn expected(
     loop {
         let position = Position::read(target.begin_reading(&feed.destinations())?, &config.name)?;
         let choice = asked.or(&position.choice);
-        let has_same_choice = std::mem::replace(&mut feed.shapes.choice, choice.clone()) == choice;
+        let has_same_choice = std::mem::replace(&mut feed.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
         let is_current = Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn;
         if has_same_choice && is_current && position.unloaded.is_empty() {

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::backlog::{Backlog, Cycle, Event, Markers};
 use super::choice::Choice;
+use super::mapping::Shapes;
 use super::position::{Partition, Position};
-use super::shape::Shapes;
 use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Config, Format, TableName, ident};
 use crate::error::{Error, Kind, Result};
@@ -42,7 +42,7 @@ pub(super) enum Unapplied {
 
 pub(super) struct Feed {
     pub(super) reader: Reader,
-    pub(super) shapes: Shapes,
+    pub(super) mappings: Shapes,
     pub(super) names: Names,
     pub(super) checkpoint: Checkpoint,
     pub(super) observer: Arc<Observer>,
@@ -63,7 +63,7 @@ impl Feed {
         let kafka = Settings::new(config, timeout);
         Ok(Self {
             reader: Reader::new(&kafka, End::Stable)?,
-            shapes: Shapes::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
+            mappings: Shapes::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
             names: Names::of(&config.name),
             checkpoint: Checkpoint::default(),
             observer: observer.clone(),
@@ -110,7 +110,7 @@ impl Feed {
         }
         loop {
             let news = self.collect(position, reached(&cycles), Backlog::new(cycles.clone()))?;
-            let has_obstacle = matches!(&news, Unapplied::Cycles(backlog) if backlog.obstacle.is_some());
+            let has_obstacle = matches!(&news, Unapplied::Cycles(backlog) if backlog.kind.is_some());
             if !has_obstacle || !self.learn_schemas()? {
                 return Ok(news);
             }
@@ -120,7 +120,7 @@ impl Feed {
     /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible after it.
     /// Returns whether there were any to learn.
     fn learn_schemas(&mut self) -> Result<bool> {
-        if self.shapes.form.format != Format::Json {
+        if self.mappings.form.format != Format::Json {
             return Ok(false);
         }
         let known = self.checkpoint.schemas.len();
@@ -132,7 +132,7 @@ impl Feed {
     pub(super) fn read_checkpoint(&mut self) -> Result<()> {
         self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
         self.looked_around = Some(Instant::now());
-        self.shapes.choice.missing_headers(&self.checkpoint).into_iter().for_each(|warning| self.warn_once(warning));
+        self.mappings.choice.missing_headers(&self.checkpoint).into_iter().for_each(|warning| self.warn_once(warning));
         self.checkpoint.check_form(self.kafka.config())
     }
 
@@ -182,10 +182,10 @@ impl Feed {
     pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
         for (label, columns) in &position.left_out {
             let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str()) else { continue };
-            let Some(shape) = self.shapes.of_table(&self.checkpoint, label, state)? else {
+            let Some(mapping) = self.mappings.of_table(&self.checkpoint, label, state)? else {
                 continue;
             };
-            if let Some(column) = columns.iter().find(|column| self.shapes[shape].row.position(column).is_some()) {
+            if let Some(column) = columns.iter().find(|column| self.mappings[mapping].row.position(column).is_some()) {
                 return Ok(Some(format!("column {} of {label}", ident(column))));
             }
         }
@@ -198,7 +198,7 @@ impl Feed {
 
     /// The target's tables that take them.
     pub(super) fn destinations(&self) -> BTreeSet<TableName> {
-        self.published_tables().iter().map(|table| self.shapes.choice.destination(table)).collect()
+        self.published_tables().iter().map(|table| self.mappings.choice.destination(table)).collect()
     }
 
     pub(super) fn last_ended_lsn(&self) -> i64 {
@@ -219,7 +219,7 @@ impl Feed {
             let first = marker["id"].as_str()?.split_once(':')?.1.parse::<i64>().ok()?;
             Some((first, first.checked_add(marker["event_count"].as_i64()?.checked_sub(1)?)?))
         };
-        let format = self.shapes.form.format;
+        let format = self.mappings.form.format;
         let mut foreign = None;
         self.reader.read(&spans, &mut |record, end_offset| {
             let marker =
@@ -264,7 +264,7 @@ impl Feed {
             }
             let count = backlog.count();
             self.read_events(&spans, &described, &mut backlog)?;
-            if backlog.is_whole() || backlog.obstacle.is_some() {
+            if backlog.is_whole() || backlog.kind.is_some() {
                 return Ok(Unapplied::Cycles(Box::new(backlog)));
             }
             let has_read_all = self.checkpoint.topics.iter().all(|(topic, pinned)| {
@@ -313,20 +313,20 @@ impl Feed {
             partitions.entry(topic).or_default().insert(*partition, (backlog.partitions.len(), place.clone()));
             backlog.partitions.push(place);
         }
-        let Self { reader, shapes, checkpoint, observer, .. } = self;
+        let Self { reader, mappings, checkpoint, observer, .. } = self;
         reader.read(spans, &mut |record, offset| {
             let received = record.received();
-            let of_topic = partitions.get_mut(record.topic).filter(|_| !received.is_mere_tombstone(shapes.form));
+            let of_topic = partitions.get_mut(record.topic).filter(|_| !received.is_mere_tombstone(mappings.form));
             let Some(of_topic) = of_topic else { return Ok(()) };
             let Some((place, partition)) = of_topic.get(&record.partition) else { return Ok(()) };
             observer.count_row();
-            match shapes.decode(checkpoint, received)? {
-                Some((shape, wire::Event { op, lsn, read_at, key, row, changes_key, replaces })) => {
-                    let event = Event { partition, offset, shape, op, changes_key, read_at, key, row, replaces };
+            match mappings.decode(checkpoint, received)? {
+                Some((mapping, wire::Event { op, lsn, read_at, key, row, changes_key, replaces })) => {
+                    let event = Event { partition, offset, mapping, op, changes_key, read_at, key, row, replaces };
                     backlog.push(lsn, *place, &event)
                 }
                 None => {
-                    backlog.obstacle.get_or_insert_with(|| undecodable(record, offset, shapes, checkpoint));
+                    backlog.kind.get_or_insert_with(|| undecodable(record, offset, mappings, checkpoint));
                     of_topic.remove(&record.partition);
                     Ok(())
                 }
@@ -336,16 +336,17 @@ impl Feed {
 
     /// The tables' present shapes, each once, as soon as the target has come as far as the checkpoint.
     pub(super) fn unannounced(&mut self, position: &Position) -> Result<Vec<usize>> {
-        let mut shapes = Vec::new();
+        let mut mappings = Vec::new();
         if position.lsn >= self.checkpoint.head.lsn {
             for (label, (_, state)) in current_tables(&self.checkpoint) {
-                let shape = self.shapes.of_table(&self.checkpoint, label, state)?;
-                let is_new =
-                    |shape: &usize| position.follows(&self.shapes[*shape].source) && self.announced.insert(*shape);
-                shapes.extend(shape.filter(is_new));
+                let mapping = self.mappings.of_table(&self.checkpoint, label, state)?;
+                let is_new = |mapping: &usize| {
+                    position.follows(&self.mappings[*mapping].source) && self.announced.insert(*mapping)
+                };
+                mappings.extend(mapping.filter(is_new));
             }
         }
-        Ok(shapes)
+        Ok(mappings)
     }
 }
 
@@ -364,7 +365,7 @@ pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &
     tables.into_iter().collect()
 }
 
-fn undecodable(record: Record, offset: i64, shapes: &mut Shapes, checkpoint: &Checkpoint) -> Error {
+fn undecodable(record: Record, offset: i64, mappings: &mut Shapes, checkpoint: &Checkpoint) -> Error {
     let Record { topic, partition, .. } = record;
     let key = record.key.unwrap_or_default();
     let tables = || checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
@@ -375,6 +376,6 @@ fn undecodable(record: Record, offset: i64, shapes: &mut Shapes, checkpoint: &Ch
          so another program wrote it or its schema is lost; run `strandline resync` for the table, \
          and then `strandline apply --reload`",
         table.map_or("unknown".to_owned(), |table| table.to_string()),
-        shapes.show_key(key),
+        mappings.show_key(key),
     ))
 }

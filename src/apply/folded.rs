@@ -13,7 +13,7 @@ use super::feed::{Feed, current_tables};
 use super::position::{ColumnsByTable, Offsets, Position};
 use crate::config::TableName;
 use crate::delta::diff::Published;
-use crate::delta::digest::{Digest, Entry};
+use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::layout::Layout;
@@ -23,7 +23,7 @@ use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::replay::Replay;
 use crate::replay::damage::Cause;
-use crate::target::{Contents, Row, Shape};
+use crate::target::{Contents, Row, TableMapping};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -32,7 +32,7 @@ pub(super) type Wanted<'a> = &'a dyn Fn(&TableName) -> bool;
 pub(crate) struct Folded {
     scratch: Scratch,
     /// Each with its topic, and the place of its shape.
-    tables: Vec<(String, Rc<Shape>, usize)>,
+    tables: Vec<(String, Rc<TableMapping>, usize)>,
     /// Where a target with these rows stands.
     pub(super) position: Position,
     /// It is filled as the rows are visited.
@@ -43,7 +43,7 @@ pub(crate) struct FoldedTable<'a> {
     mirror: &'a Mirror,
     observer: &'a Observer,
     pub(crate) topic: &'a str,
-    shape: &'a Shape,
+    mapping: &'a TableMapping,
     left_out: &'a RefCell<ColumnsByTable>,
 }
 
@@ -65,7 +65,7 @@ impl Folded {
 
     /// The feed's checkpoint must not be older than `position`.
     pub(super) fn up_to(feed: &mut Feed, position: Position, is_wanted: Wanted) -> Result<Self> {
-        let Feed { reader, shapes, checkpoint, observer, .. } = feed;
+        let Feed { reader, mappings, checkpoint, observer, .. } = feed;
         let mut topics = reader.describe(&checkpoint.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
         for (topic, TopicInfo { id, ends }) in &mut topics {
             let wanted = position.topics.get(topic).filter(|offsets| offsets.id == *id);
@@ -74,14 +74,14 @@ impl Folded {
         }
         observer.enter(Phase::Read, None, None);
         let scratch = Scratch::new()?;
-        let registry = &mut shapes.registry;
+        let registry = &mut mappings.registry;
         let mirror = &scratch.mirror;
         let spill = scratch.path();
         let mut wanted = current_tables(checkpoint);
         wanted.retain(|label, _| label.parse().is_ok_and(|table| is_wanted(&table)));
         let replayed =
             wanted.values().filter_map(|(topic, _)| Some(((*topic).to_owned(), topics.get(*topic)?.clone())));
-        let intruders =
+        let foreign_records =
             Replay { log: reader, registry, mirror, spill, observer }.run(checkpoint, &replayed.collect())?;
 
         let mut tables = Vec::new();
@@ -92,15 +92,15 @@ impl Folded {
             }
             let is_comparable = position.lsn >= checkpoint.head.lsn;
             let is_intact = !is_comparable || Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_none();
-            let shape = shapes.of_table(checkpoint, label, state)?.filter(|_| is_intact);
+            let mapping = mappings.of_table(checkpoint, label, state)?.filter(|_| is_intact);
             // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
-            let shape = shape.ok_or_else(|| {
+            let mapping = mapping.ok_or_else(|| {
                 Kind::Held.error(format!(
                     "the topic {topic} does not hold what was published of {label}{}; run `strandline resync {label}`",
-                    intruders.note(topic)
+                    foreign_records.note(topic)
                 ))
             })?;
-            tables.push((topic.to_owned(), shapes[shape].clone(), shape));
+            tables.push((topic.to_owned(), mappings[mapping].clone(), mapping));
         }
         let position = Position { topics: topics.into_iter().map(offsets_at_end).collect(), ..position };
         Ok(Self { scratch, tables, position, left_out: RefCell::default() })
@@ -111,14 +111,14 @@ impl Folded {
         let mirror = &self.scratch.mirror;
         self.tables
             .iter()
-            .map(|(topic, shape, _)| FoldedTable { mirror, observer, topic, shape, left_out: &self.left_out })
+            .map(|(topic, mapping, _)| FoldedTable { mirror, observer, topic, mapping, left_out: &self.left_out })
             .collect()
     }
 
     /// By the place of each shape, its rows as that many creates.
     pub(super) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
-        let rows_of = |(topic, shape, place): &(String, Rc<Shape>, usize)| {
-            Ok((*place, [self.scratch.mirror.position(topic)?.digest(&shape.source.to_string()).rows, 0, 0]))
+        let rows_of = |(topic, mapping, place): &(String, Rc<TableMapping>, usize)| {
+            Ok((*place, [self.scratch.mirror.position(topic)?.digest(&mapping.source.to_string()).rows, 0, 0]))
         };
         self.tables.iter().map(rows_of).collect()
     }
@@ -136,24 +136,24 @@ struct OwnedRow {
 
 impl FoldedTable<'_> {
     fn projection(&self, old: &Layout) -> Projection {
-        for field in old.fields.iter().filter(|field| self.shape.row.position(&field.column).is_none()) {
-            self.left_out.borrow_mut().entry(self.shape.source.to_string()).or_default().insert(field.column.clone());
+        for field in old.fields.iter().filter(|field| self.mapping.row.position(&field.column).is_none()) {
+            self.left_out.borrow_mut().entry(self.mapping.source.to_string()).or_default().insert(field.column.clone());
         }
-        Projection::new(old, &self.shape.row)
+        Projection::new(old, &self.mapping.row)
     }
 }
 
 impl Contents for FoldedTable<'_> {
-    fn shape(&self) -> &Shape {
-        self.shape
+    fn mapping(&self) -> &TableMapping {
+        self.mapping
     }
 
     fn about(&self) -> String {
-        format!("topic {}, table {}", self.topic, self.shape.table)
+        format!("topic {}, table {}", self.topic, self.mapping.table)
     }
 
     fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.shape.source.to_string()), Digest::default());
+        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.mapping.source.to_string()), Digest::default());
         let mut visit_all = |rows: Vec<OwnedRow>| {
             visit(&rows.iter().map(|OwnedRow { key, image }| Row { key, image, replaces: None }).collect::<Vec<_>>())
         };
@@ -163,15 +163,15 @@ impl Contents for FoldedTable<'_> {
         let mut bytes = 0;
         for pair in stored.scan() {
             let (sort_key, entry) = pair?;
-            let Entry { schema, image } = Entry::parse(&entry);
+            let MirrorEntry { schema, image } = MirrorEntry::parse(&entry);
             if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
                 unknown.insert(stored.layout(schema)?.map(|old| self.projection(&old)));
             }
             let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
             let mut key = Vec::new();
-            let image = key::to_avro(&mut key, &self.shape.key, &sort_key).and(image).ok_or_else(|| {
+            let image = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image).ok_or_else(|| {
                 let about = self.about();
-                let key = self.shape.show_key(&key);
+                let key = self.mapping.show_key(&key);
                 Kind::Fatal.error(format!(
                     "{about}, key {key}: the row cannot be decoded; run `strandline resync` for the table"
                 ))

@@ -14,8 +14,8 @@ mod expected;
 mod feed;
 mod folded;
 mod loads;
+mod mapping;
 mod position;
-mod shape;
 mod stall;
 mod waiting;
 mod write;
@@ -219,7 +219,7 @@ impl Subscriber<'_> {
         let (cycles, mut events) = backlog.in_order()?;
         let mut writer = Writer::new(self.options.history || position.choice.soft_delete.is_some());
         let mut uncommitted = Uncommitted::default();
-        let is_followed: Vec<_> = self.feed.shapes.iter().map(|shape| position.follows(&shape.source)).collect();
+        let is_followed: Vec<_> = self.feed.mappings.iter().map(|mapping| position.follows(&mapping.source)).collect();
         for cycle in cycles {
             if uncommitted.cycles == 0 {
                 self.begin_after(position)?;
@@ -227,9 +227,9 @@ impl Subscriber<'_> {
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn)?;
                 position.pass(&event);
-                if is_followed[event.shape] {
-                    writer.push(self.target.as_mut(), &self.feed.shapes, &event, position.valid_from)?;
-                    let [creates, updates, deletes] = uncommitted.events.entry(event.shape).or_default();
+                if is_followed[event.mapping] {
+                    writer.push(self.target.as_mut(), &self.feed.mappings, &event, position.valid_from)?;
+                    let [creates, updates, deletes] = uncommitted.events.entry(event.mapping).or_default();
                     *match event.op {
                         Op::Read | Op::Create => creates,
                         Op::Update => updates,
@@ -252,11 +252,11 @@ impl Subscriber<'_> {
 
     /// A table without rows, or a column without values, has no event that would bring it.
     fn add_empty_tables(&mut self, position: &Position) -> Result<()> {
-        let shapes = self.feed.unannounced(position)?;
+        let mappings = self.feed.unannounced(position)?;
         let is_latest = position.lsn == self.feed.checkpoint.head.lsn;
-        for shapes in shapes.chunks(TABLES_A_TRANSACTION) {
+        for mappings in mappings.chunks(TABLES_A_TRANSACTION) {
             self.target.begin(&BTreeSet::new())?;
-            shapes.iter().try_for_each(|&shape| self.target.provide(&self.feed.shapes[shape], is_latest))?;
+            mappings.iter().try_for_each(|&mapping| self.target.provide(&self.feed.mappings[mapping], is_latest))?;
             self.commit_unmoved()?;
         }
         Ok(())
@@ -264,15 +264,16 @@ impl Subscriber<'_> {
 
     /// A cycle moves only those of the tables that it writes.
     fn move_all_sequences(&mut self, position: &Position) -> Result<()> {
-        let Feed { shapes, checkpoint, .. } = &mut self.feed;
+        let Feed { mappings, checkpoint, .. } = &mut self.feed;
         let mut followed = Vec::new();
         for (label, (_, state)) in current_tables(checkpoint) {
-            followed
-                .extend(shapes.of_table(checkpoint, label, state)?.filter(|&it| position.follows(&shapes[it].source)));
+            followed.extend(
+                mappings.of_table(checkpoint, label, state)?.filter(|&it| position.follows(&mappings[it].source)),
+            );
         }
-        for shapes in followed.chunks(TABLES_A_TRANSACTION) {
+        for mappings in followed.chunks(TABLES_A_TRANSACTION) {
             self.target.begin(&BTreeSet::new())?;
-            shapes.iter().try_for_each(|&shape| self.target.move_sequences(&self.feed.shapes[shape]))?;
+            mappings.iter().try_for_each(|&mapping| self.target.move_sequences(&self.feed.mappings[mapping]))?;
             self.commit_unmoved()?;
         }
         Ok(())
@@ -297,8 +298,8 @@ impl Subscriber<'_> {
     }
 
     fn commit(&mut self, position: &Position, written: Uncommitted) -> Result<()> {
-        for &shape in written.events.keys().filter(|_| self.options.moves_sequences) {
-            self.target.move_sequences(&self.feed.shapes[shape])?;
+        for &mapping in written.events.keys().filter(|_| self.options.moves_sequences) {
+            self.target.move_sequences(&self.feed.mappings[mapping])?;
         }
         failpoint::pass("before-commit");
         let verdict = self.target.commit(Some(&position.stored()))?;
@@ -308,7 +309,7 @@ impl Subscriber<'_> {
         self.applied.cycles += written.cycles;
         self.applied.events += events;
         let by_table =
-            written.events.iter().map(|(&shape, &counts)| (self.feed.shapes[shape].source.to_string(), counts));
+            written.events.iter().map(|(&mapping, &counts)| (self.feed.mappings[mapping].source.to_string(), counts));
         self.observer.applied(written.cycles, by_table);
         if !self.options.once {
             tracing::info!(events, lsn = position.lsn, "applied");

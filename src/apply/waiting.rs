@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::write::{Write, batch};
 use crate::error::{Error, Result};
 use crate::event::envelope::Op;
-use crate::target::{Batch, Obstacle, Refusal, Target, Verdict};
+use crate::target::{Batch, Refusal, RefusalKind, Target, Verdict};
 
 /// At either they are tried again, and `apply` stops if half still wait.
 const MAX_WRITES: usize = 40_000;
@@ -52,7 +52,7 @@ impl Waiting {
     /// Whether a later cycle may yet bring the delete that a late method has not seen.
     pub(super) fn awaits_unique_value(&self) -> bool {
         let first = self.writes.front().and_then(|first| first.refusal.as_ref());
-        first.is_some_and(|refusal| refusal.obstacle == Obstacle::Collision)
+        first.is_some_and(|refusal| refusal.kind == RefusalKind::Collision)
     }
 
     #[inline]
@@ -104,7 +104,7 @@ impl Waiting {
             let Refused { write, refusal } = &mut self.writes[place];
             match target.write(&[batch([&*write])])? {
                 Ok(()) => written.push(place),
-                Err(again) if again.obstacle == Obstacle::Permanent => return Err(write.refused(again)),
+                Err(again) if again.kind == RefusalKind::Permanent => return Err(write.refused(again)),
                 Err(again) => *refusal = Some(again),
             }
         }
@@ -158,7 +158,7 @@ fn write_together(target: &mut dyn Target, writes: &[&Write]) -> Result<Option<V
     let shares_batch = |first: &&Write, second: &&Write| writes.len() > MAX_RING && first.is_like(second);
     let ordered = [&deletes[..], &others[..]].concat();
     let batches: Vec<Batch> = ordered.chunk_by(shares_batch).map(|alike| batch(alike.iter().copied())).collect();
-    if batches.iter().map(|batch| 2 * batch.shape.row.fields.len()).sum::<usize>() > MAX_PARAMETERS {
+    if batches.iter().map(|batch| 2 * batch.mapping.row.fields.len()).sum::<usize>() > MAX_PARAMETERS {
         return Ok(None);
     }
     let Err(refusal) = target.write(&batches)? else { return Ok(Some(Ok(()))) };

@@ -8,10 +8,10 @@ use super::backlog::Event;
 use crate::error::Error;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Refusal, Row, Shape};
+use crate::target::{Batch, Refusal, Row, TableMapping};
 
 pub(super) struct Write {
-    pub(super) shape: Rc<Shape>,
+    pub(super) mapping: Rc<TableMapping>,
     pub(super) op: Op,
     pub(super) at: Stamp,
     topic: Rc<str>,
@@ -26,9 +26,9 @@ pub(super) struct Write {
 
 impl Write {
     #[inline]
-    pub(super) fn new(event: &Event, shape: Rc<Shape>, topic: Rc<str>, at: Stamp) -> Self {
+    pub(super) fn new(event: &Event, mapping: Rc<TableMapping>, topic: Rc<str>, at: Stamp) -> Self {
         Self {
-            shape,
+            mapping,
             op: event.op,
             at,
             topic,
@@ -52,7 +52,7 @@ impl Write {
     /// A hash of each published key that it writes. Writes that share one must keep their order.
     #[inline]
     pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
-        let hash = |write: &Self| xxh3_64_with_seed(write.row().key, write.shape.ids.0.into());
+        let hash = |write: &Self| xxh3_64_with_seed(write.row().key, write.mapping.ids.0.into());
         let old = self.replaces().filter(|delete| delete.row().key != self.row().key);
         std::iter::once(self).chain(old).map(hash)
     }
@@ -61,8 +61,8 @@ impl Write {
     #[inline]
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let is_upsert = |write: &Self| matches!(write.op, Op::Create | Op::Update);
-        let finds_alike = || self.replaces.is_some() == other.replaces.is_some() || !self.shape.is_keyless();
-        Rc::ptr_eq(&self.shape, &other.shape)
+        let finds_alike = || self.replaces.is_some() == other.replaces.is_some() || !self.mapping.is_keyless();
+        Rc::ptr_eq(&self.mapping, &other.mapping)
             && self.at == other.at
             && (self.op == other.op || (is_upsert(self) && is_upsert(other)))
             && finds_alike()
@@ -81,15 +81,15 @@ impl Write {
 
     /// Its new row alone, for a key that the target does not have.
     pub(super) fn as_insert(&self) -> Batch<'_> {
-        Batch { shape: &self.shape, op: Op::Create, at: self.at, rows: vec![Row { replaces: None, ..self.row() }] }
+        Batch { mapping: &self.mapping, op: Op::Create, at: self.at, rows: vec![Row { replaces: None, ..self.row() }] }
     }
 
     pub(super) fn refused(&self, refusal: Refusal) -> Error {
-        let Self { topic, partition, offset, shape, .. } = self;
-        let key = shape.show_key(self.row().key);
+        let Self { topic, partition, offset, mapping, .. } = self;
+        let key = mapping.show_key(self.row().key);
         refusal.into_error(format!(
             "topic {topic}, partition {partition}, offset {offset}, table {}, key {key}",
-            shape.table
+            mapping.table
         ))
     }
 }
@@ -99,5 +99,5 @@ pub(super) fn batch<'a>(writes: impl IntoIterator<Item = &'a Write>) -> Batch<'a
     let mut writes = writes.into_iter().peekable();
     let first = *writes.peek().expect("a batch has a write");
     let op = if first.op == Op::Create { Op::Update } else { first.op };
-    Batch { shape: &first.shape, op, at: first.at, rows: writes.map(Write::row).collect() }
+    Batch { mapping: &first.mapping, op, at: first.at, rows: writes.map(Write::row).collect() }
 }

@@ -8,13 +8,13 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::backlog::Event;
-use super::shape::Shapes;
+use super::mapping::Shapes;
 use super::waiting::Waiting;
 use super::write::{Write, batch};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Obstacle, Refusal, Target};
+use crate::target::{Batch, Refusal, RefusalKind, Target};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// Rows that go as parameters cost memory for each value, so a statement takes fewer.
@@ -41,20 +41,20 @@ impl Writer {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, target: &mut dyn Target, shapes: &Shapes, event: &Event, at: Stamp) -> Result<()> {
+    pub(super) fn push(&mut self, target: &mut dyn Target, mappings: &Shapes, event: &Event, at: Stamp) -> Result<()> {
         // To the target, that is a key change like any other.
         if let Some(old) = event.replaces {
             let half = Event { changes_key: true, replaces: None, ..*event };
-            self.push(target, shapes, &Event { op: Op::Delete, row: old, ..half }, at)?;
-            return self.push(target, shapes, &Event { op: Op::Create, ..half }, at);
+            self.push(target, mappings, &Event { op: Op::Delete, row: old, ..half }, at)?;
+            return self.push(target, mappings, &Event { op: Op::Create, ..half }, at);
         }
         if *self.last_topic != event.partition.topic {
             self.last_topic = event.partition.topic.as_str().into();
         }
-        let write = Write::new(event, shapes[event.shape].clone(), self.last_topic.clone(), at);
+        let write = Write::new(event, mappings[event.mapping].clone(), self.last_topic.clone(), at);
         let is_half = event.changes_key && !self.keeps_key_changes_apart;
         if let Some(delete) = self.first_half.take() {
-            if is_half && write.op != Op::Delete && Rc::ptr_eq(&write.shape, &delete.shape) {
+            if is_half && write.op != Op::Delete && Rc::ptr_eq(&write.mapping, &delete.mapping) {
                 return self.add(target, write.replacing(delete));
             }
             self.add(target, delete)?;
@@ -97,7 +97,7 @@ impl Writer {
         if writes.is_empty() || self.insert_in_bulk(target, &writes)? {
             return Ok(());
         }
-        let rows_a_statement = (VALUES_A_STATEMENT / writes[0].shape.row.fields.len()).max(1);
+        let rows_a_statement = (VALUES_A_STATEMENT / writes[0].mapping.row.fields.len()).max(1);
         while !writes.is_empty() {
             let rest = writes.split_off(rows_a_statement.min(writes.len()));
             self.write_or_halve(target, std::mem::replace(&mut writes, rest))?;
@@ -106,10 +106,10 @@ impl Writer {
     }
 
     fn insert_in_bulk(&mut self, target: &mut dyn Target, writes: &[Write]) -> Result<bool> {
-        let Write { shape, op, at, .. } = &writes[0];
-        let are_new = *op == Op::Read && (self.filling.contains(&(shape.ids, *at)) || target.is_empty(shape)?);
+        let Write { mapping, op, at, .. } = &writes[0];
+        let are_new = *op == Op::Read && (self.filling.contains(&(mapping.ids, *at)) || target.is_empty(mapping)?);
         if are_new {
-            self.filling.insert((shape.ids, *at));
+            self.filling.insert((mapping.ids, *at));
         } else if writes.iter().any(|write| write.op != Op::Create) {
             return Ok(false);
         }
@@ -124,7 +124,7 @@ impl Writer {
             return self.write_or_halve(target, second_half);
         }
         let write = writes.remove(0);
-        if refusal.obstacle == Obstacle::Permanent {
+        if refusal.kind == RefusalKind::Permanent {
             return Err(write.refused(refusal));
         }
         self.put_off(target, write, Some(refusal))

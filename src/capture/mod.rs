@@ -23,7 +23,7 @@ use crate::checkpoint::{Marks, Stamp};
 use crate::config::{self, Sweep, TableConfig, TableName};
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
 use quiet::Written;
 use sweep::Comparison;
@@ -90,12 +90,12 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
 }
 
 /// `row_of` is the configuration table, if the settings are one of its rows.
-pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> Entry {
+pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> TableEntry {
     let needs = {
         let method = method(&settings);
         Needs { never_sweeps: method.schedule() == Some(Sweep::Never), ..method.needs() }
     };
-    Entry { settings, needs, row_of }
+    TableEntry { settings, needs, row_of }
 }
 
 /// A method's own answer.

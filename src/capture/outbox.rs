@@ -84,14 +84,14 @@ impl History<'_> {
 }
 
 /// What names a row's version in [`Acknowledgement::DeleteMessages`].
-pub(crate) fn receipt(id: &str, writer: u64, place: u64) -> String {
+pub(crate) fn ack_token(id: &str, writer: u64, place: u64) -> String {
     let mut number = itoa::Buffer::new();
-    let mut receipt = String::with_capacity(id.len() + 32);
+    let mut ack_token = String::with_capacity(id.len() + 32);
     for field in [writer, place] {
-        receipt.push_str(number.format(field));
-        receipt.push(' ');
+        ack_token.push_str(number.format(field));
+        ack_token.push(' ');
     }
-    receipt + id
+    ack_token + id
 }
 
 /// One row of an outbox, cut from its image.

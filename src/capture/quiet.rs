@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::sweep::{self, Comparison};
 use super::{Candidates, Method};
-use crate::checkpoint::{Marks, Position, Scan};
+use crate::checkpoint::{Marks, Scan, SnapshotPosition};
 use crate::config::Sweep;
 use crate::plan::Table;
 use crate::plan::catalog::{RelationId, RelationKind};
@@ -23,7 +23,7 @@ pub(super) struct SkipQuiet<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Written {
     pub(crate) partitions: Vec<RelationId>,
-    pub(crate) seen: Position,
+    pub(crate) seen: SnapshotPosition,
 }
 
 impl Method for SkipQuiet<'_> {

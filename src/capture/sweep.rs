@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{has_passed, micros};
-use crate::checkpoint::{Marks, Position, Stamp, Timing};
+use crate::checkpoint::{Marks, SnapshotPosition, Stamp, Timing};
 use crate::config::Sweep;
 use crate::delta::Counts;
 use crate::plan::Table;
@@ -23,7 +23,7 @@ pub(crate) enum Comparison {
     /// Nothing has committed since the last one.
     Needless,
     /// Read the rows that this position did not see, and find deletes by counting.
-    Shortcut(Position),
+    Shortcut(SnapshotPosition),
     Full,
 }
 

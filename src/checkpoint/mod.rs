@@ -39,7 +39,7 @@ pub(super) const FORMAT: &str = "1";
 pub(crate) type Stamp = i64;
 
 /// Which commits a snapshot sees. Only its back end can read it.
-pub(crate) type Position = Opaque;
+pub(crate) type SnapshotPosition = Opaque;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -156,7 +156,7 @@ pub(crate) struct TableState {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) relation: Option<RelationId>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) fate: Option<Fate>,
+    pub(crate) fate: Option<Disposition>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) load: Option<Load>,
     /// The labels of the other tables that it refers to, for subscribers that choose among them.
@@ -178,7 +178,7 @@ pub(crate) struct Hidden {
 
 /// What became of a table that was renamed, dropped or replaced, and of its keys.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fate {
+pub(crate) struct Disposition {
     /// The table is no longer published to this topic.
     pub(crate) has_left: bool,
     pub(crate) account: String,
@@ -190,11 +190,11 @@ pub(crate) struct Marks {
     /// Of the table and the server.
     pub(crate) fingerprint: u64,
     pub(crate) read_at: Stamp,
-    pub(crate) seen: Position,
+    pub(crate) seen: SnapshotPosition,
     /// Every transaction that began before this has been seen, or has aborted. `None` if that is not known of any time.
     pub(crate) high_water: Option<Stamp>,
     /// The last comparison of every row, and the last of those that took no shortcut.
-    pub(crate) swept: Position,
+    pub(crate) swept: SnapshotPosition,
     pub(crate) sweep: Timing,
     pub(crate) full_read: Timing,
     /// The mirror may differ from the table in rows that the method does not name.
@@ -213,7 +213,7 @@ pub(crate) struct Scan {
     pub(crate) rows: u64,
     /// `None` if that was the table's last sweep.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) seen: Option<Position>,
+    pub(crate) seen: Option<SnapshotPosition>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

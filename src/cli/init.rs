@@ -37,10 +37,11 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut database = common.open_url(&options.url)?;
-    let home = db::home(&options.url);
+    let default_schema = db::default_schema(&options.url);
     let every_table = [db::every_table(&options.url).parse().map_err(|cause: String| Kind::Config.error(cause))?];
     let given = if options.table.is_empty() { &every_table[..] } else { &options.table };
-    let tables: Vec<_> = given.iter().map(|pattern: &TablePattern| pattern.in_home(home.as_deref())).collect();
+    let tables: Vec<_> =
+        given.iter().map(|pattern: &TablePattern| pattern.in_default_schema(default_schema.as_deref())).collect();
     let options = init::Options {
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),

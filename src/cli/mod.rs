@@ -172,8 +172,8 @@ fn duration(text: &str) -> Result<Duration, String> {
 impl Common {
     fn load(&self) -> Result<Arc<Config>> {
         let config = Config::load(&self.config, crate::kafka::properties::check)?;
-        let Some(home) = db::home(config.source.url.expose()) else { return Ok(Arc::new(config)) };
-        let config = config.in_home(Some(home));
+        let Some(default_schema) = db::default_schema(config.source.url.expose()) else { return Ok(Arc::new(config)) };
+        let config = config.in_default_schema(Some(default_schema));
         config.check_again().map_err(|problem| Kind::Config.error(problem).about(self.config.display()))?;
         Ok(Arc::new(config))
     }
@@ -188,7 +188,7 @@ impl Common {
 
     /// The configuration for reading the peer, if there is one.
     fn peer_config(&self, config: &Config) -> Option<Arc<Config>> {
-        config.for_peer(db::home(config.peer.as_ref()?.url.expose())).map(Arc::new)
+        config.for_peer(db::default_schema(config.peer.as_ref()?.url.expose())).map(Arc::new)
     }
 
     /// The source's and the peer's.

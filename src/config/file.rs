@@ -157,14 +157,14 @@ impl File {
             on_bad_row: self.on_bad_row.unwrap_or_default(),
             on_table_error: self.on_table_error.unwrap_or_default(),
             source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
-            home: None,
+            default_schema: None,
             peer: self
                 .peer
                 .map(|peer| peer.into_config(directory))
                 .transpose()
                 .map_err(|problem| problem.under("peer"))?,
             side: super::Side::Source,
-            source_home: None,
+            source_default_schema: None,
             has_source: true,
             kafka: kafka.map_err(|problem| problem.under("kafka"))?,
             registry: registry.map_err(|problem| problem.under("registry"))?.filter(|_| form.format == Format::Avro),

@@ -60,12 +60,12 @@ pub(crate) struct Config {
     pub(crate) on_table_error: OnTableError,
     pub(crate) source: SourceConfig,
     /// What the source has in place of the schema `public`, if it has none.
-    pub(crate) home: Option<String>,
+    pub(crate) default_schema: Option<String>,
     /// It makes the connector two-way.
     pub(crate) peer: Option<PeerConfig>,
-    /// The database that `source` names, and for the peer what the source has as its `home`.
+    /// The database that `source` names, and for the peer what the source has as its `default_schema`.
     pub(crate) side: Side,
-    pub(crate) source_home: Option<String>,
+    pub(crate) source_default_schema: Option<String>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,
@@ -247,19 +247,19 @@ impl Config {
         Self::parse_in(text, path, &|name| std::env::var(name), |_, _| Ok(()))
     }
 
-    /// Gives the names that are in the default schema to `home`.
-    pub(crate) fn in_home(self, home: Option<String>) -> Self {
-        self.moved(names::DEFAULT_SCHEMA, home)
+    /// Gives the names that are in the default schema to `default_schema`.
+    pub(crate) fn in_default_schema(self, default_schema: Option<String>) -> Self {
+        self.moved(names::DEFAULT_SCHEMA, default_schema)
     }
 
-    fn moved(mut self, from: &str, home: Option<String>) -> Self {
-        let to = home.as_deref();
+    fn moved(mut self, from: &str, default_schema: Option<String>) -> Self {
+        let to = default_schema.as_deref();
         self.tables = self.tables.into_iter().map(|table| table.moved(from, to)).collect();
         self.source.config_table = self.source.config_table.map(|table| table.moved(from, to));
         for pattern in self.streams.iter_mut().flat_map(|stream| &mut stream.tables) {
             *pattern = pattern.moved(from, to);
         }
-        Self { home, ..self }
+        Self { default_schema, ..self }
     }
 
     /// The rules between sections, for a configuration that has been changed since it was read.
@@ -269,7 +269,7 @@ impl Config {
 
     /// Patterns from the command line, as the configuration would mean them.
     pub(crate) fn patterns(&self, given: &[TablePattern]) -> Vec<TablePattern> {
-        given.iter().map(|pattern| pattern.in_home(self.home.as_deref())).collect()
+        given.iter().map(|pattern| pattern.in_default_schema(self.default_schema.as_deref())).collect()
     }
 
     fn parse_in(

@@ -20,13 +20,13 @@ pub(crate) struct TableName {
 
 impl TableName {
     /// For a database that has another name for the default schema.
-    pub(crate) fn in_home(self, home: Option<&str>) -> Self {
-        self.moved(DEFAULT_SCHEMA, home)
+    pub(crate) fn in_default_schema(self, default_schema: Option<&str>) -> Self {
+        self.moved(DEFAULT_SCHEMA, default_schema)
     }
 
-    pub(super) fn moved(self, from: &str, home: Option<&str>) -> Self {
-        match home.filter(|_| self.schema == from) {
-            Some(home) => Self { schema: home.to_owned(), ..self },
+    pub(super) fn moved(self, from: &str, default_schema: Option<&str>) -> Self {
+        match default_schema.filter(|_| self.schema == from) {
+            Some(default_schema) => Self { schema: default_schema.to_owned(), ..self },
             None => self,
         }
     }
@@ -78,17 +78,18 @@ impl TablePattern {
         self.schema.matches(&name.schema) && self.table.matches(&name.table)
     }
 
-    /// As [`TableName::in_home`].
-    pub(crate) fn in_home(&self, home: Option<&str>) -> Self {
-        self.moved(DEFAULT_SCHEMA, home)
+    /// As [`TableName::in_default_schema`].
+    pub(crate) fn in_default_schema(&self, default_schema: Option<&str>) -> Self {
+        self.moved(DEFAULT_SCHEMA, default_schema)
     }
 
-    pub(super) fn moved(&self, from: &str, home: Option<&str>) -> Self {
-        let home = home.filter(|_| self.schema.exact() == Some(from));
+    pub(super) fn moved(&self, from: &str, default_schema: Option<&str>) -> Self {
+        let default_schema = default_schema.filter(|_| self.schema.exact() == Some(from));
         Self {
-            schema: home.map_or_else(|| self.schema.clone(), |home| Glob(vec![home.to_owned()])),
+            schema: default_schema
+                .map_or_else(|| self.schema.clone(), |default_schema| Glob(vec![default_schema.to_owned()])),
             table: self.table.clone(),
-            exact: self.exact.clone().map(|name| name.moved(from, home)),
+            exact: self.exact.clone().map(|name| name.moved(from, default_schema)),
         }
     }
 

@@ -112,22 +112,24 @@ impl TableConfig {
 }
 
 impl Config {
-    /// The same for reading the peer, whose default schema is `home`.
-    pub(crate) fn for_peer(&self, home: Option<String>) -> Option<Self> {
+    /// The same for reading the peer, whose default schema is `default_schema`.
+    pub(crate) fn for_peer(&self, default_schema: Option<String>) -> Option<Self> {
         let PeerConfig { url, password, .. } = self.peer.clone()?;
         let source = SourceConfig { url, password, ready: None, ..self.source.clone() };
-        let moved = self.clone().moved(self.home.as_deref().unwrap_or_default(), home);
-        Some(Self { source, side: Side::Peer, source_home: self.home.clone(), ..moved })
+        let moved = self.clone().moved(self.default_schema.as_deref().unwrap_or_default(), default_schema);
+        Some(Self { source, side: Side::Peer, source_default_schema: self.default_schema.clone(), ..moved })
     }
 
     /// The source's name for a table of the database that is read. Labels, topics and schemas go by it.
     pub(crate) fn published_name(&self, name: &TableName) -> TableName {
-        name.clone().moved(self.home.as_deref().unwrap_or_default(), self.source_home.as_deref())
+        name.clone().moved(self.default_schema.as_deref().unwrap_or_default(), self.source_default_schema.as_deref())
     }
 
     /// The way back.
     pub(crate) fn own_name(&self, published: &TableName) -> TableName {
-        published.clone().moved(self.source_home.as_deref().unwrap_or_default(), self.home.as_deref())
+        published
+            .clone()
+            .moved(self.source_default_schema.as_deref().unwrap_or_default(), self.default_schema.as_deref())
     }
 
     pub(super) fn check_two_way(&self) -> Result<(), Problem> {

@@ -59,17 +59,17 @@ impl TableConfig {
             .map_err(|problem| problem.to_string())
     }
 
-    /// As [`TableName::in_home`], for each table that it names.
-    pub(crate) fn in_home(self, home: Option<&str>) -> Self {
-        self.moved(super::names::DEFAULT_SCHEMA, home)
+    /// As [`TableName::in_default_schema`], for each table that it names.
+    pub(crate) fn in_default_schema(self, default_schema: Option<&str>) -> Self {
+        self.moved(super::names::DEFAULT_SCHEMA, default_schema)
     }
 
-    pub(super) fn moved(mut self, from: &str, home: Option<&str>) -> Self {
+    pub(super) fn moved(mut self, from: &str, default_schema: Option<&str>) -> Self {
         for pattern in self.except.iter_mut().chain([&mut self.name]) {
-            *pattern = pattern.moved(from, home);
+            *pattern = pattern.moved(from, default_schema);
         }
         for reference in &mut self.references {
-            reference.table = reference.table.clone().moved(from, home);
+            reference.table = reference.table.clone().moved(from, default_schema);
         }
         self
     }

@@ -7,7 +7,7 @@ use super::read::Reading;
 use super::task::Task;
 use crate::delta::Delta;
 use crate::delta::diff::{Finding, Mode, Published, Rules, candidate};
-use crate::delta::sieve::Sieve;
+use crate::delta::prefilter::Prefilter;
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
 use crate::event::envelope;
@@ -19,7 +19,7 @@ use crate::observe::Phase;
 use crate::plan::Table;
 use crate::source::{Read, Row, Rows};
 
-type MirrorSieve<'s, 'm> = Sieve<'s, mirror::Rows<'m>>;
+type MirrorPrefilter<'s, 'm> = Prefilter<'s, mirror::Rows<'m>>;
 
 /// A row that can be published.
 pub(super) struct GoodRow<'r> {
@@ -66,10 +66,10 @@ impl<'a> Reading<'a> {
         parts: &[Rows],
         expected_rows: Option<u64>,
         candidates: &mut Sorter,
-        mut sieve: Option<&mut MirrorSieve>,
+        mut prefilter: Option<&mut MirrorPrefilter>,
     ) -> Result<()> {
         self.observer.enter(Phase::Read, Some(&task.table.label), expected_rows);
-        parts.iter().try_for_each(|rows| self.push_candidates(task, rows, candidates, sieve.as_deref_mut()))
+        parts.iter().try_for_each(|rows| self.push_candidates(task, rows, candidates, prefilter.as_deref_mut()))
     }
 
     pub(super) fn push_candidates(
@@ -77,12 +77,12 @@ impl<'a> Reading<'a> {
         task: &mut Task,
         rows: &Rows,
         candidates: &mut Sorter,
-        mut sieve: Option<&mut MirrorSieve>,
+        mut prefilter: Option<&mut MirrorPrefilter>,
     ) -> Result<()> {
         self.read_images(task, rows, |_, key, row| {
             let Some(GoodRow { kind, image }) = row else { return candidates.push(key, [&[candidate::BAD], &[]]) };
-            if let Some(sieve) = sieve.as_mut().filter(|_| kind != candidate::REPEATED_ROW)
-                && sieve.drops(key, image, candidates)?
+            if let Some(prefilter) = prefilter.as_mut().filter(|_| kind != candidate::REPEATED_ROW)
+                && prefilter.drops(key, image, candidates)?
             {
                 return Ok(());
             }
@@ -157,7 +157,7 @@ impl<'a> Reading<'a> {
     pub(super) fn diff_all(&mut self, task: &mut Task, candidates: &mut Sorter, delta: &mut Delta) -> Result<bool> {
         let published = self.published(task.table);
         let rules = self.rules(task);
-        self.diff(task, candidates, Some(Sieve::new(&published, &rules)?), delta)
+        self.diff(task, candidates, Some(Prefilter::new(&published, &rules)?), delta)
     }
 
     /// Returns false if the candidates have proved not to be enough, so that every row must be compared.
@@ -165,14 +165,14 @@ impl<'a> Reading<'a> {
         &mut self,
         task: &mut Task,
         candidates: &mut Sorter,
-        sieve: Option<MirrorSieve<'_, 'a>>,
+        prefilter: Option<MirrorPrefilter<'_, 'a>>,
         delta: &mut Delta,
     ) -> Result<bool> {
         let table = task.table;
         self.observer.enter(Phase::Diff, Some(&table.label), None);
         let limit = self.limit(table);
         let mut is_consistent = true;
-        delta.diff(&self.rules(task), candidates, &self.published(table), sieve, &mut |finding| {
+        delta.diff(&self.rules(task), candidates, &self.published(table), prefilter, &mut |finding| {
             task.heed(finding, limit).map(|is_explained| is_consistent &= is_explained)
         })?;
         Ok(is_consistent)

@@ -11,11 +11,11 @@ use super::transaction::Transaction;
 use crate::checkpoint::{Item, OpenCycle};
 use crate::config::{Form, Format};
 use crate::delta::diff::Published;
-use crate::delta::digest::{Digest, Entry};
+use crate::delta::digest::{Digest, MirrorEntry};
 use crate::delta::{Change, Step};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::event::envelope::{Numbers, Origin};
+use crate::event::envelope::{CycleFacts, Numbers};
 use crate::event::json::Decoder;
 use crate::event::wire::header::{self, Header};
 use crate::event::wire::{EventWriter, KeyForm, Outgoing};
@@ -24,7 +24,7 @@ use crate::kafka::log::{Record, partition_of, partition_of_detail};
 use crate::mirror::RowPrefix;
 use crate::observe;
 use crate::plan::{Plan, Table};
-use crate::replay::STRAYS;
+use crate::replay::UNKNOWN_KEYS;
 use crate::source::SnapshotInfo;
 
 /// A table that has changes in this cycle.
@@ -148,7 +148,7 @@ impl<'a> Events<'a> {
         )?;
         outlet.digest.replace(
             change.replaces,
-            change.after.map(|image| Entry { schema: outlet.value_schema, image }.checksum(change.key)),
+            change.after.map(|image| MirrorEntry { schema: outlet.value_schema, image }.checksum(change.key)),
         );
         outlet.unsaved = true;
         Ok(())
@@ -179,7 +179,7 @@ impl Outlet {
         let format = transaction.context.config.form.format;
         let key_of = |table: &Table| KeyForm::new(format, checkpoint.table(table)?.key.id, &table.output.key.text);
         let header = table.output.route.as_ref().and_then(|route| plan.position(&route.header));
-        let origin = Origin {
+        let origin = CycleFacts {
             connector: &transaction.context.config.name,
             database_kind: snapshot.database_kind,
             database: &snapshot.database,
@@ -245,10 +245,10 @@ impl Transaction<'_> {
     }
 
     /// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
-    pub(super) fn remove_strays(&mut self, topic: &str) -> Result<()> {
-        let strays = self.leader.mirror.rows(RowPrefix::of(topic, STRAYS), Digest::default()).scan();
+    pub(super) fn remove_unknown_keys(&mut self, topic: &str) -> Result<()> {
+        let unknown_keys = self.leader.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), Digest::default()).scan();
         let mark = (self.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
-        for stray in strays {
+        for stray in unknown_keys {
             if let Some((partition, key)) = stray?.0.split_first_chunk() {
                 self.make_room()?;
                 self.send(Record {

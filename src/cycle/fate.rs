@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::Context;
 use super::read::CycleRead;
 use super::recover::Leader;
-use crate::checkpoint::{Fate, Item, Request, TableState};
+use crate::checkpoint::{Disposition, Item, Request, TableState};
 use crate::delta::digest::Digest;
 use crate::error::Result;
 use crate::observe::audit::SchemaChange;
@@ -18,7 +18,7 @@ use crate::replay::damage::{command_argument, resync_arguments};
 
 impl Leader {
     /// Call before the marks advance, while the checkpoint still has the last cycle's server.
-    pub(super) fn record_fates(&mut self, plan: &Plan, cycle: &CycleRead) {
+    pub(super) fn record_dispositions(&mut self, plan: &Plan, cycle: &CycleRead) {
         let is_same_cluster = self.checkpoint.head.server.cluster == cycle.snapshot.cluster;
         let topics = plan.topics();
         for (topic, state) in &mut self.checkpoint.topics {
@@ -82,7 +82,7 @@ fn relation_of(table: &Table) -> Option<RelationId> {
     table.source.relation.as_ref().map(|relation| relation.id)
 }
 
-fn stayed(table: &Table, state: &mut TableState, had_left: bool) -> Option<Fate> {
+fn stayed(table: &Table, state: &mut TableState, had_left: bool) -> Option<Disposition> {
     let earlier = std::mem::replace(&mut state.relation, relation_of(table));
     let what = match earlier {
         _ if had_left => "it is published again",
@@ -90,14 +90,14 @@ fn stayed(table: &Table, state: &mut TableState, had_left: bool) -> Option<Fate>
         _ => return None,
     };
     let topic = &table.output.topic;
-    Some(Fate {
+    Some(Disposition {
         has_left: false,
         account: format!("{what}; the topic {topic} goes on with the differences between their rows"),
     })
 }
 
 /// `carried` are the tables that the topic has now.
-fn left(label: &str, state: &TableState, topic: &str, carried: &[&Table], plan: &Plan) -> Fate {
+fn left(label: &str, state: &TableState, topic: &str, carried: &[&Table], plan: &Plan) -> Disposition {
     let moved = plan.tables.iter().find(|table| table.label == label);
     let renamed = plan.tables.iter().find(|table| state.relation.is_some() && relation_of(table) == state.relation);
     let what = match (moved, renamed) {
@@ -113,5 +113,5 @@ fn left(label: &str, state: &TableState, topic: &str, carried: &[&Table], plan: 
         0 => "has no key of it".to_owned(),
         rows => format!("keeps its {rows} keys, which no longer change; `strandline {command}` removes them"),
     };
-    Fate { has_left: true, account: format!("{what}; the topic {topic} {keys}") }
+    Disposition { has_left: true, account: format!("{what}; the topic {topic} {keys}") }
 }

@@ -114,7 +114,7 @@ impl Reading<'_> {
         for task in tasks.iter_mut().flatten().filter(|task| waiting[task.index] > 0) {
             task.read.waiting = waiting[task.index];
             // Unacknowledged, they are nominated again.
-            task.read.receipts = 0..0;
+            task.read.ack_tokens = 0..0;
         }
         Ok(())
     }

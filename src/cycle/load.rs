@@ -128,7 +128,7 @@ impl<'a> Loading<'a> {
     }
 
     /// The mirror holds none of the rows that are yet to be read.
-    pub(super) fn is_fresh(&self) -> bool {
+    pub(super) fn is_initial(&self) -> bool {
         !self.load.is_mixed && !self.begins_again && self.load.next_page >= self.load.attempted_to
     }
 

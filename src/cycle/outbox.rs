@@ -35,7 +35,7 @@ pub(crate) struct OutboxRead {
     versions: Vec<Version>,
     pub(super) images: Range<u64>,
     /// Of all those rows, the lingering ones too.
-    pub(super) receipts: Vec<String>,
+    pub(super) ack_tokens: Vec<String>,
     /// By aggregate type.
     topics: BTreeMap<String, String>,
     cluster: String,
@@ -55,8 +55,8 @@ struct OutboxRow<'a> {
 }
 
 impl OutboxRow<'_> {
-    fn receipt(&self) -> String {
-        outbox::receipt(self.message.id, self.version.writer, self.place)
+    fn ack_token(&self) -> String {
+        outbox::ack_token(self.message.id, self.version.writer, self.place)
     }
 }
 
@@ -96,7 +96,7 @@ impl Reading<'_> {
             self.each_message(outbox, &listed, |row| {
                 if history.holds(row.message.id, row.version) {
                     lingering.insert(row.message.id.to_owned(), row.version);
-                    read.receipts.push(row.receipt());
+                    read.ack_tokens.push(row.ack_token());
                 }
                 Ok(())
             })?;
@@ -116,8 +116,8 @@ impl Reading<'_> {
                 return Ok(());
             }
             id_bytes += id.len();
-            read.receipts.push(row.receipt());
-            is_full = id_bytes >= outbox::MAX_ID_BYTES || read.receipts.len() >= outbox::MAX_ROWS;
+            read.ack_tokens.push(row.ack_token());
+            is_full = id_bytes >= outbox::MAX_ID_BYTES || read.ack_tokens.len() >= outbox::MAX_ROWS;
             if is_published {
                 lingering.insert((*id).to_owned(), *version);
                 return Ok(());

@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use super::hold::{self, Holds};
 use crate::capture;
-use crate::checkpoint::{Checkpoint, Position};
+use crate::checkpoint::{Checkpoint, SnapshotPosition};
 use crate::config::{Config, TableConfig, Taken};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::{Lag, Lags};
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Entry, Plan};
+use crate::plan::{Plan, TableEntry};
 use crate::source::{ConfigRow, Since, Snapshot, SnapshotInfo, Source};
 
 /// All that a plan is made from, besides the configuration file.
 #[derive(PartialEq)]
 pub(crate) struct Description {
-    entries: Vec<Entry>,
+    entries: Vec<TableEntry>,
     catalog: Catalog,
 }
 
@@ -69,12 +69,12 @@ pub(crate) fn check_source(source: &mut dyn Source, config: &Config, checkpoint:
     snapshot.validate()
 }
 
-pub(crate) fn file_entries(config: &Config) -> Vec<Entry> {
+pub(crate) fn file_entries(config: &Config) -> Vec<TableEntry> {
     config.tables.iter().map(|settings| capture::entry(settings.clone(), None)).collect()
 }
 
 /// Those of the file, and then those of `config_table`.
-pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Vec<Entry>> {
+pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Vec<TableEntry>> {
     let mut entries = file_entries(config);
     let Some(table) = &config.source.config_table else { return Ok(entries) };
     let rows = snapshot
@@ -84,7 +84,9 @@ pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Ve
     config.tables.iter().for_each(|checked| _ = config.check_table(checked, &mut taken));
     for ConfigRow { name, settings } in rows {
         let refuse = |cause: String| Kind::Held.error(format!("the row {name} of {table}: {cause}"));
-        let settings = TableConfig::from_row(&name, &settings).map_err(refuse)?.in_home(config.home.as_deref());
+        let settings = TableConfig::from_row(&name, &settings)
+            .map_err(refuse)?
+            .in_default_schema(config.default_schema.as_deref());
         config.check_table(&settings, &mut taken).map_err(|problem| refuse(problem.to_string()))?;
         entries.push(capture::entry(settings, Some(table.clone())));
     }
@@ -107,7 +109,7 @@ struct Planned {
     description: Description,
     lags: Lags,
     plan: Arc<Plan>,
-    position: Position,
+    position: SnapshotPosition,
     incarnation: String,
 }
 

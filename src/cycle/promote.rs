@@ -15,20 +15,20 @@ use super::transaction::{Published, Transaction};
 use crate::capture;
 use crate::checkpoint::Item;
 use crate::delta::diff::Published as _;
-use crate::delta::digest::{Digest, Entry};
+use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::{Error, Kind, Result};
-use crate::mirror::{Position, RowPrefix};
+use crate::mirror::{RowPrefix, TopicPosition};
 use crate::observe::Phase;
 use crate::plan::{Plan, Table};
-use crate::replay::STRAYS;
+use crate::replay::UNKNOWN_KEYS;
 use crate::source::Source;
 
 /// Short transactions, so that the application never waits long for a row that we hold.
-const RECEIPTS_A_TRANSACTION: usize = 5000;
+const ACK_TOKENS_PER_TRANSACTION: usize = 5000;
 
 /// A write to the mirror that waits for Kafka's commit. Dropped, it leaves the mirror as it was.
 pub(super) struct Promotion<'scope> {
-    positions: Sender<BTreeMap<String, Position>>,
+    positions: Sender<BTreeMap<String, TopicPosition>>,
     writer: ScopedJoinHandle<'scope, Result<()>>,
     /// The topics whose strays this cycle removes.
     cleaned: BTreeSet<String>,
@@ -46,7 +46,8 @@ impl<'scope> Promotion<'scope> {
     ) -> Self {
         let cleaned = leader.cleaned_topics(plan);
         // A table by its index and schema, or `None` for a topic's strays.
-        let mut prefixes: BTreeMap<_, _> = cleaned.iter().map(|topic| (RowPrefix::of(topic, STRAYS), None)).collect();
+        let mut prefixes: BTreeMap<_, _> =
+            cleaned.iter().map(|topic| (RowPrefix::of(topic, UNKNOWN_KEYS), None)).collect();
         for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| cycle.counts(*index).total() > 0) {
             let state = leader.checkpoint.table(table).expect("the table is bound");
             prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
@@ -59,14 +60,14 @@ impl<'scope> Promotion<'scope> {
         let writer = scope.spawn(move || {
             mirror.write(cycle.delta.bytes() + cycle.ahead.bytes(), |write| {
                 for (prefix, table) in prefixes {
-                    let mut put = |key: &[u8], entry: Option<Entry>| match still_wanted.strong_count() {
+                    let mut put = |key: &[u8], entry: Option<MirrorEntry>| match still_wanted.strong_count() {
                         0 => Err(abandoned()),
                         _ => write.put(prefix, key, entry),
                     };
                     match table {
-                        Some((index, schema)) => cycle
-                            .delta_of(index)
-                            .each(index, |change| put(change.key, change.after.map(|image| Entry { schema, image })))?,
+                        Some((index, schema)) => cycle.delta_of(index).each(index, |change| {
+                            put(change.key, change.after.map(|image| MirrorEntry { schema, image }))
+                        })?,
                         None => {
                             mirror.rows(prefix, Digest::default()).scan().try_for_each(|stray| put(&stray?.0, None))?
                         }
@@ -101,7 +102,7 @@ impl<'scope> Promotion<'scope> {
             }
         }
         for (_, position) in positions.iter_mut().filter(|(topic, _)| self.cleaned.contains(*topic)) {
-            position.digests.remove(STRAYS);
+            position.digests.remove(UNKNOWN_KEYS);
         }
         // A writer that has gone has failed, and says why below.
         let _ = self.positions.send(positions);
@@ -120,9 +121,9 @@ pub(super) fn acknowledge(
     _proof: &Published,
 ) -> Result<BTreeSet<String>> {
     context.observer.enter(Phase::Acknowledge, None, None);
-    let mut send = |table: &Table, receipts: &[String]| {
+    let mut send = |table: &Table, ack_tokens: &[String]| {
         let Some(how) = capture::method(table.settings()).acknowledgement() else { return Ok(0) };
-        match source.acknowledge(table, &how, receipts) {
+        match source.acknowledge(table, &how, ack_tokens) {
             // The rows are nominated again, and the diff or the checkpoint keeps them from being published twice.
             Err(error) if error.kind == Kind::Conflict => {
                 tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
@@ -133,12 +134,12 @@ pub(super) fn acknowledge(
     };
     for (table, read) in plan.tables.iter().zip(&cycle.tables) {
         let Some(read) = read else { continue };
-        let mut receipts = cycle.spool.reader(read.receipts.clone());
+        let mut ack_tokens = cycle.spool.reader(read.ack_tokens.clone());
         let mut batch = Vec::new();
         loop {
-            let more = receipts.advance()?;
-            batch.extend(more.then(|| String::from_utf8_lossy(receipts.record()).into_owned()));
-            if batch.len() == RECEIPTS_A_TRANSACTION || (!more && !batch.is_empty()) {
+            let more = ack_tokens.advance()?;
+            batch.extend(more.then(|| String::from_utf8_lossy(ack_tokens.record()).into_owned()));
+            if batch.len() == ACK_TOKENS_PER_TRANSACTION || (!more && !batch.is_empty()) {
                 send(table, &std::mem::take(&mut batch))?;
             }
             if !more {
@@ -149,8 +150,8 @@ pub(super) fn acknowledge(
     let mut emptied = BTreeSet::new();
     for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes).filter(|(_, read)| read.lingering.is_some()) {
         let deleted =
-            read.receipts.chunks(RECEIPTS_A_TRANSACTION).map(|batch| send(outbox, batch)).sum::<Result<u64>>()?;
-        emptied.extend((deleted == read.receipts.len() as u64).then(|| outbox.label.clone()));
+            read.ack_tokens.chunks(ACK_TOKENS_PER_TRANSACTION).map(|batch| send(outbox, batch)).sum::<Result<u64>>()?;
+        emptied.extend((deleted == read.ack_tokens.len() as u64).then(|| outbox.label.clone()));
     }
     Ok(emptied)
 }

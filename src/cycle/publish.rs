@@ -70,7 +70,7 @@ pub(super) fn publish(
         transaction.context.log.room()?;
     }
     for topic in transaction.leader.cleaned_topics(plan) {
-        transaction.remove_strays(&topic)?;
+        transaction.remove_unknown_keys(&topic)?;
     }
     let mut events = Events::new(&transaction, plan, &cycle.snapshot);
     let mut unsent = cycle.unsent;
@@ -89,7 +89,7 @@ pub(super) fn publish(
     let leader = &mut *transaction.leader;
     let is_sources = cycle.side == Side::Source && !cycle.is_given;
     if is_sources {
-        leader.record_fates(plan, cycle);
+        leader.record_dispositions(plan, cycle);
     }
     leader.advance_marks(plan, cycle);
     leader.record_headers(plan);
@@ -111,7 +111,7 @@ pub(super) fn publish(
         transaction.context.log.send(Record::new(&transaction.context.names.audit, None, Some(&record)))?;
     }
     // An acknowledgement needs a commit, if only of a checkpoint: an empty transaction commits even when fenced.
-    if is_news || cycle.has_receipts() || !transaction.leader.unsaved.is_empty() {
+    if is_news || cycle.has_ack_tokens() || !transaction.leader.unsaved.is_empty() {
         let published = transaction.commit()?;
         audit.schema_changes.iter().for_each(|change| tracing::warn!("{}: {}", change.table, change.change));
         return Ok((audit, Some(published)));
@@ -135,9 +135,9 @@ fn tables_to_bind<'a>(leader: &Leader, plan: &'a Plan, cycle: &CycleRead) -> Vec
 }
 
 impl CycleRead {
-    fn has_receipts(&self) -> bool {
-        self.tables.iter().flatten().any(|read| !read.receipts.is_empty())
-            || self.outboxes.iter().any(|read| !read.receipts.is_empty())
+    fn has_ack_tokens(&self) -> bool {
+        self.tables.iter().flatten().any(|read| !read.ack_tokens.is_empty())
+            || self.outboxes.iter().any(|read| !read.ack_tokens.is_empty())
     }
 }
 

@@ -112,7 +112,7 @@ impl Reading<'_> {
                 let Some(task) = &mut tasks[index] else { continue };
                 self.find_oldest_unseen(task)?;
                 self.read_table(task, &mut turns, &mut found)?;
-                self.read_receipts(task, &mut spool)?;
+                self.read_ack_tokens(task, &mut spool)?;
                 failpoint::pass("after-table");
             }
         }
@@ -220,17 +220,17 @@ impl Reading<'_> {
         Ok(())
     }
 
-    fn read_receipts(&mut self, task: &mut Task, spool: &mut Spool) -> Result<()> {
+    fn read_ack_tokens(&mut self, task: &mut Task, spool: &mut Spool) -> Result<()> {
         let start = spool.end();
         if let Some(rows) = &task.nomination.rows
             && capture::method(task.table.settings()).acknowledgement().is_some()
             && !task.is_sliced()
             && task.own_count.is_none_or(|count| count.nominated > 0)
         {
-            let read = self.snapshot.receipts(task.table, rows, &mut |receipt| spool.push(&[receipt]));
+            let read = self.snapshot.ack_tokens(task.table, rows, &mut |ack_token| spool.push(&[ack_token]));
             read.map_err(|error| task.table.at_fault(error))?;
         }
-        task.read.receipts = start..spool.end();
+        task.read.ack_tokens = start..spool.end();
         Ok(())
     }
 

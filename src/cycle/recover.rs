@@ -17,8 +17,8 @@ use crate::mirror::Mirror;
 use crate::observe;
 use crate::plan::{Plan, Table};
 use crate::replay::damage::{Cause, Damage};
-use crate::replay::departed::Departed;
-use crate::replay::{Intruders, Replay, read_checkpoint};
+use crate::replay::removed_tables::RemovedTables;
+use crate::replay::{ForeignRecords, Replay, read_checkpoint};
 
 /// A producer writes on into a re-created topic with no error, so we look at our topics this often.
 const LOOK_AT_TOPICS: Duration = Duration::from_secs(5);
@@ -187,7 +187,7 @@ impl Leader {
         }
         for (topic, tables) in &topics {
             self.prepare_resync(context, topic, tables)?;
-            self.retire_departed(plan, tables)?;
+            self.retire_removed_tables(plan, tables)?;
         }
         self.replay(context, &topics, described)?;
         self.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
@@ -205,7 +205,7 @@ impl Leader {
         mut unconfirmed: BTreeMap<String, TopicInfo>,
     ) -> Result<()> {
         for from_the_start in [false, true] {
-            let intruders = self.replay_into_mirror(context, &unconfirmed)?;
+            let foreign_records = self.replay_into_mirror(context, &unconfirmed)?;
             for (&topic, tables) in topics {
                 if !unconfirmed.contains_key(topic) {
                     continue;
@@ -214,7 +214,7 @@ impl Leader {
                     None => _ = unconfirmed.remove(topic),
                     Some(damage) if from_the_start => {
                         let mut error = damage.into_error(tables);
-                        error.message += &intruders.note(topic);
+                        error.message += &foreign_records.note(topic);
                         return Err(error);
                     }
                     Some(damage) => {
@@ -231,7 +231,7 @@ impl Leader {
         &self,
         context: &mut Context,
         topics: &BTreeMap<String, TopicInfo>,
-    ) -> Result<Intruders> {
+    ) -> Result<ForeignRecords> {
         let Context { log, registry, state_dir, observer, .. } = context;
         let spill = state_dir.path();
         Replay { log: log.as_mut(), registry: registry.as_mut(), mirror: &self.mirror, spill, observer }
@@ -252,14 +252,14 @@ impl Leader {
     }
 
     /// A resync retires the tables that have left a topic. Their keys are then replayed as strays, which it removes.
-    fn retire_departed(&mut self, plan: &Plan, tables: &[&Table]) -> Result<()> {
-        let Some(departed) = Departed::find(&self.checkpoint, tables, &plan.lagging) else { return Ok(()) };
-        if !departed.is_being_repaired(&self.checkpoint) {
-            departed.check(&self.checkpoint, plan)?;
-            tracing::warn!("{}", departed.with_remedy());
+    fn retire_removed_tables(&mut self, plan: &Plan, tables: &[&Table]) -> Result<()> {
+        let Some(removed_tables) = RemovedTables::find(&self.checkpoint, tables, &plan.lagging) else { return Ok(()) };
+        if !removed_tables.is_being_repaired(&self.checkpoint) {
+            removed_tables.check(&self.checkpoint, plan)?;
+            tracing::warn!("{}", removed_tables.with_remedy());
             return Ok(());
         }
-        self.retire(&tables[0].output.topic, departed.labels);
+        self.retire(&tables[0].output.topic, removed_tables.labels);
         Ok(())
     }
 
@@ -303,9 +303,9 @@ impl Leader {
         }
         let recorded = self.checkpoint.topics.get(topic).filter(|recorded| recorded.id == info.id);
         let adopted = recorded.map_or_else(|| context.log.is_created_by_others(topic), |recorded| recorded.adopted);
-        let fresh =
+        let initial_rows =
             TopicState { id: info.id.clone(), ends: vec![0; info.ends.len()], adopted, tables: BTreeMap::new() };
-        let forgotten = self.checkpoint.topics.insert(topic.to_owned(), fresh).unwrap_or_default().tables;
+        let forgotten = self.checkpoint.topics.insert(topic.to_owned(), initial_rows).unwrap_or_default().tables;
         self.unsaved.extend(forgotten.into_keys().map(|label| Item::Table(topic.to_owned(), label)));
         self.unsaved.insert(Item::Topic(topic.to_owned()));
         Ok(())
@@ -340,7 +340,7 @@ impl Leader {
         let damage = Damage::after_replay(&self.checkpoint, tables, &replayed);
         let unrepaired = damage.into_iter().filter(|damage| !damage.is_being_repaired(&self.checkpoint));
         // Strays are told first: they show that another program writes to the topic.
-        Ok(unrepaired.min_by_key(|damage| !matches!(damage.cause, Cause::Strays { .. })))
+        Ok(unrepaired.min_by_key(|damage| !matches!(damage.cause, Cause::UnknownKeys { .. })))
     }
 
     fn resynced<'a>(&self, tables: &[&'a Table]) -> Vec<&'a Table> {

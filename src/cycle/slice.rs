@@ -5,8 +5,8 @@ use super::read::{Findings, Reading};
 use super::task::Task;
 use super::turns::Turns;
 use crate::delta::diff::Published;
-use crate::delta::fresh::Fresh;
-use crate::delta::sieve::Sieve;
+use crate::delta::initial_rows::InitialRows;
+use crate::delta::prefilter::Prefilter;
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::observe::Phase;
@@ -28,9 +28,9 @@ impl Reading<'_> {
         let expected_rows = task.extent.rows.or(known_rows).map(|rows| rows.saturating_sub(rows_before));
         self.observer.enter(Phase::Read, Some(&task.table.label), expected_rows);
         task.bad_rows.start_afresh();
-        let is_fresh = task.loading.as_ref().is_some_and(|loading| loading.is_fresh());
-        if is_fresh && !task.table.key_fields().is_empty() {
-            self.load_fresh(task, turns, found)?;
+        let is_initial = task.loading.as_ref().is_some_and(|loading| loading.is_initial());
+        if is_initial && !task.table.key_fields().is_empty() {
+            self.load_initial_rows(task, turns, found)?;
         } else {
             let rules = self.rules(task);
             let mut candidates = Sorter::new(self.spill);
@@ -38,13 +38,13 @@ impl Reading<'_> {
             // The sieve nominates as gone what it passes, so it needs every row that has been published.
             let begins_again = task.loading.as_ref().is_some_and(|loading| loading.begins_again);
             let meets_all = begins_again || (!is_sliceable && !task.is_in_slices());
-            let mut sieve = meets_all.then(|| Sieve::new(&published, &rules)).transpose()?;
+            let mut prefilter = meets_all.then(|| Prefilter::new(&published, &rules)).transpose()?;
             self.each_range(task, turns, &mut |reading, task, rows, _| {
-                reading.push_candidates(task, rows, &mut candidates, sieve.as_mut())
+                reading.push_candidates(task, rows, &mut candidates, prefilter.as_mut())
             })?;
-            match sieve {
+            match prefilter {
                 None if !task.is_sliced() => self.diff_all(task, &mut candidates, &mut found.delta)?,
-                sieve => self.diff(task, &mut candidates, sieve, &mut found.delta)?,
+                prefilter => self.diff(task, &mut candidates, prefilter, &mut found.delta)?,
             };
         }
         if task.is_sliced() {
@@ -53,11 +53,11 @@ impl Reading<'_> {
         Ok(!task.is_sliced())
     }
 
-    fn load_fresh(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<()> {
+    fn load_initial_rows(&mut self, task: &mut Task, turns: &mut Turns, found: &mut Findings) -> Result<()> {
         let rules = self.rules(task);
         let mut ahead = found.ahead.as_deref_mut().filter(|ahead| ahead.takes(task.index));
         let delta = if ahead.is_some() { &mut found.ahead_delta } else { &mut found.delta };
-        let mut fresh = Fresh::new(delta, task.index);
+        let mut initial_rows = InitialRows::new(delta, task.index);
         let limit = self.limit(task.table);
         let is_sliceable = task.has_no_obstacle();
         let bytes_for_a_pace = task.extent.rows.and_then(|rows| task.extent.bytes.checked_div(rows));
@@ -66,22 +66,22 @@ impl Reading<'_> {
             ahead.iter_mut().for_each(|ahead| ahead.expect_read_of(turns.expected_time(0, is_sliceable)));
             let mut rows_read = 0;
             reading.read_images(task, rows, |bad_rows, key, row| {
-                let Some(GoodRow { image, .. }) = row else { return fresh.push_bad(key) };
+                let Some(GoodRow { image, .. }) = row else { return initial_rows.push_bad(key) };
                 if let Some(row) = rules.oversized(key, None, image) {
                     bad_rows.report_oversized(row, limit)?;
-                    return fresh.push_bad(key);
+                    return initial_rows.push_bad(key);
                 }
-                fresh.push(key, image)?;
+                initial_rows.push(key, image)?;
                 let Some(ahead) = &mut ahead else { return Ok(()) };
                 rows_read += 1;
                 if rows_read == ROWS_FOR_A_PACE {
                     ahead.expect_read_of(turns.expected_time(bytes_for_a_pace, is_sliceable));
                 }
-                ahead.follow(fresh.delta())
+                ahead.follow(initial_rows.delta())
             })
         })?;
         self.observer.enter(Phase::Diff, Some(&task.table.label), None);
-        fresh.finish(&mut |finding| task.heed(finding, limit).map(drop))
+        initial_rows.finish(&mut |finding| task.heed(finding, limit).map(drop))
     }
 
     fn each_range(&mut self, task: &mut Task, turns: &mut Turns, read: ReadRows<Self>) -> Result<()> {

@@ -13,9 +13,9 @@ use crate::failpoint;
 use crate::kafka::client::Settings;
 use crate::kafka::log::{TopicInfo, Topics};
 use crate::kafka::reader::{End, Reader};
-use crate::mirror::{Mirror, Position};
+use crate::mirror::{Mirror, TopicPosition};
 use crate::replay::damage::Cause;
-use crate::replay::{Replay, STRAYS, read_checkpoint};
+use crate::replay::{Replay, UNKNOWN_KEYS, read_checkpoint};
 
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -127,7 +127,7 @@ fn is_in_use(topic: &TopicState) -> bool {
 }
 
 /// A mirror that has been a leader's may stand beyond the last record, after a transaction's marker.
-fn target(recorded: &TopicState, position: &Position) -> TopicInfo {
+fn target(recorded: &TopicState, position: &TopicPosition) -> TopicInfo {
     let is_same_topic = position.topic_id == recorded.id && position.next.len() == recorded.ends.len();
     let ends = match is_same_topic {
         true => recorded.ends.iter().zip(&position.next).map(|(end, next)| *end.max(next)).collect(),
@@ -136,7 +136,7 @@ fn target(recorded: &TopicState, position: &Position) -> TopicInfo {
     TopicInfo { id: recorded.id.clone(), ends }
 }
 
-fn matches(recorded: &TopicState, position: &Position) -> bool {
-    position.digest(STRAYS).rows == 0
+fn matches(recorded: &TopicState, position: &TopicPosition) -> bool {
+    position.digest(UNKNOWN_KEYS).rows == 0
         && recorded.tables.iter().all(|(label, table)| position.digest(label) == table.digest)
 }

@@ -7,13 +7,13 @@ use super::planner;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::event::row::Fault;
-use crate::plan::{Entry, Plan, Table};
+use crate::plan::{Plan, Table, TableEntry};
 use crate::source::{Read, Rows, Snapshot, Source};
 
 /// One error for each such column. A table that has any is read again without them, until no more are found.
 pub(crate) fn bad_columns(source: &mut dyn Source, config: &Config) -> Result<Vec<Error>> {
     let mut findings = Findings::default();
-    let mut narrowed: Option<Vec<Entry>> = None;
+    let mut narrowed: Option<Vec<TableEntry>> = None;
     while narrowed.as_ref().is_none_or(|entries| !entries.is_empty()) {
         let mut snapshot = source.begin()?;
         let mut entries = planner::entries(snapshot.as_mut(), config)?;
@@ -67,7 +67,7 @@ impl Findings {
         Ok(self.errors.len() > known)
     }
 
-    fn without_bad_columns(&self, table: &Table) -> Result<Entry> {
+    fn without_bad_columns(&self, table: &Table) -> Result<TableEntry> {
         let is_good = |column: &String| !self.columns.contains(&(table.label.clone(), Some(column.clone())));
         let good: Vec<_> = table.row.columns.iter().map(|column| column.name.clone()).filter(is_good).collect();
         let mut entry = table.entry.clone();

@@ -7,10 +7,10 @@ use super::task::Task;
 use super::turns::Turns;
 use crate::capture::quiet::{self, Written};
 use crate::capture::sweep::{Comparison, count_rules_out_deletes};
-use crate::checkpoint::Position;
+use crate::checkpoint::SnapshotPosition;
 use crate::delta::Delta;
 use crate::delta::diff::{Published, candidate};
-use crate::delta::sieve::Sieve;
+use crate::delta::prefilter::Prefilter;
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::source::{Count, Question, Read, Rows, SnapshotInfo};
@@ -95,7 +95,7 @@ impl Reading<'_> {
         self.by_shortcut(task, delta, marks.swept.clone()).map(Some)
     }
 
-    fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, swept: Position) -> Result<Comparison> {
+    fn by_shortcut(&mut self, task: &mut Task, delta: &mut Delta, swept: SnapshotPosition) -> Result<Comparison> {
         let table = task.table;
         let rows = task.with_added(Rows::UnseenAt(swept.clone()));
         let count = task.sweep_count.map_or_else(|| self.count_rows(task, rows.clone(), Rows::All), Ok)?;
@@ -130,10 +130,10 @@ impl Reading<'_> {
         task.bad_rows.start_afresh();
         let published = self.published(task.table);
         let rules = self.rules(task);
-        let mut sieve = Sieve::new(&published, &rules)?;
+        let mut prefilter = Prefilter::new(&published, &rules)?;
         let expected_rows = Some(published.digest().rows).filter(|rows| *rows > 0);
-        self.read_candidates(task, &task.in_ranges(&Rows::All), expected_rows, &mut candidates, Some(&mut sieve))?;
-        self.diff(task, &mut candidates, Some(sieve), delta).map(|_| Comparison::Full)
+        self.read_candidates(task, &task.in_ranges(&Rows::All), expected_rows, &mut candidates, Some(&mut prefilter))?;
+        self.diff(task, &mut candidates, Some(prefilter), delta).map(|_| Comparison::Full)
     }
 
     fn count_rows(&mut self, task: &mut Task, rows: Rows, among: Rows) -> Result<Count> {

@@ -24,7 +24,7 @@ pub(crate) struct TableRead {
     pub(crate) dead: BTreeMap<u64, u64>,
     pub(super) dead_letters: Vec<DeadLetter>,
     pub(super) stale_columns: BTreeSet<String>,
-    pub(super) receipts: Range<u64>,
+    pub(super) ack_tokens: Range<u64>,
     /// Its changes that were left out, because they must wait for a table that lags.
     pub(super) waiting: u64,
     pub(super) is_undelivered: bool,
@@ -42,7 +42,7 @@ impl TableRead {
     /// For a read of which the other side has not taken all.
     pub(super) fn read_again(&mut self, last: Option<&Marks>, clock: Stamp) {
         self.marks = self.marks_to_repeat(last, clock);
-        self.receipts = 0..0;
+        self.ack_tokens = 0..0;
         self.is_undelivered = true;
     }
 

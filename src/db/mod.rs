@@ -113,9 +113,9 @@ pub(crate) fn partner_opener(
 }
 
 /// What the database at `url` has in place of the schema `public`, if it has none.
-pub(crate) fn home(url: &str) -> Option<String> {
+pub(crate) fn default_schema(url: &str) -> Option<String> {
     if sqlserver::is_named_by(url) {
-        return Some(sqlserver::HOME.to_owned());
+        return Some(sqlserver::DEFAULT_SCHEMA.to_owned());
     }
     mysql::is_named_by(url)
         .then(|| mysql::Address::parse(url, None).ok())

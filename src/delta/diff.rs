@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use super::cursor::Cursor;
-use super::digest::{Digest, Entry};
+use super::digest::{Digest, MirrorEntry};
 use super::earlier::Schemas;
-use super::sieve::Sieve;
+use super::prefilter::Prefilter;
 use super::sort::Sorter;
 use super::{Change, Changes, Counts, Delta};
 use crate::error::Result;
@@ -39,7 +39,7 @@ pub(crate) mod candidate {
 /// Keys and their entries, in order.
 pub(crate) type Scan<Bytes> = Box<dyn Iterator<Item = Result<(Bytes, Bytes)>>>;
 
-/// One table's rows in the mirror, each in the form that [`Entry::parse`] reads.
+/// One table's rows in the mirror, each in the form that [`MirrorEntry::parse`] reads.
 pub(crate) trait Published {
     type Bytes: Deref<Target = [u8]>;
     fn digest(&self) -> Digest;
@@ -110,26 +110,26 @@ pub(crate) struct Oversized<'a> {
 impl Delta {
     /// Sets a table's changes, in place of any that an earlier read of this cycle found.
     ///
-    /// With a `sieve` the candidates are complete: every key in the table is among them, or was dropped by it.
+    /// With a `prefilter` the candidates are complete: every key in the table is among them, or was dropped by it.
     pub(crate) fn diff<M: Published>(
         &mut self,
         rules: &Rules,
         candidates: &mut Sorter,
         mirror: &M,
-        mut sieve: Option<Sieve<M>>,
+        mut prefilter: Option<Prefilter<M>>,
         report: &mut dyn FnMut(Finding) -> Result<()>,
     ) -> Result<()> {
         let start = self.spool.end();
         let schemas = Schemas::new(mirror, rules);
-        let is_complete = sieve.is_some();
+        let is_complete = prefilter.is_some();
         let counts = Counts::default();
         let mut key_diff = KeyDiff { rules, report, delta: self, counts, schemas, is_complete, buffer: Vec::new() };
         let mut cursor = Cursor::new(mirror);
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
         while let Some(Candidate { key, value, was_gone }) = candidates.next(key_diff.report)? {
-            let stored = match &mut sieve {
+            let stored = match &mut prefilter {
                 None => cursor.get(key)?,
-                Some(sieve) if sieve.has_passed(key) => {
+                Some(prefilter) if prefilter.has_passed(key) => {
                     let stored = cursor.get(key)?;
                     // The sieve has dropped another row with this key.
                     if stored.is_some() && !was_gone {
@@ -137,13 +137,13 @@ impl Delta {
                     }
                     stored
                 }
-                Some(sieve) => key_diff.delete_below(Some(key), sieve)?,
+                Some(prefilter) => key_diff.delete_below(Some(key), prefilter)?,
             };
             key_diff.decide(key, stored.as_deref(), value)?;
         }
-        if let Some(sieve) = &mut sieve {
-            key_diff.delete_below(None, sieve)?;
-            sieve.check_sum()?;
+        if let Some(prefilter) = &mut prefilter {
+            key_diff.delete_below(None, prefilter)?;
+            prefilter.check_sum()?;
         }
         let counts = key_diff.counts;
         self.tables[rules.table] = Changes { places: start..self.spool.end(), second_run: None, counts };
@@ -213,8 +213,8 @@ struct KeyDiff<'a, M> {
 impl<M: Published> KeyDiff<'_, M> {
     /// The mirror's keys below `wanted` have no candidate. Returns the entry of `wanted` itself.
     #[inline]
-    fn delete_below(&mut self, wanted: Option<&[u8]>, sieve: &mut Sieve<M>) -> Result<Option<M::Bytes>> {
-        while let Some((key, entry)) = sieve.next_up_to(wanted)? {
+    fn delete_below(&mut self, wanted: Option<&[u8]>, prefilter: &mut Prefilter<M>) -> Result<Option<M::Bytes>> {
+        while let Some((key, entry)) = prefilter.next_up_to(wanted)? {
             if wanted == Some(&key) {
                 return Ok(Some(entry));
             }
@@ -226,17 +226,19 @@ impl<M: Published> KeyDiff<'_, M> {
     #[inline]
     fn decide(&mut self, key: &[u8], stored: Option<&[u8]>, candidate: &[u8]) -> Result<()> {
         let Rules { table, mode, .. } = *self.rules;
-        let entry = stored.map(Entry::parse);
+        let entry = stored.map(MirrorEntry::parse);
         let after = match (candidate[0], entry) {
             (candidate::ROW | candidate::SWEPT_ROW | candidate::REPEATED_ROW, _) => Some(&candidate[1..]),
-            (candidate::GONE, Some(entry)) if self.rules.skips_deletes && entry != Entry::FOREIGN => return Ok(()),
+            (candidate::GONE, Some(entry)) if self.rules.skips_deletes && entry != MirrorEntry::FOREIGN => {
+                return Ok(());
+            }
             (candidate::GONE, Some(_)) => None,
             (candidate::UNCHANGED, None) => return (self.report)(Finding::Unpublished { key }),
             _ => return Ok(()),
         };
         let earlier = match entry {
             None => None,
-            Some(Entry { schema, .. }) => self.schemas.get(schema)?,
+            Some(MirrorEntry { schema, .. }) => self.schemas.get(schema)?,
         };
         let earlier = earlier.zip(entry.map(|entry| entry.image));
         let before = earlier.as_ref().and_then(|(earlier, image)| earlier.projection.apply(image, &mut self.buffer));

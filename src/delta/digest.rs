@@ -15,7 +15,7 @@ pub(crate) struct Digest {
 }
 
 impl Digest {
-    /// Takes one entry out and puts one in, each given by its [`Entry::checksum`].
+    /// Takes one entry out and puts one in, each given by its [`MirrorEntry::checksum`].
     #[inline]
     pub(crate) fn replace(&mut self, old: Option<u64>, new: Option<u64>) {
         self.rows = self.rows.wrapping_add(new.is_some().into()).wrapping_sub(old.is_some().into());
@@ -25,12 +25,12 @@ impl Digest {
 
 /// What the mirror holds under a key: the last published image, and the schema it was published with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct MirrorEntry<'a> {
     pub(crate) schema: SchemaId,
     pub(crate) image: &'a [u8],
 }
 
-impl<'a> Entry<'a> {
+impl<'a> MirrorEntry<'a> {
     /// Stands for a record that is not one of our events.
     pub(crate) const FOREIGN: Self = Self { schema: SchemaId::MAX, image: &[] };
 

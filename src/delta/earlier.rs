@@ -4,7 +4,7 @@
 //! so when that column returns, the rows that were last published without it are published again.
 
 use super::diff::{Finding, Published, Rules};
-use super::digest::Entry;
+use super::digest::MirrorEntry;
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
@@ -38,7 +38,7 @@ impl<'a, M: Published> Schemas<'a, M> {
     }
 
     #[inline]
-    pub(super) fn is_unchanged(&mut self, entry: Entry, image: &[u8]) -> Result<bool> {
+    pub(super) fn is_unchanged(&mut self, entry: MirrorEntry, image: &[u8]) -> Result<bool> {
         let place = self.place(entry.schema)?;
         let earlier = self.known[place].1.as_ref().filter(|earlier| !earlier.lacks_stale_column);
         let before = earlier.and_then(|earlier| earlier.projection.apply(entry.image, &mut self.buffer));

@@ -8,16 +8,16 @@ mod dependency;
 pub(crate) mod diff;
 pub(crate) mod digest;
 mod earlier;
-pub(crate) mod fresh;
 mod index;
+pub(crate) mod initial_rows;
 mod key_change;
 pub(crate) mod matching;
 pub(crate) mod merge;
 pub(crate) mod order;
+pub(crate) mod prefilter;
 pub(crate) mod reference;
 mod ring;
 mod schedule;
-pub(crate) mod sieve;
 pub(crate) mod sort;
 pub(crate) mod spool;
 mod withhold;
@@ -166,7 +166,7 @@ pub(crate) struct Delta {
 #[derive(Clone, Default)]
 struct Changes {
     places: Range<u64>,
-    /// Where the keys begin to ascend anew, as those of [`fresh`] rows can.
+    /// Where the keys begin to ascend anew, as those of [`initial_rows`] rows can.
     second_run: Option<u64>,
     counts: Counts,
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::diff::Published;
-use super::digest::Entry;
+use super::digest::MirrorEntry;
 use super::index::Index;
 use super::{Change, Delta};
 use crate::error::Result;
@@ -162,7 +162,7 @@ impl Delta {
         let mut by_schema = HashMap::new();
         for row in rows.scan() {
             let (_, stored) = row?;
-            let Entry { schema, image } = Entry::parse(&stored);
+            let MirrorEntry { schema, image } = MirrorEntry::parse(&stored);
             if let Vacant(unknown) = by_schema.entry(schema) {
                 unknown.insert(rows.layout(schema)?.and_then(|layout| unique.in_layout(layout)));
             }

@@ -34,7 +34,7 @@ impl Op {
 }
 
 /// What all events of a cycle share.
-pub(crate) struct Origin<'a> {
+pub(crate) struct CycleFacts<'a> {
     pub(crate) connector: &'a str,
     /// Debezium's name for the kind of database, such as `postgresql`.
     pub(crate) database_kind: &'a str,
@@ -64,7 +64,7 @@ pub(crate) struct EnvelopeWriter {
 }
 
 impl EnvelopeWriter {
-    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, origin: &Origin) -> Self {
+    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, origin: &CycleFacts) -> Self {
         let mut before_snapshot_flag = Vec::new();
         for text in [env!("CARGO_PKG_VERSION"), origin.database_kind, origin.connector] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());

@@ -30,7 +30,7 @@ use crate::observe::lag::Lags;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
-use crate::replay::{Intruders, Replay, STRAYS, read_checkpoint, schema_text};
+use crate::replay::{ForeignRecords, Replay, UNKNOWN_KEYS, read_checkpoint, schema_text};
 use crate::retry::{Attempt, Backoff, retry};
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
@@ -51,7 +51,7 @@ pub(super) struct Replica {
     pub(super) limits: BTreeMap<String, usize>,
     described: BTreeMap<String, TopicInfo>,
     pub(super) scratch: Scratch,
-    pub(super) intruders: Intruders,
+    pub(super) foreign_records: ForeignRecords,
 }
 
 impl Replica {
@@ -70,7 +70,7 @@ impl Replica {
             limits: BTreeMap::new(),
             described: BTreeMap::new(),
             scratch: Scratch::new()?,
-            intruders: Intruders::default(),
+            foreign_records: ForeignRecords::default(),
         })
     }
 
@@ -122,7 +122,7 @@ impl Replica {
         self.observer.enter(Phase::Recover, None, None);
         let Self { committed, registry, scratch, observer, checkpoint, .. } = self;
         let mut replay = Replay { log: committed, registry, mirror: &scratch.mirror, spill: scratch.path(), observer };
-        self.intruders.extend(replay.run(checkpoint, &targets)?);
+        self.foreign_records.extend(replay.run(checkpoint, &targets)?);
         self.observer.enter(Phase::Idle, None, None);
         Ok(())
     }
@@ -182,10 +182,10 @@ impl Replica {
     }
 
     /// How many of a topic's keys are no table's, and the first of them.
-    pub(super) fn strays(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
-        let digest = self.scratch.mirror.position(topic)?.digest(STRAYS);
+    pub(super) fn unknown_keys(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
+        let digest = self.scratch.mirror.position(topic)?.digest(UNKNOWN_KEYS);
         let mut keys = Vec::new();
-        for stray in self.scratch.mirror.rows(RowPrefix::of(topic, STRAYS), digest).scan().take(limit) {
+        for stray in self.scratch.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), digest).scan().take(limit) {
             let (placed, _) = stray?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {

@@ -109,8 +109,8 @@ impl Admin {
     }
 
     /// Creates the topics, with the nearest settings where a policy refuses ours. Or it only has that validated.
-    pub(super) fn attempt(&self, specs: &[&TopicSpec], is_rehearsal: bool) -> Result<Creation> {
-        let options = || self.options().validate_only(is_rehearsal);
+    pub(super) fn attempt(&self, specs: &[&TopicSpec], is_dry_run: bool) -> Result<Creation> {
+        let options = || self.options().validate_only(is_dry_run);
         let mut refusals = self.refusals(specs, options())?;
         let by_policy: Vec<_> =
             refusals.extract_if(.., |(_, code)| BY_POLICY.contains(code)).map(|(topic, _)| topic).collect();

@@ -92,7 +92,7 @@ impl Survey {
     }
 
     /// Why the cluster would not create these topics: one error for each cause. And the topics that it would give other settings.
-    pub(crate) fn rehearse_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
+    pub(crate) fn validate_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
         if specs.is_empty() {
             return Ok(Default::default());
         }

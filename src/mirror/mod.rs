@@ -45,7 +45,7 @@ const SCHEMA: u8 = b's';
 
 /// How far the mirror has followed one topic.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Position {
+pub(crate) struct TopicPosition {
     pub(crate) topic_id: String,
     /// For each partition, the first offset that is not folded in.
     pub(crate) next: Vec<i64>,
@@ -53,7 +53,7 @@ pub(crate) struct Position {
     pub(crate) digests: BTreeMap<String, Digest>,
 }
 
-impl Position {
+impl TopicPosition {
     pub(crate) fn digest(&self, table: &str) -> Digest {
         self.digests.get(table).copied().unwrap_or_default()
     }
@@ -129,9 +129,9 @@ impl Mirror {
         Ok(stored.and_then(|count| Some(u64::from_be_bytes(*count.first_chunk()?))).unwrap_or(0))
     }
 
-    pub(crate) fn position(&self, topic: &str) -> Result<Position> {
+    pub(crate) fn position(&self, topic: &str) -> Result<TopicPosition> {
         let Some(stored) = self.keyspace.get(position_key(topic)).map_err(failure)? else {
-            return Ok(Position::default());
+            return Ok(TopicPosition::default());
         };
         serde_json::from_slice(&stored)
             .map_err(|cause| Kind::Damaged.error(format!("the mirror's position in {topic} is unreadable: {cause}")))

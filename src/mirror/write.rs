@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fjall::Slice;
 
-use super::{Mirror, Position, RowPrefix, SCHEMA, failure, position_key};
-use crate::delta::digest::Entry;
+use super::{Mirror, RowPrefix, SCHEMA, TopicPosition, failure, position_key};
+use crate::delta::digest::MirrorEntry;
 use crate::error::{Error, Result};
 use crate::stop;
 
@@ -26,7 +26,7 @@ pub(crate) struct Write<'a> {
 impl Write<'_> {
     /// Sets or removes a row. Rows must come in ascending order of prefix and key.
     #[inline]
-    pub(crate) fn put(&mut self, prefix: RowPrefix, key: &[u8], entry: Option<Entry>) -> Result<()> {
+    pub(crate) fn put(&mut self, prefix: RowPrefix, key: &[u8], entry: Option<MirrorEntry>) -> Result<()> {
         let mut join = |head: &[u8], body: &[u8]| {
             head.clone_into(&mut self.buffer);
             self.buffer.extend_from_slice(body);
@@ -42,7 +42,7 @@ impl Mirror {
     pub(crate) fn write(
         &self,
         bytes: u64,
-        fill: impl FnOnce(&mut Write) -> Result<BTreeMap<String, Position>>,
+        fill: impl FnOnce(&mut Write) -> Result<BTreeMap<String, TopicPosition>>,
     ) -> Result<()> {
         let fill = |sink: &mut Sink| {
             let mut write = Write { sink: &mut |pair| sink(pair), buffer: Vec::new() };
@@ -93,7 +93,7 @@ impl Mirror {
     /// Removes a topic's rows and position, so that it is replayed from its start.
     pub(crate) fn forget(&self, topic: &str) -> Result<()> {
         let position = self.position(topic)?;
-        if position == Position::default() {
+        if position == TopicPosition::default() {
             return Ok(());
         }
         let mut prefixes: Vec<_> = position.digests.keys().map(|table| RowPrefix::of(topic, table)).collect();
@@ -102,7 +102,7 @@ impl Mirror {
             for key in prefixes.iter().flat_map(|prefix| self.keyspace.prefix(prefix.0)) {
                 (write.sink)((key.key().map_err(failure)?, None)).map_err(failure)?;
             }
-            Ok(BTreeMap::from([(topic.to_owned(), Position::default())]))
+            Ok(BTreeMap::from([(topic.to_owned(), TopicPosition::default())]))
         })
     }
 }

@@ -13,7 +13,7 @@ use super::dialect::Remedy;
 use super::draft::Draft;
 use super::fingerprint::Facts;
 use super::needs::{check_method, missing_privileges};
-use super::table::{Origin, Output, Related, Route, RowFormat, Schema, Table};
+use super::table::{Output, Related, Route, RowFormat, Schema, Table, TableSource};
 use crate::config::{Config, Deletes, Form, Format, Shape, Types, ident};
 use crate::error::{Error, Kind, Result};
 use crate::event::layout::Layout;
@@ -63,7 +63,7 @@ fn build(config: &Config, catalog: &Catalog, draft: &Draft) -> Result<Table> {
         mask: mask.filter(|_| !draft.settings().hash.is_empty()).map(|mask| mask.hex(b"fingerprint")),
     };
     let is_readable_table = draft.relation.is_some_and(|relation| relation.is_traceable());
-    let source = Origin {
+    let source = TableSource {
         fingerprints: facts.fingerprints(),
         has_children_apart: !draft.published_apart.is_empty(),
         unique: relation.as_ref().is_some_and(|relation| enforces_key(relation, draft)),

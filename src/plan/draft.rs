@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::{Attribute, Catalog, Relation, RelationId};
 use super::layers::Layers;
-use super::{Entry, Plan, assemble};
+use super::{Plan, TableEntry, assemble};
 use crate::config::{Config, KeySpec, StreamConfig, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
 
@@ -13,7 +13,7 @@ pub(crate) const OUTBOX_COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregatei
 
 pub(super) struct Draft<'a> {
     pub(super) name: TableName,
-    pub(super) entry: &'a Entry,
+    pub(super) entry: &'a TableEntry,
     /// `None` for a query.
     pub(super) relation: Option<&'a Relation>,
     /// Its descendants by inheritance whose rows go with another published table.
@@ -33,7 +33,7 @@ pub(super) struct Draft<'a> {
 pub(super) struct Chosen<'a> {
     pub(super) name: TableName,
     /// All that select it, added up.
-    pub(super) entry: Entry,
+    pub(super) entry: TableEntry,
     /// The first of them, as it was written.
     written: &'a TableConfig,
     /// `None` for a query, and for a table that does not exist.
@@ -41,7 +41,7 @@ pub(super) struct Chosen<'a> {
 }
 
 /// The selected tables, by name. An exact entry comes before the patterns, and an earlier pattern before a later one.
-pub(super) fn choose<'a>(entries: &'a [Entry], catalog: &'a Catalog, plan: &mut Plan) -> Vec<Chosen<'a>> {
+pub(super) fn choose<'a>(entries: &'a [TableEntry], catalog: &'a Catalog, plan: &mut Plan) -> Vec<Chosen<'a>> {
     let relations: BTreeMap<_, _> = catalog.relations.iter().map(|relation| (relation.name(), relation)).collect();
     let partitioned: Vec<_> = relations.iter().filter(|(_, relation)| relation.members.len() > 1).collect();
     let mut chosen = BTreeMap::new();
@@ -77,7 +77,7 @@ pub(super) fn choose<'a>(entries: &'a [Entry], catalog: &'a Catalog, plan: &mut 
         }
     }
     let layers = Layers::new(entries);
-    let added_up = |(name, first): (TableName, &'a Entry)| {
+    let added_up = |(name, first): (TableName, &'a TableEntry)| {
         let relation = relations.get(&name).copied().filter(|_| first.settings.query.is_none());
         let descends_from = |parent: &Relation| {
             relation.is_some_and(|it| it.id != parent.id && parent.members.iter().any(|member| member.id == it.id))

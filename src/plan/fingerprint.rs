@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Entry;
+use super::TableEntry;
 use super::catalog::{Attribute, Member, RelationId};
 use super::column::DataType;
 use crate::config::{Deletes, KeySpec, TableConfig};
@@ -19,7 +19,7 @@ const MAX_ADDITIONS: u32 = 64;
 const IMAGES_VERSION: u32 = 2;
 
 pub(super) struct Facts<'a> {
-    pub(super) entry: &'a Entry,
+    pub(super) entry: &'a TableEntry,
     /// The texts of the key's schema and of the value's.
     pub(super) schemas: [&'a str; 2],
     pub(super) members: &'a [Member],
@@ -66,7 +66,7 @@ impl Facts<'_> {
 }
 
 /// Without those that cannot change a row: which tables an entry selects, and when to read or to hold back.
-fn settings(entry: &Entry) -> Value {
+fn settings(entry: &TableEntry) -> Value {
     let TableConfig {
         method,
         key,
@@ -108,7 +108,7 @@ mod tests {
             "references": [{"columns": ["shelf"], "table": "shelf"}],
         });
         let method_settings = vec![json!("at"), json!("s"), json!("2000000"), Value::Null];
-        let entry = Entry {
+        let entry = TableEntry {
             settings: TableConfig::from_row("parcel", &entry).unwrap(),
             needs: Needs { settings: method_settings, ..Needs::default() },
             row_of: None,

@@ -5,17 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use super::Entry;
+use super::TableEntry;
 use super::catalog::Attribute;
 use crate::config::TableName;
 
 pub(crate) struct Layers<'a> {
-    exact: BTreeMap<&'a TableName, &'a Entry>,
-    patterns: Vec<&'a Entry>,
+    exact: BTreeMap<&'a TableName, &'a TableEntry>,
+    patterns: Vec<&'a TableEntry>,
 }
 
 impl<'a> Layers<'a> {
-    pub(crate) fn new(entries: &'a [Entry]) -> Self {
+    pub(crate) fn new(entries: &'a [TableEntry]) -> Self {
         Self {
             exact: entries.iter().filter_map(|entry| Some((entry.settings.name.exact()?, entry))).collect(),
             patterns: entries.iter().filter(|entry| entry.settings.name.exact().is_none()).collect(),
@@ -23,10 +23,10 @@ impl<'a> Layers<'a> {
     }
 
     /// The table's own entry, and then the patterns that select it, in their order. None selects a view or a query.
-    fn selecting(&self, name: &TableName, is_table: bool) -> impl Iterator<Item = &'a Entry> {
+    fn selecting(&self, name: &TableName, is_table: bool) -> impl Iterator<Item = &'a TableEntry> {
         let own = self.exact.get(name).copied();
         let is_table = is_table && own.is_none_or(|entry| entry.settings.query.is_none());
-        let selects = move |entry: &&Entry| {
+        let selects = move |entry: &&TableEntry| {
             let is_excepted = entry.settings.except.iter().any(|except| except.matches(name));
             is_table && entry.settings.name.matches(name) && !is_excepted
         };
@@ -34,7 +34,12 @@ impl<'a> Layers<'a> {
     }
 
     /// How a table is read, without the columns that other entries hide. `None` if no entry selects it.
-    pub(crate) fn entry(&self, name: &TableName, is_table: bool, has_column: &dyn Fn(&str) -> bool) -> Option<Entry> {
+    pub(crate) fn entry(
+        &self,
+        name: &TableName,
+        is_table: bool,
+        has_column: &dyn Fn(&str) -> bool,
+    ) -> Option<TableEntry> {
         let mut selecting = self.selecting(name, is_table);
         let mut entry = selecting.next()?.clone();
         for pattern in selecting {
@@ -48,11 +53,11 @@ impl<'a> Layers<'a> {
     /// The same with those columns, for a table whose `first` entry is known. `lineage` are its name and its ancestors'.
     pub(super) fn whole_entry(
         &self,
-        first: &Entry,
+        first: &TableEntry,
         lineage: &[&TableName],
         is_table: bool,
         attributes: &[Attribute],
-    ) -> Entry {
+    ) -> TableEntry {
         let columns: Vec<_> = attributes.iter().map(|attribute| &attribute.name).collect();
         let has_column = |name: &str| columns.iter().any(|column| *column == name);
         let mut entry = self.entry(lineage[0], is_table, &has_column).unwrap_or_else(|| first.clone());

@@ -33,14 +33,14 @@ pub(crate) use table::{Output, Schema, Table};
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct TableEntry {
     pub(crate) settings: TableConfig,
     pub(crate) needs: Needs,
     /// The configuration table, if the entry is one of its rows.
     pub(crate) row_of: Option<TableName>,
 }
 
-impl Entry {
+impl TableEntry {
     /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put it right.
     pub(crate) fn in_entry(&self, mut error: Error) -> Error {
         match &self.row_of {
@@ -84,12 +84,12 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// With all tables, and every problem.
-    pub(crate) fn new(config: &Config, entries: &[Entry], catalog: &Catalog) -> Self {
+    pub(crate) fn new(config: &Config, entries: &[TableEntry], catalog: &Catalog) -> Self {
         Self::without(config, entries, catalog, &Lags::new())
     }
 
     /// Without the tables in `lags`, those that `on_table_error` holds, and all that must wait with them.
-    pub(crate) fn around(config: &Config, entries: &[Entry], catalog: &Catalog, mut lags: Lags) -> Result<Self> {
+    pub(crate) fn around(config: &Config, entries: &[TableEntry], catalog: &Catalog, mut lags: Lags) -> Result<Self> {
         loop {
             let plan = Self::without(config, entries, catalog, &lags);
             let is_holdable =
@@ -108,7 +108,7 @@ impl Plan {
         }
     }
 
-    fn without(config: &Config, entries: &[Entry], catalog: &Catalog, lags: &Lags) -> Self {
+    fn without(config: &Config, entries: &[TableEntry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
         let chosen = draft::choose(entries, catalog, &mut plan);
         let edges = lag::edges(&chosen, catalog);
@@ -145,7 +145,7 @@ impl Plan {
         tables
     }
 
-    fn refuse(&mut self, entry: &Entry, table: &TableName, cause: Error) {
+    fn refuse(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
         self.refused.entry(table.clone()).or_insert_with(|| cause.message.clone());
         self.problems.push(entry.in_table(table, cause));
     }

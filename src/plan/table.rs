@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Entry;
+use super::TableEntry;
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
@@ -38,9 +38,9 @@ pub(crate) struct Table {
     pub(crate) name: TableName,
     /// The name as users write it. It names the table in headers, counts, checkpoints and the mirror.
     pub(crate) label: String,
-    pub(crate) entry: Entry,
+    pub(crate) entry: TableEntry,
     pub(crate) row: RowFormat,
-    pub(crate) source: Origin,
+    pub(crate) source: TableSource,
     pub(crate) output: Output,
     pub(crate) related: Related,
 }
@@ -56,7 +56,7 @@ pub(crate) struct RowFormat {
 
 /// Where the rows come from. For the methods and the database.
 #[derive(Debug)]
-pub(crate) struct Origin {
+pub(crate) struct TableSource {
     /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
     /// Some of its children by inheritance are published as tables of their own, so a read must leave them out.

@@ -22,7 +22,7 @@ pub(super) fn check_table(config: &Config, table: &Table) -> Result<()> {
             "its stream adds columns to its key, which cannot work both ways; give the stream one partition".into(),
         );
     }
-    if config.home.as_ref().is_some_and(|home| *home != table.name.schema) {
+    if config.default_schema.as_ref().is_some_and(|default_schema| *default_schema != table.name.schema) {
         return refuse("a two-way connector keeps only the tables of the URLs' own databases; leave it out".into());
     }
     let layout = &table.output.value.layout;

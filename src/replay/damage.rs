@@ -3,12 +3,12 @@
 //! Invariant: this is the only place that decides whether a topic is damaged. Recovery, `check`, `diff`, `verify`
 //! and `apply` all ask here, so none accepts a topic that another refuses. They differ only in what they do next.
 
-use super::STRAYS;
-use super::departed::Departed;
+use super::UNKNOWN_KEYS;
+use super::removed_tables::RemovedTables;
 use crate::checkpoint::{Checkpoint, TableState, TopicState};
 use crate::error::{Error, Kind, Result};
 use crate::kafka::log::{NO_TOPIC_ID, TopicInfo, Topics};
-use crate::mirror::Position;
+use crate::mirror::TopicPosition;
 use crate::observe::lag::Lags;
 use crate::plan::Table;
 
@@ -31,11 +31,11 @@ pub(crate) enum Cause {
         actual_rows: u64,
     },
     /// Keys that are no table's.
-    Strays {
+    UnknownKeys {
         keys: u64,
     },
     /// Keys of tables that have left the topic.
-    Departed {
+    RemovedTables {
         labels: Vec<String>,
     },
 }
@@ -59,7 +59,7 @@ impl Cause {
     }
 
     /// What a replay tells of one table.
-    pub(crate) fn in_rows(label: &str, recorded: Option<&TableState>, replayed: &Position) -> Option<Self> {
+    pub(crate) fn in_rows(label: &str, recorded: Option<&TableState>, replayed: &TopicPosition) -> Option<Self> {
         let expected = recorded.map(|state| state.digest).unwrap_or_default();
         let actual = replayed.digest(label);
         (expected != actual).then(|| Self::Altered {
@@ -79,8 +79,8 @@ impl Cause {
                 format!("the topic {topic} holds events, but the state topic has no checkpoint for them")
             }
             Self::Altered { table, .. } => format!("the topic {topic} does not hold what was published of {table}"),
-            Self::Strays { .. } => format!("the topic {topic} holds keys that this connector did not write"),
-            Self::Departed { labels } => format!(
+            Self::UnknownKeys { .. } => format!("the topic {topic} holds keys that this connector did not write"),
+            Self::RemovedTables { labels } => format!(
                 "the topic {topic} holds keys of {}, which it no longer carries, so no delete would ever remove them",
                 labels.join(", ")
             ),
@@ -130,27 +130,27 @@ impl<'a> Damage<'a> {
     }
 
     /// What a replay tells: the tables that differ, and then the strays.
-    pub(crate) fn after_replay(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &Position) -> Vec<Self> {
-        let strays = replayed.digest(STRAYS).rows;
-        if strays > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
+    pub(crate) fn after_replay(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Vec<Self> {
+        let unknown_keys = replayed.digest(UNKNOWN_KEYS).rows;
+        if unknown_keys > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
             return vec![Self::new(Cause::NoCheckpoint, tables)];
         }
         let altered = tables.iter().filter_map(|&table| {
             Cause::in_rows(&table.label, checkpoint.table(table), replayed).map(|cause| Self::new(cause, &[table]))
         });
         let mut damage: Vec<_> = altered.collect();
-        if strays > 0 {
+        if unknown_keys > 0 {
             // A resync of any one table removes the whole topic's strays.
             let table = tables.iter().find(|table| checkpoint.wants_resync(table)).unwrap_or(&tables[0]);
-            damage.push(Self::new(Cause::Strays { keys: strays }, &[table]));
+            damage.push(Self::new(Cause::UnknownKeys { keys: unknown_keys }, &[table]));
         }
         damage
     }
 
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
     pub(crate) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table], lagging: &Lags) -> Option<Self> {
-        let labels = Departed::find(checkpoint, tables, lagging)?.labels;
-        Some(Self::new(Cause::Departed { labels }, &tables[..1]))
+        let labels = RemovedTables::find(checkpoint, tables, lagging)?.labels;
+        Some(Self::new(Cause::RemovedTables { labels }, &tables[..1]))
     }
 
     /// A resync that has been requested will repair it in the next cycle.
@@ -171,7 +171,9 @@ impl<'a> Damage<'a> {
                 "{}: {actual_rows} rows where the checkpoint has {expected_rows}, and another checksum",
                 self.problem()
             ),
-            Cause::Strays { keys } => format!("the topic {topic} holds {keys} keys that this connector did not write"),
+            Cause::UnknownKeys { keys } => {
+                format!("the topic {topic} holds {keys} keys that this connector did not write")
+            }
             _ => self.problem(),
         }
     }

@@ -21,7 +21,7 @@ pub(super) struct Keys<'a> {
     /// The keys of the table that choose the partitions of the others.
     header: Option<KeyForm>,
     /// The place of the topic's strays.
-    strays: u32,
+    unknown_keys: u32,
     /// By [`KeyForm::tag`]. Several share one only where a table has taken over another's topic.
     tables: BTreeMap<Vec<u8>, Vec<Table<'a>>>,
     buffer: Vec<u8>,
@@ -49,7 +49,7 @@ impl<'a> Keys<'a> {
             topic,
             partitions: ends.len(),
             header,
-            strays: 0,
+            unknown_keys: 0,
             tables: BTreeMap::new(),
             buffer: Vec::new(),
         }
@@ -58,7 +58,7 @@ impl<'a> Keys<'a> {
     /// Gives a table, or the strays, its place.
     pub(super) fn add(&mut self, label: &str, place: u32) -> Result<()> {
         let Some(state) = self.checkpoint.topics.get(self.topic).and_then(|topic| topic.tables.get(label)) else {
-            self.strays = place;
+            self.unknown_keys = place;
             return Ok(());
         };
         let form = form_of(self.checkpoint, state).ok_or_else(|| lost_key_schema(self.topic, state.key.id))?;
@@ -93,7 +93,7 @@ impl<'a> Keys<'a> {
             }
         }
         let shortened = &kafka_key[..kafka_key.len().min(2 * key::MAX_BYTES)];
-        *out = [&self.strays.to_be_bytes(), &record.partition.to_be_bytes(), shortened].concat();
+        *out = [&self.unknown_keys.to_be_bytes(), &record.partition.to_be_bytes(), shortened].concat();
         Ok(false)
     }
 }

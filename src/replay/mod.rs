@@ -5,8 +5,8 @@
 //! Either makes the checksums differ from the checkpoint's, and a resync removes both.
 
 pub(crate) mod damage;
-pub(crate) mod departed;
 mod keys;
+pub(crate) mod removed_tables;
 mod schemas;
 mod state_topic;
 
@@ -15,11 +15,11 @@ use std::path::Path;
 
 use crate::checkpoint::Checkpoint;
 use crate::delta::diff::Published;
-use crate::delta::digest::Entry;
+use crate::delta::digest::MirrorEntry;
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::kafka::log::{Registry, Span, TopicInfo, Topics};
-use crate::mirror::{Mirror, Position, RowPrefix};
+use crate::mirror::{Mirror, RowPrefix, TopicPosition};
 use crate::observe::Observer;
 use keys::Keys;
 use schemas::Schemas;
@@ -27,7 +27,7 @@ pub(crate) use schemas::{fetch_schema, schema_text};
 pub(crate) use state_topic::{latest_checkpoint, read_checkpoint};
 
 /// The label under which a topic's strays are kept. Their keys are the partition and the Kafka key.
-pub(crate) const STRAYS: &str = "";
+pub(crate) const UNKNOWN_KEYS: &str = "";
 
 /// A table, or a topic's strays.
 struct Place<'a> {
@@ -38,9 +38,9 @@ struct Place<'a> {
 
 /// By topic, the partition and offset of the last record that a replay has met and that is none of our events.
 #[derive(Default)]
-pub(crate) struct Intruders(BTreeMap<String, (i32, i64)>);
+pub(crate) struct ForeignRecords(BTreeMap<String, (i32, i64)>);
 
-impl Intruders {
+impl ForeignRecords {
     pub(crate) fn extend(&mut self, later: Self) {
         self.0.extend(later.0);
     }
@@ -65,8 +65,12 @@ pub(crate) struct Replay<'a> {
 
 impl Replay<'_> {
     /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed from its start.
-    pub(crate) fn run(&mut self, checkpoint: &Checkpoint, targets: &BTreeMap<String, TopicInfo>) -> Result<Intruders> {
-        let mut intruders = Intruders::default();
+    pub(crate) fn run(
+        &mut self,
+        checkpoint: &Checkpoint,
+        targets: &BTreeMap<String, TopicInfo>,
+    ) -> Result<ForeignRecords> {
+        let mut foreign_records = ForeignRecords::default();
         let mut positions = BTreeMap::new();
         let mut spans = Vec::new();
         for (topic, TopicInfo { id, ends }) in targets {
@@ -76,7 +80,7 @@ impl Replay<'_> {
                 || position.next.iter().zip(ends).any(|(next, end)| next > end)
             {
                 self.mirror.forget(topic)?;
-                position = Position { topic_id: id.clone(), next: vec![0; ends.len()], digests: BTreeMap::new() };
+                position = TopicPosition { topic_id: id.clone(), next: vec![0; ends.len()], digests: BTreeMap::new() };
             } else if position.next == *ends {
                 continue;
             }
@@ -85,15 +89,15 @@ impl Replay<'_> {
                 partition,
                 offsets: next..end,
             }));
-            positions.insert(topic.clone(), Position { next: ends.clone(), ..position });
+            positions.insert(topic.clone(), TopicPosition { next: ends.clone(), ..position });
         }
         if positions.is_empty() {
-            return Ok(intruders);
+            return Ok(foreign_records);
         }
         let topics: Vec<_> =
             targets.keys().map(String::as_str).filter(|topic| positions.contains_key(*topic)).collect();
         let places = places(checkpoint, &topics);
-        let (mut latest, bytes) = self.read(checkpoint, &places, targets, &spans, &mut intruders)?;
+        let (mut latest, bytes) = self.read(checkpoint, &places, targets, &spans, &mut foreign_records)?;
         self.mirror.write(bytes, |write| {
             let mut digests: Vec<_> = places.iter().map(|place| positions[place.topic].digest(place.label)).collect();
             let had_rows: Vec<_> = digests.iter().map(|digest| digest.rows > 0).collect();
@@ -116,10 +120,12 @@ impl Replay<'_> {
                 } else {
                     None
                 };
-                let new = (!stored.is_empty()).then(|| Entry::parse(&stored));
+                let new = (!stored.is_empty()).then(|| MirrorEntry::parse(&stored));
                 if old.is_some() || new.is_some() {
-                    digests[place]
-                        .replace(old.map(|old| Entry::parse(&old).checksum(key)), new.map(|new| new.checksum(key)));
+                    digests[place].replace(
+                        old.map(|old| MirrorEntry::parse(&old).checksum(key)),
+                        new.map(|new| new.checksum(key)),
+                    );
                     write.put(places[place].prefix, key, new)?;
                 }
             }
@@ -128,7 +134,7 @@ impl Replay<'_> {
             }
             Ok(positions)
         })?;
-        Ok(intruders)
+        Ok(foreign_records)
     }
 
     /// Sorts the records by place and key. A value is a mirror's entry, or empty for a removal.
@@ -138,7 +144,7 @@ impl Replay<'_> {
         places: &[Place],
         targets: &BTreeMap<String, TopicInfo>,
         spans: &[Span],
-        intruders: &mut Intruders,
+        foreign_records: &mut ForeignRecords,
     ) -> Result<(Sorter, u64)> {
         let mut keys = BTreeMap::new();
         for (place, index) in places.iter().zip(0..) {
@@ -154,10 +160,10 @@ impl Replay<'_> {
             let Some(keys) = keys.get_mut(record.topic) else { return Ok(()) };
             let entry = match keys.place(&record, &mut schemas, &mut placed_key)? {
                 true => schemas.entry(record.received())?,
-                false => record.value.map(|_| Entry::FOREIGN),
+                false => record.value.map(|_| MirrorEntry::FOREIGN),
             };
-            if entry == Some(Entry::FOREIGN) {
-                intruders.0.insert(record.topic.to_owned(), (record.partition, offset));
+            if entry == Some(MirrorEntry::FOREIGN) {
+                foreign_records.0.insert(record.topic.to_owned(), (record.partition, offset));
             }
             let id = entry.map(|entry| entry.schema.to_be_bytes());
             let value = [id.as_ref().map_or(&[][..], |id| id), entry.map_or(&[], |entry| entry.image)];
@@ -176,7 +182,7 @@ fn places<'a>(checkpoint: &'a Checkpoint, topics: &[&'a str]) -> Vec<Place<'a>> 
         tables
             .filter(|(_, table)| !table.retired)
             .map(|(label, _)| label.as_str())
-            .chain([STRAYS])
+            .chain([UNKNOWN_KEYS])
             .map(move |label| Place { prefix: RowPrefix::of(topic, label), topic, label })
     };
     let mut places: Vec<_> = topics.iter().flat_map(of_topic).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map;
 
 use crate::checkpoint::Checkpoint;
-use crate::delta::digest::Entry;
+use crate::delta::digest::MirrorEntry;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
@@ -53,12 +53,12 @@ impl<'a> Schemas<'a> {
 
     /// What a record leaves in the mirror: `None` for a delete.
     #[inline]
-    pub(super) fn entry<'r>(&'r mut self, record: Received<'r>) -> Result<Option<Entry<'r>>> {
+    pub(super) fn entry<'r>(&'r mut self, record: Received<'r>) -> Result<Option<MirrorEntry<'r>>> {
         let form = self.checkpoint.head.form;
         if record.value.is_none() {
             return Ok(None);
         }
-        let Some((_, schema)) = record.schemas(form) else { return Ok(Some(Entry::FOREIGN)) };
+        let Some((_, schema)) = record.schemas(form) else { return Ok(Some(MirrorEntry::FOREIGN)) };
         let rows = match self.rows.entry(schema) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unknown) => {
@@ -67,7 +67,7 @@ impl<'a> Schemas<'a> {
             }
         };
         let after = rows.as_ref().and_then(|rows| rows.after(record, &mut self.buffer));
-        Ok(after.map_or(Some(Entry::FOREIGN), |after| after.map(|image| Entry { schema, image })))
+        Ok(after.map_or(Some(MirrorEntry::FOREIGN), |after| after.map(|image| MirrorEntry { schema, image })))
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) trait Database: Source {
     fn address(&self) -> String;
     /// The role that it is opened as.
     fn role(&mut self) -> Result<String>;
-    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>>;
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>>;
     /// A script that is safe to run any number of times. If it fails, the application's writes still work.
     fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String>;
     /// Its error says what is left of the script's work.
@@ -46,11 +46,16 @@ pub(crate) enum Definer {
 }
 
 /// A snapshot that outlives a failed statement.
-pub(crate) trait Rehearsal: Snapshot {
+pub(crate) trait DryRun: Snapshot {
     /// Makes the snapshot usable after a failure, and lets go of the locks taken so far.
     fn reset(&mut self) -> Result<()>;
     /// Has the server plan a cycle's statements without running them.
-    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()>;
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        acknowledgement: Option<&Acknowledgement>,
+    ) -> Result<()>;
     /// The statement that would give a method's column an index, if it has none.
     fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>>;
     /// The server's guess at the number of rows, for the relations of which it has one.

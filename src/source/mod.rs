@@ -19,7 +19,7 @@ use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
@@ -33,7 +33,7 @@ pub(crate) trait Source {
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
     /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked. Returns how many it met.
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64>;
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64>;
 }
 
 /// The database at one instant. Dropping it ends the transaction, without waiting for anything.
@@ -48,7 +48,7 @@ pub(crate) trait Snapshot {
     /// Names tables that will not be read, by their labels, so that they are not locked either.
     fn spare(&mut self, _tables: BTreeSet<String>) {}
     /// The catalog for these entries. A back end that must know its tables first fixes the instant only here.
-    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog>;
+    fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog>;
     /// Whether a table, or a column of it, that the catalog lacks may exist, and only be hidden from our role.
     fn may_hide(&mut self, _table: &TableName, _column: Option<&str>) -> Result<bool> {
         Ok(false)
@@ -101,7 +101,7 @@ pub(crate) trait Snapshot {
         Ok(false)
     }
     /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
-    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     /// A number for each of a column's values, which are given in Avro. Two values get the same number where the
     /// column `compared_with` would hold them equal; without one, where their texts are equal.
     fn equality_classes(

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use crate::checkpoint::{Position, Stamp};
+use crate::checkpoint::{SnapshotPosition, Stamp};
 use crate::config::StampUnit;
 use crate::event::row::Fault;
 use crate::plan::Table;
@@ -17,7 +17,7 @@ use crate::plan::catalog::RelationId;
 pub(crate) enum Rows {
     All,
     /// At least those whose last write this position did not see.
-    UnseenAt(Position),
+    UnseenAt(SnapshotPosition),
     /// These rows, and all of some partitions.
     AlsoIn {
         rows: Box<Rows>,
@@ -32,7 +32,7 @@ pub(crate) enum Rows {
     /// Those that meet an operator's SQL condition.
     Matching(String),
     /// Only rows that were last written after this position.
-    WrittenAfter(Position),
+    WrittenAfter(SnapshotPosition),
     /// `zone` is that of a column without one; `None` is the database's.
     StampedSince {
         column: String,
@@ -43,7 +43,7 @@ pub(crate) enum Rows {
     /// At least those whose version, in this column, the position did not see.
     VersionedSince {
         column: String,
-        position: Position,
+        position: SnapshotPosition,
     },
     Flagged {
         column: String,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::checkpoint::{Position, Progress, Stamp};
+use crate::checkpoint::{Progress, SnapshotPosition, Stamp};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 
@@ -49,21 +49,21 @@ pub(crate) struct OpenTransaction {
 
 /// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that cannot tell.
 pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
-    fn position(&self) -> Position {
-        Position::default()
+    fn position(&self) -> SnapshotPosition {
+        SnapshotPosition::default()
     }
 
-    fn since(&self, _earlier: &Position) -> Since {
+    fn since(&self, _earlier: &SnapshotPosition) -> Since {
         Since::Unknown
     }
 
     /// Whether a snapshot at `other` has surely seen all that this one sees.
-    fn is_covered_by(&self, _other: &Position) -> bool {
+    fn is_covered_by(&self, _other: &SnapshotPosition) -> bool {
         false
     }
 
     /// A position as the audit record gives it.
-    fn show(&self, _position: &Position) -> Option<String> {
+    fn show(&self, _position: &SnapshotPosition) -> Option<String> {
         None
     }
 

@@ -3,8 +3,8 @@
 //! Invariant: a write that a [`Target`] accepts is proven. It took effect, each value is stored as it came, and no
 //! foreign key's action has changed a row for good. A write that it refuses has left nothing behind.
 
+mod mapping;
 mod partner;
-mod shape;
 
 use std::collections::BTreeSet;
 
@@ -15,8 +15,8 @@ use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
 use crate::event::layout::Field;
 use crate::source::Stamp;
+pub(crate) use mapping::{TableMapping, show_key};
 pub(crate) use partner::{Counter, Partner, Review};
-pub(crate) use shape::{Shape, show_key};
 
 /// The comments on what `apply` has created. Targets hold them, so they are a format. A column's goes on with the type
 /// that it was last fitted to.
@@ -52,7 +52,7 @@ pub(crate) struct Row<'a> {
 /// Rows of one table, with distinct keys, that are written alike.
 #[derive(Clone)]
 pub(crate) struct Batch<'a> {
-    pub(crate) shape: &'a Shape,
+    pub(crate) mapping: &'a TableMapping,
     /// [`Op::Update`] also adds the rows that are missing, and [`Op::Read`] also skips those that are equal.
     /// [`Op::Create`] only adds, and is refused if the key is there.
     pub(crate) op: Op,
@@ -63,7 +63,7 @@ pub(crate) struct Batch<'a> {
 
 /// Every row that a table should have.
 pub(crate) trait Contents {
-    fn shape(&self) -> &Shape;
+    fn mapping(&self) -> &TableMapping;
     /// Names the table and its topic in a message.
     fn about(&self) -> String;
     /// Visits the rows, a few thousand at a time.
@@ -95,8 +95,8 @@ pub(crate) trait Target {
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
     /// Creates the table, or adds the columns that it lacks. If no later shape of it has been written, the columns that
     /// the target created also take its types. Every write does all that too.
-    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()>;
-    fn is_empty(&mut self, shape: &Shape) -> Result<bool>;
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()>;
+    fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool>;
     /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes them or says why not.
     /// `are_new` if the table is known not to have their keys.
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool>;
@@ -105,16 +105,16 @@ pub(crate) trait Target {
     /// Gives the tables these rows. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
     /// Moves the sequences that fill the table's columns past their values, and never back.
-    fn move_sequences(&mut self, shape: &Shape) -> Result<()>;
+    fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()>;
 
     /// Opens a transaction that only reads, and sees one snapshot.
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
     /// Whether a subscriber is in the middle of a cycle.
     fn is_being_written(&mut self) -> Result<bool>;
     /// Visits the rows that the table has; none if it does not exist.
-    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()>;
+    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()>;
     /// What [`Self::digest_stored`] would give if the table held these rows exactly.
-    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>>;
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>>;
 }
 
 /// The outcome of a write: `Err` if the target will not take these rows.
@@ -125,13 +125,13 @@ pub(crate) struct Refusal {
     pub(crate) cause: String,
     /// What else to do than to correct the target.
     pub(crate) remedy: Option<String>,
-    pub(crate) obstacle: Obstacle,
+    pub(crate) kind: RefusalKind,
     /// The table and column in which a trigger or a foreign key's action put a NULL that is not allowed.
     pub(crate) nulled: Option<Box<(TableName, String)>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Obstacle {
+pub(crate) enum RefusalKind {
     /// The row or its table. No other write can change that.
     Permanent,
     /// Another row holds a unique value, and may yet give it up.
@@ -142,7 +142,7 @@ pub(crate) enum Obstacle {
 
 impl Refusal {
     pub(crate) fn because(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: None, obstacle: Obstacle::Permanent, nulled: None }
+        Self { cause: cause.into(), remedy: None, kind: RefusalKind::Permanent, nulled: None }
     }
 
     /// `event` says which one was refused.

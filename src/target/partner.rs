@@ -2,7 +2,7 @@
 //!
 //! Invariant: it gives way to the application. It skips rows that are locked, and waits for no other lock for long.
 
-use super::{Batch, Shape, StoredPosition, Target};
+use super::{Batch, StoredPosition, TableMapping, Target};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
@@ -15,7 +15,7 @@ pub(crate) trait Partner: Target {
     fn current(
         &mut self,
         table: &Table,
-        shape: &Shape,
+        mapping: &TableMapping,
         images: &[&[u8]],
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,

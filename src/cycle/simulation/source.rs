@@ -10,12 +10,12 @@ use super::Shared;
 use super::catalog::{PRODUCT, catalog};
 use super::database::{Database, Row};
 use super::schema::{self, Cells, Definition, folded};
-use crate::checkpoint::Position;
+use crate::checkpoint::SnapshotPosition;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Rows, Since, Snapshot,
     SnapshotInfo, Source, Stamp, Timeline,
@@ -39,11 +39,11 @@ pub(super) struct Visibility {
 }
 
 impl Timeline for Visibility {
-    fn position(&self) -> Position {
-        Position::of(self)
+    fn position(&self) -> SnapshotPosition {
+        SnapshotPosition::of(self)
     }
 
-    fn since(&self, earlier: &Position) -> Since {
+    fn since(&self, earlier: &SnapshotPosition) -> Since {
         if self.position() == *earlier { Since::Nothing } else { Since::Traceable }
     }
 
@@ -118,7 +118,7 @@ fn version(key: u64, row: &Row) -> String {
     format!("{key} {}", row.xmin)
 }
 
-fn receipts(database: &Database, table: usize, rows: &Rows) -> Vec<String> {
+fn ack_tokens(database: &Database, table: usize, rows: &Rows) -> Vec<String> {
     if *rows == Rows::Tracked {
         return tracked(database, table).map(|(id, _)| id.to_string()).collect();
     }
@@ -205,18 +205,20 @@ impl Source for ModelSource {
         Ok(Box::new(ModelSnapshot { world: &self.0, database, info }))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
         let mut world = self.0.borrow_mut();
         world.call(Kind::Database)?;
         let database = &mut world.database;
         let xid = database.begin().xid;
         let messages = database.outbox.len();
         match how {
-            Acknowledgement::DeleteMessages => database.outbox.retain(|id| !receipts.contains(&format!("{id} 0 {id}"))),
-            Acknowledgement::DeleteTracked => database.tracker.retain(|id, _| !receipts.contains(&id.to_string())),
+            Acknowledgement::DeleteMessages => {
+                database.outbox.retain(|id| !ack_tokens.contains(&format!("{id} 0 {id}")))
+            }
+            Acknowledgement::DeleteTracked => database.tracker.retain(|id, _| !ack_tokens.contains(&id.to_string())),
             Acknowledgement::SetFlag { .. } => {
                 let rows = &mut database.tables[index(table)].rows;
-                for (_, row) in rows.iter_mut().filter(|(key, row)| receipts.contains(&version(**key, row))) {
+                for (_, row) in rows.iter_mut().filter(|(key, row)| ack_tokens.contains(&version(**key, row))) {
                     row.pending = false;
                     row.xmin = xid;
                 }
@@ -252,14 +254,14 @@ impl Snapshot for ModelSnapshot<'_> {
         unreachable!("the simulation sets no `config_table`")
     }
 
-    fn catalog(&mut self, _: &str, _: &[Entry]) -> Result<Catalog> {
+    fn catalog(&mut self, _: &str, _: &[TableEntry]) -> Result<Catalog> {
         self.call().map(catalog)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
         let database = self.call()?;
         let count = |Question { table, rows, .. }: &Question| Count {
-            nominated: receipts(database, index(table), rows).len() as u64,
+            nominated: ack_tokens(database, index(table), rows).len() as u64,
             total: database.tables[index(table)].rows.len() as u64,
         };
         Ok(questions.iter().map(count).collect())
@@ -312,8 +314,8 @@ impl Snapshot for ModelSnapshot<'_> {
         rest.iter().try_for_each(send)
     }
 
-    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        receipts(self.call()?, index(table), rows).iter().try_for_each(|receipt| visit(receipt.as_bytes()))?;
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        ack_tokens(self.call()?, index(table), rows).iter().try_for_each(|ack_token| visit(ack_token.as_bytes()))?;
         self.call().map(drop)
     }
 

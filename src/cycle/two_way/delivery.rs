@@ -17,7 +17,7 @@ use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::plan::{Plan, Table};
-use crate::target::{Batch, Obstacle, Partner, Refusal, Row, Shape};
+use crate::target::{Batch, Partner, Refusal, RefusalKind, Row, TableMapping};
 
 const ROWS_A_BATCH: usize = 1000;
 const BYTES_A_BATCH: usize = 4 << 20;
@@ -31,7 +31,7 @@ pub(crate) struct Delivery<'a> {
     giver: Side,
     /// `None` to overwrite whatever is there.
     conflict: Option<ConflictRule>,
-    shapes: Vec<Shape>,
+    mappings: Vec<TableMapping>,
     batch: Vec<Parcel>,
     batch_bytes: usize,
     blocked: Blocked<'a>,
@@ -75,7 +75,7 @@ impl<'a> Delivery<'a> {
             plan,
             giver,
             conflict,
-            shapes: plan.tables.iter().zip(0..).map(|(table, number)| shape(table, number)).collect(),
+            mappings: plan.tables.iter().zip(0..).map(|(table, number)| mapping(table, number)).collect(),
             batch: Vec::new(),
             batch_bytes: 0,
             blocked: Blocked::new(&plan.references),
@@ -145,9 +145,7 @@ impl<'a> Delivery<'a> {
         }
         let Some(parcel) = free.pop() else { return Ok(()) };
         match wait {
-            Wait::Refused(Refusal { obstacle: Obstacle::Reference, .. }) if self.may_stay(&parcel) => {
-                self.keep(&parcel)
-            }
+            Wait::Refused(Refusal { kind: RefusalKind::Reference, .. }) if self.may_stay(&parcel) => self.keep(&parcel),
             wait => self.put_off(parcel, wait),
         }
     }
@@ -176,8 +174,8 @@ impl<'a> Delivery<'a> {
                 && match wait {
                     Wait::Locked => false,
                     Wait::ForAnother => true,
-                    Wait::Refused(Refusal { obstacle, .. }) => {
-                        *obstacle == Obstacle::Collision || (*obstacle == Obstacle::Reference && parcel.is_entangled)
+                    Wait::Refused(Refusal { kind, .. }) => {
+                        *kind == RefusalKind::Collision || (*kind == RefusalKind::Reference && parcel.is_entangled)
                     }
                 };
             if !may_go {
@@ -270,7 +268,7 @@ impl<'a> Delivery<'a> {
                 rows.insert((index, row.key.to_vec()), row.image.map(<[u8]>::to_vec).ok());
                 Ok(())
             };
-            if !self.receiver.current(table, &self.shapes[index], &images, locks, &mut note)? {
+            if !self.receiver.current(table, &self.mappings[index], &images, locks, &mut note)? {
                 return Ok(Err(Wait::Locked));
             }
         }
@@ -293,14 +291,14 @@ impl<'a> Delivery<'a> {
                 Write::Update(image) => (1, Op::Update, &image[..]),
                 Write::Create(image) => (2, Op::Create, &image[..]),
             };
-            let new = || Batch { shape: &self.shapes[parcel.table], op, at: 0, rows: Vec::new() };
+            let new = || Batch { mapping: &self.mappings[parcel.table], op, at: 0, rows: Vec::new() };
             let row = Row { key, image, replaces: decision.replaces.as_deref() };
             batches.entry((place, parcel.table)).or_insert_with(new).rows.push(row);
         }
         let batches = Vec::from_iter(batches.into_values());
         for deletes in batches.iter().filter(|batch| apart && batch.op == Op::Delete) {
             if self.receiver.would_cascade(deletes)? {
-                return Ok(Err(Refusal { obstacle: Obstacle::Reference, ..Refusal::because("it has details there") }));
+                return Ok(Err(Refusal { kind: RefusalKind::Reference, ..Refusal::because("it has details there") }));
             }
         }
         if batches.is_empty() { Ok(Ok(())) } else { self.receiver.write(&batches) }
@@ -340,8 +338,8 @@ impl<'a> Delivery<'a> {
     }
 }
 
-fn shape(table: &Table, number: u32) -> Shape {
-    Shape {
+fn mapping(table: &Table, number: u32) -> TableMapping {
+    TableMapping {
         ids: (number, number),
         source: table.name.clone(),
         table: table.name.clone(),

@@ -7,8 +7,8 @@ use super::session::Session;
 use super::sql::Statements;
 use super::values::types::MyType;
 use super::{columns, tracker};
+use crate::db::rowwise::ack_tokens::{self, Naming};
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::receipts::{self, Naming};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
@@ -20,19 +20,19 @@ pub(super) fn run(
     session: &Session,
     table: &Table,
     how: &Acknowledgement,
-    receipts: &[String],
+    ack_tokens: &[String],
     max_event_bytes: usize,
 ) -> Result<u64> {
     let name = qualified(&table.name);
     let statement = match how {
-        Acknowledgement::DeleteTracked => return delete_tracked(session, table, receipts),
+        Acknowledgement::DeleteTracked => return delete_tracked(session, table, ack_tokens),
         Acknowledgement::SetFlag { column, value } => {
             format!("UPDATE {name} SET {}", assignments(session, table, column, value)?)
         }
         Acknowledgement::DeleteMessages => format!("DELETE FROM {name}"),
     };
     let naming = Naming::<MyType>::of(table);
-    let (read, versions) = receipts::versions(how, receipts);
+    let (read, versions) = ack_tokens::versions(how, ack_tokens);
     let columns = RowDecoder::<MyType>::new(table, read, max_event_bytes).columns;
     let mut met = 0;
     for versions in versions.chunks(ROWS_A_STATEMENT) {
@@ -53,11 +53,11 @@ pub(super) fn assignments(session: &Session, table: &Table, column: &str, value:
     Ok(list([flag].into_iter().chain(stamps.map(|stamp| format!("{0} = {0}", identifier(&stamp.name))))))
 }
 
-fn delete_tracked(session: &Session, table: &Table, receipts: &[String]) -> Result<u64> {
+fn delete_tracked(session: &Session, table: &Table, ack_tokens: &[String]) -> Result<u64> {
     let Some(state) = &table.source.tracker else { return Ok(0) };
-    let ids = receipts.iter().filter_map(|id| id.parse::<i64>().ok());
+    let ids = ack_tokens.iter().filter_map(|id| id.parse::<i64>().ok());
     one_by_one(session, ids.map(|id| tracker::deletion(state, id)))?;
-    Ok(receipts.len() as u64)
+    Ok(ack_tokens.len() as u64)
 }
 
 /// For several keys, MariaDB would scan a small table whatever it is told, and wait for every open transaction's rows.

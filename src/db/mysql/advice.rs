@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::MethodColumn;
-use crate::source::advice::{Database, Rehearsal, TrackerChange};
+use crate::source::advice::{Database, DryRun, TrackerChange};
 use crate::source::{Acknowledgement, Rows};
 
 impl Database for MySql {
@@ -28,7 +28,7 @@ impl Database for MySql {
         self.with_session(|session| Ok(session.row("SELECT CURRENT_USER()")?))
     }
 
-    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>> {
         Ok(Box::new(MySqlSnapshot::begin(self)?))
     }
 
@@ -58,12 +58,17 @@ impl Database for MySql {
     }
 }
 
-impl Rehearsal for MySqlSnapshot<'_> {
+impl DryRun for MySqlSnapshot<'_> {
     fn reset(&mut self) -> Result<()> {
         self.roll_back()
     }
 
-    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()> {
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        acknowledgement: Option<&Acknowledgement>,
+    ) -> Result<()> {
         self.reset()?;
         self.session.describe(&self.statements(table)?.select("1", rows)?)?;
         let name = qualified(&table.name);

@@ -18,7 +18,7 @@ use crate::config::TableName;
 use crate::db::rowwise::{self, is_same_name};
 use crate::error::{Kind, Result};
 use crate::opaque::Opaque;
-use crate::plan::Entry;
+use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage};
 use crate::plan::dialect::Dialect;
 use crate::plan::layers::Layers;
@@ -27,7 +27,7 @@ use crate::plan::layers::Layers;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Native {
     /// The database that the URL names.
-    pub(super) home: String,
+    pub(super) default_schema: String,
     /// By table: the columns that any update moves, and that we may not hold still.
     pub(super) moving_stamps: BTreeMap<TableName, Vec<String>>,
     /// By table: a header that is not published, and whose actions change it.
@@ -46,7 +46,7 @@ pub(super) struct Listed {
     /// `None` for a view.
     pub(super) engine: Option<String>,
     /// What the entries that select it add up to.
-    pub(super) entry: Entry,
+    pub(super) entry: TableEntry,
 }
 
 pub(super) type Listing = BTreeMap<TableName, Listed>;
@@ -65,7 +65,7 @@ impl Listed {
 }
 
 /// What the entries select; and the tables that a pattern would select, but for their being named like a migration's copy.
-pub(super) fn list(session: &Session, entries: &[Entry]) -> Result<(Listing, Vec<TableName>)> {
+pub(super) fn list(session: &Session, entries: &[TableEntry]) -> Result<(Listing, Vec<TableName>)> {
     let mut databases = BTreeSet::new();
     for entry in entries.iter().filter(|entry| entry.settings.query.is_none()) {
         match entry.settings.name.pieces()[0] {
@@ -99,7 +99,7 @@ pub(super) fn list(session: &Session, entries: &[Entry]) -> Result<(Listing, Vec
     Ok((listing, copies))
 }
 
-pub(super) fn rights(session: &Session, connector: &str, entries: &[Entry], listing: &Listing) -> Result<Rights> {
+pub(super) fn rights(session: &Session, connector: &str, entries: &[TableEntry], listing: &Listing) -> Result<Rights> {
     let mut deletable = BTreeSet::new();
     for (name, _) in listing.iter().filter(|(_, listed)| listed.entry.needs.is_outbox) {
         deletable
@@ -114,7 +114,7 @@ pub(super) struct Reader<'a> {
     pub(super) session: &'a Session,
     pub(super) server: &'a Server,
     pub(super) connector: &'a str,
-    pub(super) entries: &'a [Entry],
+    pub(super) entries: &'a [TableEntry],
     pub(super) listing: &'a Listing,
     pub(super) rights: Rights,
 }
@@ -122,7 +122,7 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
-        let mut native = Native { home: self.session.address.login.database.clone(), ..Native::default() };
+        let mut native = Native { default_schema: self.session.address.login.database.clone(), ..Native::default() };
         let mut catalog = Catalog {
             dialect: self.session.address.dialect,
             role: self.server.account.clone(),

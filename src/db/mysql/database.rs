@@ -68,12 +68,12 @@ impl Source for MySql {
         false
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
         let max_event_bytes = self.max_event_bytes;
         self.with_session(|session| {
             // That level locks no gaps, so the application's inserts never wait for us.
             session.begin("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE")?;
-            acknowledge::run(session, table, how, receipts, max_event_bytes)
+            acknowledge::run(session, table, how, ack_tokens, max_event_bytes)
         })
     }
 }

@@ -5,7 +5,7 @@ use mysql_async::ServerError;
 use super::Address;
 use crate::db::rowwise::write::refusal::Setback;
 use crate::error::{Error, Kind, root_cause};
-use crate::target::{Obstacle, Refusal};
+use crate::target::{Refusal, RefusalKind};
 
 /// An error, with what the server said if it was the server's.
 #[derive(Debug, Clone)]
@@ -77,15 +77,15 @@ impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
         let is_about_the_row = failure.error.kind == Kind::Fatal && !failure.is_denied_or_missing();
         let Some(refusal) = failure.refusal.filter(|_| is_about_the_row) else { return Self::Failed(failure.error) };
-        let (obstacle, remedy) = match refusal.code {
+        let (kind, remedy) = match refusal.code {
             1062 | 1586 => (
-                Obstacle::Collision,
+                RefusalKind::Collision,
                 Some("if the values differ only in case or accents, give the column a binary collation"),
             ),
-            1216 | 1217 | 1451 | 1452 => (Obstacle::Reference, None),
-            _ => (Obstacle::Permanent, None),
+            1216 | 1217 | 1451 | 1452 => (RefusalKind::Reference, None),
+            _ => (RefusalKind::Permanent, None),
         };
-        Self::Refused(Refusal { obstacle, remedy: remedy.map(str::to_owned), ..Refusal::because(refusal.message) })
+        Self::Refused(Refusal { kind, remedy: remedy.map(str::to_owned), ..Refusal::because(refusal.message) })
     }
 }
 

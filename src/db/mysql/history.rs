@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::commits::Commits;
-use crate::checkpoint::{Position, Progress};
+use crate::checkpoint::{Progress, SnapshotPosition};
 use crate::opaque::Opaque;
 use crate::source::{Continuity, Since, Timeline};
 
@@ -46,7 +46,7 @@ struct Published {
     log: Option<u64>,
 }
 
-/// Checkpoints hold it as a [`Position`].
+/// Checkpoints hold it as a [`SnapshotPosition`].
 #[derive(Default, Serialize, Deserialize)]
 struct Place {
     probe: Option<String>,
@@ -90,12 +90,12 @@ impl History {
 }
 
 impl Timeline for History {
-    fn position(&self) -> Position {
+    fn position(&self) -> SnapshotPosition {
         let probe = self.before.probe.clone().filter(|_| self.is_settled);
-        Position::of(&Place { probe, imported: self.before.imported })
+        SnapshotPosition::of(&Place { probe, imported: self.before.imported })
     }
 
-    fn since(&self, earlier: &Position) -> Since {
+    fn since(&self, earlier: &SnapshotPosition) -> Since {
         let earlier: Place = earlier.read().unwrap_or_default();
         if earlier.probe.is_some() && earlier.probe == self.after.probe {
             Since::Nothing
@@ -106,7 +106,7 @@ impl Timeline for History {
         }
     }
 
-    fn show(&self, position: &Position) -> Option<String> {
+    fn show(&self, position: &SnapshotPosition) -> Option<String> {
         position.read::<Place>()?.probe
     }
 

@@ -23,15 +23,15 @@ use super::values::types::MyType;
 use super::{engines, equality, tracker, visibility};
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
+use crate::db::rowwise::ack_tokens::Naming;
 use crate::db::rowwise::decoder::RowDecoder;
 use crate::db::rowwise::key_order::{self, KeyOrder};
-use crate::db::rowwise::receipts::Naming;
 use crate::db::rowwise::{pipeline, unseen};
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::plan::catalog::Catalog;
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
 
 const MOST_ROWS_COUNTED: u64 = 100;
@@ -83,14 +83,14 @@ impl<'a> MySqlSnapshot<'a> {
     }
 
     /// Locks what the entries select, and then fixes the instant. Returns the vitals from before that.
-    fn open(&mut self, entries: &[Entry], tracker: Option<&TableName>) -> Result<Vitals> {
+    fn open(&mut self, entries: &[TableEntry], tracker: Option<&TableName>) -> Result<Vitals> {
         let tables = self.listing.iter().map(|(name, listed)| Wanted {
             name,
             settings: &listed.entry.settings,
             is_computed: listed.engine.is_none(),
         });
         let queries = entries.iter().filter(|entry| entry.settings.query.is_some());
-        let queries = queries.filter_map(|Entry { settings, .. }| {
+        let queries = queries.filter_map(|TableEntry { settings, .. }| {
             Some(Wanted { name: settings.name.exact()?, settings, is_computed: true })
         });
         let is_read = |it: &Wanted| !self.spared.contains(&it.name.to_string());
@@ -166,7 +166,7 @@ impl<'a> MySqlSnapshot<'a> {
         session.give_way_with(&self.database.watch, vec![wanted.lock()])
     }
 
-    fn check_unchanged(&mut self, entries: &[Entry]) -> Result<()> {
+    fn check_unchanged(&mut self, entries: &[TableEntry]) -> Result<()> {
         let changed =
             |what: &str| Err(Kind::Conflict.error(format!("{what} changed as the read began; it is tried again")));
         for (query, rows) in std::mem::take(&mut self.answers) {
@@ -234,7 +234,7 @@ impl Snapshot for MySqlSnapshot<'_> {
         self.spared = tables;
     }
 
-    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+    fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         self.roll_back()?;
         (self.listing, self.copies) = catalog::list(&self.session, entries)?;
         let rights = catalog::rights(&self.session, connector, entries, &self.listing)?;
@@ -344,7 +344,7 @@ impl Snapshot for MySqlSnapshot<'_> {
         oldest.inspect(|_| self.database.scout = Some(scout))
     }
 
-    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         if *rows == Rows::Tracked {
             let query = format!("SELECT id FROM {}", tracker::entries(table));
             return Ok(self
@@ -355,9 +355,9 @@ impl Snapshot for MySqlSnapshot<'_> {
         let query = self
             .statements(table)?
             .select(&self.decoder(table, Read::Images { rows, expected: None }).columns, rows)?;
-        Ok(self
-            .session
-            .each_values(&query, &mut |row| naming.receipt(row).map_or(Ok(()), |receipt| visit(receipt.as_bytes())))?)
+        Ok(self.session.each_values(&query, &mut |row| {
+            naming.ack_token(row).map_or(Ok(()), |ack_token| visit(ack_token.as_bytes()))
+        })?)
     }
 
     fn equality_classes(

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::{ColumnRole, MethodColumn};
-use crate::source::advice::{Database, Rehearsal, TrackerChange};
+use crate::source::advice::{Database, DryRun, TrackerChange};
 use crate::source::{Acknowledgement, Read, Rows};
 
 /// Whether some index's `WHERE` names the column. `$1` is the table, and `$2` the column.
@@ -42,7 +42,7 @@ impl Database for Postgres {
         Ok(self.address.user().to_owned())
     }
 
-    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>> {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
@@ -61,21 +61,26 @@ impl Database for Postgres {
     }
 }
 
-impl Rehearsal for PostgresSnapshot<'_> {
+impl DryRun for PostgresSnapshot<'_> {
     fn reset(&mut self) -> Result<()> {
         self.session.script("ROLLBACK TO unlocked").map(drop)
     }
 
-    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()> {
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        acknowledgement: Option<&Acknowledgement>,
+    ) -> Result<()> {
         self.check_filter(table)?;
         let statements = self.statements(table);
         let read = statements.read(Read::Images { rows, expected: None });
         self.session.query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
         // The other acknowledgements hold nothing that the user wrote, and the catalog shows their privileges.
         if let Some(how @ Acknowledgement::SetFlag { .. }) = acknowledgement {
-            let no_receipts = Vec::<String>::new();
+            let no_ack_tokens = Vec::<String>::new();
             self.session
-                .query(&format!("EXPLAIN {}", statements.acknowledge(how)), &[(&no_receipts, Type::TEXT_ARRAY)])?;
+                .query(&format!("EXPLAIN {}", statements.acknowledge(how)), &[(&no_ack_tokens, Type::TEXT_ARRAY)])?;
         }
         Ok(())
     }

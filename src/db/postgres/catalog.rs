@@ -19,7 +19,7 @@ use super::{sql, tracker};
 use crate::config::{TableName, ident};
 use crate::error::{Error, Kind, Result};
 use crate::opaque::Opaque;
-use crate::plan::Entry;
+use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation, RelationKind};
 use crate::source::ConfigRow;
 
@@ -58,7 +58,7 @@ pub(super) fn read(
     session: &Session,
     cache: &mut CatalogCache,
     connector: &str,
-    entries: &[Entry],
+    entries: &[TableEntry],
     zone: &str,
 ) -> Result<Catalog> {
     let queries = describe_queries(session, entries)?;
@@ -105,7 +105,7 @@ pub(super) fn read(
     })
 }
 
-fn describe_queries(session: &Session, entries: &[Entry]) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
+fn describe_queries(session: &Session, entries: &[TableEntry]) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
     let mut queries = BTreeMap::new();
     for entry in entries {
         if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
@@ -117,7 +117,7 @@ fn describe_queries(session: &Session, entries: &[Entry]) -> Result<BTreeMap<Tab
 }
 
 /// Those that the views and queries take on what they read.
-fn indirect_locks(session: &Session, entries: &[Entry], relations: &[Relation], has_queries: bool) -> Result<u64> {
+fn indirect_locks(session: &Session, entries: &[TableEntry], relations: &[Relation], has_queries: bool) -> Result<u64> {
     let views = relations.iter().filter(|relation| relation.kind == RelationKind::View);
     let named = views.filter(|view| entries.iter().any(|entry| entry.settings.name.exact() == Some(&view.name())));
     let views: Vec<_> = named.map(|view| view.id).collect();
@@ -135,7 +135,7 @@ fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<
 }
 
 /// An initial load does not use the zone, so a wrong one would only show in the second cycle.
-fn check_zones(session: &Session, entries: &[Entry]) -> Result<()> {
+fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
     let zones = entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry)));
     for (zone, entry) in zones.collect::<BTreeMap<_, _>>() {
         session.query("SELECT now() AT TIME ZONE $1", &[(&for_postgres(zone), Type::TEXT)]).map_err(

@@ -15,7 +15,7 @@ use super::lookout::PostgresLookout;
 use super::probes::Refused;
 use super::session::{Session, limit_silence};
 use super::snapshot::PostgresSnapshot;
-use super::sql::{Statements, receipt_columns};
+use super::sql::{Statements, ack_token_columns};
 use super::timeline::Visibility;
 use crate::db::watch::Watch;
 use crate::error::Result;
@@ -85,11 +85,11 @@ impl Source for Postgres {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
         let statement = Statements { table, zone: "UTC", now: &Visibility::default() }.acknowledge(how);
         let session = self.take_session()?;
         session.begin_writing(&format!("{BEGIN_ACKNOWLEDGEMENT}; {}", limit_silence(self.timeout)))?;
-        let columns = receipt_columns(how, receipts);
+        let columns = ack_token_columns(how, ack_tokens);
         let parameters: Vec<_> = columns.iter().map(|column| (column as _, Type::TEXT_ARRAY)).collect();
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
         self.commit(session).map(|()| met)

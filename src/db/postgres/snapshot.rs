@@ -26,7 +26,7 @@ use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{
     ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp,
 };
@@ -211,7 +211,7 @@ impl Snapshot for PostgresSnapshot<'_> {
         catalog::config_rows(&self.session, table)
     }
 
-    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+    fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         catalog::read(&self.session, &mut self.database.catalog_cache, connector, entries, &self.zone)
     }
 
@@ -276,11 +276,11 @@ impl Snapshot for PostgresSnapshot<'_> {
         self.session.script("SET LOCAL TimeZone = 'UTC'").map(drop)
     }
 
-    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.has_read = true;
         self.check_filter(table)?;
         // The one value follows its length.
-        self.session.copy(&self.statements(table).receipts(rows), &mut |row| visit(row.get(4..).unwrap_or_default()))
+        self.session.copy(&self.statements(table).ack_tokens(rows), &mut |row| visit(row.get(4..).unwrap_or_default()))
     }
 
     fn equality_classes(

@@ -63,7 +63,7 @@ impl Statements<'_> {
         }
     }
 
-    pub(super) fn receipts(&self, rows: &Rows) -> String {
+    pub(super) fn ack_tokens(&self, rows: &Rows) -> String {
         match rows {
             Rows::Tracked => format!("SELECT id::text FROM {}", self.tracker()),
             _ => format!(
@@ -94,7 +94,7 @@ impl Statements<'_> {
         Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
     }
 
-    /// Takes the arrays of [`receipt_columns`].
+    /// Takes the arrays of [`ack_token_columns`].
     pub(super) fn acknowledge(&self, how: &Acknowledgement) -> String {
         let table = self.table.name.sql();
         match how {
@@ -243,12 +243,12 @@ impl Statements<'_> {
 }
 
 /// The receipts as they are, or those of messages as their places, writers and ids.
-pub(super) fn receipt_columns<'a>(how: &Acknowledgement, receipts: &'a [String]) -> Vec<Vec<Cow<'a, str>>> {
+pub(super) fn ack_token_columns<'a>(how: &Acknowledgement, ack_tokens: &'a [String]) -> Vec<Vec<Cow<'a, str>>> {
     if !matches!(how, Acknowledgement::DeleteMessages) {
-        return vec![receipts.iter().map(Cow::from).collect()];
+        return vec![ack_tokens.iter().map(Cow::from).collect()];
     }
-    let fields = receipts.iter().filter_map(|receipt| {
-        let (writer, rest) = receipt.split_once(' ')?;
+    let fields = ack_tokens.iter().filter_map(|ack_token| {
+        let (writer, rest) = ack_token.split_once(' ')?;
         let (place, id) = rest.split_once(' ')?;
         let place: u64 = place.parse().ok()?;
         Some((Cow::from(format!("({},{})", place >> 16, place & 0xffff)), Cow::from(writer), Cow::from(id)))

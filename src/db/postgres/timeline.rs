@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{Position, Progress};
+use crate::checkpoint::{Progress, SnapshotPosition};
 use crate::plan::Table;
 use crate::source::{Continuity, OpenTransaction, Since, Timeline};
 
@@ -11,7 +11,7 @@ const MAX_XID_GAP: u64 = 1 << 30;
 /// With no bound, a connection that is always busy would hold the mark back for ever.
 const TRANSACTIONS_A_MESSAGE: u64 = 8;
 
-/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`Position`].
+/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`SnapshotPosition`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Visibility {
     /// Every transaction below this has ended.
@@ -63,11 +63,11 @@ pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
 }
 
 impl Timeline for PostgresTimeline {
-    fn position(&self) -> Position {
-        Position::of(&self.visibility)
+    fn position(&self) -> SnapshotPosition {
+        SnapshotPosition::of(&self.visibility)
     }
 
-    fn since(&self, earlier: &Position) -> Since {
+    fn since(&self, earlier: &SnapshotPosition) -> Since {
         let now = &self.visibility;
         match earlier.read::<Visibility>() {
             None => Since::WentBack,
@@ -79,12 +79,12 @@ impl Timeline for PostgresTimeline {
         }
     }
 
-    fn is_covered_by(&self, other: &Position) -> bool {
+    fn is_covered_by(&self, other: &SnapshotPosition) -> bool {
         let covers = |other: Visibility| other.xmax > self.visibility.xmax || other.is_same_as(&self.visibility);
         other.read().is_some_and(covers)
     }
 
-    fn show(&self, position: &Position) -> Option<String> {
+    fn show(&self, position: &SnapshotPosition) -> Option<String> {
         let Visibility { xmin, xmax, .. } = position.read()?;
         Some(format!("{xmin}:{xmax}"))
     }

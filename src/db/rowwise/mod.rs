@@ -2,13 +2,13 @@
 //!
 //! Invariant: nothing here names a driver or knows which server it serves. It asks [`SqlType`].
 
+pub(super) mod ack_tokens;
 pub(super) mod decoder;
 pub(super) mod equality;
 pub(super) mod key_order;
 pub(super) mod login;
 pub(super) mod patience;
 pub(super) mod pipeline;
-pub(super) mod receipts;
 pub(super) mod tracker;
 pub(super) mod unseen;
 pub(super) mod write;

@@ -8,9 +8,9 @@ use super::quote::{identifier, qualified};
 use super::session::Session;
 use super::values::types::MsType;
 use super::{sql, tracker};
+use crate::db::rowwise::ack_tokens::{self, Key, Naming};
 use crate::db::rowwise::decoder::RowDecoder;
 use crate::db::rowwise::list;
-use crate::db::rowwise::receipts::{self, Key, Naming};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
@@ -23,14 +23,14 @@ pub(super) fn run(
     session: &Session,
     table: &Table,
     how: &Acknowledgement,
-    receipts: &[String],
+    ack_tokens: &[String],
     max_event_bytes: usize,
 ) -> Result<u64> {
     let statement = statement(table, how)?;
     let mut met = 0;
     session.run("SET LOCK_TIMEOUT 1")?;
     if *how == Acknowledgement::DeleteTracked {
-        for ids in receipts.chunks(ROWS_A_STATEMENT) {
+        for ids in ack_tokens.chunks(ROWS_A_STATEMENT) {
             met += around_locks(session, ids, &|ids| {
                 let listed = list(ids.iter().filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?))));
                 session.run(&format!("{statement} AND id IN ({listed})")).map(|()| ids.len())
@@ -38,7 +38,7 @@ pub(super) fn run(
         }
     } else {
         let naming = Naming::<MsType>::of(table);
-        let (read, versions) = receipts::versions(how, receipts);
+        let (read, versions) = ack_tokens::versions(how, ack_tokens);
         let columns = RowDecoder::<MsType>::new(table, read, max_event_bytes).columns;
         let select = format!("SELECT {columns} FROM {}", qualified(&table.name));
         let touch = |versions: &[(Key, u64)]| {

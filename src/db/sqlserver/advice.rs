@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::MethodColumn;
-use crate::source::advice::{Database, Rehearsal, TrackerChange};
+use crate::source::advice::{Database, DryRun, TrackerChange};
 use crate::source::{Acknowledgement, Rows};
 
 impl Database for SqlServer {
@@ -33,7 +33,7 @@ impl Database for SqlServer {
         self.with_session(|session| Ok(session.value("SELECT USER_NAME()")?))
     }
 
-    fn begin_rehearsal(&mut self) -> Result<Box<dyn Rehearsal + '_>> {
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>> {
         Ok(Box::new(SqlServerSnapshot::begin(self)?))
     }
 
@@ -56,13 +56,18 @@ impl Database for SqlServer {
     }
 }
 
-impl Rehearsal for SqlServerSnapshot<'_> {
+impl DryRun for SqlServerSnapshot<'_> {
     fn reset(&mut self) -> Result<()> {
         Ok(self.session.end("ROLLBACK")?)
     }
 
     /// An acknowledgement is not run even for no rows, since that fires the table's triggers.
-    fn rehearse(&mut self, table: &Table, rows: &Rows, acknowledgement: Option<&Acknowledgement>) -> Result<()> {
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        acknowledgement: Option<&Acknowledgement>,
+    ) -> Result<()> {
         self.reset()?;
         acknowledgement.map(|how| acknowledge::statement(table, how)).transpose()?;
         let statements = self.statements(table);

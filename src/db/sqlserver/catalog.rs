@@ -19,7 +19,7 @@ use super::values::types::MsType;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::opaque::Opaque;
-use crate::plan::Entry;
+use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationKind, Storage};
 
 /// What the dialect needs of a catalog, beyond what fits any database.
@@ -44,7 +44,7 @@ pub(super) struct Reader<'a> {
     pub(super) session: &'a Session,
     pub(super) server: &'a Server,
     pub(super) connector: &'a str,
-    pub(super) entries: &'a [Entry],
+    pub(super) entries: &'a [TableEntry],
     pub(super) visible: &'a BTreeMap<TableName, Object>,
     pub(super) listing: &'a Listing,
     pub(super) survey: &'a Survey,
@@ -143,7 +143,7 @@ impl Reader<'_> {
             let filters = filters.join("\n");
             hidden.insert(name.clone(), self.survey.hidden(Some(listed.object.id), None, Some(&filters), user));
         }
-        for Entry { settings, .. } in self.entries {
+        for TableEntry { settings, .. } in self.entries {
             if let (Some(name), Some(query)) = (settings.name.exact(), settings.query.as_deref()) {
                 hidden.insert(name.clone(), self.survey.hidden(None, Some(query), settings.filter.as_deref(), user));
             }

@@ -70,8 +70,8 @@ impl Source for SqlServer {
         Ok(Box::new(SqlServerSnapshot::begin(self)?))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, receipts: &[String]) -> Result<u64> {
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
         let max_event_bytes = self.max_event_bytes;
-        self.with_session(|session| acknowledge::run(session, table, how, receipts, max_event_bytes))
+        self.with_session(|session| acknowledge::run(session, table, how, ack_tokens, max_event_bytes))
     }
 }

@@ -7,7 +7,7 @@ use mssql_tds::error::{Error as DriverError, SqlErrorInfo};
 use super::Address;
 use crate::db::rowwise::write::refusal::Setback;
 use crate::error::{Error, Kind};
-use crate::target::{Obstacle, Refusal};
+use crate::target::{Refusal, RefusalKind};
 
 /// An error, with its number and words if it was the server's.
 #[derive(Debug, Clone)]
@@ -120,16 +120,16 @@ impl From<Failure> for Setback {
     fn from(Failure { error, refusal }: Failure) -> Self {
         let is_about_the_row = |(number, _): &(u32, String)| error.kind == Kind::Fatal && !DENIED.contains(number);
         let Some((number, words)) = refusal.filter(is_about_the_row) else { return Self::Failed(error) };
-        let (obstacle, remedy) = match number {
+        let (kind, remedy) = match number {
             2601 | 2627 => (
-                Obstacle::Collision,
+                RefusalKind::Collision,
                 Some("if the values differ only in case or accents, give the column a binary collation"),
             ),
             // A CHECK constraint has this number too, and is then still in the way when the cycle ends.
-            547 => (Obstacle::Reference, None),
-            _ => (Obstacle::Permanent, None),
+            547 => (RefusalKind::Reference, None),
+            _ => (RefusalKind::Permanent, None),
         };
-        Self::Refused(Refusal { obstacle, remedy: remedy.map(str::to_owned), ..Refusal::because(words) })
+        Self::Refused(Refusal { kind, remedy: remedy.map(str::to_owned), ..Refusal::because(words) })
     }
 }
 

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{Position, Progress};
+use crate::checkpoint::{Progress, SnapshotPosition};
 use crate::opaque::Opaque;
 use crate::source::{Continuity, Since, Timeline};
 
@@ -30,16 +30,16 @@ pub(super) struct History {
 }
 
 impl Timeline for History {
-    fn position(&self) -> Position {
-        Position::of(&self.lowest_open_version)
+    fn position(&self) -> SnapshotPosition {
+        SnapshotPosition::of(&self.lowest_open_version)
     }
 
-    fn since(&self, earlier: &Position) -> Since {
+    fn since(&self, earlier: &SnapshotPosition) -> Since {
         let went_back = self.lowest_open_version.zip(earlier.read::<u64>()).is_some_and(|(now, then)| now < then);
         if went_back { Since::WentBack } else { Since::Unknown }
     }
 
-    fn show(&self, position: &Position) -> Option<String> {
+    fn show(&self, position: &SnapshotPosition) -> Option<String> {
         position.read::<u64>().map(version_literal)
     }
 

@@ -12,7 +12,7 @@ use super::session::Session;
 use crate::config::TableName;
 use crate::db::rowwise::key_order::ROWS_A_SHORT_STATEMENT;
 use crate::error::{Error, Kind, Result};
-use crate::plan::Entry;
+use crate::plan::TableEntry;
 use crate::plan::dialect::Dialect;
 
 #[derive(Debug, Clone)]
@@ -40,7 +40,11 @@ pub(super) struct Listing(pub(super) BTreeMap<TableName, Listed>);
 
 impl Listing {
     /// `visible` has all objects.
-    pub(super) fn take(session: &Session, visible: &BTreeMap<TableName, Object>, entries: &[Entry]) -> Result<Self> {
+    pub(super) fn take(
+        session: &Session,
+        visible: &BTreeMap<TableName, Object>,
+        entries: &[TableEntry],
+    ) -> Result<Self> {
         let selected: Vec<_> = visible.iter().filter(|(name, object)| is_selected(entries, name, object)).collect();
         let ids: Vec<_> = selected.iter().map(|(_, object)| object.id).collect();
         let mut storage = storage(session, &ids)?;
@@ -120,16 +124,16 @@ impl Definition {
     }
 }
 
-fn is_selected(entries: &[Entry], name: &TableName, object: &Object) -> bool {
+fn is_selected(entries: &[TableEntry], name: &TableName, object: &Object) -> bool {
     let is_for_patterns = object.sort == Sort::Ordinary && !DIALECT.is_internal(name);
-    entries.iter().filter(|entry| entry.settings.query.is_none()).any(|Entry { settings, .. }| {
+    entries.iter().filter(|entry| entry.settings.query.is_none()).any(|TableEntry { settings, .. }| {
         let is_excepted = || settings.except.iter().any(|except| except.matches(name));
         settings.name.matches(name) && (settings.name.exact().is_some() || (is_for_patterns && !is_excepted()))
     })
 }
 
 /// The tables with rows of their own that a pattern matches, and that are left out since they cannot be read.
-pub(super) fn passed_over<'v>(visible: &'v BTreeMap<TableName, Object>, entries: &[Entry]) -> Vec<&'v TableName> {
+pub(super) fn passed_over<'v>(visible: &'v BTreeMap<TableName, Object>, entries: &[TableEntry]) -> Vec<&'v TableName> {
     let is_passed_over = |(name, object): &(&TableName, &Object)| {
         object.sort == Sort::MemoryOptimized
             && !is_selected(entries, name, object)
@@ -228,7 +232,7 @@ mod tests {
         let name = TableName { schema: "dbo".into(), table: "past".into() };
         let selects = |entry: &str, sort| {
             let settings = TableConfig::from_row(entry, &json!({})).unwrap();
-            let entries = [Entry { settings, needs: Needs::default(), row_of: None }];
+            let entries = [TableEntry { settings, needs: Needs::default(), row_of: None }];
             is_selected(&entries, &name, &Object { sort, ..table().object })
         };
         assert!(selects("dbo.*", Sort::Ordinary));

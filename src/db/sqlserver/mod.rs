@@ -34,4 +34,4 @@ pub(super) use write::SqlServerTarget;
 
 const PRODUCT: &str = "SQL Server";
 /// The schema of a name without one.
-pub(super) const HOME: &str = "dbo";
+pub(super) const DEFAULT_SCHEMA: &str = "dbo";

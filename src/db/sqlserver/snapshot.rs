@@ -25,16 +25,16 @@ use super::tracker;
 use super::values::types::{Family, MsType};
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
+use crate::db::rowwise::ack_tokens::Naming;
 use crate::db::rowwise::decoder::RowDecoder;
 use crate::db::rowwise::key_order::{self, KeyOrder};
-use crate::db::rowwise::receipts::Naming;
 use crate::db::rowwise::{pipeline, unseen};
 use crate::db::watch::Watched;
 use crate::error::{Kind, Result};
 use crate::failpoint;
 use crate::plan::catalog::{Attribute, Catalog, RelationId};
 use crate::plan::column::StampKind;
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
 
 /// The view that has a table's size needs `VIEW DATABASE STATE`.
@@ -119,7 +119,7 @@ impl<'a> SqlServerSnapshot<'a> {
     }
 
     /// The lowest open version is only asked for where a method goes by it.
-    fn open(&mut self, catalog: &Catalog, entries: &[Entry]) -> Result<()> {
+    fn open(&mut self, catalog: &Catalog, entries: &[TableEntry]) -> Result<()> {
         let is_method_version = |attribute: &Attribute| {
             catalog.data_type(attribute).stamp == Some(StampKind::Version)
                 && entries.iter().filter_map(|entry| entry.needs.column.as_ref()).any(|it| it.name == attribute.name)
@@ -164,7 +164,7 @@ impl Snapshot for SqlServerSnapshot<'_> {
         rows.iter().map(config_row).collect()
     }
 
-    fn catalog(&mut self, connector: &str, entries: &[Entry]) -> Result<Catalog> {
+    fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         self.session.end("ROLLBACK")?;
         self.classes.forget(&self.session)?;
         let visible = &objects::all(&self.session)?;
@@ -296,10 +296,10 @@ impl Snapshot for SqlServerSnapshot<'_> {
         Ok(is_bypassed)
     }
 
-    fn receipts(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let _watched = self.begin_reading(table)?;
-        let mut each = |query: &str, receipt: &dyn Fn(&[super::values::Value]) -> Option<String>| {
-            Ok(self.session.each(query, &mut |row| receipt(row).map_or(Ok(()), |it| visit(it.as_bytes())))?)
+        let mut each = |query: &str, ack_token: &dyn Fn(&[super::values::Value]) -> Option<String>| {
+            Ok(self.session.each(query, &mut |row| ack_token(row).map_or(Ok(()), |it| visit(it.as_bytes())))?)
         };
         if *rows == Rows::Tracked {
             let id = |row: &[_]| Some(super::values::spelling::text(row.first()?).ok()?.into_owned());
@@ -307,7 +307,7 @@ impl Snapshot for SqlServerSnapshot<'_> {
         }
         let naming = Naming::<MsType>::of(table);
         let columns = self.decoder(table, Read::Images { rows, expected: None }).columns;
-        each(&self.statements(table).select(&columns, rows)?, &|row| naming.receipt(row))
+        each(&self.statements(table).select(&columns, rows)?, &|row| naming.ack_token(row))
     }
 
     fn equality_classes(

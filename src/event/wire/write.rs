@@ -7,7 +7,7 @@ use super::{RowForm, exact_header};
 use crate::config::{Shape, TableName};
 use crate::error::{Error, Result};
 use crate::event::avro::SchemaId;
-use crate::event::envelope::{EnvelopeWriter, Numbers, Op, Origin};
+use crate::event::envelope::{CycleFacts, EnvelopeWriter, Numbers, Op};
 use crate::event::source_block::{LOG_FILE, SourceBlock, as_log_sequence};
 
 pub(crate) struct Outgoing<'a> {
@@ -42,7 +42,7 @@ impl EventWriter {
         schemas: [SchemaId; 2],
         table: &TableName,
         is_in_stream: bool,
-        origin: &Origin,
+        origin: &CycleFacts,
     ) -> Self {
         let [key_schema, value_schema] = schemas;
         let block = row.layout.source_block;
@@ -141,7 +141,7 @@ struct JsonEnvelope {
 }
 
 impl JsonEnvelope {
-    fn new(block: SourceBlock, table: &TableName, origin: &Origin) -> Self {
+    fn new(block: SourceBlock, table: &TableName, origin: &CycleFacts) -> Self {
         let members = |object: Value| {
             let text = object.to_string();
             text[1..text.len() - 1].to_owned()

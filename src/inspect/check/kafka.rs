@@ -18,8 +18,8 @@ use crate::kafka::survey::{Presence, Survey};
 use crate::kafka::topics::{self, Names, TopicSpec};
 use crate::plan::Plan;
 use crate::replay::damage::Damage;
-use crate::replay::departed::Departed;
 use crate::replay::latest_checkpoint;
+use crate::replay::removed_tables::RemovedTables;
 
 const OUTBOX_PREFIX: &str = "outbox.event.";
 
@@ -141,7 +141,7 @@ fn check_topics(
     }
     let obstacles = match config.kafka.create_topics {
         true => {
-            let (obstacles, adapted) = report.or_note(survey.rehearse_creation(&missing)).unwrap_or_default();
+            let (obstacles, adapted) = report.or_note(survey.validate_creation(&missing)).unwrap_or_default();
             for TopicSpec { name, settings, .. } in adapted {
                 let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
                 known.extend(specs.iter().find(|spec| spec.name == name).map(|spec| (spec, Some(settings))));
@@ -200,11 +200,11 @@ fn check_history(
     topics.retain(|topic, _| !report.foreign_topics.contains(*topic));
     report.warnings.extend(checkpoint.foreign.warning(state).filter(|_| !report.foreign_topics.contains(state)));
     for (topic, tables) in topics {
-        if let Some(departed) = Departed::find(&checkpoint, &tables, &plan.lagging)
-            .filter(|departed| !departed.is_being_repaired(&checkpoint))
+        if let Some(removed_tables) = RemovedTables::find(&checkpoint, &tables, &plan.lagging)
+            .filter(|removed_tables| !removed_tables.is_being_repaired(&checkpoint))
         {
-            let verdict = report.or_note(departed.check(&checkpoint, plan));
-            report.warnings.extend(verdict.map(|()| departed.with_remedy()));
+            let verdict = report.or_note(removed_tables.check(&checkpoint, plan));
+            report.warnings.extend(verdict.map(|()| removed_tables.with_remedy()));
         }
         match Damage::before_replay(&mut reader, &checkpoint, &tables, before.get(topic), after.get(topic))? {
             Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),

@@ -11,12 +11,12 @@ use super::Report;
 use crate::config::{Config, TableName, ident};
 use crate::plan::catalog::{Catalog, Relation};
 use crate::plan::dialect::{Dialect, Remedy};
-use crate::plan::{Entry, Plan, Table};
+use crate::plan::{Plan, Table, TableEntry};
 
 /// Returns the tables that may be read today, and the plan with every privilege granted.
 pub(super) fn plan(
     config: &Config,
-    entries: &[Entry],
+    entries: &[TableEntry],
     mut catalog: Catalog,
     report: &mut Report,
 ) -> (BTreeSet<TableName>, Plan) {

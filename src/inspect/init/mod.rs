@@ -19,7 +19,7 @@ use crate::config::{Config, TableConfig, TablePattern};
 use crate::delta::order;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Entry, Plan};
+use crate::plan::{Plan, TableEntry};
 use crate::source::advice::Database;
 use selection::Selection;
 pub(crate) use suggest::Suggestion;
@@ -51,7 +51,7 @@ pub(crate) struct LeftOut {
 }
 
 pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Report> {
-    let mut snapshot = database.begin_rehearsal()?;
+    let mut snapshot = database.begin_dry_run()?;
     let name = options.name.map_or_else(|| connector_name(&snapshot.info().database), str::to_owned);
     let head = render::head(options, &name);
     // Read as any file is, so that a wrong option is refused now, and by the same rules.
@@ -84,7 +84,7 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     Ok(Report { configuration, tables, left_out })
 }
 
-fn entry(name: &str, settings: &serde_json::Value) -> Result<Entry> {
+fn entry(name: &str, settings: &serde_json::Value) -> Result<TableEntry> {
     let settings = TableConfig::from_row(name, settings).map_err(|cause| Kind::Config.error(cause).about(name))?;
     Ok(capture::entry(settings, None))
 }

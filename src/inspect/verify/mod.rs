@@ -101,9 +101,9 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     for (topic, tables) in topics_of(&first) {
         let of_topic = inspector.replica.damage(&tables, &first.plan.lagging)?;
         if !of_topic.is_empty() {
-            let (foreign, keys) = inspector.replica.strays(topic, options.limit)?;
+            let (foreign, keys) = inspector.replica.unknown_keys(topic, options.limit)?;
             let mut problems: Vec<_> = of_topic.iter().map(Damage::problem).collect();
-            problems[0] += &inspector.replica.intruders.note(topic);
+            problems[0] += &inspector.replica.foreign_records.note(topic);
             topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
         }
         damage.extend(of_topic);

@@ -12,7 +12,7 @@ use crate::capture::sweep::AUTO_SWEEP_FACTOR;
 use crate::checkpoint::{Checkpoint, Request};
 use crate::config::Sweep;
 use crate::delta::diff::Published;
-use crate::delta::digest::{Digest, Entry};
+use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::Result;
 use crate::inspect::inspector::{Inspection, Inspector, ReadAt, Scope};
 use crate::mirror::RowPrefix;
@@ -159,7 +159,7 @@ impl<'a> Settling<'a> {
                 .mirror
                 .rows(RowPrefix::of(&table.output.topic, &table.label), Digest::default());
             self.suspects.retain(table, |suspect| {
-                Ok(rows.get(suspect.key)?.map_or(0, |entry| Entry::parse(&entry).checksum(suspect.key))
+                Ok(rows.get(suspect.key)?.map_or(0, |entry| MirrorEntry::parse(&entry).checksum(suspect.key))
                     == suspect.published)
             })?;
         }

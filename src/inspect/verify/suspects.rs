@@ -8,7 +8,7 @@ use serde::Serialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::delta::Change;
-use crate::delta::digest::Entry;
+use crate::delta::digest::MirrorEntry;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
 use crate::inspect::inspector::Inspection;
@@ -45,7 +45,7 @@ pub(super) struct Suspect<'a> {
 impl<'a> Suspect<'a> {
     fn of(table: &Table, change: &Change<'a>, fields: &'a mut Vec<u8>) -> Self {
         let difference = match (change.replaces, change.after) {
-            (Some(checksum), _) if checksum == Entry::FOREIGN.checksum(change.key) => Difference::Foreign,
+            (Some(checksum), _) if checksum == MirrorEntry::FOREIGN.checksum(change.key) => Difference::Foreign,
             (None, _) => Difference::Missing,
             (_, None) => Difference::Extra,
             _ => Difference::Differing,

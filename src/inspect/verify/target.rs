@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::delta::sort::Sorter;
 use crate::error::{Error, Kind, Result};
 use crate::observe::{Observer, Phase};
-use crate::target::{Contents, RowDigest, Shape, Target};
+use crate::target::{Contents, RowDigest, TableMapping, Target};
 
 const IN_TOPIC: u8 = 0;
 const IN_TARGET: u8 = 1;
@@ -31,7 +31,7 @@ pub(crate) fn run(
 fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, options: &Options) -> Result<Report> {
     let published = expected.folded.tables(observer);
     for pattern in options.tables {
-        if !published.iter().any(|table| pattern.matches(&table.shape().source)) {
+        if !published.iter().any(|table| pattern.matches(&table.mapping().source)) {
             return Err(Kind::Config.error(format!("{pattern} is not among the published tables; correct --table")));
         }
     }
@@ -43,7 +43,7 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
 
     let mut tables = Vec::new();
     for table in &published {
-        observer.enter(Phase::Diff, Some(&table.shape().table.to_string()), None);
+        observer.enter(Phase::Diff, Some(&table.mapping().table.to_string()), None);
         tables.push(compare(table, target, options.limit)?);
     }
     let ok = tables.iter().all(|table| table.differences() == 0);
@@ -61,35 +61,35 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
 }
 
 fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result<TableReport> {
-    let shape = table.shape();
+    let mapping = table.mapping();
     let mut sorter = Sorter::new(&std::env::temp_dir());
     table.each_chunk(&mut |rows| {
-        target.digest_published(shape, rows)?.iter().try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
+        target.digest_published(mapping, rows)?.iter().try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
     })?;
     let mut report = TableReport {
-        table: shape.source.to_string(),
+        table: mapping.source.to_string(),
         topic: table.topic.to_owned(),
         rows: sorter.count(),
         ..TableReport::default()
     };
-    target.digest_stored(shape, &mut |digest| push(&mut sorter, IN_TARGET, &digest))?;
+    target.digest_stored(mapping, &mut |digest| push(&mut sorter, IN_TARGET, &digest))?;
 
     let mut sorted = sorter.sorted()?;
     while let Some((identity, first)) = sorted.current() {
         let identity = identity.to_vec();
-        let first = Side::read(first, shape);
+        let first = Side::read(first, mapping);
         // A table without a key has copies of a row, and so may a target without a unique index.
         let mut copies = [0u64; 2];
         let mut stored = None;
         while let Some((_, value)) = sorted.current().filter(|(next, _)| **next == identity) {
             copies[usize::from(value[0])] += 1;
             if value[0] == IN_TARGET && stored.is_none() {
-                stored = Some(Side::read(value, shape));
+                stored = Some(Side::read(value, mapping));
             }
             sorted.advance()?;
         }
         let [in_topic, in_target] = copies;
-        let columns = stored.map(|stored| first.columns_unlike(&stored, shape)).unwrap_or_default();
+        let columns = stored.map(|stored| first.columns_unlike(&stored, mapping)).unwrap_or_default();
         let mut note = |difference, count: u64, columns: &[String]| {
             if count > 0 && report.keys.len() < limit {
                 report.keys.push(KeyReport { difference, key: first.show_key(), columns: columns.to_vec() });
@@ -118,8 +118,8 @@ struct Side {
 }
 
 impl Side {
-    fn read(stored: &[u8], shape: &Shape) -> Self {
-        let (hashes, key) = stored[1..].split_at(shape.row.fields.len() * size_of::<u64>());
+    fn read(stored: &[u8], mapping: &TableMapping) -> Self {
+        let (hashes, key) = stored[1..].split_at(mapping.row.fields.len() * size_of::<u64>());
         Self { hashes: hashes.to_vec(), key: key.to_vec() }
     }
 
@@ -127,9 +127,9 @@ impl Side {
         serde_json::from_slice(&self.key).unwrap_or_else(|_| String::from_utf8_lossy(&self.key).into())
     }
 
-    fn columns_unlike(&self, other: &Self, shape: &Shape) -> Vec<String> {
+    fn columns_unlike(&self, other: &Self, mapping: &TableMapping) -> Vec<String> {
         let pairs = self.hashes.chunks(size_of::<u64>()).zip(other.hashes.chunks(size_of::<u64>()));
-        let unlike = shape.row.fields.iter().zip(pairs).filter(|(_, (ours, theirs))| ours != theirs);
+        let unlike = mapping.row.fields.iter().zip(pairs).filter(|(_, (ours, theirs))| ours != theirs);
         unlike.map(|(field, _)| field.column.clone()).collect()
     }
 }

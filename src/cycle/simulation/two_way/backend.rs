@@ -12,13 +12,14 @@ use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation, RelationId};
-use crate::plan::{Entry, Table};
+use crate::plan::{Table, TableEntry};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot, SnapshotInfo, Source,
     Stamp,
 };
 use crate::target::{
-    self, Batch, Contents, Obstacle, Partner, Refusal, Review, RowDigest, Shape, StoredPosition, Target, Verdict,
+    self, Batch, Contents, Partner, Refusal, RefusalKind, Review, RowDigest, StoredPosition, TableMapping, Target,
+    Verdict,
 };
 
 #[derive(Clone)]
@@ -62,10 +63,10 @@ fn is_among(row: &Row, rows: &Rows) -> bool {
     }
 }
 
-fn decode(shape: &Shape, image: &[u8]) -> (Key, Row) {
-    let mut values = shape.row.values(image);
+fn decode(mapping: &TableMapping, image: &[u8]) -> (Key, Row) {
+    let mut values = mapping.row.values(image);
     let row: Row = std::array::from_fn(|_| avro::take_long(&mut values.next().flatten().unwrap()).unwrap());
-    ((shape.table.table[1..].parse().unwrap(), row[0]), row)
+    ((mapping.table.table[1..].parse().unwrap(), row[0]), row)
 }
 
 struct Frozen {
@@ -122,7 +123,7 @@ impl Snapshot for Frozen {
         Ok(self.server.call()?.clock)
     }
 
-    fn catalog(&mut self, _: &str, _: &[Entry]) -> Result<Catalog> {
+    fn catalog(&mut self, _: &str, _: &[TableEntry]) -> Result<Catalog> {
         let attribute = |name| Attribute {
             not_null: true,
             ..catalog::attribute(name, if name == "stamp" { "instant" } else { "integer" })
@@ -176,7 +177,7 @@ impl Snapshot for Frozen {
         config_rows(&TableName) -> Vec<ConfigRow>;
         count_by_partition(&Question) -> BTreeMap<RelationId, Count>;
         rows_of(&[RelationId]) -> Rows;
-        receipts(&Table, &Rows, &mut dyn FnMut(&[u8]) -> Result<()>) -> ();
+        ack_tokens(&Table, &Rows, &mut dyn FnMut(&[u8]) -> Result<()>) -> ();
         equality_classes(ColumnOf, Option<ColumnOf>, &[Vec<u8>]) -> Vec<u64>;
     }
 }
@@ -228,12 +229,12 @@ impl Target for Writer {
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
         let mut rows = self.visible()?;
         let mut written = self.written.clone();
-        let refusal = |obstacle| Ok(Err(Refusal { obstacle, ..Refusal::because("a constraint") }));
-        for Batch { shape, op, rows: given, .. } in batches {
-            for (key, row) in given.iter().map(|given| decode(shape, given.image)) {
+        let refusal = |kind| Ok(Err(Refusal { kind, ..Refusal::because("a constraint") }));
+        for Batch { mapping, op, rows: given, .. } in batches {
+            for (key, row) in given.iter().map(|given| decode(mapping, given.image)) {
                 let was_there = if *op == Op::Delete { rows.remove(&key) } else { rows.insert(key, row) }.is_some();
                 if *op == Op::Create && was_there {
-                    return refusal(Obstacle::Collision);
+                    return refusal(RefusalKind::Collision);
                 }
                 assert!(
                     !was_there || self.server.tables().locked.contains(&key),
@@ -243,7 +244,7 @@ impl Target for Writer {
             }
         }
         if !has_all_headers(&rows) {
-            return refusal(Obstacle::Reference);
+            return refusal(RefusalKind::Reference);
         }
         let headers =
             written.iter().filter_map(|((table, _), row)| row.filter(|_| *table == 1).map(|row| (0, row[HEADER])));
@@ -254,15 +255,15 @@ impl Target for Writer {
 
     unasked! {
         begin(&BTreeSet<TableName>) -> Option<StoredPosition>;
-        provide(&Shape, bool) -> ();
-        is_empty(&Shape) -> bool;
+        provide(&TableMapping, bool) -> ();
+        is_empty(&TableMapping) -> bool;
         bulk_insert(&Batch, bool) -> bool;
         load(&[&dyn Contents], bool, Stamp) -> ();
-        move_sequences(&Shape) -> ();
+        move_sequences(&TableMapping) -> ();
         begin_reading(&BTreeSet<TableName>) -> Option<StoredPosition>;
         is_being_written() -> bool;
-        digest_stored(&Shape, &mut dyn FnMut(RowDigest) -> Result<()>) -> ();
-        digest_published(&Shape, &[target::Row]) -> Vec<RowDigest>;
+        digest_stored(&TableMapping, &mut dyn FnMut(RowDigest) -> Result<()>) -> ();
+        digest_published(&TableMapping, &[target::Row]) -> Vec<RowDigest>;
     }
 }
 
@@ -276,7 +277,7 @@ impl Partner for Writer {
     fn current(
         &mut self,
         table: &Table,
-        shape: &Shape,
+        mapping: &TableMapping,
         images: &[&[u8]],
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
@@ -288,7 +289,7 @@ impl Partner for Writer {
             return Ok(false);
         }
         drop(world);
-        for (key, row) in images.iter().filter_map(|image| rows.get_key_value(&decode(shape, image).0)) {
+        for (key, row) in images.iter().filter_map(|image| rows.get_key_value(&decode(mapping, image).0)) {
             self.server.tables().locked.extend(locks.then_some(*key));
             send(table, Read::Images { rows: &Rows::All, expected: None }, row, visit)?;
         }

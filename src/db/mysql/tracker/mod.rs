@@ -40,8 +40,8 @@ pub(super) struct Trigger {
 }
 
 /// Only those who may create a table's triggers see them, so this function looks with its definer's rights.
-fn lister(connector: &str, home: &str) -> String {
-    qualified(&TableName { schema: home.to_owned(), table: format!("{}_triggers", prefix(connector)) })
+fn lister(connector: &str, default_schema: &str) -> String {
+    qualified(&TableName { schema: default_schema.to_owned(), table: format!("{}_triggers", prefix(connector)) })
 }
 
 /// A table of its own, since the tracker's may be what has failed.
@@ -73,7 +73,7 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
     let function = format!("{}_v1_{:016x}", prefix(connector), xxh3_64(definition.as_bytes()));
     let has = |endings: &[&str]| has_all(tracked, &function, endings);
     Tracker {
-        table: table(connector, &Native::of(catalog).home),
+        table: table(connector, &Native::of(catalog).default_schema),
         usable: catalog.tracker_usable && tracked.key_fields().len() <= KEY_PARTS,
         triggered: (has(&ENDINGS) || has(&ENDINGS_OF_VERSION_1)) && !has(&[LAPSED]),
         can_be_bypassed: true,

@@ -27,8 +27,8 @@ const BEFORE_COMPOUND: &str = "DELIMITER //\n";
 const AFTER_COMPOUND: &str = " //\nDELIMITER ;";
 
 /// Two connectors of one name, in two databases of one server, do not share it.
-fn own_account(connector: &str, home: &str) -> String {
-    format!("{}_{:08x}@localhost", prefix(connector), xxh3_64(home.as_bytes()) >> 32)
+fn own_account(connector: &str, default_schema: &str) -> String {
+    format!("{}_{:08x}@localhost", prefix(connector), xxh3_64(default_schema.as_bytes()) >> 32)
 }
 
 /// A script as the server itself takes it.
@@ -56,13 +56,13 @@ pub(crate) fn install(
 ) -> Result<String> {
     let tracked: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
     tracked.iter().try_for_each(|(table, _)| check_key(table))?;
-    let home = &session.address.login.database;
-    let tracker = table(connector, home);
+    let default_schema = &session.address.login.database;
+    let tracker = table(connector, default_schema);
     let lapses = lapses(&tracker);
     let tracker = qualified(&tracker);
-    let lister = lister(connector, home);
+    let lister = lister(connector, default_schema);
     let reader = account(reader);
-    let own = account(&own_account(connector, home));
+    let own = account(&own_account(connector, default_schema));
     let definer = match definer {
         Definer::Installer => "CURRENT_USER".to_owned(),
         Definer::Lasting if session.row::<String>("SELECT CURRENT_USER()")? == ROOT => account(ROOT),
@@ -137,20 +137,20 @@ fn body(tracked: &Table, Tracker { table, function, .. }: &Tracker, rows: &[&str
 }
 
 pub(crate) fn remove(session: &Session, connector: &str) -> Result<String> {
-    let home = &session.address.login.database;
-    let tracker = table(connector, home);
+    let default_schema = &session.address.login.database;
+    let tracker = table(connector, default_schema);
     let mut script = format!(
         "{}DROP FUNCTION IF EXISTS {};\nDROP TABLE IF EXISTS {}, {};",
         drop_others(session, connector, &BTreeSet::new())?,
-        lister(connector, home),
+        lister(connector, default_schema),
         qualified(&tracker),
         lapses(&tracker)
     );
     // An installer who could not create the account may not even try to drop it.
-    let own = own_account(connector, home);
+    let own = own_account(connector, default_schema);
     let is_in_use = format!(
         "SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {} AND DEFINER = {}",
-        literal(home),
+        literal(default_schema),
         literal(&own)
     );
     if !session.rows::<u8>(&is_in_use)?.is_empty() {

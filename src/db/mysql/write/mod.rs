@@ -27,7 +27,7 @@ use crate::db::watch::{Watch, Watched};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict};
 use references::References;
 
 pub(super) use partner::JOURNAL;
@@ -162,12 +162,12 @@ impl Target for MySqlTarget {
         Ok(Ok(()))
     }
 
-    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()> {
-        self.provide_table(shape, is_latest).map(drop)
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
+        self.provide_table(mapping, is_latest).map(drop)
     }
 
-    fn is_empty(&mut self, shape: &Shape) -> Result<bool> {
-        batches::is_empty(self, shape)
+    fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
+        batches::is_empty(self, mapping)
     }
 
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
@@ -183,7 +183,7 @@ impl Target for MySqlTarget {
     }
 
     /// `AUTO_INCREMENT` moves past a written value by itself.
-    fn move_sequences(&mut self, _: &Shape) -> Result<()> {
+    fn move_sequences(&mut self, _: &TableMapping) -> Result<()> {
         Ok(())
     }
 
@@ -199,11 +199,11 @@ impl Target for MySqlTarget {
         Ok(self.ask_lock(&format!("IS_USED_LOCK({}) IS NOT NULL", self.lock))? == Some(true))
     }
 
-    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        digest::of_table(self, shape, visit)
+    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
+        digest::of_table(self, mapping, visit)
     }
 
-    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        digest::of_rows(self, shape, rows)
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
+        digest::of_rows(self, mapping, rows)
     }
 }

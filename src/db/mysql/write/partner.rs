@@ -16,7 +16,7 @@ use crate::db::rowwise::write::values::Values;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
-use crate::target::{Batch, Counter, Partner, Review, Shape, StoredPosition, Target};
+use crate::target::{Batch, Counter, Partner, Review, StoredPosition, TableMapping, Target};
 
 /// In the database that the URL names. Its columns are a format.
 pub(crate) const JOURNAL: &str = "strandline_journal";
@@ -70,17 +70,17 @@ impl Partner for MySqlTarget {
     fn current(
         &mut self,
         table: &Table,
-        shape: &Shape,
+        mapping: &TableMapping,
         images: &[&[u8]],
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
-        let stored = self.table(shape)?;
+        let stored = self.table(mapping)?;
         self.transaction.locked.entry(table.name.clone()).or_insert_with(|| {
             let lock = Lock { table: Some(table.name.clone()), query: format!("SELECT 1 FROM {}", stored.sql) };
             self.session.give_way_with(&self.watch, vec![lock])
         });
-        let keys = images.iter().map(|image| Values::of_event(&stored, shape, image)).collect::<Result<Vec<_>, _>>();
+        let keys = images.iter().map(|image| Values::of_event(&stored, mapping, image)).collect::<Result<Vec<_>, _>>();
         let conditions = keys.and_then(|keys| finding(&stored, keys.iter()));
         let conditions = conditions.map_err(|refusal| refusal.into_error(&table.name))?;
         let mut decoder = RowDecoder::<MyType>::new(table, Read::Images { rows: &Rows::All, expected: None }, ANY_SIZE);
@@ -137,10 +137,12 @@ impl Partner for MySqlTarget {
             }
             review.counters.push(self.counter(table)?);
         }
-        let home = identifier(&self.session.address.login.database);
+        let default_schema = identifier(&self.session.address.login.database);
         for own in [POSITIONS, JOURNAL] {
             if !self.has_table(own)? && !self.session.may_run(&format!("CREATE TABLE {own} (place INT)"))? {
-                review.grants.push(format!("GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {home}.{own} TO {user}"));
+                review
+                    .grants
+                    .push(format!("GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {default_schema}.{own} TO {user}"));
             }
         }
         Ok(review)

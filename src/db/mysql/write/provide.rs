@@ -15,7 +15,7 @@ use crate::db::rowwise::write::table::{Filling, StoredColumn, check_mark};
 use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
-use crate::target::{OUR_COLUMN, OUR_TABLE, Shape, column_name};
+use crate::target::{OUR_COLUMN, OUR_TABLE, TableMapping, column_name};
 
 /// What InnoDB allows a key, less room for its parts that are not text.
 const KEY_BYTES: usize = 2800;
@@ -25,11 +25,11 @@ const NEEDS_PRIMARY_KEY: [u16; 2] = [3750, 1173];
 const ROW_NUMBER: &str = "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 impl MySqlTarget {
-    pub(super) fn find_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
-        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+    pub(super) fn find_table(&mut self, mapping: &TableMapping) -> Result<Option<Rc<Table>>> {
+        if let Some(table) = self.transaction.tables.get(&mapping.ids) {
             return Ok(Some(table.clone()));
         }
-        let Some((name, columns)) = self.describe(&self.name_for(shape)?)? else { return Ok(None) };
+        let Some((name, columns)) = self.describe(&self.name_for(mapping)?)? else { return Ok(None) };
         let stored = |column: Column| StoredColumn {
             filling: if column.expression.is_some() { Filling::Generated } else { Filling::Written },
             name: column.name,
@@ -37,28 +37,31 @@ impl MySqlTarget {
         };
         let columns: Vec<_> = columns.into_iter().map(stored).collect();
         let table = Rc::new(
-            Table::new(name, &columns, shape, self.settings.history).map_err(|error| error.about(&shape.table))?,
+            Table::new(name, &columns, mapping, self.settings.history).map_err(|error| error.about(&mapping.table))?,
         );
-        self.transaction.tables.insert(shape.ids, table.clone());
+        self.transaction.tables.insert(mapping.ids, table.clone());
         Ok(Some(table))
     }
 
     /// Tables go to the database that the URL names, unless `--schema` names another.
-    fn name_for(&self, shape: &Shape) -> Result<TableName> {
-        let TableName { schema, table } = &shape.table;
-        let home = &self.session.address.login.database;
-        let is_placed = *schema != shape.source.schema || schema == home;
+    fn name_for(&self, mapping: &TableMapping) -> Result<TableName> {
+        let TableName { schema, table } = &mapping.table;
+        let default_schema = &self.session.address.login.database;
+        let is_placed = *schema != mapping.source.schema || schema == default_schema;
         let namesake = self.transaction.published.iter().find(|other| other.table == *table && other.schema != *schema);
         if let Some(other) = namesake.filter(|_| !is_placed) {
             return Err(Kind::Config.error(format!(
                 "{} and {other} could both go to the database {}; give --schema {}=DATABASE",
-                shape.table,
-                ident(home),
+                mapping.table,
+                ident(default_schema),
                 ident(schema)
             )));
         }
         let suffix = if self.settings.history { "_history" } else { "" };
-        Ok(TableName { schema: if is_placed { schema } else { home }.clone(), table: format!("{table}{suffix}") })
+        Ok(TableName {
+            schema: if is_placed { schema } else { default_schema }.clone(),
+            table: format!("{table}{suffix}"),
+        })
     }
 
     /// The name as the server has it, which may fold its letters, and the engine.
@@ -82,34 +85,34 @@ impl MySqlTarget {
     }
 
     /// Only the latest shape may change a column's type.
-    pub(super) fn provide_table(&mut self, shape: &Shape, is_latest: bool) -> Result<Rc<Table>> {
-        let name = self.name_for(shape)?;
+    pub(super) fn provide_table(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<Rc<Table>> {
+        let name = self.name_for(mapping)?;
         let found = self.describe(&name)?;
         let present = found.as_ref().map_or(&[][..], |(_, columns)| columns);
         let mut missing = Vec::new();
         let mut retyped = Vec::new();
-        for field in &shape.row.fields {
+        for field in &mapping.row.fields {
             let column = column_name(field, self.settings.history);
-            let wanted = type_for(field, shape);
+            let wanted = type_for(field, mapping);
             match find(present, &column) {
                 None => missing.push(self.definition(&column, &wanted, &wanted)),
                 Some(ours) if is_latest && ours.comment.strip_prefix(OUR_COLUMN).is_some_and(|it| it != wanted) => {
-                    retyped.push((ours, wanted, text_for(field, shape)));
+                    retyped.push((ours, wanted, text_for(field, mapping)));
                 }
                 Some(_) => {}
             }
         }
-        if let Some(column) = &shape.soft_delete {
-            check_mark(shape, &name)?;
+        if let Some(column) = &mapping.soft_delete {
+            check_mark(mapping, &name)?;
             missing.extend(find(present, column).is_none().then(|| format!("{} datetime(6)", identifier(column))));
         }
         let provided = match &found {
-            None => self.create(&name, shape, missing),
+            None => self.create(&name, mapping, missing),
             Some(_) if missing.is_empty() && retyped.is_empty() => Ok(()),
             Some(_) => self.alter(&name, missing, &retyped),
         };
         provided.map_err(|error| error.about(&name))?;
-        self.find_table(shape)?.ok_or_else(|| Kind::Conflict.error(format!("{name} was dropped meanwhile")))
+        self.find_table(mapping)?.ok_or_else(|| Kind::Conflict.error(format!("{name} was dropped meanwhile")))
     }
 
     /// Text gets the collation that holds no two values equal.
@@ -121,14 +124,14 @@ impl MySqlTarget {
     }
 
     /// On a connection of its own, so that the cycle goes on.
-    fn create(&self, name: &TableName, shape: &Shape, mut parts: Vec<String>) -> Result<()> {
+    fn create(&self, name: &TableName, mapping: &TableMapping, mut parts: Vec<String>) -> Result<()> {
         let history = self.settings.history;
-        let mut key: Vec<_> = shape.key.fields.iter().map(|field| identifier(&column_name(field, history))).collect();
+        let mut key: Vec<_> = mapping.key.fields.iter().map(|field| identifier(&column_name(field, history))).collect();
         if history {
             parts.push("valid_from datetime(6) NOT NULL, valid_to datetime(6), is_current boolean NOT NULL".to_owned());
             key.push("valid_from".to_owned());
         }
-        parts.extend((!shape.is_keyless()).then(|| format!("PRIMARY KEY ({})", list(key))));
+        parts.extend((!mapping.is_keyless()).then(|| format!("PRIMARY KEY ({})", list(key))));
         let session = self.session.open_another()?;
         let exists = format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {}", literal(&name.schema));
         if session.rows::<u8>(&exists)?.is_empty() {
@@ -192,7 +195,7 @@ fn widens(old: &MyType, new: &MyType) -> bool {
 }
 
 /// A type that holds the field's values.
-fn type_for(field: &Field, shape: &Shape) -> String {
+fn type_for(field: &Field, mapping: &TableMapping) -> String {
     let source_type = field.sql_type.as_deref().unwrap_or_default();
     let name = match TextFormat::of(field) {
         TextFormat::Boolean | TextFormat::Bit => "boolean",
@@ -203,7 +206,7 @@ fn type_for(field: &Field, shape: &Shape) -> String {
         TextFormat::Double => "double",
         TextFormat::Decimal { scale: scale @ ..=30 } => match field.avro["precision"].as_u64() {
             Some(digits @ ..=65) => return format!("decimal({digits},{scale})"),
-            _ => return text_for(field, shape),
+            _ => return text_for(field, mapping),
         },
         TextFormat::Date => "date",
         // An interval can be longer than 838 hours.
@@ -211,17 +214,17 @@ fn type_for(field: &Field, shape: &Shape) -> String {
         // `timestamp` ends in 2038.
         TextFormat::Timestamp { .. } | TextFormat::IsoTimestamp => "datetime(6)",
         TextFormat::Bytea | TextFormat::Geometry { .. } if field.nullable => "longblob",
-        TextFormat::Bytea | TextFormat::Geometry { .. } => return format!("varbinary({})", key_part_bytes(shape)),
+        TextFormat::Bytea | TextFormat::Geometry { .. } => return format!("varbinary({})", key_part_bytes(mapping)),
         _ if source_type == "uuid" => "varchar(36)",
-        _ => return text_for(field, shape),
+        _ => return text_for(field, mapping),
     };
     name.to_owned()
 }
 
-fn text_for(field: &Field, shape: &Shape) -> String {
-    if field.nullable { "longtext".to_owned() } else { format!("varchar({})", key_part_bytes(shape) / 4) }
+fn text_for(field: &Field, mapping: &TableMapping) -> String {
+    if field.nullable { "longtext".to_owned() } else { format!("varchar({})", key_part_bytes(mapping) / 4) }
 }
 
-fn key_part_bytes(shape: &Shape) -> usize {
-    KEY_BYTES / shape.key.fields.iter().filter(|field| !matches!(field.wire, Wire::Int | Wire::Long)).count().max(1)
+fn key_part_bytes(mapping: &TableMapping) -> usize {
+    KEY_BYTES / mapping.key.fields.iter().filter(|field| !matches!(field.wire, Wire::Int | Wire::Long)).count().max(1)
 }

@@ -19,7 +19,7 @@ use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::write::refusal::Outcome;
 use crate::db::rowwise::write::statements::{Step, finding};
 use crate::error::Result;
-use crate::target::{Obstacle, Refusal};
+use crate::target::{Refusal, RefusalKind};
 
 /// Beyond this many values for one foreign key, all its details are checked.
 const MOST_SUSPECTS: usize = 50_000;
@@ -129,7 +129,7 @@ impl Suspects {
                         ident(name)
                     );
                     let remedy = Some("publish both tables, or use --as-replica".to_owned());
-                    return Err(Refusal { obstacle: Obstacle::Reference, remedy, ..Refusal::because(cause) }.into());
+                    return Err(Refusal { kind: RefusalKind::Reference, remedy, ..Refusal::because(cause) }.into());
                 }
             }
         }

@@ -11,17 +11,17 @@ use crate::db::rowwise::write::Writer;
 use crate::db::rowwise::write::batches::{Checks, carry_out};
 use crate::db::rowwise::write::refusal::{Outcome, Setback};
 use crate::error::Result;
-use crate::target::Shape;
+use crate::target::TableMapping;
 
 impl Writer for MySqlTarget {
     type Type = MyType;
 
-    fn table(&mut self, shape: &Shape) -> Result<Rc<Table>> {
-        self.transaction.tables.get(&shape.ids).cloned().map_or_else(|| self.provide_table(shape, true), Ok)
+    fn table(&mut self, mapping: &TableMapping) -> Result<Rc<Table>> {
+        self.transaction.tables.get(&mapping.ids).cloned().map_or_else(|| self.provide_table(mapping, true), Ok)
     }
 
-    fn existing_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
-        self.find_table(shape)
+    fn existing_table(&mut self, mapping: &TableMapping) -> Result<Option<Rc<Table>>> {
+        self.find_table(mapping)
     }
 
     fn select(&self, query: &str, visit: Visit<MyType>) -> Outcome {

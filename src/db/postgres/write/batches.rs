@@ -16,7 +16,7 @@ use super::statements::{Statements, combine};
 use super::table::Column;
 use crate::db::postgres::session::Parameter;
 use crate::event::envelope::Op;
-use crate::target::{Batch, Obstacle, Refusal};
+use crate::target::{Batch, Refusal, RefusalKind};
 
 const PIECE_BYTES: usize = 64 << 10;
 /// Rows that go as parameters cost memory for each value, so the proof of a `COPY` takes them in parts.
@@ -28,7 +28,7 @@ fn refuse(disproof: Option<Disproof>) -> Attempt {
 
 impl PostgresTarget {
     fn statements(&mut self, batch: &Batch, rows: String) -> Attempt<Statements> {
-        let table = self.table(batch.shape)?;
+        let table = self.table(batch.mapping)?;
         if let Some(misfit) = &table.misfit {
             return Err(Refusal::because(misfit).into());
         }
@@ -55,7 +55,7 @@ impl PostgresTarget {
             let Some(chunk_rows) = VALUES_A_QUERY.checked_div(proven().count()) else { return Ok(true) };
             for rows in batch.rows.chunks(chunk_rows) {
                 let mut parameters = Parameters::default();
-                let rows = parameters.add(batch.shape, &table, proven(), rows)?;
+                let rows = parameters.add(batch.mapping, &table, proven(), rows)?;
                 let statements = Statements { table: table.clone(), rows, ..statements };
                 refuse(self.find_misfit(&statements, &parameters.typed())?)?;
                 if !table.is_plain() {
@@ -76,7 +76,7 @@ impl PostgresTarget {
             while piece.len() < PIECE_BYTES
                 && let Some(row) = rows.next()
             {
-                if let Err(cause) = put_line(&mut piece, batch.shape, &columns, row.image) {
+                if let Err(cause) = put_line(&mut piece, batch.mapping, &columns, row.image) {
                     refusal = Some(cause);
                 }
                 piece.extend_from_slice(line_end.as_bytes());
@@ -103,8 +103,8 @@ impl PostgresTarget {
         let mut parameters = Parameters::default();
         let mut writes = Vec::new();
         for batch in batches {
-            let table = self.table(batch.shape)?;
-            let rows = parameters.add(batch.shape, &table, table.columns.iter(), &batch.rows)?;
+            let table = self.table(batch.mapping)?;
+            let rows = parameters.add(batch.mapping, &table, table.columns.iter(), &batch.rows)?;
             writes.push(self.statements(batch, rows)?);
         }
         let parameters = parameters.typed();
@@ -196,7 +196,7 @@ impl PostgresTarget {
 /// What an action would write, such as a NULL, can break a constraint that the details' own events keep.
 fn put_down_to_cascade(failure: Failure, pending: &Pending) -> Failure {
     match (failure, &pending.first) {
-        (Failure::Refused(refusal), Some((link, key))) if refusal.obstacle == Obstacle::Permanent => {
+        (Failure::Refused(refusal), Some((link, key))) if refusal.kind == RefusalKind::Permanent => {
             let cascade = link.refusal(key);
             Refusal { cause: format!("{}, as it fires the foreign key {}", refusal.cause, link.key.name), ..cascade }
                 .into()
@@ -208,7 +208,7 @@ fn put_down_to_cascade(failure: Failure, pending: &Pending) -> Failure {
 /// An update that does not see its row inserts it, and the key is then there twice.
 fn put_down_to_hidden_row(failure: Failure, writes: &[Statements]) -> Failure {
     match (failure, writes.iter().find(|write| write.table.relation.row_security)) {
-        (Failure::Refused(refusal), Some(write)) if refusal.obstacle == Obstacle::Collision => {
+        (Failure::Refused(refusal), Some(write)) if refusal.kind == RefusalKind::Collision => {
             let hidden = no_effect(write);
             Refusal { cause: format!("{}; {}", refusal.cause, hidden.cause), remedy: hidden.remedy, ..refusal }.into()
         }

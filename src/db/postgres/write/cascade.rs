@@ -16,7 +16,7 @@ use crate::config::ident;
 use crate::db::postgres::sql::list;
 use crate::error::Result;
 use crate::event::envelope::Op;
-use crate::target::{Obstacle, Refusal};
+use crate::target::{Refusal, RefusalKind};
 
 /// A foreign key, with the table that has it.
 #[derive(Clone)]
@@ -247,8 +247,8 @@ impl Link {
                 "the action of the foreign key {key} could change or delete rows of {table} (column {columns}) that the role may not see, for lack of SELECT or BYPASSRLS"
             ),
         };
-        let remedy = make_deferrable(&self.key.name, &table, Obstacle::Reference);
-        Refusal { remedy: Some(remedy), obstacle: Obstacle::Reference, ..Refusal::because(cause) }
+        let remedy = make_deferrable(&self.key.name, &table, RefusalKind::Reference);
+        Refusal { remedy: Some(remedy), kind: RefusalKind::Reference, ..Refusal::because(cause) }
     }
 }
 

@@ -11,13 +11,17 @@ use super::statements::new_text;
 use super::table::{Column, Table};
 use crate::db::postgres::sql::list;
 use crate::error::{Error, Kind, Result};
-use crate::target::{Row, RowDigest, Shape};
+use crate::target::{Row, RowDigest, TableMapping};
 
 const NULL: u64 = 0;
 
 impl PostgresTarget {
-    pub(super) fn digest_table(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Attempt {
-        let Some(table) = self.comparable_table(shape)? else { return Ok(()) };
+    pub(super) fn digest_table(
+        &mut self,
+        mapping: &TableMapping,
+        visit: &mut dyn FnMut(RowDigest) -> Result<()>,
+    ) -> Attempt {
+        let Some(table) = self.comparable_table(mapping)? else { return Ok(()) };
         let query = format!(
             "SELECT ARRAY[{}], (SELECT to_json(key.*)::text FROM (SELECT {}) key) FROM {} t WHERE {}",
             list(table.columns.iter().map(|column| column.stored_text("t"))),
@@ -25,17 +29,17 @@ impl PostgresTarget {
             table.rows,
             table.is_current("t"),
         );
-        self.session.each_row(&query, &[], |row| visit(digest(&table, vec![NULL; shape.row.fields.len()], row)))
+        self.session.each_row(&query, &[], |row| visit(digest(&table, vec![NULL; mapping.row.fields.len()], row)))
     }
 
-    pub(super) fn digest_rows(&mut self, shape: &Shape, rows: &[Row]) -> Attempt<Vec<RowDigest>> {
+    pub(super) fn digest_rows(&mut self, mapping: &TableMapping, rows: &[Row]) -> Attempt<Vec<RowDigest>> {
         // A field without a column reads as NULL in the target.
-        let in_avro = |row: &Row| shape.row.cells(row.image).map(|cell| cell.hash()).collect();
-        let Some(table) = self.comparable_table(shape)? else {
+        let in_avro = |row: &Row| mapping.row.cells(row.image).map(|cell| cell.hash()).collect();
+        let Some(table) = self.comparable_table(mapping)? else {
             let unmatched = |row: &Row| RowDigest {
                 identity: xxh3_128(row.key),
                 fields: in_avro(row),
-                key: shape.show_key(row.key),
+                key: mapping.show_key(row.key),
             };
             return Ok(rows.iter().map(unmatched).collect());
         };
@@ -51,7 +55,7 @@ impl PostgresTarget {
             "SELECT ARRAY[{}], (SELECT to_json(key.*)::text FROM (SELECT {}) key) FROM {} i ORDER BY n",
             list(table.columns.iter().map(text)),
             list(identifying(&table).map(|column| format!("{} AS {}", column.value(&new_text(column)), column.name()))),
-            parameters.add(shape, &table, table.columns.iter(), rows)?,
+            parameters.add(mapping, &table, table.columns.iter(), rows)?,
         );
         let texts = self.query(&query, &parameters.typed())?;
         if texts.len() != rows.len() {
@@ -61,21 +65,21 @@ impl PostgresTarget {
     }
 
     /// `None` if the target has no table with the key's columns.
-    fn comparable_table(&mut self, shape: &Shape) -> Result<Option<std::rc::Rc<Table>>> {
+    fn comparable_table(&mut self, mapping: &TableMapping) -> Result<Option<std::rc::Rc<Table>>> {
         let has_key = |table: &std::rc::Rc<Table>| match table.keyless {
             true => !table.columns.is_empty(),
-            false => table.key().count() == shape.key.fields.len(),
+            false => table.key().count() == mapping.key.fields.len(),
         };
-        Ok(self.existing_table(shape)?.filter(has_key))
+        Ok(self.existing_table(mapping)?.filter(has_key))
     }
 }
 
-pub(super) fn cannot_compare(failure: Failure, shape: &Shape) -> Error {
+pub(super) fn cannot_compare(failure: Failure, mapping: &TableMapping) -> Error {
     match failure {
-        Failure::Failed(error) => error.about(&shape.table),
+        Failure::Failed(error) => error.about(&mapping.table),
         Failure::Refused(refusal) => Kind::Fatal.error(format!(
             "{}: a column of the target cannot hold what was published: {}; give it the source's type",
-            shape.table, refusal.cause
+            mapping.table, refusal.cause
         )),
     }
 }

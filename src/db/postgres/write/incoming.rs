@@ -8,7 +8,7 @@ use super::table::{Column, Table};
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
 use crate::event::original::Cell;
-use crate::target::{Refusal, Row, Shape};
+use crate::target::{Refusal, Row, TableMapping};
 
 pub(super) fn malformed() -> Refusal {
     Refusal::because("a value is not of the type that its schema declares")
@@ -23,21 +23,21 @@ impl Parameters {
     /// number `n`. If a row changes its key, there is also `old<field>` for each column that can find the old row.
     pub(super) fn add<'a>(
         &mut self,
-        shape: &Shape,
+        mapping: &TableMapping,
         table: &Table,
         columns: impl Iterator<Item = &'a Column>,
         rows: &[Row],
     ) -> Result<String, Refusal> {
         let first = self.0.len();
-        let mut names = self.add_values(shape, "c", columns.collect(), rows.iter().map(|row| row.image))?;
+        let mut names = self.add_values(mapping, "c", columns.collect(), rows.iter().map(|row| row.image))?;
         if rows.iter().any(|row| row.replaces.is_some()) {
             let needs_whole_row = table.keyless || table.has_respellable_key();
             let finding = table.columns.iter().filter(|column| column.is_key || needs_whole_row).collect();
             let old_images = rows.iter().map(|row| row.replaces.unwrap_or(row.image));
-            names.extend(self.add_values(shape, "old", finding, old_images)?);
+            names.extend(self.add_values(mapping, "old", finding, old_images)?);
         }
         if table.keyless {
-            self.0.push(rows.iter().map(|row| Some(shape.copy(row.key).to_string())).collect());
+            self.0.push(rows.iter().map(|row| Some(mapping.copy(row.key).to_string())).collect());
             names.push("copy".to_owned());
         }
         let arrays = list((first..self.0.len()).map(|place| format!("${}", place + 1)));
@@ -46,17 +46,17 @@ impl Parameters {
 
     fn add_values<'a>(
         &mut self,
-        shape: &Shape,
+        mapping: &TableMapping,
         prefix: &str,
         columns: Vec<&Column>,
         images: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> Result<Vec<String>, Refusal> {
         let mut arrays = vec![Vec::with_capacity(images.len()); columns.len()];
         for image in images {
-            let cells: Vec<_> = shape.row.cells(image).collect();
+            let cells: Vec<_> = mapping.row.cells(image).collect();
             for (array, column) in arrays.iter_mut().zip(&columns) {
                 let mut text = Vec::new();
-                let has_text = put_text(&mut text, shape, column, *cells.get(column.field).ok_or_else(malformed)?)?;
+                let has_text = put_text(&mut text, mapping, column, *cells.get(column.field).ok_or_else(malformed)?)?;
                 array.push(Some(String::from_utf8(text).map_err(|_| malformed())?).filter(|_| has_text));
             }
         }
@@ -71,8 +71,8 @@ impl Parameters {
 
 /// Appends the text that the column is to get for a cell. `false` for NULL.
 #[inline]
-fn put_text(out: &mut Vec<u8>, shape: &Shape, column: &Column, cell: Cell) -> Result<bool, Refusal> {
-    if let Some(text) = shape.original(column.field, cell, |original| column.attribute.holds(original))? {
+fn put_text(out: &mut Vec<u8>, mapping: &TableMapping, column: &Column, cell: Cell) -> Result<bool, Refusal> {
+    if let Some(text) = mapping.original(column.field, cell, |original| column.attribute.holds(original))? {
         column.format.put_original(out, text);
         return Ok(true);
     }
@@ -83,15 +83,20 @@ fn put_text(out: &mut Vec<u8>, shape: &Shape, column: &Column, cell: Cell) -> Re
 
 /// Appends these columns of an image in `COPY`'s text format, without the line's end.
 #[inline]
-pub(super) fn put_line(out: &mut Vec<u8>, shape: &Shape, columns: &[&Column], image: &[u8]) -> Result<(), Refusal> {
-    let mut cells = shape.row.cells(image).enumerate();
+pub(super) fn put_line(
+    out: &mut Vec<u8>,
+    mapping: &TableMapping,
+    columns: &[&Column],
+    image: &[u8],
+) -> Result<(), Refusal> {
+    let mut cells = mapping.row.cells(image).enumerate();
     for (written, column) in columns.iter().enumerate() {
         let (_, cell) = cells.find(|(field, _)| *field == column.field).ok_or_else(malformed)?;
         if written > 0 {
             out.push(b'\t');
         }
         let start = out.len();
-        if put_text(out, shape, column, cell)? {
+        if put_text(out, mapping, column, cell)? {
             escape_from(out, start);
         } else {
             out.extend_from_slice(b"\\N");

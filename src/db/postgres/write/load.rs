@@ -22,7 +22,7 @@ use crate::delta::order;
 use crate::error::{Error, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Contents, Obstacle, Refusal};
+use crate::target::{Contents, Refusal, RefusalKind};
 
 /// Pairs of places in `$1`, counted from 0: a detail, and its header.
 const REFERENCES: &str = "
@@ -51,8 +51,8 @@ impl PostgresTarget {
     pub(super) fn load_tables(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
         let mut staged = Vec::new();
         for (place, &contents) in tables.iter().enumerate() {
-            self.follow_key(contents.shape(), at)?;
-            let table = self.table(contents.shape())?;
+            self.follow_key(contents.mapping(), at)?;
+            let table = self.table(contents.mapping())?;
             let rows = format!("pg_temp.incoming{place}");
             let statements = Statements { table, op: Op::Read, at, rows, changes_keys: false, is_one_snapshot: false };
             let rows =
@@ -94,15 +94,16 @@ impl PostgresTarget {
         let definitions = list(columns.iter().map(|column| format!("c{} text", column.field)));
         self.session.script(&format!("CREATE TABLE {staging} ({definitions}, copy int8, n int8) ON COMMIT DROP"))?;
 
-        let shape = contents.shape();
+        let mapping = contents.mapping();
         let mut count = 0;
         contents.each_chunk(&mut |rows| {
             let mut lines = Vec::new();
             for row in rows {
                 count += 1;
-                let about_row = || format!("{}, key {}", contents.about(), shape.show_key(row.key));
-                put_line(&mut lines, shape, &columns, row.image).map_err(|refusal| refusal.into_error(about_row()))?;
-                lines.extend(format!("\t{}\t{count}\n", shape.copy(row.key)).as_bytes());
+                let about_row = || format!("{}, key {}", contents.about(), mapping.show_key(row.key));
+                put_line(&mut lines, mapping, &columns, row.image)
+                    .map_err(|refusal| refusal.into_error(about_row()))?;
+                lines.extend(format!("\t{}\t{count}\n", mapping.copy(row.key)).as_bytes());
             }
             let copied = self.copy(&format!("COPY {staging} FROM STDIN"), std::iter::once(lines));
             copied.map(drop).map_err(|failure| failure.into_error(contents.about()))
@@ -116,7 +117,7 @@ impl PostgresTarget {
         let mut refused_table = None;
         let in_order = self.undone_if_refused(|| self.write_in_order(groups, prunes, &mut refused_table));
         match in_order.map_err(|failure| put_down_to_action(failure, groups)) {
-            Err(Failure::Refused(refusal)) if refusal.obstacle != Obstacle::Permanent && !self.settings.history => {}
+            Err(Failure::Refused(refusal)) if refusal.kind != RefusalKind::Permanent && !self.settings.history => {}
             outcome => {
                 let about = refused_table.map_or("the load".to_owned(), |staged| staged.contents.about());
                 return outcome.map_err(|failure| failure.into_error(about));
@@ -201,7 +202,7 @@ impl PostgresTarget {
             for found in rows {
                 number += 1;
                 if Some(number) == row {
-                    about += &format!(", key {}", contents.shape().show_key(found.key));
+                    about += &format!(", key {}", contents.mapping().show_key(found.key));
                 }
             }
             Ok(())
@@ -259,8 +260,8 @@ fn put_down_to_action(failure: Failure, groups: &[Vec<&Staged>]) -> Failure {
         detail.is_some_and(|detail| detail.oid == key.detail) && key.pairs.iter().any(|pair| pair.from == column)
     };
     if let Some(key) = relations().flat_map(|relation| &relation.actions).find(writes_it) {
-        refusal.obstacle = Obstacle::Reference;
-        refusal.remedy = Some(make_deferrable(&key.name, &table, Obstacle::Reference));
+        refusal.kind = RefusalKind::Reference;
+        refusal.remedy = Some(make_deferrable(&key.name, &table, RefusalKind::Reference));
     }
     refusal.into()
 }

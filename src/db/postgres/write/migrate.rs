@@ -18,7 +18,7 @@ use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::event::layout::Field;
 use crate::source::Stamp;
-use crate::target::{OUR_COLUMN, OUR_TABLE, Shape, column_name};
+use crate::target::{OUR_COLUMN, OUR_TABLE, TableMapping, column_name};
 
 pub(super) fn mark_column(table: &TableName, column: &str, source_type: &str) -> String {
     let comment = literal(&format!("{OUR_COLUMN}{source_type}"));
@@ -26,12 +26,12 @@ pub(super) fn mark_column(table: &TableName, column: &str, source_type: &str) ->
 }
 
 /// The statements that give a table its key. A history's old versions may lack a part of a key that has grown.
-pub(super) fn add_key(table: &TableName, shape: &Shape, history: bool, is_new: bool) -> String {
+pub(super) fn add_key(table: &TableName, mapping: &TableMapping, history: bool, is_new: bool) -> String {
     let table = table.sql();
-    let key = list(shape.key.fields.iter().map(|field| identifier(&column_name(field, history))));
+    let key = list(mapping.key.fields.iter().map(|field| identifier(&column_name(field, history))));
     let current = format!("CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current;");
     match (history, is_new) {
-        _ if shape.is_keyless() => String::new(),
+        _ if mapping.is_keyless() => String::new(),
         (false, _) => format!("ALTER TABLE {table} ADD PRIMARY KEY ({key});"),
         (true, true) => format!("ALTER TABLE {table} ADD PRIMARY KEY ({key}, valid_from); {current}"),
         (true, false) => format!("CREATE INDEX ON {table} ({key}, valid_from); {current}"),
@@ -40,9 +40,9 @@ pub(super) fn add_key(table: &TableName, shape: &Shape, history: bool, is_new: b
 
 impl PostgresTarget {
     /// Returns whether a column was altered.
-    pub(super) fn follow_types(&self, relation: &Relation, shape: &Shape) -> Result<bool> {
+    pub(super) fn follow_types(&self, relation: &Relation, mapping: &TableMapping) -> Result<bool> {
         let mut has_altered = false;
-        for field in &shape.row.fields {
+        for field in &mapping.row.fields {
             let Some(column) = relation.attribute(&column_name(field, self.settings.history)) else { continue };
             let Some(fitted) = column.comment.as_deref().and_then(|comment| comment.strip_prefix(OUR_COLUMN)) else {
                 continue;
@@ -90,11 +90,11 @@ impl PostgresTarget {
     }
 
     /// Before a load, which brings back the rows that the new key cannot tell apart.
-    pub(super) fn follow_key(&mut self, shape: &Shape, at: Stamp) -> Result<()> {
+    pub(super) fn follow_key(&mut self, mapping: &TableMapping, at: Stamp) -> Result<()> {
         let history = self.settings.history;
-        let name = name_for(&shape.table, history)?;
-        let relation = self.table(shape)?.relation.clone();
-        let wanted = shape.key.fields.iter().filter(|_| !shape.is_keyless());
+        let name = name_for(&mapping.table, history)?;
+        let relation = self.table(mapping)?.relation.clone();
+        let wanted = mapping.key.fields.iter().filter(|_| !mapping.is_keyless());
         let wanted: BTreeSet<_> = wanted.map(|field| column_name(field, history)).collect();
         let is_key =
             |index: &&UniqueIndex| if history { index.predicate.is_some() } else { index.primary_key.is_some() };
@@ -121,9 +121,9 @@ impl PostgresTarget {
         if !wanted.is_empty() {
             script += &remove_ambiguous(&table, &list(wanted.iter().map(|column| identifier(column))), history, at);
         }
-        script += &add_key(&name, shape, history, false);
+        script += &add_key(&name, mapping, history, false);
         self.session.script(&script).map_err(|error| error.about(format!("{name}: its key has changed")))?;
-        self.forget_table(&shape.table);
+        self.forget_table(&mapping.table);
         tracing::info!("{name} has a new key");
         Ok(())
     }

@@ -35,7 +35,7 @@ use crate::db::watch::{Watch, Watched};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict};
 use displaced::Displaced;
 use refusal::{Attempt, Failure};
 use relation::Catalog;
@@ -186,12 +186,12 @@ impl Target for PostgresTarget {
         verdict(self.commit_with(position))
     }
 
-    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()> {
-        self.provide_relation(shape, is_latest).map(drop).map_err(|error| error.about(&shape.table))
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
+        self.provide_relation(mapping, is_latest).map(drop).map_err(|error| error.about(&mapping.table))
     }
 
-    fn is_empty(&mut self, shape: &Shape) -> Result<bool> {
-        let table = self.table(shape)?;
+    fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
+        let table = self.table(mapping)?;
         self.has_no_rows(&table)
     }
 
@@ -211,8 +211,8 @@ impl Target for PostgresTarget {
         self.load_tables(tables, prunes, at)
     }
 
-    fn move_sequences(&mut self, shape: &Shape) -> Result<()> {
-        self.move_sequences_of(shape)
+    fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
+        self.move_sequences_of(mapping)
     }
 
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
@@ -230,12 +230,12 @@ impl Target for PostgresTarget {
         self.session.json(IS_LOCKED, &[])
     }
 
-    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        self.digest_table(shape, visit).map_err(|failure| digest::cannot_compare(failure, shape))
+    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
+        self.digest_table(mapping, visit).map_err(|failure| digest::cannot_compare(failure, mapping))
     }
 
-    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        self.digest_rows(shape, rows).map_err(|failure| digest::cannot_compare(failure, shape))
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
+        self.digest_rows(mapping, rows).map_err(|failure| digest::cannot_compare(failure, mapping))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::db::postgres::values::row::RowDecoder;
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
-use crate::target::{Batch, Partner, Review, Row, Shape, StoredPosition, Target};
+use crate::target::{Batch, Partner, Review, Row, StoredPosition, TableMapping, Target};
 
 /// The journal's columns are a format. The wait is below `deadlock_timeout`, so the application is never the victim.
 const PREPARE: &str = "
@@ -42,10 +42,10 @@ const COUNTER: &str = "
 
 impl PostgresTarget {
     /// For a `FROM` clause: the stored rows `t` that have these rows' keys. Their values become parameters.
-    fn stored_rows(&mut self, shape: &Shape, rows: &[Row], parameters: &mut Parameters) -> Result<String> {
-        let table = self.table(shape)?;
+    fn stored_rows(&mut self, mapping: &TableMapping, rows: &[Row], parameters: &mut Parameters) -> Result<String> {
+        let table = self.table(mapping)?;
         let wanted =
-            parameters.add(shape, &table, table.key(), rows).map_err(|refusal| refusal.into_error(&shape.table))?;
+            parameters.add(mapping, &table, table.key(), rows).map_err(|refusal| refusal.into_error(&mapping.table))?;
         let is_equal = table.key().map(|column| {
             format!("t.{} {} {}", column.name(), column.attribute.equals, column.value(&format!("w.c{}", column.field)))
         });
@@ -65,14 +65,14 @@ impl Partner for PostgresTarget {
     fn current(
         &mut self,
         table: &Table,
-        shape: &Shape,
+        mapping: &TableMapping,
         images: &[&[u8]],
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let mut parameters = Parameters::default();
         let rows: Vec<_> = images.iter().map(|image| Row { key: &[], image, replaces: None }).collect();
-        let stored = self.stored_rows(shape, &rows, &mut parameters)?;
+        let stored = self.stored_rows(mapping, &rows, &mut parameters)?;
         let locking = if locks { "FOR UPDATE OF t SKIP LOCKED" } else { "" };
         let (places, count): (Vec<String>, usize) = self.session.json(
             &format!("SELECT json_build_array(ARRAY(SELECT t.ctid FROM {stored} {locking}), (SELECT count(*) FROM {stored}))::text"),
@@ -85,7 +85,7 @@ impl Partner for PostgresTarget {
         let query = format!(
             "SELECT {} FROM {} WHERE ctid = ANY (ARRAY[{places}]::tid[])",
             image(table),
-            self.table(shape)?.rows
+            self.table(mapping)?.rows
         );
         let mut decoder = RowDecoder::new(table, Read::Images { rows: &Rows::All, expected: None });
         let altered = || Kind::Conflict.error(format!("{} changed while it was being written", table.name));
@@ -95,8 +95,8 @@ impl Partner for PostgresTarget {
 
     fn would_cascade(&mut self, deletes: &Batch) -> Result<bool> {
         let mut parameters = Parameters::default();
-        let stored = self.stored_rows(deletes.shape, &deletes.rows, &mut parameters)?;
-        for key in self.table(deletes.shape)?.relation.actions.iter().filter(|key| key.on_delete != Action::None) {
+        let stored = self.stored_rows(deletes.mapping, &deletes.rows, &mut parameters)?;
+        for key in self.table(deletes.mapping)?.relation.actions.iter().filter(|key| key.on_delete != Action::None) {
             let details = self.transaction.catalog.by_oid(&self.session, key.detail)?.own_rows();
             let refers = key.pairs.iter().map(|pair| {
                 let collation = pair.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();

@@ -17,45 +17,45 @@ use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
-use crate::target::{OUR_TABLE, Shape, column_name};
+use crate::target::{OUR_TABLE, TableMapping, column_name};
 
 impl PostgresTarget {
     /// The table, ready to be written.
-    pub(super) fn table(&mut self, shape: &Shape) -> Result<Rc<Table>> {
-        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+    pub(super) fn table(&mut self, mapping: &TableMapping) -> Result<Rc<Table>> {
+        if let Some(table) = self.transaction.tables.get(&mapping.ids) {
             return Ok(table.clone());
         }
-        let relation = self.provide_relation(shape, true).map_err(|error| error.about(&shape.table))?;
-        self.match_with(relation, shape)
+        let relation = self.provide_relation(mapping, true).map_err(|error| error.about(&mapping.table))?;
+        self.match_with(relation, mapping)
     }
 
     /// The table as it is, if there is one.
-    pub(super) fn existing_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
-        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+    pub(super) fn existing_table(&mut self, mapping: &TableMapping) -> Result<Option<Rc<Table>>> {
+        if let Some(table) = self.transaction.tables.get(&mapping.ids) {
             return Ok(Some(table.clone()));
         }
-        let name = name_for(&shape.table, self.settings.history)?;
+        let name = name_for(&mapping.table, self.settings.history)?;
         let relation = self.transaction.catalog.named(&self.session, &name)?;
-        relation.map(|relation| self.match_with(relation, shape)).transpose()
+        relation.map(|relation| self.match_with(relation, mapping)).transpose()
     }
 
-    fn match_with(&mut self, relation: Rc<Relation>, shape: &Shape) -> Result<Rc<Table>> {
+    fn match_with(&mut self, relation: Rc<Relation>, mapping: &TableMapping) -> Result<Rc<Table>> {
         let history = self.settings.history;
         let source_type = |field: &Field| match relation.attribute(&column_name(field, history)) {
             Some(column) if field.sql_type.as_ref() == Some(&column.full_type) => Ok(column.full_type.clone()),
             Some(column) if field.sql_type.as_ref() == Some(&column.bare_type) => Ok(column.bare_type.clone()),
             _ => self.type_for(field),
         };
-        let source_types = shape.row.fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
-        let table = Rc::new(Table::new(relation, shape, &source_types, history, &self.transaction.published));
-        self.transaction.tables.insert(shape.ids, table.clone());
+        let source_types = mapping.row.fields.iter().map(source_type).collect::<Result<Vec<_>>>()?;
+        let table = Rc::new(Table::new(relation, mapping, &source_types, history, &self.transaction.published));
+        self.transaction.tables.insert(mapping.ids, table.clone());
         Ok(table)
     }
 
     /// Only the latest shape may change a column's type.
-    pub(super) fn provide_relation(&mut self, shape: &Shape, is_latest: bool) -> Result<Rc<Relation>> {
+    pub(super) fn provide_relation(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<Rc<Relation>> {
         let history = self.settings.history;
-        let name = name_for(&shape.table, history)?;
+        let name = name_for(&mapping.table, history)?;
         let is_lockable = "SELECT to_json(relkind IN ('r', 'p'))::text FROM pg_class WHERE oid = to_regclass($1)";
         if self.session.json::<Option<bool>>(is_lockable, &[(&name.sql(), Type::TEXT)])? == Some(true) {
             // As the first write would, so that the table stays as the catalog now describes it.
@@ -64,15 +64,15 @@ impl PostgresTarget {
         let found = self.transaction.catalog.named(&self.session, &name)?;
         let mut missing = Vec::new();
         let mut marks = String::new();
-        for field in &shape.row.fields {
+        for field in &mapping.row.fields {
             let column = column_name(field, history);
             if found.as_ref().is_none_or(|relation| relation.attribute(&column).is_none()) {
                 missing.push(format!("{} {}", identifier(&column), self.type_for(field)?));
                 marks += &mark_column(&name, &column, source_type(field));
             }
         }
-        if let Some(column) = &shape.soft_delete {
-            if shape.row.position(column).is_some() {
+        if let Some(column) = &mapping.soft_delete {
+            if mapping.row.position(column).is_some() {
                 let column = ident(column);
                 return Err(
                     Kind::Config.error(format!("it publishes a column {column}; give --soft-delete another name"))
@@ -82,7 +82,7 @@ impl PostgresTarget {
             missing.extend(is_missing.then(|| format!("{} timestamptz", identifier(column))));
         }
         let is_retyped =
-            found.as_ref().filter(|_| is_latest).map_or(Ok(false), |found| self.follow_types(found, shape))?;
+            found.as_ref().filter(|_| is_latest).map_or(Ok(false), |found| self.follow_types(found, mapping))?;
         match found {
             Some(relation) if missing.is_empty() && !is_retyped => return Ok(relation),
             Some(_) if missing.is_empty() => {}
@@ -90,9 +90,9 @@ impl PostgresTarget {
                 let additions = list(missing.iter().map(|column| format!("ADD COLUMN {column}")));
                 self.session.script(&format!("ALTER TABLE {} {additions}; {marks}", name.sql()))?;
             }
-            None => self.create(&name, shape, &missing.join(", "), &marks)?,
+            None => self.create(&name, mapping, &missing.join(", "), &marks)?,
         }
-        self.forget_table(&shape.table);
+        self.forget_table(&mapping.table);
         let provided = self.transaction.catalog.named(&self.session, &name)?;
         provided.ok_or_else(|| Kind::Conflict.error("the table was dropped meanwhile"))
     }
@@ -103,7 +103,7 @@ impl PostgresTarget {
         self.transaction.tables.retain(|_, table| Some(table.relation.name()) != name);
     }
 
-    fn create(&self, name: &TableName, shape: &Shape, columns: &str, marks: &str) -> Result<()> {
+    fn create(&self, name: &TableName, mapping: &TableMapping, columns: &str, marks: &str) -> Result<()> {
         let history = self.settings.history;
         let table = name.sql();
         let schema = identifier(&name.schema);
@@ -115,7 +115,7 @@ impl PostgresTarget {
         self.session.script(&format!(
             "CREATE TABLE {table} ({columns}{}); COMMENT ON TABLE {table} IS '{OUR_TABLE}'; {marks} {}",
             if history { versions } else { "" },
-            add_key(name, shape, history, true)
+            add_key(name, mapping, history, true)
         ))?;
         tracing::info!("created {name}");
         Ok(())

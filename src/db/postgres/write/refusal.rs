@@ -5,7 +5,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use crate::config::{TableName, ident};
 use crate::db::postgres::session::Session;
 use crate::error::Error;
-use crate::target::{Obstacle, Refusal};
+use crate::target::{Refusal, RefusalKind};
 
 /// Why a write did not go through.
 pub(super) enum Failure {
@@ -54,33 +54,35 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
     if !["22", "23", "27", "44", "P0"].contains(&&code.code()[..2]) {
         return None;
     }
-    let obstacle = if [SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION].contains(code) {
-        Obstacle::Collision
+    let kind = if [SqlState::UNIQUE_VIOLATION, SqlState::EXCLUSION_VIOLATION].contains(code) {
+        RefusalKind::Collision
     } else if [SqlState::FOREIGN_KEY_VIOLATION, SqlState::RESTRICT_VIOLATION].contains(code) {
-        Obstacle::Reference
+        RefusalKind::Reference
     } else {
-        Obstacle::Permanent
+        RefusalKind::Permanent
     };
     let table = error.schema().zip(error.table());
     let table = table.map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
     let is_nested = error.where_().is_some();
     let nulled = table.clone().zip(error.column().map(str::to_owned));
     let nulled = nulled.filter(|_| *code == SqlState::NOT_NULL_VIOLATION && is_nested).map(Box::new);
-    let constraint = error.constraint().zip(table).filter(|_| obstacle != Obstacle::Permanent);
+    let constraint = error.constraint().zip(table).filter(|_| kind != RefusalKind::Permanent);
     // Other details quote the whole row.
     let detail = error.detail().filter(|detail| detail.starts_with("Key ")).map(|detail| format!(" ({detail})"));
     Some(Refusal {
         cause: format!("{}{}", error.message(), detail.unwrap_or_default()),
-        remedy: constraint.map(|(name, table)| make_deferrable(name, &table, obstacle)),
-        obstacle,
+        remedy: constraint.map(|(name, table)| make_deferrable(name, &table, kind)),
+        kind,
         nulled,
     })
 }
 
-pub(super) fn make_deferrable(constraint: &str, table: &TableName, obstacle: Obstacle) -> String {
+pub(super) fn make_deferrable(constraint: &str, table: &TableName, kind: RefusalKind) -> String {
     let advice = format!("make the constraint {} of {table} DEFERRABLE", ident(constraint));
-    match obstacle {
-        Obstacle::Collision => format!("if rows swap their values, {advice}, which no foreign key may then refer to"),
+    match kind {
+        RefusalKind::Collision => {
+            format!("if rows swap their values, {advice}, which no foreign key may then refer to")
+        }
         _ => format!("if the cycle's changes have no valid order, {advice} and NO ACTION, or use --as-replica"),
     }
 }

@@ -8,7 +8,7 @@ use super::PostgresTarget;
 use crate::config::ident;
 use crate::db::postgres::names::Quoted;
 use crate::error::Result;
-use crate::target::Shape;
+use crate::target::TableMapping;
 
 /// Those that a column owns, as a serial or an identity does, and those that its default calls.
 const SEQUENCES: &str = "
@@ -34,14 +34,14 @@ struct Sequence {
 }
 
 impl PostgresTarget {
-    pub(super) fn move_sequences_of(&mut self, shape: &Shape) -> Result<()> {
-        let table = shape.table.sql();
+    pub(super) fn move_sequences_of(&mut self, mapping: &TableMapping) -> Result<()> {
+        let table = mapping.table.sql();
         let sequences: Vec<Sequence> = self.session.json(SEQUENCES, &[(&table, Type::TEXT)])?;
         for Sequence { column, name, rises, is_number } in sequences {
-            if shape.row.position(&column).is_none() {
+            if mapping.row.position(&column).is_none() {
                 continue;
             }
-            let about = format!("--sync-sequences: {name}, for column {} of {}", ident(&column), shape.table);
+            let about = format!("--sync-sequences: {name}, for column {} of {}", ident(&column), mapping.table);
             if !is_number {
                 self.warn_once(format!("{about}: the column is no number, so set the sequence by hand"));
                 continue;

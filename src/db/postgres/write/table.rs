@@ -12,7 +12,7 @@ use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::text_form;
 use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
-use crate::target::{Shape, column_name};
+use crate::target::{TableMapping, column_name};
 
 const MAX_NAME_BYTES: usize = 63;
 
@@ -60,7 +60,7 @@ impl Table {
     /// `source_types` has, for each field, the source's type as the target writes it.
     pub(super) fn new(
         relation: Rc<Relation>,
-        shape: &Shape,
+        mapping: &TableMapping,
         source_types: &[String],
         history: bool,
         published: &BTreeSet<TableName>,
@@ -68,7 +68,7 @@ impl Table {
         let name = relation.name();
         let mut columns = Vec::new();
         let mut misfit = None;
-        for ((place, field), source_type) in shape.row.fields.iter().enumerate().zip(source_types) {
+        for ((place, field), source_type) in mapping.row.fields.iter().enumerate().zip(source_types) {
             let Some(attribute) = relation.attribute(&column_name(field, history)) else { continue };
             let format = TextFormat::of(field).with_delimiter(attribute.delimiter);
             if !attribute.is_generated && fit::always_loses_precision(field, &format, &attribute.full_type) {
@@ -85,7 +85,7 @@ impl Table {
             published.contains(&TableName { schema: schema.clone(), table: table.clone() })
         };
         let rows = if relation.children.iter().any(is_published) { relation.own_rows() } else { name.sql() };
-        let marking = shape.soft_delete.as_ref().and_then(|column| relation.attribute(column));
+        let marking = mapping.soft_delete.as_ref().and_then(|column| relation.attribute(column));
         let mark = marking.map(|it| Mark { name: identifier(&it.name), is_boolean: it.item_type == "bool" });
         let can_mark = |it: &Attribute| !it.is_array && ["bool", "timestamptz", "timestamp"].contains(&&*it.item_type);
         if let Some(Attribute { name: column, full_type, .. }) = marking.filter(|it| !can_mark(it)) {
@@ -94,7 +94,7 @@ impl Table {
                 "--soft-delete needs a boolean or a timestamp, and column {column} of {name} is of type {full_type}"
             ));
         }
-        let mut table = Self { relation, rows, history, mark, keyless: shape.is_keyless(), columns, misfit };
+        let mut table = Self { relation, rows, history, mark, keyless: mapping.is_keyless(), columns, misfit };
         if table.relation.row_security && !table.keyless && !table.has_unique_key() {
             table.misfit = Some(format!(
                 "row-level security may hide rows of {name}, and no unique index on the key would keep them from being doubled"

@@ -15,7 +15,7 @@ use crate::db::rowwise::{SqlType, list};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Obstacle, Refusal, Shape};
+use crate::target::{Batch, Refusal, RefusalKind, TableMapping};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
 const ROWS_A_PART: usize = 5000;
@@ -69,8 +69,8 @@ impl<T: TargetType> Change<T> {
     }
 }
 
-pub(crate) fn is_empty(target: &mut impl Writer, shape: &Shape) -> Result<bool> {
-    let table = target.table(shape)?;
+pub(crate) fn is_empty(target: &mut impl Writer, mapping: &TableMapping) -> Result<bool> {
+    let table = target.table(mapping)?;
     let mut is_empty = true;
     let query = format!(
         "SELECT 1 FROM (SELECT 1 AS one) o WHERE EXISTS (SELECT 1 FROM {} WHERE {})",
@@ -85,8 +85,8 @@ pub(crate) fn is_empty(target: &mut impl Writer, shape: &Shape) -> Result<bool> 
 }
 
 pub(crate) fn bulk_insert(target: &mut impl Writer, batch: &Batch, are_new: bool) -> Result<bool> {
-    target.table(batch.shape)?;
-    let rows_a_part = if batch.shape.is_keyless() { usize::MAX } else { ROWS_A_PART };
+    target.table(batch.mapping)?;
+    let rows_a_part = if batch.mapping.is_keyless() { usize::MAX } else { ROWS_A_PART };
     let written = target.all_or_nothing("all_parts", |target| {
         let mut parts = batch.rows.chunks(rows_a_part);
         parts.try_for_each(|rows| write(target, &[Batch { rows: rows.to_vec(), ..*batch }], are_new))
@@ -110,13 +110,13 @@ pub(crate) fn write(target: &mut impl Writer, batches: &[Batch], are_new: bool) 
             Err(Setback::Refused(refusal)) => refusal,
             outcome => return outcome,
         };
-        match refusal.obstacle {
-            Obstacle::Reference if checks == Checks::ByTheServer => {}
-            Obstacle::Collision if std::mem::take(&mut may_lift) => {
+        match refusal.kind {
+            RefusalKind::Reference if checks == Checks::ByTheServer => {}
+            RefusalKind::Collision if std::mem::take(&mut may_lift) => {
                 let lifted: Vec<_> = changes.iter_mut().map(Change::lift).collect();
                 changes.splice(..0, lifted);
             }
-            Obstacle::Permanent => return Err(refusal.into()),
+            RefusalKind::Permanent => return Err(refusal.into()),
             _ => return Err(first_refusal.unwrap_or(refusal).into()),
         }
         first_refusal.get_or_insert(refusal);
@@ -127,8 +127,8 @@ pub(crate) fn write(target: &mut impl Writer, batches: &[Batch], are_new: bool) 
 }
 
 pub(crate) fn plan<W: Writer>(target: &mut W, batch: &Batch, are_new: bool) -> Outcome<Change<W::Type>> {
-    let table = target.table(batch.shape)?;
-    let values = |image| Values::of_event(&table, batch.shape, image);
+    let table = target.table(batch.mapping)?;
+    let values = |image| Values::of_event(&table, batch.mapping, image);
     let rows = batch.rows.iter().map(|row| Ok((row, values(row.image)?, row.replaces.map(values).transpose()?)));
     let rows = rows.collect::<Result<Vec<_>, Refusal>>()?;
     let named = rows.iter().flat_map(|(_, new, replaced)| std::iter::once(new).chain(replaced));
@@ -139,12 +139,12 @@ pub(crate) fn plan<W: Writer>(target: &mut W, batch: &Batch, are_new: bool) -> O
         let replaced = replaced.filter(|old| old.identity != new.identity && copies(old) > 0);
         let replaced = replaced.map(|old| stored[&old.identity].values.clone());
         let present = stored.get(&new.identity).filter(|_| !table.is_keyless);
-        let has_copy = copies(&new) >= batch.shape.copy(row.key);
+        let has_copy = copies(&new) >= batch.mapping.copy(row.key);
         match (batch.op, present, replaced) {
             (Op::Delete, ..) => steps.extend(has_copy.then(|| Step::End(stored[&new.identity].values.clone()))),
             (Op::Create, Some(_), _) => {
                 return Err(
-                    Refusal { obstacle: Obstacle::Collision, ..Refusal::because("the key is there already") }.into()
+                    Refusal { kind: RefusalKind::Collision, ..Refusal::because("the key is there already") }.into()
                 );
             }
             (_, None, Some(old)) if !table.is_keyless => steps.extend(update(&table, old, new)),

@@ -8,14 +8,14 @@ use super::values::Values;
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Obstacle, Row};
+use crate::target::{Batch, Contents, RefusalKind, Row};
 
 /// The target is scanned again after this many have been removed.
 const STALE_ROWS_A_SCAN: usize = 50_000;
 
 pub(crate) fn load(target: &mut impl Writer, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
     // First, since a change to a table may end a transaction that has written.
-    let names = tables.iter().map(|contents| Ok(target.table(contents.shape())?.name.clone()));
+    let names = tables.iter().map(|contents| Ok(target.table(contents.mapping())?.name.clone()));
     let names = names.collect::<Result<Vec<_>>>()?;
     target.load_unchecked(&names, |target| {
         tables.iter().try_for_each(|contents| {
@@ -31,12 +31,12 @@ fn load_table<W: Writer>(target: &mut W, contents: &dyn Contents, prunes: bool, 
     let write = |target: &mut W, lifts: bool| {
         each_chunk(contents, |rows| {
             let mut change =
-                plan(target, &Batch { shape: contents.shape(), op: Op::Read, at, rows: rows.to_vec() }, false)?;
+                plan(target, &Batch { mapping: contents.mapping(), op: Op::Read, at, rows: rows.to_vec() }, false)?;
             carry_out(target, &if lifts { change.lift() } else { change })
         })
     };
     match write(target, false) {
-        Err(Setback::Refused(refusal)) if refusal.obstacle == Obstacle::Collision => {
+        Err(Setback::Refused(refusal)) if refusal.kind == RefusalKind::Collision => {
             write(target, true)?;
             write(target, false)
         }
@@ -46,11 +46,11 @@ fn load_table<W: Writer>(target: &mut W, contents: &dyn Contents, prunes: bool, 
 
 /// Ends the rows that the topic lacks.
 fn prune(target: &mut impl Writer, contents: &dyn Contents, at: Stamp) -> Outcome {
-    let table = target.table(contents.shape())?;
+    let table = target.table(contents.mapping())?;
     let mut published = Vec::new();
     each_chunk(contents, |rows| {
         for row in rows {
-            published.push(Values::of_event(&table, contents.shape(), row.image)?.identity as u64);
+            published.push(Values::of_event(&table, contents.mapping(), row.image)?.identity as u64);
         }
         Ok(())
     })?;

@@ -18,7 +18,7 @@ use crate::config::TableName;
 use crate::db::text::TextFormat;
 use crate::error::Result;
 use crate::event::original::Original;
-use crate::target::Shape;
+use crate::target::TableMapping;
 use batches::{Change, Checks};
 use refusal::Outcome;
 use table::Table;
@@ -70,9 +70,9 @@ pub(crate) trait Writer: Sized {
     type Type: TargetType;
 
     /// The table, ready to be written.
-    fn table(&mut self, shape: &Shape) -> Result<Rc<Table<Self::Type>>>;
+    fn table(&mut self, mapping: &TableMapping) -> Result<Rc<Table<Self::Type>>>;
     /// The table as it is, if there is one.
-    fn existing_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table<Self::Type>>>>;
+    fn existing_table(&mut self, mapping: &TableMapping) -> Result<Option<Rc<Table<Self::Type>>>>;
     fn select(&self, query: &str, visit: Visit<Self::Type>) -> Outcome;
     /// Runs statements that write this table.
     fn run(&mut self, table: &Table<Self::Type>, script: &str) -> Outcome;

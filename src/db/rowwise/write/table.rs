@@ -5,7 +5,7 @@ use crate::config::{TableName, ident};
 use crate::db::rowwise::is_same_name;
 use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
-use crate::target::{Shape, VERSION_COLUMNS, column_name};
+use crate::target::{TableMapping, VERSION_COLUMNS, column_name};
 
 /// A condition that every server takes.
 pub(crate) const ALWAYS: &str = "1 = 1";
@@ -59,35 +59,40 @@ impl<T> Column<T> {
 }
 
 /// Refuses a mark that would overwrite a published value.
-pub(crate) fn check_mark(shape: &Shape, name: &TableName) -> Result<()> {
-    let is_published = |column: &&String| shape.row.fields.iter().any(|field| is_same_name(&field.column, column));
-    shape.soft_delete.as_ref().filter(is_published).map_or(Ok(()), |column| {
+pub(crate) fn check_mark(mapping: &TableMapping, name: &TableName) -> Result<()> {
+    let is_published = |column: &&String| mapping.row.fields.iter().any(|field| is_same_name(&field.column, column));
+    mapping.soft_delete.as_ref().filter(is_published).map_or(Ok(()), |column| {
         let column = ident(column);
         Err(Kind::Config.error(format!("{name}: it publishes a column {column}; give --soft-delete another name")))
     })
 }
 
 impl<T: TargetType> Table<T> {
-    pub(crate) fn new(name: TableName, stored: &[StoredColumn<T>], shape: &Shape, history: bool) -> Result<Self> {
+    pub(crate) fn new(
+        name: TableName,
+        stored: &[StoredColumn<T>],
+        mapping: &TableMapping,
+        history: bool,
+    ) -> Result<Self> {
         let find = |name: &str| {
             let exact = stored.iter().find(|column| column.name == name);
             exact.or_else(|| stored.iter().find(|column| is_same_name(&column.name, name)))
         };
-        let is_keyless = shape.is_keyless();
+        let is_keyless = mapping.is_keyless();
         let mut columns = Vec::new();
-        for (place, field) in shape.row.fields.iter().enumerate() {
+        for (place, field) in mapping.row.fields.iter().enumerate() {
             let Some(column) = find(&column_name(field, history)) else { continue };
             columns.push(Column {
                 name: column.name.clone(),
                 sql_type: column.sql_type.clone(),
                 filling: column.filling,
                 field: place,
-                is_restamped: shape.restamped.contains(&place),
+                is_restamped: mapping.restamped.contains(&place),
                 identifies: !field.nullable || (is_keyless && column.filling != Filling::Generated),
                 format: TextFormat::of(field),
             });
         }
-        let mark = shape.soft_delete.as_deref().and_then(find).map(|column| match column.sql_type.marking() {
+        let mark = mapping.soft_delete.as_deref().and_then(find).map(|column| match column.sql_type.marking() {
             Some(marking) => Ok((T::identifier(&column.name), marking)),
             None => Err(Kind::Config.error(format!(
                 "--soft-delete needs a boolean or a timestamp, and column {} is of type {}",

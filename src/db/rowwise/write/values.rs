@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use super::TargetType;
 use super::table::{Column, Table};
 use crate::config::ident;
-use crate::target::{Refusal, Shape};
+use crate::target::{Refusal, TableMapping};
 
 pub(crate) const NULL: u64 = 0;
 
@@ -36,13 +36,17 @@ impl Values {
         Self { texts, hashes, identity: xxh3_128(&identity) }
     }
 
-    pub(crate) fn of_event<T: TargetType>(table: &Table<T>, shape: &Shape, image: &[u8]) -> Result<Self, Refusal> {
-        let cells: Vec<_> = shape.row.cells(image).collect();
+    pub(crate) fn of_event<T: TargetType>(
+        table: &Table<T>,
+        mapping: &TableMapping,
+        image: &[u8],
+    ) -> Result<Self, Refusal> {
+        let cells: Vec<_> = mapping.row.cells(image).collect();
         let malformed = || Refusal::because("a value is not of its field's type");
         let text = |Column { field, format, sql_type, .. }: &Column<T>| {
             let cell = *cells.get(*field).ok_or_else(malformed)?;
             let published = cell.value.map(|value| format.text(value).ok_or_else(malformed)).transpose()?;
-            let held = shape.original(*field, cell, |original| sql_type.holds(original))?;
+            let held = mapping.original(*field, cell, |original| sql_type.holds(original))?;
             Ok(match held.and(cell.original) {
                 Some(original) => Some(sql_type.respell_original(format, original, published)),
                 None => published.map(|text| sql_type.respell(format, text)),

@@ -10,7 +10,7 @@ use crate::db::sqlserver::objects::{Object, ObjectId, is_among};
 use crate::db::sqlserver::quote::{identifier, literal};
 use crate::db::sqlserver::session::Session;
 use crate::error::{Error, Kind, Result};
-use crate::plan::Entry;
+use crate::plan::TableEntry;
 
 /// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is a permission on the whole database only.
 const MAY_UNMASK: &str = "
@@ -28,9 +28,9 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub(crate) fn new<'a>(objects: impl Iterator<Item = (&'a TableName, &'a Object)>, entries: &[Entry]) -> Self {
+    pub(crate) fn new<'a>(objects: impl Iterator<Item = (&'a TableName, &'a Object)>, entries: &[TableEntry]) -> Self {
         let mut mentions = Mentions::default();
-        for Entry { settings, .. } in entries {
+        for TableEntry { settings, .. } in entries {
             mentions.add(&Mentions::of(settings.query.as_deref().or(Some(""))));
             mentions.add(&subqueries(settings.filter.as_deref()));
         }
@@ -39,14 +39,14 @@ impl Reads {
 
     pub(crate) fn survey(&self, session: &Session, user: &str) -> Result<Survey> {
         let mut mentions = self.mentions.clone();
-        let mut home = Database::new(session, None);
+        let mut default_schema = Database::new(session, None);
         let listed = |(name, object): &(TableName, Object)| Known {
             id: object.id,
             name: name.clone(),
             has_definition: object.is_view,
         };
-        home.reach(self.objects.iter().map(listed).collect(), &mut mentions)?;
-        let databases = follow(home, &mut mentions)?;
+        default_schema.reach(self.objects.iter().map(listed).collect(), &mut mentions)?;
+        let databases = follow(default_schema, &mut mentions)?;
 
         let can_hide = can_hide(session)?;
         let mut survey = Survey::default();
@@ -61,9 +61,9 @@ impl Reads {
 }
 
 /// Reaches whatever is mentioned, until that mentions nothing new. Returns the databases on the way.
-fn follow<'s>(home: Database<'s>, mentions: &mut Mentions) -> Result<Vec<Database<'s>>> {
-    let session = home.session;
-    let mut databases = vec![home];
+fn follow<'s>(default_schema: Database<'s>, mentions: &mut Mentions) -> Result<Vec<Database<'s>>> {
+    let session = default_schema.session;
+    let mut databases = vec![default_schema];
     let mut followed = Mentions::default();
     while followed != *mentions {
         followed = mentions.clone();

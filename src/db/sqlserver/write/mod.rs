@@ -13,14 +13,14 @@ use super::objects::ForeignKey;
 use super::quote::literal;
 use super::session::Session;
 use super::values::types::MsType;
-use super::{Address, HOME};
+use super::{Address, DEFAULT_SCHEMA};
 use crate::config::TableName;
 use crate::db::rowwise::write::refusal::verdict;
 use crate::db::rowwise::write::{self, Writer, batches, digest, load};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, Shape, StoredPosition, Target, Verdict};
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict};
 
 type Table = write::table::Table<MsType>;
 type Change = batches::Change<MsType>;
@@ -64,13 +64,13 @@ impl SqlServerTarget {
     }
 
     fn has_positions(&self) -> Result<bool> {
-        Ok(self.session.holds(&format!("OBJECT_ID('{HOME}.{POSITIONS}') IS NOT NULL"))?)
+        Ok(self.session.holds(&format!("OBJECT_ID('{DEFAULT_SCHEMA}.{POSITIONS}') IS NOT NULL"))?)
     }
 
     /// For a `FROM` clause.
     fn own_position(&self) -> String {
         let (connector, history) = (literal(&self.settings.connector), u8::from(self.settings.history));
-        format!("{HOME}.{POSITIONS} WHERE connector = {connector} AND history = {history}")
+        format!("{DEFAULT_SCHEMA}.{POSITIONS} WHERE connector = {connector} AND history = {history}")
     }
 
     fn position(&self) -> Result<Option<StoredPosition>> {
@@ -97,7 +97,7 @@ impl Target for SqlServerTarget {
             return Err(Kind::Conflict.error("another subscriber is writing to the target; the cycle is tried again"));
         }
         if !self.has_positions()? {
-            let created = self.session.run(&format!("CREATE TABLE {HOME}.{POSITIONS} ({POSITION_COLUMNS})"));
+            let created = self.session.run(&format!("CREATE TABLE {DEFAULT_SCHEMA}.{POSITIONS} ({POSITION_COLUMNS})"));
             created.map_err(|failure| failure.error.about(POSITIONS))?;
         }
         self.position()
@@ -111,7 +111,7 @@ impl Target for SqlServerTarget {
         if let Some(StoredPosition { format, position }) = position {
             let (connector, history) = (literal(&self.settings.connector), u8::from(self.settings.history));
             self.session.run(&format!(
-                "DELETE FROM {}; INSERT INTO {HOME}.{POSITIONS} VALUES ({connector}, {history}, {format}, {})",
+                "DELETE FROM {}; INSERT INTO {DEFAULT_SCHEMA}.{POSITIONS} VALUES ({connector}, {history}, {format}, {})",
                 self.own_position(),
                 literal(&position.to_string())
             ))?;
@@ -120,12 +120,12 @@ impl Target for SqlServerTarget {
         Ok(Ok(()))
     }
 
-    fn provide(&mut self, shape: &Shape, is_latest: bool) -> Result<()> {
-        self.provide_table(shape, is_latest).map(drop)
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
+        self.provide_table(mapping, is_latest).map(drop)
     }
 
-    fn is_empty(&mut self, shape: &Shape) -> Result<bool> {
-        batches::is_empty(self, shape)
+    fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
+        batches::is_empty(self, mapping)
     }
 
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
@@ -141,8 +141,8 @@ impl Target for SqlServerTarget {
     }
 
     /// An identity moves past a written value by itself. A sequence does not, and is known only by a default's text.
-    fn move_sequences(&mut self, shape: &Shape) -> Result<()> {
-        let table = self.table(shape)?;
+    fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
+        let table = self.table(mapping)?;
         let has_sequence = format!(
             "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
                      AND UPPER(definition) LIKE '%NEXT VALUE FOR%')",
@@ -169,11 +169,11 @@ impl Target for SqlServerTarget {
         Ok(self.session.holds(&format!("APPLOCK_TEST('public', {LOCK}, 'Shared', 'Session') = 0"))?)
     }
 
-    fn digest_stored(&mut self, shape: &Shape, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        digest::of_table(self, shape, visit)
+    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
+        digest::of_table(self, mapping, visit)
     }
 
-    fn digest_published(&mut self, shape: &Shape, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        digest::of_rows(self, shape, rows)
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
+        digest::of_rows(self, mapping, rows)
     }
 }

@@ -13,11 +13,11 @@ use crate::db::rowwise::{is_same_name, list};
 use crate::db::sqlserver::objects::{self, Column, ObjectId};
 use crate::db::sqlserver::quote::{collate, identifier, literal, qualified};
 use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
-use crate::db::sqlserver::{HOME, concealment};
+use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
-use crate::target::{OUR_COLUMN, Shape, column_name};
+use crate::target::{OUR_COLUMN, TableMapping, column_name};
 
 /// What the server allows a clustered key, less room for its parts that are not text.
 const KEY_BYTES: usize = 800;
@@ -32,14 +32,14 @@ struct Found {
 }
 
 impl SqlServerTarget {
-    pub(super) fn find_table(&mut self, shape: &Shape) -> Result<Option<Rc<Table>>> {
-        if let Some(table) = self.transaction.tables.get(&shape.ids) {
+    pub(super) fn find_table(&mut self, mapping: &TableMapping) -> Result<Option<Rc<Table>>> {
+        if let Some(table) = self.transaction.tables.get(&mapping.ids) {
             return Ok(Some(table.clone()));
         }
-        self.describe(&self.name_for(shape)?)?.map(|found| self.remember(shape, found)).transpose()
+        self.describe(&self.name_for(mapping)?)?.map(|found| self.remember(mapping, found)).transpose()
     }
 
-    fn remember(&mut self, shape: &Shape, Found { id, name, columns }: Found) -> Result<Rc<Table>> {
+    fn remember(&mut self, mapping: &TableMapping, Found { id, name, columns }: Found) -> Result<Rc<Table>> {
         let stored = |column: Column| StoredColumn {
             filling: match column {
                 Column { is_generated: true, .. } => Filling::Generated,
@@ -51,9 +51,9 @@ impl SqlServerTarget {
         };
         let columns: Vec<_> = columns.into_iter().map(stored).collect();
         let table =
-            Table::new(name, &columns, shape, self.settings.history).map_err(|error| error.about(&shape.table))?;
+            Table::new(name, &columns, mapping, self.settings.history).map_err(|error| error.about(&mapping.table))?;
         self.check_read_back(id, &table)?;
-        Ok(self.transaction.tables.entry(shape.ids).insert_entry(Rc::new(table)).get().clone())
+        Ok(self.transaction.tables.entry(mapping.ids).insert_entry(Rc::new(table)).get().clone())
     }
 
     /// Every write is read back, so no column that events fill may be hidden from us.
@@ -66,17 +66,17 @@ impl SqlServerTarget {
     }
 
     /// No schema here can be called `public`, and names that differ only in case are mostly one.
-    fn name_for(&self, shape: &Shape) -> Result<TableName> {
-        let placed = |name: &TableName| name.clone().in_home(Some(HOME));
-        let TableName { schema, table } = placed(&shape.table);
+    fn name_for(&self, mapping: &TableMapping) -> Result<TableName> {
+        let placed = |name: &TableName| name.clone().in_default_schema(Some(DEFAULT_SCHEMA));
+        let TableName { schema, table } = placed(&mapping.table);
         let is_namesake = |other: &&TableName| {
             let other_place = placed(other);
-            ![&shape.table, &shape.source].contains(other)
+            ![&mapping.table, &mapping.source].contains(other)
                 && is_same_name(&other_place.schema, &schema)
                 && is_same_name(&other_place.table, &table)
         };
         if let Some(other) = self.transaction.published.iter().find(is_namesake) {
-            let name = &shape.table;
+            let name = &mapping.table;
             return Err(
                 Kind::Config.error(format!("{name} and {other} could be one table here; give --schema or --table"))
             );
@@ -96,16 +96,16 @@ impl SqlServerTarget {
     }
 
     /// Only the latest shape may change a column's type.
-    pub(super) fn provide_table(&mut self, shape: &Shape, is_latest: bool) -> Result<Rc<Table>> {
-        let name = self.name_for(shape)?;
-        check_mark(shape, &name)?;
+    pub(super) fn provide_table(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<Rc<Table>> {
+        let name = self.name_for(mapping)?;
+        check_mark(mapping, &name)?;
         let found = self.describe(&name)?;
         let script = match &found {
-            None => self.creation(&name, shape),
-            Some(found) => self.alteration(found, shape, is_latest)?,
+            None => self.creation(&name, mapping),
+            Some(found) => self.alteration(found, mapping, is_latest)?,
         };
         if let Some(found) = found.filter(|_| script.is_empty()) {
-            return self.remember(shape, found);
+            return self.remember(mapping, found);
         }
         script
             .iter()
@@ -114,24 +114,28 @@ impl SqlServerTarget {
         tracing::info!("{name} has the columns of its events");
         let found = self.describe(&name)?.ok_or_else(|| self.session.unexpected().about(&name))?;
         self.transaction.tables.retain(|_, table| table.name != found.name);
-        self.remember(shape, found)
+        self.remember(mapping, found)
     }
 
-    fn creation(&self, name: &TableName, shape: &Shape) -> Vec<String> {
+    fn creation(&self, name: &TableName, mapping: &TableMapping) -> Vec<String> {
         let history = self.settings.history;
-        let wanted: Vec<_> =
-            shape.row.fields.iter().map(|field| (column_name(field, history), type_for(field, shape), field)).collect();
+        let wanted: Vec<_> = mapping
+            .row
+            .fields
+            .iter()
+            .map(|field| (column_name(field, history), type_for(field, mapping), field))
+            .collect();
         let mut parts: Vec<_> =
             wanted.iter().map(|(column, declared, field)| definition(column, declared, !field.nullable)).collect();
-        parts.extend(shape.soft_delete.iter().map(|column| definition(column, "datetime2(6)", false)));
-        let mut key: Vec<_> = shape.key.fields.iter().map(|field| identifier(&column_name(field, history))).collect();
+        parts.extend(mapping.soft_delete.iter().map(|column| definition(column, "datetime2(6)", false)));
+        let mut key: Vec<_> = mapping.key.fields.iter().map(|field| identifier(&column_name(field, history))).collect();
         if history {
             parts.push(
                 "valid_from datetime2(6) NOT NULL, valid_to datetime2(6) NULL, is_current bit NOT NULL".to_owned(),
             );
             key.push("valid_from".to_owned());
         }
-        parts.extend((!shape.is_keyless()).then(|| format!("PRIMARY KEY ({})", list(key))));
+        parts.extend((!mapping.is_keyless()).then(|| format!("PRIMARY KEY ({})", list(key))));
         let schema = literal(&format!("CREATE SCHEMA {}", identifier(&name.schema)));
         let mut script = vec![
             format!("IF SCHEMA_ID({}) IS NULL EXEC ({schema})", literal(&name.schema)),
@@ -141,7 +145,7 @@ impl SqlServerTarget {
         script
     }
 
-    fn alteration(&self, found: &Found, shape: &Shape, is_latest: bool) -> Result<Vec<String>> {
+    fn alteration(&self, found: &Found, mapping: &TableMapping, is_latest: bool) -> Result<Vec<String>> {
         let Found { id, name, columns } = found;
         let find = |name: &str| columns.iter().find(|column| is_same_name(&column.name, name));
         let add = |column: &str, declared: &str| {
@@ -152,8 +156,8 @@ impl SqlServerTarget {
              WHERE class = 1 AND major_id = {id} AND name = {NOTE}"
         ))?);
         let mut script = Vec::new();
-        for field in &shape.row.fields {
-            let (column, wanted) = (column_name(field, self.settings.history), type_for(field, shape));
+        for field in &mapping.row.fields {
+            let (column, wanted) = (column_name(field, self.settings.history), type_for(field, mapping));
             let fitted_to = |stored: &Column| notes.get(&stored.id)?.strip_prefix(OUR_COLUMN);
             match find(&column) {
                 None => script.extend([add(&column, &wanted), note("add", name, &column, &wanted)]),
@@ -165,7 +169,11 @@ impl SqlServerTarget {
             }
         }
         script.extend(
-            shape.soft_delete.iter().filter(|column| find(column).is_none()).map(|column| add(column, "datetime2(6)")),
+            mapping
+                .soft_delete
+                .iter()
+                .filter(|column| find(column).is_none())
+                .map(|column| add(column, "datetime2(6)")),
         );
         Ok(script)
     }
@@ -219,10 +227,10 @@ fn widens(old: &MsType, new: &str) -> bool {
 }
 
 /// A type that holds the field's values.
-fn type_for(field: &Field, shape: &Shape) -> String {
+fn type_for(field: &Field, mapping: &TableMapping) -> String {
     let source_type = field.sql_type.as_deref().unwrap_or_default();
     let is_wide = |field: &&Field| !matches!(field.wire, Wire::Int | Wire::Long);
-    let key_part_bytes = KEY_BYTES / shape.key.fields.iter().filter(is_wide).count().max(1);
+    let key_part_bytes = KEY_BYTES / mapping.key.fields.iter().filter(is_wide).count().max(1);
     let sized = |name: &str, unit: usize| {
         if field.nullable { format!("{name}(max)") } else { format!("{name}({})", key_part_bytes / unit) }
     };

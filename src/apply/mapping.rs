@@ -17,23 +17,23 @@ use crate::event::wire::{Event, EventReader, KeyForm, Received, RowForm};
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::replay::fetch_schema;
-use crate::target::{Shape, show_key};
+use crate::target::{TableMapping, show_key};
 
 pub(super) struct Shapes {
     pub(super) registry: Option<SchemaRegistry>,
     pub(super) form: Form,
     /// It must not change once a shape has been met.
     pub(super) choice: Choice,
-    known: Vec<(Rc<Shape>, EventReader)>,
+    known: Vec<(Rc<TableMapping>, EventReader)>,
     places: HashMap<(SchemaId, SchemaId), usize>,
     /// Events come in runs, so most have the shape of the one before.
     last: usize,
 }
 
 impl std::ops::Index<usize> for Shapes {
-    type Output = Rc<Shape>;
+    type Output = Rc<TableMapping>;
 
-    fn index(&self, place: usize) -> &Rc<Shape> {
+    fn index(&self, place: usize) -> &Rc<TableMapping> {
         &self.known[place].0
     }
 }
@@ -43,8 +43,8 @@ impl Shapes {
         Self { registry, form, choice, known: Vec::new(), places: HashMap::new(), last: 0 }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Rc<Shape>> {
-        self.known.iter().map(|(shape, _)| shape)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
+        self.known.iter().map(|(mapping, _)| mapping)
     }
 
     /// A record's shape and event. `None` if it is no event.
@@ -82,17 +82,17 @@ impl Shapes {
         ids: (SchemaId, SchemaId),
         table: impl FnOnce(&Layout) -> Option<TableName>,
     ) -> Result<Option<usize>> {
-        if self.known.get(self.last).is_some_and(|(shape, _)| shape.ids == ids) {
+        if self.known.get(self.last).is_some_and(|(mapping, _)| mapping.ids == ids) {
             return Ok(Some(self.last));
         }
         if !self.places.contains_key(&ids) {
             let key_schema = fetch_schema(&mut self.registry, checkpoint, ids.0)?;
             let value_schema = fetch_schema(&mut self.registry, checkpoint, ids.1)?;
             let found = key_schema.zip(value_schema).and_then(|(key, value)| self.describe(ids, key, &value, table));
-            let Some((shape, reader)) = found else { return Ok(None) };
-            self.choice.check_alone(&shape.source, checkpoint)?;
+            let Some((mapping, reader)) = found else { return Ok(None) };
+            self.choice.check_alone(&mapping.source, checkpoint)?;
             self.places.insert(ids, self.known.len());
-            self.known.push((Rc::new(shape), reader));
+            self.known.push((Rc::new(mapping), reader));
         }
         self.last = self.places[&ids];
         Ok(Some(self.last))
@@ -104,7 +104,7 @@ impl Shapes {
         key_schema: String,
         value_schema: &str,
         table: impl FnOnce(&Layout) -> Option<TableName>,
-    ) -> Option<(Shape, EventReader)> {
+    ) -> Option<(TableMapping, EventReader)> {
         let key = Layout::of_key(&key_schema)?;
         let row = Layout::of_row(value_schema)?;
         let source = match serde_json::from_str::<Value>(value_schema).ok()?[TABLE_ATTRIBUTE].as_str() {
@@ -115,7 +115,7 @@ impl Shapes {
         let reader = EventReader::new(key_form, key.clone(), RowForm::new(self.form, row.clone().into()));
         let table = self.choice.destination(&source);
         Some((
-            Shape {
+            TableMapping {
                 ids,
                 source,
                 table,

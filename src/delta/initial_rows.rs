@@ -18,7 +18,7 @@ use crate::event::envelope::Op;
 const QUEUED_ROWS: usize = 256;
 const QUEUED_BYTES: usize = 1 << 20;
 
-pub(crate) struct Fresh<'a> {
+pub(crate) struct InitialRows<'a> {
     delta: &'a mut Delta,
     table: usize,
     /// In the order of their keys, all of which are above `written`'s.
@@ -45,7 +45,7 @@ impl Queued {
     }
 }
 
-impl<'a> Fresh<'a> {
+impl<'a> InitialRows<'a> {
     pub(crate) fn new(delta: &'a mut Delta, table: usize) -> Self {
         delta.tables[table] = Changes::starting_at(delta.spool.end());
         let stragglers = Sorter::new(delta.spool.directory());
@@ -160,16 +160,16 @@ mod tests {
     fn load(keys: &[u32], bad: &[u32]) -> (Vec<u32>, Vec<u32>) {
         let number = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
         let mut delta = Delta::new(&std::env::temp_dir(), 1);
-        let mut fresh = Fresh::new(&mut delta, 0);
-        bad.iter().for_each(|key| fresh.push_bad(&key.to_be_bytes()).unwrap());
-        keys.iter().for_each(|key| fresh.push(&key.to_be_bytes(), &(!key).to_be_bytes()).unwrap());
+        let mut initial_rows = InitialRows::new(&mut delta, 0);
+        bad.iter().for_each(|key| initial_rows.push_bad(&key.to_be_bytes()).unwrap());
+        keys.iter().for_each(|key| initial_rows.push(&key.to_be_bytes(), &(!key).to_be_bytes()).unwrap());
         let mut twice = Vec::new();
         let mut report = |finding: Finding| {
             let Finding::Duplicate { key } = finding else { unreachable!() };
             twice.push(number(key));
             Ok(())
         };
-        fresh.finish(&mut report).unwrap();
+        initial_rows.finish(&mut report).unwrap();
         let mut found = Vec::new();
         let visit = |place, change: Change| {
             assert_eq!(delta.at(place, &mut Vec::new())?, change);

@@ -6,7 +6,7 @@
 //! It needs rows that come in about the order of their keys, and gives up where they do not.
 
 use super::diff::{Published, Rules, Scan, candidate};
-use super::digest::{Digest, Entry};
+use super::digest::{Digest, MirrorEntry};
 use super::earlier::Schemas;
 use super::sort::Sorter;
 use crate::error::{Kind, Result};
@@ -16,7 +16,7 @@ const MAX_PASSED_A_ROW: usize = 4;
 /// It gives up when the rows that it could not drop outnumber the others by this many.
 const PATIENCE: i64 = 4096;
 
-pub(crate) struct Sieve<'a, M: Published> {
+pub(crate) struct Prefilter<'a, M: Published> {
     mirror: &'a M,
     schemas: Schemas<'a, M>,
     scan: Scan<M::Bytes>,
@@ -27,7 +27,7 @@ pub(crate) struct Sieve<'a, M: Published> {
     credit: i64,
 }
 
-impl<'a, M: Published> Sieve<'a, M> {
+impl<'a, M: Published> Prefilter<'a, M> {
     pub(crate) fn new(mirror: &'a M, rules: &'a Rules<'a>) -> Result<Self> {
         let mut scan = mirror.scan();
         Ok(Self {
@@ -49,7 +49,7 @@ impl<'a, M: Published> Sieve<'a, M> {
         }
         for _ in 0..=MAX_PASSED_A_ROW {
             let Some((passed, entry)) = self.next_up_to(Some(key))? else { break };
-            let is_unchanged = *passed == *key && self.schemas.is_unchanged(Entry::parse(&entry), image)?;
+            let is_unchanged = *passed == *key && self.schemas.is_unchanged(MirrorEntry::parse(&entry), image)?;
             let passed = self.frontier.insert(passed);
             if is_unchanged {
                 self.credit += 1;
@@ -71,7 +71,7 @@ impl<'a, M: Published> Sieve<'a, M> {
         let Some((key, entry)) = self.next.take_if(|(key, _)| last.is_none_or(|last| **key <= *last)) else {
             return Ok(None);
         };
-        self.scanned.replace(None, Some(Entry::parse(&entry).checksum(&key)));
+        self.scanned.replace(None, Some(MirrorEntry::parse(&entry).checksum(&key)));
         self.next = self.scan.next().transpose()?;
         Ok(Some((key, entry)))
     }

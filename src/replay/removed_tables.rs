@@ -11,19 +11,19 @@ use crate::error::{Kind, Result};
 use crate::observe::lag::Lags;
 use crate::plan::{Plan, Table};
 
-pub(crate) struct Departed<'a> {
+pub(crate) struct RemovedTables<'a> {
     pub(crate) labels: Vec<String>,
     /// Those that the topic carries now.
     tables: &'a [&'a Table],
 }
 
-impl<'a> Departed<'a> {
+impl<'a> RemovedTables<'a> {
     /// `tables` are all that one topic carries, but for those that lag.
     pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table], lagging: &Lags) -> Option<Self> {
         let present: BTreeSet<_> = tables.iter().map(|table| &table.label).chain(lagging.keys()).collect();
         let known = &checkpoint.topics.get(&tables.first()?.output.topic)?.tables;
-        let departed = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
-        let labels: Vec<_> = departed.map(|(label, _)| label.clone()).collect();
+        let removed_tables = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
+        let labels: Vec<_> = removed_tables.map(|(label, _)| label.clone()).collect();
         (!labels.is_empty()).then_some(Self { labels, tables })
     }
 
@@ -47,7 +47,7 @@ impl<'a> Departed<'a> {
     pub(crate) fn with_remedy(&self) -> String {
         format!(
             "{}; undo the change, choose a new `topic`, or remove those keys with `strandline resync {}`",
-            Cause::Departed { labels: self.labels.clone() }.describe(&self.tables[0].output.topic),
+            Cause::RemovedTables { labels: self.labels.clone() }.describe(&self.tables[0].output.topic),
             resync_arguments(&self.tables[..1])
         )
     }

@@ -19,16 +19,16 @@ pub(crate) struct Naming<'a, T> {
 }
 
 /// The read that the digests were made of, and the key and digest of each receipt.
-pub(crate) fn versions(how: &Acknowledgement, receipts: &[String]) -> (Read<'static>, Vec<(Key, u64)>) {
+pub(crate) fn versions(how: &Acknowledgement, ack_tokens: &[String]) -> (Read<'static>, Vec<(Key, u64)>) {
     if *how != Acknowledgement::DeleteMessages {
-        let versions = receipts.iter().filter_map(|receipt| serde_json::from_str(receipt).ok());
+        let versions = ack_tokens.iter().filter_map(|ack_token| serde_json::from_str(ack_token).ok());
         return (Read::Images { rows: &Rows::All, expected: None }, versions.collect());
     }
-    let version = |receipt: &String| {
-        let [writer, _place, id] = receipt.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;
+    let version = |ack_token: &String| {
+        let [writer, _place, id] = ack_token.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;
         Some((vec![id.to_owned()], writer.parse().ok()?))
     };
-    (Read::Messages(&Rows::All), receipts.iter().filter_map(version).collect())
+    (Read::Messages(&Rows::All), ack_tokens.iter().filter_map(version).collect())
 }
 
 impl<'a, T: SqlType> Naming<'a, T> {
@@ -47,7 +47,7 @@ impl<'a, T: SqlType> Naming<'a, T> {
     }
 
     /// For a flagged row.
-    pub(crate) fn receipt(&self, row: &[T::Value]) -> Option<String> {
+    pub(crate) fn ack_token(&self, row: &[T::Value]) -> Option<String> {
         serde_json::to_string(&(self.key(row)?, T::digest(row))).ok()
     }
 

@@ -7,7 +7,7 @@ use crate::event::json::Decoder;
 use crate::event::layout::Layout;
 use crate::event::original::{Cell, Original};
 
-pub(crate) struct Shape {
+pub(crate) struct TableMapping {
     /// The ids of the key's schema and of the value's.
     pub(crate) ids: (SchemaId, SchemaId),
     /// The table that they are of, and the target's that takes them.
@@ -24,7 +24,7 @@ pub(crate) struct Shape {
     pub(crate) key_schema: String,
 }
 
-impl Shape {
+impl TableMapping {
     pub(crate) fn is_keyless(&self) -> bool {
         self.row.is_keyless()
     }
