@@ -23,7 +23,7 @@
 //! - `event`: keys, rows and envelopes in Avro, and their other forms on the wire.
 //! - `observe`: metrics, status and audit records.
 //! - `config`: the configuration, read and checked.
-//! - `error`, `stop`, `failpoint`, `retry`, `opaque`: what every layer shares.
+//! - `error`, `stop`, `failpoint`, `retry`, `runtime`, `pem`, `opaque`: what every layer shares.
 
 #![deny(unsafe_code)]
 
@@ -43,9 +43,11 @@ mod kafka;
 mod mirror;
 mod observe;
 mod opaque;
+mod pem;
 mod plan;
 mod replay;
 mod retry;
+mod runtime;
 mod source;
 mod stop;
 mod target;

@@ -22,7 +22,7 @@ static MUST_FINISH: AtomicBool = AtomicBool::new(false);
 pub(crate) fn on_signals(once: bool) -> Result<()> {
     MUST_FINISH.store(once, Ordering::Relaxed);
     let failed = |cause| Kind::Fatal.error(format!("cannot listen for signals: {cause}"));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed)?;
+    let runtime = crate::runtime::new()?;
     let (mut terminate, mut interrupt) = {
         let _context = runtime.enter();
         (signal(SignalKind::terminate()).map_err(failed)?, signal(SignalKind::interrupt()).map_err(failed)?)

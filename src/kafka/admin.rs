@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResourceResult, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use tokio::runtime::Runtime;
 
 use super::client::{ClientErrors, Settings, SignedIn};
 use super::policy;
@@ -28,6 +29,7 @@ pub(super) struct Creation {
 pub(super) struct Admin {
     settings: Settings,
     client: SignedIn<AdminClient<ClientErrors>>,
+    runtime: Runtime,
     warned: RefCell<BTreeSet<String>>,
     /// A first cycle that failed leaves topics and no checkpoint, so only their settings tell ours from others.
     pub(super) created_by_others: RefCell<BTreeSet<String>>,
@@ -38,6 +40,7 @@ impl Admin {
         Ok(Self {
             settings: settings.clone(),
             client: settings.create(&[], &[], ClientErrors::default())?,
+            runtime: crate::runtime::new()?,
             warned: RefCell::default(),
             created_by_others: RefCell::default(),
         })
@@ -219,9 +222,7 @@ impl Admin {
     }
 
     fn wait<T>(&self, doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().build().map_err(|cause| Kind::Fatal.error(cause))?;
-        runtime.block_on(answer).map_err(|error| {
+        self.runtime.block_on(answer).map_err(|error| {
             self.settings.choose_broker_again(self.client.inner());
             self.settings.failure(doing, &error, self.client.inner().context())
         })

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use tokio::runtime::Runtime;
 
 use super::client::{ClientErrors, Settings, SignedIn};
 use super::log::Record;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 
 pub(crate) struct PlainProducer {
     settings: Settings,
     producer: SignedIn<FutureProducer<ClientErrors>>,
     errors: ClientErrors,
+    runtime: Runtime,
 }
 
 impl PlainProducer {
@@ -21,7 +23,7 @@ impl PlainProducer {
         let errors = ClientErrors::default();
         let timeout = settings.timeout.as_millis().clamp(100, 3_600_000).to_string();
         let producer = settings.create(&[], &[("message.timeout.ms", &timeout), ("linger.ms", "0")], errors.clone())?;
-        Ok(Self { settings: settings.clone(), producer, errors })
+        Ok(Self { settings: settings.clone(), producer, errors, runtime: crate::runtime::new()? })
     }
 
     pub(crate) fn check_exists(&self, topic: &str) -> Result<()> {
@@ -38,11 +40,7 @@ impl PlainProducer {
         let mut outgoing = FutureRecord::<[u8], [u8]>::to(record.topic).partition(record.partition);
         outgoing.key = record.key;
         outgoing.payload = record.value;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_time()
-            .build()
-            .map_err(|cause| Kind::Fatal.error(cause))?;
-        let delivered = runtime.block_on(self.producer.send(outgoing, Duration::ZERO));
+        let delivered = self.runtime.block_on(self.producer.send(outgoing, Duration::ZERO));
         delivered
             .map(drop)
             .map_err(|(error, _)| self.settings.failure(&format!("write to {}", record.topic), &error, &self.errors))

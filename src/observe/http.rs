@@ -34,7 +34,7 @@ pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observe
     let failed = |cause| {
         Kind::Fatal.error(format!("cannot listen on {address}: {cause}; set {setting} to a free address of this host"))
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    let runtime = crate::runtime::new()?;
     let listener = TcpListener::bind(address).map_err(failed)?;
     listener.set_nonblocking(true).map_err(failed)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(failed)?;

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use openssl::pkey::PKey;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Client, ClientBuilder, Identity, Method, RequestBuilder};
+use reqwest::{Client, ClientBuilder, Identity, Method, RequestBuilder};
 use schema_registry_converter::async_impl::schema_registry::SrSettings;
 use serde_json::Value;
 
 use super::failure::Failure;
 use crate::config::{ClientCertificate, RegistryConfig, Secret};
 use crate::error::{Error, Kind, Result, root_cause};
+use crate::pem;
 
 pub(super) struct Clients {
     config: RegistryConfig,
@@ -93,21 +94,13 @@ fn client_builder(config: &RegistryConfig) -> Result<ClientBuilder> {
     let mut builder =
         Client::builder().default_headers(config.headers.iter().filter_map(header).collect::<HeaderMap>());
     if let Some(path) = &config.ca_file {
-        builder = builder.tls_certs_merge(authorities(path)?);
+        let authorities = pem::http_authorities(path).map_err(|cause| not_pem("ca_file", path, &cause))?;
+        builder = builder.tls_certs_merge(authorities);
     }
     if let Some(certificate) = &config.client_certificate {
         builder = builder.identity(identity(certificate)?);
     }
     Ok(builder)
-}
-
-fn authorities(path: &Path) -> Result<Vec<Certificate>> {
-    let pem = std::fs::read(path).map_err(|cause| not_pem("ca_file", path, &cause))?;
-    let authorities = Certificate::from_pem_bundle(&pem).map_err(|cause| not_pem("ca_file", path, &cause))?;
-    if authorities.is_empty() {
-        return Err(not_pem("ca_file", path, &std::io::Error::other("there is no certificate in it")));
-    }
-    Ok(authorities)
 }
 
 fn identity(ClientCertificate { cert_file, key_file }: &ClientCertificate) -> Result<Identity> {

@@ -49,10 +49,7 @@ impl SchemaRegistry {
 
     pub(crate) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
         let clients = Clients::new(config, timeout, config.token.clone())?;
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|cause| Kind::Fatal.error(cause))?;
+        let runtime = crate::runtime::new()?;
         Ok(Self { config: config.clone(), timeout, clients, runtime })
     }
 

@@ -10,12 +10,9 @@ pub(super) fn sign(region: &str, timeout: Duration) -> Result<Token> {
     let failure = |cause: String| {
         Kind::Kafka.error(format!("cannot sign in to MSK in {region}: {cause}; give this process AWS credentials"))
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let signing = aws_msk_iam_sasl_signer::generate_auth_token(aws_types::region::Region::new(region.to_owned()));
     let issued_at = crate::observe::now();
-    let signed = runtime
-        .map_err(|cause| Kind::Fatal.error(cause))?
-        .block_on(async { tokio::time::timeout(timeout, signing).await });
+    let signed = crate::runtime::new()?.block_on(async { tokio::time::timeout(timeout, signing).await });
     let signed = signed.map_err(|_| failure("the credentials did not come in time".to_owned()))?;
     let (value, expires_ms) = signed.map_err(|cause| failure(crate::error::root_cause(&cause)))?;
     // Temporary credentials can end long before the signature does.

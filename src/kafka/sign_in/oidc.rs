@@ -10,6 +10,7 @@ use super::Token;
 use crate::config::Secret;
 use crate::error::{Kind, Result, root_cause};
 use crate::observe::now;
+use crate::pem;
 
 const METHOD: &str = "sasl.oauthbearer.method";
 const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
@@ -54,8 +55,7 @@ impl Client {
         let pairs = get(EXTENSIONS).into_iter().flat_map(|text| text.expose().split(','));
         let pairs =
             pairs.map(|pair| pair.split_once('=').map(|(name, value)| [name, value].map(|it| it.trim().to_owned())));
-        let read = |path: &Secret| Certificate::from_pem_bundle(&std::fs::read(path.expose()).ok()?).ok();
-        let authorities = get(CA_FILE).map_or(Some(Vec::new()), |path| read(path).filter(|found| !found.is_empty()));
+        let authorities = get(CA_FILE).map_or(Ok(Vec::new()), |path| pem::http_authorities(path.expose().as_ref()));
         Ok(Some(Self {
             endpoint: endpoint.ok_or_else(|| wrong(ENDPOINT, "must be an https or http URL"))?,
             id: require(CLIENT_ID)?,
@@ -65,8 +65,7 @@ impl Client {
                 .collect::<Option<Vec<_>>>()
                 .ok_or_else(|| wrong(EXTENSIONS, "must be as in a=1,b=2"))?
                 .concat(),
-            authorities: authorities
-                .ok_or_else(|| wrong(CA_FILE, "must name a readable PEM file with a certificate"))?,
+            authorities: authorities.map_err(|_| wrong(CA_FILE, "must name a readable PEM file with a certificate"))?,
         }))
     }
 
