@@ -1,0 +1,300 @@
+//! The one queue in front of everything that writes rows. It does no I/O of its own.
+//!
+//! A batch that is refused is halved, until the order within it no longer matters or the one refused item is found. That
+//! item waits, and so does every later item that depends on it. The queue's owner decides when the waiting items are
+//! tried again, and what becomes of those that are left.
+//!
+//! Invariant: an item is written once or waits. The waiting items keep their order, and none is overtaken by an item
+//! that depends on it. The queue takes no more once they pass [`MAX_BYTES`]. Checked by the seeded tests in `queue/`.
+#![allow(dead_code)]
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use super::Refusal;
+use crate::error::Result;
+
+/// The memory that waiting items may take.
+pub(crate) const MAX_BYTES: usize = 32 << 20;
+/// A ring of up to this many items is found among the others. A larger ring is tried with all that wait.
+pub(crate) const MAX_RING: usize = 32;
+
+pub(crate) trait Item {
+    /// The memory that the item takes, with all that it owns.
+    fn bytes(&self) -> usize;
+}
+
+/// Knows which items must follow those that it has been told of. `()` serves for items that are independent.
+pub(crate) trait Dependencies<T>: Clone {
+    fn add(&mut self, waiting: &T);
+    fn blocks(&self, item: &T) -> bool;
+}
+
+impl<T> Dependencies<T> for () {
+    fn add(&mut self, _: &T) {}
+
+    fn blocks(&self, _: &T) -> bool {
+        false
+    }
+}
+
+/// Where the items go. Each write is of at least one item, and takes all of them or none.
+pub(crate) trait Writer<T> {
+    /// Writes a batch, or a part of one.
+    fn write(&mut self, items: &[&T]) -> Result<Answer>;
+
+    /// Writes items of any batches that may be valid only with each other, such as rows that swap a unique value.
+    fn write_together(&mut self, items: &[&T]) -> Result<Answer> {
+        self.write(items)
+    }
+
+    /// Decides what becomes of an item that was refused on its own. An error stops the queue.
+    fn dispose(&mut self, _item: &T, _refusal: &Refusal) -> Result<Disposition> {
+        Ok(Disposition::Wait)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Done,
+    Refused(Refusal),
+    /// Nothing is known against the items, but they cannot be written now, as when a row is locked.
+    Later,
+}
+
+impl From<std::result::Result<(), Refusal>> for Answer {
+    fn from(verdict: std::result::Result<(), Refusal>) -> Self {
+        verdict.map_or_else(Self::Refused, |()| Self::Done)
+    }
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Disposition {
+    Wait,
+    /// The writer has dealt with the item in another way, so nothing waits for it.
+    Settled,
+}
+
+pub(crate) struct Waiting<T> {
+    pub(crate) item: T,
+    pub(crate) reason: Reason,
+}
+
+/// Why an item waits.
+pub(crate) enum Reason {
+    Refused(Refusal),
+    Later,
+    /// The item has not been tried, because it depends on an earlier one that waits.
+    Blocked,
+}
+
+impl<T> Waiting<T> {
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        match &self.reason {
+            Reason::Refused(refusal) => Some(refusal),
+            Reason::Later | Reason::Blocked => None,
+        }
+    }
+}
+
+#[must_use]
+pub(crate) enum Sent<T> {
+    /// Each item is written or waits.
+    All,
+    /// Too much waits. These items, which may be none, have not been tried.
+    Full(Vec<T>),
+}
+
+pub(crate) struct Queue<T, D = ()> {
+    waiting: VecDeque<Waiting<T>>,
+    bytes: usize,
+    /// Small items are limited by their number too, since each costs statements whenever it is tried.
+    max_items: usize,
+    /// What depends on `waiting`.
+    dependencies: D,
+    /// The same for no items, from which every recount starts.
+    no_dependencies: D,
+    joint_refusal: Option<Refusal>,
+}
+
+impl<T: Item, D: Dependencies<T>> Queue<T, D> {
+    pub(crate) fn new(max_items: usize, dependencies: D) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            bytes: 0,
+            max_items,
+            no_dependencies: dependencies.clone(),
+            dependencies,
+            joint_refusal: None,
+        }
+    }
+
+    pub(crate) fn waiting(&self) -> &VecDeque<Waiting<T>> {
+        &self.waiting
+    }
+
+    pub(crate) fn into_waiting(self) -> VecDeque<Waiting<T>> {
+        self.waiting
+    }
+
+    /// Why items were last refused together. It names the constraint that no order can keep.
+    pub(crate) fn joint_refusal(&self) -> Option<&Refusal> {
+        self.joint_refusal.as_ref()
+    }
+
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.waiting.len() > self.max_items / 2 || self.bytes > MAX_BYTES / 2
+    }
+
+    /// Writes a batch in its order, apart from the items that must wait.
+    pub(crate) fn send(&mut self, writer: &mut impl Writer<T>, batch: Vec<T>) -> Result<Sent<T>> {
+        let mut untried = VecDeque::from(batch);
+        // The lengths of the parts into which `untried` has been cut, with the first part on top.
+        let mut parts = vec![untried.len()];
+        while let Some(length) = parts.pop() {
+            if length == 0 {
+                continue;
+            }
+            let part = untried.iter().take(length);
+            let free: Vec<&T> = part.take_while(|item| !self.dependencies.blocks(item)).collect();
+            let count = free.len().max(1);
+            parts.push(length - count);
+            let reason = match free[..] {
+                [] => Some(Reason::Blocked),
+                [item] => write_alone(writer, item)?,
+                _ if matches!(writer.write(&free)?, Answer::Done) => None,
+                _ => {
+                    parts.extend([count / 2, count.div_ceil(2)]);
+                    continue;
+                }
+            };
+            let first = untried.drain(..count).next();
+            if let (Some(item), Some(reason)) = (first, reason) {
+                self.hold(Waiting { item, reason });
+                if self.waiting.len() > self.max_items || self.bytes > MAX_BYTES {
+                    return Ok(Sent::Full(untried.into()));
+                }
+            }
+        }
+        Ok(Sent::All)
+    }
+
+    /// Writes all the waiting items that can be written by now, in rings or alone.
+    pub(crate) fn retry(&mut self, writer: &mut impl Writer<T>) -> Result<()> {
+        // Rows can hand a value on from one to the next, in either direction.
+        let mut backwards = false;
+        loop {
+            let count = self.waiting.len();
+            while let Some(length) = self.write_first_ring(writer)? {
+                self.waiting.drain(..length);
+            }
+            let written = self.write_each(writer, backwards)?;
+            self.release(&written);
+            if self.waiting.len() == count {
+                return Ok(());
+            }
+            backwards = !backwards;
+        }
+    }
+
+    /// Tries the chosen items in one write, without those that depend on an item that is left out.
+    pub(crate) fn retry_together(
+        &mut self,
+        writer: &mut impl Writer<T>,
+        is_chosen: impl Fn(&Waiting<T>) -> bool,
+    ) -> Result<()> {
+        let mut left_out = self.no_dependencies.clone();
+        let mut places = Vec::new();
+        for (place, waiting) in self.waiting.iter().enumerate() {
+            if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
+                places.push(place);
+            } else {
+                left_out.add(&waiting.item);
+            }
+        }
+        let items: Vec<&T> = places.iter().map(|&place| &self.waiting[place].item).collect();
+        if items.len() > 1 && matches!(writer.write_together(&items)?, Answer::Done) {
+            self.release(&places);
+        }
+        Ok(())
+    }
+
+    /// Gives the length of the ring at the front, if one was written. The connector publishes a ring's changes side by
+    /// side, and before all that depends on them.
+    fn write_first_ring(&mut self, writer: &mut impl Writer<T>) -> Result<Option<usize>> {
+        let mut earlier = self.no_dependencies.clone();
+        let items = self.waiting.iter().map(|waiting| &waiting.item);
+        let mut independent = items.take_while(|item| admit(&mut earlier, *item)).fuse();
+        let mut ring = Vec::new();
+        while let Some(item) = independent.next() {
+            ring.push(item);
+            if ring.len() > MAX_RING {
+                ring.extend(independent.by_ref());
+            }
+            match writer.write_together(&ring)? {
+                Answer::Done => return Ok(Some(ring.len())),
+                Answer::Refused(refusal) => self.joint_refusal = Some(refusal),
+                Answer::Later => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tries each item that depends on no earlier one. Gives the places of those that were written, in order.
+    fn write_each(&mut self, writer: &mut impl Writer<T>, backwards: bool) -> Result<Vec<usize>> {
+        let mut earlier = self.no_dependencies.clone();
+        let places = 0..self.waiting.len();
+        let mut places: Vec<_> = places.filter(|&place| admit(&mut earlier, &self.waiting[place].item)).collect();
+        if backwards {
+            places.reverse();
+        }
+        let mut written = Vec::new();
+        for place in places {
+            let waiting = &mut self.waiting[place];
+            match write_alone(writer, &waiting.item)? {
+                Some(reason) => waiting.reason = reason,
+                None => written.push(place),
+            }
+        }
+        written.sort_unstable();
+        Ok(written)
+    }
+
+    fn hold(&mut self, waiting: Waiting<T>) {
+        self.bytes += waiting.item.bytes();
+        self.dependencies.add(&waiting.item);
+        self.waiting.push_back(waiting);
+    }
+
+    /// Drops the items at these sorted places, and recounts the others.
+    fn release(&mut self, places: &[usize]) {
+        self.bytes = 0;
+        self.dependencies = self.no_dependencies.clone();
+        for (place, waiting) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
+            if places.binary_search(&place).is_err() {
+                self.hold(waiting);
+            }
+        }
+    }
+}
+
+/// Gives the reason if the item must wait.
+fn write_alone<T>(writer: &mut impl Writer<T>, item: &T) -> Result<Option<Reason>> {
+    Ok(match writer.write(&[item])? {
+        Answer::Done => None,
+        Answer::Later => Some(Reason::Later),
+        Answer::Refused(refusal) => match writer.dispose(item, &refusal)? {
+            Disposition::Wait => Some(Reason::Refused(refusal)),
+            Disposition::Settled => None,
+        },
+    })
+}
+
+/// Adds an item to the earlier ones, and says whether it is independent of them.
+fn admit<T>(earlier: &mut impl Dependencies<T>, item: &T) -> bool {
+    let is_free = !earlier.blocks(item);
+    earlier.add(item);
+    is_free
+}
