@@ -67,7 +67,7 @@ pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
 pub(super) fn pause(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
-    let known = names(&plan.tables).chain(names(&plan.outboxes)).chain(lagging(&plan));
+    let known = plan.all_tables().map(|table| table.name.clone()).chain(lagging(&plan));
     let tables = options.select(&config, known, &mirrored_by(&config))?;
     send(common, &config, tables.iter().map(RequestRecord::pause))?;
     confirm(common, "pause", &tables)

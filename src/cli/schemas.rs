@@ -32,10 +32,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         .iter()
         .flat_map(|table| [&table.output.key, &table.output.value])
         .map(|schema| (schema.subject.clone(), schema.text.clone()));
-    let outboxes = plan
-        .outboxes
-        .iter()
-        .flat_map(|outbox| outbox.outbox_schemas(outbox.settings().topic.as_deref().unwrap_or("outbox.event.TYPE")));
+    let outboxes = plan.outboxes.iter().flat_map(|outbox| outbox.schemas(&outbox.topic("TYPE")));
     let names = Names::of(&config.name);
     let audit = (names.audit_subject(), fixed::AUDIT.text());
     let reports = names.report_schemas(&config);

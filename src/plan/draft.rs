@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::{Attribute, Catalog, Relation, RelationId};
 use super::layers::Layers;
-use super::{Plan, TableEntry, assemble};
+use super::{Outbox, Plan, TableEntry, assemble};
 use crate::config::{Config, KeySpec, StreamConfig, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
-
-/// Debezium's outbox columns. The first three may not be NULL.
-pub(crate) const OUTBOX_COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregateid", "payload"];
 
 pub(super) struct Draft<'a> {
     pub(super) name: TableName,
@@ -197,8 +194,8 @@ impl<'a> Draft<'a> {
         }
         problems.extend(config.check_stamp(&entry.settings).err().map(|problem| Kind::Config.error(problem)));
         if is_outbox {
-            draft.published = draft.find_all(OUTBOX_COLUMNS, "method = \"outbox\"", problems);
-            draft.key = Some(OUTBOX_COLUMNS[..3].iter().map(|column| (*column).to_owned()).collect());
+            draft.published = draft.find_all(Outbox::COLUMNS, "method = \"outbox\"", problems);
+            draft.key = Some(Outbox::COLUMNS[..3].iter().map(|column| (*column).to_owned()).collect());
         } else {
             draft.key = draft.choose_key(problems);
             draft.published = draft.choose_columns(problems);

@@ -13,6 +13,7 @@ mod fingerprint;
 mod lag;
 pub(crate) mod layers;
 pub(crate) mod needs;
+mod outbox;
 mod references;
 mod table;
 pub(crate) mod two_way;
@@ -26,9 +27,9 @@ use crate::observe::lag::{Lags, Reason};
 use catalog::Catalog;
 pub(crate) use column::Column;
 use draft::Draft;
-pub(crate) use draft::OUTBOX_COLUMNS;
 use lag::Guard;
 use needs::Needs;
+pub(crate) use outbox::Outbox;
 pub(crate) use table::{Output, Schema, Table};
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
@@ -66,7 +67,7 @@ impl TableEntry {
 pub(crate) struct Plan {
     /// The mirrored tables that go on, by name.
     pub(crate) tables: Vec<Table>,
-    pub(crate) outboxes: Vec<Table>,
+    pub(crate) outboxes: Vec<Outbox>,
     pub(crate) references: Vec<Reference>,
     pub(crate) unique: Vec<Unique>,
     /// The tables that are left out of this cycle, and why.
@@ -124,7 +125,7 @@ impl Plan {
         let links = references::links(&drafts, catalog, &mut plan);
         references::route_streams(&mut drafts, &links, &mut plan.problems);
         plan.tables = plan.assemble(config, catalog, &drafts);
-        plan.outboxes = plan.assemble(config, catalog, &outboxes);
+        plan.outboxes = plan.assemble(config, catalog, &outboxes).into_iter().map(|table| Outbox { table }).collect();
         references::resolve(&links, &mut plan);
         plan.guards = lag::guards(&plan, &edges);
         plan.check_topics();
@@ -156,6 +157,11 @@ impl Plan {
             return Ok(self);
         };
         Err(worst.kind.error(self.problems.iter().map(Error::to_string).collect::<Vec<_>>().join("\n")))
+    }
+
+    /// The mirrored tables, and then those of the outboxes.
+    pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.iter().chain(self.outboxes.iter().map(|outbox| &outbox.table))
     }
 
     pub(crate) fn constraints(&self) -> Constraints<'_> {

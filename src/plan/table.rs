@@ -124,11 +124,18 @@ impl Table {
         }
     }
 
+    /// The fields by which a statement names one row: those of the key, or an outbox's `id` alone.
+    #[allow(dead_code)]
+    pub(crate) fn naming_fields(&self) -> &[usize] {
+        if self.entry.needs.is_outbox { &[0] } else { self.key_fields() }
+    }
+
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key_fields().iter().map(|&field| &self.row.columns[field])
     }
 
     /// An outbox's (subject, schema) for the key and the value of a topic: `aggregateid` and `payload`, bare.
+    #[allow(dead_code)]
     pub(crate) fn outbox_schemas(&self, topic: &str) -> [(String, String); 2] {
         let [key, payload] = [2, 3].map(|field| &self.row.columns[field].published.schema);
         [

@@ -44,7 +44,7 @@ fn examine(config: &Config, dry_run: &mut dyn DryRun, report: &mut Report) -> Re
             Kind::Config.error("no table matches any [[table]]; correct the `name`, or the database in source.url"),
         );
     }
-    for table in plan.tables.iter().chain(&plan.outboxes) {
+    for table in plan.all_tables() {
         if table.entry.needs.writes && dry_run.info().standby {
             report.problem(Kind::Config.error(format!(
                 "{}: method {} writes to the database, and this is a standby; \

@@ -61,8 +61,7 @@ impl SubjectCheck<'_> {
             }
         }
         let names = Names::of(&self.config.name);
-        let outboxes =
-            plan.outboxes.iter().filter_map(|outbox| Some(outbox.outbox_schemas(outbox.settings().topic.as_ref()?)));
+        let outboxes = plan.outboxes.iter().filter_map(|outbox| Some(outbox.schemas(outbox.fixed_topic()?)));
         let reports = names.report_schemas(self.config);
         let audit = [(names.audit_subject(), fixed::AUDIT.text())];
         let mut others = outboxes.flatten().chain(names.transaction_schemas()).chain(audit).chain(reports);

@@ -22,7 +22,7 @@ pub(super) fn plan(
 ) -> (BTreeSet<TableName>, Plan) {
     let dialect = catalog.dialect;
     let today = Plan::new(config, entries, &catalog);
-    let permitted = today.tables.iter().chain(&today.outboxes).map(|table| table.name.clone()).collect();
+    let permitted = today.all_tables().map(|table| table.name.clone()).collect();
     today.problems.iter().for_each(|problem| report.problem(problem.clone()));
     catalog.relations.iter_mut().for_each(grant_everything);
     let plan = if today.problems.is_empty() { today } else { Plan::new(config, entries, &catalog) };

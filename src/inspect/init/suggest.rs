@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::sensitive::is_sensitive;
 use crate::config::ident;
-use crate::plan::OUTBOX_COLUMNS;
+use crate::plan::Outbox;
 use crate::plan::catalog::{Attribute, Catalog, Relation, RelationKind};
 use crate::plan::column::StampKind;
 
@@ -95,7 +95,7 @@ impl Suggestion {
         if !suggestion.exclude.is_empty() {
             suggestion.reasons.push("The role may not read the columns under `exclude`.".to_owned());
         }
-        if OUTBOX_COLUMNS.iter().all(|column| readable.iter().any(|attribute| attribute.name == *column)) {
+        if Outbox::COLUMNS.iter().all(|column| readable.iter().any(|attribute| attribute.name == *column)) {
             let advice = "It looks like an outbox: method = \"outbox\" with `order_by` would pass its events on, and delete them.";
             suggestion.reasons.push(advice.to_owned());
             suggestion.has_advice = true;
