@@ -126,6 +126,21 @@ pub(crate) struct Nomination {
     pub(crate) sweep: Option<Comparison>,
 }
 
+#[allow(dead_code)]
+impl Nomination {
+    /// Whether `rows` stands for a list of keys, among which are those of deleted rows.
+    pub(crate) fn lists_keys(&self) -> bool {
+        self.rows == Some(Rows::Tracked)
+    }
+
+    /// The method's rows, unless a sweep makes it a waste to count them: it has no use for the number of stamped rows.
+    pub(crate) fn rows_to_count(&self) -> Option<&Rows> {
+        let rows = self.rows.as_ref()?;
+        let is_stamped = rows.has(|rows| matches!(rows, Rows::StampedSince { .. }));
+        if self.sweep.is_some() && is_stamped { None } else { Some(rows) }
+    }
+}
+
 /// `marks` are `None` where nothing may be assumed: as in an initial load or a resync.
 pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());

@@ -9,14 +9,8 @@ use crate::plan::catalog::RelationId;
 use crate::plan::needs::MethodColumn;
 
 pub(crate) trait Database: Source {
-    /// The database's name in messages, such as `PostgreSQL`.
-    fn product(&self) -> &'static str;
-    /// What `check` must say of every database of this kind.
-    fn caveat(&self) -> Option<&'static str> {
-        None
-    }
-    /// Where it is, without a secret.
-    fn address(&self) -> String;
+    /// Needs no connection.
+    fn facts(&self) -> Facts;
     /// The role that it is opened as.
     fn role(&mut self) -> Result<String>;
     fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>>;
@@ -24,6 +18,15 @@ pub(crate) trait Database: Source {
     fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String>;
     /// Its error says what is left of the script's work.
     fn run_script(&mut self, script: &str) -> Result<()>;
+}
+
+pub(crate) struct Facts {
+    /// The database's name in messages, such as `PostgreSQL`.
+    pub(crate) product: &'static str,
+    /// Where the database is, without a secret.
+    pub(crate) address: String,
+    /// What `check` must say of every database of this kind.
+    pub(crate) caveat: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]

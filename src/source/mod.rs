@@ -4,12 +4,13 @@
 //! one, and nothing is acknowledged while one is open.
 
 pub(crate) mod advice;
+mod extras;
+mod old;
 mod rows;
 mod timeline;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,18 +19,21 @@ pub(crate) use crate::checkpoint::Stamp;
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
-use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::catalog::Catalog;
 use crate::plan::{Table, TableEntry};
+pub(crate) use extras::Extras;
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
 pub(crate) trait Source {
     /// Whether [`Row::writer`] names a transaction. Otherwise it is a digest, which an outbox's row that is written again shares.
+    #[allow(dead_code)]
     fn knows_writers(&self) -> bool {
         true
     }
-    /// Asks for [`SnapshotInfo::writes`] of these relations, from the next snapshot on.
-    fn watch(&mut self, _relations: Vec<RelationId>) {}
+    /// Replaced by [`Extras::watch`].
+    #[allow(dead_code)]
+    fn watch(&mut self, _relations: Vec<crate::plan::catalog::RelationId>) {}
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
     /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked. Returns how many it met.
@@ -57,37 +61,13 @@ pub(crate) trait Snapshot {
     fn omissions(&self) -> Vec<String> {
         Vec::new()
     }
-    /// Counts rows of any number of tables at once.
+    /// Counts rows of any number of tables at once. An error that one table causes names that table.
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
-    /// Partitions without rows may be left out. By default, a table and its partitions are one relation.
-    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
-        let counts = self.count(std::slice::from_ref(question))?;
-        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
-    }
-    /// The rows of these partitions of one table, in a form that spares the server a scan of the others.
-    fn rows_of(&mut self, _partitions: &[RelationId]) -> Result<Rows> {
-        Ok(Rows::All)
-    }
+    /// An error that one table causes names that table.
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>>;
-    /// Names an order of keys in which a range costs less than all rows do. It differs whenever the order may.
-    fn key_order(&self, _table: &Table) -> Option<String> {
+    /// `None` unless the table has an order of keys in which a range costs less than all rows do.
+    fn key_ranges<'a>(&'a self, _table: &'a Table) -> Option<Box<dyn KeyRanges + 'a>> {
         None
-    }
-    /// The key that is `rows` rows beyond `after` in that order. `None` if the table ends first.
-    fn key_after(&mut self, _table: &Table, _after: Option<&KeyBound>, _rows: u64) -> Result<Option<KeyBound>> {
-        Ok(None)
-    }
-    /// The rows beyond one such key, up to and including another.
-    fn rows_between(&self, _table: &Table, _after: Option<&KeyBound>, _through: Option<&KeyBound>) -> Result<Rows> {
-        Ok(Rows::All)
-    }
-    /// Lets further connections share the snapshot and keep rows in `spill`. Returns how many there are in all.
-    fn share(&mut self, _spill: &Path) -> Result<usize> {
-        Ok(1)
-    }
-    /// Names the reads that will probably come next, in their order, so that those connections can fetch them early.
-    fn announce(&mut self, _reads: &[(&Table, Read)]) -> Result<()> {
-        Ok(())
     }
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
     /// The oldest stamp among those of these rows that are written, but not yet seen by the snapshot. For a back end that
@@ -110,10 +90,43 @@ pub(crate) trait Snapshot {
         compared_with: Option<ColumnOf>,
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>>;
-    /// Validates what has been read so far, and lets go of its locks.
-    fn unlock(&mut self) -> Result<()>;
+    /// Replaced by the method of [`Extras`].
+    #[allow(dead_code)]
+    fn count_by_partition(
+        &mut self,
+        question: &Question,
+    ) -> Result<std::collections::BTreeMap<crate::plan::catalog::RelationId, Count>> {
+        if let Some(extras) = self.extras() {
+            return extras.count_by_partition(question);
+        }
+        let counts = self.count(std::slice::from_ref(question))?;
+        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
+    }
+    /// Replaced by the method of [`Extras`].
+    #[allow(dead_code)]
+    fn rows_of(&mut self, partitions: &[crate::plan::catalog::RelationId]) -> Result<Rows> {
+        self.extras().map_or(Ok(Rows::All), |extras| extras.rows_of(partitions))
+    }
+    /// What only some servers can do to make a read cheaper.
+    fn extras(&mut self) -> Option<&mut dyn Extras> {
+        None
+    }
+    /// Validates what has been read so far and lets go of its locks, if the server allows that in mid-transaction.
+    fn unlock(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Ends the transaction. It fails unless all that was read shows the snapshot's instant.
     fn validate(self: Box<Self>) -> Result<()>;
+}
+
+/// One table of a snapshot, in the order of its keys.
+pub(crate) trait KeyRanges {
+    /// Names the order. The name differs whenever the order may.
+    fn order(&self) -> String;
+    /// The key that is `rows` rows beyond `after`. `None` if the table ends first.
+    fn key_after(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>>;
+    /// The rows beyond one key, up to and including another.
+    fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows>;
 }
 
 #[derive(Debug, Deserialize)]

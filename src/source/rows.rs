@@ -12,7 +12,7 @@ use crate::event::row::Fault;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 
-/// Some of a table's rows.
+/// Some of a table's rows. Every back end answers for every variant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Rows {
     All,
@@ -23,15 +23,16 @@ pub(crate) enum Rows {
         rows: Box<Rows>,
         partitions: Vec<RelationId>,
     },
-    /// Those that are stored on these pages of the table, or of any of its partitions.
+    /// Those that are stored on these pages of the table, or of any of its partitions. A back end without pages has all
+    /// rows on the last one, so that a load which goes on from any page misses none.
     OnPages(Range<u64>),
-    /// As the back end itself has described them.
+    /// A condition that the same back end has handed out.
     Described(String),
     AllOf(Vec<Rows>),
     Except(Box<Rows>),
     /// Those that meet an operator's SQL condition.
     Matching(String),
-    /// Only rows that were last written after this position.
+    /// Only rows that were surely last written after this position: none, where the back end cannot tell.
     WrittenAfter(SnapshotPosition),
     /// `zone` is that of a column without one; `None` is the database's.
     StampedSince {

@@ -82,7 +82,14 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
         Continuity::PerhapsBehind
     }
 
-    /// Whether the back end can read [`Rows::WrittenAfter`](super::Rows::WrittenAfter).
+    /// Whether [`Row::writer`](super::Row::writer) names a transaction. Otherwise it is a digest, which an outbox's row
+    /// that is written again shares.
+    #[allow(dead_code)]
+    fn names_writers(&self) -> bool {
+        false
+    }
+
+    /// Whether [`Rows::WrittenAfter`](super::Rows::WrittenAfter) finds every such row.
     fn traces_writes(&self) -> bool {
         false
     }

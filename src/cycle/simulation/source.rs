@@ -14,7 +14,7 @@ use crate::checkpoint::SnapshotPosition;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::event::avro;
-use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::catalog::Catalog;
 use crate::plan::{Table, TableEntry};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Rows, Since, Snapshot,
@@ -45,6 +45,10 @@ impl Timeline for Visibility {
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
         if self.position() == *earlier { Since::Nothing } else { Since::Traceable }
+    }
+
+    fn names_writers(&self) -> bool {
+        true
     }
 
     fn traces_writes(&self) -> bool {
@@ -265,14 +269,6 @@ impl Snapshot for ModelSnapshot<'_> {
             total: database.tables[index(table)].rows.len() as u64,
         };
         Ok(questions.iter().map(count).collect())
-    }
-
-    fn count_by_partition(&mut self, _: &Question) -> Result<BTreeMap<RelationId, Count>> {
-        unreachable!("the model has no partitions")
-    }
-
-    fn rows_of(&mut self, _: &[RelationId]) -> Result<Rows> {
-        unreachable!("the model has no partitions")
     }
 
     /// Every table passes for a large one.

@@ -11,16 +11,12 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::MethodColumn;
-use crate::source::advice::{Database, DryRun, TrackerChange};
+use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
 use crate::source::{Acknowledgement, Rows};
 
 impl Database for MySql {
-    fn product(&self) -> &'static str {
-        self.address.dialect.product
-    }
-
-    fn address(&self) -> String {
-        self.address.to_string()
+    fn facts(&self) -> Facts {
+        Facts { product: self.address.dialect.product, address: self.address.to_string(), caveat: None }
     }
 
     /// Only the server knows the host part of the account.

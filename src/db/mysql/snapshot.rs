@@ -298,16 +298,8 @@ impl Snapshot for MySqlSnapshot<'_> {
         Ok(tables.iter().map(|table| extents.get(&table.name).copied().unwrap_or_default()).collect())
     }
 
-    fn key_order(&self, table: &Table) -> Option<String> {
-        KeyOrder::<MyType>::of(table).map(|order| order.identity())
-    }
-
-    fn key_after(&mut self, table: &Table, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
-        Ranges { session: &self.session, statements: self.statements(table)? }.key_after(after, rows)
-    }
-
-    fn rows_between(&self, table: &Table, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
-        key_order::rows_between::<MyType>(table, after, through)
+    fn key_ranges<'a>(&'a self, table: &'a Table) -> Option<Box<dyn crate::source::KeyRanges + 'a>> {
+        Some(Box::new(Ordered(self, table, KeyOrder::<MyType>::of(table)?.identity())))
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
@@ -377,5 +369,21 @@ impl Snapshot for MySqlSnapshot<'_> {
     fn validate(self: Box<Self>) -> Result<()> {
         drop(self.watched);
         self.database.commit(self.session)
+    }
+}
+
+struct Ordered<'a>(&'a MySqlSnapshot<'a>, &'a Table, String);
+
+impl crate::source::KeyRanges for Ordered<'_> {
+    fn order(&self) -> String {
+        self.2.clone()
+    }
+
+    fn key_after(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
+        Ranges { session: &self.0.session, statements: self.0.statements(self.1)? }.key_after(after, rows)
+    }
+
+    fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
+        key_order::rows_between::<MyType>(self.1, after, through)
     }
 }

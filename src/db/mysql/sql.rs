@@ -117,9 +117,8 @@ impl Statements<'_> {
                 let ids: Vec<_> = ids.iter().filter_map(|id| Some(vec![spelling::sql(&id_type, id)?])).collect();
                 spelling::is_one_of(&[("id", &id_type)], &ids)
             }
-            Rows::OnPages(_) | Rows::WrittenAfter(_) => {
-                return Err(Kind::Fatal.error("this database cannot find rows by their place or their writer"));
-            }
+            Rows::OnPages(pages) if pages.end == crate::checkpoint::load::END => "true".to_owned(),
+            Rows::OnPages(_) | Rows::WrittenAfter(_) => "false".to_owned(),
         })
     }
 

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::{ColumnRole, MethodColumn};
-use crate::source::advice::{Database, DryRun, TrackerChange};
+use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
 use crate::source::{Acknowledgement, Read, Rows};
 
 /// Whether some index's `WHERE` names the column. `$1` is the table, and `$2` the column.
@@ -30,12 +30,8 @@ const ESTIMATES: &str = "
     FROM pg_class WHERE reltuples > 0 AND relkind IN ('r', 'p', 'm')";
 
 impl Database for Postgres {
-    fn product(&self) -> &'static str {
-        PRODUCT
-    }
-
-    fn address(&self) -> String {
-        self.address.to_string()
+    fn facts(&self) -> Facts {
+        Facts { product: PRODUCT, address: self.address.to_string(), caveat: None }
     }
 
     fn role(&mut self) -> Result<String> {

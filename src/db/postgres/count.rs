@@ -7,6 +7,7 @@ use tokio_postgres::error::SqlState;
 use super::snapshot::{PostgresSnapshot, malformed_row};
 use super::values::codec::take_value;
 use crate::error::{Error, Kind, Result};
+use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::{Count, Question, Rows};
 
@@ -21,19 +22,63 @@ impl PostgresSnapshot<'_> {
         let is_whole = |question: &Question| question.among == Rows::All;
         let batches = questions.chunk_by(|first, second| !is_shared || (is_whole(first) && is_whole(second)));
         let batches: Vec<_> = batches.flat_map(|batch| batch.chunks(most)).collect();
-        let queries: Vec<_> = batches.iter().map(|batch| self.counting(batch)).collect();
-        self.sharing.iter().for_each(|sharing| sharing.announce(queries.clone()));
+        if let Some(sharing) = &self.sharing {
+            sharing.announce(batches.iter().map(|batch| self.counting(batch)).collect());
+        }
 
         let mut counts = Vec::new();
-        for (batch, query) in batches.into_iter().zip(queries) {
-            let about = match batch {
-                [only] => only.table.label.clone(),
-                _ => format!("{} and {} other tables", batch[0].table.label, batch.len() - 1),
-            };
-            let answers = self.ask(&query, batch).map_err(|error| error.about(about))?;
+        for batch in batches {
+            let count =
+                |snapshot: &mut Self, questions: &[Question]| snapshot.ask(&snapshot.counting(questions), questions);
+            let answers = self.ask_together(batch, |question| question.table, count)?;
             counts.extend(answers.into_iter().map(|(_, count)| count));
         }
         Ok(counts)
+    }
+
+    /// Has `ask` run one statement for all `items`. If the server refuses that, `ask` is called for each table alone, so
+    /// that the error names the table at fault.
+    pub(super) fn ask_together<I, T>(
+        &mut self,
+        items: &[I],
+        table_of: impl Fn(&I) -> &Table,
+        ask: impl Fn(&mut Self, &[I]) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let by_table: Vec<_> = items.chunk_by(|first, second| table_of(first).name == table_of(second).name).collect();
+        let showed_writers = self.database.shows_writers;
+        let may_be_of_a_table = |snapshot: &Self, error: &Error| {
+            snapshot.database.shows_writers == showed_writers
+                && !matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped)
+        };
+        if by_table.len() > 1 {
+            // The locks of what has been read must outlast the rollback, since validation goes by them.
+            let savepoint = if self.has_read {
+                self.session.script("SAVEPOINT together")?;
+                "together"
+            } else {
+                "unlocked"
+            };
+            match ask(self, items) {
+                Ok(answers) => return Ok(answers),
+                Err(error) if may_be_of_a_table(self, &error) => {
+                    self.session.script(&format!("ROLLBACK TO {savepoint}"))?
+                }
+                Err(error) => {
+                    let first = &table_of(&items[0]).label;
+                    return Err(error.about(format!("{first} and {} other tables", by_table.len() - 1)));
+                }
+            };
+        }
+        let mut answers = Vec::new();
+        for items in by_table {
+            let table = table_of(&items[0]);
+            match ask(self, items) {
+                Ok(more) => answers.extend(more),
+                Err(error) if self.database.shows_writers != showed_writers => return Err(error.about(&table.label)),
+                Err(error) => return Err(table.at_fault(error)),
+            }
+        }
+        Ok(answers)
     }
 
     pub(super) fn count_partitions(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {

@@ -28,7 +28,8 @@ use crate::failpoint;
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Table, TableEntry};
 use crate::source::{
-    ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp,
+    ColumnOf, ConfigRow, Count, Extent, Extras, OpenTransaction, Question, Read, Row, Rows, Snapshot, SnapshotInfo,
+    Stamp,
 };
 
 pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
@@ -219,51 +220,12 @@ impl Snapshot for PostgresSnapshot<'_> {
         self.count_all(questions)
     }
 
-    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
-        self.count_partitions(question)
-    }
-
-    fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows> {
-        storage::rows_of(&self.session, partitions)
-    }
-
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        storage::measure(&self.session, tables)
+        self.ask_together(tables, |table| table, |snapshot, tables| storage::measure(&snapshot.session, tables))
     }
 
-    fn share(&mut self, spill: &Path) -> Result<usize> {
-        if !self.database.helpers.are_available() {
-            return Ok(1);
-        }
-        // A subtransaction cannot export its snapshot.
-        self.unlock()?;
-        self.session.script("RELEASE unlocked")?;
-        let rows = self.session.try_query("SELECT to_json(pg_export_snapshot())::text")?.map_err(|refusal| {
-            let cause = self.session.failure(&refusal);
-            self.database.helpers.give_up(&cause);
-            Kind::Conflict.error(cause)
-        })?;
-        self.session.script("SAVEPOINT unlocked")?;
-        self.sharing = self.database.helpers.start(&self.session.parse_json::<String>(&rows)?, spill)?;
-        Ok(self.sharing.as_ref().map_or(1, Sharing::connections))
-    }
-
-    fn announce(&mut self, reads: &[(&Table, Read)]) -> Result<()> {
-        if self.sharing.is_none() {
-            return Ok(());
-        }
-        let mut queries = Vec::new();
-        for of_table in reads.chunk_by(|(first, _), (second, _)| first.name == second.name) {
-            let table = of_table[0].0;
-            if !views::is_read_in_own_zone(table, &self.zone) {
-                self.check_filter(table).map_err(|error| table.at_fault(error))?;
-                for (_, read) in of_table {
-                    queries.push(self.fetching(table, *read).map_err(|error| table.at_fault(error))?.0);
-                }
-            }
-        }
-        self.sharing.iter().for_each(|sharing| sharing.announce(std::mem::take(&mut queries)));
-        Ok(())
+    fn extras(&mut self) -> Option<&mut dyn Extras> {
+        Some(self)
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
@@ -306,6 +268,55 @@ impl Snapshot for PostgresSnapshot<'_> {
         drop(self.watched);
         self.database.commit(self.session)?;
         verdict
+    }
+}
+
+impl Extras for PostgresSnapshot<'_> {
+    fn watch(&mut self, relations: Vec<RelationId>) {
+        self.database.watched = relations;
+    }
+
+    fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        self.count_partitions(question)
+    }
+
+    fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows> {
+        storage::rows_of(&self.session, partitions)
+    }
+
+    fn share(&mut self, spill: &Path) -> Result<usize> {
+        if !self.database.helpers.are_available() {
+            return Ok(1);
+        }
+        // A subtransaction cannot export its snapshot.
+        self.unlock()?;
+        self.session.script("RELEASE unlocked")?;
+        let rows = self.session.try_query("SELECT to_json(pg_export_snapshot())::text")?.map_err(|refusal| {
+            let cause = self.session.failure(&refusal);
+            self.database.helpers.give_up(&cause);
+            Kind::Conflict.error(cause)
+        })?;
+        self.session.script("SAVEPOINT unlocked")?;
+        self.sharing = self.database.helpers.start(&self.session.parse_json::<String>(&rows)?, spill)?;
+        Ok(self.sharing.as_ref().map_or(1, Sharing::connections))
+    }
+
+    fn announce(&mut self, reads: &[(&Table, Read)]) -> Result<()> {
+        if self.sharing.is_none() {
+            return Ok(());
+        }
+        let mut queries = Vec::new();
+        for of_table in reads.chunk_by(|(first, _), (second, _)| first.name == second.name) {
+            let table = of_table[0].0;
+            if !views::is_read_in_own_zone(table, &self.zone) {
+                self.check_filter(table).map_err(|error| table.at_fault(error))?;
+                for (_, read) in of_table {
+                    queries.push(self.fetching(table, *read).map_err(|error| table.at_fault(error))?.0);
+                }
+            }
+        }
+        self.sharing.iter().for_each(|sharing| sharing.announce(std::mem::take(&mut queries)));
+        Ok(())
     }
 }
 

@@ -108,6 +108,10 @@ impl Timeline for PostgresTimeline {
         }
     }
 
+    fn names_writers(&self) -> bool {
+        true
+    }
+
     fn traces_writes(&self) -> bool {
         self.shows_writers
     }

@@ -10,22 +10,15 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::MethodColumn;
-use crate::source::advice::{Database, DryRun, TrackerChange};
+use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
 use crate::source::{Acknowledgement, Rows};
 
+const CAVEAT: &str = "SQL Server is a preview: it has run against Babelfish only, and \
+                      docs/databases.md lists what that leaves unproven";
+
 impl Database for SqlServer {
-    fn product(&self) -> &'static str {
-        PRODUCT
-    }
-
-    fn caveat(&self) -> Option<&'static str> {
-        Some(
-            "SQL Server is a preview: it has run against Babelfish only, and docs/databases.md lists what that leaves unproven",
-        )
-    }
-
-    fn address(&self) -> String {
-        self.address.to_string()
+    fn facts(&self) -> Facts {
+        Facts { product: PRODUCT, address: self.address.to_string(), caveat: Some(CAVEAT) }
     }
 
     /// Permissions go to the login's user in the database.

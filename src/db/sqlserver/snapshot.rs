@@ -51,7 +51,7 @@ pub(super) struct SqlServerSnapshot<'a> {
     /// What the catalog's reads may reach, and what was hidden of that.
     surveyed: Option<(Reads, Survey)>,
     /// The tables that were read, and have yet to prove to be as they were listed.
-    unconfirmed: BTreeSet<TableName>,
+    unconfirmed: std::cell::RefCell<BTreeSet<TableName>>,
     /// The tables that [`Snapshot::is_bypassed`] has answered for.
     examined: BTreeSet<TableName>,
     classes: Classes,
@@ -71,7 +71,7 @@ impl<'a> SqlServerSnapshot<'a> {
             listing: Listing::default(),
             omissions: Vec::new(),
             surveyed: None,
-            unconfirmed: BTreeSet::new(),
+            unconfirmed: Default::default(),
             examined: BTreeSet::new(),
             classes: Classes::default(),
         })
@@ -89,8 +89,8 @@ impl<'a> SqlServerSnapshot<'a> {
     }
 
     /// Before the snapshot's session reads a table. The result must live until it has.
-    fn begin_reading(&mut self, table: &Table) -> Result<Watched<SqlServerLookout>> {
-        self.unconfirmed.insert(table.name.clone());
+    fn begin_reading(&self, table: &Table) -> Result<Watched<SqlServerLookout>> {
+        self.unconfirmed.borrow_mut().insert(table.name.clone());
         self.give_way(&self.session, table)
     }
 
@@ -222,18 +222,8 @@ impl Snapshot for SqlServerSnapshot<'_> {
         Ok(tables.iter().map(extent).collect())
     }
 
-    fn key_order(&self, table: &Table) -> Option<String> {
-        KeyOrder::<MsType>::of(table).map(|order| order.identity())
-    }
-
-    fn key_after(&mut self, table: &Table, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
-        let _watched = self.begin_reading(table)?;
-        let rest = self.rows_between(table, after, None)?;
-        Ranges { session: &self.session, statements: self.statements(table) }.key_within(&rest, rows)
-    }
-
-    fn rows_between(&self, table: &Table, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
-        key_order::rows_between::<MsType>(table, after, through)
+    fn key_ranges<'a>(&'a self, table: &'a Table) -> Option<Box<dyn crate::source::KeyRanges + 'a>> {
+        Some(Box::new(Ordered(self, table, KeyOrder::<MsType>::of(table)?.identity())))
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
@@ -321,7 +311,7 @@ impl Snapshot for SqlServerSnapshot<'_> {
 
     /// A statement's locks end with it. What happens to a table after it is confirmed no longer voids its read.
     fn unlock(&mut self) -> Result<()> {
-        let tables = std::mem::take(&mut self.unconfirmed);
+        let tables = self.unconfirmed.take();
         if tables.is_empty() {
             return Ok(());
         }
@@ -331,7 +321,7 @@ impl Snapshot for SqlServerSnapshot<'_> {
     fn validate(mut self: Box<Self>) -> Result<()> {
         self.session.end("COMMIT")?;
         self.classes.forget(&self.session)?;
-        self.listing.confirm(&self.session, &self.unconfirmed)?;
+        self.listing.confirm(&self.session, &self.unconfirmed.take())?;
         if let Some((reads, survey)) = &self.surveyed
             && reads.survey(&self.session, &self.server.user)? != *survey
         {
@@ -341,5 +331,23 @@ impl Snapshot for SqlServerSnapshot<'_> {
         }
         self.database.idle_session = Some(self.session);
         Ok(())
+    }
+}
+
+struct Ordered<'a>(&'a SqlServerSnapshot<'a>, &'a Table, String);
+
+impl crate::source::KeyRanges for Ordered<'_> {
+    fn order(&self) -> String {
+        self.2.clone()
+    }
+
+    fn key_after(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
+        let _watched = self.0.begin_reading(self.1)?;
+        let rest = self.rows_between(after, None)?;
+        Ranges { session: &self.0.session, statements: self.0.statements(self.1) }.key_within(&rest, rows)
+    }
+
+    fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
+        key_order::rows_between::<MsType>(self.1, after, through)
     }
 }

@@ -159,9 +159,8 @@ impl Statements<'_> {
                 let ids: Vec<_> = ids.iter().filter_map(|id| Some(vec![id_type.sql(id)?])).collect();
                 MsType::is_one_of(&[("id", &id_type)], &ids)
             }
-            Rows::OnPages(_) | Rows::WrittenAfter(_) => {
-                return Err(Kind::Fatal.error("this database cannot find rows by their place or their writer"));
-            }
+            Rows::OnPages(pages) if pages.end == crate::checkpoint::load::END => ALWAYS.to_owned(),
+            Rows::OnPages(_) | Rows::WrittenAfter(_) => "1 = 0".to_owned(),
         })
     }
 
