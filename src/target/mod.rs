@@ -5,6 +5,7 @@
 
 mod mapping;
 mod partner;
+pub(crate) mod queue;
 
 use std::collections::BTreeSet;
 
@@ -119,6 +120,27 @@ pub(crate) trait Target {
 
 /// The outcome of a write: `Err` if the target will not take these rows.
 pub(crate) type Verdict = std::result::Result<(), Refusal>;
+
+/// Why a write did not go through.
+pub(crate) enum WriteError {
+    /// The target will not take these rows. Its transaction can go on.
+    Refused(Refusal),
+    Failed(Error),
+}
+
+pub(crate) type WriteResult<T = ()> = std::result::Result<T, WriteError>;
+
+impl From<Refusal> for WriteError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Error> for WriteError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Refusal {

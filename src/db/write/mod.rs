@@ -1,0 +1,1 @@
+//! The one writer to a SQL database.
