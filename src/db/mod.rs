@@ -12,6 +12,7 @@ mod rowwise;
 mod sqlserver;
 mod text;
 mod watch;
+mod write;
 
 use std::mem::discriminant;
 use std::time::Duration;

@@ -3,9 +3,8 @@
 use mysql_async::ServerError;
 
 use super::Address;
-use crate::db::rowwise::write::refusal::Setback;
 use crate::error::{Error, Kind, root_cause};
-use crate::target::{Refusal, RefusalKind};
+use crate::target::{Refusal, RefusalKind, WriteError};
 
 /// An error, with what the server said if it was the server's.
 #[derive(Debug, Clone)]
@@ -73,7 +72,7 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for WriteError {
     fn from(failure: Failure) -> Self {
         let is_about_the_row = failure.error.kind == Kind::Fatal && !failure.is_denied_or_missing();
         let Some(refusal) = failure.refusal.filter(|_| is_about_the_row) else { return Self::Failed(failure.error) };
@@ -149,7 +148,7 @@ mod tests {
             let refusal = ServerError { code, message: String::new(), state: state.into() };
             let failure = Failure::new(&address, mysql_async::Error::Server(refusal));
             assert_eq!((failure.error.kind, failure.spares_transaction()), (kind, false), "{code}");
-            assert!(matches!(Setback::from(failure), Setback::Failed(_)), "{code} is not about a row");
+            assert!(matches!(WriteError::from(failure), WriteError::Failed(_)), "{code} is not about a row");
         }
     }
 

@@ -5,9 +5,8 @@ use std::ops::RangeInclusive;
 use mssql_tds::error::{Error as DriverError, SqlErrorInfo};
 
 use super::Address;
-use crate::db::rowwise::write::refusal::Setback;
 use crate::error::{Error, Kind};
-use crate::target::{Refusal, RefusalKind};
+use crate::target::{Refusal, RefusalKind, WriteError};
 
 /// An error, with its number and words if it was the server's.
 #[derive(Debug, Clone)]
@@ -116,7 +115,7 @@ impl From<Failure> for Error {
     }
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for WriteError {
     fn from(Failure { error, refusal }: Failure) -> Self {
         let is_about_the_row = |(number, _): &(u32, String)| error.kind == Kind::Fatal && !DENIED.contains(number);
         let Some((number, words)) = refusal.filter(is_about_the_row) else { return Self::Failed(error) };

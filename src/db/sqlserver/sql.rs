@@ -8,12 +8,13 @@ use super::quote::{enclosed, identifier, literal, qualified};
 use super::tracker;
 use super::values::types::{Family, MsType};
 use crate::config::{StampUnit, TableConfig, TableName, ident};
-use crate::db::rowwise::write::table::ALWAYS;
 use crate::db::rowwise::{SqlType, joined};
 use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::plan::Table;
 use crate::source::{Read, Rows, Stamp};
+
+const ALWAYS: &str = "1 = 1";
 
 /// A table keeps its own name, so that `where` can use it.
 pub(super) fn from(name: &TableName, settings: &TableConfig) -> Result<String> {
