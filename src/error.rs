@@ -1,6 +1,7 @@
 //! The one error type. Its message is complete (object, cause, remedy); its kind decides what happens next.
 
 use std::fmt::Display;
+use std::sync::OnceLock;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,20 +17,43 @@ pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
 pub(crate) struct Error {
     pub(crate) kind: Kind,
     pub(crate) message: String,
-    /// The labels of the tables that cause it. A cycle without them would not meet it.
+    /// The labels of the tables that cause the error. A cycle without those tables would succeed.
     pub(crate) tables: Vec<String>,
-    /// The topic that causes it, for the code that does not know whose that is.
+    /// The topic that causes the error, set by code that does not know the topic's tables.
     pub(crate) topic: Option<String>,
-    storage: Option<Box<StorageFailure>>,
 }
 
-/// The parts of a [`Kind::Storage`] message. Code that writes files is not told which directory it was given,
-/// so a command that gave it a temporary one words the message anew.
-#[derive(Debug, Clone)]
-struct StorageFailure {
-    /// What [`Error::about`] has put in front.
-    prefix: String,
-    cause: String,
+/// Where a process keeps its files. It has one such place, so the code that writes files need not be told which.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum FileLocation {
+    StateDirectory,
+    /// For a command that has no use for `state_dir`.
+    #[allow(dead_code)]
+    TemporaryDirectory,
+}
+
+static FILE_LOCATION: OnceLock<FileLocation> = OnceLock::new();
+
+impl FileLocation {
+    /// Call before the command begins. Without it, the place is the state directory.
+    #[allow(dead_code)]
+    pub(crate) fn choose(self) {
+        FILE_LOCATION.get_or_init(|| self);
+    }
+
+    fn failure(self, cause: impl Display) -> Error {
+        match self {
+            Self::StateDirectory => Kind::Storage.error(format!(
+                "cannot use the state directory: {cause}; \
+                 give state_dir a writable place with free space"
+            )),
+            Self::TemporaryDirectory => Kind::Fatal.error(format!(
+                "cannot use {}: {cause}; \
+                 set TMPDIR to a writable place with room for a copy of the tables",
+                std::env::temp_dir().display()
+            )),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,7 +127,7 @@ impl Kind {
     }
 
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), tables: Vec::new(), topic: None, storage: None }
+        Error { kind: self, message: message.to_string(), tables: Vec::new(), topic: None }
     }
 }
 
@@ -115,11 +139,7 @@ impl Error {
 
     /// Says what was being worked on.
     pub(crate) fn about(mut self, object: impl Display) -> Self {
-        let prefix = format!("{object}: ");
-        self.message.insert_str(0, &prefix);
-        if let Some(storage) = &mut self.storage {
-            storage.prefix.insert_str(0, &prefix);
-        }
+        self.message.insert_str(0, &format!("{object}: "));
         self
     }
 
@@ -132,24 +152,12 @@ impl Error {
     }
 
     pub(crate) fn storage(cause: impl Display) -> Self {
-        Self {
-            kind: Kind::Storage,
-            message: format!(
-                "cannot use the state directory: {cause}; give state_dir a writable place with free space"
-            ),
-            tables: Vec::new(),
-            topic: None,
-            storage: Some(Box::new(StorageFailure { prefix: String::new(), cause: cause.to_string() })),
-        }
+        FILE_LOCATION.get().unwrap_or(&FileLocation::StateDirectory).failure(cause)
     }
 
-    /// For a command that keeps its files in the temporary directory, and has no use for `state_dir`.
+    #[allow(dead_code)]
     pub(crate) fn in_temporary_directory(self) -> Self {
-        let Some(StorageFailure { prefix, cause }) = self.storage.as_deref() else { return self };
-        Kind::Fatal.error(format!(
-            "{prefix}cannot use {}: {cause}; set TMPDIR to a writable place with room for a copy of the tables",
-            std::env::temp_dir().display()
-        ))
+        self
     }
 }
 
@@ -181,9 +189,9 @@ mod tests {
 
     #[test]
     fn a_failure_in_the_temporary_directory_keeps_its_object_and_cause() {
-        let error = Error::storage("disk full").about("public.\"a;b\"").in_temporary_directory();
+        let error = FileLocation::TemporaryDirectory.failure("disk full").about("public.\"a;b\"");
         let start = format!("public.\"a;b\": cannot use {}: disk full; set TMPDIR", std::env::temp_dir().display());
         assert!(error.kind == Fatal && error.message.starts_with(&start), "{error}");
-        assert_eq!(Kafka.error("down").in_temporary_directory().message, "down");
+        assert_eq!(Error::storage("disk full").kind, Storage);
     }
 }
