@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::index::Index;
 use super::key_change::KeyChanges;
 use super::matching::Matching;
-use super::reference::{Constraints, Fields, Reference, Unique};
+use super::reference::{Constrained, Constraints, Reference};
 use super::spool::Spool;
 use super::{Change, Delta, Step};
 use crate::error::{Error, Result};
@@ -18,17 +18,18 @@ use crate::error::{Error, Result};
 pub(super) enum Strength {
     /// The header holds an equal value before and after: a resync repeats it, or only its bytes change.
     Unchanged,
-    /// Its bytes change, and the foreign key objects: an action would reach a detail that came too early,
-    /// or `RESTRICT` one that went too late.
+    /// The header's bytes change, and the foreign key notices: its action would reach a detail that came too early,
+    /// or `RESTRICT` would refuse because of a detail that went too late.
     Rewritten,
     /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
     Action,
-    /// The same, with no action to cover it.
+    /// A detail lets go of its header, and no action covers the gap.
     Release,
     /// A detail points at a header that is new.
     Header,
-    /// The same, where another header gives that value up. Its action would take an early detail along.
+    /// A detail points at a value that another header gives up. That header's action would take an early detail along.
     Handover,
+    /// A row takes a unique value that another row gives up.
     Unique,
 }
 
@@ -41,6 +42,11 @@ pub(super) struct Dependency {
 
 impl Dependency {
     const STRENGTH_BITS: u32 = 3;
+
+    /// Whether a header waits here for a detail to let go of it.
+    pub(super) fn is_on_detail(&self) -> bool {
+        matches!(self.strength, Strength::Action | Strength::Release)
+    }
 
     /// As the value of an [`Index`].
     fn pack(self) -> u64 {
@@ -62,14 +68,12 @@ pub(super) struct Cursor {
     lists: Vec<Dependency>,
 }
 
-/// A constraint, with a number that no other has.
-struct Numbered<'a, T>(usize, &'a T);
-
+/// The constraints on one table that lie within the set.
 #[derive(Default)]
 struct OfTable<'a> {
-    as_detail: Vec<Numbered<'a, Reference>>,
-    as_header: Vec<Numbered<'a, Reference>>,
-    unique: Vec<Numbered<'a, Unique>>,
+    as_detail: Vec<(Constrained<'a>, &'a Reference)>,
+    as_header: Vec<(Constrained<'a>, &'a Reference)>,
+    unique: Vec<Constrained<'a>>,
 }
 
 pub(super) struct Dependencies<'a> {
@@ -115,40 +119,43 @@ impl<'a> Dependencies<'a> {
         Ok(dependencies)
     }
 
+    /// Records what the node provides, and what it lets go of.
     fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
-        let Self { matching, providers, last_release, releases, .. } = self;
-        let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
-        for &Numbered(number, Reference { header, equality, acts_on_update, .. }) in as_header {
-            if header.gained(change).is_some()
-                && let Some(token) = matching.token(number, header, equality, change.after)?
+        let matching = self.matching;
+        let of_table = &self.tables[&change.table];
+        let mut provide = |token, strength| self.providers.insert(token, Dependency { node, strength }.pack());
+        for &(header, reference) in &of_table.as_header {
+            if header.fields.gained(change).is_some()
+                && let Some(token) = matching.token(header, change.after)?
             {
-                let strength = if matching.token(number, header, equality, change.before)? != Some(token) {
+                let strength = if matching.token(header, change.before)? != Some(token) {
                     Strength::Header
-                } else if *acts_on_update && header.lost(change).is_some() {
+                } else if reference.acts_on_update && header.fields.lost(change).is_some() {
                     Strength::Rewritten
                 } else {
                     Strength::Unchanged
                 };
-                providers.insert(token, Dependency { node, strength }.pack())?;
+                provide(token, strength)?;
             }
-            if let Some(token) = matching.token(number, header, equality, image_if_lost(header, change))?
-                && matching.token(number, header, equality, change.after)? != Some(token)
+            if let Some(token) = matching.lost_token(header, change)?
+                && matching.token(header, change.after)? != Some(token)
             {
-                providers.insert(!token, Dependency { node, strength: Strength::Handover }.pack())?;
+                provide(!token, Strength::Handover)?;
             }
         }
-        for &Numbered(number, Unique { fields, equality, .. }) in unique {
-            if let Some(token) = matching.token(number, fields, equality, image_if_lost(fields, change))? {
-                providers.insert(token, Dependency { node, strength: Strength::Unique }.pack())?;
+        for &unique in &of_table.unique {
+            if let Some(token) = matching.lost_token(unique, change)? {
+                provide(token, Strength::Unique)?;
             }
         }
-        for &Numbered(number, Reference { detail, equality, in_detail_key, .. }) in as_detail {
-            let Some(old) = matching.token(number, detail, equality, change.before)? else { continue };
-            if matching.token(number, detail, equality, change.after)? != Some(old) {
-                let previous = last_release.get(old)?.unwrap_or(END_OF_LIST);
-                last_release.insert(old, releases.end())?;
-                let keeps_its_key = change.after.is_some() && !in_detail_key;
-                releases.push(&[&node.to_le_bytes(), &previous.to_le_bytes(), &[keeps_its_key.into()]])?;
+        for &(detail, reference) in &of_table.as_detail {
+            if let Some(old) = matching.token(detail, change.before)?
+                && matching.token(detail, change.after)? != Some(old)
+            {
+                let previous = self.last_release.get(old)?.unwrap_or(END_OF_LIST);
+                self.last_release.insert(old, self.releases.end())?;
+                let keeps_its_key = change.after.is_some() && !reference.in_detail_key;
+                self.releases.push(&[&node.to_le_bytes(), &previous.to_le_bytes(), &[keeps_its_key.into()]])?;
             }
         }
         Ok(())
@@ -160,43 +167,45 @@ impl<'a> Dependencies<'a> {
 
     /// What must come before this change.
     pub(super) fn of(&self, change: &Change) -> Result<Cursor> {
-        let OfTable { as_detail, as_header, unique } = &self.tables[&change.table];
+        let matching = self.matching;
+        let of_table = &self.tables[&change.table];
         let mut cursor = Cursor::default();
-        let mut after_provider = |token: Option<u128>| {
-            if let Some(provider) = token.map(|token| self.providers.get(token)).transpose()?.flatten() {
-                cursor.single.push(Dependency::unpack(provider));
-            }
-            Ok::<_, Error>(())
-        };
-        for &Numbered(number, Reference { detail, equality, .. }) in as_detail {
-            let token = self.matching.token(number, detail, equality, change.after)?;
-            after_provider(token)?;
-            if let Some(token) = token
-                && self.providers.get(token)?.is_some()
+        for &(detail, _) in &of_table.as_detail {
+            if let Some(token) = matching.token(detail, change.after)?
+                && let Some(header) = self.provider(token)?
             {
-                after_provider(Some(!token))?;
+                cursor.single.push(header);
+                cursor.single.extend(self.provider(!token)?);
             }
         }
-        for &Numbered(number, Unique { fields, equality, .. }) in unique {
-            after_provider(self.matching.token(number, fields, equality, change.after)?)?;
+        for &unique in &of_table.unique {
+            if let Some(token) = matching.token(unique, change.after)? {
+                cursor.single.extend(self.provider(token)?);
+            }
         }
-        for &Numbered(number, reference) in as_header {
-            let Reference { header, equality, .. } = reference;
-            if let Some(token) = self.matching.token(number, header, equality, image_if_lost(header, change))?
+        for &(header, reference) in &of_table.as_header {
+            if let Some(token) = matching.lost_token(header, change)?
                 && let Some(entry) = self.last_release.get(token)?
             {
-                let acts = if change.after.is_some() { reference.acts_on_update } else { reference.clears_on_delete };
-                let strength = if self.matching.token(number, header, equality, change.after)? == Some(token) {
-                    if acts { Strength::Unchanged } else { Strength::Rewritten }
-                } else if acts {
-                    Strength::Action
-                } else {
-                    Strength::Release
+                let acts = match change.after {
+                    Some(_) => reference.acts_on_update,
+                    None => reference.clears_on_delete,
+                };
+                let stays_equal = matching.token(header, change.after)? == Some(token);
+                let strength = match (stays_equal, acts) {
+                    (true, true) => Strength::Unchanged,
+                    (true, false) => Strength::Rewritten,
+                    (false, true) => Strength::Action,
+                    (false, false) => Strength::Release,
                 };
                 cursor.lists.push(Dependency { node: entry, strength });
             }
         }
         Ok(cursor)
+    }
+
+    fn provider(&self, token: u128) -> Result<Option<Dependency>> {
+        Ok(self.providers.get(token)?.map(Dependency::unpack))
     }
 
     pub(super) fn next(&self, cursor: &mut Cursor) -> Result<Option<Dependency>> {
@@ -206,7 +215,9 @@ impl<'a> Dependencies<'a> {
             return Err(Error::changed_file());
         };
         let previous = u64::from_le_bytes(*previous);
-        cursor.lists.extend((previous != END_OF_LIST).then_some(Dependency { node: previous, ..list }));
+        if previous != END_OF_LIST {
+            cursor.lists.push(Dependency { node: previous, ..list });
+        }
         // An action could move any other row away from the key that its event names.
         let is_covered = *keeps_its_key == 1 || list.strength != Strength::Action;
         let strength = if is_covered { list.strength } else { Strength::Release };
@@ -214,20 +225,20 @@ impl<'a> Dependencies<'a> {
     }
 }
 
-fn image_if_lost<'a>(fields: &Fields, change: &Change<'a>) -> Option<&'a [u8]> {
-    fields.lost(change).and(change.before)
-}
-
 fn constraints_by_table<'a>(constraints: Constraints<'a>, set: &BTreeSet<usize>) -> BTreeMap<usize, OfTable<'a>> {
     let mut tables: BTreeMap<_, _> = set.iter().map(|&table| (table, OfTable::default())).collect();
-    for (number, reference) in constraints.references.iter().enumerate() {
-        if set.contains(&reference.detail.table) && set.contains(&reference.header.table) {
-            tables.entry(reference.detail.table).or_default().as_detail.push(Numbered(number, reference));
-            tables.entry(reference.header.table).or_default().as_header.push(Numbered(number, reference));
+    for (reference, detail, header) in constraints.reference_ends() {
+        if set.contains(&detail.fields.table) && set.contains(&header.fields.table) {
+            let of_detail = tables.entry(detail.fields.table).or_default();
+            of_detail.as_detail.push((detail, reference));
+            let of_header = tables.entry(header.fields.table).or_default();
+            of_header.as_header.push((header, reference));
         }
     }
-    for (unique, number) in constraints.unique.iter().zip(constraints.references.len()..) {
-        tables.entry(unique.fields.table).and_modify(|table| table.unique.push(Numbered(number, unique)));
+    for unique in constraints.unique_fields() {
+        if let Some(of_table) = tables.get_mut(&unique.fields.table) {
+            of_table.unique.push(unique);
+        }
     }
     tables
 }

@@ -11,8 +11,9 @@ use super::cursor::Cursor;
 use super::digest::{Digest, MirrorEntry};
 use super::earlier::Schemas;
 use super::prefilter::Prefilter;
-use super::sort::Sorter;
-use super::{Change, Changes, Counts, Delta};
+use super::sort::{Sorted, Sorter};
+use super::spool::Spool;
+use super::{Change, Changes, Delta};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
@@ -119,11 +120,15 @@ impl Delta {
         mut prefilter: Option<Prefilter<M>>,
         report: &mut dyn FnMut(Finding) -> Result<()>,
     ) -> Result<()> {
-        let start = self.spool.end();
-        let schemas = Schemas::new(mirror, rules);
-        let is_complete = prefilter.is_some();
-        let counts = Counts::default();
-        let mut key_diff = KeyDiff { rules, report, delta: self, counts, schemas, is_complete, buffer: Vec::new() };
+        let mut key_diff = KeyDiff {
+            rules,
+            report,
+            changes: Changes::at_end_of(&self.spool),
+            spool: &mut self.spool,
+            schemas: Schemas::new(mirror, rules),
+            is_complete: prefilter.is_some(),
+            buffer: Vec::new(),
+        };
         let mut cursor = Cursor::new(mirror);
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
         while let Some(Candidate { key, value, was_gone }) = candidates.next(key_diff.report)? {
@@ -131,7 +136,7 @@ impl Delta {
                 None => cursor.get(key)?,
                 Some(prefilter) if prefilter.has_passed(key) => {
                     let stored = cursor.get(key)?;
-                    // The sieve has dropped another row with this key.
+                    // The prefilter has dropped another row with this key.
                     if stored.is_some() && !was_gone {
                         (key_diff.report)(Finding::Duplicate { key })?;
                     }
@@ -145,8 +150,7 @@ impl Delta {
             key_diff.delete_below(None, prefilter)?;
             prefilter.check_sum()?;
         }
-        let counts = key_diff.counts;
-        self.tables[rules.table] = Changes { places: start..self.spool.end(), second_run: None, counts };
+        self.tables[rules.table] = key_diff.changes;
         Ok(())
     }
 }
@@ -160,7 +164,7 @@ struct Candidate<'a> {
 
 /// The candidates in order, one for each key.
 struct Distinct<'a> {
-    sorted: super::sort::Sorted<'a>,
+    sorted: Sorted<'a>,
     count_copies: bool,
     key: Vec<u8>,
     value: Vec<u8>,
@@ -202,8 +206,8 @@ impl<'a> Distinct<'a> {
 struct KeyDiff<'a, M> {
     rules: &'a Rules<'a>,
     report: &'a mut dyn FnMut(Finding) -> Result<()>,
-    delta: &'a mut Delta,
-    counts: Counts,
+    changes: Changes,
+    spool: &'a mut Spool,
     schemas: Schemas<'a, M>,
     /// Every key in the table is among the candidates.
     is_complete: bool,
@@ -272,9 +276,8 @@ impl<M: Published> KeyDiff<'_, M> {
             return (self.report)(Finding::Oversized(row));
         }
         let change = Change { table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
-        self.counts.add(&change);
-        self.counts.missed += u64::from(candidate[0] == candidate::SWEPT_ROW);
-        change.write(&mut self.delta.spool)
+        self.changes.counts.missed += u64::from(candidate[0] == candidate::SWEPT_ROW);
+        self.changes.push(self.spool, &change)
     }
 }
 

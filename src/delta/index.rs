@@ -52,6 +52,10 @@ impl Index {
             Self::Disk { file, slots } => Ok(probe(file, *slots, hash)?.1),
         }
     }
+
+    pub(super) fn contains(&self, hash: u128) -> Result<bool> {
+        Ok(self.get(hash)?.is_some())
+    }
 }
 
 /// The offset of the slot that holds `hash`, or would; and its number.

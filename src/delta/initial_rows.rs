@@ -1,7 +1,7 @@
 //! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most need no sort.
 //!
-//! A table usually comes in about the order of its keys. Its rows then pass through a short queue, which puts them
-//! right, straight into the delta. Those that come too late for that are sorted, and follow as a second run.
+//! A table usually comes in about the order of its keys. Its rows then pass through a short queue, which orders
+//! them, straight into the delta. Rows that come too late for the queue are sorted, and follow as a second run.
 //!
 //! Invariant: the changes are those that the diff would have found, and a key that comes twice is reported.
 
@@ -24,11 +24,13 @@ pub(crate) struct InitialRows<'a> {
     /// In the order of their keys, all of which are above `written`'s.
     queue: VecDeque<Queued>,
     queued_bytes: usize,
-    /// How many of them are above the newest. They came early, and the next row will probably go before them too.
+    /// How many queued rows are above the newest one. The next row will probably go before those too.
     early: usize,
+    /// The last row that has left the queue.
     written: Queued,
-    /// Its buffer serves the next row.
+    /// A buffer for the next row.
     spare: Queued,
+    /// Rows that came too late for the queue, and the keys of bad rows.
     stragglers: Sorter,
 }
 
@@ -47,10 +49,18 @@ impl Queued {
 
 impl<'a> InitialRows<'a> {
     pub(crate) fn new(delta: &'a mut Delta, table: usize) -> Self {
-        delta.tables[table] = Changes::starting_at(delta.spool.end());
+        delta.tables[table] = Changes::at_end_of(&delta.spool);
         let stragglers = Sorter::new(delta.spool.directory());
-        let (queue, written, spare) = Default::default();
-        Self { delta, table, queue, queued_bytes: 0, early: 0, written, spare, stragglers }
+        Self {
+            delta,
+            table,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            early: 0,
+            written: Queued::default(),
+            spare: Queued::default(),
+            stragglers,
+        }
     }
 
     pub(crate) fn delta(&self) -> &Delta {
@@ -81,7 +91,10 @@ impl<'a> InitialRows<'a> {
         if before.key() < key && self.queue.get(likely).is_none_or(|after| key < after.key()) {
             return Some(likely);
         }
-        (self.written.key() < key).then(|| self.queue.binary_search_by(|row| row.key().cmp(key)).err())?
+        if key <= self.written.key() {
+            return None;
+        }
+        self.queue.binary_search_by(|row| row.key().cmp(key)).err()
     }
 
     #[inline]
@@ -89,7 +102,7 @@ impl<'a> InitialRows<'a> {
         let Some(row) = self.queue.pop_front() else { return Ok(()) };
         self.queued_bytes -= row.key_and_image.capacity();
         let (key, image) = row.key_and_image.split_at(row.key_bytes);
-        self.delta.create(self.table, key, image)?;
+        create(self.delta, self.table, key, image)?;
         self.spare = std::mem::replace(&mut self.written, row);
         Ok(())
     }
@@ -113,7 +126,7 @@ impl<'a> InitialRows<'a> {
         let mut sorted = stragglers.sorted()?;
         while let Some((key, image)) = sorted.current() {
             if !image.is_empty() {
-                delta.create(table, key, image)?;
+                create(delta, table, key, image)?;
             } else if !bad_keys.insert(xxh3_128(key)) {
                 report(Finding::Duplicate { key })?;
             }
@@ -130,26 +143,10 @@ impl<'a> InitialRows<'a> {
     }
 }
 
-impl Delta {
-    /// The table's changes must be the last in the spool.
-    #[inline]
-    fn create(&mut self, table: usize, key: &[u8], image: &[u8]) -> Result<()> {
-        Change { table, op: Op::Read, key, replaces: None, before: None, after: Some(image) }.write(&mut self.spool)?;
-        let changes = &mut self.tables[table];
-        changes.places.end = self.spool.end();
-        changes.counts.creates += 1;
-        Ok(())
-    }
-
-    /// Offers the changes from `place` on, in the order in which they were written, until one is not taken.
-    /// Moves `place` there.
-    pub(crate) fn offer_from(&self, place: &mut u64, mut take: impl FnMut(Change) -> Result<bool>) -> Result<()> {
-        let mut reader = self.spool.reader(*place..self.spool.end());
-        while reader.advance()? && take(Change::read(reader.record())?)? {
-            *place = reader.next_place();
-        }
-        Ok(())
-    }
+#[inline]
+fn create(delta: &mut Delta, table: usize, key: &[u8], image: &[u8]) -> Result<()> {
+    let change = Change { table, op: Op::Read, key, replaces: None, before: None, after: Some(image) };
+    delta.tables[table].push(&mut delta.spool, &change)
 }
 
 #[cfg(test)]

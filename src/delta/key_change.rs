@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 
 use super::index::Index;
 use super::matching::Matching;
-use super::reference::Unique;
+use super::reference::{Constrained, Constraints};
 use super::{Delta, Step};
 use crate::error::Result;
 
 pub(super) struct KeyChanges {
-    /// By the place of either half, that of the other. The lowest bit says whether the value is referenced.
+    /// By the place of either half, the other half's place. The lowest bit says whether the value is referenced.
     partners: Index,
     count: u64,
 }
@@ -22,24 +22,31 @@ impl KeyChanges {
     pub(super) fn find(
         delta: &Delta,
         matching: &Matching,
-        unique: &[Unique],
+        constraints: Constraints,
         set: &BTreeSet<usize>,
         apart: &Index,
     ) -> Result<Self> {
         let most_pairs = |table: usize| delta.counts(table).deletes.min(delta.counts(table).creates);
         let partners = delta.new_index(set.iter().map(|&table| 2 * most_pairs(table)).sum())?;
         let mut key_changes = Self { partners, count: 0 };
-        for unique in unique {
+        for (unique, fields) in constraints.unique.iter().zip(constraints.unique_fields()) {
             if set.contains(&unique.fields.table) && most_pairs(unique.fields.table) > 0 {
-                key_changes.pair_by(delta, matching, unique, apart)?;
+                key_changes.pair_by(delta, matching, fields, unique.is_referenced, apart)?;
             }
         }
         Ok(key_changes)
     }
 
-    fn pair_by(&mut self, delta: &Delta, matching: &Matching, unique: &Unique, apart: &Index) -> Result<()> {
+    fn pair_by(
+        &mut self,
+        delta: &Delta,
+        matching: &Matching,
+        unique: Constrained,
+        is_referenced: bool,
+        apart: &Index,
+    ) -> Result<()> {
         let table = unique.fields.table;
-        let token = |image: Option<&[u8]>| matching.token(0, &unique.fields, &unique.equality, image);
+        let token = |image: Option<&[u8]>| matching.token(unique, image);
         let mut deleted = delta.new_index(delta.counts(table).deletes)?;
         delta.each_placed(table, |place, change| match change.after {
             None => token(change.before)?.map_or(Ok(()), |value| deleted.insert(value, place)),
@@ -52,7 +59,7 @@ impl KeyChanges {
                 && self.is_free(delete, apart)?
                 && self.is_free(create, apart)?
             {
-                let is_referenced = u64::from(unique.is_referenced);
+                let is_referenced = u64::from(is_referenced);
                 self.partners.insert(Index::key_of(delete), create << 1 | is_referenced)?;
                 self.partners.insert(Index::key_of(create), delete << 1 | is_referenced)?;
                 self.count += 1;
@@ -62,16 +69,11 @@ impl KeyChanges {
     }
 
     fn is_free(&self, place: u64, apart: &Index) -> Result<bool> {
-        let is_apart = apart.get(Index::key_of(place))?.is_some();
-        Ok(!is_apart && !self.contains(place)?)
+        Ok(!apart.contains(Index::key_of(place))? && self.partner(place)?.is_none())
     }
 
     pub(super) fn count(&self) -> u64 {
         self.count
-    }
-
-    fn contains(&self, place: u64) -> Result<bool> {
-        Ok(self.partner(place)?.is_some())
     }
 
     /// The other half of a key change that no detail depends on, and that can therefore be published apart.
@@ -87,7 +89,7 @@ impl KeyChanges {
         Ok(self.partners.get(Index::key_of(place))?.map(|entry| entry >> 1))
     }
 
-    /// Visits a table's steps, each with its place. That of a key change is its create's.
+    /// Visits a table's steps, each with its place. A key change has the place of its create.
     pub(super) fn each_node(
         &self,
         delta: &Delta,

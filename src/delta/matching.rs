@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use super::Delta;
 use super::index::Index;
 use super::order::groups;
-use super::reference::{Constraints, Equality, Fields};
+use super::reference::{Constrained, Constraints, Equality, Fields};
+use super::{Change, Delta};
 use crate::error::Result;
 use crate::event::key;
 
@@ -82,15 +82,10 @@ impl Matching {
     }
 
     /// Names a row's value under one constraint, alike for values that are equal. `None` if a field is NULL.
-    pub(super) fn token(
-        &self,
-        constraint: usize,
-        fields: &Fields,
-        equality: &[Equality],
-        image: Option<&[u8]>,
-    ) -> Result<Option<u128>> {
+    pub(super) fn token(&self, end: Constrained, image: Option<&[u8]>) -> Result<Option<u128>> {
+        let Constrained { number, fields, equality } = end;
         let Some(image) = image else { return Ok(None) };
-        let mut name = constraint.to_le_bytes().to_vec();
+        let mut name = number.to_le_bytes().to_vec();
         for (&field, &equality) in fields.positions.iter().zip(equality) {
             let Some(value) = fields.layout.values(image).nth(field).flatten() else { return Ok(None) };
             if equality == Equality::Bytes {
@@ -100,7 +95,12 @@ impl Matching {
                 name.extend(class.expect("every value in a set has been classified").to_le_bytes());
             }
         }
-        Ok(Some(xxhash_rust::xxh3::xxh3_128(&name)))
+        Ok(Some(xxh3_128(&name)))
+    }
+
+    /// The token of the old value, if the change replaces that value's bytes.
+    pub(super) fn lost_token(&self, end: Constrained, change: &Change) -> Result<Option<u128>> {
+        self.token(end, end.fields.lost(change).and(change.before))
     }
 }
 
@@ -112,25 +112,26 @@ fn class_key(Inexact { table, field, equality }: Inexact, value: &[u8]) -> u128 
 
 fn inexact_fields<'a>(sets: &[BTreeSet<usize>], constraints: Constraints<'a>) -> BTreeMap<Inexact, &'a Fields> {
     let tables: BTreeSet<_> = sets.iter().flatten().collect();
-    let of_references = (constraints.references.iter())
-        .filter(|reference| tables.contains(&reference.detail.table) && tables.contains(&reference.header.table))
-        .flat_map(|reference| [(&reference.detail, &reference.equality), (&reference.header, &reference.equality)]);
-    let of_unique = (constraints.unique.iter())
-        .filter(|unique| tables.contains(&unique.fields.table))
-        .map(|unique| (&unique.fields, &unique.equality));
-
+    let is_in_a_set = |end: &Constrained| tables.contains(&end.fields.table);
+    let mut ends = Vec::from_iter(constraints.unique_fields().filter(is_in_a_set));
+    for (_, detail, header) in constraints.reference_ends() {
+        if is_in_a_set(&detail) && is_in_a_set(&header) {
+            ends.extend([detail, header]);
+        }
+    }
     let mut inexact = BTreeMap::new();
-    for (fields, equalities) in of_references.chain(of_unique) {
-        for (&field, &equality) in fields.positions.iter().zip(equalities) {
+    for end in ends {
+        let table = end.fields.table;
+        for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
             if equality != Equality::Bytes {
-                inexact.insert(Inexact { table: fields.table, field, equality }, fields);
+                inexact.insert(Inexact { table, field, equality }, end.fields);
             }
         }
     }
     inexact
 }
 
-/// Where one change may have to wait for a later table's, so may those of every related table. Elsewhere, only the
+/// Where one change may have to wait for a later table's, so may the changes of every related table. Elsewhere, only the
 /// tables that refer to themselves or to each other need their rows looked at.
 fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeSet<usize>>> {
     let has_changes = |table: usize| delta.counts(table).total() > 0;
@@ -142,15 +143,17 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
         let header = reference.header.table;
         if has_changes(detail) && has_changes(header) {
             related.union(detail, header);
-            self_referring.extend((detail == header).then_some(detail));
-            if delta.counts(header).deletes > 0 && delta.updates_lose(&reference.detail)? {
+            if detail == header {
+                self_referring.insert(detail);
+            }
+            if delta.counts(header).deletes > 0 && reference.detail.is_lost_by_update(delta)? {
                 waiting.insert(header);
             }
         }
     }
     for unique in constraints.unique {
         let counts = delta.counts(unique.fields.table);
-        if (counts.deletes > 0 && counts.creates > 0) || delta.updates_lose(&unique.fields)? {
+        if (counts.deletes > 0 && counts.creates > 0) || unique.fields.is_lost_by_update(delta)? {
             waiting.insert(unique.fields.table);
         }
     }

@@ -3,6 +3,7 @@
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
 //! the rows goes through a [`spool::Spool`] or an [`index::Index`], which spill to files.
 
+mod change;
 mod cursor;
 mod dependency;
 pub(crate) mod diff;
@@ -20,113 +21,16 @@ mod ring;
 mod schedule;
 pub(crate) mod sort;
 pub(crate) mod spool;
-mod withhold;
+pub(crate) mod withhold;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::error::{Error, Result};
-use crate::event::avro;
+use crate::error::Result;
 use crate::event::envelope::Op;
+pub(crate) use change::{Change, Step};
 use spool::Spool;
-
-/// One row's difference between the mirror and the database. Both images are in today's layout.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Change<'a> {
-    /// The table's position in the plan.
-    pub(crate) table: usize,
-    pub(crate) op: Op,
-    pub(crate) key: &'a [u8],
-    /// The checksum of the mirror's entry that this change replaces.
-    pub(crate) replaces: Option<u64>,
-    /// `None` for a new key, and for one whose record somebody else wrote.
-    pub(crate) before: Option<&'a [u8]>,
-    pub(crate) after: Option<&'a [u8]>,
-}
-
-impl<'a> Change<'a> {
-    fn write(&self, spool: &mut Spool) -> Result<()> {
-        self.with_parts(|parts| spool.push(parts))
-    }
-
-    #[inline]
-    fn with_parts<T>(&self, take: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let before = self.before.unwrap_or_default();
-        let after = self.after.unwrap_or_default();
-        let mut head = [0; 20];
-        head[0] = self.op as u8;
-        head[1] = self.replaces.is_some().into();
-        head[2..4].copy_from_slice(&(self.key.len() as u16).to_le_bytes());
-        head[4..8].copy_from_slice(&(self.table as u32).to_le_bytes());
-        head[8..12].copy_from_slice(&(before.len() as u32).to_le_bytes());
-        head[12..].copy_from_slice(&self.replaces.unwrap_or_default().to_le_bytes());
-        take(&[&head, self.key, before, after])
-    }
-
-    fn read(record: &'a [u8]) -> Result<Self> {
-        let parse = || {
-            let (head, rest) = record.split_first_chunk::<20>()?;
-            let (key, rest) = rest.split_at_checked(u16::from_le_bytes(*head[2..].first_chunk()?).into())?;
-            let (before, after) = rest.split_at_checked(u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
-            Some(Self {
-                table: u32::from_le_bytes(*head[4..].first_chunk()?) as usize,
-                op: Op::from_byte(head[0])?,
-                key,
-                replaces: (head[1] == 1).then_some(u64::from_le_bytes(*head.last_chunk()?)),
-                // A row has at least one field, so no image is empty.
-                before: Some(before).filter(|image| !image.is_empty()),
-                after: Some(after).filter(|image| !image.is_empty()),
-            })
-        };
-        parse().ok_or_else(Error::changed_file)
-    }
-}
-
-/// What a subscriber applies in one statement.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Step<'a> {
-    Single(Change<'a>),
-    /// The create takes over a unique value of the deleted row.
-    KeyChange {
-        delete: Change<'a>,
-        create: Change<'a>,
-    },
-}
-
-impl<'a> Step<'a> {
-    /// In the order of their events.
-    pub(crate) fn changes(self) -> impl Iterator<Item = Change<'a>> {
-        let changes = match self {
-            Self::Single(change) => [Some(change), None],
-            Self::KeyChange { delete, create } => [Some(delete), Some(create)],
-        };
-        changes.into_iter().flatten()
-    }
-
-    /// The row before the step and after it.
-    fn net(self) -> Change<'a> {
-        match self {
-            Self::Single(change) => change,
-            Self::KeyChange { delete, create } => Change { before: delete.before, ..create },
-        }
-    }
-
-    fn to_bytes(self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for change in self.changes() {
-            change.with_parts(|parts| avro::put_bytes(&mut bytes, &parts.concat()));
-        }
-        bytes
-    }
-
-    fn read(mut bytes: &'a [u8]) -> Option<Self> {
-        let first = Change::read(avro::take_bytes(&mut bytes)?).ok()?;
-        Some(match avro::take_bytes(&mut bytes) {
-            None => Self::Single(first),
-            Some(second) => Self::KeyChange { delete: first, create: Change::read(second).ok()? },
-        })
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
@@ -166,14 +70,24 @@ pub(crate) struct Delta {
 #[derive(Clone, Default)]
 struct Changes {
     places: Range<u64>,
-    /// Where the keys begin to ascend anew, as those of [`initial_rows`] rows can.
+    /// Where the keys begin to ascend anew, as they can in a table that came through [`initial_rows`].
     second_run: Option<u64>,
     counts: Counts,
 }
 
 impl Changes {
-    fn starting_at(place: u64) -> Self {
-        Self { places: place..place, ..Self::default() }
+    /// No changes yet. They will follow what the spool has now.
+    fn at_end_of(spool: &Spool) -> Self {
+        Self { places: spool.end()..spool.end(), ..Self::default() }
+    }
+
+    /// The table's earlier changes must be the last in the spool.
+    #[inline]
+    fn push(&mut self, spool: &mut Spool, change: &Change) -> Result<()> {
+        change.write(spool)?;
+        self.places.end = spool.end();
+        self.counts.add(change);
+        Ok(())
     }
 }
 
@@ -198,22 +112,51 @@ impl Delta {
         self.each_placed(table, |_, change| visit(change))
     }
 
+    /// Offers the changes from `place` on, in the order in which they were written, until one is not taken.
+    /// Moves `place` to that change.
+    pub(crate) fn offer_from(&self, place: &mut u64, mut take: impl FnMut(Change) -> Result<bool>) -> Result<()> {
+        let mut reader = self.spool.reader(*place..self.spool.end());
+        while reader.advance()? && take(Change::read(reader.record())?)? {
+            *place = reader.next_place();
+        }
+        Ok(())
+    }
+
     /// Only the changes that pass the test.
     pub(crate) fn filtered(&self, is_kept: impl Fn(&Change) -> bool) -> Result<Self> {
+        self.filtered_by_place(|_, change| Ok(is_kept(change)))
+    }
+
+    fn filtered_by_place(&self, is_kept: impl Fn(u64, &Change) -> Result<bool>) -> Result<Self> {
         let mut kept = Self::new(self.spool.directory(), self.tables.len());
         for table in 0..self.tables.len() {
-            let mut changes = Changes::starting_at(kept.spool.end());
-            self.each(table, |change| {
-                if !is_kept(&change) {
-                    return Ok(());
+            let mut changes = Changes::at_end_of(&kept.spool);
+            self.each_placed(table, |place, change| {
+                if is_kept(place, &change)? {
+                    changes.push(&mut kept.spool, &change)?;
                 }
-                changes.counts.add(&change);
-                change.write(&mut kept.spool)
+                Ok(())
             })?;
-            changes.places.end = kept.spool.end();
+            // A change does not record whether a sweep found it.
+            let counts = &mut changes.counts;
+            counts.missed = self.counts(table).missed.min(counts.creates + counts.updates);
             kept.tables[table] = changes;
         }
         Ok(kept)
+    }
+
+    fn any(&self, table: usize, test: impl Fn(&Change) -> bool) -> Result<bool> {
+        let mut found = false;
+        self.each(table, |change| {
+            found = found || test(&change);
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// The number of changes in these tables.
+    fn total(&self, tables: &BTreeSet<usize>) -> u64 {
+        tables.iter().map(|&table| self.counts(table).total()).sum()
     }
 
     /// Also gives each change's place, by which [`Self::at`] finds it again.

@@ -28,14 +28,17 @@ pub(crate) fn groups(tables: usize, references: &[Reference]) -> Vec<Vec<usize>>
     headers_first(tables, references.iter().map(|reference| (reference.detail.table, reference.header.table)))
 }
 
-/// The same for pairs of a detail and its header.
+/// The groups of [`groups`], from pairs of a detail and its header.
 pub(crate) fn headers_first(tables: usize, references: impl Iterator<Item = (usize, usize)>) -> Vec<Vec<usize>> {
     let mut graph = DiGraph::<(), ()>::new();
-    (0..tables).for_each(|_| _ = graph.add_node(()));
+    for _ in 0..tables {
+        graph.add_node(());
+    }
     for (detail, header) in references {
         graph.add_edge(NodeIndex::new(detail), NodeIndex::new(header), ());
     }
-    tarjan_scc(&graph).into_iter().map(|group| group.into_iter().map(NodeIndex::index).collect()).collect()
+    let positions = |group: Vec<_>| group.into_iter().map(NodeIndex::index).collect();
+    tarjan_scc(&graph).into_iter().map(positions).collect()
 }
 
 /// The stages of a round: one for each group's deletes, and one for its other changes.
@@ -48,7 +51,9 @@ impl Stages {
     fn new(tables: usize, references: &[Reference]) -> Self {
         let mut stages = Self { group_of: vec![0; tables], groups: 0 };
         for group in groups(tables, references) {
-            group.into_iter().for_each(|table| stages.group_of[table] = stages.groups);
+            for table in group {
+                stages.group_of[table] = stages.groups;
+            }
             stages.groups += 1;
         }
         stages
@@ -95,6 +100,14 @@ struct Part {
     deletes: bool,
 }
 
+impl Part {
+    /// For a change of the part's table.
+    #[inline]
+    fn holds(self, change: &Change) -> bool {
+        change.after.is_none() == self.deletes
+    }
+}
+
 pub(crate) struct Ordered<'a> {
     delta: &'a Delta,
     /// The parts that go as they stand in the delta, in the first round, by stage.
@@ -125,7 +138,7 @@ impl<'a> Ordered<'a> {
     }
 
     fn add_set(&mut self, set: &Set) -> Result<()> {
-        let mut apart = set.delta.new_index(set.tables.iter().map(|&table| set.delta.counts(table).total()).sum())?;
+        let mut apart = set.delta.new_index(set.delta.total(set.tables))?;
         let mut key_changes = set.key_changes(&apart)?;
         while key_changes.count() > 0 {
             let mut splitter = PairSplitter { key_changes: &key_changes, apart: &mut apart, has_split_any: false };
@@ -145,10 +158,10 @@ impl<'a> Ordered<'a> {
             let step = steps.current();
             let is_next = |(rank, _): &&(Rank, Part)| step.is_none_or(|(key, _)| sort_key(*rank, 0)[..] <= *key);
             while let Some((_, part)) = whole_parts.next_if(is_next) {
-                self.delta.each(part.table, |change| match change.after.is_none() == part.deletes {
-                    true => visit(Step::Single(change)),
-                    false => Ok(()),
-                })?;
+                self.delta.each(
+                    part.table,
+                    |change| if part.holds(&change) { visit(Step::Single(change)) } else { Ok(()) },
+                )?;
             }
             let Some((_, stored)) = step else { return Ok(()) };
             visit(Step::read(stored).ok_or_else(Error::changed_file)?)?;
@@ -165,8 +178,11 @@ fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
     let mut parts = Vec::new();
     for table in tables {
         let counts = delta.counts(table);
-        parts.extend((counts.deletes > 0).then_some(Part { table, deletes: true }));
-        parts.extend((counts.total() > counts.deletes).then_some(Part { table, deletes: false }));
+        for (deletes, count) in [(true, counts.deletes), (false, counts.creates + counts.updates)] {
+            if count > 0 {
+                parts.push(Part { table, deletes });
+            }
+        }
     }
     parts
 }
@@ -182,7 +198,7 @@ struct Set<'a> {
 
 impl Set<'_> {
     fn key_changes(&self, apart: &Index) -> Result<KeyChanges> {
-        KeyChanges::find(self.delta, self.matching, self.constraints.unique, self.tables, apart)
+        KeyChanges::find(self.delta, self.matching, self.constraints, self.tables, apart)
     }
 
     fn schedule(&self, key_changes: &KeyChanges, ranked: &mut dyn Ranked) -> Result<()> {
@@ -193,7 +209,7 @@ impl Set<'_> {
         for part in parts {
             key_changes.each_node(self.delta, part.table, |node, step| {
                 let change = step.net();
-                if change.after.is_none() == part.deletes { schedule.rank(node, &change) } else { Ok(()) }
+                if part.holds(&change) { schedule.rank(node, &change) } else { Ok(()) }
             })?;
         }
         Ok(())
@@ -225,7 +241,7 @@ impl Ranked for PairSplitter<'_> {
     }
 
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()> {
-        if let Some(partner) = self.key_changes.unreferenced_partner(node)?.filter(|_| !awaits_details) {
+        if !awaits_details && let Some(partner) = self.key_changes.unreferenced_partner(node)? {
             self.apart.insert(Index::key_of(node), 0)?;
             self.apart.insert(Index::key_of(partner), 0)?;
             self.has_split_any = true;

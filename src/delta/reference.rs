@@ -1,4 +1,6 @@
 //! The constraints that the order of events must keep: references between tables, and unique columns.
+//!
+//! A method that may be late asks them whether a delta can be ordered as it stands.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::Vacant;
@@ -46,7 +48,7 @@ impl Fields {
         Some(value)
     }
 
-    /// The value that a change brings. A resync brings every value again, for those who start with it.
+    /// The value that a change brings. A resync brings every value again, for subscribers that start with the resync.
     pub(super) fn gained(&self, change: &Change) -> Option<Vec<u8>> {
         self.value(change.after).filter(|new| change.op == Op::Read || self.value(change.before).as_ref() != Some(new))
     }
@@ -61,7 +63,23 @@ impl Fields {
         self.value(change.before).filter(|old| self.value(change.after).as_ref() != Some(old))
     }
 
-    /// The same columns in rows of another schema, if it has them all.
+    /// Whether a row that stays gives up its value in these fields.
+    pub(super) fn is_lost_by_update(&self, delta: &Delta) -> Result<bool> {
+        let loses = |change: &Change| change.after.is_some() && self.lost(change).is_some();
+        Ok(delta.counts(self.table).updates > 0 && delta.any(self.table, loses)?)
+    }
+
+    /// The hashes of the values that `value_of` finds in the table's changes.
+    fn index(&self, delta: &Delta, value_of: fn(&Self, &Change) -> Option<Vec<u8>>) -> Result<Index> {
+        let mut index = delta.new_index(delta.counts(self.table).total())?;
+        delta.each(self.table, |change| match value_of(self, &change) {
+            Some(value) => index.insert(xxh3_128(&value), 0),
+            None => Ok(()),
+        })?;
+        Ok(index)
+    }
+
+    /// The same columns in rows of another schema, if that schema has them all.
     fn in_layout(&self, layout: Layout) -> Option<Self> {
         let position = |&field: &usize| layout.position(&self.layout.fields[field].column);
         let positions = self.positions.iter().map(position).collect::<Option<_>>()?;
@@ -91,6 +109,35 @@ impl Reference {
     pub(crate) fn is_exact(&self) -> bool {
         is_exact(&self.equality)
     }
+
+    /// Whether a detail points at a header that is in neither the mirror nor the delta.
+    pub(crate) fn lacks_header(&self, delta: &Delta, headers: &impl Published) -> Result<bool> {
+        let details = delta.counts(self.detail.table);
+        if details.creates + details.updates == 0 {
+            return Ok(false);
+        }
+        let in_delta = self.header.index(delta, |header, change| header.value(change.after))?;
+        let mut is_lacking = false;
+        let mut last_found = None;
+        delta.each(self.detail.table, |change| {
+            if !is_lacking
+                && let Some(value) = self.detail.gained(&change)
+                && last_found.as_ref() != Some(&value)
+            {
+                let is_published = self.to_key && headers.get(&value)?.is_some();
+                is_lacking = !is_published && !in_delta.contains(xxh3_128(&value))?;
+                last_found = Some(value);
+            }
+            Ok(())
+        })?;
+        Ok(is_lacking)
+    }
+
+    /// Whether a value that details may point at goes away.
+    pub(crate) fn loses_header(&self, delta: &Delta) -> Result<bool> {
+        let has_deletes = delta.counts(self.header.table).deletes > 0;
+        Ok(has_deletes || (!self.to_key && self.header.is_lost_by_update(delta)?))
+    }
 }
 
 fn is_exact(equality: &[Equality]) -> bool {
@@ -110,90 +157,88 @@ impl Unique {
     pub(crate) fn is_exact(&self) -> bool {
         is_exact(&self.equality)
     }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Constraints<'a> {
-    pub(crate) references: &'a [Reference],
-    /// Those that are referenced come first.
-    pub(crate) unique: &'a [Unique],
-}
-
-/// What a method that may be late has to ask before its changes can be ordered.
-impl Delta {
-    /// Whether a detail points at a header that is in neither the mirror nor this delta.
-    pub(crate) fn lacks_header(&self, reference: &Reference, headers: &impl Published) -> Result<bool> {
-        let details = self.counts(reference.detail.table);
-        if details.creates + details.updates == 0 {
-            return Ok(false);
-        }
-        let known = self.index_of(&reference.header, |change| reference.header.value(change.after))?;
-        let mut lacking = false;
-        let mut last_found = None;
-        self.each(reference.detail.table, |change| {
-            if !lacking
-                && let Some(value) = reference.detail.gained(&change).filter(|value| last_found.as_ref() != Some(value))
-            {
-                let is_published = reference.to_key && headers.get(&value)?.is_some();
-                lacking = !is_published && known.get(xxh3_128(&value))?.is_none();
-                last_found = Some(value);
-            }
-            Ok(())
-        })?;
-        Ok(lacking)
-    }
-
-    /// Whether a value that details may point at goes away.
-    pub(crate) fn loses_header(&self, reference: &Reference) -> Result<bool> {
-        let header = &reference.header;
-        Ok(self.counts(header.table).deletes > 0 || (!reference.to_key && self.updates_lose(header)?))
-    }
 
     /// Whether a row takes a unique value that, for all we know, another row still holds.
-    pub(crate) fn takes_held_value(&self, unique: &Unique, rows: &impl Published) -> Result<bool> {
-        let Unique { fields: unique, equality, .. } = unique;
-        let takes_any = self.any(unique.table, |change| unique.taken(change).is_some())?;
+    pub(crate) fn takes_held_value(&self, delta: &Delta, rows: &impl Published) -> Result<bool> {
+        let fields = &self.fields;
+        let takes_any = delta.any(fields.table, |change| fields.taken(change).is_some())?;
         // The mirror's bytes cannot rule out a holder of an inexact value.
-        if !takes_any || !is_exact(equality) {
+        if !takes_any || !self.is_exact() {
             return Ok(takes_any);
         }
-        let taken = self.index_of(unique, |change| unique.taken(change))?;
-        let given_up = self.index_of(unique, |change| unique.lost(change))?;
+        let taken = fields.index(delta, Fields::taken)?;
+        let given_up = fields.index(delta, Fields::lost)?;
         let mut by_schema = HashMap::new();
         for row in rows.scan() {
             let (_, stored) = row?;
             let MirrorEntry { schema, image } = MirrorEntry::parse(&stored);
             if let Vacant(unknown) = by_schema.entry(schema) {
-                unknown.insert(rows.layout(schema)?.and_then(|layout| unique.in_layout(layout)));
+                unknown.insert(rows.layout(schema)?.and_then(|layout| fields.in_layout(layout)));
             }
-            let Some(value) = by_schema[&schema].as_ref().and_then(|fields| fields.value(Some(image))) else {
-                continue;
-            };
-            if taken.get(xxh3_128(&value))?.is_some() && given_up.get(xxh3_128(&value))?.is_none() {
+            if let Some(published) = &by_schema[&schema]
+                && let Some(value) = published.value(Some(image))
+                && taken.contains(xxh3_128(&value))?
+                && !given_up.contains(xxh3_128(&value))?
+            {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
 
-    /// Whether a row that stays gives up its value in these fields.
-    pub(super) fn updates_lose(&self, fields: &Fields) -> Result<bool> {
-        let loses = |change: &Change| change.after.is_some() && fields.lost(change).is_some();
-        Ok(self.counts(fields.table).updates > 0 && self.any(fields.table, loses)?)
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Constraints<'a> {
+    pub(crate) references: &'a [Reference],
+    /// The referenced ones come first.
+    pub(crate) unique: &'a [Unique],
+}
+
+impl<'a> Constraints<'a> {
+    /// Each reference, with its detail's fields and its header's.
+    pub(super) fn reference_ends(self) -> impl Iterator<Item = (&'a Reference, Constrained<'a>, Constrained<'a>)> {
+        self.references.iter().enumerate().map(|(number, reference)| {
+            let equality = &reference.equality;
+            let end = |fields| Constrained { number, fields, equality };
+            (reference, end(&reference.detail), end(&reference.header))
+        })
     }
 
-    pub(super) fn any(&self, table: usize, test: impl Fn(&Change) -> bool) -> Result<bool> {
-        let mut found = false;
-        self.each(table, |change| {
-            found = found || test(&change);
-            Ok(())
-        })?;
-        Ok(found)
+    /// The fields of each of `unique`, in its order.
+    pub(super) fn unique_fields(self) -> impl Iterator<Item = Constrained<'a>> {
+        let numbered = self.unique.iter().zip(self.references.len()..);
+        numbered.map(|(Unique { fields, equality, .. }, number)| Constrained { number, fields, equality })
+    }
+}
+
+/// One table's fields under one constraint.
+#[derive(Clone, Copy)]
+pub(super) struct Constrained<'a> {
+    /// The same at both ends of a reference, and different for every other constraint.
+    pub(super) number: usize,
+    pub(super) fields: &'a Fields,
+    pub(super) equality: &'a [Equality],
+}
+
+impl Delta {
+    pub(crate) fn lacks_header(&self, reference: &Reference, headers: &impl Published) -> Result<bool> {
+        reference.lacks_header(self, headers)
     }
 
-    fn index_of(&self, fields: &Fields, value_of: impl Fn(&Change) -> Option<Vec<u8>>) -> Result<Index> {
-        let mut index = self.new_index(self.counts(fields.table).total())?;
-        self.each(fields.table, |change| value_of(&change).map_or(Ok(()), |value| index.insert(xxh3_128(&value), 0)))?;
-        Ok(index)
+    pub(crate) fn loses_header(&self, reference: &Reference) -> Result<bool> {
+        reference.loses_header(self)
+    }
+
+    pub(crate) fn takes_held_value(&self, unique: &Unique, rows: &impl Published) -> Result<bool> {
+        unique.takes_held_value(self, rows)
+    }
+
+    pub(crate) fn withhold(
+        &mut self,
+        guarded: &[&Fields],
+        constraints: Constraints,
+        classify: super::matching::Classify,
+    ) -> Result<Vec<u64>> {
+        super::withhold::withhold(self, guarded, constraints, classify)
     }
 }

@@ -39,7 +39,9 @@ impl RingOrder {
         edges.retain(|edge| edge.strength > weakest);
 
         let mut graph = DiGraph::<(), ()>::new();
-        members.iter().for_each(|_| _ = graph.add_node(()));
+        for _ in &members {
+            graph.add_node(());
+        }
         graph.extend_with_edges(edges.iter().map(|edge| (NodeIndex::new(edge.later), NodeIndex::new(edge.earlier))));
         let rings = kosaraju_scc(&graph);
 

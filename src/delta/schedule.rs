@@ -1,11 +1,12 @@
 //! Gives each change of a set the earliest rank at which all that it depends on has come.
 //!
 //! It is a depth-first search for strongly connected components, so changes that depend on each other in a ring are
-//! ranked together. The changes stay on disk; memory holds a few words for each of the chain that is being followed.
+//! ranked together. The changes stay on disk; memory holds a few words for each change of the chain
+//! that is being followed.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::dependency::{Cursor, Dependencies, Dependency, Strength};
+use super::dependency::{Cursor, Dependencies, Dependency};
 use super::index::Index;
 use super::order::{Rank, Stages};
 use super::ring::{self, Edge};
@@ -16,9 +17,9 @@ use crate::error::Result;
 struct Visit {
     node: u64,
     stage: u32,
-    /// The highest rank among its dependencies that have one.
+    /// The highest rank that any of the node's dependencies has.
     earliest: Rank,
-    /// Those that have none, which are in its ring.
+    /// The dependencies that have no rank, and so are in its ring.
     within_ring: Vec<Dependency>,
 }
 
@@ -32,7 +33,7 @@ struct Frame {
 
 /// What the search has decided.
 pub(super) trait Ranked {
-    /// Within a rank, the steps that are given a `place` go first, in its order. The others follow as they come.
+    /// Within a rank, the steps that are given a `place` go first, ordered by it. The others follow as they come.
     fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()>;
     /// The node is in a ring for which no order is valid. `awaits_details` if details in that ring let go of it.
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()>;
@@ -64,7 +65,7 @@ impl<'a> Schedule<'a> {
             dependencies,
             stages,
             ranked,
-            ranks: delta.new_index(set.iter().map(|&table| delta.counts(table).total()).sum())?,
+            ranks: delta.new_index(delta.total(set))?,
             visits: Vec::new(),
             visit_of: HashMap::new(),
             ring_starts: Vec::new(),
@@ -75,7 +76,7 @@ impl<'a> Schedule<'a> {
 
     /// Ranks a node, unless that has been done, and first all that it depends on.
     pub(super) fn rank(&mut self, node: u64, change: &Change) -> Result<()> {
-        if self.ranks.get(Index::key_of(node))?.is_some() {
+        if self.ranks.contains(Index::key_of(node))? {
             return Ok(());
         }
         self.enter(node, self.stages.of(change), self.dependencies.of(change)?);
@@ -104,7 +105,9 @@ impl<'a> Schedule<'a> {
     fn follow(&mut self, visit: usize, dependency: Dependency) -> Result<()> {
         if let Some(&open) = self.visit_of.get(&dependency.node) {
             while self.ring_starts.pop_if(|start| *start > open).is_some() {}
-            self.visits[visit].within_ring.extend((open != visit).then_some(dependency));
+            if open != visit {
+                self.visits[visit].within_ring.push(dependency);
+            }
         } else if let Some(rank) = self.ranks.get(Index::key_of(dependency.node))? {
             self.visits[visit].earliest = self.visits[visit].earliest.max(rank.into());
         } else {
@@ -147,7 +150,7 @@ impl<'a> Schedule<'a> {
         }
         let stages: Vec<_> = members.iter().map(|member| member.stage).collect();
         let order = ring::order(&stages, edges);
-        // Headers whose details follow them need not alternate with those, and subscribers write runs faster.
+        // Headers need not alternate with the details that follow them, and subscribers write runs faster.
         let is_spread = !order.goes_against_stages && !order.is_broken;
 
         let last_stage = stages.iter().copied().max().unwrap_or_default();
@@ -156,10 +159,11 @@ impl<'a> Schedule<'a> {
         let last = first.next_at(last_stage);
 
         let nodes: Vec<_> = order.members.iter().map(|&member| members[member].node).collect();
-        for member in members.iter().filter(|_| order.is_broken) {
-            let is_release =
-                |dependency: &Dependency| matches!(dependency.strength, Strength::Action | Strength::Release);
-            self.ranked.in_broken_ring(member.node, member.within_ring.iter().any(is_release))?;
+        if order.is_broken {
+            for member in members {
+                let awaits_details = member.within_ring.iter().any(Dependency::is_on_detail);
+                self.ranked.in_broken_ring(member.node, awaits_details)?;
+            }
         }
         for (node, member) in nodes.into_iter().zip(order.members) {
             let rank = if is_spread { first.next_at(stages[member]) } else { last };
