@@ -92,16 +92,25 @@ fn same_bytes(old: &Wire, new: &Wire) -> bool {
     }
 }
 
-/// The first column whose change a reader of the new schema would get wrong, and how it changed.
+/// The first of [`retyped_columns`].
 pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
+    retyped_columns(from, to).into_iter().next()
+}
+
+/// Each column whose change a reader of the new schema would get wrong, and how it changed.
+pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
     let describe = |field: &Field| field.unit().unwrap_or_else(|| describe_type(&field.wire));
-    to.fields.iter().find_map(|new| {
+    let retyped = |new: &Field| {
         let old = &from.fields[from.position(&new.column)?];
-        let widened = same_bytes(&old.wire, &new.wire)
-            || matches!((&old.wire, &new.wire), (Wire::Int | Wire::Long | Wire::Float, Wire::Double));
-        (old.unit() != new.unit() || !widened)
-            .then(|| format!("column {} changed from {} to {}", new.column, describe(old), describe(new)))
-    })
+        let is_number = matches!(old.wire, Wire::Int | Wire::Long | Wire::Float);
+        let is_widened = same_bytes(&old.wire, &new.wire) || (is_number && new.wire == Wire::Double);
+        if is_widened && old.unit() == new.unit() {
+            return None;
+        }
+        let [before, after] = [old, new].map(describe);
+        Some(format!("column {} changed from {before} to {after}", new.column))
+    };
+    to.fields.iter().filter_map(retyped).collect()
 }
 
 /// Each column that was added, dropped or changed, with what happened to it.

@@ -107,6 +107,13 @@ pub(crate) fn envelope(namespace: &str, row: Value, block: SourceBlock) -> Value
     envelope
 }
 
+/// The full name of the record that a schema's text defines.
+#[allow(dead_code)]
+pub(crate) fn record_name(text: &str) -> Option<String> {
+    let schema: Value = serde_json::from_str(text).ok()?;
+    schema["connect.name"].as_str().map(str::to_owned)
+}
+
 /// The row's record in a value schema.
 pub(crate) fn row_of(value: &Value) -> Option<&Value> {
     let fields = &value["fields"];

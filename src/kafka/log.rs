@@ -98,12 +98,22 @@ pub(crate) trait Log: Topics {
     fn fence(&mut self) -> Result<()>;
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;
-    /// Learns what a first record to these topics would have to wait for.
-    fn warm_up(&mut self, topics: &[&str]) -> Result<()>;
+    /// For a streamed load: looks the topics up now, so that no `send` waits for that.
+    /// Returns how long a transaction may go on taking records.
+    #[allow(dead_code)]
+    fn prepare_streaming(&mut self, topics: &[&str]) -> Result<Duration> {
+        self.warm_up(topics).map(|()| self.time_to_send())
+    }
+    #[allow(dead_code)]
+    fn warm_up(&mut self, _topics: &[&str]) -> Result<()> {
+        Ok(())
+    }
     /// How many bytes can be sent now without waiting. It fails if the transaction is too old to be committed safely.
     fn room(&mut self) -> Result<usize>;
-    /// How long a transaction may go on taking records.
-    fn time_to_send(&self) -> Duration;
+    #[allow(dead_code)]
+    fn time_to_send(&self) -> Duration {
+        Duration::ZERO
+    }
     /// Whether the transaction must be committed soon, to stay clear of the broker's timeout.
     fn is_due(&self) -> bool;
     /// Waits until the brokers have all that was sent.
