@@ -11,7 +11,7 @@ use crate::cycle::simulation::{Shared, catalog};
 use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
-use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation, RelationId};
+use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation};
 use crate::plan::{Table, TableEntry};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot, SnapshotInfo, Source,
@@ -164,10 +164,6 @@ impl Snapshot for Frozen {
         self.among(table, rows).try_for_each(|row| send(table, read, row, visit))
     }
 
-    fn unlock(&mut self) -> Result<()> {
-        Ok(())
-    }
-
     fn validate(self: Box<Self>) -> Result<()> {
         self.server.call().map(drop)
     }
@@ -175,8 +171,6 @@ impl Snapshot for Frozen {
     unasked! {
         is_ready(&str) -> bool;
         config_rows(&TableName) -> Vec<ConfigRow>;
-        count_by_partition(&Question) -> BTreeMap<RelationId, Count>;
-        rows_of(&[RelationId]) -> Rows;
         ack_tokens(&Table, &Rows, &mut dyn FnMut(&[u8]) -> Result<()>) -> ();
         equality_classes(ColumnOf, Option<ColumnOf>, &[Vec<u8>]) -> Vec<u64>;
     }
