@@ -1,6 +1,6 @@
 //! Follows the connector's topics into a temporary mirror.
 //!
-//! Invariant: after `catch_up` it holds exactly the connector's events that its checkpoint describes, and whatever
+//! Invariant: after `catch_up` the mirror holds exactly the connector's events that its checkpoint describes, and whatever
 //! others had written by then. So a checksum that differs means damage, however busy the connector is. For that the
 //! topics' ends are taken before the checkpoint is read, and then raised to the checkpoint's own.
 
@@ -20,7 +20,7 @@ use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::json::Decoder;
 use crate::kafka::client::Settings;
-use crate::kafka::log::{TopicInfo, Topics};
+use crate::kafka::log::Topics;
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::survey::{Presence, Survey};
@@ -30,7 +30,9 @@ use crate::observe::lag::Lags;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
-use crate::replay::{ForeignRecords, Replay, UNKNOWN_KEYS, read_checkpoint, schema_text};
+use crate::replay::{
+    Ends, Follower, ForeignRecords, UNKNOWN_KEYS, ends_up_to, read_checkpoint, recorded_ends, schema_text,
+};
 use crate::retry::{Attempt, Backoff, retry};
 
 /// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
@@ -49,7 +51,7 @@ pub(super) struct Replica {
     state_end: i64,
     /// The topics that are followed, with the largest record that each takes.
     pub(super) limits: BTreeMap<String, usize>,
-    described: BTreeMap<String, TopicInfo>,
+    described: Ends,
     pub(super) scratch: Scratch,
     pub(super) foreign_records: ForeignRecords,
 }
@@ -106,23 +108,21 @@ impl Replica {
         self.read_checkpoint()?;
         self.described = self.written.describe(&followed)?;
 
-        let mut targets = self.described.clone();
-        for (topic, TopicInfo { id, ends }) in &mut targets {
-            let visible = visible.get(topic).filter(|visible| visible.id == *id).map(|visible| &visible.ends);
-            let pinned = self.checkpoint.topics.get(topic).filter(|pinned| pinned.id == *id).map(|pinned| &pinned.ends);
-            for (partition, end) in ends.iter_mut().enumerate() {
-                let wanted = [visible, pinned].into_iter().filter_map(|ends| ends?.get(partition).copied()).max();
-                *end = wanted.unwrap_or(0).min(*end);
+        for topic in followed {
+            if !self.described.contains_key(topic) {
+                self.scratch.mirror.forget(topic)?;
             }
         }
-        followed
-            .iter()
-            .filter(|topic| !targets.contains_key(**topic))
-            .try_for_each(|topic| self.scratch.mirror.forget(topic))?;
+        let ends = ends_up_to(self.described.clone(), &[visible, recorded_ends(&self.checkpoint)]);
         self.observer.enter(Phase::Recover, None, None);
-        let Self { committed, registry, scratch, observer, checkpoint, .. } = self;
-        let mut replay = Replay { log: committed, registry, mirror: &scratch.mirror, spill: scratch.path(), observer };
-        self.foreign_records.extend(replay.run(checkpoint, &targets)?);
+        let mut follower = Follower {
+            log: &mut self.committed,
+            registry: &mut self.registry,
+            mirror: &self.scratch.mirror,
+            spill: self.scratch.path(),
+            observer: &self.observer,
+        };
+        self.foreign_records.extend(follower.replay(&self.checkpoint, &ends)?);
         self.observer.enter(Phase::Idle, None, None);
         Ok(())
     }
@@ -151,10 +151,10 @@ impl Replica {
         })
     }
 
-    /// The same, and the keys that no table accounts for any more.
+    /// The damage to events, and the keys that no table accounts for any more.
     pub(super) fn damage<'a>(&self, tables: &[&'a Table], lagging: &Lags) -> Result<Vec<Damage<'a>>> {
-        let departure = Damage::by_departure(&self.checkpoint, tables, lagging);
-        Ok(self.damage_to_events(tables)?.into_iter().chain(departure).collect())
+        let removed = Damage::by_removed_tables(&self.checkpoint, tables, lagging);
+        Ok(self.damage_to_events(tables)?.into_iter().chain(removed).collect())
     }
 
     /// Rows under different keys cannot be compared, even if a resync is about to move them.
@@ -162,8 +162,11 @@ impl Replica {
         let fetch = &mut |id| schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
-        let cause = "its key has changed, and the resync that moves it waits for the next cycle; try again after that";
-        moved.first().map_or(Ok(()), |table| Err(table.at_fault(Kind::Held.error(cause))))
+        let Some(table) = moved.first() else { return Ok(()) };
+        Err(table.at_fault(Kind::Held.error(
+            "its key has changed, and the resync that moves it waits for the next cycle; \
+             try again after that",
+        )))
     }
 
     /// The checkpoint with the counts and checksums of what the topics really hold, which a diff needs.
@@ -171,7 +174,9 @@ impl Replica {
         let mut checkpoint = self.checkpoint.clone();
         for (topic, state) in &mut checkpoint.topics {
             let position = self.scratch.mirror.position(topic)?;
-            state.tables.iter_mut().for_each(|(label, table)| table.digest = position.digest(label));
+            for (label, table) in &mut state.tables {
+                table.digest = position.digest(label);
+            }
             // A topic that has gone no longer binds its tables to their keys.
             if position.digests.is_empty() && position.topic_id != state.id {
                 state.tables.clear();
@@ -185,8 +190,8 @@ impl Replica {
     pub(super) fn unknown_keys(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
         let digest = self.scratch.mirror.position(topic)?.digest(UNKNOWN_KEYS);
         let mut keys = Vec::new();
-        for stray in self.scratch.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), digest).scan().take(limit) {
-            let (placed, _) = stray?;
+        for pair in self.scratch.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), digest).scan().take(limit) {
+            let (placed, _) = pair?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {
                 Some((id, datum)) => schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id)?

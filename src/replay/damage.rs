@@ -49,12 +49,8 @@ impl Cause {
         } else if recorded.ends.len() != actual.ends.len() {
             Some(Self::Repartitioned { from: recorded.ends.len(), to: actual.ends.len() })
         } else {
-            recorded
-                .ends
-                .iter()
-                .zip(&actual.ends)
-                .any(|(recorded, actual)| actual < recorded)
-                .then_some(Self::Truncated)
+            let mut ends = recorded.ends.iter().zip(&actual.ends);
+            ends.any(|(recorded, actual)| actual < recorded).then_some(Self::Truncated)
         }
     }
 
@@ -76,12 +72,16 @@ impl Cause {
             Self::Repartitioned { .. } => format!("the topic {topic} has another number of partitions"),
             Self::Truncated => format!("the topic {topic} has lost its last records"),
             Self::NoCheckpoint => {
-                format!("the topic {topic} holds events, but the state topic has no checkpoint for them")
+                format!(
+                    "the topic {topic} holds events, \
+                 but the state topic has no checkpoint for them"
+                )
             }
             Self::Altered { table, .. } => format!("the topic {topic} does not hold what was published of {table}"),
             Self::UnknownKeys { .. } => format!("the topic {topic} holds keys that this connector did not write"),
             Self::RemovedTables { labels } => format!(
-                "the topic {topic} holds keys of {}, which it no longer carries, so no delete would ever remove them",
+                "the topic {topic} holds keys of {}, which it no longer carries, \
+                 so no delete would ever remove them",
                 labels.join(", ")
             ),
         }
@@ -92,7 +92,7 @@ impl Cause {
 pub(crate) struct Damage<'a> {
     pub(crate) topic: &'a str,
     pub(crate) cause: Cause,
-    /// Publishing these again repairs it.
+    /// Publishing these tables again repairs the damage.
     pub(crate) tables: Vec<&'a Table>,
 }
 
@@ -129,7 +129,7 @@ impl<'a> Damage<'a> {
         Cause::in_offsets(recorded, actual).map(|cause| Self::new(cause, tables))
     }
 
-    /// What a replay tells: the tables that differ, and then the strays.
+    /// What a replay tells: the tables that differ, and then the unknown keys.
     pub(crate) fn after_replay(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Vec<Self> {
         let unknown_keys = replayed.digest(UNKNOWN_KEYS).rows;
         if unknown_keys > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
@@ -140,20 +140,28 @@ impl<'a> Damage<'a> {
         });
         let mut damage: Vec<_> = altered.collect();
         if unknown_keys > 0 {
-            // A resync of any one table removes the whole topic's strays.
+            // A resync of any one table removes the whole topic's unknown keys.
             let table = tables.iter().find(|table| checkpoint.wants_resync(table)).unwrap_or(&tables[0]);
             damage.push(Self::new(Cause::UnknownKeys { keys: unknown_keys }, &[table]));
         }
         damage
     }
 
+    /// The first damage that a replay shows and that no requested resync will repair.
+    pub(super) fn unrepaired(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Option<Self> {
+        let damage = Self::after_replay(checkpoint, tables, replayed);
+        let unrepaired = damage.into_iter().filter(|damage| !damage.is_being_repaired(checkpoint));
+        // Unknown keys are told first: they show that another program writes to the topic.
+        unrepaired.min_by_key(|damage| !matches!(damage.cause, Cause::UnknownKeys { .. }))
+    }
+
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
-    pub(crate) fn by_departure(checkpoint: &Checkpoint, tables: &[&'a Table], lagging: &Lags) -> Option<Self> {
+    pub(crate) fn by_removed_tables(checkpoint: &Checkpoint, tables: &[&'a Table], lagging: &Lags) -> Option<Self> {
         let labels = RemovedTables::find(checkpoint, tables, lagging)?.labels;
         Some(Self::new(Cause::RemovedTables { labels }, &tables[..1]))
     }
 
-    /// A resync that has been requested will repair it in the next cycle.
+    /// Whether a resync that has been requested will repair the damage in the next cycle.
     pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
         self.tables.iter().all(|table| checkpoint.wants_resync(table))
     }
@@ -162,13 +170,14 @@ impl<'a> Damage<'a> {
         self.cause.describe(self.topic)
     }
 
-    /// For a command that lists no keys.
+    /// The problem, for a command that lists no keys.
     pub(crate) fn problem_with_counts(&self) -> String {
         let topic = self.topic;
         match self.cause {
             Cause::Repartitioned { from, to } => format!("the topic {topic} had {from} partitions and now has {to}"),
             Cause::Altered { expected_rows, actual_rows, .. } => format!(
-                "{}: {actual_rows} rows where the checkpoint has {expected_rows}, and another checksum",
+                "{}: {actual_rows} rows where the checkpoint has {expected_rows}, \
+                 and another checksum",
                 self.problem()
             ),
             Cause::UnknownKeys { keys } => {
@@ -182,19 +191,26 @@ impl<'a> Damage<'a> {
         format!("{}; run `strandline resync {}`", self.problem(), resync_arguments(&self.tables))
     }
 
-    /// Why the connector stops. It names all the topic's tables, since others may be damaged too.
+    /// Why the connector stops. The error names all the topic's tables, since others may be damaged too.
     pub(crate) fn into_error(self, tables: &[&Table]) -> Error {
         let problem = self.problem_with_counts();
         let command = format!("`strandline resync {}`", resync_arguments(tables));
         let message = match self.cause {
             Cause::Repartitioned { .. } => format!(
-                "{problem}, which moves keys. Nothing is lost; run {command}: readers then get a tombstone in the old \
-                 partition of each key that moves, and every row again as an `r` event"
+                "{problem}, which moves keys. Nothing is lost; run {command}: readers then get \
+                 a tombstone in the old partition of each key that moves, \
+                 and every row again as an `r` event"
             ),
             _ => format!("{problem}. Subscribers may lack rows; to publish them all again, run {command}"),
         };
         Kind::Fatal.error(message).caused_by(tables.iter().map(|table| &table.label))
     }
+}
+
+/// Whether a replay shows any damage, for a caller that has no plan and so knows the tables only from the checkpoint.
+pub(super) fn differs(recorded: &TopicState, replayed: &TopicPosition) -> bool {
+    let is_altered = |(label, state): (&String, _)| Cause::in_rows(label, Some(state), replayed).is_some();
+    replayed.digest(UNKNOWN_KEYS).rows > 0 || recorded.tables.iter().any(is_altered)
 }
 
 /// Offsets alone do not tell: a first transaction that was aborted has taken some.

@@ -1,6 +1,6 @@
 //! Tells whose row a record of one topic is about.
 //!
-//! Invariant: that depends on the record's key and partition alone, since those are all that compaction goes by.
+//! Invariant: the answer depends on the record's key and partition alone, since those are all that compaction goes by.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ pub(super) struct Keys<'a> {
     partitions: usize,
     /// The keys of the table that choose the partitions of the others.
     header: Option<KeyForm>,
-    /// The place of the topic's strays.
+    /// The place of the topic's unknown keys.
     unknown_keys: u32,
     /// By [`KeyForm::tag`]. Several share one only where a table has taken over another's topic.
     tables: BTreeMap<Vec<u8>, Vec<Table<'a>>>,
@@ -55,7 +55,7 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// Gives a table, or the strays, its place.
+    /// Gives a table, or the unknown keys, its place.
     pub(super) fn add(&mut self, label: &str, place: u32) -> Result<()> {
         let Some(state) = self.checkpoint.topics.get(self.topic).and_then(|topic| topic.tables.get(label)) else {
             self.unknown_keys = place;
@@ -70,7 +70,7 @@ impl<'a> Keys<'a> {
         Ok(())
     }
 
-    /// Writes the record's place and sort key. Returns whether it is a table's, rather than a stray.
+    /// Writes the record's place and sort key. Returns whether the key is a table's, and not an unknown one.
     pub(super) fn place(&mut self, record: &Record, schemas: &mut Schemas, out: &mut Vec<u8>) -> Result<bool> {
         let kafka_key = record.key.unwrap_or_default();
         for tag in KeyForm::tags_of(self.checkpoint.head.form.format, kafka_key).into_iter().flatten() {

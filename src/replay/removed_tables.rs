@@ -1,6 +1,6 @@
 //! Keys that a topic still holds of tables that are no longer published to it. Pure.
 //!
-//! Invariant: they are never passed over in silence, since no delete will ever come for them, and never removed
+//! Invariant: such keys are never passed over in silence, since no delete will ever come for them, and never removed
 //! without a `resync`, since a slip in the configuration must not look like deletes.
 
 use std::collections::BTreeSet;
@@ -13,7 +13,7 @@ use crate::plan::{Plan, Table};
 
 pub(crate) struct RemovedTables<'a> {
     pub(crate) labels: Vec<String>,
-    /// Those that the topic carries now.
+    /// The tables that the topic carries now.
     tables: &'a [&'a Table],
 }
 
@@ -27,7 +27,7 @@ impl<'a> RemovedTables<'a> {
         (!labels.is_empty()).then_some(Self { labels, tables })
     }
 
-    /// A resync that has been requested will remove them in the next cycle.
+    /// Whether a resync that has been requested will remove the keys in the next cycle.
     pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
         self.tables.iter().any(|table| checkpoint.wants_resync(table))
     }
@@ -46,7 +46,8 @@ impl<'a> RemovedTables<'a> {
 
     pub(crate) fn with_remedy(&self) -> String {
         format!(
-            "{}; undo the change, choose a new `topic`, or remove those keys with `strandline resync {}`",
+            "{}; undo the change, choose a new `topic`, \
+             or remove those keys with `strandline resync {}`",
             Cause::RemovedTables { labels: self.labels.clone() }.describe(&self.tables[0].output.topic),
             resync_arguments(&self.tables[..1])
         )

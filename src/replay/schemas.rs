@@ -30,7 +30,11 @@ pub(crate) fn schema_text(
     if let Some(text) = mirror.schema(id)? {
         return Ok(Some(text));
     }
-    fetch_schema(registry, checkpoint, id)?.map(|text| mirror.remember_schema(id, &text).map(|()| text)).transpose()
+    let text = fetch_schema(registry, checkpoint, id)?;
+    if let Some(text) = &text {
+        mirror.remember_schema(id, text)?;
+    }
+    Ok(text)
 }
 
 pub(super) struct Schemas<'a> {
@@ -66,14 +70,17 @@ impl<'a> Schemas<'a> {
                 unknown.insert(text.and_then(|text| Layout::of_row(&text)).map(|row| RowForm::new(form, row.into())))
             }
         };
-        let after = rows.as_ref().and_then(|rows| rows.after(record, &mut self.buffer));
-        Ok(after.map_or(Some(MirrorEntry::FOREIGN), |after| after.map(|image| MirrorEntry { schema, image })))
+        Ok(match rows.as_ref().and_then(|rows| rows.after(record, &mut self.buffer)) {
+            Some(after) => after.map(|image| MirrorEntry { schema, image }),
+            None => Some(MirrorEntry::FOREIGN),
+        })
     }
 }
 
 pub(super) fn lost_key_schema(topic: &str, id: SchemaId) -> Error {
     Kind::Fatal.error(format!(
-        "the schema registry, or with JSON the state topic, no longer has schema {id}, in which the keys of {topic} are \
-         written; restore it, or delete the topic and run `strandline resync` for its tables"
+        "the schema registry, or with JSON the state topic, no longer has schema {id}, \
+         in which the keys of {topic} are written; restore it, or delete the topic \
+         and run `strandline resync` for its tables"
     ))
 }
