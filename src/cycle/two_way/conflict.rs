@@ -11,7 +11,7 @@ use crate::plan::Table;
 
 pub(super) const KINDS: [&str; 4] = ["update", "create", "delete", "refused"];
 
-/// As `schemas/conflict-value.avsc` has it. Journals hold it too.
+/// A record as `schemas/conflict-value.avsc` has it. Journals hold it too, so its fields are a format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Conflict {
     pub(crate) table: String,

@@ -1,6 +1,6 @@
 //! What one side was given, as that side keeps it until Kafka has it too.
 //!
-//! Invariant: it commits with the rows that it describes. So after a crash, what we wrote is never taken for a user's edit.
+//! Invariant: the journal commits with the rows that it describes. So after a crash, what we wrote is never taken for a user's edit.
 //! Its records are a format, of the ledger's version.
 
 use std::collections::BTreeSet;
@@ -18,7 +18,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 const ROW: u8 = b'r';
 const NOTE: u8 = b'n';
 
-pub(super) enum Entry<'a> {
+pub(super) use JournalRecord as Entry;
+
+pub(super) enum JournalRecord<'a> {
     /// The giver's row, which the sides now agree on. `None` for a delete.
     Row {
         table: usize,
@@ -31,7 +33,7 @@ pub(super) enum Entry<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Note {
-    /// It comes before the first row of the table with this number.
+    /// The columns of the table with this number. The note comes before the table's first row.
     Table {
         number: usize,
         label: String,
@@ -43,47 +45,45 @@ pub(super) enum Note {
 }
 
 pub(crate) struct Journal {
-    entries: Spool,
+    records: Spool,
 }
 
 impl Journal {
     pub(super) fn new(spill: &Path) -> Self {
-        Self { entries: Spool::new(spill) }
+        Self { records: Spool::new(spill) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.end() == 0
+        self.records.end() == 0
     }
 
-    pub(super) fn push(&mut self, entry: Entry) -> Result<()> {
-        match entry {
-            Entry::Row { table, key, image } => {
-                let mut head = vec![ROW];
-                put_long(&mut head, table as i64);
-                put_bytes(&mut head, key);
-                self.entries.push(&[&head, image.unwrap_or_default()])
-            }
-            Entry::Note(note) => {
-                self.entries.push(&[&[NOTE], &serde_json::to_vec(&note).expect("a note is plain data")])
-            }
-        }
+    pub(super) fn push_row(&mut self, table: usize, key: &[u8], image: Option<&[u8]>) -> Result<()> {
+        let mut head = vec![ROW];
+        put_long(&mut head, table as i64);
+        put_bytes(&mut head, key);
+        self.records.push(&[&head, image.unwrap_or_default()])
     }
 
-    pub(super) fn each(&self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        self.entries.each(0..self.entries.end(), |_, record| visit(parse(record).ok_or_else(damaged)?))
+    pub(super) fn push_note(&mut self, note: &Note) -> Result<()> {
+        self.records.push(&[&[NOTE], &serde_json::to_vec(note).expect("a note is plain data")])
+    }
+
+    pub(super) fn each(&self, mut visit: impl FnMut(JournalRecord) -> Result<()>) -> Result<()> {
+        self.records.each(0..self.records.end(), |_, record| visit(parse(record).ok_or_else(damaged)?))
     }
 
     pub(super) fn store(&self, side: &mut dyn Partner) -> Result<()> {
         let mut chunk = Vec::new();
-        let mut places = 0..;
-        self.entries.each(0..self.entries.end(), |_, record| {
+        let mut place = 0;
+        self.records.each(0..self.records.end(), |_, record| {
             put_bytes(&mut chunk, record);
-            if chunk.len() < CHUNK_BYTES {
-                return Ok(());
+            if chunk.len() >= CHUNK_BYTES {
+                side.append_to_journal(place, &std::mem::take(&mut chunk))?;
+                place += 1;
             }
-            side.append_to_journal(places.next().unwrap_or_default(), &std::mem::take(&mut chunk))
+            Ok(())
         })?;
-        side.append_to_journal(places.start, &chunk)
+        side.append_to_journal(place, &chunk)
     }
 
     pub(super) fn fetch(side: &mut dyn Partner, spill: &Path) -> Result<Self> {
@@ -94,28 +94,30 @@ impl Journal {
 
     fn add_chunk(&mut self, mut chunk: &[u8]) -> Result<()> {
         while !chunk.is_empty() {
-            self.entries.push(&[take_bytes(&mut chunk).ok_or_else(damaged)?])?;
+            self.records.push(&[take_bytes(&mut chunk).ok_or_else(damaged)?])?;
         }
         Ok(())
     }
 }
 
-fn parse(record: &[u8]) -> Option<Entry<'_>> {
+fn parse(record: &[u8]) -> Option<JournalRecord<'_>> {
     match record.split_first()? {
         (&ROW, mut rest) => {
             let table = take_long(&mut rest)?.try_into().ok()?;
             let key = take_bytes(&mut rest)?;
             // A row has at least one field, so no image is empty.
-            Some(Entry::Row { table, key, image: Some(rest).filter(|image| !image.is_empty()) })
+            Some(JournalRecord::Row { table, key, image: Some(rest).filter(|image| !image.is_empty()) })
         }
-        (&NOTE, note) => serde_json::from_slice(note).ok().map(Entry::Note),
+        (&NOTE, note) => serde_json::from_slice(note).ok().map(JournalRecord::Note),
         _ => None,
     }
 }
 
 pub(super) fn damaged() -> Error {
-    Kind::Held
-        .error("the journal of the last delivery is damaged; run `strandline trust source`, or `strandline trust peer`")
+    Kind::Held.error(
+        "the journal of the last delivery is damaged; run `strandline trust source`, \
+         or `strandline trust peer`",
+    )
 }
 
 #[cfg(test)]
@@ -135,18 +137,18 @@ mod tests {
 
         let mut journal = Journal::new(&std::env::temp_dir());
         journal.add_chunk(&hex::decode(kept["journal"].as_str().unwrap()).unwrap()).unwrap();
-        let mut entries = Vec::new();
-        let show = |entry: Entry| match entry {
-            Entry::Row { table, key, image } => format!("{table} {key:?} {image:?}"),
-            Entry::Note(Note::Table { number, label, .. }) => format!("{number} {label}"),
-            Entry::Note(Note::Conflict(conflict)) => conflict.kind,
-            Entry::Note(Note::Refused(hashes)) => format!("{hashes:?}"),
+        let mut records = Vec::new();
+        let show = |entry: JournalRecord| match entry {
+            JournalRecord::Row { table, key, image } => format!("{table} {key:?} {image:?}"),
+            JournalRecord::Note(Note::Table { number, label, .. }) => format!("{number} {label}"),
+            JournalRecord::Note(Note::Conflict(conflict)) => conflict.kind,
+            JournalRecord::Note(Note::Refused(hashes)) => format!("{hashes:?}"),
         };
-        let keep = |entry: Entry| {
-            entries.push(show(entry));
+        let keep = |entry: JournalRecord| {
+            records.push(show(entry));
             Ok(())
         };
         journal.each(keep).unwrap();
-        assert_eq!(entries, ["1 public.visit", "1 [3] Some([6])", "1 [4] None", "update", "{9}"]);
+        assert_eq!(records, ["1 public.visit", "1 [3] Some([6])", "1 [4] None", "update", "{9}"]);
     }
 }

@@ -1,7 +1,7 @@
-//! The mark that a two-way connector keeps in each database.
+//! The ledger, by which a two-way connector recognises each database and how far it has come.
 //!
 //! Invariant: a side's serial rises before any of its changes is passed on, and with every delivery to it. So a database
-//! whose serial is below the checkpoint's lacks rows that were published, and only who knows the serial can deliver.
+//! whose serial is below the checkpoint's lacks rows that were published, and only an instance that knows the serial can deliver.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,14 +16,16 @@ const FORMAT: i32 = 1;
 pub(crate) struct Ledger {
     pub(super) token: String,
     pub(super) serial: u64,
-    /// While it holds a journal: the other side's serial when that was written.
+    /// While the side holds a journal: the other side's serial when the journal was written.
     pub(super) journal_from: Option<u64>,
 }
 
 pub(crate) type OpenPartner = Box<dyn Fn() -> Result<Box<dyn Partner>>>;
 
+pub(super) use Partners as Books;
+
 /// Both databases, for writing. They are always locked in the same order.
-pub(super) struct Books {
+pub(super) struct Partners {
     pub(super) sides: [Box<dyn Partner>; 2],
     pub(super) ledgers: [Ledger; 2],
 }
@@ -36,13 +38,16 @@ impl Ledger {
     /// Why this is not the database that the checkpoint knows, if it is not.
     pub(super) fn fault(&self, known: &SideState) -> Option<&'static str> {
         if self.token != known.token {
-            return Some("is another database than the one that was kept in step, or has been restored to before that");
+            return Some(
+                "is another database than the one that was kept in step, \
+                 or has been restored to before that",
+            );
         }
         (self.serial < known.serial).then_some("has gone back in time, as after a restore")
     }
 }
 
-impl Books {
+impl Partners {
     pub(super) fn open(openers: &[OpenPartner; 2]) -> Result<Self> {
         let [source, peer] = Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
         Ok(Self { sides: [source?, peer?], ledgers: Default::default() })
@@ -59,7 +64,7 @@ impl Books {
         }
     }
 
-    /// The same for a side that must be as we left it.
+    /// Opens a transaction on a side that must be as we left it.
     pub(super) fn resume(&mut self, side: Side) -> Result<()> {
         if self.begin(side)? != self.ledgers[side as usize] {
             return Err(
@@ -69,7 +74,7 @@ impl Books {
         Ok(())
     }
 
-    /// Without a ledger, it stays as it is.
+    /// Commits a side's transaction, and with it the new ledger, if one is given.
     pub(super) fn commit(&mut self, side: Side, ledger: Option<Ledger>) -> Result<()> {
         let stored =
             ledger.as_ref().map(|ledger| StoredPosition { format: FORMAT, position: serde_json::json!(ledger) });
@@ -77,7 +82,8 @@ impl Books {
         verdict.map_err(|refusal| {
             let cause = refusal.cause;
             Kind::Held.error(format!(
-                "the {side} refuses this cycle's rows as a whole: {cause}; correct the rows on either side"
+                "the {side} refuses this cycle's rows as a whole: {cause}; \
+                 correct the rows on either side"
             ))
         })?;
         if let Some(ledger) = ledger {
@@ -86,12 +92,13 @@ impl Books {
         Ok(())
     }
 
+    /// The side's ledger with the next serial.
     pub(super) fn next(&self, side: Side, journal_from: Option<u64>) -> Ledger {
         let ledger = &self.ledgers[side as usize];
         Ledger { token: ledger.token.clone(), serial: ledger.serial + 1, journal_from }
     }
 
-    /// Once it has been published.
+    /// Removes a journal that has been published.
     pub(super) fn clear_journal(&mut self, side: Side) -> Result<()> {
         self.resume(side)?;
         self.sides[side as usize].clear_journal()?;
@@ -105,7 +112,8 @@ pub(crate) fn on(side: Side, error: Error) -> Error {
 
 pub(super) fn ask_whom_to_trust(fault: impl std::fmt::Display) -> Error {
     Kind::Held.error(format!(
-        "{fault}, so its missing rows are not taken for deletes, and nothing is exchanged; `strandline trust source` \
-         makes the peer equal to the source, and `strandline trust peer` the other way round"
+        "{fault}, so its missing rows are not taken for deletes, and nothing is exchanged; \
+         `strandline trust source` makes the peer equal to the source, \
+         and `strandline trust peer` the other way round"
     ))
 }

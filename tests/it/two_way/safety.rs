@@ -136,6 +136,19 @@ fn a_pause_a_resync_and_a_migration_lose_no_edit(pair: Pair) {
 }
 
 #[test]
+fn waiting_rows_are_limited_by_their_size() {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    source.execute("ALTER TABLE contact ADD photo text");
+    peer.execute("ALTER TABLE contact ADD photo text CONSTRAINT small CHECK (length(photo) < 100)");
+    source.execute("INSERT INTO contact (id, photo) SELECT n, repeat('x', 200000) FROM generate_series(1, 180) n");
+    source.run_fails(1, &["more than 32 MiB of rows wait for the peer", "contact", "small"]);
+    peer.execute("ALTER TABLE contact DROP CONSTRAINT small");
+    source.run_once();
+    assert_eq!(peer.value("SELECT count(*) FROM contact WHERE length(photo) = 200000"), "180");
+}
+
+#[test]
 fn a_bad_row_is_no_delete_and_is_not_overwritten() {
     let pair = Pair::new(Rig::postgres).loaded();
     let Pair { source, peer } = &pair;

@@ -10,20 +10,31 @@ use crate::error::{Error, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::envelope::Op;
 use crate::event::layout::Layout;
+use crate::target::queue::{Dependencies, Item};
 
-#[derive(Debug, Clone)]
-pub(crate) struct Parcel {
+pub(crate) struct RowChange {
     pub(crate) table: usize,
     pub(crate) key: Vec<u8>,
     pub(crate) before: Option<Vec<u8>>,
     pub(crate) after: Option<Vec<u8>>,
-    /// It may be valid only together with other changes.
+    /// The change may be valid only together with others, as in a ring or a key change.
     pub(super) is_entangled: bool,
 }
 
-impl Parcel {
-    /// One that has its key.
-    pub(crate) fn image(&self) -> &[u8] {
+impl Item for RowChange {
+    fn bytes(&self) -> usize {
+        let images = self.before.iter().chain(&self.after);
+        size_of::<Self>() + self.key.len() + images.map(Vec::len).sum::<usize>()
+    }
+}
+
+impl RowChange {
+    pub(super) fn is_delete(&self) -> bool {
+        self.after.is_none()
+    }
+
+    /// The new row; of a delete, the old one.
+    pub(super) fn image(&self) -> &[u8] {
         self.after.as_deref().or(self.before.as_deref()).unwrap_or_default()
     }
 
@@ -33,26 +44,25 @@ impl Parcel {
         std::iter::once(self.image()).chain(old)
     }
 
-    fn change(&self) -> Change<'_> {
-        let Self { table, key, before, after, .. } = self;
+    fn as_change(&self) -> Change<'_> {
         Change {
-            table: *table,
+            table: self.table,
             op: Op::Update,
-            key,
+            key: &self.key,
             replaces: None,
-            before: before.as_deref(),
-            after: after.as_deref(),
+            before: self.before.as_deref(),
+            after: self.after.as_deref(),
         }
     }
 }
 
-/// In the order of their events.
-pub(crate) fn each(ordered: &mut Ordered, mut visit: impl FnMut(Parcel) -> Result<()>) -> Result<()> {
+/// Visits the changes in the order of their events.
+pub(crate) fn each(ordered: &mut Ordered, mut visit: impl FnMut(RowChange) -> Result<()>) -> Result<()> {
     let rings = ordered.rings.clone();
     ordered.each(|step| {
         // A key without either image is another producer's, and only leaves the topic.
         step.changes().filter(|change| change.before.or(change.after).is_some()).try_for_each(|change| {
-            visit(Parcel {
+            visit(RowChange {
                 table: change.table,
                 key: change.key.to_vec(),
                 before: change.before.map(<[u8]>::to_vec),
@@ -63,17 +73,19 @@ pub(crate) fn each(ordered: &mut Ordered, mut visit: impl FnMut(Parcel) -> Resul
     })
 }
 
-/// The changes that undo them, from the last to the first.
-pub(super) fn each_undoing(
+/// Visits the changes that undo the ordered ones, from the last to the first.
+pub(crate) fn each_undoing(
     ordered: &mut Ordered,
     mut sorter: Sorter,
-    mut visit: impl FnMut(Parcel) -> Result<()>,
+    mut visit: impl FnMut(RowChange) -> Result<()>,
 ) -> Result<()> {
     let mut place = u64::MAX;
-    each(ordered, |Parcel { table, key, before, after, is_entangled }| {
+    each(ordered, |RowChange { table, key, before, after, is_entangled }| {
         let mut record = vec![is_entangled.into()];
         put_long(&mut record, table as i64);
-        [Some(key), after, before].iter().for_each(|part| put_bytes(&mut record, part.as_deref().unwrap_or_default()));
+        for part in [Some(key), after, before] {
+            put_bytes(&mut record, &part.unwrap_or_default());
+        }
         place -= 1;
         sorter.push(&place.to_be_bytes(), [&record, &[]])
     })?;
@@ -81,7 +93,7 @@ pub(super) fn each_undoing(
         let (is_entangled, mut rest) = record.split_first()?;
         let table = take_long(&mut rest)? as usize;
         let mut part = || take_bytes(&mut rest).map(|part| (!part.is_empty()).then(|| part.to_vec()));
-        Some(Parcel { table, key: part()??, before: part()?, after: part()?, is_entangled: *is_entangled == 1 })
+        Some(RowChange { table, key: part()??, before: part()?, after: part()?, is_entangled: *is_entangled == 1 })
     };
     let mut sorted = sorter.sorted()?;
     while let Some((_, record)) = sorted.current() {
@@ -91,20 +103,23 @@ pub(super) fn each_undoing(
     Ok(())
 }
 
-/// The values, each with its reference's position, that waiting changes have yet to bring or to let go of.
-pub(super) struct Blocked<'a> {
+/// The foreign key values, each with its reference's position, that waiting changes have yet to bring or to let go of.
+#[derive(Clone)]
+pub(super) struct References<'a> {
     references: &'a [Reference],
     headers_to_come: HashSet<(usize, Vec<u8>)>,
     still_referred_to: HashSet<(usize, Vec<u8>)>,
 }
 
-impl<'a> Blocked<'a> {
+impl<'a> References<'a> {
     pub(super) fn new(references: &'a [Reference]) -> Self {
         Self { references, headers_to_come: HashSet::new(), still_referred_to: HashSet::new() }
     }
+}
 
-    pub(super) fn add(&mut self, waiting: &Parcel) {
-        let change = &waiting.change();
+impl Dependencies<RowChange> for References<'_> {
+    fn add(&mut self, waiting: &RowChange) {
+        let change = &waiting.as_change();
         for (place, Reference { header, detail, .. }) in self.references.iter().enumerate() {
             if header.table == change.table {
                 self.headers_to_come.extend(header.taken(change).map(|value| (place, value)));
@@ -115,17 +130,16 @@ impl<'a> Blocked<'a> {
         }
     }
 
-    pub(super) fn holds_up(&self, parcel: &Parcel) -> bool {
+    fn blocks(&self, change: &RowChange) -> bool {
         if self.headers_to_come.is_empty() && self.still_referred_to.is_empty() {
             return false;
         }
-        let change = &parcel.change();
+        let change = &change.as_change();
         self.references.iter().enumerate().any(|(place, Reference { header, detail, .. })| {
-            let is_in = |values: &HashSet<_>, value: Option<Vec<u8>>| {
-                value.is_some_and(|value| values.contains(&(place, value)))
-            };
-            (detail.table == change.table && is_in(&self.headers_to_come, detail.taken(change)))
-                || (header.table == change.table && is_in(&self.still_referred_to, header.lost(change)))
+            let is_to_come = |value| self.headers_to_come.contains(&(place, value));
+            let is_referred_to = |value| self.still_referred_to.contains(&(place, value));
+            (detail.table == change.table && detail.taken(change).is_some_and(is_to_come))
+                || (header.table == change.table && header.lost(change).is_some_and(is_referred_to))
         })
     }
 }

@@ -1,0 +1,153 @@
+//! Reads the receiver's rows, and decides what each change is to write there. It writes nothing.
+
+use std::collections::HashMap;
+
+use super::change::RowChange;
+use crate::config::{ConflictRule, Direction, Side};
+use crate::cycle::two_way::conflict::{Conflict, Contested};
+use crate::delta::merge::{Rule, Versions, Write};
+use crate::error::Result;
+use crate::plan::{Plan, Table};
+use crate::target::queue::Answer;
+use crate::target::{Partner, Refusal, TableMapping};
+
+pub(crate) struct Merger<'a> {
+    pub(super) partner: &'a mut dyn Partner,
+    pub(super) plan: &'a Plan,
+    /// By a table's position in the plan.
+    pub(super) mappings: Vec<TableMapping>,
+    pub(super) giver: Side,
+    conflict: Option<ConflictRule>,
+}
+
+/// What is to become of one change.
+pub(crate) struct Decision {
+    pub(crate) write: Write,
+    pub(crate) conflict: Option<Conflict>,
+    /// The receiver's row, if the write gives it another key that is published alike.
+    pub(super) replaces: Option<Vec<u8>>,
+}
+
+/// Something for each change, or the answer with which all of them must wait.
+type ForEach<T> = Result<Vec<T>, Answer>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    /// The rows are held until the commit.
+    Lock,
+}
+
+impl<'a> Merger<'a> {
+    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is overwritten.
+    pub(crate) fn new(
+        partner: &'a mut dyn Partner,
+        plan: &'a Plan,
+        giver: Side,
+        conflict: Option<ConflictRule>,
+    ) -> Self {
+        let mappings = plan.tables.iter().zip(0..).map(mapping).collect();
+        Self { partner, plan, mappings, giver, conflict }
+    }
+
+    /// For `diff`. It gives `None` for a change that would wait.
+    pub(crate) fn preview(&mut self, changes: &[RowChange]) -> Result<Vec<Option<Decision>>> {
+        if let Ok(decisions) = self.decide(&Vec::from_iter(changes), Access::Read)? {
+            return Ok(decisions.into_iter().map(Some).collect());
+        }
+        let alone = |change| Ok(self.decide(&[change], Access::Read)?.unwrap_or_default().pop());
+        changes.iter().map(alone).collect()
+    }
+
+    /// Locks the rows, unless all are new or equal: a first cycle mostly finds them so, and would lock them all.
+    pub(super) fn decide_for_writing(&mut self, changes: &[&RowChange]) -> Result<ForEach<Decision>> {
+        if changes.iter().all(|change| change.before.is_none() && !change.is_delete()) {
+            let decisions = self.decide(changes, Access::Read)?;
+            if !decisions.iter().flatten().any(|decision| matches!(decision.write, Write::Update(_))) {
+                return Ok(decisions);
+            }
+        }
+        self.decide(changes, Access::Lock)
+    }
+
+    fn decide(&mut self, changes: &[&RowChange], access: Access) -> Result<ForEach<Decision>> {
+        let held = self.held(changes, access)?;
+        Ok(held.and_then(|held| changes.iter().zip(held).map(|(change, held)| self.merge(change, held)).collect()))
+    }
+
+    fn merge(&self, change: &RowChange, held: Option<Vec<u8>>) -> Result<Decision, Answer> {
+        let contested = self.contested(change, held.as_deref());
+        let Some((write, clash)) = self.rule(contested.table).merge(contested.versions) else {
+            return Err(Answer::Refused(Refusal::because("the sum of its changes is out of range")));
+        };
+        let conflict = clash.map(|clash| contested.decided(clash));
+        let layout = &self.mappings[change.table].row;
+        let replaces = held.filter(|held| matches!(&write, Write::Update(image) if layout.is_rekeyed(held, image)));
+        Ok(Decision { write, conflict, replaces })
+    }
+
+    /// The receiver's row for each change, where it has one.
+    pub(super) fn held(&mut self, changes: &[&RowChange], access: Access) -> Result<ForEach<Option<Vec<u8>>>> {
+        let mut rows = HashMap::new();
+        for changes in changes.chunk_by(|first, second| first.table == second.table) {
+            let index = changes[0].table;
+            let mapping = &self.mappings[index];
+            let images: Vec<_> = changes.iter().flat_map(|change| change.keyed_images(&mapping.row)).collect();
+            let mut note = |row: crate::source::Row| {
+                rows.insert((index, row.key.to_vec()), row.image.map(<[u8]>::to_vec).ok());
+                Ok(())
+            };
+            if !self.partner.current(&self.plan.tables[index], mapping, &images, access == Access::Lock, &mut note)? {
+                return Ok(Err(Answer::Later));
+            }
+        }
+        let held = |change: &&RowChange| match rows.remove(&(change.table, change.key.clone())) {
+            Some(None) => Err(Answer::Refused(Refusal::because("its own row has a value that cannot be published"))),
+            row => Ok(row.flatten()),
+        };
+        Ok(changes.iter().map(held).collect())
+    }
+
+    /// A deleted header stays with the details that the receiver has given it, if those will be read.
+    pub(super) fn may_stay(&self, change: &RowChange) -> bool {
+        let references = self.plan.references.iter().filter(|reference| reference.header.table == change.table);
+        let mut tables = references.map(|reference| reference.detail.table).chain([change.table]);
+        let is_two_way = |table: usize| self.plan.tables[table].settings().sync.direction == Direction::Both;
+        change.is_delete() && !change.is_entangled && self.conflict.is_some() && tables.all(is_two_way)
+    }
+
+    pub(super) fn contested<'c>(&'c self, change: &'c RowChange, held: Option<&'c [u8]>) -> Contested<'c> {
+        // Where all is overwritten, every row that differs is a loss.
+        let base = if self.conflict.is_some() { change.before.as_deref() } else { None };
+        let versions = Versions { base, given: change.after.as_deref(), held };
+        Contested { table: &self.plan.tables[change.table], key: &change.key, giver: self.giver, versions }
+    }
+
+    fn rule<'t>(&self, table: &'t Table) -> Rule<'t> {
+        let layout = &table.output.value.layout;
+        let settings = table.settings();
+        let is_two_way = settings.sync.direction == Direction::Both;
+        Rule {
+            layout,
+            ignored: &table.row.ignored,
+            modified: settings.modified().and_then(|column| layout.position(column)),
+            additive: settings.sync.additive.iter().filter_map(|column| layout.position(column)).collect(),
+            giver: self.giver,
+            conflict: if is_two_way { self.conflict } else { None },
+        }
+    }
+}
+
+fn mapping((table, number): (&Table, u32)) -> TableMapping {
+    TableMapping {
+        ids: (number, number),
+        source: table.name.clone(),
+        table: table.name.clone(),
+        soft_delete: None,
+        restamped: table.row.ignored.clone(),
+        is_read_back: true,
+        key: (*table.output.key.layout).clone(),
+        row: (*table.output.value.layout).clone(),
+        key_schema: table.output.key.text.clone(),
+    }
+}

@@ -1,0 +1,120 @@
+//! Writes merged changes to the receiving side, and notes in the journal those that it accepts.
+//!
+//! Invariant: a row is changed only while we hold its lock, and from the version that we read under it. No delete sets
+//! off a foreign key's action.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::change::RowChange;
+use super::merge::{Access, Decision, Merger};
+use crate::cycle::two_way::conflict::Conflict;
+use crate::cycle::two_way::journal::{Journal, Note};
+use crate::delta::merge::{Clash, ClashKind, Write};
+use crate::error::Result;
+use crate::event::envelope::Op;
+use crate::event::key;
+use crate::target::queue::{Answer, Disposition, Writer};
+use crate::target::{Batch, Refusal, RefusalKind, Row, Verdict};
+
+pub(super) struct Receiver<'a> {
+    pub(super) merger: Merger<'a>,
+    pub(super) journal: Journal,
+    /// The tables in which a row stays that the giver has deleted.
+    pub(super) kept: BTreeSet<usize>,
+    /// The tables whose schema the journal has.
+    named_tables: BTreeSet<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cascades {
+    Refuse,
+    /// The details may be among the changes, so only the write itself can tell.
+    LeaveToTheWrite,
+}
+
+impl Writer<RowChange> for Receiver<'_> {
+    fn write(&mut self, changes: &[&RowChange]) -> Result<Answer> {
+        self.deliver(changes, Cascades::Refuse)
+    }
+
+    fn write_together(&mut self, changes: &[&RowChange]) -> Result<Answer> {
+        self.deliver(changes, Cascades::LeaveToTheWrite)
+    }
+
+    fn dispose(&mut self, change: &RowChange, refusal: &Refusal) -> Result<Disposition> {
+        if refusal.kind != RefusalKind::Reference || !self.merger.may_stay(change) {
+            return Ok(Disposition::Wait);
+        }
+        let clash = Clash { kind: ClashKind::Delete, fields: Vec::new(), winner: self.merger.giver.other() };
+        let conflict = self.merger.contested(change, change.before.as_deref()).decided(clash);
+        self.kept.insert(change.table);
+        self.accept(change, Some(conflict))?;
+        Ok(Disposition::Settled)
+    }
+}
+
+impl<'a> Receiver<'a> {
+    pub(super) fn new(merger: Merger<'a>, spill: &Path) -> Self {
+        Self { merger, journal: Journal::new(spill), kept: BTreeSet::new(), named_tables: BTreeSet::new() }
+    }
+
+    pub(super) fn note_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<()> {
+        let held = self.merger.held(&[change], Access::Read)?.unwrap_or_default().pop().flatten();
+        let conflict = self.merger.contested(change, held.as_deref()).refused(&refusal.cause);
+        self.journal.push_note(&Note::Conflict(conflict))
+    }
+
+    fn deliver(&mut self, changes: &[&RowChange], cascades: Cascades) -> Result<Answer> {
+        let decisions = match self.merger.decide_for_writing(changes)? {
+            Ok(decisions) => decisions,
+            Err(answer) => return Ok(answer),
+        };
+        if let Err(refusal) = self.carry_out(changes, &decisions, cascades)? {
+            return Ok(Answer::Refused(refusal));
+        }
+        for (change, decision) in changes.iter().zip(decisions) {
+            self.accept(change, decision.conflict)?;
+        }
+        Ok(Answer::Done)
+    }
+
+    fn carry_out(&mut self, changes: &[&RowChange], decisions: &[Decision], cascades: Cascades) -> Result<Verdict> {
+        let Merger { partner, mappings, .. } = &mut self.merger;
+        let mut keys = vec![Vec::new(); changes.len()];
+        let mut batches = BTreeMap::new();
+        for ((change, decision), key) in changes.iter().zip(decisions).zip(&mut keys) {
+            // Deletes free unique values, so they go first.
+            let (rank, op, image) = match &decision.write {
+                Write::Nothing => continue,
+                Write::Delete => (0, Op::Delete, change.image()),
+                Write::Update(image) => (1, Op::Update, &image[..]),
+                Write::Create(image) => (2, Op::Create, &image[..]),
+            };
+            let mapping = &mappings[change.table];
+            key::to_avro(key, &mapping.key, &change.key);
+            let batch = batches.entry((rank, change.table)).or_insert(Batch { mapping, op, at: 0, rows: Vec::new() });
+            batch.rows.push(Row { key, image, replaces: decision.replaces.as_deref() });
+        }
+        let batches = Vec::from_iter(batches.into_values());
+        for batch in &batches {
+            if cascades == Cascades::Refuse && batch.op == Op::Delete && partner.would_cascade(batch)? {
+                return Ok(Err(Refusal { kind: RefusalKind::Reference, ..Refusal::because("it has details there") }));
+            }
+        }
+        if batches.is_empty() { Ok(Ok(())) } else { partner.write(&batches) }
+    }
+
+    fn accept(&mut self, change: &RowChange, conflict: Option<Conflict>) -> Result<()> {
+        if self.named_tables.insert(change.table) {
+            let table = &self.merger.plan.tables[change.table];
+            let schema = table.output.value.text.clone();
+            self.journal.push_note(&Note::Table { number: change.table, label: table.label.clone(), schema })?;
+        }
+        self.journal.push_row(change.table, &change.key, change.after.as_deref())?;
+        match conflict {
+            Some(conflict) => self.journal.push_note(&Note::Conflict(conflict)),
+            None => Ok(()),
+        }
+    }
+}
