@@ -48,9 +48,9 @@ impl Described {
 }
 
 /// A name, and what the broker says about it.
-type Answer = (String, Result<Described, Code>);
+type NamedAnswer = (String, Result<Described, Code>);
 /// One answer for each name, unless the whole request has failed.
-pub(super) type Answers = Result<Vec<Answer>, Code>;
+pub(super) type Answers = Result<Vec<NamedAnswer>, Code>;
 
 /// A request under way. It cannot outlive its client.
 pub(super) struct DescribeRequest<'a> {
@@ -129,7 +129,7 @@ impl Drop for DescribeRequest<'_> {
 
 /// # Safety
 /// `event` is a live answer to `DescribeTopics`, without an error.
-unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<Answer> {
+unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> {
     // SAFETY: by the caller's promise; a description without an error has an id.
     unsafe {
         let result = native::rd_kafka_event_DescribeTopics_result(event);
@@ -155,7 +155,7 @@ unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<Answer> {
 
 /// # Safety
 /// `event` is a live answer to `DescribeConsumerGroups`, without an error.
-unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<Answer> {
+unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> {
     // SAFETY: by the caller's promise.
     unsafe {
         let result = native::rd_kafka_event_DescribeConsumerGroups_result(event);
