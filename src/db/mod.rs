@@ -1,12 +1,14 @@
 //! The databases. Each folder holds all that is particular to one: its driver, its catalog, its SQL and its advice.
-//! The files beside them are what they share.
+//! `rowwise`, `write` and the files beside them are what the databases share.
 //!
-//! Invariant: this file alone chooses a back end. Everything else sees only the traits of `source` and `target`.
+//! Invariant: [`BACKENDS`] alone chooses a back end. Everything else sees only the traits of `source` and `target`.
 
 mod avro_types;
 mod calendar;
+mod kept;
 mod mysql;
 mod password;
+mod patience;
 mod postgres;
 mod rowwise;
 mod sqlserver;
@@ -14,39 +16,68 @@ mod text;
 mod watch;
 mod write;
 
-use std::mem::discriminant;
 use std::time::Duration;
 
 use crate::config::{Config, PasswordSource, RedactedUrl, Side, SourceConfig};
 use crate::error::{Kind, Result};
 use crate::source::advice::Database;
 use crate::target::{Partner, Settings, Target};
-use mysql::{MySql, MySqlTarget};
-use postgres::database::Postgres;
-use postgres::write::PostgresTarget;
-use sqlserver::{SqlServer, SqlServerTarget};
 
 /// It logs the servers' messages, which can quote a value.
 pub(crate) const TALKATIVE_LIBRARY: &str = "mssql_tds";
 
-enum Address {
-    Postgres(Box<postgres::connect::Address>),
-    MySql(Box<mysql::Address>),
-    SqlServer(Box<sqlserver::Address>),
+const BACKENDS: [&Backend; 3] = [&postgres::BACKEND, &mysql::BACKEND, &sqlserver::BACKEND];
+
+/// Connects anew at each call.
+type Opener<T> = Box<dyn Fn() -> Result<Box<T>>>;
+/// Its error is a cause that does not quote the URL.
+type Parse = fn(&str, Option<&PasswordSource>) -> Result<Box<dyn Endpoint>, String>;
+
+/// One kind of database. Each function takes a URL.
+struct Backend {
+    /// In lower case.
+    schemes: &'static [&'static str],
+    parse: Parse,
+    redact: fn(&str) -> Result<Option<RedactedUrl>, String>,
+    default_schema: fn(&str) -> Option<String>,
+    every_table: &'static str,
 }
 
-impl Address {
-    fn parse(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<Self> {
-        let address = if mysql::is_named_by(url) {
-            mysql::Address::parse(url, password).map(|address| Self::MySql(address.into()))
-        } else if sqlserver::is_named_by(url) {
-            sqlserver::Address::parse(url, password).map(|address| Self::SqlServer(address.into()))
-        } else {
-            let address = postgres::connect::Address::parse(&url.to_owned().into(), password);
-            address.map(|address| Self::Postgres(address.into())).map_err(|cause| cause.to_string())
-        };
-        address.map_err(|cause| Kind::Config.error(cause).about(setting))
+/// The database that a URL names. No method connects.
+trait Endpoint {
+    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database>;
+    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target>;
+    /// `None` if this kind of database cannot be a side of a two-way connector.
+    fn into_partner(self: Box<Self>, _timeout: Duration, _settings: Settings) -> Option<Opener<dyn Partner>> {
+        None
     }
+}
+
+#[derive(Clone, Copy)]
+struct Limits {
+    connections: usize,
+    max_event_bytes: usize,
+    timeout: Duration,
+}
+
+/// In lower case. `None` for PostgreSQL's `key=value` form, in which a value may hold `://`.
+fn scheme(url: &str) -> Option<String> {
+    let (scheme, _) = url.trim().split_once("://")?;
+    (!scheme.contains('=')).then(|| scheme.to_ascii_lowercase())
+}
+
+/// The error does not quote the scheme, since what passes for one may be a part of a password.
+fn backend(url: &str) -> Result<&'static Backend, String> {
+    let Some(scheme) = scheme(url) else { return Ok(&postgres::BACKEND) };
+    BACKENDS.into_iter().find(|backend| backend.schemes.contains(&scheme.as_str())).ok_or_else(|| {
+        let known = BACKENDS.iter().flat_map(|backend| backend.schemes).map(|scheme| format!("{scheme}://"));
+        format!("its scheme is unknown; a URL must begin with one of {}", rowwise::list(known))
+    })
+}
+
+fn endpoint(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<Box<dyn Endpoint>> {
+    let parsed = backend(url).and_then(|backend| (backend.parse)(url, password));
+    parsed.map_err(|cause| Kind::Config.error(cause).about(setting))
 }
 
 /// A wrong URL is refused at once. The result connects when it is first used, and again after any failure.
@@ -57,11 +88,8 @@ pub(crate) fn open_source(
     max_event_bytes: usize,
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
-    Ok(match Address::parse(source.url.expose(), source.password.as_ref(), "source.url")? {
-        Address::Postgres(address) => Box::new(Postgres::new(*address, source.connections, max_event_bytes, timeout)),
-        Address::MySql(address) => Box::new(MySql::new(*address, source.connections, max_event_bytes, timeout)),
-        Address::SqlServer(address) => Box::new(SqlServer::new(*address, source.connections, max_event_bytes, timeout)),
-    })
+    let limits = Limits { connections: source.connections, max_event_bytes, timeout };
+    Ok(endpoint(source.url.expose(), source.password.as_ref(), "source.url")?.into_source(limits))
 }
 
 /// A wrong URL is refused at once. Each call of the result connects anew.
@@ -71,14 +99,7 @@ pub(crate) fn target_opener(
     settings: Settings,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
-    let address = Address::parse(url, password, "--target")?;
-    Ok(move || -> Result<Box<dyn Target>> {
-        Ok(match &address {
-            Address::Postgres(address) => Box::new(PostgresTarget::open(address, timeout, settings.clone())?),
-            Address::MySql(address) => Box::new(MySqlTarget::open(address, timeout, settings.clone())?),
-            Address::SqlServer(address) => Box::new(SqlServerTarget::open(address, timeout, settings.clone())?),
-        })
-    })
+    Ok(endpoint(url, password, "--target")?.into_target(timeout, settings))
 }
 
 /// For the side that `config` reads, which must be of the kind of the `other`. Each call of the result connects anew.
@@ -87,55 +108,62 @@ pub(crate) fn partner_opener(
     other: &Config,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Partner>> + use<>> {
-    let [address, others] = [config, other].map(|Config { source, side, .. }| {
-        Address::parse(
-            source.url.expose(),
-            source.password.as_ref(),
-            if *side == Side::Peer { "peer.url" } else { "source.url" },
-        )
-    });
-    let unfit = || {
-        Kind::Config
-            .error("peer.url: both sides must be PostgreSQL, or both MySQL or MariaDB; correct it, or remove [peer]")
+    let endpoint_of = |Config { source, side, .. }: &Config| {
+        let setting = if *side == Side::Peer { "peer.url" } else { "source.url" };
+        endpoint(source.url.expose(), source.password.as_ref(), setting)
     };
-    let address = address?;
-    if discriminant(&address) != discriminant(&others?) || matches!(address, Address::SqlServer(_)) {
-        return Err(unfit());
-    }
+    let schemes_of = |config: &Config| backend(config.source.url.expose()).map(|backend| backend.schemes);
+    let own = endpoint_of(config)?;
+    endpoint_of(other)?;
     // No connector's name has a space, so this is no subscriber's position.
     let settings = Settings { connector: format!("{} two-way", config.name), ..Settings::default() };
-    Ok(move || -> Result<Box<dyn Partner>> {
-        match &address {
-            Address::Postgres(address) => Ok(Box::new(PostgresTarget::open(address, timeout, settings.clone())?)),
-            Address::MySql(address) => Ok(Box::new(MySqlTarget::open(address, timeout, settings.clone())?)),
-            Address::SqlServer(_) => Err(unfit()),
-        }
-    })
+    match own.into_partner(timeout, settings) {
+        Some(opener) if schemes_of(config) == schemes_of(other) => Ok(opener),
+        _ => Err(Kind::Config
+            .error("peer.url: both sides must be PostgreSQL, or both MySQL or MariaDB; correct it, or remove [peer]")),
+    }
 }
 
 /// What the database at `url` has in place of the schema `public`, if it has none.
 pub(crate) fn default_schema(url: &str) -> Option<String> {
-    if sqlserver::is_named_by(url) {
-        return Some(sqlserver::DEFAULT_SCHEMA.to_owned());
-    }
-    mysql::is_named_by(url)
-        .then(|| mysql::Address::parse(url, None).ok())
-        .flatten()
-        .map(|address| address.login.database)
+    (backend(url).ok()?.default_schema)(url)
 }
 
-/// The pattern for all tables of the database at `url`. MySQL's other schemas are other databases.
+/// The pattern for all tables of the database at `url`.
 pub(crate) fn every_table(url: &str) -> &'static str {
-    if mysql::is_named_by(url) { "public.*" } else { "*.*" }
+    backend(url).map_or("*.*", |backend| backend.every_table)
 }
 
 /// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they can stand.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>> {
-    if mysql::is_named_by(url) {
-        return Ok(mysql::redact(url));
+    let redacted = backend(url).and_then(|backend| (backend.redact)(url));
+    redacted.map_err(|cause| Kind::Config.error(cause).about("source.url"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scheme_chooses_the_back_end() {
+        for (url, first_scheme) in [
+            ("postgresql://db/shop", "postgres"),
+            ("host=db password=a://b", "postgres"),
+            (" MariaDB://me@db/shop", "mysql"),
+            ("mssql://me@db/shop", "sqlserver"),
+        ] {
+            assert_eq!(backend(url).unwrap().schemes[0], first_scheme, "{url}");
+        }
     }
-    if sqlserver::is_named_by(url) {
-        return Ok(sqlserver::redact(url));
+
+    #[test]
+    fn an_unknown_scheme_is_refused_with_the_known_ones() {
+        let error = endpoint("hush://me:hush@db/shop", None, "source.url").err().unwrap();
+        assert_eq!(error.kind, Kind::Config);
+        assert_eq!(
+            error.message,
+            "source.url: its scheme is unknown; a URL must begin with one of postgres://, \
+             postgresql://, mysql://, mariadb://, sqlserver://, mssql://"
+        );
     }
-    postgres::connect::redact(url).map_err(|cause| Kind::Config.error(cause).about("source.url"))
 }

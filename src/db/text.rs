@@ -9,9 +9,11 @@ use num_bigint::BigInt;
 use serde_json::Value;
 
 use super::calendar::{AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar};
+use crate::error::{Error, Result};
 use crate::event::avro::{take_bytes, take_long, take_presence};
 use crate::event::json::decimal_text;
 use crate::event::layout::{Field, Wire};
+use crate::source::ColumnOf;
 
 /// PostgreSQL's own limit. It keeps a wrong schema or record from asking for any amount of memory.
 const MAX_SCALE: usize = 16_383;
@@ -199,6 +201,12 @@ impl TextFormat {
         }
         Some(())
     }
+}
+
+/// The texts of a published column's values, which are given in Avro.
+pub(crate) fn texts_of(column: ColumnOf, values: &[Vec<u8>]) -> Result<Vec<String>> {
+    let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
+    values.iter().map(|value| format.text(value)).collect::<Option<_>>().ok_or_else(Error::changed_file)
 }
 
 /// The text of a [`Spelling::Finer`](crate::event::original::Spelling::Finer) time of day.

@@ -33,9 +33,10 @@ pub(super) trait Lookout: Send + 'static {
     fn look(&mut self, readers: &[&Self::Reader]) -> Result<Vec<(usize, Error)>>;
     /// Has the server let go of the reader's locks, whatever its own thread is doing.
     fn end(&mut self, reader: &Self::Reader) -> Result<()>;
-    /// Sends something on the reader's own connection, unless that is in use.
-    fn show_life(reader: &Self::Reader);
 }
+
+/// Sends something on a reader's own connection, unless that is in use.
+type Pulse = Box<dyn Fn() + Send + Sync>;
 
 pub(super) fn gave_way(table: impl std::fmt::Display) -> Error {
     Kind::GaveWay.error(format!(
@@ -88,6 +89,7 @@ struct State<R> {
 struct Entry<R> {
     reader: R,
     alarm: Alarm,
+    pulse: Pulse,
     since: Instant,
 }
 
@@ -105,11 +107,11 @@ impl<L: Lookout> Watch<L> {
         Self { shared }
     }
 
-    pub(super) fn over(&self, reader: L::Reader, alarm: &Alarm) -> Watched<L> {
+    pub(super) fn over(&self, reader: L::Reader, alarm: &Alarm, pulse: Pulse) -> Watched<L> {
         let mut state = lock(&self.shared.state);
         let number = state.next_number;
         state.next_number += 1;
-        state.entries.insert(number, Arc::new(Entry { reader, alarm: alarm.clone(), since: Instant::now() }));
+        state.entries.insert(number, Arc::new(Entry { reader, alarm: alarm.clone(), pulse, since: Instant::now() }));
         self.shared.changed.notify_all();
         Watched { shared: self.shared.clone(), number }
     }
@@ -155,7 +157,7 @@ impl<L: Lookout> Shared<L> {
             }
             if last_sign_of_life.elapsed() >= self.timeout / SIGNS_OF_LIFE_A_TIMEOUT {
                 last_sign_of_life = Instant::now();
-                entries.values().for_each(|entry| L::show_life(&entry.reader));
+                entries.values().for_each(|entry| (entry.pulse)());
             }
         }
     }

@@ -144,13 +144,6 @@ pub(crate) struct Count {
     pub(crate) total: u64,
 }
 
-impl Count {
-    /// For a back end whose rows do not say who wrote them, so that any may be unseen.
-    pub(crate) fn without_writers(rows: &Rows, nominated: u64) -> Self {
-        Self { nominated, total: if matches!(rows, Rows::All | Rows::UnseenAt(_)) { nominated } else { 0 } }
-    }
-}
-
 impl std::iter::Sum for Count {
     fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
         let add = |sum: Self, count: Self| Self {

@@ -9,6 +9,7 @@ use openssl::{pkcs12::Pkcs12, pkey::PKey, x509::X509};
 use super::dialect::{MARIADB, MYSQL, MySqlDialect};
 use crate::config::{PasswordSource, RedactedUrl};
 use crate::db::rowwise::login::{self, Login, UrlForm};
+use crate::db::scheme;
 use crate::error::{Error, Kind, Result, root_cause};
 
 const URL: UrlForm = UrlForm { scheme: "mysql", port: 3306, password_variable: "MYSQL_PWD" };
@@ -35,18 +36,6 @@ pub(crate) struct Address {
     key: Option<PathBuf>,
 }
 
-fn dialect_of(url: &str) -> Option<&'static MySqlDialect> {
-    match login::scheme(url)?.as_str() {
-        "mysql" => Some(&MYSQL),
-        "mariadb" => Some(&MARIADB),
-        _ => None,
-    }
-}
-
-pub(crate) fn is_named_by(url: &str) -> bool {
-    dialect_of(url).is_some()
-}
-
 pub(crate) fn redact(url: &str) -> Option<RedactedUrl> {
     login::redact(url, "set MYSQL_PWD, or source.password_file")
 }
@@ -58,7 +47,7 @@ impl Address {
             return Err(URL.refuse("it names no user"));
         }
         let mut address = Self {
-            dialect: dialect_of(text).unwrap_or(&MYSQL),
+            dialect: if scheme(text).as_deref() == Some("mariadb") { &MARIADB } else { &MYSQL },
             login: login.clone(),
             socket: None,
             tls: TlsMode::Preferred,

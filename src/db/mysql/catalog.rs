@@ -13,7 +13,7 @@ use super::quote::{literal, qualified};
 use super::server::Server;
 use super::session::Session;
 use super::values::types::MyType;
-use super::{foreign_keys, migrations, sql, tracker};
+use super::{foreign_keys, migrations, syntax, tracker};
 use crate::config::TableName;
 use crate::db::rowwise::{self, is_same_name};
 use crate::error::{Kind, Result};
@@ -273,7 +273,7 @@ impl Reader<'_> {
         let zones: BTreeMap<_, _> =
             self.entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry))).collect();
         for (zone, entry) in zones {
-            if self.session.row(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL", sql::zone(zone)))? {
+            if self.session.row(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL", syntax::zone(zone)))? {
                 return Err(entry.in_entry(Kind::Config.error(format!(
                     "{}: the server does not know the timezone {zone:?}; write an offset such as \"+02:00\", \
                      or have its tables of zones loaded",

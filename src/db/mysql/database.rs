@@ -1,79 +1,69 @@
-//! MySQL or MariaDB as a [`Source`].
-//!
-//! Invariant: between two snapshots we hold no transaction and no lock. Whoever uses the session takes it out, and
-//! puts it back only after a `COMMIT`. So after any failure it is closed, and the server ends the transaction.
+//! MySQL or MariaDB as a [`Server`].
 
 use std::time::Duration;
 
 use super::lookout::MySqlLookout;
 use super::session::Session;
 use super::snapshot::MySqlSnapshot;
+use super::tracker::script;
+use super::values::types::MyType;
 use super::{Address, acknowledge};
+use crate::db::rowwise::ack_tokens::Published;
+use crate::db::rowwise::server::Server;
 use crate::db::watch::Watch;
 use crate::error::Result;
-use crate::plan::Table;
-use crate::source::{Acknowledgement, Snapshot, Source};
+use crate::source::advice::{Facts, TrackerChange};
 
-pub(crate) struct MySql {
-    pub(super) address: Address,
-    pub(super) max_event_bytes: usize,
-    timeout: Duration,
+pub(super) struct MySql {
     pub(super) watch: Watch<MySqlLookout>,
-    idle_session: Option<Session>,
-    /// It reads rows that are not yet committed, and publishes none.
-    pub(super) scout: Option<Session>,
     /// From before the last snapshot.
     pub(super) last_probe: Option<String>,
 }
 
-impl MySql {
-    pub(crate) fn new(address: Address, connections: usize, max_event_bytes: usize, timeout: Duration) -> Self {
-        if connections > 1 {
-            tracing::warn!(
-                "{} cannot share a snapshot, so one connection reads; remove source.connections",
-                address.dialect.product
-            );
+impl Server for MySql {
+    type Session = Session;
+    type Snapshot<'a> = MySqlSnapshot<'a>;
+    /// Only the server knows the host part of the account.
+    const ROLE: &str = "SELECT CURRENT_USER()";
+
+    fn new(address: &Address, timeout: Duration) -> Self {
+        Self { watch: Watch::new(MySqlLookout::new(address, timeout), timeout), last_probe: None }
+    }
+
+    fn facts(address: &Address) -> Facts {
+        Facts { product: address.dialect.product, address: address.to_string(), caveat: None }
+    }
+
+    fn describe(&mut self, session: &Session) -> Result<MySqlSnapshot<'_>> {
+        MySqlSnapshot::new(self, session)
+    }
+
+    fn acknowledge(session: &Session, published: &Published<MyType>) -> Result<u64> {
+        acknowledge::run(session, published)
+    }
+
+    fn tracker_script(session: &Session, connector: &str, change: TrackerChange) -> Result<String> {
+        let script = match change {
+            TrackerChange::Install { tables, reader, definer } => {
+                script::install(session, connector, tables, reader, definer)?
+            }
+            TrackerChange::Remove => script::remove(session, connector)?,
+        };
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        // A trigger keeps the mode that it was made under, and must not refuse what the application may write.
+        Ok(format!("SET NAMES utf8mb4;\nSET SESSION lock_wait_timeout = 2, sql_mode = '';\n{script}"))
+    }
+
+    fn run_script(session: &Session, script: &str) -> Result<()> {
+        let Err(failure) = session.run(&script::without_delimiters(script)) else { return Ok(()) };
+        let is_about_the_definer = failure.is_denied_or_missing() && script.contains("CREATE USER");
+        let error = failure.error.about("a part of it may have been done, and it is safe to run again");
+        if !is_about_the_definer {
+            return Err(error);
         }
-        let watch = Watch::new(MySqlLookout::new(&address, timeout), timeout);
-        Self { address, max_event_bytes, timeout, watch, idle_session: None, scout: None, last_probe: None }
-    }
-
-    pub(super) fn take_session(&mut self) -> Result<Session> {
-        if let Some(session) = self.idle_session.take().filter(Session::is_open) {
-            return Ok(session);
-        }
-        self.scout = None;
-        Session::open(&self.address, self.timeout)
-    }
-
-    pub(super) fn commit(&mut self, session: Session) -> Result<()> {
-        session.end("COMMIT")?;
-        self.idle_session = Some(session);
-        Ok(())
-    }
-
-    pub(super) fn with_session<T>(&mut self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let session = self.take_session()?;
-        let done = work(&session)?;
-        self.commit(session).map(|()| done)
-    }
-}
-
-impl Source for MySql {
-    fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
-        Ok(Box::new(MySqlSnapshot::begin(self)?))
-    }
-
-    fn knows_writers(&self) -> bool {
-        false
-    }
-
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
-        let max_event_bytes = self.max_event_bytes;
-        self.with_session(|session| {
-            // That level locks no gaps, so the application's inserts never wait for us.
-            session.begin("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE")?;
-            acknowledge::run(session, table, how, ack_tokens, max_event_bytes)
-        })
+        Err(error.kind.error(format!(
+            "{error}. The triggers get an account of their own, since they fail every write once their account is dropped. \
+             If the installer may not make one, and will itself never be dropped, give --as-installer"
+        )))
     }
 }

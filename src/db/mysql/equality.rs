@@ -4,28 +4,20 @@ use mysql_async::Value;
 
 use super::quote::{bytes_literal, identifier, list};
 use super::session::Session;
-use super::sql::from;
+use super::syntax::from;
 use super::values::types::{Family, MyType};
-use crate::db::rowwise::SqlType;
-use crate::db::rowwise::equality::{hashes, texts};
+use crate::db::rowwise::{SqlType, hashes};
 use crate::db::text::without_trailing_zeros;
 use crate::error::Result;
 use crate::source::ColumnOf;
 
 const VALUES_A_STATEMENT: usize = 200;
 
-pub(super) fn classes(
-    session: &Session,
-    column: ColumnOf,
-    compared_with: Option<ColumnOf>,
-    values: &[Vec<u8>],
-) -> Result<Vec<u64>> {
-    let texts = texts(column, values)?;
-    let Some(header) = compared_with else { return Ok(hashes(&texts, |text| text.into())) };
+pub(super) fn classes(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     match MyType::of(&header.table.row.columns[header.field].data_type).family {
-        Family::Text => weigh(session, header, &texts),
-        Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hashes(&texts, |text| text.into())),
-        _ => Ok(hashes(&texts, |text| without_trailing_zeros(text).into())),
+        Family::Text => weigh(session, header, texts),
+        Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hashes(texts, |text| text.into())),
+        _ => Ok(hashes(texts, |text| without_trailing_zeros(text).into())),
     }
 }
 

@@ -3,17 +3,9 @@
 use mysql_async::ServerError;
 
 use super::Address;
-use crate::error::{Error, Kind, root_cause};
-use crate::target::{Refusal, RefusalKind, WriteError};
-
-/// An error, with what the server said if it was the server's.
-#[derive(Debug, Clone)]
-pub(super) struct Failure {
-    pub(super) error: Error,
-    pub(super) refusal: Option<Box<ServerError>>,
-}
-
-pub(super) type Attempt<T = ()> = Result<T, Failure>;
+pub(super) use crate::db::rowwise::failure::{Attempt, Failure};
+use crate::db::rowwise::failure::{Cause, Reply};
+use crate::error::{Kind, root_cause};
 
 const DEADLOCK: u16 = 1213;
 /// Under MariaDB's `innodb_snapshot_isolation`, it ends the transaction.
@@ -21,76 +13,32 @@ const CHANGED_SINCE_READ: u16 = 1020;
 /// The class of states in which the server has rolled the transaction back.
 const ROLLED_BACK: &str = "40";
 const DENIED: [u16; 5] = [1044, 1142, 1143, 1227, 1370];
-/// A database, a table or a function.
-const MISSING: [u16; 3] = [1049, 1146, 1305];
 
-impl Failure {
-    pub(super) fn new(address: &Address, cause: mysql_async::Error) -> Self {
-        let server = address.server();
-        match cause {
-            mysql_async::Error::Server(mut refusal) => {
-                let (kind, remedy) = classify(&refusal);
-                if kind == Kind::Fatal && !DENIED.contains(&refusal.code) {
-                    refusal.message = without_value(&refusal);
-                }
-                Self {
-                    error: kind.error(format!("{server}: {}; {remedy}", refusal.message)),
-                    refusal: Some(refusal.into()),
-                }
-            }
-            mysql_async::Error::Driver(mysql_async::DriverError::StmtParamsMismatch { .. }) => {
-                Kind::Config.error("the SQL has a parameter; write its value in its place").into()
-            }
-            cause => Kind::Database.error(format!("lost the connection to {server}: {}", root_cause(&cause))).into(),
+pub(super) fn from_driver(address: &Address, error: mysql_async::Error) -> Failure {
+    let server = address.server();
+    match error {
+        mysql_async::Error::Server(refusal) => {
+            let (kind, remedy) = classify(&refusal);
+            let reply = Reply { number: refusal.code.into(), words: without_value(&refusal), cause: cause(&refusal) };
+            Failure::refused(&server, kind, remedy, reply)
         }
-    }
-
-    pub(super) fn code(&self) -> u16 {
-        self.refusal.as_ref().map_or(0, |refusal| refusal.code)
-    }
-
-    pub(super) fn is_denied(&self) -> bool {
-        DENIED.contains(&self.code())
-    }
-
-    pub(super) fn is_denied_or_missing(&self) -> bool {
-        self.is_denied() || MISSING.contains(&self.code())
-    }
-
-    /// Only the statement has failed: the connection and its transaction go on.
-    pub(super) fn spares_transaction(&self) -> bool {
-        let Some(refusal) = &self.refusal else { return false };
-        let has_ended =
-            [DEADLOCK, CHANGED_SINCE_READ].contains(&refusal.code) || refusal.state.starts_with(ROLLED_BACK);
-        !has_ended && self.error.kind != Kind::Database
+        mysql_async::Error::Driver(mysql_async::DriverError::StmtParamsMismatch { .. }) => {
+            Kind::Config.error("the SQL has a parameter; write its value in its place").into()
+        }
+        _ => Kind::Database.error(format!("lost the connection to {server}: {}", root_cause(&error))).into(),
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, refusal: None }
-    }
-}
-
-impl From<Failure> for WriteError {
-    fn from(failure: Failure) -> Self {
-        let is_about_the_row = failure.error.kind == Kind::Fatal && !failure.is_denied_or_missing();
-        let Some(refusal) = failure.refusal.filter(|_| is_about_the_row) else { return Self::Failed(failure.error) };
-        let (kind, remedy) = match refusal.code {
-            1062 | 1586 => (
-                RefusalKind::Collision,
-                Some("if the values differ only in case or accents, give the column a binary collation"),
-            ),
-            1216 | 1217 | 1451 | 1452 => (RefusalKind::Reference, None),
-            _ => (RefusalKind::Permanent, None),
-        };
-        Self::Refused(Refusal { kind, remedy: remedy.map(str::to_owned), ..Refusal::because(refusal.message) })
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
+fn cause(refusal: &ServerError) -> Cause {
+    match refusal.code {
+        code if DENIED.contains(&code) => Cause::Denied,
+        // A database, a table or a function.
+        1049 | 1146 | 1305 => Cause::Missing,
+        DEADLOCK | CHANGED_SINCE_READ => Cause::RolledBack,
+        _ if refusal.state.starts_with(ROLLED_BACK) => Cause::RolledBack,
+        1062 | 1586 => Cause::UniqueValue,
+        1216 | 1217 | 1451 | 1452 => Cause::ForeignKey,
+        _ => Cause::Other,
     }
 }
 
@@ -125,15 +73,19 @@ fn classify(refusal: &ServerError) -> (Kind, &'static str) {
 /// The server quotes a value that it refuses, and that may be one of an excluded or hashed column.
 fn without_value(refusal: &ServerError) -> String {
     const QUOTES_A_VALUE: [u16; 9] = [1062, 1292, 1300, 1366, 1367, 1411, 1525, 1586, 3854];
-    let parts = refusal.message.split_once('\'').filter(|_| QUOTES_A_VALUE.contains(&refusal.code));
-    let Some((before, rest)) = parts else { return refusal.message.clone() };
-    let after = rest.rfind("' for ").map_or("", |end| &rest[end + 1..]);
-    format!("{before}'…'{after}")
+    match refusal.message.split_once('\'') {
+        Some((before, rest)) if QUOTES_A_VALUE.contains(&refusal.code) => {
+            let after = rest.rfind("' for ").map_or("", |end| &rest[end + 1..]);
+            format!("{before}'…'{after}")
+        }
+        _ => refusal.message.clone(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::target::WriteError;
 
     #[test]
     fn what_a_cluster_or_a_proxy_refuses_is_tried_again_in_a_new_transaction() {
@@ -146,7 +98,7 @@ mod tests {
             (9001, "HY000", Kind::Database),
         ] {
             let refusal = ServerError { code, message: String::new(), state: state.into() };
-            let failure = Failure::new(&address, mysql_async::Error::Server(refusal));
+            let failure = from_driver(&address, mysql_async::Error::Server(refusal));
             assert_eq!((failure.error.kind, failure.spares_transaction()), (kind, false), "{code}");
             assert!(matches!(WriteError::from(failure), WriteError::Failed(_)), "{code} is not about a row");
         }

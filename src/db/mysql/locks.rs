@@ -9,7 +9,7 @@ use super::failure::{Attempt, Failure};
 use super::lookout::Lock;
 use super::quote::joined;
 use super::session::Session;
-use super::sql::{from, whole};
+use super::syntax::{from, whole};
 use crate::config::{TableConfig, TableName};
 use crate::error::{Error, Result};
 

@@ -14,11 +14,11 @@ use mysql_async::prelude::Queryable;
 use tokio::time::timeout;
 
 use super::Address;
-use super::failure::Failure;
+use super::failure;
 use super::quote::{joined, literal, qualified};
-use super::session::{HOST, Pulse, SETTINGS};
+use super::session::{HOST, SETTINGS};
 use crate::config::TableName;
-use crate::db::rowwise::patience::Patience;
+use crate::db::patience::Patience;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Kind, Result};
 
@@ -47,7 +47,6 @@ pub(super) struct Reader {
     pub(super) id: u64,
     pub(super) host: String,
     pub(super) locks: Vec<Lock>,
-    pub(super) pulse: Pulse,
 }
 
 pub(super) struct MySqlLookout {
@@ -71,7 +70,7 @@ struct Prober {
 
 impl Prober {
     async fn connect(address: &Address) -> Result<Self> {
-        let failed = |cause| Failure::new(address, cause).error;
+        let failed = |cause| failure::from_driver(address, cause).error;
         let mut connection = address.connect().await?;
         connection.query_drop(SETTINGS).await.map_err(failed)?;
         let identity = connection.query_first(format!("SELECT CONNECTION_ID(), {HOST}")).await.map_err(failed)?;
@@ -159,17 +158,13 @@ impl Lookout for MySqlLookout {
         self.with_line(async |prober, observer, address| {
             let Some(observer) = observer else { return Ok(()) };
             let killed = observer.query_drop(format!("KILL {}", reader.id)).await;
-            killed.map_err(|cause| Failure::new(address, cause).error)?;
+            killed.map_err(|cause| failure::from_driver(address, cause).error)?;
             // The last was given up while it waited, and a migration's next statement may follow at once.
             if prober.is_none() {
                 *prober = Prober::connect(address).await.ok();
             }
             Ok(())
         })
-    }
-
-    fn show_life(reader: &Reader) {
-        reader.pulse.beat();
     }
 }
 
@@ -180,7 +175,7 @@ async fn probe(
     observer: &mut Option<Conn>,
     address: &Address,
 ) -> Result<Option<Error>> {
-    let failed = |cause| Failure::new(address, cause).error;
+    let failed = |cause| failure::from_driver(address, cause).error;
     let mut prober = match idle_prober.take() {
         Some(prober) => prober,
         None => Prober::connect(address).await?,

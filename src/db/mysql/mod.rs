@@ -4,7 +4,6 @@
 
 mod acknowledge;
 mod address;
-mod advice;
 mod catalog;
 mod columns;
 mod commits;
@@ -19,16 +18,45 @@ mod locks;
 mod lookout;
 mod migrations;
 mod quote;
-mod ranges;
 mod server;
 mod session;
 mod snapshot;
-mod sql;
+mod syntax;
 mod tracker;
 mod values;
 mod visibility;
 mod write;
 
-pub(super) use address::{Address, is_named_by, redact};
-pub(super) use database::MySql;
-pub(super) use write::MySqlTarget;
+use std::time::Duration;
+
+use address::Address;
+use database::MySql;
+use write::MySqlTarget;
+
+use super::rowwise::source::SqlSource;
+use super::{Backend, Endpoint, Limits, Opener};
+use crate::source::advice::Database;
+use crate::target::{Partner, Settings, Target};
+
+pub(super) const BACKEND: Backend = Backend {
+    schemes: &["mysql", "mariadb"],
+    parse: |url, password| Ok(Box::new(Address::parse(url, password)?)),
+    redact: |url| Ok(address::redact(url)),
+    default_schema: |url| Some(Address::parse(url, None).ok()?.login.database),
+    // The other schemas are other databases.
+    every_table: "public.*",
+};
+
+impl Endpoint for Address {
+    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
+        Box::new(SqlSource::<MySql>::new(*self, limits))
+    }
+
+    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
+        Box::new(move || Ok(Box::new(MySqlTarget::open(&self, timeout, settings.clone())?)))
+    }
+
+    fn into_partner(self: Box<Self>, timeout: Duration, settings: Settings) -> Option<Opener<dyn Partner>> {
+        Some(Box::new(move || Ok(Box::new(MySqlTarget::open(&self, timeout, settings.clone())?))))
+    }
+}

@@ -26,7 +26,7 @@ const COUNTERS: &str = "
 const LONGEST_WAIT_SECONDS: u32 = 3600;
 /// So many tables stand for a data directory. It is known again as long as one of them has not been rebuilt.
 const TABLES_REMEMBERED: usize = 8;
-const SEVERAL_CHANNELS: u16 = 3079;
+const SEVERAL_CHANNELS: u32 = 3079;
 
 pub(super) struct Server {
     pub(super) info: SnapshotInfo,
@@ -163,7 +163,7 @@ fn replays_a_log(session: &Session, own_log: Option<&str>) -> Result<bool> {
     let names = BTreeSet::from_iter(own_name.into_iter().chain(["binlog", "mysql-bin"]));
     let waits = names.iter().map(|name| format!("SOURCE_POS_WAIT({}, 4, 0.001)", literal(&format!("{name}.0"))));
     match session.row(&format!("SELECT COALESCE({}) IS NOT NULL", list(waits))) {
-        Err(failure) if failure.spares_transaction() => Ok(failure.code() == SEVERAL_CHANNELS),
+        Err(failure) if failure.spares_transaction() => Ok(failure.number() == SEVERAL_CHANNELS),
         is_replaying => Ok(is_replaying?),
     }
 }

@@ -3,20 +3,22 @@
 //! Invariant: no setting of the server's can change what a statement means or cut its result short in silence. The
 //! limits that a DBA has set on time stay, and are only ever lowered.
 
+use std::borrow::Cow;
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Column, Conn, Row, Value};
-use tokio::runtime::Runtime;
-use tokio::time::timeout;
 
 use super::Address;
-use super::failure::{Attempt, Failure};
+use super::failure::{self, Attempt};
 use super::lookout::{Lock, MySqlLookout, Reader};
 use super::quote::literal;
-use crate::db::rowwise::patience::Patience;
+use super::values::types::MyType;
+use crate::db::patience::Patience;
+use crate::db::rowwise::Visit;
+use crate::db::rowwise::connection::Connection;
 use crate::db::watch::{Watch, Watched, lock};
 use crate::error::{Error, Kind, Result};
 
@@ -33,8 +35,6 @@ const MARIADB_SETTINGS: &str = "SET SESSION in_predicate_conversion_threshold = 
 
 /// Tells one server behind a load balancer from the next.
 pub(super) const HOST: &str = "CONCAT(@@hostname, ':', @@port)";
-/// Well within the time that a signal leaves us.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Session {
     /// `None` once it has been given up. Whoever uses it holds the lock.
@@ -50,23 +50,6 @@ pub(super) struct Session {
     patience: Patience,
     /// A statement has been left unfinished, so nothing more can be sent.
     is_busy: Cell<bool>,
-}
-
-/// Lets another thread show the server that a session's process is alive.
-pub(super) struct Pulse {
-    connection: Weak<Mutex<Option<Conn>>>,
-    runtime: Weak<Runtime>,
-    timeout: Duration,
-}
-
-impl Pulse {
-    pub(super) fn beat(&self) {
-        let Some((runtime, connection)) = self.runtime.upgrade().zip(self.connection.upgrade()) else { return };
-        let Ok(mut connection) = connection.try_lock() else { return };
-        let is_answered = |it: &mut Conn| runtime.block_on(async { timeout(self.timeout, it.ping()).await }).is_ok();
-        // A late answer would be taken for that of the next statement.
-        connection.take_if(|it| !is_answered(it));
-    }
 }
 
 impl Session {
@@ -118,16 +101,16 @@ impl Session {
         self.run(&format!("{verb}; SET SESSION wait_timeout = {}", self.idle_limit))
     }
 
-    /// The server closes a connection that has been idle for its `wait_timeout`.
-    pub(super) fn is_open(&self) -> bool {
-        self.wait(async |connection| connection.ping().await).is_ok()
-    }
-
     pub(super) fn give_way_with(&self, watch: &Watch<MySqlLookout>, locks: Vec<Lock>) -> Watched<MySqlLookout> {
-        let Patience { runtime, timeout, alarm, .. } = &self.patience;
-        let pulse =
-            Pulse { connection: Arc::downgrade(&self.connection), runtime: Arc::downgrade(runtime), timeout: *timeout };
-        watch.over(Reader { id: self.id, host: self.host.clone(), locks, pulse }, alarm)
+        let connection = Arc::downgrade(&self.connection);
+        let interlude = self.patience.interlude();
+        let pulse = move || {
+            let Some(connection) = connection.upgrade() else { return };
+            let Ok(mut connection) = connection.try_lock() else { return };
+            // A late answer would be taken for that of the next statement.
+            connection.take_if(|connection| interlude.run(connection.ping()).is_err());
+        };
+        watch.over(Reader { id: self.id, host: self.host.clone(), locks }, &self.patience.alarm, Box::new(pulse))
     }
 
     pub(super) fn open_another(&self) -> Result<Self> {
@@ -137,13 +120,13 @@ impl Session {
     fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Attempt<T> {
         self.patience.alarm.check()?;
         let mut connection = lock(&self.connection);
-        let connection = connection.as_mut().filter(|_| !self.is_busy.replace(true));
-        let connection = connection
-            .ok_or_else(|| Kind::Database.error(format!("gave up a connection to {}", self.address.server())))?;
+        let (Some(connection), false) = (connection.as_mut(), self.is_busy.replace(true)) else {
+            return Err(Kind::Database.error(format!("gave up a connection to {}", self.address.server())).into());
+        };
         let done = self.patience.wait(work(connection), async || self.find_work().await.is_some());
-        let done = done.inspect_err(|_| self.patience.runtime.block_on(self.cancel()))?;
+        let done = done.inspect_err(|_| self.cancel())?;
         self.is_busy.set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
-        done.map_err(|cause| Failure::new(&self.address, cause))
+        done.map_err(|cause| failure::from_driver(&self.address, cause))
     }
 
     /// A second connection, if it has reached our server and that is running a statement of ours.
@@ -158,9 +141,8 @@ impl Session {
     }
 
     /// The server would not notice a closed socket until it next writes, and would keep our locks until then.
-    async fn cancel(&self) {
-        let kill = async { self.find_work().await?.query_drop(format!("KILL {}", self.id)).await.ok() };
-        let _ = timeout(CANCEL_TIMEOUT, kill).await;
+    fn cancel(&self) {
+        self.patience.briefly(async { self.find_work().await?.query_drop(format!("KILL {}", self.id)).await.ok() });
     }
 
     /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
@@ -221,13 +203,52 @@ impl Session {
     pub(super) fn may_run(&self, sql: &str) -> Result<bool> {
         match self.describe(sql) {
             Err(failure) if failure.is_denied_or_missing() => Ok(false),
-            Err(failure) if !failure.spares_transaction() && failure.code() != 1290 => Err(failure.error),
+            Err(failure) if !failure.spares_transaction() && failure.number() != 1290 => Err(failure.error),
             _ => Ok(true),
         }
     }
 
     pub(super) fn unexpected(&self) -> Error {
         Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+    }
+}
+
+impl Connection for Session {
+    type Address = Address;
+    type Type = MyType;
+    const READ_UNCOMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY";
+
+    fn open(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open(address, timeout)
+    }
+
+    fn open_another(&self) -> Result<Self> {
+        self.open_another()
+    }
+
+    /// The server closes a connection that has been idle for its `wait_timeout`.
+    fn is_open(&self) -> bool {
+        self.wait(async |connection| connection.ping().await).is_ok()
+    }
+
+    fn run(&self, sql: &str) -> Attempt {
+        self.run(sql)
+    }
+
+    fn stream(&self, query: &str, visit: Visit<MyType>) -> Attempt {
+        self.each_values(query, visit)
+    }
+
+    fn plain(value: &Value) -> Option<Cow<'_, [u8]>> {
+        match value {
+            Value::NULL => None,
+            Value::Bytes(bytes) => Some(bytes.into()),
+            _ => Some(value.as_sql(false).into_bytes().into()),
+        }
+    }
+
+    fn unexpected(&self) -> Error {
+        self.unexpected()
     }
 }
 
@@ -249,8 +270,10 @@ fn check_version(version: &str) -> Result<(), String> {
 /// Otherwise the server logs an aborted connection.
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(connection) = lock(&self.connection).take().filter(|_| !self.is_busy.get()) {
-            let _ = self.patience.runtime.block_on(async { timeout(CANCEL_TIMEOUT, connection.disconnect()).await });
+        if let Some(connection) = lock(&self.connection).take()
+            && !self.is_busy.get()
+        {
+            self.patience.briefly(connection.disconnect());
         }
     }
 }

@@ -1,12 +1,10 @@
-//! One `REPEATABLE READ` transaction, as a [`Snapshot`].
+//! The catalog and the locks of one `REPEATABLE READ` transaction.
 //!
-//! Invariant: it begins in [`Snapshot::catalog`], once its tables are known and locked. What was asked before that is asked
-//! again in it, and must have the same answer. Without a catalog, each read is a snapshot of its own.
+//! Invariant: the transaction's tables are locked before its instant is fixed, and stay so until it ends. The server lets
+//! go of locks only in the reverse of their order, so none is given up early.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-
-use mysql_async::Value;
 
 use super::catalog::{self, Listed, Listing, Reader};
 use super::columns::scope;
@@ -14,37 +12,31 @@ use super::database::MySql;
 use super::history::{History, Vitals};
 use super::locks::{self, Wanted};
 use super::lookout::{Lock, MySqlLookout};
-use super::quote::{qualified, subquery};
-use super::ranges::Ranges;
+use super::quote::qualified;
 use super::server::{self, CLOCK, Server};
 use super::session::Session;
-use super::sql::Statements;
-use super::values::types::MyType;
-use super::{engines, equality, tracker, visibility};
-use crate::checkpoint::load::KeyBound;
+use super::syntax::MySqlSyntax;
+use super::{acknowledge, engines, equality, visibility};
 use crate::config::TableName;
-use crate::db::rowwise::ack_tokens::Naming;
-use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::key_order::{self, KeyOrder};
-use crate::db::rowwise::{pipeline, unseen};
+use crate::db::rowwise::connection::Sessions;
+use crate::db::rowwise::key_order::Division;
+use crate::db::rowwise::server::{CatalogRequest, ServerSnapshot};
+use crate::db::rowwise::syntax::Statements;
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Table, TableEntry};
-use crate::source::{ColumnOf, ConfigRow, Count, Extent, Question, Read, Row, Rows, Snapshot, SnapshotInfo, Stamp};
+use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp};
 
 const MOST_ROWS_COUNTED: u64 = 100;
 
 pub(super) struct MySqlSnapshot<'a> {
     database: &'a mut MySql,
-    /// While the transaction is open, with the locks that it holds. Dropped before the session is.
+    /// While the transaction is open, with the locks that it holds.
     watched: Option<Watched<MySqlLookout>>,
-    pub(super) session: Session,
     server: Server,
-    /// Queries from before the transaction, with their rows.
-    answers: Vec<(String, Vec<Vec<Value>>)>,
-    pub(super) listing: Listing,
+    listing: Listing,
     /// What a pattern has left out as a migration's copy.
     copies: Vec<TableName>,
     /// The labels of the tables that will not be read.
@@ -54,16 +46,11 @@ pub(super) struct MySqlSnapshot<'a> {
 }
 
 impl<'a> MySqlSnapshot<'a> {
-    pub(super) fn begin(database: &'a mut MySql) -> Result<Self> {
-        let session = database.take_session()?;
-        let server = server::describe(&session)?;
-        failpoint::pass("before-snapshot");
+    pub(super) fn new(database: &'a mut MySql, session: &Session) -> Result<Self> {
         Ok(Self {
             database,
             watched: None,
-            session,
-            server,
-            answers: Vec::new(),
+            server: server::describe(session)?,
             listing: Listing::new(),
             copies: Vec::new(),
             spared: BTreeSet::new(),
@@ -71,19 +58,9 @@ impl<'a> MySqlSnapshot<'a> {
         })
     }
 
-    fn answer(&self, query: &str) -> Result<Vec<Vec<Value>>> {
-        Ok(self.session.rows::<mysql_async::Row>(query)?.into_iter().map(mysql_async::Row::unwrap).collect())
-    }
-
-    /// The answer is remembered.
-    fn ask(&mut self, query: String) -> Result<Vec<Vec<Value>>> {
-        let rows = self.answer(&query)?;
-        self.answers.push((query, rows.clone()));
-        Ok(rows)
-    }
-
     /// Locks what the entries select, and then fixes the instant. Returns the vitals from before that.
-    fn open(&mut self, entries: &[TableEntry], tracker: Option<&TableName>) -> Result<Vitals> {
+    fn open(&mut self, session: &Session, request: &CatalogRequest, tracker: Option<&TableName>) -> Result<Vitals> {
+        let entries = request.entries;
         let tables = self.listing.iter().map(|(name, listed)| Wanted {
             name,
             settings: &listed.entry.settings,
@@ -102,23 +79,24 @@ impl<'a> MySqlSnapshot<'a> {
 
         let needs_snapshots = |it: &&Wanted| it.may_read() && it.settings.unsafe_reads != Some(true);
         for computed in wanted.iter().filter(needs_snapshots).filter(|it| !self.lacks_snapshots(it.name)) {
-            engines::check(&self.session, computed)
-                .map_err(|error| error.about(computed.name).caused_by([computed.name]))?;
+            engines::check(session, computed).map_err(|error| error.about(computed.name).caused_by([computed.name]))?;
         }
-        let mut before = server::vitals(&self.session)?;
-        before.probe.take_if(|_| is_mixed && !self.session.is_mariadb);
-        let unlocked = locks::begin(&self.session, &wanted)?;
+        let mut before = server::vitals(session)?;
+        if is_mixed && !session.is_mariadb {
+            before.probe = None;
+        }
+        let unlocked = locks::begin(session, &wanted)?;
         let locked = wanted.iter().filter(|it| !unlocked.contains_key(it.name)).map(Wanted::lock);
         // The application's triggers would queue behind whoever waits for the tracker.
         let of_tracker = tracker.map(|tracker| format!("SELECT 1 FROM {}", qualified(tracker)));
-        let asked = self.answers.iter().map(|(query, _)| query.clone()).chain(of_tracker);
+        let asked = request.answers.queries().chain(of_tracker);
         let asked = asked.map(|query| Lock { table: None, query });
-        self.watched = Some(self.session.give_way_with(&self.database.watch, locked.chain(asked).collect()));
+        self.watched = Some(session.give_way_with(&self.database.watch, locked.chain(asked).collect()));
         failpoint::pass("after-locks");
         let is_stored = |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
         if let Some(name) = wanted.iter().map(|it| it.name).find(|name| is_stored(name) && !unlocked.contains_key(name))
         {
-            self.session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
+            session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
         }
         self.unlocked = unlocked;
         Ok(before)
@@ -146,116 +124,65 @@ impl<'a> MySqlSnapshot<'a> {
         self.listing.get(name).is_some_and(|listed| listed.engine.is_some() && !listed.has_snapshots())
     }
 
-    /// Last of all, since MySQL lists a commit's id only just after the commit shows.
-    fn place(&mut self, before: Vitals, catalog: &Catalog) -> Result<()> {
-        let mut after = server::vitals(&self.session)?;
-        after.probe.take_if(|_| before.probe.is_none());
+    /// Comes last of all, since MySQL lists a commit's id only just after the commit shows.
+    fn place(&mut self, session: &Session, before: Vitals, catalog: &Catalog) -> Result<()> {
+        let mut after = server::vitals(session)?;
+        if before.probe.is_none() {
+            after.probe = None;
+        }
         let is_settled = std::mem::replace(&mut self.database.last_probe, before.probe.clone()) == after.probe;
-        self.server.place(&self.session, catalog, History { before, after, is_settled, ..History::default() });
+        self.server.place(session, catalog, History { before, after, is_settled, ..History::default() });
         Ok(())
     }
 
-    pub(super) fn roll_back(&mut self) -> Result<()> {
-        self.watched = None;
-        Ok(self.session.end("ROLLBACK")?)
-    }
-
-    /// For a statement outside the transaction, which locks its table only while it runs.
-    fn give_way_alone(&self, session: &Session, table: &Table) -> Watched<MySqlLookout> {
-        let wanted = Wanted { name: &table.name, settings: table.settings(), is_computed: false };
-        session.give_way_with(&self.database.watch, vec![wanted.lock()])
-    }
-
-    fn check_unchanged(&mut self, entries: &[TableEntry]) -> Result<()> {
-        let changed =
-            |what: &str| Err(Kind::Conflict.error(format!("{what} changed as the read began; it is tried again")));
-        for (query, rows) in std::mem::take(&mut self.answers) {
-            if self.answer(&query)? != rows {
-                return changed("source.ready or config_table");
-            }
-        }
-        if catalog::list(&self.session, entries)?.0 != self.listing { changed("the list of tables") } else { Ok(()) }
-    }
-
-    pub(super) fn statements<'s>(&'s self, table: &'s Table) -> Result<Statements<'s>> {
-        match self.unlocked.get(&table.name) {
-            Some(cause) => Err(cause.clone()),
-            None => Ok(Statements { table, zone: &self.server.zone }),
-        }
-    }
-
-    fn decoder<'t>(&self, table: &'t Table, read: Read) -> RowDecoder<'t, MyType> {
-        RowDecoder::new(table, read, self.database.max_event_bytes)
-    }
-
-    /// The server's guesses, for the tables in these databases.
-    pub(super) fn extents(&self, databases: BTreeSet<&str>) -> Result<BTreeMap<TableName, Extent>> {
-        let mut extents = BTreeMap::new();
-        for database in databases {
-            let query = format!(
-                "SELECT TABLE_NAME, DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE {}",
-                scope(database, None)
-            );
-            for (table, bytes, rows) in self.session.rows::<(String, Option<u64>, Option<u64>)>(&query)? {
-                let extent = Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) };
-                extents.insert(TableName { schema: database.to_owned(), table }, extent);
-            }
-        }
-        Ok(extents)
+    fn check_locked(&self, table: &Table) -> Result<()> {
+        self.unlocked.get(&table.name).map_or(Ok(()), |cause| Err(cause.clone()))
     }
 }
 
-impl Snapshot for MySqlSnapshot<'_> {
+impl ServerSnapshot for MySqlSnapshot<'_> {
+    type Session = Session;
+    type Syntax = MySqlSyntax;
+    type Watched = Watched<MySqlLookout>;
+
     fn info(&self) -> &SnapshotInfo {
         &self.server.info
     }
 
-    fn clock(&mut self) -> Result<Stamp> {
-        Ok(self.session.row(&format!("SELECT {CLOCK}"))?)
+    fn syntax(&self) -> MySqlSyntax {
+        MySqlSyntax { zone: self.server.zone.clone() }
     }
 
-    fn is_ready(&mut self, query: &str) -> Result<bool> {
-        Ok(self.ask(format!("SELECT (SELECT * FROM {}) IS TRUE", subquery(query)))? == [[Value::Int(1)]])
+    fn clock(session: &Session) -> Result<Stamp> {
+        Ok(session.row(&format!("SELECT {CLOCK}"))?)
     }
 
-    fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>> {
-        let table = qualified(table);
-        let rows = self.ask(format!(
-            "SELECT COALESCE(name, ''), COALESCE(settings, 'null') FROM {table} WHERE enabled ORDER BY name"
-        ))?;
-        let config_row = |row: Vec<Value>| {
-            let [Value::Bytes(name), Value::Bytes(settings)] = &row[..] else { return Err(self.session.unexpected()) };
-            ConfigRow::parse(&String::from_utf8_lossy(name), settings)
-        };
-        rows.into_iter().map(config_row).collect()
-    }
-
-    fn spare(&mut self, tables: BTreeSet<String>) {
-        self.spared = tables;
-    }
-
-    fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
-        self.roll_back()?;
-        (self.listing, self.copies) = catalog::list(&self.session, entries)?;
-        let rights = catalog::rights(&self.session, connector, entries, &self.listing)?;
+    fn catalog(&mut self, session: &Session, request: CatalogRequest) -> Result<Catalog> {
+        let CatalogRequest { connector, entries, spared, .. } = request;
+        self.spared.clone_from(spared);
+        (self.listing, self.copies) = catalog::list(session, entries)?;
+        let rights = catalog::rights(session, connector, entries, &self.listing)?;
         failpoint::pass("before-locks");
-        let before = self.open(entries, rights.tracker.as_ref())?;
-        self.check_unchanged(entries)?;
-        let Self { session, server, listing, .. } = self;
+        let before = self.open(session, &request, rights.tracker.as_ref())?;
+        request.answers.confirm(session)?;
+        if catalog::list(session, entries)?.0 != self.listing {
+            return Err(Kind::Conflict.error("the list of tables changed as the read began; it is tried again"));
+        }
+        let Self { server, listing, .. } = self;
         let catalog = Reader { session, server, connector, entries, listing, rights }.read()?;
-        self.place(before, &catalog)?;
+        self.place(session, before, &catalog)?;
         self.check_described(&catalog)?;
         Ok(catalog)
     }
 
-    fn may_hide(&mut self, table: &TableName, column: Option<&str>) -> Result<bool> {
+    fn may_hide(&self, sessions: &Sessions<Session>, table: &TableName, column: Option<&str>) -> Result<bool> {
         if column.is_none() && self.listing.contains_key(table) {
             return Ok(false);
         }
-        visibility::is_denied(&self.session, table, column)
+        visibility::is_denied(&sessions.main, table, column)
     }
 
-    fn omissions(&self) -> Vec<String> {
+    fn omissions(&self, session: &Session) -> Vec<String> {
         let copies = self.copies.iter().map(|name| {
             format!(
                 "{name} is left out: gh-ost and pt-online-schema-change give such names to their copies of a table; \
@@ -264,7 +191,7 @@ impl Snapshot for MySqlSnapshot<'_> {
         });
         let read: Vec<_> = self.listing.iter().filter(|(name, _)| !self.spared.contains(&name.to_string())).collect();
         // A lost connection fails the read that follows.
-        let partly_hidden = visibility::partly_hidden(&self.session, &read).unwrap_or_default();
+        let partly_hidden = visibility::partly_hidden(session, &read).unwrap_or_default();
         let partly_hidden = partly_hidden.into_iter().map(|name| {
             format!(
                 "{name}: the role may read only some of its columns, and those that are hidden from it are not published; \
@@ -274,116 +201,78 @@ impl Snapshot for MySqlSnapshot<'_> {
         copies.chain(partly_hidden).collect()
     }
 
-    fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
-        let count = |Question { table, rows, .. }: &Question| {
-            let counted =
-                self.statements(table).and_then(|statements| Ok(self.session.row(&statements.count(rows)?)?));
-            let nominated = counted.map_err(|error| table.at_fault(error))?;
-            Ok(Count::without_writers(rows, nominated))
-        };
-        questions.iter().map(count).collect()
+    fn extents(&self, session: &Session, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<RelationId, Extent>> {
+        let ids = catalog::ids(&self.listing);
+        let databases: BTreeSet<_> = ids.keys().map(|name| &name.schema).filter(|name| is_wanted(name)).collect();
+        let mut extents = BTreeMap::new();
+        for database in databases {
+            let query = format!(
+                "SELECT TABLE_NAME, DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE {}",
+                scope(database, None)
+            );
+            for (table, bytes, rows) in session.rows::<(String, Option<u64>, Option<u64>)>(&query)? {
+                let Some(&id) = ids.get(&TableName { schema: database.clone(), table }) else { continue };
+                extents.insert(id, Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) });
+            }
+        }
+        Ok(extents)
+    }
+
+    fn begin_read(&self, session: &Session, table: &Table) -> Result<Option<Self::Watched>> {
+        self.check_locked(table)?;
+        if self.watched.is_some() { Ok(None) } else { self.watch(session, table).map(Some) }
+    }
+
+    fn watch(&self, session: &Session, table: &Table) -> Result<Self::Watched> {
+        let wanted = Wanted { name: &table.name, settings: table.settings(), is_computed: false };
+        Ok(session.give_way_with(&self.database.watch, vec![wanted.lock()]))
+    }
+
+    /// An engine without snapshots keeps writers out for as long as a statement runs, and a DBA may have limited that time.
+    fn division(&self, session: &Session, table: &Table) -> Division {
+        if session.has_statement_limit || table.lacks_snapshots() { Division::LongScans } else { Division::None }
     }
 
     /// InnoDB counts rows by a scan, so this only looks whether the table has been emptied, as by `TRUNCATE`.
-    fn is_bypassed(&mut self, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
+    fn is_bypassed(&mut self, session: &Session, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
         if !table.source.plain {
             return Ok(false);
         }
-        let (from, least) = (self.statements(table)?.from(), MOST_ROWS_COUNTED.min(*expected.start()));
-        Ok(self.session.row(&format!("SELECT COUNT(*) < {least} FROM (SELECT 1 FROM {from} LIMIT {least}) t"))?)
+        self.check_locked(table)?;
+        let name = qualified(&table.name);
+        let least = MOST_ROWS_COUNTED.min(*expected.start());
+        Ok(session.row(&format!("SELECT COUNT(*) < {least} FROM (SELECT 1 FROM {name} LIMIT {least}) t"))?)
     }
 
-    fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        let extents = self.extents(tables.iter().map(|table| table.name.schema.as_str()).collect())?;
-        Ok(tables.iter().map(|table| extents.get(&table.name).copied().unwrap_or_default()).collect())
+    fn equality_classes(&mut self, session: &Session, column: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
+        equality::classes(session, column, texts)
     }
 
-    fn key_ranges<'a>(&'a self, table: &'a Table) -> Option<Box<dyn crate::source::KeyRanges + 'a>> {
-        Some(Box::new(Ordered(self, table, KeyOrder::<MyType>::of(table)?.identity())))
-    }
-
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let decoder = self.decoder(table, read);
-        let columns = decoder.columns.clone();
-        self.statements(table)?;
-        let statements = Statements { table, zone: &self.server.zone };
-        let _watched = self.watched.is_none().then(|| self.give_way_alone(&self.session, table));
-        let session = &mut self.session;
-        pipeline::read(decoder, move |each| Ranges { session, statements }.each(read, &columns, each), visit)
-    }
-
-    fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
-        let Rows::StampedSince { column, unit, zone, .. } = rows else { return Ok(None) };
-        let statements = self.statements(table)?;
-        let columns = self.decoder(table, Read::Images { rows, expected: None }).columns;
-        // Without `where`, since a row that leaves it is a change too.
-        let (seconds, from) = (statements.seconds(column, *unit, zone.as_deref()), statements.from());
-        let query = format!("SELECT {columns}, {seconds} FROM {from} WHERE {}", statements.condition(rows)?);
-        let scout = match self.database.scout.take().filter(Session::is_open) {
-            Some(scout) => scout,
-            None => {
-                let scout = self.session.open_another()?;
-                scout.run("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY")?;
-                scout
-            }
-        };
-        let watched = self.give_way_alone(&scout, table);
-        let oldest = unseen::oldest::<MyType>(
-            |each| Ok(self.session.each_values(&query, each)?),
-            |each| Ok(scout.each_values(&query, each)?),
-        );
-        drop(watched);
-        oldest.inspect(|_| self.database.scout = Some(scout))
-    }
-
-    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        if *rows == Rows::Tracked {
-            let query = format!("SELECT id FROM {}", tracker::entries(table));
-            return Ok(self
-                .session
-                .each_values(&query, &mut |id| id.iter().try_for_each(|id| visit(id.as_sql(false).as_bytes())))?);
+    fn prepare_statements(
+        &self,
+        session: &Session,
+        table: &Table,
+        rows: &Rows,
+        how: Option<&Acknowledgement>,
+    ) -> Result<()> {
+        self.check_locked(table)?;
+        session.describe(&Statements { table, syntax: self.syntax() }.select("1", rows)?)?;
+        if let Some(Acknowledgement::SetFlag { column, value }) = how {
+            let name = qualified(&table.name);
+            let assignments = acknowledge::assignments(session, table, column, value)?;
+            session.describe(&format!("UPDATE {name} SET {assignments}"))?;
+            session.describe(&format!("SELECT 1 FROM {name} FOR UPDATE SKIP LOCKED"))?;
         }
-        let naming = Naming::<MyType>::of(table);
-        let query = self
-            .statements(table)?
-            .select(&self.decoder(table, Read::Images { rows, expected: None }).columns, rows)?;
-        Ok(self.session.each_values(&query, &mut |row| {
-            naming.ack_token(row).map_or(Ok(()), |ack_token| visit(ack_token.as_bytes()))
-        })?)
-    }
-
-    fn equality_classes(
-        &mut self,
-        column: ColumnOf,
-        compared_with: Option<ColumnOf>,
-        values: &[Vec<u8>],
-    ) -> Result<Vec<u64>> {
-        equality::classes(&self.session, column, compared_with, values)
-    }
-
-    /// The server lets go of locks only in the reverse of their order, and later reads need theirs.
-    fn unlock(&mut self) -> Result<()> {
         Ok(())
     }
 
-    fn validate(self: Box<Self>) -> Result<()> {
+    fn roll_back(&mut self, session: &Session) -> Result<()> {
+        self.watched = None;
+        Ok(session.end("ROLLBACK")?)
+    }
+
+    fn validate(self, session: &Session) -> Result<()> {
         drop(self.watched);
-        self.database.commit(self.session)
-    }
-}
-
-struct Ordered<'a>(&'a MySqlSnapshot<'a>, &'a Table, String);
-
-impl crate::source::KeyRanges for Ordered<'_> {
-    fn order(&self) -> String {
-        self.2.clone()
-    }
-
-    fn key_after(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
-        Ranges { session: &self.0.session, statements: self.0.statements(self.1)? }.key_after(after, rows)
-    }
-
-    fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
-        key_order::rows_between::<MyType>(self.1, after, through)
+        Ok(session.end("COMMIT")?)
     }
 }

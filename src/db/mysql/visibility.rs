@@ -9,6 +9,7 @@ use super::catalog::Listed;
 use super::quote::{identifier, qualified};
 use super::session::Session;
 use crate::config::TableName;
+use crate::db::rowwise::failure::Cause;
 use crate::error::Result;
 
 /// No table has this name, so only a role that may read the whole database is told that it is missing.
@@ -37,7 +38,7 @@ pub(super) fn partly_hidden<'a>(session: &Session, tables: &[(&'a TableName, &Li
 
 fn is_refused(session: &Session, columns: &str, table: &TableName) -> Result<bool> {
     match session.describe(&format!("SELECT {columns} FROM {}", qualified(table))) {
-        Err(failure) if failure.spares_transaction() => Ok(failure.is_denied()),
+        Err(failure) if failure.spares_transaction() => Ok(failure.is(Cause::Denied)),
         Err(failure) => Err(failure.error),
         Ok(_) => Ok(false),
     }

@@ -17,6 +17,7 @@ use super::session::{Session, limit_silence};
 use super::snapshot::PostgresSnapshot;
 use super::sql::{Statements, ack_token_columns};
 use super::timeline::Visibility;
+use crate::db::Limits;
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::plan::Table;
@@ -28,7 +29,7 @@ const BEGIN_ACKNOWLEDGEMENT: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
     SET LOCAL lock_timeout = 20; SET LOCAL synchronous_commit = off; SET LOCAL jit = off";
 
-pub(crate) struct Postgres {
+pub(super) struct Postgres {
     pub(super) address: Address,
     pub(super) max_event_bytes: usize,
     pub(super) timeout: Duration,
@@ -43,7 +44,7 @@ pub(crate) struct Postgres {
 }
 
 impl Postgres {
-    pub(crate) fn new(address: Address, connections: usize, max_event_bytes: usize, timeout: Duration) -> Self {
+    pub(super) fn new(address: Address, Limits { connections, max_event_bytes, timeout }: Limits) -> Self {
         let watch = Arc::new(Watch::new(PostgresLookout::new(&address, timeout), timeout));
         Self {
             helpers: Helpers::new(&address, connections - 1, timeout, &watch),

@@ -186,7 +186,7 @@ impl Shared {
         while self.await_work() {
             let idle = lock(&self.pool.idle).pop();
             let mut session = idle.map_or_else(|| Session::open(&self.pool.address, self.pool.timeout), Ok)?;
-            session.abandoned = Some(self.has_ended.clone());
+            session.patience.abandoned = Some(self.has_ended.clone());
             session.script(&self.begin)?;
             let claimed = self.claim(&mut lock(&self.jobs));
             if let Some(query) = claimed {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::connect::Address;
-use super::session::{Backend, Pulse, Session};
+use super::session::{Backend, Session};
+use crate::db::kept::Kept;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Kind, Result};
 
@@ -18,34 +19,28 @@ const WAITED_FOR: &str = "
     FROM pg_locks, unnest(CASE WHEN NOT granted THEN pg_blocking_pids(pid) END) AS blocker
     WHERE NOT granted AND locktype = 'relation' AND blocker = ANY ($1)";
 
-pub(super) struct Reader {
-    /// `None` for a transaction that keeps its locks, and is only kept alive.
-    pub(super) backend: Option<Backend>,
-    pub(super) pulse: Pulse,
-}
-
 pub(super) struct PostgresLookout {
     address: Address,
     timeout: Duration,
-    session: Option<Session>,
+    session: Kept<Session>,
 }
 
 impl PostgresLookout {
     pub(super) fn new(address: &Address, timeout: Duration) -> Self {
-        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: None }
+        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: Kept::default() }
     }
 
-    fn with_session<T>(&mut self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let session = self.session.take().map_or_else(|| Session::open(&self.address, self.timeout), Ok)?;
-        work(&session).inspect(|_| self.session = Some(session))
+    fn with_session<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
+        self.session.with(|| Session::open(&self.address, self.timeout), work)
     }
 }
 
 impl Lookout for PostgresLookout {
-    type Reader = Reader;
+    /// `None` for a transaction that keeps its locks, and is only kept alive.
+    type Reader = Option<Backend>;
 
-    fn look(&mut self, readers: &[&Reader]) -> Result<Vec<(usize, Error)>> {
-        let backends = Vec::from_iter(readers.iter().enumerate().filter_map(|(place, it)| Some((place, it.backend?))));
+    fn look(&mut self, readers: &[&Self::Reader]) -> Result<Vec<(usize, Error)>> {
+        let backends = Vec::from_iter(readers.iter().enumerate().filter_map(|(place, it)| Some((place, (**it)?))));
         if backends.is_empty() {
             return Ok(Vec::new());
         }
@@ -66,14 +61,10 @@ impl Lookout for PostgresLookout {
     }
 
     /// Behind a pooler, each statement may reach another server.
-    fn end(&mut self, reader: &Reader) -> Result<()> {
+    fn end(&mut self, reader: &Self::Reader) -> Result<()> {
         const END: &str = "SELECT pg_terminate_backend($1) WHERE inet_server_addr() IS NOT DISTINCT FROM $2";
-        let Some(backend) = reader.backend else { return Ok(()) };
+        let Some(backend) = *reader else { return Ok(()) };
         let parameters = [(&backend.pid as _, Type::INT4), (&backend.server as _, Type::INET)];
         self.with_session(|session| session.query(END, &parameters).map(drop))
-    }
-
-    fn show_life(reader: &Reader) {
-        reader.pulse.beat();
     }
 }

@@ -4,9 +4,9 @@ mod advice;
 mod catalog;
 mod catalog_cache;
 mod catalog_types;
-pub(super) mod connect;
+mod connect;
 mod count;
-pub(super) mod database;
+mod database;
 mod dialect;
 mod encoding;
 mod equality;
@@ -28,4 +28,38 @@ mod views;
 pub(super) mod write;
 mod zone;
 
+use std::time::Duration;
+
+use connect::Address;
+use database::Postgres;
+use write::PostgresTarget;
+
+use super::{Backend, Endpoint, Limits, Opener};
+use crate::source::advice::Database;
+use crate::target::{Partner, Settings, Target};
+
 const PRODUCT: &str = "PostgreSQL";
+
+pub(super) const BACKEND: Backend = Backend {
+    schemes: &["postgres", "postgresql"],
+    parse: |url, password| Ok(Box::new(PostgresEndpoint(Address::parse(&url.to_owned().into(), password)?))),
+    redact: connect::redact,
+    default_schema: |_| None,
+    every_table: "*.*",
+};
+
+struct PostgresEndpoint(Address);
+
+impl Endpoint for PostgresEndpoint {
+    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
+        Box::new(Postgres::new(self.0, limits))
+    }
+
+    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
+        Box::new(move || Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings.clone())?)))
+    }
+
+    fn into_partner(self: Box<Self>, timeout: Duration, settings: Settings) -> Option<Opener<dyn Partner>> {
+        Some(Box::new(move || Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings.clone())?))))
+    }
+}

@@ -1,36 +1,29 @@
 //! A blocking connection whose every wait has a deadline, and that is safe behind PgBouncer.
 //!
-//! A slow query and a dead network look alike: no bytes come. So when the server has been silent for the
-//! timeout we ask it, on a second connection, whether our backend is still at work, and wait on only if it is.
 //! A statement that we stop waiting for is cancelled: the server would not notice a closed socket until it next writes.
 //! Statements are unnamed, or end with their transaction, and no session state is set.
 
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::runtime::Runtime;
 use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::connect::Address;
-use super::lookout::{PostgresLookout, Reader};
-use crate::db::watch::{Alarm, Watch, Watched, lock};
-use crate::error::{Error, Kind, Result, root_cause, show_duration};
-use crate::stop;
+use super::lookout::PostgresLookout;
+use crate::db::patience::{LONGEST_INQUIRY, Patience};
+use crate::db::watch::{Watch, Watched};
+use crate::error::{Error, Kind, Result, root_cause};
 
 /// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
 const COPY_HEADER_BYTES: usize = 19;
-
-/// Well within the time that a signal leaves us.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Without `track_activities` only the wait event tells. Behind a load balancer this may reach another server, which
 /// cannot tell at all; a dead connection is then left to TCP's keepalives.
@@ -48,23 +41,6 @@ pub(crate) struct Backend {
     pub(super) server: Option<IpAddr>,
 }
 
-/// Lets another thread show the server that a session's process is alive.
-pub(super) struct Pulse {
-    client: Weak<Client>,
-    runtime: Weak<Mutex<Runtime>>,
-    timeout: Duration,
-}
-
-impl Pulse {
-    /// A failure is left for the session's own next statement to meet.
-    pub(super) fn beat(&self) {
-        let Some((client, runtime)) = self.client.upgrade().zip(self.runtime.upgrade()) else { return };
-        if let Ok(runtime) = runtime.try_lock() {
-            let _ = runtime.block_on(async { tokio::time::timeout(self.timeout, client.simple_query("")).await });
-        }
-    }
-}
-
 pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(crate) struct Session {
@@ -77,20 +53,13 @@ pub(crate) struct Session {
     pub(crate) is_writing: Cell<bool>,
     /// Set by work that has sent or received bytes, and so renews the deadline.
     pub(crate) heard: Cell<bool>,
-    /// Set by another thread, once nobody wants the answer.
-    pub(super) abandoned: Option<Arc<AtomicBool>>,
-    alarm: Alarm,
-    /// The connection's task lives here, so dropping the session closes the socket. Whoever uses it holds the lock.
-    runtime: Arc<Mutex<Runtime>>,
+    pub(in crate::db) patience: Patience,
 }
 
 impl Session {
     pub(crate) fn open(address: &Address, timeout: Duration) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .map_err(|cause| Kind::Fatal.error(cause))?;
-        let client = runtime
+        let patience = Patience::new(format!("PostgreSQL at {address}"), timeout)?;
+        let client = patience
             .block_on(address.connect(timeout))
             .map_err(|cause| if cause.is_transient() { Kind::Database } else { Kind::Fatal }.error(cause))?;
         Ok(Self {
@@ -100,10 +69,13 @@ impl Session {
             backend: Cell::new(None),
             is_writing: Cell::new(false),
             heard: Cell::new(false),
-            abandoned: None,
-            alarm: Alarm::default(),
-            runtime: Arc::new(runtime.into()),
+            patience,
         })
+    }
+
+    /// For work that has sent or received bytes. It renews the deadline.
+    pub(crate) fn note_progress(&self) {
+        self.patience.heard.set(true);
     }
 
     /// Keeps the open transaction alive. With its `backend`, it also gives way to the application.
@@ -112,12 +84,15 @@ impl Session {
         watch: &Watch<PostgresLookout>,
         backend: Option<Backend>,
     ) -> Watched<PostgresLookout> {
-        let pulse = Pulse {
-            client: Arc::downgrade(&self.client),
-            runtime: Arc::downgrade(&self.runtime),
-            timeout: self.timeout,
+        let client = Arc::downgrade(&self.client);
+        let interlude = self.patience.interlude();
+        let pulse = move || {
+            if let Some(client) = client.upgrade() {
+                // A failure is left for the session's own next statement to meet.
+                let _ = interlude.run(client.simple_query(""));
+            }
         };
-        watch.over(Reader { backend, pulse }, &self.alarm)
+        watch.over(backend, &self.patience.alarm, Box::new(pulse))
     }
 
     /// Drives `work` until it ends, the server falls silent, or we are told to stop.
@@ -127,38 +102,15 @@ impl Session {
 
     /// [`Self::wait`], but the outcome of `work` is left as it is.
     fn drive<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        lock(&self.runtime).block_on(async {
-            let mut work = pin!(work);
-            let mut last_heard = Instant::now();
-            loop {
-                if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
-                    return self.alarm.check().map(|()| done);
-                }
-                if let Err(stopped) = self.check_wanted() {
-                    self.cancel().await;
-                    return Err(stopped);
-                }
-                let overdue = last_heard.elapsed() >= self.timeout;
-                if self.heard.take() || (overdue && self.is_at_work().await) {
-                    last_heard = Instant::now();
-                } else if overdue {
-                    self.cancel().await;
-                    return Err(Kind::Database.error(format!(
-                        "PostgreSQL at {} has not answered for {}; check the server and the network",
-                        self.address,
-                        show_duration(self.timeout)
-                    )));
-                }
+        let mut work = pin!(work);
+        let work = std::future::poll_fn(|context| {
+            let polled = work.as_mut().poll(context);
+            if self.heard.take() {
+                self.note_progress();
             }
-        })
-    }
-
-    fn check_wanted(&self) -> Result<()> {
-        if self.abandoned.as_ref().is_some_and(|abandoned| abandoned.load(Relaxed)) {
-            return Err(Kind::Stopped.error("the snapshot has ended"));
-        }
-        self.alarm.check()?;
-        stop::check()
+            polled
+        });
+        self.patience.wait(work, async || self.is_at_work().await == Some(true)).inspect_err(|_| self.cancel())
     }
 
     /// Learns which process runs the open transaction, so that a slow query can be told from a dead network.
@@ -169,22 +121,17 @@ impl Session {
         Ok(backend)
     }
 
-    async fn cancel(&self) {
-        let request = self.address.cancel(&self.client);
-        if !matches!(tokio::time::timeout(self.timeout.min(CANCEL_TIMEOUT), request).await, Ok(Ok(()))) {
+    fn cancel(&self) {
+        if !matches!(self.patience.briefly(self.address.cancel(&self.client)), Some(Ok(()))) {
             tracing::debug!("PostgreSQL at {} could not be asked to cancel a statement", self.address);
         }
     }
 
-    async fn is_at_work(&self) -> bool {
-        let limit = self.timeout.min(Duration::from_secs(5));
-        let ask = async {
-            let Backend { pid, server } = self.backend.get()?;
-            let client = self.address.connect(limit).await.ok()?;
-            let rows = client.query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)]).await.ok()?;
-            rows.first()?.try_get(0).ok()
-        };
-        matches!(tokio::time::timeout(limit, ask).await, Ok(Some(true)))
+    async fn is_at_work(&self) -> Option<bool> {
+        let Backend { pid, server } = self.backend.get()?;
+        let client = self.address.connect(self.timeout.min(LONGEST_INQUIRY)).await.ok()?;
+        let rows = client.query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)]).await.ok()?;
+        rows.first()?.try_get(0).ok()
     }
 
     /// Runs `begin`. After a failover the writer's name can lead to a standby for a while, so that is no reason to stop.
@@ -243,12 +190,11 @@ impl Session {
             let mut ended = false;
             // The server sends one message for each row.
             while let Some(message) = messages.try_next().await? {
-                self.heard.set(true);
+                self.note_progress();
                 match message.get(std::mem::take(&mut skip)..).and_then(<[u8]>::split_first_chunk) {
                     Some(([0xff, 0xff], _)) => ended = true,
                     Some((_columns, values)) => {
                         if let Err(error) = visit(values) {
-                            self.cancel().await;
                             return Ok(Err(error));
                         }
                     }
@@ -263,6 +209,7 @@ impl Session {
             })
         })?
         .map_err(|cause| self.failure_without_values(&cause))?
+        .inspect_err(|_| self.cancel())
     }
 
     pub(crate) fn failure(&self, cause: &tokio_postgres::Error) -> Error {

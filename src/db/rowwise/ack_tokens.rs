@@ -1,12 +1,15 @@
-//! What names a published row when its flag is set or its message is deleted. Pure.
+//! What names a published row when its flag is set or its message is deleted.
 //!
 //! Invariant: a row counts as the one that was published only if it reads as it did then. No row has a version here, so
 //! its digest stands for one.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{SqlType, Visit};
-use crate::error::Result;
+use super::SqlType;
+use super::connection::Connection;
+use super::decoder::RowDecoder;
+use super::failure::Attempt;
+use crate::config::TableName;
 use crate::plan::Table;
 use crate::source::{Acknowledgement, Read, Rows};
 
@@ -18,26 +21,71 @@ pub(crate) struct Naming<'a, T> {
     columns: Vec<(usize, &'a str, T)>,
 }
 
-/// The read that the digests were made of, and the key and digest of each receipt.
-pub(crate) fn versions(how: &Acknowledgement, ack_tokens: &[String]) -> (Read<'static>, Vec<(Key, u64)>) {
-    if *how != Acknowledgement::DeleteMessages {
-        let versions = ack_tokens.iter().filter_map(|ack_token| serde_json::from_str(ack_token).ok());
-        return (Read::Images { rows: &Rows::All, expected: None }, versions.collect());
+/// What is to be acknowledged.
+pub(crate) struct Published<'a, T> {
+    pub(crate) table: &'a Table,
+    pub(crate) how: &'a Acknowledgement,
+    /// For the tracker, these are the ids of its entries.
+    pub(crate) ack_tokens: &'a [String],
+    pub(crate) naming: Naming<'a, T>,
+    /// What the digests were made of.
+    columns: String,
+}
+
+impl<'a, T: SqlType> Published<'a, T> {
+    pub(super) fn new(
+        table: &'a Table,
+        how: &'a Acknowledgement,
+        ack_tokens: &'a [String],
+        max_event_bytes: usize,
+    ) -> Self {
+        let read = match how {
+            Acknowledgement::DeleteMessages => Read::Messages(&Rows::All),
+            _ => Read::Images { rows: &Rows::All, expected: None },
+        };
+        let columns = RowDecoder::<T>::new(table, read, max_event_bytes).columns;
+        Self { table, how, ack_tokens, naming: Naming::of(table), columns }
     }
-    let version = |ack_token: &String| {
+
+    /// The key and the digest that a token names.
+    fn version(&self, ack_token: &str) -> Option<(Key, u64)> {
+        if *self.how != Acknowledgement::DeleteMessages {
+            return serde_json::from_str(ack_token).ok();
+        }
         let [writer, _place, id] = ack_token.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;
         Some((vec![id.to_owned()], writer.parse().ok()?))
-    };
-    (Read::Messages(&Rows::All), ack_tokens.iter().filter_map(version).collect())
+    }
+
+    /// The keys of those tokens whose rows are as they were published. `locking` ends the query that reads the rows.
+    pub(crate) fn unchanged(
+        &self,
+        session: &impl Connection<Type = T>,
+        ack_tokens: &[String],
+        locking: &str,
+    ) -> Attempt<Vec<Key>> {
+        let digests: HashMap<Key, u64> = ack_tokens.iter().filter_map(|token| self.version(token)).collect();
+        let TableName { schema, table } = &self.table.name;
+        let from = format!("{}.{}", T::identifier(schema), T::identifier(table));
+        let rows = self.naming.condition(digests.keys());
+        let mut found = BTreeMap::new();
+        session.stream(&format!("SELECT {} FROM {from} WHERE {rows} {locking}", self.columns), &mut |row| {
+            if let Some(key) = self.naming.key(row)
+                && let Some(&digest) = digests.get(&key)
+            {
+                *found.entry(key).or_insert(true) &= digest == T::digest(row);
+            }
+            Ok(())
+        })?;
+        Ok(found.into_iter().filter_map(|(key, is_unchanged)| is_unchanged.then_some(key)).collect())
+    }
 }
 
 impl<'a, T: SqlType> Naming<'a, T> {
     pub(crate) fn of(table: &'a Table) -> Self {
-        let fields = if table.entry.needs.is_outbox { &[0] } else { table.key_fields() };
         let column = |&field: &usize| {
             (field, table.row.columns[field].name.as_str(), T::of(&table.row.columns[field].data_type))
         };
-        Self { columns: fields.iter().map(column).collect() }
+        Self { columns: table.naming_fields().iter().map(column).collect() }
     }
 
     /// `None` if a part has no text. Such a row was never published.
@@ -55,22 +103,5 @@ impl<'a, T: SqlType> Naming<'a, T> {
         let columns: Vec<_> = self.columns.iter().map(|(_, name, sql_type)| (*name, sql_type)).collect();
         let in_sql = |key: &Key| columns.iter().zip(key).map(|((_, sql_type), text)| sql_type.sql(text)).collect();
         T::is_one_of(&columns, &keys.into_iter().filter_map(in_sql).collect::<Vec<_>>())
-    }
-
-    /// The keys whose rows are as they were published. `read` visits the rows that meet a condition.
-    pub(crate) fn unchanged<'k, E>(
-        &self,
-        versions: &'k [(Key, u64)],
-        read: impl FnOnce(&str, Visit<T>) -> Result<(), E>,
-    ) -> Result<Vec<&'k Key>, E> {
-        let published: HashMap<&Key, u64> = versions.iter().map(|(key, digest)| (key, *digest)).collect();
-        let mut found = BTreeMap::new();
-        read(&self.condition(published.keys().copied()), &mut |row| {
-            if let Some((&key, &digest)) = self.key(row).and_then(|key| published.get_key_value(&key)) {
-                *found.entry(key).or_insert(true) &= digest == T::digest(row);
-            }
-            Ok(())
-        })?;
-        Ok(found.into_iter().filter_map(|(key, is_unchanged)| is_unchanged.then_some(key)).collect())
     }
 }

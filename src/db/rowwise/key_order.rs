@@ -1,8 +1,10 @@
-//! The order of a table's first unique index, along which it can be read in ranges. Pure.
+//! The order of a table's first unique index, along which the table can be read in ranges.
 //!
 //! Invariant: a range's lower condition is the very opposite of the upper one of the range before it. So ranges
-//! cover each row once, however the server compares.
+//! cover each row once, however the server compares, and short statements together select just what one would have.
 
+use super::connection::Connection;
+use super::syntax::{Statements, Syntax};
 use super::{SqlType, joined, list};
 use crate::checkpoint::load::KeyBound;
 use crate::error::{Kind, Result};
@@ -13,14 +15,25 @@ use crate::source::{Read, Rows};
 /// A few milliseconds of a server's time.
 pub(crate) const ROWS_A_SHORT_STATEMENT: u64 = 4096;
 
-pub(crate) struct KeyOrder<'a, T> {
+/// Which of a table's statements are cut into short ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Division {
+    None,
+    /// Those that give many rows. A short one's rows fit the network's buffers unless they are wide, so it ends, and lets go
+    /// of its locks, even if we do not go on.
+    LongResults,
+    /// Also those that only pass over many rows.
+    LongScans,
+}
+
+pub(super) struct KeyOrder<'a, T> {
     columns: Vec<(&'a Column, T)>,
 }
 
 impl<'a, T: SqlType> KeyOrder<'a, T> {
     /// `None` unless the index is within the key, so that no key is in two ranges. A bound goes into the checkpoint,
     /// so no column may be hashed.
-    pub(crate) fn of(table: &'a Table) -> Option<Self> {
+    pub(super) fn of(table: &'a Table) -> Option<Self> {
         let index = table.source.relation.as_ref()?.unique.first()?;
         let ordered = |name: &String| {
             let column = table.key_columns().find(|column| column.name == *name)?;
@@ -32,27 +45,87 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
     }
 
     /// Differs whenever the order may.
-    pub(crate) fn identity(&self) -> String {
+    pub(super) fn identity(&self) -> String {
         let describe = |(column, _): &(&Column, T)| {
             format!("{} {} {}", T::identifier(&column.name), column.data_type.declared, column.data_type.signature)
         };
         list(self.columns.iter().map(describe))
     }
 
-    /// For `ORDER BY`.
-    pub(crate) fn names(&self) -> String {
-        list(self.columns.iter().map(|(column, _)| T::identifier(&column.name)))
+    /// The rows beyond one key, up to and including another.
+    pub(super) fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
+        if after.is_none() && through.is_none() {
+            return Ok(Rows::All);
+        }
+        let lower = after.map(|bound| self.compare(bound, ">", ">"));
+        let upper = through.map(|bound| self.compare(bound, "<", "<="));
+        let Some(conditions) = lower.into_iter().chain(upper).collect::<Option<Vec<_>>>() else {
+            return Err(
+                Kind::Fatal.error("its load stands at a key that it cannot have; run `strandline resync` for it")
+            );
+        };
+        Ok(Rows::Described(format!("({})", joined(conditions, " AND "))))
     }
 
-    /// For a `SELECT` whose row goes to [`Self::bound`].
-    pub(crate) fn selection(&self) -> String {
-        list(self.columns.iter().map(|(column, sql_type)| sql_type.selection(&column.name, None).value))
+    /// The key that is `rows` rows beyond `after`. `None` if the table ends first.
+    pub(super) fn key_after(
+        &self,
+        session: &impl Connection<Type = T>,
+        statements: &Statements<impl Syntax>,
+        after: Option<&KeyBound>,
+        mut rows: u64,
+        division: Division,
+    ) -> Result<Option<KeyBound>> {
+        let longest_step = if division == Division::LongScans { ROWS_A_SHORT_STATEMENT } else { u64::MAX };
+        let mut key = after.cloned();
+        while rows > 0 {
+            let step = rows.min(longest_step);
+            key = self.key_within(session, statements, &self.rows_between(key.as_ref(), None)?, step)?;
+            rows = if key.is_some() { rows - step } else { 0 };
+        }
+        Ok(key)
     }
 
-    /// `None` for a key that has no text.
-    pub(crate) fn bound(&self, row: &[T::Value]) -> Option<KeyBound> {
-        let text = |((_, sql_type), value): (&(&Column, T), _)| Some(sql_type.text(value).ok()?.into_owned());
-        self.columns.iter().zip(row).map(text).collect()
+    /// Has a read of all rows, or of a range, fetched in short parts. Any other is fetched as it is.
+    pub(super) fn in_parts(
+        &self,
+        session: &impl Connection<Type = T>,
+        statements: &Statements<impl Syntax>,
+        read: Read,
+        mut fetch: impl FnMut(Read) -> Result<()>,
+    ) -> Result<()> {
+        let Read::Images { rows: rows @ (Rows::All | Rows::Described(_)), expected } = read else { return fetch(read) };
+        let mut after = None;
+        loop {
+            let rest = rows.clone().and(self.rows_between(after.as_ref(), None)?);
+            let through = self.key_within(session, statements, &rest, ROWS_A_SHORT_STATEMENT)?;
+            let part = rows.clone().and(self.rows_between(after.as_ref(), through.as_ref())?);
+            fetch(Read::Images { rows: &part, expected })?;
+            if through.is_none() {
+                return Ok(());
+            }
+            after = through;
+        }
+    }
+
+    /// The key at this place in the range, from 1 on. `None` if the range ends first, or if that key has no text.
+    fn key_within(
+        &self,
+        session: &impl Connection<Type = T>,
+        statements: &Statements<impl Syntax>,
+        range: &Rows,
+        place: u64,
+    ) -> Result<Option<KeyBound>> {
+        let values = list(self.columns.iter().map(|(column, sql_type)| sql_type.selection(&column.name, None).value));
+        let names = list(self.columns.iter().map(|(column, _)| T::identifier(&column.name)));
+        let keys = statements.select_unfiltered(&values, range)?;
+        let mut key = None;
+        session.stream(&format!("{keys} ORDER BY {names} {}", statements.syntax.one_row(place - 1)), &mut |row| {
+            let text = |((_, sql_type), value): (&(&Column, T), _)| Some(sql_type.text(value).ok()?.into_owned());
+            key = self.columns.iter().zip(row).map(text).collect();
+            Ok(())
+        })?;
+        Ok(key)
     }
 
     /// A condition. Not every server has comparisons of rows, or uses an index for them.
@@ -67,43 +140,5 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
             });
         }
         condition
-    }
-}
-
-/// As [`Snapshot::rows_between`](crate::source::Snapshot::rows_between).
-pub(crate) fn rows_between<T: SqlType>(
-    table: &Table,
-    after: Option<&KeyBound>,
-    through: Option<&KeyBound>,
-) -> Result<Rows> {
-    if after.is_none() && through.is_none() {
-        return Ok(Rows::All);
-    }
-    let conditions = KeyOrder::<T>::of(table).and_then(|order| {
-        let lower = after.map(|bound| order.compare(bound, ">", ">"));
-        let upper = through.map(|bound| order.compare(bound, "<", "<="));
-        lower.into_iter().chain(upper).collect::<Option<Vec<_>>>()
-    });
-    let unfit = || Kind::Fatal.error("its load stands at a key that it cannot have; run `strandline resync` for it");
-    Ok(Rows::Described(format!("({})", joined(conditions.ok_or_else(unfit)?, " AND "))))
-}
-
-/// Has a read of all rows, or of a range, fetched in parts. `last_key` ends the first part of some rows, if there are more.
-pub(crate) fn in_short_reads<T: SqlType>(
-    table: &Table,
-    read: Read,
-    last_key: impl Fn(&Rows) -> Result<Option<KeyBound>>,
-    mut fetch: impl FnMut(Read) -> Result<()>,
-) -> Result<()> {
-    let Read::Images { rows: rows @ (Rows::All | Rows::Described(_)), expected } = read else { return fetch(read) };
-    let mut after = None;
-    loop {
-        let through = last_key(&rows.clone().and(rows_between::<T>(table, after.as_ref(), None)?))?;
-        let part = rows.clone().and(rows_between::<T>(table, after.as_ref(), through.as_ref())?);
-        fetch(Read::Images { rows: &part, expected })?;
-        if through.is_none() {
-            return Ok(());
-        }
-        after = through;
     }
 }

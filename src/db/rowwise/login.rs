@@ -34,11 +34,6 @@ pub(crate) struct Login {
     has_logged_in: Arc<AtomicBool>,
 }
 
-/// In lower case.
-pub(crate) fn scheme(url: &str) -> Option<String> {
-    Some(url.trim().split_once("://")?.0.to_ascii_lowercase())
-}
-
 pub(crate) fn redact(url: &str, remedy: &'static str) -> Option<RedactedUrl> {
     let mut url = Url::parse(url).ok().filter(|url| url.password().is_some())?;
     url.set_password(None).ok()?;

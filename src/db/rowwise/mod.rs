@@ -1,19 +1,28 @@
-//! What MySQL and SQL Server share. Neither says who wrote a row, and both take and give rows one by one, in plain SQL.
+//! The back end of servers that take and give rows one by one, in plain SQL, and do not say who wrote a row.
+//! Those are MySQL and SQL Server.
 //!
-//! Invariant: nothing here names a driver or knows which server it serves. It asks [`SqlType`].
+//! Invariant: nothing here names a driver or knows which server it serves. A server supplies its
+//! [`Connection`](connection::Connection), its [`Syntax`](syntax::Syntax), its [`SqlType`]s, and as a
+//! [`Server`](server::Server) its catalog and its way with locks.
 
 pub(super) mod ack_tokens;
+pub(super) mod connection;
 pub(super) mod decoder;
-pub(super) mod equality;
+pub(super) mod failure;
 pub(super) mod key_order;
 pub(super) mod login;
-pub(super) mod patience;
-pub(super) mod pipeline;
+mod pipeline;
+pub(super) mod server;
+mod snapshot;
+pub(super) mod source;
+pub(super) mod syntax;
 pub(super) mod tracker;
-pub(super) mod unseen;
+mod unseen;
 pub(super) mod write;
 
 use std::borrow::Cow;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::event::original::Spelling;
 use crate::event::unfit::Unfit;
@@ -53,6 +62,8 @@ pub(crate) trait SqlType: Clone {
     fn text<'a>(&self, value: &'a Self::Value) -> Result<Cow<'a, str>, Unfit>;
     /// That text as SQL. `None` if it is no value of the type.
     fn sql(&self, text: &str) -> Option<String>;
+    /// Whether `true` and `false` are stored as 1 and 0.
+    fn takes_truth_as_digit(&self) -> bool;
     /// Whether an index orders its values as `<` does, and so finds a range of them.
     fn has_ranges(&self) -> bool;
     /// [`Self::sql`], for a comparison that the column's index can serve.
@@ -98,6 +109,11 @@ pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
 
 pub(super) fn joined(items: impl IntoIterator<Item = String>, separator: &str) -> String {
     Vec::from_iter(items).join(separator)
+}
+
+/// Texts get the same number if they have the same normal form.
+pub(super) fn hashes(texts: &[String], normalize: fn(&str) -> Cow<str>) -> Vec<u64> {
+    texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect()
 }
 
 /// The names of columns have no letter case.

@@ -6,11 +6,11 @@
 use super::failure::Attempt;
 use super::quote::{identifier, qualified};
 use super::session::Session;
+use super::tracker;
 use super::values::types::MsType;
-use super::{sql, tracker};
-use crate::db::rowwise::ack_tokens::{self, Key, Naming};
-use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::list;
+use crate::db::rowwise::ack_tokens::Published;
+use crate::db::rowwise::syntax::flag;
+use crate::db::rowwise::{SqlType, list};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
@@ -19,49 +19,33 @@ use crate::source::Acknowledgement;
 const ROWS_A_STATEMENT: usize = 500;
 
 /// Returns how many rows it met.
-pub(super) fn run(
-    session: &Session,
-    table: &Table,
-    how: &Acknowledgement,
-    ack_tokens: &[String],
-    max_event_bytes: usize,
-) -> Result<u64> {
-    let statement = statement(table, how)?;
+pub(super) fn run(session: &Session, published: &Published<MsType>) -> Result<u64> {
+    let statement = statement(published.table, published.how)?;
+    let touch = |ack_tokens: &[String]| {
+        if *published.how == Acknowledgement::DeleteTracked {
+            let ids = ack_tokens.iter().filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?)));
+            return session.run(&format!("{statement} AND id IN ({})", list(ids))).map(|()| ack_tokens.len());
+        }
+        let keys = published.unchanged(session, ack_tokens, "")?;
+        session.run(&format!("{statement} AND {}", published.naming.condition(&keys))).map(|()| keys.len())
+    };
     let mut met = 0;
     session.run("SET LOCK_TIMEOUT 1")?;
-    if *how == Acknowledgement::DeleteTracked {
-        for ids in ack_tokens.chunks(ROWS_A_STATEMENT) {
-            met += around_locks(session, ids, &|ids| {
-                let listed = list(ids.iter().filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?))));
-                session.run(&format!("{statement} AND id IN ({listed})")).map(|()| ids.len())
-            })?;
-        }
-    } else {
-        let naming = Naming::<MsType>::of(table);
-        let (read, versions) = ack_tokens::versions(how, ack_tokens);
-        let columns = RowDecoder::<MsType>::new(table, read, max_event_bytes).columns;
-        let select = format!("SELECT {columns} FROM {}", qualified(&table.name));
-        let touch = |versions: &[(Key, u64)]| {
-            let unchanged =
-                naming.unchanged(versions, |rows, each| session.each(&format!("{select} WHERE {rows}"), each))?;
-            let rows = naming.condition(unchanged.iter().copied());
-            session.run(&format!("{statement} AND {rows}")).map(|()| unchanged.len())
-        };
-        for versions in versions.chunks(ROWS_A_STATEMENT) {
-            met += around_locks(session, versions, &touch)?;
-        }
+    for ack_tokens in published.ack_tokens.chunks(ROWS_A_STATEMENT) {
+        met += around_locks(session, ack_tokens, &touch)?;
     }
     session.run(super::session::GIVE_WAY)?;
     Ok(met as u64)
 }
 
-/// It ends in a condition, to which the rows' own is added.
+/// The statement ends in a condition, to which the rows' own is added.
 pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> {
     let name = qualified(&table.name);
     Ok(match how {
         Acknowledgement::DeleteTracked => format!("DELETE FROM {}", tracker::entries(table)),
         Acknowledgement::SetFlag { column, value } => {
-            format!("UPDATE {name} SET {} = {} WHERE 1 = 1", identifier(column), sql::flag(table, column, value)?)
+            let value = flag(table, column, value, MsType::sql)?;
+            format!("UPDATE {name} SET {} = {value} WHERE 1 = 1", identifier(column))
         }
         Acknowledgement::DeleteMessages => format!("DELETE FROM {name} WHERE 1 = 1"),
     })

@@ -30,10 +30,6 @@ pub(crate) struct Address {
     asks_for_replica: bool,
 }
 
-pub(crate) fn is_named_by(url: &str) -> bool {
-    login::scheme(url).is_some_and(|scheme| scheme == URL.scheme || scheme == "mssql")
-}
-
 pub(crate) fn redact(url: &str) -> Option<RedactedUrl> {
     login::redact(url, "set SQLCMDPASSWORD, or source.password_file")
 }

@@ -9,10 +9,10 @@ use super::concealment::{Hidden, Survey};
 use super::dialect::DIALECT;
 use super::listing::{Listed, Listing};
 use super::objects::{self, Object, Sort};
-use super::quote::{literal, qualified};
+use super::quote::{enclosed, literal, qualified};
 use super::server::Server;
 use super::session::Session;
-use super::sql::{self, Zone};
+use super::syntax::Zone;
 use super::tracker;
 use super::values::moment::offset_text;
 use super::values::types::MsType;
@@ -189,10 +189,10 @@ impl Reader<'_> {
     }
 
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
-        for entry in self.entries.iter().filter(|entry| entry.settings.query.is_some()) {
-            let Some(name) = entry.settings.name.exact() else { continue };
-            let columns = sql::from(name, &entry.settings)
-                .and_then(|query| Ok(self.session.describe(&format!("SELECT TOP (0) * FROM {query}"))?));
+        for entry in self.entries {
+            let Some((name, query)) = entry.settings.name.exact().zip(entry.settings.query.as_ref()) else { continue };
+            let columns = enclosed(query)
+                .and_then(|query| Ok(self.session.describe(&format!("SELECT TOP (0) * FROM {query} t"))?));
             let columns = columns.map_err(|error| entry.in_table(name, error.about("`query`")))?;
             let attributes =
                 columns.iter().map(|it| self.attribute(&it.column_name, 0, &MsType::describe(it), catalog)).collect();

@@ -1,8 +1,6 @@
-//! SQL Server as a [`Source`].
-//!
-//! Invariant: between two snapshots we hold no transaction. Whoever uses the session takes it out, and puts it back only
-//! when its transaction has ended. So after any failure it is closed, and the server ends the transaction.
+//! SQL Server as a [`Server`].
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::lookout::SqlServerLookout;
@@ -10,68 +8,62 @@ use super::offset::Offsets;
 use super::recount::Recounts;
 use super::session::Session;
 use super::snapshot::SqlServerSnapshot;
-use super::{Address, PRODUCT, acknowledge};
+use super::values::types::MsType;
+use super::{Address, PRODUCT, acknowledge, tracker};
+use crate::db::rowwise::ack_tokens::Published;
+use crate::db::rowwise::server::Server;
 use crate::db::watch::Watch;
 use crate::error::Result;
-use crate::plan::Table;
-use crate::source::{Acknowledgement, Snapshot, Source};
+use crate::source::advice::{Facts, TrackerChange};
 
-pub(crate) struct SqlServer {
-    pub(super) address: Address,
-    pub(super) max_event_bytes: usize,
-    timeout: Duration,
+const CAVEAT: &str = "SQL Server is a preview: it has run against Babelfish only, and \
+                      docs/databases.md lists what that leaves unproven";
+
+pub(super) struct SqlServer {
     pub(super) watch: Watch<SqlServerLookout>,
-    pub(super) idle_session: Option<Session>,
-    /// It looks at what the snapshot does not show, and publishes nothing.
-    pub(super) scout: Option<Session>,
     /// As of the last snapshot.
     pub(super) offsets: Option<Offsets>,
     pub(super) recounts: Recounts,
 }
 
-impl SqlServer {
-    pub(crate) fn new(address: Address, connections: usize, max_event_bytes: usize, timeout: Duration) -> Self {
-        if connections > 1 {
-            tracing::warn!("{PRODUCT} cannot share a snapshot, so one connection reads; remove source.connections");
-        }
-        let watch = Watch::new(SqlServerLookout::new(&address, timeout), timeout);
-        Self {
-            watch,
-            address,
-            max_event_bytes,
-            timeout,
-            idle_session: None,
-            scout: None,
-            offsets: None,
-            recounts: Recounts::default(),
-        }
+impl Server for SqlServer {
+    type Session = Session;
+    type Snapshot<'a> = SqlServerSnapshot<'a>;
+    /// Permissions go to the login's user in the database.
+    const ROLE: &str = "SELECT USER_NAME()";
+
+    fn new(address: &Address, timeout: Duration) -> Self {
+        let watch = Watch::new(SqlServerLookout::new(address, timeout), timeout);
+        Self { watch, offsets: None, recounts: Recounts::default() }
     }
 
-    pub(super) fn take_session(&mut self) -> Result<Session> {
-        if let Some(session) = self.idle_session.take() {
-            return Ok(session);
-        }
-        self.scout = None;
-        Session::open(&self.address, self.timeout)
+    fn facts(address: &Address) -> Facts {
+        Facts { product: PRODUCT, address: address.to_string(), caveat: Some(CAVEAT) }
     }
 
-    pub(super) fn with_session<T>(&mut self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let session = self.take_session()?;
-        work(&session).inspect(|_| self.idle_session = Some(session))
-    }
-}
-
-impl Source for SqlServer {
-    fn knows_writers(&self) -> bool {
-        false
+    fn describe(&mut self, session: &Session) -> Result<SqlServerSnapshot<'_>> {
+        SqlServerSnapshot::new(self, session)
     }
 
-    fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
-        Ok(Box::new(SqlServerSnapshot::begin(self)?))
+    fn acknowledge(session: &Session, published: &Published<MsType>) -> Result<u64> {
+        acknowledge::run(session, published)
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
-        let max_event_bytes = self.max_event_bytes;
-        self.with_session(|session| acknowledge::run(session, table, how, ack_tokens, max_event_bytes))
+    fn tracker_script(session: &Session, connector: &str, change: TrackerChange) -> Result<String> {
+        let script = match change {
+            TrackerChange::Install { tables, reader, .. } => {
+                tracing::warn!("{}", tracker::OUTPUT_WARNING);
+                tracker::installation(session, connector, tables, reader)?
+            }
+            TrackerChange::Remove => tracker::removal(session, connector, &BTreeSet::new())?,
+        };
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        Ok(format!(
+            "SET XACT_ABORT ON;\nSET QUOTED_IDENTIFIER ON;\nSET LOCK_TIMEOUT 2000;\nBEGIN TRANSACTION;\n{script}COMMIT;"
+        ))
+    }
+
+    fn run_script(session: &Session, script: &str) -> Result<()> {
+        session.run(script).map_err(|failure| failure.error.about("nothing was changed"))
     }
 }

@@ -11,8 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::quote::{collate, literal};
 use super::session::Session;
 use super::values::types::{Family, MsType};
-use crate::db::rowwise::SqlType;
-use crate::db::rowwise::equality::{hashes, texts};
+use crate::db::rowwise::{SqlType, hashes};
 use crate::db::text::{in_utc, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;
@@ -25,26 +24,16 @@ const COMPARED_CHARACTERS: usize = 225;
 pub(super) struct Classes(BTreeSet<String>);
 
 impl Classes {
-    pub(super) fn of(
-        &mut self,
-        session: &Session,
-        column: ColumnOf,
-        compared_with: Option<ColumnOf>,
-        values: &[Vec<u8>],
-    ) -> Result<Vec<u64>> {
-        let texts = texts(column, values)?;
-        let Some(header) = compared_with else { return Ok(hashes(&texts, |text| text.into())) };
+    pub(super) fn of(&mut self, session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
         let MsType { family, collation, .. } = MsType::of(&header.table.row.columns[header.field].data_type);
         Ok(match family {
-            Family::Text => {
-                self.group(session, &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")), &texts)?
-            }
+            Family::Text => self.group(session, &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")), texts)?,
             Family::DateTimeOffset => {
-                hashes(&texts, |text| in_utc(text).map_or(text.into(), |utc| utc.to_string().into()))
+                hashes(texts, |text| in_utc(text).map_or(text.into(), |utc| utc.to_string().into()))
             }
-            Family::Uuid => hashes(&texts, |text| text.to_lowercase().into()),
-            Family::Printable | Family::Variant | Family::Binary => hashes(&texts, |text| text.into()),
-            _ => hashes(&texts, |text| without_trailing_zeros(text).into()),
+            Family::Uuid => hashes(texts, |text| text.to_lowercase().into()),
+            Family::Printable | Family::Variant | Family::Binary => hashes(texts, |text| text.into()),
+            _ => hashes(texts, |text| without_trailing_zeros(text).into()),
         })
     }
 

@@ -1,134 +1,56 @@
 //! What a server's error means for us. The number decides, never the words. Pure.
 
-use std::ops::RangeInclusive;
-
 use mssql_tds::error::{Error as DriverError, SqlErrorInfo};
 
 use super::Address;
-use crate::error::{Error, Kind};
-use crate::target::{Refusal, RefusalKind, WriteError};
-
-/// An error, with its number and words if it was the server's.
-#[derive(Debug, Clone)]
-pub(super) struct Failure {
-    pub(super) error: Error,
-    refusal: Option<(u32, String)>,
-}
-
-pub(super) type Attempt<T = ()> = Result<T, Failure>;
+pub(super) use crate::db::rowwise::failure::{Attempt, Failure};
+use crate::db::rowwise::failure::{Cause, Reply};
+use crate::error::Kind;
 
 const DENIED: [u32; 9] = [229, 230, 262, 297, 300, 916, 1088, 15151, 15247];
-/// A server that stops; a database in recovery, offline, or changing its role; and Azure's limits.
-const UNAVAILABLE: &[RangeInclusive<u32>] = &[
-    904..=904,
-    913..=913,
-    921..=922,
-    924..=924,
-    926..=927,
-    941..=942,
-    945..=945,
-    947..=947,
-    952..=956,
-    976..=979,
-    982..=983,
-    988..=988,
-    1219..=1219,
-    3635..=3635,
-    3940..=3940,
-    3971..=3971,
-    3980..=3980,
-    6005..=6005,
-    10922..=10922,
-    10928..=10929,
-    10936..=10936,
-    40143..=40143,
-    40197..=40197,
-    40501..=40501,
-    40540..=40540,
-    40549..=40553,
-    40613..=40613,
-    49918..=49920,
-];
-const NO_SUCH_OBJECT: u32 = 208;
-/// Babelfish's number for every error that it has no counterpart for, a lock's timeout among them.
-const UNNUMBERED: u32 = 33_557_097;
 const SYNTAX: i32 = 15;
 /// From this severity on, the fault is the server's own.
 const OUT_OF_RESOURCES: i32 = 17;
 
-impl Failure {
-    pub(super) fn new(address: &Address, cause: DriverError) -> Self {
-        let server = address.server();
-        match &cause {
-            DriverError::SqlServerError { diagnostics } if !diagnostics.errors.is_empty() => {
-                // The server may first say what became of the statement, and only then why.
-                let gravest = diagnostics.errors.iter().find(|error| classify(error).0 == Kind::Database);
-                let refusal = gravest.unwrap_or(&diagnostics.errors[0]);
-                let (kind, remedy) = classify(refusal);
-                let words = without_value(refusal.number, &refusal.message).trim_end_matches('.');
-                let error = kind.error(format!("{server}: {words}; {remedy}"));
-                Self { error, refusal: Some((refusal.number, words.to_owned())) }
-            }
-            DriverError::UnimplementedFeature { .. }
-            | DriverError::TypeConversionError(_)
-            | DriverError::UnsupportedEncoding { .. } => Kind::Fatal
-                .error(format!(
-                    "{server} sent a value that cannot be read: {cause}; cast it in a `query`, or exclude it"
-                ))
-                .into(),
-            _ => Kind::Database.error(format!("lost the connection to {server}: {cause}")).into(),
+pub(super) fn from_driver(address: &Address, error: DriverError) -> Failure {
+    let server = address.server();
+    match &error {
+        DriverError::SqlServerError { diagnostics } if !diagnostics.errors.is_empty() => {
+            // The server may first say what became of the statement, and only then why.
+            let gravest = diagnostics.errors.iter().find(|error| classify(error).0 == Kind::Database);
+            let refusal = gravest.unwrap_or(&diagnostics.errors[0]);
+            let (kind, remedy) = classify(refusal);
+            let number = refusal.number;
+            let words = without_value(number, &refusal.message).trim_end_matches('.').to_owned();
+            Failure::refused(&server, kind, remedy, Reply { number, words, cause: cause(number) })
         }
-    }
-
-    /// For an error after which the connection is dead. Whatever the server said last, a new one may fare better.
-    pub(super) fn last(address: &Address, cause: DriverError) -> Self {
-        match Self::new(address, cause) {
-            Self { refusal: Some((_, words)), .. } => {
-                Kind::Database.error(format!("{} ended the connection: {words}", address.server())).into()
-            }
-            failure => failure,
+        DriverError::UnimplementedFeature { .. }
+        | DriverError::TypeConversionError(_)
+        | DriverError::UnsupportedEncoding { .. } => {
+            let remedy = "cast it in a `query`, or exclude it";
+            Kind::Fatal.error(format!("{server} sent a value that cannot be read: {error}; {remedy}")).into()
         }
-    }
-
-    pub(super) fn finds_no_such_object(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|(number, _)| *number == NO_SUCH_OBJECT)
-    }
-
-    pub(super) fn may_be_of_a_lock(&self) -> bool {
-        self.error.kind == Kind::Conflict || self.refusal.as_ref().is_some_and(|(number, _)| *number == UNNUMBERED)
-    }
-
-    pub(super) fn is_the_servers(&self) -> bool {
-        self.refusal.is_some()
+        _ => Kind::Database.error(format!("lost the connection to {server}: {error}")).into(),
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { error, refusal: None }
-    }
+/// For an error after which the connection is dead. Whatever the server said last, a new connection may fare better.
+pub(super) fn from_dead_connection(address: &Address, error: DriverError) -> Failure {
+    let failure = from_driver(address, error);
+    let Some(reply) = &failure.reply else { return failure };
+    Kind::Database.error(format!("{} ended the connection: {}", address.server(), reply.words)).into()
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
-    }
-}
-
-impl From<Failure> for WriteError {
-    fn from(Failure { error, refusal }: Failure) -> Self {
-        let is_about_the_row = |(number, _): &(u32, String)| error.kind == Kind::Fatal && !DENIED.contains(number);
-        let Some((number, words)) = refusal.filter(is_about_the_row) else { return Self::Failed(error) };
-        let (kind, remedy) = match number {
-            2601 | 2627 => (
-                RefusalKind::Collision,
-                Some("if the values differ only in case or accents, give the column a binary collation"),
-            ),
-            // A CHECK constraint has this number too, and is then still in the way when the cycle ends.
-            547 => (RefusalKind::Reference, None),
-            _ => (RefusalKind::Permanent, None),
-        };
-        Self::Refused(Refusal { kind, remedy: remedy.map(str::to_owned), ..Refusal::because(words) })
+fn cause(number: u32) -> Cause {
+    match number {
+        _ if DENIED.contains(&number) => Cause::Denied,
+        208 => Cause::Missing,
+        2601 | 2627 => Cause::UniqueValue,
+        // A CHECK constraint has this number too, and is then still in the way when the cycle ends.
+        547 => Cause::ForeignKey,
+        // Babelfish's number for every error that it has no counterpart for.
+        33_557_097 => Cause::Unnumbered,
+        _ => Cause::Other,
     }
 }
 
@@ -153,8 +75,7 @@ fn classify(refusal: &SqlErrorInfo) -> (Kind, &'static str) {
         }
         3906 => (Kind::Database, "we must write to it; unless a failover is under way, connect to the primary"),
         number if DENIED.contains(&number) => (Kind::Fatal, "GRANT the permission to the user in the URL"),
-        number if UNAVAILABLE.iter().any(|numbers| numbers.contains(&number)) => (Kind::Database, "check the server"),
-        _ if refusal.class >= OUT_OF_RESOURCES => (Kind::Database, "check the server"),
+        number if is_unavailable(number) || refusal.class >= OUT_OF_RESOURCES => (Kind::Database, "check the server"),
         207..=209 | 4104 | 4121 | 4413 | 8120 | 8155 | 8156 | 9820 => {
             (Kind::Config, "correct the configuration, or the database")
         }
@@ -163,12 +84,24 @@ fn classify(refusal: &SqlErrorInfo) -> (Kind, &'static str) {
     }
 }
 
+/// A server that stops; a database in recovery, offline, or changing its role; and Azure's limits.
+fn is_unavailable(number: u32) -> bool {
+    matches!(number, 904 | 913 | 921 | 922 | 924 | 926 | 927 | 941 | 942 | 945 | 947)
+        || matches!(number, 952..=956 | 976..=979 | 982 | 983 | 988)
+        || matches!(number, 1219 | 3635 | 3940 | 3971 | 3980 | 6005)
+        || matches!(number, 10922 | 10928 | 10929 | 10936 | 40143 | 40197 | 40501 | 40540)
+        || matches!(number, 40549..=40553 | 40613 | 49918..=49920)
+}
+
 /// The server quotes a value that it refuses, and that may be one of an excluded or hashed column.
 fn without_value(number: u32, message: &str) -> &str {
     const QUOTES_A_VALUE: [u32; 9] = [220, 232, 244, 245, 248, 1505, 2601, 2627, 2628];
     let starts = [" The duplicate key", " Truncated value", " value '", ", value ="];
     let start = starts.iter().filter_map(|start| message.find(start)).min();
-    &message[..start.filter(|_| QUOTES_A_VALUE.contains(&number)).unwrap_or(message.len())]
+    match start {
+        Some(start) if QUOTES_A_VALUE.contains(&number) => &message[..start],
+        _ => message,
+    }
 }
 
 #[cfg(test)]
@@ -176,6 +109,7 @@ mod tests {
     use mssql_tds::error::SqlServerDiagnostics;
 
     use super::*;
+    use crate::error::Error;
 
     fn sent(errors: &[(u32, i32, &str)]) -> (Address, DriverError) {
         let refusal = |&(number, class, message): &(u32, i32, &str)| SqlErrorInfo {
@@ -193,7 +127,7 @@ mod tests {
 
     fn error(number: u32, class: i32, message: &str) -> Error {
         let (address, cause) = sent(&[(number, class, message)]);
-        Failure::new(&address, cause).error
+        from_driver(&address, cause).error
     }
 
     #[test]
@@ -213,10 +147,10 @@ mod tests {
         assert_eq!(error(statement.0, statement.1, statement.2).kind, Kind::Fatal);
 
         let (address, cause) = sent(&[statement, (596, 21, "killed")]);
-        assert_eq!(Failure::new(&address, cause).error.kind, Kind::Database);
+        assert_eq!(from_driver(&address, cause).error.kind, Kind::Database);
 
         let (address, cause) = sent(&[statement]);
-        let last = Failure::last(&address, cause);
+        let last = from_dead_connection(&address, cause);
         assert_eq!((last.error.kind, last.is_the_servers()), (Kind::Database, false));
     }
 

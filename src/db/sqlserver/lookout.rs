@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::Address;
 use super::session::Session;
 use crate::config::TableName;
+use crate::db::kept::Kept;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Result};
 
@@ -24,18 +25,15 @@ pub(super) struct Reader {
 pub(super) struct SqlServerLookout {
     address: Address,
     timeout: Duration,
-    session: Option<Session>,
+    session: Kept<Session>,
 }
 
 impl SqlServerLookout {
     pub(super) fn new(address: &Address, timeout: Duration) -> Self {
-        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: None }
+        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: Kept::default() }
     }
 
-    fn take_session(&mut self) -> Result<Session> {
-        if let Some(session) = self.session.take() {
-            return Ok(session);
-        }
+    fn connect(&self) -> Result<Session> {
         let session = Session::open(&self.address, self.timeout)?;
         session.run(PROBING)?;
         Ok(session)
@@ -46,7 +44,7 @@ impl Lookout for SqlServerLookout {
     type Reader = Reader;
 
     fn look(&mut self, readers: &[&Reader]) -> Result<Vec<(usize, Error)>> {
-        let session = self.take_session()?;
+        let session = self.session.take_or(|| self.connect())?;
         let mut in_the_way = Vec::new();
         for (place, Reader { table, probe }) in readers.iter().enumerate() {
             match session.run(probe) {
@@ -56,7 +54,7 @@ impl Lookout for SqlServerLookout {
                 probed => probed?,
             }
         }
-        self.session = Some(session);
+        self.session.put_back(session);
         Ok(in_the_way)
     }
 
@@ -64,7 +62,4 @@ impl Lookout for SqlServerLookout {
     fn end(&mut self, _: &Reader) -> Result<()> {
         Ok(())
     }
-
-    /// The server ends no transaction for its silence.
-    fn show_life(_: &Reader) {}
 }

@@ -4,7 +4,6 @@
 
 mod acknowledge;
 mod address;
-mod advice;
 mod catalog;
 mod concealment;
 mod database;
@@ -17,21 +16,45 @@ mod lookout;
 mod objects;
 mod offset;
 mod quote;
-mod ranges;
 mod recount;
 mod server;
 mod session;
 mod snapshot;
-mod sql;
+mod syntax;
 mod tokens;
 mod tracker;
 mod values;
 mod write;
 
-pub(super) use address::{Address, is_named_by, redact};
-pub(super) use database::SqlServer;
-pub(super) use write::SqlServerTarget;
+use std::time::Duration;
+
+use address::Address;
+use database::SqlServer;
+use write::SqlServerTarget;
+
+use super::rowwise::source::SqlSource;
+use super::{Backend, Endpoint, Limits, Opener};
+use crate::source::advice::Database;
+use crate::target::{Settings, Target};
 
 const PRODUCT: &str = "SQL Server";
 /// The schema of a name without one.
-pub(super) const DEFAULT_SCHEMA: &str = "dbo";
+const DEFAULT_SCHEMA: &str = "dbo";
+
+pub(super) const BACKEND: Backend = Backend {
+    schemes: &["sqlserver", "mssql"],
+    parse: |url, password| Ok(Box::new(Address::parse(url, password)?)),
+    redact: |url| Ok(address::redact(url)),
+    default_schema: |_| Some(DEFAULT_SCHEMA.to_owned()),
+    every_table: "*.*",
+};
+
+impl Endpoint for Address {
+    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
+        Box::new(SqlSource::<SqlServer>::new(*self, limits))
+    }
+
+    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
+        Box::new(move || Ok(Box::new(SqlServerTarget::open(&self, timeout, settings.clone())?)))
+    }
+}

@@ -3,6 +3,7 @@
 //! Invariant: no setting of the server's can change what a statement means or cut its result short. An error in any
 //! statement of a batch is an error of the batch, and a panic in the driver is an error too.
 
+use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
@@ -14,12 +15,13 @@ use mssql_tds::query::metadata::ColumnMetadata;
 use serde::de::DeserializeOwned;
 
 use super::Address;
-use super::failure::{Attempt, Failure};
+use super::failure::{self, Attempt, Failure};
 use super::lookout::{Reader, SqlServerLookout};
 use super::values::types::MsType;
 use super::values::{Value, spelling};
+use crate::db::patience::Patience;
 use crate::db::rowwise::Visit;
-use crate::db::rowwise::patience::Patience;
+use crate::db::rowwise::connection::Connection;
 use crate::db::watch::{Watch, Watched};
 use crate::error::{Error, Kind, Result};
 
@@ -61,7 +63,8 @@ impl Session {
 
     /// Until the result is dropped, a statement of this session ends as soon as the application waits for it.
     pub(super) fn give_way_with(&self, watch: &Watch<SqlServerLookout>, reader: Reader) -> Watched<SqlServerLookout> {
-        watch.over(reader, &self.patience.alarm)
+        // The server ends no transaction for its silence, so it needs no pulse.
+        watch.over(reader, &self.patience.alarm, Box::new(|| ()))
     }
 
     /// The inner error is the caller's own.
@@ -72,8 +75,8 @@ impl Session {
         let done = self.patience.wait(work, async || self.is_known_to_the_server().await == Some(true))?;
         let done = match done.map_err(|_| broken_driver(&self.address))? {
             Ok(done) => Ok(done?),
-            Err(cause) if client.is_connection_dead() => Err(Failure::last(&self.address, cause)),
-            Err(cause) => Err(Failure::new(&self.address, cause)),
+            Err(cause) if client.is_connection_dead() => Err(failure::from_dead_connection(&self.address, cause)),
+            Err(cause) => Err(failure::from_driver(&self.address, cause)),
         };
         if done.as_ref().err().is_none_or(Failure::is_the_servers) {
             self.client.replace(Some(client));
@@ -158,6 +161,36 @@ impl Session {
 
     pub(super) fn unexpected(&self) -> Error {
         Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+    }
+}
+
+impl Connection for Session {
+    type Address = Address;
+    type Type = MsType;
+    const READ_UNCOMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED";
+
+    fn open(address: &Address, timeout: Duration) -> Result<Self> {
+        Self::open(address, timeout)
+    }
+
+    fn open_another(&self) -> Result<Self> {
+        self.open_another()
+    }
+
+    fn run(&self, sql: &str) -> Attempt {
+        self.run(sql)
+    }
+
+    fn stream(&self, query: &str, visit: Visit<MsType>) -> Attempt {
+        self.each(query, visit)
+    }
+
+    fn plain(value: &Value) -> Option<Cow<'_, [u8]>> {
+        Some(spelling::text(value).ok()?.into_owned().into_bytes().into())
+    }
+
+    fn unexpected(&self) -> Error {
+        self.unexpected()
     }
 }
 

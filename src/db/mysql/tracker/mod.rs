@@ -158,7 +158,7 @@ fn parse(listed: Option<String>) -> Vec<Trigger> {
 /// None, if the function is missing or its definer is.
 fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     match session.row(&format!("SELECT {}()", lister(connector, &session.address.login.database))) {
-        Err(failure) if failure.is_denied_or_missing() || failure.code() == 1449 => Ok(Vec::new()),
+        Err(failure) if failure.is_denied_or_missing() || failure.number() == 1449 => Ok(Vec::new()),
         listed => Ok(parse(listed?)),
     }
 }

@@ -80,6 +80,10 @@ impl SqlType for MyType {
         spelling::sql(self, text)
     }
 
+    fn takes_truth_as_digit(&self) -> bool {
+        self.is_number() || self.family == Family::Bit
+    }
+
     /// Only a prefix of a large value is indexed. An `enum` is ordered by its number, and compared by its label.
     fn has_ranges(&self) -> bool {
         let is_plain = !matches!(self.family, Family::Float | Family::Double | Family::Bit | Family::Geometry);

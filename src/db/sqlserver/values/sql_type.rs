@@ -87,6 +87,10 @@ impl SqlType for MsType {
         spelling::sql(self, text)
     }
 
+    fn takes_truth_as_digit(&self) -> bool {
+        matches!(self.family, Family::Bit | Family::Integer { .. } | Family::Decimal)
+    }
+
     fn has_ranges(&self) -> bool {
         let is_plain = !matches!(self.family, Family::Real | Family::Float | Family::Printable | Family::Variant);
         let has_exact_bounds = !self.is_large && !self.is_double_byte();

@@ -1,0 +1,75 @@
+//! What is asked of a driver.
+//!
+//! Invariant: every call has a deadline, and a statement that is no longer waited for is cancelled.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::failure::Attempt;
+use super::{SqlType, Visit};
+use crate::db::kept::Kept;
+use crate::error::{Error, Result};
+
+/// A row of numbers, texts and NULLs.
+pub(crate) type PlainRow = Vec<Option<Vec<u8>>>;
+
+/// A blocking connection.
+pub(crate) trait Connection: Send + Sized {
+    type Address;
+    type Type: SqlType;
+    /// Has the connection read without waiting for commits.
+    const READ_UNCOMMITTED: &str;
+
+    fn open(address: &Self::Address, timeout: Duration) -> Result<Self>;
+    fn open_another(&self) -> Result<Self>;
+    /// Asked before a connection that has been idle is used again.
+    fn is_open(&self) -> bool {
+        true
+    }
+    /// For our own statements, which may be several.
+    fn run(&self, sql: &str) -> Attempt;
+    /// After an error of `visit` the connection must be dropped.
+    fn stream(&self, query: &str, visit: Visit<Self::Type>) -> Attempt;
+    /// The bytes of a text, or the digits of an integer. `None` for NULL.
+    fn plain(value: &<Self::Type as SqlType>::Value) -> Option<Cow<'_, [u8]>>;
+    /// The error for an answer of the wrong form.
+    fn unexpected(&self) -> Error;
+
+    fn plain_rows(&self, query: &str) -> Result<Vec<PlainRow>> {
+        let mut rows = Vec::new();
+        self.stream(query, &mut |row| {
+            rows.push(row.iter().map(|value| Self::plain(value).map(Cow::into_owned)).collect());
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// The one value of a query.
+    fn scalar<T: std::str::FromStr>(&self, query: &str) -> Result<T> {
+        let bytes = self.plain_rows(query)?.pop().and_then(|mut row| row.pop()?);
+        bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()).ok_or_else(|| self.unexpected())
+    }
+}
+
+/// A source's connections. They are closed together, since a new one may reach another server.
+pub(crate) struct Sessions<C> {
+    pub(crate) main: C,
+    second: Kept<C>,
+}
+
+impl<C: Connection> Sessions<C> {
+    pub(super) fn new(main: C) -> Self {
+        Self { main, second: Kept::default() }
+    }
+
+    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that it reads is published.
+    pub(crate) fn with_second<T>(&self, work: impl FnOnce(&C) -> Result<T>) -> Result<T> {
+        let open = || {
+            let second = self.main.open_another()?;
+            second.run(C::READ_UNCOMMITTED)?;
+            Ok(second)
+        };
+        self.second.close_unless(C::is_open);
+        self.second.with(open, work)
+    }
+}

@@ -1,0 +1,90 @@
+//! Any [`Server`] as a [`Source`] and a [`Database`].
+//!
+//! Invariant: between two snapshots we hold no transaction and no lock.
+
+use std::time::Duration;
+
+use super::ack_tokens::Published;
+use super::connection::{Connection, Sessions};
+use super::server::{Address, Server};
+use super::snapshot::SqlSnapshot;
+use crate::db::Limits;
+use crate::db::kept::Kept;
+use crate::error::Result;
+use crate::failpoint;
+use crate::plan::Table;
+use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
+use crate::source::{Acknowledgement, Snapshot, Source};
+
+pub(in crate::db) struct SqlSource<S: Server> {
+    address: Address<S>,
+    max_event_bytes: usize,
+    timeout: Duration,
+    server: S,
+    sessions: Kept<Sessions<S::Session>>,
+}
+
+impl<S: Server> SqlSource<S> {
+    pub(in crate::db) fn new(address: Address<S>, Limits { connections, max_event_bytes, timeout }: Limits) -> Self {
+        if connections > 1 {
+            let product = S::facts(&address).product;
+            tracing::warn!("{product} cannot share a snapshot, so one connection reads; remove source.connections");
+        }
+        Self { server: S::new(&address, timeout), address, max_event_bytes, timeout, sessions: Kept::default() }
+    }
+
+    fn take_sessions(&self) -> Result<Sessions<S::Session>> {
+        self.sessions.close_unless(|sessions| sessions.main.is_open());
+        self.sessions.take_or(|| S::Session::open(&self.address, self.timeout).map(Sessions::new))
+    }
+
+    fn with_session<T>(&self, work: impl FnOnce(&S::Session) -> Result<T>) -> Result<T> {
+        let sessions = self.take_sessions()?;
+        work(&sessions.main).inspect(|_| self.sessions.put_back(sessions))
+    }
+
+    fn snapshot(&mut self) -> Result<SqlSnapshot<'_, S::Snapshot<'_>>> {
+        let sessions = self.take_sessions()?;
+        let server = self.server.describe(&sessions.main)?;
+        failpoint::pass("before-snapshot");
+        Ok(SqlSnapshot::new(server, sessions, &self.sessions, self.max_event_bytes))
+    }
+}
+
+impl<S: Server> Source for SqlSource<S> {
+    fn knows_writers(&self) -> bool {
+        false
+    }
+
+    fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
+        Ok(Box::new(self.snapshot()?))
+    }
+
+    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
+        let published = Published::new(table, how, ack_tokens, self.max_event_bytes);
+        self.with_session(|session| S::acknowledge(session, &published))
+    }
+}
+
+impl<S: Server> Database for SqlSource<S> {
+    fn facts(&self) -> Facts {
+        S::facts(&self.address)
+    }
+
+    fn role(&mut self) -> Result<String> {
+        self.with_session(|session| session.scalar(S::ROLE))
+    }
+
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>> {
+        Ok(Box::new(self.snapshot()?))
+    }
+
+    fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String> {
+        self.with_session(|session| S::tracker_script(session, connector, change))
+    }
+
+    /// A script changes its session's settings, so that session is not kept.
+    fn run_script(&mut self, script: &str) -> Result<()> {
+        S::run_script(&self.take_sessions()?.main, script)
+    }
+}

@@ -1,0 +1,194 @@
+//! The SQL that reads a table's rows, and the parts of it that servers spell differently. Pure.
+//!
+//! Invariant: every name and value is quoted, and an operator's SQL is enclosed.
+
+use super::{SqlType, joined};
+use crate::checkpoint::SnapshotPosition;
+use crate::checkpoint::load::END;
+use crate::config::{StampUnit, TableName, ident};
+use crate::error::{Kind, Result};
+use crate::plan::Table;
+use crate::source::{Read, Rows, Stamp};
+
+const ALWAYS: &str = "1 = 1";
+const NEVER: &str = "1 = 0";
+
+pub(crate) trait Syntax: Send + Sized {
+    type Type: SqlType;
+
+    fn identifier(&self, name: &str) -> String;
+    /// An operator's query or `where`, in parentheses that it cannot leave.
+    fn enclosed(&self, sql: &str) -> Result<String>;
+    /// The same for a condition that the server has not been shown before.
+    fn matching(&self, condition: &str) -> Result<String> {
+        self.enclosed(condition)
+    }
+    /// A query that gives 1 if the one value of the enclosed query is true.
+    fn is_true(&self, enclosed: &str) -> String;
+    /// A query for the name and the settings of each enabled row, as texts, by name.
+    fn config_rows(&self, table: &TableName) -> String;
+    /// A query for the first rows. `rest` is what follows `SELECT`.
+    fn first_rows(&self, rest: &str, order: &str, count: usize) -> String;
+    /// What follows `ORDER BY` to select one row.
+    fn one_row(&self, skipped: u64) -> String;
+    /// What is selected to count the rows of the table, or without one the tracker's.
+    fn row_count(&self, table: Option<&Table>) -> String;
+    fn add_index(&self, table: &TableName, column: &str) -> String;
+
+    /// A bound in the column's own type and zone, so that the column's index serves. No later stamp is below it.
+    fn stamp(&self, column_type: &Self::Type, bound: Stamp, zone: Option<&str>) -> String;
+    /// A row's stamp, in seconds since 1970. `column` is quoted.
+    fn seconds(&self, column: &str, column_type: &Self::Type, unit: Option<StampUnit>, zone: Option<&str>) -> String;
+    /// The same syntax, with bounds that also suit the stamps of transactions that have long been open.
+    fn for_open_transactions(self, _bound: Stamp, _clock: Stamp) -> Self {
+        self
+    }
+    /// The least version of a row that the position may not have seen, if rows have versions.
+    fn version(&self, _position: &SnapshotPosition) -> Option<String> {
+        None
+    }
+
+    /// The table's entries in the tracker, for a `FROM` clause. Each has an `id`.
+    fn tracker_entries(&self, table: &Table) -> String;
+    /// A condition: the row's key is in the tracker.
+    fn is_tracked(&self, table: &Table) -> String;
+    /// A query for the keys in the tracker. `columns` would select them from the table.
+    fn tracked_keys(&self, table: &Table, columns: &str) -> String;
+}
+
+/// The type of the column that the table's method works with.
+pub(crate) fn method_type<T: SqlType>(table: &Table) -> T {
+    T::of(&table.source.method_type.clone().unwrap_or_default())
+}
+
+/// A value of `flag` as SQL. `spell` is [`SqlType::sql`] or [`SqlType::bound`].
+pub(crate) fn flag<T: SqlType>(
+    table: &Table,
+    column: &str,
+    value: &str,
+    spell: fn(&T, &str) -> Option<String>,
+) -> Result<String> {
+    let flag_type: T = method_type(table);
+    let text = match value {
+        "true" if flag_type.takes_truth_as_digit() => "1",
+        "false" if flag_type.takes_truth_as_digit() => "0",
+        _ => value,
+    };
+    spell(&flag_type, text).ok_or_else(|| {
+        let column = ident(column);
+        let declared = table.source.method_type.as_ref().map_or("", |data_type| &data_type.declared);
+        Kind::Config
+            .error(format!("column {column} is of type {declared}, which has no value {value:?}; correct `flag`"))
+    })
+}
+
+pub(crate) fn is_utc(zone: &str) -> bool {
+    ["UTC", "Etc/UTC", "GMT", "Z"].iter().any(|utc| utc.eq_ignore_ascii_case(zone))
+}
+
+/// 1 where the condition is true, and else 0. Not every server has a value for a condition.
+pub(crate) fn as_number(condition: &str) -> String {
+    format!("CASE WHEN {condition} THEN 1 ELSE 0 END")
+}
+
+/// The statements of one table.
+pub(crate) struct Statements<'a, S> {
+    pub(crate) table: &'a Table,
+    pub(crate) syntax: S,
+}
+
+impl<S: Syntax> Statements<'_, S> {
+    /// `columns` are those of the read's fields.
+    pub(super) fn read(&self, read: Read, columns: &str) -> Result<String> {
+        match read {
+            Read::Images { rows, expected: Some(expected) } => {
+                self.select(&format!("{columns}, {}", as_number(&self.condition(expected)?)), rows)
+            }
+            Read::Images { rows, .. } | Read::Messages(rows) | Read::Keys(rows) => self.select(columns, rows),
+            Read::KeysAtRisk(Rows::Tracked) => Ok(self.syntax.tracked_keys(self.table, columns)),
+            Read::KeysAtRisk(rows) => {
+                Ok(format!("{} AND {} = 0", self.select_unfiltered(columns, rows)?, as_number(&self.filter()?)))
+            }
+        }
+    }
+
+    /// Of the rows that pass `where`.
+    pub(crate) fn select(&self, columns: &str, rows: &Rows) -> Result<String> {
+        let rest = format!("{columns} FROM {} WHERE {} AND {}", self.from()?, self.filter()?, self.condition(rows)?);
+        let Rows::Oldest { column, count } = rows else { return Ok(format!("SELECT {rest}")) };
+        // The bare name is ambiguous if it is selected twice. An outbox is never a query.
+        let order = format!("{}.{}", self.syntax.identifier(&self.table.name.table), self.syntax.identifier(column));
+        Ok(self.syntax.first_rows(&rest, &order, *count))
+    }
+
+    pub(super) fn select_unfiltered(&self, columns: &str, rows: &Rows) -> Result<String> {
+        Ok(format!("SELECT {columns} FROM {} WHERE {}", self.from()?, self.condition(rows)?))
+    }
+
+    pub(super) fn select_tracker_entries(&self, columns: &str) -> String {
+        format!("SELECT {columns} FROM {}", self.syntax.tracker_entries(self.table))
+    }
+
+    pub(super) fn count(&self, rows: &Rows) -> Result<String> {
+        match rows {
+            Rows::Tracked => Ok(self.select_tracker_entries(&self.syntax.row_count(None))),
+            _ => self.select_unfiltered(&self.syntax.row_count(Some(self.table)), rows),
+        }
+    }
+
+    /// A table keeps its own name, so that `where` can use it.
+    fn from(&self) -> Result<String> {
+        let TableName { schema, table } = &self.table.name;
+        match &self.table.settings().query {
+            Some(query) => Ok(format!("{} t", self.syntax.enclosed(query)?)),
+            None => Ok(format!("{}.{}", self.syntax.identifier(schema), self.syntax.identifier(table))),
+        }
+    }
+
+    fn filter(&self) -> Result<String> {
+        let Some(filter) = &self.table.settings().filter else { return Ok(ALWAYS.to_owned()) };
+        self.syntax.enclosed(filter).map_err(|error| error.about("`where`"))
+    }
+
+    fn condition(&self, rows: &Rows) -> Result<String> {
+        let Self { table, syntax } = self;
+        let at_least = |column: &str, bound: String| format!("{} >= {bound}", syntax.identifier(column));
+        Ok(match rows {
+            // No row says which transaction wrote it or where it is stored, so any may be new.
+            Rows::All | Rows::Oldest { .. } | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => ALWAYS.to_owned(),
+            Rows::OnPages(pages) if pages.end == END => ALWAYS.to_owned(),
+            Rows::OnPages(_) | Rows::WrittenAfter(_) => NEVER.to_owned(),
+            Rows::AllOf(parts) => {
+                joined(parts.iter().map(|part| self.condition(part)).collect::<Result<Vec<_>>>()?, " AND ")
+            }
+            Rows::Except(rows) => format!("{} = 0", as_number(&self.condition(rows)?)),
+            Rows::Described(condition) => condition.clone(),
+            Rows::Matching(condition) => syntax.matching(condition)?,
+            Rows::StampedSince { column, unit: Some(unit), bound, .. } => at_least(column, unit_bound(*bound, *unit)),
+            Rows::StampedSince { column, unit: None, zone, bound } => {
+                at_least(column, syntax.stamp(&method_type(table), *bound, zone.as_deref()))
+            }
+            Rows::VersionedSince { column, position } => {
+                syntax.version(position).map_or(ALWAYS.to_owned(), |version| at_least(column, version))
+            }
+            Rows::Flagged { column, value } => {
+                format!("{} = {}", syntax.identifier(column), flag(table, column, value, S::Type::bound)?)
+            }
+            Rows::Tracked => syntax.is_tracked(table),
+            Rows::Listed(ids) => {
+                let id_type = S::Type::of(&table.row.columns[0].data_type);
+                let ids: Vec<_> = ids.iter().filter_map(|id| Some(vec![id_type.sql(id)?])).collect();
+                S::Type::is_one_of(&[("id", &id_type)], &ids)
+            }
+        })
+    }
+}
+
+/// In whole seconds, as the bounds of other stamps are.
+fn unit_bound(bound: Stamp, unit: StampUnit) -> String {
+    let seconds = bound.div_euclid(1_000_000).max(0);
+    match unit {
+        StampUnit::Seconds => seconds.to_string(),
+        StampUnit::Millis => (seconds * 1000).to_string(),
+    }
+}
