@@ -20,7 +20,7 @@ pub(super) struct Options {}
 pub(super) fn run(common: &Common, _options: &Options) -> Result<()> {
     let config = common.load()?;
     let peer = common.peer_config(&config).map(|peer| -> Result<_> {
-        Ok(check::Peer {
+        Ok(check::PeerAccess {
             partners: common.partners(&config, &peer)?,
             database: common.open_source(&peer)?,
             config: peer,

@@ -173,8 +173,8 @@ impl Common {
     fn load(&self) -> Result<Arc<Config>> {
         let config = Config::load(&self.config, crate::kafka::properties::check)?;
         let Some(default_schema) = db::default_schema(config.source.url.expose()) else { return Ok(Arc::new(config)) };
-        let config = config.in_default_schema(Some(default_schema));
-        config.check_again().map_err(|problem| Kind::Config.error(problem).about(self.config.display()))?;
+        let in_file = |problem| Kind::Config.error(problem).about(self.config.display());
+        let config = config.in_default_schema(default_schema).map_err(in_file)?;
         Ok(Arc::new(config))
     }
 

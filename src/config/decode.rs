@@ -13,7 +13,7 @@ use serde_path_to_error::Segment;
 use super::error::Problem;
 
 pub(super) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
-    serde_path_to_error::deserialize(Decoder(value)).map_err(|error| {
+    serde_path_to_error::deserialize(Lenient(value)).map_err(|error| {
         let innermost_first = error.path().iter().rev();
         innermost_first.fold(error.inner().clone(), |problem, segment| match segment {
             Segment::Map { key } => problem.under(key),
@@ -29,9 +29,9 @@ pub(super) fn as_choice(text: &str) -> String {
     text.trim().to_lowercase().replace(['_', ' '], "-")
 }
 
-struct Decoder<'a>(&'a Value);
+struct Lenient<'a>(&'a Value);
 
-impl Decoder<'_> {
+impl Lenient<'_> {
     /// The text of a string, number or boolean, in lower case and without outer spaces.
     fn word(&self) -> String {
         let text = super::values::scalar_text(self.0).unwrap_or_default();
@@ -46,7 +46,7 @@ impl Decoder<'_> {
     }
 }
 
-impl IntoDeserializer<'_, Problem> for Decoder<'_> {
+impl IntoDeserializer<'_, Problem> for Lenient<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -54,7 +54,7 @@ impl IntoDeserializer<'_, Problem> for Decoder<'_> {
     }
 }
 
-impl<'de> de::Deserializer<'de> for Decoder<'_> {
+impl<'de> de::Deserializer<'de> for Lenient<'_> {
     type Error = Problem;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -66,9 +66,9 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
                 None => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
             },
             Value::String(text) => visitor.visit_str(text),
-            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Decoder))),
+            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient))),
             Value::Object(entries) => {
-                let entries = entries.iter().map(|(key, value)| (key.as_str(), Decoder(value)));
+                let entries = entries.iter().map(|(key, value)| (key.as_str(), Lenient(value)));
                 visitor.visit_map(MapDeserializer::new(entries))
             }
         }
@@ -99,7 +99,8 @@ impl<'de> de::Deserializer<'de> for Decoder<'_> {
         match self.0 {
             Value::Array(_) => self.deserialize_any(visitor),
             Value::Object(_) => Err(Problem::new(
-                "expected a list; give the heading double brackets, as in [[table]], or write [{ ... }]",
+                "expected a list; give the heading double brackets, as in [[table]], or write [{ \
+                 ... }]",
             )),
             _ => Err(Problem::new("expected a list; write it in brackets, as in [\"a\", \"b\"]")),
         }

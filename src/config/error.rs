@@ -1,47 +1,12 @@
 //! What is wrong with a configuration, and where.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use serde::de::{Expected, Unexpected};
 
-use crate::error::{Error, Kind};
-
-/// A refused configuration file. Its `Display` is the whole message.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct ConfigError {
-    file: PathBuf,
-    line: Option<usize>,
-    message: String,
-}
-
-impl ConfigError {
-    pub(super) fn new(file: &Path, line: Option<usize>, message: impl fmt::Display) -> Self {
-        Self { file: file.to_owned(), line, message: message.to_string() }
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.file.display())?;
-        if let Some(line) = self.line {
-            write!(f, ":{line}")?;
-        }
-        write!(f, ": {}", self.message)
-    }
-}
-
-impl std::error::Error for ConfigError {}
-
-impl From<ConfigError> for Error {
-    fn from(error: ConfigError) -> Self {
-        Kind::Config.error(error)
-    }
-}
-
 /// One step down the tree of settings.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum PathStep {
     Key(String),
     Index(usize),
 }
@@ -49,7 +14,7 @@ pub(super) enum Step {
 /// A fault in one setting. It gathers the setting's path as it is passed up.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Problem {
-    pub(super) path: Vec<Step>,
+    pub(super) path: Vec<PathStep>,
     message: String,
 }
 
@@ -63,12 +28,16 @@ impl Problem {
     }
 
     pub(super) fn under(mut self, key: &str) -> Self {
-        self.path.insert(0, Step::Key(key.to_owned()));
+        self.path.insert(0, PathStep::Key(key.to_owned()));
         self
     }
 
+    pub(super) fn in_list(self, key: &str, index: usize) -> Self {
+        self.in_item(index).under(key)
+    }
+
     pub(super) fn in_item(mut self, index: usize) -> Self {
-        self.path.insert(0, Step::Index(index));
+        self.path.insert(0, PathStep::Index(index));
         self
     }
 }
@@ -83,11 +52,12 @@ pub(super) fn refuse_if(wrong: bool, key: &str, message: &str) -> Result<(), Pro
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys = self.path.iter().filter_map(|step| match step {
-            Step::Key(key) => Some(key.escape_debug().to_string()),
-            Step::Index(_) => None,
-        });
-        let keys: Vec<String> = keys.collect();
+        let mut keys = Vec::new();
+        for step in &self.path {
+            if let PathStep::Key(key) = step {
+                keys.push(key.escape_debug().to_string());
+            }
+        }
         if !keys.is_empty() {
             write!(f, "{}: ", keys.join("."))?;
         }

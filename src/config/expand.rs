@@ -7,9 +7,9 @@ use std::env::VarError;
 use super::error::Problem;
 
 /// Looks up an environment variable.
-pub(super) type Environment<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
+pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Result<String, VarError>;
 
-pub(super) fn expand(text: &str, environment: Environment) -> Result<String, Problem> {
+pub(super) fn expand(text: &str, variables: Variables) -> Result<String, Problem> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -20,13 +20,13 @@ pub(super) fn expand(text: &str, environment: Environment) -> Result<String, Pro
             continue;
         }
         let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
-        expanded.push_str(&look_up(reference, environment)?);
+        expanded.push_str(&look_up(reference, variables)?);
         rest = after;
     }
     Ok(expanded + rest)
 }
 
-fn look_up(reference: &str, environment: Environment) -> Result<String, Problem> {
+fn look_up(reference: &str, variables: Variables) -> Result<String, Problem> {
     let (name, default) = match reference.split_once(":-") {
         Some((name, default)) => (name, Some(default)),
         None => (reference, None),
@@ -34,7 +34,7 @@ fn look_up(reference: &str, environment: Environment) -> Result<String, Problem>
     if !super::values::is_word(name) || reference.contains("${") {
         return Err(malformed());
     }
-    match (environment(name), default) {
+    match (variables(name), default) {
         (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
         (Ok(value), _) => Ok(value),
         (Err(VarError::NotPresent), Some(default)) => Ok(default.to_owned()),

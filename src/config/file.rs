@@ -9,12 +9,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::{Problem, refuse_if};
-use super::registry::Registry;
-use super::table_entry::TableEntry;
+use super::load::Loader;
+use super::registry::RegistrySection;
+use super::table_section::TableSection;
 use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
 use super::{
-    Config, Context, Form, Format, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, Shape,
-    SourceConfig, StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
+    Config, Form, Format, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, Shape, SourceConfig,
+    StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -29,7 +30,7 @@ const LONGEST_NAME: usize = 100;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Strandline configuration")]
-pub(super) struct File {
+pub(super) struct ConfigFile {
     /// The prefix of every topic, and the connector's identity in Kafka.
     name: Parsed<KafkaName<LONGEST_NAME>>,
     /// The pause between cycles. Default: "1s", or 4 times the last read if that is longer.
@@ -53,24 +54,24 @@ pub(super) struct File {
     /// What to do with a table that cannot be planned, read or registered. Default: "stop".
     on_table_error: Option<OnTableError>,
     /// The database to read.
-    source: Source,
+    source: SourceSection,
     /// A second database. With it the connector is two-way: each side gets the other's changes.
-    peer: Option<super::sync::Peer>,
+    peer: Option<super::sync::PeerSection>,
     /// The Kafka cluster to publish to.
-    kafka: Kafka,
+    kafka: KafkaSection,
     /// The Confluent-compatible schema registry. Only Avro needs one.
-    registry: Option<Registry>,
+    registry: Option<RegistrySection>,
     /// Serves /metrics, /healthz, /readyz and /status. Without this section nothing listens.
-    http: Option<Http>,
+    http: Option<HttpSection>,
     /// What to publish.
-    table: Option<Vec<TableEntry>>,
+    table: Option<Vec<TableSection>>,
     /// Topics that carry several related tables in order.
-    stream: Option<Vec<Stream>>,
+    stream: Option<Vec<StreamSection>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Source {
+#[serde(deny_unknown_fields, rename = "Source")]
+struct SourceSection {
     /// A mysql://, mariadb:// or sqlserver:// URL; or a libpq URL or key=value string, which PG* variables complete.
     url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
@@ -89,8 +90,8 @@ struct Source {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Kafka {
+#[serde(deny_unknown_fields, rename = "Kafka")]
+struct KafkaSection {
     /// host:port of one or more brokers, with commas between.
     brokers: Parsed<Brokers>,
     /// The partitions of each table's topic that the connector creates. Default: 1.
@@ -113,15 +114,15 @@ struct Kafka {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Http {
+#[serde(deny_unknown_fields, rename = "Http")]
+struct HttpSection {
     /// The IP address and port. Default: "127.0.0.1:9187".
     listen: Option<Parsed<Listen>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Stream {
+#[serde(deny_unknown_fields, rename = "Stream")]
+struct StreamSection {
     /// The topic that the tables share.
     topic: Parsed<KafkaName>,
     /// Names or patterns of configured tables. The first is the header.
@@ -131,19 +132,24 @@ struct Stream {
     partitions: Option<i32>,
 }
 
-impl File {
-    pub(super) fn into_config(self, context: &Context) -> Result<Config, Problem> {
-        let Context { directory, environment, .. } = *context;
+impl ConfigFile {
+    pub(super) fn into_config(self, loader: &Loader) -> Result<Config, Problem> {
+        let directory = loader.directory();
         let state_dir = self.state_dir.map(|Parsed(NonEmpty(path))| path);
-        let state_dir = state_dir.or_else(|| given(environment("STRANDLINE_STATE_DIR").ok()));
-        let kafka = self.kafka.into_config(context);
+        let state_dir = state_dir.or_else(|| given((loader.variables)("STRANDLINE_STATE_DIR").ok()));
         let form = Form { format: self.format.unwrap_or_default(), shape: self.shape.unwrap_or_default() };
         refuse_if(
             form.format == Format::Avro && self.registry.is_none(),
             "registry",
-            "is missing, and Avro needs one; add [registry] with its `url`, or set format = \"json\"",
+            "is missing, and Avro needs one; add [registry] with its `url`, or set format = \
+             \"json\"",
         )?;
-        let registry = self.registry.map(|registry| registry.into_config(directory)).transpose();
+        let source = within("source", self.source.into_config(directory))?;
+        let peer = self.peer.map(|it| within("peer", it.into_config(directory)));
+        let peer = peer.transpose()?;
+        let kafka = within("kafka", self.kafka.into_config(loader))?;
+        let registry = self.registry.map(|it| it.into_config(directory));
+        let registry = within("registry", registry.transpose())?;
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
             name,
@@ -156,28 +162,24 @@ impl File {
             mask_key: given(self.mask_key).map(Secret::from),
             on_bad_row: self.on_bad_row.unwrap_or_default(),
             on_table_error: self.on_table_error.unwrap_or_default(),
-            source: self.source.into_config(directory).map_err(|problem| problem.under("source"))?,
+            source,
             default_schema: None,
-            peer: self
-                .peer
-                .map(|peer| peer.into_config(directory))
-                .transpose()
-                .map_err(|problem| problem.under("peer"))?,
-            side: super::Side::Source,
+            peer,
+            side: super::Side::default(),
             source_default_schema: None,
             has_source: true,
-            kafka: kafka.map_err(|problem| problem.under("kafka"))?,
-            registry: registry.map_err(|problem| problem.under("registry"))?.filter(|_| form.format == Format::Avro),
-            http: self.http.map(|http| HttpConfig {
-                listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(address))| address),
-            }),
-            tables: each("table", self.table, TableEntry::into_config)?,
-            streams: each("stream", self.stream, Stream::into_config)?,
+            kafka,
+            registry: if form.format == Format::Avro { registry } else { None },
+            http: self
+                .http
+                .map(|http| HttpConfig { listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(at))| at) }),
+            tables: each("table", self.table, TableSection::into_config)?,
+            streams: each("stream", self.stream, StreamSection::into_config)?,
         })
     }
 }
 
-impl Source {
+impl SourceSection {
     fn into_config(self, directory: &Path) -> Result<SourceConfig, Problem> {
         let Parsed(NonEmpty(url)) = self.url;
         let password = password_source(self.password_file, self.password_command, directory)?;
@@ -186,40 +188,42 @@ impl Source {
             "connections",
             &format!("is more than {MAX_CONNECTIONS}; write at most the number of the server's cores"),
         )?;
+        let load_slice = self.load_slice.map(|Parsed(Period(slice))| slice);
         Ok(SourceConfig {
             url: url.into(),
             password,
             ready: self.ready.map(|Parsed(Sql(query))| query),
             config_table: self.config_table.map(|table| table.0),
             connections: self.connections.unwrap_or(1),
-            load_slice: self.load_slice.map_or(DEFAULT_LOAD_SLICE, |Parsed(Period(slice))| slice),
+            load_slice: load_slice.unwrap_or(DEFAULT_LOAD_SLICE),
         })
     }
 }
 
-impl Kafka {
-    fn into_config(self, context: &Context) -> Result<KafkaConfig, Problem> {
+impl KafkaSection {
+    fn into_config(self, loader: &Loader) -> Result<KafkaConfig, Problem> {
         refuse_if(
             self.replication_factor > Some(i16::MAX.into()),
             "replication_factor",
             "is more than Kafka allows; write at most the number of brokers",
         )?;
         let Parsed(Brokers(brokers)) = self.brokers;
+        let properties = properties::checked(&self.properties.unwrap_or_default(), loader);
+        let keep_whole = self.keep_whole.map(|Parsed(Retention(time))| time);
         Ok(KafkaConfig {
             brokers,
             partitions: self.partitions.unwrap_or(1),
             replication_factor: self.replication_factor,
-            keep_whole: self.keep_whole.map_or(Some(DEFAULT_KEEP_WHOLE), |Parsed(Retention(time))| time),
+            keep_whole: keep_whole.unwrap_or(Some(DEFAULT_KEEP_WHOLE)),
             create_topics: self.create_topics.unwrap_or(true),
             max_transaction_events: self.max_transaction_events,
             msk_iam_region: given(self.msk_iam_region).map(|region| region.trim().to_lowercase()),
-            properties: properties::checked(&self.properties.unwrap_or_default(), context)
-                .map_err(|problem| problem.under("properties"))?,
+            properties: within("properties", properties)?,
         })
     }
 }
 
-impl Stream {
+impl StreamSection {
     fn into_config(self) -> Result<StreamConfig, Problem> {
         let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
         let partitions = self.partitions.unwrap_or(1);
@@ -259,12 +263,16 @@ pub(super) fn path(text: Option<String>, directory: &Path) -> Option<PathBuf> {
     given(text).map(|text| directory.join(text.trim()))
 }
 
-fn each<Entry, Checked>(
+pub(super) fn within<T>(key: &str, outcome: Result<T, Problem>) -> Result<T, Problem> {
+    outcome.map_err(|problem| problem.under(key))
+}
+
+/// Checks each section of the list under `key`.
+pub(super) fn each<Written, Checked>(
     key: &str,
-    entries: Option<Vec<Entry>>,
-    check: fn(Entry) -> Result<Checked, Problem>,
+    sections: Option<Vec<Written>>,
+    check: fn(Written) -> Result<Checked, Problem>,
 ) -> Result<Vec<Checked>, Problem> {
-    let entries = entries.into_iter().flatten().enumerate();
-    let checked = entries.map(|(index, entry)| check(entry).map_err(|problem| problem.in_item(index).under(key)));
-    checked.collect()
+    let check_one = |(index, section)| check(section).map_err(|it| it.in_list(key, index));
+    sections.into_iter().flatten().enumerate().map(check_one).collect()
 }

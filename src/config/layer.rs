@@ -19,8 +19,8 @@ pub(crate) struct Layer {
 }
 
 impl TableConfig {
-    /// Takes the keys that it lacks, as far as they apply to it. `has_column` tells of its table.
-    /// Returns whether it took the method, which goes together with its keys.
+    /// Takes the keys that this entry lacks, as far as they apply to it. `has_column` tells of the entry's table.
+    /// Returns whether the entry took the method, which goes together with its keys.
     pub(crate) fn add_pattern(&mut self, pattern: &Self, has_column: &dyn Fn(&str) -> bool) -> bool {
         self.every = self.every.or(pattern.every);
         if self.is_outbox() || pattern.is_outbox() {
@@ -66,8 +66,7 @@ impl TableConfig {
         let suits = match &pattern.key {
             Some(KeySpec::Columns(columns)) => columns.iter().all(|column| has_column(column)),
             Some(KeySpec::All) => {
-                let reads_every_row = matches!(self.method, Method::Snapshot | Method::SkipQuiet { .. });
-                reads_every_row && self.ignore.is_empty() && self.deletes == Deletes::Publish
+                self.method.reads_every_row() && self.ignore.is_empty() && self.deletes == Deletes::Publish
             }
             None => false,
         };
@@ -85,7 +84,9 @@ impl TableConfig {
     }
 
     fn add_columns(&mut self, pattern: &Self, has_column: &dyn Fn(&str) -> bool) {
-        if let Some(listed) = pattern.columns.as_ref().filter(|_| !self.layer.has_own_columns) {
+        if !self.layer.has_own_columns
+            && let Some(listed) = &pattern.columns
+        {
             let columns = self.columns.get_or_insert_with(|| listed.clone());
             columns.retain(|column| listed.contains(column));
             if self.name.exact().is_some() {
@@ -99,29 +100,31 @@ impl TableConfig {
         };
         add(&mut self.ignore, pattern.ignore.iter().filter(can_ignore));
         add(&mut self.as_text, &pattern.as_text);
-        add(&mut self.sync.additive, pattern.sync.additive.iter().filter(|column| has_column(column)));
+        let additive = pattern.sync.additive.iter().filter(|it| has_column(it));
+        add(&mut self.sync.additive, additive);
         add(&mut self.layer.reveal, &pattern.layer.reveal);
     }
 
-    /// Hides what `others` hide, but for the columns that `written`, the table's first entry, names.
-    /// A name from another table's or a pattern's list also stands for `columns` that differ from it only in case.
-    pub(crate) fn add_hidden(&mut self, written: &Self, others: &[&Self], columns: &[&String]) {
+    /// Hides what `other` hides, but for the columns that `written`, the table's first entry, names.
+    /// A name in `other` also stands for those of the table's `columns` that differ from it only in case.
+    pub(crate) fn add_hidden(&mut self, written: &Self, other: &Self, columns: &[&String]) {
         if self.is_outbox() {
             return;
         }
-        let is_exact = written.name.exact().is_some();
-        let names_it =
-            |column: &String| written.hash.contains(column) || written.columns.iter().flatten().any(|it| it == column);
-        let spellings = |hidden: &[String]| -> Vec<String> {
-            let is_listed = |column: &str| hidden.iter().any(|it| it.to_lowercase() == column.to_lowercase());
-            let in_table = columns.iter().copied().filter(|column| is_listed(column));
-            hidden.iter().chain(in_table).filter(|column| !self.layer.reveal.contains(column)).cloned().collect()
+        let spellings = |hidden: &[String]| {
+            let folded: Vec<_> = hidden.iter().map(|it| it.to_lowercase()).collect();
+            let in_table = columns.iter().filter(|it| folded.contains(&it.to_lowercase()));
+            let mut all: Vec<_> = hidden.iter().chain(in_table.copied()).cloned().collect();
+            all.retain(|column| !self.layer.reveal.contains(column));
+            all
         };
-        for other in others {
-            let excluded = spellings(&other.exclude);
-            add(&mut self.exclude, excluded.iter().filter(|column| !(is_exact && names_it(column))));
-            add(&mut self.hash, &spellings(&other.hash));
+        let mut excluded = spellings(&other.exclude);
+        if written.name.exact().is_some() {
+            let listed = written.columns.as_deref().unwrap_or_default();
+            excluded.retain(|column| !written.hash.contains(column) && !listed.contains(column));
         }
+        add(&mut self.exclude, &excluded);
+        add(&mut self.hash, &spellings(&other.hash));
     }
 }
 

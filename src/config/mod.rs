@@ -4,22 +4,25 @@
 //! A key that is unknown, that does not apply or that contradicts another is refused here, so the
 //! rest of the program needs to check a [`Config`] only against the servers.
 //!
-//! `document` turns text into a tree, `decode` fills the types of `file` and `table_entry` from it,
-//! and those become the checked types below. `rules` then compares the sections with each other.
+//! `document` turns text into a tree, `decode` fills the types of `file` and `table_section` from it,
+//! and those become the checked types below. `entry_rules` then compares the keys of one `[[table]]` with each other,
+//! and `rules` the sections. `load` takes these steps.
 
 mod decode;
 mod document;
+mod entry_rules;
 mod error;
 mod expand;
 mod file;
 mod layer;
+mod load;
 mod names;
 mod properties;
 mod registry;
 mod rules;
 mod sync;
 mod table;
-mod table_entry;
+mod table_section;
 #[cfg(test)]
 mod tests;
 mod url;
@@ -32,13 +35,15 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use document::Document;
-pub(crate) use error::{ConfigError, nearest};
-use expand::Environment;
+use crate::error::{Kind, Result};
+use error::Problem;
+pub(crate) use error::nearest;
+use load::{Loader, Purpose};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
+use rules::Rules;
 pub(crate) use rules::Taken;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
@@ -61,10 +66,11 @@ pub(crate) struct Config {
     pub(crate) source: SourceConfig,
     /// What the source has in place of the schema `public`, if it has none.
     pub(crate) default_schema: Option<String>,
-    /// It makes the connector two-way.
+    /// A peer makes the connector two-way.
     pub(crate) peer: Option<PeerConfig>,
-    /// The database that `source` names, and for the peer what the source has as its `default_schema`.
+    /// The database that `source` names.
     pub(crate) side: Side,
+    /// On the peer's side, the source's `default_schema`.
     pub(crate) source_default_schema: Option<String>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
@@ -159,11 +165,11 @@ pub(crate) struct SourceConfig {
     pub(crate) load_slice: Duration,
 }
 
-/// It is asked at every connect, and goes before any password in a database's URL.
+/// Where a password comes from. It is asked for at every connect, and goes before any password in a database's URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PasswordSource {
     File(PathBuf),
-    /// For the shell. It prints the password.
+    /// A shell command that prints the password.
     Command(Secret),
 }
 
@@ -214,100 +220,92 @@ pub(crate) struct StreamConfig {
     pub(crate) partitions: i32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Publisher,
-    Subscriber,
-}
-
-/// What a file's meaning depends on, besides its text.
-struct Context<'a> {
-    /// Where relative paths start.
-    directory: &'a Path,
-    environment: Environment<'a>,
-    check_property: PropertyCheck,
+impl StreamConfig {
+    pub(crate) fn carries(&self, table: &TableName) -> bool {
+        self.tables.iter().any(|pattern| pattern.matches(table))
+    }
 }
 
 impl Config {
     /// Reads and checks the file at `path`.
-    pub(crate) fn load(path: &Path, check_property: PropertyCheck) -> Result<Self, ConfigError> {
-        Self::parse_in(&document::read(path)?, path, &|name| std::env::var(name), check_property)
+    pub(crate) fn load(path: &Path, check_property: PropertyCheck) -> Result<Self> {
+        Loader::new(path, check_property).load(&document::read(path)?, Purpose::Publish)
     }
 
     /// For a command that never asks the source. What only a publisher needs is not read, and need not be there.
     /// Of the tables, only the names are known.
-    pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self, ConfigError> {
-        let environment = &|name: &str| std::env::var(name);
-        Self::parse_as(&document::read(path)?, path, environment, check_property, Role::Subscriber)
+    pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self> {
+        Loader::new(path, check_property).load(&document::read(path)?, Purpose::Subscribe)
     }
 
     /// Checks `text` that the program wrote itself, without asking the Kafka client about its properties.
-    /// `path` names it in messages, and relative paths start in its directory.
-    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        Self::parse_in(text, path, &|name| std::env::var(name), |_, _| Ok(()))
+    /// `path` names the text in messages, and relative paths start in its directory.
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
+        Loader::new(path, |_, _| Ok(())).load(text, Purpose::Publish)
     }
 
-    /// Gives the names that are in the default schema to `default_schema`.
-    pub(crate) fn in_default_schema(self, default_schema: Option<String>) -> Self {
-        self.moved(names::DEFAULT_SCHEMA, default_schema)
+    /// Gives the names that are in the schema `public` to `schema`. Two entries may then clash.
+    pub(crate) fn in_default_schema(mut self, schema: String) -> Result<Self, Problem> {
+        self.rename_schema(names::DEFAULT_SCHEMA, Some(schema));
+        Rules::new(&self).check_file()?;
+        Ok(self)
     }
 
-    fn moved(mut self, from: &str, default_schema: Option<String>) -> Self {
+    fn rename_schema(&mut self, from: &str, default_schema: Option<String>) {
         let to = default_schema.as_deref();
-        self.tables = self.tables.into_iter().map(|table| table.moved(from, to)).collect();
-        self.source.config_table = self.source.config_table.map(|table| table.moved(from, to));
-        for pattern in self.streams.iter_mut().flat_map(|stream| &mut stream.tables) {
+        for table in &mut self.tables {
+            table.rename_schema(from, to);
+        }
+        self.source.config_table = self.source.config_table.take().map(|it| it.moved(from, to));
+        for pattern in self.streams.iter_mut().flat_map(|it| &mut it.tables) {
             *pattern = pattern.moved(from, to);
         }
-        Self { default_schema, ..self }
-    }
-
-    /// The rules between sections, for a configuration that has been changed since it was read.
-    pub(crate) fn check_again(&self) -> Result<(), String> {
-        self.check().map_err(|problem| problem.to_string())
+        self.default_schema = default_schema;
     }
 
     /// Patterns from the command line, as the configuration would mean them.
     pub(crate) fn patterns(&self, given: &[TablePattern]) -> Vec<TablePattern> {
-        given.iter().map(|pattern| pattern.in_default_schema(self.default_schema.as_deref())).collect()
+        let schema = self.default_schema.as_deref();
+        given.iter().map(|it| it.in_default_schema(schema)).collect()
     }
 
-    fn parse_in(
-        text: &str,
-        path: &Path,
-        environment: Environment,
-        check_property: PropertyCheck,
-    ) -> Result<Self, ConfigError> {
-        Self::parse_as(text, path, environment, check_property, Role::Publisher)
+    /// The entries that the names and settings in the rows of `config_table` add to those of the file.
+    #[allow(dead_code)]
+    pub(crate) fn tables_of_rows<'a>(
+        &self,
+        config_table: &TableName,
+        rows: impl IntoIterator<Item = (&'a str, &'a Value)>,
+    ) -> Result<Vec<TableConfig>> {
+        let mut rules = Rules::new(self);
+        for table in &self.tables {
+            // The file has been checked. Its entries only claim their names and topics here.
+            _ = rules.check_table(table);
+        }
+        let mut tables = Vec::new();
+        for (name, settings) in rows {
+            let refuse = |cause| Kind::Held.error(format!("the row {name} of {config_table}: {cause}"));
+            let mut table = TableConfig::from_row(name, settings).map_err(refuse)?;
+            table.rename_schema(names::DEFAULT_SCHEMA, self.default_schema.as_deref());
+            rules.check_table(&table).map_err(|it| refuse(it.to_string()))?;
+            tables.push(table);
+        }
+        Ok(tables)
     }
 
-    fn parse_as(
-        text: &str,
-        path: &Path,
-        environment: Environment,
-        check_property: PropertyCheck,
-        role: Role,
-    ) -> Result<Self, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let document = Document::parse(&text, path)?;
-        let directory = path.parent().unwrap_or(Path::new(""));
-        let context = Context { directory, environment, check_property };
-        let tree = match role {
-            Role::Publisher => document.expanded(environment),
-            Role::Subscriber => document.expanded_for_subscriber(environment),
-        };
-        tree.and_then(|tree| decode::decode::<file::File>(&tree))
-            .and_then(|file| file.into_config(&context))
-            .and_then(|config| if role == Role::Publisher { config.check().map(|()| config) } else { Ok(config) })
-            .map(|config| Self { has_source: document.has("source"), ..config })
-            .map_err(|problem| document.locate(&problem, environment))
+    #[allow(dead_code)]
+    pub(crate) fn check_table(&self, table: &TableConfig, taken: &mut Taken) -> Result<(), Problem> {
+        let mut rules = Rules::new(self);
+        rules.taken = std::mem::take(taken);
+        let outcome = rules.check_table(table);
+        *taken = rules.taken;
+        outcome
     }
 }
 
 /// The JSON Schema of the file, for editors.
-pub(crate) fn json_schema() -> serde_json::Value {
+pub(crate) fn json_schema() -> Value {
     // Draft 7 is the newest that the TOML language servers understand.
     let settings = schemars::generate::SchemaSettings::draft07();
     let generator = settings.into_generator();
-    generator.into_root_schema_for::<file::File>().to_value()
+    generator.into_root_schema_for::<file::ConfigFile>().to_value()
 }

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// That of a name without one.
+/// The schema of a name that is written without one.
 pub(super) const DEFAULT_SCHEMA: &str = "public";
 
 /// A relation, by its exact names in the catalog.
@@ -24,11 +24,14 @@ impl TableName {
         self.moved(DEFAULT_SCHEMA, default_schema)
     }
 
-    pub(super) fn moved(self, from: &str, default_schema: Option<&str>) -> Self {
-        match default_schema.filter(|_| self.schema == from) {
-            Some(default_schema) => Self { schema: default_schema.to_owned(), ..self },
-            None => self,
+    /// The name in the schema `to`, if there is one and the name is in the schema `from`.
+    pub(super) fn moved(mut self, from: &str, to: Option<&str>) -> Self {
+        if let Some(to) = to
+            && self.schema == from
+        {
+            self.schema = to.to_owned();
         }
+        self
     }
 }
 
@@ -69,6 +72,12 @@ pub(crate) struct TablePattern {
 }
 
 impl TablePattern {
+    fn new(schema: Glob, table: Glob) -> Self {
+        let names = schema.exact().zip(table.exact());
+        let exact = names.map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
+        Self { schema, table, exact }
+    }
+
     /// The one table that is meant, if there is no `*`.
     pub(crate) fn exact(&self) -> Option<&TableName> {
         self.exact.as_ref()
@@ -83,13 +92,10 @@ impl TablePattern {
         self.moved(DEFAULT_SCHEMA, default_schema)
     }
 
-    pub(super) fn moved(&self, from: &str, default_schema: Option<&str>) -> Self {
-        let default_schema = default_schema.filter(|_| self.schema.exact() == Some(from));
-        Self {
-            schema: default_schema
-                .map_or_else(|| self.schema.clone(), |default_schema| Glob(vec![default_schema.to_owned()])),
-            table: self.table.clone(),
-            exact: self.exact.clone().map(|name| name.moved(from, default_schema)),
+    pub(super) fn moved(&self, from: &str, to: Option<&str>) -> Self {
+        match to {
+            Some(to) if self.schema.exact() == Some(from) => Self::new(Glob(vec![to.to_owned()]), self.table.clone()),
+            _ => self.clone(),
         }
     }
 
@@ -112,7 +118,8 @@ impl Serialize for TablePattern {
 
 impl<'de> Deserialize<'de> for TablePattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -120,16 +127,13 @@ impl FromStr for TablePattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (schema, table) = match dotted(text)?.as_slice() {
-            [table] => (Glob(vec![DEFAULT_SCHEMA.to_owned()]), table.clone()),
-            [schema, table] => (schema.clone(), table.clone()),
-            _ => return Err(not_a_name(text, "it has more parts than schema.table")),
-        };
-        let exact = schema
-            .exact()
-            .zip(table.exact())
-            .map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
-        Ok(Self { schema, table, exact })
+        let mut parts = dotted(text)?;
+        if parts.len() == 1 {
+            parts.insert(0, Glob(vec![DEFAULT_SCHEMA.to_owned()]));
+        }
+        let too_many = |_| not_a_name(text, "it has more parts than schema.table");
+        let [schema, table] = parts.try_into().map_err(too_many)?;
+        Ok(Self::new(schema, table))
     }
 }
 
@@ -187,10 +191,9 @@ impl Glob {
         let [first, middle @ .., last] = self.0.as_slice() else {
             return self.first() == name;
         };
-        let inner = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-        let after_middle =
-            inner.and_then(|inner| middle.iter().try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1)));
-        after_middle.is_some()
+        let inner = name.strip_prefix(first).and_then(|it| it.strip_suffix(last));
+        let skip = |rest, piece| Some(str::split_once(rest, piece)?.1);
+        inner.is_some_and(|inner| middle.iter().try_fold(inner, skip).is_some())
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -206,12 +209,11 @@ impl Glob {
     }
 
     fn typed(&self) -> String {
-        self.join("*", |piece| if piece.is_empty() { String::new() } else { ident(piece) })
-    }
-
-    fn join(&self, star: &str, show: fn(&str) -> String) -> String {
-        let pieces: Vec<String> = self.0.iter().map(|piece| show(piece)).collect();
-        pieces.join(star)
+        let mut pieces = self.0.clone();
+        for piece in pieces.iter_mut().filter(|piece| !piece.is_empty()) {
+            *piece = ident(piece);
+        }
+        pieces.join("*")
     }
 }
 

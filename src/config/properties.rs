@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::Context;
 use super::error::Problem;
+use super::load::Loader;
 use super::values::{Secret, scalar_text};
 
 /// Properties with their aliases, and why each cannot be set.
@@ -43,9 +43,9 @@ const REFUSED: &[(&[&str], &str)] = &[
 /// Asks the Kafka client whether it takes a property's name and value. A refusal must not quote the value.
 pub(crate) type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
 
-pub(super) fn checked(written: &Map<String, Value>, context: &Context) -> Result<BTreeMap<String, Secret>, Problem> {
+pub(super) fn checked(written: &Map<String, Value>, loader: &Loader) -> Result<BTreeMap<String, Secret>, Problem> {
     let mut properties = BTreeMap::new();
-    collect("", written, context, &mut properties)?;
+    collect("", written, loader, &mut properties)?;
     Ok(properties)
 }
 
@@ -53,16 +53,16 @@ pub(super) fn checked(written: &Map<String, Value>, context: &Context) -> Result
 fn collect(
     prefix: &str,
     written: &Map<String, Value>,
-    context: &Context,
+    loader: &Loader,
     properties: &mut BTreeMap<String, Secret>,
 ) -> Result<(), Problem> {
     for (key, value) in written {
         let name = format!("{prefix}{}", key.trim().to_lowercase());
         if let Value::Object(section) = value {
-            collect(&format!("{name}."), section, context, properties).map_err(|problem| problem.under(key))?;
+            collect(&format!("{name}."), section, loader, properties).map_err(|problem| problem.under(key))?;
             continue;
         }
-        let value = property(&name, value, context).map_err(|cause| Problem::at(key, cause))?;
+        let value = property(&name, value, loader).map_err(|cause| Problem::at(key, cause))?;
         if properties.insert(name, value).is_some() {
             return Err(Problem::at(key, "is set twice; remove one"));
         }
@@ -70,7 +70,7 @@ fn collect(
     Ok(())
 }
 
-fn property(name: &str, value: &Value, context: &Context) -> Result<Secret, String> {
+fn property(name: &str, value: &Value, loader: &Loader) -> Result<Secret, String> {
     // librdkafka also takes a topic's properties with this prefix.
     let bare = name.strip_prefix("topic.").unwrap_or(name);
     if let Some((_, reason)) = REFUSED.iter().find(|(names, _)| names.contains(&bare)) {
@@ -82,8 +82,8 @@ fn property(name: &str, value: &Value, context: &Context) -> Result<Secret, Stri
     }
     // "probe" asks librdkafka to find the system's certificates.
     if name.ends_with(".location") && !["", "probe"].contains(&value.as_str()) {
-        value = context.directory.join(value).to_string_lossy().into_owned();
+        value = loader.directory().join(value).display().to_string();
     }
-    (context.check_property)(name, &value)?;
+    (loader.check_property)(name, &value)?;
     Ok(value.into())
 }

@@ -10,13 +10,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::error::{Problem, refuse_if};
-use super::file::{given, path};
+use super::file::{given, path, within};
 use super::values::scalar_text;
 use super::{ClientCertificate, RegistryConfig, Secret, url};
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Registry {
+#[serde(deny_unknown_fields, rename = "Registry")]
+pub(super) struct RegistrySection {
     /// The http or https URL of the registry's Confluent API.
     url: String,
     /// The user for basic authentication.
@@ -39,7 +39,7 @@ pub(super) struct Registry {
     auto_register: Option<bool>,
 }
 
-impl Registry {
+impl RegistrySection {
     pub(super) fn into_config(self, directory: &Path) -> Result<RegistryConfig, Problem> {
         let url = url::parse_registry(&self.url).map_err(|cause| Problem::at("url", cause))?;
         let username = credential("username", self.username, Some(url.username()))?;
@@ -52,9 +52,10 @@ impl Registry {
             "cannot be used with a `username`; keep one of the two",
         )?;
         refuse_if(
-            token.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())),
+            !token.iter().flat_map(|it| it.bytes()).all(|it| it.is_ascii_graphic()),
             "token",
-            "has a space or a character that HTTP forbids; give the token alone, without \"Bearer\"",
+            "has a space or a character that HTTP forbids; give the token alone, without \
+             \"Bearer\"",
         )?;
         let token_file = path(self.token_file, directory);
         refuse_if(
@@ -85,7 +86,7 @@ impl Registry {
             password: password.map(Secret::from),
             token: token.map(Secret::from),
             token_file,
-            headers: headers(self.headers.unwrap_or_default()).map_err(|problem| problem.under("headers"))?,
+            headers: within("headers", headers(self.headers.unwrap_or_default()))?,
             ca_file,
             client_certificate,
             auto_register: self.auto_register.unwrap_or(true),
@@ -102,14 +103,16 @@ fn credential(key: &str, written: Option<String>, in_url: Option<&str>) -> Resul
 }
 
 fn headers(written: Map<String, Value>) -> Result<BTreeMap<String, Secret>, Problem> {
-    let header = |(name, value): (String, Value)| {
-        let is_name = HeaderName::try_from(name.trim()).is_ok();
-        refuse_if(!is_name, &name, "is not the name of an HTTP header; use letters, digits and `-`")?;
-        let value =
-            scalar_text(&value).map(|text| text.trim().to_owned()).filter(|text| HeaderValue::try_from(text).is_ok());
-        let value =
-            value.ok_or_else(|| Problem::at(&name, "is not the value of an HTTP header; write one line of text"))?;
-        Ok((name.trim().to_lowercase(), value.into()))
-    };
-    written.into_iter().map(header).collect()
+    let mut headers = BTreeMap::new();
+    for (name, value) in written {
+        let cause = "is not the name of an HTTP header; use letters, digits and `-`";
+        refuse_if(HeaderName::try_from(name.trim()).is_err(), &name, cause)?;
+        let value = scalar_text(&value).map(|text| text.trim().to_owned());
+        let Some(value) = value.filter(|text| HeaderValue::try_from(text).is_ok()) else {
+            let cause = "is not the value of an HTTP header; write one line of text";
+            return Err(Problem::at(&name, cause));
+        };
+        headers.insert(name.trim().to_lowercase(), value.into());
+    }
+    Ok(headers)
 }

@@ -12,7 +12,7 @@ use super::decode::decode;
 use super::layer::Layer;
 use super::names::{TableName, TablePattern};
 use super::sync::TableSync;
-use super::table_entry::TableEntry;
+use super::table_section::TableSection;
 use super::values::Period;
 
 /// One `[[table]]` entry. Columns have their exact names in the catalog.
@@ -30,7 +30,7 @@ pub(crate) struct TableConfig {
     pub(crate) as_text: Vec<String>,
     /// The key `where`.
     pub(crate) filter: Option<String>,
-    /// `None` where it is not written.
+    /// `None` where the key is not written.
     pub(crate) unsafe_reads: Option<bool>,
     pub(crate) deletes: Deletes,
     pub(crate) max_deletes: Option<MaxDeletes>,
@@ -43,7 +43,7 @@ pub(crate) struct TableConfig {
 
 impl TableConfig {
     /// Reads a row of `config_table`. `${VAR}` stays as it is: whoever writes that table must not
-    /// learn our environment. [`Config::check_table`](super::Config::check_table) has the rules
+    /// learn our environment. [`Config::tables_of_rows`](super::Config::tables_of_rows) adds the rules
     /// that depend on the rest of the configuration.
     pub(crate) fn from_row(name: &str, settings: &Value) -> Result<Self, String> {
         let mut entry = match settings {
@@ -54,24 +54,41 @@ impl TableConfig {
         if entry.insert("name".to_owned(), name.into()).is_some() {
             return Err("name: belongs in the column `name`; remove it from the settings".into());
         }
-        decode::<TableEntry>(&Value::Object(entry))
-            .and_then(TableEntry::into_config)
-            .map_err(|problem| problem.to_string())
+        let table = decode(&Value::Object(entry)).and_then(TableSection::into_config);
+        table.map_err(|problem| problem.to_string())
     }
 
-    /// As [`TableName::in_default_schema`], for each table that it names.
-    pub(crate) fn in_default_schema(self, default_schema: Option<&str>) -> Self {
-        self.moved(super::names::DEFAULT_SCHEMA, default_schema)
+    /// Whether `name` matches the table, and `except` does not.
+    pub(crate) fn selects(&self, table: &TableName) -> bool {
+        self.name.matches(table) && !self.except.iter().any(|it| it.matches(table))
     }
 
-    pub(super) fn moved(mut self, from: &str, default_schema: Option<&str>) -> Self {
+    /// The column that says when a row was changed.
+    pub(crate) fn modified(&self) -> Option<&String> {
+        match &self.method {
+            Method::Timestamp { modified, .. } => Some(modified),
+            _ => self.sync.modified.as_ref(),
+        }
+    }
+
+    pub(super) fn is_outbox(&self) -> bool {
+        matches!(self.method, Method::Outbox { .. })
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn in_default_schema(mut self, default_schema: Option<&str>) -> Self {
+        self.rename_schema(super::names::DEFAULT_SCHEMA, default_schema);
+        self
+    }
+
+    /// As [`TableName::moved`], for each table that the entry names.
+    pub(super) fn rename_schema(&mut self, from: &str, to: Option<&str>) {
         for pattern in self.except.iter_mut().chain([&mut self.name]) {
-            *pattern = pattern.moved(from, default_schema);
+            *pattern = pattern.moved(from, to);
         }
         for reference in &mut self.references {
-            reference.table = reference.table.clone().moved(from, default_schema);
+            reference.table = reference.table.clone().moved(from, to);
         }
-        self
     }
 }
 
@@ -113,6 +130,10 @@ impl Method {
             Self::Flag { .. } => "flag",
             Self::Outbox { .. } => "outbox",
         }
+    }
+
+    pub(super) fn reads_every_row(&self) -> bool {
+        matches!(self, Self::Snapshot | Self::SkipQuiet { .. })
     }
 }
 
@@ -180,7 +201,10 @@ impl FromStr for MaxDeletes {
             None => text.trim().parse().ok().map(Self::Count),
         };
         limit.ok_or_else(|| {
-            format!("{text:?} is not a limit; write a count, as in 1000, or a share from \"0%\" to \"100%\"")
+            format!(
+                "{text:?} is not a limit; write a count, as in 1000, or a share from \"0%\" to \
+                 \"100%\""
+            )
         })
     }
 }

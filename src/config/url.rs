@@ -24,7 +24,8 @@ pub(super) fn parse_registry(text: &str) -> Result<Url, &'static str> {
 
 /// The registry's URL without its password. `None` if it has none, or if a configuration would refuse it.
 pub(crate) fn redact_registry_url(text: &str) -> Option<RedactedUrl> {
-    let mut url = parse_registry(text).ok().filter(|url| url.password().is_some())?;
+    let mut url = parse_registry(text).ok()?;
+    url.password()?;
     url.set_password(None).ok()?;
     Some(RedactedUrl { url: url.as_str().trim_end_matches('/').to_owned(), remedy: "set REGISTRY_PASSWORD" })
 }

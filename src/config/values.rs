@@ -166,7 +166,8 @@ impl<const LONGEST: usize> FromStr for KafkaName<LONGEST> {
         let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if name.is_empty() || name.len() > LONGEST || !name.chars().all(legal) {
             return Err(format!(
-                "{name:?} cannot name a Kafka topic; use 1 to {LONGEST} of a-z, A-Z, 0-9, `.`, `_` and `-`"
+                "{name:?} cannot name a Kafka topic; use 1 to {LONGEST} of a-z, A-Z, 0-9, `.`, \
+                 `_` and `-`"
             ));
         }
         if name.starts_with("__") || [".", "..", "_schemas"].contains(&name) {

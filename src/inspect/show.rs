@@ -8,13 +8,15 @@ use crate::plan::Table;
 
 pub(super) fn key(table: &Table, sort_key: &[u8]) -> Value {
     let text = table.show_key(sort_key);
-    serde_json::from_str(&text).ok().filter(Value::is_object).unwrap_or_else(|| json!({"undecodable": text}))
+    let key = serde_json::from_str(&text).ok().filter(Value::is_object);
+    key.unwrap_or_else(|| json!({"undecodable": text}))
 }
 
 pub(super) fn row(table: &Table, image: &[u8]) -> Value {
     let decode = || {
         let value: Value = serde_json::from_str(&table.output.value.text).ok()?;
-        Decoder::new(&schema::row_of(&value)?.to_string()).ok()?.decode_image(&table.output.value.layout, image)
+        let decoder = Decoder::new(&schema::row_of(&value)?.to_string()).ok()?;
+        decoder.decode_image(&table.output.value.layout, image)
     };
     decode().unwrap_or_else(|| json!({"undecodable": hex::encode(image)}))
 }

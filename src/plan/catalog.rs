@@ -70,15 +70,15 @@ pub(crate) struct Relation {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Storage {
-    /// On other servers, which share no snapshot with this one.
+    /// The rows are on other servers, which share no snapshot with this one.
     pub(crate) is_distributed: bool,
-    /// In chunks that can read as empty while they are compressed or decompressed.
+    /// The rows are in chunks that can read as empty while they are compressed or decompressed.
     pub(crate) is_compressed: bool,
-    /// In a form that does not say which transaction wrote a row.
+    /// A row does not say which transaction wrote it.
     pub(crate) hides_writers: bool,
-    /// Not on this standby, because they are not replicated.
+    /// The rows are not on this standby, because they are not replicated.
     pub(crate) is_absent: bool,
-    /// By this engine, which has no snapshots.
+    /// The table's engine, if that has no snapshots.
     pub(crate) engine_without_snapshots: Option<String>,
 }
 
@@ -97,19 +97,35 @@ impl Relation {
     }
 
     pub(crate) fn has_partition(&self, id: RelationId) -> bool {
-        self.kind == RelationKind::Partitioned && id != self.id && self.members.iter().any(|member| member.id == id)
+        self.kind == RelationKind::Partitioned && self.has_descendant(id)
+    }
+
+    pub(super) fn has_descendant(&self, id: RelationId) -> bool {
+        id != self.id && self.members.iter().any(|member| member.id == id)
+    }
+
+    /// Whether an index lets no two rows have the same `key`.
+    pub(super) fn keeps_unique(&self, key: &[String]) -> bool {
+        let is_within_key = |index: &Vec<String>| index.iter().all(|it| key.contains(it));
+        !self.has_children() && self.unique.iter().any(is_within_key)
+    }
+
+    /// Whether it is a table that is stored here, and so can be written to.
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.is_table() && self.is_stored()
     }
 
     /// All its rows are stored here, and none is computed or fetched from elsewhere.
     pub(crate) fn is_stored(&self) -> bool {
-        !self.storage.is_distributed
-            && self.members.iter().all(|member| !matches!(member.kind, RelationKind::View | RelationKind::Foreign))
+        let is_elsewhere = |it: &Member| matches!(it.kind, RelationKind::View | RelationKind::Foreign);
+        !self.storage.is_distributed && !self.members.iter().any(is_elsewhere)
     }
 
     /// The server can tell which of its rows were written since a position.
     pub(crate) fn is_traceable(&self) -> bool {
-        let Storage { hides_writers, is_compressed, engine_without_snapshots, .. } = &self.storage;
-        self.is_stored() && self.selectable && !hides_writers && !is_compressed && engine_without_snapshots.is_none()
+        let storage = &self.storage;
+        let names_writers = !storage.hides_writers && storage.engine_without_snapshots.is_none();
+        self.is_stored() && self.selectable && names_writers && !storage.is_compressed
     }
 }
 
@@ -120,7 +136,7 @@ pub(crate) struct Member {
     pub(crate) kind: RelationKind,
     /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to our triggers.
     pub(crate) version: String,
-    /// 1 for those that joined last, 2 for those before them, and so on.
+    /// 1 for the members that joined last, 2 for those before them, and so on.
     pub(crate) seniority: u32,
     pub(crate) indexes: u64,
     /// The tracker functions that fire for each of its rows, in every session.
@@ -134,7 +150,7 @@ pub(crate) struct Attribute {
     pub(crate) not_null: bool,
     pub(crate) selectable: bool,
     pub(crate) updatable: bool,
-    /// It is the first column of some index.
+    /// The column is the first of some index.
     pub(crate) indexed: bool,
     /// Its collation is nondeterministic, so it can hold unequal texts equal.
     pub(crate) nondeterministic: bool,

@@ -25,9 +25,9 @@ pub(crate) enum Conversion {
         /// JSON has one NaN, so with it every NaN must have the bits of Rust's own.
         format: Format,
     },
-    /// In the database's own text form.
+    /// A value is given in the database's own text form.
     Text,
-    /// As a hash of that text.
+    /// A value is given as a hash of its text form.
     Hashed(Mask),
 }
 
@@ -43,20 +43,20 @@ pub(crate) struct AvroType {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct DataType {
-    /// Without length or precision. For an array, that of its items.
+    /// The type's name, without length or precision. For an array, that of its items.
     pub(crate) name: String,
-    /// As the database's SQL writes it.
+    /// The type as the database's SQL writes it.
     pub(crate) declared: String,
     /// Everything that decides the text form of its values. It can change with no row being written.
     pub(crate) signature: String,
     /// Its values are text by nature, so publishing them as strings loses nothing.
     pub(crate) is_textual: bool,
-    /// How it can tell when a row was changed, if it can.
+    /// How a value tells when its row was changed, if it can.
     pub(crate) stamp: Option<StampKind>,
     pub(crate) forms: Forms,
     /// Stands for the length to which its values are padded with spaces.
     pub(crate) padded_to: Option<i32>,
-    /// All that the back end knows of it.
+    /// All that the back end knows of the type.
     pub(crate) native: Opaque,
 }
 

@@ -12,7 +12,7 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     fn product(&self) -> &'static str;
     /// Whether the table is the database's own, or ours, so that no pattern selects it.
     fn is_internal(&self, table: &TableName) -> bool;
-    /// Every type has one. What has no Avro counterpart is published in its text form.
+    /// Every type has an Avro type. What has no Avro counterpart is published in its text form.
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType;
     fn source_block(&self, _types: Types) -> SourceBlock {
         SourceBlock::Usual

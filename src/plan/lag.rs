@@ -1,13 +1,14 @@
 //! Which tables wait with one that lags, and which values its rows still need of the others. Pure.
 //!
-//! Invariant: no table that goes on refers to one that lags. It works on names and the catalog alone, because a
+//! Invariant: no table that goes on refers to one that lags. This module works on names and the catalog alone, because a
 //! table that lags may be one that cannot be planned.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Plan;
 use super::catalog::Catalog;
-use super::draft::Chosen;
+use super::choice::Chosen;
+use super::references::by_relation;
 use crate::config::TableName;
 use crate::delta::reference::Fields;
 use crate::observe::lag::{Lags, Reason};
@@ -20,39 +21,48 @@ pub(crate) struct Guard {
     pub(crate) header: Fields,
 }
 
-pub(super) struct Edge<'a> {
+/// A reference between two chosen tables.
+pub(super) struct Dependency<'a> {
     detail: &'a TableName,
     header: &'a TableName,
     /// `None` is the header's key.
     to: Option<&'a [String]>,
 }
 
-pub(super) fn edges<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Vec<Edge<'a>> {
-    let mirrored = || chosen.iter().filter(|table| !table.entry.needs.is_outbox);
-    let relations = || mirrored().filter_map(|table| Some((table.relation?, &table.name)));
-    let by_id = super::references::by_relation(relations);
-    let declared = catalog.foreign_keys.iter().filter_map(|key| {
-        Some(Edge { detail: by_id.get(&key.detail)?, header: by_id.get(&key.header)?, to: Some(&key.to) })
-    });
-    let configured = mirrored().flat_map(|table| {
-        let references = table.entry.settings.references.iter();
-        references.map(|reference| Edge { detail: &table.name, header: &reference.table, to: reference.to.as_deref() })
-    });
-    declared.chain(configured).collect()
+pub(super) fn dependencies<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Vec<Dependency<'a>> {
+    let mirrored = chosen.iter().filter(|it| !it.entry.needs.is_outbox);
+    let by_id = by_relation(mirrored.clone().map(|it| (it.relation, &it.name)));
+    let mut all = Vec::new();
+    let mut add = |detail, header, to| all.push(Dependency { detail, header, to });
+    for key in &catalog.foreign_keys {
+        if let (Some(&detail), Some(&header)) = (by_id.get(&key.detail), by_id.get(&key.header)) {
+            add(detail, header, Some(&key.to[..]));
+        }
+    }
+    for table in mirrored {
+        for reference in &table.entry.settings.references {
+            add(&table.name, &reference.table, reference.to.as_deref());
+        }
+    }
+    all
 }
 
 /// Those of `lags` that are still among the tables, and all that refer to them, directly or not.
-pub(super) fn spread(lags: &Lags, chosen: &[Chosen], edges: &[Edge]) -> Lags {
+pub(super) fn spread(lags: &Lags, chosen: &[Chosen], dependencies: &[Dependency]) -> Lags {
     let mut details = BTreeMap::<_, Vec<_>>::new();
-    edges.iter().for_each(|edge| details.entry(edge.header.to_string()).or_default().push(edge.detail.to_string()));
-
-    let labels = chosen.iter().map(|table| table.name.to_string());
-    let mut lagging: Lags = labels.filter_map(|label| Some((label.clone(), lags.get(&label)?.clone()))).collect();
+    for Dependency { detail, header, .. } in dependencies {
+        let of_header = details.entry(header.to_string()).or_default();
+        of_header.push(detail.to_string());
+    }
+    let labels: BTreeSet<_> = chosen.iter().map(|it| it.name.to_string()).collect();
+    let mut lagging = lags.clone();
+    lagging.retain(|label, _| labels.contains(label));
     let mut unvisited: Vec<_> = lagging.keys().cloned().collect();
     while let Some(header) = unvisited.pop() {
         for detail in details.remove(&header).unwrap_or_default() {
             if !lagging.contains_key(&detail) {
-                lagging.extend([Reason::Waiting.for_table(&detail, format!("it refers to {header}, which lags"))]);
+                let cause = format!("it refers to {header}, which lags");
+                lagging.extend([Reason::Waiting.for_table(&detail, cause)]);
                 unvisited.push(detail);
             }
         }
@@ -60,16 +70,20 @@ pub(super) fn spread(lags: &Lags, chosen: &[Chosen], edges: &[Edge]) -> Lags {
     lagging
 }
 
-pub(super) fn guards(plan: &Plan, edges: &[Edge]) -> Vec<Guard> {
-    let guard = |edge: &Edge| {
-        let detail = Some(edge.detail.to_string()).filter(|label| plan.lagging.contains_key(label))?;
-        let table = plan.position(edge.header)?;
-        let layout = plan.tables[table].output.value.layout.clone();
-        let positions = match edge.to {
-            Some(columns) => columns.iter().map(|column| layout.position(column)).collect::<Option<_>>()?,
-            None => plan.tables[table].key_fields().to_vec(),
+pub(super) fn guards(plan: &Plan, dependencies: &[Dependency]) -> Vec<Guard> {
+    let guard = |dependency: &Dependency| {
+        let detail = dependency.detail.to_string();
+        if !plan.lagging.contains_key(&detail) {
+            return None;
+        }
+        let index = plan.position(dependency.header)?;
+        let table = &plan.tables[index];
+        let positions = match dependency.to {
+            Some(columns) => table.positions(columns)?,
+            None => table.key_fields().to_vec(),
         };
-        Some(Guard { detail, header: Fields { table, layout, positions } })
+        let header = table.fields(index, positions);
+        Some(Guard { detail, header })
     };
-    edges.iter().filter_map(guard).collect()
+    dependencies.iter().filter_map(guard).collect()
 }

@@ -16,33 +16,32 @@ pub(crate) struct Layers<'a> {
 
 impl<'a> Layers<'a> {
     pub(crate) fn new(entries: &'a [TableEntry]) -> Self {
-        Self {
-            exact: entries.iter().filter_map(|entry| Some((entry.settings.name.exact()?, entry))).collect(),
-            patterns: entries.iter().filter(|entry| entry.settings.name.exact().is_none()).collect(),
+        let mut exact = BTreeMap::new();
+        let mut patterns = Vec::new();
+        for entry in entries {
+            match entry.settings.name.exact() {
+                Some(name) => _ = exact.insert(name, entry),
+                None => patterns.push(entry),
+            }
         }
+        Self { exact, patterns }
     }
 
-    /// The table's own entry, and then the patterns that select it, in their order. None selects a view or a query.
-    fn selecting(&self, name: &TableName, is_table: bool) -> impl Iterator<Item = &'a TableEntry> {
-        let own = self.exact.get(name).copied();
-        let is_table = is_table && own.is_none_or(|entry| entry.settings.query.is_none());
-        let selects = move |entry: &&TableEntry| {
-            let is_excepted = entry.settings.except.iter().any(|except| except.matches(name));
-            is_table && entry.settings.name.matches(name) && !is_excepted
-        };
-        own.into_iter().chain(self.patterns.iter().copied().filter(selects))
-    }
-
-    /// How a table is read, without the columns that other entries hide. `None` if no entry selects it.
+    /// How a table is read, without the columns that other entries hide. `None` if no entry selects the table.
     pub(crate) fn entry(
         &self,
         name: &TableName,
         is_table: bool,
         has_column: &dyn Fn(&str) -> bool,
     ) -> Option<TableEntry> {
-        let mut selecting = self.selecting(name, is_table);
-        let mut entry = selecting.next()?.clone();
-        for pattern in selecting {
+        let own = self.exact.get(name);
+        // No pattern selects a view or a query.
+        if !is_table || own.is_some_and(|it| it.settings.query.is_some()) {
+            return own.copied().cloned();
+        }
+        let mut patterns = self.patterns.iter().filter(|it| it.settings.selects(name));
+        let mut entry = TableEntry::clone(own.or_else(|| patterns.next())?);
+        for pattern in patterns {
             if entry.settings.add_pattern(&pattern.settings, has_column) {
                 entry.needs = pattern.needs.clone();
             }
@@ -50,7 +49,7 @@ impl<'a> Layers<'a> {
         Some(entry)
     }
 
-    /// The same with those columns, for a table whose `first` entry is known. `lineage` are its name and its ancestors'.
+    /// [`Self::entry`] with the hidden columns too. `lineage` is the table's name, followed by those of its ancestors.
     pub(super) fn whole_entry(
         &self,
         first: &TableEntry,
@@ -58,14 +57,15 @@ impl<'a> Layers<'a> {
         is_table: bool,
         attributes: &[Attribute],
     ) -> TableEntry {
-        let columns: Vec<_> = attributes.iter().map(|attribute| &attribute.name).collect();
+        let columns: Vec<_> = attributes.iter().map(|it| &it.name).collect();
         let has_column = |name: &str| columns.iter().any(|column| *column == name);
-        let mut entry = self.entry(lineage[0], is_table, &has_column).unwrap_or_else(|| first.clone());
+        let entry = self.entry(lineage[0], is_table, &has_column);
+        let mut entry = entry.unwrap_or_else(|| first.clone());
         let of_ancestors = lineage[1..].iter().filter_map(|name| self.exact.get(name));
-        let matching =
-            self.patterns.iter().filter(|entry| lineage.iter().any(|name| entry.settings.name.matches(name)));
-        let hiding: Vec<_> = of_ancestors.chain(matching).map(|entry| &entry.settings).collect();
-        entry.settings.add_hidden(&first.settings, &hiding, &columns);
+        let matches = |it: &&&TableEntry| lineage.iter().any(|name| it.settings.name.matches(name));
+        for other in of_ancestors.chain(self.patterns.iter().filter(matches)) {
+            entry.settings.add_hidden(&first.settings, &other.settings, &columns);
+        }
         entry
     }
 }

@@ -1,10 +1,14 @@
 //! The plan: what the configuration means for one state of the catalog. Pure.
 //!
 //! Invariant: a plan without problems can be read and published as it stands. Every missing table, column,
-//! key and privilege is found here, by name, before a row is read.
+//! key and privilege is found here, by name and in one pass, before a row is read.
+//!
+//! `choice` selects the tables, `draft` finds their columns and keys, `assemble` gives those types and schemas, and
+//! `references` relates the tables to each other.
 
 mod assemble;
 pub(crate) mod catalog;
+mod choice;
 pub(crate) mod column;
 pub(crate) mod dialect;
 mod draft;
@@ -14,22 +18,29 @@ mod lag;
 pub(crate) mod layers;
 pub(crate) mod needs;
 mod outbox;
+mod problems;
 mod references;
 mod table;
+#[cfg(test)]
+mod tests;
 pub(crate) mod two_way;
+mod warnings;
 
 use std::collections::BTreeMap;
 
 use crate::config::{Config, OnTableError, TableConfig, TableName};
-use crate::delta::reference::{Constraints, Reference, Unique};
+use crate::delta::order;
+use crate::delta::reference::{Constraints, Fields, Reference, Unique};
 use crate::error::{Error, Kind, Result};
 use crate::observe::lag::{Lags, Reason};
+use assemble::Assembler;
 use catalog::Catalog;
 pub(crate) use column::Column;
 use draft::Draft;
 use lag::Guard;
 use needs::Needs;
 pub(crate) use outbox::Outbox;
+use problems::Problems;
 pub(crate) use table::{Output, Schema, Table};
 
 /// One `[[table]]`, from the file or from a row of `config_table`.
@@ -53,7 +64,7 @@ impl TableEntry {
         }
     }
 
-    /// An error of one of the tables that it selects.
+    /// The error as one of `table`, which the entry selects.
     pub(crate) fn in_table(&self, table: &TableName, error: Error) -> Error {
         // The application may have waited for another table than the one that was being read.
         if error.kind == Kind::GaveWay && !error.tables.is_empty() {
@@ -73,10 +84,7 @@ pub(crate) struct Plan {
     /// The tables that are left out of this cycle, and why.
     pub(crate) lagging: Lags,
     pub(crate) guards: Vec<Guard>,
-    pub(crate) problems: Vec<Error>,
-    /// The tables that are the subject of a problem, each with its first.
-    pub(crate) refused: BTreeMap<TableName, String>,
-    /// One of the problems is that a read would take too many locks, so none may even be rehearsed.
+    pub(crate) problems: Problems,
     pub(crate) lacks_locks: bool,
     pub(crate) warnings: Vec<String>,
     /// Foreign keys that the order of events cannot follow, each with the reason.
@@ -84,7 +92,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// With all tables, and every problem.
+    /// With every problem. A table that lacks only a privilege is planned too, so that its topic can be checked.
     pub(crate) fn new(config: &Config, entries: &[TableEntry], catalog: &Catalog) -> Self {
         Self::without(config, entries, catalog, &Lags::new())
     }
@@ -93,75 +101,71 @@ impl Plan {
     pub(crate) fn around(config: &Config, entries: &[TableEntry], catalog: &Catalog, mut lags: Lags) -> Result<Self> {
         loop {
             let plan = Self::without(config, entries, catalog, &lags);
-            let is_holdable =
-                |problem: &Error| config.on_table_error == OnTableError::Hold && !problem.tables.is_empty();
-            if plan.problems.is_empty() || !plan.problems.iter().all(is_holdable) {
-                return plan.sound();
-            }
-            // A refused header also gives its details problems, but those only have to wait.
-            let is_refused = |label: &String| plan.refused.keys().any(|table| table.to_string() == *label);
-            for problem in &plan.problems {
-                let at_fault = problem.tables.iter().filter(|label| plan.refused.is_empty() || is_refused(label));
-                for (label, lag) in at_fault.map(|label| Reason::Held.for_table(label, problem)) {
-                    lags.entry(label).or_insert(lag);
+            let errors = &plan.problems.errors;
+            let lagged = lags.len();
+            if config.on_table_error == OnTableError::Hold && errors.iter().all(|it| !it.tables.is_empty()) {
+                for error in errors {
+                    for table in &error.tables {
+                        let (label, lag) = Reason::Held.for_table(table, error);
+                        lags.entry(label).or_insert(lag);
+                    }
                 }
+            }
+            if lags.len() == lagged {
+                return plan.problems.check().map(|()| plan);
             }
         }
     }
 
     fn without(config: &Config, entries: &[TableEntry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
-        let chosen = draft::choose(entries, catalog, &mut plan);
-        let edges = lag::edges(&chosen, catalog);
-        plan.lagging = lag::spread(lags, &chosen, &edges);
-        plan.problems.retain(|problem| problem.tables.iter().any(|label| !plan.lagging.contains_key(label)));
-        let drafts = draft::drafts(config, &chosen, catalog, &mut plan);
+        let chosen = choice::choose(entries, catalog, &mut plan);
+        let dependencies = lag::dependencies(&chosen, catalog);
+        plan.lagging = lag::spread(lags, &chosen, &dependencies);
+        let goes_on = |label: &String| !plan.lagging.contains_key(label);
+        plan.problems.errors.retain(|it| it.tables.iter().any(goes_on));
+
+        let assembler = Assembler::new(config, catalog);
+        let mut drafts = Vec::new();
+        for table in chosen.iter().filter(|it| goes_on(&it.name.to_string())) {
+            match Draft::new(config, table) {
+                Ok(draft) if draft.problems.is_empty() => drafts.push(draft),
+                // This gives no table, but finds the draft's other problems.
+                Ok(draft) => _ = assembler.table(&draft, &mut plan.problems),
+                Err(cause) => plan.problems.add(&table.entry, &table.name, cause),
+            }
+            plan.warnings.extend(warnings::of_entry(table));
+        }
+        draft::set_children_apart(&mut drafts, &chosen);
         let relations: Vec<_> = drafts.iter().filter_map(|draft| draft.relation).collect();
         if let Err(problem) = catalog.dialect.check_locks(catalog, &relations) {
-            plan.problems.push(problem);
+            plan.problems.errors.push(problem);
+            plan.problems.lacks_locks = true;
             plan.lacks_locks = true;
         }
-        let (outboxes, mut drafts): (Vec<_>, _) = drafts.into_iter().partition(|draft| draft.entry.needs.is_outbox);
+
+        let (outboxes, mut drafts): (Vec<_>, _) = drafts.into_iter().partition(|it| it.entry.needs.is_outbox);
         let links = references::links(&drafts, catalog, &mut plan);
         references::route_streams(&mut drafts, &links, &mut plan.problems);
-        plan.tables = plan.assemble(config, catalog, &drafts);
-        plan.outboxes = plan.assemble(config, catalog, &outboxes).into_iter().map(|table| Outbox { table }).collect();
+        let mut assemble = |draft| assembler.table(draft, &mut plan.problems);
+        plan.tables = drafts.iter().filter_map(&mut assemble).collect();
+        let outboxes = outboxes.iter().filter_map(assemble);
+        plan.outboxes = outboxes.map(|table| Outbox { table }).collect();
         references::resolve(&links, &mut plan);
-        plan.guards = lag::guards(&plan, &edges);
+        plan.guards = lag::guards(&plan, &dependencies);
         plan.check_topics();
-        plan.warnings.extend(plan.tables.iter().filter_map(tracker_warning));
-        plan.warnings.extend(plan.tables.iter().filter_map(write_count_warning));
-        plan.warnings.extend(plan.tables.iter().filter_map(|table| caveat(table, catalog)));
+        plan.warnings.extend(warnings::of_tables(&plan.tables, catalog));
         plan
-    }
-
-    fn assemble(&mut self, config: &Config, catalog: &Catalog, drafts: &[Draft]) -> Vec<Table> {
-        let mut tables = Vec::new();
-        for draft in drafts {
-            match assemble::table(config, catalog, draft) {
-                Ok(table) => tables.push(table),
-                Err(causes) => causes.into_iter().for_each(|cause| self.refuse(draft.entry, &draft.name, cause)),
-            }
-        }
-        tables
-    }
-
-    fn refuse(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
-        self.refused.entry(table.clone()).or_insert_with(|| cause.message.clone());
-        self.problems.push(entry.in_table(table, cause));
-    }
-
-    /// The plan, or all of its problems as one error.
-    pub(crate) fn sound(self) -> Result<Self> {
-        let Some(worst) = self.problems.iter().min_by_key(|problem| problem.kind.is_transient()) else {
-            return Ok(self);
-        };
-        Err(worst.kind.error(self.problems.iter().map(Error::to_string).collect::<Vec<_>>().join("\n")))
     }
 
     /// The mirrored tables, and then those of the outboxes.
     pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
-        self.tables.iter().chain(self.outboxes.iter().map(|outbox| &outbox.table))
+        self.tables.iter().chain(self.outboxes.iter().map(|it| &it.table))
+    }
+
+    /// The positions of the mirrored tables, headers before their details.
+    pub(crate) fn publishing_order(&self) -> Vec<usize> {
+        order::groups(self.tables.len(), &self.references).concat()
     }
 
     pub(crate) fn constraints(&self) -> Constraints<'_> {
@@ -169,20 +173,28 @@ impl Plan {
     }
 
     pub(crate) fn position(&self, name: &TableName) -> Option<usize> {
-        self.tables.binary_search_by(|table| table.name.cmp(name)).ok()
+        self.tables.binary_search_by(|it| it.name.cmp(name)).ok()
     }
 
     /// The mirrored tables by topic.
     pub(crate) fn topics(&self) -> BTreeMap<&str, Vec<&Table>> {
-        let mut topics = BTreeMap::<_, Vec<_>>::new();
-        self.tables.iter().for_each(|table| topics.entry(table.output.topic.as_str()).or_default().push(table));
+        let mut topics = BTreeMap::<&str, Vec<_>>::new();
+        for table in &self.tables {
+            topics.entry(&table.output.topic).or_default().push(table);
+        }
         topics
+    }
+
+    /// `None` unless the table is planned and publishes all of the columns.
+    fn fields(&self, name: &TableName, columns: &[String]) -> Option<Fields> {
+        let table = self.position(name)?;
+        let positions = self.tables[table].positions(columns)?;
+        Some(self.tables[table].fields(table, positions))
     }
 
     fn check_topics(&mut self) {
         // Kafka refuses two topics whose names differ only in dots and underscores.
         let mut taken = BTreeMap::new();
-        let mut unfit = Vec::new();
         for table in &self.tables {
             let topic = &table.output.topic;
             let cause = match taken.insert(topic.replace('.', "_"), table) {
@@ -192,34 +204,8 @@ impl Plan {
                 _ if topic.len() > 249 => "is longer than Kafka's 249 characters".to_owned(),
                 _ => continue,
             };
-            let cause = Kind::Config.error(format!("its topic {topic} {cause}; give it another with `topic`"));
-            unfit.push((table.entry.clone(), table.name.clone(), cause));
-        }
-        for (entry, table, cause) in unfit {
-            self.refuse(&entry, &table, cause);
+            let cause = format!("its topic {topic} {cause}; give it another with `topic`");
+            self.problems.add(&table.entry, &table.name, Kind::Config.error(cause));
         }
     }
-}
-
-fn caveat(table: &Table, catalog: &Catalog) -> Option<String> {
-    Some(format!("{}: {}", table.name, catalog.dialect.caveat(table, catalog)?))
-}
-
-fn write_count_warning(table: &Table) -> Option<String> {
-    let is_counted = table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
-    (table.entry.needs.write_counts && !is_counted).then(|| {
-        format!("{}: the server counts no writes to it, so it is read in every cycle; remove `skip_quiet`", table.name)
-    })
-}
-
-fn tracker_warning(table: &Table) -> Option<String> {
-    let tracker = table.source.tracker.as_ref()?;
-    let cause = match (tracker.triggered, tracker.usable) {
-        (true, true) => return None,
-        (false, _) => "its tracker trigger is missing, disabled or out of date".to_owned(),
-        (true, false) => {
-            format!("the tracker table {} is missing, or we may not read and delete its rows", tracker.table)
-        }
-    };
-    Some(format!("{}: {cause}, so every cycle sweeps it; run `strandline tracker install`", table.name))
 }

@@ -10,7 +10,7 @@ use super::catalog::{Catalog, Relation};
 use super::column::{DataType, StampKind};
 use super::dialect::{Privilege, Remedy};
 use super::draft::Draft;
-use crate::config::ident;
+use crate::config::{Deletes, ident};
 use crate::error::{Error, Kind, Result};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -41,11 +41,11 @@ pub(crate) struct MethodColumn {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum ColumnRole {
-    /// It says when the row was changed.
+    /// The column says when the row was changed.
     Stamp { has_unit: bool, zone: Option<String> },
-    /// We set it, and do not publish it.
+    /// We set the column, and do not publish it.
     Flag,
-    /// Rows are read in its order.
+    /// Rows are read in the column's order.
     Order,
 }
 
@@ -64,77 +64,110 @@ impl Needs {
     }
 }
 
-/// Returns the type of the method's column.
-pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<Option<Arc<DataType>>> {
+/// The type of the method's column, if the method has one.
+pub(super) fn method_type(catalog: &Catalog, draft: &Draft) -> Result<Option<Arc<DataType>>> {
+    let Some(column) = &draft.entry.needs.column else { return Ok(None) };
+    let attribute = draft.attribute(&column.name, column.setting)?;
+    Ok(Some(catalog.data_type(attribute)))
+}
+
+pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<()> {
     let needs = &draft.entry.needs;
-    let is_ordinary = draft.relation.is_some_and(|relation| relation.is_table() && relation.is_stored());
-    if needs.writes && !is_ordinary {
+    if needs.writes && !draft.relation.is_some_and(Relation::is_ordinary) {
         let method = draft.settings().method.name();
         return Err(Kind::Config.error(format!("method {method} needs an ordinary table; use snapshot or timestamp")));
     }
-    let Some(column) = &needs.column else { return Ok(None) };
-    let data_type = catalog.data_type(draft.attribute(&column.name, column.setting)?);
-    if let ColumnRole::Stamp { has_unit, .. } = column.role {
-        check_stamp(&column.name, &data_type, has_unit, needs.never_sweeps)?;
-    }
-    Ok(Some(data_type))
-}
-
-fn check_stamp(column: &str, data_type: &DataType, has_unit: bool, never_sweeps: bool) -> Result<()> {
-    let remedy = match (data_type.stamp, has_unit) {
-        (Some(StampKind::Version), false) if never_sweeps => "it needs a sweep behind it, so give `sweep` a period",
-        (Some(StampKind::Time | StampKind::Date | StampKind::Version), false) | (Some(StampKind::Integer), true) => {
-            return Ok(());
-        }
-        (Some(StampKind::Time | StampKind::Date | StampKind::Version), true) => {
-            "remove modified_unit, which is for integers"
-        }
-        (Some(StampKind::Integer), false) => "say what it counts with modified_unit = \"s\" or \"ms\"",
-        (None, _) => "`modified` needs a timestamptz, timestamp, date or integer column",
+    let (Some(column), Some(data_type)) = (&needs.column, method_type(catalog, draft)?) else { return Ok(()) };
+    let ColumnRole::Stamp { has_unit, .. } = column.role else { return Ok(()) };
+    let remedy = match data_type.stamp {
+        None => "`modified` needs a timestamptz, timestamp, date or integer column",
+        Some(StampKind::Integer) if has_unit => return Ok(()),
+        Some(StampKind::Integer) => "say what it counts with modified_unit = \"s\" or \"ms\"",
+        Some(_) if has_unit => "remove modified_unit, which is for integers",
+        Some(StampKind::Version) if needs.never_sweeps => "it needs a sweep behind it, so give `sweep` a period",
+        Some(_) => return Ok(()),
     };
-    Err(Kind::Config.error(format!("column {} is of type {}; {remedy}", ident(column), data_type.declared)))
+    let (column, declared) = (ident(&column.name), &data_type.declared);
+    Err(Kind::Config.error(format!("column {column} is of type {declared}; {remedy}")))
 }
 
-pub(super) fn missing_privileges(catalog: &Catalog, draft: &Draft, relation: &Relation) -> Vec<Error> {
+pub(super) fn check_storage(catalog: &Catalog, draft: &Draft) -> Result<()> {
+    const UNSAFE_READS: &str = "set unsafe_reads = true on it or on its pattern, to publish it \
+         without the promises of order and of one moment";
+    let Some(Relation { storage, .. }) = draft.relation else { return Ok(()) };
+    let must_be_safe = draft.settings().unsafe_reads != Some(true);
+    let cause = if let Some(engine) = &storage.engine_without_snapshots {
+        let remedy = catalog.dialect.statement(Remedy::GiveSnapshots { table: draft.name });
+        let other_way = if draft.entry.needs.writes {
+            "choose the method snapshot or timestamp, and set unsafe_reads = true"
+        } else if must_be_safe {
+            UNSAFE_READS
+        } else {
+            return Ok(());
+        };
+        &format!(
+            "its engine is {engine}, which has no snapshots, so it cannot be read at one \
+             instant; run {remedy}, or {other_way}"
+        )
+    } else if storage.is_absent {
+        "it is unlogged, so this standby does not have its rows; connect to the primary, or \
+         leave it out"
+    } else if storage.is_distributed && must_be_safe {
+        &format!(
+            "it is distributed, and its shards share no snapshot, so it cannot be read at one \
+             instant; {UNSAFE_READS}"
+        )
+    } else if storage.is_compressed && draft.settings().deletes != Deletes::Skip {
+        "it has compression, and a chunk can read as empty while that is changed, which would \
+         look like deletes; set deletes = \"skip\""
+    } else {
+        return Ok(());
+    };
+    Err(Kind::Config.error(cause))
+}
+
+pub(super) fn missing_privileges(catalog: &Catalog, draft: &Draft) -> Vec<Error> {
+    let Some(relation) = draft.relation else { return Vec::new() };
     let needs = &draft.entry.needs;
     let role = &catalog.role;
-    let grant = |privilege| catalog.dialect.statement(Remedy::Grant { privilege, table: &draft.name, role });
-    let mut missing = Vec::new();
+    let mut problems = Vec::new();
+    let mut deny = |action: &str, privilege| {
+        let grant = catalog.dialect.statement(Remedy::Grant { privilege, table: draft.name, role });
+        let denial = format!("permission denied: the role {} may not", ident(role));
+        problems.push(Kind::Fatal.error(format!("{denial} {action} run {grant}")));
+    };
     if !relation.schema_usable {
-        missing.push(format!("use its schema; run {}", grant(Privilege::UseSchema)));
+        deny("use its schema;", Privilege::UseSchema);
     }
-    // These name a row's version when they acknowledge it, and no grant on a column covers that.
+    // A flag and an outbox name a row's version when they acknowledge it, and no grant on a column covers that.
     let needs_whole_table = needs.flag().is_some() || needs.is_outbox;
-    let reads_some_column = draft.attributes.iter().any(|attribute| attribute.selectable);
+    let reads_some_column = draft.attributes.iter().any(|it| it.selectable);
     if !relation.selectable && (needs_whole_table || !reads_some_column) {
-        missing.push(format!("read it; run {}", grant(Privilege::Select)));
+        deny("read it;", Privilege::Select);
     } else {
         // Whoever withheld a column probably meant it to stay private.
-        missing.extend(draft.published.iter().filter(|attribute| !attribute.selectable).map(|withheld| {
-            format!(
-                "read column {}; list it under `exclude`, or, only if it is meant to be published, run {}",
-                ident(&withheld.name),
-                grant(Privilege::SelectColumn(&withheld.name))
-            )
-        }));
+        let advice = "list it under `exclude`, or, only if it is meant to be published,";
+        for withheld in draft.published.iter().filter(|it| !it.selectable) {
+            let action = format!("read column {}; {advice}", ident(&withheld.name));
+            deny(&action, Privilege::SelectColumn(&withheld.name));
+        }
     }
     if let Some(flag) = needs.flag()
-        && draft.attribute(flag, "flag").is_ok_and(|attribute| !attribute.updatable)
+        && draft.attribute(flag, "flag").is_ok_and(|it| !it.updatable)
     {
-        missing.push(format!("set its flag; run {}", grant(Privilege::UpdateColumn(flag))));
+        deny("set its flag;", Privilege::UpdateColumn(flag));
     }
     if needs.is_outbox && !relation.deletable {
-        missing.push(format!("remove its published rows; run {}", grant(Privilege::Delete)));
+        deny("remove its published rows;", Privilege::Delete);
     }
-    let denied = |action: &String| format!("permission denied: the role {} may not {action}", ident(role));
-    let mut causes: Vec<_> = missing.iter().map(denied).collect();
     if relation.row_security {
-        causes.push(format!(
-            "row-level security would hide rows from the role {}, and hidden rows look like deletes; publish a view \
-             of the rows that may be published, or, only if every row may be, run {}",
+        problems.push(Kind::Fatal.error(format!(
+            "row-level security would hide rows from the role {}, and hidden rows look like \
+             deletes; publish a view of the rows that may be published, or, only if every row may \
+             be, run {}",
             ident(role),
             catalog.dialect.statement(Remedy::BypassRowSecurity { role })
-        ));
+        )));
     }
-    causes.into_iter().map(|cause| Kind::Fatal.error(cause)).collect()
+    problems
 }

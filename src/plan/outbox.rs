@@ -16,9 +16,13 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// Debezium's columns. The first three may not be NULL.
+    /// Debezium's columns.
     pub(crate) const COLUMNS: [&str; 4] = ["id", "aggregatetype", "aggregateid", "payload"];
-    /// The aggregate type follows it, in the topics of an outbox without a `topic`.
+    /// The columns that may not be NULL. They are the table's key for that reason alone.
+    pub(super) const REQUIRED: [&str; 3] = ["id", "aggregatetype", "aggregateid"];
+    /// The columns that become a header and a topic's name.
+    pub(super) const AS_TEXT: [&str; 2] = ["id", "aggregatetype"];
+    /// An outbox without a `topic` writes to this and the aggregate type.
     pub(crate) const TOPIC_PREFIX: &str = "outbox.event.";
 
     #[allow(dead_code)]

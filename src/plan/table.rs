@@ -9,6 +9,7 @@ use super::column::{Column, DataType};
 use super::dialect::Tracker;
 use super::fingerprint::Fingerprint;
 use crate::config::{Deletes, TableConfig, TableName};
+use crate::delta::reference::Fields;
 use crate::error::Error;
 use crate::event::json::Decoder;
 use crate::event::key;
@@ -59,16 +60,16 @@ pub(crate) struct RowFormat {
 pub(crate) struct TableSource {
     /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
-    /// Some of its children by inheritance are published as tables of their own, so a read must leave them out.
+    /// Some of the table's children by inheritance are published as tables of their own, so a read must leave them out.
     pub(crate) has_children_apart: bool,
     /// The type of the column that the method works with.
     pub(crate) method_type: Option<Arc<DataType>>,
     pub(crate) tracker: Option<Tracker>,
     /// A unique index covers the key.
     pub(crate) unique: bool,
-    /// Its rows change only by being written, or with its fingerprint; and we may ask which were written.
+    /// The rows change only by being written, or with the fingerprint; and we may ask which were written.
     pub(crate) plain: bool,
-    /// Today's, and those before it gained its newest partitions. Each differs whenever published rows may have
+    /// Today's fingerprint, and those from before the table gained its newest partitions. Each differs whenever published rows may have
     /// changed without being written.
     pub(crate) fingerprints: Vec<Fingerprint>,
 }
@@ -90,7 +91,7 @@ pub(crate) struct Output {
 /// What the table shares with those that it refers to or that refer to it. For deciding when to read.
 #[derive(Debug)]
 pub(crate) struct Related {
-    /// The longest `every` among them.
+    /// The longest `every` among the related tables.
     pub(crate) every: Option<Duration>,
     /// The same for all tables that are related, directly or not.
     pub(crate) family: usize,
@@ -106,9 +107,10 @@ impl Table {
         self.settings().deletes == Deletes::Skip
     }
 
-    /// Its engine shows each statement the latest rows, and keeps writers out meanwhile.
+    /// Whether the table's engine shows each statement the latest rows, and keeps writers out meanwhile.
     pub(crate) fn lacks_snapshots(&self) -> bool {
-        self.source.relation.as_ref().is_some_and(|relation| relation.storage.engine_without_snapshots.is_some())
+        let storage = self.source.relation.as_ref().map(|it| &it.storage);
+        storage.is_some_and(|it| it.engine_without_snapshots.is_some())
     }
 
     /// The error as one of this table.
@@ -144,10 +146,22 @@ impl Table {
         ]
     }
 
-    /// Whether it is stored here, and no index begins with the column.
+    /// Whether the table is stored here, and no index begins with the column.
     pub(crate) fn lacks_index(&self, column: &str) -> bool {
-        let mut attributes = self.source.relation.iter().filter(|it| it.is_stored()).flat_map(|it| &it.attributes);
-        attributes.any(|attribute| attribute.name == column && !attribute.indexed)
+        let stored = self.source.relation.iter().filter(|it| it.is_stored());
+        let mut attributes = stored.flat_map(|it| &it.attributes);
+        attributes.any(|it| it.name == column && !it.indexed)
+    }
+
+    /// `None` unless all of the columns are published.
+    pub(super) fn positions(&self, columns: &[String]) -> Option<Vec<usize>> {
+        let layout = &self.output.value.layout;
+        columns.iter().map(|it| layout.position(it)).collect()
+    }
+
+    /// `table` is this table's position in the plan.
+    pub(super) fn fields(&self, table: usize, positions: Vec<usize>) -> Fields {
+        Fields { table, layout: self.output.value.layout.clone(), positions }
     }
 
     pub(crate) fn row_builder(&self) -> RowBuilder<'_> {

@@ -2,58 +2,65 @@
 
 use std::collections::BTreeSet;
 
+use super::catalog::Relation;
 use super::column::StampKind;
 use super::{Plan, Table};
 use crate::config::{Config, ident};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::layout::Wire;
 use crate::event::projection::changed_columns;
 
-pub(super) fn check_table(config: &Config, table: &Table) -> Result<()> {
-    let refuse = |cause: String| Err(Kind::Config.error(cause));
-    if !table.source.relation.as_ref().is_some_and(|relation| relation.is_table() && relation.is_stored()) {
-        return refuse("a two-way connector writes to it, so it must be an ordinary table".into());
+/// All that keeps a two-way connector from writing to the table.
+pub(super) fn problems(config: &Config, table: &Table) -> Vec<Error> {
+    if config.peer.is_none() {
+        return Vec::new();
     }
+    if !table.source.relation.iter().any(Relation::is_ordinary) {
+        let cause = "a two-way connector writes to it, so it must be an ordinary table";
+        return vec![Kind::Config.error(cause)];
+    }
+    let mut problems = Vec::new();
+    let mut refuse = |cause: &str| problems.push(Kind::Config.error(cause));
     if !table.source.unique {
-        return refuse("a two-way connector needs a unique index on its key; add one".into());
+        refuse("a two-way connector needs a unique index on its key; add one");
     }
     if table.output.movable {
-        return refuse(
-            "its stream adds columns to its key, which cannot work both ways; give the stream one partition".into(),
+        refuse(
+            "its stream adds columns to its key, which cannot work both ways; give the stream \
+             one partition",
         );
     }
-    if config.default_schema.as_ref().is_some_and(|default_schema| *default_schema != table.name.schema) {
-        return refuse("a two-way connector keeps only the tables of the URLs' own databases; leave it out".into());
+    if config.default_schema.iter().any(|it| *it != table.name.schema) {
+        refuse("a two-way connector keeps only the tables of the URLs' own databases; leave it out");
     }
+    if let Some(column) = table.settings().modified().filter(|it| !is_stamp(table, it)) {
+        refuse(&format!("`modified` needs a published timestamp, date or integer, and {} is none", ident(column)));
+    }
+    for column in table.settings().sync.additive.iter().filter(|it| !can_add_up(table, it)) {
+        refuse(&format!(
+            "`additive` needs a published integer or numeric(p,s) that is neither in the key nor \
+             ignored, and {} is none",
+            ident(column)
+        ));
+    }
+    problems
+}
+
+fn is_stamp(table: &Table, column: &String) -> bool {
+    let field = table.output.value.layout.position(column);
+    let stamp = field.and_then(|field| table.row.columns[field].data_type.stamp);
+    stamp.is_some_and(|it| it != StampKind::Version) && !table.settings().as_text.contains(column)
+}
+
+fn can_add_up(table: &Table, column: &str) -> bool {
     let layout = &table.output.value.layout;
-    let settings = table.settings();
-    if let Some(column) = settings.modified() {
-        let stamp = layout.position(column).and_then(|field| table.row.columns[field].data_type.stamp);
-        if !matches!(stamp, Some(StampKind::Time | StampKind::Date | StampKind::Integer))
-            || settings.as_text.contains(column)
-        {
-            return refuse(format!(
-                "`modified` needs a published timestamp, date or integer, and {} is none",
-                ident(column)
-            ));
-        }
-    }
-    for column in &settings.sync.additive {
-        let field = layout
-            .position(column)
-            .filter(|field| !table.key_fields().contains(field) && !table.row.ignored.contains(field));
-        let is_exact_number = field.map(|field| &layout.fields[field]).is_some_and(|field| match field.wire {
-            Wire::Int | Wire::Long => field.unit().is_none(),
-            _ => field.avro["logicalType"] == "decimal",
-        });
-        if !is_exact_number {
-            return refuse(format!(
-                "`additive` needs a published integer or numeric(p,s) that is neither in the key nor ignored, and {} is none",
-                ident(column)
-            ));
-        }
-    }
-    Ok(())
+    let Some(position) = layout.position(column) else { return false };
+    let field = &layout.fields[position];
+    let is_exact = match field.wire {
+        Wire::Int | Wire::Long => field.unit().is_none(),
+        _ => field.avro["logicalType"] == "decimal",
+    };
+    is_exact && !table.key_fields().contains(&position) && !table.row.ignored.contains(&position)
 }
 
 /// What keeps the sides from exchanging rows, as while only one of them has been migrated.
@@ -61,8 +68,9 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
     let mut found = Vec::new();
     for (side, lacking, having) in [("peer", peer, source), ("source", source, peer)] {
         let labels: BTreeSet<_> = lacking.tables.iter().map(|table| &table.label).collect();
-        let missing = having.tables.iter().filter(|table| !labels.contains(&table.label));
-        found.extend(missing.map(|table| format!("{}: the {side} has no such table", table.label)));
+        for missing in having.tables.iter().filter(|it| !labels.contains(&it.label)) {
+            found.push(format!("{}: the {side} has no such table", missing.label));
+        }
     }
     if !found.is_empty() {
         return found;
@@ -71,10 +79,10 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
         let difference = if ours.output.key.hash != theirs.output.key.hash {
             "the peer's has another key".to_owned()
         } else if ours.output.value.hash != theirs.output.value.hash {
-            let changes = changed_columns(&ours.output.value.layout, &theirs.output.value.layout);
-            changes.first().map_or("the peer has its columns in another order".to_owned(), |(column, change)| {
-                format!("on the peer, column {} is {change}", ident(column))
-            })
+            match changed_columns(&ours.output.value.layout, &theirs.output.value.layout).first() {
+                Some((column, how)) => format!("on the peer, column {} is {how}", ident(column)),
+                None => "the peer has its columns in another order".to_owned(),
+            }
         } else if references(source, index) != references(peer, index) {
             "the peer's has other foreign keys".to_owned()
         } else {
@@ -89,7 +97,7 @@ pub(crate) fn check_alike(source: &Plan, peer: &Plan) -> Result<()> {
     differences(source, peer).first().map_or(Ok(()), |difference| Err(must_be_alike(difference)))
 }
 
-pub(crate) fn must_be_alike(difference: &str) -> crate::error::Error {
+pub(crate) fn must_be_alike(difference: &str) -> Error {
     Kind::Held.error(format!("{difference}; nothing is exchanged until the two sides are alike"))
 }
 

@@ -27,7 +27,7 @@ fn defaults() {
 fn the_environment_gives_the_state_directory_unless_the_file_does() {
     for (lines, expected) in [("", "/var/lib/strandline"), ("state_dir = 'own'", "own")] {
         let environment = |_: &str| Ok("/var/lib/strandline".to_owned());
-        let config = Config::parse_in(&with("", lines), Path::new("a.toml"), &environment, check_property);
+        let config = parse_in(&with("", lines), Path::new("a.toml"), &environment);
         assert_eq!(config.unwrap().state_dir, Path::new(expected));
     }
 }
@@ -46,7 +46,8 @@ fn each_method_gets_its_keys() {
             },
         ),
         (
-            "method = 'timestamp'\nmodified = 'm'\nskew_margin = '0s'\ntimezone = 'Europe/Berlin'\nsweep = 'Never'",
+            "method = 'timestamp'\nmodified = 'm'\nskew_margin = '0s'\ntimezone = \
+             'Europe/Berlin'\nsweep = 'Never'",
             Method::Timestamp {
                 modified: "m".into(),
                 unit: None,
@@ -153,7 +154,8 @@ fn variables_expand_once() {
 
 #[test]
 fn properties_may_be_quoted_or_dotted() {
-    let lines = r#"properties = { linger.ms = 5, "sasl.password" = " p ", socket.nagle.disable = true, ssl.ca.location = "ca.pem" }"#;
+    let lines = "properties = { linger.ms = 5, \"sasl.password\" = \" p \", \
+        socket.nagle.disable = true, ssl.ca.location = \"ca.pem\" }";
     let properties = parse(&with("[kafka]", lines)).unwrap().kafka.properties;
     let actual: Vec<_> = properties.iter().map(|(name, value)| (name.as_str(), value.expose())).collect();
     let expected = [
@@ -215,7 +217,7 @@ fn the_examples_load_and_cover_every_method() {
         let path = file.unwrap().path();
         if path.extension().is_some_and(|extension| extension == "toml") {
             let text = document::read(&path).unwrap();
-            let config = Config::parse_in(&text, &path, &environment, check_property).unwrap();
+            let config = parse_in(&text, &path, &environment).unwrap();
             methods.extend(config.tables.iter().map(|table| table.method.name()));
         }
     }

@@ -35,8 +35,12 @@ fn check_property(name: &str, _value: &str) -> Result<(), String> {
     if name == "linger.mss" { Err("unknown property".to_owned()) } else { Ok(()) }
 }
 
-fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse_in(text, Path::new("/etc/cdc/shop.toml"), &environment, check_property)
+fn parse_in(text: &str, path: &Path, variables: expand::Variables) -> Result<Config> {
+    Loader { path, variables, check_property }.load(text, Purpose::Publish)
+}
+
+fn parse(text: &str) -> Result<Config> {
+    parse_in(text, Path::new("/etc/cdc/shop.toml"), &environment)
 }
 
 /// A minimal file with `lines` added under `heading`, or at the top if that is empty.

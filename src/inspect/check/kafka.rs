@@ -16,204 +16,225 @@ use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::survey::{Presence, Survey};
 use crate::kafka::topics::{self, Names, TopicSpec};
-use crate::plan::Plan;
+use crate::plan::{Outbox, Plan, Table};
 use crate::replay::damage::Damage;
 use crate::replay::latest_checkpoint;
 use crate::replay::removed_tables::RemovedTables;
 
-const OUTBOX_PREFIX: &str = "outbox.event.";
-
 /// Returns the checkpoint, less the topics that have gone, if it can be read.
 pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
     let kafka = Settings::new(config, timeout);
-    let specs = specs(config, plan);
-    let routes_outbox = plan.outboxes.iter().any(|outbox| outbox.settings().topic.is_none());
+    let mut specs = specs(config, plan);
+    let routes_outbox = plan.outboxes.iter().any(|it| it.fixed_topic().is_none());
     report.acls = acls(config, &specs, routes_outbox);
     if routes_outbox && !config.kafka.create_topics {
-        let recipe = TopicSpec::expiring(config, format!("{OUTBOX_PREFIX}TYPE"), config.kafka.partitions).recipe();
+        let topic = format!("{}TYPE", Outbox::TOPIC_PREFIX);
+        let recipe = TopicSpec::expiring(config, topic, config.kafka.partitions).recipe();
         report.notes.push(format!("an outbox needs a topic for each aggregatetype: {recipe}"));
     }
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
     let answer = Survey::new(&kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
     let answer = report.greeted("Kafka", &config.kafka.brokers, answer);
-    let presence = |topic: &str| answer.as_ref().and_then(|(presences, _)| presences.get(topic));
-    report.topics.extend(specs.iter().map(|spec| {
-        Topic {
+    for spec in &specs {
+        let exists = match answer.as_ref().and_then(|(all, _)| all.get(&spec.name)) {
+            Some(Presence::Present { .. }) => Some(true),
+            Some(Presence::Missing) => Some(false),
+            Some(Presence::Hidden) | None => None,
+        };
+        report.topics.push(Topic {
             topic: spec.name.clone(),
-            exists: presence(&spec.name)
-                .filter(|presence| !matches!(presence, Presence::Hidden))
-                .map(|presence| matches!(presence, Presence::Present { .. })),
+            exists,
             partitions: spec.partitions,
             settings: spec.settings.iter().cloned().collect(),
-        }
-    }));
-    let (presences, survey) = answer.as_ref()?;
-    let checkpoint = check_contents(&kafka, timeout, survey, plan, presences, report);
-    let ours: Vec<_> = specs.into_iter().filter(|spec| !report.foreign_topics.contains(&spec.name)).collect();
-    check_topics(config, survey, &ours, presences, report);
+        });
+    }
+    let (presences, survey) = &answer?;
+    let names = Names::of(&config.name);
+    let mut check = KafkaCheck { kafka: &kafka, timeout, names, survey, presences, report };
+    let checkpoint = check.contents(plan);
+    specs.retain(|spec| !check.report.foreign_topics.contains(&spec.name));
+    check.topics(&specs);
     checkpoint
 }
 
-/// As far as our ACLs let us read.
-fn check_contents(
-    kafka: &Settings,
-    timeout: Duration,
-    survey: &Survey,
-    plan: &Plan,
-    presences: &BTreeMap<String, Presence>,
-    report: &mut Report,
-) -> Option<Checkpoint> {
-    let names = Names::of(&kafka.config().name);
-    let identity = &names.identity;
-    if !report.or_note(survey.group())?.is_some_and(|group| group.readable) {
-        report.problem(
-            Kind::Fatal.error(format!("Kafka denies Read on the group {identity}; grant the ACLs that are listed")),
-        );
-        return None;
-    }
-    let is_readable = |topic: &str| match presences.get(topic) {
-        Some(Presence::Present { denied, .. }) => !denied.contains(&"Read"),
-        presence => matches!(presence, Some(Presence::Missing)),
-    };
-    let checkpoint =
-        is_readable(&names.state).then(|| check_history(kafka, timeout, &names, plan, is_readable, report))?;
-    report.or_note(checkpoint)
-}
-
+/// By name, each once.
 fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
-    let changes =
-        plan.topics().into_iter().map(|(topic, tables)| TopicSpec::changes(config, topic, tables[0].output.stream));
-    let outboxes = plan.outboxes.iter().filter_map(|outbox| outbox.settings().topic.clone());
-    let outboxes = outboxes.map(|topic| TopicSpec::expiring(config, topic, config.kafka.partitions));
-    let all = TopicSpec::own(config).into_iter().chain(changes).chain(outboxes);
-    all.map(|spec| (spec.name.clone(), spec)).collect::<BTreeMap<_, _>>().into_values().collect()
+    let mut specs = TopicSpec::own(config);
+    for (topic, tables) in plan.topics() {
+        specs.push(TopicSpec::changes(config, topic, tables[0].output.stream));
+    }
+    for topic in plan.outboxes.iter().filter_map(Outbox::fixed_topic) {
+        specs.push(TopicSpec::expiring(config, topic.to_owned(), config.kafka.partitions));
+    }
+    let by_name: BTreeMap<_, _> = specs.into_iter().map(|it| (it.name.clone(), it)).collect();
+    by_name.into_values().collect()
 }
 
 fn acls(config: &Config, specs: &[TopicSpec], routes_outbox: bool) -> Vec<Acl> {
-    let prefix = format!("{}.", config.name);
-    let identity = Names::of(&config.name).identity;
-    let on_topics =
-        ["Read", "Write", "DescribeConfigs"].into_iter().chain(config.kafka.create_topics.then_some("Create"));
-    let topic = |name: &str, pattern| Acl {
-        resource: "topic",
+    let acl = |resource, name: &str, pattern, operations: &[_]| Acl {
+        resource,
         name: name.to_owned(),
         pattern,
-        operations: on_topics.clone().collect(),
+        operations: operations.to_vec(),
     };
-    let own =
-        |resource, operation| Acl { resource, name: identity.clone(), pattern: "literal", operations: vec![operation] };
-    let mut acls = vec![topic(&prefix, "prefixed")];
-    acls.extend(specs.iter().filter(|spec| !spec.name.starts_with(&prefix)).map(|spec| topic(&spec.name, "literal")));
-    acls.extend(routes_outbox.then(|| topic(OUTBOX_PREFIX, "prefixed")));
-    acls.extend([own("group", "Read"), own("transactional-id", "Write")]);
+    let mut on_topics = vec!["Read", "Write", "DescribeConfigs"];
+    if config.kafka.create_topics {
+        on_topics.push("Create");
+    }
+    let prefix = format!("{}.", config.name);
+    let mut acls = vec![acl("topic", &prefix, "prefixed", &on_topics)];
+    for spec in specs.iter().filter(|spec| !spec.name.starts_with(&prefix)) {
+        acls.push(acl("topic", &spec.name, "literal", &on_topics));
+    }
+    if routes_outbox {
+        acls.push(acl("topic", Outbox::TOPIC_PREFIX, "prefixed", &on_topics));
+    }
+    let identity = Names::of(&config.name).identity;
+    acls.push(acl("group", &identity, "literal", &["Read"]));
+    acls.push(acl("transactional-id", &identity, "literal", &["Write"]));
     acls
 }
 
-fn check_topics(
-    config: &Config,
-    survey: &Survey,
-    specs: &[TopicSpec],
-    presences: &BTreeMap<String, Presence>,
-    report: &mut Report,
-) {
-    let mut missing = Vec::new();
-    let mut known = Vec::new();
-    let mut denials = BTreeMap::<_, Vec<_>>::new();
-    for spec in specs {
-        let topic = spec.name.as_str();
-        match presences.get(topic) {
-            None | Some(Presence::Missing) => missing.push(spec),
-            Some(Presence::Hidden) => denials.entry("every operation".to_owned()).or_default().push(topic),
-            Some(Presence::Present { partitions, settings, denied }) => {
-                if !denied.is_empty() {
-                    denials.entry(denied.join(", ")).or_default().push(topic);
-                }
-                report.or_note(spec.check(*partitions, &settings.clone().unwrap_or_default()));
-                known.extend(denied.is_empty().then(|| (spec, settings.clone())));
-            }
-        }
-    }
-    for (operations, topics) in denials {
-        report.problem(
-            Kind::Fatal
-                .error(format!("Kafka denies {operations} on {}; grant the ACLs that are listed", some_of(&topics))),
-        );
-    }
-    let obstacles = match config.kafka.create_topics {
-        true => {
-            let (obstacles, adapted) = report.or_note(survey.validate_creation(&missing)).unwrap_or_default();
-            for TopicSpec { name, settings, .. } in adapted {
-                let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-                known.extend(specs.iter().find(|spec| spec.name == name).map(|spec| (spec, Some(settings))));
-            }
-            obstacles
-        }
-        false => (missing.iter())
-            .map(|spec| {
-                Kind::Fatal.error(format!(
-                    "the topic {} does not exist, and create_topics is false; run {}",
-                    spec.name,
-                    spec.recipe()
-                ))
-            })
-            .collect(),
-    };
-    report.warnings.extend(topics::warnings(known.iter().map(|(spec, settings)| (*spec, settings.as_ref()))));
-    obstacles.into_iter().for_each(|obstacle| report.problem(obstacle));
+/// The checks that need a cluster that answers.
+struct KafkaCheck<'a> {
+    kafka: &'a Settings,
+    timeout: Duration,
+    names: Names,
+    survey: &'a Survey,
+    presences: &'a BTreeMap<String, Presence>,
+    report: &'a mut Report,
 }
 
-/// What recovery would refuse before it replays anything. What the topics hold is left to `verify`.
-fn check_history(
-    kafka: &Settings,
-    timeout: Duration,
-    names: &Names,
-    plan: &Plan,
-    is_readable: impl Fn(&str) -> bool,
-    report: &mut Report,
-) -> Result<Checkpoint> {
-    let mut reader = Reader::new(kafka, End::Stable)?;
-    let mut topics = plan.topics();
-    topics.retain(|topic, _| is_readable(topic));
-    let state = &names.state;
-    let change_topics: Vec<_> = topics.keys().copied().collect();
-    let before = reader.describe(&change_topics)?;
-    let mut checkpoint = latest_checkpoint(&mut reader, state)?;
-    checkpoint.check_form(kafka.config())?;
-    let after = Reader::new(kafka, End::Written)?.describe(&change_topics)?;
-    if reader.describe(&[state])?.values().any(|topic| topic.id == NO_TOPIC_ID) {
-        report.warnings.push(
-            "the brokers give topics no ids, so one that was created anew is told only by its offsets and checksums"
-                .to_owned(),
-        );
+impl KafkaCheck<'_> {
+    fn note_denial(&mut self, operations: &str, resource: &str) {
+        let cause = format!("Kafka denies {operations} on {resource}; grant the ACLs that are listed");
+        self.report.problem(Kind::Fatal.error(cause));
     }
-    let tables: Vec<_> = topics.values().flatten().copied().collect();
-    let config = kafka.config();
-    let own = TopicSpec::own(config);
-    let own: Vec<_> = own.iter().map(|spec| spec.name.as_str()).filter(|topic| is_readable(topic)).collect();
-    let mut refusals = ownership::foreign_own_topics(&mut reader, names, &checkpoint, &own)?;
-    let mut registry = SchemaRegistry::of(config, timeout)?;
-    refusals.extend(ownership::foreign_change_topics(&mut reader, &mut registry, config, &checkpoint, &tables)?);
-    for refusal in refusals {
-        report.foreign_topics.extend(refusal.topic.clone());
-        report.problem(refusal);
-    }
-    topics.retain(|topic, _| !report.foreign_topics.contains(*topic));
-    report.warnings.extend(checkpoint.foreign.warning(state).filter(|_| !report.foreign_topics.contains(state)));
-    for (topic, tables) in topics {
-        if let Some(removed_tables) = RemovedTables::find(&checkpoint, &tables, &plan.lagging)
-            .filter(|removed_tables| !removed_tables.is_being_repaired(&checkpoint))
-        {
-            let verdict = report.or_note(removed_tables.check(&checkpoint, plan));
-            report.warnings.extend(verdict.map(|()| removed_tables.with_remedy()));
-        }
-        match Damage::before_replay(&mut reader, &checkpoint, &tables, before.get(topic), after.get(topic))? {
-            Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
-            Some(damage) => report.problem(Kind::Fatal.error(damage.with_remedy())),
-            None => {}
+
+    fn is_readable(&self, topic: &str) -> bool {
+        match self.presences.get(topic) {
+            Some(Presence::Present { denied, .. }) => !denied.contains(&"Read"),
+            Some(Presence::Missing) => true,
+            Some(Presence::Hidden) | None => false,
         }
     }
-    if is_readable(&names.audit) {
-        report.last_failure = status::last_failure(&mut reader, names, kafka.config().form.format, &checkpoint)?;
+
+    /// The settings and ACLs of the topics that exist, and whether the others can be created.
+    fn topics(&mut self, specs: &[TopicSpec]) {
+        let mut missing = Vec::new();
+        let mut known = Vec::new();
+        let mut denials = BTreeMap::<_, Vec<_>>::new();
+        let mut deny = |operations, topic| denials.entry(operations).or_default().push(topic);
+        for spec in specs {
+            match self.presences.get(&spec.name) {
+                None | Some(Presence::Missing) => missing.push(spec),
+                Some(Presence::Hidden) => deny("every operation".to_owned(), &spec.name),
+                Some(Presence::Present { partitions, settings, denied }) => {
+                    let fit = spec.check(*partitions, &settings.clone().unwrap_or_default());
+                    self.report.or_note(fit);
+                    if denied.is_empty() {
+                        known.push((spec, settings.clone()));
+                    } else {
+                        deny(denied.join(", "), &spec.name);
+                    }
+                }
+            }
+        }
+        for (operations, topics) in denials {
+            self.note_denial(&operations, &some_of(&topics));
+        }
+        if self.kafka.config().kafka.create_topics {
+            let validated = self.survey.validate_creation(&missing);
+            let (refusals, adapted) = self.report.or_note(validated).unwrap_or_default();
+            self.report.add_problems(refusals);
+            for TopicSpec { name, settings, .. } in adapted {
+                let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value));
+                let spec = specs.iter().find(|spec| spec.name == name);
+                known.extend(spec.map(|spec| (spec, Some(settings.collect()))));
+            }
+        } else {
+            for spec in missing {
+                let (topic, recipe) = (&spec.name, spec.recipe());
+                self.report.problem(
+                    Kind::Fatal
+                        .error(format!("the topic {topic} does not exist, and create_topics is false; run {recipe}")),
+                );
+            }
+        }
+        let known = known.iter().map(|(spec, settings)| (*spec, settings.as_ref()));
+        self.report.warnings.extend(topics::warnings(known));
     }
-    Ok(checkpoint)
+
+    /// Reads the checkpoint and the topics, as far as our ACLs let us.
+    fn contents(&mut self, plan: &Plan) -> Option<Checkpoint> {
+        let group = self.report.or_note(self.survey.group())?;
+        if !group.is_some_and(|group| group.readable) {
+            self.note_denial("Read", &format!("the group {}", self.names.identity));
+            return None;
+        }
+        if !self.is_readable(&self.names.state) {
+            return None;
+        }
+        let checkpoint = self.history(plan);
+        self.report.or_note(checkpoint)
+    }
+
+    /// What recovery would refuse before it replays anything. What the topics hold is left to `verify`.
+    fn history(&mut self, plan: &Plan) -> Result<Checkpoint> {
+        let config = self.kafka.config();
+        let mut reader = Reader::new(self.kafka, End::Stable)?;
+        let mut topics = plan.topics();
+        topics.retain(|topic, _| self.is_readable(topic));
+        let change_topics: Vec<_> = topics.keys().copied().collect();
+        let before = reader.describe(&change_topics)?;
+        let mut checkpoint = latest_checkpoint(&mut reader, &self.names.state)?;
+        checkpoint.check_form(config)?;
+        let after = Reader::new(self.kafka, End::Written)?.describe(&change_topics)?;
+        let state = reader.describe(&[&self.names.state])?;
+        if state.values().any(|topic| topic.id == NO_TOPIC_ID) {
+            let warning = "the brokers give topics no ids, so one that was created anew is told \
+                 only by its offsets and checksums";
+            self.report.warnings.push(warning.to_owned());
+        }
+        let tables: Vec<_> = topics.values().flatten().copied().collect();
+        self.find_foreign_topics(&mut reader, &checkpoint, &tables)?;
+        topics.retain(|topic, _| !self.report.foreign_topics.contains(*topic));
+        for (topic, tables) in topics {
+            if let Some(removed) = RemovedTables::find(&checkpoint, &tables, &plan.lagging)
+                && !removed.is_being_repaired(&checkpoint)
+                && self.report.or_note(removed.check(&checkpoint, plan)).is_some()
+            {
+                self.report.warnings.push(removed.with_remedy());
+            }
+            let [before, after] = [before.get(topic), after.get(topic)];
+            match Damage::before_replay(&mut reader, &checkpoint, &tables, before, after)? {
+                Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
+                Some(damage) => self.report.problem(Kind::Fatal.error(damage.with_remedy())),
+                None => {}
+            }
+        }
+        if self.is_readable(&self.names.audit) {
+            self.report.last_failure = status::last_failure(&mut reader, &self.names, config.form.format, &checkpoint)?;
+        }
+        Ok(checkpoint)
+    }
+
+    fn find_foreign_topics(&mut self, reader: &mut Reader, checkpoint: &Checkpoint, tables: &[&Table]) -> Result<()> {
+        let config = self.kafka.config();
+        let own = TopicSpec::own(config);
+        let mut own: Vec<_> = own.iter().map(|spec| spec.name.as_str()).collect();
+        own.retain(|topic| self.is_readable(topic));
+        let own = ownership::foreign_own_topics(reader, &self.names, checkpoint, &own)?;
+        let mut registry = SchemaRegistry::of(config, self.timeout)?;
+        let changes = ownership::foreign_change_topics(reader, &mut registry, config, checkpoint, tables)?;
+        for refusal in own.into_iter().chain(changes) {
+            self.report.foreign_topics.extend(refusal.topic.clone());
+            self.report.problem(refusal);
+        }
+        let state = &self.names.state;
+        if !self.report.foreign_topics.contains(state) {
+            self.report.warnings.extend(checkpoint.foreign.warning(state));
+        }
+        Ok(())
+    }
 }

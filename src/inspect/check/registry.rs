@@ -1,47 +1,55 @@
-//! Whether the registry has, or would take, each schema. It is only asked; nothing is registered.
+//! Whether the registry has, or would take, each schema. The registry is only asked; nothing is registered.
 
 use std::time::Duration;
 
 use super::Report;
-use crate::checkpoint::{Checkpoint, TableState};
+use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::cycle::bind::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
 use crate::cycle::rekey;
 use crate::error::{Error, Kind, Result, some_of};
 use crate::event::avro::SchemaId;
-use crate::event::fixed;
-use crate::event::layout::{Field, Layout};
-use crate::event::projection::retyped_column;
+use crate::event::projection::retyped_columns;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
-use crate::plan::{Output, Plan, Table};
+use crate::plan::{Outbox, Output, Plan, Table};
 use crate::replay::fetch_schema;
 
 pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
-    let registry = config.registry.as_ref().map(|settings| {
-        let registry =
-            SchemaRegistry::new(settings, timeout).and_then(|mut registry| registry.ping().map(|()| registry));
-        report.greeted("schema registry", &settings.url, registry)
-    });
-    if matches!(registry, Some(None)) {
-        return;
+    let mut registry = None;
+    if let Some(settings) = &config.registry {
+        let opened = SchemaRegistry::new(settings, timeout).and_then(|mut it| it.ping().map(|()| it));
+        registry = report.greeted("schema registry", &settings.url, opened);
+        if registry.is_none() {
+            return;
+        }
     }
-    let registry = registry.flatten();
-    let mut subjects = SubjectCheck { config, registry, report, absent: Vec::new() };
-    let outcome = subjects.all_subjects(plan, checkpoint);
+    let mut subjects = SubjectCheck { config, checkpoint, registry, report, absent: Vec::new() };
+    let outcome = subjects.all_subjects(plan);
     if !subjects.absent.is_empty() {
         let absent = some_of(&subjects.absent);
         report.problem(Kind::Fatal.error(format!(
-            "auto_register is false, and the schema registry does not have today's schema under {absent}; \
-             register the files that `strandline schemas --out DIR` writes, each under its name"
+            "auto_register is false, and the schema registry does not have today's schema under \
+             {absent}; register the files that `strandline schemas --out DIR` writes, each under \
+             its name"
         )));
     }
     report.or_note(outcome);
 }
 
+/// The subjects and schemas of the connector's own topics.
+pub(crate) fn own_schemas(config: &Config) -> Vec<(String, String)> {
+    let names = Names::of(&config.name);
+    let mut schemas = names.transaction_schemas().to_vec();
+    schemas.push((names.audit_subject(), crate::event::fixed::AUDIT.text()));
+    schemas.extend(names.report_schemas(config));
+    schemas
+}
+
 struct SubjectCheck<'a> {
     config: &'a Config,
+    checkpoint: &'a Checkpoint,
     /// `None` with JSON, whose changes of keys and types are still checked.
     registry: Option<SchemaRegistry>,
     report: &'a mut Report,
@@ -51,52 +59,49 @@ struct SubjectCheck<'a> {
 
 impl SubjectCheck<'_> {
     /// Fails only if the registry stops answering.
-    fn all_subjects(&mut self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
+    fn all_subjects(&mut self, plan: &Plan) -> Result<()> {
+        let checkpoint = self.checkpoint;
         let fetch = &mut |id| fetch_schema(&mut self.registry, checkpoint, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         self.report.or_note(rekey::check_resynced(checkpoint, &moved));
-        for table in plan.tables.iter().filter(|table| !moved.iter().any(|moved| moved.name == table.name)) {
-            if !self.report.foreign_topics.contains(&table.output.topic) {
-                self.table(table, checkpoint)?;
+        for table in &plan.tables {
+            let is_moved = moved.iter().any(|moved| moved.name == table.name);
+            if !is_moved && !self.report.foreign_topics.contains(&table.output.topic) {
+                self.table(table)?;
             }
         }
-        let names = Names::of(&self.config.name);
-        let outboxes = plan.outboxes.iter().filter_map(|outbox| Some(outbox.schemas(outbox.fixed_topic()?)));
-        let reports = names.report_schemas(self.config);
-        let audit = [(names.audit_subject(), fixed::AUDIT.text())];
-        let mut others = outboxes.flatten().chain(names.transaction_schemas()).chain(audit).chain(reports);
-        others.try_for_each(|(subject, text)| self.subject(&subject, &text, refused).map(drop))
-    }
-
-    fn table(&mut self, table: &Table, checkpoint: &Checkpoint) -> Result<()> {
-        let state = checkpoint.table(table);
-        let Output { key, value, .. } = &table.output;
-        let config = self.config;
-        let refusal = |subject: &str| unbridgeable(config, table, subject, INCOMPATIBLE);
-        // A key whose enum has gained a label keeps its old schema.
-        if self.registry.is_some() && state.is_none_or(|state| state.key.hash == key.hash) {
-            let id = self.subject(&key.subject, &key.text, refusal)?;
-            if let Some(state) = state.filter(|state| id != Some(state.key.id)) {
-                self.report.problem(lost_key_id(table, state.key.id));
-            }
-        }
-        let changes = match state.filter(|_| !checkpoint.accepts_schema(table)) {
-            Some(state) => self.retyped(table, checkpoint, state)?,
-            None => Vec::new(),
-        };
-        if changes.is_empty() {
-            self.subject(&value.subject, &value.text, refusal)?;
-        } else {
-            self.report.problem(unbridgeable(config, table, &value.subject, &changes.join(", and ")));
+        let of_outbox = |outbox: &Outbox| Some(outbox.schemas(outbox.fixed_topic()?));
+        let of_outboxes = plan.outboxes.iter().filter_map(of_outbox).flatten();
+        let own = own_schemas(self.config);
+        for (subject, text) in of_outboxes.chain(own) {
+            self.subject(&subject, &text, refused)?;
         }
         Ok(())
     }
 
+    fn table(&mut self, table: &Table) -> Result<()> {
+        let pin = self.checkpoint.table(table).map(|state| state.key);
+        let Output { key, value, .. } = &table.output;
+        let config = self.config;
+        let refusal = |subject: &str| unbridgeable(config, table, subject, INCOMPATIBLE);
+        // A key whose enum has gained a label keeps its old schema.
+        if self.registry.is_some() && pin.is_none_or(|pin| pin.hash == key.hash) {
+            let id = self.subject(&key.subject, &key.text, refusal)?;
+            if let Some(pin) = pin.filter(|pin| id != Some(pin.id)) {
+                self.report.problem(lost_key_id(table, pin.id));
+            }
+        }
+        let changes = self.retyped(table)?.join(", and ");
+        if !changes.is_empty() && self.registry.enforces(&value.subject)? {
+            self.report.problem(unbridgeable(config, table, &value.subject, &changes));
+            return Ok(());
+        }
+        self.subject(&value.subject, &value.text, refusal).map(drop)
+    }
+
     /// The schema's id, if it is registered already.
     fn subject(&mut self, subject: &str, text: &str, refusal: impl Fn(&str) -> Error) -> Result<Option<SchemaId>> {
-        let Some((registry, settings)) = self.registry.as_mut().zip(self.config.registry.as_ref()) else {
-            return Ok(None);
-        };
+        let (Some(registry), Some(settings)) = (&mut self.registry, &self.config.registry) else { return Ok(None) };
         let id = registry.look_up(subject, text)?;
         if id.is_none() && registry.would_refuse(subject, text)? {
             self.report.problem(refusal(subject));
@@ -106,20 +111,17 @@ impl SubjectCheck<'_> {
         Ok(id)
     }
 
-    /// The changes that registries accept and readers get wrong.
-    fn retyped(&mut self, table: &Table, checkpoint: &Checkpoint, state: &TableState) -> Result<Vec<String>> {
-        let Output { value, .. } = &table.output;
-        if state.value.hash == value.hash {
+    /// The changes that registries accept and readers get wrong, unless an operator has accepted them too.
+    fn retyped(&mut self, table: &Table) -> Result<Vec<String>> {
+        if self.checkpoint.accepts_schema(table) {
             return Ok(Vec::new());
         }
-        let old = fetch_schema(&mut self.registry, checkpoint, state.value.id)?.and_then(|text| Layout::of_row(&text));
-        let Some(old) = old else { return Ok(Vec::new()) };
-        let of_one_column = |field: &Field| {
-            let mut alone = old.clone();
-            alone.fields.retain(|other| other.column == field.column);
-            retyped_column(&alone, &value.layout)
+        let Some(state) = self.checkpoint.table(table).filter(|it| it.value.hash != table.output.value.hash) else {
+            return Ok(Vec::new());
         };
-        let changes: Vec<_> = old.fields.iter().filter_map(of_one_column).collect();
-        Ok(if !changes.is_empty() && self.registry.enforces(&value.subject)? { changes } else { Vec::new() })
+        let earlier = fetch_schema(&mut self.registry, self.checkpoint, state.value.id)?;
+        let earlier = earlier.and_then(|text| crate::event::layout::Layout::of_row(&text));
+        let today = &table.output.value.layout;
+        Ok(earlier.map_or(Vec::new(), |it| retyped_columns(&it, today)))
     }
 }

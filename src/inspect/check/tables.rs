@@ -1,73 +1,76 @@
-//! What the catalog alone says about the tables. Pure.
-//!
-//! A table that lacks a privilege is left out of the plan. So the planner is asked again about a catalog in which all
-//! have been granted, and the table's topic and schemas are checked too.
+//! What the plan alone says about the tables. Pure.
 
-use std::collections::BTreeSet;
-
-use serde_json::Value;
-
-use super::Report;
-use crate::config::{Config, TableName, ident};
-use crate::plan::catalog::{Catalog, Relation};
+use super::{PlannedTable, Report};
+use crate::config::ident;
+use crate::plan::column::{Column, Conversion};
 use crate::plan::dialect::{Dialect, Remedy};
-use crate::plan::{Plan, Table, TableEntry};
+use crate::plan::{Outbox, Plan, Table};
 
-/// Returns the tables that may be read today, and the plan with every privilege granted.
-pub(super) fn plan(
-    config: &Config,
-    entries: &[TableEntry],
-    mut catalog: Catalog,
-    report: &mut Report,
-) -> (BTreeSet<TableName>, Plan) {
-    let dialect = catalog.dialect;
-    let today = Plan::new(config, entries, &catalog);
-    let permitted = today.all_tables().map(|table| table.name.clone()).collect();
-    today.problems.iter().for_each(|problem| report.problem(problem.clone()));
-    catalog.relations.iter_mut().for_each(grant_everything);
-    let plan = if today.problems.is_empty() { today } else { Plan::new(config, entries, &catalog) };
-    plan.problems.iter().for_each(|problem| report.problem(problem.clone()));
-    report.warnings.extend(plan.warnings.iter().cloned());
-    let unordered =
-        plan.unordered.iter().map(|reference| format!("{reference}, so a detail may arrive without its header"));
-    report.warnings.extend(unordered);
-    report.warnings.extend(plan.tables.iter().filter_map(|table| unenforced_key(dialect, table)));
-    report.notes.extend(plan.tables.iter().filter_map(|table| columns_as_text(dialect, table)));
-    (permitted, plan)
-}
-
-fn grant_everything(relation: &mut Relation) {
-    relation.schema_usable = true;
-    relation.selectable = true;
-    relation.deletable = true;
-    relation.row_security = false;
-    for attribute in &mut relation.attributes {
-        attribute.selectable = true;
-        attribute.updatable = true;
+pub(super) fn check(plan: &Plan, dialect: &dyn Dialect, report: &mut Report) {
+    report.add_problems(plan.problems.errors.clone());
+    report.warnings.extend_from_slice(&plan.warnings);
+    for reference in &plan.unordered {
+        let warning = format!("{reference}, so a detail may arrive without its header");
+        report.warnings.push(warning);
+    }
+    for table in &plan.tables {
+        report.warnings.extend(unenforced_key(dialect, table));
+        report.notes.extend(columns_as_text(dialect, table));
     }
 }
 
+pub(super) fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
+    let mut planned = Vec::new();
+    for index in plan.publishing_order() {
+        let table = &plan.tables[index];
+        let references = plan.references.iter().filter(|it| it.detail.table == index);
+        let headers = references.map(|it| &plan.tables[it.header.table]);
+        let mut after: Vec<_> = headers.map(|header| header.label.clone()).collect();
+        after.dedup();
+        planned.push(PlannedTable {
+            table: table.label.clone(),
+            method: table.settings().method.name(),
+            key: table.key_columns().map(|it| it.name.clone()).collect(),
+            topic: table.output.topic.clone(),
+            after,
+        });
+    }
+    let routed = format!("{}<aggregatetype>", Outbox::TOPIC_PREFIX);
+    for outbox in &plan.outboxes {
+        planned.push(PlannedTable {
+            table: outbox.table.label.clone(),
+            method: outbox.table.settings().method.name(),
+            key: vec!["aggregateid".to_owned()],
+            topic: outbox.fixed_topic().unwrap_or(&routed).to_owned(),
+            after: Vec::new(),
+        });
+    }
+    planned
+}
+
 fn unenforced_key(dialect: &dyn Dialect, table: &Table) -> Option<String> {
-    let relation = table.source.relation.as_ref().filter(|relation| relation.is_table())?;
-    let remedy = match relation.has_children() {
-        true => "its children by inheritance share no index with it".to_owned(),
-        false => format!("run {}", dialect.statement(Remedy::AddUniqueIndex { table })),
+    let relation = table.source.relation.as_ref()?;
+    if !relation.is_table() || table.source.unique || table.key_fields().is_empty() {
+        return None;
+    }
+    let remedy = if relation.has_children() {
+        "its children by inheritance share no index with it".to_owned()
+    } else {
+        format!("run {}", dialect.statement(Remedy::AddUniqueIndex { table }))
     };
-    (!table.source.unique && !table.key_fields().is_empty()).then(|| {
-        format!("{}: no unique index covers its key, and a duplicate would stop the connector; {remedy}", table.name)
-    })
+    let cause = "no unique index covers its key, and a duplicate would stop the connector";
+    Some(format!("{}: {cause}; {remedy}", table.name))
 }
 
 /// The columns that are published as strings only because Avro has nothing closer.
 fn columns_as_text(dialect: &dyn Dialect, table: &Table) -> Option<String> {
-    let is_string = |avro: &Value| *avro == "string" || avro["items"][1] == "string";
-    let settings = table.settings();
-    let columns = table.row.columns.iter().filter(|column| {
-        let is_chosen = settings.as_text.contains(&column.name) || settings.hash.contains(&column.name);
-        is_string(&column.published.schema) && !column.data_type.is_textual && !is_chosen
-    });
-    let columns: Vec<_> =
-        columns.map(|column| format!("{} ({})", ident(&column.name), column.data_type.declared)).collect();
-    (!columns.is_empty())
-        .then(|| format!("{}: published in {}'s text form: {}", table.name, dialect.product(), columns.join(", ")))
+    let mut columns = Vec::new();
+    for Column { name, data_type, conversion, published } in &table.row.columns {
+        let is_string = published.schema == "string" || published.schema["items"][1] == "string";
+        if is_string && !data_type.is_textual && matches!(conversion, Conversion::Typed { .. }) {
+            columns.push(format!("{} ({})", ident(name), data_type.declared));
+        }
+    }
+    let heading = format!("{}: published in {}'s text form: ", table.name, dialect.product());
+    (!columns.is_empty()).then(|| heading + &columns.join(", "))
 }

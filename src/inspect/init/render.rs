@@ -10,22 +10,16 @@ use crate::config::ident;
 use crate::error::some_of;
 
 pub(super) fn head(options: &Options, name: &str) -> String {
-    let given = |text: Option<&str>, default: &str| text.map_or_else(|| format!("\"{default}\""), string);
     let urls = &options.written_urls;
     let name = string(name);
     let source = given(urls.source.text(), "${DATABASE_URL}");
     let brokers = given(options.brokers, "${KAFKA_BROKERS:-localhost:9092}");
-    let format =
-        if urls.registry.is_none() { "format = \"json\"  # for Avro, remove this and add a [registry]\n" } else { "" };
-    let registry = urls.registry.as_ref().map_or(String::new(), |registry| {
-        let url = given(registry.text(), "${REGISTRY_URL:-http://localhost:8081}");
-        let password = match registry {
-            WrittenUrl::Redacted(_) => "password = \"${REGISTRY_PASSWORD:-}\"\n",
-            WrittenUrl::Variable | WrittenUrl::Whole(_) => "",
-        };
-        format!("[registry]\nurl = {url}\n{password}\n")
-    });
-    let advice: String = urls.advice().map(|advice| comment(&format!("Note: {advice}."))).collect();
+    let (format, registry) = match &urls.registry {
+        Some(url) => ("", registry(url)),
+        None => ("format = \"json\"  # for Avro, remove this and add a [registry]\n", String::new()),
+    };
+    let note = |advice| comment(&format!("Note: {advice}."));
+    let advice: String = urls.advice().map(note).collect();
     format!(
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}
@@ -48,73 +42,110 @@ brokers = {brokers}
     )
 }
 
+fn registry(written: &WrittenUrl) -> String {
+    let url = given(written.text(), "${REGISTRY_URL:-http://localhost:8081}");
+    let password = match written {
+        WrittenUrl::Redacted(_) => "password = \"${REGISTRY_PASSWORD:-}\"\n",
+        WrittenUrl::Variable | WrittenUrl::Whole(_) => "",
+    };
+    format!("[registry]\nurl = {url}\n{password}\n")
+}
+
 /// What must be said of these tables, if some have no snapshots.
 pub(super) fn without_snapshots<'a>(tables: impl IntoIterator<Item = &'a Suggestion>) -> Option<String> {
-    let describe = |table: &Suggestion| Some(format!("{} ({})", table.table, table.engine_without_snapshots.as_ref()?));
+    let describe = |table: &Suggestion| {
+        let engine = table.engine_without_snapshots.as_ref()?;
+        Some(format!("{} ({engine})", table.table))
+    };
     let described = Vec::from_iter(tables.into_iter().filter_map(describe));
     (!described.is_empty()).then(|| {
         format!(
-            "NOT published, since their engine has no snapshots: {}. Convert them to another, or set \
-             unsafe_reads = true to publish them without the promises of order and of one moment",
+            "NOT published, since their engine has no snapshots: {}. Convert them to another, or \
+             set unsafe_reads = true to publish them without the promises of order and of one \
+             moment",
             some_of(&described)
         )
     })
 }
 
 fn unsafe_reads<'a>(tables: impl IntoIterator<Item = &'a Suggestion>) -> String {
-    without_snapshots(tables).map_or(String::new(), |notice| comment(&format!("{notice}:")) + "# unsafe_reads = true\n")
+    match without_snapshots(tables) {
+        Some(notice) => comment(&format!("{notice}:")) + "# unsafe_reads = true\n",
+        None => String::new(),
+    }
 }
 
 pub(super) fn tables(selection: &Selection, tables: &[Suggestion]) -> String {
-    let patterns = selection.patterns.iter().map(|Pattern { name, except }| {
-        let why = comment("Also tables that are created later. Each key is the primary key, or else a unique index.");
-        let except = if except.is_empty() { String::new() } else { format!("except = {}\n", value(&json!(except))) };
-        let unsafe_reads = unsafe_reads(tables.iter().filter(|table| matches(name, &table.table)));
-        format!("{why}[[table]]\nname = {}\n{except}{unsafe_reads}", string(&name.to_string()))
-    });
-    let exceptions = selection.exceptions.iter().map(|table| {
-        let reasons: String = table.reasons.iter().map(|reason| comment(reason)).collect();
-        let settings = table.settings();
-        let settings =
-            settings.as_object().into_iter().flatten().map(|(key, setting)| format!("{key} = {}\n", value(setting)));
-        let unsafe_reads = unsafe_reads(Some(*table).filter(|table| !selection.has_pattern_for(&table.table)));
-        format!("{reasons}[[table]]\nname = {}\n{}{unsafe_reads}", string(&table.table), settings.collect::<String>())
-    });
-    patterns.chain(exceptions).collect::<Vec<_>>().join("\n")
+    let mut entries = Vec::new();
+    for Pattern { name, except } in &selection.patterns {
+        let why = "Also tables that are created later. Each key is the primary key, or else a \
+             unique index.";
+        let mut entry = comment(why) + "[[table]]\n" + &setting("name", &json!(name));
+        if !except.is_empty() {
+            entry += &setting("except", &json!(except));
+        }
+        entry += &unsafe_reads(tables.iter().filter(|table| matches(name, &table.table)));
+        entries.push(entry);
+    }
+    for &table in &selection.exceptions {
+        let reasons: String = table.reasons.iter().map(|it| comment(it)).collect();
+        let mut entry = reasons + "[[table]]\n" + &setting("name", &json!(table.table));
+        for (key, value) in table.settings().as_object().into_iter().flatten() {
+            entry += &setting(key, value);
+        }
+        if !selection.has_pattern_for(&table.table) {
+            entry += &unsafe_reads([table]);
+        }
+        entries.push(entry);
+    }
+    entries.join("\n")
 }
 
 pub(super) fn sensitive(tables: &[Suggestion]) -> String {
-    let line = |table: &Suggestion| {
-        let columns: Vec<_> = table.sensitive.iter().map(|column| ident(column)).collect();
-        comment(&format!("  {}: {}", table.table, columns.join(", ")))
-    };
-    let lines: String = tables.iter().filter(|table| !table.sensitive.is_empty()).map(line).collect();
-    let why = "These columns may hold secrets or personal data, and will be published. List them under `exclude` or `hash`, in a pattern or in a table's own entry:";
-    if lines.is_empty() { lines } else { format!("\n{}{lines}", comment(why)) }
+    let lines = tables.iter().filter(|it| !it.sensitive.is_empty()).map(|table| {
+        let columns: Vec<_> = table.sensitive.iter().map(|it| ident(it)).collect();
+        (&table.table, columns.join(", "))
+    });
+    let heading = "These columns may hold secrets or personal data, and will be published. List \
+         them under `exclude` or `hash`, in a pattern or in a table's own entry:";
+    remarks(heading, lines)
 }
 
 pub(super) fn stream(topic: Option<&str>, tables: &[String]) -> String {
-    let Some(topic) = topic else { return String::new() };
-    let tables: String = tables.iter().map(|table| format!("    {},\n", string(table))).collect();
+    let Some(topic) = topic.map(string) else { return String::new() };
+    let line = |table: &String| format!("    {},\n", string(table));
+    let tables: String = tables.iter().map(line).collect();
     let why = comment("One topic of one partition, so a subscriber meets every header before its details.");
-    format!("\n{why}[[stream]]\ntopic = {}\ntables = [\n{tables}]\n", string(topic))
+    format!("\n{why}[[stream]]\ntopic = {topic}\ntables = [\n{tables}]\n")
 }
 
 pub(super) fn left_out(tables: &[LeftOut]) -> String {
-    let lines: String =
-        tables.iter().map(|LeftOut { table, reason, .. }| comment(&format!("  {table}: {reason}"))).collect();
-    if lines.is_empty() { lines } else { format!("\n# Left out:\n{lines}") }
+    let lines = tables.iter().map(|it| (&it.table, it.reason.clone()));
+    remarks("Left out:", lines)
+}
+
+/// A comment with a line for each table. Empty if there is no table.
+fn remarks<'a>(heading: &str, tables: impl Iterator<Item = (&'a String, String)>) -> String {
+    let line = |(table, remark)| comment(&format!("  {table}: {remark}"));
+    let lines: String = tables.map(line).collect();
+    if lines.is_empty() { lines } else { format!("\n{}{lines}", comment(heading)) }
 }
 
 fn comment(text: &str) -> String {
     format!("# {}\n", text.replace(char::is_control, " "))
 }
 
-fn value(setting: &Value) -> String {
-    match setting {
-        Value::Array(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
-        other => string(other.as_str().unwrap_or_default()),
-    }
+/// `value` is a string or a list of strings.
+fn setting(key: &str, value: &Value) -> String {
+    let text = |value: &Value| string(value.as_str().unwrap_or_default());
+    let Value::Array(items) = value else { return format!("{key} = {}\n", text(value)) };
+    let items: Vec<_> = items.iter().map(text).collect();
+    format!("{key} = [{}]\n", items.join(", "))
+}
+
+/// `default` may refer to a variable.
+fn given(text: Option<&str>, default: &str) -> String {
+    text.map_or_else(|| format!("\"{default}\""), string)
 }
 
 fn string(text: &str) -> String {

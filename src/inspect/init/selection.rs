@@ -3,8 +3,9 @@
 //! Invariant: a table gets an entry of its own only if it needs one, so that later tables are picked up too.
 
 use super::{LeftOut, Suggestion};
-use crate::config::{TableName, TablePattern};
+use crate::config::TablePattern;
 
+#[derive(Default)]
 pub(super) struct Selection<'a> {
     pub(super) patterns: Vec<Pattern<'a>>,
     pub(super) exceptions: Vec<&'a Suggestion>,
@@ -17,30 +18,35 @@ pub(super) struct Pattern<'a> {
 
 impl<'a> Selection<'a> {
     pub(super) fn new(given: &'a [TablePattern], tables: &'a [Suggestion], left_out: &'a [LeftOut]) -> Self {
-        let mut patterns: Vec<Pattern> = Vec::new();
-        for name in given.iter().filter(|name| name.exact().is_none()) {
-            let refused = left_out.iter().filter(|table| table.is_refused).map(|table| table.table.as_str());
-            if !patterns.iter().any(|earlier| earlier.name == name) {
-                patterns.push(Pattern { name, except: refused.filter(|table| matches(name, table)).collect() });
+        let mut selection = Self::default();
+        for (index, name) in given.iter().enumerate() {
+            if name.exact().is_none() && !given[..index].contains(name) {
+                let refused = left_out.iter().filter(|it| it.is_refused).map(|it| &*it.table);
+                let except = refused.filter(|table| matches(name, table)).collect();
+                selection.patterns.push(Pattern { name, except });
             }
         }
-        let is_served = |table: &Suggestion| {
-            !table.needs_entry() && patterns.iter().any(|pattern| matches(pattern.name, &table.table))
-        };
-        Self { exceptions: tables.iter().filter(|table| !is_served(table)).collect(), patterns }
+        for table in tables {
+            if table.needs_entry() || !selection.has_pattern_for(&table.table) {
+                selection.exceptions.push(table);
+            }
+        }
+        selection
     }
 
     pub(super) fn has_pattern_for(&self, table: &str) -> bool {
-        self.patterns.iter().any(|pattern| matches(pattern.name, table))
+        self.patterns.iter().any(|it| matches(it.name, table))
     }
 
-    /// The fewest names that cover all its tables.
+    /// The fewest names that cover all of the tables.
     pub(super) fn names(&self) -> Vec<String> {
-        let others = self.exceptions.iter().map(|table| &table.table).filter(|table| !self.has_pattern_for(table));
-        self.patterns.iter().map(|pattern| pattern.name.to_string()).chain(others.cloned()).collect()
+        let patterns = self.patterns.iter().map(|it| it.name.to_string());
+        let tables = self.exceptions.iter().map(|it| it.table.clone());
+        let others = tables.filter(|table| !self.has_pattern_for(table));
+        patterns.chain(others).collect()
     }
 }
 
 pub(super) fn matches(pattern: &TablePattern, label: &str) -> bool {
-    label.parse::<TableName>().is_ok_and(|name| pattern.matches(&name))
+    label.parse().is_ok_and(|name| pattern.matches(&name))
 }

@@ -1,6 +1,6 @@
-//! Which columns' names suggest a secret or personal data. Pure. It is a hint, and goes by English words only.
+//! Which columns' names suggest a secret or personal data. Pure. The answer is a hint, and goes by English words only.
 
-/// Found anywhere in a name.
+/// These count anywhere in a name.
 const PARTS: &[&str] = &[
     "address",
     "apikey",
@@ -31,7 +31,7 @@ const PARTS: &[&str] = &[
     "zipcode",
 ];
 
-/// Too short for that, so found only as words of their own.
+/// These are short, so they count only as words of their own.
 const WORDS: &[&str] = &[
     "cvc", "cvv", "dob", "gender", "iban", "ip", "mail", "mobile", "otp", "pin", "pwd", "salt", "ssn", "street", "totp",
 ];

@@ -19,7 +19,7 @@ const SMALL: u64 = 100_000;
 /// What the name of a column that records a row's last change holds.
 const STAMP_WORDS: [&str; 3] = ["update", "modif", "change"];
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub(crate) struct Suggestion {
     pub(crate) table: String,
     pub(crate) method: &'static str,
@@ -30,18 +30,22 @@ pub(crate) struct Suggestion {
     /// Published columns whose names suggest a secret or personal data.
     pub(crate) sensitive: Vec<String>,
     pub(crate) reasons: Vec<String>,
-    /// Its engine, if that has no snapshots. It is then published only with `unsafe_reads`.
+    /// The table's engine, if that has no snapshots. The table is then published only with `unsafe_reads`.
     pub(crate) engine_without_snapshots: Option<String>,
     /// The planner would choose the same key.
     #[serde(skip)]
     has_default_key: bool,
-    /// It is better served by a method that `init` does not choose.
+    /// The table is better served by a method that `init` does not choose.
     #[serde(skip)]
     has_advice: bool,
 }
 
-/// Why a relation is left for the user to add.
-pub(super) fn objection(relation: &Relation) -> Option<String> {
+/// Why a relation is left for the user to add, or goes with one of the `parents`.
+pub(super) fn objection(relation: &Relation, parents: &[&Relation]) -> Option<String> {
+    if let Some(parent) = parents.iter().find(|it| it.has_partition(relation.id)) {
+        let parent = parent.name();
+        return Some(format!("it is a partition, and its rows are published with {parent}"));
+    }
     let cause = match relation.kind {
         RelationKind::Table | RelationKind::Partitioned => return None,
         RelationKind::View => "a view has no key, and repeats its tables' rows",
@@ -53,82 +57,91 @@ pub(super) fn objection(relation: &Relation) -> Option<String> {
 
 impl Suggestion {
     pub(super) fn new(catalog: &Catalog, relation: &Relation, rows: Option<u64>) -> Self {
-        let (readable, hidden): (Vec<_>, Vec<_>) =
-            relation.attributes.iter().partition(|attribute| attribute.selectable);
-        let is_fit = |column: &String| readable.iter().any(|attribute| attribute.name == *column && attribute.not_null);
-        let key = relation.unique.iter().find(|index| index.iter().all(is_fit) && !relation.has_children());
+        let (readable, hidden): (Vec<_>, Vec<_>) = relation.attributes.iter().partition(|it| it.selectable);
+        let is_fit = |column: &String| readable.iter().any(|it| it.name == *column && it.not_null);
+        let mut indexes = relation.unique.iter();
+        let key = indexes.find(|index| index.iter().all(is_fit) && !relation.has_children());
+        let names = readable.iter().map(|it| it.name.clone());
         let mut suggestion = Self {
             table: relation.name().to_string(),
             method: "snapshot",
             key: key.cloned().unwrap_or_default(),
-            modified: None,
-            // With no column readable, the planner names the GRANT.
-            exclude: hidden.iter().filter(|_| !readable.is_empty()).map(|attribute| attribute.name.clone()).collect(),
-            sensitive: readable
-                .iter()
-                .map(|attribute| attribute.name.clone())
-                .filter(|name| is_sensitive(name))
-                .collect(),
-            reasons: Vec::new(),
-            engine_without_snapshots: match relation.storage.is_distributed {
-                true => Some("Citus".to_owned()),
-                false => relation.storage.engine_without_snapshots.clone(),
-            },
+            sensitive: names.filter(|name| is_sensitive(name)).collect(),
+            engine_without_snapshots: relation.storage.engine_without_snapshots.clone(),
             has_default_key: key.is_some() && hidden.is_empty(),
             has_advice: rows >= Some(LARGE),
+            ..Self::default()
         };
+        if relation.storage.is_distributed {
+            suggestion.engine_without_snapshots = Some("Citus".to_owned());
+        }
         if key.is_some() {
-            suggestion.choose_method(catalog, &readable, rows);
+            let reason = suggestion.choose_method(catalog, &readable, rows);
+            suggestion.reasons.push(reason);
         } else {
-            let cause = match relation.has_children() {
-                true => "Its rows include its children's, which no index keeps unique",
-                false => "It has no primary key or unique index on NOT NULL columns that the role may read",
+            let cause = if relation.has_children() {
+                "Its rows include its children's, which no index keeps unique"
+            } else {
+                "It has no primary key or unique index on NOT NULL columns that the role may read"
             };
-            suggestion.reasons.push(format!("{cause}, so whole rows are compared."));
-            suggestion.reasons.push("An update is then a delete and a create; name a `key` if it has one.".to_owned());
+            suggestion.explain(&format!("{cause}, so whole rows are compared."));
+            suggestion.explain("An update is then a delete and a create; name a `key` if it has one.");
         }
         if suggestion.method == "snapshot" && rows >= Some(LARGE) {
-            let advice =
-                "With skip_quiet = true it is scanned only after writes to it, which may then come some seconds late.";
-            suggestion.reasons.push(advice.to_owned());
+            suggestion.explain(
+                "With skip_quiet = true it is scanned only after writes to it, which may \
+                     then come some seconds late.",
+            );
         }
-        if !suggestion.exclude.is_empty() {
-            suggestion.reasons.push("The role may not read the columns under `exclude`.".to_owned());
+        // With no column readable, the planner names the GRANT.
+        if !hidden.is_empty() && !readable.is_empty() {
+            suggestion.exclude = hidden.iter().map(|it| it.name.clone()).collect();
+            suggestion.explain("The role may not read the columns under `exclude`.");
         }
-        if Outbox::COLUMNS.iter().all(|column| readable.iter().any(|attribute| attribute.name == *column)) {
-            let advice = "It looks like an outbox: method = \"outbox\" with `order_by` would pass its events on, and delete them.";
-            suggestion.reasons.push(advice.to_owned());
+        let is_readable = |column| readable.iter().any(|it| it.name == column);
+        if Outbox::COLUMNS.into_iter().all(is_readable) {
+            suggestion.explain(
+                "It looks like an outbox: method = \"outbox\" with `order_by` would pass its \
+                     events on, and delete them.",
+            );
             suggestion.has_advice = true;
         }
         suggestion
     }
 
-    fn choose_method(&mut self, catalog: &Catalog, readable: &[&Attribute], rows: Option<u64>) {
+    fn explain(&mut self, reason: &str) {
+        self.reasons.push(reason.to_owned());
+    }
+
+    /// Returns the reason for the choice.
+    fn choose_method(&mut self, catalog: &Catalog, readable: &[&Attribute], rows: Option<u64>) -> String {
         let stamps = readable.iter().filter(|attribute| {
+            let name = attribute.name.to_lowercase();
             catalog.data_type(attribute).stamp == Some(StampKind::Time)
-                && STAMP_WORDS.iter().any(|word| attribute.name.to_lowercase().contains(word))
+                && STAMP_WORDS.iter().any(|word| name.contains(word))
         });
-        self.reasons.push(match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
+        match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
             (_, Some(rows @ ..SMALL)) => format!("It has about {rows} rows, so comparing them costs little."),
             (Some(stamp), _) if stamp.indexed => {
                 self.method = "timestamp";
                 self.modified = Some(stamp.name.clone());
                 format!(
-                    "{} looks like a stamp and has an index, so only recent rows are read. A sweep finds deletes.",
+                    "{} looks like a stamp and has an index, so only recent rows are read. A \
+                     sweep finds deletes.",
                     ident(&stamp.name)
                 )
             }
             (Some(stamp), _) => format!(
-                "{} looks like a stamp, but has no index. With one, method = \"timestamp\" would avoid a scan.",
+                "{} looks like a stamp, but has no index. With one, method = \"timestamp\" would \
+                 avoid a scan.",
                 ident(&stamp.name)
             ),
-            (None, Some(rows @ LARGE..)) => {
-                format!(
-                    "It has no stamp, and about {rows} rows. With triggers, method = \"tracker\" would avoid a scan."
-                )
-            }
+            (None, Some(rows @ LARGE..)) => format!(
+                "It has no stamp, and about {rows} rows. With triggers, method = \"tracker\" \
+                     would avoid a scan."
+            ),
             (None, _) => "It has no stamp column, so rows are compared.".to_owned(),
-        });
+        }
     }
 
     pub(super) fn needs_entry(&self) -> bool {
@@ -137,7 +150,7 @@ impl Suggestion {
 
     /// The entry's keys besides `name`, where they differ from the defaults.
     pub(super) fn settings(&self) -> Value {
-        let names = |columns: &[String]| columns.iter().map(|column| ident(column)).collect::<Value>();
+        let names = |columns: &[String]| Value::from_iter(columns.iter().map(|it| ident(it)));
         let mut settings = json!({});
         if !self.has_default_key {
             settings["key"] = if self.key.is_empty() { json!("all") } else { names(&self.key) };

@@ -1,6 +1,6 @@
 //! The servers' URLs as `init` writes them.
 //!
-//! Invariant: none holds a password, because the file will be shown and shared.
+//! Invariant: no URL holds a password, because the file will be shown and shared.
 
 use crate::config::{RedactedUrl, redact_registry_url};
 
@@ -21,7 +21,10 @@ impl WrittenUrl {
 
     pub(crate) fn of_registry(url: Option<&str>) -> Option<Self> {
         let has_variable = std::env::var("REGISTRY_URL").is_ok_and(|url| !url.trim().is_empty());
-        url.map(|url| Self::new(url, redact_registry_url(url))).or(has_variable.then_some(Self::Variable))
+        match url {
+            Some(url) => Some(Self::new(url, redact_registry_url(url))),
+            None => has_variable.then_some(Self::Variable),
+        }
     }
 
     pub(super) fn text(&self) -> Option<&str> {
@@ -49,7 +52,8 @@ impl WrittenUrls {
     /// How to give back each password that was taken out.
     pub(super) fn advice(&self) -> impl Iterator<Item = String> {
         let source = self.source.advice("database", "source.url");
-        let registry = self.registry.as_ref().and_then(|url| url.advice("registry", "registry.url"));
+        let registry = self.registry.as_ref();
+        let registry = registry.and_then(|url| url.advice("registry", "registry.url"));
         source.into_iter().chain(registry)
     }
 }

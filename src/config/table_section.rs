@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::decode::decode;
+use super::entry_rules;
 use super::error::{Problem, refuse_if};
+use super::file::{each, within};
 use super::layer::Layer;
 use super::names::{ColumnName, TableName, TablePattern, ident};
 use super::sync::{Direction, TableSync};
@@ -20,8 +22,8 @@ type Columns = Vec<Parsed<ColumnName>>;
 
 /// A table, view or query to publish, or many tables that match a pattern. An entry adds to the patterns that select its table.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TableEntry {
+#[serde(deny_unknown_fields, rename = "TableEntry")]
+pub(super) struct TableSection {
     /// schema.table as in SQL; `*` matches many tables. With `query`, the name of the result.
     name: Parsed<TablePattern>,
     /// Names or patterns that the `*` in `name` leaves out.
@@ -132,23 +134,22 @@ struct ReferenceEntry {
     to: Option<Columns>,
 }
 
-impl TableEntry {
+impl TableSection {
     pub(super) fn into_config(mut self) -> Result<TableConfig, Problem> {
         let has_method = self.method.is_some() || self.skip_quiet.is_some();
         let has_own_columns = self.columns.is_some() && self.name.0.exact().is_some();
         let method = self.take_method()?;
         self.refuse_keys_of_other_methods(&method)?;
-        let references = self.references.into_iter().flatten().enumerate();
-        let references = references
-            .map(|(index, entry)| entry.into_config().map_err(|problem| problem.in_item(index).under("references")));
+        let except = self.except.into_iter().flatten();
+        let columns = self.columns.map(|columns| at_least_one("columns", columns));
         let list = |key, columns: Option<Columns>| distinct(key, columns.unwrap_or_default());
         let table = TableConfig {
             name: self.name.0,
-            except: self.except.into_iter().flatten().map(|name| name.0).collect(),
+            except: except.map(|name| name.0).collect(),
             method,
             key: self.key.as_ref().map(key_spec).transpose()?,
             query: self.query.map(|Parsed(Sql(query))| query),
-            columns: self.columns.map(|columns| at_least_one("columns", columns)).transpose()?,
+            columns: columns.transpose()?,
             exclude: list("exclude", self.exclude)?,
             ignore: list("ignore", self.ignore)?,
             hash: list("hash", self.hash)?,
@@ -159,7 +160,7 @@ impl TableEntry {
             max_deletes: self.max_deletes.map(|limit| limit.0),
             every: self.every.map(|Parsed(Period(every))| every),
             topic: self.topic.map(|Parsed(KafkaName(topic))| topic),
-            references: references.collect::<Result<_, _>>()?,
+            references: each("references", self.references, ReferenceEntry::into_config)?,
             sync: TableSync {
                 direction: self.direction.unwrap_or_default(),
                 additive: list("additive", self.additive)?,
@@ -173,7 +174,7 @@ impl TableEntry {
                 has_direction: self.direction.is_some(),
             },
         };
-        table.check()?;
+        entry_rules::check(&table)?;
         Ok(table)
     }
 
@@ -206,11 +207,11 @@ impl TableEntry {
             MethodName::Tracker => Method::Tracker { sweep: self.take_sweep() },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
-                let FlagEntry { column: Parsed(ColumnName(column)), pending: Parsed(pending), done: Parsed(done) } =
-                    self.flag.take().ok_or_else(|| needs("flag", example))?;
+                let flag = self.flag.take().ok_or_else(|| needs("flag", example))?;
+                let Parsed(ColumnName(column)) = flag.column;
                 let same = "`pending` and `done` are equal, so no row would ever be done; change one";
-                refuse_if(pending == done, "flag", same)?;
-                Method::Flag { column, pending, done, sweep: self.take_sweep() }
+                refuse_if(flag.pending.0 == flag.done.0, "flag", same)?;
+                Method::Flag { column, pending: flag.pending.0, done: flag.done.0, sweep: self.take_sweep() }
             }
             MethodName::Outbox => {
                 let order_by = self.order_by.take();
@@ -240,7 +241,8 @@ impl TableEntry {
         let method = method.name();
         let table = &self.name.0;
         let message = format!(
-            "does not apply to {table}, whose method is {method}; remove it, or set `method` to {methods} in the same entry"
+            "does not apply to {table}, whose method is {method}; remove it, or set `method` \
+                 to {methods} in the same entry"
         );
         Err(Problem::at(key, message))
     }
@@ -262,10 +264,7 @@ impl ReferenceEntry {
 fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
     match written {
         Value::String(word) if word.trim().eq_ignore_ascii_case("all") => Ok(KeySpec::All),
-        Value::Array(_) => {
-            let columns = decode(written).map_err(|problem| problem.under("key"))?;
-            at_least_one("key", columns).map(KeySpec::Columns)
-        }
+        Value::Array(_) => at_least_one("key", within("key", decode(written))?).map(KeySpec::Columns),
         _ => Err(Problem::at("key", r#"expected a list of columns, as in ["id"], or "all""#)),
     }
 }

@@ -1,0 +1,42 @@
+//! All that planning finds wrong.
+//!
+//! Invariant: a problem that is a table's fault names that table in [`Error::tables`], so the table can be held. A
+//! table is blamed only for faults of its own, and never for those of a table that it refers to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Table, TableEntry};
+use crate::config::TableName;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Default)]
+pub(crate) struct Problems {
+    pub(crate) errors: Vec<Error>,
+    /// The first problem of each table that has one, without the table's name.
+    pub(crate) by_table: BTreeMap<TableName, String>,
+    /// The tables for which the role lacks a privilege.
+    pub(super) denied: BTreeSet<TableName>,
+    /// A read would take too many locks.
+    pub(super) lacks_locks: bool,
+}
+
+impl Problems {
+    pub(super) fn add(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
+        self.by_table.entry(table.clone()).or_insert_with(|| cause.message.clone());
+        self.errors.push(entry.in_table(table, cause));
+    }
+
+    /// Whether a planned table can be read in spite of the problems.
+    pub(crate) fn allow_reading(&self, table: &Table) -> bool {
+        !self.lacks_locks && !self.denied.contains(&table.name)
+    }
+
+    /// Fails with all problems as one error, which is transient only if each of them is.
+    pub(super) fn check(&self) -> Result<()> {
+        let Some(worst) = self.errors.iter().min_by_key(|error| error.kind.is_transient()) else {
+            return Ok(());
+        };
+        let messages: Vec<_> = self.errors.iter().map(Error::to_string).collect();
+        Err(worst.kind.error(messages.join("\n")))
+    }
+}
