@@ -4,17 +4,17 @@
 //! connector created it, and no other program has filled it. Schemas go only after their topics, so whatever remains
 //! can be read. The state topic goes after both, so that a teardown that was interrupted can be run again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::Value;
 
-use crate::checkpoint::{Checkpoint, TopicState};
+use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::cycle::ownership;
 use crate::error::{Kind, Result};
+use crate::event::schema::record_name;
 use crate::kafka::client::Settings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, NO_TOPIC_ID, Registry, Topics};
@@ -23,6 +23,7 @@ use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::survey::Survey;
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
+use crate::plan::Outbox;
 use crate::replay::latest_checkpoint;
 
 const NOT_CREATED: &str = "the connector did not create it";
@@ -35,7 +36,7 @@ pub(crate) struct Report {
     pub(crate) subjects: Vec<String>,
     pub(crate) group: String,
     pub(crate) state_dir: Option<String>,
-    /// By topic, why it stays.
+    /// By topic, why the topic stays.
     pub(crate) kept: BTreeMap<String, &'static str>,
 }
 
@@ -45,7 +46,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
     let survey = Survey::new(&kafka)?;
     let mut cluster = Cluster::new(&kafka)?;
     let has_state_dir = StateDir::is_at(&config.state_dir);
-    let state_dir = (removes && has_state_dir).then(|| StateDir::lock(&config.state_dir)).transpose()?;
+    let state_dir = if removes && has_state_dir { Some(StateDir::lock(&config.state_dir)?) } else { None };
     let present = survey.topic_names()?;
     if removes {
         check_stopped(config, &survey)?;
@@ -55,128 +56,147 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
         }
     }
     let mut reader = Reader::new(&kafka, End::Stable)?;
-    let mut registry = SchemaRegistry::of(config, timeout)?;
-    let checkpoint = latest_checkpoint(&mut reader, &names.state)?;
-    let mut sorter = Sorter { config, checkpoint: &checkpoint, reader, registry: &mut registry };
-    let mut report = sorter.sort_topics(&present)?;
+    let mut inventory = Inventory {
+        config,
+        registry: SchemaRegistry::of(config, timeout)?,
+        checkpoint: latest_checkpoint(&mut reader, &names.state)?,
+        reader,
+    };
+    let mut report = inventory.topics(&present)?;
+    report.subjects = inventory.subjects(&report.topics, &present)?;
     report.state_dir = has_state_dir.then(|| config.state_dir.display().to_string());
-
-    // Where others register the schemas, the subjects are theirs.
-    let mut registry = registry.filter(|_| config.registry.as_ref().is_some_and(|registry| registry.auto_register));
-    if let Some(registry) = &mut registry {
-        for topic in report.topics.iter().chain(&removed_earlier(config, &checkpoint, &present)) {
-            report.subjects.extend(subjects_of(registry, topic, checkpoint.topics.get(topic))?);
-        }
-    }
+    report.group = names.identity;
     if removes {
-        let (state, others): (Vec<_>, Vec<_>) =
-            report.topics.iter().map(String::as_str).partition(|it| *it == names.state);
+        let topics = report.topics.iter().map(String::as_str);
+        let (state, others): (Vec<_>, Vec<_>) = topics.partition(|it| *it == names.state);
         cluster.remove_topics(&others)?;
-        if let Some(registry) = &mut registry {
-            report.subjects.iter().try_for_each(|subject| registry.remove(subject))?;
+        if let Some(registry) = &mut inventory.registry {
+            report.subjects.iter().try_for_each(|it| registry.remove(it))?;
         }
         cluster.remove_topics(&state)?;
         state_dir.map(StateDir::remove_all).transpose()?;
         cluster.remove_group()?;
+        report.removed = true;
     }
-    Ok(Report { removed: removes, group: names.identity, ..report })
+    Ok(report)
 }
 
 fn check_stopped(config: &Config, survey: &Survey) -> Result<()> {
     let cause = match survey.group()? {
         Some(group) if group.members == 0 => return Ok(()),
-        Some(_) => "is running; stop every replica, and try again after 10 seconds, when its session has ended",
-        None => "may be running, and Kafka does not let us see its group; grant the ACLs that `strandline check` lists",
+        Some(_) => {
+            "is running; stop every replica, and try again after 10 seconds, when its session \
+             has ended"
+        }
+        None => {
+            "may be running, and Kafka does not let us see its group; grant the ACLs that \
+             `strandline check` lists"
+        }
     };
     Err(Kind::Fatal.error(format!("nothing was removed: {} {cause}", config.name)))
 }
 
-fn own_topics(config: &Config) -> [String; 5] {
-    let Names { state, transaction, audit, dead_letter, conflict, .. } = Names::of(&config.name);
-    [state, transaction, audit, dead_letter, conflict]
-}
-
-fn has_prefix(config: &Config, topic: &str) -> bool {
-    topic.strip_prefix(&config.name).is_some_and(|rest| rest.starts_with('.'))
-}
-
-/// The topics that an interrupted teardown has removed without their subjects.
-fn removed_earlier(config: &Config, checkpoint: &Checkpoint, present: &[String]) -> Vec<String> {
-    if checkpoint.head.sequence == 0 || !config.kafka.create_topics {
-        return Vec::new();
-    }
-    let created = checkpoint.topics.iter().filter(|(topic, state)| has_prefix(config, topic) && !state.adopted);
-    let topics = created.map(|(topic, _)| topic.clone()).chain(own_topics(config));
-    topics.filter(|topic| !present.contains(topic)).collect()
-}
-
-struct Sorter<'a> {
+/// Tells which topics and subjects are the connector's alone.
+struct Inventory<'a> {
     config: &'a Config,
-    checkpoint: &'a Checkpoint,
+    checkpoint: Checkpoint,
     reader: Reader,
-    registry: &'a mut dyn Registry,
+    registry: Option<SchemaRegistry>,
 }
 
-impl Sorter<'_> {
-    fn sort_topics(&mut self, present: &[String]) -> Result<Report> {
-        let Self { config, checkpoint, .. } = *self;
-        let own = own_topics(config);
-        let refusals = ownership::foreign_own_topics(
-            &mut self.reader,
-            &Names::of(&config.name),
-            checkpoint,
-            &own.each_ref().map(String::as_str),
-        )?;
-        let foreign: BTreeSet<_> = refusals.into_iter().filter_map(|refusal| refusal.topic).collect();
+impl Inventory<'_> {
+    fn own_topics(&self) -> [String; 5] {
+        let it = Names::of(&self.config.name);
+        [it.state, it.transaction, it.audit, it.dead_letter, it.conflict]
+    }
+
+    fn has_prefix(&self, topic: &str) -> bool {
+        topic.starts_with(&format!("{}.", self.config.name))
+    }
+
+    /// A report of the topics that go, and of those that stay.
+    fn topics(&mut self, present: &[String]) -> Result<Report> {
+        let names = Names::of(&self.config.name);
+        let own = self.own_topics();
+        let own = own.each_ref().map(String::as_str);
+        let refusals = ownership::foreign_own_topics(&mut self.reader, &names, &self.checkpoint, &own)?;
         let mut report = Report::default();
         for topic in present {
-            let cause = if own.contains(topic) {
-                foreign.contains(topic).then_some(FILLED_BY_ANOTHER)
-            } else if let Some(recorded) = checkpoint.topics.get(topic) {
-                self.reason_to_keep(topic, recorded)?
-            } else if has_prefix(config, topic) {
-                Some("the checkpoint has no table in it, so it may be an outbox's or another program's")
-            } else if topic.starts_with("outbox.event.") && !checkpoint.outboxes.is_empty() {
+            let cause = if own.contains(&topic.as_str()) {
+                let is_foreign = refusals.iter().any(|it| it.topic.as_ref() == Some(topic));
+                is_foreign.then_some(FILLED_BY_ANOTHER)
+            } else if self.checkpoint.topics.contains_key(topic) {
+                self.reason_to_keep(topic)?
+            } else if self.has_prefix(topic) {
+                Some(
+                    "the checkpoint has no table in it, so it may be an outbox's or another \
+                     program's",
+                )
+            } else if topic.starts_with(Outbox::TOPIC_PREFIX) && !self.checkpoint.outboxes.is_empty() {
                 Some("any outbox may write to it")
             } else {
                 continue;
             };
-            match cause.or((!config.kafka.create_topics).then_some(NOT_CREATED)) {
-                Some(cause) => _ = report.kept.insert(topic.clone(), cause),
-                None => report.topics.push(topic.clone()),
+            if cause.is_none() && self.config.kafka.create_topics {
+                report.topics.push(topic.clone());
+            } else {
+                report.kept.insert(topic.clone(), cause.unwrap_or(NOT_CREATED));
             }
         }
         Ok(report)
     }
 
-    fn reason_to_keep(&mut self, topic: &str, recorded: &TopicState) -> Result<Option<&'static str>> {
+    /// For a topic that the checkpoint has.
+    fn reason_to_keep(&mut self, topic: &str) -> Result<Option<&'static str>> {
+        let recorded = &self.checkpoint.topics[topic];
         let described = self.reader.describe(&[topic])?;
-        let Some(info) = described.get(topic).filter(|info| recorded.id == NO_TOPIC_ID || recorded.id == info.id)
-        else {
+        let is_same = |id: &str| recorded.id == NO_TOPIC_ID || recorded.id == id;
+        let Some(info) = described.get(topic).filter(|info| is_same(&info.id)) else {
             return Ok(Some("it has been created anew since the connector wrote to it"));
         };
-        Ok(if !has_prefix(self.config, topic) {
-            Some("its name is not under the connector's, so others may write to it")
-        } else if recorded.adopted {
-            Some(NOT_CREATED)
-        } else if ownership::begins_with_foreign_event(&mut self.reader, self.registry, self.config, topic, info)? {
-            Some(FILLED_BY_ANOTHER)
-        } else {
-            None
-        })
+        if !self.has_prefix(topic) {
+            return Ok(Some("its name is not under the connector's, so others may write to it"));
+        }
+        if recorded.adopted {
+            return Ok(Some(NOT_CREATED));
+        }
+        let (reader, registry) = (&mut self.reader, &mut self.registry);
+        let is_foreign = ownership::begins_with_foreign_event(reader, registry, self.config, topic, info)?;
+        Ok(is_foreign.then_some(FILLED_BY_ANOTHER))
     }
-}
 
-/// Those that exist. A stream's are named for its tables' records.
-fn subjects_of(registry: &mut SchemaRegistry, topic: &str, state: Option<&TopicState>) -> Result<Vec<String>> {
-    let mut suffixes = vec!["key".to_owned(), "value".to_owned()];
-    for pin in state.into_iter().flat_map(|state| state.tables.values()).flat_map(|table| [table.key, table.value]) {
-        let schema = registry.fetch(pin.id)?.and_then(|text| serde_json::from_str::<Value>(&text).ok());
-        suffixes.extend(schema.and_then(|schema| Some(schema["connect.name"].as_str()?.to_owned())));
+    /// The topics that an interrupted teardown has removed without their subjects.
+    fn removed_earlier(&self, present: &[String]) -> Vec<String> {
+        if self.checkpoint.head.sequence == 0 || !self.config.kafka.create_topics {
+            return Vec::new();
+        }
+        let recorded = self.checkpoint.topics.iter();
+        let created = recorded.filter(|(topic, state)| self.has_prefix(topic) && !state.adopted);
+        let topics = created.map(|(topic, _)| topic.clone()).chain(self.own_topics());
+        topics.filter(|topic| !present.contains(topic)).collect()
     }
-    let mut subjects = Vec::new();
-    for subject in suffixes.into_iter().map(|suffix| format!("{topic}-{suffix}")) {
-        subjects.extend(registry.has(&subject)?.then_some(subject));
+
+    /// The subjects that exist for the topics that go or have gone. A stream's are named for its tables' records.
+    fn subjects(&mut self, going: &[String], present: &[String]) -> Result<Vec<String>> {
+        let gone = self.removed_earlier(present);
+        let mut subjects = Vec::new();
+        // Where others register the schemas, the subjects are theirs.
+        let are_ours = self.config.registry.iter().any(|it| it.auto_register);
+        let (Some(registry), true) = (&mut self.registry, are_ours) else { return Ok(subjects) };
+        for topic in going.iter().chain(&gone) {
+            let mut suffixes = vec!["key".to_owned(), "value".to_owned()];
+            let recorded = self.checkpoint.topics.get(topic);
+            for table in recorded.iter().flat_map(|state| state.tables.values()) {
+                for pin in [table.key, table.value] {
+                    suffixes.extend(registry.fetch(pin.id)?.and_then(|text| record_name(&text)));
+                }
+            }
+            for subject in suffixes.iter().map(|suffix| format!("{topic}-{suffix}")) {
+                if registry.has(&subject)? {
+                    subjects.push(subject);
+                }
+            }
+        }
+        Ok(subjects)
     }
-    Ok(subjects)
 }
