@@ -15,7 +15,8 @@ pub(super) struct ChoiceOptions {
     #[arg(long, value_name = "FROM=TO", value_parser = schema_pair, requires = "target")]
     schema: Vec<(String, String)>,
     /// Deleted rows stay, and are marked in this column: a boolean, or a timestamp, which is added if it is missing
-    #[arg(long, value_name = "COLUMN", conflicts_with = "history", requires = "target")]
+    #[arg(long, value_name = "COLUMN", requires = "target")]
+    #[arg(conflicts_with = "history")]
     soft_delete: Option<ColumnName>,
 }
 
@@ -23,8 +24,9 @@ impl ChoiceOptions {
     pub(super) fn choice(&self) -> Result<Choice> {
         let mut schemas = BTreeMap::new();
         for (from, to) in &self.schema {
-            if schemas.insert(from.clone(), to.clone()).is_some_and(|other| other != *to) {
-                return Err(Kind::Config.error(format!("--schema names {} twice; give it one place", ident(from))));
+            if schemas.entry(from.clone()).or_insert_with(|| to.clone()) != to {
+                let cause = format!("--schema names {} twice; give it one place", ident(from));
+                return Err(Kind::Config.error(cause));
             }
         }
         let mut tables = self.table.clone();
@@ -33,9 +35,10 @@ impl ChoiceOptions {
     }
 }
 
-/// Both fold as names do in SQL, and one in quotes may hold the sign itself.
+/// Both names fold as in SQL, and a name in quotes may hold an `=`.
 fn schema_pair(text: &str) -> Result<(String, String), String> {
     let name = |text: &str| text.parse().ok().map(|ColumnName(name)| name);
-    let pair = text.match_indices('=').find_map(|(at, _)| name(&text[..at]).zip(name(&text[at + 1..])));
+    let split = |(at, _): (usize, _)| name(&text[..at]).zip(name(&text[at + 1..]));
+    let pair = text.match_indices('=').find_map(split);
     pair.ok_or_else(|| "write the source's schema and the target's, as in public=replica".to_owned())
 }

@@ -4,7 +4,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::{Cli, Common, output};
+use super::{Cli, Common};
 use crate::error::Result;
 
 const EXAMPLES: &str = "\
@@ -22,12 +22,10 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    // The generator panics if it cannot write, so it is kept away from pipes.
+    // The generator panics if it cannot write, so the generator is given no pipe.
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut Cli::command(), "strandline", &mut script);
     let script = String::from_utf8_lossy(&script);
-    if common.json {
-        return output::json(&json!({"shell": options.shell.to_string(), "script": script}));
-    }
-    output::line(script.trim_end())
+    let json = json!({"shell": options.shell.to_string(), "script": script});
+    common.print(&json, script.trim_end())
 }

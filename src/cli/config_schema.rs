@@ -1,21 +1,17 @@
 //! `strandline config-schema`.
 
-use super::{Common, output};
+use super::Common;
 use crate::config;
 use crate::error::Result;
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   strandline config-schema > strandline.schema.json
 
 Editors that use Taplo find it by a first line in strandline.toml:
   #:schema ./strandline.schema.json";
 
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub(super) struct Options {}
-
-pub(super) fn run(common: &Common, _options: &Options) -> Result<()> {
+pub(super) fn run(common: &Common) -> Result<()> {
     let schema = config::json_schema();
-    if common.json { output::json(&schema) } else { output::line(format_args!("{schema:#}")) }
+    common.print(&schema, format_args!("{schema:#}"))
 }

@@ -5,9 +5,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use reqwest::{StatusCode, blocking::Client, redirect::Policy};
 use serde_json::json;
 
-use super::{Common, output};
+use super::Common;
 use crate::error::{Kind, Result, root_cause};
 
 /// The listener answers at once or never, and the image's HEALTHCHECK waits for 5 s.
@@ -26,29 +27,38 @@ pub(super) struct Options {
     ready: bool,
 }
 
+/// The URL that was asked, if any, and the answer.
+type Answer = (Option<String>, String);
+
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = common.load_for_subscriber().map_err(|error| Kind::Fatal.error(error))?;
-    let page = if options.ready { "readyz" } else { "healthz" };
-    let url = config.http.map(|http| reachable(http.listen).map(|address| format!("http://{address}/{page}")));
-    let url = url.transpose()?;
-    let answer = match &url {
-        Some(url) => ask(url, common.timeout.min(PATIENCE))?,
-        None if options.ready => {
-            return Err(
-                Kind::Fatal.error("the configuration has no [http] section, so /readyz cannot be asked; add one")
-            );
-        }
-        // The image asks regardless, and a connector without a listener is not unhealthy for that.
-        None => "not checked: the configuration has no [http] section".to_owned(),
-    };
-    if common.json { output::json(&json!({"url": url, "answer": answer})) } else { output::line(answer) }
+    let (url, answer) = check(common, options).map_err(|cause| Kind::Fatal.error(cause))?;
+    common.print(&json!({"url": url, "answer": answer}), &answer)
 }
 
-fn reachable(listen: SocketAddr) -> Result<SocketAddr> {
+fn check(common: &Common, options: &Options) -> Result<Answer, String> {
+    const NO_LISTENER: &str = "the configuration has no [http] section";
+    let config = common.load_for_subscriber().map_err(|it| it.message)?;
+    let Some(http) = config.http else {
+        if options.ready {
+            return Err(format!("{NO_LISTENER}, so /readyz cannot be asked; add one"));
+        }
+        // The image asks regardless, and a connector without a listener is not unhealthy for that.
+        return Ok((None, format!("not checked: {NO_LISTENER}")));
+    };
+    let page = if options.ready { "readyz" } else { "healthz" };
+    let url = format!("http://{}/{page}", reachable(http.listen)?);
+    let silent =
+        |cause: reqwest::Error| format!("{url} does not answer: {}; is `strandline run` running?", root_cause(&cause));
+    let (status, answer) = get(&url, common.timeout.min(PATIENCE)).map_err(silent)?;
+    if status != StatusCode::OK {
+        return Err(format!("{url} answers {status}: {answer}"));
+    }
+    Ok((Some(url), answer))
+}
+
+fn reachable(listen: SocketAddr) -> Result<SocketAddr, &'static str> {
     if listen.port() == 0 {
-        return Err(
-            Kind::Fatal.error("http.listen has port 0, so the connector's port is unknown; give it a fixed one")
-        );
+        return Err("http.listen has port 0, so the connector's port is unknown; give it a fixed one");
     }
     Ok(match listen.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
@@ -57,15 +67,10 @@ fn reachable(listen: SocketAddr) -> Result<SocketAddr> {
     })
 }
 
-fn ask(url: &str, patience: Duration) -> Result<String> {
-    let silent = |cause: reqwest::Error| {
-        Kind::Fatal.error(format!("{url} does not answer: {}; is `strandline run` running?", root_cause(&cause)))
-    };
-    let client = reqwest::blocking::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    let response = client.timeout(patience).build().and_then(|client| client.get(url).send()).map_err(silent)?;
-    let status = response.status();
-    let answer = response.text().map_err(silent)?.trim_end().to_owned();
-    if status == 200 { Ok(answer) } else { Err(Kind::Fatal.error(format!("{url} answers {status}: {answer}"))) }
+fn get(url: &str, patience: Duration) -> reqwest::Result<(StatusCode, String)> {
+    let client = Client::builder().no_proxy().redirect(Policy::none());
+    let response = client.timeout(patience).build()?.get(url).send()?;
+    Ok((response.status(), response.text()?.trim_end().to_owned()))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `strandline init`.
 
-use super::{Common, report};
+use super::Common;
 use crate::config::TablePattern;
 use crate::db;
 use crate::error::{Kind, Result};
@@ -37,11 +37,15 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut database = common.open_url(&options.url)?;
+    let mut tables = options.table.clone();
+    if tables.is_empty() {
+        let every_table = db::every_table(&options.url).parse();
+        tables.push(every_table.map_err(|cause| Kind::Config.error(cause))?);
+    }
     let default_schema = db::default_schema(&options.url);
-    let every_table = [db::every_table(&options.url).parse().map_err(|cause: String| Kind::Config.error(cause))?];
-    let given = if options.table.is_empty() { &every_table[..] } else { &options.table };
-    let tables: Vec<_> =
-        given.iter().map(|pattern: &TablePattern| pattern.in_default_schema(default_schema.as_deref())).collect();
+    for pattern in &mut tables {
+        *pattern = pattern.in_default_schema(default_schema.as_deref());
+    }
     let options = init::Options {
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),
@@ -52,9 +56,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         stream: options.stream.as_deref(),
         tables: &tables,
     };
-    report::print(common, &init::run(database.as_mut(), &options)?, |report| {
-        vec![report.configuration.trim_end().to_owned()]
-    })
+    let report = init::run(database.as_mut(), &options)?;
+    common.print(&report, report.configuration.trim_end())
 }
 
 fn written_source_url(url: &str) -> Result<WrittenUrl> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 #[derive(Debug, Clone)]
 pub(super) struct KeyFilter {
     text: String,
-    /// The columns that it names, with their values. None if it gives only values.
+    /// The columns that the text names, with their values. Empty if the text gives only values.
     columns: Vec<(String, String)>,
 }
 
@@ -16,12 +16,15 @@ impl FromStr for KeyFilter {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        let pair = |part: &str| part.split_once('=').map(|(column, value)| (column.trim().into(), value.trim().into()));
-        let columns = match serde_json::from_str(text) {
-            Ok(Value::Object(key)) => key.iter().map(|(column, value)| (column.clone(), plain(value))).collect(),
-            _ => text.split(',').map(pair).collect::<Option<_>>().unwrap_or_default(),
+        let named = |(column, value): (&str, &str)| (column.trim().into(), value.trim().into());
+        let columns = if let Ok(Value::Object(key)) = serde_json::from_str(text) {
+            key.into_iter().map(|(name, it)| (name, plain(&it))).collect()
+        } else {
+            let pairs = text.split(',').map(|part| part.split_once('=').map(named));
+            pairs.collect::<Option<_>>().unwrap_or_default()
         };
-        Ok(Self { text: text.to_owned(), columns })
+        let text = text.to_owned();
+        Ok(Self { text, columns })
     }
 }
 

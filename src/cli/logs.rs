@@ -10,18 +10,17 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::progress;
-use crate::error::Error;
 
 const FORMAT_VARIABLE: &str = "STRANDLINE_LOG_FORMAT";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
+pub(super) enum LogFormat {
     Plain,
     Json,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Level {
+pub(super) enum LogLevel {
     Error,
     #[value(alias = "warning")]
     Warn,
@@ -33,42 +32,38 @@ pub(super) enum Level {
 #[group(id = "logs")]
 pub(super) struct Options {
     /// The form of logs and errors [default: json with --json, else plain]
-    #[arg(id = "log-format", long, global = true, value_name = "FORMAT", env = FORMAT_VARIABLE, ignore_case = true)]
-    format: Option<Format>,
+    #[arg(id = "log-format", long, global = true, value_name = "FORMAT")]
+    #[arg(env = FORMAT_VARIABLE, ignore_case = true)]
+    pub(super) format: Option<LogFormat>,
     /// The least that is worth logging
-    #[arg(id = "log-level", long, global = true, value_name = "LEVEL", env = "STRANDLINE_LOG_LEVEL")]
-    #[arg(default_value = "info", ignore_case = true)]
-    pub(super) level: Level,
+    #[arg(id = "log-level", long, global = true, value_name = "LEVEL")]
+    #[arg(env = "STRANDLINE_LOG_LEVEL", default_value = "info", ignore_case = true)]
+    pub(super) level: LogLevel,
 }
 
-impl Options {
-    pub(super) fn format(&self, json: bool) -> Format {
-        Format::choose(self.format, json)
-    }
-}
-
-impl Format {
-    fn choose(named: Option<Self>, json: bool) -> Self {
+impl LogFormat {
+    pub(super) fn choose(named: Option<Self>, json: bool) -> Self {
         named.unwrap_or(if json { Self::Json } else { Self::Plain })
     }
 
     /// What a command line asks for although clap has refused it, perhaps before it came to these options.
     pub(super) fn despite_wrong_usage() -> Self {
         let arguments = arguments();
-        let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
-        let written = words.find(|&word| word == "--log-format").and_then(|_| words.next()).map(str::to_owned);
-        let named = written.or_else(|| std::env::var(FORMAT_VARIABLE).ok());
+        let words = arguments.iter().flat_map(|it| it.splitn(2, '='));
+        let written = words.skip_while(|&word| word != "--log-format").nth(1);
+        let variable = std::env::var(FORMAT_VARIABLE).ok();
+        let named = written.or(variable.as_deref());
         let json = arguments.iter().any(|argument| argument == "--json");
-        Self::choose(named.and_then(|name| Self::from_str(&name, true).ok()), json)
+        Self::choose(named.and_then(|name| Self::from_str(name, true).ok()), json)
     }
 }
 
-pub(super) fn start(format: Format, level: Level) {
+pub(super) fn start(format: LogFormat, level: LogLevel) {
     let level = match level {
-        Level::Error => LevelFilter::ERROR,
-        Level::Warn => LevelFilter::WARN,
-        Level::Info => LevelFilter::INFO,
-        Level::Debug => LevelFilter::DEBUG,
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
     };
     // Only our own messages are known to hold no secret at every level.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_default(level.min(LevelFilter::WARN));
@@ -76,35 +71,39 @@ pub(super) fn start(format: Format, level: Level) {
     // The subscriber would report a closed standard error by writing to it, which panics.
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false).log_internal_errors(false);
     let lines = match format {
-        Format::Plain => lines.with_ansi(false).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Plain => lines.with_ansi(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
-    if format == Format::Json {
+    if format == LogFormat::Json {
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     }
 }
 
 /// The error that ends the command.
-pub(super) fn report_error(format: Format, error: &Error) {
-    let error = without_secret_arguments(&error.message);
+pub(super) fn report_error(format: LogFormat, message: &str) {
+    let error = without_secret_arguments(message);
     match format {
-        Format::Plain => _ = Stderr.write_all(format!("error: {error}\n").as_bytes()),
-        Format::Json => tracing::error!("{error}"),
+        LogFormat::Plain => _ = Stderr.write_all(format!("error: {error}\n").as_bytes()),
+        LogFormat::Json => tracing::error!("{error}"),
     }
 }
 
 /// A connection string in the wrong place is quoted as an unexpected argument, or as a missing file.
 pub(super) fn without_secret_arguments(message: &str) -> String {
-    arguments().iter().fold(message.to_owned(), |message, argument| {
-        let value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
-        let value = value.map_or(argument.as_str(), |(_, value)| value);
-        if may_hold_password(value) { message.replace(value, "<a connection string>") } else { message }
-    })
+    let mut message = message.to_owned();
+    for argument in arguments() {
+        let option = argument.strip_prefix("--").and_then(|it| it.split_once('='));
+        let value = option.map_or(argument.as_str(), |(_, value)| value);
+        if may_hold_password(value) {
+            message = message.replace(value, "<a connection string>");
+        }
+    }
+    message
 }
 
 fn may_hold_password(value: &str) -> bool {
-    let has_user = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    let has_user = value.find("://").is_some_and(|at| value[at..].contains('@'));
     has_user || (value.contains("password") && value.contains('='))
 }
 

@@ -23,25 +23,29 @@ mod teardown;
 mod tracker;
 mod verify;
 
+use std::fmt::Display;
 use std::io::IsTerminal;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
 
 use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
 use crate::cycle::planner;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::db;
-use crate::error::{Kind, Result};
-use crate::kafka::topics;
+use crate::error::{FileLocation, Kind, Result};
+use crate::kafka::{properties, topics};
 use crate::observe::Observer;
 use crate::plan::Plan;
 use crate::source::advice::Database;
 use crate::stop;
+use logs::{LogFormat, LogLevel};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,20 +71,15 @@ struct Cli {
 #[command(next_help_heading = "Common options")]
 struct Common {
     /// The configuration file
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "FILE",
-        env = "STRANDLINE_CONFIG",
-        default_value = "strandline.toml"
-    )]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(env = "STRANDLINE_CONFIG", default_value = "strandline.toml")]
     config: PathBuf,
     /// Print results as JSON, and logs and errors too
     #[arg(long, global = true)]
     json: bool,
     /// How long a server may be silent, and how long `run --once` goes on without progress
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = timeout)]
+    #[arg(long, global = true, value_name = "DURATION")]
+    #[arg(default_value = "30s", value_parser = timeout)]
     timeout: Duration,
     #[command(flatten)]
     logs: logs::Options,
@@ -93,15 +92,16 @@ struct TargetPassword {
     #[arg(long, value_name = "FILE", env = "STRANDLINE_TARGET_PASSWORD_FILE")]
     password_file: Option<PathBuf>,
     /// A shell command that prints the target's password; it is run at every connect
-    #[arg(long, value_name = "COMMAND", env = "STRANDLINE_TARGET_PASSWORD_COMMAND", hide_env_values = true)]
-    #[arg(conflicts_with = "password_file")]
+    #[arg(long, value_name = "COMMAND", conflicts_with = "password_file")]
+    #[arg(env = "STRANDLINE_TARGET_PASSWORD_COMMAND", hide_env_values = true)]
     password_command: Option<String>,
 }
 
 impl TargetPassword {
     fn source(&self) -> Option<PasswordSource> {
-        let command = self.password_command.clone().map(|command| PasswordSource::Command(command.into()));
-        self.password_file.clone().map(PasswordSource::File).or(command)
+        let file = self.password_file.clone().map(PasswordSource::File);
+        let command = self.password_command.clone().map(Into::into);
+        file.or(command.map(PasswordSource::Command))
     }
 }
 
@@ -112,7 +112,8 @@ enum Command {
     /// Print a commented configuration for a database
     Init(init::Options),
     /// Test the configuration, database, Kafka and registry; print the plan and every problem
-    Check(check::Options),
+    #[command(after_help = check::EXAMPLES)]
+    Check,
     /// Show what the next cycle would publish
     Diff(diff::Options),
     /// Compare the topics with the source, row by row
@@ -151,35 +152,37 @@ enum Command {
     /// Print a shell's completion script
     Completions(completions::Options),
     /// Print the configuration's JSON Schema, for editors
-    ConfigSchema(config_schema::Options),
+    #[command(after_help = config_schema::EXAMPLES)]
+    ConfigSchema,
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
+fn duration_within(text: &str, allowed: RangeInclusive<Duration>) -> Option<Duration> {
+    let signed: jiff::SignedDuration = text.parse().ok()?;
+    signed.try_into().ok().filter(|it| allowed.contains(it))
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    parsed
-        .filter(|duration| allowed.contains(duration))
-        .ok_or_else(|| "write a duration from 100ms to 1h, such as 30s".to_owned())
+    duration_within(text, allowed).ok_or("write a duration from 100ms to 1h, such as 30s")
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
-    parsed
-        .filter(|duration| duration.as_secs() <= 48 * 3600)
-        .ok_or_else(|| "write a duration from 0s to 48h, such as 5m".to_owned())
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::ZERO..=Duration::from_secs(48 * 3600);
+    duration_within(text, allowed).ok_or("write a duration from 0s to 48h, such as 5m")
 }
 
 impl Common {
     fn load(&self) -> Result<Arc<Config>> {
-        let config = Config::load(&self.config, crate::kafka::properties::check)?;
-        let Some(default_schema) = db::default_schema(config.source.url.expose()) else { return Ok(Arc::new(config)) };
-        let in_file = |problem| Kind::Config.error(problem).about(self.config.display());
-        let config = config.in_default_schema(default_schema).map_err(in_file)?;
+        let mut config = Config::load(&self.config, properties::check)?;
+        if let Some(schema) = db::default_schema(config.source.url.expose()) {
+            let in_file = |problem| Kind::Config.error(problem).about(self.config.display());
+            config = config.in_default_schema(schema).map_err(in_file)?;
+        }
         Ok(Arc::new(config))
     }
 
     fn load_for_subscriber(&self) -> Result<Arc<Config>> {
-        Ok(Arc::new(Config::load_for_subscriber(&self.config, crate::kafka::properties::check)?))
+        Config::load_for_subscriber(&self.config, properties::check).map(Arc::new)
     }
 
     fn open_source(&self, config: &Config) -> Result<Box<dyn Database>> {
@@ -188,10 +191,11 @@ impl Common {
 
     /// The configuration for reading the peer, if there is one.
     fn peer_config(&self, config: &Config) -> Option<Arc<Config>> {
-        config.for_peer(db::default_schema(config.peer.as_ref()?.url.expose())).map(Arc::new)
+        let schema = db::default_schema(config.peer.as_ref()?.url.expose());
+        config.for_peer(schema).map(Arc::new)
     }
 
-    /// The source's and the peer's.
+    /// The ways to write to the source and to the peer.
     fn partners(&self, config: &Config, peer: &Config) -> Result<[OpenPartner; 2]> {
         let opener = |own, other| db::partner_opener(own, other, self.timeout);
         Ok([Box::new(opener(config, peer)?), Box::new(opener(peer, config)?)])
@@ -216,14 +220,29 @@ impl Common {
         db::open_source(&source, 0, self.timeout)
     }
 
-    fn log_format(&self) -> logs::Format {
-        self.logs.format(self.json)
+    fn log_format(&self) -> LogFormat {
+        LogFormat::choose(self.logs.format, self.json)
     }
 
     /// Shows `observer`'s progress for as long as the result is kept, if a person is watching.
     fn progress(&self, observer: &Arc<Observer>) -> Option<progress::Bar> {
-        (self.log_format() == logs::Format::Plain && std::io::stderr().is_terminal())
-            .then(|| progress::Bar::start(observer.clone()))
+        let is_watched = self.log_format() == LogFormat::Plain && std::io::stderr().is_terminal();
+        is_watched.then(|| progress::Bar::start(observer.clone()))
+    }
+
+    /// Does long work under a progress bar. A signal ends the work in an orderly way, so that its temporary store is
+    /// removed, but never with status 0.
+    fn watch<T>(&self, work: impl FnOnce(&Arc<Observer>) -> Result<T>) -> Result<T> {
+        stop::on_signals(true)?;
+        let observer = Arc::default();
+        let _bar = self.progress(&observer);
+        work(&observer)
+    }
+
+    /// Prints a result as JSON or as text. A reader that has gone changes neither the command's work nor its status.
+    fn print(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
+        let printed = if self.json { output::json(json) } else { output::line(text) };
+        output::despite_closed_pipe(printed)
     }
 }
 
@@ -234,34 +253,39 @@ fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
 
 /// For a command whose result would be wrong without some table.
 fn whole_plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
-    plan(database, &Config { on_table_error: OnTableError::Stop, ..config.clone() })
+    let mut config = config.clone();
+    config.on_table_error = OnTableError::Stop;
+    plan(database, &config)
 }
 
 /// Help and the version arrive here too, as clap's errors.
 fn refuse_usage(error: &clap::Error) -> ExitCode {
-    let format = logs::Format::despite_wrong_usage();
+    let format = LogFormat::despite_wrong_usage();
     let text = error.to_string();
-    if !error.use_stderr() || (format == logs::Format::Plain && logs::without_secret_arguments(&text) == text) {
+    if !error.use_stderr() || (format == LogFormat::Plain && logs::without_secret_arguments(&text) == text) {
         error.exit();
     }
-    logs::start(format, logs::Level::Error);
-    logs::report_error(format, &Kind::Config.error(text.trim_start_matches("error: ").trim_end()));
+    logs::start(format, LogLevel::Error);
+    logs::report_error(format, text.trim_start_matches("error: ").trim_end());
     ExitCode::from(2)
 }
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    // Before librdkafka can do it: its way frees OpenSSL at exit, under the threads that are still using it.
+    // Otherwise librdkafka initialises OpenSSL, and has it freed at exit under the threads that are still using it.
     openssl::init();
     let Cli { command, common } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
     logs::start(common.log_format(), common.logs.level);
+    if matches!(command, Command::Diff(_) | Command::Verify(_) | Command::Apply(_)) {
+        FileLocation::TemporaryDirectory.choose();
+    }
     let outcome = match command {
         Command::Run(options) => run::run(&common, &options),
         Command::Init(options) => init::run(&common, &options),
-        Command::Check(options) => check::run(&common, &options),
+        Command::Check => check::run(&common),
         Command::Diff(options) => diff::run(&common, &options),
         Command::Verify(options) => verify::run(&common, &options),
         Command::Status(options) => status::run(&common, &options),
@@ -269,7 +293,7 @@ pub fn main() -> ExitCode {
         Command::Teardown(options) => teardown::run(&common, &options),
         Command::Health(options) => health::run(&common, &options),
         Command::Completions(options) => completions::run(&common, &options),
-        Command::ConfigSchema(options) => config_schema::run(&common, &options),
+        Command::ConfigSchema => config_schema::run(&common),
         Command::Tail(options) => tail::run(&common, &options),
         Command::Schemas(options) => schemas::run(&common, &options),
         Command::Resync(options) => resync::run(&common, &options),
@@ -285,7 +309,7 @@ pub fn main() -> ExitCode {
         Err(error) if error.kind == Kind::Stopped && !stop::is_premature() => ExitCode::SUCCESS,
         Err(error) if error.kind == Kind::Differences => ExitCode::from(3),
         Err(error) => {
-            logs::report_error(common.log_format(), &error);
+            logs::report_error(common.log_format(), &error.message);
             ExitCode::from(if error.kind == Kind::Config { 2 } else { 1 })
         }
     }

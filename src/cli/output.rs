@@ -8,7 +8,8 @@ use crate::error::{Kind, Result};
 
 pub(super) fn line(text: impl Display) -> Result<()> {
     let line = format!("{text}\n");
-    progress::make_way(|| std::io::stdout().write_all(line.as_bytes())).map_err(|cause| match cause.kind() {
+    let written = progress::make_way(|| std::io::stdout().write_all(line.as_bytes()));
+    written.map_err(|cause| match cause.kind() {
         ErrorKind::BrokenPipe => Kind::Stopped.error("the reader has gone"),
         _ => Kind::Fatal.error(format!("cannot write to standard output: {cause}")),
     })
@@ -20,5 +21,8 @@ pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
 
 /// For output that is not the command's whole work.
 pub(super) fn despite_closed_pipe(printed: Result<()>) -> Result<()> {
-    printed.or_else(|error| if error.kind == Kind::Stopped { Ok(()) } else { Err(error) })
+    match printed {
+        Err(error) if error.kind == Kind::Stopped => Ok(()),
+        printed => printed,
+    }
 }

@@ -29,7 +29,7 @@ pub(super) fn make_way<T>(print: impl FnOnce() -> T) -> T {
     print()
 }
 
-/// Draws until it is dropped.
+/// The thread that draws, until this value is dropped.
 pub(super) struct Bar(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Bar {
@@ -39,10 +39,16 @@ impl Bar {
             let mut busy_frames = 0u32;
             while ended.recv_timeout(FRAME) == Err(RecvTimeoutError::Timeout) {
                 let status = observer.status();
-                busy_frames = status.step_began.map_or(0, |_| busy_frames.saturating_add(1));
-                match status.step_began.filter(|_| busy_frames >= FIRST_FRAME) {
-                    Some(began) => draw(status.activity(), observer.rows(), status.expected_rows, began.elapsed()),
-                    None => *shown() = None,
+                busy_frames = busy_frames.saturating_add(1);
+                if status.step_began.is_none() {
+                    busy_frames = 0;
+                }
+                match status.step_began {
+                    Some(began) if busy_frames >= FIRST_FRAME => {
+                        let (rows, expected) = (observer.rows(), status.expected_rows);
+                        draw(status.activity(), rows, expected, began.elapsed());
+                    }
+                    _ => *shown() = None,
                 }
             }
             *shown() = None;
@@ -61,7 +67,7 @@ impl Drop for Bar {
 }
 
 fn draw(activity: String, rows: u64, expected: Option<u64>, taken: Duration) {
-    // The expectation may be the planner's estimate. Once it is passed, it says nothing.
+    // The expectation may be the planner's estimate. An estimate that has been passed says nothing.
     let expected = expected.filter(|&expected| expected > 0 && expected >= rows);
     let template = match expected {
         Some(_) => "{prefix} [{wide_bar}] {percent}% {msg}",
@@ -86,8 +92,11 @@ fn figures(rows: u64, expected: Option<u64>, taken: Duration) -> String {
     }
     let rate = rows as f64 / taken.max(Duration::from_millis(1)).as_secs_f64();
     let left = expected.and_then(|expected| Duration::try_from_secs_f64((expected - rows) as f64 / rate).ok());
-    let left = left.map(|left| format!(", {:#} left", HumanDuration(left))).unwrap_or_default();
-    format!("{} rows, {}/s{left}", HumanCount(rows), HumanCount(rate as u64))
+    let pace = format!("{} rows, {}/s", HumanCount(rows), HumanCount(rate as u64));
+    match left {
+        Some(left) => format!("{pace}, {:#} left", HumanDuration(left)),
+        None => pace,
+    }
 }
 
 #[cfg(test)]

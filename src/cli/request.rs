@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Common, output};
+use super::Common;
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
 use crate::config::{Config, Side, TableName, TablePattern};
 use crate::error::{Kind, Result};
@@ -40,7 +40,8 @@ Examples:
 
 With a [peer]:
   strandline verify         see how each side differs from the topics
-  strandline trust source   make the peer equal to the source; <name>.conflict gets each row that the peer loses";
+  strandline trust source   make the peer equal to the source; <name>.conflict gets each \
+row that the peer loses";
 
 #[derive(clap::Args)]
 pub(super) struct Trust {
@@ -58,7 +59,8 @@ pub(super) struct Options {
 pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
-    let tables = options.select(&config, names(&plan.tables).chain(lagging(&plan)), &mirrored_by(&config))?;
+    let known = names(&plan.tables).chain(lagging(&plan));
+    let tables = options.select(&config, known, &mirrored_by(&config))?;
     let requests: Vec<_> = tables.iter().cloned().map(Request::AllowDeletes).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "act on", &tables)
@@ -67,7 +69,7 @@ pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
 pub(super) fn pause(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
-    let known = plan.all_tables().map(|table| table.name.clone()).chain(lagging(&plan));
+    let known = names(plan.all_tables()).chain(lagging(&plan));
     let tables = options.select(&config, known, &mirrored_by(&config))?;
     send(common, &config, tables.iter().map(RequestRecord::pause))?;
     confirm(common, "pause", &tables)
@@ -77,10 +79,12 @@ pub(super) fn pause(common: &Common, options: &Options) -> Result<()> {
 pub(super) fn resume(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let checkpoint = checkpoint(common, &config)?;
-    let published = checkpoint.topics.values().flat_map(|topic| topic.tables.keys()).chain(checkpoint.outboxes.keys());
-    let known = published.filter_map(|label| label.parse().ok()).chain(checkpoint.paused().cloned());
+    let mirrored = checkpoint.topics.values().flat_map(|it| it.tables.keys());
+    let published = parsed(mirrored.chain(checkpoint.outboxes.keys()));
+    let known = published.chain(checkpoint.paused().cloned());
     let tables = options.select(&config, known, &mirrored_by(&config))?;
-    send(common, &config, checkpoint.paused().filter(|table| tables.contains(table)).map(RequestRecord::resume))?;
+    let paused = checkpoint.paused().filter(|table| tables.contains(table));
+    send(common, &config, paused.map(RequestRecord::resume))?;
     confirm(common, "resume", &tables)
 }
 
@@ -88,9 +92,10 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
     let checkpoint = checkpoint(common, &config)?;
-    let abandoned = checkpoint.abandoned_topics(&plan).flat_map(|(_, topic)| topic.tables.keys());
+    let abandoned = checkpoint.abandoned_topics(&plan);
+    let known = parsed(abandoned.flat_map(|(_, topic)| topic.tables.keys()));
     let among = "the tables that have left a topic of their own; `strandline status` lists those";
-    let tables = options.select(&config, abandoned.filter_map(|label| label.parse().ok()), among)?;
+    let tables = options.select(&config, known, among)?;
     let requests: Vec<_> = tables.iter().cloned().map(Request::Retire).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "remove the old keys of", &tables)
@@ -98,17 +103,17 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
 
 pub(super) fn trust(common: &Common, &Trust { side }: &Trust) -> Result<()> {
     let config = common.load()?;
-    if config.peer.is_none() && side == Side::Peer {
-        return Err(Kind::Config.error("this connector has only one side; `trust peer` needs a [peer]"));
-    }
+    let effect = if config.peer.is_some() {
+        &format!("the {} equal to the {side}", side.other())
+    } else if side == Side::Source {
+        "the topics equal to the source, whichever server that is"
+    } else {
+        let cause = "this connector has only one side; `trust peer` needs a [peer]";
+        return Err(Kind::Config.error(cause));
+    };
     send(common, &config, [RequestRecord::trust(side)])?;
-    if common.json {
-        return output::json(&json!({"trusted": side}));
-    }
-    if config.peer.is_none() {
-        return output::line("the next cycle will make the topics equal to the source, whichever server that is");
-    }
-    output::line(format!("the next cycle will make the {} equal to the {side}", side.other()))
+    let text = format!("the next cycle will make {effect}");
+    common.print(&json!({"trusted": side}), text)
 }
 
 impl Options {
@@ -119,12 +124,15 @@ impl Options {
         known: impl Iterator<Item = TableName>,
         among: &str,
     ) -> Result<BTreeSet<TableName>> {
-        let patterns = config.patterns(&self.tables);
-        let known: BTreeSet<_> = known.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))).collect();
-        match patterns.iter().find(|pattern| !known.iter().any(|name| pattern.matches(name))) {
-            Some(unknown) => Err(Kind::Config.error(format!("{unknown} is not among {among}"))),
-            None => Ok(known),
+        let known: Vec<_> = known.collect();
+        let mut selected = BTreeSet::new();
+        for pattern in config.patterns(&self.tables) {
+            if !known.iter().any(|name| pattern.matches(name)) {
+                return Err(Kind::Config.error(format!("{pattern} is not among {among}")));
+            }
+            selected.extend(known.iter().filter(|name| pattern.matches(name)).cloned());
         }
+        Ok(selected)
     }
 }
 
@@ -132,12 +140,16 @@ pub(super) fn mirrored_by(config: &Config) -> String {
     format!("the tables that {} mirrors; name one from the configuration", config.name)
 }
 
-pub(super) fn names(tables: &[Table]) -> impl Iterator<Item = TableName> {
-    tables.iter().map(|table| table.name.clone())
+pub(super) fn names<'a>(tables: impl IntoIterator<Item = &'a Table>) -> impl Iterator<Item = TableName> {
+    tables.into_iter().map(|table| table.name.clone())
 }
 
 pub(super) fn lagging(plan: &Plan) -> impl Iterator<Item = TableName> {
-    plan.lagging.keys().filter_map(|label| label.parse().ok())
+    parsed(plan.lagging.keys())
+}
+
+fn parsed<'a>(labels: impl Iterator<Item = &'a String>) -> impl Iterator<Item = TableName> {
+    labels.filter_map(|label| label.parse().ok())
 }
 
 pub(super) fn checkpoint(common: &Common, config: &Arc<Config>) -> Result<Checkpoint> {
@@ -154,15 +166,14 @@ pub(super) fn send(
     let state = TopicSpec::state(config);
     Cluster::new(&kafka)?.provide(std::slice::from_ref(&state))?;
     let producer = PlainProducer::new(&kafka)?;
-    let write =
-        |RequestRecord { key, value }| producer.write(Record::new(&state.name, Some(key.as_bytes()), Some(&value)));
-    records.into_iter().try_for_each(write)
+    for RequestRecord { key, value } in records {
+        producer.write(Record::new(&state.name, Some(key.as_bytes()), Some(&value)))?;
+    }
+    Ok(())
 }
 
 pub(super) fn confirm(common: &Common, action: &str, tables: &BTreeSet<TableName>) -> Result<()> {
-    if common.json {
-        return output::json(&json!({"tables": tables}));
-    }
     let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
-    output::line(format!("the next cycle will {action} {}", names.join(", ")))
+    let text = format!("the next cycle will {action} {}", names.join(", "));
+    common.print(&json!({"tables": tables}), text)
 }

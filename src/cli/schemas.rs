@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Common, output};
+use super::Common;
 use crate::config::Format;
 use crate::error::{Kind, Result};
-use crate::event::fixed;
 use crate::event::wire::json_schema;
-use crate::kafka::topics::Names;
+use crate::inspect::check::own_schemas;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,38 +26,39 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let plan = super::whole_plan(common.open_source(&config)?.as_mut(), &config)?;
-    let tables = plan
-        .tables
-        .iter()
-        .flat_map(|table| [&table.output.key, &table.output.value])
-        .map(|schema| (schema.subject.clone(), schema.text.clone()));
-    let outboxes = plan.outboxes.iter().flat_map(|outbox| outbox.schemas(&outbox.topic("TYPE")));
-    let names = Names::of(&config.name);
-    let audit = (names.audit_subject(), fixed::AUDIT.text());
-    let reports = names.report_schemas(&config);
+    let mut schemas = Vec::new();
+    for table in &plan.tables {
+        let both = [&table.output.key, &table.output.value];
+        schemas.extend(both.map(|it| (it.subject.clone(), it.text.clone())));
+    }
+    for outbox in &plan.outboxes {
+        schemas.extend(outbox.schemas(&outbox.topic("TYPE")));
+    }
+    schemas.extend(own_schemas(&config));
 
-    let unwritable =
-        |cause| Kind::Fatal.error(format!("cannot write to {}: {cause}; choose another --out", options.out.display()));
+    let out = options.out.display();
+    let unwritable = |cause| Kind::Fatal.error(format!("cannot write to {out}: {cause}; choose another --out"));
     std::fs::create_dir_all(&options.out).map_err(unwritable)?;
-    for (subject, text) in tables.chain(outboxes).chain(names.transaction_schemas()).chain([audit]).chain(reports) {
-        apache_avro::Schema::parse_str(&text)
-            .map_err(|cause| Kind::Fatal.error(format!("the schema of {subject} is not valid Avro: {cause}")))?;
-        let (file, text) = match config.form.format {
-            // Byte for byte as it is registered, since some registries tell schemas apart by their text.
-            Format::Avro => (format!("{subject}.avsc"), text),
-            Format::Json => {
-                let schema = json_schema(&subject, &text)
-                    .ok_or_else(|| Kind::Fatal.error(format!("{subject} cannot be described in JSON Schema")))?;
-                (format!("{subject}.schema.json"), format!("{schema:#}\n"))
-            }
-        };
-        let file = options.out.join(file);
+    for (subject, text) in schemas {
+        let (name, text) = file_of(&subject, text, config.form.format).map_err(|it| Kind::Fatal.error(it))?;
+        let file = options.out.join(name);
         std::fs::write(&file, text).map_err(unwritable)?;
-        if common.json {
-            output::json(&json!({"subject": subject, "file": file.to_string_lossy()}))
-        } else {
-            output::line(file.display())
-        }?;
+        let file = file.to_string_lossy();
+        common.print(&json!({"subject": subject, "file": file}), &file)?;
     }
     Ok(())
+}
+
+/// The name and the contents of a subject's file.
+fn file_of(subject: &str, text: String, format: Format) -> Result<(String, String), String> {
+    if let Err(cause) = apache_avro::Schema::parse_str(&text) {
+        return Err(format!("the schema of {subject} is not valid Avro: {cause}"));
+    }
+    if format == Format::Avro {
+        // Byte for byte as the schema is registered, since some registries tell schemas apart by their text.
+        return Ok((format!("{subject}.avsc"), text));
+    }
+    let schema = json_schema(subject, &text);
+    let schema = schema.ok_or_else(|| format!("{subject} cannot be described in JSON Schema"))?;
+    Ok((format!("{subject}.schema.json"), format!("{schema:#}\n")))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::HumanDuration;
 
 use super::Common;
-use super::report::{self, columns, counted};
+use super::report::{columns, counted};
 use crate::checkpoint::Request;
 use crate::error::{Kind, Result};
 use crate::inspect::status::{self, Report};
@@ -33,52 +33,69 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let report = status::run(&common.load_for_subscriber()?, common.timeout, options.cycles, options.max_lag)?;
-    report::print(common, &report, text)?;
+    let config = common.load_for_subscriber()?;
+    let report = status::run(&config, common.timeout, options.cycles, options.max_lag)?;
+    common.print(&report, text(&report))?;
     if options.check && !report.problems.is_empty() {
-        return Err(Kind::Fatal.error(report.problems.join("\n")).about(&report.connector));
+        let problems = report.problems.join("\n");
+        return Err(Kind::Fatal.error(problems).about(&report.connector));
     }
     Ok(())
 }
 
-fn text(report: &Report) -> Vec<String> {
+fn text(report: &Report) -> String {
     let replicas = match report.replicas {
         None => "no ACL lets us see whether it is running".to_owned(),
         Some(0) => "no replica is running".to_owned(),
         Some(count) => format!("{} running", counted(count as u64, "replica")),
     };
     let mut lines = vec![format!("{}: {replicas}", report.connector)];
-    lines.push(match report.checkpoint_ms {
-        None => "  it has published nothing yet".to_owned(),
-        saved => format!("  checkpoint: {}, cycle {}, event {}", time(saved), report.cycle, report.lsn),
-    });
-    lines.extend(
-        report.lag_ms.map(|lag| format!("  lag: at most {}", HumanDuration(Duration::from_millis(lag.unsigned_abs())))),
-    );
-    lines.extend(report.open_cycle.iter().map(|id| format!("  cycle {id} is published in part")));
-    lines.extend(report.heartbeat.iter().map(|beat| {
-        let doing = beat.phase.iter().chain(&beat.table).cloned().collect::<Vec<_>>().join(" ");
-        format!("  heartbeat: {}, {doing}", time(Some(beat.ts_ms)))
-    }));
-    lines.extend(report.requests.iter().filter_map(pending));
-    lines.extend(report.problems.iter().map(|problem| format!("  problem: {problem}")));
-    lines.extend(report.tables.iter().filter_map(|table| Some(format!("  {}: {}", table.table, table.fate.as_ref()?))));
-    lines.extend(report.warnings.iter().map(|warning| format!("  warning: {warning}")));
+    lines.extend(facts(report).iter().map(|fact| format!("  {fact}")));
     if !report.tables.is_empty() {
         let tables = report.tables.iter().map(|table| {
-            let dead =
-                if table.dead_rows > 0 { format!(" and {} dead-lettered", table.dead_rows) } else { String::new() };
+            let rows = match table.dead_rows {
+                0 => table.rows.to_string(),
+                dead => format!("{} and {dead} dead-lettered", table.rows),
+            };
             let [read, swept, mark] = [table.read_ms, table.swept_ms, table.high_water_ms].map(time);
-            [table.table.clone(), format!("{}{dead}", table.rows), read, swept, mark]
+            [table.table.clone(), rows, read, swept, mark]
         });
+        let header = ["table", "rows", "read", "swept", "high-water mark"];
         lines.push("\nTables".to_owned());
-        lines.extend(columns(["table", "rows", "read", "swept", "high-water mark"], tables));
+        lines.extend(columns(header, tables));
     }
     if !report.cycles.is_empty() {
+        let cycles = report.cycles.iter().map(cycle);
         lines.push("\nRecent cycles".to_owned());
-        lines.extend(columns(["time", "cycle", "outcome"], report.cycles.iter().map(cycle)));
+        lines.extend(columns(["time", "cycle", "outcome"], cycles));
     }
-    lines
+    lines.join("\n")
+}
+
+fn facts(report: &Report) -> Vec<String> {
+    let Report { cycle, lsn, .. } = report;
+    let mut facts = vec![match report.checkpoint_ms {
+        None => "it has published nothing yet".to_owned(),
+        saved => format!("checkpoint: {}, cycle {cycle}, event {lsn}", time(saved)),
+    }];
+    if let Some(lag) = report.lag_ms {
+        let lag = Duration::from_millis(lag.unsigned_abs());
+        facts.push(format!("lag: at most {}", HumanDuration(lag)));
+    }
+    if let Some(id) = &report.open_cycle {
+        facts.push(format!("cycle {id} is published in part"));
+    }
+    if let Some(beat) = &report.heartbeat {
+        let doing = Vec::from_iter(beat.phase.iter().chain(&beat.table).cloned()).join(" ");
+        facts.push(format!("heartbeat: {}, {doing}", time(Some(beat.ts_ms))));
+    }
+    facts.extend(report.requests.iter().filter_map(pending));
+    facts.extend(report.problems.iter().map(|it| format!("problem: {it}")));
+    for table in &report.tables {
+        facts.extend(table.fate.iter().map(|it| format!("{}: {it}", table.table)));
+    }
+    facts.extend(report.warnings.iter().map(|it| format!("warning: {it}")));
+    facts
 }
 
 fn cycle(audit: &Audit) -> [String; 3] {
@@ -86,7 +103,8 @@ fn cycle(audit: &Audit) -> [String; 3] {
         Some(error) => format!("failed: {error}"),
         None => format!("{} in {} ms", counted(audit.events, "event"), audit.duration_ms),
     };
-    [time(Some(audit.ts_ms)), audit.cycle.clone().unwrap_or_else(|| "-".to_owned()), outcome]
+    let id = audit.cycle.as_deref().unwrap_or("-");
+    [time(Some(audit.ts_ms)), id.to_owned(), outcome]
 }
 
 fn time(millis: Option<i64>) -> String {
@@ -96,12 +114,12 @@ fn time(millis: Option<i64>) -> String {
 
 fn pending(request: &Request) -> Option<String> {
     Some(match request {
-        Request::Resync(table) => format!("  pending: resync {table}"),
-        Request::Repeat { table, rows } => format!("  pending: resync {table}, {}", counted(rows.len() as u64, "row")),
-        Request::AllowDeletes(table) => format!("  pending: allow-deletes {table}"),
-        Request::Retire(table) => format!("  pending: retire {table}"),
-        Request::Pause(table) => format!("  until resumed: pause {table}"),
-        Request::Trust(side) => format!("  pending: trust {side}"),
+        Request::Resync(table) => format!("pending: resync {table}"),
+        Request::Repeat { table, rows } => format!("pending: resync {table}, {}", counted(rows.len() as u64, "row")),
+        Request::AllowDeletes(table) => format!("pending: allow-deletes {table}"),
+        Request::Retire(table) => format!("pending: retire {table}"),
+        Request::Pause(table) => format!("until resumed: pause {table}"),
+        Request::Trust(side) => format!("pending: trust {side}"),
         Request::AcceptSchema { .. } => return None,
     })
 }

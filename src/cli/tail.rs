@@ -2,7 +2,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -11,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::key_filter::KeyFilter;
 use super::{Common, output};
-use crate::config::{Config, Form, Format, Shape, TableName, TablePattern};
+use crate::config::{Config, Format, Shape, TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::json::Decoder;
+use crate::event::schema::record_name;
 use crate::event::wire::TABLE_FIELD;
 use crate::event::wire::header::Header;
 use crate::kafka::client::Settings;
@@ -56,33 +56,28 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load_for_subscriber()?;
     let kafka = Settings::new(&config, common.timeout);
-    let state = Names::of(&config.name).state;
     let mut survey = Reader::new(&kafka, End::Stable)?;
     let mut printer = Printer {
         registry: SchemaRegistry::of(&config, common.timeout)?,
-        config: config.clone(),
+        config: &config,
+        options,
         decoders: HashMap::new(),
         record_names: HashMap::new(),
         tables: BTreeMap::new(),
-        filtered: !options.table.is_empty(),
-        key: options.key.clone(),
     };
-    let mut spans = printer.find_tables(&mut survey, &state, options)?;
-    let is_known = |pattern: &&TablePattern| {
-        let is_configured = |name| config.tables.iter().any(|table| table.name.matches(name));
-        printer.tables.values().flat_map(BTreeMap::values).any(|name| pattern.matches(name))
-            || (!options.once && (!config.has_source || pattern.exact().is_none_or(is_configured)))
-    };
-    if let Some(unknown) = options.table.iter().find(|pattern| !is_known(pattern)) {
-        return Err(Kind::Config.error(format!("{} has not published a table {unknown}; correct --table", config.name)));
+    let mut spans = printer.find_tables(&mut survey)?;
+    if let Some(unknown) = options.table.iter().find(|it| !printer.may_meet(it)) {
+        let name = &config.name;
+        return Err(Kind::Config.error(format!("{name} has not published a table {unknown}; correct --table")));
     }
     if options.once {
         return survey.read(&spans, &mut |record, offset| printer.print(record, offset));
     }
-    spans
-        .iter_mut()
-        .filter(|_| !options.from_start && options.key.is_none())
-        .for_each(|span| span.offsets.start = span.offsets.end);
+    if !options.from_start && options.key.is_none() {
+        for span in &mut spans {
+            span.offsets.start = span.offsets.end;
+        }
+    }
     let follower = Reader::new(&kafka, End::Stable)?;
     loop {
         follower.follow_also(&spans)?;
@@ -91,79 +86,102 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             stop::check()?;
             follower.visit_next(&mut |record, offset| printer.print(record, offset))?;
         }
-        spans = printer.find_tables(&mut survey, &state, options)?;
+        spans = printer.find_tables(&mut survey)?;
     }
 }
 
-struct Printer {
+struct Printer<'a> {
     registry: Option<SchemaRegistry>,
-    config: Arc<Config>,
+    config: &'a Config,
+    options: &'a Options,
     decoders: HashMap<SchemaId, Option<Decoder>>,
     record_names: HashMap<SchemaId, Option<String>>,
     /// The wanted tables by topic and key schema, which also tells whose a tombstone is.
     tables: BTreeMap<String, BTreeMap<SchemaId, TableName>>,
-    filtered: bool,
-    key: Option<KeyFilter>,
 }
 
-impl Printer {
+impl Printer<'_> {
+    /// Whether a table that the pattern matches has been published, or may be while we follow the topics.
+    fn may_meet(&self, pattern: &TablePattern) -> bool {
+        let mut published = self.tables.values().flat_map(BTreeMap::values);
+        let is_configured = |name| self.config.tables.iter().any(|it| it.name.matches(name));
+        let may_come = !self.config.has_source || pattern.exact().is_none_or(is_configured);
+        published.any(|name| pattern.matches(name)) || (may_come && !self.options.once)
+    }
+
     /// Returns the spans of the topics that were not known before.
-    fn find_tables(&mut self, reader: &mut Reader, state: &str, options: &Options) -> Result<Vec<Span>> {
-        let mut new_topics = Vec::new();
-        let checkpoint = latest_checkpoint(reader, state)?;
-        checkpoint.check_form(&self.config)?;
+    fn find_tables(&mut self, reader: &mut Reader) -> Result<Vec<Span>> {
+        let checkpoint = latest_checkpoint(reader, &Names::of(&self.config.name).state)?;
+        checkpoint.check_form(self.config)?;
         for (id, text) in &checkpoint.schemas {
             self.record_names.entry(*id).or_insert_with(|| record_name(text));
         }
-        for (topic, state) in checkpoint.topics {
-            let tables = state.tables.iter().filter_map(|(label, table)| Some((table.key.id, label.parse().ok()?)));
-            let wanted: BTreeMap<_, _> = tables
-                .filter(|(_, name)| {
-                    options.table.is_empty() || options.table.iter().any(|pattern| pattern.matches(name))
-                })
-                .collect();
-            wanted.keys().try_for_each(|&id| self.decoder(id).map(drop))?;
+        let patterns = &self.options.table;
+        let mut new_topics = Vec::new();
+        for (topic, state) in &checkpoint.topics {
+            let mut wanted = BTreeMap::new();
+            for (label, table) in &state.tables {
+                let Ok(name) = label.parse() else { continue };
+                if patterns.is_empty() || patterns.iter().any(|it| it.matches(&name)) {
+                    self.decoder(table.key.id)?;
+                    wanted.insert(table.key.id, name);
+                }
+            }
             if !wanted.is_empty() && self.tables.insert(topic.clone(), wanted).is_none() {
-                new_topics.push(topic);
+                new_topics.push(topic.as_str());
             }
         }
-        let found = reader.describe(&new_topics.iter().map(String::as_str).collect::<Vec<_>>())?;
-        Ok(found.iter().flat_map(|(topic, info)| info.spans(topic)).collect())
+        let found = reader.describe(&new_topics)?;
+        Ok(found.iter().flat_map(|(topic, it)| it.spans(topic)).collect())
     }
 
     fn print(&mut self, record: Record, offset: i64) -> Result<()> {
-        let Form { format, shape } = self.config.form;
+        let form = self.config.form;
         let key = self.decode(record.key)?;
-        if self.key.as_ref().is_some_and(|wanted| !wanted.matches(&columns_of(&key))) {
+        if let Some(wanted) = &self.options.key
+            && !wanted.matches(&columns_of(&key))
+        {
             return Ok(());
         }
-        let schema = match format {
+        let schema = match form.format {
             Format::Avro => record.key.and_then(avro::unframe).map(|(id, _)| id),
-            Format::Json => record.received().schemas(self.config.form).map(|(key, _)| key),
+            Format::Json => record.received().schemas(form).map(|(key, _)| key),
         };
         let table = schema.and_then(|schema| self.table_of(record.topic, schema));
-        if table.is_none() && self.filtered {
+        if table.is_none() && !self.options.table.is_empty() {
             return Ok(());
         }
         let value = self.decode(record.value)?;
-        let headers = (shape == Shape::Flat).then(|| public_headers(record.headers));
-        let Record { topic, partition, .. } = record;
-        output::json(&Line { topic, partition, offset, table, key: &key, value: &value, headers })
+        let headers = (form.shape == Shape::Flat).then(|| public_headers(record.headers));
+        output::json(&PrintedRecord {
+            topic: record.topic,
+            partition: record.partition,
+            offset,
+            table,
+            key: &key,
+            value: &value,
+            headers,
+        })
     }
 
     /// A key's schema names its table. Earlier keys of a table had other ids, and the same name.
     fn table_of(&self, topic: &str, schema: SchemaId) -> Option<TableName> {
         let tables = self.tables.get(topic)?;
-        let record_name = |id: &SchemaId| self.record_names.get(id)?.as_ref();
-        let earlier =
-            || tables.iter().find(|(id, _)| record_name(id).is_some() && record_name(id) == record_name(&schema));
-        tables.get(&schema).or_else(|| Some(earlier()?.1)).cloned()
+        if let Some(table) = tables.get(&schema) {
+            return Some(table.clone());
+        }
+        let name_of = |id: &SchemaId| self.record_names.get(id)?.as_ref();
+        let name = name_of(&schema)?;
+        let (_, table) = tables.iter().find(|(id, _)| name_of(id) == Some(name))?;
+        Some(table.clone())
     }
 
     fn decoder(&mut self, id: SchemaId) -> Result<Option<&Decoder>> {
         if let Entry::Vacant(unknown) = self.decoders.entry(id) {
             let text = self.registry.fetch(id)?;
-            self.record_names.extend(text.as_deref().map(|text| (id, record_name(text))));
+            if let Some(text) = &text {
+                self.record_names.insert(id, record_name(text));
+            }
             unknown.insert(text.and_then(|text| Decoder::new(&text).ok()));
         }
         Ok(self.decoders[&id].as_ref())
@@ -174,29 +192,29 @@ impl Printer {
         let Some(bytes) = bytes else { return Ok(RawValue::NULL.to_owned()) };
         let decoded = match (self.config.form.format, avro::unframe(bytes)) {
             (Format::Avro, Some((id, datum))) => {
-                self.decoder(id)?.and_then(|decoder| to_raw_value(&decoder.decode(datum).ok()?).ok())
+                let value = self.decoder(id)?.and_then(|it| it.decode(datum).ok());
+                value.and_then(|value| to_raw_value(&value).ok())
             }
             (Format::Avro, None) => None,
-            // As it is, so that no digit is lost. In valid JSON, a line break is only ever white space.
+            // JSON stays as it is, so that no digit is lost. In valid JSON, a line break is only ever white space.
             (Format::Json, _) => serde_json::from_slice::<&RawValue>(bytes)
                 .and_then(|valid| RawValue::from_string(valid.get().replace(['\r', '\n'], " ")))
                 .ok(),
         };
-        decoded
-            .map_or_else(|| to_raw_value(&json!({"undecodable": hex::encode(bytes)})), Ok)
-            .map_err(|cause| Kind::Fatal.error(cause))
+        let in_hex = || to_raw_value(&json!({"undecodable": hex::encode(bytes)}));
+        decoded.map_or_else(in_hex, Ok).map_err(|it| Kind::Fatal.error(it))
     }
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct PrintedRecord<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
     table: Option<TableName>,
     key: &'a RawValue,
     value: &'a RawValue,
-    /// Of a flat record, whose value does not say what happened.
+    /// Only for a flat record, whose value does not say what happened.
     #[serde(skip_serializing_if = "Option::is_none")]
     headers: Option<Value>,
 }
@@ -208,10 +226,8 @@ fn public_headers(headers: &[Header]) -> Value {
 
 fn columns_of(key: &RawValue) -> Value {
     let mut key: Value = serde_json::from_str(key.get()).unwrap_or_default();
-    key.as_object_mut().map(|columns| columns.shift_remove(TABLE_FIELD));
+    if let Value::Object(columns) = &mut key {
+        columns.shift_remove(TABLE_FIELD);
+    }
     key
-}
-
-fn record_name(schema: &str) -> Option<String> {
-    Some(serde_json::from_str::<Value>(schema).ok()?["connect.name"].as_str()?.to_owned())
 }

@@ -1,6 +1,6 @@
 //! `strandline teardown`.
 
-use super::{Common, report};
+use super::Common;
 use crate::error::Result;
 use crate::stop;
 use crate::teardown::{self, Report};
@@ -20,15 +20,20 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(true)?;
-    report::print(common, &teardown::run(&common.load_for_subscriber()?, common.timeout, options.yes)?, text)
+    let config = common.load_for_subscriber()?;
+    let report = teardown::run(&config, common.timeout, options.yes)?;
+    common.print(&report, text(&report))
 }
 
-fn text(report: &Report) -> Vec<String> {
-    let mut lines = vec![if report.removed { "removed:" } else { "with --yes, these would be removed:" }.to_owned()];
-    lines.extend(report.topics.iter().map(|topic| format!("  topic {topic}")));
-    lines.extend(report.subjects.iter().map(|subject| format!("  subject {subject}")));
+fn text(report: &Report) -> String {
+    let heading = if report.removed { "removed:" } else { "with --yes, these would be removed:" };
+    let mut lines = vec![heading.to_owned()];
+    lines.extend(report.topics.iter().map(|it| format!("  topic {it}")));
+    lines.extend(report.subjects.iter().map(|it| format!("  subject {it}")));
     lines.push(format!("  group {}", report.group));
-    lines.extend(report.state_dir.iter().map(|path| format!("  state in {path}")));
-    lines.extend(report.kept.iter().map(|(topic, cause)| format!("the topic {topic} stays: {cause}")));
-    lines
+    lines.extend(report.state_dir.iter().map(|it| format!("  state in {it}")));
+    for (topic, cause) in &report.kept {
+        lines.push(format!("the topic {topic} stays: {cause}"));
+    }
+    lines.join("\n")
 }

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{Common, output};
+use super::Common;
 use crate::error::{Kind, Result};
 use crate::source::advice::{Definer, TrackerChange};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Action {
+enum TrackerAction {
     /// Create what is missing, and remove the triggers of tables that are no longer tracked
     Install,
     /// Drop the triggers, their functions and the tracker table
@@ -23,7 +23,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Options {
-    action: Action,
+    action: TrackerAction,
     /// Print the SQL for a DBA instead of running it
     #[arg(long)]
     sql: bool,
@@ -39,43 +39,43 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = common.load()?;
-    let no_peer = || Kind::Config.error("--peer needs a [peer] in the configuration; add one, or leave it out");
-    let config = if options.peer { common.peer_config(&config).ok_or_else(no_peer)? } else { config };
-    let mut reader = common.open_source(&config)?;
-    let role = reader.role()?;
-    let mut database = match &options.url {
-        Some(url) => common.open_url(url)?,
-        None => reader,
-    };
-    let (script, tables) = match options.action {
-        Action::Remove => (database.tracker_script(&config.name, TrackerChange::Remove)?, Vec::new()),
-        Action::Install => {
-            let plan = super::whole_plan(database.as_mut(), &config)?;
-            let tables: Vec<_> = plan
-                .tables
-                .iter()
-                .filter(|table| table.source.tracker.is_some())
-                .map(|table| table.label.clone())
-                .collect();
-            if tables.is_empty() {
-                return Err(Kind::Config
-                    .error("no table has method = \"tracker\"; set that first, or run `strandline tracker remove`"));
+    let mut config = common.load()?;
+    if options.peer {
+        let cause = "--peer needs a [peer] in the configuration; add one, or leave it out";
+        let peer = common.peer_config(&config);
+        config = peer.ok_or_else(|| Kind::Config.error(cause))?;
+    }
+    let mut database = common.open_source(&config)?;
+    let reader = &database.role()?;
+    if let Some(url) = &options.url {
+        database = common.open_url(url)?;
+    }
+    let plan;
+    let mut tracked = Vec::new();
+    let (change, done) = match options.action {
+        TrackerAction::Remove => (TrackerChange::Remove, "the tracker is removed".to_owned()),
+        TrackerAction::Install => {
+            plan = super::whole_plan(database.as_mut(), &config)?;
+            let tables = plan.tables.iter().filter(|it| it.source.tracker.is_some());
+            tracked.extend(tables.map(|table| table.label.as_str()));
+            if tracked.is_empty() {
+                return Err(Kind::Config.error(
+                    "no table has method = \"tracker\"; set that first, or run `strandline \
+                     tracker remove`",
+                ));
             }
             let definer = if options.as_installer { Definer::Installer } else { Definer::Lasting };
-            let change = TrackerChange::Install { tables: &plan.tables, reader: &role, definer };
-            (database.tracker_script(&config.name, change)?, tables)
+            let change = TrackerChange::Install { tables: &plan.tables, reader, definer };
+            (change, format!("tracking {}", tracked.join(", ")))
         }
     };
+    let script = database.tracker_script(&config.name, change)?;
     if options.sql {
-        return if common.json { output::json(&json!({"sql": script})) } else { output::line(script) };
+        return common.print(&json!({"sql": script}), &script);
     }
-    database.run_script(&script).map_err(|error| {
-        error.kind.error(format!("{error} (the tables' owner can run this through --url, or from --sql)"))
-    })?;
-    match options.action {
-        _ if common.json => output::json(&json!({"tracked": tables})),
-        Action::Install => output::line(format!("tracking {}", tables.join(", "))),
-        Action::Remove => output::line("the tracker is removed"),
+    if let Err(mut error) = database.run_script(&script) {
+        error.message += " (the tables' owner can run this through --url, or from --sql)";
+        return Err(error);
     }
+    common.print(&json!({"tracked": tracked}), done)
 }

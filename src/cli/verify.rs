@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde_json::json;
+
 use super::choice::ChoiceOptions;
-use super::report::{self, counted, tally};
+use super::report::{counted, tally};
 use super::{Common, TargetPassword};
+use crate::config::{Config, Side, TablePattern};
 use crate::db;
 use crate::error::{Kind, Result};
 use crate::inspect::verify::{self, Difference, KeyReport, Report, TableReport};
@@ -43,66 +47,75 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = if options.target.is_some() { common.load_for_subscriber() } else { common.load() }?;
-    let observer = Arc::default();
-    let Options { choice, limit, wait, target, password, history } = options;
-    let tables = config.patterns(&choice.table);
-    let options = verify::Options { tables: &tables, limit: *limit, wait: *wait };
-    let report = report::interruptibly(|| {
-        let _bar = common.progress(&observer);
-        let Some(url) = target else {
-            return verify::run(common.open_source(&config)?, &config, common.timeout, &observer, &options);
-        };
-        let settings = Settings { connector: config.name.clone(), history: *history, as_replica: false };
-        let mut target = db::target_opener(url, password.source().as_ref(), settings, common.timeout)?()?;
-        verify::target::run(&config, target.as_mut(), &choice.choice()?, common.timeout, &observer, &options)
-    })?;
-    if let Some(peer) = common.peer_config(&config).filter(|_| target.is_none()) {
-        let tables = peer.patterns(&choice.table);
-        let options = verify::Options { tables: &tables, ..options };
-        let verify = || verify::run(common.open_source(&peer)?, &peer, common.timeout, &observer, &options);
-        return both_sides(common, Sides { source: report, peer: report::interruptibly(verify)? });
+    if let Some(url) = &options.target {
+        let report = options.compare_target(common, url)?;
+        let verb = if report.ok { "matches" } else { "differs from" };
+        let verdict = format!("the target {verb} the topics");
+        return conclude(common, &report, &[(&report, verdict)]);
     }
-    let (matches, differs) = match target {
-        None => ("the topics match the source", "the topics differ from the source"),
-        Some(_) => ("the target matches the topics", "the target differs from the topics"),
+    let verdict = |report: &Report, side: Side| {
+        let verb = if report.ok { "match" } else { "differ from" };
+        format!("the topics {verb} the {side}")
     };
-    let outcome = if report.ok { matches } else { differs };
-    report::print(common, &report, |report| text(report, outcome))?;
-    if report.ok { Ok(()) } else { Err(Kind::Differences.error(outcome)) }
+    let config = common.load()?;
+    let source = &options.compare_source(common, &config)?;
+    let mut verdicts = vec![(source, verdict(source, Side::Source))];
+    let Some(config) = common.peer_config(&config) else { return conclude(common, source, &verdicts) };
+    let peer = &options.compare_source(common, &config)?;
+    verdicts.push((peer, verdict(peer, Side::Peer)));
+    conclude(common, &json!({"source": source, "peer": peer}), &verdicts)
 }
 
-#[derive(serde::Serialize)]
-struct Sides {
-    source: Report,
-    peer: Report,
-}
+impl Options {
+    fn for_tables<'a>(&self, tables: &'a [TablePattern]) -> verify::Options<'a> {
+        verify::Options { tables, limit: self.limit, wait: self.wait }
+    }
 
-fn both_sides(common: &Common, sides: Sides) -> Result<()> {
-    let outcome = |side: &str, report: &Report| {
-        format!("the topics {} the {side}", if report.ok { "match" } else { "differ from" })
-    };
-    let [source, peer] = [outcome("source", &sides.source), outcome("peer", &sides.peer)];
-    report::print(common, &sides, |sides| [text(&sides.source, &source), text(&sides.peer, &peer)].concat())?;
-    if sides.source.ok && sides.peer.ok {
-        Ok(())
-    } else {
-        Err(Kind::Differences.error(format!("{source}, and {peer}")))
+    fn compare_source(&self, common: &Common, config: &Arc<Config>) -> Result<Report> {
+        let tables = config.patterns(&self.choice.table);
+        let options = self.for_tables(&tables);
+        let source = common.open_source(config)?;
+        common.watch(|observer| verify::run(source, config, common.timeout, observer, &options))
+    }
+
+    fn compare_target(&self, common: &Common, url: &str) -> Result<Report> {
+        let config = common.load_for_subscriber()?;
+        let tables = config.patterns(&self.choice.table);
+        let options = self.for_tables(&tables);
+        let timeout = common.timeout;
+        common.watch(|observer| {
+            let settings = Settings { connector: config.name.clone(), history: self.history, as_replica: false };
+            let open = db::target_opener(url, self.password.source().as_ref(), settings, timeout)?;
+            let (mut target, choice) = (open()?, self.choice.choice()?);
+            verify::target::run(&config, &mut *target, &choice, timeout, observer, &options)
+        })
     }
 }
 
-fn text(report: &Report, outcome: &str) -> Vec<String> {
+/// Prints the reports, each with its verdict, and fails if any has differences.
+fn conclude(common: &Common, json: &impl Serialize, reports: &[(&Report, String)]) -> Result<()> {
+    let lines = reports.iter().flat_map(|(it, verdict)| text(it, verdict));
+    common.print(json, lines.collect::<Vec<_>>().join("\n"))?;
+    if reports.iter().all(|(report, _)| report.ok) {
+        return Ok(());
+    }
+    Err(Kind::Differences.error("there are differences"))
+}
+
+fn text(report: &Report, verdict: &str) -> Vec<String> {
     let mut lines: Vec<_> = report.tables.iter().flat_map(table).collect();
     for topic in &report.topics {
         lines.extend(topic.problems.iter().cloned());
         lines.extend(topic.keys.iter().map(|key| format!("  foreign {key}")));
         lines.extend(unshown(topic.foreign, topic.keys.len()));
     }
-    let rows = counted(report.tables.iter().map(|table| table.rows).sum(), "row");
-    lines.push(match report.ok {
-        true => format!("{outcome}: {rows} in {}", counted(report.tables.len() as u64, "table")),
-        false => outcome.to_owned(),
-    });
+    if report.ok {
+        let rows = counted(report.tables.iter().map(|table| table.rows).sum(), "row");
+        let tables = counted(report.tables.len() as u64, "table");
+        lines.push(format!("{verdict}: {rows} in {tables}"));
+    } else {
+        lines.push(verdict.to_owned());
+    }
     lines.extend(report.advice.iter().map(|advice| format!("  {advice}")));
     lines
 }
@@ -117,15 +130,16 @@ fn table(table: &TableReport) -> Vec<String> {
         (table.dead_rows as u64, "dead-lettered"),
     ]);
     let counts = if counts.is_empty() { "all match" } else { &counts };
-    let heading = format!("{}: {}, {counts}", table.table, counted(table.rows, "row"));
-    std::iter::once(heading)
-        .chain(table.keys.iter().map(key))
-        .chain(unshown(table.differences(), table.keys.len()))
-        .collect()
+    let rows = counted(table.rows, "row");
+    let mut lines = vec![format!("{}: {rows}, {counts}", table.table)];
+    lines.extend(table.keys.iter().map(key));
+    lines.extend(unshown(table.differences(), table.keys.len()));
+    lines
 }
 
-fn key(KeyReport { difference, key, columns }: &KeyReport) -> String {
-    match difference {
+fn key(report: &KeyReport) -> String {
+    let KeyReport { key, columns, .. } = report;
+    match report.difference {
         Difference::Missing => format!("  missing {key}"),
         Difference::Extra => format!("  extra {key}"),
         Difference::Differing if columns.is_empty() => format!("  differing {key}"),

@@ -161,6 +161,10 @@ fn a_closed_pipe_ends_a_command_quietly_and_a_full_disk_does_not() {
         assert_eq!(launch.spawn().finish().succeeds().stderr, "", "{command:?}");
     }
 
+    let files = |directory| fs::read_dir(rig.path(directory)).unwrap().count();
+    rig.command(&["schemas", "--out", "listed"]).succeeds();
+    assert_eq!(files("avro"), files("listed"), "the closed pipe must not cut the files short");
+
     let mut launch = rig.launch(&["run", "--json", "--config", "absent.toml"]);
     launch.command.stderr(closed());
     launch.spawn().finish().fails(2, &[]);
