@@ -8,7 +8,7 @@ use super::Common;
 use crate::config::Format;
 use crate::error::{Kind, Result};
 use crate::event::wire::json_schema;
-use crate::inspect::check::own_schemas;
+use crate::kafka::topics::Names;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,7 +34,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     for outbox in &plan.outboxes {
         schemas.extend(outbox.schemas(&outbox.topic("TYPE")));
     }
-    schemas.extend(own_schemas(&config));
+    schemas.extend(Names::of(&config.name).own_schemas(&config));
 
     let out = options.out.display();
     let unwritable = |cause| Kind::Fatal.error(format!("cannot write to {out}: {cause}; choose another --out"));

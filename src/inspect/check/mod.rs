@@ -22,7 +22,6 @@ use crate::error::{Error, Kind, Result};
 use crate::observe::lag::Reason;
 use crate::plan::Plan;
 use crate::source::advice::Database;
-pub(crate) use registry::own_schemas;
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {

@@ -38,15 +38,6 @@ pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint:
     report.or_note(outcome);
 }
 
-/// The subjects and schemas of the connector's own topics.
-pub(crate) fn own_schemas(config: &Config) -> Vec<(String, String)> {
-    let names = Names::of(&config.name);
-    let mut schemas = names.transaction_schemas().to_vec();
-    schemas.push((names.audit_subject(), crate::event::fixed::AUDIT.text()));
-    schemas.extend(names.report_schemas(config));
-    schemas
-}
-
 struct SubjectCheck<'a> {
     config: &'a Config,
     checkpoint: &'a Checkpoint,
@@ -72,7 +63,7 @@ impl SubjectCheck<'_> {
         }
         let of_outbox = |outbox: &Outbox| Some(outbox.schemas(outbox.fixed_topic()?));
         let of_outboxes = plan.outboxes.iter().filter_map(of_outbox).flatten();
-        let own = own_schemas(self.config);
+        let own = Names::of(&self.config.name).own_schemas(self.config);
         for (subject, text) in of_outboxes.chain(own) {
             self.subject(&subject, &text, refused)?;
         }
