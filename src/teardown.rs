@@ -160,8 +160,8 @@ impl Inventory<'_> {
         if recorded.adopted {
             return Ok(Some(NOT_CREATED));
         }
-        let (reader, registry) = (&mut self.reader, &mut self.registry);
-        let is_foreign = ownership::begins_with_foreign_event(reader, registry, self.config, topic, info)?;
+        let Self { reader, registry, config, .. } = self;
+        let is_foreign = ownership::begins_with_foreign_event(reader, registry, config, topic, info)?;
         Ok(is_foreign.then_some(FILLED_BY_ANOTHER))
     }
 
@@ -181,8 +181,10 @@ impl Inventory<'_> {
         let gone = self.removed_earlier(present);
         let mut subjects = Vec::new();
         // Where others register the schemas, the subjects are theirs.
-        let are_ours = self.config.registry.iter().any(|it| it.auto_register);
-        let (Some(registry), true) = (&mut self.registry, are_ours) else { return Ok(subjects) };
+        if self.config.registry.iter().any(|it| !it.auto_register) {
+            return Ok(subjects);
+        }
+        let Some(registry) = &mut self.registry else { return Ok(subjects) };
         for topic in going.iter().chain(&gone) {
             let mut suffixes = vec!["key".to_owned(), "value".to_owned()];
             let recorded = self.checkpoint.topics.get(topic);

@@ -70,7 +70,8 @@ fn text(report: &Report) -> String {
 }
 
 fn planned(table: &PlannedTable) -> [String; 5] {
-    let (key, after) = (table.key.join(", "), table.after.join(", "));
+    let after = table.after.join(", ");
+    let key = table.key.join(", ");
     let key = if key.is_empty() { "(whole row)" } else { &key };
     [&table.table, table.method, key, &table.topic, &after].map(str::to_owned)
 }

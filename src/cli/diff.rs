@@ -109,7 +109,8 @@ fn text(report: &Report) -> String {
 
 /// An update shows only the columns that change.
 fn event(event: &Event) -> String {
-    let (before, after) = (event.before.as_ref(), event.after.as_ref());
+    let before = event.before.as_ref();
+    let after = event.after.as_ref();
     let detail = if let ('u', Some(before), Some(Value::Object(after))) = (event.op, before, after) {
         let changed = after.iter().filter(|(name, value)| before[name] != **value);
         let changes = changed.map(|(name, value)| format!("{name}: {} -> {value}", before[name]));

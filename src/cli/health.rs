@@ -27,15 +27,13 @@ pub(super) struct Options {
     ready: bool,
 }
 
-/// The URL that was asked, if any, and the answer.
-type Answer = (Option<String>, String);
-
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let (url, answer) = check(common, options).map_err(|cause| Kind::Fatal.error(cause))?;
     common.print(&json!({"url": url, "answer": answer}), &answer)
 }
 
-fn check(common: &Common, options: &Options) -> Result<Answer, String> {
+/// Returns the URL that was asked, if any, and the answer.
+fn check(common: &Common, options: &Options) -> Result<(Option<String>, String), String> {
     const NO_LISTENER: &str = "the configuration has no [http] section";
     let config = common.load_for_subscriber().map_err(|it| it.message)?;
     let Some(http) = config.http else {

@@ -45,8 +45,8 @@ impl Bar {
                 }
                 match status.step_began {
                     Some(began) if busy_frames >= FIRST_FRAME => {
-                        let (rows, expected) = (observer.rows(), status.expected_rows);
-                        draw(status.activity(), rows, expected, began.elapsed());
+                        let expected = status.expected_rows;
+                        draw(status.activity(), observer.rows(), expected, began.elapsed());
                     }
                     _ => *shown() = None,
                 }

@@ -86,7 +86,8 @@ impl Options {
         common.watch(|observer| {
             let settings = Settings { connector: config.name.clone(), history: self.history, as_replica: false };
             let open = db::target_opener(url, self.password.source().as_ref(), settings, timeout)?;
-            let (mut target, choice) = (open()?, self.choice.choice()?);
+            let mut target = open()?;
+            let choice = self.choice.choice()?;
             verify::target::run(&config, &mut *target, &choice, timeout, observer, &options)
         })
     }

@@ -9,7 +9,7 @@ use super::error::Problem;
 use super::expand::Variables;
 use super::file::ConfigFile;
 use super::properties::PropertyCheck;
-use super::rules::Rules;
+use super::rules::SectionRules;
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ impl<'a> Loader<'a> {
         let mut config = decode::<ConfigFile>(&tree)?.into_config(self)?;
         config.has_source = document.has("source");
         if purpose == Purpose::Publish {
-            Rules::new(&config).check_file()?;
+            SectionRules::new(&config).check_file()?;
         }
         Ok(config)
     }

@@ -43,7 +43,7 @@ pub(crate) use error::nearest;
 use load::{Loader, Purpose};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
-use rules::Rules;
+use rules::SectionRules;
 pub(crate) use rules::Taken;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
@@ -247,7 +247,7 @@ impl Config {
     /// Gives the names that are in the schema `public` to `schema`. Two entries may then clash.
     pub(crate) fn in_default_schema(mut self, schema: String) -> Result<Self, Problem> {
         self.rename_schema(names::DEFAULT_SCHEMA, Some(schema));
-        Rules::new(&self).check_file()?;
+        SectionRules::new(&self).check_file()?;
         Ok(self)
     }
 
@@ -276,7 +276,7 @@ impl Config {
         config_table: &TableName,
         rows: impl IntoIterator<Item = (&'a str, &'a Value)>,
     ) -> Result<Vec<TableConfig>> {
-        let mut rules = Rules::new(self);
+        let mut rules = SectionRules::new(self);
         for table in &self.tables {
             // The file has been checked. Its entries only claim their names and topics here.
             _ = rules.check_table(table);
@@ -294,7 +294,7 @@ impl Config {
 
     #[allow(dead_code)]
     pub(crate) fn check_table(&self, table: &TableConfig, taken: &mut Taken) -> Result<(), Problem> {
-        let mut rules = Rules::new(self);
+        let mut rules = SectionRules::new(self);
         rules.taken = std::mem::take(taken);
         let outcome = rules.check_table(table);
         *taken = rules.taken;

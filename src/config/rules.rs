@@ -10,7 +10,7 @@ use super::{
 /// The connector's own topics, after its name and a dot.
 const OWN_TOPICS: [&str; 4] = ["state", "transaction", "audit", "dead-letter"];
 
-pub(super) struct Rules<'a> {
+pub(super) struct SectionRules<'a> {
     config: &'a Config,
     pub(super) taken: Taken,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Taken {
     topics: HashMap<String, (TablePattern, bool)>,
 }
 
-impl<'a> Rules<'a> {
+impl<'a> SectionRules<'a> {
     pub(super) fn new(config: &'a Config) -> Self {
         Self { config, taken: Taken::default() }
     }
@@ -151,7 +151,8 @@ impl<'a> Rules<'a> {
 }
 
 fn check_one_way_table(table: &TableConfig) -> Result<(), Problem> {
-    let (name, method) = (&table.name, table.method.name());
+    let name = &table.name;
+    let method = table.method.name();
     let cause = format!(
         "does not apply to {name}, whose method is {method}; remove it, or set `method` to \
          timestamp"

@@ -34,33 +34,20 @@ impl<'a> Assembler<'a> {
         Self { config, catalog, mask }
     }
 
-    /// Notes every problem of the draft. Returns its table if the role's privileges are all that is wrong, at most.
+    /// Notes every problem of the draft. Missing privileges alone do not keep its table from being built.
     pub(super) fn table(&self, draft: &Draft, problems: &mut Problems) -> Option<Table> {
-        let mut causes = draft.problems.clone();
-        causes.extend(needs::check_method(self.catalog, draft).err());
-        let denials = needs::missing_privileges(self.catalog, draft);
-        causes.extend_from_slice(&denials);
-        causes.extend(needs::check_storage(self.catalog, draft).err());
-        causes.extend(self.lossy_key_columns(draft));
-        let mut table = None;
-        if causes.len() == denials.len() {
-            match self.build(draft) {
-                Ok(built) => {
-                    causes.extend(self.catalog.dialect.check(&built, self.catalog).err());
-                    causes.extend(two_way::problems(self.config, &built));
-                    table = Some(built);
-                }
-                Err(cause) => causes.push(cause),
-            }
+        let mut faults = draft.problems.clone();
+        faults.extend(needs::check_method(self.catalog, draft).err());
+        faults.extend(needs::check_storage(self.catalog, draft).err());
+        faults.extend(self.lossy_key_columns(draft));
+        let can_be_built = faults.is_empty();
+        problems.add_all(draft, faults);
+        problems.add_denials(draft, needs::missing_privileges(self.catalog, draft));
+        if !can_be_built {
+            return None;
         }
-        if !denials.is_empty() {
-            problems.denied.insert(draft.name.clone());
-        }
-        let is_sound = causes.len() == denials.len();
-        for cause in causes {
-            problems.add(draft.entry, draft.name, cause);
-        }
-        if is_sound { table } else { None }
+        let table = self.build(draft);
+        table.map_err(|faults| problems.add_all(draft, faults)).ok()
     }
 
     fn lossy_key_columns(&self, draft: &Draft) -> Vec<Error> {
@@ -82,9 +69,9 @@ impl<'a> Assembler<'a> {
         problems
     }
 
-    fn build(&self, draft: &Draft) -> Result<Table> {
+    fn build(&self, draft: &Draft) -> Result<Table, Vec<Error>> {
         let row = self.row_format(draft);
-        let output = self.output(draft, &row)?;
+        let output = self.output(draft, &row).map_err(|fault| vec![fault])?;
         let mut table = Table {
             name: draft.name.clone(),
             label: self.config.published_name(draft.name).to_string(),
@@ -94,8 +81,13 @@ impl<'a> Assembler<'a> {
             source: self.source(draft, &output),
             output,
         };
+        let dialect = self.catalog.dialect;
+        let mut faults = Vec::from_iter(dialect.check(&table, self.catalog).err());
+        faults.extend(two_way::problems(self.config, &table));
+        if !faults.is_empty() {
+            return Err(faults);
+        }
         if draft.entry.needs.tracker {
-            let dialect = self.catalog.dialect;
             table.source.tracker = Some(dialect.tracker(&self.config.name, &table, self.catalog));
         }
         Ok(table)

@@ -114,7 +114,8 @@ impl<'a> Draft<'a> {
     fn choose_columns(&mut self) {
         let listed = self.settings().columns.as_deref();
         self.find_all(listed.unwrap_or_default(), "columns");
-        let (exclude, flag) = (&self.settings().exclude, self.entry.needs.flag());
+        let exclude = &self.settings().exclude;
+        let flag = self.entry.needs.flag();
         let is_withheld = |name: &String| exclude.contains(name) || flag == Some(name);
         let key = self.key.as_deref().unwrap_or_default();
         for column in key.iter().filter(|column| is_withheld(column)) {

@@ -22,18 +22,18 @@ pub(crate) struct Guard {
 }
 
 /// A reference between two chosen tables.
-pub(super) struct Dependency<'a> {
+pub(super) struct Referral<'a> {
     detail: &'a TableName,
     header: &'a TableName,
     /// `None` is the header's key.
     to: Option<&'a [String]>,
 }
 
-pub(super) fn dependencies<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Vec<Dependency<'a>> {
+pub(super) fn referrals<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Vec<Referral<'a>> {
     let mirrored = chosen.iter().filter(|it| !it.entry.needs.is_outbox);
     let by_id = by_relation(mirrored.clone().map(|it| (it.relation, &it.name)));
     let mut all = Vec::new();
-    let mut add = |detail, header, to| all.push(Dependency { detail, header, to });
+    let mut add = |detail, header, to| all.push(Referral { detail, header, to });
     for key in &catalog.foreign_keys {
         if let (Some(&detail), Some(&header)) = (by_id.get(&key.detail), by_id.get(&key.header)) {
             add(detail, header, Some(&key.to[..]));
@@ -48,9 +48,9 @@ pub(super) fn dependencies<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Ve
 }
 
 /// Those of `lags` that are still among the tables, and all that refer to them, directly or not.
-pub(super) fn spread(lags: &Lags, chosen: &[Chosen], dependencies: &[Dependency]) -> Lags {
+pub(super) fn spread(lags: &Lags, chosen: &[Chosen], referrals: &[Referral]) -> Lags {
     let mut details = BTreeMap::<_, Vec<_>>::new();
-    for Dependency { detail, header, .. } in dependencies {
+    for Referral { detail, header, .. } in referrals {
         let of_header = details.entry(header.to_string()).or_default();
         of_header.push(detail.to_string());
     }
@@ -70,20 +70,20 @@ pub(super) fn spread(lags: &Lags, chosen: &[Chosen], dependencies: &[Dependency]
     lagging
 }
 
-pub(super) fn guards(plan: &Plan, dependencies: &[Dependency]) -> Vec<Guard> {
-    let guard = |dependency: &Dependency| {
-        let detail = dependency.detail.to_string();
+pub(super) fn guards(plan: &Plan, referrals: &[Referral]) -> Vec<Guard> {
+    let guard = |referral: &Referral| {
+        let detail = referral.detail.to_string();
         if !plan.lagging.contains_key(&detail) {
             return None;
         }
-        let index = plan.position(dependency.header)?;
+        let index = plan.position(referral.header)?;
         let table = &plan.tables[index];
-        let positions = match dependency.to {
+        let positions = match referral.to {
             Some(columns) => table.positions(columns)?,
             None => table.key_fields().to_vec(),
         };
         let header = table.fields(index, positions);
         Some(Guard { detail, header })
     };
-    dependencies.iter().filter_map(guard).collect()
+    referrals.iter().filter_map(guard).collect()
 }

@@ -64,13 +64,17 @@ impl TableEntry {
         }
     }
 
-    /// The error as one of `table`, which the entry selects.
+    /// The error as one of `table`, which the entry selects. An error that names the table already keeps its words.
     pub(crate) fn in_table(&self, table: &TableName, error: Error) -> Error {
         // The application may have waited for another table than the one that was being read.
         if error.kind == Kind::GaveWay && !error.tables.is_empty() {
             return error;
         }
-        self.in_entry(error.about(table)).caused_by([table])
+        let label = table.to_string();
+        if error.tables == [label.as_str()] && error.message.contains(&format!("{label}: ")) {
+            return self.in_entry(error);
+        }
+        self.in_entry(error.about(table)).caused_by([label])
     }
 }
 
@@ -120,8 +124,8 @@ impl Plan {
     fn without(config: &Config, entries: &[TableEntry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
         let chosen = choice::choose(entries, catalog, &mut plan);
-        let dependencies = lag::dependencies(&chosen, catalog);
-        plan.lagging = lag::spread(lags, &chosen, &dependencies);
+        let referrals = lag::referrals(&chosen, catalog);
+        plan.lagging = lag::spread(lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
         plan.problems.errors.retain(|it| it.tables.iter().any(goes_on));
 
@@ -152,7 +156,7 @@ impl Plan {
         let outboxes = outboxes.iter().filter_map(assemble);
         plan.outboxes = outboxes.map(|table| Outbox { table }).collect();
         references::resolve(&links, &mut plan);
-        plan.guards = lag::guards(&plan, &dependencies);
+        plan.guards = lag::guards(&plan, &referrals);
         plan.check_topics();
         plan.warnings.extend(warnings::of_tables(&plan.tables, catalog));
         plan

@@ -87,7 +87,8 @@ pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<()> {
         Some(StampKind::Version) if needs.never_sweeps => "it needs a sweep behind it, so give `sweep` a period",
         Some(_) => return Ok(()),
     };
-    let (column, declared) = (ident(&column.name), &data_type.declared);
+    let column = ident(&column.name);
+    let declared = &data_type.declared;
     Err(Kind::Config.error(format!("column {column} is of type {declared}; {remedy}")))
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::draft::Draft;
 use super::{Table, TableEntry};
 use crate::config::TableName;
 use crate::error::{Error, Result};
@@ -15,7 +16,7 @@ pub(crate) struct Problems {
     /// The first problem of each table that has one, without the table's name.
     pub(crate) by_table: BTreeMap<TableName, String>,
     /// The tables for which the role lacks a privilege.
-    pub(super) denied: BTreeSet<TableName>,
+    denied: BTreeSet<TableName>,
     /// A read would take too many locks.
     pub(super) lacks_locks: bool,
 }
@@ -24,6 +25,19 @@ impl Problems {
     pub(super) fn add(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
         self.by_table.entry(table.clone()).or_insert_with(|| cause.message.clone());
         self.errors.push(entry.in_table(table, cause));
+    }
+
+    pub(super) fn add_all(&mut self, draft: &Draft, causes: Vec<Error>) {
+        for cause in causes {
+            self.add(draft.entry, draft.name, cause);
+        }
+    }
+
+    pub(super) fn add_denials(&mut self, draft: &Draft, denials: Vec<Error>) {
+        if !denials.is_empty() {
+            self.denied.insert(draft.name.clone());
+        }
+        self.add_all(draft, denials);
     }
 
     /// Whether a planned table can be read in spite of the problems.

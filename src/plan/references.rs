@@ -166,7 +166,8 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
             plan.unordered.push(described + ", but not all of those columns are published");
             continue;
         };
-        let [detail, header] = [&plan.tables[from.table], &plan.tables[to.table]];
+        let detail = &plan.tables[from.table];
+        let header = &plan.tables[to.table];
         let reference = join(&plan.tables, from, to, link.actions);
         if let Some(cause) = &reference.uncovered {
             plan.unordered.push(format!("{described}, but {cause}"));
@@ -207,7 +208,8 @@ fn relate(tables: &mut [Table], references: &[Reference]) {
 }
 
 fn join(tables: &[Table], from: Fields, to: Fields, actions: Option<KeyActions>) -> Reference {
-    let [detail, header] = [&tables[from.table], &tables[to.table]];
+    let detail = &tables[from.table];
+    let header = &tables[to.table];
     let has_hash = |end: &Fields| end.positions.iter().any(|&it| end.layout.fields[it].hashed);
     let is_among = |end: &Fields, fields: &[usize]| fields.iter().any(|it| end.positions.contains(it));
     let uncovered = if has_hash(&from) || has_hash(&to) {
@@ -222,7 +224,8 @@ fn join(tables: &[Table], from: Fields, to: Fields, actions: Option<KeyActions>)
         None
     };
     let equality_of = |(&ours, &field): (&usize, &usize)| {
-        let [our_type, their_type] = [&detail.row.columns[ours].data_type, &header.row.columns[field].data_type];
+        let our_type = &detail.row.columns[ours].data_type;
+        let their_type = &header.row.columns[field].data_type;
         if equality::is_exact_between(detail, ours, header, field) {
             Equality::Bytes
         } else if actions.is_some() || our_type.name == their_type.name {

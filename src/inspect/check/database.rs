@@ -14,7 +14,8 @@ pub(super) fn check(database: Result<Box<dyn Database>>, config: &Config, report
     let mut database = report.or_note(database)?;
     let facts = database.facts();
     report.warnings.extend(facts.caveat.map(str::to_owned));
-    let (problems, warnings) = (report.problems.len(), report.warnings.len());
+    let problems = report.problems.len();
+    let warnings = report.warnings.len();
     let mut answers = false;
     let mut attempt = || {
         // An attempt that gave way to the application leaves nothing in the report.

@@ -154,7 +154,8 @@ impl KafkaCheck<'_> {
             }
         } else {
             for spec in missing {
-                let (topic, recipe) = (&spec.name, spec.recipe());
+                let topic = &spec.name;
+                let recipe = spec.recipe();
                 self.report.problem(
                     Kind::Fatal
                         .error(format!("the topic {topic} does not exist, and create_topics is false; run {recipe}")),
@@ -206,7 +207,8 @@ impl KafkaCheck<'_> {
             {
                 self.report.warnings.push(removed.with_remedy());
             }
-            let [before, after] = [before.get(topic), after.get(topic)];
+            let before = before.get(topic);
+            let after = after.get(topic);
             match Damage::before_replay(&mut reader, &checkpoint, &tables, before, after)? {
                 Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
                 Some(damage) => self.report.problem(Kind::Fatal.error(damage.with_remedy())),

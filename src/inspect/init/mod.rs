@@ -21,7 +21,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Plan, TableEntry};
 use crate::source::advice::Database;
-use selection::Selection;
+use selection::EntryList;
 pub(crate) use suggest::Suggestion;
 pub(crate) use url::{WrittenUrl, WrittenUrls};
 
@@ -84,7 +84,7 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     if let Some(notice) = render::without_snapshots(&tables) {
         tracing::warn!("{notice}; the file has that line, as a comment");
     }
-    let selection = Selection::new(options.tables, &tables, &left_out);
+    let selection = EntryList::new(options.tables, &tables, &left_out);
     let configuration = head
         + &render::tables(&selection, &tables)
         + &render::stream(options.stream, &selection.names())

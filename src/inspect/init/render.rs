@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::selection::{Pattern, Selection, matches};
+use super::selection::{EntryList, Pattern, matches};
 use super::{LeftOut, Options, Suggestion, WrittenUrl};
 use crate::config::ident;
 use crate::error::some_of;
@@ -75,7 +75,7 @@ fn unsafe_reads<'a>(tables: impl IntoIterator<Item = &'a Suggestion>) -> String 
     }
 }
 
-pub(super) fn tables(selection: &Selection, tables: &[Suggestion]) -> String {
+pub(super) fn tables(selection: &EntryList, tables: &[Suggestion]) -> String {
     let mut entries = Vec::new();
     for Pattern { name, except } in &selection.patterns {
         let why = "Also tables that are created later. Each key is the primary key, or else a \

@@ -6,7 +6,7 @@ use super::{LeftOut, Suggestion};
 use crate::config::TablePattern;
 
 #[derive(Default)]
-pub(super) struct Selection<'a> {
+pub(super) struct EntryList<'a> {
     pub(super) patterns: Vec<Pattern<'a>>,
     pub(super) exceptions: Vec<&'a Suggestion>,
 }
@@ -16,7 +16,7 @@ pub(super) struct Pattern<'a> {
     pub(super) except: Vec<&'a str>,
 }
 
-impl<'a> Selection<'a> {
+impl<'a> EntryList<'a> {
     pub(super) fn new(given: &'a [TablePattern], tables: &'a [Suggestion], left_out: &'a [LeftOut]) -> Self {
         let mut selection = Self::default();
         for (index, name) in given.iter().enumerate() {
