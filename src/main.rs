@@ -2,7 +2,8 @@
 const AWS_SESSION_NAME: &str = "AWS_ROLE_SESSION_NAME";
 
 fn main() -> std::process::ExitCode {
-    if cfg!(feature = "msk-iam") && std::env::var_os(AWS_SESSION_NAME).is_none_or(|name| name.is_empty()) {
+    let session_name = std::env::var_os(AWS_SESSION_NAME).unwrap_or_default();
+    if cfg!(feature = "msk-iam") && session_name.is_empty() {
         // SAFETY: no other thread has been started.
         unsafe { std::env::set_var(AWS_SESSION_NAME, "strandline") };
     }

@@ -13,7 +13,7 @@ impl Opaque {
         Self(serde_json::to_value(value).unwrap_or_default())
     }
 
-    /// `None` if it was made of something else, as by another back end.
+    /// `None` if the value was made of another type, as by another back end.
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Option<T> {
         T::deserialize(&self.0).ok()
     }

@@ -24,7 +24,7 @@ pub(crate) enum Backoff {
     },
 }
 
-/// What came of an attempt that does not give up. One that does returns an error.
+/// What came of an attempt that does not give up. An attempt that gives up returns an error.
 pub(crate) enum Attempt<T> {
     Done(T),
     Again,

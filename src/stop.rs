@@ -18,7 +18,8 @@ const UNFINISHED: &str = "stopped by a signal before the work was finished; noth
 static REQUESTED: AtomicBool = AtomicBool::new(false);
 static MUST_FINISH: AtomicBool = AtomicBool::new(false);
 
-/// For a command that runs until it is stopped, unless it is to run `once`: its status 0 would claim that it had finished.
+/// Starts to listen. A command that runs `once` has an end of its own, so a signal gives it status 1:
+/// status 0 would claim that it had finished.
 pub(crate) fn on_signals(once: bool) -> Result<()> {
     MUST_FINISH.store(once, Ordering::Relaxed);
     let failed = |cause| Kind::Fatal.error(format!("cannot listen for signals: {cause}"));

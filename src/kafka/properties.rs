@@ -1,6 +1,6 @@
 //! Whether librdkafka takes a property that the configuration gives it.
 //!
-//! Invariant: no message quotes a value. Any may be a secret, so librdkafka's own messages are not passed on.
+//! Invariant: no message quotes a value. Any value may be a secret, so librdkafka's own messages are not passed on.
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
@@ -75,8 +75,11 @@ mod tests {
 
     #[test]
     fn properties_of_every_type_are_taken() {
-        load("linger.ms = 5\n'sasl.password' = ' p '\nsocket.nagle.disable = true\nssl.ca.location = 'ca.pem'")
-            .unwrap();
+        let properties = "linger.ms = 5
+                          'sasl.password' = ' p '
+                          socket.nagle.disable = true
+                          ssl.ca.location = 'ca.pem'";
+        load(properties).unwrap();
     }
 
     #[test]

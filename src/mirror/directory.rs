@@ -1,12 +1,12 @@
 //! The state directory: a lock, the mirror, and room for temporary files.
 //!
-//! Invariant: one process uses it at a time, and we remove nothing in it but our own files and folders. Rows lie only
+//! Invariant: one process uses the directory at a time, and we remove nothing in it but our own files and folders. Rows lie only
 //! in folders that nobody but their owner can enter, and in temporary files that have no name. The directory itself
 //! may be a volume that is not ours, or hold other people's files, so its own mode is not relied on.
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::Mirror;
@@ -18,7 +18,7 @@ const FAILED: &str = "failed.strandline";
 const LOCK: &str = "lock";
 const INSTANCE: &str = "instance";
 const COPY: &str = "mirror.strandline.copy";
-/// File systems make this at the root of a volume.
+/// File systems make this folder at the root of a volume.
 const LOST_AND_FOUND: &str = "lost+found";
 
 const OWNER_ONLY: u32 = 0o700;
@@ -47,7 +47,8 @@ impl StateDir {
             Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
             Err(TryLockError::Error(cause)) => Err(unusable(cause)),
             Err(TryLockError::WouldBlock) => Err(Kind::Fatal.error(format!(
-                "the state directory {} is in use by another strandline process; stop that one, or give this one a state_dir of its own",
+                "the state directory {} is in use by another strandline process; \
+                 stop that one, or give this one a state_dir of its own",
                 path.display()
             ))),
         }
@@ -62,9 +63,9 @@ impl StateDir {
     pub(crate) fn remove_all(self) -> Result<()> {
         self.discard_mirror()?;
         self.remove(COPY)?;
-        [FAILED, INSTANCE, LOCK]
-            .into_iter()
-            .try_for_each(|file| unless_absent(std::fs::remove_file(self.path.join(file))))?;
+        for file in [FAILED, INSTANCE, LOCK] {
+            unless_absent(std::fs::remove_file(self.path.join(file)))?;
+        }
         let _ = std::fs::remove_dir(&self.path);
         Ok(())
     }
@@ -73,7 +74,8 @@ impl StateDir {
         &self.path
     }
 
-    /// Lets the next process on this directory know too. Without it, `status` is wrong for a minute at most.
+    /// Tells the next process on this directory whether the last cycle failed. If the note cannot be written,
+    /// `status` is wrong for a minute at most.
     pub(crate) fn note_failure(&self, has_failed: bool) {
         let file = self.path.join(FAILED);
         let _ = if has_failed { std::fs::write(file, "") } else { std::fs::remove_file(file) };
@@ -83,7 +85,7 @@ impl StateDir {
         self.path.join(FAILED).exists()
     }
 
-    /// The same for a process that is started again on this directory, and different for every other.
+    /// A name that is the same for a process that is started again on this directory, and different for every other.
     pub(crate) fn identity(&self) -> Result<String> {
         let file = self.path.join(INSTANCE);
         if !file.exists() {
@@ -92,14 +94,16 @@ impl StateDir {
             std::fs::write(&file, uuid::Uuid::new_v4().to_string()).map_err(Error::storage)?;
         }
         // A copy of the directory has the same text, but another inode.
-        let inode = std::os::unix::fs::MetadataExt::ino(&file.metadata().map_err(Error::storage)?);
-        Ok(format!("{} {inode}", hex::encode(std::fs::read(&file).map_err(Error::storage)?)))
+        let inode = file.metadata().map_err(Error::storage)?.ino();
+        let text = std::fs::read(&file).map_err(Error::storage)?;
+        Ok(format!("{} {inode}", hex::encode(text)))
     }
 
     /// Opens the mirror that follows the state topic with this id; an empty one if what is there will not do.
     pub(crate) fn open(&self, state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
         // What a crash has left behind holds rows too.
-        [DISCARDED, COPY].into_iter().try_for_each(|folder| self.remove(folder))?;
+        self.remove(DISCARDED)?;
+        self.remove(COPY)?;
         let open = || self.open_folder(MIRROR, state_topic_id, resyncs);
         // The store panics on some kinds of damage.
         match std::panic::catch_unwind(open).unwrap_or_else(|_| Err(Kind::Damaged.error("the mirror is damaged"))) {
@@ -156,7 +160,7 @@ impl StateDir {
     }
 }
 
-/// Its parents get the usual mode, since others may need them.
+/// The directory's parents get the usual mode, since others may need them.
 fn create_private(directory: &Path) -> io::Result<()> {
     directory.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(directory)

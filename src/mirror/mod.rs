@@ -8,7 +8,7 @@ mod directory;
 mod scratch;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, Deref};
 use std::path::Path;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub(crate) use scratch::Scratch;
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 2;
-/// Its images have no originals, and it is otherwise the same. A release that knows only this one must not open ours.
+/// The same, except that no image has originals. A release that knows only this version must not open our mirror.
 const FORMAT_WITHOUT_ORIGINALS: u32 = 1;
 
 /// The store merges its newest files into the rest when there are this many.
@@ -56,6 +56,12 @@ pub(crate) struct TopicPosition {
 impl TopicPosition {
     pub(crate) fn digest(&self, table: &str) -> Digest {
         self.digests.get(table).copied().unwrap_or_default()
+    }
+
+    /// Where the topic's tables keep their rows.
+    fn prefixes(&self, topic: &str) -> BTreeSet<RowPrefix> {
+        let tables = self.digests.keys();
+        tables.map(|table| RowPrefix::of(topic, table)).collect()
     }
 
     pub(crate) fn set_digest(&mut self, table: &str, digest: Digest) {
@@ -86,7 +92,7 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    /// Opens the store in `path`. It counts as damaged if it follows another state topic than `state_topic_id`.
+    /// Opens the store in `path`. The store counts as damaged if it follows another state topic than `state_topic_id`.
     fn open(path: &Path, state_topic_id: &str, resyncs: u64) -> Result<Self> {
         let database = Database::builder(path)
             .cache_size(16 << 20)
@@ -106,31 +112,37 @@ impl Mirror {
                 .index_block_pinning_policy(PinningPolicy::all(false))
         };
         let mirror = Self { keyspace: database.keyspace("mirror", options).map_err(failure)?, database };
-        let stamp = format!("{FORMAT} {state_topic_id}");
-        match mirror.keyspace.get([STATE_TOPIC]).map_err(failure)? {
-            None => {
-                mirror.keyspace.insert([RESYNCS], resyncs.to_be_bytes()).map_err(failure)?;
-                mirror.keyspace.insert([STATE_TOPIC], stamp).map_err(failure)?;
-            }
-            Some(found) if *found == *stamp.as_bytes() => {}
-            Some(found) if *found == *format!("{FORMAT_WITHOUT_ORIGINALS} {state_topic_id}").as_bytes() => {
-                mirror.keyspace.insert([STATE_TOPIC], stamp).map_err(failure)?;
-            }
+        let stamp = |format| format!("{format} {state_topic_id}");
+        match mirror.get(&[STATE_TOPIC])? {
+            Some(found) if found == stamp(FORMAT) => return Ok(mirror),
+            Some(found) if found == stamp(FORMAT_WITHOUT_ORIGINALS) => {}
             Some(_) => {
                 return Err(Kind::Damaged.error("the state directory is another connector's, or of another format"));
             }
+            None => mirror.insert(&[RESYNCS], &resyncs.to_be_bytes())?,
         }
+        mirror.insert(&[STATE_TOPIC], stamp(FORMAT).as_bytes())?;
         Ok(mirror)
     }
 
-    /// How many resyncs there had been when the store was created. Its files hold nothing that those replaced.
+    #[inline]
+    fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
+        self.keyspace.get(key).map_err(failure)
+    }
+
+    fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.keyspace.insert(key, value).map_err(failure)
+    }
+
+    /// How many resyncs there had been when the store was created. Its files hold nothing that those resyncs replaced.
     pub(crate) fn resyncs(&self) -> Result<u64> {
-        let stored = self.keyspace.get([RESYNCS]).map_err(failure)?;
-        Ok(stored.and_then(|count| Some(u64::from_be_bytes(*count.first_chunk()?))).unwrap_or(0))
+        let stored = self.get(&[RESYNCS])?;
+        let count = stored.and_then(|count| count.first_chunk().copied());
+        Ok(count.map_or(0, u64::from_be_bytes))
     }
 
     pub(crate) fn position(&self, topic: &str) -> Result<TopicPosition> {
-        let Some(stored) = self.keyspace.get(position_key(topic)).map_err(failure)? else {
+        let Some(stored) = self.get(&position_key(topic))? else {
             return Ok(TopicPosition::default());
         };
         serde_json::from_slice(&stored)
@@ -139,12 +151,12 @@ impl Mirror {
 
     /// The text of a schema that some image in the mirror was published with.
     pub(crate) fn schema(&self, id: SchemaId) -> Result<Option<String>> {
-        let stored = self.keyspace.get(schema_key(id)).map_err(failure)?;
+        let stored = self.get(&schema_key(id))?;
         Ok(stored.map(|text| String::from_utf8_lossy(&text).into_owned()))
     }
 
     pub(crate) fn remember_schema(&self, id: SchemaId, text: &str) -> Result<()> {
-        self.keyspace.insert(schema_key(id), text).map_err(failure)
+        self.insert(&schema_key(id), text.as_bytes())
     }
 
     /// One table's rows, which add up to `digest`.
@@ -197,9 +209,9 @@ pub(crate) struct Rows<'a> {
 }
 
 /// Stored bytes, less a prefix of this length.
-pub(crate) struct Stored(Slice, usize);
+pub(crate) struct StoredBytes(Slice, usize);
 
-impl Deref for Stored {
+impl Deref for StoredBytes {
     type Target = [u8];
 
     #[inline]
@@ -209,26 +221,28 @@ impl Deref for Stored {
 }
 
 impl Published for Rows<'_> {
-    type Bytes = Stored;
+    type Bytes = StoredBytes;
 
     fn digest(&self) -> Digest {
         self.digest
     }
 
-    fn get(&self, key: &[u8]) -> Result<Option<Stored>> {
-        Ok(self.mirror.keyspace.get([&self.prefix.0, key].concat()).map_err(failure)?.map(|entry| Stored(entry, 0)))
+    fn get(&self, key: &[u8]) -> Result<Option<StoredBytes>> {
+        let entry = self.mirror.get(&[&self.prefix.0, key].concat())?;
+        Ok(entry.map(|entry| StoredBytes(entry, 0)))
     }
 
-    fn scan_from(&self, key: &[u8]) -> Scan<Stored> {
+    fn scan_from(&self, key: &[u8]) -> Scan<StoredBytes> {
         let (_, end) = fjall::util::prefix_to_range(&self.prefix.0);
         let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
         Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {
             let (key, entry) = pair.into_inner().map_err(failure)?;
-            Ok((Stored(key, size_of::<RowPrefix>()), Stored(entry, 0)))
+            Ok((StoredBytes(key, size_of::<RowPrefix>()), StoredBytes(entry, 0)))
         }))
     }
 
     fn layout(&self, schema: SchemaId) -> Result<Option<Layout>> {
-        Ok(self.mirror.schema(schema)?.and_then(|text| Layout::of_row(&text)))
+        let text = self.mirror.schema(schema)?;
+        Ok(text.and_then(|text| Layout::of_row(&text)))
     }
 }

@@ -1,4 +1,4 @@
-//! A mirror in a temporary directory, for those who may not open the connector's.
+//! A mirror in a temporary directory, for the commands that may not open the connector's.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -17,7 +17,7 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub(crate) fn new() -> Result<Self> {
-        // It will hold the tables' rows, so it is private.
+        // The directory will hold the tables' rows, so it is private.
         let directory =
             tempfile::Builder::new().prefix("strandline-").permissions(Permissions::from_mode(0o700)).tempdir();
         let directory = directory.map_err(Error::storage)?;

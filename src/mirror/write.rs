@@ -15,15 +15,17 @@ use crate::stop;
 /// Writes of more bytes than this go around the journal, which every start has to read.
 const MAX_JOURNALLED: u64 = 128 << 10;
 
-type Pair = (Slice, Option<Slice>);
-type Sink<'a> = dyn FnMut(Pair) -> fjall::Result<()> + 'a;
+/// Takes a key and its value, or `None` to remove the key.
+type Destination<'a> = &'a mut dyn FnMut(Slice, Option<Slice>) -> fjall::Result<()>;
+/// By topic.
+type Positions = BTreeMap<String, TopicPosition>;
 
-pub(crate) struct Write<'a> {
-    sink: &'a mut Sink<'a>,
+pub(crate) struct MirrorWrite<'a> {
+    destination: Destination<'a>,
     buffer: Vec<u8>,
 }
 
-impl Write<'_> {
+impl MirrorWrite<'_> {
     /// Sets or removes a row. Rows must come in ascending order of prefix and key.
     #[inline]
     pub(crate) fn put(&mut self, prefix: RowPrefix, key: &[u8], entry: Option<MirrorEntry>) -> Result<()> {
@@ -32,36 +34,39 @@ impl Write<'_> {
             self.buffer.extend_from_slice(body);
             Slice::from(&self.buffer[..])
         };
-        let pair = (join(&prefix.0, key), entry.map(|entry| join(&entry.schema.to_be_bytes(), entry.image)));
-        (self.sink)(pair).map_err(failure)
+        let key = join(&prefix.0, key);
+        let value = entry.map(|entry| join(&entry.schema.to_be_bytes(), entry.image));
+        self.put_stored(key, value)
+    }
+
+    #[inline]
+    fn put_stored(&mut self, key: Slice, value: Option<Slice>) -> Result<()> {
+        (self.destination)(key, value).map_err(failure)
     }
 }
 
 impl Mirror {
     /// Runs `fill`, which puts about `bytes` of rows and returns the new positions by topic; then commits.
-    pub(crate) fn write(
-        &self,
-        bytes: u64,
-        fill: impl FnOnce(&mut Write) -> Result<BTreeMap<String, TopicPosition>>,
-    ) -> Result<()> {
-        let fill = |sink: &mut Sink| {
-            let mut write = Write { sink: &mut |pair| sink(pair), buffer: Vec::new() };
+    pub(crate) fn write(&self, bytes: u64, fill: impl FnOnce(&mut MirrorWrite) -> Result<Positions>) -> Result<()> {
+        let fill = |destination: Destination| -> Result<()> {
+            let buffer = Vec::new();
+            let mut write = MirrorWrite { destination, buffer };
             for (topic, position) in fill(&mut write)? {
                 let stored = serde_json::to_vec(&position).map_err(Error::storage)?;
-                (write.sink)((position_key(&topic).into(), Some(stored.into()))).map_err(failure)?;
+                write.put_stored(position_key(&topic).into(), Some(stored.into()))?;
             }
-            Ok::<_, Error>(())
+            Ok(())
         };
         if bytes > MAX_JOURNALLED {
             let mut files = self.keyspace.start_ingestion().map_err(failure)?;
-            fill(&mut |(key, value)| match value {
+            fill(&mut |key, value| match value {
                 Some(value) => files.write(key, value),
                 None => files.write_tombstone(key),
             })?;
             return files.finish().map_err(failure);
         }
         let mut batch = self.database.batch();
-        fill(&mut |(key, value)| {
+        fill(&mut |key, value| {
             match value {
                 Some(value) => batch.insert(&self.keyspace, key, value),
                 None => batch.remove(&self.keyspace, key),
@@ -73,18 +78,19 @@ impl Mirror {
 
     /// Fills an empty store with what this one holds of these topics.
     pub(super) fn copy_to(&self, empty: &Self, topics: &[&str]) -> Result<()> {
-        let positions = topics.iter().map(|&topic| Ok((topic.to_owned(), self.position(topic)?)));
-        let positions = positions.collect::<Result<BTreeMap<_, _>>>()?;
-        let prefixes = positions
-            .iter()
-            .flat_map(|(topic, position)| position.digests.keys().map(|table| RowPrefix::of(topic, table)));
-        let prefixes: BTreeSet<_> = prefixes.collect();
+        let mut positions = Positions::new();
+        let mut prefixes = BTreeSet::new();
+        for &topic in topics {
+            let position = self.position(topic)?;
+            prefixes.extend(position.prefixes(topic));
+            positions.insert(topic.to_owned(), position);
+        }
         empty.write(u64::MAX, |write| {
-            let prefixes = prefixes.iter().map(|prefix| &prefix.0[..]).chain([&[SCHEMA][..]]);
-            for pair in prefixes.flat_map(|prefix| self.keyspace.prefix(prefix)) {
+            let rows = prefixes.iter().flat_map(|rows| self.keyspace.prefix(rows.0));
+            for pair in rows.chain(self.keyspace.prefix([SCHEMA])) {
                 stop::check()?;
                 let (key, value) = pair.into_inner().map_err(failure)?;
-                (write.sink)((key, Some(value))).map_err(failure)?;
+                write.put_stored(key, Some(value))?;
             }
             Ok(positions)
         })
@@ -96,13 +102,13 @@ impl Mirror {
         if position == TopicPosition::default() {
             return Ok(());
         }
-        let mut prefixes: Vec<_> = position.digests.keys().map(|table| RowPrefix::of(topic, table)).collect();
-        prefixes.sort();
         self.write(u64::MAX, |write| {
-            for key in prefixes.iter().flat_map(|prefix| self.keyspace.prefix(prefix.0)) {
-                (write.sink)((key.key().map_err(failure)?, None)).map_err(failure)?;
+            for prefix in position.prefixes(topic) {
+                for pair in self.keyspace.prefix(prefix.0) {
+                    write.put_stored(pair.key().map_err(failure)?, None)?;
+                }
             }
-            Ok(BTreeMap::from([(topic.to_owned(), TopicPosition::default())]))
+            Ok([(topic.to_owned(), TopicPosition::default())].into())
         })
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Audit {
     pub(crate) schema_changes: Vec<SchemaChange>,
 }
 
-/// The checkpoint holds these until they are audited, so the fields are a format.
+/// The checkpoint holds each change until it is audited, so the fields are a format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SchemaChange {
     pub(crate) table: String,
@@ -60,10 +60,14 @@ impl Audit {
     /// An error or a heartbeat: what the connector is doing now.
     pub(crate) fn of_status(connector: &str, kind: AuditKind, observer: &Observer) -> Self {
         let status = observer.status();
+        let at = match (kind, status.failed_at) {
+            (AuditKind::Error, Some(failed_at)) => failed_at,
+            _ => now(),
+        };
         Self {
             connector: connector.to_owned(),
             kind,
-            ts_ms: status.failed_at.filter(|_| kind == AuditKind::Error).unwrap_or_else(now) / 1000,
+            ts_ms: at / 1000,
             lagging: status.lagging(),
             error: status.failure.map(|error| error.message),
             phase: Some(status.phase.name().to_owned()),

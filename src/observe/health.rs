@@ -1,7 +1,7 @@
 //! The verdict on a replica. `/readyz`, `/status` and the gauges all show this one value, so they cannot disagree.
 //!
 //! Invariant: a replica is ready only on evidence: its last cycle succeeded, or it stands by with Kafka in reach.
-//! Slowness is no failure, and shows as lag. Silence becomes one, since every wait for a server has a deadline.
+//! Slowness is no failure, and shows as lag. Silence becomes a failure, since every wait for a server has a deadline.
 
 use std::time::Instant;
 
@@ -32,7 +32,7 @@ impl Replica {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Role {
+pub(super) enum ReplicaRole {
     /// The consumer group has not decided yet.
     Starting,
     Standby,
@@ -44,9 +44,9 @@ pub(super) struct Health {
     pub(super) connector: String,
     pub(super) version: &'static str,
     pub(super) started_ms: i64,
-    pub(super) role: Role,
+    pub(super) role: ReplicaRole,
     pub(super) ready: bool,
-    /// Why it is not ready.
+    /// Why the replica is not ready.
     pub(super) cause: Option<String>,
     error_kind: Option<&'static str>,
     phase: &'static str,
@@ -55,7 +55,7 @@ pub(super) struct Health {
     expected_rows: Option<u64>,
     /// Only the active replica knows.
     pub(super) lag_seconds: Option<f64>,
-    /// The other tables go on, so these do not make the replica unready.
+    /// The other tables go on, so lagging tables do not make the replica unready.
     pub(super) lagging: Vec<Lag>,
     pub(super) mirror_bytes: u64,
     last_cycle: Option<Audit>,
@@ -69,9 +69,9 @@ impl Health {
             version: env!("CARGO_PKG_VERSION"),
             started_ms: replica.started_ms,
             role: match status.phase {
-                Phase::Starting => Role::Starting,
-                Phase::Standby => Role::Standby,
-                _ => Role::Active,
+                Phase::Starting => ReplicaRole::Starting,
+                Phase::Standby => ReplicaRole::Standby,
+                _ => ReplicaRole::Active,
             },
             lagging: status.lagging(),
             ready: cause.is_none(),

@@ -13,7 +13,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 
-use super::health::{Health, Replica, Role, Service};
+use super::health::{Health, Replica, ReplicaRole, Service};
 use super::{Observer, metrics};
 use crate::error::{Kind, Result};
 
@@ -60,7 +60,7 @@ async fn metrics(State(endpoint): State<Arc<Endpoint>>) -> impl IntoResponse {
 async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String) {
     match endpoint.health() {
         Health { cause: Some(cause), .. } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
-        Health { role: Role::Standby, .. } => (StatusCode::OK, "standby\n".to_owned()),
+        Health { role: ReplicaRole::Standby, .. } => (StatusCode::OK, "standby\n".to_owned()),
         Health { lagging, .. } => {
             let lines: String = lagging.iter().map(|lag| format!("{lag}\n")).collect();
             (StatusCode::OK, format!("active\n{lines}"))

@@ -1,4 +1,4 @@
-//! A table whose published rows are older than the cycle. The checkpoint stores this, so its fields are a format.
+//! A table whose published rows are older than the cycle. The checkpoint stores a [`Lag`], so its fields are a format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,13 +21,13 @@ pub(crate) struct Lag {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Reason {
-    /// It cannot be planned, read or registered.
+    /// The table cannot be planned, read or registered.
     Held,
-    /// An operator has asked for that.
+    /// An operator has paused the table.
     Paused,
-    /// All or some of its changes must come after those of another table that lags.
+    /// All or some of the table's changes must come after the changes of another table that lags.
     Waiting,
-    /// Its load or resync goes on in slices.
+    /// The table's load or resync goes on in slices.
     Loading,
 }
 

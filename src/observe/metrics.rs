@@ -1,7 +1,7 @@
 //! The Prometheus metrics. `docs/operations.md` lists them, and `deploy/` builds alerts on them.
 //!
 //! Invariant: a counter exists, at zero, before it first counts, or `increase()` would miss that first step.
-//! Those of a table cannot: they appear with its first cycle, and the alerts allow for that.
+//! A table's counters cannot: they appear with its first cycle, and the alerts allow for that.
 //! Gauges are computed when they are asked for, so they stay true while the cycle's thread is stuck.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::audit::Audit;
-use super::health::{Health, Role, Service};
+use super::health::{Health, ReplicaRole, Service};
 use super::{Phase, now};
 use crate::error::Kind;
 
@@ -36,7 +36,7 @@ const RETRIED: [Kind; 8] = [
 
 type Labelled<M, const N: usize = 1> = Family<[(&'static str, String); N], M>;
 
-pub(super) struct Counters {
+pub(super) struct MetricCounters {
     cycles: Histogram,
     step_seconds: Labelled<Counter<f64>>,
     events: Labelled<Counter, 2>,
@@ -48,7 +48,7 @@ pub(super) struct Counters {
     pub(super) applied_cycles: Counter,
 }
 
-impl Default for Counters {
+impl Default for MetricCounters {
     fn default() -> Self {
         let counters = Self {
             cycles: Histogram::new(CYCLE_BUCKETS),
@@ -67,7 +67,7 @@ impl Default for Counters {
     }
 }
 
-impl Counters {
+impl MetricCounters {
     pub(super) fn spent(&self, step: Phase, time: Duration) {
         self.step_seconds.get_or_create(&[("step", step.name().to_owned())]).inc_by(time.as_secs_f64());
     }
@@ -79,32 +79,30 @@ impl Counters {
     pub(super) fn finished(&self, audit: &Audit, taken: Duration) {
         self.cycles.observe(taken.as_secs_f64());
         for table in &audit.tables {
-            let label = || ("table", table.table.clone());
             self.count_events(&table.table, [table.creates, table.updates, table.deletes]);
-            for (family, count) in
-                [(&self.rows_read, table.rows_read), (&self.missed, table.missed), (&self.dead_letters, table.bad_rows)]
-            {
-                family.get_or_create(&[label()]).inc_by(count);
-            }
+            let label = [("table", table.table.clone())];
+            self.rows_read.get_or_create(&label).inc_by(table.rows_read);
+            self.missed.get_or_create(&label).inc_by(table.missed);
+            self.dead_letters.get_or_create(&label).inc_by(table.bad_rows);
         }
     }
 
     pub(super) fn count_conflicts(&self, table: &str, kind: &str, count: u64) {
-        self.conflicts.get_or_create(&[("table", table.to_owned()), ("kind", kind.to_owned())]).inc_by(count);
+        let labels = [("table", table.to_owned()), ("kind", kind.to_owned())];
+        self.conflicts.get_or_create(&labels).inc_by(count);
     }
 
     pub(super) fn count_events(&self, table: &str, counts: [u64; 3]) {
         for (operation, count) in ["create", "update", "delete"].into_iter().zip(counts) {
-            self.events
-                .get_or_create(&[("table", table.to_owned()), ("operation", operation.to_owned())])
-                .inc_by(count);
+            let labels = [("table", table.into()), ("operation", operation.into())];
+            self.events.get_or_create(&labels).inc_by(count);
         }
     }
 
     /// The page, in the OpenMetrics text format. The encoder escapes label values.
     pub(super) fn page(&self, health: &Health, service: Service) -> Result<String, std::fmt::Error> {
         let connector = ("connector".into(), health.connector.clone().into());
-        // Apart, so that a subscriber is never taken for a replica of its connector.
+        // A prefix of its own, so that a subscriber is never taken for a replica of its connector.
         let prefix = if service == Service::Run { "strandline" } else { "strandline_apply" };
         let mut page = Registry::with_prefix_and_labels(prefix, [connector].into_iter());
         let build = Labelled::<Gauge>::default();
@@ -127,7 +125,7 @@ impl Counters {
     }
 
     fn register_publishing(&self, page: &mut Registry, health: &Health) {
-        page.register("active", "1 on the replica that runs the cycles", flag(health.role == Role::Active));
+        page.register("active", "1 on the replica that runs the cycles", flag(health.role == ReplicaRole::Active));
         page.register(
             "table_lag_seconds",
             "How long a table has been held, paused, loading or waiting",

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use audit::Audit;
-use metrics::Counters;
+use metrics::MetricCounters;
 
 use crate::error::Error;
 
@@ -71,7 +71,7 @@ pub(crate) struct Status {
     pub(crate) last_cycle: Option<Audit>,
     /// Why the last attempt failed, until one succeeds.
     pub(crate) failure: Option<Error>,
-    /// When that was, so that the audit topic and `run --once --json` show one record.
+    /// When that attempt failed, so that the audit topic and `run --once --json` show one record.
     failed_at: Option<i64>,
     pub(crate) mirror_bytes: u64,
     /// When the last cycle that took a snapshot began; before the first, when this replica became active.
@@ -98,7 +98,7 @@ pub(crate) struct Observer {
     status: Mutex<Status>,
     rows: AtomicU64,
     commits: AtomicU64,
-    counters: Counters,
+    counters: MetricCounters,
 }
 
 impl Observer {
@@ -116,8 +116,8 @@ impl Observer {
         status
     }
 
-    /// Up to date, so that a long step shows while it lasts.
-    fn counters(&self) -> &Counters {
+    /// The counters with the present step's time, so that a long step shows while it lasts.
+    fn counters(&self) -> &MetricCounters {
         drop(self.settle());
         &self.counters
     }
@@ -197,7 +197,9 @@ impl Observer {
     /// A subscriber has committed. Each table has its creates, updates and deletes.
     pub(crate) fn applied(&self, cycles: u64, tables: impl Iterator<Item = (String, [u64; 3])>) {
         self.counters.applied_cycles.inc_by(cycles);
-        tables.for_each(|(table, counts)| self.counters.count_events(&table, counts));
+        for (table, counts) in tables {
+            self.counters.count_events(&table, counts);
+        }
         self.made_progress();
         self.lock().failure = None;
     }
@@ -210,7 +212,7 @@ impl Observer {
         status.failure = None;
     }
 
-    /// Returns whether that is news.
+    /// Returns whether the replica was not standing by already.
     pub(crate) fn stands_by(&self) -> bool {
         let is_news = self.lock().phase != Phase::Standby;
         self.enter(Phase::Standby, None, None);
