@@ -13,7 +13,7 @@ const ROWS_A_LOOK_UP: u64 = 24;
 const FIRST_CREDIT: u64 = 8 * ROWS_A_LOOK_UP;
 const MAX_CREDIT: u64 = KEYS_A_TRIAL * ROWS_A_LOOK_UP;
 
-pub(super) struct Cursor<'a, M: Published> {
+pub(super) struct MirrorCursor<'a, M: Published> {
     mirror: &'a M,
     keys: u64,
     scanning: Option<Scanning<M::Bytes>>,
@@ -22,11 +22,11 @@ pub(super) struct Cursor<'a, M: Published> {
 struct Scanning<Bytes> {
     scan: Scan<Bytes>,
     next: Option<(Bytes, Bytes)>,
-    /// How many more rows it may pass over before look-ups would have been cheaper.
+    /// How many more rows the scan may pass over before look-ups would have been cheaper.
     credit: u64,
 }
 
-impl<'a, M: Published> Cursor<'a, M> {
+impl<'a, M: Published> MirrorCursor<'a, M> {
     pub(super) fn new(mirror: &'a M) -> Self {
         Self { mirror, keys: 0, scanning: None }
     }

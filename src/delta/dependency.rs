@@ -3,14 +3,14 @@
 //! A node is one change, or the delete and the create of a key change, which count as one update.
 //! Nodes are named by their place in the delta. All of this stays on disk where it outgrows memory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::index::Index;
+use super::Change;
+use super::index::HashIndex;
 use super::key_change::KeyChanges;
-use super::matching::Matching;
-use super::reference::{Constrained, Constraints, Reference};
+use super::matching::TableSet;
+use super::reference::{Constrained, Reference};
 use super::spool::Spool;
-use super::{Change, Delta, Step};
 use crate::error::{Error, Result};
 
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
@@ -48,7 +48,7 @@ impl Dependency {
         matches!(self.strength, Strength::Action | Strength::Release)
     }
 
-    /// As the value of an [`Index`].
+    /// As the value of an [`HashIndex`].
     fn pack(self) -> u64 {
         self.node << Self::STRENGTH_BITS | self.strength as u64
     }
@@ -62,7 +62,7 @@ impl Dependency {
 
 /// The dependencies of one node that have not been looked at yet.
 #[derive(Default)]
-pub(super) struct Cursor {
+pub(super) struct DependencyCursor {
     single: Vec<Dependency>,
     /// For each value that the node gives up, the next of the details that let go of it. There can be millions.
     lists: Vec<Dependency>,
@@ -77,15 +77,13 @@ struct OfTable<'a> {
 }
 
 pub(super) struct Dependencies<'a> {
-    pub(super) delta: &'a Delta,
-    matching: &'a Matching,
-    key_changes: &'a KeyChanges,
+    pub(super) key_changes: &'a KeyChanges<'a>,
     tables: BTreeMap<usize, OfTable<'a>>,
     /// By token: the header that takes a referenced value, or the row that gives up a unique one.
     /// By the complement of a token: the header that gives up a referenced value.
-    providers: Index,
+    providers: HashIndex,
     /// By token: the last entry in `releases` of a detail that lets go of the value.
-    last_release: Index,
+    last_release: HashIndex,
     /// Each entry holds a node, and the place of the entry before it in its list.
     releases: Spool,
 }
@@ -93,14 +91,10 @@ pub(super) struct Dependencies<'a> {
 const END_OF_LIST: u64 = u64::MAX;
 
 impl<'a> Dependencies<'a> {
-    pub(super) fn new(
-        delta: &'a Delta,
-        matching: &'a Matching,
-        key_changes: &'a KeyChanges,
-        constraints: Constraints<'a>,
-        set: &BTreeSet<usize>,
-    ) -> Result<Self> {
-        let tables = constraints_by_table(constraints, set);
+    pub(super) fn new(key_changes: &'a KeyChanges<'a>) -> Result<Self> {
+        let set = key_changes.set;
+        let delta = set.delta;
+        let tables = constraints_by_table(set);
         let entries = |count: fn(&OfTable) -> usize| {
             tables.iter().map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64).sum()
         };
@@ -108,20 +102,18 @@ impl<'a> Dependencies<'a> {
             providers: delta.new_index(entries(|table| 2 * table.as_header.len() + table.unique.len()))?,
             last_release: delta.new_index(entries(|table| table.as_detail.len()))?,
             releases: Spool::new(delta.spool.directory()),
-            delta,
-            matching,
             key_changes,
             tables,
         };
-        for &table in set {
-            key_changes.each_node(delta, table, |node, step| dependencies.enter(node, &step.net()))?;
+        for &table in set.tables {
+            key_changes.each_node(table, |node, step| dependencies.enter(node, &step.net()))?;
         }
         Ok(dependencies)
     }
 
     /// Records what the node provides, and what it lets go of.
     fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
-        let matching = self.matching;
+        let matching = self.key_changes.set.matching;
         let of_table = &self.tables[&change.table];
         let mut provide = |token, strength| self.providers.insert(token, Dependency { node, strength }.pack());
         for &(header, reference) in &of_table.as_header {
@@ -161,15 +153,11 @@ impl<'a> Dependencies<'a> {
         Ok(())
     }
 
-    pub(super) fn step<'b>(&self, node: u64, buffers: &'b mut [Vec<u8>; 2]) -> Result<Step<'b>> {
-        self.key_changes.step(self.delta, node, buffers)
-    }
-
     /// What must come before this change.
-    pub(super) fn of(&self, change: &Change) -> Result<Cursor> {
-        let matching = self.matching;
+    pub(super) fn of(&self, change: &Change) -> Result<DependencyCursor> {
+        let matching = self.key_changes.set.matching;
         let of_table = &self.tables[&change.table];
-        let mut cursor = Cursor::default();
+        let mut cursor = DependencyCursor::default();
         for &(detail, _) in &of_table.as_detail {
             if let Some(token) = matching.token(detail, change.after)?
                 && let Some(header) = self.provider(token)?
@@ -208,7 +196,7 @@ impl<'a> Dependencies<'a> {
         Ok(self.providers.get(token)?.map(Dependency::unpack))
     }
 
-    pub(super) fn next(&self, cursor: &mut Cursor) -> Result<Option<Dependency>> {
+    pub(super) fn next(&self, cursor: &mut DependencyCursor) -> Result<Option<Dependency>> {
         let Some(list) = cursor.lists.pop() else { return Ok(cursor.single.pop()) };
         let mut buffer = Vec::new();
         let ([node, previous], [keeps_its_key]) = self.releases.record_at(list.node, &mut buffer)?.as_chunks() else {
@@ -225,17 +213,18 @@ impl<'a> Dependencies<'a> {
     }
 }
 
-fn constraints_by_table<'a>(constraints: Constraints<'a>, set: &BTreeSet<usize>) -> BTreeMap<usize, OfTable<'a>> {
-    let mut tables: BTreeMap<_, _> = set.iter().map(|&table| (table, OfTable::default())).collect();
-    for (reference, detail, header) in constraints.reference_ends() {
-        if set.contains(&detail.fields.table) && set.contains(&header.fields.table) {
+fn constraints_by_table(set: TableSet) -> BTreeMap<usize, OfTable> {
+    let unconstrained = set.tables.iter().map(|&table| (table, OfTable::default()));
+    let mut tables = BTreeMap::from_iter(unconstrained);
+    for (reference, detail, header) in set.constraints.reference_ends() {
+        if tables.contains_key(&detail.fields.table) && tables.contains_key(&header.fields.table) {
             let of_detail = tables.entry(detail.fields.table).or_default();
             of_detail.as_detail.push((detail, reference));
             let of_header = tables.entry(header.fields.table).or_default();
             of_header.as_header.push((header, reference));
         }
     }
-    for unique in constraints.unique_fields() {
+    for unique in set.constraints.unique_fields() {
         if let Some(of_table) = tables.get_mut(&unique.fields.table) {
             of_table.unique.push(unique);
         }

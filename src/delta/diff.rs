@@ -7,13 +7,13 @@
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
-use super::cursor::Cursor;
+use super::cursor::MirrorCursor;
 use super::digest::{Digest, MirrorEntry};
-use super::earlier::Schemas;
+use super::earlier::EarlierSchemas;
 use super::prefilter::Prefilter;
 use super::sort::{Sorted, Sorter};
 use super::spool::Spool;
-use super::{Change, Changes, Delta};
+use super::{Change, Delta, TableChanges};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
@@ -21,7 +21,7 @@ use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::wire::RowForm;
 
-/// What a read says about a key. It is the first byte of each value in the sorter; a row's image follows.
+/// What a read says about a key, as the first byte of each value in the sorter; a row's image follows.
 pub(crate) mod candidate {
     pub(crate) const ROW: u8 = 0;
     /// A row that the table's own method would not have nominated.
@@ -80,7 +80,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) max_bytes: usize,
 }
 
-/// What the diff cannot decide by itself. The caller may stop it by returning an error.
+/// What the diff cannot decide by itself. The caller may stop the diff by returning an error.
 pub(crate) enum Finding<'a> {
     Duplicate {
         key: &'a [u8],
@@ -100,51 +100,56 @@ pub(crate) enum Finding<'a> {
     Lookalike,
 }
 
+/// Takes each finding as it is made.
+pub(crate) type OnFinding<'a> = &'a mut dyn FnMut(Finding) -> Result<()>;
+
 /// A row whose event would be too large.
 pub(crate) struct Oversized<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) image: &'a [u8],
-    /// Of its keys and images.
+    /// Of the event's keys and images.
     pub(crate) bytes: usize,
 }
 
 impl Delta {
     /// Sets a table's changes, in place of any that an earlier read of this cycle found.
     ///
-    /// With a `prefilter` the candidates are complete: every key in the table is among them, or was dropped by it.
+    /// With a `prefilter` the candidates are complete: every key in the table is among them, or the prefilter
+    /// has dropped it. After an error the table keeps the changes that it had.
     pub(crate) fn diff<M: Published>(
         &mut self,
         rules: &Rules,
         candidates: &mut Sorter,
         mirror: &M,
         mut prefilter: Option<Prefilter<M>>,
-        report: &mut dyn FnMut(Finding) -> Result<()>,
+        report: OnFinding,
     ) -> Result<()> {
         let mut key_diff = KeyDiff {
             rules,
             report,
-            changes: Changes::at_end_of(&self.spool),
+            changes: TableChanges::at_end_of(&self.spool),
             spool: &mut self.spool,
-            schemas: Schemas::new(mirror, rules),
+            schemas: EarlierSchemas::new(mirror, rules),
             is_complete: prefilter.is_some(),
             buffer: Vec::new(),
         };
-        let mut cursor = Cursor::new(mirror);
+        let mut cursor = MirrorCursor::new(mirror);
         let mut candidates = Distinct::new(candidates, rules.count_copies)?;
-        while let Some(Candidate { key, value, was_gone }) = candidates.next(key_diff.report)? {
+        while let Some(candidate) = candidates.next(key_diff.report)? {
+            let key = candidate.key;
             let stored = match &mut prefilter {
                 None => cursor.get(key)?,
                 Some(prefilter) if prefilter.has_passed(key) => {
                     let stored = cursor.get(key)?;
                     // The prefilter has dropped another row with this key.
-                    if stored.is_some() && !was_gone {
+                    if stored.is_some() && !candidate.was_gone {
                         (key_diff.report)(Finding::Duplicate { key })?;
                     }
                     stored
                 }
                 Some(prefilter) => key_diff.delete_below(Some(key), prefilter)?,
             };
-            key_diff.decide(key, stored.as_deref(), value)?;
+            key_diff.decide(key, stored.as_deref(), candidate.value)?;
         }
         if let Some(prefilter) = &mut prefilter {
             key_diff.delete_below(None, prefilter)?;
@@ -158,7 +163,7 @@ impl Delta {
 struct Candidate<'a> {
     key: &'a [u8],
     value: &'a [u8],
-    /// It was also nominated as gone, or only so.
+    /// The key was nominated as gone, whether or not a row has overruled that.
     was_gone: bool,
 }
 
@@ -178,7 +183,7 @@ impl<'a> Distinct<'a> {
     }
 
     #[inline]
-    fn next(&mut self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<Option<Candidate<'_>>> {
+    fn next(&mut self, report: OnFinding) -> Result<Option<Candidate<'_>>> {
         let Some((key, value)) = self.sorted.current() else { return Ok(None) };
         let repeats = self.count_copies && *key == self.key[..self.copy.0];
         self.copy = (key.len(), if repeats { self.copy.1 + 1 } else { 1 });
@@ -205,10 +210,10 @@ impl<'a> Distinct<'a> {
 /// Decides one key at a time.
 struct KeyDiff<'a, M> {
     rules: &'a Rules<'a>,
-    report: &'a mut dyn FnMut(Finding) -> Result<()>,
-    changes: Changes,
+    report: OnFinding<'a>,
+    changes: TableChanges,
     spool: &'a mut Spool,
-    schemas: Schemas<'a, M>,
+    schemas: EarlierSchemas<'a, M>,
     /// Every key in the table is among the candidates.
     is_complete: bool,
     buffer: Vec<u8>,
@@ -229,11 +234,11 @@ impl<M: Published> KeyDiff<'_, M> {
 
     #[inline]
     fn decide(&mut self, key: &[u8], stored: Option<&[u8]>, candidate: &[u8]) -> Result<()> {
-        let Rules { table, mode, .. } = *self.rules;
+        let rules = self.rules;
         let entry = stored.map(MirrorEntry::parse);
         let after = match (candidate[0], entry) {
             (candidate::ROW | candidate::SWEPT_ROW | candidate::REPEATED_ROW, _) => Some(&candidate[1..]),
-            (candidate::GONE, Some(entry)) if self.rules.skips_deletes && entry != MirrorEntry::FOREIGN => {
+            (candidate::GONE, Some(entry)) if rules.skips_deletes && entry != MirrorEntry::FOREIGN => {
                 return Ok(());
             }
             (candidate::GONE, Some(_)) => None,
@@ -241,27 +246,32 @@ impl<M: Published> KeyDiff<'_, M> {
             _ => return Ok(()),
         };
         let earlier = match entry {
+            Some(entry) => self.schemas.get(entry.schema)?,
             None => None,
-            Some(MirrorEntry { schema, .. }) => self.schemas.get(schema)?,
         };
-        let earlier = earlier.zip(entry.map(|entry| entry.image));
-        let before = earlier.as_ref().and_then(|(earlier, image)| earlier.projection.apply(image, &mut self.buffer));
-        let is_alike = (before.as_ref().zip(after))
-            .is_some_and(|(before, after)| !before.lossy && self.rules.are_alike(before.row, after));
-        let is_rekeyed = before.as_ref().is_some_and(|before| self.rules.names_another_key(candidate, before.row));
-        if is_rekeyed && !self.is_complete {
-            (self.report)(Finding::Lookalike)?;
+        let published = entry.map_or(&[][..], |entry| entry.image);
+        let mut before = None;
+        let mut is_rekeyed = false;
+        let mut is_resent = rules.mode == Mode::Resync || candidate[0] == candidate::REPEATED_ROW;
+        if let Some(earlier) = &earlier
+            && let Some(old) = earlier.projection.apply(published, &mut self.buffer)
+        {
+            is_rekeyed = rules.names_another_key(candidate, old.row);
+            if is_rekeyed && !self.is_complete {
+                (self.report)(Finding::Lookalike)?;
+            }
+            if !old.lossy && after.is_some_and(|after| rules.are_alike(old.row, after)) {
+                is_resent |= earlier.lacks_stale_column;
+                if !is_resent {
+                    return Ok(());
+                }
+            }
+            before = Some(old.row);
         }
-        let is_resent = mode == Mode::Resync
-            || candidate[0] == candidate::REPEATED_ROW
-            || (is_alike && earlier.as_ref().is_some_and(|(earlier, _)| earlier.lacks_stale_column));
-        if is_alike && !is_resent {
-            return Ok(());
+        if let Some(earlier) = earlier {
+            earlier.report_stale_columns(published, self.report)?;
         }
-        if let Some((earlier, image)) = earlier {
-            earlier.report_stale_columns(image, self.report)?;
-        }
-        let op = match (entry, after, mode) {
+        let op = match (entry, after, rules.mode) {
             (_, None, _) => Op::Delete,
             // Only an update tells subscribers the key that they have the row under.
             _ if is_rekeyed => Op::Update,
@@ -270,12 +280,12 @@ impl<M: Published> KeyDiff<'_, M> {
             (None, _, _) => Op::Create,
             (Some(_), _, _) => Op::Update,
         };
-        let before = before.map(|before| before.row);
-        if let Some(row) = after.and_then(|image| self.rules.oversized(key, before.filter(|_| op == Op::Update), image))
-        {
+        let sent_before = if op == Op::Update { before } else { None };
+        if let Some(row) = after.and_then(|image| rules.oversized(key, sent_before, image)) {
             return (self.report)(Finding::Oversized(row));
         }
-        let change = Change { table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
+        let change =
+            Change { table: rules.table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
         self.changes.counts.missed += u64::from(candidate[0] == candidate::SWEPT_ROW);
         self.changes.push(self.spool, &change)
     }
@@ -291,7 +301,7 @@ impl Rules<'_> {
         (bytes > self.max_bytes).then_some(Oversized { key, image, bytes })
     }
 
-    /// Whether a candidate's key differs in the database from that of the image which is published under it.
+    /// Whether a candidate's key differs in the database from the key of the image that is published under it.
     #[inline]
     fn names_another_key(&self, candidate: &[u8], published: &[u8]) -> bool {
         match candidate {
@@ -310,9 +320,14 @@ impl Rules<'_> {
 
     #[inline]
     pub(super) fn are_alike(&self, before: &[u8], after: &[u8]) -> bool {
-        let fields = || self.layout.cells(before).zip(self.layout.cells(after)).enumerate();
-        before == after
-            || (!self.ignored.is_empty()
-                && fields().all(|(field, (old, new))| old == new || self.ignored.contains(&field)))
+        if before == after {
+            return true;
+        }
+        if self.ignored.is_empty() {
+            return false;
+        }
+        let pairs = self.layout.cells(before).zip(self.layout.cells(after));
+        let mut fields = pairs.enumerate();
+        fields.all(|(field, (old, new))| old == new || self.ignored.contains(&field))
     }
 }

@@ -1,24 +1,24 @@
 //! The schemas that the mirror's rows were published with, as they relate to today's.
 //!
-//! One difference the mirror cannot show. An event that lacks a column does not clear it in a subscriber's table,
+//! There is one difference that the mirror cannot show. An event that lacks a column does not clear it in a subscriber's table,
 //! so when that column returns, the rows that were last published without it are published again.
 
-use super::diff::{Finding, Published, Rules};
+use super::diff::{Finding, OnFinding, Published, Rules};
 use super::digest::MirrorEntry;
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 use crate::event::projection::Projection;
 
-pub(super) struct Schemas<'a, M> {
+pub(super) struct EarlierSchemas<'a, M> {
     mirror: &'a M,
     rules: &'a Rules<'a>,
-    /// A table has few schemas, so a list is faster than a map. `None` for one that is not ours.
+    /// A table has few schemas, so a list is faster than a map. `None` for a schema that is not ours.
     known: Vec<(SchemaId, Option<Earlier>)>,
     buffer: Vec<u8>,
 }
 
-impl<'a, M: Published> Schemas<'a, M> {
+impl<'a, M: Published> EarlierSchemas<'a, M> {
     pub(super) fn new(mirror: &'a M, rules: &'a Rules<'a>) -> Self {
         Self { mirror, rules, known: Vec::new(), buffer: Vec::new() }
     }
@@ -28,7 +28,9 @@ impl<'a, M: Published> Schemas<'a, M> {
         if let Some(place) = self.known.iter().position(|(id, _)| *id == schema) {
             return Ok(place);
         }
-        self.known.push((schema, self.mirror.layout(schema)?.map(|old| Earlier::new(old, self.rules))));
+        let layout = self.mirror.layout(schema)?;
+        let earlier = layout.map(|layout| Earlier::new(layout, self.rules));
+        self.known.push((schema, earlier));
         Ok(self.known.len() - 1)
     }
 
@@ -40,45 +42,51 @@ impl<'a, M: Published> Schemas<'a, M> {
     #[inline]
     pub(super) fn is_unchanged(&mut self, entry: MirrorEntry, image: &[u8]) -> Result<bool> {
         let place = self.place(entry.schema)?;
-        let earlier = self.known[place].1.as_ref().filter(|earlier| !earlier.lacks_stale_column);
-        let before = earlier.and_then(|earlier| earlier.projection.apply(entry.image, &mut self.buffer));
+        let (_, Some(earlier)) = &self.known[place] else { return Ok(false) };
+        if earlier.lacks_stale_column {
+            return Ok(false);
+        }
+        let before = earlier.projection.apply(entry.image, &mut self.buffer);
         Ok(before.is_some_and(|before| !before.lossy && self.rules.are_alike(before.row, image)))
     }
 }
 
+/// One such schema.
 pub(super) struct Earlier {
     layout: Layout,
     pub(super) projection: Projection,
-    /// Its fields that today's layout lacks, until they have been reported.
+    /// The schema's fields that today's layout lacks, until they have been reported.
     dropped: Vec<usize>,
     pub(super) lacks_stale_column: bool,
 }
 
 impl Earlier {
     fn new(layout: Layout, rules: &Rules) -> Self {
-        // A row without a key is replaced as a whole, so nothing of it stays behind.
-        let is_dropped =
-            |field: &usize| !rules.count_copies && rules.layout.position(&layout.fields[*field].column).is_none();
+        let mut dropped = Vec::new();
+        for (position, field) in layout.fields.iter().enumerate() {
+            // A row without a key is replaced as a whole, so nothing of it stays behind.
+            if !rules.count_copies && rules.layout.position(&field.column).is_none() {
+                dropped.push(position);
+            }
+        }
         let has_returned =
             |column: &String| layout.position(column).is_none() && rules.layout.position(column).is_some();
         Self {
             projection: Projection::new(&layout, rules.layout),
-            dropped: (0..layout.fields.len()).filter(is_dropped).collect(),
+            dropped,
             lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
             layout,
         }
     }
 
-    pub(super) fn report_stale_columns(
-        &mut self,
-        image: &[u8],
-        report: &mut dyn FnMut(Finding) -> Result<()>,
-    ) -> Result<()> {
+    pub(super) fn report_stale_columns(&mut self, image: &[u8], report: OnFinding) -> Result<()> {
         if self.dropped.is_empty() {
             return Ok(());
         }
-        for (field, _) in self.layout.cells(image).enumerate().filter(|(_, cell)| !cell.is_null()) {
-            if let Some(place) = self.dropped.iter().position(|dropped| *dropped == field) {
+        for (field, cell) in self.layout.cells(image).enumerate() {
+            if !cell.is_null()
+                && let Some(place) = self.dropped.iter().position(|dropped| *dropped == field)
+            {
                 self.dropped.swap_remove(place);
                 report(Finding::StaleColumn { column: &self.layout.fields[field].column })?;
             }

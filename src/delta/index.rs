@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 const MAX_IN_MEMORY: u64 = 400_000;
 const SLOT_BYTES: u64 = 24;
 
-pub(super) enum Index {
+pub(super) enum HashIndex {
     Memory(HashMap<u128, u64>),
     /// Open addressing in a sparse file, never more than half full. A slot holds a hash and its number plus one.
     Disk {
@@ -19,7 +19,7 @@ pub(super) enum Index {
     },
 }
 
-impl Index {
+impl HashIndex {
     /// An index for at most `capacity` entries.
     pub(super) fn new(spill: &Path, capacity: u64) -> Result<Self> {
         if capacity <= MAX_IN_MEMORY {
@@ -79,8 +79,8 @@ mod tests {
     #[test]
     fn on_disk_it_behaves_as_a_map_even_when_hashes_share_a_slot() {
         let capacity = MAX_IN_MEMORY + 1;
-        let mut index = Index::new(&std::env::temp_dir(), capacity).unwrap();
-        assert!(matches!(index, Index::Disk { .. }));
+        let mut index = HashIndex::new(&std::env::temp_dir(), capacity).unwrap();
+        assert!(matches!(index, HashIndex::Disk { .. }));
         let mut random = fastrand::Rng::with_seed(6);
         let mut model = HashMap::new();
         for number in 0..2000 {

@@ -9,9 +9,9 @@ use std::collections::{HashSet, VecDeque};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::diff::Finding;
+use super::diff::{Finding, OnFinding};
 use super::sort::Sorter;
-use super::{Change, Changes, Delta};
+use super::{Change, Delta, TableChanges};
 use crate::error::Result;
 use crate::event::envelope::Op;
 
@@ -31,7 +31,7 @@ pub(crate) struct InitialRows<'a> {
     /// A buffer for the next row.
     spare: Queued,
     /// Rows that came too late for the queue, and the keys of bad rows.
-    stragglers: Sorter,
+    late_rows: Sorter,
 }
 
 #[derive(Default)]
@@ -49,8 +49,8 @@ impl Queued {
 
 impl<'a> InitialRows<'a> {
     pub(crate) fn new(delta: &'a mut Delta, table: usize) -> Self {
-        delta.tables[table] = Changes::at_end_of(&delta.spool);
-        let stragglers = Sorter::new(delta.spool.directory());
+        delta.tables[table] = TableChanges::at_end_of(&delta.spool);
+        let late_rows = Sorter::new(delta.spool.directory());
         Self {
             delta,
             table,
@@ -59,7 +59,7 @@ impl<'a> InitialRows<'a> {
             early: 0,
             written: Queued::default(),
             spare: Queued::default(),
-            stragglers,
+            late_rows,
         }
     }
 
@@ -69,7 +69,7 @@ impl<'a> InitialRows<'a> {
 
     #[inline]
     pub(crate) fn push(&mut self, key: &[u8], image: &[u8]) -> Result<()> {
-        let Some(place) = self.place_in_queue(key) else { return self.stragglers.push(key, [image, &[]]) };
+        let Some(place) = self.place_in_queue(key) else { return self.late_rows.push(key, [image, &[]]) };
         self.early = self.queue.len() - place;
         let mut row = std::mem::take(&mut self.spare);
         key.clone_into(&mut row.key_and_image);
@@ -109,21 +109,21 @@ impl<'a> InitialRows<'a> {
 
     /// For a row that cannot be published.
     pub(crate) fn push_bad(&mut self, key: &[u8]) -> Result<()> {
-        self.stragglers.push(key, [&[], &[]])
+        self.late_rows.push(key, [&[], &[]])
     }
 
-    pub(crate) fn finish(mut self, report: &mut dyn FnMut(Finding) -> Result<()>) -> Result<()> {
+    pub(crate) fn finish(mut self, report: OnFinding) -> Result<()> {
         while !self.queue.is_empty() {
             self.write_first()?;
         }
-        let Self { delta, table, mut stragglers, .. } = self;
-        if stragglers.count() == 0 {
+        let Self { delta, table, mut late_rows, .. } = self;
+        if late_rows.count() == 0 {
             return Ok(());
         }
         delta.tables[table].second_run = Some(delta.spool.end());
         // The number of bad rows is bounded.
         let mut bad_keys = HashSet::new();
-        let mut sorted = stragglers.sorted()?;
+        let mut sorted = late_rows.sorted()?;
         while let Some((key, image)) = sorted.current() {
             if !image.is_empty() {
                 create(delta, table, key, image)?;

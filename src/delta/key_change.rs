@@ -3,48 +3,41 @@
 //! A snapshot cannot tell that from a row that was deleted and another that was inserted, and need not: either way
 //! the value never goes away, so the details that point at it must stay.
 
-use std::collections::BTreeSet;
-
-use super::index::Index;
-use super::matching::Matching;
-use super::reference::{Constrained, Constraints};
-use super::{Delta, Step};
+use super::Step;
+use super::index::HashIndex;
+use super::matching::TableSet;
+use super::reference::Constrained;
 use crate::error::Result;
 
-pub(super) struct KeyChanges {
+pub(super) struct KeyChanges<'a> {
+    pub(super) set: TableSet<'a>,
     /// By the place of either half, the other half's place. The lowest bit says whether the value is referenced.
-    partners: Index,
+    partners: HashIndex,
     count: u64,
 }
 
-impl KeyChanges {
+impl<'a> KeyChanges<'a> {
     /// `apart` holds the places of changes that must not be paired.
-    pub(super) fn find(
-        delta: &Delta,
-        matching: &Matching,
-        constraints: Constraints,
-        set: &BTreeSet<usize>,
-        apart: &Index,
-    ) -> Result<Self> {
-        let most_pairs = |table: usize| delta.counts(table).deletes.min(delta.counts(table).creates);
-        let partners = delta.new_index(set.iter().map(|&table| 2 * most_pairs(table)).sum())?;
-        let mut key_changes = Self { partners, count: 0 };
+    pub(super) fn find(set: TableSet<'a>, apart: &HashIndex) -> Result<Self> {
+        let most_pairs = |table: usize| {
+            let counts = set.delta.counts(table);
+            counts.deletes.min(counts.creates)
+        };
+        let most_halves = set.tables.iter().map(|&table| 2 * most_pairs(table));
+        let partners = set.delta.new_index(most_halves.sum())?;
+        let mut key_changes = Self { set, partners, count: 0 };
+        let constraints = set.constraints;
         for (unique, fields) in constraints.unique.iter().zip(constraints.unique_fields()) {
-            if set.contains(&unique.fields.table) && most_pairs(unique.fields.table) > 0 {
-                key_changes.pair_by(delta, matching, fields, unique.is_referenced, apart)?;
+            if set.tables.contains(&unique.fields.table) && most_pairs(unique.fields.table) > 0 {
+                key_changes.pair_by(fields, unique.is_referenced, apart)?;
             }
         }
         Ok(key_changes)
     }
 
-    fn pair_by(
-        &mut self,
-        delta: &Delta,
-        matching: &Matching,
-        unique: Constrained,
-        is_referenced: bool,
-        apart: &Index,
-    ) -> Result<()> {
+    fn pair_by(&mut self, unique: Constrained, is_referenced: bool, apart: &HashIndex) -> Result<()> {
+        let delta = self.set.delta;
+        let matching = self.set.matching;
         let table = unique.fields.table;
         let token = |image: Option<&[u8]>| matching.token(unique, image);
         let mut deleted = delta.new_index(delta.counts(table).deletes)?;
@@ -60,16 +53,16 @@ impl KeyChanges {
                 && self.is_free(create, apart)?
             {
                 let is_referenced = u64::from(is_referenced);
-                self.partners.insert(Index::key_of(delete), create << 1 | is_referenced)?;
-                self.partners.insert(Index::key_of(create), delete << 1 | is_referenced)?;
+                self.partners.insert(HashIndex::key_of(delete), create << 1 | is_referenced)?;
+                self.partners.insert(HashIndex::key_of(create), delete << 1 | is_referenced)?;
                 self.count += 1;
             }
             Ok(())
         })
     }
 
-    fn is_free(&self, place: u64, apart: &Index) -> Result<bool> {
-        Ok(!apart.contains(Index::key_of(place))? && self.partner(place)?.is_none())
+    fn is_free(&self, place: u64, apart: &HashIndex) -> Result<bool> {
+        Ok(!apart.contains(HashIndex::key_of(place))? && self.partner(place)?.is_none())
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -78,7 +71,8 @@ impl KeyChanges {
 
     /// The other half of a key change that no detail depends on, and that can therefore be published apart.
     pub(super) fn unreferenced_partner(&self, place: u64) -> Result<Option<u64>> {
-        Ok(self.partners.get(Index::key_of(place))?.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))
+        let entry = self.partners.get(HashIndex::key_of(place))?;
+        Ok(entry.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))
     }
 
     #[inline]
@@ -86,16 +80,13 @@ impl KeyChanges {
         if self.count == 0 {
             return Ok(None);
         }
-        Ok(self.partners.get(Index::key_of(place))?.map(|entry| entry >> 1))
+        let entry = self.partners.get(HashIndex::key_of(place))?;
+        Ok(entry.map(|entry| entry >> 1))
     }
 
     /// Visits a table's steps, each with its place. A key change has the place of its create.
-    pub(super) fn each_node(
-        &self,
-        delta: &Delta,
-        table: usize,
-        mut visit: impl FnMut(u64, Step) -> Result<()>,
-    ) -> Result<()> {
+    pub(super) fn each_node(&self, table: usize, mut visit: impl FnMut(u64, Step) -> Result<()>) -> Result<()> {
+        let delta = self.set.delta;
         let mut buffer = Vec::new();
         delta.each_placed(table, |place, change| match (self.partner(place)?, change.after) {
             (None, _) => visit(place, Step::Single(change)),
@@ -106,7 +97,8 @@ impl KeyChanges {
         })
     }
 
-    pub(super) fn step<'a>(&self, delta: &Delta, node: u64, buffers: &'a mut [Vec<u8>; 2]) -> Result<Step<'a>> {
+    pub(super) fn step<'b>(&self, node: u64, buffers: &'b mut [Vec<u8>; 2]) -> Result<Step<'b>> {
+        let delta = self.set.delta;
         let [first, second] = buffers;
         let change = delta.at(node, first)?;
         Ok(match self.partner(node)? {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use petgraph::unionfind::UnionFind;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
-use super::index::Index;
+use super::index::HashIndex;
 use super::order::groups;
 use super::reference::{Constrained, Constraints, Equality, Fields};
 use super::{Change, Delta};
@@ -32,7 +32,23 @@ pub(crate) struct Matching {
     /// Sets of tables whose changes depend on each other row by row. No table is in two.
     pub(super) sets: Vec<BTreeSet<usize>>,
     /// The number that the database gave each value of an inexact field in those sets.
-    classes: Index,
+    classes: HashIndex,
+}
+
+/// One of [`Matching::sets`], with all that its order depends on.
+#[derive(Clone, Copy)]
+pub(super) struct TableSet<'a> {
+    pub(super) tables: &'a BTreeSet<usize>,
+    pub(super) delta: &'a Delta,
+    pub(super) constraints: Constraints<'a>,
+    pub(super) matching: &'a Matching,
+}
+
+impl TableSet<'_> {
+    /// An empty index with room for one entry for each of the set's changes.
+    pub(super) fn index_of_changes(&self) -> Result<HashIndex> {
+        self.delta.new_index(self.delta.total(self.tables))
+    }
 }
 
 impl Matching {

@@ -1,6 +1,6 @@
 //! The three-way merge of one row: what the side that is given a change should hold afterwards. Pure.
 //!
-//! Invariant: a value that only one side has changed is kept. One that is not kept is named in a [`Clash`].
+//! Invariant: a value that only one side has changed is kept. A value that is not kept is named in a [`Clash`].
 
 use num_bigint::BigInt;
 
@@ -20,7 +20,7 @@ pub(crate) struct Rule<'a> {
     pub(crate) conflict: Option<ConflictRule>,
 }
 
-/// `None` where there is no such row.
+/// One row's images, each `None` where there is no such row.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Versions<'a> {
     /// What the sides last agreed on.
@@ -46,23 +46,23 @@ pub(crate) struct Clash {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ClashKind {
-    /// Both have changed some fields.
+    /// Both sides have changed some fields.
     Update,
-    /// Both have a row, and never agreed on one.
+    /// Both sides have a row, and never agreed on one.
     Create,
-    /// One has deleted the row.
+    /// One side has deleted the row.
     Delete,
 }
 
-type Values<'a> = Vec<Cell<'a>>;
+type Cells<'a> = Vec<Cell<'a>>;
 
 impl Rule<'_> {
     /// `None` if a sum does not fit its type.
     pub(crate) fn merge(&self, versions: Versions) -> Option<(Write, Option<Clash>)> {
         let [base, given, held] = [versions.base, versions.given, versions.held]
-            .map(|image| image.map(|image| self.layout.cells(image).collect::<Values>()));
+            .map(|image| image.map(|image| self.layout.cells(image).collect::<Cells>()));
         let clash = |kind, fields, winner| Some(Clash { kind, fields, winner });
-        let edits = |row: &Values| base.as_ref().map(|base| self.differing(base, row).collect::<Vec<_>>());
+        let edits = |row: &Cells| base.as_ref().map(|base| self.differing(base, row).collect::<Vec<_>>());
         Some(match (&given, &held) {
             (None, None) => (Write::Nothing, None),
             (None, Some(held)) => match edits(held) {
@@ -82,20 +82,24 @@ impl Rule<'_> {
         })
     }
 
-    fn merge_fields(&self, base: Option<&Values>, given: &Values, held: &Values) -> Option<(Write, Option<Clash>)> {
+    fn merge_fields(&self, base: Option<&Cells>, given: &Cells, held: &Cells) -> Option<(Write, Option<Clash>)> {
         let winner = self.winner(given, held);
         let mut sums = Vec::new();
         let mut clashing = Vec::new();
         let mut merged = held.clone();
         for field in 0..given.len() {
-            let has_changed = |row: &Values| base.is_none_or(|base| base[field] != row[field]);
-            if let Some(terms) = self.terms(field, base, given, held).filter(|_| has_changed(given)) {
+            let has_changed = |row: &Cells| base.is_none_or(|base| base[field] != row[field]);
+            if has_changed(given)
+                && let Some(terms) = self.terms(field, base, given, held)
+            {
                 sums.push((field, self.sum(field, terms)?));
                 continue;
             }
             let is_contested =
                 has_changed(held) && given[field] != held[field] && (has_changed(given) || self.conflict.is_none());
-            clashing.extend((is_contested && !self.ignored.contains(&field)).then_some(field));
+            if is_contested && !self.ignored.contains(&field) {
+                clashing.push(field);
+            }
             let is_taken = match self.conflict {
                 None => true,
                 Some(_) if Some(field) == self.modified => self.stamp(given) > self.stamp(held),
@@ -105,7 +109,9 @@ impl Rule<'_> {
                 merged[field] = given[field];
             }
         }
-        sums.iter().for_each(|(field, sum)| merged[*field] = Cell { value: Some(sum), original: None });
+        for (field, sum) in &sums {
+            merged[*field] = Cell { value: Some(sum), original: None };
+        }
         let write = if self.differing(&merged, held).next().is_some() {
             Write::Update(self.image(&merged)?)
         } else {
@@ -115,7 +121,7 @@ impl Rule<'_> {
         Some((write, (!clashing.is_empty()).then_some(Clash { kind, fields: clashing, winner })))
     }
 
-    fn winner(&self, given: &Values, held: &Values) -> Side {
+    fn winner(&self, given: &Cells, held: &Cells) -> Side {
         match self.conflict {
             None => self.giver,
             Some(ConflictRule::Peer) => Side::Peer,
@@ -126,11 +132,11 @@ impl Rule<'_> {
     }
 
     /// NULL is before all times.
-    fn stamp(&self, row: &Values) -> Option<BigInt> {
+    fn stamp(&self, row: &Cells) -> Option<BigInt> {
         self.number(self.modified?, row)
     }
 
-    fn number(&self, field: usize, row: &Values) -> Option<BigInt> {
+    fn number(&self, field: usize, row: &Cells) -> Option<BigInt> {
         let mut value = row[field].value?;
         match self.layout.fields[field].wire {
             Wire::Bytes => avro::take_bytes(&mut value).map(BigInt::from_signed_bytes_be),
@@ -138,10 +144,13 @@ impl Rule<'_> {
         }
     }
 
-    /// Of an additive field without a NULL.
-    fn terms(&self, field: usize, base: Option<&Values>, given: &Values, held: &Values) -> Option<[BigInt; 3]> {
-        let base = base.filter(|_| self.conflict.is_some() && self.additive.contains(&field))?;
-        Some([self.number(field, base)?, self.number(field, given)?, self.number(field, held)?])
+    /// The three values of an additive field. `None` if the field is not additive, or one of them is NULL.
+    fn terms(&self, field: usize, base: Option<&Cells>, given: &Cells, held: &Cells) -> Option<[BigInt; 3]> {
+        if self.conflict.is_none() || !self.additive.contains(&field) {
+            return None;
+        }
+        let number = |row| self.number(field, row);
+        Some([number(base?)?, number(given)?, number(held)?])
     }
 
     fn sum(&self, field: usize, [base, given, held]: [BigInt; 3]) -> Option<Vec<u8>> {
@@ -155,11 +164,11 @@ impl Rule<'_> {
         Some(value)
     }
 
-    fn differing(&self, first: &Values, second: &Values) -> impl Iterator<Item = usize> {
+    fn differing(&self, first: &Cells, second: &Cells) -> impl Iterator<Item = usize> {
         (0..first.len()).filter(move |field| first[*field] != second[*field] && !self.ignored.contains(field))
     }
 
-    fn image(&self, row: &Values) -> Option<Vec<u8>> {
+    fn image(&self, row: &Cells) -> Option<Vec<u8>> {
         let mut image = Vec::new();
         self.layout.write_image(&mut image, row.iter().copied())?;
         Some(image)

@@ -1,7 +1,7 @@
 //! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is imported here.
 //!
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
-//! the rows goes through a [`spool::Spool`] or an [`index::Index`], which spill to files.
+//! the rows goes through a [`spool::Spool`] or an [`index::HashIndex`], which spill to files.
 
 mod change;
 mod cursor;
@@ -63,19 +63,19 @@ impl Counts {
 /// Every table's changes, each table's in the order of its keys.
 pub(crate) struct Delta {
     spool: Spool,
-    tables: Vec<Changes>,
+    tables: Vec<TableChanges>,
 }
 
 /// Where one table's changes are in the spool.
 #[derive(Clone, Default)]
-struct Changes {
+struct TableChanges {
     places: Range<u64>,
     /// Where the keys begin to ascend anew, as they can in a table that came through [`initial_rows`].
     second_run: Option<u64>,
     counts: Counts,
 }
 
-impl Changes {
+impl TableChanges {
     /// No changes yet. They will follow what the spool has now.
     fn at_end_of(spool: &Spool) -> Self {
         Self { places: spool.end()..spool.end(), ..Self::default() }
@@ -93,7 +93,7 @@ impl Changes {
 
 impl Delta {
     pub(crate) fn new(spill: &Path, tables: usize) -> Self {
-        Self { spool: Spool::new(spill), tables: vec![Changes::default(); tables] }
+        Self { spool: Spool::new(spill), tables: vec![TableChanges::default(); tables] }
     }
 
     pub(crate) fn counts(&self, table: usize) -> Counts {
@@ -130,7 +130,7 @@ impl Delta {
     fn filtered_by_place(&self, is_kept: impl Fn(u64, &Change) -> Result<bool>) -> Result<Self> {
         let mut kept = Self::new(self.spool.directory(), self.tables.len());
         for table in 0..self.tables.len() {
-            let mut changes = Changes::at_end_of(&kept.spool);
+            let mut changes = TableChanges::at_end_of(&kept.spool);
             self.each_placed(table, |place, change| {
                 if is_kept(place, &change)? {
                     changes.push(&mut kept.spool, &change)?;
@@ -161,7 +161,7 @@ impl Delta {
 
     /// Also gives each change's place, by which [`Self::at`] finds it again.
     fn each_placed(&self, table: usize, mut visit: impl FnMut(u64, Change) -> Result<()>) -> Result<()> {
-        let Changes { places, second_run, .. } = &self.tables[table];
+        let TableChanges { places, second_run, .. } = &self.tables[table];
         let middle = second_run.unwrap_or(places.end);
         let mut second = self.spool.reader(middle..places.end);
         let mut has_second = second.advance()?;
@@ -177,11 +177,29 @@ impl Delta {
         self.spool.each(rest..places.end, |place, record| visit(place, Change::read(record)?))
     }
 
-    fn new_index(&self, capacity: u64) -> Result<index::Index> {
-        index::Index::new(self.spool.directory(), capacity)
+    fn new_index(&self, capacity: u64) -> Result<index::HashIndex> {
+        index::HashIndex::new(self.spool.directory(), capacity)
     }
 
     fn at<'a>(&self, place: u64, buffer: &'a mut Vec<u8>) -> Result<Change<'a>> {
         Change::read(self.spool.record_at(place, buffer)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_keeps_the_count_of_missed_rows_up_to_what_remains() {
+        let mut delta = Delta::new(&std::env::temp_dir(), 1);
+        let mut rows = initial_rows::InitialRows::new(&mut delta, 0);
+        (1..=3).for_each(|key| rows.push(&[key], b"row").unwrap());
+        rows.finish(&mut |_| Ok(())).unwrap();
+        delta.tables[0].counts.missed = 2;
+        for (last_key, missed) in [(3, 2), (1, 1), (0, 0)] {
+            let kept = delta.filtered(|change| change.key[0] <= last_key);
+            assert_eq!(kept.unwrap().counts(0).missed, missed);
+        }
     }
 }

@@ -14,9 +14,9 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::dependency::Dependencies;
-use super::index::Index;
+use super::index::HashIndex;
 use super::key_change::KeyChanges;
-use super::matching::Matching;
+use super::matching::{Matching, TableSet};
 use super::reference::{Constraints, Reference};
 use super::schedule::{Ranked, Schedule};
 use super::sort::Sorter;
@@ -131,24 +131,24 @@ impl<'a> Ordered<'a> {
             ordered.whole_parts.push((Rank::default().next_at(stages.of_part(part)), part));
         }
         ordered.whole_parts.sort_by_key(|(rank, _)| *rank);
-        for set in &matching.sets {
-            ordered.add_set(&Set { delta, constraints, matching, stages: &stages, tables: set })?;
+        for tables in &matching.sets {
+            ordered.add_set(TableSet { delta, constraints, matching, tables }, &stages)?;
         }
         Ok(ordered)
     }
 
-    fn add_set(&mut self, set: &Set) -> Result<()> {
-        let mut apart = set.delta.new_index(set.delta.total(set.tables))?;
-        let mut key_changes = set.key_changes(&apart)?;
+    fn add_set(&mut self, set: TableSet, stages: &Stages) -> Result<()> {
+        let mut apart = set.index_of_changes()?;
+        let mut key_changes = KeyChanges::find(set, &apart)?;
         while key_changes.count() > 0 {
             let mut splitter = PairSplitter { key_changes: &key_changes, apart: &mut apart, has_split_any: false };
-            set.schedule(&key_changes, &mut splitter)?;
+            schedule(&key_changes, stages, &mut splitter)?;
             if !splitter.has_split_any {
                 break;
             }
-            key_changes = set.key_changes(&apart)?;
+            key_changes = KeyChanges::find(set, &apart)?;
         }
-        set.schedule(&key_changes, self)
+        schedule(&key_changes, stages, self)
     }
 
     pub(crate) fn each(&mut self, mut visit: impl FnMut(Step) -> Result<()>) -> Result<()> {
@@ -187,33 +187,20 @@ fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
     parts
 }
 
-/// Tables whose changes are ordered row by row.
-struct Set<'a> {
-    delta: &'a Delta,
-    constraints: Constraints<'a>,
-    matching: &'a Matching,
-    stages: &'a Stages,
-    tables: &'a BTreeSet<usize>,
-}
-
-impl Set<'_> {
-    fn key_changes(&self, apart: &Index) -> Result<KeyChanges> {
-        KeyChanges::find(self.delta, self.matching, self.constraints, self.tables, apart)
+/// Ranks every change of the set.
+fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) -> Result<()> {
+    let set = key_changes.set;
+    let dependencies = Dependencies::new(key_changes)?;
+    let mut schedule = Schedule::new(&dependencies, stages, ranked)?;
+    let mut parts = parts(set.delta, set.tables.iter().copied());
+    parts.sort_by_key(|part| stages.of_part(*part));
+    for part in parts {
+        key_changes.each_node(part.table, |node, step| {
+            let change = step.net();
+            if part.holds(&change) { schedule.rank(node, &change) } else { Ok(()) }
+        })?;
     }
-
-    fn schedule(&self, key_changes: &KeyChanges, ranked: &mut dyn Ranked) -> Result<()> {
-        let dependencies = Dependencies::new(self.delta, self.matching, key_changes, self.constraints, self.tables)?;
-        let mut schedule = Schedule::new(&dependencies, self.stages, self.tables, ranked)?;
-        let mut parts = parts(self.delta, self.tables.iter().copied());
-        parts.sort_by_key(|part| self.stages.of_part(*part));
-        for part in parts {
-            key_changes.each_node(self.delta, part.table, |node, step| {
-                let change = step.net();
-                if part.holds(&change) { schedule.rank(node, &change) } else { Ok(()) }
-            })?;
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 impl Ranked for Ordered<'_> {
@@ -230,8 +217,8 @@ impl Ranked for Ordered<'_> {
 /// Finds the key changes that only make a ring. Published apart, a delete and a create leave room for other changes
 /// between them, which is safe where no detail depends on the row.
 struct PairSplitter<'a> {
-    key_changes: &'a KeyChanges,
-    apart: &'a mut Index,
+    key_changes: &'a KeyChanges<'a>,
+    apart: &'a mut HashIndex,
     has_split_any: bool,
 }
 
@@ -242,8 +229,8 @@ impl Ranked for PairSplitter<'_> {
 
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()> {
         if !awaits_details && let Some(partner) = self.key_changes.unreferenced_partner(node)? {
-            self.apart.insert(Index::key_of(node), 0)?;
-            self.apart.insert(Index::key_of(partner), 0)?;
+            self.apart.insert(HashIndex::key_of(node), 0)?;
+            self.apart.insert(HashIndex::key_of(partner), 0)?;
             self.has_split_any = true;
         }
         Ok(())

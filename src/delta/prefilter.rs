@@ -1,24 +1,24 @@
 //! Keeps unchanged rows out of a full comparison's sort, by scanning the mirror while the table is being read.
 //!
 //! Invariant: each entry that the scan has passed either was met by its unchanged row, or is among the candidates
-//! as [`candidate::GONE`], which its row overrules if it comes. So the diff decides just what it would have.
+//! as [`candidate::GONE`], which its row overrules if it comes. So the diff decides just as it would without.
 //!
-//! It needs rows that come in about the order of their keys, and gives up where they do not.
+//! The prefilter needs rows that come in about the order of their keys, and gives up where they do not.
 
 use super::diff::{Published, Rules, Scan, candidate};
 use super::digest::{Digest, MirrorEntry};
-use super::earlier::Schemas;
+use super::earlier::EarlierSchemas;
 use super::sort::Sorter;
 use crate::error::{Kind, Result};
 
-/// A row that is out of place must not draw the scan far ahead.
+/// A row that is out of place must not draw the scan far forward.
 const MAX_PASSED_A_ROW: usize = 4;
-/// It gives up when the rows that it could not drop outnumber the others by this many.
+/// The prefilter gives up when the rows that it could not drop outnumber the others by this many.
 const PATIENCE: i64 = 4096;
 
 pub(crate) struct Prefilter<'a, M: Published> {
     mirror: &'a M,
-    schemas: Schemas<'a, M>,
+    schemas: EarlierSchemas<'a, M>,
     scan: Scan<M::Bytes>,
     next: Option<(M::Bytes, M::Bytes)>,
     /// The greatest key that was passed while the table was being read.
@@ -32,7 +32,7 @@ impl<'a, M: Published> Prefilter<'a, M> {
         let mut scan = mirror.scan();
         Ok(Self {
             mirror,
-            schemas: Schemas::new(mirror, rules),
+            schemas: EarlierSchemas::new(mirror, rules),
             next: scan.next().transpose()?,
             scan,
             frontier: None,

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::diff::Published;
 use super::digest::MirrorEntry;
-use super::index::Index;
+use super::index::HashIndex;
 use super::{Change, Delta};
 use crate::error::Result;
 use crate::event::envelope::Op;
@@ -70,7 +70,7 @@ impl Fields {
     }
 
     /// The hashes of the values that `value_of` finds in the table's changes.
-    fn index(&self, delta: &Delta, value_of: fn(&Self, &Change) -> Option<Vec<u8>>) -> Result<Index> {
+    fn index(&self, delta: &Delta, value_of: fn(&Self, &Change) -> Option<Vec<u8>>) -> Result<HashIndex> {
         let mut index = delta.new_index(delta.counts(self.table).total())?;
         delta.each(self.table, |change| match value_of(self, &change) {
             Some(value) => index.insert(xxh3_128(&value), 0),

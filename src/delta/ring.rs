@@ -7,7 +7,7 @@ use super::dependency::Strength;
 
 /// `later` depends on `earlier`. Both are positions among the ring's members.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Edge {
+pub(super) struct RingEdge {
     pub(super) later: usize,
     pub(super) earlier: usize,
     pub(super) strength: Strength,
@@ -23,7 +23,7 @@ pub(super) struct RingOrder {
 }
 
 /// `stages` has each member's stage.
-pub(super) fn order(stages: &[u32], edges: Vec<Edge>) -> RingOrder {
+pub(super) fn order(stages: &[u32], edges: Vec<RingEdge>) -> RingOrder {
     let mut order = RingOrder::default();
     order.append((0..stages.len()).collect(), edges, stages);
     order
@@ -31,7 +31,7 @@ pub(super) fn order(stages: &[u32], edges: Vec<Edge>) -> RingOrder {
 
 impl RingOrder {
     /// `edges` are between positions in `members`, and join them all into one ring.
-    fn append(&mut self, members: Vec<usize>, mut edges: Vec<Edge>, stages: &[u32]) {
+    fn append(&mut self, members: Vec<usize>, mut edges: Vec<RingEdge>, stages: &[u32]) {
         let Some(weakest) = edges.iter().map(|edge| edge.strength).min() else {
             return self.members.extend(members);
         };
@@ -54,9 +54,9 @@ impl RingOrder {
             }
         }
         let mut inner_edges = vec![Vec::new(); rings.len()];
-        for Edge { later, earlier, strength } in edges {
+        for RingEdge { later, earlier, strength } in edges {
             if ring_of[later] == ring_of[earlier] {
-                let edge = Edge { later: position_in_ring[later], earlier: position_in_ring[earlier], strength };
+                let edge = RingEdge { later: position_in_ring[later], earlier: position_in_ring[earlier], strength };
                 inner_edges[ring_of[later]].push(edge);
             } else {
                 self.goes_against_stages |= stages[members[earlier]] > stages[members[later]];
@@ -72,8 +72,8 @@ impl RingOrder {
 mod tests {
     use super::*;
 
-    fn edges(list: &[(usize, usize, Strength)]) -> Vec<Edge> {
-        list.iter().map(|&(later, earlier, strength)| Edge { later, earlier, strength }).collect()
+    fn edges(list: &[(usize, usize, Strength)]) -> Vec<RingEdge> {
+        list.iter().map(|&(later, earlier, strength)| RingEdge { later, earlier, strength }).collect()
     }
 
     #[test]

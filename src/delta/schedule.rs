@@ -1,20 +1,20 @@
 //! Gives each change of a set the earliest rank at which all that it depends on has come.
 //!
-//! It is a depth-first search for strongly connected components, so changes that depend on each other in a ring are
+//! The search is depth-first, for strongly connected components, so changes that depend on each other in a ring are
 //! ranked together. The changes stay on disk; memory holds a few words for each change of the chain
 //! that is being followed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use super::dependency::{Cursor, Dependencies, Dependency};
-use super::index::Index;
+use super::dependency::{Dependencies, Dependency, DependencyCursor};
+use super::index::HashIndex;
 use super::order::{Rank, Stages};
-use super::ring::{self, Edge};
+use super::ring::{self, RingEdge};
 use super::{Change, Step};
 use crate::error::Result;
 
 /// A node that has been entered and has no rank yet.
-struct Visit {
+struct OpenNode {
     node: u64,
     stage: u32,
     /// The highest rank that any of the node's dependencies has.
@@ -26,7 +26,7 @@ struct Visit {
 /// A node whose dependencies are being followed.
 struct Frame {
     visit: usize,
-    cursor: Cursor,
+    cursor: DependencyCursor,
     /// The dependency that the search has gone into.
     entered: Option<Dependency>,
 }
@@ -44,8 +44,8 @@ pub(super) struct Schedule<'a> {
     stages: &'a Stages,
     ranked: &'a mut dyn Ranked,
     /// By node, the rank from which others may depend on it.
-    ranks: Index,
-    visits: Vec<Visit>,
+    ranks: HashIndex,
+    visits: Vec<OpenNode>,
     visit_of: HashMap<u64, usize>,
     /// The first visit of each ring that is still open.
     ring_starts: Vec<usize>,
@@ -54,18 +54,12 @@ pub(super) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(
-        dependencies: &'a Dependencies,
-        stages: &'a Stages,
-        set: &BTreeSet<usize>,
-        ranked: &'a mut dyn Ranked,
-    ) -> Result<Self> {
-        let delta = dependencies.delta;
+    pub(super) fn new(dependencies: &'a Dependencies, stages: &'a Stages, ranked: &'a mut dyn Ranked) -> Result<Self> {
         Ok(Self {
             dependencies,
             stages,
             ranked,
-            ranks: delta.new_index(delta.total(set))?,
+            ranks: dependencies.key_changes.set.index_of_changes()?,
             visits: Vec::new(),
             visit_of: HashMap::new(),
             ring_starts: Vec::new(),
@@ -76,7 +70,7 @@ impl<'a> Schedule<'a> {
 
     /// Ranks a node, unless that has been done, and first all that it depends on.
     pub(super) fn rank(&mut self, node: u64, change: &Change) -> Result<()> {
-        if self.ranks.contains(Index::key_of(node))? {
+        if self.ranks.contains(HashIndex::key_of(node))? {
             return Ok(());
         }
         self.enter(node, self.stages.of(change), self.dependencies.of(change)?);
@@ -94,9 +88,9 @@ impl<'a> Schedule<'a> {
         Ok(())
     }
 
-    fn enter(&mut self, node: u64, stage: u32, cursor: Cursor) {
+    fn enter(&mut self, node: u64, stage: u32, cursor: DependencyCursor) {
         let visit = self.visits.len();
-        self.visits.push(Visit { node, stage, earliest: Rank::default(), within_ring: Vec::new() });
+        self.visits.push(OpenNode { node, stage, earliest: Rank::default(), within_ring: Vec::new() });
         self.visit_of.insert(node, visit);
         self.ring_starts.push(visit);
         self.frames.push(Frame { visit, cursor, entered: None });
@@ -108,13 +102,14 @@ impl<'a> Schedule<'a> {
             if open != visit {
                 self.visits[visit].within_ring.push(dependency);
             }
-        } else if let Some(rank) = self.ranks.get(Index::key_of(dependency.node))? {
+        } else if let Some(rank) = self.ranks.get(HashIndex::key_of(dependency.node))? {
             self.visits[visit].earliest = self.visits[visit].earliest.max(rank.into());
         } else {
             if let Some(frame) = self.frames.last_mut() {
                 frame.entered = Some(dependency);
             }
-            let change = self.dependencies.step(dependency.node, &mut self.buffers)?.net();
+            let key_changes = self.dependencies.key_changes;
+            let change = key_changes.step(dependency.node, &mut self.buffers)?.net();
             let stage = self.stages.of(&change);
             let cursor = self.dependencies.of(&change)?;
             self.enter(dependency.node, stage, cursor);
@@ -135,7 +130,7 @@ impl<'a> Schedule<'a> {
         } else {
             self.rank_ring(visit)?;
         }
-        for Visit { node, .. } in self.visits.drain(visit..) {
+        for OpenNode { node, .. } in self.visits.drain(visit..) {
             self.visit_of.remove(&node);
         }
         Ok(())
@@ -145,7 +140,8 @@ impl<'a> Schedule<'a> {
         let members = &self.visits[start..];
         let mut edges = Vec::new();
         for (later, member) in members.iter().enumerate() {
-            let edge = |&Dependency { node, strength }| Edge { later, earlier: self.visit_of[&node] - start, strength };
+            let edge =
+                |&Dependency { node, strength }| RingEdge { later, earlier: self.visit_of[&node] - start, strength };
             edges.extend(member.within_ring.iter().map(edge));
         }
         let stages: Vec<_> = members.iter().map(|member| member.stage).collect();
@@ -155,25 +151,27 @@ impl<'a> Schedule<'a> {
 
         let last_stage = stages.iter().copied().max().unwrap_or_default();
         let first_stage = if is_spread { stages.iter().copied().min().unwrap_or_default() } else { last_stage };
-        let first = members.iter().map(|member| member.earliest).max().unwrap_or_default().next_at(first_stage);
+        let earliest = members.iter().map(|member| member.earliest).max();
+        let first = earliest.unwrap_or_default().next_at(first_stage);
         let last = first.next_at(last_stage);
 
-        let nodes: Vec<_> = order.members.iter().map(|&member| members[member].node).collect();
         if order.is_broken {
             for member in members {
                 let awaits_details = member.within_ring.iter().any(Dependency::is_on_detail);
                 self.ranked.in_broken_ring(member.node, awaits_details)?;
             }
         }
-        for (node, member) in nodes.into_iter().zip(order.members) {
+        for member in order.members {
             let rank = if is_spread { first.next_at(stages[member]) } else { last };
-            self.place(node, rank, None, last)?;
+            self.place(self.visits[start + member].node, rank, None, last)?;
         }
         Ok(())
     }
 
     fn place(&mut self, node: u64, rank: Rank, place: Option<u64>, done_at: Rank) -> Result<()> {
-        self.ranks.insert(Index::key_of(node), done_at.into())?;
-        self.ranked.place(rank, place, self.dependencies.step(node, &mut self.buffers)?)
+        self.ranks.insert(HashIndex::key_of(node), done_at.into())?;
+        let key_changes = self.dependencies.key_changes;
+        let step = key_changes.step(node, &mut self.buffers)?;
+        self.ranked.place(rank, place, step)
     }
 }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::spool::{Reader, Spool};
+use super::spool::{Spool, SpoolReader};
 use crate::error::Result;
 
 const MEMORY: usize = 32 << 20;
@@ -19,29 +19,29 @@ const MIN_RUNS: usize = 8;
 
 pub(crate) struct Sorter {
     /// Never empty. The first has the newest pairs, and each later one has runs that were merged from the one before.
-    levels: Vec<Level>,
+    levels: Vec<RunLevel>,
     /// The last key of the last run, which a key that is no smaller simply extends.
     last_key: Vec<u8>,
-    /// Pairs that came out of order, and those after them, laid out as in a run.
+    /// The first pair that came out of order and all later ones, laid out as in a run.
     unsorted: Vec<u8>,
-    entries: Vec<Entry>,
+    unsorted_pairs: Vec<UnsortedPair>,
     memory: usize,
     count: u64,
     largest_pair: usize,
 }
 
-struct Level {
+struct RunLevel {
     spool: Spool,
     runs: Vec<Range<u64>>,
 }
 
-impl Level {
+impl RunLevel {
     fn new(spill: &Path) -> Self {
         Self { spool: Spool::new(spill), runs: Vec::new() }
     }
 }
 
-struct Entry {
+struct UnsortedPair {
     /// The key's first bytes, which decide most comparisons without a look at the pair.
     prefix: u64,
     pair: Range<u32>,
@@ -50,10 +50,10 @@ struct Entry {
 impl Sorter {
     pub(crate) fn new(spill: &Path) -> Self {
         Self {
-            levels: vec![Level::new(spill)],
+            levels: vec![RunLevel::new(spill)],
             last_key: Vec::new(),
             unsorted: Vec::new(),
-            entries: Vec::new(),
+            unsorted_pairs: Vec::new(),
             memory: MEMORY,
             count: 0,
             largest_pair: 1,
@@ -70,21 +70,26 @@ impl Sorter {
         self.count += 1;
         self.largest_pair = self.largest_pair.max(key.len() + head.len() + body.len());
         let parts = [&(key.len() as u16).to_le_bytes(), key, head, body];
-        if self.entries.is_empty() && key >= &self.last_key[..] {
+        if self.unsorted_pairs.is_empty() && key >= &self.last_key[..] {
             return self.append(key, &parts);
         }
         let start = self.unsorted.len() as u32;
         parts.iter().for_each(|part| self.unsorted.extend_from_slice(part));
         let mut prefix = [0; 8];
         prefix.iter_mut().zip(key).for_each(|(slot, byte)| *slot = *byte);
-        self.entries.push(Entry { prefix: u64::from_be_bytes(prefix), pair: start..self.unsorted.len() as u32 });
-        if self.unsorted.len() + self.entries.len() * size_of::<Entry>() >= self.memory { self.spill() } else { Ok(()) }
+        self.unsorted_pairs
+            .push(UnsortedPair { prefix: u64::from_be_bytes(prefix), pair: start..self.unsorted.len() as u32 });
+        if self.unsorted.len() + self.unsorted_pairs.len() * size_of::<UnsortedPair>() >= self.memory {
+            self.spill()
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes a pair to the last run, or to a new one if its key is too small.
     #[inline]
     fn append(&mut self, key: &[u8], parts: &[&[u8]]) -> Result<()> {
-        let Level { spool, runs } = &mut self.levels[0];
+        let RunLevel { spool, runs } = &mut self.levels[0];
         let start = spool.end();
         spool.push(parts)?;
         match runs.last_mut() {
@@ -98,19 +103,19 @@ impl Sorter {
 
     fn spill(&mut self) -> Result<()> {
         let mut unsorted = std::mem::take(&mut self.unsorted);
-        let mut entries = std::mem::take(&mut self.entries);
-        let pair = |entry: &Entry| &unsorted[entry.pair.start as usize..entry.pair.end as usize];
-        entries.sort_unstable_by(|a, b| {
+        let mut unsorted_pairs = std::mem::take(&mut self.unsorted_pairs);
+        let pair = |entry: &UnsortedPair| &unsorted[entry.pair.start as usize..entry.pair.end as usize];
+        unsorted_pairs.sort_unstable_by(|a, b| {
             a.prefix
                 .cmp(&b.prefix)
                 .then_with(|| (split(pair(a)).0, a.pair.start).cmp(&(split(pair(b)).0, b.pair.start)))
         });
-        for entry in entries.drain(..) {
+        for entry in unsorted_pairs.drain(..) {
             self.append(split(pair(&entry)).0, &[pair(&entry)])?;
         }
         unsorted.clear();
         self.unsorted = unsorted;
-        self.entries = entries;
+        self.unsorted_pairs = unsorted_pairs;
         let mut level = 0;
         while self.levels[level].runs.len() > self.max_runs() {
             self.merge_into_next(level)?;
@@ -119,15 +124,19 @@ impl Sorter {
         Ok(())
     }
 
+    fn runs(&self) -> usize {
+        self.levels.iter().map(|level| level.runs.len()).sum()
+    }
+
     fn max_runs(&self) -> usize {
         (RUN_MEMORY / self.largest_pair).clamp(MIN_RUNS, MAX_RUNS)
     }
 
     fn merge_into_next(&mut self, level: usize) -> Result<()> {
         let spill = self.levels[level].spool.directory().to_owned();
-        let merged = [std::mem::replace(&mut self.levels[level], Level::new(&spill))];
-        self.levels.resize_with(self.levels.len().max(level + 2), || Level::new(&spill));
-        let Level { spool, runs } = &mut self.levels[level + 1];
+        let merged = [std::mem::replace(&mut self.levels[level], RunLevel::new(&spill))];
+        self.levels.resize_with(self.levels.len().max(level + 2), || RunLevel::new(&spill));
+        let RunLevel { spool, runs } = &mut self.levels[level + 1];
         let start = spool.end();
         let mut sorted = Sorted::of(&merged)?;
         while let Some(pair) = sorted.pair() {
@@ -141,9 +150,9 @@ impl Sorter {
     /// Everything pushed so far, in order. More may be pushed afterwards.
     pub(crate) fn sorted(&mut self) -> Result<Sorted<'_>> {
         self.spill()?;
-        (self.unsorted, self.entries) = Default::default();
+        (self.unsorted, self.unsorted_pairs) = Default::default();
         let mut level = 0;
-        while self.levels.iter().map(|level| level.runs.len()).sum::<usize>() > self.max_runs() {
+        while self.runs() > self.max_runs() {
             self.merge_into_next(level)?;
             level += 1;
         }
@@ -157,14 +166,14 @@ fn split(pair: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub(crate) struct Sorted<'a> {
-    runs: Vec<Reader<'a>>,
-    /// The runs that have a pair left, the one whose pair comes first at the end.
+    runs: Vec<SpoolReader<'a>>,
+    /// The runs that have a pair left. The last of them has the pair that comes first.
     queue: Vec<usize>,
 }
 
 impl<'a> Sorted<'a> {
-    fn of(levels: &'a [Level]) -> Result<Self> {
-        let readers = |level: &'a Level| level.runs.iter().map(|run| level.spool.reader(run.clone()));
+    fn of(levels: &'a [RunLevel]) -> Result<Self> {
+        let readers = |level: &'a RunLevel| level.runs.iter().map(|run| level.spool.reader(run.clone()));
         let mut sorted = Self { runs: levels.iter().rev().flat_map(readers).collect(), queue: Vec::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.enqueue(run))?;
         Ok(sorted)

@@ -75,8 +75,8 @@ impl Spool {
         Ok(buffer)
     }
 
-    pub(crate) fn reader(&self, range: Range<u64>) -> Reader<'_> {
-        Reader { spool: self, unread: range, buffer: Vec::new(), record: 0..0 }
+    pub(crate) fn reader(&self, range: Range<u64>) -> SpoolReader<'_> {
+        SpoolReader { spool: self, unread: range, buffer: Vec::new(), record: 0..0 }
     }
 
     /// Visits the records in a range, each with its place.
@@ -89,14 +89,14 @@ impl Spool {
     }
 }
 
-pub(crate) struct Reader<'a> {
+pub(crate) struct SpoolReader<'a> {
     spool: &'a Spool,
     unread: Range<u64>,
     buffer: Vec<u8>,
     record: Range<usize>,
 }
 
-impl Reader<'_> {
+impl SpoolReader<'_> {
     /// Moves to the next record, if there is one.
     #[inline]
     pub(crate) fn advance(&mut self) -> Result<bool> {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::index::Index;
+use super::index::HashIndex;
 use super::matching::{Classify, Matching};
 use super::reference::{Constrained, Constraints, Fields};
 use super::{Change, Delta};
@@ -58,13 +58,13 @@ impl Ties {
 }
 
 /// The changes that are known to wait so far.
-struct Waiting {
-    places: Index,
+struct WithheldChanges {
+    places: HashIndex,
     /// The values that must stay, and the complements of the values that are barred.
-    blocked: Index,
+    blocked: HashIndex,
 }
 
-impl Waiting {
+impl WithheldChanges {
     /// Searches these tables. `None` if the search does not come to an end.
     fn find(
         delta: &Delta,
@@ -100,7 +100,7 @@ impl Waiting {
     }
 
     fn contains(&self, place: u64) -> Result<bool> {
-        self.places.contains(Index::key_of(place))
+        self.places.contains(HashIndex::key_of(place))
     }
 
     fn blocks(&self, ties: &Ties) -> Result<bool> {
@@ -118,7 +118,7 @@ impl Waiting {
         for value in ties.keeps.iter().copied().chain(barred) {
             self.blocked.insert(value, 0)?;
         }
-        self.places.insert(Index::key_of(place), 0)
+        self.places.insert(HashIndex::key_of(place), 0)
     }
 }
 
@@ -143,7 +143,7 @@ pub(crate) fn withhold(
         return Ok(vec![0; delta.tables.len()]);
     }
     let related = with_relatives(threatened, constraints);
-    let kept = match Waiting::find(delta, &related, is_guarded, constraints, classify)? {
+    let kept = match WithheldChanges::find(delta, &related, is_guarded, constraints, classify)? {
         Some(waiting) => delta.filtered_by_place(|place, _| Ok(!waiting.contains(place)?))?,
         None => delta.filtered(|change| !related.contains(&change.table))?,
     };
