@@ -65,7 +65,7 @@ pub(crate) fn take_presence(input: &mut &[u8]) -> Option<bool> {
     }
 }
 
-/// Starts a Kafka key or value afresh.
+/// Empties `out`, and begins a Kafka key or value in it.
 #[inline]
 pub(crate) fn frame(out: &mut Vec<u8>, schema: SchemaId) {
     out.clear();

@@ -12,7 +12,8 @@ use crate::config::TableName;
 /// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and images.
 pub(crate) const OVERHEAD: usize = 1024;
 
-/// An `event_serial_no` of 1. Otherwise `xmin`, `origin` and `origin_lsn`; or `row`, which is 0, `thread` and `query`.
+/// The rest of `source`. SQL Server's is an `event_serial_no` of 1. PostgreSQL's `xmin`, `origin` and `origin_lsn`
+/// are null, and have the same bytes as MySQL's `row` of 0 with its null `thread` and `query`.
 fn after_lsn(block: SourceBlock) -> &'static [u8] {
     if block == SourceBlock::SqlServer { &[PRESENT, 2] } else { &[NULL; 3] }
 }
@@ -64,19 +65,19 @@ pub(crate) struct EnvelopeWriter {
 }
 
 impl EnvelopeWriter {
-    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, origin: &CycleFacts) -> Self {
+    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, cycle: &CycleFacts) -> Self {
         let mut before_snapshot_flag = Vec::new();
-        for text in [env!("CARGO_PKG_VERSION"), origin.database_kind, origin.connector] {
+        for text in [env!("CARGO_PKG_VERSION"), cycle.database_kind, cycle.connector] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());
         }
-        put_long(&mut before_snapshot_flag, origin.read_at / 1000);
+        put_long(&mut before_snapshot_flag, cycle.read_at / 1000);
         put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
 
         let mut before_lsn = Vec::new();
-        put_bytes(&mut before_lsn, block.database(origin.database, table).as_bytes());
+        put_bytes(&mut before_lsn, block.database(cycle.database, table).as_bytes());
         before_lsn.push(NULL); // sequence
-        put_some_long(&mut before_lsn, origin.read_at);
-        put_some_long(&mut before_lsn, origin.read_at.saturating_mul(1000));
+        put_some_long(&mut before_lsn, cycle.read_at);
+        put_some_long(&mut before_lsn, cycle.read_at.saturating_mul(1000));
         if matches!(block, SourceBlock::MySql | SourceBlock::MariaDb) {
             before_lsn.push(PRESENT);
             put_bytes(&mut before_lsn, table.table.as_bytes());
@@ -88,15 +89,15 @@ impl EnvelopeWriter {
             put_bytes(&mut before_lsn, table.table.as_bytes());
         }
         if block == SourceBlock::Usual {
-            put_some_long(&mut before_lsn, origin.cycle_number); // txId
+            put_some_long(&mut before_lsn, cycle.cycle_number); // txId
             before_lsn.push(PRESENT);
         }
 
         let mut before_order = [after_lsn(block), &[PRESENT]].concat(); // then `transaction`
-        put_bytes(&mut before_order, origin.cycle_id.as_bytes());
+        put_bytes(&mut before_order, cycle.cycle_id.as_bytes());
 
         let mut after_op = Vec::new();
-        for time in [origin.published_at / 1000, origin.published_at, origin.published_at.saturating_mul(1000)] {
+        for time in [cycle.published_at / 1000, cycle.published_at, cycle.published_at.saturating_mul(1000)] {
             put_some_long(&mut after_op, time);
         }
         Self { schema, block, before_snapshot_flag, before_lsn, before_order, after_op }
@@ -134,14 +135,18 @@ pub(crate) fn take_images<'a>(layout: &Layout, datum: &mut &'a [u8]) -> Option<[
     Some([image()?, image()?])
 }
 
-/// An event, as a subscriber needs it.
-pub(crate) struct Envelope<'a> {
-    pub(crate) before: Option<&'a [u8]>,
-    pub(crate) after: Option<&'a [u8]>,
+/// What a record says in every form, with its rows as they are written there.
+pub(crate) struct RecordContents<'a> {
     pub(crate) op: Op,
     pub(crate) lsn: i64,
     /// The database's clock at the snapshot, in microseconds.
     pub(crate) read_at: i64,
+    pub(crate) before: Option<&'a [u8]>,
+    pub(crate) after: Option<&'a [u8]>,
+}
+
+pub(crate) struct Envelope<'a> {
+    pub(crate) contents: RecordContents<'a>,
     pub(crate) schema: &'a [u8],
     pub(crate) table: &'a [u8],
 }
@@ -194,6 +199,7 @@ impl<'a> Envelope<'a> {
         let _total_order = take_long(input)?;
         let _table_order = take_long(input)?;
         let op = Op::from_byte(*take_bytes(input)?.first()?)?;
-        Some(Self { before, after, op, lsn, read_at, schema, table })
+        let contents = RecordContents { op, lsn, read_at, before, after };
+        Some(Self { contents, schema, table })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use apache_avro::{Schema, types::Value, writer::datum::GenericDatumWriter};
+use apache_avro::{types::Value, writer::datum::GenericDatumWriter};
 use serde::Serialize;
 
 use super::avro::{self, SchemaId};
@@ -13,7 +13,6 @@ use crate::error::{Kind, Result};
 pub(crate) struct Fixed {
     pub(crate) file: &'static str,
     pub(crate) source: &'static str,
-    parsed: OnceLock<Schema>,
     decoder: OnceLock<Decoder>,
 }
 
@@ -41,7 +40,7 @@ embed! {
 
 impl Fixed {
     const fn new(file: &'static str, source: &'static str) -> Self {
-        Self { file, source, parsed: OnceLock::new(), decoder: OnceLock::new() }
+        Self { file, source, decoder: OnceLock::new() }
     }
 
     pub(crate) fn json(&self) -> serde_json::Value {
@@ -53,19 +52,22 @@ impl Fixed {
         self.json().to_string()
     }
 
+    fn decoder(&self) -> &Decoder {
+        let parse = || Decoder::new(self.source).expect("the embedded schemas are tested");
+        self.decoder.get_or_init(parse)
+    }
+
     /// `None` if the Kafka key or value is not of this schema. It needs no registry.
     pub(crate) fn decode(&self, format: Format, bytes: &[u8]) -> Option<serde_json::Value> {
-        let decoder = || Decoder::new(self.source).expect("the embedded schemas are tested");
         match format {
-            Format::Avro => self.decoder.get_or_init(decoder).decode(avro::unframe(bytes)?.1).ok(),
+            Format::Avro => self.decoder().decode(avro::unframe(bytes)?.1).ok(),
             Format::Json => serde_json::from_slice(bytes).ok(),
         }
     }
 
-    /// A Kafka key or value. These records are few, so they take the library's way.
+    /// A Kafka key or value. These records are few, so `apache-avro` is fast enough for them.
     pub(crate) fn encode(&self, format: Format, id: SchemaId, record: &impl Serialize) -> Result<Vec<u8>> {
-        let schema =
-            self.parsed.get_or_init(|| Schema::parse_str(self.source).expect("the embedded schemas are tested"));
+        let schema = &self.decoder().schema;
         let mut framed = Vec::new();
         avro::frame(&mut framed, id);
         let write = |framed: &mut Vec<u8>| -> Result<usize, Box<dyn std::error::Error>> {
@@ -74,9 +76,13 @@ impl Fixed {
         };
         write(&mut framed)
             .map_err(|cause| Kind::Fatal.error(format!("cannot encode a record of {}: {cause}", self.file)))?;
-        // By way of Avro, which fills in the fields that the record leaves out.
-        let as_json = (format == Format::Json).then(|| self.decode(Format::Avro, &framed)).flatten();
-        Ok(as_json.map_or(framed, |json| json.to_string().into()))
+        // JSON goes by way of Avro, which fills in the fields that the record leaves out.
+        if format == Format::Json
+            && let Some(json) = self.decode(Format::Avro, &framed)
+        {
+            return Ok(json.to_string().into());
+        }
+        Ok(framed)
     }
 }
 
@@ -89,7 +95,7 @@ mod tests {
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas")).unwrap();
         assert_eq!(files.count(), ALL.len());
         for fixed in ALL {
-            Schema::parse_str(&fixed.text()).unwrap_or_else(|error| panic!("{}: {error}", fixed.file));
+            apache_avro::Schema::parse_str(&fixed.text()).unwrap_or_else(|error| panic!("{}: {error}", fixed.file));
         }
     }
 }

@@ -1,18 +1,19 @@
 //! Avro as JSON that people can read: no union wrappers, decimals and times as text, bytes as hex.
 
+use std::collections::HashMap;
+
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{Name, ResolvedSchema};
 use apache_avro::{Schema, types::Value};
 use jiff::{SignedDuration, civil};
 use num_bigint::BigInt;
 use serde_json::{Value as Json, json};
-use std::collections::HashMap;
 
 use super::layout::Layout;
 
 /// Decodes the records of one schema.
 pub(crate) struct Decoder {
-    schema: Schema,
+    pub(super) schema: Schema,
     named: HashMap<Name, Schema>,
 }
 

@@ -102,7 +102,7 @@ impl Field {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Layout {
     pub(crate) fields: Vec<Field>,
-    /// That of the envelope around the row.
+    /// The form of `source` in the envelope around the row.
     pub(crate) source_block: SourceBlock,
 }
 
@@ -144,7 +144,7 @@ impl Layout {
         Some(&start[..start.len() - input.len()])
     }
 
-    /// Each field's published value in a row or an image, `None` for NULL. It ends early if the row is malformed.
+    /// Each field's published value in a row or an image, `None` for NULL. The list ends early if the row is malformed.
     pub(crate) fn values<'a>(&'a self, mut row: &'a [u8]) -> impl Iterator<Item = Option<&'a [u8]>> {
         self.fields.iter().map_while(move |field| field.take(&mut row))
     }

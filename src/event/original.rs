@@ -1,4 +1,4 @@
-//! The true values behind those that an event can only come near, such as an infinite time.
+//! The true values, such as an infinite time, that an event can only come near.
 //!
 //! Invariant: an image is a row in Avro, followed by its originals only if it has any. So two rows that the database
 //! tells apart have different images, and an ordinary row's image is just what its event holds.
@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::avro::{NULL, PRESENT, put_bytes, put_long, take_bytes, take_long};
 use super::layout::Layout;
 
-/// Follows the last original. Few rows end with this byte, so most are known to have none without being parsed.
+/// Follows the last original. Few rows end with this byte, so most need no parsing to be known to have no originals.
 const END: u8 = 0xff;
 
 /// Who can read an original's text.
@@ -67,7 +67,7 @@ impl Cell<'_> {
 pub(crate) struct Originals<'a>(&'a [u8]);
 
 impl<'a> Originals<'a> {
-    /// Of an image that holds only these fields, in this order.
+    /// The originals of an image that holds only these fields, in this order.
     pub(crate) fn after_fields(layout: &Layout, fields: &[usize], mut image: &'a [u8]) -> Self {
         let is_whole = fields.iter().all(|&field| layout.fields[field].take(&mut image).is_some());
         if is_whole { Self(image) } else { Self::default() }
@@ -150,7 +150,7 @@ impl Layout {
         })
     }
 
-    /// Makes `image` that of these cells. `None` if a field that needs a value has none.
+    /// Fills `image` with these cells. `None` if a field that needs a value has none.
     pub(crate) fn write_image<'a>(&self, image: &mut Vec<u8>, cells: impl IntoIterator<Item = Cell<'a>>) -> Option<()> {
         let mut originals = OriginalsWriter::default();
         image.clear();
@@ -188,8 +188,9 @@ mod tests {
     use super::*;
 
     fn layout() -> Layout {
-        Layout::of_key(r#"{"fields": [{"name": "day", "type": "int"}, {"name": "data", "type": ["null", "bytes"]}]}"#)
-            .unwrap()
+        let schema = r#"{"fields": [{"name": "day", "type": "int"},
+                                    {"name": "data", "type": ["null", "bytes"]}]}"#;
+        Layout::of_key(schema).unwrap()
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::layout::{Field, Layout, Wire};
 use super::original::Cell;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Origin {
+enum FieldOrigin {
     Added,
     Kept(usize),
     FloatToDouble(usize),
@@ -22,7 +22,7 @@ pub(crate) struct Projection {
     from: Layout,
     to: Layout,
     /// For each of today's fields, where its value comes from.
-    origins: Vec<Origin>,
+    origins: Vec<FieldOrigin>,
     identical: bool,
 }
 
@@ -36,8 +36,10 @@ pub(crate) struct Projected<'a> {
 impl Projection {
     pub(crate) fn new(from: &Layout, to: &Layout) -> Self {
         let origins: Vec<_> = to.fields.iter().map(|field| origin(from, field)).collect();
-        let unmoved = from.fields.iter().enumerate().map(|(index, field)| (Origin::Kept(index), field.nullable));
-        let identical = unmoved.eq(origins.iter().copied().zip(to.fields.iter().map(|field| field.nullable)));
+        let is_unmoved = |index: usize| {
+            origins[index] == FieldOrigin::Kept(index) && from.fields[index].nullable == to.fields[index].nullable
+        };
+        let identical = from.fields.len() == origins.len() && (0..origins.len()).all(is_unmoved);
         Self { identical, from: from.clone(), to: to.clone(), origins }
     }
 
@@ -50,31 +52,36 @@ impl Projection {
         if old.len() < self.from.fields.len() {
             return None;
         }
-        let widen = |origin: &Origin| {
-            let Origin::FloatToDouble(index) = *origin else { return None };
+        let widen = |origin: &FieldOrigin| {
+            let FieldOrigin::FloatToDouble(index) = *origin else { return None };
             Some((index, f64::from(f32::from_le_bytes(old[index].value?.try_into().ok()?)).to_le_bytes()))
         };
         let doubles: BTreeMap<_, _> = self.origins.iter().filter_map(widen).collect();
         let cells = self.origins.iter().map(|origin| match *origin {
-            Origin::Added | Origin::Retyped(_) => Cell::default(),
-            Origin::Kept(index) => old[index],
-            Origin::FloatToDouble(index) => Cell { value: doubles.get(&index).map(|double| &double[..]), ..old[index] },
+            FieldOrigin::Added | FieldOrigin::Retyped(_) => Cell::default(),
+            FieldOrigin::Kept(index) => old[index],
+            FieldOrigin::FloatToDouble(index) => {
+                Cell { value: doubles.get(&index).map(|double| &double[..]), ..old[index] }
+            }
         });
         self.to.write_image(buffer, cells)?;
-        let lossy =
-            self.origins.iter().any(|origin| matches!(*origin, Origin::Retyped(index) if !old[index].is_null()));
+        let loses_value = |origin: &FieldOrigin| match *origin {
+            FieldOrigin::Retyped(index) => !old[index].is_null(),
+            _ => false,
+        };
+        let lossy = self.origins.iter().any(loses_value);
         Some(Projected { row: buffer, lossy })
     }
 }
 
-fn origin(from: &Layout, to: &Field) -> Origin {
-    let Some(index) = from.position(&to.column) else { return Origin::Added };
+fn origin(from: &Layout, to: &Field) -> FieldOrigin {
+    let Some(index) = from.position(&to.column) else { return FieldOrigin::Added };
     let old = &from.fields[index];
     match (&old.wire, &to.wire) {
-        _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => Origin::Retyped(index),
-        (Wire::Float, Wire::Double) => Origin::FloatToDouble(index),
-        (old, new) if same_bytes(old, new) => Origin::Kept(index),
-        _ => Origin::Retyped(index),
+        _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => FieldOrigin::Retyped(index),
+        (Wire::Float, Wire::Double) => FieldOrigin::FloatToDouble(index),
+        (old, new) if same_bytes(old, new) => FieldOrigin::Kept(index),
+        _ => FieldOrigin::Retyped(index),
     }
 }
 
@@ -116,19 +123,23 @@ pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
 /// Each column that was added, dropped or changed, with what happened to it.
 pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String)> {
     let type_of = |field: &Field| field.sql_type.clone().unwrap_or_else(|| "a hash".to_owned());
-    let dropped = from.fields.iter().filter(|old| to.position(&old.column).is_none());
-    let dropped = dropped.map(|old| (old.column.clone(), "is no longer published".to_owned()));
-    let others = to.fields.iter().filter_map(|new| {
+    let mut changes = Vec::new();
+    for new in &to.fields {
         let change = match from.position(&new.column).map(|place| &from.fields[place]) {
             None => format!("was added, as {}", type_of(new)),
             Some(old) if old.sql_type != new.sql_type => format!("changed from {} to {}", type_of(old), type_of(new)),
             Some(old) if old.avro != new.avro => format!("is now published as {}", new.avro),
             Some(old) if old.nullable != new.nullable => "has joined or left the key".to_owned(),
-            Some(_) => return None,
+            Some(_) => continue,
         };
-        Some((new.column.clone(), change))
-    });
-    others.chain(dropped).collect()
+        changes.push((new.column.clone(), change));
+    }
+    for old in &from.fields {
+        if to.position(&old.column).is_none() {
+            changes.push((old.column.clone(), "is no longer published".to_owned()));
+        }
+    }
+    changes
 }
 
 fn describe_type(wire: &Wire) -> String {
@@ -143,7 +154,8 @@ fn describe_type(wire: &Wire) -> String {
         Wire::Optional(inner) => format!("optional({})", describe_type(inner)),
         Wire::Array(item) => format!("array({})", describe_type(item)),
         Wire::Record(fields) => {
-            format!("record([{}])", fields.iter().map(describe_type).collect::<Vec<_>>().join(", "))
+            let fields: Vec<_> = fields.iter().map(describe_type).collect();
+            format!("record([{}])", fields.join(", "))
         }
     }
 }
@@ -183,7 +195,10 @@ mod tests {
 
     #[test]
     fn a_value_never_crosses_into_another_scale() {
-        let decimal = |scale| json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale});
+        let decimal = |scale| {
+            json!({"type": "bytes", "logicalType": "decimal",
+                   "precision": 9, "scale": scale})
+        };
         let from = layout(&[("price", decimal(2))]);
         let to = layout(&[("price", decimal(3))]);
         assert_eq!(project(&from, &to, &[PRESENT, 2, 100]), (vec![NULL], true));

@@ -34,7 +34,7 @@ pub(crate) enum Fault {
     LongKey,
 }
 
-/// Takes a row's values in the order of their fields. A read of keys alone gives only those of the key.
+/// Takes a row's values in the order of their fields. A read of keys alone gives only the key's values.
 pub(crate) struct RowBuilder<'a> {
     layout: &'a Layout,
     identity: &'a Identity,
@@ -95,9 +95,9 @@ impl<'a> RowBuilder<'a> {
         Ok(())
     }
 
-    /// For the field that was put last, if that was only the nearest ordinary value.
+    /// For the field that was put last, if what was put is only the nearest ordinary value.
     pub(crate) fn keep_original(&mut self, field: usize, original: Original) {
-        // It would give away what the hash hides.
+        // The original would give away what the hash hides.
         if !self.layout.fields[field].hashed {
             self.originals.push(field, original);
         }
@@ -116,27 +116,28 @@ impl<'a> RowBuilder<'a> {
         match self.identity {
             Identity::Columns(fields) => {
                 for &field in fields {
-                    key::push(&mut self.key, &self.layout.fields[field].wire, value(field)).ok_or(Fault::Unfit {
-                        field,
-                        cause: Unfit::Malformed,
-                        keyed: false,
-                    })?;
+                    let wire = &self.layout.fields[field].wire;
+                    if key::push(&mut self.key, wire, value(field)).is_none() {
+                        return Err(Fault::Unfit { field, cause: Unfit::Malformed, keyed: false });
+                    }
                 }
             }
             Identity::WholeRow => {
-                // NULLs are left out, so that adding an empty column changes no key.
+                let column_hash = |field: usize| xxh3_64(self.layout.fields[field].column.as_bytes()).to_le_bytes();
                 let mut digest = Xxh3::new();
-                for (index, field) in
-                    self.layout.fields.iter().enumerate().filter(|(index, _)| !value(*index).is_empty())
-                {
-                    digest.update(&xxh3_64(field.column.as_bytes()).to_le_bytes());
-                    digest.update(value(index));
+                for field in 0..self.spans.len() {
+                    // NULLs are left out, so that adding an empty column changes no key.
+                    if !value(field).is_empty() {
+                        digest.update(&column_hash(field));
+                        digest.update(value(field));
+                    }
                 }
                 for (field, original) in self.originals.iter() {
-                    digest.update(&xxh3_64(self.layout.fields[field].column.as_bytes()).to_le_bytes());
+                    digest.update(&column_hash(field));
                     digest.update(&original.hash().to_le_bytes());
                 }
-                key::push_terminated(&mut self.key, hex::encode(digest.digest128().to_be_bytes()).as_bytes());
+                let digest = hex::encode(digest.digest128().to_be_bytes());
+                key::push_terminated(&mut self.key, digest.as_bytes());
             }
         }
         if self.key.len() > key::MAX_BYTES { Err(Fault::LongKey) } else { Ok(()) }

@@ -32,10 +32,8 @@ pub(crate) struct FieldSpec<'a> {
 impl FieldSpec<'_> {
     fn json(&self, nullable: bool, defined: &mut HashSet<String>) -> Value {
         let avro = define_once(self.avro.clone(), defined);
-        let mut field = match nullable {
-            true => json!({"name": self.name, "type": ["null", avro], "default": null}),
-            false => json!({"name": self.name, "type": avro}),
-        };
+        let mut field =
+            if nullable { optional_field(&self.name, avro) } else { json!({"name": self.name, "type": avro}) };
         if self.name != self.column {
             field[COLUMN_ATTRIBUTE] = json!(self.column);
         }
@@ -59,18 +57,27 @@ fn define_once(mut avro: Value, defined: &mut HashSet<String>) -> Value {
     }
 }
 
+fn optional_field(name: &str, avro: Value) -> Value {
+    json!({"name": name, "type": ["null", avro], "default": null})
+}
+
 fn record(namespace: &str, name: &str, fields: Value) -> Value {
-    json!({"type": "record", "name": name, "namespace": namespace, "fields": fields, "connect.name": format!("{namespace}.{name}")})
+    json!({
+        "type": "record", "name": name, "namespace": namespace, "fields": fields,
+        "connect.name": format!("{namespace}.{name}"),
+    })
 }
 
 pub(crate) fn key<'a>(namespace: &str, fields: impl Iterator<Item = &'a FieldSpec<'a>>) -> Value {
     let mut defined = HashSet::new();
-    record(namespace, "Key", fields.map(|field| field.json(false, &mut defined)).collect())
+    let fields = fields.map(|field| field.json(false, &mut defined));
+    record(namespace, "Key", fields.collect())
 }
 
 /// The key of a table with `key = "all"`.
 pub(crate) fn whole_row_key(namespace: &str) -> Value {
-    record(namespace, "Key", json!([{"name": "digest", "type": "string"}, {"name": "copy", "type": "long"}]))
+    let fields = json!([{"name": "digest", "type": "string"}, {"name": "copy", "type": "long"}]);
+    record(namespace, "Key", fields)
 }
 
 /// Every field outside the key is nullable, so that columns can come and go.
@@ -88,21 +95,17 @@ pub(crate) fn row(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> Value
 
 /// Debezium's envelope.
 pub(crate) fn envelope(namespace: &str, row: Value, block: SourceBlock) -> Value {
-    let optional = |name: &str, avro: Value| json!({"name": name, "type": ["null", avro], "default": null});
-    let mut envelope = record(
-        namespace,
-        "Envelope",
-        json!([
-            optional("before", row),
-            optional("after", json!("Value")),
-            {"name": "source", "type": block.schema()},
-            optional("transaction", fixed::TRANSACTION_BLOCK.json()),
-            {"name": "op", "type": "string"},
-            optional("ts_ms", json!("long")),
-            optional("ts_us", json!("long")),
-            optional("ts_ns", json!("long")),
-        ]),
-    );
+    let fields = json!([
+        optional_field("before", row),
+        optional_field("after", json!("Value")),
+        {"name": "source", "type": block.schema()},
+        optional_field("transaction", fixed::TRANSACTION_BLOCK.json()),
+        {"name": "op", "type": "string"},
+        optional_field("ts_ms", json!("long")),
+        optional_field("ts_us", json!("long")),
+        optional_field("ts_ns", json!("long")),
+    ]);
+    let mut envelope = record(namespace, "Envelope", fields);
     envelope["connect.version"] = json!(2);
     envelope
 }
@@ -117,9 +120,12 @@ pub(crate) fn record_name(text: &str) -> Option<String> {
 /// The row's record in a value schema.
 pub(crate) fn row_of(value: &Value) -> Option<&Value> {
     let fields = &value["fields"];
-    match value["name"] == "Value" {
-        true => Some(value),
-        false => optional(&fields[0]["type"]).filter(|_| fields[0]["name"] == "before" && fields[1]["name"] == "after"),
+    if value["name"] == "Value" {
+        Some(value)
+    } else if fields[0]["name"] == "before" && fields[1]["name"] == "after" {
+        optional(&fields[0]["type"])
+    } else {
+        None
     }
 }
 

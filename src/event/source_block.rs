@@ -12,11 +12,11 @@ pub(crate) enum SourceBlock {
     /// With `schema` and `lsn`, as for PostgreSQL.
     #[default]
     Usual,
-    /// With the table's database in `db`, and its number in `pos`.
+    /// With the table's database in `db`, and the event's number in `pos`.
     MySql,
-    /// The same under another name.
+    /// MySQL's form under another name.
     MariaDb,
-    /// With `schema`, and its number in `change_lsn` and `commit_lsn`.
+    /// With `schema`, and the event's number in `change_lsn` and `commit_lsn`.
     SqlServer,
 }
 

@@ -18,7 +18,7 @@ pub(super) const TOTAL_ORDER: &str = "__transaction_total_order";
 pub(super) const TABLE_ORDER: &str = "__transaction_data_collection_order";
 
 /// The ids of the key's and the value's schema, with a comma between, wherever no frame would give both.
-/// It is empty on a tombstone that removes another program's record.
+/// The header is empty on a tombstone that removes another program's record.
 pub(crate) const SCHEMAS: &str = "__strandline.schemas";
 /// On a flat record whose key does not say enough to find the old row: that row, written as a value is.
 pub(super) const BEFORE: &str = "__strandline.before";

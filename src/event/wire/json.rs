@@ -1,8 +1,6 @@
 //! Avro values as JSON, and back.
 //!
-//! Invariant: `take` gives back exactly the bytes that `put` was given. The JSON form follows from the Avro schema
-//! alone: a type with Connect's `connect.version` is written as Connect's `JsonConverter` writes it, and any other as
-//! people expect it.
+//! Invariant: `take` gives back exactly the bytes that `put` was given.
 
 use std::io::Write;
 
@@ -12,123 +10,15 @@ use jiff::civil;
 use num_bigint::BigInt;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::json_type::JsonType;
 use crate::event::avro::{NULL, PRESENT, put_bytes, put_long, take_bytes, take_long, take_presence};
 use crate::event::json::{decimal_text, micros};
-use crate::event::layout::Layout;
 
 const MICROS_A_DAY: i64 = 86_400_000_000;
-/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only a decimal can grow more.
-const GROWTH: usize = 32;
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum JsonType {
-    Boolean,
-    Integer,
-    Float,
-    Double,
-    Text,
-    Base64,
-    /// Text that is JSON already, and stands as it is.
-    Nested,
-    Decimal {
-        scale: usize,
-    },
-    Date,
-    /// In units of this many microseconds.
-    Time {
-        unit: i64,
-    },
-    Timestamp {
-        unit: i64,
-        is_utc: bool,
-    },
-    Optional(Box<JsonType>),
-    Array(Box<JsonType>),
-    Object(Vec<Member>),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Member {
-    pub(super) name: String,
-    /// The name in quotes, and a colon.
-    label: Vec<u8>,
-    pub(super) value: JsonType,
-}
-
-impl Member {
-    pub(super) fn new(name: &str, value: JsonType) -> Self {
-        Self { name: name.to_owned(), label: format!("{}:", Value::from(name)).into(), value }
-    }
-
-    /// Where `null` is a value, SQL's NULL is told by leaving the member out.
-    pub(super) fn is_absent_if_null(&self) -> bool {
-        matches!(&self.value, JsonType::Optional(inner) if **inner == JsonType::Nested)
-    }
-}
 
 impl JsonType {
-    /// Members are named as the columns are.
-    pub(super) fn of_layout(layout: &Layout) -> Self {
-        let members = layout.fields.iter().map(|field| {
-            let value = Self::of(&field.avro);
-            Member::new(&field.column, if field.nullable { Self::Optional(value.into()) } else { value })
-        });
-        Self::Object(members.collect())
-    }
-
-    pub(crate) fn of(avro: &Value) -> Self {
-        if let Some(inner) = avro.as_array().and_then(|branches| branches.iter().find(|branch| *branch != "null")) {
-            return Self::Optional(Self::of(inner).into());
-        }
-        let is_connects = !avro["connect.version"].is_null();
-        let meaning = avro["logicalType"].as_str().or(avro["connect.name"].as_str()).filter(|_| !is_connects);
-        match (avro.as_str().or(avro["type"].as_str()).unwrap_or_default(), meaning.unwrap_or_default()) {
-            (_, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
-            (_, "date") => Self::Date,
-            (_, "time-millis") => Self::Time { unit: 1000 },
-            (_, "time-micros") => Self::Time { unit: 1 },
-            (_, "timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: true },
-            (_, "timestamp-micros") => Self::Timestamp { unit: 1, is_utc: true },
-            (_, "local-timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: false },
-            (_, "local-timestamp-micros") => Self::Timestamp { unit: 1, is_utc: false },
-            (_, "io.debezium.data.Json") => Self::Nested,
-            ("boolean", _) => Self::Boolean,
-            ("int" | "long", _) => Self::Integer,
-            ("float", _) => Self::Float,
-            ("double", _) => Self::Double,
-            ("bytes", _) => Self::Base64,
-            ("array", _) => Self::Array(Box::new(match Self::of(&avro["items"]) {
-                // An item cannot be left out.
-                Self::Optional(item) if *item == Self::Nested => Self::Optional(Self::Text.into()),
-                item => item,
-            })),
-            ("record", _) => {
-                let member =
-                    |field: &Value| Member::new(field["name"].as_str().unwrap_or_default(), Self::of(&field["type"]));
-                Self::Object(avro["fields"].as_array().into_iter().flatten().map(member).collect())
-            }
-            _ => Self::Text,
-        }
-    }
-
-    pub(super) fn name_bytes(&self) -> usize {
-        let Self::Object(members) = self else { return 0 };
-        members.iter().map(|member| member.label.len() + 1).sum::<usize>() + 2
-    }
-
-    /// The most bytes of JSON that one of Avro can give, beside a row's names.
-    pub(super) fn growth(&self) -> usize {
-        match self {
-            Self::Decimal { scale } => GROWTH + scale,
-            Self::Optional(inner) | Self::Array(inner) => inner.growth(),
-            Self::Object(members) => members.iter().map(|member| member.value.growth()).fold(GROWTH, usize::max),
-            _ => GROWTH,
-        }
-    }
-
     /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if it is malformed.
     pub(crate) fn put(&self, out: &mut Vec<u8>, avro: &mut &[u8]) -> Option<()> {
         match self {
@@ -195,7 +85,10 @@ impl JsonType {
             Self::Decimal { scale } => {
                 let text: &str = take_json(json)?;
                 let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-                let unscaled: BigInt = [whole, fraction].concat().parse().ok().filter(|_| fraction.len() == *scale)?;
+                if fraction.len() != *scale {
+                    return None;
+                }
+                let unscaled: BigInt = [whole, fraction].concat().parse().ok()?;
                 put_bytes(out, &unscaled.to_signed_bytes_be());
             }
             Self::Date => put_instant(out, take_json::<civil::Date>(json)?.into(), MICROS_A_DAY)?,
@@ -210,11 +103,13 @@ impl JsonType {
                 inner.take(out, json)?;
             }
             Self::Array(item) => {
-                eat(json, b"[").then_some(())?;
+                expect(json, b"[")?;
                 let mut items = Vec::new();
                 let mut count = 0;
                 while !eat(json, b"]") {
-                    (count == 0 || eat(json, b",")).then_some(())?;
+                    if count > 0 {
+                        expect(json, b",")?;
+                    }
                     item.take(&mut items, json)?;
                     count += 1;
                 }
@@ -225,7 +120,7 @@ impl JsonType {
                 put_long(out, 0);
             }
             Self::Object(members) => {
-                eat(json, b"{").then_some(())?;
+                expect(json, b"{")?;
                 let mut separator = &b""[..];
                 for member in members {
                     match json.strip_prefix(separator).and_then(|rest| rest.strip_prefix(&member.label[..])) {
@@ -238,7 +133,7 @@ impl JsonType {
                         None => return None,
                     }
                 }
-                eat(json, b"}").then_some(())?;
+                expect(json, b"}")?;
             }
         }
         Some(())
@@ -275,7 +170,13 @@ fn not_finite(number: f64) -> &'static str {
 /// Cuts `expected` off the front of `input`, if it is there.
 #[inline]
 fn eat(input: &mut &[u8], expected: &[u8]) -> bool {
-    input.strip_prefix(expected).map(|rest| *input = rest).is_some()
+    expect(input, expected).is_some()
+}
+
+#[inline]
+fn expect(input: &mut &[u8], expected: &[u8]) -> Option<()> {
+    *input = input.strip_prefix(expected)?;
+    Some(())
 }
 
 /// Ends a list whose items are each followed by a comma.
@@ -298,6 +199,7 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
+    use crate::event::wire::json_type::JsonMember;
 
     fn any_type(random: &mut Rng, depth: u8) -> JsonType {
         let unit = [1, 1000][random.usize(..2)];
@@ -345,7 +247,9 @@ mod tests {
             }
             JsonType::Array(item) => {
                 let count = random.i64(0..3);
-                out.extend((count > 0).then_some(2 * count as u8));
+                if count > 0 {
+                    put_long(out, count);
+                }
                 (0..count).for_each(|_| put_any(random, item, out));
                 out.push(0);
             }
@@ -358,13 +262,13 @@ mod tests {
         let mut random = Rng::with_seed(15);
         for _ in 0..3000 {
             let count = random.usize(1..5);
-            let member = |n| Member::new(&format!("c\"{n}"), JsonType::Optional(any_type(&mut random, 1).into()));
+            let member = |n| JsonMember::new(&format!("c\"{n}"), JsonType::Optional(any_type(&mut random, 1).into()));
             let row = JsonType::Object((0..count).map(member).collect());
             let [mut image, mut json, mut back] = Default::default();
             put_any(&mut random, &row, &mut image);
             row.put(&mut json, &mut &image[..]).unwrap();
             let shown = String::from_utf8(json.clone()).unwrap();
-            assert!(serde_json::from_str::<Value>(&shown).is_ok(), "{shown}");
+            assert!(serde_json::from_str::<serde_json::Value>(&shown).is_ok(), "{shown}");
             assert!(json.len() <= row.name_bytes() + row.growth() * image.len(), "{shown}");
             assert_eq!(row.take(&mut back, &mut &json[..]).map(|()| &back), Some(&image), "{shown}");
             assert_eq!(row.take(&mut back, &mut &json[..random.usize(..json.len())]), None, "{shown}");

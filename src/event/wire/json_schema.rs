@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::json::{JsonType, Member};
+use super::json_type::{JsonMember, JsonType};
 use super::key::TABLE_FIELD;
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
@@ -15,12 +15,16 @@ pub(crate) fn json_schema(subject: &str, avro_text: &str) -> Option<Value> {
     let described = match (avro["name"].as_str(), JsonType::of(&avro)) {
         (Some("Envelope"), JsonType::Object(mut members)) => {
             let row = JsonType::Optional(JsonType::of_layout(&Layout::of_row(avro_text)?).into());
-            members.iter_mut().take(2).for_each(|image| image.value = row.clone());
+            for before_or_after in members.iter_mut().take(2) {
+                before_or_after.value = row.clone();
+            }
             JsonType::Object(members)
         }
         (Some("Key"), _) => {
             let JsonType::Object(mut members) = JsonType::of_layout(&Layout::of_key(avro_text)?) else { return None };
-            members.extend(avro.get(TABLE_ATTRIBUTE).map(|_| Member::new(TABLE_FIELD, JsonType::Text)));
+            if avro.get(TABLE_ATTRIBUTE).is_some() {
+                members.push(JsonMember::new(TABLE_FIELD, JsonType::Text));
+            }
             JsonType::Object(members)
         }
         (Some("Value"), _) => JsonType::of_layout(&Layout::of_row(avro_text)?),
@@ -54,9 +58,15 @@ fn describe(kind: &JsonType) -> Value {
         JsonType::Optional(inner) => json!({"anyOf": [{"type": "null"}, describe(inner)]}),
         JsonType::Array(item) => json!({"type": "array", "items": describe(item)}),
         JsonType::Object(members) => {
-            let properties: Map<_, _> = members.iter().map(|it| (it.name.clone(), describe(&it.value))).collect();
-            let required = members.iter().filter(|member| !member.is_absent_if_null()).map(|member| &member.name);
-            json!({"type": "object", "properties": properties, "required": Vec::from_iter(required)})
+            let mut properties = Map::new();
+            let mut required = Vec::new();
+            for member in members {
+                properties.insert(member.name.clone(), describe(&member.value));
+                if !member.is_absent_if_null() {
+                    required.push(&member.name);
+                }
+            }
+            json!({"type": "object", "properties": properties, "required": required})
         }
     }
 }

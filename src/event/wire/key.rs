@@ -5,13 +5,13 @@
 
 use serde_json::Value;
 
-use super::json::JsonType;
+use super::json_type::JsonType;
 use crate::config::Format;
 use crate::event::avro::{self, SchemaId};
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
 
-/// Debezium's name for it, where it routes several tables to one topic.
+/// The field that Debezium adds to a key to name its table, where it routes several tables to one topic.
 pub(crate) const TABLE_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 #[derive(Debug, Clone)]
@@ -34,8 +34,11 @@ impl KeyForm {
         if format == Format::Avro {
             return Some(Self::avro(schema));
         }
-        let table = serde_json::from_str::<Value>(text).ok()?.get_mut(TABLE_ATTRIBUTE).map(Value::take);
-        let tag = table.map_or("}".to_owned(), |table| format!(",\"{TABLE_FIELD}\":{table}}}"));
+        let record: Value = serde_json::from_str(text).ok()?;
+        let tag = match record.get(TABLE_ATTRIBUTE) {
+            Some(table) => format!(",\"{TABLE_FIELD}\":{table}}}"),
+            None => "}".to_owned(),
+        };
         Some(Self { schema, json: Some(JsonType::of_layout(&Layout::of_key(text)?)), tag: tag.into() })
     }
 

@@ -6,7 +6,9 @@
 mod exact;
 pub(crate) mod header;
 mod json;
+mod json_envelope;
 mod json_schema;
+mod json_type;
 mod key;
 mod read;
 mod write;
@@ -18,8 +20,8 @@ use super::layout::Layout;
 use super::original::may_have_originals;
 use crate::config::{Form, Format, Shape};
 pub(crate) use exact::exact_header;
-pub(crate) use json::JsonType;
 pub(crate) use json_schema::json_schema;
+pub(crate) use json_type::JsonType;
 pub(crate) use key::{KeyForm, TABLE_FIELD};
 pub(crate) use read::{Event, EventReader, Received};
 pub(crate) use write::{EventWriter, Outgoing};
@@ -46,12 +48,15 @@ impl RowForm {
     pub(crate) fn new(form: Form, layout: Arc<Layout>) -> Self {
         let json = (form.format == Format::Json).then(|| Arc::new(JsonType::of_layout(&layout)));
         let (names, growth) = json.as_ref().map_or((0, 1), |json| (json.name_bytes(), json.growth()));
-        let original_name = |column: &str| LONGEST_ESCAPE * column.len() + exact::OVERHEAD;
-        let original_names = layout.fields.iter().map(|field| original_name(&field.column)).sum::<usize>();
-        Self { shape: form.shape, layout, json, names, growth, original_names: original_names + exact::OVERHEAD }
+        let mut original_names = exact::OVERHEAD;
+        for field in &layout.fields {
+            original_names += LONGEST_ESCAPE * field.column.len() + exact::OVERHEAD;
+        }
+        Self { shape: form.shape, layout, json, names, growth, original_names }
     }
 
-    /// At least what an event with this key and these images takes, beside the envelope's overhead. It costs nothing.
+    /// An upper bound on what an event with this key and these images takes, beside the envelope's overhead.
+    /// It parses nothing.
     #[inline]
     pub(crate) fn most_bytes(&self, key: &[u8], before: Option<&[u8]>, after: &[u8]) -> usize {
         self.bytes_by(key, before, after, |image| {
@@ -60,7 +65,7 @@ impl RowForm {
         })
     }
 
-    /// The same, with the images measured.
+    /// What such an event takes, with its images measured.
     pub(crate) fn bytes(&self, key: &[u8], before: Option<&[u8]>, after: &[u8]) -> usize {
         self.bytes_by(key, before, after, |image| {
             let (row, originals) = self.layout.split(image);
@@ -79,20 +84,21 @@ impl RowForm {
         keys + before.filter(is_sent).map_or(0, &measure) + measure(after)
     }
 
-    /// Writes a row by itself, as a flat value has it.
-    fn write_row(&self, out: &mut Vec<u8>, schema: SchemaId, image: &[u8]) -> Option<()> {
-        write_datum(out, self.json.as_deref(), schema, image)
-    }
-
     /// The image of a row that was written by itself. `exact` is the header that has its originals.
     fn read_row<'a>(&self, mut written: &'a [u8], exact: Option<&[u8]>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         let Some(json) = &self.json else {
             let mut rest = avro::unframe(written)?.1;
-            let row = self.layout.take(&mut rest).filter(|_| rest.is_empty())?;
+            let row = self.layout.take(&mut rest)?;
+            if !rest.is_empty() {
+                return None;
+            }
             return self.image_of(row, exact, buffer);
         };
         buffer.clear();
-        json.take(buffer, &mut written).filter(|()| written.is_empty())?;
+        json.take(buffer, &mut written)?;
+        if !written.is_empty() {
+            return None;
+        }
         self.complete(buffer, exact)
     }
 

@@ -1,15 +1,11 @@
 //! Reads records back. Every reader gives `None` for what [`super::EventWriter`] would not have written.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
 use super::header::{self, Header};
-use super::{KeyForm, RowForm};
+use super::{KeyForm, RowForm, json_envelope};
 use crate::config::{Form, Format, Shape};
 use crate::event::avro::{self, NULL, SchemaId};
-use crate::event::envelope::{self, Envelope, Op};
+use crate::event::envelope::{self, Envelope, Op, RecordContents};
 use crate::event::layout::Layout;
-use crate::event::source_block::from_log_sequence;
 
 /// A record of a change topic.
 #[derive(Clone, Copy)]
@@ -28,27 +24,10 @@ pub(crate) struct Event<'a> {
     pub(crate) key: &'a [u8],
     /// The new row; of a delete, the old one. A flat delete may give only its key's columns.
     pub(crate) row: &'a [u8],
-    /// It is half of a key change.
+    /// The event is half of a key change.
     pub(crate) changes_key: bool,
     /// The old row, on an update between two keys that are published as one.
     pub(crate) replaces: Option<&'a [u8]>,
-}
-
-#[derive(Deserialize)]
-struct JsonEnvelope<'a> {
-    #[serde(borrow)]
-    before: Option<&'a RawValue>,
-    after: Option<&'a RawValue>,
-    source: JsonSource,
-    op: char,
-}
-
-#[derive(Deserialize)]
-struct JsonSource {
-    #[serde(alias = "pos")]
-    lsn: Option<i64>,
-    commit_lsn: Option<String>,
-    ts_us: i64,
 }
 
 impl Received<'_> {
@@ -62,7 +41,7 @@ impl Received<'_> {
         Some((key.parse().ok()?, value.parse().ok()?))
     }
 
-    /// It repeats the delete before it for compaction's sake, or removes what was never a row.
+    /// Whether the record only repeats the delete before it for compaction's sake, or removes what was never a row.
     #[inline]
     pub(crate) fn is_mere_tombstone(&self, form: Form) -> bool {
         let ids = || header::find(self.headers, header::SCHEMAS);
@@ -84,13 +63,13 @@ impl RowForm {
         let after = match (self.shape, &self.json) {
             (Shape::Flat, _) => Some(value),
             (Shape::Envelope, None) => envelope::take_images(&self.layout, &mut avro::unframe(value)?.1)?[1],
-            (Shape::Envelope, Some(_)) => serde_json::from_slice::<JsonEnvelope>(value).ok()?.after.map(json_bytes),
+            (Shape::Envelope, Some(_)) => json_envelope::read_after(value)?,
         };
         let Some(after) = after else { return Some(None) };
         self.read_image(after, header::find(record.headers, header::EXACT), buffer).map(Some)
     }
 
-    /// From a row as a record of this form holds it.
+    /// The image of a row as a record of this form holds it.
     #[inline]
     fn read_image<'a>(&self, row: &'a [u8], exact: Option<&[u8]>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         match (self.shape, &self.json) {
@@ -100,26 +79,13 @@ impl RowForm {
     }
 
     #[inline]
-    fn contents<'a>(&self, record: Received<'a>) -> Option<Contents<'a>> {
+    fn contents<'a>(&self, record: Received<'a>) -> Option<RecordContents<'a>> {
         match (self.shape, &self.json) {
-            (Shape::Envelope, None) => {
-                let Envelope { before, after, op, lsn, read_at, .. } =
-                    Envelope::read(&self.layout, avro::unframe(record.value?)?.1)?;
-                Some(Contents { op, lsn, read_at, before, after })
-            }
-            (Shape::Envelope, Some(_)) => {
-                let JsonEnvelope { before, after, source, op } = serde_json::from_slice(record.value?).ok()?;
-                Some(Contents {
-                    op: Op::from_byte(op.try_into().ok()?)?,
-                    lsn: source.lsn.or_else(|| from_log_sequence(&source.commit_lsn?))?,
-                    read_at: source.ts_us,
-                    before: before.map(json_bytes),
-                    after: after.map(json_bytes),
-                })
-            }
+            (Shape::Envelope, None) => Some(Envelope::read(&self.layout, avro::unframe(record.value?)?.1)?.contents),
+            (Shape::Envelope, Some(_)) => json_envelope::read(record.value?),
             (Shape::Flat, _) => {
                 let op = Op::from_byte(*header::find(record.headers, header::OP)?.first()?);
-                Some(Contents {
+                Some(RecordContents {
                     op: op.filter(|op| (*op == Op::Delete) == record.value.is_none())?,
                     lsn: record.text(header::LSN)?.parse().ok()?,
                     read_at: record.text(header::READ_AT)?.parse().ok()?,
@@ -129,19 +95,6 @@ impl RowForm {
             }
         }
     }
-}
-
-/// What a record says in every form, with its rows as they are written there.
-struct Contents<'a> {
-    op: Op,
-    lsn: i64,
-    read_at: i64,
-    before: Option<&'a [u8]>,
-    after: Option<&'a [u8]>,
-}
-
-fn json_bytes(row: &RawValue) -> &[u8] {
-    row.get().as_bytes()
 }
 
 /// Reads the events of one pair of schemas.
@@ -161,14 +114,16 @@ impl EventReader {
 
     #[inline]
     pub(crate) fn read<'a>(&'a mut self, record: Received<'a>) -> Option<Event<'a>> {
-        let Self { key, key_layout, row: form, key_buffer, row_buffers: [old_buffer, new_buffer] } = self;
-        let key = key.read(record.key, key_buffer)?;
-        let changes_key = record.headers.iter().any(|(name, _)| [header::NEW_KEY, header::OLD_KEY].contains(name));
-        let Contents { op, lsn, read_at, before, after } = form.contents(record)?;
+        let form = &self.row;
+        let [old_buffer, new_buffer] = &mut self.row_buffers;
+        let key = self.key.read(record.key, &mut self.key_buffer)?;
+        let names_other_key = |(name, _): &Header| [header::NEW_KEY, header::OLD_KEY].contains(name);
+        let changes_key = record.headers.iter().any(names_other_key);
+        let contents = form.contents(record)?;
         let exact = header::find(record.headers, header::EXACT);
         let exact_before = header::find(record.headers, header::EXACT_BEFORE);
         let mut replaces = None;
-        let row = match (before, after) {
+        let row = match (contents.before, contents.after) {
             (Some(before), Some(after)) if exact.or(exact_before).is_some() => {
                 let old = form.read_image(before, exact_before, old_buffer)?;
                 let new = form.read_image(after, exact, new_buffer)?;
@@ -178,12 +133,12 @@ impl EventReader {
             (_, Some(after)) => form.read_image(after, exact, new_buffer)?,
             (Some(before), None) => form.read_image(before, exact_before, old_buffer)?,
             (None, None) if form.shape == Shape::Flat => {
-                row_of_key(old_buffer, &form.layout, key_layout, key)?;
+                row_of_key(old_buffer, &form.layout, &self.key_layout, key)?;
                 form.complete(old_buffer, exact_before)?
             }
             (None, None) => return None,
         };
-        Some(Event { op, lsn, read_at, key, row, changes_key, replaces })
+        Some(Event { op: contents.op, lsn: contents.lsn, read_at: contents.read_at, key, row, changes_key, replaces })
     }
 }
 
@@ -191,9 +146,10 @@ impl EventReader {
 fn row_of_key(out: &mut Vec<u8>, row: &Layout, key: &Layout, datum: &[u8]) -> Option<()> {
     out.clear();
     for field in &row.fields {
-        match field.nullable {
-            true => out.push(NULL),
-            false => out.extend_from_slice(key.values(datum).nth(key.position(&field.column)?)??),
+        if field.nullable {
+            out.push(NULL);
+        } else {
+            out.extend_from_slice(key.values(datum).nth(key.position(&field.column)?)??);
         }
     }
     Some(())
