@@ -102,6 +102,20 @@ fn headers_are_sent_and_the_token_file_is_read_again() {
     assert_eq!(rig.verify().len(), 6);
 }
 
+/// `check` calls with our own client, and a cycle with the converter's.
+#[test]
+fn the_username_and_password_go_with_every_call() {
+    let rig = Rig::new(PARCEL).with("registry = { username = 'app', password = 'hush-hush' }");
+    let _gateway = Gateway::before(&rig, |request| match request.headers().get("authorization") {
+        Some(given) if given == "Basic YXBwOmh1c2gtaHVzaA==" => None,
+        _ => Some((StatusCode::UNAUTHORIZED, String::new())),
+    });
+    rig.check_warns(&[]);
+    rig.publishes(&["r parcel 1", "r parcel 2", "r parcel 3"]);
+    rig.configure("registry.password = 'other'");
+    rig.command(&["check"]).fails(1, &["HTTP 401", "registry.username"]);
+}
+
 /// As Confluent's does, the gateway shows a hidden subject only on request, and is late to learn that it is hidden.
 #[test]
 fn a_teardown_that_the_registry_interrupts_erases_the_subjects_when_it_is_run_again() {
