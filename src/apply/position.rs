@@ -1,25 +1,28 @@
-//! How far a sink has come. The sink stores its position as JSON, so its fields are a format. Pure.
+//! How far a target has come. It is stored in the target as JSON, so its fields are a format. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::backlog::{Cycle, Event};
 use super::choice::Choice;
 use crate::config::TableName;
+use crate::error::{Kind, Result};
 use crate::kafka::log::{Span, TopicInfo};
-use crate::replay::Ends;
 use crate::source::Stamp;
+use crate::target::StoredPosition;
+
+const FORMAT: i32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Position {
+pub(super) struct Position {
     /// The `source.lsn` of the last event applied.
     pub(super) lsn: i64,
     /// The id of the connector's state topic. With another, the events' numbers may have begun anew.
     pub(super) connector: String,
     /// The source's clock at the last event.
     pub(super) read_at: Stamp,
-    /// `read_at`, but strictly rising even if the clock goes back, so that versions never overlap.
+    /// The same, but strictly rising even if that clock goes back, so that versions never overlap.
     pub(super) valid_from: Stamp,
     pub(super) topics: BTreeMap<String, Offsets>,
     /// Columns that rows had in the topics and that a load left out, because they were not published at the time.
@@ -28,10 +31,10 @@ pub(crate) struct Position {
     pub(super) left_out: ColumnsByTable,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
     pub(super) choice: Choice,
-    /// Tables that `--table` added after their events had been skipped. Their events are skipped until they are loaded.
+    /// Tables that were chosen after some of their events had been stepped over. More are, until they have been loaded.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unloaded: BTreeSet<TableName>,
-    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
+    /// The target's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) abandoned: BTreeSet<TableName>,
 }
@@ -45,30 +48,38 @@ pub(super) struct Offsets {
     pub(super) next: Vec<i64>,
 }
 
-/// A partition of one incarnation of a topic.
-pub(crate) struct Partition {
-    pub(super) topic: Rc<str>,
+/// A record's place in Kafka.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Partition {
+    pub(super) topic: String,
     pub(super) topic_id: String,
     pub(super) number: i32,
 }
 
 impl Position {
+    /// A target that has none stands at the very start.
+    pub(super) fn read(stored: Option<StoredPosition>, connector: &str) -> Result<Self> {
+        let Some(StoredPosition { format, position }) = stored else { return Ok(Self::default()) };
+        serde_json::from_value(position).ok().filter(|_| format == FORMAT).ok_or_else(|| {
+            Kind::Fatal.error(format!(
+                "the row of {connector} in strandline.applied is not of format {FORMAT}; run the release that wrote it, \
+                 or delete the row and run `strandline apply --reload`"
+            ))
+        })
+    }
+
     /// Whether the table's events are written.
     pub(super) fn follows(&self, table: &TableName) -> bool {
         self.choice.takes(table) && !self.unloaded.contains(table)
     }
 
     pub(super) fn choose(&mut self, choice: &Choice, published: &[TableName]) {
-        // A sink that has had no event has skipped none.
-        let affected = if self.lsn > 0 { published } else { &[] };
-        for table in affected {
+        for table in published.iter().filter(|_| self.lsn > 0) {
             let old = self.follows(table).then(|| self.choice.destination(table));
             let new = choice.takes(table).then(|| choice.destination(table));
             if old != new {
                 self.abandoned.extend(old);
-                if new.is_some() {
-                    self.unloaded.insert(table.clone());
-                }
+                self.unloaded.extend(new.map(|_| table.clone()));
             }
         }
         self.unloaded.retain(|table| choice.takes(table));
@@ -86,10 +97,22 @@ impl Position {
         }
     }
 
-    /// The soft-delete column that the sink has used, and that `choice` does not.
-    pub(super) fn mark_given_up(&self, choice: &Choice) -> Option<&str> {
-        let is_given_up = self.lsn > 0 && self.choice.soft_delete != choice.soft_delete;
-        if is_given_up { self.choice.soft_delete.as_deref() } else { None }
+    pub(super) fn stored(&self) -> StoredPosition {
+        StoredPosition { format: FORMAT, position: serde_json::json!(self) }
+    }
+
+    #[inline]
+    pub(super) fn pass(&mut self, event: &Event) {
+        if event.read_at != self.read_at {
+            self.begin_version(event.read_at);
+        }
+        self.move_past(event.partition, event.offset);
+    }
+
+    pub(super) fn finish(&mut self, cycle: &Cycle) {
+        self.lsn = cycle.last_lsn;
+        self.connector = cycle.markers.connector.clone();
+        self.move_past(&cycle.markers.partition, cycle.end_offset);
     }
 
     pub(super) fn begin_version(&mut self, read_at: Stamp) {
@@ -98,16 +121,15 @@ impl Position {
     }
 
     #[inline]
-    pub(super) fn move_past(&mut self, partition: &Partition, offset: i64) {
+    fn move_past(&mut self, partition: &Partition, offset: i64) {
         let number = partition.number as usize;
-        match self.topics.get_mut(&*partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
+        match self.topics.get_mut(&partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
             Some(Offsets { next, .. }) => {
                 next.resize(next.len().max(number + 1), 0);
                 next[number] = offset + 1;
             }
             None => {
-                let start = Offsets { id: partition.topic_id.clone(), next: Vec::new() };
-                self.topics.insert(partition.topic.to_string(), start);
+                self.topics.insert(partition.topic.clone(), Offsets { id: partition.topic_id.clone(), next: vec![] });
                 self.move_past(partition, offset);
             }
         }
@@ -122,17 +144,6 @@ impl Position {
         }
         spans
     }
-
-    /// Where the applied part of each topic ends.
-    pub(super) fn ends(&self) -> Ends {
-        let topics = self.topics.clone().into_iter();
-        topics.map(|(topic, Offsets { id, next })| (topic, TopicInfo { id, ends: next })).collect()
-    }
-}
-
-/// The offsets of a sink that has applied the topics to these ends.
-pub(super) fn offsets_at(ends: Ends) -> BTreeMap<String, Offsets> {
-    ends.into_iter().map(|(topic, TopicInfo { id, ends })| (topic, Offsets { id, next: ends })).collect()
 }
 
 #[cfg(test)]
@@ -142,19 +153,17 @@ mod tests {
     /// Users' targets hold positions like this one. They must be read by every later release.
     #[test]
     fn format_1_reads_and_writes_back() {
-        let stored = concat!(
-            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"#,
-            r#""topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#
-        );
+        let stored =
+            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#;
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(stored).unwrap()).unwrap(), stored);
     }
 
     #[test]
     fn format_1_keeps_a_choice() {
         let choice = r#"{"tables":["public.o*"],"schemas":{"public":"copy"},"soft_delete":"gone"}"#;
-        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
-        let tables = r#""unloaded":["public.orders"],"abandoned":["copy.a"]"#;
-        let stored = format!(r#"{{{start},"choice":{choice},{tables}}}"#);
+        let stored = format!(
+            r#"{{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{{}},"choice":{choice},"unloaded":["public.orders"],"abandoned":["copy.a"]}}"#
+        );
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(&stored).unwrap()).unwrap(), stored);
     }
 

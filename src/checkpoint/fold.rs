@@ -6,7 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::checkpoint::{Checkpoint, FORMAT, Head, Item};
+use super::item::FORMAT;
+use super::{Checkpoint, Head, Item};
 use crate::error::{Kind, Result};
 
 const KEYS_SHOWN: usize = 5;
@@ -37,7 +38,7 @@ impl Foreign {
 
 pub(crate) struct Fold {
     checkpoint: Checkpoint,
-    /// It began at the topic's start, so an item that it has not met does not exist.
+    /// The fold began at the topic's start, so an item that it has not met does not exist.
     is_whole: bool,
     /// The offset at which our transaction would go on.
     next_offset: Option<i64>,

@@ -14,13 +14,13 @@ pub(crate) type KeyBound = Vec<String>;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Load {
-    /// It is a resync, whose request has been closed.
+    /// The load is a resync, whose request has been closed.
     pub(crate) repeats: bool,
-    /// Those of its first slice. `None` while it waits for its turn.
+    /// The marks of the first slice. `None` while the load waits for its turn.
     pub(crate) marks: Option<Marks>,
     /// The pages before this one have been published.
     pub(crate) next_page: u64,
-    /// Those before this one may have been, by a cycle that was interrupted.
+    /// The pages before this one may have been published, by a cycle that was interrupted.
     pub(crate) attempted_to: u64,
     /// Only a load along a key has these: the order of its keys, and the last keys before those two places.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,14 +29,14 @@ pub(crate) struct Load {
     pub(crate) next_key: Option<KeyBound>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) attempted_key: Option<KeyBound>,
-    /// The mirror held rows when it began, and they may be older than its first slice.
+    /// The mirror held rows when the load began, and they may be older than its first slice.
     pub(crate) is_mixed: bool,
-    /// Its slices have left out rows that are not new, so the closing cycle reads every row.
+    /// The slices have left out rows that are not new, so the closing cycle reads every row.
     pub(crate) has_gaps: bool,
-    /// Its closing cycle has committed events.
+    /// The closing cycle has committed events.
     pub(crate) is_closing: bool,
     pub(crate) began_at: Stamp,
-    /// The rows that its slices have read, and how long that took.
+    /// The rows that the slices have read, and how long that took.
     pub(crate) rows: u64,
     pub(crate) micros: i64,
 }

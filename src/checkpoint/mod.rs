@@ -8,32 +8,33 @@
 //! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
 
 pub(crate) mod fold;
-mod form;
+mod head;
+mod item;
 pub(crate) mod load;
 pub(crate) mod outbox;
 mod request;
 pub(crate) mod sync;
+mod table;
+mod tracked;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::checkpoint::fold::Foreign;
-use crate::checkpoint::load::Load;
-use crate::checkpoint::outbox::OutboxState;
-use crate::checkpoint::sync::{PeerTable, SyncState};
-use crate::config::Form;
-use crate::delta::digest::Digest;
+use crate::config::Config;
+use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
-use crate::observe::audit::SchemaChange;
 use crate::observe::lag::Lags;
 use crate::opaque::Opaque;
 use crate::plan::Table;
-use crate::plan::catalog::RelationId;
+use fold::Foreign;
+pub(crate) use head::{Head, OpenCycle, Progress, ServerState};
+pub(crate) use item::Item;
+use outbox::OutboxState;
 pub(crate) use request::{Request, RequestRecord};
-
-pub(super) const FORMAT: &str = "1";
+pub(crate) use table::{Disposition, Hidden, Marks, PeerTable, Pin, Scan, TableState, Timing, TopicState};
+pub(crate) use tracked::TrackedCheckpoint;
 
 /// Microseconds since 1970, by the database's clock.
 pub(crate) type Stamp = i64;
@@ -41,231 +42,11 @@ pub(crate) type Stamp = i64;
 /// Which commits a snapshot sees. Only its back end can read it.
 pub(crate) type SnapshotPosition = Opaque;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Head {
-    /// Counts Kafka transactions.
-    pub(crate) sequence: u64,
-    /// When it was written, by the connector's clock.
-    pub(crate) written_at: Stamp,
-    /// When every table's marks were last written.
-    pub(crate) marks_saved_at: Stamp,
-    /// The numbers of the last event and of the last cycle that had events.
-    pub(crate) lsn: i64,
-    pub(crate) cycle: i64,
-    /// The cycle that has a BEGIN and no END yet.
-    pub(crate) open: Option<OpenCycle>,
-    #[serde(rename = "watch")]
-    pub(crate) server: ServerState,
-    /// What a cycle saw of it that has published only some of its events.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) interrupted_on: Option<ServerState>,
-    /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) resyncs: u64,
-    /// Those that the next audit record will carry.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) unaudited: Vec<SchemaChange>,
-    /// The last leader was a `run` that goes on until it is stopped, rather than a scheduler's `run --once`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) resident: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) form: Form,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) sync: Option<SyncState>,
-}
+/// A registry's ids are Java's positive integers, and ours keep to the same range.
+const MAX_SCHEMA_ID: SchemaId = i32::MAX as SchemaId;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct OpenCycle {
-    pub(crate) id: String,
-    /// Events so far, by table.
-    pub(crate) counts: BTreeMap<String, i64>,
-}
-
-/// What the last cycle saw of the server.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ServerState {
-    pub(crate) cluster: String,
-    pub(crate) incarnation: String,
-    #[serde(flatten)]
-    pub(crate) progress: Progress,
-    pub(crate) clock: Stamp,
-    /// The open transactions, each with a time no later than its start, if one is known.
-    pub(crate) open: BTreeMap<String, Option<Stamp>>,
-}
-
-/// By this a back end tells that a server is behind, or has been restored. Only it compares them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Progress {
-    #[serde(rename = "xmax")]
-    pub(crate) transactions: u64,
-    pub(crate) log_position: u64,
-    /// Whatever two counters cannot say.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) history: Opaque,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TopicState {
-    pub(crate) id: String,
-    /// For each partition, the offset after our last record.
-    pub(crate) ends: Vec<i64>,
-    /// Somebody else created it, so `teardown` leaves it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) adopted: bool,
-    /// By label. They are records of their own.
-    #[serde(skip)]
-    pub(crate) tables: BTreeMap<String, TableState>,
-}
-
-impl TopicState {
-    /// Whether the connector has committed anything to the topic.
-    pub(crate) fn has_events(&self) -> bool {
-        self.ends.iter().any(|&end| end > 0)
-    }
-}
-
-/// A schema's id in the registry, and a hash of its text.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Pin {
-    pub(crate) id: SchemaId,
-    pub(crate) hash: u64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TableState {
-    pub(crate) key: Pin,
-    pub(crate) value: Pin,
-    /// Which fields of the key choose the partition, if not all.
-    pub(crate) route: Vec<usize>,
-    pub(crate) digest: Digest,
-    /// `None` until the initial load has ended.
-    pub(crate) marks: Option<Marks>,
-    /// Dead-lettered rows: a hash of the key, and one of the row.
-    pub(crate) dead: BTreeMap<u64, u64>,
-    /// Columns that had gone when a row with a value in them was replaced. A subscriber may still hold that value.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) stale_columns: BTreeSet<String>,
-    /// The table has left the topic, and a resync has removed its keys.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) retired: bool,
-    /// What was last read under this name. It tells a renamed or replaced table from a new one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) relation: Option<RelationId>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) fate: Option<Disposition>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) load: Option<Load>,
-    /// The labels of the other tables that it refers to, for subscribers that choose among them.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) headers: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) peer: Option<PeerTable>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) hidden: Option<Hidden>,
-}
-
-/// The columns of a table that hides some, by which a hidden one is recognised under another name.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Hidden {
-    /// All of them, in the table's order.
-    pub(crate) columns: Vec<String>,
-    pub(crate) excluded_or_hashed: BTreeSet<String>,
-}
-
-/// What became of a table that was renamed, dropped or replaced, and of its keys.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Disposition {
-    /// The table is no longer published to this topic.
-    pub(crate) has_left: bool,
-    pub(crate) account: String,
-}
-
-/// How far a table has been read.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Marks {
-    /// Of the table and the server.
-    pub(crate) fingerprint: u64,
-    pub(crate) read_at: Stamp,
-    pub(crate) seen: SnapshotPosition,
-    /// Every transaction that began before this has been seen, or has aborted. `None` if that is not known of any time.
-    pub(crate) high_water: Option<Stamp>,
-    /// The last comparison of every row, and the last of those that took no shortcut.
-    pub(crate) swept: SnapshotPosition,
-    pub(crate) sweep: Timing,
-    pub(crate) full_read: Timing,
-    /// The mirror may differ from the table in rows that the method does not name.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) owes_sweep: bool,
-    /// Under `skip_quiet`: the table itself, or each of its partitions.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) scans: BTreeMap<RelationId, Scan>,
-}
-
-/// A relation as it was last scanned.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Scan {
-    /// The server's count of its writes.
-    pub(crate) writes: u64,
-    pub(crate) rows: u64,
-    /// `None` if that was the table's last sweep.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) seen: Option<SnapshotPosition>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Timing {
-    pub(crate) at: Stamp,
-    pub(crate) micros: i64,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Item {
-    Head,
-    Topic(String),
-    /// By topic and label.
-    Table(String, String),
-    Outbox(String),
-    Lag(String),
-    Request(String),
-    Schema(SchemaId),
-}
-
-impl Item {
-    pub(crate) fn of(table: &Table) -> Self {
-        Self::Table(table.output.topic.clone(), table.label.clone())
-    }
-
-    pub(crate) fn key(&self) -> String {
-        match self {
-            Self::Head => format!("{FORMAT} head"),
-            Self::Topic(topic) => format!("{FORMAT} topic {topic}"),
-            Self::Table(topic, label) => format!("{FORMAT} table {topic} {label}"),
-            Self::Outbox(label) => format!("{FORMAT} outbox {label}"),
-            Self::Lag(label) => format!("{FORMAT} lag {label}"),
-            Self::Request(id) => format!("{FORMAT} request {id}"),
-            Self::Schema(id) => format!("{FORMAT} schema {id}"),
-        }
-    }
-
-    pub(super) fn parse(key: &str) -> Option<Self> {
-        let item = key.strip_prefix(FORMAT)?.strip_prefix(' ')?;
-        Some(match item.split_once(' ').unwrap_or((item, "")) {
-            ("head", "") => Self::Head,
-            ("topic", topic) => Self::Topic(topic.to_owned()),
-            ("table", rest) => {
-                rest.split_once(' ').map(|(topic, label)| Self::Table(topic.to_owned(), label.to_owned()))?
-            }
-            ("outbox", label) => Self::Outbox(label.to_owned()),
-            ("lag", label) => Self::Lag(label.to_owned()),
-            ("request", id) => Self::Request(id.to_owned()),
-            ("schema", id) => Self::Schema(id.parse().ok()?),
-            _ => return None,
-        })
-    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -331,11 +112,18 @@ impl Checkpoint {
         self.topics.get(&table.output.topic)?.tables.get(&table.label)
     }
 
+    /// The tables of all topics, with their labels.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (&String, &TableState)> {
+        self.topics.values().flat_map(|topic| &topic.tables)
+    }
+
+    pub(crate) fn tables_mut(&mut self) -> impl Iterator<Item = &mut TableState> {
+        self.topics.values_mut().flat_map(|topic| topic.tables.values_mut())
+    }
+
     /// The labels of the tables whose load or resync goes on in slices.
     pub(crate) fn loading(&self) -> impl Iterator<Item = &String> {
-        let tables = self.topics.values().flat_map(|topic| &topic.tables);
-        let has_left = |table: &TableState| table.retired || table.fate.as_ref().is_some_and(|fate| fate.has_left);
-        tables.filter(move |(_, table)| table.load.is_some() && !has_left(table)).map(|(label, _)| label)
+        self.tables().filter(|(_, table)| table.load.is_some() && !table.has_left()).map(|(label, _)| label)
     }
 
     /// Whether subscribers hold rows of the table with this label, on any topic.
@@ -346,11 +134,50 @@ impl Checkpoint {
     pub(crate) fn table_mut(&mut self, table: &Table) -> &mut TableState {
         self.topics.entry(table.output.topic.clone()).or_default().tables.entry(table.label.clone()).or_default()
     }
+
+    /// A connector's topics hold one form. A reader could not tell two apart, and compaction would keep both.
+    pub(crate) fn check_form(&self, config: &Config) -> Result<()> {
+        let has_published = !self.outboxes.is_empty() || self.tables().next().is_some();
+        if !has_published || self.head.form == config.form {
+            return Ok(());
+        }
+        Err(Kind::Config.error(format!(
+            "the topics of {} have {}, and the configuration asks for {}; set those keys as the topics have them. \
+             To change over, run a second connector under a new `name` and move the subscribers to its topics, \
+             or remove these with `strandline teardown` and load again",
+            config.name, self.head.form, config.form
+        )))
+    }
+
+    /// The id that this schema has, or would be given. It is a hash, so that one which was given in an aborted
+    /// transaction, or before the state topic was lost, means the same when it is given again.
+    pub(crate) fn schema_id(&self, text: &str) -> SchemaId {
+        let mut id = xxh3_64(text.as_bytes()) as SchemaId & MAX_SCHEMA_ID;
+        while self.schemas.get(&id).is_some_and(|taken| **taken != *text) {
+            id = (id + 1) & MAX_SCHEMA_ID;
+        }
+        id
+    }
+
+    /// With the peer's marks in the place of the source's, for reading the peer.
+    pub(crate) fn for_peer(&self) -> Self {
+        let mut swapped = self.clone();
+        swapped.head.server = swapped.head.sync.take().unwrap_or_default().peer_server;
+        swapped.head.interrupted_on = None;
+        for table in swapped.tables_mut() {
+            let PeerTable { marks, dead } = table.peer.take().unwrap_or_default();
+            table.marks = Some(marks);
+            table.dead = dead;
+        }
+        swapped
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::load::Load;
     use super::*;
+    use crate::config::Form;
 
     /// Users' state topics hold records like these. They must be read by every later release.
     #[test]
@@ -396,5 +223,19 @@ mod tests {
             r#"{{"repeats":true,"marks":{marks},"next_page":8,"attempted_to":16,"is_mixed":true,"has_gaps":true,"is_closing":true,"began_at":3,"rows":9,"micros":7}}"#
         );
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Load>(&load).unwrap()).unwrap(), load);
+    }
+
+    #[test]
+    fn two_schemas_never_share_an_id() {
+        let mut checkpoint = Checkpoint::default();
+        let id = checkpoint.schema_id("one");
+        checkpoint.schemas.insert(id, "other".into());
+        assert_eq!(checkpoint.schema_id("one"), id + 1);
+    }
+
+    #[test]
+    fn the_stored_form_is_frozen() {
+        let stored = r#"{"format":"json","shape":"flat"}"#;
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Form>(stored).unwrap()).unwrap(), stored);
     }
 }

@@ -3,6 +3,8 @@
 //! Invariant: the checkpoint that fulfils a request deletes it, so it is fulfilled once, through any crash.
 //! A pause is never fulfilled. It has one key for each table, so that the last word about a table counts.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Item, TopicState};
@@ -111,6 +113,26 @@ impl Checkpoint {
             !state.tables.keys().any(|label| plan.lagging.contains_key(label))
                 && !plan.tables.iter().any(|table| table.output.topic == **topic)
         })
+    }
+
+    /// The abandoned topics that hold keys which an operator has asked to remove.
+    pub(crate) fn retiring_topics(&self, plan: &Plan) -> BTreeSet<String> {
+        if !self.pending().any(|request| matches!(request, Request::Retire(_))) {
+            return BTreeSet::new();
+        }
+        let is_retiring = |state: &TopicState| state.tables.keys().any(|label| self.wants_retired(label));
+        self.abandoned_topics(plan).filter(|(_, state)| is_retiring(state)).map(|(topic, _)| topic.clone()).collect()
+    }
+
+    /// The topics whose unknown keys the next cycle removes.
+    pub(crate) fn topics_to_clean(&self, plan: &Plan) -> BTreeSet<String> {
+        let resynced = plan.tables.iter().filter(|table| self.wants_resync(table));
+        resynced.map(|table| table.output.topic.clone()).chain(self.retiring_topics(plan)).collect()
+    }
+
+    /// The side that an operator has asked to make the topics, and any other side, equal to.
+    pub(crate) fn trusted(&self) -> Option<Side> {
+        self.pending().find_map(|request| if let Request::Trust(side) = request { Some(*side) } else { None })
     }
 
     pub(crate) fn paused(&self) -> impl Iterator<Item = &TableName> {

@@ -10,14 +10,14 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::report::counted;
-use super::{Common, output, request};
+use super::{Common, request};
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
 use crate::config::Config;
-use crate::cycle::bind::unbridgeable;
-use crate::cycle::rekey::has_new_key;
-use crate::cycle::{hidden, ownership};
+use crate::cycle::recover::ownership;
+use crate::cycle::schemas::hidden;
+use crate::cycle::schemas::refusals::unbridgeable;
+use crate::cycle::schemas::rekey::{earlier_layout, has_new_key};
 use crate::error::{Kind, Result};
-use crate::event::layout::Layout;
 use crate::event::projection::retyped_column;
 use crate::kafka::client::Settings;
 use crate::kafka::log::Registry;
@@ -117,11 +117,8 @@ fn check_other_columns(
     checkpoint: &Checkpoint,
     table: &Table,
 ) -> Result<()> {
-    let Some(state) = checkpoint.table(table) else { return Ok(()) };
-    let Some(mut earlier) = fetch_schema(registry, checkpoint, state.value.id)?.and_then(|text| Layout::of_row(&text))
-    else {
-        return Ok(());
-    };
+    let earlier = earlier_layout(checkpoint, table, &mut |id| fetch_schema(registry, checkpoint, id))?;
+    let Some(mut earlier) = earlier else { return Ok(()) };
     earlier.fields.retain(|field| table.output.key.layout.position(&field.column).is_none());
     let schema = &table.output.value;
     match retyped_column(&earlier, &schema.layout) {
@@ -162,9 +159,7 @@ fn repeat_rows(
     snapshot.validate()?;
     let requests_a_record = if count <= ROWS_A_RECORD { usize::MAX } else { 1 };
     request::send(common, config, requests.chunks(requests_a_record).map(RequestRecord::new))?;
-    if common.json {
-        let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
-        return output::json(&json!({"tables": names, "rows": count}));
-    }
-    output::line(format!("the next cycle will publish {} again", counted(count as u64, "row")))
+    let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
+    let text = format!("the next cycle will publish {} again", counted(count as u64, "row"));
+    common.print(&json!({"tables": names, "rows": count}), text)
 }

@@ -58,9 +58,7 @@ fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Ar
     )?);
     let _bar = common.progress(observer);
     if options.once {
-        return driver.once(|audit| {
-            output::despite_closed_pipe(if common.json { output::json(audit) } else { output::line(summary(audit)) })
-        });
+        return driver.once(|audit| common.print(audit, summary(audit)));
     }
     if let Some(settings) = config.http {
         let replica = Replica::starting(&config.name, Service::Run);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::bad_rows::BadRows;
+use super::diff::bad_rows::BadRows;
 use super::planner;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};

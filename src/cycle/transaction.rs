@@ -3,10 +3,11 @@
 //! A delta that is too large for one goes in several. Any prefix of the order is valid for a subscriber,
 //! and the marks advance only in the last, so a crash in between is continued by reading again.
 
-use super::Context;
-use super::recover::Leader;
-use crate::checkpoint::Item;
+use super::context::Context;
+use super::leader::Leader;
+use super::schemas::ids::OwnSchema;
 use crate::error::{Kind, Result};
+use crate::event::fixed::Fixed;
 use crate::kafka::log::{Record, Written};
 use crate::observe;
 
@@ -33,13 +34,23 @@ impl<'a> Transaction<'a> {
         self.context.log.send(record)
     }
 
+    /// Sends a record without a key to one of the connector's own topics.
+    pub(super) fn report(&mut self, topic: &str, value: &[u8]) -> Result<()> {
+        self.send(Record::new(topic, None, Some(value)))
+    }
+
+    /// The schema of that topic's values, which is registered when it is first needed.
+    pub(super) fn report_schema(&mut self, topic: &str, schema: &'static Fixed) -> Result<OwnSchema> {
+        self.leader.schema_ids.own(self.context, &format!("{topic}-value"), schema)
+    }
+
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.context.config.kafka.max_transaction_events.is_some_and(|limit| self.events >= limit)
             || self.context.log.is_due()
     }
 
-    /// Call before each event, with the checkpoint in memory up to date if [`Self::is_full`].
+    /// Call before each event, where the checkpoint in memory is always up to date.
     #[inline]
     pub(super) fn make_room(&mut self) -> Result<()> {
         if self.is_full() {
@@ -49,7 +60,6 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// For an event that must share a transaction with the one before it.
     #[inline]
     pub(super) fn count_event(&mut self) {
         self.events += 1;
@@ -61,36 +71,29 @@ impl<'a> Transaction<'a> {
         Ok(Published { written: self.written })
     }
 
-    fn commit_part(&mut self) -> Result<()> {
-        let Leader { checkpoint, unsaved, state_topic, .. } = &mut *self.leader;
-        for ((topic, partition), end) in self.context.log.flush()? {
-            if let Some(pinned) =
-                checkpoint.topics.get_mut(&topic).and_then(|state| state.ends.get_mut(partition as usize))
-            {
-                if end <= *pinned {
-                    return Err(
-                        Kind::Kafka.error(format!("the topic {topic} has been created anew, or has lost records"))
-                    );
-                }
-                *pinned = end;
-                unsaved.insert(Item::Topic(topic.clone()));
-                self.written.insert((topic, partition), end);
+    /// Commits what has been sent so far, which the checkpoint in memory must describe.
+    pub(super) fn commit_part(&mut self) -> Result<()> {
+        let Context { log, names, observer, .. } = &mut *self.context;
+        let checkpoint = &mut self.leader.checkpoint;
+        for ((topic, partition), end) in log.flush()? {
+            let state = checkpoint.topics.get_mut(&topic);
+            let Some(recorded_end) = state.and_then(|state| state.ends.get_mut(partition as usize)) else { continue };
+            if end <= *recorded_end {
+                return Err(Kind::Kafka.error(format!("the topic {topic} has been created anew, or has lost records")));
             }
+            *recorded_end = end;
+            self.written.insert((topic, partition), end);
         }
         checkpoint.head.sequence += 1;
         checkpoint.head.written_at = observe::now();
-        unsaved.insert(Item::Head);
-        for item in unsaved.iter() {
-            self.context.log.send(Record::new(
-                &self.context.names.state,
-                Some(item.key().as_bytes()),
-                checkpoint.value(item).as_deref(),
-            ))?;
+        let items = checkpoint.unsaved();
+        for item in &items {
+            log.send(Record::new(&names.state, Some(item.key().as_bytes()), checkpoint.value(item).as_deref()))?;
         }
-        self.context.log.commit()?;
-        self.context.observer.committed();
-        // The commit's marker takes an offset too.
-        state_topic.expected_end += std::mem::take(unsaved).len() as i64 + 1;
+        log.commit()?;
+        observer.committed();
+        checkpoint.mark_saved();
+        self.leader.state_topic.note_commit(items.len());
         self.events = 0;
         Ok(())
     }

@@ -11,10 +11,10 @@ use super::show;
 use crate::capture::continuity;
 use crate::config::Config;
 use crate::delta::order::Ordered;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::observe::Observer;
+use crate::observe::audit::TableAudit;
 use crate::observe::lag::Lag;
-use crate::plan::Table;
 use crate::source::Source;
 
 #[derive(Debug, Default, Serialize)]
@@ -33,7 +33,7 @@ pub(crate) struct Report {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct TableChanges {
     pub(crate) table: String,
-    pub(crate) method: &'static str,
+    pub(crate) method: String,
     /// False if `every` puts it off.
     pub(crate) due: bool,
     pub(crate) creates: u64,
@@ -59,12 +59,7 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     limit: usize,
 ) -> Result<Report> {
-    Inspector::new(source, config, timeout, observer)
-        .and_then(|inspector| report(inspector, limit))
-        .map_err(Error::in_temporary_directory)
-}
-
-fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
+    let mut inspector = Inspector::new(source, config, timeout, observer)?;
     // A connector of outboxes alone follows no topic, and still needs its checkpoint.
     inspector.replica.catch_up()?;
     let Some(inspection) = inspector.look(Scope::NextCycle)? else {
@@ -95,28 +90,20 @@ fn report(mut inspector: Inspector, limit: usize) -> Result<Report> {
 }
 
 fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
-    let blank = |table: &Table| TableChanges {
-        table: table.label.clone(),
-        method: table.settings().method.name(),
-        ..TableChanges::default()
-    };
-    let tables = plan.tables.iter().zip(&cycle.tables).enumerate().map(|(index, (table, read))| {
-        let counts = cycle.delta.counts(index);
-        TableChanges {
-            due: read.is_some(),
-            creates: counts.creates + counts.resent,
-            updates: counts.updates - counts.resent,
-            deletes: counts.deletes,
-            dead_rows: read.as_ref().map_or(0, |read| read.dead.len()),
-            ..blank(table)
-        }
-    });
-    let outboxes = plan.outboxes.iter().zip(&cycle.outboxes).map(|(outbox, read)| TableChanges {
-        due: read.lingering.is_some(),
-        creates: read.ids.len() as u64,
-        ..blank(outbox)
-    });
-    tables.chain(outboxes).collect()
+    // `None` for what is not due.
+    let of_tables = cycle.tables.iter().map(|read| read.as_ref().map(|read| read.dead.len()));
+    let dead_rows = of_tables.chain(cycle.outboxes.iter().map(|read| read.as_ref().map(|_| 0)));
+    let changes =
+        |(TableAudit { table, method, creates, updates, deletes, .. }, dead_rows): (_, Option<usize>)| TableChanges {
+            table,
+            method,
+            due: dead_rows.is_some(),
+            creates,
+            updates,
+            deletes,
+            dead_rows: dead_rows.unwrap_or(0),
+        };
+    cycle.audit(plan).into_iter().zip(dead_rows).map(changes).collect()
 }
 
 fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
@@ -134,16 +121,11 @@ fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Re
         }
         Ok(())
     })?;
-    let messages = plan.outboxes.iter().zip(&cycle.outboxes).flat_map(|(outbox, read)| {
-        let key = |id| serde_json::json!({"id": id});
-        read.ids.iter().map(move |id| Event {
-            table: outbox.label.clone(),
-            op: 'c',
-            key: key(id),
-            before: None,
-            after: None,
-        })
-    });
-    events.extend(messages.take(limit - events.len()));
+    for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes) {
+        for id in read.iter().flat_map(|read| &read.ids).take(limit - events.len()) {
+            let key = serde_json::json!({"id": id});
+            events.push(Event { table: outbox.table.label.clone(), op: 'c', key, before: None, after: None });
+        }
+    }
     Ok(events)
 }

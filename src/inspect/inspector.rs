@@ -10,16 +10,18 @@ use super::replica::Replica;
 use crate::capture::continuity;
 use crate::checkpoint::Request;
 use crate::config::Config;
-use crate::cycle::hold::{self, Holds};
-use crate::cycle::planner::{self, Description};
-use crate::cycle::read::{CycleRead, Reading};
+use crate::cycle::diff::Baseline;
+use crate::cycle::planning::description::{Description, is_ready};
+use crate::cycle::planning::holds::Holds;
+use crate::cycle::read::outcome::CycleRead;
+use crate::cycle::read::reading::{Directions, Reading};
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::failpoint;
 use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::retry::{Attempt, Backoff, retry};
-use crate::source::{Read, Rows, Source, Stamp, Timeline};
+use crate::source::{Read, Rows, Snapshot, Source, Stamp, Timeline};
 
 const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(200);
 
@@ -75,7 +77,7 @@ impl Inspector {
 
     /// `None` if `source.ready` says no.
     pub(super) fn look(&mut self, scope: Scope) -> Result<Option<Inspection>> {
-        let inspection = self.giving_way(|inspector| inspector.read(scope))?;
+        let inspection = self.despite_locks(|inspector| inspector.read(scope))?;
         self.observer.enter(Phase::Idle, None, None);
         failpoint::pass("after-read");
         Ok(inspection)
@@ -84,7 +86,7 @@ impl Inspector {
     /// The keys of a plain table's rows that have been written since the snapshot, whether or not they changed.
     pub(super) fn rewritten(&mut self, table: &Table, since: &dyn Timeline) -> Result<Sorter> {
         let rows = &Rows::WrittenAfter(since.position());
-        self.giving_way(|Self { source, replica, .. }| {
+        self.despite_locks(|Self { source, replica, .. }| {
             let mut keys = Sorter::new(replica.spill());
             let mut snapshot = source.begin()?;
             snapshot.read(table, Read::Images { rows, expected: None }, &mut |row| match row.image {
@@ -97,7 +99,7 @@ impl Inspector {
     }
 
     /// Tries again while the application's locks are in the way, as `run --once` does.
-    fn giving_way<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    fn despite_locks<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let mut first_conflict = None;
         retry(Backoff::Fixed(PAUSE_AFTER_CONFLICT), |_| match attempt(self) {
             Err(error)
@@ -115,59 +117,83 @@ impl Inspector {
         let Self { config, source, replica, observer, .. } = self;
         let mut holds = Holds::default();
         loop {
-            let started = Instant::now();
-            let mut snapshot = source.begin()?;
-            if !planner::is_ready(snapshot.as_mut(), config)? {
-                return snapshot.validate().map(|()| None);
-            }
-            let mut lags = holds.tables();
-            if let Scope::NextCycle = scope {
-                lags.extend(hold::paused(&replica.checkpoint, config));
-            }
-            let mut plan = match Description::read(snapshot.as_mut(), config, &lags) {
-                Err(error) if hold::is_holdable(config, &error) && holds.add(&error) => continue,
-                description => description?.plan(config, lags)?,
-            };
-            let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
-            let mut unread = Vec::new();
-            if let Scope::EveryRow(is_wanted) = scope {
-                unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();
-                plan = Plan { tables: plan.tables, lagging: plan.lagging, ..Plan::default() };
-            }
-            if !replica.follows(&plan) {
-                snapshot.validate()?;
-                replica.follow(&plan)?;
-                continue;
-            }
-            let mut checkpoint = replica.checkpoint_as_replayed()?;
-            replica.check_keys(&checkpoint, &plan)?;
-            if let Scope::EveryRow(_) = scope {
-                checkpoint.requests.clear();
-                for table in checkpoint.topics.values_mut().flat_map(|topic| topic.tables.values_mut()) {
-                    table.marks = None;
-                    table.load = None;
+            // Only a failure to plan holds a table. Whatever fails after that is the command's result.
+            let attempt = holds.retry(config, |holds| {
+                let mut snapshot = source.begin()?;
+                if !is_ready(snapshot.as_mut(), config)? {
+                    return Ok(snapshot.validate().map(|()| Look::TurnedAway));
                 }
+                let lags = match scope {
+                    Scope::NextCycle => holds.with_paused(&replica.checkpoint, config),
+                    Scope::EveryRow(_) => holds.tables(),
+                };
+                let plan = Description::read(snapshot.as_mut(), config, &lags)?.plan(config, lags)?;
+                Ok(inspect(config, replica, observer, snapshot, plan, scope))
+            });
+            match attempt?? {
+                Look::TurnedAway => return Ok(None),
+                Look::Unfollowed(plan) => replica.follow(&plan)?,
+                Look::Read(inspection) => return Ok(Some(*inspection)),
             }
-            if matches!(scope, Scope::NextCycle) && continuity::check(config, &checkpoint, snapshot.info()).is_err() {
+        }
+    }
+}
+
+/// What one snapshot has given.
+enum Look {
+    TurnedAway,
+    /// The replica must first replay the topics of this plan.
+    Unfollowed(Box<Plan>),
+    Read(Box<Inspection>),
+}
+
+fn inspect(
+    config: &Config,
+    replica: &mut Replica,
+    observer: &Observer,
+    mut snapshot: Box<dyn Snapshot + '_>,
+    mut plan: Plan,
+    scope: Scope,
+) -> Result<Look> {
+    let started = Instant::now();
+    let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
+    let mut unread = Vec::new();
+    if let Scope::EveryRow(is_wanted) = scope {
+        unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();
+        plan = Plan { tables: plan.tables, lagging: plan.lagging, ..Plan::default() };
+    }
+    if !replica.follows(&plan) {
+        return snapshot.validate().map(|()| Look::Unfollowed(plan.into()));
+    }
+    let mut checkpoint = replica.checkpoint_as_replayed()?;
+    replica.check_keys(&checkpoint, &plan)?;
+    let directions = match scope {
+        Scope::EveryRow(_) => {
+            checkpoint.requests.clear();
+            for table in checkpoint.tables_mut() {
+                table.marks = None;
+                table.load = None;
+            }
+            Directions::All
+        }
+        Scope::NextCycle => {
+            if continuity::check(config, &checkpoint, snapshot.info()).is_err() {
                 // Whoever decides to trust this server must first see what that would publish.
                 checkpoint.requests.insert(String::new(), vec![Request::Trust(config.side)]);
             }
-            let reading = Reading {
-                config,
-                snapshot,
-                plan: &plan,
-                checkpoint: &checkpoint,
-                mirror: &replica.scratch.mirror,
-                limits: &replica.limits,
-                spill: replica.spill(),
-                observer,
-                emptied: &Default::default(),
-                one_by_one: false,
-                slice: None,
-                heeds_direction: matches!(scope, Scope::NextCycle),
-            };
-            let cycle = reading.run()?;
-            return Ok(Some(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }));
+            Directions::Outgoing
         }
-    }
+    };
+    let baseline = Baseline {
+        config,
+        plan: &plan,
+        checkpoint: &checkpoint,
+        mirror: &replica.scratch.mirror,
+        limits: &replica.limits,
+        emptied_outboxes: &Default::default(),
+        spill: replica.spill(),
+        observer,
+    };
+    let cycle = Reading::new(baseline, snapshot).run(directions)?;
+    Ok(Look::Read(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }.into()))
 }

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
 use crate::config::{Config, Direction, Side};
-use crate::cycle::two_way::delivery::Delivery;
+use crate::cycle::two_way::delivery::Merger;
+use crate::cycle::two_way::delivery::change::{self, RowChange};
 use crate::cycle::two_way::ledger::{OpenPartner, on};
-use crate::cycle::two_way::parcel;
 use crate::delta::merge::Write;
 use crate::delta::order::Ordered;
 use crate::error::{Error, Kind, Result};
@@ -92,10 +92,9 @@ impl Writes {
         let mut partner = open()?;
         partner.begin_reading(&BTreeSet::new())?;
         let conflict = inspector.config.peer.as_ref().map(|peer| peer.conflict);
-        let mut delivery =
-            Delivery::new(partner.as_mut(), plan, self.side.other(), conflict, inspector.replica.spill());
-        let mut look = |parcels: Vec<parcel::Parcel>| {
-            for (parcel, decision) in parcels.iter().zip(delivery.preview(&parcels)?) {
+        let mut merger = Merger::new(partner.as_mut(), plan, self.side.other(), conflict);
+        let mut look = |changes: Vec<RowChange>| {
+            for (change, decision) in changes.iter().zip(merger.preview(&changes)?) {
                 let Some(decision) = decision else { continue };
                 let (op, count) = match decision.write {
                     Write::Nothing => (None, &mut 0),
@@ -107,10 +106,10 @@ impl Writes {
                 let conflict = decision.conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
                 self.conflicts += u64::from(conflict.is_some());
                 if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
-                    let table = &plan.tables[parcel.table];
+                    let table = &plan.tables[change.table];
                     self.rows.push(RowWrite {
                         table: table.label.clone(),
-                        key: table.show_key(&parcel.key),
+                        key: table.show_key(&change.key),
                         op,
                         conflict,
                     });
@@ -118,13 +117,13 @@ impl Writes {
             }
             Ok(())
         };
-        let mut parcels = Vec::new();
+        let mut changes = Vec::new();
         let mut ordered = Ordered::new(&given.cycle.delta, given.plan.constraints(), &given.cycle.matching)?;
-        parcel::each(&mut ordered, |parcel| {
-            parcels.push(parcel);
-            if parcels.len() < ROWS_A_LOOK { Ok(()) } else { look(std::mem::take(&mut parcels)) }
+        change::each(&mut ordered, |change| {
+            changes.push(change);
+            if changes.len() < ROWS_A_LOOK { Ok(()) } else { look(std::mem::take(&mut changes)) }
         })?;
-        look(parcels)
+        look(changes)
     }
 }
 

@@ -171,16 +171,12 @@ impl Log for Client {
         Ok(())
     }
 
-    fn warm_up(&mut self, _: &[&str]) -> Result<()> {
-        self.call(Kind::Kafka).map(drop)
+    fn prepare_streaming(&mut self, _: &[&str]) -> Result<Duration> {
+        self.call(Kind::Kafka).map(|_| Duration::MAX)
     }
 
     fn room(&mut self) -> Result<usize> {
         Ok(self.world.borrow_mut().random.usize(..10_000))
-    }
-
-    fn time_to_send(&self) -> Duration {
-        Duration::MAX
     }
 
     fn is_due(&self) -> bool {

@@ -25,7 +25,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::{Connector, Context, Outcome};
+use super::Outcome;
+use super::context::{Context, Logged};
+use super::driver::connector::Connector;
 use crate::checkpoint::{Request, RequestRecord};
 use crate::config::{Config, TableName};
 use crate::error::{Kind, Result};
@@ -121,6 +123,7 @@ fn context(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Context {
         state_dir: StateDir::lock(state_dir).unwrap(),
         observer: Arc::default(),
         is_resident: false,
+        logged: Logged::default(),
     }
 }
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::config::{Config, TableName, TablePattern};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::observe::Observer;
 use crate::plan::Table;
 use crate::replay::damage::{Damage, resync_arguments};
@@ -88,9 +88,7 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    Inspector::new(source, config, timeout, observer)
-        .and_then(|inspector| report(inspector, options))
-        .map_err(Error::in_temporary_directory)
+    report(Inspector::new(source, config, timeout, observer)?, options)
 }
 
 fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {

@@ -18,7 +18,7 @@ use super::broker::Broker;
 use super::database::Database;
 use super::{STEPS, Shared, World, context, cycle, run_seeds};
 use crate::config::{Config, Side};
-use crate::cycle::Connector;
+use crate::cycle::driver::connector::Connector;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::event::json::Decoder;

@@ -1,0 +1,68 @@
+//! What a target should hold, while `apply` may be writing it.
+//!
+//! A target says how far it has come, in the very snapshot in which it is read. So once it has caught up with the
+//! cycles that had ended when we began, the topics are folded to just that point, and no row is in flight.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::choice::Choice;
+use super::feed::Feed;
+use super::folded::Folded;
+use super::position::Position;
+use crate::config::{Config, TableName};
+use crate::error::Result;
+use crate::kafka::log::Topics;
+use crate::observe::Observer;
+use crate::stop;
+use crate::target::Target;
+
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// A running `apply` shows itself within this time.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Expected {
+    pub(crate) folded: Folded,
+    /// The target lacks cycles that have ended, so it is compared with what it will hold once it has them.
+    pub(crate) is_behind: bool,
+}
+
+/// What `asked` leaves open is as the target was last written.
+/// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the target moves.
+pub(crate) fn expected(
+    config: &Arc<Config>,
+    target: &mut dyn Target,
+    asked: &Choice,
+    timeout: Duration,
+    wait: Option<Duration>,
+    observer: &Arc<Observer>,
+) -> Result<Expected> {
+    let mut feed = Feed::new(config, Choice::default(), timeout, observer)?;
+    feed.read_checkpoint()?;
+    let wanted_lsn = feed.last_ended_lsn();
+    let connector = feed.reader.describe(&[&feed.names.state])?.into_values().next().map(|state| state.id);
+
+    let started = Instant::now();
+    let mut moved_at = started;
+    let mut last_lsn = None;
+    loop {
+        let position = Position::read(target.begin_reading(&feed.destinations())?, &config.name)?;
+        let choice = asked.or(&position.choice);
+        let has_same_choice = std::mem::replace(&mut feed.mappings.choice, choice.clone()) == choice;
+        let is_wanted = &|table: &TableName| choice.takes(table);
+        let is_current = Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn;
+        if has_same_choice && is_current && position.unloaded.is_empty() {
+            feed.read_checkpoint()?;
+            return Ok(Expected { folded: Folded::up_to(&mut feed, position, is_wanted)?, is_behind: false });
+        }
+        if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
+            moved_at = Instant::now();
+        }
+        let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
+        if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
+            return Ok(Expected { folded: Folded::latest(&mut feed, &position, is_wanted)?, is_behind: true });
+        }
+        target.commit(None)?.map_err(|refusal| refusal.into_error("the comparison"))?;
+        stop::sleep(LOOK_AGAIN)?;
+    }
+}

@@ -1,0 +1,143 @@
+//! The shapes of the events that have been met, as their schemas tell them.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::choice::Choice;
+use crate::checkpoint::{Checkpoint, TableState};
+use crate::config::{Form, Format, TableName};
+use crate::error::Result;
+use crate::event::avro::{self, SchemaId};
+use crate::event::envelope::Envelope;
+use crate::event::layout::Layout;
+use crate::event::schema::TABLE_ATTRIBUTE;
+use crate::event::wire::{Event, EventReader, KeyForm, Received, RowForm};
+use crate::kafka::log::Registry;
+use crate::kafka::registry::SchemaRegistry;
+use crate::replay::fetch_schema;
+use crate::target::{TableMapping, show_key};
+
+pub(super) struct Shapes {
+    pub(super) registry: Option<SchemaRegistry>,
+    pub(super) form: Form,
+    /// It must not change once a shape has been met.
+    pub(super) choice: Choice,
+    known: Vec<(Rc<TableMapping>, EventReader)>,
+    places: HashMap<(SchemaId, SchemaId), usize>,
+    /// Events come in runs, so most have the shape of the one before.
+    last: usize,
+}
+
+impl std::ops::Index<usize> for Shapes {
+    type Output = Rc<TableMapping>;
+
+    fn index(&self, place: usize) -> &Rc<TableMapping> {
+        &self.known[place].0
+    }
+}
+
+impl Shapes {
+    pub(super) fn new(registry: Option<SchemaRegistry>, form: Form, choice: Choice) -> Self {
+        Self { registry, form, choice, known: Vec::new(), places: HashMap::new(), last: 0 }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
+        self.known.iter().map(|(mapping, _)| mapping)
+    }
+
+    /// A record's shape and event. `None` if it is no event.
+    #[inline]
+    pub(super) fn decode<'a>(
+        &'a mut self,
+        checkpoint: &Checkpoint,
+        record: Received<'a>,
+    ) -> Result<Option<(usize, Event<'a>)>> {
+        let Some(ids) = record.schemas(self.form) else { return Ok(None) };
+        let table_in_envelope = |row: &Layout| {
+            let Envelope { schema, table, .. } = Envelope::read(row, avro::unframe(record.value?)?.1)?;
+            let [schema, table] = [schema, table].map(|name| String::from_utf8_lossy(name).into_owned());
+            Some(TableName { schema, table })
+        };
+        let place = self.find(checkpoint, ids, table_in_envelope)?;
+        Ok(place.and_then(|place| Some((place, self.known[place].1.read(record)?))))
+    }
+
+    /// The shape that the checkpoint has for a table.
+    pub(super) fn of_table(
+        &mut self,
+        checkpoint: &Checkpoint,
+        label: &str,
+        state: &TableState,
+    ) -> Result<Option<usize>> {
+        self.find(checkpoint, (state.key.id, state.value.id), |_| label.parse().ok())
+    }
+
+    /// `None` if these schemas are unknown, or not a table's. `table` is asked unless they name it.
+    #[inline]
+    fn find(
+        &mut self,
+        checkpoint: &Checkpoint,
+        ids: (SchemaId, SchemaId),
+        table: impl FnOnce(&Layout) -> Option<TableName>,
+    ) -> Result<Option<usize>> {
+        if self.known.get(self.last).is_some_and(|(mapping, _)| mapping.ids == ids) {
+            return Ok(Some(self.last));
+        }
+        if !self.places.contains_key(&ids) {
+            let key_schema = fetch_schema(&mut self.registry, checkpoint, ids.0)?;
+            let value_schema = fetch_schema(&mut self.registry, checkpoint, ids.1)?;
+            let found = key_schema.zip(value_schema).and_then(|(key, value)| self.describe(ids, key, &value, table));
+            let Some((mapping, reader)) = found else { return Ok(None) };
+            self.choice.check_alone(&mapping.source, checkpoint)?;
+            self.places.insert(ids, self.known.len());
+            self.known.push((Rc::new(mapping), reader));
+        }
+        self.last = self.places[&ids];
+        Ok(Some(self.last))
+    }
+
+    fn describe(
+        &self,
+        ids: (SchemaId, SchemaId),
+        key_schema: String,
+        value_schema: &str,
+        table: impl FnOnce(&Layout) -> Option<TableName>,
+    ) -> Option<(TableMapping, EventReader)> {
+        let key = Layout::of_key(&key_schema)?;
+        let row = Layout::of_row(value_schema)?;
+        let source = match serde_json::from_str::<Value>(value_schema).ok()?[TABLE_ATTRIBUTE].as_str() {
+            Some(label) => label.parse().ok()?,
+            None => table(&row)?,
+        };
+        let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
+        let reader = EventReader::new(key_form, key.clone(), RowForm::new(self.form, row.clone().into()));
+        let table = self.choice.destination(&source);
+        Some((
+            TableMapping {
+                ids,
+                source,
+                table,
+                soft_delete: self.choice.soft_delete.clone(),
+                restamped: Vec::new(),
+                is_read_back: false,
+                key,
+                row,
+                key_schema,
+            },
+            reader,
+        ))
+    }
+
+    /// Any record's key, for a message.
+    pub(super) fn show_key(&mut self, key: &[u8]) -> String {
+        let decoded = match self.form.format {
+            Format::Avro => {
+                avro::unframe(key).and_then(|(id, datum)| Some(show_key(&self.registry.fetch(id).ok()??, datum)))
+            }
+            Format::Json => serde_json::from_slice::<Value>(key).ok().map(|key| format!("{:.200}", key.to_string())),
+        };
+        decoded.unwrap_or_else(|| format!("\"{}\"", key[..key.len().min(100)].escape_ascii()))
+    }
+}

@@ -1,0 +1,183 @@
+//! Rows that cannot be published: they stop the cycle, or are reported on the dead-letter topic.
+//!
+//! Invariant: a dead-lettered row is never taken for deleted, and is reported once for each of its versions.
+//! A message names the row's key and column, and never quotes its other values.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::checkpoint::TableState;
+use crate::config::{Config, OnBadRow, ident};
+use crate::delta::diff::Oversized;
+use crate::error::{Kind, Result};
+use crate::event::row::{Fault, Identity};
+use crate::event::unfit::Unfit;
+use crate::event::{envelope, key};
+use crate::observe;
+use crate::plan::{Outbox, Table};
+use crate::source::BadRow;
+
+/// The checkpoint lists a table's dead rows, so their number is bounded.
+const MAX_DEAD_ROWS: usize = 10_000;
+
+const RAISE_LIMIT: &str = "raise message.max.bytes in kafka.properties and max.message.bytes on the topic";
+
+/// `schemas/dead-letter-value.avsc`.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct DeadLetter {
+    table: String,
+    key: Option<String>,
+    column: Option<String>,
+    cause: String,
+    ts_ms: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    Configured(OnBadRow),
+    /// An outbox's events are in order, so none may be passed over.
+    Outbox,
+}
+
+pub(crate) struct BadRows<'a> {
+    table: &'a Table,
+    policy: Policy,
+    /// The checkpoint's dead rows, and ours: a hash of the key, and one of the row.
+    reported: Option<&'a BTreeMap<u64, u64>>,
+    dead: BTreeMap<u64, u64>,
+    dead_letters: BTreeMap<u64, DeadLetter>,
+}
+
+impl<'a> BadRows<'a> {
+    pub(crate) fn new(config: &Config, table: &'a Table, state: Option<&'a TableState>) -> Self {
+        let reported = state.map(|state| &state.dead);
+        Self {
+            table,
+            policy: Policy::Configured(config.on_bad_row),
+            reported,
+            dead: reported.cloned().unwrap_or_default(),
+            dead_letters: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn of_outbox(config: &Config, outbox: &'a Outbox) -> Self {
+        Self { policy: Policy::Outbox, ..Self::new(config, &outbox.table, None) }
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        !self.dead.is_empty() || self.reported.is_some_and(|reported| !reported.is_empty())
+    }
+
+    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+        self.dead.contains_key(&xxh3_64(key))
+    }
+
+    /// A full read meets every bad row that still exists.
+    pub(crate) fn forget_all(&mut self) {
+        self.dead.clear();
+    }
+
+    /// For a read that called [`Self::forget_all`], and has not met every row after all.
+    pub(crate) fn keep_unmet(&mut self) {
+        for (identity, version) in self.reported.into_iter().flatten() {
+            self.dead.entry(*identity).or_insert(*version);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self, key: &[u8]) {
+        if !self.dead.is_empty() {
+            self.dead.remove(&xxh3_64(key));
+        }
+    }
+
+    /// Returns the row's key, if it has one.
+    pub(crate) fn unfit<'k>(&mut self, BadRow { fault, digest }: BadRow, key: &'k [u8]) -> Result<Option<&'k [u8]>> {
+        let column = |field: usize| self.table.row.columns[field].name.as_str();
+        let (key, column, cause) = match fault {
+            Fault::NullKey { field } => {
+                return Err(Kind::Fatal.error(format!(
+                    "a row has NULL in its key column {}; give it a value, or choose another `key`",
+                    ident(column(field))
+                )));
+            }
+            Fault::LongKey => {
+                (None, None, format!("the key is longer than {} bytes; choose another `key`", key::MAX_BYTES))
+            }
+            Fault::Unfit { field, cause, keyed } => {
+                let remedy = match cause {
+                    Unfit::TooLarge if self.policy == Policy::Outbox => format!("{RAISE_LIMIT}, or delete the row"),
+                    Unfit::TooLarge => format!("{RAISE_LIMIT}, or `exclude` the column"),
+                    Unfit::NotUtf8 => "correct the value".to_owned(),
+                    _ => format!(
+                        "correct the value, or publish the column in its text form with as_text = [{:?}]",
+                        ident(column(field))
+                    ),
+                };
+                (keyed.then_some(key), Some(column(field)), format!("{cause}; {remedy}"))
+            }
+        };
+        self.add(key, column, cause, digest).map(|()| key)
+    }
+
+    pub(crate) fn report_oversized(&mut self, Oversized { key, image, bytes }: Oversized, limit: usize) -> Result<()> {
+        self.oversized(key, image, bytes + envelope::OVERHEAD, limit)
+    }
+
+    pub(crate) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {
+        let sizes = self.table.output.value.layout.values(image).map(|value| value.map_or(0, <[u8]>::len));
+        let largest =
+            sizes.zip(&self.table.row.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
+        let cause = format!(
+            "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or `exclude` the column"
+        );
+        self.add(Some(key), largest, cause, xxh3_64(image))
+    }
+
+    fn add(&mut self, key: Option<&[u8]>, column: Option<&str>, cause: String, version: u64) -> Result<()> {
+        let identity = key.map_or(version, xxh3_64);
+        self.dead.insert(identity, version);
+        let stop = self.why_it_stops();
+        if stop.is_none() && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version) {
+            return Ok(());
+        }
+        let key = match key {
+            Some(key) if self.table.row.identity != Identity::WholeRow => Some(self.table.show_key(key)),
+            _ => None,
+        };
+        if let Some(ending) = stop {
+            let row = key.map_or("a row".to_owned(), |key| format!("the row with the key {key}"));
+            let column = column.map(|column| format!(", column {}", ident(column))).unwrap_or_default();
+            return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{ending}")));
+        }
+        let dead_letter = DeadLetter {
+            table: self.table.label.clone(),
+            key,
+            column: column.map(str::to_owned),
+            cause,
+            ts_ms: observe::now() / 1000,
+        };
+        self.dead_letters.insert(identity, dead_letter);
+        Ok(())
+    }
+
+    /// `None` if a bad row is dead-lettered. Otherwise the cycle stops, and this ends its message.
+    fn why_it_stops(&self) -> Option<String> {
+        match self.policy {
+            Policy::Outbox => Some(String::new()),
+            _ if self.table.related.referenced => {
+                Some(" (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned())
+            }
+            Policy::Configured(OnBadRow::Stop) => Some(", or set on_bad_row = \"dead-letter\"".to_owned()),
+            Policy::Configured(OnBadRow::DeadLetter) => (self.dead.len() > MAX_DEAD_ROWS)
+                .then(|| format!(" (a table may have {MAX_DEAD_ROWS} dead-lettered rows at most)")),
+        }
+    }
+
+    /// The table's dead rows, and the dead letters about those that are new or have changed.
+    pub(crate) fn finish(self) -> (BTreeMap<u64, u64>, Vec<DeadLetter>) {
+        (self.dead, self.dead_letters.into_values().collect())
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads an outbox's oldest rows, and tells the new ones from those that were published and are still there.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::capture;
+use crate::capture::outbox::{History, MAX_ID_BYTES, MAX_ROWS, Message, ack_token};
+use crate::checkpoint::outbox::{OutboxState, Version};
+use crate::config::Config;
+use crate::cycle::diff::Baseline;
+use crate::cycle::diff::bad_rows::BadRows;
+use crate::delta::spool::Spool;
+use crate::error::{Error, Kind, Result};
+use crate::observe::Phase;
+use crate::plan::Outbox;
+use crate::source::{Read, Rows, Snapshot, Stamp};
+
+#[derive(Default)]
+pub(crate) struct OutboxRead {
+    /// The rows that were published before and are still there.
+    pub(super) lingering: BTreeMap<String, Version>,
+    /// The new rows' ids, their versions in the same order, and where their images are.
+    pub(crate) ids: Vec<String>,
+    pub(super) versions: Vec<Version>,
+    pub(super) images: Range<u64>,
+    /// One for each row, new or lingering.
+    pub(crate) ack_tokens: Vec<String>,
+    /// By aggregate type.
+    pub(super) topics: BTreeMap<String, String>,
+    pub(super) cluster: String,
+    /// When the outbox was read, unless it may have more rows than were taken.
+    pub(super) emptied_at: Option<Stamp>,
+    /// The next cycle should follow at once.
+    pub(crate) backlog: bool,
+    pub(crate) took: Duration,
+}
+
+/// `None` if `every` puts the outbox off.
+pub(crate) fn read(
+    snapshot: &mut dyn Snapshot,
+    baseline: Baseline,
+    outbox: &Outbox,
+    spool: &mut Spool,
+) -> Result<Option<OutboxRead>> {
+    let started = Instant::now();
+    let table = &outbox.table;
+    let info = &snapshot.info().clone();
+    let unread = OutboxState::default();
+    let state = baseline.checkpoint.outboxes.get(&table.label).unwrap_or(&unread);
+    let is_early =
+        |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), info.clock);
+    if outbox.every().is_some_and(is_early) {
+        return Ok(None);
+    }
+    baseline.observer.enter(Phase::Read, Some(&table.label), None);
+    let server = &baseline.checkpoint.head.server;
+    let history = History { outbox: table, state, server, snapshot: info };
+    let mut read = OutboxRead { images: spool.end()..spool.end(), ..OutboxRead::default() };
+
+    // Rows that we have deleted need not be looked for, unless the server may have undone that.
+    let is_same_server = server.cluster == info.cluster && server.incarnation == info.incarnation;
+    let has_deleted_all = is_same_server && baseline.emptied_outboxes.contains(&table.label);
+    if !state.sent.is_empty() && !has_deleted_all {
+        let listed = Rows::Listed(state.sent.keys().cloned().collect());
+        each_row(snapshot, baseline.config, outbox, &listed, |row| {
+            if history.holds(row.message.id, row.version) {
+                read.lingering.insert(row.message.id.to_owned(), row.version);
+                read.ack_tokens.push(row.ack_token());
+            }
+            Ok(())
+        })?;
+    }
+
+    let mut id_bytes = read.lingering.keys().map(String::len).sum::<usize>();
+    let mut seen = HashSet::new();
+    let mut is_full = false;
+    let oldest = capture::nominate(table, None, info).rows.unwrap_or(Rows::All);
+    each_row(snapshot, baseline.config, outbox, &oldest, |row| {
+        let Message { id, aggregate_type, .. } = row.message;
+        if !seen.insert(xxh3_128(id.as_bytes())) {
+            return Err(Kind::Fatal.error(format!("two rows have the id {id}; make it the primary key")));
+        }
+        let is_published = history.holds(id, row.version);
+        if read.lingering.contains_key(id) || (is_full && !is_published) {
+            return Ok(());
+        }
+        id_bytes += id.len();
+        read.ack_tokens.push(row.ack_token());
+        is_full = id_bytes >= MAX_ID_BYTES || read.ack_tokens.len() >= MAX_ROWS;
+        if is_published {
+            read.lingering.insert(id.to_owned(), row.version);
+            return Ok(());
+        }
+        read.ids.push(id.to_owned());
+        read.versions.push(row.version);
+        if !read.topics.contains_key(aggregate_type) {
+            read.topics.insert(aggregate_type.to_owned(), outbox.topic(aggregate_type));
+        }
+        spool.push(&[row.image])
+    })?;
+    read.images.end = spool.end();
+    let has_more = is_full || seen.len() >= MAX_ROWS;
+    Ok(Some(OutboxRead {
+        cluster: info.cluster.clone(),
+        emptied_at: (!has_more).then_some(info.clock),
+        // Published rows that fill a whole read get one more try at once. They may be locked for long.
+        backlog: has_more && (!read.ids.is_empty() || state.draining),
+        took: started.elapsed(),
+        ..read
+    }))
+}
+
+struct OutboxRow<'a> {
+    message: Message<'a>,
+    version: Version,
+    place: u64,
+    /// What the message was cut from.
+    image: &'a [u8],
+}
+
+impl OutboxRow<'_> {
+    fn ack_token(&self) -> String {
+        ack_token(self.message.id, self.version.writer, self.place)
+    }
+}
+
+fn each_row(
+    snapshot: &mut dyn Snapshot,
+    config: &Config,
+    outbox: &Outbox,
+    rows: &Rows,
+    mut visit: impl FnMut(OutboxRow) -> Result<()>,
+) -> Result<()> {
+    let mut bad_rows = BadRows::of_outbox(config, outbox);
+    snapshot.read(&outbox.table, Read::Messages(rows), &mut |row| match row.image {
+        Ok(image) => {
+            let (published, _) = outbox.table.output.value.layout.split(image);
+            let version = Version { writer: row.writer, digest: xxh3_64(published) };
+            visit(OutboxRow { message: message(outbox, image)?, version, place: row.place, image })
+        }
+        Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
+    })
+}
+
+pub(super) fn message<'a>(outbox: &Outbox, image: &'a [u8]) -> Result<Message<'a>> {
+    let layout = &outbox.table.output.value.layout;
+    Message::parse(layout, layout.split(image).0).ok_or_else(Error::changed_file)
+}

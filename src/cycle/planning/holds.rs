@@ -1,0 +1,141 @@
+//! Which tables are held after an error of theirs, and when they are tried again.
+//!
+//! Invariant: a hold only takes tables out of the plan. To try them again is to forget it, so a table is picked up
+//! by an ordinary cycle, and a restart needs to remember nothing.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use crate::checkpoint::{Checkpoint, Request};
+use crate::config::{Config, OnTableError};
+use crate::error::{Error, Kind, Result};
+use crate::observe::lag::{Lags, Reason};
+use crate::stop;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Attempts that fail take a fifth of the time at most.
+const REST_FACTOR: u32 = 4;
+/// Most locks are gone by then, so a conflict is waited out for this long before its table is held.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(3);
+/// A table is held once this many reads in a row have given way for it. The pause between two doubles.
+const ATTEMPTS_THAT_GIVE_WAY: u32 = 5;
+const PAUSE_AFTER_GIVING_WAY: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(crate) struct Holds {
+    held: Lags,
+    pause: Duration,
+    retry_at: Option<Instant>,
+    /// By table, the first of the conflicts since it was last read.
+    conflicts: BTreeMap<String, Instant>,
+    /// The requests that the held tables have been tried with.
+    heeded: BTreeMap<String, Vec<Request>>,
+    /// By table, how many reads have given way since it was last read.
+    ways_given: BTreeMap<String, u32>,
+}
+
+/// Whether a table can be at fault, rather than a server, and the configuration lets it be held.
+pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
+    // Nothing is wrong with a table that gives way, so there is nothing to stop for.
+    if error.kind == Kind::GaveWay {
+        return config.peer.is_none();
+    }
+    config.on_table_error == OnTableError::Hold
+        && matches!(error.kind, Kind::Config | Kind::Fatal | Kind::Held | Kind::Conflict)
+}
+
+/// The tables that operators have paused. An interrupted cycle is finished first, or its order would break.
+pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
+    let may_lag =
+        |name: &&_| checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&ToString::to_string(name));
+    let labels = checkpoint.paused().filter(may_lag).map(|name| config.own_name(name).to_string());
+    labels.map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on")).collect()
+}
+
+impl Holds {
+    pub(crate) fn tables(&self) -> Lags {
+        self.held.clone()
+    }
+
+    pub(crate) fn with_paused(&self, checkpoint: &Checkpoint, config: &Config) -> Lags {
+        self.tables().into_iter().chain(paused(checkpoint, config)).collect()
+    }
+
+    pub(crate) fn add(&mut self, error: &Error) -> bool {
+        self.pause_to_give_way(error).is_some_and(|pause| stop::sleep(pause).is_ok())
+    }
+
+    /// The planning loop of every command: tries again after a pause to give way, or without a table that fails.
+    pub(crate) fn retry<T>(&mut self, config: &Config, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        loop {
+            let error = match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            if let Some(pause) = self.pause_to_give_way(&error) {
+                tracing::info!("{error}");
+                stop::sleep(pause)?;
+            } else if !(is_holdable(config, &error) && self.hold(&error)) {
+                return Err(error);
+            }
+        }
+    }
+
+    /// `None` for any other error, and for a table that has had its attempts.
+    fn pause_to_give_way(&mut self, error: &Error) -> Option<Duration> {
+        if error.kind != Kind::GaveWay {
+            return None;
+        }
+        let times = self.ways_given.entry(error.tables.first()?.clone()).or_default();
+        *times = times.saturating_add(1);
+        (*times < ATTEMPTS_THAT_GIVE_WAY).then(|| PAUSE_AFTER_GIVING_WAY * (1 << (*times - 1)))
+    }
+
+    /// Returns whether a table is held that was not before.
+    fn hold(&mut self, error: &Error) -> bool {
+        let count = self.held.len();
+        for label in &error.tables {
+            let is_passing = error.kind == Kind::Conflict
+                && self.conflicts.entry(label.clone()).or_insert_with(Instant::now).elapsed() < CONFLICT_PATIENCE;
+            if !is_passing {
+                self.held.extend([Reason::Held.for_table(label, error)]);
+            }
+        }
+        self.held.len() > count
+    }
+
+    /// A new request may be just what a held table needs. Returns whether any table is let go for it.
+    pub(crate) fn heed_requests(&mut self, checkpoint: &Checkpoint) -> bool {
+        if checkpoint.requests.iter().all(|(id, requests)| self.heeded.get(id) == Some(requests)) {
+            return false;
+        }
+        self.heeded = checkpoint.requests.clone();
+        let held_any = !self.held.is_empty();
+        self.release();
+        held_any
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.held.clear();
+        self.retry_at = None;
+    }
+
+    pub(crate) fn release_if_due(&mut self) {
+        if self.retry_at.is_some_and(|at| Instant::now() >= at) {
+            self.release();
+        }
+    }
+
+    /// Call after a cycle that succeeded. `wasted` is how long its failed attempts took.
+    pub(crate) fn schedule_retry(&mut self, wasted: Duration) {
+        self.conflicts.retain(|label, _| self.held.contains_key(label));
+        self.ways_given.retain(|label, _| self.held.contains_key(label));
+        if self.held.is_empty() {
+            self.pause = Duration::ZERO;
+        } else if self.retry_at.is_none() {
+            self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            self.retry_at = Some(Instant::now() + self.pause.max(wasted * REST_FACTOR));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A database together with its plan, which is kept in step with each snapshot's catalog.
+
+use std::sync::Arc;
+
+use super::description::{Description, is_ready};
+use crate::capture;
+use crate::checkpoint::SnapshotPosition;
+use crate::config::Config;
+use crate::error::{Error, Kind, Result};
+use crate::failpoint;
+use crate::observe::lag::{Lag, Lags};
+use crate::plan::Plan;
+use crate::source::{Since, Snapshot, SnapshotInfo, Source};
+
+pub(crate) struct PlannedSource {
+    pub(crate) database: Box<dyn Source>,
+    pub(crate) config: Arc<Config>,
+    pub(crate) planner: Planner,
+}
+
+#[derive(Default)]
+pub(crate) struct Planner {
+    last: Option<Planned>,
+    /// `source.ready` was not true in the last snapshot.
+    pub(crate) is_turned_away: bool,
+}
+
+/// A snapshot, and the plan of the tables as that snapshot has them.
+pub(crate) type PlannedSnapshot<'a> = (Box<dyn Snapshot + 'a>, Arc<Plan>);
+
+struct Planned {
+    description: Description,
+    lags: Lags,
+    plan: Arc<Plan>,
+    position: SnapshotPosition,
+    incarnation: String,
+}
+
+impl Planned {
+    fn has_same_lags(&self, lags: &Lags) -> bool {
+        let is_same = |(label, lag): (&String, &Lag)| self.lags.get(label).is_some_and(|ours| ours.has_same_cause(lag));
+        self.lags.len() == lags.len() && lags.iter().all(is_same)
+    }
+
+    /// The catalog is transactional too: where nothing has committed, it has not changed.
+    fn is_current(&self, snapshot: &SnapshotInfo) -> bool {
+        snapshot.timeline.since(&self.position) == Since::Nothing && snapshot.incarnation == self.incarnation
+    }
+}
+
+impl PlannedSource {
+    pub(crate) fn new(database: Box<dyn Source>, config: Arc<Config>) -> Self {
+        Self { database, config, planner: Planner::default() }
+    }
+
+    /// Plans without the tables in `lags`. `None` if `source.ready` says no.
+    pub(crate) fn begin(&mut self, lags: Lags) -> Result<Option<PlannedSnapshot<'_>>> {
+        let Self { database, config, planner } = self;
+        let mut snapshot = database.begin()?;
+        let was_turned_away = std::mem::replace(&mut planner.is_turned_away, !is_ready(snapshot.as_mut(), config)?);
+        if planner.is_turned_away {
+            if !was_turned_away {
+                tracing::info!("source.ready is not true, so cycles are skipped until it is");
+            }
+            snapshot.validate()?;
+            return Ok(None);
+        }
+        let plan = planner.plan(snapshot.as_mut(), config, lags)?;
+        Ok(Some((snapshot, plan)))
+    }
+
+    /// A read can fail only because a table was altered after the snapshot began. That is no reason to stop.
+    pub(crate) fn explain(&mut self, error: Error) -> Error {
+        let (Some(last), Kind::Config | Kind::Fatal) = (&self.planner.last, error.kind) else { return error };
+        match Description::read_now(self.database.as_mut(), &self.config, &last.lags) {
+            Ok(now) if last.description == now => error,
+            Ok(_) => Kind::Conflict.error(error).about("the catalog changed during a read"),
+            Err(later) => later,
+        }
+    }
+}
+
+impl Planner {
+    /// Plans anew only if the catalog or the lags have changed.
+    pub(crate) fn plan(&mut self, snapshot: &mut dyn Snapshot, config: &Config, lags: Lags) -> Result<Arc<Plan>> {
+        let reusable = self.last.as_ref().filter(|last| last.has_same_lags(&lags));
+        if let Some(last) = reusable
+            && last.is_current(snapshot.info())
+            && config.source.config_table.is_none()
+        {
+            return Ok(last.plan.clone());
+        }
+        failpoint::pass("before-catalog");
+        let description = Description::read(snapshot, config, &lags)?;
+        let plan = match reusable {
+            Some(last) if last.description == description => last.plan.clone(),
+            _ => {
+                let mut plan = description.plan(config, lags.clone())?;
+                plan.warnings.extend(snapshot.omissions());
+                let known = self.last.as_ref().map_or(&[][..], |last| &last.plan.warnings);
+                for warning in plan.warnings.iter().filter(|warning| !known.contains(warning)) {
+                    tracing::warn!("{warning}");
+                }
+                if let Some(extras) = snapshot.extras() {
+                    extras.watch(plan.tables.iter().flat_map(capture::quiet::watched).collect());
+                }
+                Arc::new(plan)
+            }
+        };
+        let position = snapshot.info().timeline.position();
+        let incarnation = snapshot.info().incarnation.clone();
+        self.last = Some(Planned { description, lags, plan: plan.clone(), position, incarnation });
+        Ok(plan)
+    }
+}

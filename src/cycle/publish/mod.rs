@@ -1,0 +1,195 @@
+//! Step 4: publish a cycle's events, and with the last of them its marks.
+//!
+//! Invariant: a cycle with nothing to publish, acknowledge or pin makes no Kafka transaction. Its marks then
+//! advance in memory alone, and are saved once a minute; starting from older ones only means reading more.
+
+mod disposition;
+mod events;
+mod lags;
+mod markers;
+mod progress;
+mod requests;
+pub(super) mod streamed;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::context::Context;
+use super::leader::Leader;
+use super::outbox::publish::OutboxPublisher;
+use super::read::outcome::{CycleRead, Origin};
+use super::schemas::hidden::hidden_today;
+use super::transaction::{Published, Transaction};
+use crate::checkpoint::Item;
+use crate::config::{Config, Form, Side};
+use crate::delta::Step;
+use crate::delta::diff::Published as _;
+use crate::delta::digest::Digest;
+use crate::delta::order::Ordered;
+use crate::error::Result;
+use crate::event::fixed;
+use crate::event::wire::header;
+use crate::kafka::log::Record;
+use crate::mirror::RowPrefix;
+use crate::observe::audit::Audit;
+use crate::observe::{self, Phase};
+use crate::plan::Plan;
+use crate::replay::UNKNOWN_KEYS;
+use events::Events;
+use streamed::Sent;
+
+/// Records that follow a cycle's events in its transactions: a two-way connector's conflicts.
+pub(super) trait Appendix {
+    fn send(&self, transaction: &mut Transaction) -> Result<()>;
+    fn report_committed(&self, context: &Context) -> Result<()>;
+}
+
+/// Binds the tables to their schemas, and records what must go with the cycle's first transaction.
+pub(super) fn prepare(context: &mut Context, leader: &mut Leader, plan: &Plan, read: &CycleRead) -> Result<()> {
+    // A table is bound if it has changes or a new schema, or if its keys choose the partitions of one that is.
+    let mut bound = BTreeSet::new();
+    for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| read.tables[*index].is_some()) {
+        let is_pinned = leader.checkpoint.table(table).is_some_and(|state| state.value.hash == table.output.value.hash);
+        if read.has_changes(index) || !is_pinned {
+            bound.insert(index);
+            bound.extend(table.output.route.as_ref().and_then(|route| plan.position(&route.header)));
+        }
+    }
+    for index in bound {
+        leader.binder(context).bind(&plan.tables[index])?;
+    }
+    progress::allow_for_interruption(&mut leader.checkpoint, plan, read);
+    // These cannot wait for the last transaction, since the first one's events take the evidence out of the mirror.
+    for (table, read) in plan.tables.iter().zip(&read.tables) {
+        let Some(read) = read else { continue };
+        let state = leader.checkpoint.table_mut(table);
+        state.hidden = hidden_today(table);
+        state.stale_columns.extend(read.stale_columns.iter().cloned());
+    }
+    Ok(())
+}
+
+/// Sends the events, and then the outboxes' rows. It commits only where a transaction is full.
+pub(super) fn send(
+    transaction: &mut Transaction,
+    plan: &Plan,
+    read: &CycleRead,
+    mut streamed: Sent,
+    ordered: &mut Ordered,
+) -> Result<()> {
+    let changes: u64 = (0..plan.tables.len()).map(|table| read.delta_of(table).counts(table).total()).sum();
+    let messages: usize = read.outboxes.iter().flatten().map(|read| read.ids.len()).sum();
+    transaction.context.observer.enter(Phase::Publish, None, Some(changes - streamed.rows + messages as u64));
+
+    let mut outboxes = Vec::new();
+    for (outbox, rows) in plan.outboxes.iter().zip(&read.outboxes) {
+        let Some(rows) = rows else { continue };
+        let prepared = OutboxPublisher::prepare(transaction, outbox, rows, &read.spool);
+        outboxes.push(prepared.map_err(|error| error.caused_by([&outbox.table.label]))?);
+    }
+    if streamed.rows > 0 {
+        // The transaction has been open since the read. This fails if it is too old to be committed safely.
+        transaction.context.log.room()?;
+    }
+    for topic in transaction.leader.checkpoint.topics_to_clean(plan) {
+        remove_unknown_keys(transaction, &topic)?;
+    }
+    let mut events = Events::new(&transaction.leader.checkpoint, plan, &read.snapshot);
+    read.streamed.offer_from(&mut streamed.place, |change| {
+        events.send(transaction, Step::Single(change))?;
+        Ok(true)
+    })?;
+    ordered.each(|step| events.send(transaction, step))?;
+    events.save(&mut transaction.leader.checkpoint);
+    outboxes.into_iter().try_for_each(|outbox| outbox.send(transaction))
+}
+
+/// Ends the cycle in its last transaction. Without a [`Published`], there was nothing to commit.
+pub(super) fn commit(
+    mut transaction: Transaction,
+    plan: &Plan,
+    read: &CycleRead,
+    started: Instant,
+) -> Result<(Audit, Option<Published>)> {
+    let cycle = markers::end(&mut transaction, &read.snapshot)?;
+    let has_dead_letters = send_dead_letters(&mut transaction, read)?;
+
+    let Transaction { context, leader, .. } = &mut transaction;
+    let checkpoint = &mut leader.checkpoint;
+    let mut has_other_lags = false;
+    if read.origin != Origin::Journal && read.origin.side() == Side::Source {
+        disposition::record(checkpoint, plan, &read.snapshot);
+        has_other_lags = lags::record(checkpoint, plan, read, &mut context.logged);
+    }
+    progress::advance(checkpoint, plan, read);
+    requests::close(checkpoint, plan, read);
+    // `status` takes a checkpoint that is later than the last error for a sign of health, and asks if a process should be there.
+    checkpoint.head.resident = context.is_resident;
+    if context.state_dir.has_noted_failure() {
+        checkpoint.force([Item::Head]);
+    }
+
+    let tables = read.audit(plan);
+    let audit = Audit {
+        events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
+        tables,
+        cycle,
+        lagging: checkpoint.lagging.values().cloned().collect(),
+        schema_changes: std::mem::take(&mut checkpoint.head.unaudited),
+        ..empty_audit(&context.config, started)
+    };
+    let has_events = audit.events > 0 || audit.cycle.is_some();
+    if has_events || has_dead_letters || has_other_lags || !audit.schema_changes.is_empty() {
+        let record = leader.own_schemas.audit.encode(context, &audit)?;
+        context.log.send(Record::new(&context.names.audit, None, Some(&record)))?;
+    } else if !read.has_ack_tokens() && checkpoint.unsaved().is_empty() {
+        // An acknowledgement would need a commit, if only of a checkpoint: an empty transaction commits even when fenced.
+        return Ok((audit, None));
+    }
+    let published = transaction.commit()?;
+    for change in &audit.schema_changes {
+        tracing::warn!("{}: {}", change.table, change.change);
+    }
+    Ok((audit, Some(published)))
+}
+
+pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
+    Audit {
+        connector: config.name.clone(),
+        ts_ms: observe::now() / 1000,
+        duration_ms: started.elapsed().as_millis() as u64,
+        ..Audit::default()
+    }
+}
+
+/// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
+fn remove_unknown_keys(transaction: &mut Transaction, topic: &str) -> Result<()> {
+    let unknown_keys = transaction.leader.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), Digest::default()).scan();
+    let ours = (transaction.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
+    for unknown in unknown_keys {
+        if let Some((partition, key)) = unknown?.0.split_first_chunk() {
+            transaction.make_room()?;
+            transaction.send(Record {
+                partition: i32::from_be_bytes(*partition),
+                headers: ours.as_slice(),
+                ..Record::new(topic, Some(key), None)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether there were any.
+fn send_dead_letters(transaction: &mut Transaction, read: &CycleRead) -> Result<bool> {
+    let dead_letters: Vec<_> = read.tables.iter().flatten().flat_map(|read| &read.dead_letters).collect();
+    if dead_letters.is_empty() {
+        return Ok(false);
+    }
+    let topic = transaction.context.names.dead_letter.clone();
+    let schema = transaction.report_schema(&topic, &fixed::DEAD_LETTER)?;
+    for dead_letter in &dead_letters {
+        transaction.report(&topic, &schema.encode(transaction.context, dead_letter)?)?;
+    }
+    tracing::warn!("{} rows cannot be published, and are reported on {topic}", dead_letters.len());
+    Ok(true)
+}

@@ -1,0 +1,16 @@
+//! Step 1: read each table's candidates in one snapshot. Each table is diffed as soon as it has been read.
+//!
+//! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that fails leaves nothing
+//! that a consumer can see.
+
+mod candidates;
+mod compare;
+mod key_slice;
+pub(super) mod loading;
+pub(crate) mod outcome;
+mod prepare;
+pub(crate) mod reading;
+mod schedule;
+pub(super) mod sink;
+mod slice;
+mod task;
