@@ -7,6 +7,7 @@
 mod examples;
 mod scan;
 mod sql;
+mod structure;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -31,8 +32,7 @@ const WRAPPED_LIBRARIES: [(&str, &str); 9] = [
 /// The text of each file, by its path below `src/`.
 type Sources = BTreeMap<String, String>;
 
-#[test]
-fn the_source_keeps_to_its_layers() {
+fn product_sources() -> Sources {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut sources = Sources::new();
     for file in files_in(&root) {
@@ -40,7 +40,12 @@ fn the_source_keeps_to_its_layers() {
         let text = String::from_utf8_lossy(&fs::read(&file).unwrap()).into_owned();
         sources.insert(name, text);
     }
-    let violations = violations(&sources);
+    sources
+}
+
+#[test]
+fn the_source_keeps_to_its_layers() {
+    let violations = violations(&product_sources());
     assert!(violations.is_empty(), "the header of src/lib.rs forbids these:\n{}", violations.join("\n"));
 }
 
@@ -87,7 +92,7 @@ fn module_of(file: &str) -> Option<ModulePath> {
 fn breach(layers: &Layers, mention: &Mention, is_test: bool) -> Option<String> {
     let from = mention.module.first().map(String::as_str);
     match &mention.what {
-        Mentioned::Module(to) => layers.breach(from?, to),
+        Mentioned::Module(to) => layers.breach(from?, &to[0]),
         Mentioned::CrateRoot => from.map(|_| "imports the crate's root, which hides what it uses".to_owned()),
         Mentioned::Library(name) => {
             let (_, wrapper) = WRAPPED_LIBRARIES.iter().find(|(library, _)| library == name)?;

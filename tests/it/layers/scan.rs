@@ -25,8 +25,8 @@ pub struct Mention {
 }
 
 pub enum Mentioned {
-    /// A top-level name of this crate.
-    Module(String),
+    /// Something in this crate, by its path from the root.
+    Module(ModulePath),
     /// The root itself, by a glob or an alias.
     CrateRoot,
     /// The first name of a path that may lead to another crate.
@@ -136,7 +136,7 @@ fn resolve(module: &ModulePath, path: &[String]) -> Option<Mentioned> {
             _ => absolute.push(name.clone()),
         }
     }
-    Some(absolute.into_iter().next().map_or(Mentioned::CrateRoot, Mentioned::Module))
+    Some(if absolute.is_empty() { Mentioned::CrateRoot } else { Mentioned::Module(absolute) })
 }
 
 /// How many of `tokens` an attribute before them applies to.
