@@ -1,6 +1,6 @@
 //! The order of unique values in a table that is too large for the quick tests.
 
-use crate::rig::Rig;
+use crate::rig::{Case, Rig, matrix, series};
 
 #[test]
 fn a_slice_of_a_resync_takes_no_value_that_a_later_row_still_holds() {
@@ -17,4 +17,22 @@ fn a_slice_of_a_resync_takes_no_value_that_a_later_row_still_holds() {
     let place = |code| codes.iter().position(|it| *it == code).unwrap_or_else(|| panic!("{code} is not published"));
     assert!(place(0) < place(260_000));
     first_cycle.resume("cycle-end");
+}
+
+// MySQL's default collation holds `Code` and `code` equal, so there the mirror cannot find the holder.
+matrix!(a_value_is_not_taken_before_the_unstamped_delete_that_frees_it: postgres, mysql);
+fn a_value_is_not_taken_before_the_unstamped_delete_that_frees_it(case: Case) {
+    let rig = case.rig(&format!(
+        "CREATE TABLE seat (id int PRIMARY KEY, code varchar(20) UNIQUE, stamp timestamp(6) NULL);
+         INSERT INTO seat SELECT n, concat('code', n), '2020-01-01' FROM {}",
+        series(1, 260_000)
+    ));
+    let settings = "name = 'seat', method = 'timestamp', modified = 'stamp', sweep = 'never'";
+    let rig = rig.with(&format!("table = [{{ {settings} }}]")).loaded();
+    rig.execute("INSERT INTO seat VALUES (300000, 'new', CURRENT_TIMESTAMP(6))");
+    let audit = rig.run_once();
+    assert_eq!((audit.changes("seat"), &audit.table("seat")["swept"]), ([1, 0, 0], &false.into()));
+
+    rig.execute("DELETE FROM seat WHERE id = 7; INSERT INTO seat VALUES (300001, 'code7', CURRENT_TIMESTAMP(6))");
+    assert_eq!(rig.next_changes(), ["d seat 7", "c seat 300001"]);
 }
