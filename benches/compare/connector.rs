@@ -41,13 +41,21 @@ impl Connector {
              [source]
              url = {source}
              {source_settings}
+             [registry]
+             url = {registry}
              [kafka]
              brokers = {brokers}
-             [registry]
-             url = {registry}"
+             "
         );
         fs::write(directory.path().join("strandline.toml"), configuration)?;
         Ok(Self { topics, directory, binary: lab.binary.clone(), meter: lab.meter })
+    }
+
+    /// Adds a key to `[kafka]`.
+    pub fn with_kafka(self, setting: &str) -> Result<Self> {
+        let path = self.directory.path().join("strandline.toml");
+        fs::write(&path, fs::read_to_string(&path)? + setting)?;
+        Ok(self)
     }
 
     /// One `run --once`, which must publish exactly `rows` rows.

@@ -54,19 +54,11 @@ fn measure(lab: &mut Lab, server: &str, url: &Url, connect: &(dyn Fn() -> Result
     for read in ["load", "sweep"] {
         // After a new column, every row is compared.
         add_column()?;
-        let is_done = AtomicBool::new(false);
-        let (migrations, writes) = scope(|scope| {
-            let writer = scope.spawn(|| write(connect, lab.rows, &is_done).map_err(|error| error.to_string()));
-            let migrations = migrate_during_a_read(&connector, directory.path(), lab.rows, &mut add_column);
-            is_done.store(true, Relaxed);
-            (migrations, writer.join())
-        });
-        let (migrations, writes) = (migrations?, writes.map_err(|_| "the writer panicked")??);
-        let is_during_one = |write: &&Span| migrations.iter().any(|it| write.0 < it.1 && it.0 < write.1);
-        let stalls = migrations.iter().chain(writes.iter().filter(is_during_one));
-        let longest = stalls.map(|(start, end)| *end - *start).max().unwrap_or_default();
+        let longest = longest_stall(connect, lab.rows, || {
+            migrate_during_a_read(&connector, directory.path(), lab.rows, &mut add_column)
+        })?;
         let name = format!("{server}: longest stall by an ALTER during a {read}, ms");
-        lab.report.figure(&name, longest.as_secs_f64() * 1000.0, Some(AtMost(250.0)));
+        lab.report.figure(&name, longest, Some(AtMost(250.0)));
         let gave_way = fs::read_to_string(directory.path().join("log"))?.matches("gave way").count();
         lab.report.figure(&format!("{server}: times that the {read} gave way"), gave_way as f64, None);
 
@@ -74,7 +66,29 @@ fn measure(lab: &mut Lab, server: &str, url: &Url, connect: &(dyn Fn() -> Result
             succeed(connector.spawn_in(directory.path(), arguments)?, directory.path())?;
         }
     }
+    let longest = longest_stall(connect, lab.rows, || (0..2 * MIGRATIONS_A_READ).map(|_| timed(&mut add_column)).collect())?;
+    lab.report.figure(&format!("{server}: longest stall by an ALTER with no reader, ms"), longest, None);
     Ok(())
+}
+
+/// In milliseconds: the longest of the migrations, and of the application's writes that met one.
+fn longest_stall(
+    connect: &(dyn Fn() -> Result<Session> + Sync),
+    rows: u64,
+    migrate: impl FnOnce() -> Result<Vec<Span>>,
+) -> Result<f64> {
+    let is_done = AtomicBool::new(false);
+    let (migrations, writes) = scope(|scope| {
+        let writer = scope.spawn(|| write(connect, rows, &is_done).map_err(|error| error.to_string()));
+        let migrations = migrate();
+        is_done.store(true, Relaxed);
+        (migrations, writer.join())
+    });
+    let migrations = migrations?;
+    let writes = writes.map_err(|_| "the writer panicked")??;
+    let is_during_one = |write: &&Span| migrations.iter().any(|it| write.0 < it.1 && it.0 < write.1);
+    let stalls = migrations.iter().chain(writes.iter().filter(is_during_one));
+    Ok(stalls.map(|(start, end)| *end - *start).max().unwrap_or_default().as_secs_f64() * 1000.0)
 }
 
 /// When a statement began and ended.

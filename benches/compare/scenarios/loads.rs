@@ -19,6 +19,10 @@ pub fn beside_floors(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
     lab.report.ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
     lab.report.ratio("initial load / COPY into a bare producer", load, producer, Some(AtMost(1.4)));
+    // Any limit has a load read to its end before it is sent, and this one is never reached.
+    let limit = format!("max_transaction_events = {}", 2 * lab.rows);
+    let unstreamed = median_of_three(|| Connector::new(lab, ORDERS)?.with_kafka(&limit)?.cycle(lab.rows))?;
+    lab.report.ratio("load that is sent after its read / initial load", unstreamed, load, Some(AtLeast(1.15)));
     Ok(())
 }
 
