@@ -33,8 +33,13 @@ impl Connector {
     pub fn reading(lab: &Lab, source: &Url, source_settings: &str, settings: &str) -> Result<Self> {
         let (topics, directory) = (lab.topics()?, lab.directory()?);
         let settings = settings.replace("{name}", &topics.prefix);
-        let [name, source, brokers, registry] =
-            [topics.prefix.as_str(), source.as_str(), &lab.brokers, &lab.registry].map(toml::Value::from);
+        let [name, source, brokers, registry] = [
+            topics.prefix.as_str(),
+            source.as_str(),
+            &lab.brokers,
+            &lab.registry,
+        ]
+        .map(toml::Value::from);
         let configuration = format!(
             "name = {name}
              {settings}
@@ -48,7 +53,12 @@ impl Connector {
              "
         );
         fs::write(directory.path().join("strandline.toml"), configuration)?;
-        Ok(Self { topics, directory, binary: lab.binary.clone(), meter: lab.meter })
+        Ok(Self {
+            topics,
+            directory,
+            binary: lab.binary.clone(),
+            meter: lab.meter,
+        })
     }
 
     /// Adds a key to `[kafka]`.
@@ -102,7 +112,10 @@ impl Connector {
 
     pub fn next_event(&self, consumer: &BaseConsumer) -> Result {
         loop {
-            match consumer.poll(TIMEOUT).ok_or_else(|| format!("a committed row did not arrive\n{}", self.log()))? {
+            match consumer
+                .poll(TIMEOUT)
+                .ok_or_else(|| format!("a committed row did not arrive\n{}", self.log()))?
+            {
                 Err(KafkaError::PartitionEOF(_)) => {}
                 event => return Ok(event.map(drop)?),
             }

@@ -22,7 +22,12 @@ impl Database {
         let mut url = server.clone();
         url.set_path(&name);
         let client = RefCell::new(connect(&url)?);
-        Ok(Self { server: server.clone(), name, url, client })
+        Ok(Self {
+            server: server.clone(),
+            name,
+            url,
+            client,
+        })
     }
 
     pub fn execute(&self, sql: &str) -> Result {
@@ -36,7 +41,11 @@ impl Database {
 
     pub fn text(&self, expression: &str) -> Result<String> {
         let query = format!("SELECT ({expression})::text");
-        Ok(self.client.borrow_mut().query_one(&query, &[])?.try_get(0)?)
+        Ok(self
+            .client
+            .borrow_mut()
+            .query_one(&query, &[])?
+            .try_get(0)?)
     }
 
     /// Hands each row of a binary COPY to `take`, and returns their number.
@@ -45,7 +54,9 @@ impl Database {
     pub fn copy(&self, source: &str, mut take: impl FnMut(&[u8]) -> Result) -> Result<u64> {
         const HEADER_BYTES: usize = 19;
         const TRAILER: [u8; 2] = [0xff, 0xff];
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         runtime.block_on(async {
             let (client, connection) = tokio_postgres::connect(self.url.as_str(), NoTls).await?;
             tokio::spawn(connection);
@@ -69,7 +80,10 @@ impl Drop for Database {
         let statement = format!("DROP DATABASE {} WITH (FORCE)", self.name);
         let dropped = connect(&self.server).and_then(|mut client| client.batch_execute(&statement));
         if let Err(error) = dropped {
-            eprintln!("warning: the database {} is left behind: {error}", self.name);
+            eprintln!(
+                "warning: the database {} is left behind: {error}",
+                self.name
+            );
         }
     }
 }

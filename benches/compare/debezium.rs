@@ -47,7 +47,11 @@ impl Format {
                  converter.apicurio.registry.check-period-ms=3600000"
             ),
         };
-        converter.lines().map(str::trim).map(|line| format!("key.{line}\nvalue.{line}\n")).collect()
+        converter
+            .lines()
+            .map(str::trim)
+            .map(|line| format!("key.{line}\nvalue.{line}\n"))
+            .collect()
     }
 }
 
@@ -57,16 +61,29 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     }
     let topics = lab.topics()?;
     let name = topics.prefix.clone();
-    let settings =
-        format!("{POSTGRES}slot.name={name}\npublication.name={name}\ndatabase.dbname={}", lab.database.name);
-    let usage = load(lab, format, topics, "public", &connector(lab, &name, &lab.database.url, &settings))?;
-    lab.database.execute(&format!("DROP PUBLICATION IF EXISTS {name}"))?;
+    let settings = format!(
+        "{POSTGRES}slot.name={name}\npublication.name={name}\ndatabase.dbname={}",
+        lab.database.name
+    );
+    let usage = load(
+        lab,
+        format,
+        topics,
+        "public",
+        &connector(lab, &name, &lab.database.url, &settings),
+    )?;
+    lab.database
+        .execute(&format!("DROP PUBLICATION IF EXISTS {name}"))?;
     Ok(usage)
 }
 
 pub fn mysql_load(lab: &Lab, MySql { name, url, .. }: &MySql) -> Result<Usage> {
     let topics = lab.topics()?;
-    let class = if url.scheme() == "mariadb" { "mariadb.MariaDb" } else { "mysql.MySql" };
+    let class = if url.scheme() == "mariadb" {
+        "mariadb.MariaDb"
+    } else {
+        "mysql.MySql"
+    };
     let settings = format!(
         "{MYSQL}connector.class=io.debezium.connector.{class}Connector
          database.include.list={name}
@@ -76,7 +93,13 @@ pub fn mysql_load(lab: &Lab, MySql { name, url, .. }: &MySql) -> Result<Usage> {
     load(lab, Format::Json, topics, name, &connector)
 }
 
-fn load(lab: &Lab, format: Format, mut topics: Topics, schema: &str, connector: &str) -> Result<Usage> {
+fn load(
+    lab: &Lab,
+    format: Format,
+    mut topics: Topics,
+    schema: &str,
+    connector: &str,
+) -> Result<Usage> {
     let directory = lab.directory()?;
     let topic = topics.create(&format!("{schema}.orders"))?;
     let (brokers, converters) = (&lab.brokers, format.converters(&lab.registry));
@@ -85,7 +108,8 @@ fn load(lab: &Lab, format: Format, mut topics: Topics, schema: &str, connector: 
         Format::Json => "service_load",
         Format::Avro => "only_scan",
     };
-    let worker = format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
+    let worker =
+        format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
     fs::write(directory.path().join("worker.properties"), worker)?;
     fs::write(directory.path().join("connector.properties"), connector)?;
     let log = directory.path().join("log");
@@ -117,9 +141,15 @@ fn load(lab: &Lab, format: Format, mut topics: Topics, schema: &str, connector: 
 }
 
 fn connector(lab: &Lab, name: &str, url: &Url, settings: &str) -> String {
-    let (host, port) = (url.host_str().unwrap_or_default(), url.port().unwrap_or(5432));
-    let [user, password] = [url.username(), url.password().unwrap_or_default()]
-        .map(|text| percent_decode_str(text).decode_utf8_lossy().replace('\\', "\\\\"));
+    let (host, port) = (
+        url.host_str().unwrap_or_default(),
+        url.port().unwrap_or(5432),
+    );
+    let [user, password] = [url.username(), url.password().unwrap_or_default()].map(|text| {
+        percent_decode_str(text)
+            .decode_utf8_lossy()
+            .replace('\\', "\\\\")
+    });
     let cores = lab.report.cores;
     format!(
         "{CONNECTOR}

@@ -15,7 +15,9 @@ use crate::{Result, expect};
 pub fn copy(lab: &Lab, tables: &[&str], rows: u64) -> Result<Usage> {
     median_of_three(|| {
         lab.meter.inside(|| {
-            let counts = tables.iter().map(|table| lab.database.copy(table, |_| Ok(())));
+            let counts = tables
+                .iter()
+                .map(|table| lab.database.copy(table, |_| Ok(())));
             expect("copied rows", counts.sum::<Result<u64>>()?, rows)
         })
     })
@@ -29,7 +31,8 @@ pub fn copy_into_producer(lab: &Lab) -> Result<Usage> {
     let producer = BareProducer::new(&topics, "5")?;
     let usage = lab.meter.inside(|| {
         producer.transaction(|| {
-            lab.database.copy("orders", |row| producer.send(&row[KEY], row))?;
+            lab.database
+                .copy("orders", |row| producer.send(&row[KEY], row))?;
             Ok(())
         })
     })?;
@@ -60,8 +63,13 @@ pub fn plain_sql(lab: &Lab, change: &str) -> Result<Usage> {
     let changed = database.write(change)?;
     let usage = lab.meter.inside(|| {
         database.execute("CREATE UNLOGGED TABLE fresh AS TABLE orders; ANALYZE fresh")?;
-        let differences = "(SELECT * FROM mirror FULL JOIN fresh USING (id) WHERE mirror IS DISTINCT FROM fresh)";
-        expect("differences", database.copy(differences, |_| Ok(()))?, changed)?;
+        let differences =
+            "(SELECT * FROM mirror FULL JOIN fresh USING (id) WHERE mirror IS DISTINCT FROM fresh)";
+        expect(
+            "differences",
+            database.copy(differences, |_| Ok(()))?,
+            changed,
+        )?;
         database.execute("DROP TABLE mirror; ALTER TABLE fresh RENAME TO mirror")
     })?;
     database.execute("DROP TABLE mirror")?;
@@ -101,7 +109,10 @@ impl BareProducer {
 
     fn send(&self, key: &[u8], value: &[u8]) -> Result {
         loop {
-            match self.producer.send(BaseRecord::to(&self.topic).key(key).payload(value)) {
+            match self
+                .producer
+                .send(BaseRecord::to(&self.topic).key(key).payload(value))
+            {
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
                     sleep(Duration::from_millis(1));
                 }

@@ -32,8 +32,16 @@ impl Topics {
     pub fn new(brokers: &str, prefix: String) -> Result<Self> {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", brokers);
-        let observer = config.clone().set("isolation.level", "read_uncommitted").create()?;
-        Ok(Self { prefix, config, observer, counted: Offsets::new() })
+        let observer = config
+            .clone()
+            .set("isolation.level", "read_uncommitted")
+            .create()?;
+        Ok(Self {
+            prefix,
+            config,
+            observer,
+            counted: Offsets::new(),
+        })
     }
 
     /// Creates a topic as the connector would, and returns its full name.
@@ -84,7 +92,9 @@ impl Topics {
             *count -= start.get(partition).unwrap_or(&0);
         }
         self.read(start, &ends, |record| {
-            markers.entry(partition_of(record)).and_modify(|count| *count -= 1);
+            markers
+                .entry(partition_of(record))
+                .and_modify(|count| *count -= 1);
         })?;
         Ok(markers.into_values().max().unwrap_or(0))
     }
@@ -120,7 +130,10 @@ impl Topics {
         }
         let consumer = self.consumer(&starts)?;
         loop {
-            match consumer.poll(TIMEOUT).ok_or("the topics cannot be read to their ends")? {
+            match consumer
+                .poll(TIMEOUT)
+                .ok_or("the topics cannot be read to their ends")?
+            {
                 Ok(record) => take(&record),
                 Err(KafkaError::PartitionEOF(_)) => {
                     let mut positions = consumer.position()?.to_topic_map().into_iter();
@@ -144,7 +157,10 @@ impl Topics {
             return Ok(Offsets::new());
         }
         request.set_all_offsets(Offset::End)?;
-        let ends = self.observer.offsets_for_times(request, TIMEOUT)?.to_topic_map();
+        let ends = self
+            .observer
+            .offsets_for_times(request, TIMEOUT)?
+            .to_topic_map();
         ends.into_iter()
             .map(|(partition, end)| match end {
                 Offset::Offset(end) => Ok((partition, end)),
@@ -157,8 +173,13 @@ impl Topics {
     fn list(&self) -> Result<Vec<(String, i32)>> {
         let prefix = format!("{}.", self.prefix);
         let metadata = self.observer.fetch_metadata(None, TIMEOUT)?;
-        let ours = metadata.topics().iter().filter(|topic| topic.name().starts_with(&prefix));
-        Ok(ours.map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32)).collect())
+        let ours = metadata
+            .topics()
+            .iter()
+            .filter(|topic| topic.name().starts_with(&prefix));
+        Ok(ours
+            .map(|topic| (topic.name().to_owned(), topic.partitions().len() as i32))
+            .collect())
     }
 
     fn delete(&self) -> Result {
@@ -181,7 +202,10 @@ impl Topics {
 impl Drop for Topics {
     fn drop(&mut self) {
         if let Err(error) = self.delete() {
-            eprintln!("warning: topics under {} are left behind: {error}", self.prefix);
+            eprintln!(
+                "warning: topics under {} are left behind: {error}",
+                self.prefix
+            );
         }
     }
 }
@@ -191,5 +215,7 @@ fn partition_of(record: &BorrowedMessage) -> (String, i32) {
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(future))
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .build()?
+        .block_on(future))
 }

@@ -64,7 +64,10 @@ impl Lab {
     /// Under `target/`, since the system's temporary directory may be in memory.
     pub fn directory(&self) -> Result<TempDir> {
         fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
-        Ok(TempDir::with_prefix_in("bench", env!("CARGO_TARGET_TMPDIR"))?)
+        Ok(TempDir::with_prefix_in(
+            "bench",
+            env!("CARGO_TARGET_TMPDIR"),
+        )?)
     }
 
     pub fn need_orders(&mut self) -> Result {
@@ -88,7 +91,8 @@ impl Lab {
             return Ok(usage);
         }
         let usage = floors::copy(self, &["orders"], self.rows)?;
-        self.report.run("orders", Work::Read, "COPY alone", self.rows, usage);
+        self.report
+            .run("orders", Work::Read, "COPY alone", self.rows, usage);
         Ok(*self.copy.insert(usage))
     }
 
@@ -99,7 +103,8 @@ impl Lab {
             return Ok(usage);
         }
         let usage = median_of_three(|| debezium::initial_load(self, debezium::Format::Json))?;
-        self.report.run("orders", Work::Load, "Debezium, JSON", self.rows, usage);
+        self.report
+            .run("orders", Work::Load, "Debezium, JSON", self.rows, usage);
         Ok(*self.debezium.insert(usage))
     }
 
@@ -116,9 +121,14 @@ impl Lab {
             state_bytes = connector.state_bytes()?;
             Ok(usage)
         })?;
-        self.report.run("orders", Work::Load, "Strandline", self.rows, usage);
+        self.report
+            .run("orders", Work::Load, "Strandline", self.rows, usage);
         self.report.memory("initial load", usage);
-        self.report.figure("state directory, bytes a row", state_bytes as f64 / self.rows as f64, None);
+        self.report.figure(
+            "state directory, bytes a row",
+            state_bytes as f64 / self.rows as f64,
+            None,
+        );
         Ok(*self.load.insert(usage))
     }
 
@@ -132,7 +142,10 @@ impl Lab {
 }
 
 pub fn variable(name: &str) -> Result<String> {
-    Ok(env::var(name).map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?)
+    Ok(
+        env::var(name)
+            .map_err(|_| format!("{name} is not set; `make bench` starts the servers"))?,
+    )
 }
 
 pub fn unique_name() -> String {

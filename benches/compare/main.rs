@@ -70,20 +70,27 @@ fn run(options: Options) -> Result<ExitCode> {
     for scenario in Scenario::value_variants().iter().filter(chosen) {
         eprintln!("{scenario}");
         if let Err(error) = scenario.run(&mut lab) {
-            lab.report.fail(format!("{scenario}: {}", with_causes(&*error)));
+            lab.report
+                .fail(format!("{scenario}: {}", with_causes(&*error)));
             lab.discard_orders()?;
         }
         // After every step, so that an interrupted benchmark leaves its results so far.
         lab.report.save(&options.out)?;
     }
     println!("{}", lab.report);
-    eprintln!("results.json and chart.svg are in {}", options.out.display());
+    eprintln!(
+        "results.json and chart.svg are in {}",
+        options.out.display()
+    );
     Ok(ExitCode::from(u8::from(lab.report.has_failures())))
 }
 
 fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 /// The check behind every figure.

@@ -23,10 +23,17 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(url: &Url) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let options = Opts::from_url(&url.as_str().replacen("mariadb:", "mysql:", 1))?;
-        let inner = runtime.block_on(Conn::new(OptsBuilder::from_opts(options).prefer_socket(false)))?;
-        Ok(Self { inner: inner.into(), runtime })
+        let inner = runtime.block_on(Conn::new(
+            OptsBuilder::from_opts(options).prefer_socket(false),
+        ))?;
+        Ok(Self {
+            inner: inner.into(),
+            runtime,
+        })
     }
 
     /// Returns how many rows the last statement wrote.
@@ -43,8 +50,15 @@ impl MySql {
         let connection = Connection::open(&url)?;
         let name = unique_name();
         url.set_path(&name);
-        let database = Self { name, url, connection };
-        database.write(&format!("CREATE DATABASE {0}; USE {0}; SET time_zone = '+00:00'", database.name))?;
+        let database = Self {
+            name,
+            url,
+            connection,
+        };
+        database.write(&format!(
+            "CREATE DATABASE {0}; USE {0}; SET time_zone = '+00:00'",
+            database.name
+        ))?;
         Ok(database)
     }
 
@@ -56,7 +70,11 @@ impl MySql {
     pub fn stream(&self, query: &str) -> Result<u64> {
         let mut connection = self.connection.inner.borrow_mut();
         Ok(self.connection.runtime.block_on(async {
-            connection.exec_iter(query, ()).await?.reduce(0, |rows, _: mysql_async::Row| rows + 1).await
+            connection
+                .exec_iter(query, ())
+                .await?
+                .reduce(0, |rows, _: mysql_async::Row| rows + 1)
+                .await
         })?)
     }
 
@@ -90,7 +108,10 @@ impl MySql {
 impl Drop for MySql {
     fn drop(&mut self) {
         if let Err(error) = self.write(&format!("DROP DATABASE {}", self.name)) {
-            eprintln!("warning: the database {} is left behind: {error}", self.name);
+            eprintln!(
+                "warning: the database {} is left behind: {error}",
+                self.name
+            );
         }
     }
 }

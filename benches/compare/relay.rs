@@ -21,7 +21,9 @@ impl StatementCounter {
     pub fn start(database: &Url) -> Result<Self> {
         let count = Arc::<AtomicU64>::default();
         let counted = count.clone();
-        let url = start(database, move |server, client| count_answers(server, client, &counted))?;
+        let url = start(database, move |server, client| {
+            count_answers(server, client, &counted)
+        })?;
         Ok(Self { url, count })
     }
 
@@ -41,7 +43,8 @@ pub fn slowed(database: &Url, bytes_a_second: f64) -> Result<Url> {
             if bytes == 0 {
                 return Ok(());
             }
-            free_at = free_at.max(Instant::now()) + Duration::from_secs_f64(bytes as f64 / bytes_a_second);
+            free_at = free_at.max(Instant::now())
+                + Duration::from_secs_f64(bytes as f64 / bytes_a_second);
             client.write_all(&buffer[..bytes])?;
             thread::sleep(free_at.saturating_duration_since(Instant::now()));
         }
@@ -57,7 +60,8 @@ fn start(
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let mut url = database.clone();
     url.set_host(Some("127.0.0.1"))?;
-    url.set_port(Some(listener.local_addr()?.port())).map_err(|()| "the URL takes no port")?;
+    url.set_port(Some(listener.local_addr()?.port()))
+        .map_err(|()| "the URL takes no port")?;
     url.set_query(Some("sslmode=disable"));
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -96,7 +100,10 @@ fn count_answers(server: &TcpStream, mut client: &TcpStream, count: &AtomicU64) 
         let [kind, length @ ..] = header;
         let mut message = header.to_vec();
         let body_bytes = u32::from_be_bytes(length).saturating_sub(4);
-        server.by_ref().take(body_bytes.into()).read_to_end(&mut message)?;
+        server
+            .by_ref()
+            .take(body_bytes.into())
+            .read_to_end(&mut message)?;
         count.fetch_add(u64::from(kind == COMMAND_COMPLETE), Ordering::SeqCst);
         client.write_all(&message)?;
     }

@@ -80,11 +80,15 @@ pub struct Report {
 impl Report {
     pub fn new(rows: u64, postgres: String) -> Result<Self> {
         let cpus = fs::read_to_string("/proc/cpuinfo")?;
-        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let model = cpus
+            .lines()
+            .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         Ok(Self {
             rows,
             cores: std::thread::available_parallelism()?.get(),
-            processor: model.map_or(std::env::consts::ARCH, |(_, name)| name).to_owned(),
+            processor: model
+                .map_or(std::env::consts::ARCH, |(_, name)| name)
+                .to_owned(),
             postgres,
             runs: Vec::new(),
             figures: Vec::new(),
@@ -94,7 +98,13 @@ impl Report {
 
     pub fn run(&mut self, workload: &'static str, work: Work, by: &str, rows: u64, usage: Usage) {
         eprintln!("  {workload}, {work}, {by}: {:.2} s", usage.seconds);
-        self.runs.push(Run { workload, work, by: by.to_owned(), rows, usage });
+        self.runs.push(Run {
+            workload,
+            work,
+            by: by.to_owned(),
+            rows,
+            usage,
+        });
     }
 
     pub fn figure(&mut self, name: &str, value: f64, target: Option<Target>) {
@@ -102,7 +112,12 @@ impl Report {
             Target::AtMost(limit) => value <= limit,
             Target::AtLeast(limit) => value >= limit,
         });
-        self.figures.push(Figure { name: name.to_owned(), value, target, met });
+        self.figures.push(Figure {
+            name: name.to_owned(),
+            value,
+            target,
+            met,
+        });
     }
 
     /// The time of `run` as a multiple of the time of `baseline`.
@@ -129,24 +144,42 @@ impl Report {
 
     pub fn save(&self, directory: &Path) -> Result {
         fs::create_dir_all(directory)?;
-        fs::write(directory.join("results.json"), serde_json::to_string_pretty(self)? + "\n")?;
+        fs::write(
+            directory.join("results.json"),
+            serde_json::to_string_pretty(self)? + "\n",
+        )?;
         Ok(fs::write(directory.join("chart.svg"), chart::draw(self))?)
     }
 
     fn runs_table(&self) -> String {
-        let header = ["Workload", "Work", "By", "Seconds", "Rows/s", "CPU s", "DB CPU s", "RSS MB"];
-        let rows = self.runs.iter().map(|Run { workload, work, by, rows, usage }| {
-            [
-                workload.to_string(),
-                work.to_string(),
-                by.clone(),
-                format!("{:.2}", usage.seconds),
-                format!("{:.0}", *rows as f64 / usage.seconds),
-                format!("{:.2}", usage.cpu_seconds),
-                usage.database_cpu_seconds.map_or("?".to_owned(), |cpu| format!("{cpu:.2}")),
-                usage.peak_rss_mb.map(|peak| format!("{peak:.0}")).unwrap_or_default(),
-            ]
-        });
+        let header = [
+            "Workload", "Work", "By", "Seconds", "Rows/s", "CPU s", "DB CPU s", "RSS MB",
+        ];
+        let rows = self.runs.iter().map(
+            |Run {
+                 workload,
+                 work,
+                 by,
+                 rows,
+                 usage,
+             }| {
+                [
+                    workload.to_string(),
+                    work.to_string(),
+                    by.clone(),
+                    format!("{:.2}", usage.seconds),
+                    format!("{:.0}", *rows as f64 / usage.seconds),
+                    format!("{:.2}", usage.cpu_seconds),
+                    usage
+                        .database_cpu_seconds
+                        .map_or("?".to_owned(), |cpu| format!("{cpu:.2}")),
+                    usage
+                        .peak_rss_mb
+                        .map(|peak| format!("{peak:.0}"))
+                        .unwrap_or_default(),
+                ]
+            },
+        );
         table(header, 3, rows.collect())
     }
 
@@ -157,8 +190,17 @@ impl Report {
                 Target::AtLeast(limit) => format!("at least {limit}"),
             });
             let met = figure.met.map_or("", |met| if met { "yes" } else { "NO" });
-            let decimals = if figure.value.fract() == 0.0 || figure.value >= 100.0 { 0 } else { 2 };
-            [figure.name.clone(), format!("{:.decimals$}", figure.value), target, met.to_owned()]
+            let decimals = if figure.value.fract() == 0.0 || figure.value >= 100.0 {
+                0
+            } else {
+                2
+            };
+            [
+                figure.name.clone(),
+                format!("{:.decimals$}", figure.value),
+                target,
+                met.to_owned(),
+            ]
         });
         table(["Figure", "Value", "Target", "Met"], 1, rows.collect())
     }
@@ -166,10 +208,21 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { rows, cores, processor, postgres, .. } = self;
-        writeln!(f, "\n{rows} orders; {cores} cores of {processor}; PostgreSQL {postgres}\n")?;
+        let Self {
+            rows,
+            cores,
+            processor,
+            postgres,
+            ..
+        } = self;
+        writeln!(
+            f,
+            "\n{rows} orders; {cores} cores of {processor}; PostgreSQL {postgres}\n"
+        )?;
         writeln!(f, "{}\n{}", self.runs_table(), self.figures_table())?;
-        self.failures.iter().try_for_each(|failure| writeln!(f, "FAILED {failure}"))
+        self.failures
+            .iter()
+            .try_for_each(|failure| writeln!(f, "FAILED {failure}"))
     }
 }
 
@@ -181,7 +234,10 @@ fn table<const N: usize>(header: [&str; N], labels: usize, mut rows: Vec<[String
     }
     rows.insert(0, header.map(str::to_owned));
     let widths: [usize; N] = from_fn(|i| rows.iter().map(|row| row[i].len()).max().unwrap_or(0));
-    rows.insert(1, from_fn(|i| "-".repeat(widths[i] - 1) + if i < labels { "-" } else { ":" }));
+    rows.insert(
+        1,
+        from_fn(|i| "-".repeat(widths[i] - 1) + if i < labels { "-" } else { ":" }),
+    );
     let line = |row: &[String; N]| {
         let cells: [String; N] = from_fn(|i| match (&row[i], widths[i]) {
             (cell, width) if i < labels => format!("{cell:<width$}"),

@@ -36,7 +36,9 @@ impl Meter {
     /// `backend` is the process id of one of the database's connections.
     pub fn new(backend: u32) -> Self {
         let backend = Stat::of(backend).filter(|stat| stat.name == "postgres");
-        Self { postmaster: backend.map(|stat| stat.parent) }
+        Self {
+            postmaster: backend.map(|stat| stat.parent),
+        }
     }
 
     /// Measures work done by this process.
@@ -50,13 +52,23 @@ impl Meter {
     /// Measures a whole process, from before its exec to its exit.
     pub fn spawn(self, command: &mut Command) -> Result<Process> {
         let start = self.start();
-        let child =
-            command.spawn().map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
-        Ok(Process { peak_rss_mb: Some(watch_peak_rss(child.id())), child, start, reaped: false })
+        let child = command
+            .spawn()
+            .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
+        Ok(Process {
+            peak_rss_mb: Some(watch_peak_rss(child.id())),
+            child,
+            start,
+            reaped: false,
+        })
     }
 
     fn start(self) -> Start {
-        Start { meter: self, database_cpu: self.database_cpu(), time: Instant::now() }
+        Start {
+            meter: self,
+            database_cpu: self.database_cpu(),
+            time: Instant::now(),
+        }
     }
 
     fn database_cpu(self) -> Option<f64> {
@@ -119,8 +131,17 @@ impl Process {
         }
         self.reaped = true;
         let usage = self.start.usage(cpu_seconds(&rusage));
-        let peak_rss_mb = self.peak_rss_mb.take().and_then(|watcher| watcher.join().ok()?);
-        Ok((ExitStatus::from_raw(status), Usage { peak_rss_mb, ..usage }))
+        let peak_rss_mb = self
+            .peak_rss_mb
+            .take()
+            .and_then(|watcher| watcher.join().ok()?);
+        Ok((
+            ExitStatus::from_raw(status),
+            Usage {
+                peak_rss_mb,
+                ..usage
+            },
+        ))
     }
 
     pub fn terminate(self) -> Result<Usage> {
@@ -146,15 +167,20 @@ impl Drop for Process {
     }
 }
 
-/// Follows a process's high-water mark until it exits. The one in `rusage` would start at our own size.
+/// Follows a process's high-water mark until it exits. The one in `rusage` would start at our own
+/// size.
 fn watch_peak_rss(pid: u32) -> JoinHandle<Option<f64>> {
     let high_water_mb = move || {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
         Some(kib.trim().parse::<f64>().ok()? * 1024.0 / 1e6)
     };
     thread::spawn(move || {
-        std::iter::from_fn(high_water_mb).inspect(|_| thread::sleep(Duration::from_millis(10))).last()
+        std::iter::from_fn(high_water_mb)
+            .inspect(|_| thread::sleep(Duration::from_millis(10)))
+            .last()
     })
 }
 
@@ -186,7 +212,10 @@ impl Stat {
         let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
-        let ticks = fields.get(11..15)?.iter().map(|field| field.parse::<u64>().ok());
+        let ticks = fields
+            .get(11..15)?
+            .iter()
+            .map(|field| field.parse::<u64>().ok());
         Some(Self {
             name: name.to_owned(),
             ticks: ticks.sum::<Option<u64>>()?,

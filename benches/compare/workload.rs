@@ -57,12 +57,19 @@ pub fn tenfold_orders(database: &Database, table: &str, rows: u64) -> Result {
 
 /// `orders` in partitions of equal size, which are numbered from 0.
 pub fn partitioned_orders(database: &Database, table: &str, rows: u64, partitions: u64) -> Result {
-    database.execute(&format!("CREATE TABLE {table} (LIKE orders) PARTITION BY RANGE (id)"))?;
+    database.execute(&format!(
+        "CREATE TABLE {table} (LIKE orders) PARTITION BY RANGE (id)"
+    ))?;
     let size = rows.div_ceil(partitions);
     for partition in 0..partitions {
-        let bounds = format!("FROM ({}) TO ({})", partition * size + 1, (partition + 1) * size + 1);
-        database
-            .execute(&format!("CREATE TABLE {table}_{partition} PARTITION OF {table} FOR VALUES {bounds} {QUIET}"))?;
+        let bounds = format!(
+            "FROM ({}) TO ({})",
+            partition * size + 1,
+            (partition + 1) * size + 1
+        );
+        database.execute(&format!(
+            "CREATE TABLE {table}_{partition} PARTITION OF {table} FOR VALUES {bounds} {QUIET}"
+        ))?;
     }
     fill(database, table, "TABLE orders", "id")
 }
@@ -123,7 +130,9 @@ pub fn profiles(database: &Database, rows: u64) -> Result {
         "SELECT md5('profile' || n)::uuid AS id, n AS serial {columns}
          FROM generate_series(1::bigint, {rows}) AS n"
     );
-    database.execute(&format!("CREATE TABLE profiles {QUIET} AS {query} WITH NO DATA"))?;
+    database.execute(&format!(
+        "CREATE TABLE profiles {QUIET} AS {query} WITH NO DATA"
+    ))?;
     fill(database, "profiles", &query, "id")
 }
 

@@ -1,8 +1,9 @@
 //! Folds the state topic's records into a checkpoint, and tells ours from other programs'. Pure.
 //!
-//! Invariant: a foreign record is reported, and changes nothing while the record that it replaces can still be read.
-//! Our transactions begin with a head whose sequence rises, and go on at consecutive offsets. So a tombstone
-//! elsewhere is foreign, as is a value that does not parse. One that looks like ours is left to the checksums.
+//! Invariant: a foreign record is reported, and changes nothing while the record that it replaces
+//! can still be read. Our transactions begin with a head whose sequence rises, and go on at
+//! consecutive offsets. So a tombstone elsewhere is foreign, as is a value that does not parse. One
+//! that looks like ours is left to the checksums.
 
 use std::collections::BTreeSet;
 
@@ -24,13 +25,24 @@ impl Foreign {
     }
 
     pub(crate) fn warning(&self, topic: &str) -> Option<String> {
-        let shown = self.0.iter().take(KEYS_SHOWN).map(|key| show(key)).collect::<Vec<_>>().join(", ");
+        let shown = self
+            .0
+            .iter()
+            .take(KEYS_SHOWN)
+            .map(|key| show(key))
+            .collect::<Vec<_>>()
+            .join(", ");
         let more = self.0.len().saturating_sub(KEYS_SHOWN);
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let more = if more > 0 {
+            format!(" and {more} more")
+        } else {
+            String::new()
+        };
         (!self.0.is_empty()).then(|| {
             format!(
-                "the state topic {topic} holds foreign records, under {shown}{more}, which are passed over; \
-                 stop the program that writes them, and write a tombstone for each key that is its own"
+                "the state topic {topic} holds foreign records, under {shown}{more}, which are \
+                 passed over; stop the program that writes them, and write a tombstone for each \
+                 key that is its own"
             )
         })
     }
@@ -48,20 +60,31 @@ pub(crate) struct Fold {
 
 impl Fold {
     pub(crate) fn new(is_whole: bool) -> Self {
-        Self { checkpoint: Checkpoint::default(), is_whole, next_offset: None, least_sequence: 0 }
+        Self {
+            checkpoint: Checkpoint::default(),
+            is_whole,
+            next_offset: None,
+            least_sequence: 0,
+        }
     }
 
     pub(crate) fn push(&mut self, key: &[u8], value: Option<&[u8]>, offset: i64) {
-        self.next_offset = self.next_offset.filter(|next| *next == offset).map(|next| next + 1);
+        self.next_offset = self
+            .next_offset
+            .filter(|next| *next == offset)
+            .map(|next| next + 1);
         let is_foreign = match (item(key), value) {
             (None, _) => value.is_some(),
             (Some(Item::Head), _) => !self.take_head(value, offset),
             (Some(item), Some(value)) => self.checkpoint.set(item, value).is_err(),
-            (Some(item), None) if self.next_offset.is_some() || matches!(item, Item::Request(_)) => {
+            (Some(item), None)
+                if self.next_offset.is_some() || matches!(item, Item::Request(_)) =>
+            {
                 self.checkpoint.remove(&item);
                 false
             }
-            // Compaction leaves our own tombstones without their head, but also with nothing to remove.
+            // Compaction leaves our own tombstones without their head, but also with nothing to
+            // remove.
             (Some(item), None) => !self.is_whole || self.checkpoint.value(&item).is_some(),
         };
         let Foreign(keys) = &mut self.checkpoint.foreign;
@@ -79,7 +102,9 @@ impl Fold {
             self.least_sequence = 0;
             return false;
         };
-        let head = serde_json::from_slice::<Head>(value).ok().filter(|head| head.sequence >= self.least_sequence);
+        let head = serde_json::from_slice::<Head>(value)
+            .ok()
+            .filter(|head| head.sequence >= self.least_sequence);
         let Some(head) = head else { return false };
         self.least_sequence = head.sequence;
         self.next_offset = Some(offset + 1);
@@ -88,14 +113,22 @@ impl Fold {
     }
 
     pub(crate) fn finish(mut self, topic: &str) -> Result<Checkpoint> {
-        if let Some(key) = self.checkpoint.foreign.0.iter().find(|key| is_of_later_format(key)) {
+        if let Some(key) = self
+            .checkpoint
+            .foreign
+            .0
+            .iter()
+            .find(|key| is_of_later_format(key))
+        {
             return Err(Kind::Fatal.error(format!(
-                "the state topic {topic} holds a record, {}, that is not of format {FORMAT}: a later release wrote it; \
-                 run that release, or delete the topic and run `strandline resync` for every table",
+                "the state topic {topic} holds a record, {}, that is not of format {FORMAT}: a \
+                 later release wrote it; run that release, or delete the topic and run \
+                 `strandline resync` for every table",
                 show(key)
             )));
         }
-        // Without the head, events would be numbered anew. Without the topics' records, recovery asks for a resync.
+        // Without the head, events would be numbered anew. Without the topics' records, recovery
+        // asks for a resync.
         if self.is_whole && self.checkpoint.head.sequence == 0 {
             self.checkpoint.topics.clear();
         }
@@ -108,13 +141,20 @@ fn item(key: &[u8]) -> Option<Item> {
 }
 
 fn is_of_later_format(key: &[u8]) -> bool {
-    str::from_utf8(key).ok().and_then(|key| key.split_once(' ')).is_some_and(|(format, rest)| {
-        format.parse::<u32>().ok() > FORMAT.parse().ok() && Item::parse(&format!("{FORMAT} {rest}")).is_some()
-    })
+    str::from_utf8(key)
+        .ok()
+        .and_then(|key| key.split_once(' '))
+        .is_some_and(|(format, rest)| {
+            format.parse::<u32>().ok() > FORMAT.parse().ok()
+                && Item::parse(&format!("{FORMAT} {rest}")).is_some()
+        })
 }
 
 fn show(key: &[u8]) -> String {
-    format!("\"{}\"", key[..key.len().min(KEY_BYTES_SHOWN)].escape_ascii())
+    format!(
+        "\"{}\"",
+        key[..key.len().min(KEY_BYTES_SHOWN)].escape_ascii()
+    )
 }
 
 #[cfg(test)]
@@ -125,13 +165,21 @@ mod tests {
     const TABLE: &[u8] = b"1 table shop.a public.a";
 
     fn head(sequence: u64) -> Vec<u8> {
-        serde_json::to_vec(&Head { sequence, ..Head::default() }).unwrap()
+        serde_json::to_vec(&Head {
+            sequence,
+            ..Head::default()
+        })
+        .unwrap()
     }
 
     fn with_a_table() -> Fold {
         let mut fold = Fold::new(true);
         fold.push(b"1 head", Some(&head(1)), 0);
-        fold.push(TABLE, Some(&serde_json::to_vec(&TableState::default()).unwrap()), 1);
+        fold.push(
+            TABLE,
+            Some(&serde_json::to_vec(&TableState::default()).unwrap()),
+            1,
+        );
         fold
     }
 
@@ -150,7 +198,11 @@ mod tests {
     #[test]
     fn a_checkpoint_whose_head_compaction_has_taken_describes_no_topic() {
         let mut fold = Fold::new(true);
-        fold.push(TABLE, Some(&serde_json::to_vec(&TableState::default()).unwrap()), 1);
+        fold.push(
+            TABLE,
+            Some(&serde_json::to_vec(&TableState::default()).unwrap()),
+            1,
+        );
         fold.push(b"1 head", Some(b"garbage"), 3);
         assert!(fold.finish("state").unwrap().topics.is_empty());
     }

@@ -1,4 +1,5 @@
-//! The checkpoint's first record, which every transaction writes: the connector's counters, and its server.
+//! The checkpoint's first record, which every transaction writes: the connector's counters, and its
+//! server.
 
 use std::collections::BTreeMap;
 
@@ -28,13 +29,15 @@ pub(crate) struct Head {
     /// The server as a cycle saw it that has published only some of its events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) interrupted_on: Option<ServerState>,
-    /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold replaced values.
+    /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold
+    /// replaced values.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resyncs: u64,
     /// The changes that the next audit record will carry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) unaudited: Vec<SchemaChange>,
-    /// The last leader was a `run` that goes on until it is stopped, rather than a scheduler's `run --once`.
+    /// The last leader was a `run` that goes on until it is stopped, rather than a scheduler's `run
+    /// --once`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) resident: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -35,9 +35,9 @@ impl Item {
         Some(match item.split_once(' ').unwrap_or((item, "")) {
             ("head", "") => Self::Head,
             ("topic", topic) => Self::Topic(topic.to_owned()),
-            ("table", rest) => {
-                rest.split_once(' ').map(|(topic, label)| Self::Table(topic.to_owned(), label.to_owned()))?
-            }
+            ("table", rest) => rest
+                .split_once(' ')
+                .map(|(topic, label)| Self::Table(topic.to_owned(), label.to_owned()))?,
             ("outbox", label) => Self::Outbox(label.to_owned()),
             ("lag", label) => Self::Lag(label.to_owned()),
             ("request", id) => Self::Request(id.to_owned()),

@@ -22,7 +22,8 @@ pub(crate) struct Load {
     pub(crate) next_page: u64,
     /// The pages before this one may have been published, by a cycle that was interrupted.
     pub(crate) attempted_to: u64,
-    /// Only a load along a key has these: the order of its keys, and the last keys before those two places.
+    /// Only a load along a key has these: the order of its keys, and the last keys before those two
+    /// places.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key_order: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

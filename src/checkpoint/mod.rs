@@ -1,11 +1,12 @@
 //! The checkpoint: all that the connector must remember, kept in its compacted state topic. Pure.
 //!
-//! Invariant: the checkpoint describes exactly the events that a `read_committed` consumer can see, because
-//! both are written in one Kafka transaction. A file would not do: dying between the commit and the write
-//! would repeat the events.
+//! Invariant: the checkpoint describes exactly the events that a `read_committed` consumer can see,
+//! because both are written in one Kafka transaction. A file would not do: dying between the commit
+//! and the write would repeat the events.
 //!
-//! It is several records, so that a cycle writes only what it changed. A record's key is the format's
-//! version and an [`Item`]; its value is JSON. Marks may be older than the events: that only costs reading.
+//! It is several records, so that a cycle writes only what it changed. A record's key is the
+//! format's version and an [`Item`]; its value is JSON. Marks may be older than the events: that
+//! only costs reading.
 
 pub(crate) mod fold;
 mod head;
@@ -33,7 +34,9 @@ pub(crate) use head::{Head, OpenCycle, Progress, ServerState};
 pub(crate) use item::Item;
 use outbox::OutboxState;
 pub(crate) use request::{Request, RequestRecord};
-pub(crate) use table::{Disposition, Hidden, Marks, PeerTable, Pin, Scan, TableState, Timing, TopicState};
+pub(crate) use table::{
+    Disposition, Hidden, Marks, PeerTable, Pin, Scan, TableState, Timing, TopicState,
+};
 pub(crate) use tracked::TrackedCheckpoint;
 
 /// Microseconds since 1970, by the database's clock.
@@ -68,11 +71,18 @@ impl Checkpoint {
             Item::Topic(topic) => {
                 let parsed = serde_json::from_slice(value)?;
                 let state = self.topics.entry(topic).or_default();
-                *state = TopicState { tables: std::mem::take(&mut state.tables), ..parsed };
+                *state = TopicState {
+                    tables: std::mem::take(&mut state.tables),
+                    ..parsed
+                };
             }
             Item::Table(topic, label) => {
                 let parsed = serde_json::from_slice(value)?;
-                self.topics.entry(topic).or_default().tables.insert(label, parsed);
+                self.topics
+                    .entry(topic)
+                    .or_default()
+                    .tables
+                    .insert(label, parsed);
             }
             Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
             Item::Lag(label) => _ = self.lagging.insert(label, serde_json::from_slice(value)?),
@@ -86,7 +96,12 @@ impl Checkpoint {
         match item {
             Item::Head => self.head = Head::default(),
             Item::Topic(topic) => _ = self.topics.remove(topic),
-            Item::Table(topic, label) => _ = self.topics.get_mut(topic).map(|state| state.tables.remove(label)),
+            Item::Table(topic, label) => {
+                _ = self
+                    .topics
+                    .get_mut(topic)
+                    .map(|state| state.tables.remove(label))
+            }
             Item::Outbox(label) => _ = self.outboxes.remove(label),
             Item::Lag(label) => _ = self.lagging.remove(label),
             Item::Request(id) => _ = self.requests.remove(id),
@@ -99,7 +114,9 @@ impl Checkpoint {
         let value = match item {
             Item::Head => serde_json::to_vec(&self.head),
             Item::Topic(topic) => serde_json::to_vec(self.topics.get(topic)?),
-            Item::Table(topic, label) => serde_json::to_vec(self.topics.get(topic)?.tables.get(label)?),
+            Item::Table(topic, label) => {
+                serde_json::to_vec(self.topics.get(topic)?.tables.get(label)?)
+            }
             Item::Outbox(label) => serde_json::to_vec(self.outboxes.get(label)?),
             Item::Lag(label) => serde_json::to_vec(self.lagging.get(label)?),
             Item::Request(id) => serde_json::to_vec(self.requests.get(id)?),
@@ -109,7 +126,10 @@ impl Checkpoint {
     }
 
     pub(crate) fn table(&self, table: &Table) -> Option<&TableState> {
-        self.topics.get(&table.output.topic)?.tables.get(&table.label)
+        self.topics
+            .get(&table.output.topic)?
+            .tables
+            .get(&table.label)
     }
 
     /// The tables of all topics, with their labels.
@@ -118,39 +138,54 @@ impl Checkpoint {
     }
 
     pub(crate) fn tables_mut(&mut self) -> impl Iterator<Item = &mut TableState> {
-        self.topics.values_mut().flat_map(|topic| topic.tables.values_mut())
+        self.topics
+            .values_mut()
+            .flat_map(|topic| topic.tables.values_mut())
     }
 
     /// The labels of the tables whose load or resync goes on in slices.
     pub(crate) fn loading(&self) -> impl Iterator<Item = &String> {
-        self.tables().filter(|(_, table)| table.load.is_some() && !table.has_left()).map(|(label, _)| label)
+        self.tables()
+            .filter(|(_, table)| table.load.is_some() && !table.has_left())
+            .map(|(label, _)| label)
     }
 
     /// Whether subscribers hold rows of the table with this label, on any topic.
     pub(crate) fn has_rows_of(&self, label: &str) -> bool {
-        self.topics.values().filter_map(|topic| topic.tables.get(label)).any(|table| table.digest.rows > 0)
+        self.topics
+            .values()
+            .filter_map(|topic| topic.tables.get(label))
+            .any(|table| table.digest.rows > 0)
     }
 
     pub(crate) fn table_mut(&mut self, table: &Table) -> &mut TableState {
-        self.topics.entry(table.output.topic.clone()).or_default().tables.entry(table.label.clone()).or_default()
+        self.topics
+            .entry(table.output.topic.clone())
+            .or_default()
+            .tables
+            .entry(table.label.clone())
+            .or_default()
     }
 
-    /// A connector's topics hold one form. A reader could not tell two apart, and compaction would keep both.
+    /// A connector's topics hold one form. A reader could not tell two apart, and compaction would
+    /// keep both.
     pub(crate) fn check_form(&self, config: &Config) -> Result<()> {
         let has_published = !self.outboxes.is_empty() || self.tables().next().is_some();
         if !has_published || self.head.form == config.form {
             return Ok(());
         }
         Err(Kind::Config.error(format!(
-            "the topics of {} have {}, and the configuration asks for {}; set those keys as the topics have them. \
-             To change over, run a second connector under a new `name` and move the subscribers to its topics, \
-             or remove these with `strandline teardown` and load again",
+            "the topics of {} have {}, and the configuration asks for {}; set those keys as the \
+             topics have them. To change over, run a second connector under a new `name` and move \
+             the subscribers to its topics, or remove these with `strandline teardown` and load \
+             again",
             config.name, self.head.form, config.form
         )))
     }
 
-    /// The id that this schema has, or would be given. It is a hash, so that one which was given in an aborted
-    /// transaction, or before the state topic was lost, means the same when it is given again.
+    /// The id that this schema has, or would be given. It is a hash, so that one which was given in
+    /// an aborted transaction, or before the state topic was lost, means the same when it is given
+    /// again.
     pub(crate) fn schema_id(&self, text: &str) -> SchemaId {
         let mut id = xxh3_64(text.as_bytes()) as SchemaId & MAX_SCHEMA_ID;
         while self.schemas.get(&id).is_some_and(|taken| **taken != *text) {
@@ -200,13 +235,23 @@ mod tests {
             ("1 topic shop.sales", r#"{"id":"ab","ends":[4,0]}"#),
             ("1 schema 7", r#""{\"type\":\"record\"}""#),
             ("1 outbox public.outbox", r#"{"sent":["1"],"read_at":2}"#),
-            ("1 request 42", r#"[{"allow-deletes":"public.a"},{"resync":"public.b"}]"#),
+            (
+                "1 request 42",
+                r#"[{"allow-deletes":"public.a"},{"resync":"public.b"}]"#,
+            ),
         ];
         let mut checkpoint = Checkpoint::default();
-        records.iter().for_each(|(key, value)| checkpoint.set(Item::parse(key).unwrap(), value.as_bytes()).unwrap());
+        records.iter().for_each(|(key, value)| {
+            checkpoint
+                .set(Item::parse(key).unwrap(), value.as_bytes())
+                .unwrap()
+        });
         for (key, value) in records {
             let item = Item::parse(key).unwrap();
-            assert_eq!((item.key().as_str(), checkpoint.value(&item).as_deref()), (key, Some(value.as_bytes())));
+            assert_eq!(
+                (item.key().as_str(), checkpoint.value(&item).as_deref()),
+                (key, Some(value.as_bytes()))
+            );
         }
         assert_eq!(Item::parse("2 head"), None);
     }
@@ -215,14 +260,19 @@ mod tests {
     fn format_1_keeps_a_load_in_slices_and_the_scans_of_quiet_partitions() {
         let snapshot = r#"{"xmin":7,"xmax":9,"running":1}"#;
         let timing = r#"{"at":1,"micros":2}"#;
-        let scans = format!(r#"{{"11":{{"writes":4,"rows":2}},"12":{{"writes":5,"rows":0,"seen":{snapshot}}}}}"#);
+        let scans = format!(
+            r#"{{"11":{{"writes":4,"rows":2}},"12":{{"writes":5,"rows":0,"seen":{snapshot}}}}}"#
+        );
         let marks = format!(
             r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{timing},"full_read":{timing},"owes_sweep":true,"scans":{scans}}}"#
         );
         let load = format!(
             r#"{{"repeats":true,"marks":{marks},"next_page":8,"attempted_to":16,"is_mixed":true,"has_gaps":true,"is_closing":true,"began_at":3,"rows":9,"micros":7}}"#
         );
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Load>(&load).unwrap()).unwrap(), load);
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<Load>(&load).unwrap()).unwrap(),
+            load
+        );
     }
 
     #[test]
@@ -236,6 +286,9 @@ mod tests {
     #[test]
     fn the_stored_form_is_frozen() {
         let stored = r#"{"format":"json","shape":"flat"}"#;
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Form>(stored).unwrap()).unwrap(), stored);
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<Form>(stored).unwrap()).unwrap(),
+            stored
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! An outbox's record in the checkpoint.
 //!
-//! Invariant: `sent` is stored as a plain list of ids, and all else is optional, so every record of format 1 reads.
+//! Invariant: `sent` is stored as a plain list of ids, and all else is optional, so every record of
+//! format 1 reads.
 
 use std::collections::BTreeMap;
 
@@ -47,16 +48,46 @@ struct Stored {
 }
 
 impl From<Stored> for OutboxState {
-    fn from(Stored { sent, read_at, versions, cluster, draining }: Stored) -> Self {
-        let mut versions = versions.into_iter().map(|(writer, digest)| Version { writer, digest });
-        Self { sent: sent.into_iter().map(|id| (id, versions.next())).collect(), cluster, read_at, draining }
+    fn from(
+        Stored {
+            sent,
+            read_at,
+            versions,
+            cluster,
+            draining,
+        }: Stored,
+    ) -> Self {
+        let mut versions = versions
+            .into_iter()
+            .map(|(writer, digest)| Version { writer, digest });
+        Self {
+            sent: sent.into_iter().map(|id| (id, versions.next())).collect(),
+            cluster,
+            read_at,
+            draining,
+        }
     }
 }
 
 impl From<OutboxState> for Stored {
-    fn from(OutboxState { sent, cluster, read_at, draining }: OutboxState) -> Self {
-        let versions: Option<Vec<_>> =
-            sent.values().map(|version| version.map(|version| (version.writer, version.digest))).collect();
-        Self { sent: sent.into_keys().collect(), read_at, versions: versions.unwrap_or_default(), cluster, draining }
+    fn from(
+        OutboxState {
+            sent,
+            cluster,
+            read_at,
+            draining,
+        }: OutboxState,
+    ) -> Self {
+        let versions: Option<Vec<_>> = sent
+            .values()
+            .map(|version| version.map(|version| (version.writer, version.digest)))
+            .collect();
+        Self {
+            sent: sent.into_keys().collect(),
+            read_at,
+            versions: versions.unwrap_or_default(),
+            cluster,
+            draining,
+        }
     }
 }

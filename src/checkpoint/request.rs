@@ -1,7 +1,8 @@
 //! What operators ask of the connector, through its state topic. Pure.
 //!
-//! Invariant: the checkpoint that fulfils a request deletes it, so it is fulfilled once, through any crash.
-//! A pause is never fulfilled. It has one key for each table, so that the last word about a table counts.
+//! Invariant: the checkpoint that fulfils a request deletes it, so it is fulfilled once, through
+//! any crash. A pause is never fulfilled. It has one key for each table, so that the last word
+//! about a table counts.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +30,8 @@ pub(crate) enum Request {
     /// Remove the table's keys from the topics that it has left.
     Retire(TableName),
     Pause(TableName),
-    /// Take this side as it is, though it may be behind. A two-way connector makes the other side equal to it.
+    /// Take this side as it is, though it may be behind. A two-way connector makes the other side
+    /// equal to it.
     Trust(Side),
 }
 
@@ -49,7 +51,8 @@ impl RequestRecord {
         Self::with_id(format!("pause {table}"), &[Request::Pause(table.clone())])
     }
 
-    /// An empty list, since a leader that reads only the new records would learn nothing from a tombstone.
+    /// An empty list, since a leader that reads only the new records would learn nothing from a
+    /// tombstone.
     pub(crate) fn resume(table: &TableName) -> Self {
         Self::with_id(format!("pause {table}"), &[])
     }
@@ -59,14 +62,20 @@ impl RequestRecord {
     }
 
     fn with_id(id: String, requests: &[Request]) -> Self {
-        Self { key: Item::Request(id).key(), value: serde_json::to_vec(requests).expect("a request is plain data") }
+        Self {
+            key: Item::Request(id).key(),
+            value: serde_json::to_vec(requests).expect("a request is plain data"),
+        }
     }
 }
 
 impl Request {
     pub(crate) fn table(&self) -> Option<&TableName> {
         match self {
-            Self::Resync(table) | Self::AllowDeletes(table) | Self::Retire(table) | Self::Pause(table) => Some(table),
+            Self::Resync(table)
+            | Self::AllowDeletes(table)
+            | Self::Retire(table)
+            | Self::Pause(table) => Some(table),
             Self::AcceptSchema { table, .. } | Self::Repeat { table, .. } => Some(table),
             Self::Trust(_) => None,
         }
@@ -79,20 +88,27 @@ impl Checkpoint {
     }
 
     fn pending_for(&self, table: &Table) -> impl Iterator<Item = &Request> {
-        self.pending().filter(|request| request.table().is_some_and(|name| name.to_string() == table.label))
+        self.pending().filter(|request| {
+            request
+                .table()
+                .is_some_and(|name| name.to_string() == table.label)
+        })
     }
 
     pub(crate) fn wants_resync(&self, table: &Table) -> bool {
-        self.pending_for(table).any(|request| matches!(request, Request::Resync(_)))
+        self.pending_for(table)
+            .any(|request| matches!(request, Request::Resync(_)))
     }
 
     pub(crate) fn allows_deletes(&self, table: &Table) -> bool {
-        self.pending_for(table).any(|request| matches!(request, Request::AllowDeletes(_)))
+        self.pending_for(table)
+            .any(|request| matches!(request, Request::AllowDeletes(_)))
     }
 
     pub(crate) fn accepts_schema(&self, table: &Table) -> bool {
         let wanted = table.output.value.hash;
-        self.pending_for(table).any(|request| matches!(request, Request::AcceptSchema { hash, .. } if *hash == wanted))
+        self.pending_for(table)
+            .any(|request| matches!(request, Request::AcceptSchema { hash, .. } if *hash == wanted))
     }
 
     /// The hashes of the sort keys of the rows that are to be published again.
@@ -104,38 +120,66 @@ impl Checkpoint {
     }
 
     pub(crate) fn wants_retired(&self, label: &str) -> bool {
-        self.pending().any(|request| matches!(request, Request::Retire(table) if table.to_string() == label))
+        self.pending()
+            .any(|request| matches!(request, Request::Retire(table) if table.to_string() == label))
     }
 
     /// The topics that carry no table any more, not even one that lags.
-    pub(crate) fn abandoned_topics<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = (&'a String, &'a TopicState)> {
+    pub(crate) fn abandoned_topics<'a>(
+        &'a self,
+        plan: &'a Plan,
+    ) -> impl Iterator<Item = (&'a String, &'a TopicState)> {
         self.topics.iter().filter(|(topic, state)| {
-            !state.tables.keys().any(|label| plan.lagging.contains_key(label))
-                && !plan.tables.iter().any(|table| table.output.topic == **topic)
+            !state
+                .tables
+                .keys()
+                .any(|label| plan.lagging.contains_key(label))
+                && !plan
+                    .tables
+                    .iter()
+                    .any(|table| table.output.topic == **topic)
         })
     }
 
     /// The abandoned topics that hold keys which an operator has asked to remove.
     pub(crate) fn retiring_topics(&self, plan: &Plan) -> BTreeSet<String> {
-        if !self.pending().any(|request| matches!(request, Request::Retire(_))) {
+        if !self
+            .pending()
+            .any(|request| matches!(request, Request::Retire(_)))
+        {
             return BTreeSet::new();
         }
-        let is_retiring = |state: &TopicState| state.tables.keys().any(|label| self.wants_retired(label));
-        self.abandoned_topics(plan).filter(|(_, state)| is_retiring(state)).map(|(topic, _)| topic.clone()).collect()
+        let is_retiring =
+            |state: &TopicState| state.tables.keys().any(|label| self.wants_retired(label));
+        self.abandoned_topics(plan)
+            .filter(|(_, state)| is_retiring(state))
+            .map(|(topic, _)| topic.clone())
+            .collect()
     }
 
     /// The topics whose unknown keys the next cycle removes.
     pub(crate) fn topics_to_clean(&self, plan: &Plan) -> BTreeSet<String> {
         let resynced = plan.tables.iter().filter(|table| self.wants_resync(table));
-        resynced.map(|table| table.output.topic.clone()).chain(self.retiring_topics(plan)).collect()
+        resynced
+            .map(|table| table.output.topic.clone())
+            .chain(self.retiring_topics(plan))
+            .collect()
     }
 
     /// The side that an operator has asked to make the topics, and any other side, equal to.
     pub(crate) fn trusted(&self) -> Option<Side> {
-        self.pending().find_map(|request| if let Request::Trust(side) = request { Some(*side) } else { None })
+        self.pending().find_map(|request| {
+            if let Request::Trust(side) = request {
+                Some(*side)
+            } else {
+                None
+            }
+        })
     }
 
     pub(crate) fn paused(&self) -> impl Iterator<Item = &TableName> {
-        self.pending().filter(|request| matches!(request, Request::Pause(_))).filter_map(Request::table)
+        self.pending()
+            .filter(|request| matches!(request, Request::Pause(_)))
+            .filter_map(Request::table)
     }
 }

@@ -18,9 +18,11 @@ pub(crate) struct SyncState {
 pub(crate) struct SideState {
     /// The token in the side's ledger. Another database has another.
     pub(crate) token: String,
-    /// The side's ledger has come at least this far. A database with a lower serial lacks rows that were published.
+    /// The side's ledger has come at least this far. A database with a lower serial lacks rows that
+    /// were published.
     pub(crate) serial: u64,
-    /// The deliveries to the side have been published up to this serial; and of the next, this many conflicts.
+    /// The deliveries to the side have been published up to this serial; and of the next, this many
+    /// conflicts.
     pub(crate) settled: u64,
     pub(crate) conflicts_sent: u64,
     /// Hashes of the changes that the side refuses, which have been recorded.

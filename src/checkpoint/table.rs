@@ -49,7 +49,8 @@ pub(crate) struct TableState {
     pub(crate) marks: Option<Marks>,
     /// Dead-lettered rows: a hash of the key, and one of the row.
     pub(crate) dead: BTreeMap<u64, u64>,
-    /// Columns that had gone when a row with a value in them was replaced. A subscriber may still hold that value.
+    /// Columns that had gone when a row with a value in them was replaced. A subscriber may still
+    /// hold that value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) stale_columns: BTreeSet<String>,
     /// The table has left the topic, and a resync has removed its keys.
@@ -74,7 +75,11 @@ pub(crate) struct TableState {
 impl TableState {
     /// Whether the table is no longer published to this topic.
     pub(crate) fn has_left(&self) -> bool {
-        self.retired || self.fate.as_ref().is_some_and(|disposition| disposition.has_left)
+        self.retired
+            || self
+                .fate
+                .as_ref()
+                .is_some_and(|disposition| disposition.has_left)
     }
 
     pub(crate) fn marks_of(&self, side: Side) -> Option<&Marks> {
@@ -96,7 +101,8 @@ impl TableState {
     }
 }
 
-/// How far a table has been read on the peer. Only a table that both sides have had from its first row on has one.
+/// How far a table has been read on the peer. Only a table that both sides have had from its first
+/// row on has one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct PeerTable {
     pub(crate) marks: Marks,
@@ -126,7 +132,8 @@ pub(crate) struct Marks {
     pub(crate) fingerprint: u64,
     pub(crate) read_at: Stamp,
     pub(crate) seen: SnapshotPosition,
-    /// Every transaction that began before this has been seen, or has aborted. `None` if that is not known of any time.
+    /// Every transaction that began before this has been seen, or has aborted. `None` if that is
+    /// not known of any time.
     pub(crate) high_water: Option<Stamp>,
     /// The last comparison of every row, and the last of those that took no shortcut.
     pub(crate) swept: SnapshotPosition,

@@ -1,7 +1,8 @@
 //! The leader's checkpoint, which knows where it differs from the state topic. Pure.
 //!
 //! Invariant: every change is saved by the next transaction, unless it was made through
-//! [`TrackedCheckpoint::edit_without_saving`]. Changes are found by comparing, so none can be forgotten.
+//! [`TrackedCheckpoint::edit_without_saving`]. Changes are found by comparing, so none can be
+//! forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
@@ -17,11 +18,15 @@ pub(crate) struct TrackedCheckpoint {
 
 impl TrackedCheckpoint {
     pub(crate) fn new(saved: Checkpoint) -> Self {
-        Self { current: saved.clone(), forced: saved.foreign.items().collect(), saved }
+        Self {
+            current: saved.clone(),
+            forced: saved.foreign.items().collect(),
+            saved,
+        }
     }
 
-    /// For what the state topic has already, and for what costs only some reading if it is lost. Such a change
-    /// causes no transaction, and is written when its item next is.
+    /// For what the state topic has already, and for what costs only some reading if it is lost.
+    /// Such a change causes no transaction, and is written when its item next is.
     pub(crate) fn edit_without_saving(&mut self, edit: impl Fn(&mut Checkpoint)) {
         edit(&mut self.current);
         edit(&mut self.saved);
@@ -32,14 +37,19 @@ impl TrackedCheckpoint {
     }
 
     pub(crate) fn unsaved(&self) -> BTreeSet<Item> {
-        let Self { current, saved, forced } = self;
+        let Self {
+            current,
+            saved,
+            forced,
+        } = self;
         let mut items = forced.clone();
         if current.head != saved.head {
             items.insert(Item::Head);
         }
         let absent = TopicState::default();
         for topic in differing(&current.topics, &saved.topics) {
-            let [now, then] = [current, saved].map(|checkpoint| checkpoint.topics.get(&topic).unwrap_or(&absent));
+            let [now, then] =
+                [current, saved].map(|checkpoint| checkpoint.topics.get(&topic).unwrap_or(&absent));
             let labels = differing(&now.tables, &then.tables);
             items.extend(labels.map(|label| Item::Table(topic.clone(), label)));
             let item = Item::Topic(topic);
@@ -66,8 +76,13 @@ fn differing<'a, K: Ord + Clone, V: PartialEq>(
     now: &'a BTreeMap<K, V>,
     then: &'a BTreeMap<K, V>,
 ) -> impl Iterator<Item = K> {
-    let changed = now.iter().filter(|(key, value)| then.get(key) != Some(value)).map(|(key, _)| key);
-    changed.chain(then.keys().filter(|key| !now.contains_key(key))).cloned()
+    let changed = now
+        .iter()
+        .filter(|(key, value)| then.get(key) != Some(value))
+        .map(|(key, _)| key);
+    changed
+        .chain(then.keys().filter(|key| !now.contains_key(key)))
+        .cloned()
 }
 
 impl Deref for TrackedCheckpoint {
@@ -104,9 +119,15 @@ mod tests {
             }
             4 => checkpoint.remove(&Item::Table(name, label)),
             5 => checkpoint.outboxes.entry(name).or_default().read_at = number.into(),
-            6 => checkpoint.lagging.extend([Reason::Held.for_table(&name, number)]),
+            6 => checkpoint
+                .lagging
+                .extend([Reason::Held.for_table(&name, number)]),
             7 => checkpoint.remove(&Item::Lag(name)),
-            8 => _ = checkpoint.requests.insert(name, vec![Request::Trust(Side::Peer); number.into()]),
+            8 => {
+                _ = checkpoint
+                    .requests
+                    .insert(name, vec![Request::Trust(Side::Peer); number.into()])
+            }
             9 => checkpoint.remove(&Item::Request(name)),
             10 => _ = checkpoint.schemas.insert(number.into(), name.into()),
             _ => checkpoint.remove(&Item::Outbox(name)),

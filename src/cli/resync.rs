@@ -1,7 +1,8 @@
 //! `strandline resync`.
 //!
-//! It registers a schema that the registry would refuse, so that a person is there when a subject's rule is lifted.
-//! It also evaluates `--where` itself, so that no SQL travels through Kafka and a wrong condition stops no connector.
+//! It registers a schema that the registry would refuse, so that a person is there when a subject's
+//! rule is lifted. It also evaluates `--where` itself, so that no SQL travels through Kafka and a
+//! wrong condition stops no connector.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -60,11 +61,23 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut source = common.open_source(&config)?;
     let plan = super::plan(source.as_mut(), &config)?;
     let known = request::names(&plan.tables).chain(request::lagging(&plan));
-    let names = options.tables.select(&config, known, &request::mirrored_by(&config))?;
-    if let Some(lag) = names.iter().find_map(|name| plan.lagging.get(&name.to_string())) {
-        return Err(Kind::Fatal.error(format!("{} cannot be published now: {}", lag.table, lag.cause)));
+    let names = options
+        .tables
+        .select(&config, known, &request::mirrored_by(&config))?;
+    if let Some(lag) = names
+        .iter()
+        .find_map(|name| plan.lagging.get(&name.to_string()))
+    {
+        return Err(Kind::Fatal.error(format!(
+            "{} cannot be published now: {}",
+            lag.table, lag.cause
+        )));
     }
-    let tables: Vec<_> = plan.tables.iter().filter(|table| names.contains(&table.name)).collect();
+    let tables: Vec<_> = plan
+        .tables
+        .iter()
+        .filter(|table| names.contains(&table.name))
+        .collect();
     if let Some(condition) = &options.condition {
         return repeat_rows(common, &config, source.as_mut(), &tables, condition);
     }
@@ -73,15 +86,32 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let checkpoint = latest_checkpoint(&mut reader, &Names::of(&config.name).state)?;
     checkpoint.check_form(&config)?;
     let mut registry = SchemaRegistry::of(&config, common.timeout)?;
-    let foreign = ownership::foreign_change_topics(&mut reader, &mut registry, &config, &checkpoint, &tables)?;
+    let foreign = ownership::foreign_change_topics(
+        &mut reader,
+        &mut registry,
+        &config,
+        &checkpoint,
+        &tables,
+    )?;
     if let Some(refusal) = foreign.into_iter().next() {
         return Err(refusal);
     }
-    tables.iter().try_for_each(|table| hidden::check(&config, &checkpoint, table))?;
+    tables
+        .iter()
+        .try_for_each(|table| hidden::check(&config, &checkpoint, table))?;
     let mut requests: Vec<_> = names.iter().cloned().map(Request::Resync).collect();
     for table in tables {
-        if prepare_schemas(&config, &mut registry, &checkpoint, table, options.accept_schema)? {
-            requests.push(Request::AcceptSchema { table: table.name.clone(), hash: table.output.value.hash });
+        if prepare_schemas(
+            &config,
+            &mut registry,
+            &checkpoint,
+            table,
+            options.accept_schema,
+        )? {
+            requests.push(Request::AcceptSchema {
+                table: table.name.clone(),
+                hash: table.output.value.hash,
+            });
         }
     }
     // One record, so that no cycle meets half of the tables: they are published again in one order.
@@ -89,7 +119,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     request::confirm(common, "act on", &names)
 }
 
-/// Returns whether the table's schema is accepted. A new key needs no flag, since the resync is what it asks for.
+/// Returns whether the table's schema is accepted. A new key needs no flag, since the resync is
+/// what it asks for.
 fn prepare_schemas(
     config: &Config,
     registry: &mut Option<SchemaRegistry>,
@@ -97,11 +128,15 @@ fn prepare_schemas(
     table: &Table,
     accepts: bool,
 ) -> Result<bool> {
-    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| fetch_schema(registry, checkpoint, id))?;
+    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| {
+        fetch_schema(registry, checkpoint, id)
+    })?;
     if is_rekeyed && !accepts {
         check_other_columns(config, registry, checkpoint, table)?;
     }
-    let Some(registry) = registry else { return Ok(is_rekeyed || accepts) };
+    let Some(registry) = registry else {
+        return Ok(is_rekeyed || accepts);
+    };
     if is_rekeyed || (accepts && checkpoint.table(table).is_none()) {
         registry.register_regardless(&table.output.key.subject, &table.output.key.text)?;
     }
@@ -117,9 +152,15 @@ fn check_other_columns(
     checkpoint: &Checkpoint,
     table: &Table,
 ) -> Result<()> {
-    let earlier = earlier_layout(checkpoint, table, &mut |id| fetch_schema(registry, checkpoint, id))?;
-    let Some(mut earlier) = earlier else { return Ok(()) };
-    earlier.fields.retain(|field| table.output.key.layout.position(&field.column).is_none());
+    let earlier = earlier_layout(checkpoint, table, &mut |id| {
+        fetch_schema(registry, checkpoint, id)
+    })?;
+    let Some(mut earlier) = earlier else {
+        return Ok(());
+    };
+    earlier
+        .fields
+        .retain(|field| table.output.key.layout.position(&field.column).is_none());
     let schema = &table.output.value;
     match retyped_column(&earlier, &schema.layout) {
         Some(change) if registry.enforces(&schema.subject)? => {
@@ -142,24 +183,45 @@ fn repeat_rows(
     let mut count = 0;
     for table in tables {
         let mut keys = BTreeSet::new();
-        let read = snapshot.read(table, Read::Images { rows, expected: None }, &mut |row| {
-            keys.extend(row.image.ok().map(|_| xxh3_64(row.key)));
-            if count + keys.len() > MAX_ROWS {
-                return Err(
-                    Kind::Config.error(format!("more than {MAX_ROWS} rows meet it; narrow it, or leave it out"))
-                );
-            }
-            Ok(())
-        });
+        let read = snapshot.read(
+            table,
+            Read::Images {
+                rows,
+                expected: None,
+            },
+            &mut |row| {
+                keys.extend(row.image.ok().map(|_| xxh3_64(row.key)));
+                if count + keys.len() > MAX_ROWS {
+                    return Err(Kind::Config.error(format!(
+                        "more than {MAX_ROWS} rows meet it; narrow it, or leave it out"
+                    )));
+                }
+                Ok(())
+            },
+        );
         read.map_err(|error| error.about(format!("{}, --where", table.name)))?;
         count += keys.len();
-        let request = |rows: &[u64]| Request::Repeat { table: table.name.clone(), rows: rows.to_vec() };
+        let request = |rows: &[u64]| Request::Repeat {
+            table: table.name.clone(),
+            rows: rows.to_vec(),
+        };
         requests.extend(Vec::from_iter(keys).chunks(ROWS_A_RECORD).map(request));
     }
     snapshot.validate()?;
-    let requests_a_record = if count <= ROWS_A_RECORD { usize::MAX } else { 1 };
-    request::send(common, config, requests.chunks(requests_a_record).map(RequestRecord::new))?;
+    let requests_a_record = if count <= ROWS_A_RECORD {
+        usize::MAX
+    } else {
+        1
+    };
+    request::send(
+        common,
+        config,
+        requests.chunks(requests_a_record).map(RequestRecord::new),
+    )?;
     let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
-    let text = format!("the next cycle will publish {} again", counted(count as u64, "row"));
+    let text = format!(
+        "the next cycle will publish {} again",
+        counted(count as u64, "row")
+    );
     common.print(&json!({"tables": names, "rows": count}), text)
 }

@@ -35,7 +35,10 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         if options.once && common.json {
             let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
             // The cycle's failure matters more than a failure to print it.
-            let _ = output::json(&Audit { error: Some(error.message.clone()), ..audit });
+            let _ = output::json(&Audit {
+                error: Some(error.message.clone()),
+                ..audit
+            });
         }
     })?;
     // A pause is what the operator asked for.
@@ -47,8 +50,14 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 }
 
 /// Returns the tables that lag.
-fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Arc<Observer>) -> Result<Vec<Lag>> {
-    // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left to say.
+fn drive(
+    common: &Common,
+    options: &Options,
+    config: &Arc<Config>,
+    observer: &Arc<Observer>,
+) -> Result<Vec<Lag>> {
+    // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left
+    // to say.
     let mut driver = ManuallyDrop::new(Driver::new(
         common.open_source(config)?,
         common.open_peer(config)?,
@@ -68,11 +77,27 @@ fn drive(common: &Common, options: &Options, config: &Arc<Config>, observer: &Ar
 }
 
 fn summary(audit: &Audit) -> String {
-    let changed = audit.tables.iter().filter(|table| table.creates + table.updates + table.deletes > 0);
+    let changed = audit
+        .tables
+        .iter()
+        .filter(|table| table.creates + table.updates + table.deletes > 0);
     let lines = changed.map(|table| {
-        format!("\n  {}: {} created, {} updated, {} deleted", table.table, table.creates, table.updates, table.deletes)
+        format!(
+            "\n  {}: {} created, {} updated, {} deleted",
+            table.table, table.creates, table.updates, table.deletes
+        )
     });
-    let lines = lines.chain(audit.lagging.iter().map(|lag| format!("\n  {}: {}", lag.table, lag.reason.name())));
+    let lines = lines.chain(
+        audit
+            .lagging
+            .iter()
+            .map(|lag| format!("\n  {}: {}", lag.table, lag.reason.name())),
+    );
     let noun = if audit.events == 1 { "event" } else { "events" };
-    format!("published {} {noun} in {} ms{}", audit.events, audit.duration_ms, lines.collect::<String>())
+    format!(
+        "published {} {noun} in {} ms{}",
+        audit.events,
+        audit.duration_ms,
+        lines.collect::<String>()
+    )
 }

@@ -1,7 +1,8 @@
-//! Gets a cycle ready: plans, takes over and recovers, until a snapshot's plan fits the topics that have been recovered.
+//! Gets a cycle ready: plans, takes over and recovers, until a snapshot's plan fits the topics that
+//! have been recovered.
 //!
-//! Invariant: a cycle either ends with Kafka's checkpoint, the mirror and our memory in agreement, or we forget what we
-//! knew, so that the next one recovers from Kafka.
+//! Invariant: a cycle either ends with Kafka's checkpoint, the mirror and our memory in agreement,
+//! or we forget what we knew, so that the next one recovers from Kafka.
 
 use std::time::Instant;
 
@@ -25,8 +26,8 @@ pub(super) struct Leadership {
 }
 
 impl Leadership {
-    /// Gives `read` a snapshot whose plan has been recovered, and returns the cycle with what it has read.
-    /// `None` if the source says that it is not ready.
+    /// Gives `read` a snapshot whose plan has been recovered, and returns the cycle with what it
+    /// has read. `None` if the source says that it is not ready.
     pub(super) fn begin<T>(
         &mut self,
         source: &mut PlannedSource,
@@ -41,23 +42,43 @@ impl Leadership {
                 Some(leader) => holds.with_paused(&leader.checkpoint, &self.context.config),
                 None => holds.tables(),
             };
-            let Some((snapshot, plan)) = source.begin(lags)? else { return Ok(None) };
+            let Some((snapshot, plan)) = source.begin(lags)? else {
+                return Ok(None);
+            };
             if let Some(leader) = &mut self.leader {
                 check_hidden(&self.context, leader, &plan)?;
                 if leader.topics.cover(&plan, &leader.checkpoint) {
                     let context = &mut self.context;
-                    let mut cycle = Cycle { context, leader, plan, started, streamed: Sent::default() };
+                    let mut cycle = Cycle {
+                        context,
+                        leader,
+                        plan,
+                        started,
+                        streamed: Sent::default(),
+                    };
                     let found = read(&mut cycle, snapshot);
                     break (cycle.plan, found);
                 }
             }
-            // The plan came first, so that a wrong configuration neither creates topics nor fences a running connector.
+            // The plan came first, so that a wrong configuration neither creates topics nor fences
+            // a running connector.
             snapshot.validate()?;
             self.recover(&plan, holds)?;
         };
         let found = found.map_err(|error| source.explain(error))?;
         let Self { context, leader } = self;
-        Ok(leader.as_mut().map(|leader| (Cycle { context, leader, plan, started, streamed: Sent::default() }, found)))
+        Ok(leader.as_mut().map(|leader| {
+            (
+                Cycle {
+                    context,
+                    leader,
+                    plan,
+                    started,
+                    streamed: Sent::default(),
+                },
+                found,
+            )
+        }))
     }
 
     fn recover(&mut self, plan: &Plan, holds: &mut Holds) -> Result<()> {
@@ -66,7 +87,9 @@ impl Leadership {
             Some(leader) => leader,
             None => {
                 let leader = self.leader.insert(recover::take_over(&mut self.context)?);
-                if holds.heed_requests(&leader.checkpoint) || leader.checkpoint.paused().next().is_some() {
+                if holds.heed_requests(&leader.checkpoint)
+                    || leader.checkpoint.paused().next().is_some()
+                {
                     // The plan was made before we knew of the requests.
                     return Ok(());
                 }
@@ -79,7 +102,9 @@ impl Leadership {
 
     /// Returns whether a held table is to be tried again, because a request has come.
     pub(super) fn follow_requests(&mut self, holds: &mut Holds) -> Result<bool> {
-        let Some(leader) = &mut self.leader else { return Ok(false) };
+        let Some(leader) = &mut self.leader else {
+            return Ok(false);
+        };
         leader.follow_topics(&mut self.context)?;
         Ok(holds.heed_requests(&leader.checkpoint))
     }
@@ -90,23 +115,38 @@ impl Leadership {
         self.context.log.release();
     }
 
-    /// Resigns after an error, unless only the database or one of its tables is at fault and all is as it was.
+    /// Resigns after an error, unless only the database or one of its tables is at fault and all is
+    /// as it was.
     pub(super) fn forget_after(&mut self, error: &Error) -> Result<()> {
         let is_the_databases = holds::is_holdable(&self.context.config, error)
             || error.kind.is_contention()
             || matches!(error.kind, Kind::Database | Kind::Held);
-        if !is_the_databases || self.leader.as_ref().is_some_and(|leader| !leader.is_settled()) {
+        if !is_the_databases
+            || self
+                .leader
+                .as_ref()
+                .is_some_and(|leader| !leader.is_settled())
+        {
             self.resign();
         }
-        if error.kind == Kind::Damaged { self.context.state_dir.discard_mirror() } else { Ok(()) }
+        if error.kind == Kind::Damaged {
+            self.context.state_dir.discard_mirror()
+        } else {
+            Ok(())
+        }
     }
 
     /// The outcome of a cycle that `source.ready` has turned away.
     pub(super) fn turned_away(&self, started: Instant) -> Outcome {
-        Outcome { audit: empty_audit(&self.context.config, started), ..Outcome::default() }
+        Outcome {
+            audit: empty_audit(&self.context.config, started),
+            ..Outcome::default()
+        }
     }
 }
 
 fn check_hidden(context: &Context, leader: &Leader, plan: &Plan) -> Result<()> {
-    plan.tables.iter().try_for_each(|table| hidden::check(&context.config, &leader.checkpoint, table))
+    plan.tables
+        .iter()
+        .try_for_each(|table| hidden::check(&context.config, &leader.checkpoint, table))
 }

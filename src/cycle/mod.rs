@@ -4,11 +4,12 @@
 //!  database ──1 read──▶ candidates ──2 diff──▶ delta ──3 order──▶ events ──4 publish──▶ Kafka ──5 promote──▶ mirror
 //! ```
 //!
-//! Invariant: the snapshot ends before Kafka is waited for, so an outage there holds no lock. And only a Kafka commit
-//! lets the mirror advance.
+//! Invariant: the snapshot ends before Kafka is waited for, so an outage there holds no lock. And
+//! only a Kafka commit lets the mirror advance.
 //!
-//! No two parts of this folder import each other. From the top: `driver` runs cycles; `one_way` and `two_way` put one
-//! together; `leadership` gets it ready, with `planning` and `recover`; this file takes it through its steps.
+//! No two parts of this folder import each other. From the top: `driver` runs cycles; `one_way` and
+//! `two_way` put one together; `leadership` gets it ready, with `planning` and `recover`; this file
+//! takes it through its steps.
 
 mod context;
 pub(crate) mod diff;
@@ -78,8 +79,14 @@ struct Outcome {
 
 impl Cycle<'_> {
     /// Steps 1 and 2. Without a `slice_time`, loads are read whole.
-    fn read_and_diff(&self, snapshot: Box<dyn Snapshot + '_>, slice_time: Option<Duration>) -> Result<CycleRead> {
-        Reading::new(self.baseline(), snapshot).in_slices_of(slice_time).run(Directions::Outgoing)
+    fn read_and_diff(
+        &self,
+        snapshot: Box<dyn Snapshot + '_>,
+        slice_time: Option<Duration>,
+    ) -> Result<CycleRead> {
+        Reading::new(self.baseline(), snapshot)
+            .in_slices_of(slice_time)
+            .run(Directions::Outgoing)
     }
 
     /// The same, while a first load is being sent. The leader must be unsettled until step 5.
@@ -103,7 +110,12 @@ impl Cycle<'_> {
             observer: &observer,
         };
         let info = snapshot.info().clone();
-        let mut sink = StreamedLoad::new(Transaction::new(self.context, self.leader), &self.plan, &info, load);
+        let mut sink = StreamedLoad::new(
+            Transaction::new(self.context, self.leader),
+            &self.plan,
+            &info,
+            load,
+        );
         let reading = Reading::new(baseline, snapshot).in_slices_of(Some(slice_time));
         let read = reading.streaming_to(&mut sink).run(Directions::Outgoing)?;
         self.streamed = sink.finish();
@@ -117,7 +129,13 @@ impl Cycle<'_> {
         (source, sources_plan): (&mut dyn Source, &Plan),
         appendix: Option<&dyn Appendix>,
     ) -> Result<Outcome> {
-        let Self { context, leader, plan, started, streamed } = self;
+        let Self {
+            context,
+            leader,
+            plan,
+            started,
+            streamed,
+        } = self;
 
         // 3: order.
         let mut ordered = order::order(context, plan, &read.delta, &read.matching)?;
@@ -148,14 +166,30 @@ impl Cycle<'_> {
             }
             acknowledge(context, leader, source, sources_plan, read, published)?;
         }
-        Ok(Outcome { audit, read_time: read.took, backlog: !read.unfinished.is_empty() || read.has_outbox_backlog() })
+        Ok(Outcome {
+            audit,
+            read_time: read.took,
+            backlog: !read.unfinished.is_empty() || read.has_outbox_backlog(),
+        })
     }
 
     /// Runs work during which the leader's memory is ahead of Kafka.
     fn unsettled<T>(&mut self, work: impl FnOnce(&mut Cycle) -> Result<T>) -> Result<T> {
-        let Self { context, leader, plan, started, streamed } = self;
+        let Self {
+            context,
+            leader,
+            plan,
+            started,
+            streamed,
+        } = self;
         leader.unsettled(|leader| {
-            work(&mut Cycle { context, leader, plan: plan.clone(), started: *started, streamed: *streamed })
+            work(&mut Cycle {
+                context,
+                leader,
+                plan: plan.clone(),
+                started: *started,
+                streamed: *streamed,
+            })
         })
     }
 

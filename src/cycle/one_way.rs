@@ -1,4 +1,5 @@
-//! The cycle of a connector without a peer. A large first load takes a second snapshot, in which it is streamed.
+//! The cycle of a connector without a peer. A large first load takes a second snapshot, in which it
+//! is streamed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,12 +30,15 @@ pub(super) fn cycle(
     let started = Instant::now();
     loop {
         let begun = leadership.begin(source, holds, |cycle, mut snapshot| {
-            let tables = streamed::choose(cycle.context, cycle.leader, &cycle.plan, snapshot.as_mut())?;
+            let tables =
+                streamed::choose(cycle.context, cycle.leader, &cycle.plan, snapshot.as_mut())?;
             if !tables.is_empty() {
                 return snapshot.validate().map(|()| Begun::ToStream(tables));
             }
             failpoint::pass("after-snapshot");
-            Ok(Begun::Read(cycle.read_and_diff(snapshot, Some(slice_time))?.into()))
+            Ok(Begun::Read(
+                cycle.read_and_diff(snapshot, Some(slice_time))?.into(),
+            ))
         })?;
         let outcome = match begun {
             None => return Ok(leadership.turned_away(started)),

@@ -1,7 +1,9 @@
-//! The Kafka transactions of one cycle. Each ends with a checkpoint that describes just what was sent before it.
+//! The Kafka transactions of one cycle. Each ends with a checkpoint that describes just what was
+//! sent before it.
 //!
-//! A delta that is too large for one goes in several. Any prefix of the order is valid for a subscriber,
-//! and the marks advance only in the last, so a crash in between is continued by reading again.
+//! A delta that is too large for one goes in several. Any prefix of the order is valid for a
+//! subscriber, and the marks advance only in the last, so a crash in between is continued by
+//! reading again.
 
 use super::context::Context;
 use super::leader::Leader;
@@ -26,7 +28,12 @@ pub(super) struct Transaction<'a> {
 
 impl<'a> Transaction<'a> {
     pub(super) fn new(context: &'a mut Context, leader: &'a mut Leader) -> Self {
-        Self { context, leader, events: 0, written: Written::new() }
+        Self {
+            context,
+            leader,
+            events: 0,
+            written: Written::new(),
+        }
     }
 
     #[inline]
@@ -40,13 +47,23 @@ impl<'a> Transaction<'a> {
     }
 
     /// The schema of that topic's values, which is registered when it is first needed.
-    pub(super) fn report_schema(&mut self, topic: &str, schema: &'static Fixed) -> Result<OwnSchema> {
-        self.leader.schema_ids.own(self.context, &format!("{topic}-value"), schema)
+    pub(super) fn report_schema(
+        &mut self,
+        topic: &str,
+        schema: &'static Fixed,
+    ) -> Result<OwnSchema> {
+        self.leader
+            .schema_ids
+            .own(self.context, &format!("{topic}-value"), schema)
     }
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.context.config.kafka.max_transaction_events.is_some_and(|limit| self.events >= limit)
+        self.context
+            .config
+            .kafka
+            .max_transaction_events
+            .is_some_and(|limit| self.events >= limit)
             || self.context.log.is_due()
     }
 
@@ -68,18 +85,30 @@ impl<'a> Transaction<'a> {
 
     pub(super) fn commit(mut self) -> Result<Published> {
         self.commit_part()?;
-        Ok(Published { written: self.written })
+        Ok(Published {
+            written: self.written,
+        })
     }
 
     /// Commits what has been sent so far, which the checkpoint in memory must describe.
     pub(super) fn commit_part(&mut self) -> Result<()> {
-        let Context { log, names, observer, .. } = &mut *self.context;
+        let Context {
+            log,
+            names,
+            observer,
+            ..
+        } = &mut *self.context;
         let checkpoint = &mut self.leader.checkpoint;
         for ((topic, partition), end) in log.flush()? {
             let state = checkpoint.topics.get_mut(&topic);
-            let Some(recorded_end) = state.and_then(|state| state.ends.get_mut(partition as usize)) else { continue };
+            let Some(recorded_end) = state.and_then(|state| state.ends.get_mut(partition as usize))
+            else {
+                continue;
+            };
             if end <= *recorded_end {
-                return Err(Kind::Kafka.error(format!("the topic {topic} has been created anew, or has lost records")));
+                return Err(Kind::Kafka.error(format!(
+                    "the topic {topic} has been created anew, or has lost records"
+                )));
             }
             *recorded_end = end;
             self.written.insert((topic, partition), end);
@@ -88,7 +117,11 @@ impl<'a> Transaction<'a> {
         checkpoint.head.written_at = observe::now();
         let items = checkpoint.unsaved();
         for item in &items {
-            log.send(Record::new(&names.state, Some(item.key().as_bytes()), checkpoint.value(item).as_deref()))?;
+            log.send(Record::new(
+                &names.state,
+                Some(item.key().as_bytes()),
+                checkpoint.value(item).as_deref(),
+            ))?;
         }
         log.commit()?;
         observer.committed();

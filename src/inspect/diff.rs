@@ -71,17 +71,24 @@ pub(crate) fn run(
     let Inspection { plan, cycle, .. } = &inspection;
     let replica = &inspector.replica;
     for tables in plan.topics().values() {
-        if let Some(damage) =
-            replica.damage_to_events(tables)?.iter().find(|damage| !damage.is_being_repaired(&replica.checkpoint))
+        if let Some(damage) = replica
+            .damage_to_events(tables)?
+            .iter()
+            .find(|damage| !damage.is_being_repaired(&replica.checkpoint))
         {
-            return Err(Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)"));
+            return Err(
+                Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)")
+            );
         }
     }
     let held = continuity::check(&inspector.config, &replica.checkpoint, &cycle.snapshot)
         .and_then(|_| cycle.check_deletes(plan, &replica.checkpoint));
     let tables = count(&inspection);
     Ok(Report {
-        events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
+        events: tables
+            .iter()
+            .map(|table| table.creates + table.updates + table.deletes)
+            .sum(),
         held: held.err().map(|error| error.message),
         lagging: plan.lagging.values().cloned().collect(),
         tables,
@@ -91,19 +98,36 @@ pub(crate) fn run(
 
 fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
     // `None` for what is not due.
-    let of_tables = cycle.tables.iter().map(|read| read.as_ref().map(|read| read.dead.len()));
+    let of_tables = cycle
+        .tables
+        .iter()
+        .map(|read| read.as_ref().map(|read| read.dead.len()));
     let dead_rows = of_tables.chain(cycle.outboxes.iter().map(|read| read.as_ref().map(|_| 0)));
-    let changes =
-        |(TableAudit { table, method, creates, updates, deletes, .. }, dead_rows): (_, Option<usize>)| TableChanges {
+    let changes = |(
+        TableAudit {
             table,
             method,
-            due: dead_rows.is_some(),
             creates,
             updates,
             deletes,
-            dead_rows: dead_rows.unwrap_or(0),
-        };
-    cycle.audit(plan).into_iter().zip(dead_rows).map(changes).collect()
+            ..
+        },
+        dead_rows,
+    ): (_, Option<usize>)| TableChanges {
+        table,
+        method,
+        due: dead_rows.is_some(),
+        creates,
+        updates,
+        deletes,
+        dead_rows: dead_rows.unwrap_or(0),
+    };
+    cycle
+        .audit(plan)
+        .into_iter()
+        .zip(dead_rows)
+        .map(changes)
+        .collect()
 }
 
 fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
@@ -122,9 +146,19 @@ fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Re
         Ok(())
     })?;
     for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes) {
-        for id in read.iter().flat_map(|read| &read.ids).take(limit - events.len()) {
+        for id in read
+            .iter()
+            .flat_map(|read| &read.ids)
+            .take(limit - events.len())
+        {
             let key = serde_json::json!({"id": id});
-            events.push(Event { table: outbox.table.label.clone(), op: 'c', key, before: None, after: None });
+            events.push(Event {
+                table: outbox.table.label.clone(),
+                op: 'c',
+                key,
+                before: None,
+                after: None,
+            });
         }
     }
     Ok(events)

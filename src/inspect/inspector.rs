@@ -1,7 +1,8 @@
 //! Runs the cycle's own read and diff against a [`Replica`], and goes no further.
 //!
-//! Invariant: the replica is brought up to date before the snapshot is taken, so the topics are never ahead of the
-//! rows that they are compared with, and no snapshot is held while waiting for Kafka.
+//! Invariant: the replica is brought up to date before the snapshot is taken, so the topics are
+//! never ahead of the rows that they are compared with, and no snapshot is held while waiting for
+//! Kafka.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,7 +38,8 @@ pub(super) enum Scope<'a> {
 #[derive(Debug, Clone)]
 pub(super) struct ReadAt {
     pub(super) timeline: Arc<dyn Timeline>,
-    /// The database's clock after the snapshot. A cycle whose clock is later has seen all that we saw.
+    /// The database's clock after the snapshot. A cycle whose clock is later has seen all that we
+    /// saw.
     pub(super) clock: Stamp,
 }
 
@@ -83,41 +85,63 @@ impl Inspector {
         Ok(inspection)
     }
 
-    /// The keys of a plain table's rows that have been written since the snapshot, whether or not they changed.
+    /// The keys of a plain table's rows that have been written since the snapshot, whether or not
+    /// they changed.
     pub(super) fn rewritten(&mut self, table: &Table, since: &dyn Timeline) -> Result<Sorter> {
         let rows = &Rows::WrittenAfter(since.position());
-        self.despite_locks(|Self { source, replica, .. }| {
-            let mut keys = Sorter::new(replica.spill());
-            let mut snapshot = source.begin()?;
-            snapshot.read(table, Read::Images { rows, expected: None }, &mut |row| match row.image {
-                Ok(_) => keys.push(row.key, [&[], &[]]),
-                Err(_) => Ok(()),
-            })?;
-            snapshot.validate()?;
-            Ok(keys)
-        })
+        self.despite_locks(
+            |Self {
+                 source, replica, ..
+             }| {
+                let mut keys = Sorter::new(replica.spill());
+                let mut snapshot = source.begin()?;
+                snapshot.read(
+                    table,
+                    Read::Images {
+                        rows,
+                        expected: None,
+                    },
+                    &mut |row| match row.image {
+                        Ok(_) => keys.push(row.key, [&[], &[]]),
+                        Err(_) => Ok(()),
+                    },
+                )?;
+                snapshot.validate()?;
+                Ok(keys)
+            },
+        )
     }
 
     /// Tries again while the application's locks are in the way, as `run --once` does.
     fn despite_locks<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
         let mut first_conflict = None;
-        retry(Backoff::Fixed(PAUSE_AFTER_CONFLICT), |_| match attempt(self) {
-            Err(error)
-                if error.kind.is_contention()
-                    && first_conflict.get_or_insert_with(Instant::now).elapsed() < self.timeout =>
-            {
-                tracing::debug!("{error}");
-                Ok(Attempt::Again)
+        retry(Backoff::Fixed(PAUSE_AFTER_CONFLICT), |_| {
+            match attempt(self) {
+                Err(error)
+                    if error.kind.is_contention()
+                        && first_conflict.get_or_insert_with(Instant::now).elapsed()
+                            < self.timeout =>
+                {
+                    tracing::debug!("{error}");
+                    Ok(Attempt::Again)
+                }
+                outcome => outcome.map(Attempt::Done),
             }
-            outcome => outcome.map(Attempt::Done),
         })
     }
 
     fn read(&mut self, scope: Scope) -> Result<Option<Inspection>> {
-        let Self { config, source, replica, observer, .. } = self;
+        let Self {
+            config,
+            source,
+            replica,
+            observer,
+            ..
+        } = self;
         let mut holds = Holds::default();
         loop {
-            // Only a failure to plan holds a table. Whatever fails after that is the command's result.
+            // Only a failure to plan holds a table. Whatever fails after that is the command's
+            // result.
             let attempt = holds.retry(config, |holds| {
                 let mut snapshot = source.begin()?;
                 if !is_ready(snapshot.as_mut(), config)? {
@@ -127,7 +151,8 @@ impl Inspector {
                     Scope::NextCycle => holds.with_paused(&replica.checkpoint, config),
                     Scope::EveryRow(_) => holds.tables(),
                 };
-                let plan = Description::read(snapshot.as_mut(), config, &lags)?.plan(config, lags)?;
+                let plan =
+                    Description::read(snapshot.as_mut(), config, &lags)?.plan(config, lags)?;
                 Ok(inspect(config, replica, observer, snapshot, plan, scope))
             });
             match attempt?? {
@@ -156,11 +181,21 @@ fn inspect(
     scope: Scope,
 ) -> Result<Look> {
     let started = Instant::now();
-    let taken = ReadAt { timeline: snapshot.info().timeline.clone(), clock: snapshot.clock()? };
+    let taken = ReadAt {
+        timeline: snapshot.info().timeline.clone(),
+        clock: snapshot.clock()?,
+    };
     let mut unread = Vec::new();
     if let Scope::EveryRow(is_wanted) = scope {
-        unread = plan.tables.extract_if(.., |table| !is_wanted(table)).collect();
-        plan = Plan { tables: plan.tables, lagging: plan.lagging, ..Plan::default() };
+        unread = plan
+            .tables
+            .extract_if(.., |table| !is_wanted(table))
+            .collect();
+        plan = Plan {
+            tables: plan.tables,
+            lagging: plan.lagging,
+            ..Plan::default()
+        };
     }
     if !replica.follows(&plan) {
         return snapshot.validate().map(|()| Look::Unfollowed(plan.into()));
@@ -179,7 +214,9 @@ fn inspect(
         Scope::NextCycle => {
             if continuity::check(config, &checkpoint, snapshot.info()).is_err() {
                 // Whoever decides to trust this server must first see what that would publish.
-                checkpoint.requests.insert(String::new(), vec![Request::Trust(config.side)]);
+                checkpoint
+                    .requests
+                    .insert(String::new(), vec![Request::Trust(config.side)]);
             }
             Directions::Outgoing
         }
@@ -195,5 +232,14 @@ fn inspect(
         observer,
     };
     let cycle = Reading::new(baseline, snapshot).run(directions)?;
-    Ok(Look::Read(Inspection { plan, unread, cycle, taken, read_time: started.elapsed() }.into()))
+    Ok(Look::Read(
+        Inspection {
+            plan,
+            unread,
+            cycle,
+            taken,
+            read_time: started.elapsed(),
+        }
+        .into(),
+    ))
 }

@@ -1,4 +1,5 @@
-//! How the connector is doing, from Kafka alone: its checkpoint, the end of its audit topic, and its consumer group.
+//! How the connector is doing, from Kafka alone: its checkpoint, the end of its audit topic, and
+//! its consumer group.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ use crate::observe::audit::{Audit, AuditKind};
 use crate::observe::lag::Lag;
 use crate::replay::latest_checkpoint;
 
-/// How many of the audit topic's last offsets are read first, and how fast that grows while heartbeats fill them.
+/// How many of the audit topic's last offsets are read first, and how fast that grows while
+/// heartbeats fill them.
 const FIRST_WINDOW: i64 = 128;
 const WINDOW_FACTOR: i64 = 16;
 /// An idle connector records a cycle once a minute.
@@ -68,29 +70,49 @@ pub(crate) struct TableStatus {
     pub(crate) fate: Option<String>,
 }
 
-pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize, max_lag: Option<Duration>) -> Result<Report> {
+pub(crate) fn run(
+    config: &Arc<Config>,
+    timeout: Duration,
+    cycles: usize,
+    max_lag: Option<Duration>,
+) -> Result<Report> {
     let kafka = Settings::new(config, timeout);
     let names = Names::of(&config.name);
     let mut reader = Reader::new(&kafka, End::Stable)?;
     let survey = Survey::new(&kafka)?;
-    let Checkpoint { head, topics, requests, foreign, lagging, .. } = latest_checkpoint(&mut reader, &names.state)?;
+    let Checkpoint {
+        head,
+        topics,
+        requests,
+        foreign,
+        lagging,
+        ..
+    } = latest_checkpoint(&mut reader, &names.state)?;
     // The last one tells whether the connector is failing, even if none is to be shown.
-    let (mut recent, heartbeat) = recent_audits(&mut reader, &names.audit, config.form.format, cycles.max(1))?;
+    let (mut recent, heartbeat) =
+        recent_audits(&mut reader, &names.audit, config.form.format, cycles.max(1))?;
     let checkpoint_ms = (head.sequence > 0).then_some(head.written_at / 1000);
     let error = failure_since(head.written_at, recent.back(), heartbeat.as_ref());
     recent.truncate(cycles);
 
     let tables = topics.iter().flat_map(|(topic, state)| {
-        state.tables.iter().filter(|(_, table)| !table.retired).map(|(label, table)| TableStatus {
-            table: label.clone(),
-            topic: topic.clone(),
-            rows: table.digest.rows,
-            dead_rows: table.dead.len(),
-            read_ms: table.marks.as_ref().map(|marks| marks.read_at / 1000),
-            swept_ms: table.marks.as_ref().map(|marks| marks.sweep.at / 1000),
-            high_water_ms: table.marks.as_ref().and_then(|marks| Some(marks.high_water? / 1000)),
-            fate: table.fate.as_ref().map(|fate| fate.account.clone()),
-        })
+        state
+            .tables
+            .iter()
+            .filter(|(_, table)| !table.retired)
+            .map(|(label, table)| TableStatus {
+                table: label.clone(),
+                topic: topic.clone(),
+                rows: table.digest.rows,
+                dead_rows: table.dead.len(),
+                read_ms: table.marks.as_ref().map(|marks| marks.read_at / 1000),
+                swept_ms: table.marks.as_ref().map(|marks| marks.sweep.at / 1000),
+                high_water_ms: table
+                    .marks
+                    .as_ref()
+                    .and_then(|marks| Some(marks.high_water? / 1000)),
+                fate: table.fate.as_ref().map(|fate| fate.account.clone()),
+            })
     });
     let report = Report {
         connector: config.name.clone(),
@@ -110,23 +132,37 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, cycles: usize, max_la
         cycles: recent.into(),
     };
     let max_lag = max_lag.unwrap_or(DEFAULT_MAX_LAG + config.interval.unwrap_or_default());
-    Ok(Report { problems: problems(&report, head.resident, max_lag), ..report })
+    Ok(Report {
+        problems: problems(&report, head.resident, max_lag),
+        ..report
+    })
 }
 
-/// Under a scheduler no replica is there between cycles, and only the lag tells that it has stopped.
+/// Under a scheduler no replica is there between cycles, and only the lag tells that it has
+/// stopped.
 fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<String> {
     let mut problems = Vec::new();
     let is_deserted = report.replicas == Some(0);
     match &report.error {
         Some(error) if is_deserted => problems.push(format!("it has stopped on an error: {error}")),
         Some(error) => problems.push(format!("it is failing: {error}")),
-        None if report.lag_ms.is_none() => problems.push("it has not finished a cycle yet".to_owned()),
-        None if is_deserted && expects_replica => problems.push("it has stopped; start `strandline run`".to_owned()),
+        None if report.lag_ms.is_none() => {
+            problems.push("it has not finished a cycle yet".to_owned())
+        }
+        None if is_deserted && expects_replica => {
+            problems.push("it has stopped; start `strandline run`".to_owned())
+        }
         None => {}
     }
     problems.extend(report.lagging.iter().map(Lag::to_string));
-    if report.lag_ms.is_some_and(|lag| Duration::from_millis(lag.unsigned_abs()) > max_lag) {
-        problems.push(format!("its last recorded cycle is more than {} old", show_duration(max_lag)));
+    if report
+        .lag_ms
+        .is_some_and(|lag| Duration::from_millis(lag.unsigned_abs()) > max_lag)
+    {
+        problems.push(format!(
+            "its last recorded cycle is more than {} old",
+            show_duration(max_lag)
+        ));
     }
     problems
 }
@@ -139,12 +175,26 @@ pub(super) fn last_failure(
     checkpoint: &Checkpoint,
 ) -> Result<Option<String>> {
     let (recent, heartbeat) = recent_audits(reader, &names.audit, format, 1)?;
-    Ok(failure_since(checkpoint.head.written_at, recent.back(), heartbeat.as_ref()))
+    Ok(failure_since(
+        checkpoint.head.written_at,
+        recent.back(),
+        heartbeat.as_ref(),
+    ))
 }
 
-fn failure_since(written_at: Stamp, last: Option<&Audit>, heartbeat: Option<&Audit>) -> Option<String> {
-    let latest = last.into_iter().chain(heartbeat).max_by_key(|audit| audit.ts_ms)?;
-    latest.error.clone().filter(|_| latest.ts_ms >= written_at / 1000)
+fn failure_since(
+    written_at: Stamp,
+    last: Option<&Audit>,
+    heartbeat: Option<&Audit>,
+) -> Option<String> {
+    let latest = last
+        .into_iter()
+        .chain(heartbeat)
+        .max_by_key(|audit| audit.ts_ms)?;
+    latest
+        .error
+        .clone()
+        .filter(|_| latest.ts_ms >= written_at / 1000)
 }
 
 /// The last `count` records that are not heartbeats, and the last that is one.
@@ -156,7 +206,9 @@ fn recent_audits(
 ) -> Result<(VecDeque<Audit>, Option<Audit>)> {
     // Our own copies of the schemas, so that this works while the registry is down.
     let decode = |value: &[u8]| {
-        let record = [&fixed::AUDIT, &fixed::AUDIT_1].into_iter().find_map(|schema| schema.decode(format, value))?;
+        let record = [&fixed::AUDIT, &fixed::AUDIT_1]
+            .into_iter()
+            .find_map(|schema| schema.decode(format, value))?;
         serde_json::from_value::<Audit>(record).ok()
     };
     let end = reader.end(topic)?;
@@ -164,7 +216,11 @@ fn recent_audits(
     loop {
         let mut recent = VecDeque::new();
         let mut heartbeat = None;
-        let span = Span { topic: topic.to_owned(), partition: 0, offsets: (end - window).max(0)..end };
+        let span = Span {
+            topic: topic.to_owned(),
+            partition: 0,
+            offsets: (end - window).max(0)..end,
+        };
         reader.read(&[span], &mut |record, _| {
             match record.value.and_then(decode) {
                 Some(audit) if audit.kind == AuditKind::Heartbeat => heartbeat = Some(audit),

@@ -57,20 +57,36 @@ pub(crate) fn preview(
     let look = |source, side: Side| {
         let mut inspector = Inspector::new(source, configs[side as usize], timeout, observer)?;
         inspector.replica.catch_up()?;
-        let inspection = inspector.look(Scope::NextCycle).map_err(|error| on(side, error))?;
-        let inspection =
-            inspection.ok_or_else(|| Kind::Held.error("source.ready is not true, so the cycle would be skipped"))?;
+        let inspection = inspector
+            .look(Scope::NextCycle)
+            .map_err(|error| on(side, error))?;
+        let inspection = inspection.ok_or_else(|| {
+            Kind::Held.error("source.ready is not true, so the cycle would be skipped")
+        })?;
         Ok::<_, Error>((inspector, inspection))
     };
     let sides = [look(source, Side::Source)?, look(peer, Side::Peer)?];
     two_way::check_alike(&sides[0].1.plan, &sides[1].1.plan)?;
     let writes_to = |receiver: Side| {
         let (inspector, given) = &sides[receiver.other() as usize];
-        let held =
-            given.cycle.check_deletes(&given.plan, &inspector.replica.checkpoint).err().map(|error| error.message);
-        let mut writes = Writes { side: receiver, held, ..Writes::default() };
+        let held = given
+            .cycle
+            .check_deletes(&given.plan, &inspector.replica.checkpoint)
+            .err()
+            .map(|error| error.message);
+        let mut writes = Writes {
+            side: receiver,
+            held,
+            ..Writes::default()
+        };
         writes
-            .add_all(given, &sides[receiver as usize].1.plan, &partners[receiver as usize], inspector, limit)
+            .add_all(
+                given,
+                &sides[receiver as usize].1.plan,
+                &partners[receiver as usize],
+                inspector,
+                limit,
+            )
             .map(|()| writes)
     };
     Ok([writes_to(Side::Source)?, writes_to(Side::Peer)?])
@@ -103,7 +119,9 @@ impl Writes {
                     Write::Delete => (Some('d'), &mut self.deletes),
                 };
                 *count += 1;
-                let conflict = decision.conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
+                let conflict = decision
+                    .conflict
+                    .map(|it| (it.columns, it.winner.unwrap_or_default()));
                 self.conflicts += u64::from(conflict.is_some());
                 if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
                     let table = &plan.tables[change.table];
@@ -118,33 +136,56 @@ impl Writes {
             Ok(())
         };
         let mut changes = Vec::new();
-        let mut ordered = Ordered::new(&given.cycle.delta, given.plan.constraints(), &given.cycle.matching)?;
+        let mut ordered = Ordered::new(
+            &given.cycle.delta,
+            given.plan.constraints(),
+            &given.cycle.matching,
+        )?;
         change::each(&mut ordered, |change| {
             changes.push(change);
-            if changes.len() < ROWS_A_LOOK { Ok(()) } else { look(std::mem::take(&mut changes)) }
+            if changes.len() < ROWS_A_LOOK {
+                Ok(())
+            } else {
+                look(std::mem::take(&mut changes))
+            }
         })?;
         look(changes)
     }
 }
 
 /// The problems and the warnings that only both sides together show.
-pub(super) fn compare(plans: [&Plan; 2], partners: &[OpenPartner; 2]) -> Result<(Vec<Error>, Vec<String>)> {
+pub(super) fn compare(
+    plans: [&Plan; 2],
+    partners: &[OpenPartner; 2],
+) -> Result<(Vec<Error>, Vec<String>)> {
     let differences = two_way::differences(plans[0], plans[1]);
-    let mut problems: Vec<_> = differences.iter().map(|difference| two_way::must_be_alike(difference)).collect();
+    let mut problems: Vec<_> = differences
+        .iter()
+        .map(|difference| two_way::must_be_alike(difference))
+        .collect();
     let mut counters = Vec::new();
     for side in Side::BOTH {
-        let review = partners[side as usize]().and_then(|mut partner| partner.review(&plans[side as usize].tables));
+        let review = partners[side as usize]()
+            .and_then(|mut partner| partner.review(&plans[side as usize].tables));
         let review = review.map_err(|error| on(side, error))?;
         let denied = |grant| {
-            Kind::Fatal.error(format!("permission denied: a two-way connector writes to the {side}; run {grant}"))
+            Kind::Fatal.error(format!(
+                "permission denied: a two-way connector writes to the {side}; run {grant}"
+            ))
         };
         problems.extend(review.grants.iter().map(denied));
         counters.push(review.counters);
     }
-    let pairs = plans[0].tables.iter().zip(counters[0].iter().zip(&counters[1])).filter(|_| differences.is_empty());
+    let pairs = plans[0]
+        .tables
+        .iter()
+        .zip(counters[0].iter().zip(&counters[1]))
+        .filter(|_| differences.is_empty());
     let meeting = pairs.filter(|(table, (ours, theirs))| {
         table.settings().sync.direction == Direction::Both
-            && ours.zip(**theirs).is_some_and(|(ours, theirs)| ours.may_meet(theirs))
+            && ours
+                .zip(**theirs)
+                .is_some_and(|(ours, theirs)| ours.may_meet(theirs))
     });
     let warn = |(table, _): (&crate::plan::Table, _)| {
         format!(

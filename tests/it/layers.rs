@@ -2,7 +2,8 @@
 //!
 //! Invariant: a module imports only from its own layer and those below it, only `cli` imports `db`,
 //! and a client library or SQL appears only in the module that wraps it.
-//! The order is read from the header of `src/lib.rs`, so the description and the rule cannot differ.
+//! The order is read from the header of `src/lib.rs`, so the description and the rule cannot
+//! differ.
 
 mod examples;
 mod scan;
@@ -46,7 +47,11 @@ fn product_sources() -> Sources {
 #[test]
 fn the_source_keeps_to_its_layers() {
     let violations = violations(&product_sources());
-    assert!(violations.is_empty(), "the header of src/lib.rs forbids these:\n{}", violations.join("\n"));
+    assert!(
+        violations.is_empty(),
+        "the header of src/lib.rs forbids these:\n{}",
+        violations.join("\n")
+    );
 }
 
 /// Every breach of a rule, as `file: what`.
@@ -64,10 +69,19 @@ fn violations(sources: &Sources) -> Vec<String> {
     }
     let test_modules: Vec<_> = scans.values().flat_map(|scan| &scan.test_modules).collect();
     for (file, scan) in &scans {
-        modules.extend(scan.modules.iter().filter_map(|module| module.first()).map(String::as_str));
+        modules.extend(
+            scan.modules
+                .iter()
+                .filter_map(|module| module.first())
+                .map(String::as_str),
+        );
         for mention in &scan.mentions {
-            let is_test = mention.is_test || test_modules.iter().any(|test| mention.module.starts_with(test));
-            violations.extend(breach(&layers, mention, is_test).map(|what| format!("{file}: {what}")));
+            let is_test = mention.is_test
+                || test_modules
+                    .iter()
+                    .any(|test| mention.module.starts_with(test));
+            violations
+                .extend(breach(&layers, mention, is_test).map(|what| format!("{file}: {what}")));
         }
     }
     let placed: BTreeSet<_> = layers.0.keys().map(String::as_str).collect();
@@ -75,7 +89,9 @@ fn violations(sources: &Sources) -> Vec<String> {
         violations.insert(format!("lib.rs: {module} has no place in the order"));
     }
     for module in placed.difference(&modules) {
-        violations.insert(format!("lib.rs: {module} is in the order, but is no module"));
+        violations.insert(format!(
+            "lib.rs: {module} is in the order, but is no module"
+        ));
     }
     violations.into_iter().collect()
 }
@@ -86,16 +102,26 @@ fn module_of(file: &str) -> Option<ModulePath> {
     if path == "lib" || path == "main" {
         return Some(ModulePath::new());
     }
-    Some(path.strip_suffix("/mod").unwrap_or(path).split('/').map(str::to_owned).collect())
+    Some(
+        path.strip_suffix("/mod")
+            .unwrap_or(path)
+            .split('/')
+            .map(str::to_owned)
+            .collect(),
+    )
 }
 
 fn breach(layers: &Layers, mention: &Mention, is_test: bool) -> Option<String> {
     let from = mention.module.first().map(String::as_str);
     match &mention.what {
         Mentioned::Module(to) => layers.breach(from?, &to[0]),
-        Mentioned::CrateRoot => from.map(|_| "imports the crate's root, which hides what it uses".to_owned()),
+        Mentioned::CrateRoot => {
+            from.map(|_| "imports the crate's root, which hides what it uses".to_owned())
+        }
         Mentioned::Library(name) => {
-            let (_, wrapper) = WRAPPED_LIBRARIES.iter().find(|(library, _)| library == name)?;
+            let (_, wrapper) = WRAPPED_LIBRARIES
+                .iter()
+                .find(|(library, _)| library == name)?;
             (from != Some(wrapper)).then(|| format!("names {name} outside {wrapper}"))
         }
         // A test may quote what a user writes, such as a table's `query`.
@@ -110,7 +136,9 @@ struct Layers(BTreeMap<String, usize>);
 impl Layers {
     /// Reads lines such as ``//! - `source`, `target`: what they do``.
     fn from_header(lib: &str) -> Self {
-        let lines = lib.lines().filter_map(|line| line.strip_prefix("//! - ")?.split_once(':'));
+        let lines = lib
+            .lines()
+            .filter_map(|line| line.strip_prefix("//! - ")?.split_once(':'));
         let mut layers = BTreeMap::new();
         for (layer, (modules, _purpose)) in lines.enumerate() {
             for module in modules.split(", ") {
@@ -127,7 +155,9 @@ impl Layers {
         }
         let own_layer = self.0.get(from)?;
         match self.0.get(to) {
-            Some(layer) => (layer < own_layer).then(|| format!("imports {to}, which is above {from}")),
+            Some(layer) => {
+                (layer < own_layer).then(|| format!("imports {to}, which is above {from}"))
+            }
             None => Some(format!("imports {to}, which has no place in the order")),
         }
     }

@@ -12,11 +12,18 @@ pub fn full_comparison(lab: &mut Lab) -> Result {
     lab.need_orders()?;
     let change = change_orders("orders", 1000);
     let plain = floors::plain_sql(lab, &change)?;
-    lab.report.run("orders", Work::Cycle(0.1), "plain SQL with a mirror table", lab.rows, plain);
+    lab.report.run(
+        "orders",
+        Work::Cycle(0.1),
+        "plain SQL with a mirror table",
+        lab.rows,
+        plain,
+    );
     // A filter rules out the xmin shortcut.
     let mut connector = lab.loaded_connector("where = 'true'")?;
     let full = small_cycle(lab, &mut connector, "full comparison", &change, 1.3)?;
-    lab.report.ratio("plain SQL / full comparison", plain, full, None);
+    lab.report
+        .ratio("plain SQL / full comparison", plain, full, None);
     Ok(())
 }
 
@@ -24,22 +31,43 @@ pub fn snapshot(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
     let mut connector = lab.loaded_connector("")?;
     let idle = median_of_three(|| connector.cycle(0))?;
-    lab.report.run("orders", Work::Cycle(0.0), "Strandline, snapshot", lab.rows, idle);
-    small_cycle(lab, &mut connector, "snapshot", &change_orders("orders", 1000), 0.5)?;
+    lab.report.run(
+        "orders",
+        Work::Cycle(0.0),
+        "Strandline, snapshot",
+        lab.rows,
+        idle,
+    );
+    small_cycle(
+        lab,
+        &mut connector,
+        "snapshot",
+        &change_orders("orders", 1000),
+        0.5,
+    )?;
     for every in [10, 1] {
         let work = Work::Cycle(100.0 / every as f64);
         let usage = connector.cycle(lab.database.write(&change_orders("orders", every))?)?;
-        lab.report.run("orders", work, "Strandline, snapshot", lab.rows, usage);
-        lab.report.ratio(&format!("snapshot, {work} / COPY"), usage, copy, None);
+        lab.report
+            .run("orders", work, "Strandline, snapshot", lab.rows, usage);
+        lab.report
+            .ratio(&format!("snapshot, {work} / COPY"), usage, copy, None);
     }
     lab.discard_orders()
 }
 
 pub fn timestamp(lab: &mut Lab) -> Result {
     lab.need_orders()?;
-    lab.database.execute("CREATE INDEX by_stamp ON orders (updated_at); ANALYZE orders")?;
+    lab.database
+        .execute("CREATE INDEX by_stamp ON orders (updated_at); ANALYZE orders")?;
     let mut connector = lab.loaded_connector("method = 'timestamp'\nmodified = 'updated_at'")?;
-    small_cycle(lab, &mut connector, "timestamp", &change_orders("orders", 1000), 0.3)?;
+    small_cycle(
+        lab,
+        &mut connector,
+        "timestamp",
+        &change_orders("orders", 1000),
+        0.3,
+    )?;
     lab.database.execute("DROP INDEX by_stamp")
 }
 
@@ -54,7 +82,9 @@ pub fn flag(lab: &mut Lab) -> Result {
     let mut connector = lab.loaded_connector(settings)?;
     let change = change_orders("orders", 1000).replace("SET", "SET sent = 'N',");
     small_cycle(lab, &mut connector, "flag", &change, 0.3)?;
-    let pending = lab.database.text("SELECT count(*) FROM orders WHERE sent = 'N'")?;
+    let pending = lab
+        .database
+        .text("SELECT count(*) FROM orders WHERE sent = 'N'")?;
     expect("rows still pending", pending.parse()?, 0)?;
     lab.database.execute("ALTER TABLE orders DROP COLUMN sent")
 }
@@ -64,7 +94,13 @@ pub fn tracker(lab: &mut Lab) -> Result {
     let mut connector = Connector::new(lab, &format!("{ORDERS}\nmethod = 'tracker'"))?;
     connector.run(&["tracker", "install"])?;
     connector.cycle(lab.rows)?;
-    small_cycle(lab, &mut connector, "tracker", &change_orders("orders", 1000), 0.3)?;
+    small_cycle(
+        lab,
+        &mut connector,
+        "tracker",
+        &change_orders("orders", 1000),
+        0.3,
+    )?;
     connector.run(&["tracker", "remove"])?;
     trigger_cost(lab)
 }
@@ -76,14 +112,18 @@ fn trigger_cost(lab: &mut Lab) -> Result {
     for table in tables {
         workload::orders(&lab.database, table, 0)?;
     }
-    let connector = Connector::new(lab, "[[table]]\nname = 'public.tracked'\nmethod = 'tracker'")?;
+    let connector = Connector::new(
+        lab,
+        "[[table]]\nname = 'public.tracked'\nmethod = 'tracker'",
+    )?;
     connector.run(&["tracker", "install"])?;
 
     let (bulk, singles) = (lab.rows / 20, lab.rows / 40);
     let bulk_insert = |table| {
         lab.database.execute(&format!("TRUNCATE {table}"))?;
         let insert = format!("INSERT INTO {table} {}", workload::order_rows(1, bulk));
-        lab.meter.inside(|| expect("inserted rows", lab.database.write(&insert)?, bulk))
+        lab.meter
+            .inside(|| expect("inserted rows", lab.database.write(&insert)?, bulk))
     };
     // In the server, since a round trip varies by more than a trigger costs.
     let single_updates = |table| {
@@ -99,21 +139,47 @@ fn trigger_cost(lab: &mut Lab) -> Result {
     let inserts = tables.map(|table| median_of_three(|| bulk_insert(table)));
     let updates = tables.map(|table| median_of_three(|| single_updates(table)));
 
-    for (name, rows, [plain, tracked]) in [("bulk INSERT", bulk, inserts), ("one-row UPDATE", singles, updates)] {
+    for (name, rows, [plain, tracked]) in [
+        ("bulk INSERT", bulk, inserts),
+        ("one-row UPDATE", singles, updates),
+    ] {
         let (plain, tracked) = (plain?, tracked?);
-        lab.report.ratio(&format!("{name} with the tracker / without"), tracked, plain, None);
+        lab.report.ratio(
+            &format!("{name} with the tracker / without"),
+            tracked,
+            plain,
+            None,
+        );
         let micros = (tracked.seconds - plain.seconds) * 1e6 / rows as f64;
-        lab.report.figure(&format!("{name}, microseconds added a row"), micros, None);
+        lab.report
+            .figure(&format!("{name}, microseconds added a row"), micros, None);
     }
     connector.run(&["tracker", "remove"])?;
     lab.database.execute("DROP TABLE tracked, untracked")
 }
 
 /// Reports a cycle after `change`, which touches 0.1% of the rows, against `limit` times COPY.
-fn small_cycle(lab: &mut Lab, connector: &mut Connector, method: &str, change: &str, limit: f64) -> Result<Usage> {
+fn small_cycle(
+    lab: &mut Lab,
+    connector: &mut Connector,
+    method: &str,
+    change: &str,
+    limit: f64,
+) -> Result<Usage> {
     let (copy, work) = (lab.copy_baseline()?, Work::Cycle(0.1));
     let usage = median_of_three(|| connector.cycle(lab.database.write(change)?))?;
-    lab.report.run("orders", work, &format!("Strandline, {method}"), lab.rows, usage);
-    lab.report.ratio(&format!("{method}, {work} / COPY"), usage, copy, Some(AtMost(limit)));
+    lab.report.run(
+        "orders",
+        work,
+        &format!("Strandline, {method}"),
+        lab.rows,
+        usage,
+    );
+    lab.report.ratio(
+        &format!("{method}, {work} / COPY"),
+        usage,
+        copy,
+        Some(AtMost(limit)),
+    );
     Ok(usage)
 }

@@ -36,13 +36,27 @@ pub fn on_mysql(lab: &mut Lab) -> Result {
     let database = MySql::create()?;
     database.create_orders(lab.rows)?;
     let url = database.url.clone();
-    measure(lab, if url.scheme() == "mariadb" { "MariaDB" } else { "MySQL" }, &url, &|| {
-        let connection = Connection::open(&url)?;
-        Ok(Box::new(move |sql| connection.write(sql).map(drop)))
-    })
+    measure(
+        lab,
+        if url.scheme() == "mariadb" {
+            "MariaDB"
+        } else {
+            "MySQL"
+        },
+        &url,
+        &|| {
+            let connection = Connection::open(&url)?;
+            Ok(Box::new(move |sql| connection.write(sql).map(drop)))
+        },
+    )
 }
 
-fn measure(lab: &mut Lab, server: &str, url: &Url, connect: &(dyn Fn() -> Result<Session> + Sync)) -> Result {
+fn measure(
+    lab: &mut Lab,
+    server: &str,
+    url: &Url,
+    connect: &(dyn Fn() -> Result<Session> + Sync),
+) -> Result {
     let connector = Connector::reading(lab, url, "", ORDERS)?;
     let directory = lab.directory()?;
     let mut migration = connect()?;
@@ -59,15 +73,32 @@ fn measure(lab: &mut Lab, server: &str, url: &Url, connect: &(dyn Fn() -> Result
         })?;
         let name = format!("{server}: longest stall by an ALTER during a {read}, ms");
         lab.report.figure(&name, longest, Some(AtMost(250.0)));
-        let gave_way = fs::read_to_string(directory.path().join("log"))?.matches("gave way").count();
-        lab.report.figure(&format!("{server}: times that the {read} gave way"), gave_way as f64, None);
+        let gave_way = fs::read_to_string(directory.path().join("log"))?
+            .matches("gave way")
+            .count();
+        lab.report.figure(
+            &format!("{server}: times that the {read} gave way"),
+            gave_way as f64,
+            None,
+        );
 
         for arguments in [&["run", "--once"][..], &["verify"]] {
-            succeed(connector.spawn_in(directory.path(), arguments)?, directory.path())?;
+            succeed(
+                connector.spawn_in(directory.path(), arguments)?,
+                directory.path(),
+            )?;
         }
     }
-    let longest = longest_stall(connect, lab.rows, || (0..2 * MIGRATIONS_A_READ).map(|_| timed(&mut add_column)).collect())?;
-    lab.report.figure(&format!("{server}: longest stall by an ALTER with no reader, ms"), longest, None);
+    let longest = longest_stall(connect, lab.rows, || {
+        (0..2 * MIGRATIONS_A_READ)
+            .map(|_| timed(&mut add_column))
+            .collect()
+    })?;
+    lab.report.figure(
+        &format!("{server}: longest stall by an ALTER with no reader, ms"),
+        longest,
+        None,
+    );
     Ok(())
 }
 
@@ -79,16 +110,23 @@ fn longest_stall(
 ) -> Result<f64> {
     let is_done = AtomicBool::new(false);
     let (migrations, writes) = scope(|scope| {
-        let writer = scope.spawn(|| write(connect, rows, &is_done).map_err(|error| error.to_string()));
+        let writer =
+            scope.spawn(|| write(connect, rows, &is_done).map_err(|error| error.to_string()));
         let migrations = migrate();
         is_done.store(true, Relaxed);
         (migrations, writer.join())
     });
     let migrations = migrations?;
     let writes = writes.map_err(|_| "the writer panicked")??;
-    let is_during_one = |write: &&Span| migrations.iter().any(|it| write.0 < it.1 && it.0 < write.1);
+    let is_during_one =
+        |write: &&Span| migrations.iter().any(|it| write.0 < it.1 && it.0 < write.1);
     let stalls = migrations.iter().chain(writes.iter().filter(is_during_one));
-    Ok(stalls.map(|(start, end)| *end - *start).max().unwrap_or_default().as_secs_f64() * 1000.0)
+    Ok(stalls
+        .map(|(start, end)| *end - *start)
+        .max()
+        .unwrap_or_default()
+        .as_secs_f64()
+        * 1000.0)
 }
 
 /// When a statement began and ended.
@@ -99,18 +137,27 @@ fn timed(statement: impl FnOnce() -> Result) -> Result<Span> {
     statement().map(|()| (start, Instant::now()))
 }
 
-fn write(connect: &dyn Fn() -> Result<Session>, rows: u64, is_done: &AtomicBool) -> Result<Vec<Span>> {
+fn write(
+    connect: &dyn Fn() -> Result<Session>,
+    rows: u64,
+    is_done: &AtomicBool,
+) -> Result<Vec<Span>> {
     let mut session = connect()?;
     let mut spans = Vec::new();
     while !is_done.load(Relaxed) {
         let id = fastrand::u64(1..=rows);
-        spans.push(timed(|| session(&format!("UPDATE orders SET amount = amount + 1 WHERE id = {id}")))?);
+        spans.push(timed(|| {
+            session(&format!(
+                "UPDATE orders SET amount = amount + 1 WHERE id = {id}"
+            ))
+        })?);
         sleep(BETWEEN_WRITES);
     }
     Ok(spans)
 }
 
-/// The failpoint only tells when a read has begun. The read is running again by the time of the migration.
+/// The failpoint only tells when a read has begun. The read is running again by the time of the
+/// migration.
 fn migrate_during_a_read(
     connector: &Connector,
     directory: &Path,

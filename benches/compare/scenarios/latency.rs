@@ -15,8 +15,13 @@ const SAMPLES: u64 = 300;
 
 pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     let pause = Duration::from_millis(INTERVAL_MS);
-    let [bare, _] = median_and_p99(floors::one_event_transactions(lab, WARM_UP + SAMPLES, pause)?);
-    lab.report.figure("bare one-event transaction, median ms", bare, None);
+    let [bare, _] = median_and_p99(floors::one_event_transactions(
+        lab,
+        WARM_UP + SAMPLES,
+        pause,
+    )?);
+    lab.report
+        .figure("bare one-event transaction, median ms", bare, None);
 
     workload::orders(&lab.database, "small", ROWS)?;
     let settings = format!("interval = '{INTERVAL_MS}ms'\n[[table]]\nname = 'public.small'");
@@ -30,7 +35,10 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     for id in (ROWS + 1..).take((WARM_UP + SAMPLES) as usize) {
         // So that commits fall at any point of the connector's rhythm, not just after a cycle.
         std::thread::sleep(Duration::from_micros(random.u64(..4000 * INTERVAL_MS)));
-        lab.database.execute(&format!("INSERT INTO small {}", workload::order_rows(id, id)))?;
+        lab.database.execute(&format!(
+            "INSERT INTO small {}",
+            workload::order_rows(id, id)
+        ))?;
         let committed = Instant::now();
         connector.next_event(&consumer)?;
         times.push(committed.elapsed());
@@ -39,10 +47,15 @@ pub fn commit_to_consumer(lab: &mut Lab) -> Result {
     connector.topics.expect_rows(WARM_UP + SAMPLES)?;
 
     let [median, p99] = median_and_p99(times);
-    lab.report.figure("commit to consumer, median ms", median, None);
+    lab.report
+        .figure("commit to consumer, median ms", median, None);
     lab.report.figure("commit to consumer, p99 ms", p99, None);
     let name = format!("median / (bare transaction + {INTERVAL_MS} ms)");
-    lab.report.figure(&name, median / (bare + INTERVAL_MS as f64), Some(AtMost(3.0)));
+    lab.report.figure(
+        &name,
+        median / (bare + INTERVAL_MS as f64),
+        Some(AtMost(3.0)),
+    );
     lab.database.execute("DROP TABLE small")
 }
 

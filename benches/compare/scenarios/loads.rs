@@ -15,23 +15,56 @@ use crate::{Result, expect, floors, relay, workload};
 pub fn beside_floors(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
     let producer = median_of_three(|| floors::copy_into_producer(lab))?;
-    lab.report.run("orders", Work::Load, "COPY into a bare producer", lab.rows, producer);
+    lab.report.run(
+        "orders",
+        Work::Load,
+        "COPY into a bare producer",
+        lab.rows,
+        producer,
+    );
     let load = lab.load_baseline()?;
-    lab.report.ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
-    lab.report.ratio("initial load / COPY into a bare producer", load, producer, Some(AtMost(1.4)));
+    lab.report
+        .ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
+    lab.report.ratio(
+        "initial load / COPY into a bare producer",
+        load,
+        producer,
+        Some(AtMost(1.4)),
+    );
     // Any limit has a load read to its end before it is sent, and this one is never reached.
     let limit = format!("max_transaction_events = {}", 2 * lab.rows);
-    let unstreamed = median_of_three(|| Connector::new(lab, ORDERS)?.with_kafka(&limit)?.cycle(lab.rows))?;
-    lab.report.ratio("load that is sent after its read / initial load", unstreamed, load, Some(AtLeast(1.15)));
+    let unstreamed = median_of_three(|| {
+        Connector::new(lab, ORDERS)?
+            .with_kafka(&limit)?
+            .cycle(lab.rows)
+    })?;
+    lab.report.ratio(
+        "load that is sent after its read / initial load",
+        unstreamed,
+        load,
+        Some(AtLeast(1.15)),
+    );
     Ok(())
 }
 
 pub fn slices(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
-    let sliced =
-        median_of_three(|| Connector::reading(lab, &lab.database.url, "load_slice = '1s'", ORDERS)?.cycle(lab.rows))?;
-    lab.report.run("orders", Work::Load, "Strandline, slices of 1 s", lab.rows, sliced);
-    lab.report.ratio("load in slices of 1 s / initial load", sliced, load, Some(AtMost(1.5)));
+    let sliced = median_of_three(|| {
+        Connector::reading(lab, &lab.database.url, "load_slice = '1s'", ORDERS)?.cycle(lab.rows)
+    })?;
+    lab.report.run(
+        "orders",
+        Work::Load,
+        "Strandline, slices of 1 s",
+        lab.rows,
+        sliced,
+    );
+    lab.report.ratio(
+        "load in slices of 1 s / initial load",
+        sliced,
+        load,
+        Some(AtMost(1.5)),
+    );
     lab.report.memory("load in slices", sliced);
     Ok(())
 }
@@ -42,8 +75,13 @@ pub fn connections(lab: &mut Lab) -> Result {
     lab.need_orders()?;
     let source = relay::slowed(&lab.database.url, BYTES_A_SECOND)?;
     let mut load = |connections: u32| -> Result<_> {
-        let usage =
-            Connector::reading(lab, &source, &format!("connections = {connections}"), ORDERS)?.cycle(lab.rows)?;
+        let usage = Connector::reading(
+            lab,
+            &source,
+            &format!("connections = {connections}"),
+            ORDERS,
+        )?
+        .cycle(lab.rows)?;
         lab.report.run(
             "orders, 15 MB/s each",
             Work::Load,
@@ -54,22 +92,30 @@ pub fn connections(lab: &mut Lab) -> Result {
         Ok(usage)
     };
     let (one, four) = (load(1)?, load(4)?);
-    lab.report.ratio("slow source, 1 connection / 4", one, four, None);
+    lab.report
+        .ratio("slow source, 1 connection / 4", one, four, None);
     lab.report.memory("4 connections", four);
     Ok(())
 }
 
 pub fn beside_debezium(lab: &mut Lab) -> Result {
     let (peer, load) = (lab.debezium_baseline()?, lab.load_baseline()?);
-    lab.report.ratio("Debezium, JSON / initial load", peer, load, Some(AtLeast(6.0)));
+    lab.report.ratio(
+        "Debezium, JSON / initial load",
+        peer,
+        load,
+        Some(AtLeast(6.0)),
+    );
     Ok(())
 }
 
 pub fn beside_debezium_in_avro(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
     let peer = median_of_three(|| debezium::initial_load(lab, Format::Avro))?;
-    lab.report.run("orders", Work::Load, "Debezium, Avro", lab.rows, peer);
-    lab.report.ratio("Debezium, Avro / initial load", peer, load, None);
+    lab.report
+        .run("orders", Work::Load, "Debezium, Avro", lab.rows, peer);
+    lab.report
+        .ratio("Debezium, Avro / initial load", peer, load, None);
     Ok(())
 }
 
@@ -78,8 +124,19 @@ pub fn json(lab: &mut Lab) -> Result {
     for (shape, target) in [("envelope", Some(AtLeast(4.0))), ("flat", None)] {
         let settings = format!("format = 'json'\nshape = '{shape}'\n{ORDERS}");
         let load = median_of_three(|| Connector::new(lab, &settings)?.cycle(lab.rows))?;
-        lab.report.run("orders", Work::Load, &format!("Strandline, JSON, {shape}"), lab.rows, load);
-        lab.report.ratio(&format!("Debezium, JSON / JSON load, {shape}"), peer, load, target);
+        lab.report.run(
+            "orders",
+            Work::Load,
+            &format!("Strandline, JSON, {shape}"),
+            lab.rows,
+            load,
+        );
+        lab.report.ratio(
+            &format!("Debezium, JSON / JSON load, {shape}"),
+            peer,
+            load,
+            target,
+        );
         lab.report.memory(&format!("JSON load, {shape}"), load);
     }
     Ok(())
@@ -90,8 +147,10 @@ pub fn rebuild(lab: &mut Lab) -> Result {
     let mut connector = lab.loaded_connector("")?;
     connector.lose_state()?;
     let rebuild = connector.cycle(0)?;
-    lab.report.run("orders", Work::Rebuild, "Strandline", lab.rows, rebuild);
-    lab.report.ratio("rebuild / initial load", rebuild, load, Some(AtMost(1.25)));
+    lab.report
+        .run("orders", Work::Rebuild, "Strandline", lab.rows, rebuild);
+    lab.report
+        .ratio("rebuild / initial load", rebuild, load, Some(AtMost(1.25)));
     Ok(())
 }
 
@@ -100,8 +159,19 @@ pub fn tenfold(lab: &mut Lab) -> Result {
     workload::tenfold_orders(&lab.database, "tenfold", lab.rows)?;
     let settings = ORDERS.replace("orders", "tenfold");
     let tenfold = Connector::new(lab, &settings)?.cycle(lab.rows * 10)?;
-    lab.report.run("orders x 10", Work::Load, "Strandline", lab.rows * 10, tenfold);
-    lab.report.ratio("ten times the rows / initial load", tenfold, load, Some(AtMost(11.0)));
+    lab.report.run(
+        "orders x 10",
+        Work::Load,
+        "Strandline",
+        lab.rows * 10,
+        tenfold,
+    );
+    lab.report.ratio(
+        "ten times the rows / initial load",
+        tenfold,
+        load,
+        Some(AtMost(11.0)),
+    );
     lab.report.memory("ten times the rows", tenfold);
     lab.database.execute("DROP TABLE tenfold")
 }
@@ -116,23 +186,32 @@ pub fn apply(lab: &mut Lab) -> Result {
     let mut dump = File::create_new(directory.path().join("orders"))?;
     let unload = "COPY orders TO STDOUT (FORMAT binary)";
     let mut buffered = io::BufWriter::new(&mut dump);
-    io::copy(&mut lab.database.client.borrow_mut().copy_out(unload)?, &mut buffered)?;
-    buffered.into_inner().map_err(io::IntoInnerError::into_error)?.rewind()?;
+    io::copy(
+        &mut lab.database.client.borrow_mut().copy_out(unload)?,
+        &mut buffered,
+    )?;
+    buffered
+        .into_inner()
+        .map_err(io::IntoInnerError::into_error)?
+        .rewind()?;
     let copy = lab.meter.inside(|| {
         let mut client = target.client.borrow_mut();
         let mut writer = client.copy_in("COPY orders FROM STDIN (FORMAT binary)")?;
         io::copy(&mut BufReader::with_capacity(1 << 16, dump), &mut writer)?;
         expect("copied rows", writer.finish()?, lab.rows)
     })?;
-    lab.report.run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
+    lab.report
+        .run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
 
     target.execute("TRUNCATE orders")?;
     let apply = connector.run(&["apply", "--once", "--target", target.url.as_str()])?;
     if checksum(&target)? != checksum(&lab.database)? {
         return Err("the target's rows differ from the source's".into());
     }
-    lab.report.run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
-    lab.report.ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
+    lab.report
+        .run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
+    lab.report
+        .ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
     lab.report.memory("apply", apply);
     Ok(())
 }

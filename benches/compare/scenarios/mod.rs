@@ -71,7 +71,8 @@ pub enum Scenario {
     Mysql,
     /// `give-way` on MariaDB or MySQL
     MysqlGiveWay,
-    /// On the server in STRANDLINE_TEST_SQLSERVER, and only if it is named: a load beside a bare SELECT
+    /// On the server in STRANDLINE_TEST_SQLSERVER, and only if it is named: a load beside a bare
+    /// SELECT
     Sqlserver,
 }
 

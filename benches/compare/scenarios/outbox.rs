@@ -11,20 +11,43 @@ pub fn backlog(lab: &mut Lab) -> Result {
     let events = lab.rows / 4;
     let bare = median_of_three(|| {
         workload::outbox(&lab.database, events)?;
-        let delete =
-            || expect("deleted rows", lab.database.copy("(DELETE FROM outbox RETURNING *)", |_| Ok(()))?, events);
+        let delete = || {
+            expect(
+                "deleted rows",
+                lab.database
+                    .copy("(DELETE FROM outbox RETURNING *)", |_| Ok(()))?,
+                events,
+            )
+        };
         lab.meter.inside(delete)
     })?;
-    let settings = "[[table]]\nname = 'public.outbox'\nmethod = 'outbox'\norder_by = 'seq'\ntopic = '{name}.events'";
+    let settings = "[[table]]\nname = 'public.outbox'\nmethod = 'outbox'\norder_by = 'seq'\ntopic = \
+         '{name}.events'";
     let drained = median_of_three(|| {
         workload::outbox(&lab.database, events)?;
         let usage = Connector::new(lab, settings)?.cycle(events)?;
-        expect("rows left", lab.database.text("SELECT count(*) FROM outbox")?.parse()?, 0)?;
+        expect(
+            "rows left",
+            lab.database.text("SELECT count(*) FROM outbox")?.parse()?,
+            0,
+        )?;
         Ok(usage)
     })?;
-    lab.report.run("outbox", Work::Backlog, "DELETE ... RETURNING", events, bare);
-    lab.report.run("outbox", Work::Backlog, "Strandline", events, drained);
-    lab.report.ratio("outbox backlog / DELETE ... RETURNING", drained, bare, Some(AtMost(5.0)));
+    lab.report.run(
+        "outbox",
+        Work::Backlog,
+        "DELETE ... RETURNING",
+        events,
+        bare,
+    );
+    lab.report
+        .run("outbox", Work::Backlog, "Strandline", events, drained);
+    lab.report.ratio(
+        "outbox backlog / DELETE ... RETURNING",
+        drained,
+        bare,
+        Some(AtMost(5.0)),
+    );
     lab.report.memory("outbox backlog", drained);
     lab.database.execute("DROP TABLE outbox")
 }

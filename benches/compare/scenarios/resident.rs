@@ -14,14 +14,16 @@ const PARTITIONS: u64 = 50;
 const SAMPLES: u64 = 5;
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// A cycle after 0.1% of one partition has changed, by the connector's own metric, which includes the commit.
+/// A cycle after 0.1% of one partition has changed, by the connector's own metric, which includes
+/// the commit.
 pub fn skip_quiet(lab: &mut Lab) -> Result {
     lab.need_orders()?;
     workload::partitioned_orders(&lab.database, "parted", lab.rows, PARTITIONS)?;
     let copy = floors::copy(lab, &["(TABLE parted)"], lab.rows)?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let settings = format!(
-        "interval = '2s'\nhttp.listen = '{address}'\n[[table]]\nname = 'public.parted'\nskip_quiet = true\nsweep = '1h'"
+        "interval = '2s'\nhttp.listen = '{address}'\n[[table]]\nname = \
+         'public.parted'\nskip_quiet = true\nsweep = '1h'"
     );
     let mut connector = Connector::new(lab, &settings)?;
     connector.cycle(lab.rows)?;
@@ -32,14 +34,20 @@ pub fn skip_quiet(lab: &mut Lab) -> Result {
     let mut changed = 0;
     for partition in 0..SAMPLES {
         let earlier = totals().map_or(0, |(cycles, _)| cycles);
-        wait_for("a cycle", || totals().is_some_and(|(cycles, _)| cycles > earlier))?;
+        wait_for("a cycle", || {
+            totals().is_some_and(|(cycles, _)| cycles > earlier)
+        })?;
         let (cycles, seconds) = totals().ok_or("/metrics has gone")?;
-        let rows = lab.database.write(&change_orders(&format!("parted_{partition}"), 1000))?;
+        let rows = lab
+            .database
+            .write(&change_orders(&format!("parted_{partition}"), 1000))?;
         // The server passes a session's counts on when it next falls idle, at most once a second.
         lab.database.execute("SELECT pg_sleep(1)")?;
         (0..rows).try_for_each(|_| connector.next_event(&consumer))?;
         changed += rows;
-        wait_for("the cycle's end", || totals().is_some_and(|(now, _)| now > cycles))?;
+        wait_for("the cycle's end", || {
+            totals().is_some_and(|(now, _)| now > cycles)
+        })?;
         let (cycles_after, seconds_after) = totals().ok_or("/metrics has gone")?;
         expect("cycles for one change", cycles_after - cycles, 1)?;
         times.push(seconds_after - seconds);
@@ -48,7 +56,8 @@ pub fn skip_quiet(lab: &mut Lab) -> Result {
     connector.topics.expect_rows(changed)?;
     times.sort_by(f64::total_cmp);
     let median = times[times.len() / 2];
-    lab.report.figure("skip_quiet, a cycle in ms", median * 1e3, None);
+    lab.report
+        .figure("skip_quiet, a cycle in ms", median * 1e3, None);
     lab.report.figure(
         &format!("skip_quiet, one partition of {PARTITIONS} / COPY"),
         median / copy.seconds,
@@ -60,10 +69,19 @@ pub fn skip_quiet(lab: &mut Lab) -> Result {
 /// How many cycles have finished, and how long they took together.
 fn cycle_totals(url: &str) -> Option<(u64, f64)> {
     let page = reqwest::blocking::get(url).ok()?.text().ok()?;
-    let value = |name: &str| page.lines().find(|line| line.starts_with(name))?.rsplit(' ').next();
+    let value = |name: &str| {
+        page.lines()
+            .find(|line| line.starts_with(name))?
+            .rsplit(' ')
+            .next()
+    };
     Some((
-        value("strandline_cycle_duration_seconds_count")?.parse().ok()?,
-        value("strandline_cycle_duration_seconds_sum")?.parse().ok()?,
+        value("strandline_cycle_duration_seconds_count")?
+            .parse()
+            .ok()?,
+        value("strandline_cycle_duration_seconds_sum")?
+            .parse()
+            .ok()?,
     ))
 }
 
@@ -74,7 +92,8 @@ pub fn takeover(lab: &mut Lab) -> Result {
     let small = seconds_to_take_over(lab, "few", few)?;
     workload::tenfold_orders(&lab.database, "many", lab.rows)?;
     let large = seconds_to_take_over(lab, "many", many)?;
-    lab.report.figure(&format!("takeover at {few} rows, seconds"), small, None);
+    lab.report
+        .figure(&format!("takeover at {few} rows, seconds"), small, None);
     lab.report.figure(
         &format!("takeover at {many} rows, seconds"),
         large,
@@ -83,15 +102,24 @@ pub fn takeover(lab: &mut Lab) -> Result {
     Ok(())
 }
 
-/// From killing the leader until its standby has published a new row. Under `snapshot` the cycle itself would be a scan.
+/// From killing the leader until its standby has published a new row. Under `snapshot` the cycle
+/// itself would be a scan.
 fn seconds_to_take_over(lab: &Lab, table: &str, rows: u64) -> Result<f64> {
-    lab.database.execute(&format!("CREATE INDEX ON {table} (updated_at); ANALYZE {table}"))?;
-    let settings =
-        format!("[[table]]\nname = 'public.{table}'\nmethod = 'timestamp'\nmodified = 'updated_at'\nsweep = 'never'");
+    lab.database.execute(&format!(
+        "CREATE INDEX ON {table} (updated_at); ANALYZE {table}"
+    ))?;
+    let settings = format!(
+        "[[table]]\nname = 'public.{table}'\nmethod = 'timestamp'\nmodified = 'updated_at'\nsweep \
+         = 'never'"
+    );
     let connector = Connector::new(lab, &settings)?;
     connector.run(&["run", "--once"])?;
     let consumer = connector.follow(table)?;
-    let change = || lab.database.execute(&format!("UPDATE {table} SET updated_at = now() WHERE id = {rows}"));
+    let change = || {
+        lab.database.execute(&format!(
+            "UPDATE {table} SET updated_at = now() WHERE id = {rows}"
+        ))
+    };
 
     let leader = connector.spawn(&["run"])?;
     change()?;

@@ -16,7 +16,14 @@ pub fn stream(lab: &mut Lab) -> Result {
                   tables = ['public.sales', 'public.sale_lines']";
     let lines = "UPDATE sale_lines SET quantity = quantity + 1 WHERE sale_id % 1000 = 0";
     let changes = [&change_orders("sales", 1000), lines];
-    load_and_change(lab, "stream", &["sales", "sale_lines"], stream, rows, &changes)
+    load_and_change(
+        lab,
+        "stream",
+        &["sales", "sale_lines"],
+        stream,
+        rows,
+        &changes,
+    )
 }
 
 pub fn wide(lab: &mut Lab) -> Result {
@@ -36,18 +43,31 @@ fn load_and_change(
     changes: &[&str],
 ) -> Result {
     let copy = floors::copy(lab, tables, rows)?;
-    lab.report.run(workload, Work::Read, "COPY alone", rows, copy);
+    lab.report
+        .run(workload, Work::Read, "COPY alone", rows, copy);
     let entry = |table| format!("[[table]]\nname = 'public.{table}'\n");
-    let mut connector = Connector::new(lab, &(tables.iter().map(entry).collect::<String>() + streams))?;
+    let mut connector = Connector::new(
+        lab,
+        &(tables.iter().map(entry).collect::<String>() + streams),
+    )?;
     let load = connector.cycle(rows)?;
-    let cycle =
-        median_of_three(|| connector.cycle(changes.iter().map(|sql| lab.database.write(sql)).sum::<Result<u64>>()?))?;
+    let cycle = median_of_three(|| {
+        connector.cycle(
+            changes
+                .iter()
+                .map(|sql| lab.database.write(sql))
+                .sum::<Result<u64>>()?,
+        )
+    })?;
     for (work, usage) in [(Work::Load, load), (Work::Cycle(0.1), cycle)] {
         lab.report.run(workload, work, "Strandline", rows, usage);
-        lab.report.ratio(&format!("{workload}, {work} / COPY"), usage, copy, None);
+        lab.report
+            .ratio(&format!("{workload}, {work} / COPY"), usage, copy, None);
     }
-    lab.report.memory(&format!("{workload}, initial load"), load);
-    lab.database.execute(&format!("DROP TABLE {}", tables.join(", ")))
+    lab.report
+        .memory(&format!("{workload}, initial load"), load);
+    lab.database
+        .execute(&format!("DROP TABLE {}", tables.join(", ")))
 }
 
 pub fn many_tables(lab: &mut Lab) -> Result {
@@ -55,15 +75,19 @@ pub fn many_tables(lab: &mut Lab) -> Result {
     let many = lab.tables;
     let baseline = idle_cycles(lab, "few tables", FEW)?;
     let measured = idle_cycles(lab, "many tables", many)?;
-    for (case, few, idle) in
-        [("idle", &baseline[0], &measured[0]), ("other tables written", &baseline[1], &measured[1])]
-    {
+    for (case, few, idle) in [
+        ("idle", &baseline[0], &measured[0]),
+        ("other tables written", &baseline[1], &measured[1]),
+    ] {
         let limit = few.statements as f64;
-        lab.report.figure(&format!("{case}: statements for {FEW} tables"), limit, None);
+        lab.report
+            .figure(&format!("{case}: statements for {FEW} tables"), limit, None);
         let name = format!("{case}: statements for {many} tables");
-        lab.report.figure(&name, idle.statements as f64, Some(AtMost(limit)));
+        lab.report
+            .figure(&name, idle.statements as f64, Some(AtMost(limit)));
         let name = format!("{case}: Kafka transactions for {many} tables");
-        lab.report.figure(&name, idle.transactions as f64, Some(AtMost(0.0)));
+        lab.report
+            .figure(&name, idle.transactions as f64, Some(AtMost(0.0)));
     }
     Ok(())
 }
@@ -84,20 +108,28 @@ fn idle_cycles(lab: &mut Lab, workload: &'static str, tables: u64) -> Result<[Id
     }
     database.execute("CREATE TABLE elsewhere (n integer); ANALYZE")?;
     let counter = StatementCounter::start(&database.url)?;
-    let mut connector = Connector::reading(lab, &counter.url, "", "[[table]]\nname = 'public.small_*'")?;
+    let mut connector =
+        Connector::reading(lab, &counter.url, "", "[[table]]\nname = 'public.small_*'")?;
 
     let start = connector.topics.bookkeeping_ends()?;
     let load = connector.cycle(rows)?;
     if counter.take() == 0 || connector.topics.transactions_since(&start)? == 0 {
-        return Err("the counters saw nothing of the load, so their zeros would mean nothing".into());
+        return Err(
+            "the counters saw nothing of the load, so their zeros would mean nothing".into(),
+        );
     }
-    lab.report.run(workload, Work::Load, "Strandline", rows, load);
+    lab.report
+        .run(workload, Work::Load, "Strandline", rows, load);
 
     let mut idle = |by| -> Result<Idle> {
         let start = connector.topics.bookkeeping_ends()?;
-        lab.report.run(workload, Work::Cycle(0.0), by, rows, connector.cycle(0)?);
+        lab.report
+            .run(workload, Work::Cycle(0.0), by, rows, connector.cycle(0)?);
         let transactions = connector.topics.transactions_since(&start)?;
-        Ok(Idle { statements: counter.take(), transactions })
+        Ok(Idle {
+            statements: counter.take(),
+            transactions,
+        })
     };
     let at_rest = idle("Strandline")?;
     database.execute("INSERT INTO elsewhere VALUES (1)")?;

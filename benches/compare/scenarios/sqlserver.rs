@@ -24,13 +24,25 @@ pub fn load(lab: &mut Lab) -> Result {
     let database = SqlServer::create()?;
     database.create_orders(lab.rows)?;
     // The meter knows only PostgreSQL's processes.
-    let ours_alone = |usage| Usage { database_cpu_seconds: None, ..usage };
+    let ours_alone = |usage| Usage {
+        database_cpu_seconds: None,
+        ..usage
+    };
     let select = || expect("rows", database.stream("SELECT * FROM orders")?, lab.rows);
     let select = ours_alone(median_of_three(|| lab.meter.inside(select))?);
-    lab.report.run(WORKLOAD, Work::Read, "a bare SELECT", lab.rows, select);
-    let load = ours_alone(median_of_three(|| Connector::reading(lab, &database.url, "", ORDERS)?.cycle(lab.rows))?);
-    lab.report.run(WORKLOAD, Work::Load, "Strandline", lab.rows, load);
-    lab.report.ratio("sqlserver: initial load / SELECT", load, select, Some(AtMost(2.5)));
+    lab.report
+        .run(WORKLOAD, Work::Read, "a bare SELECT", lab.rows, select);
+    let load = ours_alone(median_of_three(|| {
+        Connector::reading(lab, &database.url, "", ORDERS)?.cycle(lab.rows)
+    })?);
+    lab.report
+        .run(WORKLOAD, Work::Load, "Strandline", lab.rows, load);
+    lab.report.ratio(
+        "sqlserver: initial load / SELECT",
+        load,
+        select,
+        Some(AtMost(2.5)),
+    );
     lab.report.memory("sqlserver: initial load", load);
     Ok(())
 }
@@ -47,17 +59,32 @@ impl SqlServer {
     /// The connection is encrypted, as the connector's is.
     fn create() -> Result<Self> {
         let mut url = Url::parse(&variable("STRANDLINE_TEST_SQLSERVER")?)?;
-        let source = format!("tcp:{},{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(1433));
+        let source = format!(
+            "tcp:{},{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(1433)
+        );
         let mut context = ClientContext::with_data_source(&source);
         context.user_name = url.username().into();
-        context.password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8()?.into();
+        context.password = percent_decode_str(url.password().unwrap_or_default())
+            .decode_utf8()?
+            .into();
         context.encryption_options.mode = EncryptionSetting::Required;
         context.encryption_options.trust_server_certificate = true;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let client = runtime.block_on(TdsConnectionProvider {}.create_client(context, &source, None))?.into();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let client = runtime
+            .block_on(TdsConnectionProvider {}.create_client(context, &source, None))?
+            .into();
         let name = unique_name();
         url.set_path(&name);
-        let database = Self { name: name.clone(), url, client, runtime };
+        let database = Self {
+            name: name.clone(),
+            url,
+            client,
+            runtime,
+        };
         database.stream(&format!("CREATE DATABASE {name}"))?;
         database.stream(&format!(
             "IF (SELECT snapshot_isolation_state FROM sys.databases WHERE name = '{name}') = 0
@@ -106,7 +133,10 @@ impl SqlServer {
         }
         // A server may count a table's rows in the background.
         for _ in 0..STATISTICS_SECONDS {
-            if self.stream("SELECT 1 FROM sys.partitions WHERE object_id = OBJECT_ID('orders') AND [rows] > 0")? > 0 {
+            if self.stream(
+                "SELECT 1 FROM sys.partitions WHERE object_id = OBJECT_ID('orders') AND [rows] > 0",
+            )? > 0
+            {
                 return Ok(());
             }
             std::thread::sleep(std::time::Duration::from_secs(1));
@@ -117,9 +147,14 @@ impl SqlServer {
 
 impl Drop for SqlServer {
     fn drop(&mut self) {
-        if let Err(error) = self.stream("USE master").and_then(|_| self.stream(&format!("DROP DATABASE {}", self.name)))
+        if let Err(error) = self
+            .stream("USE master")
+            .and_then(|_| self.stream(&format!("DROP DATABASE {}", self.name)))
         {
-            eprintln!("warning: the database {} is left behind: {error}", self.name);
+            eprintln!(
+                "warning: the database {} is left behind: {error}",
+                self.name
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Rows that cannot be published: they stop the cycle, or are reported on the dead-letter topic.
 //!
-//! Invariant: a dead-lettered row is never taken for deleted, and is reported once for each of its versions.
-//! A message names the row's key and column, and never quotes its other values.
+//! Invariant: a dead-lettered row is never taken for deleted, and is reported once for each of its
+//! versions. A message names the row's key and column, and never quotes its other values.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,8 @@ use crate::source::BadRow;
 /// The checkpoint lists a table's dead rows, so their number is bounded.
 const MAX_DEAD_ROWS: usize = 10_000;
 
-const RAISE_LIMIT: &str = "raise message.max.bytes in kafka.properties and max.message.bytes on the topic";
+const RAISE_LIMIT: &str =
+    "raise message.max.bytes in kafka.properties and max.message.bytes on the topic";
 
 /// `schemas/dead-letter-value.avsc`.
 #[derive(Debug, Clone, Serialize)]
@@ -63,7 +64,10 @@ impl<'a> BadRows<'a> {
     }
 
     pub(crate) fn of_outbox(config: &Config, outbox: &'a Outbox) -> Self {
-        Self { policy: Policy::Outbox, ..Self::new(config, &outbox.table, None) }
+        Self {
+            policy: Policy::Outbox,
+            ..Self::new(config, &outbox.table, None)
+        }
     }
 
     pub(crate) fn any(&self) -> bool {
@@ -94,7 +98,11 @@ impl<'a> BadRows<'a> {
     }
 
     /// Returns the row's key, if it has one.
-    pub(crate) fn unfit<'k>(&mut self, BadRow { fault, digest }: BadRow, key: &'k [u8]) -> Result<Option<&'k [u8]>> {
+    pub(crate) fn unfit<'k>(
+        &mut self,
+        BadRow { fault, digest }: BadRow,
+        key: &'k [u8],
+    ) -> Result<Option<&'k [u8]>> {
         let column = |field: usize| self.table.row.columns[field].name.as_str();
         let (key, column, cause) = match fault {
             Fault::NullKey { field } => {
@@ -103,53 +111,102 @@ impl<'a> BadRows<'a> {
                     ident(column(field))
                 )));
             }
-            Fault::LongKey => {
-                (None, None, format!("the key is longer than {} bytes; choose another `key`", key::MAX_BYTES))
-            }
-            Fault::Unfit { field, cause, keyed } => {
+            Fault::LongKey => (
+                None,
+                None,
+                format!(
+                    "the key is longer than {} bytes; choose another `key`",
+                    key::MAX_BYTES
+                ),
+            ),
+            Fault::Unfit {
+                field,
+                cause,
+                keyed,
+            } => {
                 let remedy = match cause {
-                    Unfit::TooLarge if self.policy == Policy::Outbox => format!("{RAISE_LIMIT}, or delete the row"),
+                    Unfit::TooLarge if self.policy == Policy::Outbox => {
+                        format!("{RAISE_LIMIT}, or delete the row")
+                    }
                     Unfit::TooLarge => format!("{RAISE_LIMIT}, or `exclude` the column"),
                     Unfit::NotUtf8 => "correct the value".to_owned(),
                     _ => format!(
-                        "correct the value, or publish the column in its text form with as_text = [{:?}]",
+                        "correct the value, or publish the column in its text form with as_text = \
+                         [{:?}]",
                         ident(column(field))
                     ),
                 };
-                (keyed.then_some(key), Some(column(field)), format!("{cause}; {remedy}"))
+                (
+                    keyed.then_some(key),
+                    Some(column(field)),
+                    format!("{cause}; {remedy}"),
+                )
             }
         };
         self.add(key, column, cause, digest).map(|()| key)
     }
 
-    pub(crate) fn report_oversized(&mut self, Oversized { key, image, bytes }: Oversized, limit: usize) -> Result<()> {
+    pub(crate) fn report_oversized(
+        &mut self,
+        Oversized { key, image, bytes }: Oversized,
+        limit: usize,
+    ) -> Result<()> {
         self.oversized(key, image, bytes + envelope::OVERHEAD, limit)
     }
 
-    pub(crate) fn oversized(&mut self, key: &[u8], image: &[u8], bytes: usize, limit: usize) -> Result<()> {
-        let sizes = self.table.output.value.layout.values(image).map(|value| value.map_or(0, <[u8]>::len));
-        let largest =
-            sizes.zip(&self.table.row.columns).max_by_key(|(size, _)| *size).map(|(_, column)| column.name.as_str());
+    pub(crate) fn oversized(
+        &mut self,
+        key: &[u8],
+        image: &[u8],
+        bytes: usize,
+        limit: usize,
+    ) -> Result<()> {
+        let sizes = self
+            .table
+            .output
+            .value
+            .layout
+            .values(image)
+            .map(|value| value.map_or(0, <[u8]>::len));
+        let largest = sizes
+            .zip(&self.table.row.columns)
+            .max_by_key(|(size, _)| *size)
+            .map(|(_, column)| column.name.as_str());
         let cause = format!(
-            "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or `exclude` the column"
+            "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or \
+             `exclude` the column"
         );
         self.add(Some(key), largest, cause, xxh3_64(image))
     }
 
-    fn add(&mut self, key: Option<&[u8]>, column: Option<&str>, cause: String, version: u64) -> Result<()> {
+    fn add(
+        &mut self,
+        key: Option<&[u8]>,
+        column: Option<&str>,
+        cause: String,
+        version: u64,
+    ) -> Result<()> {
         let identity = key.map_or(version, xxh3_64);
         self.dead.insert(identity, version);
         let stop = self.why_it_stops();
-        if stop.is_none() && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version) {
+        if stop.is_none()
+            && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version)
+        {
             return Ok(());
         }
         let key = match key {
-            Some(key) if self.table.row.identity != Identity::WholeRow => Some(self.table.show_key(key)),
+            Some(key) if self.table.row.identity != Identity::WholeRow => {
+                Some(self.table.show_key(key))
+            }
             _ => None,
         };
         if let Some(ending) = stop {
-            let row = key.map_or("a row".to_owned(), |key| format!("the row with the key {key}"));
-            let column = column.map(|column| format!(", column {}", ident(column))).unwrap_or_default();
+            let row = key.map_or("a row".to_owned(), |key| {
+                format!("the row with the key {key}")
+            });
+            let column = column
+                .map(|column| format!(", column {}", ident(column)))
+                .unwrap_or_default();
             return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{ending}")));
         }
         let dead_letter = DeadLetter {
@@ -167,10 +224,12 @@ impl<'a> BadRows<'a> {
     fn why_it_stops(&self) -> Option<String> {
         match self.policy {
             Policy::Outbox => Some(String::new()),
-            _ if self.table.related.referenced => {
-                Some(" (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned())
+            _ if self.table.related.referenced => Some(
+                " (other tables refer to this one, so its rows cannot be dead-lettered)".to_owned(),
+            ),
+            Policy::Configured(OnBadRow::Stop) => {
+                Some(", or set on_bad_row = \"dead-letter\"".to_owned())
             }
-            Policy::Configured(OnBadRow::Stop) => Some(", or set on_bad_row = \"dead-letter\"".to_owned()),
             Policy::Configured(OnBadRow::DeadLetter) => (self.dead.len() > MAX_DEAD_ROWS)
                 .then(|| format!(" (a table may have {MAX_DEAD_ROWS} dead-lettered rows at most)")),
         }

@@ -38,8 +38,13 @@ pub(crate) struct Baseline<'a> {
 
 impl<'a> Baseline<'a> {
     pub(super) fn published(self, table: &Table) -> mirror::Rows<'a> {
-        let digest = self.checkpoint.table(table).map(|state| state.digest).unwrap_or_default();
-        self.mirror.rows(RowPrefix::of(&table.output.topic, &table.label), digest)
+        let digest = self
+            .checkpoint
+            .table(table)
+            .map(|state| state.digest)
+            .unwrap_or_default();
+        self.mirror
+            .rows(RowPrefix::of(&table.output.topic, &table.label), digest)
     }
 
     pub(super) fn new_delta(self) -> Delta {
@@ -69,7 +74,11 @@ impl<'a> TableDiff<'a> {
             baseline,
             index,
             table,
-            limit: baseline.limits.get(&table.output.topic).copied().unwrap_or(usize::MAX),
+            limit: baseline
+                .limits
+                .get(&table.output.topic)
+                .copied()
+                .unwrap_or(usize::MAX),
             mode,
             bad_rows: BadRows::new(baseline.config, table, baseline.checkpoint.table(table)),
             stale_columns: BTreeSet::new(),
@@ -87,7 +96,11 @@ impl<'a> TableDiff<'a> {
             layout: &table.output.value.layout,
             form: &table.output.rows,
             ignored: &table.row.ignored,
-            stale_columns: self.baseline.checkpoint.table(table).map(|state| &state.stale_columns),
+            stale_columns: self
+                .baseline
+                .checkpoint
+                .table(table)
+                .map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,
             skips_deletes: table.skips_deletes(),
             mode: self.mode,
@@ -95,24 +108,37 @@ impl<'a> TableDiff<'a> {
         }
     }
 
-    /// Returns false if the candidates have proved not to be enough, so that every row must be compared.
+    /// Returns false if the candidates have proved not to be enough, so that every row must be
+    /// compared.
     pub(super) fn run(
         &mut self,
         candidates: &mut Sorter,
         prefilter: Option<MirrorPrefilter<'_, 'a>>,
         delta: &mut Delta,
     ) -> Result<bool> {
-        self.baseline.observer.enter(Phase::Diff, Some(&self.table.label), None);
+        self.baseline
+            .observer
+            .enter(Phase::Diff, Some(&self.table.label), None);
         let mut are_enough = true;
-        delta.diff(&self.rules(), candidates, &self.published(), prefilter, &mut |finding| {
-            are_enough &= self.note(finding)?;
-            Ok(())
-        })?;
+        delta.diff(
+            &self.rules(),
+            candidates,
+            &self.published(),
+            prefilter,
+            &mut |finding| {
+                are_enough &= self.note(finding)?;
+                Ok(())
+            },
+        )?;
         Ok(are_enough)
     }
 
     /// The same for candidates that hold every key in the table, so that any other key is a delete.
-    pub(super) fn run_on_all(&mut self, candidates: &mut Sorter, delta: &mut Delta) -> Result<bool> {
+    pub(super) fn run_on_all(
+        &mut self,
+        candidates: &mut Sorter,
+        delta: &mut Delta,
+    ) -> Result<bool> {
         let published = self.published();
         let rules = self.rules();
         self.run(candidates, Some(Prefilter::new(&published, &rules)?), delta)
@@ -123,8 +149,9 @@ impl<'a> TableDiff<'a> {
         match finding {
             Finding::Duplicate { key } => {
                 return Err(Kind::Fatal.error(format!(
-                    "two rows have the key {}; remove the duplicate, choose a `key` that is unique, or set key = \"all\". \
-                     If the database tells the two apart, as it does infinity and 9999-12-31, list the column in `as_text`",
+                    "two rows have the key {}; remove the duplicate, choose a `key` that is \
+                     unique, or set key = \"all\". If the database tells the two apart, as it \
+                     does infinity and 9999-12-31, list the column in `as_text`",
                     self.table.show_key(key)
                 )));
             }

@@ -1,7 +1,7 @@
 //! Writes the audit records that belong to no transaction: failures, and a heartbeat each minute.
 //!
-//! The auditor has a thread and clients of its own, so that it also speaks during a long read and never delays a cycle.
-//! It is best effort: what Kafka cannot be told is in the log.
+//! The auditor has a thread and clients of its own, so that it also speaks during a long read and
+//! never delays a cycle. It is best effort: what Kafka cannot be told is in the log.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -34,16 +34,26 @@ pub(super) struct Auditor {
 impl Auditor {
     pub(super) fn start(config: Arc<Config>, timeout: Duration, observer: Arc<Observer>) -> Self {
         let (failures, received) = mpsc::sync_channel(8);
-        let mut writer = AuditWriter { config: config.clone(), timeout: timeout.min(PATIENCE), clients: None };
+        let mut writer = AuditWriter {
+            config: config.clone(),
+            timeout: timeout.min(PATIENCE),
+            clients: None,
+        };
         let shared_observer = observer.clone();
         let thread = std::thread::spawn(move || {
             loop {
                 let audit = match received.recv_timeout(HEARTBEAT) {
                     Ok(failure) => failure,
-                    Err(RecvTimeoutError::Timeout) if shared_observer.status().phase == Phase::Standby => continue,
-                    Err(RecvTimeoutError::Timeout) => {
-                        Audit::of_status(&writer.config.name, AuditKind::Heartbeat, &shared_observer)
+                    Err(RecvTimeoutError::Timeout)
+                        if shared_observer.status().phase == Phase::Standby =>
+                    {
+                        continue;
                     }
+                    Err(RecvTimeoutError::Timeout) => Audit::of_status(
+                        &writer.config.name,
+                        AuditKind::Heartbeat,
+                        &shared_observer,
+                    ),
                     Err(RecvTimeoutError::Disconnected) => return,
                 };
                 if let Err(error) = writer.write(&audit) {
@@ -51,14 +61,25 @@ impl Auditor {
                 }
             }
         });
-        Self { config, observer, failures: Some(failures), thread: Some(thread) }
+        Self {
+            config,
+            observer,
+            failures: Some(failures),
+            thread: Some(thread),
+        }
     }
 
     pub(super) fn report_failure(&self, error: &Error) {
-        // Kafka cannot be told that it is down, and an audit topic that was refused may be another program's.
-        let can_tell = error.kind != Kind::Kafka && error.topic != Some(Names::of(&self.config.name).audit);
+        // Kafka cannot be told that it is down, and an audit topic that was refused may be another
+        // program's.
+        let can_tell =
+            error.kind != Kind::Kafka && error.topic != Some(Names::of(&self.config.name).audit);
         if can_tell && let Some(failures) = &self.failures {
-            let _ = failures.try_send(Audit::of_status(&self.config.name, AuditKind::Error, &self.observer));
+            let _ = failures.try_send(Audit::of_status(
+                &self.config.name,
+                AuditKind::Error,
+                &self.observer,
+            ));
         }
     }
 
@@ -82,12 +103,14 @@ impl AuditWriter {
             Some(clients) => clients,
             None => {
                 let producer = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
-                // A connector that has never started has no topics, and should leave no subject behind either.
+                // A connector that has never started has no topics, and should leave no subject
+                // behind either.
                 producer.check_exists(&names.audit)?;
                 let subject = names.audit_subject();
-                let schema =
-                    SchemaRegistry::of(&self.config, self.timeout)?.register(&subject, &fixed::AUDIT.text())?;
-                self.clients.insert((producer, schema.ok_or_else(|| refused(&subject))?))
+                let schema = SchemaRegistry::of(&self.config, self.timeout)?
+                    .register(&subject, &fixed::AUDIT.text())?;
+                self.clients
+                    .insert((producer, schema.ok_or_else(|| refused(&subject))?))
             }
         };
         producer.write(Record::new(

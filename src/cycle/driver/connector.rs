@@ -31,12 +31,21 @@ impl Connector {
             peer,
             holds: Holds::default(),
             slice_time: SliceTime::new(context.config.source.load_slice),
-            leadership: Leadership { context, leader: None },
+            leadership: Leadership {
+                context,
+                leader: None,
+            },
         }
     }
 
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
-        let Self { source, peer, leadership, holds, slice_time } = self;
+        let Self {
+            source,
+            peer,
+            leadership,
+            holds,
+            slice_time,
+        } = self;
         holds.release_if_due();
         let started = Instant::now();
         let mut wasted = Duration::ZERO;
@@ -57,8 +66,14 @@ impl Connector {
         holds.schedule_retry(wasted);
         slice_time.lengthen();
 
-        let mirror_bytes = leadership.leader.as_ref().map_or(0, |leader| leader.mirror.bytes_on_disk());
-        leadership.context.observer.succeeded(&outcome.audit, mirror_bytes);
+        let mirror_bytes = leadership
+            .leader
+            .as_ref()
+            .map_or(0, |leader| leader.mirror.bytes_on_disk());
+        leadership
+            .context
+            .observer
+            .succeeded(&outcome.audit, mirror_bytes);
         leadership.context.observer.enter(Phase::Idle, None, None);
         failpoint::pass("cycle-end");
         Ok(outcome)
@@ -73,15 +88,23 @@ impl Connector {
 
     /// Call after a cycle that has recovered its topics.
     pub(super) fn erase_replaced_values(&mut self) -> Result<()> {
-        let Some(leader) = self.leadership.leader.take() else { return Ok(()) };
-        let leader = leader.erase_replaced_values(&self.leadership.context).inspect_err(|_| self.resign())?;
+        let Some(leader) = self.leadership.leader.take() else {
+            return Ok(());
+        };
+        let leader = leader
+            .erase_replaced_values(&self.leadership.context)
+            .inspect_err(|_| self.resign())?;
         self.leadership.leader = Some(leader);
         Ok(())
     }
 
     /// `source.ready` can turn a cycle away between two slices.
     pub(super) fn check_no_load_is_left(&self) -> Result<()> {
-        let mut lagging = self.leadership.leader.iter().flat_map(|leader| leader.checkpoint.lagging.values());
+        let mut lagging = self
+            .leadership
+            .leader
+            .iter()
+            .flat_map(|leader| leader.checkpoint.lagging.values());
         match lagging.find(|lag| lag.reason == Reason::Loading) {
             Some(lag) if self.source.planner.is_turned_away => Err(Kind::Held.error(format!(
                 "{} is loaded in part, and source.ready is no longer true; run again when it is",
@@ -91,14 +114,23 @@ impl Connector {
         }
     }
 
-    /// A connector that runs for ever can wait for its tables to appear. For a scheduler, none at all is a mistake.
+    /// A connector that runs for ever can wait for its tables to appear. For a scheduler, none at
+    /// all is a mistake.
     pub(super) fn check_any_tables(&self) -> Result<()> {
-        let Leadership { context: Context { config, .. }, leader: Some(leader) } = &self.leadership else {
+        let Leadership {
+            context: Context { config, .. },
+            leader: Some(leader),
+        } = &self.leadership
+        else {
             return Ok(());
         };
         let is_new = leader.checkpoint.topics.is_empty() && leader.checkpoint.outboxes.is_empty();
         if is_new && config.source.config_table.is_none() {
-            let patterns: Vec<_> = config.tables.iter().map(|table| table.name.to_string()).collect();
+            let patterns: Vec<_> = config
+                .tables
+                .iter()
+                .map(|table| table.name.to_string())
+                .collect();
             return Err(Kind::Config.error(format!(
                 "no table matches {}; correct the `name`, or the database in source.url",
                 patterns.join(" or ")

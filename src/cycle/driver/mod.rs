@@ -1,4 +1,5 @@
-//! Runs cycles: one for a scheduler, or for ever as one of several replicas. It alone decides to retry or stop.
+//! Runs cycles: one for a scheduler, or for ever as one of several replicas. It alone decides to
+//! retry or stop.
 
 mod auditor;
 pub(super) mod connector;
@@ -32,8 +33,14 @@ use auditor::Auditor;
 use connector::Connector;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const ONCE_BACKOFF: Backoff = Backoff::Doubling { first: FIRST_PAUSE, longest: Duration::from_secs(1) };
-const FOR_EVER_BACKOFF: Backoff = Backoff::Doubling { first: FIRST_PAUSE, longest: Duration::from_secs(5) };
+const ONCE_BACKOFF: Backoff = Backoff::Doubling {
+    first: FIRST_PAUSE,
+    longest: Duration::from_secs(1),
+};
+const FOR_EVER_BACKOFF: Backoff = Backoff::Doubling {
+    first: FIRST_PAUSE,
+    longest: Duration::from_secs(5),
+};
 /// A replica that was paused needs this long to learn that it has lost its place.
 const PAUSE_WHEN_FENCED: Duration = Duration::from_secs(1);
 /// With no `interval`, the database is left alone for at least four fifths of the time.
@@ -71,12 +78,21 @@ impl Driver {
             is_resident: false,
             logged: Logged::default(),
         };
-        Ok(Self { connector: Connector::new(source, peer, context), kafka, auditor, timeout, standby: None })
+        Ok(Self {
+            connector: Connector::new(source, peer, context),
+            kafka,
+            auditor,
+            timeout,
+            standby: None,
+        })
     }
 
-    /// One cycle, or as many as it takes to finish a load and to empty an outbox. It gives up after `timeout` without progress.
-    /// Returns the tables that lag.
-    pub(crate) fn once(&mut self, mut report: impl FnMut(&Audit) -> Result<()>) -> Result<Vec<Lag>> {
+    /// One cycle, or as many as it takes to finish a load and to empty an outbox. It gives up after
+    /// `timeout` without progress. Returns the tables that lag.
+    pub(crate) fn once(
+        &mut self,
+        mut report: impl FnMut(&Audit) -> Result<()>,
+    ) -> Result<Vec<Lag>> {
         loop {
             let Outcome { audit, backlog, .. } = self.cycle_within_timeout()?;
             self.connector.check_no_load_is_left()?;
@@ -103,12 +119,18 @@ impl Driver {
         }
     }
 
-    /// A request for a held table ends the pause. So does a failure to look for one, which the next cycle reports.
+    /// A request for a held table ends the pause. So does a failure to look for one, which the next
+    /// cycle reports.
     fn rest(&mut self, mut pause: Duration) -> Result<()> {
         while pause > LOOK_FOR_REQUESTS && !self.connector.holds.tables().is_empty() {
             stop::sleep(LOOK_FOR_REQUESTS)?;
             pause -= LOOK_FOR_REQUESTS;
-            if self.connector.leadership.follow_requests(&mut self.connector.holds).unwrap_or(true) {
+            if self
+                .connector
+                .leadership
+                .follow_requests(&mut self.connector.holds)
+                .unwrap_or(true)
+            {
                 return Ok(());
             }
         }
@@ -128,8 +150,8 @@ impl Driver {
                 failing_since = None;
             }
             let since = *failing_since.get_or_insert_with(|| observer.last_progress());
-            let is_worth_retrying =
-                error.kind.is_transient() && !matches!(error.kind, Kind::Fenced | Kind::Held | Kind::Storage);
+            let is_worth_retrying = error.kind.is_transient()
+                && !matches!(error.kind, Kind::Fenced | Kind::Held | Kind::Storage);
             if !is_worth_retrying || since.elapsed() + retries.next_pause() >= self.timeout {
                 return Err(self.give_up(error));
             }
@@ -157,7 +179,11 @@ impl Driver {
                     last_message = error.message;
                     logged_at = Instant::now();
                 }
-                Ok(if error.kind == Kind::Fenced { Attempt::AgainAfter(PAUSE_WHEN_FENCED) } else { Attempt::Again })
+                Ok(if error.kind == Kind::Fenced {
+                    Attempt::AgainAfter(PAUSE_WHEN_FENCED)
+                } else {
+                    Attempt::Again
+                })
             }
             Err(error) => Err(self.give_up(error)),
         })
@@ -167,7 +193,11 @@ impl Driver {
         let outcome = self.connector.cycle()?;
         // A cycle that `source.ready` turned away lists no tables, and has recovered none.
         if !outcome.audit.tables.is_empty() {
-            self.connector.leadership.context.state_dir.note_failure(false);
+            self.connector
+                .leadership
+                .context
+                .state_dir
+                .note_failure(false);
             self.connector.erase_replaced_values()?;
         }
         Ok(outcome)
@@ -184,25 +214,48 @@ impl Driver {
             return self.stand_by(joined);
         }
         self.standby = None;
-        let Outcome { audit, read_time, backlog } = self.cycle()?;
+        let Outcome {
+            audit,
+            read_time,
+            backlog,
+        } = self.cycle()?;
         if audit.events > 0 {
-            tracing::info!(cycle = audit.cycle, events = audit.events, duration_ms = audit.duration_ms, "published");
+            tracing::info!(
+                cycle = audit.cycle,
+                events = audit.events,
+                duration_ms = audit.duration_ms,
+                "published"
+            );
         }
-        let interval =
-            self.connector.leadership.context.config.interval.unwrap_or(DEFAULT_INTERVAL.max(read_time * REST_FACTOR));
+        let interval = self
+            .connector
+            .leadership
+            .context
+            .config
+            .interval
+            .unwrap_or(DEFAULT_INTERVAL.max(read_time * REST_FACTOR));
         Ok(if backlog { Duration::ZERO } else { interval })
     }
 
-    /// A replica checks its configuration before it stands by, so that it does not fail when it is needed.
+    /// A replica checks its configuration before it stands by, so that it does not fail when it is
+    /// needed.
     fn join(&mut self) -> Result<Membership> {
         let context = &mut self.connector.leadership.context;
         match self.connector.source.begin(Lags::new()) {
             Ok(Some((snapshot, _))) => snapshot.validate()?,
-            Err(error) if !is_holdable(&context.config, &error) || error.tables.is_empty() => return Err(error),
+            Err(error) if !is_holdable(&context.config, &error) || error.tables.is_empty() => {
+                return Err(error);
+            }
             Ok(None) | Err(_) => {}
         }
         context.log.provide(&TopicSpec::own(&context.config))?;
-        Membership::join(&self.kafka, &format!("{:032x}", xxh3_128(context.state_dir.identity()?.as_bytes())))
+        Membership::join(
+            &self.kafka,
+            &format!(
+                "{:032x}",
+                xxh3_128(context.state_dir.identity()?.as_bytes())
+            ),
+        )
     }
 
     fn stand_by(&mut self, joined: Instant) -> Result<Duration> {
@@ -213,10 +266,19 @@ impl Driver {
             return Ok(Duration::from_millis(5));
         }
         // A replica that cannot reach Kafka also has no assignment, and is not ready to take over.
-        let Context { log, names, observer, config, .. } = &mut self.connector.leadership.context;
+        let Context {
+            log,
+            names,
+            observer,
+            config,
+            ..
+        } = &mut self.connector.leadership.context;
         log.provide(&[TopicSpec::state(config)])?;
         if observer.stands_by() {
-            tracing::info!("standing by: another replica in the group {} is active", names.identity);
+            tracing::info!(
+                "standing by: another replica in the group {} is active",
+                names.identity
+            );
         }
         let standby = match &mut self.standby {
             Some(standby) => standby,
@@ -228,7 +290,11 @@ impl Driver {
 
     fn report_failure(&self, error: &Error) {
         self.auditor.report_failure(error);
-        self.connector.leadership.context.state_dir.note_failure(true);
+        self.connector
+            .leadership
+            .context
+            .state_dir
+            .note_failure(true);
     }
 
     fn give_up(&mut self, error: Error) -> Error {

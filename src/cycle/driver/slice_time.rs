@@ -1,7 +1,7 @@
 //! How long a load may hold its snapshot. Pure.
 //!
-//! Invariant: it is never above `load_slice`. A slice that gives way is lost, so the next is shorter, and a load gets
-//! through between the application's locks however often they come.
+//! Invariant: it is never above `load_slice`. A slice that gives way is lost, so the next is
+//! shorter, and a load gets through between the application's locks however often they come.
 
 use std::time::Duration;
 
@@ -15,7 +15,10 @@ pub(super) struct SliceTime {
 
 impl SliceTime {
     pub(super) fn new(load_slice: Duration) -> Self {
-        Self { now: load_slice, longest: load_slice }
+        Self {
+            now: load_slice,
+            longest: load_slice,
+        }
     }
 
     pub(super) fn get(&self) -> Duration {

@@ -1,7 +1,8 @@
 //! What the holder of the transactional id knows.
 //!
-//! Invariant: a leader either agrees with Kafka's checkpoint and the mirror, or says that it is unsettled. After an
-//! error an unsettled leader is dropped, so that the next cycle recovers from Kafka. Nothing is repaired in place.
+//! Invariant: a leader either agrees with Kafka's checkpoint and the mirror, or says that it is
+//! unsettled. After an error an unsettled leader is dropped, so that the next cycle recovers from
+//! Kafka. Nothing is repaired in place.
 
 pub(super) mod ready_topics;
 pub(super) mod state_topic;
@@ -30,8 +31,14 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub(super) fn new(context: &mut Context, state_topic: StateTopic, checkpoint: TrackedCheckpoint) -> Result<Self> {
-        let mirror = context.state_dir.open(&state_topic.id, checkpoint.head.resyncs)?;
+    pub(super) fn new(
+        context: &mut Context,
+        state_topic: StateTopic,
+        checkpoint: TrackedCheckpoint,
+    ) -> Result<Self> {
+        let mirror = context
+            .state_dir
+            .open(&state_topic.id, checkpoint.head.resyncs)?;
         let mut schema_ids = SchemaIds::default();
         Ok(Self {
             own_schemas: schema_ids.own_schemas(context)?,
@@ -49,7 +56,8 @@ impl Leader {
         self.is_settled
     }
 
-    /// Runs work that takes our memory ahead of Kafka or of the mirror. If it fails, the leader stays unsettled.
+    /// Runs work that takes our memory ahead of Kafka or of the mirror. If it fails, the leader
+    /// stays unsettled.
     pub(super) fn unsettled<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let was_settled = std::mem::replace(&mut self.is_settled, false);
         let value = work(self)?;
@@ -58,25 +66,40 @@ impl Leader {
     }
 
     pub(super) fn binder<'a>(&'a mut self, context: &'a mut Context) -> Binder<'a> {
-        Binder { context, checkpoint: &mut self.checkpoint, mirror: &self.mirror, ids: &mut self.schema_ids }
+        Binder {
+            context,
+            checkpoint: &mut self.checkpoint,
+            mirror: &self.mirror,
+            ids: &mut self.schema_ids,
+        }
     }
 
     /// Picks up operators' requests, and notices what has been done to our topics.
     pub(super) fn follow_topics(&mut self, context: &mut Context) -> Result<()> {
-        if self.state_topic.read_requests(context, &mut self.checkpoint)? {
+        if self
+            .state_topic
+            .read_requests(context, &mut self.checkpoint)?
+        {
             // Recovery is what prepares a resync.
             self.topics.limits.clear();
         }
-        self.topics.check_if_due(context.log.as_mut(), &self.checkpoint)
+        self.topics
+            .check_if_due(context.log.as_mut(), &self.checkpoint)
     }
 
-    /// Rewrites a mirror that is older than the last resync, whichever replica or process fulfilled that.
+    /// Rewrites a mirror that is older than the last resync, whichever replica or process fulfilled
+    /// that.
     pub(super) fn erase_replaced_values(self, context: &Context) -> Result<Self> {
         let resyncs = self.checkpoint.head.resyncs;
         if self.mirror.resyncs().ok() == Some(resyncs) {
             return Ok(self);
         }
-        let mirror = context.state_dir.rewrite(self.mirror, &self.topics.names(), &self.state_topic.id, resyncs)?;
+        let mirror = context.state_dir.rewrite(
+            self.mirror,
+            &self.topics.names(),
+            &self.state_topic.id,
+            resyncs,
+        )?;
         Ok(Self { mirror, ..self })
     }
 }

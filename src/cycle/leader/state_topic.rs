@@ -19,21 +19,39 @@ impl StateTopic {
     pub(crate) fn read_whole(context: &mut Context) -> Result<(Self, Checkpoint)> {
         let TopicInfo { id, ends } = describe(context)?;
         let checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
-        Ok((Self { id, read_to: ends[0], expected_end: ends[0] }, checkpoint))
+        Ok((
+            Self {
+                id,
+                read_to: ends[0],
+                expected_end: ends[0],
+            },
+            checkpoint,
+        ))
     }
 
     /// Returns whether there are new requests.
-    pub(super) fn read_requests(&mut self, context: &mut Context, checkpoint: &mut TrackedCheckpoint) -> Result<bool> {
+    pub(super) fn read_requests(
+        &mut self,
+        context: &mut Context,
+        checkpoint: &mut TrackedCheckpoint,
+    ) -> Result<bool> {
         let TopicInfo { id, ends } = describe(context)?;
         if id != self.id {
-            return Err(Kind::Kafka.error(format!("the state topic {} has been created anew", context.names.state)));
+            return Err(Kind::Kafka.error(format!(
+                "the state topic {} has been created anew",
+                context.names.state
+            )));
         }
         let end = ends[0];
         if end == self.expected_end {
             self.read_to = end;
             return Ok(false);
         }
-        let news = read_checkpoint(context.log.as_mut(), &context.names.state, self.read_to..end)?;
+        let news = read_checkpoint(
+            context.log.as_mut(),
+            &context.names.state,
+            self.read_to..end,
+        )?;
         if news.head.sequence > checkpoint.head.sequence {
             return Err(Kind::Fenced.error(format!(
                 "this instance was fenced: another named {} has published since our last cycle",
@@ -42,7 +60,8 @@ impl StateTopic {
         }
         warn_of_foreign_records(context, &news);
         checkpoint.force(news.foreign.items());
-        checkpoint.edit_without_saving(|checkpoint| checkpoint.requests.extend(news.requests.clone()));
+        checkpoint
+            .edit_without_saving(|checkpoint| checkpoint.requests.extend(news.requests.clone()));
         self.read_to = end;
         self.expected_end = end;
         Ok(!news.requests.is_empty())

@@ -1,12 +1,13 @@
-//! Finds a table that is late: its read may have missed a change that the order of this cycle's events depends on.
+//! Finds a table that is late: its read may have missed a change that the order of this cycle's
+//! events depends on.
 
 use crate::cycle::diff::Baseline;
 use crate::delta::Delta;
 use crate::delta::diff::Published;
 use crate::error::Result;
 
-/// Where unequal texts can be equal, the mirror cannot tell whether a new value has another holder. A larger table
-/// is then counted, which costs the server far less than a sweep.
+/// Where unequal texts can be equal, the mirror cannot tell whether a new value has another holder.
+/// A larger table is then counted, which costs the server far less than a sweep.
 const MAX_ROWS_SWEPT_ON_SUSPICION: u64 = 250_000;
 
 /// What a table's read may have missed, so that the mirror still has the row as it was.
@@ -18,12 +19,14 @@ pub(crate) enum Missed {
     IndirectWrites,
     /// Deletes, and any write that leaves no stamp or flag.
     AnyWrite,
-    /// A slice agrees with the slices before it, but perhaps not with what the mirror held before those.
+    /// A slice agrees with the slices before it, but perhaps not with what the mirror held before
+    /// those.
     RowsOfOtherSlices,
 }
 
-/// Returns a table that must be swept in this snapshot after all. `missed` is in the plan's order, and
-/// `has_lost_rows` counts a table to tell whether any row was deleted that the delta does not have.
+/// Returns a table that must be swept in this snapshot after all. `missed` is in the plan's order,
+/// and `has_lost_rows` counts a table to tell whether any row was deleted that the delta does not
+/// have.
 pub(crate) fn late_table(
     baseline: Baseline,
     missed: &[Missed],
@@ -33,13 +36,22 @@ pub(crate) fn late_table(
     let plan = baseline.plan;
     let published = |table: usize| baseline.published(&plan.tables[table]);
     for (index, table) in plan.tables.iter().enumerate() {
-        // A row that has moved to another header must be deleted under its old key before it is created under the new.
-        if table.output.movable && missed[index] != Missed::Nothing && delta.counts(index).creates > 0 {
+        // A row that has moved to another header must be deleted under its old key before it is
+        // created under the new.
+        if table.output.movable
+            && missed[index] != Missed::Nothing
+            && delta.counts(index).creates > 0
+        {
             return Ok(Some(index));
         }
     }
-    let misses_writes = |table: usize| matches!(missed[table], Missed::IndirectWrites | Missed::AnyWrite);
-    for reference in plan.references.iter().filter(|reference| reference.uncovered.is_none()) {
+    let misses_writes =
+        |table: usize| matches!(missed[table], Missed::IndirectWrites | Missed::AnyWrite);
+    for reference in plan
+        .references
+        .iter()
+        .filter(|reference| reference.uncovered.is_none())
+    {
         let header = reference.header.table;
         if misses_writes(header) && reference.lacks_header(delta, &published(header))? {
             return Ok(Some(header));
@@ -52,10 +64,12 @@ pub(crate) fn late_table(
     for unique in &plan.unique {
         let table = unique.fields.table;
         let rows = published(table);
-        let is_dear_to_sweep = !unique.is_referenced && rows.digest().rows > MAX_ROWS_SWEPT_ON_SUSPICION;
+        let is_dear_to_sweep =
+            !unique.is_referenced && rows.digest().rows > MAX_ROWS_SWEPT_ON_SUSPICION;
         let may_have_missed_holder = match missed[table] {
             Missed::Nothing => false,
-            // A tracker sees a holder give its value up, unless a cascade deletes it, which the references have covered.
+            // A tracker sees a holder give its value up, unless a cascade deletes it, which the
+            // references have covered.
             Missed::IndirectWrites => unique.is_exact() && !is_dear_to_sweep,
             Missed::AnyWrite | Missed::RowsOfOtherSlices => true,
         };
@@ -63,8 +77,10 @@ pub(crate) fn late_table(
         if !may_have_missed_holder || !unique.takes_held_value(delta, &rows)? {
             continue;
         }
-        // An update that frees a value is stamped or flagged, so a holder that the method misses is a deleted row.
-        let is_counted = missed[table] == Missed::AnyWrite && !unique.is_exact() && is_dear_to_sweep;
+        // An update that frees a value is stamped or flagged, so a holder that the method misses is
+        // a deleted row.
+        let is_counted =
+            missed[table] == Missed::AnyWrite && !unique.is_exact() && is_dear_to_sweep;
         if !is_counted || has_lost_rows(table)? {
             return Ok(Some(table));
         }

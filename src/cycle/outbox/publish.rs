@@ -36,19 +36,39 @@ struct Destination {
 }
 
 impl<'a> OutboxPublisher<'a> {
-    /// Gets the topics and schemas ready, and refuses an event that is too large, before anything is sent.
+    /// Gets the topics and schemas ready, and refuses an event that is too large, before anything
+    /// is sent.
     pub(crate) fn prepare(
-        Transaction { context, leader, .. }: &mut Transaction,
+        Transaction {
+            context, leader, ..
+        }: &mut Transaction,
         outbox: &'a Outbox,
         read: &'a OutboxRead,
         spool: &'a Spool,
     ) -> Result<Self> {
-        let topics = Vec::from_iter(read.topics.values().map(String::as_str).collect::<BTreeSet<_>>());
-        let spec =
-            |topic: &&str| TopicSpec::expiring(&context.config, (*topic).to_owned(), context.config.kafka.partitions);
-        let specs: Vec<_> = topics.iter().filter(|topic| !leader.topics.contains(topic)).map(spec).collect();
+        let topics = Vec::from_iter(
+            read.topics
+                .values()
+                .map(String::as_str)
+                .collect::<BTreeSet<_>>(),
+        );
+        let spec = |topic: &&str| {
+            TopicSpec::expiring(
+                &context.config,
+                (*topic).to_owned(),
+                context.config.kafka.partitions,
+            )
+        };
+        let specs: Vec<_> = topics
+            .iter()
+            .filter(|topic| !leader.topics.contains(topic))
+            .map(spec)
+            .collect();
         let limits = context.log.provide(&specs)?;
-        leader.topics.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        leader
+            .topics
+            .limits
+            .extend(specs.into_iter().map(|spec| spec.name).zip(limits));
 
         let mut encoder = Encoder::new(outbox, context.config.form.format);
         spool.each(read.images.clone(), |_, image| {
@@ -62,7 +82,8 @@ impl<'a> OutboxPublisher<'a> {
             }
             Err(outbox.table.entry.in_entry(Kind::Fatal.error(format!(
                 "{}: the event with the id {} would take {bytes} bytes, and the limit is {limit}; \
-                 raise message.max.bytes in kafka.properties and max.message.bytes on the topic, or delete the row",
+                 raise message.max.bytes in kafka.properties and max.message.bytes on the topic, \
+                 or delete the row",
                 outbox.table.name, message.id
             ))))
         })?;
@@ -72,18 +93,41 @@ impl<'a> OutboxPublisher<'a> {
             let [key, value] = outbox.schemas(&topic);
             let key = leader.schema_ids.require(context, &key.0, &key.1)?;
             let value = leader.schema_ids.require(context, &value.0, &value.1)?;
-            destinations.insert(topic, Destination { schemas: [key, value], partitions: info.ends.len() });
+            destinations.insert(
+                topic,
+                Destination {
+                    schemas: [key, value],
+                    partitions: info.ends.len(),
+                },
+            );
         }
-        Ok(Self { outbox, read, spool, encoder, destinations })
+        Ok(Self {
+            outbox,
+            read,
+            spool,
+            encoder,
+            destinations,
+        })
     }
 
     pub(crate) fn send(mut self, transaction: &mut Transaction) -> Result<()> {
-        let Self { outbox, read, spool, .. } = self;
+        let Self {
+            outbox,
+            read,
+            spool,
+            ..
+        } = self;
         let checkpoint = &mut transaction.leader.checkpoint;
-        checkpoint.edit_without_saving(|checkpoint| self.state(checkpoint).cluster.clone_from(&read.cluster));
+        checkpoint.edit_without_saving(|checkpoint| {
+            self.state(checkpoint).cluster.clone_from(&read.cluster)
+        });
         let state = self.state(checkpoint);
         // A row leaves the checkpoint once a snapshot no longer sees it.
-        state.sent = read.lingering.iter().map(|(id, version)| (id.clone(), Some(*version))).collect();
+        state.sent = read
+            .lingering
+            .iter()
+            .map(|(id, version)| (id.clone(), Some(*version)))
+            .collect();
         state.draining = read.emptied_at.is_none() && !read.ids.is_empty();
 
         // The rows that have been sent, and that the checkpoint does not list yet.
@@ -101,7 +145,9 @@ impl<'a> OutboxPublisher<'a> {
         let checkpoint = &mut transaction.leader.checkpoint;
         self.list(checkpoint, unlisted);
         // The time comes last, so that `every` does not put off the rest of an interrupted cycle.
-        let Some(emptied_at) = read.emptied_at else { return Ok(()) };
+        let Some(emptied_at) = read.emptied_at else {
+            return Ok(());
+        };
         let note_time = |checkpoint: &mut Checkpoint| self.state(checkpoint).read_at = emptied_at;
         match outbox.every() {
             Some(_) => note_time(checkpoint),
@@ -118,23 +164,35 @@ impl<'a> OutboxPublisher<'a> {
         };
         let has_value = self.encoder.encode(&message, destination.schemas)?;
         let exact = exact(self.outbox, image);
-        let headers = [("id", message.id.as_bytes()), (header::EXACT, exact.as_deref().unwrap_or_default())];
+        let headers = [
+            ("id", message.id.as_bytes()),
+            (header::EXACT, exact.as_deref().unwrap_or_default()),
+        ];
         transaction.send(Record {
             topic,
             partition: partition_of(&self.encoder.key, destination.partitions),
             key: Some(&self.encoder.key),
             value: has_value.then_some(&self.encoder.value),
-            headers: if exact.is_some() { &headers } else { &headers[..1] },
+            headers: if exact.is_some() {
+                &headers
+            } else {
+                &headers[..1]
+            },
         })
     }
 
     fn list(&self, checkpoint: &mut Checkpoint, rows: Range<usize>) {
-        let mut sent = rows.map(|row| (self.read.ids[row].clone(), Some(self.read.versions[row]))).collect();
+        let mut sent = rows
+            .map(|row| (self.read.ids[row].clone(), Some(self.read.versions[row])))
+            .collect();
         self.state(checkpoint).sent.append(&mut sent);
     }
 
     fn state<'c>(&self, checkpoint: &'c mut Checkpoint) -> &'c mut OutboxState {
-        checkpoint.outboxes.entry(self.outbox.table.label.clone()).or_default()
+        checkpoint
+            .outboxes
+            .entry(self.outbox.table.label.clone())
+            .or_default()
     }
 }
 
@@ -154,19 +212,27 @@ struct Encoder {
 impl Encoder {
     fn new(outbox: &Outbox, format: Format) -> Self {
         let json_types = (format == Format::Json).then(|| outbox.types().map(JsonType::of));
-        Self { json_types, key: Vec::new(), value: Vec::new() }
+        Self {
+            json_types,
+            key: Vec::new(),
+            value: Vec::new(),
+        }
     }
 
-    /// Returns whether the record has a value: JSON has no other way to tell SQL's NULL from its own.
+    /// Returns whether the record has a value: JSON has no other way to tell SQL's NULL from its
+    /// own.
     fn encode(&mut self, message: &Message, schemas: [SchemaId; 2]) -> Result<bool> {
-        let [key_type, payload_type] = [0, 1].map(|place| self.json_types.as_ref().map(|types| &types[place]));
-        write_datum(&mut self.key, key_type, schemas[0], message.key).ok_or_else(Error::changed_file)?;
+        let [key_type, payload_type] =
+            [0, 1].map(|place| self.json_types.as_ref().map(|types| &types[place]));
+        write_datum(&mut self.key, key_type, schemas[0], message.key)
+            .ok_or_else(Error::changed_file)?;
         let mut payload = message.payload;
         if payload_type.is_some() && avro::take_presence(&mut payload) != Some(true) {
             self.value.clear();
             return Ok(false);
         }
-        write_datum(&mut self.value, payload_type, schemas[1], payload).ok_or_else(Error::changed_file)?;
+        write_datum(&mut self.value, payload_type, schemas[1], payload)
+            .ok_or_else(Error::changed_file)?;
         Ok(true)
     }
 }

@@ -1,4 +1,5 @@
-//! Reads an outbox's oldest rows, and tells the new ones from those that were published and are still there.
+//! Reads an outbox's oldest rows, and tells the new ones from those that were published and are
+//! still there.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -49,16 +50,32 @@ pub(crate) fn read(
     let table = &outbox.table;
     let info = &snapshot.info().clone();
     let unread = OutboxState::default();
-    let state = baseline.checkpoint.outboxes.get(&table.label).unwrap_or(&unread);
-    let is_early =
-        |every| state.read_at != 0 && !capture::has_passed(state.read_at, capture::micros(every), info.clock);
+    let state = baseline
+        .checkpoint
+        .outboxes
+        .get(&table.label)
+        .unwrap_or(&unread);
+    let is_early = |every| {
+        state.read_at != 0
+            && !capture::has_passed(state.read_at, capture::micros(every), info.clock)
+    };
     if outbox.every().is_some_and(is_early) {
         return Ok(None);
     }
-    baseline.observer.enter(Phase::Read, Some(&table.label), None);
+    baseline
+        .observer
+        .enter(Phase::Read, Some(&table.label), None);
     let server = &baseline.checkpoint.head.server;
-    let history = History { outbox: table, state, server, snapshot: info };
-    let mut read = OutboxRead { images: spool.end()..spool.end(), ..OutboxRead::default() };
+    let history = History {
+        outbox: table,
+        state,
+        server,
+        snapshot: info,
+    };
+    let mut read = OutboxRead {
+        images: spool.end()..spool.end(),
+        ..OutboxRead::default()
+    };
 
     // Rows that we have deleted need not be looked for, unless the server may have undone that.
     let is_same_server = server.cluster == info.cluster && server.incarnation == info.incarnation;
@@ -67,7 +84,8 @@ pub(crate) fn read(
         let listed = Rows::Listed(state.sent.keys().cloned().collect());
         each_row(snapshot, baseline.config, outbox, &listed, |row| {
             if history.holds(row.message.id, row.version) {
-                read.lingering.insert(row.message.id.to_owned(), row.version);
+                read.lingering
+                    .insert(row.message.id.to_owned(), row.version);
                 read.ack_tokens.push(row.ack_token());
             }
             Ok(())
@@ -77,11 +95,17 @@ pub(crate) fn read(
     let mut id_bytes = read.lingering.keys().map(String::len).sum::<usize>();
     let mut seen = HashSet::new();
     let mut is_full = false;
-    let oldest = capture::nominate(table, None, info).rows.unwrap_or(Rows::All);
+    let oldest = capture::nominate(table, None, info)
+        .rows
+        .unwrap_or(Rows::All);
     each_row(snapshot, baseline.config, outbox, &oldest, |row| {
-        let Message { id, aggregate_type, .. } = row.message;
+        let Message {
+            id, aggregate_type, ..
+        } = row.message;
         if !seen.insert(xxh3_128(id.as_bytes())) {
-            return Err(Kind::Fatal.error(format!("two rows have the id {id}; make it the primary key")));
+            return Err(Kind::Fatal.error(format!(
+                "two rows have the id {id}; make it the primary key"
+            )));
         }
         let is_published = history.holds(id, row.version);
         if read.lingering.contains_key(id) || (is_full && !is_published) {
@@ -97,7 +121,8 @@ pub(crate) fn read(
         read.ids.push(id.to_owned());
         read.versions.push(row.version);
         if !read.topics.contains_key(aggregate_type) {
-            read.topics.insert(aggregate_type.to_owned(), outbox.topic(aggregate_type));
+            read.topics
+                .insert(aggregate_type.to_owned(), outbox.topic(aggregate_type));
         }
         spool.push(&[row.image])
     })?;
@@ -106,7 +131,8 @@ pub(crate) fn read(
     Ok(Some(OutboxRead {
         cluster: info.cluster.clone(),
         emptied_at: (!has_more).then_some(info.clock),
-        // Published rows that fill a whole read get one more try at once. They may be locked for long.
+        // Published rows that fill a whole read get one more try at once. They may be locked for
+        // long.
         backlog: has_more && (!read.ids.is_empty() || state.draining),
         took: started.elapsed(),
         ..read
@@ -135,14 +161,26 @@ fn each_row(
     mut visit: impl FnMut(OutboxRow) -> Result<()>,
 ) -> Result<()> {
     let mut bad_rows = BadRows::of_outbox(config, outbox);
-    snapshot.read(&outbox.table, Read::Messages(rows), &mut |row| match row.image {
-        Ok(image) => {
-            let (published, _) = outbox.table.output.value.layout.split(image);
-            let version = Version { writer: row.writer, digest: xxh3_64(published) };
-            visit(OutboxRow { message: message(outbox, image)?, version, place: row.place, image })
-        }
-        Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
-    })
+    snapshot.read(
+        &outbox.table,
+        Read::Messages(rows),
+        &mut |row| match row.image {
+            Ok(image) => {
+                let (published, _) = outbox.table.output.value.layout.split(image);
+                let version = Version {
+                    writer: row.writer,
+                    digest: xxh3_64(published),
+                };
+                visit(OutboxRow {
+                    message: message(outbox, image)?,
+                    version,
+                    place: row.place,
+                    image,
+                })
+            }
+            Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
+        },
+    )
 }
 
 pub(super) fn message<'a>(outbox: &Outbox, image: &'a [u8]) -> Result<Message<'a>> {

@@ -24,8 +24,9 @@ impl Description {
     pub(crate) fn read(snapshot: &mut dyn Snapshot, config: &Config, lags: &Lags) -> Result<Self> {
         let entries = entries(snapshot, config)?;
         let mut described = entries.clone();
-        described
-            .retain(|entry| entry.settings.query.is_none() || !lags.contains_key(&entry.settings.name.to_string()));
+        described.retain(|entry| {
+            entry.settings.query.is_none() || !lags.contains_key(&entry.settings.name.to_string())
+        });
         snapshot.spare(lags.keys().cloned().collect());
         let mut catalog = snapshot.catalog(&config.name, &described)?;
         vanished::add_stand_ins(snapshot, &mut catalog, lags)?;
@@ -47,12 +48,17 @@ impl Description {
 
 /// Today's plan, for a command that runs no cycle.
 pub(crate) fn plan_now(source: &mut dyn Source, config: &Config) -> Result<Plan> {
-    Holds::default()
-        .retry(config, |holds| Description::read_now(source, config, &holds.tables())?.plan(config, holds.tables()))
+    Holds::default().retry(config, |holds| {
+        Description::read_now(source, config, &holds.tables())?.plan(config, holds.tables())
+    })
 }
 
 /// Finds, without reading a row, a server that is behind the checkpoint or hides one of its tables.
-pub(crate) fn check_source(source: &mut dyn Source, config: &Config, checkpoint: &Checkpoint) -> Result<()> {
+pub(crate) fn check_source(
+    source: &mut dyn Source,
+    config: &Config,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
     let mut snapshot = source.begin()?;
     let lags = holds::paused(checkpoint, config);
     let plan = Description::read(snapshot.as_mut(), config, &lags)?.plan(config, lags)?;
@@ -63,6 +69,10 @@ pub(crate) fn check_source(source: &mut dyn Source, config: &Config, checkpoint:
 
 /// True if there is no `ready`.
 pub(crate) fn is_ready(snapshot: &mut dyn Snapshot, config: &Config) -> Result<bool> {
-    let Some(query) = &config.source.ready else { return Ok(true) };
-    snapshot.is_ready(query).map_err(|error| error.about("source.ready, which must give one boolean"))
+    let Some(query) = &config.source.ready else {
+        return Ok(true);
+    };
+    snapshot
+        .is_ready(query)
+        .map_err(|error| error.about("source.ready, which must give one boolean"))
 }

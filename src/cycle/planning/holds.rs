@@ -1,7 +1,7 @@
 //! Which tables are held after an error of theirs, and when they are tried again.
 //!
-//! Invariant: a hold only takes tables out of the plan. To try them again is to forget it, so a table is picked up
-//! by an ordinary cycle, and a restart needs to remember nothing.
+//! Invariant: a hold only takes tables out of the plan. To try them again is to forget it, so a
+//! table is picked up by an ordinary cycle, and a restart needs to remember nothing.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -18,7 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REST_FACTOR: u32 = 4;
 /// Most locks are gone by then, so a conflict is waited out for this long before its table is held.
 const CONFLICT_PATIENCE: Duration = Duration::from_secs(3);
-/// A table is held once this many reads in a row have given way for it. The pause between two doubles.
+/// A table is held once this many reads in a row have given way for it. The pause between two
+/// doubles.
 const ATTEMPTS_THAT_GIVE_WAY: u32 = 5;
 const PAUSE_AFTER_GIVING_WAY: Duration = Duration::from_millis(200);
 
@@ -42,15 +43,26 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
         return config.peer.is_none();
     }
     config.on_table_error == OnTableError::Hold
-        && matches!(error.kind, Kind::Config | Kind::Fatal | Kind::Held | Kind::Conflict)
+        && matches!(
+            error.kind,
+            Kind::Config | Kind::Fatal | Kind::Held | Kind::Conflict
+        )
 }
 
-/// The tables that operators have paused. An interrupted cycle is finished first, or its order would break.
+/// The tables that operators have paused. An interrupted cycle is finished first, or its order
+/// would break.
 pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
-    let may_lag =
-        |name: &&_| checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&ToString::to_string(name));
-    let labels = checkpoint.paused().filter(may_lag).map(|name| config.own_name(name).to_string());
-    labels.map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on")).collect()
+    let may_lag = |name: &&_| {
+        checkpoint.head.open.is_none()
+            || checkpoint.lagging.contains_key(&ToString::to_string(name))
+    };
+    let labels = checkpoint
+        .paused()
+        .filter(may_lag)
+        .map(|name| config.own_name(name).to_string());
+    labels
+        .map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on"))
+        .collect()
 }
 
 impl Holds {
@@ -59,15 +71,24 @@ impl Holds {
     }
 
     pub(crate) fn with_paused(&self, checkpoint: &Checkpoint, config: &Config) -> Lags {
-        self.tables().into_iter().chain(paused(checkpoint, config)).collect()
+        self.tables()
+            .into_iter()
+            .chain(paused(checkpoint, config))
+            .collect()
     }
 
     pub(crate) fn add(&mut self, error: &Error) -> bool {
-        self.pause_to_give_way(error).is_some_and(|pause| stop::sleep(pause).is_ok())
+        self.pause_to_give_way(error)
+            .is_some_and(|pause| stop::sleep(pause).is_ok())
     }
 
-    /// The planning loop of every command: tries again after a pause to give way, or without a table that fails.
-    pub(crate) fn retry<T>(&mut self, config: &Config, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+    /// The planning loop of every command: tries again after a pause to give way, or without a
+    /// table that fails.
+    pub(crate) fn retry<T>(
+        &mut self,
+        config: &Config,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         loop {
             let error = match attempt(self) {
                 Ok(value) => return Ok(value),
@@ -87,7 +108,10 @@ impl Holds {
         if error.kind != Kind::GaveWay {
             return None;
         }
-        let times = self.ways_given.entry(error.tables.first()?.clone()).or_default();
+        let times = self
+            .ways_given
+            .entry(error.tables.first()?.clone())
+            .or_default();
         *times = times.saturating_add(1);
         (*times < ATTEMPTS_THAT_GIVE_WAY).then(|| PAUSE_AFTER_GIVING_WAY * (1 << (*times - 1)))
     }
@@ -97,7 +121,12 @@ impl Holds {
         let count = self.held.len();
         for label in &error.tables {
             let is_passing = error.kind == Kind::Conflict
-                && self.conflicts.entry(label.clone()).or_insert_with(Instant::now).elapsed() < CONFLICT_PATIENCE;
+                && self
+                    .conflicts
+                    .entry(label.clone())
+                    .or_insert_with(Instant::now)
+                    .elapsed()
+                    < CONFLICT_PATIENCE;
             if !is_passing {
                 self.held.extend([Reason::Held.for_table(label, error)]);
             }
@@ -105,9 +134,14 @@ impl Holds {
         self.held.len() > count
     }
 
-    /// A new request may be just what a held table needs. Returns whether any table is let go for it.
+    /// A new request may be just what a held table needs. Returns whether any table is let go for
+    /// it.
     pub(crate) fn heed_requests(&mut self, checkpoint: &Checkpoint) -> bool {
-        if checkpoint.requests.iter().all(|(id, requests)| self.heeded.get(id) == Some(requests)) {
+        if checkpoint
+            .requests
+            .iter()
+            .all(|(id, requests)| self.heeded.get(id) == Some(requests))
+        {
             return false;
         }
         self.heeded = checkpoint.requests.clone();
@@ -129,8 +163,10 @@ impl Holds {
 
     /// Call after a cycle that succeeded. `wasted` is how long its failed attempts took.
     pub(crate) fn schedule_retry(&mut self, wasted: Duration) {
-        self.conflicts.retain(|label, _| self.held.contains_key(label));
-        self.ways_given.retain(|label, _| self.held.contains_key(label));
+        self.conflicts
+            .retain(|label, _| self.held.contains_key(label));
+        self.ways_given
+            .retain(|label, _| self.held.contains_key(label));
         if self.held.is_empty() {
             self.pause = Duration::ZERO;
         } else if self.retry_at.is_none() {

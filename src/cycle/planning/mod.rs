@@ -1,4 +1,5 @@
-//! What comes before a read: the plan that fits the snapshot's catalog, without the tables that are held or paused.
+//! What comes before a read: the plan that fits the snapshot's catalog, without the tables that are
+//! held or paused.
 
 pub(crate) mod description;
 pub(crate) mod entries;

@@ -38,26 +38,42 @@ struct Planned {
 
 impl Planned {
     fn has_same_lags(&self, lags: &Lags) -> bool {
-        let is_same = |(label, lag): (&String, &Lag)| self.lags.get(label).is_some_and(|ours| ours.has_same_cause(lag));
+        let is_same = |(label, lag): (&String, &Lag)| {
+            self.lags
+                .get(label)
+                .is_some_and(|ours| ours.has_same_cause(lag))
+        };
         self.lags.len() == lags.len() && lags.iter().all(is_same)
     }
 
     /// The catalog is transactional too: where nothing has committed, it has not changed.
     fn is_current(&self, snapshot: &SnapshotInfo) -> bool {
-        snapshot.timeline.since(&self.position) == Since::Nothing && snapshot.incarnation == self.incarnation
+        snapshot.timeline.since(&self.position) == Since::Nothing
+            && snapshot.incarnation == self.incarnation
     }
 }
 
 impl PlannedSource {
     pub(crate) fn new(database: Box<dyn Source>, config: Arc<Config>) -> Self {
-        Self { database, config, planner: Planner::default() }
+        Self {
+            database,
+            config,
+            planner: Planner::default(),
+        }
     }
 
     /// Plans without the tables in `lags`. `None` if `source.ready` says no.
     pub(crate) fn begin(&mut self, lags: Lags) -> Result<Option<PlannedSnapshot<'_>>> {
-        let Self { database, config, planner } = self;
+        let Self {
+            database,
+            config,
+            planner,
+        } = self;
         let mut snapshot = database.begin()?;
-        let was_turned_away = std::mem::replace(&mut planner.is_turned_away, !is_ready(snapshot.as_mut(), config)?);
+        let was_turned_away = std::mem::replace(
+            &mut planner.is_turned_away,
+            !is_ready(snapshot.as_mut(), config)?,
+        );
         if planner.is_turned_away {
             if !was_turned_away {
                 tracing::info!("source.ready is not true, so cycles are skipped until it is");
@@ -69,12 +85,17 @@ impl PlannedSource {
         Ok(Some((snapshot, plan)))
     }
 
-    /// A read can fail only because a table was altered after the snapshot began. That is no reason to stop.
+    /// A read can fail only because a table was altered after the snapshot began. That is no reason
+    /// to stop.
     pub(crate) fn explain(&mut self, error: Error) -> Error {
-        let (Some(last), Kind::Config | Kind::Fatal) = (&self.planner.last, error.kind) else { return error };
+        let (Some(last), Kind::Config | Kind::Fatal) = (&self.planner.last, error.kind) else {
+            return error;
+        };
         match Description::read_now(self.database.as_mut(), &self.config, &last.lags) {
             Ok(now) if last.description == now => error,
-            Ok(_) => Kind::Conflict.error(error).about("the catalog changed during a read"),
+            Ok(_) => Kind::Conflict
+                .error(error)
+                .about("the catalog changed during a read"),
             Err(later) => later,
         }
     }
@@ -82,7 +103,12 @@ impl PlannedSource {
 
 impl Planner {
     /// Plans anew only if the catalog or the lags have changed.
-    pub(crate) fn plan(&mut self, snapshot: &mut dyn Snapshot, config: &Config, lags: Lags) -> Result<Arc<Plan>> {
+    pub(crate) fn plan(
+        &mut self,
+        snapshot: &mut dyn Snapshot,
+        config: &Config,
+        lags: Lags,
+    ) -> Result<Arc<Plan>> {
         let reusable = self.last.as_ref().filter(|last| last.has_same_lags(&lags));
         if let Some(last) = reusable
             && last.is_current(snapshot.info())
@@ -97,19 +123,37 @@ impl Planner {
             _ => {
                 let mut plan = description.plan(config, lags.clone())?;
                 plan.warnings.extend(snapshot.omissions());
-                let known = self.last.as_ref().map_or(&[][..], |last| &last.plan.warnings);
-                for warning in plan.warnings.iter().filter(|warning| !known.contains(warning)) {
+                let known = self
+                    .last
+                    .as_ref()
+                    .map_or(&[][..], |last| &last.plan.warnings);
+                for warning in plan
+                    .warnings
+                    .iter()
+                    .filter(|warning| !known.contains(warning))
+                {
                     tracing::warn!("{warning}");
                 }
                 if let Some(extras) = snapshot.extras() {
-                    extras.watch(plan.tables.iter().flat_map(capture::quiet::watched).collect());
+                    extras.watch(
+                        plan.tables
+                            .iter()
+                            .flat_map(capture::quiet::watched)
+                            .collect(),
+                    );
                 }
                 Arc::new(plan)
             }
         };
         let position = snapshot.info().timeline.position();
         let incarnation = snapshot.info().incarnation.clone();
-        self.last = Some(Planned { description, lags, plan: plan.clone(), position, incarnation });
+        self.last = Some(Planned {
+            description,
+            lags,
+            plan: plan.clone(),
+            position,
+            incarnation,
+        });
         Ok(plan)
     }
 }

@@ -1,7 +1,9 @@
-//! Holds a published table when it, or one of its columns, has left the catalog and may only be hidden from our role.
+//! Holds a published table when it, or one of its columns, has left the catalog and may only be
+//! hidden from our role.
 //!
-//! Invariant: nothing counts as dropped while the database cannot rule out a revoked privilege. An operator ends such a
-//! hold by a grant, or by taking the table or the column out of the configuration.
+//! Invariant: nothing counts as dropped while the database cannot rule out a revoked privilege. An
+//! operator ends such a hold by a grant, or by taking the table or the column out of the
+//! configuration.
 
 use std::collections::BTreeSet;
 
@@ -24,15 +26,23 @@ pub(crate) fn check_tables(
     checkpoint: &Checkpoint,
     plan: &Plan,
 ) -> Result<()> {
-    let planned: BTreeSet<_> = plan.tables.iter().map(|table| &table.label).chain(plan.lagging.keys()).collect();
+    let planned: BTreeSet<_> = plan
+        .tables
+        .iter()
+        .map(|table| &table.label)
+        .chain(plan.lagging.keys())
+        .collect();
     for (label, state) in checkpoint.tables() {
         if planned.contains(label) || state.has_left() || checkpoint.wants_retired(label) {
             continue;
         }
-        let Ok(name) = label.parse().map(|name| config.own_name(&name)) else { continue };
+        let Ok(name) = label.parse().map(|name| config.own_name(&name)) else {
+            continue;
+        };
         if snapshot.may_hide(&name, None)? && is_selected(snapshot, config, &name)? {
-            let cause = "the role no longer sees it: either its SELECT privilege was revoked, or it was dropped or renamed \
-                         and its grant went with it. Its topic stays as it is; GRANT SELECT on it again, or if it is gone, list it in `except`";
+            let cause = "the role no longer sees it: either its SELECT privilege was revoked, or it was \
+                 dropped or renamed and its grant went with it. Its topic stays as it is; GRANT \
+                 SELECT on it again, or if it is gone, list it in `except`";
             return Err(Kind::Held.error(cause).about(&name).caused_by([label]));
         }
     }
@@ -51,18 +61,32 @@ pub(crate) fn check_columns(
     table: &Table,
 ) -> Result<()> {
     let settings = table.settings();
-    let Some(relation) = &table.source.relation else { return Ok(()) };
-    // A column that `columns` lists is missed by the plan itself, and any other is left out on purpose.
+    let Some(relation) = &table.source.relation else {
+        return Ok(());
+    };
+    // A column that `columns` lists is missed by the plan itself, and any other is left out on
+    // purpose.
     if settings.columns.is_some() {
         return Ok(());
     }
     let published = earlier_layout(checkpoint, table, &mut |id| mirror.schema(id))?;
-    for column in published.iter().flat_map(|layout| &layout.fields).map(|field| &field.column) {
-        let is_listed = relation.attributes.iter().any(|attribute| attribute.name == *column);
-        if !is_listed && !settings.exclude.contains(column) && snapshot.may_hide(&table.name, Some(column))? {
+    for column in published
+        .iter()
+        .flat_map(|layout| &layout.fields)
+        .map(|field| &field.column)
+    {
+        let is_listed = relation
+            .attributes
+            .iter()
+            .any(|attribute| attribute.name == *column);
+        if !is_listed
+            && !settings.exclude.contains(column)
+            && snapshot.may_hide(&table.name, Some(column))?
+        {
             return Err(table.at_fault(Kind::Held.error(format!(
-                "the role no longer sees its column {}: either SELECT on it was revoked, or it was dropped or renamed and its \
-                 grant went with it; GRANT SELECT on it again, or to go on without it, list the other columns in `columns`",
+                "the role no longer sees its column {}: either SELECT on it was revoked, or it \
+                 was dropped or renamed and its grant went with it; GRANT SELECT on it again, or \
+                 to go on without it, list the other columns in `columns`",
                 ident(column)
             ))));
         }
@@ -70,31 +94,67 @@ pub(crate) fn check_columns(
     Ok(())
 }
 
-/// Gives each hidden table that lags a place in the catalog. It then goes on lagging, and its details wait with it.
-pub(super) fn add_stand_ins(snapshot: &mut dyn Snapshot, catalog: &mut Catalog, lags: &Lags) -> Result<()> {
-    for name in lags.keys().filter_map(|label| label.parse::<TableName>().ok()) {
-        if catalog.relations.iter().any(|relation| relation.name() == name) || !snapshot.may_hide(&name, None)? {
+/// Gives each hidden table that lags a place in the catalog. It then goes on lagging, and its
+/// details wait with it.
+pub(super) fn add_stand_ins(
+    snapshot: &mut dyn Snapshot,
+    catalog: &mut Catalog,
+    lags: &Lags,
+) -> Result<()> {
+    for name in lags
+        .keys()
+        .filter_map(|label| label.parse::<TableName>().ok())
+    {
+        if catalog
+            .relations
+            .iter()
+            .any(|relation| relation.name() == name)
+            || !snapshot.may_hide(&name, None)?
+        {
             continue;
         }
         let is_free = |id: &RelationId| catalog.relations.iter().all(|relation| relation.id != *id);
         let id = (1..).find(is_free).unwrap_or_default();
-        for key in catalog.foreign_keys.iter_mut().filter(|key| key.header_name == name.to_string()) {
+        for key in catalog
+            .foreign_keys
+            .iter_mut()
+            .filter(|key| key.header_name == name.to_string())
+        {
             key.header = id;
         }
-        catalog.relations.push(Relation { id, schema: name.schema, table: name.table, ..Relation::default() });
+        catalog.relations.push(Relation {
+            id,
+            schema: name.schema,
+            table: name.table,
+            ..Relation::default()
+        });
     }
     Ok(())
 }
 
-/// The keys that the published rows of hidden tables may point at. The catalog no longer has their foreign keys.
+/// The keys that the published rows of hidden tables may point at. The catalog no longer has their
+/// foreign keys.
 pub(crate) fn guards(checkpoint: &Checkpoint, plan: &Plan) -> Vec<Fields> {
-    let is_unguarded =
-        |label: &String| plan.lagging.contains_key(label) && plan.guards.iter().all(|guard| guard.detail != *label);
-    let hidden = checkpoint.tables().filter(|(label, state)| is_unguarded(label) && state.digest.rows > 0);
-    let key_of = |header: &String| {
-        let table = plan.tables.iter().position(|table| table.label == *header)?;
-        let header = &plan.tables[table];
-        Some(Fields { table, layout: header.output.value.layout.clone(), positions: header.key_fields().to_vec() })
+    let is_unguarded = |label: &String| {
+        plan.lagging.contains_key(label) && plan.guards.iter().all(|guard| guard.detail != *label)
     };
-    hidden.flat_map(|(_, state)| &state.headers).filter_map(key_of).collect()
+    let hidden = checkpoint
+        .tables()
+        .filter(|(label, state)| is_unguarded(label) && state.digest.rows > 0);
+    let key_of = |header: &String| {
+        let table = plan
+            .tables
+            .iter()
+            .position(|table| table.label == *header)?;
+        let header = &plan.tables[table];
+        Some(Fields {
+            table,
+            layout: header.output.value.layout.clone(),
+            positions: header.key_fields().to_vec(),
+        })
+    };
+    hidden
+        .flat_map(|(_, state)| &state.headers)
+        .filter_map(key_of)
+        .collect()
 }

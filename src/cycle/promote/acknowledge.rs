@@ -1,7 +1,7 @@
 //! Tells the source what has been published: sets flags, and deletes tracker and outbox rows.
 //!
-//! Invariant: a row that is not acknowledged is nominated again, and the diff or the checkpoint keeps it from being
-//! published twice.
+//! Invariant: a row that is not acknowledged is nominated again, and the diff or the checkpoint
+//! keeps it from being published twice.
 
 use crate::capture;
 use crate::cycle::context::Context;
@@ -47,12 +47,18 @@ pub(crate) fn acknowledge(
             leader.emptied_outboxes.insert(outbox.table.label.clone());
         }
     }
-    if cycle.snapshot.timeline.names_writers() { Ok(()) } else { note_deleted(context, leader, cycle) }
+    if cycle.snapshot.timeline.names_writers() {
+        Ok(())
+    } else {
+        note_deleted(context, leader, cycle)
+    }
 }
 
 /// Returns how many rows were acknowledged.
 fn send(source: &mut dyn Source, table: &Table, ack_tokens: &[String]) -> Result<u64> {
-    let Some(how) = capture::method(table.settings()).acknowledgement() else { return Ok(0) };
+    let Some(how) = capture::method(table.settings()).acknowledgement() else {
+        return Ok(0);
+    };
     let mut acknowledged = 0;
     for batch in ack_tokens.chunks(ACK_TOKENS_PER_TRANSACTION) {
         match source.acknowledge(table, &how, batch) {
@@ -60,19 +66,28 @@ fn send(source: &mut dyn Source, table: &Table, ack_tokens: &[String]) -> Result
             Err(error) if error.kind == Kind::Conflict => {
                 tracing::debug!("{}: not acknowledged in this cycle: {error}", table.name);
             }
-            Err(error) => return Err(table.at_fault(error.about("published, but not acknowledged"))),
+            Err(error) => {
+                return Err(table.at_fault(error.about("published, but not acknowledged")));
+            }
         }
     }
     Ok(acknowledged)
 }
 
-/// For a source that knows a row only by its values. Once the published rows of an outbox are gone, one with the same
-/// values is a new event. Their digests stay, for a failover that brings them back.
+/// For a source that knows a row only by its values. Once the published rows of an outbox are gone,
+/// one with the same values is a new event. Their digests stay, for a failover that brings them
+/// back.
 fn note_deleted(context: &mut Context, leader: &mut Leader, cycle: &CycleRead) -> Result<()> {
     const NO_WRITER: u64 = 0;
     for label in &leader.emptied_outboxes {
-        let Some(state) = leader.checkpoint.outboxes.get_mut(label) else { continue };
-        state.sent.values_mut().flatten().for_each(|version| version.writer = NO_WRITER);
+        let Some(state) = leader.checkpoint.outboxes.get_mut(label) else {
+            continue;
+        };
+        state
+            .sent
+            .values_mut()
+            .flatten()
+            .for_each(|version| version.writer = NO_WRITER);
     }
     // A cycle that follows at once saves that too.
     if cycle.has_outbox_backlog() || leader.checkpoint.unsaved().is_empty() {

@@ -1,7 +1,7 @@
 //! Promotes the delta into the mirror.
 //!
-//! The mirror's write is built on a thread of its own while Kafka is being written. It cannot commit without
-//! its positions in the topics, and those come only from Kafka's commit.
+//! The mirror's write is built on a thread of its own while Kafka is being written. It cannot
+//! commit without its positions in the topics, and those come only from Kafka's commit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -38,11 +38,21 @@ impl<'scope> Promotion<'scope> {
     ) -> Self {
         let cleaned = leader.checkpoint.topics_to_clean(plan);
         // A table by its index and schema, or `None` for a topic's unknown keys.
-        let mut prefixes: BTreeMap<_, _> =
-            cleaned.iter().map(|topic| (RowPrefix::of(topic, UNKNOWN_KEYS), None)).collect();
-        for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| read.has_changes(*index)) {
+        let mut prefixes: BTreeMap<_, _> = cleaned
+            .iter()
+            .map(|topic| (RowPrefix::of(topic, UNKNOWN_KEYS), None))
+            .collect();
+        for (index, table) in plan
+            .tables
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| read.has_changes(*index))
+        {
             let state = leader.checkpoint.table(table).expect("the table is bound");
-            prefixes.insert(RowPrefix::of(&table.output.topic, &table.label), Some((index, state.value.id)));
+            prefixes.insert(
+                RowPrefix::of(&table.output.topic, &table.label),
+                Some((index, state.value.id)),
+            );
         }
         let mirror = leader.mirror.clone();
         let (positions, committed) = mpsc::channel();
@@ -52,13 +62,18 @@ impl<'scope> Promotion<'scope> {
         let writer = scope.spawn(move || {
             mirror.write(read.delta.bytes() + read.streamed.bytes(), |write| {
                 for (prefix, table) in prefixes {
-                    let mut put = |key: &[u8], entry: Option<MirrorEntry>| match still_wanted.strong_count() {
+                    let mut put = |key: &[u8], entry: Option<MirrorEntry>| match still_wanted
+                        .strong_count()
+                    {
                         0 => Err(abandoned()),
                         _ => write.put(prefix, key, entry),
                     };
                     match table {
                         Some((index, schema)) => read.delta_of(index).each(index, |change| {
-                            put(change.key, change.after.map(|image| MirrorEntry { schema, image }))
+                            put(
+                                change.key,
+                                change.after.map(|image| MirrorEntry { schema, image }),
+                            )
                         })?,
                         None => mirror
                             .rows(prefix, Digest::default())
@@ -69,7 +84,12 @@ impl<'scope> Promotion<'scope> {
                 committed.recv().map_err(|_| abandoned())
             })
         });
-        Self { positions, writer, cleaned, _wanted: wanted }
+        Self {
+            positions,
+            writer,
+            cleaned,
+            _wanted: wanted,
+        }
     }
 
     pub(crate) fn commit(self, leader: &Leader, plan: &Plan, published: &Published) -> Result<()> {
@@ -82,16 +102,23 @@ impl<'scope> Promotion<'scope> {
             positions.entry(topic.clone()).or_default().next[*partition as usize] = end + 1;
         }
         for table in &plan.tables {
-            if let Some((position, state)) = positions.get_mut(&table.output.topic).zip(leader.checkpoint.table(table))
+            if let Some((position, state)) = positions
+                .get_mut(&table.output.topic)
+                .zip(leader.checkpoint.table(table))
             {
                 position.set_digest(&table.label, state.digest);
             }
         }
-        for (_, position) in positions.iter_mut().filter(|(topic, _)| self.cleaned.contains(*topic)) {
+        for (_, position) in positions
+            .iter_mut()
+            .filter(|(topic, _)| self.cleaned.contains(*topic))
+        {
             position.digests.remove(UNKNOWN_KEYS);
         }
         // A writer that has gone has failed, and says why below.
         let _ = self.positions.send(positions);
-        self.writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.writer
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

@@ -1,7 +1,8 @@
 //! Says what became of a table that was renamed, dropped or replaced. Pure.
 //!
-//! Invariant: keys that no delete will ever reach are announced in the log and the audit record, and `status` shows
-//! them for as long as they stay. They are never removed unasked: a slip in the configuration looks just the same.
+//! Invariant: keys that no delete will ever reach are announced in the log and the audit record,
+//! and `status` shows them for as long as they stay. They are never removed unasked: a slip in the
+//! configuration looks just the same.
 
 use crate::checkpoint::{Checkpoint, Disposition, TableState};
 use crate::observe::audit::SchemaChange;
@@ -28,9 +29,15 @@ pub(super) fn record(checkpoint: &mut Checkpoint, plan: &Plan, snapshot: &Snapsh
                 None if table.has_left() => None,
                 None => Some(left(label, table, topic, carried, plan)),
             };
-            let Some(disposition) = disposition else { continue };
+            let Some(disposition) = disposition else {
+                continue;
+            };
             let change = disposition.account.clone();
-            checkpoint.head.unaudited.push(SchemaChange { table: label.clone(), change, columns: Vec::new() });
+            checkpoint.head.unaudited.push(SchemaChange {
+                table: label.clone(),
+                change,
+                columns: Vec::new(),
+            });
             table.fate = Some(disposition);
         }
     }
@@ -50,18 +57,34 @@ fn stayed(table: &Table, state: &mut TableState) -> Option<Disposition> {
     let topic = &table.output.topic;
     Some(Disposition {
         has_left: false,
-        account: format!("{what}; the topic {topic} goes on with the differences between their rows"),
+        account: format!(
+            "{what}; the topic {topic} goes on with the differences between their rows"
+        ),
     })
 }
 
 /// `carried` are the tables that the topic has now.
-fn left(label: &str, state: &TableState, topic: &str, carried: &[&Table], plan: &Plan) -> Disposition {
+fn left(
+    label: &str,
+    state: &TableState,
+    topic: &str,
+    carried: &[&Table],
+    plan: &Plan,
+) -> Disposition {
     let moved = plan.tables.iter().find(|table| table.label == label);
-    let renamed = plan.tables.iter().find(|table| state.relation.is_some() && relation_of(table) == state.relation);
+    let renamed = plan
+        .tables
+        .iter()
+        .find(|table| state.relation.is_some() && relation_of(table) == state.relation);
     let what = match (moved, renamed) {
         (Some(table), _) => format!("it now goes to {}", table.output.topic),
-        (None, Some(table)) => format!("it was renamed to {}, which goes to {}", table.label, table.output.topic),
-        (None, None) => "it was dropped or renamed, or the configuration no longer selects it".to_owned(),
+        (None, Some(table)) => format!(
+            "it was renamed to {}, which goes to {}",
+            table.label, table.output.topic
+        ),
+        (None, None) => {
+            "it was dropped or renamed, or the configuration no longer selects it".to_owned()
+        }
     };
     let command = match carried {
         [] => format!("retire {}", command_argument(label)),
@@ -69,7 +92,12 @@ fn left(label: &str, state: &TableState, topic: &str, carried: &[&Table], plan: 
     };
     let keys = match state.digest.rows {
         0 => "has no key of it".to_owned(),
-        rows => format!("keeps its {rows} keys, which no longer change; `strandline {command}` removes them"),
+        rows => format!(
+            "keeps its {rows} keys, which no longer change; `strandline {command}` removes them"
+        ),
     };
-    Disposition { has_left: true, account: format!("{what}; the topic {topic} {keys}") }
+    Disposition {
+        has_left: true,
+        account: format!("{what}; the topic {topic} {keys}"),
+    }
 }

@@ -1,7 +1,8 @@
 //! Turns ordered changes into Kafka records, between the cycle's BEGIN and END.
 //!
-//! Invariant: whenever a transaction commits, the checkpoint's numbers, counts and checksums are those of the
-//! events sent so far. They are kept here in between, so that an event costs no look-up by name.
+//! Invariant: whenever a transaction commits, the checkpoint's numbers, counts and checksums are
+//! those of the events sent so far. They are kept here in between, so that an event costs no
+//! look-up by name.
 
 use std::collections::{HashMap, hash_map};
 
@@ -67,7 +68,8 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// The halves of a key change share a transaction: a delete without its create would take the details along.
+    /// The halves of a key change share a transaction: a delete without its create would take the
+    /// details along.
     #[inline]
     pub(super) fn send(&mut self, transaction: &mut Transaction, step: Step) -> Result<()> {
         if transaction.is_full() {
@@ -91,19 +93,23 @@ impl<'a> Events<'a> {
     fn key_as_json(&mut self, transaction: &Transaction, change: Change) -> Result<Vec<u8>> {
         let schema = &self.plan.tables[change.table].output.key;
         self.datum.clear();
-        key::to_avro(&mut self.datum, &schema.layout, change.key).ok_or_else(Error::changed_file)?;
+        key::to_avro(&mut self.datum, &schema.layout, change.key)
+            .ok_or_else(Error::changed_file)?;
         if transaction.context.config.form.format == Format::Json {
             let form = KeyForm::new(Format::Json, 0, &schema.text);
-            form.and_then(|form| form.write(&mut self.key, &self.datum)).ok_or_else(Error::changed_file)?;
+            form.and_then(|form| form.write(&mut self.key, &self.datum))
+                .ok_or_else(Error::changed_file)?;
             return Ok(self.key.clone());
         }
         let decoder = match self.key_decoders.entry(change.table) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(unknown) => {
-                unknown.insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?)
-            }
+            hash_map::Entry::Vacant(unknown) => unknown
+                .insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?),
         };
-        decoder.decode(&self.datum).map(|json| json.to_string().into()).map_err(|_| Error::changed_file())
+        decoder
+            .decode(&self.datum)
+            .map(|json| json.to_string().into())
+            .map_err(|_| Error::changed_file())
     }
 
     /// The size of the key and the value that were sent last.
@@ -121,32 +127,61 @@ impl<'a> Events<'a> {
         let table = &self.plan.tables[change.table];
         let events = match &mut self.tables[change.table] {
             Some(events) => events,
-            unopened => unopened.insert(TableEvents::open(transaction, self.plan, table, self.snapshot)?),
+            unopened => unopened.insert(TableEvents::open(
+                transaction,
+                self.plan,
+                table,
+                self.snapshot,
+            )?),
         };
         self.datum.clear();
         key::to_avro(&mut self.datum, &table.output.key.layout, change.key)
             .and_then(|()| events.key.write(&mut self.key, &self.datum))
             .ok_or_else(Error::changed_file)?;
         let partition = events.partition(table, &self.key, &self.datum);
-        let Change { op, before, after, .. } = change;
+        let Change {
+            op, before, after, ..
+        } = change;
         // A bare tombstone is no event, and has no numbers.
         let mut numbers = None;
         if before.is_some() || after.is_some() {
             self.lsn += 1;
             self.total += 1;
             events.count += 1;
-            numbers = Some(Numbers { lsn: self.lsn, total_order: self.total, table_order: events.count });
+            numbers = Some(Numbers {
+                lsn: self.lsn,
+                total_order: self.total,
+                table_order: events.count,
+            });
         }
         events.writer.write(
-            Outgoing { op, before, after, numbers, other_key },
+            Outgoing {
+                op,
+                before,
+                after,
+                numbers,
+                other_key,
+            },
             &mut self.value,
             |value, headers| {
-                transaction.send(Record { topic: &table.output.topic, partition, key: Some(&self.key), value, headers })
+                transaction.send(Record {
+                    topic: &table.output.topic,
+                    partition,
+                    key: Some(&self.key),
+                    value,
+                    headers,
+                })
             },
         )?;
         events.digest.replace(
             change.replaces,
-            change.after.map(|image| MirrorEntry { schema: events.value_schema, image }.checksum(change.key)),
+            change.after.map(|image| {
+                MirrorEntry {
+                    schema: events.value_schema,
+                    image,
+                }
+                .checksum(change.key)
+            }),
         );
         Ok(())
     }
@@ -167,14 +202,29 @@ impl<'a> Events<'a> {
 }
 
 impl TableEvents {
-    fn open(transaction: &mut Transaction, plan: &Plan, table: &Table, snapshot: &SnapshotInfo) -> Result<Self> {
+    fn open(
+        transaction: &mut Transaction,
+        plan: &Plan,
+        table: &Table,
+        snapshot: &SnapshotInfo,
+    ) -> Result<Self> {
         let open = markers::begin(transaction, snapshot)?;
         let checkpoint = &transaction.leader.checkpoint;
         let topic = &checkpoint.topics[&table.output.topic];
         let state = &topic.tables[&table.label];
         let format = transaction.context.config.form.format;
-        let key_of = |table: &Table| KeyForm::new(format, checkpoint.table(table)?.key.id, &table.output.key.text);
-        let header = table.output.route.as_ref().and_then(|route| plan.position(&route.header));
+        let key_of = |table: &Table| {
+            KeyForm::new(
+                format,
+                checkpoint.table(table)?.key.id,
+                &table.output.key.text,
+            )
+        };
+        let header = table
+            .output
+            .route
+            .as_ref()
+            .and_then(|route| plan.position(&route.header));
         let facts = CycleFacts {
             connector: &transaction.context.config.name,
             database_kind: snapshot.database_kind,
@@ -186,7 +236,13 @@ impl TableEvents {
         };
         let schemas = [state.key.id, state.value.id];
         Ok(Self {
-            writer: EventWriter::new(&table.output.rows, schemas, &table.name, table.output.stream.is_some(), &facts),
+            writer: EventWriter::new(
+                &table.output.rows,
+                schemas,
+                &table.name,
+                table.output.stream.is_some(),
+                &facts,
+            ),
             key: key_of(table).expect("the table is planned and bound"),
             value_schema: state.value.id,
             header_key: header.and_then(|header| key_of(&plan.tables[header])),
@@ -199,9 +255,16 @@ impl TableEvents {
     /// A detail goes where its header's own key goes.
     #[inline]
     fn partition(&self, table: &Table, key: &[u8], datum: &[u8]) -> i32 {
-        let Some((route, header)) = table.output.route.as_ref().zip(self.header_key.as_ref()) else {
+        let Some((route, header)) = table.output.route.as_ref().zip(self.header_key.as_ref())
+        else {
             return partition_of(key, self.partitions);
         };
-        partition_of_detail(datum, &table.output.key.layout, &route.key_fields, header, self.partitions)
+        partition_of_detail(
+            datum,
+            &table.output.key.layout,
+            &route.key_fields,
+            header,
+            self.partitions,
+        )
     }
 }

@@ -9,7 +9,12 @@ use crate::observe::lag::{Lags, Reason};
 use crate::plan::Plan;
 
 /// Returns whether other tables lag than before, or for another cause.
-pub(super) fn record(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead, logged: &mut Logged) -> bool {
+pub(super) fn record(
+    checkpoint: &mut Checkpoint,
+    plan: &Plan,
+    cycle: &CycleRead,
+    logged: &mut Logged,
+) -> bool {
     let mut lagging = plan.lagging.clone();
     lagging.extend(partly_waiting(plan, cycle));
     lagging.extend(cycle.unfinished.clone());
@@ -36,14 +41,29 @@ pub(super) fn record(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead
 }
 
 fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
-    let details = plan.references.iter().map(|reference| &plan.tables[reference.detail.table]);
-    let loading = details.filter(|detail| cycle.leaves_unfinished(detail)).map(|detail| detail.label.as_str());
-    let details: BTreeSet<_> = plan.guards.iter().map(|guard| guard.detail.as_str()).chain(loading).collect();
+    let details = plan
+        .references
+        .iter()
+        .map(|reference| &plan.tables[reference.detail.table]);
+    let loading = details
+        .filter(|detail| cycle.leaves_unfinished(detail))
+        .map(|detail| detail.label.as_str());
+    let details: BTreeSet<_> = plan
+        .guards
+        .iter()
+        .map(|guard| guard.detail.as_str())
+        .chain(loading)
+        .collect();
     let cause = format!(
         "the changes that could break a reference from {} wait, and its others go on",
         Vec::from_iter(details).join(", ")
     );
     let tables = plan.tables.iter().zip(&cycle.tables);
-    let waiting = tables.filter(|(_, read)| read.as_ref().is_some_and(|read| read.left_out == Some(LeftOut::Withheld)));
-    waiting.map(|(table, _)| Reason::Waiting.for_table(&table.label, &cause)).collect()
+    let waiting = tables.filter(|(_, read)| {
+        read.as_ref()
+            .is_some_and(|read| read.left_out == Some(LeftOut::Withheld))
+    });
+    waiting
+        .map(|(table, _)| Reason::Waiting.for_table(&table.label, &cause))
+        .collect()
 }

@@ -17,17 +17,30 @@ pub(super) fn begin(transaction: &mut Transaction, snapshot: &SnapshotInfo) -> R
         return Ok(open.clone());
     }
     head.cycle += 1;
-    let open = OpenCycle { id: format!("{}:{}", head.cycle, head.lsn + 1), ..OpenCycle::default() };
+    let open = OpenCycle {
+        id: format!("{}:{}", head.cycle, head.lsn + 1),
+        ..OpenCycle::default()
+    };
     head.open = Some(open.clone());
-    send(transaction, &json!({"status": "BEGIN", "id": open.id, "ts_ms": snapshot.clock / 1000}))?;
+    send(
+        transaction,
+        &json!({"status": "BEGIN", "id": open.id, "ts_ms": snapshot.clock / 1000}),
+    )?;
     Ok(open)
 }
 
 /// Sends END, if the cycle has had events, and returns the cycle's id.
-pub(super) fn end(transaction: &mut Transaction, snapshot: &SnapshotInfo) -> Result<Option<String>> {
-    let Some(OpenCycle { id, counts }) = transaction.leader.checkpoint.head.open.take() else { return Ok(None) };
-    let tables: Vec<_> =
-        counts.iter().map(|(table, count)| json!({"data_collection": table, "event_count": count})).collect();
+pub(super) fn end(
+    transaction: &mut Transaction,
+    snapshot: &SnapshotInfo,
+) -> Result<Option<String>> {
+    let Some(OpenCycle { id, counts }) = transaction.leader.checkpoint.head.open.take() else {
+        return Ok(None);
+    };
+    let tables: Vec<_> = counts
+        .iter()
+        .map(|(table, count)| json!({"data_collection": table, "event_count": count}))
+        .collect();
     let marker = json!({
         "status": "END",
         "id": id,
@@ -39,8 +52,20 @@ pub(super) fn end(transaction: &mut Transaction, snapshot: &SnapshotInfo) -> Res
     Ok(Some(id))
 }
 
-fn send(Transaction { context, leader, .. }: &mut Transaction, marker: &Value) -> Result<()> {
-    let key = leader.own_schemas.marker_key.encode(context, &json!({"id": marker["id"]}))?;
+fn send(
+    Transaction {
+        context, leader, ..
+    }: &mut Transaction,
+    marker: &Value,
+) -> Result<()> {
+    let key = leader
+        .own_schemas
+        .marker_key
+        .encode(context, &json!({"id": marker["id"]}))?;
     let value = leader.own_schemas.marker.encode(context, marker)?;
-    context.log.send(Record::new(&context.names.transaction, Some(&key), Some(&value)))
+    context.log.send(Record::new(
+        &context.names.transaction,
+        Some(&key),
+        Some(&value),
+    ))
 }

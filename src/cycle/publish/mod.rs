@@ -1,7 +1,8 @@
 //! Step 4: publish a cycle's events, and with the last of them its marks.
 //!
-//! Invariant: a cycle with nothing to publish, acknowledge or pin makes no Kafka transaction. Its marks then
-//! advance in memory alone, and are saved once a minute; starting from older ones only means reading more.
+//! Invariant: a cycle with nothing to publish, acknowledge or pin makes no Kafka transaction. Its
+//! marks then advance in memory alone, and are saved once a minute; starting from older ones only
+//! means reading more.
 
 mod disposition;
 mod events;
@@ -45,26 +46,49 @@ pub(super) trait Appendix {
 }
 
 /// Binds the tables to their schemas, and records what must go with the cycle's first transaction.
-pub(super) fn prepare(context: &mut Context, leader: &mut Leader, plan: &Plan, read: &CycleRead) -> Result<()> {
-    // A table is bound if it has changes or a new schema, or if its keys choose the partitions of one that is.
+pub(super) fn prepare(
+    context: &mut Context,
+    leader: &mut Leader,
+    plan: &Plan,
+    read: &CycleRead,
+) -> Result<()> {
+    // A table is bound if it has changes or a new schema, or if its keys choose the partitions of
+    // one that is.
     let mut bound = BTreeSet::new();
-    for (index, table) in plan.tables.iter().enumerate().filter(|(index, _)| read.tables[*index].is_some()) {
-        let is_pinned = leader.checkpoint.table(table).is_some_and(|state| state.value.hash == table.output.value.hash);
+    for (index, table) in plan
+        .tables
+        .iter()
+        .enumerate()
+        .filter(|(index, _)| read.tables[*index].is_some())
+    {
+        let is_pinned = leader
+            .checkpoint
+            .table(table)
+            .is_some_and(|state| state.value.hash == table.output.value.hash);
         if read.has_changes(index) || !is_pinned {
             bound.insert(index);
-            bound.extend(table.output.route.as_ref().and_then(|route| plan.position(&route.header)));
+            bound.extend(
+                table
+                    .output
+                    .route
+                    .as_ref()
+                    .and_then(|route| plan.position(&route.header)),
+            );
         }
     }
     for index in bound {
         leader.binder(context).bind(&plan.tables[index])?;
     }
     progress::allow_for_interruption(&mut leader.checkpoint, plan, read);
-    // These cannot wait for the last transaction, since the first one's events take the evidence out of the mirror.
+    // These cannot wait for the last transaction, since the first one's events take the evidence
+    // out of the mirror.
     for (table, read) in plan.tables.iter().zip(&read.tables) {
         let Some(read) = read else { continue };
         let state = leader.checkpoint.table_mut(table);
         state.hidden = hidden_today(table);
-        state.stale_columns.extend(read.stale_columns.iter().cloned());
+        state
+            .stale_columns
+            .extend(read.stale_columns.iter().cloned());
     }
     Ok(())
 }
@@ -77,9 +101,20 @@ pub(super) fn send(
     mut streamed: Sent,
     ordered: &mut Ordered,
 ) -> Result<()> {
-    let changes: u64 = (0..plan.tables.len()).map(|table| read.delta_of(table).counts(table).total()).sum();
-    let messages: usize = read.outboxes.iter().flatten().map(|read| read.ids.len()).sum();
-    transaction.context.observer.enter(Phase::Publish, None, Some(changes - streamed.rows + messages as u64));
+    let changes: u64 = (0..plan.tables.len())
+        .map(|table| read.delta_of(table).counts(table).total())
+        .sum();
+    let messages: usize = read
+        .outboxes
+        .iter()
+        .flatten()
+        .map(|read| read.ids.len())
+        .sum();
+    transaction.context.observer.enter(
+        Phase::Publish,
+        None,
+        Some(changes - streamed.rows + messages as u64),
+    );
 
     let mut outboxes = Vec::new();
     for (outbox, rows) in plan.outboxes.iter().zip(&read.outboxes) {
@@ -88,7 +123,8 @@ pub(super) fn send(
         outboxes.push(prepared.map_err(|error| error.caused_by([&outbox.table.label]))?);
     }
     if streamed.rows > 0 {
-        // The transaction has been open since the read. This fails if it is too old to be committed safely.
+        // The transaction has been open since the read. This fails if it is too old to be committed
+        // safely.
         transaction.context.log.room()?;
     }
     for topic in transaction.leader.checkpoint.topics_to_clean(plan) {
@@ -101,7 +137,9 @@ pub(super) fn send(
     })?;
     ordered.each(|step| events.send(transaction, step))?;
     events.save(&mut transaction.leader.checkpoint);
-    outboxes.into_iter().try_for_each(|outbox| outbox.send(transaction))
+    outboxes
+        .into_iter()
+        .try_for_each(|outbox| outbox.send(transaction))
 }
 
 /// Ends the cycle in its last transaction. Without a [`Published`], there was nothing to commit.
@@ -114,7 +152,9 @@ pub(super) fn commit(
     let cycle = markers::end(&mut transaction, &read.snapshot)?;
     let has_dead_letters = send_dead_letters(&mut transaction, read)?;
 
-    let Transaction { context, leader, .. } = &mut transaction;
+    let Transaction {
+        context, leader, ..
+    } = &mut transaction;
     let checkpoint = &mut leader.checkpoint;
     let mut has_other_lags = false;
     if read.origin != Origin::Journal && read.origin.side() == Side::Source {
@@ -123,7 +163,8 @@ pub(super) fn commit(
     }
     progress::advance(checkpoint, plan, read);
     requests::close(checkpoint, plan, read);
-    // `status` takes a checkpoint that is later than the last error for a sign of health, and asks if a process should be there.
+    // `status` takes a checkpoint that is later than the last error for a sign of health, and asks
+    // if a process should be there.
     checkpoint.head.resident = context.is_resident;
     if context.state_dir.has_noted_failure() {
         checkpoint.force([Item::Head]);
@@ -131,7 +172,10 @@ pub(super) fn commit(
 
     let tables = read.audit(plan);
     let audit = Audit {
-        events: tables.iter().map(|table| table.creates + table.updates + table.deletes).sum(),
+        events: tables
+            .iter()
+            .map(|table| table.creates + table.updates + table.deletes)
+            .sum(),
         tables,
         cycle,
         lagging: checkpoint.lagging.values().cloned().collect(),
@@ -141,9 +185,12 @@ pub(super) fn commit(
     let has_events = audit.events > 0 || audit.cycle.is_some();
     if has_events || has_dead_letters || has_other_lags || !audit.schema_changes.is_empty() {
         let record = leader.own_schemas.audit.encode(context, &audit)?;
-        context.log.send(Record::new(&context.names.audit, None, Some(&record)))?;
+        context
+            .log
+            .send(Record::new(&context.names.audit, None, Some(&record)))?;
     } else if !read.has_ack_tokens() && checkpoint.unsaved().is_empty() {
-        // An acknowledgement would need a commit, if only of a checkpoint: an empty transaction commits even when fenced.
+        // An acknowledgement would need a commit, if only of a checkpoint: an empty transaction
+        // commits even when fenced.
         return Ok((audit, None));
     }
     let published = transaction.commit()?;
@@ -162,10 +209,16 @@ pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
     }
 }
 
-/// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may equal a row's.
+/// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may
+/// equal a row's.
 fn remove_unknown_keys(transaction: &mut Transaction, topic: &str) -> Result<()> {
-    let unknown_keys = transaction.leader.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), Digest::default()).scan();
-    let ours = (transaction.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
+    let unknown_keys = transaction
+        .leader
+        .mirror
+        .rows(RowPrefix::of(topic, UNKNOWN_KEYS), Digest::default())
+        .scan();
+    let ours =
+        (transaction.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
     for unknown in unknown_keys {
         if let Some((partition, key)) = unknown?.0.split_first_chunk() {
             transaction.make_room()?;
@@ -181,7 +234,12 @@ fn remove_unknown_keys(transaction: &mut Transaction, topic: &str) -> Result<()>
 
 /// Returns whether there were any.
 fn send_dead_letters(transaction: &mut Transaction, read: &CycleRead) -> Result<bool> {
-    let dead_letters: Vec<_> = read.tables.iter().flatten().flat_map(|read| &read.dead_letters).collect();
+    let dead_letters: Vec<_> = read
+        .tables
+        .iter()
+        .flatten()
+        .flat_map(|read| &read.dead_letters)
+        .collect();
     if dead_letters.is_empty() {
         return Ok(false);
     }
@@ -190,6 +248,9 @@ fn send_dead_letters(transaction: &mut Transaction, read: &CycleRead) -> Result<
     for dead_letter in &dead_letters {
         transaction.report(&topic, &schema.encode(transaction.context, dead_letter)?)?;
     }
-    tracing::warn!("{} rows cannot be published, and are reported on {topic}", dead_letters.len());
+    tracing::warn!(
+        "{} rows cannot be published, and are reported on {topic}",
+        dead_letters.len()
+    );
     Ok(true)
 }

@@ -28,7 +28,9 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
         if let Some(load) = load {
             state.load = load;
         }
-        let was_read_in_full = cycle.tables[index].as_ref().is_some_and(|read| read.sweep == Some(Comparison::Full));
+        let was_read_in_full = cycle.tables[index]
+            .as_ref()
+            .is_some_and(|read| read.sweep == Some(Comparison::Full));
         if cycle.origin != Origin::Source {
             // The journal of its delivery finishes a two-way cycle.
             state.peer.get_or_insert_default();
@@ -41,8 +43,12 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
         }
     }
     if cycle.is_continued {
-        // This cycle's own predecessor may have left any table between two snapshots, also one that now lags.
-        for marks in checkpoint.tables_mut().filter_map(|table| table.marks.as_mut()) {
+        // This cycle's own predecessor may have left any table between two snapshots, also one that
+        // now lags.
+        for marks in checkpoint
+            .tables_mut()
+            .filter_map(|table| table.marks.as_mut())
+        {
             marks.owes_sweep = true;
         }
     }
@@ -50,7 +56,11 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
 
 pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &CycleRead) {
     let side = cycle.origin.side();
-    let saves_all = capture::has_passed(checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, observe::now());
+    let saves_all = capture::has_passed(
+        checkpoint.head.marks_saved_at,
+        SAVE_MARKS_MICROS,
+        observe::now(),
+    );
     if saves_all {
         checkpoint.head.marks_saved_at = observe::now();
     }
@@ -74,11 +84,18 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
         }
         if read.left_out.is_none() {
             // A column's return changes the fingerprint, so every row has been compared.
-            state.stale_columns.retain(|column| table.output.value.layout.position(column).is_none());
+            state
+                .stale_columns
+                .retain(|column| table.output.value.layout.position(column).is_none());
         }
-        let must_save = saves_all || state.marks_of(side).is_none_or(|last| are_outdated(last, table, read, cycle));
+        let must_save = saves_all
+            || state
+                .marks_of(side)
+                .is_none_or(|last| are_outdated(last, table, read, cycle));
         *state.read_of(side).1 = read.dead.clone();
-        let set_marks = |checkpoint: &mut Checkpoint| *checkpoint.table_mut(table).read_of(side).0 = read.marks.clone();
+        let set_marks = |checkpoint: &mut Checkpoint| {
+            *checkpoint.table_mut(table).read_of(side).0 = read.marks.clone()
+        };
         if must_save {
             set_marks(checkpoint);
         } else {
@@ -88,7 +105,8 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
     record_headers(checkpoint, plan);
 }
 
-/// Whether a process that started from the `last` marks would repeat a full read, or a read that is not due.
+/// Whether a process that started from the `last` marks would repeat a full read, or a read that is
+/// not due.
 fn are_outdated(last: &Marks, table: &Table, read: &TableRead, cycle: &CycleRead) -> bool {
     let is_other_table = if read.left_out.is_none() && cycle.origin.side() == Side::Source {
         !capture::still_hold(last, table, &cycle.snapshot)
@@ -103,7 +121,11 @@ fn are_outdated(last: &Marks, table: &Table, read: &TableRead, cycle: &CycleRead
 
 fn record_headers(checkpoint: &mut Checkpoint, plan: &Plan) {
     let mut headers = vec![BTreeSet::new(); plan.tables.len()];
-    for reference in plan.references.iter().filter(|reference| reference.header.table != reference.detail.table) {
+    for reference in plan
+        .references
+        .iter()
+        .filter(|reference| reference.header.table != reference.detail.table)
+    {
         headers[reference.detail.table].insert(plan.tables[reference.header.table].label.clone());
     }
     for (table, headers) in plan.tables.iter().zip(headers) {

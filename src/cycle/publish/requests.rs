@@ -11,15 +11,20 @@ use crate::plan::Plan;
 /// Call once the checkpoint has the cycle's lags.
 pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead) {
     let repeats = |load: &Option<Load>| load.as_ref().is_some_and(|load| load.repeats);
-    let has_resynced =
-        !checkpoint.topics_to_clean(plan).is_empty() || cycle.loads.values().any(|step| repeats(&step.during));
+    let has_resynced = !checkpoint.topics_to_clean(plan).is_empty()
+        || cycle.loads.values().any(|step| repeats(&step.during));
     if has_resynced && !cycle.loads.values().any(|step| repeats(&step.after)) {
         checkpoint.head.resyncs += 1;
     }
     let mut requests = checkpoint.requests.clone();
     requests.retain(|_, requests| {
-        let met: Vec<_> = requests.extract_if(.., |request| is_met(request, checkpoint, plan, cycle)).collect();
-        let named = met.iter().filter(|request| !matches!(request, Request::Retire(_))).filter_map(Request::table);
+        let met: Vec<_> = requests
+            .extract_if(.., |request| is_met(request, checkpoint, plan, cycle))
+            .collect();
+        let named = met
+            .iter()
+            .filter(|request| !matches!(request, Request::Retire(_)))
+            .filter_map(Request::table);
         for table in named.filter(|table| plan.position(table).is_none()) {
             tracing::warn!("dropping a request about {table}, which is not among the tables");
         }
@@ -32,8 +37,17 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
     let label = request.table().map(ToString::to_string).unwrap_or_default();
     let position = request.table().and_then(|name| plan.position(name));
     // Of a two-way cycle's turns, the last that needs a request closes it.
-    let needs_peer = position.is_some_and(|table| !plan.tables[table].settings().sync.direction.reads(Side::Source));
-    let needs_both = matches!(request, Request::AllowDeletes(_) | Request::AcceptSchema { .. });
+    let needs_peer = position.is_some_and(|table| {
+        !plan.tables[table]
+            .settings()
+            .sync
+            .direction
+            .reads(Side::Source)
+    });
+    let needs_both = matches!(
+        request,
+        Request::AllowDeletes(_) | Request::AcceptSchema { .. }
+    );
     let has_a_later_turn = match cycle.origin {
         Origin::Journal => return false,
         Origin::Source | Origin::Untrusted(_) => false,
@@ -41,7 +55,10 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
     };
     let is_loaded_in_part = |table: usize| {
         cycle.leaves_unfinished(&plan.tables[table])
-            || cycle.loads.get(&table).is_some_and(|step| step.during.is_some())
+            || cycle
+                .loads
+                .get(&table)
+                .is_some_and(|step| step.during.is_some())
     };
     match request {
         _ if has_a_later_turn && (needs_peer || needs_both) => false,

@@ -1,10 +1,11 @@
 //! Sends a large first load to Kafka while it is still being read.
 //!
-//! Invariant: nothing here commits, and nothing waits for Kafka. So no consumer sees a row before its read has been
-//! validated, and the snapshot is held no longer for a slow broker.
+//! Invariant: nothing here commits, and nothing waits for Kafka. So no consumer sees a row before
+//! its read has been validated, and the snapshot is held no longer for a slow broker.
 //!
-//! Only tables that have published nothing are streamed, and only after all their headers. Their rows then depend on no
-//! other change of the cycle. Streaming is tried once, on topics without any record, so failures cannot pile up aborted ones.
+//! Only tables that have published nothing are streamed, and only after all their headers. Their
+//! rows then depend on no other change of the cycle. Streaming is tried once, on topics without any
+//! record, so failures cannot pile up aborted ones.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -37,22 +38,38 @@ pub(crate) fn choose(
     let empty_topics = std::mem::take(&mut leader.topics.empty);
     let may_commit_early = context.config.kafka.max_transaction_events.is_some();
     let is_continued = leader.checkpoint.head.open.is_some();
-    if empty_topics.is_empty() || plan.tables.len() > MOST_TABLES || may_commit_early || is_continued {
+    if empty_topics.is_empty()
+        || plan.tables.len() > MOST_TABLES
+        || may_commit_early
+        || is_continued
+    {
         return Ok(BTreeSet::new());
     }
     let headers = |table: usize| {
-        let references = plan.references.iter().filter(move |reference| reference.detail.table == table);
+        let references = plan
+            .references
+            .iter()
+            .filter(move |reference| reference.detail.table == table);
         references.map(|reference| reference.header.table)
     };
     let mut possible = Vec::new();
     for index in plan.publishing_order() {
         let table = &plan.tables[index];
-        let is_new = empty_topics.contains(&table.output.topic) && leader.checkpoint.table(table).is_none();
-        if is_new && !table.key_fields().is_empty() && headers(index).all(|header| possible.contains(&header)) {
+        let is_new =
+            empty_topics.contains(&table.output.topic) && leader.checkpoint.table(table).is_none();
+        if is_new
+            && !table.key_fields().is_empty()
+            && headers(index).all(|header| possible.contains(&header))
+        {
             possible.push(index);
         }
     }
-    let extents = snapshot.measure(&possible.iter().map(|&index| &plan.tables[index]).collect::<Vec<_>>())?;
+    let extents = snapshot.measure(
+        &possible
+            .iter()
+            .map(|&index| &plan.tables[index])
+            .collect::<Vec<_>>(),
+    )?;
     let mut chosen = BTreeSet::new();
     for (&table, extent) in possible.iter().zip(extents).rev() {
         if extent.bytes >= LEAST_BYTES || chosen.contains(&table) {
@@ -81,7 +98,10 @@ pub(crate) fn prepare(
         leader.binder(context).bind(table)?;
         topics.push(table.output.topic.as_str());
     }
-    Ok(Prepared { time_to_send: context.log.prepare_streaming(&topics)?, tables })
+    Ok(Prepared {
+        time_to_send: context.log.prepare_streaming(&topics)?,
+        tables,
+    })
 }
 
 /// How much of a streamed load was sent during the read.
@@ -111,7 +131,15 @@ impl<'a> StreamedLoad<'a> {
         prepared: Prepared,
     ) -> Self {
         let events = Events::new(&transaction.leader.checkpoint, plan, snapshot);
-        Self { plan, transaction, events, prepared, may_send: false, rows_read: 0, sent: Sent::default() }
+        Self {
+            plan,
+            transaction,
+            events,
+            prepared,
+            may_send: false,
+            rows_read: 0,
+            sent: Sent::default(),
+        }
     }
 
     /// Brings the checkpoint in memory up to date. The Kafka transaction stays open.
@@ -126,8 +154,9 @@ impl LoadSink for StreamedLoad<'_> {
         self.prepared.tables.contains(&table)
     }
 
-    /// The transaction must also outlast the sort and the search for duplicates that follow the read, and those take
-    /// about as long as all the rows took to read. So `time` is that of the whole read, not of its rest.
+    /// The transaction must also outlast the sort and the search for duplicates that follow the
+    /// read, and those take about as long as all the rows took to read. So `time` is that of the
+    /// whole read, not of its rest.
     fn expect_read_of(&mut self, time: Duration) {
         self.may_send |= time <= self.prepared.time_to_send;
     }
@@ -137,7 +166,14 @@ impl LoadSink for StreamedLoad<'_> {
         if !self.may_send || !(self.rows_read.is_multiple_of(ROWS_A_BURST) || self.sent.rows == 0) {
             return Ok(());
         }
-        let Self { plan, transaction, events, rows_read, sent, .. } = self;
+        let Self {
+            plan,
+            transaction,
+            events,
+            rows_read,
+            sent,
+            ..
+        } = self;
         let mut room = transaction.context.log.room()?;
         if room == 0 {
             return Ok(());

@@ -35,7 +35,8 @@ pub(super) struct TableReader<'r, 'a> {
 impl TableReader<'_, '_> {
     /// Shows the read to whoever watches the progress.
     pub(super) fn expect_rows(&self, rows: Option<u64>) {
-        self.observer.enter(Phase::Read, Some(&self.task.table.label), rows);
+        self.observer
+            .enter(Phase::Read, Some(&self.task.table.label), rows);
     }
 
     pub(super) fn push_rows(
@@ -45,7 +46,9 @@ impl TableReader<'_, '_> {
         mut prefilter: Option<&mut MirrorPrefilter>,
     ) -> Result<()> {
         self.each_row(rows, |_, key, row| {
-            let Some(GoodRow { kind, image }) = row else { return candidates.push(key, [&[candidate::BAD], &[]]) };
+            let Some(GoodRow { kind, image }) = row else {
+                return candidates.push(key, [&[candidate::BAD], &[]]);
+            };
             if let Some(prefilter) = &mut prefilter
                 && kind != candidate::REPEATED_ROW
                 && prefilter.drops(key, image, candidates)?
@@ -72,40 +75,67 @@ impl TableReader<'_, '_> {
         let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
             let is_too_large = image.len() > limit && table.row.identity != Identity::WholeRow;
             // A row that was published may prove to need no event.
-            Ok(is_too_large && published.get(key)?.is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
+            Ok(is_too_large
+                && published
+                    .get(key)?
+                    .is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
         };
         let bad_rows = &mut self.task.diff.bad_rows;
         let repeated = &self.task.repeated;
-        let read = Read::Images { rows, expected: expected.as_ref() };
-        self.snapshot.read(table, read, &mut |Row { key, image, is_expected, .. }| {
-            observer.count_row();
-            if observer.rows() == 1 {
-                failpoint::pass("mid-read");
-            }
-            match image {
-                Ok(image) if is_hopeless(key, image)? => {
-                    bad_rows.oversized(key, image, key.len() + image.len() + envelope::OVERHEAD, limit)?;
-                    take(bad_rows, key, None)
+        let read = Read::Images {
+            rows,
+            expected: expected.as_ref(),
+        };
+        self.snapshot.read(
+            table,
+            read,
+            &mut |Row {
+                      key,
+                      image,
+                      is_expected,
+                      ..
+                  }| {
+                observer.count_row();
+                if observer.rows() == 1 {
+                    failpoint::pass("mid-read");
                 }
-                Ok(image) => {
-                    bad_rows.clear(key);
-                    let kind = if !repeated.is_empty() && repeated.contains(&xxh3_64(key)) {
-                        candidate::REPEATED_ROW
-                    } else if is_expected {
-                        candidate::ROW
-                    } else {
-                        candidate::SWEPT_ROW
-                    };
-                    take(bad_rows, key, Some(GoodRow { kind, image }))
+                match image {
+                    Ok(image) if is_hopeless(key, image)? => {
+                        bad_rows.oversized(
+                            key,
+                            image,
+                            key.len() + image.len() + envelope::OVERHEAD,
+                            limit,
+                        )?;
+                        take(bad_rows, key, None)
+                    }
+                    Ok(image) => {
+                        bad_rows.clear(key);
+                        let kind = if !repeated.is_empty() && repeated.contains(&xxh3_64(key)) {
+                            candidate::REPEATED_ROW
+                        } else if is_expected {
+                            candidate::ROW
+                        } else {
+                            candidate::SWEPT_ROW
+                        };
+                        take(bad_rows, key, Some(GoodRow { kind, image }))
+                    }
+                    Err(bad_row) => bad_rows
+                        .unfit(bad_row, key)?
+                        .map_or(Ok(()), |key| take(bad_rows, key, None)),
                 }
-                Err(bad_row) => bad_rows.unfit(bad_row, key)?.map_or(Ok(()), |key| take(bad_rows, key, None)),
-            }
-        })?;
+            },
+        )?;
         self.task.read.rows_read += observer.rows() - rows_before;
         Ok(())
     }
 
-    pub(super) fn push_keys(&mut self, reads: &[Read], kind: u8, candidates: &mut Sorter) -> Result<()> {
+    pub(super) fn push_keys(
+        &mut self,
+        reads: &[Read],
+        kind: u8,
+        candidates: &mut Sorter,
+    ) -> Result<()> {
         let table = self.task.table;
         if let Some(extras) = self.snapshot.extras() {
             extras.announce(&reads.iter().map(|read| (table, *read)).collect::<Vec<_>>())?;
@@ -113,13 +143,17 @@ impl TableReader<'_, '_> {
         let mut push = |row: Row| match row.image {
             Ok(image) if kind == candidate::GONE => {
                 let layout = &table.output.value.layout;
-                let variant = Originals::after_fields(layout, table.key_fields(), image).key_variant(layout);
+                let variant =
+                    Originals::after_fields(layout, table.key_fields(), image).key_variant(layout);
                 candidates.push(row.key, [&[kind], &variant.to_le_bytes()])
             }
             Ok(_) => candidates.push(row.key, [&[kind], &[]]),
-            // A key that cannot be encoded was never published, so there is nothing to keep or delete.
+            // A key that cannot be encoded was never published, so there is nothing to keep or
+            // delete.
             Err(_) => Ok(()),
         };
-        reads.iter().try_for_each(|read| self.snapshot.read(table, *read, &mut push))
+        reads
+            .iter()
+            .try_for_each(|read| self.snapshot.read(table, *read, &mut push))
     }
 }

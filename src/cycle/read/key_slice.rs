@@ -1,8 +1,9 @@
 //! Divides a slice into ranges of keys, on a server whose rows do not say who wrote them.
 //!
-//! Each such slice shows the instant of its own cycle, and so refers only to headers that this cycle has published.
-//! Two slices could hold one unique value, though. So where the table has such a value besides its key, a slice begins
-//! again at the first row, compares what has been published, and goes at least twice as far as the last.
+//! Each such slice shows the instant of its own cycle, and so refers only to headers that this
+//! cycle has published. Two slices could hold one unique value, though. So where the table has such
+//! a value besides its key, a slice begins again at the first row, compares what has been
+//! published, and goes at least twice as far as the last.
 //!
 //! Invariant: unless the load is mixed, the mirror has no key beyond the last that was attempted.
 
@@ -23,7 +24,8 @@ pub(super) struct KeySlice {
     start: u64,
     /// Where the next range begins.
     from: Place,
-    /// Until the first range has been given out: the last attempted key, and how far beyond it that range ends.
+    /// Until the first range has been given out: the last attempted key, and how far beyond it that
+    /// range ends.
     first: Option<(Place, Next)>,
 }
 
@@ -32,20 +34,38 @@ impl KeySlice {
         let load = &loading.load;
         let is_overlapping = loading.stage == Stage::Overlapping;
         let from = if is_overlapping {
-            Place { offset: 0, key: None }
+            Place {
+                offset: 0,
+                key: None,
+            }
         } else {
-            Place { offset: load.next_page, key: load.next_key.clone() }
+            Place {
+                offset: load.next_page,
+                key: load.next_key.clone(),
+            }
         };
         let length = match pace.limit() {
-            Some(_) if loading.unsliceable.is_none() && is_overlapping => Next::Rows(load.next_page.max(1)),
+            Some(_) if loading.unsliceable.is_none() && is_overlapping => {
+                Next::Rows(load.next_page.max(1))
+            }
             Some(limit) if loading.unsliceable.is_none() => key_ranges::first(extent, limit),
             _ => Next::Rest,
         };
-        let attempted = Place { offset: load.attempted_to, key: load.attempted_key.clone() };
-        Self { extent, started: Instant::now(), start: from.offset, from, first: Some((attempted, length)) }
+        let attempted = Place {
+            offset: load.attempted_to,
+            key: load.attempted_key.clone(),
+        };
+        Self {
+            extent,
+            started: Instant::now(),
+            start: from.offset,
+            from,
+            first: Some((attempted, length)),
+        }
     }
 
-    /// The rows of the next range, and about how many bytes they have. `None` once the table or the time has run out.
+    /// The rows of the next range, and about how many bytes they have. `None` once the table or the
+    /// time has run out.
     pub(super) fn next_range(
         &mut self,
         snapshot: &dyn Snapshot,
@@ -57,24 +77,39 @@ impl KeySlice {
             None if self.from.offset == END => return Ok(None),
             None => {
                 let rows_read = self.from.offset - self.start;
-                let rows_left = self.extent.rows.and_then(|rows| rows.checked_sub(self.from.offset));
+                let rows_left = self
+                    .extent
+                    .rows
+                    .and_then(|rows| rows.checked_sub(self.from.offset));
                 let time_left = pace.time_left().unwrap_or_default();
-                (self.from.clone(), key_ranges::next(rows_read, self.started.elapsed(), time_left, rows_left))
+                (
+                    self.from.clone(),
+                    key_ranges::next(rows_read, self.started.elapsed(), time_left, rows_left),
+                )
             }
         };
         let keys = snapshot.key_ranges(table);
-        let mut end = Place { offset: END, key: None };
+        let mut end = Place {
+            offset: END,
+            key: None,
+        };
         match (length, &keys) {
             (Next::Stop, _) => return Ok(None),
             (Next::Rows(rows), Some(keys)) if after.offset != END => {
                 if let Some(key) = keys.key_after(after.key.as_ref(), rows)? {
-                    end = Place { offset: after.offset + rows, key: Some(key) };
+                    end = Place {
+                        offset: after.offset + rows,
+                        key: Some(key),
+                    };
                 }
             }
             _ => {}
         }
-        let rows = keys.map_or(Ok(Rows::All), |keys| keys.rows_between(self.from.key.as_ref(), end.key.as_ref()))?;
-        let bytes = (end.offset - self.from.offset).saturating_mul(key_ranges::row_bytes(self.extent));
+        let rows = keys.map_or(Ok(Rows::All), |keys| {
+            keys.rows_between(self.from.key.as_ref(), end.key.as_ref())
+        })?;
+        let bytes =
+            (end.offset - self.from.offset).saturating_mul(key_ranges::row_bytes(self.extent));
         self.from = end;
         Ok(Some((rows, bytes.min(self.extent.bytes))))
     }

@@ -1,11 +1,15 @@
-//! A load or a resync that is too long for one snapshot: a series of ordinary cycles, in which the table lags. Pure.
+//! A load or a resync that is too long for one snapshot: a series of ordinary cycles, in which the
+//! table lags. Pure.
 //!
-//! Each cycle reads one more slice of the table's pages. A closing cycle then sweeps it from the first slice's marks.
+//! Each cycle reads one more slice of the table's pages. A closing cycle then sweeps it from the
+//! first slice's marks.
 //!
-//! Invariant: a slice takes only rows that the first slice's snapshot saw, and that have not been written since. So
-//! what is published is a part of the table as it was at one instant, and the sweep finds just the rest.
+//! Invariant: a slice takes only rows that the first slice's snapshot saw, and that have not been
+//! written since. So what is published is a part of the table as it was at one instant, and the
+//! sweep finds just the rest.
 //!
-//! Where rows do not say who wrote them, slices go [along the key](super::key_slice), and the closing cycle reads all.
+//! Where rows do not say who wrote them, slices go [along the key](super::key_slice), and the
+//! closing cycle reads all.
 
 use std::time::Duration;
 
@@ -27,7 +31,8 @@ pub(super) enum Stage {
     /// Reads from the start, and perhaps to the end.
     FirstSlice,
     NextSlice,
-    /// A slice along the key that begins again at the first row, to compare what earlier ones have published.
+    /// A slice along the key that begins again at the first row, to compare what earlier ones have
+    /// published.
     Overlapping,
     /// The slices have come to the end, and a sweep finds what they left out.
     Closing,
@@ -51,7 +56,8 @@ pub(super) struct Loading<'a> {
     /// The stored load if it can go on, or else a new one.
     pub(super) load: Load,
     pub(super) stage: Stage,
-    /// An interrupted cycle was to end the load. The table's details may be published in part, and cannot wait as they are.
+    /// An interrupted cycle was to end the load. The table's details may be published in part, and
+    /// cannot wait as they are.
     pub(super) was_finishing: bool,
     /// Why the table must be read in one snapshot, if it must.
     pub(super) unsliceable: Option<&'static str>,
@@ -76,7 +82,9 @@ pub(super) enum Slicing {
 impl<'a> Loading<'a> {
     /// `None` unless the table at `index` is to be loaded. Only then is `slicing` asked.
     pub(super) fn of(
-        Baseline { checkpoint, plan, .. }: Baseline<'a>,
+        Baseline {
+            checkpoint, plan, ..
+        }: Baseline<'a>,
         index: usize,
         snapshot: &SnapshotInfo,
         slicing: impl FnOnce() -> Slicing,
@@ -107,13 +115,21 @@ impl<'a> Loading<'a> {
             Some(load) if must_overlap(load, plan, index) => Stage::Overlapping,
             Some(_) => Stage::NextSlice,
         };
-        let key_order = if let Slicing::AlongKey(order) = slicing { Some(order) } else { None };
+        let key_order = if let Slicing::AlongKey(order) = slicing {
+            Some(order)
+        } else {
+            None
+        };
         let has_rows = state.is_some_and(|state| state.digest.rows > 0);
-        let was_finishing = checkpoint.head.open.is_some() && has_rows && stored.is_none_or(|load| load.is_closing);
+        let was_finishing =
+            checkpoint.head.open.is_some() && has_rows && stored.is_none_or(|load| load.is_closing);
         let unsliceable = if !table.source.unique || table.key_fields().is_empty() {
             Some("no unique index covers its key")
         } else if !is_traceable && key_order.is_none() {
-            Some("the server can neither tell which of its rows were written since a slice, nor read it along its key")
+            Some(
+                "the server can neither tell which of its rows were written since a slice, nor \
+                 read it along its key",
+            )
         } else {
             was_finishing.then_some("an interrupted cycle must be finished")
         };
@@ -124,7 +140,14 @@ impl<'a> Loading<'a> {
             key_order,
             ..Load::default()
         });
-        Some(Self { stored, load, stage, was_finishing, unsliceable, reached: None })
+        Some(Self {
+            stored,
+            load,
+            stage,
+            was_finishing,
+            unsliceable,
+            reached: None,
+        })
     }
 
     pub(super) fn is_along_key(&self) -> bool {
@@ -132,36 +155,52 @@ impl<'a> Loading<'a> {
     }
 
     fn is_resumed(&self) -> bool {
-        matches!(self.stage, Stage::NextSlice | Stage::Overlapping | Stage::Closing)
+        matches!(
+            self.stage,
+            Stage::NextSlice | Stage::Overlapping | Stage::Closing
+        )
     }
 
     /// The marks of the first slice, where later cycles build on them.
     pub(super) fn first_marks(&self) -> Option<&'a Marks> {
-        if self.is_resumed() && !self.is_along_key() { self.stored?.marks.as_ref() } else { None }
+        if self.is_resumed() && !self.is_along_key() {
+            self.stored?.marks.as_ref()
+        } else {
+            None
+        }
     }
 
     /// The sweep that ends the load. `None` while slices are being read.
     pub(super) fn closing_sweep(&self) -> Option<Comparison> {
         match (self.stage, self.first_marks()) {
             (Stage::FirstSlice | Stage::NextSlice | Stage::Overlapping, _) => None,
-            (Stage::Closing, Some(marks)) if !self.load.has_gaps => Some(Comparison::Shortcut(marks.swept.clone())),
+            (Stage::Closing, Some(marks)) if !self.load.has_gaps => {
+                Some(Comparison::Shortcut(marks.swept.clone()))
+            }
             (Stage::Closing | Stage::Abandoned, _) => Some(Comparison::Full),
         }
     }
 
-    /// A resync publishes unchanged rows again, but not those that its slices along the key have already repeated.
+    /// A resync publishes unchanged rows again, but not those that its slices along the key have
+    /// already repeated.
     pub(super) fn mode(&self) -> Mode {
         let has_repeated = match self.stage {
             Stage::Overlapping => true,
             Stage::Closing => self.is_along_key() && !self.load.has_gaps,
             Stage::FirstSlice | Stage::NextSlice | Stage::Abandoned => false,
         };
-        if self.load.repeats && !has_repeated { Mode::Resync } else { Mode::Load }
+        if self.load.repeats && !has_repeated {
+            Mode::Resync
+        } else {
+            Mode::Load
+        }
     }
 
     /// The mirror holds none of the rows that are yet to be read.
     pub(super) fn reads_only_new_rows(&self) -> bool {
-        !self.load.is_mixed && self.stage != Stage::Overlapping && self.load.next_page >= self.load.attempted_to
+        !self.load.is_mixed
+            && self.stage != Stage::Overlapping
+            && self.load.next_page >= self.load.attempted_to
     }
 
     pub(super) fn abandon_slices(&mut self) {
@@ -174,7 +213,10 @@ impl<'a> Loading<'a> {
     /// While a load waits for its turn, only a resync has something to remember.
     pub(super) fn put_off(&self) -> LoadStep {
         let load = (self.load.repeats || self.stored.is_some()).then(|| self.load.clone());
-        LoadStep { during: load.clone(), after: load }
+        LoadStep {
+            during: load.clone(),
+            after: load,
+        }
     }
 
     /// `marks` are those that a first slice leaves.
@@ -182,7 +224,13 @@ impl<'a> Loading<'a> {
         let mut load = self.load.clone();
         let Some(reached) = &self.reached else {
             let is_remembered = self.is_resumed() || (load.repeats && self.stored.is_some());
-            return LoadStep { during: is_remembered.then_some(Load { is_closing: true, ..load }), after: None };
+            return LoadStep {
+                during: is_remembered.then_some(Load {
+                    is_closing: true,
+                    ..load
+                }),
+                after: None,
+            };
         };
         load.marks.get_or_insert_with(marks);
         load.attempted_to = load.attempted_to.max(reached.offset);
@@ -195,21 +243,41 @@ impl<'a> Loading<'a> {
             micros: load.micros + capture::micros(slice.took),
             ..load.clone()
         };
-        LoadStep { during: Some(load), after: Some(after) }
+        LoadStep {
+            during: Some(load),
+            after: Some(after),
+        }
     }
 
     /// For people. `None` unless this cycle has read only a slice.
-    pub(super) fn progress(&self, slice: &SliceRead, extent: Extent, clock: Stamp) -> Option<String> {
-        let length = if self.is_along_key() { extent.rows.unwrap_or(0) } else { extent.pages };
+    pub(super) fn progress(
+        &self,
+        slice: &SliceRead,
+        extent: Extent,
+        clock: Stamp,
+    ) -> Option<String> {
+        let length = if self.is_along_key() {
+            extent.rows.unwrap_or(0)
+        } else {
+            extent.pages
+        };
         let share = (self.reached.as_ref()?.offset as f64 / length.max(1) as f64).min(1.0);
-        let taken = Duration::from_micros(clock.saturating_sub(self.load.began_at).max(0) as u64) + slice.took;
+        let taken = Duration::from_micros(clock.saturating_sub(self.load.began_at).max(0) as u64)
+            + slice.took;
         let left = HumanDuration(taken.mul_f64((1.0 - share) / share));
         let rows = HumanCount(self.rows_after(slice));
-        Some(format!("its slices have read {rows} rows, about {:.0}%, with about {left} left", share * 100.0))
+        Some(format!(
+            "its slices have read {rows} rows, about {:.0}%, with about {left} left",
+            share * 100.0
+        ))
     }
 
     fn rows_after(&self, slice: &SliceRead) -> u64 {
-        if self.stage == Stage::Overlapping { slice.rows } else { self.load.rows + slice.rows }
+        if self.stage == Stage::Overlapping {
+            slice.rows
+        } else {
+            self.load.rows + slice.rows
+        }
     }
 }
 
@@ -221,13 +289,24 @@ pub(super) struct SliceRead {
     pub(super) has_gaps: bool,
 }
 
-/// Whether a further slice along the key could hold a unique value that a published row has given up since.
+/// Whether a further slice along the key could hold a unique value that a published row has given
+/// up since.
 fn must_overlap(load: &Load, plan: &Plan, index: usize) -> bool {
     let table = &plan.tables[index];
-    // A value that holds the whole key stays in its range, which is only read twice after an interruption.
-    let holds_key = |unique: &Unique| table.key_fields().iter().all(|field| unique.fields.positions.contains(field));
+    // A value that holds the whole key stays in its range, which is only read twice after an
+    // interruption.
+    let holds_key = |unique: &Unique| {
+        table
+            .key_fields()
+            .iter()
+            .all(|field| unique.fields.positions.contains(field))
+    };
     let is_interrupted = load.attempted_to > load.next_page;
-    let mut unique = plan.unique.iter().filter(|unique| unique.fields.table == index);
-    let can_collide = unique.any(|it| is_interrupted || !holds_key(it)) || (is_interrupted && table.output.movable);
+    let mut unique = plan
+        .unique
+        .iter()
+        .filter(|unique| unique.fields.table == index);
+    let can_collide = unique.any(|it| is_interrupted || !holds_key(it))
+        || (is_interrupted && table.output.movable);
     load.key_order.is_some() && !load.is_mixed && can_collide
 }

@@ -1,7 +1,8 @@
-//! Step 1: read each table's candidates in one snapshot. Each table is diffed as soon as it has been read.
+//! Step 1: read each table's candidates in one snapshot. Each table is diffed as soon as it has
+//! been read.
 //!
-//! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that fails leaves nothing
-//! that a consumer can see.
+//! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that
+//! fails leaves nothing that a consumer can see.
 
 mod candidates;
 mod compare;

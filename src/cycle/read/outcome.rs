@@ -29,7 +29,8 @@ pub(crate) enum Origin {
     Side(Side),
     /// The side that is being made equal to the trusted one. Its turn fulfils that request.
     Untrusted(Side),
-    /// The journal of a delivery whose cycle was interrupted. No row was read, so no request is met.
+    /// The journal of a delivery whose cycle was interrupted. No row was read, so no request is
+    /// met.
     Journal,
 }
 
@@ -42,7 +43,8 @@ impl Origin {
     }
 }
 
-/// All that a cycle has read. Only a validated snapshot gives one, and nothing is committed without it.
+/// All that a cycle has read. Only a validated snapshot gives one, and nothing is committed without
+/// it.
 pub(crate) struct CycleRead {
     pub(crate) origin: Origin,
     pub(crate) snapshot: SnapshotInfo,
@@ -53,7 +55,8 @@ pub(crate) struct CycleRead {
     pub(crate) is_continued: bool,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
-    /// The first loads that went to a [`LoadSink`](super::sink::LoadSink). They come before all other changes.
+    /// The first loads that went to a [`LoadSink`](super::sink::LoadSink). They come before all
+    /// other changes.
     pub(crate) streamed: Delta,
     /// In the plan's order; `None` for a table that `every` has put off, or that waits for a load.
     pub(crate) tables: Vec<Option<TableRead>>,
@@ -94,11 +97,15 @@ impl TableRead {
     /// Keeps the table's rows nominated: by its `last` marks, and by not acknowledging them.
     pub(super) fn repeat_later(&mut self, why: LeftOut, last: Option<&Marks>, clock: Stamp) {
         self.marks = match last {
-            Some(last) if self.sweep != Some(Comparison::Full) => {
-                Marks { owes_sweep: last.owes_sweep || self.sweep.is_some(), ..last.clone() }
-            }
+            Some(last) if self.sweep != Some(Comparison::Full) => Marks {
+                owes_sweep: last.owes_sweep || self.sweep.is_some(),
+                ..last.clone()
+            },
             // Marks without a fingerprint stand for a full read.
-            _ => Marks { read_at: clock, ..Marks::default() },
+            _ => Marks {
+                read_at: clock,
+                ..Marks::default()
+            },
         };
         self.ack_tokens = 0..0;
         self.left_out.get_or_insert(why);
@@ -108,7 +115,11 @@ impl TableRead {
 impl CycleRead {
     /// The delta that has the table's changes.
     pub(crate) fn delta_of(&self, table: usize) -> &Delta {
-        if self.streamed.counts(table).total() > 0 { &self.streamed } else { &self.delta }
+        if self.streamed.counts(table).total() > 0 {
+            &self.streamed
+        } else {
+            &self.delta
+        }
     }
 
     pub(crate) fn has_changes(&self, table: usize) -> bool {
@@ -125,8 +136,15 @@ impl CycleRead {
     }
 
     pub(crate) fn has_ack_tokens(&self) -> bool {
-        self.tables.iter().flatten().any(|read| !read.ack_tokens.is_empty())
-            || self.outboxes.iter().flatten().any(|read| !read.ack_tokens.is_empty())
+        self.tables
+            .iter()
+            .flatten()
+            .any(|read| !read.ack_tokens.is_empty())
+            || self
+                .outboxes
+                .iter()
+                .flatten()
+                .any(|read| !read.ack_tokens.is_empty())
     }
 
     /// The counts of each table, and then those of each outbox.
@@ -136,36 +154,51 @@ impl CycleRead {
             method: table.settings().method.name().to_owned(),
             ..TableAudit::default()
         };
-        let tables = plan.tables.iter().zip(&self.tables).enumerate().map(|(index, (table, read))| {
-            let Some(read) = read else { return unread(table) };
-            let counts = self.delta_of(index).counts(index);
-            TableAudit {
-                rows_read: read.rows_read,
-                creates: counts.creates + counts.resent,
-                updates: counts.updates - counts.resent,
-                deletes: counts.deletes,
-                bad_rows: read.dead_letters.len() as u64,
-                swept: read.sweep.is_some(),
-                missed: counts.missed,
-                duration_ms: read.took.as_millis() as u64,
-                mark: capture::method(table.settings()).show_mark(&read.marks, &self.snapshot),
-                ..unread(table)
-            }
-        });
-        let outboxes = plan.outboxes.iter().zip(&self.outboxes).map(|(outbox, read)| {
-            let Some(read) = read else { return unread(&outbox.table) };
-            let rows = read.ids.len() as u64;
-            TableAudit {
-                rows_read: rows,
-                creates: rows,
-                duration_ms: read.took.as_millis() as u64,
-                ..unread(&outbox.table)
-            }
-        });
+        let tables =
+            plan.tables
+                .iter()
+                .zip(&self.tables)
+                .enumerate()
+                .map(|(index, (table, read))| {
+                    let Some(read) = read else {
+                        return unread(table);
+                    };
+                    let counts = self.delta_of(index).counts(index);
+                    TableAudit {
+                        rows_read: read.rows_read,
+                        creates: counts.creates + counts.resent,
+                        updates: counts.updates - counts.resent,
+                        deletes: counts.deletes,
+                        bad_rows: read.dead_letters.len() as u64,
+                        swept: read.sweep.is_some(),
+                        missed: counts.missed,
+                        duration_ms: read.took.as_millis() as u64,
+                        mark: capture::method(table.settings())
+                            .show_mark(&read.marks, &self.snapshot),
+                        ..unread(table)
+                    }
+                });
+        let outboxes = plan
+            .outboxes
+            .iter()
+            .zip(&self.outboxes)
+            .map(|(outbox, read)| {
+                let Some(read) = read else {
+                    return unread(&outbox.table);
+                };
+                let rows = read.ids.len() as u64;
+                TableAudit {
+                    rows_read: rows,
+                    creates: rows,
+                    duration_ms: read.took.as_millis() as u64,
+                    ..unread(&outbox.table)
+                }
+            });
         tables.chain(outboxes).collect()
     }
 
-    /// Takes out the changes that the other side has not taken. Their tables' marks stay as they were.
+    /// Takes out the changes that the other side has not taken. Their tables' marks stay as they
+    /// were.
     pub(crate) fn leave_out(
         &mut self,
         plan: &Plan,
@@ -177,7 +210,9 @@ impl CycleRead {
             if let Some(read) = read
                 && delivered.counts(index).total() < self.delta.counts(index).total()
             {
-                let last = checkpoint.table(table).and_then(|state| state.marks_of(self.origin.side()));
+                let last = checkpoint
+                    .table(table)
+                    .and_then(|state| state.marks_of(self.origin.side()));
                 read.repeat_later(LeftOut::Undelivered, last, self.snapshot.clock);
             }
         }
@@ -188,10 +223,18 @@ impl CycleRead {
     /// The `max_deletes` guard.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         for (index, table) in plan.tables.iter().enumerate() {
-            let Some(limit) = table.settings().max_deletes else { continue };
-            let Counts { creates, deletes, .. } = self.delta.counts(index);
+            let Some(limit) = table.settings().max_deletes else {
+                continue;
+            };
+            let Counts {
+                creates, deletes, ..
+            } = self.delta.counts(index);
             // The rows that only an untrusted side has are about to be deleted from it.
-            let lost = if matches!(self.origin, Origin::Untrusted(_)) { creates } else { deletes };
+            let lost = if matches!(self.origin, Origin::Untrusted(_)) {
+                creates
+            } else {
+                deletes
+            };
             let rows = checkpoint.table(table).map_or(0, |state| state.digest.rows);
             let is_exceeded = match limit {
                 MaxDeletes::Count(count) => lost > count,
@@ -200,8 +243,9 @@ impl CycleRead {
             if is_exceeded && !checkpoint.allows_deletes(table) {
                 let label = &table.label;
                 let error = Kind::Held.error(format!(
-                    "{label}: {lost} of its {rows} rows are gone, more than max_deletes = {limit} allows, so nothing is published; \
-                     bring the rows back, or run `strandline allow-deletes {label}`"
+                    "{label}: {lost} of its {rows} rows are gone, more than max_deletes = {limit} \
+                     allows, so nothing is published; bring the rows back, or run `strandline \
+                     allow-deletes {label}`"
                 ));
                 return Err(error.caused_by([label]));
             }

@@ -1,4 +1,5 @@
-//! What a read asks about all tables at once, before it fetches any row: their sizes and their counts.
+//! What a read asks about all tables at once, before it fetches any row: their sizes and their
+//! counts.
 //!
 //! Invariant: this only saves time. A table that was left out is asked about in its turn.
 
@@ -20,7 +21,9 @@ pub(super) fn divide(
     limit: Option<Duration>,
 ) -> Result<()> {
     let is_scanned = |task: &&mut Task| match &task.plan {
-        ReadPlan::Nominated | ReadPlan::Partitions(_) | ReadPlan::Sweep(Comparison::Needless) => false,
+        ReadPlan::Nominated | ReadPlan::Partitions(_) | ReadPlan::Sweep(Comparison::Needless) => {
+            false
+        }
         ReadPlan::Sweep(_) | ReadPlan::Slice => true,
     };
     let mut scanned: Vec<_> = tasks.iter_mut().flatten().filter(is_scanned).collect();
@@ -32,7 +35,9 @@ pub(super) fn divide(
     let tables: Vec<_> = scanned.iter().map(|task| task.table).collect();
     match tables[..] {
         [] => return Ok(()),
-        [only] => baseline.observer.enter(Phase::Read, Some(&only.label), None),
+        [only] => baseline
+            .observer
+            .enter(Phase::Read, Some(&only.label), None),
         _ => baseline.observer.enter(Phase::Read, None, None),
     }
     for (task, extent) in scanned.into_iter().zip(snapshot.measure(&tables)?) {
@@ -52,18 +57,28 @@ pub(super) fn count(snapshot: &mut dyn Snapshot, tasks: &mut [Option<Task>]) -> 
     let mut questions = Vec::new();
     // Where each answer goes, and of how many counts it is the sum.
     let mut answers = Vec::new();
-    let is_counted = |task: &&mut Task| task.table.source.plain && task.added.is_empty() && !task.continues_slices();
+    let is_counted = |task: &&mut Task| {
+        task.table.source.plain && task.added.is_empty() && !task.continues_slices()
+    };
     for task in tasks.iter_mut().flatten().filter(is_counted) {
         let table = task.table;
         if let Some(rows) = task.nomination.rows_to_count() {
-            questions.push(Question { table, rows: rows.clone(), among: Rows::All });
+            questions.push(Question {
+                table,
+                rows: rows.clone(),
+                among: Rows::All,
+            });
             answers.push((&mut task.own_count, 1));
         }
         if let ReadPlan::Sweep(Comparison::Shortcut(swept)) = &task.plan
             && !quiet::counts_partitions(table)
         {
             for range in &task.ranges {
-                questions.push(Question { table, rows: Rows::UnseenAt(swept.clone()), among: range.rows() });
+                questions.push(Question {
+                    table,
+                    rows: Rows::UnseenAt(swept.clone()),
+                    among: range.rows(),
+                });
             }
             answers.push((&mut task.sweep_count, task.ranges.len()));
         }
@@ -85,14 +100,35 @@ pub(super) fn count(snapshot: &mut dyn Snapshot, tasks: &mut [Option<Task>]) -> 
     Ok(())
 }
 
-/// Names the rows that each of these tables' reads begins with, so that further connections can fetch them.
-pub(super) fn announce<'t>(snapshot: &mut dyn Snapshot, tasks: impl Iterator<Item = &'t Task<'t>>) -> Result<()> {
-    let first_reads: Vec<_> =
-        tasks.map(|task| (task.table, first_rows(task, snapshot.info()), task.expected())).collect();
+/// Names the rows that each of these tables' reads begins with, so that further connections can
+/// fetch them.
+pub(super) fn announce<'t>(
+    snapshot: &mut dyn Snapshot,
+    tasks: impl Iterator<Item = &'t Task<'t>>,
+) -> Result<()> {
+    let first_reads: Vec<_> = tasks
+        .map(|task| {
+            (
+                task.table,
+                first_rows(task, snapshot.info()),
+                task.expected(),
+            )
+        })
+        .collect();
     let reads = first_reads.iter().flat_map(|(table, ranges, expected)| {
-        ranges.iter().map(|rows| (*table, Read::Images { rows, expected: expected.as_ref() }))
+        ranges.iter().map(|rows| {
+            (
+                *table,
+                Read::Images {
+                    rows,
+                    expected: expected.as_ref(),
+                },
+            )
+        })
     });
-    snapshot.extras().map_or(Ok(()), |extras| extras.announce(&reads.collect::<Vec<_>>()))
+    snapshot
+        .extras()
+        .map_or(Ok(()), |extras| extras.announce(&reads.collect::<Vec<_>>()))
 }
 
 fn first_rows(task: &Task, snapshot: &SnapshotInfo) -> Vec<Rows> {

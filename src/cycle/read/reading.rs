@@ -71,54 +71,102 @@ impl<'a> Reading<'a> {
     }
 
     pub(crate) fn streaming_to(self, sink: &'a mut dyn LoadSink) -> Self {
-        Self { sink: Some(sink), ..self }
+        Self {
+            sink: Some(sink),
+            ..self
+        }
     }
 
     pub(crate) fn run(mut self, directions: Directions) -> Result<CycleRead> {
-        let baseline @ Baseline { config, plan, checkpoint, .. } = self.baseline;
+        let baseline @ Baseline {
+            config,
+            plan,
+            checkpoint,
+            ..
+        } = self.baseline;
         self.check_source()?;
         let mut tasks = self.due_tasks(directions);
-        prepare::divide(self.snapshot.as_mut(), baseline, &mut tasks, self.slice_time)?;
+        prepare::divide(
+            self.snapshot.as_mut(),
+            baseline,
+            &mut tasks,
+            self.slice_time,
+        )?;
         let mut schedule = Schedule::new(plan, &tasks, self.started, self.slice_time);
         prepare::count(self.snapshot.as_mut(), &mut tasks)?;
         if config.source.connections > 1 {
-            prepare::announce(self.snapshot.as_mut(), schedule.order().filter_map(|index| tasks[index].as_ref()))?;
+            prepare::announce(
+                self.snapshot.as_mut(),
+                schedule.order().filter_map(|index| tasks[index].as_ref()),
+            )?;
         }
 
         while let Some(group) = schedule.next_group(&mut tasks) {
             for index in group {
-                let Some(task) = &mut tasks[index] else { continue };
+                let Some(task) = &mut tasks[index] else {
+                    continue;
+                };
                 self.find_oldest_unseen(task)?;
                 self.read_table(task, &mut schedule.pace)?;
                 self.read_ack_tokens(task)?;
                 failpoint::pass("after-table");
             }
         }
-        while let Some(late) = self.late_table(&tasks)?.and_then(|index| tasks[index].as_mut()) {
+        while let Some(late) = self
+            .late_table(&tasks)?
+            .and_then(|index| tasks[index].as_mut())
+        {
             late.sweep_now(self.snapshot.info());
             self.read_table(late, &mut schedule.pace)?;
         }
 
         let info = &self.snapshot.info().clone();
         let unfinished = schedule.unfinished(&tasks, info);
-        let withheld = order::withhold(self.snapshot.as_mut(), baseline, &unfinished, &mut self.delta)?;
-        for task in tasks.iter_mut().flatten().filter(|task| withheld[task.index] > 0) {
+        let withheld = order::withhold(
+            self.snapshot.as_mut(),
+            baseline,
+            &unfinished,
+            &mut self.delta,
+        )?;
+        for task in tasks
+            .iter_mut()
+            .flatten()
+            .filter(|task| withheld[task.index] > 0)
+        {
             task.note_withheld(info);
         }
         let mut outboxes = Vec::new();
         for outbox in &plan.outboxes {
-            let read = outbox::read::read(self.snapshot.as_mut(), baseline, outbox, &mut self.spool);
+            let read =
+                outbox::read::read(self.snapshot.as_mut(), baseline, outbox, &mut self.spool);
             outboxes.push(read.map_err(|error| outbox.table.at_fault(error))?);
         }
         let server = open_transactions::server_state(&checkpoint.head.server, info);
         let loads = schedule.load_steps(&tasks, &server, info);
-        let tables = tasks.into_iter().map(|task| Some(task?.finish(&server, info))).collect();
-        let origin = if config.peer.is_some() { Origin::Side(config.side) } else { Origin::Source };
-        Ok(CycleRead { server, outboxes, loads, unfinished, ..self.validate(origin, tables)? })
+        let tables = tasks
+            .into_iter()
+            .map(|task| Some(task?.finish(&server, info)))
+            .collect();
+        let origin = if config.peer.is_some() {
+            Origin::Side(config.side)
+        } else {
+            Origin::Source
+        };
+        Ok(CycleRead {
+            server,
+            outboxes,
+            loads,
+            unfinished,
+            ..self.validate(origin, tables)?
+        })
     }
 
-    /// Reads no row, and diffs a journal's instead, by their table's position. Those tables are left without marks.
-    pub(crate) fn run_on_journal(mut self, rows: &mut BTreeMap<usize, Sorter>) -> Result<CycleRead> {
+    /// Reads no row, and diffs a journal's instead, by their table's position. Those tables are
+    /// left without marks.
+    pub(crate) fn run_on_journal(
+        mut self,
+        rows: &mut BTreeMap<usize, Sorter>,
+    ) -> Result<CycleRead> {
         let mut tables: Vec<_> = self.baseline.plan.tables.iter().map(|_| None).collect();
         for (&index, candidates) in rows {
             let mut diff = self.task(index).diff;
@@ -127,7 +175,10 @@ impl<'a> Reading<'a> {
                 diff.mode = Mode::Changes;
             }
             diff.run(candidates, None, &mut self.delta)?;
-            tables[index] = Some(TableRead { stale_columns: diff.stale_columns, ..TableRead::default() });
+            tables[index] = Some(TableRead {
+                stale_columns: diff.stale_columns,
+                ..TableRead::default()
+            });
         }
         self.validate(Origin::Journal, tables)
     }
@@ -135,7 +186,8 @@ impl<'a> Reading<'a> {
     /// Ends the snapshot.
     fn validate(mut self, origin: Origin, tables: Vec<Option<TableRead>>) -> Result<CycleRead> {
         let head = &self.baseline.checkpoint.head;
-        let matching = order::match_values(self.snapshot.as_mut(), self.baseline.plan, &self.delta)?;
+        let matching =
+            order::match_values(self.snapshot.as_mut(), self.baseline.plan, &self.delta)?;
         let snapshot = self.snapshot.info().clone();
         self.snapshot.validate()?;
         Ok(CycleRead {
@@ -157,14 +209,24 @@ impl<'a> Reading<'a> {
 
     /// Refuses a server that is behind the checkpoint, or that hides what was published.
     fn check_source(&mut self) -> Result<()> {
-        let Baseline { config, checkpoint, plan, mirror, .. } = self.baseline;
+        let Baseline {
+            config,
+            checkpoint,
+            plan,
+            mirror,
+            ..
+        } = self.baseline;
         let snapshot = self.snapshot.as_mut();
         if let Some(change) = continuity::check(config, checkpoint, snapshot.info())? {
             let product = snapshot.info().product;
-            tracing::warn!("{product}: {change}; reading every table in full, and publishing only differences");
+            tracing::warn!(
+                "{product}: {change}; reading every table in full, and publishing only differences"
+            );
         }
         vanished::check_tables(snapshot, config, checkpoint, plan)?;
-        plan.tables.iter().try_for_each(|table| vanished::check_columns(snapshot, checkpoint, mirror, table))
+        plan.tables
+            .iter()
+            .try_for_each(|table| vanished::check_columns(snapshot, checkpoint, mirror, table))
     }
 
     fn task(&self, index: usize) -> Task<'a> {
@@ -176,32 +238,61 @@ impl<'a> Reading<'a> {
         Task::new(self.baseline, index, self.snapshot.info(), slicing)
     }
 
-    /// In the plan's order; `None` for a table that is not read. Tables that refer to each other are due together.
+    /// In the plan's order; `None` for a table that is not read. Tables that refer to each other
+    /// are due together.
     fn due_tasks(&self, directions: Directions) -> Vec<Option<Task<'a>>> {
-        let Baseline { config, checkpoint, plan, .. } = self.baseline;
-        let tasks: Vec<_> = (0..plan.tables.len()).map(|index| self.task(index)).collect();
+        let Baseline {
+            config,
+            checkpoint,
+            plan,
+            ..
+        } = self.baseline;
+        let tasks: Vec<_> = (0..plan.tables.len())
+            .map(|index| self.task(index))
+            .collect();
         let has_waited = |(every, marks): (_, &Marks)| {
-            capture::has_passed(marks.read_at, capture::micros(every), self.snapshot.info().clock)
+            capture::has_passed(
+                marks.read_at,
+                capture::micros(every),
+                self.snapshot.info().clock,
+            )
         };
         let is_due = |task: &&Task| {
             checkpoint.head.open.is_some()
                 || task.loading.is_some()
                 || checkpoint.allows_deletes(task.table)
-                || task.table.related.every.zip(task.marks).is_none_or(has_waited)
+                || task
+                    .table
+                    .related
+                    .every
+                    .zip(task.marks)
+                    .is_none_or(has_waited)
         };
-        let due: BTreeSet<_> = tasks.iter().filter(is_due).map(|task| task.table.related.family).collect();
+        let due: BTreeSet<_> = tasks
+            .iter()
+            .filter(is_due)
+            .map(|task| task.table.related.family)
+            .collect();
         let reads_all = directions == Directions::All || checkpoint.trusted().is_some();
         let is_read = |task: &Task| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);
             due.contains(&task.table.related.family) && (goes_out || reads_all)
         };
-        tasks.into_iter().map(|task| is_read(&task).then_some(task)).collect()
+        tasks
+            .into_iter()
+            .map(|task| is_read(&task).then_some(task))
+            .collect()
     }
 
     fn find_oldest_unseen(&mut self, task: &mut Task) -> Result<()> {
         let table = task.table;
-        if let Some(rows) = capture::method(table.settings()).recent(task.marks, self.snapshot.info()) {
-            task.oldest_unseen = self.snapshot.oldest_unseen(table, &rows).map_err(|error| table.at_fault(error))?;
+        if let Some(rows) =
+            capture::method(table.settings()).recent(task.marks, self.snapshot.info())
+        {
+            task.oldest_unseen = self
+                .snapshot
+                .oldest_unseen(table, &rows)
+                .map_err(|error| table.at_fault(error))?;
         }
         Ok(())
     }
@@ -211,18 +302,30 @@ impl<'a> Reading<'a> {
             self.snapshot.unlock()?;
         }
         let started = Instant::now();
-        task.read.sweep = self.follow_plan(task, pace).map_err(|error| task.table.at_fault(error))?;
+        task.read.sweep = self
+            .follow_plan(task, pace)
+            .map_err(|error| task.table.at_fault(error))?;
         task.read.took += started.elapsed();
         Ok(())
     }
 
     /// Returns how every row was compared, if it was.
     fn follow_plan(&mut self, task: &mut Task<'a>, pace: &mut Pace) -> Result<Option<Comparison>> {
-        let Baseline { observer, spill, .. } = self.baseline;
+        let Baseline {
+            observer, spill, ..
+        } = self.baseline;
         let Task { table, index, .. } = *task;
         let plan = task.plan.clone();
-        let reader = TableReader { snapshot: self.snapshot.as_mut(), task, observer, spill };
-        let mut comparer = Comparer { reader, delta: &mut self.delta };
+        let reader = TableReader {
+            snapshot: self.snapshot.as_mut(),
+            task,
+            observer,
+            spill,
+        };
+        let mut comparer = Comparer {
+            reader,
+            delta: &mut self.delta,
+        };
         let comparison = match plan {
             ReadPlan::Nominated => comparer.by_method()?,
             ReadPlan::Partitions(written) => comparer.by_partitions(written)?,
@@ -230,9 +333,14 @@ impl<'a> Reading<'a> {
             ReadPlan::Sweep(Comparison::Shortcut(swept)) => comparer.by_shortcut(swept)?,
             ReadPlan::Sweep(Comparison::Full) => comparer.in_full()?,
             ReadPlan::Slice => {
-                let mut loader = Loader { reader: &mut comparer.reader, pace };
+                let mut loader = Loader {
+                    reader: &mut comparer.reader,
+                    pace,
+                };
                 match self.sink.as_deref_mut() {
-                    Some(sink) if sink.takes(index) => loader.load(&mut self.streamed, Some(sink))?,
+                    Some(sink) if sink.takes(index) => {
+                        loader.load(&mut self.streamed, Some(sink))?
+                    }
                     _ => loader.load(comparer.delta, None)?,
                 }
                 (!comparer.reader.task.is_unfinished()).then_some(Comparison::Full)
@@ -246,11 +354,15 @@ impl<'a> Reading<'a> {
 
     fn read_ack_tokens(&mut self, task: &mut Task) -> Result<()> {
         let start = self.spool.end();
-        if capture::method(task.table.settings()).acknowledgement().is_some()
+        if capture::method(task.table.settings())
+            .acknowledgement()
+            .is_some()
             && !task.is_unfinished()
             && let Some(rows) = task.nominated()
         {
-            let read = self.snapshot.ack_tokens(task.table, &rows, &mut |token| self.spool.push(&[token]));
+            let read = self
+                .snapshot
+                .ack_tokens(task.table, &rows, &mut |token| self.spool.push(&[token]));
             read.map_err(|error| task.table.at_fault(error))?;
         }
         task.read.ack_tokens = start..self.spool.end();
@@ -259,25 +371,44 @@ impl<'a> Reading<'a> {
 
     /// A table that must be swept in this snapshot after all.
     fn late_table(&mut self, tasks: &[Option<Task>]) -> Result<Option<usize>> {
-        let Self { snapshot, delta, .. } = self;
+        let Self {
+            snapshot, delta, ..
+        } = self;
         for task in tasks.iter().flatten() {
             if let Some(expected) = task.expected_size(delta)
-                && snapshot.is_bypassed(task.table, expected).map_err(|error| task.table.at_fault(error))?
+                && snapshot
+                    .is_bypassed(task.table, expected)
+                    .map_err(|error| task.table.at_fault(error))?
             {
                 return Ok(Some(task.index));
             }
         }
-        let missed: Vec<_> = tasks.iter().map(|task| task.as_ref().map_or(Missed::Nothing, Task::missed)).collect();
+        let missed: Vec<_> = tasks
+            .iter()
+            .map(|task| task.as_ref().map_or(Missed::Nothing, Task::missed))
+            .collect();
         late::late_table(self.baseline, &missed, delta, |index| {
-            let Some(task) = &tasks[index] else { return Ok(false) };
-            let count = snapshot.count(&[Question { table: task.table, rows: Rows::All, among: Rows::All }])?;
+            let Some(task) = &tasks[index] else {
+                return Ok(false);
+            };
+            let count = snapshot.count(&[Question {
+                table: task.table,
+                rows: Rows::All,
+                among: Rows::All,
+            }])?;
             Ok(!task.has_no_deletes(delta.counts(index), count[0].total))
         })
     }
 }
 
 fn may_take_long(task: &Task) -> bool {
-    let is_stored = task.table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
+    let is_stored = task
+        .table
+        .source
+        .relation
+        .as_ref()
+        .is_some_and(|relation| relation.is_stored());
     let is_large = task.extent.bytes > LONG_READ_BYTES || task.published_rows() > LONG_READ_ROWS;
-    (task.loading.is_some() || task.plan == ReadPlan::Sweep(Comparison::Full)) && (is_large || !is_stored)
+    (task.loading.is_some() || task.plan == ReadPlan::Sweep(Comparison::Full))
+        && (is_large || !is_stored)
 }

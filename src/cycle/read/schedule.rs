@@ -1,6 +1,8 @@
-//! The order in which a cycle reads its tables, and the time that its loads have. Pure but for the clock.
+//! The order in which a cycle reads its tables, and the time that its loads have. Pure but for the
+//! clock.
 //!
-//! Invariant: no table is read unless its headers have finished loading, and some load advances in every cycle.
+//! Invariant: no table is read unless its headers have finished loading, and some load advances in
+//! every cycle.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -20,37 +22,66 @@ const LEAST_SHARE: f64 = 0.25;
 
 pub(super) struct Schedule<'a> {
     plan: &'a Plan,
-    /// Headers before their details, and small loads before large ones. Tables that refer to each other share a group.
+    /// Headers before their details, and small loads before large ones. Tables that refer to each
+    /// other share a group.
     groups: VecDeque<Vec<usize>>,
     headers: Vec<Vec<usize>>,
-    /// The tables that are not read after all, each with the one that it waits for, unless only the time is up.
+    /// The tables that are not read after all, each with the one that it waits for, unless only the
+    /// time is up.
     put_off: BTreeMap<usize, (Task<'a>, Option<usize>)>,
     pub(super) pace: Pace,
 }
 
 impl<'a> Schedule<'a> {
     /// `limit` is how long loads may hold the snapshot, which was taken at `started`.
-    pub(super) fn new(plan: &'a Plan, tasks: &[Option<Task>], started: Instant, limit: Option<Duration>) -> Self {
+    pub(super) fn new(
+        plan: &'a Plan,
+        tasks: &[Option<Task>],
+        started: Instant,
+        limit: Option<Duration>,
+    ) -> Self {
         let mut headers = vec![Vec::new(); plan.tables.len()];
         for reference in &plan.references {
             headers[reference.detail.table].push(reference.header.table);
         }
         let bytes_to_load = |index: usize| match &tasks[index] {
-            Some(task) if task.plan == ReadPlan::Slice => task.ranges.iter().map(|range| range.bytes).sum(),
+            Some(task) if task.plan == ReadPlan::Slice => {
+                task.ranges.iter().map(|range| range.bytes).sum()
+            }
             _ => 0,
         };
         let mut groups = groups(plan.tables.len(), &plan.references);
         // No table weighs less than its headers, so the stable sort keeps it behind them.
         let mut weights = vec![0; plan.tables.len()];
         for group in &groups {
-            let of_headers = group.iter().flat_map(|&table| &headers[table]).map(|&header| weights[header]);
-            let weight = group.iter().map(|&table| bytes_to_load(table)).chain(of_headers).max().unwrap_or(0);
+            let of_headers = group
+                .iter()
+                .flat_map(|&table| &headers[table])
+                .map(|&header| weights[header]);
+            let weight = group
+                .iter()
+                .map(|&table| bytes_to_load(table))
+                .chain(of_headers)
+                .max()
+                .unwrap_or(0);
             group.iter().for_each(|&table| weights[table] = weight);
         }
         groups.sort_by_key(|group| weights[group[0]]);
         let bytes_left = (0..tasks.len()).map(bytes_to_load).sum();
-        let pace = Pace { started, limit, loads_started: None, bytes_read: 0, bytes_left };
-        Self { plan, groups: groups.into(), headers, put_off: BTreeMap::new(), pace }
+        let pace = Pace {
+            started,
+            limit,
+            loads_started: None,
+            bytes_read: 0,
+            bytes_left,
+        };
+        Self {
+            plan,
+            groups: groups.into(),
+            headers,
+            put_off: BTreeMap::new(),
+            pace,
+        }
     }
 
     pub(super) fn order(&self) -> impl Iterator<Item = usize> {
@@ -60,24 +91,48 @@ impl<'a> Schedule<'a> {
     /// The next tables to read. Those that must wait are taken out of `tasks`.
     pub(super) fn next_group(&mut self, tasks: &mut [Option<Task<'a>>]) -> Option<Vec<usize>> {
         let group = self.groups.pop_front()?;
-        let headers = || group.iter().flat_map(|&table| &self.headers[table]).copied();
-        let is_unfinished =
-            |table: &usize| self.put_off.contains_key(table) || tasks[*table].as_ref().is_some_and(Task::is_unfinished);
+        let headers = || {
+            group
+                .iter()
+                .flat_map(|&table| &self.headers[table])
+                .copied()
+        };
+        let is_unfinished = |table: &usize| {
+            self.put_off.contains_key(table)
+                || tasks[*table].as_ref().is_some_and(Task::is_unfinished)
+        };
         let awaited = headers().find(is_unfinished);
         let is_ring = headers().any(|header| group.contains(&header));
-        let loadings: Vec<_> = group.iter().filter_map(|&table| tasks[table].as_ref()?.loading.as_ref()).collect();
-        let may_wait = !loadings.is_empty() && !loadings.iter().any(|loading| loading.was_finishing);
+        let loadings: Vec<_> = group
+            .iter()
+            .filter_map(|&table| tasks[table].as_ref()?.loading.as_ref())
+            .collect();
+        let may_wait =
+            !loadings.is_empty() && !loadings.iter().any(|loading| loading.was_finishing);
         if awaited.is_some() || (may_wait && self.pace.time_left() == Some(Duration::ZERO)) {
-            self.put_off.extend(group.iter().filter_map(|&table| Some((table, (tasks[table].take()?, awaited)))));
+            self.put_off.extend(
+                group
+                    .iter()
+                    .filter_map(|&table| Some((table, (tasks[table].take()?, awaited)))),
+            );
             return Some(Vec::new());
         }
         for &table in &group {
-            let Some(Task { loading: Some(loading), extent, .. }) = &mut tasks[table] else { continue };
+            let Some(Task {
+                loading: Some(loading),
+                extent,
+                ..
+            }) = &mut tasks[table]
+            else {
+                continue;
+            };
             self.pace.loads_started.get_or_insert_with(Instant::now);
             if is_ring {
                 loading.unsliceable = Some("its rows can refer to rows of a later slice");
             } else if extent.pages == 0 && !loading.is_along_key() {
-                loading.unsliceable.get_or_insert("the server cannot read a range of its pages");
+                loading
+                    .unsliceable
+                    .get_or_insert("the server cannot read a range of its pages");
             }
         }
         Some(group)
@@ -86,16 +141,25 @@ impl<'a> Schedule<'a> {
     /// The tables that are still loading, and those that have been put off.
     pub(super) fn unfinished(&self, tasks: &[Option<Task>], snapshot: &SnapshotInfo) -> Lags {
         let sliced = tasks.iter().flatten().filter_map(|task| {
-            let progress = task.loading.as_ref()?.progress(&task.slice_read(), task.extent, snapshot.clock)?;
+            let progress =
+                task.loading
+                    .as_ref()?
+                    .progress(&task.slice_read(), task.extent, snapshot.clock)?;
             Some(Reason::Loading.for_table(&task.table.label, progress))
         });
-        let put_off = self.put_off.values().map(|(Task { table, .. }, awaited)| match awaited {
-            Some(header) => {
-                let cause = format!("it refers to {}, which is being loaded", self.plan.tables[*header].label);
-                Reason::Waiting.for_table(&table.label, cause)
-            }
-            None => Reason::Loading.for_table(&table.label, "other loads come first"),
-        });
+        let put_off = self
+            .put_off
+            .values()
+            .map(|(Task { table, .. }, awaited)| match awaited {
+                Some(header) => {
+                    let cause = format!(
+                        "it refers to {}, which is being loaded",
+                        self.plan.tables[*header].label
+                    );
+                    Reason::Waiting.for_table(&table.label, cause)
+                }
+                None => Reason::Loading.for_table(&table.label, "other loads come first"),
+            });
         sliced.chain(put_off).collect()
     }
 
@@ -105,9 +169,14 @@ impl<'a> Schedule<'a> {
         server: &ServerState,
         snapshot: &SnapshotInfo,
     ) -> BTreeMap<usize, LoadStep> {
-        let read = tasks.iter().flatten().filter_map(|task| Some((task.index, task.load_step(server, snapshot)?)));
-        let put_off =
-            self.put_off.iter().filter_map(|(&index, (task, _))| Some((index, task.loading.as_ref()?.put_off())));
+        let read = tasks
+            .iter()
+            .flatten()
+            .filter_map(|task| Some((task.index, task.load_step(server, snapshot)?)));
+        let put_off = self
+            .put_off
+            .iter()
+            .filter_map(|(&index, (task, _))| Some((index, task.loading.as_ref()?.put_off())));
         read.chain(put_off).collect()
     }
 }
@@ -131,7 +200,8 @@ impl Pace {
     /// `None` until a load has begun, and where time does not matter.
     pub(super) fn time_left(&self) -> Option<Duration> {
         let limit = self.limit?;
-        let ends = (self.started + limit.mul_f64(READING_SHARE)).max(self.loads_started? + limit.mul_f64(LEAST_SHARE));
+        let ends = (self.started + limit.mul_f64(READING_SHARE))
+            .max(self.loads_started? + limit.mul_f64(LEAST_SHARE));
         Some(ends.saturating_duration_since(Instant::now()))
     }
 
@@ -142,7 +212,8 @@ impl Pace {
     }
 
     pub(super) fn is_overdue(&self) -> bool {
-        self.limit.is_some_and(|limit| self.started.elapsed() > limit)
+        self.limit
+            .is_some_and(|limit| self.started.elapsed() > limit)
     }
 
     pub(super) fn pass(&mut self, bytes: u64) {
@@ -151,13 +222,20 @@ impl Pace {
     }
 
     pub(super) fn has_time_for(&self, bytes: u64) -> bool {
-        self.time_left().is_none_or(|left| self.time_for(bytes, self.bytes_read).unwrap_or_default() < left)
+        self.time_left()
+            .is_none_or(|left| self.time_for(bytes, self.bytes_read).unwrap_or_default() < left)
     }
 
-    /// How long the cycle's loads will probably have read in all, once `bytes` of the current range have been read.
+    /// How long the cycle's loads will probably have read in all, once `bytes` of the current range
+    /// have been read.
     pub(super) fn expected_time(&self, bytes: u64, is_sliceable: bool) -> Option<Duration> {
-        let to_the_end = self.time_for(self.bytes_left.checked_sub(bytes)?, self.bytes_read + bytes)?;
-        let to_go = if is_sliceable { to_the_end.min(self.time_left()?) } else { to_the_end };
+        let to_the_end =
+            self.time_for(self.bytes_left.checked_sub(bytes)?, self.bytes_read + bytes)?;
+        let to_go = if is_sliceable {
+            to_the_end.min(self.time_left()?)
+        } else {
+            to_the_end
+        };
         Some(self.loads_started?.elapsed() + to_go)
     }
 }

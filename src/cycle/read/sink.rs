@@ -6,7 +6,8 @@ use crate::delta::Delta;
 use crate::error::Result;
 
 pub(crate) trait LoadSink {
-    /// Whether the table's rows go to the sink. They are then kept apart from the cycle's other changes.
+    /// Whether the table's rows go to the sink. They are then kept apart from the cycle's other
+    /// changes.
     fn takes(&self, table: usize) -> bool;
     /// Tells how long the whole read will probably take.
     fn expect_read_of(&mut self, time: Duration);

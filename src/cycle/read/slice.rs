@@ -1,4 +1,5 @@
-//! Reads a load, range by range, for as long as the cycle has time. [`super::loading`] says why it may stop between two.
+//! Reads a load, range by range, for as long as the cycle has time. [`super::loading`] says why it
+//! may stop between two.
 
 use super::candidates::{GoodRow, TableReader};
 use super::key_slice::KeySlice;
@@ -14,8 +15,9 @@ use crate::error::Result;
 use crate::observe::Phase;
 use crate::source::Rows;
 
-/// A table without pages is read as one range, so its pace is judged after this many rows. Only once: its size is a
-/// guess, and a wrong guess near the end of a long read would cost the whole read.
+/// A table without pages is read as one range, so its pace is judged after this many rows. Only
+/// once: its size is a guess, and a wrong guess near the end of a long read would cost the whole
+/// read.
 const ROWS_FOR_A_PACE: u64 = 16_384;
 
 pub(super) struct Loader<'l, 'r, 'a> {
@@ -24,13 +26,23 @@ pub(super) struct Loader<'l, 'r, 'a> {
 }
 
 impl<'r, 'a> Loader<'_, 'r, 'a> {
-    pub(super) fn load(&mut self, delta: &mut Delta, sink: Option<&mut (dyn LoadSink + '_)>) -> Result<()> {
+    pub(super) fn load(
+        &mut self,
+        delta: &mut Delta,
+        sink: Option<&mut (dyn LoadSink + '_)>,
+    ) -> Result<()> {
         let task = &mut *self.reader.task;
-        let Some(loading) = &task.loading else { return Ok(()) };
-        let table_rows = task.extent.rows.or(Some(task.published_rows()).filter(|rows| *rows > 0));
+        let Some(loading) = &task.loading else {
+            return Ok(());
+        };
+        let table_rows = task
+            .extent
+            .rows
+            .or(Some(task.published_rows()).filter(|rows| *rows > 0));
         let rows_left = table_rows.map(|rows| rows.saturating_sub(loading.load.rows));
         let is_sliceable = loading.unsliceable.is_none();
-        let has_only_new_rows = loading.reads_only_new_rows() && !task.table.key_fields().is_empty();
+        let has_only_new_rows =
+            loading.reads_only_new_rows() && !task.table.key_fields().is_empty();
         let meets_all_published = match loading.stage {
             Stage::FirstSlice => !(is_sliceable && self.pace.limit().is_some()),
             stage => stage == Stage::Overlapping,
@@ -48,13 +60,18 @@ impl<'r, 'a> Loader<'_, 'r, 'a> {
         Ok(())
     }
 
-    /// The prefilter nominates as gone what it passes, so it is only used by a read that `meets_all_published` rows.
+    /// The prefilter nominates as gone what it passes, so it is only used by a read that
+    /// `meets_all_published` rows.
     fn diff_rows(&mut self, delta: &mut Delta, meets_all_published: bool) -> Result<()> {
         let published = self.reader.task.diff.published();
         let rules = self.reader.task.diff.rules();
         let mut candidates = Sorter::new(self.reader.spill);
-        let mut prefilter = meets_all_published.then(|| Prefilter::new(&published, &rules)).transpose()?;
-        self.each_range(|reader, rows, _| reader.push_rows(rows, &mut candidates, prefilter.as_mut()))?;
+        let mut prefilter = meets_all_published
+            .then(|| Prefilter::new(&published, &rules))
+            .transpose()?;
+        self.each_range(|reader, rows, _| {
+            reader.push_rows(rows, &mut candidates, prefilter.as_mut())
+        })?;
         let task = &mut *self.reader.task;
         match prefilter {
             None if !task.is_unfinished() => task.diff.run_on_all(&mut candidates, delta)?,
@@ -81,7 +98,9 @@ impl<'r, 'a> Loader<'_, 'r, 'a> {
             }
             let mut rows_read = 0;
             reader.each_row(rows, |bad_rows, key, row| {
-                let Some(GoodRow { image, .. }) = row else { return new_rows.push_bad(key) };
+                let Some(GoodRow { image, .. }) = row else {
+                    return new_rows.push_bad(key);
+                };
                 if let Some(row) = rules.oversized(key, None, image) {
                     bad_rows.report_oversized(row, limit)?;
                     return new_rows.push_bad(key);
@@ -103,12 +122,19 @@ impl<'r, 'a> Loader<'_, 'r, 'a> {
     }
 
     /// Notes how far it has come, unless it has read the whole table.
-    fn each_range(&mut self, mut read: impl FnMut(&mut TableReader<'r, 'a>, &Rows, &Pace) -> Result<()>) -> Result<()> {
-        let Some(loading) = &self.reader.task.loading else { return Ok(()) };
+    fn each_range(
+        &mut self,
+        mut read: impl FnMut(&mut TableReader<'r, 'a>, &Rows, &Pace) -> Result<()>,
+    ) -> Result<()> {
+        let Some(loading) = &self.reader.task.loading else {
+            return Ok(());
+        };
         let unsliceable = loading.unsliceable;
         let reached = if loading.is_along_key() {
             let mut slice = KeySlice::new(loading, self.reader.task.extent, self.pace);
-            while let Some((rows, bytes)) = slice.next_range(self.reader.snapshot, self.reader.task.table, self.pace)? {
+            while let Some((rows, bytes)) =
+                slice.next_range(self.reader.snapshot, self.reader.task.table, self.pace)?
+            {
                 read(self.reader, &rows, self.pace)?;
                 self.pace.pass(bytes);
             }
@@ -125,9 +151,12 @@ impl<'r, 'a> Loader<'_, 'r, 'a> {
                 self.pace.pass(range.bytes);
                 page = range.pages.end;
             }
-            let is_part =
-                self.reader.task.continues_slices() || ranges.last().is_some_and(|last| last.pages.end != page);
-            is_part.then_some(Place { offset: page, key: None })
+            let is_part = self.reader.task.continues_slices()
+                || ranges.last().is_some_and(|last| last.pages.end != page);
+            is_part.then_some(Place {
+                offset: page,
+                key: None,
+            })
         };
         let task = &mut *self.reader.task;
         if let Some(loading) = &mut task.loading {
@@ -136,7 +165,10 @@ impl<'r, 'a> Loader<'_, 'r, 'a> {
         if let Some(cause) = unsliceable
             && self.pace.is_overdue()
         {
-            tracing::warn!("{} was loaded in one snapshot, for longer than load_slice: {cause}", task.table.name);
+            tracing::warn!(
+                "{} was loaded in one snapshot, for longer than load_slice: {cause}",
+                task.table.name
+            );
         }
         Ok(())
     }

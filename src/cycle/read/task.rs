@@ -68,23 +68,36 @@ impl<'a> Task<'a> {
         let checkpoint = baseline.checkpoint;
         let table = &baseline.plan.tables[index];
         let loading = Loading::of(baseline, index, snapshot, slicing);
-        let repeated = if loading.is_some() { HashSet::new() } else { checkpoint.rows_to_repeat(table).collect() };
+        let repeated = if loading.is_some() {
+            HashSet::new()
+        } else {
+            checkpoint.rows_to_repeat(table).collect()
+        };
         let marks = match &loading {
             _ if checkpoint.trusted().is_some() || !repeated.is_empty() => None,
             Some(loading) => loading.first_marks(),
-            None => checkpoint.table(table).and_then(|state| state.marks.as_ref()),
+            None => checkpoint
+                .table(table)
+                .and_then(|state| state.marks.as_ref()),
         };
-        let (marks, added) =
-            marks.and_then(|marks| Some((marks, capture::added_since(marks, table, snapshot)?))).unzip();
+        let (marks, added) = marks
+            .and_then(|marks| Some((marks, capture::added_since(marks, table, snapshot)?)))
+            .unzip();
         let mut nomination = capture::nominate(table, marks, snapshot);
         if let Some(loading) = &loading {
             nomination.sweep = Some(loading.closing_sweep().unwrap_or(Comparison::Full));
         } else if checkpoint.head.open.is_some() {
-            // The mirror of an interrupted cycle is ahead of the marks, and in between two snapshots.
+            // The mirror of an interrupted cycle is ahead of the marks, and in between two
+            // snapshots.
             nomination.sweep = Some(sweep::compare(table, marks, snapshot));
         }
         let plan = match &nomination.sweep {
-            _ if loading.as_ref().is_some_and(|loading| loading.closing_sweep().is_none()) => ReadPlan::Slice,
+            _ if loading
+                .as_ref()
+                .is_some_and(|loading| loading.closing_sweep().is_none()) =>
+            {
+                ReadPlan::Slice
+            }
             Some(comparison) => ReadPlan::Sweep(comparison.clone()),
             None if nomination.written.is_empty() => ReadPlan::Nominated,
             None => ReadPlan::Partitions(std::mem::take(&mut nomination.written)),
@@ -94,7 +107,11 @@ impl<'a> Task<'a> {
             table,
             plan,
             nomination,
-            diff: TableDiff::new(baseline, index, loading.as_ref().map_or(Mode::Changes, Loading::mode)),
+            diff: TableDiff::new(
+                baseline,
+                index,
+                loading.as_ref().map_or(Mode::Changes, Loading::mode),
+            ),
             loading,
             marks,
             added: added.unwrap_or_default(),
@@ -126,35 +143,52 @@ impl<'a> Task<'a> {
 
     /// The table's load has had a slice, and has not yet come to its closing cycle.
     pub(super) fn continues_slices(&self) -> bool {
-        self.loading.as_ref().is_some_and(|loading| matches!(loading.stage, Stage::NextSlice | Stage::Overlapping))
+        self.loading
+            .as_ref()
+            .is_some_and(|loading| matches!(loading.stage, Stage::NextSlice | Stage::Overlapping))
     }
 
     /// This cycle has read only a part of the table's load.
     pub(super) fn is_unfinished(&self) -> bool {
-        self.loading.as_ref().is_some_and(|loading| loading.reached.is_some())
+        self.loading
+            .as_ref()
+            .is_some_and(|loading| loading.reached.is_some())
     }
 
     pub(super) fn with_added(&self, rows: Rows) -> Rows {
-        if self.added.is_empty() { rows } else { Rows::AlsoIn { rows: Box::new(rows), partitions: self.added.clone() } }
+        if self.added.is_empty() {
+            rows
+        } else {
+            Rows::AlsoIn {
+                rows: Box::new(rows),
+                partitions: self.added.clone(),
+            }
+        }
     }
 
     pub(super) fn in_ranges(&self, rows: &Rows) -> Vec<Rows> {
-        self.ranges.iter().map(|range| range.rows().and(rows.clone())).collect()
+        self.ranges
+            .iter()
+            .map(|range| range.rows().and(rows.clone()))
+            .collect()
     }
 
     /// The rows that a slice takes: those that have not been written since the first slice.
     pub(super) fn sliced_rows(&self, snapshot: &SnapshotInfo) -> Rows {
         match self.marks {
-            Some(first) if snapshot.timeline.since(&first.swept) != Since::Nothing => {
-                self.with_added(Rows::UnseenAt(first.swept.clone())).others()
-            }
+            Some(first) if snapshot.timeline.since(&first.swept) != Since::Nothing => self
+                .with_added(Rows::UnseenAt(first.swept.clone()))
+                .others(),
             _ => Rows::All,
         }
     }
 
     /// In a sweep, the server also says which rows the method would have found.
     pub(super) fn expected(&self) -> Option<Rows> {
-        if !matches!(self.plan, ReadPlan::Sweep(_)) || self.marks.is_none() || self.nomination.lists_keys() {
+        if !matches!(self.plan, ReadPlan::Sweep(_))
+            || self.marks.is_none()
+            || self.nomination.lists_keys()
+        {
             return None;
         }
         Some(self.with_added(self.nomination.rows.clone()?))
@@ -162,10 +196,15 @@ impl<'a> Task<'a> {
 
     /// The method's rows, unless they have been counted and are none.
     pub(super) fn nominated(&self) -> Option<Rows> {
-        if self.own_count.is_some_and(|count| count.nominated == 0) { None } else { self.nomination.rows.clone() }
+        if self.own_count.is_some_and(|count| count.nominated == 0) {
+            None
+        } else {
+            self.nomination.rows.clone()
+        }
     }
 
-    /// Then the other rows cost less than a second pass for the keys would. But a resync would repeat them again.
+    /// Then the other rows cost less than a second pass for the keys would. But a resync would
+    /// repeat them again.
     pub(super) fn is_mostly_written(&self, count: Count) -> bool {
         count.nominated > count.total / 2 && self.added.is_empty() && self.loading.is_none()
     }
@@ -174,7 +213,13 @@ impl<'a> Task<'a> {
     pub(super) fn has_no_deletes(&self, changes: Counts, counted: u64) -> bool {
         let has_dead_rows = self.diff.bad_rows.any();
         self.table.skips_deletes()
-            || sweep::count_rules_out_deletes(self.table, has_dead_rows, self.published_rows(), changes, counted)
+            || sweep::count_rules_out_deletes(
+                self.table,
+                has_dead_rows,
+                self.published_rows(),
+                changes,
+                counted,
+            )
     }
 
     fn was_read_by_method(&self) -> bool {
@@ -183,7 +228,12 @@ impl<'a> Task<'a> {
 
     pub(super) fn missed(&self) -> Missed {
         let method = capture::method(self.table.settings());
-        if self.is_unfinished() && self.loading.as_ref().is_some_and(|loading| loading.load.is_mixed) {
+        if self.is_unfinished()
+            && self
+                .loading
+                .as_ref()
+                .is_some_and(|loading| loading.load.is_mixed)
+        {
             Missed::RowsOfOtherSlices
         } else if !self.was_read_by_method() || method.sees_everything(self.table) {
             Missed::Nothing
@@ -194,10 +244,12 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// How many rows the table has, unless it was emptied or filled behind its method's back. `None` if that is not known.
+    /// How many rows the table has, unless it was emptied or filled behind its method's back.
+    /// `None` if that is not known.
     pub(super) fn expected_size(&self, delta: &Delta) -> Option<RangeInclusive<u64>> {
         let table = self.table;
-        let mirror_has_its_rows = !table.skips_deletes() && !self.diff.bad_rows.any() && !table.key_fields().is_empty();
+        let mirror_has_its_rows =
+            !table.skips_deletes() && !self.diff.bad_rows.any() && !table.key_fields().is_empty();
         if !self.was_read_by_method() || !mirror_has_its_rows {
             return None;
         }
@@ -206,22 +258,32 @@ impl<'a> Task<'a> {
         if capture::method(table.settings()).sees_direct_writes(table) {
             return Some(rows..=rows);
         }
-        // Deletes are left to the sweep, unless they took every row that the method did not name. It then costs little.
+        // Deletes are left to the sweep, unless they took every row that the method did not name.
+        // It then costs little.
         let named = self.read.rows_read;
         (rows > named).then_some(named + 1..=u64::MAX)
     }
 
     pub(super) fn slice_read(&self) -> SliceRead {
-        SliceRead { rows: self.read.rows_read, took: self.read.took, has_gaps: self.read.left_out.is_some() }
+        SliceRead {
+            rows: self.read.rows_read,
+            took: self.read.took,
+            has_gaps: self.read.left_out.is_some(),
+        }
     }
 
-    pub(super) fn load_step(&self, server: &ServerState, snapshot: &SnapshotInfo) -> Option<LoadStep> {
+    pub(super) fn load_step(
+        &self,
+        server: &ServerState,
+        snapshot: &SnapshotInfo,
+    ) -> Option<LoadStep> {
         let marks = || self.marks_after(Some(&Comparison::Full), server, snapshot);
         Some(self.loading.as_ref()?.step(&self.slice_read(), marks))
     }
 
     pub(super) fn note_withheld(&mut self, snapshot: &SnapshotInfo) {
-        self.read.repeat_later(LeftOut::Withheld, self.marks, snapshot.clock);
+        self.read
+            .repeat_later(LeftOut::Withheld, self.marks, snapshot.clock);
     }
 
     pub(super) fn finish(mut self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
@@ -229,12 +291,25 @@ impl<'a> Task<'a> {
             self.read.marks = self.marks_after(self.read.sweep.as_ref(), server, snapshot);
         }
         let (dead, dead_letters) = self.diff.bad_rows.finish();
-        TableRead { dead, dead_letters, stale_columns: self.diff.stale_columns, ..self.read }
+        TableRead {
+            dead,
+            dead_letters,
+            stale_columns: self.diff.stale_columns,
+            ..self.read
+        }
     }
 
     /// The marks of a table that has been read, and compared in this way.
-    fn marks_after(&self, sweep: Option<&Comparison>, server: &ServerState, snapshot: &SnapshotInfo) -> Marks {
-        let timing = Timing { at: snapshot.clock, micros: capture::micros(self.read.took) };
+    fn marks_after(
+        &self,
+        sweep: Option<&Comparison>,
+        server: &ServerState,
+        snapshot: &SnapshotInfo,
+    ) -> Marks {
+        let timing = Timing {
+            at: snapshot.clock,
+            micros: capture::micros(self.read.took),
+        };
         let high_water = open_transactions::high_water(server, snapshot);
         let mut marks = Marks {
             fingerprint: capture::fingerprint(self.table, snapshot),
@@ -249,15 +324,25 @@ impl<'a> Task<'a> {
         };
         let has_scanned = *sweep != Comparison::Needless;
         marks.owes_sweep = false;
-        marks.scans =
-            quiet::after_sweep(self.table, &marks.scans, has_scanned.then_some(&self.partition_counts), snapshot);
+        marks.scans = quiet::after_sweep(
+            self.table,
+            &marks.scans,
+            has_scanned.then_some(&self.partition_counts),
+            snapshot,
+        );
         if has_scanned {
             marks.swept = marks.seen.clone();
             marks.sweep = timing;
         }
         if *sweep == Comparison::Full || self.loading.is_some() {
-            let in_slices = self.loading.as_ref().map_or(0, |loading| loading.load.micros);
-            marks.full_read = Timing { micros: timing.micros + in_slices, ..timing };
+            let in_slices = self
+                .loading
+                .as_ref()
+                .map_or(0, |loading| loading.load.micros);
+            marks.full_read = Timing {
+                micros: timing.micros + in_slices,
+                ..timing
+            };
         }
         marks
     }

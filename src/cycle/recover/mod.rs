@@ -1,8 +1,9 @@
-//! Recovery has one path: fence the last leader, read the checkpoint, replay our topics into the mirror.
+//! Recovery has one path: fence the last leader, read the checkpoint, replay our topics into the
+//! mirror.
 //!
-//! Invariant: a topic counts as recovered only when the mirror's counts and checksums equal the checkpoint's.
-//! Replay cannot see what compaction, retention or a re-created topic took away, so where they differ after a
-//! replay from the start we stop and name `resync`. We never guess.
+//! Invariant: a topic counts as recovered only when the mirror's counts and checksums equal the
+//! checkpoint's. Replay cannot see what compaction, retention or a re-created topic took away, so
+//! where they differ after a replay from the start we stop and name `resync`. We never guess.
 
 pub(crate) mod ownership;
 mod records;
@@ -27,7 +28,12 @@ pub(super) fn take_over(context: &mut Context) -> Result<Leader> {
     context.log.fence()?;
     let (state_topic, checkpoint) = StateTopic::read_whole(context)?;
     let own_topics: Vec<_> = own_topics.iter().map(|spec| spec.name.as_str()).collect();
-    refuse_any(ownership::foreign_own_topics(context.log.as_mut(), &context.names, &checkpoint, &own_topics)?)?;
+    refuse_any(ownership::foreign_own_topics(
+        context.log.as_mut(),
+        &context.names,
+        &checkpoint,
+        &own_topics,
+    )?)?;
     checkpoint.check_form(&context.config)?;
     warn_of_foreign_records(context, &checkpoint);
 
@@ -47,7 +53,12 @@ pub(super) fn recover(context: &mut Context, leader: &mut Leader, plan: &Plan) -
         leader.topics.move_to(plan);
         let mut topics = plan.topics();
         topics.retain(|topic, _| !leader.topics.contains(topic));
-        Recovery { context, leader, plan }.run(&topics)
+        Recovery {
+            context,
+            leader,
+            plan,
+        }
+        .run(&topics)
     })
 }
 
@@ -63,17 +74,34 @@ struct Recovery<'a> {
 impl Recovery<'_> {
     fn run(&mut self, topics: &TablesByTopic) -> Result<()> {
         let tables: Vec<_> = topics.values().flatten().copied().collect();
-        let Context { log, registry, config, .. } = &mut *self.context;
+        let Context {
+            log,
+            registry,
+            config,
+            ..
+        } = &mut *self.context;
         let checkpoint = &mut self.leader.checkpoint;
-        refuse_any(ownership::foreign_change_topics(log.as_mut(), registry.as_mut(), config, checkpoint, &tables)?)?;
+        refuse_any(ownership::foreign_change_topics(
+            log.as_mut(),
+            registry.as_mut(),
+            config,
+            checkpoint,
+            &tables,
+        )?)?;
 
-        let specs: Vec<_> =
-            topics.iter().map(|(topic, tables)| TopicSpec::changes(config, topic, tables[0].output.stream)).collect();
-        let limits = log.provide(&specs).map_err(|error| with_tables_at_fault(error, topics))?;
+        let specs: Vec<_> = topics
+            .iter()
+            .map(|(topic, tables)| TopicSpec::changes(config, topic, tables[0].output.stream))
+            .collect();
+        let limits = log
+            .provide(&specs)
+            .map_err(|error| with_tables_at_fault(error, topics))?;
         let described = log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
         for (&topic, tables) in topics {
             let Some(info) = described.get(topic) else {
-                return Err(Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it")));
+                return Err(
+                    Kind::Kafka.error(format!("the topic {topic} vanished as we looked at it"))
+                );
             };
             if info.ends.iter().all(|end| *end == 0) {
                 self.leader.topics.empty.insert(topic.to_owned());
@@ -86,15 +114,23 @@ impl Recovery<'_> {
             self.prepare_resync(topic, tables)?;
             records::retire_removed_tables(&mut self.leader.checkpoint, self.plan, tables)?;
         }
-        let Leader { checkpoint, mirror, .. } = &mut *self.leader;
-        self.context.follower(mirror).recover(checkpoint, topics, described)?;
+        let Leader {
+            checkpoint, mirror, ..
+        } = &mut *self.leader;
+        self.context
+            .follower(mirror)
+            .recover(checkpoint, topics, described)?;
         for table in tables {
             // For a table that is to be resynced, the topic is right.
             if checkpoint.wants_resync(table) {
-                checkpoint.table_mut(table).digest = mirror.position(&table.output.topic)?.digest(&table.label);
+                checkpoint.table_mut(table).digest =
+                    mirror.position(&table.output.topic)?.digest(&table.label);
             }
         }
-        self.leader.topics.limits.extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        self.leader
+            .topics
+            .limits
+            .extend(specs.into_iter().map(|spec| spec.name).zip(limits));
         for topic in self.leader.checkpoint.retiring_topics(self.plan) {
             self.prepare_retirement(topic)?;
         }
@@ -102,7 +138,9 @@ impl Recovery<'_> {
     }
 
     fn adopt_new_keys(&mut self, tables: &[&Table]) -> Result<()> {
-        let Leader { checkpoint, mirror, .. } = &*self.leader;
+        let Leader {
+            checkpoint, mirror, ..
+        } = &*self.leader;
         let fetch = &mut |id| schema_text(self.context.registry.as_mut(), checkpoint, mirror, id);
         let moved = rekey::moved_tables(checkpoint, tables, fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
@@ -116,7 +154,8 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// A resync starts from what the topic really holds, so that it also removes what should not be there.
+    /// A resync starts from what the topic really holds, so that it also removes what should not be
+    /// there.
     fn prepare_resync(&mut self, topic: &str, tables: &[&Table]) -> Result<()> {
         for table in tables {
             if self.leader.checkpoint.wants_resync(table) {
@@ -127,16 +166,22 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Replays an abandoned topic without its retired tables. Their keys are then unknown, and the cycle removes them.
+    /// Replays an abandoned topic without its retired tables. Their keys are then unknown, and the
+    /// cycle removes them.
     fn prepare_retirement(&mut self, topic: String) -> Result<()> {
         let checkpoint = &mut self.leader.checkpoint;
-        let labels = checkpoint.topics[&topic].tables.keys().filter(|label| checkpoint.wants_retired(label));
+        let labels = checkpoint.topics[&topic]
+            .tables
+            .keys()
+            .filter(|label| checkpoint.wants_retired(label));
         let labels = labels.cloned().collect();
         records::retire(checkpoint, &topic, labels);
         self.leader.mirror.forget(&topic)?;
         let mut described = self.context.log.describe(&[&topic])?;
         described.retain(|_, info| info.id == checkpoint.topics[&topic].id);
-        self.context.follower(&self.leader.mirror).replay(checkpoint, &described)?;
+        self.context
+            .follower(&self.leader.mirror)
+            .replay(checkpoint, &described)?;
         self.leader.topics.limits.insert(topic, usize::MAX);
         Ok(())
     }
@@ -148,6 +193,11 @@ fn refuse_any(refusals: Vec<Error>) -> Result<()> {
 
 /// An error of a topic is one of all its tables.
 fn with_tables_at_fault(error: Error, topics: &TablesByTopic) -> Error {
-    let tables = error.topic.as_deref().and_then(|topic| topics.get(topic)).into_iter().flatten();
+    let tables = error
+        .topic
+        .as_deref()
+        .and_then(|topic| topics.get(topic))
+        .into_iter()
+        .flatten();
     error.caused_by(tables.map(|table| &table.label))
 }

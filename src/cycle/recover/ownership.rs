@@ -1,7 +1,8 @@
 //! Tells the connector's topics from those that another program has filled, by their records.
 //!
-//! Invariant: a topic that no checkpoint vouches for is written to, or removed, only if its first record is ours.
-//! A `resync` would otherwise answer each of the other program's keys with a tombstone.
+//! Invariant: a topic that no checkpoint vouches for is written to, or removed, only if its first
+//! record is ours. A `resync` would otherwise answer each of the other program's keys with a
+//! tombstone.
 
 use serde_json::Value;
 
@@ -24,13 +25,18 @@ pub(crate) fn foreign_change_topics(
     checkpoint: &Checkpoint,
     tables: &[&Table],
 ) -> Result<Vec<Error>> {
-    let mut topics: Vec<_> = tables.iter().map(|table| table.output.topic.as_str()).collect();
+    let mut topics: Vec<_> = tables
+        .iter()
+        .map(|table| table.output.topic.as_str())
+        .collect();
     topics.sort_unstable();
     topics.dedup();
     let mut refusals = Vec::new();
     for (topic, info) in log.describe(&topics)? {
-        let is_vouched_for =
-            checkpoint.topics.get(&topic).is_some_and(|known| known.has_events() && known.id == info.id);
+        let is_vouched_for = checkpoint
+            .topics
+            .get(&topic)
+            .is_some_and(|known| known.has_events() && known.id == info.id);
         if !is_vouched_for && begins_with_foreign_event(log, registry, config, &topic, &info)? {
             let carried = tables.iter().filter(|table| table.output.topic == topic);
             let remedy = "choose another `topic` or `name`";
@@ -47,12 +53,16 @@ pub(crate) fn begins_with_foreign_event(
     topic: &str,
     info: &TopicInfo,
 ) -> Result<bool> {
-    let is_ours =
-        find(log, topic, info, |record| record.value.map(|value| is_our_event(registry, config, record, value)))?;
+    let is_ours = find(log, topic, info, |record| {
+        record
+            .value
+            .map(|value| is_our_event(registry, config, record, value))
+    })?;
     Ok(is_ours.transpose()? == Some(false))
 }
 
-/// The same for those of the connector's own topics that are among `used`. Once it has a checkpoint, all are its own.
+/// The same for those of the connector's own topics that are among `used`. Once it has a
+/// checkpoint, all are its own.
 pub(crate) fn foreign_own_topics(
     log: &mut dyn Topics,
     names: &Names,
@@ -66,12 +76,16 @@ pub(crate) fn foreign_own_topics(
     let mut foreign = Vec::new();
     for (topic, info) in &described {
         let mut begins_otherwise = |schemas: &[&Fixed], field: &str| {
-            let is_ours =
-                |value: &[u8]| decode(schemas, value).is_some_and(|it| it[field].is_string() && it["ts_ms"].is_i64());
-            find(log, topic, info, |record| record.value.map(is_ours)).map(|is_ours| is_ours == Some(false))
+            let is_ours = |value: &[u8]| {
+                decode(schemas, value)
+                    .is_some_and(|it| it[field].is_string() && it["ts_ms"].is_i64())
+            };
+            find(log, topic, info, |record| record.value.map(is_ours))
+                .map(|is_ours| is_ours == Some(false))
         };
         let is_foreign = if *topic == names.state {
-            checkpoint.foreign.warning(topic).is_some() && checkpoint.foreign.items().next().is_none()
+            checkpoint.foreign.warning(topic).is_some()
+                && checkpoint.foreign.items().next().is_none()
         } else if *topic == names.audit {
             begins_otherwise(&AUDIT_SCHEMAS, "connector")?
         } else if *topic == names.transaction {
@@ -92,35 +106,56 @@ static AUDIT_SCHEMAS: [&Fixed; 2] = [&fixed::AUDIT, &fixed::AUDIT_1];
 
 fn has_audited_cycle(log: &mut dyn Topics, topic: &str, info: Option<&TopicInfo>) -> Result<bool> {
     let Some(info) = info else { return Ok(false) };
-    let cycle =
-        find(log, topic, info, |record| decode(&AUDIT_SCHEMAS, record.value?).filter(|it| it["kind"] == "cycle"))?;
+    let cycle = find(log, topic, info, |record| {
+        decode(&AUDIT_SCHEMAS, record.value?).filter(|it| it["kind"] == "cycle")
+    })?;
     Ok(cycle.is_some())
 }
 
 fn refusal(topic: &str, remedy: &str) -> Error {
-    let message = format!("the topic {topic} holds another program's records, so it is left as it is; {remedy}");
+    let message = format!(
+        "the topic {topic} holds another program's records, so it is left as it is; {remedy}"
+    );
     Kind::Fatal.error(message).of_topic(topic)
 }
 
-/// Our events have a private header, or a schema with our attributes. An envelope also names its connector.
-fn is_our_event(registry: &mut dyn Registry, config: &Config, record: Record, value: &[u8]) -> Result<bool> {
+/// Our events have a private header, or a schema with our attributes. An envelope also names its
+/// connector.
+fn is_our_event(
+    registry: &mut dyn Registry,
+    config: &Config,
+    record: Record,
+    value: &[u8],
+) -> Result<bool> {
     let has_header = header::find(record.headers, header::SCHEMAS).is_some();
     let is_flat = has_header && header::find(record.headers, "__op").is_some();
     let envelope = match avro::unframe(value) {
         _ if is_flat => return Ok(true),
         Some((id, datum)) => {
-            let is_ours =
-                |text: &String| text.contains(schema::TYPE_ATTRIBUTE) || text.contains(schema::HASHED_ATTRIBUTE);
-            registry.fetch(id)?.filter(is_ours).and_then(|text| Decoder::new(&text).ok()?.decode(datum).ok())
+            let is_ours = |text: &String| {
+                text.contains(schema::TYPE_ATTRIBUTE) || text.contains(schema::HASHED_ATTRIBUTE)
+            };
+            registry
+                .fetch(id)?
+                .filter(is_ours)
+                .and_then(|text| Decoder::new(&text).ok()?.decode(datum).ok())
         }
-        None => serde_json::from_slice::<Value>(value).ok().filter(|_| has_header),
+        None => serde_json::from_slice::<Value>(value)
+            .ok()
+            .filter(|_| has_header),
     };
     Ok(envelope.is_some_and(|envelope| envelope["source"]["name"] == *config.name))
 }
 
 fn decode(schemas: &[&Fixed], value: &[u8]) -> Option<Value> {
-    let format = if avro::unframe(value).is_some() { Format::Avro } else { Format::Json };
-    schemas.iter().find_map(|schema| schema.decode(format, value))
+    let format = if avro::unframe(value).is_some() {
+        Format::Avro
+    } else {
+        Format::Json
+    };
+    schemas
+        .iter()
+        .find_map(|schema| schema.decode(format, value))
 }
 
 /// The first answer that `ask` has about a committed record.
@@ -133,7 +168,15 @@ fn find<T>(
     let mut answer = None;
     let read = log.read(&info.spans(topic), &mut |record, _| {
         answer = ask(record);
-        if answer.is_some() { Err(Kind::Stopped.error("one is enough")) } else { Ok(()) }
+        if answer.is_some() {
+            Err(Kind::Stopped.error("one is enough"))
+        } else {
+            Ok(())
+        }
     });
-    if answer.is_some() { Ok(answer) } else { read.map(|()| None) }
+    if answer.is_some() {
+        Ok(answer)
+    } else {
+        read.map(|()| None)
+    }
 }

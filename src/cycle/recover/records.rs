@@ -1,4 +1,5 @@
-//! Brings the checkpoint's record of a topic in line with the topic and with its tables, before it is replayed.
+//! Brings the checkpoint's record of a topic in line with the topic and with its tables, before it
+//! is replayed.
 //!
 //! In each function, `tables` are all that one topic carries.
 
@@ -25,14 +26,26 @@ pub(super) fn enter_topic(
 ) -> Result<()> {
     let topic = &tables[0].output.topic;
     match Damage::before_replay(log, checkpoint, tables, Some(info), Some(info))? {
-        Some(damage) if !damage.is_being_repaired(checkpoint) => return Err(damage.into_error(tables)),
-        // The events' numbers must go on rising, and no connector has yet published one in every microsecond.
-        Some(_) if checkpoint.head.sequence == 0 => checkpoint.head.lsn = checkpoint.head.lsn.max(observe::now()),
-        Some(Damage { cause: Cause::Repartitioned { from, to }, .. }) => {
+        Some(damage) if !damage.is_being_repaired(checkpoint) => {
+            return Err(damage.into_error(tables));
+        }
+        // The events' numbers must go on rising, and no connector has yet published one in every
+        // microsecond.
+        Some(_) if checkpoint.head.sequence == 0 => {
+            checkpoint.head.lsn = checkpoint.head.lsn.max(observe::now())
+        }
+        Some(Damage {
+            cause: Cause::Repartitioned { from, to },
+            ..
+        }) => {
             rekey::check_none_lags(checkpoint, plan, tables[0])?;
             for table in tables {
                 rekey::check_can_move(checkpoint, plan, table)?;
-                rekey::note_move(checkpoint, table, &format!("its topic has {to} partitions instead of {from}"));
+                rekey::note_move(
+                    checkpoint,
+                    table,
+                    &format!("its topic has {to} partitions instead of {from}"),
+                );
             }
         }
         Some(_) => {
@@ -56,27 +69,45 @@ pub(super) fn enter_topic(
         Some(recorded) if recorded.id == info.id => recorded.adopted,
         _ => log.is_created_by_others(topic),
     };
-    let unwritten =
-        TopicState { id: info.id.clone(), ends: vec![0; info.ends.len()], adopted, tables: BTreeMap::new() };
+    let unwritten = TopicState {
+        id: info.id.clone(),
+        ends: vec![0; info.ends.len()],
+        adopted,
+        tables: BTreeMap::new(),
+    };
     checkpoint.topics.insert(topic.clone(), unwritten);
     Ok(())
 }
 
 /// A table that comes back to a topic from which its keys were removed is loaded anew.
 pub(super) fn reload_retired(checkpoint: &mut Checkpoint, tables: &[&Table]) {
-    let Some(topic) = checkpoint.topics.get_mut(&tables[0].output.topic) else { return };
+    let Some(topic) = checkpoint.topics.get_mut(&tables[0].output.topic) else {
+        return;
+    };
     for table in tables {
-        if topic.tables.get(&table.label).is_some_and(|state| state.retired) {
+        if topic
+            .tables
+            .get(&table.label)
+            .is_some_and(|state| state.retired)
+        {
             topic.tables.remove(&table.label);
-            // Rows that were deleted meanwhile have no event. A gap in the numbers makes `apply` reload.
+            // Rows that were deleted meanwhile have no event. A gap in the numbers makes `apply`
+            // reload.
             checkpoint.head.lsn += 1;
         }
     }
 }
 
-/// A resync retires the tables that have left a topic. Their keys are then replayed as unknown keys, which it removes.
-pub(super) fn retire_removed_tables(checkpoint: &mut Checkpoint, plan: &Plan, tables: &[&Table]) -> Result<()> {
-    let Some(removed) = RemovedTables::find(checkpoint, tables, &plan.lagging) else { return Ok(()) };
+/// A resync retires the tables that have left a topic. Their keys are then replayed as unknown
+/// keys, which it removes.
+pub(super) fn retire_removed_tables(
+    checkpoint: &mut Checkpoint,
+    plan: &Plan,
+    tables: &[&Table],
+) -> Result<()> {
+    let Some(removed) = RemovedTables::find(checkpoint, tables, &plan.lagging) else {
+        return Ok(());
+    };
     if removed.is_being_repaired(checkpoint) {
         retire(checkpoint, &tables[0].output.topic, removed.labels);
     } else {
@@ -88,11 +119,20 @@ pub(super) fn retire_removed_tables(checkpoint: &mut Checkpoint, plan: &Plan, ta
 
 pub(super) fn retire(checkpoint: &mut Checkpoint, topic: &str, labels: Vec<String>) {
     for label in labels {
-        let state = checkpoint.topics.get_mut(topic).and_then(|state| state.tables.get_mut(&label));
-        let Some(state) = state.filter(|state| !state.retired) else { continue };
+        let state = checkpoint
+            .topics
+            .get_mut(topic)
+            .and_then(|state| state.tables.get_mut(&label));
+        let Some(state) = state.filter(|state| !state.retired) else {
+            continue;
+        };
         let change = format!("its {} keys are removed from {topic}", state.digest.rows);
         state.retired = true;
         state.digest = Digest::default();
-        checkpoint.head.unaudited.push(SchemaChange { table: label, change, columns: Vec::new() });
+        checkpoint.head.unaudited.push(SchemaChange {
+            table: label,
+            change,
+            columns: Vec::new(),
+        });
     }
 }

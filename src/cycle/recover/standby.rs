@@ -1,7 +1,7 @@
 //! Keeps a standby's mirror current from the topics, so that a takeover has little to replay.
 //!
-//! Invariant: this only saves time. It writes nothing to Kafka, never waits for the leader's open transaction, and
-//! recovery checks the mirror as it would any other.
+//! Invariant: this only saves time. It writes nothing to Kafka, never waits for the leader's open
+//! transaction, and recovery checks the mirror as it would any other.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -23,7 +23,8 @@ pub(crate) struct Standby {
     mirror: Option<Mirror>,
     /// The state topic, as of the last time that all its topics were followed.
     followed: Option<TopicInfo>,
-    /// Topics that were replayed anew for differing from the checkpoint. Until a resync, once more would not help.
+    /// Topics that were replayed anew for differing from the checkpoint. Until a resync, once more
+    /// would not help.
     rebuilt: BTreeSet<String>,
     next_at: Instant,
     is_failing: bool,
@@ -53,7 +54,10 @@ impl Standby {
             Err(error) if error.kind == Kind::Stopped => Err(error),
             Err(error) if error.kind == Kind::Damaged => context.state_dir.discard_mirror(),
             Err(error) if !was_failing => {
-                tracing::warn!("this standby cannot keep its mirror current, so a takeover will take longer: {error}");
+                tracing::warn!(
+                    "this standby cannot keep its mirror current, so a takeover will take longer: \
+                     {error}"
+                );
                 Ok(())
             }
             _ => Ok(()),
@@ -61,14 +65,25 @@ impl Standby {
     }
 
     fn follow(&mut self, context: &mut Context) -> Result<()> {
-        let Some(state) = self.reader.describe(&[&context.names.state])?.into_values().next() else { return Ok(()) };
+        let Some(state) = self
+            .reader
+            .describe(&[&context.names.state])?
+            .into_values()
+            .next()
+        else {
+            return Ok(());
+        };
         if self.followed.as_ref() == Some(&state) {
             failpoint::pass("standby-current");
             return Ok(());
         }
         let checkpoint = read_checkpoint(&mut self.reader, &context.names.state, 0..state.ends[0])?;
         let resyncs = checkpoint.head.resyncs;
-        if self.followed.as_ref().is_none_or(|followed| followed.id != state.id) {
+        if self
+            .followed
+            .as_ref()
+            .is_none_or(|followed| followed.id != state.id)
+        {
             self.mirror = None;
         }
         let mut mirror = match self.mirror.take() {
@@ -79,15 +94,26 @@ impl Standby {
         if has_resynced {
             self.rebuilt.clear();
         }
-        let in_use = checkpoint.topics.iter().filter(|(_, topic)| topic.tables.values().any(|table| !table.has_left()));
+        let in_use = checkpoint
+            .topics
+            .iter()
+            .filter(|(_, topic)| topic.tables.values().any(|table| !table.has_left()));
         let topics: Vec<_> = in_use.map(|(name, _)| name.as_str()).collect();
-        let mut follower = Follower { log: &mut self.reader, ..context.follower(&mirror) };
+        let mut follower = Follower {
+            log: &mut self.reader,
+            ..context.follower(&mirror)
+        };
         let is_current = follower.keep_current(&checkpoint, &topics, &mut self.rebuilt)?;
         if is_current && has_resynced {
             // As on the leader, a resync erases the values that it has replaced.
-            mirror = context.state_dir.rewrite(mirror, &topics, &state.id, resyncs)?;
+            mirror = context
+                .state_dir
+                .rewrite(mirror, &topics, &state.id, resyncs)?;
         }
-        self.followed = Some(TopicInfo { ends: if is_current { state.ends } else { Vec::new() }, id: state.id });
+        self.followed = Some(TopicInfo {
+            ends: if is_current { state.ends } else { Vec::new() },
+            id: state.id,
+        });
         self.mirror = Some(mirror);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Pins a table's schemas in the checkpoint, and refuses a change that would mislead readers.
 //!
-//! Binding runs after the database's snapshot has ended, and only for tables that have something to publish,
-//! so an outage of the registry holds no lock and a quiet table costs no call.
+//! Binding runs after the database's snapshot has ended, and only for tables that have something to
+//! publish, so an outage of the registry holds no lock and a quiet table costs no call.
 
 use super::hidden;
 use super::ids::SchemaIds;
@@ -28,7 +28,14 @@ pub(crate) struct Binder<'a> {
 impl Binder<'_> {
     /// Recovery has seen to it that the table's key has not changed.
     pub(crate) fn bind(&mut self, table: &Table) -> Result<()> {
-        let fetch = &mut |id| schema_text(self.context.registry.as_mut(), self.checkpoint, self.mirror, id);
+        let fetch = &mut |id| {
+            schema_text(
+                self.context.registry.as_mut(),
+                self.checkpoint,
+                self.mirror,
+                id,
+            )
+        };
         let earlier = rekey::earlier_layout(self.checkpoint, table, fetch)?;
         if let Some(earlier) = &earlier {
             if !self.checkpoint.wants_resync(table) {
@@ -43,13 +50,18 @@ impl Binder<'_> {
         state.value = value;
         state.route = route(table);
         if let Some(earlier) = &earlier {
-            self.checkpoint.head.unaudited.push(schema_change(table, earlier));
+            self.checkpoint
+                .head
+                .unaudited
+                .push(schema_change(table, earlier));
         }
         if self.mirror.schema(value.id)?.is_none() {
             if key.hash == table.output.key.hash {
-                self.mirror.remember_schema(key.id, &table.output.key.text)?;
+                self.mirror
+                    .remember_schema(key.id, &table.output.key.text)?;
             }
-            self.mirror.remember_schema(value.id, &table.output.value.text)?;
+            self.mirror
+                .remember_schema(value.id, &table.output.value.text)?;
         }
         Ok(())
     }
@@ -60,7 +72,8 @@ impl Binder<'_> {
         let state = self.checkpoint.table_mut(table);
         state.key = key;
         state.route = route(table);
-        self.mirror.remember_schema(key.id, &table.output.key.text)?;
+        self.mirror
+            .remember_schema(key.id, &table.output.key.text)?;
         rekey::note_move(self.checkpoint, table, "its key has changed");
         Ok(())
     }
@@ -68,17 +81,34 @@ impl Binder<'_> {
     fn pin(&mut self, table: &Table, schema: &Schema) -> Result<Pin> {
         if self.context.config.form.format == Format::Json {
             let id = self.checkpoint.schema_id(&schema.text);
-            self.checkpoint.schemas.entry(id).or_insert_with(|| schema.text.as_str().into());
-            return Ok(Pin { id, hash: schema.hash });
+            self.checkpoint
+                .schemas
+                .entry(id)
+                .or_insert_with(|| schema.text.as_str().into());
+            return Ok(Pin {
+                id,
+                hash: schema.hash,
+            });
         }
-        let registered = self.ids.register(self.context, &schema.subject, &schema.text);
+        let registered = self
+            .ids
+            .register(self.context, &schema.subject, &schema.text);
         match registered.map_err(|error| error.caused_by([&table.label]))? {
-            Some(id) => Ok(Pin { id, hash: schema.hash }),
-            None => Err(unbridgeable(&self.context.config, table, &schema.subject, INCOMPATIBLE)),
+            Some(id) => Ok(Pin {
+                id,
+                hash: schema.hash,
+            }),
+            None => Err(unbridgeable(
+                &self.context.config,
+                table,
+                &schema.subject,
+                INCOMPATIBLE,
+            )),
         }
     }
 
-    /// The id is part of every Kafka key. So where an enum has gained a label, the key keeps its old schema.
+    /// The id is part of every Kafka key. So where an enum has gained a label, the key keeps its
+    /// old schema.
     fn key_pin(&mut self, table: &Table) -> Result<Pin> {
         let pinned = self.checkpoint.table(table).map(|state| state.key);
         if let Some(pin) = pinned.filter(|pin| pin.hash != table.output.key.hash) {
@@ -91,14 +121,20 @@ impl Binder<'_> {
         }
     }
 
-    /// Registries accept a decimal of another scale, or a date turned timestamp, and readers then get wrong numbers.
+    /// Registries accept a decimal of another scale, or a date turned timestamp, and readers then
+    /// get wrong numbers.
     fn check_types(&mut self, table: &Table, earlier: &Layout) -> Result<()> {
         let schema = &table.output.value;
         if let Some(change) = retyped_column(earlier, &schema.layout)
             && !self.checkpoint.accepts_schema(table)
             && self.context.registry.enforces(&schema.subject)?
         {
-            return Err(unbridgeable(&self.context.config, table, &schema.subject, &change));
+            return Err(unbridgeable(
+                &self.context.config,
+                table,
+                &schema.subject,
+                &change,
+            ));
         }
         Ok(())
     }
@@ -106,8 +142,14 @@ impl Binder<'_> {
 
 fn schema_change(table: &Table, earlier: &Layout) -> SchemaChange {
     let changed = changed_columns(earlier, &table.output.value.layout);
-    let changes: String =
-        changed.iter().map(|(column, change)| format!("; column {} {change}", ident(column))).collect();
+    let changes: String = changed
+        .iter()
+        .map(|(column, change)| format!("; column {} {change}", ident(column)))
+        .collect();
     let columns = changed.into_iter().map(|(column, _)| column).collect();
-    SchemaChange { table: table.label.clone(), change: format!("its schema has a new version{changes}"), columns }
+    SchemaChange {
+        table: table.label.clone(),
+        change: format!("its schema has a new version{changes}"),
+        columns,
+    }
 }

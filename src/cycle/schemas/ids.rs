@@ -26,7 +26,8 @@ pub(crate) struct OwnSchema {
 
 impl OwnSchema {
     pub(crate) fn encode(self, context: &Context, value: &impl Serialize) -> Result<Vec<u8>> {
-        self.schema.encode(context.config.form.format, self.id, value)
+        self.schema
+            .encode(context.config.form.format, self.id, value)
     }
 }
 
@@ -43,21 +44,45 @@ impl SchemaIds {
         Ok(OwnSchemas {
             audit: self.own(context, &context.names.audit_subject(), &fixed::AUDIT)?,
             marker_key: self.own(context, &format!("{topic}-key"), &fixed::TRANSACTION_KEY)?,
-            marker: self.own(context, &format!("{topic}-value"), &fixed::TRANSACTION_VALUE)?,
+            marker: self.own(
+                context,
+                &format!("{topic}-value"),
+                &fixed::TRANSACTION_VALUE,
+            )?,
         })
     }
 
-    pub(crate) fn own(&mut self, context: &mut Context, subject: &str, schema: &'static Fixed) -> Result<OwnSchema> {
-        Ok(OwnSchema { schema, id: self.require(context, subject, &schema.text())? })
+    pub(crate) fn own(
+        &mut self,
+        context: &mut Context,
+        subject: &str,
+        schema: &'static Fixed,
+    ) -> Result<OwnSchema> {
+        Ok(OwnSchema {
+            schema,
+            id: self.require(context, subject, &schema.text())?,
+        })
     }
 
     /// For a schema that is no table's own.
-    pub(crate) fn require(&mut self, context: &mut Context, subject: &str, text: &str) -> Result<SchemaId> {
-        self.register(context, subject, text)?.ok_or_else(|| refused(subject))
+    pub(crate) fn require(
+        &mut self,
+        context: &mut Context,
+        subject: &str,
+        text: &str,
+    ) -> Result<SchemaId> {
+        self.register(context, subject, text)?
+            .ok_or_else(|| refused(subject))
     }
 
-    /// `None` if the registry refuses the schema. One call at a time: some registries fail registrations that overlap.
-    pub(super) fn register(&mut self, context: &mut Context, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+    /// `None` if the registry refuses the schema. One call at a time: some registries fail
+    /// registrations that overlap.
+    pub(super) fn register(
+        &mut self,
+        context: &mut Context,
+        subject: &str,
+        text: &str,
+    ) -> Result<Option<SchemaId>> {
         let schema = (subject.to_owned(), text.to_owned());
         if let Some(id) = self.known.get(&schema) {
             return Ok(Some(*id));

@@ -1,9 +1,11 @@
 //! A table whose key is no longer the published one, and the resync that carries it over.
 //!
-//! Under another key every row would look new, and compaction would keep both. So a resync pins the new key before it
-//! replays the topic. The old keys are then unknown keys, which get tombstones before any row is published again.
+//! Under another key every row would look new, and compaction would keep both. So a resync pins the
+//! new key before it replays the topic. The old keys are then unknown keys, which get tombstones
+//! before any row is published again.
 //!
-//! Invariant: a row that was deleted meanwhile gets no event, so the events' numbers skip one. That makes `apply` reload.
+//! Invariant: a row that was deleted meanwhile gets no event, so the events' numbers skip one. That
+//! makes `apply` reload.
 
 use std::collections::BTreeSet;
 
@@ -20,61 +22,119 @@ use crate::replay::damage::resync_arguments;
 pub(crate) type Fetch<'a> = &'a mut dyn FnMut(SchemaId) -> Result<Option<String>>;
 
 /// The layout of the table's last published schema, if today's is another.
-pub(crate) fn earlier_layout(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) -> Result<Option<Layout>> {
-    let changed = checkpoint.table(table).filter(|state| state.value.hash != table.output.value.hash);
-    let Some(state) = changed else { return Ok(None) };
+pub(crate) fn earlier_layout(
+    checkpoint: &Checkpoint,
+    table: &Table,
+    fetch: Fetch,
+) -> Result<Option<Layout>> {
+    let changed = checkpoint
+        .table(table)
+        .filter(|state| state.value.hash != table.output.value.hash);
+    let Some(state) = changed else {
+        return Ok(None);
+    };
     Ok(fetch(state.value.id)?.and_then(|text| Layout::of_row(&text)))
 }
 
 pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) -> Result<bool> {
-    let Some(state) = checkpoint.table(table).filter(|state| !state.retired) else { return Ok(false) };
+    let Some(state) = checkpoint.table(table).filter(|state| !state.retired) else {
+        return Ok(false);
+    };
     if state.route != route(table) {
         return Ok(true);
     }
     Ok(state.key.hash != table.output.key.hash
-        && !fetch(state.key.id)?.is_some_and(|published| schema::is_same_key(&published, &table.output.key.text)))
+        && !fetch(state.key.id)?
+            .is_some_and(|published| schema::is_same_key(&published, &table.output.key.text)))
 }
 
 pub(crate) fn route(table: &Table) -> Vec<usize> {
-    table.output.route.as_ref().map(|route| route.key_fields.clone()).unwrap_or_default()
+    table
+        .output
+        .route
+        .as_ref()
+        .map(|route| route.key_fields.clone())
+        .unwrap_or_default()
 }
 
-/// The tables whose keys move: those with a new key, and the details whose partition such a header chooses.
-pub(crate) fn moved_tables<'a>(checkpoint: &Checkpoint, tables: &[&'a Table], fetch: Fetch) -> Result<Vec<&'a Table>> {
+/// The tables whose keys move: those with a new key, and the details whose partition such a header
+/// chooses.
+pub(crate) fn moved_tables<'a>(
+    checkpoint: &Checkpoint,
+    tables: &[&'a Table],
+    fetch: Fetch,
+) -> Result<Vec<&'a Table>> {
     let mut changed = BTreeSet::new();
     for table in tables {
         if has_new_key(checkpoint, table, fetch)? {
             changed.insert(&table.name);
         }
     }
-    let follows_header = |table: &Table| table.output.route.iter().any(|route| changed.contains(&route.header));
-    Ok(tables.iter().copied().filter(|table| changed.contains(&table.name) || follows_header(table)).collect())
+    let follows_header = |table: &Table| {
+        table
+            .output
+            .route
+            .iter()
+            .any(|route| changed.contains(&route.header))
+    };
+    Ok(tables
+        .iter()
+        .copied()
+        .filter(|table| changed.contains(&table.name) || follows_header(table))
+        .collect())
 }
 
 /// Refuses the tables among `moved` whose resync has not been asked for.
 pub(crate) fn check_resynced(checkpoint: &Checkpoint, moved: &[&Table]) -> Result<()> {
-    let unasked: Vec<_> = moved.iter().copied().filter(|table| !checkpoint.wants_resync(table)).collect();
-    let Some(first) = unasked.first() else { return Ok(()) };
-    let keys: Vec<_> =
-        unasked.iter().map(|table| format!("{} ({})", table.name, key_columns(table).join(", "))).collect();
+    let unasked: Vec<_> = moved
+        .iter()
+        .copied()
+        .filter(|table| !checkpoint.wants_resync(table))
+        .collect();
+    let Some(first) = unasked.first() else {
+        return Ok(());
+    };
+    let keys: Vec<_> = unasked
+        .iter()
+        .map(|table| format!("{} ({})", table.name, key_columns(table).join(", ")))
+        .collect();
     let error = Kind::Fatal.error(format!(
-        "the key of {} has other columns, types or names than the published one, so every key in its topic would move. \
-         Nothing is lost; run `strandline resync {}`: readers then get a tombstone for each old key, and every row again \
-         as an `r` event under the new key and schema. Or undo the change, or give the table a new `topic`",
+        "the key of {} has other columns, types or names than the published one, so every key in \
+         its topic would move. Nothing is lost; run `strandline resync {}`: readers then get a \
+         tombstone for each old key, and every row again as an `r` event under the new key and \
+         schema. Or undo the change, or give the table a new `topic`",
         keys.join(" and of "),
         resync_arguments(&unasked)
     ));
-    Err(first.entry.in_entry(error).caused_by(unasked.iter().map(|table| &table.label)))
+    Err(first
+        .entry
+        .in_entry(error)
+        .caused_by(unasked.iter().map(|table| &table.label)))
 }
 
 fn key_columns(table: &Table) -> Vec<String> {
-    table.output.key.layout.fields.iter().map(|field| field.column.clone()).collect()
+    table
+        .output
+        .key
+        .layout
+        .fields
+        .iter()
+        .map(|field| field.column.clone())
+        .collect()
 }
 
-/// Records for the audit that the table's keys move. A gap in the events' numbers makes `apply` reload.
+/// Records for the audit that the table's keys move. A gap in the events' numbers makes `apply`
+/// reload.
 pub(crate) fn note_move(checkpoint: &mut Checkpoint, table: &Table, cause: &str) {
-    let change = format!("{cause}; the old keys in {} get tombstones, and every row follows again", table.output.topic);
-    checkpoint.head.unaudited.push(SchemaChange { table: table.label.clone(), change, columns: key_columns(table) });
+    let change = format!(
+        "{cause}; the old keys in {} get tombstones, and every row follows again",
+        table.output.topic
+    );
+    checkpoint.head.unaudited.push(SchemaChange {
+        table: table.label.clone(),
+        change,
+        columns: key_columns(table),
+    });
     checkpoint.head.lsn += 1;
 }
 
@@ -86,18 +146,35 @@ pub(crate) fn check_can_move(checkpoint: &Checkpoint, plan: &Plan, table: &Table
              remove deletes = \"skip\" for the resync to give the others up, or undo the change",
         )));
     }
-    let guards = plan.guards.iter().filter(|guard| plan.tables[guard.header.table].name == table.name);
-    check_not_waiting(table, guards.map(|guard| &guard.detail).find(|label| checkpoint.has_rows_of(label)))
+    let guards = plan
+        .guards
+        .iter()
+        .filter(|guard| plan.tables[guard.header.table].name == table.name);
+    check_not_waiting(
+        table,
+        guards
+            .map(|guard| &guard.detail)
+            .find(|label| checkpoint.has_rows_of(label)),
+    )
 }
 
 /// A repair of the table's whole topic would take away the keys of another table there that lags.
 pub(crate) fn check_none_lags(checkpoint: &Checkpoint, plan: &Plan, table: &Table) -> Result<()> {
-    let mut in_topic = checkpoint.topics.get(&table.output.topic).into_iter().flat_map(|topic| topic.tables.keys());
-    check_not_waiting(table, in_topic.find(|label| plan.lagging.contains_key(*label)))
+    let mut in_topic = checkpoint
+        .topics
+        .get(&table.output.topic)
+        .into_iter()
+        .flat_map(|topic| topic.tables.keys());
+    check_not_waiting(
+        table,
+        in_topic.find(|label| plan.lagging.contains_key(*label)),
+    )
 }
 
 fn check_not_waiting(table: &Table, lagging: Option<&String>) -> Result<()> {
-    let Some(lagging) = lagging else { return Ok(()) };
+    let Some(lagging) = lagging else {
+        return Ok(());
+    };
     let cause = format!("its resync waits for {lagging}, which lags; see `strandline status`");
     Err(table.at_fault(Kind::Held.error(cause)))
 }

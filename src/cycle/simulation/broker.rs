@@ -1,4 +1,5 @@
-//! A model of Kafka and the registry: transactions, markers, fencing, commits in doubt, and compaction.
+//! A model of Kafka and the registry: transactions, markers, fencing, commits in doubt, and
+//! compaction.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -45,14 +46,25 @@ impl Broker {
     }
 
     fn written(&self) -> Written {
-        self.open.iter().map(|record| ((record.topic.clone(), record.partition), record.offset as i64 + 1)).collect()
+        self.open
+            .iter()
+            .map(|record| {
+                (
+                    (record.topic.clone(), record.partition),
+                    record.offset as i64 + 1,
+                )
+            })
+            .collect()
     }
 
     fn end_transaction(&mut self, commit: bool) {
         for (topic, partition) in self.written().into_keys() {
             self.partition(&topic, partition).push(None);
         }
-        for record in std::mem::take(&mut self.open).into_iter().filter(|_| commit) {
+        for record in std::mem::take(&mut self.open)
+            .into_iter()
+            .filter(|_| commit)
+        {
             self.history.push(record.clone());
             let offset = record.offset;
             self.partition(&record.topic.clone(), record.partition)[offset] = Some(record.clone());
@@ -60,7 +72,10 @@ impl Broker {
     }
 
     /// Leaves a request in the state topic, once there is one, and returns its key.
-    pub(super) fn request(&mut self, RequestRecord { key, value }: RequestRecord) -> Option<Vec<u8>> {
+    pub(super) fn request(
+        &mut self,
+        RequestRecord { key, value }: RequestRecord,
+    ) -> Option<Vec<u8>> {
         let topic = "sim.state".to_owned();
         let records = &mut self.topics.get_mut(&topic)?[0];
         records.push(Some(Stored {
@@ -73,15 +88,21 @@ impl Broker {
         Some(key.into())
     }
 
-    /// Keeps only each key's last record, and no tombstone. A mirror that is behind then misses deletes.
+    /// Keeps only each key's last record, and no tombstone. A mirror that is behind then misses
+    /// deletes.
     pub(super) fn compact(&mut self) {
-        for (topic, partitions) in self.topics.iter_mut().filter(|(topic, _)| !topic.starts_with("outbox")) {
+        for (topic, partitions) in self
+            .topics
+            .iter_mut()
+            .filter(|(topic, _)| !topic.starts_with("outbox"))
+        {
             for records in partitions {
                 let mut later = HashSet::new();
                 let keeps_tombstones = topic.ends_with(".state");
                 for slot in records.iter_mut().rev() {
                     slot.take_if(|record| {
-                        !later.insert(record.key.clone()) || (record.value.is_none() && !keeps_tombstones)
+                        !later.insert(record.key.clone())
+                            || (record.value.is_none() && !keeps_tombstones)
                     });
                 }
             }
@@ -96,7 +117,10 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(world: &Shared) -> Self {
-        Self { world: world.clone(), epoch: None }
+        Self {
+            world: world.clone(),
+            epoch: None,
+        }
     }
 
     fn call(&self, kind: Kind) -> Result<std::cell::RefMut<'_, Broker>> {
@@ -107,29 +131,52 @@ impl Client {
 
     fn as_owner(&self) -> Result<std::cell::RefMut<'_, Broker>> {
         let broker = self.call(Kind::Kafka)?;
-        if Some(broker.epoch) == self.epoch { Ok(broker) } else { Err(Kind::Fenced.error("fenced")) }
+        if Some(broker.epoch) == self.epoch {
+            Ok(broker)
+        } else {
+            Err(Kind::Fenced.error("fenced"))
+        }
     }
 }
 
 impl Topics for Client {
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
         let broker = self.call(Kind::Kafka)?;
-        let found = broker.topics.iter().filter(|(topic, _)| topics.contains(&topic.as_str()));
+        let found = broker
+            .topics
+            .iter()
+            .filter(|(topic, _)| topics.contains(&topic.as_str()));
         let info = |topic: &str, partitions: &[Vec<_>]| TopicInfo {
             id: topic.into(),
-            ends: partitions.iter().map(|records| records.len() as i64).collect(),
+            ends: partitions
+                .iter()
+                .map(|records| records.len() as i64)
+                .collect(),
         };
-        Ok(found.map(|(topic, partitions)| (topic.clone(), info(topic, partitions))).collect())
+        Ok(found
+            .map(|(topic, partitions)| (topic.clone(), info(topic, partitions)))
+            .collect())
     }
 
     fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
-        for Span { topic, partition, offsets } in spans {
+        for Span {
+            topic,
+            partition,
+            offsets,
+        } in spans
+        {
             let records = self.call(Kind::Kafka)?.partition(topic, *partition)
                 [offsets.start as usize..offsets.end as usize]
                 .to_vec();
-            for Stored { key, value, offset, .. } in records.iter().flatten() {
+            for Stored {
+                key, value, offset, ..
+            } in records.iter().flatten()
+            {
                 visit(
-                    Record { partition: *partition, ..Record::new(topic, key.as_deref(), value.as_deref()) },
+                    Record {
+                        partition: *partition,
+                        ..Record::new(topic, key.as_deref(), value.as_deref())
+                    },
                     *offset as i64,
                 )?;
             }
@@ -142,7 +189,10 @@ impl Log for Client {
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>> {
         let mut broker = self.call(Kind::Kafka)?;
         specs.iter().for_each(|spec| {
-            _ = broker.topics.entry(spec.name.clone()).or_insert(vec![Vec::new(); spec.partitions as usize])
+            _ = broker
+                .topics
+                .entry(spec.name.clone())
+                .or_insert(vec![Vec::new(); spec.partitions as usize])
         });
         Ok(vec![1 << 20; specs.len()])
     }
@@ -157,7 +207,16 @@ impl Log for Client {
         Ok(())
     }
 
-    fn send(&mut self, Record { topic, partition, key, value, headers }: Record) -> Result<()> {
+    fn send(
+        &mut self,
+        Record {
+            topic,
+            partition,
+            key,
+            value,
+            headers,
+        }: Record,
+    ) -> Result<()> {
         let mut broker = self.as_owner()?;
         let offset = broker.partition(topic, partition).len();
         broker.partition(topic, partition).push(None);
@@ -167,7 +226,16 @@ impl Log for Client {
             .into_iter()
             .find_map(|name| Some((name, header::find(headers, name)?.to_vec())));
         let transaction = broker.history.len();
-        broker.open.push(Stored { topic: topic.into(), partition, offset, key, value, header, other_key, transaction });
+        broker.open.push(Stored {
+            topic: topic.into(),
+            partition,
+            offset,
+            key,
+            value,
+            header,
+            other_key,
+            transaction,
+        });
         Ok(())
     }
 
@@ -204,11 +272,19 @@ impl Registry for Client {
         if !schemas.iter().any(|known| known == schema) {
             schemas.push(schema.into());
         }
-        Ok(schemas.iter().position(|known| known == schema).map(|id| id as SchemaId))
+        Ok(schemas
+            .iter()
+            .position(|known| known == schema)
+            .map(|id| id as SchemaId))
     }
 
     fn look_up(&mut self, _subject: &str, schema: &str) -> Result<Option<SchemaId>> {
-        Ok(self.call(Kind::Registry)?.schemas.iter().position(|known| known == schema).map(|id| id as SchemaId))
+        Ok(self
+            .call(Kind::Registry)?
+            .schemas
+            .iter()
+            .position(|known| known == schema)
+            .map(|id| id as SchemaId))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {

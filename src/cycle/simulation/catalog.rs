@@ -35,7 +35,11 @@ impl Dialect for ModelDialect {
             "instant" => json!({"type": "long", "logicalType": "timestamp-micros"}),
             _ => json!("string"),
         };
-        AvroType { schema, loss: None, counterpart: None }
+        AvroType {
+            schema,
+            loss: None,
+            counterpart: None,
+        }
     }
 
     fn check_locks(&self, _: &Catalog, _: &[&Relation]) -> Result<()> {
@@ -58,18 +62,37 @@ impl Dialect for ModelDialect {
 }
 
 fn types() -> BTreeMap<String, Arc<DataType>> {
-    let named = |name: &str| DataType { name: name.into(), signature: name.into(), ..DataType::default() };
+    let named = |name: &str| DataType {
+        name: name.into(),
+        signature: name.into(),
+        ..DataType::default()
+    };
     let types = [
         named("integer"),
         named("text"),
-        DataType { forms: Forms::Several, ..named("caseless") },
-        DataType { stamp: Some(StampKind::Time), ..named("instant") },
+        DataType {
+            forms: Forms::Several,
+            ..named("caseless")
+        },
+        DataType {
+            stamp: Some(StampKind::Time),
+            ..named("instant")
+        },
     ];
-    types.into_iter().map(|data_type| (data_type.name.clone(), Arc::new(data_type))).collect()
+    types
+        .into_iter()
+        .map(|data_type| (data_type.name.clone(), Arc::new(data_type)))
+        .collect()
 }
 
 pub(super) fn attribute(name: &str, type_id: &str) -> Attribute {
-    Attribute { name: name.into(), type_id: type_id.into(), selectable: true, updatable: true, ..Attribute::default() }
+    Attribute {
+        name: name.into(),
+        type_id: type_id.into(),
+        selectable: true,
+        updatable: true,
+        ..Attribute::default()
+    }
 }
 
 fn attributes(definition: &Definition, added_columns: usize) -> Vec<Attribute> {
@@ -80,11 +103,19 @@ fn attributes(definition: &Definition, added_columns: usize) -> Vec<Attribute> {
             Type::Collated => "text",
         };
         let nondeterministic = column.of_type == Type::Collated;
-        Attribute { not_null: column.not_null, nondeterministic, ..attribute(&column.name, type_id) }
+        Attribute {
+            not_null: column.not_null,
+            nondeterministic,
+            ..attribute(&column.name, type_id)
+        }
     });
     let added = (0..added_columns).map(|column| attribute(&format!("added{column}"), "integer"));
     let flag = (definition.method == "flag").then(|| attribute("flag", "text"));
-    defined.chain(added).chain([attribute("stamp", "instant")]).chain(flag).collect()
+    defined
+        .chain(added)
+        .chain([attribute("stamp", "instant")])
+        .chain(flag)
+        .collect()
 }
 
 pub(super) fn relation(id: u32, table: String, rewrites: u32) -> Relation {
@@ -92,7 +123,11 @@ pub(super) fn relation(id: u32, table: String, rewrites: u32) -> Relation {
         id,
         schema: "public".into(),
         table,
-        members: vec![Member { id, version: rewrites.to_string(), ..Member::default() }],
+        members: vec![Member {
+            id,
+            version: rewrites.to_string(),
+            ..Member::default()
+        }],
         schema_usable: true,
         selectable: true,
         deletable: true,
@@ -101,26 +136,45 @@ pub(super) fn relation(id: u32, table: String, rewrites: u32) -> Relation {
 }
 
 pub(super) fn catalog(database: &Database) -> Catalog {
-    let outbox = ["id", "aggregatetype", "aggregateid", "payload"]
-        .map(|name| Attribute { not_null: name == "id", ..attribute(name, "text") });
-    let outbox =
-        Relation { attributes: outbox.into(), unique: vec![vec!["id".into()]], ..relation(99, "outbox".into(), 0) };
+    let outbox = ["id", "aggregatetype", "aggregateid", "payload"].map(|name| Attribute {
+        not_null: name == "id",
+        ..attribute(name, "text")
+    });
+    let outbox = Relation {
+        attributes: outbox.into(),
+        unique: vec![vec!["id".into()]],
+        ..relation(99, "outbox".into(), 0)
+    };
     let definitions = &database.schema.tables;
-    let tables = database.tables.iter().zip(definitions).zip(0..).map(|((table, definition), id)| Relation {
-        attributes: attributes(definition, table.added_columns),
-        unique: definition.uniques.iter().map(|unique| definition.names(unique)).collect(),
-        ..relation(id, format!("t{id}"), table.rewrites)
-    });
-    let foreign_keys = database.schema.references.iter().map(|reference| ForeignKey {
-        detail: reference.detail as u32,
-        from: definitions[reference.detail].names(&reference.from),
-        header: reference.header as u32,
-        header_name: String::new(),
-        to: definitions[reference.header].names(&reference.to),
-        acts_on_update: reference.on_update != Action::Nothing,
-        clears_on_delete: reference.on_delete == Action::SetNull,
-        is_temporal: false,
-    });
+    let tables =
+        database
+            .tables
+            .iter()
+            .zip(definitions)
+            .zip(0..)
+            .map(|((table, definition), id)| Relation {
+                attributes: attributes(definition, table.added_columns),
+                unique: definition
+                    .uniques
+                    .iter()
+                    .map(|unique| definition.names(unique))
+                    .collect(),
+                ..relation(id, format!("t{id}"), table.rewrites)
+            });
+    let foreign_keys = database
+        .schema
+        .references
+        .iter()
+        .map(|reference| ForeignKey {
+            detail: reference.detail as u32,
+            from: definitions[reference.detail].names(&reference.from),
+            header: reference.header as u32,
+            header_name: String::new(),
+            to: definitions[reference.header].names(&reference.to),
+            acts_on_update: reference.on_update != Action::Nothing,
+            clears_on_delete: reference.on_delete == Action::SetNull,
+            is_temporal: false,
+        });
     of(tables.chain([outbox]).collect(), foreign_keys.collect())
 }
 

@@ -45,7 +45,8 @@ pub(super) struct Database {
     pub(super) next_xid: u64,
     pub(super) open: Vec<Transaction>,
     pub(super) restarts: u32,
-    /// By id: the table and the row. Ids follow the order in which transactions began, not that of their commits.
+    /// By id: the table and the row. Ids follow the order in which transactions began, not that of
+    /// their commits.
     pub(super) tracker: BTreeMap<u64, (usize, Cells)>,
     pub(super) outbox: BTreeSet<u64>,
     pub(super) ever_in_outbox: BTreeSet<u64>,
@@ -55,14 +56,23 @@ impl Database {
     pub(super) fn random(random: &mut Rng) -> Self {
         let schema = Rc::new(Schema::random(random));
         let tables = vec![Table::default(); schema.tables.len()];
-        let mut database = Self { schema, tables, clock: 1000 * SECOND, next_xid: 100, ..Self::default() };
+        let mut database = Self {
+            schema,
+            tables,
+            clock: 1000 * SECOND,
+            next_xid: 100,
+            ..Self::default()
+        };
         (0..30).for_each(|_| database.act(random));
         database
     }
 
     pub(super) fn begin(&mut self) -> Transaction {
         self.next_xid += 1;
-        Transaction { xid: self.next_xid - 1, began: self.clock }
+        Transaction {
+            xid: self.next_xid - 1,
+            began: self.clock,
+        }
     }
 
     pub(super) fn act(&mut self, random: &mut Rng) {

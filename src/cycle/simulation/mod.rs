@@ -1,8 +1,9 @@
 //! A seeded simulation of the real plan, capture, diff, order, mirror and recovery code.
 //!
-//! Only the servers are models. Each seed makes a schema with references, methods and settings, then mixes
-//! writes, long transactions, cycles, resyncs, failures at any call, crashes, lost and stale state directories,
-//! compaction and rival instances, loads in slices, and tables that break or are paused. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
+//! Only the servers are models. Each seed makes a schema with references, methods and settings,
+//! then mixes writes, long transactions, cycles, resyncs, failures at any call, crashes, lost and
+//! stale state directories, compaction and rival instances, loads in slices, and tables that break
+//! or are paused. A subscriber with foreign keys checks promises 1 to 5 after every cycle.
 //!
 //! `STRANDLINE_SEEDS=0..100000 cargo test --release --lib simulation` runs it for longer.
 
@@ -41,7 +42,8 @@ use subscriber::{Seen, Subscriber};
 /// With fewer seeds than this, some kind of case may be missing by chance.
 const ENOUGH_SEEDS: usize = 12;
 const STEPS: usize = 40;
-/// Steps without failures or rivals, of which the first may still find itself fenced, and the next finish loads.
+/// Steps without failures or rivals, of which the first may still find itself fenced, and the next
+/// finish loads.
 const LAST_STEPS: usize = 3;
 
 /// All that lies outside the connector.
@@ -63,10 +65,19 @@ type Shared = Rc<RefCell<World>>;
 impl World {
     fn shared(random: Rng, database: Database, pair: Option<two_way::Pair>) -> Shared {
         let (broker, broken) = Default::default();
-        Rc::new(RefCell::new(Self { random, database, pair, broker, fuse: None, failures: 0, broken }))
+        Rc::new(RefCell::new(Self {
+            random,
+            database,
+            pair,
+            broker,
+            fuse: None,
+            failures: 0,
+            broken,
+        }))
     }
 
-    /// Every call to a server comes by here. The application writes on meanwhile, and the call may fail.
+    /// Every call to a server comes by here. The application writes on meanwhile, and the call may
+    /// fail.
     fn call(&mut self, kind: Kind) -> Result<()> {
         if self.random.u8(..) < 12 {
             match &mut self.pair {
@@ -91,7 +102,11 @@ fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
         // A slice without time is one page.
         ["0s", "1h"][random.usize(..2)],
         random.u8(1..4),
-        ["max_transaction_events = 2", "max_transaction_events = 7", ""][random.usize(..3)],
+        [
+            "max_transaction_events = 2",
+            "max_transaction_events = 7",
+            ""
+        ][random.usize(..3)],
     );
     for (index, table) in schema.tables.iter().enumerate() {
         let sweep = format!("sweep = '{}'", ["never", "never", "20s"][random.usize(..3)]);
@@ -101,10 +116,21 @@ fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
             "tracker" => sweep,
             _ => String::new(),
         };
-        let filter = if table.is_filtered { "where = 'value <> 0'" } else { "" };
-        text += &format!("[[table]]\nname = 't{index}'\nmethod = '{}'\n{settings}\n{filter}\n", table.method);
+        let filter = if table.is_filtered {
+            "where = 'value <> 0'"
+        } else {
+            ""
+        };
+        text += &format!(
+            "[[table]]\nname = 't{index}'\nmethod = '{}'\n{settings}\n{filter}\n",
+            table.method
+        );
     }
-    let routed = schema.tables.iter().enumerate().filter(|(_, table)| table.route.is_some());
+    let routed = schema
+        .tables
+        .iter()
+        .enumerate()
+        .filter(|(_, table)| table.route.is_some());
     let routed: Vec<_> = routed.map(|(index, _)| format!("t{index}")).collect();
     if !routed.is_empty() {
         text += &format!("[[stream]]\ntopic = 'sim.routed'\ntables = {routed:?}\npartitions = 3\n");
@@ -128,7 +154,11 @@ fn context(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Context {
 }
 
 fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
-    Connector::new(Box::new(source::ModelSource(world.clone())), None, context(world, config, state_dir))
+    Connector::new(
+        Box::new(source::ModelSource(world.clone())),
+        None,
+        context(world, config, state_dir),
+    )
 }
 
 /// What a run went through, to show that the seeds reach what they are meant to.
@@ -157,22 +187,40 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     for step in 0..STEPS + LAST_STEPS {
         let is_calm = step >= STEPS;
         {
-            let World { database, broker, fuse, .. } = &mut *world.borrow_mut();
+            let World {
+                database,
+                broker,
+                fuse,
+                ..
+            } = &mut *world.borrow_mut();
             (0..random.usize(..12)).for_each(|_| database.act(&mut random));
             *fuse = (random.u8(..3) == 0 && !is_calm).then(|| random.u32(..90));
             if random.u8(..15) == 0 {
                 broker.compact();
             }
             if random.u8(..15) == 0 && !is_calm {
-                let tables: Vec<_> = (0..database.tables.len()).filter(|_| random.u8(..3) > 0).collect();
-                let requests = tables.iter().map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
+                let tables: Vec<_> = (0..database.tables.len())
+                    .filter(|_| random.u8(..3) > 0)
+                    .collect();
+                let requests = tables
+                    .iter()
+                    .map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
                 let record = RequestRecord::new(&requests.collect::<Vec<_>>());
-                broker.request(record).into_iter().for_each(|key| subscriber.expect_resync(key, &tables));
+                broker
+                    .request(record)
+                    .into_iter()
+                    .for_each(|key| subscriber.expect_resync(key, &tables));
             }
-            // A restart has every table read in full, so that each run ends with a check of all rows.
+            // A restart has every table read in full, so that each run ends with a check of all
+            // rows.
             database.restarts += u32::from(is_calm);
         }
-        hold_and_release(&mut world.borrow_mut(), &mut random, is_calm, subscriber.is_inside_a_cycle());
+        hold_and_release(
+            &mut world.borrow_mut(),
+            &mut random,
+            is_calm,
+            subscriber.is_inside_a_cycle(),
+        );
         if is_calm || random.bool() {
             connector.holds.release();
         }
@@ -180,7 +228,11 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             // A crash. Another directory is empty, or as stale as when it was last used.
             0..2 => {
                 drop(connector);
-                in_use = if random.bool() { in_use } else { random.u32(..3) };
+                in_use = if random.bool() {
+                    in_use
+                } else {
+                    random.u32(..3)
+                };
                 connector = start(&world, &config, &directory(in_use));
                 may_be_fenced = false;
             }
@@ -194,7 +246,9 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
         }
         let has_loads_left = subscriber.knows_of_a_load();
         let outcome = cycle(&world, &mut connector, may_be_fenced);
-        let is_fenced = outcome.as_ref().is_err_and(|error| error.kind == Kind::Fenced);
+        let is_fenced = outcome
+            .as_ref()
+            .is_err_and(|error| error.kind == Kind::Fenced);
         may_be_fenced &= !is_fenced;
         coverage.fenced += u32::from(is_fenced);
         coverage.continued += u32::from(subscriber.is_inside_a_cycle() && outcome.is_ok());
@@ -207,8 +261,15 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
                 }
                 continue;
             }
-            let mut tables = outcome.audit.tables.iter().filter(|table| table.method != "outbox");
-            assert!(tables.all(|table| table.swept), "the last check covers all rows");
+            let mut tables = outcome
+                .audit
+                .tables
+                .iter()
+                .filter(|table| table.method != "outbox");
+            assert!(
+                tables.all(|table| table.swept),
+                "the last check covers all rows"
+            );
             assert_eq!(outcome.audit.lagging, [], "every table has been released");
             coverage.failures += world.borrow().failures;
             return;
@@ -219,16 +280,26 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
 
 /// Breaks, mends, pauses and resumes tables.
 fn hold_and_release(world: &mut World, random: &mut Rng, is_calm: bool, is_inside_a_cycle: bool) {
-    let World { database, broker, broken, .. } = world;
-    let tables: Vec<TableName> = (0..database.tables.len()).map(|table| format!("t{table}").parse().unwrap()).collect();
+    let World {
+        database,
+        broker,
+        broken,
+        ..
+    } = world;
+    let tables: Vec<TableName> = (0..database.tables.len())
+        .map(|table| format!("t{table}").parse().unwrap())
+        .collect();
     let table = &tables[random.usize(..tables.len())];
     match random.u8(..16) {
         choice if choice < 3 || is_calm => {
             broken.clear();
-            tables.iter().for_each(|table| _ = broker.request(RequestRecord::resume(table)));
+            tables
+                .iter()
+                .for_each(|table| _ = broker.request(RequestRecord::resume(table)));
         }
         3 => _ = broker.request(RequestRecord::pause(table)),
-        // A table that breaks while its cycle is published in part is left wherever that stood, even inside a ring.
+        // A table that breaks while its cycle is published in part is left wherever that stood,
+        // even inside a ring.
         4 if !is_inside_a_cycle => _ = broken.insert(table.to_string()),
         _ => {}
     }
@@ -238,19 +309,31 @@ fn hold_and_release(world: &mut World, random: &mut Rng, is_calm: bool, is_insid
 fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Result<Outcome> {
     let failures = world.borrow().failures;
     connector.cycle().inspect_err(|error| {
-        let has_cause = if error.kind == Kind::Fenced { may_be_fenced } else { world.borrow().failures > failures };
-        assert!(has_cause && (error.kind == Kind::Fenced || error.message.contains("simulated")), "{error}");
+        let has_cause = if error.kind == Kind::Fenced {
+            may_be_fenced
+        } else {
+            world.borrow().failures > failures
+        };
+        assert!(
+            has_cause && (error.kind == Kind::Fenced || error.message.contains("simulated")),
+            "{error}"
+        );
     })
 }
 
 /// Returns whether the seeds were enough to meet every kind of case.
 fn run_seeds(mut simulate: impl FnMut(u64)) -> bool {
     let seeds = std::env::var("STRANDLINE_SEEDS").unwrap_or(format!("0..{ENOUGH_SEEDS}"));
-    let (first, end) = seeds.split_once("..").expect("STRANDLINE_SEEDS is a range, such as 7..8");
+    let (first, end) = seeds
+        .split_once("..")
+        .expect("STRANDLINE_SEEDS is a range, such as 7..8");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let fails = |&seed: &u64| catch_unwind(AssertUnwindSafe(|| simulate(seed))).is_err();
     let failed: Vec<_> = seeds.clone().filter(fails).collect();
-    assert!(failed.is_empty(), "the seeds {failed:?} failed; run seed 7 alone with STRANDLINE_SEEDS=7..8");
+    assert!(
+        failed.is_empty(),
+        "the seeds {failed:?} failed; run seed 7 alone with STRANDLINE_SEEDS=7..8"
+    );
     seeds.count() >= ENOUGH_SEEDS
 }
 
@@ -259,7 +342,12 @@ fn the_promises_hold_for_every_seed() {
     let mut coverage = Coverage::default();
     let were_enough = run_seeds(|seed| simulate(seed, &mut coverage));
     println!("{coverage:?}");
-    let Coverage { seen, failures, fenced, continued } = &coverage;
+    let Coverage {
+        seen,
+        failures,
+        fenced,
+        continued,
+    } = &coverage;
     let Seen {
         events,
         pairs,
@@ -269,11 +357,20 @@ fn the_promises_hold_for_every_seed() {
         lagging,
         waiting,
         sliced,
-        order: order::Seen { needs, followed, rings },
+        order: order::Seen {
+            needs,
+            followed,
+            rings,
+        },
     } = seen;
-    let is_covered = [failures, fenced, continued].iter().all(|count| **count > 0)
-        && [events, pairs, repeated, filtered, routed, lagging, waiting, sliced, needs, followed, rings]
-            .iter()
-            .all(|count| **count > 0);
+    let is_covered = [failures, fenced, continued]
+        .iter()
+        .all(|count| **count > 0)
+        && [
+            events, pairs, repeated, filtered, routed, lagging, waiting, sliced, needs, followed,
+            rings,
+        ]
+        .iter()
+        .all(|count| **count > 0);
     assert!(!were_enough || is_covered, "{coverage:?}");
 }

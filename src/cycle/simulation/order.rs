@@ -3,9 +3,11 @@
 //! A change needs another first where:
 //! - it takes a unique value that the other gives up;
 //! - it begins to refer to a value that the other takes;
-//! - it gives up a value that the other ceases to refer to, unless that one follows it to its new value.
+//! - it gives up a value that the other ceases to refer to, unless that one follows it to its new
+//!   value.
 //!
-//! Only changes that need each other, a ring, may come in another order. A key change counts as one change.
+//! Only changes that need each other, a ring, may come in another order. A key change counts as one
+//! change.
 
 use super::schema::{Action, Cells, Reference, Schema, exact, folded};
 
@@ -28,16 +30,19 @@ impl Change {
     }
 
     fn gives_up(&self, columns: &[usize]) -> Option<u64> {
-        self.old(columns).filter(|&value| self.new_value(columns) != Some(value))
+        self.old(columns)
+            .filter(|&value| self.new_value(columns) != Some(value))
     }
 
     fn respells(&self, columns: &[usize]) -> Option<u64> {
         let [before, after] = [self.before?, self.after?].map(|cells| exact(&cells, columns));
-        self.old(columns).filter(|&value| self.new_value(columns) == Some(value) && before != after)
+        self.old(columns)
+            .filter(|&value| self.new_value(columns) == Some(value) && before != after)
     }
 
     fn takes(&self, columns: &[usize]) -> Option<u64> {
-        self.new_value(columns).filter(|&value| self.old(columns) != Some(value))
+        self.new_value(columns)
+            .filter(|&value| self.old(columns) != Some(value))
     }
 }
 
@@ -46,12 +51,18 @@ fn are_same(ours: Option<u64>, theirs: Option<u64>) -> bool {
 }
 
 /// The unique constraints whose value goes from a deleted row to a created one.
-pub(super) fn handed_over<'a>(schema: &'a Schema, delete: &Change, create: &Change) -> Vec<&'a Vec<usize>> {
+pub(super) fn handed_over<'a>(
+    schema: &'a Schema,
+    delete: &Change,
+    create: &Change,
+) -> Vec<&'a Vec<usize>> {
     if delete.table != create.table || delete.after.is_some() || create.before.is_some() {
         return Vec::new();
     }
     let uniques = schema.tables[delete.table].uniques.iter();
-    uniques.filter(|unique| are_same(delete.old(unique), create.new_value(unique))).collect()
+    uniques
+        .filter(|unique| are_same(delete.old(unique), create.new_value(unique)))
+        .collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -62,13 +73,15 @@ enum Cause {
     Followed,
     /// The same without an action: a ring, in which the header is to come first.
     FollowedByHand,
-    /// The detail keeps a value that passes from one header to another, for which no order is valid.
+    /// The detail keeps a value that passes from one header to another, for which no order is
+    /// valid.
     Kept,
     /// A reference that the promise does not cover.
     Uncovered,
     /// The header is repeated by a resync, for a subscriber who may not have it.
     Repeated,
-    /// The header keeps its value in other bytes, and the detail lets go of it. That counts for more than a repetition.
+    /// The header keeps its value in other bytes, and the detail lets go of it. That counts for
+    /// more than a repetition.
     Respelt,
     /// They are a delete and a create that are, or could have been, one change.
     Pair,
@@ -99,11 +112,20 @@ pub(super) struct Order<'a> {
 
 impl<'a> Order<'a> {
     pub(super) fn new(schema: &'a Schema, changes: &'a [Change], published: usize) -> Self {
-        let mut order = Self { schema, changes, published, needs: Vec::new() };
+        let mut order = Self {
+            schema,
+            changes,
+            published,
+            needs: Vec::new(),
+        };
         for later in 0..changes.len() {
             for earlier in (0..changes.len()).filter(|&earlier| earlier != later) {
                 let causes = order.causes(&changes[later], &changes[earlier]);
-                order.needs.extend(causes.into_iter().map(|cause| Need { later, earlier, cause }));
+                order.needs.extend(causes.into_iter().map(|cause| Need {
+                    later,
+                    earlier,
+                    cause,
+                }));
             }
         }
         order
@@ -111,7 +133,12 @@ impl<'a> Order<'a> {
 
     pub(super) fn check(&self, seen: &mut Seen) -> Result<(), String> {
         let is_whole = self.published == self.changes.len();
-        for need @ &Need { later, earlier, cause } in self.needs.iter().filter(|need| need.later < self.published) {
+        for need @ &Need {
+            later,
+            earlier,
+            cause,
+        } in self.needs.iter().filter(|need| need.later < self.published)
+        {
             let is_certain = earlier < self.published || self.was_to_come(earlier);
             let is_promised = matches!(cause, Cause::Unique | Cause::Reference | Cause::Repeated);
             seen.needs += usize::from(is_promised);
@@ -120,7 +147,8 @@ impl<'a> Order<'a> {
                 seen.rings += 1;
                 if !self.needed_by(earlier, |other| self.binds(other, need))[later] {
                     return Err(format!(
-                        "change {later} needs change {earlier} first ({cause:?}), and they form no ring"
+                        "change {later} needs change {earlier} first ({cause:?}), and they form \
+                         no ring"
                     ));
                 }
             }
@@ -131,30 +159,54 @@ impl<'a> Order<'a> {
         Ok(())
     }
 
-    /// A late method may not have seen a change that looks kept back, and half of a pair may keep its value.
+    /// A late method may not have seen a change that looks kept back, and half of a pair may keep
+    /// its value.
     fn was_to_come(&self, change: usize) -> bool {
-        let may_be_paired = self.needs.iter().any(|need| need.later == change && need.cause == Cause::Pair);
+        let may_be_paired = self
+            .needs
+            .iter()
+            .any(|need| need.later == change && need.cause == Cause::Pair);
         !may_be_paired && !self.schema.tables[self.changes[change].table].is_late()
     }
 
     fn causes(&self, later: &Change, earlier: &Change) -> Vec<Cause> {
         let mut causes = Vec::new();
-        let mut uniques = self.schema.tables[later.table].uniques.iter().filter(|_| later.table == earlier.table);
+        let mut uniques = self.schema.tables[later.table]
+            .uniques
+            .iter()
+            .filter(|_| later.table == earlier.table);
         if uniques.any(|unique| are_same(later.takes(unique), earlier.gives_up(unique))) {
             causes.push(Cause::Unique);
         }
-        if !handed_over(self.schema, later, earlier).is_empty() || !handed_over(self.schema, earlier, later).is_empty()
+        if !handed_over(self.schema, later, earlier).is_empty()
+            || !handed_over(self.schema, earlier, later).is_empty()
         {
             causes.push(Cause::Pair);
         }
-        for reference @ Reference { detail, from, header, to, on_update, .. } in &self.schema.references {
-            let mut add = |cause| causes.push(if self.schema.covers(reference) { cause } else { Cause::Uncovered });
+        for reference @ Reference {
+            detail,
+            from,
+            header,
+            to,
+            on_update,
+            ..
+        } in &self.schema.references
+        {
+            let mut add = |cause| {
+                causes.push(if self.schema.covers(reference) {
+                    cause
+                } else {
+                    Cause::Uncovered
+                })
+            };
             if (later.table, earlier.table) == (*detail, *header) {
                 if are_same(later.takes(from), earlier.takes(to)) {
                     add(Cause::Reference);
                 } else if are_same(later.new_value(from), earlier.takes(to)) {
                     add(Cause::Kept);
-                } else if earlier.is_repeated && are_same(later.new_value(from), earlier.new_value(to)) {
+                } else if earlier.is_repeated
+                    && are_same(later.new_value(from), earlier.new_value(to))
+                {
                     add(Cause::Repeated);
                 }
             }
@@ -166,11 +218,16 @@ impl<'a> Order<'a> {
             if (later.table, earlier.table) == (*header, *detail)
                 && are_same(later.gives_up(to), earlier.gives_up(from))
             {
-                add(match (are_same(later.new_value(to), earlier.new_value(from)), on_update) {
-                    (false, _) => Cause::Reference,
-                    (true, Action::Nothing) => Cause::FollowedByHand,
-                    (true, _) => Cause::Followed,
-                });
+                add(
+                    match (
+                        are_same(later.new_value(to), earlier.new_value(from)),
+                        on_update,
+                    ) {
+                        (false, _) => Cause::Reference,
+                        (true, Action::Nothing) => Cause::FollowedByHand,
+                        (true, _) => Cause::Followed,
+                    },
+                );
             }
         }
         causes
@@ -179,7 +236,11 @@ impl<'a> Order<'a> {
     /// Whether `other` can be part of a ring that excuses `broken`.
     fn binds(&self, other: &Need, broken: &Need) -> bool {
         match other.cause {
-            Cause::Unique | Cause::Reference | Cause::Uncovered | Cause::FollowedByHand | Cause::Kept => true,
+            Cause::Unique
+            | Cause::Reference
+            | Cause::Uncovered
+            | Cause::FollowedByHand
+            | Cause::Kept => true,
             Cause::Followed => false,
             Cause::Repeated | Cause::Respelt => broken.cause == Cause::Repeated,
             Cause::Pair => other.later >= self.published && other.earlier >= self.published,
@@ -191,7 +252,11 @@ impl<'a> Order<'a> {
         let mut is_needed = vec![false; self.changes.len()];
         let mut open = vec![start];
         while let Some(later) = open.pop() {
-            for need in self.needs.iter().filter(|need| need.later == later && counts(need)) {
+            for need in self
+                .needs
+                .iter()
+                .filter(|need| need.later == later && counts(need))
+            {
                 if !std::mem::replace(&mut is_needed[need.earlier], true) {
                     open.push(need.earlier);
                 }
@@ -200,20 +265,32 @@ impl<'a> Order<'a> {
         is_needed
     }
 
-    /// A delete and a create that hand over a value come apart only if nothing can refer to it, to avoid a ring.
+    /// A delete and a create that hand over a value come apart only if nothing can refer to it, to
+    /// avoid a ring.
     fn check_unpaired(&self, delete: usize, create: usize) -> Result<(), String> {
         let table = self.changes[delete].table;
         let uniques = handed_over(self.schema, &self.changes[delete], &self.changes[create]);
-        let mut references = self.schema.references.iter().filter(|reference| self.schema.covers(reference));
-        let is_referable = references.any(|reference| reference.header == table && uniques.contains(&&reference.to));
-        let is_between_them = |need: &Need| [need.later, need.earlier].iter().all(|end| [delete, create].contains(end));
+        let mut references = self
+            .schema
+            .references
+            .iter()
+            .filter(|reference| self.schema.covers(reference));
+        let is_referable = references
+            .any(|reference| reference.header == table && uniques.contains(&&reference.to));
+        let is_between_them = |need: &Need| {
+            [need.later, need.earlier]
+                .iter()
+                .all(|end| [delete, create].contains(end))
+        };
         let makes_ring = [delete, create].into_iter().any(|start| {
             let is_needed = self.needed_by(start, |need| !is_between_them(need));
             is_needed[delete] || is_needed[create]
         });
         match makes_ring && !is_referable {
             true => Ok(()),
-            false => Err(format!("changes {delete} and {create} hand over a value, and are no pair")),
+            false => Err(format!(
+                "changes {delete} and {create} hand over a value, and are no pair"
+            )),
         }
     }
 }

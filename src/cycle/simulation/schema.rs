@@ -1,4 +1,5 @@
-//! The model's tables: columns, unique constraints and references, and the values that rows hold in them.
+//! The model's tables: columns, unique constraints and references, and the values that rows hold in
+//! them.
 
 use std::fmt;
 
@@ -18,7 +19,10 @@ pub(super) struct Value {
 
 impl Value {
     pub(super) fn plain(number: u8) -> Self {
-        Self { number, is_upper: false }
+        Self {
+            number,
+            is_upper: false,
+        }
     }
 
     pub(super) fn letter(self) -> u8 {
@@ -31,12 +35,16 @@ pub(super) type Cells = [Option<Value>; MOST_COLUMNS];
 
 /// Some columns' values, alike where the database holds them equal. `None` if one is NULL.
 pub(super) fn folded(cells: &Cells, columns: &[usize]) -> Option<u64> {
-    columns.iter().try_fold(0, |all, &column| Some(all << 8 | u64::from(cells[column]?.number)))
+    columns.iter().try_fold(0, |all, &column| {
+        Some(all << 8 | u64::from(cells[column]?.number))
+    })
 }
 
 /// The same, alike only where the bytes are.
 pub(super) fn exact(cells: &Cells, columns: &[usize]) -> Option<u64> {
-    columns.iter().try_fold(0, |all, &column| Some(all << 8 | u64::from(cells[column]?.letter())))
+    columns.iter().try_fold(0, |all, &column| {
+        Some(all << 8 | u64::from(cells[column]?.letter()))
+    })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,7 +57,13 @@ pub(super) enum Type {
 
 impl Type {
     fn random(random: &mut Rng) -> Self {
-        [Self::Integer, Self::Integer, Self::Integer, Self::Citext, Self::Collated][random.usize(..5)]
+        [
+            Self::Integer,
+            Self::Integer,
+            Self::Integer,
+            Self::Citext,
+            Self::Collated,
+        ][random.usize(..5)]
     }
 
     pub(super) fn some_value(self, random: &mut Rng) -> Value {
@@ -57,7 +71,10 @@ impl Type {
     }
 
     pub(super) fn respell(self, value: Value, random: &mut Rng) -> Value {
-        Value { is_upper: self != Self::Integer && random.bool(), ..value }
+        Value {
+            is_upper: self != Self::Integer && random.bool(),
+            ..value
+        }
     }
 }
 
@@ -104,7 +121,11 @@ impl Definition {
 
     /// The columns of its events' keys.
     pub(super) fn published_key(&self) -> Vec<usize> {
-        let added = self.route.iter().flatten().filter(|column| !self.key().contains(column));
+        let added = self
+            .route
+            .iter()
+            .flatten()
+            .filter(|column| !self.key().contains(column));
         self.key().iter().chain(added).copied().collect()
     }
 
@@ -118,20 +139,33 @@ impl Definition {
     }
 
     pub(super) fn names(&self, columns: &[usize]) -> Vec<String> {
-        columns.iter().map(|&column| self.columns[column].name.clone()).collect()
+        columns
+            .iter()
+            .map(|&column| self.columns[column].name.clone())
+            .collect()
     }
 
     pub(super) fn show(&self, cells: &Cells) -> String {
-        let values = self.columns.iter().zip(cells).map(|(Column { name, of_type, .. }, cell)| match (cell, of_type) {
-            (None, _) => format!("{name}=NULL"),
-            (Some(value), Type::Integer) => format!("{name}={}", value.number),
-            (Some(value), _) => format!("{name}={}", char::from(value.letter())),
-        });
+        let values = self
+            .columns
+            .iter()
+            .zip(cells)
+            .map(
+                |(Column { name, of_type, .. }, cell)| match (cell, of_type) {
+                    (None, _) => format!("{name}=NULL"),
+                    (Some(value), Type::Integer) => format!("{name}={}", value.number),
+                    (Some(value), _) => format!("{name}={}", char::from(value.letter())),
+                },
+            );
         format!("({})", values.collect::<Vec<_>>().join(" "))
     }
 
     fn add_column(&mut self, prefix: &str, of_type: Type, not_null: bool) -> usize {
-        self.columns.push(Column { name: format!("{prefix}{}", self.columns.len()), of_type, not_null });
+        self.columns.push(Column {
+            name: format!("{prefix}{}", self.columns.len()),
+            of_type,
+            not_null,
+        });
         self.columns.len() - 1
     }
 }
@@ -150,8 +184,17 @@ impl Schema {
         for detail in 0..count {
             for _ in 0..random.usize(..3) {
                 let header = random.usize(..count);
-                let to = random.choice(&schema.tables[header].uniques).unwrap().clone();
-                schema.add_reference(detail, header, to, header < detail && random.u8(..3) == 0, random);
+                let to = random
+                    .choice(&schema.tables[header].uniques)
+                    .unwrap()
+                    .clone();
+                schema.add_reference(
+                    detail,
+                    header,
+                    to,
+                    header < detail && random.u8(..3) == 0,
+                    random,
+                );
             }
         }
         if random.bool() {
@@ -169,22 +212,37 @@ impl Schema {
         let index = self.tables.len();
         self.tables.push(Definition {
             method: ["snapshot", "timestamp", "tracker", "flag"][random.usize(..4)],
-            columns: vec![Column { name: "value".into(), of_type: Type::Integer, not_null: true }],
+            columns: vec![Column {
+                name: "value".into(),
+                of_type: Type::Integer,
+                not_null: true,
+            }],
             is_filtered: random.u8(..6) == 0,
             ..Definition::default()
         });
         let mut key = Vec::new();
-        let header = random.choice(0..index).filter(|&header| self.tables[header].key().len() == 1);
+        let header = random
+            .choice(0..index)
+            .filter(|&header| self.tables[header].key().len() == 1);
         if let Some(header) = header.filter(|_| random.u8(..3) == 0) {
-            key = self.add_reference(index, header, self.tables[header].key().to_vec(), true, random);
+            key = self.add_reference(
+                index,
+                header,
+                self.tables[header].key().to_vec(),
+                true,
+                random,
+            );
         }
         let table = &mut self.tables[index];
-        let own = usize::from(key.is_empty()) + usize::from(random.u8(..4) < if key.is_empty() { 1 } else { 3 });
+        let own = usize::from(key.is_empty())
+            + usize::from(random.u8(..4) < if key.is_empty() { 1 } else { 3 });
         key.extend((0..own).map(|_| table.add_column("k", Type::random(random), true)));
         table.uniques.push(key);
         for _ in 0..random.usize(..3) {
             let width = 1 + usize::from(random.u8(..4) == 0);
-            let columns = (0..width).map(|_| table.add_column("u", Type::random(random), random.bool())).collect();
+            let columns = (0..width)
+                .map(|_| table.add_column("u", Type::random(random), random.bool()))
+                .collect();
             table.uniques.push(columns);
         }
     }
@@ -198,26 +256,47 @@ impl Schema {
         not_null: bool,
         random: &mut Rng,
     ) -> Vec<usize> {
-        let types: Vec<_> = to.iter().map(|&column| self.tables[header].columns[column].of_type).collect();
-        let from: Vec<_> =
-            types.into_iter().map(|of_type| self.tables[detail].add_column("r", of_type, not_null)).collect();
-        let [on_delete, on_update] =
-            [(); 2].map(|()| [Action::Nothing, Action::Cascade, Action::SetNull][random.usize(..3)]);
-        self.references.push(Reference { detail, from: from.clone(), header, to, on_delete, on_update });
+        let types: Vec<_> = to
+            .iter()
+            .map(|&column| self.tables[header].columns[column].of_type)
+            .collect();
+        let from: Vec<_> = types
+            .into_iter()
+            .map(|of_type| self.tables[detail].add_column("r", of_type, not_null))
+            .collect();
+        let [on_delete, on_update] = [(); 2]
+            .map(|()| [Action::Nothing, Action::Cascade, Action::SetNull][random.usize(..3)]);
+        self.references.push(Reference {
+            detail,
+            from: from.clone(),
+            header,
+            to,
+            on_delete,
+            on_update,
+        });
         from
     }
 
-    /// Puts `t0` in a stream of several partitions, with each table that has just one way to follow it there.
+    /// Puts `t0` in a stream of several partitions, with each table that has just one way to follow
+    /// it there.
     fn route(&mut self) {
         let key = self.tables[0].key().to_vec();
-        if key.iter().any(|&column| self.tables[0].columns[column].of_type != Type::Integer) {
+        if key
+            .iter()
+            .any(|&column| self.tables[0].columns[column].of_type != Type::Integer)
+        {
             return;
         }
         for (index, table) in self.tables.iter_mut().enumerate() {
             let mut ways = self.references.iter().filter(|way| {
-                (way.detail, way.header) == (index, 0) && way.to == key && table.columns[way.from[0]].not_null
+                (way.detail, way.header) == (index, 0)
+                    && way.to == key
+                    && table.columns[way.from[0]].not_null
             });
-            table.route = ways.next().filter(|_| ways.next().is_none()).map(|way| way.from.clone());
+            table.route = ways
+                .next()
+                .filter(|_| ways.next().is_none())
+                .map(|way| way.from.clone());
         }
         self.tables[0].route = Some(key);
     }
@@ -225,17 +304,43 @@ impl Schema {
 
 impl fmt::Display for Schema {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for (index, table @ Definition { method, is_filtered, route, .. }) in self.tables.iter().enumerate() {
-            let uniques: Vec<_> = table.uniques.iter().map(|unique| table.names(unique)).collect();
-            writeln!(out, "t{index} by {method}: unique {uniques:?}, where {is_filtered}, route {route:?}")?;
-        }
-        self.references.iter().try_for_each(|Reference { detail, from, header, to, on_delete, on_update }| {
-            let from = self.tables[*detail].names(from);
-            let to = self.tables[*header].names(to);
+        for (
+            index,
+            table @ Definition {
+                method,
+                is_filtered,
+                route,
+                ..
+            },
+        ) in self.tables.iter().enumerate()
+        {
+            let uniques: Vec<_> = table
+                .uniques
+                .iter()
+                .map(|unique| table.names(unique))
+                .collect();
             writeln!(
                 out,
-                "t{detail} {from:?} refers to t{header} {to:?}, on delete {on_delete:?}, on update {on_update:?}"
-            )
-        })
+                "t{index} by {method}: unique {uniques:?}, where {is_filtered}, route {route:?}"
+            )?;
+        }
+        self.references.iter().try_for_each(
+            |Reference {
+                 detail,
+                 from,
+                 header,
+                 to,
+                 on_delete,
+                 on_update,
+             }| {
+                let from = self.tables[*detail].names(from);
+                let to = self.tables[*header].names(to);
+                writeln!(
+                    out,
+                    "t{detail} {from:?} refers to t{header} {to:?}, on delete {on_delete:?}, on \
+                 update {on_update:?}"
+                )
+            },
+        )
     }
 }

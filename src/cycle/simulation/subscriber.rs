@@ -26,7 +26,10 @@ struct Image {
 
 impl Image {
     fn of(row: &Row) -> Self {
-        Self { cells: row.cells, stamp: format!("{}Z", micros(row.stamp)) }
+        Self {
+            cells: row.cells,
+            stamp: format!("{}Z", micros(row.stamp)),
+        }
     }
 
     fn parse(definition: &Definition, row: &Json) -> Option<Self> {
@@ -34,11 +37,19 @@ impl Image {
         for (cell, column) in cells.iter_mut().zip(&definition.columns) {
             let letter = row[&column.name].as_str().map(|text| text.as_bytes()[0]);
             *cell = match letter {
-                Some(letter) => Some(Value { number: letter.to_ascii_lowercase() - b'a', is_upper: letter < b'a' }),
-                None => row[&column.name].as_u64().map(|number| Value::plain(number as u8)),
+                Some(letter) => Some(Value {
+                    number: letter.to_ascii_lowercase() - b'a',
+                    is_upper: letter < b'a',
+                }),
+                None => row[&column.name]
+                    .as_u64()
+                    .map(|number| Value::plain(number as u8)),
             };
         }
-        Some(Self { cells, stamp: row["stamp"].as_str()?.to_owned() })
+        Some(Self {
+            cells,
+            stamp: row["stamp"].as_str()?.to_owned(),
+        })
     }
 }
 
@@ -107,7 +118,8 @@ pub(super) struct Subscriber<'a> {
 
 impl<'a> Subscriber<'a> {
     pub(super) fn new(schema: Rc<Schema>, seen: &'a mut Seen) -> Self {
-        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders, loads) = Default::default();
+        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders, loads) =
+            Default::default();
         let tables = vec![BTreeMap::new(); schema.tables.len()];
         let repeated = vec![BTreeSet::new(); schema.tables.len()];
         Self {
@@ -134,7 +146,9 @@ impl<'a> Subscriber<'a> {
 
     pub(super) fn expect_resync(&mut self, request: Vec<u8>, tables: &[usize]) {
         self.resyncs.insert(request, tables.to_vec());
-        tables.iter().for_each(|&table| self.repeated[table].clear());
+        tables
+            .iter()
+            .for_each(|&table| self.repeated[table].clear());
     }
 
     pub(super) fn knows_of_a_load(&self) -> bool {
@@ -142,12 +156,21 @@ impl<'a> Subscriber<'a> {
     }
 
     fn is_resynced(&self, table: usize) -> bool {
-        self.resyncs.values().flatten().any(|&resynced| resynced == table) || self.loads.get(&table) == Some(&true)
+        self.resyncs
+            .values()
+            .flatten()
+            .any(|&resynced| resynced == table)
+            || self.loads.get(&table) == Some(&true)
     }
 
     fn note_load(&mut self, record: &Stored) {
         let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
-        let Some((_, table)) = key.strip_prefix("1 table ").and_then(|key| key.split_once(" public.t")) else { return };
+        let Some((_, table)) = key
+            .strip_prefix("1 table ")
+            .and_then(|key| key.split_once(" public.t"))
+        else {
+            return;
+        };
         let table = table.parse().unwrap();
         let state: Json = serde_json::from_slice(record.value.as_ref().unwrap()).unwrap();
         match state["load"]["repeats"].as_bool() {
@@ -162,25 +185,58 @@ impl<'a> Subscriber<'a> {
         let records = &world.broker.history[self.read..];
         self.read = world.broker.history.len();
         if !records.is_empty() {
-            let snapshot = world.broker.last_read.as_ref().expect("nothing is published without a read");
+            let snapshot = world
+                .broker
+                .last_read
+                .as_ref()
+                .expect("nothing is published without a read");
             // The checkpoint comes after the END that it goes with.
-            records.iter().filter(|record| record.topic == "sim.state").for_each(|record| self.note_lag(record));
-            records.iter().for_each(|record| self.take(record, world, snapshot));
+            records
+                .iter()
+                .filter(|record| record.topic == "sim.state")
+                .for_each(|record| self.note_lag(record));
+            records
+                .iter()
+                .for_each(|record| self.take(record, world, snapshot));
             self.end_attempt(snapshot);
         }
-        let acknowledged = world.database.ever_in_outbox.difference(&world.database.outbox);
-        assert!(acknowledged.into_iter().all(|id| self.outbox.contains(id)), "an outbox row was deleted unpublished");
+        let acknowledged = world
+            .database
+            .ever_in_outbox
+            .difference(&world.database.outbox);
+        assert!(
+            acknowledged.into_iter().all(|id| self.outbox.contains(id)),
+            "an outbox row was deleted unpublished"
+        );
 
         if let Some(outcome) = outcome {
             let snapshot = world.broker.last_read.as_ref().unwrap();
-            assert!(snapshot.outbox.is_subset(&self.outbox), "promise 1: an outbox event is missing");
+            assert!(
+                snapshot.outbox.is_subset(&self.outbox),
+                "promise 1: an outbox event is missing"
+            );
             assert_eq!(self.cycle, None, "a cycle that succeeded has its END");
-            let audited = |table: usize| outcome.audit.tables.iter().find(|it| it.table == format!("public.t{table}"));
+            let audited = |table: usize| {
+                outcome
+                    .audit
+                    .tables
+                    .iter()
+                    .find(|it| it.table == format!("public.t{table}"))
+            };
             let mut unmet = self.resyncs.values().flatten();
-            assert!(unmet.all(|&table| audited(table).is_none()), "a cycle has met every request about its tables");
-            self.compare(snapshot, |table| audited(table).is_some_and(|audit| audit.swept));
+            assert!(
+                unmet.all(|&table| audited(table).is_none()),
+                "a cycle has met every request about its tables"
+            );
+            self.compare(snapshot, |table| {
+                audited(table).is_some_and(|audit| audit.swept)
+            });
             self.seen.sliced += usize::from(self.knows_of_a_load());
-            let waiting = self.lagging.iter().filter(|&&table| audited(table).is_some()).count();
+            let waiting = self
+                .lagging
+                .iter()
+                .filter(|&&table| audited(table).is_some())
+                .count();
             self.seen.waiting += waiting;
             self.seen.lagging += self.lagging.len() - waiting;
         }
@@ -188,25 +244,48 @@ impl<'a> Subscriber<'a> {
 
     fn take(&mut self, record: &Stored, world: &World, snapshot: &Database) {
         if let Some(delete) = self.attempt.unburied.take() {
-            let place =
-                |record: &Stored| (record.key.clone(), record.other_key.clone(), record.partition, record.transaction);
+            let place = |record: &Stored| {
+                (
+                    record.key.clone(),
+                    record.other_key.clone(),
+                    record.partition,
+                    record.transaction,
+                )
+            };
             assert_eq!(
                 (place(record), &record.value),
                 (place(&delete), &None),
                 "a delete is followed by its tombstone"
             );
         } else if record.topic.starts_with("outbox") {
-            let id = str::from_utf8(record.header.as_ref().unwrap()).unwrap().parse().unwrap();
-            assert!(self.outbox.insert(id), "promise 2: outbox event {id} came twice");
+            let id = str::from_utf8(record.header.as_ref().unwrap())
+                .unwrap()
+                .parse()
+                .unwrap();
+            assert!(
+                self.outbox.insert(id),
+                "promise 2: outbox event {id} came twice"
+            );
         } else if record.topic == "sim.state" {
             self.note_load(record);
             let left = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
-            if let Some(tables) = record.key.as_ref().and_then(|key| self.resyncs.get_mut(key)) {
-                let finished = tables.extract_if(.., |table| !left.contains(&format!("public.t{table}\"")));
+            if let Some(tables) = record
+                .key
+                .as_ref()
+                .and_then(|key| self.resyncs.get_mut(key))
+            {
+                let finished =
+                    tables.extract_if(.., |table| !left.contains(&format!("public.t{table}\"")));
                 self.attempt.resynced.extend(finished);
             }
         } else if record.topic != "sim.audit" {
-            let value = self.decode(record.value.as_ref().expect("only a delete has a tombstone"), world);
+            let value = self.decode(
+                record
+                    .value
+                    .as_ref()
+                    .expect("only a delete has a tombstone"),
+                world,
+            );
             if record.topic == "sim.transaction" {
                 return self.mark(&value, snapshot);
             }
@@ -219,7 +298,12 @@ impl<'a> Subscriber<'a> {
 
     fn note_lag(&mut self, record: &Stored) {
         let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
-        let Some(table) = key.strip_prefix("1 lag public.t").map(|table| table.parse().unwrap()) else { return };
+        let Some(table) = key
+            .strip_prefix("1 lag public.t")
+            .map(|table| table.parse().unwrap())
+        else {
+            return;
+        };
         if record.value.is_some() {
             self.lagging.insert(table);
         } else {
@@ -230,7 +314,11 @@ impl<'a> Subscriber<'a> {
     fn decode(&mut self, framed: &[u8], world: &World) -> Json {
         let (id, datum) = avro::unframe(framed).unwrap();
         let new = || Decoder::new(&world.broker.schemas[id as usize]).unwrap();
-        self.decoders.entry(id).or_insert_with(new).decode(datum).unwrap()
+        self.decoders
+            .entry(id)
+            .or_insert_with(new)
+            .decode(datum)
+            .unwrap()
     }
 
     /// The rows of the snapshot that pass `where`, by the bytes of their events' keys.
@@ -238,10 +326,13 @@ impl<'a> Subscriber<'a> {
         let definition = &self.schema.tables[table];
         let rows = snapshot.tables[table].rows.values();
         let key = definition.published_key();
-        rows.filter(|row| definition.publishes(&row.cells)).map(|row| (exact(&row.cells, &key).unwrap(), row)).collect()
+        rows.filter(|row| definition.publishes(&row.cells))
+            .map(|row| (exact(&row.cells, &key).unwrap(), row))
+            .collect()
     }
 
-    /// Promises 1 and 5: every table that does not lag is as in the snapshot, but for what a late method cannot see.
+    /// Promises 1 and 5: every table that does not lag is as in the snapshot, but for what a late
+    /// method cannot see.
     fn compare(&self, snapshot: &Database, is_swept: impl Fn(usize) -> bool) {
         for (index, (ours, definition)) in self.tables.iter().zip(&self.schema.tables).enumerate() {
             if self.lagging.contains(&index) {
@@ -249,21 +340,43 @@ impl<'a> Subscriber<'a> {
             }
             let is_whole = is_swept(index) || !definition.is_late();
             let key = definition.published_key();
-            for row in snapshot.tables[index].rows.values().filter(|row| is_whole || !row.silent) {
+            for row in snapshot.tables[index]
+                .rows
+                .values()
+                .filter(|row| is_whole || !row.silent)
+            {
                 let expected = definition.publishes(&row.cells).then(|| Image::of(row));
                 let found = ours.get(&exact(&row.cells, &key).unwrap());
-                assert_eq!(found, expected.as_ref(), "promise 1: a row of t{index}, by {}", definition.method);
+                assert_eq!(
+                    found,
+                    expected.as_ref(),
+                    "promise 1: a row of t{index}, by {}",
+                    definition.method
+                );
             }
             let rows = self.published(snapshot, index).len();
-            assert!(!is_whole || ours.len() == rows, "promise 1: t{index} still has a deleted row");
+            assert!(
+                !is_whole || ours.len() == rows,
+                "promise 1: t{index} still has a deleted row"
+            );
         }
     }
 
     fn mark(&mut self, marker: &Json, snapshot: &Database) {
         if marker["status"] == "BEGIN" {
-            assert_eq!(self.cycle.replace((marker["id"].clone(), 0)), None, "cycles do not overlap");
+            assert_eq!(
+                self.cycle.replace((marker["id"].clone(), 0)),
+                None,
+                "cycles do not overlap"
+            );
         } else {
-            assert_eq!(self.cycle.take(), Some((marker["id"].clone(), marker["event_count"].as_u64().unwrap())));
+            assert_eq!(
+                self.cycle.take(),
+                Some((
+                    marker["id"].clone(),
+                    marker["event_count"].as_u64().unwrap()
+                ))
+            );
             self.compare(snapshot, |_| false);
         }
     }
@@ -273,15 +386,27 @@ impl<'a> Subscriber<'a> {
         *count += 1;
         self.lsn += 1;
         self.seen.events += 1;
-        assert_eq!((&event["transaction"]["id"], &event["transaction"]["total_order"]), (&*cycle, &Json::from(*count)));
+        assert_eq!(
+            (
+                &event["transaction"]["id"],
+                &event["transaction"]["total_order"]
+            ),
+            (&*cycle, &Json::from(*count))
+        );
         assert_eq!(event["source"]["lsn"], self.lsn);
 
-        let table: usize = event["source"]["table"].as_str().unwrap()[1..].parse().unwrap();
+        let table: usize = event["source"]["table"].as_str().unwrap()[1..]
+            .parse()
+            .unwrap();
         let definition = &self.schema.tables[table];
-        let [before, after] = ["before", "after"].map(|side| Image::parse(definition, &event[side]));
+        let [before, after] =
+            ["before", "after"].map(|side| Image::parse(definition, &event[side]));
         let cells = after.as_ref().or(before.as_ref()).unwrap().cells;
         let key = exact(&cells, &definition.published_key()).unwrap();
-        let shown = self.published(snapshot, table).get(&key).map(|row| Image::of(row));
+        let shown = self
+            .published(snapshot, table)
+            .get(&key)
+            .map(|row| Image::of(row));
         assert_eq!(after, shown, "promise 3: an event shows the snapshot");
         let ours = match after.clone() {
             Some(after) => self.tables[table].insert(key, after),
@@ -290,31 +415,68 @@ impl<'a> Subscriber<'a> {
         let is_repeated = event["op"] == "r" && self.is_resynced(table);
         self.repeated[table].extend(is_repeated.then_some(key));
         if !is_repeated {
-            assert_eq!(before, ours, "promise 2: `before` is the row as we have it, in {event}");
+            assert_eq!(
+                before, ours,
+                "promise 2: `before` is the row as we have it, in {event}"
+            );
             assert_ne!(before, after, "promise 3: an event changes something");
         }
         if let Some(route) = &definition.route {
-            let partition = *self.partitions.entry(exact(&cells, route).unwrap()).or_insert(record.partition);
-            assert_eq!(record.partition, partition, "a header and its details share a partition, unlike {event}");
+            let partition = *self
+                .partitions
+                .entry(exact(&cells, route).unwrap())
+                .or_insert(record.partition);
+            assert_eq!(
+                record.partition, partition,
+                "a header and its details share a partition, unlike {event}"
+            );
             self.seen.routed += usize::from(table > 0);
         }
-        let is_stored = snapshot.tables[table].rows.contains_key(&exact(&cells, definition.key()).unwrap());
+        let is_stored = snapshot.tables[table]
+            .rows
+            .contains_key(&exact(&cells, definition.key()).unwrap());
         self.seen.filtered += usize::from(definition.is_filtered && after.is_none() && is_stored);
         self.seen.repeated += usize::from(is_repeated && ours.is_some());
-        Change { table, before: ours.map(|image| image.cells), after: after.map(|image| image.cells), is_repeated }
+        Change {
+            table,
+            before: ours.map(|image| image.cells),
+            after: after.map(|image| image.cells),
+            is_repeated,
+        }
     }
 
     /// Notes a change. The two halves of a key change become one.
     fn pair(&mut self, change: Change, key: Json, record: &Stored, event: &Json) {
-        let Attempt { changes, shown, first_half, .. } = &mut self.attempt;
+        let Attempt {
+            changes,
+            shown,
+            first_half,
+            ..
+        } = &mut self.attempt;
         let header = |wanted: &str| {
-            let (_, key) = record.other_key.as_ref().filter(|(name, _)| *name == wanted)?;
+            let (_, key) = record
+                .other_key
+                .as_ref()
+                .filter(|(name, _)| *name == wanted)?;
             Some(serde_json::from_slice::<Json>(key).unwrap())
         };
-        let text = format!("{} t{} {}", event["op"].as_str().unwrap(), change.table, show(&self.schema, &change));
+        let text = format!(
+            "{} t{} {}",
+            event["op"].as_str().unwrap(),
+            change.table,
+            show(&self.schema, &change)
+        );
         let Some(first) = first_half.take() else {
-            assert_eq!(header(OLD_KEY), None, "the create of a key change follows its delete");
-            *first_half = header(NEW_KEY).map(|new_key| FirstHalf { key, new_key, transaction: record.transaction });
+            assert_eq!(
+                header(OLD_KEY),
+                None,
+                "the create of a key change follows its delete"
+            );
+            *first_half = header(NEW_KEY).map(|new_key| FirstHalf {
+                key,
+                new_key,
+                transaction: record.transaction,
+            });
             shown.push(format!("{}: {text}", changes.len()));
             return changes.push(change);
         };
@@ -323,44 +485,81 @@ impl<'a> Subscriber<'a> {
             (Some(first.key), first.new_key),
             "the halves of a key change name each other"
         );
-        assert_eq!(record.transaction, first.transaction, "the halves of a key change share a transaction");
+        assert_eq!(
+            record.transaction, first.transaction,
+            "the halves of a key change share a transaction"
+        );
         let delete = changes.last_mut().unwrap();
         assert!(
             !order::handed_over(&self.schema, delete, &change).is_empty(),
             "a key change hands over a value: {event}"
         );
-        *delete = Change { before: delete.before, ..change };
+        *delete = Change {
+            before: delete.before,
+            ..change
+        };
         shown.push(format!("   with {text}"));
         self.seen.pairs += 1;
     }
 
     /// Promise 4, and that a resync has repeated every row.
     fn end_attempt(&mut self, snapshot: &Database) {
-        let Attempt { mut changes, mut shown, resynced, unburied, first_half } = std::mem::take(&mut self.attempt);
-        assert!(unburied.is_none(), "a delete and its tombstone share a transaction");
-        assert!(first_half.is_none(), "the halves of a key change share a transaction");
+        let Attempt {
+            mut changes,
+            mut shown,
+            resynced,
+            unburied,
+            first_half,
+        } = std::mem::take(&mut self.attempt);
+        assert!(
+            unburied.is_none(),
+            "a delete and its tombstone share a transaction"
+        );
+        assert!(
+            first_half.is_none(),
+            "the halves of a key change share a transaction"
+        );
         // Some of the changes of a table that lags in part wait, also in a resync.
-        for table in resynced.into_iter().filter(|table| !self.lagging.contains(table) && !self.is_resynced(*table)) {
+        for table in resynced
+            .into_iter()
+            .filter(|table| !self.lagging.contains(table) && !self.is_resynced(*table))
+        {
             let mut rows = self.published(snapshot, table).into_keys();
-            assert!(rows.all(|key| self.repeated[table].contains(&key)), "a resync repeats each row of t{table}");
+            assert!(
+                rows.all(|key| self.repeated[table].contains(&key)),
+                "a resync repeats each row of t{table}"
+            );
         }
         let published = changes.len();
         if self.is_inside_a_cycle() {
             for change in (0..self.tables.len()).flat_map(|table| self.kept_back(snapshot, table)) {
-                let is_it = |sent: &Change| sent.table == change.table && sent.after == change.after;
+                let is_it =
+                    |sent: &Change| sent.table == change.table && sent.after == change.after;
                 if change.before == change.after && changes.iter().any(is_it) {
                     // A resync has repeated this row already.
                     continue;
                 }
-                shown.push(format!("{}: kept back t{} {}", changes.len(), change.table, show(&self.schema, &change)));
+                shown.push(format!(
+                    "{}: kept back t{} {}",
+                    changes.len(),
+                    change.table,
+                    show(&self.schema, &change)
+                ));
                 changes.push(change);
             }
         }
         let rows = |table: usize| self.tables[table].values().map(|image| &image.cells);
-        let at_end =
-            self.schema.violation(rows, |reference| self.schema.covers(reference)).filter(|_| self.cycle.is_none());
-        let on_the_way = Order::new(&self.schema, &changes, published).check(&mut self.seen.order).err();
-        if let Some(fault) = at_end.map(|fault| format!("at END, {fault}")).or(on_the_way) {
+        let at_end = self
+            .schema
+            .violation(rows, |reference| self.schema.covers(reference))
+            .filter(|_| self.cycle.is_none());
+        let on_the_way = Order::new(&self.schema, &changes, published)
+            .check(&mut self.seen.order)
+            .err();
+        if let Some(fault) = at_end
+            .map(|fault| format!("at END, {fault}"))
+            .or(on_the_way)
+        {
             panic!("promise 4: {fault}\n{}{}", self.schema, shown.join("\n"));
         }
     }
@@ -377,11 +576,16 @@ impl<'a> Subscriber<'a> {
             after: theirs.get(key).map(|row| row.cells),
             is_repeated,
         });
-        changes.filter(|change| is_repeated || change.before != change.after).collect()
+        changes
+            .filter(|change| is_repeated || change.before != change.after)
+            .collect()
     }
 }
 
 fn show(schema: &Schema, change: &Change) -> String {
-    let images = [change.before, change.after].map(|cells| cells.map(|cells| schema.tables[change.table].show(&cells)));
-    images.map(|image| image.unwrap_or("-".to_owned())).join(" -> ")
+    let images = [change.before, change.after]
+        .map(|cells| cells.map(|cells| schema.tables[change.table].show(&cells)));
+    images
+        .map(|image| image.unwrap_or("-".to_owned()))
+        .join(" -> ")
 }

@@ -1,7 +1,7 @@
 //! The application's writes, with the foreign keys' actions that they set off.
 //!
-//! Invariant: a write leaves every constraint satisfied, or it is undone. Constraints are checked only at its end,
-//! as deferred ones are, so it can swap values and close rings.
+//! Invariant: a write leaves every constraint satisfied, or it is undone. Constraints are checked
+//! only at its end, as deferred ones are, so it can swap values and close rings.
 
 use std::collections::BTreeSet;
 
@@ -38,8 +38,18 @@ impl<'a> Write<'a> {
         transaction: Transaction,
         random: &'a mut Rng,
     ) {
-        let mut write = Self { schema, database, transaction, random, steps: Vec::new() };
-        if write.choose().is_ok() && write.is_valid() { write.track() } else { write.undo() }
+        let mut write = Self {
+            schema,
+            database,
+            transaction,
+            random,
+            steps: Vec::new(),
+        };
+        if write.choose().is_ok() && write.is_valid() {
+            write.track()
+        } else {
+            write.undo()
+        }
     }
 
     fn choose(&mut self) -> Result<(), Refused> {
@@ -54,7 +64,11 @@ impl<'a> Write<'a> {
             0..6 => self.change(table, None, Some(new)),
             6..8 => self.change(table, Some(old), None),
             8..10 => self.change(table, Some(old), Some(with(old, &[VALUE], &new))),
-            10..13 => self.change(table, Some(old), Some(with(new, &definition.uniques.concat(), &old))),
+            10..13 => self.change(
+                table,
+                Some(old),
+                Some(with(new, &definition.uniques.concat(), &old)),
+            ),
             13..16 => self.change(table, Some(old), Some(with(old, unique, &new))),
             16 => {
                 let respelled = self.respell(table, old);
@@ -76,21 +90,34 @@ impl<'a> Write<'a> {
     }
 
     fn some_row(&mut self, table: usize) -> Option<Cells> {
-        self.random.choice(self.database.tables[table].rows.values()).map(|row| row.cells)
+        self.random
+            .choice(self.database.tables[table].rows.values())
+            .map(|row| row.cells)
     }
 
     fn current(&self, table: usize, cells: &Cells) -> Option<Cells> {
-        self.database.tables[table].rows.get(&exact(cells, self.schema.tables[table].key())?).map(|row| row.cells)
+        self.database.tables[table]
+            .rows
+            .get(&exact(cells, self.schema.tables[table].key())?)
+            .map(|row| row.cells)
     }
 
     fn new_row(&mut self, table: usize) -> Cells {
         let mut cells = Cells::default();
         for (cell, column) in cells.iter_mut().zip(&self.schema.tables[table].columns) {
-            *cell = (column.not_null || self.random.u8(..6) > 0).then(|| column.of_type.some_value(self.random));
+            *cell = (column.not_null || self.random.u8(..6) > 0)
+                .then(|| column.of_type.some_value(self.random));
         }
         cells[VALUE] = Some(Value::plain(self.random.u8(..3)));
-        for reference in self.schema.references.iter().filter(|reference| reference.detail == table) {
-            let header = self.some_row(reference.header).filter(|_| self.random.u8(..6) > 0);
+        for reference in self
+            .schema
+            .references
+            .iter()
+            .filter(|reference| reference.detail == table)
+        {
+            let header = self
+                .some_row(reference.header)
+                .filter(|_| self.random.u8(..6) > 0);
             cells = pointing(cells, reference, header);
         }
         self.respell(table, cells)
@@ -103,7 +130,12 @@ impl<'a> Write<'a> {
         cells
     }
 
-    fn change(&mut self, table: usize, old: Option<Cells>, new: Option<Cells>) -> Result<(), Refused> {
+    fn change(
+        &mut self,
+        table: usize,
+        old: Option<Cells>,
+        new: Option<Cells>,
+    ) -> Result<(), Refused> {
         if let Some(old) = &old {
             self.store(table, old, None)?;
         }
@@ -112,26 +144,58 @@ impl<'a> Write<'a> {
         }
         let Some(old) = old else { return Ok(()) };
         let is_changed = |to: &[usize]| new.is_none_or(|new| exact(&new, to) != exact(&old, to));
-        let mut references = self.schema.references.iter().filter(|reference| reference.header == table);
-        references
-            .try_for_each(|reference| if is_changed(&reference.to) { self.act(reference, &old, new) } else { Ok(()) })
+        let mut references = self
+            .schema
+            .references
+            .iter()
+            .filter(|reference| reference.header == table);
+        references.try_for_each(|reference| {
+            if is_changed(&reference.to) {
+                self.act(reference, &old, new)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// What becomes of the details of a header that was `old`.
-    fn act(&mut self, reference: &Reference, old: &Cells, new: Option<Cells>) -> Result<(), Refused> {
-        let Some(value) = folded(old, &reference.to) else { return Ok(()) };
-        let rows = self.database.tables[reference.detail].rows.values().map(|row| row.cells);
-        let details: Vec<_> = rows.filter(|cells| folded(cells, &reference.from) == Some(value)).collect();
-        let action = if new.is_some() { reference.on_update } else { reference.on_delete };
-        // Without an action, the application moves the details, makes them follow, or leaves them to a later row.
+    fn act(
+        &mut self,
+        reference: &Reference,
+        old: &Cells,
+        new: Option<Cells>,
+    ) -> Result<(), Refused> {
+        let Some(value) = folded(old, &reference.to) else {
+            return Ok(());
+        };
+        let rows = self.database.tables[reference.detail]
+            .rows
+            .values()
+            .map(|row| row.cells);
+        let details: Vec<_> = rows
+            .filter(|cells| folded(cells, &reference.from) == Some(value))
+            .collect();
+        let action = if new.is_some() {
+            reference.on_update
+        } else {
+            reference.on_delete
+        };
+        // Without an action, the application moves the details, makes them follow, or leaves them
+        // to a later row.
         let plan = self.random.u8(..6);
         for detail in details {
-            let Some(detail) = self.current(reference.detail, &detail) else { continue };
+            let Some(detail) = self.current(reference.detail, &detail) else {
+                continue;
+            };
             let changed = match (action, plan) {
-                (Action::Cascade, _) | (Action::Nothing, 0) => new.map(|new| pointing(detail, reference, Some(new))),
+                (Action::Cascade, _) | (Action::Nothing, 0) => {
+                    new.map(|new| pointing(detail, reference, Some(new)))
+                }
                 (Action::SetNull, _) => Some(pointing(detail, reference, None)),
                 (Action::Nothing, 1) => continue,
-                (Action::Nothing, _) => Some(pointing(detail, reference, self.some_row(reference.header))),
+                (Action::Nothing, _) => {
+                    Some(pointing(detail, reference, self.some_row(reference.header)))
+                }
             };
             self.change(reference.detail, Some(detail), changed)?;
         }
@@ -157,7 +221,12 @@ impl<'a> Write<'a> {
             Some(new) => rows.insert(key, new),
             None => rows.remove(&key),
         };
-        self.steps.push(Step { table, key, old, new });
+        self.steps.push(Step {
+            table,
+            key,
+            old,
+            new,
+        });
         Ok(())
     }
 
@@ -165,25 +234,41 @@ impl<'a> Write<'a> {
         let lacks_value = |step: &Step| {
             let columns = &self.schema.tables[step.table].columns;
             step.new.is_some_and(|row| {
-                columns.iter().zip(row.cells).any(|(column, cell)| column.not_null && cell.is_none())
+                columns
+                    .iter()
+                    .zip(row.cells)
+                    .any(|(column, cell)| column.not_null && cell.is_none())
             })
         };
-        let rows = |table: usize| self.database.tables[table].rows.values().map(|row| &row.cells);
+        let rows = |table: usize| {
+            self.database.tables[table]
+                .rows
+                .values()
+                .map(|row| &row.cells)
+        };
         !self.steps.iter().any(lacks_value) && self.schema.violation(rows, |_| true).is_none()
     }
 
     fn track(self) {
-        for Step { table, old, new, .. } in self.steps {
+        for Step {
+            table, old, new, ..
+        } in self.steps
+        {
             if self.schema.tables[table].method == "tracker" {
                 let tracker = &mut self.database.tracker;
-                let entry = (self.transaction.xid * 1000..).find(|entry| !tracker.contains_key(entry)).unwrap();
+                let entry = (self.transaction.xid * 1000..)
+                    .find(|entry| !tracker.contains_key(entry))
+                    .unwrap();
                 tracker.insert(entry, (table, old.or(new).unwrap().cells));
             }
         }
     }
 
     fn undo(self) {
-        for Step { table, key, old, .. } in self.steps.into_iter().rev() {
+        for Step {
+            table, key, old, ..
+        } in self.steps.into_iter().rev()
+        {
             let rows = &mut self.database.tables[table].rows;
             match old {
                 Some(old) => rows.insert(key, old),
@@ -203,24 +288,49 @@ impl Schema {
         for (index, table) in self.tables.iter().enumerate() {
             for unique in &table.uniques {
                 let mut seen = BTreeSet::new();
-                if !rows(index).filter_map(|cells| folded(cells, unique)).all(|value| seen.insert(value)) {
-                    return Some(format!("two rows of t{index} share {:?}", table.names(unique)));
+                if !rows(index)
+                    .filter_map(|cells| folded(cells, unique))
+                    .all(|value| seen.insert(value))
+                {
+                    return Some(format!(
+                        "two rows of t{index} share {:?}",
+                        table.names(unique)
+                    ));
                 }
             }
         }
-        self.references.iter().filter(|reference| counts(reference)).find_map(
-            |Reference { detail, from, header, to, .. }| {
-                let held: Vec<_> = rows(*header).filter_map(|cells| folded(cells, to)).collect();
-                let dangles = rows(*detail).filter_map(|cells| folded(cells, from)).any(|value| !held.contains(&value));
-                dangles
-                    .then(|| format!("{:?} of t{detail} has no header in t{header}", self.tables[*detail].names(from)))
-            },
-        )
+        self.references
+            .iter()
+            .filter(|reference| counts(reference))
+            .find_map(
+                |Reference {
+                     detail,
+                     from,
+                     header,
+                     to,
+                     ..
+                 }| {
+                    let held: Vec<_> = rows(*header)
+                        .filter_map(|cells| folded(cells, to))
+                        .collect();
+                    let dangles = rows(*detail)
+                        .filter_map(|cells| folded(cells, from))
+                        .any(|value| !held.contains(&value));
+                    dangles.then(|| {
+                        format!(
+                            "{:?} of t{detail} has no header in t{header}",
+                            self.tables[*detail].names(from)
+                        )
+                    })
+                },
+            )
     }
 }
 
 fn with(mut cells: Cells, columns: &[usize], from: &Cells) -> Cells {
-    columns.iter().for_each(|&column| cells[column] = from[column]);
+    columns
+        .iter()
+        .for_each(|&column| cells[column] = from[column]);
     cells
 }
 

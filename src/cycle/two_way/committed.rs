@@ -1,6 +1,8 @@
-//! What a delivery adds to a cycle's Kafka transactions: the serials with the first, and the conflicts with the last.
+//! What a delivery adds to a cycle's Kafka transactions: the serials with the first, and the
+//! conflicts with the last.
 //!
-//! Invariant: the checkpoint counts the conflicts that have been sent, so each is in the topic once.
+//! Invariant: the checkpoint counts the conflicts that have been sent, so each is in the topic
+//! once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,11 +29,18 @@ pub(super) struct CommittedDelivery {
 
 impl CommittedDelivery {
     /// Commits both sides' open transactions. The receiver's has the rows, and gains the journal.
-    pub(super) fn commit(partners: &mut Partners, receiver: Side, journal: Journal) -> Result<Self> {
+    pub(super) fn commit(
+        partners: &mut Partners,
+        receiver: Side,
+        journal: Journal,
+    ) -> Result<Self> {
         let giver = receiver.other();
         partners.commit(giver, Some(partners.next(giver, None)))?;
         let partner = partners.sides[receiver as usize].as_mut();
-        partner.clear_journal().and_then(|()| journal.store(partner)).map_err(|error| on(receiver, error))?;
+        partner
+            .clear_journal()
+            .and_then(|()| journal.store(partner))
+            .map_err(|error| on(receiver, error))?;
         failpoint::pass("before-delivery");
         let givers_serial = partners.ledgers[giver as usize].serial;
         partners.commit(receiver, Some(partners.next(receiver, Some(givers_serial))))?;
@@ -39,7 +48,13 @@ impl CommittedDelivery {
     }
 
     fn state<'a>(&self, transaction: &'a mut Transaction) -> &'a mut SideState {
-        transaction.leader.checkpoint.head.sync.get_or_insert_default().of(self.receiver)
+        transaction
+            .leader
+            .checkpoint
+            .head
+            .sync
+            .get_or_insert_default()
+            .of(self.receiver)
     }
 }
 
@@ -81,7 +96,10 @@ impl Appendix for CommittedDelivery {
         })?;
         for ((table, kind), count) in counts {
             context.observer.count_conflicts(&table, &kind, count);
-            tracing::warn!("{table}: {} has new conflicts of the kind {kind}: {count}", context.names.conflict);
+            tracing::warn!(
+                "{table}: {} has new conflicts of the kind {kind}: {count}",
+                context.names.conflict
+            );
         }
         Ok(())
     }
@@ -100,13 +118,25 @@ fn send_conflict(transaction: &mut Transaction, mut conflict: Conflict) -> Resul
 }
 
 pub(super) fn note_serials(checkpoint: &mut Checkpoint, partners: &Partners) {
-    for (side, ledger) in checkpoint.head.sync.get_or_insert_default().sides.iter_mut().zip(&partners.ledgers) {
+    for (side, ledger) in checkpoint
+        .head
+        .sync
+        .get_or_insert_default()
+        .sides
+        .iter_mut()
+        .zip(&partners.ledgers)
+    {
         side.serial = ledger.serial;
     }
 }
 
 /// That side's next read of these tables compares every row.
-pub(super) fn forget_marks(checkpoint: &mut Checkpoint, plan: &Plan, side: Side, tables: &BTreeSet<usize>) {
+pub(super) fn forget_marks(
+    checkpoint: &mut Checkpoint,
+    plan: &Plan,
+    side: Side,
+    tables: &BTreeSet<usize>,
+) {
     for &table in tables {
         *checkpoint.table_mut(&plan.tables[table]).read_of(side).0 = Marks::default();
     }

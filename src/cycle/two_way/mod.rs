@@ -4,8 +4,9 @@
 //!  one side ──read, diff, order──▶ delta ──deliver──▶ the other side ──▶ Kafka transaction ──▶ mirror
 //! ```
 //!
-//! Invariant: the mirror is what the sides last agreed on. It takes a side's row only once the other side has merged that
-//! row into its own and committed. Whatever the other side then holds beyond it is its own edit, and comes back in its turn.
+//! Invariant: the mirror is what the sides last agreed on. It takes a side's row only once the
+//! other side has merged that row into its own and committed. Whatever the other side then holds
+//! beyond it is its own edit, and comes back in its turn.
 
 mod committed;
 pub(crate) mod conflict;
@@ -42,8 +43,16 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(crate) fn new(source: Box<dyn Source>, config: Arc<Config>, openers: [OpenPartner; 2]) -> Self {
-        Self { source: PlannedSource::new(source, config), openers, partners: None }
+    pub(crate) fn new(
+        source: Box<dyn Source>,
+        config: Arc<Config>,
+        openers: [OpenPartner; 2],
+    ) -> Self {
+        Self {
+            source: PlannedSource::new(source, config),
+            openers,
+            partners: None,
+        }
     }
 
     pub(super) fn disconnect(&mut self) {
@@ -59,11 +68,17 @@ impl Peer {
         let started = Instant::now();
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
-            let Some((mut cycle, ())) = leadership.begin(source, holds, |_, snapshot| snapshot.validate())? else {
+            let Some((mut cycle, ())) =
+                leadership.begin(source, holds, |_, snapshot| snapshot.validate())?
+            else {
                 return Ok(leadership.turned_away(started));
             };
             self.plan_now(&cycle)?;
-            self.partners = Some(meeting::meet(&mut cycle, source.database.as_mut(), &self.openers)?);
+            self.partners = Some(meeting::meet(
+                &mut cycle,
+                source.database.as_mut(),
+                &self.openers,
+            )?);
         }
         let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {
             return Ok(leadership.turned_away(started));
@@ -85,10 +100,22 @@ impl Peer {
         Ok(combine(first, self.sources_turn(&mut cycle, source, read)?))
     }
 
-    fn sources_turn(&mut self, cycle: &mut Cycle, source: &mut PlannedSource, read: CycleRead) -> Result<Outcome> {
+    fn sources_turn(
+        &mut self,
+        cycle: &mut Cycle,
+        source: &mut PlannedSource,
+        read: CycleRead,
+    ) -> Result<Outcome> {
         let partners = self.take_partners()?;
-        let peers_plan = if read.delta.is_empty() { cycle.plan.clone() } else { self.plan_now(cycle)? };
-        let exchange = Exchange { partners, plans: [cycle.plan.clone(), peers_plan] };
+        let peers_plan = if read.delta.is_empty() {
+            cycle.plan.clone()
+        } else {
+            self.plan_now(cycle)?
+        };
+        let exchange = Exchange {
+            partners,
+            plans: [cycle.plan.clone(), peers_plan],
+        };
         let (outcome, partners) = exchange.pass_on(cycle, source.database.as_mut(), read)?;
         self.partners = Some(partners);
         Ok(outcome)
@@ -99,12 +126,20 @@ impl Peer {
         let config = self.source.config.clone();
         let (snapshot, plan) = self.begin(cycle)?;
         let checkpoint = cycle.leader.checkpoint.for_peer();
-        let baseline = Baseline { config: &config, plan: &plan, checkpoint: &checkpoint, ..cycle.baseline() };
+        let baseline = Baseline {
+            config: &config,
+            plan: &plan,
+            checkpoint: &checkpoint,
+            ..cycle.baseline()
+        };
         let read = Reading::new(baseline, snapshot).run(Directions::Outgoing);
         let read = read.map_err(|error| on(Side::Peer, self.source.explain(error)))?;
         failpoint::pass("after-peer-read");
 
-        let exchange = Exchange { partners: self.take_partners()?, plans: [cycle.plan.clone(), plan] };
+        let exchange = Exchange {
+            partners: self.take_partners()?,
+            plans: [cycle.plan.clone(), plan],
+        };
         let (outcome, partners) = exchange.pass_on(cycle, self.source.database.as_mut(), read)?;
         self.partners = Some(partners);
         Ok(outcome)
@@ -112,15 +147,23 @@ impl Peer {
 
     /// They come back only if the turn succeeds.
     fn take_partners(&mut self) -> Result<Partners> {
-        self.partners.take().ok_or_else(|| Kind::Conflict.error("the sides are looked at again"))
+        self.partners
+            .take()
+            .ok_or_else(|| Kind::Conflict.error("the sides are looked at again"))
     }
 
     /// Refuses a peer whose tables are unlike the source's.
     fn begin(&mut self, cycle: &Cycle) -> Result<PlannedSnapshot<'_>> {
-        let PlannedSource { database, config, planner } = &mut self.source;
+        let PlannedSource {
+            database,
+            config,
+            planner,
+        } = &mut self.source;
         let mut snapshot = database.begin().map_err(|error| on(Side::Peer, error))?;
         let lags = holds::paused(&cycle.leader.checkpoint, config);
-        let plan = planner.plan(snapshot.as_mut(), config, lags).map_err(unlike)?;
+        let plan = planner
+            .plan(snapshot.as_mut(), config, lags)
+            .map_err(unlike)?;
         two_way::check_alike(&cycle.plan, &plan)?;
         Ok((snapshot, plan))
     }
@@ -149,7 +192,11 @@ fn read_source<'a>(
 /// A table that the peer lacks may be on its way, as in a migration.
 fn unlike(error: Error) -> Error {
     let error = on(Side::Peer, error);
-    if error.kind == Kind::Config { two_way::must_be_alike(&error.message) } else { error }
+    if error.kind == Kind::Config {
+        two_way::must_be_alike(&error.message)
+    } else {
+        error
+    }
 }
 
 /// One report for both sides' turns. The audit topic has a record for each.
@@ -168,7 +215,10 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     first.audit.duration_ms += second.audit.duration_ms;
     first.audit.ts_ms = second.audit.ts_ms;
     first.audit.cycle = second.audit.cycle.or(first.audit.cycle);
-    first.audit.schema_changes.extend(second.audit.schema_changes);
+    first
+        .audit
+        .schema_changes
+        .extend(second.audit.schema_changes);
     first.read_time += second.read_time;
     first
 }

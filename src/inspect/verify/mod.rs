@@ -1,7 +1,8 @@
 //! Compares the topics themselves with the source, row by row.
 //!
-//! Two witnesses speak. The checkpoint's checksums say whether the topics still hold what was published, which no
-//! traffic can blur. A read of every row says which keys differ, and [`settle`] takes out those that are in flight.
+//! Two witnesses speak. The checkpoint's checksums say whether the topics still hold what was
+//! published, which no traffic can blur. A read of every row says which keys differ, and [`settle`]
+//! takes out those that are in flight.
 
 mod settle;
 mod suspects;
@@ -102,7 +103,12 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
             let (foreign, keys) = inspector.replica.unknown_keys(topic, options.limit)?;
             let mut problems: Vec<_> = of_topic.iter().map(Damage::problem).collect();
             problems[0] += &inspector.replica.foreign_records.note(topic);
-            topics.push(TopicReport { topic: topic.to_owned(), problems, foreign, keys });
+            topics.push(TopicReport {
+                topic: topic.to_owned(),
+                problems,
+                foreign,
+                keys,
+            });
         }
         damage.extend(of_topic);
     }
@@ -110,48 +116,111 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     let mut suspects = Suspects::of(&first, inspector.replica.spill())?;
     let verdict = match first.cycle.delta.is_empty() {
         true => Verdict::Confirmed,
-        false => Settling { inspector: &mut inspector, first: &first, suspects: &mut suspects }
-            .run(options.wait, !damage.is_empty())?,
+        false => Settling {
+            inspector: &mut inspector,
+            first: &first,
+            suspects: &mut suspects,
+        }
+        .run(options.wait, !damage.is_empty())?,
     };
-    let tables = (0..first.plan.tables.len()).map(|index| table_report(&first, index, &suspects, options.limit));
+    let tables = (0..first.plan.tables.len())
+        .map(|index| table_report(&first, index, &suspects, options.limit));
     let tables = tables.collect::<Result<Vec<_>>>()?;
 
-    let is_damaged =
-        |table: &Table| damage.iter().flat_map(|damage| &damage.tables).any(|damaged| damaged.name == table.name);
-    let behind: Vec<_> =
-        first.plan.tables.iter().filter(|table| suspects.has_doubtful(table) && !is_damaged(table)).collect();
+    let is_damaged = |table: &Table| {
+        damage
+            .iter()
+            .flat_map(|damage| &damage.tables)
+            .any(|damaged| damaged.name == table.name)
+    };
+    let behind: Vec<_> = first
+        .plan
+        .tables
+        .iter()
+        .filter(|table| suspects.has_doubtful(table) && !is_damaged(table))
+        .collect();
     let ok = topics.is_empty() && tables.iter().all(|table| table.differences() == 0);
     let mut advice = advice(verdict, &behind, &damage);
     if !ok && settle::has_pending_resync(&inspector.replica.checkpoint) {
         advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
     }
-    advice.extend(inspector.replica.checkpoint.lagging.values().filter(|_| !ok).map(ToString::to_string));
-    let skipping = first.plan.tables.iter().filter(|table| table.skips_deletes());
-    advice.extend(skipping.map(|table| format!("{} has deletes = \"skip\", so extra keys do not count", table.name)));
-    Ok(Report { ok, confirmed: behind.is_empty() || verdict == Verdict::Confirmed, tables, topics, advice })
+    advice.extend(
+        inspector
+            .replica
+            .checkpoint
+            .lagging
+            .values()
+            .filter(|_| !ok)
+            .map(ToString::to_string),
+    );
+    let skipping = first
+        .plan
+        .tables
+        .iter()
+        .filter(|table| table.skips_deletes());
+    advice.extend(skipping.map(|table| {
+        format!(
+            "{} has deletes = \"skip\", so extra keys do not count",
+            table.name
+        )
+    }));
+    Ok(Report {
+        ok,
+        confirmed: behind.is_empty() || verdict == Verdict::Confirmed,
+        tables,
+        topics,
+        advice,
+    })
 }
 
 fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<Inspection> {
-    let is_wanted = |table: &Table| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&table.name));
+    let is_wanted = |table: &Table| {
+        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&table.name))
+    };
     let inspection = inspector.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
-        Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when it is")
+        Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when \
+             it is")
     })?;
-    let is_asked = |name: TableName| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&name));
-    if let Some(lag) = inspection.plan.lagging.values().find(|lag| lag.table.parse().is_ok_and(is_asked)) {
+    let is_asked = |name: TableName| {
+        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&name))
+    };
+    if let Some(lag) = inspection
+        .plan
+        .lagging
+        .values()
+        .find(|lag| lag.table.parse().is_ok_and(is_asked))
+    {
         let remedy = "compare the others with --table";
-        return Err(Kind::Fatal.error(format!("{} cannot be compared now: {}; {remedy}", lag.table, lag.cause)));
+        return Err(Kind::Fatal.error(format!(
+            "{} cannot be compared now: {}; {remedy}",
+            lag.table, lag.cause
+        )));
     }
-    if let Some(table) = inspector.replica.checkpoint.loading().find(|label| label.parse().is_ok_and(is_asked)) {
+    if let Some(table) = inspector
+        .replica
+        .checkpoint
+        .loading()
+        .find(|label| label.parse().is_ok_and(is_asked))
+    {
         let remedy = "let `strandline run` finish that, or compare the others with --table";
-        return Err(Kind::Held.error(format!("{table} cannot be compared now: it is being loaded in slices; {remedy}")));
+        return Err(Kind::Held.error(format!(
+            "{table} cannot be compared now: it is being loaded in slices; {remedy}"
+        )));
     }
     let name = &inspector.config.name;
-    match patterns.iter().find(|pattern| !inspection.plan.tables.iter().any(|table| pattern.matches(&table.name))) {
-        Some(unknown) => {
-            Err(Kind::Config.error(format!("{unknown} is not among the tables that {name} mirrors; correct --table")))
-        }
-        None if inspection.plan.tables.is_empty() => Err(Kind::Config
-            .error(format!("{name} mirrors no table, so there is nothing to compare; see `strandline check`"))),
+    match patterns.iter().find(|pattern| {
+        !inspection
+            .plan
+            .tables
+            .iter()
+            .any(|table| pattern.matches(&table.name))
+    }) {
+        Some(unknown) => Err(Kind::Config.error(format!(
+            "{unknown} is not among the tables that {name} mirrors; correct --table"
+        ))),
+        None if inspection.plan.tables.is_empty() => Err(Kind::Config.error(format!(
+            "{name} mirrors no table, so there is nothing to compare; see `strandline check`"
+        ))),
         None => Ok(inspection),
     }
 }
@@ -160,12 +229,19 @@ fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<In
 fn topics_of(inspection: &Inspection) -> BTreeMap<&str, Vec<&Table>> {
     let mut topics = inspection.plan.topics();
     for table in &inspection.unread {
-        topics.entry(&table.output.topic).and_modify(|tables| tables.push(table));
+        topics
+            .entry(&table.output.topic)
+            .and_modify(|tables| tables.push(table));
     }
     topics
 }
 
-fn table_report(first: &Inspection, index: usize, suspects: &Suspects, limit: usize) -> Result<TableReport> {
+fn table_report(
+    first: &Inspection,
+    index: usize,
+    suspects: &Suspects,
+    limit: usize,
+) -> Result<TableReport> {
     let table = &first.plan.tables[index];
     let read = first.cycle.tables[index].as_ref();
     let counts @ [missing, extra, differing, foreign] = suspects.counts(table);
@@ -199,27 +275,42 @@ fn advice(verdict: Verdict, behind: &[&Table], damage: &[Damage]) -> Vec<String>
         advice.extend(match verdict {
             Verdict::Confirmed => None,
             Verdict::Deserted => Some(
-                "no connector is running, so these may only be changes since the last cycle; `strandline run --once` publishes those".to_owned(),
+                "no connector is running, so these may only be changes since the last cycle; \
+                 `strandline run --once` publishes those"
+                    .to_owned(),
             ),
             Verdict::NoCycleWithin(time) => Some(format!(
-                "no later cycle was recorded within {}s, so these may still be in flight; see `strandline status`, or give a longer --wait",
+                "no later cycle was recorded within {}s, so these may still be in flight; see \
+                 `strandline status`, or give a longer --wait",
                 time.as_secs()
             )),
         });
     }
-    advice.extend(behind.iter().filter(|table| settle::sweep_of(table).is_some()).map(|table| {
+    advice.extend(
+        behind
+            .iter()
+            .filter(|table| settle::sweep_of(table).is_some())
+            .map(|table| {
+                format!(
+                    "{}: method {} finds deletes and unmarked changes only in a sweep; see `sweep`",
+                    table.name,
+                    table.settings().method.name()
+                )
+            }),
+    );
+    let repaired = behind
+        .iter()
+        .chain(damage.iter().flat_map(|damage| &damage.tables));
+    let repaired: Vec<_> = repaired
+        .map(|&table| (&table.name, table))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect();
+    advice.extend((!repaired.is_empty()).then(|| {
         format!(
-            "{}: method {} finds deletes and unmarked changes only in a sweep; see `sweep`",
-            table.name,
-            table.settings().method.name()
+            "to repair the topics, run `strandline resync {}`",
+            resync_arguments(&repaired)
         )
     }));
-    let repaired = behind.iter().chain(damage.iter().flat_map(|damage| &damage.tables));
-    let repaired: Vec<_> =
-        repaired.map(|&table| (&table.name, table)).collect::<BTreeMap<_, _>>().into_values().collect();
-    advice.extend(
-        (!repaired.is_empty())
-            .then(|| format!("to repair the topics, run `strandline resync {}`", resync_arguments(&repaired))),
-    );
     advice
 }

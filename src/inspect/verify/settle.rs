@@ -1,8 +1,9 @@
 //! Tells the keys that are wrong from those that are only in flight.
 //!
-//! Invariant: a key is confirmed only if, after a cycle that began later than our read, it still differs with neither
-//! its row nor its record changed. Any other key has been overtaken by a newer change, and says nothing.
-//! Where no such cycle comes, the keys that stayed as they were are reported, as not confirmed.
+//! Invariant: a key is confirmed only if, after a cycle that began later than our read, it still
+//! differs with neither its row nor its record changed. Any other key has been overtaken by a newer
+//! change, and says nothing. Where no such cycle comes, the keys that stayed as they were are
+//! reported, as not confirmed.
 
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,8 @@ const TICK: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// As the connector does, we leave the database alone for four fifths of the time.
 const REST_FACTOR: u32 = 4;
-/// A row can go and come back between two looks and leave no trace, so on a busy table several cycles must agree.
+/// A row can go and come back between two looks and leave no trace, so on a busy table several
+/// cycles must agree.
 const CYCLES_ON_A_BUSY_TABLE: u32 = 3;
 /// Damage has already decided the outcome, so only the list of keys is waited for.
 const PATIENCE_WITH_DAMAGE: Duration = Duration::from_secs(5);
@@ -52,9 +54,16 @@ pub(super) struct Settling<'a> {
 }
 
 impl<'a> Settling<'a> {
-    /// With `wait`, a cycle is waited for even if no connector seems to be running, as under a scheduler.
+    /// With `wait`, a cycle is waited for even if no connector seems to be running, as under a
+    /// scheduler.
     pub(super) fn run(mut self, wait: Option<Duration>, has_damage: bool) -> Result<Verdict> {
-        let patience = wait.unwrap_or_else(|| if has_damage { PATIENCE_WITH_DAMAGE } else { self.usual_patience() });
+        let patience = wait.unwrap_or_else(|| {
+            if has_damage {
+                PATIENCE_WITH_DAMAGE
+            } else {
+                self.usual_patience()
+            }
+        });
         if patience.is_zero() {
             return Ok(Verdict::NoCycleWithin(patience));
         }
@@ -78,11 +87,16 @@ impl<'a> Settling<'a> {
                 // A large cycle is under way.
                 deadline = deadline.max(Instant::now() + patience);
             }
-            let has_cycled = self.doubtful().iter().all(|table| has_cycled(checkpoint, table, &since, patience));
+            let has_cycled = self
+                .doubtful()
+                .iter()
+                .all(|table| has_cycled(checkpoint, table, &since, patience));
             let running = is_running(self.inspector)?;
             let is_overdue = Instant::now() >= deadline;
             let has_ended = std::mem::replace(&mut was_running, running) && !running;
-            if self.doubtful().is_empty() || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause) {
+            if self.doubtful().is_empty()
+                || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause)
+            {
                 continue;
             }
             let Some((taken, now_seen)) = self.look_again()? else {
@@ -107,41 +121,76 @@ impl<'a> Settling<'a> {
                 break Verdict::Deserted;
             } else {
                 pause *= 2;
-                if cycles == 0 && !self.doubtful().is_empty() && !std::mem::replace(&mut announced, true) {
+                if cycles == 0
+                    && !self.doubtful().is_empty()
+                    && !std::mem::replace(&mut announced, true)
+                {
                     tracing::info!(
-                        "some keys differ; waiting up to {}s for a later cycle, to tell whether they are in flight (see --wait)",
+                        "some keys differ; waiting up to {}s for a later cycle, to tell whether \
+                         they are in flight (see --wait)",
                         patience.as_secs()
                     );
                 }
             }
         };
         self.drop_rewritten()?;
-        Ok(if cycles > 0 { Verdict::Confirmed } else { verdict })
+        Ok(if cycles > 0 {
+            Verdict::Confirmed
+        } else {
+            verdict
+        })
     }
 
     fn doubtful(&self) -> Vec<&'a Table> {
-        self.first.plan.tables.iter().filter(|table| self.suspects.has_doubtful(table)).collect()
+        self.first
+            .plan
+            .tables
+            .iter()
+            .filter(|table| self.suspects.has_doubtful(table))
+            .collect()
     }
 
     /// Long enough for the slowest of the tables to be read again.
     fn usual_patience(&self) -> Duration {
-        let Inspector { config, timeout, replica, .. } = &*self.inspector;
+        let Inspector {
+            config,
+            timeout,
+            replica,
+            ..
+        } = &*self.inspector;
         let period = |table: &&Table| {
-            let marks = replica.checkpoint.table(table).and_then(|state| state.marks.as_ref());
-            let last_sweep =
-                marks.filter(|_| sweep_of(table) == Some(Sweep::Auto)).map_or(0, |marks| marks.sweep.micros);
+            let marks = replica
+                .checkpoint
+                .table(table)
+                .and_then(|state| state.marks.as_ref());
+            let last_sweep = marks
+                .filter(|_| sweep_of(table) == Some(Sweep::Auto))
+                .map_or(0, |marks| marks.sweep.micros);
             table.related.every.unwrap_or_default()
                 + Duration::from_micros(last_sweep.saturating_mul(AUTO_SWEEP_FACTOR).unsigned_abs())
         };
-        let cycle = config.interval.unwrap_or(self.first.read_time * REST_FACTOR) + self.first.read_time;
+        let cycle = config
+            .interval
+            .unwrap_or(self.first.read_time * REST_FACTOR)
+            + self.first.read_time;
         *timeout + cycle + self.doubtful().iter().map(period).max().unwrap_or_default()
     }
 
     fn traces(&self, suspects: &Suspects) -> Vec<Trace<'a>> {
-        let published = |table| self.inspector.replica.checkpoint.table(table).map(|state| state.digest);
+        let published = |table| {
+            self.inspector
+                .replica
+                .checkpoint
+                .table(table)
+                .map(|state| state.digest)
+        };
         self.doubtful()
             .into_iter()
-            .map(|table| Trace { label: &table.label, suspects: suspects.checksum(table), published: published(table) })
+            .map(|table| Trace {
+                label: &table.label,
+                suspects: suspects.checksum(table),
+                published: published(table),
+            })
             .collect()
     }
 
@@ -152,14 +201,14 @@ impl<'a> Settling<'a> {
         }
         self.inspector.replica.catch_up()?;
         for table in self.doubtful() {
-            let rows = self
-                .inspector
-                .replica
-                .scratch
-                .mirror
-                .rows(RowPrefix::of(&table.output.topic, &table.label), Digest::default());
+            let rows = self.inspector.replica.scratch.mirror.rows(
+                RowPrefix::of(&table.output.topic, &table.label),
+                Digest::default(),
+            );
             self.suspects.retain(table, |suspect| {
-                Ok(rows.get(suspect.key)?.map_or(0, |entry| MirrorEntry::parse(&entry).checksum(suspect.key))
+                Ok(rows
+                    .get(suspect.key)?
+                    .map_or(0, |entry| MirrorEntry::parse(&entry).checksum(suspect.key))
                     == suspect.published)
             })?;
         }
@@ -170,9 +219,13 @@ impl<'a> Settling<'a> {
     fn look_again(&mut self) -> Result<Option<(ReadAt, Vec<Trace<'a>>)>> {
         let tables = self.doubtful();
         let is_doubtful = |table: &Table| tables.iter().any(|doubtful| doubtful.name == table.name);
-        let Some(inspection) = self.inspector.look(Scope::EveryRow(&is_doubtful))? else { return Ok(None) };
+        let Some(inspection) = self.inspector.look(Scope::EveryRow(&is_doubtful))? else {
+            return Ok(None);
+        };
         let later = Suspects::of(&inspection, self.inspector.replica.spill())?;
-        tables.iter().try_for_each(|table| self.suspects.retain_unchanged(table, &later))?;
+        tables
+            .iter()
+            .try_for_each(|table| self.suspects.retain_unchanged(table, &later))?;
         Ok(Some((inspection.taken, self.traces(&later))))
     }
 
@@ -182,7 +235,11 @@ impl<'a> Settling<'a> {
         if !since.traces_writes() {
             return Ok(());
         }
-        for table in self.doubtful().into_iter().filter(|table| table.source.plain && !table.key_fields().is_empty()) {
+        for table in self
+            .doubtful()
+            .into_iter()
+            .filter(|table| table.source.plain && !table.key_fields().is_empty())
+        {
             let mut rewritten = self.inspector.rewritten(table, since)?;
             let mut keys = rewritten.sorted()?;
             self.suspects.retain(table, |suspect| {
@@ -198,19 +255,27 @@ impl<'a> Settling<'a> {
 
 /// A group that we may not see is taken to have a member.
 fn is_running(inspector: &Inspector) -> Result<bool> {
-    Ok(inspector.replica.survey.group()?.is_none_or(|group| group.members > 0))
+    Ok(inspector
+        .replica
+        .survey
+        .group()?
+        .is_none_or(|group| group.members > 0))
 }
 
 pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
-    checkpoint.pending().any(|request| matches!(request, Request::Resync(_)))
+    checkpoint
+        .pending()
+        .any(|request| matches!(request, Request::Resync(_)))
 }
 
-/// Lets a running connector carry out the resyncs that were asked for, and finish its loads, so that `verify` sees their result.
+/// Lets a running connector carry out the resyncs that were asked for, and finish its loads, so
+/// that `verify` sees their result.
 pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
     inspector.replica.catch_up()?;
     let mut progress = Instant::now();
-    let is_under_way =
-        |checkpoint: &Checkpoint| has_pending_resync(checkpoint) || checkpoint.loading().next().is_some();
+    let is_under_way = |checkpoint: &Checkpoint| {
+        has_pending_resync(checkpoint) || checkpoint.loading().next().is_some()
+    };
     while is_under_way(&inspector.replica.checkpoint)
         && progress.elapsed() < inspector.timeout
         && is_running(inspector)?
@@ -230,11 +295,21 @@ pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
     method.schedule().filter(|_| !method.sees_everything(table))
 }
 
-/// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within our patience.
+/// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within
+/// our patience.
 fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: &ReadAt, patience: Duration) -> bool {
-    let Some(marks) = checkpoint.table(table).and_then(|state| state.marks.as_ref()) else { return false };
+    let Some(marks) = checkpoint
+        .table(table)
+        .and_then(|state| state.marks.as_ref())
+    else {
+        return false;
+    };
     // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
-    let read_at = if table.related.every.is_some() { marks.read_at } else { checkpoint.head.server.clock };
+    let read_at = if table.related.every.is_some() {
+        marks.read_at
+    } else {
+        checkpoint.head.server.clock
+    };
     let awaits_sweep = match sweep_of(table) {
         Some(Sweep::Auto) => true,
         Some(Sweep::Every(period)) => period <= patience,

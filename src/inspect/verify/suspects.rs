@@ -1,4 +1,5 @@
-//! The keys that differed when `verify` first looked. They are kept on disk, in each table's key order, and only get fewer.
+//! The keys that differed when `verify` first looked. They are kept on disk, in each table's key
+//! order, and only get fewer.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -45,7 +46,9 @@ pub(super) struct Suspect<'a> {
 impl<'a> Suspect<'a> {
     fn of(table: &Table, change: &Change<'a>, fields: &'a mut Vec<u8>) -> Self {
         let difference = match (change.replaces, change.after) {
-            (Some(checksum), _) if checksum == MirrorEntry::FOREIGN.checksum(change.key) => Difference::Foreign,
+            (Some(checksum), _) if checksum == MirrorEntry::FOREIGN.checksum(change.key) => {
+                Difference::Foreign
+            }
             (None, _) => Difference::Missing,
             (_, None) => Difference::Extra,
             _ => Difference::Differing,
@@ -54,25 +57,46 @@ impl<'a> Suspect<'a> {
         if let Some((before, after)) = change.before.zip(change.after) {
             let layout = &table.output.value.layout;
             let pairs = layout.cells(before).zip(layout.cells(after)).zip(0u16..);
-            let differing =
-                pairs.filter(|((old, new), field)| old != new && !table.row.ignored.contains(&usize::from(*field)));
+            let differing = pairs.filter(|((old, new), field)| {
+                old != new && !table.row.ignored.contains(&usize::from(*field))
+            });
             fields.extend(differing.flat_map(|(_, field)| field.to_le_bytes()));
         }
         let published = change.replaces.unwrap_or(0);
         let source = change.after.map_or(0, xxh3_64);
-        Self { difference, published, source, key: change.key, fields }
+        Self {
+            difference,
+            published,
+            source,
+            key: change.key,
+            fields,
+        }
     }
 
     pub(super) fn columns(&self, table: &Table) -> Vec<String> {
-        let fields = self.fields.as_chunks().0.iter().map(|field| usize::from(u16::from_le_bytes(*field)));
-        fields.filter_map(|field| Some(table.row.columns.get(field)?.name.clone())).collect()
+        let fields = self
+            .fields
+            .as_chunks()
+            .0
+            .iter()
+            .map(|field| usize::from(u16::from_le_bytes(*field)));
+        fields
+            .filter_map(|field| Some(table.row.columns.get(field)?.name.clone()))
+            .collect()
     }
 
     fn write(&self, spool: &mut Spool) -> Result<()> {
         let published = self.published.to_le_bytes();
         let source = self.source.to_le_bytes();
         let length = (self.key.len() as u16).to_le_bytes();
-        spool.push(&[&[self.difference as u8], &published, &source, &length, self.key, self.fields])
+        spool.push(&[
+            &[self.difference as u8],
+            &published,
+            &source,
+            &length,
+            self.key,
+            self.fields,
+        ])
     }
 
     fn read(record: &'a [u8]) -> Result<Self> {
@@ -106,7 +130,10 @@ struct SpooledSuspects {
 
 impl SpooledSuspects {
     fn at_end_of(spool: &Spool) -> Self {
-        Self { range: spool.end()..spool.end(), ..Self::default() }
+        Self {
+            range: spool.end()..spool.end(),
+            ..Self::default()
+        }
     }
 
     fn add(&mut self, suspect: &Suspect, spool: &mut Spool) -> Result<()> {
@@ -131,10 +158,9 @@ impl Suspects {
         let mut fields = Vec::new();
         for (index, table) in inspection.plan.tables.iter().enumerate() {
             let mut spooled = SpooledSuspects::at_end_of(&spool);
-            inspection
-                .cycle
-                .delta
-                .each(index, |change| spooled.add(&Suspect::of(table, &change, &mut fields), &mut spool))?;
+            inspection.cycle.delta.each(index, |change| {
+                spooled.add(&Suspect::of(table, &change, &mut fields), &mut spool)
+            })?;
             tables.insert(table.label.clone(), spooled);
         }
         Ok(Self { spool, tables })
@@ -142,32 +168,52 @@ impl Suspects {
 
     /// Missing, extra, differing and foreign.
     pub(super) fn counts(&self, table: &Table) -> [u64; 4] {
-        self.tables.get(&table.label).map(|spooled| spooled.counts).unwrap_or_default()
+        self.tables
+            .get(&table.label)
+            .map(|spooled| spooled.counts)
+            .unwrap_or_default()
     }
 
     /// Whether a later cycle could still explain some of the table's keys.
     pub(super) fn has_doubtful(&self, table: &Table) -> bool {
-        self.counts(table)[..Difference::Foreign as usize].iter().any(|&count| count > 0)
+        self.counts(table)[..Difference::Foreign as usize]
+            .iter()
+            .any(|&count| count > 0)
     }
 
     pub(super) fn checksum(&self, table: &Table) -> u64 {
-        self.tables.get(&table.label).map_or(0, |spooled| spooled.checksum)
+        self.tables
+            .get(&table.label)
+            .map_or(0, |spooled| spooled.checksum)
     }
 
-    pub(super) fn each(&self, table: &Table, mut visit: impl FnMut(Suspect) -> Result<()>) -> Result<()> {
-        self.spool.each(self.range(table), |_, record| visit(Suspect::read(record)?))
+    pub(super) fn each(
+        &self,
+        table: &Table,
+        mut visit: impl FnMut(Suspect) -> Result<()>,
+    ) -> Result<()> {
+        self.spool
+            .each(self.range(table), |_, record| visit(Suspect::read(record)?))
     }
 
     /// Lets go of the doubtful keys that `keep` does not want. It sees them in order.
-    pub(super) fn retain(&mut self, table: &Table, mut keep: impl FnMut(&Suspect) -> Result<bool>) -> Result<()> {
+    pub(super) fn retain(
+        &mut self,
+        table: &Table,
+        mut keep: impl FnMut(&Suspect) -> Result<bool>,
+    ) -> Result<()> {
         let mut kept = Spool::new(self.spool.directory());
-        self.each(table, |suspect| match suspect.difference == Difference::Foreign || keep(&suspect)? {
-            true => suspect.write(&mut kept),
-            false => Ok(()),
+        self.each(table, |suspect| {
+            match suspect.difference == Difference::Foreign || keep(&suspect)? {
+                true => suspect.write(&mut kept),
+                false => Ok(()),
+            }
         })?;
         if kept.end() < self.range(table).end - self.range(table).start {
             let mut spooled = SpooledSuspects::at_end_of(&self.spool);
-            kept.each(0..kept.end(), |_, record| spooled.add(&Suspect::read(record)?, &mut self.spool))?;
+            kept.each(0..kept.end(), |_, record| {
+                spooled.add(&Suspect::read(record)?, &mut self.spool)
+            })?;
             self.tables.insert(table.label.clone(), spooled);
         }
         Ok(())
@@ -186,6 +232,8 @@ impl Suspects {
     }
 
     fn range(&self, table: &Table) -> Range<u64> {
-        self.tables.get(&table.label).map_or(0..0, |spooled| spooled.range.clone())
+        self.tables
+            .get(&table.label)
+            .map_or(0..0, |spooled| spooled.range.clone())
     }
 }

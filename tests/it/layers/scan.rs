@@ -36,8 +36,13 @@ pub enum Mentioned {
 }
 
 pub fn file(module: ModulePath, text: &str) -> Scan {
-    let tokens = text.parse().unwrap_or_else(|error| panic!("{module:?} is not Rust: {error}"));
-    let mut scan = Scan { modules: vec![module.clone()], ..Scan::default() };
+    let tokens = text
+        .parse()
+        .unwrap_or_else(|error| panic!("{module:?} is not Rust: {error}"));
+    let mut scan = Scan {
+        modules: vec![module.clone()],
+        ..Scan::default()
+    };
     scan.walk(tokens, &module, false);
     scan
 }
@@ -49,10 +54,18 @@ impl Scan {
         let mut at = 0;
         while at < tokens.len() {
             let is_test = is_all_test || at < test_item_end;
-            let mut mention = |what| self.mentions.push(Mention { module: module.clone(), is_test, what });
+            let mut mention = |what| {
+                self.mentions.push(Mention {
+                    module: module.clone(),
+                    is_test,
+                    what,
+                })
+            };
             let mut length = 1;
             match &tokens[at..] {
-                [hash, TokenTree::Group(attribute), item @ ..] if is(hash, "#") && is_cfg_test(attribute) => {
+                [hash, TokenTree::Group(attribute), item @ ..]
+                    if is(hash, "#") && is_cfg_test(attribute) =>
+                {
                     test_item_end = at + 2 + item_length(item);
                 }
                 // The lexer turns a doc comment into `#[doc = "…"]`.
@@ -75,11 +88,15 @@ impl Scan {
                     }
                 }
                 [TokenTree::Ident(_), ..] => {
-                    let is_import = at > 0 && (is(&tokens[at - 1], "use") || is(&tokens[at - 1], "crate"));
+                    let is_import =
+                        at > 0 && (is(&tokens[at - 1], "use") || is(&tokens[at - 1], "crate"));
                     let tree = PathTree::read(&tokens[at..]);
-                    // A single name is a variable, or the `crate` of `pub(crate)`, unless it is imported.
+                    // A single name is a variable, or the `crate` of `pub(crate)`, unless it is
+                    // imported.
                     let paths = tree.paths.iter().filter(|path| path.len() > 1 || is_import);
-                    paths.filter_map(|path| resolve(module, path)).for_each(mention);
+                    paths
+                        .filter_map(|path| resolve(module, path))
+                        .for_each(mention);
                     length = tree.length;
                 }
                 _ => {}
@@ -102,8 +119,15 @@ impl PathTree {
         match tokens {
             [TokenTree::Group(branches), ..] => {
                 let branches: Vec<_> = branches.stream().into_iter().collect();
-                let branches = branches.split(|token| is(token, ",")).filter(|branch| !branch.is_empty());
-                Self { paths: branches.flat_map(|branch| Self::read(branch).paths).collect(), length: 1 }
+                let branches = branches
+                    .split(|token| is(token, ","))
+                    .filter(|branch| !branch.is_empty());
+                Self {
+                    paths: branches
+                        .flat_map(|branch| Self::read(branch).paths)
+                        .collect(),
+                    length: 1,
+                }
             }
             // `use ::name` and `Vec::<T>` have the colons too, but no path on both sides of them.
             [name, first, second, rest @ ..]
@@ -113,11 +137,16 @@ impl PathTree {
                     && rest.first().is_some_and(|next| !is(next, "<")) =>
             {
                 let mut tree = Self::read(rest);
-                tree.paths.iter_mut().for_each(|path| path.insert(0, name.to_string()));
+                tree.paths
+                    .iter_mut()
+                    .for_each(|path| path.insert(0, name.to_string()));
                 tree.length += 3;
                 tree
             }
-            _ => Self { paths: vec![vec![tokens[0].to_string()]], length: 1 },
+            _ => Self {
+                paths: vec![vec![tokens[0].to_string()]],
+                length: 1,
+            },
         }
     }
 }
@@ -136,15 +165,22 @@ fn resolve(module: &ModulePath, path: &[String]) -> Option<Mentioned> {
             _ => absolute.push(name.clone()),
         }
     }
-    Some(if absolute.is_empty() { Mentioned::CrateRoot } else { Mentioned::Module(absolute) })
+    Some(if absolute.is_empty() {
+        Mentioned::CrateRoot
+    } else {
+        Mentioned::Module(absolute)
+    })
 }
 
 /// How many of `tokens` an attribute before them applies to.
 fn item_length(tokens: &[TokenTree]) -> usize {
     let mut may_have_generics = false;
     for (index, token) in tokens.iter().enumerate() {
-        may_have_generics |= ["const", "enum", "fn", "impl", "static", "struct"].iter().any(|word| is(token, word));
-        let is_body = matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
+        may_have_generics |= ["const", "enum", "fn", "impl", "static", "struct"]
+            .iter()
+            .any(|word| is(token, word));
+        let is_body =
+            matches!(token, TokenTree::Group(group) if group.delimiter() == Delimiter::Brace);
         if is_body || is(token, ";") || (is(token, ",") && !may_have_generics) {
             return index + 1;
         }
@@ -170,5 +206,10 @@ fn is_doc(attribute: &Group) -> bool {
 fn string_content(literal: &str) -> Option<String> {
     let (_prefix, rest) = literal.split_once('"')?;
     let (content, _suffix) = rest.rsplit_once('"')?;
-    Some(content.replace("\\\n", "").replace("\\n", " ").replace("\\t", " "))
+    Some(
+        content
+            .replace("\\\n", "")
+            .replace("\\n", " ")
+            .replace("\\t", " "),
+    )
 }

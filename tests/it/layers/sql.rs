@@ -61,7 +61,8 @@ const OPENERS: &[&str] = &[
     "WITH",
 ];
 
-/// A text that is one of these is a statement. `BEGIN` is not among them, since it is also a status in the transaction topic.
+/// A text that is one of these is a statement. `BEGIN` is not among them, since it is also a status
+/// in the transaction topic.
 const WHOLE_STATEMENTS: &[&str] = &["ANALYZE", "COMMIT", "ROLLBACK", "VACUUM"];
 
 /// In lower case, prose has the keywords too, so a statement must start the text.
@@ -78,26 +79,41 @@ const LOWER_CASE_STARTS: &[&str] = &[
 
 /// An excerpt from where `text` is SQL, names a system catalog, or is the path of a file of SQL.
 pub fn find(text: &str) -> Option<String> {
-    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || "(),;`'".contains(c)).collect();
+    let words: Vec<_> = text
+        .split(|c: char| c.is_whitespace() || "(),;`'".contains(c))
+        .collect();
     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
     let start = if is_sql_from_the_start(&words) {
         0
     } else {
         (0..words.len()).find(|&start| is_statement(&words[start..]) || is_catalog(words[start]))?
     };
-    Some(words[start..].iter().take(8).copied().collect::<Vec<_>>().join(" "))
+    Some(
+        words[start..]
+            .iter()
+            .take(8)
+            .copied()
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 fn is_sql_from_the_start(words: &[&str]) -> bool {
     match words {
         [] => false,
         [only] => WHOLE_STATEMENTS.contains(only) || only.to_lowercase().ends_with(".sql"),
-        [first, ..] => OPENERS.contains(first) || LOWER_CASE_STARTS.iter().any(|pattern| starts_with(words, pattern)),
+        [first, ..] => {
+            OPENERS.contains(first)
+                || LOWER_CASE_STARTS
+                    .iter()
+                    .any(|pattern| starts_with(words, pattern))
+        }
     }
 }
 
 fn is_statement(words: &[&str]) -> bool {
-    let is_definition = DEFINITIONS.contains(&words[0]) && words.iter().take(4).any(|word| OBJECTS.contains(word));
+    let is_definition =
+        DEFINITIONS.contains(&words[0]) && words.iter().take(4).any(|word| OBJECTS.contains(word));
     is_definition || STATEMENTS.iter().any(|pattern| starts_with(words, pattern))
 }
 
@@ -113,7 +129,9 @@ fn starts_with(words: &[&str], pattern: &str) -> bool {
     match (expected, words) {
         ("", _) => true,
         ("…", _) => (0..words.len()).any(|skipped| starts_with(&words[skipped..], rest)),
-        (_, [word, after @ ..]) => (expected == "?" || expected == *word) && starts_with(after, rest),
+        (_, [word, after @ ..]) => {
+            (expected == "?" || expected == *word) && starts_with(after, rest)
+        }
         (_, []) => false,
     }
 }

@@ -1,7 +1,8 @@
-//! The same for a two-way connector: editors write on both sides at any call, and any call may fail.
+//! The same for a two-way connector: editors write on both sides at any call, and any call may
+//! fail.
 //!
-//! The editors check as they go that nothing of theirs is undone. When they stop, the sides and the topics must agree
-//! within three cycles, stay quiet, and account for every edit.
+//! The editors check as they go that nothing of theirs is undone. When they stop, the sides and the
+//! topics must agree within three cycles, stay quiet, and account for every edit.
 
 mod backend;
 mod pair;
@@ -41,10 +42,20 @@ fn configuration(random: &mut Rng) -> Arc<Config> {
 
 fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
     let [source, peer] = Side::BOTH.map(|side| Server(world.clone(), side));
-    let opener = |server: Server| -> OpenPartner { Box::new(move || Ok(Box::new(Writer::new(server.clone())))) };
+    let opener = |server: Server| -> OpenPartner {
+        Box::new(move || Ok(Box::new(Writer::new(server.clone()))))
+    };
     let openers = [source.clone(), peer.clone()].map(opener);
-    let peer = Peer::new(Box::new(peer), config.for_peer(None).unwrap().into(), openers);
-    Connector::new(Box::new(source), Some(peer), context(world, config, state_dir))
+    let peer = Peer::new(
+        Box::new(peer),
+        config.for_peer(None).unwrap().into(),
+        openers,
+    );
+    Connector::new(
+        Box::new(source),
+        Some(peer),
+        context(world, config, state_dir),
+    )
 }
 
 fn pair(world: &Shared) -> RefMut<'_, Pair> {
@@ -62,19 +73,35 @@ struct Published {
 impl Published {
     /// Each event must follow from the last, and leave no detail without its header.
     fn of(broker: &Broker) -> Self {
-        let decoders: Vec<_> = broker.schemas.iter().map(|schema| Decoder::new(schema).unwrap()).collect();
+        let decoders: Vec<_> = broker
+            .schemas
+            .iter()
+            .map(|schema| Decoder::new(schema).unwrap())
+            .collect();
         let mut published = Self::default();
-        for record in broker.history.iter().filter(|it| it.topic.contains(".public.") || it.topic == "sim.conflict") {
-            let Some(([_, id @ ..], datum)) = record.value.as_ref().and_then(|it| it.split_first_chunk::<5>()) else {
+        for record in broker
+            .history
+            .iter()
+            .filter(|it| it.topic.contains(".public.") || it.topic == "sim.conflict")
+        {
+            let Some(([_, id @ ..], datum)) = record
+                .value
+                .as_ref()
+                .and_then(|it| it.split_first_chunk::<5>())
+            else {
                 continue;
             };
-            let value = decoders[u32::from_be_bytes(*id) as usize].decode(datum).unwrap();
+            let value = decoders[u32::from_be_bytes(*id) as usize]
+                .decode(datum)
+                .unwrap();
             let Some(table) = record.topic.strip_prefix("sim.public.t") else {
                 published.conflicts.push(value);
                 continue;
             };
             let row = |image: &Value| {
-                image.is_object().then(|| unstamped(&COLUMNS.map(|column| image[column].as_i64().unwrap_or(0))))
+                image
+                    .is_object()
+                    .then(|| unstamped(&COLUMNS.map(|column| image[column].as_i64().unwrap_or(0))))
             };
             let (before, after) = (row(&value["before"]), row(&value["after"]));
             let key = (table.parse().unwrap(), after.or(before).unwrap()[0]);
@@ -88,12 +115,25 @@ impl Published {
     }
 
     fn lost_notes(&self) -> Vec<i64> {
-        let of_notes = self
-            .conflicts
-            .iter()
-            .filter(|it| it["kind"] != "delete" && it["columns"].as_array().unwrap().contains(&"note".into()));
-        let losers = of_notes.map(|it| it[if it["winner"] == "source" { "peer" } else { "source" }].as_str().unwrap());
-        losers.map(|row| serde_json::from_str::<Value>(row).unwrap()["note"].as_i64().unwrap()).collect()
+        let of_notes = self.conflicts.iter().filter(|it| {
+            it["kind"] != "delete" && it["columns"].as_array().unwrap().contains(&"note".into())
+        });
+        let losers = of_notes.map(|it| {
+            it[if it["winner"] == "source" {
+                "peer"
+            } else {
+                "source"
+            }]
+            .as_str()
+            .unwrap()
+        });
+        losers
+            .map(|row| {
+                serde_json::from_str::<Value>(row).unwrap()["note"]
+                    .as_i64()
+                    .unwrap()
+            })
+            .collect()
     }
 }
 
@@ -139,24 +179,38 @@ fn simulate(seed: u64, seen: &mut BTreeMap<String, usize>) {
             pair(&world).let_a_sweep_fall_due();
             cycle(&world, &mut connector, false).unwrap();
         }
-        let writes = pair(&world).sides.each_ref().map(|side| side.connectors_writes);
+        let writes = pair(&world)
+            .sides
+            .each_ref()
+            .map(|side| side.connectors_writes);
         (Published::of(&world.borrow().broker), writes)
     };
     let settled = state_after(3);
     assert_eq!(state_after(2), settled, "it does not come to rest");
     assert_accounted_for(&pair(&world), &settled.0);
 
-    let kinds = settled.0.conflicts.iter().map(|conflict| conflict["kind"].as_str().unwrap().to_owned());
+    let kinds = settled
+        .0
+        .conflicts
+        .iter()
+        .map(|conflict| conflict["kind"].as_str().unwrap().to_owned());
     kinds.for_each(|kind| *seen.entry(kind).or_default() += 1);
     *seen.entry("failure".into()).or_default() += world.borrow().failures as usize;
 }
 
 fn assert_accounted_for(pair: &Pair, published: &Published) {
     for side in &pair.sides {
-        assert_eq!(BTreeMap::from_iter(side.rows.iter().map(|(key, row)| (*key, unstamped(row)))), published.rows);
+        assert_eq!(
+            BTreeMap::from_iter(side.rows.iter().map(|(key, row)| (*key, unstamped(row)))),
+            published.rows
+        );
     }
     for (id, expected) in &pair.expected {
-        assert_eq!(published.rows[&(0, *id)][..NOTE], expected[..NOTE], "header {id}");
+        assert_eq!(
+            published.rows[&(0, *id)][..NOTE],
+            expected[..NOTE],
+            "header {id}"
+        );
     }
     let lost = published.lost_notes();
     for note in 1..=pair.last_note {
@@ -174,6 +228,8 @@ fn both_sides_agree_for_every_seed() {
     let mut seen = BTreeMap::new();
     let were_enough = run_seeds(|seed| simulate(seed, &mut seen));
     println!("{seen:?}");
-    let is_covered = ["create", "update", "delete", "failure"].iter().all(|kind| seen.get(*kind) > Some(&0));
+    let is_covered = ["create", "update", "delete", "failure"]
+        .iter()
+        .all(|kind| seen.get(*kind) > Some(&0));
     assert!(!were_enough || is_covered, "{seen:?}");
 }

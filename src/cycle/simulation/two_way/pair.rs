@@ -8,7 +8,8 @@ use fastrand::Rng;
 
 use crate::target::StoredPosition;
 
-pub(super) const COLUMNS: [&str; 7] = ["id", "header", "sources", "peers", "stock", "note", "stamp"];
+pub(super) const COLUMNS: [&str; 7] =
+    ["id", "header", "sources", "peers", "stock", "note", "stamp"];
 pub(super) const HEADER: usize = 1;
 /// By side: a column that only that side edits, between two values.
 pub(super) const OWN: [usize; 2] = [2, 3];
@@ -47,7 +48,8 @@ impl Tables {
 }
 
 pub(super) fn has_all_headers(rows: &BTreeMap<Key, Row>) -> bool {
-    rows.iter().all(|((table, _), row)| *table == 0 || rows.contains_key(&(0, row[HEADER])))
+    rows.iter()
+        .all(|((table, _), row)| *table == 0 || rows.contains_key(&(0, row[HEADER])))
 }
 
 #[derive(Default)]
@@ -76,7 +78,9 @@ impl Pair {
     }
 
     pub(super) fn let_a_sweep_fall_due(&mut self) {
-        self.sides.iter_mut().for_each(|side| side.clock += 2_000_000);
+        self.sides
+            .iter_mut()
+            .for_each(|side| side.clock += 2_000_000);
     }
 
     pub(crate) fn act(&mut self, random: &mut Rng) {
@@ -89,7 +93,14 @@ impl Pair {
         let is_lasting = key.0 == 0 && key.1 < LASTING;
         let tables = &mut self.sides[side];
         let before = tables.rows.get(&key).copied();
-        let (header, note) = (if key.0 == 0 { 0 } else { random.i64(0..PRIVATE) }, self.last_note + 1);
+        let (header, note) = (
+            if key.0 == 0 {
+                0
+            } else {
+                random.i64(0..PRIVATE)
+            },
+            self.last_note + 1,
+        );
         let edited = |column: usize, value| {
             let mut row = before?;
             row[column] = value;
@@ -106,25 +117,38 @@ impl Pair {
 
         let mut tried = tables.clone();
         tried.put(key, after);
-        let needs_locked_header = key.0 == 1 && after.is_some_and(|row| tables.locked.contains(&(0, row[HEADER])));
+        let needs_locked_header =
+            key.0 == 1 && after.is_some_and(|row| tables.locked.contains(&(0, row[HEADER])));
         if tables.locked.contains(&key) || needs_locked_header || !has_all_headers(&tried.rows) {
             return;
         }
         *tables = tried;
         let [old_note, new_note] = [before, after].map(|row| row.map(|row| row[NOTE]));
-        self.superseded.extend(old_note.filter(|_| old_note != new_note));
+        self.superseded
+            .extend(old_note.filter(|_| old_note != new_note));
         self.last_note += i64::from(new_note == Some(note));
         match (before, after) {
             (Some(before), Some(after)) if is_lasting || is_private => {
-                let expected = self.expected.get_mut(&key.1).expect("a deleted row has come back");
-                assert_eq!(before[OWN[side]], expected[OWN[side]], "an edit of {key:?} was undone");
+                let expected = self
+                    .expected
+                    .get_mut(&key.1)
+                    .expect("a deleted row has come back");
+                assert_eq!(
+                    before[OWN[side]], expected[OWN[side]],
+                    "an edit of {key:?} was undone"
+                );
                 expected[OWN[side]] = after[OWN[side]];
                 expected[STOCK] += after[STOCK] - before[STOCK];
             }
             (None, Some(after)) if is_private => {
                 assert_eq!(self.expected.insert(key.1, after), None, "a row was lost");
             }
-            (_, None) if is_private => _ = self.expected.remove(&key.1).expect("a deleted row has come back"),
+            (_, None) if is_private => {
+                _ = self
+                    .expected
+                    .remove(&key.1)
+                    .expect("a deleted row has come back")
+            }
             _ => assert!(!is_lasting, "a row was lost"),
         }
     }
