@@ -10,14 +10,14 @@ use crate::event::original::{Cell, Original};
 pub(crate) struct TableMapping {
     /// The ids of the key's schema and of the value's.
     pub(crate) ids: (SchemaId, SchemaId),
-    /// The table that they are of, and the target's that takes them.
+    /// The source's table, and the target's table that takes its rows.
     pub(crate) source: TableName,
     pub(crate) table: TableName,
     /// The target's column that marks a deleted row, if rows are not removed.
     pub(crate) soft_delete: Option<String>,
-    /// The fields that the target's triggers may set otherwise.
+    /// The fields to which the target's triggers may give other values.
     pub(crate) restamped: Vec<usize>,
-    /// What the target holds is published in turn, so a value that only comes near would travel back as a change.
+    /// The target's rows are published in turn, so a value that it stores inexactly would come back as a change.
     pub(crate) is_read_back: bool,
     pub(crate) key: Layout,
     pub(crate) row: Layout,
@@ -31,8 +31,11 @@ impl TableMapping {
 
     /// Which copy of its row a key names, counting from 1.
     pub(crate) fn copy(&self, key: &[u8]) -> i64 {
-        let number = || avro::take_long(&mut self.key.values(key).last()??);
-        self.is_keyless().then(number).flatten().unwrap_or(1)
+        if !self.is_keyless() {
+            return 1;
+        }
+        let number = self.key.values(key).last().flatten();
+        number.and_then(|mut number| avro::take_long(&mut number)).unwrap_or(1)
     }
 
     /// The text to write in place of a cell's published value, if there is any that the target's column `holds`.

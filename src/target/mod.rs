@@ -14,22 +14,9 @@ use serde_json::Value;
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
-use crate::event::layout::Field;
 use crate::source::Stamp;
 pub(crate) use mapping::{TableMapping, show_key};
 pub(crate) use partner::{Counter, Partner, Review};
-
-/// The comments on what `apply` has created. Targets hold them, so they are a format. A column's goes on with the type
-/// that it was last fitted to.
-pub(crate) const OUR_TABLE: &str = "created by strandline apply";
-pub(crate) const OUR_COLUMN: &str = "created by strandline apply, for ";
-pub(crate) const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
-
-/// A history's own columns keep their names.
-pub(crate) fn column_name(field: &Field, history: bool) -> String {
-    let prefix = if history && VERSION_COLUMNS.contains(&field.column.as_str()) { "source_" } else { "" };
-    format!("{prefix}{}", field.column)
-}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
@@ -40,7 +27,7 @@ pub(crate) struct Settings {
     pub(crate) as_replica: bool,
 }
 
-/// One event's row: its published key in Avro, and images. Only those say exactly which row it is.
+/// One event's row: its published key in Avro, and images. Only the images say exactly which row it is.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub(crate) key: &'a [u8],
@@ -92,10 +79,10 @@ pub(crate) struct StoredPosition {
 pub(crate) trait Target {
     /// Opens a transaction that no other subscriber's overlaps. `published` names all of the connector's tables.
     fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
-    /// Commits, and with the same stroke stores the position, if one is given.
+    /// Commits, and stores the position in the same transaction, if one is given.
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
-    /// Creates the table, or adds the columns that it lacks. If no later shape of it has been written, the columns that
-    /// the target created also take its types. Every write does all that too.
+    /// Creates the table, or adds the columns that it lacks. If the mapping is the table's latest, the columns
+    /// that `apply` created also take the mapping's types. Every write does all that too.
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()>;
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool>;
     /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes them or says why not.
@@ -130,6 +117,25 @@ pub(crate) enum WriteError {
 
 pub(crate) type WriteResult<T = ()> = std::result::Result<T, WriteError>;
 
+impl WriteError {
+    /// `about` says what was refused.
+    pub(crate) fn into_error(self, about: impl std::fmt::Display) -> Error {
+        match self {
+            Self::Refused(refusal) => refusal.into_error(about),
+            Self::Failed(error) => error,
+        }
+    }
+}
+
+/// Sets a refusal apart from a failure, so that `?` passes on only the failure.
+pub(crate) fn verdict<T>(result: WriteResult<T>) -> Result<std::result::Result<T, Refusal>> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(WriteError::Refused(refusal)) => Ok(Err(refusal)),
+        Err(WriteError::Failed(error)) => Err(error),
+    }
+}
+
 impl From<Refusal> for WriteError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
@@ -154,7 +160,7 @@ pub(crate) struct Refusal {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RefusalKind {
-    /// The row or its table. No other write can change that.
+    /// The fault is in the row or its table, so no other write can clear it.
     Permanent,
     /// Another row holds a unique value, and may yet give it up.
     Collision,
@@ -167,12 +173,20 @@ impl Refusal {
         Self { cause: cause.into(), remedy: None, kind: RefusalKind::Permanent, nulled: None }
     }
 
-    /// `event` says which one was refused.
+    pub(crate) fn of_kind(self, kind: RefusalKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    /// `event` names the event that was refused.
     pub(crate) fn into_error(self, event: impl std::fmt::Display) -> Error {
         let remedy = self.remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
         Kind::Fatal.error(format!(
-            "{event}: the target refuses it: {}. The cycle is rolled back; correct the target{remedy}, \
-             and run `strandline apply` again",
+            "{event}: the target refuses it: {}. The cycle is rolled back; \
+             correct the target{remedy}, and run `strandline apply` again",
             self.cause
         ))
     }

@@ -1,6 +1,6 @@
 //! What a two-way connector asks of either database, beyond reading it and writing it as a [`Target`].
 //!
-//! Invariant: it gives way to the application. It skips rows that are locked, and waits for no other lock for long.
+//! Invariant: a partner gives way to the application. It skips rows that are locked, and waits for no lock for long.
 
 use super::{Batch, StoredPosition, TableMapping, Target};
 use crate::error::Result;
@@ -8,10 +8,11 @@ use crate::plan::Table;
 use crate::source;
 
 pub(crate) trait Partner: Target {
-    /// As [`Target::begin`]. Constraints are checked with each write.
+    /// Opens a transaction that no other instance of this connector overlaps. Subscribers and other connectors may.
+    /// Constraints are checked with each write.
     fn begin_exchange(&mut self) -> Result<Option<StoredPosition>>;
     /// Visits the rows that have the keys of these images, as a read would give them, and perhaps others.
-    /// With `locks` they are held until the commit; `false` if one of them is locked by somebody else.
+    /// With `locks` the rows are locked until the commit; `false` if one of them is locked by somebody else.
     fn current(
         &mut self,
         table: &Table,
@@ -28,7 +29,7 @@ pub(crate) trait Partner: Target {
     fn read_journal(&mut self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     fn clear_journal(&mut self) -> Result<()>;
 
-    /// For `check`. It writes nothing.
+    /// What `check` reports about this side. Writes nothing.
     fn review(&mut self, tables: &[Table]) -> Result<Review>;
 }
 

@@ -9,7 +9,7 @@ use super::{Difference, KeyReport, Options, Report, TableReport};
 use crate::apply::{Choice, Expected, FoldedTable, expected};
 use crate::config::Config;
 use crate::delta::sort::Sorter;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::observe::{Observer, Phase};
 use crate::target::{Contents, RowDigest, TableMapping, Target};
 
@@ -24,8 +24,8 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    let expected = expected(config, target, choice, timeout, options.wait, observer);
-    expected.and_then(|expected| report(&expected, target, observer, options)).map_err(Error::in_temporary_directory)
+    let expected = expected(config, target, choice, timeout, options.wait, observer)?;
+    report(&expected, target, observer, options)
 }
 
 fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, options: &Options) -> Result<Report> {
@@ -36,9 +36,9 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
         }
     }
     if published.is_empty() {
-        return Err(
-            Kind::Config.error("no table has been published, so there is nothing to compare; see `strandline status`")
-        );
+        let cause = "no table has been published, so there is nothing to compare; \
+                     see `strandline status`";
+        return Err(Kind::Config.error(cause));
     }
 
     let mut tables = Vec::new();
@@ -47,16 +47,13 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
         tables.push(compare(table, target, options.limit)?);
     }
     let ok = tables.iter().all(|table| table.differences() == 0);
-    let advice = match (ok, expected.is_behind) {
-        (true, _) => None,
-        (false, true) => Some(
-            "the target lacks cycles that have ended, so these may only be their changes; `strandline apply --once` applies them",
-        ),
-        (false, false) => {
-            Some("to repair the target, run `strandline apply --reload`, which also removes the extra rows")
-        }
+    let remedy = if expected.is_behind {
+        "the target lacks cycles that have ended, so these may only be their changes; \
+         `strandline apply --once` applies them"
+    } else {
+        "to repair the target, run `strandline apply --reload`, which also removes the extra rows"
     };
-    let advice = advice.map(str::to_owned).into_iter().collect();
+    let advice = if ok { Vec::new() } else { vec![remedy.to_owned()] };
     Ok(Report { ok, confirmed: ok || !expected.is_behind, tables, topics: Vec::new(), advice })
 }
 
@@ -77,14 +74,14 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
     let mut sorted = sorter.sorted()?;
     while let Some((identity, first)) = sorted.current() {
         let identity = identity.to_vec();
-        let first = Side::read(first, mapping);
+        let first = SortedRow::read(first, mapping);
         // A table without a key has copies of a row, and so may a target without a unique index.
         let mut copies = [0u64; 2];
         let mut stored = None;
         while let Some((_, value)) = sorted.current().filter(|(next, _)| **next == identity) {
             copies[usize::from(value[0])] += 1;
             if value[0] == IN_TARGET && stored.is_none() {
-                stored = Some(Side::read(value, mapping));
+                stored = Some(SortedRow::read(value, mapping));
             }
             sorted.advance()?;
         }
@@ -112,12 +109,12 @@ fn push(sorter: &mut Sorter, side: u8, RowDigest { identity, fields, key }: &Row
 }
 
 /// One side's row, as [`push`] stored it.
-struct Side {
+struct SortedRow {
     hashes: Vec<u8>,
     key: Vec<u8>,
 }
 
-impl Side {
+impl SortedRow {
     fn read(stored: &[u8], mapping: &TableMapping) -> Self {
         let (hashes, key) = stored[1..].split_at(mapping.row.fields.len() * size_of::<u64>());
         Self { hashes: hashes.to_vec(), key: key.to_vec() }

@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use mysql_async::{Row, Value};
 
-use super::{Change, Table};
 use crate::config::{TableName, ident};
 use crate::db::mysql::foreign_keys::{self, Actions, ForeignKey};
 use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, qualified};
@@ -16,10 +15,11 @@ use crate::db::mysql::session::Session;
 use crate::db::mysql::values::original::{is_faithful, stored_bytes};
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
-use crate::db::rowwise::write::refusal::Outcome;
-use crate::db::rowwise::write::statements::{Step, finding};
+use crate::db::rowwise::write::Referrer;
+use crate::db::rowwise::write::change::Change;
+use crate::db::rowwise::write::statements::{Step, finding, referred_rows, refers};
 use crate::error::Result;
-use crate::target::{Refusal, RefusalKind};
+use crate::target::{Refusal, RefusalKind, WriteResult};
 
 /// Beyond this many values for one foreign key, all its details are checked.
 const MOST_SUSPECTS: usize = 50_000;
@@ -27,7 +27,7 @@ const VALUES_A_STATEMENT: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct References {
-    /// All that we can see, once they are needed.
+    /// All the foreign keys that we can see, once they are needed.
     keys: Option<Vec<Rc<ForeignKey>>>,
     definitions: BTreeMap<TableName, String>,
     pub(super) deferred: Suspects,
@@ -55,32 +55,35 @@ impl References {
         Ok(key.actions(&self.definitions[&key.detail]))
     }
 
-    /// Whether the server would change a detail for one of these steps.
-    pub(super) fn would_act(&mut self, session: &Session, changes: &[Change]) -> Outcome<bool> {
-        for Change { table, steps, .. } in
-            changes.iter().filter(|change| change.steps.iter().any(|step| step.old().is_some()))
-        {
-            for key in self.keys(session, |key| key.header == table.name)? {
-                let Actions { on_update, on_delete, .. } = self.actions(session, &key)?;
-                let acts = |step: &&Step| if step.written().is_some() { on_update } else { on_delete };
-                if !leaving(session, table, &key, steps.iter().filter(acts))?.is_empty() {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+    pub(super) fn referrers(&mut self, session: &Session, header: &TableName) -> Result<Vec<Referrer>> {
+        let keys = self.keys(session, |key| key.header == *header)?;
+        keys.iter().map(|key| Ok(referrer(key, self.actions(session, key)?))).collect()
     }
 
-    /// Before the change.
-    pub(super) fn note_leaving(&mut self, session: &Session, change: &Change, suspects: &mut Suspects) -> Outcome {
+    /// Adds the values that a change is about to take from headers, and that details refer to.
+    pub(super) fn note_leaving(
+        &mut self,
+        session: &Session,
+        change: &Change<MyType>,
+        suspects: &mut Suspects,
+    ) -> WriteResult {
         for key in self.keys(session, |key| key.header == change.table.name)? {
-            suspects.add(&key, Some(leaving(session, &change.table, &key, change.steps.iter())?));
+            let referrer = referrer(&key, Actions::default());
+            for rows in referred_rows(&change.table, &referrer, change.steps.iter())? {
+                let query = format!("SELECT {} FROM {rows}", tuple("h", &key.to));
+                suspects.add(&key, Some(tuples(session, &query)?));
+            }
         }
         Ok(())
     }
 
-    /// After it.
-    pub(super) fn note_written(&mut self, session: &Session, change: &Change, suspects: &mut Suspects) -> Outcome {
+    /// Adds the values that a change has given to details, and that no header has.
+    pub(super) fn note_written(
+        &mut self,
+        session: &Session,
+        change: &Change<MyType>,
+        suspects: &mut Suspects,
+    ) -> WriteResult {
         for key in self.keys(session, |key| key.detail == change.table.name)? {
             for rows in finding(&change.table, change.steps.iter().filter_map(Step::written))? {
                 suspects.add(&key, Some(tuples(session, &orphans(&key, &rows))?));
@@ -89,7 +92,7 @@ impl References {
         Ok(())
     }
 
-    /// For a table that is written as a whole.
+    /// Has the commit check every foreign key from and to a table that is written as a whole.
     pub(super) fn suspect_all(&mut self, session: &Session, table: &TableName) -> Result<()> {
         let keys = self.keys(session, |key| key.header == *table || key.detail == *table)?;
         keys.iter().for_each(|key| self.deferred.add(key, None));
@@ -101,10 +104,10 @@ impl Suspects {
     fn add(&mut self, key: &Rc<ForeignKey>, tuples: Tuples) {
         let entry = self.0.entry((key.detail.clone(), key.name.clone()));
         let (_, known) = entry.or_insert_with(|| (key.clone(), Some(BTreeSet::new())));
-        *known = known.take().zip(tuples).map(|(mut known, more)| {
-            known.extend(more);
-            known
-        });
+        match (known.as_mut(), tuples) {
+            (Some(known), Some(more)) => known.extend(more),
+            _ => *known = None,
+        }
         known.take_if(|known| known.len() > MOST_SUSPECTS);
     }
 
@@ -112,33 +115,42 @@ impl Suspects {
         others.0.into_values().for_each(|(key, tuples)| self.add(&key, tuples));
     }
 
-    pub(super) fn check(&self, session: &Session) -> Outcome {
+    pub(super) fn check(&self, session: &Session) -> WriteResult {
         for (key, suspects) in self.0.values() {
-            let among = |tuples: &[&String]| {
-                format!("({}) IN ({})", columns("d", &key.from), list(tuples.iter().map(|it| (*it).clone())))
+            let Some(suspects) = suspects else {
+                check_details(session, key, "true")?;
+                continue;
             };
-            let conditions = match suspects {
-                Some(suspects) => Vec::from_iter(suspects).chunks(VALUES_A_STATEMENT).map(among).collect(),
-                None => vec!["true".to_owned()],
-            };
-            for condition in conditions {
-                if let Some(orphan) = tuples(session, &format!("{} LIMIT 1", orphans(key, &condition)))?.first() {
-                    let ForeignKey { name, detail, header, .. } = &**key;
-                    let cause = format!(
-                        "by the foreign key {}, a row of {detail} refers to {orphan}, which {header} lacks",
-                        ident(name)
-                    );
-                    let remedy = Some("publish both tables, or use --as-replica".to_owned());
-                    return Err(Refusal { kind: RefusalKind::Reference, remedy, ..Refusal::because(cause) }.into());
-                }
+            let columns = list(key.from.iter().map(|name| format!("d.{}", identifier(name))));
+            for tuples in Vec::from_iter(suspects.iter().map(String::as_str)).chunks(VALUES_A_STATEMENT) {
+                check_details(session, key, &format!("({columns}) IN ({})", tuples.join(", ")))?;
             }
         }
         Ok(())
     }
 }
 
-fn columns(alias: &str, names: &[String]) -> String {
-    list(names.iter().map(|name| format!("{alias}.{}", identifier(name))))
+fn referrer(key: &ForeignKey, actions: Actions) -> Referrer {
+    Referrer {
+        detail: qualified(&key.detail),
+        from: key.from.clone(),
+        to: key.to.clone(),
+        acts_on_update: actions.on_update,
+        acts_on_delete: actions.on_delete,
+    }
+}
+
+/// Refuses the write if one of the details that meet the condition lacks its header.
+fn check_details(session: &Session, key: &ForeignKey, condition: &str) -> WriteResult {
+    let orphans = tuples(session, &format!("{} LIMIT 1", orphans(key, condition)))?;
+    let Some(orphan) = orphans.first() else { return Ok(()) };
+    let ForeignKey { detail, header, .. } = key;
+    let refusal = Refusal::because(format!(
+        "by the foreign key {}, a row of {detail} refers to {orphan}, which {header} lacks",
+        ident(&key.name)
+    ));
+    let refusal = refusal.with_remedy("publish both tables, or use --as-replica");
+    Err(refusal.of_kind(RefusalKind::Reference).into())
 }
 
 /// What [`tuples`] needs of each column: its value, its character set and its bytes.
@@ -149,11 +161,6 @@ fn tuple(alias: &str, names: &[String]) -> String {
     }))
 }
 
-/// A condition: the detail `d` refers to the header `h`.
-fn refers(key: &ForeignKey) -> String {
-    format!("({}) = ({})", columns("d", &key.from), columns("h", &key.to))
-}
-
 /// A query for the references of those details that lack their header. One with a NULL refers to nothing.
 fn orphans(key: &ForeignKey, details: &str) -> String {
     let is_whole = joined(key.from.iter().map(|name| format!("d.{} IS NOT NULL", identifier(name))), " AND ");
@@ -162,29 +169,11 @@ fn orphans(key: &ForeignKey, details: &str) -> String {
         tuple("d", &key.from),
         qualified(&key.detail),
         qualified(&key.header),
-        refers(key)
+        refers::<MyType>(&key.from, &key.to)
     )
 }
 
-/// The values that these steps take from headers, and that details refer to.
-fn leaving<'a>(
-    session: &Session,
-    table: &Table,
-    key: &ForeignKey,
-    steps: impl Iterator<Item = &'a Step>,
-) -> Outcome<BTreeSet<String>> {
-    let mut values = BTreeSet::new();
-    for rows in finding(table, steps.filter(|step| step.takes_away(table, &key.to)).filter_map(Step::old))? {
-        let has_details = format!("EXISTS (SELECT 1 FROM {} d WHERE {})", qualified(&key.detail), refers(key));
-        values.extend(tuples(
-            session,
-            &format!("SELECT {} FROM {} h WHERE {rows} AND {has_details}", tuple("h", &key.to), table.sql),
-        )?);
-    }
-    Ok(values)
-}
-
-fn tuples(session: &Session, query: &str) -> Outcome<BTreeSet<String>> {
+fn tuples(session: &Session, query: &str) -> WriteResult<BTreeSet<String>> {
     let mut tuples = BTreeSet::new();
     session.each(query, &mut |row: Row| {
         let types: Vec<_> = row.columns_ref().iter().map(MyType::describe).collect();

@@ -2,24 +2,24 @@
 
 use std::borrow::Cow;
 
-use crate::db::mysql::quote::literal;
+use crate::db::mysql::quote::{identifier, literal};
 use crate::db::mysql::values::types::{Family, MyType};
 use crate::db::mysql::values::{document, inexact, original};
-use crate::db::rowwise::write::{Marking, TargetType};
+use crate::db::rowwise::write::WrittenType;
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
+use crate::db::write::table::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
 
 impl TargetType for MyType {
-    const ROWS_AN_INSERT: usize = usize::MAX;
-    /// An `ON UPDATE CURRENT_TIMESTAMP` column would otherwise move.
-    const SETS_EVERY_COLUMN: bool = true;
+    type Relation = ();
+    const FOLDS_CASE: bool = true;
+
+    fn quote(name: &str) -> String {
+        identifier(name)
+    }
 
     fn declared(&self) -> &str {
         &self.declared
-    }
-
-    fn is_number(&self) -> bool {
-        self.is_number()
     }
 
     fn marking(&self) -> Option<Marking> {
@@ -28,6 +28,16 @@ impl TargetType for MyType {
             Family::DateTime | Family::Timestamp => Some(Marking::WithTheTime),
             _ => None,
         }
+    }
+}
+
+impl WrittenType for MyType {
+    const ROWS_AN_INSERT: usize = usize::MAX;
+    /// An `ON UPDATE CURRENT_TIMESTAMP` column would otherwise move.
+    const SETS_EVERY_COLUMN: bool = true;
+
+    fn is_number(&self) -> bool {
+        self.is_number()
     }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {

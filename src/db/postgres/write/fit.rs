@@ -6,13 +6,15 @@
 use super::relation::Attribute;
 use crate::db::postgres::sql::from_text;
 use crate::db::text::TextFormat;
+use crate::db::write::type_name::TypeName;
 use crate::event::layout::Field;
 
 const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Fit {
     /// The column has the source's type.
+    #[default]
     Always,
     /// The number must be the same, however it is written.
     SameNumber,
@@ -40,7 +42,10 @@ impl Fit {
                 | TextFormat::Decimal { .. }
                 | TextFormat::VariableScale
         );
-        let is_number = (is_number || source_type.starts_with("numeric")) && is_array == column.is_array;
+        let source = TypeName::parse(source_type);
+        let is_number = is_number || matches!(source.item(), TypeName::Numeric { .. });
+        let is_number = is_number && is_array == column.is_array;
+        let is_padded_array = source == TypeName::Array(TypeName::PaddedText.into());
         match column.item_type.as_str() {
             _ if column.is_generated => Self::Always,
             "money" if is_number => Self::SameAmount,
@@ -48,9 +53,9 @@ impl Fit {
             "money" => Self::SameAs(if column.is_array { "text[]" } else { "text" }.to_owned()),
             _ if source_type == column.full_type => Self::Always,
             target if is_number && NUMBERS.contains(&target) => Self::SameNumber,
-            "bpchar" if source_type == "bpchar[]" && column.is_array => Self::SameUnpadded,
-            "jsonb" if source_type == "json" => Self::SameMembers,
-            _ if is_number && source_type == "money" => Self::SameAs("numeric".to_owned()),
+            "bpchar" if is_padded_array && column.is_array => Self::SameUnpadded,
+            "jsonb" if source == TypeName::Json => Self::SameMembers,
+            _ if is_number && source == TypeName::Money => Self::SameAs("numeric".to_owned()),
             _ => Self::SameAs(source_type.to_owned()),
         }
     }
@@ -80,17 +85,19 @@ impl Fit {
 }
 
 /// Pairs of types that are refused before any value has shown the loss.
-pub(super) fn always_loses_precision(field: &Field, format: &TextFormat, target: &str) -> bool {
-    let scale = target.strip_prefix("numeric(").and_then(|limits| limits.split([',', ')']).nth(1)?.parse::<i64>().ok());
-    let is_float = target.starts_with("real") || target.starts_with("double precision");
-    let is_part_of_timestamp = ["date", "time ", "time("].iter().any(|start| target.starts_with(start));
-    let source_scale = field.sql_type.as_deref().and_then(|declared| declared.split([',', ')']).nth(1)?.parse().ok());
-    match format {
-        TextFormat::Array { item, .. } => always_loses_precision(field, item, target),
-        TextFormat::Timestamp { .. } | TextFormat::IsoTimestamp => is_part_of_timestamp,
-        TextFormat::Double => target.starts_with("real") || scale.is_some(),
-        TextFormat::Decimal { .. } => is_float || scale.zip(source_scale).is_some_and(|(kept, needed)| kept < needed),
-        TextFormat::Float => scale.is_some(),
-        _ => field.sql_type.as_deref() == Some("numeric") && is_float,
+pub(super) fn always_loses_precision(field: &Field, format: &TextFormat, target_type: &str) -> bool {
+    use TypeName::{Date, Double, Numeric, Real, Time};
+    let source = TypeName::of(field);
+    match (format, TypeName::parse(target_type).item()) {
+        (TextFormat::Array { item, .. }, _) => always_loses_precision(field, item, target_type),
+        (TextFormat::Timestamp { .. } | TextFormat::IsoTimestamp, Date | Time)
+        | (TextFormat::Double, Real)
+        | (TextFormat::Float | TextFormat::Double, Numeric { scale: Some(_) })
+        | (TextFormat::Decimal { .. }, Real | Double) => true,
+        (TextFormat::Decimal { .. }, Numeric { scale: Some(kept) }) => {
+            matches!(source.item(), Numeric { scale: Some(needed) } if kept < needed)
+        }
+        (TextFormat::Float | TextFormat::Double, _) => false,
+        (_, target) => source == Numeric { scale: None } && matches!(target, Real | Double),
     }
 }

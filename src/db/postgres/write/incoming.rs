@@ -4,15 +4,12 @@
 
 use tokio_postgres::types::Type;
 
-use super::table::{Column, Table};
+use super::table::{PgColumn, PgTable};
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
+use crate::db::write::proof::malformed;
 use crate::event::original::Cell;
 use crate::target::{Refusal, Row, TableMapping};
-
-pub(super) fn malformed() -> Refusal {
-    Refusal::because("a value is not of the type that its schema declares")
-}
 
 /// Arrays of text, which the queries about one write all take as `$1`, `$2` and so on.
 #[derive(Default)]
@@ -24,19 +21,19 @@ impl Parameters {
     pub(super) fn add<'a>(
         &mut self,
         mapping: &TableMapping,
-        table: &Table,
-        columns: impl Iterator<Item = &'a Column>,
+        table: &PgTable,
+        columns: impl Iterator<Item = &'a PgColumn>,
         rows: &[Row],
     ) -> Result<String, Refusal> {
         let first = self.0.len();
         let mut names = self.add_values(mapping, "c", columns.collect(), rows.iter().map(|row| row.image))?;
         if rows.iter().any(|row| row.replaces.is_some()) {
-            let needs_whole_row = table.keyless || table.has_respellable_key();
+            let needs_whole_row = table.is_keyless || table.has_respellable_key();
             let finding = table.columns.iter().filter(|column| column.is_key || needs_whole_row).collect();
             let old_images = rows.iter().map(|row| row.replaces.unwrap_or(row.image));
             names.extend(self.add_values(mapping, "old", finding, old_images)?);
         }
-        if table.keyless {
+        if table.is_keyless {
             self.0.push(rows.iter().map(|row| Some(mapping.copy(row.key).to_string())).collect());
             names.push("copy".to_owned());
         }
@@ -48,7 +45,7 @@ impl Parameters {
         &mut self,
         mapping: &TableMapping,
         prefix: &str,
-        columns: Vec<&Column>,
+        columns: Vec<&PgColumn>,
         images: impl ExactSizeIterator<Item = &'a [u8]>,
     ) -> Result<Vec<String>, Refusal> {
         let mut arrays = vec![Vec::with_capacity(images.len()); columns.len()];
@@ -56,8 +53,10 @@ impl Parameters {
             let cells: Vec<_> = mapping.row.cells(image).collect();
             for (array, column) in arrays.iter_mut().zip(&columns) {
                 let mut text = Vec::new();
-                let has_text = put_text(&mut text, mapping, column, *cells.get(column.field).ok_or_else(malformed)?)?;
-                array.push(Some(String::from_utf8(text).map_err(|_| malformed())?).filter(|_| has_text));
+                let cell = *cells.get(column.field).ok_or_else(malformed)?;
+                let has_text = put_text(&mut text, mapping, column, cell)?;
+                let text = String::from_utf8(text).map_err(|_| malformed())?;
+                array.push(has_text.then_some(text));
             }
         }
         self.0.extend(arrays);
@@ -71,8 +70,8 @@ impl Parameters {
 
 /// Appends the text that the column is to get for a cell. `false` for NULL.
 #[inline]
-fn put_text(out: &mut Vec<u8>, mapping: &TableMapping, column: &Column, cell: Cell) -> Result<bool, Refusal> {
-    if let Some(text) = mapping.original(column.field, cell, |original| column.attribute.holds(original))? {
+fn put_text(out: &mut Vec<u8>, mapping: &TableMapping, column: &PgColumn, cell: Cell) -> Result<bool, Refusal> {
+    if let Some(text) = mapping.original(column.field, cell, |original| column.sql_type.holds(original))? {
         column.format.put_original(out, text);
         return Ok(true);
     }
@@ -86,7 +85,7 @@ fn put_text(out: &mut Vec<u8>, mapping: &TableMapping, column: &Column, cell: Ce
 pub(super) fn put_line(
     out: &mut Vec<u8>,
     mapping: &TableMapping,
-    columns: &[&Column],
+    columns: &[&PgColumn],
     image: &[u8],
 ) -> Result<(), Refusal> {
     let mut cells = mapping.row.cells(image).enumerate();

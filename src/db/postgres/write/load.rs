@@ -2,78 +2,151 @@
 //!
 //! The rows are staged in temporary tables. The target's own foreign keys order the tables, and each table is written
 //! by one statement, which lets its rows refer to each other. A foreign key's action may change a row that is loaded
-//! anyway, so the load is repeated until every table reads back equal. It may change no other row.
+//! anyway, so the load is repeated until every table reads back equal. An action may change no other row.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use tokio_postgres::types::Type;
 
-use super::PostgresTarget;
 use super::cascade::Link;
 use super::incoming::put_line;
-use super::proof::{Disproof, no_effect};
-use super::refusal::{Attempt, Failure, make_deferrable};
-use super::relation::ForeignKey;
+use super::proof::{Proof, no_effect};
+use super::relation::{Attribute, ForeignKey};
+use super::row_by_row;
+use super::session::{WriteSession, make_deferrable};
 use super::statements::Statements;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
+use crate::db::write::server::Load;
 use crate::delta::order;
 use crate::error::{Error, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Contents, Refusal, RefusalKind};
+use crate::target::{Contents, Refusal, RefusalKind, WriteResult, verdict};
 
 /// Pairs of places in `$1`, counted from 0: a detail, and its header.
 const REFERENCES: &str = "
     SELECT coalesce(json_agg(json_build_array(detail.place - 1, header.place - 1)), '[]')::text
     FROM pg_constraint
-    JOIN unnest($1::regclass[]) WITH ORDINALITY detail (relation, place) ON detail.relation = conrelid
-    JOIN unnest($1::regclass[]) WITH ORDINALITY header (relation, place) ON header.relation = confrelid";
+    JOIN unnest($1::regclass[]) WITH ORDINALITY detail (id, place) ON detail.id = conrelid
+    JOIN unnest($1::regclass[]) WITH ORDINALITY header (id, place) ON header.id = confrelid";
 
 /// Each pass puts right what the actions of the one before have changed, which sets off fewer.
 const MAX_PASSES: usize = 5;
+const THE_LOAD: &str = "the load of the topics";
 
+/// One table's rows, in a temporary table.
 pub(super) struct Staged<'a> {
     contents: &'a dyn Contents,
     pub(super) statements: Statements,
     rows: u64,
 }
 
-/// Details that are not loaded, as they were before the load.
-struct Bystanders {
-    link: Link,
-    /// The temporary table that holds them.
-    copy: String,
+impl Staged<'_> {
+    fn copy_rows(&mut self, session: &WriteSession) -> Result<()> {
+        let staging = &self.statements.rows;
+        let columns: Vec<_> = self.statements.table.columns.iter().collect();
+        let texts = list(columns.iter().map(|it| format!("c{} text", it.field)));
+        session.script(&format!("CREATE TABLE {staging} ({texts}, copy int8, n int8) ON COMMIT DROP"))?;
+        let contents = self.contents;
+        let mapping = contents.mapping();
+        contents.each_chunk(&mut |rows| {
+            let mut lines = Vec::new();
+            for row in rows {
+                self.rows += 1;
+                put_line(&mut lines, mapping, &columns, row.image)
+                    .map_err(|refusal| refusal.into_error(about_row(contents, row.key)))?;
+                lines.extend(format!("\t{}\t{}\n", mapping.copy(row.key), self.rows).as_bytes());
+            }
+            let copy = format!("COPY {staging} FROM STDIN");
+            let copied = session.copy_in(&copy, std::iter::once(lines));
+            copied.map(drop).map_err(|error| error.into_error(contents.about()))
+        })?;
+        session.script(&format!("ANALYZE {staging}")).map(drop)
+    }
+
+    /// The error that says how the table differs from the staged rows, if it does.
+    fn difference(&self, session: &WriteSession, prunes: bool) -> Result<Option<Error>> {
+        let mut proof = Proof::new(session, &self.statements, &[]);
+        if let Err(refusal) = verdict(proof.check_written(&[]))? {
+            return Ok(Some(self.refuses(refusal, proof.refused_row)));
+        }
+        let table = &self.statements.table;
+        let is_current = table.is_current("t");
+        let count = format!("SELECT count(*)::text FROM {} t WHERE {is_current}", table.sql);
+        let stored: u64 = session.json(&count, &[])?;
+        let differs = stored < self.rows || (prunes && stored > self.rows);
+        Ok(differs.then(|| self.refuses(no_effect(table), None)))
+    }
+
+    /// Names the table in the error, and the staged row with this number.
+    fn refuses(&self, refusal: Refusal, row: Option<i64>) -> Error {
+        let mut about = self.contents.about();
+        let Some(wanted) = row else { return refusal.into_error(about) };
+        let mut number = 0;
+        let searched = self.contents.each_chunk(&mut |rows| {
+            for row in rows {
+                number += 1;
+                if number == wanted {
+                    about = about_row(self.contents, row.key);
+                }
+            }
+            Ok(())
+        });
+        searched.err().unwrap_or_else(|| refusal.into_error(about))
+    }
 }
 
-impl PostgresTarget {
-    pub(super) fn load_tables(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
-        let mut staged = Vec::new();
-        for (place, &contents) in tables.iter().enumerate() {
-            self.follow_key(contents.mapping(), at)?;
-            let table = self.table(contents.mapping())?;
-            let rows = format!("pg_temp.incoming{place}");
-            let statements = Statements { table, op: Op::Read, at, rows, changes_keys: false, is_one_snapshot: false };
-            let rows =
-                self.stage(contents, &statements, prunes).map_err(|failure| failure.into_error(contents.about()))?;
-            let table = Staged { contents, statements, rows };
-            let misfit =
-                self.find_misfit(&table.statements, &[]).map_err(|failure| failure.into_error(contents.about()))?;
-            misfit.map_or(Ok(()), |disproof| Err(self.name_row(&table, disproof)))?;
-            staged.push(table);
-        }
-        let bystanders = self.copy_bystanders(&staged, prunes)?;
-        let names: Vec<_> = staged.iter().map(|staged| staged.statements.table.relation.name().sql()).collect();
-        let references: Vec<_> = self.session.json(REFERENCES, &[(&names, Type::TEXT_ARRAY)])?;
-        let groups = order::headers_first(staged.len(), references.into_iter());
-        let groups: Vec<Vec<_>> =
-            groups.iter().map(|group| group.iter().map(|&place| &staged[place]).collect()).collect();
+fn about_row(contents: &dyn Contents, key: &[u8]) -> String {
+    format!("{}, key {}", contents.about(), contents.mapping().show_key(key))
+}
 
+pub(super) struct StagedLoad<'a> {
+    session: &'a WriteSession,
+    tables: Vec<Staged<'a>>,
+    prunes: bool,
+}
+
+impl<'a> StagedLoad<'a> {
+    pub(super) fn stage(
+        session: &'a WriteSession,
+        loads: &[Load<'a, Attribute>],
+        prunes: bool,
+        at: Stamp,
+    ) -> Result<Self> {
+        let mut tables = Vec::new();
+        for (table, contents) in loads {
+            if prunes && table.relation.row_security {
+                return Err(no_effect(table).into_error(contents.about()));
+            }
+            let statements = Statements {
+                table: table.clone(),
+                op: Op::Read,
+                at,
+                rows: format!("pg_temp.incoming{}", tables.len()),
+                changes_keys: false,
+                is_one_snapshot: false,
+            };
+            let mut staged = Staged { contents: *contents, statements, rows: 0 };
+            staged.copy_rows(session)?;
+            let mut proof = Proof::new(session, &staged.statements, &[]);
+            verdict(proof.check_fit())?.map_err(|it| staged.refuses(it, proof.refused_row))?;
+            tables.push(staged);
+        }
+        Ok(Self { session, tables, prunes })
+    }
+
+    pub(super) fn run(&self) -> Result<()> {
+        let unloaded = self.copy_unloaded_details()?;
+        let groups = self.headers_first()?;
         for pass in 1.. {
-            self.write_all(&groups, prunes)?;
-            bystanders.iter().try_for_each(|bystanders| self.check_bystanders(bystanders))?;
-            match self.first_difference(&staged, prunes)? {
+            self.write_all(&groups)?;
+            for (link, copy) in &unloaded {
+                self.check_unchanged(link, copy)?;
+            }
+            let mut differences = self.tables.iter().map(|staged| staged.difference(self.session, self.prunes));
+            match differences.find_map(Result::transpose).transpose()? {
                 None => break,
                 Some(error) if pass == MAX_PASSES => return Err(error),
                 Some(_) => {}
@@ -82,199 +155,136 @@ impl PostgresTarget {
         Ok(())
     }
 
-    /// Copies a table's rows to its temporary table, and gives their number.
-    fn stage(&self, contents: &dyn Contents, statements: &Statements, prunes: bool) -> Attempt<u64> {
-        let Statements { table, rows: staging, .. } = statements;
-        if let Some(misfit) = &table.misfit {
-            return Err(Refusal::because(misfit).into());
-        } else if prunes && table.relation.row_security {
-            return Err(no_effect(statements).into());
-        }
-        let columns: Vec<_> = table.columns.iter().collect();
-        let definitions = list(columns.iter().map(|column| format!("c{} text", column.field)));
-        self.session.script(&format!("CREATE TABLE {staging} ({definitions}, copy int8, n int8) ON COMMIT DROP"))?;
-
-        let mapping = contents.mapping();
-        let mut count = 0;
-        contents.each_chunk(&mut |rows| {
-            let mut lines = Vec::new();
-            for row in rows {
-                count += 1;
-                let about_row = || format!("{}, key {}", contents.about(), mapping.show_key(row.key));
-                put_line(&mut lines, mapping, &columns, row.image)
-                    .map_err(|refusal| refusal.into_error(about_row()))?;
-                lines.extend(format!("\t{}\t{count}\n", mapping.copy(row.key)).as_bytes());
-            }
-            let copied = self.copy(&format!("COPY {staging} FROM STDIN"), std::iter::once(lines));
-            copied.map(drop).map_err(|failure| failure.into_error(contents.about()))
-        })?;
-        self.session.script(&format!("ANALYZE {staging}"))?;
-        Ok(count)
+    /// The tables of one group refer to each other.
+    fn headers_first(&self) -> Result<Vec<Vec<&Staged<'a>>>> {
+        let name = |staged: &Staged| staged.statements.table.name.sql();
+        let names: Vec<_> = self.tables.iter().map(name).collect();
+        let pairs: Vec<_> = self.session.json(REFERENCES, &[(&names, Type::TEXT_ARRAY)])?;
+        let tables = |group: &Vec<usize>| group.iter().map(|&it| &self.tables[it]).collect();
+        let groups = order::headers_first(names.len(), pairs.into_iter());
+        Ok(groups.iter().map(tables).collect())
     }
 
     /// Tries the gentlest way first: table by table; then row by row; and what is left, all in one statement.
-    fn write_all(&self, groups: &[Vec<&Staged>], prunes: bool) -> Result<()> {
-        let mut refused_table = None;
-        let in_order = self.undone_if_refused(|| self.write_in_order(groups, prunes, &mut refused_table));
-        match in_order.map_err(|failure| put_down_to_action(failure, groups)) {
-            Err(Failure::Refused(refusal)) if refusal.kind != RefusalKind::Permanent && !self.settings.history => {}
-            outcome => {
-                let about = refused_table.map_or("the load".to_owned(), |staged| staged.contents.about());
-                return outcome.map_err(|failure| failure.into_error(about));
-            }
+    fn write_all(&self, groups: &[Vec<&Staged>]) -> Result<()> {
+        let session = self.session;
+        let mut about = THE_LOAD.to_owned();
+        let in_order = session.undone_if_refused(|| self.write_in_order(groups, &mut about));
+        let Err(refusal) = verdict(in_order)? else { return Ok(()) };
+        let refusal = self.put_down_to_action(refusal);
+        if refusal.kind == RefusalKind::Permanent || session.history {
+            return Err(refusal.into_error(about));
         }
+
         let tables = groups.concat();
-        for table in &tables {
-            self.session.script(&format!("CREATE INDEX ON {} (n)", table.statements.rows))?;
-        }
-        let stuck = self.write_piecemeal(&tables, prunes)?;
-        let at_once =
-            |reinserts| self.undone_if_refused(|| self.run_steps(&steps_of_all(&tables, prunes, reinserts), &[]));
-        let refusal = match at_once(false).map_err(|failure| put_down_to_action(failure, groups)) {
-            Ok(_) => return Ok(()),
-            Err(Failure::Failed(error)) => return Err(error),
-            Err(Failure::Refused(refusal)) => refusal,
+        let stuck = row_by_row::write(session, &tables, self.prunes)?;
+        let at_once = |reinserts| {
+            let steps = steps_of_all(&tables, self.prunes, reinserts);
+            verdict(session.undone_if_refused(|| session.run_steps(&steps, &[])))
         };
-        match at_once(true) {
-            Ok(_) => Ok(()),
-            Err(Failure::Failed(error)) => Err(error),
-            Err(Failure::Refused(_)) => Err(match stuck.iter().find(|stuck| stuck.refusal.remedy == refusal.remedy) {
-                Some(stuck) => self.name_row(stuck.table, Disproof { refusal, row: stuck.row }),
-                None => refusal.into_error("the load of the topics"),
-            }),
+        let Err(refusal) = at_once(false)? else { return Ok(()) };
+        if at_once(true)?.is_ok() {
+            return Ok(());
         }
+        let refusal = self.put_down_to_action(refusal);
+        Err(match stuck.iter().find(|it| it.refusal.remedy == refusal.remedy) {
+            Some(stuck) => stuck.table.refuses(refusal, stuck.row),
+            None => refusal.into_error(THE_LOAD),
+        })
     }
 
     /// As in a cycle: deletes, details first; then all else; then the deletes that a surviving row held back.
-    fn write_in_order<'a>(
-        &self,
-        groups: &[Vec<&'a Staged<'a>>],
-        prunes: bool,
-        current: &mut Option<&'a Staged<'a>>,
-    ) -> Attempt {
+    /// `about` is kept naming the table that is being written.
+    fn write_in_order(&self, groups: &[Vec<&Staged>], about: &mut String) -> WriteResult {
+        let session = self.session;
         let prune = |group: &[&Staged]| {
-            let steps: Vec<_> = group.iter().map(|staged| staged.statements.prune()).collect();
-            self.undone_if_refused(|| self.run_steps(&steps, &[]))
+            let steps: Vec<_> = group.iter().map(|it| it.statements.prune()).collect();
+            session.undone_if_refused(|| session.run_steps(&steps, &[]))
         };
         let mut held_back = Vec::new();
-        for group in groups.iter().rev().filter(|_| prunes) {
-            match prune(group) {
-                Err(Failure::Refused(_)) => held_back.push(group),
-                outcome => _ = outcome?,
+        for group in groups.iter().rev() {
+            if self.prunes && verdict(prune(group))?.is_err() {
+                held_back.push(group);
             }
         }
         for group in groups {
-            *current = group.first().copied();
-            self.run_steps(&group.iter().flat_map(|staged| staged.statements.steps()).collect::<Vec<_>>(), &[])?;
+            *about = group[0].contents.about();
+            let steps: Vec<_> = group.iter().flat_map(|it| it.statements.steps()).collect();
+            session.run_steps(&steps, &[])?;
         }
         for group in held_back {
-            *current = group.first().copied();
+            *about = group[0].contents.about();
             prune(group)?;
         }
         Ok(())
     }
 
-    fn first_difference(&self, tables: &[Staged], prunes: bool) -> Result<Option<Error>> {
-        for staged in tables {
-            let Staged { contents, statements, rows } = staged;
-            let lost =
-                self.find_lost_write(statements, &[], &[]).map_err(|failure| failure.into_error(contents.about()))?;
-            if let Some(disproof) = lost {
-                return Ok(Some(self.name_row(staged, disproof)));
-            }
-            let count = format!(
-                "SELECT count(*)::text FROM {} t WHERE {}",
-                statements.table.rows,
-                statements.table.is_current("t")
-            );
-            let stored: u64 = self.session.json(&count, &[])?;
-            if stored < *rows || (prunes && stored > *rows) {
-                return Ok(Some(no_effect(statements).into_error(contents.about())));
-            }
-        }
-        Ok(None)
-    }
-
-    fn name_row(&self, Staged { contents, .. }: &Staged, Disproof { refusal, row }: Disproof) -> Error {
-        let mut about = contents.about();
-        let mut number = 0;
-        let searched = contents.each_chunk(&mut |rows| {
-            for found in rows {
-                number += 1;
-                if Some(number) == row {
-                    about += &format!(", key {}", contents.mapping().show_key(found.key));
-                }
-            }
-            Ok(())
-        });
-        searched.err().unwrap_or_else(|| refusal.into_error(about))
-    }
-
-    fn copy_bystanders(&mut self, tables: &[Staged], prunes: bool) -> Result<Vec<Bystanders>> {
-        let mut all = Vec::new();
+    /// Copies the details that an action could reach and that are not loaded. Gives each link with its copy's name.
+    fn copy_unloaded_details(&self) -> Result<Vec<(Link, String)>> {
+        let mut copies = Vec::new();
         let mut seen = BTreeSet::new();
-        for header in tables {
-            let Statements { table, .. } = &header.statements;
-            if table.relation.actions.is_empty() || self.has_no_rows(table)? {
+        for header in &self.tables {
+            let table = &header.statements.table;
+            let actions = &table.relation.actions;
+            if actions.is_empty() || !self.session.holds(&table.has_rows(), &[])? {
                 continue;
             }
-            for key in table.relation.actions.iter().filter(|key| seen.insert((key.detail, &key.name))) {
-                let loaded = tables.iter().find(|detail| detail.statements.table.relation.family.contains(&key.detail));
-                if loaded.is_some() && prunes {
+            for key in actions {
+                let mut all = self.tables.iter().map(|staged| &staged.statements);
+                let loaded = all.find(|it| it.table.relation.family.contains(&key.detail));
+                if !seen.insert(key.id()) || (loaded.is_some() && self.prunes) {
                     continue;
                 }
-                let link =
-                    Link { key: key.clone(), detail: self.transaction.catalog.by_oid(&self.session, key.detail)? };
+                let link = self.session.link(key)?;
                 if !link.is_visible() {
-                    return Err(link.refusal("").into_error(header.contents.about()));
+                    return Err(header.refuses(link.refusal(""), None));
                 }
-                let is_loaded = loaded.map_or("false".to_owned(), |detail| detail.statements.is_incoming("d"));
-                let copy = format!("pg_temp.bystanders{}", all.len());
+                let is_loaded = loaded.map_or("false".to_owned(), |it| it.is_incoming("d"));
+                let copy = format!("pg_temp.unloaded{}", copies.len());
                 self.session.script(&format!(
-                    "CREATE TEMPORARY TABLE {copy} (key, identity, reference) ON COMMIT DROP AS SELECT {} FROM {} d WHERE NOT {is_loaded}",
+                    "CREATE TEMPORARY TABLE {copy} (key, identity, reference) ON COMMIT DROP
+                     AS SELECT {} FROM {} d WHERE NOT {is_loaded}",
                     link.describe_row("d"),
                     link.detail.own_rows(),
                 ))?;
-                all.push(Bystanders { link, copy });
+                copies.push((link, copy));
             }
         }
-        Ok(all)
+        Ok(copies)
     }
 
-    fn check_bystanders(&self, Bystanders { link, copy }: &Bystanders) -> Result<()> {
+    fn check_unchanged(&self, link: &Link, copy: &str) -> Result<()> {
         let row = link.describe_row("d");
         let table = link.detail.own_rows();
-        let changed =
-            self.session.query(&format!("TABLE {copy} EXCEPT ALL SELECT {row} FROM {table} d LIMIT 1"), &[])?;
-        changed.first().map_or(Ok(()), |row| Err(link.refusal(row.get(0)).into_error("the load of the topics")))
+        let changed = format!("TABLE {copy} EXCEPT ALL SELECT {row} FROM {table} d LIMIT 1");
+        match self.session.query(&changed, &[])?.first() {
+            Some(row) => Err(link.refusal(row.get(0)).into_error(THE_LOAD)),
+            None => Ok(()),
+        }
+    }
+
+    /// A NULL that a foreign key's action has written is no fault of the rows, and another order may avoid it.
+    fn put_down_to_action(&self, refusal: Refusal) -> Refusal {
+        let Some((table, column)) = refusal.nulled.as_deref() else { return refusal };
+        let relations = || self.tables.iter().map(|it| &it.statements.table.relation);
+        let detail = relations().find(|it| it.name() == *table).map(|it| it.oid);
+        let writes_it =
+            |key: &&Rc<ForeignKey>| detail == Some(key.detail) && key.pairs.iter().any(|pair| pair.from == *column);
+        let Some(key) = relations().flat_map(|it| &it.actions).find(writes_it) else { return refusal };
+        let remedy = make_deferrable(&key.name, table, RefusalKind::Reference);
+        refusal.with_remedy(remedy).of_kind(RefusalKind::Reference)
     }
 }
 
-/// A NULL that a foreign key's action has written is no fault of the rows, and another order may avoid it.
-fn put_down_to_action(failure: Failure, groups: &[Vec<&Staged>]) -> Failure {
-    let Failure::Refused(mut refusal) = failure else { return failure };
-    let Some((table, column)) = refusal.nulled.take().map(|nulled| *nulled) else { return refusal.into() };
-    let relations = || groups.iter().flatten().map(|staged| &staged.statements.table.relation);
-    let detail = relations().find(|relation| relation.name() == table);
-    let writes_it = |key: &&Rc<ForeignKey>| {
-        detail.is_some_and(|detail| detail.oid == key.detail) && key.pairs.iter().any(|pair| pair.from == column)
-    };
-    if let Some(key) = relations().flat_map(|relation| &relation.actions).find(writes_it) {
-        refusal.kind = RefusalKind::Reference;
-        refusal.remedy = Some(make_deferrable(&key.name, &table, RefusalKind::Reference));
-    }
-    refusal.into()
-}
-
-/// `headers_first` holds every table. With `reinserts`, a changed row is deleted and inserted, which frees its unique
-/// values at once; but never where that would lose a column of the target's own.
+/// `headers_first` holds every table. With `reinserts`, changed rows are deleted and inserted where they may be.
 fn steps_of_all(headers_first: &[&Staged], prunes: bool, reinserts: bool) -> Vec<String> {
     let mut deletes = Vec::new();
     let mut writes = Vec::new();
     for Staged { statements, .. } in headers_first {
-        deletes.extend(prunes.then(|| statements.prune()));
-        if reinserts && !statements.table.keyless && !statements.table.has_columns_of_its_own() {
-            let [delete, insert] = statements.delete_and_insert();
+        if prunes {
+            deletes.push(statements.prune());
+        }
+        if reinserts && let Some([delete, insert]) = statements.delete_and_insert() {
             deletes.push(delete);
             writes.push(insert);
         } else {

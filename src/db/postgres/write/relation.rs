@@ -10,6 +10,7 @@ use serde::Deserialize;
 use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
+use super::fit::Fit;
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::session::Session;
@@ -19,25 +20,25 @@ use crate::event::original::{Original, Spelling};
 
 pub(super) type Oid = u32;
 
-/// Of a second, in any of the types for times.
+/// The most decimal places of a second, in any of the types for times.
 const MOST_PLACES: usize = 6;
 
 #[derive(Deserialize)]
-pub(super) struct Relation {
+pub(crate) struct Relation {
     schema: String,
     table: String,
     pub(super) oid: Oid,
     pub(super) comment: Option<String>,
-    /// Itself, its partitions, and the tables that it is a partition of.
+    /// The table, its partitions, and the tables that it is a partition of.
     pub(super) family: Vec<Oid>,
-    /// By plain inheritance, at any depth: schema and table.
+    /// The schema and name of each table that inherits from this one, at any depth.
     pub(super) children: Vec<(String, String)>,
     pub(super) is_table: bool,
     pub(super) is_partitioned: bool,
     pub(super) is_readable: bool,
     /// Row-level security may hide rows from us.
     pub(super) row_security: bool,
-    pub(super) has_rules: bool,
+    has_rules: bool,
     /// Users' triggers that fire for our writes.
     pub(super) has_triggers: bool,
     pub(super) attributes: Vec<Attribute>,
@@ -48,26 +49,29 @@ pub(super) struct Relation {
 }
 
 #[derive(Clone, Deserialize)]
-pub(super) struct Attribute {
+pub(crate) struct Attribute {
     pub(super) name: String,
     pub(super) comment: Option<String>,
-    /// Without its modifier, and with it.
+    /// The type without its modifier, and with it.
     pub(super) bare_type: String,
     pub(super) full_type: String,
     /// `pg_type.typname` under any domain; of an array, that of its items.
     pub(super) item_type: String,
     pub(super) is_array: bool,
-    /// Its own, or a domain's; -1 if there is none.
+    /// The column's own, or its domain's; -1 if there is none.
     modifier: i32,
     pub(super) delimiter: u8,
     /// The type's own equality operator.
     pub(super) equals: String,
-    /// A foreign key sets it `ON UPDATE CASCADE`.
+    /// A foreign key sets the column `ON UPDATE CASCADE`.
     pub(super) is_cascaded: bool,
     pub(super) is_hashable: bool,
-    not_null: bool,
+    pub(super) not_null: bool,
     pub(super) is_always_identity: bool,
     pub(super) is_generated: bool,
+    /// How the column stores the values of the field that it has been matched with.
+    #[serde(skip)]
+    pub(super) fit: Fit,
 }
 
 #[derive(Deserialize)]
@@ -109,12 +113,19 @@ pub(super) struct ColumnPair {
     pub(super) to: String,
     /// Takes the header's value on its left.
     pub(super) equals: String,
-    /// The header's, where the detail has another.
+    /// The header's collation, where the detail has another.
     pub(super) collation: Option<String>,
 }
 
+impl ForeignKey {
+    /// Tells the key from all others.
+    pub(super) fn id(&self) -> (Oid, &str) {
+        (self.detail, &self.name)
+    }
+}
+
 impl Attribute {
-    /// Whether it stores the original as it is, for all that its type tells. Otherwise it takes the published value.
+    /// Whether the column stores the original as it is, for all that its type tells. Otherwise it takes the published value.
     pub(super) fn holds(&self, original: Original) -> bool {
         let is_time = ["time", "timetz", "timestamp", "timestamptz"].contains(&self.item_type.as_str());
         let places = usize::try_from(self.modifier).unwrap_or(MOST_PLACES);
@@ -141,7 +152,12 @@ impl Relation {
         format!("{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name().sql())
     }
 
-    pub(super) fn attribute(&self, name: &str) -> Option<&Attribute> {
+    /// Whether `COPY` writes the relation as an `INSERT` would.
+    pub(super) fn takes_copy(&self) -> bool {
+        self.is_table && !self.row_security && !self.has_rules
+    }
+
+    fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 

@@ -6,16 +6,17 @@
 
 use std::rc::Rc;
 
-use super::table::{Column, Mark, Table};
+use super::table::{PgColumn, PgTable};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
+use crate::db::write::table::{Filling, Marking};
 use crate::event::envelope::Op;
 use crate::event::json::micros;
 use crate::source::Stamp;
 
 /// Rows, and what is to be done with them.
 pub(super) struct Statements {
-    pub(super) table: Rc<Table>,
+    pub(super) table: Rc<PgTable>,
     pub(super) op: Op,
     /// When a history's versions begin and end.
     pub(super) at: Stamp,
@@ -37,31 +38,27 @@ pub(super) fn combine(steps: &[String]) -> String {
     format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
 }
 
-/// The incoming text of a column.
-pub(super) fn new_text(column: &Column) -> String {
-    format!("i.c{}", column.field)
-}
-
 impl Statements {
     /// For rows that the table does not have yet. Each line ends with [`Self::line_end`].
     pub(super) fn copy(&self) -> String {
-        format!("COPY {} ({}) FROM STDIN", self.table.relation.name().sql(), self.written_columns())
+        format!("COPY {} FROM STDIN", self.written_columns())
     }
 
     pub(super) fn line_end(&self) -> String {
         match &self.table.mark {
-            Some(mark) => format!("\t{}\n", mark.unset()[1]),
+            Some((_, Marking::AsTrue)) => "\tf\n".to_owned(),
+            Some((_, Marking::WithTheTime)) => "\t\\N\n".to_owned(),
             None if self.table.history => format!("\t{}Z\tt\n", micros(self.at)),
             None => "\n".to_owned(),
         }
     }
 
-    /// Whether it can change or remove a row that the table has.
+    /// Whether the write can change or remove a row that the table has.
     pub(super) fn finds_rows(&self) -> bool {
         match self.op {
             Op::Create => false,
             Op::Delete => true,
-            Op::Update | Op::Read => !self.table.keyless || self.changes_keys,
+            Op::Update | Op::Read => !self.table.is_keyless || self.changes_keys,
         }
     }
 
@@ -69,53 +66,79 @@ impl Statements {
     pub(super) fn steps(&self) -> Vec<String> {
         let incoming = self.incoming();
         match self.op {
-            Op::Delete if self.table.keyless => vec![self.remove_copies("JOIN", "copy <= incoming")],
+            Op::Delete if self.table.is_keyless => vec![self.remove_copies("JOIN", "copy <= incoming")],
             Op::Delete => vec![self.remove(&incoming, &self.finds("t"))],
-            Op::Read if self.table.keyless => vec![self.insert(&self.missing_copies())],
+            Op::Read if self.table.is_keyless => vec![self.insert(&self.missing_copies())],
             _ if !self.finds_rows() => vec![self.insert(&incoming)],
             _ => {
-                let is_new = format!("NOT EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.finds("t"));
-                self.replace().into_iter().chain([self.insert(&format!("{incoming} WHERE {is_new}"))]).collect()
+                let is_there = self.table_has(&self.finds("t"));
+                let mut steps = Vec::from_iter(self.replace());
+                steps.push(self.insert(&format!("{incoming} WHERE NOT {is_there}")));
+                steps
             }
         }
     }
 
     fn replace(&self) -> Option<String> {
         // A resync repeats rows, and those that are unchanged must not get a new version or fire a trigger.
-        let differs = if self.op == Op::Read { format!(" AND {}", self.differs()) } else { String::new() };
-        let condition = self.finds("t") + &differs;
+        let mut condition = self.finds("t");
+        if self.op == Op::Read {
+            condition += &format!(" AND {}", self.differs());
+        }
         if self.table.history {
             return Some(self.remove(&self.incoming(), &condition));
         }
-        let assignable = self.table.written().filter(|column| !column.attribute.is_always_identity);
-        let assignments = assignable.map(|column| format!("{} = {}", column.name(), column.value(&new_text(column))));
-        let unmarking = self.table.mark.iter().map(|mark| format!("{} = {}", mark.name, mark.unset()[0]));
-        let assignments = list(assignments.chain(unmarking));
-        let table = &self.table.rows;
+        let values = self.values(|column| column.filling == Filling::Written);
+        let assignments = list(values.iter().map(|(name, it)| format!("{name} = {it}")));
+        let table = &self.table.sql;
         let incoming = self.incoming();
-        (!assignments.is_empty())
-            .then(|| format!("UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"))
+        if assignments.is_empty() {
+            return None;
+        }
+        Some(format!("UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"))
     }
 
-    /// Removes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
-    pub(super) fn delete_and_insert(&self) -> [String; 2] {
-        let delete = self.remove(&self.incoming(), &format!("{} AND {}", self.finds("t"), self.differs()));
-        [delete, self.insert(&self.unwritten())]
+    /// Deletes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
+    /// `None` if the table's rows cannot be deleted one by one, or not without a loss.
+    pub(super) fn delete_and_insert(&self) -> Option<[String; 2]> {
+        if self.table.is_keyless || self.table.mark.is_some() || !self.table.may_reinsert() {
+            return None;
+        }
+        let is_changed = format!("{} AND {}", self.finds("t"), self.differs());
+        let delete = self.remove(&self.incoming(), &is_changed);
+        Some([delete, self.insert(&self.unwritten())])
     }
 
     /// The incoming rows that the table does not have as they are, for a `FROM` clause.
     pub(super) fn unwritten(&self) -> String {
-        let is_there =
-            format!("SELECT FROM {} t WHERE {} AND NOT {}", self.table.rows, self.finds("t"), self.differs());
-        format!("{} WHERE NOT EXISTS ({is_there})", self.incoming())
+        let is_equal = format!("{} AND NOT {}", self.finds("t"), self.differs());
+        format!("{} WHERE NOT {}", self.incoming(), self.table_has(&is_equal))
+    }
+
+    /// A condition: the table has a row `t` that meets this one.
+    fn table_has(&self, condition: &str) -> String {
+        let table = &self.table.sql;
+        format!("EXISTS (SELECT FROM {table} t WHERE {condition})")
     }
 
     /// Removes every row that is not among the incoming ones.
     pub(super) fn prune(&self) -> String {
-        if self.table.keyless {
+        if self.table.is_keyless {
             return self.remove_copies("LEFT JOIN", "copy > coalesce(incoming, 0)");
         }
-        self.remove("(SELECT) nothing", &format!("{} AND NOT {}", self.table.is_current("t"), self.is_incoming("t")))
+        self.remove("(SELECT) nothing", &self.is_stale())
+    }
+
+    /// A condition: the row `t` is current, and is not among the incoming ones.
+    pub(super) fn is_stale(&self) -> String {
+        let is_current = self.table.is_current("t");
+        format!("{is_current} AND NOT {}", self.is_incoming("t"))
+    }
+
+    /// The incoming rows with the rows that they change or remove, for a `FROM` clause.
+    pub(super) fn found(&self) -> String {
+        let table = &self.table.sql;
+        format!("{} JOIN {table} t ON {}", self.incoming(), self.finds("t"))
     }
 
     /// The incoming rows, for a `FROM` clause.
@@ -124,11 +147,12 @@ impl Statements {
             return format!("{} i", self.rows);
         }
         // The old key may be gone: a foreign key's action has moved the row, or the target never had it.
-        let has_old = format!("EXISTS (SELECT FROM {} t WHERE {})", self.table.rows, self.is_old_row("t"));
-        let keys = self
-            .finding()
-            .map(|Column { field, .. }| format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}"));
-        format!("(SELECT *, {} FROM (SELECT *, {has_old} AS has_old FROM {} i OFFSET 0) i) i", list(keys), self.rows)
+        let has_old = self.table_has(&self.is_old_row("t"));
+        let keys = list(self.table.identifying().map(|PgColumn { field, .. }| {
+            format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}")
+        }));
+        let rows = &self.rows;
+        format!("(SELECT *, {keys} FROM (SELECT *, {has_old} AS has_old FROM {rows} i OFFSET 0) i) i")
     }
 
     /// A condition: the table's row `alias` is the one that the incoming row `i` changes or removes.
@@ -136,7 +160,7 @@ impl Statements {
         match self.op {
             Op::Delete => self.has_exact_key(alias, "c"),
             // A key that returns brings its marked row back.
-            _ if self.table.mark.is_some() && !self.table.keyless => self.has_equal_key(alias, "c"),
+            _ if self.table.mark.is_some() && !self.table.is_keyless => self.has_equal_key(alias, "c"),
             _ => self.has_key(alias, if self.changes_keys { "key" } else { "c" }),
         }
     }
@@ -147,12 +171,12 @@ impl Statements {
         if !self.is_one_snapshot || !self.table.has_respellable_key() {
             return has_exact_key;
         }
-        // A row that has replaced ours cannot be its like: the unique value that made the pair is in the new row.
+        // The old row is known by its other values too. Another row that has taken over its key differs from it, since
+        // the unique value that paired the two halves of the key change belongs to the new row.
         let likenesses = self.table.written().map(|column| {
             let old = format!("i.old{}", column.field);
             let is_same = format!("{} IS NOT DISTINCT FROM {}", column.stored_text(alias), column.text(&old));
-            let is_equal = format!("{alias}.{} {} {}", column.name(), column.attribute.equals, column.value(&old));
-            if column.attribute.is_cascaded { format!("({is_same} OR {is_equal})") } else { is_same }
+            if column.sql_type.is_cascaded { format!("({is_same} OR {})", column.equals(alias, &old)) } else { is_same }
         });
         let is_alike = likenesses.collect::<Vec<_>>().join(" AND ");
         format!("{} AND (({has_exact_key}) OR ({is_alike}))", self.has_key(alias, "old"))
@@ -178,19 +202,13 @@ impl Statements {
     }
 
     fn has_equal_key(&self, alias: &str, prefix: &str) -> String {
-        let text = |column: &Column| format!("i.{prefix}{}", column.field);
-        if self.table.keyless {
+        let text = |column: &PgColumn| format!("i.{prefix}{}", column.field);
+        if self.table.is_keyless {
             let incoming = self.whole_row(|column| column.text(&text(column)));
             return format!("{} = {incoming}", self.whole_row(|column| column.stored_text(alias)));
         }
-        let equalities = self.table.key().map(|column| {
-            format!(" AND {alias}.{} {} {}", column.name(), column.attribute.equals, column.value(&text(column)))
-        });
-        "true".to_owned() + &equalities.collect::<String>()
-    }
-
-    fn finding(&self) -> impl Iterator<Item = &Column> {
-        self.table.columns.iter().filter(|column| column.is_key || self.table.keyless)
+        let is_equal = |column: &PgColumn| format!(" AND {}", column.equals(alias, &text(column)));
+        "true".to_owned() + &self.table.key().map(is_equal).collect::<String>()
     }
 
     fn differs(&self) -> String {
@@ -202,10 +220,11 @@ impl Statements {
     pub(super) fn missing_copies(&self) -> String {
         let [stored, new] = self.whole_rows();
         format!(
-            "{} LEFT JOIN (SELECT {stored} AS whole, count(*) AS copies FROM {} t WHERE {} GROUP BY 1) present
+            "{} LEFT JOIN (SELECT {stored} AS whole, count(*) AS copies
+                           FROM {} t WHERE {} GROUP BY 1) present
              ON whole = {new} WHERE i.copy::int8 > coalesce(copies, 0)",
             self.incoming(),
-            self.table.rows,
+            self.table.sql,
             self.table.is_current("t"),
         )
     }
@@ -214,10 +233,11 @@ impl Statements {
     fn remove_copies(&self, join: &str, condition: &str) -> String {
         let [stored, new] = self.whole_rows();
         let numbered = format!(
-            "(SELECT t.tableoid AS relation, t.ctid AS place, i.incoming, row_number() OVER (PARTITION BY {stored}) AS copy
-              FROM {} t {join} (SELECT {new} AS whole, count(*) AS incoming FROM {} GROUP BY 1) i ON i.whole = {stored}
-              WHERE {})",
-            self.table.rows,
+            "(SELECT t.tableoid AS relation, t.ctid AS place, i.incoming,
+                     row_number() OVER (PARTITION BY {stored}) AS copy
+              FROM {} t {join} (SELECT {new} AS whole, count(*) AS incoming FROM {} GROUP BY 1) i
+              ON i.whole = {stored} WHERE {})",
+            self.table.sql,
             self.incoming(),
             self.table.is_current("t"),
         );
@@ -227,11 +247,11 @@ impl Statements {
 
     /// A replica deletes a row or marks it; a history closes its version.
     pub(super) fn remove(&self, joined: &str, condition: &str) -> String {
-        let table = &self.table.rows;
+        let table = &self.table.sql;
         let at = self.instant();
         let assignments = match &self.table.mark {
-            Some(Mark { name, is_boolean: true }) => format!("{name} = true"),
-            Some(Mark { name, .. }) => format!("{name} = {at}"),
+            Some((mark, Marking::AsTrue)) => format!("{mark} = true"),
+            Some((mark, Marking::WithTheTime)) => format!("{mark} = {at}"),
             None if self.table.history => format!("valid_to = {at}, is_current = false"),
             None => return format!("DELETE FROM {table} t USING {joined} WHERE {condition}"),
         };
@@ -239,28 +259,42 @@ impl Statements {
     }
 
     fn insert(&self, from: &str) -> String {
-        let version = self.table.history.then(|| format!("{}, true", self.instant()));
-        let unmarked = self.table.mark.iter().map(|mark| mark.unset()[0].to_owned());
-        let values =
-            list(self.table.written().map(|column| column.value(&new_text(column))).chain(version).chain(unmarked));
-        let table = self.table.relation.name().sql();
-        let columns = self.written_columns();
-        format!("INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {from}")
+        let values = self.values(|column| !column.is_generated());
+        let values = list(values.into_iter().map(|(_, value)| value));
+        let into = self.written_columns();
+        format!("INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {values} FROM {from}")
     }
 
+    /// The table's name with the columns that a new row is given.
     fn written_columns(&self) -> String {
-        let version = self.table.history.then(|| "valid_from, is_current".to_owned());
-        let mark = self.table.mark.iter().map(|mark| mark.name.clone());
-        list(self.table.written().map(Column::name).chain(version).chain(mark))
+        let values = self.values(|column| !column.is_generated());
+        let names = list(values.into_iter().map(|(name, _)| name));
+        format!("{} ({names})", self.table.name.sql())
+    }
+
+    /// The wanted columns and then our own, each with its value in a live row.
+    fn values(&self, is_wanted: impl Fn(&&PgColumn) -> bool) -> Vec<(String, String)> {
+        let columns = self.table.columns.iter().filter(is_wanted);
+        let mut values = Vec::from_iter(columns.map(|it| (it.quoted(), it.value(&it.incoming()))));
+        match &self.table.mark {
+            Some((mark, Marking::AsTrue)) => values.push((mark.clone(), "false".into())),
+            Some((mark, Marking::WithTheTime)) => values.push((mark.clone(), "NULL".into())),
+            None if self.table.history => {
+                values.push(("valid_from".into(), self.instant()));
+                values.push(("is_current".into(), "true".into()));
+            }
+            None => {}
+        }
+        values
     }
 
     /// The stored row and the incoming one.
     fn whole_rows(&self) -> [String; 2] {
-        [self.whole_row(|column| column.stored_text("t")), self.whole_row(|column| column.text(&new_text(column)))]
+        [self.whole_row(|column| column.stored_text("t")), self.whole_row(PgColumn::new_text)]
     }
 
     /// As text, because not every type has an equality.
-    fn whole_row(&self, text: impl Fn(&Column) -> String) -> String {
+    fn whole_row(&self, text: impl Fn(&PgColumn) -> String) -> String {
         format!("ARRAY[{}]", list(self.table.written().map(text)))
     }
 

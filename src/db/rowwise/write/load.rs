@@ -1,88 +1,111 @@
-//! Gives tables their whole contents. Rows come in no useful order, so foreign keys are checked only at the commit.
+//! Gives a table its whole contents.
+//!
+//! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The keys of both sides are
+//! sorted on disk and merged.
 
-use super::Writer;
-use super::batches::{Change, carry_out, each_stored, plan};
-use super::refusal::{Outcome, Setback, verdict};
-use super::statements::Step;
+use std::rc::Rc;
+
+use super::change::{Change, each_stored};
+use super::statements::is_live;
 use super::values::Values;
-use crate::error::Result;
+use super::{ROWS_A_PART, RowServer, WrittenType};
+use crate::db::write::table::TargetTable;
+use crate::delta::sort::Sorter;
+use crate::error::Error;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, RefusalKind, Row};
+use crate::target::{Batch, Contents, RefusalKind, Row, WriteError, WriteResult, verdict};
 
-/// The target is scanned again after this many have been removed.
-const STALE_ROWS_A_SCAN: usize = 50_000;
+/// Without a key, a row's key is all of it.
+const KEY_BYTES_A_PART: usize = 4 << 20;
 
-pub(crate) fn load(target: &mut impl Writer, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
-    // First, since a change to a table may end a transaction that has written.
-    let names = tables.iter().map(|contents| Ok(target.table(contents.mapping())?.name.clone()));
-    let names = names.collect::<Result<Vec<_>>>()?;
-    target.load_unchecked(&names, |target| {
-        tables.iter().try_for_each(|contents| {
-            verdict(load_table(target, *contents, prunes, at))?.map_err(|refusal| refusal.into_error(contents.about()))
-        })
-    })
+pub(super) struct TableLoad<'a, T: WrittenType> {
+    pub(super) table: &'a Rc<TargetTable<T>>,
+    pub(super) contents: &'a dyn Contents,
+    pub(super) at: Stamp,
 }
 
-fn load_table<W: Writer>(target: &mut W, contents: &dyn Contents, prunes: bool, at: Stamp) -> Outcome {
-    if prunes {
-        prune(target, contents, at)?;
-    }
-    let write = |target: &mut W, lifts: bool| {
-        each_chunk(contents, |rows| {
-            let mut change =
-                plan(target, &Batch { mapping: contents.mapping(), op: Op::Read, at, rows: rows.to_vec() }, false)?;
-            carry_out(target, &if lifts { change.lift() } else { change })
-        })
-    };
-    match write(target, false) {
-        Err(Setback::Refused(refusal)) if refusal.kind == RefusalKind::Collision => {
-            write(target, true)?;
-            write(target, false)
+impl<T: WrittenType> TableLoad<'_, T> {
+    pub(super) fn run<S: RowServer<Type = T>>(&self, server: &mut S, prunes: bool) -> WriteResult {
+        if prunes {
+            self.prune(server)?;
         }
-        outcome => outcome,
+        let write = |server: &mut S| self.each_chunk(|rows| self.plan(server, rows)?.carry_out(server));
+        match write(server) {
+            Err(WriteError::Refused(refusal)) if refusal.kind == RefusalKind::Collision => {
+                self.each_chunk(|rows| self.plan(server, rows)?.split_off_deletes().carry_out(server))?;
+                write(server)
+            }
+            result => result,
+        }
     }
-}
 
-/// Ends the rows that the topic lacks.
-fn prune(target: &mut impl Writer, contents: &dyn Contents, at: Stamp) -> Outcome {
-    let table = target.table(contents.mapping())?;
-    let mut published = Vec::new();
-    each_chunk(contents, |rows| {
-        for row in rows {
-            published.push(Values::of_event(&table, contents.mapping(), row.image)?.identity as u64);
-        }
-        Ok(())
-    })?;
-    published.sort_unstable();
-    loop {
+    fn plan(&self, server: &impl RowServer<Type = T>, rows: &[Row]) -> WriteResult<Change<T>> {
+        let batch = Batch { mapping: self.contents.mapping(), op: Op::Read, at: self.at, rows: rows.to_vec() };
+        Change::plan(server, self.table, &batch, false)
+    }
+
+    /// Ends the rows that the topic lacks.
+    fn prune(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+        let mut keys = self.keys(server)?;
+        let mut keys = keys.sorted()?;
+        let mut identity = Vec::new();
         // Each published row answers for one stored copy.
-        let mut is_matched = vec![false; published.len()];
+        let mut unmatched = 0;
         let mut stale = Vec::new();
-        each_stored(target, &table, &table.is_live(), &mut |values, _| {
-            let identity = values.identity as u64;
-            let copies =
-                published.partition_point(|it| *it < identity)..published.partition_point(|it| *it <= identity);
-            let unmatched = copies.start + is_matched[copies.clone()].partition_point(|is_matched| *is_matched);
-            if copies.contains(&unmatched) {
-                is_matched[unmatched] = true;
-            } else if stale.len() < STALE_ROWS_A_SCAN {
-                stale.push(Step::End(values));
+        let mut stale_bytes = 0;
+        while let Some((next, stored_key)) = keys.current() {
+            if next != identity {
+                next.clone_into(&mut identity);
+                unmatched = 0;
+            }
+            if stored_key.is_empty() {
+                unmatched += 1;
+            } else if unmatched > 0 {
+                unmatched -= 1;
+            } else {
+                let texts = serde_json::from_slice(stored_key).map_err(Error::storage)?;
+                stale.push(Values::new(self.table, texts));
+                stale_bytes += stored_key.len();
+            }
+            if stale.len() == ROWS_A_PART || stale_bytes > KEY_BYTES_A_PART {
+                Change::ending(self.table, std::mem::take(&mut stale), self.at).carry_out(server)?;
+                stale_bytes = 0;
+            }
+            keys.advance()?;
+        }
+        Change::ending(self.table, stale, self.at).carry_out(server)
+    }
+
+    /// Under each identity: an empty value for each published row, and then the key of each stored row.
+    fn keys(&self, server: &impl RowServer<Type = T>) -> WriteResult<Sorter> {
+        let table = self.table;
+        let mut keys = Sorter::new(&std::env::temp_dir());
+        self.each_chunk(|rows| {
+            for row in rows {
+                let values = Values::of_event(table, self.contents.mapping(), row.image)?;
+                keys.push(&values.identity.to_be_bytes(), [&[], &[]])?;
             }
             Ok(())
         })?;
-        let is_last = stale.len() < STALE_ROWS_A_SCAN;
-        carry_out(target, &Change::ending(table.clone(), stale, at))?;
-        if is_last {
-            return Ok(());
+        each_stored(server, table, &is_live(table), &mut |values, _| {
+            let identity = values.identity.to_be_bytes();
+            let key = serde_json::to_vec(&values.into_key_texts(table)).map_err(Error::storage)?;
+            keys.push(&identity, [&key, &[]])
+        })?;
+        Ok(keys)
+    }
+
+    fn each_chunk(&self, mut visit: impl FnMut(&[Row]) -> WriteResult) -> WriteResult {
+        let mut refused = None;
+        let visited = self.contents.each_chunk(&mut |rows| {
+            let Err(refusal) = verdict(visit(rows))? else { return Ok(()) };
+            refused = Some(refusal.clone());
+            Err(refusal.into_error(self.contents.about()))
+        });
+        match refused {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(visited?),
         }
     }
-}
-
-fn each_chunk(contents: &dyn Contents, mut visit: impl FnMut(&[Row]) -> Outcome) -> Outcome {
-    let mut refused = None;
-    let visited = contents.each_chunk(&mut |rows| {
-        verdict(visit(rows))?.map_err(|refusal| refused.insert(refusal).clone().into_error(contents.about()))
-    });
-    refused.map_or(visited.map_err(Setback::Failed), |refusal| Err(refusal.into()))
 }

@@ -3,16 +3,18 @@
 //! Invariant: a row is found by the very bytes of its key. No statement inserts and updates at once, since MySQL's
 //! would overwrite whichever row holds a unique value.
 
-use super::table::{Column, Filling, Table};
+use std::mem::discriminant;
+
 use super::values::Values;
-use super::{Marking, TargetType};
-use crate::db::rowwise::{is_same_name, list};
+use super::{Referrer, WrittenType};
+use crate::db::rowwise::{joined, list};
+use crate::db::write::table::{Filling, Marking, TargetColumn, TargetTable, VERSION_COLUMNS};
 use crate::event::json::micros;
 use crate::source::Stamp;
-use crate::target::{Refusal, VERSION_COLUMNS};
+use crate::target::Refusal;
 
 /// Well below any server's limit.
-pub(crate) const STATEMENT_BYTES: usize = 512 << 10;
+pub(super) const STATEMENT_BYTES: usize = 512 << 10;
 const KEYS_A_STATEMENT: usize = 1000;
 
 #[derive(Clone)]
@@ -22,66 +24,104 @@ pub(crate) enum Step {
         old: Values,
         new: Values,
     },
-    /// Removes the row, marks it, or closes its version.
+    /// Deletes the row, marks it, or closes its version.
     End(Values),
-    /// Removes it, only to put it back.
-    Lift(Values),
+    /// Deletes the row, which a later step inserts again.
+    Delete(Values),
 }
 
 impl Step {
-    pub(crate) fn old(&self) -> Option<&Values> {
+    pub(super) fn old(&self) -> Option<&Values> {
         match self {
             Self::Insert(_) => None,
-            Self::Update { old, .. } | Self::End(old) | Self::Lift(old) => Some(old),
+            Self::Update { old, .. } | Self::End(old) | Self::Delete(old) => Some(old),
         }
     }
 
     pub(crate) fn written(&self) -> Option<&Values> {
         match self {
             Self::Insert(new) | Self::Update { new, .. } => Some(new),
-            Self::End(_) | Self::Lift(_) => None,
+            Self::End(_) | Self::Delete(_) => None,
         }
     }
 
     /// Whether a row loses the values that it had in these columns.
-    pub(crate) fn takes_away<T>(&self, table: &Table<T>, columns: &[String]) -> bool {
-        let is_named = |column: &Column<T>| columns.iter().any(|name| is_same_name(name, &column.name));
+    fn takes_away<T: WrittenType>(&self, table: &TargetTable<T>, columns: &[&TargetColumn<T>]) -> bool {
         match self {
             Self::Update { old, new } => {
-                let mut pairs = table.columns.iter().zip(old.hashes.iter().zip(&new.hashes));
-                pairs.any(|(column, (old, new))| is_named(column) && (old != new || column.is_generated()))
+                let is_named = |changed: &TargetColumn<T>| columns.iter().any(|it| it.field == changed.field);
+                columns.iter().any(|column| column.is_generated()) || old.differing(new, table).any(is_named)
             }
             Self::End(_) => table.mark.is_none() && !table.history,
-            Self::Lift(_) => true,
+            Self::Delete(_) => true,
             Self::Insert(_) => false,
         }
     }
 }
 
+/// A condition: the row is neither an earlier version nor marked as deleted.
+pub(super) fn is_live<T: WrittenType>(table: &TargetTable<T>) -> String {
+    match &table.mark {
+        Some((mark, Marking::AsTrue)) => format!("COALESCE({mark}, 0) = 0"),
+        Some((mark, Marking::WithTheTime)) => format!("{mark} IS NULL"),
+        None => table.is_latest().to_owned(),
+    }
+}
+
+fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
+    table.identifying().map(|column| (column.name.as_str(), &column.sql_type)).collect()
+}
+
 /// Conditions that together find these rows.
-pub(crate) fn finding<'a, T: TargetType>(
-    table: &Table<T>,
+pub(crate) fn finding<'a, T: WrittenType>(
+    table: &TargetTable<T>,
     rows: impl Iterator<Item = &'a Values>,
 ) -> Result<Vec<String>, Refusal> {
     let keys = rows.map(|row| row.key(table)).collect::<Result<Vec<_>, _>>()?;
-    let columns = table.identifying();
+    let columns = identifying(table);
     if table.is_keyless {
         return Ok(keys.iter().map(|key| T::is_exactly(&columns, key)).collect());
     }
-    Ok(keys.chunks(KEYS_A_STATEMENT).map(|keys| T::is_one_of(&columns, keys)).collect())
+    let parts = keys.chunks(KEYS_A_STATEMENT);
+    Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
 }
 
-/// In the order of the steps.
-pub(crate) fn of_steps<T: TargetType>(table: &Table<T>, steps: &[Step], at: Stamp) -> Result<Vec<String>, Refusal> {
-    let writing = Writing { table, at: T::instant(&micros(at).strftime("%F %T%.6f").to_string()) };
+/// A condition: the detail `d` refers by the columns `from` to the columns `to` of the header `h`.
+pub(crate) fn refers<T: WrittenType>(from: &[String], to: &[String]) -> String {
+    let is_equal = |(from, to): (&String, &String)| format!("d.{} = h.{}", T::quote(from), T::quote(to));
+    joined(from.iter().zip(to).map(is_equal), " AND ")
+}
+
+/// `FROM` clauses that together find the headers `h` from which these steps take a value that a detail refers to.
+pub(crate) fn referred_rows<'a, T: WrittenType>(
+    table: &TargetTable<T>,
+    key: &Referrer,
+    steps: impl Iterator<Item = &'a Step>,
+) -> Result<Vec<String>, Refusal> {
+    let columns: Vec<_> = key.to.iter().filter_map(|name| table.column(name)).collect();
+    let taking = steps.filter(|step| step.takes_away(table, &columns));
+    let details = format!("SELECT 1 FROM {} d WHERE {}", key.detail, refers::<T>(&key.from, &key.to));
+    let clause = |rows| format!("{} h WHERE {rows} AND EXISTS ({details})", table.sql);
+    Ok(finding(table, taking.filter_map(Step::old))?.into_iter().map(clause).collect())
+}
+
+/// The statements, in the order of the steps.
+pub(super) fn of_steps<T: WrittenType>(
+    table: &TargetTable<T>,
+    steps: &[Step],
+    at: Stamp,
+) -> Result<Vec<String>, Refusal> {
+    let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
+    let writing = Writing { table, at };
     let mut statements = Vec::new();
-    for run in steps.chunk_by(|first, second| std::mem::discriminant(first) == std::mem::discriminant(second)) {
+    for run in steps.chunk_by(|first, second| discriminant(first) == discriminant(second)) {
         let found = || finding(table, run.iter().filter_map(Step::old));
         match &run[0] {
             Step::Insert(_) => statements.extend(writing.insert(run)?),
             Step::End(_) => statements.extend(found()?.iter().flat_map(|rows| writing.end(rows))),
-            Step::Lift(_) => {
-                statements.extend(found()?.iter().map(|rows| format!("DELETE FROM {} WHERE {rows}", table.sql)))
+            Step::Delete(_) => {
+                let delete = |rows| format!("DELETE FROM {} WHERE {rows}", table.sql);
+                statements.extend(found()?.into_iter().map(delete));
             }
             Step::Update { .. } if table.history => {
                 statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)));
@@ -89,8 +129,8 @@ pub(crate) fn of_steps<T: TargetType>(table: &Table<T>, steps: &[Step], at: Stam
             }
             Step::Update { .. } => {
                 for (old, new) in run.iter().filter_map(|step| step.old().zip(step.written())) {
-                    statements.extend(writing.detour(old, new)?);
-                    statements.extend(writing.update(old, new)?);
+                    statements.extend(writing.update(old, &writing.detours(old, new))?);
+                    statements.extend(writing.update(old, &writing.assignments(old, new)?)?);
                 }
             }
         }
@@ -98,93 +138,104 @@ pub(crate) fn of_steps<T: TargetType>(table: &Table<T>, steps: &[Step], at: Stam
     Ok(statements)
 }
 
-struct Writing<'a, T> {
-    table: &'a Table<T>,
+struct Writing<'a, T: WrittenType> {
+    table: &'a TargetTable<T>,
+    /// The instant at which versions begin and end, as SQL.
     at: String,
 }
 
-impl<T: TargetType> Writing<'_, T> {
-    fn names(&self, is_written: impl Fn(&Column<T>) -> bool) -> Vec<String> {
-        let table = self.table;
-        let mut names: Vec<_> =
-            table.columns.iter().filter(|it| is_written(it)).map(|it| T::identifier(&it.name)).collect();
-        names.extend(table.mark.as_ref().map(|(mark, _)| mark.clone()));
-        names.extend(VERSION_COLUMNS.into_iter().filter(|_| table.history).map(str::to_owned));
-        names
-    }
-
-    /// For those columns.
-    fn values(&self, row: &Values, is_written: impl Fn(&Column<T>) -> bool) -> Result<Vec<String>, Refusal> {
-        let table = self.table;
-        let mut values = row.sql(table, is_written)?;
-        values
-            .extend(table.mark.as_ref().map(|(_, how)| if *how == Marking::AsTrue { "0" } else { "NULL" }.to_owned()));
-        values.extend([&self.at, "NULL", "1"].into_iter().filter(|_| table.history).map(str::to_owned));
-        Ok(values)
+impl<T: WrittenType> Writing<'_, T> {
+    /// The mark and the columns of a version, with their values in a live row.
+    fn own_columns(&self) -> Vec<(&str, &str)> {
+        let mut columns = Vec::new();
+        match &self.table.mark {
+            Some((mark, Marking::AsTrue)) => columns.push((mark.as_str(), "0")),
+            Some((mark, Marking::WithTheTime)) => columns.push((mark.as_str(), "NULL")),
+            None => {}
+        }
+        if self.table.history {
+            columns.extend(VERSION_COLUMNS.into_iter().zip([&self.at, "NULL", "1"]));
+        }
+        columns
     }
 
     fn insert(&self, steps: &[Step]) -> Result<Vec<String>, Refusal> {
-        let is_written = |column: &Column<T>| !column.is_generated();
-        let names = list(self.names(is_written));
+        let table = self.table;
+        let mut names = list(table.written().map(TargetColumn::quoted));
+        let mut own_values = String::new();
+        for (name, value) in self.own_columns() {
+            names.extend([", ", name]);
+            own_values.extend([", ", value]);
+        }
         let mut statements = Vec::<String>::new();
         for (place, row) in steps.iter().filter_map(Step::written).enumerate() {
-            let values = format!("({})", list(self.values(row, is_written)?));
-            let has_room =
-                |last: &&mut String| place % T::ROWS_AN_INSERT > 0 && last.len() + values.len() < STATEMENT_BYTES;
-            match statements.last_mut().filter(has_room) {
-                Some(last) => last.extend([",", &values]),
-                None => statements.push(format!("INSERT INTO {} ({names}) VALUES {values}", self.table.sql)),
+            let values = list(row.sql(table, |column| !column.is_generated())?);
+            let values = format!("({values}{own_values})");
+            match statements.last_mut() {
+                Some(last) if place % T::ROWS_AN_INSERT > 0 && last.len() + values.len() < STATEMENT_BYTES => {
+                    last.extend([",", &values]);
+                }
+                _ => statements.push(format!("INSERT INTO {} ({names}) VALUES {values}", table.sql)),
             }
         }
         Ok(statements)
     }
 
     /// `None` if there is nothing to set.
-    fn update(&self, old: &Values, new: &Values) -> Result<Option<String>, Refusal> {
-        let pairs = self.table.columns.iter().zip(old.hashes.iter().zip(&new.hashes));
-        let set = pairs
-            .filter(|(column, (old, new))| column.filling == Filling::Written && (T::SETS_EVERY_COLUMN || old != new));
-        let fields: Vec<_> = set.map(|(column, _)| column.field).collect();
-        let is_written = |column: &Column<T>| fields.binary_search(&column.field).is_ok();
-        let assignments = self.names(is_written).into_iter().zip(self.values(new, is_written)?);
-        let assignments = list(assignments.map(|(name, value)| format!("{name} = {value}")));
-        let row = T::is_exactly(&self.table.identifying(), &old.key(self.table)?);
-        Ok((!assignments.is_empty()).then(|| format!("UPDATE {} SET {assignments} WHERE {row}", self.table.sql)))
+    fn update(&self, old: &Values, assignments: &[String]) -> Result<Option<String>, Refusal> {
+        if assignments.is_empty() {
+            return Ok(None);
+        }
+        let row = T::is_exactly(&identifying(self.table), &old.key(self.table)?);
+        let assignments = assignments.join(", ");
+        Ok(Some(format!("UPDATE {} SET {assignments} WHERE {row}", self.table.sql)))
     }
 
-    /// `None` if some column's change is one that the server sees.
-    fn detour(&self, old: &Values, new: &Values) -> Result<Option<String>, Refusal> {
-        let Table { columns, sql, .. } = self.table;
+    fn assignments(&self, old: &Values, new: &Values) -> Result<Vec<String>, Refusal> {
+        let table = self.table;
+        let changed: Vec<_> = old.differing(new, table).map(|column| column.field).collect();
+        let is_set = |column: &TargetColumn<T>| {
+            column.filling == Filling::Written && (T::SETS_EVERY_COLUMN || changed.binary_search(&column.field).is_ok())
+        };
+        let mut assignments = Vec::new();
+        let columns = table.columns.iter().filter(|column| is_set(column));
+        for (column, value) in columns.zip(new.sql(table, is_set)?) {
+            assignments.push(format!("{} = {value}", column.quoted()));
+        }
+        for (name, value) in self.own_columns() {
+            assignments.push(format!("{name} = {value}"));
+        }
+        Ok(assignments)
+    }
+
+    /// The assignments to make first. There are none if the server sees the change of some column.
+    fn detours(&self, old: &Values, new: &Values) -> Vec<String> {
+        let columns = &self.table.columns;
         let assignment = |place: usize| {
-            let name = T::identifier(&columns[place].name);
-            let value =
-                columns[place].sql_type.detour(&name, old.texts[place].as_ref()?, new.texts[place].as_ref()?)?;
-            Some(format!("{name} = {value}"))
+            let name = columns[place].quoted();
+            let (old, new) = old.texts[place].as_ref().zip(new.texts[place].as_ref())?;
+            Some(format!("{name} = {}", columns[place].sql_type.detour(&name, old, new)?))
         };
         let changed = (0..columns.len()).filter(|&place| old.hashes[place] != new.hashes[place]);
-        let assignments: Option<Vec<_>> = changed.map(assignment).collect();
-        let Some(assignments) = assignments.filter(|assignments| !assignments.is_empty()) else { return Ok(None) };
-        let row = T::is_exactly(&self.table.identifying(), &old.key(self.table)?);
-        Ok(Some(format!("UPDATE {sql} SET {} WHERE {row}", list(assignments))))
+        changed.map(assignment).collect::<Option<_>>().unwrap_or_default()
     }
 
     fn end(&self, rows: &str) -> Vec<String> {
         let Self { table, at } = self;
         let name = &table.sql;
         let on_live_rows = |verb: &str, rest: String| {
-            let rest = format!("{rest} WHERE {rows} AND {}", table.is_live());
+            let rest = format!("{rest} WHERE {rows} AND {}", is_live(table));
             if table.is_keyless { T::on_one_row(verb, &rest) } else { format!("{verb} {rest}") }
         };
-        let update = |assignments: String| on_live_rows("UPDATE", format!("{name} SET {assignments}"));
+        let update = |assignments| on_live_rows("UPDATE", format!("{name} SET {assignments}"));
         let delete = on_live_rows("DELETE", format!("FROM {name}"));
+        let close = || update(format!("valid_to = {at}, is_current = 0"));
         match &table.mark {
             Some((mark, Marking::AsTrue)) => vec![update(format!("{mark} = 1"))],
             Some((mark, Marking::WithTheTime)) => vec![update(format!("{mark} = {at}"))],
-            None if table.history => {
-                // A version that would end as it began never was.
-                let unborn = (!table.is_keyless).then(|| format!("{delete} AND valid_from = {at}"));
-                unborn.into_iter().chain([update(format!("valid_to = {at}, is_current = 0"))]).collect()
-            }
+            None if table.history && table.is_keyless => vec![close()],
+            // A version that would end as it began never was.
+            None if table.history => vec![format!("{delete} AND valid_from = {at}"), close()],
             None => vec![delete],
         }
     }

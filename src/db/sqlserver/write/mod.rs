@@ -1,179 +1,206 @@
-//! SQL Server as a [`Target`]: its transactions, and the position that is stored in it.
+//! SQL Server as a target: its transactions, its locks, its savepoints and its identity columns.
+//!
+//! Invariant: some errors end the whole transaction. Such an error is never a refusal, after which writes would go on.
 
-mod provide;
 mod references;
+mod schema;
 mod target_type;
-mod writer;
 
-use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
 use std::time::Duration;
 
-use super::objects::ForeignKey;
-use super::quote::literal;
+use super::Address;
+use super::failure::Attempt;
+use super::quote::{literal, qualified};
 use super::session::Session;
 use super::values::types::MsType;
-use super::{Address, DEFAULT_SCHEMA};
 use crate::config::TableName;
-use crate::db::rowwise::write::refusal::verdict;
-use crate::db::rowwise::write::{self, Writer, batches, digest, load};
+use crate::db::rowwise::Visit;
+use crate::db::rowwise::write::batches::Checks;
+use crate::db::rowwise::write::change::Change;
+use crate::db::rowwise::write::{Referrer, RowServer};
+use crate::db::write::SqlTarget;
+use crate::db::write::schema::TargetSchema;
+use crate::db::write::server::{OwnTable, Purpose, TargetServer};
+use crate::db::write::table::{Filling, TargetTable};
 use crate::error::{Kind, Result};
-use crate::event::avro::SchemaId;
-use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict};
+use crate::target::{Settings, TableMapping, WriteResult, verdict};
+use references::ForeignKeys;
+use schema::SqlServerSchema;
 
-type Table = write::table::Table<MsType>;
-type Change = batches::Change<MsType>;
+pub(crate) type SqlServerTarget = SqlTarget<SqlServerWriter>;
 
-/// In the schema `dbo`. Its columns are a format.
+/// The table of positions, without its schema.
 pub(super) const POSITIONS: &str = "strandline_applied";
-const POSITION_COLUMNS: &str = "
-    connector nvarchar(255) COLLATE Latin1_General_BIN2 NOT NULL, history bit NOT NULL, format int NOT NULL,
-    position nvarchar(max) NOT NULL, PRIMARY KEY (connector, history)";
-/// All subscribers of a database share it, which also keeps them from creating a table twice.
-const LOCK: &str = "'strandline apply'";
 
-pub(crate) struct SqlServerTarget {
+pub(crate) struct SqlServerWriter {
     session: Session,
-    settings: Settings,
-    transaction: Transaction,
+    foreign_keys: ForeignKeys,
 }
 
-/// What is known for as long as one transaction lasts.
-#[derive(Default)]
-struct Transaction {
-    published: BTreeSet<TableName>,
-    tables: HashMap<(SchemaId, SchemaId), Rc<Table>>,
-    /// Those that were in force when it began, once they are needed.
-    foreign_keys: Option<Vec<ForeignKey>>,
-    /// Those that are dropped until the commit.
-    suspended: Vec<ForeignKey>,
+/// Runs statements that the server may refuse for the rows of `table`.
+fn attempt(session: &Session, script: &str, table: &TableName) -> WriteResult {
+    let Err(failure) = session.run(script) else { return Ok(()) };
+    let goes_on = || session.holds("@@TRANCOUNT > 0 AND XACT_STATE() = 1");
+    if failure.is_the_servers() && goes_on().unwrap_or(false) {
+        return Err(failure.into());
+    }
+    Err(failure.error.about(table).into())
 }
 
-impl SqlServerTarget {
-    pub(crate) fn open(address: &Address, timeout: Duration, settings: Settings) -> Result<Self> {
+/// For statements whose failure is no row's fault.
+fn required(attempt: Attempt) -> WriteResult {
+    attempt.map_err(|failure| failure.error.into())
+}
+
+impl TargetServer for SqlServerWriter {
+    type Address = Address;
+    type Type = MsType;
+    const POSITIONS: OwnTable = OwnTable {
+        name: "dbo.strandline_applied",
+        columns: "connector nvarchar(255) COLLATE Latin1_General_BIN2 NOT NULL,
+                  history bit NOT NULL, format int NOT NULL, position nvarchar(max) NOT NULL,
+                  PRIMARY KEY (connector, history)",
+    };
+
+    fn open(address: &Address, timeout: Duration, settings: &Settings) -> Result<Self> {
         if settings.as_replica {
             return Err(Kind::Config.error(
-                "--as-replica: SQL Server has no switch for one session's triggers and foreign keys; \
-                 remove it, and disable those on the tables",
+                "--as-replica: SQL Server has no switch for one session's triggers and \
+                 foreign keys; remove it, and disable those on the tables",
             ));
         }
         let session = Session::open(address, timeout)?;
         session.run("SET LOCK_TIMEOUT -1")?;
-        Ok(Self { session, settings, transaction: Transaction::default() })
+        Ok(Self { session, foreign_keys: ForeignKeys::default() })
     }
 
-    fn has_positions(&self) -> Result<bool> {
-        Ok(self.session.holds(&format!("OBJECT_ID('{DEFAULT_SCHEMA}.{POSITIONS}') IS NOT NULL"))?)
+    fn schema(&self) -> impl TargetSchema<Type = MsType> {
+        SqlServerSchema { session: &self.session }
     }
 
-    /// For a `FROM` clause.
-    fn own_position(&self) -> String {
-        let (connector, history) = (literal(&self.settings.connector), u8::from(self.settings.history));
-        format!("{DEFAULT_SCHEMA}.{POSITIONS} WHERE connector = {connector} AND history = {history}")
+    fn literal(text: &str) -> String {
+        literal(text)
     }
 
-    fn position(&self) -> Result<Option<StoredPosition>> {
-        let query = format!("SELECT format, position FROM {}", self.own_position());
-        let Some((format, text)) = self.session.rows::<(i32, String)>(&query)?.pop() else { return Ok(None) };
-        let position = serde_json::from_str(&text).map_err(|_| self.session.unexpected().about(POSITIONS))?;
-        Ok(Some(StoredPosition { format, position }))
+    fn run(&self, statement: &str) -> WriteResult {
+        required(self.session.run(statement))
     }
 
-    fn start(&mut self, published: &BTreeSet<TableName>) -> Result<()> {
-        self.transaction = Transaction { published: published.clone(), ..Transaction::default() };
-        Ok(self.session.end("ROLLBACK")?)
+    fn holds(&self, condition: &str) -> Result<bool> {
+        Ok(self.session.holds(condition)?)
     }
-}
 
-impl Target for SqlServerTarget {
-    fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
-        self.start(published)?;
-        self.session.run("BEGIN TRANSACTION")?;
-        let lock = format!(
-            "DECLARE @result int; EXEC @result = sp_getapplock {LOCK}, 'Exclusive', 'Transaction'; SELECT @result"
-        );
-        if self.session.value::<i32>(&lock)? < 0 {
-            return Err(Kind::Conflict.error("another subscriber is writing to the target; the cycle is tried again"));
+    fn has_own_table(&self, table: &OwnTable) -> Result<bool> {
+        self.holds(&format!("OBJECT_ID('{}') IS NOT NULL", table.name))
+    }
+
+    fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
+        Ok(self.session.run(&format!("CREATE TABLE {name} ({columns})"))?)
+    }
+
+    fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
+        let query = format!("SELECT format, position FROM {row}");
+        Ok(self.session.rows(&query)?.pop())
+    }
+
+    fn begin(&mut self, purpose: Purpose) -> Result<()> {
+        self.foreign_keys = ForeignKeys::default();
+        self.session.end("ROLLBACK")?;
+        match purpose {
+            Purpose::Read => Ok(self.session.begin_snapshot()?),
+            _ => Ok(self.session.run("BEGIN TRANSACTION")?),
         }
-        if !self.has_positions()? {
-            let created = self.session.run(&format!("CREATE TABLE {DEFAULT_SCHEMA}.{POSITIONS} ({POSITION_COLUMNS})"));
-            created.map_err(|failure| failure.error.about(POSITIONS))?;
-        }
-        self.position()
     }
 
-    fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict> {
-        let Transaction { suspended, .. } = std::mem::take(&mut self.transaction);
-        if let Err(refusal) = verdict(references::restore(&self.session, &suspended))? {
-            return Ok(Err(refusal));
-        }
-        if let Some(StoredPosition { format, position }) = position {
-            let (connector, history) = (literal(&self.settings.connector), u8::from(self.settings.history));
-            self.session.run(&format!(
-                "DELETE FROM {}; INSERT INTO {DEFAULT_SCHEMA}.{POSITIONS} VALUES ({connector}, {history}, {format}, {})",
-                self.own_position(),
-                literal(&position.to_string())
-            ))?;
-        }
-        self.session.run("COMMIT")?;
-        Ok(Ok(()))
-    }
-
-    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
-        self.provide_table(mapping, is_latest).map(drop)
-    }
-
-    fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
-        batches::is_empty(self, mapping)
-    }
-
-    fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool> {
-        batches::bulk_insert(self, batch, are_new)
-    }
-
-    fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
-        verdict(batches::write(self, batches, false))
-    }
-
-    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
-        load::load(self, tables, prunes, at)
-    }
-
-    /// An identity moves past a written value by itself. A sequence does not, and is known only by a default's text.
-    fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
-        let table = self.table(mapping)?;
-        let has_sequence = format!(
-            "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
-                     AND UPPER(definition) LIKE '%NEXT VALUE FOR%')",
-            literal(&table.sql)
-        );
-        if self.session.holds(&has_sequence)? {
-            return Err(Kind::Config.error(format!(
-                "{}: --sync-sequences cannot move the sequence in a column's default; \
-                 remove the flag, and run ALTER SEQUENCE with RESTART before the target takes over",
-                table.name
-            )));
+    fn lock(&mut self, name: &str) -> Result<()> {
+        let result: i32 = self.session.value(&format!(
+            "DECLARE @result int;
+             EXEC @result = sp_getapplock '{name}', 'Exclusive', 'Transaction'; SELECT @result"
+        ))?;
+        if result < 0 {
+            let cause = "another subscriber is writing to the target; the cycle is tried again";
+            return Err(Kind::Conflict.error(cause));
         }
         Ok(())
     }
 
-    fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
-        self.start(published)?;
-        let has_positions = self.has_positions()?;
-        self.session.begin_snapshot()?;
-        if has_positions { self.position() } else { Ok(None) }
+    fn is_locked(&self, name: &str) -> Result<bool> {
+        self.holds(&format!("APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0"))
     }
 
-    fn is_being_written(&mut self) -> Result<bool> {
-        Ok(self.session.holds(&format!("APPLOCK_TEST('public', {LOCK}, 'Shared', 'Session') = 0"))?)
+    fn finish_writing(&mut self) -> WriteResult {
+        self.foreign_keys.restore(&self.session, 0)
     }
 
-    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()> {
-        digest::of_table(self, mapping, visit)
+    fn commit(&mut self) -> WriteResult {
+        self.run("COMMIT")
     }
 
-    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        digest::of_rows(self, mapping, rows)
+    /// An identity moves past a written value by itself. A sequence does not, and is known only by a default's text.
+    fn move_sequences(&self, table: &TableName, _: &TableMapping) -> Result<()> {
+        let has_sequence = format!(
+            "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
+                     AND UPPER(definition) LIKE '%NEXT VALUE FOR%')",
+            literal(&qualified(table))
+        );
+        if self.holds(&has_sequence)? {
+            return Err(Kind::Config.error(format!(
+                "{table}: --sync-sequences cannot move the sequence in a column's default; \
+                 remove the flag, and run ALTER SEQUENCE with RESTART before the target takes over"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl RowServer for SqlServerWriter {
+    fn select(&self, query: &str, visit: Visit<MsType>) -> WriteResult {
+        required(self.session.each(query, visit))
+    }
+
+    /// Only one table at a time may take its identity from us.
+    fn run_on(&mut self, table: &TargetTable<MsType>, script: &str) -> WriteResult {
+        if table.columns.iter().all(|column| column.filling != Filling::Identity) {
+            return attempt(&self.session, script, &table.name);
+        }
+        self.session.run(&format!("SET IDENTITY_INSERT {} ON", table.sql))?;
+        let verdict = verdict(attempt(&self.session, script, &table.name))?;
+        self.session.run(&format!("SET IDENTITY_INSERT {} OFF", table.sql))?;
+        Ok(verdict?)
+    }
+
+    fn all_or_nothing(&mut self, savepoint: &str, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult {
+        let suspended = self.foreign_keys.suspended.len();
+        self.run(&format!("SAVE TRANSACTION {savepoint}"))?;
+        let verdict = verdict(work(self))?;
+        if verdict.is_err() {
+            self.run(&format!("ROLLBACK TRANSACTION {savepoint}"))?;
+            self.foreign_keys.suspended.truncate(suspended);
+        }
+        Ok(verdict?)
+    }
+
+    fn referrers(&mut self, header: &TableName) -> Result<Vec<Referrer>> {
+        self.foreign_keys.referrers(&self.session, header)
+    }
+
+    fn carry_out_unchecked(&mut self, changes: &[Change<MsType>], checks: Checks) -> WriteResult {
+        let tables: Vec<_> = changes.iter().map(|change| change.table.name.clone()).collect();
+        // The server checks at the end of a statement, so one step gains nothing by waiting for the last.
+        let steps: usize = changes.iter().map(|change| change.steps.len()).sum();
+        let suspended = self.foreign_keys.suspended.len();
+        if checks == Checks::AtCommit || steps != 1 {
+            self.foreign_keys.suspend(&self.session, &tables)?;
+        }
+        changes.iter().try_for_each(|change| change.carry_out(self))?;
+        if checks == Checks::AtCommit {
+            return Ok(());
+        }
+        self.foreign_keys.restore(&self.session, suspended)
+    }
+
+    fn load_unchecked(&mut self, tables: &[TableName], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.foreign_keys.suspend(&self.session, tables)?;
+        work(self)
     }
 }

@@ -4,24 +4,25 @@ use std::borrow::Cow;
 
 use jiff::fmt::temporal::Pieces;
 
-use crate::db::rowwise::write::{Marking, TargetType};
+use crate::db::rowwise::write::WrittenType;
+use crate::db::sqlserver::objects::ObjectId;
+use crate::db::sqlserver::quote::identifier;
 use crate::db::sqlserver::values::original;
 use crate::db::sqlserver::values::types::{Family, MsType};
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
+use crate::db::write::table::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
 
 impl TargetType for MsType {
-    /// The server takes 1,000, and its time to plan them grows faster than their number.
-    const ROWS_AN_INSERT: usize = 200;
-    /// Naming a column that others refer to could fire their action.
-    const SETS_EVERY_COLUMN: bool = false;
+    type Relation = ObjectId;
+    const FOLDS_CASE: bool = true;
+
+    fn quote(name: &str) -> String {
+        identifier(name)
+    }
 
     fn declared(&self) -> &str {
         &self.declared
-    }
-
-    fn is_number(&self) -> bool {
-        matches!(self.family, Family::Integer { .. } | Family::Decimal | Family::Real | Family::Float)
     }
 
     fn marking(&self) -> Option<Marking> {
@@ -30,6 +31,17 @@ impl TargetType for MsType {
             Family::DateTime | Family::DateTimeOffset => Some(Marking::WithTheTime),
             _ => None,
         }
+    }
+}
+
+impl WrittenType for MsType {
+    /// The server takes 1,000, and its time to plan them grows faster than their number.
+    const ROWS_AN_INSERT: usize = 200;
+    /// Naming a column that others refer to could fire their action.
+    const SETS_EVERY_COLUMN: bool = false;
+
+    fn is_number(&self) -> bool {
+        matches!(self.family, Family::Integer { .. } | Family::Decimal | Family::Real | Family::Float)
     }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
@@ -74,7 +86,7 @@ impl TargetType for MsType {
             }
             Family::DateTimeOffset => with_offset(text).map_or(text.into(), Cow::Owned),
             Family::Uuid => text.to_lowercase().into(),
-            // The column pads it, and no comparison of the server's counts that.
+            // The column pads the text, and the server's comparisons ignore the padding.
             Family::Text if self.is_padded() => text.trim_end_matches(' ').into(),
             _ => text.into(),
         }

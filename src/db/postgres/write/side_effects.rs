@@ -11,17 +11,18 @@ use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cascade::{Cascade, Link};
-use super::refusal::Attempt;
+use super::session::WriteSession;
 use super::statements::Statements;
-use crate::db::postgres::session::{Parameter, Session};
+use crate::db::postgres::session::Parameter;
 use crate::delta::sort::Sorter;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
+use crate::target::WriteResult;
 
 /// A detail, as it was before the action.
 #[derive(Serialize, Deserialize)]
 struct Detail {
-    /// Its place among [`Displaced::links`].
+    /// The place of its link among [`SideEffects::links`].
     link: usize,
     key: String,
     identity: Vec<Option<String>>,
@@ -30,7 +31,7 @@ struct Detail {
 
 const ENTRY_KEY_BYTES: usize = 16;
 
-pub(super) struct Displaced {
+pub(super) struct SideEffects {
     links: Vec<Link>,
     /// By link and detail, in the order of the writes: a [`Detail`], or nothing where an event has written it.
     entries: Sorter,
@@ -39,35 +40,29 @@ pub(super) struct Displaced {
 /// What one write will add, if it goes through. Each record is an entry's key and then its value.
 pub(super) struct Pending {
     entries: Spool,
-    /// The first detail that it displaces: the link, and the key as JSON.
+    /// The first detail that the write changes by an action: the link, and the key as JSON.
     pub(super) first: Option<(Link, String)>,
 }
 
-impl Default for Displaced {
+impl Default for SideEffects {
     fn default() -> Self {
         Self { links: Vec::new(), entries: Sorter::new(&std::env::temp_dir()) }
     }
 }
 
-impl Displaced {
-    /// Asks, before the write, which displaced details it puts right and which others it displaces.
-    pub(super) fn look_ahead(
+impl SideEffects {
+    /// Asks, before the write, which changed details the write puts right, and which others its actions change.
+    pub(super) fn predict(
         &mut self,
-        session: &Session,
+        session: &WriteSession,
         writes: &[Statements],
         cascades: &[Cascade],
         parameters: &[Parameter],
-    ) -> Attempt<Pending> {
+    ) -> WriteResult<Pending> {
         let mut pending = Pending { entries: Spool::new(&std::env::temp_dir()), first: None };
         for write in writes.iter().filter(|write| write.finds_rows()) {
             for (number, link) in self.links.iter().enumerate().filter(|(_, link)| puts_right(write, link)) {
-                let incoming = write.incoming();
-                let table = &write.table.rows;
-                let query = format!(
-                    "SELECT {} FROM {incoming} JOIN {table} t ON {}",
-                    link.identity_class("t"),
-                    write.finds("t")
-                );
+                let query = format!("SELECT {} FROM {}", link.identity_class("t"), write.found());
                 session.each_row(&query, parameters, |row| {
                     pending.entries.push(&[&entry_key(number, &row.get::<_, Vec<_>>(0))])
                 })?;
@@ -97,7 +92,7 @@ impl Displaced {
     }
 
     fn number(&mut self, link: &Link) -> usize {
-        let is_same = |known: &Link| known.key.detail == link.key.detail && known.key.name == link.key.name;
+        let is_same = |known: &Link| known.key.id() == link.key.id();
         self.links.iter().position(is_same).unwrap_or_else(|| {
             self.links.push(link.clone());
             self.links.len() - 1
@@ -111,28 +106,27 @@ impl Displaced {
         })
     }
 
-    /// Refuses the transaction if a detail is still displaced.
-    pub(super) fn check(&mut self, session: &Session) -> Attempt {
+    /// Refuses the transaction if an action has changed a detail for good.
+    pub(super) fn check(&mut self, session: &WriteSession) -> WriteResult {
         let mut entries = self.entries.sorted()?;
         let mut queries = BTreeMap::new();
         while let Some((key, _)) = entries.current() {
             let key = key.to_vec();
-            // The first displacement since the last event: it knows what the row should hold.
-            let mut displaced: Option<Detail> = None;
+            // The first action since the detail's last event knows what the row should hold.
+            let mut changed: Option<Detail> = None;
             while let Some((_, value)) = entries.current().filter(|(next, _)| **next == key) {
-                displaced = match value {
+                changed = match value {
                     [] => None,
-                    stored => displaced.or(Some(serde_json::from_slice(stored).map_err(Error::storage)?)),
+                    stored => changed.or(Some(serde_json::from_slice(stored).map_err(Error::storage)?)),
                 };
                 entries.advance()?;
             }
-            let Some(detail) = displaced else { continue };
+            let Some(detail) = changed else { continue };
             let link = &self.links[detail.link];
             let query = queries.entry(detail.link).or_insert_with(|| is_as_it_was(link));
-            if session
-                .query(query, &[(&detail.identity, Type::TEXT_ARRAY), (&detail.reference, Type::TEXT)])?
-                .is_empty()
-            {
+            let identity = (&detail.identity as _, Type::TEXT_ARRAY);
+            let reference = (&detail.reference as _, Type::TEXT);
+            if session.query(query, &[identity, reference])?.is_empty() {
                 return Err(link.refusal(&detail.key).into());
             }
         }

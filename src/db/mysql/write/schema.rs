@@ -1,0 +1,194 @@
+//! MySQL's catalog, types and DDL for a target.
+//!
+//! Invariant: DDL commits, so none runs in a transaction that has written.
+
+use std::collections::BTreeSet;
+
+use super::MySqlWriter;
+use crate::config::{TableName, ident};
+use crate::db::mysql::columns::{self, Column, scope};
+use crate::db::mysql::quote::{identifier, list, literal, qualified};
+use crate::db::mysql::session::Session;
+use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType};
+use crate::db::text::TextFormat;
+use crate::db::write::schema::{Alteration, Definition, OUR_TABLE, TargetSchema, key_part_bytes};
+use crate::db::write::table::{Filling, StoredColumn, StoredTable};
+use crate::db::write::type_name::TypeName;
+use crate::error::{Kind, Result};
+use crate::event::layout::{Field, Wire};
+use crate::target::TableMapping;
+
+/// What InnoDB allows a key, less room for its parts that are not text.
+const KEY_BYTES: usize = 2800;
+/// The errors of `sql_require_primary_key`, and of MariaDB's `innodb_force_primary_key`.
+const NEEDS_PRIMARY_KEY: [u32; 2] = [3750, 1173];
+/// The primary key that such a server gets for a table without a key.
+const ROW_NUMBER: &str = "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
+
+pub(super) struct MySqlSchema<'a> {
+    pub(super) session: &'a Session,
+    pub(super) writer: &'a MySqlWriter,
+}
+
+impl TargetSchema for MySqlSchema<'_> {
+    type Type = MyType;
+    const INSTANT: &'static str = "datetime(6)";
+    const BOOLEAN: &'static str = "boolean";
+
+    /// Tables go to the database that the URL names, unless `--schema` names another.
+    fn place(&self, mapping: &TableMapping, published: &BTreeSet<TableName>) -> Result<String> {
+        let TableName { schema, table } = &mapping.table;
+        let default_schema = &self.session.address.login.database;
+        if *schema != mapping.source.schema || schema == default_schema {
+            return Ok(schema.clone());
+        }
+        let is_namesake = |other: &&TableName| other.table == *table && other.schema != *schema;
+        if let Some(other) = published.iter().find(is_namesake) {
+            return Err(Kind::Config.error(format!(
+                "{} and {other} could both go to the database {}; give --schema {}=DATABASE",
+                mapping.table,
+                ident(default_schema),
+                ident(schema)
+            )));
+        }
+        Ok(default_schema.clone())
+    }
+
+    fn describe(&self, name: &TableName) -> Result<Option<StoredTable<MyType>>> {
+        let Some((name, engine)) = engine(self.session, name)? else { return Ok(None) };
+        if engine != "InnoDB" {
+            return Err(Kind::Fatal.error(format!(
+                "{name} is of the kind {engine}, and a cycle must be undone as a whole; \
+                 make it a table with ENGINE = InnoDB"
+            )));
+        }
+        let stored = |column: Column| StoredColumn {
+            name: column.name,
+            sql_type: column.my_type,
+            filling: column.expression.map_or(Filling::Written, |_| Filling::Generated),
+            is_required: column.is_required,
+            comment: Some(column.comment),
+        };
+        let mut tables = columns::columns(self.session, &name.schema, Some(&name.table))?;
+        let columns = tables.remove(&name.table).unwrap_or_default();
+        Ok(Some(StoredTable { name, columns: columns.into_iter().map(stored).collect(), relation: () }))
+    }
+
+    fn fitted_type(field: &Field, mapping: &TableMapping) -> String {
+        let source_type = TypeName::of(field);
+        let name = match TextFormat::of(field) {
+            TextFormat::Boolean | TextFormat::Bit => "boolean",
+            TextFormat::Integer if source_type == TypeName::SmallInt => "smallint",
+            TextFormat::Integer if field.wire == Wire::Int => "int",
+            TextFormat::Integer => "bigint",
+            TextFormat::Float => "float",
+            TextFormat::Double => "double",
+            TextFormat::Decimal { scale: scale @ ..=30 } => match field.avro["precision"].as_u64() {
+                Some(digits @ ..=65) => &format!("decimal({digits},{scale})"),
+                _ => &text_type(!field.nullable, mapping),
+            },
+            TextFormat::Date => "date",
+            // An interval can be longer than 838 hours.
+            TextFormat::Clock { .. } if source_type != TypeName::Interval => "time(6)",
+            // `timestamp` ends in 2038.
+            TextFormat::Timestamp { .. } | TextFormat::IsoTimestamp => "datetime(6)",
+            TextFormat::Bytea | TextFormat::Geometry { .. } if field.nullable => "longblob",
+            TextFormat::Bytea | TextFormat::Geometry { .. } => {
+                &format!("varbinary({})", key_part_bytes(mapping, KEY_BYTES))
+            }
+            _ if source_type == TypeName::Uuid => "varchar(36)",
+            _ => &text_type(!field.nullable, mapping),
+        };
+        name.to_owned()
+    }
+
+    fn column_sql(&self, column: &Definition) -> String {
+        self.column_as(column, &column.declared)
+    }
+
+    /// On another connection, so that the cycle goes on.
+    fn create(&self, name: &TableName, body: &str, _: &[Definition], _: &TableMapping) -> Result<()> {
+        let session = self.session.open_another()?;
+        let schema = literal(&name.schema);
+        let exists = format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {schema}");
+        if session.rows::<u8>(&exists)?.is_empty() {
+            session.run(&format!("CREATE DATABASE {}", identifier(&name.schema)))?;
+        }
+        let name = qualified(name);
+        let options = format!("ENGINE = InnoDB ROW_FORMAT = DYNAMIC COMMENT '{OUR_TABLE}'");
+        let create = |body: &str| session.run(&format!("CREATE TABLE {name} ({body}) {options}"));
+        match create(body) {
+            Err(failure) if NEEDS_PRIMARY_KEY.contains(&failure.number()) => {
+                Ok(create(&format!("{body}, {ROW_NUMBER}"))?)
+            }
+            created => Ok(created?),
+        }
+    }
+
+    fn alter(&self, name: &TableName, alteration: &Alteration<MyType>, mapping: &TableMapping) -> Result<()> {
+        // The named lock outlasts the transaction, so the position stays as it was read.
+        self.session.run("ROLLBACK")?;
+        let table = qualified(name);
+        let alter = |change: String| self.session.run(&format!("ALTER TABLE {table} {change}"));
+        if !alteration.added.is_empty() {
+            let add = |column| format!("ADD COLUMN {}", self.column_sql(column));
+            alter(list(alteration.added.iter().map(add)))?;
+        }
+        for (column, wanted) in &alteration.retyped {
+            let modify = |to: &str| alter(format!("MODIFY {}", self.column_as(wanted, to)));
+            // A replica's rows that the change rounds have events of their own. A history's old versions have none.
+            let new_type = MyType::parse(&wanted.declared, None);
+            let may_convert = !self.writer.settings.history || widens(&column.sql_type, &new_type);
+            match may_convert.then(|| modify(&wanted.declared)) {
+                Some(Ok(())) => {}
+                Some(Err(failure)) if failure.error.kind.is_transient() => return Err(failure.error),
+                // Text holds both the old values and the new.
+                _ => modify(&text_type(wanted.is_required, mapping))?,
+            }
+            tracing::info!("column {} of {name} has a new type", ident(&column.name));
+        }
+        if self.writer.transaction.has_written {
+            let cause = "it had to be altered, which ends a transaction; the cycle is written again";
+            return Err(Kind::Conflict.error(cause));
+        }
+        self.writer.start_writing()
+    }
+}
+
+impl MySqlSchema<'_> {
+    /// Text gets the collation that holds no two values equal.
+    fn column_as(&self, column: &Definition, declared: &str) -> String {
+        let mut sql = format!("{} {declared}", identifier(&column.name));
+        if MyType::parse(declared, None).family == Family::Text {
+            let exact = if self.session.is_mariadb { MARIADB_EXACT } else { MYSQL_EXACT };
+            sql += &format!(" CHARACTER SET utf8mb4 COLLATE {exact}");
+        }
+        if let Some(comment) = &column.comment {
+            sql += &format!(" COMMENT {}", literal(comment));
+        }
+        sql
+    }
+}
+
+/// A table's name as the server has it, which may fold its letters, and the table's engine.
+pub(super) fn engine(session: &Session, name: &TableName) -> Result<Option<(TableName, String)>> {
+    let mut found = session.rows(&format!(
+        "SELECT TABLE_SCHEMA, TABLE_NAME, COALESCE(ENGINE, TABLE_TYPE)
+         FROM information_schema.TABLES WHERE {}",
+        scope(&name.schema, Some(&name.table))
+    ))?;
+    Ok(found.pop().map(|(schema, table, engine)| (TableName { schema, table }, engine)))
+}
+
+fn widens(old: &MyType, new: &MyType) -> bool {
+    let whole_digits = |number: &MyType| number.length.saturating_sub(number.scale.into());
+    match (old.family, new.family) {
+        (Family::Integer { bytes: old }, Family::Integer { bytes: new }) => old <= new,
+        (Family::Decimal, Family::Decimal) => old.scale <= new.scale && whole_digits(old) <= whole_digits(new),
+        (old, new) => old == Family::Date && new == Family::DateTime,
+    }
+}
+
+fn text_type(is_key: bool, mapping: &TableMapping) -> String {
+    if is_key { format!("varchar({})", key_part_bytes(mapping, KEY_BYTES) / 4) } else { "longtext".to_owned() }
+}

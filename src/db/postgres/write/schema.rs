@@ -1,0 +1,219 @@
+//! PostgreSQL's catalog, types and DDL for a target.
+//!
+//! Invariant: a type's name from the registry reaches SQL only as a parameter. What goes into a statement is the server's
+//! own text for it. A column that changes its type loses no value that no event replaces.
+
+use std::collections::BTreeSet;
+
+use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+use tokio_postgres::types::Type;
+
+use super::fit::{Fit, always_loses_precision};
+use super::keys;
+use super::relation::Attribute;
+use super::session::WriteSession;
+use super::table::PgTable;
+use crate::config::{TableName, ident};
+use crate::db::postgres::names::Quoted;
+use crate::db::postgres::sql::list;
+use crate::db::write::schema::{Alteration, Definition, OUR_TABLE, TargetSchema};
+use crate::db::write::table::{Filling, StoredColumn, StoredTable};
+use crate::error::{Kind, Result};
+use crate::event::layout::{Field, Wire};
+use crate::source::Stamp;
+use crate::target::{Refusal, TableMapping, WriteError};
+
+const MAX_NAME_BYTES: usize = 63;
+
+pub(super) struct PostgresSchema<'a> {
+    pub(super) session: &'a WriteSession,
+}
+
+impl TargetSchema for PostgresSchema<'_> {
+    type Type = Attribute;
+    const INSTANT: &'static str = "timestamptz";
+    const BOOLEAN: &'static str = "boolean";
+
+    fn place(&self, mapping: &TableMapping, _: &BTreeSet<TableName>) -> Result<String> {
+        Ok(mapping.table.schema.clone())
+    }
+
+    /// Takes the lock that the first write would take.
+    fn hold(&self, name: &TableName) -> Result<()> {
+        let table = name.sql();
+        let is_table = "EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p'))";
+        if self.session.holds(is_table, &[(&table, Type::TEXT)])? {
+            self.session.script(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"))?;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, name: &TableName) -> Result<Option<StoredTable<Attribute>>> {
+        if name.table.len() > MAX_NAME_BYTES {
+            return Err(Kind::Config.error(format!(
+                "{name} is longer than PostgreSQL's {MAX_NAME_BYTES} bytes; \
+                 publish the table under a shorter name, with a `query`"
+            )));
+        }
+        let stored = |attribute: &Attribute| StoredColumn {
+            name: attribute.name.clone(),
+            sql_type: attribute.clone(),
+            filling: match attribute {
+                _ if attribute.is_generated => Filling::Generated,
+                _ if attribute.is_always_identity => Filling::Identity,
+                _ => Filling::Written,
+            },
+            is_required: attribute.not_null,
+            comment: attribute.comment.clone(),
+        };
+        Ok(self.session.relation_named(name)?.map(|relation| StoredTable {
+            name: relation.name(),
+            columns: relation.attributes.iter().map(stored).collect(),
+            relation,
+        }))
+    }
+
+    fn complete(&self, table: &mut PgTable, mapping: &TableMapping, published: &BTreeSet<TableName>) -> Result<()> {
+        let name = &table.name;
+        for column in &mut table.columns {
+            let field = &mapping.row.fields[column.field];
+            let Attribute { full_type, bare_type, .. } = &column.sql_type;
+            let source_type = match &field.sql_type {
+                Some(declared) if declared == full_type || declared == bare_type => declared.clone(),
+                _ => self.declared_type(field, mapping)?,
+            };
+            column.format = column.format.with_delimiter(column.sql_type.delimiter);
+            if !column.is_generated() && always_loses_precision(field, &column.format, full_type) {
+                table.unfit = Some(Refusal::because(format!(
+                    "column {} of {name} is of type {full_type}, \
+                     which cannot hold every {source_type}",
+                    ident(&column.name)
+                )));
+            }
+            column.sql_type.fit = Fit::of(&source_type, &column.format, &column.sql_type);
+        }
+        // The rows of a child that has a topic of its own are not this table's.
+        let mut children = table.relation.children.iter().cloned();
+        if children.any(|(schema, table)| published.contains(&TableName { schema, table })) {
+            table.sql = table.relation.own_rows();
+        }
+        if table.relation.row_security && !table.is_keyless && !table.has_unique_key() {
+            table.unfit = Some(Refusal::because(format!(
+                "row-level security may hide rows of {name}, \
+                 and no unique index on the key would keep them from being doubled"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The type as the events name it, so that an unchanged column costs no question.
+    fn fitted_type(field: &Field, _: &TableMapping) -> String {
+        field.sql_type.as_deref().unwrap_or("text").to_owned()
+    }
+
+    /// The source's type; or text, where the target does not have that.
+    fn declared_type(&self, field: &Field, mapping: &TableMapping) -> Result<String> {
+        let declared = Self::fitted_type(field, mapping);
+        let is_plain = |letter: char| letter.is_ascii_digit() || ",-()[]".contains(letter);
+        let limits = declared.strip_prefix("numeric(");
+        if limits.is_some_and(|limits| limits.chars().all(is_plain)) {
+            return Ok(numeric_type(field) + if declared.ends_with("[]") { "[]" } else { "" });
+        }
+        let query = "SELECT to_json(format_type(to_regtype($1), -1))::text";
+        Ok(match self.session.json(query, &[(&declared, Type::TEXT)])? {
+            // An array of a domain over an array has no name but the domain's. The server takes it for the inner array.
+            Some(known) if !declared.ends_with("[][]") => known,
+            _ if matches!(field.wire, Wire::Array(_)) => "text[]".to_owned(),
+            _ => "text".to_owned(),
+        })
+    }
+
+    fn column_sql(&self, column: &Definition) -> String {
+        format!("{} {}", identifier(&column.name), column.declared)
+    }
+
+    fn create(&self, name: &TableName, body: &str, columns: &[Definition], mapping: &TableMapping) -> Result<()> {
+        self.session.provide_schema(&name.schema)?;
+        let table = name.sql();
+        let mut script = format!("CREATE TABLE {table} ({body}); COMMENT ON TABLE {table} IS '{OUR_TABLE}';");
+        script.extend(columns.iter().filter_map(|column| comment(name, column)));
+        if self.session.history && !mapping.is_keyless() {
+            script += &keys::one_current_version(name, mapping);
+        }
+        self.session.script(&script).map(drop)
+    }
+
+    fn alter(&self, name: &TableName, alteration: &Alteration<Attribute>, _: &TableMapping) -> Result<()> {
+        let Alteration { added, retyped } = alteration;
+        let mut script = String::new();
+        for (column, wanted) in retyped {
+            self.retype(name, &column.sql_type, &wanted.declared)?;
+            script.extend(comment(name, wanted));
+        }
+        if !added.is_empty() {
+            let add = |column| format!("ADD COLUMN {}", self.column_sql(column));
+            script += &format!("ALTER TABLE {} {};", name.sql(), list(added.iter().map(add)));
+            script.extend(added.iter().filter_map(|column| comment(name, column)));
+        }
+        self.session.script(&script).map(drop)
+    }
+
+    fn follow_key(&self, table: &PgTable, mapping: &TableMapping, at: Stamp) -> Result<bool> {
+        let Some(script) = keys::change(table, mapping, at)? else { return Ok(false) };
+        let name = &table.name;
+        let changed = self.session.script(&script);
+        changed.map_err(|error| error.about(format!("{name}: its key has changed")))?;
+        tracing::info!("{name} has a new key");
+        Ok(true)
+    }
+}
+
+impl PostgresSchema<'_> {
+    /// Old values that do not fit the new type make the column text, which holds both.
+    fn retype(&self, table: &TableName, column: &Attribute, wanted: &str) -> Result<()> {
+        if column.full_type == wanted {
+            return Ok(());
+        }
+        let session = self.session;
+        let name = identifier(&column.name);
+        let alter = |to: &str| format!("ALTER TABLE {} ALTER {name} TYPE {to} USING {name}::{to}", table.sql());
+        // A replica's rows that the cast changes have events of their own. A history's old versions have none.
+        let changed = format!(
+            "SELECT FROM {} WHERE {} AND {name}::{wanted}::{}::text <> {name}::text LIMIT 1",
+            table.sql(),
+            session.history,
+            column.full_type
+        );
+        session.script("SAVEPOINT retype")?;
+        let convert = || Ok(session.rows(&changed, &[])?.is_empty() && session.rows(&alter(wanted), &[])?.is_empty());
+        let shown = ident(&column.name);
+        let to = match convert() {
+            Ok(true) => wanted,
+            Err(WriteError::Failed(error)) if error.kind.is_transient() => return Err(error),
+            Ok(false) | Err(_) => {
+                let altered = session.script(&format!("ROLLBACK TO retype; {}", alter("text")));
+                altered.map_err(|error| error.about(format!("column {shown} must become {wanted}")))?;
+                "text"
+            }
+        };
+        session.script("RELEASE retype")?;
+        tracing::info!("column {shown} of {table} is now of type {to}");
+        Ok(())
+    }
+}
+
+fn comment(table: &TableName, column: &Definition) -> Option<String> {
+    let comment = literal(column.comment.as_ref()?);
+    let name = identifier(&column.name);
+    Some(format!("COMMENT ON COLUMN {}.{name} IS {comment};", table.sql()))
+}
+
+/// Takes the limits of the Avro type, since before version 15 a scale must lie between 0 and the precision.
+fn numeric_type(field: &Field) -> String {
+    let items = &field.avro["items"];
+    let decimal = if items.is_null() { &field.avro } else { &items[1] };
+    match decimal["precision"].as_u64().zip(decimal["scale"].as_u64()) {
+        Some((digits @ ..=1000, scale)) => format!("numeric({digits},{scale})"),
+        _ => "numeric".to_owned(),
+    }
+}

@@ -1,0 +1,223 @@
+//! One batch's work on its table: finds the rows, takes the steps that differ, and reads the rows back.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::statements::{self, STATEMENT_BYTES, Step};
+use super::values::Values;
+use super::{RowServer, WrittenType};
+use crate::db::rowwise::{SqlType, list};
+use crate::db::write::proof::{Cause, judge};
+use crate::db::write::table::{Filling, TargetColumn, TargetTable};
+use crate::error::Result;
+use crate::event::envelope::Op;
+use crate::source::Stamp;
+use crate::target::{Batch, Refusal, RefusalKind, WriteResult};
+
+/// What a table has under one key.
+struct Stored {
+    values: Values,
+    /// The number of rows that are not marked as deleted.
+    copies: i64,
+}
+
+pub(crate) struct Change<T: WrittenType> {
+    pub(crate) table: Rc<TargetTable<T>>,
+    pub(crate) steps: Vec<Step>,
+    at: Stamp,
+    /// How many live rows each key of the steps must have afterwards.
+    copies: HashMap<u128, i64>,
+}
+
+impl<T: WrittenType> Change<T> {
+    fn new(table: &Rc<TargetTable<T>>, steps: Vec<Step>, at: Stamp) -> Self {
+        Self { table: table.clone(), steps, at, copies: HashMap::new() }
+    }
+
+    /// Ends stale rows. In a table without a key, other copies of them may stay.
+    pub(super) fn ending(table: &Rc<TargetTable<T>>, stale: Vec<Values>, at: Stamp) -> Self {
+        let mut change = Self::new(table, Vec::new(), at);
+        for row in stale {
+            if !table.is_keyless {
+                change.copies.insert(row.identity, 0);
+            }
+            change.steps.push(Step::End(row));
+        }
+        change
+    }
+
+    /// `are_new` if the table is known not to have the batch's keys.
+    pub(crate) fn plan(
+        server: &impl RowServer<Type = T>,
+        table: &Rc<TargetTable<T>>,
+        batch: &Batch,
+        are_new: bool,
+    ) -> WriteResult<Self> {
+        let values = |image| Values::of_event(table, batch.mapping, image);
+        let mut rows = Vec::new();
+        for row in &batch.rows {
+            rows.push((row.key, values(row.image)?, row.replaces.map(values).transpose()?));
+        }
+        let mut stored = HashMap::new();
+        if !are_new || table.is_keyless {
+            let named = rows.iter().flat_map(|(_, new, old)| std::iter::once(new).chain(old));
+            stored = look_up(server, table, named.collect())?;
+        }
+        let copies = |row: &Values| stored.get(&row.identity).map_or(0, |stored| stored.copies);
+        let stored_values = |row: &Values| stored[&row.identity].values.clone();
+
+        let mut change = Self::new(table, Vec::new(), batch.at);
+        for (key, new, replaced) in rows {
+            let replaced = replaced.filter(|old| old.identity != new.identity && copies(old) > 0);
+            let replaced = replaced.as_ref().map(stored_values);
+            let present = if table.is_keyless { None } else { stored.get(&new.identity) };
+            let has_copy = copies(&new) >= batch.mapping.copy(key);
+            match (batch.op, present, replaced) {
+                (Op::Delete, ..) if has_copy => change.steps.push(Step::End(stored_values(&new))),
+                (Op::Delete, ..) => {}
+                (Op::Create, Some(_), _) => {
+                    let refusal = Refusal::because("the key is there already");
+                    return Err(refusal.of_kind(RefusalKind::Collision).into());
+                }
+                (_, None, Some(old)) if !table.is_keyless => change.update(old, new),
+                (op, present, replaced) => {
+                    change.steps.extend(replaced.map(Step::End));
+                    // In a history, every event but a resync's begins a version.
+                    let may_stay = has_copy && (op == Op::Read || !table.history);
+                    match present {
+                        Some(present) if may_stay && present.values.hashes == new.hashes => {}
+                        Some(present) => change.update(present.values.clone(), new),
+                        None if has_copy => {}
+                        None => change.steps.push(Step::Insert(new)),
+                    }
+                }
+            }
+        }
+        for step in &change.steps {
+            for (row, added) in [(step.old(), -1), (step.written(), 1)] {
+                let Some(row) = row else { continue };
+                let count = change.copies.entry(row.identity).or_insert(copies(row));
+                *count = if table.is_keyless { *count + added } else { added.max(0) };
+            }
+        }
+        Ok(change)
+    }
+
+    /// An identity column takes a new value only in a new row.
+    fn update(&mut self, old: Values, new: Values) {
+        let is_identity = |column: &TargetColumn<T>| column.filling == Filling::Identity;
+        let is_renumbered = old.differing(&new, &self.table).any(is_identity);
+        if is_renumbered && self.table.may_reinsert() {
+            self.steps.extend([Step::Delete(old), Step::Insert(new)]);
+        } else {
+            self.steps.push(Step::Update { old, new });
+        }
+    }
+
+    /// Turns the updates into inserts, and gives the deletes that must go first. Those free the rows' unique values.
+    pub(super) fn split_off_deletes(&mut self) -> Self {
+        let mut deletes = Vec::new();
+        for step in &mut self.steps {
+            if let Step::Update { old, new } = step
+                && self.table.may_reinsert()
+            {
+                deletes.push(Step::Delete(old.clone()));
+                *step = Step::Insert(new.clone());
+            }
+        }
+        Self::new(&self.table, deletes, self.at)
+    }
+
+    pub(crate) fn carry_out(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+        let mut written = self.steps.iter().filter_map(Step::written);
+        if written.any(|row| row.needs_leniency(&self.table)) {
+            server.leniently(|server| self.take_steps(server))?;
+        } else {
+            self.take_steps(server)?;
+        }
+        if self.copies.is_empty() { Ok(()) } else { self.prove(server) }
+    }
+
+    fn take_steps(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+        let mut script = String::new();
+        for statement in statements::of_steps(&self.table, &self.steps, self.at)? {
+            if script.len() + statement.len() > STATEMENT_BYTES && !script.is_empty() {
+                server.run_on(&self.table, &std::mem::take(&mut script))?;
+            }
+            script.extend([if script.is_empty() { "" } else { ";" }, &statement]);
+        }
+        if script.is_empty() { Ok(()) } else { server.run_on(&self.table, &script) }
+    }
+
+    fn prove(&self, server: &impl RowServer<Type = T>) -> WriteResult {
+        let table = &self.table;
+        let touched = self.steps.iter().flat_map(|step| [step.old(), step.written()]);
+        let stored = look_up(server, table, touched.flatten().collect())?;
+        for new in self.steps.iter().filter_map(Step::written) {
+            let Some(stored) = stored.get(&new.identity) else { continue };
+            for column in stored.values.differing(new, table) {
+                judge(table, column, Cause::Unknown)?;
+            }
+        }
+        let copies = |identity| stored.get(identity).map_or(0, |stored| stored.copies);
+        if self.copies.iter().all(|(identity, expected)| copies(identity) == *expected) {
+            return Ok(());
+        }
+        let typed = |column: &TargetColumn<T>| format!("{} {}", column.quoted(), column.sql_type.declared());
+        let cause = format!(
+            "{} does not hold the row just once after the write, \
+             as when one of ({}) rounds or pads a value",
+            table.name,
+            list(table.identifying().map(typed))
+        );
+        Err(Refusal::because(cause).into())
+    }
+}
+
+/// What the table has for these rows, by identity. A table without a key is scanned.
+fn look_up<S: RowServer>(
+    server: &S,
+    table: &TargetTable<S::Type>,
+    mut rows: Vec<&Values>,
+) -> WriteResult<HashMap<u128, Stored>> {
+    rows.sort_by_key(|row| row.identity);
+    rows.dedup_by_key(|row| row.identity);
+    let conditions = if table.is_keyless {
+        vec![table.is_latest().to_owned()]
+    } else {
+        statements::finding(table, rows.iter().copied())?
+    };
+    let mut stored = HashMap::new();
+    for condition in conditions {
+        each_stored(server, table, &condition, &mut |values, is_live| {
+            let identity = values.identity;
+            if rows.binary_search_by_key(&identity, |row| row.identity).is_ok() {
+                let entry = stored.entry(identity).or_insert(Stored { values, copies: 0 });
+                entry.copies += i64::from(is_live);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(stored)
+}
+
+/// Visits the latest versions of the rows that meet the condition, and says of each whether it is live.
+pub(super) fn each_stored<S: RowServer>(
+    server: &S,
+    table: &TargetTable<S::Type>,
+    condition: &str,
+    visit: &mut dyn FnMut(Values, bool) -> Result<()>,
+) -> WriteResult {
+    let selection = |column: &TargetColumn<S::Type>| column.sql_type.selection(&column.name, None).value;
+    let query = format!(
+        "SELECT {}, CASE WHEN {} THEN 1 END FROM {} WHERE {condition} AND {}",
+        list(table.columns.iter().map(selection)),
+        statements::is_live(table),
+        table.sql,
+        table.is_latest()
+    );
+    server.select(&query, &mut |row| {
+        let is_live = !row.last().is_none_or(S::Type::is_null);
+        visit(Values::of_stored(table, row), is_live)
+    })
+}

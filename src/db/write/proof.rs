@@ -1,0 +1,61 @@
+//! Judges a value that reads back differently from how it was written. Pure.
+//!
+//! Invariant: two-way sync tolerates a difference only in a column that it does not compare. Any other would be published
+//! as that side's edit, and the sides would hand the row back and forth for ever.
+
+use super::table::{TargetColumn, TargetTable, TargetType};
+use crate::config::ident;
+use crate::target::Refusal;
+
+/// What the server can tell about the difference.
+pub(crate) enum Cause {
+    /// The column can hold the value and the write took effect, so a trigger has changed the value.
+    Trigger,
+    /// The column has rounded, padded or cut the value, or a trigger has changed it.
+    Unknown,
+    /// Something else, which this refusal names.
+    Other(Refusal),
+}
+
+pub(crate) enum Tolerated {
+    /// The column is one that the target may stamp.
+    Silently,
+    WithWarning,
+}
+
+pub(crate) fn judge<T: TargetType>(
+    table: &TargetTable<T>,
+    column: &TargetColumn<T>,
+    cause: Cause,
+) -> Result<Tolerated, Refusal> {
+    // A conflict record shows only the cause, so that has the advice.
+    match cause {
+        _ if column.is_restamped => Ok(Tolerated::Silently),
+        Cause::Trigger if table.is_read_back => Err(Refusal::because(format!(
+            "a trigger of {} changes column {}, so the sides would never agree; \
+             add the column to `ignore`",
+            table.name,
+            ident(&column.name)
+        ))),
+        Cause::Trigger => Ok(Tolerated::WithWarning),
+        Cause::Unknown if table.is_read_back => Err(Refusal::because(format!(
+            "{}; if a trigger sets it, add the column to `ignore`",
+            not_stored(table, column).cause
+        ))),
+        Cause::Unknown => Err(not_stored(table, column)),
+        Cause::Other(refusal) => Err(refusal),
+    }
+}
+
+pub(crate) fn not_stored<T: TargetType>(table: &TargetTable<T>, column: &TargetColumn<T>) -> Refusal {
+    Refusal::because(format!(
+        "column {} of {}, of type {}, does not store the value as it came",
+        ident(&column.name),
+        table.name,
+        column.sql_type.declared()
+    ))
+}
+
+pub(crate) fn malformed() -> Refusal {
+    Refusal::because("a value is not of the type that its schema declares")
+}

@@ -1,0 +1,82 @@
+//! What a database supplies to [`super::SqlTarget`], apart from its [`TargetSchema`].
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::schema::TargetSchema;
+use super::table::{TargetTable, TargetType};
+use crate::config::TableName;
+use crate::error::Result;
+use crate::source::Stamp;
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, TableMapping, WriteResult};
+
+/// What a transaction is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// It only reads, and sees one snapshot.
+    Read,
+    /// It waits for locks as long as they are held, and defers the constraints that it can.
+    Apply,
+    /// It gives up any wait for a lock within about a second, and defers no constraint.
+    TwoWay,
+}
+
+/// A table that we keep in the database. Its name and its columns are a format.
+pub(crate) struct OwnTable {
+    pub(crate) name: &'static str,
+    pub(crate) columns: &'static str,
+}
+
+/// One connection to a target.
+pub(crate) trait TargetServer: Sized {
+    type Address;
+    type Type: TargetType;
+    /// Has the columns `connector`, `history`, `format` and `position`, in that order.
+    const POSITIONS: OwnTable;
+
+    fn open(address: &Self::Address, timeout: Duration, settings: &Settings) -> Result<Self>;
+    fn schema(&self) -> impl TargetSchema<Type = Self::Type>;
+    fn literal(text: &str) -> String;
+    fn run(&self, statement: &str) -> WriteResult;
+    fn holds(&self, condition: &str) -> Result<bool>;
+
+    fn has_own_table(&self, table: &OwnTable) -> Result<bool>;
+    /// Leaves the transaction open. Another connector may be creating the same table.
+    fn create_own_table(&self, table: &OwnTable) -> Result<()>;
+    /// The format and the position of the row that this `FROM` clause finds.
+    fn read_position(&self, row: &str) -> Result<Option<(i32, String)>>;
+
+    fn begin(&mut self, purpose: Purpose) -> Result<()>;
+    /// Holds the database's lock of this name until the commit.
+    fn lock(&mut self, name: &str) -> Result<()>;
+    fn is_locked(&self, name: &str) -> Result<bool>;
+    /// Makes the checks that the transaction's writes have put off.
+    fn finish_writing(&mut self) -> WriteResult;
+    fn commit(&mut self) -> WriteResult;
+
+    /// See [`crate::target::Target::move_sequences`].
+    fn move_sequences(&self, table: &TableName, mapping: &TableMapping) -> Result<()>;
+}
+
+/// A table of the server `D`, matched with its events.
+pub(crate) type Matched<D> = Rc<TargetTable<<D as TargetServer>::Type>>;
+/// Rows, with the table that takes them.
+pub(crate) type Write<'a, T> = (Rc<TargetTable<T>>, &'a Batch<'a>);
+pub(crate) type Load<'a, T> = (Rc<TargetTable<T>>, &'a dyn Contents);
+pub(crate) type VisitDigest<'a> = &'a mut dyn FnMut(RowDigest) -> Result<()>;
+
+/// A way to run the statements on rows. Each method keeps the promises of its namesake in [`crate::target::Target`].
+pub(crate) trait Executor: TargetServer {
+    fn bulk_insert(&mut self, table: &Matched<Self>, batch: &Batch, are_new: bool) -> WriteResult<bool>;
+    fn write(&mut self, writes: &[Write<Self::Type>]) -> WriteResult;
+    fn load(&mut self, loads: &[Load<Self::Type>], prunes: bool, at: Stamp) -> Result<()>;
+
+    /// These digests have a hash for each of the table's columns, and not for each field.
+    fn digest_stored(&self, table: &TargetTable<Self::Type>, visit: VisitDigest) -> WriteResult;
+    fn digest_published(
+        &self,
+        table: &TargetTable<Self::Type>,
+        mapping: &TableMapping,
+        rows: &[Row],
+    ) -> WriteResult<Vec<RowDigest>>;
+}
