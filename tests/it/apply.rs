@@ -4,6 +4,8 @@ mod bad_input;
 mod choice;
 mod history;
 mod late_start;
+mod partner;
+pub mod portable;
 mod proof;
 mod references;
 mod types;
@@ -105,33 +107,6 @@ fn with_both_processes_killed_at_random_every_commit_keeps_an_invariant_across_t
     source.run_once();
     source.apply(&target, &[]);
     target.assert_equals(&source, &SHOP);
-}
-
-#[test]
-fn a_crash_on_either_side_of_the_commit_neither_loses_nor_repeats_a_cycle() {
-    // Without a key, a repeat would show.
-    let source = Rig::new("CREATE TABLE log AS SELECT 1 AS n").with_tables("{ name = 'log', key = 'all' }").loaded();
-    let target = Rig::new("");
-    for (point, left) in [("before-commit", 2), ("after-commit", 0)] {
-        source.cycle("INSERT INTO log VALUES (1)");
-        source.launch_apply(&target, &["--once"]).kill_at(point).spawn().finish().crashed();
-        assert_eq!(source.apply(&target, &[])[0], left);
-        target.assert_equals(&source, &["log"]);
-    }
-}
-
-#[test]
-fn two_subscribers_never_apply_a_cycle_twice() {
-    let source = Rig::new("CREATE TABLE log AS SELECT 1 AS n").with_tables("{ name = 'log', key = 'all' }").loaded();
-    let target = Rig::new("");
-    source.apply(&target, &[]);
-    source.cycle("INSERT INTO log VALUES (2)");
-    // Both have read the position and the cycle before either writes.
-    let mut both = [(); 2].map(|()| source.launch_apply(&target, &["--once", "--json"]).pause_at("after-read").spawn());
-    both.iter_mut().for_each(|process| process.wait_at("after-read"));
-    let cycles = both.map(|process| process.finish_from("after-read").succeeds().json_lines()[0]["cycles"].clone());
-    assert_eq!(cycles, [1, 0]);
-    target.assert_equals(&source, &["log"]);
 }
 
 #[test]

@@ -1,28 +1,18 @@
 //! `apply` into MySQL, and from it into PostgreSQL.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use super::types::{sample_rows, sample_table};
-use crate::rig::{Database, Rig, shop};
-
-const SHOP: [&str; 4] = ["customer", "orders", "order_line", "invoice"];
-
-/// A source that has published `rows`, and a target with the same tables that has applied them.
-fn copied(tables: &str, rows: &str) -> (Rig, Rig) {
-    let (source, target) = (Rig::mysql(&format!("{tables}; {rows}")).loaded(), Rig::mysql(tables));
-    source.apply(&target, &[]);
-    (source, target)
-}
-
-#[track_caller]
-fn assert_verifies(source: &Rig, target: &Rig, options: &[&str]) {
-    source.command(&[&["verify", "--target", &target.owner_url()], options].concat()).succeeds();
-}
+use crate::apply::portable::{applies_and_verifies, copied};
+use crate::rig::relay::Relay;
+use crate::rig::{Case, Rig, series};
 
 #[test]
 fn every_type_goes_through_postgresql_and_back_and_into_tables_that_apply_creates() {
     let source = Rig::mysql(&format!("{} {}", sample_table(), sample_rows())).loaded();
     let (created, middle) = (Rig::mysql(""), Rig::new(""));
-    source.apply(&created, &[]);
-    assert_verifies(&source, &created, &[]);
+    applies_and_verifies(&source, &created, &[]);
     let dump = &created.mysql_dump("sample")[0];
     assert!(dump.contains("|18446744073709551615|") && dump.contains("|-838:59:58.000001|"), "{dump}");
 
@@ -34,9 +24,8 @@ fn every_type_goes_through_postgresql_and_back_and_into_tables_that_apply_create
     let middle = middle.loaded();
     for from in [&source, &middle] {
         let target = Rig::mysql(&sample_table());
-        from.apply(&target, &[]);
+        applies_and_verifies(from, &target, &[]);
         target.assert_equals(&source, &["sample"]);
-        assert_verifies(from, &target, &[]);
     }
 }
 
@@ -78,7 +67,7 @@ fn a_value_that_the_column_would_round_cut_or_pad_is_refused() {
 #[test]
 fn id_zero_stays_zero_and_another_rows_unique_value_is_never_overwritten() {
     let docks = "CREATE TABLE dock (id int AUTO_INCREMENT PRIMARY KEY, code varchar(9) UNIQUE)";
-    let (source, target) = copied(docks, "INSERT INTO dock VALUES (0, 'zero')");
+    let (source, target) = copied(Case::mysql(), docks, "INSERT INTO dock VALUES (0, 'zero')");
     target.execute("INSERT INTO dock VALUES (2, 'north')");
     source.cycle("INSERT INTO dock VALUES (44, 'north')");
     source.try_apply(&target, &[]).fails(1, &["Duplicate entry", "offset 2"]);
@@ -86,11 +75,14 @@ fn id_zero_stays_zero_and_another_rows_unique_value_is_never_overwritten() {
 }
 
 #[test]
-fn rings_and_swaps_go_in_and_are_checked() {
+fn rings_and_swaps_within_one_table_go_in_and_are_checked() {
     let nodes =
         "CREATE TABLE node (id int PRIMARY KEY, next int, place int UNIQUE, FOREIGN KEY (next) REFERENCES node (id))";
-    let (source, target) =
-        copied(nodes, "SET foreign_key_checks = 0; INSERT INTO node VALUES (1, 2, 1), (2, 1, 2), (3, 3, 3)");
+    let (source, target) = copied(
+        Case::mysql(),
+        nodes,
+        "SET foreign_key_checks = 0; INSERT INTO node VALUES (1, 2, 1), (2, 1, 2), (3, 3, 3)",
+    );
     target.assert_equals(&source, &["node"]);
     source.cycle("UPDATE node SET place = -place; UPDATE node SET place = 1 + -place % 3");
     source.apply(&target, &[]);
@@ -108,67 +100,32 @@ fn rings_and_swaps_go_in_and_are_checked() {
 }
 
 #[test]
-fn no_action_of_the_targets_changes_a_row_without_an_event() {
-    let (source, target) = copied("CREATE TABLE pallet (id int PRIMARY KEY)", "INSERT INTO pallet VALUES (1), (2)");
-    target.execute("CREATE TABLE note (pallet int, FOREIGN KEY (pallet) REFERENCES pallet (id) ON DELETE CASCADE); INSERT INTO note VALUES (1)");
-    source.cycle("DELETE FROM pallet");
-    source.try_apply(&target, &[]).fails(1, &["public.note", "refers to (1)"]);
-    assert_eq!([target.dump("pallet").len(), target.dump("note").len()], [2, 1]);
-}
-
-#[test]
-fn a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on() {
-    let source = Rig::shop(Database::MySql).with("kafka.max_transaction_events = 30").loaded();
-    let target = Rig::empty_shop(Database::MySql);
-    let writers = shop::Writers::start(&source, 2, shop::seed());
-    for point in ["before-commit", "after-commit"].repeat(3) {
-        writers.wait_for_commits(20);
-        source.run_once();
-        source.launch_apply(&target, &["--once"]).kill_at(point).spawn().finish().crashed();
-    }
-    writers.stop();
-    source.run_once();
-    source.apply(&target, &[]);
-    target.assert_equals(&source, &SHOP);
-    assert_eq!(source.apply(&target, &[]), [0, 0]);
-    target.execute("UPDATE orders SET status = 'by hand'");
-    assert!(source.command(&["verify", "--target", &target.owner_url()]).fails(3, &[]).stdout.contains("status"));
-}
-
-#[test]
-fn history_soft_deletes_whole_rows_and_new_columns() {
-    let source = Rig::mysql(
-        "CREATE TABLE item (id int PRIMARY KEY, kg int); INSERT INTO item VALUES (1, 1), (2, 2);
-         CREATE TABLE tally (mark text); INSERT INTO tally VALUES ('x'), ('x'), ('X'), (NULL)",
-    );
-    let source = source.with_tables("{ name = 'item' }, { name = 'tally', key = 'all' }").loaded();
-    let (replica, marked) = (Rig::mysql(""), Rig::mysql(""));
-    let apply = || {
-        for (target, options) in
-            [(&replica, &[][..]), (&replica, &["--history"]), (&marked, &["--soft-delete", "gone"])]
-        {
-            source.apply(target, options);
-            assert_verifies(&source, target, options);
-        }
-    };
-    apply();
-    source.cycle("UPDATE item SET kg = 5 WHERE id = 1; DELETE FROM item WHERE id = 2; DELETE FROM tally WHERE BINARY mark = 'x' LIMIT 1");
-    apply();
-    assert_eq!(marked.column("SELECT gone IS NULL FROM item ORDER BY id"), ["1", "0"]);
-    source.cycle("ALTER TABLE item ADD note text, MODIFY kg bigint; INSERT INTO item VALUES (2, 9000000000, 'back')");
-    apply();
-    replica.assert_equals(&source, &["item", "tally"]);
-    let versions = replica.column(
-        "SELECT CONCAT_WS(' ', id, kg, is_current, valid_to IS NULL) FROM item_history ORDER BY id, valid_from",
-    );
-    assert_eq!(versions, ["1 1 0 0", "1 5 1 1", "2 2 0 0", "2 9000000000 1 1"]);
-}
-
-#[test]
 fn tables_of_one_name_in_two_schemas_are_never_merged() {
     let source = Rig::new(
         "CREATE SCHEMA old; CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE old.item (LIKE item INCLUDING ALL); INSERT INTO item VALUES (1)",
     );
     let source = source.with_tables("{ name = '*.item' }").loaded();
     source.try_apply(&Rig::mysql(""), &[]).fails(2, &["could both go", "--schema"]);
+}
+
+#[test]
+fn a_reload_scans_its_table_once_however_many_rows_are_stale() {
+    const KEPT_BYTES: usize = 3_000_000;
+    let rows = format!("INSERT INTO item SELECT n, REPEAT('x', {KEPT_BYTES} / 30) FROM {}", series(1, 30));
+    let items = "CREATE TABLE item (id int PRIMARY KEY, note mediumtext)";
+    let (source, target) = copied(Case::mysql(), items, &rows);
+    target.execute(&format!("INSERT INTO item (id) SELECT n FROM {}", series(100, 50_200)));
+
+    let (host, port) = target.host_and_port();
+    let server = format!("{host}:{port}");
+    let relay = Relay::to(&server);
+    let received = Arc::new(AtomicUsize::new(0));
+    let counter = received.clone();
+    relay.edit_answers(move |_, answer| _ = counter.fetch_add(answer.len(), Relaxed));
+    let url = target.owner_url().replace(&server, &relay.address.to_string());
+    source.command(&["apply", "--once", "--reload", "--target", &url]).succeeds();
+
+    assert_eq!(target.value("SELECT count(*) FROM item"), "30");
+    // The rows that stay come in each scan, and once more when they are compared with the topic's.
+    assert_eq!(received.load(Relaxed) / KEPT_BYTES, 2);
 }
