@@ -17,7 +17,8 @@ pub(crate) struct TableMapping {
     pub(crate) soft_delete: Option<String>,
     /// The fields to which the target's triggers may give other values.
     pub(crate) restamped: Vec<usize>,
-    /// The target's rows are published in turn, so a value that it stores inexactly would come back as a change.
+    /// The target's rows are published in turn, so a value that it stores inexactly would come back
+    /// as a change.
     pub(crate) is_read_back: bool,
     pub(crate) key: Layout,
     pub(crate) row: Layout,
@@ -35,10 +36,13 @@ impl TableMapping {
             return 1;
         }
         let number = self.key.values(key).last().flatten();
-        number.and_then(|mut number| avro::take_long(&mut number)).unwrap_or(1)
+        number
+            .and_then(|mut number| avro::take_long(&mut number))
+            .unwrap_or(1)
     }
 
-    /// The text to write in place of a cell's published value, if there is any that the target's column `holds`.
+    /// The text to write in place of a cell's published value, if there is any that the target's
+    /// column `holds`.
     #[inline]
     pub(crate) fn original<'a>(
         &self,
@@ -50,7 +54,10 @@ impl TableMapping {
             Some(original) if holds(original) => Ok(Some(original.text)),
             Some(_) if self.is_read_back => {
                 let column = ident(&self.row.fields[field].column);
-                Err(Refusal::because(format!("column {column} of {} cannot hold the value exactly", self.table)))
+                Err(Refusal::because(format!(
+                    "column {column} of {} cannot hold the value exactly",
+                    self.table
+                )))
             }
             _ => Ok(None),
         }
@@ -62,6 +69,8 @@ impl TableMapping {
 }
 
 pub(crate) fn show_key(schema: &str, datum: &[u8]) -> String {
-    let decoded = Decoder::new(schema).ok().and_then(|decoder| decoder.decode(datum).ok());
+    let decoded = Decoder::new(schema)
+        .ok()
+        .and_then(|decoder| decoder.decode(datum).ok());
     decoded.map_or_else(|| hex::encode(datum), |json| json.to_string())
 }

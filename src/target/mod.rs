@@ -1,7 +1,9 @@
-//! What `apply` and `verify --target` ask of the database that they write or read, in terms that fit any database.
+//! What `apply` and `verify --target` ask of the database that they write or read, in terms that
+//! fit any database.
 //!
-//! Invariant: a write that a [`Target`] accepts is proven. It took effect, each value is stored as it came, and no
-//! foreign key's action has changed a row for good. A write that it refuses has left nothing behind.
+//! Invariant: a write that a [`Target`] accepts is proven. It took effect, each value is stored as
+//! it came, and no foreign key's action has changed a row for good. A write that it refuses has
+//! left nothing behind.
 
 mod mapping;
 mod partner;
@@ -27,7 +29,8 @@ pub(crate) struct Settings {
     pub(crate) as_replica: bool,
 }
 
-/// One event's row: its published key in Avro, and images. Only the images say exactly which row it is.
+/// One event's row: its published key in Avro, and images. Only the images say exactly which row it
+/// is.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub(crate) key: &'a [u8],
@@ -41,8 +44,8 @@ pub(crate) struct Row<'a> {
 #[derive(Clone)]
 pub(crate) struct Batch<'a> {
     pub(crate) mapping: &'a TableMapping,
-    /// [`Op::Update`] also adds the rows that are missing, and [`Op::Read`] also skips those that are equal.
-    /// [`Op::Create`] only adds, and is refused if the key is there.
+    /// [`Op::Update`] also adds the rows that are missing, and [`Op::Read`] also skips those that
+    /// are equal. [`Op::Create`] only adds, and is refused if the key is there.
     pub(crate) op: Op,
     /// When a history's versions begin and end.
     pub(crate) at: Stamp,
@@ -77,18 +80,21 @@ pub(crate) struct StoredPosition {
 }
 
 pub(crate) trait Target {
-    /// Opens a transaction that no other subscriber's overlaps. `published` names all of the connector's tables.
+    /// Opens a transaction that no other subscriber's overlaps. `published` names all of the
+    /// connector's tables.
     fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
     /// Commits, and stores the position in the same transaction, if one is given.
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
-    /// Creates the table, or adds the columns that it lacks. If the mapping is the table's latest, the columns
-    /// that `apply` created also take the mapping's types. Every write does all that too.
+    /// Creates the table, or adds the columns that it lacks. If the mapping is the table's latest,
+    /// the columns that `apply` created also take the mapping's types. Every write does all that
+    /// too.
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()>;
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool>;
-    /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes them or says why not.
-    /// `are_new` if the table is known not to have their keys.
+    /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes
+    /// them or says why not. `are_new` if the table is known not to have their keys.
     fn bulk_insert(&mut self, batch: &Batch, are_new: bool) -> Result<bool>;
-    /// Writes the batches in their order. References are checked after the last, so they may depend on each other.
+    /// Writes the batches in their order. References are checked after the last, so they may depend
+    /// on each other.
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict>;
     /// Gives the tables these rows. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
@@ -100,7 +106,11 @@ pub(crate) trait Target {
     /// Whether a subscriber is in the middle of a cycle.
     fn is_being_written(&mut self) -> Result<bool>;
     /// Visits the rows that the table has; none if it does not exist.
-    fn digest_stored(&mut self, mapping: &TableMapping, visit: &mut dyn FnMut(RowDigest) -> Result<()>) -> Result<()>;
+    fn digest_stored(
+        &mut self,
+        mapping: &TableMapping,
+        visit: &mut dyn FnMut(RowDigest) -> Result<()>,
+    ) -> Result<()>;
     /// What [`Self::digest_stored`] would give if the table held these rows exactly.
     fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>>;
 }
@@ -154,7 +164,8 @@ pub(crate) struct Refusal {
     /// What else to do than to correct the target.
     pub(crate) remedy: Option<String>,
     pub(crate) kind: RefusalKind,
-    /// The table and column in which a trigger or a foreign key's action put a NULL that is not allowed.
+    /// The table and column in which a trigger or a foreign key's action put a NULL that is not
+    /// allowed.
     pub(crate) nulled: Option<Box<(TableName, String)>>,
 }
 
@@ -170,7 +181,12 @@ pub(crate) enum RefusalKind {
 
 impl Refusal {
     pub(crate) fn because(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: None, kind: RefusalKind::Permanent, nulled: None }
+        Self {
+            cause: cause.into(),
+            remedy: None,
+            kind: RefusalKind::Permanent,
+            nulled: None,
+        }
     }
 
     pub(crate) fn of_kind(self, kind: RefusalKind) -> Self {
@@ -178,12 +194,18 @@ impl Refusal {
     }
 
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
-        Self { remedy: Some(remedy.into()), ..self }
+        Self {
+            remedy: Some(remedy.into()),
+            ..self
+        }
     }
 
     /// `event` names the event that was refused.
     pub(crate) fn into_error(self, event: impl std::fmt::Display) -> Error {
-        let remedy = self.remedy.map(|remedy| format!(" ({remedy})")).unwrap_or_default();
+        let remedy = self
+            .remedy
+            .map(|remedy| format!(" ({remedy})"))
+            .unwrap_or_default();
         Kind::Fatal.error(format!(
             "{event}: the target refuses it: {}. The cycle is rolled back; \
              correct the target{remedy}, and run `strandline apply` again",

@@ -1,6 +1,8 @@
-//! What a two-way connector asks of either database, beyond reading it and writing it as a [`Target`].
+//! What a two-way connector asks of either database, beyond reading it and writing it as a
+//! [`Target`].
 //!
-//! Invariant: a partner gives way to the application. It skips rows that are locked, and waits for no lock for long.
+//! Invariant: a partner gives way to the application. It skips rows that are locked, and waits for
+//! no lock for long.
 
 use super::{Batch, StoredPosition, TableMapping, Target};
 use crate::error::Result;
@@ -8,11 +10,12 @@ use crate::plan::Table;
 use crate::source;
 
 pub(crate) trait Partner: Target {
-    /// Opens a transaction that no other instance of this connector overlaps. Subscribers and other connectors may.
-    /// Constraints are checked with each write.
+    /// Opens a transaction that no other instance of this connector overlaps. Subscribers and other
+    /// connectors may. Constraints are checked with each write.
     fn begin_exchange(&mut self) -> Result<Option<StoredPosition>>;
-    /// Visits the rows that have the keys of these images, as a read would give them, and perhaps others.
-    /// With `locks` the rows are locked until the commit; `false` if one of them is locked by somebody else.
+    /// Visits the rows that have the keys of these images, as a read would give them, and perhaps
+    /// others. With `locks` the rows are locked until the commit; `false` if one of them is locked
+    /// by somebody else.
     fn current(
         &mut self,
         table: &Table,
@@ -57,7 +60,9 @@ impl Counter {
         while rest > 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
-        self.least <= other.most && other.least <= self.most && self.value.abs_diff(other.value).is_multiple_of(divisor)
+        self.least <= other.most
+            && other.least <= self.most
+            && self.value.abs_diff(other.value).is_multiple_of(divisor)
     }
 }
 
@@ -67,7 +72,12 @@ mod tests {
 
     #[test]
     fn counters_are_apart_by_their_steps_or_their_ranges() {
-        let counter = |value, step, most| Counter { value, step, least: value, most };
+        let counter = |value, step, most| Counter {
+            value,
+            step,
+            least: value,
+            most,
+        };
         assert!(counter(1, 1, 999).may_meet(counter(500, 1, 999)));
         assert!(counter(1, 4, 999).may_meet(counter(3, 6, 999)));
         assert!(!counter(1, 2, 999).may_meet(counter(2, 2, 999)));

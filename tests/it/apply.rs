@@ -21,7 +21,10 @@ const SHOP: [&str; 4] = ["customer", "orders", "order_line", "invoice"];
 
 /// The shop's tables with their foreign keys, without rows or triggers.
 fn empty_shop() -> Rig {
-    Rig::new(&format!("{} TRUNCATE customer CASCADE; DROP FUNCTION touch CASCADE", shop::SCHEMA))
+    Rig::new(&format!(
+        "{} TRUNCATE customer CASCADE; DROP FUNCTION touch CASCADE",
+        shop::SCHEMA
+    ))
 }
 
 const SHOP_CHANGES: &str = "
@@ -53,12 +56,15 @@ fn tables_on_topics_of_their_own_reach_an_empty_target_and_one_with_foreign_keys
 
 #[test]
 fn so_does_a_stream_of_several_partitions() {
-    replicates_the_shop("stream = [{ topic = '{name}.sales', tables = ['orders', 'order_line'], partitions = 4 }]");
+    replicates_the_shop(
+        "stream = [{ topic = '{name}.sales', tables = ['orders', 'order_line'], partitions = 4 }]",
+    );
 }
 
 #[test]
 fn with_both_processes_killed_at_random_every_commit_keeps_an_invariant_across_tables() {
-    // An order's total always equals its lines. The target checks that as each of its transactions commits.
+    // An order's total always equals its lines. The target checks that as each of its transactions
+    // commits.
     let totals = "ALTER TABLE orders ADD total numeric NOT NULL DEFAULT 0;";
     let source = Rig::new(&format!(
         "{} {totals}
@@ -91,9 +97,23 @@ fn with_both_processes_killed_at_random_every_commit_keeps_an_invariant_across_t
     );
 
     let seed = shop::seed();
-    let (mut random, writers) = (fastrand::Rng::with_seed(seed), Writers::start(&source, 2, seed));
-    let commits = || target.value("SELECT count(*) FROM checked").parse::<i64>().unwrap();
-    let start = |which| if which == 0 { source.start() } else { source.launch_apply(&target, &[]).spawn() };
+    let (mut random, writers) = (
+        fastrand::Rng::with_seed(seed),
+        Writers::start(&source, 2, seed),
+    );
+    let commits = || {
+        target
+            .value("SELECT count(*) FROM checked")
+            .parse::<i64>()
+            .unwrap()
+    };
+    let start = |which| {
+        if which == 0 {
+            source.start()
+        } else {
+            source.launch_apply(&target, &[]).spawn()
+        }
+    };
     let mut processes = vec![start(0), start(1)];
     for round in 0..10 {
         let before = commits();
@@ -111,7 +131,10 @@ fn with_both_processes_killed_at_random_every_commit_keeps_an_invariant_across_t
 
 #[test]
 fn an_interrupted_cycle_is_applied_only_when_it_has_ended() {
-    let (source, target) = (Rig::parcels().with("kafka.max_transaction_events = 2"), Rig::new(""));
+    let (source, target) = (
+        Rig::parcels().with("kafka.max_transaction_events = 2"),
+        Rig::new(""),
+    );
     let loaded = source.dump("parcel");
     source.execute("UPDATE parcel SET note = 'first'; INSERT INTO parcel (note) VALUES ('new')");
     source.crash_at("after-commit");
@@ -126,10 +149,15 @@ fn an_interrupted_cycle_is_applied_only_when_it_has_ended() {
 
 #[test]
 fn a_resync_repairs_the_target_and_leaves_equal_rows_alone() {
-    let source =
-        Rig::new(&format!("{PARCEL} CREATE TABLE log AS SELECT n / 2 AS n, '{{}}'::json FROM generate_series(0, 4) n"));
-    let (source, target) =
-        (source.with_tables("{ name = 'parcel' }, { name = 'log', key = 'all' }").loaded(), Rig::new(""));
+    let source = Rig::new(&format!(
+        "{PARCEL} CREATE TABLE log AS SELECT n / 2 AS n, '{{}}'::json FROM generate_series(0, 4) n"
+    ));
+    let (source, target) = (
+        source
+            .with_tables("{ name = 'parcel' }, { name = 'log', key = 'all' }")
+            .loaded(),
+        Rig::new(""),
+    );
     source.apply(&target, &[]);
     target.execute(
         "UPDATE parcel SET note = 'wrong' WHERE id = 1; DELETE FROM parcel WHERE id = 2;
@@ -140,9 +168,15 @@ fn a_resync_repairs_the_target_and_leaves_equal_rows_alone() {
     source.run_once();
     source.apply(&target, &[]);
     target.assert_equals(&source, &["parcel", "log"]);
-    assert_eq!(target.value("SELECT xmin FROM parcel WHERE id = 3"), untouched);
+    assert_eq!(
+        target.value("SELECT xmin FROM parcel WHERE id = 3"),
+        untouched
+    );
 
-    source.cycle("DELETE FROM log WHERE ctid = (SELECT min(ctid) FROM log); UPDATE log SET n = 7 WHERE n = 2");
+    source.cycle(
+        "DELETE FROM log WHERE ctid = (SELECT min(ctid) FROM log); UPDATE log SET n = 7 WHERE n = \
+         2",
+    );
     source.apply(&target, &[]);
     target.assert_equals(&source, &["log"]);
 }
@@ -157,7 +191,9 @@ fn tables_and_columns_are_added_even_while_they_are_empty() {
            INSERT INTO "Odd ""schema"."a.b" VALUES (1, 2, '$1')"#,
     );
     let odd = r#""Odd ""schema"."a.b""#;
-    wait_until("the new table is there", || target.value(&format!("SELECT to_regclass('{odd}') IS NOT NULL")) == "t");
+    wait_until("the new table is there", || {
+        target.value(&format!("SELECT to_regclass('{odd}') IS NOT NULL")) == "t"
+    });
     subscriber.stop();
     target.assert_equals(&source, &["parcel", odd]);
 
@@ -173,8 +209,13 @@ fn a_copy_of_the_source_with_its_identities_generated_columns_and_unique_values_
             id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, place int UNIQUE,
             label text GENERATED ALWAYS AS ('seat ' || place) STORED,
             partner int REFERENCES seat DEFERRABLE);";
-    let source = Rig::new(&format!("{schema} INSERT INTO seat (place) SELECT generate_series(1, 20)")).loaded();
-    let target = Rig::new(&format!("{schema} INSERT INTO seat (place) VALUES (1), (99)"));
+    let source = Rig::new(&format!(
+        "{schema} INSERT INTO seat (place) SELECT generate_series(1, 20)"
+    ))
+    .loaded();
+    let target = Rig::new(&format!(
+        "{schema} INSERT INTO seat (place) VALUES (1), (99)"
+    ));
     // Each row takes the next one's place, and two rows refer to each other.
     source.cycle(
         "UPDATE seat SET place = -place; UPDATE seat SET place = 1 - place;
@@ -186,8 +227,11 @@ fn a_copy_of_the_source_with_its_identities_generated_columns_and_unique_values_
 
 #[test]
 fn a_cycle_of_many_batches_goes_by_copy() {
-    let rows = "INSERT INTO parcel SELECT n, repeat(md5(n::text), 60) FROM generate_series(10, 10000) n";
-    let source = Rig::new(&format!("{PARCEL} {rows}")).with("kafka.partitions = 2").loaded();
+    let rows =
+        "INSERT INTO parcel SELECT n, repeat(md5(n::text), 60) FROM generate_series(10, 10000) n";
+    let source = Rig::new(&format!("{PARCEL} {rows}"))
+        .with("kafka.partitions = 2")
+        .loaded();
     let target = Rig::new(&format!(
         "{PARCEL} TRUNCATE parcel; CREATE TABLE statements (text text);
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql

@@ -16,14 +16,24 @@ fn every_type_goes_into_all_three_databases_and_comes_back() {
     applies_and_verifies(&source, &postgres, &["--schema", "dbo=public"]);
     applies_and_verifies(&source, &mysql, &[]);
     let some = "SELECT concat_ws(' ', amount, old, instant) FROM sample WHERE id = 1";
-    assert_eq!(postgres.value(some), "922337203685477.5807 1753-01-01 00:00:00.997 2024-02-29 04:32:03.5+00");
-    assert_eq!(mysql.value(some), "922337203685477.5807 1753-01-01 00:00:00.997000 2024-02-29 04:32:03.500000");
+    assert_eq!(
+        postgres.value(some),
+        "922337203685477.5807 1753-01-01 00:00:00.997 2024-02-29 04:32:03.5+00"
+    );
+    assert_eq!(
+        mysql.value(some),
+        "922337203685477.5807 1753-01-01 00:00:00.997000 2024-02-29 04:32:03.500000"
+    );
 
     // Those two keep an instant, and not its offset.
     source.execute("UPDATE sample SET instant = SWITCHOFFSET(instant, '+00:00')");
     for from in [postgres.loaded(), mysql.loaded()] {
         let target = Rig::sqlserver(&sample_table().replace("sql_variant", "money"));
-        applies_and_verifies(&from, &target, &["--schema", "{name}db=dbo"][..if from.is_mysql() { 2 } else { 0 }]);
+        applies_and_verifies(
+            &from,
+            &target,
+            &["--schema", "{name}db=dbo"][..if from.is_mysql() { 2 } else { 0 }],
+        );
         target.assert_equals(&source, &["sample"]);
     }
 }
@@ -35,9 +45,18 @@ fn a_value_that_the_column_would_round_or_cut_is_refused() {
          INSERT INTO item VALUES (1, 1.005, '2024-01-01 00:00:00.001', 'ab', 1.23456789, 'ab ')",
     );
     let source = source.loaded();
-    for column in ["price decimal(5,2)", "at datetime", "at date", "code varchar(1)", "kg real", "word varchar(2)"] {
+    for column in [
+        "price decimal(5,2)",
+        "at datetime",
+        "at date",
+        "code varchar(1)",
+        "kg real",
+        "word varchar(2)",
+    ] {
         let target = Rig::sqlserver(&format!("CREATE TABLE item (id int PRIMARY KEY, {column})"));
-        source.try_apply(&target, &[]).fails(1, &["refuses", "offset 0"]);
+        source
+            .try_apply(&target, &[])
+            .fails(1, &["refuses", "offset 0"]);
         assert_eq!(target.value("SELECT count(*) FROM item"), "0");
     }
     source.cycle("UPDATE item SET kg = 'NaN'");
@@ -55,25 +74,42 @@ fn two_tables_keep_their_identities_and_go_on_from_them() {
     );
     let (source, target) = (source.loaded(), Rig::sqlserver(tables));
     applies_and_verifies(&source, &target, &[]);
-    assert_eq!([target.value("SELECT twice FROM dock"), target.dump("berth").concat()], ["140", "70|70"]);
+    assert_eq!(
+        [
+            target.value("SELECT twice FROM dock"),
+            target.dump("berth").concat()
+        ],
+        ["140", "70|70"]
+    );
     source.cycle("UPDATE dock SET code = 'south'");
     source.cycle("UPDATE dock SET id = 80");
     applies_and_verifies(&source, &target, &[]);
     assert_eq!(target.dump("berth"), ["70|80"]);
 
-    assert_eq!(target.value("INSERT INTO dock (code) VALUES ('east'); SELECT max(id) FROM dock"), "81");
+    assert_eq!(
+        target.value("INSERT INTO dock (code) VALUES ('east'); SELECT max(id) FROM dock"),
+        "81"
+    );
     source.cycle("INSERT INTO dock VALUES (44, 'East')");
-    source.try_apply(&target, &[]).fails(1, &["binary collation"]);
+    source
+        .try_apply(&target, &[])
+        .fails(1, &["binary collation"]);
     assert_eq!(target.value("SELECT count(*) FROM dock"), "2");
-    source.try_apply(&target, &["--as-replica"]).fails(2, &["disable those"]);
+    source
+        .try_apply(&target, &["--as-replica"])
+        .fails(2, &["disable those"]);
 }
 
 #[test]
 fn an_error_that_ends_the_transaction_leaves_nothing_of_the_cycle() {
-    let (source, target) =
-        copied(Case::sqlserver(), "CREATE TABLE pallet (id int PRIMARY KEY)", "INSERT INTO pallet VALUES (1)");
+    let (source, target) = copied(
+        Case::sqlserver(),
+        "CREATE TABLE pallet (id int PRIMARY KEY)",
+        "INSERT INTO pallet VALUES (1)",
+    );
     target.execute(
-        "CREATE TRIGGER veto ON pallet AFTER INSERT AS IF EXISTS (SELECT 1 FROM inserted WHERE id = 4) ROLLBACK",
+        "CREATE TRIGGER veto ON pallet AFTER INSERT AS IF EXISTS (SELECT 1 FROM inserted WHERE id \
+         = 4) ROLLBACK",
     );
     source.cycle("INSERT INTO pallet VALUES (2), (3), (4), (5)");
     source.try_apply(&target, &[]).fails(1, &["pallet"]);

@@ -1,6 +1,7 @@
 //! Rows of the target and rows of a topic, in one form that `verify` can compare.
 //!
-//! Invariant: a field without a column reads as NULL in the target, and keeps its value in the topic.
+//! Invariant: a field without a column reads as NULL in the target, and keeps its value in the
+//! topic.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -11,7 +12,8 @@ use crate::target::{Row, RowDigest, TableMapping, WriteError};
 
 pub(crate) const NULL: u64 = 0;
 
-/// A row's identity and the hash of each of its values, from one text for each of the table's columns.
+/// A row's identity and the hash of each of its values, from one text for each of the table's
+/// columns.
 pub(crate) fn hash_row<T: TargetType>(
     table: &TargetTable<T>,
     texts: impl IntoIterator<Item = Option<impl AsRef<str>>>,
@@ -35,7 +37,8 @@ pub(super) fn of_stored<D: Executor>(
     visit: VisitDigest,
 ) -> Result<()> {
     let nulls = || vec![NULL; mapping.row.fields.len()];
-    let visited = server.digest_stored(table, &mut |digest| visit(by_field(table, digest, nulls())));
+    let visited =
+        server.digest_stored(table, &mut |digest| visit(by_field(table, digest, nulls())));
     visited.map_err(|error| cannot_compare(error, mapping))
 }
 
@@ -45,21 +48,36 @@ pub(super) fn of_published<D: Executor>(
     mapping: &TableMapping,
     rows: &[Row],
 ) -> Result<Vec<RowDigest>> {
-    let digests = server.digest_published(table, mapping, rows).map_err(|error| cannot_compare(error, mapping))?;
+    let digests = server
+        .digest_published(table, mapping, rows)
+        .map_err(|error| cannot_compare(error, mapping))?;
     let complete = |(digest, row)| by_field(table, digest, published_hashes(mapping, row));
     Ok(digests.into_iter().zip(rows).map(complete).collect())
 }
 
 pub(super) fn without_table(mapping: &TableMapping, row: &Row) -> RowDigest {
-    RowDigest { identity: xxh3_128(row.key), fields: published_hashes(mapping, row), key: mapping.show_key(row.key) }
+    RowDigest {
+        identity: xxh3_128(row.key),
+        fields: published_hashes(mapping, row),
+        key: mapping.show_key(row.key),
+    }
 }
 
 fn published_hashes(mapping: &TableMapping, row: &Row) -> Vec<u64> {
-    mapping.row.cells(row.image).map(|cell| cell.hash()).collect()
+    mapping
+        .row
+        .cells(row.image)
+        .map(|cell| cell.hash())
+        .collect()
 }
 
-/// Puts the hashes of the columns in the places of their fields. `fields` has the hashes of the other fields.
-fn by_field<T: TargetType>(table: &TargetTable<T>, digest: RowDigest, mut fields: Vec<u64>) -> RowDigest {
+/// Puts the hashes of the columns in the places of their fields. `fields` has the hashes of the
+/// other fields.
+fn by_field<T: TargetType>(
+    table: &TargetTable<T>,
+    digest: RowDigest,
+    mut fields: Vec<u64>,
+) -> RowDigest {
     for (column, hash) in table.columns.iter().zip(&digest.fields) {
         fields[column.field] = *hash;
     }

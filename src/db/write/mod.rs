@@ -6,8 +6,9 @@
 //!           ──▶ Executor       writes rows: by sets (`postgres::write`) or by rows (`rowwise::write`)
 //! ```
 //!
-//! Invariant: rows and position commit together, and only if the stored position is still the one that the transaction
-//! began with. A lock makes writers take turns, but in a cluster it may hold on one node only.
+//! Invariant: rows and position commit together, and only if the stored position is still the one
+//! that the transaction began with. A lock makes writers take turns, but in a cluster it may hold
+//! on one node only.
 
 pub(super) mod digest;
 pub(super) mod partner;
@@ -24,13 +25,14 @@ use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::source::Stamp;
 use crate::target::{
-    Batch, Contents, RefusalKind, Row, RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict, verdict,
+    Batch, Contents, RefusalKind, Row, RowDigest, Settings, StoredPosition, TableMapping, Target,
+    Verdict, verdict,
 };
 use schema::Tables;
 use server::{Executor, Matched, OwnTable, Purpose, VisitDigest};
 
-/// All subscribers of a database share this lock, which also keeps them from creating a table twice. Every release
-/// takes it by this name, so the name is a format.
+/// All subscribers of a database share this lock, which also keeps them from creating a table
+/// twice. Every release takes it by this name, so the name is a format.
 pub(super) const SUBSCRIBERS_LOCK: &str = "strandline apply";
 
 pub(crate) struct SqlTarget<D: Executor> {
@@ -43,7 +45,11 @@ pub(crate) struct SqlTarget<D: Executor> {
 }
 
 impl<D: Executor> SqlTarget<D> {
-    pub(crate) fn open(address: &D::Address, timeout: Duration, settings: Settings) -> Result<Self> {
+    pub(crate) fn open(
+        address: &D::Address,
+        timeout: Duration,
+        settings: Settings,
+    ) -> Result<Self> {
         Ok(Self {
             server: D::open(address, timeout, &settings)?,
             tables: Tables::new(BTreeSet::new(), settings.history),
@@ -61,7 +67,9 @@ impl<D: Executor> SqlTarget<D> {
 
     fn provide_own(&self, table: &OwnTable) -> Result<()> {
         if !self.server.has_own_table(table)? {
-            self.server.create_own_table(table).map_err(|error| error.about(table.name))?;
+            self.server
+                .create_own_table(table)
+                .map_err(|error| error.about(table.name))?;
         }
         Ok(())
     }
@@ -69,20 +77,33 @@ impl<D: Executor> SqlTarget<D> {
     /// A condition that finds our row among the positions.
     fn is_our_position(&self) -> String {
         let connector = D::literal(&self.settings.connector);
-        format!("connector = {connector} AND history = '{}'", u8::from(self.settings.history))
+        format!(
+            "connector = {connector} AND history = '{}'",
+            u8::from(self.settings.history)
+        )
     }
 
     fn read_position(&self) -> Result<Option<(i32, String)>> {
-        self.server.read_position(&format!("{} WHERE {}", D::POSITIONS.name, self.is_our_position()))
+        self.server.read_position(&format!(
+            "{} WHERE {}",
+            D::POSITIONS.name,
+            self.is_our_position()
+        ))
     }
 
     /// Reads the position that the transaction begins with.
     fn first_position(&mut self) -> Result<Option<StoredPosition>> {
         self.began_at = self.read_position()?;
-        let Some((format, text)) = &self.began_at else { return Ok(None) };
-        let position = serde_json::from_str(text)
-            .map_err(|cause| Kind::Fatal.error(format!("{} holds no position: {cause}", D::POSITIONS.name)))?;
-        Ok(Some(StoredPosition { format: *format, position }))
+        let Some((format, text)) = &self.began_at else {
+            return Ok(None);
+        };
+        let position = serde_json::from_str(text).map_err(|cause| {
+            Kind::Fatal.error(format!("{} holds no position: {cause}", D::POSITIONS.name))
+        })?;
+        Ok(Some(StoredPosition {
+            format: *format,
+            position,
+        }))
     }
 
     fn store_position(&self, StoredPosition { format, position }: &StoredPosition) -> Result<()> {
@@ -134,7 +155,9 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
-        self.tables.define(&self.server, mapping, is_latest).map(drop)
+        self.tables
+            .define(&self.server, mapping, is_latest)
+            .map(drop)
     }
 
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
@@ -184,7 +207,11 @@ impl<D: Executor> Target for SqlTarget<D> {
         // Asked first, since a snapshot cannot read a table that is younger than itself.
         let has_positions = self.server.has_own_table(&D::POSITIONS)?;
         self.start(Purpose::Read, published)?;
-        if has_positions { self.first_position() } else { Ok(None) }
+        if has_positions {
+            self.first_position()
+        } else {
+            Ok(None)
+        }
     }
 
     fn is_being_written(&mut self) -> Result<bool> {
@@ -192,14 +219,19 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn digest_stored(&mut self, mapping: &TableMapping, visit: VisitDigest) -> Result<()> {
-        let Some(table) = self.tables.comparable(&self.server, mapping)? else { return Ok(()) };
+        let Some(table) = self.tables.comparable(&self.server, mapping)? else {
+            return Ok(());
+        };
         digest::of_stored(&self.server, &table, mapping, visit)
     }
 
     fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
         match self.tables.comparable(&self.server, mapping)? {
             Some(table) => digest::of_published(&self.server, &table, mapping, rows),
-            None => Ok(rows.iter().map(|row| digest::without_table(mapping, row)).collect()),
+            None => Ok(rows
+                .iter()
+                .map(|row| digest::without_table(mapping, row))
+                .collect()),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! A database as one side of two-way sync: its lock, its ledger and its journal.
 //!
-//! Invariant: a connector takes only a lock of its own, and waits for no lock for long. It holds one side's lock while it
-//! asks for the other's, so with a shared lock two connectors of opposite roles would wait for each other.
+//! Invariant: a connector takes only a lock of its own, and waits for no lock for long. It holds
+//! one side's lock while it asks for the other's, so with a shared lock two connectors of opposite
+//! roles would wait for each other.
 
 use std::collections::BTreeSet;
 
@@ -46,7 +47,11 @@ pub(crate) trait TwoWayServer: Executor {
 impl<D: TwoWayServer> SqlTarget<D> {
     /// This connector's chunks, for a `FROM` clause.
     fn our_journal(&self) -> String {
-        format!("{} WHERE connector = {}", D::JOURNAL.name, D::literal(&self.settings.connector))
+        format!(
+            "{} WHERE connector = {}",
+            D::JOURNAL.name,
+            D::literal(&self.settings.connector)
+        )
     }
 }
 
@@ -55,7 +60,8 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         self.start(Purpose::TwoWay, &BTreeSet::new())?;
         // A hash, since servers limit the length of a lock's name.
         let connector = xxh3_64(self.settings.connector.as_bytes());
-        self.server.lock(&format!("strandline two-way {connector:016x}"))?;
+        self.server
+            .lock(&format!("strandline two-way {connector:016x}"))?;
         self.provide_own(&D::POSITIONS)?;
         self.provide_own(&D::JOURNAL)?;
         self.first_position()
@@ -70,7 +76,16 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let stored = self.table(mapping)?;
-        self.server.current(&stored, Lookup { table, mapping, images, locks }, visit)
+        self.server.current(
+            &stored,
+            Lookup {
+                table,
+                mapping,
+                images,
+                locks,
+            },
+            visit,
+        )
     }
 
     fn would_cascade(&mut self, deletes: &Batch) -> Result<bool> {
@@ -81,8 +96,9 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
     fn append_to_journal(&mut self, place: u32, chunk: &[u8]) -> Result<()> {
         let journal = D::JOURNAL.name;
         let connector = D::literal(&self.settings.connector);
-        self.server
-            .run_with_bytes(chunk, |chunk| format!("INSERT INTO {journal} VALUES ({connector}, {place}, {chunk})"))
+        self.server.run_with_bytes(chunk, |chunk| {
+            format!("INSERT INTO {journal} VALUES ({connector}, {place}, {chunk})")
+        })
     }
 
     fn read_journal(&mut self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -91,7 +107,9 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
     }
 
     fn clear_journal(&mut self) -> Result<()> {
-        let cleared = self.server.run(&format!("DELETE FROM {}", self.our_journal()));
+        let cleared = self
+            .server
+            .run(&format!("DELETE FROM {}", self.our_journal()));
         cleared.map_err(|error| error.into_error(D::JOURNAL.name))
     }
 

@@ -1,7 +1,8 @@
 //! Judges a value that reads back differently from how it was written. Pure.
 //!
-//! Invariant: two-way sync tolerates a difference only in a column that it does not compare. Any other would be published
-//! as that side's edit, and the sides would hand the row back and forth for ever.
+//! Invariant: two-way sync tolerates a difference only in a column that it does not compare. Any
+//! other would be published as that side's edit, and the sides would hand the row back and forth
+//! for ever.
 
 use super::table::{TargetColumn, TargetTable, TargetType};
 use crate::config::ident;
@@ -47,7 +48,10 @@ pub(crate) fn judge<T: TargetType>(
     }
 }
 
-pub(crate) fn not_stored<T: TargetType>(table: &TargetTable<T>, column: &TargetColumn<T>) -> Refusal {
+pub(crate) fn not_stored<T: TargetType>(
+    table: &TargetTable<T>,
+    column: &TargetColumn<T>,
+) -> Refusal {
     Refusal::because(format!(
         "column {} of {}, of type {}, does not store the value as it came",
         ident(&column.name),

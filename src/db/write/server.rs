@@ -65,9 +65,15 @@ pub(crate) type Write<'a, T> = (Rc<TargetTable<T>>, &'a Batch<'a>);
 pub(crate) type Load<'a, T> = (Rc<TargetTable<T>>, &'a dyn Contents);
 pub(crate) type VisitDigest<'a> = &'a mut dyn FnMut(RowDigest) -> Result<()>;
 
-/// A way to run the statements on rows. Each method keeps the promises of its namesake in [`crate::target::Target`].
+/// A way to run the statements on rows. Each method keeps the promises of its namesake in
+/// [`crate::target::Target`].
 pub(crate) trait Executor: TargetServer {
-    fn bulk_insert(&mut self, table: &Matched<Self>, batch: &Batch, are_new: bool) -> WriteResult<bool>;
+    fn bulk_insert(
+        &mut self,
+        table: &Matched<Self>,
+        batch: &Batch,
+        are_new: bool,
+    ) -> WriteResult<bool>;
     fn write(&mut self, writes: &[Write<Self::Type>]) -> WriteResult;
     fn load(&mut self, loads: &[Load<Self::Type>], prunes: bool, at: Stamp) -> Result<()>;
 

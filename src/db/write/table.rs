@@ -1,6 +1,7 @@
 //! A target's table, matched with the fields of its events. Pure.
 //!
-//! Invariant: [`column_name`] alone says which column takes a field, for DDL, for writes and for `verify`.
+//! Invariant: [`column_name`] alone says which column takes a field, for DDL, for writes and for
+//! `verify`.
 
 use crate::config::{TableName, ident};
 use crate::db::text::TextFormat;
@@ -110,7 +111,9 @@ impl<T: TargetType> TargetTable<T> {
         let is_keyless = mapping.is_keyless();
         let mut columns = Vec::new();
         for (place, field) in mapping.row.fields.iter().enumerate() {
-            let Some(column) = stored.column(&column_name(field, history)) else { continue };
+            let Some(column) = stored.column(&column_name(field, history)) else {
+                continue;
+            };
             columns.push(TargetColumn {
                 name: column.name.clone(),
                 sql_type: column.sql_type.clone(),
@@ -125,9 +128,16 @@ impl<T: TargetType> TargetTable<T> {
 
         let mut mark = None;
         let mut unfit = None;
-        if let Some(column) = mapping.soft_delete.as_ref().and_then(|name| stored.column(name)) {
+        if let Some(column) = mapping
+            .soft_delete
+            .as_ref()
+            .and_then(|name| stored.column(name))
+        {
             let marking = column.sql_type.marking();
-            mark = Some((T::quote(&column.name), marking.unwrap_or(Marking::WithTheTime)));
+            mark = Some((
+                T::quote(&column.name),
+                marking.unwrap_or(Marking::WithTheTime),
+            ));
             if marking.is_none() {
                 unfit = Some(Refusal::because(format!(
                     "--soft-delete needs a boolean or a timestamp, \
@@ -141,10 +151,17 @@ impl<T: TargetType> TargetTable<T> {
 
         let ours = usize::from(mark.is_some()) + if history { VERSION_COLUMNS.len() } else { 0 };
         let filled = columns.iter().filter(|column| !column.is_generated());
-        let writable = stored.columns.iter().filter(|column| column.filling != Filling::Generated);
+        let writable = stored
+            .columns
+            .iter()
+            .filter(|column| column.filling != Filling::Generated);
         Self {
             has_columns_of_its_own: writable.count() > filled.count() + ours,
-            sql: format!("{}.{}", T::quote(&stored.name.schema), T::quote(&stored.name.table)),
+            sql: format!(
+                "{}.{}",
+                T::quote(&stored.name.schema),
+                T::quote(&stored.name.table)
+            ),
             name: stored.name,
             relation: stored.relation,
             columns,
@@ -170,7 +187,9 @@ impl<T: TargetType> TargetTable<T> {
     }
 
     pub(crate) fn column(&self, name: &str) -> Option<&TargetColumn<T>> {
-        self.columns.iter().find(|column| is_same_column::<T>(&column.name, name))
+        self.columns
+            .iter()
+            .find(|column| is_same_column::<T>(&column.name, name))
     }
 
     /// Whether the table has the columns by which the mapping's rows are told apart.
@@ -188,12 +207,20 @@ impl<T: TargetType> TargetTable<T> {
 
     /// A condition: the row is no earlier version. Every server reads `'1'` as true.
     pub(crate) fn is_latest(&self) -> &'static str {
-        if self.history { "is_current = '1'" } else { "1 = 1" }
+        if self.history {
+            "is_current = '1'"
+        } else {
+            "1 = 1"
+        }
     }
 
     /// A condition: the table has a row that is no earlier version.
     pub(crate) fn has_rows(&self) -> String {
-        format!("EXISTS (SELECT 1 FROM {} WHERE {})", self.sql, self.is_latest())
+        format!(
+            "EXISTS (SELECT 1 FROM {} WHERE {})",
+            self.sql,
+            self.is_latest()
+        )
     }
 }
 

@@ -40,7 +40,9 @@ impl TypeName {
             "smallint" => Self::SmallInt,
             "real" => Self::Real,
             "double" => Self::Double,
-            "numeric" => Self::Numeric { scale: words.nth(1).and_then(|scale| scale.parse().ok()) },
+            "numeric" => Self::Numeric {
+                scale: words.nth(1).and_then(|scale| scale.parse().ok()),
+            },
             "money" => Self::Money,
             "json" => Self::Json,
             "bpchar" => Self::PaddedText,

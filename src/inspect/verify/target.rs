@@ -28,11 +28,21 @@ pub(crate) fn run(
     report(&expected, target, observer, options)
 }
 
-fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, options: &Options) -> Result<Report> {
+fn report(
+    expected: &Expected,
+    target: &mut dyn Target,
+    observer: &Observer,
+    options: &Options,
+) -> Result<Report> {
     let published = expected.folded.tables(observer);
     for pattern in options.tables {
-        if !published.iter().any(|table| pattern.matches(&table.mapping().source)) {
-            return Err(Kind::Config.error(format!("{pattern} is not among the published tables; correct --table")));
+        if !published
+            .iter()
+            .any(|table| pattern.matches(&table.mapping().source))
+        {
+            return Err(Kind::Config.error(format!(
+                "{pattern} is not among the published tables; correct --table"
+            )));
         }
     }
     if published.is_empty() {
@@ -53,15 +63,28 @@ fn report(expected: &Expected, target: &mut dyn Target, observer: &Observer, opt
     } else {
         "to repair the target, run `strandline apply --reload`, which also removes the extra rows"
     };
-    let advice = if ok { Vec::new() } else { vec![remedy.to_owned()] };
-    Ok(Report { ok, confirmed: ok || !expected.is_behind, tables, topics: Vec::new(), advice })
+    let advice = if ok {
+        Vec::new()
+    } else {
+        vec![remedy.to_owned()]
+    };
+    Ok(Report {
+        ok,
+        confirmed: ok || !expected.is_behind,
+        tables,
+        topics: Vec::new(),
+        advice,
+    })
 }
 
 fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result<TableReport> {
     let mapping = table.mapping();
     let mut sorter = Sorter::new(&std::env::temp_dir());
     table.each_chunk(&mut |rows| {
-        target.digest_published(mapping, rows)?.iter().try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
+        target
+            .digest_published(mapping, rows)?
+            .iter()
+            .try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
     })?;
     let mut report = TableReport {
         table: mapping.source.to_string(),
@@ -86,16 +109,26 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
             sorted.advance()?;
         }
         let [in_topic, in_target] = copies;
-        let columns = stored.map(|stored| first.columns_unlike(&stored, mapping)).unwrap_or_default();
+        let columns = stored
+            .map(|stored| first.columns_unlike(&stored, mapping))
+            .unwrap_or_default();
         let mut note = |difference, count: u64, columns: &[String]| {
             if count > 0 && report.keys.len() < limit {
-                report.keys.push(KeyReport { difference, key: first.show_key(), columns: columns.to_vec() });
+                report.keys.push(KeyReport {
+                    difference,
+                    key: first.show_key(),
+                    columns: columns.to_vec(),
+                });
             }
             count
         };
         let missing = note(Difference::Missing, in_topic.saturating_sub(in_target), &[]);
         let extra = note(Difference::Extra, in_target.saturating_sub(in_topic), &[]);
-        let differing = note(Difference::Differing, u64::from(!columns.is_empty()), &columns);
+        let differing = note(
+            Difference::Differing,
+            u64::from(!columns.is_empty()),
+            &columns,
+        );
         report.missing += missing;
         report.extra += extra;
         report.differing += differing;
@@ -103,8 +136,18 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
     Ok(report)
 }
 
-fn push(sorter: &mut Sorter, side: u8, RowDigest { identity, fields, key }: &RowDigest) -> Result<()> {
-    let head: Vec<_> = std::iter::once(side).chain(fields.iter().flat_map(|hash| hash.to_le_bytes())).collect();
+fn push(
+    sorter: &mut Sorter,
+    side: u8,
+    RowDigest {
+        identity,
+        fields,
+        key,
+    }: &RowDigest,
+) -> Result<()> {
+    let head: Vec<_> = std::iter::once(side)
+        .chain(fields.iter().flat_map(|hash| hash.to_le_bytes()))
+        .collect();
     sorter.push(&identity.to_be_bytes(), [&head, key.as_bytes()])
 }
 
@@ -117,16 +160,28 @@ struct SortedRow {
 impl SortedRow {
     fn read(stored: &[u8], mapping: &TableMapping) -> Self {
         let (hashes, key) = stored[1..].split_at(mapping.row.fields.len() * size_of::<u64>());
-        Self { hashes: hashes.to_vec(), key: key.to_vec() }
+        Self {
+            hashes: hashes.to_vec(),
+            key: key.to_vec(),
+        }
     }
 
     fn show_key(&self) -> serde_json::Value {
-        serde_json::from_slice(&self.key).unwrap_or_else(|_| String::from_utf8_lossy(&self.key).into())
+        serde_json::from_slice(&self.key)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&self.key).into())
     }
 
     fn columns_unlike(&self, other: &Self, mapping: &TableMapping) -> Vec<String> {
-        let pairs = self.hashes.chunks(size_of::<u64>()).zip(other.hashes.chunks(size_of::<u64>()));
-        let unlike = mapping.row.fields.iter().zip(pairs).filter(|(_, (ours, theirs))| ours != theirs);
+        let pairs = self
+            .hashes
+            .chunks(size_of::<u64>())
+            .zip(other.hashes.chunks(size_of::<u64>()));
+        let unlike = mapping
+            .row
+            .fields
+            .iter()
+            .zip(pairs)
+            .filter(|(_, (ours, theirs))| ours != theirs);
         unlike.map(|(field, _)| field.column.clone()).collect()
     }
 }

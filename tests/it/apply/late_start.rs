@@ -8,8 +8,13 @@ use crate::rig::{Rig, shop, wait_until};
 fn expire_markers(source: &Rig, count: Option<usize>) {
     let topic = source.topic("transaction");
     let markers = source.records(&topic);
-    source.kafka.delete_records_before(&topic, markers[count.unwrap_or(markers.len()) - 1].offset + 1);
-    source.kafka.set_topic_settings(&topic, &[("cleanup.policy", "delete")]);
+    source.kafka.delete_records_before(
+        &topic,
+        markers[count.unwrap_or(markers.len()) - 1].offset + 1,
+    );
+    source
+        .kafka
+        .set_topic_settings(&topic, &[("cleanup.policy", "delete")]);
 }
 
 #[test]
@@ -17,10 +22,16 @@ fn a_late_start_loads_headers_first_and_goes_on_cycle_by_cycle() {
     for expired in [Some(2), None] {
         let (source, target) = (Rig::new(shop::SCHEMA).loaded(), empty_shop());
         source.cycle(SHOP_CHANGES);
-        // A header's last event now comes after its details', under a newer schema than its neighbours'.
-        source.cycle("ALTER TABLE customer ADD note text; UPDATE customer SET note = 'late' WHERE id = 10");
+        // A header's last event now comes after its details', under a newer schema than its
+        // neighbours'.
+        source.cycle(
+            "ALTER TABLE customer ADD note text; UPDATE customer SET note = 'late' WHERE id = 10",
+        );
         expire_markers(&source, expired);
-        source.try_apply(&target, &[]).succeeds().says(&["as one cycle"]);
+        source
+            .try_apply(&target, &[])
+            .succeeds()
+            .says(&["as one cycle"]);
         target.assert_equals(&source, &SHOP);
 
         source.cycle("DELETE FROM invoice WHERE id = 7");
@@ -38,15 +49,28 @@ fn a_subscriber_that_was_away_loses_the_rows_whose_deletes_compaction_took() {
     source.cycle(SHOP_CHANGES);
 
     let topic = source.topic("public.customer");
-    let eager = [("segment.ms", "50"), ("min.cleanable.dirty.ratio", "0.0"), ("delete.retention.ms", "0")];
-    source.kafka.set_topic_settings(&topic, &[&[("cleanup.policy", "compact")], &eager[..]].concat());
+    let eager = [
+        ("segment.ms", "50"),
+        ("min.cleanable.dirty.ratio", "0.0"),
+        ("delete.retention.ms", "0"),
+    ];
+    source.kafka.set_topic_settings(
+        &topic,
+        &[&[("cleanup.policy", "compact")], &eager[..]].concat(),
+    );
     wait_until("compaction has taken customer 2", || {
         // Only an append closes a segment.
         source.cycle("UPDATE customer SET name = random()::text WHERE id = 7");
-        source.records(&topic).iter().all(|record| record.key["id"] != 2)
+        source
+            .records(&topic)
+            .iter()
+            .all(|record| record.key["id"] != 2)
     });
 
-    source.try_apply(&replica, &[]).succeeds().says(&["compaction"]);
+    source
+        .try_apply(&replica, &[])
+        .succeeds()
+        .says(&["compaction"]);
     replica.assert_equals(&source, &SHOP);
     source.apply(&history, &["--history"]);
     assert_eq!(
@@ -61,8 +85,12 @@ fn a_topic_that_was_created_anew_removes_nothing_until_it_is_resynced() {
     source.apply(&target, &[]);
     let topic = source.expand(PARCEL_TOPIC);
     source.kafka.delete_topic(&topic);
-    source.kafka.create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
-    source.try_apply(&target, &["--timeout", "1s"]).fails(1, &[&topic, "resync"]);
+    source
+        .kafka
+        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    source
+        .try_apply(&target, &["--timeout", "1s"])
+        .fails(1, &[&topic, "resync"]);
     target.assert_equals(&source, &["parcel"]);
 
     // This delete never gets an event.
@@ -95,12 +123,17 @@ fn a_reload_counts_the_copies_of_rows_without_a_key() {
 
 #[test]
 fn a_late_start_waits_for_a_cycle_that_is_published_in_part() {
-    let (source, target) = (Rig::parcels().with("kafka.max_transaction_events = 1"), Rig::new(""));
+    let (source, target) = (
+        Rig::parcels().with("kafka.max_transaction_events = 1"),
+        Rig::new(""),
+    );
     expire_markers(&source, None);
     source.execute("UPDATE parcel SET note = 'new'");
     source.crash_at("after-commit");
     for options in [&["--timeout", "1s"][..], &["--timeout", "1s", "--reload"]] {
-        source.try_apply(&target, options).fails(1, &["published in part", "strandline run"]);
+        source
+            .try_apply(&target, options)
+            .fails(1, &["published in part", "strandline run"]);
     }
 
     let mut subscriber = source.launch_apply(&target, &["--once"]).spawn();
@@ -114,7 +147,8 @@ fn a_late_start_waits_for_a_cycle_that_is_published_in_part() {
 fn a_late_start_outlasts_its_timeout_between_two_lost_connections() {
     let source = Rig::parcels();
     expire_markers(&source, None);
-    // The first two attempts lose their connection, the second after more work than the timeout allows for silence.
+    // The first two attempts lose their connection, the second after more work than the timeout
+    // allows for silence.
     let target = Rig::new(
         "CREATE TABLE parcel (id bigint PRIMARY KEY, note text, changed timestamptz);
          CREATE SEQUENCE attempt;

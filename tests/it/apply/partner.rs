@@ -11,12 +11,16 @@ const TABLES: &str = "
 /// Has the source's connector keep one table in step with the peer.
 fn pair(source: &Rig, peer: &Rig, table: &str) {
     source.configure(&format!("source.url = '{}'", source.owner_url()));
-    source.configure(&format!("peer = {{ url = '{}', conflict = 'source' }}", peer.owner_url()));
+    source.configure(&format!(
+        "peer = {{ url = '{}', conflict = 'source' }}",
+        peer.owner_url()
+    ));
     source.set_tables(&format!("{{ name = '{table}' }}"));
     source.run_once();
 }
 
-/// A query that takes the database's lock of this name for the session. It gives 1 if the lock was free.
+/// A query that takes the database's lock of this name for the session. It gives 1 if the lock was
+/// free.
 fn try_lock(side: &Rig, name: &str) -> String {
     if side.is_postgres() {
         return format!("SELECT pg_try_advisory_lock(hashtext('{name}'))::int");
@@ -32,9 +36,16 @@ fn two_way_sync_waits_for_no_other_connector_and_no_subscriber(case: Case) {
     pair(&west, &east, "west");
 
     let parcels = Rig::parcels();
-    let mut subscriber = parcels.launch_apply(&east, &["--once"]).pause_at("before-commit").spawn();
+    let mut subscriber = parcels
+        .launch_apply(&east, &["--once"])
+        .pause_at("before-commit")
+        .spawn();
     subscriber.wait_at("before-commit");
-    assert_eq!(east.value(&try_lock(&east, "strandline apply")), "0", "every release takes this lock");
+    assert_eq!(
+        east.value(&try_lock(&east, "strandline apply")),
+        "0",
+        "every release takes this lock"
+    );
     east.execute("INSERT INTO east (id) VALUES (1)");
     let eastern = east.run_once_until("before-delivery");
 
@@ -52,7 +63,10 @@ fn a_connector_whose_own_lock_is_held_says_so_and_writes_nothing(case: Case) {
     pair(&east, &west, "east");
     let connector = xxh3_64(east.expand("{name} two-way").as_bytes());
     let mut holder = west.connect();
-    holder.execute(&try_lock(&west, &format!("strandline two-way {connector:016x}")));
+    holder.execute(&try_lock(
+        &west,
+        &format!("strandline two-way {connector:016x}"),
+    ));
 
     east.execute("INSERT INTO east (id) VALUES (1)");
     east.run_fails(1, &["the peer", "another session holds a lock"]);
@@ -76,9 +90,12 @@ fn a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored(
             );
             body = "EXECUTE FUNCTION bump()";
         }
-        side.execute(&format!("CREATE TRIGGER bump BEFORE UPDATE ON east FOR EACH ROW {body}"));
+        side.execute(&format!(
+            "CREATE TRIGGER bump BEFORE UPDATE ON east FOR EACH ROW {body}"
+        ));
     }
-    let rows = || [&east, &west].map(|side| side.value("SELECT CONCAT(kg, ' ', version) FROM east"));
+    let rows =
+        || [&east, &west].map(|side| side.value("SELECT CONCAT(kg, ' ', version) FROM east"));
 
     east.cycle("UPDATE east SET kg = 5");
     assert_eq!(east.run_once().events(), 0);
@@ -86,7 +103,10 @@ fn a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored(
     let conflicts = east.records(&east.topic("conflict"));
     assert_eq!(conflicts.len(), 1);
     let cause = conflicts[0].value["cause"].as_str().unwrap();
-    assert!(cause.contains("column version") && cause.contains("`ignore`"), "{cause}");
+    assert!(
+        cause.contains("column version") && cause.contains("`ignore`"),
+        "{cause}"
+    );
 
     east.set_tables("{ name = 'east', ignore = ['version'] }");
     let settled = east.launch_once().spawn().finish().succeeds();

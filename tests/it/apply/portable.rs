@@ -35,7 +35,12 @@ fn a_crash_on_either_side_of_the_commit_neither_loses_nor_repeats_a_cycle(case: 
     let (source, target) = (log(), case.rig(""));
     for (point, left) in [("before-commit", 2), ("after-commit", 0)] {
         source.cycle("INSERT INTO log VALUES (1)");
-        source.launch_apply(&target, &["--once"]).kill_at(point).spawn().finish().crashed();
+        source
+            .launch_apply(&target, &["--once"])
+            .kill_at(point)
+            .spawn()
+            .finish()
+            .crashed();
         assert_eq!(source.apply(&target, &[])[0], left);
         assert_same_log(&source, &target);
     }
@@ -47,9 +52,17 @@ fn two_subscribers_never_apply_a_cycle_twice(case: Case) {
     source.apply(&target, &[]);
     source.cycle("INSERT INTO log VALUES (2)");
     // Both have read the position and the cycle before either writes.
-    let mut both = [(); 2].map(|()| source.launch_apply(&target, &["--once", "--json"]).pause_at("after-read").spawn());
-    both.iter_mut().for_each(|process| process.wait_at("after-read"));
-    let cycles = both.map(|process| process.finish_from("after-read").succeeds().json_lines()[0]["cycles"].clone());
+    let mut both = [(); 2].map(|()| {
+        source
+            .launch_apply(&target, &["--once", "--json"])
+            .pause_at("after-read")
+            .spawn()
+    });
+    both.iter_mut()
+        .for_each(|process| process.wait_at("after-read"));
+    let cycles = both.map(|process| {
+        process.finish_from("after-read").succeeds().json_lines()[0]["cycles"].clone()
+    });
     assert_eq!(cycles, [1, 0]);
     assert_same_log(&source, &target);
 }
@@ -61,7 +74,9 @@ fn a_reload_removes_extra_rows_and_extra_copies(case: Case) {
          INSERT INTO item VALUES (1, 'a', 1), (2, 'b', 2);
          CREATE TABLE log (n int); INSERT INTO log VALUES (1), (1), (2), (3)",
     );
-    let source = source.with_tables("{ name = 'item' }, { name = 'log', key = 'all' }").loaded();
+    let source = source
+        .with_tables("{ name = 'item' }, { name = 'log', key = 'all' }")
+        .loaded();
     let target = case.rig("");
     source.apply(&target, &[]);
     target.execute(
@@ -69,21 +84,32 @@ fn a_reload_removes_extra_rows_and_extra_copies(case: Case) {
          INSERT INTO log VALUES (1), (1), (4), (NULL); DELETE FROM log WHERE n = 3",
     );
     source.apply(&target, &["--reload"]);
-    assert_eq!(target.column("SELECT CONCAT(id, code, kg) FROM item ORDER BY id"), ["1a1", "2b2"]);
+    assert_eq!(
+        target.column("SELECT CONCAT(id, code, kg) FROM item ORDER BY id"),
+        ["1a1", "2b2"]
+    );
     assert_same_log(&source, &target);
 }
 
 matrix!(a_mark_must_be_a_column_of_its_own_that_can_mark: postgres, mysql, sqlserver);
 fn a_mark_must_be_a_column_of_its_own_that_can_mark(case: Case) {
     let (source, target) = (log(), case.rig("CREATE TABLE log (n int, gone varchar(9))"));
-    source.try_apply(&target, &["--soft-delete", "gone"]).fails(1, &["needs a boolean or a timestamp"]);
+    source
+        .try_apply(&target, &["--soft-delete", "gone"])
+        .fails(1, &["needs a boolean or a timestamp"]);
     assert_eq!(target.value("SELECT count(*) FROM log"), "0");
-    source.try_apply(&case.rig(""), &["--soft-delete", "n"]).fails(2, &["publishes a column n"]);
+    source
+        .try_apply(&case.rig(""), &["--soft-delete", "n"])
+        .fails(2, &["publishes a column n"]);
 }
 
 matrix!(rings_and_swaps_go_in_and_are_checked: postgres, mysql, sqlserver);
 fn rings_and_swaps_go_in_and_are_checked(case: Case) {
-    let deferrable = if case.database == Database::Postgres { "DEFERRABLE" } else { "" };
+    let deferrable = if case.database == Database::Postgres {
+        "DEFERRABLE"
+    } else {
+        ""
+    };
     let tables = format!(
         "CREATE TABLE team (id int PRIMARY KEY, boss int, place int NOT NULL UNIQUE {deferrable});
          CREATE TABLE member (id int PRIMARY KEY, team int,
@@ -136,19 +162,31 @@ fn no_action_of_the_targets_changes_a_row_without_an_event(case: Case) {
         Database::MySql => &["public.note", "refers to (1)"],
         Database::SqlServer => &[],
     };
-    source.try_apply(&target, &[]).fails(1, &[facts, &["foreign key"]].concat());
-    assert_eq!([target.dump("pallet").len(), target.dump("note").len()], [2, 1]);
+    source
+        .try_apply(&target, &[])
+        .fails(1, &[facts, &["foreign key"]].concat());
+    assert_eq!(
+        [target.dump("pallet").len(), target.dump("note").len()],
+        [2, 1]
+    );
 }
 
 matrix!(a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on: postgres, mysql, sqlserver);
 fn a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on(case: Case) {
-    let source = Rig::shop(case.database).with("kafka.max_transaction_events = 30").loaded();
+    let source = Rig::shop(case.database)
+        .with("kafka.max_transaction_events = 30")
+        .loaded();
     let target = Rig::empty_shop(case.database);
     let writers = shop::Writers::start(&source, 2, shop::seed());
     for point in ["before-commit", "after-commit"].repeat(3) {
         writers.wait_for_commits(20);
         source.run_once();
-        source.launch_apply(&target, &["--once"]).kill_at(point).spawn().finish().crashed();
+        source
+            .launch_apply(&target, &["--once"])
+            .kill_at(point)
+            .spawn()
+            .finish()
+            .crashed();
     }
     writers.stop();
     source.run_once();
@@ -156,7 +194,13 @@ fn a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on(case: Case)
     target.assert_equals(&source, &["customer", "orders", "order_line", "invoice"]);
     assert_eq!(source.apply(&target, &[]), [0, 0]);
     target.execute("UPDATE orders SET status = 'by hand'");
-    assert!(source.command(&["verify", "--target", &target.owner_url()]).fails(3, &[]).stdout.contains("status"));
+    assert!(
+        source
+            .command(&["verify", "--target", &target.owner_url()])
+            .fails(3, &[])
+            .stdout
+            .contains("status")
+    );
 }
 
 matrix!(history_soft_deletes_whole_rows_and_new_columns: postgres, mysql, sqlserver);
@@ -171,7 +215,9 @@ fn history_soft_deletes_whole_rows_and_new_columns(case: Case) {
          CREATE TABLE tally (mark text);
          INSERT INTO tally VALUES ('x'), ('x'), ('x '), ('X'), (NULL), (NULL)",
     );
-    let source = source.with_tables("{ name = 'item' }, { name = 'tally', key = 'all' }").loaded();
+    let source = source
+        .with_tables("{ name = 'item' }, { name = 'tally', key = 'all' }")
+        .loaded();
     let (replica, marked) = (case.rig(""), case.rig(""));
     let apply = || {
         applies_and_verifies(&source, &replica, &[]);
@@ -184,8 +230,14 @@ fn history_soft_deletes_whole_rows_and_new_columns(case: Case) {
          DELETE FROM tally; INSERT INTO tally VALUES ('x'), ('x '), ('X'), (NULL)",
     );
     apply();
-    assert_eq!(marked.column("SELECT id FROM item WHERE gone IS NULL"), ["1"]);
-    assert_eq!(marked.column("SELECT id FROM item WHERE gone IS NOT NULL"), ["2"]);
+    assert_eq!(
+        marked.column("SELECT id FROM item WHERE gone IS NULL"),
+        ["1"]
+    );
+    assert_eq!(
+        marked.column("SELECT id FROM item WHERE gone IS NOT NULL"),
+        ["2"]
+    );
     source.cycle(&format!(
         "ALTER TABLE item ADD note text, {widen};
          INSERT INTO item VALUES (2, 9000000000, 'back')"
@@ -195,11 +247,22 @@ fn history_soft_deletes_whole_rows_and_new_columns(case: Case) {
     assert_eq!(replica.rows(items), source.rows(items));
     let mut marks = replica.rows("SELECT * FROM tally").concat();
     marks.sort();
-    assert_eq!(marks, [None, Some("X"), Some("x"), Some("x ")].map(|mark| mark.map(String::from)));
+    assert_eq!(
+        marks,
+        [None, Some("X"), Some("x"), Some("x ")].map(|mark| mark.map(String::from))
+    );
     let versions = replica.column(
         "SELECT CONCAT(id, ' ', kg, CASE WHEN is_current = '1' THEN ' current' ELSE '' END,
                        CASE WHEN valid_to IS NULL THEN '' ELSE ' ended' END)
          FROM item_history ORDER BY id, valid_from",
     );
-    assert_eq!(versions, ["1 1 ended", "1 5 current", "2 2 ended", "2 9000000000 current"]);
+    assert_eq!(
+        versions,
+        [
+            "1 1 ended",
+            "1 5 current",
+            "2 2 ended",
+            "2 9000000000 current"
+        ]
+    );
 }

@@ -16,7 +16,10 @@ fn verify(source: &Rig, target: &Rig, options: &[&str], status: i32) -> Value {
 
 fn keys_of(report: &Value, table: &str) -> Vec<Value> {
     let tables = report["tables"].as_array().unwrap();
-    let mut keys = tables.iter().find(|entry| entry["table"] == table).unwrap()["keys"].as_array().unwrap().clone();
+    let mut keys = tables.iter().find(|entry| entry["table"] == table).unwrap()["keys"]
+        .as_array()
+        .unwrap()
+        .clone();
     keys.sort_by_key(Value::to_string);
     keys
 }
@@ -26,8 +29,14 @@ fn it_names_each_row_that_is_missing_extra_or_different_and_a_reload_repairs_the
     let (source, target) = (Rig::new(shop::SCHEMA).loaded(), empty_shop());
     source.cycle(SHOP_CHANGES);
     source.apply(&target, &[]);
-    let matching = source.command(&["verify", "--target", &target.reader_url()]).succeeds();
-    assert!(matching.stdout.contains("the target matches the topics"), "{}", matching.stdout);
+    let matching = source
+        .command(&["verify", "--target", &target.reader_url()])
+        .succeeds();
+    assert!(
+        matching.stdout.contains("the target matches the topics"),
+        "{}",
+        matching.stdout
+    );
 
     target.execute(
         "DELETE FROM order_line WHERE id = 3; INSERT INTO order_line VALUES (999, 3);
@@ -56,18 +65,27 @@ fn a_rounded_value_a_lost_column_a_lost_table_and_a_doubled_row_are_differences(
          CREATE TABLE log AS SELECT unnest('{1,1,2}'::int[]) AS n",
     );
     let (source, target) = (
-        source.with_tables("{ name = 'item' }, { name = 'gone' }, { name = 'log', key = 'all' }").loaded(),
+        source
+            .with_tables("{ name = 'item' }, { name = 'gone' }, { name = 'log', key = 'all' }")
+            .loaded(),
         Rig::new(""),
     );
     source.apply(&target, &[]);
     verify(&source, &target, &[], 0);
     target.execute(
-        "ALTER TABLE item ALTER price TYPE numeric(5,2), DROP note; DROP TABLE gone; INSERT INTO log VALUES (1)",
+        "ALTER TABLE item ALTER price TYPE numeric(5,2), DROP note; DROP TABLE gone; INSERT INTO \
+         log VALUES (1)",
     );
     let report = verify(&source, &target, &[], 3);
-    assert_eq!(keys_of(&report, "public.item")[0]["columns"], json!(["price", "note"]));
+    assert_eq!(
+        keys_of(&report, "public.item")[0]["columns"],
+        json!(["price", "note"])
+    );
     assert_eq!(keys_of(&report, "public.gone")[0]["difference"], "missing");
-    assert_eq!(keys_of(&report, "public.log"), [json!({"difference": "extra", "key": {"n": 1}, "columns": []})]);
+    assert_eq!(
+        keys_of(&report, "public.log"),
+        [json!({"difference": "extra", "key": {"n": 1}, "columns": []})]
+    );
 }
 
 #[test]
@@ -77,8 +95,17 @@ fn a_target_that_is_behind_differs_and_the_report_says_why() {
     verify(&source, &target, &["--history"], 0);
     source.cycle("UPDATE parcel SET note = 'later' WHERE id = 1");
     let report = verify(&source, &target, &["--history", "--wait", "0s"], 3);
-    assert_eq!((&report["confirmed"], &report["tables"][0]["differing"]), (&json!(false), &json!(1)));
-    assert!(report["advice"][0].as_str().unwrap().contains("apply --once"), "{report}");
+    assert_eq!(
+        (&report["confirmed"], &report["tables"][0]["differing"]),
+        (&json!(false), &json!(1))
+    );
+    assert!(
+        report["advice"][0]
+            .as_str()
+            .unwrap()
+            .contains("apply --once"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -89,6 +116,8 @@ fn it_finds_nothing_wrong_while_source_and_target_are_being_written() {
     let _running = [source.start(), source.launch_apply(&target, &[]).spawn()];
     for _ in 0..3 {
         writers.wait_for_commits(20);
-        assert!(verify(&source, &target, &["--wait", "30s"], 0)["tables"][0]["rows"].as_u64() > Some(0));
+        assert!(
+            verify(&source, &target, &["--wait", "30s"], 0)["tables"][0]["rows"].as_u64() > Some(0)
+        );
     }
 }

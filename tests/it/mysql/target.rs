@@ -14,7 +14,10 @@ fn every_type_goes_through_postgresql_and_back_and_into_tables_that_apply_create
     let (created, middle) = (Rig::mysql(""), Rig::new(""));
     applies_and_verifies(&source, &created, &[]);
     let dump = &created.mysql_dump("sample")[0];
-    assert!(dump.contains("|18446744073709551615|") && dump.contains("|-838:59:58.000001|"), "{dump}");
+    assert!(
+        dump.contains("|18446744073709551615|") && dump.contains("|-838:59:58.000001|"),
+        "{dump}"
+    );
 
     source.apply(&middle, &["--schema", "{name}db=public"]);
     assert_eq!(
@@ -39,14 +42,22 @@ fn postgresqls_own_types_are_kept_and_what_has_no_place_is_refused() {
     source.apply(&target, &[]);
     assert_eq!(
         target.mysql_dump("odd")[2],
-        format!("a|2100-01-01 10:00:00.000000|1|0.{}1|{{\"x\"}}|0.1", "0".repeat(39))
+        format!(
+            "a|2100-01-01 10:00:00.000000|1|0.{}1|{{\"x\"}}|0.1",
+            "0".repeat(39)
+        )
     );
 
-    let folding = Rig::mysql("CREATE TABLE odd (code varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY)");
-    source.try_apply(&folding, &[]).fails(1, &["Duplicate entry", "binary collation"]);
+    let folding =
+        Rig::mysql("CREATE TABLE odd (code varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY)");
+    source
+        .try_apply(&folding, &[])
+        .fails(1, &["Duplicate entry", "binary collation"]);
     assert_eq!(folding.value("SELECT count(*) FROM odd"), "0");
     source.cycle("UPDATE odd SET ratio = 'NaN'");
-    source.try_apply(&target, &[]).fails(1, &["ratio", "offset"]);
+    source
+        .try_apply(&target, &[])
+        .fails(1, &["ratio", "offset"]);
 }
 
 #[test]
@@ -56,12 +67,25 @@ fn a_value_that_the_column_would_round_cut_or_pad_is_refused() {
          INSERT INTO item VALUES (1, 1.005, '2024-01-01 00:00:00.600', 'ab ', 1.23456789)",
     );
     let source = source.loaded();
-    for column in ["price decimal(5,2)", "at datetime", "code char(5)", "code varchar(1)", "kg float"] {
+    for column in [
+        "price decimal(5,2)",
+        "at datetime",
+        "code char(5)",
+        "code varchar(1)",
+        "kg float",
+    ] {
         let target = Rig::mysql(&format!("CREATE TABLE item (id int PRIMARY KEY, {column})"));
-        source.try_apply(&target, &[]).fails(1, &["refuses", column.split(' ').next().unwrap()]);
+        source
+            .try_apply(&target, &[])
+            .fails(1, &["refuses", column.split(' ').next().unwrap()]);
         assert_eq!(target.value("SELECT count(*) FROM item"), "0");
     }
-    source.try_apply(&Rig::mysql("CREATE TABLE item (id int PRIMARY KEY) ENGINE = MyISAM"), &[]).fails(1, &["InnoDB"]);
+    source
+        .try_apply(
+            &Rig::mysql("CREATE TABLE item (id int PRIMARY KEY) ENGINE = MyISAM"),
+            &[],
+        )
+        .fails(1, &["InnoDB"]);
 }
 
 #[test]
@@ -70,14 +94,16 @@ fn id_zero_stays_zero_and_another_rows_unique_value_is_never_overwritten() {
     let (source, target) = copied(Case::mysql(), docks, "INSERT INTO dock VALUES (0, 'zero')");
     target.execute("INSERT INTO dock VALUES (2, 'north')");
     source.cycle("INSERT INTO dock VALUES (44, 'north')");
-    source.try_apply(&target, &[]).fails(1, &["Duplicate entry", "offset 2"]);
+    source
+        .try_apply(&target, &[])
+        .fails(1, &["Duplicate entry", "offset 2"]);
     assert_eq!(target.dump("dock"), ["0|zero", "2|north"]);
 }
 
 #[test]
 fn rings_and_swaps_within_one_table_go_in_and_are_checked() {
-    let nodes =
-        "CREATE TABLE node (id int PRIMARY KEY, next int, place int UNIQUE, FOREIGN KEY (next) REFERENCES node (id))";
+    let nodes = "CREATE TABLE node (id int PRIMARY KEY, next int, place int UNIQUE, FOREIGN KEY (next) \
+         REFERENCES node (id))";
     let (source, target) = copied(
         Case::mysql(),
         nodes,
@@ -88,13 +114,17 @@ fn rings_and_swaps_within_one_table_go_in_and_are_checked() {
     source.apply(&target, &[]);
     target.assert_equals(&source, &["node"]);
 
-    source
-        .cycle("UPDATE node SET place = -place; UPDATE node SET place = 1 + -place % 3; DELETE FROM node WHERE id = 3");
+    source.cycle(
+        "UPDATE node SET place = -place; UPDATE node SET place = 1 + -place % 3; DELETE FROM \
+             node WHERE id = 3",
+    );
     source.apply(&target, &["--reload"]);
     target.assert_equals(&source, &["node"]);
     source.cycle("INSERT INTO node VALUES (4, 5, 4), (5, 99, 5)");
     for options in [&[][..], &["--reload"]] {
-        source.try_apply(&target, options).fails(1, &["foreign key"]);
+        source
+            .try_apply(&target, options)
+            .fails(1, &["foreign key"]);
         assert_eq!(target.value("SELECT count(*) FROM node"), "2");
     }
 }
@@ -102,19 +132,28 @@ fn rings_and_swaps_within_one_table_go_in_and_are_checked() {
 #[test]
 fn tables_of_one_name_in_two_schemas_are_never_merged() {
     let source = Rig::new(
-        "CREATE SCHEMA old; CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE old.item (LIKE item INCLUDING ALL); INSERT INTO item VALUES (1)",
+        "CREATE SCHEMA old; CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE old.item (LIKE \
+         item INCLUDING ALL); INSERT INTO item VALUES (1)",
     );
     let source = source.with_tables("{ name = '*.item' }").loaded();
-    source.try_apply(&Rig::mysql(""), &[]).fails(2, &["could both go", "--schema"]);
+    source
+        .try_apply(&Rig::mysql(""), &[])
+        .fails(2, &["could both go", "--schema"]);
 }
 
 #[test]
 fn a_reload_scans_its_table_once_however_many_rows_are_stale() {
     const KEPT_BYTES: usize = 3_000_000;
-    let rows = format!("INSERT INTO item SELECT n, REPEAT('x', {KEPT_BYTES} / 30) FROM {}", series(1, 30));
+    let rows = format!(
+        "INSERT INTO item SELECT n, REPEAT('x', {KEPT_BYTES} / 30) FROM {}",
+        series(1, 30)
+    );
     let items = "CREATE TABLE item (id int PRIMARY KEY, note mediumtext)";
     let (source, target) = copied(Case::mysql(), items, &rows);
-    target.execute(&format!("INSERT INTO item (id) SELECT n FROM {}", series(100, 50_200)));
+    target.execute(&format!(
+        "INSERT INTO item (id) SELECT n FROM {}",
+        series(100, 50_200)
+    ));
 
     let (host, port) = target.host_and_port();
     let server = format!("{host}:{port}");
@@ -122,8 +161,12 @@ fn a_reload_scans_its_table_once_however_many_rows_are_stale() {
     let received = Arc::new(AtomicUsize::new(0));
     let counter = received.clone();
     relay.edit_answers(move |_, answer| _ = counter.fetch_add(answer.len(), Relaxed));
-    let url = target.owner_url().replace(&server, &relay.address.to_string());
-    source.command(&["apply", "--once", "--reload", "--target", &url]).succeeds();
+    let url = target
+        .owner_url()
+        .replace(&server, &relay.address.to_string());
+    source
+        .command(&["apply", "--once", "--reload", "--target", &url])
+        .succeeds();
 
     assert_eq!(target.value("SELECT count(*) FROM item"), "30");
     // The rows that stay come in each scan, and once more when they are compared with the topic's.

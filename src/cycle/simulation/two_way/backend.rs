@@ -14,12 +14,12 @@ use crate::event::envelope::Op;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation};
 use crate::plan::{Table, TableEntry};
 use crate::source::{
-    self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot, SnapshotInfo, Source,
-    Stamp,
+    self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,
+    SnapshotInfo, Source, Stamp,
 };
 use crate::target::{
-    self, Batch, Contents, Partner, Refusal, RefusalKind, Review, RowDigest, StoredPosition, TableMapping, Target,
-    Verdict,
+    self, Batch, Contents, Partner, Refusal, RefusalKind, Review, RowDigest, StoredPosition,
+    TableMapping, Target, Verdict,
 };
 
 #[derive(Clone)]
@@ -27,7 +27,9 @@ pub(super) struct Server(pub(super) Shared, pub(super) Side);
 
 impl Server {
     fn tables(&self) -> RefMut<'_, Tables> {
-        RefMut::map(self.0.borrow_mut(), |world| &mut world.pair.as_mut().unwrap().sides[self.1 as usize])
+        RefMut::map(self.0.borrow_mut(), |world| {
+            &mut world.pair.as_mut().unwrap().sides[self.1 as usize]
+        })
     }
 
     /// Lets the world move on, and perhaps fail this call.
@@ -37,7 +39,12 @@ impl Server {
     }
 }
 
-fn send(table: &Table, read: Read, row: &Row, visit: &mut dyn FnMut(source::Row) -> Result<()>) -> Result<()> {
+fn send(
+    table: &Table,
+    read: Read,
+    row: &Row,
+    visit: &mut dyn FnMut(source::Row) -> Result<()>,
+) -> Result<()> {
     let mut builder = table.row_builder();
     builder.start();
     for field in read.fields(table) {
@@ -48,14 +55,23 @@ fn send(table: &Table, read: Read, row: &Row, visit: &mut dyn FnMut(source::Row)
         builder.put(field, put).unwrap();
     }
     builder.finish().unwrap();
-    let is_expected = !matches!(read, Read::Images { expected: Some(rows), .. } if !is_among(row, rows));
-    visit(source::Row { key: &builder.key, image: Ok(&builder.image), is_expected, writer: 0, place: 0 })
+    let is_expected =
+        !matches!(read, Read::Images { expected: Some(rows), .. } if !is_among(row, rows));
+    visit(source::Row {
+        key: &builder.key,
+        image: Ok(&builder.image),
+        is_expected,
+        writer: 0,
+        place: 0,
+    })
 }
 
 fn is_among(row: &Row, rows: &Rows) -> bool {
     match rows {
         Rows::All => true,
-        Rows::UnseenAt(position) => row[STAMP] as u64 >= position.read::<Visibility>().unwrap().next,
+        Rows::UnseenAt(position) => {
+            row[STAMP] as u64 >= position.read::<Visibility>().unwrap().next
+        }
         Rows::StampedSince { bound, .. } => row[STAMP] >= *bound,
         Rows::AllOf(parts) => parts.iter().all(|part| is_among(row, part)),
         Rows::Except(others) => !is_among(row, others),
@@ -65,7 +81,8 @@ fn is_among(row: &Row, rows: &Rows) -> bool {
 
 fn decode(mapping: &TableMapping, image: &[u8]) -> (Key, Row) {
     let mut values = mapping.row.values(image);
-    let row: Row = std::array::from_fn(|_| avro::take_long(&mut values.next().flatten().unwrap()).unwrap());
+    let row: Row =
+        std::array::from_fn(|_| avro::take_long(&mut values.next().flatten().unwrap()).unwrap());
     ((mapping.table.table[1..].parse().unwrap(), row[0]), row)
 }
 
@@ -90,9 +107,17 @@ impl Source for Server {
             incarnation: String::new(),
             standby: false,
             writes: BTreeMap::new(),
-            timeline: Arc::new(Visibility { oldest_open: next, next, open: 0 }),
+            timeline: Arc::new(Visibility {
+                oldest_open: next,
+                next,
+                open: 0,
+            }),
         };
-        Ok(Box::new(Frozen { server: self.clone(), rows, info }))
+        Ok(Box::new(Frozen {
+            server: self.clone(),
+            rows,
+            info,
+        }))
     }
 
     fn acknowledge(&mut self, _: &Table, _: &Acknowledgement, _: &[String]) -> Result<u64> {
@@ -103,7 +128,10 @@ impl Source for Server {
 impl Frozen {
     fn among<'a>(&'a self, table: &Table, rows: &'a Rows) -> impl Iterator<Item = &'a Row> {
         let table = index(table);
-        self.rows.range((table, 0)..(table + 1, 0)).map(|(_, row)| row).filter(|row| is_among(row, rows))
+        self.rows
+            .range((table, 0)..(table + 1, 0))
+            .map(|(_, row)| row)
+            .filter(|row| is_among(row, rows))
     }
 }
 
@@ -126,7 +154,14 @@ impl Snapshot for Frozen {
     fn catalog(&mut self, _: &str, _: &[TableEntry]) -> Result<Catalog> {
         let attribute = |name| Attribute {
             not_null: true,
-            ..catalog::attribute(name, if name == "stamp" { "instant" } else { "integer" })
+            ..catalog::attribute(
+                name,
+                if name == "stamp" {
+                    "instant"
+                } else {
+                    "integer"
+                },
+            )
         };
         let relation = |id| Relation {
             attributes: COLUMNS.map(attribute).into(),
@@ -143,7 +178,9 @@ impl Snapshot for Frozen {
             clears_on_delete: false,
             is_temporal: false,
         };
-        self.server.call().map(|_| catalog::of(vec![relation(0), relation(1)], vec![foreign_key]))
+        self.server
+            .call()
+            .map(|_| catalog::of(vec![relation(0), relation(1)], vec![foreign_key]))
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -158,10 +195,18 @@ impl Snapshot for Frozen {
         Ok(vec![Extent::default(); tables.len()])
     }
 
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(source::Row) -> Result<()>) -> Result<()> {
+    fn read(
+        &mut self,
+        table: &Table,
+        read: Read,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<()> {
         self.server.call()?;
-        let (Read::Images { rows, .. } | Read::Keys(rows)) = read else { return Ok(()) };
-        self.among(table, rows).try_for_each(|row| send(table, read, row, visit))
+        let (Read::Images { rows, .. } | Read::Keys(rows)) = read else {
+            return Ok(());
+        };
+        self.among(table, rows)
+            .try_for_each(|row| send(table, read, row, visit))
     }
 
     fn validate(self: Box<Self>) -> Result<()> {
@@ -185,7 +230,11 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(server: Server) -> Self {
-        Self { server, written: BTreeMap::new(), journal: Vec::new() }
+        Self {
+            server,
+            written: BTreeMap::new(),
+            journal: Vec::new(),
+        }
     }
 
     fn visible(&self) -> Result<BTreeMap<Key, Row>> {
@@ -223,10 +272,26 @@ impl Target for Writer {
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
         let mut rows = self.visible()?;
         let mut written = self.written.clone();
-        let refusal = |kind| Ok(Err(Refusal { kind, ..Refusal::because("a constraint") }));
-        for Batch { mapping, op, rows: given, .. } in batches {
+        let refusal = |kind| {
+            Ok(Err(Refusal {
+                kind,
+                ..Refusal::because("a constraint")
+            }))
+        };
+        for Batch {
+            mapping,
+            op,
+            rows: given,
+            ..
+        } in batches
+        {
             for (key, row) in given.iter().map(|given| decode(mapping, given.image)) {
-                let was_there = if *op == Op::Delete { rows.remove(&key) } else { rows.insert(key, row) }.is_some();
+                let was_there = if *op == Op::Delete {
+                    rows.remove(&key)
+                } else {
+                    rows.insert(key, row)
+                }
+                .is_some();
                 if *op == Op::Create && was_there {
                     return refusal(RefusalKind::Collision);
                 }
@@ -240,9 +305,13 @@ impl Target for Writer {
         if !has_all_headers(&rows) {
             return refusal(RefusalKind::Reference);
         }
-        let headers =
-            written.iter().filter_map(|((table, _), row)| row.filter(|_| *table == 1).map(|row| (0, row[HEADER])));
-        self.server.tables().locked.extend(headers.chain(written.keys().copied()));
+        let headers = written.iter().filter_map(|((table, _), row)| {
+            row.filter(|_| *table == 1).map(|row| (0, row[HEADER]))
+        });
+        self.server
+            .tables()
+            .locked
+            .extend(headers.chain(written.keys().copied()));
         self.written = written;
         Ok(Ok(()))
     }
@@ -283,9 +352,20 @@ impl Partner for Writer {
             return Ok(false);
         }
         drop(world);
-        for (key, row) in images.iter().filter_map(|image| rows.get_key_value(&decode(mapping, image).0)) {
+        for (key, row) in images
+            .iter()
+            .filter_map(|image| rows.get_key_value(&decode(mapping, image).0))
+        {
             self.server.tables().locked.extend(locks.then_some(*key));
-            send(table, Read::Images { rows: &Rows::All, expected: None }, row, visit)?;
+            send(
+                table,
+                Read::Images {
+                    rows: &Rows::All,
+                    expected: None,
+                },
+                row,
+                visit,
+            )?;
         }
         Ok(true)
     }

@@ -1,4 +1,5 @@
-//! MySQL or MariaDB as a target: its transactions, its named locks, its savepoints and the switch for its foreign keys.
+//! MySQL or MariaDB as a target: its transactions, its named locks, its savepoints and the switch
+//! for its foreign keys.
 
 mod partner;
 mod references;
@@ -74,7 +75,11 @@ impl MySqlWriter {
 
     /// How long one wait for a lock may last.
     fn seconds_of_patience(&self) -> u32 {
-        if self.purpose == Purpose::TwoWay { 1 } else { 3600 }
+        if self.purpose == Purpose::TwoWay {
+            1
+        } else {
+            3600
+        }
     }
 
     /// Named locks belong to the server, so ours also name the database.
@@ -103,8 +108,14 @@ impl MySqlWriter {
         Ok(verdict?)
     }
 
-    fn without_checks<T>(&mut self, work: impl FnOnce(&mut Self) -> WriteResult<T>) -> WriteResult<T> {
-        self.between(["SET foreign_key_checks = 0", "SET foreign_key_checks = 1"], work)
+    fn without_checks<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> WriteResult<T>,
+    ) -> WriteResult<T> {
+        self.between(
+            ["SET foreign_key_checks = 0", "SET foreign_key_checks = 1"],
+            work,
+        )
     }
 }
 
@@ -132,7 +143,10 @@ impl TargetServer for MySqlWriter {
     }
 
     fn schema(&self) -> impl TargetSchema<Type = MyType> {
-        MySqlSchema { session: &self.session, writer: self }
+        MySqlSchema {
+            session: &self.session,
+            writer: self,
+        }
     }
 
     fn literal(text: &str) -> String {
@@ -149,7 +163,10 @@ impl TargetServer for MySqlWriter {
 
     fn has_own_table(&self, table: &OwnTable) -> Result<bool> {
         let schema = self.session.address.login.database.clone();
-        let name = TableName { schema, table: table.name.to_owned() };
+        let name = TableName {
+            schema,
+            table: table.name.to_owned(),
+        };
         Ok(schema::engine(&self.session, &name)?.is_some())
     }
 
@@ -160,18 +177,27 @@ impl TargetServer for MySqlWriter {
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
-        let locking = if self.purpose == Purpose::Read { "" } else { "FOR UPDATE" };
+        let locking = if self.purpose == Purpose::Read {
+            ""
+        } else {
+            "FOR UPDATE"
+        };
         let query = format!("SELECT format, position FROM {row} {locking}");
         Ok(self.session.rows(&query)?.pop())
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         let watched = self.session.give_way_with(&self.watch, Vec::new());
-        self.transaction = Transaction { _kept_alive: Some(watched), ..Transaction::default() };
+        self.transaction = Transaction {
+            _kept_alive: Some(watched),
+            ..Transaction::default()
+        };
         self.purpose = purpose;
         self.session.end("ROLLBACK")?;
         if purpose == Purpose::Read {
-            return Ok(self.session.begin("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?);
+            return Ok(self
+                .session
+                .begin("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?);
         }
         self.start_writing()
     }
@@ -200,7 +226,9 @@ impl TargetServer for MySqlWriter {
     }
 
     fn commit(&mut self) -> WriteResult {
-        self.session.end("COMMIT").map_err(|failure| failure.error)?;
+        self.session
+            .end("COMMIT")
+            .map_err(|failure| failure.error)?;
         if let Some(name) = self.lock.take() {
             self.ask_lock(&format!("RELEASE_LOCK({name})"))?;
         }
@@ -229,7 +257,11 @@ impl RowServer for MySqlWriter {
         self.between([&relax, "SET sql_mode = @strict_mode"], work)
     }
 
-    fn all_or_nothing(&mut self, savepoint: &str, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult {
+    fn all_or_nothing(
+        &mut self,
+        savepoint: &str,
+        work: impl FnOnce(&mut Self) -> WriteResult,
+    ) -> WriteResult {
         self.run(&format!("SAVEPOINT {savepoint}"))?;
         let verdict = verdict(work(self))?;
         if verdict.is_err() {
@@ -267,12 +299,18 @@ impl RowServer for MySqlWriter {
         suspects.check(&self.session)
     }
 
-    fn load_unchecked(&mut self, tables: &[TableName], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn load_unchecked(
+        &mut self,
+        tables: &[TableName],
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         if self.settings.as_replica {
             return work(self);
         }
         for table in tables {
-            self.transaction.references.suspect_all(&self.session, table)?;
+            self.transaction
+                .references
+                .suspect_all(&self.session, table)?;
         }
         let loaded = self.without_checks(|writer| Ok(work(writer)?));
         loaded.map_err(|error| error.into_error("the load"))

@@ -32,18 +32,32 @@ impl TwoWayServer for MySqlWriter {
     fn current(
         &mut self,
         stored: &TargetTable<MyType>,
-        Lookup { table, mapping, images, locks }: Lookup,
+        Lookup {
+            table,
+            mapping,
+            images,
+            locks,
+        }: Lookup,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let watched = self.transaction.watched.entry(table.name.clone());
         watched.or_insert_with(|| {
-            let lock = Lock { table: Some(table.name.clone()), query: format!("SELECT 1 FROM {}", stored.sql) };
+            let lock = Lock {
+                table: Some(table.name.clone()),
+                query: format!("SELECT 1 FROM {}", stored.sql),
+            };
             self.session.give_way_with(&self.watch, vec![lock])
         });
-        let keys: Result<Vec<_>, _> = images.iter().map(|image| Values::of_event(stored, mapping, image)).collect();
+        let keys: Result<Vec<_>, _> = images
+            .iter()
+            .map(|image| Values::of_event(stored, mapping, image))
+            .collect();
         let conditions = keys.and_then(|keys| finding(stored, keys.iter()));
         let conditions = conditions.map_err(|refusal| refusal.into_error(&table.name))?;
-        let read = Read::Images { rows: &Rows::All, expected: None };
+        let read = Read::Images {
+            rows: &Rows::All,
+            expected: None,
+        };
         let mut decoder = RowDecoder::<MyType>::new(table, read, ANY_SIZE);
         let locking = if locks { " FOR UPDATE SKIP LOCKED" } else { "" };
         for condition in conditions {
@@ -54,7 +68,12 @@ impl TwoWayServer for MySqlWriter {
                 visited += 1;
                 visit(decoder.decode(values))
             })?;
-            if locks && self.session.row::<u64>(&format!("SELECT COUNT(*) {rows}"))? != visited {
+            if locks
+                && self
+                    .session
+                    .row::<u64>(&format!("SELECT COUNT(*) {rows}"))?
+                    != visited
+            {
                 return Ok(false);
             }
         }
@@ -74,7 +93,9 @@ impl TwoWayServer for MySqlWriter {
         for table in tables {
             if !may_write(&self.session, table)? {
                 let name = qualified(&table.name);
-                review.grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {user}"));
+                review
+                    .grants
+                    .push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {user}"));
             }
             review.counters.push(counter(&self.session, table)?);
         }
@@ -84,7 +105,9 @@ impl TwoWayServer for MySqlWriter {
             let create = format!("CREATE TABLE {name} (place INT)");
             if !self.has_own_table(&own)? && !self.session.may_run(&create)? {
                 let grant = "GRANT CREATE, SELECT, INSERT, UPDATE, DELETE";
-                review.grants.push(format!("{grant} ON {database}.{name} TO {user}"));
+                review
+                    .grants
+                    .push(format!("{grant} ON {database}.{name} TO {user}"));
             }
         }
         Ok(review)
@@ -105,13 +128,17 @@ impl TwoWayServer for MySqlWriter {
 fn may_write(session: &Session, table: &Table) -> Result<bool> {
     let name = qualified(&table.name);
     let column = identifier(&table.row.columns[table.key_fields()[0]].name);
-    Ok(session.may_run(&format!("INSERT INTO {name} ({column}) VALUES (NULL)"))?
-        && session.may_run(&format!("UPDATE {name} SET {column} = {column}"))?
-        && session.may_run(&format!("DELETE FROM {name}"))?)
+    Ok(
+        session.may_run(&format!("INSERT INTO {name} ({column}) VALUES (NULL)"))?
+            && session.may_run(&format!("UPDATE {name} SET {column} = {column}"))?
+            && session.may_run(&format!("DELETE FROM {name}"))?,
+    )
 }
 
 fn counter(session: &Session, table: &Table) -> Result<Option<Counter>> {
-    let [column] = Vec::from_iter(table.key_columns())[..] else { return Ok(None) };
+    let [column] = Vec::from_iter(table.key_columns())[..] else {
+        return Ok(None);
+    };
     let mut counted: Vec<(i64, i64)> = session.rows(&format!(
         "SELECT @@global.auto_increment_offset, @@global.auto_increment_increment
          FROM information_schema.COLUMNS
@@ -119,5 +146,10 @@ fn counter(session: &Session, table: &Table) -> Result<Option<Counter>> {
         scope(&table.name.schema, Some(&table.name.table)),
         literal(&column.name)
     ))?;
-    Ok(counted.pop().map(|(value, step)| Counter { value, step, least: 1, most: i64::MAX }))
+    Ok(counted.pop().map(|(value, step)| Counter {
+        value,
+        step,
+        least: 1,
+        most: i64::MAX,
+    }))
 }

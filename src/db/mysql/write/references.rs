@@ -1,7 +1,7 @@
 //! Checks foreign keys for the statements that ran with the server's checks off.
 //!
-//! Invariant: each value that such a statement took from a header, or gave to a detail, is a suspect. Before the commit,
-//! no detail with a suspect value is without its header.
+//! Invariant: each value that such a statement took from a header, or gave to a detail, is a
+//! suspect. Before the commit, no detail with a suspect value is without its header.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -41,23 +41,47 @@ type Tuples = Option<BTreeSet<String>>;
 pub(super) struct Suspects(BTreeMap<(TableName, String), (Rc<ForeignKey>, Tuples)>);
 
 impl References {
-    fn keys(&mut self, session: &Session, is_wanted: impl Fn(&ForeignKey) -> bool) -> Result<Vec<Rc<ForeignKey>>> {
+    fn keys(
+        &mut self,
+        session: &Session,
+        is_wanted: impl Fn(&ForeignKey) -> bool,
+    ) -> Result<Vec<Rc<ForeignKey>>> {
         if self.keys.is_none() {
-            self.keys = Some(foreign_keys::read(session, None)?.into_iter().map(Rc::new).collect());
+            self.keys = Some(
+                foreign_keys::read(session, None)?
+                    .into_iter()
+                    .map(Rc::new)
+                    .collect(),
+            );
         }
-        Ok(self.keys.iter().flatten().filter(|key| is_wanted(key)).cloned().collect())
+        Ok(self
+            .keys
+            .iter()
+            .flatten()
+            .filter(|key| is_wanted(key))
+            .cloned()
+            .collect())
     }
 
     fn actions(&mut self, session: &Session, key: &ForeignKey) -> Result<Actions> {
         if !self.definitions.contains_key(&key.detail) {
-            self.definitions.insert(key.detail.clone(), foreign_keys::definition(session, &key.detail)?);
+            self.definitions.insert(
+                key.detail.clone(),
+                foreign_keys::definition(session, &key.detail)?,
+            );
         }
         Ok(key.actions(&self.definitions[&key.detail]))
     }
 
-    pub(super) fn referrers(&mut self, session: &Session, header: &TableName) -> Result<Vec<Referrer>> {
+    pub(super) fn referrers(
+        &mut self,
+        session: &Session,
+        header: &TableName,
+    ) -> Result<Vec<Referrer>> {
         let keys = self.keys(session, |key| key.header == *header)?;
-        keys.iter().map(|key| Ok(referrer(key, self.actions(session, key)?))).collect()
+        keys.iter()
+            .map(|key| Ok(referrer(key, self.actions(session, key)?)))
+            .collect()
     }
 
     /// Adds the values that a change is about to take from headers, and that details refer to.
@@ -112,7 +136,10 @@ impl Suspects {
     }
 
     pub(super) fn extend(&mut self, others: Self) {
-        others.0.into_values().for_each(|(key, tuples)| self.add(&key, tuples));
+        others
+            .0
+            .into_values()
+            .for_each(|(key, tuples)| self.add(&key, tuples));
     }
 
     pub(super) fn check(&self, session: &Session) -> WriteResult {
@@ -121,9 +148,19 @@ impl Suspects {
                 check_details(session, key, "true")?;
                 continue;
             };
-            let columns = list(key.from.iter().map(|name| format!("d.{}", identifier(name))));
-            for tuples in Vec::from_iter(suspects.iter().map(String::as_str)).chunks(VALUES_A_STATEMENT) {
-                check_details(session, key, &format!("({columns}) IN ({})", tuples.join(", ")))?;
+            let columns = list(
+                key.from
+                    .iter()
+                    .map(|name| format!("d.{}", identifier(name))),
+            );
+            for tuples in
+                Vec::from_iter(suspects.iter().map(String::as_str)).chunks(VALUES_A_STATEMENT)
+            {
+                check_details(
+                    session,
+                    key,
+                    &format!("({columns}) IN ({})", tuples.join(", ")),
+                )?;
             }
         }
         Ok(())
@@ -143,7 +180,9 @@ fn referrer(key: &ForeignKey, actions: Actions) -> Referrer {
 /// Refuses the write if one of the details that meet the condition lacks its header.
 fn check_details(session: &Session, key: &ForeignKey, condition: &str) -> WriteResult {
     let orphans = tuples(session, &format!("{} LIMIT 1", orphans(key, condition)))?;
-    let Some(orphan) = orphans.first() else { return Ok(()) };
+    let Some(orphan) = orphans.first() else {
+        return Ok(());
+    };
     let ForeignKey { detail, header, .. } = key;
     let refusal = Refusal::because(format!(
         "by the foreign key {}, a row of {detail} refers to {orphan}, which {header} lacks",
@@ -161,11 +200,18 @@ fn tuple(alias: &str, names: &[String]) -> String {
     }))
 }
 
-/// A query for the references of those details that lack their header. One with a NULL refers to nothing.
+/// A query for the references of those details that lack their header. One with a NULL refers to
+/// nothing.
 fn orphans(key: &ForeignKey, details: &str) -> String {
-    let is_whole = joined(key.from.iter().map(|name| format!("d.{} IS NOT NULL", identifier(name))), " AND ");
+    let is_whole = joined(
+        key.from
+            .iter()
+            .map(|name| format!("d.{} IS NOT NULL", identifier(name))),
+        " AND ",
+    );
     format!(
-        "SELECT {} FROM {} d WHERE {details} AND {is_whole} AND NOT EXISTS (SELECT 1 FROM {} h WHERE {})",
+        "SELECT {} FROM {} d WHERE {details} AND {is_whole} AND NOT EXISTS (SELECT 1 FROM {} h \
+         WHERE {})",
         tuple("d", &key.from),
         qualified(&key.detail),
         qualified(&key.header),
@@ -177,8 +223,16 @@ fn tuples(session: &Session, query: &str) -> WriteResult<BTreeSet<String>> {
     let mut tuples = BTreeSet::new();
     session.each(query, &mut |row: Row| {
         let types: Vec<_> = row.columns_ref().iter().map(MyType::describe).collect();
-        let values: Option<Vec<_>> = types.iter().step_by(3).zip(row.unwrap().chunks(3)).map(in_sql).collect();
-        tuples.insert(format!("({})", list(values.ok_or_else(|| session.unexpected())?)));
+        let values: Option<Vec<_>> = types
+            .iter()
+            .step_by(3)
+            .zip(row.unwrap().chunks(3))
+            .map(in_sql)
+            .collect();
+        tuples.insert(format!(
+            "({})",
+            list(values.ok_or_else(|| session.unexpected())?)
+        ));
         Ok(())
     })?;
     Ok(tuples)
@@ -186,7 +240,9 @@ fn tuples(session: &Session, query: &str) -> WriteResult<BTreeSet<String>> {
 
 /// Text that UTF-8 could change is given by its bytes.
 fn in_sql((my_type, parts): (&MyType, &[Value])) -> Option<String> {
-    let [value, Value::Bytes(character_set), Value::Bytes(bytes)] = parts else { return None };
+    let [value, Value::Bytes(character_set), Value::Bytes(bytes)] = parts else {
+        return None;
+    };
     let character_set = str::from_utf8(character_set).ok()?;
     if is_faithful(character_set) {
         spelling::sql(my_type, &spelling::text(my_type, value).ok()?)

@@ -23,7 +23,8 @@ const KEY_BYTES: usize = 2800;
 /// The errors of `sql_require_primary_key`, and of MariaDB's `innodb_force_primary_key`.
 const NEEDS_PRIMARY_KEY: [u32; 2] = [3750, 1173];
 /// The primary key that such a server gets for a table without a key.
-const ROW_NUMBER: &str = "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
+const ROW_NUMBER: &str =
+    "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 pub(super) struct MySqlSchema<'a> {
     pub(super) session: &'a Session,
@@ -55,7 +56,9 @@ impl TargetSchema for MySqlSchema<'_> {
     }
 
     fn describe(&self, name: &TableName) -> Result<Option<StoredTable<MyType>>> {
-        let Some((name, engine)) = engine(self.session, name)? else { return Ok(None) };
+        let Some((name, engine)) = engine(self.session, name)? else {
+            return Ok(None);
+        };
         if engine != "InnoDB" {
             return Err(Kind::Fatal.error(format!(
                 "{name} is of the kind {engine}, and a cycle must be undone as a whole; \
@@ -65,13 +68,19 @@ impl TargetSchema for MySqlSchema<'_> {
         let stored = |column: Column| StoredColumn {
             name: column.name,
             sql_type: column.my_type,
-            filling: column.expression.map_or(Filling::Written, |_| Filling::Generated),
+            filling: column
+                .expression
+                .map_or(Filling::Written, |_| Filling::Generated),
             is_required: column.is_required,
             comment: Some(column.comment),
         };
         let mut tables = columns::columns(self.session, &name.schema, Some(&name.table))?;
         let columns = tables.remove(&name.table).unwrap_or_default();
-        Ok(Some(StoredTable { name, columns: columns.into_iter().map(stored).collect(), relation: () }))
+        Ok(Some(StoredTable {
+            name,
+            columns: columns.into_iter().map(stored).collect(),
+            relation: (),
+        }))
     }
 
     fn fitted_type(field: &Field, mapping: &TableMapping) -> String {
@@ -83,7 +92,9 @@ impl TargetSchema for MySqlSchema<'_> {
             TextFormat::Integer => "bigint",
             TextFormat::Float => "float",
             TextFormat::Double => "double",
-            TextFormat::Decimal { scale: scale @ ..=30 } => match field.avro["precision"].as_u64() {
+            TextFormat::Decimal {
+                scale: scale @ ..=30,
+            } => match field.avro["precision"].as_u64() {
                 Some(digits @ ..=65) => &format!("decimal({digits},{scale})"),
                 _ => &text_type(!field.nullable, mapping),
             },
@@ -107,10 +118,17 @@ impl TargetSchema for MySqlSchema<'_> {
     }
 
     /// On another connection, so that the cycle goes on.
-    fn create(&self, name: &TableName, body: &str, _: &[Definition], _: &TableMapping) -> Result<()> {
+    fn create(
+        &self,
+        name: &TableName,
+        body: &str,
+        _: &[Definition],
+        _: &TableMapping,
+    ) -> Result<()> {
         let session = self.session.open_another()?;
         let schema = literal(&name.schema);
-        let exists = format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {schema}");
+        let exists =
+            format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {schema}");
         if session.rows::<u8>(&exists)?.is_empty() {
             session.run(&format!("CREATE DATABASE {}", identifier(&name.schema)))?;
         }
@@ -125,7 +143,12 @@ impl TargetSchema for MySqlSchema<'_> {
         }
     }
 
-    fn alter(&self, name: &TableName, alteration: &Alteration<MyType>, mapping: &TableMapping) -> Result<()> {
+    fn alter(
+        &self,
+        name: &TableName,
+        alteration: &Alteration<MyType>,
+        mapping: &TableMapping,
+    ) -> Result<()> {
         // The named lock outlasts the transaction, so the position stays as it was read.
         self.session.run("ROLLBACK")?;
         let table = qualified(name);
@@ -136,19 +159,23 @@ impl TargetSchema for MySqlSchema<'_> {
         }
         for (column, wanted) in &alteration.retyped {
             let modify = |to: &str| alter(format!("MODIFY {}", self.column_as(wanted, to)));
-            // A replica's rows that the change rounds have events of their own. A history's old versions have none.
+            // A replica's rows that the change rounds have events of their own. A history's old
+            // versions have none.
             let new_type = MyType::parse(&wanted.declared, None);
             let may_convert = !self.writer.settings.history || widens(&column.sql_type, &new_type);
             match may_convert.then(|| modify(&wanted.declared)) {
                 Some(Ok(())) => {}
-                Some(Err(failure)) if failure.error.kind.is_transient() => return Err(failure.error),
+                Some(Err(failure)) if failure.error.kind.is_transient() => {
+                    return Err(failure.error);
+                }
                 // Text holds both the old values and the new.
                 _ => modify(&text_type(wanted.is_required, mapping))?,
             }
             tracing::info!("column {} of {name} has a new type", ident(&column.name));
         }
         if self.writer.transaction.has_written {
-            let cause = "it had to be altered, which ends a transaction; the cycle is written again";
+            let cause =
+                "it had to be altered, which ends a transaction; the cycle is written again";
             return Err(Kind::Conflict.error(cause));
         }
         self.writer.start_writing()
@@ -160,7 +187,11 @@ impl MySqlSchema<'_> {
     fn column_as(&self, column: &Definition, declared: &str) -> String {
         let mut sql = format!("{} {declared}", identifier(&column.name));
         if MyType::parse(declared, None).family == Family::Text {
-            let exact = if self.session.is_mariadb { MARIADB_EXACT } else { MYSQL_EXACT };
+            let exact = if self.session.is_mariadb {
+                MARIADB_EXACT
+            } else {
+                MYSQL_EXACT
+            };
             sql += &format!(" CHARACTER SET utf8mb4 COLLATE {exact}");
         }
         if let Some(comment) = &column.comment {
@@ -177,18 +208,26 @@ pub(super) fn engine(session: &Session, name: &TableName) -> Result<Option<(Tabl
          FROM information_schema.TABLES WHERE {}",
         scope(&name.schema, Some(&name.table))
     ))?;
-    Ok(found.pop().map(|(schema, table, engine)| (TableName { schema, table }, engine)))
+    Ok(found
+        .pop()
+        .map(|(schema, table, engine)| (TableName { schema, table }, engine)))
 }
 
 fn widens(old: &MyType, new: &MyType) -> bool {
     let whole_digits = |number: &MyType| number.length.saturating_sub(number.scale.into());
     match (old.family, new.family) {
         (Family::Integer { bytes: old }, Family::Integer { bytes: new }) => old <= new,
-        (Family::Decimal, Family::Decimal) => old.scale <= new.scale && whole_digits(old) <= whole_digits(new),
+        (Family::Decimal, Family::Decimal) => {
+            old.scale <= new.scale && whole_digits(old) <= whole_digits(new)
+        }
         (old, new) => old == Family::Date && new == Family::DateTime,
     }
 }
 
 fn text_type(is_key: bool, mapping: &TableMapping) -> String {
-    if is_key { format!("varchar({})", key_part_bytes(mapping, KEY_BYTES) / 4) } else { "longtext".to_owned() }
+    if is_key {
+        format!("varchar({})", key_part_bytes(mapping, KEY_BYTES) / 4)
+    } else {
+        "longtext".to_owned()
+    }
 }

@@ -46,10 +46,13 @@ impl WrittenType for MyType {
             (TextFormat::Boolean, _) if self.is_number() || family == Family::Bit => {
                 u8::from(text == "true").to_string()
             }
-            (TextFormat::Integer, Family::Bit) => text.parse::<u64>().map_or(text, |bits| format!("{bits:b}")),
-            (TextFormat::Bytea | TextFormat::Geometry { .. }, Family::Binary | Family::Geometry) => {
-                text.replacen('\\', "0", 1)
+            (TextFormat::Integer, Family::Bit) => {
+                text.parse::<u64>().map_or(text, |bits| format!("{bits:b}"))
             }
+            (
+                TextFormat::Bytea | TextFormat::Geometry { .. },
+                Family::Binary | Family::Geometry,
+            ) => text.replacen('\\', "0", 1),
             (_, Family::Binary) => format!("0x{}", hex::encode(text)),
             _ if self.has_date() => format.in_utc(text),
             _ => text,
@@ -66,20 +69,31 @@ impl WrittenType for MyType {
                 inexact::json_text(text).is_some() || self.original_in_sql(text).is_some()
             }
             (Spelling::MySql, Family::Json) => document::is_original(text),
-            (Spelling::MySql, _) => self.has_date() && text.starts_with(|first: char| first.is_ascii_digit()),
+            (Spelling::MySql, _) => {
+                self.has_date() && text.starts_with(|first: char| first.is_ascii_digit())
+            }
             _ => false,
         }
     }
 
-    fn respell_original(&self, format: &TextFormat, original: Original, published: Option<String>) -> String {
+    fn respell_original(
+        &self,
+        format: &TextFormat,
+        original: Original,
+        published: Option<String>,
+    ) -> String {
         let published = published.unwrap_or_default();
         match (original.spelling, self.family) {
-            (Spelling::MySql, Family::Text) => inexact::json_text(original.text)
-                .map_or_else(|| original::spell(self, original.text, &published), str::to_owned),
-            (Spelling::MySql, Family::Json) => match document::writable(original.text, &published) {
-                Some(writable) => original::spell(self, &writable, &published),
-                None => published,
-            },
+            (Spelling::MySql, Family::Text) => inexact::json_text(original.text).map_or_else(
+                || original::spell(self, original.text, &published),
+                str::to_owned,
+            ),
+            (Spelling::MySql, Family::Json) => {
+                match document::writable(original.text, &published) {
+                    Some(writable) => original::spell(self, &writable, &published),
+                    None => published,
+                }
+            }
             (Spelling::MySql, _) => original.text.to_owned(),
             _ => self.respell(format, original.text.to_owned()),
         }
@@ -87,7 +101,8 @@ impl WrittenType for MyType {
 
     fn detour(&self, name: &str, old: &str, new: &str) -> Option<String> {
         let [(_, old), (_, new)] = [old, new].map(original::of_document);
-        (self.family == Family::Json && document::may_be_equal(old, new)).then(|| format!("JSON_ARRAY({name})"))
+        (self.family == Family::Json && document::may_be_equal(old, new))
+            .then(|| format!("JSON_ARRAY({name})"))
     }
 
     fn needs_leniency(&self, text: &str) -> bool {
@@ -95,8 +110,13 @@ impl WrittenType for MyType {
     }
 
     fn normalized<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let has_signed_zero = matches!(self.family, Family::Float | Family::Double) && !self.drops_sign_of_zero;
-        if has_signed_zero && text == "-0" { Cow::Borrowed(text) } else { normalized(self.family, text) }
+        let has_signed_zero =
+            matches!(self.family, Family::Float | Family::Double) && !self.drops_sign_of_zero;
+        if has_signed_zero && text == "-0" {
+            Cow::Borrowed(text)
+        } else {
+            normalized(self.family, text)
+        }
     }
 
     fn instant(text: &str) -> String {
@@ -110,15 +130,20 @@ impl WrittenType for MyType {
 
 fn normalized(family: Family, text: &str) -> Cow<'_, str> {
     Cow::Borrowed(match family {
-        Family::Integer { .. } | Family::Decimal | Family::Float | Family::Double | Family::Year | Family::Bit => {
-            without_trailing_zeros(text).trim_start_matches('0')
-        }
+        Family::Integer { .. }
+        | Family::Decimal
+        | Family::Float
+        | Family::Double
+        | Family::Year
+        | Family::Bit => without_trailing_zeros(text).trim_start_matches('0'),
         Family::Date | Family::Time | Family::DateTime | Family::Timestamp => {
             without_trailing_zeros(text).trim_end_matches(" 00:00:00")
         }
         Family::Json => {
             let (original, document) = original::of_document(text);
-            let Some(document) = document::normalized(document) else { return Cow::Borrowed(text) };
+            let Some(document) = document::normalized(document) else {
+                return Cow::Borrowed(text);
+            };
             return Cow::Owned(document + original.unwrap_or_default());
         }
         Family::Text | Family::Binary | Family::Geometry | Family::Other => text,
@@ -135,14 +160,38 @@ mod tests {
             (Family::Decimal, "1.5", "001.50", true),
             (Family::Decimal, "1.005", "1.01", false),
             (Family::Integer { bytes: 4 }, "10", "1", false),
-            (Family::DateTime, "2024-01-10", "2024-01-10 00:00:00.000", true),
-            (Family::DateTime, "2024-01-10 00:00:00.5", "2024-01-10 00:00:00", false),
+            (
+                Family::DateTime,
+                "2024-01-10",
+                "2024-01-10 00:00:00.000",
+                true,
+            ),
+            (
+                Family::DateTime,
+                "2024-01-10 00:00:00.5",
+                "2024-01-10 00:00:00",
+                false,
+            ),
             (Family::Text, "a", "a ", false),
-            (Family::Json, r#"{"b":1e2,"a":["\u00e9"]}"#, r#"{"a": ["é"], "b": 100.0}"#, true),
-            (Family::Json, "[0.12345678901234567891]", "[0.12345678901234568]", false),
+            (
+                Family::Json,
+                r#"{"b":1e2,"a":["\u00e9"]}"#,
+                r#"{"a": ["é"], "b": 100.0}"#,
+                true,
+            ),
+            (
+                Family::Json,
+                "[0.12345678901234567891]",
+                "[0.12345678901234568]",
+                false,
+            ),
             (Family::Json, "[1.50]", "[1.5]", false),
         ] {
-            assert_eq!(normalized(family, first) == normalized(family, second), is_same, "{first} and {second}");
+            assert_eq!(
+                normalized(family, first) == normalized(family, second),
+                is_same,
+                "{first} and {second}"
+            );
         }
     }
 }

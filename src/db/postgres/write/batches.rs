@@ -20,7 +20,8 @@ use crate::source::Stamp;
 use crate::target::{Batch, Refusal, RefusalKind, WriteResult, verdict};
 
 const PIECE_BYTES: usize = 64 << 10;
-/// Rows that go as parameters cost memory for each value, so the proof of a `COPY` takes them in parts.
+/// Rows that go as parameters cost memory for each value, so the proof of a `COPY` takes them in
+/// parts.
 const VALUES_A_QUERY: usize = 200_000;
 
 /// The batches of one transaction.
@@ -59,14 +60,17 @@ impl Batches {
         if !table.relation.takes_copy() || may_double || table.columns.iter().any(is_converted) {
             return Ok(false);
         }
-        let needs_proof = |column: &&PgColumn| column.sql_type.fit != Fit::Always || !table.is_plain();
+        let needs_proof =
+            |column: &&PgColumn| column.sql_type.fit != Fit::Always || !table.is_plain();
         let proven: Vec<_> = table.columns.iter().filter(needs_proof).collect();
         session.undone_if_refused(|| {
             let copied = copy_rows(session, &statements, batch)?;
             if copied < batch.rows.len() as u64 && table.is_keyless {
                 return Err(no_effect(table).into());
             }
-            let Some(rows_a_query) = VALUES_A_QUERY.checked_div(proven.len()) else { return Ok(true) };
+            let Some(rows_a_query) = VALUES_A_QUERY.checked_div(proven.len()) else {
+                return Ok(true);
+            };
             for rows in batch.rows.chunks(rows_a_query) {
                 let mut parameters = Parameters::default();
                 let columns = proven.iter().copied();
@@ -82,7 +86,11 @@ impl Batches {
         })
     }
 
-    pub(super) fn write(&mut self, session: &WriteSession, batches: &[Write<Attribute>]) -> WriteResult {
+    pub(super) fn write(
+        &mut self,
+        session: &WriteSession,
+        batches: &[Write<Attribute>],
+    ) -> WriteResult {
         let mut parameters = Parameters::default();
         let mut writes = Vec::new();
         for (table, batch) in batches {
@@ -98,11 +106,14 @@ impl Batches {
         };
         for write in &writes {
             Proof::new(session, write, &joint.parameters).check_fit()?;
-            joint.cascades.extend(cascades(write, &writes, &|key| session.link(key))?);
+            joint
+                .cascades
+                .extend(cascades(write, &writes, &|key| session.link(key))?);
         }
         let side_effects = &mut self.side_effects;
         session.undone_if_refused(|| {
-            let pending = side_effects.predict(session, &writes, &joint.cascades, &joint.parameters)?;
+            let pending =
+                side_effects.predict(session, &writes, &joint.cascades, &joint.parameters)?;
             verdict(joint.run())?.map_err(|refusal| put_down_to_cascade(refusal, &pending))?;
             Ok(side_effects.record(&pending)?)
         })
@@ -157,12 +168,18 @@ impl JointWrite<'_> {
             let table = &write.table;
             let counts = counts.by_ref().take(steps[place].len());
             // A history closes a version and opens another, and the last step counts.
-            let written = if table.history { counts.last().unwrap_or_default() } else { counts.sum() };
+            let written = if table.history {
+                counts.last().unwrap_or_default()
+            } else {
+                counts.sum()
+            };
             if written < least_rows[place] {
                 return Err(no_effect(table).into());
             }
             let links = self.cascades.iter().map(|cascade| &cascade.link);
-            let acted_on = Vec::from_iter(links.filter(|link| table.relation.family.contains(&link.key.detail)));
+            let acted_on = Vec::from_iter(
+                links.filter(|link| table.relation.family.contains(&link.key.detail)),
+            );
             let is_alone = self.writes.len() == 1 && acted_on.is_empty();
             if !is_alone || !is_proven_by_count(write, self.sizes[place], written) {
                 Proof::new(self.session, write, &self.parameters).check_written(&acted_on)?;
@@ -171,8 +188,8 @@ impl JointWrite<'_> {
         Ok(())
     }
 
-    /// How many rows a write must count, where reading back cannot show that it took effect: a row that is hidden
-    /// looks deleted, and one without a key cannot be looked up.
+    /// How many rows a write must count, where reading back cannot show that it took effect: a row
+    /// that is hidden looks deleted, and one without a key cannot be looked up.
     fn least_rows(&self, place: usize) -> WriteResult<i64> {
         let write = &self.writes[place];
         let table = &write.table;
@@ -205,25 +222,31 @@ impl JointWrite<'_> {
 /// Whether a write of so many `rows` has surely taken effect, if the server counts `written`.
 fn is_proven_by_count(write: &Statements, rows: i64, written: i64) -> bool {
     let table = &write.table;
-    let is_unassignable =
-        |column: &PgColumn| column.filling == Filling::Identity && (write.changes_keys || !column.is_key);
+    let is_unassignable = |column: &PgColumn| {
+        column.filling == Filling::Identity && (write.changes_keys || !column.is_key)
+    };
     match write.op {
         _ if !table.is_plain() => false,
         Op::Delete => written <= rows,
         _ if table.columns.iter().any(is_unassignable) => false,
-        // Two events whose keys are equal in unequal bytes find one row, and only one of them is written.
+        // Two events whose keys are equal in unequal bytes find one row, and only one of them is
+        // written.
         Op::Read if written < rows => table.key().all(PgColumn::has_one_form),
         _ => written == rows,
     }
 }
 
-/// What an action would write, such as a NULL, can break a constraint that the details' own events keep.
+/// What an action would write, such as a NULL, can break a constraint that the details' own events
+/// keep.
 fn put_down_to_cascade(refusal: Refusal, pending: &Pending) -> Refusal {
     match &pending.first {
         Some((link, key)) if refusal.kind == RefusalKind::Permanent => {
             let name = &link.key.name;
             let cause = format!("{}, as it fires the foreign key {name}", refusal.cause);
-            Refusal { cause, ..link.refusal(key) }
+            Refusal {
+                cause,
+                ..link.refusal(key)
+            }
         }
         _ => refusal,
     }

@@ -1,8 +1,9 @@
 //! Which rows a write would change through the actions of foreign keys. Pure.
 //!
-//! A write may change the columns of a detail, as `ON UPDATE CASCADE` does, if the detail's own event is still to
-//! come; [`super::side_effects`] holds it to that. It may never delete a detail, move it to an unequal key, or touch rows
-//! that we cannot see. Details that the same statement writes are out of the way when the action runs.
+//! A write may change the columns of a detail, as `ON UPDATE CASCADE` does, if the detail's own
+//! event is still to come; [`super::side_effects`] holds it to that. It may never delete a detail,
+//! move it to an unequal key, or touch rows that we cannot see. Details that the same statement
+//! writes are out of the way when the action runs.
 
 use std::rc::Rc;
 
@@ -38,22 +39,41 @@ pub(super) struct Cascade {
 pub(super) type Describe<'a> = &'a dyn Fn(&Rc<ForeignKey>) -> Result<Link>;
 
 /// The cascades that `write` can set off, in a statement that is made of `all`.
-pub(super) fn cascades(write: &Statements, all: &[Statements], describe: Describe) -> Result<Vec<Cascade>> {
-    let mut search = Search { all, describe, path: Vec::new(), found: Vec::new() };
+pub(super) fn cascades(
+    write: &Statements,
+    all: &[Statements],
+    describe: Describe,
+) -> Result<Vec<Cascade>> {
+    let mut search = Search {
+        all,
+        describe,
+        path: Vec::new(),
+        found: Vec::new(),
+    };
     let is_delete = write.op == Op::Delete;
     let only_marks = is_delete && write.table.mark.is_some();
     if only_marks || !write.finds_rows() {
         return Ok(Vec::new());
     }
     for key in &write.table.relation.actions {
-        let action = if is_delete { key.on_delete } else { key.on_update };
+        let action = if is_delete {
+            key.on_delete
+        } else {
+            key.on_update
+        };
         if action == Action::None {
             continue;
         }
         let referred = Referred::new(write, key);
-        let Some(fires) = referred.fires(write) else { continue };
+        let Some(fires) = referred.fires(write) else {
+            continue;
+        };
         let deletes = action == Action::AsDelete || (is_delete && action == Action::Cascade);
-        let headers = |condition: String| Headers { alias: "t", from: write.found(), condition };
+        let headers = |condition: String| Headers {
+            alias: "t",
+            from: write.found(),
+            condition,
+        };
         if deletes {
             search.follow(key, Effect::Deletes, headers(fires), "true")?;
         } else if action != Action::Cascade {
@@ -73,7 +93,8 @@ pub(super) fn cascades(write: &Statements, all: &[Statements], describe: Describ
     Ok(search.found)
 }
 
-/// The columns of a foreign key that a write sets in the header, each with the detail's column that refers to it.
+/// The columns of a foreign key that a write sets in the header, each with the detail's column that
+/// refers to it.
 struct Referred<'a> {
     from: Vec<&'a String>,
     to: Vec<&'a PgColumn>,
@@ -102,13 +123,15 @@ impl<'a> Referred<'a> {
         Some(format!("ARRAY[{stored}] <> {}", self.new_texts()))
     }
 
-    /// A condition: the detail `d0` does not hold the header's new value yet. Under `citext` it may.
+    /// A condition: the detail `d0` does not hold the header's new value yet. Under `citext` it
+    /// may.
     fn changes_detail(&self) -> String {
         let held = texts("d0", self.from.iter().copied());
         format!("{held} <> {}", self.new_texts())
     }
 
-    /// A condition: the row `t` keeps an equal value, as `'Bob'` and `'bob'` can be. `None` if the types rule that out.
+    /// A condition: the row `t` keeps an equal value, as `'Bob'` and `'bob'` can be. `None` if the
+    /// types rule that out.
     fn stays_equal(&self) -> Option<String> {
         if self.to.iter().all(|column| column.has_one_form()) {
             return None;
@@ -144,11 +167,24 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn follow(&mut self, key: &Rc<ForeignKey>, effect: Effect, headers: Headers, changes_detail: &str) -> Result<()> {
+    fn follow(
+        &mut self,
+        key: &Rc<ForeignKey>,
+        effect: Effect,
+        headers: Headers,
+        changes_detail: &str,
+    ) -> Result<()> {
         let link = (self.describe)(key)?;
         if !link.is_visible() {
-            let query = format!("SELECT '', '{{}}'::text[], '' FROM {} WHERE {}", headers.from, headers.condition);
-            self.found.push(Cascade { link, is_tolerable: false, query });
+            let query = format!(
+                "SELECT '', '{{}}'::text[], '' FROM {} WHERE {}",
+                headers.from, headers.condition
+            );
+            self.found.push(Cascade {
+                link,
+                is_tolerable: false,
+                query,
+            });
             return Ok(());
         }
         let alias = format!("d{}", self.path.len());
@@ -171,16 +207,28 @@ impl Search<'_> {
             columns += &format!(", {}", link.identity_class(&alias));
         }
         let query = format!("SELECT {columns} FROM {from} WHERE {condition}");
-        self.found.push(Cascade { link: link.clone(), is_tolerable, query });
+        self.found.push(Cascade {
+            link: link.clone(),
+            is_tolerable,
+            query,
+        });
         if !is_tolerable {
             return Ok(());
         }
 
         self.path.push(key.clone());
-        let details = Headers { alias: &alias, from, condition };
+        let details = Headers {
+            alias: &alias,
+            from,
+            condition,
+        };
         for next in &link.detail.actions {
             if next.on_update != Action::None && next.pairs.iter().any(|it| link.sets(&it.to)) {
-                let effect = if next.on_update == Action::AsDelete { Effect::Deletes } else { Effect::Sets };
+                let effect = if next.on_update == Action::AsDelete {
+                    Effect::Deletes
+                } else {
+                    Effect::Sets
+                };
                 self.follow(next, effect, details.clone(), "true")?;
             }
         }
@@ -222,8 +270,8 @@ impl Link {
         format!("JOIN {} {detail} ON {refers}", self.detail.own_rows())
     }
 
-    /// Selects a detail's key as JSON, the texts of the columns that tell it from other details, and its
-    /// [`Self::reference`].
+    /// Selects a detail's key as JSON, the texts of the columns that tell it from other details,
+    /// and its [`Self::reference`].
     pub(super) fn describe_row(&self, alias: &str) -> String {
         let mut names = Vec::from_iter(self.detail.identity().into_iter().map(|it| &it.name));
         let identity = texts(alias, names.iter().copied());
@@ -235,11 +283,13 @@ impl Link {
         format!("(SELECT to_json(key.*)::text FROM (SELECT {shown}) key), {identity}, {reference}")
     }
 
-    /// Texts that tell the details apart, and stay the same after any action has given the key an equal value.
+    /// Texts that tell the details apart, and stay the same after any action has given the key an
+    /// equal value.
     pub(super) fn identity_class(&self, alias: &str) -> String {
         let parts = self.detail.identity().into_iter().map(|attribute| {
             let value = format!("{alias}.{}", identifier(&attribute.name));
-            let may_be_set = self.sets(&attribute.name) || (attribute.is_cascaded && attribute.is_hashable);
+            let may_be_set =
+                self.sets(&attribute.name) || (attribute.is_cascaded && attribute.is_hashable);
             let class = if !may_be_set || attribute.has_one_form() {
                 value
             } else if attribute.item_type == "numeric" && !attribute.is_array {
@@ -275,7 +325,9 @@ impl Link {
             )
         };
         let remedy = make_deferrable(&self.key.name, &table, RefusalKind::Reference);
-        Refusal::because(cause).with_remedy(remedy).of_kind(RefusalKind::Reference)
+        Refusal::because(cause)
+            .with_remedy(remedy)
+            .of_kind(RefusalKind::Reference)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Digests of rows. It only reads, and needs no index and no temporary table.
 //!
-//! The server writes stored and published rows as text, by the same types, so that equal values give equal text.
+//! The server writes stored and published rows as text, by the same types, so that equal values
+//! give equal text.
 
 use super::incoming::Parameters;
 use super::session::WriteSession;
@@ -11,10 +12,18 @@ use crate::db::write::proof::malformed;
 use crate::db::write::server::VisitDigest;
 use crate::target::{Row, RowDigest, TableMapping, WriteResult};
 
-pub(super) fn of_stored(session: &WriteSession, table: &PgTable, visit: VisitDigest) -> WriteResult {
+pub(super) fn of_stored(
+    session: &WriteSession,
+    table: &PgTable,
+    visit: VisitDigest,
+) -> WriteResult {
     let value = |column: &PgColumn| format!("t.{}", column.quoted());
     let select = select(table, |column| column.stored_text("t"), value);
-    let query = format!("{select} FROM {} t WHERE {}", table.sql, table.is_current("t"));
+    let query = format!(
+        "{select} FROM {} t WHERE {}",
+        table.sql,
+        table.is_current("t")
+    );
     session.each_row(&query, &[], |row| visit(digest(table, row)))
 }
 
@@ -25,7 +34,11 @@ pub(super) fn of_published(
     rows: &[Row],
 ) -> WriteResult<Vec<RowDigest>> {
     let text = |column: &PgColumn| match column.holds_incoming() {
-        Some(holds) => format!("CASE WHEN {holds} THEN {} ELSE 'not ' || {} END", column.new_text(), column.incoming()),
+        Some(holds) => format!(
+            "CASE WHEN {holds} THEN {} ELSE 'not ' || {} END",
+            column.new_text(),
+            column.incoming()
+        ),
         None => column.new_text(),
     };
     let select = select(table, text, |column| column.value(&column.incoming()));
@@ -40,7 +53,11 @@ pub(super) fn of_published(
 }
 
 /// Selects the `text` of every column, and the `value` of the key's columns as JSON.
-fn select(table: &PgTable, text: impl Fn(&PgColumn) -> String, value: impl Fn(&PgColumn) -> String) -> String {
+fn select(
+    table: &PgTable,
+    text: impl Fn(&PgColumn) -> String,
+    value: impl Fn(&PgColumn) -> String,
+) -> String {
     let texts = list(table.columns.iter().map(text));
     let named = |column| format!("{} AS {}", value(column), column.quoted());
     let key = list(table.identifying().map(named));
@@ -49,5 +66,9 @@ fn select(table: &PgTable, text: impl Fn(&PgColumn) -> String, value: impl Fn(&P
 
 fn digest(table: &PgTable, row: &tokio_postgres::Row) -> RowDigest {
     let (identity, fields) = hash_row(table, row.get::<_, Vec<Option<&str>>>(0));
-    RowDigest { identity, fields, key: row.get(1) }
+    RowDigest {
+        identity,
+        fields,
+        key: row.get(1),
+    }
 }

@@ -1,7 +1,8 @@
 //! Whether a target's column stores a value as it came. Pure.
 //!
-//! PostgreSQL refuses most text that does not fit a type, but some it rounds, pads or cuts in silence. No list of
-//! such pairs of types could be complete, so wherever the types differ, each value makes the way there and back.
+//! PostgreSQL refuses most text that does not fit a type, but some it rounds, pads or cuts in
+//! silence. No list of such pairs of types could be complete, so wherever the types differ, each
+//! value makes the way there and back.
 
 use super::relation::Attribute;
 use crate::db::postgres::sql::from_text;
@@ -62,7 +63,9 @@ impl Fit {
 
     pub(super) fn cast(&self, text: &str, target_type: &str) -> String {
         match self {
-            Self::SameAmount if target_type.ends_with("[]") => format!("{text}::numeric[]::{target_type}"),
+            Self::SameAmount if target_type.ends_with("[]") => {
+                format!("{text}::numeric[]::{target_type}")
+            }
             Self::SameAmount => format!("{text}::numeric::{target_type}"),
             _ => from_text(text, target_type),
         }
@@ -70,22 +73,38 @@ impl Fit {
 
     pub(super) fn condition(&self, text: &str, column: &Attribute) -> Option<String> {
         let stored = self.cast(text, &column.full_type);
-        let numeric = if column.is_array { "numeric[]" } else { "numeric" };
-        let members = |json: &str| format!("(SELECT count(*) FROM regexp_matches({json}, '\"[[:space:]]*:', 'g'))");
+        let numeric = if column.is_array {
+            "numeric[]"
+        } else {
+            "numeric"
+        };
+        let members = |json: &str| {
+            format!("(SELECT count(*) FROM regexp_matches({json}, '\"[[:space:]]*:', 'g'))")
+        };
         let condition = match self {
             Self::Always => return None,
             Self::SameNumber => format!("{stored}::text::{numeric} = {text}::{numeric}"),
             Self::SameAmount => format!("{stored}::{numeric} = {text}::{numeric}"),
-            Self::SameMembers => format!("{} >= {}", members(&format!("{stored}::text")), members(text)),
+            Self::SameMembers => format!(
+                "{} >= {}",
+                members(&format!("{stored}::text")),
+                members(text)
+            ),
             Self::SameUnpadded => format!("{stored}::bpchar[] COLLATE \"C\" = {text}::bpchar[]"),
-            Self::SameAs(source) => format!("{stored}::text::{source}::text COLLATE \"C\" = {text}::{source}::text"),
+            Self::SameAs(source) => {
+                format!("{stored}::text::{source}::text COLLATE \"C\" = {text}::{source}::text")
+            }
         };
         Some(format!("({condition}) IS NOT FALSE"))
     }
 }
 
 /// Pairs of types that are refused before any value has shown the loss.
-pub(super) fn always_loses_precision(field: &Field, format: &TextFormat, target_type: &str) -> bool {
+pub(super) fn always_loses_precision(
+    field: &Field,
+    format: &TextFormat,
+    target_type: &str,
+) -> bool {
     use TypeName::{Date, Double, Numeric, Real, Time};
     let source = TypeName::of(field);
     match (format, TypeName::parse(target_type).item()) {

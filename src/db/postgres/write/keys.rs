@@ -1,6 +1,7 @@
 //! The DDL that lets the key of a table that `apply` has created follow the source's. Pure.
 //!
-//! Invariant: it runs only before a load, which brings back the rows that the new key cannot tell apart.
+//! Invariant: it runs only before a load, which brings back the rows that the new key cannot tell
+//! apart.
 
 use std::collections::BTreeSet;
 
@@ -19,13 +20,28 @@ use crate::target::TableMapping;
 /// The statement that keeps a history from having two current versions of a row.
 pub(super) fn one_current_version(table: &TableName, mapping: &TableMapping) -> String {
     let key = key_columns::<Attribute>(mapping, true);
-    format!("CREATE UNIQUE INDEX ON {} ({key}) WHERE is_current;", table.sql())
+    format!(
+        "CREATE UNIQUE INDEX ON {} ({key}) WHERE is_current;",
+        table.sql()
+    )
 }
 
-/// The script that gives the table the mapping's key. `None` if the table has that key, or is not ours.
+/// The script that gives the table the mapping's key. `None` if the table has that key, or is not
+/// ours.
 pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Result<Option<String>> {
-    let PgTable { name, relation, history, .. } = table;
-    let is_key = |index: &&UniqueIndex| if *history { index.predicate.is_some() } else { index.primary_key.is_some() };
+    let PgTable {
+        name,
+        relation,
+        history,
+        ..
+    } = table;
+    let is_key = |index: &&UniqueIndex| {
+        if *history {
+            index.predicate.is_some()
+        } else {
+            index.primary_key.is_some()
+        }
+    };
     let index = relation.unique.iter().find(is_key);
     let present: BTreeSet<_> = index.iter().flat_map(|index| &index.columns).collect();
     let wanted: BTreeSet<_> = table.key().map(|column| &column.name).collect();
@@ -41,7 +57,11 @@ pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Resu
 
     let sql = name.sql();
     let mut script = String::new();
-    if let Some(primary) = relation.unique.iter().find_map(|it| it.primary_key.as_ref()) {
+    if let Some(primary) = relation
+        .unique
+        .iter()
+        .find_map(|it| it.primary_key.as_ref())
+    {
         script += &format!("ALTER TABLE {sql} DROP CONSTRAINT {};", identifier(primary));
     }
     if *history && let Some(index) = index {
@@ -56,7 +76,8 @@ pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Resu
 
     let key = key_columns::<Attribute>(mapping, *history);
     let is_latest = table.is_latest();
-    let repeated = format!("SELECT {key} FROM {sql} WHERE {is_latest} GROUP BY {key} HAVING count(*) > 1");
+    let repeated =
+        format!("SELECT {key} FROM {sql} WHERE {is_latest} GROUP BY {key} HAVING count(*) > 1");
     let is_ambiguous = format!("num_nulls({key}) > 0 OR ({key}) IN ({repeated})");
     script += &if *history {
         // Old versions may lack a part of a key that has grown, so they get no primary key.

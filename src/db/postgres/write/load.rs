@@ -1,8 +1,9 @@
 //! Gives tables their whole contents, where there are no events to follow.
 //!
-//! The rows are staged in temporary tables. The target's own foreign keys order the tables, and each table is written
-//! by one statement, which lets its rows refer to each other. A foreign key's action may change a row that is loaded
-//! anyway, so the load is repeated until every table reads back equal. An action may change no other row.
+//! The rows are staged in temporary tables. The target's own foreign keys order the tables, and
+//! each table is written by one statement, which lets its rows refer to each other. A foreign key's
+//! action may change a row that is loaded anyway, so the load is repeated until every table reads
+//! back equal. An action may change no other row.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -48,7 +49,9 @@ impl Staged<'_> {
         let staging = &self.statements.rows;
         let columns: Vec<_> = self.statements.table.columns.iter().collect();
         let texts = list(columns.iter().map(|it| format!("c{} text", it.field)));
-        session.script(&format!("CREATE TABLE {staging} ({texts}, copy int8, n int8) ON COMMIT DROP"))?;
+        session.script(&format!(
+            "CREATE TABLE {staging} ({texts}, copy int8, n int8) ON COMMIT DROP"
+        ))?;
         let contents = self.contents;
         let mapping = contents.mapping();
         contents.each_chunk(&mut |rows| {
@@ -61,7 +64,9 @@ impl Staged<'_> {
             }
             let copy = format!("COPY {staging} FROM STDIN");
             let copied = session.copy_in(&copy, std::iter::once(lines));
-            copied.map(drop).map_err(|error| error.into_error(contents.about()))
+            copied
+                .map(drop)
+                .map_err(|error| error.into_error(contents.about()))
         })?;
         session.script(&format!("ANALYZE {staging}")).map(drop)
     }
@@ -74,7 +79,10 @@ impl Staged<'_> {
         }
         let table = &self.statements.table;
         let is_current = table.is_current("t");
-        let count = format!("SELECT count(*)::text FROM {} t WHERE {is_current}", table.sql);
+        let count = format!(
+            "SELECT count(*)::text FROM {} t WHERE {is_current}",
+            table.sql
+        );
         let stored: u64 = session.json(&count, &[])?;
         let differs = stored < self.rows || (prunes && stored > self.rows);
         Ok(differs.then(|| self.refuses(no_effect(table), None)))
@@ -83,7 +91,9 @@ impl Staged<'_> {
     /// Names the table in the error, and the staged row with this number.
     fn refuses(&self, refusal: Refusal, row: Option<i64>) -> Error {
         let mut about = self.contents.about();
-        let Some(wanted) = row else { return refusal.into_error(about) };
+        let Some(wanted) = row else {
+            return refusal.into_error(about);
+        };
         let mut number = 0;
         let searched = self.contents.each_chunk(&mut |rows| {
             for row in rows {
@@ -99,7 +109,11 @@ impl Staged<'_> {
 }
 
 fn about_row(contents: &dyn Contents, key: &[u8]) -> String {
-    format!("{}, key {}", contents.about(), contents.mapping().show_key(key))
+    format!(
+        "{}, key {}",
+        contents.about(),
+        contents.mapping().show_key(key)
+    )
 }
 
 pub(super) struct StagedLoad<'a> {
@@ -128,13 +142,21 @@ impl<'a> StagedLoad<'a> {
                 changes_keys: false,
                 is_one_snapshot: false,
             };
-            let mut staged = Staged { contents: *contents, statements, rows: 0 };
+            let mut staged = Staged {
+                contents: *contents,
+                statements,
+                rows: 0,
+            };
             staged.copy_rows(session)?;
             let mut proof = Proof::new(session, &staged.statements, &[]);
             verdict(proof.check_fit())?.map_err(|it| staged.refuses(it, proof.refused_row))?;
             tables.push(staged);
         }
-        Ok(Self { session, tables, prunes })
+        Ok(Self {
+            session,
+            tables,
+            prunes,
+        })
     }
 
     pub(super) fn run(&self) -> Result<()> {
@@ -145,7 +167,10 @@ impl<'a> StagedLoad<'a> {
             for (link, copy) in &unloaded {
                 self.check_unchanged(link, copy)?;
             }
-            let mut differences = self.tables.iter().map(|staged| staged.difference(self.session, self.prunes));
+            let mut differences = self
+                .tables
+                .iter()
+                .map(|staged| staged.difference(self.session, self.prunes));
             match differences.find_map(Result::transpose).transpose()? {
                 None => break,
                 Some(error) if pass == MAX_PASSES => return Err(error),
@@ -159,18 +184,23 @@ impl<'a> StagedLoad<'a> {
     fn headers_first(&self) -> Result<Vec<Vec<&Staged<'a>>>> {
         let name = |staged: &Staged| staged.statements.table.name.sql();
         let names: Vec<_> = self.tables.iter().map(name).collect();
-        let pairs: Vec<_> = self.session.json(REFERENCES, &[(&names, Type::TEXT_ARRAY)])?;
+        let pairs: Vec<_> = self
+            .session
+            .json(REFERENCES, &[(&names, Type::TEXT_ARRAY)])?;
         let tables = |group: &Vec<usize>| group.iter().map(|&it| &self.tables[it]).collect();
         let groups = order::headers_first(names.len(), pairs.into_iter());
         Ok(groups.iter().map(tables).collect())
     }
 
-    /// Tries the gentlest way first: table by table; then row by row; and what is left, all in one statement.
+    /// Tries the gentlest way first: table by table; then row by row; and what is left, all in one
+    /// statement.
     fn write_all(&self, groups: &[Vec<&Staged>]) -> Result<()> {
         let session = self.session;
         let mut about = THE_LOAD.to_owned();
         let in_order = session.undone_if_refused(|| self.write_in_order(groups, &mut about));
-        let Err(refusal) = verdict(in_order)? else { return Ok(()) };
+        let Err(refusal) = verdict(in_order)? else {
+            return Ok(());
+        };
         let refusal = self.put_down_to_action(refusal);
         if refusal.kind == RefusalKind::Permanent || session.history {
             return Err(refusal.into_error(about));
@@ -182,19 +212,23 @@ impl<'a> StagedLoad<'a> {
             let steps = steps_of_all(&tables, self.prunes, reinserts);
             verdict(session.undone_if_refused(|| session.run_steps(&steps, &[])))
         };
-        let Err(refusal) = at_once(false)? else { return Ok(()) };
+        let Err(refusal) = at_once(false)? else {
+            return Ok(());
+        };
         if at_once(true)?.is_ok() {
             return Ok(());
         }
         let refusal = self.put_down_to_action(refusal);
-        Err(match stuck.iter().find(|it| it.refusal.remedy == refusal.remedy) {
-            Some(stuck) => stuck.table.refuses(refusal, stuck.row),
-            None => refusal.into_error(THE_LOAD),
-        })
+        Err(
+            match stuck.iter().find(|it| it.refusal.remedy == refusal.remedy) {
+                Some(stuck) => stuck.table.refuses(refusal, stuck.row),
+                None => refusal.into_error(THE_LOAD),
+            },
+        )
     }
 
-    /// As in a cycle: deletes, details first; then all else; then the deletes that a surviving row held back.
-    /// `about` is kept naming the table that is being written.
+    /// As in a cycle: deletes, details first; then all else; then the deletes that a surviving row
+    /// held back. `about` is kept naming the table that is being written.
     fn write_in_order(&self, groups: &[Vec<&Staged>], about: &mut String) -> WriteResult {
         let session = self.session;
         let prune = |group: &[&Staged]| {
@@ -219,7 +253,8 @@ impl<'a> StagedLoad<'a> {
         Ok(())
     }
 
-    /// Copies the details that an action could reach and that are not loaded. Gives each link with its copy's name.
+    /// Copies the details that an action could reach and that are not loaded. Gives each link with
+    /// its copy's name.
     fn copy_unloaded_details(&self) -> Result<Vec<(Link, String)>> {
         let mut copies = Vec::new();
         let mut seen = BTreeSet::new();
@@ -263,20 +298,27 @@ impl<'a> StagedLoad<'a> {
         }
     }
 
-    /// A NULL that a foreign key's action has written is no fault of the rows, and another order may avoid it.
+    /// A NULL that a foreign key's action has written is no fault of the rows, and another order
+    /// may avoid it.
     fn put_down_to_action(&self, refusal: Refusal) -> Refusal {
-        let Some((table, column)) = refusal.nulled.as_deref() else { return refusal };
+        let Some((table, column)) = refusal.nulled.as_deref() else {
+            return refusal;
+        };
         let relations = || self.tables.iter().map(|it| &it.statements.table.relation);
         let detail = relations().find(|it| it.name() == *table).map(|it| it.oid);
-        let writes_it =
-            |key: &&Rc<ForeignKey>| detail == Some(key.detail) && key.pairs.iter().any(|pair| pair.from == *column);
-        let Some(key) = relations().flat_map(|it| &it.actions).find(writes_it) else { return refusal };
+        let writes_it = |key: &&Rc<ForeignKey>| {
+            detail == Some(key.detail) && key.pairs.iter().any(|pair| pair.from == *column)
+        };
+        let Some(key) = relations().flat_map(|it| &it.actions).find(writes_it) else {
+            return refusal;
+        };
         let remedy = make_deferrable(&key.name, table, RefusalKind::Reference);
         refusal.with_remedy(remedy).of_kind(RefusalKind::Reference)
     }
 }
 
-/// `headers_first` holds every table. With `reinserts`, changed rows are deleted and inserted where they may be.
+/// `headers_first` holds every table. With `reinserts`, changed rows are deleted and inserted where
+/// they may be.
 fn steps_of_all(headers_first: &[&Staged], prunes: bool, reinserts: bool) -> Vec<String> {
     let mut deletes = Vec::new();
     let mut writes = Vec::new();

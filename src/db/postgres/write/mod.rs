@@ -1,7 +1,7 @@
 //! PostgreSQL as a target: its transactions and locks, and the [`Executor`] that writes by sets.
 //!
-//! A statement takes any number of rows, so the server checks foreign keys only after all of them, and no privilege is
-//! needed to switch a check off.
+//! A statement takes any number of rows, so the server checks foreign keys only after all of them,
+//! and no privilege is needed to switch a check off.
 
 mod batches;
 mod cascade;
@@ -32,7 +32,9 @@ use super::session::{Session, limit_silence};
 use crate::config::TableName;
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::schema::TargetSchema;
-use crate::db::write::server::{Executor, Load, OwnTable, Purpose, TargetServer, VisitDigest, Write};
+use crate::db::write::server::{
+    Executor, Load, OwnTable, Purpose, TargetServer, VisitDigest, Write,
+};
 use crate::db::write::{SUBSCRIBERS_LOCK, SqlTarget};
 use crate::error::Result;
 use crate::source::Stamp;
@@ -53,7 +55,8 @@ const SETTINGS: &str = "
     SET LOCAL xmloption = content; SET LOCAL jit = off";
 
 /// A policy that hides rows becomes an error.
-const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off";
+const BEGIN_READING: &str =
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off";
 const BEGIN_APPLYING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED";
 /// The wait for a lock is below `deadlock_timeout`, so the application is never the victim.
 const BEGIN_TWO_WAY: &str = "
@@ -95,7 +98,9 @@ impl TargetServer for PostgresWriter {
     }
 
     fn schema(&self) -> impl TargetSchema<Type = Attribute> {
-        PostgresSchema { session: &self.session }
+        PostgresSchema {
+            session: &self.session,
+        }
     }
 
     fn literal(text: &str) -> String {
@@ -103,7 +108,8 @@ impl TargetServer for PostgresWriter {
     }
 
     fn run(&self, statement: &str) -> WriteResult {
-        self.session.attempt(self.session.client.batch_execute(statement))
+        self.session
+            .attempt(self.session.client.batch_execute(statement))
     }
 
     fn holds(&self, condition: &str) -> Result<bool> {
@@ -114,11 +120,14 @@ impl TargetServer for PostgresWriter {
         self.holds(&format!("to_regclass('{}') IS NOT NULL", table.name))
     }
 
-    /// `IF NOT EXISTS` does not see what an open transaction has created, so all who create take one lock.
+    /// `IF NOT EXISTS` does not see what an open transaction has created, so all who create take
+    /// one lock.
     fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
         self.session.script(&lock(SUBSCRIBERS_LOCK))?;
         self.session.provide_schema("strandline")?;
-        self.session.script(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns})")).map(drop)
+        self.session
+            .script(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns})"))
+            .map(drop)
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
@@ -136,7 +145,8 @@ impl TargetServer for PostgresWriter {
             Purpose::TwoWay => session.begin_writing(BEGIN_TWO_WAY)?,
         }
         session.script(&format!("{SETTINGS};{}", limit_silence(session.timeout)))?;
-        // The backend is known first, so that a long wait for a lock is not taken for a silent server.
+        // The backend is known first, so that a long wait for a lock is not taken for a silent
+        // server.
         let backend = session.identify()?;
         let gives_way = purpose == Purpose::TwoWay;
         self.watched = None;
@@ -178,7 +188,12 @@ impl TargetServer for PostgresWriter {
 }
 
 impl Executor for PostgresWriter {
-    fn bulk_insert(&mut self, table: &Rc<PgTable>, batch: &Batch, are_new: bool) -> WriteResult<bool> {
+    fn bulk_insert(
+        &mut self,
+        table: &Rc<PgTable>,
+        batch: &Batch,
+        are_new: bool,
+    ) -> WriteResult<bool> {
         self.batches.copy(&self.session, table, batch, are_new)
     }
 
@@ -194,7 +209,12 @@ impl Executor for PostgresWriter {
         digest::of_stored(&self.session, table, visit)
     }
 
-    fn digest_published(&self, table: &PgTable, mapping: &TableMapping, rows: &[Row]) -> WriteResult<Vec<RowDigest>> {
+    fn digest_published(
+        &self,
+        table: &PgTable,
+        mapping: &TableMapping,
+        rows: &[Row],
+    ) -> WriteResult<Vec<RowDigest>> {
         digest::of_published(&self.session, table, mapping, rows)
     }
 }

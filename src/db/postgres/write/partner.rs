@@ -36,14 +36,22 @@ const COUNTER: &str = "
     FROM pg_sequences
     WHERE format('%I.%I', schemaname, sequencename) = pg_get_serial_sequence($1, $2)";
 
-/// For a `FROM` clause: the stored rows `t` that have these rows' keys. The keys are the parameters.
-fn stored_rows(table: &PgTable, mapping: &TableMapping, rows: &[Row]) -> Result<(String, Parameters)> {
+/// For a `FROM` clause: the stored rows `t` that have these rows' keys. The keys are the
+/// parameters.
+fn stored_rows(
+    table: &PgTable,
+    mapping: &TableMapping,
+    rows: &[Row],
+) -> Result<(String, Parameters)> {
     let mut parameters = Parameters::default();
     let wanted = parameters.add(mapping, table, table.key(), rows);
     let wanted = wanted.map_err(|refusal| refusal.into_error(&mapping.table))?;
     let is_equal = |column: &PgColumn| column.equals("t", &column.incoming());
     let has_key = Vec::from_iter(table.key().map(is_equal)).join(" AND ");
-    Ok((format!("{} t JOIN {wanted} i ON {has_key}", table.sql), parameters))
+    Ok((
+        format!("{} t JOIN {wanted} i ON {has_key}", table.sql),
+        parameters,
+    ))
 }
 
 impl TwoWayServer for PostgresWriter {
@@ -53,31 +61,59 @@ impl TwoWayServer for PostgresWriter {
                   PRIMARY KEY (connector, place)",
     };
 
-    /// Only `COPY` gives values in a read's form, and it takes no parameters. So the rows' places are found first.
+    /// Only `COPY` gives values in a read's form, and it takes no parameters. So the rows' places
+    /// are found first.
     fn current(
         &mut self,
         stored: &PgTable,
-        Lookup { table, mapping, images, locks }: Lookup,
+        Lookup {
+            table,
+            mapping,
+            images,
+            locks,
+        }: Lookup,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
-        let row = |&image| Row { key: &[], image, replaces: None };
+        let row = |&image| Row {
+            key: &[],
+            image,
+            replaces: None,
+        };
         let rows: Vec<_> = images.iter().map(row).collect();
         let (found, parameters) = stored_rows(stored, mapping, &rows)?;
-        let locking = if locks { "FOR UPDATE OF t SKIP LOCKED" } else { "" };
+        let locking = if locks {
+            "FOR UPDATE OF t SKIP LOCKED"
+        } else {
+            ""
+        };
         let query = format!(
             "SELECT json_build_array(ARRAY(SELECT t.ctid FROM {found} {locking}),
                                      (SELECT count(*) FROM {found}))::text"
         );
-        let (places, count): (Vec<String>, usize) = self.session.json(&query, &parameters.typed())?;
+        let (places, count): (Vec<String>, usize) =
+            self.session.json(&query, &parameters.typed())?;
         if places.len() != count || places.is_empty() {
             return Ok(places.len() == count);
         }
         let places = list(places.iter().map(|place| literal(place)));
         let is_found = format!("ctid = ANY (ARRAY[{places}]::tid[])");
-        let query = format!("SELECT {} FROM {} WHERE {is_found}", image(table), stored.sql);
-        let mut decoder = RowDecoder::new(table, Read::Images { rows: &Rows::All, expected: None });
-        let altered = || Kind::Conflict.error(format!("{} changed while it was being written", table.name));
-        self.session.copy(&query, &mut |row| visit(decoder.decode(row).ok_or_else(altered)?))?;
+        let query = format!(
+            "SELECT {} FROM {} WHERE {is_found}",
+            image(table),
+            stored.sql
+        );
+        let mut decoder = RowDecoder::new(
+            table,
+            Read::Images {
+                rows: &Rows::All,
+                expected: None,
+            },
+        );
+        let altered =
+            || Kind::Conflict.error(format!("{} changed while it was being written", table.name));
+        self.session.copy(&query, &mut |row| {
+            visit(decoder.decode(row).ok_or_else(altered)?)
+        })?;
         Ok(true)
     }
 
@@ -99,11 +135,15 @@ impl TwoWayServer for PostgresWriter {
         let role: String = session.json("SELECT to_json(current_user)::text", &[])?;
         let role = identifier(&role);
         let mut review = Review::default();
-        review.grants.extend(session.json::<Option<String>>(GRANT_FOR_OWN_TABLES, &[])?);
+        review
+            .grants
+            .extend(session.json::<Option<String>>(GRANT_FOR_OWN_TABLES, &[])?);
         for table in tables {
             let name = table.name.sql();
             if !session.holds(MAY_WRITE, &[(&name, Type::TEXT)])? {
-                review.grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {role}"));
+                review
+                    .grants
+                    .push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {role}"));
             }
             let counter = match Vec::from_iter(table.key_columns())[..] {
                 [key] => session.json(COUNTER, &[(&name, Type::TEXT), (&key.name, Type::TEXT)])?,
@@ -115,11 +155,14 @@ impl TwoWayServer for PostgresWriter {
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {
-        self.session.query(&statement("$1"), &[(&bytes, Type::BYTEA)]).map(drop)
+        self.session
+            .query(&statement("$1"), &[(&bytes, Type::BYTEA)])
+            .map(drop)
     }
 
     fn each_bytes(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         // The one value follows its length.
-        self.session.copy(query, &mut |row| visit(row.get(4..).unwrap_or_default()))
+        self.session
+            .copy(query, &mut |row| visit(row.get(4..).unwrap_or_default()))
     }
 }

@@ -1,4 +1,5 @@
-//! Proves that rows fit their columns, before they are written, and that the table has them, afterwards.
+//! Proves that rows fit their columns, before they are written, and that the table has them,
+//! afterwards.
 //!
 //! A plain table with the source's types needs neither proof, so the usual replica pays nothing.
 
@@ -24,8 +25,17 @@ pub(super) struct Proof<'a> {
 }
 
 impl<'a> Proof<'a> {
-    pub(super) fn new(session: &'a WriteSession, statements: &'a Statements, parameters: &'a [Parameter<'a>]) -> Self {
-        Self { session, statements, parameters, refused_row: None }
+    pub(super) fn new(
+        session: &'a WriteSession,
+        statements: &'a Statements,
+        parameters: &'a [Parameter<'a>],
+    ) -> Self {
+        Self {
+            session,
+            statements,
+            parameters,
+            refused_row: None,
+        }
     }
 
     /// Refuses a value that its column would refuse, round or cut.
@@ -42,7 +52,9 @@ impl<'a> Proof<'a> {
             return Ok(());
         }
         for column in &table.columns {
-            let Some(condition) = column.holds_incoming() else { continue };
+            let Some(condition) = column.holds_incoming() else {
+                continue;
+            };
             let (row, cause) = match first_failing(&condition)? {
                 Ok(None) => continue,
                 Ok(row) => (row, "it would be rounded, cut or changed".to_owned()),
@@ -59,13 +71,17 @@ impl<'a> Proof<'a> {
         Ok(())
     }
 
-    /// Reads the rows back. `acted_on` names the columns that a foreign key's action may have changed since the write.
+    /// Reads the rows back. `acted_on` names the columns that a foreign key's action may have
+    /// changed since the write.
     pub(super) fn check_written(&mut self, acted_on: &[&Link]) -> WriteResult {
         let table = &self.statements.table;
         if self.statements.op == Op::Delete {
             return self.check_deleted();
         }
-        for finding in self.session.rows(&read_back(self.statements), self.parameters)? {
+        for finding in self
+            .session
+            .rows(&read_back(self.statements), self.parameters)?
+        {
             self.refused_row = finding.get(0);
             let stored: i64 = finding.get(1);
             let field = finding.get::<_, Option<i32>>(3).map(|field| field as usize);
@@ -77,7 +93,9 @@ impl<'a> Proof<'a> {
                         self.warn_of_trigger(&format!("column {}", ident(&column.name)));
                     }
                 }
-                (0, _) if table.is_keyless && table.relation.has_triggers => self.warn_of_trigger("a value"),
+                (0, _) if table.is_keyless && table.relation.has_triggers => {
+                    self.warn_of_trigger("a value")
+                }
                 (0, _) => return Err(self.missing(acted_on).into()),
                 _ => {
                     let cause = format!("{} has {stored} rows with that key", table.name);
@@ -118,23 +136,34 @@ impl<'a> Proof<'a> {
     }
 }
 
-/// For each way in which a row can differ, the first such row: its number, how many rows have its key, whether this
-/// transaction wrote it, and a field that differs.
+/// For each way in which a row can differ, the first such row: its number, how many rows have its
+/// key, whether this transaction wrote it, and a field that differs.
 fn read_back(statements: &Statements) -> String {
     let Statements { table, rows, .. } = statements;
     let differing = list(table.written().map(|column| {
         let stored = column.stored_text("t");
         let new = column.new_text();
-        format!("CASE WHEN {stored} IS DISTINCT FROM {new} THEN {} END", column.field)
+        format!(
+            "CASE WHEN {stored} IS DISTINCT FROM {new} THEN {} END",
+            column.field
+        )
     }));
-    let is_ours = if table.relation.is_table { "age(t.xmin) <= 0" } else { "true" };
+    let is_ours = if table.relation.is_table {
+        "age(t.xmin) <= 0"
+    } else {
+        "true"
+    };
     let found = format!(
         "SELECT i.n, {is_ours} AS is_ours, array_remove(ARRAY[{differing}], NULL) AS fields
          FROM {rows} i JOIN {} t ON {}",
         table.sql,
         statements.has_key("t", "c"),
     );
-    let stored = if table.is_keyless { "least(count(found.n), 1)" } else { "count(found.n)" };
+    let stored = if table.is_keyless {
+        "least(count(found.n), 1)"
+    } else {
+        "count(found.n)"
+    };
     format!(
         "SELECT min(n), stored, is_ours, field
          FROM (SELECT i.n, {stored} AS stored, bool_and(is_ours) IS TRUE AS is_ours,
@@ -153,8 +182,14 @@ fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&Link]) 
         return Cause::Other(always_identity(table, column));
     }
     if let Some(link) = acted_on.iter().find(|link| link.sets(&column.name)) {
-        let cause = format!("a foreign key's action changes column {name} of {} after it is written", table.name);
-        return Cause::Other(Refusal { cause, ..link.refusal("") });
+        let cause = format!(
+            "a foreign key's action changes column {name} of {} after it is written",
+            table.name
+        );
+        return Cause::Other(Refusal {
+            cause,
+            ..link.refusal("")
+        });
     }
     if is_ours && table.relation.has_triggers {
         return Cause::Trigger;
@@ -177,10 +212,19 @@ fn always_identity(table: &PgTable, column: &PgColumn) -> Refusal {
 
 pub(super) fn no_effect(table: &PgTable) -> Refusal {
     let (culprit, remedy) = if table.relation.row_security {
-        ("row-level security may hide the row", "give the role BYPASSRLS, or a policy that shows it every row")
+        (
+            "row-level security may hide the row",
+            "give the role BYPASSRLS, or a policy that shows it every row",
+        )
     } else {
-        ("a trigger, a rule or a foreign key's action undoes it", "--as-replica writes with those off")
+        (
+            "a trigger, a rule or a foreign key's action undoes it",
+            "--as-replica writes with those off",
+        )
     };
-    let cause = format!("the write does not take effect in {}: {culprit}", table.name);
+    let cause = format!(
+        "the write does not take effect in {}: {culprit}",
+        table.name
+    );
     Refusal::because(cause).with_remedy(remedy)
 }

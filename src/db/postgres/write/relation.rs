@@ -1,7 +1,8 @@
-//! What the target's catalog says about a table, and about the foreign keys that act when its rows change.
+//! What the target's catalog says about a table, and about the foreign keys that act when its rows
+//! change.
 //!
-//! Invariant: nothing is remembered beyond a transaction. A trigger or a type that is changed while `apply` runs
-//! would otherwise escape its proof.
+//! Invariant: nothing is remembered beyond a transaction. A trigger or a type that is changed while
+//! `apply` runs would otherwise escape its proof.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -125,9 +126,11 @@ impl ForeignKey {
 }
 
 impl Attribute {
-    /// Whether the column stores the original as it is, for all that its type tells. Otherwise it takes the published value.
+    /// Whether the column stores the original as it is, for all that its type tells. Otherwise it
+    /// takes the published value.
     pub(super) fn holds(&self, original: Original) -> bool {
-        let is_time = ["time", "timetz", "timestamp", "timestamptz"].contains(&self.item_type.as_str());
+        let is_time =
+            ["time", "timetz", "timestamp", "timestamptz"].contains(&self.item_type.as_str());
         let places = usize::try_from(self.modifier).unwrap_or(MOST_PLACES);
         match original.spelling {
             Spelling::Postgres => true,
@@ -144,12 +147,19 @@ impl Attribute {
 
 impl Relation {
     pub(super) fn name(&self) -> TableName {
-        TableName { schema: self.schema.clone(), table: self.table.clone() }
+        TableName {
+            schema: self.schema.clone(),
+            table: self.table.clone(),
+        }
     }
 
     /// The rows that a foreign key of this table covers, for a `FROM` clause.
     pub(super) fn own_rows(&self) -> String {
-        format!("{}{}", if self.is_partitioned { "" } else { "ONLY " }, self.name().sql())
+        format!(
+            "{}{}",
+            if self.is_partitioned { "" } else { "ONLY " },
+            self.name().sql()
+        )
     }
 
     /// Whether `COPY` writes the relation as an `INSERT` would.
@@ -158,14 +168,18 @@ impl Relation {
     }
 
     fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes.iter().find(|attribute| attribute.name == name)
+        self.attributes
+            .iter()
+            .find(|attribute| attribute.name == name)
     }
 
     /// Columns that tell its rows apart; none if it has no such index.
     pub(super) fn identity(&self) -> Vec<&Attribute> {
         let required = |name: &String| self.attribute(name).filter(|attribute| attribute.not_null);
         let mut whole = self.unique.iter().filter(|index| index.predicate.is_none());
-        whole.find_map(|index| index.columns.iter().map(required).collect()).unwrap_or_default()
+        whole
+            .find_map(|index| index.columns.iter().map(required).collect())
+            .unwrap_or_default()
     }
 }
 
@@ -178,7 +192,11 @@ pub(super) struct Catalog {
 
 impl Catalog {
     /// Always asks the server.
-    pub(super) fn named(&mut self, session: &Session, name: &TableName) -> Result<Option<Rc<Relation>>> {
+    pub(super) fn named(
+        &mut self,
+        session: &Session,
+        name: &TableName,
+    ) -> Result<Option<Rc<Relation>>> {
         self.describe(session, Some(&name.sql()), None)
     }
 
@@ -186,20 +204,31 @@ impl Catalog {
         if let Some(relation) = self.by_oid.get(&oid) {
             return Ok(relation.clone());
         }
-        self.describe(session, None, Some(oid))?.ok_or_else(|| Kind::Conflict.error("a table was dropped meanwhile"))
+        self.describe(session, None, Some(oid))?
+            .ok_or_else(|| Kind::Conflict.error("a table was dropped meanwhile"))
     }
 
-    fn describe(&mut self, session: &Session, name: Option<&str>, oid: Option<Oid>) -> Result<Option<Rc<Relation>>> {
+    fn describe(
+        &mut self,
+        session: &Session,
+        name: Option<&str>,
+        oid: Option<Oid>,
+    ) -> Result<Option<Rc<Relation>>> {
         let statement = match &self.statement {
             Some(statement) => statement,
             None => {
-                let prepared = session.client.prepare_typed(include_str!("relation.sql"), &[Type::TEXT, Type::OID]);
+                let prepared = session
+                    .client
+                    .prepare_typed(include_str!("relation.sql"), &[Type::TEXT, Type::OID]);
                 self.statement.insert(session.wait(prepared)?)
             }
         };
-        let Some(row) = session.wait(session.client.query_opt(statement, &[&name, &oid]))? else { return Ok(None) };
-        let relation: Rc<Relation> = serde_json::from_str(row.get(0))
-            .map_err(|cause| Kind::Fatal.error(format!("PostgreSQL gave an unexpected answer: {cause}")))?;
+        let Some(row) = session.wait(session.client.query_opt(statement, &[&name, &oid]))? else {
+            return Ok(None);
+        };
+        let relation: Rc<Relation> = serde_json::from_str(row.get(0)).map_err(|cause| {
+            Kind::Fatal.error(format!("PostgreSQL gave an unexpected answer: {cause}"))
+        })?;
         self.by_oid.insert(relation.oid, relation.clone());
         Ok(Some(relation))
     }

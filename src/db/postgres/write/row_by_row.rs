@@ -1,6 +1,8 @@
-//! Loads tables row by row, where no statement on whole tables goes through, as when rows hand a unique value on.
+//! Loads tables row by row, where no statement on whole tables goes through, as when rows hand a
+//! unique value on.
 //!
-//! Invariant: a write only ever brings a row nearer to the staged one. The caller writes or reports the rows that are left.
+//! Invariant: a write only ever brings a row nearer to the staged one. The caller writes or reports
+//! the rows that are left.
 
 use tokio_postgres::types::Type;
 
@@ -25,7 +27,8 @@ pub(super) struct Stuck<'a> {
     pub(super) refusal: Refusal,
 }
 
-/// Goes round until nothing more can be written. A row is deleted and inserted only when no update helps.
+/// Goes round until nothing more can be written. A row is deleted and inserted only when no update
+/// helps.
 pub(super) fn write<'a>(
     session: &WriteSession,
     headers_first: &[&'a Staged<'a>],
@@ -41,8 +44,13 @@ pub(super) fn write<'a>(
     for round in 0..MAX_ROUNDS {
         stuck.clear();
         let mut is_stalled = true;
-        let deletes = pruned.iter().rev().map(|&it| (it, Work::deletes(session, &it.statements)));
-        let writes = headers_first.iter().map(|&it| (it, Work::writes(session, &it.statements, reinserts)));
+        let deletes = pruned
+            .iter()
+            .rev()
+            .map(|&it| (it, Work::deletes(session, &it.statements)));
+        let writes = headers_first
+            .iter()
+            .map(|&it| (it, Work::writes(session, &it.statements, reinserts)));
         for (table, mut work) in deletes.chain(writes) {
             let mut rows = work.rows()?;
             // Rows can hand a value on from one to the next, in either direction.
@@ -55,7 +63,11 @@ pub(super) fn write<'a>(
             for Waiting { item, reason } in queue.into_waiting() {
                 if let Reason::Refused(refusal) = reason {
                     let row = item.0.parse().ok();
-                    stuck.push(Stuck { table, row, refusal });
+                    stuck.push(Stuck {
+                        table,
+                        row,
+                        refusal,
+                    });
                 }
             }
             if let Sent::Full(_) = sent {
@@ -84,7 +96,8 @@ impl Item for RowName {
 /// One kind of write to one table.
 struct Work<'a> {
     session: &'a WriteSession,
-    /// A query for the names of the rows that need the write. A table without a key has one name for all its rows.
+    /// A query for the names of the rows that need the write. A table without a key has one name
+    /// for all its rows.
     names: String,
     /// The steps of each statement. They take some of those names as `$1`.
     statements: Vec<Vec<String>>,
@@ -93,7 +106,12 @@ struct Work<'a> {
 
 impl<'a> Work<'a> {
     fn new(session: &'a WriteSession, names: String, statements: Vec<Vec<String>>) -> Self {
-        Self { session, names, statements, has_written: false }
+        Self {
+            session,
+            names,
+            statements,
+            has_written: false,
+        }
     }
 
     fn deletes(session: &'a WriteSession, all: &Statements) -> Self {
@@ -101,7 +119,11 @@ impl<'a> Work<'a> {
             return Self::new(session, "SELECT ''".to_owned(), vec![vec![all.prune()]]);
         }
         let place = "concat(t.ctid, ' ', t.tableoid)";
-        let names = format!("SELECT {place} FROM {} t WHERE {}", all.table.sql, all.is_stale());
+        let names = format!(
+            "SELECT {place} FROM {} t WHERE {}",
+            all.table.sql,
+            all.is_stale()
+        );
         let tids = "ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid)";
         let is_named = format!("t.ctid = ANY ({tids}) AND {place} = ANY ($1)");
         let delete = all.remove("(SELECT) nothing", &is_named);
@@ -113,7 +135,11 @@ impl<'a> Work<'a> {
             return Self::new(session, "SELECT ''".to_owned(), vec![all.steps()]);
         }
         let rows = format!("(SELECT * FROM {} WHERE n = ANY ($1::int8[]))", all.rows);
-        let named = Statements { table: all.table.clone(), rows, ..*all };
+        let named = Statements {
+            table: all.table.clone(),
+            rows,
+            ..*all
+        };
         let statements = match named.delete_and_insert() {
             Some([delete, insert]) if reinserts => vec![vec![delete], vec![insert]],
             _ => vec![named.steps()],
@@ -123,7 +149,10 @@ impl<'a> Work<'a> {
     }
 
     fn rows(&self) -> Result<Vec<RowName>> {
-        let query = format!("SELECT to_json(ARRAY({} LIMIT {MAX_ROWS}))::text", self.names);
+        let query = format!(
+            "SELECT to_json(ARRAY({} LIMIT {MAX_ROWS}))::text",
+            self.names
+        );
         self.session.json(&query, &[])
     }
 }
@@ -131,8 +160,14 @@ impl<'a> Work<'a> {
 impl Writer<RowName> for Work<'_> {
     fn write(&mut self, rows: &[&RowName]) -> Result<Answer> {
         let names: Vec<_> = rows.iter().map(|name| &name.0).collect();
-        let run = |steps: &Vec<String>| self.session.run_steps(steps, &[(&names, Type::TEXT_ARRAY)]);
-        let run_all = || self.statements.iter().map(run).collect::<WriteResult<Vec<_>>>();
+        let run =
+            |steps: &Vec<String>| self.session.run_steps(steps, &[(&names, Type::TEXT_ARRAY)]);
+        let run_all = || {
+            self.statements
+                .iter()
+                .map(run)
+                .collect::<WriteResult<Vec<_>>>()
+        };
         let counts = verdict(self.session.undone_if_refused(run_all))?;
         self.has_written |= counts.iter().flatten().flatten().any(|count| *count > 0);
         Ok(counts.map(drop).into())

@@ -1,7 +1,8 @@
 //! PostgreSQL's catalog, types and DDL for a target.
 //!
-//! Invariant: a type's name from the registry reaches SQL only as a parameter. What goes into a statement is the server's
-//! own text for it. A column that changes its type loses no value that no event replaces.
+//! Invariant: a type's name from the registry reaches SQL only as a parameter. What goes into a
+//! statement is the server's own text for it. A column that changes its type loses no value that no
+//! event replaces.
 
 use std::collections::BTreeSet;
 
@@ -41,9 +42,11 @@ impl TargetSchema for PostgresSchema<'_> {
     /// Takes the lock that the first write would take.
     fn hold(&self, name: &TableName) -> Result<()> {
         let table = name.sql();
-        let is_table = "EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p'))";
+        let is_table =
+            "EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p'))";
         if self.session.holds(is_table, &[(&table, Type::TEXT)])? {
-            self.session.script(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"))?;
+            self.session
+                .script(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"))?;
         }
         Ok(())
     }
@@ -66,20 +69,34 @@ impl TargetSchema for PostgresSchema<'_> {
             is_required: attribute.not_null,
             comment: attribute.comment.clone(),
         };
-        Ok(self.session.relation_named(name)?.map(|relation| StoredTable {
-            name: relation.name(),
-            columns: relation.attributes.iter().map(stored).collect(),
-            relation,
-        }))
+        Ok(self
+            .session
+            .relation_named(name)?
+            .map(|relation| StoredTable {
+                name: relation.name(),
+                columns: relation.attributes.iter().map(stored).collect(),
+                relation,
+            }))
     }
 
-    fn complete(&self, table: &mut PgTable, mapping: &TableMapping, published: &BTreeSet<TableName>) -> Result<()> {
+    fn complete(
+        &self,
+        table: &mut PgTable,
+        mapping: &TableMapping,
+        published: &BTreeSet<TableName>,
+    ) -> Result<()> {
         let name = &table.name;
         for column in &mut table.columns {
             let field = &mapping.row.fields[column.field];
-            let Attribute { full_type, bare_type, .. } = &column.sql_type;
+            let Attribute {
+                full_type,
+                bare_type,
+                ..
+            } = &column.sql_type;
             let source_type = match &field.sql_type {
-                Some(declared) if declared == full_type || declared == bare_type => declared.clone(),
+                Some(declared) if declared == full_type || declared == bare_type => {
+                    declared.clone()
+                }
                 _ => self.declared_type(field, mapping)?,
             };
             column.format = column.format.with_delimiter(column.sql_type.delimiter);
@@ -120,22 +137,32 @@ impl TargetSchema for PostgresSchema<'_> {
             return Ok(numeric_type(field) + if declared.ends_with("[]") { "[]" } else { "" });
         }
         let query = "SELECT to_json(format_type(to_regtype($1), -1))::text";
-        Ok(match self.session.json(query, &[(&declared, Type::TEXT)])? {
-            // An array of a domain over an array has no name but the domain's. The server takes it for the inner array.
-            Some(known) if !declared.ends_with("[][]") => known,
-            _ if matches!(field.wire, Wire::Array(_)) => "text[]".to_owned(),
-            _ => "text".to_owned(),
-        })
+        Ok(
+            match self.session.json(query, &[(&declared, Type::TEXT)])? {
+                // An array of a domain over an array has no name but the domain's. The server takes
+                // it for the inner array.
+                Some(known) if !declared.ends_with("[][]") => known,
+                _ if matches!(field.wire, Wire::Array(_)) => "text[]".to_owned(),
+                _ => "text".to_owned(),
+            },
+        )
     }
 
     fn column_sql(&self, column: &Definition) -> String {
         format!("{} {}", identifier(&column.name), column.declared)
     }
 
-    fn create(&self, name: &TableName, body: &str, columns: &[Definition], mapping: &TableMapping) -> Result<()> {
+    fn create(
+        &self,
+        name: &TableName,
+        body: &str,
+        columns: &[Definition],
+        mapping: &TableMapping,
+    ) -> Result<()> {
         self.session.provide_schema(&name.schema)?;
         let table = name.sql();
-        let mut script = format!("CREATE TABLE {table} ({body}); COMMENT ON TABLE {table} IS '{OUR_TABLE}';");
+        let mut script =
+            format!("CREATE TABLE {table} ({body}); COMMENT ON TABLE {table} IS '{OUR_TABLE}';");
         script.extend(columns.iter().filter_map(|column| comment(name, column)));
         if self.session.history && !mapping.is_keyless() {
             script += &keys::one_current_version(name, mapping);
@@ -143,7 +170,12 @@ impl TargetSchema for PostgresSchema<'_> {
         self.session.script(&script).map(drop)
     }
 
-    fn alter(&self, name: &TableName, alteration: &Alteration<Attribute>, _: &TableMapping) -> Result<()> {
+    fn alter(
+        &self,
+        name: &TableName,
+        alteration: &Alteration<Attribute>,
+        _: &TableMapping,
+    ) -> Result<()> {
         let Alteration { added, retyped } = alteration;
         let mut script = String::new();
         for (column, wanted) in retyped {
@@ -152,14 +184,20 @@ impl TargetSchema for PostgresSchema<'_> {
         }
         if !added.is_empty() {
             let add = |column| format!("ADD COLUMN {}", self.column_sql(column));
-            script += &format!("ALTER TABLE {} {};", name.sql(), list(added.iter().map(add)));
+            script += &format!(
+                "ALTER TABLE {} {};",
+                name.sql(),
+                list(added.iter().map(add))
+            );
             script.extend(added.iter().filter_map(|column| comment(name, column)));
         }
         self.session.script(&script).map(drop)
     }
 
     fn follow_key(&self, table: &PgTable, mapping: &TableMapping, at: Stamp) -> Result<bool> {
-        let Some(script) = keys::change(table, mapping, at)? else { return Ok(false) };
+        let Some(script) = keys::change(table, mapping, at)? else {
+            return Ok(false);
+        };
         let name = &table.name;
         let changed = self.session.script(&script);
         changed.map_err(|error| error.about(format!("{name}: its key has changed")))?;
@@ -176,8 +214,14 @@ impl PostgresSchema<'_> {
         }
         let session = self.session;
         let name = identifier(&column.name);
-        let alter = |to: &str| format!("ALTER TABLE {} ALTER {name} TYPE {to} USING {name}::{to}", table.sql());
-        // A replica's rows that the cast changes have events of their own. A history's old versions have none.
+        let alter = |to: &str| {
+            format!(
+                "ALTER TABLE {} ALTER {name} TYPE {to} USING {name}::{to}",
+                table.sql()
+            )
+        };
+        // A replica's rows that the cast changes have events of their own. A history's old versions
+        // have none.
         let changed = format!(
             "SELECT FROM {} WHERE {} AND {name}::{wanted}::{}::text <> {name}::text LIMIT 1",
             table.sql(),
@@ -185,14 +229,18 @@ impl PostgresSchema<'_> {
             column.full_type
         );
         session.script("SAVEPOINT retype")?;
-        let convert = || Ok(session.rows(&changed, &[])?.is_empty() && session.rows(&alter(wanted), &[])?.is_empty());
+        let convert = || {
+            Ok(session.rows(&changed, &[])?.is_empty()
+                && session.rows(&alter(wanted), &[])?.is_empty())
+        };
         let shown = ident(&column.name);
         let to = match convert() {
             Ok(true) => wanted,
             Err(WriteError::Failed(error)) if error.kind.is_transient() => return Err(error),
             Ok(false) | Err(_) => {
                 let altered = session.script(&format!("ROLLBACK TO retype; {}", alter("text")));
-                altered.map_err(|error| error.about(format!("column {shown} must become {wanted}")))?;
+                altered
+                    .map_err(|error| error.about(format!("column {shown} must become {wanted}")))?;
                 "text"
             }
         };
@@ -205,13 +253,21 @@ impl PostgresSchema<'_> {
 fn comment(table: &TableName, column: &Definition) -> Option<String> {
     let comment = literal(column.comment.as_ref()?);
     let name = identifier(&column.name);
-    Some(format!("COMMENT ON COLUMN {}.{name} IS {comment};", table.sql()))
+    Some(format!(
+        "COMMENT ON COLUMN {}.{name} IS {comment};",
+        table.sql()
+    ))
 }
 
-/// Takes the limits of the Avro type, since before version 15 a scale must lie between 0 and the precision.
+/// Takes the limits of the Avro type, since before version 15 a scale must lie between 0 and the
+/// precision.
 fn numeric_type(field: &Field) -> String {
     let items = &field.avro["items"];
-    let decimal = if items.is_null() { &field.avro } else { &items[1] };
+    let decimal = if items.is_null() {
+        &field.avro
+    } else {
+        &items[1]
+    };
     match decimal["precision"].as_u64().zip(decimal["scale"].as_u64()) {
         Some((digits @ ..=1000, scale)) => format!("numeric({digits},{scale})"),
         _ => "numeric".to_owned(),

@@ -1,4 +1,5 @@
-//! Moves the target's sequences past the values that were copied, so that it can take over from the source.
+//! Moves the target's sequences past the values that were copied, so that it can take over from the
+//! source.
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 use serde::Deserialize;
@@ -10,7 +11,8 @@ use crate::db::postgres::names::Quoted;
 use crate::error::Result;
 use crate::target::TableMapping;
 
-/// The sequences that a column owns, as a serial or an identity does, and those that its default calls.
+/// The sequences that a column owns, as a serial or an identity does, and those that its default
+/// calls.
 const SEQUENCES: &str = "
     SELECT coalesce(json_agg(json_build_object(
         'column', attname, 'name', seqrelid::regclass::text, 'rises', seqincrement > 0,
@@ -35,20 +37,31 @@ struct Sequence {
     is_number: bool,
 }
 
-pub(super) fn move_past_values(session: &WriteSession, table: &TableName, mapping: &TableMapping) -> Result<()> {
+pub(super) fn move_past_values(
+    session: &WriteSession,
+    table: &TableName,
+    mapping: &TableMapping,
+) -> Result<()> {
     let sequences: Vec<Sequence> = session.json(SEQUENCES, &[(&table.sql(), Type::TEXT)])?;
     for sequence in sequences {
         let Sequence { column, name, .. } = &sequence;
         if mapping.row.position(column).is_none() {
             continue;
         }
-        let about = format!("--sync-sequences: {name}, for column {} of {table}", ident(column));
+        let about = format!(
+            "--sync-sequences: {name}, for column {} of {table}",
+            ident(column)
+        );
         if !sequence.is_number {
             let warning = format!("{about}: the column is no number, so set the sequence by hand");
             session.warn_once(about, &warning);
             continue;
         }
-        let (furthest, beyond) = if sequence.rises { ("max", ">") } else { ("min", "<") };
+        let (furthest, beyond) = if sequence.rises {
+            ("max", ">")
+        } else {
+            ("min", "<")
+        };
         let moved = session.script(&format!(
             "SELECT setval({}, copied)
              FROM {name}, (SELECT {furthest}({})::int8 AS copied FROM {}) copied

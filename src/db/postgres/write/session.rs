@@ -1,6 +1,7 @@
 //! A session that writes rows.
 //!
-//! Invariant: the server's error code alone tells a row that the target will not take from a failure of the target.
+//! Invariant: the server's error code alone tells a row that the target will not take from a
+//! failure of the target.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -42,7 +43,12 @@ impl Deref for WriteSession {
 
 impl WriteSession {
     pub(super) fn new(session: Session, history: bool) -> Self {
-        Self { catalog: RefCell::default(), session, history, warned_of: RefCell::default() }
+        Self {
+            catalog: RefCell::default(),
+            session,
+            history,
+            warned_of: RefCell::default(),
+        }
     }
 
     /// Always asks the server.
@@ -56,7 +62,8 @@ impl WriteSession {
         Ok(Link { key, detail })
     }
 
-    /// Call before the commit, so that the catalog's prepared statement ends inside the transaction, as a pooler needs.
+    /// Call before the commit, so that the catalog's prepared statement ends inside the
+    /// transaction, as a pooler needs.
     pub(super) fn forget_catalog(&self) {
         self.catalog.take();
     }
@@ -81,7 +88,10 @@ impl WriteSession {
     }
 
     /// [`Session::wait`], for work on rows.
-    pub(super) fn attempt<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> WriteResult<T> {
+    pub(super) fn attempt<T>(
+        &self,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> WriteResult<T> {
         let outcome = self.wait(async { Ok(work.await) })?;
         outcome.map_err(|error| match error.as_db_error().and_then(refusal_of) {
             Some(refusal) => refusal.into(),
@@ -114,8 +124,13 @@ impl WriteSession {
         Ok(visited??)
     }
 
-    /// Sends each piece as it is made, so that the server works beside us. Gives the number of rows.
-    pub(super) fn copy_in(&self, statement: &str, pieces: impl Iterator<Item = Vec<u8>>) -> WriteResult<u64> {
+    /// Sends each piece as it is made, so that the server works beside us. Gives the number of
+    /// rows.
+    pub(super) fn copy_in(
+        &self,
+        statement: &str,
+        pieces: impl Iterator<Item = Vec<u8>>,
+    ) -> WriteResult<u64> {
         self.attempt(async {
             let mut sink = pin!(self.client.copy_in::<_, Bytes>(statement).await?);
             for piece in pieces {
@@ -127,7 +142,11 @@ impl WriteSession {
     }
 
     /// Gives the number of rows that each step has written.
-    pub(super) fn run_steps(&self, steps: &[String], parameters: &[Parameter]) -> WriteResult<Vec<i64>> {
+    pub(super) fn run_steps(
+        &self,
+        steps: &[String],
+        parameters: &[Parameter],
+    ) -> WriteResult<Vec<i64>> {
         // A history has no foreign keys, and its steps must see each other's work.
         let together = if self.history { 1 } else { steps.len().max(1) };
         let mut counts = Vec::new();
@@ -138,7 +157,10 @@ impl WriteSession {
     }
 
     /// Leaves the transaction usable after a refusal.
-    pub(super) fn undone_if_refused<T>(&self, work: impl FnOnce() -> WriteResult<T>) -> WriteResult<T> {
+    pub(super) fn undone_if_refused<T>(
+        &self,
+        work: impl FnOnce() -> WriteResult<T>,
+    ) -> WriteResult<T> {
         self.script("SAVEPOINT attempt")?;
         let verdict = verdict(work())?;
         self.script(match verdict {
@@ -165,11 +187,18 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
         SqlState::FOREIGN_KEY_VIOLATION | SqlState::RESTRICT_VIOLATION => RefusalKind::Reference,
         _ => RefusalKind::Permanent,
     };
-    let Some((schema, table)) = error.schema().zip(error.table()) else { return Some(refusal) };
-    let table = TableName { schema: schema.to_owned(), table: table.to_owned() };
+    let Some((schema, table)) = error.schema().zip(error.table()) else {
+        return Some(refusal);
+    };
+    let table = TableName {
+        schema: schema.to_owned(),
+        table: table.to_owned(),
+    };
     let is_nested = error.where_().is_some();
     if refusal.kind != RefusalKind::Permanent {
-        refusal.remedy = error.constraint().map(|name| make_deferrable(name, &table, refusal.kind));
+        refusal.remedy = error
+            .constraint()
+            .map(|name| make_deferrable(name, &table, refusal.kind));
     } else if *code == SqlState::NOT_NULL_VIOLATION && is_nested {
         refusal.nulled = error.column().map(|name| (table, name.to_owned()).into());
     }
@@ -177,9 +206,16 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
 }
 
 pub(super) fn make_deferrable(constraint: &str, table: &TableName, kind: RefusalKind) -> String {
-    let advice = format!("make the constraint {} of {table} DEFERRABLE", ident(constraint));
+    let advice = format!(
+        "make the constraint {} of {table} DEFERRABLE",
+        ident(constraint)
+    );
     if kind == RefusalKind::Collision {
-        return format!("if rows swap their values, {advice}, which no foreign key may then refer to");
+        return format!(
+            "if rows swap their values, {advice}, which no foreign key may then refer to"
+        );
     }
-    format!("if the cycle's changes have no valid order, {advice} and NO ACTION, or use --as-replica")
+    format!(
+        "if the cycle's changes have no valid order, {advice} and NO ACTION, or use --as-replica"
+    )
 }

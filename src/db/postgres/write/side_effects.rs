@@ -1,4 +1,5 @@
-//! The details that a foreign key's action has changed in this transaction, until their own events come.
+//! The details that a foreign key's action has changed in this transaction, until their own events
+//! come.
 //!
 //! Invariant: before the commit, each of them has been written since, or is again as it was.
 //! One header can have millions of details, so they are kept on disk where they outgrow memory.
@@ -33,7 +34,8 @@ const ENTRY_KEY_BYTES: usize = 16;
 
 pub(super) struct SideEffects {
     links: Vec<Link>,
-    /// By link and detail, in the order of the writes: a [`Detail`], or nothing where an event has written it.
+    /// By link and detail, in the order of the writes: a [`Detail`], or nothing where an event has
+    /// written it.
     entries: Sorter,
 }
 
@@ -46,12 +48,16 @@ pub(super) struct Pending {
 
 impl Default for SideEffects {
     fn default() -> Self {
-        Self { links: Vec::new(), entries: Sorter::new(&std::env::temp_dir()) }
+        Self {
+            links: Vec::new(),
+            entries: Sorter::new(&std::env::temp_dir()),
+        }
     }
 }
 
 impl SideEffects {
-    /// Asks, before the write, which changed details the write puts right, and which others its actions change.
+    /// Asks, before the write, which changed details the write puts right, and which others its
+    /// actions change.
     pub(super) fn predict(
         &mut self,
         session: &WriteSession,
@@ -59,16 +65,31 @@ impl SideEffects {
         cascades: &[Cascade],
         parameters: &[Parameter],
     ) -> WriteResult<Pending> {
-        let mut pending = Pending { entries: Spool::new(&std::env::temp_dir()), first: None };
+        let mut pending = Pending {
+            entries: Spool::new(&std::env::temp_dir()),
+            first: None,
+        };
         for write in writes.iter().filter(|write| write.finds_rows()) {
-            for (number, link) in self.links.iter().enumerate().filter(|(_, link)| puts_right(write, link)) {
+            for (number, link) in self
+                .links
+                .iter()
+                .enumerate()
+                .filter(|(_, link)| puts_right(write, link))
+            {
                 let query = format!("SELECT {} FROM {}", link.identity_class("t"), write.found());
                 session.each_row(&query, parameters, |row| {
-                    pending.entries.push(&[&entry_key(number, &row.get::<_, Vec<_>>(0))])
+                    pending
+                        .entries
+                        .push(&[&entry_key(number, &row.get::<_, Vec<_>>(0))])
                 })?;
             }
         }
-        for Cascade { link, is_tolerable, query } in cascades {
+        for Cascade {
+            link,
+            is_tolerable,
+            query,
+        } in cascades
+        {
             let limit = if *is_tolerable { "" } else { " LIMIT 1" };
             let mut first_key = None;
             session.each_row(&format!("{query}{limit}"), parameters, |row| {
@@ -76,11 +97,17 @@ impl SideEffects {
                     first_key = Some(row.get(0));
                     return Ok(());
                 }
-                let detail =
-                    Detail { link: self.number(link), key: row.get(0), identity: row.get(1), reference: row.get(2) };
+                let detail = Detail {
+                    link: self.number(link),
+                    key: row.get(0),
+                    identity: row.get(1),
+                    reference: row.get(2),
+                };
                 let stored = serde_json::to_vec(&detail).map_err(Error::storage)?;
                 first_key.get_or_insert(detail.key);
-                pending.entries.push(&[&entry_key(detail.link, &row.get::<_, Vec<_>>(3)), &stored])
+                pending
+                    .entries
+                    .push(&[&entry_key(detail.link, &row.get::<_, Vec<_>>(3)), &stored])
             })?;
             match first_key {
                 Some(key) if !is_tolerable => return Err(link.refusal(&key).into()),
@@ -117,13 +144,17 @@ impl SideEffects {
             while let Some((_, value)) = entries.current().filter(|(next, _)| **next == key) {
                 changed = match value {
                     [] => None,
-                    stored => changed.or(Some(serde_json::from_slice(stored).map_err(Error::storage)?)),
+                    stored => changed.or(Some(
+                        serde_json::from_slice(stored).map_err(Error::storage)?,
+                    )),
                 };
                 entries.advance()?;
             }
             let Some(detail) = changed else { continue };
             let link = &self.links[detail.link];
-            let query = queries.entry(detail.link).or_insert_with(|| is_as_it_was(link));
+            let query = queries
+                .entry(detail.link)
+                .or_insert_with(|| is_as_it_was(link));
             let identity = (&detail.identity as _, Type::TEXT_ARRAY);
             let reference = (&detail.reference as _, Type::TEXT);
             if session.query(query, &[identity, reference])?.is_empty() {
@@ -137,18 +168,38 @@ impl SideEffects {
 /// An event cannot put right a column that is not published.
 fn puts_right(write: &Statements, link: &Link) -> bool {
     let table = &write.table;
-    table.relation.family.contains(&link.key.detail) && link.columns().all(|column| table.column(column).is_some())
+    table.relation.family.contains(&link.key.detail)
+        && link.columns().all(|column| table.column(column).is_some())
 }
 
 fn entry_key(link: usize, identity_class: &[Option<String>]) -> [u8; ENTRY_KEY_BYTES] {
-    xxh3_128(serde_json::json!([link, identity_class]).to_string().as_bytes()).to_be_bytes()
+    xxh3_128(
+        serde_json::json!([link, identity_class])
+            .to_string()
+            .as_bytes(),
+    )
+    .to_be_bytes()
 }
 
 /// Takes the detail's identity as `$1`, and its reference as `$2`.
 fn is_as_it_was(link: &Link) -> String {
-    let equalities = link.detail.identity().into_iter().zip(1..).map(|(attribute, place)| {
-        format!(" AND d.{} {} $1[{place}]::{}", identifier(&attribute.name), attribute.equals, attribute.bare_type)
-    });
+    let equalities = link
+        .detail
+        .identity()
+        .into_iter()
+        .zip(1..)
+        .map(|(attribute, place)| {
+            format!(
+                " AND d.{} {} $1[{place}]::{}",
+                identifier(&attribute.name),
+                attribute.equals,
+                attribute.bare_type
+            )
+        });
     let has_identity: String = equalities.collect();
-    format!("SELECT FROM {} d WHERE {} = $2{has_identity}", link.detail.own_rows(), link.reference("d"))
+    format!(
+        "SELECT FROM {} d WHERE {} = $2{has_identity}",
+        link.detail.own_rows(),
+        link.reference("d")
+    )
 }

@@ -1,8 +1,8 @@
 //! The statements that write rows to one target table. Pure; every name in them is quoted.
 //!
-//! The rows are a relation of text, as [`super::incoming`] describes it, and go by the name `i`; the table's are `t`.
-//! Each statement takes any number of rows with distinct keys. None needs a unique index, so a target may have any
-//! constraints that fit the rows.
+//! The rows are a relation of text, as [`super::incoming`] describes it, and go by the name `i`;
+//! the table's are `t`. Each statement takes any number of rows with distinct keys. None needs a
+//! unique index, so a target may have any constraints that fit the rows.
 
 use std::rc::Rc;
 
@@ -30,10 +30,14 @@ pub(super) struct Statements {
 
 /// One statement of these steps, which gives the number of rows that each has written.
 ///
-/// Foreign keys are checked at the end of a statement, so rows that refer to each other must share one.
-/// The steps run in the order in which their counts are asked for, which unique values depend on.
+/// Foreign keys are checked at the end of a statement, so rows that refer to each other must share
+/// one. The steps run in the order in which their counts are asked for, which unique values depend
+/// on.
 pub(super) fn combine(steps: &[String]) -> String {
-    let named = steps.iter().enumerate().map(|(number, step)| format!("step{number} AS ({step} RETURNING 1)"));
+    let named = steps
+        .iter()
+        .enumerate()
+        .map(|(number, step)| format!("step{number} AS ({step} RETURNING 1)"));
     let counts = (0..steps.len()).map(|number| format!("(SELECT count(*) FROM step{number})"));
     format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
 }
@@ -66,7 +70,9 @@ impl Statements {
     pub(super) fn steps(&self) -> Vec<String> {
         let incoming = self.incoming();
         match self.op {
-            Op::Delete if self.table.is_keyless => vec![self.remove_copies("JOIN", "copy <= incoming")],
+            Op::Delete if self.table.is_keyless => {
+                vec![self.remove_copies("JOIN", "copy <= incoming")]
+            }
             Op::Delete => vec![self.remove(&incoming, &self.finds("t"))],
             Op::Read if self.table.is_keyless => vec![self.insert(&self.missing_copies())],
             _ if !self.finds_rows() => vec![self.insert(&incoming)],
@@ -80,7 +86,8 @@ impl Statements {
     }
 
     fn replace(&self) -> Option<String> {
-        // A resync repeats rows, and those that are unchanged must not get a new version or fire a trigger.
+        // A resync repeats rows, and those that are unchanged must not get a new version or fire a
+        // trigger.
         let mut condition = self.finds("t");
         if self.op == Op::Read {
             condition += &format!(" AND {}", self.differs());
@@ -95,11 +102,14 @@ impl Statements {
         if assignments.is_empty() {
             return None;
         }
-        Some(format!("UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"))
+        Some(format!(
+            "UPDATE {table} t SET {assignments} FROM {incoming} WHERE {condition}"
+        ))
     }
 
-    /// Deletes each row that differs from its incoming one, and then adds that. No unique value is held twice on the way.
-    /// `None` if the table's rows cannot be deleted one by one, or not without a loss.
+    /// Deletes each row that differs from its incoming one, and then adds that. No unique value is
+    /// held twice on the way. `None` if the table's rows cannot be deleted one by one, or not
+    /// without a loss.
     pub(super) fn delete_and_insert(&self) -> Option<[String; 2]> {
         if self.table.is_keyless || self.table.mark.is_some() || !self.table.may_reinsert() {
             return None;
@@ -112,7 +122,11 @@ impl Statements {
     /// The incoming rows that the table does not have as they are, for a `FROM` clause.
     pub(super) fn unwritten(&self) -> String {
         let is_equal = format!("{} AND NOT {}", self.finds("t"), self.differs());
-        format!("{} WHERE NOT {}", self.incoming(), self.table_has(&is_equal))
+        format!(
+            "{} WHERE NOT {}",
+            self.incoming(),
+            self.table_has(&is_equal)
+        )
     }
 
     /// A condition: the table has a row `t` that meets this one.
@@ -146,43 +160,63 @@ impl Statements {
         if !self.changes_keys {
             return format!("{} i", self.rows);
         }
-        // The old key may be gone: a foreign key's action has moved the row, or the target never had it.
+        // The old key may be gone: a foreign key's action has moved the row, or the target never
+        // had it.
         let has_old = self.table_has(&self.is_old_row("t"));
         let keys = list(self.table.identifying().map(|PgColumn { field, .. }| {
             format!("CASE WHEN has_old THEN old{field} ELSE c{field} END AS key{field}")
         }));
         let rows = &self.rows;
-        format!("(SELECT *, {keys} FROM (SELECT *, {has_old} AS has_old FROM {rows} i OFFSET 0) i) i")
+        format!(
+            "(SELECT *, {keys} FROM (SELECT *, {has_old} AS has_old FROM {rows} i OFFSET 0) i) i"
+        )
     }
 
-    /// A condition: the table's row `alias` is the one that the incoming row `i` changes or removes.
+    /// A condition: the table's row `alias` is the one that the incoming row `i` changes or
+    /// removes.
     pub(super) fn finds(&self, alias: &str) -> String {
         match self.op {
             Op::Delete => self.has_exact_key(alias, "c"),
             // A key that returns brings its marked row back.
-            _ if self.table.mark.is_some() && !self.table.is_keyless => self.has_equal_key(alias, "c"),
+            _ if self.table.mark.is_some() && !self.table.is_keyless => {
+                self.has_equal_key(alias, "c")
+            }
             _ => self.has_key(alias, if self.changes_keys { "key" } else { "c" }),
         }
     }
 
-    /// A condition: the row `alias` is the one whose key changes, even if an action has respelled that key.
+    /// A condition: the row `alias` is the one whose key changes, even if an action has respelled
+    /// that key.
     fn is_old_row(&self, alias: &str) -> String {
         let has_exact_key = self.has_exact_key(alias, "old");
         if !self.is_one_snapshot || !self.table.has_respellable_key() {
             return has_exact_key;
         }
-        // The old row is known by its other values too. Another row that has taken over its key differs from it, since
-        // the unique value that paired the two halves of the key change belongs to the new row.
+        // The old row is known by its other values too. Another row that has taken over its key
+        // differs from it, since the unique value that paired the two halves of the key change
+        // belongs to the new row.
         let likenesses = self.table.written().map(|column| {
             let old = format!("i.old{}", column.field);
-            let is_same = format!("{} IS NOT DISTINCT FROM {}", column.stored_text(alias), column.text(&old));
-            if column.sql_type.is_cascaded { format!("({is_same} OR {})", column.equals(alias, &old)) } else { is_same }
+            let is_same = format!(
+                "{} IS NOT DISTINCT FROM {}",
+                column.stored_text(alias),
+                column.text(&old)
+            );
+            if column.sql_type.is_cascaded {
+                format!("({is_same} OR {})", column.equals(alias, &old))
+            } else {
+                is_same
+            }
         });
         let is_alike = likenesses.collect::<Vec<_>>().join(" AND ");
-        format!("{} AND (({has_exact_key}) OR ({is_alike}))", self.has_key(alias, "old"))
+        format!(
+            "{} AND (({has_exact_key}) OR ({is_alike}))",
+            self.has_key(alias, "old")
+        )
     }
 
-    /// For a key that goes away, equal is not enough: under `citext`, the row may be the one that has replaced ours.
+    /// For a key that goes away, equal is not enough: under `citext`, the row may be the one that
+    /// has replaced ours.
     fn has_exact_key(&self, alias: &str, prefix: &str) -> String {
         let mut condition = self.has_key(alias, prefix);
         for column in self.table.key() {
@@ -193,19 +227,31 @@ impl Statements {
     }
 
     pub(super) fn is_incoming(&self, alias: &str) -> String {
-        format!("EXISTS (SELECT FROM {} WHERE {})", self.incoming(), self.finds(alias))
+        format!(
+            "EXISTS (SELECT FROM {} WHERE {})",
+            self.incoming(),
+            self.finds(alias)
+        )
     }
 
-    /// A condition: the row `alias` is current, and has the key in the incoming columns with this prefix.
+    /// A condition: the row `alias` is current, and has the key in the incoming columns with this
+    /// prefix.
     pub(super) fn has_key(&self, alias: &str, prefix: &str) -> String {
-        format!("{} AND {}", self.table.is_current(alias), self.has_equal_key(alias, prefix))
+        format!(
+            "{} AND {}",
+            self.table.is_current(alias),
+            self.has_equal_key(alias, prefix)
+        )
     }
 
     fn has_equal_key(&self, alias: &str, prefix: &str) -> String {
         let text = |column: &PgColumn| format!("i.{prefix}{}", column.field);
         if self.table.is_keyless {
             let incoming = self.whole_row(|column| column.text(&text(column)));
-            return format!("{} = {incoming}", self.whole_row(|column| column.stored_text(alias)));
+            return format!(
+                "{} = {incoming}",
+                self.whole_row(|column| column.stored_text(alias))
+            );
         }
         let is_equal = |column: &PgColumn| format!(" AND {}", column.equals(alias, &text(column)));
         "true".to_owned() + &self.table.key().map(is_equal).collect::<String>()
@@ -229,7 +275,8 @@ impl Statements {
         )
     }
 
-    /// `condition` sees a stored row's number among its equals, `copy`, and how many of them are `incoming`.
+    /// `condition` sees a stored row's number among its equals, `copy`, and how many of them are
+    /// `incoming`.
     fn remove_copies(&self, join: &str, condition: &str) -> String {
         let [stored, new] = self.whole_rows();
         let numbered = format!(
@@ -241,8 +288,12 @@ impl Statements {
             self.incoming(),
             self.table.is_current("t"),
         );
-        let doomed = format!("(SELECT relation, place FROM {numbered} numbered WHERE {condition}) doomed");
-        self.remove(&doomed, "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)")
+        let doomed =
+            format!("(SELECT relation, place FROM {numbered} numbered WHERE {condition}) doomed");
+        self.remove(
+            &doomed,
+            "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)",
+        )
     }
 
     /// A replica deletes a row or marks it; a history closes its version.
@@ -290,7 +341,10 @@ impl Statements {
 
     /// The stored row and the incoming one.
     fn whole_rows(&self) -> [String; 2] {
-        [self.whole_row(|column| column.stored_text("t")), self.whole_row(PgColumn::new_text)]
+        [
+            self.whole_row(|column| column.stored_text("t")),
+            self.whole_row(PgColumn::new_text),
+        ]
     }
 
     /// As text, because not every type has an equality.

@@ -52,12 +52,15 @@ impl TargetTable<Attribute> {
         let mut indexes = relation.unique.iter().filter(|index| index.is_immediate);
         let covers_all_rows = relation.children.is_empty() || self.sql == relation.own_rows();
         covers_all_rows
-            && indexes.any(|index| index.predicate.as_deref() == predicate && index.columns.iter().all(is_key))
+            && indexes.any(|index| {
+                index.predicate.as_deref() == predicate && index.columns.iter().all(is_key)
+            })
     }
 
     /// A foreign key's action can give a row an equal key in other bytes, as `'bob'` for `'Bob'`.
     pub(super) fn has_respellable_key(&self) -> bool {
-        self.key().any(|column| column.sql_type.is_cascaded && !column.has_one_form())
+        self.key()
+            .any(|column| column.sql_type.is_cascaded && !column.has_one_form())
     }
 
     /// Whether a statement on the table does just what it says, and so needs no reading back.
@@ -72,7 +75,8 @@ impl TargetColumn<Attribute> {
         self.sql_type.has_one_form()
     }
 
-    /// Text as a value to write. The type has no modifier, because a cast cuts short what an assignment refuses.
+    /// Text as a value to write. The type has no modifier, because a cast cuts short what an
+    /// assignment refuses.
     pub(super) fn value(&self, text: &str) -> String {
         self.sql_type.fit.cast(text, &self.sql_type.bare_type)
     }
@@ -110,8 +114,11 @@ impl TargetColumn<Attribute> {
         format!("{value}::text COLLATE \"C\"")
     }
 
-    /// A condition: the column would store the incoming text as it is. `None` if the column would store any.
+    /// A condition: the column would store the incoming text as it is. `None` if the column would
+    /// store any.
     pub(super) fn holds_incoming(&self) -> Option<String> {
-        self.sql_type.fit.condition(&self.incoming(), &self.sql_type)
+        self.sql_type
+            .fit
+            .condition(&self.incoming(), &self.sql_type)
     }
 }

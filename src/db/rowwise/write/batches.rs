@@ -1,7 +1,8 @@
 //! Writes changes as one, although the server checks its constraints after each row.
 //!
-//! Invariant: no foreign key's action ever fires. Where one would, and where rows refer to each other, the statements run
-//! with the server's checks off, and the rows that they touched are checked afterwards.
+//! Invariant: no foreign key's action ever fires. Where one would, and where rows refer to each
+//! other, the statements run with the server's checks off, and the rows that they touched are
+//! checked afterwards.
 
 use super::RowServer;
 use super::change::Change;
@@ -18,17 +19,31 @@ pub(crate) enum Checks {
 }
 
 /// All or nothing. After a refusal, the changes are tried again in a way that avoids its kind.
-pub(super) fn write<S: RowServer>(server: &mut S, mut changes: Vec<Change<S::Type>>) -> WriteResult {
-    let mut checks = if would_act(server, &changes)? { Checks::AtCommit } else { Checks::ByTheServer };
+pub(super) fn write<S: RowServer>(
+    server: &mut S,
+    mut changes: Vec<Change<S::Type>>,
+) -> WriteResult {
+    let mut checks = if would_act(server, &changes)? {
+        Checks::AtCommit
+    } else {
+        Checks::ByTheServer
+    };
     let steps = changes.iter().flat_map(|change| &change.steps);
-    let mut may_swap = steps.filter(|step| matches!(step, Step::Update { .. })).count() > 1;
+    let mut may_swap = steps
+        .filter(|step| matches!(step, Step::Update { .. }))
+        .count()
+        > 1;
     let mut first_refusal = None;
     loop {
         let attempt = server.all_or_nothing("attempt", |server| match checks {
-            Checks::ByTheServer => changes.iter().try_for_each(|change| change.carry_out(server)),
+            Checks::ByTheServer => changes
+                .iter()
+                .try_for_each(|change| change.carry_out(server)),
             _ => server.carry_out_unchecked(&changes, checks),
         });
-        let Err(refusal) = verdict(attempt)? else { return Ok(()) };
+        let Err(refusal) = verdict(attempt)? else {
+            return Ok(());
+        };
         match refusal.kind {
             RefusalKind::Reference if checks == Checks::ByTheServer => {}
             RefusalKind::Collision if may_swap => {
@@ -47,7 +62,10 @@ pub(super) fn write<S: RowServer>(server: &mut S, mut changes: Vec<Change<S::Typ
 }
 
 /// Whether a foreign key's action would change a detail for one of these steps.
-pub(crate) fn would_act<S: RowServer>(server: &mut S, changes: &[Change<S::Type>]) -> WriteResult<bool> {
+pub(crate) fn would_act<S: RowServer>(
+    server: &mut S,
+    changes: &[Change<S::Type>],
+) -> WriteResult<bool> {
     for Change { table, steps, .. } in changes {
         if steps.iter().all(|step| step.old().is_none()) {
             continue;

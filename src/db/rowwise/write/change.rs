@@ -1,4 +1,5 @@
-//! One batch's work on its table: finds the rows, takes the steps that differ, and reads the rows back.
+//! One batch's work on its table: finds the rows, takes the steps that differ, and reads the rows
+//! back.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -31,7 +32,12 @@ pub(crate) struct Change<T: WrittenType> {
 
 impl<T: WrittenType> Change<T> {
     fn new(table: &Rc<TargetTable<T>>, steps: Vec<Step>, at: Stamp) -> Self {
-        Self { table: table.clone(), steps, at, copies: HashMap::new() }
+        Self {
+            table: table.clone(),
+            steps,
+            at,
+            copies: HashMap::new(),
+        }
     }
 
     /// Ends stale rows. In a table without a key, other copies of them may stay.
@@ -56,11 +62,17 @@ impl<T: WrittenType> Change<T> {
         let values = |image| Values::of_event(table, batch.mapping, image);
         let mut rows = Vec::new();
         for row in &batch.rows {
-            rows.push((row.key, values(row.image)?, row.replaces.map(values).transpose()?));
+            rows.push((
+                row.key,
+                values(row.image)?,
+                row.replaces.map(values).transpose()?,
+            ));
         }
         let mut stored = HashMap::new();
         if !are_new || table.is_keyless {
-            let named = rows.iter().flat_map(|(_, new, old)| std::iter::once(new).chain(old));
+            let named = rows
+                .iter()
+                .flat_map(|(_, new, old)| std::iter::once(new).chain(old));
             stored = look_up(server, table, named.collect())?;
         }
         let copies = |row: &Values| stored.get(&row.identity).map_or(0, |stored| stored.copies);
@@ -70,7 +82,11 @@ impl<T: WrittenType> Change<T> {
         for (key, new, replaced) in rows {
             let replaced = replaced.filter(|old| old.identity != new.identity && copies(old) > 0);
             let replaced = replaced.as_ref().map(stored_values);
-            let present = if table.is_keyless { None } else { stored.get(&new.identity) };
+            let present = if table.is_keyless {
+                None
+            } else {
+                stored.get(&new.identity)
+            };
             let has_copy = copies(&new) >= batch.mapping.copy(key);
             match (batch.op, present, replaced) {
                 (Op::Delete, ..) if has_copy => change.steps.push(Step::End(stored_values(&new))),
@@ -97,7 +113,11 @@ impl<T: WrittenType> Change<T> {
             for (row, added) in [(step.old(), -1), (step.written(), 1)] {
                 let Some(row) = row else { continue };
                 let count = change.copies.entry(row.identity).or_insert(copies(row));
-                *count = if table.is_keyless { *count + added } else { added.max(0) };
+                *count = if table.is_keyless {
+                    *count + added
+                } else {
+                    added.max(0)
+                };
             }
         }
         Ok(change)
@@ -114,7 +134,8 @@ impl<T: WrittenType> Change<T> {
         }
     }
 
-    /// Turns the updates into inserts, and gives the deletes that must go first. Those free the rows' unique values.
+    /// Turns the updates into inserts, and gives the deletes that must go first. Those free the
+    /// rows' unique values.
     pub(super) fn split_off_deletes(&mut self) -> Self {
         let mut deletes = Vec::new();
         for step in &mut self.steps {
@@ -135,7 +156,11 @@ impl<T: WrittenType> Change<T> {
         } else {
             self.take_steps(server)?;
         }
-        if self.copies.is_empty() { Ok(()) } else { self.prove(server) }
+        if self.copies.is_empty() {
+            Ok(())
+        } else {
+            self.prove(server)
+        }
     }
 
     fn take_steps(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
@@ -146,24 +171,39 @@ impl<T: WrittenType> Change<T> {
             }
             script.extend([if script.is_empty() { "" } else { ";" }, &statement]);
         }
-        if script.is_empty() { Ok(()) } else { server.run_on(&self.table, &script) }
+        if script.is_empty() {
+            Ok(())
+        } else {
+            server.run_on(&self.table, &script)
+        }
     }
 
     fn prove(&self, server: &impl RowServer<Type = T>) -> WriteResult {
         let table = &self.table;
-        let touched = self.steps.iter().flat_map(|step| [step.old(), step.written()]);
+        let touched = self
+            .steps
+            .iter()
+            .flat_map(|step| [step.old(), step.written()]);
         let stored = look_up(server, table, touched.flatten().collect())?;
         for new in self.steps.iter().filter_map(Step::written) {
-            let Some(stored) = stored.get(&new.identity) else { continue };
+            let Some(stored) = stored.get(&new.identity) else {
+                continue;
+            };
             for column in stored.values.differing(new, table) {
                 judge(table, column, Cause::Unknown)?;
             }
         }
         let copies = |identity| stored.get(identity).map_or(0, |stored| stored.copies);
-        if self.copies.iter().all(|(identity, expected)| copies(identity) == *expected) {
+        if self
+            .copies
+            .iter()
+            .all(|(identity, expected)| copies(identity) == *expected)
+        {
             return Ok(());
         }
-        let typed = |column: &TargetColumn<T>| format!("{} {}", column.quoted(), column.sql_type.declared());
+        let typed = |column: &TargetColumn<T>| {
+            format!("{} {}", column.quoted(), column.sql_type.declared())
+        };
         let cause = format!(
             "{} does not hold the row just once after the write, \
              as when one of ({}) rounds or pads a value",
@@ -191,8 +231,13 @@ fn look_up<S: RowServer>(
     for condition in conditions {
         each_stored(server, table, &condition, &mut |values, is_live| {
             let identity = values.identity;
-            if rows.binary_search_by_key(&identity, |row| row.identity).is_ok() {
-                let entry = stored.entry(identity).or_insert(Stored { values, copies: 0 });
+            if rows
+                .binary_search_by_key(&identity, |row| row.identity)
+                .is_ok()
+            {
+                let entry = stored
+                    .entry(identity)
+                    .or_insert(Stored { values, copies: 0 });
                 entry.copies += i64::from(is_live);
             }
             Ok(())
@@ -201,14 +246,16 @@ fn look_up<S: RowServer>(
     Ok(stored)
 }
 
-/// Visits the latest versions of the rows that meet the condition, and says of each whether it is live.
+/// Visits the latest versions of the rows that meet the condition, and says of each whether it is
+/// live.
 pub(super) fn each_stored<S: RowServer>(
     server: &S,
     table: &TargetTable<S::Type>,
     condition: &str,
     visit: &mut dyn FnMut(Values, bool) -> Result<()>,
 ) -> WriteResult {
-    let selection = |column: &TargetColumn<S::Type>| column.sql_type.selection(&column.name, None).value;
+    let selection =
+        |column: &TargetColumn<S::Type>| column.sql_type.selection(&column.name, None).value;
     let query = format!(
         "SELECT {}, CASE WHEN {} THEN 1 END FROM {} WHERE {condition} AND {}",
         list(table.columns.iter().map(selection)),

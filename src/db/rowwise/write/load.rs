@@ -1,7 +1,7 @@
 //! Gives a table its whole contents.
 //!
-//! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The keys of both sides are
-//! sorted on disk and merged.
+//! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
+//! keys of both sides are sorted on disk and merged.
 
 use std::rc::Rc;
 
@@ -30,10 +30,15 @@ impl<T: WrittenType> TableLoad<'_, T> {
         if prunes {
             self.prune(server)?;
         }
-        let write = |server: &mut S| self.each_chunk(|rows| self.plan(server, rows)?.carry_out(server));
+        let write =
+            |server: &mut S| self.each_chunk(|rows| self.plan(server, rows)?.carry_out(server));
         match write(server) {
             Err(WriteError::Refused(refusal)) if refusal.kind == RefusalKind::Collision => {
-                self.each_chunk(|rows| self.plan(server, rows)?.split_off_deletes().carry_out(server))?;
+                self.each_chunk(|rows| {
+                    self.plan(server, rows)?
+                        .split_off_deletes()
+                        .carry_out(server)
+                })?;
                 write(server)
             }
             result => result,
@@ -41,7 +46,12 @@ impl<T: WrittenType> TableLoad<'_, T> {
     }
 
     fn plan(&self, server: &impl RowServer<Type = T>, rows: &[Row]) -> WriteResult<Change<T>> {
-        let batch = Batch { mapping: self.contents.mapping(), op: Op::Read, at: self.at, rows: rows.to_vec() };
+        let batch = Batch {
+            mapping: self.contents.mapping(),
+            op: Op::Read,
+            at: self.at,
+            rows: rows.to_vec(),
+        };
         Change::plan(server, self.table, &batch, false)
     }
 
@@ -69,7 +79,8 @@ impl<T: WrittenType> TableLoad<'_, T> {
                 stale_bytes += stored_key.len();
             }
             if stale.len() == ROWS_A_PART || stale_bytes > KEY_BYTES_A_PART {
-                Change::ending(self.table, std::mem::take(&mut stale), self.at).carry_out(server)?;
+                Change::ending(self.table, std::mem::take(&mut stale), self.at)
+                    .carry_out(server)?;
                 stale_bytes = 0;
             }
             keys.advance()?;
@@ -77,7 +88,8 @@ impl<T: WrittenType> TableLoad<'_, T> {
         Change::ending(self.table, stale, self.at).carry_out(server)
     }
 
-    /// Under each identity: an empty value for each published row, and then the key of each stored row.
+    /// Under each identity: an empty value for each published row, and then the key of each stored
+    /// row.
     fn keys(&self, server: &impl RowServer<Type = T>) -> WriteResult<Sorter> {
         let table = self.table;
         let mut keys = Sorter::new(&std::env::temp_dir());
@@ -99,7 +111,9 @@ impl<T: WrittenType> TableLoad<'_, T> {
     fn each_chunk(&self, mut visit: impl FnMut(&[Row]) -> WriteResult) -> WriteResult {
         let mut refused = None;
         let visited = self.contents.each_chunk(&mut |rows| {
-            let Err(refusal) = verdict(visit(rows))? else { return Ok(()) };
+            let Err(refusal) = verdict(visit(rows))? else {
+                return Ok(());
+            };
             refused = Some(refusal.clone());
             Err(refusal.into_error(self.contents.about()))
         });

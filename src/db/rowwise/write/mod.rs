@@ -1,6 +1,7 @@
 //! The [`Executor`] that writes by rows, with plain statements.
 //!
-//! Invariant: a server rounds, pads and cuts values without a word, so every row that is written is read back.
+//! Invariant: a server rounds, pads and cuts values without a word, so every row that is written is
+//! read back.
 
 pub(crate) mod batches;
 pub(crate) mod change;
@@ -38,8 +39,14 @@ pub(crate) trait WrittenType: SqlType + TargetType {
     /// Whether the column stores this value, which the event only comes near.
     fn holds(&self, original: Original) -> bool;
     /// [`Self::respell`] for an original that the column holds. `published` is the event's text.
-    fn respell_original(&self, format: &TextFormat, original: Original, published: Option<String>) -> String;
-    /// A value to give the column first, if the server would skip an update from `old` to `new` as no change.
+    fn respell_original(
+        &self,
+        format: &TextFormat,
+        original: Original,
+        published: Option<String>,
+    ) -> String;
+    /// A value to give the column first, if the server would skip an update from `old` to `new` as
+    /// no change.
     fn detour(&self, _name: &str, _old: &str, _new: &str) -> Option<String> {
         None
     }
@@ -75,22 +82,47 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
         work(self)
     }
     /// Leaves nothing behind if the work is refused.
-    fn all_or_nothing(&mut self, savepoint: &str, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult;
+    fn all_or_nothing(
+        &mut self,
+        savepoint: &str,
+        work: impl FnOnce(&mut Self) -> WriteResult,
+    ) -> WriteResult;
 
     /// The foreign keys in force that refer to this table.
     fn referrers(&mut self, header: &TableName) -> Result<Vec<Referrer>>;
     /// Carries the changes out while their foreign keys neither check nor act.
-    fn carry_out_unchecked(&mut self, changes: &[Change<Self::Type>], checks: Checks) -> WriteResult;
-    /// Does work on whole tables while their foreign keys neither check nor act. The keys are checked at the commit.
-    fn load_unchecked(&mut self, tables: &[TableName], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()>;
+    fn carry_out_unchecked(
+        &mut self,
+        changes: &[Change<Self::Type>],
+        checks: Checks,
+    ) -> WriteResult;
+    /// Does work on whole tables while their foreign keys neither check nor act. The keys are
+    /// checked at the commit.
+    fn load_unchecked(
+        &mut self,
+        tables: &[TableName],
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()>;
 }
 
 impl<S: RowServer> Executor for S {
-    fn bulk_insert(&mut self, table: &Matched<Self>, batch: &Batch, are_new: bool) -> WriteResult<bool> {
-        let rows_a_part = if table.is_keyless { usize::MAX } else { ROWS_A_PART };
+    fn bulk_insert(
+        &mut self,
+        table: &Matched<Self>,
+        batch: &Batch,
+        are_new: bool,
+    ) -> WriteResult<bool> {
+        let rows_a_part = if table.is_keyless {
+            usize::MAX
+        } else {
+            ROWS_A_PART
+        };
         self.all_or_nothing("all_parts", |server| {
             for rows in batch.rows.chunks(rows_a_part) {
-                let part = Batch { rows: rows.to_vec(), ..*batch };
+                let part = Batch {
+                    rows: rows.to_vec(),
+                    ..*batch
+                };
                 let change = Change::plan(server, table, &part, are_new)?;
                 batches::write(server, vec![change])?;
             }
@@ -100,7 +132,9 @@ impl<S: RowServer> Executor for S {
     }
 
     fn write(&mut self, writes: &[Write<S::Type>]) -> WriteResult {
-        let changes = writes.iter().map(|(table, batch)| Change::plan(self, table, batch, false));
+        let changes = writes
+            .iter()
+            .map(|(table, batch)| Change::plan(self, table, batch, false));
         let changes = changes.collect::<WriteResult<_>>()?;
         batches::write(self, changes)
     }
@@ -110,8 +144,13 @@ impl<S: RowServer> Executor for S {
         let names: Vec<_> = loads.iter().map(|(table, _)| table.name.clone()).collect();
         self.load_unchecked(&names, |server| {
             for (table, contents) in loads {
-                let load = load::TableLoad { table, contents: *contents, at };
-                load.run(server, prunes).map_err(|error| error.into_error(contents.about()))?;
+                let load = load::TableLoad {
+                    table,
+                    contents: *contents,
+                    at,
+                };
+                load.run(server, prunes)
+                    .map_err(|error| error.into_error(contents.about()))?;
             }
             Ok(())
         })
@@ -119,7 +158,9 @@ impl<S: RowServer> Executor for S {
 
     fn digest_stored(&self, table: &TargetTable<S::Type>, visit: VisitDigest) -> WriteResult {
         let is_live = statements::is_live(table);
-        change::each_stored(self, table, &is_live, &mut |values, _| visit(values.into_digest(table)))
+        change::each_stored(self, table, &is_live, &mut |values, _| {
+            visit(values.into_digest(table))
+        })
     }
 
     fn digest_published(
@@ -128,7 +169,8 @@ impl<S: RowServer> Executor for S {
         mapping: &TableMapping,
         rows: &[Row],
     ) -> WriteResult<Vec<RowDigest>> {
-        let digest = |row: &Row| Ok(Values::of_event(table, mapping, row.image)?.into_digest(table));
+        let digest =
+            |row: &Row| Ok(Values::of_event(table, mapping, row.image)?.into_digest(table));
         rows.iter().map(digest).collect()
     }
 }

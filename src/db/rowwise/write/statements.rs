@@ -1,7 +1,7 @@
 //! The statements that take rows from what they are to what they should be. Pure.
 //!
-//! Invariant: a row is found by the very bytes of its key. No statement inserts and updates at once, since MySQL's
-//! would overwrite whichever row holds a unique value.
+//! Invariant: a row is found by the very bytes of its key. No statement inserts and updates at
+//! once, since MySQL's would overwrite whichever row holds a unique value.
 
 use std::mem::discriminant;
 
@@ -46,11 +46,17 @@ impl Step {
     }
 
     /// Whether a row loses the values that it had in these columns.
-    fn takes_away<T: WrittenType>(&self, table: &TargetTable<T>, columns: &[&TargetColumn<T>]) -> bool {
+    fn takes_away<T: WrittenType>(
+        &self,
+        table: &TargetTable<T>,
+        columns: &[&TargetColumn<T>],
+    ) -> bool {
         match self {
             Self::Update { old, new } => {
-                let is_named = |changed: &TargetColumn<T>| columns.iter().any(|it| it.field == changed.field);
-                columns.iter().any(|column| column.is_generated()) || old.differing(new, table).any(is_named)
+                let is_named =
+                    |changed: &TargetColumn<T>| columns.iter().any(|it| it.field == changed.field);
+                columns.iter().any(|column| column.is_generated())
+                    || old.differing(new, table).any(is_named)
             }
             Self::End(_) => table.mark.is_none() && !table.history,
             Self::Delete(_) => true,
@@ -69,7 +75,10 @@ pub(super) fn is_live<T: WrittenType>(table: &TargetTable<T>) -> String {
 }
 
 fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
-    table.identifying().map(|column| (column.name.as_str(), &column.sql_type)).collect()
+    table
+        .identifying()
+        .map(|column| (column.name.as_str(), &column.sql_type))
+        .collect()
 }
 
 /// Conditions that together find these rows.
@@ -77,10 +86,15 @@ pub(crate) fn finding<'a, T: WrittenType>(
     table: &TargetTable<T>,
     rows: impl Iterator<Item = &'a Values>,
 ) -> Result<Vec<String>, Refusal> {
-    let keys = rows.map(|row| row.key(table)).collect::<Result<Vec<_>, _>>()?;
+    let keys = rows
+        .map(|row| row.key(table))
+        .collect::<Result<Vec<_>, _>>()?;
     let columns = identifying(table);
     if table.is_keyless {
-        return Ok(keys.iter().map(|key| T::is_exactly(&columns, key)).collect());
+        return Ok(keys
+            .iter()
+            .map(|key| T::is_exactly(&columns, key))
+            .collect());
     }
     let parts = keys.chunks(KEYS_A_STATEMENT);
     Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
@@ -88,21 +102,34 @@ pub(crate) fn finding<'a, T: WrittenType>(
 
 /// A condition: the detail `d` refers by the columns `from` to the columns `to` of the header `h`.
 pub(crate) fn refers<T: WrittenType>(from: &[String], to: &[String]) -> String {
-    let is_equal = |(from, to): (&String, &String)| format!("d.{} = h.{}", T::quote(from), T::quote(to));
+    let is_equal =
+        |(from, to): (&String, &String)| format!("d.{} = h.{}", T::quote(from), T::quote(to));
     joined(from.iter().zip(to).map(is_equal), " AND ")
 }
 
-/// `FROM` clauses that together find the headers `h` from which these steps take a value that a detail refers to.
+/// `FROM` clauses that together find the headers `h` from which these steps take a value that a
+/// detail refers to.
 pub(crate) fn referred_rows<'a, T: WrittenType>(
     table: &TargetTable<T>,
     key: &Referrer,
     steps: impl Iterator<Item = &'a Step>,
 ) -> Result<Vec<String>, Refusal> {
-    let columns: Vec<_> = key.to.iter().filter_map(|name| table.column(name)).collect();
+    let columns: Vec<_> = key
+        .to
+        .iter()
+        .filter_map(|name| table.column(name))
+        .collect();
     let taking = steps.filter(|step| step.takes_away(table, &columns));
-    let details = format!("SELECT 1 FROM {} d WHERE {}", key.detail, refers::<T>(&key.from, &key.to));
+    let details = format!(
+        "SELECT 1 FROM {} d WHERE {}",
+        key.detail,
+        refers::<T>(&key.from, &key.to)
+    );
     let clause = |rows| format!("{} h WHERE {rows} AND EXISTS ({details})", table.sql);
-    Ok(finding(table, taking.filter_map(Step::old))?.into_iter().map(clause).collect())
+    Ok(finding(table, taking.filter_map(Step::old))?
+        .into_iter()
+        .map(clause)
+        .collect())
 }
 
 /// The statements, in the order of the steps.
@@ -172,10 +199,16 @@ impl<T: WrittenType> Writing<'_, T> {
             let values = list(row.sql(table, |column| !column.is_generated())?);
             let values = format!("({values}{own_values})");
             match statements.last_mut() {
-                Some(last) if place % T::ROWS_AN_INSERT > 0 && last.len() + values.len() < STATEMENT_BYTES => {
+                Some(last)
+                    if place % T::ROWS_AN_INSERT > 0
+                        && last.len() + values.len() < STATEMENT_BYTES =>
+                {
                     last.extend([",", &values]);
                 }
-                _ => statements.push(format!("INSERT INTO {} ({names}) VALUES {values}", table.sql)),
+                _ => statements.push(format!(
+                    "INSERT INTO {} ({names}) VALUES {values}",
+                    table.sql
+                )),
             }
         }
         Ok(statements)
@@ -188,14 +221,21 @@ impl<T: WrittenType> Writing<'_, T> {
         }
         let row = T::is_exactly(&identifying(self.table), &old.key(self.table)?);
         let assignments = assignments.join(", ");
-        Ok(Some(format!("UPDATE {} SET {assignments} WHERE {row}", self.table.sql)))
+        Ok(Some(format!(
+            "UPDATE {} SET {assignments} WHERE {row}",
+            self.table.sql
+        )))
     }
 
     fn assignments(&self, old: &Values, new: &Values) -> Result<Vec<String>, Refusal> {
         let table = self.table;
-        let changed: Vec<_> = old.differing(new, table).map(|column| column.field).collect();
+        let changed: Vec<_> = old
+            .differing(new, table)
+            .map(|column| column.field)
+            .collect();
         let is_set = |column: &TargetColumn<T>| {
-            column.filling == Filling::Written && (T::SETS_EVERY_COLUMN || changed.binary_search(&column.field).is_ok())
+            column.filling == Filling::Written
+                && (T::SETS_EVERY_COLUMN || changed.binary_search(&column.field).is_ok())
         };
         let mut assignments = Vec::new();
         let columns = table.columns.iter().filter(|column| is_set(column));
@@ -214,10 +254,16 @@ impl<T: WrittenType> Writing<'_, T> {
         let assignment = |place: usize| {
             let name = columns[place].quoted();
             let (old, new) = old.texts[place].as_ref().zip(new.texts[place].as_ref())?;
-            Some(format!("{name} = {}", columns[place].sql_type.detour(&name, old, new)?))
+            Some(format!(
+                "{name} = {}",
+                columns[place].sql_type.detour(&name, old, new)?
+            ))
         };
         let changed = (0..columns.len()).filter(|&place| old.hashes[place] != new.hashes[place]);
-        changed.map(assignment).collect::<Option<_>>().unwrap_or_default()
+        changed
+            .map(assignment)
+            .collect::<Option<_>>()
+            .unwrap_or_default()
     }
 
     fn end(&self, rows: &str) -> Vec<String> {
@@ -225,7 +271,11 @@ impl<T: WrittenType> Writing<'_, T> {
         let name = &table.sql;
         let on_live_rows = |verb: &str, rest: String| {
             let rest = format!("{rest} WHERE {rows} AND {}", is_live(table));
-            if table.is_keyless { T::on_one_row(verb, &rest) } else { format!("{verb} {rest}") }
+            if table.is_keyless {
+                T::on_one_row(verb, &rest)
+            } else {
+                format!("{verb} {rest}")
+            }
         };
         let update = |assignments| on_live_rows("UPDATE", format!("{name} SET {assignments}"));
         let delete = on_live_rows("DELETE", format!("FROM {name}"));

@@ -1,7 +1,7 @@
 //! An event's row and a stored row, in one form. Pure.
 //!
-//! Invariant: two rows have equal hashes just if their values are the same, however each side writes them. Generated
-//! columns are not compared.
+//! Invariant: two rows have equal hashes just if their values are the same, however each side
+//! writes them. Generated columns are not compared.
 
 use std::borrow::Cow;
 
@@ -25,14 +25,19 @@ pub(crate) struct Values {
 impl Values {
     pub(super) fn new<T: WrittenType>(table: &TargetTable<T>, texts: Vec<Option<String>>) -> Self {
         let pairs = table.columns.iter().zip(&texts);
-        let normalized = pairs.map(|(column, text)| Some(column.sql_type.normalized(text.as_ref()?)));
+        let normalized =
+            pairs.map(|(column, text)| Some(column.sql_type.normalized(text.as_ref()?)));
         let (identity, mut hashes) = hash_row(table, normalized);
         for (column, hash) in table.columns.iter().zip(&mut hashes) {
             if column.is_generated() {
                 *hash = NULL;
             }
         }
-        Self { texts, hashes, identity }
+        Self {
+            texts,
+            hashes,
+            identity,
+        }
     }
 
     pub(crate) fn of_event<T: WrittenType>(
@@ -42,9 +47,17 @@ impl Values {
     ) -> Result<Self, Refusal> {
         let cells: Vec<_> = mapping.row.cells(image).collect();
         let mut texts = Vec::with_capacity(table.columns.len());
-        for TargetColumn { field, format, sql_type, .. } in &table.columns {
+        for TargetColumn {
+            field,
+            format,
+            sql_type,
+            ..
+        } in &table.columns
+        {
             let cell = *cells.get(*field).ok_or_else(malformed)?;
-            let published = cell.value.map(|value| format.text(value).ok_or_else(malformed));
+            let published = cell
+                .value
+                .map(|value| format.text(value).ok_or_else(malformed));
             let published = published.transpose()?;
             let held = mapping.original(*field, cell, |original| sql_type.holds(original))?;
             texts.push(match held.and(cell.original) {
@@ -60,8 +73,17 @@ impl Values {
         let text = |(column, value): (&TargetColumn<T>, &T::Value)| {
             // No event's text is like that of a value that cannot be read.
             let unreadable = |_| format!("\0{:016x}", T::digest(std::slice::from_ref(value)));
-            let text = || column.sql_type.text(value).map_or_else(unreadable, Cow::into_owned);
-            if T::is_null(value) { None } else { Some(text()) }
+            let text = || {
+                column
+                    .sql_type
+                    .text(value)
+                    .map_or_else(unreadable, Cow::into_owned)
+            };
+            if T::is_null(value) {
+                None
+            } else {
+                Some(text())
+            }
         };
         Self::new(table, table.columns.iter().zip(row).map(text).collect())
     }
@@ -79,7 +101,10 @@ impl Values {
 
     pub(super) fn needs_leniency<T: WrittenType>(&self, table: &TargetTable<T>) -> bool {
         let mut pairs = table.columns.iter().zip(&self.texts);
-        pairs.any(|(column, text)| text.as_ref().is_some_and(|it| column.sql_type.needs_leniency(it)))
+        pairs.any(|(column, text)| {
+            text.as_ref()
+                .is_some_and(|it| column.sql_type.needs_leniency(it))
+        })
     }
 
     /// The SQL for the values of the wanted columns.
@@ -89,21 +114,35 @@ impl Values {
         is_wanted: impl Fn(&TargetColumn<T>) -> bool,
     ) -> Result<Vec<String>, Refusal> {
         let in_sql = |(column, text): (&TargetColumn<T>, &Option<String>)| match text {
-            Some(text) => column.sql_type.sql(text).ok_or_else(|| not_stored(table, column)),
+            Some(text) => column
+                .sql_type
+                .sql(text)
+                .ok_or_else(|| not_stored(table, column)),
             None => Ok("NULL".to_owned()),
         };
         let pairs = table.columns.iter().zip(&self.texts);
-        pairs.filter(|(column, _)| is_wanted(column)).map(in_sql).collect()
+        pairs
+            .filter(|(column, _)| is_wanted(column))
+            .map(in_sql)
+            .collect()
     }
 
-    pub(super) fn key<T: WrittenType>(&self, table: &TargetTable<T>) -> Result<Vec<String>, Refusal> {
+    pub(super) fn key<T: WrittenType>(
+        &self,
+        table: &TargetTable<T>,
+    ) -> Result<Vec<String>, Refusal> {
         self.sql(table, |column| column.identifies)
     }
 
     /// The texts, with `None` in the columns that do not identify the row.
-    pub(super) fn into_key_texts<T: WrittenType>(self, table: &TargetTable<T>) -> Vec<Option<String>> {
+    pub(super) fn into_key_texts<T: WrittenType>(
+        self,
+        table: &TargetTable<T>,
+    ) -> Vec<Option<String>> {
         let pairs = table.columns.iter().zip(self.texts);
-        pairs.map(|(column, text)| if column.identifies { text } else { None }).collect()
+        pairs
+            .map(|(column, text)| if column.identifies { text } else { None })
+            .collect()
     }
 
     pub(super) fn into_digest<T: WrittenType>(self, table: &TargetTable<T>) -> RowDigest {
@@ -116,6 +155,10 @@ impl Values {
             };
             key.insert(column.name.clone(), value);
         }
-        RowDigest { identity: self.identity, fields: self.hashes, key: Value::Object(key).to_string() }
+        RowDigest {
+            identity: self.identity,
+            fields: self.hashes,
+            key: Value::Object(key).to_string(),
+        }
     }
 }

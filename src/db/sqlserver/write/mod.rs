@@ -1,6 +1,7 @@
 //! SQL Server as a target: its transactions, its locks, its savepoints and its identity columns.
 //!
-//! Invariant: some errors end the whole transaction. Such an error is never a refusal, after which writes would go on.
+//! Invariant: some errors end the whole transaction. Such an error is never a refusal, after which
+//! writes would go on.
 
 mod references;
 mod schema;
@@ -39,7 +40,9 @@ pub(crate) struct SqlServerWriter {
 
 /// Runs statements that the server may refuse for the rows of `table`.
 fn attempt(session: &Session, script: &str, table: &TableName) -> WriteResult {
-    let Err(failure) = session.run(script) else { return Ok(()) };
+    let Err(failure) = session.run(script) else {
+        return Ok(());
+    };
     let goes_on = || session.holds("@@TRANCOUNT > 0 AND XACT_STATE() = 1");
     if failure.is_the_servers() && goes_on().unwrap_or(false) {
         return Err(failure.into());
@@ -71,11 +74,16 @@ impl TargetServer for SqlServerWriter {
         }
         let session = Session::open(address, timeout)?;
         session.run("SET LOCK_TIMEOUT -1")?;
-        Ok(Self { session, foreign_keys: ForeignKeys::default() })
+        Ok(Self {
+            session,
+            foreign_keys: ForeignKeys::default(),
+        })
     }
 
     fn schema(&self) -> impl TargetSchema<Type = MsType> {
-        SqlServerSchema { session: &self.session }
+        SqlServerSchema {
+            session: &self.session,
+        }
     }
 
     fn literal(text: &str) -> String {
@@ -95,7 +103,9 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
-        Ok(self.session.run(&format!("CREATE TABLE {name} ({columns})"))?)
+        Ok(self
+            .session
+            .run(&format!("CREATE TABLE {name} ({columns})"))?)
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
@@ -125,7 +135,9 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {
-        self.holds(&format!("APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0"))
+        self.holds(&format!(
+            "APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0"
+        ))
     }
 
     fn finish_writing(&mut self) -> WriteResult {
@@ -136,7 +148,8 @@ impl TargetServer for SqlServerWriter {
         self.run("COMMIT")
     }
 
-    /// An identity moves past a written value by itself. A sequence does not, and is known only by a default's text.
+    /// An identity moves past a written value by itself. A sequence does not, and is known only by
+    /// a default's text.
     fn move_sequences(&self, table: &TableName, _: &TableMapping) -> Result<()> {
         let has_sequence = format!(
             "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
@@ -160,16 +173,26 @@ impl RowServer for SqlServerWriter {
 
     /// Only one table at a time may take its identity from us.
     fn run_on(&mut self, table: &TargetTable<MsType>, script: &str) -> WriteResult {
-        if table.columns.iter().all(|column| column.filling != Filling::Identity) {
+        if table
+            .columns
+            .iter()
+            .all(|column| column.filling != Filling::Identity)
+        {
             return attempt(&self.session, script, &table.name);
         }
-        self.session.run(&format!("SET IDENTITY_INSERT {} ON", table.sql))?;
+        self.session
+            .run(&format!("SET IDENTITY_INSERT {} ON", table.sql))?;
         let verdict = verdict(attempt(&self.session, script, &table.name))?;
-        self.session.run(&format!("SET IDENTITY_INSERT {} OFF", table.sql))?;
+        self.session
+            .run(&format!("SET IDENTITY_INSERT {} OFF", table.sql))?;
         Ok(verdict?)
     }
 
-    fn all_or_nothing(&mut self, savepoint: &str, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult {
+    fn all_or_nothing(
+        &mut self,
+        savepoint: &str,
+        work: impl FnOnce(&mut Self) -> WriteResult,
+    ) -> WriteResult {
         let suspended = self.foreign_keys.suspended.len();
         self.run(&format!("SAVE TRANSACTION {savepoint}"))?;
         let verdict = verdict(work(self))?;
@@ -185,21 +208,31 @@ impl RowServer for SqlServerWriter {
     }
 
     fn carry_out_unchecked(&mut self, changes: &[Change<MsType>], checks: Checks) -> WriteResult {
-        let tables: Vec<_> = changes.iter().map(|change| change.table.name.clone()).collect();
-        // The server checks at the end of a statement, so one step gains nothing by waiting for the last.
+        let tables: Vec<_> = changes
+            .iter()
+            .map(|change| change.table.name.clone())
+            .collect();
+        // The server checks at the end of a statement, so one step gains nothing by waiting for the
+        // last.
         let steps: usize = changes.iter().map(|change| change.steps.len()).sum();
         let suspended = self.foreign_keys.suspended.len();
         if checks == Checks::AtCommit || steps != 1 {
             self.foreign_keys.suspend(&self.session, &tables)?;
         }
-        changes.iter().try_for_each(|change| change.carry_out(self))?;
+        changes
+            .iter()
+            .try_for_each(|change| change.carry_out(self))?;
         if checks == Checks::AtCommit {
             return Ok(());
         }
         self.foreign_keys.restore(&self.session, suspended)
     }
 
-    fn load_unchecked(&mut self, tables: &[TableName], work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn load_unchecked(
+        &mut self,
+        tables: &[TableName],
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         self.foreign_keys.suspend(&self.session, tables)?;
         work(self)
     }

@@ -1,7 +1,7 @@
 //! Sets foreign keys aside, since none can be deferred.
 //!
-//! Invariant: a key is dropped and added again within one transaction, so no other session sees it missing. Adding it
-//! has the server check every detail.
+//! Invariant: a key is dropped and added again within one transaction, so no other session sees it
+//! missing. Adding it has the server check every detail.
 
 use super::attempt;
 use crate::config::TableName;
@@ -33,7 +33,11 @@ impl ForeignKeys {
         Ok(all.filter(is_in_force).cloned().collect())
     }
 
-    pub(super) fn referrers(&mut self, session: &Session, header: &TableName) -> Result<Vec<Referrer>> {
+    pub(super) fn referrers(
+        &mut self,
+        session: &Session,
+        header: &TableName,
+    ) -> Result<Vec<Referrer>> {
         let referrer = |key: ForeignKey| Referrer {
             detail: qualified(&key.detail),
             from: key.from,
@@ -42,7 +46,10 @@ impl ForeignKeys {
             acts_on_delete: key.on_delete.acts(),
         };
         let keys = self.in_force(session)?.into_iter();
-        Ok(keys.filter(|key| key.header == *header).map(referrer).collect())
+        Ok(keys
+            .filter(|key| key.header == *header)
+            .map(referrer)
+            .collect())
     }
 
     /// Drops the keys from and to these tables.
@@ -72,7 +79,11 @@ impl ForeignKeys {
                 column_list(&key.to),
                 key.on_delete.sql(),
                 key.on_update.sql(),
-                if key.is_not_for_replication { " NOT FOR REPLICATION" } else { "" }
+                if key.is_not_for_replication {
+                    " NOT FOR REPLICATION"
+                } else {
+                    ""
+                }
             );
             attempt(session, &add, &key.detail)?;
         }

@@ -42,8 +42,10 @@ impl TargetSchema for SqlServerSchema<'_> {
                 && is_same_name(&other_place.table, &table)
         };
         if let Some(other) = published.iter().find(is_namesake) {
-            return Err(Kind::Config
-                .error(format!("{} and {other} could be one table here; give --schema or --table", mapping.table)));
+            return Err(Kind::Config.error(format!(
+                "{} and {other} could be one table here; give --schema or --table",
+                mapping.table
+            )));
         }
         Ok(schema)
     }
@@ -54,15 +56,22 @@ impl TargetSchema for SqlServerSchema<'_> {
              WHERE object_id = OBJECT_ID({})",
             literal(&qualified(name))
         ))?;
-        let Some((id, schema, table)) = found.pop() else { return Ok(None) };
-        let mut comments: BTreeMap<i32, String> = BTreeMap::from_iter(self.session.rows(&format!(
-            "SELECT minor_id, CAST(value AS nvarchar(200)) FROM sys.extended_properties
+        let Some((id, schema, table)) = found.pop() else {
+            return Ok(None);
+        };
+        let mut comments: BTreeMap<i32, String> =
+            BTreeMap::from_iter(self.session.rows(&format!(
+                "SELECT minor_id, CAST(value AS nvarchar(200)) FROM sys.extended_properties
              WHERE class = 1 AND major_id = {id} AND name = {COMMENT}"
-        ))?);
+            ))?);
         let stored = |column: Column| StoredColumn {
             filling: match column {
-                Column { is_generated: true, .. } => Filling::Generated,
-                Column { is_identity: true, .. } => Filling::Identity,
+                Column {
+                    is_generated: true, ..
+                } => Filling::Generated,
+                Column {
+                    is_identity: true, ..
+                } => Filling::Identity,
                 _ => Filling::Written,
             },
             name: column.name,
@@ -72,11 +81,20 @@ impl TargetSchema for SqlServerSchema<'_> {
         };
         let columns = objects::columns(self.session, &[id])?.remove(&id);
         let columns = columns.into_iter().flatten().map(stored).collect();
-        Ok(Some(StoredTable { name: TableName { schema, table }, columns, relation: id }))
+        Ok(Some(StoredTable {
+            name: TableName { schema, table },
+            columns,
+            relation: id,
+        }))
     }
 
     /// Every write is read back, so no column that events fill may be hidden from us.
-    fn complete(&self, table: &mut TargetTable<MsType>, _: &TableMapping, _: &BTreeSet<TableName>) -> Result<()> {
+    fn complete(
+        &self,
+        table: &mut TargetTable<MsType>,
+        _: &TableMapping,
+        _: &BTreeSet<TableName>,
+    ) -> Result<()> {
         for covered in concealment::covered_columns(self.session, table.relation)? {
             if table.written().any(|column| column.name == covered.name) {
                 let user: String = self.session.value("SELECT USER_NAME()")?;
@@ -92,7 +110,11 @@ impl TargetSchema for SqlServerSchema<'_> {
         let is_interval = matches!(source_type, TypeName::Interval | TypeName::LimitedInterval);
         let sized = |name: &str, unit: usize| {
             let length = key_part_bytes(mapping, KEY_BYTES) / unit;
-            if field.nullable { format!("{name}(max)") } else { format!("{name}({length})") }
+            if field.nullable {
+                format!("{name}(max)")
+            } else {
+                format!("{name}({length})")
+            }
         };
         let name = match TextFormat::of(field) {
             TextFormat::Boolean | TextFormat::Bit => "bit",
@@ -123,22 +145,43 @@ impl TargetSchema for SqlServerSchema<'_> {
     }
 
     fn column_sql(&self, Definition { name, declared, .. }: &Definition) -> String {
-        let collation = if declared.starts_with("nvarchar") { collate(EXACT) } else { String::new() };
+        let collation = if declared.starts_with("nvarchar") {
+            collate(EXACT)
+        } else {
+            String::new()
+        };
         format!("{} {declared} {collation}", identifier(name))
     }
 
-    fn create(&self, name: &TableName, body: &str, columns: &[Definition], _: &TableMapping) -> Result<()> {
+    fn create(
+        &self,
+        name: &TableName,
+        body: &str,
+        columns: &[Definition],
+        _: &TableMapping,
+    ) -> Result<()> {
         let schema = literal(&name.schema);
         let create_schema = literal(&format!("CREATE SCHEMA {}", identifier(&name.schema)));
-        self.session.run(&format!("IF SCHEMA_ID({schema}) IS NULL EXEC ({create_schema})"))?;
-        self.session.run(&format!("CREATE TABLE {} ({body})", qualified(name)))?;
-        columns.iter().try_for_each(|column| self.comment("add", name, column))
+        self.session.run(&format!(
+            "IF SCHEMA_ID({schema}) IS NULL EXEC ({create_schema})"
+        ))?;
+        self.session
+            .run(&format!("CREATE TABLE {} ({body})", qualified(name)))?;
+        columns
+            .iter()
+            .try_for_each(|column| self.comment("add", name, column))
     }
 
-    fn alter(&self, name: &TableName, alteration: &Alteration<MsType>, _: &TableMapping) -> Result<()> {
+    fn alter(
+        &self,
+        name: &TableName,
+        alteration: &Alteration<MsType>,
+        _: &TableMapping,
+    ) -> Result<()> {
         let alter = |verb: &str, column| {
             let column = self.column_sql(column);
-            self.session.run(&format!("ALTER TABLE {} {verb} {column}", qualified(name)))
+            self.session
+                .run(&format!("ALTER TABLE {} {verb} {column}", qualified(name)))
         };
         for column in &alteration.added {
             alter("ADD", column)?;
@@ -159,8 +202,11 @@ impl TargetSchema for SqlServerSchema<'_> {
 impl SqlServerSchema<'_> {
     /// `verb` is `add` or `update`.
     fn comment(&self, verb: &str, table: &TableName, column: &Definition) -> Result<()> {
-        let Some(comment) = &column.comment else { return Ok(()) };
-        let [value, schema, table, column] = [comment, &table.schema, &table.table, &column.name].map(|it| literal(it));
+        let Some(comment) = &column.comment else {
+            return Ok(());
+        };
+        let [value, schema, table, column] =
+            [comment, &table.schema, &table.table, &column.name].map(|it| literal(it));
         Ok(self.session.run(&format!(
             "EXEC sp_{verb}extendedproperty {COMMENT}, {value},
                  'SCHEMA', {schema}, 'TABLE', {table}, 'COLUMN', {column}"
@@ -182,9 +228,13 @@ fn check_retyping(column: &StoredColumn<MsType>, wanted: &str) -> Result<()> {
 
 /// Whether the server converts every value to the one that an event would have.
 fn widens(old: &MsType, new: &str) -> bool {
-    let mut limits = new.split(['(', ',', ')']).skip(1).filter_map(|limit| limit.parse::<u8>().ok());
+    let mut limits = new
+        .split(['(', ',', ')'])
+        .skip(1)
+        .filter_map(|limit| limit.parse::<u8>().ok());
     let [first, second] = [limits.next(), limits.next()].map(Option::unwrap_or_default);
-    let has_room = |whole_digits: u8| old.scale <= second && whole_digits <= first.saturating_sub(second);
+    let has_room =
+        |whole_digits: u8| old.scale <= second && whole_digits <= first.saturating_sub(second);
     match (old.family, new.split('(').next().unwrap_or_default()) {
         (Family::Integer { bytes }, "int") => bytes <= 4,
         (Family::Integer { bytes }, "decimal") => has_room(if bytes <= 4 { 10 } else { 19 }),

@@ -41,7 +41,10 @@ impl WrittenType for MsType {
     const SETS_EVERY_COLUMN: bool = false;
 
     fn is_number(&self) -> bool {
-        matches!(self.family, Family::Integer { .. } | Family::Decimal | Family::Real | Family::Float)
+        matches!(
+            self.family,
+            Family::Integer { .. } | Family::Decimal | Family::Real | Family::Float
+        )
     }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
@@ -62,7 +65,10 @@ impl WrittenType for MsType {
         match spelling {
             Spelling::SqlServer => original::fits(self, text),
             Spelling::Finer => {
-                let is_a_time = matches!(self.family, Family::Time | Family::DateTime | Family::DateTimeOffset);
+                let is_a_time = matches!(
+                    self.family,
+                    Family::Time | Family::DateTime | Family::DateTimeOffset
+                );
                 is_a_time && decimal_places(text) <= self.scale.into()
             }
             Spelling::Postgres | Spelling::MySql => false,
@@ -75,15 +81,19 @@ impl WrittenType for MsType {
         Original { spelling, text }: Original,
         _: Option<String>,
     ) -> String {
-        if spelling == Spelling::SqlServer { original::marked(text) } else { self.respell(format, text.to_owned()) }
+        if spelling == Spelling::SqlServer {
+            original::marked(text)
+        } else {
+            self.respell(format, text.to_owned())
+        }
     }
 
     fn normalized<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self.family {
             _ if self.is_number() => without_trailing_zeros(text).trim_start_matches('0').into(),
-            Family::Date | Family::Time | Family::DateTime => {
-                without_trailing_zeros(text).trim_end_matches(" 00:00:00").into()
-            }
+            Family::Date | Family::Time | Family::DateTime => without_trailing_zeros(text)
+                .trim_end_matches(" 00:00:00")
+                .into(),
             Family::DateTimeOffset => with_offset(text).map_or(text.into(), Cow::Owned),
             Family::Uuid => text.to_lowercase().into(),
             // The column pads the text, and the server's comparisons ignore the padding.
@@ -105,6 +115,11 @@ impl WrittenType for MsType {
 fn with_offset(text: &str) -> Option<String> {
     let text = text.replace(" +", "+").replace(" -", "-");
     let pieces = Pieces::parse(&text).ok()?;
-    let seconds = pieces.to_numeric_offset().map_or(0, |offset| offset.seconds());
-    Some(format!("{} {seconds}", pieces.date().to_datetime(pieces.time().unwrap_or_default())))
+    let seconds = pieces
+        .to_numeric_offset()
+        .map_or(0, |offset| offset.seconds());
+    Some(format!(
+        "{} {seconds}",
+        pieces.date().to_datetime(pieces.time().unwrap_or_default())
+    ))
 }
