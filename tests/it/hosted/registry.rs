@@ -113,7 +113,8 @@ fn the_username_and_password_go_with_every_call() {
     rig.check_warns(&[]);
     rig.publishes(&["r parcel 1", "r parcel 2", "r parcel 3"]);
     rig.configure("registry.password = 'other'");
-    rig.command(&["check"]).fails(1, &["HTTP 401", "registry.username"]);
+    let report = rig.command(&["check"]).fails(1, &["1 problem"]).stdout;
+    assert!(report.contains("HTTP 401; check registry.username"), "{report}");
 }
 
 /// As Confluent's does, the gateway shows a hidden subject only on request, and is late to learn that it is hidden.
