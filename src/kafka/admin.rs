@@ -1,6 +1,5 @@
 //! Creates missing topics, checks the settings of those that exist, and removes them.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -8,9 +7,10 @@ use rdkafka::admin::{AdminClient, AdminOptions, ConfigResourceResult, NewTopic, 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::runtime::Runtime;
 
-use super::client::{ClientErrors, Settings, SignedIn};
+use super::client::{KafkaClient, Settings};
+use super::failure::ClientErrors;
+use super::metadata::MetadataClient;
 use super::policy;
-use super::reader::MetadataClient;
 use super::topics::{self, TopicSettings, TopicSpec};
 use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, retry};
@@ -19,6 +19,15 @@ const BY_POLICY: [Code; 2] = [Code::PolicyViolation, Code::InvalidConfig];
 const UNSUPPORTED: [Code; 2] = [Code::UnsupportedFeature, Code::UnsupportedVersion];
 /// A controller writes a record for each topic, partition and setting. It refuses a request for over 10,000 by "policy".
 const RECORDS_A_REQUEST: usize = 5000;
+/// Brokers learn a moment later that a topic was created or deleted.
+const UNTIL_KNOWN: Backoff = Backoff::Fixed(Duration::from_millis(5));
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Create,
+    /// The cluster only says what it would do.
+    Validate,
+}
 
 pub(super) struct Creation {
     /// The topics that get other settings than were asked for.
@@ -26,152 +35,180 @@ pub(super) struct Creation {
     pub(super) refusals: Vec<(String, Code)>,
 }
 
+/// A topic's number of partitions, and its settings unless the broker tells nobody.
+type Existing = (usize, Option<TopicSettings>);
+
 pub(super) struct Admin {
-    settings: Settings,
-    client: SignedIn<AdminClient<ClientErrors>>,
+    client: KafkaClient<AdminClient<ClientErrors>>,
     runtime: Runtime,
-    warned: RefCell<BTreeSet<String>>,
-    /// A first cycle that failed leaves topics and no checkpoint, so only their settings tell ours from others.
-    pub(super) created_by_others: RefCell<BTreeSet<String>>,
+    warned: BTreeSet<String>,
+    /// A first cycle that failed leaves topics and no checkpoint, so only their settings tell our topics from others'.
+    pub(super) created_by_others: BTreeSet<String>,
 }
 
 impl Admin {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
         Ok(Self {
-            settings: settings.clone(),
-            client: settings.create(&[], &[], ClientErrors::default())?,
+            client: settings.create(&[], &[])?,
             runtime: crate::runtime::new()?,
-            warned: RefCell::default(),
-            created_by_others: RefCell::default(),
+            warned: BTreeSet::new(),
+            created_by_others: BTreeSet::new(),
         })
     }
 
     /// Returns the largest record that each topic takes from us.
-    pub(super) fn provide(&self, metadata: &MetadataClient, specs: &[TopicSpec]) -> Result<Vec<usize>> {
-        if specs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let mut existing = metadata.find(&names)?;
-        let missing: Vec<_> = specs.iter().filter(|spec| !existing.contains_key(&spec.name)).collect();
-        let missing_names: BTreeSet<_> = missing.iter().map(|spec| spec.name.clone()).collect();
-        self.create(&missing)?;
-        // Brokers learn of a new topic a moment after it is created; until then it has no settings.
-        let settings = retry(Backoff::Fixed(Duration::from_millis(5)), |retries| {
-            if retries.count() > 0 {
-                existing = metadata.find(&names)?;
-            }
-            let settings = self.settings_of(&names)?;
-            let is_unknown = |place: usize, name: &str| {
-                !existing.contains_key(name) || settings.as_ref().is_some_and(|settings| settings[place].is_empty())
-            };
-            let unknown = names.iter().enumerate().find(|(place, name)| is_unknown(*place, name));
-            let Some((_, name)) = unknown else { return Ok(Attempt::Done(settings)) };
-            let is_new = missing_names.contains(*name);
-            if is_new && retries.elapsed() < self.settings.timeout {
-                return Ok(Attempt::Again);
-            }
-            let doing = format!("read the settings of the topic {name}");
-            Err(self.failure(&doing, Code::TopicAuthorizationFailed).of_topic(name))
-        })?;
-        let of_topic = |place: usize| settings.as_ref().map(|settings| &settings[place]);
-        for warning in topics::warnings(specs.iter().enumerate().map(|(place, spec)| (spec, of_topic(place)))) {
-            if self.warned.borrow_mut().insert(warning.clone()) {
+    pub(super) fn provide(&mut self, metadata: &MetadataClient, specs: &[TopicSpec]) -> Result<Vec<usize>> {
+        let (existing, created) = self.create_missing(metadata, specs)?;
+        let all_settings = existing.iter().map(|(_, settings)| settings.as_ref());
+        for warning in topics::warnings(specs.iter().zip(all_settings)) {
+            if self.warned.insert(warning.clone()) {
                 tracing::warn!("{warning}");
             }
         }
-        let limits = specs.iter().enumerate().map(|(place, spec)| {
-            let settings = of_topic(place).cloned().unwrap_or_default();
-            let is_ours = self.settings.config().kafka.create_topics
-                && (missing_names.contains(&spec.name) || spec.is_met_by(&settings));
-            if is_ours {
-                self.created_by_others.borrow_mut().remove(&spec.name);
+        let config = self.client.settings.config();
+        let mut limits = Vec::new();
+        for (spec, (partitions, settings)) in specs.iter().zip(existing) {
+            let settings = settings.unwrap_or_default();
+            let looks_ours = created.contains(spec.name.as_str()) || spec.is_met_by(&settings);
+            if config.kafka.create_topics && looks_ours {
+                self.created_by_others.remove(&spec.name);
             } else {
-                self.created_by_others.borrow_mut().insert(spec.name.clone());
+                self.created_by_others.insert(spec.name.clone());
             }
-            spec.check(existing[&spec.name].partitions, &settings)?;
-            Ok(topics::record_limit(self.settings.config(), &settings))
-        });
-        limits.collect()
+            spec.check(partitions, &settings)?;
+            limits.push(topics::record_limit(config, &settings));
+        }
+        Ok(limits)
+    }
+
+    /// Returns every topic as the brokers then have it, and the names of the topics that were missing.
+    fn create_missing<'a>(
+        &self,
+        metadata: &MetadataClient,
+        specs: &'a [TopicSpec],
+    ) -> Result<(Vec<Existing>, BTreeSet<&'a str>)> {
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+        let mut found = metadata.find(&names)?;
+        let missing = Vec::from_iter(specs.iter().filter(|spec| !found.contains_key(&spec.name)));
+        self.create(&missing)?;
+        let created: BTreeSet<_> = missing.iter().map(|spec| spec.name.as_str()).collect();
+        let existing = retry(UNTIL_KNOWN, |retries| {
+            if retries.count() > 0 {
+                found = metadata.find(&names)?;
+            }
+            let mut all_settings = self.settings_of(&names)?.into_iter().flatten();
+            let mut existing = Vec::new();
+            for &name in &names {
+                let settings = all_settings.next();
+                let has_no_settings = settings.as_ref().is_some_and(TopicSettings::is_empty);
+                if !has_no_settings && let Some(topic) = found.get(name) {
+                    existing.push((topic.size, settings));
+                } else if created.contains(name) && retries.elapsed() < metadata.timeout {
+                    return Ok(Attempt::Again);
+                } else {
+                    let doing = format!("read the settings of the topic {name}");
+                    let failure = self.failure(&doing, Code::TopicAuthorizationFailed);
+                    return Err(failure.of_topic(name));
+                }
+            }
+            Ok(Attempt::Done(existing))
+        })?;
+        Ok((existing, created))
     }
 
     fn create(&self, specs: &[&TopicSpec]) -> Result<()> {
-        let Some(first) = specs.first() else { return Ok(()) };
-        if !self.settings.config().kafka.create_topics {
+        if !self.client.settings.config().kafka.create_topics
+            && let Some(first) = specs.first()
+        {
             let error = Kind::Fatal.error(format!(
-                "the topic {} does not exist, and create_topics is false; create it with `{}` (`strandline check` lists all that are missing)",
+                "the topic {} does not exist, and create_topics is false; \
+                 create it with `{}` (`strandline check` lists all that are missing)",
                 first.name,
                 first.recipe()
             ));
             return Err(error.of_topic(&first.name));
         }
-        let refusal = self.attempt(specs, false)?.refusals.into_iter().next();
-        refusal.map_or(Ok(()), |(topic, code)| {
-            Err(self.failure(&format!("create the topic {topic}"), code).of_topic(&topic))
-        })
+        match self.try_creating(specs, Effect::Create)?.refusals.first() {
+            Some((topic, code)) => Err(self.refused_creation(topic, *code).of_topic(topic)),
+            None => Ok(()),
+        }
     }
 
-    /// Creates the topics, with the nearest settings where a policy refuses ours. Or it only has that validated.
-    pub(super) fn attempt(&self, specs: &[&TopicSpec], is_dry_run: bool) -> Result<Creation> {
-        let options = || self.options().validate_only(is_dry_run);
-        let mut refusals = self.refusals(specs, options())?;
-        let by_policy: Vec<_> =
-            refusals.extract_if(.., |(_, code)| BY_POLICY.contains(code)).map(|(topic, _)| topic).collect();
-        let is_allowed = |spec: &TopicSpec| match self.refusals(&[spec], self.options().validate_only(true))?.pop() {
-            Some((topic, code)) if !BY_POLICY.contains(&code) => {
-                Err(self.failure(&format!("create the topic {topic}"), code))
-            }
-            refusal => Ok(refusal.is_none()),
-        };
+    /// Where a policy refuses our settings, a topic gets the nearest ones that are allowed.
+    pub(super) fn try_creating(&self, specs: &[&TopicSpec], effect: Effect) -> Result<Creation> {
+        let mut refusals = self.request_topics(specs, effect)?;
+        let by_policy = refusals.extract_if(.., |(_, code)| BY_POLICY.contains(code));
+        let by_policy: Vec<_> = by_policy.map(|(topic, _)| topic).collect();
         let mut allowed = BTreeMap::new();
         let mut adapted = Vec::new();
         for &spec in specs.iter().filter(|spec| by_policy.contains(&spec.name)) {
             if !allowed.contains_key(&spec.settings) {
-                allowed.insert(&spec.settings, policy::negotiate(spec, is_allowed)?.settings);
+                let nearest = policy::negotiate(spec, |spec| self.is_allowed(spec))?;
+                allowed.insert(&spec.settings, nearest.settings);
             }
             adapted.push(TopicSpec { settings: allowed[&spec.settings].clone(), ..spec.clone() });
         }
-        if !adapted.is_empty() {
-            refusals.extend(self.refusals(&Vec::from_iter(&adapted), options())?);
-        }
+        refusals.extend(self.request_topics(&Vec::from_iter(&adapted), effect)?);
         Ok(Creation { adapted, refusals })
     }
 
-    fn refusals(&self, specs: &[&TopicSpec], options: AdminOptions) -> Result<Vec<(String, Code)>> {
-        let replication = self.settings.config().kafka.replication_factor.unwrap_or(-1);
-        let topics = specs.iter().map(|spec| {
-            let topic = NewTopic::new(&spec.name, spec.partitions, TopicReplication::Fixed(replication));
-            spec.settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value))
-        });
-        let topics: Vec<_> = topics.collect();
-        let records = specs.iter().map(|spec| 1 + spec.partitions as usize + spec.settings.len()).max().unwrap_or(1);
-        let mut outcomes = Vec::new();
-        for batch in topics.chunks((RECORDS_A_REQUEST / records).max(1)) {
-            outcomes.extend(self.wait("create topics", self.client.create_topics(batch, &options))?);
+    fn is_allowed(&self, spec: &TopicSpec) -> Result<bool> {
+        match self.request_topics(&[spec], Effect::Validate)?.pop() {
+            None => Ok(true),
+            Some((_, code)) if BY_POLICY.contains(&code) => Ok(false),
+            Some((topic, code)) => Err(self.refused_creation(&topic, code)),
         }
-        Ok(outcomes.into_iter().filter_map(Result::err).filter(|(_, code)| *code != Code::TopicAlreadyExists).collect())
     }
 
-    /// Returns when the brokers no longer have them.
+    fn refused_creation(&self, topic: &str, code: Code) -> Error {
+        self.failure(&format!("create the topic {topic}"), code)
+    }
+
+    /// Returns the refusals. No request is sent for an empty list.
+    fn request_topics(&self, specs: &[&TopicSpec], effect: Effect) -> Result<Vec<(String, Code)>> {
+        let replication = self.client.settings.config().kafka.replication_factor;
+        let mut topics = Vec::new();
+        let mut most_records = 1;
+        for spec in specs {
+            let replication = TopicReplication::Fixed(replication.unwrap_or(-1));
+            let mut topic = NewTopic::new(&spec.name, spec.partitions, replication);
+            for (name, value) in &spec.settings {
+                topic = topic.set(name, value);
+            }
+            topics.push(topic);
+            most_records = most_records.max(1 + spec.partitions as usize + spec.settings.len());
+        }
+        let options = self.options().validate_only(effect == Effect::Validate);
+        let mut refusals = Vec::new();
+        for batch in topics.chunks((RECORDS_A_REQUEST / most_records).max(1)) {
+            let outcomes = self.wait("create topics", self.client.create_topics(batch, &options))?;
+            refusals.extend(outcomes.into_iter().filter_map(Result::err));
+        }
+        refusals.retain(|(_, code)| *code != Code::TopicAlreadyExists);
+        Ok(refusals)
+    }
+
+    /// Returns when the brokers no longer have the topics.
     pub(super) fn remove_topics(&self, metadata: &MetadataClient, topics: &[&str]) -> Result<()> {
         for batch in topics.chunks(RECORDS_A_REQUEST) {
-            let outcomes = self.wait("delete topics", self.client.delete_topics(batch, &self.options()))?;
+            let deletion = self.client.delete_topics(batch, &self.options());
+            let outcomes = self.wait("delete topics", deletion)?;
             let mut refusals = outcomes.into_iter().filter_map(Result::err);
             if let Some((topic, code)) = refusals.find(|(_, code)| *code != Code::UnknownTopicOrPartition) {
                 return Err(self.refused_deletion(&format!("the topic {topic}"), code));
             }
         }
-        retry(Backoff::Fixed(Duration::from_millis(5)), |retries| match metadata.find(topics)?.into_keys().next() {
-            Some(_) if retries.elapsed() < self.settings.timeout => Ok(Attempt::Again),
+        retry(UNTIL_KNOWN, |retries| match metadata.find(topics)?.keys().next() {
+            None => Ok(Attempt::Done(())),
+            Some(_) if retries.elapsed() < metadata.timeout => Ok(Attempt::Again),
             Some(topic) => Err(Kind::Kafka
                 .error(format!("the topic {topic} was deleted, but is still there; is the connector running?"))),
-            None => Ok(Attempt::Done(())),
         })
     }
 
     /// A service that cannot delete groups lets an empty one expire.
     pub(super) fn remove_group(self) -> Result<()> {
-        let group = &self.settings.names.identity;
+        let group = &self.client.settings.names.identity;
         let refusal = self.wait("delete the group", async {
             match self.client.delete_groups(&[group], &self.options()).await {
                 Err(KafkaError::AdminOp(code)) if UNSUPPORTED.contains(&code) => Ok(Some(code)),
@@ -200,8 +237,11 @@ impl Admin {
     }
 
     /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.
-    /// `None` if the broker has no such request.
+    /// `None` if the broker has no such request, or no topic is named.
     pub(super) fn settings_of(&self, topics: &[&str]) -> Result<Option<Vec<TopicSettings>>> {
+        if topics.is_empty() {
+            return Ok(None);
+        }
         let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
         let described = self.wait("read the topics' settings", async {
             match self.client.describe_configs(&resources, &self.options()).await {
@@ -217,18 +257,18 @@ impl Admin {
     }
 
     fn options(&self) -> AdminOptions {
-        let timeout = Some(self.settings.timeout.min(Duration::from_secs(3600)));
+        let timeout = Some(self.client.settings.timeout.min(Duration::from_secs(3600)));
         AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
     }
 
     fn wait<T>(&self, doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
         self.runtime.block_on(answer).map_err(|error| {
-            self.settings.choose_broker_again(self.client.inner());
-            self.settings.failure(doing, &error, self.client.inner().context())
+            self.client.choose_broker_again();
+            self.client.failure(doing, &error)
         })
     }
 
     pub(super) fn failure(&self, doing: &str, code: Code) -> Error {
-        self.settings.failure(doing, &KafkaError::AdminOp(code), self.client.inner().context())
+        self.client.failure(doing, &KafkaError::AdminOp(code))
     }
 }

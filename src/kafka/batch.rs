@@ -1,4 +1,4 @@
-//! Hands librdkafka many records of one topic at once, which saves it a look-up and two clock readings for each.
+//! Hands librdkafka many records of one topic at once, which saves a look-up and two clock readings for each record.
 //! The `rdkafka` crate does not wrap that call, so this module is unsafe.
 //!
 //! Invariant: records are handed over in their order, and one that was refused stays here with all that follow it.
@@ -20,22 +20,22 @@ use super::log::Record;
 const MAX_RECORD_BYTES: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct RecordBatch {
     pub(super) topic: String,
     bytes: Vec<u8>,
-    records: Vec<Staged>,
+    records: Vec<BatchedRecord>,
 }
 
-struct Staged {
+struct BatchedRecord {
     partition: i32,
-    /// It comes back with the delivery report.
+    /// Comes back with the delivery report.
     slot: usize,
     key: Option<Range<usize>>,
     value: Option<Range<usize>>,
 }
 
-impl Batch {
-    /// The call has no place for headers.
+impl RecordBatch {
+    /// librdkafka's call has no place for headers.
     #[inline]
     pub(super) fn suits(record: &Record) -> bool {
         record.headers.is_empty() && record.bytes() <= MAX_RECORD_BYTES
@@ -53,7 +53,7 @@ impl Batch {
             self.bytes.len() - bytes.len()..self.bytes.len()
         };
         let (key, value) = (record.key.map(&mut copy), record.value.map(&mut copy));
-        self.records.push(Staged { partition: record.partition, slot, key, value });
+        self.records.push(BatchedRecord { partition: record.partition, slot, key, value });
     }
 
     /// `client` must be a producer whose delivery reports carry a `usize`.
@@ -72,13 +72,13 @@ impl Batch {
             native::rd_kafka_produce_batch(topic, first.partition, flags, messages.as_mut_ptr(), messages.len() as i32);
             native::rd_kafka_topic_destroy(topic);
         }
-        // After a full queue it takes no later record. After any other refusal the transaction is given up.
+        // After a full queue librdkafka takes no later record. After any other refusal the transaction is given up.
         let taken = messages.iter().take_while(|message| message.err == NO_ERROR).count();
         self.records.drain(..taken);
         messages.get(taken).map_or(Ok(()), |refused| Err(refused.err.into()))
     }
 
-    fn message(&self, record: &Staged) -> native::rd_kafka_message_t {
+    fn message(&self, record: &BatchedRecord) -> native::rd_kafka_message_t {
         let raw = |range: &Option<Range<usize>>| match range {
             Some(range) => (self.bytes[range.clone()].as_ptr().cast_mut().cast(), range.len()),
             None => (std::ptr::null_mut(), 0),

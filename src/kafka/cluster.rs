@@ -1,4 +1,6 @@
-//! The real [`Log`]: the clients that the active connector needs, behind one face.
+//! The real [`Log`]: the clients that the active connector needs, behind one interface.
+//!
+//! Invariant: `commit` returns only when the transaction is committed and visible.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,8 +8,9 @@ use std::time::Duration;
 use super::admin::Admin;
 use super::client::Settings;
 use super::log::{Log, Record, Span, TopicInfo, Topics, Visit, Written};
+use super::metadata::{End, MetadataClient};
 use super::publisher::Publisher;
-use super::reader::{End, MetadataClient, Reader};
+use super::reader::Reader;
 use super::topics::TopicSpec;
 use crate::error::{Kind, Result};
 
@@ -15,10 +18,12 @@ pub(crate) struct Cluster {
     settings: Settings,
     reader: Reader,
     admin: Admin,
+    /// Sees the topics as `read_committed` consumers do.
     stable: MetadataClient,
     publisher: Option<Publisher>,
     /// The first publisher, made early so that it connects while the database is being read.
     unused: Option<Publisher>,
+    /// The largest record that the most restrictive topic takes.
     smallest_limit: usize,
 }
 
@@ -67,7 +72,7 @@ impl Log for Cluster {
     }
 
     fn is_created_by_others(&self, topic: &str) -> bool {
-        self.admin.created_by_others.borrow().contains(topic)
+        self.admin.created_by_others.contains(topic)
     }
 
     fn fence(&mut self) -> Result<()> {
@@ -103,12 +108,13 @@ impl Log for Cluster {
     }
 
     fn commit(&mut self) -> Result<()> {
-        owned(&mut self.publisher)?.commit(&self.stable)
+        let written = owned(&mut self.publisher)?.commit()?;
+        self.stable.await_ends(&written)
     }
 
     fn release(&mut self) {
-        if let Some(mut publisher) = self.publisher.take() {
-            publisher.abort_if_sound();
+        if let Some(publisher) = self.publisher.take() {
+            publisher.release();
         }
     }
 }

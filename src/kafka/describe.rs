@@ -1,121 +1,85 @@
 //! `DescribeTopics` and `DescribeConsumerGroups`: the only ways to a topic's id, and to what our ACLs allow.
 //! The `rdkafka` crate wraps neither, so this module is unsafe.
+//!
+//! Invariant: an answer is copied whole before librdkafka frees it, so no pointer leaves this module.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::bindings as native;
+use rdkafka::bindings::rd_kafka_AclOperation_t as Operation;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::types::RDKafkaAdminOp;
+use rdkafka::types::RDKafkaAdminOp as AdminOp;
 
-pub(super) struct Description {
-    pub(super) id: String,
-    pub(super) partitions: usize,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Describe {
+    Topics,
+    TopicsWithAccess,
+    GroupsWithAccess,
 }
 
-/// What we may do with a topic or a group.
-pub(super) struct Access {
+/// A topic or a group.
+pub(super) struct Described {
+    pub(super) id: String,
     /// A topic's partitions, or a group's members.
     pub(super) size: usize,
-    /// `None` if the broker does not say.
-    allowed: Option<Vec<native::rd_kafka_AclOperation_t>>,
+    /// `None` if the broker was not asked, or does not say.
+    allowed: Option<Vec<Operation>>,
 }
 
-impl Access {
+impl Described {
     pub(super) fn denies_read(&self) -> bool {
-        self.denies(native::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ)
+        self.denies(Operation::RD_KAFKA_ACL_OPERATION_READ)
     }
 
     pub(super) fn denies_write(&self) -> bool {
-        self.denies(native::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE)
+        self.denies(Operation::RD_KAFKA_ACL_OPERATION_WRITE)
     }
 
-    fn denies(&self, operation: native::rd_kafka_AclOperation_t) -> bool {
-        self.allowed.as_ref().is_some_and(|allowed| !allowed.contains(&operation))
+    fn denies(&self, operation: Operation) -> bool {
+        let allowed = self.allowed.as_ref();
+        allowed.is_some_and(|allowed| !allowed.contains(&operation))
     }
 }
 
-/// By name.
-pub(super) type Answer<T> = Vec<(String, Result<T, Code>)>;
-
-/// Copies the answer out of an event that has no error.
-type Unpack<T> = unsafe fn(*mut native::rd_kafka_event_t) -> Answer<T>;
+/// A name, and what the broker says about it.
+type NamedAnswer = (String, Result<Described, Code>);
+/// One answer for each name, unless the whole request has failed.
+pub(super) type Answers = Result<Vec<NamedAnswer>, Code>;
 
 /// A request under way. It cannot outlive its client.
-pub(super) struct Request<'a, T> {
+pub(super) struct DescribeRequest<'a> {
     queue: *mut native::rd_kafka_queue_t,
-    unpack: Unpack<T>,
-    client: std::marker::PhantomData<&'a ()>,
+    what: Describe,
+    client: PhantomData<&'a ()>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Question {
-    Topics,
-    TopicAccess,
-    GroupAccess,
-}
-
-impl<'a> Request<'a, Description> {
-    pub(super) fn send<C: ClientContext>(client: &'a Client<C>, topics: &[&str], timeout: Duration) -> Self {
-        // SAFETY: `poll` passes the live answer to this request.
-        let unpack: Unpack<_> = |event| unsafe { topics_in(event).map(|topic| copy(topic)).collect() };
-        Self::ask(client, Question::Topics, topics, timeout, unpack)
-    }
-}
-
-impl<'a> Request<'a, Access> {
-    pub(super) fn topic_access<C: ClientContext>(client: &'a Client<C>, topics: &[&str], timeout: Duration) -> Self {
-        // SAFETY: `poll` passes the live answer to this request.
-        let unpack: Unpack<_> = |event| unsafe {
-            let with_access = |topic| {
-                let (name, description) = copy(topic);
-                let mut count = 0;
-                let list = native::rd_kafka_TopicDescription_authorized_operations(topic, &mut count);
-                (name, description.map(|found| Access { size: found.partitions, allowed: operations(list, count) }))
-            };
-            topics_in(event).map(with_access).collect()
-        };
-        Self::ask(client, Question::TopicAccess, topics, timeout, unpack)
-    }
-
-    pub(super) fn group_access<C: ClientContext>(client: &'a Client<C>, group: &str, timeout: Duration) -> Self {
-        // SAFETY: `poll` passes the live answer to this request.
-        let unpack: Unpack<_> = |event| unsafe {
-            let result = native::rd_kafka_event_DescribeConsumerGroups_result(event);
-            let mut count = 0;
-            let groups = native::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            (0..count).map(|index| copy_group(*groups.add(index))).collect()
-        };
-        Self::ask(client, Question::GroupAccess, &[group], timeout, unpack)
-    }
-}
-
-impl<'a, T> Request<'a, T> {
-    fn ask<C: ClientContext>(
-        client: &'a Client<C>,
-        question: Question,
+impl<'a> DescribeRequest<'a> {
+    pub(super) fn send(
+        client: &'a Client<impl ClientContext>,
+        what: Describe,
         names: &[&str],
         timeout: Duration,
-        unpack: Unpack<T>,
     ) -> Self {
-        let names: Vec<_> = names.iter().filter_map(|name| CString::new(*name).ok()).collect();
-        let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+        let names = Vec::from_iter(names.iter().flat_map(|name| CString::new(*name)));
+        let mut pointers = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
+        let (names, count) = (pointers.as_mut_ptr(), pointers.len());
         let client = client.native_ptr();
+        let operation = match what {
+            Describe::GroupsWithAccess => AdminOp::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS,
+            _ => AdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+        };
+        let with_access = (what != Describe::Topics).into();
         let mut refusal = [0; 128];
         // SAFETY: the client is alive, and librdkafka copies the names and the options before the call returns.
         let queue = unsafe {
             let queue = native::rd_kafka_queue_new(client);
-            let options = native::rd_kafka_AdminOptions_new(
-                client,
-                match question {
-                    Question::Topics | Question::TopicAccess => RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
-                    Question::GroupAccess => RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS,
-                },
-            );
+            let options = native::rd_kafka_AdminOptions_new(client, operation);
             native::rd_kafka_AdminOptions_set_request_timeout(
                 options,
                 millis(timeout),
@@ -123,42 +87,40 @@ impl<'a, T> Request<'a, T> {
                 refusal.len(),
             );
             // Both kinds of request have this option, so no error comes back to be freed.
-            native::rd_kafka_AdminOptions_set_include_authorized_operations(
-                options,
-                (question != Question::Topics).into(),
-            );
-            if question == Question::GroupAccess {
-                native::rd_kafka_DescribeConsumerGroups(client, pointers.as_mut_ptr(), pointers.len(), options, queue);
+            native::rd_kafka_AdminOptions_set_include_authorized_operations(options, with_access);
+            if what == Describe::GroupsWithAccess {
+                native::rd_kafka_DescribeConsumerGroups(client, names, count, options, queue);
             } else {
-                let collection = native::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+                let collection = native::rd_kafka_TopicCollection_of_topic_names(names, count);
                 native::rd_kafka_DescribeTopics(client, collection, options, queue);
                 native::rd_kafka_TopicCollection_destroy(collection);
             }
             native::rd_kafka_AdminOptions_destroy(options);
             queue
         };
-        Self { queue, unpack, client: std::marker::PhantomData }
+        Self { queue, what, client: PhantomData }
     }
 
     /// `None` while there is no answer yet.
-    pub(super) fn poll(&self, wait: Duration) -> Option<Result<Answer<T>, Code>> {
-        // SAFETY: only the answer to our request arrives on this queue, and all is copied out of it before it is destroyed.
+    pub(super) fn poll(&self, wait: Duration) -> Option<Answers> {
+        // SAFETY: only the answer to our request arrives on this queue, and it is copied before it is destroyed.
         unsafe {
             let event = native::rd_kafka_queue_poll(self.queue, millis(wait));
             if event.is_null() {
                 return None;
             }
-            let answer = match Code::from(native::rd_kafka_event_error(event)) {
-                Code::NoError => Ok((self.unpack)(event)),
+            let answers = match Code::from(native::rd_kafka_event_error(event)) {
+                Code::NoError if self.what == Describe::GroupsWithAccess => Ok(copy_groups(event)),
+                Code::NoError => Ok(copy_topics(event)),
                 code => Err(code),
             };
             native::rd_kafka_event_destroy(event);
-            Some(answer)
+            Some(answers)
         }
     }
 }
 
-impl<T> Drop for Request<'_, T> {
+impl Drop for DescribeRequest<'_> {
     fn drop(&mut self) {
         // SAFETY: the queue is ours; librdkafka counts references, so a late answer is dropped with it.
         unsafe { native::rd_kafka_queue_destroy(self.queue) }
@@ -166,67 +128,69 @@ impl<T> Drop for Request<'_, T> {
 }
 
 /// # Safety
-/// `event` is an answer to `DescribeTopics`, and outlives the iterator.
-unsafe fn topics_in(
-    event: *mut native::rd_kafka_event_t,
-) -> impl Iterator<Item = *const native::rd_kafka_TopicDescription_t> {
-    let mut count = 0;
-    // SAFETY: by the caller's promise; the list has `count` items.
-    unsafe {
-        let result = native::rd_kafka_event_DescribeTopics_result(event);
-        let topics = native::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-        (0..count).map(move |index| *topics.add(index))
-    }
-}
-
-/// # Safety
-/// `list` is null, or has `count` items.
-unsafe fn operations(
-    list: *const native::rd_kafka_AclOperation_t,
-    count: usize,
-) -> Option<Vec<native::rd_kafka_AclOperation_t>> {
-    // SAFETY: by the caller's promise; librdkafka leaves out the operations that it has no name for.
-    (!list.is_null()).then(|| unsafe { std::slice::from_raw_parts(list, count) }.to_vec())
-}
-
-/// # Safety
-/// `group` points into a result that is still alive.
-unsafe fn copy_group(group: *const native::rd_kafka_ConsumerGroupDescription_t) -> (String, Result<Access, Code>) {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let name = CStr::from_ptr(native::rd_kafka_ConsumerGroupDescription_group_id(group));
-        let name = name.to_string_lossy().into_owned();
-        let error = native::rd_kafka_ConsumerGroupDescription_error(group);
-        if !error.is_null() {
-            return (name, Err(native::rd_kafka_error_code(error).into()));
-        }
-        let size = native::rd_kafka_ConsumerGroupDescription_member_count(group);
-        let mut count = 0;
-        let list = native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
-        (name, Ok(Access { size, allowed: operations(list, count) }))
-    }
-}
-
-/// # Safety
-/// `topic` points into a result that is still alive.
-unsafe fn copy(topic: *const native::rd_kafka_TopicDescription_t) -> (String, Result<Description, Code>) {
+/// `event` is a live answer to `DescribeTopics`, without an error.
+unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> {
     // SAFETY: by the caller's promise; a description without an error has an id.
     unsafe {
-        let name = CStr::from_ptr(native::rd_kafka_TopicDescription_name(topic)).to_string_lossy().into_owned();
-        let error = native::rd_kafka_TopicDescription_error(topic);
-        if !error.is_null() {
-            return (name, Err(native::rd_kafka_error_code(error).into()));
-        }
-        let id = native::rd_kafka_TopicDescription_topic_id(topic);
-        let mut partitions = 0;
-        native::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
-        let id = format!(
-            "{:016x}{:016x}",
-            native::rd_kafka_Uuid_most_significant_bits(id),
-            native::rd_kafka_Uuid_least_significant_bits(id)
-        );
-        (name, Ok(Description { id, partitions }))
+        let result = native::rd_kafka_event_DescribeTopics_result(event);
+        let topics = list(|count| native::rd_kafka_DescribeTopics_result_topics(result, count));
+        let copy = |topic| {
+            let name = text(native::rd_kafka_TopicDescription_name(topic));
+            let error = native::rd_kafka_TopicDescription_error(topic);
+            if !error.is_null() {
+                return (name, Err(native::rd_kafka_error_code(error).into()));
+            }
+            let id = native::rd_kafka_TopicDescription_topic_id(topic);
+            let high = native::rd_kafka_Uuid_most_significant_bits(id);
+            let low = native::rd_kafka_Uuid_least_significant_bits(id);
+            let id = format!("{high:016x}{low:016x}");
+            let mut size = 0;
+            native::rd_kafka_TopicDescription_partitions(topic, &mut size);
+            let allowed = list(|count| native::rd_kafka_TopicDescription_authorized_operations(topic, count));
+            (name, Ok(Described { id, size, allowed }))
+        };
+        topics.into_iter().flatten().map(copy).collect()
     }
+}
+
+/// # Safety
+/// `event` is a live answer to `DescribeConsumerGroups`, without an error.
+unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        let result = native::rd_kafka_event_DescribeConsumerGroups_result(event);
+        let groups = list(|count| native::rd_kafka_DescribeConsumerGroups_result_groups(result, count));
+        let copy = |group| {
+            let id = text(native::rd_kafka_ConsumerGroupDescription_group_id(group));
+            let error = native::rd_kafka_ConsumerGroupDescription_error(group);
+            if !error.is_null() {
+                return (id, Err(native::rd_kafka_error_code(error).into()));
+            }
+            let size = native::rd_kafka_ConsumerGroupDescription_member_count(group);
+            let allowed = list(|count| native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, count));
+            (id.clone(), Ok(Described { id, size, allowed }))
+        };
+        groups.into_iter().flatten().map(copy).collect()
+    }
+}
+
+/// Copies the list that `get` returns. `None` if that is null.
+///
+/// # Safety
+/// `get` sets the list's length. Its items are valid: librdkafka leaves out the operations that it has no name for.
+unsafe fn list<T: Copy>(get: impl FnOnce(*mut usize) -> *const T) -> Option<Vec<T>> {
+    let mut count = 0;
+    let items = get(&mut count);
+    // SAFETY: by the caller's promise.
+    (!items.is_null()).then(|| unsafe { std::slice::from_raw_parts(items, count) }.to_vec())
+}
+
+/// # Safety
+/// `string` is a live C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: by the caller's promise.
+    let string = unsafe { CStr::from_ptr(string) };
+    string.to_string_lossy().into_owned()
 }
 
 /// librdkafka takes no more than an hour.

@@ -1,16 +1,16 @@
 //! Which replica is active. They all join one consumer group on the state topic, which has one partition:
 //! the replica that is assigned it runs, and the others stand by.
 //!
-//! This only keeps replicas from fencing each other in turn. Safety never rests on it: a replica that wrongly
+//! The group only keeps replicas from fencing each other in turn. Safety never rests on the group: a replica that wrongly
 //! believes itself active is stopped by the transactional id.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 
-use super::client::{ClientErrors, Settings, SignedIn};
+use super::client::{KafkaConsumer, Settings};
 use crate::error::{Error, Result};
 use crate::stop;
 
@@ -18,7 +18,27 @@ use crate::stop;
 #[derive(Default)]
 struct Assignment {
     is_ours: AtomicBool,
-    failure: Mutex<Option<Error>>,
+    failure: OnceLock<Error>,
+}
+
+impl Assignment {
+    /// Polls the group once. It fails if the membership is over.
+    fn follow(&self, consumer: &KafkaConsumer) -> Result<()> {
+        if let Some(Err(error)) = consumer.poll(Duration::from_millis(20)) {
+            let failure = consumer.failure("stay in the consumer group", &error);
+            if !failure.kind.is_transient() || consumer.client().fatal_error().is_some() {
+                return Err(failure);
+            }
+        }
+        let partitions = consumer.assignment().unwrap_or_default();
+        let is_ours = partitions.count() > 0 && !consumer.assignment_lost();
+        let was_ours = self.is_ours.swap(is_ours, Relaxed);
+        if is_ours && !was_ours {
+            // The partition is a token here; its records are of no use.
+            let _ = consumer.pause(&partitions);
+        }
+        Ok(())
+    }
 }
 
 pub(crate) struct Membership {
@@ -37,30 +57,17 @@ impl Membership {
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "latest"),
         ];
-        let consumer: SignedIn<BaseConsumer<_>> = settings.create(&defaults, &fixed, ClientErrors::default())?;
-        consumer
-            .subscribe(&[&settings.names.state])
-            .map_err(|error| settings.failure("join the consumer group", &error, consumer.context()))?;
+        let consumer: KafkaConsumer = settings.create(&defaults, &fixed)?;
+        let subscribed = consumer.subscribe(&[&settings.names.state]);
+        subscribed.map_err(|error| consumer.failure("join the consumer group", &error))?;
         let assignment = Arc::<Assignment>::default();
         let shared = assignment.clone();
-        let settings = settings.clone();
         // A thread of its own, so that a long cycle does not look like a dead member.
         std::thread::spawn(move || {
             while !stop::is_requested() && Arc::strong_count(&shared) > 1 {
-                if let Some(Err(error)) = consumer.poll(Duration::from_millis(20)) {
-                    let failure = settings.failure("stay in the consumer group", &error, consumer.context());
-                    if !failure.kind.is_transient() || consumer.client().fatal_error().is_some() {
-                        *shared.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(failure);
-                        return;
-                    }
-                }
-                let partitions = consumer
-                    .assignment()
-                    .ok()
-                    .filter(|partitions| partitions.count() > 0 && !consumer.assignment_lost());
-                if !shared.is_ours.swap(partitions.is_some(), Relaxed) {
-                    // The partition is a token here; its records are of no use.
-                    partitions.inspect(|partitions| _ = consumer.pause(partitions));
+                if let Err(failure) = shared.follow(&consumer) {
+                    shared.failure.get_or_init(|| failure);
+                    return;
                 }
             }
         });
@@ -73,7 +80,9 @@ impl Membership {
 
     /// After an error the membership is over, and must be joined anew.
     pub(crate) fn is_active(&self) -> Result<bool> {
-        let failure = self.assignment.failure.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        failure.map_or_else(|| Ok(self.assignment.is_ours.load(Relaxed)), Err)
+        match self.assignment.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(self.assignment.is_ours.load(Relaxed)),
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::event::layout::Layout;
 use crate::event::wire::header::Header;
 use crate::event::wire::{KeyForm, Received};
 
-/// What every topic has on a broker that gives none.
+/// The id of every topic on a broker that gives no ids.
 pub(crate) const NO_TOPIC_ID: &str = "00000000000000000000000000000000";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl<'a> Record<'a> {
         Received { key: self.key.unwrap_or_default(), value: self.value, headers: self.headers }
     }
 
-    /// Of its key and value.
+    /// The bytes of the record's key and value.
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
@@ -134,7 +134,7 @@ pub(crate) trait Registry {
     fn enforces(&mut self, subject: &str) -> Result<bool>;
 }
 
-/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds those of the tables.
+/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds the tables' schemas.
 impl<R: Registry> Registry for Option<R> {
     fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
         self.as_mut().map_or(Ok(Some(0)), |registry| registry.register(subject, schema))
@@ -163,7 +163,8 @@ pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
     }
 }
 
-/// Where a detail goes: where its header's own key does. `fields` are those of its key that hold that key.
+/// Where a detail goes: where its header's own key does. `fields` are the fields of the detail's key that
+/// hold the header's key.
 pub(crate) fn partition_of_detail(
     datum: &[u8],
     layout: &Layout,
@@ -173,7 +174,7 @@ pub(crate) fn partition_of_detail(
 ) -> i32 {
     let values = fields.iter().filter_map(|&field| layout.values(datum).nth(field)?);
     let mut header_key = Vec::new();
-    // Where the two tables' types differ it writes a part of the key, which is as good a choice.
+    // Where the two tables' types differ, this writes a part of the key, which is as good a choice.
     header.write(&mut header_key, &values.collect::<Vec<_>>().concat());
     partition_of(&header_key, partitions)
 }

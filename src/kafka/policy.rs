@@ -1,6 +1,6 @@
 //! Finds the settings that a cluster's policy lets a topic have. Pure.
 //!
-//! A refusal does not say which setting it is about, so they are tried one at a time.
+//! A refusal does not say which setting it is about, so the settings are tried one at a time.
 //!
 //! Invariant: `cleanup.policy` is never given up. Any other setting only weakens a promise, which a warning names.
 
@@ -28,9 +28,10 @@ pub(super) fn negotiate(
             spec.settings.pop();
         }
         if *name == "cleanup.policy" && !is_set {
-            let refused = match is_allowed(&spec)? {
-                true => format!("with {name}={value}, which it needs"),
-                false => "with that name, number of partitions or replication factor".to_owned(),
+            let refused = if is_allowed(&spec)? {
+                format!("with {name}={value}, which it needs")
+            } else {
+                "with that name, number of partitions or replication factor".to_owned()
             };
             let message =
                 format!("the cluster's policy refuses the topic {} {refused}; ask its administrator", spec.name);

@@ -5,18 +5,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin::{Admin, Creation};
-use super::client::{ClientErrors, Settings, SignedIn};
-use super::describe::{Access, Answer, Request};
+use super::admin::{Admin, Creation, Effect};
+use super::client::{Settings, TICK};
+use super::describe::{Describe, Described};
+use super::metadata::{End, MetadataClient};
 use super::topics::{TopicSettings, TopicSpec};
 use crate::error::{Error, Result, some_of};
 use crate::retry::{Attempt, Backoff, retry};
-use crate::stop;
 
-const TICK: Duration = Duration::from_millis(100);
 const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 /// A new cluster elects its coordinator when it is first asked, and a restarted broker has to load its groups.
 const NO_COORDINATOR_YET: [Code; 4] =
@@ -24,7 +22,7 @@ const NO_COORDINATOR_YET: [Code; 4] =
 
 pub(crate) enum Presence {
     Missing,
-    /// No ACL lets us see whether it exists.
+    /// No ACL lets us see whether the topic exists.
     Hidden,
     Present {
         partitions: usize,
@@ -41,112 +39,100 @@ pub(crate) struct Group {
     pub(crate) readable: bool,
 }
 
+impl Presence {
+    fn of(topic: &Described, settings: Option<TopicSettings>) -> Self {
+        let mut denied = Vec::new();
+        if topic.denies_read() {
+            denied.push("Read");
+        }
+        if topic.denies_write() {
+            denied.push("Write");
+        }
+        if settings.as_ref().is_some_and(TopicSettings::is_empty) {
+            denied.push("DescribeConfigs");
+        }
+        Self::Present { partitions: topic.size, settings, denied }
+    }
+}
+
 pub(crate) struct Survey {
-    settings: Settings,
-    client: SignedIn<BaseConsumer<ClientErrors>>,
+    metadata: MetadataClient,
     admin: Admin,
+    group: String,
 }
 
 impl Survey {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
-        let client = settings.create(&[], &[], ClientErrors::default())?;
-        Ok(Self { settings: settings.clone(), client, admin: Admin::new(settings)? })
+        Ok(Self {
+            metadata: MetadataClient::new(settings, End::Stable)?,
+            admin: Admin::new(settings)?,
+            group: settings.names.identity.clone(),
+        })
     }
 
-    /// By name. None may be named twice.
+    /// By name. No topic may be named twice.
     pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Presence>> {
-        let answer = self
-            .wait(&Request::topic_access(self.client.client(), names, self.settings.timeout))?
-            .map_err(|code| self.failure("look topics up", code))?;
-        let present: Vec<_> =
-            answer.iter().filter(|(_, found)| found.is_ok()).map(|(topic, _)| topic.as_str()).collect();
-        let mut settings =
-            if present.is_empty() { None } else { self.admin.settings_of(&present)? }.into_iter().flatten();
-        let presence = answer.into_iter().map(|(topic, found)| match found {
-            Ok(access) => {
-                let settings = settings.next();
-                let needs = [
-                    ("Read", access.denies_read()),
-                    ("Write", access.denies_write()),
-                    ("DescribeConfigs", settings.as_ref().is_some_and(TopicSettings::is_empty)),
-                ];
-                let denied = needs.into_iter().filter(|(_, denied)| *denied).map(|(operation, _)| operation).collect();
-                Ok((topic, Presence::Present { partitions: access.size, settings, denied }))
-            }
-            Err(Code::UnknownTopicOrPartition) => Ok((topic, Presence::Missing)),
-            Err(Code::TopicAuthorizationFailed) => Ok((topic, Presence::Hidden)),
-            Err(code) => Err(self.failure(&format!("look up the topic {topic}"), code)),
-        });
-        presence.collect()
-    }
-
-    /// All that we may see, in order.
-    pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
-        let metadata = self.client.fetch_metadata(None, self.settings.timeout);
-        while self.client.poll(Duration::ZERO).is_some() {}
-        let metadata =
-            metadata.map_err(|error| self.settings.failure("list the topics", &error, self.client.context()))?;
-        let mut names: Vec<_> = metadata.topics().iter().map(|topic| topic.name().to_owned()).collect();
-        names.sort_unstable();
-        Ok(names)
-    }
-
-    /// Why the cluster would not create these topics: one error for each cause. And the topics that it would give other settings.
-    pub(crate) fn validate_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
-        if specs.is_empty() {
-            return Ok(Default::default());
+        let metadata = &self.metadata;
+        let answers = metadata.describe(Describe::TopicsWithAccess, names, metadata.timeout)?;
+        let answers = answers.map_err(|code| metadata.failure("look topics up", code))?;
+        let present = answers.iter().filter(|(_, answer)| answer.is_ok());
+        let present: Vec<_> = present.map(|(topic, _)| topic.as_str()).collect();
+        let mut settings = self.admin.settings_of(&present)?.into_iter().flatten();
+        let mut topics = BTreeMap::new();
+        for (topic, answer) in answers {
+            let presence = match answer {
+                Ok(described) => Presence::of(&described, settings.next()),
+                Err(Code::UnknownTopicOrPartition) => Presence::Missing,
+                Err(Code::TopicAuthorizationFailed) => Presence::Hidden,
+                Err(code) => return Err(metadata.failure(&format!("look up the topic {topic}"), code)),
+            };
+            topics.insert(topic, presence);
         }
-        let Creation { adapted, refusals } = self.admin.attempt(specs, true)?;
+        Ok(topics)
+    }
+
+    /// All topics that we may see, in order.
+    pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
+        self.metadata.topic_names()
+    }
+
+    /// One error for each cause for which the cluster would not create these topics, and the topics that the cluster
+    /// would give other settings.
+    pub(crate) fn validate_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
+        let Creation { adapted, refusals } = self.admin.try_creating(specs, Effect::Validate)?;
         let mut causes = BTreeMap::new();
         for (topic, code) in refusals {
-            causes.entry(code as i32).or_insert((code, Vec::new())).1.push(topic);
+            let (_, topics) = causes.entry(code as i32).or_insert((code, Vec::new()));
+            topics.push(topic);
         }
-        let errors = causes
-            .into_values()
-            .map(|(code, topics)| self.admin.failure(&format!("create {}", some_of(&topics)), code));
-        Ok((errors.collect(), adapted))
+        let mut errors = Vec::new();
+        for (code, topics) in causes.into_values() {
+            let doing = format!("create {}", some_of(&topics));
+            errors.push(self.admin.failure(&doing, code));
+        }
+        Ok((errors, adapted))
     }
 
     /// The connector's consumer group; `None` if no ACL lets us see it.
     pub(crate) fn group(&self) -> Result<Option<Group>> {
-        let name = &self.settings.names.identity;
+        let metadata = &self.metadata;
         retry(Backoff::Fixed(TICK), |retries| {
             // librdkafka stops asking for a coordinator after three refusals, and only waits from then on.
-            let time_left = self.settings.timeout.saturating_sub(retries.elapsed());
-            let timeout = retries.elapsed().max(FIRST_TIMEOUT).min(time_left).max(TICK);
-            let answer = self.wait(&Request::group_access(self.client.client(), name, timeout))?;
-            let found =
-                |answer: Answer<_>| answer.into_iter().next().map_or(Err(Code::GroupIdNotFound), |(_, found)| found);
-            let group = match answer.and_then(found) {
-                Ok(access) => Some(Group { members: access.size, readable: !access.denies_read() }),
-                Err(Code::GroupIdNotFound) => Some(Group { members: 0, readable: true }),
-                Err(Code::GroupAuthorizationFailed) => None,
-                Err(code) if NO_COORDINATOR_YET.contains(&code) && retries.elapsed() < self.settings.timeout => {
+            let elapsed = retries.elapsed();
+            let time_left = metadata.timeout.saturating_sub(elapsed);
+            let timeout = elapsed.max(FIRST_TIMEOUT).min(time_left).max(TICK);
+            let answers = metadata.describe(Describe::GroupsWithAccess, &[&self.group], timeout)?;
+            let answer = answers.and_then(|mut all| all.pop().ok_or(Code::GroupIdNotFound)?.1);
+            let (members, readable) = match answer {
+                Ok(group) => (group.size, !group.denies_read()),
+                Err(Code::GroupIdNotFound) => (0, true),
+                Err(Code::GroupAuthorizationFailed) => return Ok(Attempt::Done(None)),
+                Err(code) if NO_COORDINATOR_YET.contains(&code) && retries.elapsed() < metadata.timeout => {
                     return Ok(Attempt::Again);
                 }
-                Err(code) => return Err(self.failure("look up the consumer group", code)),
+                Err(code) => return Err(metadata.failure("look up the consumer group", code)),
             };
-            Ok(Attempt::Done(group))
+            Ok(Attempt::Done(Some(Group { members, readable })))
         })
-    }
-
-    /// The request's own outcome, unless we are refused or stopped before it has one.
-    fn wait(&self, request: &Request<Access>) -> Result<Result<Answer<Access>, Code>> {
-        loop {
-            let answer = request.poll(TICK);
-            // Only this serves the error callback, where a refused password is told.
-            while self.client.poll(Duration::ZERO).is_some() {}
-            match answer {
-                Some(answer) => return Ok(answer),
-                None if self.client.context().is_refused() => {
-                    return Err(self.failure("connect", Code::BrokerTransportFailure));
-                }
-                None => stop::check()?,
-            }
-        }
-    }
-
-    fn failure(&self, doing: &str, code: Code) -> Error {
-        self.settings.failure(doing, &KafkaError::MetadataFetch(code), self.client.context())
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::Config;
+use crate::config::{Config, OnBadRow};
 use crate::error::{Kind, Result, some_of};
-use crate::event::fixed;
+use crate::event::fixed::{self, Fixed};
 
 /// What the broker allows by default, less a batch's own fields.
 const DEFAULT_MAX_BYTES: usize = 1 << 20;
@@ -26,30 +26,50 @@ pub(crate) struct Names {
 
 impl Names {
     pub(crate) fn of(connector: &str) -> Self {
-        let [state, transaction, audit, dead_letter, conflict, identity] =
-            ["state", "transaction", "audit", "dead-letter", "conflict", "strandline"]
-                .map(|suffix| format!("{connector}.{suffix}"));
-        Self { state, transaction, audit, dead_letter, conflict, identity }
+        Self {
+            state: format!("{connector}.state"),
+            transaction: format!("{connector}.transaction"),
+            audit: format!("{connector}.audit"),
+            dead_letter: format!("{connector}.dead-letter"),
+            conflict: format!("{connector}.conflict"),
+            identity: format!("{connector}.strandline"),
+        }
+    }
+
+    /// (subject, schema) of every record in these topics that has a schema.
+    #[allow(dead_code)]
+    pub(crate) fn own_schemas(&self, config: &Config) -> Vec<(String, String)> {
+        let mut schemas = self.transaction_schemas().to_vec();
+        schemas.push((self.audit_subject(), fixed::AUDIT.text()));
+        schemas.extend(self.report_schemas(config));
+        schemas
     }
 
     /// (subject, schema) of the transaction topic's key and value.
     pub(crate) fn transaction_schemas(&self) -> [(String, String); 2] {
+        let topic = &self.transaction;
         [
-            (format!("{}-key", self.transaction), fixed::TRANSACTION_KEY.text()),
-            (format!("{}-value", self.transaction), fixed::TRANSACTION_VALUE.text()),
+            (format!("{topic}-key"), fixed::TRANSACTION_KEY.text()),
+            (format!("{topic}-value"), fixed::TRANSACTION_VALUE.text()),
         ]
     }
 
-    /// (subject, schema) of the dead-letter and conflict topics' values, for those that are used.
+    /// (subject, schema) of the report topics' values.
     pub(crate) fn report_schemas(&self, config: &Config) -> Vec<(String, String)> {
-        let dead_letter = (config.on_bad_row == crate::config::OnBadRow::DeadLetter)
-            .then_some((&self.dead_letter, &fixed::DEAD_LETTER));
-        let conflict = config.peer.as_ref().map(|_| (&self.conflict, &fixed::CONFLICT));
-        dead_letter
-            .into_iter()
-            .chain(conflict)
-            .map(|(topic, schema)| (format!("{topic}-value"), schema.text()))
-            .collect()
+        let schema = |(topic, schema): (_, &Fixed)| (format!("{topic}-value"), schema.text());
+        self.report_topics(config).into_iter().map(schema).collect()
+    }
+
+    /// The dead-letter and conflict topics, if they are used, each with the schema of its values.
+    fn report_topics(&self, config: &Config) -> Vec<(String, &'static Fixed)> {
+        let mut topics = Vec::new();
+        if config.on_bad_row == OnBadRow::DeadLetter {
+            topics.push((self.dead_letter.clone(), &fixed::DEAD_LETTER));
+        }
+        if config.peer.is_some() {
+            topics.push((self.conflict.clone(), &fixed::CONFLICT));
+        }
+        topics
     }
 
     pub(crate) fn audit_subject(&self) -> String {
@@ -59,12 +79,9 @@ impl Names {
 
 /// The largest record that our producer sends.
 pub(crate) fn max_bytes(config: &Config) -> usize {
-    config
-        .kafka
-        .properties
-        .get("message.max.bytes")
-        .and_then(|limit| limit.expose().parse().ok())
-        .unwrap_or(DEFAULT_MAX_BYTES)
+    let limit = config.kafka.properties.get("message.max.bytes");
+    let limit = limit.and_then(|limit| limit.expose().parse().ok());
+    limit.unwrap_or(DEFAULT_MAX_BYTES)
 }
 
 /// The largest record that a topic with these settings takes from us.
@@ -79,7 +96,7 @@ pub(crate) struct TopicSpec {
     pub(crate) partitions: i32,
     /// An existing topic must have just that many partitions.
     pub(crate) exact: bool,
-    /// Its keys are a table or a checkpoint, so none may ever expire.
+    /// The topic's keys are a table or a checkpoint, so no key may ever expire.
     pub(crate) keeps_keys: bool,
     pub(crate) settings: Vec<(&'static str, String)>,
 }
@@ -87,16 +104,14 @@ pub(crate) struct TopicSpec {
 impl TopicSpec {
     /// The state, transaction and audit topics, and the dead-letter and conflict topics if they are used.
     pub(crate) fn own(config: &Config) -> Vec<Self> {
-        let Names { transaction, audit, dead_letter, conflict, .. } = Names::of(&config.name);
-        let mut specs = vec![
-            Self::state(config),
-            Self { exact: true, ..Self::expiring(config, transaction, 1) },
-            Self::expiring(config, audit, 1),
-        ];
-        specs.extend(
-            (config.on_bad_row == crate::config::OnBadRow::DeadLetter).then(|| Self::expiring(config, dead_letter, 1)),
-        );
-        specs.extend(config.peer.as_ref().map(|_| Self::expiring(config, conflict, 1)));
+        let names = Names::of(&config.name);
+        let mut transaction = Self::expiring(config, names.transaction.clone(), 1);
+        transaction.exact = true;
+        let audit = Self::expiring(config, names.audit.clone(), 1);
+        let mut specs = vec![Self::state(config), transaction, audit];
+        for (topic, _) in names.report_topics(config) {
+            specs.push(Self::expiring(config, topic, 1));
+        }
         specs
     }
 
@@ -112,7 +127,7 @@ impl TopicSpec {
         Self { name: Names::of(&config.name).state, partitions: 1, exact: true, keeps_keys: true, settings }
     }
 
-    /// A topic of change events. That of a stream has just as many partitions as the stream says.
+    /// A topic of change events. A stream's topic has just as many partitions as the stream says.
     pub(crate) fn changes(config: &Config, name: &str, stream_partitions: Option<i32>) -> Self {
         let whole = keep_whole_ms(config).unwrap_or(i64::MAX).to_string();
         let mut settings = vec![
@@ -151,22 +166,24 @@ impl TopicSpec {
         let setting = |name: &str| settings.get(name).map_or("", String::as_str);
         let topic = &self.name;
         let policy = setting("cleanup.policy");
+        let never_deletes = setting("retention.ms") == "-1" && setting("retention.bytes") == "-1";
         let problem = if self.exact && partitions != self.partitions as usize {
             format!(
-                "the topic {topic} has {partitions} partitions, but the order of its records needs {}; if it is a stream's, \
-                 set partitions = {partitions} there, and a resync then carries it over; otherwise delete it, and run `strandline resync` for all tables",
+                "the topic {topic} has {partitions} partitions, \
+                 but the order of its records needs {}; if it is a stream's, \
+                 set partitions = {partitions} there, and a resync then carries it over; \
+                 otherwise delete it, and run `strandline resync` for all tables",
                 self.partitions
             )
-        } else if self.keeps_keys
-            && policy.contains("delete")
-            && (setting("retention.ms"), setting("retention.bytes")) != ("-1", "-1")
-        {
+        } else if self.keeps_keys && policy.contains("delete") && !never_deletes {
             format!(
-                "the topic {topic} has cleanup.policy={policy}, so retention would delete live keys; set cleanup.policy=compact"
+                "the topic {topic} has cleanup.policy={policy}, \
+                 so retention would delete live keys; set cleanup.policy=compact"
             )
         } else if !self.keeps_keys && policy.contains("compact") {
             format!(
-                "the topic {topic} has cleanup.policy={policy}, so compaction would drop records; set cleanup.policy=delete"
+                "the topic {topic} has cleanup.policy={policy}, \
+                 so compaction would drop records; set cleanup.policy=delete"
             )
         } else {
             return Ok(());
@@ -174,7 +191,7 @@ impl TopicSpec {
         Err(Kind::Fatal.error(problem).of_topic(topic))
     }
 
-    /// Which promise a topic with these settings weakens, if any. `None` are those of a broker that tells none.
+    /// Which promise a topic with these settings weakens, if any. `settings` is `None` if the broker tells nobody.
     fn weakness(&self, settings: Option<&TopicSettings>) -> Option<String> {
         let Some(settings) = settings else {
             return Some(
@@ -184,26 +201,38 @@ impl TopicSpec {
             );
         };
         let shortfalls = self.shortfalls(settings).join(",");
-        (!shortfalls.is_empty()).then(|| {
-            format!(
-                "every event for less than keep_whole, so header before detail and one moment are promised only to a \
-                 subscriber that keeps up; where the broker allows it, run kafka-configs --alter with --add-config {shortfalls}"
-            )
-        })
+        if shortfalls.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "every event for less than keep_whole, so header before detail and one moment \
+             are promised only to a subscriber that keeps up; where the broker allows it, \
+             run kafka-configs --alter with --add-config {shortfalls}"
+        ))
     }
 
-    /// A setting that the broker does not report is one that it may ignore.
+    /// A setting that the broker does not report is one that the broker may ignore.
     fn shortfalls(&self, settings: &TopicSettings) -> Vec<String> {
-        let millis = |text: &str| text.parse::<i64>().ok().map(|millis| if millis < 0 { i64::MAX } else { millis });
-        let is_compacted = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        let applies = |name: &str| match name {
-            "min.compaction.lag.ms" | "delete.retention.ms" => is_compacted,
-            name => name == "retention.ms",
-        };
-        let found = |name: &str| settings.get(name).and_then(|found| millis(found)).unwrap_or(0);
-        let short = self.settings.iter().filter(|(name, wanted)| applies(name) && Some(found(name)) < millis(wanted));
-        short.map(|(name, wanted)| format!("{name}={wanted}")).collect()
+        let setting = |name: &str| settings.get(name).map_or("", String::as_str);
+        let is_compacted = setting("cleanup.policy").contains("compact");
+        let mut shortfalls = Vec::new();
+        for &(name, ref wanted) in &self.settings {
+            let applies = match name {
+                "min.compaction.lag.ms" | "delete.retention.ms" => is_compacted,
+                name => name == "retention.ms",
+            };
+            if applies && millis(setting(name)) < millis(wanted) {
+                shortfalls.push(format!("{name}={wanted}"));
+            }
+        }
+        shortfalls
     }
+}
+
+/// A negative time means for ever, and a missing one counts as 0.
+fn millis(setting: &str) -> i64 {
+    let millis = setting.parse().unwrap_or(0);
+    if millis < 0 { i64::MAX } else { millis }
 }
 
 /// One warning for each weakness, with the topics that have it.
@@ -218,11 +247,10 @@ pub(crate) fn warnings<'a>(topics: impl Iterator<Item = (&'a TopicSpec, Option<&
 }
 
 fn keep_whole_ms(config: &Config) -> Option<i64> {
-    config.kafka.keep_whole.and_then(|duration| duration.as_millis().try_into().ok())
+    config.kafka.keep_whole?.as_millis().try_into().ok()
 }
 
 fn size_setting(config: &Config) -> Option<(&'static str, String)> {
-    Some(max_bytes(config))
-        .filter(|limit| *limit > DEFAULT_MAX_BYTES)
-        .map(|limit| ("max.message.bytes", limit.to_string()))
+    let limit = max_bytes(config);
+    (limit > DEFAULT_MAX_BYTES).then(|| ("max.message.bytes", limit.to_string()))
 }

@@ -10,49 +10,57 @@ use crate::error::{Kind, Result};
 use crate::kafka::log::Registry;
 
 /// Where a subject's own level is read and set.
-struct Rule {
+struct CompatibilityRule {
     url: String,
     /// Apicurio 2 takes `NONE` in Confluent's API to mean its global level, so its own API is used.
     is_apicurio: bool,
 }
 
 impl SchemaRegistry {
-    /// With `auto_register = false` that is left to others, as every registration is.
+    /// With `auto_register = false` this registration is left to others, as every registration is.
     pub(crate) fn register_regardless(&mut self, subject: &str, text: &str) -> Result<()> {
-        if !self.config.auto_register || self.register(subject, text)?.is_some() {
+        if !self.http.config.auto_register || self.register(subject, text)?.is_some() {
             return Ok(());
         }
-        let rule = Rule::of(&self.config.url, subject);
+        let rule = CompatibilityRule::of(&self.http.config.url, subject);
         let doing = format!("change the compatibility of {subject}");
         let own = self.ask(&doing, Method::GET, &rule.url, None)?;
-        let own = own.as_ref().and_then(|answer| answer["compatibilityLevel"].as_str().or(answer["config"].as_str()));
+        let own = own.unwrap_or_default();
+        let own = own["compatibilityLevel"].as_str().or(own["config"].as_str());
 
-        let (method, url) =
-            if rule.is_apicurio && own.is_none() { (Method::POST, rule.list()) } else { (Method::PUT, &*rule.url) };
-        self.ask(&doing, method, url, Some(&rule.body("NONE")))?;
+        let relaxed = rule.body("NONE");
+        if rule.is_apicurio && own.is_none() {
+            self.ask(&doing, Method::POST, rule.list(), Some(&relaxed))?;
+        } else {
+            self.ask(&doing, Method::PUT, &rule.url, Some(&relaxed))?;
+        }
         let registered = self.post(subject, text);
         let restored = match own {
             Some(level) => self.ask(&doing, Method::PUT, &rule.url, Some(&rule.body(level))),
             None => self.ask(&doing, Method::DELETE, &rule.url, None),
         };
         let level = own.unwrap_or("the global level");
-        restored.map_err(|error| error.about(format!("{subject} is left at NONE, and must be set back to {level}")))?;
-        let refusal =
-            || Kind::Fatal.error(format!("the registry refuses the schema of {subject} even at compatibility NONE"));
-        registered?.map(drop).ok_or_else(refusal)
+        let warning = format!("{subject} is left at NONE, and must be set back to {level}");
+        restored.map_err(|error| error.about(warning))?;
+        if registered?.is_none() {
+            return Err(
+                Kind::Fatal.error(format!("the registry refuses the schema of {subject} even at compatibility NONE"))
+            );
+        }
+        Ok(())
     }
 }
 
-impl Rule {
+impl CompatibilityRule {
     fn of(registry: &str, subject: &str) -> Self {
         let subject = escaped(subject);
-        match registry.split_once("/apis/ccompat/") {
-            Some((root, _)) => {
-                let url = format!("{root}/apis/registry/v2/groups/default/artifacts/{subject}/rules/COMPATIBILITY");
-                Self { url, is_apicurio: true }
-            }
-            None => Self { url: format!("{registry}/config/{subject}"), is_apicurio: false },
-        }
+        let apicurio_root = registry.split_once("/apis/ccompat/").map(|(root, _)| root);
+        let url = match apicurio_root {
+            Some(root) => format!("{root}/apis/registry/v2/groups/default/artifacts/{subject}/rules/COMPATIBILITY"),
+            None => format!("{registry}/config/{subject}"),
+        };
+        let is_apicurio = apicurio_root.is_some();
+        Self { url, is_apicurio }
     }
 
     /// Where Apicurio takes a rule that the subject does not have yet.

@@ -13,17 +13,17 @@ use crate::config::RegistryConfig;
 use crate::error::{Error, Kind, root_cause};
 
 /// OpenSSL's `ERR_LIB_SSL`, and its reasons that concern a certificate: `SSL_R_CERTIFICATE_VERIFY_FAILED`, and
-/// the peer's alerts, whose numbers it raises by 1000.
+/// the peer's alerts, whose numbers OpenSSL raises by 1000.
 const SSL_LIBRARY: i32 = 20;
 const CERTIFICATE_REASONS: [i32; 7] = [134, 1042, 1043, 1044, 1045, 1046, 1116];
 
 /// A subject cannot be deleted for good before it is hidden.
 pub(super) const NOT_HIDDEN_YET: i64 = 40405;
 
-const NOT_THE_API: &str =
-    "check that registry.url is the root of a Confluent-compatible API (Apicurio's is under /apis/ccompat/)";
+const NOT_THE_API: &str = "check that registry.url is the root of a Confluent-compatible API \
+                           (Apicurio's is under /apis/ccompat/)";
 
-pub(super) struct Failure {
+pub(super) struct RegistryFailure {
     /// `None` unless the server answered with an error.
     pub(super) status: Option<StatusCode>,
     /// The registry's own number for a refusal. A gateway's answer has none, and says nothing about any schema.
@@ -34,14 +34,17 @@ pub(super) struct Failure {
     is_about_certificate: bool,
 }
 
-impl Failure {
+impl RegistryFailure {
     pub(super) fn answered(status: StatusCode, body: Option<RawError>) -> Self {
         let refusal = body.filter(|refusal| refusal.error_code != 0);
-        let detail = refusal.as_ref().map(|refusal| format!(", {}", refusal.message)).unwrap_or_default();
+        let mut cause = format!("HTTP {}", status.as_u16());
+        if let Some(refusal) = &refusal {
+            cause += &format!(", {}", refusal.message);
+        }
         Self {
             status: Some(status),
             code: refusal.map(|refusal| refusal.error_code.into()),
-            cause: format!("HTTP {}{detail}", status.as_u16()),
+            cause,
             is_malformed: false,
             is_about_certificate: false,
         }
@@ -69,14 +72,17 @@ impl Failure {
             Some(401 | 403) if config.token_file.is_some() => {
                 (Kind::Registry, "check the token in registry.token_file")
             }
-            Some(401 | 403) => {
-                (Kind::Fatal, "check registry.username and password, or token, any headers, and their permissions")
-            }
+            Some(401 | 403) => (
+                Kind::Fatal,
+                "check registry.username and password, or token, any headers, \
+                 and their permissions",
+            ),
             Some(404) if self.code.is_none() => (Kind::Registry, NOT_THE_API),
             Some(404 | 408 | 429 | 500..) => (Kind::Registry, "check the registry"),
             None if self.is_about_certificate => (
                 Kind::Fatal,
-                "set registry.ca_file to the authority that signed its certificate, and cert_file if it asks for ours",
+                "set registry.ca_file to the authority that signed its certificate, \
+                 and cert_file if it asks for ours",
             ),
             None if !self.is_malformed => (Kind::Registry, "check registry.url, and that the registry is up"),
             Some(_) if self.code.is_some() => (Kind::Fatal, "put that right in the registry"),
@@ -87,13 +93,13 @@ impl Failure {
     }
 }
 
-impl From<reqwest::Error> for Failure {
+impl From<reqwest::Error> for RegistryFailure {
     fn from(error: reqwest::Error) -> Self {
         Self::new(&error, error.status())
     }
 }
 
-impl From<SRCError> for Failure {
+impl From<SRCError> for RegistryFailure {
     fn from(error: SRCError) -> Self {
         // The converter keeps the HTTP status only in its message, and a gateway's answer has no `error_code`.
         let status = error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
@@ -121,10 +127,11 @@ mod tests {
         tokio::spawn(axum::serve(listener, routes).into_future());
         let settings = SrSettings::new_builder(url.clone()).no_proxy().build().unwrap();
         let text = format!(
-            "name = 'a'\nsource.url = 'b'\nkafka.brokers = 'c:1'\nregistry.url = '{url}'\n[[table]]\nname = 'd'"
+            "name = 'a'\nsource.url = 'b'\nkafka.brokers = 'c:1'\n\
+             registry.url = '{url}'\n[[table]]\nname = 'd'"
         );
         let config = crate::config::Config::parse(&text, "test.toml".as_ref()).unwrap();
-        Failure::from(get_schema_by_id(1, &settings).await.unwrap_err())
+        RegistryFailure::from(get_schema_by_id(1, &settings).await.unwrap_err())
             .into_error(config.registry.as_ref().unwrap(), "fetch")
     }
 

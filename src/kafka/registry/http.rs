@@ -1,78 +1,119 @@
-//! The registry's two HTTP clients: the converter's, and one for the calls that it does not offer.
+//! The registry's two HTTP clients: the converter's, and one for the calls that the converter does not offer.
+//! The converter builds its own client and never lends it, so one cannot serve for both.
 //!
-//! Invariant: both have the same certificates, credentials and headers, as the files held them when they were made.
+//! Invariant: both clients come from [`builder`], so they have the same certificates, credentials and headers.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
+use std::error::Error as StdError;
 use std::path::Path;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkey::PKey;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Identity, Method, RequestBuilder};
 use schema_registry_converter::async_impl::schema_registry::SrSettings;
+use schema_registry_converter::error::SRCError;
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
-use super::failure::Failure;
+use super::failure::RegistryFailure;
 use crate::config::{ClientCertificate, RegistryConfig, Secret};
 use crate::error::{Error, Kind, Result, root_cause};
 use crate::pem;
 
-pub(super) struct Clients {
-    config: RegistryConfig,
-    timeout: Duration,
-    pub(super) token: Option<Secret>,
-    pub(super) converter: SrSettings,
-    /// Making one loads the certificates, so it waits until it is needed.
+/// What came of a call that could be made.
+pub(super) type Answer<T> = Result<T, RegistryFailure>;
+
+pub(super) struct Http {
+    pub(super) config: RegistryConfig,
+    pub(super) timeout: Duration,
+    runtime: Runtime,
+    /// The bearer token that the clients were made with.
+    token: Option<Secret>,
+    converter: PendingConverter,
     own: OnceCell<Client>,
 }
 
-impl Clients {
-    pub(super) fn new(config: &RegistryConfig, timeout: Duration, token: Option<Secret>) -> Result<Self> {
-        let mut settings = SrSettings::new_builder(config.url.clone());
-        settings.set_timeout(timeout);
-        if let Some(token) = &token {
-            settings.set_token_authorization(token.expose());
-        } else if let Some(username) = &config.username {
-            settings.set_basic_authorization(username, config.password.as_ref().map(Secret::expose));
-        }
-        let converter = settings.build_with(client_builder(config)?).map_err(|error| unusable(&error))?;
-        Ok(Self { config: config.clone(), timeout, token, converter, own: OnceCell::new() })
+impl Http {
+    pub(super) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
+        // The first call reports a token file that cannot be read.
+        let token = token(config).unwrap_or_default();
+        Ok(Self {
+            config: config.clone(),
+            timeout,
+            runtime: crate::runtime::new()?,
+            converter: start_converter(config, timeout, token.as_ref())?,
+            token,
+            own: OnceCell::new(),
+        })
     }
 
-    pub(super) fn request(&self, method: Method, url: &str, body: Option<&Value>) -> Result<RequestBuilder> {
+    pub(super) fn call_converter<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&SrSettings) -> Result<T, SRCError>,
+    ) -> Result<Answer<T>> {
+        self.renew_token()?;
+        let converter = self.converter.as_ref().map_err(Error::clone)?;
+        let answer = self.runtime.block_on(call(converter));
+        Ok(answer.map_err(RegistryFailure::from))
+    }
+
+    pub(super) fn send(&mut self, method: Method, url: &str, body: Option<&Value>) -> Result<Answer<Value>> {
+        self.renew_token()?;
         let mut request = self.own()?.request(method, url);
         if let Some(body) = body {
-            request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
+            request = request.header(CONTENT_TYPE, "application/json");
+            request = request.body(body.to_string());
         }
-        Ok(match (&self.token, &self.config.username) {
-            (Some(token), _) => request.bearer_auth(token.expose()),
-            (None, Some(username)) => request.basic_auth(username, self.config.password.as_ref().map(Secret::expose)),
-            (None, None) => request,
-        })
+        Ok(self.runtime.block_on(answer_to(request)))
     }
 
     fn own(&self) -> Result<&Client> {
         if let Some(client) = self.own.get() {
             return Ok(client);
         }
-        let client = client_builder(&self.config)?.timeout(self.timeout).build();
-        let client = client.map_err(|error| unusable(&error))?;
+        let builder = builder(&self.config, self.token.as_ref())?;
+        let client = builder.timeout(self.timeout).build().map_err(unusable)?;
         Ok(self.own.get_or_init(|| client))
+    }
+
+    fn renew_token(&mut self) -> Result<()> {
+        let token = token(&self.config)?;
+        if token != self.token {
+            self.converter = start_converter(&self.config, self.timeout, token.as_ref())?;
+            self.own.take();
+            self.token = token;
+        }
+        Ok(())
     }
 }
 
+type PendingConverter = LazyCell<Result<SrSettings>, Box<dyn FnOnce() -> Result<SrSettings> + Send>>;
+
+/// Building a client parses the system's certificates, even for `http://`, and the TLS library has no switch for that.
+/// It takes as long as the rest of a small `run --once`, so a thread does it, and the first call waits for the thread.
+fn start_converter(config: &RegistryConfig, timeout: Duration, token: Option<&Secret>) -> Result<PendingConverter> {
+    let builder = builder(config, token)?;
+    let mut settings = SrSettings::new_builder(config.url.clone());
+    settings.set_timeout(timeout);
+    let thread = std::thread::spawn(move || settings.build_with(builder).map_err(unusable));
+    let panicked = |_| Err(Kind::Fatal.error("cannot set the registry's client up"));
+    Ok(LazyCell::new(Box::new(move || thread.join().unwrap_or_else(panicked))))
+}
+
 /// An answer without a body gives null.
-pub(super) async fn send(request: RequestBuilder) -> Result<Value, Failure> {
+async fn answer_to(request: RequestBuilder) -> Answer<Value> {
     let response = request.send().await?;
     match response.status() {
         reqwest::StatusCode::NO_CONTENT => Ok(Value::Null),
         status if status.is_success() => Ok(response.json().await?),
-        status => Err(Failure::answered(status, response.json().await.ok())),
+        status => Err(RegistryFailure::answered(status, response.json().await.ok())),
     }
 }
 
-/// The bearer token as of now. A file that is being replaced may be missing for a moment, so that can pass.
-pub(super) fn token(config: &RegistryConfig) -> Result<Option<Secret>> {
+/// The bearer token as of now. A file that is being replaced may be missing for a moment, so that error is transient.
+fn token(config: &RegistryConfig) -> Result<Option<Secret>> {
     let Some(path) = &config.token_file else { return Ok(config.token.clone()) };
     let refuse = |cause: &dyn std::fmt::Display| {
         Kind::Registry.error(format!("registry.token_file {}: {cause}; put the token alone in it", path.display()))
@@ -85,16 +126,27 @@ pub(super) fn token(config: &RegistryConfig) -> Result<Option<Secret>> {
     Ok(Some(token.to_owned().into()))
 }
 
-fn client_builder(config: &RegistryConfig) -> Result<ClientBuilder> {
-    let header = |(name, value): (&String, &Secret)| {
-        let mut value = HeaderValue::try_from(value.expose()).ok()?;
+fn builder(config: &RegistryConfig, token: Option<&Secret>) -> Result<ClientBuilder> {
+    let mut headers = HeaderMap::new();
+    let mut add = |name: &str, value: &str| -> Result<()> {
+        let mut value = HeaderValue::try_from(value).map_err(unusable)?;
         value.set_sensitive(true);
-        Some((HeaderName::try_from(name).ok()?, value))
+        headers.insert(HeaderName::try_from(name).map_err(unusable)?, value);
+        Ok(())
     };
-    let mut builder =
-        Client::builder().default_headers(config.headers.iter().filter_map(header).collect::<HeaderMap>());
+    for (name, value) in &config.headers {
+        add(name, value.expose())?;
+    }
+    if let Some(token) = token {
+        add(AUTHORIZATION.as_str(), &format!("Bearer {}", token.expose()))?;
+    } else if let Some(username) = &config.username {
+        let password = config.password.as_ref().map_or("", Secret::expose);
+        let credentials = BASE64_STANDARD.encode(format!("{username}:{password}"));
+        add(AUTHORIZATION.as_str(), &format!("Basic {credentials}"))?;
+    }
+    let mut builder = Client::builder().default_headers(headers);
     if let Some(path) = &config.ca_file {
-        let authorities = pem::http_authorities(path).map_err(|cause| not_pem("ca_file", path, &cause))?;
+        let authorities = pem::http_authorities(path).map_err(not_pem("ca_file", path))?;
         builder = builder.tls_certs_merge(authorities);
     }
     if let Some(certificate) = &config.client_certificate {
@@ -103,24 +155,25 @@ fn client_builder(config: &RegistryConfig) -> Result<ClientBuilder> {
     Ok(builder)
 }
 
-fn identity(ClientCertificate { cert_file, key_file }: &ClientCertificate) -> Result<Identity> {
-    let chain = std::fs::read(cert_file).map_err(|cause| not_pem("cert_file", cert_file, &cause))?;
-    let key = std::fs::read(key_file).map_err(|cause| not_pem("key_file", key_file, &cause))?;
+fn identity(certificate: &ClientCertificate) -> Result<Identity> {
+    let (cert_file, key_file) = (&certificate.cert_file, &certificate.key_file);
+    let chain = std::fs::read(cert_file).map_err(not_pem("cert_file", cert_file))?;
+    let key = std::fs::read(key_file).map_err(not_pem("key_file", key_file))?;
     // The HTTP client takes only PKCS #8. The empty passphrase keeps OpenSSL from asking at the terminal.
-    let key = PKey::private_key_from_pem_passphrase(&key, b"").and_then(|key| key.private_key_to_pem_pkcs8());
-    let key =
-        key.map_err(|_| not_pem("key_file", key_file, &std::io::Error::other("there is no unencrypted key in it")))?;
-    Identity::from_pkcs8_pem(&chain, &key).map_err(|cause| not_pem("cert_file", cert_file, &cause))
+    let key = PKey::private_key_from_pem_passphrase(&key, b"")
+        .and_then(|key| key.private_key_to_pem_pkcs8())
+        .map_err(|_| std::io::Error::other("there is no unencrypted key in it"))
+        .map_err(not_pem("key_file", key_file))?;
+    Identity::from_pkcs8_pem(&chain, &key).map_err(not_pem("cert_file", cert_file))
 }
 
-fn not_pem(key: &str, path: &Path, cause: &(dyn std::error::Error + 'static)) -> Error {
-    Kind::Config.error(format!(
-        "registry.{key} {}: {}; it must be a readable PEM file",
-        path.display(),
-        root_cause(cause)
-    ))
+fn not_pem<E: StdError + 'static>(key: &str, path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| {
+        let (path, cause) = (path.display(), root_cause(&cause));
+        Kind::Config.error(format!("registry.{key} {path}: {cause}; it must be a readable PEM file"))
+    }
 }
 
-fn unusable(cause: &(dyn std::error::Error + 'static)) -> Error {
-    Kind::Config.error(format!("registry: {}", root_cause(cause)))
+fn unusable(cause: impl StdError + 'static) -> Error {
+    Kind::Config.error(format!("registry: {}", root_cause(&cause)))
 }

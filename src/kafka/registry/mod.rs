@@ -1,7 +1,8 @@
 //! The real [`Registry`]: any server with Confluent's API.
 //!
-//! `schema_registry_converter` registers, looks up and fetches schemas. They are sent as our own text, which its Avro
-//! layer would rewrite. [`http`] makes the calls that it lacks, and [`failure`] decides what is worth a retry.
+//! `schema_registry_converter` registers, looks up and fetches schemas. Schemas are sent as our own text, which the
+//! converter's Avro layer would rewrite. [`http`] makes the calls that the converter lacks,
+//! and [`failure`] decides what is worth a retry.
 
 mod compatibility;
 mod failure;
@@ -11,21 +12,17 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
-use schema_registry_converter::async_impl::schema_registry::{
-    SrSettings, get_schema_by_id, perform_sr_call, post_schema,
-};
-use schema_registry_converter::error::SRCError;
+use schema_registry_converter::async_impl::schema_registry::{get_schema_by_id, perform_sr_call, post_schema};
 use schema_registry_converter::schema_registry_common::{SchemaType, SrCall, SuppliedSchema};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
 use super::log::Registry;
 use crate::config::{Config, RegistryConfig};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::retry::{Attempt, Backoff, retry};
-use failure::{Failure, NOT_HIDDEN_YET};
-use http::Clients;
+use failure::{NOT_HIDDEN_YET, RegistryFailure};
+use http::{Answer, Http};
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -35,56 +32,54 @@ const OVERLAP_BACKOFF: Backoff =
     Backoff::Doubling { first: Duration::from_millis(40), longest: Duration::from_millis(160) };
 
 pub(crate) struct SchemaRegistry {
-    config: RegistryConfig,
-    timeout: Duration,
-    clients: Clients,
-    runtime: Runtime,
+    http: Http,
 }
 
 impl SchemaRegistry {
-    /// `None` with JSON.
+    /// `None` if the format is JSON. It asks the registry nothing.
     pub(crate) fn of(config: &Config, timeout: Duration) -> Result<Option<Self>> {
-        config.registry.as_ref().map(|registry| Self::new(registry, timeout)).transpose()
+        let open = |registry| Self::new(registry, timeout);
+        config.registry.as_ref().map(open).transpose()
     }
 
     pub(crate) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
-        let clients = Clients::new(config, timeout, config.token.clone())?;
-        let runtime = crate::runtime::new()?;
-        Ok(Self { config: config.clone(), timeout, clients, runtime })
+        Http::new(config, timeout).map(|http| Self { http })
     }
 
     /// Fails unless the URL is the root of Confluent's API, and our credentials are accepted.
     /// The converter's only call that needs no subject or id would list every subject.
     pub(crate) fn ping(&mut self) -> Result<()> {
         let doing = "ask about its formats";
-        match self.ask(doing, Method::GET, &format!("{}/schemas/types", self.config.url), None)? {
+        match self.ask(doing, Method::GET, &self.url("schemas/types"), None)? {
             Some(Value::Array(_)) => Ok(()),
-            _ => Err(Failure::answered(StatusCode::NOT_FOUND, None).into_error(&self.config, doing)),
+            _ => Err(RegistryFailure::answered(StatusCode::NOT_FOUND, None).into_error(&self.http.config, doing)),
         }
     }
 
     /// Whether the subject's compatibility rule would keep the schema out. It registers nothing.
     /// The converter's own check leaves `/latest` out of the path, and Apicurio 2 answers that with "not found".
     pub(crate) fn would_refuse(&mut self, subject: &str, text: &str) -> Result<bool> {
-        let url = format!("{}/compatibility/subjects/{}/versions/latest", self.config.url, escaped(subject));
-        let answer = self.ask(&format!("ask about {subject}"), Method::POST, &url, Some(&json!({"schema": text})))?;
+        let url = self.url(&format!("compatibility/subjects/{}/versions/latest", escaped(subject)));
+        let doing = format!("ask about {subject}");
+        let answer = self.ask(&doing, Method::POST, &url, Some(&json!({"schema": text})))?;
         Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
     }
 
-    /// Also if it is only hidden.
+    /// Whether the subject exists, also if it is only hidden.
     pub(crate) fn has(&mut self, subject: &str) -> Result<bool> {
-        let url = format!("{}/subjects/{}/versions?deleted=true", self.config.url, escaped(subject));
-        Ok(self.ask(&format!("ask about {subject}"), Method::GET, &url, None)?.is_some())
+        let url = self.url(&format!("subjects/{}/versions?deleted=true", escaped(subject)));
+        let doing = format!("ask about {subject}");
+        Ok(self.ask(&doing, Method::GET, &url, None)?.is_some())
     }
 
     /// Confluent's registry only hides a subject at first, and removes it when it is asked again.
     pub(crate) fn remove(&mut self, subject: &str) -> Result<()> {
-        let url = format!("{}/subjects/{}", self.config.url, escaped(subject));
+        let url = self.url(&format!("subjects/{}", escaped(subject)));
         let doing = format!("delete {subject}");
         retry(OVERLAP_BACKOFF, |retries| {
             self.ask(&doing, Method::DELETE, &url, None)?;
-            match self.send(Method::DELETE, &format!("{url}?permanent=true"), None)? {
-                Err(failure) if failure.code == Some(NOT_HIDDEN_YET) && retries.elapsed() < self.timeout => {
+            match self.http.send(Method::DELETE, &format!("{url}?permanent=true"), None)? {
+                Err(failure) if failure.code == Some(NOT_HIDDEN_YET) && retries.elapsed() < self.http.timeout => {
                     Ok(Attempt::Again)
                 }
                 answer => self.found(&doing, answer).map(|_| Attempt::Done(())),
@@ -96,7 +91,8 @@ impl SchemaRegistry {
     fn post(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         retry(OVERLAP_BACKOFF, |retries| {
             let schema = SuppliedSchema::new(None, SchemaType::Avro, text.to_owned());
-            let failure = match self.call(async |converter| post_schema(converter, escaped(subject), schema).await)? {
+            let post = async |converter: &_| post_schema(converter, escaped(subject), schema).await;
+            let failure = match self.http.call_converter(post)? {
                 Ok(registered) => return Ok(Attempt::Done(Some(registered.id))),
                 Err(failure) => failure,
             };
@@ -105,41 +101,27 @@ impl SchemaRegistry {
                     Ok(Attempt::Again)
                 }
                 Some(StatusCode::CONFLICT) => Ok(Attempt::Done(None)),
-                _ => Err(failure.into_error(&self.config, &format!("register {subject}"))),
+                _ => Err(failure.into_error(&self.http.config, &format!("register {subject}"))),
             }
         })
     }
 
-    fn call<T>(&mut self, call: impl AsyncFnOnce(&SrSettings) -> Result<T, SRCError>) -> Result<Result<T, Failure>> {
-        self.renew_token()?;
-        Ok(self.runtime.block_on(call(&self.clients.converter)).map_err(Failure::from))
+    fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.http.config.url)
     }
 
     /// A call that the converter does not offer. `None` is the registry's "not found".
     fn ask(&mut self, doing: &str, method: Method, url: &str, body: Option<&Value>) -> Result<Option<Value>> {
-        let answer = self.send(method, url, body)?;
+        let answer = self.http.send(method, url, body)?;
         self.found(doing, answer)
     }
 
-    fn send(&mut self, method: Method, url: &str, body: Option<&Value>) -> Result<Result<Value, Failure>> {
-        self.renew_token()?;
-        Ok(self.runtime.block_on(http::send(self.clients.request(method, url, body)?)))
-    }
-
-    fn renew_token(&mut self) -> Result<()> {
-        let token = http::token(&self.config)?;
-        if token != self.clients.token {
-            self.clients = Clients::new(&self.config, self.timeout, token)?;
-        }
-        Ok(())
-    }
-
     /// `None` is the registry's "not found".
-    fn found<T>(&self, doing: &str, answer: Result<T, Failure>) -> Result<Option<T>> {
+    fn found<T>(&self, doing: &str, answer: Answer<T>) -> Result<Option<T>> {
         match answer {
             Ok(answer) => Ok(Some(answer)),
             Err(failure) if failure.is_not_found() => Ok(None),
-            Err(failure) => Err(failure.into_error(&self.config, doing)),
+            Err(failure) => Err(failure.into_error(&self.http.config, doing)),
         }
     }
 }
@@ -150,15 +132,16 @@ fn escaped(subject: &str) -> String {
 }
 
 impl Registry for SchemaRegistry {
-    /// It looks first, since a registry with data contracts can give a new id to a schema that it has.
+    /// Looks the schema up first, since a registry with data contracts can give a new id to a schema that it has.
     fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         match self.look_up(subject, text)? {
             Some(id) => Ok(Some(id)),
-            None if self.config.auto_register => self.post(subject, text),
+            None if self.http.config.auto_register => self.post(subject, text),
             None => Err(Kind::Fatal.error(format!(
-                "the schema registry at {} does not have today's schema under {subject}, and auto_register is false; \
+                "the schema registry at {} does not have today's schema under {subject}, \
+                 and auto_register is false; \
                  register the file that `strandline schemas` writes for it",
-                self.config.url
+                self.http.config.url
             ))),
         }
     }
@@ -166,18 +149,20 @@ impl Registry for SchemaRegistry {
     fn look_up(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         let path = escaped(subject);
         let body = json!({"schema": text}).to_string();
-        let answer =
-            self.call(async |converter| perform_sr_call(converter, SrCall::PostForVersion(&path, &body)).await)?;
-        Ok(self.found(&format!("ask about {subject}"), answer)?.and_then(|schema| schema.id))
+        let call = SrCall::PostForVersion(&path, &body);
+        let answer = self.http.call_converter(async |converter| perform_sr_call(converter, call).await)?;
+        let found = self.found(&format!("ask about {subject}"), answer)?;
+        Ok(found.and_then(|schema| schema.id))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
-        // No registry has an id that is negative in Java, and they answer differently when asked for one.
+        // No registry has an id that is negative in Java, and registries answer differently when asked for one.
         if i32::try_from(id).is_err() {
             return Ok(None);
         }
-        let answer = self.call(async |converter| get_schema_by_id(id, converter).await)?;
-        Ok(self.found(&format!("fetch schema {id}"), answer)?.map(|found| found.schema))
+        let answer = self.http.call_converter(async |converter| get_schema_by_id(id, converter).await)?;
+        let found = self.found(&format!("fetch schema {id}"), answer)?;
+        Ok(found.map(|found| found.schema))
     }
 
     fn enforces(&mut self, subject: &str) -> Result<bool> {

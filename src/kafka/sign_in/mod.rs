@@ -24,17 +24,17 @@ const TICK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A process has one configuration, and so one token.
-static SHARED: Mutex<Shared> =
-    Mutex::new(Shared { token: None, has_renewed: false, failure: None, clients: Vec::new() });
+static TOKEN_STORE: Mutex<TokenStore> =
+    Mutex::new(TokenStore { token: None, has_renewed: false, failure: None, clients: Vec::new() });
 static RENEWAL: Once = Once::new();
 
 #[derive(Clone)]
 pub(super) enum Issuer {
-    Oidc(oidc::Client),
+    Oidc(oidc::OidcClient),
     Msk { region: String },
 }
 
-struct Token {
+struct AccessToken {
     value: Secret,
     extensions: Vec<String>,
     /// By our clock, in microseconds.
@@ -42,28 +42,28 @@ struct Token {
     expires_at: i64,
 }
 
-struct Shared {
-    token: Option<Token>,
+struct TokenStore {
+    token: Option<AccessToken>,
     has_renewed: bool,
-    /// Why the last attempt to get one failed.
+    /// Why the last attempt to get a token failed.
     failure: Option<Error>,
-    /// Their addresses.
+    /// The addresses of the clients that are alive.
     clients: Vec<usize>,
 }
 
 /// Keeps a client on the list. It must be dropped before the client is.
 pub(super) struct Lease(usize);
 
-fn shared() -> MutexGuard<'static, Shared> {
-    SHARED.lock().unwrap_or_else(PoisonError::into_inner)
+fn shared() -> MutexGuard<'static, TokenStore> {
+    TOKEN_STORE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// It explains a broker that does not answer or refuses us.
+/// Why no token could be had. That explains a broker that does not answer, or refuses us.
 pub(super) fn last_failure() -> Option<Error> {
     shared().failure.clone()
 }
 
-/// A broker's refusal may then be of a token that has expired, rather than of us.
+/// Whether a broker's refusal may be of a token that has expired, rather than of us.
 pub(super) fn may_have_lapsed() -> bool {
     let shared = shared();
     shared.has_renewed || shared.failure.is_some()
@@ -71,7 +71,7 @@ pub(super) fn may_have_lapsed() -> bool {
 
 impl Issuer {
     pub(super) fn of(config: &KafkaConfig) -> Result<Option<Self>> {
-        match (oidc::Client::of(&config.properties)?, &config.msk_iam_region) {
+        match (oidc::OidcClient::of(&config.properties)?, &config.msk_iam_region) {
             (Some(_), Some(_)) => {
                 Err(Kind::Config.error("kafka.msk_iam_region cannot be used with sasl.oauthbearer.method; keep one"))
             }
@@ -80,7 +80,7 @@ impl Issuer {
         }
     }
 
-    /// An issuer that is down is waited for, as a broker is. One that refuses our first request is an error.
+    /// An issuer that is down is waited for, as a broker is. An issuer that refuses our first request is an error.
     ///
     /// # Safety
     /// `client` is alive until the lease is dropped.
@@ -104,7 +104,7 @@ impl Issuer {
     fn keep_renewing(&self, timeout: Duration) {
         loop {
             std::thread::sleep(if last_failure().is_some() { PAUSE_AFTER_FAILURE } else { TICK });
-            if shared().token.as_ref().is_none_or(Token::is_due) {
+            if shared().token.as_ref().is_none_or(AccessToken::is_due) {
                 self.renew(timeout);
             }
         }
@@ -117,9 +117,11 @@ impl Issuer {
         };
         let mut shared = shared();
         let handed = issued.and_then(|token| {
-            let mut clients = shared.clients.iter().map(|&client| std::ptr::with_exposed_provenance_mut(client));
-            // SAFETY: a listed client is alive, and cannot leave the list while we hold the lock.
-            clients.try_for_each(|client| unsafe { token.hand_to(client) }).map(|()| token)
+            for &client in &shared.clients {
+                // SAFETY: a listed client is alive, and cannot leave the list while we hold the lock.
+                unsafe { token.hand_to(std::ptr::with_exposed_provenance_mut(client)) }?;
+            }
+            Ok(token)
         });
         match handed {
             Ok(token) => {
@@ -136,8 +138,8 @@ impl Issuer {
     }
 }
 
-impl Token {
-    /// Early, since a broker ends a connection when the token that it signed in with expires.
+impl AccessToken {
+    /// Halfway through its life, since a broker ends a connection when the token that it signed in with expires.
     fn is_due(&self) -> bool {
         now() >= self.issued_at.midpoint(self.expires_at)
     }
@@ -152,7 +154,8 @@ impl Token {
         }
         let refusal = || {
             Kind::Config.error(
-                "librdkafka does not take the token; set security.protocol to SASL_SSL and sasl.mechanism to OAUTHBEARER, \
+                "librdkafka does not take the token; \
+                 set security.protocol to SASL_SSL and sasl.mechanism to OAUTHBEARER, \
                  and check sasl.oauthbearer.extensions",
             )
         };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Token;
+use super::AccessToken;
 use crate::error::{Kind, Result};
 
 #[cfg(feature = "msk-iam")]
-pub(super) fn sign(region: &str, timeout: Duration) -> Result<Token> {
+pub(super) fn sign(region: &str, timeout: Duration) -> Result<AccessToken> {
     let failure = |cause: String| {
         Kind::Kafka.error(format!("cannot sign in to MSK in {region}: {cause}; give this process AWS credentials"))
     };
@@ -17,13 +17,13 @@ pub(super) fn sign(region: &str, timeout: Duration) -> Result<Token> {
     let (value, expires_ms) = signed.map_err(|cause| failure(crate::error::root_cause(&cause)))?;
     // Temporary credentials can end long before the signature does.
     let expires_at = (expires_ms * 1000).min(issued_at + LONGEST_USE_MICROS);
-    Ok(Token { value: value.into(), extensions: Vec::new(), issued_at, expires_at })
+    Ok(AccessToken { value: value.into(), extensions: Vec::new(), issued_at, expires_at })
 }
 
 #[cfg(feature = "msk-iam")]
 const LONGEST_USE_MICROS: i64 = 300_000_000;
 
 #[cfg(not(feature = "msk-iam"))]
-pub(super) fn sign(_region: &str, _timeout: Duration) -> Result<Token> {
+pub(super) fn sign(_region: &str, _timeout: Duration) -> Result<AccessToken> {
     Err(Kind::Config.error("kafka.msk_iam_region needs a build with `--features msk-iam`, as the image is"))
 }

@@ -1,4 +1,5 @@
-//! OAuth's client credentials grant, configured by librdkafka's own properties. Its implementation would need libcurl.
+//! OAuth's client credentials grant, configured by librdkafka's own properties. librdkafka's own
+//! implementation would need libcurl.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +7,9 @@ use std::time::Duration;
 use reqwest::{Certificate, Url};
 use serde_json::Value;
 
-use super::Token;
+use super::AccessToken;
 use crate::config::Secret;
-use crate::error::{Kind, Result, root_cause};
+use crate::error::{Error, Kind, Result, root_cause};
 use crate::observe::now;
 use crate::pem;
 
@@ -23,11 +24,11 @@ const CA_FILE: &str = "https.ca.location";
 /// These are ours to read, and never reach librdkafka.
 pub(crate) const PROPERTIES: [&str; 7] = [METHOD, ENDPOINT, CLIENT_ID, CLIENT_SECRET, SCOPE, EXTENSIONS, CA_FILE];
 
-/// For an endpoint that does not say.
+/// For an endpoint that does not give a token's lifetime.
 const DEFAULT_LIFETIME_SECONDS: i64 = 300;
 
 #[derive(Clone)]
-pub(crate) struct Client {
+pub(crate) struct OidcClient {
     endpoint: Url,
     id: Secret,
     secret: Secret,
@@ -37,39 +38,32 @@ pub(crate) struct Client {
     authorities: Vec<Certificate>,
 }
 
-impl Client {
+impl OidcClient {
     pub(super) fn of(properties: &BTreeMap<String, Secret>) -> Result<Option<Self>> {
-        let wrong = |name: &str, cause: &str| Kind::Config.error(format!("kafka.properties: {name} {cause}"));
         let get = |name: &str| properties.get(name).filter(|value| !value.expose().is_empty());
-        match get(METHOD).map(|method| method.expose().to_lowercase()).as_deref() {
-            Some("oidc") => {}
-            None | Some("default") => {
-                let stray = PROPERTIES[1..].iter().find(|name| get(name).is_some());
-                return stray
-                    .map_or(Ok(None), |name| Err(wrong(name, &format!("needs {METHOD} = \"oidc\"; add that"))));
+        let method = get(METHOD).map_or("default", Secret::expose);
+        match method.to_lowercase().as_str() {
+            "oidc" => {}
+            "default" => {
+                return match PROPERTIES[1..].iter().find(|name| get(name).is_some()) {
+                    Some(name) => Err(wrong(name, &format!("needs {METHOD} = \"oidc\"; add that"))),
+                    None => Ok(None),
+                };
             }
-            Some(_) => return Err(wrong(METHOD, "must be \"oidc\" or \"default\"")),
+            _ => return Err(wrong(METHOD, "must be \"oidc\" or \"default\"")),
         }
-        let require = |name| get(name).cloned().ok_or_else(|| wrong(name, "is needed to sign in by OIDC; add it"));
-        let endpoint = Url::parse(require(ENDPOINT)?.expose()).ok().filter(|url| url.scheme().starts_with("http"));
-        let pairs = get(EXTENSIONS).into_iter().flat_map(|text| text.expose().split(','));
-        let pairs =
-            pairs.map(|pair| pair.split_once('=').map(|(name, value)| [name, value].map(|it| it.trim().to_owned())));
-        let authorities = get(CA_FILE).map_or(Ok(Vec::new()), |path| pem::http_authorities(path.expose().as_ref()));
+        let require = |name| get(name).ok_or_else(|| wrong(name, "is needed to sign in by OIDC; add it"));
         Ok(Some(Self {
-            endpoint: endpoint.ok_or_else(|| wrong(ENDPOINT, "must be an https or http URL"))?,
-            id: require(CLIENT_ID)?,
-            secret: require(CLIENT_SECRET)?,
+            endpoint: endpoint(require(ENDPOINT)?)?,
+            id: require(CLIENT_ID)?.clone(),
+            secret: require(CLIENT_SECRET)?.clone(),
             scope: get(SCOPE).cloned(),
-            extensions: pairs
-                .collect::<Option<Vec<_>>>()
-                .ok_or_else(|| wrong(EXTENSIONS, "must be as in a=1,b=2"))?
-                .concat(),
-            authorities: authorities.map_err(|_| wrong(CA_FILE, "must name a readable PEM file with a certificate"))?,
+            extensions: get(EXTENSIONS).map_or(Ok(Vec::new()), extensions)?,
+            authorities: get(CA_FILE).map_or(Ok(Vec::new()), authorities)?,
         }))
     }
 
-    pub(super) fn ask(&self, timeout: Duration) -> Result<Token> {
+    pub(super) fn ask(&self, timeout: Duration) -> Result<AccessToken> {
         let origin = self.endpoint.origin().ascii_serialization();
         let failure = |kind: Kind, cause: String| {
             kind.error(format!("the token endpoint at {origin} gives no token for Kafka: {cause}"))
@@ -81,29 +75,57 @@ impl Client {
         form.extend(self.scope.iter().map(|scope| ("scope", scope.expose())));
 
         let issued_at = now();
-        let http = reqwest::blocking::Client::builder().tls_certs_merge(self.authorities.clone()).timeout(timeout);
-        let request = http.build().map_err(silent)?.post(self.endpoint.clone());
-        let response =
-            request.basic_auth(self.id.expose(), Some(self.secret.expose())).form(&form).send().map_err(silent)?;
+        let client = reqwest::blocking::Client::builder().tls_certs_merge(self.authorities.clone()).timeout(timeout);
+        let request = client.build().map_err(silent)?.post(self.endpoint.clone());
+        let request = request.basic_auth(self.id.expose(), Some(self.secret.expose()));
+        let response = request.form(&form).send().map_err(silent)?;
         let status = response.status().as_u16();
         let answer: Value = response.json().unwrap_or_default();
-        let Some(value) = answer["access_token"].as_str().filter(|_| status == 200) else {
-            let kind = if matches!(status, 400 | 401 | 403) { Kind::Fatal } else { Kind::Kafka };
-            return Err(failure(
-                kind,
-                format!("HTTP {status}; check {ENDPOINT}, and the client's id, secret and scope"),
-            ));
+        let (200, Some(value)) = (status, answer["access_token"].as_str()) else {
+            let kind = match status {
+                400 | 401 | 403 => Kind::Fatal,
+                _ => Kind::Kafka,
+            };
+            let cause = format!("HTTP {status}; check {ENDPOINT}, and the client's id, secret and scope");
+            return Err(failure(kind, cause));
         };
         // Some endpoints give the number as a string.
         let seconds = answer["expires_in"].as_i64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
         let lifetime = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1, i32::MAX.into()) * 1_000_000;
-        Ok(Token {
+        Ok(AccessToken {
             value: value.to_owned().into(),
             extensions: self.extensions.clone(),
             issued_at,
             expires_at: issued_at + lifetime,
         })
     }
+}
+
+fn wrong(name: &str, cause: &str) -> Error {
+    Kind::Config.error(format!("kafka.properties: {name} {cause}"))
+}
+
+fn endpoint(url: &Secret) -> Result<Url> {
+    match Url::parse(url.expose()) {
+        Ok(url) if url.scheme().starts_with("http") => Ok(url),
+        _ => Err(wrong(ENDPOINT, "must be an https or http URL")),
+    }
+}
+
+fn extensions(pairs: &Secret) -> Result<Vec<String>> {
+    let mut extensions = Vec::new();
+    for pair in pairs.expose().split(',') {
+        let Some((name, value)) = pair.split_once('=') else {
+            return Err(wrong(EXTENSIONS, "must be as in a=1,b=2"));
+        };
+        extensions.extend([name.trim().to_owned(), value.trim().to_owned()]);
+    }
+    Ok(extensions)
+}
+
+fn authorities(path: &Secret) -> Result<Vec<Certificate>> {
+    pem::http_authorities(path.expose().as_ref())
+        .map_err(|_| wrong(CA_FILE, "must name a readable PEM file with a certificate"))
 }
 
 #[cfg(test)]
@@ -121,7 +143,7 @@ mod tests {
             (CA_FILE, file.path().to_str().unwrap()),
         ];
         let properties = properties.map(|(name, value)| (name.to_owned(), value.to_owned().into()));
-        let message = Client::of(&properties.into()).err().unwrap().message;
+        let message = OidcClient::of(&properties.into()).err().unwrap().message;
         assert!(message.contains("https.ca.location must name a readable PEM file with a certificate"), "{message}");
     }
 }
