@@ -28,7 +28,6 @@ pub(crate) struct Error {
 pub(crate) enum FileLocation {
     StateDirectory,
     /// For a command that has no use for `state_dir`.
-    #[allow(dead_code)]
     TemporaryDirectory,
 }
 
@@ -36,7 +35,6 @@ static FILE_LOCATION: OnceLock<FileLocation> = OnceLock::new();
 
 impl FileLocation {
     /// Call before the command begins. Without it, the place is the state directory.
-    #[allow(dead_code)]
     pub(crate) fn choose(self) {
         FILE_LOCATION.get_or_init(|| self);
     }

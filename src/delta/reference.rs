@@ -219,26 +219,3 @@ pub(super) struct Constrained<'a> {
     pub(super) fields: &'a Fields,
     pub(super) equality: &'a [Equality],
 }
-
-impl Delta {
-    pub(crate) fn lacks_header(&self, reference: &Reference, headers: &impl Published) -> Result<bool> {
-        reference.lacks_header(self, headers)
-    }
-
-    pub(crate) fn loses_header(&self, reference: &Reference) -> Result<bool> {
-        reference.loses_header(self)
-    }
-
-    pub(crate) fn takes_held_value(&self, unique: &Unique, rows: &impl Published) -> Result<bool> {
-        unique.takes_held_value(self, rows)
-    }
-
-    pub(crate) fn withhold(
-        &mut self,
-        guarded: &[&Fields],
-        constraints: Constraints,
-        classify: super::matching::Classify,
-    ) -> Result<Vec<u64>> {
-        super::withhold::withhold(self, guarded, constraints, classify)
-    }
-}

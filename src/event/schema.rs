@@ -111,7 +111,6 @@ pub(crate) fn envelope(namespace: &str, row: Value, block: SourceBlock) -> Value
 }
 
 /// The full name of the record that a schema's text defines.
-#[allow(dead_code)]
 pub(crate) fn record_name(text: &str) -> Option<String> {
     let schema: Value = serde_json::from_str(text).ok()?;
     schema["connect.name"].as_str().map(str::to_owned)

@@ -85,18 +85,16 @@ impl Log for Cluster {
         owned(&mut self.publisher)?.send(record, self.smallest_limit)
     }
 
-    fn warm_up(&mut self, topics: &[&str]) -> Result<()> {
+    fn prepare_streaming(&mut self, topics: &[&str]) -> Result<Duration> {
         let publisher = owned(&mut self.publisher)?;
-        topics.iter().for_each(|topic| publisher.look_up(topic));
-        Ok(())
+        for topic in topics {
+            publisher.look_up(topic);
+        }
+        Ok(publisher.budget)
     }
 
     fn room(&mut self) -> Result<usize> {
         owned(&mut self.publisher)?.room(self.smallest_limit)
-    }
-
-    fn time_to_send(&self) -> Duration {
-        self.publisher.as_ref().map_or(Duration::ZERO, |publisher| publisher.budget)
     }
 
     fn is_due(&self) -> bool {

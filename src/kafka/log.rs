@@ -100,20 +100,10 @@ pub(crate) trait Log: Topics {
     fn send(&mut self, record: Record) -> Result<()>;
     /// For a streamed load: looks the topics up now, so that no `send` waits for that.
     /// Returns how long a transaction may go on taking records.
-    #[allow(dead_code)]
-    fn prepare_streaming(&mut self, topics: &[&str]) -> Result<Duration> {
-        self.warm_up(topics).map(|()| self.time_to_send())
-    }
-    #[allow(dead_code)]
-    fn warm_up(&mut self, _topics: &[&str]) -> Result<()> {
-        Ok(())
-    }
-    /// How many bytes can be sent now without waiting. It fails if the transaction is too old to be committed safely.
+    fn prepare_streaming(&mut self, topics: &[&str]) -> Result<Duration>;
+    /// For a streamed load: how many bytes can be sent now without waiting.
+    /// Fails if the transaction is too old to be committed safely.
     fn room(&mut self) -> Result<usize>;
-    #[allow(dead_code)]
-    fn time_to_send(&self) -> Duration {
-        Duration::ZERO
-    }
     /// Whether the transaction must be committed soon, to stay clear of the broker's timeout.
     fn is_due(&self) -> bool;
     /// Waits until the brokers have all that was sent.

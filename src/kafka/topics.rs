@@ -37,27 +37,17 @@ impl Names {
     }
 
     /// (subject, schema) of every record in these topics that has a schema.
-    #[allow(dead_code)]
     pub(crate) fn own_schemas(&self, config: &Config) -> Vec<(String, String)> {
-        let mut schemas = self.transaction_schemas().to_vec();
-        schemas.push((self.audit_subject(), fixed::AUDIT.text()));
-        schemas.extend(self.report_schemas(config));
+        let transaction = &self.transaction;
+        let mut schemas = vec![
+            (format!("{transaction}-key"), fixed::TRANSACTION_KEY.text()),
+            (format!("{transaction}-value"), fixed::TRANSACTION_VALUE.text()),
+            (self.audit_subject(), fixed::AUDIT.text()),
+        ];
+        for (topic, schema) in self.report_topics(config) {
+            schemas.push((format!("{topic}-value"), schema.text()));
+        }
         schemas
-    }
-
-    /// (subject, schema) of the transaction topic's key and value.
-    pub(crate) fn transaction_schemas(&self) -> [(String, String); 2] {
-        let topic = &self.transaction;
-        [
-            (format!("{topic}-key"), fixed::TRANSACTION_KEY.text()),
-            (format!("{topic}-value"), fixed::TRANSACTION_VALUE.text()),
-        ]
-    }
-
-    /// (subject, schema) of the report topics' values.
-    pub(crate) fn report_schemas(&self, config: &Config) -> Vec<(String, String)> {
-        let schema = |(topic, schema): (_, &Fixed)| (format!("{topic}-value"), schema.text());
-        self.report_topics(config).into_iter().map(schema).collect()
     }
 
     /// The dead-letter and conflict topics, if they are used, each with the schema of its values.
