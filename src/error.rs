@@ -1,4 +1,5 @@
-//! The one error type. Its message is complete (object, cause, remedy); its kind decides what happens next.
+//! The one error type. Its message is complete (object, cause, remedy); its kind decides what
+//! happens next.
 
 use std::fmt::Display;
 use std::sync::OnceLock;
@@ -8,8 +9,17 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// Names for a message, which must stay readable if there are thousands.
 pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 20;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+    let shown = names
+        .iter()
+        .take(SHOWN)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if names.len() > SHOWN {
+        format!("{shown} and {} more", names.len() - SHOWN)
+    } else {
+        shown
+    }
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -23,7 +33,8 @@ pub(crate) struct Error {
     pub(crate) topic: Option<String>,
 }
 
-/// Where a process keeps its files. It has one such place, so the code that writes files need not be told which.
+/// Where a process keeps its files. It has one such place, so the code that writes files need not
+/// be told which.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum FileLocation {
     StateDirectory,
@@ -125,7 +136,12 @@ impl Kind {
     }
 
     pub(crate) fn error(self, message: impl Display) -> Error {
-        Error { kind: self, message: message.to_string(), tables: Vec::new(), topic: None }
+        Error {
+            kind: self,
+            message: message.to_string(),
+            tables: Vec::new(),
+            topic: None,
+        }
     }
 }
 
@@ -142,15 +158,24 @@ impl Error {
     }
 
     pub(crate) fn caused_by(self, tables: impl IntoIterator<Item: Display>) -> Self {
-        Self { tables: tables.into_iter().map(|table| table.to_string()).collect(), ..self }
+        Self {
+            tables: tables.into_iter().map(|table| table.to_string()).collect(),
+            ..self
+        }
     }
 
     pub(crate) fn of_topic(self, topic: &str) -> Self {
-        Self { topic: Some(topic.to_owned()), ..self }
+        Self {
+            topic: Some(topic.to_owned()),
+            ..self
+        }
     }
 
     pub(crate) fn storage(cause: impl Display) -> Self {
-        FILE_LOCATION.get().unwrap_or(&FileLocation::StateDirectory).failure(cause)
+        FILE_LOCATION
+            .get()
+            .unwrap_or(&FileLocation::StateDirectory)
+            .failure(cause)
     }
 
     #[allow(dead_code)]
@@ -167,7 +192,10 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// A duration as the configuration writes it, such as `1m 30s`.
 pub(crate) fn show_duration(duration: std::time::Duration) -> String {
-    format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
+    format!(
+        "{:#}",
+        jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX)
+    )
 }
 
 #[cfg(test)]
@@ -179,17 +207,32 @@ mod tests {
 
     #[test]
     fn labels_and_durations_keep_their_spelling() {
-        let kinds = [Config, Fatal, Database, Kafka, Registry, Conflict, Held, Fenced, Storage, Damaged, Stopped];
-        let labels = "config fatal database kafka registry conflict held fenced storage damaged stopped";
+        let kinds = [
+            Config, Fatal, Database, Kafka, Registry, Conflict, Held, Fenced, Storage, Damaged,
+            Stopped,
+        ];
+        let labels =
+            "config fatal database kafka registry conflict held fenced storage damaged stopped";
         assert_eq!(kinds.map(Kind::name).join(" "), labels);
-        assert_eq!([500, 90_000].map(|millis| show_duration(Duration::from_millis(millis))), ["500ms", "1m 30s"]);
+        assert_eq!(
+            [500, 90_000].map(|millis| show_duration(Duration::from_millis(millis))),
+            ["500ms", "1m 30s"]
+        );
     }
 
     #[test]
     fn a_failure_in_the_temporary_directory_keeps_its_object_and_cause() {
-        let error = FileLocation::TemporaryDirectory.failure("disk full").about("public.\"a;b\"");
-        let start = format!("public.\"a;b\": cannot use {}: disk full; set TMPDIR", std::env::temp_dir().display());
-        assert!(error.kind == Fatal && error.message.starts_with(&start), "{error}");
+        let error = FileLocation::TemporaryDirectory
+            .failure("disk full")
+            .about("public.\"a;b\"");
+        let start = format!(
+            "public.\"a;b\": cannot use {}: disk full; set TMPDIR",
+            std::env::temp_dir().display()
+        );
+        assert!(
+            error.kind == Fatal && error.message.starts_with(&start),
+            "{error}"
+        );
         assert_eq!(Error::storage("disk full").kind, Storage);
     }
 }

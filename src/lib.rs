@@ -1,11 +1,12 @@
-//! Change data capture from PostgreSQL, MySQL, MariaDB and SQL Server to Kafka, without reading their logs.
+//! Change data capture from PostgreSQL, MySQL, MariaDB and SQL Server to Kafka, without reading
+//! their logs.
 //!
 //! The product is the `strandline` command, and [`main`] is the library's whole interface.
 //! `docs/how-it-works.md` explains the design.
 //!
-//! The modules form layers, listed here from the top. A module imports only from its own line and from those
-//! below it, and only `cli` imports `db`. Database drivers and SQL stay in `db`, and `rdkafka` stays in `kafka`.
-//! `tests/it/layers.rs` reads this list and holds the source to it.
+//! The modules form layers, listed here from the top. A module imports only from its own line and
+//! from those below it, and only `cli` imports `db`. Database drivers and SQL stay in `db`, and
+//! `rdkafka` stays in `kafka`. `tests/it/layers.rs` reads this list and holds the source to it.
 //!
 //! - `cli`: the commands, and the one place that opens a database by its URL.
 //! - `inspect`, `teardown`: report on the database and the topics, and remove the topics.

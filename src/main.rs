@@ -1,4 +1,5 @@
-/// AWS's SDK otherwise names each session of a role by the time, and MSK refuses a connection whose principal changes.
+/// AWS's SDK otherwise names each session of a role by the time, and MSK refuses a connection whose
+/// principal changes.
 const AWS_SESSION_NAME: &str = "AWS_ROLE_SESSION_NAME";
 
 fn main() -> std::process::ExitCode {

@@ -1,6 +1,7 @@
 //! Reads certificates in PEM.
 //!
-//! Invariant: a file without a certificate is an error, and never a list that trusts nobody or names nobody.
+//! Invariant: a file without a certificate is an error, and never a list that trusts nobody or
+//! names nobody.
 
 use std::io;
 use std::path::Path;
@@ -18,6 +19,10 @@ pub(crate) fn certificates(pem: &[u8]) -> io::Result<Vec<X509>> {
 
 /// The certificates of a CA file, as the HTTP client takes them.
 pub(crate) fn http_authorities(path: &Path) -> io::Result<Vec<reqwest::Certificate>> {
-    let convert = |root: &X509| reqwest::Certificate::from_der(&root.to_der()?).map_err(io::Error::other);
-    certificates(&std::fs::read(path)?)?.iter().map(convert).collect()
+    let convert =
+        |root: &X509| reqwest::Certificate::from_der(&root.to_der()?).map_err(io::Error::other);
+    certificates(&std::fs::read(path)?)?
+        .iter()
+        .map(convert)
+        .collect()
 }

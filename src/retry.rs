@@ -1,8 +1,8 @@
 //! The one loop that tries something again.
 //!
 //! Invariant: a stop signal ends every pause at once, and no attempt follows it.
-//! Each attempt decides for itself whether another is worth it, because most deadlines run from the last progress
-//! rather than from the first attempt.
+//! Each attempt decides for itself whether another is worth it, because most deadlines run from the
+//! last progress rather than from the first attempt.
 
 use std::time::{Duration, Instant};
 
@@ -54,15 +54,26 @@ impl Retries {
     pub(crate) fn next_pause(&self) -> Duration {
         match self.backoff {
             Backoff::Fixed(pause) => pause,
-            Backoff::Doubling { first, longest } => first.saturating_mul(2_u32.saturating_pow(self.count)).min(longest),
-            Backoff::Proportional { shortest, longest } => (self.elapsed() / 4).clamp(shortest, longest),
+            Backoff::Doubling { first, longest } => first
+                .saturating_mul(2_u32.saturating_pow(self.count))
+                .min(longest),
+            Backoff::Proportional { shortest, longest } => {
+                (self.elapsed() / 4).clamp(shortest, longest)
+            }
         }
     }
 }
 
 /// Makes attempts until one is done or gives up.
-pub(crate) fn retry<T>(backoff: Backoff, mut attempt: impl FnMut(&Retries) -> Result<Attempt<T>>) -> Result<T> {
-    let mut retries = Retries { backoff, started: Instant::now(), count: 0 };
+pub(crate) fn retry<T>(
+    backoff: Backoff,
+    mut attempt: impl FnMut(&Retries) -> Result<Attempt<T>>,
+) -> Result<T> {
+    let mut retries = Retries {
+        backoff,
+        started: Instant::now(),
+        count: 0,
+    };
     loop {
         let pause = match attempt(&retries)? {
             Attempt::Done(value) => return Ok(value),
@@ -81,20 +92,36 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_the_longest_however_long_an_outage_lasts() {
-        let backoff = Backoff::Doubling { first: Duration::from_millis(50), longest: Duration::from_secs(1) };
-        let pause = |count| Retries { backoff, started: Instant::now(), count }.next_pause().as_millis();
-        assert_eq!([0, 1, 4, 5, 32, u32::MAX].map(pause), [50, 100, 800, 1000, 1000, 1000]);
+        let backoff = Backoff::Doubling {
+            first: Duration::from_millis(50),
+            longest: Duration::from_secs(1),
+        };
+        let pause = |count| {
+            Retries {
+                backoff,
+                started: Instant::now(),
+                count,
+            }
+            .next_pause()
+            .as_millis()
+        };
+        assert_eq!(
+            [0, 1, 4, 5, 32, u32::MAX].map(pause),
+            [50, 100, 800, 1000, 1000, 1000]
+        );
     }
 
     #[test]
     fn an_attempt_may_lengthen_its_pause_and_give_up() {
         let pause = Duration::from_millis(20);
-        let outcome = retry::<()>(Backoff::Fixed(Duration::ZERO), |retries| match retries.count() {
-            0 => Ok(Attempt::AgainAfter(pause)),
-            1 => Ok(Attempt::Again),
-            count => {
-                assert!(retries.elapsed() >= pause);
-                Err(Kind::Kafka.error(count))
+        let outcome = retry::<()>(Backoff::Fixed(Duration::ZERO), |retries| {
+            match retries.count() {
+                0 => Ok(Attempt::AgainAfter(pause)),
+                1 => Ok(Attempt::Again),
+                count => {
+                    assert!(retries.elapsed() >= pause);
+                    Err(Kind::Kafka.error(count))
+                }
             }
         });
         assert_eq!(outcome.unwrap_err().message, "2");

@@ -1,6 +1,7 @@
 //! Lets blocking code drive the libraries that are asynchronous.
 //!
-//! Invariant: a runtime has no threads of its own, so its tasks run only while its owner waits in `block_on`.
+//! Invariant: a runtime has no threads of its own, so its tasks run only while its owner waits in
+//! `block_on`.
 
 use tokio::runtime::{Builder, Runtime};
 

@@ -1,6 +1,7 @@
 //! One change and one step, and their form in a temporary file.
 //!
-//! Invariant: a change reads back just as it was written. No other process reads these bytes, so they are no format.
+//! Invariant: a change reads back just as it was written. No other process reads these bytes, so
+//! they are no format.
 
 use super::spool::Spool;
 use crate::error::{Error, Result};
@@ -43,8 +44,10 @@ impl<'a> Change<'a> {
     pub(super) fn read(record: &'a [u8]) -> Result<Self> {
         let parse = || {
             let (head, rest) = record.split_first_chunk::<20>()?;
-            let (key, rest) = rest.split_at_checked(u16::from_le_bytes(*head[2..].first_chunk()?).into())?;
-            let (before, after) = rest.split_at_checked(u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
+            let (key, rest) =
+                rest.split_at_checked(u16::from_le_bytes(*head[2..].first_chunk()?).into())?;
+            let (before, after) =
+                rest.split_at_checked(u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
             Some(Self {
                 table: u32::from_le_bytes(*head[4..].first_chunk()?) as usize,
                 op: Op::from_byte(head[0])?,
@@ -84,7 +87,10 @@ impl<'a> Step<'a> {
     pub(super) fn net(self) -> Change<'a> {
         match self {
             Self::Single(change) => change,
-            Self::KeyChange { delete, create } => Change { before: delete.before, ..create },
+            Self::KeyChange { delete, create } => Change {
+                before: delete.before,
+                ..create
+            },
         }
     }
 
@@ -100,7 +106,10 @@ impl<'a> Step<'a> {
         let first = Change::read(avro::take_bytes(&mut bytes)?).ok()?;
         Some(match avro::take_bytes(&mut bytes) {
             None => Self::Single(first),
-            Some(second) => Self::KeyChange { delete: first, create: Change::read(second).ok()? },
+            Some(second) => Self::KeyChange {
+                delete: first,
+                create: Change::read(second).ok()?,
+            },
         })
     }
 }

@@ -1,6 +1,8 @@
-//! Finds ascending keys in the mirror: by a scan where they lie close together, and by look-ups where they do not.
+//! Finds ascending keys in the mirror: by a scan where they lie close together, and by look-ups
+//! where they do not.
 //!
-//! Invariant: a key costs at most one look-up and a few rows of a scan, however large the mirror is.
+//! Invariant: a key costs at most one look-up and a few rows of a scan, however large the mirror
+//! is.
 
 use super::diff::{Published, Scan};
 use crate::error::Result;
@@ -28,7 +30,11 @@ struct Scanning<Bytes> {
 
 impl<'a, M: Published> MirrorCursor<'a, M> {
     pub(super) fn new(mirror: &'a M) -> Self {
-        Self { mirror, keys: 0, scanning: None }
+        Self {
+            mirror,
+            keys: 0,
+            scanning: None,
+        }
     }
 
     #[inline]
@@ -36,9 +42,15 @@ impl<'a, M: Published> MirrorCursor<'a, M> {
         self.keys += 1;
         if self.scanning.is_none() && self.keys.is_multiple_of(KEYS_A_TRIAL) {
             let mut scan = self.mirror.scan_from(key);
-            self.scanning = Some(Scanning { next: scan.next().transpose()?, scan, credit: FIRST_CREDIT });
+            self.scanning = Some(Scanning {
+                next: scan.next().transpose()?,
+                scan,
+                credit: FIRST_CREDIT,
+            });
         }
-        let Some(Scanning { scan, next, credit }) = &mut self.scanning else { return self.mirror.get(key) };
+        let Some(Scanning { scan, next, credit }) = &mut self.scanning else {
+            return self.mirror.get(key);
+        };
         *credit = MAX_CREDIT.min(*credit + ROWS_A_LOOK_UP);
         while let Some((found, entry)) = next.take_if(|(found, _)| **found <= *key) {
             *next = scan.next().transpose()?;

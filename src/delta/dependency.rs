@@ -16,18 +16,21 @@ use crate::error::{Error, Result};
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// The header holds an equal value before and after: a resync repeats it, or only its bytes change.
+    /// The header holds an equal value before and after: a resync repeats it, or only its bytes
+    /// change.
     Unchanged,
-    /// The header's bytes change, and the foreign key notices: its action would reach a detail that came too early,
-    /// or `RESTRICT` would refuse because of a detail that went too late.
+    /// The header's bytes change, and the foreign key notices: its action would reach a detail that
+    /// came too early, or `RESTRICT` would refuse because of a detail that went too late.
     Rewritten,
-    /// A detail lets go of its header. If the header goes first, the foreign key's action covers the gap.
+    /// A detail lets go of its header. If the header goes first, the foreign key's action covers
+    /// the gap.
     Action,
     /// A detail lets go of its header, and no action covers the gap.
     Release,
     /// A detail points at a header that is new.
     Header,
-    /// A detail points at a value that another header gives up. That header's action would take an early detail along.
+    /// A detail points at a value that another header gives up. That header's action would take an
+    /// early detail along.
     Handover,
     /// A row takes a unique value that another row gives up.
     Unique,
@@ -55,8 +58,13 @@ impl Dependency {
 
     fn unpack(packed: u64) -> Self {
         use Strength::{Action, Handover, Header, Release, Rewritten, Unchanged, Unique};
-        let strengths = [Unchanged, Rewritten, Action, Release, Header, Handover, Unique];
-        Self { node: packed >> Self::STRENGTH_BITS, strength: strengths[packed as usize % (1 << Self::STRENGTH_BITS)] }
+        let strengths = [
+            Unchanged, Rewritten, Action, Release, Header, Handover, Unique,
+        ];
+        Self {
+            node: packed >> Self::STRENGTH_BITS,
+            strength: strengths[packed as usize % (1 << Self::STRENGTH_BITS)],
+        }
     }
 }
 
@@ -64,7 +72,8 @@ impl Dependency {
 #[derive(Default)]
 pub(super) struct DependencyCursor {
     single: Vec<Dependency>,
-    /// For each value that the node gives up, the next of the details that let go of it. There can be millions.
+    /// For each value that the node gives up, the next of the details that let go of it. There can
+    /// be millions.
     lists: Vec<Dependency>,
 }
 
@@ -96,10 +105,15 @@ impl<'a> Dependencies<'a> {
         let delta = set.delta;
         let tables = constraints_by_table(set);
         let entries = |count: fn(&OfTable) -> usize| {
-            tables.iter().map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64).sum()
+            tables
+                .iter()
+                .map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64)
+                .sum()
         };
         let mut dependencies = Self {
-            providers: delta.new_index(entries(|table| 2 * table.as_header.len() + table.unique.len()))?,
+            providers: delta.new_index(entries(|table| {
+                2 * table.as_header.len() + table.unique.len()
+            }))?,
             last_release: delta.new_index(entries(|table| table.as_detail.len()))?,
             releases: Spool::new(delta.spool.directory()),
             key_changes,
@@ -115,7 +129,10 @@ impl<'a> Dependencies<'a> {
     fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
         let matching = self.key_changes.set.matching;
         let of_table = &self.tables[&change.table];
-        let mut provide = |token, strength| self.providers.insert(token, Dependency { node, strength }.pack());
+        let mut provide = |token, strength| {
+            self.providers
+                .insert(token, Dependency { node, strength }.pack())
+        };
         for &(header, reference) in &of_table.as_header {
             if header.fields.gained(change).is_some()
                 && let Some(token) = matching.token(header, change.after)?
@@ -147,7 +164,11 @@ impl<'a> Dependencies<'a> {
                 let previous = self.last_release.get(old)?.unwrap_or(END_OF_LIST);
                 self.last_release.insert(old, self.releases.end())?;
                 let keeps_its_key = change.after.is_some() && !reference.in_detail_key;
-                self.releases.push(&[&node.to_le_bytes(), &previous.to_le_bytes(), &[keeps_its_key.into()]])?;
+                self.releases.push(&[
+                    &node.to_le_bytes(),
+                    &previous.to_le_bytes(),
+                    &[keeps_its_key.into()],
+                ])?;
             }
         }
         Ok(())
@@ -186,7 +207,10 @@ impl<'a> Dependencies<'a> {
                     (false, true) => Strength::Action,
                     (false, false) => Strength::Release,
                 };
-                cursor.lists.push(Dependency { node: entry, strength });
+                cursor.lists.push(Dependency {
+                    node: entry,
+                    strength,
+                });
             }
         }
         Ok(cursor)
@@ -197,19 +221,33 @@ impl<'a> Dependencies<'a> {
     }
 
     pub(super) fn next(&self, cursor: &mut DependencyCursor) -> Result<Option<Dependency>> {
-        let Some(list) = cursor.lists.pop() else { return Ok(cursor.single.pop()) };
+        let Some(list) = cursor.lists.pop() else {
+            return Ok(cursor.single.pop());
+        };
         let mut buffer = Vec::new();
-        let ([node, previous], [keeps_its_key]) = self.releases.record_at(list.node, &mut buffer)?.as_chunks() else {
+        let ([node, previous], [keeps_its_key]) =
+            self.releases.record_at(list.node, &mut buffer)?.as_chunks()
+        else {
             return Err(Error::changed_file());
         };
         let previous = u64::from_le_bytes(*previous);
         if previous != END_OF_LIST {
-            cursor.lists.push(Dependency { node: previous, ..list });
+            cursor.lists.push(Dependency {
+                node: previous,
+                ..list
+            });
         }
         // An action could move any other row away from the key that its event names.
         let is_covered = *keeps_its_key == 1 || list.strength != Strength::Action;
-        let strength = if is_covered { list.strength } else { Strength::Release };
-        Ok(Some(Dependency { node: u64::from_le_bytes(*node), strength }))
+        let strength = if is_covered {
+            list.strength
+        } else {
+            Strength::Release
+        };
+        Ok(Some(Dependency {
+            node: u64::from_le_bytes(*node),
+            strength,
+        }))
     }
 }
 

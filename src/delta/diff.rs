@@ -1,8 +1,9 @@
 //! The one diff that decides every event: a method's candidates against the mirror.
 //!
-//! Invariant: a change is recorded only where the mirror and the database really differ. So a method may
-//! nominate too much, and an initial load is just a diff against nothing. A row is deleted only on evidence:
-//! its key was nominated as gone, or the candidates are complete and do not hold it.
+//! Invariant: a change is recorded only where the mirror and the database really differ. So a
+//! method may nominate too much, and an initial load is just a diff against nothing. A row is
+//! deleted only on evidence: its key was nominated as gone, or the candidates are complete and do
+//! not hold it.
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
@@ -21,7 +22,8 @@ use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::wire::RowForm;
 
-/// What a read says about a key, as the first byte of each value in the sorter; a row's image follows.
+/// What a read says about a key, as the first byte of each value in the sorter; a row's image
+/// follows.
 pub(crate) mod candidate {
     pub(crate) const ROW: u8 = 0;
     /// A row that the table's own method would not have nominated.
@@ -95,8 +97,8 @@ pub(crate) enum Finding<'a> {
     Unpublished {
         key: &'a [u8],
     },
-    /// The database has named another key than the mirror's row has, and the two are published as one. Only all rows
-    /// can tell whether that row is still there.
+    /// The database has named another key than the mirror's row has, and the two are published as
+    /// one. Only all rows can tell whether that row is still there.
     Lookalike,
 }
 
@@ -114,8 +116,8 @@ pub(crate) struct Oversized<'a> {
 impl Delta {
     /// Sets a table's changes, in place of any that an earlier read of this cycle found.
     ///
-    /// With a `prefilter` the candidates are complete: every key in the table is among them, or the prefilter
-    /// has dropped it. After an error the table keeps the changes that it had.
+    /// With a `prefilter` the candidates are complete: every key in the table is among them, or the
+    /// prefilter has dropped it. After an error the table keeps the changes that it had.
     pub(crate) fn diff<M: Published>(
         &mut self,
         rules: &Rules,
@@ -179,12 +181,20 @@ struct Distinct<'a> {
 
 impl<'a> Distinct<'a> {
     fn new(candidates: &'a mut Sorter, count_copies: bool) -> Result<Self> {
-        Ok(Self { sorted: candidates.sorted()?, count_copies, key: Vec::new(), value: Vec::new(), copy: (0, 0) })
+        Ok(Self {
+            sorted: candidates.sorted()?,
+            count_copies,
+            key: Vec::new(),
+            value: Vec::new(),
+            copy: (0, 0),
+        })
     }
 
     #[inline]
     fn next(&mut self, report: OnFinding) -> Result<Option<Candidate<'_>>> {
-        let Some((key, value)) = self.sorted.current() else { return Ok(None) };
+        let Some((key, value)) = self.sorted.current() else {
+            return Ok(None);
+        };
         let repeats = self.count_copies && *key == self.key[..self.copy.0];
         self.copy = (key.len(), if repeats { self.copy.1 + 1 } else { 1 });
         key.clone_into(&mut self.key);
@@ -203,7 +213,11 @@ impl<'a> Distinct<'a> {
             }
             self.sorted.advance()?;
         }
-        Ok(Some(Candidate { key: &self.key, value: &self.value, was_gone }))
+        Ok(Some(Candidate {
+            key: &self.key,
+            value: &self.value,
+            was_gone,
+        }))
     }
 }
 
@@ -222,7 +236,11 @@ struct KeyDiff<'a, M> {
 impl<M: Published> KeyDiff<'_, M> {
     /// The mirror's keys below `wanted` have no candidate. Returns the entry of `wanted` itself.
     #[inline]
-    fn delete_below(&mut self, wanted: Option<&[u8]>, prefilter: &mut Prefilter<M>) -> Result<Option<M::Bytes>> {
+    fn delete_below(
+        &mut self,
+        wanted: Option<&[u8]>,
+        prefilter: &mut Prefilter<M>,
+    ) -> Result<Option<M::Bytes>> {
         while let Some((key, entry)) = prefilter.next_up_to(wanted)? {
             if wanted == Some(&key) {
                 return Ok(Some(entry));
@@ -237,8 +255,12 @@ impl<M: Published> KeyDiff<'_, M> {
         let rules = self.rules;
         let entry = stored.map(MirrorEntry::parse);
         let after = match (candidate[0], entry) {
-            (candidate::ROW | candidate::SWEPT_ROW | candidate::REPEATED_ROW, _) => Some(&candidate[1..]),
-            (candidate::GONE, Some(entry)) if rules.skips_deletes && entry != MirrorEntry::FOREIGN => {
+            (candidate::ROW | candidate::SWEPT_ROW | candidate::REPEATED_ROW, _) => {
+                Some(&candidate[1..])
+            }
+            (candidate::GONE, Some(entry))
+                if rules.skips_deletes && entry != MirrorEntry::FOREIGN =>
+            {
                 return Ok(());
             }
             (candidate::GONE, Some(_)) => None,
@@ -284,8 +306,14 @@ impl<M: Published> KeyDiff<'_, M> {
         if let Some(row) = after.and_then(|image| rules.oversized(key, sent_before, image)) {
             return (self.report)(Finding::Oversized(row));
         }
-        let change =
-            Change { table: rules.table, op, key, replaces: entry.map(|entry| entry.checksum(key)), before, after };
+        let change = Change {
+            table: rules.table,
+            op,
+            key,
+            replaces: entry.map(|entry| entry.checksum(key)),
+            before,
+            after,
+        };
         self.changes.counts.missed += u64::from(candidate[0] == candidate::SWEPT_ROW);
         self.changes.push(self.spool, &change)
     }
@@ -293,7 +321,12 @@ impl<M: Published> KeyDiff<'_, M> {
 
 impl Rules<'_> {
     #[inline]
-    pub(crate) fn oversized<'r>(&self, key: &'r [u8], before: Option<&[u8]>, image: &'r [u8]) -> Option<Oversized<'r>> {
+    pub(crate) fn oversized<'r>(
+        &self,
+        key: &'r [u8],
+        before: Option<&[u8]>,
+        image: &'r [u8],
+    ) -> Option<Oversized<'r>> {
         if self.form.most_bytes(key, before, image) <= self.max_bytes {
             return None;
         }
@@ -301,7 +334,8 @@ impl Rules<'_> {
         (bytes > self.max_bytes).then_some(Oversized { key, image, bytes })
     }
 
-    /// Whether a candidate's key differs in the database from the key of the image that is published under it.
+    /// Whether a candidate's key differs in the database from the key of the image that is
+    /// published under it.
     #[inline]
     fn names_another_key(&self, candidate: &[u8], published: &[u8]) -> bool {
         match candidate {

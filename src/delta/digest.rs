@@ -18,12 +18,19 @@ impl Digest {
     /// Takes one entry out and puts one in, each given by its [`MirrorEntry::checksum`].
     #[inline]
     pub(crate) fn replace(&mut self, old: Option<u64>, new: Option<u64>) {
-        self.rows = self.rows.wrapping_add(new.is_some().into()).wrapping_sub(old.is_some().into());
-        self.sum = self.sum.wrapping_add(new.unwrap_or(0)).wrapping_sub(old.unwrap_or(0));
+        self.rows = self
+            .rows
+            .wrapping_add(new.is_some().into())
+            .wrapping_sub(old.is_some().into());
+        self.sum = self
+            .sum
+            .wrapping_add(new.unwrap_or(0))
+            .wrapping_sub(old.unwrap_or(0));
     }
 }
 
-/// What the mirror holds under a key: the last published image, and the schema it was published with.
+/// What the mirror holds under a key: the last published image, and the schema it was published
+/// with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct MirrorEntry<'a> {
     pub(crate) schema: SchemaId,
@@ -32,14 +39,20 @@ pub(crate) struct MirrorEntry<'a> {
 
 impl<'a> MirrorEntry<'a> {
     /// Stands for a record that is not one of our events.
-    pub(crate) const FOREIGN: Self = Self { schema: SchemaId::MAX, image: &[] };
+    pub(crate) const FOREIGN: Self = Self {
+        schema: SchemaId::MAX,
+        image: &[],
+    };
 
     /// Reads the stored form: the schema id, big-endian, and then the image.
     #[inline]
     pub(crate) fn parse(stored: &'a [u8]) -> Self {
         stored
             .split_first_chunk()
-            .map_or(Self::FOREIGN, |(id, image)| Self { schema: SchemaId::from_be_bytes(*id), image })
+            .map_or(Self::FOREIGN, |(id, image)| Self {
+                schema: SchemaId::from_be_bytes(*id),
+                image,
+            })
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! The schemas that the mirror's rows were published with, as they relate to today's.
 //!
-//! There is one difference that the mirror cannot show. An event that lacks a column does not clear it in a subscriber's table,
-//! so when that column returns, the rows that were last published without it are published again.
+//! There is one difference that the mirror cannot show. An event that lacks a column does not clear
+//! it in a subscriber's table, so when that column returns, the rows that were last published
+//! without it are published again.
 
 use super::diff::{Finding, OnFinding, Published, Rules};
 use super::digest::MirrorEntry;
@@ -13,14 +14,20 @@ use crate::event::projection::Projection;
 pub(super) struct EarlierSchemas<'a, M> {
     mirror: &'a M,
     rules: &'a Rules<'a>,
-    /// A table has few schemas, so a list is faster than a map. `None` for a schema that is not ours.
+    /// A table has few schemas, so a list is faster than a map. `None` for a schema that is not
+    /// ours.
     known: Vec<(SchemaId, Option<Earlier>)>,
     buffer: Vec<u8>,
 }
 
 impl<'a, M: Published> EarlierSchemas<'a, M> {
     pub(super) fn new(mirror: &'a M, rules: &'a Rules<'a>) -> Self {
-        Self { mirror, rules, known: Vec::new(), buffer: Vec::new() }
+        Self {
+            mirror,
+            rules,
+            known: Vec::new(),
+            buffer: Vec::new(),
+        }
     }
 
     #[inline]
@@ -42,7 +49,9 @@ impl<'a, M: Published> EarlierSchemas<'a, M> {
     #[inline]
     pub(super) fn is_unchanged(&mut self, entry: MirrorEntry, image: &[u8]) -> Result<bool> {
         let place = self.place(entry.schema)?;
-        let (_, Some(earlier)) = &self.known[place] else { return Ok(false) };
+        let (_, Some(earlier)) = &self.known[place] else {
+            return Ok(false);
+        };
         if earlier.lacks_stale_column {
             return Ok(false);
         }
@@ -69,8 +78,9 @@ impl Earlier {
                 dropped.push(position);
             }
         }
-        let has_returned =
-            |column: &String| layout.position(column).is_none() && rules.layout.position(column).is_some();
+        let has_returned = |column: &String| {
+            layout.position(column).is_none() && rules.layout.position(column).is_some()
+        };
         Self {
             projection: Projection::new(&layout, rules.layout),
             dropped,
@@ -88,7 +98,9 @@ impl Earlier {
                 && let Some(place) = self.dropped.iter().position(|dropped| *dropped == field)
             {
                 self.dropped.swap_remove(place);
-                report(Finding::StaleColumn { column: &self.layout.fields[field].column })?;
+                report(Finding::StaleColumn {
+                    column: &self.layout.fields[field].column,
+                })?;
             }
         }
         Ok(())

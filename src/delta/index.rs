@@ -1,4 +1,5 @@
-//! A map from 128-bit hashes to numbers, in memory while it is small and in a temporary file when it is not.
+//! A map from 128-bit hashes to numbers, in memory while it is small and in a temporary file when
+//! it is not.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,7 +13,8 @@ const SLOT_BYTES: u64 = 24;
 
 pub(super) enum HashIndex {
     Memory(HashMap<u128, u64>),
-    /// Open addressing in a sparse file, never more than half full. A slot holds a hash and its number plus one.
+    /// Open addressing in a sparse file, never more than half full. A slot holds a hash and its
+    /// number plus one.
     Disk {
         file: File,
         slots: u64,
@@ -26,8 +28,12 @@ impl HashIndex {
             return Ok(Self::Memory(HashMap::new()));
         }
         let file = tempfile::tempfile_in(spill).map_err(Error::storage)?;
-        file.set_len(2 * capacity * SLOT_BYTES).map_err(Error::storage)?;
-        Ok(Self::Disk { file, slots: 2 * capacity })
+        file.set_len(2 * capacity * SLOT_BYTES)
+            .map_err(Error::storage)?;
+        Ok(Self::Disk {
+            file,
+            slots: 2 * capacity,
+        })
     }
 
     /// The hash under which to keep something about a place in a spool.
@@ -40,7 +46,8 @@ impl HashIndex {
             Self::Memory(map) => drop(map.insert(hash, number)),
             Self::Disk { file, slots } => {
                 let slot = [&hash.to_le_bytes()[..], &(number + 1).to_le_bytes()].concat();
-                file.write_all_at(&slot, probe(file, *slots, hash)?.0).map_err(Error::storage)?;
+                file.write_all_at(&slot, probe(file, *slots, hash)?.0)
+                    .map_err(Error::storage)?;
             }
         }
         Ok(())
@@ -63,8 +70,11 @@ fn probe(file: &File, slots: u64, hash: u128) -> Result<(u64, Option<u64>)> {
     let mut slot = hash as u64 % slots;
     loop {
         let mut bytes = [0; SLOT_BYTES as usize];
-        file.read_exact_at(&mut bytes, slot * SLOT_BYTES).map_err(Error::storage)?;
-        let number = bytes.last_chunk().and_then(|stored| u64::from_le_bytes(*stored).checked_sub(1));
+        file.read_exact_at(&mut bytes, slot * SLOT_BYTES)
+            .map_err(Error::storage)?;
+        let number = bytes
+            .last_chunk()
+            .and_then(|stored| u64::from_le_bytes(*stored).checked_sub(1));
         if number.is_none() || bytes.starts_with(&hash.to_le_bytes()) {
             return Ok((slot * SLOT_BYTES, number));
         }

@@ -1,9 +1,12 @@
-//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most need no sort.
+//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most need no
+//! sort.
 //!
-//! A table usually comes in about the order of its keys. Its rows then pass through a short queue, which orders
-//! them, straight into the delta. Rows that come too late for the queue are sorted, and follow as a second run.
+//! A table usually comes in about the order of its keys. Its rows then pass through a short queue,
+//! which orders them, straight into the delta. Rows that come too late for the queue are sorted,
+//! and follow as a second run.
 //!
-//! Invariant: the changes are those that the diff would have found, and a key that comes twice is reported.
+//! Invariant: the changes are those that the diff would have found, and a key that comes twice is
+//! reported.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -24,7 +27,8 @@ pub(crate) struct InitialRows<'a> {
     /// In the order of their keys, all of which are above `written`'s.
     queue: VecDeque<Queued>,
     queued_bytes: usize,
-    /// How many queued rows are above the newest one. The next row will probably go before those too.
+    /// How many queued rows are above the newest one. The next row will probably go before those
+    /// too.
     early: usize,
     /// The last row that has left the queue.
     written: Queued,
@@ -69,7 +73,9 @@ impl<'a> InitialRows<'a> {
 
     #[inline]
     pub(crate) fn push(&mut self, key: &[u8], image: &[u8]) -> Result<()> {
-        let Some(place) = self.place_in_queue(key) else { return self.late_rows.push(key, [image, &[]]) };
+        let Some(place) = self.place_in_queue(key) else {
+            return self.late_rows.push(key, [image, &[]]);
+        };
         self.early = self.queue.len() - place;
         let mut row = std::mem::take(&mut self.spare);
         key.clone_into(&mut row.key_and_image);
@@ -87,7 +93,9 @@ impl<'a> InitialRows<'a> {
     #[inline]
     fn place_in_queue(&self, key: &[u8]) -> Option<usize> {
         let likely = self.queue.len().saturating_sub(self.early);
-        let before = likely.checked_sub(1).map_or(&self.written, |place| &self.queue[place]);
+        let before = likely
+            .checked_sub(1)
+            .map_or(&self.written, |place| &self.queue[place]);
         if before.key() < key && self.queue.get(likely).is_none_or(|after| key < after.key()) {
             return Some(likely);
         }
@@ -99,7 +107,9 @@ impl<'a> InitialRows<'a> {
 
     #[inline]
     fn write_first(&mut self) -> Result<()> {
-        let Some(row) = self.queue.pop_front() else { return Ok(()) };
+        let Some(row) = self.queue.pop_front() else {
+            return Ok(());
+        };
         self.queued_bytes -= row.key_and_image.capacity();
         let (key, image) = row.key_and_image.split_at(row.key_bytes);
         create(self.delta, self.table, key, image)?;
@@ -116,7 +126,12 @@ impl<'a> InitialRows<'a> {
         while !self.queue.is_empty() {
             self.write_first()?;
         }
-        let Self { delta, table, mut late_rows, .. } = self;
+        let Self {
+            delta,
+            table,
+            mut late_rows,
+            ..
+        } = self;
         if late_rows.count() == 0 {
             return Ok(());
         }
@@ -145,7 +160,14 @@ impl<'a> InitialRows<'a> {
 
 #[inline]
 fn create(delta: &mut Delta, table: usize, key: &[u8], image: &[u8]) -> Result<()> {
-    let change = Change { table, op: Op::Read, key, replaces: None, before: None, after: Some(image) };
+    let change = Change {
+        table,
+        op: Op::Read,
+        key,
+        replaces: None,
+        before: None,
+        after: Some(image),
+    };
     delta.tables[table].push(&mut delta.spool, &change)
 }
 
@@ -158,11 +180,18 @@ mod tests {
         let number = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
         let mut delta = Delta::new(&std::env::temp_dir(), 1);
         let mut initial_rows = InitialRows::new(&mut delta, 0);
-        bad.iter().for_each(|key| initial_rows.push_bad(&key.to_be_bytes()).unwrap());
-        keys.iter().for_each(|key| initial_rows.push(&key.to_be_bytes(), &(!key).to_be_bytes()).unwrap());
+        bad.iter()
+            .for_each(|key| initial_rows.push_bad(&key.to_be_bytes()).unwrap());
+        keys.iter().for_each(|key| {
+            initial_rows
+                .push(&key.to_be_bytes(), &(!key).to_be_bytes())
+                .unwrap()
+        });
         let mut twice = Vec::new();
         let mut report = |finding: Finding| {
-            let Finding::Duplicate { key } = finding else { unreachable!() };
+            let Finding::Duplicate { key } = finding else {
+                unreachable!()
+            };
             twice.push(number(key));
             Ok(())
         };

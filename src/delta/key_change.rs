@@ -1,7 +1,7 @@
 //! Pairs a delete with the create that takes over its unique value: one row, whose key has changed.
 //!
-//! A snapshot cannot tell that from a row that was deleted and another that was inserted, and need not: either way
-//! the value never goes away, so the details that point at it must stay.
+//! A snapshot cannot tell that from a row that was deleted and another that was inserted, and need
+//! not: either way the value never goes away, so the details that point at it must stay.
 
 use super::Step;
 use super::index::HashIndex;
@@ -11,7 +11,8 @@ use crate::error::Result;
 
 pub(super) struct KeyChanges<'a> {
     pub(super) set: TableSet<'a>,
-    /// By the place of either half, the other half's place. The lowest bit says whether the value is referenced.
+    /// By the place of either half, the other half's place. The lowest bit says whether the value
+    /// is referenced.
     partners: HashIndex,
     count: u64,
 }
@@ -25,7 +26,11 @@ impl<'a> KeyChanges<'a> {
         };
         let most_halves = set.tables.iter().map(|&table| 2 * most_pairs(table));
         let partners = set.delta.new_index(most_halves.sum())?;
-        let mut key_changes = Self { set, partners, count: 0 };
+        let mut key_changes = Self {
+            set,
+            partners,
+            count: 0,
+        };
         let constraints = set.constraints;
         for (unique, fields) in constraints.unique.iter().zip(constraints.unique_fields()) {
             if set.tables.contains(&unique.fields.table) && most_pairs(unique.fields.table) > 0 {
@@ -35,7 +40,12 @@ impl<'a> KeyChanges<'a> {
         Ok(key_changes)
     }
 
-    fn pair_by(&mut self, unique: Constrained, is_referenced: bool, apart: &HashIndex) -> Result<()> {
+    fn pair_by(
+        &mut self,
+        unique: Constrained,
+        is_referenced: bool,
+        apart: &HashIndex,
+    ) -> Result<()> {
         let delta = self.set.delta;
         let matching = self.set.matching;
         let table = unique.fields.table;
@@ -53,8 +63,10 @@ impl<'a> KeyChanges<'a> {
                 && self.is_free(create, apart)?
             {
                 let is_referenced = u64::from(is_referenced);
-                self.partners.insert(HashIndex::key_of(delete), create << 1 | is_referenced)?;
-                self.partners.insert(HashIndex::key_of(create), delete << 1 | is_referenced)?;
+                self.partners
+                    .insert(HashIndex::key_of(delete), create << 1 | is_referenced)?;
+                self.partners
+                    .insert(HashIndex::key_of(create), delete << 1 | is_referenced)?;
                 self.count += 1;
             }
             Ok(())
@@ -69,7 +81,8 @@ impl<'a> KeyChanges<'a> {
         self.count
     }
 
-    /// The other half of a key change that no detail depends on, and that can therefore be published apart.
+    /// The other half of a key change that no detail depends on, and that can therefore be
+    /// published apart.
     pub(super) fn unreferenced_partner(&self, place: u64) -> Result<Option<u64>> {
         let entry = self.partners.get(HashIndex::key_of(place))?;
         Ok(entry.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))
@@ -85,14 +98,24 @@ impl<'a> KeyChanges<'a> {
     }
 
     /// Visits a table's steps, each with its place. A key change has the place of its create.
-    pub(super) fn each_node(&self, table: usize, mut visit: impl FnMut(u64, Step) -> Result<()>) -> Result<()> {
+    pub(super) fn each_node(
+        &self,
+        table: usize,
+        mut visit: impl FnMut(u64, Step) -> Result<()>,
+    ) -> Result<()> {
         let delta = self.set.delta;
         let mut buffer = Vec::new();
-        delta.each_placed(table, |place, change| match (self.partner(place)?, change.after) {
-            (None, _) => visit(place, Step::Single(change)),
-            (Some(_), None) => Ok(()),
-            (Some(delete), Some(_)) => {
-                visit(place, Step::KeyChange { delete: delta.at(delete, &mut buffer)?, create: change })
+        delta.each_placed(table, |place, change| {
+            match (self.partner(place)?, change.after) {
+                (None, _) => visit(place, Step::Single(change)),
+                (Some(_), None) => Ok(()),
+                (Some(delete), Some(_)) => visit(
+                    place,
+                    Step::KeyChange {
+                        delete: delta.at(delete, &mut buffer)?,
+                        create: change,
+                    },
+                ),
             }
         })
     }
@@ -103,7 +126,10 @@ impl<'a> KeyChanges<'a> {
         let change = delta.at(node, first)?;
         Ok(match self.partner(node)? {
             None => Step::Single(change),
-            Some(delete) => Step::KeyChange { delete: delta.at(delete, second)?, create: change },
+            Some(delete) => Step::KeyChange {
+                delete: delta.at(delete, second)?,
+                create: change,
+            },
         })
     }
 }

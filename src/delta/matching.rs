@@ -1,6 +1,8 @@
-//! Finds the changes that must be ordered row by row, and matches their values as the database matches them.
+//! Finds the changes that must be ordered row by row, and matches their values as the database
+//! matches them.
 //!
-//! Most cycles need neither: where no surviving row gives up a constrained value, the order of the tables is enough.
+//! Most cycles need neither: where no surviving row gives up a constrained value, the order of the
+//! tables is enough.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,7 +55,11 @@ impl TableSet<'_> {
 
 impl Matching {
     pub(crate) fn new(delta: &Delta, constraints: Constraints, classify: Classify) -> Result<Self> {
-        let sets = if delta.is_empty() { Vec::new() } else { row_by_row_sets(delta, constraints)? };
+        let sets = if delta.is_empty() {
+            Vec::new()
+        } else {
+            row_by_row_sets(delta, constraints)?
+        };
         Self::of_sets(delta, sets, constraints, classify)
     }
 
@@ -64,15 +70,27 @@ impl Matching {
         classify: Classify,
     ) -> Result<Self> {
         let inexact = inexact_fields(&sets, constraints);
-        let images = inexact.keys().map(|field| 2 * delta.counts(field.table).total()).sum();
-        let mut matching = Self { sets, classes: delta.new_index(images)? };
+        let images = inexact
+            .keys()
+            .map(|field| 2 * delta.counts(field.table).total())
+            .sum();
+        let mut matching = Self {
+            sets,
+            classes: delta.new_index(images)?,
+        };
         for (field, fields) in inexact {
             matching.classify_all(delta, field, fields, classify)?;
         }
         Ok(matching)
     }
 
-    fn classify_all(&mut self, delta: &Delta, field: Inexact, fields: &Fields, classify: Classify) -> Result<()> {
+    fn classify_all(
+        &mut self,
+        delta: &Delta,
+        field: Inexact,
+        fields: &Fields,
+        classify: Classify,
+    ) -> Result<()> {
         let mut ask = |values: Vec<Vec<u8>>| {
             let classes = classify(field, &values)?;
             values.iter().zip(classes).try_for_each(|(value, class)| {
@@ -84,7 +102,9 @@ impl Matching {
         let mut bytes = 0;
         delta.each(field.table, |change| {
             for image in [change.before, change.after].into_iter().flatten() {
-                let Some(value) = fields.layout.values(image).nth(field.field).flatten() else { continue };
+                let Some(value) = fields.layout.values(image).nth(field.field).flatten() else {
+                    continue;
+                };
                 bytes += value.len();
                 values.push(value.to_vec());
             }
@@ -94,21 +114,43 @@ impl Matching {
             }
             Ok(())
         })?;
-        if values.is_empty() { Ok(()) } else { ask(values) }
+        if values.is_empty() {
+            Ok(())
+        } else {
+            ask(values)
+        }
     }
 
-    /// Names a row's value under one constraint, alike for values that are equal. `None` if a field is NULL.
+    /// Names a row's value under one constraint, alike for values that are equal. `None` if a field
+    /// is NULL.
     pub(super) fn token(&self, end: Constrained, image: Option<&[u8]>) -> Result<Option<u128>> {
-        let Constrained { number, fields, equality } = end;
+        let Constrained {
+            number,
+            fields,
+            equality,
+        } = end;
         let Some(image) = image else { return Ok(None) };
         let mut name = number.to_le_bytes().to_vec();
         for (&field, &equality) in fields.positions.iter().zip(equality) {
-            let Some(value) = fields.layout.values(image).nth(field).flatten() else { return Ok(None) };
+            let Some(value) = fields.layout.values(image).nth(field).flatten() else {
+                return Ok(None);
+            };
             if equality == Equality::Bytes {
                 key::push(&mut name, &fields.layout.fields[field].wire, value);
             } else {
-                let class = self.classes.get(class_key(Inexact { table: fields.table, field, equality }, value))?;
-                name.extend(class.expect("every value in a set has been classified").to_le_bytes());
+                let class = self.classes.get(class_key(
+                    Inexact {
+                        table: fields.table,
+                        field,
+                        equality,
+                    },
+                    value,
+                ))?;
+                name.extend(
+                    class
+                        .expect("every value in a set has been classified")
+                        .to_le_bytes(),
+                );
             }
         }
         Ok(Some(xxh3_128(&name)))
@@ -120,13 +162,23 @@ impl Matching {
     }
 }
 
-fn class_key(Inexact { table, field, equality }: Inexact, value: &[u8]) -> u128 {
+fn class_key(
+    Inexact {
+        table,
+        field,
+        equality,
+    }: Inexact,
+    value: &[u8],
+) -> u128 {
     let mut hasher = Xxh3Default::new();
     std::hash::Hash::hash(&(table, field, equality, value), &mut hasher);
     hasher.digest128()
 }
 
-fn inexact_fields<'a>(sets: &[BTreeSet<usize>], constraints: Constraints<'a>) -> BTreeMap<Inexact, &'a Fields> {
+fn inexact_fields<'a>(
+    sets: &[BTreeSet<usize>],
+    constraints: Constraints<'a>,
+) -> BTreeMap<Inexact, &'a Fields> {
     let tables: BTreeSet<_> = sets.iter().flatten().collect();
     let is_in_a_set = |end: &Constrained| tables.contains(&end.fields.table);
     let mut ends = Vec::from_iter(constraints.unique_fields().filter(is_in_a_set));
@@ -140,15 +192,23 @@ fn inexact_fields<'a>(sets: &[BTreeSet<usize>], constraints: Constraints<'a>) ->
         let table = end.fields.table;
         for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
             if equality != Equality::Bytes {
-                inexact.insert(Inexact { table, field, equality }, end.fields);
+                inexact.insert(
+                    Inexact {
+                        table,
+                        field,
+                        equality,
+                    },
+                    end.fields,
+                );
             }
         }
     }
     inexact
 }
 
-/// Where one change may have to wait for a later table's, so may the changes of every related table. Elsewhere, only the
-/// tables that refer to themselves or to each other need their rows looked at.
+/// Where one change may have to wait for a later table's, so may the changes of every related
+/// table. Elsewhere, only the tables that refer to themselves or to each other need their rows
+/// looked at.
 fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeSet<usize>>> {
     let has_changes = |table: usize| delta.counts(table).total() > 0;
     let mut related = UnionFind::new(delta.tables.len());
@@ -174,12 +234,18 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
         }
     }
 
-    let mut families: BTreeMap<_, _> = waiting.iter().map(|&table| (related.find(table), BTreeSet::new())).collect();
+    let mut families: BTreeMap<_, _> = waiting
+        .iter()
+        .map(|&table| (related.find(table), BTreeSet::new()))
+        .collect();
     let mut sets = Vec::new();
     for group in groups(delta.tables.len(), constraints.references) {
         let mut rest = BTreeSet::new();
         for table in group.into_iter().filter(|&table| has_changes(table)) {
-            families.get_mut(&related.find(table)).unwrap_or(&mut rest).insert(table);
+            families
+                .get_mut(&related.find(table))
+                .unwrap_or(&mut rest)
+                .insert(table);
         }
         if rest.len() > 1 || !rest.is_disjoint(&self_referring) {
             sets.push(rest);

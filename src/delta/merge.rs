@@ -1,6 +1,8 @@
-//! The three-way merge of one row: what the side that is given a change should hold afterwards. Pure.
+//! The three-way merge of one row: what the side that is given a change should hold afterwards.
+//! Pure.
 //!
-//! Invariant: a value that only one side has changed is kept. A value that is not kept is named in a [`Clash`].
+//! Invariant: a value that only one side has changed is kept. A value that is not kept is named in
+//! a [`Clash`].
 
 use num_bigint::BigInt;
 
@@ -61,28 +63,55 @@ impl Rule<'_> {
     pub(crate) fn merge(&self, versions: Versions) -> Option<(Write, Option<Clash>)> {
         let [base, given, held] = [versions.base, versions.given, versions.held]
             .map(|image| image.map(|image| self.layout.cells(image).collect::<Cells>()));
-        let clash = |kind, fields, winner| Some(Clash { kind, fields, winner });
-        let edits = |row: &Cells| base.as_ref().map(|base| self.differing(base, row).collect::<Vec<_>>());
+        let clash = |kind, fields, winner| {
+            Some(Clash {
+                kind,
+                fields,
+                winner,
+            })
+        };
+        let edits = |row: &Cells| {
+            base.as_ref()
+                .map(|base| self.differing(base, row).collect::<Vec<_>>())
+        };
         Some(match (&given, &held) {
             (None, None) => (Write::Nothing, None),
             (None, Some(held)) => match edits(held) {
                 Some(edited) if edited.is_empty() => (Write::Delete, None),
-                edited if self.conflict.is_none() => {
-                    (Write::Delete, clash(ClashKind::Delete, edited.unwrap_or_default(), self.giver))
-                }
-                edited => (Write::Nothing, clash(ClashKind::Delete, edited.unwrap_or_default(), self.giver.other())),
+                edited if self.conflict.is_none() => (
+                    Write::Delete,
+                    clash(ClashKind::Delete, edited.unwrap_or_default(), self.giver),
+                ),
+                edited => (
+                    Write::Nothing,
+                    clash(
+                        ClashKind::Delete,
+                        edited.unwrap_or_default(),
+                        self.giver.other(),
+                    ),
+                ),
             },
             (Some(given), None) => match edits(given) {
                 None => (Write::Create(self.image(given)?), None),
                 // A resync repeats a row, and the receiver's delete is still to be read.
-                Some(edited) if edited.is_empty() && self.conflict.is_some() => (Write::Nothing, None),
-                Some(edited) => (Write::Create(self.image(given)?), clash(ClashKind::Delete, edited, self.giver)),
+                Some(edited) if edited.is_empty() && self.conflict.is_some() => {
+                    (Write::Nothing, None)
+                }
+                Some(edited) => (
+                    Write::Create(self.image(given)?),
+                    clash(ClashKind::Delete, edited, self.giver),
+                ),
             },
             (Some(given), Some(held)) => self.merge_fields(base.as_ref(), given, held)?,
         })
     }
 
-    fn merge_fields(&self, base: Option<&Cells>, given: &Cells, held: &Cells) -> Option<(Write, Option<Clash>)> {
+    fn merge_fields(
+        &self,
+        base: Option<&Cells>,
+        given: &Cells,
+        held: &Cells,
+    ) -> Option<(Write, Option<Clash>)> {
         let winner = self.winner(given, held);
         let mut sums = Vec::new();
         let mut clashing = Vec::new();
@@ -95,8 +124,9 @@ impl Rule<'_> {
                 sums.push((field, self.sum(field, terms)?));
                 continue;
             }
-            let is_contested =
-                has_changed(held) && given[field] != held[field] && (has_changed(given) || self.conflict.is_none());
+            let is_contested = has_changed(held)
+                && given[field] != held[field]
+                && (has_changed(given) || self.conflict.is_none());
             if is_contested && !self.ignored.contains(&field) {
                 clashing.push(field);
             }
@@ -110,15 +140,29 @@ impl Rule<'_> {
             }
         }
         for (field, sum) in &sums {
-            merged[*field] = Cell { value: Some(sum), original: None };
+            merged[*field] = Cell {
+                value: Some(sum),
+                original: None,
+            };
         }
         let write = if self.differing(&merged, held).next().is_some() {
             Write::Update(self.image(&merged)?)
         } else {
             Write::Nothing
         };
-        let kind = if base.is_some() { ClashKind::Update } else { ClashKind::Create };
-        Some((write, (!clashing.is_empty()).then_some(Clash { kind, fields: clashing, winner })))
+        let kind = if base.is_some() {
+            ClashKind::Update
+        } else {
+            ClashKind::Create
+        };
+        Some((
+            write,
+            (!clashing.is_empty()).then_some(Clash {
+                kind,
+                fields: clashing,
+                winner,
+            }),
+        ))
     }
 
     fn winner(&self, given: &Cells, held: &Cells) -> Side {
@@ -126,7 +170,9 @@ impl Rule<'_> {
             None => self.giver,
             Some(ConflictRule::Peer) => Side::Peer,
             Some(ConflictRule::Latest) if self.stamp(given) > self.stamp(held) => self.giver,
-            Some(ConflictRule::Latest) if self.stamp(given) < self.stamp(held) => self.giver.other(),
+            Some(ConflictRule::Latest) if self.stamp(given) < self.stamp(held) => {
+                self.giver.other()
+            }
             Some(ConflictRule::Latest | ConflictRule::Source) => Side::Source,
         }
     }
@@ -144,8 +190,15 @@ impl Rule<'_> {
         }
     }
 
-    /// The three values of an additive field. `None` if the field is not additive, or one of them is NULL.
-    fn terms(&self, field: usize, base: Option<&Cells>, given: &Cells, held: &Cells) -> Option<[BigInt; 3]> {
+    /// The three values of an additive field. `None` if the field is not additive, or one of them
+    /// is NULL.
+    fn terms(
+        &self,
+        field: usize,
+        base: Option<&Cells>,
+        given: &Cells,
+        held: &Cells,
+    ) -> Option<[BigInt; 3]> {
         if self.conflict.is_none() || !self.additive.contains(&field) {
             return None;
         }
@@ -165,7 +218,8 @@ impl Rule<'_> {
     }
 
     fn differing(&self, first: &Cells, second: &Cells) -> impl Iterator<Item = usize> {
-        (0..first.len()).filter(move |field| first[*field] != second[*field] && !self.ignored.contains(field))
+        (0..first.len())
+            .filter(move |field| first[*field] != second[*field] && !self.ignored.contains(field))
     }
 
     fn image(&self, row: &Cells) -> Option<Vec<u8>> {

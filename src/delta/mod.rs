@@ -1,7 +1,8 @@
-//! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is imported here.
+//! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is imported
+//! here.
 //!
-//! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows with
-//! the rows goes through a [`spool::Spool`] or an [`index::HashIndex`], which spill to files.
+//! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows
+//! with the rows goes through a [`spool::Spool`] or an [`index::HashIndex`], which spill to files.
 
 mod change;
 mod cursor;
@@ -70,7 +71,8 @@ pub(crate) struct Delta {
 #[derive(Clone, Default)]
 struct TableChanges {
     places: Range<u64>,
-    /// Where the keys begin to ascend anew, as they can in a table that came through [`initial_rows`].
+    /// Where the keys begin to ascend anew, as they can in a table that came through
+    /// [`initial_rows`].
     second_run: Option<u64>,
     counts: Counts,
 }
@@ -78,7 +80,10 @@ struct TableChanges {
 impl TableChanges {
     /// No changes yet. They will follow what the spool has now.
     fn at_end_of(spool: &Spool) -> Self {
-        Self { places: spool.end()..spool.end(), ..Self::default() }
+        Self {
+            places: spool.end()..spool.end(),
+            ..Self::default()
+        }
     }
 
     /// The table's earlier changes must be the last in the spool.
@@ -93,7 +98,10 @@ impl TableChanges {
 
 impl Delta {
     pub(crate) fn new(spill: &Path, tables: usize) -> Self {
-        Self { spool: Spool::new(spill), tables: vec![TableChanges::default(); tables] }
+        Self {
+            spool: Spool::new(spill),
+            tables: vec![TableChanges::default(); tables],
+        }
     }
 
     pub(crate) fn counts(&self, table: usize) -> Counts {
@@ -105,16 +113,27 @@ impl Delta {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.tables.iter().map(|changes| changes.places.end - changes.places.start).sum()
+        self.tables
+            .iter()
+            .map(|changes| changes.places.end - changes.places.start)
+            .sum()
     }
 
-    pub(crate) fn each(&self, table: usize, mut visit: impl FnMut(Change) -> Result<()>) -> Result<()> {
+    pub(crate) fn each(
+        &self,
+        table: usize,
+        mut visit: impl FnMut(Change) -> Result<()>,
+    ) -> Result<()> {
         self.each_placed(table, |_, change| visit(change))
     }
 
-    /// Offers the changes from `place` on, in the order in which they were written, until one is not taken.
-    /// Moves `place` to that change.
-    pub(crate) fn offer_from(&self, place: &mut u64, mut take: impl FnMut(Change) -> Result<bool>) -> Result<()> {
+    /// Offers the changes from `place` on, in the order in which they were written, until one is
+    /// not taken. Moves `place` to that change.
+    pub(crate) fn offer_from(
+        &self,
+        place: &mut u64,
+        mut take: impl FnMut(Change) -> Result<bool>,
+    ) -> Result<()> {
         let mut reader = self.spool.reader(*place..self.spool.end());
         while reader.advance()? && take(Change::read(reader.record())?)? {
             *place = reader.next_place();
@@ -139,7 +158,10 @@ impl Delta {
             })?;
             // A change does not record whether a sweep found it.
             let counts = &mut changes.counts;
-            counts.missed = self.counts(table).missed.min(counts.creates + counts.updates);
+            counts.missed = self
+                .counts(table)
+                .missed
+                .min(counts.creates + counts.updates);
             kept.tables[table] = changes;
         }
         Ok(kept)
@@ -160,8 +182,14 @@ impl Delta {
     }
 
     /// Also gives each change's place, by which [`Self::at`] finds it again.
-    fn each_placed(&self, table: usize, mut visit: impl FnMut(u64, Change) -> Result<()>) -> Result<()> {
-        let TableChanges { places, second_run, .. } = &self.tables[table];
+    fn each_placed(
+        &self,
+        table: usize,
+        mut visit: impl FnMut(u64, Change) -> Result<()>,
+    ) -> Result<()> {
+        let TableChanges {
+            places, second_run, ..
+        } = &self.tables[table];
         let middle = second_run.unwrap_or(places.end);
         let mut second = self.spool.reader(middle..places.end);
         let mut has_second = second.advance()?;
@@ -173,8 +201,14 @@ impl Delta {
             }
             visit(place, change)
         })?;
-        let rest = if has_second { second.place() } else { places.end };
-        self.spool.each(rest..places.end, |place, record| visit(place, Change::read(record)?))
+        let rest = if has_second {
+            second.place()
+        } else {
+            places.end
+        };
+        self.spool.each(rest..places.end, |place, record| {
+            visit(place, Change::read(record)?)
+        })
     }
 
     fn new_index(&self, capacity: u64) -> Result<index::HashIndex> {

@@ -1,12 +1,13 @@
 //! Puts a delta in an order that a subscriber with the source's constraints can apply.
 //!
-//! A round has two halves: deletes, details before their headers; then all else, headers before their details.
-//! Each change goes in the first round in which all that it depends on has come: a detail lets go of a value before
-//! its header gives it up, a header takes a value before a detail points at it, and a row gives up a unique value
-//! before another takes it. Most cycles are one round.
+//! A round has two halves: deletes, details before their headers; then all else, headers before
+//! their details. Each change goes in the first round in which all that it depends on has come: a
+//! detail lets go of a value before its header gives it up, a header takes a value before a detail
+//! points at it, and a row gives up a unique value before another takes it. Most cycles are one
+//! round.
 //!
-//! Invariant: after any step, no reference dangles and no unique value is held twice, except inside a ring.
-//! Checked by the simulation, which applies each step with its constraints enforced.
+//! Invariant: after any step, no reference dangles and no unique value is held twice, except inside
+//! a ring. Checked by the simulation, which applies each step with its constraints enforced.
 
 use std::collections::BTreeSet;
 
@@ -23,13 +24,22 @@ use super::sort::Sorter;
 use super::{Change, Delta, Step};
 use crate::error::{Error, Result};
 
-/// The tables in groups, headers before their details. Tables that refer to each other share a group.
+/// The tables in groups, headers before their details. Tables that refer to each other share a
+/// group.
 pub(crate) fn groups(tables: usize, references: &[Reference]) -> Vec<Vec<usize>> {
-    headers_first(tables, references.iter().map(|reference| (reference.detail.table, reference.header.table)))
+    headers_first(
+        tables,
+        references
+            .iter()
+            .map(|reference| (reference.detail.table, reference.header.table)),
+    )
 }
 
 /// The groups of [`groups`], from pairs of a detail and its header.
-pub(crate) fn headers_first(tables: usize, references: impl Iterator<Item = (usize, usize)>) -> Vec<Vec<usize>> {
+pub(crate) fn headers_first(
+    tables: usize,
+    references: impl Iterator<Item = (usize, usize)>,
+) -> Vec<Vec<usize>> {
     let mut graph = DiGraph::<(), ()>::new();
     for _ in 0..tables {
         graph.add_node(());
@@ -49,7 +59,10 @@ pub(super) struct Stages {
 
 impl Stages {
     fn new(tables: usize, references: &[Reference]) -> Self {
-        let mut stages = Self { group_of: vec![0; tables], groups: 0 };
+        let mut stages = Self {
+            group_of: vec![0; tables],
+            groups: 0,
+        };
         for group in groups(tables, references) {
             for table in group {
                 stages.group_of[table] = stages.groups;
@@ -60,11 +73,18 @@ impl Stages {
     }
 
     pub(super) fn of(&self, change: &Change) -> u32 {
-        self.of_part(Part { table: change.table, deletes: change.after.is_none() })
+        self.of_part(Part {
+            table: change.table,
+            deletes: change.after.is_none(),
+        })
     }
 
     fn of_part(&self, Part { table, deletes }: Part) -> u32 {
-        if deletes { self.groups - 1 - self.group_of[table] } else { self.groups + self.group_of[table] }
+        if deletes {
+            self.groups - 1 - self.group_of[table]
+        } else {
+            self.groups + self.group_of[table]
+        }
     }
 }
 
@@ -77,7 +97,10 @@ pub(super) struct Rank {
 impl Rank {
     /// The first rank of this stage that is not before `self`.
     pub(super) fn next_at(self, stage: u32) -> Self {
-        Self { round: self.round + u32::from(stage < self.stage), stage }
+        Self {
+            round: self.round + u32::from(stage < self.stage),
+            stage,
+        }
     }
 }
 
@@ -89,7 +112,10 @@ impl From<Rank> for u64 {
 
 impl From<u64> for Rank {
     fn from(packed: u64) -> Self {
-        Self { round: (packed >> 32) as u32, stage: packed as u32 }
+        Self {
+            round: (packed >> 32) as u32,
+            stage: packed as u32,
+        }
     }
 }
 
@@ -119,20 +145,42 @@ pub(crate) struct Ordered<'a> {
 }
 
 impl<'a> Ordered<'a> {
-    pub(crate) fn new(delta: &'a Delta, constraints: Constraints, matching: &Matching) -> Result<Self> {
+    pub(crate) fn new(
+        delta: &'a Delta,
+        constraints: Constraints,
+        matching: &Matching,
+    ) -> Result<Self> {
         let steps = Sorter::new(delta.spool.directory());
-        let mut ordered = Self { delta, whole_parts: Vec::new(), steps, rings: BTreeSet::new() };
+        let mut ordered = Self {
+            delta,
+            whole_parts: Vec::new(),
+            steps,
+            rings: BTreeSet::new(),
+        };
         if delta.is_empty() {
             return Ok(ordered);
         }
         let stages = Stages::new(delta.tables.len(), constraints.references);
         let row_by_row: BTreeSet<_> = matching.sets.iter().flatten().copied().collect();
-        for part in parts(delta, (0..delta.tables.len()).filter(|table| !row_by_row.contains(table))) {
-            ordered.whole_parts.push((Rank::default().next_at(stages.of_part(part)), part));
+        for part in parts(
+            delta,
+            (0..delta.tables.len()).filter(|table| !row_by_row.contains(table)),
+        ) {
+            ordered
+                .whole_parts
+                .push((Rank::default().next_at(stages.of_part(part)), part));
         }
         ordered.whole_parts.sort_by_key(|(rank, _)| *rank);
         for tables in &matching.sets {
-            ordered.add_set(TableSet { delta, constraints, matching, tables }, &stages)?;
+            ordered.add_set(
+                TableSet {
+                    delta,
+                    constraints,
+                    matching,
+                    tables,
+                },
+                &stages,
+            )?;
         }
         Ok(ordered)
     }
@@ -141,7 +189,11 @@ impl<'a> Ordered<'a> {
         let mut apart = set.index_of_changes()?;
         let mut key_changes = KeyChanges::find(set, &apart)?;
         while key_changes.count() > 0 {
-            let mut splitter = PairSplitter { key_changes: &key_changes, apart: &mut apart, has_split_any: false };
+            let mut splitter = PairSplitter {
+                key_changes: &key_changes,
+                apart: &mut apart,
+                has_split_any: false,
+            };
             schedule(&key_changes, stages, &mut splitter)?;
             if !splitter.has_split_any {
                 break;
@@ -156,14 +208,21 @@ impl<'a> Ordered<'a> {
         let mut steps = self.steps.sorted()?;
         loop {
             let step = steps.current();
-            let is_next = |(rank, _): &&(Rank, Part)| step.is_none_or(|(key, _)| sort_key(*rank, 0)[..] <= *key);
+            let is_next = |(rank, _): &&(Rank, Part)| {
+                step.is_none_or(|(key, _)| sort_key(*rank, 0)[..] <= *key)
+            };
             while let Some((_, part)) = whole_parts.next_if(is_next) {
-                self.delta.each(
-                    part.table,
-                    |change| if part.holds(&change) { visit(Step::Single(change)) } else { Ok(()) },
-                )?;
+                self.delta.each(part.table, |change| {
+                    if part.holds(&change) {
+                        visit(Step::Single(change))
+                    } else {
+                        Ok(())
+                    }
+                })?;
             }
-            let Some((_, stored)) = step else { return Ok(()) };
+            let Some((_, stored)) = step else {
+                return Ok(());
+            };
             visit(Step::read(stored).ok_or_else(Error::changed_file)?)?;
             steps.advance()?;
         }
@@ -178,7 +237,10 @@ fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
     let mut parts = Vec::new();
     for table in tables {
         let counts = delta.counts(table);
-        for (deletes, count) in [(true, counts.deletes), (false, counts.creates + counts.updates)] {
+        for (deletes, count) in [
+            (true, counts.deletes),
+            (false, counts.creates + counts.updates),
+        ] {
             if count > 0 {
                 parts.push(Part { table, deletes });
             }
@@ -197,7 +259,11 @@ fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) 
     for part in parts {
         key_changes.each_node(part.table, |node, step| {
             let change = step.net();
-            if part.holds(&change) { schedule.rank(node, &change) } else { Ok(()) }
+            if part.holds(&change) {
+                schedule.rank(node, &change)
+            } else {
+                Ok(())
+            }
         })?;
     }
     Ok(())
@@ -205,17 +271,21 @@ fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) 
 
 impl Ranked for Ordered<'_> {
     fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()> {
-        self.steps.push(&sort_key(rank, place.unwrap_or(u64::MAX)), [&step.to_bytes(), &[]])
+        self.steps.push(
+            &sort_key(rank, place.unwrap_or(u64::MAX)),
+            [&step.to_bytes(), &[]],
+        )
     }
 
     fn in_broken_ring(&mut self, node: u64, _: bool) -> Result<()> {
-        self.rings.insert(self.delta.at(node, &mut Vec::new())?.table);
+        self.rings
+            .insert(self.delta.at(node, &mut Vec::new())?.table);
         Ok(())
     }
 }
 
-/// Finds the key changes that only make a ring. Published apart, a delete and a create leave room for other changes
-/// between them, which is safe where no detail depends on the row.
+/// Finds the key changes that only make a ring. Published apart, a delete and a create leave room
+/// for other changes between them, which is safe where no detail depends on the row.
 struct PairSplitter<'a> {
     key_changes: &'a KeyChanges<'a>,
     apart: &'a mut HashIndex,

@@ -1,9 +1,12 @@
-//! Keeps unchanged rows out of a full comparison's sort, by scanning the mirror while the table is being read.
+//! Keeps unchanged rows out of a full comparison's sort, by scanning the mirror while the table is
+//! being read.
 //!
-//! Invariant: each entry that the scan has passed either was met by its unchanged row, or is among the candidates
-//! as [`candidate::GONE`], which its row overrules if it comes. So the diff decides just as it would without.
+//! Invariant: each entry that the scan has passed either was met by its unchanged row, or is among
+//! the candidates as [`candidate::GONE`], which its row overrules if it comes. So the diff decides
+//! just as it would without.
 //!
-//! The prefilter needs rows that come in about the order of their keys, and gives up where they do not.
+//! The prefilter needs rows that come in about the order of their keys, and gives up where they do
+//! not.
 
 use super::diff::{Published, Rules, Scan, candidate};
 use super::digest::{Digest, MirrorEntry};
@@ -37,19 +40,33 @@ impl<'a, M: Published> Prefilter<'a, M> {
             scan,
             frontier: None,
             scanned: Digest::default(),
-            credit: if rules.may_drop_unchanged() { PATIENCE } else { 0 },
+            credit: if rules.may_drop_unchanged() {
+                PATIENCE
+            } else {
+                0
+            },
         })
     }
 
     /// Whether the row is as it was published, and need not be a candidate.
     #[inline]
-    pub(crate) fn drops(&mut self, key: &[u8], image: &[u8], candidates: &mut Sorter) -> Result<bool> {
+    pub(crate) fn drops(
+        &mut self,
+        key: &[u8],
+        image: &[u8],
+        candidates: &mut Sorter,
+    ) -> Result<bool> {
         if self.credit <= 0 {
             return Ok(false);
         }
         for _ in 0..=MAX_PASSED_A_ROW {
-            let Some((passed, entry)) = self.next_up_to(Some(key))? else { break };
-            let is_unchanged = *passed == *key && self.schemas.is_unchanged(MirrorEntry::parse(&entry), image)?;
+            let Some((passed, entry)) = self.next_up_to(Some(key))? else {
+                break;
+            };
+            let is_unchanged = *passed == *key
+                && self
+                    .schemas
+                    .is_unchanged(MirrorEntry::parse(&entry), image)?;
             let passed = self.frontier.insert(passed);
             if is_unchanged {
                 self.credit += 1;
@@ -62,16 +79,25 @@ impl<'a, M: Published> Prefilter<'a, M> {
     }
 
     pub(super) fn has_passed(&self, key: &[u8]) -> bool {
-        self.frontier.as_deref().is_some_and(|frontier| key <= frontier)
+        self.frontier
+            .as_deref()
+            .is_some_and(|frontier| key <= frontier)
     }
 
     /// The next key and entry, unless that key is beyond `last`.
     #[inline]
-    pub(super) fn next_up_to(&mut self, last: Option<&[u8]>) -> Result<Option<(M::Bytes, M::Bytes)>> {
-        let Some((key, entry)) = self.next.take_if(|(key, _)| last.is_none_or(|last| **key <= *last)) else {
+    pub(super) fn next_up_to(
+        &mut self,
+        last: Option<&[u8]>,
+    ) -> Result<Option<(M::Bytes, M::Bytes)>> {
+        let Some((key, entry)) = self
+            .next
+            .take_if(|(key, _)| last.is_none_or(|last| **key <= *last))
+        else {
             return Ok(None);
         };
-        self.scanned.replace(None, Some(MirrorEntry::parse(&entry).checksum(&key)));
+        self.scanned
+            .replace(None, Some(MirrorEntry::parse(&entry).checksum(&key)));
         self.next = self.scan.next().transpose()?;
         Ok(Some((key, entry)))
     }

@@ -1,4 +1,5 @@
-//! The constraints that the order of events must keep: references between tables, and unique columns.
+//! The constraints that the order of events must keep: references between tables, and unique
+//! columns.
 //!
 //! A method that may be late asks them whether a delta can be ordered as it stands.
 
@@ -39,28 +40,37 @@ pub(crate) struct Fields {
 }
 
 impl Fields {
-    /// The fields' values as a sort key. `None` if one is NULL: such a row refers to nothing, and collides with none.
+    /// The fields' values as a sort key. `None` if one is NULL: such a row refers to nothing, and
+    /// collides with none.
     pub(crate) fn value(&self, image: Option<&[u8]>) -> Option<Vec<u8>> {
         let mut value = Vec::new();
         for &field in &self.positions {
-            key::push(&mut value, &self.layout.fields[field].wire, self.layout.values(image?).nth(field)??)?;
+            key::push(
+                &mut value,
+                &self.layout.fields[field].wire,
+                self.layout.values(image?).nth(field)??,
+            )?;
         }
         Some(value)
     }
 
-    /// The value that a change brings. A resync brings every value again, for subscribers that start with the resync.
+    /// The value that a change brings. A resync brings every value again, for subscribers that
+    /// start with the resync.
     pub(super) fn gained(&self, change: &Change) -> Option<Vec<u8>> {
-        self.value(change.after).filter(|new| change.op == Op::Read || self.value(change.before).as_ref() != Some(new))
+        self.value(change.after)
+            .filter(|new| change.op == Op::Read || self.value(change.before).as_ref() != Some(new))
     }
 
     /// The value that a change brings, and that its row did not have.
     pub(crate) fn taken(&self, change: &Change) -> Option<Vec<u8>> {
-        self.value(change.after).filter(|new| self.value(change.before).as_ref() != Some(new))
+        self.value(change.after)
+            .filter(|new| self.value(change.before).as_ref() != Some(new))
     }
 
     /// The value that a change takes away.
     pub(crate) fn lost(&self, change: &Change) -> Option<Vec<u8>> {
-        self.value(change.before).filter(|old| self.value(change.after).as_ref() != Some(old))
+        self.value(change.before)
+            .filter(|old| self.value(change.after).as_ref() != Some(old))
     }
 
     /// Whether a row that stays gives up its value in these fields.
@@ -70,7 +80,11 @@ impl Fields {
     }
 
     /// The hashes of the values that `value_of` finds in the table's changes.
-    fn index(&self, delta: &Delta, value_of: fn(&Self, &Change) -> Option<Vec<u8>>) -> Result<HashIndex> {
+    fn index(
+        &self,
+        delta: &Delta,
+        value_of: fn(&Self, &Change) -> Option<Vec<u8>>,
+    ) -> Result<HashIndex> {
         let mut index = delta.new_index(delta.counts(self.table).total())?;
         delta.each(self.table, |change| match value_of(self, &change) {
             Some(value) => index.insert(xxh3_128(&value), 0),
@@ -83,7 +97,11 @@ impl Fields {
     fn in_layout(&self, layout: Layout) -> Option<Self> {
         let position = |&field: &usize| layout.position(&self.layout.fields[field].column);
         let positions = self.positions.iter().map(position).collect::<Option<_>>()?;
-        Some(Self { table: self.table, layout: Arc::new(layout), positions })
+        Some(Self {
+            table: self.table,
+            layout: Arc::new(layout),
+            positions,
+        })
     }
 }
 
@@ -97,7 +115,8 @@ pub(crate) struct Reference {
     pub(crate) to_key: bool,
     /// Some of the detail's fields are in its key.
     pub(crate) in_detail_key: bool,
-    /// When a header's value changes, or its row is deleted, the database changes the details that still point at it.
+    /// When a header's value changes, or its row is deleted, the database changes the details that
+    /// still point at it.
     pub(crate) acts_on_update: bool,
     pub(crate) clears_on_delete: bool,
     /// Why the order of events cannot be promised, if it cannot.
@@ -116,7 +135,9 @@ impl Reference {
         if details.creates + details.updates == 0 {
             return Ok(false);
         }
-        let in_delta = self.header.index(delta, |header, change| header.value(change.after))?;
+        let in_delta = self
+            .header
+            .index(delta, |header, change| header.value(change.after))?;
         let mut is_lacking = false;
         let mut last_found = None;
         delta.each(self.detail.table, |change| {
@@ -173,7 +194,10 @@ impl Unique {
             let (_, stored) = row?;
             let MirrorEntry { schema, image } = MirrorEntry::parse(&stored);
             if let Vacant(unknown) = by_schema.entry(schema) {
-                unknown.insert(rows.layout(schema)?.and_then(|layout| fields.in_layout(layout)));
+                unknown.insert(
+                    rows.layout(schema)?
+                        .and_then(|layout| fields.in_layout(layout)),
+                );
             }
             if let Some(published) = &by_schema[&schema]
                 && let Some(value) = published.value(Some(image))
@@ -196,18 +220,38 @@ pub(crate) struct Constraints<'a> {
 
 impl<'a> Constraints<'a> {
     /// Each reference, with its detail's fields and its header's.
-    pub(super) fn reference_ends(self) -> impl Iterator<Item = (&'a Reference, Constrained<'a>, Constrained<'a>)> {
-        self.references.iter().enumerate().map(|(number, reference)| {
-            let equality = &reference.equality;
-            let end = |fields| Constrained { number, fields, equality };
-            (reference, end(&reference.detail), end(&reference.header))
-        })
+    pub(super) fn reference_ends(
+        self,
+    ) -> impl Iterator<Item = (&'a Reference, Constrained<'a>, Constrained<'a>)> {
+        self.references
+            .iter()
+            .enumerate()
+            .map(|(number, reference)| {
+                let equality = &reference.equality;
+                let end = |fields| Constrained {
+                    number,
+                    fields,
+                    equality,
+                };
+                (reference, end(&reference.detail), end(&reference.header))
+            })
     }
 
     /// The fields of each of `unique`, in its order.
     pub(super) fn unique_fields(self) -> impl Iterator<Item = Constrained<'a>> {
         let numbered = self.unique.iter().zip(self.references.len()..);
-        numbered.map(|(Unique { fields, equality, .. }, number)| Constrained { number, fields, equality })
+        numbered.map(
+            |(
+                Unique {
+                    fields, equality, ..
+                },
+                number,
+            )| Constrained {
+                number,
+                fields,
+                equality,
+            },
+        )
     }
 }
 

@@ -1,4 +1,5 @@
-//! Orders changes that depend on each other in a ring, by giving up the weakest dependencies until an order exists.
+//! Orders changes that depend on each other in a ring, by giving up the weakest dependencies until
+//! an order exists.
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -42,7 +43,11 @@ impl RingOrder {
         for _ in &members {
             graph.add_node(());
         }
-        graph.extend_with_edges(edges.iter().map(|edge| (NodeIndex::new(edge.later), NodeIndex::new(edge.earlier))));
+        graph.extend_with_edges(
+            edges
+                .iter()
+                .map(|edge| (NodeIndex::new(edge.later), NodeIndex::new(edge.earlier))),
+        );
         let rings = kosaraju_scc(&graph);
 
         let mut ring_of = vec![0; members.len()];
@@ -54,16 +59,29 @@ impl RingOrder {
             }
         }
         let mut inner_edges = vec![Vec::new(); rings.len()];
-        for RingEdge { later, earlier, strength } in edges {
+        for RingEdge {
+            later,
+            earlier,
+            strength,
+        } in edges
+        {
             if ring_of[later] == ring_of[earlier] {
-                let edge = RingEdge { later: position_in_ring[later], earlier: position_in_ring[earlier], strength };
+                let edge = RingEdge {
+                    later: position_in_ring[later],
+                    earlier: position_in_ring[earlier],
+                    strength,
+                };
                 inner_edges[ring_of[later]].push(edge);
             } else {
                 self.goes_against_stages |= stages[members[earlier]] > stages[members[later]];
             }
         }
         for (ring, edges) in rings.iter().zip(inner_edges) {
-            self.append(ring.iter().map(|member| members[member.index()]).collect(), edges, stages);
+            self.append(
+                ring.iter().map(|member| members[member.index()]).collect(),
+                edges,
+                stages,
+            );
         }
     }
 }
@@ -73,25 +91,56 @@ mod tests {
     use super::*;
 
     fn edges(list: &[(usize, usize, Strength)]) -> Vec<RingEdge> {
-        list.iter().map(|&(later, earlier, strength)| RingEdge { later, earlier, strength }).collect()
+        list.iter()
+            .map(|&(later, earlier, strength)| RingEdge {
+                later,
+                earlier,
+                strength,
+            })
+            .collect()
     }
 
     #[test]
     fn a_header_goes_before_the_details_that_its_action_takes_along() {
         let ring = edges(&[(0, 1, Strength::Header), (1, 0, Strength::Action)]);
-        assert_eq!(order(&[1, 0], ring), RingOrder { members: vec![1, 0], ..RingOrder::default() });
+        assert_eq!(
+            order(&[1, 0], ring),
+            RingOrder {
+                members: vec![1, 0],
+                ..RingOrder::default()
+            }
+        );
     }
 
     #[test]
     fn an_action_is_not_relied_on_where_something_weaker_can_be_given_up() {
-        let ring = edges(&[(0, 1, Strength::Action), (1, 2, Strength::Rewritten), (2, 0, Strength::Unchanged)]);
-        let expected = RingOrder { members: vec![2, 1, 0], is_broken: false, goes_against_stages: true };
+        let ring = edges(&[
+            (0, 1, Strength::Action),
+            (1, 2, Strength::Rewritten),
+            (2, 0, Strength::Unchanged),
+        ]);
+        let expected = RingOrder {
+            members: vec![2, 1, 0],
+            is_broken: false,
+            goes_against_stages: true,
+        };
         assert_eq!(order(&[0, 1, 1], ring), expected);
     }
 
     #[test]
     fn a_unique_value_is_given_up_before_it_is_taken_even_where_references_cannot_be_kept() {
-        let ring = edges(&[(0, 1, Strength::Header), (1, 2, Strength::Unique), (2, 0, Strength::Unique)]);
-        assert_eq!(order(&[0; 3], ring), RingOrder { members: vec![0, 2, 1], is_broken: true, ..RingOrder::default() });
+        let ring = edges(&[
+            (0, 1, Strength::Header),
+            (1, 2, Strength::Unique),
+            (2, 0, Strength::Unique),
+        ]);
+        assert_eq!(
+            order(&[0; 3], ring),
+            RingOrder {
+                members: vec![0, 2, 1],
+                is_broken: true,
+                ..RingOrder::default()
+            }
+        );
     }
 }

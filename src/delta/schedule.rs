@@ -1,8 +1,8 @@
 //! Gives each change of a set the earliest rank at which all that it depends on has come.
 //!
-//! The search is depth-first, for strongly connected components, so changes that depend on each other in a ring are
-//! ranked together. The changes stay on disk; memory holds a few words for each change of the chain
-//! that is being followed.
+//! The search is depth-first, for strongly connected components, so changes that depend on each
+//! other in a ring are ranked together. The changes stay on disk; memory holds a few words for each
+//! change of the chain that is being followed.
 
 use std::collections::HashMap;
 
@@ -33,9 +33,11 @@ struct Frame {
 
 /// What the search has decided.
 pub(super) trait Ranked {
-    /// Within a rank, the steps that are given a `place` go first, ordered by it. The others follow as they come.
+    /// Within a rank, the steps that are given a `place` go first, ordered by it. The others follow
+    /// as they come.
     fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()>;
-    /// The node is in a ring for which no order is valid. `awaits_details` if details in that ring let go of it.
+    /// The node is in a ring for which no order is valid. `awaits_details` if details in that ring
+    /// let go of it.
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()>;
 }
 
@@ -54,7 +56,11 @@ pub(super) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(dependencies: &'a Dependencies, stages: &'a Stages, ranked: &'a mut dyn Ranked) -> Result<Self> {
+    pub(super) fn new(
+        dependencies: &'a Dependencies,
+        stages: &'a Stages,
+        ranked: &'a mut dyn Ranked,
+    ) -> Result<Self> {
         Ok(Self {
             dependencies,
             stages,
@@ -90,10 +96,19 @@ impl<'a> Schedule<'a> {
 
     fn enter(&mut self, node: u64, stage: u32, cursor: DependencyCursor) {
         let visit = self.visits.len();
-        self.visits.push(OpenNode { node, stage, earliest: Rank::default(), within_ring: Vec::new() });
+        self.visits.push(OpenNode {
+            node,
+            stage,
+            earliest: Rank::default(),
+            within_ring: Vec::new(),
+        });
         self.visit_of.insert(node, visit);
         self.ring_starts.push(visit);
-        self.frames.push(Frame { visit, cursor, entered: None });
+        self.frames.push(Frame {
+            visit,
+            cursor,
+            entered: None,
+        });
     }
 
     fn follow(&mut self, visit: usize, dependency: Dependency) -> Result<()> {
@@ -124,7 +139,8 @@ impl<'a> Schedule<'a> {
         }
         if let [only] = &self.visits[visit..] {
             let rank = only.earliest.next_at(only.stage);
-            // The order of keys is the kindest to a subscriber's indexes, so it is kept where nothing forbids it.
+            // The order of keys is the kindest to a subscriber's indexes, so it is kept where
+            // nothing forbids it.
             let place = (rank > only.earliest).then_some(only.node);
             self.place(only.node, rank, place, rank)?;
         } else {
@@ -140,17 +156,25 @@ impl<'a> Schedule<'a> {
         let members = &self.visits[start..];
         let mut edges = Vec::new();
         for (later, member) in members.iter().enumerate() {
-            let edge =
-                |&Dependency { node, strength }| RingEdge { later, earlier: self.visit_of[&node] - start, strength };
+            let edge = |&Dependency { node, strength }| RingEdge {
+                later,
+                earlier: self.visit_of[&node] - start,
+                strength,
+            };
             edges.extend(member.within_ring.iter().map(edge));
         }
         let stages: Vec<_> = members.iter().map(|member| member.stage).collect();
         let order = ring::order(&stages, edges);
-        // Headers need not alternate with the details that follow them, and subscribers write runs faster.
+        // Headers need not alternate with the details that follow them, and subscribers write runs
+        // faster.
         let is_spread = !order.goes_against_stages && !order.is_broken;
 
         let last_stage = stages.iter().copied().max().unwrap_or_default();
-        let first_stage = if is_spread { stages.iter().copied().min().unwrap_or_default() } else { last_stage };
+        let first_stage = if is_spread {
+            stages.iter().copied().min().unwrap_or_default()
+        } else {
+            last_stage
+        };
         let earliest = members.iter().map(|member| member.earliest).max();
         let first = earliest.unwrap_or_default().next_at(first_stage);
         let last = first.next_at(last_stage);
@@ -162,7 +186,11 @@ impl<'a> Schedule<'a> {
             }
         }
         for member in order.members {
-            let rank = if is_spread { first.next_at(stages[member]) } else { last };
+            let rank = if is_spread {
+                first.next_at(stages[member])
+            } else {
+                last
+            };
             self.place(self.visits[start + member].node, rank, None, last)?;
         }
         Ok(())

@@ -1,8 +1,9 @@
 //! Sorts (key, value) pairs by their key's bytes, in bounded memory.
 //!
-//! Invariant: equal keys keep the order in which they came, so a replay can let the last record win.
-//! Input that is already in order, as a table usually is, goes straight to one run and is never moved.
-//! Runs are merged in levels, so a pair is moved once more each time that the input grows a hundredfold.
+//! Invariant: equal keys keep the order in which they came, so a replay can let the last record
+//! win. Input that is already in order, as a table usually is, goes straight to one run and is
+//! never moved. Runs are merged in levels, so a pair is moved once more each time that the input
+//! grows a hundredfold.
 
 use std::ops::Range;
 use std::path::Path;
@@ -18,7 +19,8 @@ const RUN_MEMORY: usize = 48 << 20;
 const MIN_RUNS: usize = 8;
 
 pub(crate) struct Sorter {
-    /// Never empty. The first has the newest pairs, and each later one has runs that were merged from the one before.
+    /// Never empty. The first has the newest pairs, and each later one has runs that were merged
+    /// from the one before.
     levels: Vec<RunLevel>,
     /// The last key of the last run, which a key that is no smaller simply extends.
     last_key: Vec<u8>,
@@ -37,7 +39,10 @@ struct RunLevel {
 
 impl RunLevel {
     fn new(spill: &Path) -> Self {
-        Self { spool: Spool::new(spill), runs: Vec::new() }
+        Self {
+            spool: Spool::new(spill),
+            runs: Vec::new(),
+        }
     }
 }
 
@@ -74,12 +79,21 @@ impl Sorter {
             return self.append(key, &parts);
         }
         let start = self.unsorted.len() as u32;
-        parts.iter().for_each(|part| self.unsorted.extend_from_slice(part));
+        parts
+            .iter()
+            .for_each(|part| self.unsorted.extend_from_slice(part));
         let mut prefix = [0; 8];
-        prefix.iter_mut().zip(key).for_each(|(slot, byte)| *slot = *byte);
-        self.unsorted_pairs
-            .push(UnsortedPair { prefix: u64::from_be_bytes(prefix), pair: start..self.unsorted.len() as u32 });
-        if self.unsorted.len() + self.unsorted_pairs.len() * size_of::<UnsortedPair>() >= self.memory {
+        prefix
+            .iter_mut()
+            .zip(key)
+            .for_each(|(slot, byte)| *slot = *byte);
+        self.unsorted_pairs.push(UnsortedPair {
+            prefix: u64::from_be_bytes(prefix),
+            pair: start..self.unsorted.len() as u32,
+        });
+        if self.unsorted.len() + self.unsorted_pairs.len() * size_of::<UnsortedPair>()
+            >= self.memory
+        {
             self.spill()
         } else {
             Ok(())
@@ -104,11 +118,12 @@ impl Sorter {
     fn spill(&mut self) -> Result<()> {
         let mut unsorted = std::mem::take(&mut self.unsorted);
         let mut unsorted_pairs = std::mem::take(&mut self.unsorted_pairs);
-        let pair = |entry: &UnsortedPair| &unsorted[entry.pair.start as usize..entry.pair.end as usize];
+        let pair =
+            |entry: &UnsortedPair| &unsorted[entry.pair.start as usize..entry.pair.end as usize];
         unsorted_pairs.sort_unstable_by(|a, b| {
-            a.prefix
-                .cmp(&b.prefix)
-                .then_with(|| (split(pair(a)).0, a.pair.start).cmp(&(split(pair(b)).0, b.pair.start)))
+            a.prefix.cmp(&b.prefix).then_with(|| {
+                (split(pair(a)).0, a.pair.start).cmp(&(split(pair(b)).0, b.pair.start))
+            })
         });
         for entry in unsorted_pairs.drain(..) {
             self.append(split(pair(&entry)).0, &[pair(&entry)])?;
@@ -134,8 +149,12 @@ impl Sorter {
 
     fn merge_into_next(&mut self, level: usize) -> Result<()> {
         let spill = self.levels[level].spool.directory().to_owned();
-        let merged = [std::mem::replace(&mut self.levels[level], RunLevel::new(&spill))];
-        self.levels.resize_with(self.levels.len().max(level + 2), || RunLevel::new(&spill));
+        let merged = [std::mem::replace(
+            &mut self.levels[level],
+            RunLevel::new(&spill),
+        )];
+        self.levels
+            .resize_with(self.levels.len().max(level + 2), || RunLevel::new(&spill));
         let RunLevel { spool, runs } = &mut self.levels[level + 1];
         let start = spool.end();
         let mut sorted = Sorted::of(&merged)?;
@@ -173,8 +192,12 @@ pub(crate) struct Sorted<'a> {
 
 impl<'a> Sorted<'a> {
     fn of(levels: &'a [RunLevel]) -> Result<Self> {
-        let readers = |level: &'a RunLevel| level.runs.iter().map(|run| level.spool.reader(run.clone()));
-        let mut sorted = Self { runs: levels.iter().rev().flat_map(readers).collect(), queue: Vec::new() };
+        let readers =
+            |level: &'a RunLevel| level.runs.iter().map(|run| level.spool.reader(run.clone()));
+        let mut sorted = Self {
+            runs: levels.iter().rev().flat_map(readers).collect(),
+            queue: Vec::new(),
+        };
         (0..sorted.runs.len()).try_for_each(|run| sorted.enqueue(run))?;
         Ok(sorted)
     }
@@ -214,16 +237,30 @@ mod tests {
         for (seed, memory) in [(1, 100), (2, 5000), (3, MEMORY)] {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut pairs: Vec<(Vec<u8>, [u8; 4])> = (0..4000u32)
-                .map(|n| ((0..random.usize(0..12)).map(|_| random.u8(0..2)).collect(), n.to_be_bytes()))
+                .map(|n| {
+                    (
+                        (0..random.usize(0..12)).map(|_| random.u8(0..2)).collect(),
+                        n.to_be_bytes(),
+                    )
+                })
                 .collect();
             pairs[..1000].sort();
-            let mut sorter = Sorter { memory, ..Sorter::new(&std::env::temp_dir()) };
-            pairs.iter().for_each(|(key, value)| sorter.push(key, [value, &[]]).unwrap());
+            let mut sorter = Sorter {
+                memory,
+                ..Sorter::new(&std::env::temp_dir())
+            };
+            pairs
+                .iter()
+                .for_each(|(key, value)| sorter.push(key, [value, &[]]).unwrap());
 
             pairs.sort();
             let mut sorted = sorter.sorted().unwrap();
             for (key, value) in &pairs {
-                assert_eq!(sorted.current(), Some((&key[..], &value[..])), "seed {seed}");
+                assert_eq!(
+                    sorted.current(),
+                    Some((&key[..], &value[..])),
+                    "seed {seed}"
+                );
                 sorted.advance().unwrap();
             }
             assert_eq!(sorted.current(), None);
@@ -232,9 +269,21 @@ mod tests {
 
     #[test]
     fn what_was_merged_is_not_moved_again_as_more_runs_come() {
-        let mut sorter = Sorter { memory: 1, ..Sorter::new(&std::env::temp_dir()) };
+        let mut sorter = Sorter {
+            memory: 1,
+            ..Sorter::new(&std::env::temp_dir())
+        };
         let pairs = 10 * (MAX_RUNS as u32 + 1);
-        (0..pairs).rev().for_each(|key| sorter.push(&key.to_be_bytes(), [&[], &[]]).unwrap());
-        assert_eq!(sorter.levels.iter().map(|level| level.runs.len()).collect::<Vec<_>>(), [0, 10]);
+        (0..pairs)
+            .rev()
+            .for_each(|key| sorter.push(&key.to_be_bytes(), [&[], &[]]).unwrap());
+        assert_eq!(
+            sorter
+                .levels
+                .iter()
+                .map(|level| level.runs.len())
+                .collect::<Vec<_>>(),
+            [0, 10]
+        );
     }
 }

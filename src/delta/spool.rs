@@ -1,6 +1,7 @@
 //! An append-only list of records that moves to a temporary file once it outgrows its buffer.
 //!
-//! The file has no name, so a crash leaves nothing behind, and a small cycle never touches the disk.
+//! The file has no name, so a crash leaves nothing behind, and a small cycle never touches the
+//! disk.
 
 use std::fs::File;
 use std::ops::Range;
@@ -23,7 +24,12 @@ pub(crate) struct Spool {
 
 impl Spool {
     pub(crate) fn new(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), file: None, on_disk: 0, tail: Vec::new() }
+        Self {
+            directory: directory.to_owned(),
+            file: None,
+            on_disk: 0,
+            tail: Vec::new(),
+        }
     }
 
     pub(crate) fn directory(&self) -> &Path {
@@ -39,18 +45,28 @@ impl Spool {
     #[inline]
     pub(crate) fn push(&mut self, parts: &[&[u8]]) -> Result<()> {
         let length: usize = parts.iter().map(|part| part.len()).sum();
-        let length = u32::try_from(length).map_err(|_| Error::storage("a row is larger than 4 GB"))?;
+        let length =
+            u32::try_from(length).map_err(|_| Error::storage("a row is larger than 4 GB"))?;
         self.tail.extend_from_slice(&length.to_le_bytes());
-        parts.iter().for_each(|part| self.tail.extend_from_slice(part));
-        if self.tail.len() >= WRITE_BUFFER { self.flush() } else { Ok(()) }
+        parts
+            .iter()
+            .for_each(|part| self.tail.extend_from_slice(part));
+        if self.tail.len() >= WRITE_BUFFER {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     fn flush(&mut self) -> Result<()> {
         let file = match &self.file {
             Some(file) => file,
-            None => self.file.insert(tempfile::tempfile_in(&self.directory).map_err(Error::storage)?),
+            None => self
+                .file
+                .insert(tempfile::tempfile_in(&self.directory).map_err(Error::storage)?),
         };
-        file.write_all_at(&self.tail, self.on_disk).map_err(Error::storage)?;
+        file.write_all_at(&self.tail, self.on_disk)
+            .map_err(Error::storage)?;
         self.on_disk += self.tail.len() as u64;
         self.tail.clear();
         Ok(())
@@ -60,7 +76,8 @@ impl Spool {
         let on_disk = self.on_disk.saturating_sub(place).min(out.len() as u64);
         let (from_file, from_tail) = out.split_at_mut(on_disk as usize);
         if let Some(file) = &self.file {
-            file.read_exact_at(from_file, place).map_err(Error::storage)?;
+            file.read_exact_at(from_file, place)
+                .map_err(Error::storage)?;
         }
         let start = place.saturating_sub(self.on_disk) as usize;
         from_tail.copy_from_slice(&self.tail[start..start + from_tail.len()]);
@@ -76,11 +93,20 @@ impl Spool {
     }
 
     pub(crate) fn reader(&self, range: Range<u64>) -> SpoolReader<'_> {
-        SpoolReader { spool: self, unread: range, buffer: Vec::new(), record: 0..0 }
+        SpoolReader {
+            spool: self,
+            unread: range,
+            buffer: Vec::new(),
+            record: 0..0,
+        }
     }
 
     /// Visits the records in a range, each with its place.
-    pub(crate) fn each(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn each(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut reader = self.reader(range);
         while reader.advance()? {
             visit(reader.place(), reader.record())?;
@@ -102,7 +128,10 @@ impl SpoolReader<'_> {
     pub(crate) fn advance(&mut self) -> Result<bool> {
         loop {
             let rest = &self.buffer[self.record.end..];
-            let needed = LENGTH_BYTES + rest.first_chunk().map_or(0, |length| u32::from_le_bytes(*length) as usize);
+            let needed = LENGTH_BYTES
+                + rest
+                    .first_chunk()
+                    .map_or(0, |length| u32::from_le_bytes(*length) as usize);
             if needed <= rest.len() {
                 self.record = self.record.end + LENGTH_BYTES..self.record.end + needed;
                 return Ok(true);
@@ -117,10 +146,12 @@ impl SpoolReader<'_> {
     fn refill(&mut self, needed: usize) -> Result<()> {
         stop::check()?;
         let kept = self.buffer.len() - self.record.end;
-        let more = (self.unread.end - self.unread.start).min((needed.max(READ_BUFFER) - kept) as u64);
+        let more =
+            (self.unread.end - self.unread.start).min((needed.max(READ_BUFFER) - kept) as u64);
         self.buffer.copy_within(self.record.end.., 0);
         self.buffer.resize(kept + more as usize, 0);
-        self.spool.read_exact(self.unread.start, &mut self.buffer[kept..])?;
+        self.spool
+            .read_exact(self.unread.start, &mut self.buffer[kept..])?;
         self.unread.start += more;
         self.record = 0..0;
         Ok(())
@@ -149,10 +180,13 @@ mod tests {
     #[test]
     fn records_of_any_size_come_back_from_file_and_buffer() {
         let mut random = fastrand::Rng::with_seed(5);
-        let records: Vec<_> =
-            (0..300u32).map(|n| vec![n as u8; random.usize(0..300_000) >> random.u32(0..20)]).collect();
+        let records: Vec<_> = (0..300u32)
+            .map(|n| vec![n as u8; random.usize(0..300_000) >> random.u32(0..20)])
+            .collect();
         let mut spool = Spool::new(&std::env::temp_dir());
-        records.iter().for_each(|record| spool.push(&[record]).unwrap());
+        records
+            .iter()
+            .for_each(|record| spool.push(&[record]).unwrap());
         assert!(spool.on_disk > 0 && !spool.tail.is_empty());
 
         let mut seen = Vec::new();

@@ -1,8 +1,8 @@
 //! Leaves out of a delta the changes that must wait for a table that lags.
 //!
-//! Invariant: what remains keeps every constraint by itself. A change that takes away a value which the lagging table
-//! may point at waits, and so does every change that cannot be without one that waits. The mirror keeps their old
-//! rows, so a later read finds them again.
+//! Invariant: what remains keeps every constraint by itself. A change that takes away a value which
+//! the lagging table may point at waits, and so does every change that cannot be without one that
+//! waits. The mirror keeps their old rows, so a later read finds them again.
 
 use std::collections::BTreeSet;
 
@@ -12,16 +12,19 @@ use super::reference::{Constrained, Constraints, Fields};
 use super::{Change, Delta};
 use crate::error::Result;
 
-/// Each pass follows chains of changes at least one link further. Beyond this many, related tables wait as a whole.
+/// Each pass follows chains of changes at least one link further. Beyond this many, related tables
+/// wait as a whole.
 const MAX_PASSES: usize = 32;
 
 /// What a change asks of the others. Each value is a token of [`Matching`].
 #[derive(Default)]
 struct Ties {
-    /// If the change waits: values that must stay with their rows, and values that no row may take or point at.
+    /// If the change waits: values that must stay with their rows, and values that no row may take
+    /// or point at.
     keeps: Vec<u128>,
     bars: Vec<u128>,
-    /// If the change goes: the values that it gives up, and those that it takes or begins to point at.
+    /// If the change goes: the values that it gives up, and those that it takes or begins to point
+    /// at.
     gives_up: Vec<u128>,
     takes: Vec<u128>,
 }
@@ -76,7 +79,10 @@ impl WithheldChanges {
         let matching = Matching::of_sets(delta, vec![tables.clone()], constraints, classify)?;
         let changes = delta.total(tables);
         let most_values = 2 * (constraints.references.len() + constraints.unique.len()) as u64;
-        let mut waiting = Self { places: delta.new_index(changes)?, blocked: delta.new_index(changes * most_values)? };
+        let mut waiting = Self {
+            places: delta.new_index(changes)?,
+            blocked: delta.new_index(changes * most_values)?,
+        };
         for _ in 0..MAX_PASSES {
             let mut has_grown = false;
             for &table in tables {
@@ -122,7 +128,8 @@ impl WithheldChanges {
     }
 }
 
-/// `guarded` are the fields that a lagging table may point at. Returns how many changes of each table wait.
+/// `guarded` are the fields that a lagging table may point at. Returns how many changes of each
+/// table wait.
 pub(crate) fn withhold(
     delta: &mut Delta,
     guarded: &[&Fields],
@@ -130,7 +137,8 @@ pub(crate) fn withhold(
     classify: Classify,
 ) -> Result<Vec<u64>> {
     let is_guarded = |change: &Change| {
-        let loses = |fields: &&Fields| fields.table == change.table && fields.lost(change).is_some();
+        let loses =
+            |fields: &&Fields| fields.table == change.table && fields.lost(change).is_some();
         guarded.iter().any(loses)
     };
     let mut threatened = BTreeSet::new();

@@ -1,4 +1,5 @@
-//! Avro's binary primitives and Confluent's framing. Readers return `None` on malformed bytes and never panic.
+//! Avro's binary primitives and Confluent's framing. Readers return `None` on malformed bytes and
+//! never panic.
 
 /// The branches of `["null", T]`, already encoded.
 pub(crate) const NULL: u8 = 0;
@@ -90,7 +91,10 @@ mod tests {
         let writer = GenericDatumWriter::builder(&Schema::Long).build().unwrap();
         let mut random = fastrand::Rng::with_seed(1);
         let samples = (0..2000).map(|_| random.i64(..) >> random.u32(0..64));
-        for value in [0, -1, 63, 64, i64::MIN, i64::MAX].into_iter().chain(samples) {
+        for value in [0, -1, 63, 64, i64::MIN, i64::MAX]
+            .into_iter()
+            .chain(samples)
+        {
             let mut ours = Vec::new();
             put_long(&mut ours, value);
             assert_eq!(ours, writer.write_value_to_vec(value).unwrap());

@@ -1,7 +1,8 @@
 //! Writes and reads Debezium's envelope around two row images.
 //!
-//! Nearly all of an envelope is the same for every event of a table in a cycle, so those parts are encoded once.
-//! The order of fields is that of [`super::schema::envelope`] and `schemas/source*.avsc`.
+//! Nearly all of an envelope is the same for every event of a table in a cycle, so those parts are
+//! encoded once. The order of fields is that of [`super::schema::envelope`] and
+//! `schemas/source*.avsc`.
 
 use super::avro::{self, NULL, PRESENT, SchemaId, put_bytes, put_long, put_some_long};
 use super::avro::{take_bytes, take_long, take_presence};
@@ -9,13 +10,19 @@ use super::layout::Layout;
 use super::source_block::{LOG_FILE, SourceBlock, as_log_sequence, from_log_sequence};
 use crate::config::TableName;
 
-/// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and images.
+/// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and
+/// images.
 pub(crate) const OVERHEAD: usize = 1024;
 
-/// The rest of `source`. SQL Server's is an `event_serial_no` of 1. PostgreSQL's `xmin`, `origin` and `origin_lsn`
-/// are null, and have the same bytes as MySQL's `row` of 0 with its null `thread` and `query`.
+/// The rest of `source`. SQL Server's is an `event_serial_no` of 1. PostgreSQL's `xmin`, `origin`
+/// and `origin_lsn` are null, and have the same bytes as MySQL's `row` of 0 with its null `thread`
+/// and `query`.
 fn after_lsn(block: SourceBlock) -> &'static [u8] {
-    if block == SourceBlock::SqlServer { &[PRESENT, 2] } else { &[NULL; 3] }
+    if block == SourceBlock::SqlServer {
+        &[PRESENT, 2]
+    } else {
+        &[NULL; 3]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +37,9 @@ pub(crate) enum Op {
 
 impl Op {
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Read, Self::Create, Self::Update, Self::Delete].into_iter().find(|op| *op as u8 == byte)
+        [Self::Read, Self::Create, Self::Update, Self::Delete]
+            .into_iter()
+            .find(|op| *op as u8 == byte)
     }
 }
 
@@ -47,7 +56,8 @@ pub(crate) struct CycleFacts<'a> {
     pub(crate) published_at: i64,
 }
 
-/// An event's place in the connector's life, in its cycle, and among its table's events in that cycle.
+/// An event's place in the connector's life, in its cycle, and among its table's events in that
+/// cycle.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Numbers {
     pub(crate) lsn: i64,
@@ -65,16 +75,28 @@ pub(crate) struct EnvelopeWriter {
 }
 
 impl EnvelopeWriter {
-    pub(crate) fn new(schema: SchemaId, block: SourceBlock, table: &TableName, cycle: &CycleFacts) -> Self {
+    pub(crate) fn new(
+        schema: SchemaId,
+        block: SourceBlock,
+        table: &TableName,
+        cycle: &CycleFacts,
+    ) -> Self {
         let mut before_snapshot_flag = Vec::new();
-        for text in [env!("CARGO_PKG_VERSION"), cycle.database_kind, cycle.connector] {
+        for text in [
+            env!("CARGO_PKG_VERSION"),
+            cycle.database_kind,
+            cycle.connector,
+        ] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());
         }
         put_long(&mut before_snapshot_flag, cycle.read_at / 1000);
         put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
 
         let mut before_lsn = Vec::new();
-        put_bytes(&mut before_lsn, block.database(cycle.database, table).as_bytes());
+        put_bytes(
+            &mut before_lsn,
+            block.database(cycle.database, table).as_bytes(),
+        );
         before_lsn.push(NULL); // sequence
         put_some_long(&mut before_lsn, cycle.read_at);
         put_some_long(&mut before_lsn, cycle.read_at.saturating_mul(1000));
@@ -97,13 +119,30 @@ impl EnvelopeWriter {
         put_bytes(&mut before_order, cycle.cycle_id.as_bytes());
 
         let mut after_op = Vec::new();
-        for time in [cycle.published_at / 1000, cycle.published_at, cycle.published_at.saturating_mul(1000)] {
+        for time in [
+            cycle.published_at / 1000,
+            cycle.published_at,
+            cycle.published_at.saturating_mul(1000),
+        ] {
             put_some_long(&mut after_op, time);
         }
-        Self { schema, block, before_snapshot_flag, before_lsn, before_order, after_op }
+        Self {
+            schema,
+            block,
+            before_snapshot_flag,
+            before_lsn,
+            before_order,
+            after_op,
+        }
     }
 
-    pub(crate) fn write(&self, out: &mut Vec<u8>, op: Op, images: [Option<&[u8]>; 2], numbers: Numbers) {
+    pub(crate) fn write(
+        &self,
+        out: &mut Vec<u8>,
+        op: Op,
+        images: [Option<&[u8]>; 2],
+        numbers: Numbers,
+    ) {
         avro::frame(out, self.schema);
         for image in images {
             out.push(if image.is_some() { PRESENT } else { NULL });
@@ -130,8 +169,17 @@ impl EnvelopeWriter {
 }
 
 /// Cuts `before` and `after` off the front of an unframed envelope.
-pub(crate) fn take_images<'a>(layout: &Layout, datum: &mut &'a [u8]) -> Option<[Option<&'a [u8]>; 2]> {
-    let mut image = || if take_presence(datum)? { layout.take(datum).map(Some) } else { Some(None) };
+pub(crate) fn take_images<'a>(
+    layout: &Layout,
+    datum: &mut &'a [u8],
+) -> Option<[Option<&'a [u8]>; 2]> {
+    let mut image = || {
+        if take_presence(datum)? {
+            layout.take(datum).map(Some)
+        } else {
+            Some(None)
+        }
+    };
     Some([image()?, image()?])
 }
 
@@ -190,7 +238,11 @@ impl<'a> Envelope<'a> {
                 let schema = take_bytes(input)?;
                 let table = take_bytes(input)?;
                 let _change_lsn = text(input)?;
-                (schema, table, from_log_sequence(str::from_utf8(text(input)?).ok()?)?)
+                (
+                    schema,
+                    table,
+                    from_log_sequence(str::from_utf8(text(input)?).ok()?)?,
+                )
             }
         };
         *input = input.strip_prefix(after_lsn(layout.source_block))?;
@@ -199,7 +251,17 @@ impl<'a> Envelope<'a> {
         let _total_order = take_long(input)?;
         let _table_order = take_long(input)?;
         let op = Op::from_byte(*take_bytes(input)?.first()?)?;
-        let contents = RecordContents { op, lsn, read_at, before, after };
-        Some(Self { contents, schema, table })
+        let contents = RecordContents {
+            op,
+            lsn,
+            read_at,
+            before,
+            after,
+        };
+        Some(Self {
+            contents,
+            schema,
+            table,
+        })
     }
 }

@@ -40,14 +40,19 @@ embed! {
 
 impl Fixed {
     const fn new(file: &'static str, source: &'static str) -> Self {
-        Self { file, source, decoder: OnceLock::new() }
+        Self {
+            file,
+            source,
+            decoder: OnceLock::new(),
+        }
     }
 
     pub(crate) fn json(&self) -> serde_json::Value {
         serde_json::from_str(self.source).expect("the embedded schemas are tested")
     }
 
-    /// The text to register: without white space, so that the file's formatting cannot change its id.
+    /// The text to register: without white space, so that the file's formatting cannot change its
+    /// id.
     pub(crate) fn text(&self) -> String {
         self.json().to_string()
     }
@@ -66,16 +71,24 @@ impl Fixed {
     }
 
     /// A Kafka key or value. These records are few, so `apache-avro` is fast enough for them.
-    pub(crate) fn encode(&self, format: Format, id: SchemaId, record: &impl Serialize) -> Result<Vec<u8>> {
+    pub(crate) fn encode(
+        &self,
+        format: Format,
+        id: SchemaId,
+        record: &impl Serialize,
+    ) -> Result<Vec<u8>> {
         let schema = &self.decoder().schema;
         let mut framed = Vec::new();
         avro::frame(&mut framed, id);
         let write = |framed: &mut Vec<u8>| -> Result<usize, Box<dyn std::error::Error>> {
             let value = Value::try_from(serde_json::to_value(record)?)?.resolve(schema)?;
-            Ok(GenericDatumWriter::builder(schema).build()?.write_value_ref(framed, &value)?)
+            Ok(GenericDatumWriter::builder(schema)
+                .build()?
+                .write_value_ref(framed, &value)?)
         };
-        write(&mut framed)
-            .map_err(|cause| Kind::Fatal.error(format!("cannot encode a record of {}: {cause}", self.file)))?;
+        write(&mut framed).map_err(|cause| {
+            Kind::Fatal.error(format!("cannot encode a record of {}: {cause}", self.file))
+        })?;
         // JSON goes by way of Avro, which fills in the fields that the record leaves out.
         if format == Format::Json
             && let Some(json) = self.decode(Format::Avro, &framed)
@@ -95,7 +108,8 @@ mod tests {
         let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas")).unwrap();
         assert_eq!(files.count(), ALL.len());
         for fixed in ALL {
-            apache_avro::Schema::parse_str(&fixed.text()).unwrap_or_else(|error| panic!("{}: {error}", fixed.file));
+            apache_avro::Schema::parse_str(&fixed.text())
+                .unwrap_or_else(|error| panic!("{}: {error}", fixed.file));
         }
     }
 }

@@ -21,16 +21,23 @@ impl Decoder {
     pub(crate) fn new(schema: &str) -> Result<Self, apache_avro::Error> {
         let schema = Schema::parse_str(schema)?;
         let resolved = ResolvedSchema::try_from(&schema)?;
-        let named = resolved.get_names().iter().map(|(name, schema)| (name.clone(), (*schema).clone())).collect();
+        let named = resolved
+            .get_names()
+            .iter()
+            .map(|(name, schema)| (name.clone(), (*schema).clone()))
+            .collect();
         Ok(Self { schema, named })
     }
 
     pub(crate) fn decode(&self, mut datum: &[u8]) -> Result<Json, apache_avro::Error> {
-        let value = GenericDatumReader::builder(&self.schema).build()?.read_value(&mut datum)?;
+        let value = GenericDatumReader::builder(&self.schema)
+            .build()?
+            .read_value(&mut datum)?;
         Ok(self.render(value, &self.schema))
     }
 
-    /// For the decoder of a row: an image, with each original's text in place of what is published for it.
+    /// For the decoder of a row: an image, with each original's text in place of what is published
+    /// for it.
     pub(crate) fn decode_image(&self, layout: &Layout, image: &[u8]) -> Option<Json> {
         let (row, originals) = layout.split(image);
         let mut shown = self.decode(row).ok()?;
@@ -43,16 +50,21 @@ impl Decoder {
     fn render(&self, value: Value, schema: &Schema) -> Json {
         let day = |days| since_epoch(SignedDuration::from_hours(24 * i64::from(days)));
         match (value, schema) {
-            (value, Schema::Ref { name }) => self.render(value, self.named.get(name).unwrap_or(&Schema::Null)),
+            (value, Schema::Ref { name }) => {
+                self.render(value, self.named.get(name).unwrap_or(&Schema::Null))
+            }
             (Value::Union(branch, value), Schema::Union(union)) => {
                 self.render(*value, &union.variants()[branch as usize])
             }
-            (Value::Array(items), Schema::Array(array)) => {
-                items.into_iter().map(|item| self.render(item, &array.items)).collect()
-            }
+            (Value::Array(items), Schema::Array(array)) => items
+                .into_iter()
+                .map(|item| self.render(item, &array.items))
+                .collect(),
             (Value::Record(values), Schema::Record(record)) => {
                 let fields = values.into_iter().zip(&record.fields);
-                fields.map(|((name, value), field)| (name, self.render(value, &field.schema))).collect()
+                fields
+                    .map(|((name, value), field)| (name, self.render(value, &field.schema)))
+                    .collect()
             }
             (Value::Decimal(unscaled), Schema::Decimal(decimal)) => {
                 json!(decimal_text(&unscaled.into(), decimal.scale))
@@ -81,7 +93,9 @@ fn float(shortest: String) -> Json {
 }
 
 fn since_epoch(elapsed: SignedDuration) -> civil::DateTime {
-    civil::date(1970, 1, 1).at(0, 0, 0, 0).saturating_add(elapsed)
+    civil::date(1970, 1, 1)
+        .at(0, 0, 0, 0)
+        .saturating_add(elapsed)
 }
 
 fn millis(count: i64) -> civil::DateTime {
@@ -94,11 +108,19 @@ pub(crate) fn micros(count: i64) -> civil::DateTime {
 }
 
 pub(crate) fn decimal_text(unscaled: &BigInt, scale: usize) -> String {
-    let sign = if unscaled.sign() == num_bigint::Sign::Minus { "-" } else { "" };
+    let sign = if unscaled.sign() == num_bigint::Sign::Minus {
+        "-"
+    } else {
+        ""
+    };
     let digits = unscaled.magnitude().to_string();
     let digits = "0".repeat((scale + 1).saturating_sub(digits.len())) + &digits;
     let (whole, fraction) = digits.split_at(digits.len() - scale);
-    if scale == 0 { format!("{sign}{whole}") } else { format!("{sign}{whole}.{fraction}") }
+    if scale == 0 {
+        format!("{sign}{whole}")
+    } else {
+        format!("{sign}{whole}.{fraction}")
+    }
 }
 
 #[cfg(test)]
@@ -108,12 +130,21 @@ mod tests {
     #[test]
     fn decimals_keep_their_scale() {
         let text = |unscaled: i64, scale| decimal_text(&unscaled.into(), scale);
-        assert_eq!([text(-5, 3), text(1250, 2), text(0, 2), text(7, 0)], ["-0.005", "12.50", "0.00", "7"]);
+        assert_eq!(
+            [text(-5, 3), text(1250, 2), text(0, 2), text(7, 0)],
+            ["-0.005", "12.50", "0.00", "7"]
+        );
     }
 
     #[test]
     fn the_stand_ins_for_infinity_can_be_shown() {
-        assert_eq!(micros(253_402_300_799_999_999).to_string(), "9999-12-31T23:59:59.999999");
-        assert_eq!(micros(-62_135_596_800_000_000).to_string(), "0001-01-01T00:00:00");
+        assert_eq!(
+            micros(253_402_300_799_999_999).to_string(),
+            "9999-12-31T23:59:59.999999"
+        );
+        assert_eq!(
+            micros(-62_135_596_800_000_000).to_string(),
+            "0001-01-01T00:00:00"
+        );
     }
 }

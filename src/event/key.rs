@@ -1,7 +1,8 @@
 //! Sort keys: the mirror's form of a row's key. Part of the state directory's format.
 //!
-//! Invariant: sort keys and Avro keys map one to one. Integers and strings sort in their natural order
-//! (strings by bytes, never by the server's collation), so most tables arrive from the database already sorted.
+//! Invariant: sort keys and Avro keys map one to one. Integers and strings sort in their natural
+//! order (strings by bytes, never by the server's collation), so most tables arrive from the
+//! database already sorted.
 
 use super::avro;
 use super::layout::{Layout, Wire};
@@ -25,7 +26,11 @@ pub(crate) fn push(out: &mut Vec<u8>, wire: &Wire, mut value: &[u8]) -> Option<(
 pub(crate) fn push_integer(out: &mut Vec<u8>, value: i64) {
     let magnitude = if value < 0 { !value } else { value };
     let length = 8 - magnitude.leading_zeros() as u8 / 8;
-    out.push(if value < 0 { 0x7f - length } else { 0x80 + length });
+    out.push(if value < 0 {
+        0x7f - length
+    } else {
+        0x80 + length
+    });
     out.extend_from_slice(&value.to_be_bytes()[8 - usize::from(length)..]);
 }
 
@@ -35,7 +40,11 @@ pub(crate) fn push_terminated(out: &mut Vec<u8>, bytes: &[u8]) {
         out.extend_from_slice(bytes);
     } else {
         for &byte in bytes {
-            if byte > 1 { out.push(byte) } else { out.extend([1, byte + 1]) }
+            if byte > 1 {
+                out.push(byte)
+            } else {
+                out.extend([1, byte + 1])
+            }
         }
     }
     out.push(0);
@@ -63,9 +72,17 @@ pub(crate) fn to_avro(out: &mut Vec<u8>, layout: &Layout, mut key: &[u8]) -> Opt
 
 fn take_integer(key: &mut &[u8]) -> Option<i64> {
     let head = *key.split_off_first()?;
-    let (length, sign) = if head < 0x80 { (0x7f - head, -1) } else { (head - 0x80, 0) };
+    let (length, sign) = if head < 0x80 {
+        (0x7f - head, -1)
+    } else {
+        (head - 0x80, 0)
+    };
     let bytes = key.split_off(..usize::from(length))?;
-    Some(bytes.iter().fold(sign, |value, &byte| value << 8 | i64::from(byte)))
+    Some(
+        bytes
+            .iter()
+            .fold(sign, |value, &byte| value << 8 | i64::from(byte)),
+    )
 }
 
 fn take_terminated<'a>(key: &mut &'a [u8]) -> Option<std::borrow::Cow<'a, [u8]>> {
@@ -88,12 +105,15 @@ mod tests {
 
     #[test]
     fn sort_keys_keep_order_and_map_back() {
-        let schema = r#"{"fields": [{"name": "a", "type": "bytes"}, {"name": "b", "type": "long"}]}"#;
+        let schema =
+            r#"{"fields": [{"name": "a", "type": "bytes"}, {"name": "b", "type": "long"}]}"#;
         let layout = Layout::of_key(schema).unwrap();
         let mut random = fastrand::Rng::with_seed(2);
         let mut keys: Vec<_> = (0..5000)
             .map(|_| {
-                let text: Vec<u8> = (0..random.usize(0..3)).map(|_| [0, 1, 2, 255][random.usize(0..4)]).collect();
+                let text: Vec<u8> = (0..random.usize(0..3))
+                    .map(|_| [0, 1, 2, 255][random.usize(0..4)])
+                    .collect();
                 let number = random.i64(..) >> random.u32(0..64);
                 let mut datum = Vec::new();
                 let mut key = Vec::new();
@@ -107,13 +127,18 @@ mod tests {
             })
             .collect();
         keys.sort();
-        assert!(keys.windows(2).all(|pair| pair[0].0.cmp(&pair[1].0) == pair[0].1.cmp(&pair[1].1)));
+        assert!(
+            keys.windows(2)
+                .all(|pair| pair[0].0.cmp(&pair[1].0) == pair[0].1.cmp(&pair[1].1))
+        );
     }
 
     #[test]
     fn the_stored_form_is_frozen() {
         let mut key = Vec::new();
-        [0, 300, -2].into_iter().for_each(|value| push_integer(&mut key, value));
+        [0, 300, -2]
+            .into_iter()
+            .for_each(|value| push_integer(&mut key, value));
         push_terminated(&mut key, b"a\0");
         assert_eq!(key, [0x80, 0x82, 1, 44, 0x7e, 0xfe, b'a', 1, 1, 0]);
     }

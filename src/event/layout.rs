@@ -50,7 +50,9 @@ impl Wire {
                     (0..count).try_for_each(|_| item.take(input).map(drop))?;
                 }
             }
-            Self::Record(fields) => fields.iter().try_for_each(|field| field.take(input).map(drop))?,
+            Self::Record(fields) => fields
+                .iter()
+                .try_for_each(|field| field.take(input).map(drop))?,
             _ => {}
         }
         Some(())
@@ -82,7 +84,8 @@ impl Field {
         self.wire.take(input).map(Some)
     }
 
-    /// What the bytes count, beyond their wire type. Equal bytes in different units are different values.
+    /// What the bytes count, beyond their wire type. Equal bytes in different units are different
+    /// values.
     pub(crate) fn unit(&self) -> Option<String> {
         let item = match &self.avro["items"] {
             Value::Null => &self.avro,
@@ -112,10 +115,14 @@ impl Layout {
         Self::of_record(&serde_json::from_str(schema).ok()?)
     }
 
-    /// The layout of the row in a value schema, flat or an envelope. `None` if the schema is not of a form that we write.
+    /// The layout of the row in a value schema, flat or an envelope. `None` if the schema is not of
+    /// a form that we write.
     pub(crate) fn of_row(schema: &str) -> Option<Self> {
         let value = serde_json::from_str(schema).ok()?;
-        Some(Self { source_block: SourceBlock::of(&value), ..Self::of_record(schema::row_of(&value)?)? })
+        Some(Self {
+            source_block: SourceBlock::of(&value),
+            ..Self::of_record(schema::row_of(&value)?)?
+        })
     }
 
     fn of_record(record: &Value) -> Option<Self> {
@@ -134,22 +141,34 @@ impl Layout {
                 hashed: field[HASHED_ATTRIBUTE] == true,
             })
         });
-        Some(Self { fields: fields.collect::<Option<_>>()?, ..Self::default() })
+        Some(Self {
+            fields: fields.collect::<Option<_>>()?,
+            ..Self::default()
+        })
     }
 
     /// Cuts one row off the front of `input`.
     pub(crate) fn take<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
         let start = *input;
-        self.fields.iter().try_for_each(|field| field.take(input).map(drop))?;
+        self.fields
+            .iter()
+            .try_for_each(|field| field.take(input).map(drop))?;
         Some(&start[..start.len() - input.len()])
     }
 
-    /// Each field's published value in a row or an image, `None` for NULL. The list ends early if the row is malformed.
-    pub(crate) fn values<'a>(&'a self, mut row: &'a [u8]) -> impl Iterator<Item = Option<&'a [u8]>> {
-        self.fields.iter().map_while(move |field| field.take(&mut row))
+    /// Each field's published value in a row or an image, `None` for NULL. The list ends early if
+    /// the row is malformed.
+    pub(crate) fn values<'a>(
+        &'a self,
+        mut row: &'a [u8],
+    ) -> impl Iterator<Item = Option<&'a [u8]>> {
+        self.fields
+            .iter()
+            .map_while(move |field| field.take(&mut row))
     }
 
-    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row apart.
+    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row
+    /// apart.
     pub(crate) fn is_keyless(&self) -> bool {
         self.fields.iter().all(|field| field.nullable)
     }
@@ -171,13 +190,18 @@ pub(super) fn optional(schema: &Value) -> Option<&Value> {
 fn inline(schema: &Value, defined: &mut HashMap<String, Value>) -> Value {
     match schema {
         Value::String(name) => defined.get(name).unwrap_or(schema).clone(),
-        Value::Array(branches) => branches.iter().map(|branch| inline(branch, defined)).collect(),
+        Value::Array(branches) => branches
+            .iter()
+            .map(|branch| inline(branch, defined))
+            .collect(),
         _ => {
             let mut whole = schema.clone();
             if let Some(items) = whole.get_mut("items") {
                 *items = inline(items, defined);
             }
-            if let (Some(namespace), Some(name)) = (schema["namespace"].as_str(), schema["name"].as_str()) {
+            if let (Some(namespace), Some(name)) =
+                (schema["namespace"].as_str(), schema["name"].as_str())
+            {
                 defined.insert(format!("{namespace}.{name}"), whole.clone());
             }
             whole
@@ -199,8 +223,15 @@ fn wire(schema: &Value) -> Option<Wire> {
         "string" => Wire::String,
         "array" => Wire::Array(Box::new(wire(&schema["items"])?)),
         "record" => {
-            let fields = schema["fields"].as_array().filter(|fields| !fields.is_empty())?;
-            Wire::Record(fields.iter().map(|field| wire(&field["type"])).collect::<Option<_>>()?)
+            let fields = schema["fields"]
+                .as_array()
+                .filter(|fields| !fields.is_empty())?;
+            Wire::Record(
+                fields
+                    .iter()
+                    .map(|field| wire(&field["type"]))
+                    .collect::<Option<_>>()?,
+            )
         }
         _ => return None,
     })

@@ -9,7 +9,9 @@ pub(crate) struct Mask(Box<Hmac<Sha256>>);
 
 impl Mask {
     pub(crate) fn new(key: &str) -> Self {
-        Self(Box::new(Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes keys of any length")))
+        Self(Box::new(
+            Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes keys of any length"),
+        ))
     }
 
     pub(crate) fn hex(&self, value: &[u8]) -> String {

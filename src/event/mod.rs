@@ -1,7 +1,9 @@
-//! Keys, rows and envelopes in Avro, and their other forms on the wire. Pure, and the same for every database.
+//! Keys, rows and envelopes in Avro, and their other forms on the wire. Pure, and the same for
+//! every database.
 //!
-//! A back end writes Avro straight from its driver's bytes, because a tree of values costs four times the CPU.
-//! `apache-avro` validates our schemas, reads events for people, and is the oracle in the tests.
+//! A back end writes Avro straight from its driver's bytes, because a tree of values costs four
+//! times the CPU. `apache-avro` validates our schemas, reads events for people, and is the oracle
+//! in the tests.
 
 pub(crate) mod avro;
 pub(crate) mod envelope;

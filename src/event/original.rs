@@ -1,8 +1,8 @@
 //! The true values, such as an infinite time, that an event can only come near.
 //!
-//! Invariant: an image is a row in Avro, followed by its originals only if it has any. So two rows that the database
-//! tells apart have different images, and an ordinary row's image is just what its event holds.
-//! Mirrors and journals store images, so these bytes are a format.
+//! Invariant: an image is a row in Avro, followed by its originals only if it has any. So two rows
+//! that the database tells apart have different images, and an ordinary row's image is just what
+//! its event holds. Mirrors and journals store images, so these bytes are a format.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -10,14 +10,16 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::avro::{NULL, PRESENT, put_bytes, put_long, take_bytes, take_long};
 use super::layout::Layout;
 
-/// Follows the last original. Few rows end with this byte, so most need no parsing to be known to have no originals.
+/// Follows the last original. Few rows end with this byte, so most need no parsing to be known to
+/// have no originals.
 const END: u8 = 0xff;
 
 /// Who can read an original's text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Spelling {
-    /// A time with more decimal places than its field has. It is spelt as the field's values are for every target.
+    /// A time with more decimal places than its field has. It is spelt as the field's values are
+    /// for every target.
     Finer = 0,
     #[serde(rename = "postgresql")]
     Postgres = 1,
@@ -69,14 +71,27 @@ pub(crate) struct Originals<'a>(&'a [u8]);
 impl<'a> Originals<'a> {
     /// The originals of an image that holds only these fields, in this order.
     pub(crate) fn after_fields(layout: &Layout, fields: &[usize], mut image: &'a [u8]) -> Self {
-        let is_whole = fields.iter().all(|&field| layout.fields[field].take(&mut image).is_some());
-        if is_whole { Self(image) } else { Self::default() }
+        let is_whole = fields
+            .iter()
+            .all(|&field| layout.fields[field].take(&mut image).is_some());
+        if is_whole {
+            Self(image)
+        } else {
+            Self::default()
+        }
     }
 
     /// Tells apart the keys that are published as one. 0 for a key that is published exactly.
     pub(crate) fn key_variant(self, layout: &Layout) -> u64 {
-        let in_key = self.filter(|(field, _)| layout.fields.get(*field).is_some_and(|field| !field.nullable));
-        in_key.fold(0, |sum, (field, original)| sum ^ xxh3_64_with_seed(&original.hash().to_le_bytes(), field as u64))
+        let in_key = self.filter(|(field, _)| {
+            layout
+                .fields
+                .get(*field)
+                .is_some_and(|field| !field.nullable)
+        });
+        in_key.fold(0, |sum, (field, original)| {
+            sum ^ xxh3_64_with_seed(&original.hash().to_le_bytes(), field as u64)
+        })
     }
 }
 
@@ -146,12 +161,19 @@ impl Layout {
         let mut originals = self.split(image).1.peekable();
         self.values(image).enumerate().map(move |(field, value)| {
             let original = originals.next_if(|(its_field, _)| *its_field == field);
-            Cell { value, original: original.map(|(_, original)| original) }
+            Cell {
+                value,
+                original: original.map(|(_, original)| original),
+            }
         })
     }
 
     /// Fills `image` with these cells. `None` if a field that needs a value has none.
-    pub(crate) fn write_image<'a>(&self, image: &mut Vec<u8>, cells: impl IntoIterator<Item = Cell<'a>>) -> Option<()> {
+    pub(crate) fn write_image<'a>(
+        &self,
+        image: &mut Vec<u8>,
+        cells: impl IntoIterator<Item = Cell<'a>>,
+    ) -> Option<()> {
         let mut originals = OriginalsWriter::default();
         image.clear();
         for (position, (field, cell)) in self.fields.iter().zip(cells).enumerate() {
@@ -195,8 +217,20 @@ mod tests {
 
     #[test]
     fn the_stored_form_is_frozen() {
-        let zero = Cell { value: None, original: Some(Original { spelling: Spelling::MySql, text: "0" }) };
-        let cells = [Cell { value: Some(&[14]), original: None }, zero];
+        let zero = Cell {
+            value: None,
+            original: Some(Original {
+                spelling: Spelling::MySql,
+                text: "0",
+            }),
+        };
+        let cells = [
+            Cell {
+                value: Some(&[14]),
+                original: None,
+            },
+            zero,
+        ];
         let mut image = Vec::new();
         layout().write_image(&mut image, cells).unwrap();
         assert_eq!(image, [14, NULL, 2, 2, 2, b'0', END]);

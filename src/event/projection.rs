@@ -1,7 +1,8 @@
 //! Reads a row that was published under an earlier schema as a row of today's.
 //!
-//! This is Avro's schema resolution (a new field is null, a dropped one is ignored, numbers widen) with
-//! one difference: a value never crosses into a field of another unit, or between hashed and plain.
+//! This is Avro's schema resolution (a new field is null, a dropped one is ignored, numbers widen)
+//! with one difference: a value never crosses into a field of another unit, or between hashed and
+//! plain.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +30,8 @@ pub(crate) struct Projection {
 /// A published image in today's layout.
 pub(crate) struct Projected<'a> {
     pub(crate) row: &'a [u8],
-    /// A value could not be carried over and reads as NULL, so the row has changed whatever it holds now.
+    /// A value could not be carried over and reads as NULL, so the row has changed whatever it
+    /// holds now.
     pub(crate) lossy: bool,
 }
 
@@ -37,32 +39,51 @@ impl Projection {
     pub(crate) fn new(from: &Layout, to: &Layout) -> Self {
         let origins: Vec<_> = to.fields.iter().map(|field| origin(from, field)).collect();
         let is_unmoved = |index: usize| {
-            origins[index] == FieldOrigin::Kept(index) && from.fields[index].nullable == to.fields[index].nullable
+            origins[index] == FieldOrigin::Kept(index)
+                && from.fields[index].nullable == to.fields[index].nullable
         };
         let identical = from.fields.len() == origins.len() && (0..origins.len()).all(is_unmoved);
-        Self { identical, from: from.clone(), to: to.clone(), origins }
+        Self {
+            identical,
+            from: from.clone(),
+            to: to.clone(),
+            origins,
+        }
     }
 
     /// `None` if the image is malformed, or lacks a value that today's layout requires.
-    pub(crate) fn apply<'a>(&self, image: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<Projected<'a>> {
+    pub(crate) fn apply<'a>(
+        &self,
+        image: &'a [u8],
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<Projected<'a>> {
         if self.identical {
-            return Some(Projected { row: image, lossy: false });
+            return Some(Projected {
+                row: image,
+                lossy: false,
+            });
         }
         let old: Vec<_> = self.from.cells(image).collect();
         if old.len() < self.from.fields.len() {
             return None;
         }
         let widen = |origin: &FieldOrigin| {
-            let FieldOrigin::FloatToDouble(index) = *origin else { return None };
-            Some((index, f64::from(f32::from_le_bytes(old[index].value?.try_into().ok()?)).to_le_bytes()))
+            let FieldOrigin::FloatToDouble(index) = *origin else {
+                return None;
+            };
+            Some((
+                index,
+                f64::from(f32::from_le_bytes(old[index].value?.try_into().ok()?)).to_le_bytes(),
+            ))
         };
         let doubles: BTreeMap<_, _> = self.origins.iter().filter_map(widen).collect();
         let cells = self.origins.iter().map(|origin| match *origin {
             FieldOrigin::Added | FieldOrigin::Retyped(_) => Cell::default(),
             FieldOrigin::Kept(index) => old[index],
-            FieldOrigin::FloatToDouble(index) => {
-                Cell { value: doubles.get(&index).map(|double| &double[..]), ..old[index] }
-            }
+            FieldOrigin::FloatToDouble(index) => Cell {
+                value: doubles.get(&index).map(|double| &double[..]),
+                ..old[index]
+            },
         });
         self.to.write_image(buffer, cells)?;
         let loses_value = |origin: &FieldOrigin| match *origin {
@@ -75,10 +96,14 @@ impl Projection {
 }
 
 fn origin(from: &Layout, to: &Field) -> FieldOrigin {
-    let Some(index) = from.position(&to.column) else { return FieldOrigin::Added };
+    let Some(index) = from.position(&to.column) else {
+        return FieldOrigin::Added;
+    };
     let old = &from.fields[index];
     match (&old.wire, &to.wire) {
-        _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => FieldOrigin::Retyped(index),
+        _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => {
+            FieldOrigin::Retyped(index)
+        }
         (Wire::Float, Wire::Double) => FieldOrigin::FloatToDouble(index),
         (old, new) if same_bytes(old, new) => FieldOrigin::Kept(index),
         _ => FieldOrigin::Retyped(index),
@@ -88,13 +113,16 @@ fn origin(from: &Layout, to: &Field) -> FieldOrigin {
 /// Readers parse a `uuid` and count a decimal's digits, so not every old value is valid in those.
 fn fits(old: &Field, new: &Field) -> bool {
     let is_uuid = |field: &Field| field.avro["logicalType"] == "uuid";
-    (is_uuid(old) || !is_uuid(new)) && old.avro["precision"].as_u64() <= new.avro["precision"].as_u64()
+    (is_uuid(old) || !is_uuid(new))
+        && old.avro["precision"].as_u64() <= new.avro["precision"].as_u64()
 }
 
 fn same_bytes(old: &Wire, new: &Wire) -> bool {
     match (old, new) {
         (Wire::Int, Wire::Long) => true,
-        (Wire::Array(old), Wire::Array(new)) | (Wire::Optional(old), Wire::Optional(new)) => same_bytes(old, new),
+        (Wire::Array(old), Wire::Array(new)) | (Wire::Optional(old), Wire::Optional(new)) => {
+            same_bytes(old, new)
+        }
         _ => old == new,
     }
 }
@@ -110,24 +138,35 @@ pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
     let retyped = |new: &Field| {
         let old = &from.fields[from.position(&new.column)?];
         let is_number = matches!(old.wire, Wire::Int | Wire::Long | Wire::Float);
-        let is_widened = same_bytes(&old.wire, &new.wire) || (is_number && new.wire == Wire::Double);
+        let is_widened =
+            same_bytes(&old.wire, &new.wire) || (is_number && new.wire == Wire::Double);
         if is_widened && old.unit() == new.unit() {
             return None;
         }
         let [before, after] = [old, new].map(describe);
-        Some(format!("column {} changed from {before} to {after}", new.column))
+        Some(format!(
+            "column {} changed from {before} to {after}",
+            new.column
+        ))
     };
     to.fields.iter().filter_map(retyped).collect()
 }
 
 /// Each column that was added, dropped or changed, with what happened to it.
 pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String)> {
-    let type_of = |field: &Field| field.sql_type.clone().unwrap_or_else(|| "a hash".to_owned());
+    let type_of = |field: &Field| {
+        field
+            .sql_type
+            .clone()
+            .unwrap_or_else(|| "a hash".to_owned())
+    };
     let mut changes = Vec::new();
     for new in &to.fields {
         let change = match from.position(&new.column).map(|place| &from.fields[place]) {
             None => format!("was added, as {}", type_of(new)),
-            Some(old) if old.sql_type != new.sql_type => format!("changed from {} to {}", type_of(old), type_of(new)),
+            Some(old) if old.sql_type != new.sql_type => {
+                format!("changed from {} to {}", type_of(old), type_of(new))
+            }
             Some(old) if old.avro != new.avro => format!("is now published as {}", new.avro),
             Some(old) if old.nullable != new.nullable => "has joined or left the key".to_owned(),
             Some(_) => continue,
@@ -168,7 +207,10 @@ mod tests {
     use crate::event::avro::{NULL, PRESENT};
 
     fn layout(fields: &[(&str, serde_json::Value)]) -> Layout {
-        let fields: Vec<_> = fields.iter().map(|(name, avro)| json!({"name": name, "type": ["null", avro]})).collect();
+        let fields: Vec<_> = fields
+            .iter()
+            .map(|(name, avro)| json!({"name": name, "type": ["null", avro]}))
+            .collect();
         Layout::of_key(&json!({"fields": fields}).to_string()).unwrap()
     }
 
@@ -180,16 +222,25 @@ mod tests {
 
     #[test]
     fn a_change_of_type_is_spelled_out() {
-        let to = layout(&[("tags", json!({"type": "array", "items": ["null", "string"]}))]);
+        let to = layout(&[(
+            "tags",
+            json!({"type": "array", "items": ["null", "string"]}),
+        )]);
         let change = retyped_column(&layout(&[("tags", json!("int"))]), &to);
-        assert_eq!(change.unwrap(), "column tags changed from int to array(optional(string))");
+        assert_eq!(
+            change.unwrap(),
+            "column tags changed from int to array(optional(string))"
+        );
     }
 
     #[test]
     fn added_columns_are_null_dropped_ones_vanish_and_integers_widen() {
         let from = layout(&[("gone", json!("string")), ("count", json!("int"))]);
         let to = layout(&[("count", json!("long")), ("new", json!("string"))]);
-        assert_eq!(project(&from, &to, &[PRESENT, 2, b'x', PRESENT, 14]), (vec![PRESENT, 14, NULL], false));
+        assert_eq!(
+            project(&from, &to, &[PRESENT, 2, b'x', PRESENT, 14]),
+            (vec![PRESENT, 14, NULL], false)
+        );
         assert_eq!(retyped_column(&from, &to), None);
     }
 

@@ -1,4 +1,5 @@
-//! Builds a row's Avro image and its sort key. It allocates nothing for a row that fits its buffers.
+//! Builds a row's Avro image and its sort key. It allocates nothing for a row that fits its
+//! buffers.
 
 use std::ops::Range;
 
@@ -34,7 +35,8 @@ pub(crate) enum Fault {
     LongKey,
 }
 
-/// Takes a row's values in the order of their fields. A read of keys alone gives only the key's values.
+/// Takes a row's values in the order of their fields. A read of keys alone gives only the key's
+/// values.
 pub(crate) struct RowBuilder<'a> {
     layout: &'a Layout,
     identity: &'a Identity,
@@ -51,7 +53,15 @@ impl<'a> RowBuilder<'a> {
     pub(crate) fn new(layout: &'a Layout, identity: &'a Identity) -> Self {
         let spans = vec![0..0; layout.fields.len()];
         let originals = OriginalsWriter::default();
-        Self { layout, identity, spans, unfit: None, originals, image: Vec::new(), key: Vec::new() }
+        Self {
+            layout,
+            identity,
+            spans,
+            unfit: None,
+            originals,
+            image: Vec::new(),
+            key: Vec::new(),
+        }
     }
 
     #[inline]
@@ -78,9 +88,19 @@ impl<'a> RowBuilder<'a> {
             Ok(()) => self.spans[field] = start..self.image.len(),
             // Go on to the key's fields, so that the row can be named.
             Err(cause) if nullable && *self.identity != Identity::WholeRow => {
-                self.unfit.get_or_insert(Fault::Unfit { field, cause, keyed: true });
+                self.unfit.get_or_insert(Fault::Unfit {
+                    field,
+                    cause,
+                    keyed: true,
+                });
             }
-            Err(cause) => return Err(Fault::Unfit { field, cause, keyed: false }),
+            Err(cause) => {
+                return Err(Fault::Unfit {
+                    field,
+                    cause,
+                    keyed: false,
+                });
+            }
         }
         Ok(())
     }
@@ -118,12 +138,18 @@ impl<'a> RowBuilder<'a> {
                 for &field in fields {
                     let wire = &self.layout.fields[field].wire;
                     if key::push(&mut self.key, wire, value(field)).is_none() {
-                        return Err(Fault::Unfit { field, cause: Unfit::Malformed, keyed: false });
+                        return Err(Fault::Unfit {
+                            field,
+                            cause: Unfit::Malformed,
+                            keyed: false,
+                        });
                     }
                 }
             }
             Identity::WholeRow => {
-                let column_hash = |field: usize| xxh3_64(self.layout.fields[field].column.as_bytes()).to_le_bytes();
+                let column_hash = |field: usize| {
+                    xxh3_64(self.layout.fields[field].column.as_bytes()).to_le_bytes()
+                };
                 let mut digest = Xxh3::new();
                 for field in 0..self.spans.len() {
                     // NULLs are left out, so that adding an empty column changes no key.
@@ -140,6 +166,10 @@ impl<'a> RowBuilder<'a> {
                 key::push_terminated(&mut self.key, digest.as_bytes());
             }
         }
-        if self.key.len() > key::MAX_BYTES { Err(Fault::LongKey) } else { Ok(()) }
+        if self.key.len() > key::MAX_BYTES {
+            Err(Fault::LongKey)
+        } else {
+            Ok(())
+        }
     }
 }

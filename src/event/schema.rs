@@ -1,8 +1,9 @@
 //! The Avro schemas of a table's keys and events.
 //!
-//! Invariant: a schema's text depends on today's catalog and configuration alone. The key's text must never
-//! change between releases: its registry id is part of every Kafka key, and a new id would move them all.
-//! The text is built here and only validated by `apache-avro`, which would drop the `connect.*` annotations.
+//! Invariant: a schema's text depends on today's catalog and configuration alone. The key's text
+//! must never change between releases: its registry id is part of every Kafka key, and a new id
+//! would move them all. The text is built here and only validated by `apache-avro`, which would
+//! drop the `connect.*` annotations.
 
 use std::collections::HashSet;
 
@@ -32,8 +33,11 @@ pub(crate) struct FieldSpec<'a> {
 impl FieldSpec<'_> {
     fn json(&self, nullable: bool, defined: &mut HashSet<String>) -> Value {
         let avro = define_once(self.avro.clone(), defined);
-        let mut field =
-            if nullable { optional_field(&self.name, avro) } else { json!({"name": self.name, "type": avro}) };
+        let mut field = if nullable {
+            optional_field(&self.name, avro)
+        } else {
+            json!({"name": self.name, "type": avro})
+        };
         if self.name != self.column {
             field[COLUMN_ATTRIBUTE] = json!(self.column);
         }
@@ -128,14 +132,18 @@ pub(crate) fn row_of(value: &Value) -> Option<&Value> {
     }
 }
 
-/// Whether two key schemas differ only in the labels that they list for an enum. Keys are then the same bytes.
+/// Whether two key schemas differ only in the labels that they list for an enum. Keys are then the
+/// same bytes.
 pub(crate) fn is_same_key(published: &str, today: &str) -> bool {
     let without_labels = |text: &str| {
         let schema: Value = serde_json::from_str(text).ok()?;
         let name = ["connect.name", TABLE_ATTRIBUTE].map(|attribute| schema[attribute].clone());
         let mut layout = Layout::of_key(text)?;
         for field in &mut layout.fields {
-            for path in ["/connect.parameters/allowed", "/items/1/connect.parameters/allowed"] {
+            for path in [
+                "/connect.parameters/allowed",
+                "/items/1/connect.parameters/allowed",
+            ] {
                 field.avro.pointer_mut(path).map(Value::take);
             }
         }

@@ -1,6 +1,7 @@
 //! The forms of an envelope's `source`. Debezium has one for each of its connectors.
 //!
-//! Invariant: all forms agree up to `ts_ns`, and each has the event's number. A schema tells which form it has.
+//! Invariant: all forms agree up to `ts_ns`, and each has the event's number. A schema tells which
+//! form it has.
 
 use serde_json::{Value, json};
 
@@ -25,7 +26,12 @@ pub(super) const LOG_FILE: &str = "strandline.000001";
 
 /// An event's number, written as a place in SQL Server's log. Such texts sort as their numbers do.
 pub(super) fn as_log_sequence(number: i64) -> String {
-    format!("{:08x}:{:08x}:{:04x}", number >> 48, (number >> 16) & 0xffff_ffff, number & 0xffff)
+    format!(
+        "{:08x}:{:08x}:{:04x}",
+        number >> 48,
+        (number >> 16) & 0xffff_ffff,
+        number & 0xffff
+    )
 }
 
 pub(super) fn from_log_sequence(text: &str) -> Option<i64> {
@@ -35,7 +41,11 @@ pub(super) fn from_log_sequence(text: &str) -> Option<i64> {
 impl SourceBlock {
     /// What `db` holds.
     pub(super) fn database<'a>(self, database: &'a str, table: &'a TableName) -> &'a str {
-        if matches!(self, Self::MySql | Self::MariaDb) { &table.schema } else { database }
+        if matches!(self, Self::MySql | Self::MariaDb) {
+            &table.schema
+        } else {
+            database
+        }
     }
 
     fn namespace(self) -> &'static str {

@@ -17,7 +17,9 @@ pub(crate) enum Unfit {
     BeyondDay,
     #[error("the number is above 2^63 - 1, and Debezium's type for it is a long")]
     BeyondLong,
-    #[error("the year is outside 1678 to 2261, and Debezium's type for it is a count of nanoseconds")]
+    #[error(
+        "the year is outside 1678 to 2261, and Debezium's type for it is a count of nanoseconds"
+    )]
     BeyondNanos,
     #[error("the array has more than one dimension")]
     Dimensions,

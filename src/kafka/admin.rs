@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResourceResult, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResourceResult, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::runtime::Runtime;
 
@@ -17,7 +19,8 @@ use crate::retry::{Attempt, Backoff, retry};
 
 const BY_POLICY: [Code; 2] = [Code::PolicyViolation, Code::InvalidConfig];
 const UNSUPPORTED: [Code; 2] = [Code::UnsupportedFeature, Code::UnsupportedVersion];
-/// A controller writes a record for each topic, partition and setting. It refuses a request for over 10,000 by "policy".
+/// A controller writes a record for each topic, partition and setting. It refuses a request for
+/// over 10,000 by "policy".
 const RECORDS_A_REQUEST: usize = 5000;
 /// Brokers learn a moment later that a topic was created or deleted.
 const UNTIL_KNOWN: Backoff = Backoff::Fixed(Duration::from_millis(5));
@@ -42,7 +45,8 @@ pub(super) struct Admin {
     client: KafkaClient<AdminClient<ClientErrors>>,
     runtime: Runtime,
     warned: BTreeSet<String>,
-    /// A first cycle that failed leaves topics and no checkpoint, so only their settings tell our topics from others'.
+    /// A first cycle that failed leaves topics and no checkpoint, so only their settings tell our
+    /// topics from others'.
     pub(super) created_by_others: BTreeSet<String>,
 }
 
@@ -57,7 +61,11 @@ impl Admin {
     }
 
     /// Returns the largest record that each topic takes from us.
-    pub(super) fn provide(&mut self, metadata: &MetadataClient, specs: &[TopicSpec]) -> Result<Vec<usize>> {
+    pub(super) fn provide(
+        &mut self,
+        metadata: &MetadataClient,
+        specs: &[TopicSpec],
+    ) -> Result<Vec<usize>> {
         let (existing, created) = self.create_missing(metadata, specs)?;
         let all_settings = existing.iter().map(|(_, settings)| settings.as_ref());
         for warning in topics::warnings(specs.iter().zip(all_settings)) {
@@ -81,7 +89,8 @@ impl Admin {
         Ok(limits)
     }
 
-    /// Returns every topic as the brokers then have it, and the names of the topics that were missing.
+    /// Returns every topic as the brokers then have it, and the names of the topics that were
+    /// missing.
     fn create_missing<'a>(
         &self,
         metadata: &MetadataClient,
@@ -146,7 +155,10 @@ impl Admin {
                 let nearest = policy::negotiate(spec, |spec| self.is_allowed(spec))?;
                 allowed.insert(&spec.settings, nearest.settings);
             }
-            adapted.push(TopicSpec { settings: allowed[&spec.settings].clone(), ..spec.clone() });
+            adapted.push(TopicSpec {
+                settings: allowed[&spec.settings].clone(),
+                ..spec.clone()
+            });
         }
         refusals.extend(self.request_topics(&Vec::from_iter(&adapted), effect)?);
         Ok(Creation { adapted, refusals })
@@ -181,7 +193,8 @@ impl Admin {
         let options = self.options().validate_only(effect == Effect::Validate);
         let mut refusals = Vec::new();
         for batch in topics.chunks((RECORDS_A_REQUEST / most_records).max(1)) {
-            let outcomes = self.wait("create topics", self.client.create_topics(batch, &options))?;
+            let outcomes =
+                self.wait("create topics", self.client.create_topics(batch, &options))?;
             refusals.extend(outcomes.into_iter().filter_map(Result::err));
         }
         refusals.retain(|(_, code)| *code != Code::TopicAlreadyExists);
@@ -194,15 +207,20 @@ impl Admin {
             let deletion = self.client.delete_topics(batch, &self.options());
             let outcomes = self.wait("delete topics", deletion)?;
             let mut refusals = outcomes.into_iter().filter_map(Result::err);
-            if let Some((topic, code)) = refusals.find(|(_, code)| *code != Code::UnknownTopicOrPartition) {
+            if let Some((topic, code)) =
+                refusals.find(|(_, code)| *code != Code::UnknownTopicOrPartition)
+            {
                 return Err(self.refused_deletion(&format!("the topic {topic}"), code));
             }
         }
-        retry(UNTIL_KNOWN, |retries| match metadata.find(topics)?.keys().next() {
-            None => Ok(Attempt::Done(())),
-            Some(_) if retries.elapsed() < metadata.timeout => Ok(Attempt::Again),
-            Some(topic) => Err(Kind::Kafka
-                .error(format!("the topic {topic} was deleted, but is still there; is the connector running?"))),
+        retry(UNTIL_KNOWN, |retries| {
+            match metadata.find(topics)?.keys().next() {
+                None => Ok(Attempt::Done(())),
+                Some(_) if retries.elapsed() < metadata.timeout => Ok(Attempt::Again),
+                Some(topic) => Err(Kind::Kafka.error(format!(
+                    "the topic {topic} was deleted, but is still there; is the connector running?"
+                ))),
+            }
         })
     }
 
@@ -212,14 +230,20 @@ impl Admin {
         let refusal = self.wait("delete the group", async {
             match self.client.delete_groups(&[group], &self.options()).await {
                 Err(KafkaError::AdminOp(code)) if UNSUPPORTED.contains(&code) => Ok(Some(code)),
-                outcomes => Ok(outcomes?.into_iter().find_map(Result::err).map(|(_, code)| code)),
+                outcomes => Ok(outcomes?
+                    .into_iter()
+                    .find_map(Result::err)
+                    .map(|(_, code)| code)),
             }
         })?;
         match refusal {
             None | Some(Code::GroupIdNotFound) => {}
             Some(code) if UNSUPPORTED.contains(&code) => {
-                tracing::warn!("the brokers cannot delete the group {group}, so it stays until it expires");
-                // On this path librdkafka lets go of one of its queues twice, and aborts when the client is closed.
+                tracing::warn!(
+                    "the brokers cannot delete the group {group}, so it stays until it expires"
+                );
+                // On this path librdkafka lets go of one of its queues twice, and aborts when the
+                // client is closed.
                 std::mem::forget(self);
             }
             Some(code) => return Err(self.refused_deletion(&format!("the group {group}"), code)),
@@ -233,7 +257,9 @@ impl Admin {
             Code::TopicDeletionDisabled => "have the cluster's delete.topic.enable turned on",
             _ => return self.failure(&format!("delete {object}"), code),
         };
-        Kind::Fatal.error(format!("Kafka refuses to delete {object}: {code}; {remedy}, and run this again"))
+        Kind::Fatal.error(format!(
+            "Kafka refuses to delete {object}: {code}; {remedy}, and run this again"
+        ))
     }
 
     /// Each topic's settings. They are empty if the topic is missing, or we may not describe it.
@@ -242,26 +268,41 @@ impl Admin {
         if topics.is_empty() {
             return Ok(None);
         }
-        let resources: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let resources: Vec<_> = topics
+            .iter()
+            .map(|topic| ResourceSpecifier::Topic(topic))
+            .collect();
         let described = self.wait("read the topics' settings", async {
-            match self.client.describe_configs(&resources, &self.options()).await {
+            match self
+                .client
+                .describe_configs(&resources, &self.options())
+                .await
+            {
                 Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => Ok(None),
                 described => described.map(Some),
             }
         })?;
         let settings = |resource: ConfigResourceResult| {
             let entries = resource.into_iter().flat_map(|resource| resource.entries);
-            entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
+            entries
+                .filter_map(|entry| Some((entry.name, entry.value?)))
+                .collect()
         };
         Ok(described.map(|resources| resources.into_iter().map(settings).collect()))
     }
 
     fn options(&self) -> AdminOptions {
         let timeout = Some(self.client.settings.timeout.min(Duration::from_secs(3600)));
-        AdminOptions::new().request_timeout(timeout).operation_timeout(timeout)
+        AdminOptions::new()
+            .request_timeout(timeout)
+            .operation_timeout(timeout)
     }
 
-    fn wait<T>(&self, doing: &str, answer: impl Future<Output = Result<T, KafkaError>>) -> Result<T> {
+    fn wait<T>(
+        &self,
+        doing: &str,
+        answer: impl Future<Output = Result<T, KafkaError>>,
+    ) -> Result<T> {
         self.runtime.block_on(answer).map_err(|error| {
             self.client.choose_broker_again();
             self.client.failure(doing, &error)

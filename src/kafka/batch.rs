@@ -1,7 +1,8 @@
-//! Hands librdkafka many records of one topic at once, which saves a look-up and two clock readings for each record.
-//! The `rdkafka` crate does not wrap that call, so this module is unsafe.
+//! Hands librdkafka many records of one topic at once, which saves a look-up and two clock readings
+//! for each record. The `rdkafka` crate does not wrap that call, so this module is unsafe.
 //!
-//! Invariant: records are handed over in their order, and one that was refused stays here with all that follow it.
+//! Invariant: records are handed over in their order, and one that was refused stays here with all
+//! that follow it.
 
 #![allow(unsafe_code)]
 
@@ -53,34 +54,73 @@ impl RecordBatch {
             self.bytes.len() - bytes.len()..self.bytes.len()
         };
         let (key, value) = (record.key.map(&mut copy), record.value.map(&mut copy));
-        self.records.push(BatchedRecord { partition: record.partition, slot, key, value });
+        self.records.push(BatchedRecord {
+            partition: record.partition,
+            slot,
+            key,
+            value,
+        });
     }
 
     /// `client` must be a producer whose delivery reports carry a `usize`.
     pub(super) fn hand_over<C: ClientContext>(&mut self, client: &Client<C>) -> Result<(), Code> {
-        let Some(first) = self.records.first() else { return Ok(()) };
+        let Some(first) = self.records.first() else {
+            return Ok(());
+        };
         let topic = CString::new(self.topic.as_str()).map_err(|_| Code::InvalidTopic)?;
-        let is_one_partition = self.records.iter().all(|record| record.partition == first.partition);
-        let flags = native::RD_KAFKA_MSG_F_COPY | if is_one_partition { 0 } else { native::RD_KAFKA_MSG_F_PARTITION };
-        let mut messages: Vec<_> = self.records.iter().map(|record| self.message(record)).collect();
-        // SAFETY: the client is alive, the messages point into `bytes`, and librdkafka copies them before it returns.
+        let is_one_partition = self
+            .records
+            .iter()
+            .all(|record| record.partition == first.partition);
+        let flags = native::RD_KAFKA_MSG_F_COPY
+            | if is_one_partition {
+                0
+            } else {
+                native::RD_KAFKA_MSG_F_PARTITION
+            };
+        let mut messages: Vec<_> = self
+            .records
+            .iter()
+            .map(|record| self.message(record))
+            .collect();
+        // SAFETY: the client is alive, the messages point into `bytes`, and librdkafka copies them
+        // before it returns.
         unsafe {
-            let topic = native::rd_kafka_topic_new(client.native_ptr(), topic.as_ptr(), std::ptr::null_mut());
+            let topic = native::rd_kafka_topic_new(
+                client.native_ptr(),
+                topic.as_ptr(),
+                std::ptr::null_mut(),
+            );
             if topic.is_null() {
                 return Err(native::rd_kafka_last_error().into());
             }
-            native::rd_kafka_produce_batch(topic, first.partition, flags, messages.as_mut_ptr(), messages.len() as i32);
+            native::rd_kafka_produce_batch(
+                topic,
+                first.partition,
+                flags,
+                messages.as_mut_ptr(),
+                messages.len() as i32,
+            );
             native::rd_kafka_topic_destroy(topic);
         }
-        // After a full queue librdkafka takes no later record. After any other refusal the transaction is given up.
-        let taken = messages.iter().take_while(|message| message.err == NO_ERROR).count();
+        // After a full queue librdkafka takes no later record. After any other refusal the
+        // transaction is given up.
+        let taken = messages
+            .iter()
+            .take_while(|message| message.err == NO_ERROR)
+            .count();
         self.records.drain(..taken);
-        messages.get(taken).map_or(Ok(()), |refused| Err(refused.err.into()))
+        messages
+            .get(taken)
+            .map_or(Ok(()), |refused| Err(refused.err.into()))
     }
 
     fn message(&self, record: &BatchedRecord) -> native::rd_kafka_message_t {
         let raw = |range: &Option<Range<usize>>| match range {
-            Some(range) => (self.bytes[range.clone()].as_ptr().cast_mut().cast(), range.len()),
+            Some(range) => (
+                self.bytes[range.clone()].as_ptr().cast_mut().cast(),
+                range.len(),
+            ),
             None => (std::ptr::null_mut(), 0),
         };
         let ((key, key_len), (payload, len)) = (raw(&record.key), raw(&record.value));

@@ -33,7 +33,10 @@ const COMMON_DEFAULTS: &Properties = &[
     ("reconnect.backoff.max.ms", "2000"),
     ("enable.metrics.push", "false"),
 ];
-const TOKEN_DEFAULTS: &Properties = &[("security.protocol", "SASL_SSL"), ("sasl.mechanism", "OAUTHBEARER")];
+const TOKEN_DEFAULTS: &Properties = &[
+    ("security.protocol", "SASL_SSL"),
+    ("sasl.mechanism", "OAUTHBEARER"),
+];
 
 type Properties<'a> = [(&'a str, &'a str)];
 
@@ -47,7 +50,11 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn new(config: &Arc<Config>, timeout: Duration) -> Self {
-        Self { config: config.clone(), names: Names::of(&config.name), timeout }
+        Self {
+            config: config.clone(),
+            names: Names::of(&config.name),
+            timeout,
+        }
     }
 
     pub(crate) fn config(&self) -> &Config {
@@ -55,7 +62,11 @@ impl Settings {
     }
 
     /// A client with `defaults`, then the user's properties, then the `fixed` ones.
-    pub(super) fn create<T, C>(&self, defaults: &Properties, fixed: &Properties) -> Result<KafkaClient<T>>
+    pub(super) fn create<T, C>(
+        &self,
+        defaults: &Properties,
+        fixed: &Properties,
+    ) -> Result<KafkaClient<T>>
     where
         C: ClientContext + From<ClientErrors>,
         T: FromClientConfigAndContext<C> + Wrapper,
@@ -63,19 +74,32 @@ impl Settings {
         let issuer = Issuer::of(&self.config.kafka)?;
         let errors = ClientErrors::default();
         let properties = self.properties(defaults, fixed, issuer.as_ref());
-        let client: T = properties.create_with_context(errors.clone().into()).map_err(refused_property)?;
+        let client: T = properties
+            .create_with_context(errors.clone().into())
+            .map_err(refused_property)?;
         let handle = client.base().native_ptr();
         // SAFETY: `KafkaClient` drops the lease before the client, and never gives the client away.
         #[allow(unsafe_code)]
         let lease = issuer.map(|issuer| unsafe { issuer.serve(handle, self.timeout) });
-        Ok(KafkaClient { _lease: lease.transpose()?, client, settings: self.clone(), errors })
+        Ok(KafkaClient {
+            _lease: lease.transpose()?,
+            client,
+            settings: self.clone(),
+            errors,
+        })
     }
 
-    fn properties(&self, defaults: &Properties, fixed: &Properties, issuer: Option<&Issuer>) -> ClientConfig {
+    fn properties(
+        &self,
+        defaults: &Properties,
+        fixed: &Properties,
+        issuer: Option<&Issuer>,
+    ) -> ClientConfig {
         let users = &self.config.kafka.properties;
         let mut all = ClientConfig::new();
         all.set("client.id", &self.names.identity);
-        // A connection is dropped only when a request on it times out. Transactions have a limit of their own.
+        // A connection is dropped only when a request on it times out. Transactions have a limit of
+        // their own.
         if !fixed.iter().any(|(name, _)| *name == "transactional.id") {
             let silence = self.timeout.as_millis().clamp(1000, 300_000);
             all.set("socket.timeout.ms", silence.to_string());
@@ -99,7 +123,8 @@ impl Settings {
         for &(name, value) in fixed {
             all.set(name, value);
         }
-        // Log lines overtake errors in the client's queue, and a failing handshake writes them faster than we poll.
+        // Log lines overtake errors in the client's queue, and a failing handshake writes them
+        // faster than we poll.
         all.set_log_level(RDKafkaLogLevel::Emerg);
         all
     }
@@ -108,13 +133,16 @@ impl Settings {
 fn refused_property(error: KafkaError) -> Error {
     let cause = match error {
         // This error's own text quotes the value, which may be a secret.
-        KafkaError::ClientConfig(_, _, name, _) => format!("{name} has a value that librdkafka refuses"),
+        KafkaError::ClientConfig(_, _, name, _) => {
+            format!("{name} has a value that librdkafka refuses")
+        }
         other => other.to_string(),
     };
     Kind::Config.error(format!("kafka.properties: {cause}"))
 }
 
-/// One of `rdkafka`'s clients. It is given tokens for as long as it lives, if the configuration asks for those.
+/// One of `rdkafka`'s clients. It is given tokens for as long as it lives, if the configuration
+/// asks for those.
 pub(super) struct KafkaClient<T> {
     /// First, so that it is dropped first.
     _lease: Option<Lease>,
@@ -131,8 +159,9 @@ impl<T: Wrapper> KafkaClient<T> {
         self.errors.explain(brokers, doing, error)
     }
 
-    /// Asks any broker about the topic, and returns its number of partitions. Left to itself, a client goes on for
-    /// five minutes with the partitions that it first saw, and with a leader that has left.
+    /// Asks any broker about the topic, and returns its number of partitions. Left to itself, a
+    /// client goes on for five minutes with the partitions that it first saw, and with a leader
+    /// that has left.
     pub(super) fn look_up(&self, topic: &str) -> Option<usize> {
         let metadata = self.base().fetch_metadata(Some(topic), LOOK_UP).ok()?;
         Some(metadata.topics().first()?.partitions().len())
@@ -147,8 +176,8 @@ impl<T: Wrapper> KafkaClient<T> {
         }
     }
 
-    /// A client sends its administrative requests to one broker, and waits for that broker even when it has left.
-    /// Any look-up names another.
+    /// A client sends its administrative requests to one broker, and waits for that broker even
+    /// when it has left. Any look-up names another.
     pub(super) fn choose_broker_again(&self) {
         self.look_up(&self.settings.names.state);
     }

@@ -51,7 +51,9 @@ impl Cluster {
 }
 
 fn owned(publisher: &mut Option<Publisher>) -> Result<&mut Publisher> {
-    publisher.as_mut().ok_or_else(|| Kind::Kafka.error("the transactional id has not been taken"))
+    publisher
+        .as_mut()
+        .ok_or_else(|| Kind::Kafka.error("the transactional id has not been taken"))
 }
 
 impl Topics for Cluster {
@@ -77,7 +79,10 @@ impl Log for Cluster {
 
     fn fence(&mut self) -> Result<()> {
         self.release();
-        let unused = self.unused.take().map_or_else(|| Publisher::new(&self.settings), Ok)?;
+        let unused = self
+            .unused
+            .take()
+            .map_or_else(|| Publisher::new(&self.settings), Ok)?;
         self.publisher.insert(unused).fence()
     }
 

@@ -1,7 +1,8 @@
-//! `DescribeTopics` and `DescribeConsumerGroups`: the only ways to a topic's id, and to what our ACLs allow.
-//! The `rdkafka` crate wraps neither, so this module is unsafe.
+//! `DescribeTopics` and `DescribeConsumerGroups`: the only ways to a topic's id, and to what our
+//! ACLs allow. The `rdkafka` crate wraps neither, so this module is unsafe.
 //!
-//! Invariant: an answer is copied whole before librdkafka frees it, so no pointer leaves this module.
+//! Invariant: an answer is copied whole before librdkafka frees it, so no pointer leaves this
+//! module.
 
 #![allow(unsafe_code)]
 
@@ -76,7 +77,8 @@ impl<'a> DescribeRequest<'a> {
         };
         let with_access = (what != Describe::Topics).into();
         let mut refusal = [0; 128];
-        // SAFETY: the client is alive, and librdkafka copies the names and the options before the call returns.
+        // SAFETY: the client is alive, and librdkafka copies the names and the options before the
+        // call returns.
         let queue = unsafe {
             let queue = native::rd_kafka_queue_new(client);
             let options = native::rd_kafka_AdminOptions_new(client, operation);
@@ -98,12 +100,17 @@ impl<'a> DescribeRequest<'a> {
             native::rd_kafka_AdminOptions_destroy(options);
             queue
         };
-        Self { queue, what, client: PhantomData }
+        Self {
+            queue,
+            what,
+            client: PhantomData,
+        }
     }
 
     /// `None` while there is no answer yet.
     pub(super) fn poll(&self, wait: Duration) -> Option<Answers> {
-        // SAFETY: only the answer to our request arrives on this queue, and it is copied before it is destroyed.
+        // SAFETY: only the answer to our request arrives on this queue, and it is copied before it
+        // is destroyed.
         unsafe {
             let event = native::rd_kafka_queue_poll(self.queue, millis(wait));
             if event.is_null() {
@@ -122,7 +129,8 @@ impl<'a> DescribeRequest<'a> {
 
 impl Drop for DescribeRequest<'_> {
     fn drop(&mut self) {
-        // SAFETY: the queue is ours; librdkafka counts references, so a late answer is dropped with it.
+        // SAFETY: the queue is ours; librdkafka counts references, so a late answer is dropped with
+        // it.
         unsafe { native::rd_kafka_queue_destroy(self.queue) }
     }
 }
@@ -146,7 +154,8 @@ unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
             let id = format!("{high:016x}{low:016x}");
             let mut size = 0;
             native::rd_kafka_TopicDescription_partitions(topic, &mut size);
-            let allowed = list(|count| native::rd_kafka_TopicDescription_authorized_operations(topic, count));
+            let allowed =
+                list(|count| native::rd_kafka_TopicDescription_authorized_operations(topic, count));
             (name, Ok(Described { id, size, allowed }))
         };
         topics.into_iter().flatten().map(copy).collect()
@@ -159,7 +168,8 @@ unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
     // SAFETY: by the caller's promise.
     unsafe {
         let result = native::rd_kafka_event_DescribeConsumerGroups_result(event);
-        let groups = list(|count| native::rd_kafka_DescribeConsumerGroups_result_groups(result, count));
+        let groups =
+            list(|count| native::rd_kafka_DescribeConsumerGroups_result_groups(result, count));
         let copy = |group| {
             let id = text(native::rd_kafka_ConsumerGroupDescription_group_id(group));
             let error = native::rd_kafka_ConsumerGroupDescription_error(group);
@@ -167,7 +177,9 @@ unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
                 return (id, Err(native::rd_kafka_error_code(error).into()));
             }
             let size = native::rd_kafka_ConsumerGroupDescription_member_count(group);
-            let allowed = list(|count| native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, count));
+            let allowed = list(|count| {
+                native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, count)
+            });
             (id.clone(), Ok(Described { id, size, allowed }))
         };
         groups.into_iter().flatten().map(copy).collect()
@@ -177,7 +189,8 @@ unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
 /// Copies the list that `get` returns. `None` if that is null.
 ///
 /// # Safety
-/// `get` sets the list's length. Its items are valid: librdkafka leaves out the operations that it has no name for.
+/// `get` sets the list's length. Its items are valid: librdkafka leaves out the operations that it
+/// has no name for.
 unsafe fn list<T: Copy>(get: impl FnOnce(*mut usize) -> *const T) -> Option<Vec<T>> {
     let mut count = 0;
     let items = get(&mut count);

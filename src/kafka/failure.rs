@@ -1,7 +1,7 @@
 //! What really went wrong in a call to Kafka, and whether waiting can help.
 //!
-//! A wrong password or certificate fails a call as "broker transport failure"; the cause reaches only the
-//! error callback. So each client keeps the last error that its callback was given.
+//! A wrong password or certificate fails a call as "broker transport failure"; the cause reaches
+//! only the error callback. So each client keeps the last error that its callback was given.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,11 +13,18 @@ use super::sign_in;
 use crate::error::{Error, Kind};
 
 /// The broker was silent, or left with the request in hand.
-pub(super) const UNANSWERED: [Code; 3] = [Code::OperationTimedOut, Code::TimedOutQueue, Code::BrokerTransportFailure];
+pub(super) const UNANSWERED: [Code; 3] = [
+    Code::OperationTimedOut,
+    Code::TimedOutQueue,
+    Code::BrokerTransportFailure,
+];
 
 /// How librdkafka words a broker's refusal of our credentials.
-const REFUSALS: [&str; 3] =
-    ["SASL authentication error", "Unsupported SASL mechanism", "OAUTHBEARER authentication failed"];
+const REFUSALS: [&str; 3] = [
+    "SASL authentication error",
+    "Unsupported SASL mechanism",
+    "OAUTHBEARER authentication failed",
+];
 
 /// The last error that a client reported outside any call.
 #[derive(Clone, Default)]
@@ -32,8 +39,8 @@ impl ClientErrors {
         *self.last() = None;
     }
 
-    /// The code of a refusal that makes waiting pointless. A broker that goes away during a handshake gives the same
-    /// codes, so the words decide.
+    /// The code of a refusal that makes waiting pointless. A broker that goes away during a
+    /// handshake gives the same codes, so the words decide.
     pub(super) fn refusal(&self) -> Option<Code> {
         let (code, reason) = self.last().clone()?;
         let is_refused = match code {
@@ -49,7 +56,10 @@ impl ClientErrors {
         let (kind, remedy) = match self.refusal() {
             // A token that has expired is refused in the same words.
             Some(_) if sign_in::may_have_lapsed() => UNREACHABLE,
-            Some(_) => (Kind::Fatal, "check the credentials and certificates in kafka.properties"),
+            Some(_) => (
+                Kind::Fatal,
+                "check the credentials and certificates in kafka.properties",
+            ),
             None => classify(code_of(error)),
         };
         let detail = match (sign_in::last_failure(), &*self.last()) {
@@ -57,7 +67,9 @@ impl ClientErrors {
             (None, Some((_, reason))) => format!(" ({reason})"),
             (None, None) => String::new(),
         };
-        kind.error(format!("Kafka at {brokers}: cannot {doing}: {error}{detail}; {remedy}"))
+        kind.error(format!(
+            "Kafka at {brokers}: cannot {doing}: {error}{detail}; {remedy}"
+        ))
     }
 }
 
@@ -81,7 +93,10 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
     }
 }
 
-const UNREACHABLE: (Kind, &str) = (Kind::Kafka, "check kafka.brokers, and that the cluster is up");
+const UNREACHABLE: (Kind, &str) = (
+    Kind::Kafka,
+    "check kafka.brokers, and that the cluster is up",
+);
 
 /// The kind of failure, and its remedy.
 fn classify(code: Code) -> (Kind, &'static str) {
@@ -94,14 +109,18 @@ fn classify(code: Code) -> (Kind, &'static str) {
         Code::TopicAuthorizationFailed
         | Code::GroupAuthorizationFailed
         | Code::ClusterAuthorizationFailed
-        | Code::TransactionalIdAuthorizationFailed => (Kind::Fatal, "grant the ACLs that `strandline check` lists"),
+        | Code::TransactionalIdAuthorizationFailed => {
+            (Kind::Fatal, "grant the ACLs that `strandline check` lists")
+        }
         // Brokers that are restarting do not count.
-        Code::InvalidReplicationFactor => {
-            (Kind::Kafka, "if all brokers are up, lower kafka.replication_factor to their number")
-        }
-        Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat => {
-            (Kind::Fatal, "set compression.type in kafka.properties to one that the service takes, such as gzip")
-        }
+        Code::InvalidReplicationFactor => (
+            Kind::Kafka,
+            "if all brokers are up, lower kafka.replication_factor to their number",
+        ),
+        Code::UnsupportedCompressionType | Code::UnsupportedForMessageFormat => (
+            Kind::Fatal,
+            "set compression.type in kafka.properties to one that the service takes, such as gzip",
+        ),
         Code::InvalidConfig
         | Code::InvalidTopic
         | Code::PolicyViolation
@@ -109,7 +128,10 @@ fn classify(code: Code) -> (Kind, &'static str) {
         | Code::MessageSizeTooLarge
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
-        | Code::UnsupportedVersion => (Kind::Fatal, "check [kafka] against the cluster's and the topic's limits"),
+        | Code::UnsupportedVersion => (
+            Kind::Fatal,
+            "check [kafka] against the cluster's and the topic's limits",
+        ),
         _ => UNREACHABLE,
     }
 }

@@ -1,8 +1,8 @@
-//! Which replica is active. They all join one consumer group on the state topic, which has one partition:
-//! the replica that is assigned it runs, and the others stand by.
+//! Which replica is active. They all join one consumer group on the state topic, which has one
+//! partition: the replica that is assigned it runs, and the others stand by.
 //!
-//! The group only keeps replicas from fencing each other in turn. Safety never rests on the group: a replica that wrongly
-//! believes itself active is stopped by the transactional id.
+//! The group only keeps replicas from fencing each other in turn. Safety never rests on the group:
+//! a replica that wrongly believes itself active is stopped by the transactional id.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -47,9 +47,13 @@ pub(crate) struct Membership {
 }
 
 impl Membership {
-    /// A process that comes back as the same `instance` takes its old place at once, with no wait for a session to expire.
+    /// A process that comes back as the same `instance` takes its old place at once, with no wait
+    /// for a session to expire.
     pub(crate) fn join(settings: &Settings, instance: &str) -> Result<Self> {
-        let defaults = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "500")];
+        let defaults = [
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "500"),
+        ];
         let fixed = [
             ("group.id", settings.names.identity.as_str()),
             ("group.instance.id", instance),
@@ -71,7 +75,10 @@ impl Membership {
                 }
             }
         });
-        Ok(Self { assignment, joined_at: Instant::now() })
+        Ok(Self {
+            assignment,
+            joined_at: Instant::now(),
+        })
     }
 
     pub(crate) fn joined_at(&self) -> Instant {

@@ -1,4 +1,5 @@
-//! What a cycle asks of Kafka and the registry. The real clients answer; the simulation has its own.
+//! What a cycle asks of Kafka and the registry. The real clients answer; the simulation has its
+//! own.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +28,11 @@ impl TopicInfo {
         self.ends
             .iter()
             .zip(0..)
-            .map(|(&end, partition)| Span { topic: topic.to_owned(), partition, offsets: 0..end })
+            .map(|(&end, partition)| Span {
+                topic: topic.to_owned(),
+                partition,
+                offsets: 0..end,
+            })
             .collect()
     }
 }
@@ -53,12 +58,22 @@ pub(crate) struct Record<'a> {
 impl<'a> Record<'a> {
     /// A record for a topic of one partition.
     pub(crate) fn new(topic: &'a str, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Self {
-        Self { topic, partition: 0, key, value, headers: &[] }
+        Self {
+            topic,
+            partition: 0,
+            key,
+            value,
+            headers: &[],
+        }
     }
 
     #[inline]
     pub(crate) fn received(&self) -> Received<'a> {
-        Received { key: self.key.unwrap_or_default(), value: self.value, headers: self.headers }
+        Received {
+            key: self.key.unwrap_or_default(),
+            value: self.value,
+            headers: self.headers,
+        }
     }
 
     /// The bytes of the record's key and value.
@@ -83,18 +98,24 @@ pub(crate) trait Topics {
     /// Where a topic of one partition ends; 0 if it does not exist.
     fn end(&mut self, topic: &str) -> Result<i64> {
         let described = self.describe(&[topic])?;
-        Ok(described.get(topic).and_then(|info| info.ends.first().copied()).unwrap_or(0))
+        Ok(described
+            .get(topic)
+            .and_then(|info| info.ends.first().copied())
+            .unwrap_or(0))
     }
 }
 
 pub(crate) trait Log: Topics {
-    /// Creates the topics that are missing and checks the others. Returns each one's largest record, in bytes.
+    /// Creates the topics that are missing and checks the others. Returns each one's largest
+    /// record, in bytes.
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>>;
-    /// Whether the topic was there when it was last provided, with other settings than we create it with.
+    /// Whether the topic was there when it was last provided, with other settings than we create it
+    /// with.
     fn is_created_by_others(&self, _topic: &str) -> bool {
         false
     }
-    /// Takes the transactional id. That ends its last leader's open transaction, and lets it commit no other.
+    /// Takes the transactional id. That ends its last leader's open transaction, and lets it commit
+    /// no other.
     fn fence(&mut self) -> Result<()>;
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;
@@ -110,7 +131,8 @@ pub(crate) trait Log: Topics {
     fn flush(&mut self) -> Result<Written>;
     /// Commits, and waits until `read_committed` consumers can see the records.
     fn commit(&mut self) -> Result<()>;
-    /// Gives the transactional id up. An open transaction is aborted if that can be done quickly and safely.
+    /// Gives the transactional id up. An open transaction is aborted if that can be done quickly
+    /// and safely.
     fn release(&mut self);
 }
 
@@ -124,22 +146,27 @@ pub(crate) trait Registry {
     fn enforces(&mut self, subject: &str) -> Result<bool>;
 }
 
-/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds the tables' schemas.
+/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds the tables'
+/// schemas.
 impl<R: Registry> Registry for Option<R> {
     fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
-        self.as_mut().map_or(Ok(Some(0)), |registry| registry.register(subject, schema))
+        self.as_mut()
+            .map_or(Ok(Some(0)), |registry| registry.register(subject, schema))
     }
 
     fn look_up(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
-        self.as_mut().map_or(Ok(None), |registry| registry.look_up(subject, schema))
+        self.as_mut()
+            .map_or(Ok(None), |registry| registry.look_up(subject, schema))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
-        self.as_mut().map_or(Ok(None), |registry| registry.fetch(id))
+        self.as_mut()
+            .map_or(Ok(None), |registry| registry.fetch(id))
     }
 
     fn enforces(&mut self, subject: &str) -> Result<bool> {
-        self.as_mut().map_or(Ok(true), |registry| registry.enforces(subject))
+        self.as_mut()
+            .map_or(Ok(true), |registry| registry.enforces(subject))
     }
 }
 
@@ -153,8 +180,8 @@ pub(crate) fn partition_of(key: &[u8], partitions: usize) -> i32 {
     }
 }
 
-/// Where a detail goes: where its header's own key does. `fields` are the fields of the detail's key that
-/// hold the header's key.
+/// Where a detail goes: where its header's own key does. `fields` are the fields of the detail's
+/// key that hold the header's key.
 pub(crate) fn partition_of_detail(
     datum: &[u8],
     layout: &Layout,
@@ -162,7 +189,9 @@ pub(crate) fn partition_of_detail(
     header: &KeyForm,
     partitions: usize,
 ) -> i32 {
-    let values = fields.iter().filter_map(|&field| layout.values(datum).nth(field)?);
+    let values = fields
+        .iter()
+        .filter_map(|&field| layout.values(datum).nth(field)?);
     let mut header_key = Vec::new();
     // Where the two tables' types differ, this writes a part of the key, which is as good a choice.
     header.write(&mut header_key, &values.collect::<Vec<_>>().concat());

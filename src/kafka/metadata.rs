@@ -1,6 +1,7 @@
 //! Asks about topics, groups and offsets.
 //!
-//! Invariant: this client never fetches records, because a waiting fetch would hold up its connection.
+//! Invariant: this client never fetches records, because a waiting fetch would hold up its
+//! connection.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -19,10 +20,14 @@ use crate::stop;
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// A new partition has no leader for a moment, and a broker that creates thousands needs its time.
-const OFFSETS_BACKOFF: Backoff =
-    Backoff::Proportional { shortest: Duration::from_millis(10), longest: Duration::from_secs(1) };
-const MARKERS_BACKOFF: Backoff =
-    Backoff::Proportional { shortest: Duration::from_micros(500), longest: Duration::from_millis(100) };
+const OFFSETS_BACKOFF: Backoff = Backoff::Proportional {
+    shortest: Duration::from_millis(10),
+    longest: Duration::from_secs(1),
+};
+const MARKERS_BACKOFF: Backoff = Backoff::Proportional {
+    shortest: Duration::from_micros(500),
+    longest: Duration::from_millis(100),
+};
 
 /// A topic, and the number of one of its partitions.
 pub(super) type Partition<'a> = (&'a str, i32);
@@ -47,7 +52,10 @@ impl MetadataClient {
             End::Written => "read_uncommitted",
             End::Stable => "read_committed",
         };
-        Ok(Self { client: settings.create(&[], &[("isolation.level", isolation)])?, timeout: settings.timeout })
+        Ok(Self {
+            client: settings.create(&[], &[("isolation.level", isolation)])?,
+            timeout: settings.timeout,
+        })
     }
 
     /// Only a poll serves the error callback, which is where a refused password is told.
@@ -68,8 +76,8 @@ impl MetadataClient {
         self.client.failure(doing, &KafkaError::MetadataFetch(code))
     }
 
-    /// A request waits for the broker that it was meant for, even if that broker has left and another could answer.
-    /// So the first attempts are short.
+    /// A request waits for the broker that it was meant for, even if that broker has left and
+    /// another could answer. So the first attempts are short.
     fn patience(&self, retries: &Retries) -> Duration {
         let time_left = self.timeout.saturating_sub(retries.elapsed());
         let patience = FIRST_PATIENCE.max(2 * retries.elapsed());
@@ -77,7 +85,12 @@ impl MetadataClient {
     }
 
     /// One request's own outcome, unless we are refused or stopped before it has one.
-    pub(super) fn describe(&self, what: Describe, names: &[&str], timeout: Duration) -> Result<Answers> {
+    pub(super) fn describe(
+        &self,
+        what: Describe,
+        names: &[&str],
+        timeout: Duration,
+    ) -> Result<Answers> {
         let request = DescribeRequest::send(self.client.client(), what, names, timeout);
         loop {
             if let Some(answers) = request.poll(TICK) {
@@ -129,7 +142,9 @@ impl MetadataClient {
 
     /// The first or the end offsets of these partitions, in the same order.
     pub(super) fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>> {
-        let Some((first, _)) = partitions.first() else { return Ok(Vec::new()) };
+        let Some((first, _)) = partitions.first() else {
+            return Ok(Vec::new());
+        };
         retry(OFFSETS_BACKOFF, |retries| {
             let code = match self.ask(partitions, which, self.patience(retries)) {
                 Ok(offsets) => return Ok(Attempt::Done(offsets)),
@@ -139,14 +154,20 @@ impl MetadataClient {
                 return Err(self.failure(&format!("read the offsets of {first}"), code));
             }
             if suggests_stale_metadata(code) {
-                self.client.look_up_all(partitions.iter().map(|(topic, _)| *topic));
+                self.client
+                    .look_up_all(partitions.iter().map(|(topic, _)| *topic));
             }
             self.check_may_wait("read offsets")?;
             Ok(Attempt::Again)
         })
     }
 
-    fn ask(&self, partitions: &[Partition], which: Offset, timeout: Duration) -> Result<Vec<i64>, Code> {
+    fn ask(
+        &self,
+        partitions: &[Partition],
+        which: Offset,
+        timeout: Duration,
+    ) -> Result<Vec<i64>, Code> {
         let question = offset_list(partitions.iter().map(|&partition| (partition, which)));
         let answer = self.client.offsets_for_times(question, timeout);
         let answer = answer.map_err(|error| code_of(&error))?;
@@ -163,8 +184,8 @@ impl MetadataClient {
         found.ok_or(Code::LeaderNotAvailable)
     }
 
-    /// Waits until every partition ends at or after what was written to it. A commit's markers are written after the
-    /// commit is acknowledged, and a broker that is killed can lose them.
+    /// Waits until every partition ends at or after what was written to it. A commit's markers are
+    /// written after the commit is acknowledged, and a broker that is killed can lose them.
     pub(super) fn await_ends(&self, written: &Written) -> Result<()> {
         let mut hidden = BTreeMap::new();
         for ((topic, partition), end) in written {
@@ -180,17 +201,24 @@ impl MetadataClient {
                     return Err(open_transaction(partition, end));
                 }
             }
-            Ok(if hidden.is_empty() { Attempt::Done(()) } else { Attempt::Again })
+            Ok(if hidden.is_empty() {
+                Attempt::Done(())
+            } else {
+                Attempt::Again
+            })
         })
     }
 }
 
-/// Whether a request for offsets may have failed because a leader has left, or a partition is new to the client.
+/// Whether a request for offsets may have failed because a leader has left, or a partition is new
+/// to the client.
 pub(super) fn suggests_stale_metadata(code: Code) -> bool {
     UNANSWERED.contains(&code) || code == Code::UnknownPartition
 }
 
-pub(super) fn offset_list<'a>(offsets: impl Iterator<Item = (Partition<'a>, Offset)>) -> TopicPartitionList {
+pub(super) fn offset_list<'a>(
+    offsets: impl Iterator<Item = (Partition<'a>, Offset)>,
+) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for ((topic, partition), offset) in offsets {
         // Only a negative offset is refused, and we give none.
@@ -199,7 +227,8 @@ pub(super) fn offset_list<'a>(offsets: impl Iterator<Item = (Partition<'a>, Offs
     list
 }
 
-/// We cannot tell whose transaction it is, and aborting one that has committed would lose events. So we only advise.
+/// We cannot tell whose transaction it is, and aborting one that has committed would lose events.
+/// So we only advise.
 pub(super) fn open_transaction((topic, partition): Partition, stable: i64) -> Error {
     Kind::Kafka.error(format!(
         "partition {partition} of {topic} has a transaction that has not ended, \

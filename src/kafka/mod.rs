@@ -1,6 +1,7 @@
 //! The clients of Kafka and the schema registry.
 //!
-//! Invariant: nothing here knows of tables or of the checkpoint, and no type of `rdkafka` leaves this module.
+//! Invariant: nothing here knows of tables or of the checkpoint, and no type of `rdkafka` leaves
+//! this module.
 
 mod admin;
 mod batch;

@@ -1,4 +1,5 @@
-//! Writes single records outside any transaction: requests, heartbeats, and the audit of a failed cycle.
+//! Writes single records outside any transaction: requests, heartbeats, and the audit of a failed
+//! cycle.
 //!
 //! Invariant: this producer takes no transactional id, so it is safe beside a running connector.
 
@@ -23,7 +24,10 @@ impl PlainProducer {
         let timeout = settings.timeout.as_millis().clamp(100, 3_600_000);
         let timeout = timeout.to_string();
         let fixed = [("message.timeout.ms", &*timeout), ("linger.ms", "0")];
-        Ok(Self { producer: settings.create(&[], &fixed)?, runtime: crate::runtime::new()? })
+        Ok(Self {
+            producer: settings.create(&[], &fixed)?,
+            runtime: crate::runtime::new()?,
+        })
     }
 
     pub(crate) fn check_exists(&self, topic: &str) -> Result<()> {

@@ -2,7 +2,8 @@
 //!
 //! A refusal does not say which setting it is about, so the settings are tried one at a time.
 //!
-//! Invariant: `cleanup.policy` is never given up. Any other setting only weakens a promise, which a warning names.
+//! Invariant: `cleanup.policy` is never given up. Any other setting only weakens a promise, which a
+//! warning names.
 
 use super::topics::TopicSpec;
 use crate::error::{Kind, Result};
@@ -16,7 +17,10 @@ pub(super) fn negotiate(
     wanted: &TopicSpec,
     mut is_allowed: impl FnMut(&TopicSpec) -> Result<bool>,
 ) -> Result<TopicSpec> {
-    let mut spec = TopicSpec { settings: Vec::new(), ..wanted.clone() };
+    let mut spec = TopicSpec {
+        settings: Vec::new(),
+        ..wanted.clone()
+    };
     for (name, value) in &wanted.settings {
         let mut is_set = false;
         for value in std::iter::once(value.clone()).chain(nearest(name, value)) {
@@ -33,8 +37,10 @@ pub(super) fn negotiate(
             } else {
                 "with that name, number of partitions or replication factor".to_owned()
             };
-            let message =
-                format!("the cluster's policy refuses the topic {} {refused}; ask its administrator", spec.name);
+            let message = format!(
+                "the cluster's policy refuses the topic {} {refused}; ask its administrator",
+                spec.name
+            );
             return Err(Kind::Fatal.error(message).of_topic(&spec.name));
         }
     }

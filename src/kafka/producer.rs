@@ -1,8 +1,9 @@
-//! librdkafka's transactional producer: hands records over, waits for their delivery, and ends transactions.
+//! librdkafka's transactional producer: hands records over, waits for their delivery, and ends
+//! transactions.
 //!
-//! Invariant: after any error the transaction's outcome is unknown, so the producer is thrown away and the checkpoint
-//! decides. Nothing is aborted after a failure: once our id has expired, an abort would take the id back even from
-//! a rightful leader.
+//! Invariant: after any error the transaction's outcome is unknown, so the producer is thrown away
+//! and the checkpoint decides. Nothing is aborted after a failure: once our id has expired, an
+//! abort would take the id back even from a rightful leader.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -25,13 +26,14 @@ use crate::stop;
 /// librdkafka's own memory for a record.
 pub(super) const RECORD_BYTES: usize = 200;
 pub(super) const BATCH_BYTES: usize = 512 << 10;
-/// While one batch is in flight and the next has lingered long enough, librdkafka's thread spins. So batches are sent
-/// when they are full, or when we [`TransactionalProducer::hurry`].
+/// While one batch is in flight and the next has lingered long enough, librdkafka's thread spins.
+/// So batches are sent when they are full, or when we [`TransactionalProducer::hurry`].
 const LINGER_MS: &str = "500";
 const POLL_PAUSE: Duration = Duration::from_micros(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Collects the open transaction's delivery reports. They are served by `poll`, on the thread that publishes.
+/// Collects the open transaction's delivery reports. They are served by `poll`, on the thread that
+/// publishes.
 struct Deliveries {
     errors: ClientErrors,
     bytes: AtomicUsize,
@@ -47,7 +49,11 @@ struct Reports {
 
 impl From<ClientErrors> for Deliveries {
     fn from(errors: ClientErrors) -> Self {
-        Self { errors, bytes: AtomicUsize::new(0), reports: Mutex::default() }
+        Self {
+            errors,
+            bytes: AtomicUsize::new(0),
+            reports: Mutex::default(),
+        }
     }
 }
 
@@ -91,20 +97,29 @@ impl TransactionalProducer {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
         let max_bytes = topics::max_bytes(settings.config()).to_string();
         let batch_bytes = BATCH_BYTES.to_string();
-        let mut defaults =
-            vec![("linger.ms", LINGER_MS), ("batch.size", &batch_bytes), ("message.max.bytes", &max_bytes)];
+        let mut defaults = vec![
+            ("linger.ms", LINGER_MS),
+            ("batch.size", &batch_bytes),
+            ("message.max.bytes", &max_bytes),
+        ];
         // The two are names for one property.
         let properties = &settings.config().kafka.properties;
         if !properties.contains_key("compression.codec") {
             defaults.push(("compression.type", "lz4"));
         }
-        let client = settings.create(&defaults, &[("transactional.id", &settings.names.identity)])?;
-        Ok(Self { client, batch: RecordBatch::default(), has_failed: false })
+        let client =
+            settings.create(&defaults, &[("transactional.id", &settings.names.identity)])?;
+        Ok(Self {
+            client,
+            batch: RecordBatch::default(),
+            has_failed: false,
+        })
     }
 
     pub(super) fn fence(&mut self) -> Result<()> {
-        // With no broker connected yet, librdkafka would wait half a second before it asks for the coordinator.
-        // Whether this call fails does not matter: the next one has its own deadline and says why.
+        // With no broker connected yet, librdkafka would wait half a second before it asks for the
+        // coordinator. Whether this call fails does not matter: the next one has its own deadline
+        // and says why.
         let state = &self.client.settings.names.state;
         let _ = self.client.client().fetch_watermarks(state, 0, LOOK_UP);
         self.call_until_answered("take the transactional id", BaseProducer::init_transactions)
@@ -181,7 +196,9 @@ impl TransactionalProducer {
 
     fn await_queue(&mut self) -> Result<()> {
         let held = self.client.in_flight_count().max(1);
-        self.wait_until(Duration::ZERO, |producer| producer.client.in_flight_count() < held)
+        self.wait_until(Duration::ZERO, |producer| {
+            producer.client.in_flight_count() < held
+        })
     }
 
     /// Waits until the brokers have all that was sent. Returns each slot's end offset.
@@ -229,7 +246,11 @@ impl TransactionalProducer {
 
     /// Serves delivery reports until `is_done`, and hurries once none has come for `hurry_after`.
     /// Each delivery renews the deadline.
-    pub(super) fn wait_until(&mut self, hurry_after: Duration, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+    pub(super) fn wait_until(
+        &mut self,
+        hurry_after: Duration,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Result<()> {
         let mut idle_since = None;
         loop {
             self.check_deliveries()?;
@@ -270,9 +291,11 @@ impl TransactionalProducer {
         self.reports().first_failure.clone()
     }
 
-    /// For a millisecond, batches are sent as they are. The wrapper's own flush would sleep for a hundred.
+    /// For a millisecond, batches are sent as they are. The wrapper's own flush would sleep for a
+    /// hundred.
     pub(super) fn hurry(&self) {
-        // SAFETY: the handle lives as long as the producer, and the call only waits. Its time-out is no error.
+        // SAFETY: the handle lives as long as the producer, and the call only waits. Its time-out
+        // is no error.
         #[allow(unsafe_code)]
         unsafe {
             rdkafka::bindings::rd_kafka_flush(self.client.client().native_ptr(), 1)
@@ -286,12 +309,16 @@ impl TransactionalProducer {
         call: fn(&BaseProducer<Deliveries>, Duration) -> KafkaResult<()>,
     ) -> Result<()> {
         let timeout = self.client.settings.timeout;
-        let outcome = retry(Backoff::Fixed(Duration::ZERO), |retries| match call(&self.client, CALL_TIMEOUT) {
-            Ok(()) => Ok(Attempt::Done(())),
-            Err(KafkaError::Transaction(error)) if error.is_retriable() && retries.elapsed() < timeout => {
-                Ok(Attempt::Again)
+        let outcome = retry(Backoff::Fixed(Duration::ZERO), |retries| {
+            match call(&self.client, CALL_TIMEOUT) {
+                Ok(()) => Ok(Attempt::Done(())),
+                Err(KafkaError::Transaction(error))
+                    if error.is_retriable() && retries.elapsed() < timeout =>
+                {
+                    Ok(Attempt::Again)
+                }
+                Err(error) => Err(self.fail(doing, &error)),
             }
-            Err(error) => Err(self.fail(doing, &error)),
         });
         // A stop between two calls also leaves the transaction in doubt.
         self.has_failed |= outcome.is_err();
@@ -301,7 +328,8 @@ impl TransactionalProducer {
     fn fail(&mut self, doing: &str, error: &KafkaError) -> Error {
         self.has_failed = true;
         self.client.poll(Duration::from_millis(5));
-        // After a failure `send` says only "wrong state"; the client or a delivery report knows why.
+        // After a failure `send` says only "wrong state"; the client or a delivery report knows
+        // why.
         let cause = match self.client.client().fatal_error() {
             Some((code, _)) => Some(KafkaError::MessageProduction(code)),
             None => self.delivery_failure(),

@@ -1,6 +1,7 @@
 //! Whether librdkafka takes a property that the configuration gives it.
 //!
-//! Invariant: no message quotes a value. Any value may be a secret, so librdkafka's own messages are not passed on.
+//! Invariant: no message quotes a value. Any value may be a secret, so librdkafka's own messages
+//! are not passed on.
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
@@ -40,16 +41,22 @@ pub(crate) fn check(name: &str, value: &str) -> Result<(), String> {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
             let nearest = nearest(name, COMMON).unwrap_or_default();
-            Err(format!("unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"))
+            Err(format!(
+                "unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"
+            ))
         }
-        // librdkafka has one code for all that it knows and refuses, so only its words tell these apart.
-        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => {
-            Err("belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location".to_owned())
-        }
+        // librdkafka has one code for all that it knows and refuses, so only its words tell these
+        // apart.
+        Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => Err(
+            "belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location"
+                .to_owned(),
+        ),
         Err(KafkaError::ClientConfig(_, cause, ..)) if cause.contains("in this build") => {
             Err("needs a feature that this build of librdkafka lacks; remove it".to_owned())
         }
-        Err(_) => Err(format!("librdkafka does not accept this value; {REFERENCE} gives the valid ones")),
+        Err(_) => Err(format!(
+            "librdkafka does not accept this value; {REFERENCE} gives the valid ones"
+        )),
     }
 }
 
@@ -85,11 +92,20 @@ mod tests {
     #[test]
     fn a_refusal_has_its_line_and_never_shows_the_value() {
         for (property, expected) in [
-            ("linger.mss = 1", ":7: kafka.properties.linger.mss: unknown property"),
+            (
+                "linger.mss = 1",
+                ":7: kafka.properties.linger.mss: unknown property",
+            ),
             ("sasl.pasword = 'hunter2'", "did you mean `sasl.password`?"),
-            ("security.protocol = 'hunter2'", "does not accept this value"),
+            (
+                "security.protocol = 'hunter2'",
+                "does not accept this value",
+            ),
             ("sasl.jaas.config = 'hunter2'", "Java client"),
-            ("sasl.password = \"hunter2\\u0000\"", "does not accept this value"),
+            (
+                "sasl.password = \"hunter2\\u0000\"",
+                "does not accept this value",
+            ),
         ] {
             let message = load(property).unwrap_err();
             assert!(message.contains(expected), "{message:?} lacks {expected:?}");

@@ -1,7 +1,9 @@
-//! Paces one Kafka transaction after another: how many bytes may be in flight, and when it is time to commit.
+//! Paces one Kafka transaction after another: how many bytes may be in flight, and when it is time
+//! to commit.
 //!
-//! Invariant: emptying the producer never takes much longer than the transaction has lasted, however slow the broker
-//! is, because the window starts small and grows only by what has been delivered.
+//! Invariant: emptying the producer never takes much longer than the transaction has lasted,
+//! however slow the broker is, because the window starts small and grows only by what has been
+//! delivered.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -20,7 +22,8 @@ const MAX_WINDOW: usize = 16 << 20;
 const ROOMY_WINDOW: usize = 4 * BATCH_BYTES;
 /// The window and the clock are looked at once for this many bytes.
 const STEP_BYTES: usize = 64 << 10;
-/// A wait for room hurries after this long without a delivery. Until then, full batches are probably on their way.
+/// A wait for room hurries after this long without a delivery. Until then, full batches are
+/// probably on their way.
 const HURRY_AFTER: Duration = Duration::from_millis(20);
 /// librdkafka's `transaction.timeout.ms`.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
@@ -59,7 +62,8 @@ impl Publisher {
         let properties = &settings.config().kafka.properties;
         let timeout = properties.get("transaction.timeout.ms");
         let timeout = timeout.and_then(|limit| limit.expose().parse().ok());
-        let limits_queue = |name: &String| name.starts_with("queue.buffering.max.") && !name.ends_with(".ms");
+        let limits_queue =
+            |name: &String| name.starts_with("queue.buffering.max.") && !name.ends_with(".ms");
         Ok(Self {
             producer: TransactionalProducer::new(settings)?,
             open: None,
@@ -76,8 +80,13 @@ impl Publisher {
     /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
     #[inline]
     pub(super) fn send(&mut self, record: Record, smallest_limit: usize) -> Result<()> {
-        let Record { topic, partition, .. } = record;
-        let known = self.open.as_ref().and_then(|open| open.slot(topic, partition));
+        let Record {
+            topic, partition, ..
+        } = record;
+        let known = self
+            .open
+            .as_ref()
+            .and_then(|open| open.slot(topic, partition));
         let slot = match known {
             Some(slot) => slot,
             None => self.add_slot(topic, partition as usize)?,
@@ -103,7 +112,11 @@ impl Publisher {
         }
         self.producer.wait_until(hurry_after, |producer| {
             let delivered = producer.delivered_bytes();
-            let window = if takes_batches { window(delivered) } else { smallest_limit };
+            let window = if takes_batches {
+                window(delivered)
+            } else {
+                smallest_limit
+            };
             delivered >= record.start || record.end - delivered <= window
         })
     }
@@ -130,13 +143,15 @@ impl Publisher {
         Ok(*slots[partition].insert(self.producer.add_slot()))
     }
 
-    /// Left to itself, librdkafka looks a new topic up within a second, and a new partition within minutes.
+    /// Left to itself, librdkafka looks a new topic up within a second, and a new partition within
+    /// minutes.
     pub(super) fn look_up(&mut self, topic: &str) {
         let count = self.producer.look_up(topic);
         self.partition_counts.insert(topic.to_owned(), count);
     }
 
-    /// The bytes that [`Self::send`] takes without waiting. 0 where small batches or a short queue make it wait often.
+    /// The bytes that [`Self::send`] takes without waiting. 0 where small batches or a short queue
+    /// make it wait often.
     pub(super) fn room(&mut self, smallest_limit: usize) -> Result<usize> {
         let Some(open) = &mut self.open else {
             let waits_often = smallest_limit < BATCH_BYTES || self.has_own_queue;

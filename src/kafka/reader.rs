@@ -1,8 +1,8 @@
 //! Reads topics to a known end, under `read_committed`.
 //!
-//! Invariant: a read that returns has seen every committed record of its spans. Markers and aborted records
-//! take offsets but are never delivered, and an open transaction hides all that follows it. So the end is
-//! told by the consumer's position, never by silence.
+//! Invariant: a read that returns has seen every committed record of its spans. Markers and aborted
+//! records take offsets but are never delivered, and an open transaction hides all that follows it.
+//! So the end is told by the consumer's position, never by silence.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -54,24 +54,34 @@ impl Reader {
             ("enable.partition.eof", "true"),
             // What retention has taken is caught by the checkpoint's checksums.
             ("auto.offset.reset", "earliest"),
-            // The producer's limit would force large fetches. A broker sends a larger record regardless.
+            // The producer's limit would force large fetches. A broker sends a larger record
+            // regardless.
             ("message.max.bytes", "1000"),
         ];
-        Ok(Self { metadata: MetadataClient::new(settings, end)?, consumer: settings.create(&defaults, &fixed)? })
+        Ok(Self {
+            metadata: MetadataClient::new(settings, end)?,
+            consumer: settings.create(&defaults, &fixed)?,
+        })
     }
 
-    /// Starts to fetch the spans, besides what is being fetched already. The spans' ends are not looked at.
+    /// Starts to fetch the spans, besides what is being fetched already. The spans' ends are not
+    /// looked at.
     pub(crate) fn follow_also<'a>(&self, spans: impl IntoIterator<Item = &'a Span>) -> Result<()> {
         let spans: Vec<_> = spans.into_iter().collect();
         let at = |offset: fn(&Span) -> Offset| {
-            let offsets = spans.iter().map(|span| ((span.topic.as_str(), span.partition), offset(span)));
+            let offsets = spans
+                .iter()
+                .map(|span| ((span.topic.as_str(), span.partition), offset(span)));
             offset_list(offsets)
         };
         // This looks the topics up at once; left to itself, librdkafka would do so within a second.
-        if let Err(error) = self.consumer.offsets_for_times(at(|_| Offset::End), LOOK_UP)
+        if let Err(error) = self
+            .consumer
+            .offsets_for_times(at(|_| Offset::End), LOOK_UP)
             && metadata::suggests_stale_metadata(code_of(&error))
         {
-            self.consumer.look_up_all(spans.iter().map(|span| span.topic.as_str()));
+            self.consumer
+                .look_up_all(spans.iter().map(|span| span.topic.as_str()));
         }
         let starts = at(|span| Offset::Offset(span.offsets.start));
         let assigned = self.consumer.incremental_assign(&starts);
@@ -100,7 +110,8 @@ impl Reader {
     }
 
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
-        // A partition's end is a cue to look at the positions. Ends come in bursts, and one look serves a burst.
+        // A partition's end is a cue to look at the positions. Ends come in bursts, and one look
+        // serves a burst.
         let mut cued_at = None::<Instant>;
         let mut idle_since = None;
         while !unread.0.is_empty() {
@@ -165,7 +176,9 @@ impl Reader {
     fn why_stuck(&self, (topic, partition): Partition, end: i64) -> Error {
         let timeout = self.metadata.timeout;
         match self.consumer.fetch_watermarks(topic, partition, timeout) {
-            Ok((_, stable)) if stable < end => metadata::open_transaction((topic, partition), stable),
+            Ok((_, stable)) if stable < end => {
+                metadata::open_transaction((topic, partition), stable)
+            }
             Ok(_) => self.failure(&KafkaError::MessageConsumption(Code::OperationTimedOut)),
             Err(error) => self.failure(&error),
         }
@@ -186,7 +199,10 @@ fn show(message: &BorrowedMessage, visit: Visit) -> Result<()> {
 }
 
 fn all_headers(headers: &BorrowedHeaders) -> Vec<Header<'_>> {
-    headers.iter().map(|header| (header.key, header.value.unwrap_or_default())).collect()
+    headers
+        .iter()
+        .map(|header| (header.key, header.value.unwrap_or_default()))
+        .collect()
 }
 
 enum Polled<'a> {
@@ -218,10 +234,14 @@ impl<'a> Unread<'a> {
     }
 
     fn ends(&self) -> impl Iterator<Item = (Partition<'a>, i64)> {
-        self.0.iter().flat_map(|(&topic, ends)| ends.iter().map(move |(&number, &end)| ((topic, number), end)))
+        self.0.iter().flat_map(|(&topic, ends)| {
+            ends.iter()
+                .map(move |(&number, &end)| ((topic, number), end))
+        })
     }
 
-    /// Notes that a partition has been read up to `position`. Returns its span's end, if the span was still unread.
+    /// Notes that a partition has been read up to `position`. Returns its span's end, if the span
+    /// was still unread.
     fn reach(&mut self, (topic, partition): Partition, position: i64) -> Option<i64> {
         let ends = self.0.get_mut(topic)?;
         let end = *ends.get(&partition)?;

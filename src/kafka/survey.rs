@@ -16,9 +16,14 @@ use crate::error::{Error, Result, some_of};
 use crate::retry::{Attempt, Backoff, retry};
 
 const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
-/// A new cluster elects its coordinator when it is first asked, and a restarted broker has to load its groups.
-const NO_COORDINATOR_YET: [Code; 4] =
-    [Code::NotCoordinator, Code::CoordinatorNotAvailable, Code::CoordinatorLoadInProgress, Code::OperationTimedOut];
+/// A new cluster elects its coordinator when it is first asked, and a restarted broker has to load
+/// its groups.
+const NO_COORDINATOR_YET: [Code; 4] = [
+    Code::NotCoordinator,
+    Code::CoordinatorNotAvailable,
+    Code::CoordinatorLoadInProgress,
+    Code::OperationTimedOut,
+];
 
 pub(crate) enum Presence {
     Missing,
@@ -51,7 +56,11 @@ impl Presence {
         if settings.as_ref().is_some_and(TopicSettings::is_empty) {
             denied.push("DescribeConfigs");
         }
-        Self::Present { partitions: topic.size, settings, denied }
+        Self::Present {
+            partitions: topic.size,
+            settings,
+            denied,
+        }
     }
 }
 
@@ -84,7 +93,9 @@ impl Survey {
                 Ok(described) => Presence::of(&described, settings.next()),
                 Err(Code::UnknownTopicOrPartition) => Presence::Missing,
                 Err(Code::TopicAuthorizationFailed) => Presence::Hidden,
-                Err(code) => return Err(metadata.failure(&format!("look up the topic {topic}"), code)),
+                Err(code) => {
+                    return Err(metadata.failure(&format!("look up the topic {topic}"), code));
+                }
             };
             topics.insert(topic, presence);
         }
@@ -96,9 +107,12 @@ impl Survey {
         self.metadata.topic_names()
     }
 
-    /// One error for each cause for which the cluster would not create these topics, and the topics that the cluster
-    /// would give other settings.
-    pub(crate) fn validate_creation(&self, specs: &[&TopicSpec]) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
+    /// One error for each cause for which the cluster would not create these topics, and the topics
+    /// that the cluster would give other settings.
+    pub(crate) fn validate_creation(
+        &self,
+        specs: &[&TopicSpec],
+    ) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
         let Creation { adapted, refusals } = self.admin.try_creating(specs, Effect::Validate)?;
         let mut causes = BTreeMap::new();
         for (topic, code) in refusals {
@@ -117,7 +131,8 @@ impl Survey {
     pub(crate) fn group(&self) -> Result<Option<Group>> {
         let metadata = &self.metadata;
         retry(Backoff::Fixed(TICK), |retries| {
-            // librdkafka stops asking for a coordinator after three refusals, and only waits from then on.
+            // librdkafka stops asking for a coordinator after three refusals, and only waits from
+            // then on.
             let elapsed = retries.elapsed();
             let time_left = metadata.timeout.saturating_sub(elapsed);
             let timeout = elapsed.max(FIRST_TIMEOUT).min(time_left).max(TICK);
@@ -127,7 +142,10 @@ impl Survey {
                 Ok(group) => (group.size, !group.denies_read()),
                 Err(Code::GroupIdNotFound) => (0, true),
                 Err(Code::GroupAuthorizationFailed) => return Ok(Attempt::Done(None)),
-                Err(code) if NO_COORDINATOR_YET.contains(&code) && retries.elapsed() < metadata.timeout => {
+                Err(code)
+                    if NO_COORDINATOR_YET.contains(&code)
+                        && retries.elapsed() < metadata.timeout =>
+                {
                     return Ok(Attempt::Again);
                 }
                 Err(code) => return Err(metadata.failure("look up the consumer group", code)),

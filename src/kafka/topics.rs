@@ -1,4 +1,5 @@
-//! The connector's topics: their names, the settings that we create them with, and those that we refuse. Pure.
+//! The connector's topics: their names, the settings that we create them with, and those that we
+//! refuse. Pure.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +42,10 @@ impl Names {
         let transaction = &self.transaction;
         let mut schemas = vec![
             (format!("{transaction}-key"), fixed::TRANSACTION_KEY.text()),
-            (format!("{transaction}-value"), fixed::TRANSACTION_VALUE.text()),
+            (
+                format!("{transaction}-value"),
+                fixed::TRANSACTION_VALUE.text(),
+            ),
             (self.audit_subject(), fixed::AUDIT.text()),
         ];
         for (topic, schema) in self.report_topics(config) {
@@ -76,7 +80,9 @@ pub(crate) fn max_bytes(config: &Config) -> usize {
 
 /// The largest record that a topic with these settings takes from us.
 pub(crate) fn record_limit(config: &Config, settings: &TopicSettings) -> usize {
-    let limit = settings.get("max.message.bytes").and_then(|limit| limit.parse().ok());
+    let limit = settings
+        .get("max.message.bytes")
+        .and_then(|limit| limit.parse().ok());
     max_bytes(config).min(limit.unwrap_or(usize::MAX))
 }
 
@@ -92,7 +98,8 @@ pub(crate) struct TopicSpec {
 }
 
 impl TopicSpec {
-    /// The state, transaction and audit topics, and the dead-letter and conflict topics if they are used.
+    /// The state, transaction and audit topics, and the dead-letter and conflict topics if they are
+    /// used.
     pub(crate) fn own(config: &Config) -> Vec<Self> {
         let names = Names::of(&config.name);
         let mut transaction = Self::expiring(config, names.transaction.clone(), 1);
@@ -113,8 +120,16 @@ impl TopicSpec {
             ("segment.bytes", "2097152"),
             ("segment.ms", "3600000"),
         ];
-        let settings = settings.map(|(name, value)| (name, value.to_owned())).to_vec();
-        Self { name: Names::of(&config.name).state, partitions: 1, exact: true, keeps_keys: true, settings }
+        let settings = settings
+            .map(|(name, value)| (name, value.to_owned()))
+            .to_vec();
+        Self {
+            name: Names::of(&config.name).state,
+            partitions: 1,
+            exact: true,
+            keeps_keys: true,
+            settings,
+        }
     }
 
     /// A topic of change events. A stream's topic has just as many partitions as the stream says.
@@ -127,28 +142,52 @@ impl TopicSpec {
         ];
         settings.extend(size_setting(config));
         let partitions = stream_partitions.unwrap_or(config.kafka.partitions);
-        Self { name: name.to_owned(), partitions, exact: stream_partitions.is_some(), keeps_keys: true, settings }
+        Self {
+            name: name.to_owned(),
+            partitions,
+            exact: stream_partitions.is_some(),
+            keeps_keys: true,
+            settings,
+        }
     }
 
     /// A topic whose records are deleted after `keep_whole`.
     pub(crate) fn expiring(config: &Config, name: String, partitions: i32) -> Self {
         let mut settings = vec![
             ("cleanup.policy", "delete".to_owned()),
-            ("retention.ms", keep_whole_ms(config).unwrap_or(-1).to_string()),
+            (
+                "retention.ms",
+                keep_whole_ms(config).unwrap_or(-1).to_string(),
+            ),
         ];
         settings.extend(size_setting(config));
-        Self { name, partitions, exact: false, keeps_keys: false, settings }
+        Self {
+            name,
+            partitions,
+            exact: false,
+            keeps_keys: false,
+            settings,
+        }
     }
 
     /// The topic as an operator would create it.
     pub(crate) fn recipe(&self) -> String {
-        let settings: String = self.settings.iter().map(|(name, value)| format!(" --config {name}={value}")).collect();
-        format!("kafka-topics --create --topic {} --partitions {}{settings}", self.name, self.partitions)
+        let settings: String = self
+            .settings
+            .iter()
+            .map(|(name, value)| format!(" --config {name}={value}"))
+            .collect();
+        format!(
+            "kafka-topics --create --topic {} --partitions {}{settings}",
+            self.name, self.partitions
+        )
     }
 
     /// Whether a topic has every setting that we would create it with.
     pub(super) fn is_met_by(&self, settings: &TopicSettings) -> bool {
-        self.settings.iter().all(|(name, value)| settings.get(*name) == Some(value))
+        self.settings
+            .iter()
+            .all(|(name, value)| settings.get(*name) == Some(value))
     }
 
     /// Refuses an existing topic that would break a promise.
@@ -181,7 +220,8 @@ impl TopicSpec {
         Err(Kind::Fatal.error(problem).of_topic(topic))
     }
 
-    /// Which promise a topic with these settings weakens, if any. `settings` is `None` if the broker tells nobody.
+    /// Which promise a topic with these settings weakens, if any. `settings` is `None` if the
+    /// broker tells nobody.
     fn weakness(&self, settings: Option<&TopicSettings>) -> Option<String> {
         let Some(settings) = settings else {
             return Some(
@@ -226,14 +266,18 @@ fn millis(setting: &str) -> i64 {
 }
 
 /// One warning for each weakness, with the topics that have it.
-pub(crate) fn warnings<'a>(topics: impl Iterator<Item = (&'a TopicSpec, Option<&'a TopicSettings>)>) -> Vec<String> {
+pub(crate) fn warnings<'a>(
+    topics: impl Iterator<Item = (&'a TopicSpec, Option<&'a TopicSettings>)>,
+) -> Vec<String> {
     let mut weak = BTreeMap::<_, Vec<_>>::new();
     for (spec, settings) in topics {
         if let Some(weakness) = spec.weakness(settings) {
             weak.entry(weakness).or_default().push(spec.name.as_str());
         }
     }
-    weak.into_iter().map(|(weakness, topics)| format!("{}: Kafka keeps {weakness}", some_of(&topics))).collect()
+    weak.into_iter()
+        .map(|(weakness, topics)| format!("{}: Kafka keeps {weakness}", some_of(&topics)))
+        .collect()
 }
 
 fn keep_whole_ms(config: &Config) -> Option<i64> {

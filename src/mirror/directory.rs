@@ -1,8 +1,9 @@
 //! The state directory: a lock, the mirror, and room for temporary files.
 //!
-//! Invariant: one process uses the directory at a time, and we remove nothing in it but our own files and folders. Rows lie only
-//! in folders that nobody but their owner can enter, and in temporary files that have no name. The directory itself
-//! may be a volume that is not ours, or hold other people's files, so its own mode is not relied on.
+//! Invariant: one process uses the directory at a time, and we remove nothing in it but our own
+//! files and folders. Rows lie only in folders that nobody but their owner can enter, and in
+//! temporary files that have no name. The directory itself may be a volume that is not ours, or
+//! hold other people's files, so its own mode is not relied on.
 
 use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
@@ -33,10 +34,17 @@ pub(crate) struct StateDir {
 
 impl StateDir {
     pub(crate) fn lock(path: &Path) -> Result<Self> {
-        let unusable = |cause| Kind::Fatal.error(Error::storage(format!("{}: {cause}", path.display())));
+        let unusable =
+            |cause| Kind::Fatal.error(Error::storage(format!("{}: {cause}", path.display())));
         create_private(path).map_err(unusable)?;
-        let lock = File::options().create(true).append(true).mode(0o600).open(path.join(LOCK)).map_err(unusable)?;
-        // Opening the mirror insists on its folder being private. This closes what an earlier release left open.
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path.join(LOCK))
+            .map_err(unusable)?;
+        // Opening the mirror insists on its folder being private. This closes what an earlier
+        // release left open.
         for folder in [MIRROR, DISCARDED, COPY] {
             let _ = make_private(&path.join(folder));
         }
@@ -44,7 +52,10 @@ impl StateDir {
             let _ = make_private(path);
         }
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self {
+                path: path.to_owned(),
+                _lock: lock,
+            }),
             Err(TryLockError::Error(cause)) => Err(unusable(cause)),
             Err(TryLockError::WouldBlock) => Err(Kind::Fatal.error(format!(
                 "the state directory {} is in use by another strandline process; \
@@ -74,22 +85,28 @@ impl StateDir {
         &self.path
     }
 
-    /// Tells the next process on this directory whether the last cycle failed. If the note cannot be written,
-    /// `status` is wrong for a minute at most.
+    /// Tells the next process on this directory whether the last cycle failed. If the note cannot
+    /// be written, `status` is wrong for a minute at most.
     pub(crate) fn note_failure(&self, has_failed: bool) {
         let file = self.path.join(FAILED);
-        let _ = if has_failed { std::fs::write(file, "") } else { std::fs::remove_file(file) };
+        let _ = if has_failed {
+            std::fs::write(file, "")
+        } else {
+            std::fs::remove_file(file)
+        };
     }
 
     pub(crate) fn has_noted_failure(&self) -> bool {
         self.path.join(FAILED).exists()
     }
 
-    /// A name that is the same for a process that is started again on this directory, and different for every other.
+    /// A name that is the same for a process that is started again on this directory, and different
+    /// for every other.
     pub(crate) fn identity(&self) -> Result<String> {
         let file = self.path.join(INSTANCE);
         if !file.exists() {
-            // The directory may have been removed since it was locked. Opening the mirror makes it again too.
+            // The directory may have been removed since it was locked. Opening the mirror makes it
+            // again too.
             create_private(&self.path).map_err(Error::storage)?;
             std::fs::write(&file, uuid::Uuid::new_v4().to_string()).map_err(Error::storage)?;
         }
@@ -99,14 +116,17 @@ impl StateDir {
         Ok(format!("{} {inode}", hex::encode(text)))
     }
 
-    /// Opens the mirror that follows the state topic with this id; an empty one if what is there will not do.
+    /// Opens the mirror that follows the state topic with this id; an empty one if what is there
+    /// will not do.
     pub(crate) fn open(&self, state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
         // What a crash has left behind holds rows too.
         self.remove(DISCARDED)?;
         self.remove(COPY)?;
         let open = || self.open_folder(MIRROR, state_topic_id, resyncs);
         // The store panics on some kinds of damage.
-        match std::panic::catch_unwind(open).unwrap_or_else(|_| Err(Kind::Damaged.error("the mirror is damaged"))) {
+        match std::panic::catch_unwind(open)
+            .unwrap_or_else(|_| Err(Kind::Damaged.error("the mirror is damaged")))
+        {
             Err(error) if error.kind == Kind::Damaged => {
                 tracing::warn!("{error}; rebuilding it from Kafka");
                 self.discard_mirror()?;
@@ -118,22 +138,36 @@ impl StateDir {
 
     fn open_folder(&self, folder: &str, state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
         let path = self.path.join(folder);
-        create_private(&self.path).and_then(|()| create_private(&path)).map_err(Error::storage)?;
+        create_private(&self.path)
+            .and_then(|()| create_private(&path))
+            .map_err(Error::storage)?;
         make_private(&path).map_err(|cause| match cause.kind() {
-            ErrorKind::PermissionDenied => Kind::Damaged.error("the mirror is another user's, and others can read it"),
+            ErrorKind::PermissionDenied => {
+                Kind::Damaged.error("the mirror is another user's, and others can read it")
+            }
             _ => Error::storage(cause),
         })?;
         Mirror::open(&path, state_topic_id, resyncs)
     }
 
-    /// Moves these topics to a new store. The old one's journal and files keep replaced values for an unknown time.
-    pub(crate) fn rewrite(&self, old: Mirror, topics: &[&str], state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
-        let copied = self.open_folder(COPY, state_topic_id, resyncs).and_then(|new| old.copy_to(&new, topics));
+    /// Moves these topics to a new store. The old one's journal and files keep replaced values for
+    /// an unknown time.
+    pub(crate) fn rewrite(
+        &self,
+        old: Mirror,
+        topics: &[&str],
+        state_topic_id: &str,
+        resyncs: u64,
+    ) -> Result<Mirror> {
+        let copied = self
+            .open_folder(COPY, state_topic_id, resyncs)
+            .and_then(|new| old.copy_to(&new, topics));
         drop(old);
         match copied {
             Ok(()) => {
                 self.discard_mirror()?;
-                std::fs::rename(self.path.join(COPY), self.path.join(MIRROR)).map_err(Error::storage)?;
+                std::fs::rename(self.path.join(COPY), self.path.join(MIRROR))
+                    .map_err(Error::storage)?;
                 self.open(state_topic_id, resyncs)
             }
             Err(error) => {
@@ -151,7 +185,10 @@ impl StateDir {
     pub(crate) fn discard_mirror(&self) -> Result<()> {
         // Renamed first, so that a crash cannot leave half a store under the real name.
         self.remove(DISCARDED)?;
-        unless_absent(std::fs::rename(self.path.join(MIRROR), self.path.join(DISCARDED)))?;
+        unless_absent(std::fs::rename(
+            self.path.join(MIRROR),
+            self.path.join(DISCARDED),
+        ))?;
         self.remove(DISCARDED)
     }
 
@@ -163,7 +200,10 @@ impl StateDir {
 /// The directory's parents get the usual mode, since others may need them.
 fn create_private(directory: &Path) -> io::Result<()> {
     directory.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(directory)
+    DirBuilder::new()
+        .recursive(true)
+        .mode(OWNER_ONLY)
+        .create(directory)
 }
 
 fn make_private(directory: &Path) -> io::Result<()> {
@@ -177,11 +217,22 @@ fn make_private(directory: &Path) -> io::Result<()> {
 /// Whether closing the directory would take nothing from anybody else.
 fn is_ours_alone(directory: &Path) -> io::Result<bool> {
     let is_ours = |entry: io::Result<std::fs::DirEntry>| {
-        let ours = [MIRROR, DISCARDED, COPY, FAILED, LOCK, INSTANCE, LOST_AND_FOUND];
+        let ours = [
+            MIRROR,
+            DISCARDED,
+            COPY,
+            FAILED,
+            LOCK,
+            INSTANCE,
+            LOST_AND_FOUND,
+        ];
         entry.is_ok_and(|entry| ours.iter().any(|name| entry.file_name() == *name))
     };
     let is_shared = directory.metadata()?.permissions().mode() & STICKY != 0;
-    Ok(!is_shared && directory.read_dir().is_ok_and(|mut entries| entries.all(is_ours)))
+    Ok(!is_shared
+        && directory
+            .read_dir()
+            .is_ok_and(|mut entries| entries.all(is_ours)))
 }
 
 fn unless_absent(result: io::Result<()>) -> Result<()> {

@@ -2,7 +2,8 @@
 //!
 //! Invariant: the mirror equals the fold of the committed topics, up to the offsets stored with it.
 //! Rows and offsets change in one atomic write, and only after Kafka has committed. Nothing here is
-//! synced for its own sake: a mirror that has lost its last writes is merely behind, and is replayed.
+//! synced for its own sake: a mirror that has lost its last writes is merely behind, and is
+//! replayed.
 
 mod directory;
 mod scratch;
@@ -15,7 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fjall::compaction::Leveled;
-use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy};
+use fjall::config::{
+    BlockSizePolicy, CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy,
+};
 use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -30,13 +33,15 @@ pub(crate) use scratch::Scratch;
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
 const FORMAT: u32 = 2;
-/// The same, except that no image has originals. A release that knows only this version must not open our mirror.
+/// The same, except that no image has originals. A release that knows only this version must not
+/// open our mirror.
 const FORMAT_WITHOUT_ORIGINALS: u32 = 1;
 
 /// The store merges its newest files into the rest when there are this many.
 const LOOSE_FILES: u8 = 8;
 
-/// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their position.
+/// Keys, by their first byte. Rows sort first, so that one ascending write can hold them and their
+/// position.
 const STATE_TOPIC: u8 = b'z';
 const RESYNCS: u8 = b'y';
 const POSITION: u8 = b't';
@@ -92,7 +97,8 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    /// Opens the store in `path`. The store counts as damaged if it follows another state topic than `state_topic_id`.
+    /// Opens the store in `path`. The store counts as damaged if it follows another state topic
+    /// than `state_topic_id`.
     fn open(path: &Path, state_topic_id: &str, resyncs: u64) -> Result<Self> {
         let database = Database::builder(path)
             .cache_size(16 << 20)
@@ -100,7 +106,8 @@ impl Mirror {
             .max_journaling_size(64 << 20)
             .open()
             .map_err(failure)?;
-        // Filters and indexes that are held whole would grow with the table, and most look-ups hit anyway.
+        // Filters and indexes that are held whole would grow with the table, and most look-ups hit
+        // anyway.
         let options = || {
             KeyspaceCreateOptions::default()
                 .max_memtable_size(4 << 20)
@@ -111,13 +118,17 @@ impl Mirror {
                 .index_block_partitioning_policy(PartitioningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(false))
         };
-        let mirror = Self { keyspace: database.keyspace("mirror", options).map_err(failure)?, database };
+        let mirror = Self {
+            keyspace: database.keyspace("mirror", options).map_err(failure)?,
+            database,
+        };
         let stamp = |format| format!("{format} {state_topic_id}");
         match mirror.get(&[STATE_TOPIC])? {
             Some(found) if found == stamp(FORMAT) => return Ok(mirror),
             Some(found) if found == stamp(FORMAT_WITHOUT_ORIGINALS) => {}
             Some(_) => {
-                return Err(Kind::Damaged.error("the state directory is another connector's, or of another format"));
+                return Err(Kind::Damaged
+                    .error("the state directory is another connector's, or of another format"));
             }
             None => mirror.insert(&[RESYNCS], &resyncs.to_be_bytes())?,
         }
@@ -134,7 +145,8 @@ impl Mirror {
         self.keyspace.insert(key, value).map_err(failure)
     }
 
-    /// How many resyncs there had been when the store was created. Its files hold nothing that those resyncs replaced.
+    /// How many resyncs there had been when the store was created. Its files hold nothing that
+    /// those resyncs replaced.
     pub(crate) fn resyncs(&self) -> Result<u64> {
         let stored = self.get(&[RESYNCS])?;
         let count = stored.and_then(|count| count.first_chunk().copied());
@@ -145,8 +157,11 @@ impl Mirror {
         let Some(stored) = self.get(&position_key(topic))? else {
             return Ok(TopicPosition::default());
         };
-        serde_json::from_slice(&stored)
-            .map_err(|cause| Kind::Damaged.error(format!("the mirror's position in {topic} is unreadable: {cause}")))
+        serde_json::from_slice(&stored).map_err(|cause| {
+            Kind::Damaged.error(format!(
+                "the mirror's position in {topic} is unreadable: {cause}"
+            ))
+        })
     }
 
     /// The text of a schema that some image in the mirror was published with.
@@ -161,10 +176,15 @@ impl Mirror {
 
     /// One table's rows, which add up to `digest`.
     pub(crate) fn rows(&self, prefix: RowPrefix, digest: Digest) -> Rows<'_> {
-        Rows { mirror: self, prefix, digest }
+        Rows {
+            mirror: self,
+            prefix,
+            digest,
+        }
     }
 
-    /// Lets a compaction finish. A process that always exits at once would otherwise begin the same one for ever.
+    /// Lets a compaction finish. A process that always exits at once would otherwise begin the same
+    /// one for ever.
     pub(crate) fn finish_compaction(&self) {
         while self.keyspace.l0_table_count() >= LOOSE_FILES.into() {
             std::thread::sleep(Duration::from_millis(5));
@@ -193,11 +213,16 @@ fn failure(cause: fjall::Error) -> Error {
     use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     match &cause {
         fjall::Error::Io(io) | fjall::Error::Storage(fjall::LsmError::Io(io))
-            if matches!(io.kind(), PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull) =>
+            if matches!(
+                io.kind(),
+                PermissionDenied | QuotaExceeded | ReadOnlyFilesystem | StorageFull
+            ) =>
         {
             Error::storage(io)
         }
-        fjall::Error::Poisoned | fjall::Error::Locked => Error::storage("the store could not finish a write"),
+        fjall::Error::Poisoned | fjall::Error::Locked => {
+            Error::storage("the store could not finish a write")
+        }
         _ => Kind::Damaged.error(format!("the mirror is damaged: {cause}")),
     }
 }
@@ -237,7 +262,10 @@ impl Published for Rows<'_> {
         let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
         Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {
             let (key, entry) = pair.into_inner().map_err(failure)?;
-            Ok((StoredBytes(key, size_of::<RowPrefix>()), StoredBytes(entry, 0)))
+            Ok((
+                StoredBytes(key, size_of::<RowPrefix>()),
+                StoredBytes(entry, 0),
+            ))
         }))
     }
 

@@ -18,10 +18,15 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub(crate) fn new() -> Result<Self> {
         // The directory will hold the tables' rows, so it is private.
-        let directory =
-            tempfile::Builder::new().prefix("strandline-").permissions(Permissions::from_mode(0o700)).tempdir();
+        let directory = tempfile::Builder::new()
+            .prefix("strandline-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir();
         let directory = directory.map_err(Error::storage)?;
-        Ok(Self { mirror: StateDir::lock(directory.path())?.open("temporary", 0)?, directory })
+        Ok(Self {
+            mirror: StateDir::lock(directory.path())?.open("temporary", 0)?,
+            directory,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {

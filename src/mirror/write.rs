@@ -1,7 +1,8 @@
 //! One atomic write to the mirror: rows, and the positions that they bring it to.
 //!
-//! A small write is a journal entry. A large one is built as sorted files beside the store and added in
-//! one step, which needs no memory and is several times faster. Either vanishes if it is not committed.
+//! A small write is a journal entry. A large one is built as sorted files beside the store and
+//! added in one step, which needs no memory and is several times faster. Either vanishes if it is
+//! not committed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +29,12 @@ pub(crate) struct MirrorWrite<'a> {
 impl MirrorWrite<'_> {
     /// Sets or removes a row. Rows must come in ascending order of prefix and key.
     #[inline]
-    pub(crate) fn put(&mut self, prefix: RowPrefix, key: &[u8], entry: Option<MirrorEntry>) -> Result<()> {
+    pub(crate) fn put(
+        &mut self,
+        prefix: RowPrefix,
+        key: &[u8],
+        entry: Option<MirrorEntry>,
+    ) -> Result<()> {
         let mut join = |head: &[u8], body: &[u8]| {
             head.clone_into(&mut self.buffer);
             self.buffer.extend_from_slice(body);
@@ -46,11 +52,19 @@ impl MirrorWrite<'_> {
 }
 
 impl Mirror {
-    /// Runs `fill`, which puts about `bytes` of rows and returns the new positions by topic; then commits.
-    pub(crate) fn write(&self, bytes: u64, fill: impl FnOnce(&mut MirrorWrite) -> Result<Positions>) -> Result<()> {
+    /// Runs `fill`, which puts about `bytes` of rows and returns the new positions by topic; then
+    /// commits.
+    pub(crate) fn write(
+        &self,
+        bytes: u64,
+        fill: impl FnOnce(&mut MirrorWrite) -> Result<Positions>,
+    ) -> Result<()> {
         let fill = |destination: Destination| -> Result<()> {
             let buffer = Vec::new();
-            let mut write = MirrorWrite { destination, buffer };
+            let mut write = MirrorWrite {
+                destination,
+                buffer,
+            };
             for (topic, position) in fill(&mut write)? {
                 let stored = serde_json::to_vec(&position).map_err(Error::storage)?;
                 write.put_stored(position_key(&topic).into(), Some(stored.into()))?;
@@ -86,7 +100,9 @@ impl Mirror {
             positions.insert(topic.to_owned(), position);
         }
         empty.write(u64::MAX, |write| {
-            let rows = prefixes.iter().flat_map(|rows| self.keyspace.prefix(rows.0));
+            let rows = prefixes
+                .iter()
+                .flat_map(|rows| self.keyspace.prefix(rows.0));
             for pair in rows.chain(self.keyspace.prefix([SCHEMA])) {
                 stop::check()?;
                 let (key, value) = pair.into_inner().map_err(failure)?;

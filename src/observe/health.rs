@@ -1,7 +1,9 @@
-//! The verdict on a replica. `/readyz`, `/status` and the gauges all show this one value, so they cannot disagree.
+//! The verdict on a replica. `/readyz`, `/status` and the gauges all show this one value, so they
+//! cannot disagree.
 //!
-//! Invariant: a replica is ready only on evidence: its last cycle succeeded, or it stands by with Kafka in reach.
-//! Slowness is no failure, and shows as lag. Silence becomes a failure, since every wait for a server has a deadline.
+//! Invariant: a replica is ready only on evidence: its last cycle succeeded, or it stands by with
+//! Kafka in reach. Slowness is no failure, and shows as lag. Silence becomes a failure, since every
+//! wait for a server has a deadline.
 
 use std::time::Instant;
 
@@ -26,7 +28,11 @@ pub(crate) enum Service {
 
 impl Replica {
     pub(crate) fn starting(connector: &str, service: Service) -> Self {
-        Self { connector: connector.to_owned(), started_ms: super::now() / 1000, service }
+        Self {
+            connector: connector.to_owned(),
+            started_ms: super::now() / 1000,
+            service,
+        }
     }
 }
 
@@ -81,7 +87,9 @@ impl Health {
             table: status.table,
             rows,
             expected_rows: status.expected_rows,
-            lag_seconds: status.current_as_of.map(|then| now.duration_since(then).as_millis() as f64 / 1000.0),
+            lag_seconds: status
+                .current_as_of
+                .map(|then| now.duration_since(then).as_millis() as f64 / 1000.0),
             mirror_bytes: status.mirror_bytes,
             last_cycle: status.last_cycle,
         }
@@ -91,8 +99,16 @@ impl Health {
 fn why_not_ready(status: &Status) -> Option<String> {
     match &status.failure {
         Some(failure) => Some(failure.message.clone()),
-        None if status.phase == Phase::Standby || status.last_cycle.is_some() || status.has_caught_up => None,
-        None => Some(format!("no cycle has finished yet; the phase is \"{}\"", status.activity())),
+        None if status.phase == Phase::Standby
+            || status.last_cycle.is_some()
+            || status.has_caught_up =>
+        {
+            None
+        }
+        None => Some(format!(
+            "no cycle has finished yet; the phase is \"{}\"",
+            status.activity()
+        )),
     }
 }
 
@@ -103,7 +119,12 @@ mod tests {
     use crate::observe::{Observer, now};
 
     fn health(observer: &Observer) -> Health {
-        Health::of(&Replica::starting("shop", Service::Run), observer.status(), 0, Instant::now())
+        Health::of(
+            &Replica::starting("shop", Service::Run),
+            observer.status(),
+            0,
+            Instant::now(),
+        )
     }
 
     #[test]
@@ -120,7 +141,15 @@ mod tests {
     fn lag_includes_the_steps_that_follow_the_audit_record() {
         let observer = Observer::default();
         let tables = vec![TableAudit::default()];
-        observer.succeeded(&Audit { ts_ms: now() / 1000 - 3000, duration_ms: 2000, tables, ..Audit::default() }, 0);
+        observer.succeeded(
+            &Audit {
+                ts_ms: now() / 1000 - 3000,
+                duration_ms: 2000,
+                tables,
+                ..Audit::default()
+            },
+            0,
+        );
         assert!(health(&observer).lag_seconds >= Some(5.0));
     }
 }

@@ -1,7 +1,8 @@
 //! The HTTP listener: `/metrics`, `/healthz`, `/readyz` and `/status`.
 //!
-//! Invariant: an answer needs only the [`Observer`], never a server or the cycle's thread, so it comes at once
-//! in any outage. The listener is not given the configuration, so it has no secret to show.
+//! Invariant: an answer needs only the [`Observer`], never a server or the cycle's thread, so it
+//! comes at once in any outage. The listener is not given the configuration, so it has no secret to
+//! show.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -24,43 +25,70 @@ struct Endpoint {
 
 impl Endpoint {
     fn health(&self) -> Health {
-        Health::of(&self.replica, self.observer.status(), self.observer.rows(), Instant::now())
+        Health::of(
+            &self.replica,
+            self.observer.status(),
+            self.observer.rows(),
+            Instant::now(),
+        )
     }
 }
 
 /// Answers on a thread of its own until the process ends.
 pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observer>) -> Result<()> {
-    let setting = if replica.service == Service::Run { "http.listen" } else { "--listen or http.listen" };
+    let setting = if replica.service == Service::Run {
+        "http.listen"
+    } else {
+        "--listen or http.listen"
+    };
     let failed = |cause| {
-        Kind::Fatal.error(format!("cannot listen on {address}: {cause}; set {setting} to a free address of this host"))
+        Kind::Fatal.error(format!(
+            "cannot listen on {address}: {cause}; set {setting} to a free address of this host"
+        ))
     };
     let runtime = crate::runtime::new()?;
     let listener = TcpListener::bind(address).map_err(failed)?;
     listener.set_nonblocking(true).map_err(failed)?;
-    let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).map_err(failed)?;
-    tracing::info!("listening on http://{}", listener.local_addr().map_err(failed)?);
+    let listener = runtime
+        .block_on(async { tokio::net::TcpListener::from_std(listener) })
+        .map_err(failed)?;
+    tracing::info!(
+        "listening on http://{}",
+        listener.local_addr().map_err(failed)?
+    );
 
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/status", get(status))
-        .fallback((StatusCode::NOT_FOUND, "the pages are /metrics, /healthz, /readyz and /status\n"))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "the pages are /metrics, /healthz, /readyz and /status\n",
+        ))
         .with_state(Arc::new(Endpoint { replica, observer }));
     std::thread::spawn(move || runtime.block_on(axum::serve(listener, routes).into_future()));
     Ok(())
 }
 
 async fn metrics(State(endpoint): State<Arc<Endpoint>>) -> impl IntoResponse {
-    let page = endpoint.observer.counters().page(&endpoint.health(), endpoint.replica.service);
+    let page = endpoint
+        .observer
+        .counters()
+        .page(&endpoint.health(), endpoint.replica.service);
     page.map(|page| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
 async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String) {
     match endpoint.health() {
-        Health { cause: Some(cause), .. } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
-        Health { role: ReplicaRole::Standby, .. } => (StatusCode::OK, "standby\n".to_owned()),
+        Health {
+            cause: Some(cause), ..
+        } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
+        Health {
+            role: ReplicaRole::Standby,
+            ..
+        } => (StatusCode::OK, "standby\n".to_owned()),
         Health { lagging, .. } => {
             let lines: String = lagging.iter().map(|lag| format!("{lag}\n")).collect();
             (StatusCode::OK, format!("active\n{lines}"))

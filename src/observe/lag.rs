@@ -1,4 +1,5 @@
-//! A table whose published rows are older than the cycle. The checkpoint stores a [`Lag`], so its fields are a format.
+//! A table whose published rows are older than the cycle. The checkpoint stores a [`Lag`], so its
+//! fields are a format.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -43,7 +44,12 @@ impl Reason {
 
     /// An entry of [`Lags`] that begins now.
     pub(crate) fn for_table(self, table: &str, cause: impl fmt::Display) -> (String, Lag) {
-        let lag = Lag { table: table.to_owned(), reason: self, cause: cause.to_string(), since_ms: now() / 1000 };
+        let lag = Lag {
+            table: table.to_owned(),
+            reason: self,
+            cause: cause.to_string(),
+            since_ms: now() / 1000,
+        };
         (table.to_owned(), lag)
     }
 }
@@ -57,7 +63,15 @@ impl Lag {
 impl fmt::Display for Lag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let since = jiff::Timestamp::from_second(self.since_ms / 1000).unwrap_or_default();
-        let cause = self.cause.strip_prefix(&format!("{}: ", self.table)).unwrap_or(&self.cause);
-        write!(f, "{} is {} since {since}: {cause}", self.table, self.reason.name())
+        let cause = self
+            .cause
+            .strip_prefix(&format!("{}: ", self.table))
+            .unwrap_or(&self.cause);
+        write!(
+            f,
+            "{} is {} since {since}: {cause}",
+            self.table,
+            self.reason.name()
+        )
     }
 }

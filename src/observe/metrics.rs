@@ -1,8 +1,9 @@
 //! The Prometheus metrics. `docs/operations.md` lists them, and `deploy/` builds alerts on them.
 //!
-//! Invariant: a counter exists, at zero, before it first counts, or `increase()` would miss that first step.
-//! A table's counters cannot: they appear with its first cycle, and the alerts allow for that.
-//! Gauges are computed when they are asked for, so they stay true while the cycle's thread is stuck.
+//! Invariant: a counter exists, at zero, before it first counts, or `increase()` would miss that
+//! first step. A table's counters cannot: they appear with its first cycle, and the alerts allow
+//! for that. Gauges are computed when they are asked for, so they stay true while the cycle's
+//! thread is stuck.
 
 use std::time::Duration;
 
@@ -20,7 +21,9 @@ use crate::error::Kind;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-const CYCLE_BUCKETS: [f64; 12] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0];
+const CYCLE_BUCKETS: [f64; 12] = [
+    0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0,
+];
 
 /// The kinds that `run` outlives. Any other ends the process, and its metrics with it.
 const RETRIED: [Kind; 8] = [
@@ -61,19 +64,27 @@ impl Default for MetricCounters {
             errors: Family::default(),
             applied_cycles: Counter::default(),
         };
-        Phase::STEPS.into_iter().for_each(|step| counters.spent(step, Duration::ZERO));
-        RETRIED.into_iter().for_each(|kind| counters.failed(kind, 0));
+        Phase::STEPS
+            .into_iter()
+            .for_each(|step| counters.spent(step, Duration::ZERO));
+        RETRIED
+            .into_iter()
+            .for_each(|kind| counters.failed(kind, 0));
         counters
     }
 }
 
 impl MetricCounters {
     pub(super) fn spent(&self, step: Phase, time: Duration) {
-        self.step_seconds.get_or_create(&[("step", step.name().to_owned())]).inc_by(time.as_secs_f64());
+        self.step_seconds
+            .get_or_create(&[("step", step.name().to_owned())])
+            .inc_by(time.as_secs_f64());
     }
 
     pub(super) fn failed(&self, kind: Kind, times: u64) {
-        self.errors.get_or_create(&[("kind", kind.name().to_owned())]).inc_by(times);
+        self.errors
+            .get_or_create(&[("kind", kind.name().to_owned())])
+            .inc_by(times);
     }
 
     pub(super) fn finished(&self, audit: &Audit, taken: Duration) {
@@ -83,7 +94,9 @@ impl MetricCounters {
             let label = [("table", table.table.clone())];
             self.rows_read.get_or_create(&label).inc_by(table.rows_read);
             self.missed.get_or_create(&label).inc_by(table.missed);
-            self.dead_letters.get_or_create(&label).inc_by(table.bad_rows);
+            self.dead_letters
+                .get_or_create(&label)
+                .inc_by(table.bad_rows);
         }
     }
 
@@ -100,44 +113,98 @@ impl MetricCounters {
     }
 
     /// The page, in the OpenMetrics text format. The encoder escapes label values.
-    pub(super) fn page(&self, health: &Health, service: Service) -> Result<String, std::fmt::Error> {
+    pub(super) fn page(
+        &self,
+        health: &Health,
+        service: Service,
+    ) -> Result<String, std::fmt::Error> {
         let connector = ("connector".into(), health.connector.clone().into());
         // A prefix of its own, so that a subscriber is never taken for a replica of its connector.
-        let prefix = if service == Service::Run { "strandline" } else { "strandline_apply" };
+        let prefix = if service == Service::Run {
+            "strandline"
+        } else {
+            "strandline_apply"
+        };
         let mut page = Registry::with_prefix_and_labels(prefix, [connector].into_iter());
         let build = Labelled::<Gauge>::default();
-        build.get_or_create(&[("version", health.version.to_owned())]).set(1);
+        build
+            .get_or_create(&[("version", health.version.to_owned())])
+            .set(1);
 
         page.register("build_info", "Always 1, with the version as a label", build);
-        page.register("start_time_seconds", "When the process started", ConstGauge::new(health.started_ms / 1000));
+        page.register(
+            "start_time_seconds",
+            "When the process started",
+            ConstGauge::new(health.started_ms / 1000),
+        );
         page.register("ready", "1 while /readyz answers 200", flag(health.ready));
         if let Some(lag) = health.lag_seconds {
-            page.register("lag_seconds", "Time since the last finished cycle began", ConstGauge::new(lag));
+            page.register(
+                "lag_seconds",
+                "Time since the last finished cycle began",
+                ConstGauge::new(lag),
+            );
         }
         page.register("events", "Events of finished cycles", self.events.clone());
         page.register("errors", "Failed attempts", self.errors.clone());
         match service {
             Service::Run => self.register_publishing(&mut page, health),
-            Service::Apply => page.register("cycles", "Cycles that were committed", self.applied_cycles.clone()),
+            Service::Apply => page.register(
+                "cycles",
+                "Cycles that were committed",
+                self.applied_cycles.clone(),
+            ),
         }
         let mut text = String::new();
         encode(&mut text, &page).map(|()| text)
     }
 
     fn register_publishing(&self, page: &mut Registry, health: &Health) {
-        page.register("active", "1 on the replica that runs the cycles", flag(health.role == ReplicaRole::Active));
+        page.register(
+            "active",
+            "1 on the replica that runs the cycles",
+            flag(health.role == ReplicaRole::Active),
+        );
         page.register(
             "table_lag_seconds",
             "How long a table has been held, paused, loading or waiting",
             table_lags(health),
         );
-        page.register("mirror_bytes", "The mirror's size on disk", ConstGauge::new(health.mirror_bytes));
-        page.register("cycle_duration_seconds", "Finished cycles, idle ones too", self.cycles.clone());
-        page.register("step_seconds", "Time spent in each step", self.step_seconds.clone());
-        page.register("rows_read", "Rows that finished cycles fetched", self.rows_read.clone());
-        page.register("missed_rows", "Changes that only the sweep found", self.missed.clone());
-        page.register("conflicts", "Records on the conflict topic", self.conflicts.clone());
-        page.register("dead_letter_rows", "Rows reported on the dead-letter topic", self.dead_letters.clone());
+        page.register(
+            "mirror_bytes",
+            "The mirror's size on disk",
+            ConstGauge::new(health.mirror_bytes),
+        );
+        page.register(
+            "cycle_duration_seconds",
+            "Finished cycles, idle ones too",
+            self.cycles.clone(),
+        );
+        page.register(
+            "step_seconds",
+            "Time spent in each step",
+            self.step_seconds.clone(),
+        );
+        page.register(
+            "rows_read",
+            "Rows that finished cycles fetched",
+            self.rows_read.clone(),
+        );
+        page.register(
+            "missed_rows",
+            "Changes that only the sweep found",
+            self.missed.clone(),
+        );
+        page.register(
+            "conflicts",
+            "Records on the conflict topic",
+            self.conflicts.clone(),
+        );
+        page.register(
+            "dead_letter_rows",
+            "Rows reported on the dead-letter topic",
+            self.dead_letters.clone(),
+        );
     }
 }
 
@@ -148,8 +215,13 @@ fn flag(value: bool) -> ConstGauge<u64> {
 fn table_lags(health: &Health) -> Labelled<Gauge, 2> {
     let gauges = Labelled::<Gauge, 2>::default();
     for lag in &health.lagging {
-        let labels = [("table", lag.table.clone()), ("reason", lag.reason.name().to_owned())];
-        gauges.get_or_create(&labels).set((now() / 1000 - lag.since_ms).max(0) / 1000);
+        let labels = [
+            ("table", lag.table.clone()),
+            ("reason", lag.reason.name().to_owned()),
+        ];
+        gauges
+            .get_or_create(&labels)
+            .set((now() / 1000 - lag.since_ms).max(0) / 1000);
     }
     gauges
 }

@@ -1,4 +1,5 @@
-//! What the connector tells about itself: its progress, its health, its metrics and the audit record of each cycle.
+//! What the connector tells about itself: its progress, its health, its metrics and the audit
+//! record of each cycle.
 
 pub(crate) mod audit;
 pub(crate) mod health;
@@ -35,8 +36,15 @@ pub(crate) enum Phase {
 
 impl Phase {
     /// The phases in which work is done.
-    pub(crate) const STEPS: [Self; 7] =
-        [Self::Recover, Self::Read, Self::Diff, Self::Order, Self::Publish, Self::Promote, Self::Acknowledge];
+    pub(crate) const STEPS: [Self; 7] = [
+        Self::Recover,
+        Self::Read,
+        Self::Diff,
+        Self::Order,
+        Self::Publish,
+        Self::Promote,
+        Self::Acknowledge,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -74,7 +82,8 @@ pub(crate) struct Status {
     /// When that attempt failed, so that the audit topic and `run --once --json` show one record.
     failed_at: Option<i64>,
     pub(crate) mirror_bytes: u64,
-    /// When the last cycle that took a snapshot began; before the first, when this replica became active.
+    /// When the last cycle that took a snapshot began; before the first, when this replica became
+    /// active.
     current_as_of: Option<Instant>,
     /// A subscriber has had every cycle that had ended at some time.
     has_caught_up: bool,
@@ -82,13 +91,18 @@ pub(crate) struct Status {
 
 impl Status {
     pub(crate) fn lagging(&self) -> Vec<lag::Lag> {
-        self.last_cycle.iter().flat_map(|cycle| cycle.lagging.iter().cloned()).collect()
+        self.last_cycle
+            .iter()
+            .flat_map(|cycle| cycle.lagging.iter().cloned())
+            .collect()
     }
 
     /// The phase and its table, as in "read public.orders".
     pub(crate) fn activity(&self) -> String {
         let phase = self.phase.name();
-        self.table.as_ref().map_or_else(|| phase.to_owned(), |table| format!("{phase} {table}"))
+        self.table
+            .as_ref()
+            .map_or_else(|| phase.to_owned(), |table| format!("{phase} {table}"))
     }
 }
 
@@ -110,7 +124,8 @@ impl Observer {
     fn settle(&self) -> MutexGuard<'_, Status> {
         let mut status = self.lock();
         if let Some(taken) = status.step_began.map(|began| began.elapsed()) {
-            self.counters.spent(status.phase, taken.saturating_sub(status.step_counted));
+            self.counters
+                .spent(status.phase, taken.saturating_sub(status.step_counted));
             status.step_counted = taken;
         }
         status
@@ -171,12 +186,14 @@ impl Observer {
     }
 
     pub(crate) fn succeeded(&self, audit: &Audit, mirror_bytes: u64) {
-        // The record travels in the last transaction, so its duration leaves out the commit and all that follows.
+        // The record travels in the last transaction, so its duration leaves out the commit and all
+        // that follows.
         let since_record = u64::try_from(now() / 1000 - audit.ts_ms).unwrap_or_default();
         let taken = Duration::from_millis(audit.duration_ms + since_record);
         self.counters.finished(audit, taken);
         let mut status = self.lock();
-        // A cycle that `source.ready` turned away lists no tables, and brings the topics no closer to the source.
+        // A cycle that `source.ready` turned away lists no tables, and brings the topics no closer
+        // to the source.
         if !audit.tables.is_empty() {
             status.current_as_of = Instant::now().checked_sub(taken);
         }

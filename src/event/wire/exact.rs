@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use crate::event::layout::Layout;
 use crate::event::original::{Original, OriginalsWriter, Spelling};
 
-/// The most that a header's name, or an original's spelling and punctuation, add to its column's name and its text.
+/// The most that a header's name, or an original's spelling and punctuation, add to its column's
+/// name and its text.
 pub(super) const OVERHEAD: usize = 32;
 
 /// `None` if there are no originals, and so no header.
@@ -35,12 +36,19 @@ pub(crate) fn exact_header<'a>(
 
 /// Makes an image of the row. `None` if the header is not one of ours.
 pub(super) fn append_originals(row: &mut Vec<u8>, layout: &Layout, header: &[u8]) -> Option<()> {
-    let mut columns: BTreeMap<String, BTreeMap<Spelling, String>> = serde_json::from_slice(header).ok()?;
+    let mut columns: BTreeMap<String, BTreeMap<Spelling, String>> =
+        serde_json::from_slice(header).ok()?;
     let mut originals = OriginalsWriter::default();
     for (position, field) in layout.fields.iter().enumerate() {
         if let Some(mut spelt) = columns.remove(&field.column) {
             let (spelling, text) = spelt.pop_first()?;
-            originals.push(position, Original { spelling, text: &text });
+            originals.push(
+                position,
+                Original {
+                    spelling,
+                    text: &text,
+                },
+            );
         }
     }
     originals.append_to(row);

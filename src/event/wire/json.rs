@@ -13,36 +13,52 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::json_type::JsonType;
-use crate::event::avro::{NULL, PRESENT, put_bytes, put_long, take_bytes, take_long, take_presence};
+use crate::event::avro::{
+    NULL, PRESENT, put_bytes, put_long, take_bytes, take_long, take_presence,
+};
 use crate::event::json::{decimal_text, micros};
 
 const MICROS_A_DAY: i64 = 86_400_000_000;
 
 impl JsonType {
-    /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if it is malformed.
+    /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if it is
+    /// malformed.
     pub(crate) fn put(&self, out: &mut Vec<u8>, avro: &mut &[u8]) -> Option<()> {
         match self {
             Self::Boolean => put_json(out, &(*avro.split_off_first()? != 0)),
             Self::Integer => put_json(out, &take_long(avro)?),
             Self::Float => {
                 let number = f32::from_le_bytes(avro.split_off(..4)?.try_into().ok()?);
-                if number.is_finite() { put_json(out, &number) } else { put_json(out, not_finite(number.into())) }
+                if number.is_finite() {
+                    put_json(out, &number)
+                } else {
+                    put_json(out, not_finite(number.into()))
+                }
             }
             Self::Double => {
                 let number = f64::from_le_bytes(avro.split_off(..8)?.try_into().ok()?);
-                if number.is_finite() { put_json(out, &number) } else { put_json(out, not_finite(number)) }
+                if number.is_finite() {
+                    put_json(out, &number)
+                } else {
+                    put_json(out, not_finite(number))
+                }
             }
             Self::Text => put_json(out, str::from_utf8(take_bytes(avro)?).ok()?),
             Self::Base64 => put_json(out, &BASE64.encode(take_bytes(avro)?)),
             Self::Nested => out.write_all(take_bytes(avro)?).ok(),
-            Self::Decimal { scale } => {
-                put_json(out, &decimal_text(&BigInt::from_signed_bytes_be(take_bytes(avro)?), *scale))
-            }
+            Self::Decimal { scale } => put_json(
+                out,
+                &decimal_text(&BigInt::from_signed_bytes_be(take_bytes(avro)?), *scale),
+            ),
             Self::Date => write!(out, "\"{}\"", instant(avro, MICROS_A_DAY)?.date()).ok(),
             Self::Time { unit } => write!(out, "\"{}\"", instant(avro, *unit)?.time()).ok(),
-            Self::Timestamp { unit, is_utc } => {
-                write!(out, "\"{}{}\"", instant(avro, *unit)?, if *is_utc { "Z" } else { "" }).ok()
-            }
+            Self::Timestamp { unit, is_utc } => write!(
+                out,
+                "\"{}{}\"",
+                instant(avro, *unit)?,
+                if *is_utc { "Z" } else { "" }
+            )
+            .ok(),
             Self::Optional(inner) if take_presence(avro)? => inner.put(out, avro),
             Self::Optional(_) => out.write_all(b"null").ok(),
             Self::Array(item) => {
@@ -92,12 +108,16 @@ impl JsonType {
                 put_bytes(out, &unscaled.to_signed_bytes_be());
             }
             Self::Date => put_instant(out, take_json::<civil::Date>(json)?.into(), MICROS_A_DAY)?,
-            Self::Time { unit } => put_instant(out, micros(0).date().to_datetime(take_json(json)?), *unit)?,
+            Self::Time { unit } => {
+                put_instant(out, micros(0).date().to_datetime(take_json(json)?), *unit)?
+            }
             Self::Timestamp { unit, is_utc } => {
                 let text = take_json::<&str>(json)?.strip_suffix(if *is_utc { "Z" } else { "" })?;
                 put_instant(out, text.parse().ok()?, *unit)?;
             }
-            Self::Optional(inner) if **inner != Self::Nested && eat(json, b"null") => out.push(NULL),
+            Self::Optional(inner) if **inner != Self::Nested && eat(json, b"null") => {
+                out.push(NULL)
+            }
             Self::Optional(inner) => {
                 out.push(PRESENT);
                 inner.take(out, json)?;
@@ -123,7 +143,10 @@ impl JsonType {
                 expect(json, b"{")?;
                 let mut separator = &b""[..];
                 for member in members {
-                    match json.strip_prefix(separator).and_then(|rest| rest.strip_prefix(&member.label[..])) {
+                    match json
+                        .strip_prefix(separator)
+                        .and_then(|rest| rest.strip_prefix(&member.label[..]))
+                    {
                         Some(rest) => {
                             *json = rest;
                             separator = b",";
@@ -211,20 +234,31 @@ mod tests {
             4 => JsonType::Text,
             5 => JsonType::Base64,
             6 if depth > 0 => JsonType::Nested,
-            6 | 7 => JsonType::Decimal { scale: random.usize(..60) },
+            6 | 7 => JsonType::Decimal {
+                scale: random.usize(..60),
+            },
             8 => JsonType::Date,
             9 => JsonType::Time { unit },
-            10 => JsonType::Timestamp { unit, is_utc: random.bool() },
+            10 => JsonType::Timestamp {
+                unit,
+                is_utc: random.bool(),
+            },
             _ => JsonType::Array(JsonType::Optional(any_type(random, 0).into()).into()),
         }
     }
 
     fn put_any(random: &mut Rng, kind: &JsonType, out: &mut Vec<u8>) {
         let number = random.i64(..) >> random.u32(..64);
-        let double = [f64::from_bits(random.u64(..)), -0.0, f64::NEG_INFINITY, f64::NAN][random.usize(..4)];
+        let double = [
+            f64::from_bits(random.u64(..)),
+            -0.0,
+            f64::NEG_INFINITY,
+            f64::NAN,
+        ][random.usize(..4)];
         let double = if double.is_nan() { f64::NAN } else { double };
-        let text: String =
-            (0..random.usize(..4)).map(|_| ['"', '\\', '\0', ',', 'é', '😀'][random.usize(..6)]).collect();
+        let text: String = (0..random.usize(..4))
+            .map(|_| ['"', '\\', '\0', ',', 'é', '😀'][random.usize(..6)])
+            .collect();
         match kind {
             JsonType::Boolean => out.push(random.u8(..2)),
             JsonType::Integer => put_long(out, number),
@@ -233,13 +267,22 @@ mod tests {
             JsonType::Double => out.extend(double.to_le_bytes()),
             JsonType::Text | JsonType::Base64 => put_bytes(out, text.as_bytes()),
             JsonType::Nested => {
-                let texts = ["null", " 1e9\n", r#"{"a" : [1.10, "}"], "a": null}"#, r#""null""#];
+                let texts = [
+                    "null",
+                    " 1e9\n",
+                    r#"{"a" : [1.10, "}"], "a": null}"#,
+                    r#""null""#,
+                ];
                 put_bytes(out, texts[random.usize(..4)].as_bytes());
             }
-            JsonType::Decimal { .. } => put_bytes(out, &BigInt::from(number).pow(3).to_signed_bytes_be()),
+            JsonType::Decimal { .. } => {
+                put_bytes(out, &BigInt::from(number).pow(3).to_signed_bytes_be())
+            }
             JsonType::Date => put_long(out, number % 719_163),
             JsonType::Time { unit } => put_long(out, number.rem_euclid(MICROS_A_DAY) / unit),
-            JsonType::Timestamp { unit, .. } => put_long(out, number % (719_162 * MICROS_A_DAY) / unit),
+            JsonType::Timestamp { unit, .. } => {
+                put_long(out, number % (719_162 * MICROS_A_DAY) / unit)
+            }
             JsonType::Optional(_) if random.u8(..4) == 0 => out.push(NULL),
             JsonType::Optional(inner) => {
                 out.push(PRESENT);
@@ -253,7 +296,9 @@ mod tests {
                 (0..count).for_each(|_| put_any(random, item, out));
                 out.push(0);
             }
-            JsonType::Object(members) => members.iter().for_each(|member| put_any(random, &member.value, out)),
+            JsonType::Object(members) => members
+                .iter()
+                .for_each(|member| put_any(random, &member.value, out)),
         }
     }
 
@@ -262,16 +307,35 @@ mod tests {
         let mut random = Rng::with_seed(15);
         for _ in 0..3000 {
             let count = random.usize(1..5);
-            let member = |n| JsonMember::new(&format!("c\"{n}"), JsonType::Optional(any_type(&mut random, 1).into()));
+            let member = |n| {
+                JsonMember::new(
+                    &format!("c\"{n}"),
+                    JsonType::Optional(any_type(&mut random, 1).into()),
+                )
+            };
             let row = JsonType::Object((0..count).map(member).collect());
             let [mut image, mut json, mut back] = Default::default();
             put_any(&mut random, &row, &mut image);
             row.put(&mut json, &mut &image[..]).unwrap();
             let shown = String::from_utf8(json.clone()).unwrap();
-            assert!(serde_json::from_str::<serde_json::Value>(&shown).is_ok(), "{shown}");
-            assert!(json.len() <= row.name_bytes() + row.growth() * image.len(), "{shown}");
-            assert_eq!(row.take(&mut back, &mut &json[..]).map(|()| &back), Some(&image), "{shown}");
-            assert_eq!(row.take(&mut back, &mut &json[..random.usize(..json.len())]), None, "{shown}");
+            assert!(
+                serde_json::from_str::<serde_json::Value>(&shown).is_ok(),
+                "{shown}"
+            );
+            assert!(
+                json.len() <= row.name_bytes() + row.growth() * image.len(),
+                "{shown}"
+            );
+            assert_eq!(
+                row.take(&mut back, &mut &json[..]).map(|()| &back),
+                Some(&image),
+                "{shown}"
+            );
+            assert_eq!(
+                row.take(&mut back, &mut &json[..random.usize(..json.len())]),
+                None,
+                "{shown}"
+            );
         }
     }
 }

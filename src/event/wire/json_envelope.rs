@@ -11,7 +11,8 @@ use crate::config::TableName;
 use crate::event::envelope::{CycleFacts, Numbers, Op, RecordContents};
 use crate::event::source_block::{LOG_FILE, SourceBlock, as_log_sequence, from_log_sequence};
 
-/// The parts that all of a table's events in a cycle share. The fields are those of the Avro envelope's writer.
+/// The parts that all of a table's events in a cycle share. The fields are those of the Avro
+/// envelope's writer.
 pub(super) struct JsonEnvelopeWriter {
     block: SourceBlock,
     before_snapshot_flag: String,
@@ -46,13 +47,16 @@ impl JsonEnvelopeWriter {
                 "pos",
                 json!({"row": 0, "thread": null, "query": null}),
             ),
-            SourceBlock::SqlServer => {
-                (json!({"schema": table.schema, "table": table.table}), "change_lsn", json!({"event_serial_no": 1}))
-            }
+            SourceBlock::SqlServer => (
+                json!({"schema": table.schema, "table": table.table}),
+                "change_lsn",
+                json!({"event_serial_no": 1}),
+            ),
         };
         let [place, rest] = [place, rest].map(members);
         let at = cycle.published_at;
-        let times = members(json!({"ts_ms": at / 1000, "ts_us": at, "ts_ns": at.saturating_mul(1000)}));
+        let times =
+            members(json!({"ts_ms": at / 1000, "ts_us": at, "ts_ns": at.saturating_mul(1000)}));
         let cycle = json!(cycle.cycle_id);
         Self {
             block,
@@ -85,7 +89,10 @@ impl JsonEnvelopeWriter {
         put(if op == Op::Read { "true" } else { "false" });
         put(&self.before_lsn);
         if self.block == SourceBlock::SqlServer {
-            put(&format!(r#""{0}","commit_lsn":"{0}""#, as_log_sequence(numbers.lsn)));
+            put(&format!(
+                r#""{0}","commit_lsn":"{0}""#,
+                as_log_sequence(numbers.lsn)
+            ));
         } else {
             put(digits.format(numbers.lsn));
         }
@@ -120,10 +127,17 @@ struct JsonSource {
 /// `None` if the value is not an envelope that [`JsonEnvelopeWriter`] has written.
 #[inline]
 pub(super) fn read(value: &[u8]) -> Option<RecordContents<'_>> {
-    let JsonEnvelope { before, after, source, op } = serde_json::from_slice(value).ok()?;
+    let JsonEnvelope {
+        before,
+        after,
+        source,
+        op,
+    } = serde_json::from_slice(value).ok()?;
     Some(RecordContents {
         op: Op::from_byte(op.try_into().ok()?)?,
-        lsn: source.lsn.or_else(|| from_log_sequence(&source.commit_lsn?))?,
+        lsn: source
+            .lsn
+            .or_else(|| from_log_sequence(&source.commit_lsn?))?,
         read_at: source.ts_us,
         before: before.map(|row| row.get().as_bytes()),
         after: after.map(|row| row.get().as_bytes()),

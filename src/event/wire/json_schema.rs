@@ -21,7 +21,10 @@ pub(crate) fn json_schema(subject: &str, avro_text: &str) -> Option<Value> {
             JsonType::Object(members)
         }
         (Some("Key"), _) => {
-            let JsonType::Object(mut members) = JsonType::of_layout(&Layout::of_key(avro_text)?) else { return None };
+            let JsonType::Object(mut members) = JsonType::of_layout(&Layout::of_key(avro_text)?)
+            else {
+                return None;
+            };
             if avro.get(TABLE_ATTRIBUTE).is_some() {
                 members.push(JsonMember::new(TABLE_FIELD, JsonType::Text));
             }
@@ -31,7 +34,9 @@ pub(crate) fn json_schema(subject: &str, avro_text: &str) -> Option<Value> {
         (_, other) => other,
     };
     let mut schema = json!({"$schema": DIALECT, "title": subject});
-    schema.as_object_mut()?.append(describe(&described).as_object_mut()?);
+    schema
+        .as_object_mut()?
+        .append(describe(&described).as_object_mut()?);
     Some(schema)
 }
 
@@ -52,8 +57,12 @@ fn describe(kind: &JsonType) -> Value {
         JsonType::Date => json!({"type": "string", "format": "date"}),
         // JSON Schema's formats for these demand a zone.
         JsonType::Time { .. } => text_like(CLOCK),
-        JsonType::Timestamp { is_utc: false, .. } => text_like(&format!(r"\d{{4}}-\d\d-\d\dT{CLOCK}")),
-        JsonType::Timestamp { is_utc: true, .. } => json!({"type": "string", "format": "date-time"}),
+        JsonType::Timestamp { is_utc: false, .. } => {
+            text_like(&format!(r"\d{{4}}-\d\d-\d\dT{CLOCK}"))
+        }
+        JsonType::Timestamp { is_utc: true, .. } => {
+            json!({"type": "string", "format": "date-time"})
+        }
         JsonType::Optional(inner) if **inner == JsonType::Nested => json!({}),
         JsonType::Optional(inner) => json!({"anyOf": [{"type": "null"}, describe(inner)]}),
         JsonType::Array(item) => json!({"type": "array", "items": describe(item)}),

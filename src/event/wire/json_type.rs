@@ -1,13 +1,14 @@
 //! The form that an Avro type has in JSON.
 //!
-//! Invariant: the form follows from the Avro schema alone. A type with Connect's `connect.version` is written as
-//! Connect's `JsonConverter` writes it, and any other as people expect it.
+//! Invariant: the form follows from the Avro schema alone. A type with Connect's `connect.version`
+//! is written as Connect's `JsonConverter` writes it, and any other as people expect it.
 
 use serde_json::Value;
 
 use crate::event::layout::Layout;
 
-/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only a decimal can grow more.
+/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only a decimal can grow
+/// more.
 const GROWTH: usize = 32;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -47,7 +48,11 @@ pub(crate) struct JsonMember {
 
 impl JsonMember {
     pub(super) fn new(name: &str, value: JsonType) -> Self {
-        Self { name: name.to_owned(), label: format!("{}:", Value::from(name)).into(), value }
+        Self {
+            name: name.to_owned(),
+            label: format!("{}:", Value::from(name)).into(),
+            value,
+        }
     }
 
     /// Where `null` is a value, SQL's NULL is told by leaving the member out.
@@ -61,29 +66,55 @@ impl JsonType {
     pub(super) fn of_layout(layout: &Layout) -> Self {
         let members = layout.fields.iter().map(|field| {
             let value = Self::of(&field.avro);
-            JsonMember::new(&field.column, if field.nullable { Self::Optional(value.into()) } else { value })
+            JsonMember::new(
+                &field.column,
+                if field.nullable {
+                    Self::Optional(value.into())
+                } else {
+                    value
+                },
+            )
         });
         Self::Object(members.collect())
     }
 
     pub(crate) fn of(avro: &Value) -> Self {
-        if let Some(inner) = avro.as_array().and_then(|branches| branches.iter().find(|branch| *branch != "null")) {
+        if let Some(inner) = avro
+            .as_array()
+            .and_then(|branches| branches.iter().find(|branch| *branch != "null"))
+        {
             return Self::Optional(Self::of(inner).into());
         }
         let name = avro.as_str().or(avro["type"].as_str());
         let meaning = match avro["connect.version"] {
-            Value::Null => avro["logicalType"].as_str().or(avro["connect.name"].as_str()),
+            Value::Null => avro["logicalType"]
+                .as_str()
+                .or(avro["connect.name"].as_str()),
             _ => None,
         };
         match (name.unwrap_or_default(), meaning.unwrap_or_default()) {
-            (_, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
+            (_, "decimal") => Self::Decimal {
+                scale: avro["scale"].as_u64().unwrap_or(0) as usize,
+            },
             (_, "date") => Self::Date,
             (_, "time-millis") => Self::Time { unit: 1000 },
             (_, "time-micros") => Self::Time { unit: 1 },
-            (_, "timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: true },
-            (_, "timestamp-micros") => Self::Timestamp { unit: 1, is_utc: true },
-            (_, "local-timestamp-millis") => Self::Timestamp { unit: 1000, is_utc: false },
-            (_, "local-timestamp-micros") => Self::Timestamp { unit: 1, is_utc: false },
+            (_, "timestamp-millis") => Self::Timestamp {
+                unit: 1000,
+                is_utc: true,
+            },
+            (_, "timestamp-micros") => Self::Timestamp {
+                unit: 1,
+                is_utc: true,
+            },
+            (_, "local-timestamp-millis") => Self::Timestamp {
+                unit: 1000,
+                is_utc: false,
+            },
+            (_, "local-timestamp-micros") => Self::Timestamp {
+                unit: 1,
+                is_utc: false,
+            },
             (_, "io.debezium.data.Json") => Self::Nested,
             ("boolean", _) => Self::Boolean,
             ("int" | "long", _) => Self::Integer,
@@ -97,7 +128,10 @@ impl JsonType {
             })),
             ("record", _) => {
                 let member = |field: &Value| {
-                    JsonMember::new(field["name"].as_str().unwrap_or_default(), Self::of(&field["type"]))
+                    JsonMember::new(
+                        field["name"].as_str().unwrap_or_default(),
+                        Self::of(&field["type"]),
+                    )
                 };
                 let fields = avro["fields"].as_array().into_iter().flatten();
                 Self::Object(fields.map(member).collect())
@@ -108,7 +142,9 @@ impl JsonType {
 
     /// What a row's names and punctuation take.
     pub(super) fn name_bytes(&self) -> usize {
-        let Self::Object(members) = self else { return 0 };
+        let Self::Object(members) = self else {
+            return 0;
+        };
         let labels_and_commas = members.iter().map(|member| member.label.len() + 1);
         labels_and_commas.sum::<usize>() + "{}".len()
     }
@@ -118,7 +154,10 @@ impl JsonType {
         match self {
             Self::Decimal { scale } => GROWTH + scale,
             Self::Optional(inner) | Self::Array(inner) => inner.growth(),
-            Self::Object(members) => members.iter().map(|member| member.value.growth()).fold(GROWTH, usize::max),
+            Self::Object(members) => members
+                .iter()
+                .map(|member| member.value.growth())
+                .fold(GROWTH, usize::max),
             _ => GROWTH,
         }
     }

@@ -1,7 +1,8 @@
 //! A row's key in Kafka.
 //!
-//! Invariant: Kafka keys and rows map one to one, also where tables share a topic, since compaction goes by the
-//! key's bytes. An Avro key begins with its table's schema id, and a stream's JSON key ends with its table's name.
+//! Invariant: Kafka keys and rows map one to one, also where tables share a topic, since compaction
+//! goes by the key's bytes. An Avro key begins with its table's schema id, and a stream's JSON key
+//! ends with its table's name.
 
 use serde_json::Value;
 
@@ -11,7 +12,8 @@ use crate::event::avro::{self, SchemaId};
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
 
-/// The field that Debezium adds to a key to name its table, where it routes several tables to one topic.
+/// The field that Debezium adds to a key to name its table, where it routes several tables to one
+/// topic.
 pub(crate) const TABLE_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 #[derive(Debug, Clone)]
@@ -26,7 +28,11 @@ impl KeyForm {
     pub(crate) fn avro(schema: SchemaId) -> Self {
         let mut tag = Vec::new();
         avro::frame(&mut tag, schema);
-        Self { schema, json: None, tag }
+        Self {
+            schema,
+            json: None,
+            tag,
+        }
     }
 
     /// `None` if the text is not a key's schema.
@@ -39,7 +45,11 @@ impl KeyForm {
             Some(table) => format!(",\"{TABLE_FIELD}\":{table}}}"),
             None => "}".to_owned(),
         };
-        Some(Self { schema, json: Some(JsonType::of_layout(&Layout::of_key(text)?)), tag: tag.into() })
+        Some(Self {
+            schema,
+            json: Some(JsonType::of_layout(&Layout::of_key(text)?)),
+            tag: tag.into(),
+        })
     }
 
     pub(crate) fn tag(&self) -> &[u8] {
@@ -50,10 +60,18 @@ impl KeyForm {
     #[inline]
     pub(crate) fn tags_of(format: Format, key: &[u8]) -> [Option<&[u8]>; 2] {
         match format {
-            Format::Avro => [avro::unframe(key).map(|(_, datum)| &key[..key.len() - datum.len()]), None],
+            Format::Avro => [
+                avro::unframe(key).map(|(_, datum)| &key[..key.len() - datum.len()]),
+                None,
+            ],
             Format::Json => {
-                let field = key.windows(TABLE_FIELD.len()).rposition(|window| window == TABLE_FIELD.as_bytes());
-                [field.and_then(|start| key.get(start.checked_sub(",\"".len())?..)), Some(b"}")]
+                let field = key
+                    .windows(TABLE_FIELD.len())
+                    .rposition(|window| window == TABLE_FIELD.as_bytes());
+                [
+                    field.and_then(|start| key.get(start.checked_sub(",\"".len())?..)),
+                    Some(b"}"),
+                ]
             }
         }
     }
@@ -72,7 +90,9 @@ impl KeyForm {
     /// The Avro key, if [`Self::write`] gives just these bytes for it.
     #[inline]
     pub(crate) fn read<'a>(&self, key: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-        let Some(json) = &self.json else { return key.strip_prefix(&self.tag[..]) };
+        let Some(json) = &self.json else {
+            return key.strip_prefix(&self.tag[..]);
+        };
         let mut text = [key.strip_suffix(&self.tag[..])?, b"}"].concat();
         buffer.clear();
         json.take(buffer, &mut &text[..])?;

@@ -1,7 +1,7 @@
 //! How an event looks in Kafka: Avro or JSON, an envelope or a flat row.
 //!
-//! Invariant: everything else works on Avro images. What is written here reads back as the very same bytes, so the
-//! mirror, its checksums and every promise are the same in each [`Form`].
+//! Invariant: everything else works on Avro images. What is written here reads back as the very
+//! same bytes, so the mirror, its checksums and every promise are the same in each [`Form`].
 
 mod exact;
 pub(crate) mod header;
@@ -47,21 +47,34 @@ pub(crate) struct RowForm {
 impl RowForm {
     pub(crate) fn new(form: Form, layout: Arc<Layout>) -> Self {
         let json = (form.format == Format::Json).then(|| Arc::new(JsonType::of_layout(&layout)));
-        let (names, growth) = json.as_ref().map_or((0, 1), |json| (json.name_bytes(), json.growth()));
+        let (names, growth) = json
+            .as_ref()
+            .map_or((0, 1), |json| (json.name_bytes(), json.growth()));
         let mut original_names = exact::OVERHEAD;
         for field in &layout.fields {
             original_names += LONGEST_ESCAPE * field.column.len() + exact::OVERHEAD;
         }
-        Self { shape: form.shape, layout, json, names, growth, original_names }
+        Self {
+            shape: form.shape,
+            layout,
+            json,
+            names,
+            growth,
+            original_names,
+        }
     }
 
-    /// An upper bound on what an event with this key and these images takes, beside the envelope's overhead.
-    /// It parses nothing.
+    /// An upper bound on what an event with this key and these images takes, beside the envelope's
+    /// overhead. It parses nothing.
     #[inline]
     pub(crate) fn most_bytes(&self, key: &[u8], before: Option<&[u8]>, after: &[u8]) -> usize {
         self.bytes_by(key, before, after, |image| {
             let row = self.names + self.growth * image.len();
-            if may_have_originals(image) { row + self.original_names + LONGEST_ESCAPE * image.len() } else { row }
+            if may_have_originals(image) {
+                row + self.original_names + LONGEST_ESCAPE * image.len()
+            } else {
+                row
+            }
         })
     }
 
@@ -69,23 +82,43 @@ impl RowForm {
     pub(crate) fn bytes(&self, key: &[u8], before: Option<&[u8]>, after: &[u8]) -> usize {
         self.bytes_by(key, before, after, |image| {
             let (row, originals) = self.layout.split(image);
-            let header = exact_header(&self.layout, originals).map_or(0, |header| header.len() + exact::OVERHEAD);
+            let header = exact_header(&self.layout, originals)
+                .map_or(0, |header| header.len() + exact::OVERHEAD);
             let mut written = Vec::new();
-            let in_json = self.json.as_ref().and_then(|json| json.put(&mut written, &mut &*row));
+            let in_json = self
+                .json
+                .as_ref()
+                .and_then(|json| json.put(&mut written, &mut &*row));
             header + in_json.map_or(row.len(), |()| written.len())
         })
     }
 
     #[inline]
-    fn bytes_by(&self, key: &[u8], before: Option<&[u8]>, after: &[u8], measure: impl Fn(&[u8]) -> usize) -> usize {
+    fn bytes_by(
+        &self,
+        key: &[u8],
+        before: Option<&[u8]>,
+        after: &[u8],
+        measure: impl Fn(&[u8]) -> usize,
+    ) -> usize {
         // A key change has the other key in a header.
-        let keys = if self.json.is_some() { 2 * LONGEST_ESCAPE * key.len() + JSON_OVERHEAD } else { 2 * key.len() };
-        let is_sent = |before: &&[u8]| self.shape == Shape::Envelope || self.layout.is_rekeyed(before, after);
+        let keys = if self.json.is_some() {
+            2 * LONGEST_ESCAPE * key.len() + JSON_OVERHEAD
+        } else {
+            2 * key.len()
+        };
+        let is_sent =
+            |before: &&[u8]| self.shape == Shape::Envelope || self.layout.is_rekeyed(before, after);
         keys + before.filter(is_sent).map_or(0, &measure) + measure(after)
     }
 
     /// The image of a row that was written by itself. `exact` is the header that has its originals.
-    fn read_row<'a>(&self, mut written: &'a [u8], exact: Option<&[u8]>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    fn read_row<'a>(
+        &self,
+        mut written: &'a [u8],
+        exact: Option<&[u8]>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
         let Some(json) = &self.json else {
             let mut rest = avro::unframe(written)?.1;
             let row = self.layout.take(&mut rest)?;
@@ -104,7 +137,12 @@ impl RowForm {
 
     /// The image of a row in Avro. It is copied only if it has originals.
     #[inline]
-    fn image_of<'a>(&self, row: &'a [u8], exact: Option<&[u8]>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    fn image_of<'a>(
+        &self,
+        row: &'a [u8],
+        exact: Option<&[u8]>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
         if exact.is_none() {
             return Some(row);
         }

@@ -1,4 +1,5 @@
-//! Reads records back. Every reader gives `None` for what [`super::EventWriter`] would not have written.
+//! Reads records back. Every reader gives `None` for what [`super::EventWriter`] would not have
+//! written.
 
 use super::header::{self, Header};
 use super::{KeyForm, RowForm, json_envelope};
@@ -41,12 +42,15 @@ impl Received<'_> {
         Some((key.parse().ok()?, value.parse().ok()?))
     }
 
-    /// Whether the record only repeats the delete before it for compaction's sake, or removes what was never a row.
+    /// Whether the record only repeats the delete before it for compaction's sake, or removes what
+    /// was never a row.
     #[inline]
     pub(crate) fn is_mere_tombstone(&self, form: Form) -> bool {
         let ids = || header::find(self.headers, header::SCHEMAS);
-        let is_ours =
-            || form == Form::default() || ids().is_some_and(|ids| ids.is_empty() || form.shape != Shape::Flat);
+        let is_ours = || {
+            form == Form::default()
+                || ids().is_some_and(|ids| ids.is_empty() || form.shape != Shape::Flat)
+        };
         self.value.is_none() && is_ours()
     }
 
@@ -58,20 +62,34 @@ impl Received<'_> {
 impl RowForm {
     /// The image that a record with a value leaves: `Some(None)` after a delete.
     #[inline]
-    pub(crate) fn after<'a>(&self, record: Received<'a>, buffer: &'a mut Vec<u8>) -> Option<Option<&'a [u8]>> {
+    pub(crate) fn after<'a>(
+        &self,
+        record: Received<'a>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<Option<&'a [u8]>> {
         let value = record.value?;
         let after = match (self.shape, &self.json) {
             (Shape::Flat, _) => Some(value),
-            (Shape::Envelope, None) => envelope::take_images(&self.layout, &mut avro::unframe(value)?.1)?[1],
+            (Shape::Envelope, None) => {
+                envelope::take_images(&self.layout, &mut avro::unframe(value)?.1)?[1]
+            }
             (Shape::Envelope, Some(_)) => json_envelope::read_after(value)?,
         };
-        let Some(after) = after else { return Some(None) };
-        self.read_image(after, header::find(record.headers, header::EXACT), buffer).map(Some)
+        let Some(after) = after else {
+            return Some(None);
+        };
+        self.read_image(after, header::find(record.headers, header::EXACT), buffer)
+            .map(Some)
     }
 
     /// The image of a row as a record of this form holds it.
     #[inline]
-    fn read_image<'a>(&self, row: &'a [u8], exact: Option<&[u8]>, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    fn read_image<'a>(
+        &self,
+        row: &'a [u8],
+        exact: Option<&[u8]>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
         match (self.shape, &self.json) {
             (Shape::Envelope, None) => self.image_of(row, exact, buffer),
             _ => self.read_row(row, exact, buffer),
@@ -81,7 +99,9 @@ impl RowForm {
     #[inline]
     fn contents<'a>(&self, record: Received<'a>) -> Option<RecordContents<'a>> {
         match (self.shape, &self.json) {
-            (Shape::Envelope, None) => Some(Envelope::read(&self.layout, avro::unframe(record.value?)?.1)?.contents),
+            (Shape::Envelope, None) => {
+                Some(Envelope::read(&self.layout, avro::unframe(record.value?)?.1)?.contents)
+            }
             (Shape::Envelope, Some(_)) => json_envelope::read(record.value?),
             (Shape::Flat, _) => {
                 let op = Op::from_byte(*header::find(record.headers, header::OP)?.first()?);
@@ -109,7 +129,13 @@ pub(crate) struct EventReader {
 
 impl EventReader {
     pub(crate) fn new(key: KeyForm, key_layout: Layout, row: RowForm) -> Self {
-        Self { key, key_layout, row, key_buffer: Vec::new(), row_buffers: Default::default() }
+        Self {
+            key,
+            key_layout,
+            row,
+            key_buffer: Vec::new(),
+            row_buffers: Default::default(),
+        }
     }
 
     #[inline]
@@ -117,7 +143,8 @@ impl EventReader {
         let form = &self.row;
         let [old_buffer, new_buffer] = &mut self.row_buffers;
         let key = self.key.read(record.key, &mut self.key_buffer)?;
-        let names_other_key = |(name, _): &Header| [header::NEW_KEY, header::OLD_KEY].contains(name);
+        let names_other_key =
+            |(name, _): &Header| [header::NEW_KEY, header::OLD_KEY].contains(name);
         let changes_key = record.headers.iter().any(names_other_key);
         let contents = form.contents(record)?;
         let exact = header::find(record.headers, header::EXACT);
@@ -138,7 +165,15 @@ impl EventReader {
             }
             (None, None) => return None,
         };
-        Some(Event { op: contents.op, lsn: contents.lsn, read_at: contents.read_at, key, row, changes_key, replaces })
+        Some(Event {
+            op: contents.op,
+            lsn: contents.lsn,
+            read_at: contents.read_at,
+            key,
+            row,
+            changes_key,
+            replaces,
+        })
     }
 }
 

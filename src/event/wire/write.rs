@@ -14,7 +14,8 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) op: Op,
     pub(crate) before: Option<&'a [u8]>,
     pub(crate) after: Option<&'a [u8]>,
-    /// `None` for a key whose record was not ours. Such a key has no before image, and goes with a tombstone alone.
+    /// `None` for a key whose record was not ours. Such a key has no before image, and goes with a
+    /// tombstone alone.
     pub(crate) numbers: Option<Numbers>,
     /// On each half of a key change.
     pub(crate) other_key: Option<Header<'a>>,
@@ -47,15 +48,23 @@ impl EventWriter {
         let [key_schema, value_schema] = schemas;
         let block = row.layout.source_block;
         let wrapping = match (row.shape, &row.json) {
-            (Shape::Flat, _) => Wrapping::Flat { cycle: cycle.cycle_id.to_owned(), read_at: cycle.read_at.to_string() },
-            (Shape::Envelope, Some(json)) => Wrapping::Json(JsonEnvelopeWriter::new(block, table, cycle), json.clone()),
-            (Shape::Envelope, None) => Wrapping::Avro(EnvelopeWriter::new(value_schema, block, table, cycle)),
+            (Shape::Flat, _) => Wrapping::Flat {
+                cycle: cycle.cycle_id.to_owned(),
+                read_at: cycle.read_at.to_string(),
+            },
+            (Shape::Envelope, Some(json)) => {
+                Wrapping::Json(JsonEnvelopeWriter::new(block, table, cycle), json.clone())
+            }
+            (Shape::Envelope, None) => {
+                Wrapping::Avro(EnvelopeWriter::new(value_schema, block, table, cycle))
+            }
         };
         Self {
             row: row.clone(),
             value_schema,
             table: (is_in_stream || row.shape == Shape::Flat).then(|| table.to_string()),
-            schemas: (!matches!(wrapping, Wrapping::Avro(_))).then(|| format!("{key_schema},{value_schema}")),
+            schemas: (!matches!(wrapping, Wrapping::Avro(_)))
+                .then(|| format!("{key_schema},{value_schema}")),
             wrapping,
         }
     }
@@ -77,7 +86,9 @@ impl EventWriter {
             let ids = if event.numbers.is_some() { ids } else { "" };
             headers.push((header::SCHEMAS, ids.as_bytes()));
         }
-        let Some(numbers) = event.numbers else { return send(None, &headers) };
+        let Some(numbers) = event.numbers else {
+            return send(None, &headers);
+        };
         let tombstones_headers = headers.len();
 
         let Outgoing { op, after, .. } = event;
@@ -88,8 +99,10 @@ impl EventWriter {
         let (old_row, old_originals) = before.map(|image| layout.split(image)).unzip();
         let (new_row, new_originals) = after.map(|image| layout.split(image)).unzip();
         // A record without the old row still holds the key of a delete.
-        let is_held = |field: usize| holds_old_row || (after.is_none() && !layout.fields[field].nullable);
-        let exact_before = old_originals.and_then(|all| exact_header(layout, all.filter(|(field, _)| is_held(*field))));
+        let is_held =
+            |field: usize| holds_old_row || (after.is_none() && !layout.fields[field].nullable);
+        let exact_before = old_originals
+            .and_then(|all| exact_header(layout, all.filter(|(field, _)| is_held(*field))));
         let exact = new_originals.and_then(|all| exact_header(layout, all));
         if let Some(exact) = &exact {
             headers.push((header::EXACT, exact));
@@ -122,7 +135,9 @@ impl EventWriter {
                     self.write_flat(&mut old_value, row)?;
                     headers.push((header::BEFORE, &old_value));
                 }
-                let Some(row) = new_row else { return send(None, &headers) };
+                let Some(row) = new_row else {
+                    return send(None, &headers);
+                };
                 self.write_flat(value, row)?;
                 return send(Some(value), &headers);
             }
@@ -140,8 +155,9 @@ impl EventWriter {
         written.ok_or_else(Error::changed_file)
     }
 
-    /// A flat record has the old row only where a subscriber needs more than the key to find it: if there is no key,
-    /// if an action may have respelled the key, or if the key has changed behind its published form.
+    /// A flat record has the old row only where a subscriber needs more than the key to find it: if
+    /// there is no key, if an action may have respelled the key, or if the key has changed behind
+    /// its published form.
     #[inline]
     fn holds_old_row(&self, before: &[u8], after: Option<&[u8]>, changes_key: bool) -> bool {
         match (self.row.shape, after) {

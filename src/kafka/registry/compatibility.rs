@@ -1,6 +1,7 @@
 //! Registers one schema against its subject's compatibility rule.
 //!
-//! Invariant: the subject's own rule is put back whether or not the registration succeeds, or the error says so.
+//! Invariant: the subject's own rule is put back whether or not the registration succeeds, or the
+//! error says so.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -26,7 +27,9 @@ impl SchemaRegistry {
         let doing = format!("change the compatibility of {subject}");
         let own = self.ask(&doing, Method::GET, &rule.url, None)?;
         let own = own.unwrap_or_default();
-        let own = own["compatibilityLevel"].as_str().or(own["config"].as_str());
+        let own = own["compatibilityLevel"]
+            .as_str()
+            .or(own["config"].as_str());
 
         let relaxed = rule.body("NONE");
         if rule.is_apicurio && own.is_none() {
@@ -43,9 +46,9 @@ impl SchemaRegistry {
         let warning = format!("{subject} is left at NONE, and must be set back to {level}");
         restored.map_err(|error| error.about(warning))?;
         if registered?.is_none() {
-            return Err(
-                Kind::Fatal.error(format!("the registry refuses the schema of {subject} even at compatibility NONE"))
-            );
+            return Err(Kind::Fatal.error(format!(
+                "the registry refuses the schema of {subject} even at compatibility NONE"
+            )));
         }
         Ok(())
     }
@@ -56,7 +59,9 @@ impl CompatibilityRule {
         let subject = escaped(subject);
         let apicurio_root = registry.split_once("/apis/ccompat/").map(|(root, _)| root);
         let url = match apicurio_root {
-            Some(root) => format!("{root}/apis/registry/v2/groups/default/artifacts/{subject}/rules/COMPATIBILITY"),
+            Some(root) => format!(
+                "{root}/apis/registry/v2/groups/default/artifacts/{subject}/rules/COMPATIBILITY"
+            ),
             None => format!("{registry}/config/{subject}"),
         };
         let is_apicurio = apicurio_root.is_some();

@@ -1,6 +1,7 @@
 //! Why a call to the registry failed, and whether waiting can help.
 //!
-//! The converter's own idea of a retriable error leaves out 429, 500 and 504, and takes in a refused certificate.
+//! The converter's own idea of a retriable error leaves out 429, 500 and 504, and takes in a
+//! refused certificate.
 
 use std::error::Error as StdError;
 
@@ -12,8 +13,8 @@ use schema_registry_converter::schema_registry_common::RawError;
 use crate::config::RegistryConfig;
 use crate::error::{Error, Kind, root_cause};
 
-/// OpenSSL's `ERR_LIB_SSL`, and its reasons that concern a certificate: `SSL_R_CERTIFICATE_VERIFY_FAILED`, and
-/// the peer's alerts, whose numbers OpenSSL raises by 1000.
+/// OpenSSL's `ERR_LIB_SSL`, and its reasons that concern a certificate:
+/// `SSL_R_CERTIFICATE_VERIFY_FAILED`, and the peer's alerts, whose numbers OpenSSL raises by 1000.
 const SSL_LIBRARY: i32 = 20;
 const CERTIFICATE_REASONS: [i32; 7] = [134, 1042, 1043, 1044, 1045, 1046, 1116];
 
@@ -26,7 +27,8 @@ const NOT_THE_API: &str = "check that registry.url is the root of a Confluent-co
 pub(super) struct RegistryFailure {
     /// `None` unless the server answered with an error.
     pub(super) status: Option<StatusCode>,
-    /// The registry's own number for a refusal. A gateway's answer has none, and says nothing about any schema.
+    /// The registry's own number for a refusal. A gateway's answer has none, and says nothing about
+    /// any schema.
     pub(super) code: Option<i64>,
     cause: String,
     /// The answer was not what the API gives.
@@ -54,16 +56,27 @@ impl RegistryFailure {
         if let Some(status) = status {
             return Self::answered(status, find::<RawError>(error).cloned());
         }
-        let is_malformed = find::<reqwest::Error>(error).is_some_and(|error| error.is_decode() && !error.is_timeout());
+        let is_malformed = find::<reqwest::Error>(error)
+            .is_some_and(|error| error.is_decode() && !error.is_timeout());
         let is_about_certificate = find::<ErrorStack>(error)
             .into_iter()
             .flat_map(ErrorStack::errors)
-            .any(|error| error.library_code() == SSL_LIBRARY && CERTIFICATE_REASONS.contains(&error.reason_code()));
-        Self { status, code: None, cause: root_cause(error), is_malformed, is_about_certificate }
+            .any(|error| {
+                error.library_code() == SSL_LIBRARY
+                    && CERTIFICATE_REASONS.contains(&error.reason_code())
+            });
+        Self {
+            status,
+            code: None,
+            cause: root_cause(error),
+            is_malformed,
+            is_about_certificate,
+        }
     }
 
     pub(super) fn is_not_found(&self) -> bool {
-        self.status == Some(StatusCode::NOT_FOUND) && self.code.is_some_and(|code| code != NOT_HIDDEN_YET)
+        self.status == Some(StatusCode::NOT_FOUND)
+            && self.code.is_some_and(|code| code != NOT_HIDDEN_YET)
     }
 
     pub(super) fn into_error(self, config: &RegistryConfig, doing: &str) -> Error {
@@ -84,12 +97,18 @@ impl RegistryFailure {
                 "set registry.ca_file to the authority that signed its certificate, \
                  and cert_file if it asks for ours",
             ),
-            None if !self.is_malformed => (Kind::Registry, "check registry.url, and that the registry is up"),
+            None if !self.is_malformed => (
+                Kind::Registry,
+                "check registry.url, and that the registry is up",
+            ),
             Some(_) if self.code.is_some() => (Kind::Fatal, "put that right in the registry"),
             _ => (Kind::Fatal, NOT_THE_API),
         };
         let url = &config.url;
-        kind.error(format!("the schema registry at {url}: cannot {doing}: {}; {remedy}", self.cause))
+        kind.error(format!(
+            "the schema registry at {url}: cannot {doing}: {}; {remedy}",
+            self.cause
+        ))
     }
 }
 
@@ -101,15 +120,20 @@ impl From<reqwest::Error> for RegistryFailure {
 
 impl From<SRCError> for RegistryFailure {
     fn from(error: SRCError) -> Self {
-        // The converter keeps the HTTP status only in its message, and a gateway's answer has no `error_code`.
-        let status = error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+        // The converter keeps the HTTP status only in its message, and a gateway's answer has no
+        // `error_code`.
+        let status = error
+            .error
+            .split_once("with status ")
+            .and_then(|(_, rest)| rest.get(..3)?.parse().ok());
         Self::new(&error, status)
     }
 }
 
 /// The first error of this type among an error and its sources.
 fn find<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
-    std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
+    std::iter::successors(Some(error), |&error| error.source())
+        .find_map(|error| error.downcast_ref())
 }
 
 #[cfg(test)]
@@ -125,7 +149,10 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = Router::new().fallback((StatusCode::from_u16(status).unwrap(), body));
         tokio::spawn(axum::serve(listener, routes).into_future());
-        let settings = SrSettings::new_builder(url.clone()).no_proxy().build().unwrap();
+        let settings = SrSettings::new_builder(url.clone())
+            .no_proxy()
+            .build()
+            .unwrap();
         let text = format!(
             "name = 'a'\nsource.url = 'b'\nkafka.brokers = 'c:1'\n\
              registry.url = '{url}'\n[[table]]\nname = 'd'"
@@ -135,17 +162,36 @@ mod tests {
             .into_error(config.registry.as_ref().unwrap(), "fetch")
     }
 
-    /// The status is read from the converter's message, so a release that words it otherwise must fail here.
+    /// The status is read from the converter's message, so a release that words it otherwise must
+    /// fail here.
     #[tokio::test]
     async fn an_answer_is_classified_by_its_status() {
         let answers = [
-            (429, "<html>slow down</html>", Kind::Registry, "HTTP 429; check the registry"),
-            (401, r#"{"error_code":40101,"message":"who?"}"#, Kind::Fatal, "HTTP 401, who?; check registry.username"),
-            (200, "<html>welcome</html>", Kind::Fatal, "Confluent-compatible"),
+            (
+                429,
+                "<html>slow down</html>",
+                Kind::Registry,
+                "HTTP 429; check the registry",
+            ),
+            (
+                401,
+                r#"{"error_code":40101,"message":"who?"}"#,
+                Kind::Fatal,
+                "HTTP 401, who?; check registry.username",
+            ),
+            (
+                200,
+                "<html>welcome</html>",
+                Kind::Fatal,
+                "Confluent-compatible",
+            ),
         ];
         for (status, body, kind, words) in answers {
             let error = error_of(status, body).await;
-            assert!(error.kind == kind && error.message.contains(words), "{error}");
+            assert!(
+                error.kind == kind && error.message.contains(words),
+                "{error}"
+            );
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The registry's two HTTP clients: the converter's, and one for the calls that the converter does not offer.
-//! The converter builds its own client and never lends it, so one cannot serve for both.
+//! The registry's two HTTP clients: the converter's, and one for the calls that the converter does
+//! not offer. The converter builds its own client and never lends it, so one cannot serve for both.
 //!
-//! Invariant: both clients come from [`builder`], so they have the same certificates, credentials and headers.
+//! Invariant: both clients come from [`builder`], so they have the same certificates, credentials
+//! and headers.
 
 use std::cell::{LazyCell, OnceCell};
 use std::error::Error as StdError;
@@ -59,7 +60,12 @@ impl Http {
         Ok(answer.map_err(RegistryFailure::from))
     }
 
-    pub(super) fn send(&mut self, method: Method, url: &str, body: Option<&Value>) -> Result<Answer<Value>> {
+    pub(super) fn send(
+        &mut self,
+        method: Method,
+        url: &str,
+        body: Option<&Value>,
+    ) -> Result<Answer<Value>> {
         self.renew_token()?;
         let mut request = self.own()?.request(method, url);
         if let Some(body) = body {
@@ -89,17 +95,25 @@ impl Http {
     }
 }
 
-type PendingConverter = LazyCell<Result<SrSettings>, Box<dyn FnOnce() -> Result<SrSettings> + Send>>;
+type PendingConverter =
+    LazyCell<Result<SrSettings>, Box<dyn FnOnce() -> Result<SrSettings> + Send>>;
 
-/// Building a client parses the system's certificates, even for `http://`, and the TLS library has no switch for that.
-/// It takes as long as the rest of a small `run --once`, so a thread does it, and the first call waits for the thread.
-fn start_converter(config: &RegistryConfig, timeout: Duration, token: Option<&Secret>) -> Result<PendingConverter> {
+/// Building a client parses the system's certificates, even for `http://`, and the TLS library has
+/// no switch for that. It takes as long as the rest of a small `run --once`, so a thread does it,
+/// and the first call waits for the thread.
+fn start_converter(
+    config: &RegistryConfig,
+    timeout: Duration,
+    token: Option<&Secret>,
+) -> Result<PendingConverter> {
     let builder = builder(config, token)?;
     let mut settings = SrSettings::new_builder(config.url.clone());
     settings.set_timeout(timeout);
     let thread = std::thread::spawn(move || settings.build_with(builder).map_err(unusable));
     let panicked = |_| Err(Kind::Fatal.error("cannot set the registry's client up"));
-    Ok(LazyCell::new(Box::new(move || thread.join().unwrap_or_else(panicked))))
+    Ok(LazyCell::new(Box::new(move || {
+        thread.join().unwrap_or_else(panicked)
+    })))
 }
 
 /// An answer without a body gives null.
@@ -108,20 +122,31 @@ async fn answer_to(request: RequestBuilder) -> Answer<Value> {
     match response.status() {
         reqwest::StatusCode::NO_CONTENT => Ok(Value::Null),
         status if status.is_success() => Ok(response.json().await?),
-        status => Err(RegistryFailure::answered(status, response.json().await.ok())),
+        status => Err(RegistryFailure::answered(
+            status,
+            response.json().await.ok(),
+        )),
     }
 }
 
-/// The bearer token as of now. A file that is being replaced may be missing for a moment, so that error is transient.
+/// The bearer token as of now. A file that is being replaced may be missing for a moment, so that
+/// error is transient.
 fn token(config: &RegistryConfig) -> Result<Option<Secret>> {
-    let Some(path) = &config.token_file else { return Ok(config.token.clone()) };
+    let Some(path) = &config.token_file else {
+        return Ok(config.token.clone());
+    };
     let refuse = |cause: &dyn std::fmt::Display| {
-        Kind::Registry.error(format!("registry.token_file {}: {cause}; put the token alone in it", path.display()))
+        Kind::Registry.error(format!(
+            "registry.token_file {}: {cause}; put the token alone in it",
+            path.display()
+        ))
     };
     let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
     let token = text.trim_start_matches('\u{feff}').trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(refuse(&"it is empty, or has a space or a character that HTTP forbids"));
+        return Err(refuse(
+            &"it is empty, or has a space or a character that HTTP forbids",
+        ));
     }
     Ok(Some(token.to_owned().into()))
 }
@@ -138,7 +163,10 @@ fn builder(config: &RegistryConfig, token: Option<&Secret>) -> Result<ClientBuil
         add(name, value.expose())?;
     }
     if let Some(token) = token {
-        add(AUTHORIZATION.as_str(), &format!("Bearer {}", token.expose()))?;
+        add(
+            AUTHORIZATION.as_str(),
+            &format!("Bearer {}", token.expose()),
+        )?;
     } else if let Some(username) = &config.username {
         let password = config.password.as_ref().map_or("", Secret::expose);
         let credentials = BASE64_STANDARD.encode(format!("{username}:{password}"));
@@ -159,7 +187,8 @@ fn identity(certificate: &ClientCertificate) -> Result<Identity> {
     let (cert_file, key_file) = (&certificate.cert_file, &certificate.key_file);
     let chain = std::fs::read(cert_file).map_err(not_pem("cert_file", cert_file))?;
     let key = std::fs::read(key_file).map_err(not_pem("key_file", key_file))?;
-    // The HTTP client takes only PKCS #8. The empty passphrase keeps OpenSSL from asking at the terminal.
+    // The HTTP client takes only PKCS #8. The empty passphrase keeps OpenSSL from asking at the
+    // terminal.
     let key = PKey::private_key_from_pem_passphrase(&key, b"")
         .and_then(|key| key.private_key_to_pem_pkcs8())
         .map_err(|_| std::io::Error::other("there is no unencrypted key in it"))
@@ -170,7 +199,9 @@ fn identity(certificate: &ClientCertificate) -> Result<Identity> {
 fn not_pem<E: StdError + 'static>(key: &str, path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| {
         let (path, cause) = (path.display(), root_cause(&cause));
-        Kind::Config.error(format!("registry.{key} {path}: {cause}; it must be a readable PEM file"))
+        Kind::Config.error(format!(
+            "registry.{key} {path}: {cause}; it must be a readable PEM file"
+        ))
     }
 }
 

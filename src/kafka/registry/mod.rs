@@ -1,8 +1,8 @@
 //! The real [`Registry`]: any server with Confluent's API.
 //!
-//! `schema_registry_converter` registers, looks up and fetches schemas. Schemas are sent as our own text, which the
-//! converter's Avro layer would rewrite. [`http`] makes the calls that the converter lacks,
-//! and [`failure`] decides what is worth a retry.
+//! `schema_registry_converter` registers, looks up and fetches schemas. Schemas are sent as our own
+//! text, which the converter's Avro layer would rewrite. [`http`] makes the calls that the
+//! converter lacks, and [`failure`] decides what is worth a retry.
 
 mod compatibility;
 mod failure;
@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
-use schema_registry_converter::async_impl::schema_registry::{get_schema_by_id, perform_sr_call, post_schema};
+use schema_registry_converter::async_impl::schema_registry::{
+    get_schema_by_id, perform_sr_call, post_schema,
+};
 use schema_registry_converter::schema_registry_common::{SchemaType, SrCall, SuppliedSchema};
 use serde_json::{Value, json};
 
@@ -26,10 +28,13 @@ use http::{Answer, Http};
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-/// Apicurio answers 409 or 500 to a registration that overlaps another client's, so one refusal proves nothing.
+/// Apicurio answers 409 or 500 to a registration that overlaps another client's, so one refusal
+/// proves nothing.
 const OVERLAP_RETRIES: u32 = 3;
-const OVERLAP_BACKOFF: Backoff =
-    Backoff::Doubling { first: Duration::from_millis(40), longest: Duration::from_millis(160) };
+const OVERLAP_BACKOFF: Backoff = Backoff::Doubling {
+    first: Duration::from_millis(40),
+    longest: Duration::from_millis(160),
+};
 
 pub(crate) struct SchemaRegistry {
     http: Http,
@@ -52,14 +57,19 @@ impl SchemaRegistry {
         let doing = "ask about its formats";
         match self.ask(doing, Method::GET, &self.url("schemas/types"), None)? {
             Some(Value::Array(_)) => Ok(()),
-            _ => Err(RegistryFailure::answered(StatusCode::NOT_FOUND, None).into_error(&self.http.config, doing)),
+            _ => Err(RegistryFailure::answered(StatusCode::NOT_FOUND, None)
+                .into_error(&self.http.config, doing)),
         }
     }
 
     /// Whether the subject's compatibility rule would keep the schema out. It registers nothing.
-    /// The converter's own check leaves `/latest` out of the path, and Apicurio 2 answers that with "not found".
+    /// The converter's own check leaves `/latest` out of the path, and Apicurio 2 answers that with
+    /// "not found".
     pub(crate) fn would_refuse(&mut self, subject: &str, text: &str) -> Result<bool> {
-        let url = self.url(&format!("compatibility/subjects/{}/versions/latest", escaped(subject)));
+        let url = self.url(&format!(
+            "compatibility/subjects/{}/versions/latest",
+            escaped(subject)
+        ));
         let doing = format!("ask about {subject}");
         let answer = self.ask(&doing, Method::POST, &url, Some(&json!({"schema": text})))?;
         Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
@@ -67,7 +77,10 @@ impl SchemaRegistry {
 
     /// Whether the subject exists, also if it is only hidden.
     pub(crate) fn has(&mut self, subject: &str) -> Result<bool> {
-        let url = self.url(&format!("subjects/{}/versions?deleted=true", escaped(subject)));
+        let url = self.url(&format!(
+            "subjects/{}/versions?deleted=true",
+            escaped(subject)
+        ));
         let doing = format!("ask about {subject}");
         Ok(self.ask(&doing, Method::GET, &url, None)?.is_some())
     }
@@ -78,8 +91,14 @@ impl SchemaRegistry {
         let doing = format!("delete {subject}");
         retry(OVERLAP_BACKOFF, |retries| {
             self.ask(&doing, Method::DELETE, &url, None)?;
-            match self.http.send(Method::DELETE, &format!("{url}?permanent=true"), None)? {
-                Err(failure) if failure.code == Some(NOT_HIDDEN_YET) && retries.elapsed() < self.http.timeout => {
+            match self
+                .http
+                .send(Method::DELETE, &format!("{url}?permanent=true"), None)?
+            {
+                Err(failure)
+                    if failure.code == Some(NOT_HIDDEN_YET)
+                        && retries.elapsed() < self.http.timeout =>
+                {
                     Ok(Attempt::Again)
                 }
                 answer => self.found(&doing, answer).map(|_| Attempt::Done(())),
@@ -97,7 +116,9 @@ impl SchemaRegistry {
                 Err(failure) => failure,
             };
             match failure.status {
-                Some(StatusCode::CONFLICT | StatusCode::INTERNAL_SERVER_ERROR) if retries.count() < OVERLAP_RETRIES => {
+                Some(StatusCode::CONFLICT | StatusCode::INTERNAL_SERVER_ERROR)
+                    if retries.count() < OVERLAP_RETRIES =>
+                {
                     Ok(Attempt::Again)
                 }
                 Some(StatusCode::CONFLICT) => Ok(Attempt::Done(None)),
@@ -111,7 +132,13 @@ impl SchemaRegistry {
     }
 
     /// A call that the converter does not offer. `None` is the registry's "not found".
-    fn ask(&mut self, doing: &str, method: Method, url: &str, body: Option<&Value>) -> Result<Option<Value>> {
+    fn ask(
+        &mut self,
+        doing: &str,
+        method: Method,
+        url: &str,
+        body: Option<&Value>,
+    ) -> Result<Option<Value>> {
         let answer = self.http.send(method, url, body)?;
         self.found(doing, answer)
     }
@@ -132,7 +159,8 @@ fn escaped(subject: &str) -> String {
 }
 
 impl Registry for SchemaRegistry {
-    /// Looks the schema up first, since a registry with data contracts can give a new id to a schema that it has.
+    /// Looks the schema up first, since a registry with data contracts can give a new id to a
+    /// schema that it has.
     fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
         match self.look_up(subject, text)? {
             Some(id) => Ok(Some(id)),
@@ -150,23 +178,29 @@ impl Registry for SchemaRegistry {
         let path = escaped(subject);
         let body = json!({"schema": text}).to_string();
         let call = SrCall::PostForVersion(&path, &body);
-        let answer = self.http.call_converter(async |converter| perform_sr_call(converter, call).await)?;
+        let answer = self
+            .http
+            .call_converter(async |converter| perform_sr_call(converter, call).await)?;
         let found = self.found(&format!("ask about {subject}"), answer)?;
         Ok(found.and_then(|schema| schema.id))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {
-        // No registry has an id that is negative in Java, and registries answer differently when asked for one.
+        // No registry has an id that is negative in Java, and registries answer differently when
+        // asked for one.
         if i32::try_from(id).is_err() {
             return Ok(None);
         }
-        let answer = self.http.call_converter(async |converter| get_schema_by_id(id, converter).await)?;
+        let answer = self
+            .http
+            .call_converter(async |converter| get_schema_by_id(id, converter).await)?;
         let found = self.found(&format!("fetch schema {id}"), answer)?;
         Ok(found.map(|found| found.schema))
     }
 
     fn enforces(&mut self, subject: &str) -> Result<bool> {
-        // Registries differ in how they report an inherited level, so ask about a schema that no level allows.
+        // Registries differ in how they report an inherited level, so ask about a schema that no
+        // level allows.
         self.would_refuse(subject, "\"int\"")
     }
 }

@@ -1,7 +1,8 @@
 //! Gives Kafka's clients their OAUTHBEARER tokens.
 //!
-//! librdkafka asks for a token only while a client is polled, which an admin client never is, nor a producer while
-//! it waits. So one thread renews the process's token, and hands it to every client that is alive.
+//! librdkafka asks for a token only while a client is polled, which an admin client never is, nor a
+//! producer while it waits. So one thread renews the process's token, and hands it to every client
+//! that is alive.
 //!
 //! Invariant: a client is listed only while it lives, and no message shows a token or a secret.
 
@@ -24,8 +25,12 @@ const TICK: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A process has one configuration, and so one token.
-static TOKEN_STORE: Mutex<TokenStore> =
-    Mutex::new(TokenStore { token: None, has_renewed: false, failure: None, clients: Vec::new() });
+static TOKEN_STORE: Mutex<TokenStore> = Mutex::new(TokenStore {
+    token: None,
+    has_renewed: false,
+    failure: None,
+    clients: Vec::new(),
+});
 static RENEWAL: Once = Once::new();
 
 #[derive(Clone)]
@@ -71,16 +76,22 @@ pub(super) fn may_have_lapsed() -> bool {
 
 impl Issuer {
     pub(super) fn of(config: &KafkaConfig) -> Result<Option<Self>> {
-        match (oidc::OidcClient::of(&config.properties)?, &config.msk_iam_region) {
-            (Some(_), Some(_)) => {
-                Err(Kind::Config.error("kafka.msk_iam_region cannot be used with sasl.oauthbearer.method; keep one"))
-            }
-            (None, Some(region)) => Ok(Some(Self::Msk { region: region.clone() })),
+        match (
+            oidc::OidcClient::of(&config.properties)?,
+            &config.msk_iam_region,
+        ) {
+            (Some(_), Some(_)) => Err(Kind::Config.error(
+                "kafka.msk_iam_region cannot be used with sasl.oauthbearer.method; keep one",
+            )),
+            (None, Some(region)) => Ok(Some(Self::Msk {
+                region: region.clone(),
+            })),
             (client, None) => Ok(client.map(Self::Oidc)),
         }
     }
 
-    /// An issuer that is down is waited for, as a broker is. An issuer that refuses our first request is an error.
+    /// An issuer that is down is waited for, as a broker is. An issuer that refuses our first
+    /// request is an error.
     ///
     /// # Safety
     /// `client` is alive until the lease is dropped.
@@ -103,7 +114,11 @@ impl Issuer {
 
     fn keep_renewing(&self, timeout: Duration) {
         loop {
-            std::thread::sleep(if last_failure().is_some() { PAUSE_AFTER_FAILURE } else { TICK });
+            std::thread::sleep(if last_failure().is_some() {
+                PAUSE_AFTER_FAILURE
+            } else {
+                TICK
+            });
             if shared().token.as_ref().is_none_or(AccessToken::is_due) {
                 self.renew(timeout);
             }
@@ -118,7 +133,8 @@ impl Issuer {
         let mut shared = shared();
         let handed = issued.and_then(|token| {
             for &client in &shared.clients {
-                // SAFETY: a listed client is alive, and cannot leave the list while we hold the lock.
+                // SAFETY: a listed client is alive, and cannot leave the list while we hold the
+                // lock.
                 unsafe { token.hand_to(std::ptr::with_exposed_provenance_mut(client)) }?;
             }
             Ok(token)
@@ -139,7 +155,8 @@ impl Issuer {
 }
 
 impl AccessToken {
-    /// Halfway through its life, since a broker ends a connection when the token that it signed in with expires.
+    /// Halfway through its life, since a broker ends a connection when the token that it signed in
+    /// with expires.
     fn is_due(&self) -> bool {
         now() >= self.issued_at.midpoint(self.expires_at)
     }
@@ -160,8 +177,13 @@ impl AccessToken {
             )
         };
         let value = CString::new(self.value.expose()).map_err(|_| refusal())?;
-        let extensions = self.extensions.iter().map(|text| CString::new(text.as_str()));
-        let extensions = extensions.collect::<Result<Vec<_>, _>>().map_err(|_| refusal())?;
+        let extensions = self
+            .extensions
+            .iter()
+            .map(|text| CString::new(text.as_str()));
+        let extensions = extensions
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| refusal())?;
         let mut pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
         let mut cause = [0; 256];
         // SAFETY: by the caller's promise; librdkafka copies the strings before it returns.
@@ -177,7 +199,11 @@ impl AccessToken {
                 cause.len(),
             )
         };
-        if code as i32 == 0 { Ok(()) } else { Err(refusal()) }
+        if code as i32 == 0 {
+            Ok(())
+        } else {
+            Err(refusal())
+        }
     }
 }
 

@@ -22,7 +22,15 @@ const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
 const CA_FILE: &str = "https.ca.location";
 
 /// These are ours to read, and never reach librdkafka.
-pub(crate) const PROPERTIES: [&str; 7] = [METHOD, ENDPOINT, CLIENT_ID, CLIENT_SECRET, SCOPE, EXTENSIONS, CA_FILE];
+pub(crate) const PROPERTIES: [&str; 7] = [
+    METHOD,
+    ENDPOINT,
+    CLIENT_ID,
+    CLIENT_SECRET,
+    SCOPE,
+    EXTENSIONS,
+    CA_FILE,
+];
 
 /// For an endpoint that does not give a token's lifetime.
 const DEFAULT_LIFETIME_SECONDS: i64 = 300;
@@ -40,7 +48,11 @@ pub(crate) struct OidcClient {
 
 impl OidcClient {
     pub(super) fn of(properties: &BTreeMap<String, Secret>) -> Result<Option<Self>> {
-        let get = |name: &str| properties.get(name).filter(|value| !value.expose().is_empty());
+        let get = |name: &str| {
+            properties
+                .get(name)
+                .filter(|value| !value.expose().is_empty())
+        };
         let method = get(METHOD).map_or("default", Secret::expose);
         match method.to_lowercase().as_str() {
             "oidc" => {}
@@ -52,7 +64,8 @@ impl OidcClient {
             }
             _ => return Err(wrong(METHOD, "must be \"oidc\" or \"default\"")),
         }
-        let require = |name| get(name).ok_or_else(|| wrong(name, "is needed to sign in by OIDC; add it"));
+        let require =
+            |name| get(name).ok_or_else(|| wrong(name, "is needed to sign in by OIDC; add it"));
         Ok(Some(Self {
             endpoint: endpoint(require(ENDPOINT)?)?,
             id: require(CLIENT_ID)?.clone(),
@@ -66,16 +79,23 @@ impl OidcClient {
     pub(super) fn ask(&self, timeout: Duration) -> Result<AccessToken> {
         let origin = self.endpoint.origin().ascii_serialization();
         let failure = |kind: Kind, cause: String| {
-            kind.error(format!("the token endpoint at {origin} gives no token for Kafka: {cause}"))
+            kind.error(format!(
+                "the token endpoint at {origin} gives no token for Kafka: {cause}"
+            ))
         };
         let silent = |error: reqwest::Error| {
-            failure(Kind::Kafka, format!("{}; check {ENDPOINT}", root_cause(&error.without_url())))
+            failure(
+                Kind::Kafka,
+                format!("{}; check {ENDPOINT}", root_cause(&error.without_url())),
+            )
         };
         let mut form = vec![("grant_type", "client_credentials")];
         form.extend(self.scope.iter().map(|scope| ("scope", scope.expose())));
 
         let issued_at = now();
-        let client = reqwest::blocking::Client::builder().tls_certs_merge(self.authorities.clone()).timeout(timeout);
+        let client = reqwest::blocking::Client::builder()
+            .tls_certs_merge(self.authorities.clone())
+            .timeout(timeout);
         let request = client.build().map_err(silent)?.post(self.endpoint.clone());
         let request = request.basic_auth(self.id.expose(), Some(self.secret.expose()));
         let response = request.form(&form).send().map_err(silent)?;
@@ -86,12 +106,18 @@ impl OidcClient {
                 400 | 401 | 403 => Kind::Fatal,
                 _ => Kind::Kafka,
             };
-            let cause = format!("HTTP {status}; check {ENDPOINT}, and the client's id, secret and scope");
+            let cause =
+                format!("HTTP {status}; check {ENDPOINT}, and the client's id, secret and scope");
             return Err(failure(kind, cause));
         };
         // Some endpoints give the number as a string.
-        let seconds = answer["expires_in"].as_i64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
-        let lifetime = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS).clamp(1, i32::MAX.into()) * 1_000_000;
+        let seconds = answer["expires_in"]
+            .as_i64()
+            .or_else(|| answer["expires_in"].as_str()?.parse().ok());
+        let lifetime = seconds
+            .unwrap_or(DEFAULT_LIFETIME_SECONDS)
+            .clamp(1, i32::MAX.into())
+            * 1_000_000;
         Ok(AccessToken {
             value: value.to_owned().into(),
             extensions: self.extensions.clone(),
@@ -144,6 +170,9 @@ mod tests {
         ];
         let properties = properties.map(|(name, value)| (name.to_owned(), value.to_owned().into()));
         let message = OidcClient::of(&properties.into()).err().unwrap().message;
-        assert!(message.contains("https.ca.location must name a readable PEM file with a certificate"), "{message}");
+        assert!(
+            message.contains("https.ca.location must name a readable PEM file with a certificate"),
+            "{message}"
+        );
     }
 }
