@@ -1,17 +1,17 @@
-//! Which tables a subscriber takes, and where it writes them. A target's position holds it, so its fields are a format.
+//! Which tables a subscriber takes, and where it writes them. A sink's position holds the choice, so its fields are a format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::feed::current_tables;
+use super::published::current_tables;
 use crate::checkpoint::Checkpoint;
 use crate::config::{TableName, TablePattern, ident};
 use crate::error::{Kind, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Choice {
-    /// None chooses all.
+    /// An empty list chooses all.
     pub(crate) tables: Vec<TablePattern>,
     /// From the source's schema to the target's.
     pub(crate) schemas: BTreeMap<String, String>,
@@ -24,7 +24,7 @@ impl Choice {
         *self == Self::default()
     }
 
-    /// With each option that it lacks taken from `other`.
+    /// This choice, with each option that it lacks taken from `other`.
     pub(super) fn or(&self, other: &Self) -> Self {
         Self {
             tables: if self.tables.is_empty() { &other.tables } else { &self.tables }.clone(),
@@ -50,34 +50,47 @@ impl Choice {
         let collides = |other: &TableName| {
             other != table && self.destination(other) == destination && self.takes(other) && is_published(other)
         };
-        others.find(collides).filter(|_| self.takes(table)).map_or(Ok(()), |other| {
-            Err(Kind::Config.error(format!(
-                "{table} and {other} would both be written to {destination}; correct --schema, or leave one out with --table"
-            )))
-        })
+        match others.find(collides) {
+            Some(other) if self.takes(table) => Err(Kind::Config.error(format!(
+                "{table} and {other} would both be written to {destination}; \
+                 correct --schema, or leave one out with --table"
+            ))),
+            _ => Ok(()),
+        }
     }
 
-    /// Each option that names nothing that has been published.
+    /// A message for each option that names nothing, once anything has been published.
     pub(super) fn unmatched(&self, published: &[TableName]) -> Vec<String> {
-        let tables = self.tables.iter().filter(|pattern| !published.iter().any(|table| pattern.matches(table)));
-        let schemas = self.schemas.keys().filter(|schema| published.iter().all(|table| table.schema != **schema));
-        let tables = tables.map(|pattern| format!("{pattern} is not among the published tables; correct --table"));
-        let schemas = schemas.map(|schema| format!("no published table is in {}; correct --schema", ident(schema)));
-        tables.chain(schemas).collect()
+        let mut problems = Vec::new();
+        if published.is_empty() {
+            return problems;
+        }
+        for pattern in &self.tables {
+            if !published.iter().any(|table| pattern.matches(table)) {
+                problems.push(format!("{pattern} is not among the published tables; correct --table"));
+            }
+        }
+        for schema in self.schemas.keys() {
+            if published.iter().all(|table| table.schema != *schema) {
+                let schema = ident(schema);
+                problems.push(format!("no published table is in {schema}; correct --schema"));
+            }
+        }
+        problems
     }
 
-    /// A warning for each chosen table whose header is not.
+    /// A warning for each chosen table whose header is not chosen.
     pub(super) fn missing_headers(&self, checkpoint: &Checkpoint) -> BTreeSet<String> {
         let takes = |label: &str| label.parse().is_ok_and(|table| self.takes(&table));
-        let chosen = current_tables(checkpoint).into_iter().filter(|(label, _)| takes(label));
-        let warnings = chosen.flat_map(|(label, (_, state))| {
-            state.headers.iter().filter(|header| !takes(header)).map(move |header| {
-                format!(
-                    "{label} refers to {header}, which --table leaves out, so the target may lack the rows that it \
-                     points at, and a foreign key there would refuse it"
-                )
-            })
-        });
-        warnings.collect()
+        let mut warnings = BTreeSet::new();
+        for (label, (_, state)) in current_tables(checkpoint) {
+            for header in state.headers.iter().filter(|header| takes(label) && !takes(header)) {
+                warnings.insert(format!(
+                    "{label} refers to {header}, which --table leaves out, so the target may lack \
+                     the rows that it points at, and a foreign key there would refuse it"
+                ));
+            }
+        }
+        warnings
     }
 }

@@ -1,81 +1,76 @@
-//! Gives tables their whole contents, where their events do not serve. Each load is one transaction.
+//! Gives tables their whole contents, where their events do not serve. Each load is committed on its own.
 
 use std::collections::BTreeSet;
 
-use super::folded::Folded;
-use super::position::Position;
-use super::{Subscriber, Uncommitted};
-use crate::config::TableName;
+use super::feed::{Folded, Wanted};
+use super::published::table_names;
+use super::subscriber::{Subscriber, Uncommitted};
 use crate::error::{Result, some_of};
 use crate::observe::Phase;
 use crate::target::Contents;
 
 impl Subscriber<'_> {
-    pub(super) fn reload(&mut self, cause: &str, position: &mut Position) -> Result<()> {
-        let choice = self.options.choice.clone();
-        let mut next = position.clone();
-        next.choose(&choice, &self.feed.published_tables());
-        let folded = Folded::latest(&mut self.feed, &next, &|table| choice.takes(table))?;
+    pub(super) fn reload(&mut self, cause: &str) -> Result<()> {
+        let choice = &self.options.choice;
+        let mut next = self.position.clone();
+        next.choose(choice, &table_names(&self.feed.upstream.checkpoint));
+        let folded = Folded::latest(&mut self.feed.upstream, next, &|table| choice.takes(table))?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
         // Rows that were there before our first cycle are not ours to remove.
-        let prunes = position.lsn > 0 || self.options.reload;
-        self.load(&folded, prunes, position)?;
-        *position = Position { left_out: folded.left_out.take(), ..folded.position.clone() };
-        position.note_loaded(&position.unloaded.clone());
-        self.commit(position, Uncommitted { cycles: 1, events: folded.rows()? })?;
+        let prunes = self.position.lsn > 0 || self.options.reload;
+        self.load(&folded, prunes)?;
+        self.position = folded.position.clone();
+        self.position.left_out = folded.left_out.take();
+        self.position.note_loaded(&folded.position.unloaded);
+        self.commit(Uncommitted { cycles: 1, events: folded.rows()? })?;
         self.options.reload = false;
         Ok(())
     }
 
-    pub(super) fn load_returned_columns(&mut self, position: &mut Position) -> Result<()> {
-        let Some(column) = self.feed.returned_column(position)? else { return Ok(()) };
+    pub(super) fn load_returned_columns(&mut self) -> Result<()> {
+        let Some(column) = self.feed.upstream.returned_column(&self.position)? else { return Ok(()) };
         tracing::info!("{column} is published again; loading its values from the topics");
-        let followed = position.clone();
-        let (folded, next) = self.load_in_place(position, &|table| followed.follows(table), false)?;
-        *position = Position { left_out: folded.left_out.take(), ..next };
-        self.commit(position, Uncommitted::default())
+        let position = self.position.clone();
+        let folded = self.load_in_place(&|table| position.follows(table), false)?;
+        self.position.left_out = folded.left_out.take();
+        self.commit(Uncommitted::default())
     }
 
-    /// Those that were never written come first, and keep the rows that are not ours.
-    pub(super) fn load_chosen_tables(&mut self, position: &mut Position) -> Result<()> {
+    /// The tables that were never written come first, and keep the rows that are not ours.
+    pub(super) fn load_chosen_tables(&mut self) -> Result<()> {
         for prunes in [false, true] {
-            let is_due = |table: &&TableName| position.is_abandoned(table) == prunes;
-            let tables: BTreeSet<_> = position.unloaded.iter().filter(is_due).cloned().collect();
+            let mut tables: BTreeSet<_> = self.position.unloaded.clone();
+            tables.retain(|table| self.position.is_abandoned(table) == prunes);
             if tables.is_empty() {
                 continue;
             }
             let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
             tracing::info!("loading the newly chosen {} from the topics", some_of(&names));
-            let (folded, next) = self.load_in_place(position, &|table| tables.contains(table), prunes)?;
-            *position = next;
-            position.left_out.extend(folded.left_out.take());
-            position.note_loaded(&tables);
-            self.commit(position, Uncommitted { cycles: 0, events: folded.rows()? })?;
+            let folded = self.load_in_place(&|table| tables.contains(table), prunes)?;
+            self.position.left_out.extend(folded.left_out.take());
+            self.position.note_loaded(&tables);
+            self.commit(Uncommitted { cycles: 0, events: folded.rows()? })?;
         }
         Ok(())
     }
 
-    /// Loads the rows as of the target's own position, so that no event is stepped over.
-    fn load_in_place(
-        &mut self,
-        position: &Position,
-        is_wanted: &dyn Fn(&TableName) -> bool,
-        prunes: bool,
-    ) -> Result<(Folded, Position)> {
-        self.feed.read_checkpoint()?;
-        let mut next = position.clone();
-        next.begin_version(position.read_at);
-        let folded = Folded::up_to(&mut self.feed, next.clone(), is_wanted)?;
-        self.load(&folded, prunes, position)?;
-        Ok((folded, next))
+    /// Loads the rows as of the sink's own position, so that no event is stepped over.
+    fn load_in_place(&mut self, is_wanted: Wanted, prunes: bool) -> Result<Folded> {
+        self.feed.upstream.read_checkpoint()?;
+        let mut next = self.position.clone();
+        next.begin_version(next.read_at);
+        let folded = Folded::up_to(&mut self.feed.upstream, next.clone(), is_wanted)?;
+        self.load(&folded, prunes)?;
+        self.position = next;
+        Ok(folded)
     }
 
-    /// Leaves the transaction open.
-    fn load(&mut self, folded: &Folded, prunes: bool, position: &Position) -> Result<()> {
+    /// The caller moves the position, and commits.
+    fn load(&mut self, folded: &Folded, prunes: bool) -> Result<()> {
         self.observer.enter(Phase::Apply, None, None);
-        self.begin_after(position)?;
+        self.begin()?;
         let tables = folded.tables(self.observer);
         let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
-        self.target.load(&contents, prunes, folded.position.valid_from)
+        self.sink.load(&contents, prunes, folded.position.valid_from)
     }
 }

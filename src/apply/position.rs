@@ -1,28 +1,25 @@
-//! How far a target has come. It is stored in the target as JSON, so its fields are a format. Pure.
+//! How far a sink has come. The sink stores its position as JSON, so its fields are a format. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::{Cycle, Event};
 use super::choice::Choice;
 use crate::config::TableName;
-use crate::error::{Kind, Result};
 use crate::kafka::log::{Span, TopicInfo};
+use crate::replay::Ends;
 use crate::source::Stamp;
-use crate::target::StoredPosition;
-
-const FORMAT: i32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Position {
+pub(crate) struct Position {
     /// The `source.lsn` of the last event applied.
     pub(super) lsn: i64,
     /// The id of the connector's state topic. With another, the events' numbers may have begun anew.
     pub(super) connector: String,
     /// The source's clock at the last event.
     pub(super) read_at: Stamp,
-    /// The same, but strictly rising even if that clock goes back, so that versions never overlap.
+    /// `read_at`, but strictly rising even if the clock goes back, so that versions never overlap.
     pub(super) valid_from: Stamp,
     pub(super) topics: BTreeMap<String, Offsets>,
     /// Columns that rows had in the topics and that a load left out, because they were not published at the time.
@@ -31,10 +28,10 @@ pub(super) struct Position {
     pub(super) left_out: ColumnsByTable,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
     pub(super) choice: Choice,
-    /// Tables that were chosen after some of their events had been stepped over. More are, until they have been loaded.
+    /// Tables that `--table` added after their events had been skipped. Their events are skipped until they are loaded.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unloaded: BTreeSet<TableName>,
-    /// The target's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
+    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) abandoned: BTreeSet<TableName>,
 }
@@ -48,38 +45,30 @@ pub(super) struct Offsets {
     pub(super) next: Vec<i64>,
 }
 
-/// A record's place in Kafka.
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Partition {
-    pub(super) topic: String,
+/// A partition of one incarnation of a topic.
+pub(crate) struct Partition {
+    pub(super) topic: Rc<str>,
     pub(super) topic_id: String,
     pub(super) number: i32,
 }
 
 impl Position {
-    /// A target that has none stands at the very start.
-    pub(super) fn read(stored: Option<StoredPosition>, connector: &str) -> Result<Self> {
-        let Some(StoredPosition { format, position }) = stored else { return Ok(Self::default()) };
-        serde_json::from_value(position).ok().filter(|_| format == FORMAT).ok_or_else(|| {
-            Kind::Fatal.error(format!(
-                "the row of {connector} in strandline.applied is not of format {FORMAT}; run the release that wrote it, \
-                 or delete the row and run `strandline apply --reload`"
-            ))
-        })
-    }
-
     /// Whether the table's events are written.
     pub(super) fn follows(&self, table: &TableName) -> bool {
         self.choice.takes(table) && !self.unloaded.contains(table)
     }
 
     pub(super) fn choose(&mut self, choice: &Choice, published: &[TableName]) {
-        for table in published.iter().filter(|_| self.lsn > 0) {
+        // A sink that has had no event has skipped none.
+        let affected = if self.lsn > 0 { published } else { &[] };
+        for table in affected {
             let old = self.follows(table).then(|| self.choice.destination(table));
             let new = choice.takes(table).then(|| choice.destination(table));
             if old != new {
                 self.abandoned.extend(old);
-                self.unloaded.extend(new.map(|_| table.clone()));
+                if new.is_some() {
+                    self.unloaded.insert(table.clone());
+                }
             }
         }
         self.unloaded.retain(|table| choice.takes(table));
@@ -97,22 +86,10 @@ impl Position {
         }
     }
 
-    pub(super) fn stored(&self) -> StoredPosition {
-        StoredPosition { format: FORMAT, position: serde_json::json!(self) }
-    }
-
-    #[inline]
-    pub(super) fn pass(&mut self, event: &Event) {
-        if event.read_at != self.read_at {
-            self.begin_version(event.read_at);
-        }
-        self.move_past(event.partition, event.offset);
-    }
-
-    pub(super) fn finish(&mut self, cycle: &Cycle) {
-        self.lsn = cycle.last_lsn;
-        self.connector = cycle.markers.connector.clone();
-        self.move_past(&cycle.markers.partition, cycle.end_offset);
+    /// The soft-delete column that the sink has used, and that `choice` does not.
+    pub(super) fn mark_given_up(&self, choice: &Choice) -> Option<&str> {
+        let is_given_up = self.lsn > 0 && self.choice.soft_delete != choice.soft_delete;
+        if is_given_up { self.choice.soft_delete.as_deref() } else { None }
     }
 
     pub(super) fn begin_version(&mut self, read_at: Stamp) {
@@ -121,15 +98,16 @@ impl Position {
     }
 
     #[inline]
-    fn move_past(&mut self, partition: &Partition, offset: i64) {
+    pub(super) fn move_past(&mut self, partition: &Partition, offset: i64) {
         let number = partition.number as usize;
-        match self.topics.get_mut(&partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
+        match self.topics.get_mut(&*partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
             Some(Offsets { next, .. }) => {
                 next.resize(next.len().max(number + 1), 0);
                 next[number] = offset + 1;
             }
             None => {
-                self.topics.insert(partition.topic.clone(), Offsets { id: partition.topic_id.clone(), next: vec![] });
+                let start = Offsets { id: partition.topic_id.clone(), next: Vec::new() };
+                self.topics.insert(partition.topic.to_string(), start);
                 self.move_past(partition, offset);
             }
         }
@@ -144,6 +122,17 @@ impl Position {
         }
         spans
     }
+
+    /// Where the applied part of each topic ends.
+    pub(super) fn ends(&self) -> Ends {
+        let topics = self.topics.clone().into_iter();
+        topics.map(|(topic, Offsets { id, next })| (topic, TopicInfo { id, ends: next })).collect()
+    }
+}
+
+/// The offsets of a sink that has applied the topics to these ends.
+pub(super) fn offsets_at(ends: Ends) -> BTreeMap<String, Offsets> {
+    ends.into_iter().map(|(topic, TopicInfo { id, ends })| (topic, Offsets { id, next: ends })).collect()
 }
 
 #[cfg(test)]
@@ -153,17 +142,19 @@ mod tests {
     /// Users' targets hold positions like this one. They must be read by every later release.
     #[test]
     fn format_1_reads_and_writes_back() {
-        let stored =
-            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#;
+        let stored = concat!(
+            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"#,
+            r#""topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#
+        );
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(stored).unwrap()).unwrap(), stored);
     }
 
     #[test]
     fn format_1_keeps_a_choice() {
         let choice = r#"{"tables":["public.o*"],"schemas":{"public":"copy"},"soft_delete":"gone"}"#;
-        let stored = format!(
-            r#"{{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{{}},"choice":{choice},"unloaded":["public.orders"],"abandoned":["copy.a"]}}"#
-        );
+        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
+        let tables = r#""unloaded":["public.orders"],"abandoned":["copy.a"]"#;
+        let stored = format!(r#"{{{start},"choice":{choice},{tables}}}"#);
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(&stored).unwrap()).unwrap(), stored);
     }
 

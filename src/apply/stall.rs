@@ -12,9 +12,9 @@ pub(super) struct FailedAttempt {
     pub(super) kind: Kind,
     pub(super) phase: Phase,
     pub(super) took: Duration,
-    /// How much of that came after its last progress.
+    /// How much of `took` came after the attempt's last progress.
     pub(super) idle: Duration,
-    /// It committed a cycle before it failed.
+    /// The attempt committed a cycle before it failed.
     pub(super) has_committed: bool,
 }
 
@@ -31,15 +31,11 @@ impl Stall {
         }
         let is_repeated = !self.duration.is_zero();
         self.duration += match (attempt.kind, attempt.phase) {
-            // Only the connector or the application can lift these, so the work before them was in vain.
+            // Only the connector or the application can end these errors, so the work before them was in vain.
             (Kind::Held | Kind::Conflict, _) if is_repeated => attempt.took,
             // A long statement shows no progress, but the session has seen the target at work.
             (_, Phase::Apply) => Duration::ZERO,
             _ => attempt.idle,
         };
-    }
-
-    pub(super) fn add_pause(&mut self, pause: Duration) {
-        self.duration += pause;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::choice::ChoiceOptions;
 use super::report::counted;
 use super::{Common, TargetPassword, output};
-use crate::apply;
+use crate::apply::{self, Database};
 use crate::db;
 use crate::error::Result;
 use crate::observe::health::{Replica, Service};
@@ -52,35 +52,35 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let Options { target, password, choice, once, history, reload, as_replica, sync_sequences, listen } = options;
-    stop::on_signals(*once)?;
+    stop::on_signals(options.once)?;
     let config = common.load_for_subscriber()?;
     let observer = Arc::<Observer>::default();
-    let settings = Settings { connector: config.name.clone(), history: *history, as_replica: *as_replica };
-    let open_target = Box::new(db::target_opener(target, password.source().as_ref(), settings, common.timeout)?);
-    let options = apply::Options {
-        open_target,
-        choice: choice.choice()?,
-        history: *history,
-        moves_sequences: *sync_sequences,
-        once: *once,
-        reload: *reload,
+    let settings =
+        Settings { connector: config.name.clone(), history: options.history, as_replica: options.as_replica };
+    let password = options.password.source();
+    let open_target = db::target_opener(&options.target, password.as_ref(), settings.clone(), common.timeout)?;
+    let sync_sequences = options.sync_sequences;
+    let subscription = apply::Options {
+        open_sink: Box::new(move || Ok(Box::new(Database::new(open_target()?, settings.clone(), sync_sequences)))),
+        choice: options.choice.choice()?,
+        once: options.once,
+        reload: options.reload,
         timeout: common.timeout,
     };
-    // In a connector's own file, that address is the connector's.
-    let configured = config.http.filter(|_| !config.has_source).map(|http| http.listen);
-    if let Some(address) = listen.or(configured).filter(|_| !once) {
+    // In a connector's own file, the address under [http] is the connector's.
+    let configured = if config.has_source { None } else { config.http };
+    if !options.once
+        && let Some(address) = options.listen.or(configured.map(|http| http.listen))
+    {
         http::serve(address, Replica::starting(&config.name, Service::Apply), observer.clone())?;
     }
     let bar = common.progress(&observer);
-    let applied = apply::run(&config, options, &observer)?;
+    let applied = apply::run(&config, subscription, &observer)?;
     drop(bar);
-    match common.json {
-        true => output::json(&applied),
-        false => output::line(format!(
-            "applied {} in {}",
-            counted(applied.events, "event"),
-            counted(applied.cycles, "cycle")
-        )),
+    if common.json {
+        return output::json(&applied);
     }
+    let events = counted(applied.events, "event");
+    let cycles = counted(applied.cycles, "cycle");
+    output::line(format!("applied {events} in {cycles}"))
 }

@@ -6,7 +6,6 @@
 //!
 //! Invariant: an item is written once or waits. The waiting items keep their order, and none is overtaken by an item
 //! that depends on it. The queue takes no more once they pass [`MAX_BYTES`]. Checked by the seeded tests in `queue/`.
-#![allow(dead_code)]
 
 #[cfg(test)]
 mod tests;
@@ -144,6 +143,11 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
         self.joint_refusal.as_ref()
     }
 
+    /// Whether an item would have to wait without being tried.
+    pub(crate) fn blocks(&self, item: &T) -> bool {
+        self.dependencies.blocks(item)
+    }
+
     pub(crate) fn is_half_full(&self) -> bool {
         self.waiting.len() > self.max_items / 2 || self.bytes > MAX_BYTES / 2
     }
@@ -158,7 +162,7 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
                 continue;
             }
             let part = untried.iter().take(length);
-            let free: Vec<&T> = part.take_while(|item| !self.dependencies.blocks(item)).collect();
+            let free: Vec<&T> = part.take_while(|item| !self.blocks(item)).collect();
             let count = free.len().max(1);
             parts.push(length - count);
             let reason = match free[..] {

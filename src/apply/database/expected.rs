@@ -6,13 +6,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::choice::Choice;
-use super::feed::Feed;
-use super::folded::Folded;
-use super::position::Position;
+use super::read_position;
+use crate::apply::choice::Choice;
+use crate::apply::feed::{Folded, Upstream};
 use crate::config::{Config, TableName};
 use crate::error::Result;
-use crate::kafka::log::Topics;
 use crate::observe::Observer;
 use crate::stop;
 use crate::target::Target;
@@ -27,7 +25,7 @@ pub(crate) struct Expected {
     pub(crate) is_behind: bool,
 }
 
-/// What `asked` leaves open is as the target was last written.
+/// An option that `asked` lacks is taken from the choice that the target was last written with.
 /// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the target moves.
 pub(crate) fn expected(
     config: &Arc<Config>,
@@ -37,30 +35,32 @@ pub(crate) fn expected(
     wait: Option<Duration>,
     observer: &Arc<Observer>,
 ) -> Result<Expected> {
-    let mut feed = Feed::new(config, Choice::default(), timeout, observer)?;
-    feed.read_checkpoint()?;
-    let wanted_lsn = feed.last_ended_lsn();
-    let connector = feed.reader.describe(&[&feed.names.state])?.into_values().next().map(|state| state.id);
+    let mut upstream = Upstream::new(config, Choice::default(), timeout, observer)?;
+    upstream.read_checkpoint()?;
+    let wanted_lsn = upstream.last_ended_lsn();
+    let connector = upstream.describe_own_topics()?.remove(&upstream.names.state).map(|state| state.id);
 
     let started = Instant::now();
     let mut moved_at = started;
     let mut last_lsn = None;
     loop {
-        let position = Position::read(target.begin_reading(&feed.destinations())?, &config.name)?;
+        let position = read_position(target.begin_reading(&upstream.destinations())?, &config.name)?;
         let choice = asked.or(&position.choice);
-        let has_same_choice = std::mem::replace(&mut feed.mappings.choice, choice.clone()) == choice;
+        let has_same_choice = std::mem::replace(&mut upstream.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
         let is_current = Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn;
         if has_same_choice && is_current && position.unloaded.is_empty() {
-            feed.read_checkpoint()?;
-            return Ok(Expected { folded: Folded::up_to(&mut feed, position, is_wanted)?, is_behind: false });
+            upstream.read_checkpoint()?;
+            let folded = Folded::up_to(&mut upstream, position, is_wanted)?;
+            return Ok(Expected { folded, is_behind: false });
         }
         if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
             moved_at = Instant::now();
         }
         let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
         if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
-            return Ok(Expected { folded: Folded::latest(&mut feed, &position, is_wanted)?, is_behind: true });
+            let folded = Folded::latest(&mut upstream, position, is_wanted)?;
+            return Ok(Expected { folded, is_behind: true });
         }
         target.commit(None)?.map_err(|refusal| refusal.into_error("the comparison"))?;
         stop::sleep(LOOK_AGAIN)?;

@@ -1,36 +1,36 @@
-//! The shapes of the events that have been met, as their schemas tell them.
+//! The table mapping of each pair of schemas that has been met. Events name their mapping by its place here.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::choice::Choice;
+use crate::apply::choice::Choice;
 use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Form, Format, TableName};
-use crate::error::Result;
+use crate::error::{Error, Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::Envelope;
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
 use crate::event::wire::{Event, EventReader, KeyForm, Received, RowForm};
-use crate::kafka::log::Registry;
+use crate::kafka::log::{Record, Registry};
 use crate::kafka::registry::SchemaRegistry;
 use crate::replay::fetch_schema;
 use crate::target::{TableMapping, show_key};
 
-pub(super) struct Shapes {
+pub(crate) struct Mappings {
     pub(super) registry: Option<SchemaRegistry>,
     pub(super) form: Form,
-    /// It must not change once a shape has been met.
-    pub(super) choice: Choice,
+    /// The choice must not change once a mapping has been made.
+    pub(crate) choice: Choice,
     known: Vec<(Rc<TableMapping>, EventReader)>,
     places: HashMap<(SchemaId, SchemaId), usize>,
-    /// Events come in runs, so most have the shape of the one before.
+    /// Events come in runs, so most have the mapping of the one before.
     last: usize,
 }
 
-impl std::ops::Index<usize> for Shapes {
+impl std::ops::Index<usize> for Mappings {
     type Output = Rc<TableMapping>;
 
     fn index(&self, place: usize) -> &Rc<TableMapping> {
@@ -38,18 +38,22 @@ impl std::ops::Index<usize> for Shapes {
     }
 }
 
-impl Shapes {
-    pub(super) fn new(registry: Option<SchemaRegistry>, form: Form, choice: Choice) -> Self {
+impl Mappings {
+    pub(crate) fn new(registry: Option<SchemaRegistry>, form: Form, choice: Choice) -> Self {
         Self { registry, form, choice, known: Vec::new(), places: HashMap::new(), last: 0 }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
         self.known.iter().map(|(mapping, _)| mapping)
     }
 
-    /// A record's shape and event. `None` if it is no event.
+    pub(crate) fn at<'p>(&self, places: impl IntoIterator<Item = &'p usize>) -> Vec<&TableMapping> {
+        places.into_iter().map(|&place| &*self[place]).collect()
+    }
+
+    /// A record's mapping and event. `None` if it is no event.
     #[inline]
-    pub(super) fn decode<'a>(
+    pub(crate) fn decode<'a>(
         &'a mut self,
         checkpoint: &Checkpoint,
         record: Received<'a>,
@@ -64,8 +68,8 @@ impl Shapes {
         Ok(place.and_then(|place| Some((place, self.known[place].1.read(record)?))))
     }
 
-    /// The shape that the checkpoint has for a table.
-    pub(super) fn of_table(
+    /// The mapping that the checkpoint has for a table.
+    pub(crate) fn of_table(
         &mut self,
         checkpoint: &Checkpoint,
         label: &str,
@@ -114,24 +118,38 @@ impl Shapes {
         let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
         let reader = EventReader::new(key_form, key.clone(), RowForm::new(self.form, row.clone().into()));
         let table = self.choice.destination(&source);
-        Some((
-            TableMapping {
-                ids,
-                source,
-                table,
-                soft_delete: self.choice.soft_delete.clone(),
-                restamped: Vec::new(),
-                is_read_back: false,
-                key,
-                row,
-                key_schema,
-            },
-            reader,
+        let mapping = TableMapping {
+            ids,
+            source,
+            table,
+            soft_delete: self.choice.soft_delete.clone(),
+            restamped: Vec::new(),
+            is_read_back: false,
+            key,
+            row,
+            key_schema,
+        };
+        Some((mapping, reader))
+    }
+
+    pub(super) fn undecodable(&mut self, checkpoint: &Checkpoint, record: Record, offset: i64) -> Error {
+        let Record { topic, partition, .. } = record;
+        let key = record.key.unwrap_or_default();
+        let key_schema = avro::unframe(key).map(|(id, _)| id);
+        let tables = checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
+        let likeliest = tables.min_by_key(|(_, table)| key_schema != Some(table.key.id));
+        let table = likeliest.and_then(|(label, _)| label.parse::<TableName>().ok());
+        let table = table.map_or("unknown".to_owned(), |table| table.to_string());
+        let key = self.show_key(key);
+        Kind::Fatal.error(format!(
+            "topic {topic}, partition {partition}, offset {offset}, table {table}, key {key}: \
+             the record cannot be decoded as an event, so another program wrote it or its schema \
+             is lost; run `strandline resync` for the table, and then `strandline apply --reload`"
         ))
     }
 
     /// Any record's key, for a message.
-    pub(super) fn show_key(&mut self, key: &[u8]) -> String {
+    fn show_key(&mut self, key: &[u8]) -> String {
         let decoded = match self.form.format {
             Format::Avro => {
                 avro::unframe(key).and_then(|(id, datum)| Some(show_key(&self.registry.fetch(id).ok()??, datum)))

@@ -1,0 +1,189 @@
+//! A database as a sink: a replica of the tables, or their history.
+//!
+//! Invariant: the rows and the position are written in one transaction, which no other subscriber's overlaps.
+
+mod expected;
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::mutation::Mutation;
+use super::position::Position;
+use super::sink::Sink;
+use crate::config::TableName;
+use crate::error::{Kind, Result};
+use crate::event::avro::SchemaId;
+use crate::event::envelope::Op;
+use crate::source::Stamp;
+use crate::target::queue::{Answer, MAX_RING};
+use crate::target::{Batch, Contents, Row, Settings, StoredPosition, TableMapping, Target};
+pub(crate) use expected::{Expected, expected};
+
+const POSITION_FORMAT: i32 = 1;
+/// Each table takes a few locks, and a database has only so many.
+const TABLES_A_TRANSACTION: usize = 20;
+/// Rows that go as parameters cost memory for each value, so a statement takes fewer than a batch has.
+const VALUES_A_STATEMENT: usize = 200_000;
+/// Each column of each batch is a parameter, and databases limit those.
+const MAX_PARAMETERS: usize = 20_000;
+
+pub(crate) struct Database {
+    target: Box<dyn Target>,
+    settings: Settings,
+    moves_sequences: bool,
+    /// The `r` events of these schemas and this time go into a table that had no rows, so all of them are new.
+    filling: HashSet<((SchemaId, SchemaId), Stamp)>,
+}
+
+impl Database {
+    pub(crate) fn new(target: Box<dyn Target>, settings: Settings, moves_sequences: bool) -> Self {
+        Self { target, settings, moves_sequences, filling: HashSet::new() }
+    }
+
+    /// Does something to each table, in transactions that leave the position as it is.
+    fn for_each_table(
+        &mut self,
+        tables: &[&TableMapping],
+        work: impl Fn(&mut dyn Target, &TableMapping) -> Result<()>,
+    ) -> Result<()> {
+        for tables in tables.chunks(TABLES_A_TRANSACTION) {
+            self.target.begin(&BTreeSet::new())?;
+            for table in tables {
+                work(self.target.as_mut(), table)?;
+            }
+            self.commit_unmoved()?;
+        }
+        Ok(())
+    }
+
+    fn commit_unmoved(&mut self) -> Result<()> {
+        self.target.commit(None)?.map_err(|refusal| refusal.into_error("a new table"))
+    }
+}
+
+impl Sink for Database {
+    fn position(&mut self) -> Result<Position> {
+        let position = read_position(self.target.begin(&BTreeSet::new())?, &self.settings.connector)?;
+        self.commit_unmoved()?;
+        Ok(position)
+    }
+
+    fn begin(&mut self, position: &Position, tables: &BTreeSet<TableName>) -> Result<()> {
+        if read_position(self.target.begin(tables)?, &self.settings.connector)? != *position {
+            return Err(
+                Kind::Fenced.error("another `strandline apply` has written this target; going on from where it is")
+            );
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
+        Ok(self.target.write(&[batch(mutations)])?.into())
+    }
+
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
+        self.target.load(tables, prunes, at)
+    }
+
+    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()> {
+        if self.moves_sequences {
+            for table in written {
+                self.target.move_sequences(table)?;
+            }
+        }
+        let stored = StoredPosition { format: POSITION_FORMAT, position: serde_json::json!(position) };
+        let verdict = self.target.commit(Some(&stored))?;
+        verdict.map_err(|refusal| refusal.into_error(format!("the cycle that ends at source.lsn {}", position.lsn)))
+    }
+
+    /// In a history, a key change ends one row's versions and begins another's.
+    fn splits_key_changes(&self) -> bool {
+        self.settings.history
+    }
+
+    fn max_rows(&self, table: &TableMapping) -> usize {
+        (VALUES_A_STATEMENT / table.row.fields.len()).max(1)
+    }
+
+    fn write_in_bulk(&mut self, mutations: &[Mutation]) -> Result<bool> {
+        let Mutation { mapping, op, at, .. } = &mutations[0];
+        let are_new =
+            *op == Op::Read && (self.filling.contains(&(mapping.ids, *at)) || self.target.is_empty(mapping)?);
+        if are_new {
+            self.filling.insert((mapping.ids, *at));
+        } else if mutations.iter().any(|mutation| mutation.op != Op::Create) {
+            return Ok(false);
+        }
+        let rows = mutations.iter().map(Mutation::row).collect();
+        self.target.bulk_insert(&Batch { mapping, op: Op::Create, at: *at, rows }, are_new)
+    }
+
+    /// The target checks references only after the last batch of a write.
+    fn write_together(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
+        // A delete needs nothing before it, and may free a unique value.
+        let (deletes, others): (Vec<&Mutation>, Vec<_>) = mutations.iter().partition(|it| it.op == Op::Delete);
+        // Within a batch the database chooses the order, so a few mutations each get their own.
+        let are_many = mutations.len() > MAX_RING;
+        let ordered = [&deletes[..], &others[..]].concat();
+        let batches: Vec<_> = ordered.chunk_by(|first, second| are_many && first.is_like(second)).map(batch).collect();
+        let parameters: usize = batches.iter().map(|batch| 2 * batch.mapping.row.fields.len()).sum();
+        if parameters > MAX_PARAMETERS {
+            return Ok(Answer::Later);
+        }
+        let Err(refusal) = self.target.write(&batches)? else { return Ok(Answer::Done) };
+
+        // A key change can also be made as a delete and an insert, with other writes in between.
+        let old_keys: Vec<_> = others.iter().filter_map(|mutation| mutation.replaces()).collect();
+        if are_many || old_keys.is_empty() {
+            return Ok(Answer::Refused(refusal));
+        }
+        let deletes = deletes.into_iter().chain(old_keys).map(|delete| batch(&[delete]));
+        let apart: Vec<_> = deletes.chain(others.into_iter().map(without_old_key)).collect();
+        Ok(self.target.write(&apart)?.map_err(|_| refusal).into())
+    }
+
+    fn end_cycle(&mut self) {
+        self.filling.clear();
+    }
+
+    fn announce(&mut self, tables: &[&TableMapping], is_latest: bool) -> Result<()> {
+        self.for_each_table(tables, |target, table| target.provide(table, is_latest))
+    }
+
+    /// A cycle moves only the sequences of the tables that it writes.
+    fn caught_up(&mut self, tables: &[&TableMapping]) -> Result<()> {
+        if self.moves_sequences {
+            self.for_each_table(tables, |target, table| target.move_sequences(table))?;
+        }
+        Ok(())
+    }
+}
+
+/// There is at least one mutation, and all are alike. A create replaces a row that the target has under its key.
+fn batch<'a>(mutations: &[&'a Mutation]) -> Batch<'a> {
+    let first = mutations[0];
+    let op = if first.op == Op::Create { Op::Update } else { first.op };
+    let rows = mutations.iter().map(|mutation| mutation.row()).collect();
+    Batch { mapping: &first.mapping, op, at: first.at, rows }
+}
+
+/// A key change becomes the insert of its new row. Any other mutation stays as it is.
+fn without_old_key(mutation: &Mutation) -> Batch<'_> {
+    let mut batch = batch(&[mutation]);
+    if mutation.replaces().is_some() {
+        batch.op = Op::Create;
+        batch.rows = vec![Row { replaces: None, ..mutation.row() }];
+    }
+    batch
+}
+
+/// A target that has no position stands at the very start.
+fn read_position(stored: Option<StoredPosition>, connector: &str) -> Result<Position> {
+    let Some(StoredPosition { format, position }) = stored else { return Ok(Position::default()) };
+    match serde_json::from_value(position) {
+        Ok(position) if format == POSITION_FORMAT => Ok(position),
+        _ => Err(Kind::Fatal.error(format!(
+            "the row of {connector} in strandline.applied is not of format {POSITION_FORMAT}; \
+             run the release that wrote it, or delete the row and run `strandline apply --reload`"
+        ))),
+    }
+}

@@ -1,0 +1,178 @@
+//! The topics, folded into each table's rows at the end of one cycle.
+//!
+//! A fold serves a subscriber from beyond `keep_whole`, where compaction has left each row's last event only and deletes
+//! may be gone altogether; and it is what a target is compared with.
+//!
+//! Invariant: a fold to the checkpoint has the count and checksum that the connector recorded.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::rc::Rc;
+
+use super::upstream::Upstream;
+use crate::apply::position::{ColumnsByTable, Position, offsets_at};
+use crate::apply::published::current_tables;
+use crate::config::TableName;
+use crate::delta::diff::Published;
+use crate::delta::digest::{Digest, MirrorEntry};
+use crate::error::{Kind, Result};
+use crate::event::key;
+use crate::event::layout::Layout;
+use crate::event::projection::Projection;
+use crate::mirror::{Mirror, RowPrefix, Scratch};
+use crate::observe::{Observer, Phase};
+use crate::replay::damage::Cause;
+use crate::replay::{Follower, ends_up_to, recorded_ends};
+use crate::target::{Contents, Row, TableMapping};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub(crate) type Wanted<'a> = &'a dyn Fn(&TableName) -> bool;
+
+pub(crate) struct Folded {
+    scratch: Scratch,
+    /// Each with its topic, and the place of its mapping.
+    tables: Vec<(String, Rc<TableMapping>, usize)>,
+    /// Where a target with these rows stands.
+    pub(crate) position: Position,
+    /// The columns that rows have and their tables no longer do. It is filled as the rows are visited.
+    pub(crate) left_out: RefCell<ColumnsByTable>,
+}
+
+pub(crate) struct FoldedTable<'a> {
+    mirror: &'a Mirror,
+    observer: &'a Observer,
+    pub(crate) topic: &'a str,
+    mapping: &'a TableMapping,
+    left_out: &'a RefCell<ColumnsByTable>,
+}
+
+impl Folded {
+    /// Folds to the end of the connector's last cycle, for a sink that stands at `position`.
+    pub(crate) fn latest(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
+        let mut own_topics = upstream.await_cycle_end()?;
+        position.connector = own_topics.remove(&upstream.names.state).map(|state| state.id).unwrap_or_default();
+        position.lsn = upstream.checkpoint.head.lsn;
+        position.topics = offsets_at(recorded_ends(&upstream.checkpoint));
+        position.begin_version(upstream.checkpoint.head.server.clock);
+        let mut folded = Self::up_to(upstream, position, is_wanted)?;
+        folded.position.topics.extend(offsets_at(own_topics));
+        Ok(folded)
+    }
+
+    /// The upstream's checkpoint must not be older than `position`.
+    pub(crate) fn up_to(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
+        let ends = ends_up_to(upstream.describe_change_topics()?, &[position.ends()]);
+        let Upstream { reader, mappings, checkpoint, observer, .. } = upstream;
+        observer.enter(Phase::Read, None, None);
+        let mut wanted = current_tables(checkpoint);
+        wanted.retain(|label, _| label.parse().is_ok_and(|table| is_wanted(&table)));
+        let wanted_topics: BTreeSet<_> = wanted.values().map(|(topic, _)| *topic).collect();
+        let mut wanted_ends = ends.clone();
+        wanted_ends.retain(|topic, _| wanted_topics.contains(topic.as_str()));
+        let scratch = Scratch::new()?;
+        let mirror = &scratch.mirror;
+        let mut follower =
+            Follower { log: reader, registry: &mut mappings.registry, mirror, spill: scratch.path(), observer };
+        let foreign_records = follower.replay(checkpoint, &wanted_ends)?;
+
+        let is_comparable = position.lsn >= checkpoint.head.lsn;
+        let mut tables = Vec::new();
+        for (label, (topic, state)) in wanted {
+            if !ends.contains_key(topic) {
+                tracing::warn!("the topic {topic} has been deleted, so {label} is left as it is");
+                continue;
+            }
+            let is_damaged = is_comparable && Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
+            match mappings.of_table(checkpoint, label, state)? {
+                Some(place) if !is_damaged => tables.push((topic.to_owned(), mappings[place].clone(), place)),
+                // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
+                _ => {
+                    let note = foreign_records.note(topic);
+                    return Err(Kind::Held.error(format!(
+                        "the topic {topic} does not hold what was published of {label}{note}; \
+                         run `strandline resync {label}`"
+                    )));
+                }
+            }
+        }
+        position.topics = offsets_at(ends);
+        Ok(Self { scratch, tables, position, left_out: RefCell::default() })
+    }
+
+    /// The observer counts the rows that are visited.
+    pub(crate) fn tables<'a>(&'a self, observer: &'a Observer) -> Vec<FoldedTable<'a>> {
+        let mirror = &self.scratch.mirror;
+        self.tables
+            .iter()
+            .map(|(topic, mapping, _)| FoldedTable { mirror, observer, topic, mapping, left_out: &self.left_out })
+            .collect()
+    }
+
+    /// By the place of each table's mapping, its rows as that many creates.
+    pub(crate) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
+        let mut counts = BTreeMap::new();
+        for (topic, mapping, place) in &self.tables {
+            let digest = self.scratch.mirror.position(topic)?.digest(&mapping.source.to_string());
+            counts.insert(*place, [digest.rows, 0, 0]);
+        }
+        Ok(counts)
+    }
+}
+
+impl FoldedTable<'_> {
+    fn projection(&self, old: &Layout) -> Projection {
+        for field in old.fields.iter().filter(|field| self.mapping.row.position(&field.column).is_none()) {
+            self.left_out.borrow_mut().entry(self.mapping.source.to_string()).or_default().insert(field.column.clone());
+        }
+        Projection::new(old, &self.mapping.row)
+    }
+}
+
+impl Contents for FoldedTable<'_> {
+    fn mapping(&self) -> &TableMapping {
+        self.mapping
+    }
+
+    fn about(&self) -> String {
+        format!("topic {}, table {}", self.topic, self.mapping.table)
+    }
+
+    fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
+        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.mapping.source.to_string()), Digest::default());
+        // Each row is a key, and an image in the table's present columns.
+        let mut visit_all = |rows: Vec<(Vec<u8>, Vec<u8>)>| {
+            let rows = rows.iter().map(|(key, image)| Row { key, image, replaces: None });
+            visit(&Vec::from_iter(rows))
+        };
+        let mut projections = BTreeMap::new();
+        let mut buffer = Vec::new();
+        let mut chunk = Vec::new();
+        let mut bytes = 0;
+        for pair in stored.scan() {
+            let (sort_key, entry) = pair?;
+            let MirrorEntry { schema, image } = MirrorEntry::parse(&entry);
+            if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
+                unknown.insert(stored.layout(schema)?.map(|old| self.projection(&old)));
+            }
+            let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
+            let mut key = Vec::new();
+            let image = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image).ok_or_else(|| {
+                let about = self.about();
+                let key = self.mapping.show_key(&key);
+                Kind::Fatal.error(format!(
+                    "{about}, key {key}: the row cannot be decoded; \
+                     run `strandline resync` for the table"
+                ))
+            })?;
+            bytes += key.len() + image.row.len();
+            chunk.push((key, image.row.to_vec()));
+            self.observer.count_row();
+            if bytes >= CHUNK_BYTES {
+                bytes = 0;
+                visit_all(std::mem::take(&mut chunk))?;
+            }
+        }
+        if chunk.is_empty() { Ok(()) } else { visit_all(chunk) }
+    }
+}

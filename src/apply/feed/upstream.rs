@@ -1,0 +1,175 @@
+//! The connector as a subscriber knows it: its topics, its last checkpoint, and the tables that it publishes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::mappings::Mappings;
+use crate::apply::choice::Choice;
+use crate::apply::position::Position;
+use crate::apply::published::{current_tables, table_names};
+use crate::checkpoint::Checkpoint;
+use crate::config::{Config, Format, TableName, ident};
+use crate::error::{Kind, Result};
+use crate::kafka::client::Settings;
+use crate::kafka::log::Topics;
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::topics::Names;
+use crate::observe::Observer;
+use crate::replay::{Ends, latest_checkpoint, read_checkpoint};
+use crate::retry::{Attempt, Backoff, retry};
+
+/// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
+const LOOK_AROUND: Duration = Duration::from_secs(60);
+const LOOK_FOR_END: Duration = Duration::from_millis(100);
+
+pub(crate) struct Upstream {
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) mappings: Mappings,
+    pub(crate) names: Names,
+    pub(super) reader: Reader,
+    pub(super) observer: Arc<Observer>,
+    pub(super) timeout: Duration,
+    kafka: Settings,
+    checkpoint_read_at: Option<Instant>,
+    warnings: BTreeSet<String>,
+}
+
+impl Upstream {
+    pub(crate) fn new(
+        config: &Arc<Config>,
+        choice: Choice,
+        timeout: Duration,
+        observer: &Arc<Observer>,
+    ) -> Result<Self> {
+        let kafka = Settings::new(config, timeout);
+        Ok(Self {
+            checkpoint: Checkpoint::default(),
+            reader: Reader::new(&kafka, End::Stable)?,
+            mappings: Mappings::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
+            names: Names::of(&config.name),
+            observer: observer.clone(),
+            timeout,
+            kafka,
+            checkpoint_read_at: None,
+            warnings: BTreeSet::new(),
+        })
+    }
+
+    /// The state topic and the transaction topic.
+    pub(crate) fn describe_own_topics(&mut self) -> Result<Ends> {
+        self.reader.describe(&[&self.names.state, &self.names.transaction])
+    }
+
+    pub(super) fn describe_change_topics(&mut self) -> Result<Ends> {
+        let topics: Vec<_> = self.checkpoint.topics.keys().map(String::as_str).collect();
+        self.reader.describe(&topics)
+    }
+
+    /// A reader for which topics end after their open transactions.
+    pub(super) fn written(&self) -> Result<Reader> {
+        Reader::new(&self.kafka, End::Written)
+    }
+
+    pub(super) fn is_checkpoint_stale(&self) -> bool {
+        self.checkpoint_read_at.is_none_or(|last| last.elapsed() >= LOOK_AROUND)
+    }
+
+    pub(crate) fn read_checkpoint(&mut self) -> Result<()> {
+        self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
+        self.checkpoint_read_at = Some(Instant::now());
+        for warning in self.mappings.choice.missing_headers(&self.checkpoint) {
+            self.warn_once(warning);
+        }
+        self.checkpoint.check_form(self.kafka.config())
+    }
+
+    pub(crate) fn warn_once(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible after the event.
+    /// Returns whether there were any schemas to learn.
+    pub(super) fn learn_schemas(&mut self) -> Result<bool> {
+        if self.mappings.form.format != Format::Json {
+            return Ok(false);
+        }
+        let known = self.checkpoint.schemas.len();
+        let end = self.written()?.end(&self.names.state)?;
+        self.checkpoint = read_checkpoint(&mut self.reader, &self.names.state, 0..end)?;
+        Ok(self.checkpoint.schemas.len() > known)
+    }
+
+    /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes on publishing.
+    /// Returns the state and transaction topics as they were before it was read, so that no later END is stepped over.
+    pub(super) fn await_cycle_end(&mut self) -> Result<Ends> {
+        let mut last_sequence = None;
+        let mut progress_at = Instant::now();
+        retry(Backoff::Fixed(LOOK_FOR_END), |_| {
+            let own_topics = self.describe_own_topics()?;
+            self.read_checkpoint()?;
+            let head = &self.checkpoint.head;
+            let cause = if let Some(open) = &head.open {
+                format!("cycle {} is published in part", open.id)
+            } else if head.sequence == 0 || !own_topics.contains_key(&self.names.state) {
+                format!("{} has no checkpoint", self.names.state)
+            } else if let Some(table) = self.checkpoint.loading().next() {
+                // The rows that the table's topic does not have yet would be taken for deleted.
+                format!("{table} is being loaded in slices")
+            } else {
+                return Ok(Attempt::Done(own_topics));
+            };
+            let problem = format!("the topics must be loaded whole, but {cause}");
+            match last_sequence.replace(head.sequence) {
+                None => tracing::info!("{problem}; waiting for the connector to end a cycle"),
+                Some(last) if last != head.sequence => {
+                    progress_at = Instant::now();
+                    self.observer.made_progress();
+                }
+                Some(_) if progress_at.elapsed() >= self.timeout => {
+                    return Err(Kind::Held.error(format!("{problem}; let `strandline run` end a cycle")));
+                }
+                Some(_) => {}
+            }
+            Ok(Attempt::Again)
+        })
+    }
+
+    pub(crate) fn last_ended_lsn(&self) -> i64 {
+        let head = &self.checkpoint.head;
+        let open_events = head.open.iter().flat_map(|open| open.counts.values());
+        head.lsn - open_events.sum::<i64>()
+    }
+
+    /// The sink's names for all published tables.
+    pub(crate) fn destinations(&self) -> BTreeSet<TableName> {
+        let tables = table_names(&self.checkpoint);
+        tables.iter().map(|table| self.mappings.choice.destination(table)).collect()
+    }
+
+    /// The places of the present mappings of the tables whose events a sink gets.
+    pub(crate) fn followed(&mut self, position: &Position) -> Result<Vec<usize>> {
+        let mut places = Vec::new();
+        for (label, (_, state)) in current_tables(&self.checkpoint) {
+            places.extend(self.mappings.of_table(&self.checkpoint, label, state)?);
+        }
+        places.retain(|&place| position.follows(&self.mappings[place].source));
+        Ok(places)
+    }
+
+    /// Names a column that a load has left out, and that is published again.
+    pub(crate) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
+        for (label, columns) in &position.left_out {
+            if let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str())
+                && let Some(place) = self.mappings.of_table(&self.checkpoint, label, state)?
+                && let Some(column) = columns.iter().find(|it| self.mappings[place].row.position(it).is_some())
+            {
+                return Ok(Some(format!("column {} of {label}", ident(column))));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,62 @@
+//! Where `apply` delivers to. A new kind of destination implements [`Sink`], and needs nothing else.
+//!
+//! Invariant: all writes and loads stand between [`Sink::begin`] and [`Sink::advance`], and a sink is thrown away after
+//! any error. A sink that cannot undo what came since `begin` gets it again, from its stored position.
+
+use std::collections::BTreeSet;
+
+use super::mutation::Mutation;
+use super::position::Position;
+use crate::config::TableName;
+use crate::error::Result;
+use crate::source::Stamp;
+use crate::target::queue::Answer;
+use crate::target::{Contents, TableMapping};
+
+pub(crate) trait Sink {
+    /// How far the sink has come.
+    fn position(&mut self) -> Result<Position>;
+    /// Takes the sink for work that goes on from `position`, or fails as fenced if another subscriber has moved it.
+    /// `tables` are the sink's names for all of the connector's tables.
+    fn begin(&mut self, position: &Position, tables: &BTreeSet<TableName>) -> Result<()>;
+    /// Takes all of the mutations or none. They are of one table and one kind, and their keys are distinct.
+    fn write(&mut self, batch: &[&Mutation]) -> Result<Answer>;
+    /// Gives the tables these rows, as of the time `at`. With `prunes`, it also removes all others.
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
+    /// Makes all that was taken since `begin` last, and stores the position. `written` are the tables that got rows.
+    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()>;
+
+    /// Whether a key change must come as a delete and a create, and not as one update.
+    fn splits_key_changes(&self) -> bool {
+        true
+    }
+
+    /// The most mutations that one [`Self::write`] takes.
+    fn max_rows(&self, _table: &TableMapping) -> usize {
+        usize::MAX
+    }
+
+    /// Takes a batch of any length by a faster way. `false` if there is none for this batch.
+    fn write_in_bulk(&mut self, _batch: &[Mutation]) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Takes mutations of any tables and kinds that are valid only with each other, if the sink has a way to.
+    fn write_together(&mut self, _mutations: &[&Mutation]) -> Result<Answer> {
+        Ok(Answer::Later)
+    }
+
+    /// Is told that a cycle has no further events.
+    fn end_cycle(&mut self) {}
+
+    /// Is told of each table's columns once, since a table without rows or a column without values has no event.
+    /// `is_latest` unless the sink may have had later columns already.
+    fn announce(&mut self, _tables: &[&TableMapping], _is_latest: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Is told of all the tables that it follows, when it has caught up for the first time.
+    fn caught_up(&mut self, _tables: &[&TableMapping]) -> Result<()> {
+        Ok(())
+    }
+}
