@@ -14,7 +14,7 @@ use super::sink::Sink;
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Answer, Dependencies, Disposition, Item, Queue, Sent, Waiting, Writer};
+use crate::target::queue::{Answer, Blockers, Handling, Item, Queue, Sent, Waiting, Writer};
 use crate::target::{Refusal, RefusalKind, TableMapping};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -89,13 +89,17 @@ impl Batcher {
         let Some(own) = first.refusal() else {
             return Err(Kind::Held.error(format!("{}: the target cannot take it yet", first.item)));
         };
-        let Some(joint) = self.queue.joint_refusal().filter(|joint| joint.remedy.is_some()) else {
+        let joint = self.queue.joint_refusal();
+        let Some(joint) = joint.filter(|joint| joint.remedy.is_some()) else {
             return Err(own.clone().into_error(&first.item));
         };
         // The joint refusal names the constraint that no order can keep, so look for an event that meets it.
-        let mut refused = self.queue.waiting().iter().filter_map(|it| Some((&it.item, it.refusal()?)));
-        let (mutation, refusal) = refused.find(|(_, own)| own.remedy == joint.remedy).unwrap_or((&first.item, joint));
-        Err(refusal.clone().into_error(mutation))
+        for waiting in self.queue.waiting() {
+            if let Some(own) = waiting.refusal().filter(|own| own.remedy == joint.remedy) {
+                return Err(own.clone().into_error(&waiting.item));
+            }
+        }
+        Err(joint.clone().into_error(&first.item))
     }
 
     /// Joins the two halves of a key change into one update, unless the sink wants them apart.
@@ -123,7 +127,7 @@ impl Batcher {
 
     #[inline]
     fn add(&mut self, sink: &mut dyn Sink, mutation: Mutation) -> Result<()> {
-        let is_alike = self.batch.first().is_some_and(|first| first.is_like(&mutation));
+        let is_alike = self.batch.first().is_some_and(|it| it.is_like(&mutation));
         if !is_alike || self.batch_bytes >= BATCH_BYTES || self.batch_keys.blocks(&mutation) {
             self.flush(sink)?;
         }
@@ -176,10 +180,10 @@ impl Writer<Mutation> for StopAtRefusal<'_> {
         self.0.write_together(mutations)
     }
 
-    fn dispose(&mut self, mutation: &Mutation, refusal: &Refusal) -> Result<Disposition> {
+    fn handle_refusal(&mut self, mutation: &Mutation, refusal: &Refusal) -> Result<Handling> {
         match refusal.kind {
             RefusalKind::Permanent => Err(refusal.clone().into_error(mutation)),
-            RefusalKind::Collision | RefusalKind::Reference => Ok(Disposition::Wait),
+            RefusalKind::Collision | RefusalKind::Reference => Ok(Handling::Wait),
         }
     }
 }

@@ -26,11 +26,15 @@ impl Choice {
 
     /// This choice, with each option that it lacks taken from `other`.
     pub(super) fn or(&self, other: &Self) -> Self {
-        Self {
-            tables: if self.tables.is_empty() { &other.tables } else { &self.tables }.clone(),
-            schemas: if self.schemas.is_empty() { &other.schemas } else { &self.schemas }.clone(),
-            soft_delete: self.soft_delete.clone().or_else(|| other.soft_delete.clone()),
+        let mut choice = self.clone();
+        if choice.tables.is_empty() {
+            choice.tables = other.tables.clone();
         }
+        if choice.schemas.is_empty() {
+            choice.schemas = other.schemas.clone();
+        }
+        choice.soft_delete = choice.soft_delete.or(other.soft_delete.clone());
+        choice
     }
 
     pub(super) fn takes(&self, table: &TableName) -> bool {
@@ -38,7 +42,8 @@ impl Choice {
     }
 
     pub(super) fn destination(&self, table: &TableName) -> TableName {
-        TableName { schema: self.schemas.get(&table.schema).unwrap_or(&table.schema).clone(), ..table.clone() }
+        let schema = self.schemas.get(&table.schema).unwrap_or(&table.schema);
+        TableName { schema: schema.clone(), ..table.clone() }
     }
 
     /// Refuses to write two tables to one.
@@ -84,7 +89,8 @@ impl Choice {
         let takes = |label: &str| label.parse().is_ok_and(|table| self.takes(&table));
         let mut warnings = BTreeSet::new();
         for (label, (_, state)) in current_tables(checkpoint) {
-            for header in state.headers.iter().filter(|header| takes(label) && !takes(header)) {
+            let left_out = |header: &&String| takes(label) && !takes(header);
+            for header in state.headers.iter().filter(left_out) {
                 warnings.insert(format!(
                     "{label} refers to {header}, which --table leaves out, so the target may lack \
                      the rows that it points at, and a foreign key there would refuse it"

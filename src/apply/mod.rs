@@ -28,7 +28,7 @@ use crate::error::Result;
 use crate::observe::Observer;
 use crate::retry::{Attempt, Backoff, retry};
 pub(crate) use choice::Choice;
-pub(crate) use database::{Database, Expected, expected};
+pub(crate) use database::{DatabaseSink, Expected, expected};
 pub(crate) use feed::FoldedTable;
 use stall::{FailedAttempt, Stall};
 pub(crate) use subscriber::Options;

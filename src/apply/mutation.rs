@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::feed::FeedEvent;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Dependencies, Item};
+use crate::target::queue::{Blockers, Item};
 use crate::target::{Row, TableMapping};
 
 pub(crate) struct Mutation {
@@ -96,7 +96,7 @@ impl fmt::Display for Mutation {
 /// The keys that some mutations write. Mutations that share a key must keep their order.
 pub(super) type KeySet = HashSet<u64>;
 
-impl Dependencies<Mutation> for KeySet {
+impl Blockers<Mutation> for KeySet {
     #[inline]
     fn add(&mut self, earlier: &Mutation) {
         self.extend(earlier.keys());

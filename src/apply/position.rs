@@ -100,12 +100,12 @@ impl Position {
     #[inline]
     pub(super) fn move_past(&mut self, partition: &Partition, offset: i64) {
         let number = partition.number as usize;
-        match self.topics.get_mut(&*partition.topic).filter(|offsets| offsets.id == partition.topic_id) {
-            Some(Offsets { next, .. }) => {
+        match self.topics.get_mut(&*partition.topic) {
+            Some(Offsets { id, next }) if *id == partition.topic_id => {
                 next.resize(next.len().max(number + 1), 0);
                 next[number] = offset + 1;
             }
-            None => {
+            _ => {
                 let start = Offsets { id: partition.topic_id.clone(), next: Vec::new() };
                 self.topics.insert(partition.topic.to_string(), start);
                 self.move_past(partition, offset);
@@ -115,12 +115,10 @@ impl Position {
 
     /// What has not been applied of a topic.
     pub(super) fn unread(&self, topic: &str, info: &TopicInfo) -> Vec<Span> {
-        let mut spans = info.spans(topic);
-        let offsets = self.topics.get(topic).filter(|offsets| offsets.id == info.id);
-        for (span, next) in spans.iter_mut().zip(offsets.iter().flat_map(|offsets| &offsets.next)) {
-            span.offsets.start = *next;
+        match self.topics.get(topic) {
+            Some(applied) if applied.id == info.id => info.spans_from(topic, &applied.next),
+            _ => info.spans(topic),
         }
-        spans
     }
 
     /// Where the applied part of each topic ends.
@@ -139,14 +137,17 @@ pub(super) fn offsets_at(ends: Ends) -> BTreeMap<String, Offsets> {
 mod tests {
     use super::*;
 
+    fn assert_reads_and_writes_back(stored: &str) {
+        let position: Position = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&position).unwrap(), stored);
+    }
+
     /// Users' targets hold positions like this one. They must be read by every later release.
     #[test]
     fn format_1_reads_and_writes_back() {
-        let stored = concat!(
-            r#"{"lsn":7,"connector":"c","read_at":1,"valid_from":2,"#,
-            r#""topics":{"shop.sales":{"id":"t","next":[4,0]}}}"#
-        );
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(stored).unwrap()).unwrap(), stored);
+        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2"#;
+        let topics = r#"{"shop.sales":{"id":"t","next":[4,0]}}"#;
+        assert_reads_and_writes_back(&format!(r#"{{{start},"topics":{topics}}}"#));
     }
 
     #[test]
@@ -154,8 +155,7 @@ mod tests {
         let choice = r#"{"tables":["public.o*"],"schemas":{"public":"copy"},"soft_delete":"gone"}"#;
         let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
         let tables = r#""unloaded":["public.orders"],"abandoned":["copy.a"]"#;
-        let stored = format!(r#"{{{start},"choice":{choice},{tables}}}"#);
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Position>(&stored).unwrap()).unwrap(), stored);
+        assert_reads_and_writes_back(&format!(r#"{{{start},"choice":{choice},{tables}}}"#));
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::choice::ChoiceOptions;
 use super::report::counted;
-use super::{Common, TargetPassword, output};
-use crate::apply::{self, Database};
+use super::{Common, TargetPassword};
+use crate::apply::{self, DatabaseSink};
 use crate::db;
 use crate::error::Result;
 use crate::observe::health::{Replica, Service};
@@ -61,7 +61,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let open_target = db::target_opener(&options.target, password.as_ref(), settings.clone(), common.timeout)?;
     let sync_sequences = options.sync_sequences;
     let subscription = apply::Options {
-        open_sink: Box::new(move || Ok(Box::new(Database::new(open_target()?, settings.clone(), sync_sequences)))),
+        open_sink: Box::new(move || Ok(Box::new(DatabaseSink::new(open_target()?, settings.clone(), sync_sequences)))),
         choice: options.choice.choice()?,
         once: options.once,
         reload: options.reload,
@@ -77,10 +77,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let bar = common.progress(&observer);
     let applied = apply::run(&config, subscription, &observer)?;
     drop(bar);
-    if common.json {
-        return output::json(&applied);
-    }
+
     let events = counted(applied.events, "event");
     let cycles = counted(applied.cycles, "cycle");
-    output::line(format!("applied {events} in {cycles}"))
+    common.print(&applied, format!("applied {events} in {cycles}"))
 }

@@ -86,7 +86,8 @@ impl Replica {
 
     /// Replays the plan's topics too, now and from now on.
     pub(super) fn follow(&mut self, plan: &Plan) -> Result<()> {
-        for (topic, presence) in self.survey.topics(&plan.topics().into_keys().collect::<Vec<_>>())? {
+        let topics: Vec<_> = plan.topics().into_keys().collect();
+        for (topic, presence) in self.survey.topics(&topics)? {
             let limit = match presence {
                 Presence::Present { settings, .. } => topics::record_limit(&self.config, &settings.unwrap_or_default()),
                 Presence::Missing | Presence::Hidden => topics::max_bytes(&self.config),
@@ -113,7 +114,8 @@ impl Replica {
                 self.scratch.mirror.forget(topic)?;
             }
         }
-        let ends = ends_up_to(self.described.clone(), &[visible, recorded_ends(&self.checkpoint)]);
+        let wanted = [visible, recorded_ends(&self.checkpoint)];
+        let ends = ends_up_to(self.described.clone(), &wanted);
         self.observer.enter(Phase::Recover, None, None);
         let mut follower = Follower {
             log: &mut self.committed,
@@ -145,21 +147,25 @@ impl Replica {
     /// `tables` are all that one topic carries.
     pub(super) fn damage_to_events<'a>(&self, tables: &[&'a Table]) -> Result<Vec<Damage<'a>>> {
         let topic = &tables[0].output.topic;
-        Ok(match Damage::in_offsets(&self.checkpoint, tables, self.described.get(topic)) {
-            Some(damage) => vec![damage],
-            None => Damage::after_replay(&self.checkpoint, tables, &self.scratch.mirror.position(topic)?),
-        })
+        let actual = self.described.get(topic);
+        if let Some(damage) = Damage::in_offsets(&self.checkpoint, tables, actual) {
+            return Ok(vec![damage]);
+        }
+        let replayed = self.scratch.mirror.position(topic)?;
+        Ok(Damage::after_replay(&self.checkpoint, tables, &replayed))
     }
 
     /// The damage to events, and the keys that no table accounts for any more.
     pub(super) fn damage<'a>(&self, tables: &[&'a Table], lagging: &Lags) -> Result<Vec<Damage<'a>>> {
-        let removed = Damage::by_removed_tables(&self.checkpoint, tables, lagging);
-        Ok(self.damage_to_events(tables)?.into_iter().chain(removed).collect())
+        let mut damage = self.damage_to_events(tables)?;
+        damage.extend(Damage::by_removed_tables(&self.checkpoint, tables, lagging));
+        Ok(damage)
     }
 
     /// Rows under different keys cannot be compared, even if a resync is about to move them.
     pub(super) fn check_keys(&mut self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
-        let fetch = &mut |id| schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id);
+        let mirror = &self.scratch.mirror;
+        let fetch = &mut |id| schema_text(&mut self.registry, &self.checkpoint, mirror, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
         let Some(table) = moved.first() else { return Ok(()) };
@@ -188,13 +194,15 @@ impl Replica {
 
     /// How many of a topic's keys are no table's, and the first of them.
     pub(super) fn unknown_keys(&mut self, topic: &str, limit: usize) -> Result<(u64, Vec<Value>)> {
-        let digest = self.scratch.mirror.position(topic)?.digest(UNKNOWN_KEYS);
+        let mirror = &self.scratch.mirror;
+        let digest = mirror.position(topic)?.digest(UNKNOWN_KEYS);
         let mut keys = Vec::new();
-        for pair in self.scratch.mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), digest).scan().take(limit) {
+        let rows = mirror.rows(RowPrefix::of(topic, UNKNOWN_KEYS), digest);
+        for pair in rows.scan().take(limit) {
             let (placed, _) = pair?;
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {
-                Some((id, datum)) => schema_text(&mut self.registry, &self.checkpoint, &self.scratch.mirror, id)?
+                Some((id, datum)) => schema_text(&mut self.registry, &self.checkpoint, mirror, id)?
                     .and_then(|schema| Decoder::new(&schema).ok()?.decode(datum).ok()),
                 None => serde_json::from_slice(key).ok().filter(Value::is_object),
             };

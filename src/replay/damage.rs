@@ -49,8 +49,7 @@ impl Cause {
         } else if recorded.ends.len() != actual.ends.len() {
             Some(Self::Repartitioned { from: recorded.ends.len(), to: actual.ends.len() })
         } else {
-            let mut ends = recorded.ends.iter().zip(&actual.ends);
-            ends.any(|(recorded, actual)| actual < recorded).then_some(Self::Truncated)
+            (!actual.reaches(&recorded.ends)).then_some(Self::Truncated)
         }
     }
 
@@ -72,10 +71,7 @@ impl Cause {
             Self::Repartitioned { .. } => format!("the topic {topic} has another number of partitions"),
             Self::Truncated => format!("the topic {topic} has lost its last records"),
             Self::NoCheckpoint => {
-                format!(
-                    "the topic {topic} holds events, \
-                 but the state topic has no checkpoint for them"
-                )
+                format!("the topic {topic} holds events, but the state topic has no checkpoint for them")
             }
             Self::Altered { table, .. } => format!("the topic {topic} does not hold what was published of {table}"),
             Self::UnknownKeys { .. } => format!("the topic {topic} holds keys that this connector did not write"),
@@ -111,8 +107,9 @@ impl<'a> Damage<'a> {
         after: Option<&TopicInfo>,
     ) -> Result<Option<Self>> {
         let topic = &tables[0].output.topic;
+        let recorded = checkpoint.topics.get(topic);
         Ok(match before {
-            Some(info) if !checkpoint.topics.get(topic).is_some_and(TopicState::has_events) => {
+            Some(info) if !recorded.is_some_and(TopicState::has_events) => {
                 has_records(log, topic, info)?.then(|| Self::new(Cause::NoCheckpoint, tables))
             }
             _ => Self::in_offsets(checkpoint, tables, after),
@@ -125,7 +122,8 @@ impl<'a> Damage<'a> {
         tables: &[&'a Table],
         actual: Option<&TopicInfo>,
     ) -> Option<Self> {
-        let recorded = checkpoint.topics.get(&tables[0].output.topic).filter(|recorded| recorded.has_events())?;
+        let recorded = checkpoint.topics.get(&tables[0].output.topic);
+        let recorded = recorded.filter(|recorded| recorded.has_events())?;
         Cause::in_offsets(recorded, actual).map(|cause| Self::new(cause, tables))
     }
 
@@ -135,24 +133,28 @@ impl<'a> Damage<'a> {
         if unknown_keys > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
             return vec![Self::new(Cause::NoCheckpoint, tables)];
         }
-        let altered = tables.iter().filter_map(|&table| {
-            Cause::in_rows(&table.label, checkpoint.table(table), replayed).map(|cause| Self::new(cause, &[table]))
-        });
-        let mut damage: Vec<_> = altered.collect();
+        let mut damage = Vec::new();
+        for &table in tables {
+            if let Some(cause) = Cause::in_rows(&table.label, checkpoint.table(table), replayed) {
+                damage.push(Self::new(cause, &[table]));
+            }
+        }
         if unknown_keys > 0 {
             // A resync of any one table removes the whole topic's unknown keys.
-            let table = tables.iter().find(|table| checkpoint.wants_resync(table)).unwrap_or(&tables[0]);
-            damage.push(Self::new(Cause::UnknownKeys { keys: unknown_keys }, &[table]));
+            let resynced = tables.iter().find(|table| checkpoint.wants_resync(table));
+            let cause = Cause::UnknownKeys { keys: unknown_keys };
+            damage.push(Self::new(cause, &[resynced.unwrap_or(&tables[0])]));
         }
         damage
     }
 
     /// The first damage that a replay shows and that no requested resync will repair.
     pub(super) fn unrepaired(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Option<Self> {
-        let damage = Self::after_replay(checkpoint, tables, replayed);
-        let unrepaired = damage.into_iter().filter(|damage| !damage.is_being_repaired(checkpoint));
+        let mut unrepaired = Self::after_replay(checkpoint, tables, replayed);
+        unrepaired.retain(|damage| !damage.is_being_repaired(checkpoint));
+        let is_altered = |damage: &Self| !matches!(damage.cause, Cause::UnknownKeys { .. });
         // Unknown keys are told first: they show that another program writes to the topic.
-        unrepaired.min_by_key(|damage| !matches!(damage.cause, Cause::UnknownKeys { .. }))
+        unrepaired.into_iter().min_by_key(is_altered)
     }
 
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
@@ -188,7 +190,8 @@ impl<'a> Damage<'a> {
     }
 
     pub(crate) fn with_remedy(&self) -> String {
-        format!("{}; run `strandline resync {}`", self.problem(), resync_arguments(&self.tables))
+        let arguments = resync_arguments(&self.tables);
+        format!("{}; run `strandline resync {arguments}`", self.problem())
     }
 
     /// Why the connector stops. The error names all the topic's tables, since others may be damaged too.
@@ -225,7 +228,8 @@ fn has_records(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bo
 
 /// The tables as `strandline resync` takes them, quoted for a shell.
 pub(crate) fn resync_arguments(tables: &[&Table]) -> String {
-    tables.iter().map(|table| command_argument(&table.label)).collect::<Vec<_>>().join(" ")
+    let arguments = tables.iter().map(|table| command_argument(&table.label));
+    arguments.collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) fn command_argument(label: &str) -> String {
@@ -239,9 +243,7 @@ mod tests {
     #[test]
     fn a_topic_may_grow_but_not_shrink_or_change() {
         let recorded = TopicState { id: "a".to_owned(), ends: vec![4, 0], ..TopicState::default() };
-        let cause = |id: &str, ends: &[i64]| {
-            Cause::in_offsets(&recorded, Some(&TopicInfo { id: id.to_owned(), ends: ends.to_vec() }))
-        };
+        let cause = |id, ends| Cause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
         assert_eq!(cause("a", &[4, 0]), None);
         assert_eq!(cause("a", &[5, 9]), None);
         assert_eq!(cause("a", &[3, 9]), Some(Cause::Truncated));

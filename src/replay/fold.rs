@@ -36,16 +36,16 @@ impl ForeignRecords {
 }
 
 /// A part of the mirror: a table, or a topic's unknown keys.
-struct Place<'a> {
+struct MirrorPlace<'a> {
     prefix: RowPrefix,
     topic: &'a str,
     label: &'a str,
 }
 
-pub(super) struct Fold<'a> {
+pub(super) struct TopicFold<'a> {
     mirror: &'a Mirror,
     /// In the order in which the mirror must be written.
-    places: Vec<Place<'a>>,
+    places: Vec<MirrorPlace<'a>>,
     /// By topic.
     keys: BTreeMap<&'a str, Keys<'a>>,
     schemas: Schemas<'a>,
@@ -56,7 +56,7 @@ pub(super) struct Fold<'a> {
     foreign_records: ForeignRecords,
 }
 
-impl<'a> Fold<'a> {
+impl<'a> TopicFold<'a> {
     pub(super) fn new(
         topics: impl Iterator<Item = (&'a String, &'a TopicInfo)>,
         checkpoint: &'a Checkpoint,
@@ -67,10 +67,12 @@ impl<'a> Fold<'a> {
         let mut places = Vec::new();
         let mut keys = BTreeMap::new();
         for (topic, info) in topics {
-            let tables = checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
-            let labels = tables.filter(|(_, table)| !table.retired).map(|(label, _)| label.as_str());
+            let recorded = checkpoint.topics.get(topic);
+            let tables = recorded.into_iter().flat_map(|state| &state.tables);
+            let in_use = tables.filter(|(_, table)| !table.retired);
+            let labels = in_use.map(|(label, _)| label.as_str());
             for label in labels.chain([UNKNOWN_KEYS]) {
-                places.push(Place { prefix: RowPrefix::of(topic, label), topic, label });
+                places.push(MirrorPlace { prefix: RowPrefix::of(topic, label), topic, label });
             }
             keys.insert(topic.as_str(), Keys::new(checkpoint, topic, info));
         }
@@ -111,9 +113,11 @@ impl<'a> Fold<'a> {
 
     /// `positions` have the new offsets, and still the old checksums.
     pub(super) fn write(mut self, mut positions: BTreeMap<String, TopicPosition>) -> Result<ForeignRecords> {
-        let (mirror, places) = (self.mirror, &self.places);
+        let mirror = self.mirror;
+        let places = &self.places;
         mirror.write(self.bytes, |write| {
-            let mut digests: Vec<_> = places.iter().map(|place| positions[place.topic].digest(place.label)).collect();
+            let old_digest = |place: &MirrorPlace| positions[place.topic].digest(place.label);
+            let mut digests: Vec<_> = places.iter().map(old_digest).collect();
             let had_rows: Vec<_> = digests.iter().map(|digest| digest.rows > 0).collect();
             let mut sorted = self.records.sorted()?;
             let mut placed_key = Vec::new();
@@ -122,8 +126,8 @@ impl<'a> Fold<'a> {
                 key.clone_into(&mut placed_key);
                 value.clone_into(&mut stored);
                 sorted.advance()?;
-                let is_superseded = sorted.current().is_some_and(|(next, _)| *next == placed_key);
-                if is_superseded {
+                // Only the last record of a key counts.
+                if matches!(sorted.current(), Some((next, _)) if next == placed_key) {
                     continue;
                 }
                 let (place, key) = placed_key.split_first_chunk().ok_or_else(Error::changed_file)?;
@@ -138,7 +142,8 @@ impl<'a> Fold<'a> {
                 }
             }
             for (place, digest) in places.iter().zip(digests) {
-                positions.entry(place.topic.to_owned()).or_default().set_digest(place.label, digest);
+                let position = positions.entry(place.topic.to_owned()).or_default();
+                position.set_digest(place.label, digest);
             }
             Ok(positions)
         })?;

@@ -7,16 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::damage::{self, Cause, Damage};
-use super::fold::{Fold, ForeignRecords};
+use super::ends::{Ends, ends_up_to, recorded_ends};
+use super::fold::{ForeignRecords, TopicFold};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::kafka::log::{Registry, TopicInfo, Topics};
 use crate::mirror::{Mirror, TopicPosition};
 use crate::observe::Observer;
 use crate::plan::Table;
-
-/// By topic, its id and the offset at which each partition ends.
-pub(crate) type Ends = BTreeMap<String, TopicInfo>;
 
 pub(crate) struct Follower<'a> {
     pub(crate) log: &'a mut dyn Topics,
@@ -37,24 +35,23 @@ impl Follower<'_> {
         let mut spans = Vec::new();
         for (topic, info) in ends {
             let mut position = self.mirror.position(topic)?;
-            if !leads_to(&position, info) {
+            let is_same_topic = position.topic_id == info.id && position.next.len() == info.ends.len();
+            if !is_same_topic || !info.reaches(&position.next) {
                 self.mirror.forget(topic)?;
-                position = TopicPosition { topic_id: info.id.clone(), ..TopicPosition::default() };
+                position = TopicPosition::default();
             } else if position.next == info.ends {
                 continue;
             }
-            for mut span in info.spans(topic) {
-                span.offsets.start = position.next.get(span.partition as usize).copied().unwrap_or(0);
-                spans.push(span);
-            }
+            spans.extend(info.spans_from(topic, &position.next));
+            position.topic_id = info.id.clone();
             position.next = info.ends.clone();
             positions.insert(topic.clone(), position);
         }
         if positions.is_empty() {
             return Ok(ForeignRecords::default());
         }
-        let topics = ends.iter().filter(|(topic, _)| positions.contains_key(*topic));
-        let mut fold = Fold::new(topics, checkpoint, self.registry, self.mirror, self.spill)?;
+        let topics = positions.keys().filter_map(|it| ends.get_key_value(it));
+        let mut fold = TopicFold::new(topics, checkpoint, self.registry, self.mirror, self.spill)?;
         self.log.read(&spans, &mut |record, offset| {
             self.observer.count_row();
             fold.push(record, offset)
@@ -71,14 +68,15 @@ impl Follower<'_> {
         ends: Ends,
     ) -> Result<()> {
         let foreign_records = self.replay_twice_if(checkpoint, ends, |topic, replayed| {
-            let damage = topics.get(topic).and_then(|tables| Damage::unrepaired(checkpoint, tables, replayed));
-            if let Some(damage) = &damage {
-                tracing::warn!("{}; replaying the topic from its start", damage.problem_with_counts());
-            }
-            damage.is_some()
+            let tables = topics.get(topic);
+            let Some(damage) = tables.and_then(|it| Damage::unrepaired(checkpoint, it, replayed)) else { return false };
+            let problem = damage.problem_with_counts();
+            tracing::warn!("{problem}; replaying the topic from its start");
+            true
         })?;
         for (topic, tables) in topics {
-            if let Some(damage) = Damage::unrepaired(checkpoint, tables, &self.mirror.position(topic)?) {
+            let replayed = self.mirror.position(topic)?;
+            if let Some(damage) = Damage::unrepaired(checkpoint, tables, &replayed) {
                 let mut error = damage.into_error(tables);
                 error.message += &foreign_records.note(topic);
                 return Err(error);
@@ -103,7 +101,8 @@ impl Follower<'_> {
         let mut reached = Ends::new();
         for topic in actual.keys() {
             let position = self.mirror.position(topic)?;
-            reached.insert(topic.clone(), TopicInfo { id: position.topic_id, ends: position.next });
+            let info = TopicInfo::ending_at(&position.topic_id, &position.next);
+            reached.insert(topic.clone(), info);
         }
         let ends = ends_up_to(actual, &[recorded_ends(checkpoint), reached]);
         self.replay_twice_if(checkpoint, ends, |topic, replayed| {
@@ -129,30 +128,4 @@ impl Follower<'_> {
         }
         self.replay(checkpoint, &in_doubt)
     }
-}
-
-/// Whether reading on from a mirror's position can reach these ends.
-fn leads_to(position: &TopicPosition, info: &TopicInfo) -> bool {
-    position.topic_id == info.id
-        && position.next.len() == info.ends.len()
-        && position.next.iter().zip(&info.ends).all(|(next, end)| next <= end)
-}
-
-/// Where the connector's own records end.
-pub(crate) fn recorded_ends(checkpoint: &Checkpoint) -> Ends {
-    let topics = checkpoint.topics.iter();
-    topics.map(|(topic, state)| (topic.clone(), TopicInfo { id: state.id.clone(), ends: state.ends.clone() })).collect()
-}
-
-/// Cuts each partition of `actual` back to the furthest of the `wanted` ends. Those of an earlier topic of the same
-/// name do not count.
-pub(crate) fn ends_up_to(mut actual: Ends, wanted: &[Ends]) -> Ends {
-    for (topic, TopicInfo { id, ends }) in &mut actual {
-        let wanted = wanted.iter().filter_map(|ends| ends.get(topic)).filter(|info| info.id == *id);
-        for (partition, end) in ends.iter_mut().enumerate() {
-            let furthest = wanted.clone().filter_map(|info| info.ends.get(partition).copied()).max();
-            *end = furthest.unwrap_or(0).min(*end);
-        }
-    }
-    actual
 }

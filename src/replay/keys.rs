@@ -23,11 +23,11 @@ pub(super) struct Keys<'a> {
     /// The place of the topic's unknown keys.
     unknown_keys: u32,
     /// By [`KeyForm::tag`]. Several share one only where a table has taken over another's topic.
-    tables: BTreeMap<Vec<u8>, Vec<Table<'a>>>,
+    tables: BTreeMap<Vec<u8>, Vec<KeyedTable<'a>>>,
     buffer: Vec<u8>,
 }
 
-struct Table<'a> {
+struct KeyedTable<'a> {
     place: u32,
     state: &'a TableState,
     form: KeyForm,
@@ -39,11 +39,14 @@ impl<'a> Keys<'a> {
     pub(super) fn new(checkpoint: &'a Checkpoint, topic: &'a str, actual: &TopicInfo) -> Self {
         let recorded = checkpoint.topics.get(topic);
         // Partitions that were added count only from the resync that moves keys to them.
-        let ends = recorded.filter(|recorded| recorded.id == actual.id).map_or(&actual.ends, |recorded| &recorded.ends);
+        let same_topic = recorded.filter(|recorded| recorded.id == actual.id);
+        let ends = same_topic.map_or(&actual.ends, |recorded| &recorded.ends);
         let tables = recorded.into_iter().flat_map(|topic| topic.tables.values());
         let mut unrouted = tables.filter(|table| table.route.is_empty() && !table.retired);
-        let header =
-            unrouted.next().filter(|_| unrouted.next().is_none()).and_then(|header| form_of(checkpoint, header));
+        let header = match (unrouted.next(), unrouted.next()) {
+            (Some(only), None) => form_of(checkpoint, only),
+            _ => None,
+        };
         Self {
             checkpoint,
             topic,
@@ -57,13 +60,14 @@ impl<'a> Keys<'a> {
 
     /// Gives a table, or the unknown keys, its place.
     pub(super) fn add(&mut self, label: &str, place: u32) -> Result<()> {
-        let Some(state) = self.checkpoint.topics.get(self.topic).and_then(|topic| topic.tables.get(label)) else {
+        let recorded = self.checkpoint.topics.get(self.topic);
+        let Some(state) = recorded.and_then(|topic| topic.tables.get(label)) else {
             self.unknown_keys = place;
             return Ok(());
         };
         let form = form_of(self.checkpoint, state).ok_or_else(|| lost_key_schema(self.topic, state.key.id))?;
         let alike = self.tables.entry(form.tag().to_vec()).or_default();
-        alike.push(Table { place, state, form, layout: None });
+        alike.push(KeyedTable { place, state, form, layout: None });
         // The successor comes first.
         let read_at = |state: &TableState| state.marks.as_ref().map_or(i64::MAX, |marks| marks.read_at);
         alike.sort_by_key(|table| Reverse((table.state.digest.rows, read_at(table.state))));
@@ -73,19 +77,21 @@ impl<'a> Keys<'a> {
     /// Writes the record's place and sort key. Returns whether the key is a table's, and not an unknown one.
     pub(super) fn place(&mut self, record: &Record, schemas: &mut Schemas, out: &mut Vec<u8>) -> Result<bool> {
         let kafka_key = record.key.unwrap_or_default();
-        for tag in KeyForm::tags_of(self.checkpoint.head.form.format, kafka_key).into_iter().flatten() {
-            for Table { place, state, form, layout } in self.tables.get_mut(tag).into_iter().flatten() {
-                let Some(datum) = form.read(kafka_key, &mut self.buffer) else { continue };
-                let layout = match layout {
+        let tags = KeyForm::tags_of(self.checkpoint.head.form.format, kafka_key);
+        for tag in tags.into_iter().flatten() {
+            for table in self.tables.get_mut(tag).into_iter().flatten() {
+                let state = table.state;
+                let Some(datum) = table.form.read(kafka_key, &mut self.buffer) else { continue };
+                let layout = match &mut table.layout {
                     Some(layout) => layout,
-                    None => layout.insert(schemas.key_layout(self.topic, state.key.id)?),
+                    unknown => unknown.insert(schemas.key_layout(self.topic, state.key.id)?),
                 };
                 let partition = match &self.header {
                     _ if state.route.is_empty() => partition_of(kafka_key, self.partitions),
                     Some(header) => partition_of_detail(datum, layout, &state.route, header, self.partitions),
                     None => record.partition,
                 };
-                place.to_be_bytes()[..].clone_into(out);
+                table.place.to_be_bytes()[..].clone_into(out);
                 let is_in_place = partition == record.partition;
                 if is_in_place && key::from_avro(out, layout, datum).is_some() && out.len() <= 2 * key::MAX_BYTES {
                     return Ok(true);
@@ -93,14 +99,16 @@ impl<'a> Keys<'a> {
             }
         }
         let shortened = &kafka_key[..kafka_key.len().min(2 * key::MAX_BYTES)];
-        *out = [&self.unknown_keys.to_be_bytes(), &record.partition.to_be_bytes(), shortened].concat();
+        let place = self.unknown_keys.to_be_bytes();
+        *out = [&place, &record.partition.to_be_bytes(), shortened].concat();
         Ok(false)
     }
 }
 
 fn form_of(checkpoint: &Checkpoint, table: &TableState) -> Option<KeyForm> {
+    let id = table.key.id;
     match checkpoint.head.form.format {
-        Format::Avro => Some(KeyForm::avro(table.key.id)),
-        Format::Json => KeyForm::new(Format::Json, table.key.id, checkpoint.schemas.get(&table.key.id)?),
+        Format::Avro => Some(KeyForm::avro(id)),
+        Format::Json => KeyForm::new(Format::Json, id, checkpoint.schemas.get(&id)?),
     }
 }

@@ -5,6 +5,7 @@
 //! checksums differ from the checkpoint's, and a resync removes both.
 
 pub(crate) mod damage;
+mod ends;
 mod fold;
 mod follower;
 mod keys;
@@ -12,8 +13,9 @@ pub(crate) mod removed_tables;
 mod schemas;
 mod state_topic;
 
+pub(crate) use ends::{Ends, ends_up_to, recorded_ends};
 pub(crate) use fold::ForeignRecords;
-pub(crate) use follower::{Ends, Follower, Follower as Replay, ends_up_to, recorded_ends};
+pub(crate) use follower::{Follower, Follower as Replay};
 pub(crate) use schemas::{fetch_schema, schema_text};
 pub(crate) use state_topic::{latest_checkpoint, read_checkpoint};
 

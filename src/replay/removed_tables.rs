@@ -20,7 +20,8 @@ pub(crate) struct RemovedTables<'a> {
 impl<'a> RemovedTables<'a> {
     /// `tables` are all that one topic carries, but for those that lag.
     pub(crate) fn find(checkpoint: &Checkpoint, tables: &'a [&'a Table], lagging: &Lags) -> Option<Self> {
-        let present: BTreeSet<_> = tables.iter().map(|table| &table.label).chain(lagging.keys()).collect();
+        let present = tables.iter().map(|table| &table.label);
+        let present: BTreeSet<_> = present.chain(lagging.keys()).collect();
         let known = &checkpoint.topics.get(&tables.first()?.output.topic)?.tables;
         let removed_tables = known.iter().filter(|(label, state)| state.digest.rows > 0 && !present.contains(label));
         let labels: Vec<_> = removed_tables.map(|(label, _)| label.clone()).collect();
@@ -34,22 +35,23 @@ impl<'a> RemovedTables<'a> {
 
     /// A stream goes on without a table that is no longer published at all, unless a new one may be that one renamed.
     pub(crate) fn check(&self, checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
-        let is_replaced =
-            self.tables.iter().any(|table| table.output.stream.is_none() || checkpoint.table(table).is_none());
-        let has_moved = plan.tables.iter().any(|table| self.labels.contains(&table.label));
-        if is_replaced || has_moved {
-            let error = self.tables[0].entry.in_entry(Kind::Fatal.error(self.with_remedy()));
+        let may_be_renamed = |table: &&Table| table.output.stream.is_none() || checkpoint.table(table).is_none();
+        let has_moved = |table: &Table| self.labels.contains(&table.label);
+        if self.tables.iter().any(may_be_renamed) || plan.tables.iter().any(has_moved) {
+            let error = Kind::Fatal.error(self.with_remedy());
+            let error = self.tables[0].entry.in_entry(error);
             return Err(error.caused_by(self.tables.iter().map(|table| &table.label)));
         }
         Ok(())
     }
 
     pub(crate) fn with_remedy(&self) -> String {
+        let labels = self.labels.clone();
+        let problem = Cause::RemovedTables { labels }.describe(&self.tables[0].output.topic);
+        let arguments = resync_arguments(&self.tables[..1]);
         format!(
-            "{}; undo the change, choose a new `topic`, \
-             or remove those keys with `strandline resync {}`",
-            Cause::RemovedTables { labels: self.labels.clone() }.describe(&self.tables[0].output.topic),
-            resync_arguments(&self.tables[..1])
+            "{problem}; undo the change, choose a new `topic`, \
+             or remove those keys with `strandline resync {arguments}`"
         )
     }
 }

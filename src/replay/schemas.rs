@@ -17,7 +17,10 @@ pub(crate) fn fetch_schema(
     checkpoint: &Checkpoint,
     id: SchemaId,
 ) -> Result<Option<String>> {
-    checkpoint.schemas.get(&id).map_or_else(|| registry.fetch(id), |text| Ok(Some(text.to_string())))
+    match checkpoint.schemas.get(&id) {
+        Some(text) => Ok(Some(text.to_string())),
+        None => registry.fetch(id),
+    }
 }
 
 /// The mirror keeps every schema that it meets, so that a diff never waits for the registry.
@@ -67,10 +70,13 @@ impl<'a> Schemas<'a> {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unknown) => {
                 let text = schema_text(self.registry, self.checkpoint, self.mirror, schema)?;
-                unknown.insert(text.and_then(|text| Layout::of_row(&text)).map(|row| RowForm::new(form, row.into())))
+                let row = text.and_then(|text| Layout::of_row(&text));
+                unknown.insert(row.map(|row| RowForm::new(form, row.into())))
             }
         };
-        Ok(match rows.as_ref().and_then(|rows| rows.after(record, &mut self.buffer)) {
+        let buffer = &mut self.buffer;
+        let after = rows.as_ref().and_then(|rows| rows.after(record, buffer));
+        Ok(match after {
             Some(after) => after.map(|image| MirrorEntry { schema, image }),
             None => Some(MirrorEntry::FOREIGN),
         })

@@ -26,12 +26,12 @@ pub(crate) trait Item {
 }
 
 /// Knows which items must follow those that it has been told of. `()` serves for items that are independent.
-pub(crate) trait Dependencies<T>: Clone {
+pub(crate) trait Blockers<T>: Clone {
     fn add(&mut self, waiting: &T);
     fn blocks(&self, item: &T) -> bool;
 }
 
-impl<T> Dependencies<T> for () {
+impl<T> Blockers<T> for () {
     fn add(&mut self, _: &T) {}
 
     fn blocks(&self, _: &T) -> bool {
@@ -50,8 +50,8 @@ pub(crate) trait Writer<T> {
     }
 
     /// Decides what becomes of an item that was refused on its own. An error stops the queue.
-    fn dispose(&mut self, _item: &T, _refusal: &Refusal) -> Result<Disposition> {
-        Ok(Disposition::Wait)
+    fn handle_refusal(&mut self, _item: &T, _refusal: &Refusal) -> Result<Handling> {
+        Ok(Handling::Wait)
     }
 }
 
@@ -70,7 +70,7 @@ impl From<std::result::Result<(), Refusal>> for Answer {
 }
 
 #[derive(PartialEq)]
-pub(crate) enum Disposition {
+pub(crate) enum Handling {
     Wait,
     /// The writer has dealt with the item in another way, so nothing waits for it.
     Settled,
@@ -111,21 +111,21 @@ pub(crate) struct Queue<T, D = ()> {
     bytes: usize,
     /// Small items are limited by their number too, since each costs statements whenever it is tried.
     max_items: usize,
-    /// What depends on `waiting`.
-    dependencies: D,
-    /// The same for no items, from which every recount starts.
-    no_dependencies: D,
+    /// The waiting items, as what holds up others.
+    blockers: D,
+    /// `blockers` without any item, from which every recount starts.
+    no_blockers: D,
     joint_refusal: Option<Refusal>,
 }
 
-impl<T: Item, D: Dependencies<T>> Queue<T, D> {
-    pub(crate) fn new(max_items: usize, dependencies: D) -> Self {
+impl<T: Item, D: Blockers<T>> Queue<T, D> {
+    pub(crate) fn new(max_items: usize, blockers: D) -> Self {
         Self {
             waiting: VecDeque::new(),
             bytes: 0,
             max_items,
-            no_dependencies: dependencies.clone(),
-            dependencies,
+            no_blockers: blockers.clone(),
+            blockers,
             joint_refusal: None,
         }
     }
@@ -145,7 +145,7 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
 
     /// Whether an item would have to wait without being tried.
     pub(crate) fn blocks(&self, item: &T) -> bool {
-        self.dependencies.blocks(item)
+        self.blockers.blocks(item)
     }
 
     pub(crate) fn is_half_full(&self) -> bool {
@@ -209,7 +209,7 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
         writer: &mut impl Writer<T>,
         is_chosen: impl Fn(&Waiting<T>) -> bool,
     ) -> Result<()> {
-        let mut left_out = self.no_dependencies.clone();
+        let mut left_out = self.no_blockers.clone();
         let mut places = Vec::new();
         for (place, waiting) in self.waiting.iter().enumerate() {
             if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
@@ -228,7 +228,7 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
     /// Gives the length of the ring at the front, if one was written. The connector publishes a ring's changes side by
     /// side, and before all that depends on them.
     fn write_first_ring(&mut self, writer: &mut impl Writer<T>) -> Result<Option<usize>> {
-        let mut earlier = self.no_dependencies.clone();
+        let mut earlier = self.no_blockers.clone();
         let items = self.waiting.iter().map(|waiting| &waiting.item);
         let mut independent = items.take_while(|item| admit(&mut earlier, *item)).fuse();
         let mut ring = Vec::new();
@@ -248,7 +248,7 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
 
     /// Tries each item that depends on no earlier one. Gives the places of those that were written, in order.
     fn write_each(&mut self, writer: &mut impl Writer<T>, backwards: bool) -> Result<Vec<usize>> {
-        let mut earlier = self.no_dependencies.clone();
+        let mut earlier = self.no_blockers.clone();
         let places = 0..self.waiting.len();
         let mut places: Vec<_> = places.filter(|&place| admit(&mut earlier, &self.waiting[place].item)).collect();
         if backwards {
@@ -268,14 +268,14 @@ impl<T: Item, D: Dependencies<T>> Queue<T, D> {
 
     fn hold(&mut self, waiting: Waiting<T>) {
         self.bytes += waiting.item.bytes();
-        self.dependencies.add(&waiting.item);
+        self.blockers.add(&waiting.item);
         self.waiting.push_back(waiting);
     }
 
     /// Drops the items at these sorted places, and recounts the others.
     fn release(&mut self, places: &[usize]) {
         self.bytes = 0;
-        self.dependencies = self.no_dependencies.clone();
+        self.blockers = self.no_blockers.clone();
         for (place, waiting) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
             if places.binary_search(&place).is_err() {
                 self.hold(waiting);
@@ -289,15 +289,15 @@ fn write_alone<T>(writer: &mut impl Writer<T>, item: &T) -> Result<Option<Reason
     Ok(match writer.write(&[item])? {
         Answer::Done => None,
         Answer::Later => Some(Reason::Later),
-        Answer::Refused(refusal) => match writer.dispose(item, &refusal)? {
-            Disposition::Wait => Some(Reason::Refused(refusal)),
-            Disposition::Settled => None,
+        Answer::Refused(refusal) => match writer.handle_refusal(item, &refusal)? {
+            Handling::Wait => Some(Reason::Refused(refusal)),
+            Handling::Settled => None,
         },
     })
 }
 
 /// Adds an item to the earlier ones, and says whether it is independent of them.
-fn admit<T>(earlier: &mut impl Dependencies<T>, item: &T) -> bool {
+fn admit<T>(earlier: &mut impl Blockers<T>, item: &T) -> bool {
     let is_free = !earlier.blocks(item);
     earlier.add(item);
     is_free

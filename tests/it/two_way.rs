@@ -104,7 +104,8 @@ impl Pair {
 fn add_stamps(side: &Rig) {
     if side.is_postgres() {
         side.execute(
-            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.changed := clock_timestamp(); RETURN NEW; END'",
+            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql \
+             AS 'BEGIN NEW.changed := clock_timestamp(); RETURN NEW; END'",
         );
     }
     let body = if side.is_postgres() { "EXECUTE FUNCTION stamp()" } else { "SET NEW.changed = now(6)" };

@@ -38,7 +38,8 @@ pub(crate) fn expected(
     let mut upstream = Upstream::new(config, Choice::default(), timeout, observer)?;
     upstream.read_checkpoint()?;
     let wanted_lsn = upstream.last_ended_lsn();
-    let connector = upstream.describe_own_topics()?.remove(&upstream.names.state).map(|state| state.id);
+    let own_topics = upstream.describe_own_topics()?;
+    let connector = own_topics.get(&upstream.names.state).map(|state| &state.id);
 
     let started = Instant::now();
     let mut moved_at = started;
@@ -48,7 +49,7 @@ pub(crate) fn expected(
         let choice = asked.or(&position.choice);
         let has_same_choice = std::mem::replace(&mut upstream.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
-        let is_current = Some(&position.connector) == connector.as_ref() && position.lsn >= wanted_lsn;
+        let is_current = Some(&position.connector) == connector && position.lsn >= wanted_lsn;
         if has_same_choice && is_current && position.unloaded.is_empty() {
             upstream.read_checkpoint()?;
             let folded = Folded::up_to(&mut upstream, position, is_wanted)?;

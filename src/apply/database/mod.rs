@@ -26,7 +26,7 @@ const VALUES_A_STATEMENT: usize = 200_000;
 /// Each column of each batch is a parameter, and databases limit those.
 const MAX_PARAMETERS: usize = 20_000;
 
-pub(crate) struct Database {
+pub(crate) struct DatabaseSink {
     target: Box<dyn Target>,
     settings: Settings,
     moves_sequences: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Database {
     filling: HashSet<((SchemaId, SchemaId), Stamp)>,
 }
 
-impl Database {
+impl DatabaseSink {
     pub(crate) fn new(target: Box<dyn Target>, settings: Settings, moves_sequences: bool) -> Self {
         Self { target, settings, moves_sequences, filling: HashSet::new() }
     }
@@ -60,7 +60,7 @@ impl Database {
     }
 }
 
-impl Sink for Database {
+impl Sink for DatabaseSink {
     fn position(&mut self) -> Result<Position> {
         let position = read_position(self.target.begin(&BTreeSet::new())?, &self.settings.connector)?;
         self.commit_unmoved()?;

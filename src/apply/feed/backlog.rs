@@ -72,8 +72,8 @@ impl Backlog {
         self.events.push(&event.lsn.to_be_bytes(), [head, event.row])
     }
 
-    pub(crate) fn in_order(&mut self) -> Result<(&[EndedCycle], Events<'_>)> {
-        let events = Events {
+    pub(crate) fn in_order(&mut self) -> Result<(&[EndedCycle], OrderedEvents<'_>)> {
+        let events = OrderedEvents {
             sorted: self.events.sorted()?,
             partitions: &self.partitions,
             undecodable: self.undecodable.take(),
@@ -83,7 +83,7 @@ impl Backlog {
     }
 }
 
-pub(crate) struct Events<'a> {
+pub(crate) struct OrderedEvents<'a> {
     sorted: Sorted<'a>,
     partitions: &'a [Partition],
     undecodable: Option<Error>,
@@ -91,7 +91,7 @@ pub(crate) struct Events<'a> {
     is_taken: bool,
 }
 
-impl Events<'_> {
+impl OrderedEvents<'_> {
     /// The next event, which must have this number.
     #[inline]
     pub(crate) fn take(&mut self, lsn: i64) -> Result<FeedEvent<'_>> {

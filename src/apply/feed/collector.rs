@@ -55,7 +55,7 @@ impl<'a> Collector<'a> {
             let checkpoint = &self.upstream.checkpoint;
             let has_read_all = checkpoint.topics.iter().all(|(topic, recorded)| {
                 let info = ends.get(topic).filter(|info| info.id == recorded.id);
-                info.is_none_or(|info| info.ends.iter().zip(&recorded.ends).all(|(read, written)| read >= written))
+                info.is_none_or(|info| info.reaches(&recorded.ends))
             });
             if has_read_all && checkpoint.head.lsn >= last_lsn {
                 return Ok(Unapplied::Gap("compaction has removed events that were not yet applied".to_owned()));
@@ -96,7 +96,8 @@ impl<'a> Collector<'a> {
 
     fn read_events(&mut self, ends: &Ends) -> Result<()> {
         let backlog = &mut self.backlog;
-        let mut spans: Vec<_> = ends.iter().flat_map(|(topic, info)| self.position.unread(topic, info)).collect();
+        let unread = |(topic, info): (&String, _)| self.position.unread(topic, info);
+        let mut spans: Vec<_> = ends.iter().flat_map(unread).collect();
         // By topic and number, a partition's place in the backlog.
         let mut places = BTreeMap::<String, BTreeMap<i32, usize>>::new();
         for Span { topic, partition: number, offsets } in &mut spans {
@@ -104,7 +105,8 @@ impl<'a> Collector<'a> {
                 offsets.start = next;
             }
             if !offsets.is_empty() {
-                places.entry(topic.clone()).or_default().insert(*number, backlog.partitions.len());
+                let of_topic = places.entry(topic.clone()).or_default();
+                of_topic.insert(*number, backlog.partitions.len());
                 let topic_id = ends[topic].id.clone();
                 backlog.partitions.push(Partition { topic: topic.as_str().into(), topic_id, number: *number });
             }

@@ -51,7 +51,8 @@ impl Folded {
     /// Folds to the end of the connector's last cycle, for a sink that stands at `position`.
     pub(crate) fn latest(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
         let mut own_topics = upstream.await_cycle_end()?;
-        position.connector = own_topics.remove(&upstream.names.state).map(|state| state.id).unwrap_or_default();
+        let state_topic = own_topics.remove(&upstream.names.state);
+        position.connector = state_topic.map(|state| state.id).unwrap_or_default();
         position.lsn = upstream.checkpoint.head.lsn;
         position.topics = offsets_at(recorded_ends(&upstream.checkpoint));
         position.begin_version(upstream.checkpoint.head.server.clock);
@@ -63,7 +64,9 @@ impl Folded {
     /// The upstream's checkpoint must not be older than `position`.
     pub(crate) fn up_to(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
         let ends = ends_up_to(upstream.describe_change_topics()?, &[position.ends()]);
-        let Upstream { reader, mappings, checkpoint, observer, .. } = upstream;
+        let checkpoint = &upstream.checkpoint;
+        let mappings = &mut upstream.mappings;
+        let observer = &upstream.observer;
         observer.enter(Phase::Read, None, None);
         let mut wanted = current_tables(checkpoint);
         wanted.retain(|label, _| label.parse().is_ok_and(|table| is_wanted(&table)));
@@ -72,8 +75,13 @@ impl Folded {
         wanted_ends.retain(|topic, _| wanted_topics.contains(topic.as_str()));
         let scratch = Scratch::new()?;
         let mirror = &scratch.mirror;
-        let mut follower =
-            Follower { log: reader, registry: &mut mappings.registry, mirror, spill: scratch.path(), observer };
+        let mut follower = Follower {
+            log: &mut upstream.reader,
+            registry: &mut mappings.registry,
+            mirror,
+            spill: scratch.path(),
+            observer,
+        };
         let foreign_records = follower.replay(checkpoint, &wanted_ends)?;
 
         let is_comparable = position.lsn >= checkpoint.head.lsn;
@@ -113,7 +121,8 @@ impl Folded {
     pub(crate) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
         let mut counts = BTreeMap::new();
         for (topic, mapping, place) in &self.tables {
-            let digest = self.scratch.mirror.position(topic)?.digest(&mapping.source.to_string());
+            let replayed = self.scratch.mirror.position(topic)?;
+            let digest = replayed.digest(&mapping.source.to_string());
             counts.insert(*place, [digest.rows, 0, 0]);
         }
         Ok(counts)
@@ -122,8 +131,12 @@ impl Folded {
 
 impl FoldedTable<'_> {
     fn projection(&self, old: &Layout) -> Projection {
-        for field in old.fields.iter().filter(|field| self.mapping.row.position(&field.column).is_none()) {
-            self.left_out.borrow_mut().entry(self.mapping.source.to_string()).or_default().insert(field.column.clone());
+        let mut left_out = self.left_out.borrow_mut();
+        for field in &old.fields {
+            if self.mapping.row.position(&field.column).is_none() {
+                let columns = left_out.entry(self.mapping.source.to_string()).or_default();
+                columns.insert(field.column.clone());
+            }
         }
         Projection::new(old, &self.mapping.row)
     }
@@ -139,7 +152,8 @@ impl Contents for FoldedTable<'_> {
     }
 
     fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
-        let stored = self.mirror.rows(RowPrefix::of(self.topic, &self.mapping.source.to_string()), Digest::default());
+        let prefix = RowPrefix::of(self.topic, &self.mapping.source.to_string());
+        let stored = self.mirror.rows(prefix, Digest::default());
         // Each row is a key, and an image in the table's present columns.
         let mut visit_all = |rows: Vec<(Vec<u8>, Vec<u8>)>| {
             let rows = rows.iter().map(|(key, image)| Row { key, image, replaces: None });
@@ -155,16 +169,17 @@ impl Contents for FoldedTable<'_> {
             if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
                 unknown.insert(stored.layout(schema)?.map(|old| self.projection(&old)));
             }
-            let image = projections[&schema].as_ref().and_then(|projection| projection.apply(image, &mut buffer));
+            let projection = projections[&schema].as_ref();
+            let image = projection.and_then(|projection| projection.apply(image, &mut buffer));
             let mut key = Vec::new();
-            let image = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image).ok_or_else(|| {
+            let Some(image) = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image) else {
                 let about = self.about();
                 let key = self.mapping.show_key(&key);
-                Kind::Fatal.error(format!(
+                return Err(Kind::Fatal.error(format!(
                     "{about}, key {key}: the row cannot be decoded; \
                      run `strandline resync` for the table"
-                ))
-            })?;
+                )));
+            };
             bytes += key.len() + image.row.len();
             chunk.push((key, image.row.to_vec()));
             self.observer.count_row();

@@ -86,7 +86,7 @@ impl Mappings {
         ids: (SchemaId, SchemaId),
         table: impl FnOnce(&Layout) -> Option<TableName>,
     ) -> Result<Option<usize>> {
-        if self.known.get(self.last).is_some_and(|(mapping, _)| mapping.ids == ids) {
+        if matches!(self.known.get(self.last), Some((last, _)) if last.ids == ids) {
             return Ok(Some(self.last));
         }
         if !self.places.contains_key(&ids) {
@@ -111,12 +111,14 @@ impl Mappings {
     ) -> Option<(TableMapping, EventReader)> {
         let key = Layout::of_key(&key_schema)?;
         let row = Layout::of_row(value_schema)?;
-        let source = match serde_json::from_str::<Value>(value_schema).ok()?[TABLE_ATTRIBUTE].as_str() {
+        let value_schema: Value = serde_json::from_str(value_schema).ok()?;
+        let source = match value_schema[TABLE_ATTRIBUTE].as_str() {
             Some(label) => label.parse().ok()?,
             None => table(&row)?,
         };
         let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
-        let reader = EventReader::new(key_form, key.clone(), RowForm::new(self.form, row.clone().into()));
+        let row_form = RowForm::new(self.form, row.clone().into());
+        let reader = EventReader::new(key_form, key.clone(), row_form);
         let table = self.choice.destination(&source);
         let mapping = TableMapping {
             ids,
@@ -136,7 +138,8 @@ impl Mappings {
         let Record { topic, partition, .. } = record;
         let key = record.key.unwrap_or_default();
         let key_schema = avro::unframe(key).map(|(id, _)| id);
-        let tables = checkpoint.topics.get(topic).into_iter().flat_map(|state| &state.tables);
+        let recorded = checkpoint.topics.get(topic);
+        let tables = recorded.into_iter().flat_map(|state| &state.tables);
         let likeliest = tables.min_by_key(|(_, table)| key_schema != Some(table.key.id));
         let table = likeliest.and_then(|(label, _)| label.parse::<TableName>().ok());
         let table = table.map_or("unknown".to_owned(), |table| table.to_string());

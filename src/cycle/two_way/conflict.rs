@@ -35,14 +35,18 @@ pub(super) struct Contested<'a> {
 }
 
 impl Contested<'_> {
-    pub(super) fn decided(&self, Clash { kind, fields, winner }: Clash) -> Conflict {
-        let kind = match kind {
+    pub(super) fn decided(&self, clash: Clash) -> Conflict {
+        let kind = match clash.kind {
             ClashKind::Update => "update",
             ClashKind::Create => "create",
             ClashKind::Delete => "delete",
         };
-        let columns = fields.iter().map(|&field| self.table.row.columns[field].name.clone()).collect();
-        Conflict { columns, winner: Some(winner.to_string()), ..self.record(kind) }
+        let name = |&field: &usize| self.table.row.columns[field].name.clone();
+        Conflict {
+            columns: clash.fields.iter().map(name).collect(),
+            winner: Some(clash.winner.to_string()),
+            ..self.record(kind)
+        }
     }
 
     pub(super) fn refused(&self, cause: &str) -> Conflict {
@@ -78,9 +82,12 @@ impl Contested<'_> {
 impl Conflict {
     /// Leaves out one more version, the loser's last. `false` if none is left.
     pub(super) fn shrink(&mut self) -> bool {
-        let Self { base, source, peer, winner, cause, .. } = self;
-        let versions = if winner.as_deref() == Some("peer") { [base, peer, source] } else { [base, source, peer] };
-        cause.get_or_insert_with(|| "versions that would not fit one record are left out".to_owned());
+        let versions = match self.winner.as_deref() {
+            Some("peer") => [&mut self.base, &mut self.peer, &mut self.source],
+            _ => [&mut self.base, &mut self.source, &mut self.peer],
+        };
+        let cause = "versions that would not fit one record are left out";
+        self.cause.get_or_insert_with(|| cause.to_owned());
         versions.into_iter().any(|version| version.take().is_some())
     }
 }

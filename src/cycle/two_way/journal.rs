@@ -65,7 +65,8 @@ impl Journal {
     }
 
     pub(super) fn push_note(&mut self, note: &Note) -> Result<()> {
-        self.records.push(&[&[NOTE], &serde_json::to_vec(note).expect("a note is plain data")])
+        let json = serde_json::to_vec(note).expect("a note is plain data");
+        self.records.push(&[&[NOTE], &json])
     }
 
     pub(super) fn each(&self, mut visit: impl FnMut(JournalRecord) -> Result<()>) -> Result<()> {
@@ -106,7 +107,8 @@ fn parse(record: &[u8]) -> Option<JournalRecord<'_>> {
             let table = take_long(&mut rest)?.try_into().ok()?;
             let key = take_bytes(&mut rest)?;
             // A row has at least one field, so no image is empty.
-            Some(JournalRecord::Row { table, key, image: Some(rest).filter(|image| !image.is_empty()) })
+            let image = Some(rest).filter(|image| !image.is_empty());
+            Some(JournalRecord::Row { table, key, image })
         }
         (&NOTE, note) => serde_json::from_slice(note).ok().map(JournalRecord::Note),
         _ => None,

@@ -55,11 +55,10 @@ impl Partners {
 
     /// Opens a transaction on one side, and returns its ledger. A database without one has an empty token.
     pub(super) fn begin(&mut self, side: Side) -> Result<Ledger> {
-        match self.sides[side as usize].begin_exchange().map_err(|error| on(side, error))? {
+        let stored = self.sides[side as usize].begin_exchange();
+        match stored.map_err(|error| on(side, error))? {
             None => Ok(Ledger::default()),
-            Some(StoredPosition { format: FORMAT, position }) => {
-                Ok(serde_json::from_value(position).unwrap_or_default())
-            }
+            Some(stored) if stored.format == FORMAT => Ok(serde_json::from_value(stored.position).unwrap_or_default()),
             Some(_) => Err(Kind::Fatal.error(format!("the {side} is kept in step by a later release; run that one"))),
         }
     }
@@ -102,7 +101,9 @@ impl Partners {
     pub(super) fn clear_journal(&mut self, side: Side) -> Result<()> {
         self.resume(side)?;
         self.sides[side as usize].clear_journal()?;
-        self.commit(side, Some(Ledger { journal_from: None, ..self.ledgers[side as usize].clone() }))
+        let mut ledger = self.ledgers[side as usize].clone();
+        ledger.journal_from = None;
+        self.commit(side, Some(ledger))
     }
 }
 

@@ -20,7 +20,7 @@ impl Item for Edit {
     }
 }
 
-impl Dependencies<Edit> for BTreeSet<usize> {
+impl Blockers<Edit> for BTreeSet<usize> {
     fn add(&mut self, waiting: &Edit) {
         self.insert(waiting.key);
     }
@@ -31,11 +31,11 @@ impl Dependencies<Edit> for BTreeSet<usize> {
 }
 
 #[derive(Default)]
-struct Receiver {
+struct RuleKeeper {
     written: Vec<usize>,
 }
 
-impl Receiver {
+impl RuleKeeper {
     fn take(&mut self, edits: &[&Edit], alongside: &[&Edit]) -> Result<Answer> {
         let is_there = |number| self.written.contains(&number) || alongside.iter().any(|edit| edit.number == number);
         if edits.iter().any(|edit| edit.is_invalid || !edit.needs.is_none_or(is_there)) {
@@ -46,7 +46,7 @@ impl Receiver {
     }
 }
 
-impl Writer<Edit> for Receiver {
+impl Writer<Edit> for RuleKeeper {
     fn write(&mut self, edits: &[&Edit]) -> Result<Answer> {
         self.take(edits, &[])
     }
@@ -58,9 +58,9 @@ impl Writer<Edit> for Receiver {
 
 type EditQueue = Queue<Edit, BTreeSet<usize>>;
 
-fn send_all(edits: &[Edit], batch_length: usize) -> (EditQueue, Receiver) {
+fn send_all(edits: &[Edit], batch_length: usize) -> (EditQueue, RuleKeeper) {
     let mut queue = Queue::new(usize::MAX, BTreeSet::new());
-    let mut receiver = Receiver::default();
+    let mut receiver = RuleKeeper::default();
     for batch in edits.chunks(batch_length) {
         assert!(matches!(queue.send(&mut receiver, batch.to_vec()).unwrap(), Sent::All));
     }
@@ -146,7 +146,7 @@ fn a_full_queue_gives_back_what_it_has_not_tried() {
     for (max_items, bytes) in [(3, 1), (usize::MAX, MAX_BYTES / 3)] {
         let edits = (0..10).map(|number| Edit { number, key: number, needs: None, is_invalid: true, bytes });
         let mut queue = Queue::new(max_items, BTreeSet::new());
-        let Sent::Full(untried) = queue.send(&mut Receiver::default(), edits.collect()).unwrap() else {
+        let Sent::Full(untried) = queue.send(&mut RuleKeeper::default(), edits.collect()).unwrap() else {
             panic!("the queue took more than its limit");
         };
         assert_eq!(waiting(&queue), [0, 1, 2, 3]);

@@ -64,7 +64,8 @@ fn edit(mut session: Session, own: &str, mut rng: Rng, notes: &AtomicI64, is_sto
             3 => {
                 let note = notes.fetch_add(1, Relaxed);
                 commits(format!(
-                    "INSERT INTO edit SELECT note, {note} FROM contact {contact} FOR UPDATE; UPDATE contact SET note = {note} {contact}"
+                    "INSERT INTO edit SELECT note, {note} FROM contact {contact} FOR UPDATE; \
+                     UPDATE contact SET note = {note} {contact}"
                 ));
             }
             4 => _ = commits(format!("INSERT INTO contact (id) VALUES ({other})")),

@@ -19,7 +19,10 @@ fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
     source.execute("UPDATE contact SET note = 30 WHERE id = 2");
     pair.settles_in(1);
     assert_eq!(
-        source.column("SELECT concat_ws(' ', phone, address, stock, note) FROM contact WHERE id < 3 ORDER BY id"),
+        source.column(
+            "SELECT concat_ws(' ', phone, address, stock, note) \
+             FROM contact WHERE id < 3 ORDER BY id"
+        ),
         ["1 2 4.50 20", "0 2 2.25 30"]
     );
     assert_eq!(pair.conflict_summaries(), [r#"update {"id":1} note peer"#, r#"update {"id":2} note source"#]);
@@ -44,7 +47,10 @@ fn a_deleted_row_stays_for_an_edit_or_a_new_detail(pair: Pair) {
     let pair = pair.loaded();
     let Pair { source, peer } = &pair;
     source.execute("DELETE FROM contact WHERE id < 4; UPDATE contact SET phone = 1");
-    peer.execute("UPDATE contact SET address = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL); DELETE FROM contact WHERE id = 4");
+    peer.execute(
+        "UPDATE contact SET address = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL); \
+         DELETE FROM contact WHERE id = 4",
+    );
     pair.settles_in(1);
     assert_eq!(source.column("SELECT id FROM contact ORDER BY id"), ["1", "2", "4"]);
     assert_eq!(source.column("SELECT contact FROM visit"), ["2"]);
@@ -61,7 +67,8 @@ fn the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites(pair: Pair)
     pair.set_tables("direction = 'both'", "direction = 'from-peer'");
     source.execute("INSERT INTO contact (id, note) VALUES (1, 1), (2, 2), (3, 3)");
     peer.execute(
-        "INSERT INTO contact (id, note) VALUES (2, 2), (3, 33), (4, 4); INSERT INTO visit VALUES (7, 4, NULL)",
+        "INSERT INTO contact (id, note) VALUES (2, 2), (3, 33), (4, 4); \
+         INSERT INTO visit VALUES (7, 4, NULL)",
     );
     let before = pair.rows();
     let preview = source.command(&["diff"]).fails(3, &[]).stdout;
@@ -105,7 +112,10 @@ fn trackers_stamps_and_flags_find_the_changes_of_both(pair: Pair) {
     let pair = pair.loaded();
     let Pair { source, peer } = &pair;
     source.execute("UPDATE contact SET phone = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL)");
-    peer.execute("UPDATE contact SET address = 1 WHERE id = 1; DELETE FROM contact WHERE id = 3; INSERT INTO visit VALUES (8, 2, NULL)");
+    peer.execute(
+        "UPDATE contact SET address = 1 WHERE id = 1; DELETE FROM contact WHERE id = 3; \
+         INSERT INTO visit VALUES (8, 2, NULL)",
+    );
     pair.settles_in(1);
     assert_eq!(source.column("SELECT phone + address FROM contact ORDER BY id"), ["2", "0", "0"]);
     assert_eq!(source.column("SELECT id FROM visit ORDER BY id"), ["7", "8"]);

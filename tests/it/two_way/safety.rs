@@ -15,8 +15,10 @@ fn a_side_that_has_gone_back_in_time_waits_until_one_is_trusted(pair: Pair) {
     let pair = pair.loaded();
     let Pair { source, peer } = &pair;
     let ledger = if peer.is_postgres() { "strandline.applied" } else { "strandline_applied" };
-    let restore =
-        format!("DELETE FROM contact WHERE id > 4; DELETE FROM {ledger}; INSERT INTO {ledger} SELECT * FROM backup");
+    let restore = format!(
+        "DELETE FROM contact WHERE id > 4; DELETE FROM {ledger}; \
+         INSERT INTO {ledger} SELECT * FROM backup"
+    );
     for (restored, side, trusted, ids) in [
         (peer, "peer", "source", "1 2 3 4 5"),
         (source, "source", "source", "1 2 3 4"),
@@ -24,7 +26,10 @@ fn a_side_that_has_gone_back_in_time_waits_until_one_is_trusted(pair: Pair) {
     ] {
         restored.execute("DROP TABLE IF EXISTS backup");
         restored.execute(&format!("CREATE TABLE backup AS SELECT * FROM {ledger}"));
-        peer.execute("DELETE FROM contact WHERE id = 5; INSERT INTO contact (id, note) VALUES (5, 5); UPDATE contact SET phone = phone + 1");
+        peer.execute(
+            "DELETE FROM contact WHERE id = 5; INSERT INTO contact (id, note) VALUES (5, 5); \
+             UPDATE contact SET phone = phone + 1",
+        );
         source.run_once();
         restored.execute(&restore);
         let before = pair.rows();
@@ -47,7 +52,10 @@ fn a_side_that_has_gone_back_in_time_waits_until_one_is_trusted(pair: Pair) {
 fn a_refused_row_waits_with_its_details_and_is_recorded_once(pair: Pair) {
     let pair = pair.loaded();
     let Pair { source, peer } = &pair;
-    source.execute("INSERT INTO contact (id, email) VALUES (5, 'desk'), (7, 'door'); INSERT INTO visit VALUES (1, 5, NULL), (2, 7, NULL)");
+    source.execute(
+        "INSERT INTO contact (id, email) VALUES (5, 'desk'), (7, 'door'); \
+         INSERT INTO visit VALUES (1, 5, NULL), (2, 7, NULL)",
+    );
     peer.execute("INSERT INTO contact (id, email) VALUES (6, 'desk')");
     source.run_once();
     source.run_once();
@@ -59,9 +67,16 @@ fn a_refused_row_waits_with_its_details_and_is_recorded_once(pair: Pair) {
     assert_eq!(peer.column("SELECT contact FROM visit ORDER BY id"), ["5", "7"]);
 
     if peer.is_postgres() {
-        peer.execute("ALTER TABLE contact DROP CONSTRAINT contact_email_key, ADD UNIQUE (email) DEFERRABLE");
+        peer.execute(
+            "ALTER TABLE contact DROP CONSTRAINT contact_email_key, \
+             ADD UNIQUE (email) DEFERRABLE",
+        );
     }
-    source.execute("UPDATE contact SET email = NULL WHERE id = 5; UPDATE contact SET email = 'desk' WHERE id = 6; UPDATE contact SET email = 'dock' WHERE id = 5");
+    source.execute(
+        "UPDATE contact SET email = NULL WHERE id = 5; \
+         UPDATE contact SET email = 'desk' WHERE id = 6; \
+         UPDATE contact SET email = 'dock' WHERE id = 5",
+    );
     pair.settles_in(1);
     assert_eq!(pair.conflicts().len(), 2, "rows that swap a unique value go in together");
 }
@@ -110,7 +125,10 @@ fn a_pause_a_resync_and_a_migration_lose_no_edit(pair: Pair) {
     let Pair { source, peer } = &pair;
     source.command(&["pause", "contact"]).succeeds();
     source.execute("UPDATE contact SET phone = 1, stock = 1 WHERE id = 1");
-    peer.execute("UPDATE contact SET address = 1, stock = 2 WHERE id = 1; DELETE FROM contact WHERE id = 4");
+    peer.execute(
+        "UPDATE contact SET address = 1, stock = 2 WHERE id = 1; \
+         DELETE FROM contact WHERE id = 4",
+    );
     let before = pair.rows();
     source.run_once();
     assert_eq!(pair.rows(), before);
@@ -141,7 +159,10 @@ fn waiting_rows_are_limited_by_their_size() {
     let Pair { source, peer } = &pair;
     source.execute("ALTER TABLE contact ADD photo text");
     peer.execute("ALTER TABLE contact ADD photo text CONSTRAINT small CHECK (length(photo) < 100)");
-    source.execute("INSERT INTO contact (id, photo) SELECT n, repeat('x', 200000) FROM generate_series(1, 180) n");
+    source.execute(
+        "INSERT INTO contact (id, photo) SELECT n, repeat('x', 200000) \
+         FROM generate_series(1, 180) n",
+    );
     source.run_fails(1, &["more than 32 MiB of rows wait for the peer", "contact", "small"]);
     peer.execute("ALTER TABLE contact DROP CONSTRAINT small");
     source.run_once();

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::envelope::Op;
 use crate::event::layout::Layout;
-use crate::target::queue::{Dependencies, Item};
+use crate::target::queue::{Blockers, Item};
 
 pub(crate) struct RowChange {
     pub(crate) table: usize,
@@ -35,12 +35,14 @@ impl RowChange {
 
     /// The new row; of a delete, the old one.
     pub(super) fn image(&self) -> &[u8] {
-        self.after.as_deref().or(self.before.as_deref()).unwrap_or_default()
+        let image = self.after.as_deref().or(self.before.as_deref());
+        image.unwrap_or_default()
     }
 
     /// An image for each key that the receiver may have the row under.
     pub(super) fn keyed_images(&self, layout: &Layout) -> impl Iterator<Item = &[u8]> {
-        let old = self.before.as_deref().filter(|before| layout.is_rekeyed(before, self.image()));
+        let is_rekeyed = |before: &&[u8]| layout.is_rekeyed(before, self.image());
+        let old = self.before.as_deref().filter(is_rekeyed);
         std::iter::once(self.image()).chain(old)
     }
 
@@ -60,16 +62,18 @@ impl RowChange {
 pub(crate) fn each(ordered: &mut Ordered, mut visit: impl FnMut(RowChange) -> Result<()>) -> Result<()> {
     let rings = ordered.rings.clone();
     ordered.each(|step| {
+        let is_key_change = matches!(step, Step::KeyChange { .. });
         // A key without either image is another producer's, and only leaves the topic.
-        step.changes().filter(|change| change.before.or(change.after).is_some()).try_for_each(|change| {
+        for change in step.changes().filter(|it| it.before.or(it.after).is_some()) {
             visit(RowChange {
                 table: change.table,
                 key: change.key.to_vec(),
                 before: change.before.map(<[u8]>::to_vec),
                 after: change.after.map(<[u8]>::to_vec),
-                is_entangled: rings.contains(&change.table) || matches!(step, Step::KeyChange { .. }),
-            })
-        })
+                is_entangled: is_key_change || rings.contains(&change.table),
+            })?;
+        }
+        Ok(())
     })
 }
 
@@ -80,10 +84,10 @@ pub(crate) fn each_undoing(
     mut visit: impl FnMut(RowChange) -> Result<()>,
 ) -> Result<()> {
     let mut place = u64::MAX;
-    each(ordered, |RowChange { table, key, before, after, is_entangled }| {
-        let mut record = vec![is_entangled.into()];
-        put_long(&mut record, table as i64);
-        for part in [Some(key), after, before] {
+    each(ordered, |change| {
+        let mut record = vec![change.is_entangled.into()];
+        put_long(&mut record, change.table as i64);
+        for part in [Some(change.key), change.after, change.before] {
             put_bytes(&mut record, &part.unwrap_or_default());
         }
         place -= 1;
@@ -105,19 +109,19 @@ pub(crate) fn each_undoing(
 
 /// The foreign key values, each with its reference's position, that waiting changes have yet to bring or to let go of.
 #[derive(Clone)]
-pub(super) struct References<'a> {
+pub(super) struct WaitingReferences<'a> {
     references: &'a [Reference],
     headers_to_come: HashSet<(usize, Vec<u8>)>,
     still_referred_to: HashSet<(usize, Vec<u8>)>,
 }
 
-impl<'a> References<'a> {
+impl<'a> WaitingReferences<'a> {
     pub(super) fn new(references: &'a [Reference]) -> Self {
         Self { references, headers_to_come: HashSet::new(), still_referred_to: HashSet::new() }
     }
 }
 
-impl Dependencies<RowChange> for References<'_> {
+impl Blockers<RowChange> for WaitingReferences<'_> {
     fn add(&mut self, waiting: &RowChange) {
         let change = &waiting.as_change();
         for (place, Reference { header, detail, .. }) in self.references.iter().enumerate() {

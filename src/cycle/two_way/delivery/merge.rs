@@ -32,10 +32,9 @@ pub(crate) struct Decision {
 type ForEach<T> = Result<Vec<T>, Answer>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
-    Read,
-    /// The rows are held until the commit.
-    Lock,
+pub(super) enum Locking {
+    None,
+    UntilCommit,
 }
 
 impl<'a> Merger<'a> {
@@ -52,34 +51,40 @@ impl<'a> Merger<'a> {
 
     /// For `diff`. It gives `None` for a change that would wait.
     pub(crate) fn preview(&mut self, changes: &[RowChange]) -> Result<Vec<Option<Decision>>> {
-        if let Ok(decisions) = self.decide(&Vec::from_iter(changes), Access::Read)? {
+        if let Ok(decisions) = self.decide(&Vec::from_iter(changes), Locking::None)? {
             return Ok(decisions.into_iter().map(Some).collect());
         }
-        let alone = |change| Ok(self.decide(&[change], Access::Read)?.unwrap_or_default().pop());
-        changes.iter().map(alone).collect()
+        let mut decisions = Vec::new();
+        for change in changes {
+            let alone = self.decide(&[change], Locking::None)?;
+            decisions.push(alone.unwrap_or_default().pop());
+        }
+        Ok(decisions)
     }
 
     /// Locks the rows, unless all are new or equal: a first cycle mostly finds them so, and would lock them all.
     pub(super) fn decide_for_writing(&mut self, changes: &[&RowChange]) -> Result<ForEach<Decision>> {
-        if changes.iter().all(|change| change.before.is_none() && !change.is_delete()) {
-            let decisions = self.decide(changes, Access::Read)?;
-            if !decisions.iter().flatten().any(|decision| matches!(decision.write, Write::Update(_))) {
+        let is_create = |change: &&RowChange| change.before.is_none() && !change.is_delete();
+        let is_update = |decision: &Decision| matches!(decision.write, Write::Update(_));
+        if changes.iter().all(is_create) {
+            let decisions = self.decide(changes, Locking::None)?;
+            if !decisions.iter().flatten().any(is_update) {
                 return Ok(decisions);
             }
         }
-        self.decide(changes, Access::Lock)
+        self.decide(changes, Locking::UntilCommit)
     }
 
-    fn decide(&mut self, changes: &[&RowChange], access: Access) -> Result<ForEach<Decision>> {
-        let held = self.held(changes, access)?;
-        Ok(held.and_then(|held| changes.iter().zip(held).map(|(change, held)| self.merge(change, held)).collect()))
+    fn decide(&mut self, changes: &[&RowChange], locking: Locking) -> Result<ForEach<Decision>> {
+        let held = self.held(changes, locking)?;
+        let merge = |(change, held): (&&RowChange, _)| self.merge(change, held);
+        Ok(held.and_then(|held| changes.iter().zip(held).map(merge).collect()))
     }
 
     fn merge(&self, change: &RowChange, held: Option<Vec<u8>>) -> Result<Decision, Answer> {
         let contested = self.contested(change, held.as_deref());
-        let Some((write, clash)) = self.rule(contested.table).merge(contested.versions) else {
-            return Err(Answer::Refused(Refusal::because("the sum of its changes is out of range")));
-        };
+        let merged = self.rule(contested.table).merge(contested.versions);
+        let (write, clash) = merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
         let conflict = clash.map(|clash| contested.decided(clash));
         let layout = &self.mappings[change.table].row;
         let replaces = held.filter(|held| matches!(&write, Write::Update(image) if layout.is_rekeyed(held, image)));
@@ -87,22 +92,26 @@ impl<'a> Merger<'a> {
     }
 
     /// The receiver's row for each change, where it has one.
-    pub(super) fn held(&mut self, changes: &[&RowChange], access: Access) -> Result<ForEach<Option<Vec<u8>>>> {
+    pub(super) fn held(&mut self, changes: &[&RowChange], locking: Locking) -> Result<ForEach<Option<Vec<u8>>>> {
         let mut rows = HashMap::new();
         for changes in changes.chunk_by(|first, second| first.table == second.table) {
             let index = changes[0].table;
             let mapping = &self.mappings[index];
-            let images: Vec<_> = changes.iter().flat_map(|change| change.keyed_images(&mapping.row)).collect();
+            let table = &self.plan.tables[index];
+            let images = changes.iter().flat_map(|it| it.keyed_images(&mapping.row));
+            let images = Vec::from_iter(images);
             let mut note = |row: crate::source::Row| {
-                rows.insert((index, row.key.to_vec()), row.image.map(<[u8]>::to_vec).ok());
+                let image = row.image.map(<[u8]>::to_vec).ok();
+                rows.insert((index, row.key.to_vec()), image);
                 Ok(())
             };
-            if !self.partner.current(&self.plan.tables[index], mapping, &images, access == Access::Lock, &mut note)? {
+            let locks = locking == Locking::UntilCommit;
+            if !self.partner.current(table, mapping, &images, locks, &mut note)? {
                 return Ok(Err(Answer::Later));
             }
         }
         let held = |change: &&RowChange| match rows.remove(&(change.table, change.key.clone())) {
-            Some(None) => Err(Answer::Refused(Refusal::because("its own row has a value that cannot be published"))),
+            Some(None) => Err(refuse("its own row has a value that cannot be published")),
             row => Ok(row.flatten()),
         };
         Ok(changes.iter().map(held).collect())
@@ -110,8 +119,9 @@ impl<'a> Merger<'a> {
 
     /// A deleted header stays with the details that the receiver has given it, if those will be read.
     pub(super) fn may_stay(&self, change: &RowChange) -> bool {
-        let references = self.plan.references.iter().filter(|reference| reference.header.table == change.table);
-        let mut tables = references.map(|reference| reference.detail.table).chain([change.table]);
+        let references = self.plan.references.iter();
+        let to_header = references.filter(|it| it.header.table == change.table);
+        let mut tables = to_header.map(|it| it.detail.table).chain([change.table]);
         let is_two_way = |table: usize| self.plan.tables[table].settings().sync.direction == Direction::Both;
         change.is_delete() && !change.is_entangled && self.conflict.is_some() && tables.all(is_two_way)
     }
@@ -126,16 +136,21 @@ impl<'a> Merger<'a> {
     fn rule<'t>(&self, table: &'t Table) -> Rule<'t> {
         let layout = &table.output.value.layout;
         let settings = table.settings();
+        let additive = settings.sync.additive.iter();
         let is_two_way = settings.sync.direction == Direction::Both;
         Rule {
             layout,
             ignored: &table.row.ignored,
-            modified: settings.modified().and_then(|column| layout.position(column)),
-            additive: settings.sync.additive.iter().filter_map(|column| layout.position(column)).collect(),
+            modified: settings.modified().and_then(|it| layout.position(it)),
+            additive: additive.filter_map(|it| layout.position(it)).collect(),
             giver: self.giver,
             conflict: if is_two_way { self.conflict } else { None },
         }
     }
+}
+
+fn refuse(cause: &str) -> Answer {
+    Answer::Refused(Refusal::because(cause))
 }
 
 fn mapping((table, number): (&Table, u32)) -> TableMapping {

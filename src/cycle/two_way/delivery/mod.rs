@@ -21,7 +21,7 @@ use crate::error::{Error, Kind, Result};
 use crate::plan::Plan;
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Sent, Waiting};
 use crate::target::{Partner, RefusalKind};
-use change::{References, RowChange};
+use change::{RowChange, WaitingReferences};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
 
@@ -35,7 +35,7 @@ pub(crate) struct Delivery<'a> {
     giver: Side,
     batch: Vec<RowChange>,
     batch_bytes: usize,
-    queue: Queue<RowChange, References<'a>>,
+    queue: Queue<RowChange, WaitingReferences<'a>>,
     receiver: Receiver<'a>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Delivery<'a> {
             giver,
             batch: Vec::new(),
             batch_bytes: 0,
-            queue: Queue::new(MAX_WAITING, References::new(&plan.references)),
+            queue: Queue::new(MAX_WAITING, WaitingReferences::new(&plan.references)),
             receiver: Receiver::new(Merger::new(partner, plan, giver, conflict), spill),
         }
     }
@@ -88,16 +88,17 @@ impl<'a> Delivery<'a> {
         self.queue.retry_together(&mut self.receiver, may_pass_with_others)?;
         let mut waiting = HashSet::new();
         let mut refused = BTreeSet::new();
-        for Waiting { item: change, reason } in self.queue.into_waiting() {
-            let label = self.plan.tables[change.table].label.as_bytes();
-            let hash = xxh3_64(&[label, &change.key, change.after.as_deref().unwrap_or_default()].concat());
+        for Waiting { item, reason } in self.queue.into_waiting() {
+            let label = self.plan.tables[item.table].label.as_bytes();
+            let after = item.after.as_deref().unwrap_or_default();
+            let hash = xxh3_64(&[label, &item.key, after].concat());
             if recorded.contains(&hash) {
                 refused.insert(hash);
             } else if let Reason::Refused(refusal) = reason {
                 refused.insert(hash);
-                self.receiver.note_refusal(&change, &refusal)?;
+                self.receiver.note_refusal(&item, &refusal)?;
             }
-            waiting.insert((change.table, change.key));
+            waiting.insert((item.table, item.key));
         }
         let Receiver { mut journal, kept, .. } = self.receiver;
         if refused != *recorded {
@@ -108,7 +109,8 @@ impl<'a> Delivery<'a> {
 
     fn flush(&mut self) -> Result<()> {
         self.batch_bytes = 0;
-        match self.queue.send(&mut self.receiver, std::mem::take(&mut self.batch))? {
+        let batch = std::mem::take(&mut self.batch);
+        match self.queue.send(&mut self.receiver, batch)? {
             Sent::All => Ok(()),
             Sent::Full(_) => Err(self.too_much_waits()),
         }
@@ -118,7 +120,8 @@ impl<'a> Delivery<'a> {
         let waiting = self.queue.waiting();
         let limit =
             if waiting.len() > MAX_WAITING { MAX_WAITING.to_string() } else { format!("{} MiB of", MAX_BYTES >> 20) };
-        let cause = match waiting.iter().find_map(|waiting| Some((waiting.item.table, waiting.refusal()?))) {
+        let first_refused = waiting.iter().find_map(|it| Some((it.item.table, it.refusal()?)));
+        let cause = match first_refused {
             Some((table, refusal)) => format!("{}: {}", self.plan.tables[table].label, refusal.cause),
             None => "rows are locked".to_owned(),
         };

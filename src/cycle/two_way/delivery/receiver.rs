@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::change::RowChange;
-use super::merge::{Access, Decision, Merger};
+use super::merge::{Decision, Locking, Merger};
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
 use crate::delta::merge::{Clash, ClashKind, Write};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
-use crate::target::queue::{Answer, Disposition, Writer};
+use crate::target::queue::{Answer, Handling, Writer};
 use crate::target::{Batch, Refusal, RefusalKind, Row, Verdict};
 
 pub(super) struct Receiver<'a> {
@@ -42,15 +42,16 @@ impl Writer<RowChange> for Receiver<'_> {
         self.deliver(changes, Cascades::LeaveToTheWrite)
     }
 
-    fn dispose(&mut self, change: &RowChange, refusal: &Refusal) -> Result<Disposition> {
+    fn handle_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<Handling> {
         if refusal.kind != RefusalKind::Reference || !self.merger.may_stay(change) {
-            return Ok(Disposition::Wait);
+            return Ok(Handling::Wait);
         }
         let clash = Clash { kind: ClashKind::Delete, fields: Vec::new(), winner: self.merger.giver.other() };
-        let conflict = self.merger.contested(change, change.before.as_deref()).decided(clash);
+        let contested = self.merger.contested(change, change.before.as_deref());
+        let conflict = contested.decided(clash);
         self.kept.insert(change.table);
         self.accept(change, Some(conflict))?;
-        Ok(Disposition::Settled)
+        Ok(Handling::Settled)
     }
 }
 
@@ -60,8 +61,10 @@ impl<'a> Receiver<'a> {
     }
 
     pub(super) fn note_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<()> {
-        let held = self.merger.held(&[change], Access::Read)?.unwrap_or_default().pop().flatten();
-        let conflict = self.merger.contested(change, held.as_deref()).refused(&refusal.cause);
+        let held = self.merger.held(&[change], Locking::None)?;
+        let held = held.unwrap_or_default().pop().flatten();
+        let contested = self.merger.contested(change, held.as_deref());
+        let conflict = contested.refused(&refusal.cause);
         self.journal.push_note(&Note::Conflict(conflict))
     }
 
@@ -80,7 +83,7 @@ impl<'a> Receiver<'a> {
     }
 
     fn carry_out(&mut self, changes: &[&RowChange], decisions: &[Decision], cascades: Cascades) -> Result<Verdict> {
-        let Merger { partner, mappings, .. } = &mut self.merger;
+        let partner = &mut self.merger.partner;
         let mut keys = vec![Vec::new(); changes.len()];
         let mut batches = BTreeMap::new();
         for ((change, decision), key) in changes.iter().zip(decisions).zip(&mut keys) {
@@ -91,14 +94,15 @@ impl<'a> Receiver<'a> {
                 Write::Update(image) => (1, Op::Update, &image[..]),
                 Write::Create(image) => (2, Op::Create, &image[..]),
             };
-            let mapping = &mappings[change.table];
+            let mapping = &self.merger.mappings[change.table];
             key::to_avro(key, &mapping.key, &change.key);
             let batch = batches.entry((rank, change.table)).or_insert(Batch { mapping, op, at: 0, rows: Vec::new() });
             batch.rows.push(Row { key, image, replaces: decision.replaces.as_deref() });
         }
         let batches = Vec::from_iter(batches.into_values());
+        let must_check = |batch: &Batch| batch.op == Op::Delete && cascades == Cascades::Refuse;
         for batch in &batches {
-            if cascades == Cascades::Refuse && batch.op == Op::Delete && partner.would_cascade(batch)? {
+            if must_check(batch) && partner.would_cascade(batch)? {
                 return Ok(Err(Refusal { kind: RefusalKind::Reference, ..Refusal::because("it has details there") }));
             }
         }
