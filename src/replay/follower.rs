@@ -25,10 +25,6 @@ pub(crate) struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    pub(crate) fn run(&mut self, checkpoint: &Checkpoint, ends: &Ends) -> Result<ForeignRecords> {
-        self.replay(checkpoint, ends)
-    }
-
     /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed from its start.
     pub(crate) fn replay(&mut self, checkpoint: &Checkpoint, ends: &Ends) -> Result<ForeignRecords> {
         let mut positions = BTreeMap::new();
@@ -60,7 +56,6 @@ impl Follower<'_> {
     }
 
     /// For the leader. Fails at the first topic with damage that no requested resync will repair.
-    #[allow(dead_code)]
     pub(crate) fn recover(
         &mut self,
         checkpoint: &Checkpoint,
@@ -87,7 +82,6 @@ impl Follower<'_> {
 
     /// For a standby. Returns whether every topic could be read as far as the checkpoint says.
     /// `rebuilt` has the topics that were replayed anew already, which would not help again before a resync.
-    #[allow(dead_code)]
     pub(crate) fn keep_current(
         &mut self,
         checkpoint: &Checkpoint,

@@ -15,7 +15,7 @@ mod state_topic;
 
 pub(crate) use ends::{Ends, ends_up_to, recorded_ends};
 pub(crate) use fold::ForeignRecords;
-pub(crate) use follower::{Follower, Follower as Replay};
+pub(crate) use follower::Follower;
 pub(crate) use schemas::{fetch_schema, schema_text};
 pub(crate) use state_topic::{latest_checkpoint, read_checkpoint};
 

@@ -18,8 +18,6 @@ const CHUNK_BYTES: usize = 256 << 10;
 const ROW: u8 = b'r';
 const NOTE: u8 = b'n';
 
-pub(super) use JournalRecord as Entry;
-
 pub(super) enum JournalRecord<'a> {
     /// The giver's row, which the sides now agree on. `None` for a delete.
     Row {

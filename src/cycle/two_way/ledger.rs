@@ -22,8 +22,6 @@ pub(crate) struct Ledger {
 
 pub(crate) type OpenPartner = Box<dyn Fn() -> Result<Box<dyn Partner>>>;
 
-pub(super) use Partners as Books;
-
 /// Both databases, for writing. They are always locked in the same order.
 pub(super) struct Partners {
     pub(super) sides: [Box<dyn Partner>; 2],

@@ -30,7 +30,7 @@ const BYTES_A_BATCH: usize = 4 << 20;
 /// The checkpoint lists each waiting row that was refused.
 const MAX_WAITING: usize = 10_000;
 
-pub(crate) struct Delivery<'a> {
+pub(super) struct Delivery<'a> {
     plan: &'a Plan,
     giver: Side,
     batch: Vec<RowChange>,
@@ -49,7 +49,7 @@ pub(super) struct Delivered {
 
 impl<'a> Delivery<'a> {
     /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is overwritten.
-    pub(crate) fn new(
+    pub(super) fn new(
         partner: &'a mut dyn Partner,
         plan: &'a Plan,
         giver: Side,
@@ -64,10 +64,6 @@ impl<'a> Delivery<'a> {
             queue: Queue::new(MAX_WAITING, WaitingReferences::new(&plan.references)),
             receiver: Receiver::new(Merger::new(partner, plan, giver, conflict), spill),
         }
-    }
-
-    pub(crate) fn preview(&mut self, changes: &[RowChange]) -> Result<Vec<Option<merge::Decision>>> {
-        self.receiver.merger.preview(changes)
     }
 
     /// Takes the changes in an order that is valid for the giver.

@@ -18,7 +18,7 @@ use crate::target::queue::{Answer, Handling, Writer};
 use crate::target::{Batch, Refusal, RefusalKind, Row, Verdict};
 
 pub(super) struct Receiver<'a> {
-    pub(super) merger: Merger<'a>,
+    merger: Merger<'a>,
     pub(super) journal: Journal,
     /// The tables in which a row stays that the giver has deleted.
     pub(super) kept: BTreeSet<usize>,
