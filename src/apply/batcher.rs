@@ -1,8 +1,8 @@
 //! Gathers a cycle's events into batches, and sends those through the queue to the sink.
 //!
-//! A batch is a run of events of one table and one kind, with distinct keys. The connector's order cannot know the
-//! sink's own constraints, and a ring has no valid order at all. So an event that is refused waits if another may yet
-//! clear its way, and stops `apply` if not.
+//! A batch is a run of events of one table and one kind, with distinct keys. The connector's order
+//! cannot know the sink's own constraints, and a ring has no valid order at all. So an event that
+//! is refused waits if another may yet clear its way, and stops `apply` if not.
 //!
 //! Invariant: writes to one key keep their order.
 
@@ -85,7 +85,9 @@ impl Batcher {
 
     /// Fails with the reason why what waits cannot be written.
     pub(super) fn check_none_waits(&self) -> Result<()> {
-        let Some(first) = self.queue.waiting().front() else { return Ok(()) };
+        let Some(first) = self.queue.waiting().front() else {
+            return Ok(());
+        };
         let Some(own) = first.refusal() else {
             return Err(Kind::Held.error(format!("{}: the target cannot take it yet", first.item)));
         };
@@ -93,7 +95,8 @@ impl Batcher {
         let Some(joint) = joint.filter(|joint| joint.remedy.is_some()) else {
             return Err(own.clone().into_error(&first.item));
         };
-        // The joint refusal names the constraint that no order can keep, so look for an event that meets it.
+        // The joint refusal names the constraint that no order can keep, so look for an event that
+        // meets it.
         for waiting in self.queue.waiting() {
             if let Some(own) = waiting.refusal().filter(|own| own.remedy == joint.remedy) {
                 return Err(own.clone().into_error(&waiting.item));
@@ -105,7 +108,8 @@ impl Batcher {
     /// Joins the two halves of a key change into one update, unless the sink wants them apart.
     fn add_half(&mut self, sink: &mut dyn Sink, half: Mutation) -> Result<()> {
         let is_delete = half.op == Op::Delete;
-        let is_its_delete = |delete: &mut Mutation| !is_delete && Rc::ptr_eq(&half.mapping, &delete.mapping);
+        let is_its_delete =
+            |delete: &mut Mutation| !is_delete && Rc::ptr_eq(&half.mapping, &delete.mapping);
         if let Some(delete) = self.first_half.take_if(is_its_delete) {
             return self.add(sink, half.replacing(delete));
         }

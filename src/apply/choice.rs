@@ -1,4 +1,5 @@
-//! Which tables a subscriber takes, and where it writes them. A sink's position holds the choice, so its fields are a format.
+//! Which tables a subscriber takes, and where it writes them. A sink's position holds the choice,
+//! so its fields are a format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,17 +44,27 @@ impl Choice {
 
     pub(super) fn destination(&self, table: &TableName) -> TableName {
         let schema = self.schemas.get(&table.schema).unwrap_or(&table.schema);
-        TableName { schema: schema.clone(), ..table.clone() }
+        TableName {
+            schema: schema.clone(),
+            ..table.clone()
+        }
     }
 
     /// Refuses to write two tables to one.
     pub(super) fn check_alone(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<()> {
         let destination = self.destination(table);
         let schemas = self.schemas.keys().chain(self.schemas.values());
-        let mut others = schemas.map(|schema| TableName { schema: schema.clone(), ..table.clone() });
-        let is_published = |other: &TableName| current_tables(checkpoint).contains_key(other.to_string().as_str());
+        let mut others = schemas.map(|schema| TableName {
+            schema: schema.clone(),
+            ..table.clone()
+        });
+        let is_published =
+            |other: &TableName| current_tables(checkpoint).contains_key(other.to_string().as_str());
         let collides = |other: &TableName| {
-            other != table && self.destination(other) == destination && self.takes(other) && is_published(other)
+            other != table
+                && self.destination(other) == destination
+                && self.takes(other)
+                && is_published(other)
         };
         match others.find(collides) {
             Some(other) if self.takes(table) => Err(Kind::Config.error(format!(
@@ -72,13 +83,17 @@ impl Choice {
         }
         for pattern in &self.tables {
             if !published.iter().any(|table| pattern.matches(table)) {
-                problems.push(format!("{pattern} is not among the published tables; correct --table"));
+                problems.push(format!(
+                    "{pattern} is not among the published tables; correct --table"
+                ));
             }
         }
         for schema in self.schemas.keys() {
             if published.iter().all(|table| table.schema != *schema) {
                 let schema = ident(schema);
-                problems.push(format!("no published table is in {schema}; correct --schema"));
+                problems.push(format!(
+                    "no published table is in {schema}; correct --schema"
+                ));
             }
         }
         problems

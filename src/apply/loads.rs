@@ -1,4 +1,5 @@
-//! Gives tables their whole contents, where their events do not serve. Each load is committed on its own.
+//! Gives tables their whole contents, where their events do not serve. Each load is committed on
+//! its own.
 
 use std::collections::BTreeSet;
 
@@ -22,13 +23,18 @@ impl Subscriber<'_> {
         self.position = folded.position.clone();
         self.position.left_out = folded.left_out.take();
         self.position.note_loaded(&folded.position.unloaded);
-        self.commit(Uncommitted { cycles: 1, events: folded.rows()? })?;
+        self.commit(Uncommitted {
+            cycles: 1,
+            events: folded.rows()?,
+        })?;
         self.options.reload = false;
         Ok(())
     }
 
     pub(super) fn load_returned_columns(&mut self) -> Result<()> {
-        let Some(column) = self.feed.upstream.returned_column(&self.position)? else { return Ok(()) };
+        let Some(column) = self.feed.upstream.returned_column(&self.position)? else {
+            return Ok(());
+        };
         tracing::info!("{column} is published again; loading its values from the topics");
         let position = self.position.clone();
         let folded = self.load_in_place(&|table| position.follows(table), false)?;
@@ -45,11 +51,17 @@ impl Subscriber<'_> {
                 continue;
             }
             let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
-            tracing::info!("loading the newly chosen {} from the topics", some_of(&names));
+            tracing::info!(
+                "loading the newly chosen {} from the topics",
+                some_of(&names)
+            );
             let folded = self.load_in_place(&|table| tables.contains(table), prunes)?;
             self.position.left_out.extend(folded.left_out.take());
             self.position.note_loaded(&tables);
-            self.commit(Uncommitted { cycles: 0, events: folded.rows()? })?;
+            self.commit(Uncommitted {
+                cycles: 0,
+                events: folded.rows()?,
+            })?;
         }
         Ok(())
     }
@@ -71,6 +83,7 @@ impl Subscriber<'_> {
         self.begin()?;
         let tables = folded.tables(self.observer);
         let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
-        self.sink.load(&contents, prunes, folded.position.valid_from)
+        self.sink
+            .load(&contents, prunes, folded.position.valid_from)
     }
 }

@@ -4,9 +4,10 @@
 //!  topics ──▶ feed (whole cycles, in order) ──▶ batcher ──▶ queue ──▶ sink
 //! ```
 //!
-//! Invariant: the sink always stands at the end of some cycle, and its position says which. Work on the sink begins by
-//! checking that the position is still the one that we read from, and ends by storing the next one. So neither a crash
-//! nor a second subscriber can apply a cycle to a database twice. Checked by `tests/it/apply`.
+//! Invariant: the sink always stands at the end of some cycle, and its position says which. Work on
+//! the sink begins by checking that the position is still the one that we read from, and ends by
+//! storing the next one. So neither a crash nor a second subscriber can apply a cycle to a database
+//! twice. Checked by `tests/it/apply`.
 
 mod batcher;
 mod choice;
@@ -36,8 +37,13 @@ use subscriber::{Applied, Subscriber};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have ended by now.
-pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Observer>) -> Result<Applied> {
+/// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have
+/// ended by now.
+pub(crate) fn run(
+    config: &Arc<Config>,
+    mut options: Options,
+    observer: &Arc<Observer>,
+) -> Result<Applied> {
     let mut applied = Applied::default();
     let mut stall = Stall::default();
     observer.begin_following();
@@ -46,7 +52,9 @@ pub(crate) fn run(config: &Arc<Config>, mut options: Options, observer: &Arc<Obs
         let cycles_before = applied.cycles;
         let began = Instant::now();
         let subscriber = Subscriber::connect(config, &mut options, &mut applied, observer);
-        let Err(error) = subscriber.and_then(Subscriber::follow) else { return Ok(Attempt::Done(())) };
+        let Err(error) = subscriber.and_then(Subscriber::follow) else {
+            return Ok(Attempt::Done(()));
+        };
         stall.add_attempt(&FailedAttempt {
             kind: error.kind,
             phase: observer.status().phase,

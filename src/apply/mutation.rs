@@ -30,7 +30,13 @@ pub(crate) struct Mutation {
 impl Mutation {
     /// `op` and `image` are the event's own, unless the event is taken apart.
     #[inline]
-    pub(super) fn new(event: &FeedEvent, op: Op, image: &[u8], mapping: &Rc<TableMapping>, at: Stamp) -> Self {
+    pub(super) fn new(
+        event: &FeedEvent,
+        op: Op,
+        image: &[u8],
+        mapping: &Rc<TableMapping>,
+        at: Stamp,
+    ) -> Self {
         Self {
             mapping: mapping.clone(),
             op,
@@ -46,7 +52,11 @@ impl Mutation {
 
     /// The one update that this create makes with its delete.
     pub(super) fn replacing(self, delete: Self) -> Self {
-        Self { op: Op::Update, replaces: Some(Box::new(delete)), ..self }
+        Self {
+            op: Op::Update,
+            replaces: Some(Box::new(delete)),
+            ..self
+        }
     }
 
     /// A key change's delete.
@@ -57,7 +67,11 @@ impl Mutation {
     #[inline]
     pub(super) fn row(&self) -> Row<'_> {
         let (key, image) = self.bytes.split_at(self.key_length);
-        Row { key, image, replaces: self.replaces().map(|delete| delete.row().image) }
+        Row {
+            key,
+            image,
+            replaces: self.replaces().map(|delete| delete.row().image),
+        }
     }
 
     /// Whether one batch can have both.
@@ -73,7 +87,8 @@ impl Mutation {
     /// A hash of each published key that the mutation writes.
     #[inline]
     fn keys(&self) -> impl Iterator<Item = u64> {
-        let hash = |mutation: &Self| xxh3_64_with_seed(mutation.row().key, mutation.mapping.ids.0.into());
+        let hash =
+            |mutation: &Self| xxh3_64_with_seed(mutation.row().key, mutation.mapping.ids.0.into());
         std::iter::once(self).chain(self.replaces()).map(hash)
     }
 }
@@ -89,7 +104,11 @@ impl fmt::Display for Mutation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "topic {}, partition {}, ", self.topic, self.partition)?;
         let key = self.mapping.show_key(self.row().key);
-        write!(out, "offset {}, table {}, key {key}", self.offset, self.mapping.table)
+        write!(
+            out,
+            "offset {}, table {}, key {key}",
+            self.offset, self.mapping.table
+        )
     }
 }
 

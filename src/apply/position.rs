@@ -15,23 +15,26 @@ use crate::source::Stamp;
 pub(crate) struct Position {
     /// The `source.lsn` of the last event applied.
     pub(super) lsn: i64,
-    /// The id of the connector's state topic. With another, the events' numbers may have begun anew.
+    /// The id of the connector's state topic. With another, the events' numbers may have begun
+    /// anew.
     pub(super) connector: String,
     /// The source's clock at the last event.
     pub(super) read_at: Stamp,
     /// `read_at`, but strictly rising even if the clock goes back, so that versions never overlap.
     pub(super) valid_from: Stamp,
     pub(super) topics: BTreeMap<String, Offsets>,
-    /// Columns that rows had in the topics and that a load left out, because they were not published at the time.
-    /// If one returns unchanged, no event brings its values.
+    /// Columns that rows had in the topics and that a load left out, because they were not
+    /// published at the time. If one returns unchanged, no event brings its values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) left_out: ColumnsByTable,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
     pub(super) choice: Choice,
-    /// Tables that `--table` added after their events had been skipped. Their events are skipped until they are loaded.
+    /// Tables that `--table` added after their events had been skipped. Their events are skipped
+    /// until they are loaded.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unloaded: BTreeSet<TableName>,
-    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may have been deleted since.
+    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may have been
+    /// deleted since.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) abandoned: BTreeSet<TableName>,
 }
@@ -89,7 +92,11 @@ impl Position {
     /// The soft-delete column that the sink has used, and that `choice` does not.
     pub(super) fn mark_given_up(&self, choice: &Choice) -> Option<&str> {
         let is_given_up = self.lsn > 0 && self.choice.soft_delete != choice.soft_delete;
-        if is_given_up { self.choice.soft_delete.as_deref() } else { None }
+        if is_given_up {
+            self.choice.soft_delete.as_deref()
+        } else {
+            None
+        }
     }
 
     pub(super) fn begin_version(&mut self, read_at: Stamp) {
@@ -106,7 +113,10 @@ impl Position {
                 next[number] = offset + 1;
             }
             _ => {
-                let start = Offsets { id: partition.topic_id.clone(), next: Vec::new() };
+                let start = Offsets {
+                    id: partition.topic_id.clone(),
+                    next: Vec::new(),
+                };
                 self.topics.insert(partition.topic.to_string(), start);
                 self.move_past(partition, offset);
             }
@@ -124,13 +134,17 @@ impl Position {
     /// Where the applied part of each topic ends.
     pub(super) fn ends(&self) -> Ends {
         let topics = self.topics.clone().into_iter();
-        topics.map(|(topic, Offsets { id, next })| (topic, TopicInfo { id, ends: next })).collect()
+        topics
+            .map(|(topic, Offsets { id, next })| (topic, TopicInfo { id, ends: next }))
+            .collect()
     }
 }
 
 /// The offsets of a sink that has applied the topics to these ends.
 pub(super) fn offsets_at(ends: Ends) -> BTreeMap<String, Offsets> {
-    ends.into_iter().map(|(topic, TopicInfo { id, ends })| (topic, Offsets { id, next: ends })).collect()
+    ends.into_iter()
+        .map(|(topic, TopicInfo { id, ends })| (topic, Offsets { id, next: ends }))
+        .collect()
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::TableName;
 
-/// By label, each table's topic and state. A table that was given a new `topic` is still listed under the old one, so
-/// the state that was read last counts.
+/// By label, each table's topic and state. A table that was given a new `topic` is still listed
+/// under the old one, so the state that was read last counts.
 pub(super) fn current_tables(checkpoint: &Checkpoint) -> BTreeMap<&str, (&str, &TableState)> {
     let mut tables = Vec::new();
     for (topic, state) in &checkpoint.topics {

@@ -1,7 +1,9 @@
-//! Where `apply` delivers to. A new kind of destination implements [`Sink`], and needs nothing else.
+//! Where `apply` delivers to. A new kind of destination implements [`Sink`], and needs nothing
+//! else.
 //!
-//! Invariant: all writes and loads stand between [`Sink::begin`] and [`Sink::advance`], and a sink is thrown away after
-//! any error. A sink that cannot undo what came since `begin` gets it again, from its stored position.
+//! Invariant: all writes and loads stand between [`Sink::begin`] and [`Sink::advance`], and a sink
+//! is thrown away after any error. A sink that cannot undo what came since `begin` gets it again,
+//! from its stored position.
 
 use std::collections::BTreeSet;
 
@@ -16,14 +18,16 @@ use crate::target::{Contents, TableMapping};
 pub(crate) trait Sink {
     /// How far the sink has come.
     fn position(&mut self) -> Result<Position>;
-    /// Takes the sink for work that goes on from `position`, or fails as fenced if another subscriber has moved it.
-    /// `tables` are the sink's names for all of the connector's tables.
+    /// Takes the sink for work that goes on from `position`, or fails as fenced if another
+    /// subscriber has moved it. `tables` are the sink's names for all of the connector's tables.
     fn begin(&mut self, position: &Position, tables: &BTreeSet<TableName>) -> Result<()>;
-    /// Takes all of the mutations or none. They are of one table and one kind, and their keys are distinct.
+    /// Takes all of the mutations or none. They are of one table and one kind, and their keys are
+    /// distinct.
     fn write(&mut self, batch: &[&Mutation]) -> Result<Answer>;
     /// Gives the tables these rows, as of the time `at`. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
-    /// Makes all that was taken since `begin` last, and stores the position. `written` are the tables that got rows.
+    /// Makes all that was taken since `begin` last, and stores the position. `written` are the
+    /// tables that got rows.
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()>;
 
     /// Whether a key change must come as a delete and a create, and not as one update.
@@ -41,7 +45,8 @@ pub(crate) trait Sink {
         Ok(false)
     }
 
-    /// Takes mutations of any tables and kinds that are valid only with each other, if the sink has a way to.
+    /// Takes mutations of any tables and kinds that are valid only with each other, if the sink has
+    /// a way to.
     fn write_together(&mut self, _mutations: &[&Mutation]) -> Result<Answer> {
         Ok(Answer::Later)
     }
@@ -49,8 +54,8 @@ pub(crate) trait Sink {
     /// Is told that a cycle has no further events.
     fn end_cycle(&mut self) {}
 
-    /// Is told of each table's columns once, since a table without rows or a column without values has no event.
-    /// `is_latest` unless the sink may have had later columns already.
+    /// Is told of each table's columns once, since a table without rows or a column without values
+    /// has no event. `is_latest` unless the sink may have had later columns already.
     fn announce(&mut self, _tables: &[&TableMapping], _is_latest: bool) -> Result<()> {
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! How long `apply --once` has gone without progress. Pure.
 //!
-//! Invariant: time spent working never counts, however long a cycle is. Each failure costs at least its pause,
-//! so one that comes back for ever still ends the command.
+//! Invariant: time spent working never counts, however long a cycle is. Each failure costs at least
+//! its pause, so one that comes back for ever still ends the command.
 
 use std::time::Duration;
 
@@ -31,7 +31,8 @@ impl Stall {
         }
         let is_repeated = !self.duration.is_zero();
         self.duration += match (attempt.kind, attempt.phase) {
-            // Only the connector or the application can end these errors, so the work before them was in vain.
+            // Only the connector or the application can end these errors, so the work before them
+            // was in vain.
             (Kind::Held | Kind::Conflict, _) if is_repeated => attempt.took,
             // A long statement shows no progress, but the session has seen the target at work.
             (_, Phase::Apply) => Duration::ZERO,

@@ -1,6 +1,7 @@
 //! The loop of `apply`: asks the feed what the sink lacks, and brings the sink that far.
 //!
-//! Invariant: a subscriber is thrown away after any error, so nothing is remembered of work that did not last.
+//! Invariant: a subscriber is thrown away after any error, so nothing is remembered of work that
+//! did not last.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -70,10 +71,23 @@ impl<'a> Subscriber<'a> {
         observer: &'a Arc<Observer>,
     ) -> Result<Self> {
         observer.enter(Phase::Starting, None, None);
-        let feed = Feed::new(Upstream::new(config, options.choice.clone(), options.timeout, observer)?);
+        let feed = Feed::new(Upstream::new(
+            config,
+            options.choice.clone(),
+            options.timeout,
+            observer,
+        )?);
         let mut sink = (options.open_sink)()?;
         let position = sink.position()?;
-        Ok(Self { feed, sink, position, options, observer, applied, announced: BTreeSet::new() })
+        Ok(Self {
+            feed,
+            sink,
+            position,
+            options,
+            observer,
+            applied,
+            announced: BTreeSet::new(),
+        })
     }
 
     pub(super) fn follow(mut self) -> Result<()> {
@@ -97,7 +111,8 @@ impl<'a> Subscriber<'a> {
             self.announce_tables()?;
             if !has_caught_up {
                 let followed = self.feed.upstream.followed(&self.position)?;
-                self.sink.caught_up(&self.feed.upstream.mappings.at(&followed))?;
+                self.sink
+                    .caught_up(&self.feed.upstream.mappings.at(&followed))?;
                 has_caught_up = true;
             }
             self.observer.caught_up(began);
@@ -153,13 +168,18 @@ impl<'a> Subscriber<'a> {
     }
 
     fn apply_cycles(&mut self, mut backlog: Backlog) -> Result<()> {
-        self.observer.enter(Phase::Apply, None, Some(backlog.count()));
+        self.observer
+            .enter(Phase::Apply, None, Some(backlog.count()));
         let (cycles, mut events) = backlog.in_order()?;
         // A soft delete marks the row under its old key.
-        let mut batcher = Batcher::new(self.sink.splits_key_changes() || self.position.choice.soft_delete.is_some());
+        let mut batcher = Batcher::new(
+            self.sink.splits_key_changes() || self.position.choice.soft_delete.is_some(),
+        );
         let mut uncommitted = Uncommitted::default();
         let mappings = self.feed.upstream.mappings.iter();
-        let is_followed: Vec<_> = mappings.map(|mapping| self.position.follows(&mapping.source)).collect();
+        let is_followed: Vec<_> = mappings
+            .map(|mapping| self.position.follows(&mapping.source))
+            .collect();
         for cycle in cycles {
             if uncommitted.cycles == 0 {
                 self.begin()?;
@@ -169,8 +189,14 @@ impl<'a> Subscriber<'a> {
                 event.pass(&mut self.position);
                 if is_followed[event.mapping] {
                     let mapping = &self.feed.upstream.mappings[event.mapping];
-                    batcher.push(self.sink.as_mut(), &event, mapping, self.position.valid_from)?;
-                    let [creates, updates, deletes] = uncommitted.events.entry(event.mapping).or_default();
+                    batcher.push(
+                        self.sink.as_mut(),
+                        &event,
+                        mapping,
+                        self.position.valid_from,
+                    )?;
+                    let [creates, updates, deletes] =
+                        uncommitted.events.entry(event.mapping).or_default();
                     match event.body.op {
                         Op::Read | Op::Create => *creates += 1,
                         Op::Update => *updates += 1,
@@ -192,7 +218,8 @@ impl<'a> Subscriber<'a> {
         events.finish()
     }
 
-    /// Tells the sink of the tables' present columns, as soon as it has come as far as the checkpoint.
+    /// Tells the sink of the tables' present columns, as soon as it has come as far as the
+    /// checkpoint.
     fn announce_tables(&mut self) -> Result<()> {
         let upstream = &mut self.feed.upstream;
         let last_lsn = upstream.checkpoint.head.lsn;
@@ -201,11 +228,15 @@ impl<'a> Subscriber<'a> {
         }
         let mut places = upstream.followed(&self.position)?;
         places.retain(|&place| self.announced.insert(place));
-        self.sink.announce(&upstream.mappings.at(&places), self.position.lsn == last_lsn)
+        self.sink.announce(
+            &upstream.mappings.at(&places),
+            self.position.lsn == last_lsn,
+        )
     }
 
     pub(super) fn begin(&mut self) -> Result<()> {
-        self.sink.begin(&self.position, &self.feed.upstream.destinations())
+        self.sink
+            .begin(&self.position, &self.feed.upstream.destinations())
     }
 
     pub(super) fn commit(&mut self, written: Uncommitted) -> Result<()> {
@@ -217,7 +248,8 @@ impl<'a> Subscriber<'a> {
         self.applied.cycles += written.cycles;
         self.applied.events += events;
         let labels = tables.iter().map(|table| table.source.to_string());
-        self.observer.applied(written.cycles, labels.zip(written.events.into_values()));
+        self.observer
+            .applied(written.cycles, labels.zip(written.events.into_values()));
         if !self.options.once {
             tracing::info!(events, lsn = self.position.lsn, "applied");
         }

@@ -25,7 +25,12 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(super) struct Options {
     /// The database to write; PG* variables apply
-    #[arg(long, value_name = "URL", env = "STRANDLINE_TARGET", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "STRANDLINE_TARGET",
+        hide_env_values = true
+    )]
     target: String,
     #[command(flatten)]
     password: TargetPassword,
@@ -46,7 +51,8 @@ pub(super) struct Options {
     /// Keep the target's sequences past the copied values, so that it can take over
     #[arg(long, conflicts_with = "history")]
     sync_sequences: bool,
-    /// Serve /metrics, /healthz, /readyz and /status here [default: [http] of a configuration without [source]]
+    /// Serve /metrics, /healthz, /readyz and /status here [default: [http] of a configuration
+    /// without [source]]
     #[arg(long, value_name = "IP:PORT", conflicts_with = "once")]
     listen: Option<SocketAddr>,
 }
@@ -55,13 +61,27 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load_for_subscriber()?;
     let observer = Arc::<Observer>::default();
-    let settings =
-        Settings { connector: config.name.clone(), history: options.history, as_replica: options.as_replica };
+    let settings = Settings {
+        connector: config.name.clone(),
+        history: options.history,
+        as_replica: options.as_replica,
+    };
     let password = options.password.source();
-    let open_target = db::target_opener(&options.target, password.as_ref(), settings.clone(), common.timeout)?;
+    let open_target = db::target_opener(
+        &options.target,
+        password.as_ref(),
+        settings.clone(),
+        common.timeout,
+    )?;
     let sync_sequences = options.sync_sequences;
     let subscription = apply::Options {
-        open_sink: Box::new(move || Ok(Box::new(DatabaseSink::new(open_target()?, settings.clone(), sync_sequences)))),
+        open_sink: Box::new(move || {
+            Ok(Box::new(DatabaseSink::new(
+                open_target()?,
+                settings.clone(),
+                sync_sequences,
+            )))
+        }),
         choice: options.choice.choice()?,
         once: options.once,
         reload: options.reload,
@@ -72,7 +92,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     if !options.once
         && let Some(address) = options.listen.or(configured.map(|http| http.listen))
     {
-        http::serve(address, Replica::starting(&config.name, Service::Apply), observer.clone())?;
+        http::serve(
+            address,
+            Replica::starting(&config.name, Service::Apply),
+            observer.clone(),
+        )?;
     }
     let bar = common.progress(&observer);
     let applied = apply::run(&config, subscription, &observer)?;

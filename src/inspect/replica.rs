@@ -1,8 +1,9 @@
 //! Follows the connector's topics into a temporary mirror.
 //!
-//! Invariant: after `catch_up` the mirror holds exactly the connector's events that its checkpoint describes, and whatever
-//! others had written by then. So a checksum that differs means damage, however busy the connector is. For that the
-//! topics' ends are taken before the checkpoint is read, and then raised to the checkpoint's own.
+//! Invariant: after `catch_up` the mirror holds exactly the connector's events that its checkpoint
+//! describes, and whatever others had written by then. So a checksum that differs means damage,
+//! however busy the connector is. For that the topics' ends are taken before the checkpoint is
+//! read, and then raised to the checkpoint's own.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,11 +32,13 @@ use crate::observe::{Observer, Phase};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Damage;
 use crate::replay::{
-    Ends, Follower, ForeignRecords, UNKNOWN_KEYS, ends_up_to, read_checkpoint, recorded_ends, schema_text,
+    Ends, Follower, ForeignRecords, UNKNOWN_KEYS, ends_up_to, read_checkpoint, recorded_ends,
+    schema_text,
 };
 use crate::retry::{Attempt, Backoff, retry};
 
-/// A commit's markers reach its partitions well within this. A transaction that is open for longer has not committed.
+/// A commit's markers reach its partitions well within this. A transaction that is open for longer
+/// has not committed.
 const MARKERS_ARRIVE: Duration = Duration::from_secs(2);
 
 pub(super) struct Replica {
@@ -57,7 +60,11 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(config: &Arc<Config>, timeout: Duration, observer: &Arc<Observer>) -> Result<Self> {
+    pub(super) fn new(
+        config: &Arc<Config>,
+        timeout: Duration,
+        observer: &Arc<Observer>,
+    ) -> Result<Self> {
         let kafka = Settings::new(config, timeout);
         Ok(Self {
             config: config.clone(),
@@ -81,7 +88,9 @@ impl Replica {
     }
 
     pub(super) fn follows(&self, plan: &Plan) -> bool {
-        plan.tables.iter().all(|table| self.limits.contains_key(&table.output.topic))
+        plan.tables
+            .iter()
+            .all(|table| self.limits.contains_key(&table.output.topic))
     }
 
     /// Replays the plan's topics too, now and from now on.
@@ -89,7 +98,9 @@ impl Replica {
         let topics: Vec<_> = plan.topics().into_keys().collect();
         for (topic, presence) in self.survey.topics(&topics)? {
             let limit = match presence {
-                Presence::Present { settings, .. } => topics::record_limit(&self.config, &settings.unwrap_or_default()),
+                Presence::Present { settings, .. } => {
+                    topics::record_limit(&self.config, &settings.unwrap_or_default())
+                }
                 Presence::Missing | Presence::Hidden => topics::max_bytes(&self.config),
             };
             self.limits.insert(topic, limit);
@@ -124,20 +135,27 @@ impl Replica {
             spill: self.scratch.path(),
             observer: &self.observer,
         };
-        self.foreign_records.extend(follower.replay(&self.checkpoint, &ends)?);
+        self.foreign_records
+            .extend(follower.replay(&self.checkpoint, &ends)?);
         self.observer.enter(Phase::Idle, None, None);
         Ok(())
     }
 
-    /// A transaction becomes visible partition by partition. If its events have been seen, its checkpoint is waited for.
+    /// A transaction becomes visible partition by partition. If its events have been seen, its
+    /// checkpoint is waited for.
     fn read_checkpoint(&mut self) -> Result<()> {
         let written = self.written.end(&self.state_topic)?;
         self.state_end = retry(Backoff::Fixed(Duration::from_millis(10)), |retries| {
             let visible = self.committed.end(&self.state_topic)?;
             let is_final = visible >= written || retries.elapsed() >= MARKERS_ARRIVE;
-            Ok(if is_final { Attempt::Done(visible) } else { Attempt::Again })
+            Ok(if is_final {
+                Attempt::Done(visible)
+            } else {
+                Attempt::Again
+            })
         })?;
-        self.checkpoint = read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
+        self.checkpoint =
+            read_checkpoint(&mut self.committed, &self.state_topic, 0..self.state_end)?;
         if self.config.side == Side::Peer {
             self.checkpoint = self.checkpoint.for_peer();
         }
@@ -156,7 +174,11 @@ impl Replica {
     }
 
     /// The damage to events, and the keys that no table accounts for any more.
-    pub(super) fn damage<'a>(&self, tables: &[&'a Table], lagging: &Lags) -> Result<Vec<Damage<'a>>> {
+    pub(super) fn damage<'a>(
+        &self,
+        tables: &[&'a Table],
+        lagging: &Lags,
+    ) -> Result<Vec<Damage<'a>>> {
         let mut damage = self.damage_to_events(tables)?;
         damage.extend(Damage::by_removed_tables(&self.checkpoint, tables, lagging));
         Ok(damage)
@@ -168,14 +190,17 @@ impl Replica {
         let fetch = &mut |id| schema_text(&mut self.registry, &self.checkpoint, mirror, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
-        let Some(table) = moved.first() else { return Ok(()) };
+        let Some(table) = moved.first() else {
+            return Ok(());
+        };
         Err(table.at_fault(Kind::Held.error(
             "its key has changed, and the resync that moves it waits for the next cycle; \
              try again after that",
         )))
     }
 
-    /// The checkpoint with the counts and checksums of what the topics really hold, which a diff needs.
+    /// The checkpoint with the counts and checksums of what the topics really hold, which a diff
+    /// needs.
     pub(super) fn checkpoint_as_replayed(&self) -> Result<Checkpoint> {
         let mut checkpoint = self.checkpoint.clone();
         for (topic, state) in &mut checkpoint.topics {

@@ -1,7 +1,8 @@
 //! How a topic can differ from the checkpoint that describes it, and what repairs that.
 //!
-//! Invariant: this is the only place that decides whether a topic is damaged. Recovery, `check`, `diff`, `verify`
-//! and `apply` all ask here, so none accepts a topic that another refuses. They differ only in what they do next.
+//! Invariant: this is the only place that decides whether a topic is damaged. Recovery, `check`,
+//! `diff`, `verify` and `apply` all ask here, so none accepts a topic that another refuses. They
+//! differ only in what they do next.
 
 use super::UNKNOWN_KEYS;
 use super::removed_tables::RemovedTables;
@@ -41,20 +42,30 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    /// What a topic's id and offsets tell. `actual` must have been described after `recorded` was committed.
+    /// What a topic's id and offsets tell. `actual` must have been described after `recorded` was
+    /// committed.
     pub(crate) fn in_offsets(recorded: &TopicState, actual: Option<&TopicInfo>) -> Option<Self> {
-        let Some(actual) = actual else { return Some(Self::Deleted) };
+        let Some(actual) = actual else {
+            return Some(Self::Deleted);
+        };
         if recorded.id != actual.id && recorded.id != NO_TOPIC_ID {
             Some(Self::Recreated)
         } else if recorded.ends.len() != actual.ends.len() {
-            Some(Self::Repartitioned { from: recorded.ends.len(), to: actual.ends.len() })
+            Some(Self::Repartitioned {
+                from: recorded.ends.len(),
+                to: actual.ends.len(),
+            })
         } else {
             (!actual.reaches(&recorded.ends)).then_some(Self::Truncated)
         }
     }
 
     /// What a replay tells of one table.
-    pub(crate) fn in_rows(label: &str, recorded: Option<&TableState>, replayed: &TopicPosition) -> Option<Self> {
+    pub(crate) fn in_rows(
+        label: &str,
+        recorded: Option<&TableState>,
+        replayed: &TopicPosition,
+    ) -> Option<Self> {
         let expected = recorded.map(|state| state.digest).unwrap_or_default();
         let actual = replayed.digest(label);
         (expected != actual).then(|| Self::Altered {
@@ -68,13 +79,22 @@ impl Cause {
         match self {
             Self::Deleted => format!("the topic {topic} has been deleted"),
             Self::Recreated => format!("the topic {topic} was deleted and created anew"),
-            Self::Repartitioned { .. } => format!("the topic {topic} has another number of partitions"),
+            Self::Repartitioned { .. } => {
+                format!("the topic {topic} has another number of partitions")
+            }
             Self::Truncated => format!("the topic {topic} has lost its last records"),
             Self::NoCheckpoint => {
-                format!("the topic {topic} holds events, but the state topic has no checkpoint for them")
+                format!(
+                    "the topic {topic} holds events, but the state topic has no checkpoint for \
+                     them"
+                )
             }
-            Self::Altered { table, .. } => format!("the topic {topic} does not hold what was published of {table}"),
-            Self::UnknownKeys { .. } => format!("the topic {topic} holds keys that this connector did not write"),
+            Self::Altered { table, .. } => {
+                format!("the topic {topic} does not hold what was published of {table}")
+            }
+            Self::UnknownKeys { .. } => {
+                format!("the topic {topic} holds keys that this connector did not write")
+            }
             Self::RemovedTables { labels } => format!(
                 "the topic {topic} holds keys of {}, which it no longer carries, \
                  so no delete would ever remove them",
@@ -94,11 +114,16 @@ pub(crate) struct Damage<'a> {
 
 impl<'a> Damage<'a> {
     fn new(cause: Cause, tables: &[&'a Table]) -> Self {
-        Self { topic: &tables[0].output.topic, cause, tables: tables.to_vec() }
+        Self {
+            topic: &tables[0].output.topic,
+            cause,
+            tables: tables.to_vec(),
+        }
     }
 
-    /// What can be told without a replay. The topic was described `before` and `after` the checkpoint was read, so that
-    /// a running connector's events do not look newer than its checkpoint, nor its checkpoint newer than its events.
+    /// What can be told without a replay. The topic was described `before` and `after` the
+    /// checkpoint was read, so that a running connector's events do not look newer than its
+    /// checkpoint, nor its checkpoint newer than its events.
     pub(crate) fn before_replay(
         log: &mut dyn Topics,
         checkpoint: &Checkpoint,
@@ -128,7 +153,11 @@ impl<'a> Damage<'a> {
     }
 
     /// What a replay tells: the tables that differ, and then the unknown keys.
-    pub(crate) fn after_replay(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Vec<Self> {
+    pub(crate) fn after_replay(
+        checkpoint: &Checkpoint,
+        tables: &[&'a Table],
+        replayed: &TopicPosition,
+    ) -> Vec<Self> {
         let unknown_keys = replayed.digest(UNKNOWN_KEYS).rows;
         if unknown_keys > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
             return vec![Self::new(Cause::NoCheckpoint, tables)];
@@ -149,7 +178,11 @@ impl<'a> Damage<'a> {
     }
 
     /// The first damage that a replay shows and that no requested resync will repair.
-    pub(super) fn unrepaired(checkpoint: &Checkpoint, tables: &[&'a Table], replayed: &TopicPosition) -> Option<Self> {
+    pub(super) fn unrepaired(
+        checkpoint: &Checkpoint,
+        tables: &[&'a Table],
+        replayed: &TopicPosition,
+    ) -> Option<Self> {
         let mut unrepaired = Self::after_replay(checkpoint, tables, replayed);
         unrepaired.retain(|damage| !damage.is_being_repaired(checkpoint));
         let is_altered = |damage: &Self| !matches!(damage.cause, Cause::UnknownKeys { .. });
@@ -158,14 +191,20 @@ impl<'a> Damage<'a> {
     }
 
     /// Keys of tables that have left the topic. A resync of any one of its tables removes them.
-    pub(crate) fn by_removed_tables(checkpoint: &Checkpoint, tables: &[&'a Table], lagging: &Lags) -> Option<Self> {
+    pub(crate) fn by_removed_tables(
+        checkpoint: &Checkpoint,
+        tables: &[&'a Table],
+        lagging: &Lags,
+    ) -> Option<Self> {
         let labels = RemovedTables::find(checkpoint, tables, lagging)?.labels;
         Some(Self::new(Cause::RemovedTables { labels }, &tables[..1]))
     }
 
     /// Whether a resync that has been requested will repair the damage in the next cycle.
     pub(crate) fn is_being_repaired(&self, checkpoint: &Checkpoint) -> bool {
-        self.tables.iter().all(|table| checkpoint.wants_resync(table))
+        self.tables
+            .iter()
+            .all(|table| checkpoint.wants_resync(table))
     }
 
     pub(crate) fn problem(&self) -> String {
@@ -176,8 +215,14 @@ impl<'a> Damage<'a> {
     pub(crate) fn problem_with_counts(&self) -> String {
         let topic = self.topic;
         match self.cause {
-            Cause::Repartitioned { from, to } => format!("the topic {topic} had {from} partitions and now has {to}"),
-            Cause::Altered { expected_rows, actual_rows, .. } => format!(
+            Cause::Repartitioned { from, to } => {
+                format!("the topic {topic} had {from} partitions and now has {to}")
+            }
+            Cause::Altered {
+                expected_rows,
+                actual_rows,
+                ..
+            } => format!(
                 "{}: {actual_rows} rows where the checkpoint has {expected_rows}, \
                  and another checksum",
                 self.problem()
@@ -194,7 +239,8 @@ impl<'a> Damage<'a> {
         format!("{}; run `strandline resync {arguments}`", self.problem())
     }
 
-    /// Why the connector stops. The error names all the topic's tables, since others may be damaged too.
+    /// Why the connector stops. The error names all the topic's tables, since others may be damaged
+    /// too.
     pub(crate) fn into_error(self, tables: &[&Table]) -> Error {
         let problem = self.problem_with_counts();
         let command = format!("`strandline resync {}`", resync_arguments(tables));
@@ -204,15 +250,21 @@ impl<'a> Damage<'a> {
                  a tombstone in the old partition of each key that moves, \
                  and every row again as an `r` event"
             ),
-            _ => format!("{problem}. Subscribers may lack rows; to publish them all again, run {command}"),
+            _ => format!(
+                "{problem}. Subscribers may lack rows; to publish them all again, run {command}"
+            ),
         };
-        Kind::Fatal.error(message).caused_by(tables.iter().map(|table| &table.label))
+        Kind::Fatal
+            .error(message)
+            .caused_by(tables.iter().map(|table| &table.label))
     }
 }
 
-/// Whether a replay shows any damage, for a caller that has no plan and so knows the tables only from the checkpoint.
+/// Whether a replay shows any damage, for a caller that has no plan and so knows the tables only
+/// from the checkpoint.
 pub(super) fn differs(recorded: &TopicState, replayed: &TopicPosition) -> bool {
-    let is_altered = |(label, state): (&String, _)| Cause::in_rows(label, Some(state), replayed).is_some();
+    let is_altered =
+        |(label, state): (&String, _)| Cause::in_rows(label, Some(state), replayed).is_some();
     replayed.digest(UNKNOWN_KEYS).rows > 0 || recorded.tables.iter().any(is_altered)
 }
 
@@ -223,7 +275,11 @@ fn has_records(log: &mut dyn Topics, topic: &str, info: &TopicInfo) -> Result<bo
         has_record = true;
         Err(Kind::Stopped.error("one is enough"))
     });
-    if has_record { Ok(true) } else { read.map(|()| false) }
+    if has_record {
+        Ok(true)
+    } else {
+        read.map(|()| false)
+    }
 }
 
 /// The tables as `strandline resync` takes them, quoted for a shell.
@@ -233,7 +289,11 @@ pub(crate) fn resync_arguments(tables: &[&Table]) -> String {
 }
 
 pub(crate) fn command_argument(label: &str) -> String {
-    if label.contains('"') { format!("'{}'", label.replace('\'', r"'\''")) } else { label.to_owned() }
+    if label.contains('"') {
+        format!("'{}'", label.replace('\'', r"'\''"))
+    } else {
+        label.to_owned()
+    }
 }
 
 #[cfg(test)]
@@ -242,12 +302,19 @@ mod tests {
 
     #[test]
     fn a_topic_may_grow_but_not_shrink_or_change() {
-        let recorded = TopicState { id: "a".to_owned(), ends: vec![4, 0], ..TopicState::default() };
+        let recorded = TopicState {
+            id: "a".to_owned(),
+            ends: vec![4, 0],
+            ..TopicState::default()
+        };
         let cause = |id, ends| Cause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
         assert_eq!(cause("a", &[4, 0]), None);
         assert_eq!(cause("a", &[5, 9]), None);
         assert_eq!(cause("a", &[3, 9]), Some(Cause::Truncated));
-        assert_eq!(cause("a", &[4, 0, 0]), Some(Cause::Repartitioned { from: 2, to: 3 }));
+        assert_eq!(
+            cause("a", &[4, 0, 0]),
+            Some(Cause::Repartitioned { from: 2, to: 3 })
+        );
         assert_eq!(cause("b", &[4, 0, 0]), Some(Cause::Recreated));
         assert_eq!(Cause::in_offsets(&recorded, None), Some(Cause::Deleted));
     }

@@ -10,7 +10,10 @@ pub(crate) type Ends = BTreeMap<String, TopicInfo>;
 
 impl TopicInfo {
     pub(crate) fn ending_at(id: &str, ends: &[i64]) -> Self {
-        Self { id: id.to_owned(), ends: ends.to_vec() }
+        Self {
+            id: id.to_owned(),
+            ends: ends.to_vec(),
+        }
     }
 
     /// Whether no partition ends before its offset.
@@ -37,8 +40,8 @@ pub(crate) fn recorded_ends(checkpoint: &Checkpoint) -> Ends {
     ends
 }
 
-/// Cuts each partition of `actual` back to the furthest of the `wanted` ends. Those of an earlier topic of the same
-/// name do not count.
+/// Cuts each partition of `actual` back to the furthest of the `wanted` ends. Those of an earlier
+/// topic of the same name do not count.
 pub(crate) fn ends_up_to(mut actual: Ends, wanted: &[Ends]) -> Ends {
     for (topic, TopicInfo { id, ends }) in &mut actual {
         let of_topic = |ends| Ends::get(ends, topic).filter(|info| info.id == *id);

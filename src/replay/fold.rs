@@ -1,4 +1,5 @@
-//! One replay's records: sorted by key, so that the last of each is written to the mirror in one pass.
+//! One replay's records: sorted by key, so that the last of each is written to the mirror in one
+//! pass.
 //!
 //! Invariant: the rows, their checksums and the offsets that they stand for are written together.
 
@@ -16,7 +17,8 @@ use crate::error::{Error, Result};
 use crate::kafka::log::{Record, Registry, TopicInfo};
 use crate::mirror::{Mirror, RowPrefix, TopicPosition};
 
-/// By topic, the partition and offset of the last record that a replay has met and that is none of our events.
+/// By topic, the partition and offset of the last record that a replay has met and that is none of
+/// our events.
 #[derive(Default)]
 pub(crate) struct ForeignRecords(BTreeMap<String, (i32, i64)>);
 
@@ -27,7 +29,9 @@ impl ForeignRecords {
 
     /// For the end of a message about damage to this topic.
     pub(crate) fn note(&self, topic: &str) -> String {
-        let Some((partition, offset)) = self.0.get(topic) else { return String::new() };
+        let Some((partition, offset)) = self.0.get(topic) else {
+            return String::new();
+        };
         format!(
             " (topic {topic}, partition {partition}, offset {offset} holds a record \
              that is none of its events)"
@@ -72,7 +76,11 @@ impl<'a> TopicFold<'a> {
             let in_use = tables.filter(|(_, table)| !table.retired);
             let labels = in_use.map(|(label, _)| label.as_str());
             for label in labels.chain([UNKNOWN_KEYS]) {
-                places.push(MirrorPlace { prefix: RowPrefix::of(topic, label), topic, label });
+                places.push(MirrorPlace {
+                    prefix: RowPrefix::of(topic, label),
+                    topic,
+                    label,
+                });
             }
             keys.insert(topic.as_str(), Keys::new(checkpoint, topic, info));
         }
@@ -96,23 +104,33 @@ impl<'a> TopicFold<'a> {
 
     #[inline]
     pub(super) fn push(&mut self, record: Record, offset: i64) -> Result<()> {
-        let Some(keys) = self.keys.get_mut(record.topic) else { return Ok(()) };
+        let Some(keys) = self.keys.get_mut(record.topic) else {
+            return Ok(());
+        };
         let entry = if keys.place(&record, &mut self.schemas, &mut self.placed_key)? {
             self.schemas.entry(record.received())?
         } else {
             record.value.map(|_| MirrorEntry::FOREIGN)
         };
         self.bytes += self.placed_key.len() as u64;
-        let Some(entry) = entry else { return self.records.push(&self.placed_key, [&[], &[]]) };
+        let Some(entry) = entry else {
+            return self.records.push(&self.placed_key, [&[], &[]]);
+        };
         if entry == MirrorEntry::FOREIGN {
-            self.foreign_records.0.insert(record.topic.to_owned(), (record.partition, offset));
+            self.foreign_records
+                .0
+                .insert(record.topic.to_owned(), (record.partition, offset));
         }
         self.bytes += entry.image.len() as u64;
-        self.records.push(&self.placed_key, [&entry.schema.to_be_bytes(), entry.image])
+        self.records
+            .push(&self.placed_key, [&entry.schema.to_be_bytes(), entry.image])
     }
 
     /// `positions` have the new offsets, and still the old checksums.
-    pub(super) fn write(mut self, mut positions: BTreeMap<String, TopicPosition>) -> Result<ForeignRecords> {
+    pub(super) fn write(
+        mut self,
+        mut positions: BTreeMap<String, TopicPosition>,
+    ) -> Result<ForeignRecords> {
         let mirror = self.mirror;
         let places = &self.places;
         mirror.write(self.bytes, |write| {
@@ -130,10 +148,16 @@ impl<'a> TopicFold<'a> {
                 if matches!(sorted.current(), Some((next, _)) if next == placed_key) {
                     continue;
                 }
-                let (place, key) = placed_key.split_first_chunk().ok_or_else(Error::changed_file)?;
+                let (place, key) = placed_key
+                    .split_first_chunk()
+                    .ok_or_else(Error::changed_file)?;
                 let place = u32::from_be_bytes(*place) as usize;
                 let prefix = places[place].prefix;
-                let old = if had_rows[place] { mirror.rows(prefix, digests[place]).get(key)? } else { None };
+                let old = if had_rows[place] {
+                    mirror.rows(prefix, digests[place]).get(key)?
+                } else {
+                    None
+                };
                 let new = (!stored.is_empty()).then(|| MirrorEntry::parse(&stored));
                 if old.is_some() || new.is_some() {
                     let old_checksum = old.map(|old| MirrorEntry::parse(&old).checksum(key));

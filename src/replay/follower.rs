@@ -1,7 +1,8 @@
-//! Brings a mirror up to date with the topics, for the leader, a standby, the inspecting commands and `apply`.
+//! Brings a mirror up to date with the topics, for the leader, a standby, the inspecting commands
+//! and `apply`.
 //!
-//! Invariant: a topic is called damaged only after a replay from its start, since a mirror that was kept from an
-//! earlier time may itself be what is wrong.
+//! Invariant: a topic is called damaged only after a replay from its start, since a mirror that was
+//! kept from an earlier time may itself be what is wrong.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -25,13 +26,19 @@ pub(crate) struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed from its start.
-    pub(crate) fn replay(&mut self, checkpoint: &Checkpoint, ends: &Ends) -> Result<ForeignRecords> {
+    /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed
+    /// from its start.
+    pub(crate) fn replay(
+        &mut self,
+        checkpoint: &Checkpoint,
+        ends: &Ends,
+    ) -> Result<ForeignRecords> {
         let mut positions = BTreeMap::new();
         let mut spans = Vec::new();
         for (topic, info) in ends {
             let mut position = self.mirror.position(topic)?;
-            let is_same_topic = position.topic_id == info.id && position.next.len() == info.ends.len();
+            let is_same_topic =
+                position.topic_id == info.id && position.next.len() == info.ends.len();
             if !is_same_topic || !info.reaches(&position.next) {
                 self.mirror.forget(topic)?;
                 position = TopicPosition::default();
@@ -64,7 +71,10 @@ impl Follower<'_> {
     ) -> Result<()> {
         let foreign_records = self.replay_twice_if(checkpoint, ends, |topic, replayed| {
             let tables = topics.get(topic);
-            let Some(damage) = tables.and_then(|it| Damage::unrepaired(checkpoint, it, replayed)) else { return false };
+            let Some(damage) = tables.and_then(|it| Damage::unrepaired(checkpoint, it, replayed))
+            else {
+                return false;
+            };
             let problem = damage.problem_with_counts();
             tracing::warn!("{problem}; replaying the topic from its start");
             true
@@ -81,7 +91,8 @@ impl Follower<'_> {
     }
 
     /// For a standby. Returns whether every topic could be read as far as the checkpoint says.
-    /// `rebuilt` has the topics that were replayed anew already, which would not help again before a resync.
+    /// `rebuilt` has the topics that were replayed anew already, which would not help again before
+    /// a resync.
     pub(crate) fn keep_current(
         &mut self,
         checkpoint: &Checkpoint,
@@ -89,9 +100,12 @@ impl Follower<'_> {
         rebuilt: &mut BTreeSet<String>,
     ) -> Result<bool> {
         let mut actual = self.log.describe(topics)?;
-        actual.retain(|topic, info| Cause::in_offsets(&checkpoint.topics[topic], Some(info)).is_none());
+        actual.retain(|topic, info| {
+            Cause::in_offsets(&checkpoint.topics[topic], Some(info)).is_none()
+        });
         let is_current = actual.len() == topics.len();
-        // A mirror that has been a leader's may stand beyond the last record, after a transaction's marker.
+        // A mirror that has been a leader's may stand beyond the last record, after a transaction's
+        // marker.
         let mut reached = Ends::new();
         for topic in actual.keys() {
             let position = self.mirror.position(topic)?;
@@ -105,7 +119,8 @@ impl Follower<'_> {
         Ok(is_current)
     }
 
-    /// Replays from where the mirror stands, and then from their start the topics that are in doubt.
+    /// Replays from where the mirror stands, and then from their start the topics that are in
+    /// doubt.
     fn replay_twice_if(
         &mut self,
         checkpoint: &Checkpoint,

@@ -1,6 +1,7 @@
 //! Tells whose row a record of one topic is about.
 //!
-//! Invariant: the answer depends on the record's key and partition alone, since those are all that compaction goes by.
+//! Invariant: the answer depends on the record's key and partition alone, since those are all that
+//! compaction goes by.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -65,35 +66,55 @@ impl<'a> Keys<'a> {
             self.unknown_keys = place;
             return Ok(());
         };
-        let form = form_of(self.checkpoint, state).ok_or_else(|| lost_key_schema(self.topic, state.key.id))?;
+        let form = form_of(self.checkpoint, state)
+            .ok_or_else(|| lost_key_schema(self.topic, state.key.id))?;
         let alike = self.tables.entry(form.tag().to_vec()).or_default();
-        alike.push(KeyedTable { place, state, form, layout: None });
+        alike.push(KeyedTable {
+            place,
+            state,
+            form,
+            layout: None,
+        });
         // The successor comes first.
-        let read_at = |state: &TableState| state.marks.as_ref().map_or(i64::MAX, |marks| marks.read_at);
+        let read_at =
+            |state: &TableState| state.marks.as_ref().map_or(i64::MAX, |marks| marks.read_at);
         alike.sort_by_key(|table| Reverse((table.state.digest.rows, read_at(table.state))));
         Ok(())
     }
 
-    /// Writes the record's place and sort key. Returns whether the key is a table's, and not an unknown one.
-    pub(super) fn place(&mut self, record: &Record, schemas: &mut Schemas, out: &mut Vec<u8>) -> Result<bool> {
+    /// Writes the record's place and sort key. Returns whether the key is a table's, and not an
+    /// unknown one.
+    pub(super) fn place(
+        &mut self,
+        record: &Record,
+        schemas: &mut Schemas,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
         let kafka_key = record.key.unwrap_or_default();
         let tags = KeyForm::tags_of(self.checkpoint.head.form.format, kafka_key);
         for tag in tags.into_iter().flatten() {
             for table in self.tables.get_mut(tag).into_iter().flatten() {
                 let state = table.state;
-                let Some(datum) = table.form.read(kafka_key, &mut self.buffer) else { continue };
+                let Some(datum) = table.form.read(kafka_key, &mut self.buffer) else {
+                    continue;
+                };
                 let layout = match &mut table.layout {
                     Some(layout) => layout,
                     unknown => unknown.insert(schemas.key_layout(self.topic, state.key.id)?),
                 };
                 let partition = match &self.header {
                     _ if state.route.is_empty() => partition_of(kafka_key, self.partitions),
-                    Some(header) => partition_of_detail(datum, layout, &state.route, header, self.partitions),
+                    Some(header) => {
+                        partition_of_detail(datum, layout, &state.route, header, self.partitions)
+                    }
                     None => record.partition,
                 };
                 table.place.to_be_bytes()[..].clone_into(out);
                 let is_in_place = partition == record.partition;
-                if is_in_place && key::from_avro(out, layout, datum).is_some() && out.len() <= 2 * key::MAX_BYTES {
+                if is_in_place
+                    && key::from_avro(out, layout, datum).is_some()
+                    && out.len() <= 2 * key::MAX_BYTES
+                {
                     return Ok(true);
                 }
             }

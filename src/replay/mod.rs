@@ -1,8 +1,9 @@
 //! Folds our own topics into the mirror, from the offsets stored with it.
 //!
-//! Invariant: the mirror gets what the topics really hold, also where that is not what we wrote. A record under a key
-//! that is not ours is kept as an unknown key, and a value that is not an event as a foreign entry. Either makes the
-//! checksums differ from the checkpoint's, and a resync removes both.
+//! Invariant: the mirror gets what the topics really hold, also where that is not what we wrote. A
+//! record under a key that is not ours is kept as an unknown key, and a value that is not an event
+//! as a foreign entry. Either makes the checksums differ from the checkpoint's, and a resync
+//! removes both.
 
 pub(crate) mod damage;
 mod ends;

@@ -1,4 +1,5 @@
-//! The schemas that records were published with, by id: from the mirror, the checkpoint or the registry.
+//! The schemas that records were published with, by id: from the mirror, the checkpoint or the
+//! registry.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map;
@@ -49,13 +50,24 @@ pub(super) struct Schemas<'a> {
 }
 
 impl<'a> Schemas<'a> {
-    pub(super) fn new(registry: &'a mut dyn Registry, checkpoint: &'a Checkpoint, mirror: &'a Mirror) -> Self {
-        Self { registry, checkpoint, mirror, rows: BTreeMap::new(), buffer: Vec::new() }
+    pub(super) fn new(
+        registry: &'a mut dyn Registry,
+        checkpoint: &'a Checkpoint,
+        mirror: &'a Mirror,
+    ) -> Self {
+        Self {
+            registry,
+            checkpoint,
+            mirror,
+            rows: BTreeMap::new(),
+            buffer: Vec::new(),
+        }
     }
 
     pub(super) fn key_layout(&mut self, topic: &str, id: SchemaId) -> Result<Layout> {
         let text = schema_text(self.registry, self.checkpoint, self.mirror, id)?;
-        text.and_then(|text| Layout::of_key(&text)).ok_or_else(|| lost_key_schema(topic, id))
+        text.and_then(|text| Layout::of_key(&text))
+            .ok_or_else(|| lost_key_schema(topic, id))
     }
 
     /// What a record leaves in the mirror: `None` for a delete.
@@ -65,7 +77,9 @@ impl<'a> Schemas<'a> {
         if record.value.is_none() {
             return Ok(None);
         }
-        let Some((_, schema)) = record.schemas(form) else { return Ok(Some(MirrorEntry::FOREIGN)) };
+        let Some((_, schema)) = record.schemas(form) else {
+            return Ok(Some(MirrorEntry::FOREIGN));
+        };
         let rows = match self.rows.entry(schema) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(unknown) => {

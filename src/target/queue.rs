@@ -1,11 +1,13 @@
 //! The one queue in front of everything that writes rows. It does no I/O of its own.
 //!
-//! A batch that is refused is halved, until the order within it no longer matters or the one refused item is found. That
-//! item waits, and so does every later item that depends on it. The queue's owner decides when the waiting items are
-//! tried again, and what becomes of those that are left.
+//! A batch that is refused is halved, until the order within it no longer matters or the one
+//! refused item is found. That item waits, and so does every later item that depends on it. The
+//! queue's owner decides when the waiting items are tried again, and what becomes of those that are
+//! left.
 //!
-//! Invariant: an item is written once or waits. The waiting items keep their order, and none is overtaken by an item
-//! that depends on it. The queue takes no more once they pass [`MAX_BYTES`]. Checked by the seeded tests in `queue/`.
+//! Invariant: an item is written once or waits. The waiting items keep their order, and none is
+//! overtaken by an item that depends on it. The queue takes no more once they pass [`MAX_BYTES`].
+//! Checked by the seeded tests in `queue/`.
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,8 @@ use crate::error::Result;
 
 /// The memory that waiting items may take.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
-/// A ring of up to this many items is found among the others. A larger ring is tried with all that wait.
+/// A ring of up to this many items is found among the others. A larger ring is tried with all that
+/// wait.
 pub(crate) const MAX_RING: usize = 32;
 
 pub(crate) trait Item {
@@ -25,7 +28,8 @@ pub(crate) trait Item {
     fn bytes(&self) -> usize;
 }
 
-/// Knows which items must follow those that it has been told of. `()` serves for items that are independent.
+/// Knows which items must follow those that it has been told of. `()` serves for items that are
+/// independent.
 pub(crate) trait Blockers<T>: Clone {
     fn add(&mut self, waiting: &T);
     fn blocks(&self, item: &T) -> bool;
@@ -44,7 +48,8 @@ pub(crate) trait Writer<T> {
     /// Writes a batch, or a part of one.
     fn write(&mut self, items: &[&T]) -> Result<Answer>;
 
-    /// Writes items of any batches that may be valid only with each other, such as rows that swap a unique value.
+    /// Writes items of any batches that may be valid only with each other, such as rows that swap a
+    /// unique value.
     fn write_together(&mut self, items: &[&T]) -> Result<Answer> {
         self.write(items)
     }
@@ -109,7 +114,8 @@ pub(crate) enum Sent<T> {
 pub(crate) struct Queue<T, D = ()> {
     waiting: VecDeque<Waiting<T>>,
     bytes: usize,
-    /// Small items are limited by their number too, since each costs statements whenever it is tried.
+    /// Small items are limited by their number too, since each costs statements whenever it is
+    /// tried.
     max_items: usize,
     /// The waiting items, as what holds up others.
     blockers: D,
@@ -218,15 +224,18 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
                 left_out.add(&waiting.item);
             }
         }
-        let items: Vec<&T> = places.iter().map(|&place| &self.waiting[place].item).collect();
+        let items: Vec<&T> = places
+            .iter()
+            .map(|&place| &self.waiting[place].item)
+            .collect();
         if items.len() > 1 && matches!(writer.write_together(&items)?, Answer::Done) {
             self.release(&places);
         }
         Ok(())
     }
 
-    /// Gives the length of the ring at the front, if one was written. The connector publishes a ring's changes side by
-    /// side, and before all that depends on them.
+    /// Gives the length of the ring at the front, if one was written. The connector publishes a
+    /// ring's changes side by side, and before all that depends on them.
     fn write_first_ring(&mut self, writer: &mut impl Writer<T>) -> Result<Option<usize>> {
         let mut earlier = self.no_blockers.clone();
         let items = self.waiting.iter().map(|waiting| &waiting.item);
@@ -246,11 +255,14 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
         Ok(None)
     }
 
-    /// Tries each item that depends on no earlier one. Gives the places of those that were written, in order.
+    /// Tries each item that depends on no earlier one. Gives the places of those that were written,
+    /// in order.
     fn write_each(&mut self, writer: &mut impl Writer<T>, backwards: bool) -> Result<Vec<usize>> {
         let mut earlier = self.no_blockers.clone();
         let places = 0..self.waiting.len();
-        let mut places: Vec<_> = places.filter(|&place| admit(&mut earlier, &self.waiting[place].item)).collect();
+        let mut places: Vec<_> = places
+            .filter(|&place| admit(&mut earlier, &self.waiting[place].item))
+            .collect();
         if backwards {
             places.reverse();
         }

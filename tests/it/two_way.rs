@@ -48,7 +48,10 @@ impl Pair {
         let [source, peer] = [rig(TABLES), rig(TABLES)];
         [&source, &peer].into_iter().for_each(add_stamps);
         source.configure(&format!("source.url = '{}'", source.owner_url()));
-        source.configure(&format!("peer = {{ url = '{}', conflict = 'latest' }}", peer.owner_url()));
+        source.configure(&format!(
+            "peer = {{ url = '{}', conflict = 'latest' }}",
+            peer.owner_url()
+        ));
         let pair = Self { source, peer };
         pair.set_tables("additive = ['stock']", "every = '0s'");
         pair
@@ -63,7 +66,8 @@ impl Pair {
 
     /// The sides agree on the contacts 1 to 4.
     fn loaded(self) -> Self {
-        self.source.execute("INSERT INTO contact (id, note) VALUES (1, -1), (2, -2), (3, -3), (4, -4)");
+        self.source
+            .execute("INSERT INTO contact (id, note) VALUES (1, -1), (2, -2), (3, -3), (4, -4)");
         self.source.run_once();
         self
     }
@@ -72,13 +76,15 @@ impl Pair {
         [&self.source, &self.peer].map(|side| ROWS.iter().map(|query| side.rows(query)).collect())
     }
 
-    /// After this many cycles the sides and the topics are equal, and a further one writes and publishes nothing.
+    /// After this many cycles the sides and the topics are equal, and a further one writes and
+    /// publishes nothing.
     #[track_caller]
     fn settles_in(&self, cycles: usize) {
         (0..cycles).for_each(|_| drop(self.source.run_once()));
         let [source, peer] = self.rows();
         assert_eq!(source, peer);
-        let stamped = || [&self.source, &self.peer].map(|side| [side.dump("contact"), side.dump("visit")]);
+        let stamped =
+            || [&self.source, &self.peer].map(|side| [side.dump("contact"), side.dump("visit")]);
         let before = stamped();
         assert_eq!(self.source.run_once().events(), 0);
         assert_eq!(stamped(), before);
@@ -87,14 +93,19 @@ impl Pair {
     }
 
     fn conflicts(&self) -> Vec<Value> {
-        self.source.records(&self.source.topic("conflict")).into_iter().map(|record| record.value).collect()
+        self.source
+            .records(&self.source.topic("conflict"))
+            .into_iter()
+            .map(|record| record.value)
+            .collect()
     }
 
     /// Such as `update {"id":1} note peer`: the kind, the key, the columns and the winner.
     fn conflict_summaries(&self) -> Vec<String> {
         let summary = |conflict: &Value| {
-            let words =
-                [&conflict["kind"], &conflict["key"]].into_iter().chain(conflict["columns"].as_array().unwrap());
+            let words = [&conflict["kind"], &conflict["key"]]
+                .into_iter()
+                .chain(conflict["columns"].as_array().unwrap());
             Vec::from_iter(words.chain([&conflict["winner"]]).filter_map(Value::as_str)).join(" ")
         };
         self.conflicts().iter().map(summary).collect()
@@ -108,16 +119,35 @@ fn add_stamps(side: &Rig) {
              AS 'BEGIN NEW.changed := clock_timestamp(); RETURN NEW; END'",
         );
     }
-    let body = if side.is_postgres() { "EXECUTE FUNCTION stamp()" } else { "SET NEW.changed = now(6)" };
-    for (table, write) in [("contact", "INSERT"), ("contact", "UPDATE"), ("visit", "INSERT"), ("visit", "UPDATE")] {
-        side.execute(&format!("CREATE TRIGGER stamp_{table}_{write} BEFORE {write} ON {table} FOR EACH ROW {body}"));
+    let body = if side.is_postgres() {
+        "EXECUTE FUNCTION stamp()"
+    } else {
+        "SET NEW.changed = now(6)"
+    };
+    for (table, write) in [
+        ("contact", "INSERT"),
+        ("contact", "UPDATE"),
+        ("visit", "INSERT"),
+        ("visit", "UPDATE"),
+    ] {
+        side.execute(&format!(
+            "CREATE TRIGGER stamp_{table}_{write} BEFORE {write} ON {table} FOR EACH ROW {body}"
+        ));
     }
 }
 
 #[test]
 fn the_page_of_the_two_editors_works() {
     let [sales, finance] = [Rig::postgres(""), Rig::postgres("")];
-    let urls = [("SALES_URL", sales.owner_url()), ("FINANCE_URL", finance.owner_url())];
-    let (steps, _) = include_str!("../../docs/two-way.md").split_once("## How rows are merged").unwrap();
-    assert_eq!(crate::getting_started::follow(steps, &sales, "crm", &urls), 5);
+    let urls = [
+        ("SALES_URL", sales.owner_url()),
+        ("FINANCE_URL", finance.owner_url()),
+    ];
+    let (steps, _) = include_str!("../../docs/two-way.md")
+        .split_once("## How rows are merged")
+        .unwrap();
+    assert_eq!(
+        crate::getting_started::follow(steps, &sales, "crm", &urls),
+        5
+    );
 }

@@ -1,7 +1,8 @@
 //! What a target should hold, while `apply` may be writing it.
 //!
-//! A target says how far it has come, in the very snapshot in which it is read. So once it has caught up with the
-//! cycles that had ended when we began, the topics are folded to just that point, and no row is in flight.
+//! A target says how far it has come, in the very snapshot in which it is read. So once it has
+//! caught up with the cycles that had ended when we began, the topics are folded to just that
+//! point, and no row is in flight.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,12 +22,14 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Expected {
     pub(crate) folded: Folded,
-    /// The target lacks cycles that have ended, so it is compared with what it will hold once it has them.
+    /// The target lacks cycles that have ended, so it is compared with what it will hold once it
+    /// has them.
     pub(crate) is_behind: bool,
 }
 
 /// An option that `asked` lacks is taken from the choice that the target was last written with.
-/// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the target moves.
+/// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the
+/// target moves.
 pub(crate) fn expected(
     config: &Arc<Config>,
     target: &mut dyn Target,
@@ -45,15 +48,22 @@ pub(crate) fn expected(
     let mut moved_at = started;
     let mut last_lsn = None;
     loop {
-        let position = read_position(target.begin_reading(&upstream.destinations())?, &config.name)?;
+        let position = read_position(
+            target.begin_reading(&upstream.destinations())?,
+            &config.name,
+        )?;
         let choice = asked.or(&position.choice);
-        let has_same_choice = std::mem::replace(&mut upstream.mappings.choice, choice.clone()) == choice;
+        let has_same_choice =
+            std::mem::replace(&mut upstream.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
         let is_current = Some(&position.connector) == connector && position.lsn >= wanted_lsn;
         if has_same_choice && is_current && position.unloaded.is_empty() {
             upstream.read_checkpoint()?;
             let folded = Folded::up_to(&mut upstream, position, is_wanted)?;
-            return Ok(Expected { folded, is_behind: false });
+            return Ok(Expected {
+                folded,
+                is_behind: false,
+            });
         }
         if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
             moved_at = Instant::now();
@@ -61,9 +71,14 @@ pub(crate) fn expected(
         let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
         if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
             let folded = Folded::latest(&mut upstream, position, is_wanted)?;
-            return Ok(Expected { folded, is_behind: true });
+            return Ok(Expected {
+                folded,
+                is_behind: true,
+            });
         }
-        target.commit(None)?.map_err(|refusal| refusal.into_error("the comparison"))?;
+        target
+            .commit(None)?
+            .map_err(|refusal| refusal.into_error("the comparison"))?;
         stop::sleep(LOOK_AGAIN)?;
     }
 }

@@ -1,6 +1,7 @@
 //! A database as a sink: a replica of the tables, or their history.
 //!
-//! Invariant: the rows and the position are written in one transaction, which no other subscriber's overlaps.
+//! Invariant: the rows and the position are written in one transaction, which no other subscriber's
+//! overlaps.
 
 mod expected;
 
@@ -21,7 +22,8 @@ pub(crate) use expected::{Expected, expected};
 const POSITION_FORMAT: i32 = 1;
 /// Each table takes a few locks, and a database has only so many.
 const TABLES_A_TRANSACTION: usize = 20;
-/// Rows that go as parameters cost memory for each value, so a statement takes fewer than a batch has.
+/// Rows that go as parameters cost memory for each value, so a statement takes fewer than a batch
+/// has.
 const VALUES_A_STATEMENT: usize = 200_000;
 /// Each column of each batch is a parameter, and databases limit those.
 const MAX_PARAMETERS: usize = 20_000;
@@ -30,13 +32,19 @@ pub(crate) struct DatabaseSink {
     target: Box<dyn Target>,
     settings: Settings,
     moves_sequences: bool,
-    /// The `r` events of these schemas and this time go into a table that had no rows, so all of them are new.
+    /// The `r` events of these schemas and this time go into a table that had no rows, so all of
+    /// them are new.
     filling: HashSet<((SchemaId, SchemaId), Stamp)>,
 }
 
 impl DatabaseSink {
     pub(crate) fn new(target: Box<dyn Target>, settings: Settings, moves_sequences: bool) -> Self {
-        Self { target, settings, moves_sequences, filling: HashSet::new() }
+        Self {
+            target,
+            settings,
+            moves_sequences,
+            filling: HashSet::new(),
+        }
     }
 
     /// Does something to each table, in transactions that leave the position as it is.
@@ -56,22 +64,27 @@ impl DatabaseSink {
     }
 
     fn commit_unmoved(&mut self) -> Result<()> {
-        self.target.commit(None)?.map_err(|refusal| refusal.into_error("a new table"))
+        self.target
+            .commit(None)?
+            .map_err(|refusal| refusal.into_error("a new table"))
     }
 }
 
 impl Sink for DatabaseSink {
     fn position(&mut self) -> Result<Position> {
-        let position = read_position(self.target.begin(&BTreeSet::new())?, &self.settings.connector)?;
+        let position = read_position(
+            self.target.begin(&BTreeSet::new())?,
+            &self.settings.connector,
+        )?;
         self.commit_unmoved()?;
         Ok(position)
     }
 
     fn begin(&mut self, position: &Position, tables: &BTreeSet<TableName>) -> Result<()> {
         if read_position(self.target.begin(tables)?, &self.settings.connector)? != *position {
-            return Err(
-                Kind::Fenced.error("another `strandline apply` has written this target; going on from where it is")
-            );
+            return Err(Kind::Fenced.error(
+                "another `strandline apply` has written this target; going on from where it is",
+            ));
         }
         Ok(())
     }
@@ -90,9 +103,17 @@ impl Sink for DatabaseSink {
                 self.target.move_sequences(table)?;
             }
         }
-        let stored = StoredPosition { format: POSITION_FORMAT, position: serde_json::json!(position) };
+        let stored = StoredPosition {
+            format: POSITION_FORMAT,
+            position: serde_json::json!(position),
+        };
         let verdict = self.target.commit(Some(&stored))?;
-        verdict.map_err(|refusal| refusal.into_error(format!("the cycle that ends at source.lsn {}", position.lsn)))
+        verdict.map_err(|refusal| {
+            refusal.into_error(format!(
+                "the cycle that ends at source.lsn {}",
+                position.lsn
+            ))
+        })
     }
 
     /// In a history, a key change ends one row's versions and begins another's.
@@ -105,39 +126,66 @@ impl Sink for DatabaseSink {
     }
 
     fn write_in_bulk(&mut self, mutations: &[Mutation]) -> Result<bool> {
-        let Mutation { mapping, op, at, .. } = &mutations[0];
-        let are_new =
-            *op == Op::Read && (self.filling.contains(&(mapping.ids, *at)) || self.target.is_empty(mapping)?);
+        let Mutation {
+            mapping, op, at, ..
+        } = &mutations[0];
+        let are_new = *op == Op::Read
+            && (self.filling.contains(&(mapping.ids, *at)) || self.target.is_empty(mapping)?);
         if are_new {
             self.filling.insert((mapping.ids, *at));
         } else if mutations.iter().any(|mutation| mutation.op != Op::Create) {
             return Ok(false);
         }
         let rows = mutations.iter().map(Mutation::row).collect();
-        self.target.bulk_insert(&Batch { mapping, op: Op::Create, at: *at, rows }, are_new)
+        self.target.bulk_insert(
+            &Batch {
+                mapping,
+                op: Op::Create,
+                at: *at,
+                rows,
+            },
+            are_new,
+        )
     }
 
     /// The target checks references only after the last batch of a write.
     fn write_together(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
         // A delete needs nothing before it, and may free a unique value.
-        let (deletes, others): (Vec<&Mutation>, Vec<_>) = mutations.iter().partition(|it| it.op == Op::Delete);
+        let (deletes, others): (Vec<&Mutation>, Vec<_>) =
+            mutations.iter().partition(|it| it.op == Op::Delete);
         // Within a batch the database chooses the order, so a few mutations each get their own.
         let are_many = mutations.len() > MAX_RING;
         let ordered = [&deletes[..], &others[..]].concat();
-        let batches: Vec<_> = ordered.chunk_by(|first, second| are_many && first.is_like(second)).map(batch).collect();
-        let parameters: usize = batches.iter().map(|batch| 2 * batch.mapping.row.fields.len()).sum();
+        let batches: Vec<_> = ordered
+            .chunk_by(|first, second| are_many && first.is_like(second))
+            .map(batch)
+            .collect();
+        let parameters: usize = batches
+            .iter()
+            .map(|batch| 2 * batch.mapping.row.fields.len())
+            .sum();
         if parameters > MAX_PARAMETERS {
             return Ok(Answer::Later);
         }
-        let Err(refusal) = self.target.write(&batches)? else { return Ok(Answer::Done) };
+        let Err(refusal) = self.target.write(&batches)? else {
+            return Ok(Answer::Done);
+        };
 
         // A key change can also be made as a delete and an insert, with other writes in between.
-        let old_keys: Vec<_> = others.iter().filter_map(|mutation| mutation.replaces()).collect();
+        let old_keys: Vec<_> = others
+            .iter()
+            .filter_map(|mutation| mutation.replaces())
+            .collect();
         if are_many || old_keys.is_empty() {
             return Ok(Answer::Refused(refusal));
         }
-        let deletes = deletes.into_iter().chain(old_keys).map(|delete| batch(&[delete]));
-        let apart: Vec<_> = deletes.chain(others.into_iter().map(without_old_key)).collect();
+        let deletes = deletes
+            .into_iter()
+            .chain(old_keys)
+            .map(|delete| batch(&[delete]));
+        let apart: Vec<_> = deletes
+            .chain(others.into_iter().map(without_old_key))
+            .collect();
         Ok(self.target.write(&apart)?.map_err(|_| refusal).into())
     }
 
@@ -158,12 +206,22 @@ impl Sink for DatabaseSink {
     }
 }
 
-/// There is at least one mutation, and all are alike. A create replaces a row that the target has under its key.
+/// There is at least one mutation, and all are alike. A create replaces a row that the target has
+/// under its key.
 fn batch<'a>(mutations: &[&'a Mutation]) -> Batch<'a> {
     let first = mutations[0];
-    let op = if first.op == Op::Create { Op::Update } else { first.op };
+    let op = if first.op == Op::Create {
+        Op::Update
+    } else {
+        first.op
+    };
     let rows = mutations.iter().map(|mutation| mutation.row()).collect();
-    Batch { mapping: &first.mapping, op, at: first.at, rows }
+    Batch {
+        mapping: &first.mapping,
+        op,
+        at: first.at,
+        rows,
+    }
 }
 
 /// A key change becomes the insert of its new row. Any other mutation stays as it is.
@@ -171,14 +229,19 @@ fn without_old_key(mutation: &Mutation) -> Batch<'_> {
     let mut batch = batch(&[mutation]);
     if mutation.replaces().is_some() {
         batch.op = Op::Create;
-        batch.rows = vec![Row { replaces: None, ..mutation.row() }];
+        batch.rows = vec![Row {
+            replaces: None,
+            ..mutation.row()
+        }];
     }
     batch
 }
 
 /// A target that has no position stands at the very start.
 fn read_position(stored: Option<StoredPosition>, connector: &str) -> Result<Position> {
-    let Some(StoredPosition { format, position }) = stored else { return Ok(Position::default()) };
+    let Some(StoredPosition { format, position }) = stored else {
+        return Ok(Position::default());
+    };
     match serde_json::from_value(position) {
         Ok(position) if format == POSITION_FORMAT => Ok(position),
         _ => Err(Kind::Fatal.error(format!(

@@ -1,5 +1,5 @@
-//! Whole cycles that wait to be applied. Kafka orders only within a partition, so their events are sorted by
-//! `source.lsn`, on disk where they outgrow memory.
+//! Whole cycles that wait to be applied. Kafka orders only within a partition, so their events are
+//! sorted by `source.lsn`, on disk where they outgrow memory.
 
 use super::markers::EndedCycle;
 use crate::apply::position::{Partition, Position};
@@ -35,14 +35,21 @@ pub(crate) struct Backlog {
     pub(super) partitions: Vec<Partition>,
     events: Sorter,
     head: Vec<u8>,
-    /// Names the first record that is no event. Nothing behind that record in its partition has been read.
+    /// Names the first record that is no event. Nothing behind that record in its partition has
+    /// been read.
     pub(super) undecodable: Option<Error>,
 }
 
 impl Backlog {
     pub(super) fn new(cycles: Vec<EndedCycle>) -> Self {
         let events = Sorter::new(&std::env::temp_dir());
-        Self { cycles, partitions: Vec::new(), events, head: Vec::new(), undecodable: None }
+        Self {
+            cycles,
+            partitions: Vec::new(),
+            events,
+            head: Vec::new(),
+            undecodable: None,
+        }
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -54,10 +61,19 @@ impl Backlog {
         self.count() >= self.cycles.iter().map(EndedCycle::events).sum()
     }
 
-    /// Keeps an event of one of the cycles. Any other is of a cycle that has not ended, and is read again later.
+    /// Keeps an event of one of the cycles. Any other is of a cycle that has not ended, and is read
+    /// again later.
     #[inline]
-    pub(super) fn push(&mut self, partition: usize, offset: i64, mapping: usize, event: &Event) -> Result<()> {
-        let Some((first, last)) = self.cycles.first().zip(self.cycles.last()) else { return Ok(()) };
+    pub(super) fn push(
+        &mut self,
+        partition: usize,
+        offset: i64,
+        mapping: usize,
+        event: &Event,
+    ) -> Result<()> {
+        let Some((first, last)) = self.cycles.first().zip(self.cycles.last()) else {
+            return Ok(());
+        };
         if !(first.first_lsn..=last.last_lsn).contains(&event.lsn) {
             return Ok(());
         }
@@ -69,7 +85,8 @@ impl Backlog {
         head.extend([event.op as u8, event.changes_key.into()]);
         put_bytes(head, event.key);
         put_bytes(head, event.replaces.unwrap_or_default());
-        self.events.push(&event.lsn.to_be_bytes(), [head, event.row])
+        self.events
+            .push(&event.lsn.to_be_bytes(), [head, event.row])
     }
 
     pub(crate) fn in_order(&mut self) -> Result<(&[EndedCycle], OrderedEvents<'_>)> {

@@ -1,8 +1,9 @@
 //! Collects the events of cycles that have ended, from every change topic.
 //!
-//! Invariant: a cycle is handed on only with as many events as its END marker counts. A Kafka transaction becomes
-//! visible partition by partition, so END often comes first, and we read on until the count is reached.
-//! The connector's checkpoint only says which topics there are, and when waiting longer is in vain.
+//! Invariant: a cycle is handed on only with as many events as its END marker counts. A Kafka
+//! transaction becomes visible partition by partition, so END often comes first, and we read on
+//! until the count is reached. The connector's checkpoint only says which topics there are, and
+//! when waiting longer is in vain.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -34,8 +35,17 @@ pub(super) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub(super) fn new(upstream: &'a mut Upstream, position: &'a Position, cycles: Vec<EndedCycle>) -> Self {
-        Self { upstream, position, backlog: Backlog::new(cycles), read_to: BTreeMap::new() }
+    pub(super) fn new(
+        upstream: &'a mut Upstream,
+        position: &'a Position,
+        cycles: Vec<EndedCycle>,
+    ) -> Self {
+        Self {
+            upstream,
+            position,
+            backlog: Backlog::new(cycles),
+            read_to: BTreeMap::new(),
+        }
     }
 
     /// Reads the change topics until the backlog has every event up to `last_lsn`.
@@ -58,7 +68,9 @@ impl<'a> Collector<'a> {
                 info.is_none_or(|info| info.reaches(&recorded.ends))
             });
             if has_read_all && checkpoint.head.lsn >= last_lsn {
-                return Ok(Unapplied::Gap("compaction has removed events that were not yet applied".to_owned()));
+                return Ok(Unapplied::Gap(
+                    "compaction has removed events that were not yet applied".to_owned(),
+                ));
             }
             if self.backlog.count() > count {
                 progress_at = Instant::now();
@@ -100,7 +112,12 @@ impl<'a> Collector<'a> {
         let mut spans: Vec<_> = ends.iter().flat_map(unread).collect();
         // By topic and number, a partition's place in the backlog.
         let mut places = BTreeMap::<String, BTreeMap<i32, usize>>::new();
-        for Span { topic, partition: number, offsets } in &mut spans {
+        for Span {
+            topic,
+            partition: number,
+            offsets,
+        } in &mut spans
+        {
             if let Some(next) = self.read_to.insert((topic.clone(), *number), offsets.end) {
                 offsets.start = next;
             }
@@ -108,13 +125,27 @@ impl<'a> Collector<'a> {
                 let of_topic = places.entry(topic.clone()).or_default();
                 of_topic.insert(*number, backlog.partitions.len());
                 let topic_id = ends[topic].id.clone();
-                backlog.partitions.push(Partition { topic: topic.as_str().into(), topic_id, number: *number });
+                backlog.partitions.push(Partition {
+                    topic: topic.as_str().into(),
+                    topic_id,
+                    number: *number,
+                });
             }
         }
-        let Upstream { reader, mappings, checkpoint, observer, .. } = &mut *self.upstream;
+        let Upstream {
+            reader,
+            mappings,
+            checkpoint,
+            observer,
+            ..
+        } = &mut *self.upstream;
         reader.read(&spans, &mut |record, offset| {
-            let Some(places) = places.get_mut(record.topic) else { return Ok(()) };
-            let Some(&place) = places.get(&record.partition) else { return Ok(()) };
+            let Some(places) = places.get_mut(record.topic) else {
+                return Ok(());
+            };
+            let Some(&place) = places.get(&record.partition) else {
+                return Ok(());
+            };
             if record.received().is_mere_tombstone(mappings.form) {
                 return Ok(());
             }
@@ -122,7 +153,9 @@ impl<'a> Collector<'a> {
             if let Some((mapping, event)) = mappings.decode(checkpoint, record.received())? {
                 return backlog.push(place, offset, mapping, &event);
             }
-            backlog.undecodable.get_or_insert_with(|| mappings.undecodable(checkpoint, record, offset));
+            backlog
+                .undecodable
+                .get_or_insert_with(|| mappings.undecodable(checkpoint, record, offset));
             places.remove(&record.partition);
             Ok(())
         })

@@ -1,7 +1,7 @@
 //! The topics, folded into each table's rows at the end of one cycle.
 //!
-//! A fold serves a subscriber from beyond `keep_whole`, where compaction has left each row's last event only and deletes
-//! may be gone altogether; and it is what a target is compared with.
+//! A fold serves a subscriber from beyond `keep_whole`, where compaction has left each row's last
+//! event only and deletes may be gone altogether; and it is what a target is compared with.
 //!
 //! Invariant: a fold to the checkpoint has the count and checksum that the connector recorded.
 
@@ -35,7 +35,8 @@ pub(crate) struct Folded {
     tables: Vec<(String, Rc<TableMapping>, usize)>,
     /// Where a target with these rows stands.
     pub(crate) position: Position,
-    /// The columns that rows have and their tables no longer do. It is filled as the rows are visited.
+    /// The columns that rows have and their tables no longer do. It is filled as the rows are
+    /// visited.
     pub(crate) left_out: RefCell<ColumnsByTable>,
 }
 
@@ -49,7 +50,11 @@ pub(crate) struct FoldedTable<'a> {
 
 impl Folded {
     /// Folds to the end of the connector's last cycle, for a sink that stands at `position`.
-    pub(crate) fn latest(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
+    pub(crate) fn latest(
+        upstream: &mut Upstream,
+        mut position: Position,
+        is_wanted: Wanted,
+    ) -> Result<Self> {
         let mut own_topics = upstream.await_cycle_end()?;
         let state_topic = own_topics.remove(&upstream.names.state);
         position.connector = state_topic.map(|state| state.id).unwrap_or_default();
@@ -62,7 +67,11 @@ impl Folded {
     }
 
     /// The upstream's checkpoint must not be older than `position`.
-    pub(crate) fn up_to(upstream: &mut Upstream, mut position: Position, is_wanted: Wanted) -> Result<Self> {
+    pub(crate) fn up_to(
+        upstream: &mut Upstream,
+        mut position: Position,
+        is_wanted: Wanted,
+    ) -> Result<Self> {
         let ends = ends_up_to(upstream.describe_change_topics()?, &[position.ends()]);
         let checkpoint = &upstream.checkpoint;
         let mappings = &mut upstream.mappings;
@@ -91,10 +100,14 @@ impl Folded {
                 tracing::warn!("the topic {topic} has been deleted, so {label} is left as it is");
                 continue;
             }
-            let is_damaged = is_comparable && Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
+            let is_damaged = is_comparable
+                && Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
             match mappings.of_table(checkpoint, label, state)? {
-                Some(place) if !is_damaged => tables.push((topic.to_owned(), mappings[place].clone(), place)),
-                // `Held`, because the cure comes from the connector: compaction may merely have overtaken us.
+                Some(place) if !is_damaged => {
+                    tables.push((topic.to_owned(), mappings[place].clone(), place))
+                }
+                // `Held`, because the cure comes from the connector: compaction may merely have
+                // overtaken us.
                 _ => {
                     let note = foreign_records.note(topic);
                     return Err(Kind::Held.error(format!(
@@ -105,7 +118,12 @@ impl Folded {
             }
         }
         position.topics = offsets_at(ends);
-        Ok(Self { scratch, tables, position, left_out: RefCell::default() })
+        Ok(Self {
+            scratch,
+            tables,
+            position,
+            left_out: RefCell::default(),
+        })
     }
 
     /// The observer counts the rows that are visited.
@@ -113,7 +131,13 @@ impl Folded {
         let mirror = &self.scratch.mirror;
         self.tables
             .iter()
-            .map(|(topic, mapping, _)| FoldedTable { mirror, observer, topic, mapping, left_out: &self.left_out })
+            .map(|(topic, mapping, _)| FoldedTable {
+                mirror,
+                observer,
+                topic,
+                mapping,
+                left_out: &self.left_out,
+            })
             .collect()
     }
 
@@ -156,7 +180,11 @@ impl Contents for FoldedTable<'_> {
         let stored = self.mirror.rows(prefix, Digest::default());
         // Each row is a key, and an image in the table's present columns.
         let mut visit_all = |rows: Vec<(Vec<u8>, Vec<u8>)>| {
-            let rows = rows.iter().map(|(key, image)| Row { key, image, replaces: None });
+            let rows = rows.iter().map(|(key, image)| Row {
+                key,
+                image,
+                replaces: None,
+            });
             visit(&Vec::from_iter(rows))
         };
         let mut projections = BTreeMap::new();
@@ -172,7 +200,8 @@ impl Contents for FoldedTable<'_> {
             let projection = projections[&schema].as_ref();
             let image = projection.and_then(|projection| projection.apply(image, &mut buffer));
             let mut key = Vec::new();
-            let Some(image) = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image) else {
+            let Some(image) = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image)
+            else {
                 let about = self.about();
                 let key = self.mapping.show_key(&key);
                 return Err(Kind::Fatal.error(format!(
@@ -188,6 +217,10 @@ impl Contents for FoldedTable<'_> {
                 visit_all(std::mem::take(&mut chunk))?;
             }
         }
-        if chunk.is_empty() { Ok(()) } else { visit_all(chunk) }
+        if chunk.is_empty() {
+            Ok(())
+        } else {
+            visit_all(chunk)
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! The table mapping of each pair of schemas that has been met. Events name their mapping by its place here.
+//! The table mapping of each pair of schemas that has been met. Events name their mapping by its
+//! place here.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -40,7 +41,14 @@ impl std::ops::Index<usize> for Mappings {
 
 impl Mappings {
     pub(crate) fn new(registry: Option<SchemaRegistry>, form: Form, choice: Choice) -> Self {
-        Self { registry, form, choice, known: Vec::new(), places: HashMap::new(), last: 0 }
+        Self {
+            registry,
+            form,
+            choice,
+            known: Vec::new(),
+            places: HashMap::new(),
+            last: 0,
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
@@ -58,10 +66,14 @@ impl Mappings {
         checkpoint: &Checkpoint,
         record: Received<'a>,
     ) -> Result<Option<(usize, Event<'a>)>> {
-        let Some(ids) = record.schemas(self.form) else { return Ok(None) };
+        let Some(ids) = record.schemas(self.form) else {
+            return Ok(None);
+        };
         let table_in_envelope = |row: &Layout| {
-            let Envelope { schema, table, .. } = Envelope::read(row, avro::unframe(record.value?)?.1)?;
-            let [schema, table] = [schema, table].map(|name| String::from_utf8_lossy(name).into_owned());
+            let Envelope { schema, table, .. } =
+                Envelope::read(row, avro::unframe(record.value?)?.1)?;
+            let [schema, table] =
+                [schema, table].map(|name| String::from_utf8_lossy(name).into_owned());
             Some(TableName { schema, table })
         };
         let place = self.find(checkpoint, ids, table_in_envelope)?;
@@ -75,7 +87,9 @@ impl Mappings {
         label: &str,
         state: &TableState,
     ) -> Result<Option<usize>> {
-        self.find(checkpoint, (state.key.id, state.value.id), |_| label.parse().ok())
+        self.find(checkpoint, (state.key.id, state.value.id), |_| {
+            label.parse().ok()
+        })
     }
 
     /// `None` if these schemas are unknown, or not a table's. `table` is asked unless they name it.
@@ -92,8 +106,12 @@ impl Mappings {
         if !self.places.contains_key(&ids) {
             let key_schema = fetch_schema(&mut self.registry, checkpoint, ids.0)?;
             let value_schema = fetch_schema(&mut self.registry, checkpoint, ids.1)?;
-            let found = key_schema.zip(value_schema).and_then(|(key, value)| self.describe(ids, key, &value, table));
-            let Some((mapping, reader)) = found else { return Ok(None) };
+            let found = key_schema
+                .zip(value_schema)
+                .and_then(|(key, value)| self.describe(ids, key, &value, table));
+            let Some((mapping, reader)) = found else {
+                return Ok(None);
+            };
             self.choice.check_alone(&mapping.source, checkpoint)?;
             self.places.insert(ids, self.known.len());
             self.known.push((Rc::new(mapping), reader));
@@ -134,8 +152,15 @@ impl Mappings {
         Some((mapping, reader))
     }
 
-    pub(super) fn undecodable(&mut self, checkpoint: &Checkpoint, record: Record, offset: i64) -> Error {
-        let Record { topic, partition, .. } = record;
+    pub(super) fn undecodable(
+        &mut self,
+        checkpoint: &Checkpoint,
+        record: Record,
+        offset: i64,
+    ) -> Error {
+        let Record {
+            topic, partition, ..
+        } = record;
         let key = record.key.unwrap_or_default();
         let key_schema = avro::unframe(key).map(|(id, _)| id);
         let recorded = checkpoint.topics.get(topic);
@@ -154,10 +179,11 @@ impl Mappings {
     /// Any record's key, for a message.
     fn show_key(&mut self, key: &[u8]) -> String {
         let decoded = match self.form.format {
-            Format::Avro => {
-                avro::unframe(key).and_then(|(id, datum)| Some(show_key(&self.registry.fetch(id).ok()??, datum)))
-            }
-            Format::Json => serde_json::from_slice::<Value>(key).ok().map(|key| format!("{:.200}", key.to_string())),
+            Format::Avro => avro::unframe(key)
+                .and_then(|(id, datum)| Some(show_key(&self.registry.fetch(id).ok()??, datum))),
+            Format::Json => serde_json::from_slice::<Value>(key)
+                .ok()
+                .map(|key| format!("{:.200}", key.to_string())),
         };
         decoded.unwrap_or_else(|| format!("\"{}\"", key[..key.len().min(100)].escape_ascii()))
     }

@@ -45,7 +45,11 @@ pub(super) struct Markers {
 
 impl Markers {
     pub(super) fn new(topic: &str, format: Format) -> Self {
-        Self { topic: topic.into(), format, warned: None }
+        Self {
+            topic: topic.into(),
+            format,
+            warned: None,
+        }
     }
 
     /// The cycles after `position` whose END lies within `ends`.
@@ -58,9 +62,15 @@ impl Markers {
     ) -> Result<Vec<EndedCycle>> {
         let topic = &self.topic;
         let mut cycles = Vec::new();
-        let Some(info) = ends.get(&**topic) else { return Ok(cycles) };
+        let Some(info) = ends.get(&**topic) else {
+            return Ok(cycles);
+        };
         let connector = Rc::<str>::from(connector);
-        let partition = Rc::new(Partition { topic: topic.clone(), topic_id: info.id.clone(), number: 0 });
+        let partition = Rc::new(Partition {
+            topic: topic.clone(),
+            topic_id: info.id.clone(),
+            number: 0,
+        });
         let mut foreign = None;
         log.read(&position.unread(topic, info), &mut |record, offset| {
             let decode = |value| fixed::TRANSACTION_VALUE.decode(self.format, value);
@@ -91,7 +101,8 @@ impl Markers {
     }
 }
 
-/// The first and last `source.lsn` of an END marker's cycle. Its id is `<cycle>:<source.lsn of the first event>`.
+/// The first and last `source.lsn` of an END marker's cycle. Its id is `<cycle>:<source.lsn of the
+/// first event>`.
 fn ended_lsns(marker: &Value) -> Option<(i64, i64)> {
     let (_, first) = marker["id"].as_str()?.split_once(':')?;
     let first: i64 = first.parse().ok()?;

@@ -1,10 +1,12 @@
-//! What a subscriber lacks: whole cycles in their order, or the topics folded into rows where events are gone.
+//! What a subscriber lacks: whole cycles in their order, or the topics folded into rows where
+//! events are gone.
 //!
 //! ```text
 //!  END markers ──count──▶ collector ──sort by source.lsn──▶ backlog
 //! ```
 //!
-//! Invariant: cycles are handed on only in an unbroken run from the subscriber's position. Anything else is a gap.
+//! Invariant: cycles are handed on only in an unbroken run from the subscriber's position. Anything
+//! else is a gap.
 
 mod backlog;
 mod collector;
@@ -50,28 +52,37 @@ impl Feed {
             return Ok(Unapplied::Nothing);
         };
         if position.lsn > 0 && position.connector != *connector {
-            return Ok(Unapplied::Gap(format!("the topic {state_topic} has been created anew")));
+            return Ok(Unapplied::Gap(format!(
+                "the topic {state_topic} has been created anew"
+            )));
         }
         let mut cycles = markers.read(&mut upstream.reader, position, connector, &own_topics)?;
         if cycles.is_empty() && !looks_around {
             return Ok(Unapplied::Nothing);
         }
-        let reached = |cycles: &[EndedCycle]| cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
+        let reached =
+            |cycles: &[EndedCycle]| cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
         let transaction_topic = &upstream.names.transaction;
         if reached(&cycles) < upstream.last_ended_lsn() {
-            // The END that goes with the checkpoint has been written. It is either about to show, or has expired.
+            // The END that goes with the checkpoint has been written. It is either about to show,
+            // or has expired.
             let written = upstream.written()?.describe(&[transaction_topic])?;
             cycles = markers.read(&mut upstream.reader, position, connector, &written)?;
         }
         let starts = std::iter::once(position.lsn).chain(cycles.iter().map(|cycle| cycle.last_lsn));
-        let is_unbroken = starts.zip(&cycles).all(|(last, cycle)| cycle.first_lsn == last + 1);
+        let is_unbroken = starts
+            .zip(&cycles)
+            .all(|(last, cycle)| cycle.first_lsn == last + 1);
         if !is_unbroken || reached(&cycles) < upstream.last_ended_lsn() {
-            let cause = format!("{transaction_topic} no longer has every cycle since the last one applied");
+            let cause =
+                format!("{transaction_topic} no longer has every cycle since the last one applied");
             return Ok(Unapplied::Gap(cause));
         }
         loop {
-            let unapplied = Collector::new(upstream, position, cycles.clone()).collect(reached(&cycles))?;
-            let is_stuck = matches!(&unapplied, Unapplied::Cycles(backlog) if backlog.undecodable.is_some());
+            let unapplied =
+                Collector::new(upstream, position, cycles.clone()).collect(reached(&cycles))?;
+            let is_stuck =
+                matches!(&unapplied, Unapplied::Cycles(backlog) if backlog.undecodable.is_some());
             if !is_stuck || !upstream.learn_schemas()? {
                 return Ok(unapplied);
             }

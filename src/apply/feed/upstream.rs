@@ -1,4 +1,5 @@
-//! The connector as a subscriber knows it: its topics, its last checkpoint, and the tables that it publishes.
+//! The connector as a subscriber knows it: its topics, its last checkpoint, and the tables that it
+//! publishes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ use crate::observe::Observer;
 use crate::replay::{Ends, latest_checkpoint, read_checkpoint};
 use crate::retry::{Attempt, Backoff, retry};
 
-/// How often an idle subscriber looks for what brings no END: an empty table, or markers that have expired.
+/// How often an idle subscriber looks for what brings no END: an empty table, or markers that have
+/// expired.
 const LOOK_AROUND: Duration = Duration::from_secs(60);
 const LOOK_FOR_END: Duration = Duration::from_millis(100);
 
@@ -59,7 +61,8 @@ impl Upstream {
 
     /// The state topic and the transaction topic.
     pub(crate) fn describe_own_topics(&mut self) -> Result<Ends> {
-        self.reader.describe(&[&self.names.state, &self.names.transaction])
+        self.reader
+            .describe(&[&self.names.state, &self.names.transaction])
     }
 
     pub(super) fn describe_change_topics(&mut self) -> Result<Ends> {
@@ -73,7 +76,8 @@ impl Upstream {
     }
 
     pub(super) fn is_checkpoint_stale(&self) -> bool {
-        self.checkpoint_read_at.is_none_or(|last| last.elapsed() >= LOOK_AROUND)
+        self.checkpoint_read_at
+            .is_none_or(|last| last.elapsed() >= LOOK_AROUND)
     }
 
     pub(crate) fn read_checkpoint(&mut self) -> Result<()> {
@@ -91,8 +95,8 @@ impl Upstream {
         }
     }
 
-    /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible after the event.
-    /// Returns whether there were any schemas to learn.
+    /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible
+    /// after the event. Returns whether there were any schemas to learn.
     pub(super) fn learn_schemas(&mut self) -> Result<bool> {
         if self.mappings.form.format != Format::Json {
             return Ok(false);
@@ -103,8 +107,9 @@ impl Upstream {
         Ok(self.checkpoint.schemas.len() > known)
     }
 
-    /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes on publishing.
-    /// Returns the state and transaction topics as they were before it was read, so that no later END is stepped over.
+    /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes
+    /// on publishing. Returns the state and transaction topics as they were before it was read, so
+    /// that no later END is stepped over.
     pub(super) fn await_cycle_end(&mut self) -> Result<Ends> {
         let mut last_sequence = None;
         let mut progress_at = Instant::now();
@@ -130,7 +135,9 @@ impl Upstream {
                     self.observer.made_progress();
                 }
                 Some(_) if progress_at.elapsed() >= self.timeout => {
-                    return Err(Kind::Held.error(format!("{problem}; let `strandline run` end a cycle")));
+                    return Err(
+                        Kind::Held.error(format!("{problem}; let `strandline run` end a cycle"))
+                    );
                 }
                 Some(_) => {}
             }
@@ -147,7 +154,10 @@ impl Upstream {
     /// The sink's names for all published tables.
     pub(crate) fn destinations(&self) -> BTreeSet<TableName> {
         let tables = table_names(&self.checkpoint);
-        tables.iter().map(|table| self.mappings.choice.destination(table)).collect()
+        tables
+            .iter()
+            .map(|table| self.mappings.choice.destination(table))
+            .collect()
     }
 
     /// The places of the present mappings of the tables whose events a sink gets.
@@ -165,7 +175,9 @@ impl Upstream {
         for (label, columns) in &position.left_out {
             if let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str())
                 && let Some(place) = self.mappings.of_table(&self.checkpoint, label, state)?
-                && let Some(column) = columns.iter().find(|it| self.mappings[place].row.position(it).is_some())
+                && let Some(column) = columns
+                    .iter()
+                    .find(|it| self.mappings[place].row.position(it).is_some())
             {
                 return Ok(Some(format!("column {} of {label}", ident(column))));
             }

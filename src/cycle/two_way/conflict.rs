@@ -11,7 +11,8 @@ use crate::plan::Table;
 
 pub(super) const KINDS: [&str; 4] = ["update", "create", "delete", "refused"];
 
-/// A record as `schemas/conflict-value.avsc` has it. Journals hold it too, so its fields are a format.
+/// A record as `schemas/conflict-value.avsc` has it. Journals hold it too, so its fields are a
+/// format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Conflict {
     pub(crate) table: String,
@@ -50,7 +51,10 @@ impl Contested<'_> {
     }
 
     pub(super) fn refused(&self, cause: &str) -> Conflict {
-        Conflict { cause: Some(format!("the {} refuses it: {cause}", self.giver.other())), ..self.record("refused") }
+        Conflict {
+            cause: Some(format!("the {} refuses it: {cause}", self.giver.other())),
+            ..self.record("refused")
+        }
     }
 
     fn record(&self, kind: &str) -> Conflict {
@@ -63,7 +67,11 @@ impl Contested<'_> {
                 .map_or_else(|| hex::encode(image), |row| row.to_string())
         };
         let Versions { base, given, held } = self.versions;
-        let (source, peer) = if self.giver == Side::Source { (given, held) } else { (held, given) };
+        let (source, peer) = if self.giver == Side::Source {
+            (given, held)
+        } else {
+            (held, given)
+        };
         Conflict {
             table: self.table.label.clone(),
             key: self.table.show_key(self.key),

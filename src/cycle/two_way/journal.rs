@@ -1,7 +1,7 @@
 //! What one side was given, as that side keeps it until Kafka has it too.
 //!
-//! Invariant: the journal commits with the rows that it describes. So after a crash, what we wrote is never taken for a user's edit.
-//! Its records are a format, of the ledger's version.
+//! Invariant: the journal commits with the rows that it describes. So after a crash, what we wrote
+//! is never taken for a user's edit. Its records are a format, of the ledger's version.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -48,14 +48,21 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(super) fn new(spill: &Path) -> Self {
-        Self { records: Spool::new(spill) }
+        Self {
+            records: Spool::new(spill),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.records.end() == 0
     }
 
-    pub(super) fn push_row(&mut self, table: usize, key: &[u8], image: Option<&[u8]>) -> Result<()> {
+    pub(super) fn push_row(
+        &mut self,
+        table: usize,
+        key: &[u8],
+        image: Option<&[u8]>,
+    ) -> Result<()> {
         let mut head = vec![ROW];
         put_long(&mut head, table as i64);
         put_bytes(&mut head, key);
@@ -68,7 +75,9 @@ impl Journal {
     }
 
     pub(super) fn each(&self, mut visit: impl FnMut(JournalRecord) -> Result<()>) -> Result<()> {
-        self.records.each(0..self.records.end(), |_, record| visit(parse(record).ok_or_else(damaged)?))
+        self.records.each(0..self.records.end(), |_, record| {
+            visit(parse(record).ok_or_else(damaged)?)
+        })
     }
 
     pub(super) fn store(&self, side: &mut dyn Partner) -> Result<()> {
@@ -88,12 +97,17 @@ impl Journal {
     pub(super) fn fetch(side: &mut dyn Partner, spill: &Path) -> Result<Self> {
         let mut journal = Self::new(spill);
         side.read_journal(&mut |chunk| journal.add_chunk(chunk))?;
-        if journal.is_empty() { Err(damaged()) } else { Ok(journal) }
+        if journal.is_empty() {
+            Err(damaged())
+        } else {
+            Ok(journal)
+        }
     }
 
     fn add_chunk(&mut self, mut chunk: &[u8]) -> Result<()> {
         while !chunk.is_empty() {
-            self.records.push(&[take_bytes(&mut chunk).ok_or_else(damaged)?])?;
+            self.records
+                .push(&[take_bytes(&mut chunk).ok_or_else(damaged)?])?;
         }
         Ok(())
     }
@@ -131,12 +145,24 @@ mod tests {
         let kept: serde_json::Value =
             serde_json::from_str(include_str!("../../../tests/released/two-way-1.json")).unwrap();
         let ledger = Ledger::deserialize(&kept["ledger"]).unwrap();
-        assert_eq!(ledger, Ledger { token: "b".into(), serial: 7, journal_from: Some(5) });
+        assert_eq!(
+            ledger,
+            Ledger {
+                token: "b".into(),
+                serial: 7,
+                journal_from: Some(5)
+            }
+        );
         let [_, peer] = SyncState::deserialize(&kept["sync"]).unwrap().sides;
-        assert_eq!((peer.serial, peer.settled, peer.conflicts_sent, peer.refused), (7, 6, 1, [9].into()));
+        assert_eq!(
+            (peer.serial, peer.settled, peer.conflicts_sent, peer.refused),
+            (7, 6, 1, [9].into())
+        );
 
         let mut journal = Journal::new(&std::env::temp_dir());
-        journal.add_chunk(&hex::decode(kept["journal"].as_str().unwrap()).unwrap()).unwrap();
+        journal
+            .add_chunk(&hex::decode(kept["journal"].as_str().unwrap()).unwrap())
+            .unwrap();
         let mut records = Vec::new();
         let show = |entry: JournalRecord| match entry {
             JournalRecord::Row { table, key, image } => format!("{table} {key:?} {image:?}"),
@@ -149,6 +175,15 @@ mod tests {
             Ok(())
         };
         journal.each(keep).unwrap();
-        assert_eq!(records, ["1 public.visit", "1 [3] Some([6])", "1 [4] None", "update", "{9}"]);
+        assert_eq!(
+            records,
+            [
+                "1 public.visit",
+                "1 [3] Some([6])",
+                "1 [4] None",
+                "update",
+                "{9}"
+            ]
+        );
     }
 }

@@ -1,7 +1,8 @@
 //! The ledger, by which a two-way connector recognises each database and how far it has come.
 //!
-//! Invariant: a side's serial rises before any of its changes is passed on, and with every delivery to it. So a database
-//! whose serial is below the checkpoint's lacks rows that were published, and only an instance that knows the serial can deliver.
+//! Invariant: a side's serial rises before any of its changes is passed on, and with every delivery
+//! to it. So a database whose serial is below the checkpoint's lacks rows that were published, and
+//! only an instance that knows the serial can deliver.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +31,10 @@ pub(super) struct Partners {
 
 impl Ledger {
     pub(super) fn issue() -> Self {
-        Self { token: uuid::Uuid::new_v4().to_string(), ..Self::default() }
+        Self {
+            token: uuid::Uuid::new_v4().to_string(),
+            ..Self::default()
+        }
     }
 
     /// Why this is not the database that the checkpoint knows, if it is not.
@@ -47,35 +51,48 @@ impl Ledger {
 
 impl Partners {
     pub(super) fn open(openers: &[OpenPartner; 2]) -> Result<Self> {
-        let [source, peer] = Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
-        Ok(Self { sides: [source?, peer?], ledgers: Default::default() })
+        let [source, peer] =
+            Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
+        Ok(Self {
+            sides: [source?, peer?],
+            ledgers: Default::default(),
+        })
     }
 
-    /// Opens a transaction on one side, and returns its ledger. A database without one has an empty token.
+    /// Opens a transaction on one side, and returns its ledger. A database without one has an empty
+    /// token.
     pub(super) fn begin(&mut self, side: Side) -> Result<Ledger> {
         let stored = self.sides[side as usize].begin_exchange();
         match stored.map_err(|error| on(side, error))? {
             None => Ok(Ledger::default()),
-            Some(stored) if stored.format == FORMAT => Ok(serde_json::from_value(stored.position).unwrap_or_default()),
-            Some(_) => Err(Kind::Fatal.error(format!("the {side} is kept in step by a later release; run that one"))),
+            Some(stored) if stored.format == FORMAT => {
+                Ok(serde_json::from_value(stored.position).unwrap_or_default())
+            }
+            Some(_) => Err(Kind::Fatal.error(format!(
+                "the {side} is kept in step by a later release; run that one"
+            ))),
         }
     }
 
     /// Opens a transaction on a side that must be as we left it.
     pub(super) fn resume(&mut self, side: Side) -> Result<()> {
         if self.begin(side)? != self.ledgers[side as usize] {
-            return Err(
-                Kind::Conflict.error(format!("the {side} is not as this instance left it, and is looked at again"))
-            );
+            return Err(Kind::Conflict.error(format!(
+                "the {side} is not as this instance left it, and is looked at again"
+            )));
         }
         Ok(())
     }
 
     /// Commits a side's transaction, and with it the new ledger, if one is given.
     pub(super) fn commit(&mut self, side: Side, ledger: Option<Ledger>) -> Result<()> {
-        let stored =
-            ledger.as_ref().map(|ledger| StoredPosition { format: FORMAT, position: serde_json::json!(ledger) });
-        let verdict = self.sides[side as usize].commit(stored.as_ref()).map_err(|error| on(side, error))?;
+        let stored = ledger.as_ref().map(|ledger| StoredPosition {
+            format: FORMAT,
+            position: serde_json::json!(ledger),
+        });
+        let verdict = self.sides[side as usize]
+            .commit(stored.as_ref())
+            .map_err(|error| on(side, error))?;
         verdict.map_err(|refusal| {
             let cause = refusal.cause;
             Kind::Held.error(format!(
@@ -92,7 +109,11 @@ impl Partners {
     /// The side's ledger with the next serial.
     pub(super) fn next(&self, side: Side, journal_from: Option<u64>) -> Ledger {
         let ledger = &self.ledgers[side as usize];
-        Ledger { token: ledger.token.clone(), serial: ledger.serial + 1, journal_from }
+        Ledger {
+            token: ledger.token.clone(),
+            serial: ledger.serial + 1,
+            journal_from,
+        }
     }
 
     /// Removes a journal that has been published.

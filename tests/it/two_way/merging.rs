@@ -25,9 +25,16 @@ fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
         ),
         ["1 2 4.50 20", "0 2 2.25 30"]
     );
-    assert_eq!(pair.conflict_summaries(), [r#"update {"id":1} note peer"#, r#"update {"id":2} note source"#]);
+    assert_eq!(
+        pair.conflict_summaries(),
+        [
+            r#"update {"id":1} note peer"#,
+            r#"update {"id":2} note source"#
+        ]
+    );
     let note = |version: &str| {
-        serde_json::from_str::<serde_json::Value>(pair.conflicts()[0][version].as_str().unwrap()).unwrap()["note"]
+        serde_json::from_str::<serde_json::Value>(pair.conflicts()[0][version].as_str().unwrap())
+            .unwrap()["note"]
             .clone()
     };
     assert_eq!(["base", "source", "peer"].map(note), [-1, 10, 20]);
@@ -35,11 +42,27 @@ fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
     source.configure("peer.conflict = 'peer'");
     peer.execute("UPDATE contact SET note = 40 WHERE id = 3");
     source.execute("UPDATE contact SET note = 50 WHERE id = 3");
-    let label = if source.is_postgres() { "public.contact".into() } else { source.expand("{name}db.contact") };
+    let label = if source.is_postgres() {
+        "public.contact".into()
+    } else {
+        source.expand("{name}db.contact")
+    };
     let mut connector = Monitored::ready(source, &[]);
     connector.process.wait_for_fresh_cycle();
-    assert_eq!(connector.metric("conflicts_total", &format!(r#"table="{label}",kind="update""#)), 1.0);
-    assert_eq!(connector.metric("conflicts_total", &format!(r#"table="{label}",kind="refused""#)), 0.0);
+    assert_eq!(
+        connector.metric(
+            "conflicts_total",
+            &format!(r#"table="{label}",kind="update""#)
+        ),
+        1.0
+    );
+    assert_eq!(
+        connector.metric(
+            "conflicts_total",
+            &format!(r#"table="{label}",kind="refused""#)
+        ),
+        0.0
+    );
     assert_eq!(source.value("SELECT note FROM contact WHERE id = 3"), "40");
 }
 
@@ -52,13 +75,20 @@ fn a_deleted_row_stays_for_an_edit_or_a_new_detail(pair: Pair) {
          DELETE FROM contact WHERE id = 4",
     );
     pair.settles_in(1);
-    assert_eq!(source.column("SELECT id FROM contact ORDER BY id"), ["1", "2", "4"]);
+    assert_eq!(
+        source.column("SELECT id FROM contact ORDER BY id"),
+        ["1", "2", "4"]
+    );
     assert_eq!(source.column("SELECT contact FROM visit"), ["2"]);
     let mut conflicts = pair.conflict_summaries();
     conflicts.sort();
     assert_eq!(
         conflicts,
-        [r#"delete {"id":1} address peer"#, r#"delete {"id":2} peer"#, r#"delete {"id":4} phone source"#]
+        [
+            r#"delete {"id":1} address peer"#,
+            r#"delete {"id":2} peer"#,
+            r#"delete {"id":4} phone source"#
+        ]
     );
 }
 
@@ -72,20 +102,35 @@ fn the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites(pair: Pair)
     );
     let before = pair.rows();
     let preview = source.command(&["diff"]).fails(3, &[]).stdout;
-    assert!(preview.contains("to the source: 2 created, 1 updated, 1 in conflict"), "{preview}");
-    assert!(preview.contains("to the peer: 1 created, 1 in conflict"), "{preview}");
+    assert!(
+        preview.contains("to the source: 2 created, 1 updated, 1 in conflict"),
+        "{preview}"
+    );
+    assert!(
+        preview.contains("to the peer: 1 created, 1 in conflict"),
+        "{preview}"
+    );
     assert_eq!(pair.rows(), before);
     pair.settles_in(1);
-    assert_eq!(source.column("SELECT note FROM contact ORDER BY id"), ["1", "2", "33", "4"]);
+    assert_eq!(
+        source.column("SELECT note FROM contact ORDER BY id"),
+        ["1", "2", "33", "4"]
+    );
     assert_eq!(pair.conflict_summaries(), [r#"create {"id":3} note peer"#]);
 
     source.execute("UPDATE visit SET contact = 1");
     assert_eq!(source.run_once().events(), 0);
     let report = source.command(&["verify"]).fails(3, &[]).stdout;
-    assert!(report.contains("differ from the source") && report.contains("match the peer"), "{report}");
+    assert!(
+        report.contains("differ from the source") && report.contains("match the peer"),
+        "{report}"
+    );
     peer.execute("UPDATE visit SET contact = 2");
     pair.settles_in(1);
-    assert_eq!(pair.conflict_summaries()[1..], [r#"update {"id":7} contact peer"#]);
+    assert_eq!(
+        pair.conflict_summaries()[1..],
+        [r#"update {"id":7} contact peer"#]
+    );
 }
 
 fn a_row_edited_or_locked_after_the_read_loses_nothing(pair: Pair) {
@@ -97,38 +142,61 @@ fn a_row_edited_or_locked_after_the_read_loses_nothing(pair: Pair) {
     peer.execute("UPDATE contact SET address = 1 WHERE id = 2");
     let editor = peer.begin("UPDATE contact SET stock = stock + 1 WHERE id = 3");
     process.finish_from("after-read").succeeds();
-    assert_eq!(peer.column("SELECT phone FROM contact ORDER BY id"), ["1", "1", "0", "1"]);
+    assert_eq!(
+        peer.column("SELECT phone FROM contact ORDER BY id"),
+        ["1", "1", "0", "1"]
+    );
     editor.commit();
     pair.settles_in(1);
-    let rows = source.column("SELECT concat_ws(' ', phone, address, stock) FROM contact ORDER BY id");
+    let rows =
+        source.column("SELECT concat_ws(' ', phone, address, stock) FROM contact ORDER BY id");
     assert_eq!(rows, ["0 0 5.00", "1 1 5.00", "1 0 6.00", "1 0 5.00"]);
     assert_eq!(pair.conflicts().len(), 0);
 }
 
 fn trackers_stamps_and_flags_find_the_changes_of_both(pair: Pair) {
-    pair.set_tables("method = 'tracker', sweep = 'never'", "method = 'timestamp', sweep = 'never'");
+    pair.set_tables(
+        "method = 'tracker', sweep = 'never'",
+        "method = 'timestamp', sweep = 'never'",
+    );
     pair.source.command(&["tracker", "install"]).succeeds();
-    pair.source.command(&["tracker", "install", "--peer"]).succeeds();
+    pair.source
+        .command(&["tracker", "install", "--peer"])
+        .succeeds();
     let pair = pair.loaded();
     let Pair { source, peer } = &pair;
-    source.execute("UPDATE contact SET phone = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL)");
+    source.execute(
+        "UPDATE contact SET phone = 1 WHERE id = 1; INSERT INTO visit VALUES (7, 2, NULL)",
+    );
     peer.execute(
         "UPDATE contact SET address = 1 WHERE id = 1; DELETE FROM contact WHERE id = 3; \
          INSERT INTO visit VALUES (8, 2, NULL)",
     );
     pair.settles_in(1);
-    assert_eq!(source.column("SELECT phone + address FROM contact ORDER BY id"), ["2", "0", "0"]);
-    assert_eq!(source.column("SELECT id FROM visit ORDER BY id"), ["7", "8"]);
+    assert_eq!(
+        source.column("SELECT phone + address FROM contact ORDER BY id"),
+        ["2", "0", "0"]
+    );
+    assert_eq!(
+        source.column("SELECT id FROM visit ORDER BY id"),
+        ["7", "8"]
+    );
 
-    [source, peer].iter().for_each(|side| side.execute("ALTER TABLE visit ADD sent char(1) DEFAULT 'N'"));
-    let flag = "method = 'flag', sweep = 'never', flag = { column = 'sent', pending = 'N', done = 'Y' }";
+    [source, peer]
+        .iter()
+        .for_each(|side| side.execute("ALTER TABLE visit ADD sent char(1) DEFAULT 'N'"));
+    let flag =
+        "method = 'flag', sweep = 'never', flag = { column = 'sent', pending = 'N', done = 'Y' }";
     pair.set_tables("method = 'tracker'", flag);
     source.run_once();
     source.execute("UPDATE visit SET contact = 1, sent = 'N' WHERE id = 7");
     peer.execute("UPDATE visit SET contact = 4, sent = 'N' WHERE id = 8");
     source.run_once();
     for side in [source, peer] {
-        assert_eq!(side.column("SELECT concat(contact, sent) FROM visit ORDER BY id"), ["1Y", "4Y"]);
+        assert_eq!(
+            side.column("SELECT concat(contact, sent) FROM visit ORDER BY id"),
+            ["1Y", "4Y"]
+        );
     }
 }
 
@@ -141,7 +209,10 @@ fn rows_at_the_same_place_of_two_partitions_are_told_apart() {
         CREATE TABLE high PARTITION OF bin DEFAULT";
     let [source, peer] = [tables; 2].map(crate::rig::Rig::postgres);
     source.configure(&format!("source.url = '{}'", source.owner_url()));
-    source.configure(&format!("peer = {{ url = '{}', conflict = 'source' }}", peer.owner_url()));
+    source.configure(&format!(
+        "peer = {{ url = '{}', conflict = 'source' }}",
+        peer.owner_url()
+    ));
     source.configure("table = [{ name = 'bin', ignore = ['total'] }]");
     source.execute("INSERT INTO bin (a, b) VALUES (1, 1), (2, 2)");
     source.run_once();

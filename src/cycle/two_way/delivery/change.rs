@@ -59,7 +59,10 @@ impl RowChange {
 }
 
 /// Visits the changes in the order of their events.
-pub(crate) fn each(ordered: &mut Ordered, mut visit: impl FnMut(RowChange) -> Result<()>) -> Result<()> {
+pub(crate) fn each(
+    ordered: &mut Ordered,
+    mut visit: impl FnMut(RowChange) -> Result<()>,
+) -> Result<()> {
     let rings = ordered.rings.clone();
     ordered.each(|step| {
         let is_key_change = matches!(step, Step::KeyChange { .. });
@@ -96,8 +99,15 @@ pub(crate) fn each_undoing(
     let parse = |record: &[u8]| {
         let (is_entangled, mut rest) = record.split_first()?;
         let table = take_long(&mut rest)? as usize;
-        let mut part = || take_bytes(&mut rest).map(|part| (!part.is_empty()).then(|| part.to_vec()));
-        Some(RowChange { table, key: part()??, before: part()?, after: part()?, is_entangled: *is_entangled == 1 })
+        let mut part =
+            || take_bytes(&mut rest).map(|part| (!part.is_empty()).then(|| part.to_vec()));
+        Some(RowChange {
+            table,
+            key: part()??,
+            before: part()?,
+            after: part()?,
+            is_entangled: *is_entangled == 1,
+        })
     };
     let mut sorted = sorter.sorted()?;
     while let Some((_, record)) = sorted.current() {
@@ -107,7 +117,8 @@ pub(crate) fn each_undoing(
     Ok(())
 }
 
-/// The foreign key values, each with its reference's position, that waiting changes have yet to bring or to let go of.
+/// The foreign key values, each with its reference's position, that waiting changes have yet to
+/// bring or to let go of.
 #[derive(Clone)]
 pub(super) struct WaitingReferences<'a> {
     references: &'a [Reference],
@@ -117,7 +128,11 @@ pub(super) struct WaitingReferences<'a> {
 
 impl<'a> WaitingReferences<'a> {
     pub(super) fn new(references: &'a [Reference]) -> Self {
-        Self { references, headers_to_come: HashSet::new(), still_referred_to: HashSet::new() }
+        Self {
+            references,
+            headers_to_come: HashSet::new(),
+            still_referred_to: HashSet::new(),
+        }
     }
 }
 
@@ -126,10 +141,12 @@ impl Blockers<RowChange> for WaitingReferences<'_> {
         let change = &waiting.as_change();
         for (place, Reference { header, detail, .. }) in self.references.iter().enumerate() {
             if header.table == change.table {
-                self.headers_to_come.extend(header.taken(change).map(|value| (place, value)));
+                self.headers_to_come
+                    .extend(header.taken(change).map(|value| (place, value)));
             }
             if detail.table == change.table {
-                self.still_referred_to.extend(detail.lost(change).map(|value| (place, value)));
+                self.still_referred_to
+                    .extend(detail.lost(change).map(|value| (place, value)));
             }
         }
     }
@@ -139,11 +156,15 @@ impl Blockers<RowChange> for WaitingReferences<'_> {
             return false;
         }
         let change = &change.as_change();
-        self.references.iter().enumerate().any(|(place, Reference { header, detail, .. })| {
-            let is_to_come = |value| self.headers_to_come.contains(&(place, value));
-            let is_referred_to = |value| self.still_referred_to.contains(&(place, value));
-            (detail.table == change.table && detail.taken(change).is_some_and(is_to_come))
-                || (header.table == change.table && header.lost(change).is_some_and(is_referred_to))
-        })
+        self.references
+            .iter()
+            .enumerate()
+            .any(|(place, Reference { header, detail, .. })| {
+                let is_to_come = |value| self.headers_to_come.contains(&(place, value));
+                let is_referred_to = |value| self.still_referred_to.contains(&(place, value));
+                (detail.table == change.table && detail.taken(change).is_some_and(is_to_come))
+                    || (header.table == change.table
+                        && header.lost(change).is_some_and(is_referred_to))
+            })
     }
 }

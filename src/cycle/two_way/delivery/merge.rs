@@ -38,7 +38,8 @@ pub(super) enum Locking {
 }
 
 impl<'a> Merger<'a> {
-    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is overwritten.
+    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is
+    /// overwritten.
     pub(crate) fn new(
         partner: &'a mut dyn Partner,
         plan: &'a Plan,
@@ -46,7 +47,13 @@ impl<'a> Merger<'a> {
         conflict: Option<ConflictRule>,
     ) -> Self {
         let mappings = plan.tables.iter().zip(0..).map(mapping).collect();
-        Self { partner, plan, mappings, giver, conflict }
+        Self {
+            partner,
+            plan,
+            mappings,
+            giver,
+            conflict,
+        }
     }
 
     /// For `diff`. It gives `None` for a change that would wait.
@@ -62,8 +69,12 @@ impl<'a> Merger<'a> {
         Ok(decisions)
     }
 
-    /// Locks the rows, unless all are new or equal: a first cycle mostly finds them so, and would lock them all.
-    pub(super) fn decide_for_writing(&mut self, changes: &[&RowChange]) -> Result<ForEach<Decision>> {
+    /// Locks the rows, unless all are new or equal: a first cycle mostly finds them so, and would
+    /// lock them all.
+    pub(super) fn decide_for_writing(
+        &mut self,
+        changes: &[&RowChange],
+    ) -> Result<ForEach<Decision>> {
         let is_create = |change: &&RowChange| change.before.is_none() && !change.is_delete();
         let is_update = |decision: &Decision| matches!(decision.write, Write::Update(_));
         if changes.iter().all(is_create) {
@@ -84,15 +95,26 @@ impl<'a> Merger<'a> {
     fn merge(&self, change: &RowChange, held: Option<Vec<u8>>) -> Result<Decision, Answer> {
         let contested = self.contested(change, held.as_deref());
         let merged = self.rule(contested.table).merge(contested.versions);
-        let (write, clash) = merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
+        let (write, clash) =
+            merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
         let conflict = clash.map(|clash| contested.decided(clash));
         let layout = &self.mappings[change.table].row;
-        let replaces = held.filter(|held| matches!(&write, Write::Update(image) if layout.is_rekeyed(held, image)));
-        Ok(Decision { write, conflict, replaces })
+        let replaces = held.filter(
+            |held| matches!(&write, Write::Update(image) if layout.is_rekeyed(held, image)),
+        );
+        Ok(Decision {
+            write,
+            conflict,
+            replaces,
+        })
     }
 
     /// The receiver's row for each change, where it has one.
-    pub(super) fn held(&mut self, changes: &[&RowChange], locking: Locking) -> Result<ForEach<Option<Vec<u8>>>> {
+    pub(super) fn held(
+        &mut self,
+        changes: &[&RowChange],
+        locking: Locking,
+    ) -> Result<ForEach<Option<Vec<u8>>>> {
         let mut rows = HashMap::new();
         for changes in changes.chunk_by(|first, second| first.table == second.table) {
             let index = changes[0].table;
@@ -106,7 +128,10 @@ impl<'a> Merger<'a> {
                 Ok(())
             };
             let locks = locking == Locking::UntilCommit;
-            if !self.partner.current(table, mapping, &images, locks, &mut note)? {
+            if !self
+                .partner
+                .current(table, mapping, &images, locks, &mut note)?
+            {
                 return Ok(Err(Answer::Later));
             }
         }
@@ -117,20 +142,42 @@ impl<'a> Merger<'a> {
         Ok(changes.iter().map(held).collect())
     }
 
-    /// A deleted header stays with the details that the receiver has given it, if those will be read.
+    /// A deleted header stays with the details that the receiver has given it, if those will be
+    /// read.
     pub(super) fn may_stay(&self, change: &RowChange) -> bool {
         let references = self.plan.references.iter();
         let to_header = references.filter(|it| it.header.table == change.table);
         let mut tables = to_header.map(|it| it.detail.table).chain([change.table]);
-        let is_two_way = |table: usize| self.plan.tables[table].settings().sync.direction == Direction::Both;
-        change.is_delete() && !change.is_entangled && self.conflict.is_some() && tables.all(is_two_way)
+        let is_two_way =
+            |table: usize| self.plan.tables[table].settings().sync.direction == Direction::Both;
+        change.is_delete()
+            && !change.is_entangled
+            && self.conflict.is_some()
+            && tables.all(is_two_way)
     }
 
-    pub(super) fn contested<'c>(&'c self, change: &'c RowChange, held: Option<&'c [u8]>) -> Contested<'c> {
+    pub(super) fn contested<'c>(
+        &'c self,
+        change: &'c RowChange,
+        held: Option<&'c [u8]>,
+    ) -> Contested<'c> {
         // Where all is overwritten, every row that differs is a loss.
-        let base = if self.conflict.is_some() { change.before.as_deref() } else { None };
-        let versions = Versions { base, given: change.after.as_deref(), held };
-        Contested { table: &self.plan.tables[change.table], key: &change.key, giver: self.giver, versions }
+        let base = if self.conflict.is_some() {
+            change.before.as_deref()
+        } else {
+            None
+        };
+        let versions = Versions {
+            base,
+            given: change.after.as_deref(),
+            held,
+        };
+        Contested {
+            table: &self.plan.tables[change.table],
+            key: &change.key,
+            giver: self.giver,
+            versions,
+        }
     }
 
     fn rule<'t>(&self, table: &'t Table) -> Rule<'t> {

@@ -4,7 +4,8 @@
 //!  changes ──batches──▶ queue ──▶ receiver: lock and merge (merge.rs), write, note in the journal
 //! ```
 //!
-//! Invariant: a change is either accepted and in the journal, or waits, and with it all that depend on it.
+//! Invariant: a change is either accepted and in the journal, or waits, and with it all that depend
+//! on it.
 
 pub(crate) mod change;
 mod merge;
@@ -48,7 +49,8 @@ pub(super) struct Delivered {
 }
 
 impl<'a> Delivery<'a> {
-    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is overwritten.
+    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is
+    /// overwritten.
     pub(super) fn new(
         partner: &'a mut dyn Partner,
         plan: &'a Plan,
@@ -69,7 +71,8 @@ impl<'a> Delivery<'a> {
     /// Takes the changes in an order that is valid for the giver.
     pub(super) fn push(&mut self, change: RowChange) -> Result<()> {
         let is_full = self.batch.len() == ROWS_A_BATCH || self.batch_bytes > BYTES_A_BATCH;
-        let is_alike = |last: &RowChange| last.table == change.table && last.is_delete() == change.is_delete();
+        let is_alike =
+            |last: &RowChange| last.table == change.table && last.is_delete() == change.is_delete();
         if is_full || !self.batch.last().is_none_or(is_alike) {
             self.flush()?;
         }
@@ -81,7 +84,8 @@ impl<'a> Delivery<'a> {
     /// `recorded` has the hashes of the refused changes that have had their conflict record.
     pub(super) fn finish(mut self, recorded: &BTreeSet<u64>) -> Result<Delivered> {
         self.flush()?;
-        self.queue.retry_together(&mut self.receiver, may_pass_with_others)?;
+        self.queue
+            .retry_together(&mut self.receiver, may_pass_with_others)?;
         let mut waiting = HashSet::new();
         let mut refused = BTreeSet::new();
         for Waiting { item, reason } in self.queue.into_waiting() {
@@ -96,11 +100,17 @@ impl<'a> Delivery<'a> {
             }
             waiting.insert((item.table, item.key));
         }
-        let Receiver { mut journal, kept, .. } = self.receiver;
+        let Receiver {
+            mut journal, kept, ..
+        } = self.receiver;
         if refused != *recorded {
             journal.push_note(&Note::Refused(refused))?;
         }
-        Ok(Delivered { journal, waiting, kept })
+        Ok(Delivered {
+            journal,
+            waiting,
+            kept,
+        })
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -114,11 +124,18 @@ impl<'a> Delivery<'a> {
 
     fn too_much_waits(&self) -> Error {
         let waiting = self.queue.waiting();
-        let limit =
-            if waiting.len() > MAX_WAITING { MAX_WAITING.to_string() } else { format!("{} MiB of", MAX_BYTES >> 20) };
-        let first_refused = waiting.iter().find_map(|it| Some((it.item.table, it.refusal()?)));
+        let limit = if waiting.len() > MAX_WAITING {
+            MAX_WAITING.to_string()
+        } else {
+            format!("{} MiB of", MAX_BYTES >> 20)
+        };
+        let first_refused = waiting
+            .iter()
+            .find_map(|it| Some((it.item.table, it.refusal()?)));
         let cause = match first_refused {
-            Some((table, refusal)) => format!("{}: {}", self.plan.tables[table].label, refusal.cause),
+            Some((table, refusal)) => {
+                format!("{}: {}", self.plan.tables[table].label, refusal.cause)
+            }
             None => "rows are locked".to_owned(),
         };
         let side = self.giver.other();

@@ -1,7 +1,7 @@
 //! Writes merged changes to the receiving side, and notes in the journal those that it accepts.
 //!
-//! Invariant: a row is changed only while we hold its lock, and from the version that we read under it. No delete sets
-//! off a foreign key's action.
+//! Invariant: a row is changed only while we hold its lock, and from the version that we read under
+//! it. No delete sets off a foreign key's action.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -46,7 +46,11 @@ impl Writer<RowChange> for Receiver<'_> {
         if refusal.kind != RefusalKind::Reference || !self.merger.may_stay(change) {
             return Ok(Handling::Wait);
         }
-        let clash = Clash { kind: ClashKind::Delete, fields: Vec::new(), winner: self.merger.giver.other() };
+        let clash = Clash {
+            kind: ClashKind::Delete,
+            fields: Vec::new(),
+            winner: self.merger.giver.other(),
+        };
         let contested = self.merger.contested(change, change.before.as_deref());
         let conflict = contested.decided(clash);
         self.kept.insert(change.table);
@@ -57,7 +61,12 @@ impl Writer<RowChange> for Receiver<'_> {
 
 impl<'a> Receiver<'a> {
     pub(super) fn new(merger: Merger<'a>, spill: &Path) -> Self {
-        Self { merger, journal: Journal::new(spill), kept: BTreeSet::new(), named_tables: BTreeSet::new() }
+        Self {
+            merger,
+            journal: Journal::new(spill),
+            kept: BTreeSet::new(),
+            named_tables: BTreeSet::new(),
+        }
     }
 
     pub(super) fn note_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<()> {
@@ -82,7 +91,12 @@ impl<'a> Receiver<'a> {
         Ok(Answer::Done)
     }
 
-    fn carry_out(&mut self, changes: &[&RowChange], decisions: &[Decision], cascades: Cascades) -> Result<Verdict> {
+    fn carry_out(
+        &mut self,
+        changes: &[&RowChange],
+        decisions: &[Decision],
+        cascades: Cascades,
+    ) -> Result<Verdict> {
         let partner = &mut self.merger.partner;
         let mut keys = vec![Vec::new(); changes.len()];
         let mut batches = BTreeMap::new();
@@ -96,26 +110,47 @@ impl<'a> Receiver<'a> {
             };
             let mapping = &self.merger.mappings[change.table];
             key::to_avro(key, &mapping.key, &change.key);
-            let batch = batches.entry((rank, change.table)).or_insert(Batch { mapping, op, at: 0, rows: Vec::new() });
-            batch.rows.push(Row { key, image, replaces: decision.replaces.as_deref() });
+            let batch = batches.entry((rank, change.table)).or_insert(Batch {
+                mapping,
+                op,
+                at: 0,
+                rows: Vec::new(),
+            });
+            batch.rows.push(Row {
+                key,
+                image,
+                replaces: decision.replaces.as_deref(),
+            });
         }
         let batches = Vec::from_iter(batches.into_values());
         let must_check = |batch: &Batch| batch.op == Op::Delete && cascades == Cascades::Refuse;
         for batch in &batches {
             if must_check(batch) && partner.would_cascade(batch)? {
-                return Ok(Err(Refusal { kind: RefusalKind::Reference, ..Refusal::because("it has details there") }));
+                return Ok(Err(Refusal {
+                    kind: RefusalKind::Reference,
+                    ..Refusal::because("it has details there")
+                }));
             }
         }
-        if batches.is_empty() { Ok(Ok(())) } else { partner.write(&batches) }
+        if batches.is_empty() {
+            Ok(Ok(()))
+        } else {
+            partner.write(&batches)
+        }
     }
 
     fn accept(&mut self, change: &RowChange, conflict: Option<Conflict>) -> Result<()> {
         if self.named_tables.insert(change.table) {
             let table = &self.merger.plan.tables[change.table];
             let schema = table.output.value.text.clone();
-            self.journal.push_note(&Note::Table { number: change.table, label: table.label.clone(), schema })?;
+            self.journal.push_note(&Note::Table {
+                number: change.table,
+                label: table.label.clone(),
+                schema,
+            })?;
         }
-        self.journal.push_row(change.table, &change.key, change.after.as_deref())?;
+        self.journal
+            .push_row(change.table, &change.key, change.after.as_deref())?;
         match conflict {
             Some(conflict) => self.journal.push_note(&Note::Conflict(conflict)),
             None => Ok(()),
