@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::cycle::ownership;
+use crate::cycle::recover::ownership;
 use crate::error::{Kind, Result};
 use crate::event::schema::record_name;
 use crate::kafka::client::Settings;

@@ -35,7 +35,7 @@ use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
-use crate::cycle::planner;
+use crate::cycle::planning::description::plan_now;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::db;
@@ -248,7 +248,7 @@ impl Common {
 
 /// The plan for today's catalog, without the tables that `on_table_error` holds.
 fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
-    planner::plan_now(database, config)
+    plan_now(database, config)
 }
 
 /// For a command whose result would be wrong without some table.

@@ -152,7 +152,7 @@ fn parsed<'a>(labels: impl Iterator<Item = &'a String>) -> impl Iterator<Item = 
     labels.filter_map(|label| label.parse().ok())
 }
 
-pub(super) fn checkpoint(common: &Common, config: &Arc<Config>) -> Result<Checkpoint> {
+fn checkpoint(common: &Common, config: &Arc<Config>) -> Result<Checkpoint> {
     let mut reader = Reader::new(&Settings::new(config, common.timeout), End::Stable)?;
     latest_checkpoint(&mut reader, &Names::of(&config.name).state)
 }

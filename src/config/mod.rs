@@ -44,7 +44,6 @@ use load::{Loader, Purpose};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
 use rules::SectionRules;
-pub(crate) use rules::Taken;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
 pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
@@ -270,7 +269,6 @@ impl Config {
     }
 
     /// The entries that the names and settings in the rows of `config_table` add to those of the file.
-    #[allow(dead_code)]
     pub(crate) fn tables_of_rows<'a>(
         &self,
         config_table: &TableName,
@@ -290,15 +288,6 @@ impl Config {
             tables.push(table);
         }
         Ok(tables)
-    }
-
-    #[allow(dead_code)]
-    pub(crate) fn check_table(&self, table: &TableConfig, taken: &mut Taken) -> Result<(), Problem> {
-        let mut rules = SectionRules::new(self);
-        rules.taken = std::mem::take(taken);
-        let outcome = rules.check_table(table);
-        *taken = rules.taken;
-        outcome
     }
 }
 

@@ -110,6 +110,13 @@ impl TablePattern {
     }
 }
 
+impl From<&TableName> for TablePattern {
+    fn from(name: &TableName) -> Self {
+        let exactly = |part: &String| Glob(vec![part.clone()]);
+        Self::new(exactly(&name.schema), exactly(&name.table))
+    }
+}
+
 impl Serialize for TablePattern {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)

@@ -12,21 +12,15 @@ const OWN_TOPICS: [&str; 4] = ["state", "transaction", "audit", "dead-letter"];
 
 pub(super) struct SectionRules<'a> {
     config: &'a Config,
-    pub(super) taken: Taken,
-}
-
-/// What the entries that were checked so far have claimed.
-#[derive(Default)]
-pub(crate) struct Taken {
-    /// Each name with its `except`.
+    /// The name and the `except` of each entry that has been checked.
     names: HashSet<(TablePattern, Vec<TablePattern>)>,
-    /// By the topic as Kafka compares it: an entry's name, and whether the entry is an outbox.
+    /// By the topics of those entries, as Kafka compares them: the entry's name, and whether it is an outbox.
     topics: HashMap<String, (TablePattern, bool)>,
 }
 
 impl<'a> SectionRules<'a> {
     pub(super) fn new(config: &'a Config) -> Self {
-        Self { config, taken: Taken::default() }
+        Self { config, names: HashSet::new(), topics: HashMap::new() }
     }
 
     pub(super) fn check_file(mut self) -> Result<(), Problem> {
@@ -53,7 +47,7 @@ impl<'a> SectionRules<'a> {
     /// Checks an entry, of the file or of `config_table`, against the other sections and the earlier entries.
     pub(super) fn check_table(&mut self, table: &TableConfig) -> Result<(), Problem> {
         let name = &table.name;
-        let is_new = self.taken.names.insert((name.clone(), table.except.clone()));
+        let is_new = self.names.insert((name.clone(), table.except.clone()));
         refuse_if(!is_new, "name", &format!("{name} has two entries; merge them"))?;
         if self.config.peer.is_some() {
             self.check_two_way_table(table)?;
@@ -68,7 +62,7 @@ impl<'a> SectionRules<'a> {
         let Some(topic) = &table.topic else { return Ok(()) };
         self.check_topic(topic, &self.config.streams)?;
         let claim = (name.clone(), table.is_outbox());
-        let Some((other, is_outbox)) = self.taken.topics.insert(as_compared(topic), claim) else { return Ok(()) };
+        let Some((other, is_outbox)) = self.topics.insert(as_compared(topic), claim) else { return Ok(()) };
         let cause = format!("{topic} is also the topic of {other}; to share one, use a [[stream]]");
         refuse_if(!(is_outbox && table.is_outbox()), "topic", &cause)
     }

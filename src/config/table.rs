@@ -75,12 +75,6 @@ impl TableConfig {
         matches!(self.method, Method::Outbox { .. })
     }
 
-    #[allow(dead_code)]
-    pub(crate) fn in_default_schema(mut self, default_schema: Option<&str>) -> Self {
-        self.rename_schema(super::names::DEFAULT_SCHEMA, default_schema);
-        self
-    }
-
     /// As [`TableName::moved`], for each table that the entry names.
     pub(super) fn rename_schema(&mut self, from: &str, to: Option<&str>) {
         for pattern in self.except.iter_mut().chain([&mut self.name]) {

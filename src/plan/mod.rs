@@ -89,7 +89,6 @@ pub(crate) struct Plan {
     pub(crate) lagging: Lags,
     pub(crate) guards: Vec<Guard>,
     pub(crate) problems: Problems,
-    pub(crate) lacks_locks: bool,
     pub(crate) warnings: Vec<String>,
     /// Foreign keys that the order of events cannot follow, each with the reason.
     pub(crate) unordered: Vec<String>,
@@ -145,7 +144,6 @@ impl Plan {
         if let Err(problem) = catalog.dialect.check_locks(catalog, &relations) {
             plan.problems.errors.push(problem);
             plan.problems.lacks_locks = true;
-            plan.lacks_locks = true;
         }
 
         let (outboxes, mut drafts): (Vec<_>, _) = drafts.into_iter().partition(|it| it.entry.needs.is_outbox);

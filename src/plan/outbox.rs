@@ -25,7 +25,6 @@ impl Outbox {
     /// An outbox without a `topic` writes to this and the aggregate type.
     pub(crate) const TOPIC_PREFIX: &str = "outbox.event.";
 
-    #[allow(dead_code)]
     pub(crate) fn every(&self) -> Option<Duration> {
         self.table.settings().every
     }
@@ -54,13 +53,5 @@ impl Outbox {
     pub(crate) fn schemas(&self, topic: &str) -> [(String, String); 2] {
         let [key, payload] = self.types();
         [(format!("{topic}-key"), key.to_string()), (format!("{topic}-value"), json!(["null", payload]).to_string())]
-    }
-}
-
-impl std::ops::Deref for Outbox {
-    type Target = Table;
-
-    fn deref(&self) -> &Table {
-        &self.table
     }
 }

@@ -127,23 +127,12 @@ impl Table {
     }
 
     /// The fields by which a statement names one row: those of the key, or an outbox's `id` alone.
-    #[allow(dead_code)]
     pub(crate) fn naming_fields(&self) -> &[usize] {
         if self.entry.needs.is_outbox { &[0] } else { self.key_fields() }
     }
 
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key_fields().iter().map(|&field| &self.row.columns[field])
-    }
-
-    /// An outbox's (subject, schema) for the key and the value of a topic: `aggregateid` and `payload`, bare.
-    #[allow(dead_code)]
-    pub(crate) fn outbox_schemas(&self, topic: &str) -> [(String, String); 2] {
-        let [key, payload] = [2, 3].map(|field| &self.row.columns[field].published.schema);
-        [
-            (format!("{topic}-key"), key.to_string()),
-            (format!("{topic}-value"), serde_json::json!(["null", payload]).to_string()),
-        ]
     }
 
     /// Whether the table is stored here, and no index begins with the column.

@@ -3,8 +3,8 @@
 use super::{Report, ServerStatus, tables};
 use crate::capture;
 use crate::config::{Config, ident};
-use crate::cycle::hold::Holds;
-use crate::cycle::planner;
+use crate::cycle::planning::holds::Holds;
+use crate::cycle::planning::{description, entries};
 use crate::error::{Kind, Result};
 use crate::plan::needs::ColumnRole;
 use crate::plan::{Plan, Table, TableEntry};
@@ -17,21 +17,14 @@ pub(super) fn check(database: Result<Box<dyn Database>>, config: &Config, report
     let problems = report.problems.len();
     let warnings = report.warnings.len();
     let mut answers = false;
-    let mut attempt = || {
+    let plan = Holds::default().retry(config, |_| {
         // An attempt that gave way to the application leaves nothing in the report.
         report.problems.truncate(problems);
         report.warnings.truncate(warnings);
         let dry_run = database.begin_dry_run()?;
         answers = true;
         DatabaseCheck { config, dry_run, report }.run()
-    };
-    let mut holds = Holds::default();
-    let plan = loop {
-        match attempt() {
-            Err(error) if error.kind == Kind::GaveWay && holds.add(&error) => {}
-            plan => break plan,
-        }
-    };
+    });
     report.servers.push(ServerStatus { server: facts.product, address: facts.address, answers });
     report.or_note(plan)
 }
@@ -45,7 +38,7 @@ struct DatabaseCheck<'a> {
 impl DatabaseCheck<'_> {
     fn run(mut self) -> Result<Plan> {
         let config = self.config;
-        if self.attempt(|snapshot| planner::is_ready(snapshot, config))? == Some(false) {
+        if self.attempt(|snapshot| description::is_ready(snapshot, config))? == Some(false) {
             let warning = "source.ready is not true now, so cycles are skipped until it is";
             self.report.warnings.push(warning.to_owned());
         }
@@ -78,9 +71,9 @@ impl DatabaseCheck<'_> {
     /// One wrong query or zone would fail the whole catalog's read, so each is tried alone first.
     fn describable_entries(&mut self) -> Result<Vec<TableEntry>> {
         let config = self.config;
-        let all = self.attempt(|snapshot| planner::entries(snapshot, config))?;
+        let all = self.attempt(|snapshot| entries::entries(snapshot, config))?;
         let mut entries = Vec::new();
-        for entry in all.unwrap_or_else(|| planner::file_entries(config)) {
+        for entry in all.unwrap_or_else(|| entries::file_entries(config)) {
             let can_fail = entry.settings.query.is_some() || entry.needs.zone().is_some();
             let alone = std::slice::from_ref(&entry);
             if !can_fail || self.attempt(|it| it.catalog(&config.name, alone))?.is_some() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Acl, Report, Topic};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::cycle::ownership;
+use crate::cycle::recover::ownership;
 use crate::error::{Kind, Result, some_of};
 use crate::inspect::status;
 use crate::kafka::client::Settings;

@@ -3,6 +3,7 @@
 //! Invariant: no problem hides another. A server that does not answer, a wrong query or a missing privilege is noted,
 //! and the search goes on with whatever can still be known. Rows are read only after the connector has failed.
 
+mod bad_columns;
 mod database;
 mod kafka;
 mod registry;
@@ -16,8 +17,9 @@ use serde::Serialize;
 
 use super::diff;
 use crate::config::Config;
+use crate::cycle::planning::description::check_source;
+use crate::cycle::schemas::hidden;
 use crate::cycle::two_way::ledger::OpenPartner;
-use crate::cycle::{hidden, planner, survey};
 use crate::error::{Error, Kind, Result};
 use crate::observe::lag::Reason;
 use crate::plan::Plan;
@@ -106,7 +108,7 @@ pub(crate) fn run(open: Open, peer: Option<PeerAccess>, config: &Arc<Config>, ti
         report.or_note(hidden::check(config, &checkpoint, table));
     }
     if checkpoint.head.sequence > 0 && report.problems.is_empty() {
-        let check = |mut source: Box<dyn Database>| planner::check_source(source.as_mut(), config, &checkpoint);
+        let check = |mut source: Box<dyn Database>| check_source(source.as_mut(), config, &checkpoint);
         report.or_note_unless_busy(open().and_then(check));
     }
     let lags = checkpoint.lagging.values();
@@ -156,7 +158,7 @@ fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &
 }
 
 fn find_bad_columns(open: Open, config: &Config, report: &mut Report) {
-    match open().and_then(|mut source| survey::bad_columns(source.as_mut(), config)) {
+    match open().and_then(|mut source| bad_columns::find(source.as_mut(), config)) {
         Ok(problems) => report.add_problems(problems),
         Err(error) => report.warnings.push(format!("not every row was checked: {error}")),
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::Report;
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::cycle::bind::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
-use crate::cycle::rekey;
+use crate::cycle::schemas::refusals::{INCOMPATIBLE, lost_key_id, refused, unbridgeable};
+use crate::cycle::schemas::rekey;
 use crate::error::{Error, Kind, Result, some_of};
 use crate::event::avro::SchemaId;
 use crate::event::projection::retyped_columns;
@@ -107,11 +107,8 @@ impl SubjectCheck<'_> {
         if self.checkpoint.accepts_schema(table) {
             return Ok(Vec::new());
         }
-        let Some(state) = self.checkpoint.table(table).filter(|it| it.value.hash != table.output.value.hash) else {
-            return Ok(Vec::new());
-        };
-        let earlier = fetch_schema(&mut self.registry, self.checkpoint, state.value.id)?;
-        let earlier = earlier.and_then(|text| crate::event::layout::Layout::of_row(&text));
+        let fetch = &mut |id| fetch_schema(&mut self.registry, self.checkpoint, id);
+        let earlier = rekey::earlier_layout(self.checkpoint, table, fetch)?;
         let today = &table.output.value.layout;
         Ok(earlier.map_or(Vec::new(), |it| retyped_columns(&it, today)))
     }
