@@ -1,8 +1,9 @@
 //! Removes what a connector has left in Kafka, the registry and its state directory.
 //!
-//! Invariant: a topic is removed only if it is provably this connector's alone: it has the connector's prefix, the
-//! connector created it, and no other program has filled it. Schemas go only after their topics, so whatever remains
-//! can be read. The state topic goes after both, so that a teardown that was interrupted can be run again.
+//! Invariant: a topic is removed only if it is provably this connector's alone: it has the
+//! connector's prefix, the connector created it, and no other program has filled it. Schemas go
+//! only after their topics, so whatever remains can be read. The state topic goes after both, so
+//! that a teardown that was interrupted can be run again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,7 +47,11 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
     let survey = Survey::new(&kafka)?;
     let mut cluster = Cluster::new(&kafka)?;
     let has_state_dir = StateDir::is_at(&config.state_dir);
-    let state_dir = if removes && has_state_dir { Some(StateDir::lock(&config.state_dir)?) } else { None };
+    let state_dir = if removes && has_state_dir {
+        Some(StateDir::lock(&config.state_dir)?)
+    } else {
+        None
+    };
     let present = survey.topic_names()?;
     if removes {
         check_stopped(config, &survey)?;
@@ -71,7 +76,10 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
         let (state, others): (Vec<_>, Vec<_>) = topics.partition(|it| *it == names.state);
         cluster.remove_topics(&others)?;
         if let Some(registry) = &mut inventory.registry {
-            report.subjects.iter().try_for_each(|it| registry.remove(it))?;
+            report
+                .subjects
+                .iter()
+                .try_for_each(|it| registry.remove(it))?;
         }
         cluster.remove_topics(&state)?;
         state_dir.map(StateDir::remove_all).transpose()?;
@@ -107,7 +115,13 @@ struct Inventory<'a> {
 impl Inventory<'_> {
     fn own_topics(&self) -> [String; 5] {
         let it = Names::of(&self.config.name);
-        [it.state, it.transaction, it.audit, it.dead_letter, it.conflict]
+        [
+            it.state,
+            it.transaction,
+            it.audit,
+            it.dead_letter,
+            it.conflict,
+        ]
     }
 
     fn has_prefix(&self, topic: &str) -> bool {
@@ -119,7 +133,8 @@ impl Inventory<'_> {
         let names = Names::of(&self.config.name);
         let own = self.own_topics();
         let own = own.each_ref().map(String::as_str);
-        let refusals = ownership::foreign_own_topics(&mut self.reader, &names, &self.checkpoint, &own)?;
+        let refusals =
+            ownership::foreign_own_topics(&mut self.reader, &names, &self.checkpoint, &own)?;
         let mut report = Report::default();
         for topic in present {
             let cause = if own.contains(&topic.as_str()) {
@@ -132,7 +147,9 @@ impl Inventory<'_> {
                     "the checkpoint has no table in it, so it may be an outbox's or another \
                      program's",
                 )
-            } else if topic.starts_with(Outbox::TOPIC_PREFIX) && !self.checkpoint.outboxes.is_empty() {
+            } else if topic.starts_with(Outbox::TOPIC_PREFIX)
+                && !self.checkpoint.outboxes.is_empty()
+            {
                 Some("any outbox may write to it")
             } else {
                 continue;
@@ -140,7 +157,9 @@ impl Inventory<'_> {
             if cause.is_none() && self.config.kafka.create_topics {
                 report.topics.push(topic.clone());
             } else {
-                report.kept.insert(topic.clone(), cause.unwrap_or(NOT_CREATED));
+                report
+                    .kept
+                    .insert(topic.clone(), cause.unwrap_or(NOT_CREATED));
             }
         }
         Ok(report)
@@ -152,16 +171,26 @@ impl Inventory<'_> {
         let described = self.reader.describe(&[topic])?;
         let is_same = |id: &str| recorded.id == NO_TOPIC_ID || recorded.id == id;
         let Some(info) = described.get(topic).filter(|info| is_same(&info.id)) else {
-            return Ok(Some("it has been created anew since the connector wrote to it"));
+            return Ok(Some(
+                "it has been created anew since the connector wrote to it",
+            ));
         };
         if !self.has_prefix(topic) {
-            return Ok(Some("its name is not under the connector's, so others may write to it"));
+            return Ok(Some(
+                "its name is not under the connector's, so others may write to it",
+            ));
         }
         if recorded.adopted {
             return Ok(Some(NOT_CREATED));
         }
-        let Self { reader, registry, config, .. } = self;
-        let is_foreign = ownership::begins_with_foreign_event(reader, registry, config, topic, info)?;
+        let Self {
+            reader,
+            registry,
+            config,
+            ..
+        } = self;
+        let is_foreign =
+            ownership::begins_with_foreign_event(reader, registry, config, topic, info)?;
         Ok(is_foreign.then_some(FILLED_BY_ANOTHER))
     }
 
@@ -172,11 +201,14 @@ impl Inventory<'_> {
         }
         let recorded = self.checkpoint.topics.iter();
         let created = recorded.filter(|(topic, state)| self.has_prefix(topic) && !state.adopted);
-        let topics = created.map(|(topic, _)| topic.clone()).chain(self.own_topics());
+        let topics = created
+            .map(|(topic, _)| topic.clone())
+            .chain(self.own_topics());
         topics.filter(|topic| !present.contains(topic)).collect()
     }
 
-    /// The subjects that exist for the topics that go or have gone. A stream's are named for its tables' records.
+    /// The subjects that exist for the topics that go or have gone. A stream's are named for its
+    /// tables' records.
     fn subjects(&mut self, going: &[String], present: &[String]) -> Result<Vec<String>> {
         let gone = self.removed_earlier(present);
         let mut subjects = Vec::new();
@@ -184,7 +216,9 @@ impl Inventory<'_> {
         if self.config.registry.iter().any(|it| !it.auto_register) {
             return Ok(subjects);
         }
-        let Some(registry) = &mut self.registry else { return Ok(subjects) };
+        let Some(registry) = &mut self.registry else {
+            return Ok(subjects);
+        };
         for topic in going.iter().chain(&gone) {
             let mut suffixes = vec!["key".to_owned(), "value".to_owned()];
             let recorded = self.checkpoint.topics.get(topic);

@@ -30,9 +30,15 @@ pub(super) fn run(common: &Common) -> Result<()> {
     if report.ok {
         return Ok(());
     }
-    let kind = if report.is_misconfigured { Kind::Config } else { Kind::Fatal };
+    let kind = if report.is_misconfigured {
+        Kind::Config
+    } else {
+        Kind::Fatal
+    };
     let problems = counted(report.problems.len() as u64, "problem");
-    Err(kind.error(format!("{problems} would stop the connector, or hold a table")))
+    Err(kind.error(format!(
+        "{problems} would stop the connector, or hold a table"
+    )))
 }
 
 fn text(report: &Report) -> String {
@@ -46,15 +52,27 @@ fn text(report: &Report) -> String {
         let answers = if server.answers { "yes" } else { "NO" };
         [server.server, &server.address, answers].map(str::to_owned)
     });
-    section("Servers", columns(["server", "address", "answers"], servers));
+    section(
+        "Servers",
+        columns(["server", "address", "answers"], servers),
+    );
     if !report.tables.is_empty() {
         let header = ["table", "method", "key", "topic", "after"];
         let tables = report.tables.iter().map(planned);
         section("Plan, in publishing order", columns(header, tables));
     }
-    let count = |exists| report.topics.iter().filter(|it| it.exists == exists).count() as u64;
-    let topics =
-        tally(&[(count(Some(true)), "present"), (count(Some(false)), "to be created"), (count(None), "unknown")]);
+    let count = |exists| {
+        report
+            .topics
+            .iter()
+            .filter(|it| it.exists == exists)
+            .count() as u64
+    };
+    let topics = tally(&[
+        (count(Some(true)), "present"),
+        (count(Some(false)), "to be created"),
+        (count(None), "unknown"),
+    ]);
     section("Topics", vec![format!("  {topics}")]);
     let title = "ACLs, if the cluster uses them (kafka-acls --add --allow-principal ...)";
     section(title, report.acls.iter().map(acl).collect());
@@ -78,5 +96,8 @@ fn planned(table: &PlannedTable) -> [String; 5] {
 
 fn acl(acl: &Acl) -> String {
     let operations = acl.operations.join(" --operation ");
-    format!("  --{} {} --resource-pattern-type {} --operation {operations}", acl.resource, acl.name, acl.pattern)
+    format!(
+        "  --{} {} --resource-pattern-type {} --operation {operations}",
+        acl.resource, acl.name, acl.pattern
+    )
 }

@@ -1,4 +1,5 @@
-//! The options by which `apply` and `verify --target` choose tables, and say where they are in the target.
+//! The options by which `apply` and `verify --target` choose tables, and say where they are in the
+//! target.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ pub(super) struct ChoiceOptions {
     /// The target has the tables of the source's schema FROM in its schema TO; may be repeated
     #[arg(long, value_name = "FROM=TO", value_parser = schema_pair, requires = "target")]
     schema: Vec<(String, String)>,
-    /// Deleted rows stay, and are marked in this column: a boolean, or a timestamp, which is added if it is missing
+    /// Deleted rows stay, and are marked in this column: a boolean, or a timestamp, which is added
+    /// if it is missing
     #[arg(long, value_name = "COLUMN", requires = "target")]
     #[arg(conflicts_with = "history")]
     soft_delete: Option<ColumnName>,
@@ -31,7 +33,11 @@ impl ChoiceOptions {
         }
         let mut tables = self.table.clone();
         tables.sort_by_key(ToString::to_string);
-        Ok(Choice { tables, schemas, soft_delete: self.soft_delete.clone().map(|ColumnName(name)| name) })
+        Ok(Choice {
+            tables,
+            schemas,
+            soft_delete: self.soft_delete.clone().map(|ColumnName(name)| name),
+        })
     }
 }
 
@@ -40,5 +46,7 @@ fn schema_pair(text: &str) -> Result<(String, String), String> {
     let name = |text: &str| text.parse().ok().map(|ColumnName(name)| name);
     let split = |(at, _): (usize, _)| name(&text[..at]).zip(name(&text[at + 1..]));
     let pair = text.match_indices('=').find_map(split);
-    pair.ok_or_else(|| "write the source's schema and the target's, as in public=replica".to_owned())
+    pair.ok_or_else(|| {
+        "write the source's schema and the target's, as in public=replica".to_owned()
+    })
 }

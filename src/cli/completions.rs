@@ -24,7 +24,12 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     // The generator panics if it cannot write, so the generator is given no pipe.
     let mut script = Vec::new();
-    clap_complete::generate(options.shell, &mut Cli::command(), "strandline", &mut script);
+    clap_complete::generate(
+        options.shell,
+        &mut Cli::command(),
+        "strandline",
+        &mut script,
+    );
     let script = String::from_utf8_lossy(&script);
     let json = json!({"shell": options.shell.to_string(), "script": script});
     common.print(&json, script.trim_end())

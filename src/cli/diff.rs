@@ -63,9 +63,15 @@ fn writes_text(writes: &Writes) -> Vec<String> {
         (writes.deletes, "deleted"),
         (writes.conflicts, "in conflict"),
     ]);
-    let counts = if counts.is_empty() { "nothing" } else { &counts };
+    let counts = if counts.is_empty() {
+        "nothing"
+    } else {
+        &counts
+    };
     let side = writes.side;
-    let mut lines = vec![format!("the next cycle would write to the {side}: {counts}")];
+    let mut lines = vec![format!(
+        "the next cycle would write to the {side}: {counts}"
+    )];
     for row in &writes.rows {
         let mut line = format!("  {} {} {}", row.op.unwrap_or('='), row.table, row.key);
         if let Some((columns, winner)) = &row.conflict {
@@ -111,7 +117,8 @@ fn text(report: &Report) -> String {
 fn event(event: &Event) -> String {
     let before = event.before.as_ref();
     let after = event.after.as_ref();
-    let detail = if let ('u', Some(before), Some(Value::Object(after))) = (event.op, before, after) {
+    let detail = if let ('u', Some(before), Some(Value::Object(after))) = (event.op, before, after)
+    {
         let changed = after.iter().filter(|(name, value)| before[name] != **value);
         let changes = changed.map(|(name, value)| format!("{name}: {} -> {value}", before[name]));
         changes.collect::<Vec<_>>().join(", ")

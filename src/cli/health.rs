@@ -38,15 +38,21 @@ fn check(common: &Common, options: &Options) -> Result<(Option<String>, String),
     let config = common.load_for_subscriber().map_err(|it| it.message)?;
     let Some(http) = config.http else {
         if options.ready {
-            return Err(format!("{NO_LISTENER}, so /readyz cannot be asked; add one"));
+            return Err(format!(
+                "{NO_LISTENER}, so /readyz cannot be asked; add one"
+            ));
         }
         // The image asks regardless, and a connector without a listener is not unhealthy for that.
         return Ok((None, format!("not checked: {NO_LISTENER}")));
     };
     let page = if options.ready { "readyz" } else { "healthz" };
     let url = format!("http://{}/{page}", reachable(http.listen)?);
-    let silent =
-        |cause: reqwest::Error| format!("{url} does not answer: {}; is `strandline run` running?", root_cause(&cause));
+    let silent = |cause: reqwest::Error| {
+        format!(
+            "{url} does not answer: {}; is `strandline run` running?",
+            root_cause(&cause)
+        )
+    };
     let (status, answer) = get(&url, common.timeout.min(PATIENCE)).map_err(silent)?;
     if status != StatusCode::OK {
         return Err(format!("{url} answers {status}: {answer}"));
@@ -56,7 +62,9 @@ fn check(common: &Common, options: &Options) -> Result<(Option<String>, String),
 
 fn reachable(listen: SocketAddr) -> Result<SocketAddr, &'static str> {
     if listen.port() == 0 {
-        return Err("http.listen has port 0, so the connector's port is unknown; give it a fixed one");
+        return Err(
+            "http.listen has port 0, so the connector's port is unknown; give it a fixed one",
+        );
     }
     Ok(match listen.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
@@ -77,10 +85,15 @@ mod tests {
 
     #[test]
     fn a_wildcard_address_is_asked_on_loopback() {
-        for (listen, asked) in
-            [("0.0.0.0:9187", "127.0.0.1:9187"), ("[::]:9187", "[::1]:9187"), ("127.0.0.2:80", "127.0.0.2:80")]
-        {
-            assert_eq!(reachable(listen.parse().unwrap()).unwrap().to_string(), asked);
+        for (listen, asked) in [
+            ("0.0.0.0:9187", "127.0.0.1:9187"),
+            ("[::]:9187", "[::1]:9187"),
+            ("127.0.0.2:80", "127.0.0.2:80"),
+        ] {
+            assert_eq!(
+                reachable(listen.parse().unwrap()).unwrap().to_string(),
+                asked
+            );
         }
     }
 }

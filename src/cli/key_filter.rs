@@ -18,7 +18,9 @@ impl FromStr for KeyFilter {
     fn from_str(text: &str) -> Result<Self, Infallible> {
         let named = |(column, value): (&str, &str)| (column.trim().into(), value.trim().into());
         let columns = if let Ok(Value::Object(key)) = serde_json::from_str(text) {
-            key.into_iter().map(|(name, it)| (name, plain(&it))).collect()
+            key.into_iter()
+                .map(|(name, it)| (name, plain(&it)))
+                .collect()
         } else {
             let pairs = text.split(',').map(|part| part.split_once('=').map(named));
             pairs.collect::<Option<_>>().unwrap_or_default()
@@ -29,11 +31,15 @@ impl FromStr for KeyFilter {
 }
 
 impl KeyFilter {
-    /// Columns that are not named may have any value, so a row is also found under a key that has since grown.
+    /// Columns that are not named may have any value, so a row is also found under a key that has
+    /// since grown.
     pub(super) fn matches(&self, key: &Value) -> bool {
-        let Some(key) = key.as_object() else { return false };
+        let Some(key) = key.as_object() else {
+            return false;
+        };
         let has = |(column, value): &(String, String)| {
-            key.iter().any(|(name, found)| name.eq_ignore_ascii_case(column) && plain(found) == *value)
+            key.iter()
+                .any(|(name, found)| name.eq_ignore_ascii_case(column) && plain(found) == *value)
         };
         let values: Vec<_> = key.values().map(plain).collect();
         values == [self.text.as_str()]
@@ -43,7 +49,9 @@ impl KeyFilter {
 }
 
 fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 #[cfg(test)]
@@ -55,7 +63,13 @@ mod tests {
     #[test]
     fn a_key_is_found_however_it_is_typed() {
         let matches = |text: &str, key: Value| text.parse::<KeyFilter>().unwrap().matches(&key);
-        for text in ["7,a", "7, a", "id=7,code=a", "ID = 7", r#"{"code": "a", "id": 7}"#] {
+        for text in [
+            "7,a",
+            "7, a",
+            "id=7,code=a",
+            "ID = 7",
+            r#"{"code": "a", "id": 7}"#,
+        ] {
             assert!(matches(text, json!({"id": 7, "code": "a"})), "{text}");
             assert!(!matches(text, json!({"id": 70, "code": "a"})), "{text}");
         }

@@ -1,6 +1,7 @@
 //! Logs and the final error, on standard error.
 //!
-//! Invariant: in the JSON format every line there is one JSON object, the last error and wrong usage included.
+//! Invariant: in the JSON format every line there is one JSON object, the last error and wrong
+//! usage included.
 
 use std::io::{self, Write};
 
@@ -37,7 +38,11 @@ pub(super) struct Options {
     pub(super) format: Option<LogFormat>,
     /// The least that is worth logging
     #[arg(id = "log-level", long, global = true, value_name = "LEVEL")]
-    #[arg(env = "STRANDLINE_LOG_LEVEL", default_value = "info", ignore_case = true)]
+    #[arg(
+        env = "STRANDLINE_LOG_LEVEL",
+        default_value = "info",
+        ignore_case = true
+    )]
     pub(super) level: LogLevel,
 }
 
@@ -46,7 +51,8 @@ impl LogFormat {
         named.unwrap_or(if json { Self::Json } else { Self::Plain })
     }
 
-    /// What a command line asks for although clap has refused it, perhaps before it came to these options.
+    /// What a command line asks for although clap has refused it, perhaps before it came to these
+    /// options.
     pub(super) fn despite_wrong_usage() -> Self {
         let arguments = arguments();
         let words = arguments.iter().flat_map(|it| it.splitn(2, '='));
@@ -66,15 +72,23 @@ pub(super) fn start(format: LogFormat, level: LogLevel) {
         LogLevel::Debug => LevelFilter::DEBUG,
     };
     // Only our own messages are known to hold no secret at every level.
-    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_default(level.min(LevelFilter::WARN));
+    let filter = Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), level)
+        .with_default(level.min(LevelFilter::WARN));
     let filter = filter.with_target(crate::db::TALKATIVE_LIBRARY, LevelFilter::OFF);
     // The subscriber would report a closed standard error by writing to it, which panics.
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| Stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let lines = match format {
         LogFormat::Plain => lines.with_ansi(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
     if format == LogFormat::Json {
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     }
@@ -89,11 +103,14 @@ pub(super) fn report_error(format: LogFormat, message: &str) {
     }
 }
 
-/// A connection string in the wrong place is quoted as an unexpected argument, or as a missing file.
+/// A connection string in the wrong place is quoted as an unexpected argument, or as a missing
+/// file.
 pub(super) fn without_secret_arguments(message: &str) -> String {
     let mut message = message.to_owned();
     for argument in arguments() {
-        let option = argument.strip_prefix("--").and_then(|it| it.split_once('='));
+        let option = argument
+            .strip_prefix("--")
+            .and_then(|it| it.split_once('='));
         let value = option.map_or(argument.as_str(), |(_, value)| value);
         if may_hold_password(value) {
             message = message.replace(value, "<a connection string>");
@@ -103,12 +120,16 @@ pub(super) fn without_secret_arguments(message: &str) -> String {
 }
 
 fn may_hold_password(value: &str) -> bool {
-    let has_user = value.find("://").is_some_and(|at| value[at..].contains('@'));
+    let has_user = value
+        .find("://")
+        .is_some_and(|at| value[at..].contains('@'));
     has_user || (value.contains("password") && value.contains('='))
 }
 
 fn arguments() -> Vec<String> {
-    std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect()
+    std::env::args_os()
+        .map(|argument| argument.to_string_lossy().into_owned())
+        .collect()
 }
 
 /// Each write is a whole line.

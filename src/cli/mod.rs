@@ -57,7 +57,8 @@ Examples:
 
 Exit status: 0 done; 1 failed; 2 wrong usage or configuration; 3 diff or verify found differences.";
 
-/// Publishes the changes of a database's tables to Kafka: in order, exactly once, without their log.
+/// Publishes the changes of a database's tables to Kafka: in order, exactly once, without their
+/// log.
 #[derive(Parser)]
 #[command(name = "strandline", version, after_help = EXAMPLES)]
 struct Cli {
@@ -198,11 +199,16 @@ impl Common {
     /// The ways to write to the source and to the peer.
     fn partners(&self, config: &Config, peer: &Config) -> Result<[OpenPartner; 2]> {
         let opener = |own, other| db::partner_opener(own, other, self.timeout);
-        Ok([Box::new(opener(config, peer)?), Box::new(opener(peer, config)?)])
+        Ok([
+            Box::new(opener(config, peer)?),
+            Box::new(opener(peer, config)?),
+        ])
     }
 
     fn open_peer(&self, config: &Config) -> Result<Option<Peer>> {
-        let Some(peer) = self.peer_config(config) else { return Ok(None) };
+        let Some(peer) = self.peer_config(config) else {
+            return Ok(None);
+        };
         let partners = self.partners(config, &peer)?;
         Ok(Some(Peer::new(self.open_source(&peer)?, peer, partners)))
     }
@@ -230,8 +236,8 @@ impl Common {
         is_watched.then(|| progress::Bar::start(observer.clone()))
     }
 
-    /// Does long work under a progress bar. A signal ends the work in an orderly way, so that its temporary store is
-    /// removed, but never with status 0.
+    /// Does long work under a progress bar. A signal ends the work in an orderly way, so that its
+    /// temporary store is removed, but never with status 0.
     fn watch<T>(&self, work: impl FnOnce(&Arc<Observer>) -> Result<T>) -> Result<T> {
         stop::on_signals(true)?;
         let observer = Arc::default();
@@ -239,9 +245,14 @@ impl Common {
         work(&observer)
     }
 
-    /// Prints a result as JSON or as text. A reader that has gone changes neither the command's work nor its status.
+    /// Prints a result as JSON or as text. A reader that has gone changes neither the command's
+    /// work nor its status.
     fn print(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
-        let printed = if self.json { output::json(json) } else { output::line(text) };
+        let printed = if self.json {
+            output::json(json)
+        } else {
+            output::line(text)
+        };
         output::despite_closed_pipe(printed)
     }
 }
@@ -262,7 +273,9 @@ fn whole_plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
 fn refuse_usage(error: &clap::Error) -> ExitCode {
     let format = LogFormat::despite_wrong_usage();
     let text = error.to_string();
-    if !error.use_stderr() || (format == LogFormat::Plain && logs::without_secret_arguments(&text) == text) {
+    if !error.use_stderr()
+        || (format == LogFormat::Plain && logs::without_secret_arguments(&text) == text)
+    {
         error.exit();
     }
     logs::start(format, LogLevel::Error);
@@ -272,14 +285,18 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    // Otherwise librdkafka initialises OpenSSL, and has it freed at exit under the threads that are still using it.
+    // Otherwise librdkafka initialises OpenSSL, and has it freed at exit under the threads that are
+    // still using it.
     openssl::init();
     let Cli { command, common } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
     logs::start(common.log_format(), common.logs.level);
-    if matches!(command, Command::Diff(_) | Command::Verify(_) | Command::Apply(_)) {
+    if matches!(
+        command,
+        Command::Diff(_) | Command::Verify(_) | Command::Apply(_)
+    ) {
         FileLocation::TemporaryDirectory.choose();
     }
     let outcome = match command {

@@ -1,6 +1,8 @@
-//! The progress bar. A thread draws what the [`Observer`] says, so the work itself never waits for a terminal.
+//! The progress bar. A thread draws what the [`Observer`] says, so the work itself never waits for
+//! a terminal.
 //!
-//! Invariant: whatever prints goes through [`make_way`], which wipes the bar first, so no line is ever torn.
+//! Invariant: whatever prints goes through [`make_way`], which wipes the bar first, so no line is
+//! ever torn.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -46,7 +48,12 @@ impl Bar {
                 match status.step_began {
                     Some(began) if busy_frames >= FIRST_FRAME => {
                         let expected = status.expected_rows;
-                        draw(status.activity(), observer.rows(), expected, began.elapsed());
+                        draw(
+                            status.activity(),
+                            observer.rows(),
+                            expected,
+                            began.elapsed(),
+                        );
                     }
                     _ => *shown() = None,
                 }
@@ -73,9 +80,12 @@ fn draw(activity: String, rows: u64, expected: Option<u64>, taken: Duration) {
         Some(_) => "{prefix} [{wide_bar}] {percent}% {msg}",
         None => "{prefix} {spinner} {wide_msg}",
     };
-    let style = ProgressStyle::with_template(template).expect("both templates are valid").progress_chars("=> ");
+    let style = ProgressStyle::with_template(template)
+        .expect("both templates are valid")
+        .progress_chars("=> ");
     let mut shown = shown();
-    let bar = shown.get_or_insert_with(|| ProgressBar::no_length().with_finish(ProgressFinish::AndClear));
+    let bar =
+        shown.get_or_insert_with(|| ProgressBar::no_length().with_finish(ProgressFinish::AndClear));
     bar.set_style(style);
     bar.update(|state| {
         state.set_len(expected.unwrap_or(u64::MAX));
@@ -91,7 +101,8 @@ fn figures(rows: u64, expected: Option<u64>, taken: Duration) -> String {
         return format!("{:#}", HumanDuration(taken));
     }
     let rate = rows as f64 / taken.max(Duration::from_millis(1)).as_secs_f64();
-    let left = expected.and_then(|expected| Duration::try_from_secs_f64((expected - rows) as f64 / rate).ok());
+    let left = expected
+        .and_then(|expected| Duration::try_from_secs_f64((expected - rows) as f64 / rate).ok());
     let pace = format!("{} rows, {}/s", HumanCount(rows), HumanCount(rate as u64));
     match left {
         Some(left) => format!("{pace}, {:#} left", HumanDuration(left)),
@@ -106,7 +117,10 @@ mod tests {
     #[test]
     fn time_left_is_shown_only_where_the_end_is_known() {
         let taken = Duration::from_secs(10);
-        assert_eq!(figures(25_000, Some(100_000), taken), "25,000 rows, 2,500/s, 30s left");
+        assert_eq!(
+            figures(25_000, Some(100_000), taken),
+            "25,000 rows, 2,500/s, 30s left"
+        );
         assert_eq!(figures(25_000, None, taken), "25,000 rows, 2,500/s");
         assert_eq!(figures(0, Some(100_000), taken), "10s");
     }

@@ -3,13 +3,18 @@
 use std::iter::once;
 
 /// Indented lines whose cells stand below each other.
-pub(super) fn columns<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+pub(super) fn columns<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
     let rows: Vec<_> = once(header.map(str::to_owned)).chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: Vec<_> = (0..N).filter_map(width).collect();
     let line = |row: &[String; N]| {
         let cells = row.iter().map(|cell| cell.replace(char::is_control, " "));
-        let cells = cells.zip(&widths).map(|(cell, width)| format!("  {cell:width$}"));
+        let cells = cells
+            .zip(&widths)
+            .map(|(cell, width)| format!("  {cell:width$}"));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect()

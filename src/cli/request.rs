@@ -137,10 +137,15 @@ impl Options {
 }
 
 pub(super) fn mirrored_by(config: &Config) -> String {
-    format!("the tables that {} mirrors; name one from the configuration", config.name)
+    format!(
+        "the tables that {} mirrors; name one from the configuration",
+        config.name
+    )
 }
 
-pub(super) fn names<'a>(tables: impl IntoIterator<Item = &'a Table>) -> impl Iterator<Item = TableName> {
+pub(super) fn names<'a>(
+    tables: impl IntoIterator<Item = &'a Table>,
+) -> impl Iterator<Item = TableName> {
     tables.into_iter().map(|table| table.name.clone())
 }
 

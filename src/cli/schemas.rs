@@ -1,4 +1,5 @@
-//! `strandline schemas`: each schema that the connector would register, or with JSON its JSON Schema, in a file named for its subject.
+//! `strandline schemas`: each schema that the connector would register, or with JSON its JSON
+//! Schema, in a file named for its subject.
 
 use std::path::PathBuf;
 
@@ -37,10 +38,15 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     schemas.extend(Names::of(&config.name).own_schemas(&config));
 
     let out = options.out.display();
-    let unwritable = |cause| Kind::Fatal.error(format!("cannot write to {out}: {cause}; choose another --out"));
+    let unwritable = |cause| {
+        Kind::Fatal.error(format!(
+            "cannot write to {out}: {cause}; choose another --out"
+        ))
+    };
     std::fs::create_dir_all(&options.out).map_err(unwritable)?;
     for (subject, text) in schemas {
-        let (name, text) = file_of(&subject, text, config.form.format).map_err(|it| Kind::Fatal.error(it))?;
+        let (name, text) =
+            file_of(&subject, text, config.form.format).map_err(|it| Kind::Fatal.error(it))?;
         let file = options.out.join(name);
         std::fs::write(&file, text).map_err(unwritable)?;
         let file = file.to_string_lossy();
@@ -52,10 +58,13 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 /// The name and the contents of a subject's file.
 fn file_of(subject: &str, text: String, format: Format) -> Result<(String, String), String> {
     if let Err(cause) = apache_avro::Schema::parse_str(&text) {
-        return Err(format!("the schema of {subject} is not valid Avro: {cause}"));
+        return Err(format!(
+            "the schema of {subject} is not valid Avro: {cause}"
+        ));
     }
     if format == Format::Avro {
-        // Byte for byte as the schema is registered, since some registries tell schemas apart by their text.
+        // Byte for byte as the schema is registered, since some registries tell schemas apart by
+        // their text.
         return Ok((format!("{subject}.avsc"), text));
     }
     let schema = json_schema(subject, &text);

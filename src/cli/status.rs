@@ -57,7 +57,8 @@ fn text(report: &Report) -> String {
                 0 => table.rows.to_string(),
                 dead => format!("{} and {dead} dead-lettered", table.rows),
             };
-            let [read, swept, mark] = [table.read_ms, table.swept_ms, table.high_water_ms].map(time);
+            let [read, swept, mark] =
+                [table.read_ms, table.swept_ms, table.high_water_ms].map(time);
             [table.table.clone(), rows, read, swept, mark]
         });
         let header = ["table", "rows", "read", "swept", "high-water mark"];
@@ -101,7 +102,11 @@ fn facts(report: &Report) -> Vec<String> {
 fn cycle(audit: &Audit) -> [String; 3] {
     let outcome = match &audit.error {
         Some(error) => format!("failed: {error}"),
-        None => format!("{} in {} ms", counted(audit.events, "event"), audit.duration_ms),
+        None => format!(
+            "{} in {} ms",
+            counted(audit.events, "event"),
+            audit.duration_ms
+        ),
     };
     let id = audit.cycle.as_deref().unwrap_or("-");
     [time(Some(audit.ts_ms)), id.to_owned(), outcome]
@@ -115,7 +120,10 @@ fn time(millis: Option<i64>) -> String {
 fn pending(request: &Request) -> Option<String> {
     Some(match request {
         Request::Resync(table) => format!("pending: resync {table}"),
-        Request::Repeat { table, rows } => format!("pending: resync {table}, {}", counted(rows.len() as u64, "row")),
+        Request::Repeat { table, rows } => format!(
+            "pending: resync {table}, {}",
+            counted(rows.len() as u64, "row")
+        ),
         Request::AllowDeletes(table) => format!("pending: allow-deletes {table}"),
         Request::Retire(table) => format!("pending: retire {table}"),
         Request::Pause(table) => format!("until resumed: pause {table}"),

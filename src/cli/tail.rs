@@ -1,4 +1,5 @@
-//! `strandline tail`: decoded events as JSON lines. It finds the topics in the checkpoint, so it needs no database.
+//! `strandline tail`: decoded events as JSON lines. It finds the topics in the checkpoint, so it
+//! needs no database.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -68,7 +69,9 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut spans = printer.find_tables(&mut survey)?;
     if let Some(unknown) = options.table.iter().find(|it| !printer.may_meet(it)) {
         let name = &config.name;
-        return Err(Kind::Config.error(format!("{name} has not published a table {unknown}; correct --table")));
+        return Err(Kind::Config.error(format!(
+            "{name} has not published a table {unknown}; correct --table"
+        )));
     }
     if options.once {
         return survey.read(&spans, &mut |record, offset| printer.print(record, offset));
@@ -101,7 +104,8 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Whether a table that the pattern matches has been published, or may be while we follow the topics.
+    /// Whether a table that the pattern matches has been published, or may be while we follow the
+    /// topics.
     fn may_meet(&self, pattern: &TablePattern) -> bool {
         let mut published = self.tables.values().flat_map(BTreeMap::values);
         let is_configured = |name| self.config.tables.iter().any(|it| it.name.matches(name));
@@ -114,7 +118,9 @@ impl Printer<'_> {
         let checkpoint = latest_checkpoint(reader, &Names::of(&self.config.name).state)?;
         checkpoint.check_form(self.config)?;
         for (id, text) in &checkpoint.schemas {
-            self.record_names.entry(*id).or_insert_with(|| record_name(text));
+            self.record_names
+                .entry(*id)
+                .or_insert_with(|| record_name(text));
         }
         let patterns = &self.options.table;
         let mut new_topics = Vec::new();
@@ -132,7 +138,10 @@ impl Printer<'_> {
             }
         }
         let found = reader.describe(&new_topics)?;
-        Ok(found.iter().flat_map(|(topic, it)| it.spans(topic)).collect())
+        Ok(found
+            .iter()
+            .flat_map(|(topic, it)| it.spans(topic))
+            .collect())
     }
 
     fn print(&mut self, record: Record, offset: i64) -> Result<()> {
@@ -189,20 +198,25 @@ impl Printer<'_> {
 
     /// What is not of the connector's format is shown as it is, in hex.
     fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Box<RawValue>> {
-        let Some(bytes) = bytes else { return Ok(RawValue::NULL.to_owned()) };
+        let Some(bytes) = bytes else {
+            return Ok(RawValue::NULL.to_owned());
+        };
         let decoded = match (self.config.form.format, avro::unframe(bytes)) {
             (Format::Avro, Some((id, datum))) => {
                 let value = self.decoder(id)?.and_then(|it| it.decode(datum).ok());
                 value.and_then(|value| to_raw_value(&value).ok())
             }
             (Format::Avro, None) => None,
-            // JSON stays as it is, so that no digit is lost. In valid JSON, a line break is only ever white space.
+            // JSON stays as it is, so that no digit is lost. In valid JSON, a line break is only
+            // ever white space.
             (Format::Json, _) => serde_json::from_slice::<&RawValue>(bytes)
                 .and_then(|valid| RawValue::from_string(valid.get().replace(['\r', '\n'], " ")))
                 .ok(),
         };
         let in_hex = || to_raw_value(&json!({"undecodable": hex::encode(bytes)}));
-        decoded.map_or_else(in_hex, Ok).map_err(|it| Kind::Fatal.error(it))
+        decoded
+            .map_or_else(in_hex, Ok)
+            .map_err(|it| Kind::Fatal.error(it))
     }
 }
 
@@ -220,8 +234,12 @@ struct PrintedRecord<'a> {
 }
 
 fn public_headers(headers: &[Header]) -> Value {
-    let public = headers.iter().filter(|(name, _)| !name.starts_with("__strandline."));
-    public.map(|(name, value)| (*name, String::from_utf8_lossy(value))).collect()
+    let public = headers
+        .iter()
+        .filter(|(name, _)| !name.starts_with("__strandline."));
+    public
+        .map(|(name, value)| (*name, String::from_utf8_lossy(value)))
+        .collect()
 }
 
 fn columns_of(key: &RawValue) -> Value {

@@ -26,7 +26,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 }
 
 fn text(report: &Report) -> String {
-    let heading = if report.removed { "removed:" } else { "with --yes, these would be removed:" };
+    let heading = if report.removed {
+        "removed:"
+    } else {
+        "with --yes, these would be removed:"
+    };
     let mut lines = vec![heading.to_owned()];
     lines.extend(report.topics.iter().map(|it| format!("  topic {it}")));
     lines.extend(report.subjects.iter().map(|it| format!("  subject {it}")));

@@ -64,8 +64,16 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
                      tracker remove`",
                 ));
             }
-            let definer = if options.as_installer { Definer::Installer } else { Definer::Lasting };
-            let change = TrackerChange::Install { tables: &plan.tables, reader, definer };
+            let definer = if options.as_installer {
+                Definer::Installer
+            } else {
+                Definer::Lasting
+            };
+            let change = TrackerChange::Install {
+                tables: &plan.tables,
+                reader,
+                definer,
+            };
             (change, format!("tracking {}", tracked.join(", ")))
         }
     };

@@ -33,7 +33,8 @@ pub(super) struct Options {
     /// The most keys to name for each table; all are counted
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
-    /// How long to wait for a later cycle, to tell wrong keys from those in flight [default: a cycle's time and --timeout]
+    /// How long to wait for a later cycle, to tell wrong keys from those in flight [default: a
+    /// cycle's time and --timeout]
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     wait: Option<Duration>,
     /// Compare this database with the topics, instead of the topics with the source
@@ -60,7 +61,9 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load()?;
     let source = &options.compare_source(common, &config)?;
     let mut verdicts = vec![(source, verdict(source, Side::Source))];
-    let Some(config) = common.peer_config(&config) else { return conclude(common, source, &verdicts) };
+    let Some(config) = common.peer_config(&config) else {
+        return conclude(common, source, &verdicts);
+    };
     let peer = &options.compare_source(common, &config)?;
     verdicts.push((peer, verdict(peer, Side::Peer)));
     conclude(common, &json!({"source": source, "peer": peer}), &verdicts)
@@ -68,7 +71,11 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 
 impl Options {
     fn for_tables<'a>(&self, tables: &'a [TablePattern]) -> verify::Options<'a> {
-        verify::Options { tables, limit: self.limit, wait: self.wait }
+        verify::Options {
+            tables,
+            limit: self.limit,
+            wait: self.wait,
+        }
     }
 
     fn compare_source(&self, common: &Common, config: &Arc<Config>) -> Result<Report> {
@@ -84,7 +91,11 @@ impl Options {
         let options = self.for_tables(&tables);
         let timeout = common.timeout;
         common.watch(|observer| {
-            let settings = Settings { connector: config.name.clone(), history: self.history, as_replica: false };
+            let settings = Settings {
+                connector: config.name.clone(),
+                history: self.history,
+                as_replica: false,
+            };
             let open = db::target_opener(url, self.password.source().as_ref(), settings, timeout)?;
             let mut target = open()?;
             let choice = self.choice.choice()?;
@@ -130,7 +141,11 @@ fn table(table: &TableReport) -> Vec<String> {
         (table.in_flight, "in flight"),
         (table.dead_rows as u64, "dead-lettered"),
     ]);
-    let counts = if counts.is_empty() { "all match" } else { &counts };
+    let counts = if counts.is_empty() {
+        "all match"
+    } else {
+        &counts
+    };
     let rows = counted(table.rows, "row");
     let mut lines = vec![format!("{}: {rows}, {counts}", table.table)];
     lines.extend(table.keys.iter().map(key));

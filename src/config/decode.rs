@@ -1,9 +1,9 @@
 //! Fills serde types from a tree of values, the way people write them.
 //!
 //! The file and the rows of `config_table` both pass through here, so they take the same keys and
-//! give the same messages. Unlike the stock deserializers this one never quotes a value in an error,
-//! ignores case and spacing in named choices, and reads numbers and booleans from strings, which
-//! is all that `${VAR}` can give.
+//! give the same messages. Unlike the stock deserializers this one never quotes a value in an
+//! error, ignores case and spacing in named choices, and reads numbers and booleans from strings,
+//! which is all that `${VAR}` can give.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, Error, IntoDeserializer, Visitor};
@@ -66,9 +66,13 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
                 None => visitor.visit_f64(number.as_f64().unwrap_or(f64::NAN)),
             },
             Value::String(text) => visitor.visit_str(text),
-            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient))),
+            Value::Array(items) => {
+                visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient)))
+            }
             Value::Object(entries) => {
-                let entries = entries.iter().map(|(key, value)| (key.as_str(), Lenient(value)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), Lenient(value)));
                 visitor.visit_map(MapDeserializer::new(entries))
             }
         }
@@ -102,7 +106,9 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
                 "expected a list; give the heading double brackets, as in [[table]], or write [{ \
                  ... }]",
             )),
-            _ => Err(Problem::new("expected a list; write it in brackets, as in [\"a\", \"b\"]")),
+            _ => Err(Problem::new(
+                "expected a list; write it in brackets, as in [\"a\", \"b\"]",
+            )),
         }
     }
 
@@ -116,7 +122,9 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
             return self.deserialize_any(visitor);
         }
         let keys = keys.join(", ");
-        Err(Problem::new(format!("expected one section of keys, out of: {keys}")))
+        Err(Problem::new(format!(
+            "expected one section of keys, out of: {keys}"
+        )))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -126,7 +134,10 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         if !self.0.is_string() {
-            return Err(Problem::custom(format!("expected one of: {}", choices.join(", "))));
+            return Err(Problem::custom(format!(
+                "expected one of: {}",
+                choices.join(", ")
+            )));
         }
         visitor.visit_enum(StrDeserializer::new(&as_choice(&self.word())))
     }

@@ -32,7 +32,11 @@ pub(super) fn read(path: &Path) -> Result<String> {
         Ok(_) => {
             return String::from_utf8(bytes).map_err(|cause| {
                 let line = line_at(cause.as_bytes(), cause.utf8_error().valid_up_to());
-                refusal(path, Some(line), "this line is not UTF-8; save the file as UTF-8")
+                refusal(
+                    path,
+                    Some(line),
+                    "this line is not UTF-8; save the file as UTF-8",
+                )
             });
         }
     };
@@ -61,7 +65,12 @@ impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str, path: &'a Path, variables: Variables<'a>) -> Result<Self> {
         let root = DeTable::parse(text).map_err(|cause| syntax_error(text, path, &cause))?;
         let root = DeValue::Table(root.into_inner());
-        Ok(Self { text, path, variables, root })
+        Ok(Self {
+            text,
+            path,
+            variables,
+            root,
+        })
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -74,7 +83,8 @@ impl<'a> Document<'a> {
         self.convert(&self.root)
     }
 
-    /// The values without the keys that only a publisher needs, whose variables a subscriber does not have.
+    /// The values without the keys that only a publisher needs, whose variables a subscriber does
+    /// not have.
     pub(super) fn expanded_for_subscriber(&self) -> Result<Value, Problem> {
         let mut tree = json!({"source": {"url": "unused"}});
         for (key, value) in self.root.as_table().into_iter().flatten() {
@@ -103,11 +113,15 @@ impl<'a> Document<'a> {
                 number.map(Value::from).map_err(|_| out_of_range())
             }
             DeValue::Float(number) => number.as_str().parse().map_err(|_| out_of_range()),
-            DeValue::Datetime(_) => Err(Problem::new("no setting is a date; put the value in quotes")),
+            DeValue::Datetime(_) => Err(Problem::new(
+                "no setting is a date; put the value in quotes",
+            )),
             DeValue::Array(items) => {
                 let items = items.iter().map(|item| self.convert(item.get_ref()));
                 let items = items.enumerate();
-                items.map(|(index, item)| item.map_err(|it| it.in_item(index))).collect()
+                items
+                    .map(|(index, item)| item.map_err(|it| it.in_item(index)))
+                    .collect()
             }
             DeValue::Table(entries) => {
                 let converted = entries.iter().map(|(key, entry)| {

@@ -15,12 +15,15 @@ fn check_pattern(table: &TableConfig) -> Result<(), Problem> {
         let message = format!("needs a `*` in `name`, but {name} is one table; remove it");
         return refuse_if(!table.except.is_empty(), "except", &message);
     }
-    let message = format!("is for one table, but {name} is a pattern; give that table its own entry");
+    let message =
+        format!("is for one table, but {name} is a pattern; give that table its own entry");
     refuse_if(table.query.is_some(), "query", &message)?;
     refuse_if(table.topic.is_some(), "topic", &message)?;
     refuse_if(!table.references.is_empty(), "references", &message)?;
     // Otherwise a forgotten schema would publish the very table that was meant to stay private.
-    let Some(except) = table.except.iter().find(|it| !it.overlaps(name)) else { return Ok(()) };
+    let Some(except) = table.except.iter().find(|it| !it.overlaps(name)) else {
+        return Ok(());
+    };
     let cause = format!("{except} is not among {name}; write it with its schema, or remove it");
     Err(Problem::at("except", cause))
 }
@@ -62,7 +65,10 @@ fn check_method(table: &TableConfig) -> Result<(), Problem> {
         refuse_if(
             table.key.is_none(),
             "key",
-            &format!("the query {} has no primary key; add key = [\"column\"] or key = \"all\"", table.name),
+            &format!(
+                "the query {} has no primary key; add key = [\"column\"] or key = \"all\"",
+                table.name
+            ),
         )?;
     }
     refuse_if(
@@ -106,7 +112,8 @@ fn check_columns(table: &TableConfig) -> Result<(), Problem> {
         Some(KeySpec::All) | None => &[],
     };
     let in_key = |column: &String| key.contains(column);
-    let cause = "is in the key, which is always published; choose another `key`, or move it to `hash`";
+    let cause =
+        "is in the key, which is always published; choose another `key`, or move it to `hash`";
     refuse_column("exclude", &table.exclude, in_key, cause)?;
     let cause = "is in the key, and a changed key is always an event; remove it here";
     refuse_column("ignore", &table.ignore, in_key, cause)?;
@@ -127,7 +134,12 @@ fn check_columns(table: &TableConfig) -> Result<(), Problem> {
     refuse_column("as_text", &table.as_text, unpublished, cause)
 }
 
-fn refuse_column(key: &str, columns: &[String], wrong: impl Fn(&String) -> bool, cause: &str) -> Result<(), Problem> {
+fn refuse_column(
+    key: &str,
+    columns: &[String],
+    wrong: impl Fn(&String) -> bool,
+    cause: &str,
+) -> Result<(), Problem> {
     match columns.iter().find(|column| wrong(column)) {
         Some(column) => Err(Problem::at(key, format!("{} {cause}", ident(column)))),
         None => Ok(()),

@@ -20,7 +20,10 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { path: Vec::new(), message: message.into() }
+        Self {
+            path: Vec::new(),
+            message: message.into(),
+        }
     }
 
     pub(super) fn at(key: &str, message: impl Into<String>) -> Self {
@@ -90,7 +93,10 @@ impl serde::de::Error for Problem {
     }
 
     fn unknown_variant(value: &str, valid: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown value {value:?}; {}", suggest(value, valid)))
+        Self::new(format!(
+            "unknown value {value:?}; {}",
+            suggest(value, valid)
+        ))
     }
 
     fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {
@@ -106,7 +112,8 @@ impl serde::de::Error for Problem {
 pub(crate) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
     let word = word.to_lowercase();
     let likeness = |candidate: &str| {
-        strsim::jaro_winkler(&word, candidate) + strsim::normalized_damerau_levenshtein(&word, candidate)
+        strsim::jaro_winkler(&word, candidate)
+            + strsim::normalized_damerau_levenshtein(&word, candidate)
     };
     let candidates = candidates.iter().copied();
     candidates.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))

@@ -41,12 +41,14 @@ fn look_up(reference: &str, variables: Variables) -> Result<String, Problem> {
         (Err(VarError::NotPresent), None) => Err(Problem::new(format!(
             "the environment variable {name} is not set; set it, or write ${{{name}:-default}}"
         ))),
-        (Err(VarError::NotUnicode(_)), _) => {
-            Err(Problem::new(format!("the environment variable {name} is not UTF-8; set it to UTF-8 text")))
-        }
+        (Err(VarError::NotUnicode(_)), _) => Err(Problem::new(format!(
+            "the environment variable {name} is not UTF-8; set it to UTF-8 text"
+        ))),
     }
 }
 
 fn malformed() -> Problem {
-    Problem::new("`${` must begin ${NAME} or ${NAME:-default}, unnested; write `$${` for a plain `${`")
+    Problem::new(
+        "`${` must begin ${NAME} or ${NAME:-default}, unnested; write `$${` for a plain `${`",
+    )
 }

@@ -12,10 +12,12 @@ use super::error::{Problem, refuse_if};
 use super::load::Loader;
 use super::registry::RegistrySection;
 use super::table_section::TableSection;
-use super::values::{Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql};
+use super::values::{
+    Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql,
+};
 use super::{
-    Config, Form, Format, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret, Shape, SourceConfig,
-    StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
+    Config, Form, Format, HttpConfig, KafkaConfig, OnBadRow, OnTableError, PasswordSource, Secret,
+    Shape, SourceConfig, StreamConfig, TableName, TablePattern, TimePrecision, Types, properties,
 };
 
 const DEFAULT_STATE_DIR: &str = "state";
@@ -35,7 +37,8 @@ pub(super) struct ConfigFile {
     name: Parsed<KafkaName<LONGEST_NAME>>,
     /// The pause between cycles. Default: "1s", or 4 times the last read if that is longer.
     interval: Option<Parsed<Period>>,
-    /// The directory of the mirror, a cache that Kafka can rebuild. Default: $STRANDLINE_STATE_DIR, else "state".
+    /// The directory of the mirror, a cache that Kafka can rebuild. Default: $STRANDLINE_STATE_DIR,
+    /// else "state".
     state_dir: Option<Parsed<NonEmpty>>,
     /// How records are written. Default: "avro".
     format: Option<Format>,
@@ -72,20 +75,24 @@ pub(super) struct ConfigFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "Source")]
 struct SourceSection {
-    /// A mysql://, mariadb:// or sqlserver:// URL; or a libpq URL or key=value string, which PG* variables complete.
+    /// A mysql://, mariadb:// or sqlserver:// URL; or a libpq URL or key=value string, which PG*
+    /// variables complete.
     url: Parsed<NonEmpty>,
     /// A file that holds the password. It is read again at every connect.
     password_file: Option<String>,
-    /// A shell command that prints the password, such as a cloud's token. It is run at every connect.
+    /// A shell command that prints the password, such as a cloud's token. It is run at every
+    /// connect.
     password_command: Option<String>,
     /// A query for one boolean, asked inside the snapshot. False skips the cycle.
     ready: Option<Parsed<Sql>>,
-    /// A table (name text, enabled boolean, settings jsonb) of more table entries, read every cycle.
+    /// A table (name text, enabled boolean, settings jsonb) of more table entries, read every
+    /// cycle.
     config_table: Option<Parsed<TableName>>,
     /// How many connections share the snapshot of a load, a sweep or `verify`. Default: 1.
     #[schemars(range(min = 1, max = 64))]
     connections: Option<usize>,
-    /// The longest that a load or a resync holds one snapshot. A longer one goes on in slices. Default: "5m".
+    /// The longest that a load or a resync holds one snapshot. A longer one goes on in slices.
+    /// Default: "5m".
     load_slice: Option<Parsed<Period>>,
 }
 
@@ -136,8 +143,12 @@ impl ConfigFile {
     pub(super) fn into_config(self, loader: &Loader) -> Result<Config, Problem> {
         let directory = loader.directory();
         let state_dir = self.state_dir.map(|Parsed(NonEmpty(path))| path);
-        let state_dir = state_dir.or_else(|| given((loader.variables)("STRANDLINE_STATE_DIR").ok()));
-        let form = Form { format: self.format.unwrap_or_default(), shape: self.shape.unwrap_or_default() };
+        let state_dir =
+            state_dir.or_else(|| given((loader.variables)("STRANDLINE_STATE_DIR").ok()));
+        let form = Form {
+            format: self.format.unwrap_or_default(),
+            shape: self.shape.unwrap_or_default(),
+        };
         refuse_if(
             form.format == Format::Avro && self.registry.is_none(),
             "registry",
@@ -145,7 +156,9 @@ impl ConfigFile {
              \"json\"",
         )?;
         let source = within("source", self.source.into_config(directory))?;
-        let peer = self.peer.map(|it| within("peer", it.into_config(directory)));
+        let peer = self
+            .peer
+            .map(|it| within("peer", it.into_config(directory)));
         let peer = peer.transpose()?;
         let kafka = within("kafka", self.kafka.into_config(loader))?;
         let registry = self.registry.map(|it| it.into_config(directory));
@@ -169,10 +182,14 @@ impl ConfigFile {
             source_default_schema: None,
             has_source: true,
             kafka,
-            registry: if form.format == Format::Avro { registry } else { None },
-            http: self
-                .http
-                .map(|http| HttpConfig { listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(at))| at) }),
+            registry: if form.format == Format::Avro {
+                registry
+            } else {
+                None
+            },
+            http: self.http.map(|http| HttpConfig {
+                listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(at))| at),
+            }),
             tables: each("table", self.table, TableSection::into_config)?,
             streams: each("stream", self.stream, StreamSection::into_config)?,
         })
@@ -186,7 +203,9 @@ impl SourceSection {
         refuse_if(
             self.connections > Some(MAX_CONNECTIONS),
             "connections",
-            &format!("is more than {MAX_CONNECTIONS}; write at most the number of the server's cores"),
+            &format!(
+                "is more than {MAX_CONNECTIONS}; write at most the number of the server's cores"
+            ),
         )?;
         let load_slice = self.load_slice.map(|Parsed(Period(slice))| slice);
         Ok(SourceConfig {
@@ -228,14 +247,22 @@ impl StreamSection {
         let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
         let partitions = self.partitions.unwrap_or(1);
         let header = tables.first();
-        refuse_if(header.is_none(), "tables", "is empty; name the header, then its details")?;
+        refuse_if(
+            header.is_none(),
+            "tables",
+            "is empty; name the header, then its details",
+        )?;
         refuse_if(
             partitions > 1 && header.and_then(TablePattern::exact).is_none(),
             "tables",
             "the header's key chooses among several partitions; put its exact name first",
         )?;
         let Parsed(KafkaName(topic)) = self.topic;
-        Ok(StreamConfig { topic, tables, partitions })
+        Ok(StreamConfig {
+            topic,
+            tables,
+            partitions,
+        })
     }
 }
 
@@ -274,5 +301,10 @@ pub(super) fn each<Written, Checked>(
     check: fn(Written) -> Result<Checked, Problem>,
 ) -> Result<Vec<Checked>, Problem> {
     let check_one = |(index, section)| check(section).map_err(|it| it.in_list(key, index));
-    sections.into_iter().flatten().enumerate().map(check_one).collect()
+    sections
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(check_one)
+        .collect()
 }

@@ -1,7 +1,8 @@
 //! How an entry adds to the patterns that select its table too.
 //!
-//! Invariant: what an entry writes comes first, and a key that it does not write is its pattern's. Lists add up, and
-//! every `where` must hold. A column that any entry hides stays hidden until another names it.
+//! Invariant: what an entry writes comes first, and a key that it does not write is its pattern's.
+//! Lists add up, and every `where` must hold. A column that any entry hides stays hidden until
+//! another names it.
 
 use super::{Deletes, KeySpec, Method, TableConfig};
 
@@ -19,9 +20,13 @@ pub(crate) struct Layer {
 }
 
 impl TableConfig {
-    /// Takes the keys that this entry lacks, as far as they apply to it. `has_column` tells of the entry's table.
-    /// Returns whether the entry took the method, which goes together with its keys.
-    pub(crate) fn add_pattern(&mut self, pattern: &Self, has_column: &dyn Fn(&str) -> bool) -> bool {
+    /// Takes the keys that this entry lacks, as far as they apply to it. `has_column` tells of the
+    /// entry's table. Returns whether the entry took the method, which goes together with its keys.
+    pub(crate) fn add_pattern(
+        &mut self,
+        pattern: &Self,
+        has_column: &dyn Fn(&str) -> bool,
+    ) -> bool {
         self.every = self.every.or(pattern.every);
         if self.is_outbox() || pattern.is_outbox() {
             return false;
@@ -39,25 +44,33 @@ impl TableConfig {
             self.sync.direction = pattern.sync.direction;
             self.layer.has_direction = pattern.layer.has_direction;
         }
-        let takes_method =
-            !self.layer.has_method && pattern.layer.has_method && self.suits(&pattern.method, has_column);
+        let takes_method = !self.layer.has_method
+            && pattern.layer.has_method
+            && self.suits(&pattern.method, has_column);
         if takes_method {
             self.method = pattern.method.clone();
             self.layer.has_method = true;
         }
         if self.modified().is_none() {
-            self.sync.modified = pattern.modified().filter(|column| has_column(column)).cloned();
+            self.sync.modified = pattern
+                .modified()
+                .filter(|column| has_column(column))
+                .cloned();
         }
         takes_method
     }
 
-    /// A table that lacks what its pattern's method needs is compared instead, which finds every change.
+    /// A table that lacks what its pattern's method needs is compared instead, which finds every
+    /// change.
     fn suits(&self, method: &Method, has_column: &dyn Fn(&str) -> bool) -> bool {
         let has_key = self.key != Some(KeySpec::All);
         match method {
             Method::Snapshot | Method::SkipQuiet { .. } => true,
             Method::Tracker { .. } => has_key,
-            Method::Timestamp { modified: column, .. } | Method::Flag { column, .. } => has_key && has_column(column),
+            Method::Timestamp {
+                modified: column, ..
+            }
+            | Method::Flag { column, .. } => has_key && has_column(column),
             Method::Outbox { .. } => false,
         }
     }
@@ -66,7 +79,9 @@ impl TableConfig {
         let suits = match &pattern.key {
             Some(KeySpec::Columns(columns)) => columns.iter().all(|column| has_column(column)),
             Some(KeySpec::All) => {
-                self.method.reads_every_row() && self.ignore.is_empty() && self.deletes == Deletes::Publish
+                self.method.reads_every_row()
+                    && self.ignore.is_empty()
+                    && self.deletes == Deletes::Publish
             }
             None => false,
         };
@@ -105,15 +120,18 @@ impl TableConfig {
         add(&mut self.layer.reveal, &pattern.layer.reveal);
     }
 
-    /// Hides what `other` hides, but for the columns that `written`, the table's first entry, names.
-    /// A name in `other` also stands for those of the table's `columns` that differ from it only in case.
+    /// Hides what `other` hides, but for the columns that `written`, the table's first entry,
+    /// names. A name in `other` also stands for those of the table's `columns` that differ from it
+    /// only in case.
     pub(crate) fn add_hidden(&mut self, written: &Self, other: &Self, columns: &[&String]) {
         if self.is_outbox() {
             return;
         }
         let spellings = |hidden: &[String]| {
             let folded: Vec<_> = hidden.iter().map(|it| it.to_lowercase()).collect();
-            let in_table = columns.iter().filter(|it| folded.contains(&it.to_lowercase()));
+            let in_table = columns
+                .iter()
+                .filter(|it| folded.contains(&it.to_lowercase()));
             let mut all: Vec<_> = hidden.iter().chain(in_table.copied()).cloned().collect();
             all.retain(|column| !self.layer.reveal.contains(column));
             all

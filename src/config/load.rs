@@ -27,7 +27,11 @@ pub(super) struct Loader<'a> {
 
 impl<'a> Loader<'a> {
     pub(super) fn new(path: &'a Path, check_property: PropertyCheck) -> Self {
-        Self { path, variables: &|name| std::env::var(name), check_property }
+        Self {
+            path,
+            variables: &|name| std::env::var(name),
+            check_property,
+        }
     }
 
     /// Where relative paths start.
@@ -38,7 +42,8 @@ impl<'a> Loader<'a> {
     pub(super) fn load(&self, text: &str, purpose: Purpose) -> Result<Config> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let document = Document::parse(&text, self.path, self.variables)?;
-        self.interpret(&document, purpose).map_err(|it| document.locate(&it))
+        self.interpret(&document, purpose)
+            .map_err(|it| document.locate(&it))
     }
 
     fn interpret(&self, document: &Document, purpose: Purpose) -> Result<Config, Problem> {

@@ -4,9 +4,9 @@
 //! A key that is unknown, that does not apply or that contradicts another is refused here, so the
 //! rest of the program needs to check a [`Config`] only against the servers.
 //!
-//! `document` turns text into a tree, `decode` fills the types of `file` and `table_section` from it,
-//! and those become the checked types below. `entry_rules` then compares the keys of one `[[table]]` with each other,
-//! and `rules` the sections. `load` takes these steps.
+//! `document` turns text into a tree, `decode` fills the types of `file` and `table_section` from
+//! it, and those become the checked types below. `entry_rules` then compares the keys of one
+//! `[[table]]` with each other, and `rules` the sections. `load` takes these steps.
 
 mod decode;
 mod document;
@@ -45,7 +45,9 @@ pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
 use rules::SectionRules;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
-pub(crate) use table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+pub(crate) use table::{
+    Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
+};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
 
@@ -110,7 +112,12 @@ pub(crate) enum Shape {
 
 impl std::fmt::Display for Form {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "format = {} and shape = {}", json!(self.format), json!(self.shape))
+        write!(
+            formatter,
+            "format = {} and shape = {}",
+            json!(self.format),
+            json!(self.shape)
+        )
     }
 }
 
@@ -164,7 +171,8 @@ pub(crate) struct SourceConfig {
     pub(crate) load_slice: Duration,
 }
 
-/// Where a password comes from. It is asked for at every connect, and goes before any password in a database's URL.
+/// Where a password comes from. It is asked for at every connect, and goes before any password in a
+/// database's URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PasswordSource {
     File(PathBuf),
@@ -231,14 +239,14 @@ impl Config {
         Loader::new(path, check_property).load(&document::read(path)?, Purpose::Publish)
     }
 
-    /// For a command that never asks the source. What only a publisher needs is not read, and need not be there.
-    /// Of the tables, only the names are known.
+    /// For a command that never asks the source. What only a publisher needs is not read, and need
+    /// not be there. Of the tables, only the names are known.
     pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self> {
         Loader::new(path, check_property).load(&document::read(path)?, Purpose::Subscribe)
     }
 
-    /// Checks `text` that the program wrote itself, without asking the Kafka client about its properties.
-    /// `path` names the text in messages, and relative paths start in its directory.
+    /// Checks `text` that the program wrote itself, without asking the Kafka client about its
+    /// properties. `path` names the text in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
         Loader::new(path, |_, _| Ok(())).load(text, Purpose::Publish)
     }
@@ -265,10 +273,14 @@ impl Config {
     /// Patterns from the command line, as the configuration would mean them.
     pub(crate) fn patterns(&self, given: &[TablePattern]) -> Vec<TablePattern> {
         let schema = self.default_schema.as_deref();
-        given.iter().map(|it| it.in_default_schema(schema)).collect()
+        given
+            .iter()
+            .map(|it| it.in_default_schema(schema))
+            .collect()
     }
 
-    /// The entries that the names and settings in the rows of `config_table` add to those of the file.
+    /// The entries that the names and settings in the rows of `config_table` add to those of the
+    /// file.
     pub(crate) fn tables_of_rows<'a>(
         &self,
         config_table: &TableName,
@@ -281,10 +293,13 @@ impl Config {
         }
         let mut tables = Vec::new();
         for (name, settings) in rows {
-            let refuse = |cause| Kind::Held.error(format!("the row {name} of {config_table}: {cause}"));
+            let refuse =
+                |cause| Kind::Held.error(format!("the row {name} of {config_table}: {cause}"));
             let mut table = TableConfig::from_row(name, settings).map_err(refuse)?;
             table.rename_schema(names::DEFAULT_SCHEMA, self.default_schema.as_deref());
-            rules.check_table(&table).map_err(|it| refuse(it.to_string()))?;
+            rules
+                .check_table(&table)
+                .map_err(|it| refuse(it.to_string()))?;
             tables.push(table);
         }
         Ok(tables)
@@ -296,5 +311,7 @@ pub(crate) fn json_schema() -> Value {
     // Draft 7 is the newest that the TOML language servers understand.
     let settings = schemars::generate::SchemaSettings::draft07();
     let generator = settings.into_generator();
-    generator.into_root_schema_for::<file::ConfigFile>().to_value()
+    generator
+        .into_root_schema_for::<file::ConfigFile>()
+        .to_value()
 }

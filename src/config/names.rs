@@ -74,8 +74,15 @@ pub(crate) struct TablePattern {
 impl TablePattern {
     fn new(schema: Glob, table: Glob) -> Self {
         let names = schema.exact().zip(table.exact());
-        let exact = names.map(|(schema, table)| TableName { schema: schema.to_owned(), table: table.to_owned() });
-        Self { schema, table, exact }
+        let exact = names.map(|(schema, table)| TableName {
+            schema: schema.to_owned(),
+            table: table.to_owned(),
+        });
+        Self {
+            schema,
+            table,
+            exact,
+        }
     }
 
     /// The one table that is meant, if there is no `*`.
@@ -94,12 +101,15 @@ impl TablePattern {
 
     pub(super) fn moved(&self, from: &str, to: Option<&str>) -> Self {
         match to {
-            Some(to) if self.schema.exact() == Some(from) => Self::new(Glob(vec![to.to_owned()]), self.table.clone()),
+            Some(to) if self.schema.exact() == Some(from) => {
+                Self::new(Glob(vec![to.to_owned()]), self.table.clone())
+            }
             _ => self.clone(),
         }
     }
 
-    /// The literal pieces before, between and after the stars: those of the schema, and those of the table.
+    /// The literal pieces before, between and after the stars: those of the schema, and those of
+    /// the table.
     pub(crate) fn pieces(&self) -> [&[String]; 2] {
         [&self.schema.0, &self.table.0]
     }
@@ -162,15 +172,20 @@ impl FromStr for ColumnName {
             [only] => only.exact().map(str::to_owned),
             _ => None,
         };
-        name.map(Self).ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
+        name.map(Self)
+            .ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
     }
 }
 
 /// A name as a user would type it in the configuration: in quotes only where it needs them.
 pub(crate) fn ident(name: &str) -> String {
-    let plain =
-        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
-    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    let plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| is_bare(c) && !c.is_uppercase());
+    if plain {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 }
 
 fn is_bare(c: char) -> bool {
@@ -198,7 +213,9 @@ impl Glob {
         let [first, middle @ .., last] = self.0.as_slice() else {
             return self.first() == name;
         };
-        let inner = name.strip_prefix(first).and_then(|it| it.strip_suffix(last));
+        let inner = name
+            .strip_prefix(first)
+            .and_then(|it| it.strip_suffix(last));
         let skip = |rest, piece| Some(str::split_once(rest, piece)?.1);
         inner.is_some_and(|inner| middle.iter().try_fold(inner, skip).is_some())
     }
@@ -284,5 +301,7 @@ fn quoted(mut rest: &str) -> Result<(String, &str), &'static str> {
 }
 
 fn not_a_name(text: &str, cause: &str) -> String {
-    format!("{text:?} is not a name: {cause}; write it as in SQL, such as 'orders' or '\"Odd Name\"'")
+    format!(
+        "{text:?} is not a name: {cause}; write it as in SQL, such as 'orders' or '\"Odd Name\"'"
+    )
 }

@@ -13,19 +13,50 @@ use super::values::{Secret, scalar_text};
 /// Properties with their aliases, and why each cannot be set.
 const REFUSED: &[(&[&str], &str)] = &[
     (
-        &["bootstrap.servers", "metadata.broker.list", "test.mock.num.brokers"],
+        &[
+            "bootstrap.servers",
+            "metadata.broker.list",
+            "test.mock.num.brokers",
+        ],
         "the cluster is the one that `brokers` names",
     ),
-    (&["transactional.id"], "the id comes from the connector's name, so that a new leader fences the old one"),
-    (&["enable.idempotence", "enable.gapless.guarantee", "queuing.strategy"], "a retry could repeat or reorder events"),
-    (&["acks", "request.required.acks"], "events could be lost unless every in-sync replica has them"),
-    (&["isolation.level"], "recovery must not read aborted events"),
     (
-        &["group.id", "group.instance.id", "group.protocol", "partition.assignment.strategy"],
+        &["transactional.id"],
+        "the id comes from the connector's name, so that a new leader fences the old one",
+    ),
+    (
+        &[
+            "enable.idempotence",
+            "enable.gapless.guarantee",
+            "queuing.strategy",
+        ],
+        "a retry could repeat or reorder events",
+    ),
+    (
+        &["acks", "request.required.acks"],
+        "events could be lost unless every in-sync replica has them",
+    ),
+    (
+        &["isolation.level"],
+        "recovery must not read aborted events",
+    ),
+    (
+        &[
+            "group.id",
+            "group.instance.id",
+            "group.protocol",
+            "partition.assignment.strategy",
+        ],
         "replicas choose the active one through the connector's own consumer group",
     ),
-    (&["partitioner"], "a key must stay in the partition where Java clients put it"),
-    (&["allow.auto.create.topics"], "a topic that the broker creates is not compacted, and would lose live keys"),
+    (
+        &["partitioner"],
+        "a key must stay in the partition where Java clients put it",
+    ),
+    (
+        &["allow.auto.create.topics"],
+        "a topic that the broker creates is not compacted, and would lose live keys",
+    ),
     (
         &[
             "auto.offset.reset",
@@ -36,14 +67,24 @@ const REFUSED: &[(&[&str], &str)] = &[
         ],
         "recovery must read from the checkpoint's offsets to the end, and skip nothing",
     ),
-    (&["delivery.report.only.error"], "the checkpoint needs the offsets of delivered events"),
-    (&["plugin.library.paths"], "a plug-in could change any setting that delivery rests on"),
+    (
+        &["delivery.report.only.error"],
+        "the checkpoint needs the offsets of delivered events",
+    ),
+    (
+        &["plugin.library.paths"],
+        "a plug-in could change any setting that delivery rests on",
+    ),
 ];
 
-/// Asks the Kafka client whether it takes a property's name and value. A refusal must not quote the value.
+/// Asks the Kafka client whether it takes a property's name and value. A refusal must not quote the
+/// value.
 pub(crate) type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
 
-pub(super) fn checked(written: &Map<String, Value>, loader: &Loader) -> Result<BTreeMap<String, Secret>, Problem> {
+pub(super) fn checked(
+    written: &Map<String, Value>,
+    loader: &Loader,
+) -> Result<BTreeMap<String, Secret>, Problem> {
     let mut properties = BTreeMap::new();
     collect("", written, loader, &mut properties)?;
     Ok(properties)
@@ -59,7 +100,8 @@ fn collect(
     for (key, value) in written {
         let name = format!("{prefix}{}", key.trim().to_lowercase());
         if let Value::Object(section) = value {
-            collect(&format!("{name}."), section, loader, properties).map_err(|problem| problem.under(key))?;
+            collect(&format!("{name}."), section, loader, properties)
+                .map_err(|problem| problem.under(key))?;
             continue;
         }
         let value = property(&name, value, loader).map_err(|cause| Problem::at(key, cause))?;

@@ -45,14 +45,21 @@ impl RegistrySection {
         let username = credential("username", self.username, Some(url.username()))?;
         let password = credential("password", self.password, url.password())?;
         let token = given(self.token.map(|token| token.trim().to_owned()));
-        refuse_if(password.is_some() && username.is_none(), "password", "needs a `username`; add one, or use `token`")?;
+        refuse_if(
+            password.is_some() && username.is_none(),
+            "password",
+            "needs a `username`; add one, or use `token`",
+        )?;
         refuse_if(
             token.is_some() && username.is_some(),
             "token",
             "cannot be used with a `username`; keep one of the two",
         )?;
         refuse_if(
-            !token.iter().flat_map(|it| it.bytes()).all(|it| it.is_ascii_graphic()),
+            !token
+                .iter()
+                .flat_map(|it| it.bytes())
+                .all(|it| it.is_ascii_graphic()),
             "token",
             "has a space or a character that HTTP forbids; give the token alone, without \
              \"Bearer\"",
@@ -65,14 +72,20 @@ impl RegistrySection {
         )?;
         let cert_file = path(self.cert_file, directory);
         let key_file = path(self.key_file, directory);
-        refuse_if(key_file.is_some() && cert_file.is_none(), "key_file", "needs a `cert_file`; add one")?;
+        refuse_if(
+            key_file.is_some() && cert_file.is_none(),
+            "key_file",
+            "needs a `cert_file`; add one",
+        )?;
         refuse_if(
             cert_file.is_some() && url.scheme() == "http",
             "cert_file",
             "would never be shown, because `url` is plain http; use https, or remove `cert_file`",
         )?;
-        let client_certificate =
-            cert_file.map(|cert_file| ClientCertificate { key_file: key_file.unwrap_or(cert_file.clone()), cert_file });
+        let client_certificate = cert_file.map(|cert_file| ClientCertificate {
+            key_file: key_file.unwrap_or(cert_file.clone()),
+            cert_file,
+        });
         let ca_file = path(self.ca_file, directory);
         refuse_if(
             ca_file.is_some() && url.scheme() == "http",
@@ -95,10 +108,18 @@ impl RegistrySection {
 }
 
 /// A credential from its own key or from the URL.
-fn credential(key: &str, written: Option<String>, in_url: Option<&str>) -> Result<Option<String>, Problem> {
+fn credential(
+    key: &str,
+    written: Option<String>,
+    in_url: Option<&str>,
+) -> Result<Option<String>, Problem> {
     let written = given(written);
     let in_url = given(in_url.map(|text| percent_decode_str(text).decode_utf8_lossy().into()));
-    refuse_if(written.is_some() && in_url.is_some(), key, "is also in `url`; remove one")?;
+    refuse_if(
+        written.is_some() && in_url.is_some(),
+        key,
+        "is also in `url`; remove one",
+    )?;
     Ok(written.or(in_url))
 }
 

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::error::{Problem, refuse_if};
 use super::{
-    Config, Deletes, Direction, KeySpec, OnTableError, StreamConfig, TableConfig, TablePattern, TimePrecision, Types,
+    Config, Deletes, Direction, KeySpec, OnTableError, StreamConfig, TableConfig, TablePattern,
+    TimePrecision, Types,
 };
 
 /// The connector's own topics, after its name and a dot.
@@ -14,13 +15,18 @@ pub(super) struct SectionRules<'a> {
     config: &'a Config,
     /// The name and the `except` of each entry that has been checked.
     names: HashSet<(TablePattern, Vec<TablePattern>)>,
-    /// By the topics of those entries, as Kafka compares them: the entry's name, and whether it is an outbox.
+    /// By the topics of those entries, as Kafka compares them: the entry's name, and whether it is
+    /// an outbox.
     topics: HashMap<String, (TablePattern, bool)>,
 }
 
 impl<'a> SectionRules<'a> {
     pub(super) fn new(config: &'a Config) -> Self {
-        Self { config, names: HashSet::new(), topics: HashMap::new() }
+        Self {
+            config,
+            names: HashSet::new(),
+            topics: HashMap::new(),
+        }
     }
 
     pub(super) fn check_file(mut self) -> Result<(), Problem> {
@@ -35,7 +41,8 @@ impl<'a> SectionRules<'a> {
             self.check_two_way()?;
         }
         for (index, table) in config.tables.iter().enumerate() {
-            self.check_table(table).map_err(|it| it.in_list("table", index))?;
+            self.check_table(table)
+                .map_err(|it| it.in_list("table", index))?;
         }
         for (index, stream) in config.streams.iter().enumerate() {
             let checked = self.check_stream(stream, &config.streams[..index]);
@@ -44,11 +51,16 @@ impl<'a> SectionRules<'a> {
         Ok(())
     }
 
-    /// Checks an entry, of the file or of `config_table`, against the other sections and the earlier entries.
+    /// Checks an entry, of the file or of `config_table`, against the other sections and the
+    /// earlier entries.
     pub(super) fn check_table(&mut self, table: &TableConfig) -> Result<(), Problem> {
         let name = &table.name;
         let is_new = self.names.insert((name.clone(), table.except.clone()));
-        refuse_if(!is_new, "name", &format!("{name} has two entries; merge them"))?;
+        refuse_if(
+            !is_new,
+            "name",
+            &format!("{name} has two entries; merge them"),
+        )?;
         if self.config.peer.is_some() {
             self.check_two_way_table(table)?;
         } else {
@@ -59,10 +71,14 @@ impl<'a> SectionRules<'a> {
             "hash",
             "needs a key; set mask_key = \"${MASK_KEY}\" at the top of the file",
         )?;
-        let Some(topic) = &table.topic else { return Ok(()) };
+        let Some(topic) = &table.topic else {
+            return Ok(());
+        };
         self.check_topic(topic, &self.config.streams)?;
         let claim = (name.clone(), table.is_outbox());
-        let Some((other, is_outbox)) = self.topics.insert(as_compared(topic), claim) else { return Ok(()) };
+        let Some((other, is_outbox)) = self.topics.insert(as_compared(topic), claim) else {
+            return Ok(());
+        };
         let cause = format!("{topic} is also the topic of {other}; to share one, use a [[stream]]");
         refuse_if(!(is_outbox && table.is_outbox()), "topic", &cause)
     }
@@ -71,7 +87,8 @@ impl<'a> SectionRules<'a> {
         let collides = |other: &str| as_compared(topic) == as_compared(other);
         let is_own = |suffix| collides(&format!("{}.{suffix}", self.config.name));
         refuse_if(
-            OWN_TOPICS.into_iter().any(is_own) || (self.config.peer.is_some() && is_own("conflict")),
+            OWN_TOPICS.into_iter().any(is_own)
+                || (self.config.peer.is_some() && is_own("conflict")),
             "topic",
             &format!("{topic} is reserved for the connector's own records; choose another name"),
         )?;
@@ -115,7 +132,11 @@ impl<'a> SectionRules<'a> {
         let is_coarse = config.time_precision == TimePrecision::Millis;
         one_way_only(is_coarse, "time_precision", "it cuts times short")?;
         let holds = config.on_table_error == OnTableError::Hold;
-        one_way_only(holds, "on_table_error", "both sides must have the same tables")?;
+        one_way_only(
+            holds,
+            "on_table_error",
+            "both sides must have the same tables",
+        )?;
         let alike = "both sides must have the same tables, so no config_table";
         one_way_only(config.source.config_table.is_some(), "source", alike)
     }
@@ -128,10 +149,18 @@ impl<'a> SectionRules<'a> {
         let filtered = "cannot work both ways, since a row that leaves it would be deleted on \
              the other side; leave the table out, unless the other side may have all its rows";
         refuse_if(table.filter.is_some(), "where", filtered)?;
-        one_way_only(table.query.is_some(), "query", "a query cannot be written to")?;
+        one_way_only(
+            table.query.is_some(),
+            "query",
+            "a query cannot be written to",
+        )?;
         let keyless = "without a key no edit can be matched with its row";
         one_way_only(table.key == Some(KeySpec::All), "key", keyless)?;
-        one_way_only(table.is_outbox(), "method", "an outbox has no rows to agree on")?;
+        one_way_only(
+            table.is_outbox(),
+            "method",
+            "an outbox has no rows to agree on",
+        )?;
         let keeps_rows = table.deletes == Deletes::Skip;
         one_way_only(keeps_rows, "deletes", "the sides would never agree")?;
         refuse_if(
@@ -139,8 +168,13 @@ impl<'a> SectionRules<'a> {
             "additive",
             "needs direction = \"both\"; remove one of them",
         )?;
-        let may_add_to = |other: &TableConfig| other.name.exact().is_none() && other.name != table.name;
-        if self.config.tables.iter().any(may_add_to) { Ok(()) } else { self.config.check_stamp(table) }
+        let may_add_to =
+            |other: &TableConfig| other.name.exact().is_none() && other.name != table.name;
+        if self.config.tables.iter().any(may_add_to) {
+            Ok(())
+        } else {
+            self.config.check_stamp(table)
+        }
     }
 }
 

@@ -103,7 +103,11 @@ impl PeerSection {
     pub(super) fn into_config(self, directory: &Path) -> Result<PeerConfig, Problem> {
         let Parsed(NonEmpty(url)) = self.url;
         let password = file::password_source(self.password_file, self.password_command, directory)?;
-        Ok(PeerConfig { url: url.into(), password, conflict: self.conflict })
+        Ok(PeerConfig {
+            url: url.into(),
+            password,
+            conflict: self.conflict,
+        })
     }
 }
 
@@ -117,25 +121,36 @@ impl Config {
         config.source.ready = None;
         config.side = Side::Peer;
         config.source_default_schema = self.default_schema.clone();
-        config.rename_schema(self.default_schema.as_deref().unwrap_or_default(), default_schema);
+        config.rename_schema(
+            self.default_schema.as_deref().unwrap_or_default(),
+            default_schema,
+        );
         Some(config)
     }
 
-    /// The source's name for a table of the database that is read. Labels, topics and schemas go by that name.
+    /// The source's name for a table of the database that is read. Labels, topics and schemas go by
+    /// that name.
     pub(crate) fn published_name(&self, name: &TableName) -> TableName {
         let own = self.default_schema.as_deref().unwrap_or_default();
-        name.clone().moved(own, self.source_default_schema.as_deref())
+        name.clone()
+            .moved(own, self.source_default_schema.as_deref())
     }
 
     /// The inverse of [`Self::published_name`].
     pub(crate) fn own_name(&self, published: &TableName) -> TableName {
         let sources = self.source_default_schema.as_deref().unwrap_or_default();
-        published.clone().moved(sources, self.default_schema.as_deref())
+        published
+            .clone()
+            .moved(sources, self.default_schema.as_deref())
     }
 
-    /// A pattern may give an entry its stamp, so the planner asks again when the entries have been added up.
+    /// A pattern may give an entry its stamp, so the planner asks again when the entries have been
+    /// added up.
     pub(crate) fn check_stamp(&self, table: &TableConfig) -> Result<(), Problem> {
-        let takes_latest = self.peer.iter().any(|it| it.conflict == ConflictRule::Latest);
+        let takes_latest = self
+            .peer
+            .iter()
+            .any(|it| it.conflict == ConflictRule::Latest);
         refuse_if(
             takes_latest && table.sync.direction == Direction::Both && table.modified().is_none(),
             "modified",

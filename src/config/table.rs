@@ -43,8 +43,8 @@ pub(crate) struct TableConfig {
 
 impl TableConfig {
     /// Reads a row of `config_table`. `${VAR}` stays as it is: whoever writes that table must not
-    /// learn our environment. [`Config::tables_of_rows`](super::Config::tables_of_rows) adds the rules
-    /// that depend on the rest of the configuration.
+    /// learn our environment. [`Config::tables_of_rows`](super::Config::tables_of_rows) adds the
+    /// rules that depend on the rest of the configuration.
     pub(crate) fn from_row(name: &str, settings: &Value) -> Result<Self, String> {
         let mut entry = match settings {
             Value::Null => serde_json::Map::new(),
@@ -154,7 +154,11 @@ impl FromStr for Sweep {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Period::or_word(text, &[("auto", Self::Auto), ("never", Self::Never)], Self::Every)
+        Period::or_word(
+            text,
+            &[("auto", Self::Auto), ("never", Self::Never)],
+            Self::Every,
+        )
     }
 }
 
@@ -190,7 +194,9 @@ impl FromStr for MaxDeletes {
         let limit = match text.trim().strip_suffix('%') {
             Some(share) => {
                 let share = share.trim().parse().ok();
-                share.filter(|share| (0.0..=100.0).contains(share)).map(Self::Percent)
+                share
+                    .filter(|share| (0.0..=100.0).contains(share))
+                    .map(Self::Percent)
             }
             None => text.trim().parse().ok().map(Self::Count),
         };

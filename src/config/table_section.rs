@@ -13,14 +13,17 @@ use super::file::{each, within};
 use super::layer::Layer;
 use super::names::{ColumnName, TableName, TablePattern, ident};
 use super::sync::{Direction, TableSync};
-use super::table::{Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig};
+use super::table::{
+    Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
+};
 use super::values::{KafkaName, NonEmpty, Parsed, Period, Sql, scalar_schema};
 
 const DEFAULT_SKEW_MARGIN: Duration = Duration::from_secs(60);
 
 type Columns = Vec<Parsed<ColumnName>>;
 
-/// A table, view or query to publish, or many tables that match a pattern. An entry adds to the patterns that select its table.
+/// A table, view or query to publish, or many tables that match a pattern. An entry adds to the
+/// patterns that select its table.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename = "TableEntry")]
 pub(super) struct TableSection {
@@ -30,7 +33,8 @@ pub(super) struct TableSection {
     except: Option<Vec<Parsed<TablePattern>>>,
     /// How changes are found. Default: "snapshot".
     method: Option<MethodName>,
-    /// The columns that tell rows apart, or "all" for whole rows. Default: the primary key, else a unique index on NOT NULL columns.
+    /// The columns that tell rows apart, or "all" for whole rows. Default: the primary key, else a
+    /// unique index on NOT NULL columns.
     #[serde(default)]
     #[schemars(schema_with = "key_schema", skip_serializing_if = "Option::is_none")]
     key: Option<Value>,
@@ -48,12 +52,14 @@ pub(super) struct TableSection {
     reveal: Option<Columns>,
     /// Published in the database's text form.
     as_text: Option<Columns>,
-    /// Publishes a table whose engine has no snapshots, such as MyISAM, without the promises of order and of one moment.
+    /// Publishes a table whose engine has no snapshots, such as MyISAM, without the promises of
+    /// order and of one moment.
     unsafe_reads: Option<bool>,
     /// An SQL condition on rows. A row that leaves it is a delete.
     #[serde(rename = "where")]
     filter: Option<Parsed<Sql>>,
-    /// With "skip", subscribers keep the rows that the table loses, as when a partition is dropped. Default: "publish".
+    /// With "skip", subscribers keep the rows that the table loses, as when a partition is dropped.
+    /// Default: "publish".
     deletes: Option<Deletes>,
     /// Hold a cycle that would delete more than this: a count, or a share such as "50%".
     #[serde(default)]
@@ -65,7 +71,8 @@ pub(super) struct TableSection {
     topic: Option<Parsed<KafkaName>>,
     /// Foreign keys that the catalog lacks.
     references: Option<Vec<ReferenceEntry>>,
-    /// Method "timestamp", and any with a [peer]: the column that holds the time of a row's last change.
+    /// Method "timestamp", and any with a [peer]: the column that holds the time of a row's last
+    /// change.
     modified: Option<Parsed<ColumnName>>,
     /// Method "timestamp": the unit of an integer `modified` column.
     modified_unit: Option<StampUnit>,
@@ -73,9 +80,11 @@ pub(super) struct TableSection {
     skew_margin: Option<Parsed<Period>>,
     /// Method "timestamp": the zone of a `modified` column that has none. Default: the database's.
     timezone: Option<Parsed<NonEmpty>>,
-    /// Method "snapshot": scan the table, and each partition, only when the server has counted writes to it. Default: false.
+    /// Method "snapshot": scan the table, and each partition, only when the server has counted
+    /// writes to it. Default: false.
     skip_quiet: Option<bool>,
-    /// Methods "timestamp", "tracker" and "flag", and `skip_quiet`: how often every row is compared. "auto" (the default), a duration or "never".
+    /// Methods "timestamp", "tracker" and "flag", and `skip_quiet`: how often every row is
+    /// compared. "auto" (the default), a duration or "never".
     sweep: Option<Parsed<Sweep>>,
     /// Method "flag": the column that marks changed rows, and its two values.
     flag: Option<FlagEntry>,
@@ -180,11 +189,17 @@ impl TableSection {
 
     /// Takes out the keys that the method uses. Any that remain belong to another method.
     fn take_method(&mut self) -> Result<Method, Problem> {
-        let needs =
-            |key, example| Problem::at(key, format!("is required by this method; add it, as in {key} = {example}"));
+        let needs = |key, example| {
+            Problem::at(
+                key,
+                format!("is required by this method; add it, as in {key} = {example}"),
+            )
+        };
         Ok(match self.method.unwrap_or_default() {
             MethodName::Snapshot => match self.skip_quiet.take() {
-                Some(true) => Method::SkipQuiet { sweep: self.take_sweep() },
+                Some(true) => Method::SkipQuiet {
+                    sweep: self.take_sweep(),
+                },
                 Some(false) | None => Method::Snapshot,
             },
             MethodName::Timestamp => {
@@ -194,28 +209,39 @@ impl TableSection {
                     "an integer stamp has no zone; remove `timezone` or `modified_unit`",
                 )?;
                 let modified = self.modified.take();
-                let Parsed(ColumnName(modified)) = modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
+                let Parsed(ColumnName(modified)) =
+                    modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
                 let margin = self.skew_margin.take();
                 Method::Timestamp {
                     modified,
                     unit: self.modified_unit.take(),
-                    skew_margin: margin.map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
+                    skew_margin: margin
+                        .map_or(DEFAULT_SKEW_MARGIN, |Parsed(Period(margin))| margin),
                     timezone: self.timezone.take().map(|Parsed(NonEmpty(zone))| zone),
                     sweep: self.take_sweep(),
                 }
             }
-            MethodName::Tracker => Method::Tracker { sweep: self.take_sweep() },
+            MethodName::Tracker => Method::Tracker {
+                sweep: self.take_sweep(),
+            },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
                 let flag = self.flag.take().ok_or_else(|| needs("flag", example))?;
                 let Parsed(ColumnName(column)) = flag.column;
-                let same = "`pending` and `done` are equal, so no row would ever be done; change one";
+                let same =
+                    "`pending` and `done` are equal, so no row would ever be done; change one";
                 refuse_if(flag.pending.0 == flag.done.0, "flag", same)?;
-                Method::Flag { column, pending: flag.pending.0, done: flag.done.0, sweep: self.take_sweep() }
+                Method::Flag {
+                    column,
+                    pending: flag.pending.0,
+                    done: flag.done.0,
+                    sweep: self.take_sweep(),
+                }
             }
             MethodName::Outbox => {
                 let order_by = self.order_by.take();
-                let Parsed(ColumnName(order_by)) = order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
+                let Parsed(ColumnName(order_by)) =
+                    order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
                 Method::Outbox { order_by }
             }
         })
@@ -233,9 +259,14 @@ impl TableSection {
             ("flag", self.flag.is_some(), "flag"),
             ("order_by", self.order_by.is_some(), "outbox"),
             ("skip_quiet", self.skip_quiet.is_some(), "snapshot"),
-            ("sweep", self.sweep.is_some(), "timestamp, tracker or flag, or to snapshot with skip_quiet = true"),
+            (
+                "sweep",
+                self.sweep.is_some(),
+                "timestamp, tracker or flag, or to snapshot with skip_quiet = true",
+            ),
         ];
-        let Some((key, _, methods)) = method_keys.into_iter().find(|(_, written, _)| *written) else {
+        let Some((key, _, methods)) = method_keys.into_iter().find(|(_, written, _)| *written)
+        else {
             return Ok(());
         };
         let method = method.name();
@@ -257,20 +288,33 @@ impl ReferenceEntry {
             "to",
             "differs in length from `columns`; name one column for each",
         )?;
-        Ok(ReferenceConfig { columns, table: self.table.0, to })
+        Ok(ReferenceConfig {
+            columns,
+            table: self.table.0,
+            to,
+        })
     }
 }
 
 fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
     match written {
         Value::String(word) if word.trim().eq_ignore_ascii_case("all") => Ok(KeySpec::All),
-        Value::Array(_) => at_least_one("key", within("key", decode(written))?).map(KeySpec::Columns),
-        _ => Err(Problem::at("key", r#"expected a list of columns, as in ["id"], or "all""#)),
+        Value::Array(_) => {
+            at_least_one("key", within("key", decode(written))?).map(KeySpec::Columns)
+        }
+        _ => Err(Problem::at(
+            "key",
+            r#"expected a list of columns, as in ["id"], or "all""#,
+        )),
     }
 }
 
 fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
-    refuse_if(columns.is_empty(), key, "is empty; name at least one column")?;
+    refuse_if(
+        columns.is_empty(),
+        key,
+        "is empty; name at least one column",
+    )?;
     distinct(key, columns)
 }
 
@@ -278,7 +322,10 @@ fn distinct(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
     let mut names = Vec::new();
     for Parsed(ColumnName(name)) in columns {
         if names.contains(&name) {
-            return Err(Problem::at(key, format!("names {} twice; remove one", ident(&name))));
+            return Err(Problem::at(
+                key,
+                format!("names {} twice; remove one", ident(&name)),
+            ));
         }
         names.push(name);
     }

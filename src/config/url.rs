@@ -22,12 +22,16 @@ pub(super) fn parse_registry(text: &str) -> Result<Url, &'static str> {
         )
 }
 
-/// The registry's URL without its password. `None` if it has none, or if a configuration would refuse it.
+/// The registry's URL without its password. `None` if it has none, or if a configuration would
+/// refuse it.
 pub(crate) fn redact_registry_url(text: &str) -> Option<RedactedUrl> {
     let mut url = parse_registry(text).ok()?;
     url.password()?;
     url.set_password(None).ok()?;
-    Some(RedactedUrl { url: url.as_str().trim_end_matches('/').to_owned(), remedy: "set REGISTRY_PASSWORD" })
+    Some(RedactedUrl {
+        url: url.as_str().trim_end_matches('/').to_owned(),
+        remedy: "set REGISTRY_PASSWORD",
+    })
 }
 
 #[cfg(test)]
@@ -37,8 +41,14 @@ mod tests {
     #[test]
     fn only_the_password_is_taken_out() {
         for (given, expected) in [
-            ("https://me:hu@sh@registry/api", Some("https://me@registry/api")),
-            (" http://me:hush@registry:8081 ", Some("http://me@registry:8081")),
+            (
+                "https://me:hu@sh@registry/api",
+                Some("https://me@registry/api"),
+            ),
+            (
+                " http://me:hush@registry:8081 ",
+                Some("http://me@registry:8081"),
+            ),
             ("http://me@registry:8081", None),
         ] {
             let redacted = redact_registry_url(given).map(|redacted| redacted.url);

@@ -43,7 +43,8 @@ pub(super) fn scalar_text(value: &Value) -> Option<String> {
 
 /// Whether `text` is a name for Avro and for the shell, whose rules agree.
 pub(super) fn is_word(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// A single value, read from its text by `T`'s `FromStr`.
@@ -84,7 +85,11 @@ impl Period {
     const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
 
     /// Reads a period, or one of `words` as its value.
-    pub(super) fn or_word<T: Copy>(text: &str, words: &[(&str, T)], wrap: fn(Duration) -> T) -> Result<T, String> {
+    pub(super) fn or_word<T: Copy>(
+        text: &str,
+        words: &[(&str, T)],
+        wrap: fn(Duration) -> T,
+    ) -> Result<T, String> {
         let typed = text.trim().to_lowercase();
         if let Some((_, value)) = words.iter().find(|(word, _)| *word == typed) {
             return Ok(*value);
@@ -171,7 +176,9 @@ impl<const LONGEST: usize> FromStr for KafkaName<LONGEST> {
             ));
         }
         if name.starts_with("__") || [".", "..", "_schemas"].contains(&name) {
-            return Err(format!("{name:?} is reserved by Kafka or the registry; choose another name"));
+            return Err(format!(
+                "{name:?} is reserved by Kafka or the registry; choose another name"
+            ));
         }
         Ok(Self(name.to_owned()))
     }
@@ -203,7 +210,9 @@ impl FromStr for Brokers {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.contains('@') {
-            return Err("takes no credentials; set sasl.username and sasl.password in `properties`");
+            return Err(
+                "takes no credentials; set sasl.username and sasl.password in `properties`",
+            );
         }
         let separator = |c: char| c == ',' || c.is_whitespace();
         let brokers: Vec<&str> = text.split(separator).filter(|b| !b.is_empty()).collect();
@@ -212,7 +221,9 @@ impl FromStr for Brokers {
             None => !broker.bytes().all(|byte| byte.is_ascii_digit()),
         };
         if brokers.is_empty() || !brokers.iter().all(is_address) || text.contains(['\0', ';']) {
-            return Err("expected host:port, or several with commas, as in \"kafka-1:9092,kafka-2:9092\"");
+            return Err(
+                "expected host:port, or several with commas, as in \"kafka-1:9092,kafka-2:9092\"",
+            );
         }
         Ok(Self(brokers.join(",")))
     }
@@ -225,7 +236,10 @@ impl FromStr for Listen {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = text.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
+        let address = text
+            .trim()
+            .to_lowercase()
+            .replace("localhost:", "127.0.0.1:");
         address.parse().map(Self).map_err(|_| {
             format!(
                 "{text:?} is not an IP address with a port; \

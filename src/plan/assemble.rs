@@ -1,6 +1,7 @@
 //! Turns a draft into a table: its columns' types, its schemas and its fingerprint.
 //!
-//! Invariant: no key has a column whose conversion rounds, or drops a part of, the values that its type allows.
+//! Invariant: no key has a column whose conversion rounds, or drops a part of, the values that its
+//! type allows.
 
 use std::sync::Arc;
 
@@ -31,10 +32,15 @@ pub(super) struct Assembler<'a> {
 impl<'a> Assembler<'a> {
     pub(super) fn new(config: &'a Config, catalog: &'a Catalog) -> Self {
         let mask = config.mask_key.as_ref().map(|key| Mask::new(key.expose()));
-        Self { config, catalog, mask }
+        Self {
+            config,
+            catalog,
+            mask,
+        }
     }
 
-    /// Notes every problem of the draft. Missing privileges alone do not keep its table from being built.
+    /// Notes every problem of the draft. Missing privileges alone do not keep its table from being
+    /// built.
     pub(super) fn table(&self, draft: &Draft, problems: &mut Problems) -> Option<Table> {
         let mut faults = draft.problems.clone();
         faults.extend(needs::check_method(self.catalog, draft).err());
@@ -76,7 +82,11 @@ impl<'a> Assembler<'a> {
             name: draft.name.clone(),
             label: self.config.published_name(draft.name).to_string(),
             entry: draft.entry.clone(),
-            related: Related { every: draft.settings().every, family: 0, referenced: false },
+            related: Related {
+                every: draft.settings().every,
+                family: 0,
+                referenced: false,
+            },
             row,
             source: self.source(draft, &output),
             output,
@@ -100,7 +110,11 @@ impl<'a> Assembler<'a> {
             members.retain(|it| !draft.published_apart.contains(&it.id));
         }
         let typed = |attribute| (attribute, self.catalog.data_type(attribute));
-        let mask = if settings.hash.is_empty() { None } else { self.mask.as_ref() };
+        let mask = if settings.hash.is_empty() {
+            None
+        } else {
+            self.mask.as_ref()
+        };
         let facts = HashedFacts {
             entry: draft.entry,
             schemas: [&output.key.text, &output.value.text],
@@ -135,7 +149,12 @@ impl<'a> Assembler<'a> {
         };
         let data_type = self.catalog.data_type(attribute);
         let published = self.catalog.dialect.avro_type(&data_type, &conversion);
-        Column { name, data_type, conversion, published }
+        Column {
+            name,
+            data_type,
+            conversion,
+            published,
+        }
     }
 
     fn row_format(&self, draft: &Draft) -> RowFormat {
@@ -156,8 +175,13 @@ impl<'a> Assembler<'a> {
     fn output(&self, draft: &Draft, row: &RowFormat) -> Result<Output> {
         let config = self.config;
         let name = config.published_name(draft.name);
-        let chosen = draft.stream.map(|it| &it.topic).or(draft.settings().topic.as_ref());
-        let topic = chosen.cloned().unwrap_or_else(|| names::topic(&config.name, &name));
+        let chosen = draft
+            .stream
+            .map(|it| &it.topic)
+            .or(draft.settings().topic.as_ref());
+        let topic = chosen
+            .cloned()
+            .unwrap_or_else(|| names::topic(&config.name, &name));
         let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &name);
         let finish = |avro: Value, layout: fn(&str) -> Option<Layout>, suffix: &str| {
             let text = avro.to_string();
@@ -168,18 +192,34 @@ impl<'a> Assembler<'a> {
             };
             let unreadable = "its Avro schema has a type that cannot be read back; use `as_text`";
             let layout = layout(&text).ok_or_else(|| Kind::Fatal.error(unreadable))?;
-            Result::<_>::Ok(Schema { subject, hash: xxh3_64(text.as_bytes()), text, layout: Arc::new(layout) })
+            Result::<_>::Ok(Schema {
+                subject,
+                hash: xxh3_64(text.as_bytes()),
+                text,
+                layout: Arc::new(layout),
+            })
         };
         let [key, value] = self.avro_schemas(draft, row, &namespace);
         let key = finish(key, Layout::of_key, "key")?;
         let value = finish(value, Layout::of_row, "value")?;
         let route = draft.route.as_ref().map(|(header, columns)| Route {
             header: header.clone(),
-            key_fields: columns.iter().filter_map(|it| key.layout.position(it)).collect(),
+            key_fields: columns
+                .iter()
+                .filter_map(|it| key.layout.position(it))
+                .collect(),
         });
         let stream = draft.stream.map(|stream| stream.partitions);
         let rows = RowForm::new(config.form, value.layout.clone());
-        Ok(Output { topic, key, value, rows, stream, route, movable: draft.movable })
+        Ok(Output {
+            topic,
+            key,
+            value,
+            rows,
+            stream,
+            route,
+            movable: draft.movable,
+        })
     }
 
     /// The key's and the value's.
@@ -199,7 +239,10 @@ impl<'a> Assembler<'a> {
             });
         }
         let (mut key, key_fields) = match &row.identity {
-            Identity::Columns(key) => (schema::key(namespace, key.iter().map(|&it| &fields[it])), &key[..]),
+            Identity::Columns(key) => (
+                schema::key(namespace, key.iter().map(|&it| &fields[it])),
+                &key[..],
+            ),
             Identity::WholeRow => (schema::whole_row_key(namespace), &[][..]),
         };
         let mut value = schema::row(namespace, &fields, key_fields);
@@ -219,6 +262,12 @@ impl<'a> Assembler<'a> {
 /// Debezium's consumers know its names, so with its types they are kept wherever they are distinct.
 fn field_name(column: &str, columns: &[Column], types: Types) -> String {
     let plain = names::underscored(column);
-    let namesakes = columns.iter().filter(|it| names::underscored(&it.name) == plain);
-    if plain == column || (types == Types::Debezium && namesakes.count() == 1) { plain } else { names::avro(column) }
+    let namesakes = columns
+        .iter()
+        .filter(|it| names::underscored(&it.name) == plain);
+    if plain == column || (types == Types::Debezium && namesakes.count() == 1) {
+        plain
+    } else {
+        names::avro(column)
+    }
 }

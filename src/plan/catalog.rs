@@ -32,7 +32,10 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn data_type(&self, attribute: &Attribute) -> Arc<DataType> {
-        self.types.get(&attribute.type_id).cloned().unwrap_or_default()
+        self.types
+            .get(&attribute.type_id)
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
@@ -84,7 +87,10 @@ pub(crate) struct Storage {
 
 impl Relation {
     pub(crate) fn name(&self) -> TableName {
-        TableName { schema: self.schema.clone(), table: self.table.clone() }
+        TableName {
+            schema: self.schema.clone(),
+            table: self.table.clone(),
+        }
     }
 
     pub(crate) fn is_table(&self) -> bool {
@@ -117,7 +123,8 @@ impl Relation {
 
     /// All its rows are stored here, and none is computed or fetched from elsewhere.
     pub(crate) fn is_stored(&self) -> bool {
-        let is_elsewhere = |it: &Member| matches!(it.kind, RelationKind::View | RelationKind::Foreign);
+        let is_elsewhere =
+            |it: &Member| matches!(it.kind, RelationKind::View | RelationKind::Foreign);
         !self.storage.is_distributed && !self.members.iter().any(is_elsewhere)
     }
 
@@ -134,7 +141,8 @@ pub(crate) struct Member {
     pub(crate) id: RelationId,
     pub(crate) quoted_name: String,
     pub(crate) kind: RelationKind,
-    /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to our triggers.
+    /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to
+    /// our triggers.
     pub(crate) version: String,
     /// 1 for the members that joined last, 2 for those before them, and so on.
     pub(crate) seniority: u32,

@@ -1,7 +1,7 @@
 //! Which tables the entries select.
 //!
-//! Invariant: a table is chosen once. An exact entry comes before the patterns, an earlier pattern before a later one,
-//! and no pattern selects a partition whose parent is selected.
+//! Invariant: a table is chosen once. An exact entry comes before the patterns, an earlier pattern
+//! before a later one, and no pattern selects a partition whose parent is selected.
 
 use std::collections::BTreeMap;
 
@@ -25,11 +25,22 @@ pub(super) struct Chosen<'a> {
 }
 
 /// The selected tables, by name.
-pub(super) fn choose<'a>(entries: &'a [TableEntry], catalog: &'a Catalog, plan: &mut Plan) -> Vec<Chosen<'a>> {
+pub(super) fn choose<'a>(
+    entries: &'a [TableEntry],
+    catalog: &'a Catalog,
+    plan: &mut Plan,
+) -> Vec<Chosen<'a>> {
     let relations: BTreeMap<_, _> = catalog.relations.iter().map(|it| (it.name(), it)).collect();
-    let parents: Vec<_> = relations.iter().filter(|(_, it)| it.members.len() > 1).collect();
+    let parents: Vec<_> = relations
+        .iter()
+        .filter(|(_, it)| it.members.len() > 1)
+        .collect();
     let is_named = |name| entries.iter().any(|it| it.settings.name.matches(name));
-    let goes_with_parent = |id| parents.iter().any(|(name, parent)| parent.has_partition(id) && is_named(name));
+    let goes_with_parent = |id| {
+        parents
+            .iter()
+            .any(|(name, parent)| parent.has_partition(id) && is_named(name))
+    };
 
     let mut first_entries = BTreeMap::new();
     for entry in entries {
@@ -53,7 +64,11 @@ pub(super) fn choose<'a>(entries: &'a [TableEntry], catalog: &'a Catalog, plan: 
     let mut chosen = Vec::new();
     for (name, first) in first_entries {
         let written = &first.settings;
-        let relation = if written.query.is_none() { relations.get(name).copied() } else { None };
+        let relation = if written.query.is_none() {
+            relations.get(name).copied()
+        } else {
+            None
+        };
         let attributes = relation.map(|it| &it.attributes);
         let attributes = attributes.or(catalog.queries.get(name)).map(Vec::as_slice);
         let mut lineage = vec![name];
@@ -64,12 +79,19 @@ pub(super) fn choose<'a>(entries: &'a [TableEntry], catalog: &'a Catalog, plan: 
         }
         let is_table = relation.is_some_and(Relation::is_table);
         let entry = layers.whole_entry(first, &lineage, is_table, attributes.unwrap_or_default());
-        chosen.push(Chosen { name: name.clone(), entry, written, relation, attributes });
+        chosen.push(Chosen {
+            name: name.clone(),
+            entry,
+            written,
+            relation,
+            attributes,
+        });
     }
     chosen
 }
 
-/// Returns those of a pattern's tables whose rows this server has. Only they can be held for the pattern's faults.
+/// Returns those of a pattern's tables whose rows this server has. Only they can be held for the
+/// pattern's faults.
 fn check_pattern<'a>(
     entry: &TableEntry,
     matched: &[(&'a TableName, &&Relation)],
@@ -97,7 +119,8 @@ fn check_pattern<'a>(
     present
 }
 
-/// A misspelt `exclude` or `hash` would publish what it was meant to hide, so each must name some column.
+/// A misspelt `exclude` or `hash` would publish what it was meant to hide, so each must name some
+/// column.
 pub(super) fn unknown_columns<'a>(
     settings: &TableConfig,
     attributes: impl Iterator<Item = &'a Attribute> + Clone,
@@ -133,5 +156,7 @@ pub(super) fn find<'a>(
         None => String::new(),
     };
     let column = ident(column);
-    Err(Kind::Config.error(format!("there is no column {column}, which `{setting}` needs; correct the name{hint}")))
+    Err(Kind::Config.error(format!(
+        "there is no column {column}, which `{setting}` needs; correct the name{hint}"
+    )))
 }

@@ -55,10 +55,20 @@ pub(crate) struct Tracker {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Remedy<'a> {
-    Grant { privilege: Privilege<'a>, table: &'a TableName, role: &'a str },
-    BypassRowSecurity { role: &'a str },
-    AddUniqueIndex { table: &'a Table },
-    GiveSnapshots { table: &'a TableName },
+    Grant {
+        privilege: Privilege<'a>,
+        table: &'a TableName,
+        role: &'a str,
+    },
+    BypassRowSecurity {
+        role: &'a str,
+    },
+    AddUniqueIndex {
+        table: &'a Table,
+    },
+    GiveSnapshots {
+        table: &'a TableName,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]

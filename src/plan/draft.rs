@@ -22,7 +22,8 @@ pub(super) struct Draft<'a> {
     /// `None` for whole rows.
     pub(super) key: Option<Vec<String>>,
     pub(super) stream: Option<&'a StreamConfig>,
-    /// In a stream of several partitions: the header table, and the columns that hold the header's key.
+    /// In a stream of several partitions: the header table, and the columns that hold the header's
+    /// key.
     pub(super) route: Option<(TableName, Vec<String>)>,
     /// The route added columns to the key, so a row can change its key and keep its identity.
     pub(super) movable: bool,
@@ -101,7 +102,11 @@ impl<'a> Draft<'a> {
                 self.key = Some(columns.clone());
             }
             None => {
-                let is_required = |name: &String| self.attributes.iter().any(|it| it.name == *name && it.not_null);
+                let is_required = |name: &String| {
+                    self.attributes
+                        .iter()
+                        .any(|it| it.name == *name && it.not_null)
+                };
                 let mut indexes = self.relation.iter().flat_map(|it| &it.unique);
                 self.key = indexes.find(|index| index.iter().all(is_required)).cloned();
                 if self.key.is_none() {
@@ -127,7 +132,8 @@ impl<'a> Draft<'a> {
         }
         let is_listed = |name| listed.is_none_or(|it| it.contains(name)) || key.contains(name);
         self.published = self.attributes.iter().collect();
-        self.published.retain(|it| is_listed(&it.name) && !is_withheld(&it.name));
+        self.published
+            .retain(|it| is_listed(&it.name) && !is_withheld(&it.name));
         if self.published.is_empty() {
             let cause = "it has no column to publish; add one, or take it out of the configuration";
             self.problems.push(Kind::Config.error(cause));
@@ -135,12 +141,15 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// A row is published once: with its own table, or else with the nearest ancestor that is published.
+/// A row is published once: with its own table, or else with the nearest ancestor that is
+/// published.
 pub(super) fn set_children_apart(drafts: &mut [Draft], chosen: &[Chosen]) {
     let relations = chosen.iter().filter_map(|table| table.relation);
     let published: BTreeMap<_, _> = relations.map(|it| (it.id, it)).collect();
     for draft in drafts {
-        let Some(parent) = draft.relation.filter(|it| it.has_children()) else { continue };
+        let Some(parent) = draft.relation.filter(|it| it.has_children()) else {
+            continue;
+        };
         let descendants = parent.members.iter().filter(|it| it.id != parent.id);
         let apart = descendants.filter_map(|it| published.get(&it.id));
         draft.published_apart = apart.flat_map(|it| &it.members).map(|it| it.id).collect();
@@ -159,8 +168,11 @@ fn no_key(settings: &TableConfig) -> Error {
 }
 
 fn no_such_table(name: &TableName) -> Error {
-    let folding =
-        if name.table.chars().any(char::is_uppercase) { "" } else { " (a name with capitals needs double quotes)" };
+    let folding = if name.table.chars().any(char::is_uppercase) {
+        ""
+    } else {
+        " (a name with capitals needs double quotes)"
+    };
     Kind::Config.error(format!(
         "there is no such table or view in the database, or the role may not see it, and \
          whatever its topic holds stays as it is; create it, grant SELECT on it, correct the \

@@ -38,7 +38,8 @@ pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: 
         && is_exact(header, to)
 }
 
-/// The published unique indexes and referenced columns whose values can pass from one key to another.
+/// The published unique indexes and referenced columns whose values can pass from one key to
+/// another.
 pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<Unique> {
     let mut is_referenced = BTreeMap::new();
     for (index, table) in tables.iter().enumerate() {
@@ -57,15 +58,30 @@ pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<U
         let table = &tables[index];
         let key = table.key_fields();
         // A value that includes the whole key cannot pass to another key.
-        if !key.is_empty() && key.iter().all(|&it| positions.contains(&it) && is_exact(table, it)) {
+        if !key.is_empty()
+            && key
+                .iter()
+                .all(|&it| positions.contains(&it) && is_exact(table, it))
+        {
             continue;
         }
         let equality_of = |&field: &usize| {
-            if is_exact(table, field) { Equality::Bytes } else { Equality::Like { table: index, field } }
+            if is_exact(table, field) {
+                Equality::Bytes
+            } else {
+                Equality::Like {
+                    table: index,
+                    field,
+                }
+            }
         };
         let equality = positions.iter().map(equality_of).collect();
         let fields = table.fields(index, Vec::from_iter(positions));
-        unique.push(Unique { fields, equality, is_referenced });
+        unique.push(Unique {
+            fields,
+            equality,
+            is_referenced,
+        });
     }
     unique.sort_by_key(|unique| !unique.is_referenced);
     unique

@@ -1,7 +1,8 @@
-//! A table's fingerprint. Checkpoints hold it, so what is hashed is a format: JSON, written out here.
+//! A table's fingerprint. Checkpoints hold it, so what is hashed is a format: JSON, written out
+//! here.
 //!
-//! Invariant: the fingerprint differs whenever published rows may have changed without being written. Any change to the
-//! format costs every user one full read of every table, and no event.
+//! Invariant: the fingerprint differs whenever published rows may have changed without being
+//! written. Any change to the format costs every user one full read of every table, and no event.
 
 use std::sync::Arc;
 
@@ -13,9 +14,11 @@ use super::catalog::{Attribute, Member, RelationId};
 use super::column::DataType;
 use crate::config::{Deletes, KeySpec};
 
-/// A table that has gained partitions in more transactions than this since its last read is read in full.
+/// A table that has gained partitions in more transactions than this since its last read is read in
+/// full.
 const MAX_ADDITIONS: u32 = 64;
-/// This rises with each release that makes another image of some row, so that such rows are found at once.
+/// This rises with each release that makes another image of some row, so that such rows are found
+/// at once.
 const IMAGES_VERSION: u32 = 2;
 
 pub(super) struct HashedFacts<'a> {
@@ -45,15 +48,21 @@ impl HashedFacts<'_> {
             let is_added = |it: &&Member| additions > 0 && it.seniority <= additions;
             let (added, kept): (Vec<_>, Vec<_>) = self.members.iter().partition(is_added);
             let without = added.iter().map(|member| member.id).collect();
-            Fingerprint { hash: xxh3_64(self.text_with(&kept).as_bytes()), without }
+            Fingerprint {
+                hash: xxh3_64(self.text_with(&kept).as_bytes()),
+                without,
+            }
         };
-        (0..oldest.clamp(1, MAX_ADDITIONS + 1)).map(before).collect()
+        (0..oldest.clamp(1, MAX_ADDITIONS + 1))
+            .map(before)
+            .collect()
     }
 
     fn text_with(&self, members: &[&Member]) -> String {
         let member = |it: &&Member| json!([it.id, it.quoted_name, it.version, it.trackers]);
-        let attribute =
-            |(attribute, data_type): &(&Attribute, Arc<DataType>)| json!([attribute.version, data_type.signature]);
+        let attribute = |(attribute, data_type): &(&Attribute, Arc<DataType>)| {
+            json!([attribute.version, data_type.signature])
+        };
         let facts = json!({
             "settings": settings(self.entry),
             "schemas": self.schemas,
@@ -66,7 +75,8 @@ impl HashedFacts<'_> {
     }
 }
 
-/// The settings that can change a row. That leaves out which tables an entry selects, and when to read or to hold back.
+/// The settings that can change a row. That leaves out which tables an entry selects, and when to
+/// read or to hold back.
 fn settings(entry: &TableEntry) -> Value {
     let table = &entry.settings;
     let key = table.key.as_ref().map(|key| match key {
@@ -112,15 +122,29 @@ mod tests {
         let method_settings = vec![json!("at"), json!("s"), json!("2000000"), Value::Null];
         let entry = TableEntry {
             settings: TableConfig::from_row("parcel", &entry).unwrap(),
-            needs: Needs { settings: method_settings, ..Needs::default() },
+            needs: Needs {
+                settings: method_settings,
+                ..Needs::default()
+            },
             row_of: None,
         };
-        let sizes = DataType { signature: r#"8 null(7 ["s","x\"l"]())"#.into(), ..DataType::default() };
-        let attribute = Attribute { version: "3".into(), ..Attribute::default() };
+        let sizes = DataType {
+            signature: r#"8 null(7 ["s","x\"l"]())"#.into(),
+            ..DataType::default()
+        };
+        let attribute = Attribute {
+            version: "3".into(),
+            ..Attribute::default()
+        };
         let facts = HashedFacts {
             entry: &entry,
             schemas: ["key", "value"],
-            members: &[Member { id: 1, quoted_name: "public.parcel".into(), version: "2".into(), ..Member::default() }],
+            members: &[Member {
+                id: 1,
+                quoted_name: "public.parcel".into(),
+                version: "2".into(),
+                ..Member::default()
+            }],
             attributes: vec![(&attribute, sizes.into())],
             mask: None,
         };

@@ -1,7 +1,7 @@
 //! Which tables wait with one that lags, and which values its rows still need of the others. Pure.
 //!
-//! Invariant: no table that goes on refers to one that lags. This module works on names and the catalog alone, because a
-//! table that lags may be one that cannot be planned.
+//! Invariant: no table that goes on refers to one that lags. This module works on names and the
+//! catalog alone, because a table that lags may be one that cannot be planned.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,8 @@
 //! Which entries speak of a table, and the one entry that they add up to. Pure.
 //!
-//! Invariant: `exclude` and `hash` go by names alone. So they also hold for a view, a query, a table under `except` that
-//! another entry publishes, and a partition or a child of the table that they were written for.
+//! Invariant: `exclude` and `hash` go by names alone. So they also hold for a view, a query, a
+//! table under `except` that another entry publishes, and a partition or a child of the table that
+//! they were written for.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +28,8 @@ impl<'a> Layers<'a> {
         Self { exact, patterns }
     }
 
-    /// How a table is read, without the columns that other entries hide. `None` if no entry selects the table.
+    /// How a table is read, without the columns that other entries hide. `None` if no entry selects
+    /// the table.
     pub(crate) fn entry(
         &self,
         name: &TableName,
@@ -49,7 +51,8 @@ impl<'a> Layers<'a> {
         Some(entry)
     }
 
-    /// [`Self::entry`] with the hidden columns too. `lineage` is the table's name, followed by those of its ancestors.
+    /// [`Self::entry`] with the hidden columns too. `lineage` is the table's name, followed by
+    /// those of its ancestors.
     pub(super) fn whole_entry(
         &self,
         first: &TableEntry,
@@ -64,7 +67,9 @@ impl<'a> Layers<'a> {
         let of_ancestors = lineage[1..].iter().filter_map(|name| self.exact.get(name));
         let matches = |it: &&&TableEntry| lineage.iter().any(|name| it.settings.name.matches(name));
         for other in of_ancestors.chain(self.patterns.iter().filter(matches)) {
-            entry.settings.add_hidden(&first.settings, &other.settings, &columns);
+            entry
+                .settings
+                .add_hidden(&first.settings, &other.settings, &columns);
         }
         entry
     }

@@ -1,10 +1,10 @@
 //! The plan: what the configuration means for one state of the catalog. Pure.
 //!
-//! Invariant: a plan without problems can be read and published as it stands. Every missing table, column,
-//! key and privilege is found here, by name and in one pass, before a row is read.
+//! Invariant: a plan without problems can be read and published as it stands. Every missing table,
+//! column, key and privilege is found here, by name and in one pass, before a row is read.
 //!
-//! `choice` selects the tables, `draft` finds their columns and keys, `assemble` gives those types and schemas, and
-//! `references` relates the tables to each other.
+//! `choice` selects the tables, `draft` finds their columns and keys, `assemble` gives those types
+//! and schemas, and `references` relates the tables to each other.
 
 mod assemble;
 pub(crate) mod catalog;
@@ -53,7 +53,8 @@ pub(crate) struct TableEntry {
 }
 
 impl TableEntry {
-    /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put it right.
+    /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put
+    /// it right.
     pub(crate) fn in_entry(&self, mut error: Error) -> Error {
         match &self.row_of {
             Some(table) if matches!(error.kind, Kind::Config | Kind::Fatal) => {
@@ -64,7 +65,8 @@ impl TableEntry {
         }
     }
 
-    /// The error as one of `table`, which the entry selects. An error that names the table already keeps its words.
+    /// The error as one of `table`, which the entry selects. An error that names the table already
+    /// keeps its words.
     pub(crate) fn in_table(&self, table: &TableName, error: Error) -> Error {
         // The application may have waited for another table than the one that was being read.
         if error.kind == Kind::GaveWay && !error.tables.is_empty() {
@@ -95,18 +97,27 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// With every problem. A table that lacks only a privilege is planned too, so that its topic can be checked.
+    /// With every problem. A table that lacks only a privilege is planned too, so that its topic
+    /// can be checked.
     pub(crate) fn new(config: &Config, entries: &[TableEntry], catalog: &Catalog) -> Self {
         Self::without(config, entries, catalog, &Lags::new())
     }
 
-    /// Without the tables in `lags`, those that `on_table_error` holds, and all that must wait with them.
-    pub(crate) fn around(config: &Config, entries: &[TableEntry], catalog: &Catalog, mut lags: Lags) -> Result<Self> {
+    /// Without the tables in `lags`, those that `on_table_error` holds, and all that must wait with
+    /// them.
+    pub(crate) fn around(
+        config: &Config,
+        entries: &[TableEntry],
+        catalog: &Catalog,
+        mut lags: Lags,
+    ) -> Result<Self> {
         loop {
             let plan = Self::without(config, entries, catalog, &lags);
             let errors = &plan.problems.errors;
             let lagged = lags.len();
-            if config.on_table_error == OnTableError::Hold && errors.iter().all(|it| !it.tables.is_empty()) {
+            if config.on_table_error == OnTableError::Hold
+                && errors.iter().all(|it| !it.tables.is_empty())
+            {
                 for error in errors {
                     for table in &error.tables {
                         let (label, lag) = Reason::Held.for_table(table, error);
@@ -126,7 +137,9 @@ impl Plan {
         let referrals = lag::referrals(&chosen, catalog);
         plan.lagging = lag::spread(lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
-        plan.problems.errors.retain(|it| it.tables.iter().any(goes_on));
+        plan.problems
+            .errors
+            .retain(|it| it.tables.iter().any(goes_on));
 
         let assembler = Assembler::new(config, catalog);
         let mut drafts = Vec::new();
@@ -146,7 +159,8 @@ impl Plan {
             plan.problems.lacks_locks = true;
         }
 
-        let (outboxes, mut drafts): (Vec<_>, _) = drafts.into_iter().partition(|it| it.entry.needs.is_outbox);
+        let (outboxes, mut drafts): (Vec<_>, _) =
+            drafts.into_iter().partition(|it| it.entry.needs.is_outbox);
         let links = references::links(&drafts, catalog, &mut plan);
         references::route_streams(&mut drafts, &links, &mut plan.problems);
         let mut assemble = |draft| assembler.table(draft, &mut plan.problems);
@@ -156,13 +170,16 @@ impl Plan {
         references::resolve(&links, &mut plan);
         plan.guards = lag::guards(&plan, &referrals);
         plan.check_topics();
-        plan.warnings.extend(warnings::of_tables(&plan.tables, catalog));
+        plan.warnings
+            .extend(warnings::of_tables(&plan.tables, catalog));
         plan
     }
 
     /// The mirrored tables, and then those of the outboxes.
     pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
-        self.tables.iter().chain(self.outboxes.iter().map(|it| &it.table))
+        self.tables
+            .iter()
+            .chain(self.outboxes.iter().map(|it| &it.table))
     }
 
     /// The positions of the mirrored tables, headers before their details.
@@ -171,7 +188,10 @@ impl Plan {
     }
 
     pub(crate) fn constraints(&self) -> Constraints<'_> {
-        Constraints { references: &self.references, unique: &self.unique }
+        Constraints {
+            references: &self.references,
+            unique: &self.unique,
+        }
     }
 
     pub(crate) fn position(&self, name: &TableName) -> Option<usize> {
@@ -207,7 +227,8 @@ impl Plan {
                 _ => continue,
             };
             let cause = format!("its topic {topic} {cause}; give it another with `topic`");
-            self.problems.add(&table.entry, &table.name, Kind::Config.error(cause));
+            self.problems
+                .add(&table.entry, &table.name, Kind::Config.error(cause));
         }
     }
 }

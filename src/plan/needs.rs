@@ -1,6 +1,7 @@
 //! What a method needs of its table, and whether the table and the role have it.
 //!
-//! The methods state their needs in `capture`. Planning sees only these facts, and never asks which method it has.
+//! The methods state their needs in `capture`. Planning sees only these facts, and never asks which
+//! method it has.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ pub(crate) struct Needs {
     /// No sweep stands behind the method.
     pub(crate) never_sweeps: bool,
     pub(crate) column: Option<MethodColumn>,
-    /// The method's settings that decide which rows it finds. They are part of the fingerprint, which is stored.
+    /// The method's settings that decide which rows it finds. They are part of the fingerprint,
+    /// which is stored.
     pub(crate) settings: Vec<Value>,
 }
 
@@ -42,7 +44,10 @@ pub(crate) struct MethodColumn {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum ColumnRole {
     /// The column says when the row was changed.
-    Stamp { has_unit: bool, zone: Option<String> },
+    Stamp {
+        has_unit: bool,
+        zone: Option<String>,
+    },
     /// We set the column, and do not publish it.
     Flag,
     /// Rows are read in the column's order.
@@ -51,7 +56,10 @@ pub(crate) enum ColumnRole {
 
 impl Needs {
     pub(crate) fn flag(&self) -> Option<&str> {
-        let column = self.column.as_ref().filter(|column| column.role == ColumnRole::Flag)?;
+        let column = self
+            .column
+            .as_ref()
+            .filter(|column| column.role == ColumnRole::Flag)?;
         Some(&column.name)
     }
 
@@ -66,7 +74,9 @@ impl Needs {
 
 /// The type of the method's column, if the method has one.
 pub(super) fn method_type(catalog: &Catalog, draft: &Draft) -> Result<Option<Arc<DataType>>> {
-    let Some(column) = &draft.entry.needs.column else { return Ok(None) };
+    let Some(column) = &draft.entry.needs.column else {
+        return Ok(None);
+    };
     let attribute = draft.attribute(&column.name, column.setting)?;
     Ok(Some(catalog.data_type(attribute)))
 }
@@ -75,16 +85,24 @@ pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<()> {
     let needs = &draft.entry.needs;
     if needs.writes && !draft.relation.is_some_and(Relation::is_ordinary) {
         let method = draft.settings().method.name();
-        return Err(Kind::Config.error(format!("method {method} needs an ordinary table; use snapshot or timestamp")));
+        return Err(Kind::Config.error(format!(
+            "method {method} needs an ordinary table; use snapshot or timestamp"
+        )));
     }
-    let (Some(column), Some(data_type)) = (&needs.column, method_type(catalog, draft)?) else { return Ok(()) };
-    let ColumnRole::Stamp { has_unit, .. } = column.role else { return Ok(()) };
+    let (Some(column), Some(data_type)) = (&needs.column, method_type(catalog, draft)?) else {
+        return Ok(());
+    };
+    let ColumnRole::Stamp { has_unit, .. } = column.role else {
+        return Ok(());
+    };
     let remedy = match data_type.stamp {
         None => "`modified` needs a timestamptz, timestamp, date or integer column",
         Some(StampKind::Integer) if has_unit => return Ok(()),
         Some(StampKind::Integer) => "say what it counts with modified_unit = \"s\" or \"ms\"",
         Some(_) if has_unit => "remove modified_unit, which is for integers",
-        Some(StampKind::Version) if needs.never_sweeps => "it needs a sweep behind it, so give `sweep` a period",
+        Some(StampKind::Version) if needs.never_sweeps => {
+            "it needs a sweep behind it, so give `sweep` a period"
+        }
         Some(_) => return Ok(()),
     };
     let column = ident(&column.name);
@@ -95,10 +113,14 @@ pub(super) fn check_method(catalog: &Catalog, draft: &Draft) -> Result<()> {
 pub(super) fn check_storage(catalog: &Catalog, draft: &Draft) -> Result<()> {
     const UNSAFE_READS: &str = "set unsafe_reads = true on it or on its pattern, to publish it \
          without the promises of order and of one moment";
-    let Some(Relation { storage, .. }) = draft.relation else { return Ok(()) };
+    let Some(Relation { storage, .. }) = draft.relation else {
+        return Ok(());
+    };
     let must_be_safe = draft.settings().unsafe_reads != Some(true);
     let cause = if let Some(engine) = &storage.engine_without_snapshots {
-        let remedy = catalog.dialect.statement(Remedy::GiveSnapshots { table: draft.name });
+        let remedy = catalog
+            .dialect
+            .statement(Remedy::GiveSnapshots { table: draft.name });
         let other_way = if draft.entry.needs.writes {
             "choose the method snapshot or timestamp, and set unsafe_reads = true"
         } else if must_be_safe {
@@ -128,19 +150,26 @@ pub(super) fn check_storage(catalog: &Catalog, draft: &Draft) -> Result<()> {
 }
 
 pub(super) fn missing_privileges(catalog: &Catalog, draft: &Draft) -> Vec<Error> {
-    let Some(relation) = draft.relation else { return Vec::new() };
+    let Some(relation) = draft.relation else {
+        return Vec::new();
+    };
     let needs = &draft.entry.needs;
     let role = &catalog.role;
     let mut problems = Vec::new();
     let mut deny = |action: &str, privilege| {
-        let grant = catalog.dialect.statement(Remedy::Grant { privilege, table: draft.name, role });
+        let grant = catalog.dialect.statement(Remedy::Grant {
+            privilege,
+            table: draft.name,
+            role,
+        });
         let denial = format!("permission denied: the role {} may not", ident(role));
         problems.push(Kind::Fatal.error(format!("{denial} {action} run {grant}")));
     };
     if !relation.schema_usable {
         deny("use its schema;", Privilege::UseSchema);
     }
-    // A flag and an outbox name a row's version when they acknowledge it, and no grant on a column covers that.
+    // A flag and an outbox name a row's version when they acknowledge it, and no grant on a column
+    // covers that.
     let needs_whole_table = needs.flag().is_some() || needs.is_outbox;
     let reads_some_column = draft.attributes.iter().any(|it| it.selectable);
     if !relation.selectable && (needs_whole_table || !reads_some_column) {

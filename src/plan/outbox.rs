@@ -1,7 +1,8 @@
 //! An outbox: a table of the application's own events, which are passed on and deleted.
 //!
-//! Invariant: an outbox is never among the plan's tables, so it has no mirror, no diff and no place in their order.
-//! The back ends still read it as a [`Table`], whose columns are [`Outbox::COLUMNS`] in that order.
+//! Invariant: an outbox is never among the plan's tables, so it has no mirror, no diff and no place
+//! in their order. The back ends still read it as a [`Table`], whose columns are
+//! [`Outbox::COLUMNS`] in that order.
 
 use std::time::Duration;
 
@@ -52,6 +53,12 @@ impl Outbox {
     /// The subject and the schema of a topic's key, and those of its value.
     pub(crate) fn schemas(&self, topic: &str) -> [(String, String); 2] {
         let [key, payload] = self.types();
-        [(format!("{topic}-key"), key.to_string()), (format!("{topic}-value"), json!(["null", payload]).to_string())]
+        [
+            (format!("{topic}-key"), key.to_string()),
+            (
+                format!("{topic}-value"),
+                json!(["null", payload]).to_string(),
+            ),
+        ]
     }
 }

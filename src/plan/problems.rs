@@ -1,7 +1,8 @@
 //! All that planning finds wrong.
 //!
-//! Invariant: a problem that is a table's fault names that table in [`Error::tables`], so the table can be held. A
-//! table is blamed only for faults of its own, and never for those of a table that it refers to.
+//! Invariant: a problem that is a table's fault names that table in [`Error::tables`], so the table
+//! can be held. A table is blamed only for faults of its own, and never for those of a table that
+//! it refers to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,9 @@ pub(crate) struct Problems {
 
 impl Problems {
     pub(super) fn add(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
-        self.by_table.entry(table.clone()).or_insert_with(|| cause.message.clone());
+        self.by_table
+            .entry(table.clone())
+            .or_insert_with(|| cause.message.clone());
         self.errors.push(entry.in_table(table, cause));
     }
 
@@ -47,7 +50,11 @@ impl Problems {
 
     /// Fails with all problems as one error, which is transient only if each of them is.
     pub(super) fn check(&self) -> Result<()> {
-        let Some(worst) = self.errors.iter().min_by_key(|error| error.kind.is_transient()) else {
+        let Some(worst) = self
+            .errors
+            .iter()
+            .min_by_key(|error| error.kind.is_transient())
+        else {
             return Ok(());
         };
         let messages: Vec<_> = self.errors.iter().map(Error::to_string).collect();

@@ -1,4 +1,5 @@
-//! References between the planned tables: from the catalog's foreign keys and from the configuration.
+//! References between the planned tables: from the catalog's foreign keys and from the
+//! configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,7 +37,13 @@ impl NamedReference {
         let mut pairs: Vec<_> = from.iter().cloned().zip(to.iter().cloned()).collect();
         pairs.sort_by_key(|(_, to)| (key.iter().position(|it| it == to), to.clone()));
         let (from, to) = pairs.into_iter().unzip();
-        Self { detail: detail.name.clone(), header: header.name.clone(), from, to, actions: None }
+        Self {
+            detail: detail.name.clone(),
+            header: header.name.clone(),
+            from,
+            to,
+            actions: None,
+        }
     }
 }
 
@@ -45,7 +52,8 @@ fn describe(detail: &TableName, from: &[String], header: &dyn std::fmt::Display)
     format!("{detail} ({}) refers to {header}", columns.join(", "))
 }
 
-/// The tables by their relations' ids. A foreign key of a partition, or to one, counts as its published parent's.
+/// The tables by their relations' ids. A foreign key of a partition, or to one, counts as its
+/// published parent's.
 pub(super) fn by_relation<'a, T: Copy>(
     tables: impl Iterator<Item = (Option<&'a Relation>, T)>,
 ) -> BTreeMap<RelationId, T> {
@@ -66,7 +74,9 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
     let by_id = by_relation(drafts.iter().map(|draft| (draft.relation, draft)));
     let mut links = Links::new();
     for key in &catalog.foreign_keys {
-        let Some(detail) = by_id.get(&key.detail) else { continue };
+        let Some(detail) = by_id.get(&key.detail) else {
+            continue;
+        };
         let Some(header) = by_id.get(&key.header) else {
             let described = describe(detail.name, &key.from, &key.header_name);
             plan.unordered.push(described + ", which is not published");
@@ -74,11 +84,15 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
         };
         if key.is_temporal {
             let described = describe(detail.name, &key.from, header.name);
-            plan.warnings.push(described + " by a period, which the order of events does not follow");
+            plan.warnings
+                .push(described + " by a period, which the order of events does not follow");
             continue;
         }
         let mut link = NamedReference::new(detail, &key.from, header, &key.to);
-        link.actions = Some(KeyActions { acts_on_update: key.acts_on_update, clears_on_delete: key.clears_on_delete });
+        link.actions = Some(KeyActions {
+            acts_on_update: key.acts_on_update,
+            clears_on_delete: key.clears_on_delete,
+        });
         links.insert(link);
     }
     for detail in drafts {
@@ -97,13 +111,21 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
     links
 }
 
-fn configured(detail: &Draft, reference: &ReferenceConfig, header: Option<&Draft>) -> Result<NamedReference> {
+fn configured(
+    detail: &Draft,
+    reference: &ReferenceConfig,
+    header: Option<&Draft>,
+) -> Result<NamedReference> {
     let ReferenceConfig { columns, table, to } = reference;
     let wrong = |cause| Err(Kind::Config.error(format!("`references` names {table}, {cause}")));
-    let Some(header) = header else { return wrong("which is not published; add a [[table]] for it") };
+    let Some(header) = header else {
+        return wrong("which is not published; add a [[table]] for it");
+    };
     let to = to.as_ref().or(header.key.as_ref());
     let Some(to) = to.filter(|to| to.len() == columns.len()) else {
-        return wrong("whose key has another number of columns; name the columns referred to with `to`");
+        return wrong(
+            "whose key has another number of columns; name the columns referred to with `to`",
+        );
     };
     for column in columns {
         detail.attribute(column, "references")?;
@@ -115,12 +137,17 @@ fn configured(detail: &Draft, reference: &ReferenceConfig, header: Option<&Draft
     Ok(NamedReference::new(detail, columns, header, to))
 }
 
-/// In a stream of several partitions, puts each detail's reference to the header into the detail's key.
+/// In a stream of several partitions, puts each detail's reference to the header into the detail's
+/// key.
 pub(super) fn route_streams(drafts: &mut [Draft], links: &Links, problems: &mut Problems) {
     let keys: BTreeMap<_, _> = drafts.iter().map(|it| (it.name, it.key.clone())).collect();
     for draft in drafts {
-        let Some(stream) = draft.stream.filter(|it| it.partitions > 1) else { continue };
-        let Some(header) = stream.tables[0].exact().filter(|it| *it != draft.name) else { continue };
+        let Some(stream) = draft.stream.filter(|it| it.partitions > 1) else {
+            continue;
+        };
+        let Some(header) = stream.tables[0].exact().filter(|it| *it != draft.name) else {
+            continue;
+        };
         // The header's own problem has been noted, and the detail only has to wait.
         if !keys.contains_key(header) && problems.by_table.contains_key(header) {
             continue;
@@ -163,7 +190,8 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
         let described = describe(&link.detail, &link.from, &link.header);
         let from = plan.fields(&link.detail, &link.from);
         let Some((from, to)) = from.zip(plan.fields(&link.header, &link.to)) else {
-            plan.unordered.push(described + ", but not all of those columns are published");
+            plan.unordered
+                .push(described + ", but not all of those columns are published");
             continue;
         };
         let detail = &plan.tables[from.table];
@@ -172,7 +200,11 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
         if let Some(cause) = &reference.uncovered {
             plan.unordered.push(format!("{described}, but {cause}"));
         }
-        let routes = detail.output.route.iter().any(|it| it.header == link.header);
+        let routes = detail
+            .output
+            .route
+            .iter()
+            .any(|it| it.header == link.header);
         if routes && reference.to_key && !reference.is_exact() {
             let problem = detail.entry.in_entry(Kind::Config.error(format!(
                 "{described} through types whose equal values can differ in their bytes, so a \
@@ -182,7 +214,8 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
             plan.problems.errors.push(problem.caused_by([&link.detail]));
         }
         if detail.skips_deletes() && !header.skips_deletes() {
-            plan.unordered.push(described + ", but only the details have deletes = \"skip\"");
+            plan.unordered
+                .push(described + ", but only the details have deletes = \"skip\"");
         }
         plan.references.push(reference);
     }
@@ -211,7 +244,8 @@ fn join(tables: &[Table], from: Fields, to: Fields, actions: Option<KeyActions>)
     let detail = &tables[from.table];
     let header = &tables[to.table];
     let has_hash = |end: &Fields| end.positions.iter().any(|&it| end.layout.fields[it].hashed);
-    let is_among = |end: &Fields, fields: &[usize]| fields.iter().any(|it| end.positions.contains(it));
+    let is_among =
+        |end: &Fields, fields: &[usize]| fields.iter().any(|it| end.positions.contains(it));
     let uncovered = if has_hash(&from) || has_hash(&to) {
         Some("a column is hashed")
     } else if detail.lacks_snapshots() || header.lacks_snapshots() {

@@ -37,7 +37,8 @@ pub(crate) struct Route {
 #[derive(Debug)]
 pub(crate) struct Table {
     pub(crate) name: TableName,
-    /// The name as users write it. It names the table in headers, counts, checkpoints and the mirror.
+    /// The name as users write it. It names the table in headers, counts, checkpoints and the
+    /// mirror.
     pub(crate) label: String,
     pub(crate) entry: TableEntry,
     pub(crate) row: RowFormat,
@@ -60,17 +61,19 @@ pub(crate) struct RowFormat {
 pub(crate) struct TableSource {
     /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
-    /// Some of the table's children by inheritance are published as tables of their own, so a read must leave them out.
+    /// Some of the table's children by inheritance are published as tables of their own, so a read
+    /// must leave them out.
     pub(crate) has_children_apart: bool,
     /// The type of the column that the method works with.
     pub(crate) method_type: Option<Arc<DataType>>,
     pub(crate) tracker: Option<Tracker>,
     /// A unique index covers the key.
     pub(crate) unique: bool,
-    /// The rows change only by being written, or with the fingerprint; and we may ask which were written.
+    /// The rows change only by being written, or with the fingerprint; and we may ask which were
+    /// written.
     pub(crate) plain: bool,
-    /// Today's fingerprint, and those from before the table gained its newest partitions. Each differs whenever published rows may have
-    /// changed without being written.
+    /// Today's fingerprint, and those from before the table gained its newest partitions. Each
+    /// differs whenever published rows may have changed without being written.
     pub(crate) fingerprints: Vec<Fingerprint>,
 }
 
@@ -88,7 +91,8 @@ pub(crate) struct Output {
     pub(crate) movable: bool,
 }
 
-/// What the table shares with those that it refers to or that refer to it. For deciding when to read.
+/// What the table shares with those that it refers to or that refer to it. For deciding when to
+/// read.
 #[derive(Debug)]
 pub(crate) struct Related {
     /// The longest `every` among the related tables.
@@ -107,7 +111,8 @@ impl Table {
         self.settings().deletes == Deletes::Skip
     }
 
-    /// Whether the table's engine shows each statement the latest rows, and keeps writers out meanwhile.
+    /// Whether the table's engine shows each statement the latest rows, and keeps writers out
+    /// meanwhile.
     pub(crate) fn lacks_snapshots(&self) -> bool {
         let storage = self.source.relation.as_ref().map(|it| &it.storage);
         storage.is_some_and(|it| it.engine_without_snapshots.is_some())
@@ -128,11 +133,17 @@ impl Table {
 
     /// The fields by which a statement names one row: those of the key, or an outbox's `id` alone.
     pub(crate) fn naming_fields(&self) -> &[usize] {
-        if self.entry.needs.is_outbox { &[0] } else { self.key_fields() }
+        if self.entry.needs.is_outbox {
+            &[0]
+        } else {
+            self.key_fields()
+        }
     }
 
     pub(crate) fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.key_fields().iter().map(|&field| &self.row.columns[field])
+        self.key_fields()
+            .iter()
+            .map(|&field| &self.row.columns[field])
     }
 
     /// Whether the table is stored here, and no index begins with the column.
@@ -150,7 +161,11 @@ impl Table {
 
     /// `table` is this table's position in the plan.
     pub(super) fn fields(&self, table: usize, positions: Vec<usize>) -> Fields {
-        Fields { table, layout: self.output.value.layout.clone(), positions }
+        Fields {
+            table,
+            layout: self.output.value.layout.clone(),
+            positions,
+        }
     }
 
     pub(crate) fn row_builder(&self) -> RowBuilder<'_> {
@@ -160,8 +175,12 @@ impl Table {
     /// A sort key as JSON, for messages.
     pub(crate) fn show_key(&self, sort_key: &[u8]) -> String {
         let mut datum = Vec::new();
-        let shown = key::to_avro(&mut datum, &self.output.key.layout, sort_key)
-            .and_then(|()| Decoder::new(&self.output.key.text).ok()?.decode(&datum).ok());
+        let shown = key::to_avro(&mut datum, &self.output.key.layout, sort_key).and_then(|()| {
+            Decoder::new(&self.output.key.text)
+                .ok()?
+                .decode(&datum)
+                .ok()
+        });
         shown.map_or_else(|| hex::encode(sort_key), |json| json.to_string())
     }
 }

@@ -22,7 +22,11 @@ impl Dialect for Integers {
     }
 
     fn avro_type(&self, _: &DataType, _: &Conversion) -> AvroType {
-        AvroType { schema: json!("int"), loss: None, counterpart: None }
+        AvroType {
+            schema: json!("int"),
+            loss: None,
+            counterpart: None,
+        }
     }
 
     fn check_locks(&self, _: &Catalog, _: &[&Relation]) -> Result<()> {
@@ -43,9 +47,18 @@ fn plan(sections: &str, alter: fn(&mut Relation)) -> (Plan, Result<Plan>) {
     let head = "name = 'x'\nformat = 'json'\non_table_error = 'hold'\nsource.url = \
          'db'\nkafka.brokers = 'k:1'";
     let config = Config::parse(&format!("{head}\n{sections}"), Path::new("x.toml")).unwrap();
-    let entry = |settings| TableEntry { settings, needs: Needs::default(), row_of: None };
+    let entry = |settings| TableEntry {
+        settings,
+        needs: Needs::default(),
+        row_of: None,
+    };
     let entries: Vec<_> = config.tables.iter().cloned().map(entry).collect();
-    let column = Attribute { name: "id".into(), not_null: true, selectable: true, ..Attribute::default() };
+    let column = Attribute {
+        name: "id".into(),
+        not_null: true,
+        selectable: true,
+        ..Attribute::default()
+    };
     let mut relations = [(1, "a"), (2, "b")].map(|(id, table)| Relation {
         id,
         schema: "public".into(),
@@ -80,7 +93,9 @@ fn reasons(plan: Result<Plan>) -> Vec<Reason> {
 fn a_missing_privilege_hides_no_other_problem() {
     let sections = "table = [{ name = 'a' }, { name = 'b', topic = 'x.public_a' }]";
     let (plan, _) = plan(sections, |a| a.schema_usable = false);
-    let [denial, collision] = &plan.problems.errors[..] else { panic!("{:?}", plan.problems) };
+    let [denial, collision] = &plan.problems.errors[..] else {
+        panic!("{:?}", plan.problems)
+    };
     assert!(denial.message.contains("may not use its schema"));
     assert!(collision.message.contains("collides with that of public.a"));
     let readable = plan.tables.iter().map(|it| plan.problems.allow_reading(it));

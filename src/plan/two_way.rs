@@ -1,4 +1,5 @@
-//! Whether a table can be kept equal on two sides, and whether two sides have the same tables. Pure.
+//! Whether a table can be kept equal on two sides, and whether two sides have the same tables.
+//! Pure.
 
 use std::collections::BTreeSet;
 
@@ -30,13 +31,32 @@ pub(super) fn problems(config: &Config, table: &Table) -> Vec<Error> {
              one partition",
         );
     }
-    if config.default_schema.iter().any(|it| *it != table.name.schema) {
-        refuse("a two-way connector keeps only the tables of the URLs' own databases; leave it out");
+    if config
+        .default_schema
+        .iter()
+        .any(|it| *it != table.name.schema)
+    {
+        refuse(
+            "a two-way connector keeps only the tables of the URLs' own databases; leave it out",
+        );
     }
-    if let Some(column) = table.settings().modified().filter(|it| !is_stamp(table, it)) {
-        refuse(&format!("`modified` needs a published timestamp, date or integer, and {} is none", ident(column)));
+    if let Some(column) = table
+        .settings()
+        .modified()
+        .filter(|it| !is_stamp(table, it))
+    {
+        refuse(&format!(
+            "`modified` needs a published timestamp, date or integer, and {} is none",
+            ident(column)
+        ));
     }
-    for column in table.settings().sync.additive.iter().filter(|it| !can_add_up(table, it)) {
+    for column in table
+        .settings()
+        .sync
+        .additive
+        .iter()
+        .filter(|it| !can_add_up(table, it))
+    {
         refuse(&format!(
             "`additive` needs a published integer or numeric(p,s) that is neither in the key nor \
              ignored, and {} is none",
@@ -54,7 +74,9 @@ fn is_stamp(table: &Table, column: &String) -> bool {
 
 fn can_add_up(table: &Table, column: &str) -> bool {
     let layout = &table.output.value.layout;
-    let Some(position) = layout.position(column) else { return false };
+    let Some(position) = layout.position(column) else {
+        return false;
+    };
     let field = &layout.fields[position];
     let is_exact = match field.wire {
         Wire::Int | Wire::Long => field.unit().is_none(),
@@ -68,7 +90,11 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
     let mut found = Vec::new();
     for (side, lacking, having) in [("peer", peer, source), ("source", source, peer)] {
         let labels: BTreeSet<_> = lacking.tables.iter().map(|table| &table.label).collect();
-        for missing in having.tables.iter().filter(|it| !labels.contains(&it.label)) {
+        for missing in having
+            .tables
+            .iter()
+            .filter(|it| !labels.contains(&it.label))
+        {
             found.push(format!("{}: the {side} has no such table", missing.label));
         }
     }
@@ -94,14 +120,28 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
 }
 
 pub(crate) fn check_alike(source: &Plan, peer: &Plan) -> Result<()> {
-    differences(source, peer).first().map_or(Ok(()), |difference| Err(must_be_alike(difference)))
+    differences(source, peer)
+        .first()
+        .map_or(Ok(()), |difference| Err(must_be_alike(difference)))
 }
 
 pub(crate) fn must_be_alike(difference: &str) -> Error {
-    Kind::Held.error(format!("{difference}; nothing is exchanged until the two sides are alike"))
+    Kind::Held.error(format!(
+        "{difference}; nothing is exchanged until the two sides are alike"
+    ))
 }
 
 fn references(plan: &Plan, detail: usize) -> BTreeSet<(&[usize], usize, &[usize])> {
-    let own = plan.references.iter().filter(|reference| reference.detail.table == detail);
-    own.map(|it| (&it.detail.positions[..], it.header.table, &it.header.positions[..])).collect()
+    let own = plan
+        .references
+        .iter()
+        .filter(|reference| reference.detail.table == detail);
+    own.map(|it| {
+        (
+            &it.detail.positions[..],
+            it.header.table,
+            &it.header.positions[..],
+        )
+    })
+    .collect()
 }

@@ -31,7 +31,8 @@ pub(super) fn of_tables(tables: &[Table], catalog: &Catalog) -> Vec<String> {
 
 fn uncounted_writes(table: &Table) -> Option<String> {
     let is_counted = table.source.relation.iter().any(Relation::is_stored);
-    let cause = "the server counts no writes to it, so it is read in every cycle; remove `skip_quiet`";
+    let cause =
+        "the server counts no writes to it, so it is read in every cycle; remove `skip_quiet`";
     (table.entry.needs.write_counts && !is_counted).then(|| cause.to_owned())
 }
 

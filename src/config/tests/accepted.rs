@@ -56,12 +56,27 @@ fn each_method_gets_its_keys() {
                 sweep: Sweep::Never,
             },
         ),
-        ("method = 'tracker'\nsweep = '1M'", Method::Tracker { sweep: Sweep::Every(MINUTE) }),
+        (
+            "method = 'tracker'\nsweep = '1M'",
+            Method::Tracker {
+                sweep: Sweep::Every(MINUTE),
+            },
+        ),
         (
             "method = 'flag'\nflag = { column = 'sent', pending = false, done = 'Y' }",
-            Method::Flag { column: "sent".into(), pending: "false".into(), done: "Y".into(), sweep: Sweep::Auto },
+            Method::Flag {
+                column: "sent".into(),
+                pending: "false".into(),
+                done: "Y".into(),
+                sweep: Sweep::Auto,
+            },
         ),
-        ("method = 'outbox'\norder_by = '\"Seq\"'", Method::Outbox { order_by: "Seq".into() }),
+        (
+            "method = 'outbox'\norder_by = '\"Seq\"'",
+            Method::Outbox {
+                order_by: "Seq".into(),
+            },
+        ),
     ] {
         assert_eq!(table(&format!("name = 't'\n{lines}")).method, expected);
     }
@@ -109,7 +124,10 @@ fn a_query_with_its_shape() {
     };
     assert_eq!(query, expected);
     let log = table("name = 'log'\nkey = 'ALL'\nmax_deletes = 0");
-    assert_eq!((log.key, log.max_deletes), (Some(KeySpec::All), Some(MaxDeletes::Count(0))));
+    assert_eq!(
+        (log.key, log.max_deletes),
+        (Some(KeySpec::All), Some(MaxDeletes::Count(0)))
+    );
 }
 
 #[test]
@@ -123,7 +141,11 @@ fn durations_as_people_type_them() {
         ("1w", 604_800_000),
     ] {
         let config = parse(&with("", &format!("interval = '{text}'"))).unwrap();
-        assert_eq!(config.interval, Some(Duration::from_millis(millis)), "{text}");
+        assert_eq!(
+            config.interval,
+            Some(Duration::from_millis(millis)),
+            "{text}"
+        );
     }
     let config = parse(&with("[kafka]", "keep_whole = 'Forever'")).unwrap();
     assert_eq!(config.kafka.keep_whole, None);
@@ -157,7 +179,10 @@ fn properties_may_be_quoted_or_dotted() {
     let lines = "properties = { linger.ms = 5, \"sasl.password\" = \" p \", \
         socket.nagle.disable = true, ssl.ca.location = \"ca.pem\" }";
     let properties = parse(&with("[kafka]", lines)).unwrap().kafka.properties;
-    let actual: Vec<_> = properties.iter().map(|(name, value)| (name.as_str(), value.expose())).collect();
+    let actual: Vec<_> = properties
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.expose()))
+        .collect();
     let expected = [
         ("linger.ms", "5"),
         ("sasl.password", " p "),
@@ -169,7 +194,10 @@ fn properties_may_be_quoted_or_dotted() {
 
 #[test]
 fn credentials_move_out_of_the_registry_url() {
-    let text = with("", "").replace("http://registry:8081", "https://me:a%40b@registry:8081/api/");
+    let text = with("", "").replace(
+        "http://registry:8081",
+        "https://me:a%40b@registry:8081/api/",
+    );
     let registry = parse(&text).unwrap().registry.unwrap();
     assert_eq!(registry.url, "https://registry:8081/api");
     assert_eq!(registry.username.as_deref(), Some("me"));
@@ -178,18 +206,30 @@ fn credentials_move_out_of_the_registry_url() {
 
 #[test]
 fn debug_shows_no_secret() {
-    let text =
-        with("[kafka]", "properties = { sasl.password = 'hunter2' }").replace("//registry", "//me:hunter2@registry");
-    let shown = format!("{:?}", parse(&format!("mask_key = '${{SECRET}}'\n{text}")).unwrap());
-    assert!(shown.contains("sasl.password") && !shown.contains("hunter2"), "{shown}");
+    let text = with("[kafka]", "properties = { sasl.password = 'hunter2' }")
+        .replace("//registry", "//me:hunter2@registry");
+    let shown = format!(
+        "{:?}",
+        parse(&format!("mask_key = '${{SECRET}}'\n{text}")).unwrap()
+    );
+    assert!(
+        shown.contains("sasl.password") && !shown.contains("hunter2"),
+        "{shown}"
+    );
 }
 
 #[test]
 fn a_row_has_the_keys_of_an_entry_but_no_variables() {
     let settings = json!({ "where": "a = '${PATH}'", "key": ["Id"], "topic": null });
     let row = TableConfig::from_row("Orders", &settings).unwrap();
-    assert_eq!(row, table("name = 'orders'\nwhere = \"a = '$${PATH}'\"\nkey = ['id']"));
-    assert_eq!(TableConfig::from_row("t", &Value::Null).unwrap(), table("name = 't'"));
+    assert_eq!(
+        row,
+        table("name = 'orders'\nwhere = \"a = '$${PATH}'\"\nkey = ['id']")
+    );
+    assert_eq!(
+        TableConfig::from_row("t", &Value::Null).unwrap(),
+        table("name = 't'")
+    );
 }
 
 #[test]
@@ -202,9 +242,15 @@ fn the_schema_and_the_manual_describe_every_key() {
     for section in definitions.values().chain([&schema]) {
         for (key, property) in section["properties"].as_object().into_iter().flatten() {
             assert_eq!(section["additionalProperties"], false);
-            assert!(property["description"].is_string(), "{key} has no description");
+            assert!(
+                property["description"].is_string(),
+                "{key} has no description"
+            );
             let documented = [format!("`{key}`"), format!("[{key}]")];
-            assert!(documented.iter().any(|form| manual.contains(form)), "{key} is not in the manual");
+            assert!(
+                documented.iter().any(|form| manual.contains(form)),
+                "{key} is not in the manual"
+            );
         }
     }
 }
@@ -215,11 +261,17 @@ fn the_examples_load_and_cover_every_method() {
     let mut methods = std::collections::BTreeSet::new();
     for file in std::fs::read_dir(directory).unwrap() {
         let path = file.unwrap().path();
-        if path.extension().is_some_and(|extension| extension == "toml") {
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "toml")
+        {
             let text = document::read(&path).unwrap();
             let config = parse_in(&text, &path, &environment).unwrap();
             methods.extend(config.tables.iter().map(|table| table.method.name()));
         }
     }
-    assert_eq!(Vec::from_iter(methods), ["flag", "outbox", "snapshot", "timestamp", "tracker"]);
+    assert_eq!(
+        Vec::from_iter(methods),
+        ["flag", "outbox", "snapshot", "timestamp", "tracker"]
+    );
 }

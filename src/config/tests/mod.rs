@@ -32,11 +32,20 @@ fn environment(name: &str) -> Result<String, VarError> {
 
 /// Stands in for the Kafka client, whose own refusals are tested in `kafka::properties`.
 fn check_property(name: &str, _value: &str) -> Result<(), String> {
-    if name == "linger.mss" { Err("unknown property".to_owned()) } else { Ok(()) }
+    if name == "linger.mss" {
+        Err("unknown property".to_owned())
+    } else {
+        Ok(())
+    }
 }
 
 fn parse_in(text: &str, path: &Path, variables: expand::Variables) -> Result<Config> {
-    Loader { path, variables, check_property }.load(text, Purpose::Publish)
+    Loader {
+        path,
+        variables,
+        check_property,
+    }
+    .load(text, Purpose::Publish)
 }
 
 fn parse(text: &str) -> Result<Config> {

@@ -1,7 +1,10 @@
 use super::*;
 
 fn name(schema: &str, table: &str) -> TableName {
-    TableName { schema: schema.to_owned(), table: table.to_owned() }
+    TableName {
+        schema: schema.to_owned(),
+        table: table.to_owned(),
+    }
 }
 
 fn pattern(text: &str) -> TablePattern {
@@ -13,7 +16,12 @@ fn names_fold_as_in_sql() {
     for (typed, schema, table, shown) in [
         (" Orders ", "public", "orders", "public.orders"),
         ("Sales . ORDERS", "sales", "orders", "sales.orders"),
-        (r#""Odd.Name""#, "public", "Odd.Name", r#"public."Odd.Name""#),
+        (
+            r#""Odd.Name""#,
+            "public",
+            "Odd.Name",
+            r#"public."Odd.Name""#,
+        ),
         (r#""a""b"."*""#, "a\"b", "*", r#""a""b"."*""#),
         ("ÄB", "public", "Äb", r#"public."Äb""#),
     ] {
@@ -25,7 +33,10 @@ fn names_fold_as_in_sql() {
 
 #[test]
 fn malformed_names_are_refused() {
-    for text in ["", ".", "a.", ".a", "a.b.c", "a b", "a-b", "1a", "\"a", "\"\"", "a\"b\"", "a;", "a*", "\"\0\""] {
+    for text in [
+        "", ".", "a.", ".a", "a.b.c", "a b", "a-b", "1a", "\"a", "\"\"", "a\"b\"", "a;", "a*",
+        "\"\0\"",
+    ] {
         assert!(text.parse::<TableName>().is_err(), "{text:?}");
     }
 }
@@ -43,7 +54,11 @@ fn a_star_matches_within_one_part_and_is_literal_in_quotes() {
         (r#""o*""#, "public", "orders", false),
         (r#""o*""#, "public", "o*", true),
     ] {
-        assert_eq!(pattern(text).matches(&name(schema, table)), expected, "{text} on {table}");
+        assert_eq!(
+            pattern(text).matches(&name(schema, table)),
+            expected,
+            "{text} on {table}"
+        );
     }
 }
 
@@ -53,7 +68,9 @@ fn any_name_survives_display_and_json() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut word = || -> String {
         let length = random.usize(1..6);
-        (0..length).map(|_| alphabet[random.usize(..alphabet.len())]).collect()
+        (0..length)
+            .map(|_| alphabet[random.usize(..alphabet.len())])
+            .collect()
     };
     for _ in 0..2000 {
         let original = name(&word(), &word());

@@ -13,12 +13,27 @@ fn assert_refused(text: &str, expected: &str) {
 #[test]
 fn a_fault_has_its_file_line_and_key() {
     let misspelt = entry("name = 'a'\n[[table]]\nname = 'b'\nmehtod = 'flag'");
-    assert_refused(&misspelt, "/etc/cdc/shop.toml:12: table.mehtod: unknown key; did you mean `method`?");
-    assert_refused(&entry("name = 'a'\nkey = [\n'a',\n'b c']"), ":12: table.key: \"b c\" is not a name");
-    assert_refused(&entry("name = 'a'\n[[table]]\nkey = 'all'"), ":10: table.name: is required");
-    assert_refused(&with("[source]", "interval = '1s'"), ":3: source.interval: unknown key");
+    assert_refused(
+        &misspelt,
+        "/etc/cdc/shop.toml:12: table.mehtod: unknown key; did you mean `method`?",
+    );
+    assert_refused(
+        &entry("name = 'a'\nkey = [\n'a',\n'b c']"),
+        ":12: table.key: \"b c\" is not a name",
+    );
+    assert_refused(
+        &entry("name = 'a'\n[[table]]\nkey = 'all'"),
+        ":10: table.name: is required",
+    );
+    assert_refused(
+        &with("[source]", "interval = '1s'"),
+        ":3: source.interval: unknown key",
+    );
     let property = entry("name = 'a'\n[kafka.properties]\nlinger.mss = 1");
-    assert_refused(&property, ":11: kafka.properties.linger.mss: unknown property");
+    assert_refused(
+        &property,
+        ":11: kafka.properties.linger.mss: unknown property",
+    );
 }
 
 #[test]
@@ -32,11 +47,23 @@ fn wrong_settings() {
         ("", "interval = 2024-01-01", "no setting is a date"),
         ("", "types = 'debezum'", "did you mean `debezium`?"),
         ("", "namespace = 'com.1shop'", "not an Avro namespace"),
-        ("", "mask_key = ['hunter2']", "expected a string, found a list"),
-        ("", "mask_key = '${UNSET}'", "mask_key: the environment variable UNSET is not set"),
+        (
+            "",
+            "mask_key = ['hunter2']",
+            "expected a string, found a list",
+        ),
+        (
+            "",
+            "mask_key = '${UNSET}'",
+            "mask_key: the environment variable UNSET is not set",
+        ),
         ("", "mask_key = 'a${hunter2'", "write `$${`"),
         ("", "mask_key = '${A:-${B}}'", "unnested"),
-        ("", "interval = '${SECRET}'", "\"${SECRET}\" is not a duration"),
+        (
+            "",
+            "interval = '${SECRET}'",
+            "\"${SECRET}\" is not a duration",
+        ),
         ("", "types = ' ${SECRET}_X'", "unknown value"),
         ("", "interval =\u{a0}'1s'", "no-break"),
         ("", "mask_key = hunter2", ":2: not valid TOML at column 12"),
@@ -46,16 +73,32 @@ fn wrong_settings() {
         ("[source]", "url = 'hunter2'", "duplicate key"),
         ("[source]", "ready = ' ; '", "source.ready: is empty"),
         ("[source]", "config_table = 'cdc.*'", "is a pattern"),
-        ("[kafka]", "partitions = 0", "kafka.partitions: expected a whole number, 1 or more"),
+        (
+            "[kafka]",
+            "partitions = 0",
+            "kafka.partitions: expected a whole number, 1 or more",
+        ),
         ("[kafka]", "partitions = 3000000000", "out of range"),
         ("[kafka]", "partitions = '${SECRET}'", "whole number"),
-        ("[kafka]", "replication_factor = 40000", "more than Kafka allows"),
+        (
+            "[kafka]",
+            "replication_factor = 40000",
+            "more than Kafka allows",
+        ),
         ("[kafka]", "max_transaction_events = -1", "1 or more"),
         ("[kafka]", "create_topics = 'no'", "true or false"),
         ("[kafka]", "keep_whole = 'always'", "or \"forever\""),
-        ("[kafka]", "properties = 'sasl.password=hunter2'", "found a string"),
+        (
+            "[kafka]",
+            "properties = 'sasl.password=hunter2'",
+            "found a string",
+        ),
         ("[registry]", "password = 'hunter2'", "needs a `username`"),
-        ("[registry]", "username = 'me'\ntoken = 'hunter2'", "keep one"),
+        (
+            "[registry]",
+            "username = 'me'\ntoken = 'hunter2'",
+            "keep one",
+        ),
         ("[registry]", "token = 'Bearer hunter2'", "token alone"),
         ("[registry]", "ca_file = 'ca.pem'", "plain http"),
     ] {
@@ -86,34 +129,67 @@ fn wrong_properties() {
         ("sasl.password = ['hunter2']", "expected a string"),
         ("linger.ms = 1, 'linger.ms' = 2", "twice"),
     ] {
-        assert_refused(&with("[kafka]", &format!("properties = {{ {property} }}")), expected);
+        assert_refused(
+            &with("[kafka]", &format!("properties = {{ {property} }}")),
+            expected,
+        );
     }
 }
 
 #[test]
 fn contradictions_in_a_table() {
     for (lines, expected) in [
-        ("modified = 'm'", "modified: does not apply to public.t, whose method is snapshot"),
+        (
+            "modified = 'm'",
+            "modified: does not apply to public.t, whose method is snapshot",
+        ),
         ("sweep = 'never'", "sweep: does not apply"),
-        ("method = 'tracker'\nskew_margin = '1s'", "skew_margin: does not apply"),
-        ("method = 'tracker'\norder_by = 'a'", "order_by: does not apply"),
+        (
+            "method = 'tracker'\nskew_margin = '1s'",
+            "skew_margin: does not apply",
+        ),
+        (
+            "method = 'tracker'\norder_by = 'a'",
+            "order_by: does not apply",
+        ),
         ("method = 'timestamp'", "modified: is required"),
-        ("method = 'timestamp'\nmodified = 'm'\nmodified_unit = 's'\ntimezone = 'UTC'", "has no zone"),
+        (
+            "method = 'timestamp'\nmodified = 'm'\nmodified_unit = 's'\ntimezone = 'UTC'",
+            "has no zone",
+        ),
         ("method = 'flag'", "flag: is required"),
-        ("method = 'flag'\nflag = { column = 'f', pending = true, done = 'true' }", "are equal"),
-        ("method = 'flag'\nflag = { column = 'f', pending = 0, done = 1 }\nkey = ['f']", "is the flag"),
+        (
+            "method = 'flag'\nflag = { column = 'f', pending = true, done = 'true' }",
+            "are equal",
+        ),
+        (
+            "method = 'flag'\nflag = { column = 'f', pending = 0, done = 1 }\nkey = ['f']",
+            "is the flag",
+        ),
         ("method = 'outbox'", "order_by: is required"),
-        ("method = 'outbox'\norder_by = 's'\nwhere = 'true'", "where: does not apply to an outbox"),
+        (
+            "method = 'outbox'\norder_by = 's'\nwhere = 'true'",
+            "where: does not apply to an outbox",
+        ),
         ("method = 'tracker'\nkey = 'all'", "counts copies"),
-        ("method = 'tracker'\nquery = 'SELECT 1'\nkey = ['a']", "needs a table"),
+        (
+            "method = 'tracker'\nquery = 'SELECT 1'\nkey = ['a']",
+            "needs a table",
+        ),
         ("query = 'SELECT 1'", "has no primary key"),
         ("key = 'all'\nignore = ['a']", "every column is in the key"),
         ("key = 'id'", "expected a list of columns"),
         ("key = []", "is empty"),
         ("key = ['id', 'ID']", "names id twice"),
-        ("key = ['id']\nexclude = ['id']", "exclude: id is in the key"),
+        (
+            "key = ['id']\nexclude = ['id']",
+            "exclude: id is in the key",
+        ),
         ("key = ['id']\nignore = ['id']", "ignore: id is in the key"),
-        ("columns = ['a']\nexclude = ['b']", "cannot be used with `columns`"),
+        (
+            "columns = ['a']\nexclude = ['b']",
+            "cannot be used with `columns`",
+        ),
         ("columns = ['a']\nas_text = ['b']", "as_text: b is left out"),
         ("exclude = 'a'", "expected a list"),
         ("except = ['a']", "needs a `*`"),
@@ -122,16 +198,25 @@ fn contradictions_in_a_table() {
         ("max_deletes = 'NaN%'", "not a limit"),
         ("max_deletes = 0.5", "not a limit"),
         ("topic = 'shop_state'", "reserved for the connector"),
-        ("references = [{ columns = ['a'], table = 'u', to = ['a', 'b'] }]", "references.to: differs"),
+        (
+            "references = [{ columns = ['a'], table = 'u', to = ['a', 'b'] }]",
+            "references.to: differs",
+        ),
         ("[[table]]\nname = 'PUBLIC.T'", "public.t has two entries"),
-        ("topic = 'x'\n[[table]]\nname = 'u'\ntopic = 'x'", "also the topic of public.t"),
+        (
+            "topic = 'x'\n[[table]]\nname = 'u'\ntopic = 'x'",
+            "also the topic of public.t",
+        ),
     ] {
         assert_refused(&entry(&format!("name = 't'\n{lines}")), expected);
     }
     for (lines, expected) in [
         ("query = 'SELECT 1'", "query: is for one table"),
         ("topic = 'x'", "topic: is for one table"),
-        ("references = [{ columns = ['a'], table = 'u' }]", "references: is for one table"),
+        (
+            "references = [{ columns = ['a'], table = 'u' }]",
+            "references: is for one table",
+        ),
         ("except = ['salaries']", "public.salaries is not among hr.*"),
     ] {
         assert_refused(&entry(&format!("name = 'hr.*'\n{lines}")), expected);
@@ -144,15 +229,24 @@ fn contradictions_in_a_stream() {
                   [[table]]\nname = 'box'\nmethod = 'outbox'\norder_by = 'seq'";
     for (lines, expected) in [
         ("topic = 's'\ntables = []", "is empty"),
-        ("topic = 's'\ntables = ['a*']\npartitions = 2", "exact name first"),
+        (
+            "topic = 's'\ntables = ['a*']\npartitions = 2",
+            "exact name first",
+        ),
         ("topic = 's'\ntables = ['a', 'A']", "listed twice"),
         ("topic = 's'\ntables = ['own']", "`topic` of its own"),
         ("topic = 's'\ntables = ['box']", "is an outbox"),
         ("topic = 's'\ntables = ['gone']", "not published by any"),
         ("topic = 's'\ntables = ['other.*']", "not published by any"),
         ("topic = 'shop.audit'\ntables = ['a']", "reserved"),
-        ("topic = 'taken'\ntables = ['a']", "already the topic of a stream"),
-        ("topic = 's'\ntables = ['a']\n[[stream]]\ntopic = 's'\ntables = ['b']", "already the topic"),
+        (
+            "topic = 'taken'\ntables = ['a']",
+            "already the topic of a stream",
+        ),
+        (
+            "topic = 's'\ntables = ['a']\n[[stream]]\ntopic = 's'\ntables = ['b']",
+            "already the topic",
+        ),
     ] {
         assert_refused(&entry(&format!("{tables}\n[[stream]]\n{lines}")), expected);
     }
@@ -161,7 +255,10 @@ fn contradictions_in_a_stream() {
 #[test]
 fn a_wrong_row_names_its_key() {
     for (settings, expected) in [
-        (json!({ "wher": "a" }), "wher: unknown key; did you mean `where`?"),
+        (
+            json!({ "wher": "a" }),
+            "wher: unknown key; did you mean `where`?",
+        ),
         (json!({ "method": "timestamp" }), "modified: is required"),
         (json!({ "name": "other" }), "name: belongs in the column"),
         (json!([1]), "settings: expected a JSON object"),
@@ -176,13 +273,25 @@ fn an_unreadable_file_names_the_cause() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("shop.toml");
     let message = || Config::load(&path, check_property).unwrap_err().to_string();
-    assert!(message().contains("shop.toml: cannot read"), "{}", message());
-    let utf16 = "\u{feff}name = 'a'".encode_utf16().flat_map(u16::to_le_bytes);
+    assert!(
+        message().contains("shop.toml: cannot read"),
+        "{}",
+        message()
+    );
+    let utf16 = "\u{feff}name = 'a'"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes);
     for (bytes, expected) in [
         (utf16.collect(), "UTF-16"),
-        (b"name = 'a'\n# caf\xe9".to_vec(), ":2: this line is not UTF-8"),
+        (
+            b"name = 'a'\n# caf\xe9".to_vec(),
+            ":2: this line is not UTF-8",
+        ),
         (vec![b'#'; (4 << 20) + 1], "larger than 4 MiB"),
-        (format!("a = {}", "[".repeat(1000)).into_bytes(), "not valid TOML"),
+        (
+            format!("a = {}", "[".repeat(1000)).into_bytes(),
+            "not valid TOML",
+        ),
     ] {
         std::fs::write(&path, bytes).unwrap();
         assert!(message().contains(expected), "{}", message());
@@ -194,15 +303,30 @@ fn settings_that_cannot_work_both_ways() {
     let peer = "[peer]\nurl = 'postgres://sync:hunter2@b/shop'\nconflict = 'latest'";
     for (lines, expected) in [
         ("hash = ['x']", "table.hash: cannot work both ways"),
-        ("query = 'SELECT 1'\nkey = ['id']", "table.query: cannot work both ways"),
+        (
+            "query = 'SELECT 1'\nkey = ['id']",
+            "table.query: cannot work both ways",
+        ),
         ("key = 'all'", "table.key: cannot work both ways"),
-        ("method = 'outbox'\norder_by = 'id'", "table.method: cannot work both ways"),
+        (
+            "method = 'outbox'\norder_by = 'id'",
+            "table.method: cannot work both ways",
+        ),
         ("where = 'x'", "table.where: cannot work both ways"),
-        ("additive = ['x']\ndirection = 'to-peer'", "table.additive: needs direction"),
+        (
+            "additive = ['x']\ndirection = 'to-peer'",
+            "table.additive: needs direction",
+        ),
         ("", "table.modified: is required by conflict"),
     ] {
         assert_refused(&entry(&format!("name = 'a'\n{lines}\n{peer}")), expected);
     }
-    assert_refused(&entry("name = 'a'\nadditive = ['x']"), "table.additive: needs a [peer]");
-    assert_refused(&entry("name = 'a'\ndirection = 'to-peer'"), "table.direction: needs a [peer]");
+    assert_refused(
+        &entry("name = 'a'\nadditive = ['x']"),
+        "table.additive: needs a [peer]",
+    );
+    assert_refused(
+        &entry("name = 'a'\ndirection = 'to-peer'"),
+        "table.direction: needs a [peer]",
+    );
 }

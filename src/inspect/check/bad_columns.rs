@@ -1,7 +1,8 @@
 //! Finds every column that makes rows bad.
 //!
-//! Invariant: no bad column hides another. A cycle stops at the first bad row, and a row tells only of its first bad
-//! column. So a table that has any is read again without them, until no more are found.
+//! Invariant: no bad column hides another. A cycle stops at the first bad row, and a row tells only
+//! of its first bad column. So a table that has any is read again without them, until no more are
+//! found.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,11 @@ use crate::source::{Read, Rows, Snapshot, Source};
 
 /// One error for each such column.
 pub(super) fn find(source: &mut dyn Source, config: &Config) -> Result<Vec<Error>> {
-    let mut search = Search { config, columns: BTreeSet::new(), errors: Vec::new() };
+    let mut search = Search {
+        config,
+        columns: BTreeSet::new(),
+        errors: Vec::new(),
+    };
     let mut narrowed = search.pass(source, &[])?;
     while !narrowed.is_empty() {
         narrowed = search.pass(source, &narrowed)?;
@@ -31,8 +36,13 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Reads the tables of the `narrowed` entries, or without any, all tables. Returns the entries for the next pass.
-    fn pass(&mut self, source: &mut dyn Source, narrowed: &[TableEntry]) -> Result<Vec<TableEntry>> {
+    /// Reads the tables of the `narrowed` entries, or without any, all tables. Returns the entries
+    /// for the next pass.
+    fn pass(
+        &mut self,
+        source: &mut dyn Source,
+        narrowed: &[TableEntry],
+    ) -> Result<Vec<TableEntry>> {
         let mut snapshot = source.begin()?;
         let mut entries = entries(snapshot.as_mut(), self.config)?;
         entries.extend_from_slice(narrowed);
@@ -43,7 +53,8 @@ impl Search<'_> {
             let is_narrowed = narrowed.iter().any(|it| it.settings.selects(&table.name));
             let known = self.errors.len();
             if (narrowed.is_empty() || is_narrowed) && plan.problems.allow_reading(table) {
-                self.read(snapshot.as_mut(), table).map_err(|it| table.at_fault(it))?;
+                self.read(snapshot.as_mut(), table)
+                    .map_err(|it| table.at_fault(it))?;
             }
             if self.errors.len() > known {
                 next.push(self.without_bad_columns(table));
@@ -55,11 +66,18 @@ impl Search<'_> {
 
     fn read(&mut self, snapshot: &mut dyn Snapshot, table: &Table) -> Result<()> {
         let mut bad_rows = BadRows::new(self.config, table, None);
-        let every_row = Read::Images { rows: &Rows::All, expected: None };
+        let every_row = Read::Images {
+            rows: &Rows::All,
+            expected: None,
+        };
         snapshot.read(table, every_row, &mut |row| {
-            let Err(bad_row) = row.image else { return Ok(()) };
+            let Err(bad_row) = row.image else {
+                return Ok(());
+            };
             let column = match bad_row.fault {
-                Fault::Unfit { field, .. } | Fault::NullKey { field } => Some(table.row.columns[field].name.clone()),
+                Fault::Unfit { field, .. } | Fault::NullKey { field } => {
+                    Some(table.row.columns[field].name.clone())
+                }
                 Fault::LongKey => None,
             };
             let place = (table.label.clone(), column);
@@ -75,13 +93,22 @@ impl Search<'_> {
 
     fn without_bad_columns(&self, table: &Table) -> TableEntry {
         let mut good: Vec<_> = table.row.columns.iter().map(|it| it.name.clone()).collect();
-        good.retain(|name| !self.columns.contains(&(table.label.clone(), Some(name.clone()))));
+        good.retain(|name| {
+            !self
+                .columns
+                .contains(&(table.label.clone(), Some(name.clone())))
+        });
         let mut entry = table.entry.clone();
         let settings = &mut entry.settings;
         settings.name = (&table.name).into();
         settings.except.clear();
         settings.exclude.clear();
-        for named in [&mut settings.ignore, &mut settings.hash, &mut settings.as_text, &mut settings.layer.reveal] {
+        for named in [
+            &mut settings.ignore,
+            &mut settings.hash,
+            &mut settings.as_text,
+            &mut settings.layer.reveal,
+        ] {
             named.retain(|column| good.contains(column));
         }
         settings.columns = Some(good);

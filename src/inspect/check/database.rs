@@ -10,7 +10,11 @@ use crate::plan::needs::ColumnRole;
 use crate::plan::{Plan, Table, TableEntry};
 use crate::source::advice::{Database, DryRun};
 
-pub(super) fn check(database: Result<Box<dyn Database>>, config: &Config, report: &mut Report) -> Option<Plan> {
+pub(super) fn check(
+    database: Result<Box<dyn Database>>,
+    config: &Config,
+    report: &mut Report,
+) -> Option<Plan> {
     let mut database = report.or_note(database)?;
     let facts = database.facts();
     report.warnings.extend(facts.caveat.map(str::to_owned));
@@ -23,9 +27,18 @@ pub(super) fn check(database: Result<Box<dyn Database>>, config: &Config, report
         report.warnings.truncate(warnings);
         let dry_run = database.begin_dry_run()?;
         answers = true;
-        DatabaseCheck { config, dry_run, report }.run()
+        DatabaseCheck {
+            config,
+            dry_run,
+            report,
+        }
+        .run()
     });
-    report.servers.push(ServerStatus { server: facts.product, address: facts.address, answers });
+    report.servers.push(ServerStatus {
+        server: facts.product,
+        address: facts.address,
+        answers,
+    });
     report.or_note(plan)
 }
 
@@ -49,7 +62,8 @@ impl DatabaseCheck<'_> {
         tables::check(&plan, catalog.dialect, self.report);
         let is_empty = plan.all_tables().next().is_none();
         if is_empty && self.report.problems.is_empty() && config.source.config_table.is_none() {
-            let cause = "no table matches any [[table]]; correct the `name`, or the database in source.url";
+            let cause =
+                "no table matches any [[table]]; correct the `name`, or the database in source.url";
             self.report.problem(Kind::Config.error(cause));
         }
         for table in plan.all_tables() {
@@ -76,7 +90,11 @@ impl DatabaseCheck<'_> {
         for entry in all.unwrap_or_else(|| entries::file_entries(config)) {
             let can_fail = entry.settings.query.is_some() || entry.needs.zone().is_some();
             let alone = std::slice::from_ref(&entry);
-            if !can_fail || self.attempt(|it| it.catalog(&config.name, alone))?.is_some() {
+            if !can_fail
+                || self
+                    .attempt(|it| it.catalog(&config.name, alone))?
+                    .is_some()
+            {
                 entries.push(entry);
             }
         }
@@ -86,7 +104,9 @@ impl DatabaseCheck<'_> {
     /// Notes a failure of `work`, and makes the snapshot usable again.
     fn attempt<T>(&mut self, work: impl FnOnce(&mut dyn DryRun) -> Result<T>) -> Result<Option<T>> {
         let value = match work(self.dry_run.as_mut()) {
-            Err(error) if matches!(error.kind, Kind::Database | Kind::GaveWay) => return Err(error),
+            Err(error) if matches!(error.kind, Kind::Database | Kind::GaveWay) => {
+                return Err(error);
+            }
             outcome => self.report.or_note_unless_busy(outcome),
         };
         self.dry_run.reset()?;
@@ -94,7 +114,9 @@ impl DatabaseCheck<'_> {
     }
 
     fn check_index(&mut self, table: &Table) -> Result<()> {
-        let Some(column) = &table.entry.needs.column else { return Ok(()) };
+        let Some(column) = &table.entry.needs.column else {
+            return Ok(());
+        };
         let role = match column.role {
             ColumnRole::Stamp { .. } => "stamp",
             ColumnRole::Flag => "flag",
@@ -103,7 +125,8 @@ impl DatabaseCheck<'_> {
         };
         if let Some(statement) = self.dry_run.missing_index(table, column)? {
             let column = format!("{}: its {role} {}", table.name, ident(&column.name));
-            let warning = format!("{column} has no index, so each cycle scans the table; run {statement}");
+            let warning =
+                format!("{column} has no index, so each cycle scans the table; run {statement}");
             self.report.warnings.push(warning);
         }
         Ok(())

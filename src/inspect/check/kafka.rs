@@ -1,4 +1,5 @@
-//! The topics, their settings and our ACLs; and whether the checkpoint still fits the topics and the tables.
+//! The topics, their settings and our ACLs; and whether the checkpoint still fits the topics and
+//! the tables.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +23,12 @@ use crate::replay::latest_checkpoint;
 use crate::replay::removed_tables::RemovedTables;
 
 /// Returns the checkpoint, less the topics that have gone, if it can be read.
-pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
+pub(super) fn check(
+    config: &Arc<Config>,
+    timeout: Duration,
+    plan: &Plan,
+    report: &mut Report,
+) -> Option<Checkpoint> {
     let kafka = Settings::new(config, timeout);
     let mut specs = specs(config, plan);
     let routes_outbox = plan.outboxes.iter().any(|it| it.fixed_topic().is_none());
@@ -30,7 +36,9 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
     if routes_outbox && !config.kafka.create_topics {
         let topic = format!("{}TYPE", Outbox::TOPIC_PREFIX);
         let recipe = TopicSpec::expiring(config, topic, config.kafka.partitions).recipe();
-        report.notes.push(format!("an outbox needs a topic for each aggregatetype: {recipe}"));
+        report.notes.push(format!(
+            "an outbox needs a topic for each aggregatetype: {recipe}"
+        ));
     }
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
     let answer = Survey::new(&kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
@@ -50,7 +58,14 @@ pub(super) fn check(config: &Arc<Config>, timeout: Duration, plan: &Plan, report
     }
     let (presences, survey) = &answer?;
     let names = Names::of(&config.name);
-    let mut check = KafkaCheck { kafka: &kafka, timeout, names, survey, presences, report };
+    let mut check = KafkaCheck {
+        kafka: &kafka,
+        timeout,
+        names,
+        survey,
+        presences,
+        report,
+    };
     let checkpoint = check.contents(plan);
     specs.retain(|spec| !check.report.foreign_topics.contains(&spec.name));
     check.topics(&specs);
@@ -64,7 +79,11 @@ fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
         specs.push(TopicSpec::changes(config, topic, tables[0].output.stream));
     }
     for topic in plan.outboxes.iter().filter_map(Outbox::fixed_topic) {
-        specs.push(TopicSpec::expiring(config, topic.to_owned(), config.kafka.partitions));
+        specs.push(TopicSpec::expiring(
+            config,
+            topic.to_owned(),
+            config.kafka.partitions,
+        ));
     }
     let by_name: BTreeMap<_, _> = specs.into_iter().map(|it| (it.name.clone(), it)).collect();
     by_name.into_values().collect()
@@ -107,7 +126,8 @@ struct KafkaCheck<'a> {
 
 impl KafkaCheck<'_> {
     fn note_denial(&mut self, operations: &str, resource: &str) {
-        let cause = format!("Kafka denies {operations} on {resource}; grant the ACLs that are listed");
+        let cause =
+            format!("Kafka denies {operations} on {resource}; grant the ACLs that are listed");
         self.report.problem(Kind::Fatal.error(cause));
     }
 
@@ -129,7 +149,11 @@ impl KafkaCheck<'_> {
             match self.presences.get(&spec.name) {
                 None | Some(Presence::Missing) => missing.push(spec),
                 Some(Presence::Hidden) => deny("every operation".to_owned(), &spec.name),
-                Some(Presence::Present { partitions, settings, denied }) => {
+                Some(Presence::Present {
+                    partitions,
+                    settings,
+                    denied,
+                }) => {
                     let fit = spec.check(*partitions, &settings.clone().unwrap_or_default());
                     self.report.or_note(fit);
                     if denied.is_empty() {
@@ -148,7 +172,9 @@ impl KafkaCheck<'_> {
             let (refusals, adapted) = self.report.or_note(validated).unwrap_or_default();
             self.report.add_problems(refusals);
             for TopicSpec { name, settings, .. } in adapted {
-                let settings = settings.into_iter().map(|(name, value)| (name.to_owned(), value));
+                let settings = settings
+                    .into_iter()
+                    .map(|(name, value)| (name.to_owned(), value));
                 let spec = specs.iter().find(|spec| spec.name == name);
                 known.extend(spec.map(|spec| (spec, Some(settings.collect()))));
             }
@@ -156,13 +182,14 @@ impl KafkaCheck<'_> {
             for spec in missing {
                 let topic = &spec.name;
                 let recipe = spec.recipe();
-                self.report.problem(
-                    Kind::Fatal
-                        .error(format!("the topic {topic} does not exist, and create_topics is false; run {recipe}")),
-                );
+                self.report.problem(Kind::Fatal.error(format!(
+                    "the topic {topic} does not exist, and create_topics is false; run {recipe}"
+                )));
             }
         }
-        let known = known.iter().map(|(spec, settings)| (*spec, settings.as_ref()));
+        let known = known
+            .iter()
+            .map(|(spec, settings)| (*spec, settings.as_ref()));
         self.report.warnings.extend(topics::warnings(known));
     }
 
@@ -180,7 +207,8 @@ impl KafkaCheck<'_> {
         self.report.or_note(checkpoint)
     }
 
-    /// What recovery would refuse before it replays anything. What the topics hold is left to `verify`.
+    /// What recovery would refuse before it replays anything. What the topics hold is left to
+    /// `verify`.
     fn history(&mut self, plan: &Plan) -> Result<Checkpoint> {
         let config = self.kafka.config();
         let mut reader = Reader::new(self.kafka, End::Stable)?;
@@ -203,39 +231,53 @@ impl KafkaCheck<'_> {
         for (topic, tables) in topics {
             if let Some(removed) = RemovedTables::find(&checkpoint, &tables, &plan.lagging)
                 && !removed.is_being_repaired(&checkpoint)
-                && self.report.or_note(removed.check(&checkpoint, plan)).is_some()
+                && self
+                    .report
+                    .or_note(removed.check(&checkpoint, plan))
+                    .is_some()
             {
                 self.report.warnings.push(removed.with_remedy());
             }
             let before = before.get(topic);
             let after = after.get(topic);
             match Damage::before_replay(&mut reader, &checkpoint, &tables, before, after)? {
-                Some(damage) if damage.is_being_repaired(&checkpoint) => _ = checkpoint.topics.remove(topic),
+                Some(damage) if damage.is_being_repaired(&checkpoint) => {
+                    _ = checkpoint.topics.remove(topic)
+                }
                 Some(damage) => self.report.problem(Kind::Fatal.error(damage.with_remedy())),
                 None => {}
             }
         }
         if self.is_readable(&self.names.audit) {
-            self.report.last_failure = status::last_failure(&mut reader, &self.names, config.form.format, &checkpoint)?;
+            self.report.last_failure =
+                status::last_failure(&mut reader, &self.names, config.form.format, &checkpoint)?;
         }
         Ok(checkpoint)
     }
 
-    fn find_foreign_topics(&mut self, reader: &mut Reader, checkpoint: &Checkpoint, tables: &[&Table]) -> Result<()> {
+    fn find_foreign_topics(
+        &mut self,
+        reader: &mut Reader,
+        checkpoint: &Checkpoint,
+        tables: &[&Table],
+    ) -> Result<()> {
         let config = self.kafka.config();
         let own = TopicSpec::own(config);
         let mut own: Vec<_> = own.iter().map(|spec| spec.name.as_str()).collect();
         own.retain(|topic| self.is_readable(topic));
         let own = ownership::foreign_own_topics(reader, &self.names, checkpoint, &own)?;
         let mut registry = SchemaRegistry::of(config, self.timeout)?;
-        let changes = ownership::foreign_change_topics(reader, &mut registry, config, checkpoint, tables)?;
+        let changes =
+            ownership::foreign_change_topics(reader, &mut registry, config, checkpoint, tables)?;
         for refusal in own.into_iter().chain(changes) {
             self.report.foreign_topics.extend(refusal.topic.clone());
             self.report.problem(refusal);
         }
         let state = &self.names.state;
         if !self.report.foreign_topics.contains(state) {
-            self.report.warnings.extend(checkpoint.foreign.warning(state));
+            self.report
+                .warnings
+                .extend(checkpoint.foreign.warning(state));
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Everything that would stop or hamper a cycle, found without running one.
 //!
-//! Invariant: no problem hides another. A server that does not answer, a wrong query or a missing privilege is noted,
-//! and the search goes on with whatever can still be known. Rows are read only after the connector has failed.
+//! Invariant: no problem hides another. A server that does not answer, a wrong query or a missing
+//! privilege is noted, and the search goes on with whatever can still be known. Rows are read only
+//! after the connector has failed.
 
 mod bad_columns;
 mod database;
@@ -43,7 +44,8 @@ pub(crate) struct Report {
     /// What the audit topic says of the connector's last attempt.
     #[serde(skip)]
     last_failure: Option<String>,
-    /// The topics that another program has filled. Advice about their settings or schemas would do it harm.
+    /// The topics that another program has filled. Advice about their settings or schemas would do
+    /// it harm.
     #[serde(skip)]
     foreign_topics: BTreeSet<String>,
 }
@@ -95,7 +97,12 @@ pub(crate) struct PeerAccess {
     pub(crate) partners: [OpenPartner; 2],
 }
 
-pub(crate) fn run(open: Open, peer: Option<PeerAccess>, config: &Arc<Config>, timeout: Duration) -> Report {
+pub(crate) fn run(
+    open: Open,
+    peer: Option<PeerAccess>,
+    config: &Arc<Config>,
+    timeout: Duration,
+) -> Report {
     let mut report = Report::default();
     let plan = database::check(open(), config, &mut report).unwrap_or_default();
     report.tables = tables::in_publishing_order(&plan);
@@ -108,11 +115,13 @@ pub(crate) fn run(open: Open, peer: Option<PeerAccess>, config: &Arc<Config>, ti
         report.or_note(hidden::check(config, &checkpoint, table));
     }
     if checkpoint.head.sequence > 0 && report.problems.is_empty() {
-        let check = |mut source: Box<dyn Database>| check_source(source.as_mut(), config, &checkpoint);
+        let check =
+            |mut source: Box<dyn Database>| check_source(source.as_mut(), config, &checkpoint);
         report.or_note_unless_busy(open().and_then(check));
     }
     let lags = checkpoint.lagging.values();
-    let has_failed = report.last_failure.is_some() || lags.clone().any(|it| it.reason == Reason::Held);
+    let has_failed =
+        report.last_failure.is_some() || lags.clone().any(|it| it.reason == Reason::Held);
     if has_failed && report.problems.is_empty() {
         try_next_cycle(open, config, timeout, &mut report);
     }
@@ -142,11 +151,14 @@ fn check_peer(peer: PeerAccess, plan: &Plan, report: &mut Report) {
     }
 }
 
-/// The cause of the connector's last failure may lie in the rows, and only reading them tells if it is still there.
+/// The cause of the connector's last failure may lie in the rows, and only reading them tells if it
+/// is still there.
 fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &mut Report) {
     tracing::info!("the connector has failed or holds a table, so the rows are read too");
     let changes = open().and_then(|source| diff::run(source, config, timeout, &Arc::default(), 0));
-    let Some(changes) = report.or_note(changes) else { return };
+    let Some(changes) = report.or_note(changes) else {
+        return;
+    };
     match (changes.held, report.last_failure.clone()) {
         (Some(cause), _) => report.problem(Kind::Held.error(cause)),
         (None, Some(failure)) => report.warnings.push(format!(
@@ -160,7 +172,9 @@ fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &
 fn find_bad_columns(open: Open, config: &Config, report: &mut Report) {
     match open().and_then(|mut source| bad_columns::find(source.as_mut(), config)) {
         Ok(problems) => report.add_problems(problems),
-        Err(error) => report.warnings.push(format!("not every row was checked: {error}")),
+        Err(error) => report
+            .warnings
+            .push(format!("not every row was checked: {error}")),
     }
 }
 
@@ -184,15 +198,26 @@ impl Report {
     /// As [`Self::or_note`], but meeting the application's locks is no problem.
     fn or_note_unless_busy<T>(&mut self, outcome: Result<T>) -> Option<T> {
         match outcome {
-            Err(error) if error.kind.is_contention() => self.warnings.push(format!("not checked: {error}")),
+            Err(error) if error.kind.is_contention() => {
+                self.warnings.push(format!("not checked: {error}"))
+            }
             outcome => return self.or_note(outcome),
         }
         None
     }
 
     /// As [`Self::or_note`], for the first request to a server.
-    fn greeted<T>(&mut self, server: &'static str, address: impl ToString, outcome: Result<T>) -> Option<T> {
-        self.servers.push(ServerStatus { server, address: address.to_string(), answers: outcome.is_ok() });
+    fn greeted<T>(
+        &mut self,
+        server: &'static str,
+        address: impl ToString,
+        outcome: Result<T>,
+    ) -> Option<T> {
+        self.servers.push(ServerStatus {
+            server,
+            address: address.to_string(),
+            answers: outcome.is_ok(),
+        });
         self.or_note(outcome)
     }
 }

@@ -1,4 +1,5 @@
-//! Whether the registry has, or would take, each schema. The registry is only asked; nothing is registered.
+//! Whether the registry has, or would take, each schema. The registry is only asked; nothing is
+//! registered.
 
 use std::time::Duration;
 
@@ -16,16 +17,29 @@ use crate::kafka::topics::Names;
 use crate::plan::{Outbox, Output, Plan, Table};
 use crate::replay::fetch_schema;
 
-pub(super) fn check(config: &Config, timeout: Duration, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
+pub(super) fn check(
+    config: &Config,
+    timeout: Duration,
+    plan: &Plan,
+    checkpoint: &Checkpoint,
+    report: &mut Report,
+) {
     let mut registry = None;
     if let Some(settings) = &config.registry {
-        let opened = SchemaRegistry::new(settings, timeout).and_then(|mut it| it.ping().map(|()| it));
+        let opened =
+            SchemaRegistry::new(settings, timeout).and_then(|mut it| it.ping().map(|()| it));
         registry = report.greeted("schema registry", &settings.url, opened);
         if registry.is_none() {
             return;
         }
     }
-    let mut subjects = SubjectCheck { config, checkpoint, registry, report, absent: Vec::new() };
+    let mut subjects = SubjectCheck {
+        config,
+        checkpoint,
+        registry,
+        report,
+        absent: Vec::new(),
+    };
     let outcome = subjects.all_subjects(plan);
     if !subjects.absent.is_empty() {
         let absent = some_of(&subjects.absent);
@@ -54,7 +68,8 @@ impl SubjectCheck<'_> {
         let checkpoint = self.checkpoint;
         let fetch = &mut |id| fetch_schema(&mut self.registry, checkpoint, id);
         let moved = rekey::moved_tables(checkpoint, &Vec::from_iter(&plan.tables), fetch)?;
-        self.report.or_note(rekey::check_resynced(checkpoint, &moved));
+        self.report
+            .or_note(rekey::check_resynced(checkpoint, &moved));
         for table in &plan.tables {
             let is_moved = moved.iter().any(|moved| moved.name == table.name);
             if !is_moved && !self.report.foreign_topics.contains(&table.output.topic) {
@@ -84,15 +99,23 @@ impl SubjectCheck<'_> {
         }
         let changes = self.retyped(table)?.join(", and ");
         if !changes.is_empty() && self.registry.enforces(&value.subject)? {
-            self.report.problem(unbridgeable(config, table, &value.subject, &changes));
+            self.report
+                .problem(unbridgeable(config, table, &value.subject, &changes));
             return Ok(());
         }
         self.subject(&value.subject, &value.text, refusal).map(drop)
     }
 
     /// The schema's id, if it is registered already.
-    fn subject(&mut self, subject: &str, text: &str, refusal: impl Fn(&str) -> Error) -> Result<Option<SchemaId>> {
-        let (Some(registry), Some(settings)) = (&mut self.registry, &self.config.registry) else { return Ok(None) };
+    fn subject(
+        &mut self,
+        subject: &str,
+        text: &str,
+        refusal: impl Fn(&str) -> Error,
+    ) -> Result<Option<SchemaId>> {
+        let (Some(registry), Some(settings)) = (&mut self.registry, &self.config.registry) else {
+            return Ok(None);
+        };
         let id = registry.look_up(subject, text)?;
         if id.is_none() && registry.would_refuse(subject, text)? {
             self.report.problem(refusal(subject));
@@ -102,7 +125,8 @@ impl SubjectCheck<'_> {
         Ok(id)
     }
 
-    /// The changes that registries accept and readers get wrong, unless an operator has accepted them too.
+    /// The changes that registries accept and readers get wrong, unless an operator has accepted
+    /// them too.
     fn retyped(&mut self, table: &Table) -> Result<Vec<String>> {
         if self.checkpoint.accepts_schema(table) {
             return Ok(Vec::new());

@@ -56,7 +56,10 @@ fn unenforced_key(dialect: &dyn Dialect, table: &Table) -> Option<String> {
     let remedy = if relation.has_children() {
         "its children by inheritance share no index with it".to_owned()
     } else {
-        format!("run {}", dialect.statement(Remedy::AddUniqueIndex { table }))
+        format!(
+            "run {}",
+            dialect.statement(Remedy::AddUniqueIndex { table })
+        )
     };
     let cause = "no unique index covers its key, and a duplicate would stop the connector";
     Some(format!("{}: {cause}; {remedy}", table.name))
@@ -65,12 +68,22 @@ fn unenforced_key(dialect: &dyn Dialect, table: &Table) -> Option<String> {
 /// The columns that are published as strings only because Avro has nothing closer.
 fn columns_as_text(dialect: &dyn Dialect, table: &Table) -> Option<String> {
     let mut columns = Vec::new();
-    for Column { name, data_type, conversion, published } in &table.row.columns {
+    for Column {
+        name,
+        data_type,
+        conversion,
+        published,
+    } in &table.row.columns
+    {
         let is_string = published.schema == "string" || published.schema["items"][1] == "string";
         if is_string && !data_type.is_textual && matches!(conversion, Conversion::Typed { .. }) {
             columns.push(format!("{} ({})", ident(name), data_type.declared));
         }
     }
-    let heading = format!("{}: published in {}'s text form: ", table.name, dialect.product());
+    let heading = format!(
+        "{}: published in {}'s text form: ",
+        table.name,
+        dialect.product()
+    );
     (!columns.is_empty()).then(|| heading + &columns.join(", "))
 }

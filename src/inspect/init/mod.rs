@@ -1,7 +1,8 @@
 //! A first configuration, from the catalog.
 //!
-//! Invariant: what is written runs as it is, with the role that it was made with. The real planner checks every
-//! entry, and a table that it refuses is left out with its reason. No password is ever written.
+//! Invariant: what is written runs as it is, with the role that it was made with. The real planner
+//! checks every entry, and a table that it refuses is left out with its reason. No password is ever
+//! written.
 
 mod render;
 mod selection;
@@ -74,9 +75,15 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     if tables.is_empty() {
         let line = |it: &LeftOut| format!("\n  {}: {}", it.table, it.reason);
         let reasons: String = left_out.iter().map(line).collect();
-        let remedy = if reasons.is_empty() { "; check the database in --url, and --table" } else { ":" };
+        let remedy = if reasons.is_empty() {
+            "; check the database in --url, and --table"
+        } else {
+            ":"
+        };
         let address = database.facts().address;
-        return Err(Kind::Config.error(format!("{address} has no table to publish{remedy}{reasons}")));
+        return Err(Kind::Config.error(format!(
+            "{address} has no table to publish{remedy}{reasons}"
+        )));
     }
     for advice in options.written_urls.advice() {
         tracing::warn!("{advice}");
@@ -90,11 +97,16 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
         + &render::stream(options.stream, &selection.names())
         + &render::sensitive(&tables)
         + &render::left_out(&left_out);
-    Ok(Report { configuration, tables, left_out })
+    Ok(Report {
+        configuration,
+        tables,
+        left_out,
+    })
 }
 
 fn entry(name: &str, settings: &Value) -> Result<TableEntry> {
-    let settings = TableConfig::from_row(name, settings).map_err(|cause| Kind::Config.error(cause).about(name))?;
+    let settings = TableConfig::from_row(name, settings)
+        .map_err(|cause| Kind::Config.error(cause).about(name))?;
     Ok(capture::entry(settings, None))
 }
 
@@ -106,14 +118,22 @@ fn choose(
     let mut suggestions = BTreeMap::new();
     let mut entries = Vec::new();
     let mut left_out = Vec::new();
-    let parents: Vec<_> = catalog.relations.iter().filter(|it| it.members.len() > 1).collect();
+    let parents: Vec<_> = catalog
+        .relations
+        .iter()
+        .filter(|it| it.members.len() > 1)
+        .collect();
     for relation in &catalog.relations {
         let table = relation.name().to_string();
         if catalog.dialect.is_internal(&relation.name()) {
             continue;
         }
         if let Some(reason) = suggest::objection(relation, &parents) {
-            left_out.push(LeftOut { table, reason, is_refused: false });
+            left_out.push(LeftOut {
+                table,
+                reason,
+                is_refused: false,
+            });
             continue;
         }
         let suggestion = Suggestion::new(catalog, relation, estimates.get(&relation.id).copied());
@@ -128,7 +148,11 @@ fn choose(
     for (table, reason) in plan.problems.by_table {
         let table = table.to_string();
         suggestions.remove(&table);
-        left_out.push(LeftOut { table, reason, is_refused: true });
+        left_out.push(LeftOut {
+            table,
+            reason,
+            is_refused: true,
+        });
     }
     left_out.sort_by(|a, b| a.table.cmp(&b.table));
     let take = |index: usize| suggestions.remove(&plan.tables[index].label);

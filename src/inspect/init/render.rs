@@ -16,7 +16,10 @@ pub(super) fn head(options: &Options, name: &str) -> String {
     let brokers = given(options.brokers, "${KAFKA_BROKERS:-localhost:9092}");
     let (format, registry) = match &urls.registry {
         Some(url) => ("", registry(url)),
-        None => ("format = \"json\"  # for Avro, remove this and add a [registry]\n", String::new()),
+        None => (
+            "format = \"json\"  # for Avro, remove this and add a [registry]\n",
+            String::new(),
+        ),
     };
     let note = |advice| comment(&format!("Note: {advice}."));
     let advice: String = urls.advice().map(note).collect();
@@ -52,7 +55,9 @@ fn registry(written: &WrittenUrl) -> String {
 }
 
 /// What must be said of these tables, if some have no snapshots.
-pub(super) fn without_snapshots<'a>(tables: impl IntoIterator<Item = &'a Suggestion>) -> Option<String> {
+pub(super) fn without_snapshots<'a>(
+    tables: impl IntoIterator<Item = &'a Suggestion>,
+) -> Option<String> {
     let describe = |table: &Suggestion| {
         let engine = table.engine_without_snapshots.as_ref()?;
         Some(format!("{} ({engine})", table.table))
@@ -102,20 +107,27 @@ pub(super) fn tables(selection: &EntryList, tables: &[Suggestion]) -> String {
 }
 
 pub(super) fn sensitive(tables: &[Suggestion]) -> String {
-    let lines = tables.iter().filter(|it| !it.sensitive.is_empty()).map(|table| {
-        let columns: Vec<_> = table.sensitive.iter().map(|it| ident(it)).collect();
-        (&table.table, columns.join(", "))
-    });
+    let lines = tables
+        .iter()
+        .filter(|it| !it.sensitive.is_empty())
+        .map(|table| {
+            let columns: Vec<_> = table.sensitive.iter().map(|it| ident(it)).collect();
+            (&table.table, columns.join(", "))
+        });
     let heading = "These columns may hold secrets or personal data, and will be published. List \
          them under `exclude` or `hash`, in a pattern or in a table's own entry:";
     remarks(heading, lines)
 }
 
 pub(super) fn stream(topic: Option<&str>, tables: &[String]) -> String {
-    let Some(topic) = topic.map(string) else { return String::new() };
+    let Some(topic) = topic.map(string) else {
+        return String::new();
+    };
     let line = |table: &String| format!("    {},\n", string(table));
     let tables: String = tables.iter().map(line).collect();
-    let why = comment("One topic of one partition, so a subscriber meets every header before its details.");
+    let why = comment(
+        "One topic of one partition, so a subscriber meets every header before its details.",
+    );
     format!("\n{why}[[stream]]\ntopic = {topic}\ntables = [\n{tables}]\n")
 }
 
@@ -128,7 +140,11 @@ pub(super) fn left_out(tables: &[LeftOut]) -> String {
 fn remarks<'a>(heading: &str, tables: impl Iterator<Item = (&'a String, String)>) -> String {
     let line = |(table, remark)| comment(&format!("  {table}: {remark}"));
     let lines: String = tables.map(line).collect();
-    if lines.is_empty() { lines } else { format!("\n{}{lines}", comment(heading)) }
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n{}{lines}", comment(heading))
+    }
 }
 
 fn comment(text: &str) -> String {
@@ -138,7 +154,9 @@ fn comment(text: &str) -> String {
 /// `value` is a string or a list of strings.
 fn setting(key: &str, value: &Value) -> String {
     let text = |value: &Value| string(value.as_str().unwrap_or_default());
-    let Value::Array(items) = value else { return format!("{key} = {}\n", text(value)) };
+    let Value::Array(items) = value else {
+        return format!("{key} = {}\n", text(value));
+    };
     let items: Vec<_> = items.iter().map(text).collect();
     format!("{key} = [{}]\n", items.join(", "))
 }

@@ -1,6 +1,8 @@
-//! The entries that `init` writes: the patterns that it was given, and the tables that those do not serve. Pure.
+//! The entries that `init` writes: the patterns that it was given, and the tables that those do not
+//! serve. Pure.
 //!
-//! Invariant: a table gets an entry of its own only if it needs one, so that later tables are picked up too.
+//! Invariant: a table gets an entry of its own only if it needs one, so that later tables are
+//! picked up too.
 
 use super::{LeftOut, Suggestion};
 use crate::config::TablePattern;
@@ -17,11 +19,18 @@ pub(super) struct Pattern<'a> {
 }
 
 impl<'a> EntryList<'a> {
-    pub(super) fn new(given: &'a [TablePattern], tables: &'a [Suggestion], left_out: &'a [LeftOut]) -> Self {
+    pub(super) fn new(
+        given: &'a [TablePattern],
+        tables: &'a [Suggestion],
+        left_out: &'a [LeftOut],
+    ) -> Self {
         let mut selection = Self::default();
         for (index, name) in given.iter().enumerate() {
             if name.exact().is_none() && !given[..index].contains(name) {
-                let refused = left_out.iter().filter(|it| it.is_refused).map(|it| &*it.table);
+                let refused = left_out
+                    .iter()
+                    .filter(|it| it.is_refused)
+                    .map(|it| &*it.table);
                 let except = refused.filter(|table| matches(name, table)).collect();
                 selection.patterns.push(Pattern { name, except });
             }

@@ -1,7 +1,7 @@
 //! A key and a method for one table, with the reasons. Pure.
 //!
-//! Invariant: only `snapshot` and `timestamp` are chosen, since they need nothing but `SELECT` and never write.
-//! The other methods are mentioned where they would fit.
+//! Invariant: only `snapshot` and `timestamp` are chosen, since they need nothing but `SELECT` and
+//! never write. The other methods are mentioned where they would fit.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,7 +30,8 @@ pub(crate) struct Suggestion {
     /// Published columns whose names suggest a secret or personal data.
     pub(crate) sensitive: Vec<String>,
     pub(crate) reasons: Vec<String>,
-    /// The table's engine, if that has no snapshots. The table is then published only with `unsafe_reads`.
+    /// The table's engine, if that has no snapshots. The table is then published only with
+    /// `unsafe_reads`.
     pub(crate) engine_without_snapshots: Option<String>,
     /// The planner would choose the same key.
     #[serde(skip)]
@@ -44,7 +45,9 @@ pub(crate) struct Suggestion {
 pub(super) fn objection(relation: &Relation, parents: &[&Relation]) -> Option<String> {
     if let Some(parent) = parents.iter().find(|it| it.has_partition(relation.id)) {
         let parent = parent.name();
-        return Some(format!("it is a partition, and its rows are published with {parent}"));
+        return Some(format!(
+            "it is a partition, and its rows are published with {parent}"
+        ));
     }
     let cause = match relation.kind {
         RelationKind::Table | RelationKind::Partitioned => return None,
@@ -52,12 +55,15 @@ pub(super) fn objection(relation: &Relation, parents: &[&Relation]) -> Option<St
         RelationKind::MaterializedView => "a materialized view repeats its tables' rows",
         RelationKind::Foreign => "a foreign table is read in full from its server in every cycle",
     };
-    Some(format!("{cause}; to publish it, add a [[table]] with its `name` and `key`"))
+    Some(format!(
+        "{cause}; to publish it, add a [[table]] with its `name` and `key`"
+    ))
 }
 
 impl Suggestion {
     pub(super) fn new(catalog: &Catalog, relation: &Relation, rows: Option<u64>) -> Self {
-        let (readable, hidden): (Vec<_>, Vec<_>) = relation.attributes.iter().partition(|it| it.selectable);
+        let (readable, hidden): (Vec<_>, Vec<_>) =
+            relation.attributes.iter().partition(|it| it.selectable);
         let is_fit = |column: &String| readable.iter().any(|it| it.name == *column && it.not_null);
         let mut indexes = relation.unique.iter();
         let key = indexes.find(|index| index.iter().all(is_fit) && !relation.has_children());
@@ -85,7 +91,8 @@ impl Suggestion {
                 "It has no primary key or unique index on NOT NULL columns that the role may read"
             };
             suggestion.explain(&format!("{cause}, so whole rows are compared."));
-            suggestion.explain("An update is then a delete and a create; name a `key` if it has one.");
+            suggestion
+                .explain("An update is then a delete and a create; name a `key` if it has one.");
         }
         if suggestion.method == "snapshot" && rows >= Some(LARGE) {
             suggestion.explain(
@@ -114,14 +121,21 @@ impl Suggestion {
     }
 
     /// Returns the reason for the choice.
-    fn choose_method(&mut self, catalog: &Catalog, readable: &[&Attribute], rows: Option<u64>) -> String {
+    fn choose_method(
+        &mut self,
+        catalog: &Catalog,
+        readable: &[&Attribute],
+        rows: Option<u64>,
+    ) -> String {
         let stamps = readable.iter().filter(|attribute| {
             let name = attribute.name.to_lowercase();
             catalog.data_type(attribute).stamp == Some(StampKind::Time)
                 && STAMP_WORDS.iter().any(|word| name.contains(word))
         });
         match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
-            (_, Some(rows @ ..SMALL)) => format!("It has about {rows} rows, so comparing them costs little."),
+            (_, Some(rows @ ..SMALL)) => {
+                format!("It has about {rows} rows, so comparing them costs little.")
+            }
             (Some(stamp), _) if stamp.indexed => {
                 self.method = "timestamp";
                 self.modified = Some(stamp.name.clone());
@@ -153,7 +167,11 @@ impl Suggestion {
         let names = |columns: &[String]| Value::from_iter(columns.iter().map(|it| ident(it)));
         let mut settings = json!({});
         if !self.has_default_key {
-            settings["key"] = if self.key.is_empty() { json!("all") } else { names(&self.key) };
+            settings["key"] = if self.key.is_empty() {
+                json!("all")
+            } else {
+                names(&self.key)
+            };
         }
         if let Some(modified) = &self.modified {
             settings["method"] = json!(self.method);

@@ -38,7 +38,9 @@ impl WrittenUrl {
         let Self::Redacted(RedactedUrl { remedy, .. }) = self else {
             return None;
         };
-        Some(format!("the {server}'s password is left out of {key}; {remedy}"))
+        Some(format!(
+            "the {server}'s password is left out of {key}; {remedy}"
+        ))
     }
 }
 
