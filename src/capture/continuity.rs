@@ -14,7 +14,7 @@ const CATCHING_UP: &str = "so its older rows would undo newer ones; waiting for 
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
     Same,
-    /// It may be read, but the marks do not hold.
+    /// The server may be read, but the marks do not hold.
     Changed(&'static str),
     Behind,
     /// Another server, of which nothing shows whether it is behind.

@@ -1,7 +1,7 @@
 //! A comparison of all rows, by the cheapest way that is sure.
 //!
 //! The shortcut reads only rows written by a transaction that the last comparison may not have seen.
-//! It rests on the fingerprint, which differs whenever rows can have changed without being written.
+//! The shortcut rests on the fingerprint, which differs whenever rows can have changed without being written.
 
 use std::time::Duration;
 
@@ -36,8 +36,9 @@ pub(super) fn is_due(schedule: Sweep, least_time: Duration, last: Timing, now: S
 }
 
 pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
-    let Some(Marks { swept, full_read, owes_sweep, .. }) = marks.filter(|_| table.source.plain) else {
-        return Comparison::Full;
+    let Marks { swept, full_read, owes_sweep, .. } = match marks {
+        Some(marks) if table.source.plain => marks,
+        _ => return Comparison::Full,
     };
     let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
     if has_passed(full_read.at, period, snapshot.clock) {

@@ -50,3 +50,19 @@ pub(super) fn connect_decimal(digits: Option<i32>, scale: i32) -> Value {
         "logicalType": "decimal",
     })
 }
+
+pub(super) fn int16() -> Value {
+    json!({"type": "int", "connect.type": "int16"})
+}
+
+pub(super) fn decimal(digits: i64, scale: i64) -> Value {
+    json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale})
+}
+
+pub(super) fn date() -> Value {
+    json!({"type": "int", "logicalType": "date"})
+}
+
+pub(super) fn json_text() -> Value {
+    json!({"type": "string", "connect.name": "io.debezium.data.Json"})
+}

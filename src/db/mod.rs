@@ -5,6 +5,7 @@
 
 mod avro_types;
 mod calendar;
+mod catalogs;
 mod kept;
 mod mysql;
 mod password;
@@ -23,14 +24,14 @@ use crate::error::{Kind, Result};
 use crate::source::advice::Database;
 use crate::target::{Partner, Settings, Target};
 
-/// It logs the servers' messages, which can quote a value.
+/// This library logs the servers' messages, which can quote a value.
 pub(crate) const TALKATIVE_LIBRARY: &str = "mssql_tds";
 
 const BACKENDS: [&Backend; 3] = [&postgres::BACKEND, &mysql::BACKEND, &sqlserver::BACKEND];
 
 /// Connects anew at each call.
 type Opener<T> = Box<dyn Fn() -> Result<Box<T>>>;
-/// Its error is a cause that does not quote the URL.
+/// Reads a URL. The error is a cause that does not quote the URL.
 type Parse = fn(&str, Option<&PasswordSource>) -> Result<Box<dyn Endpoint>, String>;
 
 /// One kind of database. Each function takes a URL.

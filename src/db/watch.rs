@@ -81,12 +81,12 @@ struct Shared<L: Lookout> {
 
 struct State<R> {
     /// By number, so the oldest is first.
-    entries: BTreeMap<u64, Arc<Entry<R>>>,
+    entries: BTreeMap<u64, Arc<WatchedReader<R>>>,
     next_number: u64,
     is_closed: bool,
 }
 
-struct Entry<R> {
+struct WatchedReader<R> {
     reader: R,
     alarm: Alarm,
     pulse: Pulse,
@@ -111,7 +111,9 @@ impl<L: Lookout> Watch<L> {
         let mut state = lock(&self.shared.state);
         let number = state.next_number;
         state.next_number += 1;
-        state.entries.insert(number, Arc::new(Entry { reader, alarm: alarm.clone(), pulse, since: Instant::now() }));
+        state
+            .entries
+            .insert(number, Arc::new(WatchedReader { reader, alarm: alarm.clone(), pulse, since: Instant::now() }));
         self.shared.changed.notify_all();
         Watched { shared: self.shared.clone(), number }
     }
@@ -163,7 +165,11 @@ impl<L: Lookout> Shared<L> {
     }
 
     /// Returns when it is time to look at some. `None` once the watch has been dropped.
-    fn await_readers(&self, next_look: Instant, least_age: Duration) -> Option<BTreeMap<u64, Arc<Entry<L::Reader>>>> {
+    fn await_readers(
+        &self,
+        next_look: Instant,
+        least_age: Duration,
+    ) -> Option<BTreeMap<u64, Arc<WatchedReader<L::Reader>>>> {
         let mut state = lock(&self.state);
         while !state.is_closed {
             let Some((_, oldest)) = state.entries.first_key_value() else {
@@ -179,7 +185,7 @@ impl<L: Lookout> Shared<L> {
         None
     }
 
-    fn give_way(&self, entries: &BTreeMap<u64, Arc<Entry<L::Reader>>>) -> Result<()> {
+    fn give_way(&self, entries: &BTreeMap<u64, Arc<WatchedReader<L::Reader>>>) -> Result<()> {
         let mut lookout = lock(&self.lookout);
         let Some(lookout) = lookout.as_mut() else { return Ok(()) };
         let numbers = Vec::from_iter(entries.keys());

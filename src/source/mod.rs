@@ -25,6 +25,9 @@ pub(crate) use extras::Extras;
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
+pub(crate) type EachRow<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+pub(crate) type EachBytes<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
 pub(crate) trait Source {
     /// Whether [`Row::writer`] names a transaction. Otherwise it is a digest, which an outbox's row that is written again shares.
     #[allow(dead_code)]
@@ -69,7 +72,7 @@ pub(crate) trait Snapshot {
     fn key_ranges<'a>(&'a self, _table: &'a Table) -> Option<Box<dyn KeyRanges + 'a>> {
         None
     }
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+    fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()>;
     /// The oldest stamp among those of these rows that are written, but not yet seen by the snapshot. For a back end that
     /// cannot list [`SnapshotInfo::open`] transactions. The rows are [`Rows::StampedSince`].
     fn oldest_unseen(&mut self, _table: &Table, _rows: &Rows) -> Result<Option<Stamp>> {
@@ -81,7 +84,7 @@ pub(crate) trait Snapshot {
         Ok(false)
     }
     /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
-    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()>;
     /// A number for each of a column's values, which are given in Avro. Two values get the same number where the
     /// column `compared_with` would hold them equal; without one, where their texts are equal.
     fn equality_classes(
@@ -90,23 +93,6 @@ pub(crate) trait Snapshot {
         compared_with: Option<ColumnOf>,
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>>;
-    /// Replaced by the method of [`Extras`].
-    #[allow(dead_code)]
-    fn count_by_partition(
-        &mut self,
-        question: &Question,
-    ) -> Result<std::collections::BTreeMap<crate::plan::catalog::RelationId, Count>> {
-        if let Some(extras) = self.extras() {
-            return extras.count_by_partition(question);
-        }
-        let counts = self.count(std::slice::from_ref(question))?;
-        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
-    }
-    /// Replaced by the method of [`Extras`].
-    #[allow(dead_code)]
-    fn rows_of(&mut self, partitions: &[crate::plan::catalog::RelationId]) -> Result<Rows> {
-        self.extras().map_or(Ok(Rows::All), |extras| extras.rows_of(partitions))
-    }
     /// What only some servers can do to make a read cheaper.
     fn extras(&mut self) -> Option<&mut dyn Extras> {
         None

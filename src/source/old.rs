@@ -1,14 +1,26 @@
 //! The seam's earlier methods, until their callers have moved.
 #![allow(dead_code)]
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::advice::Database;
-use super::{KeyBound, Read, Rows, Snapshot};
+use super::{Count, KeyBound, Question, Read, Rows, Snapshot};
 use crate::error::Result;
 use crate::plan::Table;
+use crate::plan::catalog::RelationId;
 
 impl dyn Snapshot + '_ {
+    pub(crate) fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
+        if let Some(extras) = self.extras() {
+            return extras.count_by_partition(question);
+        }
+        let counts = self.count(std::slice::from_ref(question))?;
+        Ok(question.table.source.relation.iter().map(|relation| relation.id).zip(counts).collect())
+    }
+    pub(crate) fn rows_of(&mut self, partitions: &[RelationId]) -> Result<Rows> {
+        self.extras().map_or(Ok(Rows::All), |extras| extras.rows_of(partitions))
+    }
     pub(crate) fn share(&mut self, spill: &Path) -> Result<usize> {
         self.extras().map_or(Ok(1), |extras| extras.share(spill))
     }

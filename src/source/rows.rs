@@ -171,6 +171,6 @@ pub(crate) enum Acknowledgement {
         value: String,
     },
     DeleteTracked,
-    /// A receipt is the row's writer, its place and its id, with a space between them.
+    /// An ack token is the row's writer, its place and its id, with a space between them.
     DeleteMessages,
 }

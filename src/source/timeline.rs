@@ -38,9 +38,9 @@ pub(crate) struct SnapshotInfo {
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub(crate) struct OpenTransaction {
     pub(crate) id: String,
-    /// It may be hidden from plain roles.
+    /// `None` where the server hides the time from plain roles.
     pub(crate) began: Option<Stamp>,
-    /// It has been prepared, and may have had another id before.
+    /// The transaction has been prepared, and may have had another id before.
     pub(crate) prepared: bool,
     /// The ids of earlier transactions whose clock it may still have.
     #[serde(skip)]
@@ -121,9 +121,9 @@ pub(crate) enum Since {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Continuity {
     Unbroken,
-    /// It lacks some of what was read, and may yet replay that.
+    /// The server lacks some of what was read, and may yet replay that.
     Behind,
-    /// It cannot tell, unless it is the very server that was read, and has not restarted.
+    /// Nothing shows whether the server is behind, unless it is the very one that was read, and has not restarted.
     PerhapsBehind,
     /// As after a restore.
     WentBack,

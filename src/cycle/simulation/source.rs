@@ -17,8 +17,8 @@ use crate::event::avro;
 use crate::plan::catalog::Catalog;
 use crate::plan::{Table, TableEntry};
 use crate::source::{
-    self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, OpenTransaction, Question, Read, Rows, Since, Snapshot,
-    SnapshotInfo, Source, Stamp, Timeline,
+    self, Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, OpenTransaction, Question, Read,
+    Rows, Since, Snapshot, SnapshotInfo, Source, Stamp, Timeline,
 };
 
 const PAGES: u64 = 3;
@@ -276,7 +276,7 @@ impl Snapshot for ModelSnapshot<'_> {
         Ok(vec![Extent { pages: PAGES, bytes: PAGES << 24, rows: None }; tables.len()])
     }
 
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(source::Row) -> Result<()>) -> Result<()> {
+    fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
         if self.world.borrow().broken.contains(&table.label) {
             return Err(Kind::Fatal.error("simulated fault of a table"));
         }
@@ -310,7 +310,7 @@ impl Snapshot for ModelSnapshot<'_> {
         rest.iter().try_for_each(send)
     }
 
-    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()> {
         ack_tokens(self.call()?, index(table), rows).iter().try_for_each(|ack_token| visit(ack_token.as_bytes()))?;
         self.call().map(drop)
     }

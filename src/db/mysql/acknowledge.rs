@@ -6,9 +6,8 @@ use super::quote::{identifier, joined, list, qualified};
 use super::session::Session;
 use super::values::types::MyType;
 use super::{columns, tracker};
-use crate::db::rowwise::SqlType;
-use crate::db::rowwise::ack_tokens::Published;
 use crate::db::rowwise::syntax::flag;
+use crate::db::rowwise::{Pending, SqlType};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
@@ -16,29 +15,29 @@ use crate::source::Acknowledgement;
 const ROWS_A_STATEMENT: usize = 1000;
 
 /// Returns how many rows it met.
-pub(super) fn run(session: &Session, published: &Published<MyType>) -> Result<u64> {
-    // That level locks no gaps, so the application's inserts never wait for us.
+pub(super) fn run(session: &Session, pending: &Pending<MyType>) -> Result<u64> {
+    // READ COMMITTED locks no gaps, so the application's inserts never wait for us.
     session.begin("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE")?;
-    let table = published.table;
+    let table = pending.table;
     let name = qualified(&table.name);
-    let met = match published.how {
-        Acknowledgement::DeleteTracked => delete_tracked(session, table, published.ack_tokens)?,
+    let met = match pending.how {
+        Acknowledgement::DeleteTracked => delete_tracked(session, table, pending.ack_tokens)?,
         Acknowledgement::SetFlag { column, value } => {
             let update = format!("UPDATE {name} SET {}", assignments(session, table, column, value)?);
-            on_unchanged_rows(session, published, &update)?
+            on_unchanged_rows(session, pending, &update)?
         }
-        Acknowledgement::DeleteMessages => on_unchanged_rows(session, published, &format!("DELETE FROM {name}"))?,
+        Acknowledgement::DeleteMessages => on_unchanged_rows(session, pending, &format!("DELETE FROM {name}"))?,
     };
     session.end("COMMIT")?;
     Ok(met)
 }
 
-fn on_unchanged_rows(session: &Session, published: &Published<MyType>, statement: &str) -> Result<u64> {
+fn on_unchanged_rows(session: &Session, pending: &Pending<MyType>, statement: &str) -> Result<u64> {
     let mut met = 0;
-    for ack_tokens in published.ack_tokens.chunks(ROWS_A_STATEMENT) {
-        let keys = published.unchanged(session, ack_tokens, "FOR UPDATE SKIP LOCKED")?;
+    for ack_tokens in pending.ack_tokens.chunks(ROWS_A_STATEMENT) {
+        let keys = pending.unchanged(session, ack_tokens, "FOR UPDATE SKIP LOCKED")?;
         met += keys.len() as u64;
-        let conditions = keys.iter().map(|key| published.naming.condition([key]));
+        let conditions = keys.iter().map(|key| pending.naming.condition([key]));
         run_each(session, conditions.map(|row| format!("{statement} WHERE {row}")))?;
     }
     Ok(met)

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use mysql_async::{ClientIdentity, Conn, DriverError, IoError, OptsBuilder, SslOpts};
-use openssl::{pkcs12::Pkcs12, pkey::PKey, x509::X509};
+use openssl::{pkcs12::Pkcs12, pkey::PKey};
 
 use super::dialect::{MARIADB, MYSQL, MySqlDialect};
 use crate::config::{PasswordSource, RedactedUrl};
@@ -126,12 +126,12 @@ impl Address {
     fn identity(&self, certificate: &Path) -> Result<ClientIdentity> {
         let chain = self.read_file(certificate)?;
         let key = self.read_file(self.key.as_deref().unwrap_or(certificate))?;
-        let pack = || -> Result<Vec<u8>, openssl::error::ErrorStack> {
+        let pack = || -> std::io::Result<Vec<u8>> {
+            let mut certificates = crate::pem::certificates(&chain)?;
             let mut issuers = openssl::stack::Stack::new()?;
-            X509::stack_from_pem(&chain)?.into_iter().skip(1).try_for_each(|issuer| issuers.push(issuer))?;
+            certificates.drain(1..).try_for_each(|issuer| issuers.push(issuer))?;
             let key = PKey::private_key_from_pem_passphrase(&key, b"")?;
-            let own = X509::from_pem(&chain)?;
-            Pkcs12::builder().cert(&own).pkey(&key).ca(issuers).build2("")?.to_der()
+            Ok(Pkcs12::builder().cert(&certificates[0]).pkey(&key).ca(issuers).build2("")?.to_der()?)
         };
         let remedy = "give ssl-cert and ssl-key a matching pair in PEM, without a passphrase";
         pack()

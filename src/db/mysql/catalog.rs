@@ -1,6 +1,6 @@
 //! The catalog of the tables that the entries select.
 //!
-//! Invariant: it is read after their definitions have been locked, and so is true for as long as the snapshot lasts.
+//! Invariant: the catalog is read after the tables' definitions have been locked, and so is true for as long as the snapshot lasts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,13 +10,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::columns::{self, Column, Index};
 use super::quote::{literal, qualified};
-use super::server::Server;
+use super::server::Description;
 use super::session::Session;
 use super::values::types::MyType;
 use super::{foreign_keys, migrations, syntax, tracker};
 use crate::config::TableName;
+use crate::db::catalogs::{self, unknown_zone};
 use crate::db::rowwise::{self, is_same_name};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage};
@@ -51,7 +52,7 @@ pub(super) struct Listed {
 
 pub(super) type Listing = BTreeMap<TableName, Listed>;
 
-/// What we may write. It must be asked outside the snapshot.
+/// What we may write, as asked outside the snapshot.
 pub(super) struct Rights {
     /// The tracker's table, if we may empty it.
     pub(super) tracker: Option<TableName>,
@@ -59,6 +60,10 @@ pub(super) struct Rights {
 }
 
 impl Listed {
+    pub(super) fn engine_without_snapshots(&self) -> Option<String> {
+        self.engine.clone().filter(|engine| engine != "InnoDB")
+    }
+
     pub(super) fn has_snapshots(&self) -> bool {
         self.engine.as_deref() == Some("InnoDB")
     }
@@ -102,24 +107,25 @@ pub(super) fn list(session: &Session, entries: &[TableEntry]) -> Result<(Listing
 pub(super) fn rights(session: &Session, connector: &str, entries: &[TableEntry], listing: &Listing) -> Result<Rights> {
     let mut deletable = BTreeSet::new();
     for (name, _) in listing.iter().filter(|(_, listed)| listed.entry.needs.is_outbox) {
-        deletable
-            .extend(session.may_run(&format!("DELETE FROM {} WHERE false", qualified(name)))?.then(|| name.clone()));
+        if session.may_run(&format!("DELETE FROM {} WHERE false", qualified(name)))? {
+            deletable.insert(name.clone());
+        }
     }
     let is_usable = entries.iter().any(|entry| entry.needs.tracker) && tracker::is_usable(session, connector)?;
     let tracker = is_usable.then(|| rowwise::tracker::table(connector, &session.address.login.database));
     Ok(Rights { tracker, deletable })
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct CatalogReader<'a> {
     pub(super) session: &'a Session,
-    pub(super) server: &'a Server,
+    pub(super) server: &'a Description,
     pub(super) connector: &'a str,
     pub(super) entries: &'a [TableEntry],
     pub(super) listing: &'a Listing,
     pub(super) rights: Rights,
 }
 
-impl Reader<'_> {
+impl CatalogReader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
         let mut native = Native { default_schema: self.session.address.login.database.clone(), ..Native::default() };
@@ -193,10 +199,7 @@ impl Reader<'_> {
                 selectable: columns.iter().all(|column| column.may_select),
                 deletable: self.rights.deletable.contains(name),
                 row_security: false,
-                storage: Storage {
-                    engine_without_snapshots: listed.engine.clone().filter(|_| !listed.has_snapshots()),
-                    ..Storage::default()
-                },
+                storage: Storage { engine_without_snapshots: listed.engine_without_snapshots(), ..Storage::default() },
             });
         }
         Ok(())
@@ -258,8 +261,7 @@ impl Reader<'_> {
     }
 
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
-        for entry in self.entries {
-            let Some((name, query)) = entry.settings.name.exact().zip(entry.settings.query.as_ref()) else { continue };
+        for (entry, name, query) in catalogs::queries(self.entries) {
             let columns = columns::of_query(self.session, query);
             let columns = columns.map_err(|failure| entry.in_table(name, failure.error.about("`query`")))?;
             let attributes = columns.iter().map(|(name, my_type)| attribute(name, my_type, catalog)).collect();
@@ -270,15 +272,10 @@ impl Reader<'_> {
 
     /// A zone that the server does not know would select no row.
     fn check_zones(&self) -> Result<()> {
-        let zones: BTreeMap<_, _> =
-            self.entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry))).collect();
-        for (zone, entry) in zones {
+        const REMEDY: &str = "write an offset such as \"+02:00\", or have its tables of zones loaded";
+        for (zone, entry) in catalogs::zones(self.entries) {
             if self.session.row(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL", syntax::zone(zone)))? {
-                return Err(entry.in_entry(Kind::Config.error(format!(
-                    "{}: the server does not know the timezone {zone:?}; write an offset such as \"+02:00\", \
-                     or have its tables of zones loaded",
-                    entry.settings.name
-                ))));
+                return Err(unknown_zone(entry, "the server", zone, REMEDY));
             }
         }
         Ok(())
@@ -298,7 +295,7 @@ fn respell_references(Catalog { relations, foreign_keys, .. }: &mut Catalog) {
     }
 }
 
-/// Notes its type in the catalog.
+/// Notes the column's type in the catalog.
 fn attribute(name: &str, my_type: &MyType, catalog: &mut Catalog) -> Attribute {
     catalog.types.entry(my_type.id()).or_insert_with(|| Arc::new(my_type.data_type()));
     Attribute { name: name.to_owned(), type_id: my_type.id(), selectable: true, ..Attribute::default() }

@@ -56,13 +56,13 @@ impl Commits {
         self.0.is_empty()
     }
 
-    /// The two may share no origin.
+    /// The two sets must share no origin.
     pub(super) fn and(mut self, other: Self) -> Self {
         self.0.extend(other.0);
         self
     }
 
-    /// Those that these servers wrote, by their UUIDs or ids, and all others.
+    /// The commits that these servers wrote, by their UUIDs or ids, and all others.
     pub(super) fn split(&self, servers: &[String]) -> (Self, Self) {
         let is_theirs = |origin: &str| {
             let server = origin.split(':').next().and_then(|server| server.rsplit('/').next());

@@ -8,8 +8,7 @@ use super::snapshot::MySqlSnapshot;
 use super::tracker::script;
 use super::values::types::MyType;
 use super::{Address, acknowledge};
-use crate::db::rowwise::ack_tokens::Published;
-use crate::db::rowwise::server::Server;
+use crate::db::rowwise::{Pending, Server};
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::source::advice::{Facts, TrackerChange};
@@ -38,8 +37,8 @@ impl Server for MySql {
         MySqlSnapshot::new(self, session)
     }
 
-    fn acknowledge(session: &Session, published: &Published<MyType>) -> Result<u64> {
-        acknowledge::run(session, published)
+    fn acknowledge(session: &Session, pending: &Pending<MyType>) -> Result<u64> {
+        acknowledge::run(session, pending)
     }
 
     fn tracker_script(session: &Session, connector: &str, change: TrackerChange) -> Result<String> {

@@ -1,13 +1,14 @@
 //! What planning asks of MySQL and MariaDB. Pure.
 
 use super::catalog::Native;
-use super::quote::{account, identifier, list, qualified};
+use super::quote::{account, identifier, qualified};
 use super::tracker;
 use super::values::mapping::Mapping;
 use super::values::types::MyType;
 use super::write::{JOURNAL, POSITIONS};
 use crate::config::{TableName, Types};
 use crate::db::rowwise::SqlType;
+use crate::db::rowwise::syntax::{add_unique_key, grant};
 use crate::error::Result;
 use crate::event::source_block::SourceBlock;
 use crate::plan::Table;
@@ -82,22 +83,11 @@ impl Dialect for MySqlDialect {
 
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
-            Remedy::Grant { privilege, table, role } => {
-                let granted = match privilege {
-                    Privilege::UseSchema | Privilege::Select => "SELECT".to_owned(),
-                    Privilege::SelectColumn(column) => format!("SELECT ({})", identifier(column)),
-                    Privilege::UpdateColumn(column) => format!("UPDATE ({})", identifier(column)),
-                    Privilege::Delete => "DELETE".to_owned(),
-                };
-                format!("GRANT {granted} ON {} TO {}", qualified(table), account(role))
-            }
+            Remedy::Grant { privilege, table, role } => grant::<MyType>(privilege, table, &account(role)),
             // No table here has row-level security.
             Remedy::BypassRowSecurity { role } => format!("SHOW GRANTS FOR {}", account(role)),
             Remedy::GiveSnapshots { table } => format!("ALTER TABLE {} ENGINE = InnoDB", qualified(table)),
-            Remedy::AddUniqueIndex { table } => {
-                let key = list(table.key_columns().map(|column| identifier(&column.name)));
-                format!("ALTER TABLE {} ADD UNIQUE ({key})", qualified(&table.name))
-            }
+            Remedy::AddUniqueIndex { table } => add_unique_key::<MyType>(table),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Kind, Result};
 /// The later tries outweigh a server that is busy with other tables of such engines.
 const MENTIONS: [usize; 5] = [4, 16, 64, 128, 128];
 
-/// It must be asked outside the snapshot. A statement that fails is left for the read to report.
+/// Must be called outside the snapshot. A statement that fails is left for the read to report.
 pub(super) fn check(session: &Session, computed: &Wanted) -> Result<()> {
     for mentions in MENTIONS {
         let before = table_locks(session)?;

@@ -23,7 +23,7 @@ pub(super) struct Actions {
     pub(super) clears_on_delete: bool,
 }
 
-/// Those of one database's tables, or of all that we can see.
+/// The foreign keys of one database's tables, or of all that we can see.
 pub(super) fn read(session: &Session, database: Option<&str>) -> Result<Vec<ForeignKey>> {
     let scope = database.map_or_else(
         || "NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')".to_owned(),

@@ -16,9 +16,9 @@ use crate::source::{Continuity, Since, Timeline};
 /// What the server says of itself at one moment.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Vitals {
-    /// Its host's name, its port and its id.
+    /// The server's host name, its port and its id.
     pub(super) host: String,
-    /// Its names as the origin of a commit.
+    /// The server's names as the origin of a commit.
     pub(super) origins: Vec<String>,
     /// The commits that its rows show. Empty unless every commit gets an id.
     pub(super) applied: Commits,
@@ -30,7 +30,7 @@ pub(super) struct Vitals {
     pub(super) log: Option<u64>,
     /// A text that moves with every commit.
     pub(super) probe: Option<String>,
-    /// It is read-only, or is applying another server's writes.
+    /// The server is read-only, or is applying another server's writes.
     pub(super) is_replica: bool,
     /// How long a statement may have waited for a row's lock, if one is waiting.
     pub(super) lock_wait_seconds: u32,
@@ -38,7 +38,7 @@ pub(super) struct Vitals {
 
 /// What a later server must have. Checkpoints hold it, so it is a format.
 #[derive(Debug, Serialize, Deserialize)]
-struct Published {
+struct Required {
     host: String,
     origins: Vec<String>,
     commits: Commits,
@@ -48,7 +48,7 @@ struct Published {
 
 /// Checkpoints hold it as a [`SnapshotPosition`].
 #[derive(Default, Serialize, Deserialize)]
-struct Place {
+struct Position {
     probe: Option<String>,
     imported: u64,
 }
@@ -64,7 +64,7 @@ pub(super) struct History {
 }
 
 impl History {
-    fn compare(&self, last: &Published) -> Continuity {
+    fn compare(&self, last: &Required) -> Continuity {
         let now = &self.before;
         let is_same_host = now.host == last.host;
         if !now.held.contains(&last.commits) {
@@ -91,12 +91,12 @@ impl History {
 
 impl Timeline for History {
     fn position(&self) -> SnapshotPosition {
-        let probe = self.before.probe.clone().filter(|_| self.is_settled);
-        SnapshotPosition::of(&Place { probe, imported: self.before.imported })
+        let probe = if self.is_settled { self.before.probe.clone() } else { None };
+        SnapshotPosition::of(&Position { probe, imported: self.before.imported })
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
-        let earlier: Place = earlier.read().unwrap_or_default();
+        let earlier: Position = earlier.read().unwrap_or_default();
         if earlier.probe.is_some() && earlier.probe == self.after.probe {
             Since::Nothing
         } else if earlier.imported != self.after.imported {
@@ -107,12 +107,12 @@ impl Timeline for History {
     }
 
     fn show(&self, position: &SnapshotPosition) -> Option<String> {
-        position.read::<Place>()?.probe
+        position.read::<Position>()?.probe
     }
 
     fn progress(&self) -> Progress {
         let Vitals { host, origins, applied, log, .. } = self.after.clone();
-        let published = Published { host, origins, commits: applied, files: self.files.clone(), log };
+        let published = Required { host, origins, commits: applied, files: self.files.clone(), log };
         Progress { history: Opaque::of(&published), ..Progress::default() }
     }
 

@@ -33,7 +33,7 @@ use address::Address;
 use database::MySql;
 use write::MySqlTarget;
 
-use super::rowwise::source::SqlSource;
+use super::rowwise::SqlSource;
 use super::{Backend, Endpoint, Limits, Opener};
 use crate::source::advice::Database;
 use crate::target::{Partner, Settings, Target};

@@ -28,9 +28,9 @@ const LONGEST_WAIT_SECONDS: u32 = 3600;
 const TABLES_REMEMBERED: usize = 8;
 const SEVERAL_CHANNELS: u32 = 3079;
 
-pub(super) struct Server {
+pub(super) struct Description {
     pub(super) info: SnapshotInfo,
-    /// That of its sessions.
+    /// The time zone of the application's sessions.
     pub(super) zone: String,
     pub(super) account: String,
     /// The names of its tables have no letter case.
@@ -38,7 +38,7 @@ pub(super) struct Server {
     directory: String,
 }
 
-pub(super) fn describe(session: &Session) -> Result<Server> {
+pub(super) fn describe(session: &Session) -> Result<Description> {
     let cluster = if session.is_mariadb { HOST } else { "@@server_uuid" };
     // The upper bits of that number are the second in which the server started.
     let facts = format!(
@@ -61,10 +61,10 @@ pub(super) fn describe(session: &Session) -> Result<Server> {
         writes: BTreeMap::new(),
         timeline: Arc::new(History::default()),
     };
-    Ok(Server { info, zone, account, ignores_case, directory })
+    Ok(Description { info, zone, account, ignores_case, directory })
 }
 
-impl Server {
+impl Description {
     /// Gives the snapshot its place, by the vitals from before it began and from after its catalog was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
         let Vitals { is_replica, lock_wait_seconds, .. } = history.before;
@@ -83,7 +83,7 @@ impl Server {
 }
 
 pub(super) fn vitals(session: &Session) -> Result<Vitals> {
-    let counters = Counters(session.rows(COUNTERS)?.into_iter().collect());
+    let counters = StatusVariables(session.rows(COUNTERS)?.into_iter().collect());
     let (host, is_read_only, longest_wait): (String, bool, u32) =
         session.row(&format!("SELECT {HOST}, {IS_READ_ONLY}, @@global.innodb_lock_wait_timeout"))?;
     let is_waited_on = counters.number("Innodb_row_lock_current_waits") > Some(0);
@@ -101,7 +101,7 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
     })
 }
 
-fn of_mariadb(session: &Session, counters: &Counters, common: Vitals) -> Result<Vitals> {
+fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
     let (id, is_logged, current, written, replayed): (String, bool, String, String, String) = session
         .row("SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, @@gtid_slave_pos")?;
     let origins = vec![id];
@@ -110,10 +110,11 @@ fn of_mariadb(session: &Session, counters: &Counters, common: Vitals) -> Result<
     let written = Commits::of_mariadb(&written).unwrap_or_default();
     // A replica logs a commit just before that shows.
     let written = if is_replicating { written.split(&origins).0 } else { written };
+    let current = Commits::of_mariadb(&current).unwrap_or_default();
     let replayed = Commits::replayed_by_mariadb(&replayed).unwrap_or_default();
     let log = counters.number("Innodb_lsn_current");
     Ok(Vitals {
-        applied: Commits::of_mariadb(&current).filter(|_| is_logged || is_replica).unwrap_or_default(),
+        applied: if is_logged || is_replica { current } else { Commits::default() },
         imported: digest(&replayed),
         held: written.and(replayed),
         probe: log.map(|log| log.to_string()),
@@ -124,7 +125,7 @@ fn of_mariadb(session: &Session, counters: &Counters, common: Vitals) -> Result<
     })
 }
 
-fn of_mysql(session: &Session, counters: &Counters, common: Vitals) -> Result<Vitals> {
+fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
     let (uuid, has_ids, log_name, executed): (String, bool, Option<String>, String) =
         session.row("SELECT @@server_uuid, @@global.gtid_mode = 'ON', @@log_bin_basename, @@global.gtid_executed")?;
     let held = Commits::of_mysql(&executed).unwrap_or_default();
@@ -134,13 +135,14 @@ fn of_mysql(session: &Session, counters: &Counters, common: Vitals) -> Result<Vi
     }
     let is_replica = common.is_replica || (!has_ids && replays_a_log(session, log_name.as_deref())?);
     let numbers_own_commits = has_ids && log_name.is_some();
-    let log =
-        counters.number("Innodb_redo_log_current_lsn").filter(|_| counters.text("Innodb_redo_log_enabled") == "ON");
+    let has_log = counters.text("Innodb_redo_log_enabled") == "ON";
+    let log = if has_log { counters.number("Innodb_redo_log_current_lsn") } else { None };
+    // A write with `sql_log_bin = 0` gets no id, and a hosted server's storage may not move the log.
+    let probe = log.map(|log| format!("{executed} {log}"));
     Ok(Vitals {
         applied: if numbers_own_commits || (has_ids && is_replica) { held.clone() } else { Commits::default() },
         imported: digest(&held.split(&origins).1),
-        // A write with `sql_log_bin = 0` gets no id, and a hosted server's storage may not move the log.
-        probe: log.filter(|_| numbers_own_commits).map(|log| format!("{executed} {log}")),
+        probe: if numbers_own_commits { probe } else { None },
         held,
         origins,
         log,
@@ -169,9 +171,9 @@ fn replays_a_log(session: &Session, own_log: Option<&str>) -> Result<bool> {
 }
 
 /// Status variables, by name.
-struct Counters(BTreeMap<String, String>);
+struct StatusVariables(BTreeMap<String, String>);
 
-impl Counters {
+impl StatusVariables {
     fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }

@@ -17,8 +17,7 @@ use super::lookout::{Lock, MySqlLookout, Reader};
 use super::quote::literal;
 use super::values::types::MyType;
 use crate::db::patience::Patience;
-use crate::db::rowwise::Visit;
-use crate::db::rowwise::connection::Connection;
+use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched, lock};
 use crate::error::{Error, Kind, Result};
 
@@ -68,8 +67,9 @@ impl Session {
             is_busy: Cell::new(false),
         };
         // Behind a proxy, the id in the handshake is the proxy's own.
-        let version: String;
-        (version, session.host, session.id) = session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
+        let (version, host, id): (String, _, _) = session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
+        session.host = host;
+        session.id = id;
         session.is_mariadb = version.contains("MariaDB");
         check_version(&version).map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
         session.run(SETTINGS)?;
@@ -81,9 +81,10 @@ impl Session {
     /// A statement whose rows we do not take holds its locks, so the server is to end it after our timeout.
     fn read_limits(&mut self) -> Attempt {
         let statement_limit = if self.is_mariadb { "@@max_statement_time" } else { "@@max_execution_time" };
-        let write_limit: u64;
-        (self.idle_limit, write_limit, self.has_statement_limit) =
+        let (idle_limit, write_limit, has_statement_limit) =
             self.row(&format!("SELECT @@wait_timeout, @@net_write_timeout, {statement_limit} > 0"))?;
+        self.idle_limit = idle_limit;
+        self.has_statement_limit = has_statement_limit;
         self.run(&format!("SET SESSION net_write_timeout = {}", self.at_most_the_timeout(write_limit)))
     }
 

@@ -6,27 +6,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use super::catalog::{self, Listed, Listing, Reader};
+use super::catalog::{self, CatalogReader, Listed, Listing};
 use super::columns::scope;
 use super::database::MySql;
 use super::history::{History, Vitals};
 use super::locks::{self, Wanted};
 use super::lookout::{Lock, MySqlLookout};
 use super::quote::qualified;
-use super::server::{self, CLOCK, Server};
+use super::server::{self, CLOCK, Description};
 use super::session::Session;
 use super::syntax::MySqlSyntax;
 use super::{acknowledge, engines, equality, visibility};
 use crate::config::TableName;
-use crate::db::rowwise::connection::Sessions;
-use crate::db::rowwise::key_order::Division;
-use crate::db::rowwise::server::{CatalogRequest, ServerSnapshot};
+use crate::db::catalogs;
 use crate::db::rowwise::syntax::Statements;
+use crate::db::rowwise::{CatalogRequest, Division, ServerSnapshot, Sessions};
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
+use crate::plan::Table;
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::{Table, TableEntry};
 use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp};
 
 const MOST_ROWS_COUNTED: u64 = 100;
@@ -35,7 +34,7 @@ pub(super) struct MySqlSnapshot<'a> {
     database: &'a mut MySql,
     /// While the transaction is open, with the locks that it holds.
     watched: Option<Watched<MySqlLookout>>,
-    server: Server,
+    server: Description,
     listing: Listing,
     /// What a pattern has left out as a migration's copy.
     copies: Vec<TableName>,
@@ -66,13 +65,14 @@ impl<'a> MySqlSnapshot<'a> {
             settings: &listed.entry.settings,
             is_computed: listed.engine.is_none(),
         });
-        let queries = entries.iter().filter(|entry| entry.settings.query.is_some());
-        let queries = queries.filter_map(|TableEntry { settings, .. }| {
-            Some(Wanted { name: settings.name.exact()?, settings, is_computed: true })
+        let queries = catalogs::queries(entries).map(|(entry, name, _)| Wanted {
+            name,
+            settings: &entry.settings,
+            is_computed: true,
         });
         let is_read = |it: &Wanted| !self.spared.contains(&it.name.to_string());
         let wanted: Vec<_> = tables.chain(queries).filter(is_read).collect();
-        // MySQL's probe moves just after a commit shows. Tables that are read regardless could then be ahead of the others.
+        // MySQL's probe moves just after a commit shows. Tables that are read regardless could then be newer than the others.
         let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
         let is_mixed =
             wanted.iter().any(is_read_regardless) || entries.iter().any(|it| it.needs.writes && !it.needs.is_outbox);
@@ -121,7 +121,7 @@ impl<'a> MySqlSnapshot<'a> {
 
     /// Planning deals with such a table.
     fn lacks_snapshots(&self, name: &TableName) -> bool {
-        self.listing.get(name).is_some_and(|listed| listed.engine.is_some() && !listed.has_snapshots())
+        self.listing.get(name).is_some_and(|listed| listed.engine_without_snapshots().is_some())
     }
 
     /// Comes last of all, since MySQL lists a commit's id only just after the commit shows.
@@ -160,7 +160,9 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     fn catalog(&mut self, session: &Session, request: CatalogRequest) -> Result<Catalog> {
         let CatalogRequest { connector, entries, spared, .. } = request;
         self.spared.clone_from(spared);
-        (self.listing, self.copies) = catalog::list(session, entries)?;
+        let (listing, copies) = catalog::list(session, entries)?;
+        self.listing = listing;
+        self.copies = copies;
         let rights = catalog::rights(session, connector, entries, &self.listing)?;
         failpoint::pass("before-locks");
         let before = self.open(session, &request, rights.tracker.as_ref())?;
@@ -169,7 +171,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
             return Err(Kind::Conflict.error("the list of tables changed as the read began; it is tried again"));
         }
         let Self { server, listing, .. } = self;
-        let catalog = Reader { session, server, connector, entries, listing, rights }.read()?;
+        let catalog = CatalogReader { session, server, connector, entries, listing, rights }.read()?;
         self.place(session, before, &catalog)?;
         self.check_described(&catalog)?;
         Ok(catalog)

@@ -19,7 +19,7 @@ pub(super) fn is_denied(session: &Session, table: &TableName, column: Option<&st
     is_refused(session, &column.map_or("1".to_owned(), identifier), table)
 }
 
-/// Those of the tables of which the role may read only some columns.
+/// The tables of which the role may read only some columns.
 pub(super) fn partly_hidden<'a>(session: &Session, tables: &[(&'a TableName, &Listed)]) -> Result<Vec<&'a TableName>> {
     let mut partly_hidden = Vec::new();
     for database in BTreeSet::from_iter(tables.iter().map(|(name, _)| &name.schema)) {

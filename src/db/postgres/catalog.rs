@@ -15,8 +15,9 @@ use super::locks::{LockTable, Locks};
 use super::names::{Quoted, like};
 use super::session::Session;
 use super::zone::for_postgres;
-use super::{sql, tracker};
+use super::{PRODUCT, sql, tracker};
 use crate::config::{TableName, ident};
+use crate::db::catalogs::{self, unknown_zone};
 use crate::error::{Error, Kind, Result};
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
@@ -107,16 +108,14 @@ pub(super) fn read(
 
 fn describe_queries(session: &Session, entries: &[TableEntry]) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
     let mut queries = BTreeMap::new();
-    for entry in entries {
-        if let (Some(name), Some(query)) = (entry.settings.name.exact(), &entry.settings.query) {
-            let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}"))).caused_by([name]);
-            queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
-        }
+    for (entry, name, query) in catalogs::queries(entries) {
+        let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}"))).caused_by([name]);
+        queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
     }
     Ok(queries)
 }
 
-/// Those that the views and queries take on what they read.
+/// The locks that the views and queries take on what they read.
 fn indirect_locks(session: &Session, entries: &[TableEntry], relations: &[Relation], has_queries: bool) -> Result<u64> {
     let views = relations.iter().filter(|relation| relation.kind == RelationKind::View);
     let named = views.filter(|view| entries.iter().any(|entry| entry.settings.name.exact() == Some(&view.name())));
@@ -134,19 +133,13 @@ fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<
     session.json(&query, &[(&relations, Type::OID_ARRAY), (&with_held, Type::BOOL)])
 }
 
-/// An initial load does not use the zone, so a wrong one would only show in the second cycle.
 fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
-    let zones = entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry)));
-    for (zone, entry) in zones.collect::<BTreeMap<_, _>>() {
-        session.query("SELECT now() AT TIME ZONE $1", &[(&for_postgres(zone), Type::TEXT)]).map_err(
-            |error| match error.kind {
-                Kind::Fatal => entry.in_entry(Kind::Config.error(format!(
-                    "{}: PostgreSQL does not know the timezone {zone:?}; write one such as \"Europe/Berlin\"",
-                    entry.settings.name
-                ))),
-                _ => error,
-            },
-        )?;
+    const REMEDY: &str = "write one such as \"Europe/Berlin\"";
+    for (zone, entry) in catalogs::zones(entries) {
+        match session.query("SELECT now() AT TIME ZONE $1", &[(&for_postgres(zone), Type::TEXT)]) {
+            Err(error) if error.kind == Kind::Fatal => return Err(unknown_zone(entry, PRODUCT, zone, REMEDY)),
+            asked => asked?,
+        };
     }
     Ok(())
 }
@@ -156,7 +149,7 @@ fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
 /// Preparing the query itself would make the driver look up custom types with statements that outlive
 /// the transaction, which PgBouncer cannot follow. So only its built-in columns are prepared, for their modifiers.
 fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
-    // Presence alone it must be one whole statement, so it cannot reach out of the brackets that we put it in.
+    // Prepared alone, the query must be one whole statement, so it cannot reach out of the brackets that we put it in.
     let explain = format!("EXPLAIN (COSTS OFF) {query}");
     // Parsing locks only what the query names. Planning locks every partition and index, so those are counted first.
     session.wait(session.client.prepare(&explain))?;

@@ -82,7 +82,7 @@ impl Types {
         PgType { name, built_in, modifier, labels, array, sql, schema, equality, own_delimiter, domain }
     }
 
-    /// It goes into the table's fingerprint, so its text is a stored format.
+    /// The signature goes into the table's fingerprint, so its text is a stored format.
     fn signature(&self, oid: Oid) -> String {
         let Some(custom) = self.0.get(&oid).filter(|it| !it.built_in) else { return oid.to_string() };
         let base = custom.base.map(|(base, _)| base);

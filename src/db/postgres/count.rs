@@ -6,6 +6,7 @@ use tokio_postgres::error::SqlState;
 
 use super::snapshot::{PostgresSnapshot, malformed_row};
 use super::values::codec::take_value;
+use crate::db::catalogs::members;
 use crate::error::{Error, Kind, Result};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
@@ -46,28 +47,25 @@ impl PostgresSnapshot<'_> {
     ) -> Result<Vec<T>> {
         let by_table: Vec<_> = items.chunk_by(|first, second| table_of(first).name == table_of(second).name).collect();
         let showed_writers = self.database.shows_writers;
-        let may_be_of_a_table = |snapshot: &Self, error: &Error| {
-            snapshot.database.shows_writers == showed_writers
-                && !matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped)
-        };
         if by_table.len() > 1 {
             // The locks of what has been read must outlast the rollback, since validation goes by them.
-            let savepoint = if self.has_read {
+            let savepoint = if self.has_read { "together" } else { "unlocked" };
+            if self.has_read {
                 self.session.script("SAVEPOINT together")?;
-                "together"
-            } else {
-                "unlocked"
-            };
-            match ask(self, items) {
+            }
+            let error = match ask(self, items) {
                 Ok(answers) => return Ok(answers),
-                Err(error) if may_be_of_a_table(self, &error) => {
-                    self.session.script(&format!("ROLLBACK TO {savepoint}"))?
-                }
-                Err(error) => {
-                    let first = &table_of(&items[0]).label;
-                    return Err(error.about(format!("{first} and {} other tables", by_table.len() - 1)));
-                }
+                Err(error) => error,
             };
+            if let Some(table) = items.iter().map(&table_of).find(|table| self.was_waited_for(table)) {
+                return Err(table.at_fault(error));
+            }
+            let has_ended = matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped);
+            if has_ended || self.database.shows_writers != showed_writers {
+                let first = &table_of(&items[0]).label;
+                return Err(error.about(format!("{first} and {} other tables", by_table.len() - 1)));
+            }
+            self.session.script(&format!("ROLLBACK TO {savepoint}"))?;
         }
         let mut answers = Vec::new();
         for items in by_table {
@@ -79,6 +77,10 @@ impl PostgresSnapshot<'_> {
             }
         }
         Ok(answers)
+    }
+
+    fn was_waited_for(&self, table: &Table) -> bool {
+        members(table).any(|member| self.session.waited_for.get() == Some(&member.id))
     }
 
     pub(super) fn count_partitions(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {

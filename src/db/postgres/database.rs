@@ -1,7 +1,6 @@
-//! PostgreSQL as a [`Source`].
+//! PostgreSQL as a [`Source`] and a [`Database`].
 //!
-//! Invariant: between two snapshots we hold no transaction and no lock. Whoever uses the session takes it out, and
-//! puts it back only after a `COMMIT`. So after any failure it is closed, and the server ends the transaction.
+//! Invariant: between two snapshots we hold no transaction and no lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,11 +16,14 @@ use super::session::{Session, limit_silence};
 use super::snapshot::PostgresSnapshot;
 use super::sql::{Statements, ack_token_columns};
 use super::timeline::Visibility;
+use super::{PRODUCT, tracker};
 use crate::db::Limits;
+use crate::db::kept::Kept;
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
+use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
 use crate::source::{Acknowledgement, Snapshot, Source};
 
 /// An acknowledgement that a crash undoes is made again, so it need not wait for the disk.
@@ -34,7 +36,7 @@ pub(super) struct Postgres {
     pub(super) max_event_bytes: usize,
     pub(super) timeout: Duration,
     pub(super) watch: Arc<Watch<PostgresLookout>>,
-    idle_session: Option<Session>,
+    session: Kept<Session>,
     pub(super) refused: Refused,
     /// Every table that was asked has told which transaction wrote each row.
     pub(super) shows_writers: bool,
@@ -54,25 +56,24 @@ impl Postgres {
             address,
             max_event_bytes,
             timeout,
-            idle_session: None,
+            session: Kept::default(),
             refused: Refused::default(),
             shows_writers: true,
         }
     }
 
     pub(super) fn take_session(&mut self) -> Result<Session> {
-        if let Some(session) = self.idle_session.take() {
-            return Ok(session);
-        }
-        self.catalog_cache = CatalogCache::default();
-        Session::open(&self.address, self.timeout)
+        self.session.take_or(|| {
+            self.catalog_cache = CatalogCache::default();
+            Session::open(&self.address, self.timeout)
+        })
     }
 
     pub(super) fn commit(&mut self, session: Session) -> Result<()> {
         session.script("COMMIT")?;
         session.backend.set(None);
         session.is_writing.set(false);
-        self.idle_session = Some(session);
+        self.session.put_back(session);
         Ok(())
     }
 }
@@ -94,5 +95,33 @@ impl Source for Postgres {
         let parameters: Vec<_> = columns.iter().map(|column| (column as _, Type::TEXT_ARRAY)).collect();
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
         self.commit(session).map(|()| met)
+    }
+}
+
+impl Database for Postgres {
+    fn facts(&self) -> Facts {
+        Facts { product: PRODUCT, address: self.address.to_string(), caveat: None }
+    }
+
+    fn role(&mut self) -> Result<String> {
+        Ok(self.address.user().to_owned())
+    }
+
+    fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>> {
+        Ok(Box::new(PostgresSnapshot::begin(self)?))
+    }
+
+    fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String> {
+        let script = match change {
+            TrackerChange::Install { tables, reader, .. } => tracker::script::install(connector, reader, tables),
+            TrackerChange::Remove => tracker::script::remove(connector),
+        };
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        Ok(format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;"))
+    }
+
+    fn run_script(&mut self, script: &str) -> Result<()> {
+        let run = self.take_session().and_then(|session| session.script(script));
+        run.map(drop).map_err(|error| error.about("nothing was changed"))
     }
 }

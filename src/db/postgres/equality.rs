@@ -10,8 +10,8 @@ use super::names::Quoted;
 use super::session::Session;
 use super::sql::{list, subquery};
 use super::values::types::PgType;
-use crate::db::text::{TextFormat, without_trailing_zeros};
-use crate::error::{Error, Result};
+use crate::db::text::{texts_of, without_trailing_zeros};
+use crate::error::Result;
 use crate::source::ColumnOf;
 
 pub(super) fn classes(
@@ -20,7 +20,10 @@ pub(super) fn classes(
     compared_with: Option<ColumnOf>,
     values: &[Vec<u8>],
 ) -> Result<Vec<u64>> {
-    let texts = texts(column, values).ok_or_else(Error::changed_file)?;
+    let mut texts = texts_of(column, values)?;
+    if pg_type(column).scalar() == Some("bpchar") {
+        texts.iter_mut().for_each(|text| text.truncate(text.trim_end_matches(' ').len()));
+    }
     let hash_each =
         |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
     let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };
@@ -34,18 +37,6 @@ pub(super) fn classes(
 
 fn pg_type(column: ColumnOf) -> PgType {
     PgType::of(&column.table.row.columns[column.field].data_type)
-}
-
-fn texts(column: ColumnOf, values: &[Vec<u8>]) -> Option<Vec<String>> {
-    let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
-    let is_padded = pg_type(column).scalar() == Some("bpchar");
-    let text_of = |value: &Vec<u8>| {
-        let mut text = Vec::new();
-        format.put(&mut text, &mut &value[..])?;
-        while is_padded && text.pop_if(|byte| *byte == b' ').is_some() {}
-        String::from_utf8(text).ok()
-    };
-    values.iter().map(text_of).collect()
 }
 
 /// The literal takes its type and collation from the column, so we name neither and need no right to their schema.

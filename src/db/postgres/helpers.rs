@@ -16,7 +16,7 @@ use postgres_protocol::escape::escape_literal;
 use super::connect::Address;
 use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
-use super::snapshot::{BEGIN, SETTINGS, check_unchanged};
+use super::transaction::{BEGIN, SETTINGS, check_unchanged};
 use crate::db::watch::{Watch, lock};
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
@@ -33,7 +33,7 @@ const STOP_CHECK: Duration = Duration::from_millis(100);
 pub(super) struct Helpers {
     count: usize,
     pool: Arc<Pool>,
-    /// One of them has shared a snapshot.
+    /// Some helper has shared a snapshot.
     is_proven: bool,
     refused_at: Option<Instant>,
 }
@@ -132,7 +132,7 @@ impl Sharing {
         self.shared.connections
     }
 
-    /// These come before any that were announced earlier. A single one is as well fetched when it is asked for.
+    /// These queries come before any that were announced earlier. A single query is as well fetched when it is asked for.
     pub(super) fn announce(&self, queries: Vec<String>) {
         if queries.len() > 1 {
             let mut jobs = lock(&self.shared.jobs);
@@ -157,7 +157,7 @@ impl Sharing {
                 continue;
             };
             drop(jobs);
-            // Its error must not be taken for one of the table that is being read.
+            // The later query's error must not be taken for one of the table that is being read.
             session.script("SAVEPOINT early")?;
             let rows = shared.fetch(session, &later).ok();
             session.script(if rows.is_some() { "RELEASE early" } else { "ROLLBACK TO early; RELEASE early" })?;

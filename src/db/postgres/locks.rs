@@ -14,7 +14,7 @@ use crate::plan::catalog::{Catalog, Relation, RelationKind};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Locks {
     pub(super) table: LockTable,
-    /// Those that views and queries take on what they read.
+    /// The locks that views and queries take on what they read.
     pub(super) indirect: u64,
 }
 

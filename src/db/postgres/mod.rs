@@ -1,6 +1,5 @@
 //! PostgreSQL, as a source (`database`, `snapshot`) and as a target (`write`).
 
-mod advice;
 mod catalog;
 mod catalog_cache;
 mod catalog_types;
@@ -11,18 +10,19 @@ mod dialect;
 mod encoding;
 mod equality;
 mod extensions;
+mod guard;
 mod helpers;
 mod locks;
 mod lookout;
 mod names;
 mod probes;
-mod screen;
 mod session;
 mod snapshot;
 mod sql;
 mod storage;
 mod timeline;
 mod tracker;
+mod transaction;
 mod values;
 mod views;
 pub(super) mod write;

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -17,10 +17,12 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 use super::connect::Address;
-use super::lookout::PostgresLookout;
+use super::lookout::{PostgresLookout, Reader};
 use crate::db::patience::{LONGEST_INQUIRY, Patience};
 use crate::db::watch::{Watch, Watched};
 use crate::error::{Error, Kind, Result, root_cause};
+use crate::plan::catalog::RelationId;
+use crate::source::EachBytes;
 
 /// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
 const COPY_HEADER_BYTES: usize = 19;
@@ -49,10 +51,12 @@ pub(crate) struct Session {
     pub(super) timeout: Duration,
     /// The server process that runs our transaction, where we know it.
     pub(crate) backend: Cell<Option<Backend>>,
-    /// Its transaction is meant to write.
+    /// The open transaction is meant to write.
     pub(crate) is_writing: Cell<bool>,
     /// Set by work that has sent or received bytes, and so renews the deadline.
     pub(crate) heard: Cell<bool>,
+    /// The relation that the application waited for, once a read has given way.
+    pub(super) waited_for: Arc<OnceLock<RelationId>>,
     pub(in crate::db) patience: Patience,
 }
 
@@ -69,6 +73,7 @@ impl Session {
             backend: Cell::new(None),
             is_writing: Cell::new(false),
             heard: Cell::new(false),
+            waited_for: Arc::default(),
             patience,
         })
     }
@@ -92,7 +97,8 @@ impl Session {
                 let _ = interlude.run(client.simple_query(""));
             }
         };
-        watch.over(backend, &self.patience.alarm, Box::new(pulse))
+        let reader = Reader { backend, waited_for: self.waited_for.clone() };
+        watch.over(reader, &self.patience.alarm, Box::new(pulse))
     }
 
     /// Drives `work` until it ends, the server falls silent, or we are told to stop.
@@ -183,7 +189,7 @@ impl Session {
     }
 
     /// Streams a query's rows, each value behind its length. After an error the session must be dropped, or the server would go on sending.
-    pub(crate) fn copy(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn copy(&self, query: &str, visit: EachBytes) -> Result<()> {
         self.drive(async {
             let mut messages = pin!(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?);
             let mut skip = COPY_HEADER_BYTES;

@@ -4,36 +4,30 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::Arc;
 
-use serde::Deserialize;
-use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use super::database::Postgres;
-use super::encoding::Encoding;
+use super::guard::RowGuard;
 use super::helpers::Sharing;
 use super::lookout::PostgresLookout;
-use super::probes::Refused;
-use super::screen::Screen;
-use super::session::{Backend, Session, limit_silence};
+use super::session::Session;
 use super::sql::{Statements, subquery};
-use super::timeline::{PostgresTimeline, Visibility, with_predecessors};
+use super::transaction::{Transaction, changed_relation, check_unchanged};
 use super::values::row::RowDecoder;
-use super::{PRODUCT, catalog, equality, storage, views};
+use super::{catalog, equality, storage, views};
 use crate::config::TableName;
+use crate::db::catalogs::members;
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
-use crate::failpoint;
 use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
+use crate::source::advice::DryRun;
 use crate::source::{
-    ColumnOf, ConfigRow, Count, Extent, Extras, OpenTransaction, Question, Read, Row, Rows, Snapshot, SnapshotInfo,
-    Stamp,
+    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, Extras, Question, Read, Rows, Snapshot,
+    SnapshotInfo, Stamp,
 };
-
-pub(super) const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
-pub(super) const SETTINGS: &str = include_str!("settings.sql");
 
 /// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that any snapshot sees.
 const KEEP_VALUES_INLINE: &str = "
@@ -42,41 +36,13 @@ const KEEP_VALUES_INLINE: &str = "
         WHERE c.oid = ANY ($1)
           AND (amname <> 'heap' OR reltoastrelid <> 0 AND pg_relation_size(reltoastrelid) IS DISTINCT FROM 0)))::text";
 
-/// The answer to `server.sql`.
-#[derive(Deserialize)]
-struct Server {
-    database: String,
-    zone: String,
-    encoding: String,
-    clock: Stamp,
-    current_to: Option<Stamp>,
-    /// `None` if the server does not tell.
-    open: Option<Vec<OpenTransaction>>,
-    cluster: String,
-    incarnation: String,
-    standby: bool,
-    log_before: u64,
-}
-
-/// The answer to `begin.sql`.
-#[derive(Deserialize)]
-struct Begun {
-    visibility: Visibility,
-    log_after: u64,
-    backend: Backend,
-}
-
 pub(super) struct PostgresSnapshot<'a> {
     pub(super) database: &'a mut Postgres,
     pub(super) sharing: Option<Sharing>,
     /// Dropped before the session is.
     watched: Watched<PostgresLookout>,
     pub(super) session: Session,
-    info: SnapshotInfo,
-    /// The database's own time zone.
-    zone: String,
-    encoding: Encoding,
-    visibility: Visibility,
+    transaction: Transaction,
     /// Rows have been read since the last validation.
     pub(super) has_read: bool,
     /// The answers to [`KEEP_VALUES_INLINE`].
@@ -86,56 +52,13 @@ pub(super) struct PostgresSnapshot<'a> {
 impl<'a> PostgresSnapshot<'a> {
     pub(super) fn begin(database: &'a mut Postgres) -> Result<Self> {
         let session = database.take_session()?;
-        let server = describe_server(&session, &mut database.refused)?;
-        let writes = storage::writes(&session, &database.watched)?;
-        failpoint::pass("before-snapshot");
-        let limits = limit_silence(database.timeout);
-        let begin = format!("{BEGIN}\n{SETTINGS}{limits}\n{}", database.refused.fill(include_str!("begin.sql")));
-        let answer = session.script(&begin)?.into_iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
-            _ => None,
-        });
-        let Begun { visibility, log_after, backend } =
-            answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
-        session.backend.set(Some(backend));
-        let watched = session.watch_with(&database.watch, Some(backend));
-        let timeline = PostgresTimeline {
-            visibility: visibility.clone(),
-            standby: server.standby,
-            log_before: server.log_before,
-            log_after,
-            shows_writers: database.shows_writers,
-        };
-        let info = SnapshotInfo {
-            product: PRODUCT,
-            database_kind: "postgresql",
-            database: server.database,
-            clock: server.clock,
-            current_to: server.current_to.filter(|_| server.open.is_some()),
-            open: server.open.unwrap_or_default().into_iter().map(with_predecessors).collect(),
-            cluster: server.cluster,
-            incarnation: server.incarnation,
-            standby: server.standby,
-            writes,
-            timeline: Arc::new(timeline),
-        };
-        let encoding = Encoding::named(&server.encoding);
-        Ok(Self {
-            database,
-            watched,
-            session,
-            info,
-            zone: server.zone,
-            encoding,
-            visibility,
-            has_read: false,
-            inline: HashMap::new(),
-            sharing: None,
-        })
+        let transaction = Transaction::begin(&session, database)?;
+        let watched = session.watch_with(&database.watch, session.backend.get());
+        Ok(Self { database, watched, session, transaction, has_read: false, inline: HashMap::new(), sharing: None })
     }
 
     pub(super) fn statements<'s>(&'s self, table: &'s Table) -> Statements<'s> {
-        Statements { table, zone: &self.zone, now: &self.visibility }
+        Statements { table, zone: &self.transaction.zone, now: &self.transaction.visibility }
     }
 
     pub(super) fn check_filter(&self, table: &Table) -> Result<()> {
@@ -143,35 +66,37 @@ impl<'a> PostgresSnapshot<'a> {
         self.session.query(&check, &[]).map(drop).map_err(|error| error.about("`where`"))
     }
 
-    /// The query that fetches the rows, and the screen that it has been wrapped in.
-    fn fetching(&mut self, table: &Table, read: Read) -> Result<(String, Option<Screen>)> {
-        let screen = self.screen(table, read)?;
+    /// The query that fetches the rows, and the guard that it has been wrapped in.
+    fn fetching(&mut self, table: &Table, read: Read) -> Result<(String, Option<RowGuard>)> {
+        let guard = self.guard(table, read)?;
         let query = self.statements(table).read(read);
         let has_extra = matches!(read, Read::Images { expected: Some(_), .. } | Read::Messages(_));
-        Ok((screen.as_ref().map(|screen| screen.wrap(&query, has_extra)).unwrap_or(query), screen))
+        Ok((guard.as_ref().map(|guard| guard.wrap(&query, has_extra)).unwrap_or(query), guard))
     }
 
-    fn read_rows(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
-        let (query, screen) = self.fetching(table, read)?;
+    fn read_rows(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
+        let (query, guard) = self.fetching(table, read)?;
         self.check_filter(table)?;
         let mut decoder = RowDecoder::new(table, read);
         let mut buffer = Vec::new();
         let mut take = |row: &[u8]| {
-            let row = screen.as_ref().map_or(Some(row), |screen| screen.unwrap(row, &mut buffer));
+            let row = guard.as_ref().map_or(Some(row), |guard| guard.unwrap(row, &mut buffer));
             visit(row.and_then(|row| decoder.decode(row)).ok_or_else(malformed_row)?)
         };
         if self.replay(&query, &mut take)? { Ok(()) } else { self.session.copy(&query, &mut take) }
     }
 
     /// Visits the query's rows, if they have been fetched early.
-    pub(super) fn replay(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+    pub(super) fn replay(&self, query: &str, visit: EachBytes) -> Result<bool> {
         let Some(sharing) = &self.sharing else { return Ok(false) };
         let Some(rows) = sharing.take(query, &self.session)? else { return Ok(false) };
         rows.each(0..rows.end(), |_, row| visit(row)).map(|()| true)
     }
 
-    fn screen(&mut self, table: &Table, read: Read) -> Result<Option<Screen>> {
-        let Some(screen) = Screen::new(table, &read.fields(table), self.encoding, self.database.max_event_bytes) else {
+    fn guard(&mut self, table: &Table, read: Read) -> Result<Option<RowGuard>> {
+        let Some(guard) =
+            RowGuard::new(table, &read.fields(table), self.transaction.encoding, self.database.max_event_bytes)
+        else {
             return Ok(None);
         };
         // Only a read of most rows gains more than the question costs.
@@ -179,14 +104,13 @@ impl<'a> PostgresSnapshot<'a> {
             Read::Images { rows, .. } => rows.has(|rows| matches!(rows, Rows::All | Rows::OnPages(_))),
             _ => matches!(read, Read::Keys(_)),
         };
-        let is_inline = is_bulk && screen.measures_stored_values() && self.keeps_values_inline(table)?;
-        Ok(if is_inline { screen.for_inline_values() } else { Some(screen) })
+        let is_inline = is_bulk && guard.measures_stored_values() && self.keeps_values_inline(table)?;
+        Ok(if is_inline { guard.for_inline_values() } else { Some(guard) })
     }
 
     fn keeps_values_inline(&mut self, table: &Table) -> Result<bool> {
         if !self.inline.contains_key(&table.name) {
-            let members = table.source.relation.iter().flat_map(|relation| &relation.members);
-            let oids: Vec<_> = members.map(|member| member.id).collect();
+            let oids: Vec<_> = members(table).map(|member| member.id).collect();
             self.inline.insert(table.name.clone(), self.session.json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?);
         }
         Ok(self.inline[&table.name])
@@ -195,7 +119,7 @@ impl<'a> PostgresSnapshot<'a> {
 
 impl Snapshot for PostgresSnapshot<'_> {
     fn info(&self) -> &SnapshotInfo {
-        &self.info
+        &self.transaction.info
     }
 
     fn clock(&mut self) -> Result<Stamp> {
@@ -213,7 +137,7 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
-        catalog::read(&self.session, &mut self.database.catalog_cache, connector, entries, &self.zone)
+        catalog::read(&self.session, &mut self.database.catalog_cache, connector, entries, &self.transaction.zone)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -228,9 +152,9 @@ impl Snapshot for PostgresSnapshot<'_> {
         Some(self)
     }
 
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
         self.has_read = true;
-        if !views::is_read_in_own_zone(table, &self.zone) {
+        if !views::is_read_in_own_zone(table, &self.transaction.zone) {
             return self.read_rows(table, read, visit);
         }
         self.session.script("SET LOCAL TimeZone TO DEFAULT")?;
@@ -238,7 +162,7 @@ impl Snapshot for PostgresSnapshot<'_> {
         self.session.script("SET LOCAL TimeZone = 'UTC'").map(drop)
     }
 
-    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()> {
         self.has_read = true;
         self.check_filter(table)?;
         // The one value follows its length.
@@ -308,45 +232,48 @@ impl Extras for PostgresSnapshot<'_> {
         let mut queries = Vec::new();
         for of_table in reads.chunk_by(|(first, _), (second, _)| first.name == second.name) {
             let table = of_table[0].0;
-            if !views::is_read_in_own_zone(table, &self.zone) {
+            if !views::is_read_in_own_zone(table, &self.transaction.zone) {
                 self.check_filter(table).map_err(|error| table.at_fault(error))?;
                 for (_, read) in of_table {
                     queries.push(self.fetching(table, *read).map_err(|error| table.at_fault(error))?.0);
                 }
             }
         }
-        self.sharing.iter().for_each(|sharing| sharing.announce(std::mem::take(&mut queries)));
+        if let Some(sharing) = &self.sharing {
+            sharing.announce(queries);
+        }
         Ok(())
     }
 }
 
-/// Fails unless all that the transaction has locked is as its snapshot has it.
-pub(super) fn check_unchanged(session: &Session) -> Result<()> {
-    changed_relation(session)?
-}
+impl DryRun for PostgresSnapshot<'_> {
+    fn reset(&mut self) -> Result<()> {
+        self.session.script("ROLLBACK TO unlocked").map(drop)
+    }
 
-/// The inner error leaves the session usable.
-fn changed_relation(session: &Session) -> Result<Result<()>> {
-    let changed: Vec<Option<String>> = session.json(include_str!("validate.sql"), &[])?;
-    let Some(name) = changed.first() else { return Ok(Ok(())) };
-    Ok(Err(Kind::Conflict.error(format!(
-        "{} was truncated, rewritten, replaced or repartitioned while it was being read; \
-         the read is discarded and tried again",
-        name.as_deref().unwrap_or("a table")
-    ))))
+    fn prepare_statements(&mut self, table: &Table, rows: &Rows, how: Option<&Acknowledgement>) -> Result<()> {
+        self.check_filter(table)?;
+        let statements = self.statements(table);
+        let read = statements.read(Read::Images { rows, expected: None });
+        self.session.query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
+        // The other acknowledgements hold nothing that the user wrote, and the catalog shows their privileges.
+        if let Some(how @ Acknowledgement::SetFlag { .. }) = how {
+            let no_ack_tokens = Vec::<String>::new();
+            self.session
+                .query(&format!("EXPLAIN {}", statements.acknowledge(how)), &[(&no_ack_tokens, Type::TEXT_ARRAY)])?;
+        }
+        Ok(())
+    }
+
+    fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
+        storage::missing_index(&self.session, table, column)
+    }
+
+    fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
+        storage::estimates(&self.session)
+    }
 }
 
 pub(super) fn malformed_row() -> Error {
     Kind::Fatal.error("PostgreSQL sent a malformed row")
-}
-
-/// Whenever the server refuses the whole, it is asked which parts it refuses: a failover can change that.
-fn describe_server(session: &Session, refused: &mut Refused) -> Result<Server> {
-    const SERVER: &str = include_str!("server.sql");
-    if let Ok(rows) = session.try_query(&refused.fill(SERVER))? {
-        return session.parse_json(&rows);
-    }
-    *refused = Refused::find(session)?;
-    refused.warning().inspect(|warning| tracing::warn!("{warning}"));
-    session.json(&refused.fill(SERVER), &[])
 }

@@ -33,7 +33,7 @@ pub(super) struct Statements<'a> {
     pub(super) table: &'a Table,
     /// The database's time zone.
     pub(super) zone: &'a str,
-    /// That of the snapshot in which they run.
+    /// What the snapshot sees in which the statements run.
     pub(super) now: &'a Visibility,
 }
 
@@ -88,7 +88,7 @@ impl Statements<'_> {
         }
     }
 
-    /// Fails unless `where` is one whole expression: a stray parenthesis cannot close a square bracket.
+    /// Fails unless `where` is one whole expression: an unpaired parenthesis cannot close a square bracket.
     pub(super) fn check_filter(&self) -> Option<String> {
         let filter = self.table.settings().filter.as_ref()?;
         Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
@@ -114,7 +114,7 @@ impl Statements<'_> {
                 let tracker = self.table.source.tracker.as_ref().map(|tracker| tracker.table.sql());
                 format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.unwrap_or_default())
             }
-            // A row that has been written or moved since does not match. Not knowing the number of receipts, the
+            // A row that has been written or moved since does not match. Not knowing the number of tokens, the
             // planner goes to each row by its place.
             Acknowledgement::DeleteMessages => format!(
                 "DELETE FROM {table} t
@@ -174,7 +174,7 @@ impl Statements<'_> {
             Rows::Described(condition) => condition.clone(),
             Rows::AllOf(parts) => parts.iter().map(|part| self.condition(part)).collect::<Vec<_>>().join(" AND "),
             Rows::Except(rows) => format!("({}) IS NOT TRUE", self.condition(rows)),
-            // A stray parenthesis cannot close a square bracket.
+            // An unpaired parenthesis cannot close a square bracket.
             Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
             Rows::WrittenAfter(position) => {
                 position.read().map_or_else(|| "false".to_owned(), |seen: Visibility| written_since(seen.xmax))
@@ -242,7 +242,7 @@ impl Statements<'_> {
     }
 }
 
-/// The receipts as they are, or those of messages as their places, writers and ids.
+/// The ack tokens as they are, or those of messages as their places, writers and ids.
 pub(super) fn ack_token_columns<'a>(how: &Acknowledgement, ack_tokens: &'a [String]) -> Vec<Vec<Cow<'a, str>>> {
     if !matches!(how, Acknowledgement::DeleteMessages) {
         return vec![ack_tokens.iter().map(Cow::from).collect()];
@@ -267,7 +267,10 @@ fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
     // The operators for any enum and any array do not look through a domain.
     let needs_cast = pg_type.domain && (pg_type.array || pg_type.labels.is_some());
     let cast = if needs_cast { format!("::{}", pg_type.declared()) } else { String::new() };
-    let operator = pg_type.equality.as_deref().filter(|_| !pg_type.array).unwrap_or("=");
+    let operator = match &pg_type.equality {
+        Some(operator) if !pg_type.array => operator,
+        _ => "=",
+    };
     format!("{column}{cast} {operator} {value}")
 }
 

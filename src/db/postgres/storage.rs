@@ -1,14 +1,17 @@
-//! What the server knows of where tables keep their rows: sizes, partitions' bounds and counts of writes.
+//! What the server knows of where tables keep their rows: sizes, indexes, partitions' bounds and counts of writes.
 
 use std::collections::BTreeMap;
 
+use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::Type;
 
+use super::names::Quoted;
 use super::session::Session;
 use super::sql::list;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
+use crate::plan::needs::{ColumnRole, MethodColumn};
 use crate::source::{Extent, Rows};
 
 /// Before version 14, a condition on `ctid` scans the whole table, which only a small one can afford for each range.
@@ -32,6 +35,19 @@ const WRITES: &str = "
 const BOUNDS: &str = "
     SELECT to_json(string_agg(coalesce(pg_get_partition_constraintdef(id), 'true'), ' OR '))::text FROM unnest($1) AS id";
 
+/// Whether some index's `WHERE` names the column. `$1` is the table, and `$2` the column.
+const HAS_PARTIAL_INDEX: &str = "
+    SELECT to_json(EXISTS (
+        SELECT FROM pg_index
+        JOIN pg_depend ON (classid, objid, refobjid) = ('pg_class'::regclass, indexrelid, indrelid)
+        JOIN pg_attribute ON (attrelid, attnum) = (indrelid, refobjsubid)
+        WHERE indrelid = $1 AND attname = $2::name AND indisvalid AND indpred IS NOT NULL))::text";
+
+/// The planner's guess at the rows of each relation that has been analysed.
+const ESTIMATES: &str = "
+    SELECT coalesce(json_object_agg(oid::int8, reltuples::int8), '{}')::text
+    FROM pg_class WHERE reltuples > 0 AND relkind IN ('r', 'p', 'm')";
+
 pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent>> {
     let members = |table: &Table| -> Vec<_> {
         let stored = table.source.relation.iter().filter(|relation| relation.is_stored());
@@ -44,8 +60,9 @@ pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent
         let parts: Vec<_> = members(table).iter().filter_map(|id| extents.get(id)).collect();
         // Naming `ctid` takes what naming `xmin` does.
         let has_pages = table.source.relation.as_ref().is_some_and(|relation| relation.is_traceable());
+        let most_pages = parts.iter().map(|part| part.pages).max().unwrap_or(0);
         Extent {
-            pages: parts.iter().map(|part| part.pages).max().filter(|_| has_pages).unwrap_or(0),
+            pages: if has_pages { most_pages } else { 0 },
             bytes: parts.iter().map(|part| part.bytes).sum(),
             rows: parts.iter().map(|part| part.rows).sum::<Option<u64>>().filter(|rows| *rows > 0),
         }
@@ -58,8 +75,30 @@ pub(super) fn writes(session: &Session, relations: &[RelationId]) -> Result<BTre
     if relations.is_empty() { Ok(BTreeMap::new()) } else { session.json(WRITES, &[(&relations, Type::OID_ARRAY)]) }
 }
 
-/// They are read through their parent, on which we have the privilege. Their bounds let the planner prune the others.
+/// Partitions are read through their parent, on which we have the privilege. Their bounds let the planner prune the others.
 pub(super) fn rows_of(session: &Session, partitions: &[RelationId]) -> Result<Rows> {
     let bounds: String = session.json(BOUNDS, &[(&partitions, Type::OID_ARRAY)])?;
     Ok(Rows::Described(format!("tableoid IN ({}) AND ({bounds})", list(partitions.iter().map(|id| format!("'{id}'"))))))
+}
+
+pub(super) fn estimates(session: &Session) -> Result<BTreeMap<RelationId, u64>> {
+    session.json(ESTIMATES, &[])
+}
+
+/// The statement that would give a method's column an index, if it has none.
+pub(super) fn missing_index(session: &Session, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
+    let Some(relation) = table.source.relation.as_ref().filter(|relation| relation.is_stored()) else {
+        return Ok(None);
+    };
+    if relation.attributes.iter().any(|attribute| attribute.name == column.name && attribute.indexed) {
+        return Ok(None);
+    }
+    if column.role == ColumnRole::Flag
+        && session.json(HAS_PARTIAL_INDEX, &[(&relation.id, Type::OID), (&column.name, Type::TEXT)])?
+    {
+        return Ok(None);
+    }
+    // PostgreSQL cannot build a partitioned table's index concurrently.
+    let manner = if relation.members.len() == 1 { " CONCURRENTLY" } else { "" };
+    Ok(Some(format!("CREATE INDEX{manner} ON {} ({})", table.name.sql(), escape_identifier(&column.name))))
 }

@@ -57,7 +57,10 @@ pub(super) struct PostgresTimeline {
 /// `now()` is when a message arrived, also in its later transactions. Those have the next ids of their session.
 pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
     let numbered = open.id.split_once('/').and_then(|(session, number)| Some((session, number.parse::<u64>().ok()?)));
-    let Some((session, number)) = numbered.filter(|_| !open.prepared) else { return open };
+    let (session, number) = match numbered {
+        Some(numbered) if !open.prepared => numbered,
+        _ => return open,
+    };
     let earlier = number.saturating_sub(TRANSACTIONS_A_MESSAGE)..number;
     OpenTransaction { may_follow: earlier.map(|number| format!("{session}/{number}")).collect(), ..open }
 }

@@ -9,7 +9,7 @@ use super::SqlType;
 use super::connection::Connection;
 use super::decoder::RowDecoder;
 use super::failure::Attempt;
-use crate::config::TableName;
+use super::syntax::qualified;
 use crate::plan::Table;
 use crate::source::{Acknowledgement, Read, Rows};
 
@@ -22,7 +22,7 @@ pub(crate) struct Naming<'a, T> {
 }
 
 /// What is to be acknowledged.
-pub(crate) struct Published<'a, T> {
+pub(crate) struct Pending<'a, T> {
     pub(crate) table: &'a Table,
     pub(crate) how: &'a Acknowledgement,
     /// For the tracker, these are the ids of its entries.
@@ -32,7 +32,7 @@ pub(crate) struct Published<'a, T> {
     columns: String,
 }
 
-impl<'a, T: SqlType> Published<'a, T> {
+impl<'a, T: SqlType> Pending<'a, T> {
     pub(super) fn new(
         table: &'a Table,
         how: &'a Acknowledgement,
@@ -64,8 +64,7 @@ impl<'a, T: SqlType> Published<'a, T> {
         locking: &str,
     ) -> Attempt<Vec<Key>> {
         let digests: HashMap<Key, u64> = ack_tokens.iter().filter_map(|token| self.version(token)).collect();
-        let TableName { schema, table } = &self.table.name;
-        let from = format!("{}.{}", T::identifier(schema), T::identifier(table));
+        let from = qualified::<T>(&self.table.name);
         let rows = self.naming.condition(digests.keys());
         let mut found = BTreeMap::new();
         session.stream(&format!("SELECT {} FROM {from} WHERE {rows} {locking}", self.columns), &mut |row| {

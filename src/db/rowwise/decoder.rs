@@ -38,8 +38,9 @@ impl Budget<'_> {
         let sql_type = T::of(&column.data_type);
         let within = |bytes: usize| sql_type.selection(&column.name, Some(bytes.saturating_mul(factor)));
         let alone = within(self.bytes);
-        let Some(weight) = Self::weight::<T>(column).filter(|_| self.weights.len() > 1 && !is_key) else {
-            return alone;
+        let weight = match Self::weight::<T>(column) {
+            Some(weight) if self.weights.len() > 1 && !is_key => weight,
+            _ => return alone,
         };
         // A value within its share is always sent, so the server adds the others up only for a large one.
         let share = self.bytes / self.weights.len();
@@ -93,13 +94,16 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
             checksums.extend(checksum);
             values.push(value);
         }
+        values.append(&mut checksums);
         let is_message = matches!(read, Read::Messages(_));
         // An event that is written again with the same id and contents still differs in its place in the order.
-        let order = table.entry.needs.column.iter().filter(|_| is_message).map(|column| T::identifier(&column.name));
+        if is_message && let Some(order) = &table.entry.needs.column {
+            values.push(T::identifier(&order.name));
+        }
         Self {
             builder: table.row_builder(),
             selected,
-            columns: list(values.into_iter().chain(checksums).chain(order)),
+            columns: list(values),
             has_expected: matches!(read, Read::Images { expected: Some(_), .. }),
             is_message,
         }

@@ -19,10 +19,10 @@ pub(crate) const ROWS_A_SHORT_STATEMENT: u64 = 4096;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Division {
     None,
-    /// Those that give many rows. A short one's rows fit the network's buffers unless they are wide, so it ends, and lets go
+    /// Statements that give many rows. A short statement's rows fit the network's buffers unless they are wide, so it ends, and lets go
     /// of its locks, even if we do not go on.
     LongResults,
-    /// Also those that only pass over many rows.
+    /// Also statements that only pass over many rows.
     LongScans,
 }
 

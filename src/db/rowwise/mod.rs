@@ -2,19 +2,19 @@
 //! Those are MySQL and SQL Server.
 //!
 //! Invariant: nothing here names a driver or knows which server it serves. A server supplies its
-//! [`Connection`](connection::Connection), its [`Syntax`](syntax::Syntax), its [`SqlType`]s, and as a
-//! [`Server`](server::Server) its catalog and its way with locks.
+//! [`Connection`], its [`Syntax`](syntax::Syntax), its [`SqlType`]s, and as a
+//! [`Server`] its catalog and its way with locks.
 
-pub(super) mod ack_tokens;
-pub(super) mod connection;
+mod ack_tokens;
+mod connection;
 pub(super) mod decoder;
 pub(super) mod failure;
-pub(super) mod key_order;
+mod key_order;
 pub(super) mod login;
 mod pipeline;
-pub(super) mod server;
+mod server;
 mod snapshot;
-pub(super) mod source;
+mod source;
 pub(super) mod syntax;
 pub(super) mod tracker;
 mod unseen;
@@ -27,6 +27,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::event::original::Spelling;
 use crate::event::unfit::Unfit;
 use crate::plan::column::{Conversion, DataType};
+pub(super) use ack_tokens::Pending;
+pub(super) use connection::{Connection, Sessions};
+pub(super) use key_order::{Division, ROWS_A_SHORT_STATEMENT};
+pub(super) use server::{CatalogRequest, Server, ServerSnapshot};
+pub(super) use source::SqlSource;
 
 /// A column's type on one kind of server. Pure.
 pub(crate) trait SqlType: Clone {
@@ -60,7 +65,7 @@ pub(crate) trait SqlType: Clone {
 
     /// A text that names the value exactly.
     fn text<'a>(&self, value: &'a Self::Value) -> Result<Cow<'a, str>, Unfit>;
-    /// That text as SQL. `None` if it is no value of the type.
+    /// A value's text as SQL. `None` if it is no value of the type.
     fn sql(&self, text: &str) -> Option<String>;
     /// Whether `true` and `false` are stored as 1 and 0.
     fn takes_truth_as_digit(&self) -> bool;
@@ -86,12 +91,12 @@ pub(crate) struct Selection {
 
 /// A value that an event can only come near.
 pub(crate) struct Inexact<V> {
-    /// Its original.
+    /// How `text`, the value's original, is spelt.
     pub(crate) spelling: Spelling,
     pub(crate) text: String,
     /// What is published in its place, unless the codec itself comes near it.
     pub(crate) stand_in: Option<V>,
-    /// It is published as NULL, except in a key.
+    /// The value is published as NULL, except in a key.
     pub(crate) is_null: bool,
 }
 

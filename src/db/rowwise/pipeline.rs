@@ -8,25 +8,25 @@ use std::thread;
 use super::decoder::RowDecoder;
 use super::{SqlType, Visit};
 use crate::error::{Kind, Result};
-use crate::source::{BadRow, Row};
+use crate::source::{BadRow, EachRow, Row};
 
 const BATCH_BYTES: usize = 128 << 10;
 const WAITING_BATCHES: usize = 2;
 
-/// A [`Row`] whose key and image follow each other in a [`Batch`].
-struct Entry {
+/// A [`Row`] whose key and image follow each other in a [`RowBatch`].
+struct BatchedRow {
     key_length: usize,
     image_length: Result<usize, BadRow>,
     is_expected: bool,
     writer: u64,
 }
 
-struct Batch {
+struct RowBatch {
     bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    entries: Vec<BatchedRow>,
 }
 
-impl Batch {
+impl RowBatch {
     fn new() -> Self {
         Self { bytes: Vec::with_capacity(2 * BATCH_BYTES), entries: Vec::new() }
     }
@@ -35,17 +35,22 @@ impl Batch {
     fn push(&mut self, Row { key, image, is_expected, writer, .. }: Row) {
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(image.unwrap_or_default());
-        self.entries.push(Entry { key_length: key.len(), image_length: image.map(<[u8]>::len), is_expected, writer });
+        self.entries.push(BatchedRow {
+            key_length: key.len(),
+            image_length: image.map(<[u8]>::len),
+            is_expected,
+            writer,
+        });
     }
 
     fn is_full(&self) -> bool {
         self.bytes.len() + size_of_val(&self.entries[..]) >= BATCH_BYTES
     }
 
-    fn each(&self, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    fn each(&self, visit: EachRow) -> Result<()> {
         let mut bytes = &self.bytes[..];
         let mut take = |length: usize| bytes.split_off(..length).unwrap_or_default();
-        self.entries.iter().try_for_each(|&Entry { key_length, image_length, is_expected, writer }| {
+        self.entries.iter().try_for_each(|&BatchedRow { key_length, image_length, is_expected, writer }| {
             visit(Row { key: take(key_length), image: image_length.map(&mut take), is_expected, writer, place: 0 })
         })
     }
@@ -55,16 +60,16 @@ impl Batch {
 pub(crate) fn read<T: SqlType>(
     mut decoder: RowDecoder<T>,
     fetch: impl FnOnce(Visit<T>) -> Result<()> + Send,
-    visit: &mut dyn FnMut(Row) -> Result<()>,
+    visit: EachRow,
 ) -> Result<()> {
     let (sender, receiver) = mpsc::sync_channel(WAITING_BATCHES);
-    let send = move |batch: Batch| sender.send(batch).map_err(|_| Kind::Stopped.error("the read has ended"));
+    let send = move |batch: RowBatch| sender.send(batch).map_err(|_| Kind::Stopped.error("the read has ended"));
     thread::scope(|scope| {
         let fetcher = scope.spawn(move || {
-            let mut batch = Batch::new();
+            let mut batch = RowBatch::new();
             fetch(&mut |values| {
                 batch.push(decoder.decode(values));
-                if batch.is_full() { send(std::mem::replace(&mut batch, Batch::new())) } else { Ok(()) }
+                if batch.is_full() { send(std::mem::replace(&mut batch, RowBatch::new())) } else { Ok(()) }
             })?;
             send(batch)
         });

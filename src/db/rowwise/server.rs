@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::ack_tokens::Published;
+use super::ack_tokens::Pending;
 use super::connection::{Connection, PlainRow, Sessions};
 use super::key_order::Division;
 use super::syntax::Syntax;
@@ -33,9 +33,9 @@ pub(crate) trait Server: Sized + 'static {
     /// Reads the server's clock, and begins no transaction.
     fn describe(&mut self, session: &Self::Session) -> Result<Self::Snapshot<'_>>;
     /// Skips whatever is locked, and leaves no transaction open. Returns how many rows it met.
-    fn acknowledge(session: &Self::Session, published: &Published<Type<Self>>) -> Result<u64>;
+    fn acknowledge(session: &Self::Session, pending: &Pending<Type<Self>>) -> Result<u64>;
     fn tracker_script(session: &Self::Session, connector: &str, change: TrackerChange) -> Result<String>;
-    /// Its error says what is left of the script's work.
+    /// The error says what is left of the script's work.
     fn run_script(session: &Self::Session, script: &str) -> Result<()>;
 }
 

@@ -23,8 +23,8 @@ use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
 use crate::source::advice::DryRun;
 use crate::source::{
-    Acknowledgement, ColumnOf, ConfigRow, Count, Extent, KeyRanges, Question, Read, Row, Rows, Snapshot, SnapshotInfo,
-    Stamp,
+    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, KeyRanges, Question, Read, Rows, Snapshot,
+    SnapshotInfo, Stamp,
 };
 
 /// For a server that does not tell plain users a table's size.
@@ -145,7 +145,7 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         Some(Box::new(TableRanges { server: &self.server, session: &self.sessions.main, table, order }))
     }
 
-    fn read(&mut self, table: &Table, read: Read, visit: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+    fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
         let _watched = self.server.begin_read(&self.sessions.main, table)?;
         let decoder = RowDecoder::<Type<S>>::new(table, read, self.max_event_bytes);
         let columns = decoder.columns.clone();
@@ -188,7 +188,7 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         self.server.is_bypassed(&self.sessions.main, table, expected)
     }
 
-    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()> {
         let statements = self.statements(table);
         if *rows == Rows::Tracked {
             let query = statements.select_tracker_entries("id");

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::ack_tokens::Published;
+use super::ack_tokens::Pending;
 use super::connection::{Connection, Sessions};
 use super::server::{Address, Server};
 use super::snapshot::SqlSnapshot;
@@ -61,8 +61,8 @@ impl<S: Server> Source for SqlSource<S> {
     }
 
     fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
-        let published = Published::new(table, how, ack_tokens, self.max_event_bytes);
-        self.with_session(|session| S::acknowledge(session, &published))
+        let pending = Pending::new(table, how, ack_tokens, self.max_event_bytes);
+        self.with_session(|session| S::acknowledge(session, &pending))
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! Invariant: every name and value is quoted, and an operator's SQL is enclosed.
 
-use super::{SqlType, joined};
+use super::{SqlType, joined, list};
 use crate::checkpoint::SnapshotPosition;
 use crate::checkpoint::load::END;
 use crate::config::{StampUnit, TableName, ident};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
+use crate::plan::dialect::Privilege;
 use crate::source::{Read, Rows, Stamp};
 
 const ALWAYS: &str = "1 = 1";
@@ -191,4 +192,24 @@ fn unit_bound(bound: Stamp, unit: StampUnit) -> String {
         StampUnit::Seconds => seconds.to_string(),
         StampUnit::Millis => (seconds * 1000).to_string(),
     }
+}
+
+/// `role` is quoted.
+pub(crate) fn grant<T: SqlType>(privilege: Privilege, table: &TableName, role: &str) -> String {
+    let granted = match privilege {
+        Privilege::UseSchema | Privilege::Select => "SELECT".to_owned(),
+        Privilege::SelectColumn(column) => format!("SELECT ({})", T::identifier(column)),
+        Privilege::UpdateColumn(column) => format!("UPDATE ({})", T::identifier(column)),
+        Privilege::Delete => "DELETE".to_owned(),
+    };
+    format!("GRANT {granted} ON {} TO {role}", qualified::<T>(table))
+}
+
+pub(crate) fn add_unique_key<T: SqlType>(table: &Table) -> String {
+    let key = list(table.key_columns().map(|column| T::identifier(&column.name)));
+    format!("ALTER TABLE {} ADD UNIQUE ({key})", qualified::<T>(&table.name))
+}
+
+pub(super) fn qualified<T: SqlType>(name: &TableName) -> String {
+    format!("{}.{}", T::identifier(&name.schema), T::identifier(&name.table))
 }

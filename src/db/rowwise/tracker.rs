@@ -1,21 +1,15 @@
 //! The names and the limit of a tracker that keeps each part of a key in a column. They are a format.
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use crate::config::TableName;
+use crate::db::catalogs::tracker_prefix;
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 
 /// As many as MySQL lets an index have.
 pub(crate) const KEY_PARTS: usize = 16;
 
-/// All of a connector's objects begin with it.
-pub(crate) fn prefix(connector: &str) -> String {
-    format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
-}
-
 pub(crate) fn table(connector: &str, schema: &str) -> TableName {
-    TableName { schema: schema.to_owned(), table: format!("{}_tracker", prefix(connector)) }
+    TableName { schema: schema.to_owned(), table: format!("{}_tracker", tracker_prefix(connector)) }
 }
 
 pub(crate) fn is_tracker(table: &str) -> bool {

@@ -12,12 +12,12 @@ use crate::source::Stamp;
 /// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows that have only left it.
 const MOST_DIGESTS: usize = 2_000_000;
 
-/// Both read the same rows. Their last column is the stamp, in seconds.
+/// Both functions run the same query. Its last column is the stamp, in seconds.
 pub(crate) fn oldest<T: SqlType>(
     in_snapshot: impl FnOnce(Visit<T>) -> Result<()>,
     uncommitted: impl FnOnce(Visit<T>) -> Result<()>,
 ) -> Result<Option<Stamp>> {
-    let mut comparison = Comparison::default();
+    let mut comparison = Digests::default();
     let seconds = |row: &[T::Value]| row.last().and_then(T::integer).unwrap_or(i64::MAX);
     in_snapshot(&mut |row| {
         comparison.seen(seconds(row), T::digest(row));
@@ -32,15 +32,17 @@ pub(crate) fn oldest<T: SqlType>(
 }
 
 #[derive(Default)]
-struct Comparison {
+struct Digests {
     digests: Vec<u64>,
     sums: BTreeMap<i64, u64>,
     oldest: Option<i64>,
 }
 
-impl Comparison {
+impl Digests {
     fn seen(&mut self, seconds: i64, digest: u64) {
-        self.digests.extend((self.digests.len() < MOST_DIGESTS).then_some(digest));
+        if self.digests.len() < MOST_DIGESTS {
+            self.digests.push(digest);
+        }
         self.add(seconds, digest.wrapping_neg());
     }
 

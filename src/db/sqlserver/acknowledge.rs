@@ -8,9 +8,8 @@ use super::quote::{identifier, qualified};
 use super::session::Session;
 use super::tracker;
 use super::values::types::MsType;
-use crate::db::rowwise::ack_tokens::Published;
 use crate::db::rowwise::syntax::flag;
-use crate::db::rowwise::{SqlType, list};
+use crate::db::rowwise::{Pending, SqlType, list};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;
@@ -19,19 +18,19 @@ use crate::source::Acknowledgement;
 const ROWS_A_STATEMENT: usize = 500;
 
 /// Returns how many rows it met.
-pub(super) fn run(session: &Session, published: &Published<MsType>) -> Result<u64> {
-    let statement = statement(published.table, published.how)?;
+pub(super) fn run(session: &Session, pending: &Pending<MsType>) -> Result<u64> {
+    let statement = statement(pending.table, pending.how)?;
     let touch = |ack_tokens: &[String]| {
-        if *published.how == Acknowledgement::DeleteTracked {
+        if *pending.how == Acknowledgement::DeleteTracked {
             let ids = ack_tokens.iter().filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?)));
             return session.run(&format!("{statement} AND id IN ({})", list(ids))).map(|()| ack_tokens.len());
         }
-        let keys = published.unchanged(session, ack_tokens, "")?;
-        session.run(&format!("{statement} AND {}", published.naming.condition(&keys))).map(|()| keys.len())
+        let keys = pending.unchanged(session, ack_tokens, "")?;
+        session.run(&format!("{statement} AND {}", pending.naming.condition(&keys))).map(|()| keys.len())
     };
     let mut met = 0;
     session.run("SET LOCK_TIMEOUT 1")?;
-    for ack_tokens in published.ack_tokens.chunks(ROWS_A_STATEMENT) {
+    for ack_tokens in pending.ack_tokens.chunks(ROWS_A_STATEMENT) {
         met += around_locks(session, ack_tokens, &touch)?;
     }
     session.run(super::session::GIVE_WAY)?;

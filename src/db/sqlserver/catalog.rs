@@ -10,14 +10,15 @@ use super::dialect::DIALECT;
 use super::listing::{Listed, Listing};
 use super::objects::{self, Object, Sort};
 use super::quote::{enclosed, literal, qualified};
-use super::server::Server;
+use super::server::Description;
 use super::session::Session;
 use super::syntax::Zone;
 use super::tracker;
 use super::values::moment::offset_text;
 use super::values::types::MsType;
 use crate::config::TableName;
-use crate::error::{Kind, Result};
+use crate::db::catalogs::{self, unknown_zone};
+use crate::error::Result;
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationKind, Storage};
@@ -30,7 +31,7 @@ pub(super) struct Native {
     /// The tables with a trigger that names a key's columns outright, and so fails once one is renamed.
     pub(super) brittle_triggers: BTreeSet<TableName>,
     pub(super) memory_optimized: BTreeSet<TableName>,
-    /// For each table, view and query of which something is.
+    /// For each table, view and query of which something is hidden.
     pub(super) hidden: BTreeMap<TableName, Hidden>,
 }
 
@@ -40,9 +41,9 @@ impl Native {
     }
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct CatalogReader<'a> {
     pub(super) session: &'a Session,
-    pub(super) server: &'a Server,
+    pub(super) server: &'a Description,
     pub(super) connector: &'a str,
     pub(super) entries: &'a [TableEntry],
     pub(super) visible: &'a BTreeMap<TableName, Object>,
@@ -50,7 +51,7 @@ pub(super) struct Reader<'a> {
     pub(super) survey: &'a Survey,
 }
 
-impl Reader<'_> {
+impl CatalogReader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
         let mut catalog = Catalog {
@@ -126,7 +127,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Notes its type in the catalog. When the server's clock changes its offset, the marks of local stamps are void.
+    /// Notes the column's type in the catalog. When the server's clock changes its offset, the marks of local stamps are void.
     fn attribute(&self, name: &str, id: i32, ms_type: &MsType, catalog: &mut Catalog) -> Attribute {
         catalog.types.entry(ms_type.id()).or_insert_with(|| Arc::new(ms_type.data_type()));
         let is_methods = self.entries.iter().any(|entry| entry.needs.column.as_ref().is_some_and(|it| it.name == name));
@@ -143,10 +144,9 @@ impl Reader<'_> {
             let filters = filters.join("\n");
             hidden.insert(name.clone(), self.survey.hidden(Some(listed.object.id), None, Some(&filters), user));
         }
-        for TableEntry { settings, .. } in self.entries {
-            if let (Some(name), Some(query)) = (settings.name.exact(), settings.query.as_deref()) {
-                hidden.insert(name.clone(), self.survey.hidden(None, Some(query), settings.filter.as_deref(), user));
-            }
+        for (entry, name, query) in catalogs::queries(self.entries) {
+            let filter = entry.settings.filter.as_deref();
+            hidden.insert(name.clone(), self.survey.hidden(None, Some(query), filter, user));
         }
         hidden.retain(|_, hidden| *hidden != Hidden::default());
         hidden
@@ -189,8 +189,7 @@ impl Reader<'_> {
     }
 
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
-        for entry in self.entries {
-            let Some((name, query)) = entry.settings.name.exact().zip(entry.settings.query.as_ref()) else { continue };
+        for (entry, name, query) in catalogs::queries(self.entries) {
             let columns = enclosed(query)
                 .and_then(|query| Ok(self.session.describe(&format!("SELECT TOP (0) * FROM {query} t"))?));
             let columns = columns.map_err(|error| entry.in_table(name, error.about("`query`")))?;
@@ -202,16 +201,12 @@ impl Reader<'_> {
     }
 
     fn check_zones(&self) -> Result<()> {
-        let zones: BTreeMap<_, _> =
-            self.entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry))).collect();
-        for (zone, entry) in zones.into_iter().filter(|(zone, _)| matches!(Zone::parse(zone), Zone::Named(_))) {
+        const REMEDY: &str = "write an offset such as \"+02:00\", or a name from sys.time_zone_info";
+        let zones = catalogs::zones(self.entries).into_iter();
+        for (zone, entry) in zones.filter(|(zone, _)| matches!(Zone::parse(zone), Zone::Named(_))) {
             match self.session.run(&format!("SELECT SYSUTCDATETIME() AT TIME ZONE {}", literal(zone))) {
                 Err(failure) if !failure.error.kind.is_transient() => {
-                    return Err(entry.in_entry(Kind::Config.error(format!(
-                        "{}: the server does not know the timezone {zone:?}; write an offset such as \"+02:00\", \
-                         or a name from sys.time_zone_info",
-                        entry.settings.name
-                    ))));
+                    return Err(unknown_zone(entry, "the server", zone, REMEDY));
                 }
                 asked => asked?,
             }
@@ -220,7 +215,7 @@ impl Reader<'_> {
     }
 }
 
-/// On a whole table.
+/// Our permissions on a whole table.
 struct Rights {
     select: bool,
     delete: bool,

@@ -10,8 +10,7 @@ use super::session::Session;
 use super::snapshot::SqlServerSnapshot;
 use super::values::types::MsType;
 use super::{Address, PRODUCT, acknowledge, tracker};
-use crate::db::rowwise::ack_tokens::Published;
-use crate::db::rowwise::server::Server;
+use crate::db::rowwise::{Pending, Server};
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::source::advice::{Facts, TrackerChange};
@@ -45,8 +44,8 @@ impl Server for SqlServer {
         SqlServerSnapshot::new(self, session)
     }
 
-    fn acknowledge(session: &Session, published: &Published<MsType>) -> Result<u64> {
-        acknowledge::run(session, published)
+    fn acknowledge(session: &Session, pending: &Pending<MsType>) -> Result<u64> {
+        acknowledge::run(session, pending)
     }
 
     fn tracker_script(session: &Session, connector: &str, change: TrackerChange) -> Result<String> {

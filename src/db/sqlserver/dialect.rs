@@ -1,20 +1,21 @@
 //! What planning asks of SQL Server. Pure.
 
 use super::catalog::Native;
-use super::quote::{identifier, qualified};
+use super::quote::identifier;
 use super::values::mapping::Mapping;
 use super::values::types::{Family, MsType};
 use super::write::POSITIONS;
 use super::{PRODUCT, tracker};
 use crate::config::{TableName, Types, ident};
+use crate::db::rowwise::SqlType;
+use crate::db::rowwise::syntax::{add_unique_key, grant};
 use crate::db::rowwise::tracker::is_tracker;
-use crate::db::rowwise::{SqlType, list};
 use crate::error::{Kind, Result};
 use crate::event::source_block::SourceBlock;
 use crate::plan::Table;
 use crate::plan::catalog::{Catalog, Relation};
 use crate::plan::column::{AvroType, Conversion, DataType};
-use crate::plan::dialect::{Dialect, Privilege, Remedy, Tracker};
+use crate::plan::dialect::{Dialect, Remedy, Tracker};
 
 #[derive(Debug)]
 pub(super) struct SqlServerDialect;
@@ -99,31 +100,19 @@ impl Dialect for SqlServerDialect {
 
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
-            Remedy::Grant { privilege, table, role } => {
-                let (granted, column) = match privilege {
-                    Privilege::UseSchema | Privilege::Select => ("SELECT", None),
-                    Privilege::SelectColumn(column) => ("SELECT", Some(column)),
-                    Privilege::UpdateColumn(column) => ("UPDATE", Some(column)),
-                    Privilege::Delete => ("DELETE", None),
-                };
-                let column = column.map(|column| format!(" ({})", identifier(column))).unwrap_or_default();
-                format!("GRANT {granted}{column} ON {} TO {}", qualified(table), identifier(role))
-            }
+            Remedy::Grant { privilege, table, role } => grant::<MsType>(privilege, table, &identifier(role)),
             // Nobody is exempt from a policy.
             Remedy::BypassRowSecurity { .. } => "ALTER SECURITY POLICY <its policy> WITH (STATE = OFF)".to_owned(),
             Remedy::GiveSnapshots { .. } => "ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON".to_owned(),
-            Remedy::AddUniqueIndex { table } => {
-                let key = list(table.key_columns().map(|column| identifier(&column.name)));
-                format!("ALTER TABLE {} ADD UNIQUE ({key})", qualified(&table.name))
-            }
+            Remedy::AddUniqueIndex { table } => add_unique_key::<MsType>(table),
         }
     }
 }
 
-/// The tracker and an outbox's receipts keep a key as text, which would find no `sql_variant` of another type.
+/// The tracker and an outbox's ack tokens keep a key as text, which would find no `sql_variant` of another type.
 fn check_key_can_be_named(table: &Table) -> Result<()> {
-    let naming = if table.entry.needs.is_outbox { 1 } else { usize::MAX };
-    let variant = table.key_columns().take(naming).find(|it| MsType::of(&it.data_type).family == Family::Variant);
+    let mut columns = table.naming_fields().iter().map(|&field| &table.row.columns[field]);
+    let variant = columns.find(|it| MsType::of(&it.data_type).family == Family::Variant);
     let Some(column) = variant else { return Ok(()) };
     Err(Kind::Config.error(format!(
         "column {} is a sql_variant, by which its method cannot find a row; give it one type, or use another method",

@@ -10,7 +10,7 @@ use super::dialect::DIALECT;
 use super::objects::{self, Column, Index, Object, ObjectId, Sort, is_among};
 use super::session::Session;
 use crate::config::TableName;
-use crate::db::rowwise::key_order::ROWS_A_SHORT_STATEMENT;
+use crate::db::rowwise::ROWS_A_SHORT_STATEMENT;
 use crate::error::{Error, Kind, Result};
 use crate::plan::TableEntry;
 use crate::plan::dialect::Dialect;
@@ -91,7 +91,7 @@ fn changed(name: &TableName) -> Error {
 }
 
 impl Listed {
-    /// It differs when rows may have changed without being written. The columns have versions of their own.
+    /// The version differs when rows may have changed without being written. The columns have versions of their own.
     pub(super) fn version(&self) -> String {
         if self.object.is_view { self.object.modified.clone() } else { format!("{:?}", self.storage.partitions) }
     }

@@ -32,7 +32,7 @@ use address::Address;
 use database::SqlServer;
 use write::SqlServerTarget;
 
-use super::rowwise::source::SqlSource;
+use super::rowwise::SqlSource;
 use super::{Backend, Endpoint, Limits, Opener};
 use crate::source::advice::Database;
 use crate::target::{Settings, Target};

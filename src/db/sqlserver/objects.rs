@@ -49,7 +49,7 @@ pub(super) struct Index {
     pub(super) is_primary: bool,
     /// The table's rows are stored in its order.
     pub(super) is_clustered: bool,
-    /// It holds all rows apart, and now.
+    /// The index is unique, and has no filter.
     pub(super) is_unique: bool,
     pub(super) columns: Vec<i32>,
 }
@@ -90,7 +90,7 @@ pub(super) fn is_among(column: &str, ids: &[ObjectId]) -> String {
     if ids.is_empty() { "1 = 0".to_owned() } else { format!("{column} IN ({})", list(ids.iter().map(i32::to_string))) }
 }
 
-/// All that the user has some permission on.
+/// All tables and views that the user has some permission on.
 pub(super) fn all(session: &Session) -> Result<BTreeMap<TableName, Object>> {
     matching(session, "o.is_ms_shipped = 0")
 }
@@ -99,7 +99,7 @@ pub(super) fn among(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<Tabl
     matching(session, &is_among("o.object_id", ids))
 }
 
-/// It takes no locks, or any uncommitted `CREATE TABLE` would hold it up.
+/// The query takes no locks, or any uncommitted `CREATE TABLE` would hold it up.
 fn matching(session: &Session, condition: &str) -> Result<BTreeMap<TableName, Object>> {
     const SORT_OF_A_TABLE: &str = "
         CASE WHEN temporal_type = 1 OR ledger_type = 1 OR is_dropped_ledger_table = 1 THEN 'History'
@@ -150,7 +150,7 @@ pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
     ))?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
-        // These share their base with other types. An alias has its name only for those who may use it.
+        // These types share their base with other types. An alias has its name only for those who may use it.
         let is_own = |name: &String| ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str());
         let type_name = row.type_name.filter(is_own).or(row.base_name).unwrap_or_default();
         tables.entry(row.object).or_default().push(Column {
@@ -185,7 +185,7 @@ pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
     Ok(tables)
 }
 
-/// Those of these details. `objects` are all that the user sees.
+/// The foreign keys of these details. `objects` are all that the user sees.
 pub(super) fn foreign_keys(
     session: &Session,
     objects: &BTreeMap<TableName, Object>,

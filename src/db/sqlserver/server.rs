@@ -19,7 +19,7 @@ const SNAPSHOTS_ARE_OFF: u8 = 0;
 const AZURE_EDITIONS: [u8; 2] = [5, 8];
 
 /// `tempdb` is made anew at each start.
-const FACTS: &str = "
+const DATABASE_ROW: &str = "
     SELECT d.name, CAST(SERVERPROPERTY('ServerName') AS nvarchar(256)), d.create_date,
            (SELECT create_date FROM sys.databases WHERE name = 'tempdb'),
            d.snapshot_isolation_state,
@@ -30,7 +30,7 @@ const FACTS: &str = "
     FROM sys.databases d WHERE d.name = DB_NAME()";
 
 #[derive(Deserialize)]
-struct Facts {
+struct DatabaseRow {
     database: String,
     server: Option<String>,
     created: Option<String>,
@@ -44,7 +44,7 @@ struct Facts {
     replica: Option<String>,
 }
 
-pub(super) struct Server {
+pub(super) struct Description {
     history: History,
     pub(super) info: SnapshotInfo,
     pub(super) offsets: Offsets,
@@ -61,8 +61,8 @@ pub(super) fn clock(session: &Session) -> Result<Stamp> {
 }
 
 /// `offsets` are those of the last description.
-pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<Server> {
-    let facts: Facts = session.row(FACTS)?;
+pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<Description> {
+    let facts: DatabaseRow = session.row(DATABASE_ROW)?;
     let clock = clock(session)?;
     facts.check().map_err(|problem| Kind::Fatal.error(format!("{}: {problem}", session.address.server())))?;
     let standby = facts.updateability.as_deref() == Some("READ_ONLY");
@@ -85,7 +85,7 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<Se
         writes: BTreeMap::new(),
         timeline: Arc::new(history.clone()),
     };
-    Ok(Server { history, info, offsets: Offsets::after(offsets, facts.offset, clock), user: facts.user })
+    Ok(Description { history, info, offsets: Offsets::after(offsets, facts.offset, clock), user: facts.user })
 }
 
 /// Azure SQL Database does not list `tempdb`. It is empty if the user may not see the server's state either.
@@ -100,7 +100,7 @@ fn start_without_tempdb(session: &Session) -> Result<String> {
     Ok(session.server_started.get_or_init(|| started).clone())
 }
 
-impl Facts {
+impl DatabaseRow {
     fn check(&self) -> Result<(), String> {
         if self.snapshot_state == SNAPSHOTS_ARE_OFF {
             return Err(format!(
@@ -112,7 +112,7 @@ impl Facts {
     }
 }
 
-impl Server {
+impl Description {
     pub(super) fn note_lowest_open_version(&mut self, session: &Session) -> Result<()> {
         let bytes: String = session.value("SELECT MIN_ACTIVE_ROWVERSION()")?;
         let version = u64::from_str_radix(bytes.trim_start_matches("0x"), 16).map_err(|_| session.unexpected())?;
@@ -130,7 +130,7 @@ mod tests {
     #[test]
     fn a_database_without_snapshots_gets_its_statement() {
         let facts = |state| json!(["Shop", "db", null, null, state, "READ_WRITE", 0, "reader", 3, null, null]);
-        let check = |state| serde_json::from_value::<Facts>(facts(state)).unwrap().check();
+        let check = |state| serde_json::from_value::<DatabaseRow>(facts(state)).unwrap().check();
         assert!(check(0).unwrap_err().ends_with("run ALTER DATABASE [Shop] SET ALLOW_SNAPSHOT_ISOLATION ON"));
         assert_eq!(check(1), Ok(()));
     }

@@ -20,8 +20,7 @@ use super::lookout::{Reader, SqlServerLookout};
 use super::values::types::MsType;
 use super::values::{Value, spelling};
 use crate::db::patience::Patience;
-use crate::db::rowwise::Visit;
-use crate::db::rowwise::connection::Connection;
+use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::error::{Error, Kind, Result};
 

@@ -7,23 +7,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
-use super::catalog::Reader;
+use super::catalog::CatalogReader;
 use super::concealment::{Reads, Survey};
 use super::database::SqlServer;
 use super::equality::Classes;
 use super::listing::{self, Listed, Listing};
 use super::lookout::{self, SqlServerLookout};
 use super::quote::qualified;
-use super::server::{self, Server};
+use super::server::{self, Description};
 use super::session::Session;
 use super::syntax::{SqlServerSyntax, any_number};
 use super::{acknowledge, objects, tracker};
 use crate::config::TableName;
-use crate::db::rowwise::connection::{Connection, Sessions};
 use crate::db::rowwise::failure::Cause;
-use crate::db::rowwise::key_order::Division;
-use crate::db::rowwise::server::{CatalogRequest, ServerSnapshot};
 use crate::db::rowwise::syntax::{Statements, Syntax};
+use crate::db::rowwise::{CatalogRequest, Connection, Division, ServerSnapshot, Sessions};
 use crate::db::watch::Watched;
 use crate::error::{Kind, Result};
 use crate::failpoint;
@@ -34,7 +32,7 @@ use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp
 
 pub(super) struct SqlServerSnapshot<'a> {
     database: &'a mut SqlServer,
-    server: Server,
+    server: Description,
     listing: Listing,
     omissions: Vec<String>,
     /// What the catalog's reads may reach, and what was hidden of that.
@@ -104,7 +102,8 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         let Self { server, listing, .. } = self;
         let reads = Reads::new(listing.0.iter().map(|(name, listed)| (name, &listed.object)), entries);
         let survey = reads.survey(session, &server.user)?;
-        let catalog = Reader { session, server, connector, entries, visible, listing, survey: &survey }.read()?;
+        let catalog =
+            CatalogReader { session, server, connector, entries, visible, listing, survey: &survey }.read()?;
         self.surveyed = Some((reads, survey));
         failpoint::pass("before-locks");
         if goes_by_versions(&catalog, entries) {

@@ -8,7 +8,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::catalog::Native;
 use super::objects::{self, ObjectId};
@@ -16,8 +15,9 @@ use super::quote::{collate, identifier, literal, qualified};
 use super::session::Session;
 use super::values::types::{Family, MsType};
 use crate::config::TableName;
+use crate::db::catalogs::{members, tracker_function, tracker_prefix};
 pub(super) use crate::db::rowwise::tracker::table;
-use crate::db::rowwise::tracker::{KEY_PARTS, check_key, prefix};
+use crate::db::rowwise::tracker::{KEY_PARTS, check_key};
 use crate::db::rowwise::{SqlType, joined, list};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
@@ -38,18 +38,17 @@ pub(super) struct Trigger {
     pub(super) table: ObjectId,
     pub(super) is_disabled: bool,
     pub(super) modified: Option<String>,
-    /// It has no [`STAND_IN`].
+    /// The trigger's body has no [`STAND_IN`].
     pub(super) is_brittle: bool,
 }
 
 pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Tracker {
     let key: String = kept_key(tracked).map(|part| format!("\0{part}")).collect();
-    let function = format!("{}_v1_{:016x}", prefix(connector), xxh3_64((tracked.label.clone() + &key).as_bytes()));
-    let mut members = tracked.source.relation.iter().flat_map(|relation| &relation.members);
+    let function = tracker_function(connector, &(tracked.label.clone() + &key));
     let table = table(connector, &tracked.name.schema);
     Tracker {
         usable: Native::of(catalog).trackers.contains(&table) && tracked.key_fields().len() <= KEY_PARTS,
-        triggered: members.any(|member| member.trackers.contains(&function)),
+        triggered: members(tracked).any(|member| member.trackers.contains(&function)),
         // Bulk loads, truncation and switched partitions fire no trigger.
         can_be_bypassed: true,
         table,
@@ -128,7 +127,7 @@ pub(super) fn triggers(session: &Session, connector: &str, tables: &[ObjectId]) 
          FROM sys.triggers WHERE {} ORDER BY name",
         objects::is_among("parent_id", tables)
     ))?;
-    all.retain(|trigger| trigger.name.starts_with(&prefix(connector)));
+    all.retain(|trigger| trigger.name.starts_with(&tracker_prefix(connector)));
     Ok(all)
 }
 

@@ -4,7 +4,8 @@
 //! type later becomes. The spelling is a format.
 
 use crate::db::mysql::quote::identifier;
-use crate::db::mysql::values::original::stored_bytes;
+use crate::db::mysql::values::labels::has_unclear_labels;
+use crate::db::mysql::values::original::{self, stored_bytes};
 use crate::db::mysql::values::types::{Family, MyType};
 
 /// `row` is `OLD` or `NEW`.
@@ -16,11 +17,11 @@ pub(super) fn kept(column: &str, my_type: &MyType, row: &str) -> String {
         Family::Timestamp => format!("CONCAT(UNIX_TIMESTAMP({value}))"),
         Family::Binary | Family::Geometry => value,
         // An index finds only one of the numbers that have a text.
-        _ if my_type.has_unclear_labels() => {
+        _ if has_unclear_labels(my_type) => {
             format!(
                 "CONCAT({}, x'20', {})",
                 stored_bytes(&format!("CAST({value} + 0 AS UNSIGNED)")),
-                my_type.sent(&value)
+                original::sent(my_type, &value)
             )
         }
         _ => match my_type.lossy_character_set() {
@@ -48,7 +49,7 @@ pub(super) fn restored(part: &str, my_type: &MyType) -> String {
             format!("IF({seconds} = 0, CAST('0000-00-00' AS DATETIME(6)), FROM_UNIXTIME({seconds}))")
         }
         Family::Binary | Family::Geometry => part.to_owned(),
-        Family::Text if my_type.has_unclear_labels() => format!("CAST(SUBSTRING_INDEX({part}, x'20', 1) AS UNSIGNED)"),
+        Family::Text if has_unclear_labels(my_type) => format!("CAST(SUBSTRING_INDEX({part}, x'20', 1) AS UNSIGNED)"),
         Family::Text | Family::Json | Family::Other => {
             let Some((name, collation)) = my_type.character_set().zip(my_type.collation.as_ref()) else { return text };
             let text = if my_type.lossy_character_set().is_some() { part } else { &text };
@@ -59,9 +60,9 @@ pub(super) fn restored(part: &str, my_type: &MyType) -> String {
 
 /// The value as the server would send it from the table.
 pub(super) fn sent(part: &str, my_type: &MyType) -> String {
-    if my_type.has_unclear_labels() {
+    if has_unclear_labels(my_type) {
         format!("SUBSTRING({part}, LOCATE(x'20', {part}) + 1)")
     } else {
-        my_type.sent(&format!("({})", restored(part, my_type)))
+        original::sent(my_type, &format!("({})", restored(part, my_type)))
     }
 }

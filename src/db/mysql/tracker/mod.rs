@@ -10,15 +10,14 @@ pub(super) mod script;
 
 use std::collections::BTreeSet;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::catalog::Native;
 use super::quote::{identifier, joined, list, literal, qualified};
 use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
+use crate::db::catalogs::{members, tracker_function, tracker_prefix};
 use crate::db::rowwise::SqlType;
-use crate::db::rowwise::tracker::{KEY_PARTS, is_tracker, prefix, table};
+use crate::db::rowwise::tracker::{KEY_PARTS, is_tracker, table};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::Catalog;
@@ -41,10 +40,13 @@ pub(super) struct Trigger {
 
 /// Only those who may create a table's triggers see them, so this function looks with its definer's rights.
 fn lister(connector: &str, default_schema: &str) -> String {
-    qualified(&TableName { schema: default_schema.to_owned(), table: format!("{}_triggers", prefix(connector)) })
+    qualified(&TableName {
+        schema: default_schema.to_owned(),
+        table: format!("{}_triggers", tracker_prefix(connector)),
+    })
 }
 
-/// A table of its own, since the tracker's may be what has failed.
+/// Lapses have a table of their own, since the tracker's may be what has failed.
 fn lapses(tracker: &TableName) -> String {
     qualified(&TableName { schema: tracker.schema.clone(), table: tracker.table.replace("_tracker", "_lapses") })
 }
@@ -60,7 +62,7 @@ fn function_of(trigger: &str) -> &str {
 
 /// The names of the connector's triggers on the table.
 fn installed(tracked: &Table) -> impl Iterator<Item = &String> {
-    tracked.source.relation.iter().flat_map(|relation| &relation.members).flat_map(|member| &member.trackers)
+    members(tracked).flat_map(|member| &member.trackers)
 }
 
 fn has_all(tracked: &Table, function: &str, endings: &[&str]) -> bool {
@@ -70,7 +72,7 @@ fn has_all(tracked: &Table, function: &str, endings: &[&str]) -> bool {
 pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Tracker {
     let kept = tracked.key_columns().map(|column| keys::kept(&column.name, &MyType::of(&column.data_type), ""));
     let definition = joined(std::iter::once(tracked.label.clone()).chain(kept), "\0");
-    let function = format!("{}_v1_{:016x}", prefix(connector), xxh3_64(definition.as_bytes()));
+    let function = tracker_function(connector, &definition);
     let has = |endings: &[&str]| has_all(tracked, &function, endings);
     Tracker {
         table: table(connector, &Native::of(catalog).default_schema),
@@ -133,7 +135,7 @@ fn listing(connector: &str, databases: &[Option<&str>]) -> String {
             "SELECT CONCAT_WS(' ', TRIGGER_NAME, HEX(EVENT_OBJECT_SCHEMA), HEX(EVENT_OBJECT_TABLE), UNIX_TIMESTAMP(CREATED)) AS line\n    \
              FROM information_schema.TRIGGERS WHERE {}LEFT(TRIGGER_NAME, 19) = '{}'",
             database.map(|name| format!("EVENT_OBJECT_SCHEMA = {} AND ", literal(name))).unwrap_or_default(),
-            prefix(connector)
+            tracker_prefix(connector)
         )
     };
     format!(
@@ -155,7 +157,7 @@ fn parse(listed: Option<String>) -> Vec<Trigger> {
     listed.unwrap_or_default().split(',').filter_map(trigger).collect()
 }
 
-/// None, if the function is missing or its definer is.
+/// The triggers that the lister function names: none, if it or its definer is missing.
 fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     match session.row(&format!("SELECT {}()", lister(connector, &session.address.login.database))) {
         Err(failure) if failure.is_denied_or_missing() || failure.number() == 1449 => Ok(Vec::new()),
@@ -163,7 +165,7 @@ fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     }
 }
 
-/// With their lapses, so it must be asked in the snapshot. Triggers whose lapses cannot be read are left out.
+/// The triggers with their lapses, which must be read in the snapshot. Triggers whose lapses cannot be read are left out.
 pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     let mut triggers = listed(session, connector)?;
     let can_lapse = |trigger: &Trigger| ENDINGS.iter().any(|ending| trigger.name.ends_with(ending));

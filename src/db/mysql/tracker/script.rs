@@ -8,11 +8,12 @@ use std::collections::BTreeSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ENDINGS, Trigger, keys, lapses, listed, lister, listing, parse};
+use crate::db::catalogs::tracker_prefix;
 use crate::db::mysql::quote::{account, identifier, list, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::SqlType;
-use crate::db::rowwise::tracker::{KEY_PARTS, check_key, prefix, table};
+use crate::db::rowwise::tracker::{KEY_PARTS, check_key, table};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::dialect::Tracker;
@@ -28,7 +29,7 @@ const AFTER_COMPOUND: &str = " //\nDELIMITER ;";
 
 /// Two connectors of one name, in two databases of one server, do not share it.
 fn own_account(connector: &str, default_schema: &str) -> String {
-    format!("{}_{:08x}@localhost", prefix(connector), xxh3_64(default_schema.as_bytes()) >> 32)
+    format!("{}_{:08x}@localhost", tracker_prefix(connector), xxh3_64(default_schema.as_bytes()) >> 32)
 }
 
 /// A script as the server itself takes it.

@@ -158,12 +158,12 @@ fn put_decimal(out: &mut Vec<u8>, text: &[u8], scale: u8) -> Result<(), Unfit> {
 
 /// The server stores the reference system's number, and then well-known binary with its least significant bytes first.
 fn put_geometry(out: &mut Vec<u8>, stored: &[u8], is_point: bool) -> Option<()> {
-    let (system, shape) = stored.split_first_chunk()?;
+    let (system, wkb) = stored.split_first_chunk()?;
     if is_point {
-        out.extend_from_slice(shape.get(5..21)?);
+        out.extend_from_slice(wkb.get(5..21)?);
         out.push(PRESENT);
     }
-    avro::put_bytes(out, shape);
+    avro::put_bytes(out, wkb);
     match i32::from_le_bytes(*system) {
         0 => out.push(NULL),
         system => avro::put_some_long(out, system.into()),

@@ -70,7 +70,7 @@ fn marked(column: &MyType, codec: &Codec, bytes: &[u8]) -> Option<Inexact<Value>
     Some(own(sent.original(column)?, (!is_spelt).then(|| sent.text.into())))
 }
 
-/// A string in JSON stands in for it.
+/// A JSON string stands in for a text that is no JSON.
 fn unless_json(bytes: &[u8]) -> Option<Inexact<Value>> {
     if serde_json::from_slice::<IgnoredAny>(bytes).is_ok() {
         return None;

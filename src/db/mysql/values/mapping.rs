@@ -5,10 +5,13 @@
 use serde_json::{Value, json};
 
 use super::codec::Codec;
+use super::labels::labels;
 use super::types::{Family, MyType};
 use crate::config::TimePrecision::{self, Micros, Millis};
 use crate::config::Types;
-use crate::db::avro_types::{connect, connect_decimal, named, temporal, with_parameters};
+use crate::db::avro_types::{
+    connect, connect_decimal, date, decimal, int16, json_text, named, temporal, with_parameters,
+};
 use crate::plan::column::{AvroType, Conversion};
 
 pub(crate) struct Mapping {
@@ -44,29 +47,26 @@ fn signed_bytes(bytes: u8, column: &MyType) -> u8 {
 }
 
 fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
-    let decimal =
-        |digits, scale| json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale});
-    let nested = || json!({"type": "string", "connect.name": "io.debezium.data.Json"});
     match column.family {
         Family::Integer { bytes } => match signed_bytes(bytes, column) {
-            ..=2 => (Codec::Integer, json!({"type": "int", "connect.type": "int16"})),
+            ..=2 => (Codec::Integer, int16()),
             3..=4 => (Codec::Integer, json!("int")),
             5..=8 => (Codec::Integer, json!("long")),
             9.. => (Codec::Decimal { scale: 0 }, decimal(20, 0)),
         },
-        Family::Decimal => (Codec::Decimal { scale: column.scale }, decimal(column.length, column.scale)),
+        Family::Decimal => (Codec::Decimal { scale: column.scale }, decimal(column.length.into(), column.scale.into())),
         Family::Float => (Codec::Float, json!("float")),
         Family::Double => (Codec::Double, json!("double")),
         Family::Bit if column.length == 1 => (Codec::Bit, json!("boolean")),
         Family::Bit => (Codec::Spelled(column.clone(), None), json!("string")),
         Family::Year => (Codec::Integer, json!("int")),
-        Family::Date => (Codec::Date, json!({"type": "int", "logicalType": "date"})),
+        Family::Date => (Codec::Date, date()),
         // Avro's own types for a time end at 24:00.
         Family::Time => (Codec::Duration, json!({"type": "long", "connect.name": "io.debezium.time.MicroDuration"})),
         Family::DateTime => (Codec::Instant(precision), temporal("timestamp", precision)),
         Family::Timestamp => (Codec::Instant(precision), temporal("timestamptz", precision)),
-        Family::Json => (Codec::Text, nested()),
-        Family::Text if column.is_json_text => (Codec::JsonText, nested()),
+        Family::Json => (Codec::Text, json_text()),
+        Family::Text if column.is_json_text => (Codec::JsonText, json_text()),
         Family::Text | Family::Other => (Codec::Text, json!("string")),
         Family::Binary | Family::Geometry => (Codec::Bytes, json!("bytes")),
     }
@@ -75,7 +75,7 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
 /// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its `connect`.
 fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     let allowed =
-        || json!({"allowed": column.labels().iter().map(|it| it.replace(',', "\\,")).collect::<Vec<_>>().join(",")});
+        || json!({"allowed": labels(column).iter().map(|it| it.replace(',', "\\,")).collect::<Vec<_>>().join(",")});
     match (column.family, precision) {
         (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => {
             (Codec::Integer, json!({"type": "int", "connect.type": "int8"}))
@@ -116,12 +116,12 @@ fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
 fn geometry(is_point: bool) -> Value {
     let optional = |name: &str, wire: &str| json!({"name": name, "type": ["null", wire], "default": null});
     let coordinate = |name: &str| json!({"name": name, "type": "double"});
-    let (name, doc, fields) = match is_point {
-        true => {
-            let fields = json!([coordinate("x"), coordinate("y"), optional("wkb", "bytes"), optional("srid", "int")]);
-            ("Point", "Geometry (POINT)", fields)
-        }
-        false => ("Geometry", "Geometry", json!([{"name": "wkb", "type": "bytes"}, optional("srid", "int")])),
+    let (name, doc, fields) = if is_point {
+        let fields = json!([coordinate("x"), coordinate("y"), optional("wkb", "bytes"), optional("srid", "int")]);
+        ("Point", "Geometry (POINT)", fields)
+    } else {
+        let fields = json!([{"name": "wkb", "type": "bytes"}, optional("srid", "int")]);
+        ("Geometry", "Geometry", fields)
     };
     json!({
         "type": "record", "name": name, "namespace": "io.debezium.data.geometry", "fields": fields,

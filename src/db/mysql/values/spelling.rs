@@ -7,9 +7,9 @@ use std::borrow::Cow;
 use mysql_async::Value;
 
 use super::codec::{bits, utf8};
-use super::document;
 use super::original::{self, MARK, Sent, stored_bytes};
 use super::types::{Family, MyType};
+use super::{document, labels};
 use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
 use crate::event::unfit::Unfit;
 
@@ -69,7 +69,7 @@ pub(crate) fn sql(column: &MyType, text: &str) -> Option<String> {
         }
         Family::Bit => is_made_of(text, "01").then(|| format!("b'{text}'")),
         Family::Binary | Family::Geometry => Some(bytes_literal(&hex::decode(text.strip_prefix("0x")?).ok()?)),
-        Family::Text => Some(column.spelt_in_sql(text).unwrap_or_else(|| literal(text))),
+        Family::Text => Some(original::spelt_in_sql(column, text).unwrap_or_else(|| literal(text))),
         Family::Json => {
             let (original, text) = original::of_document(text);
             Some(document::in_sql(original, text))
@@ -85,7 +85,7 @@ pub(crate) fn is_exactly(columns: &[(&str, &MyType)], values: &[String]) -> Stri
         match column.family {
             Family::Text if value.parse::<u64>().is_ok() => format!("CAST({name} + 0 AS UNSIGNED) <=> {value}"),
             Family::Text => {
-                let is_ordinary = column.is_odd(&name).map(|is_odd| format!(" AND ({is_odd}) IS NOT TRUE"));
+                let is_ordinary = labels::is_odd(column, &name).map(|is_odd| format!(" AND ({is_odd}) IS NOT TRUE"));
                 let [stored, wanted] = [&name, value].map(|text| as_bytes(column, text));
                 format!("{name} <=> {value} AND {stored} <=> {wanted}{}", is_ordinary.unwrap_or_default())
             }

@@ -1,11 +1,20 @@
 //! A column's type, from the catalog or from a statement's description. Pure.
 
-use mysql_async::Column;
+use std::borrow::Cow;
+
 use mysql_async::consts::{ColumnFlags, ColumnType};
+use mysql_async::{Column, Value};
 use serde::{Deserialize, Serialize};
 
+use super::codec::Codec;
+use super::digest::digest;
+use super::mapping::Mapping;
+use super::{inexact, original, spelling};
+use crate::db::mysql::quote::identifier;
+use crate::db::rowwise::{Inexact, Selection, SqlType};
+use crate::event::unfit::Unfit;
 use crate::opaque::Opaque;
-use crate::plan::column::{DataType, Forms, StampKind};
+use crate::plan::column::{Conversion, DataType, Forms, StampKind};
 
 /// The collations that hold no two texts equal.
 pub(crate) const MYSQL_EXACT: &str = "utf8mb4_0900_bin";
@@ -71,12 +80,12 @@ impl MyType {
             is_unsigned: family != Family::Text && declared.contains(" unsigned"),
             length: first,
             scale: scale.try_into().unwrap_or(0),
-            collation: collation.filter(|_| family == Family::Text).map(str::to_owned),
+            collation: if family == Family::Text { collation.map(str::to_owned) } else { None },
             ..Self::default()
         }
     }
 
-    /// Of a query's column.
+    /// The type of a query's column.
     pub(crate) fn describe(column: &Column) -> Self {
         use ColumnType::*;
         let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
@@ -152,24 +161,112 @@ impl MyType {
         is_long || matches!(self.family, Family::Json | Family::Geometry)
     }
 
-    /// Those of an `enum` or a `set`.
-    pub(crate) fn labels(&self) -> Vec<String> {
-        let inside = self.declared.split_once("('").and_then(|(_, rest)| rest.strip_suffix("')")).unwrap_or_default();
-        let mut labels = vec![String::new()];
-        let mut rest = inside;
-        while let Some(first) = rest.chars().next() {
-            let escapes = [("''", "'"), ("\\\\", "\\"), ("\\n", "\n"), ("\\r", "\r"), ("\\0", "\0")];
-            let plain = &rest[..first.len_utf8()];
-            let (written, meant) = escapes.into_iter().find(|(it, _)| rest.starts_with(it)).unwrap_or((plain, plain));
-            if let Some(next) = rest.strip_prefix("','") {
-                labels.push(String::new());
-                rest = next;
-            } else {
-                labels.last_mut().into_iter().for_each(|label| label.push_str(meant));
-                rest = &rest[written.len()..];
-            }
+    pub(crate) fn character_set(&self) -> Option<&str> {
+        self.collation.as_deref()?.split('_').next()
+    }
+
+    /// The character set, if two of its values can have one form in UTF-8.
+    pub(crate) fn lossy_character_set(&self) -> Option<&str> {
+        self.character_set().filter(|name| !original::is_faithful(name) && !self.is_numbered())
+    }
+
+    /// The server stores a number, which stands for labels.
+    pub(crate) fn is_numbered(&self) -> bool {
+        self.name == "enum" || self.name == "set"
+    }
+
+    /// The SQL for an original of a text type. `None` if no column of this type would be read back as it.
+    pub(crate) fn original_in_sql(&self, original: &str) -> Option<String> {
+        original::in_sql(self, original)
+    }
+
+    pub(crate) fn is_error_value(&self, text: &str) -> bool {
+        self.name == "enum" && original::is_error_value(text)
+    }
+}
+
+impl SqlType for MyType {
+    type Value = Value;
+    type Codec = (Codec, MyType);
+
+    fn of(data_type: &DataType) -> Self {
+        data_type.native.read().unwrap_or_default()
+    }
+
+    fn identifier(column: &str) -> String {
+        identifier(column)
+    }
+
+    fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
+        let name = identifier(column);
+        let value = original::sent(self, &name);
+        let Some((size, budget)) = self.size(column).zip(budget) else { return Selection { value, checksum: None } };
+        Selection {
+            value: format!("IF({size} > {budget}, NULL, {value})"),
+            checksum: Some(format!("IF({size} > {budget}, CRC32({name}), NULL)")),
         }
-        labels
+    }
+
+    fn size(&self, column: &str) -> Option<String> {
+        let name = identifier(column);
+        self.can_be_large().then(|| match self.family {
+            // `LENGTH` would write the document out.
+            Family::Json => format!("(JSON_STORAGE_SIZE({name}) - JSON_STORAGE_FREE({name}))"),
+            _ => format!("LENGTH({name})"),
+        })
+    }
+
+    fn codec(&self, conversion: &Conversion) -> Self::Codec {
+        (Mapping::new(self, conversion).codec, self.clone())
+    }
+
+    #[inline]
+    fn put((codec, _): &Self::Codec, out: &mut Vec<u8>, value: &Value) -> Result<(), Unfit> {
+        codec.put(out, value)
+    }
+
+    #[inline]
+    fn inexact((codec, column): &Self::Codec, value: &Value) -> Option<Inexact<Value>> {
+        inexact::of(column, codec, value)
+    }
+
+    #[inline]
+    fn is_null(value: &Value) -> bool {
+        matches!(value, Value::NULL)
+    }
+
+    fn integer(value: &Value) -> Option<i64> {
+        if let Value::Int(number) = value { Some(*number) } else { None }
+    }
+
+    fn digest(values: &[Value]) -> u64 {
+        digest(values)
+    }
+
+    fn text<'a>(&self, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
+        spelling::text(self, value)
+    }
+
+    fn sql(&self, text: &str) -> Option<String> {
+        spelling::sql(self, text)
+    }
+
+    fn takes_truth_as_digit(&self) -> bool {
+        self.is_number() || self.family == Family::Bit
+    }
+
+    /// Only a prefix of a large value is indexed. An `enum` is ordered by its number, and compared by its label.
+    fn has_ranges(&self) -> bool {
+        let is_plain = !matches!(self.family, Family::Float | Family::Double | Family::Bit | Family::Geometry);
+        is_plain && !["text", "blob", "json", "enum", "set"].iter().any(|kind| self.name.ends_with(kind))
+    }
+
+    fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String {
+        spelling::is_exactly(columns, values)
+    }
+
+    fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String {
+        spelling::is_one_of(columns, keys)
     }
 }
 
@@ -200,6 +297,7 @@ fn family(name: &str) -> Family {
 
 #[cfg(test)]
 mod tests {
+    use super::super::labels::labels;
     use super::*;
 
     #[test]
@@ -211,6 +309,6 @@ mod tests {
         assert_eq!(limits("decimal(65,30) unsigned zerofill"), (Family::Decimal, true, 65, 30));
         assert_eq!(limits("datetime(3) /* mariadb-5.3 */"), (Family::DateTime, false, 3, 3));
         assert_eq!(limits("enum('is unsigned')"), (Family::Text, false, 0, 0));
-        assert_eq!(MyType::parse(r"enum('a''b','','c,\\d',''',''')", None).labels(), ["a'b", "", r"c,\d", "','"]);
+        assert_eq!(labels(&MyType::parse(r"enum('a''b','','c,\\d',''',''')", None)), ["a'b", "", r"c,\d", "','"]);
     }
 }

@@ -1,7 +1,7 @@
 //! The syntax of libpq's two forms of connection string: a URL, and `key=value` pairs.
 //!
 //! Invariant: a string is cut in one way, whether it is used to connect or shown without its password.
-//! No message quotes it: a password with a stray `/` or space turns up in other parts.
+//! No message quotes the string: a password with a bare `/` or space turns up in other parts.
 
 use percent_encoding::percent_decode_str;
 
@@ -9,7 +9,7 @@ pub(super) const ESCAPE_HINT: &str = "in a URL, write `@`, `/`, `?` and `%` in a
 
 const SECRET_KEYS: [&str; 2] = ["password", "sslpassword"];
 
-/// It has no `Debug`, since it holds passwords.
+/// A parsed connection string. It has no `Debug`, since it holds passwords.
 pub(super) struct ConnectionString {
     /// In the order written. A later pair overrides an earlier one.
     pairs: Vec<Pair>,

@@ -79,8 +79,9 @@ impl Address {
         let tried_tls = tls.started.load(Ordering::Relaxed);
         let worth_another =
             if mode == Mode::Prefer { tried_tls && failure.is_by_access_rule() } else { failure.is_refusal() };
-        let Some(second_try) = second_try.filter(|_| worth_another) else {
-            return Err(failure);
+        let second_try = match second_try {
+            Some(mode) if worth_another => mode,
+            _ => return Err(failure),
         };
         let how = if tried_tls { "without TLS" } else { "with TLS" };
         let client = open(config.ssl_mode(second_try), tls)

@@ -68,7 +68,7 @@ fn look_up(text: &str, server: &Server, database: &str, user: &str) -> Option<St
         let password = tests.iter().try_fold(line, |rest, matches| {
             rest.strip_prefix("*:").or_else(|| {
                 let (value, after) = field(rest);
-                after.filter(|_| matches(&value))
+                if matches(&value) { after } else { None }
             })
         })?;
         Some(field(password).0)

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
 use openssl::ssl::{Ssl, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion};
-use openssl::x509::X509;
 use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
 use super::error::Failure;
 use super::parameters::Parameters;
 use crate::config::Secret;
+use crate::pem::certificates;
 
 /// `sslmode`, from the weakest to the strictest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -189,14 +189,6 @@ impl Tls {
         })?;
         key.ok_or_else(|| Failure::local("the client certificate has no key".to_owned(), remedy))
     }
-}
-
-fn certificates(pem: &[u8]) -> Result<Vec<X509>, Box<dyn Error>> {
-    let certificates = X509::stack_from_pem(pem)?;
-    if certificates.is_empty() {
-        return Err("the file holds no PEM certificate".into());
-    }
-    Ok(certificates)
 }
 
 impl From<ErrorStack> for Failure {

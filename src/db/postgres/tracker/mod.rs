@@ -9,10 +9,9 @@ pub(super) mod script;
 use std::collections::BTreeSet;
 use std::iter::once;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::values::types::PgType;
 use crate::config::TableName;
+use crate::db::catalogs::{members, tracker_function, tracker_prefix};
 use crate::plan::Table;
 use crate::plan::catalog::{Catalog, RelationKind};
 use crate::plan::dialect::Tracker;
@@ -22,19 +21,13 @@ pub(super) const SCHEMA: &str = "strandline";
 /// The connector's one tracker table.
 pub(super) fn table(connector: &str) -> TableName {
     // PostgreSQL cuts names at 63 bytes.
-    let stem = if connector.len() <= 55 { connector.to_owned() } else { prefix(connector) };
+    let stem = if connector.len() <= 55 { connector.to_owned() } else { tracker_prefix(connector) };
     TableName { schema: SCHEMA.to_owned(), table: format!("{stem}_tracker") }
-}
-
-/// The name of the connector's triggers, and the start of its functions' names.
-pub(super) fn prefix(connector: &str) -> String {
-    format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
 }
 
 pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Tracker {
     let is_triggered = |function: &String| {
-        let mut members = tracked.source.relation.iter().flat_map(|relation| &relation.members);
-        members.all(|member| member.kind == RelationKind::Partitioned || member.trackers.contains(function))
+        members(tracked).all(|member| member.kind == RelationKind::Partitioned || member.trackers.contains(function))
     };
     let usual = function_name(connector, tracked, |pg_type| pg_type.schema != "public");
     let installed = once(usual.clone()).chain(earlier_names(connector, tracked)).find(is_triggered);
@@ -58,7 +51,7 @@ fn function_name(connector: &str, tracked: &Table, is_qualified: impl Fn(&PgType
         format!("\0{}\0{qualifier}{bare}", column.name)
     });
     let definition = tracked.label.clone() + &key.collect::<String>();
-    format!("{}_v1_{:016x}", prefix(connector), xxh3_64(definition.as_bytes()))
+    tracker_function(connector, &definition)
 }
 
 /// A function may have been named with its key's types as its installer's `search_path` wrote them.

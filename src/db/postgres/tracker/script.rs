@@ -63,7 +63,7 @@ BEGIN
                   WHERE nspname = '{SCHEMA}' AND starts_with(proname, '{}_') AND proname <> ALL ({kept})
     LOOP EXECUTE format('DROP FUNCTION %s CASCADE', unused); END LOOP;
 END $$;",
-        tracker::prefix(connector)
+        tracker::tracker_prefix(connector)
     )
 }
 
@@ -116,7 +116,7 @@ REVOKE ALL ON FUNCTION {name} FROM PUBLIC;
 }
 
 fn triggers(connector: &str, table: &Table, function: &str) -> String {
-    let trigger = format!("{}_{}", tracker::prefix(connector), &function[function.len() - 8..]);
+    let trigger = format!("{}_{}", tracker::tracker_prefix(connector), &function[function.len() - 8..]);
     let Some(relation) = &table.source.relation else { return String::new() };
     // Partitions get their parent's trigger, now and later; children by plain inheritance need their own.
     let holders = relation.members.iter().filter(|member| member.id == relation.id || relation.has_children());

@@ -42,6 +42,12 @@ pub(crate) enum Codec {
     Debezium(Form),
 }
 
+impl From<Form> for Codec {
+    fn from(form: Form) -> Self {
+        Self::Debezium(form)
+    }
+}
+
 impl Codec {
     pub(super) fn with_one_nan(self) -> Self {
         match self {

@@ -18,12 +18,12 @@ const VERSION_BYTES: usize = 14;
 
 /// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and then a digest.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Refusal {
+pub(crate) enum Withheld {
     TooLarge = -2,
     NotUtf8 = -3,
 }
 
-impl Refusal {
+impl Withheld {
     pub(crate) fn put(self, row: &mut Vec<u8>, digest: &[u8; 8]) {
         row.extend_from_slice(&(self as i32).to_be_bytes());
         row.extend_from_slice(digest);
@@ -41,7 +41,7 @@ impl Refusal {
 }
 
 /// A field that the server sends.
-struct Sent {
+struct SentField {
     field: usize,
     codec: Codec,
     /// How its published values are spelt, if some may need an original.
@@ -51,7 +51,7 @@ struct Sent {
 pub(crate) struct RowDecoder<'a> {
     builder: RowBuilder<'a>,
     /// In the order sent.
-    sent: Vec<Sent>,
+    sent: Vec<SentField>,
     /// The size of what the query selects after the fields.
     extra_bytes: usize,
 }
@@ -61,7 +61,7 @@ impl<'a> RowDecoder<'a> {
         let sent = |field: usize| {
             let codec = Mapping::of_column(&table.row.columns[field]).codec;
             let format = codec.may_be_inexact().then(|| TextFormat::of(&table.output.value.layout.fields[field]));
-            Sent { field, codec, format }
+            SentField { field, codec, format }
         };
         let sent = read.fields(table).into_iter().map(sent).collect();
         let extra_bytes = match read {
@@ -98,7 +98,7 @@ impl<'a> RowDecoder<'a> {
     #[inline]
     fn build(&mut self, mut values: &[u8]) -> Result<(), Fault> {
         self.builder.start();
-        for &Sent { field, ref codec, ref format } in &self.sent {
+        for &SentField { field, ref codec, ref format } in &self.sent {
             let start = values;
             let value = take_value(&mut values).map_err(|cause| Fault::Unfit { field, cause, keyed: false })?;
             match value {
@@ -110,7 +110,7 @@ impl<'a> RowDecoder<'a> {
                         self.builder.keep_original(field, Original { spelling, text: &text });
                     }
                 }
-                None => match Refusal::cause(start) {
+                None => match Withheld::cause(start) {
                     Some(cause) => {
                         let _digest = values.split_off(..8);
                         self.builder.put(field, |_| Err(cause))?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::codec::Codec;
 use super::debezium;
 use crate::config::{Format, TimePrecision, Types};
-use crate::db::avro_types::{annotated, temporal};
+use crate::db::avro_types::{annotated, date, decimal, int16, json_text, temporal};
 use crate::opaque::Opaque;
 use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 
@@ -17,20 +17,20 @@ use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 pub(crate) struct PgType {
     /// `pg_type.typname`; for an array, that of its items.
     pub(crate) name: String,
-    /// Whether that type is in `pg_catalog`.
+    /// Whether the named type is in `pg_catalog`.
     pub(crate) built_in: bool,
     /// `atttypmod`: a length, a precision, or -1.
     pub(crate) modifier: i32,
     /// An enum's labels, in order.
     pub(crate) labels: Option<Vec<String>>,
     pub(crate) array: bool,
-    /// That type as SQL writes it, without a modifier.
+    /// The named type as SQL writes it, without a modifier.
     pub(crate) sql: String,
-    /// That type's schema, as SQL writes it.
+    /// The named type's schema, as SQL writes it.
     pub(crate) schema: String,
-    /// That type's own `=` as SQL writes it under any `search_path`, if it is not one of `pg_catalog`'s.
+    /// The named type's own `=` as SQL writes it under any `search_path`, if it is not one of `pg_catalog`'s.
     pub(crate) equality: Option<String>,
-    /// The text of an array of that type has something else than commas between its items.
+    /// The text of an array of the named type has something else than commas between its items.
     pub(crate) own_delimiter: bool,
     /// A domain was taken off.
     pub(crate) domain: bool,
@@ -97,8 +97,10 @@ impl PgType {
 
     /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just limit what fits.
     pub(crate) fn declared(&self) -> String {
-        let limits = self.precision_and_scale().filter(|_| self.built_in && self.name == "numeric");
-        let limits = limits.map(|(digits, scale)| format!("({digits},{scale})")).unwrap_or_default();
+        let limits = match self.precision_and_scale() {
+            Some((digits, scale)) if self.built_in && self.name == "numeric" => format!("({digits},{scale})"),
+            _ => String::new(),
+        };
         format!("{}{limits}{}", self.sql, if self.array { "[]" } else { "" })
     }
 
@@ -196,7 +198,7 @@ impl Mapping {
         let binary = |codec, avro| Self::cast(name, codec, avro);
         match (name, column.decimal()) {
             ("bool", _) => binary(Codec::Boolean, json!("boolean")),
-            ("int2", _) => binary(Codec::Int16, json!({"type": "int", "connect.type": "int16"})),
+            ("int2", _) => binary(Codec::Int16, int16()),
             ("int4", _) => binary(Codec::Int32, json!("int")),
             ("int8", _) => binary(Codec::Int64, json!("long")),
             ("oid", _) => binary(Codec::Oid, json!("long")),
@@ -204,16 +206,14 @@ impl Mapping {
             ("float8", _) => binary(Codec::Double, json!("double")),
             ("bytea", _) => binary(Codec::Verbatim, json!("bytes")),
             ("numeric", Some((digits, scale))) => {
-                let avro = json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale});
+                let avro = decimal(digits.into(), scale.into());
                 binary(Codec::Decimal { scale }, avro)
             }
-            ("date", _) => binary(Codec::Date, json!({"type": "int", "logicalType": "date"})),
+            ("date", _) => binary(Codec::Date, date()),
             ("time", _) => binary(Codec::Time(precision), temporal(name, precision)),
             ("timestamp" | "timestamptz", _) => binary(Codec::Timestamp(precision), temporal(name, precision)),
             ("uuid", _) => binary(Codec::Uuid, annotated("string", "uuid", "io.debezium.data.Uuid")),
-            ("json" | "jsonb", _) => {
-                Self::cast("text", Codec::Verbatim, json!({"type": "string", "connect.name": "io.debezium.data.Json"}))
-            }
+            ("json" | "jsonb", _) => Self::cast("text", Codec::Verbatim, json_text()),
             _ if column.has_own_blanks() => binary(Codec::Verbatim, json!("string")),
             // The cast takes the padding off `char(n)`. Items of `box[]` are not separated by commas.
             ("text" | "varchar" | "bpchar" | "numeric" | "box", _) => {

@@ -59,9 +59,9 @@ pub(super) struct Survey {
 /// What is hidden of one table, view or query.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Hidden {
-    /// Why none of it can be read, with the remedy.
-    obstacle: Option<String>,
-    /// Those that can be left out.
+    /// Why no column can be read, with the remedy.
+    refusal: Option<String>,
+    /// The covered columns, which can be left out.
     columns: Vec<CoveredColumn>,
 }
 
@@ -77,11 +77,11 @@ impl Survey {
         // A condition sees true values, so only a filter misleads it.
         let mut consulted = self.followed(subqueries(filter));
         consulted.add(&selected);
-        let obstacle = self
+        let refusal = self
             .filter_in_the_way(own, &consulted, user)
             .or_else(|| self.cover_in_the_way(&selected, user))
             .or_else(|| self.closed_database(&consulted));
-        Hidden { obstacle, columns: own.map(|object| object.columns.clone()).unwrap_or_default() }
+        Hidden { refusal, columns: own.map(|object| object.columns.clone()).unwrap_or_default() }
     }
 
     /// With all that is named in the views, functions and synonyms that are named.
@@ -164,7 +164,7 @@ impl Hidden {
     pub(super) fn refusal(&self, is_read: impl Fn(&str) -> bool, user: &str) -> Option<String> {
         let column = self.columns.iter().find(|column| is_read(&column.name));
         let without_it = "list it in `exclude`, and use it for no key or method";
-        self.obstacle.clone().or_else(|| Some(column?.refusal(without_it, user)))
+        self.refusal.clone().or_else(|| Some(column?.refusal(without_it, user)))
     }
 }
 

@@ -39,14 +39,14 @@ impl Reads {
 
     pub(crate) fn survey(&self, session: &Session, user: &str) -> Result<Survey> {
         let mut mentions = self.mentions.clone();
-        let mut default_schema = Database::new(session, None);
+        let mut own_database = SurveyedDatabase::new(session, None);
         let listed = |(name, object): &(TableName, Object)| Known {
             id: object.id,
             name: name.clone(),
             has_definition: object.is_view,
         };
-        default_schema.reach(self.objects.iter().map(listed).collect(), &mut mentions)?;
-        let databases = follow(default_schema, &mut mentions)?;
+        own_database.reach(self.objects.iter().map(listed).collect(), &mut mentions)?;
+        let databases = follow(own_database, &mut mentions)?;
 
         let can_hide = can_hide(session)?;
         let mut survey = Survey::default();
@@ -61,9 +61,9 @@ impl Reads {
 }
 
 /// Reaches whatever is mentioned, until that mentions nothing new. Returns the databases on the way.
-fn follow<'s>(default_schema: Database<'s>, mentions: &mut Mentions) -> Result<Vec<Database<'s>>> {
-    let session = default_schema.session;
-    let mut databases = vec![default_schema];
+fn follow<'s>(own_database: SurveyedDatabase<'s>, mentions: &mut Mentions) -> Result<Vec<SurveyedDatabase<'s>>> {
+    let session = own_database.session;
+    let mut databases = vec![own_database];
     let mut followed = Mentions::default();
     while followed != *mentions {
         followed = mentions.clone();
@@ -72,7 +72,7 @@ fn follow<'s>(default_schema: Database<'s>, mentions: &mut Mentions) -> Result<V
                 let is_new = databases.iter().all(|database| database.name.as_ref() != Some(&name));
                 // Where we have no access, the read fails by itself.
                 if is_new && followed.has_database(&name) && session.holds(&has_access(&name))? {
-                    databases.push(Database::new(session, Some(name)));
+                    databases.push(SurveyedDatabase::new(session, Some(name)));
                 }
             }
         }
@@ -101,12 +101,12 @@ fn can_hide(session: &Session) -> Result<bool> {
     Ok(session.holds("OBJECT_ID('sys.security_predicates') IS NOT NULL")?)
 }
 
-/// Those of one table, without the columns that are computed from them.
+/// The masked and encrypted columns of one table, without the columns that are computed from them.
 pub(crate) fn covered_columns(session: &Session, table: ObjectId) -> Result<Vec<CoveredColumn>> {
     if !can_hide(session)? {
         return Ok(Vec::new());
     }
-    Ok(Database::new(session, None).covers(&[table])?.into_iter().map(|(_, column)| column).collect())
+    Ok(SurveyedDatabase::new(session, None).covers(&[table])?.into_iter().map(|(_, column)| column).collect())
 }
 
 struct Known {
@@ -115,7 +115,7 @@ struct Known {
     has_definition: bool,
 }
 
-struct Database<'s> {
+struct SurveyedDatabase<'s> {
     session: &'s Session,
     /// `None` for the URL's.
     name: Option<String>,
@@ -124,7 +124,7 @@ struct Database<'s> {
     reached: BTreeMap<ObjectId, Reached>,
 }
 
-impl<'s> Database<'s> {
+impl<'s> SurveyedDatabase<'s> {
     fn new(session: &'s Session, name: Option<String>) -> Self {
         Self { session, name, others: None, reached: BTreeMap::new() }
     }
@@ -153,7 +153,7 @@ impl<'s> Database<'s> {
         Ok(rows.into_iter().map(known).collect())
     }
 
-    /// Adds what their definitions name to `mentions`.
+    /// Adds what the objects' definitions name to `mentions`.
     fn reach(&mut self, objects: Vec<Known>, mentions: &mut Mentions) -> Result<()> {
         let defined: Vec<_> = objects.iter().filter(|object| object.has_definition).map(|object| object.id).collect();
         let definitions = self.definitions(&defined)?;
@@ -179,7 +179,7 @@ impl<'s> Database<'s> {
         Ok(rows.into_iter().collect())
     }
 
-    /// Returns false if we may not see it: without `VIEW DEFINITION`, the server hides its policies too.
+    /// Returns false if we may not see what is hidden: without `VIEW DEFINITION`, the server hides its policies too.
     fn find_hidden(&mut self) -> Result<bool> {
         let may_see: Vec<(Option<u8>,)> = self.rows("SELECT HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'VIEW DEFINITION')")?;
         if may_see != [(Some(1),)] {

@@ -79,7 +79,7 @@ impl Codec {
     }
 }
 
-/// Its text. Bytes that are no text follow one that UTF-8 never has.
+/// The value's text. Bytes that are no text are hashed behind 0xff, which UTF-8 never has.
 fn hashed_bytes(value: &Value) -> Result<Vec<u8>, Unfit> {
     match (spelling::text(value), value) {
         (Err(Unfit::NotUtf8), Value::String(string)) => Ok([&[0xff], string.bytes.as_slice()].concat()),
@@ -91,8 +91,8 @@ fn hashed_bytes(value: &Value) -> Result<Vec<u8>, Unfit> {
 fn unscaled(value: &Value, scale: u8) -> Result<i128, Unfit> {
     let (number, sent) = spelling::decimal(value).ok_or(Unfit::Malformed)?;
     let factor = 10_i128.checked_pow(sent.abs_diff(scale).into()).ok_or(Unfit::Malformed)?;
-    match sent <= scale {
-        true => number.checked_mul(factor).ok_or(Unfit::Malformed),
-        false => (number % factor == 0).then(|| number / factor).ok_or(Unfit::BeyondScale),
+    if sent <= scale {
+        return number.checked_mul(factor).ok_or(Unfit::Malformed);
     }
+    if number % factor == 0 { Ok(number / factor) } else { Err(Unfit::BeyondScale) }
 }

@@ -9,7 +9,7 @@ use super::moment::{TICKS_A_DAY, TICKS_A_MICRO, TICKS_A_MILLI};
 use super::types::{Family, MsType};
 use crate::config::TimePrecision::{self, Micros, Millis};
 use crate::config::Types;
-use crate::db::avro_types::{connect, connect_decimal, named, temporal};
+use crate::db::avro_types::{connect, connect_decimal, date, decimal, int16, json_text, named, temporal};
 use crate::db::text::{FINE_TIME, FINE_TIMESTAMP};
 use crate::plan::column::{AvroType, Conversion};
 
@@ -58,25 +58,20 @@ fn exact(column: &MsType, precision: TimePrecision) -> (Codec, Value) {
     let in_iso = |name: &str| (Codec::Iso, json!({"type": "string", "connect.name": name}));
     match column.family {
         Family::Bit => (Codec::Boolean, json!("boolean")),
-        Family::Integer { bytes: ..=2 } => (Codec::Integer, json!({"type": "int", "connect.type": "int16"})),
+        Family::Integer { bytes: ..=2 } => (Codec::Integer, int16()),
         Family::Integer { bytes: ..=4 } => (Codec::Integer, json!("int")),
         Family::Integer { .. } => (Codec::Integer, json!("long")),
-        Family::Decimal => (
-            Codec::Decimal { scale },
-            json!({"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale}),
-        ),
+        Family::Decimal => (Codec::Decimal { scale }, decimal(digits.into(), scale.into())),
         Family::Real => (Codec::Float, json!("float")),
         Family::Float => (Codec::Double, json!("double")),
-        Family::Date => (DAYS, json!({"type": "int", "logicalType": "date"})),
+        Family::Date => (DAYS, date()),
         Family::Time if has_seventh_digit => in_iso(FINE_TIME),
         Family::Time => (count, temporal("time", precision)),
         Family::DateTime if has_seventh_digit => in_iso(FINE_TIMESTAMP),
         Family::DateTime => (count, temporal("timestamp", precision)),
         Family::DateTimeOffset => in_iso("io.debezium.time.ZonedTimestamp"),
         Family::Uuid => (Codec::Uuid, json!({"type": "string", "logicalType": "uuid"})),
-        Family::Printable if column.name == "json" => {
-            (Codec::Text, json!({"type": "string", "connect.name": "io.debezium.data.Json"}))
-        }
+        Family::Printable if column.name == "json" => (Codec::Text, json_text()),
         Family::Text | Family::Printable => (Codec::Text, json!("string")),
         Family::Variant => (Codec::Variant, json!("string")),
         Family::Binary | Family::Version => (Codec::Bytes, json!("bytes")),

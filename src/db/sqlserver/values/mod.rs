@@ -5,7 +5,6 @@ pub(super) mod mapping;
 pub(super) mod moment;
 pub(super) mod original;
 pub(super) mod spelling;
-mod sql_type;
 pub(super) mod types;
 
 pub(super) use mssql_tds::datatypes::column_values::ColumnValues as Value;

@@ -46,7 +46,7 @@ impl Moment {
             Value::DateTimeOffset(SqlDateTimeOffset { datetime2, offset }) => {
                 Self { offset: Some(*offset), ..of_datetime2(datetime2) }
             }
-            // It counts 300 to the second. The server shows the nearest millisecond, and reads that as the same count.
+            // `datetime` counts 300 to the second. The server shows the nearest millisecond, and reads that as the same count.
             Value::DateTime(SqlDateTime { days, time }) => {
                 dated(i64::from(*days) - DAYS_FROM_1900, ((i64::from(*time) * 10 + 1) / 3 * TICKS_A_MILLI, Some(3)))
             }

@@ -24,7 +24,7 @@ const PLAIN: &str = "nvarchar";
 /// The most that a `sql_variant` holds.
 const VARIANT_BYTES: i32 = 8000;
 
-/// Of text.
+/// The original of a text.
 #[inline]
 pub(super) fn of_string(string: &SqlString) -> Option<String> {
     let is_wide = *string.encoding_type() == EncodingType::Utf16;
@@ -40,7 +40,7 @@ fn has_surrogates(utf16: &[u8]) -> bool {
     utf16.chunks_exact(2).fold(false, |found, unit| found | (unit[1] & 0xf8 == 0xd8))
 }
 
-/// Whether its bytes are the ones that its characters are stored as.
+/// Whether the string's bytes are the ones that its characters are stored as.
 fn comes_back(string: &SqlString) -> bool {
     let Some(encoding) = string.encoding_type().resolved_encoding() else { return true };
     let (text, has_errors) = encoding.decode_without_bom_handling(&string.bytes);
@@ -48,7 +48,7 @@ fn comes_back(string: &SqlString) -> bool {
     !has_errors && double_byte.is_none_or(|encoding| *encoding.encode(&text).0 == *string.bytes)
 }
 
-/// Of a `sql_variant`. The driver does not pass on a length, a collation, or whether text is padded.
+/// The original of a `sql_variant`. The driver does not pass on a length, a collation, or whether text is padded.
 pub(super) fn of_variant(value: &Value) -> Option<String> {
     let with_scale = |name: &str| format!("{name}({})", Moment::of(value).and_then(Moment::scale).unwrap_or(0));
     let kind: Cow<str> = match value {
@@ -92,7 +92,7 @@ pub(super) fn exact_text<'a>(column: &MsType, value: &'a Value) -> Result<Cow<'a
     }
 }
 
-/// The text of a value whose exact text it is.
+/// The value's text, unless that fails to name the value exactly.
 pub(super) fn plain_text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
     let text = spelling::text(value)?;
     let has_original = matches!(value, Value::String(string) if of_string(string).is_some());
@@ -104,7 +104,7 @@ pub(crate) fn marked(original: &str) -> String {
     format!("{MARK}{original}")
 }
 
-/// The exact text of a value that has none.
+/// The exact text of a value that has no original.
 pub(crate) fn unmistakable(text: Cow<str>) -> Cow<str> {
     if text.starts_with(MARK) { marked(&format!("{PLAIN} {text}")).into() } else { text }
 }

@@ -1,12 +1,20 @@
 //! A column's type, from the catalog or from a result's description. Pure.
 
+use std::borrow::Cow;
+
 use mssql_tds::datatypes::sqldatatypes::TdsDataType;
 use mssql_tds::query::metadata::ColumnMetadata;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::db::sqlserver::quote::collate;
+use super::codec::Codec;
+use super::mapping::Mapping;
+use super::{Value, original, spelling};
+use crate::db::rowwise::{Inexact, Selection, SqlType};
+use crate::db::sqlserver::quote::{collate, identifier};
+use crate::event::unfit::Unfit;
 use crate::opaque::Opaque;
-use crate::plan::column::{DataType, Forms, StampKind};
+use crate::plan::column::{Conversion, DataType, Forms, StampKind};
 
 /// A collation that tells case and accents apart.
 pub(crate) const EXACT: &str = "Latin1_General_BIN2";
@@ -86,7 +94,7 @@ impl MsType {
             precision,
             scale,
             is_large: bytes == UNLIMITED || ["text", "ntext", "image"].contains(&name),
-            collation: collation.filter(|_| family == Family::Text),
+            collation: if family == Family::Text { collation } else { None },
         }
     }
 
@@ -122,7 +130,7 @@ impl MsType {
             (Binary | BigBinary | VarBinary | BigVarBinary, _) => "varbinary",
             _ => "image",
         };
-        let bytes = i32::try_from(column.type_info.length).ok().filter(|_| !column.is_plp()).unwrap_or(UNLIMITED);
+        let bytes = if column.is_plp() { UNLIMITED } else { column.type_info.length.try_into().unwrap_or(UNLIMITED) };
         let [precision, scale] = [column.get_precision(), column.get_scale()].map(Option::unwrap_or_default);
         Self::new(name, bytes, precision, scale, Option::None)
     }
@@ -160,7 +168,7 @@ impl MsType {
         self.name == "char" || self.name == "nchar"
     }
 
-    /// Its code page has several sequences of bytes for some characters, so Unicode does not lead back to what is stored.
+    /// Whether the code page has several sequences of bytes for some characters, so Unicode does not lead back to what is stored.
     pub(crate) fn is_double_byte(&self) -> bool {
         let collation = self.collation.as_deref().unwrap_or_default().to_lowercase();
         let is_east_asian = ["japanese", "chinese", "korean"].iter().any(|language| collation.starts_with(language));
@@ -189,6 +197,103 @@ impl MsType {
     }
 }
 
+impl SqlType for MsType {
+    type Value = Value;
+    type Codec = Codec;
+
+    fn of(data_type: &DataType) -> Self {
+        data_type.native.read().unwrap_or_default()
+    }
+
+    fn identifier(column: &str) -> String {
+        identifier(column)
+    }
+
+    fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
+        let value = self.plain(&identifier(column));
+        let Some((size, budget)) = self.size(column).zip(budget) else { return Selection { value, checksum: None } };
+        Selection {
+            checksum: Some(format!("CASE WHEN {size} > {budget} THEN {size} END")),
+            value: self.only_if(&format!("{size} <= {budget}"), &value),
+        }
+    }
+
+    fn size(&self, column: &str) -> Option<String> {
+        self.is_large.then(|| format!("CAST(DATALENGTH({}) AS bigint)", self.plain(&identifier(column))))
+    }
+
+    /// Without the cast, Babelfish sends wide text as narrow.
+    fn only_if(&self, condition: &str, value: &str) -> String {
+        let unlimited = if self.family == Family::Binary { "varbinary" } else { "nvarchar" };
+        format!("CAST(CASE WHEN {condition} THEN {value} END AS {unlimited}(max))")
+    }
+
+    fn codec(&self, conversion: &Conversion) -> Codec {
+        Mapping::new(self, conversion).codec
+    }
+
+    #[inline]
+    fn put(codec: &Codec, out: &mut Vec<u8>, value: &Value) -> Result<(), Unfit> {
+        codec.put(out, value)
+    }
+
+    #[inline]
+    fn inexact(codec: &Codec, value: &Value) -> Option<Inexact<Value>> {
+        codec.inexact(value)
+    }
+
+    #[inline]
+    fn is_null(value: &Value) -> bool {
+        matches!(value, Value::Null)
+    }
+
+    fn integer(value: &Value) -> Option<i64> {
+        spelling::integer(value)
+    }
+
+    fn digest(values: &[Value]) -> u64 {
+        values.iter().fold(0, |digest, value| {
+            let hash = |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, digest.wrapping_add(kind));
+            match value {
+                Value::Null => hash(0, &[]),
+                Value::String(string) => hash(1, &string.bytes),
+                Value::Bytes(bytes) => hash(1, bytes),
+                _ => hash(2, spelling::text(value).unwrap_or_default().as_bytes()),
+            }
+        })
+    }
+
+    fn text<'a>(&self, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
+        original::exact_text(self, value)
+    }
+
+    fn sql(&self, text: &str) -> Option<String> {
+        spelling::sql(self, text)
+    }
+
+    fn takes_truth_as_digit(&self) -> bool {
+        matches!(self.family, Family::Bit | Family::Integer { .. } | Family::Decimal)
+    }
+
+    fn has_ranges(&self) -> bool {
+        let is_plain = !matches!(self.family, Family::Real | Family::Float | Family::Printable | Family::Variant);
+        let has_exact_bounds = !self.is_large && !self.is_double_byte();
+        is_plain && has_exact_bounds && (self.family != Family::Binary || self.name.ends_with("binary"))
+    }
+
+    fn bound(&self, text: &str) -> Option<String> {
+        Some(self.comparable(&self.sql(text)?))
+    }
+
+    fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String {
+        spelling::is_exactly(columns, values)
+    }
+
+    fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String {
+        spelling::is_one_of(columns, keys)
+    }
+}
+
 fn family(name: &str) -> Family {
     match name {
         "bit" => Family::Bit,
@@ -209,5 +314,18 @@ fn family(name: &str) -> Family {
         "sql_variant" => Family::Variant,
         "timestamp" | "rowversion" => Family::Version,
         _ => Family::Binary,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_is_frozen() {
+        assert_eq!(
+            MsType::digest(&[Value::Null, Value::Bytes(vec![1]), Value::Int(-1), Value::Float(0.5)]),
+            12_698_542_897_822_350_825
+        );
     }
 }

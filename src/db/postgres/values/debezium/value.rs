@@ -3,7 +3,7 @@
 use super::temporal;
 use crate::config::TimePrecision;
 use crate::db::calendar::in_units;
-use crate::db::postgres::values::codec::{Codec, exactly, put_array, take_i32};
+use crate::db::postgres::values::codec::{exactly, put_array, take_i32};
 use crate::db::postgres::values::numeric::Numeric;
 use crate::event::avro;
 use crate::event::unfit::Unfit;
@@ -27,12 +27,6 @@ pub(crate) enum Form {
     Hstore,
     /// An array of an enum.
     Labels,
-}
-
-impl From<Form> for Codec {
-    fn from(form: Form) -> Self {
-        Self::Debezium(form)
-    }
 }
 
 impl Form {

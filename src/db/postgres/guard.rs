@@ -1,14 +1,14 @@
 //! Keeps a row that is far too large, or text that is not UTF-8, from ending a read. Pure.
 //!
 //! Invariant: the server never sends the large values of a row that no event could hold, and whoever reads the
-//! row finds a [`Refusal`] in it. Every other row arrives as the query selected it.
+//! row finds a [`Withheld`] mark in it. Every other row arrives as the query selected it.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::encoding::{Encoding, stored_bytes};
 use super::sql::{each_item, list, text_form};
 use super::values::codec::{array_items, take_value};
-use super::values::row::Refusal;
+use super::values::row::Withheld;
 use super::values::types::{Fetch, Mapping, PgType};
 use crate::plan::Table;
 
@@ -17,8 +17,8 @@ const LEAST_BUDGET: usize = 6 << 20;
 /// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given the same room.
 const SHRINKAGE: usize = 8;
 
-pub(super) struct Screen {
-    values: Vec<Value>,
+pub(super) struct RowGuard {
+    values: Vec<Guarded>,
     /// The query's columns are stored ones, so naming one twice costs nothing.
     is_stored: bool,
     encoding: Encoding,
@@ -26,19 +26,19 @@ pub(super) struct Screen {
 }
 
 /// One of the query's columns.
-struct Value {
+struct Guarded {
     pg_type: PgType,
     fetch: Fetch,
     alias: String,
     is_key: bool,
-    /// It comes as `bytea`, and must be UTF-8.
+    /// The value comes as `bytea`, and must be UTF-8.
     is_checked: bool,
-    /// It can be large. Its size is divided by this before it counts against the budget.
+    /// `None` unless the value can be large. Its size is divided by this before it counts against the budget.
     divisor: Option<usize>,
 }
 
-impl Screen {
-    /// For a query that selects these fields, and perhaps more. `None` if they need no screen.
+impl RowGuard {
+    /// For a query that selects these fields, and perhaps more. `None` if they need no guard.
     pub(super) fn new(table: &Table, fields: &[usize], encoding: Encoding, max_bytes: usize) -> Option<Self> {
         let values = fields.iter().enumerate().map(|(place, field)| {
             let column = &table.row.columns[*field];
@@ -46,7 +46,7 @@ impl Screen {
             let fetch = Mapping::new(&pg_type, &column.conversion).fetch;
             let shrinks =
                 fetch.is_array() || pg_type.name == "hstore" || table.output.value.layout.fields[*field].hashed;
-            Value {
+            Guarded {
                 alias: format!("c{place}"),
                 is_key: table.key_fields().contains(field),
                 is_checked: encoding != Encoding::Trusted && fetch.is_text(),
@@ -61,7 +61,7 @@ impl Screen {
 
     /// Whether [`Self::for_inline_values`] would save the server any work.
     pub(super) fn measures_stored_values(&self) -> bool {
-        self.is_stored && self.large().any(Value::is_as_stored)
+        self.is_stored && self.large().any(Guarded::is_as_stored)
     }
 
     /// For a table that keeps no value outside its row. A row then fits a page, and decompresses to 2 MB at most.
@@ -87,10 +87,10 @@ impl Screen {
             return query;
         }
         let total: String = self.large().map(|value| format!(" + coalesce({}, 0)", value.size())).collect();
-        let is_computed = !self.is_stored || !self.large().all(Value::is_as_stored);
+        let is_computed = !self.is_stored || !self.large().all(Guarded::is_as_stored);
         let query = format!("SELECT *, 0::int8{total} <= {} AS fits FROM {}", self.budget, from(&query, is_computed));
 
-        let verdict = list(self.large().map(Value::size_and_digest));
+        let verdict = list(self.large().map(Guarded::size_and_digest));
         let sent = list(self.values.iter().map(|value| value.unless_withheld(self.budget)).chain(extra()));
         format!(
             "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} FROM {}",
@@ -118,13 +118,13 @@ impl Screen {
             let entry = value.divisor.and_then(|_| entries.next());
             let size = entry.and_then(|entry| entry.split_once(' ')?.0.parse::<u64>().ok());
             let is_null = take_value(&mut rest).ok()?.is_none();
-            withheld.push(size.filter(|_| is_null));
+            withheld.push(if is_null { size } else { None });
         }
         let largest = withheld.iter().copied().max()?;
         let digest = xxh3_64(verdict).to_be_bytes();
         self.rewrite(row, buffer, |place, raw, out| match withheld[place] {
             Some(size) if Some(size) == largest || self.values[place].is_key => {
-                Refusal::TooLarge.put(out, &digest);
+                Withheld::TooLarge.put(out, &digest);
                 true
             }
             _ => self.values[place].put_if_invalid(out, raw),
@@ -157,12 +157,12 @@ impl Screen {
         Some(out)
     }
 
-    fn large(&self) -> impl Iterator<Item = &Value> {
+    fn large(&self) -> impl Iterator<Item = &Guarded> {
         self.values.iter().filter(|value| value.divisor.is_some())
     }
 }
 
-impl Value {
+impl Guarded {
     /// As a `text` or a `bytea` that is sent in the same bytes, wherever it is checked or measured.
     fn measurable(&self, encoding: Encoding) -> String {
         let alias = &self.alias;
@@ -181,7 +181,7 @@ impl Value {
         }
     }
 
-    /// Then the server knows its size from its header, without fetching or decompressing it.
+    /// Whether the server knows the value's size from its header, without fetching or decompressing it.
     fn is_as_stored(&self) -> bool {
         !self.is_checked
             && matches!(self.pg_type.scalar(), Some("text" | "varchar" | "bytea"))
@@ -214,8 +214,9 @@ impl Value {
     }
 
     fn is_valid(&self, raw: Option<&[u8]>) -> bool {
-        match raw.filter(|_| self.is_checked) {
+        match raw {
             None => true,
+            Some(_) if !self.is_checked => true,
             Some(array) if self.fetch.is_array() => array_items(array).all(|item| str::from_utf8(item).is_ok()),
             Some(text) => str::from_utf8(text).is_ok(),
         }
@@ -224,7 +225,7 @@ impl Value {
     fn put_if_invalid(&self, out: &mut Vec<u8>, raw: Option<&[u8]>) -> bool {
         let is_invalid = !self.is_valid(raw);
         if is_invalid {
-            Refusal::NotUtf8.put(out, &xxh3_64(raw.unwrap_or_default()).to_be_bytes());
+            Withheld::NotUtf8.put(out, &xxh3_64(raw.unwrap_or_default()).to_be_bytes());
         }
         is_invalid
     }

@@ -1,22 +1,26 @@
 //! The way back: one Avro value, as text that a database reads as the value that was published. The spelling is PostgreSQL's.
 //!
-//! It goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
+//! The text goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
 //! column may be of any type that can hold the value.
 
-use jiff::fmt::temporal::Pieces;
-use jiff::{SignedDuration, civil};
-use num_bigint::BigInt;
+mod composite;
+mod number;
+mod time;
+
 use serde_json::Value;
 
-use super::calendar::{AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar};
 use crate::error::{Error, Result};
-use crate::event::avro::{take_bytes, take_long, take_presence};
-use crate::event::json::decimal_text;
+use crate::event::avro::{take_bytes, take_long};
 use crate::event::layout::{Field, Wire};
 use crate::source::ColumnOf;
+pub(crate) use composite::put_quoted;
+use composite::{put_array, put_geometry, put_hstore};
+pub(crate) use number::without_trailing_zeros;
+use number::{put_decimal, put_number, put_text};
+pub(crate) use time::{decimal_places, finer_clock, finer_timestamp, in_utc};
+use time::{nanos_in_iso, put_clock, put_date, put_iso_timestamp, put_timestamp};
 
-/// PostgreSQL's own limit. It keeps a wrong schema or record from asking for any amount of memory.
-const MAX_SCALE: usize = 16_383;
+/// PostgreSQL's own limit. It keeps a wrong schema from asking for any amount of memory.
 const MAX_BITS: usize = 83_886_080;
 
 /// The `connect.name` of ISO text without a zone.
@@ -209,201 +213,9 @@ pub(crate) fn texts_of(column: ColumnOf, values: &[Vec<u8>]) -> Result<Vec<Strin
     values.iter().map(|value| format.text(value)).collect::<Option<_>>().ok_or_else(Error::changed_file)
 }
 
-/// The text of a [`Spelling::Finer`](crate::event::original::Spelling::Finer) time of day.
-pub(crate) fn finer_clock(micros: i64) -> String {
-    spelt(|text| put_clock(text, micros))
-}
-
-/// The same for a timestamp, in microseconds since 1970 began.
-pub(crate) fn finer_timestamp(micros: i64, zoned: bool) -> String {
-    spelt(|text| put_timestamp(text, micros, 1, zoned))
-}
-
-/// The most decimal places that any time in the text needs.
-pub(crate) fn decimal_places(text: &str) -> usize {
-    let fractions =
-        text.split('.').skip(1).filter_map(|rest| rest.split(|letter: char| !letter.is_ascii_digit()).next());
-    fractions.map(|fraction| fraction.trim_end_matches('0').len()).max().unwrap_or(0)
-}
-
-fn spelt(put: impl FnOnce(&mut Vec<u8>)) -> String {
-    let mut text = Vec::with_capacity(32);
-    put(&mut text);
-    String::from_utf8(text).unwrap_or_default()
-}
-
-/// Equal numbers then have equal text.
-pub(crate) fn without_trailing_zeros(number: &str) -> &str {
-    let has_plain_fraction = number.contains('.') && !number.contains('e');
-    let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
-    if trimmed == "-0" { "0" } else { trimmed }
-}
-
-/// For ISO text with an offset. `jiff`'s own instants end a day before the year 9999 does.
-pub(crate) fn in_utc(text: &str) -> Option<civil::DateTime> {
-    let pieces = Pieces::parse(text).ok()?;
-    let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
-    pieces.date().to_datetime(pieces.time()?).checked_sub(offset).ok()
-}
-
-fn nanos_in_iso(nanos: i64, kind: FineKind) -> Option<String> {
-    let instant = civil::date(1970, 1, 1).at(0, 0, 0, 0).checked_add(SignedDuration::from_nanos(nanos)).ok()?;
-    Some(if kind == FineKind::Time { instant.time().to_string() } else { instant.to_string() })
-}
-
-fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
-    let _infallible = std::io::Write::write_fmt(out, format_args!("{text}"));
-}
-
-/// Padded with zeros to `width`.
-#[inline]
-fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number).as_bytes();
-    out.extend(std::iter::repeat_n(b'0', width.saturating_sub(digits.len())));
-    out.extend_from_slice(digits);
-}
-
-fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
-    if unscaled.len() > 8 || scale > 18 {
-        return (scale <= MAX_SCALE)
-            .then(|| put_text(out, decimal_text(&BigInt::from_signed_bytes_be(unscaled), scale)));
-    }
-    // Nearly every amount fits 64 bits, and needs no allocation.
-    let sign = i64::from(*unscaled.first()? as i8 >> 7);
-    let value = unscaled.iter().fold(sign, |value, &byte| value << 8 | i64::from(byte));
-    out.extend((value < 0).then_some(b'-'));
-    put_number(out, value.unsigned_abs(), scale + 1);
-    if scale > 0 {
-        out.insert(out.len() - scale, b'.');
-    }
-    Some(())
-}
-
-/// The day that is `days` after 1970 began, and whatever `time` adds to it.
-fn put_date(out: &mut Vec<u8>, days: i64, time: impl FnOnce(&mut Vec<u8>)) {
-    if days <= BEFORE_ALL_DAYS || days >= AFTER_ALL_DAYS {
-        return put_text(out, if days < 0 { "-infinity" } else { "infinity" });
-    }
-    let (year, month, day) = calendar(days - EPOCH_DAYS);
-    put_number(out, if year > 0 { year } else { 1 - year }, 4);
-    for part in [month, day] {
-        out.push(b'-');
-        put_number(out, part, 2);
-    }
-    time(out);
-    out.extend_from_slice(if year > 0 { b"" } else { b" BC" });
-}
-
-fn put_timestamp(out: &mut Vec<u8>, count: i64, unit: i64, zoned: bool) {
-    let a_day = MICROS_A_DAY / unit;
-    let days = if count == i64::MIN || count == i64::MAX { count } else { count.div_euclid(a_day) };
-    put_date(out, days, |out| {
-        out.push(b' ');
-        put_clock(out, count.rem_euclid(a_day) * unit);
-        out.extend_from_slice(if zoned { b"+00" } else { b"" });
-    });
-}
-
-fn put_clock(out: &mut Vec<u8>, micros: i64) {
-    let seconds = micros.unsigned_abs() / 1_000_000;
-    let fraction = micros.unsigned_abs() % 1_000_000;
-    out.extend((micros < 0).then_some(b'-'));
-    put_number(out, seconds / 3600, 2);
-    for part in [seconds / 60 % 60, seconds % 60] {
-        out.push(b':');
-        put_number(out, part, 2);
-    }
-    if fraction > 0 {
-        out.push(b'.');
-        put_number(out, fraction, 6);
-    }
-}
-
-/// PostgreSQL reads neither a sign before the year nor the year 0.
-fn put_iso_timestamp(out: &mut Vec<u8>, text: &str) {
-    let parts = text.trim_start_matches(['+', '-']).split_once('-');
-    match parts.and_then(|(year, rest)| Some((year.parse::<u32>().ok()?, rest))) {
-        Some((year, rest)) if year == 0 || text.starts_with('-') => {
-            put_text(out, format_args!("{:04}-{rest} BC", u64::from(year) + 1));
-        }
-        _ => out.extend_from_slice(text.trim_start_matches('+').as_bytes()),
-    }
-}
-
-fn put_geometry(out: &mut Vec<u8>, input: &mut &[u8], is_point: bool) -> Option<()> {
-    if is_point {
-        let _coordinates = input.split_off(..16)?;
-        take_presence(input)?.then_some(())?;
-    }
-    let shape = take_bytes(input)?;
-    let system = if take_presence(input)? { take_long(input)? as u32 } else { 0 };
-    put_text(out, format_args!("\\x{}{}", hex::encode(system.to_le_bytes()), hex::encode(shape)));
-    Some(())
-}
-
-fn put_hstore(out: &mut Vec<u8>, json: &[u8]) -> Option<()> {
-    let pairs: serde_json::Map<String, Value> = serde_json::from_slice(json).ok()?;
-    for (place, (key, value)) in pairs.iter().enumerate() {
-        out.extend_from_slice(if place == 0 { b"" } else { b", " });
-        put_quoted(out, Some(key.as_bytes()));
-        out.extend_from_slice(b"=>");
-        put_quoted(out, value.as_str().map(str::as_bytes));
-    }
-    Some(())
-}
-
-fn put_array(out: &mut Vec<u8>, input: &mut &[u8], item: &TextFormat, nullable: bool, delimiter: u8) -> Option<()> {
-    let mut text = Vec::new();
-    out.push(b'{');
-    let start = out.len();
-    while let count @ 1.. = usize::try_from(take_long(input)?).ok()? {
-        for _ in 0..count {
-            out.extend((out.len() > start).then_some(delimiter));
-            let is_present = !nullable || take_presence(input)?;
-            text.clear();
-            if is_present {
-                item.put(&mut text, input)?;
-            }
-            put_quoted(out, is_present.then_some(&text));
-        }
-    }
-    out.push(b'}');
-    Some(())
-}
-
-/// An item of an array or an `hstore`.
-pub(crate) fn put_quoted(out: &mut Vec<u8>, text: Option<&[u8]>) {
-    let Some(text) = text else { return out.extend_from_slice(b"NULL") };
-    out.push(b'"');
-    for &byte in text {
-        out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
-        out.push(byte);
-    }
-    out.push(b'"');
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn equal_numbers_are_written_alike() {
-        let numbers = ["1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN"];
-        assert_eq!(numbers.map(without_trailing_zeros), ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]);
-    }
-
-    #[test]
-    fn small_and_large_decimals_are_spelt_alike() {
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..5000 {
-            let unscaled = BigInt::from(random.i64(..) >> random.u32(0..64));
-            let scale = random.usize(0..22);
-            let mut text = Vec::new();
-            put_decimal(&mut text, &unscaled.to_signed_bytes_be(), scale).unwrap();
-            assert_eq!(String::from_utf8(text).unwrap(), decimal_text(&unscaled, scale));
-        }
-    }
 
     #[test]
     fn items_are_separated_as_the_target_wants() {
