@@ -7,12 +7,16 @@
 use super::{Candidates, Method};
 use crate::checkpoint::Marks;
 use crate::config::Sweep;
-use crate::plan::Table;
 use crate::plan::needs::Needs;
+use crate::plan::{Table, dialect};
 use crate::source::{Acknowledgement, Rows, SnapshotInfo};
 
 pub(super) struct Tracker<'a> {
     pub(super) sweep: &'a Sweep,
+}
+
+fn tracker_is(table: &Table, test: fn(&dialect::Tracker) -> bool) -> bool {
+    table.source.tracker.as_ref().is_some_and(test)
 }
 
 impl Method for Tracker<'_> {
@@ -21,7 +25,7 @@ impl Method for Tracker<'_> {
     }
 
     fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {
-        let is_usable = table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable);
+        let is_usable = tracker_is(table, |tracker| tracker.usable);
         // Where a trigger is missing, what was recorded is still cleared away.
         Candidates {
             rows: is_usable.then_some(Rows::Tracked),
@@ -39,10 +43,10 @@ impl Method for Tracker<'_> {
     }
 
     fn sees_direct_writes(&self, table: &Table) -> bool {
-        table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable && tracker.triggered)
+        tracker_is(table, |tracker| tracker.usable && tracker.triggered)
     }
 
     fn sees_everything(&self, table: &Table) -> bool {
-        self.sees_direct_writes(table) && table.source.tracker.as_ref().is_some_and(|tracker| !tracker.can_be_bypassed)
+        self.sees_direct_writes(table) && tracker_is(table, |tracker| !tracker.can_be_bypassed)
     }
 }

@@ -6,12 +6,27 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::TableName;
 use crate::error::{Error, Kind};
-use crate::plan::catalog::Member;
+use crate::plan::catalog::{Member, Relation};
+use crate::plan::dialect::Tracker;
 use crate::plan::{Table, TableEntry};
 
 /// The table's relation with all its partitions and children. A query has none.
 pub(super) fn members(table: &Table) -> impl Iterator<Item = &Member> {
     table.source.relation.iter().flat_map(|relation| &relation.members)
+}
+
+/// False for a query, which has no relation.
+pub(super) fn relation_is(table: &Table, test: fn(&Relation) -> bool) -> bool {
+    table.source.relation.as_ref().is_some_and(test)
+}
+
+pub(super) fn tracker_of(table: &Table) -> Option<&Tracker> {
+    table.source.tracker.as_ref()
+}
+
+/// The tables whose method is `tracker`.
+pub(super) fn tracked(tables: &[Table]) -> Vec<(&Table, &Tracker)> {
+    tables.iter().filter_map(|table| Some((table, tracker_of(table)?))).collect()
 }
 
 /// Each entry that has a `query`, with its name and that query.

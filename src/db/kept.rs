@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use crate::error::Result;
 
-pub(super) struct Kept<S>(Cell<Option<S>>);
+pub(crate) struct Kept<S>(Cell<Option<S>>);
 
 impl<S> Default for Kept<S> {
     fn default() -> Self {

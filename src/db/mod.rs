@@ -12,6 +12,7 @@ mod password;
 mod patience;
 mod postgres;
 mod rowwise;
+mod sql;
 mod sqlserver;
 mod text;
 mod watch;
@@ -27,10 +28,11 @@ use crate::target::{Partner, Settings, Target};
 /// This library logs the servers' messages, which can quote a value.
 pub(crate) const TALKATIVE_LIBRARY: &str = "mssql_tds";
 
+const UNFIT_PEER: &str = "peer.url: both sides must be PostgreSQL, or both MySQL or MariaDB; \
+                          correct it, or remove [peer]";
+
 const BACKENDS: [&Backend; 3] = [&postgres::BACKEND, &mysql::BACKEND, &sqlserver::BACKEND];
 
-/// Connects anew at each call.
-type Opener<T> = Box<dyn Fn() -> Result<Box<T>>>;
 /// Reads a URL. The error is a cause that does not quote the URL.
 type Parse = fn(&str, Option<&PasswordSource>) -> Result<Box<dyn Endpoint>, String>;
 
@@ -42,15 +44,17 @@ struct Backend {
     redact: fn(&str) -> Result<Option<RedactedUrl>, String>,
     default_schema: fn(&str) -> Option<String>,
     every_table: &'static str,
+    has_two_way: bool,
 }
 
-/// The database that a URL names. No method connects.
+/// The database that a URL names.
 trait Endpoint {
-    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database>;
-    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target>;
-    /// `None` if this kind of database cannot be a side of a two-way connector.
-    fn into_partner(self: Box<Self>, _timeout: Duration, _settings: Settings) -> Option<Opener<dyn Partner>> {
-        None
+    /// The result connects when it is first used.
+    fn source(&self, limits: Limits) -> Box<dyn Database>;
+    fn target(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Target>>;
+    /// Only asked of a back end that [`Backend::has_two_way`].
+    fn partner(&self, _: Duration, _: Settings) -> Result<Box<dyn Partner>> {
+        Err(Kind::Config.error(UNFIT_PEER))
     }
 }
 
@@ -72,12 +76,12 @@ fn backend(url: &str) -> Result<&'static Backend, String> {
     let Some(scheme) = scheme(url) else { return Ok(&postgres::BACKEND) };
     BACKENDS.into_iter().find(|backend| backend.schemes.contains(&scheme.as_str())).ok_or_else(|| {
         let known = BACKENDS.iter().flat_map(|backend| backend.schemes).map(|scheme| format!("{scheme}://"));
-        format!("its scheme is unknown; a URL must begin with one of {}", rowwise::list(known))
+        format!("its scheme is unknown; a URL must begin with one of {}", sql::list(known))
     })
 }
 
-fn endpoint(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<Box<dyn Endpoint>> {
-    let parsed = backend(url).and_then(|backend| (backend.parse)(url, password));
+fn parse(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<(&'static Backend, Box<dyn Endpoint>)> {
+    let parsed = backend(url).and_then(|backend| Ok((backend, (backend.parse)(url, password)?)));
     parsed.map_err(|cause| Kind::Config.error(cause).about(setting))
 }
 
@@ -90,7 +94,8 @@ pub(crate) fn open_source(
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
     let limits = Limits { connections: source.connections, max_event_bytes, timeout };
-    Ok(endpoint(source.url.expose(), source.password.as_ref(), "source.url")?.into_source(limits))
+    let (_, endpoint) = parse(source.url.expose(), source.password.as_ref(), "source.url")?;
+    Ok(endpoint.source(limits))
 }
 
 /// A wrong URL is refused at once. Each call of the result connects anew.
@@ -100,7 +105,8 @@ pub(crate) fn target_opener(
     settings: Settings,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Target>> + use<>> {
-    Ok(endpoint(url, password, "--target")?.into_target(timeout, settings))
+    let (_, endpoint) = parse(url, password, "--target")?;
+    Ok(move || endpoint.target(timeout, settings.clone()))
 }
 
 /// For the side that `config` reads, which must be of the kind of the `other`. Each call of the result connects anew.
@@ -109,20 +115,18 @@ pub(crate) fn partner_opener(
     other: &Config,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Partner>> + use<>> {
-    let endpoint_of = |Config { source, side, .. }: &Config| {
+    let parse_side = |Config { source, side, .. }: &Config| {
         let setting = if *side == Side::Peer { "peer.url" } else { "source.url" };
-        endpoint(source.url.expose(), source.password.as_ref(), setting)
+        parse(source.url.expose(), source.password.as_ref(), setting)
     };
-    let schemes_of = |config: &Config| backend(config.source.url.expose()).map(|backend| backend.schemes);
-    let own = endpoint_of(config)?;
-    endpoint_of(other)?;
+    let (backend, endpoint) = parse_side(config)?;
+    let (other_backend, _) = parse_side(other)?;
+    if !backend.has_two_way || backend.schemes != other_backend.schemes {
+        return Err(Kind::Config.error(UNFIT_PEER));
+    }
     // No connector's name has a space, so this is no subscriber's position.
     let settings = Settings { connector: format!("{} two-way", config.name), ..Settings::default() };
-    match own.into_partner(timeout, settings) {
-        Some(opener) if schemes_of(config) == schemes_of(other) => Ok(opener),
-        _ => Err(Kind::Config
-            .error("peer.url: both sides must be PostgreSQL, or both MySQL or MariaDB; correct it, or remove [peer]")),
-    }
+    Ok(move || endpoint.partner(timeout, settings.clone()))
 }
 
 /// What the database at `url` has in place of the schema `public`, if it has none.
@@ -159,7 +163,7 @@ mod tests {
 
     #[test]
     fn an_unknown_scheme_is_refused_with_the_known_ones() {
-        let error = endpoint("hush://me:hush@db/shop", None, "source.url").err().unwrap();
+        let error = parse("hush://me:hush@db/shop", None, "source.url").err().unwrap();
         assert_eq!(error.kind, Kind::Config);
         assert_eq!(
             error.message,

@@ -67,7 +67,8 @@ impl Patience {
                     last_heard = Instant::now();
                 } else if last_heard.elapsed() >= self.timeout {
                     if timeout(self.timeout.min(LONGEST_INQUIRY), is_at_work()).await != Ok(true) {
-                        let (server, limit) = (&self.server, show_duration(self.timeout));
+                        let server = &self.server;
+                        let limit = show_duration(self.timeout);
                         let cause = format!("{server} has not answered for {limit}; check the server and the network");
                         return Err(Kind::Database.error(cause));
                     }

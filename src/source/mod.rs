@@ -20,7 +20,7 @@ use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::Catalog;
-use crate::plan::{Table, TableEntry};
+use crate::plan::{Column, Table, TableEntry};
 pub(crate) use extras::Extras;
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
@@ -134,4 +134,10 @@ impl ConfigRow {
 pub(crate) struct ColumnOf<'a> {
     pub(crate) table: &'a Table,
     pub(crate) field: usize,
+}
+
+impl<'a> ColumnOf<'a> {
+    pub(crate) fn column(self) -> &'a Column {
+        &self.table.row.columns[self.field]
+    }
 }

@@ -98,7 +98,11 @@ pub(crate) enum Read<'a> {
     KeysAtRisk(&'a Rows),
 }
 
-impl Read<'_> {
+impl<'a> Read<'a> {
+    pub(crate) fn images(rows: &'a Rows) -> Self {
+        Self::Images { rows, expected: None }
+    }
+
     /// The positions of the fields that are read.
     pub(crate) fn fields(self, table: &Table) -> Vec<usize> {
         match self {

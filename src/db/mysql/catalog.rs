@@ -23,6 +23,7 @@ use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage};
 use crate::plan::dialect::Dialect;
 use crate::plan::layers::Layers;
+use crate::source::Extent;
 
 /// What the dialect needs of a catalog, beyond what fits any database.
 #[derive(Default, Serialize, Deserialize)]
@@ -116,6 +117,31 @@ pub(super) fn rights(session: &Session, connector: &str, entries: &[TableEntry],
     Ok(Rights { tracker, deletable })
 }
 
+/// The server's guesses for the listed tables, in the databases that are wanted.
+pub(super) fn extents(
+    session: &Session,
+    listing: &Listing,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<BTreeMap<RelationId, Extent>> {
+    const SIZES: &str = "SELECT TABLE_NAME, DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES";
+    let ids = ids(listing);
+    let mut extents = BTreeMap::new();
+    for database in databases(listing).filter(|database| is_wanted(database)) {
+        let query = format!("{SIZES} WHERE {}", columns::scope(database, None));
+        let sizes: Vec<(String, Option<u64>, Option<u64>)> = session.rows(&query)?;
+        for (table, bytes, rows) in sizes {
+            let name = TableName { schema: database.to_owned(), table };
+            let extent = Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) };
+            extents.extend(ids.get(&name).map(|id| (*id, extent)));
+        }
+    }
+    Ok(extents)
+}
+
+fn databases(listing: &Listing) -> impl Iterator<Item = &str> {
+    BTreeSet::from_iter(listing.keys().map(|name| name.schema.as_str())).into_iter()
+}
+
 pub(super) struct CatalogReader<'a> {
     pub(super) session: &'a Session,
     pub(super) server: &'a Description,
@@ -141,7 +167,7 @@ impl CatalogReader<'_> {
             native: Opaque::default(),
         };
         let ids = ids(self.listing);
-        for database in BTreeSet::from_iter(self.listing.keys().map(|name| name.schema.as_str())) {
+        for database in databases(self.listing) {
             self.add_relations(database, &ids, &mut catalog, &mut native)?;
             self.add_foreign_keys(database, &ids, &mut catalog, &mut native)?;
         }

@@ -14,19 +14,17 @@ use crate::source::ColumnOf;
 const VALUES_A_STATEMENT: usize = 200;
 
 pub(super) fn classes(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
-    match MyType::of(&header.table.row.columns[header.field].data_type).family {
+    match MyType::of(&header.column().data_type).family {
         Family::Text => weigh(session, header, texts),
         Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hashes(texts, |text| text.into())),
         _ => Ok(hashes(texts, |text| without_trailing_zeros(text).into())),
     }
 }
 
-fn weigh(session: &Session, ColumnOf { table, field }: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
-    let column = format!(
-        "(SELECT {} FROM {} LIMIT 0)",
-        identifier(&table.row.columns[field].name),
-        from(&table.name, table.settings())
-    );
+fn weigh(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
+    let name = identifier(&header.column().name);
+    let from = from(&header.table.name, header.table.settings());
+    let column = format!("(SELECT {name} FROM {from} LIMIT 0)");
     let (character_set, collation): (String, String) =
         session.row(&format!("SELECT CHARSET({column}), COLLATION({column})"))?;
     let as_stored = |text: &str| {

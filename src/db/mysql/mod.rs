@@ -34,7 +34,8 @@ use database::MySql;
 use write::MySqlTarget;
 
 use super::rowwise::SqlSource;
-use super::{Backend, Endpoint, Limits, Opener};
+use super::{Backend, Endpoint, Limits};
+use crate::error::Result;
 use crate::source::advice::Database;
 use crate::target::{Partner, Settings, Target};
 
@@ -45,18 +46,19 @@ pub(super) const BACKEND: Backend = Backend {
     default_schema: |url| Some(Address::parse(url, None).ok()?.login.database),
     // The other schemas are other databases.
     every_table: "public.*",
+    has_two_way: true,
 };
 
 impl Endpoint for Address {
-    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
-        Box::new(SqlSource::<MySql>::new(*self, limits))
+    fn source(&self, limits: Limits) -> Box<dyn Database> {
+        Box::new(SqlSource::<MySql>::new(self.clone(), limits))
     }
 
-    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
-        Box::new(move || Ok(Box::new(MySqlTarget::open(&self, timeout, settings.clone())?)))
+    fn target(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Target>> {
+        Ok(Box::new(MySqlTarget::open(self, timeout, settings)?))
     }
 
-    fn into_partner(self: Box<Self>, timeout: Duration, settings: Settings) -> Option<Opener<dyn Partner>> {
-        Some(Box::new(move || Ok(Box::new(MySqlTarget::open(&self, timeout, settings.clone())?))))
+    fn partner(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Partner>> {
+        Ok(Box::new(MySqlTarget::open(self, timeout, settings)?))
     }
 }

@@ -16,6 +16,7 @@ use super::failure::{self, Attempt};
 use super::lookout::{Lock, MySqlLookout, Reader};
 use super::quote::literal;
 use super::values::types::MyType;
+use crate::db::kept::Kept;
 use crate::db::patience::Patience;
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched, lock};
@@ -47,6 +48,7 @@ pub(super) struct Session {
     pub(super) is_mariadb: bool,
     pub(super) address: Address,
     patience: Patience,
+    second: Kept<Box<Self>>,
     /// A statement has been left unfinished, so nothing more can be sent.
     is_busy: Cell<bool>,
 }
@@ -64,6 +66,7 @@ impl Session {
             is_mariadb: false,
             address: address.clone(),
             patience,
+            second: Kept::default(),
             is_busy: Cell::new(false),
         };
         // Behind a proxy, the id in the handshake is the proxy's own.
@@ -225,6 +228,10 @@ impl Connection for Session {
 
     fn open_another(&self) -> Result<Self> {
         self.open_another()
+    }
+
+    fn second(&self) -> &Kept<Box<Self>> {
+        &self.second
     }
 
     /// The server closes a connection that has been idle for its `wait_timeout`.

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::catalog::{self, CatalogReader, Listed, Listing};
-use super::columns::scope;
 use super::database::MySql;
 use super::history::{History, Vitals};
 use super::locks::{self, Wanted};
@@ -20,7 +19,7 @@ use super::{acknowledge, engines, equality, visibility};
 use crate::config::TableName;
 use crate::db::catalogs;
 use crate::db::rowwise::syntax::Statements;
-use crate::db::rowwise::{CatalogRequest, Division, ServerSnapshot, Sessions};
+use crate::db::rowwise::{CatalogRequest, Division, ServerSnapshot};
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
@@ -131,7 +130,8 @@ impl<'a> MySqlSnapshot<'a> {
             after.probe = None;
         }
         let is_settled = std::mem::replace(&mut self.database.last_probe, before.probe.clone()) == after.probe;
-        self.server.place(session, catalog, History { before, after, is_settled, ..History::default() });
+        let history = History { before, after, is_settled, ..History::default() };
+        self.server.place(session, catalog, history);
         Ok(())
     }
 
@@ -158,8 +158,9 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     }
 
     fn catalog(&mut self, session: &Session, request: CatalogRequest) -> Result<Catalog> {
-        let CatalogRequest { connector, entries, spared, .. } = request;
-        self.spared.clone_from(spared);
+        let connector = request.connector;
+        let entries = request.entries;
+        self.spared.clone_from(request.spared);
         let (listing, copies) = catalog::list(session, entries)?;
         self.listing = listing;
         self.copies = copies;
@@ -177,11 +178,11 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         Ok(catalog)
     }
 
-    fn may_hide(&self, sessions: &Sessions<Session>, table: &TableName, column: Option<&str>) -> Result<bool> {
+    fn may_hide(&self, session: &Session, table: &TableName, column: Option<&str>) -> Result<bool> {
         if column.is_none() && self.listing.contains_key(table) {
             return Ok(false);
         }
-        visibility::is_denied(&sessions.main, table, column)
+        visibility::is_denied(session, table, column)
     }
 
     fn omissions(&self, session: &Session) -> Vec<String> {
@@ -204,20 +205,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     }
 
     fn extents(&self, session: &Session, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<RelationId, Extent>> {
-        let ids = catalog::ids(&self.listing);
-        let databases: BTreeSet<_> = ids.keys().map(|name| &name.schema).filter(|name| is_wanted(name)).collect();
-        let mut extents = BTreeMap::new();
-        for database in databases {
-            let query = format!(
-                "SELECT TABLE_NAME, DATA_LENGTH, TABLE_ROWS FROM information_schema.TABLES WHERE {}",
-                scope(database, None)
-            );
-            for (table, bytes, rows) in session.rows::<(String, Option<u64>, Option<u64>)>(&query)? {
-                let Some(&id) = ids.get(&TableName { schema: database.clone(), table }) else { continue };
-                extents.insert(id, Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) });
-            }
-        }
-        Ok(extents)
+        catalog::extents(session, &self.listing, is_wanted)
     }
 
     fn begin_read(&self, session: &Session, table: &Table) -> Result<Option<Self::Watched>> {
@@ -258,7 +246,8 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         how: Option<&Acknowledgement>,
     ) -> Result<()> {
         self.check_locked(table)?;
-        session.describe(&Statements { table, syntax: self.syntax() }.select("1", rows)?)?;
+        let syntax = self.syntax();
+        session.describe(&Statements { table, syntax }.select("1", rows)?)?;
         if let Some(Acknowledgement::SetFlag { column, value }) = how {
             let name = qualified(&table.name);
             let assignments = acknowledge::assignments(session, table, column, value)?;

@@ -165,14 +165,13 @@ fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
     if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
         return Err(Kind::Config.error(format!("it has two columns named {}; rename one with AS", ident(twice))));
     }
-    let types: Vec<_> =
-        names.iter().map(|name| format!("pg_typeof(t.{})::oid::int8", escape_identifier(name))).collect();
-    let types: Vec<Oid> =
-        session.json(&format!("SELECT to_json(ARRAY[{}]::int8[])::text FROM {nulls}", types.join(", ")), &[])?;
+    let type_of = |name: &String| format!("pg_typeof(t.{})::oid::int8", escape_identifier(name));
+    let types = sql::list(names.iter().map(type_of));
+    let types: Vec<Oid> = session.json(&format!("SELECT to_json(ARRAY[{types}]::int8[])::text FROM {nulls}"), &[])?;
     let columns = || names.iter().zip(&types);
     let built_in = columns()
         .map(|(name, &oid)| Type::from_oid(oid).map_or("1".to_owned(), |_| format!("t.{}", escape_identifier(name))));
-    let query = format!("SELECT {} FROM {}", built_in.collect::<Vec<_>>().join(", "), sql::subquery(query));
+    let query = format!("SELECT {} FROM {}", sql::list(built_in), sql::subquery(query));
     let statement = session.wait(session.client.prepare(&query))?;
     let attributes = columns().zip(statement.columns()).map(|((name, &oid), column)| Attribute {
         name: name.clone(),

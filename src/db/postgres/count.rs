@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tokio_postgres::error::SqlState;
 
 use super::snapshot::{PostgresSnapshot, malformed_row};
+use super::sql::joined;
 use super::values::codec::take_value;
 use crate::db::catalogs::members;
 use crate::error::{Error, Kind, Result};
@@ -94,7 +95,7 @@ impl PostgresSnapshot<'_> {
         let select = |(place, Question { table, rows, among }): (usize, &Question)| {
             format!("SELECT {place}::int8, {}", self.statements(table).count(rows, among))
         };
-        questions.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+        joined(questions.iter().enumerate().map(select), " UNION ALL ") + " ORDER BY 1"
     }
 
     /// Each of the query's rows is a number and a count.

@@ -4,6 +4,7 @@ use super::values::keys;
 use super::values::types::{Mapping, PgType};
 use super::{PRODUCT, locks, tracker, views};
 use crate::config::{TableName, ident};
+use crate::db::sql::list;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::{Catalog, Relation};
@@ -56,8 +57,8 @@ impl Dialect for PostgresDialect {
             Remedy::BypassRowSecurity { role } => format!("ALTER ROLE {} BYPASSRLS", ident(role)),
             Remedy::GiveSnapshots { table } => format!("ALTER TABLE {table} SET ACCESS METHOD heap"),
             Remedy::AddUniqueIndex { table } => {
-                let key: Vec<_> = table.key_columns().map(|column| ident(&column.name)).collect();
-                format!("CREATE UNIQUE INDEX ON {} ({})", table.name, key.join(", "))
+                let key = list(table.key_columns().map(|column| ident(&column.name).to_string()));
+                format!("CREATE UNIQUE INDEX ON {} ({key})", table.name)
             }
         }
     }

@@ -3,6 +3,8 @@
 //! Invariant: such a byte never fails a read. The server would refuse the whole `COPY` for it, so in these databases
 //! text is fetched as `bytea`, which is valid UTF-8 exactly if the text can be published.
 
+use super::sql::joined;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Encoding {
     /// The server's own conversion is left to do the work.
@@ -57,7 +59,7 @@ impl Encoding {
             Self::Trusted | Self::Unchecked => return stored,
             Self::Unassigned(bytes) => {
                 let holds = bytes.iter().map(|byte| format!("strpos({text} COLLATE \"C\", chr({byte})) > 0"));
-                holds.collect::<Vec<_>>().join(" OR ")
+                joined(holds, " OR ")
             }
             Self::Ambiguous => format!("{} <> {stored}", stored_bytes(&format!("convert_from({converted}, 'UTF8')"))),
         };

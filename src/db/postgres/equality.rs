@@ -36,14 +36,14 @@ pub(super) fn classes(
 }
 
 fn pg_type(column: ColumnOf) -> PgType {
-    PgType::of(&column.table.row.columns[column.field].data_type)
+    PgType::of(&column.column().data_type)
 }
 
 /// The literal takes its type and collation from the column, so we name neither and need no right to their schema.
 fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     let table = header.table;
     let from = table.settings().query.as_deref().map_or_else(|| table.name.sql(), subquery);
-    let column = escape_identifier(&table.row.columns[header.field].name);
+    let column = escape_identifier(&header.column().name);
     let items = texts.iter().map(|text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
     let array = escape_literal(&format!("{{{}}}", list(items)));
     // `coalesce` with NULL takes a domain off, whose checks an old value may no longer pass.

@@ -10,6 +10,7 @@ use super::sql::{each_item, list, text_form};
 use super::values::codec::{array_items, take_value};
 use super::values::row::Withheld;
 use super::values::types::{Fetch, Mapping, PgType};
+use crate::db::catalogs::relation_is;
 use crate::plan::Table;
 
 /// Below this a row is always fetched, and the diff goes by the exact size of its event.
@@ -55,7 +56,7 @@ impl RowGuard {
                 fetch,
             }
         });
-        let is_stored = table.source.relation.as_ref().is_some_and(|relation| relation.is_stored());
+        let is_stored = relation_is(table, |relation| relation.is_stored());
         Self { values: values.collect(), is_stored, encoding, budget: max_bytes.max(LEAST_BUDGET) }.if_needed()
     }
 

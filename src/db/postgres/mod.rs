@@ -34,7 +34,8 @@ use connect::Address;
 use database::Postgres;
 use write::PostgresTarget;
 
-use super::{Backend, Endpoint, Limits, Opener};
+use super::{Backend, Endpoint, Limits};
+use crate::error::Result;
 use crate::source::advice::Database;
 use crate::target::{Partner, Settings, Target};
 
@@ -46,20 +47,21 @@ pub(super) const BACKEND: Backend = Backend {
     redact: connect::redact,
     default_schema: |_| None,
     every_table: "*.*",
+    has_two_way: true,
 };
 
 struct PostgresEndpoint(Address);
 
 impl Endpoint for PostgresEndpoint {
-    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
-        Box::new(Postgres::new(self.0, limits))
+    fn source(&self, limits: Limits) -> Box<dyn Database> {
+        Box::new(Postgres::new(self.0.clone(), limits))
     }
 
-    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
-        Box::new(move || Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings.clone())?)))
+    fn target(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Target>> {
+        Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings)?))
     }
 
-    fn into_partner(self: Box<Self>, timeout: Duration, settings: Settings) -> Option<Opener<dyn Partner>> {
-        Some(Box::new(move || Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings.clone())?))))
+    fn partner(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Partner>> {
+        Ok(Box::new(PostgresTarget::open(&self.0, timeout, settings)?))
     }
 }

@@ -3,6 +3,7 @@
 use postgres_protocol::escape::escape_identifier;
 
 use crate::config::{TableName, TablePattern};
+use crate::db::sql::joined;
 
 pub(super) trait Quoted {
     /// The name for use in a statement.
@@ -18,7 +19,7 @@ impl Quoted for TableName {
 /// `LIKE` patterns for the schema and the table, with the default escape character.
 pub(super) fn like(pattern: &TablePattern) -> (String, String) {
     let escape = |piece: &String| piece.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-    let [schema, table] = pattern.pieces().map(|pieces| pieces.iter().map(escape).collect::<Vec<_>>().join("%"));
+    let [schema, table] = pattern.pieces().map(|pieces| joined(pieces.iter().map(escape), "%"));
     (schema, table)
 }
 

@@ -254,7 +254,7 @@ impl DryRun for PostgresSnapshot<'_> {
     fn prepare_statements(&mut self, table: &Table, rows: &Rows, how: Option<&Acknowledgement>) -> Result<()> {
         self.check_filter(table)?;
         let statements = self.statements(table);
-        let read = statements.read(Read::Images { rows, expected: None });
+        let read = statements.read(Read::images(rows));
         self.session.query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
         // The other acknowledgements hold nothing that the user wrote, and the catalog shows their privileges.
         if let Some(how @ Acknowledgement::SetFlag { .. }) = how {

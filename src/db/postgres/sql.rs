@@ -11,6 +11,8 @@ use super::values::types::{Fetch, Mapping, PgType};
 use super::zone::for_postgres;
 use crate::checkpoint::load::END;
 use crate::config::StampUnit;
+use crate::db::catalogs::tracker_of;
+pub(super) use crate::db::sql::{joined, list, subquery};
 use crate::event::json::micros;
 use crate::plan::dialect::Tracker;
 use crate::plan::{Column, Table};
@@ -18,11 +20,6 @@ use crate::source::{Acknowledgement, Read, Rows, Stamp};
 
 /// A flagged row's version. It names one version of one row, so a row that has been written since does not match.
 const ROW_VERSION: &str = "concat_ws(' ', ctid, tableoid, xmin)";
-
-/// The line break ends a trailing comment.
-pub(super) fn subquery(query: &str) -> String {
-    format!("({query}\n) t")
-}
 
 /// For the published columns of a table, as a read selects them.
 pub(super) fn image(table: &Table) -> String {
@@ -50,12 +47,11 @@ impl Statements<'_> {
             )
         };
         match read {
-            Read::Images { rows, expected: None } => images(rows, ""),
             Read::Images { rows, expected: Some(expected) } => {
                 images(rows, &format!(", ({}) IS TRUE", self.condition(expected)))
             }
             Read::Messages(rows) => images(rows, ", xidsend(xmin) || tidsend(ctid)"),
-            Read::Keys(rows) => images(rows, ""),
+            Read::Images { rows, .. } | Read::Keys(rows) => images(rows, ""),
             Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {columns} FROM ({}) t", self.tracked_keys()),
             Read::KeysAtRisk(rows) => {
                 format!("SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}", self.condition(rows))
@@ -78,7 +74,7 @@ impl Statements<'_> {
     /// Selects two counts: the rows asked about, and all that they are among.
     pub(super) fn count(&self, rows: &Rows, among: &Rows) -> String {
         let from = self.from();
-        let among = self.own_rows().into_iter().chain([self.condition(among)]).collect::<Vec<_>>().join(" AND ");
+        let among = joined(self.own_rows().into_iter().chain([self.condition(among)]), " AND ");
         match rows {
             Rows::All | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
                 format!("count(*) FILTER (WHERE {}), count(*) FROM {from} WHERE {among}", self.condition(rows))
@@ -111,7 +107,7 @@ impl Statements<'_> {
             ),
             // SKIP LOCKED would take the UPDATE privilege. Nobody has a reason to lock these rows, and lock_timeout covers it.
             Acknowledgement::DeleteTracked => {
-                let tracker = self.table.source.tracker.as_ref().map(|tracker| tracker.table.sql());
+                let tracker = tracker_of(self.table).map(|tracker| tracker.table.sql());
                 format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.unwrap_or_default())
             }
             // A row that has been written or moved since does not match. Not knowing the number of tokens, the
@@ -172,7 +168,7 @@ impl Statements<'_> {
             Rows::OnPages(Range { start, end: END }) => format!("ctid >= '({start},0)'::tid"),
             Rows::OnPages(Range { start, end }) => format!("ctid >= '({start},0)'::tid AND ctid < '({end},0)'::tid"),
             Rows::Described(condition) => condition.clone(),
-            Rows::AllOf(parts) => parts.iter().map(|part| self.condition(part)).collect::<Vec<_>>().join(" AND "),
+            Rows::AllOf(parts) => joined(parts.iter().map(|part| self.condition(part)), " AND "),
             Rows::Except(rows) => format!("({}) IS NOT TRUE", self.condition(rows)),
             // An unpaired parenthesis cannot close a square bracket.
             Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
@@ -190,7 +186,7 @@ impl Statements<'_> {
                     let own = format!("{}.{name}", self.table.name.sql());
                     equals(&own, &PgType::of(&column.data_type), &format!("tracked.{name}"))
                 });
-                let matches = matches.collect::<Vec<_>>().join(" AND ");
+                let matches = joined(matches, " AND ");
                 format!("EXISTS (SELECT FROM ({}) tracked WHERE {matches})", self.tracked_keys())
             }
             Rows::Listed(ids) => {
@@ -227,7 +223,7 @@ impl Statements<'_> {
     fn tracker(&self) -> String {
         let source =
             |tracker: &Tracker| format!("{} WHERE source = {}", tracker.table.sql(), literal(&tracker.function));
-        self.table.source.tracker.as_ref().map(source).unwrap_or_default()
+        tracker_of(self.table).map(source).unwrap_or_default()
     }
 
     fn tracked_keys(&self) -> String {
@@ -307,8 +303,4 @@ pub(super) fn from_text(text: &str, to: &str) -> String {
 /// `IS NULL` would also be true of a composite whose attributes are all NULL.
 pub(super) fn text_form(value: &str) -> String {
     format!("CASE WHEN num_nulls({value}) = 0 THEN concat({value}) END")
-}
-
-pub(super) fn list(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<_>>().join(", ")
 }

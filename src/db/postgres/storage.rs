@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 use super::names::Quoted;
 use super::session::Session;
 use super::sql::list;
+use crate::db::catalogs::{members, relation_is};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
@@ -49,17 +50,18 @@ const ESTIMATES: &str = "
     FROM pg_class WHERE reltuples > 0 AND relkind IN ('r', 'p', 'm')";
 
 pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent>> {
-    let members = |table: &Table| -> Vec<_> {
-        let stored = table.source.relation.iter().filter(|relation| relation.is_stored());
-        stored.flat_map(|relation| &relation.members).map(|member| member.id).collect()
-    };
-    let ids: Vec<_> = tables.iter().flat_map(|table| members(table)).collect();
+    let is_stored = |table: &Table| relation_is(table, |relation| relation.is_stored());
+    let stored = tables.iter().filter(|table| is_stored(table));
+    let ids: Vec<_> = stored.flat_map(|table| members(table)).map(|member| member.id).collect();
     let extents: BTreeMap<RelationId, Extent> =
         if ids.is_empty() { BTreeMap::new() } else { session.json(EXTENTS, &[(&ids, Type::OID_ARRAY)])? };
     let of_table = |table: &&Table| {
-        let parts: Vec<_> = members(table).iter().filter_map(|id| extents.get(id)).collect();
+        if !is_stored(table) {
+            return Extent::default();
+        }
+        let parts: Vec<_> = members(table).filter_map(|member| extents.get(&member.id)).collect();
         // Naming `ctid` takes what naming `xmin` does.
-        let has_pages = table.source.relation.as_ref().is_some_and(|relation| relation.is_traceable());
+        let has_pages = relation_is(table, |relation| relation.is_traceable());
         let most_pages = parts.iter().map(|part| part.pages).max().unwrap_or(0);
         Extent {
             pages: if has_pages { most_pages } else { 0 },

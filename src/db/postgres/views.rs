@@ -4,6 +4,7 @@
 //! instant's text form must be in UTC, and so must a `where`, and one statement has one zone.
 
 use super::values::types::{Mapping, PgType};
+use crate::db::catalogs::relation_is;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::RelationKind;
 use crate::plan::{Column, Table};
@@ -23,7 +24,7 @@ pub(super) fn check_zone(table: &Table, zone: &str) -> Result<()> {
 
 /// `zone` is the database's.
 pub(super) fn is_read_in_own_zone(table: &Table, zone: &str) -> bool {
-    let is_view = table.source.relation.as_ref().is_some_and(|relation| relation.kind == RelationKind::View);
+    let is_view = relation_is(table, |relation| relation.kind == RelationKind::View);
     is_view && !["UTC", "GMT", "Etc/UTC", "Etc/GMT"].contains(&zone)
 }
 

@@ -41,7 +41,7 @@ impl<'a, T: SqlType> Pending<'a, T> {
     ) -> Self {
         let read = match how {
             Acknowledgement::DeleteMessages => Read::Messages(&Rows::All),
-            _ => Read::Images { rows: &Rows::All, expected: None },
+            _ => Read::images(&Rows::All),
         };
         let columns = RowDecoder::<T>::new(table, read, max_event_bytes).columns;
         Self { table, how, ack_tokens, naming: Naming::of(table), columns }

@@ -22,6 +22,8 @@ pub(crate) trait Connection: Send + Sized {
 
     fn open(address: &Self::Address, timeout: Duration) -> Result<Self>;
     fn open_another(&self) -> Result<Self>;
+    /// Where [`Self::with_second`] keeps its connection. The two are closed together, since a new one may reach another server.
+    fn second(&self) -> &Kept<Box<Self>>;
     /// Asked before a connection that has been idle is used again.
     fn is_open(&self) -> bool {
         true
@@ -34,6 +36,17 @@ pub(crate) trait Connection: Send + Sized {
     fn plain(value: &<Self::Type as SqlType>::Value) -> Option<Cow<'_, [u8]>>;
     /// The error for an answer of the wrong form.
     fn unexpected(&self) -> Error;
+
+    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that it reads is published.
+    fn with_second<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let open = || {
+            let second = self.open_another()?;
+            second.run(Self::READ_UNCOMMITTED)?;
+            Ok(Box::new(second))
+        };
+        self.second().close_unless(|second| second.is_open());
+        self.second().with(open, |second| work(second))
+    }
 
     fn plain_rows(&self, query: &str) -> Result<Vec<PlainRow>> {
         let mut rows = Vec::new();
@@ -48,28 +61,5 @@ pub(crate) trait Connection: Send + Sized {
     fn scalar<T: std::str::FromStr>(&self, query: &str) -> Result<T> {
         let bytes = self.plain_rows(query)?.pop().and_then(|mut row| row.pop()?);
         bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()).ok_or_else(|| self.unexpected())
-    }
-}
-
-/// A source's connections. They are closed together, since a new one may reach another server.
-pub(crate) struct Sessions<C> {
-    pub(crate) main: C,
-    second: Kept<C>,
-}
-
-impl<C: Connection> Sessions<C> {
-    pub(super) fn new(main: C) -> Self {
-        Self { main, second: Kept::default() }
-    }
-
-    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that it reads is published.
-    pub(crate) fn with_second<T>(&self, work: impl FnOnce(&C) -> Result<T>) -> Result<T> {
-        let open = || {
-            let second = self.main.open_another()?;
-            second.run(C::READ_UNCOMMITTED)?;
-            Ok(second)
-        };
-        self.second.close_unless(C::is_open);
-        self.second.with(open, work)
     }
 }

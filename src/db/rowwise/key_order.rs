@@ -67,25 +67,6 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         Ok(Rows::Described(format!("({})", joined(conditions, " AND "))))
     }
 
-    /// The key that is `rows` rows beyond `after`. `None` if the table ends first.
-    pub(super) fn key_after(
-        &self,
-        session: &impl Connection<Type = T>,
-        statements: &Statements<impl Syntax>,
-        after: Option<&KeyBound>,
-        mut rows: u64,
-        division: Division,
-    ) -> Result<Option<KeyBound>> {
-        let longest_step = if division == Division::LongScans { ROWS_A_SHORT_STATEMENT } else { u64::MAX };
-        let mut key = after.cloned();
-        while rows > 0 {
-            let step = rows.min(longest_step);
-            key = self.key_within(session, statements, &self.rows_between(key.as_ref(), None)?, step)?;
-            rows = if key.is_some() { rows - step } else { 0 };
-        }
-        Ok(key)
-    }
-
     /// Has a read of all rows, or of a range, fetched in short parts. Any other is fetched as it is.
     pub(super) fn in_parts(
         &self,
@@ -109,7 +90,7 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
     }
 
     /// The key at this place in the range, from 1 on. `None` if the range ends first, or if that key has no text.
-    fn key_within(
+    pub(super) fn key_within(
         &self,
         session: &impl Connection<Type = T>,
         statements: &Statements<impl Syntax>,

@@ -24,11 +24,12 @@ use std::borrow::Cow;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(super) use super::sql::{joined, list, subquery};
 use crate::event::original::Spelling;
 use crate::event::unfit::Unfit;
 use crate::plan::column::{Conversion, DataType};
 pub(super) use ack_tokens::Pending;
-pub(super) use connection::{Connection, Sessions};
+pub(super) use connection::Connection;
 pub(super) use key_order::{Division, ROWS_A_SHORT_STATEMENT};
 pub(super) use server::{CatalogRequest, Server, ServerSnapshot};
 pub(super) use source::SqlSource;
@@ -102,19 +103,6 @@ pub(crate) struct Inexact<V> {
 
 /// Takes each of a query's rows.
 pub(crate) type Visit<'a, T> = &'a mut dyn FnMut(&[<T as SqlType>::Value]) -> crate::error::Result<()>;
-
-/// The line break ends a trailing comment.
-pub(super) fn subquery(query: &str) -> String {
-    format!("({query}\n) t")
-}
-
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
-    joined(items, ", ")
-}
-
-pub(super) fn joined(items: impl IntoIterator<Item = String>, separator: &str) -> String {
-    Vec::from_iter(items).join(separator)
-}
 
 /// Texts get the same number if they have the same normal form.
 pub(super) fn hashes(texts: &[String], normalize: fn(&str) -> Cow<str>) -> Vec<u64> {

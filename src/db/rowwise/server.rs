@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::ack_tokens::Pending;
-use super::connection::{Connection, PlainRow, Sessions};
+use super::connection::{Connection, PlainRow};
 use super::key_order::Division;
 use super::syntax::Syntax;
 use crate::config::TableName;
@@ -51,7 +51,7 @@ pub(crate) trait ServerSnapshot {
     fn syntax(&self) -> Self::Syntax;
     fn clock(session: &Self::Session) -> Result<Stamp>;
     fn catalog(&mut self, session: &Self::Session, request: CatalogRequest) -> Result<Catalog>;
-    fn may_hide(&self, sessions: &Sessions<Self::Session>, table: &TableName, column: Option<&str>) -> Result<bool>;
+    fn may_hide(&self, session: &Self::Session, table: &TableName, column: Option<&str>) -> Result<bool>;
     fn omissions(&self, session: &Self::Session) -> Vec<String>;
     /// The server's guesses for the catalog's relations, at least in the schemas that are wanted. `bytes` is 0 if it has none.
     fn extents(
@@ -76,7 +76,7 @@ pub(crate) trait ServerSnapshot {
         rows: &Rows,
         acknowledgement: Option<&Acknowledgement>,
     ) -> Result<()>;
-    fn unlock(&mut self, _sessions: &Sessions<Self::Session>) -> Result<()> {
+    fn unlock(&mut self, _session: &Self::Session) -> Result<()> {
         Ok(())
     }
     fn roll_back(&mut self, session: &Self::Session) -> Result<()>;

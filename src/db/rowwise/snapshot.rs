@@ -6,14 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::ack_tokens::Naming;
-use super::connection::{Connection, PlainRow, Sessions};
+use super::connection::{Connection, PlainRow};
 use super::decoder::RowDecoder;
-use super::key_order::{Division, KeyOrder};
+use super::key_order::{Division, KeyOrder, ROWS_A_SHORT_STATEMENT};
 use super::server::{Answers, CatalogRequest, ServerSnapshot};
-use super::syntax::{Statements, Syntax, method_type};
-use super::{Visit, hashes, pipeline, unseen};
+use super::syntax::{Statements, Syntax};
+use super::{SqlType, Visit, hashes, pipeline, unseen};
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
+use crate::db::catalogs::members;
 use crate::db::kept::Kept;
 use crate::db::text::texts_of;
 use crate::error::Result;
@@ -33,42 +34,39 @@ const GUESSED_BYTES_A_VALUE: u64 = 12;
 type Type<S> = <<S as ServerSnapshot>::Session as Connection>::Type;
 
 pub(super) struct SqlSnapshot<'a, S: ServerSnapshot> {
-    /// Dropped before the sessions are, since it watches them.
+    /// Dropped before the session is, which it watches.
     server: S,
-    sessions: Sessions<S::Session>,
-    /// Where the sessions go after the transaction has ended.
-    idle: &'a Kept<Sessions<S::Session>>,
+    session: S::Session,
+    /// Where the session goes after the transaction has ended.
+    idle: &'a Kept<S::Session>,
     max_event_bytes: usize,
     answers: Answers,
     spared: BTreeSet<String>,
 }
 
 impl<'a, S: ServerSnapshot> SqlSnapshot<'a, S> {
-    pub(super) fn new(
-        server: S,
-        sessions: Sessions<S::Session>,
-        idle: &'a Kept<Sessions<S::Session>>,
-        max_event_bytes: usize,
-    ) -> Self {
-        Self { server, sessions, idle, max_event_bytes, answers: Answers::default(), spared: BTreeSet::new() }
+    pub(super) fn new(server: S, session: S::Session, idle: &'a Kept<S::Session>, max_event_bytes: usize) -> Self {
+        Self { server, session, idle, max_event_bytes, answers: Answers::default(), spared: BTreeSet::new() }
     }
 
     fn statements<'t>(&self, table: &'t Table) -> Statements<'t, S::Syntax> {
         Statements { table, syntax: self.server.syntax() }
     }
 
-    fn image_columns(&self, table: &Table, rows: &Rows) -> String {
-        RowDecoder::<Type<S>>::new(table, Read::Images { rows, expected: None }, self.max_event_bytes).columns
+    fn image_columns(&self, table: &Table) -> String {
+        let read = Read::images(&Rows::All);
+        RowDecoder::<Type<S>>::new(table, read, self.max_event_bytes).columns
     }
 
     fn stream(&self, table: &Table, query: &str, visit: Visit<Type<S>>) -> Result<()> {
-        let _watched = self.server.begin_read(&self.sessions.main, table)?;
-        Ok(self.sessions.main.stream(query, visit)?)
+        let _watched = self.server.begin_read(&self.session, table)?;
+        Ok(self.session.stream(query, visit)?)
     }
 
     fn count_rows(&self, table: &Table, rows: &Rows) -> Result<Count> {
-        let _watched = self.server.begin_read(&self.sessions.main, table)?;
-        let nominated = self.sessions.main.scalar(&self.statements(table).count(rows)?)?;
+        let _watched = self.server.begin_read(&self.session, table)?;
+        let query = self.statements(table).count(rows)?;
+        let nominated = self.session.scalar(&query)?;
         // No row says who wrote it, so all may be unseen.
         let is_all = matches!(rows, Rows::All | Rows::UnseenAt(_));
         Ok(Count { nominated, total: if is_all { nominated } else { 0 } })
@@ -81,19 +79,20 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn clock(&mut self) -> Result<Stamp> {
-        S::clock(&self.sessions.main)
+        S::clock(&self.session)
     }
 
     fn is_ready(&mut self, query: &str) -> Result<bool> {
         let syntax = self.server.syntax();
-        let answer = self.answers.ask(&self.sessions.main, syntax.is_true(&syntax.enclosed(query)?))?;
-        Ok(answer == [[Some(b"1".to_vec())]])
+        let query = syntax.is_true(&syntax.enclosed(query)?);
+        Ok(self.answers.ask(&self.session, query)? == [[Some(b"1".to_vec())]])
     }
 
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>> {
-        let rows = self.answers.ask(&self.sessions.main, self.server.syntax().config_rows(table))?;
+        let query = self.server.syntax().config_rows(table);
+        let rows = self.answers.ask(&self.session, query)?;
         let config_row = |row: &PlainRow| {
-            let [name, settings] = &row[..] else { return Err(self.sessions.main.unexpected()) };
+            let [name, settings] = &row[..] else { return Err(self.session.unexpected()) };
             let name = String::from_utf8_lossy(name.as_deref().unwrap_or_default());
             ConfigRow::parse(&name, settings.as_deref().unwrap_or(b"null"))
         };
@@ -106,16 +105,17 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         self.reset()?;
-        let answers = std::mem::take(&mut self.answers);
-        self.server.catalog(&self.sessions.main, CatalogRequest { connector, entries, spared: &self.spared, answers })
+        let request =
+            CatalogRequest { connector, entries, spared: &self.spared, answers: std::mem::take(&mut self.answers) };
+        self.server.catalog(&self.session, request)
     }
 
     fn may_hide(&mut self, table: &TableName, column: Option<&str>) -> Result<bool> {
-        self.server.may_hide(&self.sessions, table, column)
+        self.server.may_hide(&self.session, table, column)
     }
 
     fn omissions(&self) -> Vec<String> {
-        self.server.omissions(&self.sessions.main)
+        self.server.omissions(&self.session)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -127,9 +127,9 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
         let schemas: BTreeSet<_> = tables.iter().map(|table| table.name.schema.as_str()).collect();
-        let extents = self.server.extents(&self.sessions.main, |schema| schemas.contains(schema))?;
+        let extents = self.server.extents(&self.session, |schema| schemas.contains(schema))?;
         let extent = |table: &&Table| {
-            let known = table.source.relation.as_ref().and_then(|relation| extents.get(&relation.id));
+            let known = members(table).find_map(|member| extents.get(&member.id));
             let mut extent = known.copied().unwrap_or_default();
             if extent.bytes == 0 {
                 let row_bytes = GUESSED_BYTES_A_VALUE * table.row.columns.len() as u64;
@@ -142,16 +142,16 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn key_ranges<'r>(&'r self, table: &'r Table) -> Option<Box<dyn KeyRanges + 'r>> {
         let order = KeyOrder::of(table)?;
-        Some(Box::new(TableRanges { server: &self.server, session: &self.sessions.main, table, order }))
+        Some(Box::new(TableRanges { snapshot: self, table, order }))
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
-        let _watched = self.server.begin_read(&self.sessions.main, table)?;
+        let _watched = self.server.begin_read(&self.session, table)?;
         let decoder = RowDecoder::<Type<S>>::new(table, read, self.max_event_bytes);
         let columns = decoder.columns.clone();
         let statements = self.statements(table);
-        let division = self.server.division(&self.sessions.main, table);
-        let session = &mut self.sessions.main;
+        let division = self.server.division(&self.session, table);
+        let session = &mut self.session;
         let fetch = move |each: Visit<Type<S>>| {
             let session = &*session;
             let mut fetch_part = |read: Read| Ok(session.stream(&statements.read(read, &columns)?, each)?);
@@ -167,15 +167,18 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
         let Rows::StampedSince { column, unit, zone, bound } = rows else { return Ok(None) };
-        if table.source.method_type.as_ref().is_some_and(|column| column.stamp == Some(StampKind::Version)) {
+        let data_type = table.source.method_type.clone().unwrap_or_default();
+        if data_type.stamp == Some(StampKind::Version) {
             return Ok(None);
         }
-        let syntax = self.server.syntax().for_open_transactions(*bound, self.info().clock);
-        let seconds = syntax.seconds(&syntax.identifier(column), &method_type(table), *unit, zone.as_deref());
-        let columns = format!("{}, {seconds}", self.image_columns(table, rows));
+        let clock = self.info().clock;
+        let syntax = self.server.syntax().for_open_transactions(*bound, clock);
+        let column = syntax.identifier(column);
+        let seconds = syntax.seconds(&column, &SqlType::of(&data_type), *unit, zone.as_deref());
+        let columns = format!("{}, {seconds}", self.image_columns(table));
         // A row that leaves `where` is a change too.
         let query = Statements { table, syntax }.select_unfiltered(&columns, rows)?;
-        self.sessions.with_second(|second| {
+        self.session.with_second(|second| {
             let uncommitted = |each: Visit<Type<S>>| {
                 let _watched = self.server.watch(second, table)?;
                 Ok(second.stream(&query, each)?)
@@ -185,7 +188,7 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn is_bypassed(&mut self, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
-        self.server.is_bypassed(&self.sessions.main, table, expected)
+        self.server.is_bypassed(&self.session, table, expected)
     }
 
     fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()> {
@@ -197,7 +200,7 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
             });
         }
         let naming = Naming::<Type<S>>::of(table);
-        let query = statements.select(&self.image_columns(table, rows), rows)?;
+        let query = statements.select(&self.image_columns(table), rows)?;
         self.stream(table, &query, &mut |row| naming.ack_token(row).map_or(Ok(()), |token| visit(token.as_bytes())))
     }
 
@@ -209,30 +212,30 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     ) -> Result<Vec<u64>> {
         let texts = texts_of(column, values)?;
         match compared_with {
-            Some(header) => self.server.equality_classes(&self.sessions.main, header, &texts),
+            Some(header) => self.server.equality_classes(&self.session, header, &texts),
             None => Ok(hashes(&texts, |text| text.into())),
         }
     }
 
     fn unlock(&mut self) -> Result<()> {
-        self.server.unlock(&self.sessions)
+        self.server.unlock(&self.session)
     }
 
     fn validate(self: Box<Self>) -> Result<()> {
-        self.server.validate(&self.sessions.main)?;
-        self.idle.put_back(self.sessions);
+        self.server.validate(&self.session)?;
+        self.idle.put_back(self.session);
         Ok(())
     }
 }
 
 impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
     fn reset(&mut self) -> Result<()> {
-        self.server.roll_back(&self.sessions.main)
+        self.server.roll_back(&self.session)
     }
 
     fn prepare_statements(&mut self, table: &Table, rows: &Rows, how: Option<&Acknowledgement>) -> Result<()> {
         self.reset()?;
-        self.server.prepare_statements(&self.sessions.main, table, rows, how)
+        self.server.prepare_statements(&self.session, table, rows, how)
     }
 
     fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
@@ -240,14 +243,13 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
     }
 
     fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
-        let extents = self.server.extents(&self.sessions.main, |_| true)?;
+        let extents = self.server.extents(&self.session, |_| true)?;
         Ok(extents.into_iter().filter_map(|(id, extent)| Some((id, extent.rows?))).collect())
     }
 }
 
 struct TableRanges<'a, S: ServerSnapshot> {
-    server: &'a S,
-    session: &'a S::Session,
+    snapshot: &'a SqlSnapshot<'a, S>,
     table: &'a Table,
     order: KeyOrder<'a, Type<S>>,
 }
@@ -257,11 +259,23 @@ impl<S: ServerSnapshot> KeyRanges for TableRanges<'_, S> {
         self.order.identity()
     }
 
-    fn key_after(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
-        let Self { server, session, table, order } = self;
-        let _watched = server.begin_read(session, table)?;
-        let statements = Statements { table, syntax: server.syntax() };
-        order.key_after(*session, &statements, after, rows, server.division(session, table))
+    fn key_after(&self, after: Option<&KeyBound>, mut rows: u64) -> Result<Option<KeyBound>> {
+        let server = &self.snapshot.server;
+        let session = &self.snapshot.session;
+        let _watched = server.begin_read(session, self.table)?;
+        let statements = self.snapshot.statements(self.table);
+        let longest_step = match server.division(session, self.table) {
+            Division::LongScans => ROWS_A_SHORT_STATEMENT,
+            Division::LongResults | Division::None => u64::MAX,
+        };
+        let mut key = after.cloned();
+        while rows > 0 {
+            let step = rows.min(longest_step);
+            let rest = self.rows_between(key.as_ref(), None)?;
+            key = self.order.key_within(session, &statements, &rest, step)?;
+            rows = if key.is_some() { rows - step } else { 0 };
+        }
+        Ok(key)
     }
 
     fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {

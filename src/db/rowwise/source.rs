@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::ack_tokens::Pending;
-use super::connection::{Connection, Sessions};
+use super::connection::Connection;
 use super::server::{Address, Server};
 use super::snapshot::SqlSnapshot;
 use crate::db::Limits;
@@ -21,7 +21,7 @@ pub(in crate::db) struct SqlSource<S: Server> {
     max_event_bytes: usize,
     timeout: Duration,
     server: S,
-    sessions: Kept<Sessions<S::Session>>,
+    session: Kept<S::Session>,
 }
 
 impl<S: Server> SqlSource<S> {
@@ -30,24 +30,24 @@ impl<S: Server> SqlSource<S> {
             let product = S::facts(&address).product;
             tracing::warn!("{product} cannot share a snapshot, so one connection reads; remove source.connections");
         }
-        Self { server: S::new(&address, timeout), address, max_event_bytes, timeout, sessions: Kept::default() }
+        Self { server: S::new(&address, timeout), address, max_event_bytes, timeout, session: Kept::default() }
     }
 
-    fn take_sessions(&self) -> Result<Sessions<S::Session>> {
-        self.sessions.close_unless(|sessions| sessions.main.is_open());
-        self.sessions.take_or(|| S::Session::open(&self.address, self.timeout).map(Sessions::new))
+    fn take_session(&self) -> Result<S::Session> {
+        self.session.close_unless(Connection::is_open);
+        self.session.take_or(|| S::Session::open(&self.address, self.timeout))
     }
 
     fn with_session<T>(&self, work: impl FnOnce(&S::Session) -> Result<T>) -> Result<T> {
-        let sessions = self.take_sessions()?;
-        work(&sessions.main).inspect(|_| self.sessions.put_back(sessions))
+        let session = self.take_session()?;
+        work(&session).inspect(|_| self.session.put_back(session))
     }
 
     fn snapshot(&mut self) -> Result<SqlSnapshot<'_, S::Snapshot<'_>>> {
-        let sessions = self.take_sessions()?;
-        let server = self.server.describe(&sessions.main)?;
+        let session = self.take_session()?;
+        let server = self.server.describe(&session)?;
         failpoint::pass("before-snapshot");
-        Ok(SqlSnapshot::new(server, sessions, &self.sessions, self.max_event_bytes))
+        Ok(SqlSnapshot::new(server, session, &self.session, self.max_event_bytes))
     }
 }
 
@@ -85,6 +85,6 @@ impl<S: Server> Database for SqlSource<S> {
 
     /// A script changes its session's settings, so that session is not kept.
     fn run_script(&mut self, script: &str) -> Result<()> {
-        S::run_script(&self.take_sessions()?.main, script)
+        S::run_script(&self.take_session()?, script)
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct Classes(BTreeSet<String>);
 
 impl Classes {
     pub(super) fn of(&mut self, session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
-        let MsType { family, collation, .. } = MsType::of(&header.table.row.columns[header.field].data_type);
+        let MsType { family, collation, .. } = MsType::of(&header.column().data_type);
         Ok(match family {
             Family::Text => self.group(session, &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")), texts)?,
             Family::DateTimeOffset => {

@@ -33,7 +33,8 @@ use database::SqlServer;
 use write::SqlServerTarget;
 
 use super::rowwise::SqlSource;
-use super::{Backend, Endpoint, Limits, Opener};
+use super::{Backend, Endpoint, Limits};
+use crate::error::Result;
 use crate::source::advice::Database;
 use crate::target::{Settings, Target};
 
@@ -47,14 +48,15 @@ pub(super) const BACKEND: Backend = Backend {
     redact: |url| Ok(address::redact(url)),
     default_schema: |_| Some(DEFAULT_SCHEMA.to_owned()),
     every_table: "*.*",
+    has_two_way: false,
 };
 
 impl Endpoint for Address {
-    fn into_source(self: Box<Self>, limits: Limits) -> Box<dyn Database> {
-        Box::new(SqlSource::<SqlServer>::new(*self, limits))
+    fn source(&self, limits: Limits) -> Box<dyn Database> {
+        Box::new(SqlSource::<SqlServer>::new(self.clone(), limits))
     }
 
-    fn into_target(self: Box<Self>, timeout: Duration, settings: Settings) -> Opener<dyn Target> {
-        Box::new(move || Ok(Box::new(SqlServerTarget::open(&self, timeout, settings.clone())?)))
+    fn target(&self, timeout: Duration, settings: Settings) -> Result<Box<dyn Target>> {
+        Ok(Box::new(SqlServerTarget::open(self, timeout, settings)?))
     }
 }

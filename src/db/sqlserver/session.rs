@@ -19,6 +19,7 @@ use super::failure::{self, Attempt, Failure};
 use super::lookout::{Reader, SqlServerLookout};
 use super::values::types::MsType;
 use super::values::{Value, spelling};
+use crate::db::kept::Kept;
 use crate::db::patience::Patience;
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
@@ -37,6 +38,7 @@ pub(super) struct Session {
     sign_of_life: String,
     pub(super) address: Address,
     patience: Patience,
+    second: Kept<Box<Self>>,
     /// No session outlives its server, so that is asked once.
     pub(super) server_started: OnceCell<String>,
 }
@@ -47,8 +49,14 @@ impl Session {
         let connected = patience.wait(AssertUnwindSafe(address.connect()).catch_unwind(), async || false)?;
         let client = Some(connected.map_err(|_| broken_driver(address))??).into();
         let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
-        let session =
-            Self { client, sign_of_life, address: address.clone(), patience, server_started: OnceCell::new() };
+        let session = Self {
+            client,
+            sign_of_life,
+            address: address.clone(),
+            patience,
+            second: Kept::default(),
+            server_started: OnceCell::new(),
+        };
         session.run(&format!(
             "{SETTINGS}; {GIVE_WAY}; EXEC sp_getapplock {}, 'Exclusive', 'Session'",
             session.sign_of_life
@@ -174,6 +182,10 @@ impl Connection for Session {
 
     fn open_another(&self) -> Result<Self> {
         self.open_another()
+    }
+
+    fn second(&self) -> &Kept<Box<Self>> {
+        &self.second
     }
 
     fn run(&self, sql: &str) -> Attempt {

@@ -19,9 +19,10 @@ use super::session::Session;
 use super::syntax::{SqlServerSyntax, any_number};
 use super::{acknowledge, objects, tracker};
 use crate::config::TableName;
+use crate::db::catalogs::{relation_is, tracker_of};
 use crate::db::rowwise::failure::Cause;
 use crate::db::rowwise::syntax::{Statements, Syntax};
-use crate::db::rowwise::{CatalogRequest, Connection, Division, ServerSnapshot, Sessions};
+use crate::db::rowwise::{CatalogRequest, Connection, Division, ServerSnapshot};
 use crate::db::watch::Watched;
 use crate::error::{Kind, Result};
 use crate::failpoint;
@@ -93,7 +94,8 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     }
 
     fn catalog(&mut self, session: &Session, request: CatalogRequest) -> Result<Catalog> {
-        let CatalogRequest { connector, entries, answers, .. } = request;
+        let connector = request.connector;
+        let entries = request.entries;
         self.classes.forget(session)?;
         let visible = &objects::all(session)?;
         self.listing = Listing::take(session, visible, entries)?;
@@ -110,16 +112,16 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
             self.server.note_lowest_open_version(session)?;
         }
         session.begin_snapshot()?;
-        answers.confirm(session)?;
+        request.answers.confirm(session)?;
         Ok(catalog)
     }
 
     /// The catalog shows all columns of a table or none. A statement tells a denied table from one that is gone.
-    fn may_hide(&self, sessions: &Sessions<Session>, table: &TableName, column: Option<&str>) -> Result<bool> {
+    fn may_hide(&self, session: &Session, table: &TableName, column: Option<&str>) -> Result<bool> {
         if column.is_some() {
             return Ok(false);
         }
-        sessions.with_second(|second| {
+        session.with_second(|second| {
             if objects::all(second)?.contains_key(table) {
                 return Ok(false);
             }
@@ -161,13 +163,11 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
 
     fn is_bypassed(&mut self, session: &Session, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
         let Some(listed) = self.listing.0.get(&table.name) else { return Ok(false) };
-        let is_table = table.source.relation.as_ref().is_some_and(|relation| relation.is_table());
+        let is_table = relation_is(table, |relation| relation.is_table());
         if !is_table || !self.examined.insert(table.name.clone()) {
             return Ok(false);
         }
-        if table.source.tracker.as_ref().is_some_and(|tracker| tracker.usable)
-            && session.holds(&tracker::has_lost_a_key(table))?
-        {
+        if tracker_of(table).is_some_and(|tracker| tracker.usable) && session.holds(&tracker::has_lost_a_key(table))? {
             return Ok(true);
         }
         let id = listed.object.id;
@@ -204,12 +204,12 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     }
 
     /// What happens to a table after it is confirmed no longer voids its read.
-    fn unlock(&mut self, sessions: &Sessions<Session>) -> Result<()> {
+    fn unlock(&mut self, session: &Session) -> Result<()> {
         let tables = self.unconfirmed.take();
         if tables.is_empty() {
             return Ok(());
         }
-        sessions.with_second(|second| {
+        session.with_second(|second| {
             second.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
             self.listing.confirm(second, &tables)?;
             Ok(second.run(Session::READ_UNCOMMITTED)?)

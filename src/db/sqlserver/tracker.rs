@@ -15,7 +15,7 @@ use super::quote::{collate, identifier, literal, qualified};
 use super::session::Session;
 use super::values::types::{Family, MsType};
 use crate::config::TableName;
-use crate::db::catalogs::{members, tracker_function, tracker_prefix};
+use crate::db::catalogs::{members, tracked, tracker_function, tracker_of, tracker_prefix};
 pub(super) use crate::db::rowwise::tracker::table;
 use crate::db::rowwise::tracker::{KEY_PARTS, check_key};
 use crate::db::rowwise::{SqlType, joined, list};
@@ -94,13 +94,13 @@ fn restored(part: &str, ms_type: &MsType) -> String {
 }
 
 fn is_its_entry(tracked: &Table) -> String {
-    let function = tracked.source.tracker.as_ref().map_or("", |tracker| &tracker.function);
+    let function = tracker_of(tracked).map_or("", |tracker| &tracker.function);
     format!("source = {}", literal(function))
 }
 
 /// The tracker's rows for one table, for a `FROM` clause.
 pub(super) fn entries(tracked: &Table) -> String {
-    let tracker = tracked.source.tracker.as_ref().map(|tracker| qualified(&tracker.table));
+    let tracker = tracker_of(tracked).map(|tracker| qualified(&tracker.table));
     format!("{} WHERE {}", tracker.unwrap_or_default(), is_its_entry(tracked))
 }
 
@@ -145,7 +145,7 @@ pub(super) fn removal(session: &Session, connector: &str, kept: &BTreeSet<&Table
 }
 
 pub(super) fn installation(session: &Session, connector: &str, tables: &[Table], reader: &str) -> Result<String> {
-    let tracked: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+    let tracked = tracked(tables);
     let trackers: BTreeSet<_> = tracked.iter().map(|(_, state)| &state.table).collect();
     let mut script = format!("-- {OUTPUT_WARNING}.\n{}", stop_for_entity_framework(session, &tracked)?);
     script += &removal(session, connector, &trackers)?;

@@ -15,7 +15,7 @@ use super::quote::{identifier, joined, list, literal, qualified};
 use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::catalogs::{members, tracker_function, tracker_prefix};
+use crate::db::catalogs::{members, tracker_function, tracker_of, tracker_prefix};
 use crate::db::rowwise::SqlType;
 use crate::db::rowwise::tracker::{KEY_PARTS, is_tracker, table};
 use crate::error::Result;
@@ -84,7 +84,7 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
 }
 
 pub(super) fn is_of_version_1(tracked: &Table) -> bool {
-    tracked.source.tracker.as_ref().is_some_and(|tracker| has_all(tracked, &tracker.function, &ENDINGS_OF_VERSION_1))
+    tracker_of(tracked).is_some_and(|tracker| has_all(tracked, &tracker.function, &ENDINGS_OF_VERSION_1))
 }
 
 /// All that the table's triggers have recorded, those that are out of date too, for a `FROM` clause.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ENDINGS, Trigger, keys, lapses, listed, lister, listing, parse};
-use crate::db::catalogs::tracker_prefix;
+use crate::db::catalogs::{tracked, tracker_prefix};
 use crate::db::mysql::quote::{account, identifier, list, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
@@ -55,7 +55,7 @@ pub(crate) fn install(
     reader: &str,
     definer: Definer,
 ) -> Result<String> {
-    let tracked: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+    let tracked = tracked(tables);
     tracked.iter().try_for_each(|(table, _)| check_key(table))?;
     let default_schema = &session.address.login.database;
     let tracker = table(connector, default_schema);

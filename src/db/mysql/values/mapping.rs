@@ -12,6 +12,7 @@ use crate::config::Types;
 use crate::db::avro_types::{
     connect, connect_decimal, date, decimal, int16, json_text, named, temporal, with_parameters,
 };
+use crate::db::sql::joined;
 use crate::plan::column::{AvroType, Conversion};
 
 pub(crate) struct Mapping {
@@ -74,8 +75,8 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
 
 /// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its `connect`.
 fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
-    let allowed =
-        || json!({"allowed": labels(column).iter().map(|it| it.replace(',', "\\,")).collect::<Vec<_>>().join(",")});
+    let escaped = |label: &String| label.replace(',', "\\,");
+    let allowed = || json!({"allowed": joined(labels(column).iter().map(escaped), ",")});
     match (column.family, precision) {
         (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => {
             (Codec::Integer, json!({"type": "int", "connect.type": "int8"}))

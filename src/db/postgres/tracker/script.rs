@@ -5,6 +5,7 @@
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
+use crate::db::catalogs::{tracked, tracker_prefix};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::{list, text_form};
 use crate::db::postgres::tracker::{self, SCHEMA};
@@ -15,7 +16,7 @@ use crate::plan::dialect::Tracker;
 pub(crate) fn install(connector: &str, reader: &str, tables: &[Table]) -> String {
     let tracker = tracker::table(connector).sql();
     let reader = identifier(reader);
-    let tables: Vec<_> = tables.iter().filter_map(|table| Some((table, table.source.tracker.as_ref()?))).collect();
+    let tables = tracked(tables);
     let functions = format!("ARRAY[{}]::text[]", list(tables.iter().map(|(_, tracker)| literal(&tracker.function))));
     let mut script = format!(
         "CREATE SCHEMA IF NOT EXISTS {SCHEMA};
@@ -63,7 +64,7 @@ BEGIN
                   WHERE nspname = '{SCHEMA}' AND starts_with(proname, '{}_') AND proname <> ALL ({kept})
     LOOP EXECUTE format('DROP FUNCTION %s CASCADE', unused); END LOOP;
 END $$;",
-        tracker::tracker_prefix(connector)
+        tracker_prefix(connector)
     )
 }
 
@@ -116,7 +117,7 @@ REVOKE ALL ON FUNCTION {name} FROM PUBLIC;
 }
 
 fn triggers(connector: &str, table: &Table, function: &str) -> String {
-    let trigger = format!("{}_{}", tracker::tracker_prefix(connector), &function[function.len() - 8..]);
+    let trigger = format!("{}_{}", tracker_prefix(connector), &function[function.len() - 8..]);
     let Some(relation) = &table.source.relation else { return String::new() };
     // Partitions get their parent's trigger, now and later; children by plain inheritance need their own.
     let holders = relation.members.iter().filter(|member| member.id == relation.id || relation.has_children());
