@@ -8,8 +8,10 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::source::{Continuity, SnapshotInfo};
 
-const CATCHING_UP: &str = "so its older rows would undo newer ones; waiting for it to catch up. If it never will, as after a \
-                           failover that lost commits, `strandline diff` shows what differs, and `strandline trust source` publishes that";
+const CATCHING_UP: &str = "so its older rows would undo newer ones; waiting for it to catch up. \
+                           If it never will, as after a failover that lost commits, \
+                           `strandline diff` shows what differs, and `strandline trust source` \
+                           publishes that";
 
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
@@ -33,8 +35,9 @@ pub(crate) fn check(config: &Config, checkpoint: &Checkpoint, snapshot: &Snapsho
         Verdict::Behind if snapshot.standby => format!("the standby is behind what has been published, {CATCHING_UP}"),
         Verdict::Behind => format!("the server is behind what has been published, {CATCHING_UP}"),
         Verdict::Unproven => format!(
-            "this is another server ({}) than the last cycle read ({}), and nothing shows that it has all that was published, \
-             so cycles wait; go back to that one, or see that this one is current and run `strandline trust source`. \
+            "this is another server ({}) than the last cycle read ({}), and nothing shows that \
+             it has all that was published, so cycles wait; go back to that one, \
+             or see that this one is current and run `strandline trust source`. \
              `strandline diff` shows what that would publish",
             snapshot.cluster, last.cluster
         ),

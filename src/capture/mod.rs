@@ -195,7 +195,9 @@ mod tests {
 
     #[test]
     fn what_each_method_adds_to_the_fingerprint_is_frozen() {
-        let stamp = json!({"method": "timestamp", "modified": "at", "modified_unit": "s", "skew_margin": "2s"});
+        let stamp = json!({
+            "method": "timestamp", "modified": "at", "modified_unit": "s", "skew_margin": "2s",
+        });
         let flag = json!({"method": "flag", "flag": {"column": "sent", "pending": "N", "done": "Y"}});
         let cases = [
             (json!({"method": "snapshot"}), json!([])),

@@ -30,7 +30,9 @@ pub(super) fn named(wire: &str, class: &str) -> Value {
 
 pub(super) fn with_parameters(wire: &str, class: &str, parameters: Value) -> Value {
     let class = format!("io.debezium.data.{class}");
-    json!({"type": wire, "connect.version": 1, "connect.parameters": parameters, "connect.name": class})
+    json!({
+        "type": wire, "connect.version": 1, "connect.parameters": parameters, "connect.name": class,
+    })
 }
 
 pub(super) fn connect(wire: &str, class: &str, logical: &str) -> Value {
@@ -46,8 +48,8 @@ pub(super) fn connect_decimal(digits: Option<i32>, scale: i32) -> Value {
     }
     json!({
         "type": "bytes", "scale": scale, "precision": digits.unwrap_or(64),
-        "connect.version": 1, "connect.parameters": parameters, "connect.name": "org.apache.kafka.connect.data.Decimal",
-        "logicalType": "decimal",
+        "connect.version": 1, "connect.parameters": parameters,
+        "connect.name": "org.apache.kafka.connect.data.Decimal", "logicalType": "decimal",
     })
 }
 

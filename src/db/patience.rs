@@ -69,7 +69,10 @@ impl Patience {
                     if timeout(self.timeout.min(LONGEST_INQUIRY), is_at_work()).await != Ok(true) {
                         let server = &self.server;
                         let limit = show_duration(self.timeout);
-                        let cause = format!("{server} has not answered for {limit}; check the server and the network");
+                        let cause = format!(
+                            "{server} has not answered for {limit}; check the server and the \
+                             network"
+                        );
                         return Err(Kind::Database.error(cause));
                     }
                     last_heard = Instant::now();

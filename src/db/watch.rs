@@ -40,8 +40,9 @@ type Pulse = Box<dyn Fn() + Send + Sync>;
 
 pub(super) fn gave_way(table: impl std::fmt::Display) -> Error {
     Kind::GaveWay.error(format!(
-        "the application waited for a lock on {table}, so the read gave way; if no read gets to its end, \
-         run the statements that lock the table less often, or choose a method that reads less of it"
+        "the application waited for a lock on {table}, so the read gave way; if no read gets to \
+         its end, run the statements that lock the table less often, or choose a method that \
+         reads less of it"
     ))
 }
 

@@ -23,7 +23,10 @@ fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_af
     let pending = || source.value("SELECT count(*) FROM shipments WHERE UPDATE_FLAG = 'N'");
 
     for (round, published) in [(1, 0), (2, 2)] {
-        source.execute("INSERT INTO shipments (consignee, freight) VALUES (N'Pier Kiosk', 12.3456), (N'Ωmega', NULL)");
+        source.execute(
+            "INSERT INTO shipments (consignee, freight) VALUES (N'Pier Kiosk', 12.3456), \
+             (N'Ωmega', NULL)",
+        );
         launch(&run).kill_at("before-commit").spawn().finish().crashed();
         assert_eq!((source.visible_events().len(), pending()), (published, "2".into()), "round {round}");
         launch(&run).kill_at("after-commit").spawn().finish().crashed();
@@ -64,12 +67,16 @@ fn init_writes_a_file_that_check_run_diff_and_verify_take() {
 #[test]
 fn check_names_each_missing_grant_and_index_in_the_servers_own_sql() {
     let rig = Rig::sqlserver(
-        "CREATE TABLE invoice (id int PRIMARY KEY, sent bit); CREATE TABLE stock (id int PRIMARY KEY, at datetime);
-         CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype varchar(9), aggregateid varchar(9), payload varchar(9))",
+        "CREATE TABLE invoice (id int PRIMARY KEY, sent bit); CREATE TABLE stock (id int \
+         PRIMARY KEY, at datetime);
+         CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype varchar(9), \
+         aggregateid varchar(9), payload varchar(9))",
     );
     rig.set_tables(
-        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = false, done = true } },
-         { name = 'stock', method = 'timestamp', modified = 'at' }, { name = 'outbox', method = 'outbox', order_by = 'id' }",
+        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = false, \
+         done = true } },
+         { name = 'stock', method = 'timestamp', modified = 'at' }, \
+         { name = 'outbox', method = 'outbox', order_by = 'id' }",
     );
     let report = rig.command(&["check"]).fails(1, &[]).stdout;
     let advice: Vec<_> = report.lines().filter_map(|line| Some(line.split_once("; run ")?.1)).collect();
@@ -101,7 +108,10 @@ fn where_ready_and_the_configuration_table_are_the_servers_sql_and_only_read() {
     assert_eq!(rig.events().len(), 1);
 
     rig.execute("GRANT DELETE ON gate TO {name}");
-    rig.configure("source.ready = 'SELECT 1) t (ready)) AS bit); DELETE gate; SELECT CAST((SELECT 1 FROM (SELECT 1'");
+    rig.configure(
+        "source.ready = 'SELECT 1) t (ready)) AS bit); DELETE gate; SELECT CAST((SELECT 1 \
+         FROM (SELECT 1'",
+    );
     rig.run_fails(2, &["do not pair up"]);
     assert_eq!(rig.value("SELECT count(*) FROM gate"), "1");
 }
@@ -160,12 +170,16 @@ fn a_grant_on_the_published_columns_is_enough() {
     let rig = Rig::sqlserver(
         "CREATE SCHEMA staff
          GO
-         CREATE TABLE staff.pay (secret int, id int PRIMARY KEY, at datetime); INSERT INTO staff.pay VALUES (7, 1, NULL);
+         CREATE TABLE staff.pay (secret int, id int PRIMARY KEY, at datetime); \
+         INSERT INTO staff.pay VALUES (7, 1, NULL);
          GRANT SELECT (id, at) ON staff.pay TO {name}",
     );
     // Babelfish lists a table only for those who have some permission on all of it.
     rig.execute("GRANT DELETE ON staff.pay TO {name}");
-    rig.set_tables("{ name = 'staff.pay', columns = ['at'], method = 'timestamp', modified = 'at', sweep = 'never' }");
+    rig.set_tables(
+        "{ name = 'staff.pay', columns = ['at'], method = 'timestamp', modified = 'at', \
+         sweep = 'never' }",
+    );
     rig.command(&["check"]).succeeds();
     assert_eq!(rig.run_once().events(), 1);
     rig.execute("TRUNCATE TABLE staff.pay");

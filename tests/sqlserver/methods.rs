@@ -10,7 +10,8 @@ const BERTHS: &str = "CREATE TABLE berth (id int PRIMARY KEY); INSERT INTO berth
 /// Babelfish lacks the function. Its versions are transactions' ids, so the oldest open one stands in.
 const LOWEST_OPEN_VERSION: &str = "
     CREATE FUNCTION min_active_rowversion() RETURNS varbinary(8) AS BEGIN
-        RETURN CAST(CAST(CAST(pg_snapshot_xmin(pg_current_snapshot()) AS varchar(20)) AS bigint) AS varbinary(8))
+        RETURN CAST(CAST(CAST(pg_snapshot_xmin(pg_current_snapshot()) AS varchar(20)) AS \
+        bigint) AS varbinary(8))
     END";
 
 fn tracked(sql: &str, sweep: &str) -> Rig {
@@ -56,11 +57,15 @@ fn a_stamp_is_read_in_its_zone() {
     for (zone, hours) in [("-03:00", -3), ("Hawaiian Standard Time", -10)] {
         let stamp = |more: i32| format!("DATEADD(hour, {}, SYSUTCDATETIME())", hours + more);
         let rig = Rig::sqlserver(&format!(
-            "CREATE TABLE berth (id int PRIMARY KEY, at datetime); INSERT INTO berth VALUES (1, {})",
+            "CREATE TABLE berth (id int PRIMARY KEY, at datetime); INSERT INTO berth VALUES (1, \
+             {})",
             stamp(-1)
         ));
         let in_zone = |zone: &str| {
-            format!("{{ name = 'berth', method = 'timestamp', modified = 'at', timezone = '{zone}', sweep = 'never' }}")
+            format!(
+                "{{ name = 'berth', method = 'timestamp', modified = 'at', timezone = '{zone}', \
+                 sweep = 'never' }}"
+            )
         };
         let rig = rig.with_tables(&in_zone(zone)).loaded();
         rig.execute(&format!("INSERT INTO berth VALUES (2, {})", stamp(0)));
@@ -84,14 +89,17 @@ fn a_bulk_load_and_a_truncation_reach_the_tracker_in_the_next_cycle() {
 #[test]
 fn a_truncation_reaches_a_stamp_and_a_flag_in_the_next_cycle() {
     let rig = Rig::sqlserver(
-        "CREATE TABLE stamped (id int PRIMARY KEY, at datetime); CREATE TABLE flagged (id int PRIMARY KEY, sent bit)
+        "CREATE TABLE stamped (id int PRIMARY KEY, at datetime); CREATE TABLE flagged (id int \
+         PRIMARY KEY, sent bit)
          GO
-         INSERT INTO stamped VALUES (1, '2020-01-01'), (2, '2020-01-01'); INSERT INTO flagged VALUES (1, 0), (2, 0);
+         INSERT INTO stamped VALUES (1, '2020-01-01'), (2, '2020-01-01'); INSERT INTO flagged \
+         VALUES (1, 0), (2, 0);
          GRANT UPDATE (sent) ON flagged TO {name}",
     );
     rig.set_tables(
         "{ name = 'stamped', method = 'timestamp', modified = 'at', sweep = 'never' },
-         { name = 'flagged', method = 'flag', flag = { column = 'sent', pending = false, done = true }, sweep = 'never' }",
+         { name = 'flagged', method = 'flag', flag = { column = 'sent', pending = false, \
+         done = true }, sweep = 'never' }",
     );
     rig.run_once();
     let audit = rig.publishes(&[]);
@@ -104,8 +112,11 @@ fn a_truncation_reaches_a_stamp_and_a_flag_in_the_next_cycle() {
 
 #[test]
 fn writes_succeed_and_are_found_while_a_key_column_has_another_name() {
-    let rig =
-        tracked("CREATE TABLE berth (id int PRIMARY KEY, note char(1)); INSERT INTO berth VALUES (1, 'a')", "never");
+    let rig = tracked(
+        "CREATE TABLE berth (id int PRIMARY KEY, note char(1)); INSERT INTO berth VALUES \
+             (1, 'a')",
+        "never",
+    );
     rig.execute("EXEC sp_rename 'berth.id', 'number', 'COLUMN'");
     // A new connection, which has no plan of the trigger from before.
     assert_eq!(rig.rows_affected("UPDATE berth SET note = 'b'"), [1]);
@@ -142,7 +153,8 @@ fn a_new_index_voids_neither_a_read_nor_the_marks() {
 #[test]
 fn the_application_does_not_notice_the_tracker() {
     let rig = tracked(
-        "CREATE TABLE berth (id int IDENTITY (70, 1) PRIMARY KEY, note varchar(9)); INSERT INTO berth VALUES ('a')",
+        "CREATE TABLE berth (id int IDENTITY (70, 1) PRIMARY KEY, note varchar(9)); \
+         INSERT INTO berth VALUES ('a')",
         "1h",
     );
     assert_eq!(rig.rows_affected("UPDATE berth SET note = 'b'"), [1]);
@@ -154,12 +166,14 @@ fn the_application_does_not_notice_the_tracker() {
 fn the_tracker_finds_keys_of_every_type() {
     let rig = tracked(
         "CREATE TABLE odd (
-             a bigint, b decimal(30,10), c real, d bit, e date, f time(3), g datetime, h datetimeoffset(3), i varchar(9),
+             a bigint, b decimal(30,10), c real, d bit, e date, f time(3), g datetime, \
+             h datetimeoffset(3), i varchar(9),
              j varbinary(9), k uniqueidentifier, l money, m nvarchar(9), n float, note varchar(9),
              PRIMARY KEY (a, b, c, d, e, f, g, h, i, j, k, l, m, n));
          CREATE TABLE plain (id int PRIMARY KEY)
          GO
-         INSERT INTO odd VALUES (-9223372036854775807, -1.5, 1.234567, 1, '2024-02-29', '01:00:00.5', '2024-02-29T01:02:03.837',
+         INSERT INTO odd VALUES (-9223372036854775807, -1.5, 1.234567, 1, '2024-02-29', \
+         '01:00:00.5', '2024-02-29T01:02:03.837',
              '2024-02-29T01:02:03.5+05:30', N'é€', 0x00ff, NEWID(), 1.2345, N'Ω😀', 1e0 / 3, NULL)",
         "1h",
     );
@@ -199,7 +213,8 @@ fn a_flag_is_set_only_on_the_row_as_it_was_published_and_never_waits_for_a_lock(
          GRANT UPDATE (sent) ON invoice TO {name}",
     );
     rig.set_tables(
-        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = 'N', done = 'Y' }, sweep = 'never' }",
+        "{ name = 'invoice', method = 'flag', flag = { column = 'sent', pending = 'N', \
+         done = 'Y' }, sweep = 'never' }",
     );
     let cycle = rig.run_once_until("before-acknowledge");
     rig.execute("UPDATE invoice SET total = 20 WHERE code = 'b'");
@@ -215,12 +230,16 @@ fn a_flag_is_set_only_on_the_row_as_it_was_published_and_never_waits_for_a_lock(
 #[test]
 fn an_outbox_row_that_is_written_again_before_its_delete_is_a_new_event() {
     let rig = Rig::sqlserver(&format!(
-        "{SQLSERVER_OUTBOX} INSERT INTO outbox (id, payload) VALUES ('a', '1'), ('b', '2'), ('c', '3')"
+        "{SQLSERVER_OUTBOX} INSERT INTO outbox (id, payload) VALUES ('a', '1'), ('b', '2'), \
+         ('c', '3')"
     ));
     rig.set_tables(OUTBOX_ENTRY);
     let open = rig.begin("INSERT INTO outbox (id, payload) VALUES ('late', '4')");
     rig.crash_at("before-acknowledge");
-    rig.execute("UPDATE outbox SET payload = '10' WHERE id = 'a'; DELETE FROM outbox WHERE id = 'b'; INSERT INTO outbox (id, payload) VALUES ('b', '2')");
+    rig.execute(
+        "UPDATE outbox SET payload = '10' WHERE id = 'a'; DELETE FROM outbox \
+         WHERE id = 'b'; INSERT INTO outbox (id, payload) VALUES ('b', '2')",
+    );
     rig.run_once();
     open.commit();
     rig.run_once();
@@ -277,7 +296,8 @@ fn a_read_gives_way_to_a_statement_that_waits_for_its_table() {
 fn a_load_goes_on_in_slices_and_resumes_after_a_crash() {
     let rig = Rig::sqlserver(&format!(
         "CREATE TABLE item (shelf varchar(9), id int, PRIMARY KEY (shelf, id));
-         INSERT INTO item SELECT CASE n % 3 WHEN 0 THEN 'a' WHEN 1 THEN 'B' ELSE N'é''s' END, n FROM {}",
+         INSERT INTO item SELECT CASE n % 3 WHEN 0 THEN 'a' WHEN 1 THEN 'B' ELSE N'é''s' END, n \
+         FROM {}",
         series(1, 250)
     ));
     rig.configure("source.load_slice = '0s'");
@@ -292,12 +312,17 @@ fn a_load_goes_on_in_slices_and_resumes_after_a_crash() {
 #[test]
 fn a_key_of_several_types_gets_its_flag_and_is_refused_by_the_tracker() {
     let rig = Rig::sqlserver(
-        "CREATE TABLE setting (id sql_variant PRIMARY KEY, sent bit); GRANT UPDATE (sent) ON setting TO {name};
-         INSERT INTO setting VALUES (CAST(5 AS int), 0); INSERT INTO setting VALUES (CAST('2024-02-29' AS date), 0)",
+        "CREATE TABLE setting (id sql_variant PRIMARY KEY, sent bit); GRANT UPDATE (sent) \
+         ON setting TO {name};
+         INSERT INTO setting VALUES (CAST(5 AS int), 0); INSERT INTO setting VALUES \
+         (CAST('2024-02-29' AS date), 0)",
     );
     rig.set_tables("{ name = 'setting', method = 'tracker' }");
     rig.run_fails(2, &["column id is a sql_variant"]);
-    rig.set_tables("{ name = 'setting', method = 'flag', flag = { column = 'sent', pending = false, done = true } }");
+    rig.set_tables(
+        "{ name = 'setting', method = 'flag', flag = { column = 'sent', pending = false, \
+         done = true } }",
+    );
     assert_eq!(rig.run_once().events(), 2);
     assert_eq!(rig.column("SELECT sent FROM setting"), ["1", "1"]);
 }

@@ -78,7 +78,10 @@ pub fn with_samples() -> Rig {
 fn every_type_arrives_exactly_from_a_table_a_view_and_a_query() {
     let rig = with_samples();
     rig.execute("CREATE VIEW shown AS SELECT * FROM sample");
-    rig.set_tables("{ name = 'sample' }, { name = 'shown', key = ['id'] }, { name = 'asked', key = ['id'], query = 'SELECT * FROM sample -- all' }");
+    rig.set_tables(
+        "{ name = 'sample' }, { name = 'shown', key = ['id'] }, \
+         { name = 'asked', key = ['id'], query = 'SELECT * FROM sample -- all' }",
+    );
     let events = rig.loaded_events();
     assert_eq!(events.len(), 6);
     for event in &events {
@@ -116,7 +119,8 @@ fn debeziums_types_and_source_block_are_written_and_read_back() {
 fn stamps_that_differ_in_their_last_digit_or_tick_come_once_each() {
     for (declared, first, second) in [("datetime2(7)", "1234561", "1234567"), ("datetime", "833", "837")] {
         let rig = Rig::sqlserver(&format!(
-            "CREATE TABLE berth (id int PRIMARY KEY, at {declared}); INSERT INTO berth VALUES (0, NULL)"
+            "CREATE TABLE berth (id int PRIMARY KEY, at {declared}); INSERT INTO berth VALUES \
+             (0, NULL)"
         ));
         let rig =
             rig.with_tables("{ name = 'berth', method = 'timestamp', modified = 'at', sweep = 'never' }").loaded();
@@ -133,7 +137,8 @@ fn stamps_that_differ_in_their_last_digit_or_tick_come_once_each() {
 #[test]
 fn the_end_of_time_stays_in_the_year_9999() {
     let rig = Rig::sqlserver(
-        "CREATE TABLE tariff (id int PRIMARY KEY, until datetime2(7)); INSERT INTO tariff VALUES (1, '9999-12-31T23:59:59.9999999')",
+        "CREATE TABLE tariff (id int PRIMARY KEY, until datetime2(7)); INSERT INTO tariff \
+         VALUES (1, '9999-12-31T23:59:59.9999999')",
     );
     let until = rig.loaded_events()[0].after()["until"].to_string();
     assert!(until.starts_with("\"9999-12-31T23:59:59.999999"), "{until}");
@@ -145,8 +150,10 @@ fn keys_and_references_go_by_bytes_and_by_the_collation() {
         "CREATE TABLE pass (id uniqueidentifier PRIMARY KEY);
          CREATE TABLE node (code varchar(9) PRIMARY KEY, parent varchar(9) REFERENCES node)
          GO
-         INSERT INTO pass VALUES ('FFFFFFFF-FFFF-FFFF-FFFF-000000000001'), ('00000000-0000-0000-0000-000000000002');
-         INSERT INTO node VALUES ('zz', NULL); INSERT INTO node VALUES ('MM', 'ZZ'); INSERT INTO node VALUES ('aa', 'mm ')",
+         INSERT INTO pass VALUES ('FFFFFFFF-FFFF-FFFF-FFFF-000000000001'), \
+         ('00000000-0000-0000-0000-000000000002');
+         INSERT INTO node VALUES ('zz', NULL); INSERT INTO node VALUES ('MM', 'ZZ'); \
+         INSERT INTO node VALUES ('aa', 'mm ')",
     );
     let nodes = |changes: Vec<String>| Vec::from_iter(changes.into_iter().filter(|change| change.contains("node")));
     assert_eq!(nodes(rig.next_changes()), ["r node zz", "r node MM", "r node aa"]);
@@ -171,8 +178,8 @@ fn a_huge_value_is_a_bad_row_and_odd_names_are_only_names() {
 /// Babelfish describes seven digits only for a cast that names none.
 #[test]
 fn times_of_seven_digits_are_applied_in_both_modes() {
-    let query =
-        "SELECT 1 AS id, CAST('2020-01-02T03:04:05.123456' AS datetime2) AS wall, CAST('03:04:05.5' AS time) AS opens,
+    let query = "SELECT 1 AS id, CAST('2020-01-02T03:04:05.123456' AS datetime2) AS wall, \
+         CAST('03:04:05.5' AS time) AS opens,
                         CAST('2020-01-02T03:04:05.25+02:00' AS datetimeoffset) AS instant";
     for (types, wall) in
         [("avro", json!("2020-01-02T03:04:05.1234560")), ("debezium", json!(1_577_934_245_123_456_000_i64))]

@@ -64,16 +64,18 @@ impl Address {
                 "sslkey" => address.key = Some(value.into()),
                 "socket" => address.socket = Some(value),
                 _ => {
-                    return Err(
-                        "it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, ssl-key and socket".into()
-                    );
+                    return Err("it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, \
+                         ssl-key and socket"
+                        .into());
                 }
             }
         }
         address.tls =
             mode.unwrap_or(if address.authorities.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred });
         if address.authorities.is_some() && address.tls < TlsMode::VerifyCa {
-            return Err("ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, or remove it".into());
+            return Err("ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, \
+                 or remove it"
+                .into());
         }
         if address.key.is_some() && address.certificate.is_none() {
             return Err("it has ssl-key without ssl-cert; name the certificate too".into());

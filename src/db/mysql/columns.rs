@@ -38,7 +38,8 @@ pub(super) struct Index {
 pub(super) fn columns(session: &Session, database: &str, table: Option<&str>) -> Result<BTreeMap<String, Vec<Column>>> {
     type Row = (String, String, String, Option<String>, String, String, String, Option<String>, String);
     let rows: Vec<Row> = session.rows(&format!(
-        "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, EXTRA, GENERATION_EXPRESSION,
+        "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, \
+         EXTRA, GENERATION_EXPRESSION,
                 COLUMN_COMMENT
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         scope(database, table)
@@ -71,7 +72,8 @@ pub(super) fn columns(session: &Session, database: &str, table: Option<&str>) ->
 fn column_checks(session: &Session, database: &str, table: Option<&str>) -> Result<BTreeSet<(String, String)>> {
     let scope = scope(database, table).replacen("TABLE_SCHEMA", "CONSTRAINT_SCHEMA", 1);
     let query = format!(
-        "SELECT TABLE_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS WHERE {scope} AND LEVEL = 'Column'"
+        "SELECT TABLE_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS \
+         WHERE {scope} AND LEVEL = 'Column'"
     );
     Ok(session.rows(&query)?.into_iter().collect())
 }
@@ -111,7 +113,8 @@ fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> A
     });
     let selected = list(columns.iter().map(|(name, _)| identifier(name)));
     let facts: String = session.row(&format!(
-        "SELECT CONCAT_WS(' ', {}) FROM (SELECT 1) o LEFT JOIN (SELECT {selected} FROM {from} LIMIT 0) c ON false",
+        "SELECT CONCAT_WS(' ', {}) FROM (SELECT 1) o LEFT JOIN (SELECT {selected} \
+         FROM {from} LIMIT 0) c ON false",
         list(facts)
     ))?;
     for ((_, my_type), facts) in columns.into_iter().zip(Vec::from_iter(facts.split(' ')).chunks(3)) {

@@ -61,8 +61,9 @@ impl Server for MySql {
             return Err(error);
         }
         Err(error.kind.error(format!(
-            "{error}. The triggers get an account of their own, since they fail every write once their account is dropped. \
-             If the installer may not make one, and will itself never be dropped, give --as-installer"
+            "{error}. The triggers get an account of their own, since they fail every write \
+             once their account is dropped. If the installer may not make one, \
+             and will itself never be dropped, give --as-installer"
         )))
     }
 }

@@ -60,18 +60,21 @@ impl Dialect for MySqlDialect {
         let needs = &table.entry.needs;
         if needs.write_counts {
             return Some(
-                "the server counts no writes for each table, so `skip_quiet` has no effect; remove it".to_owned(),
+                "the server counts no writes for each table, so `skip_quiet` has no effect; \
+                 remove it"
+                    .to_owned(),
             );
         }
         if tracker::is_of_version_1(table) {
-            let cause =
-                "its tracker triggers are from an earlier release, and fail the application's writes if they fail";
+            let cause = "its tracker triggers are from an earlier release, and fail the application's \
+                 writes if they fail";
             return Some(format!("{cause}; run `strandline tracker install`"));
         }
         if needs.tracker {
             let header = Native::of(catalog).unpublished_headers.remove(&table.name)?;
             return Some(format!(
-                "what cascades from {header} fires no trigger, and waits for a sweep; publish that table too"
+                "what cascades from {header} fires no trigger, and waits for a sweep; \
+                 publish that table too"
             ));
         }
         needs.flag()?;

@@ -25,9 +25,10 @@ pub(super) fn check(session: &Session, computed: &Wanted) -> Result<()> {
         }
     }
     Err(Kind::Config.error(
-        "it reads a table whose engine, such as MyISAM, has no snapshots, so it cannot be read at one instant, and that table's \
-         writers would wait; run ALTER TABLE … ENGINE = InnoDB on the tables under it, or set unsafe_reads = true \
-         to publish it without the promises of order and of one moment",
+        "it reads a table whose engine, such as MyISAM, has no snapshots, so it cannot be read \
+         at one instant, and that table's writers would wait; run ALTER TABLE … ENGINE = InnoDB \
+         on the tables under it, or set unsafe_reads = true to publish it without the promises \
+         of order and of one moment",
     ))
 }
 

@@ -33,7 +33,8 @@ pub(super) fn read(session: &Session, database: Option<&str>) -> Result<Vec<Fore
         .rows(&format!(
             "SELECT TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME,
                     REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME
-             FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA {scope} AND REFERENCED_COLUMN_NAME IS NOT NULL
+             FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA {scope} \
+             AND REFERENCED_COLUMN_NAME IS NOT NULL
              ORDER BY ORDINAL_POSITION"
         ))?
         .into_iter()

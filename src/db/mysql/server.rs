@@ -20,8 +20,10 @@ const HOST: &str = "CONCAT_WS(':', @@hostname, @@port, @@server_id)";
 /// Aurora's readers have only the second.
 const IS_READ_ONLY: &str = "(CONCAT(@@global.read_only) NOT IN ('0', 'OFF') OR @@global.innodb_read_only)";
 const COUNTERS: &str = "
-    SHOW GLOBAL STATUS WHERE Variable_name IN ('Innodb_lsn_current', 'Innodb_redo_log_current_lsn', 'Innodb_redo_log_enabled',
-        'Innodb_row_lock_current_waits', 'Slaves_running', 'wsrep_cluster_state_uuid', 'wsrep_last_committed')";
+    SHOW GLOBAL STATUS WHERE Variable_name IN ('Innodb_lsn_current', \
+    'Innodb_redo_log_current_lsn', 'Innodb_redo_log_enabled',
+        'Innodb_row_lock_current_waits', 'Slaves_running', 'wsrep_cluster_state_uuid', \
+        'wsrep_last_committed')";
 /// A wait for a lock holds a mark back by no more than this.
 const LONGEST_WAIT_SECONDS: u32 = 3600;
 /// So many tables stand for a data directory. It is known again as long as one of them has not been rebuilt.
@@ -42,7 +44,8 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
     let cluster = if session.is_mariadb { HOST } else { "@@server_uuid" };
     // The upper bits of that number are the second in which the server started.
     let facts = format!(
-        "SELECT {CLOCK}, {cluster}, UUID_SHORT() >> 24, {IS_READ_ONLY}, @@global.time_zone, CURRENT_USER(),
+        "SELECT {CLOCK}, {cluster}, UUID_SHORT() >> 24, {IS_READ_ONLY}, @@global.time_zone, \
+         CURRENT_USER(),
                 @@lower_case_table_names > 0, @@datadir"
     );
     let (clock, cluster, started, standby, zone, account, ignores_case, directory) =
@@ -102,8 +105,10 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
 }
 
 fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
-    let (id, is_logged, current, written, replayed): (String, bool, String, String, String) = session
-        .row("SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, @@gtid_slave_pos")?;
+    let (id, is_logged, current, written, replayed): (String, bool, String, String, String) = session.row(
+        "SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, \
+             @@gtid_slave_pos",
+    )?;
     let origins = vec![id];
     let is_replicating = counters.number("Slaves_running") > Some(0);
     let is_replica = common.is_replica || is_replicating;
@@ -126,8 +131,10 @@ fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> 
 }
 
 fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
-    let (uuid, has_ids, log_name, executed): (String, bool, Option<String>, String) =
-        session.row("SELECT @@server_uuid, @@global.gtid_mode = 'ON', @@log_bin_basename, @@global.gtid_executed")?;
+    let (uuid, has_ids, log_name, executed): (String, bool, Option<String>, String) = session.row(
+        "SELECT @@server_uuid, @@global.gtid_mode = 'ON', @@log_bin_basename, \
+             @@global.gtid_executed",
+    )?;
     let held = Commits::of_mysql(&executed).unwrap_or_default();
     let mut origins = vec![uuid];
     if !held.split(&origins).1.is_empty() {

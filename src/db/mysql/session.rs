@@ -25,10 +25,14 @@ use crate::error::{Error, Kind, Result};
 /// A lock is waited for as briefly as both servers allow.
 pub(super) const SETTINGS: &str = "
     SET NAMES utf8mb4;
-    SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', time_zone = '+00:00',
-        sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0,
-        sql_quote_show_create = 1, group_concat_max_len = 16777216, autocommit = 1, completion_type = 0,
-        foreign_key_checks = 1, unique_checks = 1, lock_wait_timeout = 1, innodb_lock_wait_timeout = 1;
+    SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', \
+    time_zone = '+00:00',
+        sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, \
+        sql_auto_is_null = 0,
+        sql_quote_show_create = 1, group_concat_max_len = 16777216, autocommit = 1, \
+        completion_type = 0,
+        foreign_key_checks = 1, unique_checks = 1, lock_wait_timeout = 1, \
+        innodb_lock_wait_timeout = 1;
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 const MYSQL_SETTINGS: &str = "SET SESSION range_optimizer_max_mem_size = 0, information_schema_stats_expiry = 0";
 const MARIADB_SETTINGS: &str = "SET SESSION in_predicate_conversion_threshold = 0";
@@ -137,7 +141,8 @@ impl Session {
     async fn find_work(&self) -> Option<Conn> {
         let mut other = self.address.connect().await.ok()?;
         let query = format!(
-            "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND <> 'Sleep' AND {HOST} = {}",
+            "SELECT 1 FROM information_schema.PROCESSLIST WHERE ID = {} AND COMMAND <> 'Sleep' \
+             AND {HOST} = {}",
             self.id,
             literal(&self.host)
         );
@@ -264,7 +269,8 @@ impl Connection for Session {
 fn check_version(version: &str) -> Result<(), String> {
     if let Some(product) = ["TiDB", "Vitess", "PlanetScale"].into_iter().find(|product| version.contains(product)) {
         return Err(format!(
-            "is {product}, whose snapshots and locks are not MySQL's, so it cannot be used; use its own change feed"
+            "is {product}, whose snapshots and locks are not MySQL's, so it cannot be used; \
+             use its own change feed"
         ));
     }
     let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();

@@ -110,7 +110,8 @@ impl<'a> MySqlSnapshot<'a> {
                 _ if relation.is_table() || self.spared.contains(&name.to_string()) => continue,
                 Some(cause) => cause.clone(),
                 None => Kind::Fatal.error(
-                    "the server does not list its columns; GRANT the user EXECUTE on each stored function that it calls",
+                    "the server does not list its columns; GRANT the user EXECUTE on each \
+                     stored function that it calls",
                 ),
             };
             return Err(self.listing[&name].entry.in_table(&name, cause));
@@ -188,8 +189,9 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     fn omissions(&self, session: &Session) -> Vec<String> {
         let copies = self.copies.iter().map(|name| {
             format!(
-                "{name} is left out: gh-ost and pt-online-schema-change give such names to their copies of a table; \
-                 if it is your own, give it a [[table]] of its own, and to silence this, list it in `except`"
+                "{name} is left out: gh-ost and pt-online-schema-change give such names to \
+                 their copies of a table; if it is your own, give it a [[table]] of its own, \
+                 and to silence this, list it in `except`"
             )
         });
         let read: Vec<_> = self.listing.iter().filter(|(name, _)| !self.spared.contains(&name.to_string())).collect();
@@ -197,8 +199,9 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         let partly_hidden = visibility::partly_hidden(session, &read).unwrap_or_default();
         let partly_hidden = partly_hidden.into_iter().map(|name| {
             format!(
-                "{name}: the role may read only some of its columns, and those that are hidden from it are not published; \
-                 GRANT SELECT on the whole table, or list the columns that you want in `columns`"
+                "{name}: the role may read only some of its columns, and those that are hidden \
+                 from it are not published; GRANT SELECT on the whole table, \
+                 or list the columns that you want in `columns`"
             )
         });
         copies.chain(partly_hidden).collect()

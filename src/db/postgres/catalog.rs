@@ -27,7 +27,8 @@ use crate::source::ConfigRow;
 /// The two numbers by which the server sizes its lock table.
 const LOCK_TABLE: &str = "json_build_object(
     'per_slot', current_setting('max_locks_per_transaction')::int,
-    'slots', current_setting('max_connections')::int + current_setting('max_prepared_transactions')::int
+    'slots', current_setting('max_connections')::int + \
+    current_setting('max_prepared_transactions')::int
         + current_setting('max_worker_processes')::int + current_setting('max_wal_senders')::int
         + current_setting('autovacuum_max_workers')::int + 1)";
 

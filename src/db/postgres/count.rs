@@ -126,7 +126,9 @@ impl PostgresSnapshot<'_> {
             return self.session.failure(refusal);
         }
         self.database.shows_writers = false;
-        Kind::Conflict
-            .error("PostgreSQL does not tell which transaction wrote a row, so every comparison now reads in full")
+        Kind::Conflict.error(
+            "PostgreSQL does not tell which transaction wrote a row, so every comparison \
+                 now reads in full",
+        )
     }
 }

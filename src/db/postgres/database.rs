@@ -117,7 +117,10 @@ impl Database for Postgres {
             TrackerChange::Remove => tracker::script::remove(connector),
         };
         // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
-        Ok(format!("BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = warning;\n{script}COMMIT;"))
+        Ok(format!(
+            "BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = \
+             warning;\n{script}COMMIT;"
+        ))
     }
 
     fn run_script(&mut self, script: &str) -> Result<()> {

@@ -49,7 +49,8 @@ fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<V
     // `coalesce` with NULL takes a domain off, whose checks an old value may no longer pass.
     let query = format!(
         "SELECT hash_array_extended(ARRAY[value], 0)
-         FROM unnest(coalesce((SELECT array_agg(coalesce({column}, NULL)) FROM {from} WHERE false), {array}))
+         FROM unnest(coalesce((SELECT array_agg(coalesce({column}, NULL)) FROM {from} \
+         WHERE false), {array}))
               WITH ORDINALITY AS listed (value, place)
          ORDER BY place"
     );

@@ -20,13 +20,17 @@ impl Extensions {
         let listed = |catalog: &Option<String>, column: &str, condition: &str| -> Result<BTreeSet<RelationId>> {
             let Some(catalog) = catalog else { return Ok(BTreeSet::new()) };
             session.json(
-                &format!("SELECT to_json(ARRAY(SELECT {column}::oid::int8 FROM {catalog} {condition}))::text"),
+                &format!(
+                    "SELECT to_json(ARRAY(SELECT {column}::oid::int8 \
+                     FROM {catalog} {condition}))::text"
+                ),
                 &[],
             )
         };
         let distributed = listed(&self.citus, "logicalrelid", "")?;
         let named = "JOIN pg_namespace n ON nspname = hypertable_schema
-                     JOIN pg_class c ON (relnamespace, relname) = (n.oid, hypertable_name) WHERE compression_enabled";
+                     JOIN pg_class c ON (relnamespace, relname) = (n.oid, hypertable_name) \
+                     WHERE compression_enabled";
         let compressed = listed(&self.timescale, "c.oid", named)?;
         for relation in relations {
             relation.storage.is_distributed = distributed.contains(&relation.id);

@@ -94,7 +94,8 @@ impl RowGuard {
         let verdict = list(self.large().map(Guarded::size_and_digest));
         let sent = list(self.values.iter().map(|value| value.unless_withheld(self.budget)).chain(extra()));
         format!(
-            "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} FROM {}",
+            "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} \
+             FROM {}",
             from(&query, true)
         )
     }

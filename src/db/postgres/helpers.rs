@@ -87,8 +87,9 @@ impl Helpers {
     pub(super) fn give_up(&mut self, cause: &Error) {
         self.refused_at = Some(Instant::now());
         tracing::warn!(
-            "source.connections = {}, but one is used: a second connection could not share the snapshot ({cause}); \
-             connect to the server itself, or give a pooler that many connections to it",
+            "source.connections = {}, but one is used: a second connection could not share the \
+             snapshot ({cause}); connect to the server itself, or give a pooler that many \
+             connections to it",
             self.count + 1
         );
     }

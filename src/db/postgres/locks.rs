@@ -34,9 +34,10 @@ impl LockTable {
             return Ok(());
         }
         Err(Kind::Config.error(format!(
-            "a read would lock {locks} tables, partitions and indexes, more than three quarters of the {room} locks that \
-             PostgreSQL has for all sessions, and the application's queries could fail; raise max_locks_per_transaction \
-             from {} to {} and restart PostgreSQL, or publish fewer tables",
+            "a read would lock {locks} tables, partitions and indexes, more than three quarters \
+             of the {room} locks that PostgreSQL has for all sessions, and the application's \
+             queries could fail; raise max_locks_per_transaction from {} to {} and restart \
+             PostgreSQL, or publish fewer tables",
             self.per_slot,
             (2 * locks).div_ceil(self.slots.max(1))
         )))

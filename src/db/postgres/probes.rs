@@ -20,7 +20,8 @@ const NEVER_THE_SAME: &str = "extract(epoch FROM clock_timestamp())";
 const PROBES: [Probe; 7] = [
     Probe {
         name: "log position",
-        expression: "CASE WHEN standby THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0'",
+        expression: "CASE WHEN standby THEN pg_last_wal_replay_lsn() \
+                     ELSE pg_current_wal_lsn() END - '0/0'",
         stand_in: "0",
     },
     Probe {
@@ -76,7 +77,11 @@ impl Refused {
 
     pub(super) fn warning(&self) -> Option<String> {
         let names = Vec::from_iter(self.0.iter().copied()).join(", ");
-        (!names.is_empty())
-            .then(|| format!("PostgreSQL does not tell us its {names}; cycles take the safe way, which may read more"))
+        (!names.is_empty()).then(|| {
+            format!(
+                "PostgreSQL does not tell us its {names}; cycles take the safe way, \
+                 which may read more"
+            )
+        })
     }
 }

@@ -32,7 +32,8 @@ const COPY_HEADER_BYTES: usize = 19;
 const IS_AT_WORK: &str = "
     SELECT inet_server_addr() IS DISTINCT FROM $2 OR EXISTS (
         SELECT FROM pg_stat_activity
-        WHERE pid = $1 AND state IN ('active', 'disabled') AND wait_event_type IS DISTINCT FROM 'Client')";
+        WHERE pid = $1 AND state IN ('active', 'disabled') AND wait_event_type IS DISTINCT \
+        FROM 'Client')";
 
 /// `transaction_timeout`, which the driver has no name for.
 const TRANSACTION_TIMEOUT: &str = "25P04";
@@ -121,8 +122,11 @@ impl Session {
 
     /// Learns which process runs the open transaction, so that a slow query can be told from a dead network.
     pub(super) fn identify(&self) -> Result<Backend> {
-        let backend =
-            self.json("SELECT json_build_object('pid', pg_backend_pid(), 'server', inet_server_addr())::text", &[])?;
+        let backend = self.json(
+            "SELECT json_build_object('pid', pg_backend_pid(), 'server', \
+                 inet_server_addr())::text",
+            &[],
+        )?;
         self.backend.set(Some(backend));
         Ok(backend)
     }
@@ -151,7 +155,8 @@ impl Session {
 
     fn read_only(&self) -> Error {
         Kind::Database.error(format!(
-            "PostgreSQL at {} is read-only, and we must write to it; unless a failover is under way, connect to the primary",
+            "PostgreSQL at {} is read-only, and we must write to it; unless a failover is under \
+             way, connect to the primary",
             self.address
         ))
     }
@@ -272,7 +277,8 @@ fn classify(refusal: &DbError) -> (Kind, &'static str) {
     match code.code().get(..2).unwrap_or_default() {
         "40" if message.contains("conflict with recovery") => (
             Kind::Conflict,
-            "if this keeps happening, set hot_standby_feedback = on or raise max_standby_streaming_delay on the standby",
+            "if this keeps happening, set hot_standby_feedback = on or raise \
+             max_standby_streaming_delay on the standby",
         ),
         _ if *code == SqlState::LOCK_NOT_AVAILABLE => {
             (Kind::Conflict, "another session holds a lock, and we give way until it is done")

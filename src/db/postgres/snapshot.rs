@@ -34,7 +34,8 @@ const KEEP_VALUES_INLINE: &str = "
     SELECT to_json(NOT EXISTS (
         SELECT FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam
         WHERE c.oid = ANY ($1)
-          AND (amname <> 'heap' OR reltoastrelid <> 0 AND pg_relation_size(reltoastrelid) IS DISTINCT FROM 0)))::text";
+          AND (amname <> 'heap' OR reltoastrelid <> 0 AND pg_relation_size(reltoastrelid) IS \
+          DISTINCT FROM 0)))::text";
 
 pub(super) struct PostgresSnapshot<'a> {
     pub(super) database: &'a mut Postgres,

@@ -101,7 +101,8 @@ impl Statements<'_> {
                        AND ({ROW_VERSION} IN (SELECT unnest($1))) IS TRUE
                      FOR NO KEY UPDATE SKIP LOCKED)
                  UPDATE {table} SET {} = {}
-                 WHERE ctid = ANY (ARRAY(SELECT place FROM held)) AND ((tableoid, ctid) IN (SELECT * FROM held)) IS TRUE",
+                 WHERE ctid = ANY (ARRAY(SELECT place FROM held)) \
+                 AND ((tableoid, ctid) IN (SELECT * FROM held)) IS TRUE",
                 identifier(column),
                 literal(value)
             ),
@@ -114,7 +115,8 @@ impl Statements<'_> {
             // planner goes to each row by its place.
             Acknowledgement::DeleteMessages => format!(
                 "DELETE FROM {table} t
-                 USING unnest((SELECT $1::tid[]), (SELECT $2::xid[]), (SELECT $3)) AS read (place, writer, id)
+                 USING unnest((SELECT $1::tid[]), (SELECT $2::xid[]), (SELECT $3)) AS read \
+                 (place, writer, id)
                  WHERE t.ctid = read.place AND (t.xmin = read.writer AND {}) IS TRUE",
                 equals("t.id", &self.id_type(), &format!("read.id::{}", self.id_type().declared()))
             ),

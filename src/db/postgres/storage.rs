@@ -18,23 +18,27 @@ use crate::source::{Extent, Rows};
 /// Before version 14, a condition on `ctid` scans the whole table, which only a small one can afford for each range.
 const EXTENTS: &str = "
     SELECT coalesce(json_object_agg(c.oid::int8, json_build_object(
-        'pages', CASE WHEN current_setting('server_version_num')::int >= 140000 OR bytes <= 32 << 20
+        'pages', CASE WHEN current_setting('server_version_num')::int >= 140000 \
+        OR bytes <= 32 << 20
             THEN bytes / current_setting('block_size')::int ELSE 0 END,
         'bytes', bytes + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0),
-        'rows', CASE WHEN reltuples >= 0 AND relpages > 0 THEN reltuples::int8 WHEN bytes = 0 THEN 0 END)), '{}')::text
+        'rows', CASE WHEN reltuples >= 0 AND relpages > 0 THEN reltuples::int8 WHEN bytes = 0 \
+        THEN 0 END)), '{}')::text
     FROM pg_class c, coalesce(pg_relation_size(c.oid), 0) AS bytes
     WHERE c.oid = ANY ($1) AND relkind IN ('r', 'm')";
 
 /// A standby does not count what it replays.
 const WRITES: &str = "
     SELECT coalesce(json_object_agg(id::int8,
-        pg_stat_get_tuples_inserted(id) + pg_stat_get_tuples_updated(id) + pg_stat_get_tuples_deleted(id)), '{}')::text
+        pg_stat_get_tuples_inserted(id) + pg_stat_get_tuples_updated(id) + \
+        pg_stat_get_tuples_deleted(id)), '{}')::text
     FROM unnest($1) AS id
     WHERE current_setting('track_counts')::bool AND NOT pg_is_in_recovery()";
 
 /// A child by plain inheritance has no bounds.
 const BOUNDS: &str = "
-    SELECT to_json(string_agg(coalesce(pg_get_partition_constraintdef(id), 'true'), ' OR '))::text FROM unnest($1) AS id";
+    SELECT to_json(string_agg(coalesce(pg_get_partition_constraintdef(id), 'true'), ' \
+    OR '))::text FROM unnest($1) AS id";
 
 /// Whether some index's `WHERE` names the column. `$1` is the table, and `$2` the column.
 const HAS_PARTIAL_INDEX: &str = "

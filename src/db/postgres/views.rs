@@ -13,8 +13,9 @@ use crate::plan::{Column, Table};
 pub(super) fn check_zone(table: &Table, zone: &str) -> Result<()> {
     if is_read_in_own_zone(table, zone) && needs_utc(table) {
         return Err(Kind::Config.error(format!(
-            "it has a `where` or a column whose text form may hold an instant, so it would be read in UTC, and not in the \
-             database's time zone {zone}; move that condition or cast into the view, or, if its values do not depend on the \
+            "it has a `where` or a column whose text form may hold an instant, \
+             so it would be read in UTC, and not in the database's time zone {zone}; \
+             move that condition or cast into the view, or, if its values do not depend on the \
              zone, add query = {:?}",
             format!("SELECT * FROM {}", table.name)
         )));

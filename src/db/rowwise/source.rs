@@ -28,7 +28,10 @@ impl<S: Server> SqlSource<S> {
     pub(in crate::db) fn new(address: Address<S>, Limits { connections, max_event_bytes, timeout }: Limits) -> Self {
         if connections > 1 {
             let product = S::facts(&address).product;
-            tracing::warn!("{product} cannot share a snapshot, so one connection reads; remove source.connections");
+            tracing::warn!(
+                "{product} cannot share a snapshot, so one connection reads; \
+                 remove source.connections"
+            );
         }
         Self { server: S::new(&address, timeout), address, max_event_bytes, timeout, session: Kept::default() }
     }

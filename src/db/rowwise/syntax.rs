@@ -78,8 +78,10 @@ pub(crate) fn flag<T: SqlType>(
     spell(&flag_type, text).ok_or_else(|| {
         let column = ident(column);
         let declared = table.source.method_type.as_ref().map_or("", |data_type| &data_type.declared);
-        Kind::Config
-            .error(format!("column {column} is of type {declared}, which has no value {value:?}; correct `flag`"))
+        Kind::Config.error(format!(
+            "column {column} is of type {declared}, which has no value {value:?}; \
+                 correct `flag`"
+        ))
     })
 }
 

@@ -18,8 +18,8 @@ use crate::db::rowwise::login::{self, Login, UrlForm, cannot_connect};
 use crate::error::{Error, Kind, Result};
 
 const URL: UrlForm = UrlForm { scheme: "sqlserver", port: 1433, password_variable: "SQLCMDPASSWORD" };
-const PARAMETERS: &str =
-    "encrypt, trustServerCertificate, hostNameInCertificate, serverCertificate, authentication and applicationIntent";
+const PARAMETERS: &str = "encrypt, trustServerCertificate, hostNameInCertificate, serverCertificate, \
+     authentication and applicationIntent";
 
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -122,7 +122,8 @@ impl Address {
             }
             TlsError(_) | TlsHandshakeError { .. } | CertificateMismatch | CertificateExpired => (
                 at_first,
-                "name the certificate's authority in SSL_CERT_FILE, or the certificate itself in serverCertificate",
+                "name the certificate's authority in SSL_CERT_FILE, or the certificate itself \
+                 in serverCertificate",
             ),
             CertificateNotFound { .. } | InvalidCertificateFormat { .. } | CertificateFileIoError { .. } => {
                 (Kind::Fatal, "correct serverCertificate")

@@ -58,7 +58,8 @@ impl Server for SqlServer {
         };
         // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
         Ok(format!(
-            "SET XACT_ABORT ON;\nSET QUOTED_IDENTIFIER ON;\nSET LOCK_TIMEOUT 2000;\nBEGIN TRANSACTION;\n{script}COMMIT;"
+            "SET XACT_ABORT ON;\nSET QUOTED_IDENTIFIER ON;\nSET LOCK_TIMEOUT 2000;\nBEGIN \
+             TRANSACTION;\n{script}COMMIT;"
         ))
     }
 

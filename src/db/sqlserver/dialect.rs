@@ -50,7 +50,8 @@ impl Dialect for SqlServerDialect {
         let needs = &table.entry.needs;
         if memory_optimized.contains(&table.name) {
             return Err(Kind::Config.error(
-                "it is memory-optimized, and the server lets no snapshot of other tables read it; leave it out",
+                "it is memory-optimized, and the server lets no snapshot of other tables read \
+                 it; leave it out",
             ));
         }
         let is_read = |name: &str| {
@@ -74,19 +75,22 @@ impl Dialect for SqlServerDialect {
         let needs = &table.entry.needs;
         if needs.tracker && Native::of(catalog).brittle_triggers.contains(&table.name) {
             return Some(
-                "its trigger is an earlier release's, and would fail the application's writes if a key column were \
-                 renamed; run `strandline tracker install`"
+                "its trigger is an earlier release's, and would fail the application's writes \
+                 if a key column were renamed; run `strandline tracker install`"
                     .to_owned(),
             );
         }
         if needs.write_counts {
             return Some(
-                "the server counts no writes for plain users, so `skip_quiet` has no effect; remove it".to_owned(),
+                "the server counts no writes for plain users, so `skip_quiet` has no effect; \
+                 remove it"
+                    .to_owned(),
             );
         }
         if needs.flag().is_none() {
             return (needs.never_sweeps && (needs.tracker || needs.column.is_some())).then(|| {
-                "with sweep = \"never\", nothing may find what a bulk load or a long transaction hides from its method"
+                "with sweep = \"never\", nothing may find what a bulk load or a long \
+                 transaction hides from its method"
                     .to_owned()
             });
         }
@@ -115,7 +119,8 @@ fn check_key_can_be_named(table: &Table) -> Result<()> {
     let variant = columns.find(|it| MsType::of(&it.data_type).family == Family::Variant);
     let Some(column) = variant else { return Ok(()) };
     Err(Kind::Config.error(format!(
-        "column {} is a sql_variant, by which its method cannot find a row; give it one type, or use another method",
+        "column {} is a sql_variant, by which its method cannot find a row; give it one type, \
+         or use another method",
         ident(&column.name)
     )))
 }

@@ -41,7 +41,8 @@ impl Classes {
         let table = format!("#strandline_{:016x}", xxh3_64(collation.as_bytes()));
         if self.0.insert(table.clone()) {
             session.run(&format!(
-                "CREATE TABLE {table} (t nvarchar(450) {collation} NOT NULL PRIMARY KEY, class bigint)"
+                "CREATE TABLE {table} (t nvarchar(450) {collation} NOT NULL PRIMARY KEY, \
+                 class bigint)"
             ))?;
         }
         let (heads, tails): (Vec<_>, Vec<_>) = texts.iter().map(|text| split(text.trim_end_matches(' '))).unzip();
@@ -50,11 +51,13 @@ impl Classes {
             .enumerate()
             .map(|(place, head)| json!({"p": place, "t": head, "h": xxh3_64(head.as_bytes()) >> 1}));
         let asked = format!(
-            "(SELECT p, t {collation} AS t, h FROM OPENJSON(@texts) WITH (p int, t nvarchar(450), h bigint)) a"
+            "(SELECT p, t {collation} AS t, h FROM OPENJSON(@texts) WITH (p int, \
+             t nvarchar(450), h bigint)) a"
         );
         let classes = session.rows::<(u64,)>(&format!(
             "DECLARE @texts nvarchar(max) = {};
-             INSERT INTO {table} SELECT t, MIN(h) FROM {asked} WHERE NOT EXISTS (SELECT 1 FROM {table} k WHERE k.t = a.t) GROUP BY t;
+             INSERT INTO {table} SELECT t, MIN(h) FROM {asked} \
+             WHERE NOT EXISTS (SELECT 1 FROM {table} k WHERE k.t = a.t) GROUP BY t;
              SELECT k.class FROM {asked} JOIN {table} k ON k.t = a.t ORDER BY a.p",
             literal(&Value::from_iter(numbered).to_string())
         ));

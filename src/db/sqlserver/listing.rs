@@ -144,7 +144,8 @@ pub(super) fn passed_over<'v>(visible: &'v BTreeMap<TableName, Object>, entries:
 
 fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Storage>> {
     let partitions: Vec<(ObjectId, i64, Option<i64>)> = session.rows(&format!(
-        "SELECT object_id, hobt_id, [rows] FROM sys.partitions WHERE {} AND index_id <= 1 ORDER BY partition_number",
+        "SELECT object_id, hobt_id, [rows] FROM sys.partitions WHERE {} AND index_id <= 1 \
+         ORDER BY partition_number",
         is_among("object_id", ids)
     ))?;
     let mut tables = BTreeMap::<_, Storage>::new();

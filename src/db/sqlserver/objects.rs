@@ -102,18 +102,23 @@ pub(super) fn among(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<Tabl
 /// The query takes no locks, or any uncommitted `CREATE TABLE` would hold it up.
 fn matching(session: &Session, condition: &str) -> Result<BTreeMap<TableName, Object>> {
     const SORT_OF_A_TABLE: &str = "
-        CASE WHEN temporal_type = 1 OR ledger_type = 1 OR is_dropped_ledger_table = 1 THEN 'History'
-             WHEN is_external = 1 THEN 'External' WHEN is_memory_optimized = 1 THEN 'MemoryOptimized' ELSE 'Ordinary' END";
+        CASE WHEN temporal_type = 1 OR ledger_type = 1 OR is_dropped_ledger_table = 1 \
+        THEN 'History'
+             WHEN is_external = 1 THEN 'External' WHEN is_memory_optimized = 1 \
+             THEN 'MemoryOptimized' ELSE 'Ordinary' END";
     let query = |kind: &str, is_view: u8, sort: &str| {
         format!(
-            "SELECT o.object_id, s.name AS owner, o.name, {is_view} AS is_view, {sort} AS sort, o.modify_date
-             FROM sys.{kind} o WITH (NOLOCK) JOIN sys.schemas s WITH (NOLOCK) ON s.schema_id = o.schema_id
+            "SELECT o.object_id, s.name AS owner, o.name, {is_view} AS is_view, {sort} AS sort, \
+             o.modify_date
+             FROM sys.{kind} o WITH (NOLOCK) JOIN sys.schemas s WITH (NOLOCK) \
+             ON s.schema_id = o.schema_id
              WHERE {condition}"
         )
     };
     // Before 2022 `sys.tables` lacks the ledger's columns, and their names then mean those of the outer query.
     let rows: Vec<(ObjectId, String, String, u8, Sort, Option<String>)> = session.rows(&format!(
-        "SELECT t.* FROM (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) older CROSS APPLY ({}) t; {}",
+        "SELECT t.* FROM (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) older CROSS \
+         APPLY ({}) t; {}",
         query("tables", 0, SORT_OF_A_TABLE),
         query("views", 1, "'Ordinary'")
     ))?;
@@ -143,9 +148,11 @@ pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
         generated_always: Option<u8>,
     }
     let rows: Vec<Row> = session.rows(&format!(
-        "SELECT object_id, column_id, name, TYPE_NAME(user_type_id), TYPE_NAME(system_type_id), max_length, [precision], scale,
+        "SELECT object_id, column_id, name, TYPE_NAME(user_type_id), TYPE_NAME(system_type_id), \
+         max_length, [precision], scale,
                 collation_name, is_nullable, is_identity, is_computed, generated_always_type
-         FROM sys.columns WHERE {} AND (is_hidden = 0 OR generated_always_type > 0) ORDER BY column_id",
+         FROM sys.columns WHERE {} AND (is_hidden = 0 OR generated_always_type > 0) \
+         ORDER BY column_id",
         is_among("object_id", objects)
     ))?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
@@ -169,8 +176,10 @@ pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
 pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Index>>> {
     let rows: Vec<(ObjectId, i32, bool, bool, bool, i32)> = session.rows(&format!(
         "SELECT i.object_id, i.index_id, i.is_primary_key, i.is_unique, i.has_filter, c.column_id
-         FROM sys.indexes i JOIN sys.index_columns c ON c.object_id = i.object_id AND c.index_id = i.index_id
-         WHERE {} AND {} AND c.key_ordinal > 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 ORDER BY c.key_ordinal",
+         FROM sys.indexes i JOIN sys.index_columns c ON c.object_id = i.object_id \
+         AND c.index_id = i.index_id
+         WHERE {} AND {} AND c.key_ordinal > 0 AND i.is_disabled = 0 AND i.is_hypothetical = 0 \
+         ORDER BY c.key_ordinal",
         is_among("i.object_id", objects),
         is_among("c.object_id", objects),
     ))?;
@@ -193,10 +202,13 @@ pub(super) fn foreign_keys(
 ) -> Result<Vec<ForeignKey>> {
     type Row = (ObjectId, String, ObjectId, Option<String>, ObjectId, Option<String>, Action, Action, bool, bool);
     let rows: Vec<Row> = session.rows(&format!(
-        "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, c.parent_column_id),
+        "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, \
+         c.parent_column_id),
                 c.referenced_object_id, COL_NAME(c.referenced_object_id, c.referenced_column_id),
-                k.delete_referential_action, k.update_referential_action, k.is_disabled, k.is_not_for_replication
-         FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id
+                k.delete_referential_action, k.update_referential_action, k.is_disabled, \
+                k.is_not_for_replication
+         FROM sys.foreign_keys k JOIN sys.foreign_key_columns c \
+         ON c.constraint_object_id = k.object_id
          WHERE {} ORDER BY c.constraint_column_id",
         is_among("k.parent_object_id", details)
     ))?;

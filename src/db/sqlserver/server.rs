@@ -104,7 +104,8 @@ impl DatabaseRow {
     fn check(&self) -> Result<(), String> {
         if self.snapshot_state == SNAPSHOTS_ARE_OFF {
             return Err(format!(
-                "snapshot isolation is off, and every read needs it; run ALTER DATABASE {} SET ALLOW_SNAPSHOT_ISOLATION ON",
+                "snapshot isolation is off, and every read needs it; run ALTER DATABASE {} SET \
+                 ALLOW_SNAPSHOT_ISOLATION ON",
                 identifier(&self.database)
             ));
         }

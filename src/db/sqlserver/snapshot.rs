@@ -228,7 +228,8 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
             && reads.survey(session, &self.server.user)? != *survey
         {
             return Err(Kind::Conflict.error(
-                "a security policy, a mask or what is under a view changed during the read, and it is tried again",
+                "a security policy, a mask or what is under a view changed during the read, \
+                 and it is tried again",
             ));
         }
         Ok(())

@@ -24,8 +24,9 @@ use crate::plan::Table;
 use crate::plan::catalog::Catalog;
 use crate::plan::dialect::Tracker;
 
-pub(super) const OUTPUT_WARNING: &str = "SQL Server refuses OUTPUT without INTO on a table that has a trigger. Entity \
-                                         Framework Core uses it unless it is told of the trigger";
+pub(super) const OUTPUT_WARNING: &str = "SQL Server refuses OUTPUT without INTO on a table that \
+                                         has a trigger. Entity Framework Core uses it unless it \
+                                         is told of the trigger";
 
 /// In a trigger, a row with a NULL for each column of the key. A name that the table no longer has means its column.
 const STAND_IN: &str = "strandline_stand_in";
@@ -123,7 +124,8 @@ pub(super) fn keys(tracked: &Table) -> String {
 pub(super) fn triggers(session: &Session, connector: &str, tables: &[ObjectId]) -> Result<Vec<Trigger>> {
     let mut all: Vec<Trigger> = session.rows(&format!(
         "SELECT name, object_id, parent_id, is_disabled, modify_date,
-                CAST(CASE CHARINDEX('{STAND_IN}', OBJECT_DEFINITION(object_id)) WHEN 0 THEN 1 ELSE 0 END AS bit)
+                CAST(CASE CHARINDEX('{STAND_IN}', OBJECT_DEFINITION(object_id)) WHEN 0 THEN 1 \
+                ELSE 0 END AS bit)
          FROM sys.triggers WHERE {} ORDER BY name",
         objects::is_among("parent_id", tables)
     ))?;
@@ -197,14 +199,15 @@ fn stop_for_entity_framework(session: &Session, tracked: &[(&Table, &Tracker)]) 
     }
     for (table, _) in tracked {
         let has_trigger = format!(
-            "EXISTS (SELECT 1 FROM sys.triggers WHERE parent_id = OBJECT_ID({}) AND is_disabled = 0)",
+            "EXISTS (SELECT 1 FROM sys.triggers WHERE parent_id = OBJECT_ID({}) \
+             AND is_disabled = 0)",
             literal(&qualified(&table.name))
         );
         if !session.holds(&has_trigger)? {
             let refusal = format!(
-                "Entity Framework Core uses this database, and its writes to {} would fail once that has a trigger. \
-                 Declare HasTrigger for each tracked table, and then run the script of `tracker install --sql` \
-                 without its THROW",
+                "Entity Framework Core uses this database, and its writes to {} would fail once \
+                 that has a trigger. Declare HasTrigger for each tracked table, \
+                 and then run the script of `tracker install --sql` without its THROW",
                 table.name
             );
             return Ok(format!("THROW 50000, {}, 1;\n", literal(&refusal)));
@@ -216,7 +219,8 @@ fn stop_for_entity_framework(session: &Session, tracked: &[(&Table, &Tracker)]) 
 fn check_owner(session: &Session, table: &Table) -> Result<()> {
     let name = qualified(&table.name);
     let has_own = format!(
-        "EXISTS (SELECT 1 FROM sys.tables WHERE object_id = OBJECT_ID({}) AND principal_id IS NOT NULL)",
+        "EXISTS (SELECT 1 FROM sys.tables WHERE object_id = OBJECT_ID({}) \
+         AND principal_id IS NOT NULL)",
         literal(&name)
     );
     if session.holds(&has_own)? {

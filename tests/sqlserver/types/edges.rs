@@ -175,15 +175,23 @@ fn exactly(column: &str, Sample { sql_type, .. }: &Sample) -> String {
     match sql_type.as_str() {
         "sql_variant" => {
             let base = format!("CAST(SQL_VARIANT_PROPERTY({column}, 'BaseType') AS nvarchar(30))");
-            let labelled =
-                format!("CAST(CAST({base} + CAST({column} AS nvarchar(50)) AS nvarchar(80)) AS sql_variant)");
-            format!("CASE WHEN {base} IN ('varchar', 'nvarchar', 'bigint') THEN {labelled} ELSE {column} END")
+            let labelled = format!(
+                "CAST(CAST({base} + CAST({column} AS nvarchar(50)) AS nvarchar(80)) AS \
+                     sql_variant)"
+            );
+            format!(
+                "CASE WHEN {base} IN ('varchar', 'nvarchar', 'bigint') THEN {labelled} \
+                 ELSE {column} END"
+            )
         }
         "xml" | "json" | "vector(2)" | "hierarchyid" | "text" | "ntext" => format!("CAST({column} AS nvarchar(max))"),
         "geometry" | "geography" | "image" => format!("CAST({column} AS varbinary(max))"),
         wide if wide.starts_with("nchar") || wide.starts_with("nvarchar") => {
             // The rig would show every half of a surrogate pair alike.
-            format!("CAST({column} + CAST(COALESCE(UNICODE({column}), 0) AS nvarchar(9)) AS nvarchar(max))")
+            format!(
+                "CAST({column} + CAST(COALESCE(UNICODE({column}), 0) AS nvarchar(9)) AS \
+                 nvarchar(max))"
+            )
         }
         _ => column.to_owned(),
     }

@@ -132,7 +132,8 @@ fn select_keys(tracked: &Table, select: impl Fn(&str, &MyType) -> String) -> Str
 fn listing(connector: &str, databases: &[Option<&str>]) -> String {
     let in_database = |database: &Option<&str>| {
         format!(
-            "SELECT CONCAT_WS(' ', TRIGGER_NAME, HEX(EVENT_OBJECT_SCHEMA), HEX(EVENT_OBJECT_TABLE), UNIX_TIMESTAMP(CREATED)) AS line\n    \
+            "SELECT CONCAT_WS(' ', TRIGGER_NAME, HEX(EVENT_OBJECT_SCHEMA), \
+             HEX(EVENT_OBJECT_TABLE), UNIX_TIMESTAMP(CREATED)) AS line\n    \
              FROM information_schema.TRIGGERS WHERE {}LEFT(TRIGGER_NAME, 19) = '{}'",
             database.map(|name| format!("EVENT_OBJECT_SCHEMA = {} AND ", literal(name))).unwrap_or_default(),
             tracker_prefix(connector)

@@ -86,7 +86,8 @@ pub(crate) fn install(
          GRANT SELECT, DELETE ON {tracker} TO {reader};\n\
          GRANT SELECT, DELETE ON {lapses} TO {reader};\n\
          DROP FUNCTION IF EXISTS {lister};\n\
-         CREATE DEFINER = {definer} FUNCTION {lister}() RETURNS LONGTEXT CHARACTER SET ascii READS SQL DATA SQL SECURITY DEFINER\n\
+         CREATE DEFINER = {definer} FUNCTION {lister}() RETURNS LONGTEXT CHARACTER SET ascii \
+         READS SQL DATA SQL SECURITY DEFINER\n\
          RETURN ({});\n\
          GRANT EXECUTE ON FUNCTION {lister} TO {reader};\n",
         listing(connector, &Vec::from_iter(databases)),
@@ -105,7 +106,8 @@ pub(crate) fn install(
             // After a swap, a trigger of this name is on the old table.
             script += &format!(
                 "DROP TRIGGER IF EXISTS {trigger};\n{BEFORE_COMPOUND}\
-                 CREATE DEFINER = {definer} TRIGGER {trigger} AFTER {operation} ON {} FOR EACH ROW\n{}{AFTER_COMPOUND}\n",
+                 CREATE DEFINER = {definer} TRIGGER {trigger} AFTER {operation} ON {} \
+                 FOR EACH ROW\n{}{AFTER_COMPOUND}\n",
                 qualified(&table.name),
                 body(table, state, rows)
             );

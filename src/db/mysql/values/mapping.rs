@@ -126,7 +126,8 @@ fn geometry(is_point: bool) -> Value {
     };
     json!({
         "type": "record", "name": name, "namespace": "io.debezium.data.geometry", "fields": fields,
-        "connect.doc": doc, "connect.version": 1, "connect.name": format!("io.debezium.data.geometry.{name}"),
+        "connect.doc": doc, "connect.version": 1,
+        "connect.name": format!("io.debezium.data.geometry.{name}"),
     })
 }
 

@@ -89,9 +89,9 @@ impl Tls {
         let default_mode = if system_roots { Mode::VerifyFull } else { Mode::Prefer };
         let mode = parameters.choice("sslmode", &MODES)?.unwrap_or(default_mode);
         if system_roots && mode != Mode::VerifyFull {
-            return Err(
-                "anyone can get a certificate that sslrootcert=system trusts; set sslmode=verify-full".to_owned()
-            );
+            return Err("anyone can get a certificate that sslrootcert=system trusts; \
+                 set sslmode=verify-full"
+                .to_owned());
         }
         let file = |parameter, default| File {
             parameter,

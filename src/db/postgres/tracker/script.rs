@@ -25,7 +25,8 @@ CREATE TABLE IF NOT EXISTS {tracker} (
     source text NOT NULL,
     key text[] NOT NULL
 );
-COMMENT ON TABLE {tracker} IS 'Strandline tracker, format 1: keys of changed rows that are not yet published';
+COMMENT ON TABLE {tracker} IS 'Strandline tracker, format 1: keys of changed rows that are not \
+yet published';
 GRANT USAGE ON SCHEMA {SCHEMA} TO {reader};
 GRANT SELECT, DELETE ON {tracker} TO {reader};
 {}
@@ -45,7 +46,8 @@ DELETE FROM {tracker} WHERE source <> ALL ({functions});
 pub(crate) fn remove(connector: &str) -> String {
     // The schema stays while another connector's tracker is in it.
     let drop_schema = format!(
-        "BEGIN DROP SCHEMA IF EXISTS {SCHEMA}; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN NULL; END"
+        "BEGIN DROP SCHEMA IF EXISTS {SCHEMA}; EXCEPTION WHEN dependent_objects_still_exist \
+         OR insufficient_privilege THEN NULL; END"
     );
     format!(
         "{}\nDROP TABLE IF EXISTS {};\nDO $${drop_schema}$$;\n",
@@ -61,7 +63,8 @@ fn drop_functions(connector: &str, kept: &str) -> String {
 DECLARE unused regprocedure;
 BEGIN
     FOR unused IN SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
-                  WHERE nspname = '{SCHEMA}' AND starts_with(proname, '{}_') AND proname <> ALL ({kept})
+                  WHERE nspname = '{SCHEMA}' AND starts_with(proname, '{}_') \
+                  AND proname <> ALL ({kept})
     LOOP EXECUTE format('DROP FUNCTION %s CASCADE', unused); END LOOP;
 END $$;",
         tracker_prefix(connector)
@@ -124,7 +127,8 @@ fn triggers(connector: &str, table: &Table, function: &str) -> String {
     let created = holders.map(|member| {
         format!(
             "DROP TRIGGER IF EXISTS {trigger} ON {0};
-CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {0} FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
+CREATE TRIGGER {trigger} AFTER INSERT OR UPDATE OR DELETE ON {0} \
+FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
             member.quoted_name
         )
     });

@@ -17,7 +17,10 @@ pub(crate) fn loss(codec: &Codec, pg_type: &PgType) -> Option<&'static str> {
         Codec::Time(TimePrecision::Millis) | Codec::Timestamp(TimePrecision::Millis)
             if !(0..=3).contains(&pg_type.modifier) =>
         {
-            Some("time_precision = \"millis\" cuts off its microseconds, as its declared precision is not 3 or less")
+            Some(
+                "time_precision = \"millis\" cuts off its microseconds, \
+                 as its declared precision is not 3 or less",
+            )
         }
         Codec::Debezium(Form::Duration) if pg_type.modifier & DAYS_TO_SECONDS != 0 => {
             Some("types = \"debezium\" turns an interval's months into days")

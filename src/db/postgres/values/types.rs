@@ -39,8 +39,9 @@ pub(crate) struct PgType {
 /// The built-in types whose values have a bounded size, whatever their modifier.
 #[rustfmt::skip]
 const BOUNDED: &[&str] = &[
-    "bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "money", "uuid", "char", "name",
-    "date", "time", "timetz", "timestamp", "timestamptz", "interval", "inet", "cidr", "macaddr", "macaddr8",
+    "bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "money", "uuid",
+    "char", "name", "date", "time", "timetz", "timestamp", "timestamptz", "interval",
+    "inet", "cidr", "macaddr", "macaddr8",
     "point", "line", "lseg", "box", "circle", "tid", "xid", "xid8", "pg_lsn",
     "int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange",
 ];

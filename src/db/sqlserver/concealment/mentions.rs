@@ -23,7 +23,8 @@ impl Mentions {
         let Some(tokens) = sql.and_then(tokens) else { return Self { is_unknown: true, ..Self::default() } };
         let mut mentions = Self::default();
         for (place, token) in tokens.iter().enumerate() {
-            let (before, after) = (&tokens[..place], &tokens[place + 1..]);
+            let before = &tokens[..place];
+            let after = &tokens[place + 1..];
             match token {
                 Token::Name(name) => mentions.add_name(before, name, after),
                 Token::Sign('*') => mentions.selects_all_columns |= ends_an_item(after),

@@ -105,8 +105,8 @@ impl Survey {
         let is_filtered = |object: &&Reached| object.filters.iter().any(|filter| filter.hides_rows);
         let table = own.into_iter().chain(self.named_in(mentions)).find(is_filtered)?.label();
         Some(format!(
-            "row-level security may hide rows of {table}, and hidden rows look like deletes; let the filter's function \
-             pass every row where IS_ROLEMEMBER('{UNFILTERED}') = 1, \
+            "row-level security may hide rows of {table}, and hidden rows look like deletes; \
+             let the filter's function pass every row where IS_ROLEMEMBER('{UNFILTERED}') = 1, \
              and run CREATE ROLE {UNFILTERED}; ALTER ROLE {UNFILTERED} ADD MEMBER {}",
             identifier(user)
         ))
@@ -151,7 +151,8 @@ impl CoveredColumn {
         let name = ident(&self.name);
         match self.cover {
             Cover::Mask => format!(
-                "the server shows a mask in place of column {name}; {without_it}, or run GRANT UNMASK TO {}",
+                "the server shows a mask in place of column {name}; {without_it}, \
+                 or run GRANT UNMASK TO {}",
                 identifier(user)
             ),
             Cover::Cipher => format!("column {name} is under Always Encrypted, and we have no key; {without_it}"),

@@ -14,8 +14,10 @@ use crate::plan::TableEntry;
 
 /// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is a permission on the whole database only.
 const MAY_UNMASK: &str = "
-    CASE WHEN EXISTS (SELECT 1 FROM sys.fn_builtin_permissions('OBJECT') WHERE permission_name = 'UNMASK')
-         THEN HAS_PERMS_BY_NAME(QUOTENAME(OBJECT_SCHEMA_NAME(object_id)) + '.' + QUOTENAME(OBJECT_NAME(object_id)),
+    CASE WHEN EXISTS (SELECT 1 FROM sys.fn_builtin_permissions('OBJECT') \
+    WHERE permission_name = 'UNMASK')
+         THEN HAS_PERMS_BY_NAME(QUOTENAME(OBJECT_SCHEMA_NAME(object_id)) + '.' + \
+         QUOTENAME(OBJECT_NAME(object_id)),
                                 'OBJECT', 'UNMASK', name, 'COLUMN')
          ELSE HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'UNMASK') END";
 
@@ -89,8 +91,8 @@ fn has_access(database: &str) -> String {
 
 fn cannot_see(user: &str) -> Error {
     Kind::Fatal.error(format!(
-        "permission denied: the user {} cannot see whether row-level security hides rows, which would look like \
-         deletes; run GRANT VIEW DEFINITION TO {}",
+        "permission denied: the user {} cannot see whether row-level security hides rows, \
+         which would look like deletes; run GRANT VIEW DEFINITION TO {}",
         ident(user),
         identifier(user)
     ))
@@ -145,7 +147,8 @@ impl<'s> SurveyedDatabase<'s> {
     fn list(&self) -> Result<Vec<Known>> {
         let rows: Vec<(ObjectId, String, String, u8)> = self.rows(
             "SELECT o.object_id, s.name, o.name, CASE WHEN o.type = 'U' THEN 0 ELSE 1 END
-             FROM sys.objects o WITH (NOLOCK) JOIN sys.schemas s WITH (NOLOCK) ON s.schema_id = o.schema_id
+             FROM sys.objects o WITH (NOLOCK) JOIN sys.schemas s WITH (NOLOCK) \
+             ON s.schema_id = o.schema_id
              WHERE o.is_ms_shipped = 0 AND o.type IN ('U', 'V', 'FN', 'IF', 'TF', 'SN')",
         )?;
         let known =
@@ -197,7 +200,8 @@ impl<'s> SurveyedDatabase<'s> {
     fn find_filters(&mut self, ids: &[ObjectId]) -> Result<()> {
         let filters: Vec<(ObjectId, bool, Option<String>, String)> = self.rows(&format!(
             "SELECT r.target_object_id, p.is_enabled, p.modify_date, r.predicate_definition
-             FROM sys.security_predicates r JOIN sys.security_policies p ON p.object_id = r.object_id
+             FROM sys.security_predicates r JOIN sys.security_policies p \
+             ON p.object_id = r.object_id
              WHERE r.predicate_type_desc = 'FILTER' AND {} ORDER BY p.object_id",
             is_among("r.target_object_id", ids)
         ))?;
@@ -215,7 +219,8 @@ impl<'s> SurveyedDatabase<'s> {
     fn functions_that_exempt_us(&self) -> Result<Vec<TableName>> {
         let rows = self.rows(&format!(
             "SELECT SCHEMA_NAME(schema_id), name FROM sys.objects WHERE type IN ('IF', 'FN')
-             AND IS_ROLEMEMBER('{UNFILTERED}') = 1 AND CHARINDEX('{UNFILTERED}', OBJECT_DEFINITION(object_id)) > 0"
+             AND IS_ROLEMEMBER('{UNFILTERED}') = 1 \
+             AND CHARINDEX('{UNFILTERED}', OBJECT_DEFINITION(object_id)) > 0"
         ))?;
         Ok(rows.into_iter().map(|(schema, table)| TableName { schema, table }).collect())
     }
@@ -224,7 +229,8 @@ impl<'s> SurveyedDatabase<'s> {
         let columns: Vec<(ObjectId, String, Option<i32>)> = self.rows(&format!(
             "SELECT object_id, name, encryption_type FROM sys.columns
              WHERE {} AND (encryption_type IS NOT NULL OR is_masked = 1)
-               AND (encryption_type IS NOT NULL OR COALESCE({MAY_UNMASK}, 0) = 0) ORDER BY column_id",
+               AND (encryption_type IS NOT NULL OR COALESCE({MAY_UNMASK}, 0) = 0) \
+               ORDER BY column_id",
             is_among("object_id", ids)
         ))?;
         let covered = |(id, name, cipher): (_, _, Option<_>)| {
@@ -240,7 +246,8 @@ impl<'s> SurveyedDatabase<'s> {
             return Ok(());
         }
         let computed: Vec<(ObjectId, String, Option<String>)> = self.rows(&format!(
-            "SELECT object_id, name, definition FROM sys.computed_columns WHERE {} ORDER BY column_id",
+            "SELECT object_id, name, definition FROM sys.computed_columns WHERE {} \
+             ORDER BY column_id",
             is_among("object_id", &covered)
         ))?;
         for (id, name, definition) in computed {

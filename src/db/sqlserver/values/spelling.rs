@@ -119,7 +119,8 @@ fn moment(column: &MsType, text: &str) -> Option<String> {
     }
     let text = text.replace(" +", "+").replace(" -", "-");
     let pieces = Pieces::parse(&text).ok().filter(|pieces| pieces.date().year() > 0)?;
-    let (date, time) = (pieces.date(), clock(pieces.time().unwrap_or_default())?);
+    let date = pieces.date();
+    let time = clock(pieces.time().unwrap_or_default())?;
     Some(match (column.family, pieces.to_numeric_offset()) {
         (Family::DateTimeOffset, Some(offset)) => {
             format!("'{date}T{time}{}'", super::moment::offset_text((offset.seconds() / 60).try_into().ok()?))

@@ -18,7 +18,8 @@ use crate::db::avro_types::{connect, connect_decimal, named, with_parameters};
 #[rustfmt::skip]
 const ARRAY_ITEMS: &[&str] = &[
     "bool", "int2", "int4", "int8", "oid", "float4", "float8", "numeric", "bytea",
-    "text", "varchar", "bpchar", "char", "uuid", "json", "jsonb", "inet", "cidr", "macaddr", "macaddr8",
+    "text", "varchar", "bpchar", "char", "uuid", "json", "jsonb",
+    "inet", "cidr", "macaddr", "macaddr8",
     "date", "time", "timetz", "timestamp", "timestamptz",
     "int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange",
 ];
