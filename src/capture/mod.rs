@@ -126,7 +126,6 @@ pub(crate) struct Nomination {
     pub(crate) sweep: Option<Comparison>,
 }
 
-#[allow(dead_code)]
 impl Nomination {
     /// Whether `rows` stands for a list of keys, among which are those of deleted rows.
     pub(crate) fn lists_keys(&self) -> bool {

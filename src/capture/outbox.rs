@@ -111,10 +111,4 @@ impl<'a> Message<'a> {
         let key = layout.fields.get(2)?.wire.take(&mut image)?;
         Some(Self { id, aggregate_type, key, payload: image })
     }
-
-    /// Debezium's routing, and its way with characters that Kafka forbids.
-    pub(crate) fn topic(&self) -> String {
-        let forbidden = |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c);
-        format!("outbox.event.{}", self.aggregate_type.replace(forbidden, "_")).chars().take(249).collect()
-    }
 }

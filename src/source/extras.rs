@@ -12,7 +12,6 @@ use crate::plan::catalog::RelationId;
 
 pub(crate) trait Extras {
     /// Asks for [`SnapshotInfo::writes`](super::SnapshotInfo::writes) of these relations, from the next snapshot on.
-    #[allow(dead_code)]
     fn watch(&mut self, relations: Vec<RelationId>);
     /// Partitions without rows may be left out.
     fn count_by_partition(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>>;

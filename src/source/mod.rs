@@ -5,7 +5,6 @@
 
 pub(crate) mod advice;
 mod extras;
-mod old;
 mod rows;
 mod timeline;
 
@@ -29,14 +28,6 @@ pub(crate) type EachRow<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
 pub(crate) type EachBytes<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 pub(crate) trait Source {
-    /// Whether [`Row::writer`] names a transaction. Otherwise it is a digest, which an outbox's row that is written again shares.
-    #[allow(dead_code)]
-    fn knows_writers(&self) -> bool {
-        true
-    }
-    /// Replaced by [`Extras::watch`].
-    #[allow(dead_code)]
-    fn watch(&mut self, _relations: Vec<crate::plan::catalog::RelationId>) {}
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
     /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked. Returns how many it met.

@@ -84,7 +84,6 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
 
     /// Whether [`Row::writer`](super::Row::writer) names a transaction. Otherwise it is a digest, which an outbox's row
     /// that is written again shares.
-    #[allow(dead_code)]
     fn names_writers(&self) -> bool {
         false
     }

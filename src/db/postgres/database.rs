@@ -79,10 +79,6 @@ impl Postgres {
 }
 
 impl Source for Postgres {
-    fn watch(&mut self, relations: Vec<RelationId>) {
-        self.watched = relations;
-    }
-
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }

@@ -54,8 +54,6 @@ pub(crate) struct Session {
     pub(crate) backend: Cell<Option<Backend>>,
     /// The open transaction is meant to write.
     pub(crate) is_writing: Cell<bool>,
-    /// Set by work that has sent or received bytes, and so renews the deadline.
-    pub(crate) heard: Cell<bool>,
     /// The relation that the application waited for, once a read has given way.
     pub(super) waited_for: Arc<OnceLock<RelationId>>,
     pub(in crate::db) patience: Patience,
@@ -73,7 +71,6 @@ impl Session {
             timeout,
             backend: Cell::new(None),
             is_writing: Cell::new(false),
-            heard: Cell::new(false),
             waited_for: Arc::default(),
             patience,
         })
@@ -109,14 +106,6 @@ impl Session {
 
     /// [`Self::wait`], but the outcome of `work` is left as it is.
     fn drive<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let mut work = pin!(work);
-        let work = std::future::poll_fn(|context| {
-            let polled = work.as_mut().poll(context);
-            if self.heard.take() {
-                self.note_progress();
-            }
-            polled
-        });
         self.patience.wait(work, async || self.is_at_work().await == Some(true)).inspect_err(|_| self.cancel())
     }
 

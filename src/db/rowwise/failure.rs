@@ -45,12 +45,6 @@ impl Failure {
         self.reply.as_ref().map_or(0, |reply| reply.number)
     }
 
-    /// Replaced by [`Self::number`].
-    #[allow(dead_code)]
-    pub(crate) fn code(&self) -> u16 {
-        self.number() as u16
-    }
-
     pub(crate) fn is(&self, cause: Cause) -> bool {
         self.reply.as_ref().is_some_and(|reply| reply.cause == cause)
     }

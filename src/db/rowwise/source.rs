@@ -55,10 +55,6 @@ impl<S: Server> SqlSource<S> {
 }
 
 impl<S: Server> Source for SqlSource<S> {
-    fn knows_writers(&self) -> bool {
-        false
-    }
-
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>> {
         Ok(Box::new(self.snapshot()?))
     }
