@@ -1,7 +1,8 @@
 //! Whether the server that answers now has all that was published. Pure.
 //!
-//! Invariant: an older state is published over a newer one only where the primary itself has gone back, as after a restore,
-//! or where an operator has said so. Any other server must show that it has caught up.
+//! Invariant: an older state is published over a newer one only where the primary itself has gone
+//! back, as after a restore, or where an operator has said so. Any other server must show that it
+//! has caught up.
 
 use crate::checkpoint::{Checkpoint, ServerState};
 use crate::config::Config;
@@ -23,16 +24,27 @@ enum Verdict {
     Unproven,
 }
 
-/// Refuses a server that may be behind. Returns what has become of one that is no longer as it was last read.
-pub(crate) fn check(config: &Config, checkpoint: &Checkpoint, snapshot: &SnapshotInfo) -> Result<Option<&'static str>> {
-    let last = checkpoint.head.interrupted_on.as_ref().unwrap_or(&checkpoint.head.server);
+/// Refuses a server that may be behind. Returns what has become of one that is no longer as it was
+/// last read.
+pub(crate) fn check(
+    config: &Config,
+    checkpoint: &Checkpoint,
+    snapshot: &SnapshotInfo,
+) -> Result<Option<&'static str>> {
+    let last = checkpoint
+        .head
+        .interrupted_on
+        .as_ref()
+        .unwrap_or(&checkpoint.head.server);
     // A two-way connector's ledger judges every server that it can write to.
     let has_ledger = config.peer.is_some() && !snapshot.standby;
     let cause = match judge(last, snapshot) {
         Verdict::Same => return Ok(None),
         Verdict::Changed(change) => return Ok(Some(change)),
         _ if has_ledger || checkpoint.trusted().is_some() => return Ok(Some(ANOTHER_CLUSTER)),
-        Verdict::Behind if snapshot.standby => format!("the standby is behind what has been published, {CATCHING_UP}"),
+        Verdict::Behind if snapshot.standby => {
+            format!("the standby is behind what has been published, {CATCHING_UP}")
+        }
         Verdict::Behind => format!("the server is behind what has been published, {CATCHING_UP}"),
         Verdict::Unproven => format!(
             "this is another server ({}) than the last cycle read ({}), and nothing shows that \
@@ -61,8 +73,12 @@ fn judge(last: &ServerState, snapshot: &SnapshotInfo) -> Verdict {
     let has_restarted = last.incarnation != snapshot.incarnation;
     match snapshot.timeline.continuity(&last.progress) {
         Continuity::Unbroken | Continuity::PerhapsBehind if !has_restarted => Verdict::Same,
-        Continuity::Unbroken => Verdict::Changed("the server has restarted, failed over or been restored"),
+        Continuity::Unbroken => {
+            Verdict::Changed("the server has restarted, failed over or been restored")
+        }
         Continuity::Behind | Continuity::PerhapsBehind => Verdict::Behind,
-        Continuity::WentBack => Verdict::Changed("the transaction counter went back, as after restoring a backup"),
+        Continuity::WentBack => {
+            Verdict::Changed("the transaction counter went back, as after restoring a backup")
+        }
     }
 }

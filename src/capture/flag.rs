@@ -1,7 +1,8 @@
 //! Method `flag`: the rows whose flag says pending.
 //!
-//! Invariant: a flag is set only after Kafka has committed, and only on the very version of the row that was
-//! read. A row that was written or locked since stays pending. The flag is not published, so setting it is no event.
+//! Invariant: a flag is set only after Kafka has committed, and only on the very version of the row
+//! that was read. A row that was written or locked since stays pending. The flag is not published,
+//! so setting it is no event.
 
 use serde_json::json;
 
@@ -21,7 +22,10 @@ pub(super) struct Flag<'a> {
 
 impl Flag<'_> {
     fn pending_rows(&self) -> Rows {
-        Rows::Flagged { column: self.column.to_owned(), value: self.pending.to_owned() }
+        Rows::Flagged {
+            column: self.column.to_owned(),
+            value: self.pending.to_owned(),
+        }
     }
 }
 
@@ -29,7 +33,11 @@ impl Method for Flag<'_> {
     fn needs(&self) -> Needs {
         Needs {
             writes: true,
-            column: Some(MethodColumn { name: self.column.to_owned(), setting: "flag", role: ColumnRole::Flag }),
+            column: Some(MethodColumn {
+                name: self.column.to_owned(),
+                setting: "flag",
+                role: ColumnRole::Flag,
+            }),
             settings: vec![json!(self.column), json!(self.pending), json!(self.done)],
             ..Needs::default()
         }
@@ -44,7 +52,10 @@ impl Method for Flag<'_> {
     }
 
     fn acknowledgement(&self) -> Option<Acknowledgement> {
-        Some(Acknowledgement::SetFlag { column: self.column.to_owned(), value: self.done.to_owned() })
+        Some(Acknowledgement::SetFlag {
+            column: self.column.to_owned(),
+            value: self.done.to_owned(),
+        })
     }
 
     fn schedule(&self) -> Option<Sweep> {

@@ -1,7 +1,8 @@
-//! Sizes the ranges of keys in which a load is read, on a server that cannot read a range of pages. Pure.
+//! Sizes the ranges of keys in which a load is read, on a server that cannot read a range of pages.
+//! Pure.
 //!
-//! Invariant: this only decides where a slice may end. The server finds each range's last key, so the ranges follow
-//! each other without a gap whatever is guessed here.
+//! Invariant: this only decides where a slice may end. The server finds each range's last key, so
+//! the ranges follow each other without a gap whatever is guessed here.
 
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ const LEAST_ROWS: u64 = 100;
 /// The server's guess at a table's size can be far too low.
 const LEAST_ROW_BYTES: u64 = 128;
 const MOST_GROWTH: u64 = 4;
-/// Finding a range's end costs a pass over its keys. That is spared where the rest would fit this many times over.
+/// Finding a range's end costs a pass over its keys. That is spared where the rest would fit this
+/// many times over.
 const SURE_FIT: u64 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +26,10 @@ pub(crate) enum Next {
 }
 
 pub(crate) fn row_bytes(extent: Extent) -> u64 {
-    extent.rows.and_then(|rows| extent.bytes.checked_div(rows)).unwrap_or(0)
+    extent
+        .rows
+        .and_then(|rows| extent.bytes.checked_div(rows))
+        .unwrap_or(0)
 }
 
 pub(crate) fn first(extent: Extent, slice: Duration) -> Next {
@@ -39,7 +44,11 @@ pub(crate) fn next(rows: u64, took: Duration, time_left: Duration, rows_left: Op
     }
     // Half of what fits, since the next rows may be wider.
     let wanted = (fitting / 2).min(rows.saturating_mul(MOST_GROWTH));
-    if wanted < LEAST_ROWS.max(rows / 16) { Next::Stop } else { Next::Rows(wanted) }
+    if wanted < LEAST_ROWS.max(rows / 16) {
+        Next::Stop
+    } else {
+        Next::Rows(wanted)
+    }
 }
 
 #[cfg(test)]
@@ -55,7 +64,10 @@ mod tests {
             while let Next::Rows(more) = next(rows, took(rows), slice - took(rows), None) {
                 rows += more;
             }
-            assert!((slice.mul_f64(0.7)..slice).contains(&took(rows)), "{rows} at {rows_a_second}");
+            assert!(
+                (slice.mul_f64(0.7)..slice).contains(&took(rows)),
+                "{rows} at {rows_a_second}"
+            );
         }
     }
 
@@ -63,7 +75,13 @@ mod tests {
     fn only_a_rest_that_surely_fits_is_read_without_an_end() {
         let second = Duration::from_secs(1);
         assert_eq!(next(1000, second, 100 * second, Some(10_000)), Next::Rest);
-        assert_eq!(next(1000, second, 100 * second, Some(50_000)), Next::Rows(4000));
-        assert_eq!(next(1000, Duration::ZERO, Duration::ZERO, Some(0)), Next::Stop);
+        assert_eq!(
+            next(1000, second, 100 * second, Some(50_000)),
+            Next::Rows(4000)
+        );
+        assert_eq!(
+            next(1000, Duration::ZERO, Duration::ZERO, Some(0)),
+            Next::Stop
+        );
     }
 }

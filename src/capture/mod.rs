@@ -1,7 +1,8 @@
 //! The methods. Each only nominates candidates; the diff decides every event. Pure.
 //!
-//! Invariant: nominating too much is harmless, and whatever a method cannot see, a sweep can. So wherever
-//! a method is in doubt it answers with a sweep, and wherever a sweep is in doubt it reads in full.
+//! Invariant: nominating too much is harmless, and whatever a method cannot see, a sweep can. So
+//! wherever a method is in doubt it answers with a sweep, and wherever a sweep is in doubt it reads
+//! in full.
 
 pub(crate) mod continuity;
 mod flag;
@@ -33,7 +34,12 @@ pub(crate) trait Method {
     fn needs(&self) -> Needs;
 
     /// `marks` are `None` where nothing may be assumed.
-    fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates;
+    fn candidates(
+        &self,
+        table: &Table,
+        marks: Option<&Marks>,
+        snapshot: &SnapshotInfo,
+    ) -> Candidates;
 
     /// Rows whose statement, if the server accepts it, shows that the method's settings are right.
     fn sample(&self, _now: Stamp) -> Rows {
@@ -80,11 +86,31 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
     match &settings.method {
         config::Method::Snapshot => Box::new(snapshot::Snapshot),
         config::Method::SkipQuiet { sweep } => Box::new(quiet::SkipQuiet { sweep }),
-        config::Method::Timestamp { modified, unit, skew_margin, timezone, sweep } => {
-            Box::new(timestamp::Timestamp { modified, unit, skew_margin, timezone, sweep })
-        }
+        config::Method::Timestamp {
+            modified,
+            unit,
+            skew_margin,
+            timezone,
+            sweep,
+        } => Box::new(timestamp::Timestamp {
+            modified,
+            unit,
+            skew_margin,
+            timezone,
+            sweep,
+        }),
         config::Method::Tracker { sweep } => Box::new(tracker::Tracker { sweep }),
-        config::Method::Flag { column, pending, done, sweep } => Box::new(flag::Flag { column, pending, done, sweep }),
+        config::Method::Flag {
+            column,
+            pending,
+            done,
+            sweep,
+        } => Box::new(flag::Flag {
+            column,
+            pending,
+            done,
+            sweep,
+        }),
         config::Method::Outbox { order_by } => Box::new(outbox::Outbox { order_by }),
     }
 }
@@ -93,9 +119,16 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
 pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> TableEntry {
     let needs = {
         let method = method(&settings);
-        Needs { never_sweeps: method.schedule() == Some(Sweep::Never), ..method.needs() }
+        Needs {
+            never_sweeps: method.schedule() == Some(Sweep::Never),
+            ..method.needs()
+        }
     };
-    TableEntry { settings, needs, row_of }
+    TableEntry {
+        settings,
+        needs,
+        row_of,
+    }
 }
 
 /// A method's own answer.
@@ -107,11 +140,22 @@ pub(crate) struct Candidates {
 }
 
 impl Candidates {
-    const NONE: Self = Self { rows: None, written: Vec::new(), needs_sweep: false };
-    const SWEEP: Self = Self { rows: None, written: Vec::new(), needs_sweep: true };
+    const NONE: Self = Self {
+        rows: None,
+        written: Vec::new(),
+        needs_sweep: false,
+    };
+    const SWEEP: Self = Self {
+        rows: None,
+        written: Vec::new(),
+        needs_sweep: true,
+    };
 
     fn only(rows: Rows) -> Self {
-        Self { rows: Some(rows), ..Self::NONE }
+        Self {
+            rows: Some(rows),
+            ..Self::NONE
+        }
     }
 }
 
@@ -132,19 +176,32 @@ impl Nomination {
         self.rows == Some(Rows::Tracked)
     }
 
-    /// The method's rows, unless a sweep makes it a waste to count them: it has no use for the number of stamped rows.
+    /// The method's rows, unless a sweep makes it a waste to count them: it has no use for the
+    /// number of stamped rows.
     pub(crate) fn rows_to_count(&self) -> Option<&Rows> {
         let rows = self.rows.as_ref()?;
         let is_stamped = rows.has(|rows| matches!(rows, Rows::StampedSince { .. }));
-        if self.sweep.is_some() && is_stamped { None } else { Some(rows) }
+        if self.sweep.is_some() && is_stamped {
+            None
+        } else {
+            Some(rows)
+        }
     }
 }
 
 /// `marks` are `None` where nothing may be assumed: as in an initial load or a resync.
-pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Nomination {
+pub(crate) fn nominate(
+    table: &Table,
+    marks: Option<&Marks>,
+    snapshot: &SnapshotInfo,
+) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
-    let Candidates { rows, written, needs_sweep } = method.candidates(table, marks, snapshot);
+    let Candidates {
+        rows,
+        written,
+        needs_sweep,
+    } = method.candidates(table, marks, snapshot);
     let schedule = method.schedule().unwrap_or(Sweep::Never);
     let least_time = method.least_time_between_sweeps();
     let is_due = marks.is_none_or(|marks| {
@@ -152,7 +209,11 @@ pub(crate) fn nominate(table: &Table, marks: Option<&Marks>, snapshot: &Snapshot
             || snapshot.timeline.since(&marks.seen) == Since::Imported
             || sweep::is_due(schedule, least_time, marks.sweep, snapshot.clock)
     });
-    Nomination { rows, written, sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)) }
+    Nomination {
+        rows,
+        written,
+        sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)),
+    }
 }
 
 pub(crate) fn fingerprint(table: &Table, snapshot: &SnapshotInfo) -> u64 {
@@ -164,11 +225,16 @@ fn on_server(fingerprint: u64, snapshot: &SnapshotInfo) -> u64 {
     xxh3_64_with_seed(server.as_bytes(), fingerprint)
 }
 
-/// The partitions that the table has gained since the marks were set. `None` if the marks mean nothing: they are of
-/// another table or server, or of one that has gone back in time.
-pub(crate) fn added_since(marks: &Marks, table: &Table, snapshot: &SnapshotInfo) -> Option<Vec<RelationId>> {
+/// The partitions that the table has gained since the marks were set. `None` if the marks mean
+/// nothing: they are of another table or server, or of one that has gone back in time.
+pub(crate) fn added_since(
+    marks: &Marks,
+    table: &Table,
+    snapshot: &SnapshotInfo,
+) -> Option<Vec<RelationId>> {
     let mut fingerprints = table.source.fingerprints.iter();
-    let then = fingerprints.find(|fingerprint| on_server(fingerprint.hash, snapshot) == marks.fingerprint)?;
+    let then = fingerprints
+        .find(|fingerprint| on_server(fingerprint.hash, snapshot) == marks.fingerprint)?;
     (snapshot.timeline.since(&marks.seen) != Since::WentBack).then(|| then.without.clone())
 }
 
@@ -197,13 +263,17 @@ mod tests {
         let stamp = json!({
             "method": "timestamp", "modified": "at", "modified_unit": "s", "skew_margin": "2s",
         });
-        let flag = json!({"method": "flag", "flag": {"column": "sent", "pending": "N", "done": "Y"}});
+        let flag =
+            json!({"method": "flag", "flag": {"column": "sent", "pending": "N", "done": "Y"}});
         let cases = [
             (json!({"method": "snapshot"}), json!([])),
             (json!({"method": "tracker", "sweep": "1h"}), json!([])),
             (stamp, json!(["at", "s", "2000000", null])),
             (flag, json!(["sent", "N", "Y"])),
-            (json!({"method": "outbox", "order_by": "seq"}), json!(["seq"])),
+            (
+                json!({"method": "outbox", "order_by": "seq"}),
+                json!(["seq"]),
+            ),
         ];
         for (settings, frozen) in cases {
             let settings = TableConfig::from_row("parcel", &settings).unwrap();

@@ -7,17 +7,24 @@ use crate::source::{OpenTransaction, SnapshotInfo};
 
 /// What this cycle sees of the server, given what the last one saw.
 ///
-/// Plain roles may not see when a transaction began. But one that the last cycle did not see began after that
-/// cycle read the clock; only of those that were open when we first looked is nothing known.
+/// Plain roles may not see when a transaction began. But one that the last cycle did not see began
+/// after that cycle read the clock; only of those that were open when we first looked is nothing
+/// known.
 pub(crate) fn server_state(last: &ServerState, snapshot: &SnapshotInfo) -> ServerState {
-    let last =
-        Some(last).filter(|last| (&last.cluster, &last.incarnation) == (&snapshot.cluster, &snapshot.incarnation));
+    let last = Some(last).filter(|last| {
+        (&last.cluster, &last.incarnation) == (&snapshot.cluster, &snapshot.incarnation)
+    });
     let began = |open: &OpenTransaction| {
         let last = last?;
         match last.open.get(&open.id) {
             Some(began) => *began,
             None if open.prepared => earliest(last, last.clock),
-            None => open.may_follow.iter().find_map(|id| last.open.get(id)).copied().unwrap_or(Some(last.clock)),
+            None => open
+                .may_follow
+                .iter()
+                .find_map(|id| last.open.get(id))
+                .copied()
+                .unwrap_or(Some(last.clock)),
         }
     };
     ServerState {
@@ -25,7 +32,11 @@ pub(crate) fn server_state(last: &ServerState, snapshot: &SnapshotInfo) -> Serve
         incarnation: snapshot.incarnation.clone(),
         progress: snapshot.timeline.progress(),
         clock: snapshot.clock,
-        open: snapshot.open.iter().map(|open| (open.id.clone(), open.began.or_else(|| began(open)))).collect(),
+        open: snapshot
+            .open
+            .iter()
+            .map(|open| (open.id.clone(), open.began.or_else(|| began(open))))
+            .collect(),
     }
 }
 
@@ -35,7 +46,10 @@ pub(crate) fn high_water(server: &ServerState, snapshot: &SnapshotInfo) -> Optio
 }
 
 fn earliest(server: &ServerState, clock: Stamp) -> Option<Stamp> {
-    server.open.values().try_fold(clock, |earliest, began| Some(earliest.min((*began)?)))
+    server
+        .open
+        .values()
+        .try_fold(clock, |earliest, began| Some(earliest.min((*began)?)))
 }
 
 #[cfg(test)]
@@ -82,18 +96,30 @@ mod tests {
     #[test]
     fn an_open_transaction_holds_the_mark_at_the_last_cycle_that_did_not_see_it() {
         assert_eq!(
-            marks(&[(10, &[]), (20, &["a"]), (30, &["a", "b"]), (40, &["b"]), (50, &[])]),
+            marks(&[
+                (10, &[]),
+                (20, &["a"]),
+                (30, &["a", "b"]),
+                (40, &["b"]),
+                (50, &[])
+            ]),
             [10, 10, 10, 20, 50].map(Some)
         );
     }
 
     #[test]
     fn there_is_no_mark_while_a_transaction_of_unknown_age_is_open() {
-        assert_eq!(marks(&[(10, &["a"]), (20, &["a"]), (30, &["b"])]), [None, None, Some(20)]);
+        assert_eq!(
+            marks(&[(10, &["a"]), (20, &["a"]), (30, &["b"])]),
+            [None, None, Some(20)]
+        );
     }
 
     #[test]
     fn a_prepared_transaction_may_be_one_that_was_open_under_another_id() {
-        assert_eq!(marks(&[(10, &[]), (20, &["a"]), (30, &["-1/7"]), (40, &["-1/7"])]), [10; 4].map(Some));
+        assert_eq!(
+            marks(&[(10, &[]), (20, &["a"]), (30, &["-1/7"]), (40, &["-1/7"])]),
+            [10; 4].map(Some)
+        );
     }
 }

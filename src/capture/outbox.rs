@@ -1,8 +1,9 @@
 //! Method `outbox`: the application's own events, passed on in order and not mirrored.
 //!
-//! Invariant: an event is one version of a row. That version stays in the checkpoint from the transaction that
-//! publishes it until a snapshot no longer sees it, and only that version is deleted. So a crash before the delete
-//! repeats nothing, an id can be used again, and there is no "highest id" that a late commit could fall behind.
+//! Invariant: an event is one version of a row. That version stays in the checkpoint from the
+//! transaction that publishes it until a snapshot no longer sees it, and only that version is
+//! deleted. So a crash before the delete repeats nothing, an id can be used again, and there is no
+//! "highest id" that a late commit could fall behind.
 
 use serde_json::json;
 
@@ -26,7 +27,10 @@ pub(super) struct Outbox<'a> {
 
 impl Outbox<'_> {
     fn oldest(&self, count: usize) -> Rows {
-        Rows::Oldest { column: self.order_by.to_owned(), count }
+        Rows::Oldest {
+            column: self.order_by.to_owned(),
+            count,
+        }
     }
 }
 
@@ -35,7 +39,11 @@ impl Method for Outbox<'_> {
         Needs {
             writes: true,
             is_outbox: true,
-            column: Some(MethodColumn { name: self.order_by.to_owned(), setting: "order_by", role: ColumnRole::Order }),
+            column: Some(MethodColumn {
+                name: self.order_by.to_owned(),
+                setting: "order_by",
+                role: ColumnRole::Order,
+            }),
             settings: vec![json!(self.order_by)],
             ..Needs::default()
         }
@@ -63,20 +71,31 @@ pub(crate) struct History<'a> {
 }
 
 impl History<'_> {
-    /// Whether a row that is in the outbox now is one that was published, and not another with its id.
+    /// Whether a row that is in the outbox now is one that was published, and not another with its
+    /// id.
     pub(crate) fn holds(&self, id: &str, present: Version) -> bool {
         let is_copied = || self.snapshot.timeline.altered(present.writer, self.outbox);
         match self.state.sent.get(id) {
             None => false,
             Some(None) => !self.began_since_last_cycle(present.writer) || is_copied(),
-            Some(Some(sent)) if self.state.cluster != self.snapshot.cluster => sent.digest == present.digest,
-            Some(Some(sent)) => sent.writer == present.writer || (sent.digest == present.digest && is_copied()),
+            Some(Some(sent)) if self.state.cluster != self.snapshot.cluster => {
+                sent.digest == present.digest
+            }
+            Some(Some(sent)) => {
+                sent.writer == present.writer || (sent.digest == present.digest && is_copied())
+            }
         }
     }
 
-    /// The server's state is older than the outbox's last read if that cycle was interrupted, and then proves nothing.
+    /// The server's state is older than the outbox's last read if that cycle was interrupted, and
+    /// then proves nothing.
     fn began_since_last_cycle(&self, writer: u64) -> bool {
-        let Self { server, snapshot, state, .. } = self;
+        let Self {
+            server,
+            snapshot,
+            state,
+            ..
+        } = self;
         server.cluster == snapshot.cluster
             && server.clock >= state.read_at
             && snapshot.timeline.began_after(writer, &server.progress)
@@ -109,6 +128,11 @@ impl<'a> Message<'a> {
         let id = text()?;
         let aggregate_type = text()?;
         let key = layout.fields.get(2)?.wire.take(&mut image)?;
-        Some(Self { id, aggregate_type, key, payload: image })
+        Some(Self {
+            id,
+            aggregate_type,
+            key,
+            payload: image,
+        })
     }
 }

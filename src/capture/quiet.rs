@@ -1,7 +1,9 @@
-//! Method `snapshot` with `skip_quiet`: only the relations whose count of writes has moved are scanned.
+//! Method `snapshot` with `skip_quiet`: only the relations whose count of writes has moved are
+//! scanned.
 //!
-//! Invariant: a count is recorded only with a scan that has seen every write in it, and a relation without a count is
-//! always scanned. Counts come late and can be reset, so a sweep stands behind them.
+//! Invariant: a count is recorded only with a scan that has seen every write in it, and a relation
+//! without a count is always scanned. Counts come late and can be reset, so a sweep stands behind
+//! them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,19 +30,39 @@ pub(crate) struct Written {
 
 impl Method for SkipQuiet<'_> {
     fn needs(&self) -> Needs {
-        Needs { write_counts: true, ..Needs::default() }
+        Needs {
+            write_counts: true,
+            ..Needs::default()
+        }
     }
 
-    fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates {
-        let Some(marks) = marks else { return Candidates::SWEEP };
-        let is_quiet =
-            |id: &RelationId| marks.scans.get(id).is_some_and(|scan| Some(&scan.writes) == snapshot.writes.get(id));
+    fn candidates(
+        &self,
+        table: &Table,
+        marks: Option<&Marks>,
+        snapshot: &SnapshotInfo,
+    ) -> Candidates {
+        let Some(marks) = marks else {
+            return Candidates::SWEEP;
+        };
+        let is_quiet = |id: &RelationId| {
+            marks
+                .scans
+                .get(id)
+                .is_some_and(|scan| Some(&scan.writes) == snapshot.writes.get(id))
+        };
         let (quiet, written): (Vec<_>, Vec<_>) = watched(table).partition(is_quiet);
         if written.is_empty() && !quiet.is_empty() {
             return Candidates::NONE;
         }
-        let has_shortcut = matches!(sweep::compare(table, Some(marks), snapshot), Comparison::Shortcut(_));
-        if written.len() > quiet.len() || !has_shortcut || !written.iter().all(|id| marks.scans.contains_key(id)) {
+        let has_shortcut = matches!(
+            sweep::compare(table, Some(marks), snapshot),
+            Comparison::Shortcut(_)
+        );
+        if written.len() > quiet.len()
+            || !has_shortcut
+            || !written.iter().all(|id| marks.scans.contains_key(id))
+        {
             return Candidates::SWEEP;
         }
         let mut groups = Vec::<Written>::new();
@@ -48,10 +70,16 @@ impl Method for SkipQuiet<'_> {
             let seen = marks.scans[&id].seen.as_ref().unwrap_or(&marks.swept);
             match groups.iter_mut().find(|group| group.seen == *seen) {
                 Some(group) => group.partitions.push(id),
-                None => groups.push(Written { partitions: vec![id], seen: seen.clone() }),
+                None => groups.push(Written {
+                    partitions: vec![id],
+                    seen: seen.clone(),
+                }),
             }
         }
-        Candidates { written: groups, ..Candidates::NONE }
+        Candidates {
+            written: groups,
+            ..Candidates::NONE
+        }
     }
 
     fn schedule(&self) -> Option<Sweep> {
@@ -66,18 +94,25 @@ impl Method for SkipQuiet<'_> {
 
 /// The relations that hold the table's rows, if it has `skip_quiet`.
 pub(crate) fn watched(table: &Table) -> impl Iterator<Item = RelationId> {
-    let relation =
-        table.source.relation.iter().filter(|relation| table.entry.needs.write_counts && relation.is_stored());
+    let relation = table
+        .source
+        .relation
+        .iter()
+        .filter(|relation| table.entry.needs.write_counts && relation.is_stored());
     let members = relation.flat_map(|relation| &relation.members);
-    members.filter(|member| member.kind != RelationKind::Partitioned).map(|member| member.id)
+    members
+        .filter(|member| member.kind != RelationKind::Partitioned)
+        .map(|member| member.id)
 }
 
-/// Whether a scan of the table must count the rows of each partition, so that later ones can leave some out.
+/// Whether a scan of the table must count the rows of each partition, so that later ones can leave
+/// some out.
 pub(crate) fn counts_partitions(table: &Table) -> bool {
     table.source.plain && watched(table).nth(1).is_some()
 }
 
-/// What a sweep leaves. `counts` are `None` if nothing has committed since the last, whose counts then still hold.
+/// What a sweep leaves. `counts` are `None` if nothing has committed since the last, whose counts
+/// then still hold.
 pub(crate) fn after_sweep(
     table: &Table,
     last: &BTreeMap<RelationId, Scan>,
@@ -89,7 +124,14 @@ pub(crate) fn after_sweep(
             Some(counts) => counts.get(&id).map_or(0, |count| count.total),
             None => last.get(&id)?.rows,
         };
-        Some((id, Scan { writes: *snapshot.writes.get(&id)?, rows, seen: None }))
+        Some((
+            id,
+            Scan {
+                writes: *snapshot.writes.get(&id)?,
+                rows,
+                seen: None,
+            },
+        ))
     };
     watched(table).filter_map(scan).collect()
 }
@@ -102,9 +144,14 @@ pub(crate) fn note_scans(
 ) {
     for (id, count) in counts {
         match snapshot.writes.get(id) {
-            Some(&writes) => {
-                scans.insert(*id, Scan { writes, rows: count.total, seen: Some(snapshot.timeline.position()) })
-            }
+            Some(&writes) => scans.insert(
+                *id,
+                Scan {
+                    writes,
+                    rows: count.total,
+                    seen: Some(snapshot.timeline.position()),
+                },
+            ),
             None => scans.remove(id),
         };
     }

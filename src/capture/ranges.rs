@@ -1,7 +1,8 @@
-//! Divides a table into ranges of pages, at whose ends a load can stop, and which connections can read side by side.
+//! Divides a table into ranges of pages, at whose ends a load can stop, and which connections can
+//! read side by side.
 //!
-//! Invariant: the ranges follow each other without a gap, and the last has no end. So whatever the extent says, every
-//! row of a snapshot is in exactly one.
+//! Invariant: the ranges follow each other without a gap, and the last has no end. So whatever the
+//! extent says, every row of a snapshot is in exactly one.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use crate::source::{Extent, Rows};
 
 /// Large enough that a statement for each costs nothing.
 const MOST_BYTES: u64 = 16 << 20;
-/// A slice's first range must fit into it at this rate. The time that it takes tells what the next may be.
+/// A slice's first range must fit into it at this rate. The time that it takes tells what the next
+/// may be.
 const SLOWEST_BYTES_A_SECOND: f64 = (256 << 10) as f64;
 const MOST_FIRST_BYTES: u64 = 1 << 20;
 /// So that connections which finish early find more to do.
@@ -25,11 +27,18 @@ pub(crate) struct Range {
 
 impl Range {
     pub(crate) fn whole(extent: Extent) -> Self {
-        Self { pages: 0..END, bytes: extent.bytes }
+        Self {
+            pages: 0..END,
+            bytes: extent.bytes,
+        }
     }
 
     pub(crate) fn rows(&self) -> Rows {
-        if self.pages == (0..END) { Rows::All } else { Rows::OnPages(self.pages.clone()) }
+        if self.pages == (0..END) {
+            Rows::All
+        } else {
+            Rows::OnPages(self.pages.clone())
+        }
     }
 }
 
@@ -42,8 +51,18 @@ pub(crate) fn of_sweep(extent: Extent, connections: usize) -> Vec<Range> {
 }
 
 /// For a load that has come to the page `from`.
-pub(crate) fn of_load(extent: Extent, connections: usize, from: u64, slice: Duration) -> Vec<Range> {
-    divide(extent, from, first_bytes(slice), most_bytes(extent, connections))
+pub(crate) fn of_load(
+    extent: Extent,
+    connections: usize,
+    from: u64,
+    slice: Duration,
+) -> Vec<Range> {
+    divide(
+        extent,
+        from,
+        first_bytes(slice),
+        most_bytes(extent, connections),
+    )
 }
 
 pub(super) fn first_bytes(slice: Duration) -> u64 {
@@ -53,7 +72,9 @@ pub(super) fn first_bytes(slice: Duration) -> u64 {
 fn most_bytes(extent: Extent, connections: usize) -> u64 {
     match connections as u64 {
         1 => MOST_BYTES,
-        connections => (extent.bytes / connections / RANGES_A_CONNECTION).clamp(LEAST_SHARED_BYTES, MOST_BYTES),
+        connections => {
+            (extent.bytes / connections / RANGES_A_CONNECTION).clamp(LEAST_SHARED_BYTES, MOST_BYTES)
+        }
     }
 }
 
@@ -64,11 +85,17 @@ fn divide(extent: Extent, mut from: u64, first_bytes: u64, most_bytes: u64) -> V
     let mut pages = (first_bytes / page_bytes).clamp(1, most_pages);
     let mut ranges = Vec::new();
     while extent.pages.saturating_sub(from) > pages {
-        ranges.push(Range { pages: from..from + pages, bytes: pages * page_bytes });
+        ranges.push(Range {
+            pages: from..from + pages,
+            bytes: pages * page_bytes,
+        });
         from += pages;
         pages = most_pages.min(2 * pages);
     }
-    ranges.push(Range { pages: from..END, bytes: extent.bytes.saturating_sub(from.saturating_mul(page_bytes)) });
+    ranges.push(Range {
+        pages: from..END,
+        bytes: extent.bytes.saturating_sub(from.saturating_mul(page_bytes)),
+    });
     ranges
 }
 
@@ -81,11 +108,23 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..500 {
             let pages = random.u64(..100_000) >> random.u32(..17);
-            let extent = Extent { pages, bytes: pages * (random.u64(..1 << 20) >> random.u32(..20)), rows: None };
+            let extent = Extent {
+                pages,
+                bytes: pages * (random.u64(..1 << 20) >> random.u32(..20)),
+                rows: None,
+            };
             let from = random.u64(..=2 * pages);
-            let ranges = of_load(extent, random.usize(1..9), from, Duration::from_millis(random.u64(..5000)));
+            let ranges = of_load(
+                extent,
+                random.usize(1..9),
+                from,
+                Duration::from_millis(random.u64(..5000)),
+            );
             let end = ranges.iter().fold(from, |next, range| {
-                assert!(range.pages.start == next && !range.pages.is_empty(), "{ranges:?}");
+                assert!(
+                    range.pages.start == next && !range.pages.is_empty(),
+                    "{ranges:?}"
+                );
                 range.pages.end
             });
             assert_eq!(end, END);
@@ -94,8 +133,15 @@ mod tests {
 
     #[test]
     fn a_small_table_is_read_as_a_whole() {
-        let extent = Extent { pages: 100, bytes: 100 * 8192, rows: None };
-        assert_eq!(of_load(extent, 1, 0, Duration::from_secs(300)), [Range::whole(extent)]);
+        let extent = Extent {
+            pages: 100,
+            bytes: 100 * 8192,
+            rows: None,
+        };
+        assert_eq!(
+            of_load(extent, 1, 0, Duration::from_secs(300)),
+            [Range::whole(extent)]
+        );
         assert_eq!(of_load(extent, 1, 0, Duration::ZERO)[0].pages, 0..1);
     }
 }

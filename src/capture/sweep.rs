@@ -1,7 +1,8 @@
 //! A comparison of all rows, by the cheapest way that is sure.
 //!
-//! The shortcut reads only rows written by a transaction that the last comparison may not have seen.
-//! The shortcut rests on the fingerprint, which differs whenever rows can have changed without being written.
+//! The shortcut reads only rows written by a transaction that the last comparison may not have
+//! seen. The shortcut rests on the fingerprint, which differs whenever rows can have changed
+//! without being written.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::source::{Since, SnapshotInfo};
 
 /// With `sweep = "auto"`, sweeps take about a twentieth of the time.
 pub(crate) const AUTO_SWEEP_FACTOR: i64 = 20;
-/// Against what no fingerprint shows, read in full every hour; less often if that would take over 1% of the time.
+/// Against what no fingerprint shows, read in full every hour; less often if that would take over
+/// 1% of the time.
 const FULL_READ_MICROS: i64 = 3_600_000_000;
 const FULL_READ_FACTOR: i64 = 100;
 
@@ -29,14 +31,25 @@ pub(crate) enum Comparison {
 
 pub(super) fn is_due(schedule: Sweep, least_time: Duration, last: Timing, now: Stamp) -> bool {
     match schedule {
-        Sweep::Auto => has_passed(last.at, AUTO_SWEEP_FACTOR.saturating_mul(last.micros).max(micros(least_time)), now),
+        Sweep::Auto => has_passed(
+            last.at,
+            AUTO_SWEEP_FACTOR
+                .saturating_mul(last.micros)
+                .max(micros(least_time)),
+            now,
+        ),
         Sweep::Every(period) => has_passed(last.at, micros(period), now),
         Sweep::Never => false,
     }
 }
 
 pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
-    let Marks { swept, full_read, owes_sweep, .. } = match marks {
+    let Marks {
+        swept,
+        full_read,
+        owes_sweep,
+        ..
+    } = match marks {
         Some(marks) if table.source.plain => marks,
         _ => return Comparison::Full,
     };
@@ -46,14 +59,17 @@ pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotI
     }
     match snapshot.timeline.since(swept) {
         Since::Nothing if !owes_sweep => Comparison::Needless,
-        Since::Nothing | Since::Traceable if !table.key_fields().is_empty() => Comparison::Shortcut(swept.clone()),
+        Since::Nothing | Since::Traceable if !table.key_fields().is_empty() => {
+            Comparison::Shortcut(swept.clone())
+        }
         _ => Comparison::Full,
     }
 }
 
 /// The count rule: whether the table's row count proves that nothing was deleted.
 ///
-/// A second row under an old key, or a row that was never published, would make up for a deleted one.
+/// A second row under an old key, or a row that was never published, would make up for a deleted
+/// one.
 pub(crate) fn count_rules_out_deletes(
     table: &Table,
     has_dead_rows: bool,

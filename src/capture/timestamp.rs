@@ -1,9 +1,10 @@
 //! Method `timestamp`: rows stamped at or after the high-water mark, less the skew margin.
 //!
-//! Invariant: every transaction that began before the mark had ended when the mark was set. The mark is the
-//! database's clock, never a row's stamp, so a row from the future cannot drag it away; and it is held back to
-//! before any open transaction began, so one that outlasts the margin loses nothing.
-//! A column of versions needs neither clock nor margin: the last snapshot's position is its mark.
+//! Invariant: every transaction that began before the mark had ended when the mark was set. The
+//! mark is the database's clock, never a row's stamp, so a row from the future cannot drag it away;
+//! and it is held back to before any open transaction began, so one that outlasts the margin loses
+//! nothing. A column of versions needs neither clock nor margin: the last snapshot's position is
+//! its mark.
 
 use std::time::Duration;
 
@@ -31,39 +32,74 @@ pub(super) struct Timestamp<'a> {
 
 impl Timestamp<'_> {
     fn since_mark(&self, mark: Stamp, snapshot: &SnapshotInfo) -> Rows {
-        self.stamped_since(mark.min(snapshot.clock).saturating_sub(micros(*self.skew_margin)))
+        self.stamped_since(
+            mark.min(snapshot.clock)
+                .saturating_sub(micros(*self.skew_margin)),
+        )
     }
 
     fn stamped_since(&self, bound: Stamp) -> Rows {
-        Rows::StampedSince { column: self.modified.to_owned(), unit: *self.unit, zone: self.timezone.clone(), bound }
+        Rows::StampedSince {
+            column: self.modified.to_owned(),
+            unit: *self.unit,
+            zone: self.timezone.clone(),
+            bound,
+        }
     }
 }
 
 impl Method for Timestamp<'_> {
     fn needs(&self) -> Needs {
-        let role = ColumnRole::Stamp { has_unit: self.unit.is_some(), zone: self.timezone.clone() };
+        let role = ColumnRole::Stamp {
+            has_unit: self.unit.is_some(),
+            zone: self.timezone.clone(),
+        };
         let unit = self.unit.map(|unit| match unit {
             StampUnit::Seconds => "s",
             StampUnit::Millis => "ms",
         });
         let margin = self.skew_margin.as_micros().to_string();
         Needs {
-            column: Some(MethodColumn { name: self.modified.to_owned(), setting: "modified", role }),
-            settings: vec![json!(self.modified), json!(unit), json!(margin), json!(self.timezone)],
+            column: Some(MethodColumn {
+                name: self.modified.to_owned(),
+                setting: "modified",
+                role,
+            }),
+            settings: vec![
+                json!(self.modified),
+                json!(unit),
+                json!(margin),
+                json!(self.timezone),
+            ],
             ..Needs::default()
         }
     }
 
-    fn candidates(&self, table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Candidates {
-        let Some(marks) = marks else { return Candidates::SWEEP };
-        // The mark stands still while a transaction is open, but what the last cycle saw need not be fetched again.
+    fn candidates(
+        &self,
+        table: &Table,
+        marks: Option<&Marks>,
+        snapshot: &SnapshotInfo,
+    ) -> Candidates {
+        let Some(marks) = marks else {
+            return Candidates::SWEEP;
+        };
+        // The mark stands still while a transaction is open, but what the last cycle saw need not
+        // be fetched again.
         let unseen = match snapshot.timeline.since(&marks.seen) {
             Since::Nothing if table.source.plain => return Candidates::NONE,
             Since::Traceable if table.source.plain => Rows::UnseenAt(marks.seen.clone()),
             _ => Rows::All,
         };
-        let Some(mark) = marks.high_water else { return Candidates::SWEEP };
-        if table.source.method_type.as_ref().is_some_and(|column| column.stamp == Some(StampKind::Version)) {
+        let Some(mark) = marks.high_water else {
+            return Candidates::SWEEP;
+        };
+        if table
+            .source
+            .method_type
+            .as_ref()
+            .is_some_and(|column| column.stamp == Some(StampKind::Version))
+        {
             return Candidates::only(Rows::VersionedSince {
                 column: self.modified.to_owned(),
                 position: marks.seen.clone(),
@@ -73,7 +109,9 @@ impl Method for Timestamp<'_> {
     }
 
     fn recent(&self, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Option<Rows> {
-        let mark = marks.and_then(|marks| marks.high_water).unwrap_or(snapshot.clock - micros(LOOK_BACK));
+        let mark = marks
+            .and_then(|marks| marks.high_water)
+            .unwrap_or(snapshot.clock - micros(LOOK_BACK));
         snapshot.current_to.map(|_| self.since_mark(mark, snapshot))
     }
 
@@ -86,6 +124,8 @@ impl Method for Timestamp<'_> {
     }
 
     fn show_mark(&self, marks: &Marks, _: &SnapshotInfo) -> Option<String> {
-        marks.high_water.map(|mark| format!("{}Z", json::micros(mark)))
+        marks
+            .high_water
+            .map(|mark| format!("{}Z", json::micros(mark)))
     }
 }

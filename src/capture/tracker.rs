@@ -1,8 +1,8 @@
 //! Method `tracker`: the keys that triggers have appended to the tracker table.
 //!
-//! Invariant: a tracker row is deleted only by its own id, after the snapshot that saw it has been published.
-//! So ids that commit out of order lose nothing. A trigger that was off in between, however briefly, has
-//! changed the table's fingerprint.
+//! Invariant: a tracker row is deleted only by its own id, after the snapshot that saw it has been
+//! published. So ids that commit out of order lose nothing. A trigger that was off in between,
+//! however briefly, has changed the table's fingerprint.
 
 use super::{Candidates, Method};
 use crate::checkpoint::Marks;
@@ -21,7 +21,11 @@ fn tracker_is(table: &Table, test: fn(&dialect::Tracker) -> bool) -> bool {
 
 impl Method for Tracker<'_> {
     fn needs(&self) -> Needs {
-        Needs { writes: true, tracker: true, ..Needs::default() }
+        Needs {
+            writes: true,
+            tracker: true,
+            ..Needs::default()
+        }
     }
 
     fn candidates(&self, table: &Table, _: Option<&Marks>, _: &SnapshotInfo) -> Candidates {

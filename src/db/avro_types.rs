@@ -1,6 +1,7 @@
 //! The Avro types that the back ends share: logical types, and Debezium's and Kafka Connect's own.
 //!
-//! Invariant: attributes stand in Debezium's order, so that an equal key schema gets the same id from a registry.
+//! Invariant: attributes stand in Debezium's order, so that an equal key schema gets the same id
+//! from a registry.
 
 use serde_json::{Value, json};
 
@@ -17,9 +18,21 @@ pub(super) fn temporal(name: &str, precision: TimePrecision) -> Value {
     match (name, precision) {
         ("time", Micros) => annotated("long", "time-micros", "io.debezium.time.MicroTime"),
         ("time", Millis) => json!({"type": "int", "logicalType": "time-millis"}),
-        ("timestamp", Micros) => annotated("long", "local-timestamp-micros", "io.debezium.time.MicroTimestamp"),
-        ("timestamp", Millis) => annotated("long", "local-timestamp-millis", "org.apache.kafka.connect.data.Timestamp"),
-        (_, Micros) => annotated("long", "timestamp-micros", "io.debezium.time.MicroTimestamp"),
+        ("timestamp", Micros) => annotated(
+            "long",
+            "local-timestamp-micros",
+            "io.debezium.time.MicroTimestamp",
+        ),
+        ("timestamp", Millis) => annotated(
+            "long",
+            "local-timestamp-millis",
+            "org.apache.kafka.connect.data.Timestamp",
+        ),
+        (_, Micros) => annotated(
+            "long",
+            "timestamp-micros",
+            "io.debezium.time.MicroTimestamp",
+        ),
         (_, Millis) => json!({"type": "long", "logicalType": "timestamp-millis"}),
     }
 }

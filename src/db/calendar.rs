@@ -16,8 +16,14 @@ const DAYS_AN_ERA: i64 = 146_097;
 /// The year, month and day that lie this many days after 2000-01-01. The year before 1 is 0.
 pub(super) fn calendar(days: i64) -> (i64, i8, i8) {
     // `jiff` ends at year 9999, so it is given the day within an era.
-    let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(24 * days.rem_euclid(DAYS_AN_ERA)));
-    (i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA), date.month(), date.day())
+    let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(
+        24 * days.rem_euclid(DAYS_AN_ERA),
+    ));
+    (
+        i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA),
+        date.month(),
+        date.day(),
+    )
 }
 
 pub(super) fn in_units(micros: i64, precision: TimePrecision) -> i64 {

@@ -12,7 +12,11 @@ use crate::plan::{Table, TableEntry};
 
 /// The table's relation with all its partitions and children. A query has none.
 pub(super) fn members(table: &Table) -> impl Iterator<Item = &Member> {
-    table.source.relation.iter().flat_map(|relation| &relation.members)
+    table
+        .source
+        .relation
+        .iter()
+        .flat_map(|relation| &relation.members)
 }
 
 /// False for a query, which has no relation.
@@ -26,22 +30,39 @@ pub(super) fn tracker_of(table: &Table) -> Option<&Tracker> {
 
 /// The tables whose method is `tracker`.
 pub(super) fn tracked(tables: &[Table]) -> Vec<(&Table, &Tracker)> {
-    tables.iter().filter_map(|table| Some((table, tracker_of(table)?))).collect()
+    tables
+        .iter()
+        .filter_map(|table| Some((table, tracker_of(table)?)))
+        .collect()
 }
 
 /// Each entry that has a `query`, with its name and that query.
-pub(super) fn queries(entries: &[TableEntry]) -> impl Iterator<Item = (&TableEntry, &TableName, &str)> {
-    entries.iter().filter_map(|entry| Some((entry, entry.settings.name.exact()?, entry.settings.query.as_deref()?)))
+pub(super) fn queries(
+    entries: &[TableEntry],
+) -> impl Iterator<Item = (&TableEntry, &TableName, &str)> {
+    entries.iter().filter_map(|entry| {
+        Some((
+            entry,
+            entry.settings.name.exact()?,
+            entry.settings.query.as_deref()?,
+        ))
+    })
 }
 
-/// Each `timezone`, with an entry that has it. An initial load does not use the zone, so the catalog's read checks it.
+/// Each `timezone`, with an entry that has it. An initial load does not use the zone, so the
+/// catalog's read checks it.
 pub(super) fn zones(entries: &[TableEntry]) -> BTreeMap<&str, &TableEntry> {
-    entries.iter().filter_map(|entry| Some((entry.needs.zone()?, entry))).collect()
+    entries
+        .iter()
+        .filter_map(|entry| Some((entry.needs.zone()?, entry)))
+        .collect()
 }
 
 pub(super) fn unknown_zone(entry: &TableEntry, server: &str, zone: &str, remedy: &str) -> Error {
     let name = &entry.settings.name;
-    entry.in_entry(Kind::Config.error(format!("{name}: {server} does not know the timezone {zone:?}; {remedy}")))
+    entry.in_entry(Kind::Config.error(format!(
+        "{name}: {server} does not know the timezone {zone:?}; {remedy}"
+    )))
 }
 
 /// The names of a connector's triggers and functions begin with this. It is a format.
@@ -49,7 +70,12 @@ pub(super) fn tracker_prefix(connector: &str) -> String {
     format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
 }
 
-/// The name of a table's trigger function. `definition` is all that its body depends on. The name is a format.
+/// The name of a table's trigger function. `definition` is all that its body depends on. The name
+/// is a format.
 pub(super) fn tracker_function(connector: &str, definition: &str) -> String {
-    format!("{}_v1_{:016x}", tracker_prefix(connector), xxh3_64(definition.as_bytes()))
+    format!(
+        "{}_v1_{:016x}",
+        tracker_prefix(connector),
+        xxh3_64(definition.as_bytes())
+    )
 }

@@ -1,7 +1,7 @@
 //! A connection that is opened when it is first used, and again after any failure.
 //!
-//! Invariant: whoever uses the connection takes it out, and puts it back only when it is in no transaction. So after a
-//! failure it is closed, and the server ends whatever it had begun.
+//! Invariant: whoever uses the connection takes it out, and puts it back only when it is in no
+//! transaction. So after a failure it is closed, and the server ends whatever it had begun.
 
 use std::cell::Cell;
 
@@ -28,7 +28,11 @@ impl<S> Kept<S> {
         self.0.set(self.0.take().filter(is_open));
     }
 
-    pub(super) fn with<T>(&self, open: impl FnOnce() -> Result<S>, work: impl FnOnce(&S) -> Result<T>) -> Result<T> {
+    pub(super) fn with<T>(
+        &self,
+        open: impl FnOnce() -> Result<S>,
+        work: impl FnOnce(&S) -> Result<T>,
+    ) -> Result<T> {
         let session = self.take_or(open)?;
         let done = work(&session)?;
         self.put_back(session);

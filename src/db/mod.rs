@@ -1,7 +1,8 @@
-//! The databases. Each folder holds all that is particular to one: its driver, its catalog, its SQL and its advice.
-//! `rowwise`, `write` and the files beside them are what the databases share.
+//! The databases. Each folder holds all that is particular to one: its driver, its catalog, its SQL
+//! and its advice. `rowwise`, `write` and the files beside them are what the databases share.
 //!
-//! Invariant: [`BACKENDS`] alone chooses a back end. Everything else sees only the traits of `source` and `target`.
+//! Invariant: [`BACKENDS`] alone chooses a back end. Everything else sees only the traits of
+//! `source` and `target`.
 
 mod avro_types;
 mod calendar;
@@ -73,19 +74,35 @@ fn scheme(url: &str) -> Option<String> {
 
 /// The error does not quote the scheme, since what passes for one may be a part of a password.
 fn backend(url: &str) -> Result<&'static Backend, String> {
-    let Some(scheme) = scheme(url) else { return Ok(&postgres::BACKEND) };
-    BACKENDS.into_iter().find(|backend| backend.schemes.contains(&scheme.as_str())).ok_or_else(|| {
-        let known = BACKENDS.iter().flat_map(|backend| backend.schemes).map(|scheme| format!("{scheme}://"));
-        format!("its scheme is unknown; a URL must begin with one of {}", sql::list(known))
-    })
+    let Some(scheme) = scheme(url) else {
+        return Ok(&postgres::BACKEND);
+    };
+    BACKENDS
+        .into_iter()
+        .find(|backend| backend.schemes.contains(&scheme.as_str()))
+        .ok_or_else(|| {
+            let known = BACKENDS
+                .iter()
+                .flat_map(|backend| backend.schemes)
+                .map(|scheme| format!("{scheme}://"));
+            format!(
+                "its scheme is unknown; a URL must begin with one of {}",
+                sql::list(known)
+            )
+        })
 }
 
-fn parse(url: &str, password: Option<&PasswordSource>, setting: &str) -> Result<(&'static Backend, Box<dyn Endpoint>)> {
+fn parse(
+    url: &str,
+    password: Option<&PasswordSource>,
+    setting: &str,
+) -> Result<(&'static Backend, Box<dyn Endpoint>)> {
     let parsed = backend(url).and_then(|backend| Ok((backend, (backend.parse)(url, password)?)));
     parsed.map_err(|cause| Kind::Config.error(cause).about(setting))
 }
 
-/// A wrong URL is refused at once. The result connects when it is first used, and again after any failure.
+/// A wrong URL is refused at once. The result connects when it is first used, and again after any
+/// failure.
 ///
 /// Rows far larger than `max_event_bytes` are reported as bad without being fetched.
 pub(crate) fn open_source(
@@ -93,7 +110,11 @@ pub(crate) fn open_source(
     max_event_bytes: usize,
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
-    let limits = Limits { connections: source.connections, max_event_bytes, timeout };
+    let limits = Limits {
+        connections: source.connections,
+        max_event_bytes,
+        timeout,
+    };
     let (_, endpoint) = parse(source.url.expose(), source.password.as_ref(), "source.url")?;
     Ok(endpoint.source(limits))
 }
@@ -109,14 +130,19 @@ pub(crate) fn target_opener(
     Ok(move || endpoint.target(timeout, settings.clone()))
 }
 
-/// For the side that `config` reads, which must be of the kind of the `other`. Each call of the result connects anew.
+/// For the side that `config` reads, which must be of the kind of the `other`. Each call of the
+/// result connects anew.
 pub(crate) fn partner_opener(
     config: &Config,
     other: &Config,
     timeout: Duration,
 ) -> Result<impl Fn() -> Result<Box<dyn Partner>> + use<>> {
     let parse_side = |Config { source, side, .. }: &Config| {
-        let setting = if *side == Side::Peer { "peer.url" } else { "source.url" };
+        let setting = if *side == Side::Peer {
+            "peer.url"
+        } else {
+            "source.url"
+        };
         parse(source.url.expose(), source.password.as_ref(), setting)
     };
     let (backend, endpoint) = parse_side(config)?;
@@ -125,7 +151,10 @@ pub(crate) fn partner_opener(
         return Err(Kind::Config.error(UNFIT_PEER));
     }
     // No connector's name has a space, so this is no subscriber's position.
-    let settings = Settings { connector: format!("{} two-way", config.name), ..Settings::default() };
+    let settings = Settings {
+        connector: format!("{} two-way", config.name),
+        ..Settings::default()
+    };
     Ok(move || endpoint.partner(timeout, settings.clone()))
 }
 
@@ -139,7 +168,8 @@ pub(crate) fn every_table(url: &str) -> &'static str {
     backend(url).map_or("*.*", |backend| backend.every_table)
 }
 
-/// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they can stand.
+/// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they
+/// can stand.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>> {
     let redacted = backend(url).and_then(|backend| (backend.redact)(url));
     redacted.map_err(|cause| Kind::Config.error(cause).about("source.url"))
@@ -163,7 +193,9 @@ mod tests {
 
     #[test]
     fn an_unknown_scheme_is_refused_with_the_known_ones() {
-        let error = parse("hush://me:hush@db/shop", None, "source.url").err().unwrap();
+        let error = parse("hush://me:hush@db/shop", None, "source.url")
+            .err()
+            .unwrap();
         assert_eq!(error.kind, Kind::Config);
         assert_eq!(
             error.message,

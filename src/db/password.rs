@@ -6,12 +6,16 @@ use std::process::Stdio;
 
 use crate::config::Secret;
 
-pub(super) const FILE_REMEDY: &str = "put the password alone in a UTF-8 file that this user can read";
+pub(super) const FILE_REMEDY: &str =
+    "put the password alone in a UTF-8 file that this user can read";
 
 pub(super) fn read_alone(path: &Path) -> Result<String, String> {
     let refuse = |cause: String| format!("password_file {}: {cause}", path.display());
     let text = fs::read_to_string(path).map_err(|cause| refuse(cause.to_string()))?;
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+    match text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n'])
+    {
         "" => Err(refuse("the file is empty".to_owned())),
         password => Ok(password.to_owned()),
     }
@@ -21,13 +25,21 @@ pub(super) fn read_alone(path: &Path) -> Result<String, String> {
 pub(super) async fn run(command: &Secret) -> Result<String, String> {
     let fail = |cause: String| format!("password_command {cause}");
     let mut shell = tokio::process::Command::new("/bin/sh");
-    let output = shell.arg("-c").arg(command.expose()).stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = shell
+        .arg("-c")
+        .arg(command.expose())
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await;
     let output = output.map_err(|cause| fail(format!("cannot be run: {cause}")))?;
     if !output.status.success() {
         return Err(fail(format!("has failed with {}", output.status)));
     }
     match str::from_utf8(&output.stdout).map(|text| text.trim_end_matches(['\r', '\n'])) {
-        Ok(password) if !password.is_empty() && !password.contains(['\n', '\0']) => Ok(password.to_owned()),
+        Ok(password) if !password.is_empty() && !password.contains(['\n', '\0']) => {
+            Ok(password.to_owned())
+        }
         _ => Err(fail("has not printed one line of text".to_owned())),
     }
 }

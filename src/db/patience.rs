@@ -1,7 +1,7 @@
 //! How long a server is waited for. A slow query and a dead network look alike: no bytes come.
 //!
-//! Invariant: every wait ends at a signal, and at the alarm. A wait that has been silent for the timeout goes on only if the
-//! server, asked on a second connection, is still at work for us.
+//! Invariant: every wait ends at a signal, and at the alarm. A wait that has been silent for the
+//! timeout goes on only if the server, asked on a second connection, is still at work for us.
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -31,7 +31,8 @@ pub(super) struct Patience {
     pub(super) alarm: Alarm,
     /// Set by another thread, once nobody wants the answer.
     pub(super) abandoned: Option<Arc<AtomicBool>>,
-    /// A connection's task lives here, so dropping this closes the socket. Whoever drives it holds the lock.
+    /// A connection's task lives here, so dropping this closes the socket. Whoever drives it holds
+    /// the lock.
     runtime: Arc<Mutex<Runtime>>,
 }
 
@@ -54,7 +55,11 @@ impl Patience {
     }
 
     /// Drives `work` until it ends, the server falls silent, or we are told to stop.
-    pub(super) fn wait<T>(&self, work: impl Future<Output = T>, is_at_work: impl AsyncFn() -> bool) -> Result<T> {
+    pub(super) fn wait<T>(
+        &self,
+        work: impl Future<Output = T>,
+        is_at_work: impl AsyncFn() -> bool,
+    ) -> Result<T> {
         self.block_on(async {
             let mut work = pin!(work);
             let mut last_heard = Instant::now();
@@ -82,7 +87,11 @@ impl Patience {
     }
 
     fn check_wanted(&self) -> Result<()> {
-        if self.abandoned.as_ref().is_some_and(|abandoned| abandoned.load(Relaxed)) {
+        if self
+            .abandoned
+            .as_ref()
+            .is_some_and(|abandoned| abandoned.load(Relaxed))
+        {
             return Err(Kind::Stopped.error("the snapshot has ended"));
         }
         self.alarm.check()?;
@@ -94,21 +103,29 @@ impl Patience {
         lock(&self.runtime).block_on(work)
     }
 
-    /// Drives work whose outcome changes nothing for us, even after a signal. `None` if that takes long.
+    /// Drives work whose outcome changes nothing for us, even after a signal. `None` if that takes
+    /// long.
     pub(super) fn briefly<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.block_on(async { timeout(LONGEST_FAREWELL, work).await.ok() })
     }
 
     pub(super) fn interlude(&self) -> Interlude {
-        Interlude { runtime: Arc::downgrade(&self.runtime), timeout: self.timeout }
+        Interlude {
+            runtime: Arc::downgrade(&self.runtime),
+            timeout: self.timeout,
+        }
     }
 }
 
 impl Interlude {
     /// Does nothing if the connection is in use or gone.
     pub(super) fn run(&self, work: impl Future) -> Result<(), Elapsed> {
-        let Some(runtime) = self.runtime.upgrade() else { return Ok(()) };
-        let Ok(runtime) = runtime.try_lock() else { return Ok(()) };
+        let Some(runtime) = self.runtime.upgrade() else {
+            return Ok(());
+        };
+        let Ok(runtime) = runtime.try_lock() else {
+            return Ok(());
+        };
         runtime.block_on(async { timeout(self.timeout, work).await.map(drop) })
     }
 }

@@ -1,13 +1,15 @@
 //! Ends a read as soon as the application waits for one of its locks.
 //!
-//! A statement that changes a table waits for every reader, and all later statements wait behind it. So while a
-//! connection reads, a thread asks the server, on another one, whether anybody waits for it.
+//! A statement that changes a table waits for every reader, and all later statements wait behind
+//! it. So while a connection reads, a thread asks the server, on another one, whether anybody waits
+//! for it.
 //!
-//! Invariant: a reader's [`Alarm`] is raised before it is ended, so whatever it then meets is known to be our own doing.
-//! Nothing is ended after its [`Watched`] has been dropped, when a pooler may have given its place to somebody else.
+//! Invariant: a reader's [`Alarm`] is raised before it is ended, so whatever it then meets is known
+//! to be our own doing. Nothing is ended after its [`Watched`] has been dropped, when a pooler may
+//! have given its place to somebody else.
 //!
-//! The server ends a transaction that has been silent for the timeout, so a frozen connector stalls nobody for longer.
-//! The same thread speaks for a reader that is only busy with rows that it has.
+//! The server ends a transaction that has been silent for the timeout, so a frozen connector stalls
+//! nobody for longer. The same thread speaks for a reader that is only busy with rows that it has.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -26,7 +28,8 @@ const SIGNS_OF_LIFE_A_TIMEOUT: u32 = 3;
 pub(super) trait Lookout: Send + 'static {
     /// A connection that holds locks.
     type Reader: Send + Sync + 'static;
-    /// How long the very first reader lasts before it is looked at, and so before the lookout connects.
+    /// How long the very first reader lasts before it is looked at, and so before the lookout
+    /// connects.
     const BEFORE_FIRST_LOOK: Duration = BETWEEN_LOOKS;
 
     /// For each reader that the application waits for: its place among `readers`, and [`gave_way`].
@@ -100,9 +103,17 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<L: Lookout> Watch<L> {
     pub(super) fn new(lookout: L, timeout: Duration) -> Self {
-        let state = State { entries: BTreeMap::new(), next_number: 0, is_closed: false };
-        let shared =
-            Arc::new(Shared { lookout: Some(lookout).into(), state: state.into(), changed: Condvar::new(), timeout });
+        let state = State {
+            entries: BTreeMap::new(),
+            next_number: 0,
+            is_closed: false,
+        };
+        let shared = Arc::new(Shared {
+            lookout: Some(lookout).into(),
+            state: state.into(),
+            changed: Condvar::new(),
+            timeout,
+        });
         let own = shared.clone();
         std::thread::spawn(move || own.keep_watch());
         Self { shared }
@@ -112,11 +123,20 @@ impl<L: Lookout> Watch<L> {
         let mut state = lock(&self.shared.state);
         let number = state.next_number;
         state.next_number += 1;
-        state
-            .entries
-            .insert(number, Arc::new(WatchedReader { reader, alarm: alarm.clone(), pulse, since: Instant::now() }));
+        state.entries.insert(
+            number,
+            Arc::new(WatchedReader {
+                reader,
+                alarm: alarm.clone(),
+                pulse,
+                since: Instant::now(),
+            }),
+        );
         self.shared.changed.notify_all();
-        Watched { shared: self.shared.clone(), number }
+        Watched {
+            shared: self.shared.clone(),
+            number,
+        }
     }
 }
 
@@ -124,7 +144,8 @@ impl<L: Lookout> Drop for Watch<L> {
     fn drop(&mut self) {
         lock(&self.shared.state).is_closed = true;
         self.shared.changed.notify_all();
-        // The process may exit before the thread does, and a server logs a connection that is not closed.
+        // The process may exit before the thread does, and a server logs a connection that is not
+        // closed.
         if let Ok(mut lookout) = self.shared.lookout.try_lock() {
             *lookout = None;
         }
@@ -145,9 +166,15 @@ impl<L: Lookout> Shared<L> {
         let mut least_age = L::BEFORE_FIRST_LOOK;
         while let Some(entries) = self.await_readers(next_look, least_age) {
             least_age = BETWEEN_LOOKS;
-            // A connection that was kept may have been closed meanwhile, so a first failure says nothing.
+            // A connection that was kept may have been closed meanwhile, so a first failure says
+            // nothing.
             let looked = self.give_way(&entries).or_else(|_| self.give_way(&entries));
-            next_look = Instant::now() + if looked.is_ok() { BETWEEN_LOOKS } else { AFTER_A_FAILED_LOOK };
+            next_look = Instant::now()
+                + if looked.is_ok() {
+                    BETWEEN_LOOKS
+                } else {
+                    AFTER_A_FAILED_LOOK
+                };
             match looked {
                 Err(cause) if !has_warned && cause.kind != Kind::Stopped => {
                     has_warned = true;
@@ -174,27 +201,40 @@ impl<L: Lookout> Shared<L> {
         let mut state = lock(&self.state);
         while !state.is_closed {
             let Some((_, oldest)) = state.entries.first_key_value() else {
-                state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state = self
+                    .changed
+                    .wait(state)
+                    .unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
-            let pause = next_look.max(oldest.since + least_age).saturating_duration_since(Instant::now());
+            let pause = next_look
+                .max(oldest.since + least_age)
+                .saturating_duration_since(Instant::now());
             if pause.is_zero() {
                 return Some(state.entries.clone());
             }
-            state = self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
+            state = self
+                .changed
+                .wait_timeout(state, pause)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
         None
     }
 
     fn give_way(&self, entries: &BTreeMap<u64, Arc<WatchedReader<L::Reader>>>) -> Result<()> {
         let mut lookout = lock(&self.lookout);
-        let Some(lookout) = lookout.as_mut() else { return Ok(()) };
+        let Some(lookout) = lookout.as_mut() else {
+            return Ok(());
+        };
         let numbers = Vec::from_iter(entries.keys());
         let readers = Vec::from_iter(entries.values().map(|entry| &entry.reader));
         for (place, cause) in lookout.look(&readers)? {
             // Held until the reader has been ended, so that it cannot commit first.
             let mut state = lock(&self.state);
-            let Some(entry) = state.entries.get(numbers[place]) else { continue };
+            let Some(entry) = state.entries.get(numbers[place]) else {
+                continue;
+            };
             entry.alarm.0.get_or_init(|| cause);
             lookout.end(&entry.reader)?;
             state.entries.remove(numbers[place]);

@@ -1,7 +1,7 @@
 //! What a cycle asks of the database that it reads, in terms that fit any database.
 //!
-//! Invariant: rows are read only through a [`Snapshot`], which borrows the connection. So nothing is read outside
-//! one, and nothing is acknowledged while one is open.
+//! Invariant: rows are read only through a [`Snapshot`], which borrows the connection. So nothing
+//! is read outside one, and nothing is acknowledged while one is open.
 
 pub(crate) mod advice;
 mod extras;
@@ -30,8 +30,14 @@ pub(crate) type EachBytes<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 pub(crate) trait Source {
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
-    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked. Returns how many it met.
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64>;
+    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
+    /// Returns how many it met.
+    fn acknowledge(
+        &mut self,
+        table: &Table,
+        how: &Acknowledgement,
+        ack_tokens: &[String],
+    ) -> Result<u64>;
 }
 
 /// The database at one instant. Dropping it ends the transaction, without waiting for anything.
@@ -45,17 +51,21 @@ pub(crate) trait Snapshot {
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>>;
     /// Names tables that will not be read, by their labels, so that they are not locked either.
     fn spare(&mut self, _tables: BTreeSet<String>) {}
-    /// The catalog for these entries. A back end that must know its tables first fixes the instant only here.
+    /// The catalog for these entries. A back end that must know its tables first fixes the instant
+    /// only here.
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog>;
-    /// Whether a table, or a column of it, that the catalog lacks may exist, and only be hidden from our role.
+    /// Whether a table, or a column of it, that the catalog lacks may exist, and only be hidden
+    /// from our role.
     fn may_hide(&mut self, _table: &TableName, _column: Option<&str>) -> Result<bool> {
         Ok(false)
     }
-    /// A warning for each thing that the last catalog left out, and that a user may expect to be published.
+    /// A warning for each thing that the last catalog left out, and that a user may expect to be
+    /// published.
     fn omissions(&self) -> Vec<String> {
         Vec::new()
     }
-    /// Counts rows of any number of tables at once. An error that one table causes names that table.
+    /// Counts rows of any number of tables at once. An error that one table causes names that
+    /// table.
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
     /// An error that one table causes names that table.
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>>;
@@ -64,20 +74,23 @@ pub(crate) trait Snapshot {
         None
     }
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()>;
-    /// The oldest stamp among those of these rows that are written, but not yet seen by the snapshot. For a back end that
-    /// cannot list [`SnapshotInfo::open`] transactions. The rows are [`Rows::StampedSince`].
+    /// The oldest stamp among those of these rows that are written, but not yet seen by the
+    /// snapshot. For a back end that cannot list [`SnapshotInfo::open`] transactions. The rows are
+    /// [`Rows::StampedSince`].
     fn oldest_unseen(&mut self, _table: &Table, _rows: &Rows) -> Result<Option<Stamp>> {
         Ok(None)
     }
-    /// Whether the table was written in a way that neither its method nor its version shows, as by a bulk load. If it was
-    /// not, it has the `expected` number of rows. Only a sweep is at stake, so the answer may be `false` where it costs much.
+    /// Whether the table was written in a way that neither its method nor its version shows, as by
+    /// a bulk load. If it was not, it has the `expected` number of rows. Only a sweep is at stake,
+    /// so the answer may be `false` where it costs much.
     fn is_bypassed(&mut self, _table: &Table, _expected: RangeInclusive<u64>) -> Result<bool> {
         Ok(false)
     }
     /// One text for each thing to acknowledge: a tracker entry's id, or a flagged row's version.
     fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()>;
-    /// A number for each of a column's values, which are given in Avro. Two values get the same number where the
-    /// column `compared_with` would hold them equal; without one, where their texts are equal.
+    /// A number for each of a column's values, which are given in Avro. Two values get the same
+    /// number where the column `compared_with` would hold them equal; without one, where their
+    /// texts are equal.
     fn equality_classes(
         &mut self,
         column: ColumnOf,
@@ -88,7 +101,8 @@ pub(crate) trait Snapshot {
     fn extras(&mut self) -> Option<&mut dyn Extras> {
         None
     }
-    /// Validates what has been read so far and lets go of its locks, if the server allows that in mid-transaction.
+    /// Validates what has been read so far and lets go of its locks, if the server allows that in
+    /// mid-transaction.
     fn unlock(&mut self) -> Result<()> {
         Ok(())
     }
@@ -115,8 +129,15 @@ pub(crate) struct ConfigRow {
 impl ConfigRow {
     /// For a database that keeps the settings as text.
     pub(crate) fn parse(name: &str, settings: &[u8]) -> Result<Self> {
-        let not_json = |cause| Kind::Held.error(format!("the settings of {name} are not JSON: {cause}; correct them"));
-        Ok(Self { name: name.to_owned(), settings: serde_json::from_slice(settings).map_err(not_json)? })
+        let not_json = |cause| {
+            Kind::Held.error(format!(
+                "the settings of {name} are not JSON: {cause}; correct them"
+            ))
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            settings: serde_json::from_slice(settings).map_err(not_json)?,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which rows to read, the form in which they arrive, and how they are acknowledged.
 //!
-//! Each value here says all that a back end needs to know, so that none asks which method it serves.
+//! Each value here says all that a back end needs to know, so that none asks which method it
+//! serves.
 
 use std::ops::Range;
 
@@ -23,8 +24,9 @@ pub(crate) enum Rows {
         rows: Box<Rows>,
         partitions: Vec<RelationId>,
     },
-    /// Those that are stored on these pages of the table, or of any of its partitions. A back end without pages has all
-    /// rows on the last one, so that a load which goes on from any page misses none.
+    /// Those that are stored on these pages of the table, or of any of its partitions. A back end
+    /// without pages has all rows on the last one, so that a load which goes on from any page
+    /// misses none.
     OnPages(Range<u64>),
     /// A condition that the same back end has handed out.
     Described(String),
@@ -32,7 +34,8 @@ pub(crate) enum Rows {
     Except(Box<Rows>),
     /// Those that meet an operator's SQL condition.
     Matching(String),
-    /// Only rows that were surely last written after this position: none, where the back end cannot tell.
+    /// Only rows that were surely last written after this position: none, where the back end cannot
+    /// tell.
     WrittenAfter(SnapshotPosition),
     /// `zone` is that of a column without one; `None` is the database's.
     StampedSince {
@@ -100,7 +103,10 @@ pub(crate) enum Read<'a> {
 
 impl<'a> Read<'a> {
     pub(crate) fn images(rows: &'a Rows) -> Self {
-        Self::Images { rows, expected: None }
+        Self::Images {
+            rows,
+            expected: None,
+        }
     }
 
     /// The positions of the fields that are read.
@@ -144,7 +150,8 @@ pub(crate) struct Question<'a> {
 pub(crate) struct Count {
     /// The rows asked about. For a tracker, its entries.
     pub(crate) nominated: u64,
-    /// All the rows that they are among. Only counted for [`Rows::All`], [`Rows::UnseenAt`] and [`Rows::AlsoIn`].
+    /// All the rows that they are among. Only counted for [`Rows::All`], [`Rows::UnseenAt`] and
+    /// [`Rows::AlsoIn`].
     pub(crate) total: u64,
 }
 
@@ -161,7 +168,8 @@ impl std::iter::Sum for Count {
 /// How large a table is. It only guides how the table is read, so it may be a guess.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub(crate) struct Extent {
-    /// Of its longest partition. 0 if the back end cannot read [`Rows::OnPages`] for less than all rows cost.
+    /// Of its longest partition. 0 if the back end cannot read [`Rows::OnPages`] for less than all
+    /// rows cost.
     pub(crate) pages: u64,
     pub(crate) bytes: u64,
     pub(crate) rows: Option<u64>,

@@ -1,7 +1,7 @@
 //! When a snapshot was taken, and how it stands to earlier ones.
 //!
-//! Invariant: the core never reads a position. It asks the back end, whose answer may always be that it cannot tell.
-//! The core then compares every row.
+//! Invariant: the core never reads a position. It asks the back end, whose answer may always be
+//! that it cannot tell. The core then compares every row.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,11 +26,12 @@ pub(crate) struct SnapshotInfo {
     pub(crate) current_to: Option<Stamp>,
     pub(crate) open: Vec<OpenTransaction>,
     pub(crate) cluster: String,
-    /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have seen.
+    /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have
+    /// seen.
     pub(crate) incarnation: String,
     pub(crate) standby: bool,
-    /// For each watched relation whose writes the server counts: a number that moves some time after each. Read before
-    /// the snapshot, which therefore sees all that they have counted.
+    /// For each watched relation whose writes the server counts: a number that moves some time
+    /// after each. Read before the snapshot, which therefore sees all that they have counted.
     pub(crate) writes: BTreeMap<RelationId, u64>,
     pub(crate) timeline: Arc<dyn Timeline>,
 }
@@ -47,7 +48,8 @@ pub(crate) struct OpenTransaction {
     pub(crate) may_follow: Vec<String>,
 }
 
-/// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that cannot tell.
+/// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that
+/// cannot tell.
 pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
     fn position(&self) -> SnapshotPosition {
         SnapshotPosition::default()
@@ -82,8 +84,8 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
         Continuity::PerhapsBehind
     }
 
-    /// Whether [`Row::writer`](super::Row::writer) names a transaction. Otherwise it is a digest, which an outbox's row
-    /// that is written again shares.
+    /// Whether [`Row::writer`](super::Row::writer) names a transaction. Otherwise it is a digest,
+    /// which an outbox's row that is written again shares.
     fn names_writers(&self) -> bool {
         false
     }
@@ -108,7 +110,8 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Since {
     Nothing,
-    /// Perhaps something, and [`Rows::UnseenAt`](super::Rows::UnseenAt) finds the rows that it wrote.
+    /// Perhaps something, and [`Rows::UnseenAt`](super::Rows::UnseenAt) finds the rows that it
+    /// wrote.
     Traceable,
     Unknown,
     /// Writes of another server, which may bear any stamp, and may have fired no trigger here.
@@ -122,7 +125,8 @@ pub(crate) enum Continuity {
     Unbroken,
     /// The server lacks some of what was read, and may yet replay that.
     Behind,
-    /// Nothing shows whether the server is behind, unless it is the very one that was read, and has not restarted.
+    /// Nothing shows whether the server is behind, unless it is the very one that was read, and has
+    /// not restarted.
     PerhapsBehind,
     /// As after a restore.
     WentBack,

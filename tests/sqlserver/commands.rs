@@ -12,14 +12,27 @@ fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_af
     let (source, target) = (Rig::sqlserver(schema), Rig::sqlserver(schema));
     source.execute("GRANT UPDATE (UPDATE_FLAG) ON shipments TO {name}");
     // Babelfish's catalog has every name in lower case.
-    let flag = source.value("SELECT name FROM sys.columns WHERE object_id = OBJECT_ID('shipments') AND column_id = 4");
+    let flag = source.value(
+        "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID('shipments') AND column_id = 4",
+    );
     let file = include_str!("../../connector-config/sqlserver/update-flag.toml");
-    source.configure(&file.replace("update-flag-example", "{name}").replace("UPDATE_FLAG", &flag));
+    source.configure(
+        &file
+            .replace("update-flag-example", "{name}")
+            .replace("UPDATE_FLAG", &flag),
+    );
     let launch = |arguments: &[&str]| {
-        let launch = source.launch(arguments).env("DATABASE_URL", &source.reader_url());
-        launch.env("KAFKA_BROKERS", &source.servers.kafka).env("REGISTRY_URL", &source.servers.registry)
+        let launch = source
+            .launch(arguments)
+            .env("DATABASE_URL", &source.reader_url());
+        launch
+            .env("KAFKA_BROKERS", &source.servers.kafka)
+            .env("REGISTRY_URL", &source.servers.registry)
     };
-    let (run, apply) = (["run", "--once"], ["apply", "--once", "--target", &target.owner_url()]);
+    let (run, apply) = (
+        ["run", "--once"],
+        ["apply", "--once", "--target", &target.owner_url()],
+    );
     let pending = || source.value("SELECT count(*) FROM shipments WHERE UPDATE_FLAG = 'N'");
 
     for (round, published) in [(1, 0), (2, 2)] {
@@ -27,13 +40,35 @@ fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_af
             "INSERT INTO shipments (consignee, freight) VALUES (N'Pier Kiosk', 12.3456), \
              (N'Ωmega', NULL)",
         );
-        launch(&run).kill_at("before-commit").spawn().finish().crashed();
-        assert_eq!((source.visible_events().len(), pending()), (published, "2".into()), "round {round}");
-        launch(&run).kill_at("after-commit").spawn().finish().crashed();
-        assert_eq!((source.events().len(), pending()), (published + 2, "2".into()));
+        launch(&run)
+            .kill_at("before-commit")
+            .spawn()
+            .finish()
+            .crashed();
+        assert_eq!(
+            (source.visible_events().len(), pending()),
+            (published, "2".into()),
+            "round {round}"
+        );
+        launch(&run)
+            .kill_at("after-commit")
+            .spawn()
+            .finish()
+            .crashed();
+        assert_eq!(
+            (source.events().len(), pending()),
+            (published + 2, "2".into())
+        );
         launch(&run).spawn().finish().succeeds();
-        assert_eq!((source.events().len(), pending()), (published + 2, "0".into()));
-        launch(&apply).kill_at("before-commit").spawn().finish().crashed();
+        assert_eq!(
+            (source.events().len(), pending()),
+            (published + 2, "0".into())
+        );
+        launch(&apply)
+            .kill_at("before-commit")
+            .spawn()
+            .finish()
+            .crashed();
         launch(&apply).spawn().finish().succeeds();
     }
     let rows = "SELECT id, consignee, freight FROM shipments ORDER BY id";
@@ -45,16 +80,43 @@ fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_af
 fn init_writes_a_file_that_check_run_diff_and_verify_take() {
     let rig = Rig::shop(Database::SqlServer);
     let (url, servers) = (rig.reader_url(), &rig.servers);
-    let arguments =
-        ["init", "--url", &url, "--name", "{name}", "--brokers", &servers.kafka, "--registry", &servers.registry];
-    let written = rig.command(&arguments).succeeds().says(&["SQLCMDPASSWORD"]).stdout;
-    assert!(written.contains(r#"name = "*.*""#) && !written.contains(&rig.expand(":{name}@")), "{written}");
+    let arguments = [
+        "init",
+        "--url",
+        &url,
+        "--name",
+        "{name}",
+        "--brokers",
+        &servers.kafka,
+        "--registry",
+        &servers.registry,
+    ];
+    let written = rig
+        .command(&arguments)
+        .succeeds()
+        .says(&["SQLCMDPASSWORD"])
+        .stdout;
+    assert!(
+        written.contains(r#"name = "*.*""#) && !written.contains(&rig.expand(":{name}@")),
+        "{written}"
+    );
     fs::write(rig.config_path(), written).unwrap();
-    let command = |arguments: &[&str]| rig.launch(arguments).env("SQLCMDPASSWORD", &rig.name).spawn().finish();
+    let command = |arguments: &[&str]| {
+        rig.launch(arguments)
+            .env("SQLCMDPASSWORD", &rig.name)
+            .spawn()
+            .finish()
+    };
 
     let report = command(&["check"]).succeeds().stdout;
-    assert!(report.contains("preview") && report.contains("Babelfish only"), "{report}");
-    assert_eq!(command(&["run", "--once", "--json"]).audit().events(), shop::ROWS);
+    assert!(
+        report.contains("preview") && report.contains("Babelfish only"),
+        "{report}"
+    );
+    assert_eq!(
+        command(&["run", "--once", "--json"]).audit().events(),
+        shop::ROWS
+    );
     command(&["verify"]).succeeds();
     rig.execute("UPDATE orders SET status = 'late' WHERE id = 1");
     assert!(command(&["diff"]).fails(3, &[]).stdout.contains("orders"));
@@ -79,7 +141,10 @@ fn check_names_each_missing_grant_and_index_in_the_servers_own_sql() {
          { name = 'outbox', method = 'outbox', order_by = 'id' }",
     );
     let report = rig.command(&["check"]).fails(1, &[]).stdout;
-    let advice: Vec<_> = report.lines().filter_map(|line| Some(line.split_once("; run ")?.1)).collect();
+    let advice: Vec<_> = report
+        .lines()
+        .filter_map(|line| Some(line.split_once("; run ")?.1))
+        .collect();
     assert_eq!(advice.len(), 4, "{report}");
     advice.iter().for_each(|statement| rig.execute(statement));
     assert!(!rig.command(&["check"]).succeeds().stdout.contains("; run "));
@@ -118,19 +183,30 @@ fn where_ready_and_the_configuration_table_are_the_servers_sql_and_only_read() {
 
 #[test]
 fn a_wrong_way_in_says_what_to_correct_and_shows_no_password() {
-    let rig = Rig::sqlserver("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1)");
+    let rig =
+        Rig::sqlserver("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1)");
     let url = rig.reader_url();
     let refuses = |url: &str, status, fact| {
         rig.configure(&format!("source.url = '{url}'"));
         assert!(!rig.run_fails(status, &[fact]).stderr.contains("hush"));
     };
-    refuses(&url.replace(&rig.expand(":{name}@"), ":hush@"), 1, "its password");
-    refuses(&url.replace(&rig.expand("/{name}?"), "/none?"), 1, "the database's name");
+    refuses(
+        &url.replace(&rig.expand(":{name}@"), ":hush@"),
+        1,
+        "its password",
+    );
+    refuses(
+        &url.replace(&rig.expand("/{name}?"), "/none?"),
+        1,
+        "the database's name",
+    );
     // No test server has a certificate that the system trusts.
     refuses(url.split('?').next().unwrap(), 1, "SSL_CERT_FILE");
 
     let without_password = url.replace(&rig.expand(":{name}@"), "@");
-    rig.configure(&format!("source.url = '{without_password}'\nsource.password_command = 'echo {{name}}'"));
+    rig.configure(&format!(
+        "source.url = '{without_password}'\nsource.password_command = 'echo {{name}}'"
+    ));
     rig.publishes(&["r parcel 1"]);
 }
 
@@ -138,29 +214,45 @@ fn a_wrong_way_in_says_what_to_correct_and_shows_no_password() {
 fn version_1_of_the_tracker_and_of_the_position_is_still_used() {
     let kept = include_str!("../released/sqlserver-1.sql");
     let (tables, tracker) = kept.split_once("GO").unwrap();
-    let rig = Rig::sqlserver(tables).with_tables("{ name = 'parcel', method = 'tracker', sweep = '1h' }");
+    let rig =
+        Rig::sqlserver(tables).with_tables("{ name = 'parcel', method = 'tracker', sweep = '1h' }");
     let prefix = || {
-        let script = rig.command(&["tracker", "install", "--sql"]).succeeds().stdout;
+        let script = rig
+            .command(&["tracker", "install", "--sql"])
+            .succeeds()
+            .stdout;
         script.split_once("[strandline_").unwrap().1[..8].to_owned()
     };
     rig.configure("name = 'kept'");
     assert_eq!(prefix(), "2fbef8c1");
     // Under a name of its own, it shares no topic with another run of this test.
     rig.configure("name = '{name}'");
-    rig.execute(&tracker.replace("2fbef8c1", &prefix()).replace("[keeper]", "{name}"));
+    rig.execute(
+        &tracker
+            .replace("2fbef8c1", &prefix())
+            .replace("[keeper]", "{name}"),
+    );
     let report = || rig.command(&["check"]).succeeds().stdout;
     assert!(report().contains("an earlier release's"));
     rig.run_once();
-    rig.execute("INSERT INTO parcel VALUES (1, 'a', '2024-02-29T01:02:03.837', 0.1, 0x00ff, 1.2345)");
+    rig.execute(
+        "INSERT INTO parcel VALUES (1, 'a', '2024-02-29T01:02:03.837', 0.1, 0x00ff, 1.2345)",
+    );
     let audit = rig.run_once();
-    assert!(audit.changes("parcel") == [1, 0, 0] && audit.table("parcel")["swept"] == false, "{}", audit.log);
+    assert!(
+        audit.changes("parcel") == [1, 0, 0] && audit.table("parcel")["swept"] == false,
+        "{}",
+        audit.log
+    );
 
     let trigger = rig.value("SELECT name FROM sys.triggers");
     rig.tracker("install");
     assert_eq!(rig.value("SELECT name FROM sys.triggers"), trigger);
     assert!(!report().contains("tracker install"));
 
-    let source = Rig::postgres("CREATE TABLE item (id int PRIMARY KEY); INSERT INTO item VALUES (1)").loaded();
+    let source =
+        Rig::postgres("CREATE TABLE item (id int PRIMARY KEY); INSERT INTO item VALUES (1)")
+            .loaded();
     source.apply(&rig, &[]);
     assert_eq!(rig.value("SELECT format FROM strandline_applied"), "1");
 }
@@ -192,7 +284,8 @@ fn an_older_copy_of_the_database_is_published_only_on_an_operators_word() {
     let rig = Rig::sqlserver(&format!("{PARCEL}, (2)")).loaded();
     let behind = Rig::sqlserver(PARCEL);
     rig.configure(&format!("source.url = '{}'", behind.reader_url()));
-    rig.command(&["run", "--once", "--timeout", "3s"]).fails(1, &["another server", "trust source"]);
+    rig.command(&["run", "--once", "--timeout", "3s"])
+        .fails(1, &["another server", "trust source"]);
     assert_eq!(rig.events().len(), 2);
     rig.command(&["trust", "source"]).succeeds();
     rig.publishes(&["d parcel 2"]);
@@ -200,10 +293,14 @@ fn an_older_copy_of_the_database_is_published_only_on_an_operators_word() {
 
 #[test]
 fn a_query_may_reach_another_database() {
-    let far = Rig::sqlserver("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1)");
+    let far =
+        Rig::sqlserver("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1)");
     let rig = Rig::sqlserver("");
     rig.configure(&format!("source.url = '{}'", rig.owner_url()));
-    rig.set_tables(&format!("{{ name = 'asked', key = ['id'], query = 'SELECT id FROM {}.dbo.parcel' }}", far.name));
+    rig.set_tables(&format!(
+        "{{ name = 'asked', key = ['id'], query = 'SELECT id FROM {}.dbo.parcel' }}",
+        far.name
+    ));
     rig.publishes(&["r asked 1"]);
 }
 
@@ -218,7 +315,10 @@ fn a_table_that_the_user_may_no_longer_see_is_not_taken_for_dropped() {
     let rig = rig.with_tables("{ name = '*.*' }").loaded();
     rig.execute("REVOKE SELECT ON staff.pay FROM {name}");
     // With VIEW DEFINITION the table stays in the catalog, and the plan names the grant.
-    let log = rig.command(&["run", "--once", "--timeout", "3s"]).fails(1, &["staff.pay", "GRANT SELECT"]).stderr;
+    let log = rig
+        .command(&["run", "--once", "--timeout", "3s"])
+        .fails(1, &["staff.pay", "GRANT SELECT"])
+        .stderr;
     assert!(!log.contains("retire"), "{log}");
     // Babelfish has no number for a missing table, so there a drop looks like a revoke too.
     rig.execute("DROP TABLE staff.pay");

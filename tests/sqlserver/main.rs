@@ -12,7 +12,12 @@ macro_rules! case {
     };
 }
 
-#[allow(dead_code, unused_imports, unused_macros, reason = "it also serves the tests that are not shared")]
+#[allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "it also serves the tests that are not shared"
+)]
 #[path = "../it/fixtures.rs"]
 mod fixtures;
 #[path = "../rig/mod.rs"]

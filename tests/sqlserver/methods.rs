@@ -7,7 +7,8 @@ use crate::rig::{Audit, Event, Rig, series};
 
 const BERTHS: &str = "CREATE TABLE berth (id int PRIMARY KEY); INSERT INTO berth VALUES (0)";
 
-/// Babelfish lacks the function. Its versions are transactions' ids, so the oldest open one stands in.
+/// Babelfish lacks the function. Its versions are transactions' ids, so the oldest open one stands
+/// in.
 const LOWEST_OPEN_VERSION: &str = "
     CREATE FUNCTION min_active_rowversion() RETURNS varbinary(8) AS BEGIN
         RETURN CAST(CAST(CAST(pg_snapshot_xmin(pg_current_snapshot()) AS varchar(20)) AS \
@@ -15,7 +16,9 @@ const LOWEST_OPEN_VERSION: &str = "
     END";
 
 fn tracked(sql: &str, sweep: &str) -> Rig {
-    let rig = Rig::sqlserver(sql).with_tables(&format!("{{ name = '*', method = 'tracker', sweep = '{sweep}' }}"));
+    let rig = Rig::sqlserver(sql).with_tables(&format!(
+        "{{ name = '*', method = 'tracker', sweep = '{sweep}' }}"
+    ));
     rig.tracker("install");
     rig.loaded()
 }
@@ -27,12 +30,20 @@ fn assert_not_swept(audit: &Audit, table: &str) {
 
 #[test]
 fn a_rowversion_finds_a_late_commit_and_a_sweep_stands_behind_it() {
-    let rig = Rig::sqlserver("CREATE TABLE berth (id int PRIMARY KEY, note varchar(9), version rowversion)");
-    if rig.connect().try_rows("SELECT MIN_ACTIVE_ROWVERSION()").is_err() {
+    let rig = Rig::sqlserver(
+        "CREATE TABLE berth (id int PRIMARY KEY, note varchar(9), version rowversion)",
+    );
+    if rig
+        .connect()
+        .try_rows("SELECT MIN_ACTIVE_ROWVERSION()")
+        .is_err()
+    {
         rig.execute(LOWEST_OPEN_VERSION);
     }
     let sweeping = |sweep: &str| {
-        rig.set_tables(&format!("{{ name = 'berth', method = 'timestamp', modified = 'version', sweep = '{sweep}' }}"))
+        rig.set_tables(&format!(
+            "{{ name = 'berth', method = 'timestamp', modified = 'version', sweep = '{sweep}' }}"
+        ))
     };
     sweeping("1h");
     rig.execute("INSERT INTO berth (id) VALUES (1), (2)");
@@ -43,7 +54,9 @@ fn a_rowversion_finds_a_late_commit_and_a_sweep_stands_behind_it() {
     rig.publishes(&[]);
     slow.commit();
     assert_not_swept(&rig.publishes(&["c berth 3"]), "berth");
-    crate::rig::wait_until("the mark has moved past all rows", || rig.run_once().table("berth")["rows_read"] == 0);
+    crate::rig::wait_until("the mark has moved past all rows", || {
+        rig.run_once().table("berth")["rows_read"] == 0
+    });
 
     rig.execute("DELETE FROM berth WHERE id = 2");
     sweeping("never");
@@ -70,7 +83,8 @@ fn a_stamp_is_read_in_its_zone() {
         let rig = rig.with_tables(&in_zone(zone)).loaded();
         rig.execute(&format!("INSERT INTO berth VALUES (2, {})", stamp(0)));
         assert_eq!(rig.publishes(&["c berth 2"]).table("berth")["rows_read"], 1);
-        rig.with_tables(&in_zone("Mars/Olympus")).run_fails(2, &["does not know the timezone"]);
+        rig.with_tables(&in_zone("Mars/Olympus"))
+            .run_fails(2, &["does not know the timezone"]);
     }
 }
 
@@ -105,9 +119,14 @@ fn a_truncation_reaches_a_stamp_and_a_flag_in_the_next_cycle() {
     let audit = rig.publishes(&[]);
     assert_not_swept(&audit, "stamped");
     assert_not_swept(&audit, "flagged");
-    rig.execute("TRUNCATE TABLE stamped; TRUNCATE TABLE flagged; INSERT INTO flagged VALUES (3, 0)");
+    rig.execute(
+        "TRUNCATE TABLE stamped; TRUNCATE TABLE flagged; INSERT INTO flagged VALUES (3, 0)",
+    );
     let audit = rig.run_once();
-    assert_eq!([audit.changes("stamped"), audit.changes("flagged")], [[0, 0, 2], [1, 0, 2]]);
+    assert_eq!(
+        [audit.changes("stamped"), audit.changes("flagged")],
+        [[0, 0, 2], [1, 0, 2]]
+    );
 }
 
 #[test]
@@ -128,14 +147,22 @@ fn writes_succeed_and_are_found_while_a_key_column_has_another_name() {
 
 #[test]
 fn no_first_trigger_is_installed_behind_the_back_of_entity_framework() {
-    let rig = Rig::sqlserver(&format!("{BERTHS}; CREATE TABLE __EFMigrationsHistory (id int PRIMARY KEY)"));
+    let rig = Rig::sqlserver(&format!(
+        "{BERTHS}; CREATE TABLE __EFMigrationsHistory (id int PRIMARY KEY)"
+    ));
     rig.set_tables("{ name = 'berth', method = 'tracker' }");
     let install = ["tracker", "install", "--url", &rig.owner_url()];
-    rig.command(&install).fails(1, &["HasTrigger", "nothing was changed"]);
+    rig.command(&install)
+        .fails(1, &["HasTrigger", "nothing was changed"]);
     assert_eq!(rig.value("SELECT count(*) FROM sys.triggers"), "0");
 
-    let script = rig.command(&[&install[..], &["--sql"]].concat()).succeeds().stdout;
-    rig.execute(&Vec::from_iter(script.lines().filter(|line| !line.starts_with("THROW"))).join("\n"));
+    let script = rig
+        .command(&[&install[..], &["--sql"]].concat())
+        .succeeds()
+        .stdout;
+    rig.execute(
+        &Vec::from_iter(script.lines().filter(|line| !line.starts_with("THROW"))).join("\n"),
+    );
     rig.command(&install).succeeds();
 }
 
@@ -146,7 +173,11 @@ fn a_new_index_voids_neither_a_read_nor_the_marks() {
     let cycle = rig.run_once_until("after-table");
     rig.execute("CREATE INDEX spare ON berth (id)");
     let audit = cycle.finish_from("after-table").audit();
-    assert!(audit.changes("berth") == [1, 0, 0] && !audit.log.contains("tried again"), "{}", audit.log);
+    assert!(
+        audit.changes("berth") == [1, 0, 0] && !audit.log.contains("tried again"),
+        "{}",
+        audit.log
+    );
     assert_not_swept(&rig.publishes(&[]), "berth");
 }
 
@@ -158,7 +189,10 @@ fn the_application_does_not_notice_the_tracker() {
         "1h",
     );
     assert_eq!(rig.rows_affected("UPDATE berth SET note = 'b'"), [1]);
-    assert_eq!(rig.value("INSERT INTO berth VALUES ('c'); SELECT CAST(@@IDENTITY AS int)"), "71");
+    assert_eq!(
+        rig.value("INSERT INTO berth VALUES ('c'); SELECT CAST(@@IDENTITY AS int)"),
+        "71"
+    );
     assert_not_swept(&rig.publishes(&["u berth 70", "c berth 71"]), "berth");
 }
 
@@ -179,7 +213,10 @@ fn the_tracker_finds_keys_of_every_type() {
     );
     rig.execute("UPDATE odd SET note = 'new'; INSERT INTO plain VALUES (1)");
     let audit = rig.run_once();
-    assert_eq!([audit.changes("odd"), audit.changes("plain")], [[0, 1, 0], [1, 0, 0]]);
+    assert_eq!(
+        [audit.changes("odd"), audit.changes("plain")],
+        [[0, 1, 0], [1, 0, 0]]
+    );
     assert_not_swept(&audit, "odd");
     rig.execute("DELETE FROM odd");
     let audit = rig.run_once();
@@ -191,15 +228,28 @@ fn the_tracker_finds_keys_of_every_type() {
 fn writes_while_a_trigger_was_off_are_found_and_remove_leaves_nothing() {
     let rig = tracked(BERTHS, "1h");
     let trigger = rig.value("SELECT name FROM sys.triggers");
-    rig.execute(&format!("ALTER TABLE berth DISABLE TRIGGER {trigger}; INSERT INTO berth VALUES (1)"));
-    assert!(rig.publishes(&["c berth 1"]).log.contains("tracker install"));
+    rig.execute(&format!(
+        "ALTER TABLE berth DISABLE TRIGGER {trigger}; INSERT INTO berth VALUES (1)"
+    ));
+    assert!(
+        rig.publishes(&["c berth 1"])
+            .log
+            .contains("tracker install")
+    );
     rig.execute("INSERT INTO berth VALUES (2)");
-    let script = rig.command(&["tracker", "install", "--sql"]).succeeds().says(&["OUTPUT without INTO"]).stdout;
+    let script = rig
+        .command(&["tracker", "install", "--sql"])
+        .succeeds()
+        .says(&["OUTPUT without INTO"])
+        .stdout;
     rig.execute(&script);
     rig.publishes(&["c berth 2"]);
     rig.tracker("remove");
     assert_eq!(
-        [rig.column("SELECT name FROM sys.triggers").len(), rig.column("SELECT name FROM sys.tables").len()],
+        [
+            rig.column("SELECT name FROM sys.triggers").len(),
+            rig.column("SELECT name FROM sys.tables").len()
+        ],
         [0, 1]
     );
 }
@@ -221,7 +271,10 @@ fn a_flag_is_set_only_on_the_row_as_it_was_published_and_never_waits_for_a_lock(
     let writer = rig.begin("UPDATE invoice SET total = 30 WHERE code = 'c'");
     cycle.finish_from("before-acknowledge").audit();
     writer.commit();
-    assert_eq!(rig.column("SELECT sent FROM invoice ORDER BY code"), ["Y", "N", "N", "Y"]);
+    assert_eq!(
+        rig.column("SELECT sent FROM invoice ORDER BY code"),
+        ["Y", "N", "N", "Y"]
+    );
     rig.publishes(&["u invoice b", "u invoice c"]);
     assert_eq!(rig.column("SELECT DISTINCT sent FROM invoice"), ["Y"]);
     rig.verify();
@@ -244,18 +297,27 @@ fn an_outbox_row_that_is_written_again_before_its_delete_is_a_new_event() {
     open.commit();
     rig.run_once();
     assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
-    let ids: Vec<_> = rig.records("outbox.event.{name}").iter().map(|record| record.headers["id"].clone()).collect();
+    let ids: Vec<_> = rig
+        .records("outbox.event.{name}")
+        .iter()
+        .map(|record| record.headers["id"].clone())
+        .collect();
     assert_eq!(ids, ["a", "b", "c", "a", "b", "late"]);
 }
 
 #[test]
 fn a_swap_during_a_read_never_becomes_deletes() {
-    let rig =
-        Rig::sqlserver(&format!("{BERTHS}; CREATE TABLE anchor (id int PRIMARY KEY); INSERT INTO anchor VALUES (1)"));
-    let rig = rig.with_tables("{ name = 'anchor' }, { name = 'berth' }").loaded();
+    let rig = Rig::sqlserver(&format!(
+        "{BERTHS}; CREATE TABLE anchor (id int PRIMARY KEY); INSERT INTO anchor VALUES (1)"
+    ));
+    let rig = rig
+        .with_tables("{ name = 'anchor' }, { name = 'berth' }")
+        .loaded();
     let cycle = rig.run_once_until("after-table");
     rig.execute("CREATE TABLE ghost (id int PRIMARY KEY); INSERT INTO ghost VALUES (0)");
-    rig.execute("EXEC sp_rename 'berth', 'retired', 'OBJECT'; EXEC sp_rename 'ghost', 'berth', 'OBJECT'");
+    rig.execute(
+        "EXEC sp_rename 'berth', 'retired', 'OBJECT'; EXEC sp_rename 'ghost', 'berth', 'OBJECT'",
+    );
     cycle.finish_from("after-table").succeeds();
     assert_eq!(rig.settles().len(), 2);
 }
@@ -270,24 +332,34 @@ fn a_swap_under_a_view_during_a_read_never_becomes_deletes() {
          CREATE VIEW shown AS SELECT id FROM dbo.moored()"
     ));
     rig.configure(&format!("source.url = '{}'", rig.owner_url()));
-    let rig = rig.with_tables("{ name = 'anchor' }, { name = 'shown', key = ['id'] }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'anchor' }, { name = 'shown', key = ['id'] }")
+        .loaded();
     let cycle = rig.run_once_until("after-table");
     rig.execute("CREATE TABLE ghost (id int PRIMARY KEY); INSERT INTO ghost VALUES (0)");
-    rig.execute("EXEC sp_rename 'berth', 'retired', 'OBJECT'; EXEC sp_rename 'ghost', 'berth', 'OBJECT'");
+    rig.execute(
+        "EXEC sp_rename 'berth', 'retired', 'OBJECT'; EXEC sp_rename 'ghost', 'berth', 'OBJECT'",
+    );
     cycle.finish_from("after-table").succeeds();
     assert_eq!(rig.events().len(), 1);
 }
 
 #[test]
 fn a_read_gives_way_to_a_statement_that_waits_for_its_table() {
-    let rig =
-        Rig::sqlserver(&format!("CREATE TABLE berth (id bigint); INSERT INTO berth SELECT n FROM {}", series(1, 1000)));
+    let rig = Rig::sqlserver(&format!(
+        "CREATE TABLE berth (id bigint); INSERT INTO berth SELECT n FROM {}",
+        series(1, 1000)
+    ));
     let endless = "SELECT a.id + 1000 * (b.id + 1000 * c.id) AS id FROM berth a, berth b, berth c";
-    rig.set_tables(&format!("{{ name = 'endless', key = ['id'], query = '{endless}' }}"));
+    rig.set_tables(&format!(
+        "{{ name = 'endless', key = ['id'], query = '{endless}' }}"
+    ));
     let mut load = rig.run_once_until("mid-read");
     load.resume("mid-read");
     rig.execute("TRUNCATE TABLE berth");
-    load.finish().succeeds().says(&["waited for a lock on dbo.endless", "gave way"]);
+    load.finish()
+        .succeeds()
+        .says(&["waited for a lock on dbo.endless", "gave way"]);
     assert_eq!(rig.events().len(), 0);
 }
 
@@ -306,7 +378,13 @@ fn a_load_goes_on_in_slices_and_resumes_after_a_crash() {
     rig.execute("ALTER TABLE item ADD note int; DELETE FROM item WHERE id IN (3, 248)");
     rig.launch_once().spawn().finish().succeeds();
     let events = rig.verify();
-    assert_eq!((events.len(), BTreeSet::from_iter(events.iter().map(Event::cycle)).len()), (250, 4));
+    assert_eq!(
+        (
+            events.len(),
+            BTreeSet::from_iter(events.iter().map(Event::cycle)).len()
+        ),
+        (250, 4)
+    );
 }
 
 #[test]

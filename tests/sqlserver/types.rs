@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::rig::Rig;
 
-/// Each column's name, type, a value in SQL, and that value in an event of Avro's types and in JSON of Debezium's.
+/// Each column's name, type, a value in SQL, and that value in an event of Avro's types and in JSON
+/// of Debezium's.
 fn samples() -> Vec<(&'static str, &'static str, &'static str, Value, Value)> {
     let digits = "-1234567890123456789012345678.0123456789";
     let id = "6F9619FF-8B86-D011-B42D-00C04FC964FF";
@@ -16,15 +17,51 @@ fn samples() -> Vec<(&'static str, &'static str, &'static str, Value, Value)> {
         alike("tiny", "tinyint", "255", json!(255)),
         alike("small", "smallint", "-32768", json!(-32768)),
         alike("least", "bigint", "-9223372036854775808", json!(i64::MIN)),
-        ("exact", "decimal(38,10)", digits, json!(digits), json!("9rZPCQ/9zOw7tm+xM5i66w==")),
-        ("amount", "money", "922337203685477.5807", json!("922337203685477.5807"), json!("f/////////8=")),
+        (
+            "exact",
+            "decimal(38,10)",
+            digits,
+            json!(digits),
+            json!("9rZPCQ/9zOw7tm+xM5i66w=="),
+        ),
+        (
+            "amount",
+            "money",
+            "922337203685477.5807",
+            json!("922337203685477.5807"),
+            json!("f/////////8="),
+        ),
         ("debt", "money", "-0.0001", json!("-0.0001"), json!("/w==")),
-        ("coins", "smallmoney", "-214748.3648", json!("-214748.3648"), json!("gAAAAA==")),
+        (
+            "coins",
+            "smallmoney",
+            "-214748.3648",
+            json!("-214748.3648"),
+            json!("gAAAAA=="),
+        ),
         alike("single", "real", "16777216", json!(16_777_216.0)),
         alike("twice", "float", "1.7976931348623157e308", json!(f64::MAX)),
-        ("born", "date", "'0001-01-01'", json!("0001-01-01"), json!(-719_162)),
-        ("opens", "time(3)", "'23:59:59.999'", json!("23:59:59.999"), json!(86_399_999)),
-        ("closes", "time(6)", "'00:00:00.000001'", json!("00:00:00.000001"), json!(1)),
+        (
+            "born",
+            "date",
+            "'0001-01-01'",
+            json!("0001-01-01"),
+            json!(-719_162),
+        ),
+        (
+            "opens",
+            "time(3)",
+            "'23:59:59.999'",
+            json!("23:59:59.999"),
+            json!(86_399_999),
+        ),
+        (
+            "closes",
+            "time(6)",
+            "'00:00:00.000001'",
+            json!("00:00:00.000001"),
+            json!(1),
+        ),
         (
             "old",
             "datetime",
@@ -46,23 +83,67 @@ fn samples() -> Vec<(&'static str, &'static str, &'static str, Value, Value)> {
             json!("9999-12-31T23:59:59.999999"),
             json!(253_402_300_799_999_999_i64),
         ),
-        alike("instant", "datetimeoffset(3)", "'2024-02-29T01:02:03.5-03:30'", json!("2024-02-29T01:02:03.500-03:30")),
-        ("token", "uniqueidentifier", "'6F9619FF-8B86-D011-B42D-00C04FC964FF'", json!(id.to_lowercase()), json!(id)),
+        alike(
+            "instant",
+            "datetimeoffset(3)",
+            "'2024-02-29T01:02:03.5-03:30'",
+            json!("2024-02-29T01:02:03.500-03:30"),
+        ),
+        (
+            "token",
+            "uniqueidentifier",
+            "'6F9619FF-8B86-D011-B42D-00C04FC964FF'",
+            json!(id.to_lowercase()),
+            json!(id),
+        ),
         alike("padded", "char(5)", "'ab'", json!("ab   ")),
         alike("western", "varchar(9)", "N'€é'", json!("€é")),
-        alike("prose", "nvarchar(max)", r"N'it''s \ 😀 '", json!(r"it's \ 😀 ")),
-        alike("broken", "nvarchar(9)", r"N'a\' + NCHAR(10) + N'b'", json!("a\\\nb")),
+        alike(
+            "prose",
+            "nvarchar(max)",
+            r"N'it''s \ 😀 '",
+            json!(r"it's \ 😀 "),
+        ),
+        alike(
+            "broken",
+            "nvarchar(9)",
+            r"N'a\' + NCHAR(10) + N'b'",
+            json!("a\\\nb"),
+        ),
         alike("legacy", "ntext", "N'Ω'", json!("Ω")),
         alike("document", "xml", "N'<a>é</a>'", json!("<a>é</a>")),
-        alike("anything", "sql_variant", "CAST(900719925474.0993 AS money)", json!("900719925474.0993")),
-        ("fixed", "binary(3)", "0x00ff", json!("\\x00ff00"), json!("AP8A")),
-        ("picture", "image", "0x5c27", json!("\\x5c27"), json!("XCc=")),
+        alike(
+            "anything",
+            "sql_variant",
+            "CAST(900719925474.0993 AS money)",
+            json!("900719925474.0993"),
+        ),
+        (
+            "fixed",
+            "binary(3)",
+            "0x00ff",
+            json!("\\x00ff00"),
+            json!("AP8A"),
+        ),
+        (
+            "picture",
+            "image",
+            "0x5c27",
+            json!("\\x5c27"),
+            json!("XCc="),
+        ),
     ]
 }
 
 pub fn sample_table() -> String {
-    let columns: Vec<_> = samples().iter().map(|(name, declared, ..)| format!("{name} {declared}")).collect();
-    format!("CREATE TABLE sample (id int PRIMARY KEY, {})\nGO\n", columns.join(", "))
+    let columns: Vec<_> = samples()
+        .iter()
+        .map(|(name, declared, ..)| format!("{name} {declared}"))
+        .collect();
+    format!(
+        "CREATE TABLE sample (id int PRIMARY KEY, {})\nGO\n",
+        columns.join(", ")
+    )
 }
 
 /// Row 1 has the values, and row 2 only NULLs.
@@ -86,7 +167,11 @@ fn every_type_arrives_exactly_from_a_table_a_view_and_a_query() {
     assert_eq!(events.len(), 6);
     for event in &events {
         for (name, _, _, value, _) in samples() {
-            let expected = if event.after()["id"] == 1 { value } else { Value::Null };
+            let expected = if event.after()["id"] == 1 {
+                value
+            } else {
+                Value::Null
+            };
             assert_eq!(event.after()[name], expected, "{name} of {}", event.table);
         }
     }
@@ -96,15 +181,27 @@ fn every_type_arrives_exactly_from_a_table_a_view_and_a_query() {
 #[test]
 fn debeziums_types_and_source_block_are_written_and_read_back() {
     for format in ["json", "avro"] {
-        let rig = with_samples().with(&format!("types = 'debezium'\nformat = '{format}'")).loaded();
+        let rig = with_samples()
+            .with(&format!("types = 'debezium'\nformat = '{format}'"))
+            .loaded();
         let value = rig.records("{name}.public.sample").remove(0).value;
         for (name, _, _, _, expected) in samples().into_iter().filter(|_| format == "json") {
             assert_eq!(value["after"][name], expected, "{name}");
         }
-        let source =
-            ["connector", "db", "schema", "table", "change_lsn", "commit_lsn"].map(|field| &value["source"][field]);
+        let source = [
+            "connector",
+            "db",
+            "schema",
+            "table",
+            "change_lsn",
+            "commit_lsn",
+        ]
+        .map(|field| &value["source"][field]);
         let first = "00000000:00000000:0001";
-        assert_eq!(source, ["sqlserver", &rig.name, "dbo", "sample", first, first]);
+        assert_eq!(
+            source,
+            ["sqlserver", &rig.name, "dbo", "sample", first, first]
+        );
 
         rig.remove_state_dir();
         assert_eq!(rig.run_once().events(), 0);
@@ -117,20 +214,31 @@ fn debeziums_types_and_source_block_are_written_and_read_back() {
 /// As many digits as the server keeps. Babelfish keeps six, so a unit test has the seventh.
 #[test]
 fn stamps_that_differ_in_their_last_digit_or_tick_come_once_each() {
-    for (declared, first, second) in [("datetime2(7)", "1234561", "1234567"), ("datetime", "833", "837")] {
+    for (declared, first, second) in [
+        ("datetime2(7)", "1234561", "1234567"),
+        ("datetime", "833", "837"),
+    ] {
         let rig = Rig::sqlserver(&format!(
             "CREATE TABLE berth (id int PRIMARY KEY, at {declared}); INSERT INTO berth VALUES \
              (0, NULL)"
         ));
-        let rig =
-            rig.with_tables("{ name = 'berth', method = 'timestamp', modified = 'at', sweep = 'never' }").loaded();
+        let rig = rig
+            .with_tables(
+                "{ name = 'berth', method = 'timestamp', modified = 'at', sweep = 'never' }",
+            )
+            .loaded();
         for (id, fraction) in [(1, first), (2, second)] {
-            rig.execute(&format!("INSERT INTO berth VALUES ({id}, '2099-01-01T00:00:00.{fraction}')"));
+            rig.execute(&format!(
+                "INSERT INTO berth VALUES ({id}, '2099-01-01T00:00:00.{fraction}')"
+            ));
             rig.publishes(&[&format!("c berth {id}")]);
         }
         rig.publishes(&[]);
-        let stored = rig.column("SELECT CAST(CAST(at AS datetime2(7)) AS varchar(40)) FROM berth WHERE id = 1");
-        assert!(declared == "datetime" || rig.events()[1].after()["at"] == stored[0].replace(' ', "T"));
+        let stored = rig
+            .column("SELECT CAST(CAST(at AS datetime2(7)) AS varchar(40)) FROM berth WHERE id = 1");
+        assert!(
+            declared == "datetime" || rig.events()[1].after()["at"] == stored[0].replace(' ', "T")
+        );
     }
 }
 
@@ -155,8 +263,13 @@ fn keys_and_references_go_by_bytes_and_by_the_collation() {
          INSERT INTO node VALUES ('zz', NULL); INSERT INTO node VALUES ('MM', 'ZZ'); \
          INSERT INTO node VALUES ('aa', 'mm ')",
     );
-    let nodes = |changes: Vec<String>| Vec::from_iter(changes.into_iter().filter(|change| change.contains("node")));
-    assert_eq!(nodes(rig.next_changes()), ["r node zz", "r node MM", "r node aa"]);
+    let nodes = |changes: Vec<String>| {
+        Vec::from_iter(changes.into_iter().filter(|change| change.contains("node")))
+    };
+    assert_eq!(
+        nodes(rig.next_changes()),
+        ["r node zz", "r node MM", "r node aa"]
+    );
     rig.execute("DELETE FROM pass WHERE id = 'FFFFFFFF-FFFF-FFFF-FFFF-000000000001'");
     rig.publishes(&["d pass ffffffff-ffff-ffff-ffff-000000000001"]);
     rig.execute("DELETE FROM node");
@@ -181,24 +294,44 @@ fn times_of_seven_digits_are_applied_in_both_modes() {
     let query = "SELECT 1 AS id, CAST('2020-01-02T03:04:05.123456' AS datetime2) AS wall, \
          CAST('03:04:05.5' AS time) AS opens,
                         CAST('2020-01-02T03:04:05.25+02:00' AS datetimeoffset) AS instant";
-    for (types, wall) in
-        [("avro", json!("2020-01-02T03:04:05.1234560")), ("debezium", json!(1_577_934_245_123_456_000_i64))]
-    {
+    for (types, wall) in [
+        ("avro", json!("2020-01-02T03:04:05.1234560")),
+        ("debezium", json!(1_577_934_245_123_456_000_i64)),
+    ] {
         let rig = Rig::sqlserver("").with(&format!("types = '{types}'"));
-        let rig = rig.with_tables(&format!("{{ name = 'fine', key = ['id'], query = {query:?} }}")).loaded();
-        assert_eq!(rig.records("{name}.public.fine")[0].value["after"]["wall"], wall);
+        let rig = rig
+            .with_tables(&format!(
+                "{{ name = 'fine', key = ['id'], query = {query:?} }}"
+            ))
+            .loaded();
+        assert_eq!(
+            rig.records("{name}.public.fine")[0].value["after"]["wall"],
+            wall
+        );
 
-        let (own, postgres) =
-            (Rig::sqlserver(""), Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp)"));
+        let (own, postgres) = (
+            Rig::sqlserver(""),
+            Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp)"),
+        );
         rig.apply(&own, &[]);
         // Not by INTERSECT: Babelfish hashes the padding of a `datetimeoffset` too.
-        let is_equal = "f.wall = q.wall AND f.opens = q.opens AND f.instant BETWEEN q.instant AND q.instant";
-        assert_eq!(own.value(&format!("SELECT count(*) FROM fine f, ({query}) q WHERE {is_equal}")), "1");
+        let is_equal =
+            "f.wall = q.wall AND f.opens = q.opens AND f.instant BETWEEN q.instant AND q.instant";
+        assert_eq!(
+            own.value(&format!(
+                "SELECT count(*) FROM fine f, ({query}) q WHERE {is_equal}"
+            )),
+            "1"
+        );
         rig.apply(&postgres, &["--schema", "dbo=public"]);
         let row = postgres.value("SELECT concat_ws('|', wall, opens, instant) FROM fine");
-        assert_eq!(row, "2020-01-02 03:04:05.123456|03:04:05.5|2020-01-02T03:04:05.2500000+02:00");
+        assert_eq!(
+            row,
+            "2020-01-02 03:04:05.123456|03:04:05.5|2020-01-02T03:04:05.2500000+02:00"
+        );
         let rounding = Rig::postgres("CREATE TABLE fine (id int PRIMARY KEY, wall timestamp(5))");
-        rig.try_apply(&rounding, &["--schema", "dbo=public"]).fails(1, &["wall"]);
+        rig.try_apply(&rounding, &["--schema", "dbo=public"])
+            .fails(1, &["wall"]);
     }
 }
 

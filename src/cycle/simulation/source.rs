@@ -17,8 +17,8 @@ use crate::event::avro;
 use crate::plan::catalog::Catalog;
 use crate::plan::{Table, TableEntry};
 use crate::source::{
-    self, Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, OpenTransaction, Question, Read,
-    Rows, Since, Snapshot, SnapshotInfo, Source, Stamp, Timeline,
+    self, Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, OpenTransaction,
+    Question, Read, Rows, Since, Snapshot, SnapshotInfo, Source, Stamp, Timeline,
 };
 
 const PAGES: u64 = 3;
@@ -44,7 +44,11 @@ impl Timeline for Visibility {
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
-        if self.position() == *earlier { Since::Nothing } else { Since::Traceable }
+        if self.position() == *earlier {
+            Since::Nothing
+        } else {
+            Since::Traceable
+        }
     }
 
     fn names_writers(&self) -> bool {
@@ -78,8 +82,12 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
         Rows::Flagged { .. } => row.pending,
         Rows::Tracked => tracked(database, table).any(|(_, cells)| key(cells) == key(&row.cells)),
         // A row that is written may move to any page.
-        Rows::OnPages(pages) => pages.contains(&(xxh3_64(format!("{:?} {}", row.cells, row.xmin).as_bytes()) % PAGES)),
-        Rows::AllOf(parts) => parts.iter().all(|part| is_among(database, table, row, part)),
+        Rows::OnPages(pages) => {
+            pages.contains(&(xxh3_64(format!("{:?} {}", row.cells, row.xmin).as_bytes()) % PAGES))
+        }
+        Rows::AllOf(parts) => parts
+            .iter()
+            .all(|part| is_among(database, table, row, part)),
         Rows::Except(others) => !is_among(database, table, row, others),
         Rows::AlsoIn { .. }
         | Rows::Described(_)
@@ -95,7 +103,11 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
 
 /// A table's entries in the tracker, each with its id.
 fn tracked(database: &Database, table: usize) -> impl Iterator<Item = (u64, &Cells)> {
-    database.tracker.iter().filter(move |(_, (of, _))| *of == table).map(|(id, (_, cells))| (*id, cells))
+    database
+        .tracker
+        .iter()
+        .filter(move |(_, (of, _))| *of == table)
+        .map(|(id, (_, cells))| (*id, cells))
 }
 
 fn number(value: i64) -> Option<Vec<u8>> {
@@ -124,21 +136,35 @@ fn version(key: u64, row: &Row) -> String {
 
 fn ack_tokens(database: &Database, table: usize, rows: &Rows) -> Vec<String> {
     if *rows == Rows::Tracked {
-        return tracked(database, table).map(|(id, _)| id.to_string()).collect();
+        return tracked(database, table)
+            .map(|(id, _)| id.to_string())
+            .collect();
     }
-    let matches =
-        |row: &Row| is_among(database, table, row, rows) && database.schema.tables[table].publishes(&row.cells);
-    database.tables[table].rows.iter().filter(|(_, row)| matches(row)).map(|(&key, row)| version(key, row)).collect()
+    let matches = |row: &Row| {
+        is_among(database, table, row, rows) && database.schema.tables[table].publishes(&row.cells)
+    };
+    database.tables[table]
+        .rows
+        .iter()
+        .filter(|(_, row)| matches(row))
+        .map(|(&key, row)| version(key, row))
+        .collect()
 }
 
 fn messages(database: &Database, rows: &Rows) -> Vec<Selected> {
-    let is_wanted = |id: &&u64| !matches!(rows, Rows::Listed(ids) if !ids.contains(&id.to_string()));
+    let is_wanted =
+        |id: &&u64| !matches!(rows, Rows::Listed(ids) if !ids.contains(&id.to_string()));
     let message = |&id: &u64| Selected {
         values: vec![text(id), text("order"), text(id % 3), text(id)],
         writer: id,
         ..Selected::default()
     };
-    database.outbox.iter().filter(is_wanted).map(message).collect()
+    database
+        .outbox
+        .iter()
+        .filter(is_wanted)
+        .map(message)
+        .collect()
 }
 
 fn select(database: &Database, table: &Table, read: Read) -> Vec<Selected> {
@@ -151,29 +177,49 @@ fn select(database: &Database, table: &Table, read: Read) -> Vec<Selected> {
     let definition = &database.schema.tables[table];
     let matching = |rows: &Rows, is_wanted: bool, is_published: bool| {
         let matches = |row: &&Row| {
-            is_among(database, table, row, rows) == is_wanted && definition.publishes(&row.cells) == is_published
+            is_among(database, table, row, rows) == is_wanted
+                && definition.publishes(&row.cells) == is_published
         };
-        model.rows.values().filter(matches).collect::<Vec<_>>().into_iter()
+        model
+            .rows
+            .values()
+            .filter(matches)
+            .collect::<Vec<_>>()
+            .into_iter()
     };
     let key = |cells: &Cells| Selected {
-        values: key_fields.iter().map(|&column| cell(definition, cells, column)).collect(),
+        values: key_fields
+            .iter()
+            .map(|&column| cell(definition, cells, column))
+            .collect(),
         ..Selected::default()
     };
     match read {
         // Backwards, so that the sort has work to do.
         Read::Images { rows, expected } => (matching(rows, true, true).rev())
             .map(|row| {
-                let defined = (0..definition.columns.len()).map(|column| cell(definition, &row.cells, column));
+                let defined = (0..definition.columns.len())
+                    .map(|column| cell(definition, &row.cells, column));
                 Selected {
-                    values: defined.chain(vec![None; model.added_columns]).chain([number(row.stamp)]).collect(),
-                    is_unexpected: expected.is_some_and(|rows| !is_among(database, table, row, rows)),
+                    values: defined
+                        .chain(vec![None; model.added_columns])
+                        .chain([number(row.stamp)])
+                        .collect(),
+                    is_unexpected: expected
+                        .is_some_and(|rows| !is_among(database, table, row, rows)),
                     writer: 0,
                 }
             })
             .collect(),
-        Read::Keys(rows) => matching(rows, true, true).map(|row| key(&row.cells)).collect(),
-        Read::KeysAtRisk(Rows::Tracked) => tracked(database, table).map(|(_, cells)| key(cells)).collect(),
-        Read::KeysAtRisk(rows) => matching(rows, true, false).map(|row| key(&row.cells)).collect(),
+        Read::Keys(rows) => matching(rows, true, true)
+            .map(|row| key(&row.cells))
+            .collect(),
+        Read::KeysAtRisk(Rows::Tracked) => tracked(database, table)
+            .map(|(_, cells)| key(cells))
+            .collect(),
+        Read::KeysAtRisk(rows) => matching(rows, true, false)
+            .map(|row| key(&row.cells))
+            .collect(),
         Read::Messages(_) => unreachable!("answered above"),
     }
 }
@@ -192,7 +238,12 @@ impl Source for ModelSource {
         // Transactions can begin and end between the look at the open ones and the snapshot.
         world.call(Kind::Database)?;
         let database = world.database.clone();
-        let oldest_open = database.open.iter().map(|transaction| transaction.xid).min().unwrap_or(database.next_xid);
+        let oldest_open = database
+            .open
+            .iter()
+            .map(|transaction| transaction.xid)
+            .min()
+            .unwrap_or(database.next_xid);
         let info = SnapshotInfo {
             product: PRODUCT,
             database_kind: "model",
@@ -204,25 +255,43 @@ impl Source for ModelSource {
             incarnation: database.restarts.to_string(),
             standby: false,
             writes: BTreeMap::new(),
-            timeline: Arc::new(Visibility { oldest_open, next: database.next_xid, open: database.open.len() }),
+            timeline: Arc::new(Visibility {
+                oldest_open,
+                next: database.next_xid,
+                open: database.open.len(),
+            }),
         };
-        Ok(Box::new(ModelSnapshot { world: &self.0, database, info }))
+        Ok(Box::new(ModelSnapshot {
+            world: &self.0,
+            database,
+            info,
+        }))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
+    fn acknowledge(
+        &mut self,
+        table: &Table,
+        how: &Acknowledgement,
+        ack_tokens: &[String],
+    ) -> Result<u64> {
         let mut world = self.0.borrow_mut();
         world.call(Kind::Database)?;
         let database = &mut world.database;
         let xid = database.begin().xid;
         let messages = database.outbox.len();
         match how {
-            Acknowledgement::DeleteMessages => {
-                database.outbox.retain(|id| !ack_tokens.contains(&format!("{id} 0 {id}")))
-            }
-            Acknowledgement::DeleteTracked => database.tracker.retain(|id, _| !ack_tokens.contains(&id.to_string())),
+            Acknowledgement::DeleteMessages => database
+                .outbox
+                .retain(|id| !ack_tokens.contains(&format!("{id} 0 {id}"))),
+            Acknowledgement::DeleteTracked => database
+                .tracker
+                .retain(|id, _| !ack_tokens.contains(&id.to_string())),
             Acknowledgement::SetFlag { .. } => {
                 let rows = &mut database.tables[index(table)].rows;
-                for (_, row) in rows.iter_mut().filter(|(key, row)| ack_tokens.contains(&version(**key, row))) {
+                for (_, row) in rows
+                    .iter_mut()
+                    .filter(|(key, row)| ack_tokens.contains(&version(**key, row)))
+                {
                     row.pending = false;
                     row.xmin = xid;
                 }
@@ -273,7 +342,14 @@ impl Snapshot for ModelSnapshot<'_> {
 
     /// Every table passes for a large one.
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        Ok(vec![Extent { pages: PAGES, bytes: PAGES << 24, rows: None }; tables.len()])
+        Ok(vec![
+            Extent {
+                pages: PAGES,
+                bytes: PAGES << 24,
+                rows: None
+            };
+            tables.len()
+        ])
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
@@ -311,7 +387,9 @@ impl Snapshot for ModelSnapshot<'_> {
     }
 
     fn ack_tokens(&mut self, table: &Table, rows: &Rows, visit: EachBytes) -> Result<()> {
-        ack_tokens(self.call()?, index(table), rows).iter().try_for_each(|ack_token| visit(ack_token.as_bytes()))?;
+        ack_tokens(self.call()?, index(table), rows)
+            .iter()
+            .try_for_each(|ack_token| visit(ack_token.as_bytes()))?;
         self.call().map(drop)
     }
 
@@ -322,9 +400,12 @@ impl Snapshot for ModelSnapshot<'_> {
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>> {
         let tables = &self.call()?.schema.tables;
-        let compared = compared_with.map(|ColumnOf { table, field }| tables[index(table)].columns[field].of_type);
+        let compared = compared_with
+            .map(|ColumnOf { table, field }| tables[index(table)].columns[field].of_type);
         let class = |value: &Vec<u8>| match compared {
-            Some(schema::Type::Citext | schema::Type::Collated) => xxh3_64(&value.to_ascii_lowercase()),
+            Some(schema::Type::Citext | schema::Type::Collated) => {
+                xxh3_64(&value.to_ascii_lowercase())
+            }
             Some(schema::Type::Integer) | None => xxh3_64(value),
         };
         Ok(values.iter().map(class).collect())

@@ -12,7 +12,11 @@ use crate::db::rowwise::login::{self, Login, UrlForm};
 use crate::db::scheme;
 use crate::error::{Error, Kind, Result, root_cause};
 
-const URL: UrlForm = UrlForm { scheme: "mysql", port: 3306, password_variable: "MYSQL_PWD" };
+const URL: UrlForm = UrlForm {
+    scheme: "mysql",
+    port: 3306,
+    password_variable: "MYSQL_PWD",
+};
 /// The protocol's limit. The server has its own.
 const LARGEST_PACKET: usize = 1 << 30;
 
@@ -41,13 +45,20 @@ pub(crate) fn redact(url: &str) -> Option<RedactedUrl> {
 }
 
 impl Address {
-    pub(crate) fn parse(text: &str, password_source: Option<&PasswordSource>) -> Result<Self, String> {
+    pub(crate) fn parse(
+        text: &str,
+        password_source: Option<&PasswordSource>,
+    ) -> Result<Self, String> {
         let login = URL.parse(text, password_source)?;
         if login.user.is_empty() {
             return Err(URL.refuse("it names no user"));
         }
         let mut address = Self {
-            dialect: if scheme(text).as_deref() == Some("mariadb") { &MARIADB } else { &MYSQL },
+            dialect: if scheme(text).as_deref() == Some("mariadb") {
+                &MARIADB
+            } else {
+                &MYSQL
+            },
             login: login.clone(),
             socket: None,
             tls: TlsMode::Preferred,
@@ -64,18 +75,25 @@ impl Address {
                 "sslkey" => address.key = Some(value.into()),
                 "socket" => address.socket = Some(value),
                 _ => {
-                    return Err("it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, \
+                    return Err(
+                        "it has an unknown parameter; it takes ssl-mode, ssl-ca, ssl-cert, \
                          ssl-key and socket"
-                        .into());
+                            .into(),
+                    );
                 }
             }
         }
-        address.tls =
-            mode.unwrap_or(if address.authorities.is_some() { TlsMode::VerifyCa } else { TlsMode::Preferred });
+        address.tls = mode.unwrap_or(if address.authorities.is_some() {
+            TlsMode::VerifyCa
+        } else {
+            TlsMode::Preferred
+        });
         if address.authorities.is_some() && address.tls < TlsMode::VerifyCa {
-            return Err("ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, \
+            return Err(
+                "ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, \
                  or remove it"
-                .into());
+                    .into(),
+            );
         }
         if address.key.is_some() && address.certificate.is_none() {
             return Err("it has ssl-key without ssl-cert; name the certificate too".into());
@@ -106,15 +124,25 @@ impl Address {
             }
             connected => connected,
         };
-        connected.inspect(|_| self.login.note_success()).map_err(|cause| self.refusal(&cause))
+        connected
+            .inspect(|_| self.login.note_success())
+            .map_err(|cause| self.refusal(&cause))
     }
 
     fn tls_options(&self) -> Result<Option<SslOpts>> {
         if self.tls == TlsMode::Disabled || self.socket.is_some() {
             return Ok(None);
         }
-        let authorities = self.authorities.as_deref().map(|path| self.read_file(path)).transpose()?;
-        let identity = self.certificate.as_deref().map(|certificate| self.identity(certificate)).transpose()?;
+        let authorities = self
+            .authorities
+            .as_deref()
+            .map(|path| self.read_file(path))
+            .transpose()?;
+        let identity = self
+            .certificate
+            .as_deref()
+            .map(|certificate| self.identity(certificate))
+            .transpose()?;
         let options = SslOpts::default()
             .with_danger_accept_invalid_certs(self.tls < TlsMode::VerifyCa)
             .with_danger_skip_domain_validation(self.tls < TlsMode::VerifyIdentity)
@@ -131,9 +159,16 @@ impl Address {
         let pack = || -> std::io::Result<Vec<u8>> {
             let mut certificates = crate::pem::certificates(&chain)?;
             let mut issuers = openssl::stack::Stack::new()?;
-            certificates.drain(1..).try_for_each(|issuer| issuers.push(issuer))?;
+            certificates
+                .drain(1..)
+                .try_for_each(|issuer| issuers.push(issuer))?;
             let key = PKey::private_key_from_pem_passphrase(&key, b"")?;
-            Ok(Pkcs12::builder().cert(&certificates[0]).pkey(&key).ca(issuers).build2("")?.to_der()?)
+            Ok(Pkcs12::builder()
+                .cert(&certificates[0])
+                .pkey(&key)
+                .ca(issuers)
+                .build2("")?
+                .to_der()?)
         };
         let remedy = "give ssl-cert and ssl-key a matching pair in PEM, without a passphrase";
         pack()
@@ -142,7 +177,13 @@ impl Address {
     }
 
     fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
-        let unreadable = |cause| self.cannot(Kind::Fatal, format!("{}: {cause}", path.display()), "correct the path");
+        let unreadable = |cause| {
+            self.cannot(
+                Kind::Fatal,
+                format!("{}: {cause}", path.display()),
+                "correct the path",
+            )
+        };
         std::fs::read(path).map_err(unreadable)
     }
 
@@ -150,11 +191,17 @@ impl Address {
         use mysql_async::Error::{Driver, Io, Server};
         let (kind, remedy) = match cause {
             Server(refusal) => match refusal.code {
-                1045 | 1698 => {
-                    (self.login.unless_rotated(), "check the user, its password and the hosts that it may come from")
+                1045 | 1698 => (
+                    self.login.unless_rotated(),
+                    "check the user, its password and the hosts that it may come from",
+                ),
+                1044 | 1049 => (
+                    Kind::Fatal,
+                    "check the database's name, and GRANT the user SELECT on its tables",
+                ),
+                1130 | 1820 | 1862 | 3118 | 3159 | 4151 => {
+                    (Kind::Fatal, "correct the account, or ssl-mode")
                 }
-                1044 | 1049 => (Kind::Fatal, "check the database's name, and GRANT the user SELECT on its tables"),
-                1130 | 1820 | 1862 | 3118 | 3159 | 4151 => (Kind::Fatal, "correct the account, or ssl-mode"),
                 _ => (Kind::Database, "check the server"),
             },
             Driver(DriverError::NoClientSslFlagFromServer) => {
@@ -163,13 +210,18 @@ impl Address {
             Driver(DriverError::CleartextPluginDisabled) => {
                 (Kind::Fatal, "set ssl-mode to VERIFY_CA or VERIFY_IDENTITY")
             }
-            Driver(DriverError::UnknownAuthPlugin { .. }) => {
-                (Kind::Fatal, "give the user caching_sha2_password or mysql_native_password")
-            }
-            Io(IoError::Tls(_)) if !self.login.has_succeeded() => {
-                (Kind::Fatal, "check ssl-ca, and that the server's certificate names this host")
-            }
-            _ => (Kind::Database, "check the address, the server and the network"),
+            Driver(DriverError::UnknownAuthPlugin { .. }) => (
+                Kind::Fatal,
+                "give the user caching_sha2_password or mysql_native_password",
+            ),
+            Io(IoError::Tls(_)) if !self.login.has_succeeded() => (
+                Kind::Fatal,
+                "check ssl-ca, and that the server's certificate names this host",
+            ),
+            _ => (
+                Kind::Database,
+                "check the address, the server and the network",
+            ),
         };
         self.cannot(kind, root_cause(cause), remedy)
     }
@@ -185,19 +237,32 @@ impl Address {
 }
 
 fn tls_mode(text: &str) -> Result<TlsMode, String> {
-    Ok(match text.trim().to_ascii_uppercase().replace('-', "_").as_str() {
-        "DISABLED" | "DISABLE" => TlsMode::Disabled,
-        "PREFERRED" | "PREFER" => TlsMode::Preferred,
-        "REQUIRED" | "REQUIRE" => TlsMode::Required,
-        "VERIFY_CA" => TlsMode::VerifyCa,
-        "VERIFY_IDENTITY" | "VERIFY_FULL" => TlsMode::VerifyIdentity,
-        _ => return Err("ssl-mode must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY".into()),
-    })
+    Ok(
+        match text.trim().to_ascii_uppercase().replace('-', "_").as_str() {
+            "DISABLED" | "DISABLE" => TlsMode::Disabled,
+            "PREFERRED" | "PREFER" => TlsMode::Preferred,
+            "REQUIRED" | "REQUIRE" => TlsMode::Required,
+            "VERIFY_CA" => TlsMode::VerifyCa,
+            "VERIFY_IDENTITY" | "VERIFY_FULL" => TlsMode::VerifyIdentity,
+            _ => {
+                return Err(
+                    "ssl-mode must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY"
+                        .into(),
+                );
+            }
+        },
+    )
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Login { user, host, port, database, .. } = &self.login;
+        let Login {
+            user,
+            host,
+            port,
+            database,
+            ..
+        } = &self.login;
         match &self.socket {
             Some(socket) => write!(f, "{user}@{socket}/{database}"),
             None => write!(f, "{user}@{host}:{port}/{database}"),
@@ -211,11 +276,18 @@ mod tests {
 
     #[test]
     fn a_url_is_read_as_people_write_it() {
-        let address = Address::parse(" MariaDB://a%40b:p%2Fw@db.example/my%20shop?sslMode=verify-ca\n", None).unwrap();
+        let address = Address::parse(
+            " MariaDB://a%40b:p%2Fw@db.example/my%20shop?sslMode=verify-ca\n",
+            None,
+        )
+        .unwrap();
         assert_eq!(address.server(), "MariaDB at a@b@db.example:3306/my shop");
         assert_eq!(address.login.password.unwrap().expose(), "p/w");
         assert!(address.tls == TlsMode::VerifyCa);
-        assert_eq!(redact("mysql://me:hush@db/shop").unwrap().url, "mysql://me@db/shop");
+        assert_eq!(
+            redact("mysql://me:hush@db/shop").unwrap().url,
+            "mysql://me@db/shop"
+        );
     }
 
     #[test]
@@ -227,10 +299,16 @@ mod tests {
             ("mysql://me:1?hush@db/shop", "percent-encoded"),
             ("mysql://me@db/shop?hush", "unknown parameter"),
             ("mysql://me:hush@db/shop?ssl-mode=yes", "VERIFY_CA"),
-            ("mysql://me:hush@db/shop?ssl-mode=required&ssl-ca=ca.pem", "no effect"),
+            (
+                "mysql://me:hush@db/shop?ssl-mode=required&ssl-ca=ca.pem",
+                "no effect",
+            ),
         ] {
             let message = Address::parse(url, None).err().unwrap();
-            assert!(message.contains(cause) && !message.contains("hush"), "{url}: {message}");
+            assert!(
+                message.contains(cause) && !message.contains("hush"),
+                "{url}: {message}"
+            );
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The catalog of the tables that the entries select.
 //!
-//! Invariant: the catalog is read after the tables' definitions have been locked, and so is true for as long as the snapshot lasts.
+//! Invariant: the catalog is read after the tables' definitions have been locked, and so is true
+//! for as long as the snapshot lasts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +21,9 @@ use crate::db::rowwise::{self, is_same_name};
 use crate::error::Result;
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
-use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage};
+use crate::plan::catalog::{
+    Attribute, Catalog, ForeignKey, Member, Relation, RelationId, RelationKind, Storage,
+};
 use crate::plan::dialect::Dialect;
 use crate::plan::layers::Layers;
 use crate::source::Extent;
@@ -70,13 +73,19 @@ impl Listed {
     }
 }
 
-/// What the entries select; and the tables that a pattern would select, but for their being named like a migration's copy.
+/// What the entries select; and the tables that a pattern would select, but for their being named
+/// like a migration's copy.
 pub(super) fn list(session: &Session, entries: &[TableEntry]) -> Result<(Listing, Vec<TableName>)> {
     let mut databases = BTreeSet::new();
-    for entry in entries.iter().filter(|entry| entry.settings.query.is_none()) {
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.settings.query.is_none())
+    {
         match entry.settings.name.pieces()[0] {
             [exact] => _ = databases.insert(exact.clone()),
-            _ => databases.extend(session.rows::<String>("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")?),
+            _ => databases.extend(
+                session.rows::<String>("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")?,
+            ),
         }
     }
     let layers = Layers::new(entries);
@@ -89,31 +98,49 @@ pub(super) fn list(session: &Session, entries: &[TableEntry]) -> Result<(Listing
             literal(&database)
         ))?;
         for (schema, table, kind, engine) in &rows {
-            let name = TableName { schema: schema.clone(), table: table.clone() };
+            let name = TableName {
+                schema: schema.clone(),
+                table: table.clone(),
+            };
             let is_table = kind != "VIEW" && !session.address.dialect.is_internal(&name);
             let entry = layers.entry(&name, is_table, &|_| true);
-            let Some(entry) = entry.filter(|entry| entry.settings.query.is_none()) else { continue };
+            let Some(entry) = entry.filter(|entry| entry.settings.query.is_none()) else {
+                continue;
+            };
             let is_named = entry.settings.name.exact().is_some();
-            if !is_named && migrations::is_copy(table, rows.iter().map(|(_, other, ..)| other.as_str())) {
+            if !is_named
+                && migrations::is_copy(table, rows.iter().map(|(_, other, ..)| other.as_str()))
+            {
                 copies.push(name);
                 continue;
             }
-            let engine = (kind != "VIEW").then(|| engine.clone().unwrap_or_else(|| "unknown".to_owned()));
+            let engine =
+                (kind != "VIEW").then(|| engine.clone().unwrap_or_else(|| "unknown".to_owned()));
             listing.insert(name, Listed { engine, entry });
         }
     }
     Ok((listing, copies))
 }
 
-pub(super) fn rights(session: &Session, connector: &str, entries: &[TableEntry], listing: &Listing) -> Result<Rights> {
+pub(super) fn rights(
+    session: &Session,
+    connector: &str,
+    entries: &[TableEntry],
+    listing: &Listing,
+) -> Result<Rights> {
     let mut deletable = BTreeSet::new();
-    for (name, _) in listing.iter().filter(|(_, listed)| listed.entry.needs.is_outbox) {
+    for (name, _) in listing
+        .iter()
+        .filter(|(_, listed)| listed.entry.needs.is_outbox)
+    {
         if session.may_run(&format!("DELETE FROM {} WHERE false", qualified(name)))? {
             deletable.insert(name.clone());
         }
     }
-    let is_usable = entries.iter().any(|entry| entry.needs.tracker) && tracker::is_usable(session, connector)?;
-    let tracker = is_usable.then(|| rowwise::tracker::table(connector, &session.address.login.database));
+    let is_usable =
+        entries.iter().any(|entry| entry.needs.tracker) && tracker::is_usable(session, connector)?;
+    let tracker =
+        is_usable.then(|| rowwise::tracker::table(connector, &session.address.login.database));
     Ok(Rights { tracker, deletable })
 }
 
@@ -130,8 +157,15 @@ pub(super) fn extents(
         let query = format!("{SIZES} WHERE {}", columns::scope(database, None));
         let sizes: Vec<(String, Option<u64>, Option<u64>)> = session.rows(&query)?;
         for (table, bytes, rows) in sizes {
-            let name = TableName { schema: database.to_owned(), table };
-            let extent = Extent { pages: 0, bytes: bytes.unwrap_or(0), rows: rows.filter(|rows| *rows > 0) };
+            let name = TableName {
+                schema: database.to_owned(),
+                table,
+            };
+            let extent = Extent {
+                pages: 0,
+                bytes: bytes.unwrap_or(0),
+                rows: rows.filter(|rows| *rows > 0),
+            };
             extents.extend(ids.get(&name).map(|id| (*id, extent)));
         }
     }
@@ -154,7 +188,10 @@ pub(super) struct CatalogReader<'a> {
 impl CatalogReader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
-        let mut native = Native { default_schema: self.session.address.login.database.clone(), ..Native::default() };
+        let mut native = Native {
+            default_schema: self.session.address.login.database.clone(),
+            ..Native::default()
+        };
         let mut catalog = Catalog {
             dialect: self.session.address.dialect,
             role: self.server.account.clone(),
@@ -174,14 +211,27 @@ impl CatalogReader<'_> {
         respell_references(&mut catalog);
         self.add_triggers(&mut catalog)?;
         self.add_queries(&mut catalog)?;
-        Ok(Catalog { native: Opaque::of(&native), ..catalog })
+        Ok(Catalog {
+            native: Opaque::of(&native),
+            ..catalog
+        })
     }
 
-    fn add_relations(&self, database: &str, ids: &Ids, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
+    fn add_relations(
+        &self,
+        database: &str,
+        ids: &Ids,
+        catalog: &mut Catalog,
+        native: &mut Native,
+    ) -> Result<()> {
         let mut columns = columns::columns(self.session, database, None)?;
         let mut indexes = columns::indexes(self.session, database)?;
         let mut versions = self.versions(database)?;
-        for (name, listed) in self.listing.iter().filter(|(name, _)| name.schema == database) {
+        for (name, listed) in self
+            .listing
+            .iter()
+            .filter(|(name, _)| name.schema == database)
+        {
             let mut columns = columns.remove(&name.table).unwrap_or_default();
             if listed.engine.is_none() {
                 let refined = columns::refine_view(self.session, name, &mut columns);
@@ -189,20 +239,36 @@ impl CatalogReader<'_> {
             }
             let indexes = indexes.remove(&name.table).unwrap_or_default();
             if listed.entry.needs.flag().is_some() {
-                let moving = columns.iter().filter(|column| column.stamps_updates && !column.may_update);
-                native.moving_stamps.insert(name.clone(), moving.map(|column| column.name.clone()).collect());
+                let moving = columns
+                    .iter()
+                    .filter(|column| column.stamps_updates && !column.may_update);
+                native.moving_stamps.insert(
+                    name.clone(),
+                    moving.map(|column| column.name.clone()).collect(),
+                );
             }
-            let kind = if listed.engine.is_some() { RelationKind::Table } else { RelationKind::View };
+            let kind = if listed.engine.is_some() {
+                RelationKind::Table
+            } else {
+                RelationKind::View
+            };
             let id = ids[name];
             let version = versions.remove(&name.table).unwrap_or_default();
-            let is_indexed =
-                |column: &Column| indexes.iter().any(|index| index.columns[0].as_ref() == Some(&column.name));
+            let is_indexed = |column: &Column| {
+                indexes
+                    .iter()
+                    .any(|index| index.columns[0].as_ref() == Some(&column.name))
+            };
             let attribute = |column: &Column| Attribute {
                 not_null: column.is_required && kind == RelationKind::Table,
                 selectable: column.may_select,
                 updatable: column.may_update,
                 indexed: is_indexed(column),
-                version: format!("{} {}", column.name, column.expression.as_deref().unwrap_or_default()),
+                version: format!(
+                    "{} {}",
+                    column.name,
+                    column.expression.as_deref().unwrap_or_default()
+                ),
                 ..attribute(&column.name, &column.my_type, catalog)
             };
             let attributes = columns.iter().map(attribute).collect();
@@ -225,7 +291,10 @@ impl CatalogReader<'_> {
                 selectable: columns.iter().all(|column| column.may_select),
                 deletable: self.rights.deletable.contains(name),
                 row_security: false,
-                storage: Storage { engine_without_snapshots: listed.engine_without_snapshots(), ..Storage::default() },
+                storage: Storage {
+                    engine_without_snapshots: listed.engine_without_snapshots(),
+                    ..Storage::default()
+                },
             });
         }
         Ok(())
@@ -239,22 +308,33 @@ impl CatalogReader<'_> {
             literal(database)
         ))?;
         let mut versions = BTreeMap::<_, String>::new();
-        rows.into_iter().for_each(|(table, part)| *versions.entry(table).or_default() += &part);
+        rows.into_iter()
+            .for_each(|(table, part)| *versions.entry(table).or_default() += &part);
         Ok(versions)
     }
 
-    fn add_foreign_keys(&self, database: &str, ids: &Ids, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
+    fn add_foreign_keys(
+        &self,
+        database: &str,
+        ids: &Ids,
+        catalog: &mut Catalog,
+        native: &mut Native,
+    ) -> Result<()> {
         let mut keys = foreign_keys::read(self.session, Some(database))?;
         if self.server.ignores_case {
             foreign_keys::respell(&mut keys, self.listing.keys());
         }
         for of_table in keys.chunk_by(|first, second| first.detail == second.detail) {
-            let Some(&detail) = ids.get(&of_table[0].detail) else { continue };
+            let Some(&detail) = ids.get(&of_table[0].detail) else {
+                continue;
+            };
             let definition = foreign_keys::definition(self.session, &of_table[0].detail)?;
             for key in of_table {
                 let actions = key.actions(&definition);
                 if !ids.contains_key(&key.header) && (actions.on_delete || actions.on_update) {
-                    native.unpublished_headers.insert(key.detail.clone(), key.header.clone());
+                    native
+                        .unpublished_headers
+                        .insert(key.detail.clone(), key.header.clone());
                 }
                 catalog.foreign_keys.push(ForeignKey {
                     detail,
@@ -271,13 +351,20 @@ impl CatalogReader<'_> {
         Ok(())
     }
 
-    /// A trigger that was made anew may have missed writes, so its age is part of the table's version.
+    /// A trigger that was made anew may have missed writes, so its age is part of the table's
+    /// version.
     fn add_triggers(&self, catalog: &mut Catalog) -> Result<()> {
-        let mut triggers =
-            if catalog.tracker_usable { tracker::triggers(self.session, self.connector)? } else { Vec::new() };
+        let mut triggers = if catalog.tracker_usable {
+            tracker::triggers(self.session, self.connector)?
+        } else {
+            Vec::new()
+        };
         triggers.sort_by(|first, second| first.name.cmp(&second.name));
         for trigger in triggers {
-            if let Ok(place) = catalog.relations.binary_search_by(|relation| relation.name().cmp(&trigger.table)) {
+            if let Ok(place) = catalog
+                .relations
+                .binary_search_by(|relation| relation.name().cmp(&trigger.table))
+            {
                 let member = &mut catalog.relations[place].members[0];
                 member.version += &trigger.created;
                 member.trackers.push(trigger.name);
@@ -289,8 +376,12 @@ impl CatalogReader<'_> {
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
         for (entry, name, query) in catalogs::queries(self.entries) {
             let columns = columns::of_query(self.session, query);
-            let columns = columns.map_err(|failure| entry.in_table(name, failure.error.about("`query`")))?;
-            let attributes = columns.iter().map(|(name, my_type)| attribute(name, my_type, catalog)).collect();
+            let columns =
+                columns.map_err(|failure| entry.in_table(name, failure.error.about("`query`")))?;
+            let attributes = columns
+                .iter()
+                .map(|(name, my_type)| attribute(name, my_type, catalog))
+                .collect();
             catalog.queries.insert(name.clone(), attributes);
         }
         Ok(())
@@ -298,9 +389,13 @@ impl CatalogReader<'_> {
 
     /// A zone that the server does not know would select no row.
     fn check_zones(&self) -> Result<()> {
-        const REMEDY: &str = "write an offset such as \"+02:00\", or have its tables of zones loaded";
+        const REMEDY: &str =
+            "write an offset such as \"+02:00\", or have its tables of zones loaded";
         for (zone, entry) in catalogs::zones(self.entries) {
-            if self.session.row(&format!("SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL", syntax::zone(zone)))? {
+            if self.session.row(&format!(
+                "SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL",
+                syntax::zone(zone)
+            ))? {
                 return Err(unknown_zone(entry, "the server", zone, REMEDY));
             }
         }
@@ -309,12 +404,26 @@ impl CatalogReader<'_> {
 }
 
 /// A foreign key may name a header's columns in another letter case.
-fn respell_references(Catalog { relations, foreign_keys, .. }: &mut Catalog) {
-    let by_id: BTreeMap<_, _> = relations.iter().map(|relation| (relation.id, &relation.attributes)).collect();
+fn respell_references(
+    Catalog {
+        relations,
+        foreign_keys,
+        ..
+    }: &mut Catalog,
+) {
+    let by_id: BTreeMap<_, _> = relations
+        .iter()
+        .map(|relation| (relation.id, &relation.attributes))
+        .collect();
     for key in foreign_keys {
-        let attributes = by_id.get(&key.header).map_or(&[][..], |attributes| attributes);
+        let attributes = by_id
+            .get(&key.header)
+            .map_or(&[][..], |attributes| attributes);
         for name in &mut key.to {
-            if let Some(attribute) = attributes.iter().find(|attribute| is_same_name(&attribute.name, name)) {
+            if let Some(attribute) = attributes
+                .iter()
+                .find(|attribute| is_same_name(&attribute.name, name))
+            {
                 name.clone_from(&attribute.name);
             }
         }
@@ -323,27 +432,40 @@ fn respell_references(Catalog { relations, foreign_keys, .. }: &mut Catalog) {
 
 /// Notes the column's type in the catalog.
 fn attribute(name: &str, my_type: &MyType, catalog: &mut Catalog) -> Attribute {
-    catalog.types.entry(my_type.id()).or_insert_with(|| Arc::new(my_type.data_type()));
-    Attribute { name: name.to_owned(), type_id: my_type.id(), selectable: true, ..Attribute::default() }
+    catalog
+        .types
+        .entry(my_type.id())
+        .or_insert_with(|| Arc::new(my_type.data_type()));
+    Attribute {
+        name: name.to_owned(),
+        type_id: my_type.id(),
+        selectable: true,
+        ..Attribute::default()
+    }
 }
 
-/// The primary key first, and then the smallest. Among a system-versioned table's current rows, the period's end is one value.
+/// The primary key first, and then the smallest. Among a system-versioned table's current rows, the
+/// period's end is one value.
 fn unique(mut indexes: Vec<Index>, columns: &[Column]) -> Vec<Vec<String>> {
     indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
     let ends_period = |name: &str| match columns.iter().find(|column| column.name == name) {
         Some(column) => column.expression.as_deref() == Some("ROW END"),
-        // Where the table names no period of its own, the server adds this column and does not list it.
+        // Where the table names no period of its own, the server adds this column and does not list
+        // it.
         None => name == "row_end",
     };
     let is_part = |column: &Option<String>| !column.as_deref().is_some_and(ends_period);
     let unique = indexes.into_iter().filter(|index| index.is_unique);
-    unique.filter_map(|index| index.columns.into_iter().filter(is_part).collect()).collect()
+    unique
+        .filter_map(|index| index.columns.into_iter().filter(is_part).collect())
+        .collect()
 }
 
 type Ids<'a> = BTreeMap<&'a TableName, RelationId>;
 const UNLISTED: RelationId = 0;
 
-/// The server gives plain users no ids. A hash of the name stays the same when other tables come and go.
+/// The server gives plain users no ids. A hash of the name stays the same when other tables come
+/// and go.
 pub(super) fn ids(listing: &Listing) -> Ids<'_> {
     let mut taken = BTreeSet::from([UNLISTED]);
     let mut ids = Ids::new();

@@ -35,8 +35,22 @@ pub(super) struct Index {
 }
 
 /// By table, in the order of the columns. `table` narrows it to one.
-pub(super) fn columns(session: &Session, database: &str, table: Option<&str>) -> Result<BTreeMap<String, Vec<Column>>> {
-    type Row = (String, String, String, Option<String>, String, String, String, Option<String>, String);
+pub(super) fn columns(
+    session: &Session,
+    database: &str,
+    table: Option<&str>,
+) -> Result<BTreeMap<String, Vec<Column>>> {
+    type Row = (
+        String,
+        String,
+        String,
+        Option<String>,
+        String,
+        String,
+        String,
+        Option<String>,
+        String,
+    );
     let rows: Vec<Row> = session.rows(&format!(
         "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, \
          EXTRA, GENERATION_EXPRESSION,
@@ -44,11 +58,20 @@ pub(super) fn columns(session: &Session, database: &str, table: Option<&str>) ->
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         scope(database, table)
     ))?;
-    let may_have_json = session.is_mariadb && rows.iter().any(|(_, _, declared, ..)| declared == JSON_TEXT);
-    let checks = if may_have_json { column_checks(session, database, table)? } else { BTreeSet::new() };
+    let may_have_json = session.is_mariadb
+        && rows
+            .iter()
+            .any(|(_, _, declared, ..)| declared == JSON_TEXT);
+    let checks = if may_have_json {
+        column_checks(session, database, table)?
+    } else {
+        BTreeSet::new()
+    };
     let mut tables = BTreeMap::<_, Vec<_>>::new();
-    for (table, name, declared, collation, nullable, privileges, extra, expression, comment) in rows {
-        let is_checked = || checks.contains(&(table.clone(), format!("json_valid({})", identifier(&name))));
+    for (table, name, declared, collation, nullable, privileges, extra, expression, comment) in rows
+    {
+        let is_checked =
+            || checks.contains(&(table.clone(), format!("json_valid({})", identifier(&name))));
         let my_type = MyType {
             is_json_text: declared == JSON_TEXT && is_checked(),
             drops_sign_of_zero: session.is_mariadb,
@@ -69,7 +92,11 @@ pub(super) fn columns(session: &Session, database: &str, table: Option<&str>) ->
 }
 
 /// The tables and conditions of MariaDB's checks on single columns.
-fn column_checks(session: &Session, database: &str, table: Option<&str>) -> Result<BTreeSet<(String, String)>> {
+fn column_checks(
+    session: &Session,
+    database: &str,
+    table: Option<&str>,
+) -> Result<BTreeSet<(String, String)>> {
     let scope = scope(database, table).replacen("TABLE_SCHEMA", "CONSTRAINT_SCHEMA", 1);
     let query = format!(
         "SELECT TABLE_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS \
@@ -82,23 +109,44 @@ fn column_checks(session: &Session, database: &str, table: Option<&str>) -> Resu
 pub(super) fn of_query(session: &Session, query: &str) -> Attempt<Vec<(String, MyType)>> {
     let from = subquery(query);
     let described = session.describe(&format!("SELECT * FROM {from}"))?;
-    let mut columns: Vec<_> = described.iter().map(|it| (it.name_str().into_owned(), MyType::describe(it))).collect();
-    refine(session, &from, columns.iter_mut().map(|(name, my_type)| (name.as_str(), my_type)).collect())?;
+    let mut columns: Vec<_> = described
+        .iter()
+        .map(|it| (it.name_str().into_owned(), MyType::describe(it)))
+        .collect();
+    refine(
+        session,
+        &from,
+        columns
+            .iter_mut()
+            .map(|(name, my_type)| (name.as_str(), my_type))
+            .collect(),
+    )?;
     Ok(columns)
 }
 
 /// The catalog does not say which of a view's columns are MariaDB's JSON.
 pub(super) fn refine_view(session: &Session, view: &TableName, columns: &mut [Column]) -> Attempt {
     let readable = columns.iter_mut().filter(|column| column.may_select);
-    refine(session, &qualified(view), readable.map(|column| (column.name.as_str(), &mut column.my_type)).collect())
+    refine(
+        session,
+        &qualified(view),
+        readable
+            .map(|column| (column.name.as_str(), &mut column.my_type))
+            .collect(),
+    )
 }
 
-/// Adds what only the server can tell of the text columns of a view or a query. `from` is its `FROM` clause. It reads no row.
+/// Adds what only the server can tell of the text columns of a view or a query. `from` is its
+/// `FROM` clause. It reads no row.
 fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> Attempt {
     let may_be_json = |my_type: &MyType| session.is_mariadb && my_type.declared == JSON_TEXT;
-    let is_unclear =
-        |my_type: &MyType| my_type.family == Family::Text && (my_type.collation.is_none() || may_be_json(my_type));
-    let columns: Vec<_> = columns.into_iter().filter(|(_, my_type)| is_unclear(my_type)).collect();
+    let is_unclear = |my_type: &MyType| {
+        my_type.family == Family::Text && (my_type.collation.is_none() || may_be_json(my_type))
+    };
+    let columns: Vec<_> = columns
+        .into_iter()
+        .filter(|(_, my_type)| is_unclear(my_type))
+        .collect();
     if columns.is_empty() {
         return Ok(());
     }
@@ -117,8 +165,13 @@ fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> A
          FROM {from} LIMIT 0) c ON false",
         list(facts)
     ))?;
-    for ((_, my_type), facts) in columns.into_iter().zip(Vec::from_iter(facts.split(' ')).chunks(3)) {
-        let [character_set, collation, is_json] = facts else { return Err(session.unexpected().into()) };
+    for ((_, my_type), facts) in columns
+        .into_iter()
+        .zip(Vec::from_iter(facts.split(' ')).chunks(3))
+    {
+        let [character_set, collation, is_json] = facts else {
+            return Err(session.unexpected().into());
+        };
         my_type.is_json_text = *is_json == "1";
         if !is_faithful(character_set) {
             my_type.collation = Some((*collation).to_owned());
@@ -136,15 +189,27 @@ pub(super) fn indexes(session: &Session, database: &str) -> Result<BTreeMap<Stri
     ))?;
     let mut named = BTreeMap::new();
     for (table, name, is_unique, column) in rows {
-        let new = Index { is_primary: name == "PRIMARY", is_unique, columns: Vec::new() };
-        named.entry((table, name)).or_insert(new).columns.push(column);
+        let new = Index {
+            is_primary: name == "PRIMARY",
+            is_unique,
+            columns: Vec::new(),
+        };
+        named
+            .entry((table, name))
+            .or_insert(new)
+            .columns
+            .push(column);
     }
     let mut tables = BTreeMap::<_, Vec<_>>::new();
-    named.into_iter().for_each(|((table, _), index)| tables.entry(table).or_default().push(index));
+    named
+        .into_iter()
+        .for_each(|((table, _), index)| tables.entry(table).or_default().push(index));
     Ok(tables)
 }
 
 pub(super) fn scope(database: &str, table: Option<&str>) -> String {
-    let table = table.map(|table| format!(" AND TABLE_NAME = {}", literal(table))).unwrap_or_default();
+    let table = table
+        .map(|table| format!(" AND TABLE_NAME = {}", literal(table)))
+        .unwrap_or_default();
     format!("TABLE_SCHEMA = {}{table}", literal(database))
 }

@@ -1,6 +1,7 @@
 //! Sets of global transaction ids, in one form for MySQL, MariaDB and Galera. Pure.
 //!
-//! Invariant: text that cannot be read gives no set at all, so it never shows that a server has caught up.
+//! Invariant: text that cannot be read gives no set at all, so it never shows that a server has
+//! caught up.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +29,10 @@ impl Commits {
                     continue;
                 }
                 let (first, last) = part.split_once('-').unwrap_or((part, part));
-                origins.entry(origin.clone()).or_default().push((first.parse().ok()?, last.parse().ok()?));
+                origins
+                    .entry(origin.clone())
+                    .or_default()
+                    .push((first.parse().ok()?, last.parse().ok()?));
             }
         }
         Some(Self(origins))
@@ -39,7 +43,8 @@ impl Commits {
         Self::by_domain(position, None)
     }
 
-    /// The same for a replica's position. It applies each domain in order, so it has every server's lower numbers too.
+    /// The same for a replica's position. It applies each domain in order, so it has every server's
+    /// lower numbers too.
     pub(super) fn replayed_by_mariadb(position: &str) -> Option<Self> {
         Self::by_domain(position, Some(ANY_SERVER))
     }
@@ -47,7 +52,10 @@ impl Commits {
     fn by_domain(position: &str, in_place_of_server: Option<&str>) -> Option<Self> {
         let origin = |id: &str| {
             let [domain, server, last] = id.split('-').collect::<Vec<_>>().try_into().ok()?;
-            Some((format!("{domain}/{}", in_place_of_server.unwrap_or(server)), vec![(1, last.parse().ok()?)]))
+            Some((
+                format!("{domain}/{}", in_place_of_server.unwrap_or(server)),
+                vec![(1, last.parse().ok()?)],
+            ))
         };
         items(position).map(origin).collect::<Option<_>>().map(Self)
     }
@@ -65,27 +73,41 @@ impl Commits {
     /// The commits that these servers wrote, by their UUIDs or ids, and all others.
     pub(super) fn split(&self, servers: &[String]) -> (Self, Self) {
         let is_theirs = |origin: &str| {
-            let server = origin.split(':').next().and_then(|server| server.rsplit('/').next());
+            let server = origin
+                .split(':')
+                .next()
+                .and_then(|server| server.rsplit('/').next());
             servers.iter().any(|one| Some(one.as_str()) == server)
         };
-        let (theirs, others) = self.0.clone().into_iter().partition(|(origin, _)| is_theirs(origin));
+        let (theirs, others) = self
+            .0
+            .clone()
+            .into_iter()
+            .partition(|(origin, _)| is_theirs(origin));
         (Self(theirs), Self(others))
     }
 
     pub(super) fn contains(&self, other: &Self) -> bool {
-        other.0.iter().all(|(origin, ranges)| ranges.iter().all(|range| self.has_range(origin, *range)))
+        other
+            .0
+            .iter()
+            .all(|(origin, ranges)| ranges.iter().all(|range| self.has_range(origin, *range)))
     }
 
     /// The server joins ranges that touch, so one of ours must hold it whole.
     fn has_range(&self, origin: &str, (first, last): (u64, u64)) -> bool {
-        let of_domain = origin.split_once('/').and_then(|(domain, _)| self.0.get(&format!("{domain}/{ANY_SERVER}")));
+        let of_domain = origin
+            .split_once('/')
+            .and_then(|(domain, _)| self.0.get(&format!("{domain}/{ANY_SERVER}")));
         let mut ranges = self.0.get(origin).into_iter().chain(of_domain).flatten();
         ranges.any(|range| range.0 <= first && last <= range.1)
     }
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+    list.split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 #[cfg(test)]
@@ -115,7 +137,9 @@ mod tests {
     fn a_replicas_own_writes_do_not_make_up_for_those_that_it_lacks() {
         let published = Commits::of_mariadb("0-1-90").unwrap();
         let has = |written, replayed| {
-            let held = Commits::of_mariadb(written).unwrap().and(Commits::replayed_by_mariadb(replayed).unwrap());
+            let held = Commits::of_mariadb(written)
+                .unwrap()
+                .and(Commits::replayed_by_mariadb(replayed).unwrap());
             held.contains(&published)
         };
         assert!(has("0-1-90", "") && has("", "0-1-90") && has("", "0-3-95"));

@@ -26,11 +26,18 @@ impl Server for MySql {
     const ROLE: &str = "SELECT CURRENT_USER()";
 
     fn new(address: &Address, timeout: Duration) -> Self {
-        Self { watch: Watch::new(MySqlLookout::new(address, timeout), timeout), last_probe: None }
+        Self {
+            watch: Watch::new(MySqlLookout::new(address, timeout), timeout),
+            last_probe: None,
+        }
     }
 
     fn facts(address: &Address) -> Facts {
-        Facts { product: address.dialect.product, address: address.to_string(), caveat: None }
+        Facts {
+            product: address.dialect.product,
+            address: address.to_string(),
+            caveat: None,
+        }
     }
 
     fn describe(&mut self, session: &Session) -> Result<MySqlSnapshot<'_>> {
@@ -43,20 +50,29 @@ impl Server for MySql {
 
     fn tracker_script(session: &Session, connector: &str, change: TrackerChange) -> Result<String> {
         let script = match change {
-            TrackerChange::Install { tables, reader, definer } => {
-                script::install(session, connector, tables, reader, definer)?
-            }
+            TrackerChange::Install {
+                tables,
+                reader,
+                definer,
+            } => script::install(session, connector, tables, reader, definer)?,
             TrackerChange::Remove => script::remove(session, connector)?,
         };
-        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
-        // A trigger keeps the mode that it was made under, and must not refuse what the application may write.
-        Ok(format!("SET NAMES utf8mb4;\nSET SESSION lock_wait_timeout = 2, sql_mode = '';\n{script}"))
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait
+        // long. A trigger keeps the mode that it was made under, and must not refuse what the
+        // application may write.
+        Ok(format!(
+            "SET NAMES utf8mb4;\nSET SESSION lock_wait_timeout = 2, sql_mode = '';\n{script}"
+        ))
     }
 
     fn run_script(session: &Session, script: &str) -> Result<()> {
-        let Err(failure) = session.run(&script::without_delimiters(script)) else { return Ok(()) };
+        let Err(failure) = session.run(&script::without_delimiters(script)) else {
+            return Ok(());
+        };
         let is_about_the_definer = failure.is_denied_or_missing() && script.contains("CREATE USER");
-        let error = failure.error.about("a part of it may have been done, and it is safe to run again");
+        let error = failure
+            .error
+            .about("a part of it may have been done, and it is safe to run again");
         if !is_about_the_definer {
             return Err(error);
         }

@@ -24,9 +24,16 @@ pub(super) struct MySqlDialect {
     block: SourceBlock,
 }
 
-pub(super) static MYSQL: MySqlDialect = MySqlDialect { product: "MySQL", kind: "mysql", block: SourceBlock::MySql };
-pub(super) static MARIADB: MySqlDialect =
-    MySqlDialect { product: "MariaDB", kind: "mariadb", block: SourceBlock::MariaDb };
+pub(super) static MYSQL: MySqlDialect = MySqlDialect {
+    product: "MySQL",
+    kind: "mysql",
+    block: SourceBlock::MySql,
+};
+pub(super) static MARIADB: MySqlDialect = MySqlDialect {
+    product: "MariaDB",
+    kind: "mariadb",
+    block: SourceBlock::MariaDb,
+};
 
 impl Dialect for MySqlDialect {
     fn product(&self) -> &'static str {
@@ -34,7 +41,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn is_internal(&self, TableName { schema, table }: &TableName) -> bool {
-        let is_the_servers = ["information_schema", "mysql", "performance_schema", "sys"].contains(&schema.as_str());
+        let is_the_servers =
+            ["information_schema", "mysql", "performance_schema", "sys"].contains(&schema.as_str());
         is_the_servers || table == POSITIONS || table == JOURNAL || tracker::is_ours(table)
     }
 
@@ -44,7 +52,11 @@ impl Dialect for MySqlDialect {
     }
 
     fn source_block(&self, types: Types) -> SourceBlock {
-        if types == Types::Debezium { self.block } else { SourceBlock::Usual }
+        if types == Types::Debezium {
+            self.block
+        } else {
+            SourceBlock::Usual
+        }
     }
 
     /// The server has room for any number.
@@ -71,25 +83,43 @@ impl Dialect for MySqlDialect {
             return Some(format!("{cause}; run `strandline tracker install`"));
         }
         if needs.tracker {
-            let header = Native::of(catalog).unpublished_headers.remove(&table.name)?;
+            let header = Native::of(catalog)
+                .unpublished_headers
+                .remove(&table.name)?;
             return Some(format!(
                 "what cascades from {header} fires no trigger, and waits for a sweep; \
                  publish that table too"
             ));
         }
         needs.flag()?;
-        let column = Native::of(catalog).moving_stamps.remove(&table.name)?.pop()?;
+        let column = Native::of(catalog)
+            .moving_stamps
+            .remove(&table.name)?
+            .pop()?;
         let privilege = Privilege::UpdateColumn(&column);
-        let grant = self.statement(Remedy::Grant { privilege, table: &table.name, role: &catalog.role });
-        Some(format!("setting its flag moves the stamp in {}; to hold that still, run {grant}", identifier(&column)))
+        let grant = self.statement(Remedy::Grant {
+            privilege,
+            table: &table.name,
+            role: &catalog.role,
+        });
+        Some(format!(
+            "setting its flag moves the stamp in {}; to hold that still, run {grant}",
+            identifier(&column)
+        ))
     }
 
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
-            Remedy::Grant { privilege, table, role } => grant::<MyType>(privilege, table, &account(role)),
+            Remedy::Grant {
+                privilege,
+                table,
+                role,
+            } => grant::<MyType>(privilege, table, &account(role)),
             // No table here has row-level security.
             Remedy::BypassRowSecurity { role } => format!("SHOW GRANTS FOR {}", account(role)),
-            Remedy::GiveSnapshots { table } => format!("ALTER TABLE {} ENGINE = InnoDB", qualified(table)),
+            Remedy::GiveSnapshots { table } => {
+                format!("ALTER TABLE {} ENGINE = InnoDB", qualified(table))
+            }
             Remedy::AddUniqueIndex { table } => add_unique_key::<MyType>(table),
         }
     }

@@ -1,8 +1,10 @@
-//! Finds a table without snapshots under a view, a query or a `where`. The server does not tell plain users what those read.
+//! Finds a table without snapshots under a view, a query or a `where`. The server does not tell
+//! plain users what those read.
 //!
-//! Invariant: such an engine takes a lock on the whole table for each mention of it, which the server counts, and InnoDB
-//! takes none. So a statement with more mentions than the count has moved by reads only InnoDB. Other sessions' locks can
-//! only add to the count, and so can never hide such a table.
+//! Invariant: such an engine takes a lock on the whole table for each mention of it, which the
+//! server counts, and InnoDB takes none. So a statement with more mentions than the count has moved
+//! by reads only InnoDB. Other sessions' locks can only add to the count, and so can never hide
+//! such a table.
 
 use super::locks::Wanted;
 use super::quote::joined;
@@ -16,7 +18,10 @@ const MENTIONS: [usize; 5] = [4, 16, 64, 128, 128];
 pub(super) fn check(session: &Session, computed: &Wanted) -> Result<()> {
     for mentions in MENTIONS {
         let before = table_locks(session)?;
-        match session.rows::<u8>(&joined(std::iter::repeat_n(computed.statement(), mentions), " UNION ALL ")) {
+        match session.rows::<u8>(&joined(
+            std::iter::repeat_n(computed.statement(), mentions),
+            " UNION ALL ",
+        )) {
             Err(failure) if failure.spares_transaction() => return Ok(()),
             outcome => outcome?,
         };

@@ -1,4 +1,5 @@
-//! Which values the server holds equal although their bytes differ. A collation gives equal texts equal weights.
+//! Which values the server holds equal although their bytes differ. A collation gives equal texts
+//! equal weights.
 
 use mysql_async::Value;
 
@@ -16,7 +17,9 @@ const VALUES_A_STATEMENT: usize = 200;
 pub(super) fn classes(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     match MyType::of(&header.column().data_type).family {
         Family::Text => weigh(session, header, texts),
-        Family::Json | Family::Binary | Family::Geometry | Family::Other => Ok(hashes(texts, |text| text.into())),
+        Family::Json | Family::Binary | Family::Geometry | Family::Other => {
+            Ok(hashes(texts, |text| text.into()))
+        }
         _ => Ok(hashes(texts, |text| without_trailing_zeros(text).into())),
     }
 }
@@ -29,19 +32,34 @@ fn weigh(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u6
         session.row(&format!("SELECT CHARSET({column}), COLLATION({column})"))?;
     let as_stored = |text: &str| {
         let text = bytes_literal(text.as_bytes());
-        format!("CONVERT(_utf8mb4 {text} USING {}) COLLATE {}", identifier(&character_set), identifier(&collation))
+        format!(
+            "CONVERT(_utf8mb4 {text} USING {}) COLLATE {}",
+            identifier(&character_set),
+            identifier(&collation)
+        )
     };
     // Weights keep trailing spaces, also where comparisons ignore them.
-    let ignores_spaces: bool = session.row(&format!("SELECT {} = {}", as_stored("a"), as_stored("a ")))?;
+    let ignores_spaces: bool =
+        session.row(&format!("SELECT {} = {}", as_stored("a"), as_stored("a ")))?;
     let weight = |text: &String| {
-        format!("WEIGHT_STRING({})", as_stored(if ignores_spaces { text.trim_end_matches(' ') } else { text }))
+        format!(
+            "WEIGHT_STRING({})",
+            as_stored(if ignores_spaces {
+                text.trim_end_matches(' ')
+            } else {
+                text
+            })
+        )
     };
     let mut classes = Vec::new();
     for texts in texts.chunks(VALUES_A_STATEMENT) {
-        session.each_values(&format!("SELECT {}", list(texts.iter().map(weight))), &mut |weights: &[Value]| {
-            classes.extend(weights.chunks(1).map(MyType::digest));
-            Ok(())
-        })?;
+        session.each_values(
+            &format!("SELECT {}", list(texts.iter().map(weight))),
+            &mut |weights: &[Value]| {
+                classes.extend(weights.chunks(1).map(MyType::digest));
+                Ok(())
+            },
+        )?;
     }
     Ok(classes)
 }

@@ -19,13 +19,24 @@ pub(super) fn from_driver(address: &Address, error: mysql_async::Error) -> Failu
     match error {
         mysql_async::Error::Server(refusal) => {
             let (kind, remedy) = classify(&refusal);
-            let reply = Reply { number: refusal.code.into(), words: without_value(&refusal), cause: cause(&refusal) };
+            let reply = Reply {
+                number: refusal.code.into(),
+                words: without_value(&refusal),
+                cause: cause(&refusal),
+            };
             Failure::refused(&server, kind, remedy, reply)
         }
         mysql_async::Error::Driver(mysql_async::DriverError::StmtParamsMismatch { .. }) => {
-            Kind::Config.error("the SQL has a parameter; write its value in its place").into()
+            Kind::Config
+                .error("the SQL has a parameter; write its value in its place")
+                .into()
         }
-        _ => Kind::Database.error(format!("lost the connection to {server}: {}", root_cause(&error))).into(),
+        _ => Kind::Database
+            .error(format!(
+                "lost the connection to {server}: {}",
+                root_cause(&error)
+            ))
+            .into(),
     }
 }
 
@@ -45,27 +56,48 @@ fn cause(refusal: &ServerError) -> Cause {
 /// What happens next, and the remedy.
 fn classify(refusal: &ServerError) -> (Kind, &'static str) {
     match refusal.code {
-        1205 | DEADLOCK | 3572 => (Kind::Conflict, "another session holds a lock, and we give way until it is done"),
-        CHANGED_SINCE_READ | 1412 | 1615 => {
-            (Kind::Conflict, "a table changed while it was being read, and the read is tried again")
-        }
-        1317 | 1969 | 3024 => (Kind::Conflict, "if this keeps happening, raise the user's limit on a statement's time"),
-        1290 | 1836 => (Kind::Database, "we must write to it; unless a failover is under way, connect to the primary"),
+        1205 | DEADLOCK | 3572 => (
+            Kind::Conflict,
+            "another session holds a lock, and we give way until it is done",
+        ),
+        CHANGED_SINCE_READ | 1412 | 1615 => (
+            Kind::Conflict,
+            "a table changed while it was being read, and the read is tried again",
+        ),
+        1317 | 1969 | 3024 => (
+            Kind::Conflict,
+            "if this keeps happening, raise the user's limit on a statement's time",
+        ),
+        1290 | 1836 => (
+            Kind::Database,
+            "we must write to it; unless a failover is under way, connect to the primary",
+        ),
         1792 => (Kind::Fatal, "a `query` may not write"),
-        1419 => (Kind::Fatal, "use an account with SUPER, or set log_bin_trust_function_creators"),
+        1419 => (
+            Kind::Fatal,
+            "use an account with SUPER, or set log_bin_trust_function_creators",
+        ),
         1153 | 1301 => (Kind::Fatal, "raise the server's max_allowed_packet"),
         1356 | 1449 => (Kind::Config, "correct the view, or its definer"),
-        code if DENIED.contains(&code) => (Kind::Fatal, "GRANT the privilege to the user in the URL"),
-        1021 | 1030 | 1037 | 1038 | 1040 | 1041 | 1114 | 1180 | 1203 | 1226 | 1461 | 1927 | 4031 => {
-            (Kind::Database, "check the server")
+        code if DENIED.contains(&code) => {
+            (Kind::Fatal, "GRANT the privilege to the user in the URL")
         }
-        // A client's own errors, which a proxy passes on; a group that did not take a commit; and ProxySQL's errors.
-        2000..=2999 | 3100 | 9000..=9999 => (Kind::Database, "check the server, and any proxy in front of it"),
-        _ if refusal.state.starts_with(ROLLED_BACK) => {
-            (Kind::Conflict, "the transaction lost to another, and is tried again")
-        }
+        1021 | 1030 | 1037 | 1038 | 1040 | 1041 | 1114 | 1180 | 1203 | 1226 | 1461 | 1927
+        | 4031 => (Kind::Database, "check the server"),
+        // A client's own errors, which a proxy passes on; a group that did not take a commit; and
+        // ProxySQL's errors.
+        2000..=2999 | 3100 | 9000..=9999 => (
+            Kind::Database,
+            "check the server, and any proxy in front of it",
+        ),
+        _ if refusal.state.starts_with(ROLLED_BACK) => (
+            Kind::Conflict,
+            "the transaction lost to another, and is tried again",
+        ),
         _ if refusal.state.starts_with("08") => (Kind::Database, "check the server"),
-        _ if refusal.state.starts_with("42") => (Kind::Config, "correct the configuration, or the database"),
+        _ if refusal.state.starts_with("42") => {
+            (Kind::Config, "correct the configuration, or the database")
+        }
         _ => (Kind::Fatal, "correct the data or the configuration"),
     }
 }
@@ -97,21 +129,51 @@ mod tests {
             (2013, "HY000", Kind::Database),
             (9001, "HY000", Kind::Database),
         ] {
-            let refusal = ServerError { code, message: String::new(), state: state.into() };
+            let refusal = ServerError {
+                code,
+                message: String::new(),
+                state: state.into(),
+            };
             let failure = from_driver(&address, mysql_async::Error::Server(refusal));
-            assert_eq!((failure.error.kind, failure.spares_transaction()), (kind, false), "{code}");
-            assert!(matches!(WriteError::from(failure), WriteError::Failed(_)), "{code} is not about a row");
+            assert_eq!(
+                (failure.error.kind, failure.spares_transaction()),
+                (kind, false),
+                "{code}"
+            );
+            assert!(
+                matches!(WriteError::from(failure), WriteError::Failed(_)),
+                "{code} is not about a row"
+            );
         }
     }
 
     #[test]
     fn a_message_keeps_its_object_and_loses_its_value() {
         for (code, message, shown) in [
-            (1062, "Duplicate entry 'it' for me' for key 'code'", "Duplicate entry '…' for key 'code'"),
-            (1292, "Truncated incorrect DOUBLE value: 'secret'", "Truncated incorrect DOUBLE value: '…'"),
-            (1048, "Column 'name' cannot be null", "Column 'name' cannot be null"),
+            (
+                1062,
+                "Duplicate entry 'it' for me' for key 'code'",
+                "Duplicate entry '…' for key 'code'",
+            ),
+            (
+                1292,
+                "Truncated incorrect DOUBLE value: 'secret'",
+                "Truncated incorrect DOUBLE value: '…'",
+            ),
+            (
+                1048,
+                "Column 'name' cannot be null",
+                "Column 'name' cannot be null",
+            ),
         ] {
-            assert_eq!(without_value(&ServerError { code, message: message.into(), state: String::new() }), shown);
+            assert_eq!(
+                without_value(&ServerError {
+                    code,
+                    message: message.into(),
+                    state: String::new()
+                }),
+                shown
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Foreign keys. With only `SELECT`, MariaDB tells their actions nowhere but in `SHOW CREATE TABLE`.
+//! Foreign keys. With only `SELECT`, MariaDB tells their actions nowhere but in `SHOW CREATE
+//! TABLE`.
 
 use std::collections::BTreeMap;
 
@@ -43,20 +44,33 @@ pub(super) fn read(session: &Session, database: Option<&str>) -> Result<Vec<Fore
     let mut keys = BTreeMap::new();
     for [schema, table, name, from, header_schema, header_table, to] in rows {
         let detail = TableName { schema, table };
-        let header = TableName { schema: header_schema, table: header_table };
+        let header = TableName {
+            schema: header_schema,
+            table: header_table,
+        };
         let key = keys.entry((detail.clone(), name.clone()));
-        let key = key.or_insert(ForeignKey { name, detail, from: Vec::new(), header, to: Vec::new() });
+        let key = key.or_insert(ForeignKey {
+            name,
+            detail,
+            from: Vec::new(),
+            header,
+            to: Vec::new(),
+        });
         key.from.push(from);
         key.to.push(to);
     }
     Ok(keys.into_values().collect())
 }
 
-/// For a server whose tables' names have no letter case. A key may then spell its header otherwise than `tables` do.
+/// For a server whose tables' names have no letter case. A key may then spell its header otherwise
+/// than `tables` do.
 pub(super) fn respell<'a>(keys: &mut [ForeignKey], tables: impl Iterator<Item = &'a TableName>) {
     let folded = |name: &TableName| (name.schema.to_lowercase(), name.table.to_lowercase());
     let spellings: BTreeMap<_, _> = tables.map(|name| (folded(name), name)).collect();
-    for name in keys.iter_mut().flat_map(|key| [&mut key.detail, &mut key.header]) {
+    for name in keys
+        .iter_mut()
+        .flat_map(|key| [&mut key.detail, &mut key.header])
+    {
         if let Some(&listed) = spellings.get(&folded(name)) {
             name.clone_from(listed);
         }
@@ -76,7 +90,9 @@ impl ForeignKey {
     pub(super) fn actions(&self, definition: &str) -> Actions {
         let start = format!("  CONSTRAINT {} FOREIGN KEY ", identifier(&self.name));
         let line = definition.lines().find(|line| line.starts_with(&start));
-        let clauses = line.and_then(|line| line.rsplit(')').next()).unwrap_or("ON DELETE CASCADE ON UPDATE CASCADE");
+        let clauses = line
+            .and_then(|line| line.rsplit(')').next())
+            .unwrap_or("ON DELETE CASCADE ON UPDATE CASCADE");
         let has = |event: &str, action: &str| clauses.contains(&format!("ON {event} {action}"));
         Actions {
             on_update: has("UPDATE", "CASCADE") || has("UPDATE", "SET"),
@@ -92,11 +108,23 @@ mod tests {
 
     #[test]
     fn a_header_that_is_named_in_lower_case_is_found() {
-        let name = |schema: &str, table: &str| TableName { schema: schema.into(), table: table.into() };
+        let name = |schema: &str, table: &str| TableName {
+            schema: schema.into(),
+            table: table.into(),
+        };
         let listed = [name("Shop", "Orders"), name("Shop", "Lines")];
-        let key = |header| ForeignKey { name: "k".into(), detail: listed[1].clone(), from: vec![], header, to: vec![] };
+        let key = |header| ForeignKey {
+            name: "k".into(),
+            detail: listed[1].clone(),
+            from: vec![],
+            header,
+            to: vec![],
+        };
         let mut keys = [key(name("shop", "orders")), key(name("shop", "other"))];
         respell(&mut keys, listed.iter());
-        assert_eq!(keys.map(|key| key.header), [listed[0].clone(), name("shop", "other")]);
+        assert_eq!(
+            keys.map(|key| key.header),
+            [listed[0].clone(), name("shop", "other")]
+        );
     }
 }

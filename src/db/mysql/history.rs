@@ -1,8 +1,10 @@
-//! A snapshot's place in the server's history: what has committed since another, and whether the server has all of that one. Pure.
+//! A snapshot's place in the server's history: what has committed since another, and whether the
+//! server has all of that one. Pure.
 //!
-//! Invariant: what a server has is read before the snapshot, and what a later server must have is read after it.
-//! Nothing has committed since a position only if the probe after this snapshot equals one from before that snapshot.
-//! A commit moves InnoDB's log just before it shows, so a probe counts only once an earlier snapshot has had it.
+//! Invariant: what a server has is read before the snapshot, and what a later server must have is
+//! read after it. Nothing has committed since a position only if the probe after this snapshot
+//! equals one from before that snapshot. A commit moves InnoDB's log just before it shows, so a
+//! probe counts only once an earlier snapshot has had it.
 
 use std::collections::BTreeSet;
 
@@ -71,7 +73,11 @@ impl History {
             let (_, of_others) = last.commits.split(&now.origins);
             // Nobody can send a primary its own commits again.
             let is_restored = is_same_host && !now.is_replica && now.held.contains(&of_others);
-            return if is_restored { Continuity::WentBack } else { Continuity::Behind };
+            return if is_restored {
+                Continuity::WentBack
+            } else {
+                Continuity::Behind
+            };
         }
         // Unrelated MariaDB servers with one id give the same ids to their commits.
         let has_own_origin = now.origins.first() != last.origins.first();
@@ -81,7 +87,8 @@ impl History {
         if self.files.is_disjoint(&last.files) {
             return Continuity::PerhapsBehind;
         }
-        // The same files under another name: a container that has come back, or an older copy of its disk.
+        // The same files under another name: a container that has come back, or an older copy of
+        // its disk.
         match now.log.zip(last.log) {
             Some((now, then)) if now < then && last.commits.is_empty() => Continuity::Behind,
             _ => Continuity::Unbroken,
@@ -91,8 +98,15 @@ impl History {
 
 impl Timeline for History {
     fn position(&self) -> SnapshotPosition {
-        let probe = if self.is_settled { self.before.probe.clone() } else { None };
-        SnapshotPosition::of(&Position { probe, imported: self.before.imported })
+        let probe = if self.is_settled {
+            self.before.probe.clone()
+        } else {
+            None
+        };
+        SnapshotPosition::of(&Position {
+            probe,
+            imported: self.before.imported,
+        })
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
@@ -111,17 +125,36 @@ impl Timeline for History {
     }
 
     fn progress(&self) -> Progress {
-        let Vitals { host, origins, applied, log, .. } = self.after.clone();
-        let published = Required { host, origins, commits: applied, files: self.files.clone(), log };
-        Progress { history: Opaque::of(&published), ..Progress::default() }
+        let Vitals {
+            host,
+            origins,
+            applied,
+            log,
+            ..
+        } = self.after.clone();
+        let published = Required {
+            host,
+            origins,
+            commits: applied,
+            files: self.files.clone(),
+            log,
+        };
+        Progress {
+            history: Opaque::of(&published),
+            ..Progress::default()
+        }
     }
 
     fn continuity(&self, last: &Progress) -> Continuity {
-        last.history.read().map_or(Continuity::Unbroken, |last| self.compare(&last))
+        last.history
+            .read()
+            .map_or(Continuity::Unbroken, |last| self.compare(&last))
     }
 
     fn succession(&self, last: &Progress) -> Continuity {
-        last.history.read().map_or(Continuity::PerhapsBehind, |last| self.compare(&last))
+        last.history
+            .read()
+            .map_or(Continuity::PerhapsBehind, |last| self.compare(&last))
     }
 }
 
@@ -131,17 +164,35 @@ mod tests {
     use crate::source::Continuity::{Behind, PerhapsBehind, Unbroken, WentBack};
 
     /// A MariaDB server. `written` and `replayed` are its positions.
-    fn server(host: &str, id: &str, files: u64, log: u64, [written, replayed]: [&str; 2]) -> History {
-        let applied = Commits::of_mariadb(if written.is_empty() { replayed } else { written }).unwrap();
+    fn server(
+        host: &str,
+        id: &str,
+        files: u64,
+        log: u64,
+        [written, replayed]: [&str; 2],
+    ) -> History {
+        let applied = Commits::of_mariadb(if written.is_empty() {
+            replayed
+        } else {
+            written
+        })
+        .unwrap();
         let vitals = Vitals {
             host: format!("{host}:{id}"),
             origins: vec![id.to_owned()],
-            held: Commits::of_mariadb(written).unwrap().and(Commits::replayed_by_mariadb(replayed).unwrap()),
+            held: Commits::of_mariadb(written)
+                .unwrap()
+                .and(Commits::replayed_by_mariadb(replayed).unwrap()),
             applied,
             log: Some(log),
             ..Vitals::default()
         };
-        History { before: vitals.clone(), after: vitals, is_settled: false, files: [files].into() }
+        History {
+            before: vitals.clone(),
+            after: vitals,
+            is_settled: false,
+            files: [files].into(),
+        }
     }
 
     #[test]
@@ -152,18 +203,29 @@ mod tests {
         assert_eq!(after(server("b", "2", 8, 100, ["", "0-1-90"])), Unbroken);
         assert_eq!(after(server("a", "1", 8, 100, ["0-1-50", ""])), WentBack);
         assert_eq!(after(server("b", "1", 7, 100, ["0-1-50", ""])), Behind);
-        assert_eq!(after(server("b", "1", 8, 900, ["0-1-95", ""])), PerhapsBehind, "an unrelated server");
+        assert_eq!(
+            after(server("b", "1", 8, 900, ["0-1-95", ""])),
+            PerhapsBehind,
+            "an unrelated server"
+        );
         assert_eq!(after(server("b", "1", 7, 900, ["0-1-95", ""])), Unbroken);
 
         let replica = |position| server("b", "2", 8, 100, ["", position]);
-        assert_eq!(replica("0-1-50").continuity(&replica("0-1-90").progress()), Behind, "it is being rebuilt");
+        assert_eq!(
+            replica("0-1-50").continuity(&replica("0-1-90").progress()),
+            Behind,
+            "it is being rebuilt"
+        );
     }
 
     #[test]
     fn without_ids_only_the_same_files_under_another_name_go_on() {
         let last = server("a", "1", 7, 500, ["", ""]).progress();
         let after = |host, files, log| server(host, "1", files, log, ["", ""]).succession(&last);
-        assert_eq!([after("b", 7, 500), after("b", 7, 499), after("b", 8, 900)], [Unbroken, Behind, PerhapsBehind]);
+        assert_eq!(
+            [after("b", 7, 500), after("b", 7, 499), after("b", 8, 900)],
+            [Unbroken, Behind, PerhapsBehind]
+        );
         let of_an_earlier_release = Progress::default();
         let now = server("a", "1", 7, 500, ["0-1-5", ""]);
         assert_eq!(now.continuity(&of_an_earlier_release), Unbroken);
@@ -172,7 +234,8 @@ mod tests {
 
     #[test]
     fn what_was_published_is_stored_as_released() {
-        let stored = r#"{"host":"a:1","origins":["1"],"commits":{"0/1":[[1,90]]},"files":[7],"log":500}"#;
+        let stored =
+            r#"{"host":"a:1","origins":["1"],"commits":{"0/1":[[1,90]]},"files":[7],"log":500}"#;
         let history = server("a", "1", 7, 500, ["0-1-90", ""]).progress().history;
         assert_eq!(history, serde_json::from_str(stored).unwrap());
     }

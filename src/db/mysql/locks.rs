@@ -1,7 +1,8 @@
 //! Locks the definitions of all that a snapshot will read, before it begins.
 //!
-//! Invariant: nothing is read that was not locked before the snapshot. A swap or a change of partitions in between would
-//! make rows vanish with no error. These locks keep out only statements that change a table, and last until the end.
+//! Invariant: nothing is read that was not locked before the snapshot. A swap or a change of
+//! partitions in between would make rows vanish with no error. These locks keep out only statements
+//! that change a table, and last until the end.
 
 use std::collections::BTreeMap;
 
@@ -29,9 +30,19 @@ impl Wanted<'_> {
     }
 
     pub(super) fn lock(&self) -> Lock {
-        let filter = self.settings.filter.as_deref().map_or("true".to_owned(), whole);
-        let query = format!("SELECT 1 FROM {} WHERE {filter}", from(self.name, self.settings));
-        Lock { table: Some(self.name.clone()), query }
+        let filter = self
+            .settings
+            .filter
+            .as_deref()
+            .map_or("true".to_owned(), whole);
+        let query = format!(
+            "SELECT 1 FROM {} WHERE {filter}",
+            from(self.name, self.settings)
+        );
+        Lock {
+            table: Some(self.name.clone()),
+            query,
+        }
     }
 
     pub(super) fn statement(&self) -> String {
@@ -39,10 +50,12 @@ impl Wanted<'_> {
     }
 }
 
-/// Begins the transaction. Returns those that could not be locked, each with the reason. The others go on.
+/// Begins the transaction. Returns those that could not be locked, each with the reason. The others
+/// go on.
 pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();
-    // Outside a transaction each statement lets go of its lock, so waiting for one table keeps no other from anybody.
+    // Outside a transaction each statement lets go of its lock, so waiting for one table keeps no
+    // other from anybody.
     let stored = Vec::from_iter(wanted.iter().filter(|it| !it.may_read()));
     if !stored.is_empty()
         && let Err(failure) = session.run(&joined(stored.iter().map(|it| it.statement()), ";"))
@@ -54,8 +67,12 @@ pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<Tab
         let remaining = wanted.iter().filter(|it| !refused.contains_key(it.name));
         let (last, tables): (Vec<_>, Vec<_>) = remaining.partition(|it| it.may_read());
         // One statement has all its locks before it reads anything.
-        let mut groups = tables.chunks(TABLES_A_STATEMENT).chain(last.chunks(usize::MAX));
-        let Some((group, failure)) = groups.find_map(|group| Some((group, lock(session, group).err()?))) else {
+        let mut groups = tables
+            .chunks(TABLES_A_STATEMENT)
+            .chain(last.chunks(usize::MAX));
+        let Some((group, failure)) =
+            groups.find_map(|group| Some((group, lock(session, group).err()?)))
+        else {
             return Ok(refused);
         };
         if !failure.spares_transaction() {
@@ -71,17 +88,32 @@ pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<Tab
 }
 
 fn lock(session: &Session, together: &[&Wanted]) -> Attempt {
-    session.rows::<u8>(&joined(together.iter().map(|it| it.statement()), " UNION ALL ")).map(drop)
+    session
+        .rows::<u8>(&joined(
+            together.iter().map(|it| it.statement()),
+            " UNION ALL ",
+        ))
+        .map(drop)
 }
 
 /// Which of a group that has met `failure` cannot be locked. No transaction may be open.
-fn each_alone(session: &Session, group: &[&Wanted], failure: &Failure) -> Result<BTreeMap<TableName, Error>> {
+fn each_alone(
+    session: &Session,
+    group: &[&Wanted],
+    failure: &Failure,
+) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();
     for &one in group {
         let is_known = group.len() == 1 || !failure.spares_transaction();
-        match if is_known { Err(failure.clone()) } else { lock(session, &[one]) } {
+        match if is_known {
+            Err(failure.clone())
+        } else {
+            lock(session, &[one])
+        } {
             Ok(()) => {}
-            Err(failure) if failure.spares_transaction() => _ = refused.insert(one.name.clone(), failure.error),
+            Err(failure) if failure.spares_transaction() => {
+                _ = refused.insert(one.name.clone(), failure.error)
+            }
             Err(failure) => return Err(failure.error),
         }
     }

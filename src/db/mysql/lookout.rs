@@ -1,7 +1,9 @@
-//! Finds out whether a statement waits for our read, which MySQL and MariaDB do not tell a plain user.
+//! Finds out whether a statement waits for our read, which MySQL and MariaDB do not tell a plain
+//! user.
 //!
-//! A probe asks for the same locks as the read holds, and so queues behind whoever waits for them. Time alone would not
-//! tell that from a busy server, so a slow probe is looked up among our own sessions, on a further connection.
+//! A probe asks for the same locks as the read holds, and so queues behind whoever waits for them.
+//! Time alone would not tell that from a busy server, so a slow probe is looked up among our own
+//! sessions, on a further connection.
 //!
 //! Invariant: a probe reads no row, and needs only `SELECT`.
 
@@ -37,9 +39,13 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    /// A statement that takes the lock and gives no row. Under `LIMIT 0`, MySQL would still compute a view of one row.
+    /// A statement that takes the lock and gives no row. Under `LIMIT 0`, MySQL would still compute
+    /// a view of one row.
     pub(super) fn probe(&self, label: usize) -> String {
-        format!("SELECT {label} FROM DUAL WHERE false AND EXISTS ({}\n)", self.query)
+        format!(
+            "SELECT {label} FROM DUAL WHERE false AND EXISTS ({}\n)",
+            self.query
+        )
     }
 }
 
@@ -73,32 +79,50 @@ impl Prober {
         let failed = |cause| failure::from_driver(address, cause).error;
         let mut connection = address.connect().await?;
         connection.query_drop(SETTINGS).await.map_err(failed)?;
-        let identity = connection.query_first(format!("SELECT CONNECTION_ID(), {HOST}")).await.map_err(failed)?;
+        let identity = connection
+            .query_first(format!("SELECT CONNECTION_ID(), {HOST}"))
+            .await
+            .map_err(failed)?;
         let (id, host) = identity.unwrap_or_default();
-        Ok(Self { connection, id, host })
+        Ok(Self {
+            connection,
+            id,
+            host,
+        })
     }
 }
 
 impl Reader {
-    /// A statement for each lock, which begins with its place. Tables are locked before the condition is dropped.
+    /// A statement for each lock, which begins with its place. Tables are locked before the
+    /// condition is dropped.
     fn probes(&self) -> String {
-        joined(self.locks.iter().enumerate().map(|(place, lock)| lock.probe(place)), ";")
+        joined(
+            self.locks
+                .iter()
+                .enumerate()
+                .map(|(place, lock)| lock.probe(place)),
+            ";",
+        )
     }
 
     /// The lock that a probe, or the rest of [`Self::probes`] from it on, asks for.
     fn lock_of(&self, probe: &str) -> Option<&Lock> {
-        self.locks.get(probe.split_whitespace().nth(1)?.parse::<usize>().ok()?)
+        self.locks
+            .get(probe.split_whitespace().nth(1)?.parse::<usize>().ok()?)
     }
 
     /// Why the reader must give way, if it must, when the probe has `waited` so long.
     fn judge(&self, probe: &Activity, own: Option<&Activity>, waited: Duration) -> Option<Error> {
-        let table = self.lock_of(&probe.statement).and_then(|lock| lock.table.as_ref());
+        let table = self
+            .lock_of(&probe.statement)
+            .and_then(|lock| lock.table.as_ref());
         let is_in_the_way = match probe.state.as_str() {
             "Waiting for table metadata lock" | "Waiting for table flush" => true,
             // Only a statement that runs holds such a lock, and a short range is worth waiting for.
             "Waiting for table level lock" if waited >= LONGEST_WRITERS_WAIT => {
                 own.zip(table).is_some_and(|(own, table)| {
-                    !own.state.starts_with("Waiting for table") && own.statement.contains(&qualified(table))
+                    !own.state.starts_with("Waiting for table")
+                        && own.statement.contains(&qualified(table))
                 })
             }
             _ => false,
@@ -118,7 +142,11 @@ struct Activity {
 
 impl MySqlLookout {
     pub(super) fn new(address: &Address, timeout: Duration) -> Self {
-        Self { address: address.clone(), timeout: watch::look_timeout(timeout), line: None }
+        Self {
+            address: address.clone(),
+            timeout: watch::look_timeout(timeout),
+            line: None,
+        }
     }
 
     fn with_line<T>(
@@ -127,11 +155,16 @@ impl MySqlLookout {
     ) -> Result<T> {
         let mut line = match self.line.take() {
             Some(line) => line,
-            None => {
-                Line { prober: None, observer: None, patience: Patience::new(self.address.server(), self.timeout)? }
-            }
+            None => Line {
+                prober: None,
+                observer: None,
+                patience: Patience::new(self.address.server(), self.timeout)?,
+            },
         };
-        let done = line.patience.wait(work(&mut line.prober, &mut line.observer, &self.address), async || false)??;
+        let done = line.patience.wait(
+            work(&mut line.prober, &mut line.observer, &self.address),
+            async || false,
+        )??;
         self.line = Some(line);
         Ok(done)
     }
@@ -139,15 +172,21 @@ impl MySqlLookout {
 
 impl Lookout for MySqlLookout {
     type Reader = Reader;
-    /// The driver reads the system's authorities for each connection, which takes about as long as the application
-    /// may wait. A process's first snapshot only plans, so both are open before any row is read.
+    /// The driver reads the system's authorities for each connection, which takes about as long as
+    /// the application may wait. A process's first snapshot only plans, so both are open before any
+    /// row is read.
     const BEFORE_FIRST_LOOK: Duration = Duration::ZERO;
 
     fn look(&mut self, readers: &[&Reader]) -> Result<Vec<(usize, Error)>> {
         let mut in_the_way = Vec::new();
-        for (place, reader) in readers.iter().enumerate().filter(|(_, reader)| !reader.locks.is_empty()) {
-            let cause =
-                self.with_line(async |prober, observer, address| probe(reader, prober, observer, address).await)?;
+        for (place, reader) in readers
+            .iter()
+            .enumerate()
+            .filter(|(_, reader)| !reader.locks.is_empty())
+        {
+            let cause = self.with_line(async |prober, observer, address| {
+                probe(reader, prober, observer, address).await
+            })?;
             in_the_way.extend(cause.map(|cause| (place, cause)));
         }
         Ok(in_the_way)
@@ -156,10 +195,13 @@ impl Lookout for MySqlLookout {
     /// The observer has just found the probe, so it is on the reader's server.
     fn end(&mut self, reader: &Reader) -> Result<()> {
         self.with_line(async |prober, observer, address| {
-            let Some(observer) = observer else { return Ok(()) };
+            let Some(observer) = observer else {
+                return Ok(());
+            };
             let killed = observer.query_drop(format!("KILL {}", reader.id)).await;
             killed.map_err(|cause| failure::from_driver(address, cause).error)?;
-            // The last was given up while it waited, and a migration's next statement may follow at once.
+            // The last was given up while it waited, and a migration's next statement may follow at
+            // once.
             if prober.is_none() {
                 *prober = Prober::connect(address).await.ok();
             }
@@ -180,7 +222,8 @@ async fn probe(
         Some(prober) => prober,
         None => Prober::connect(address).await?,
     };
-    // Not left until it is needed: TLS and a password's command can take longer than the application may wait.
+    // Not left until it is needed: TLS and a password's command can take longer than the
+    // application may wait.
     let observer = match observer {
         Some(observer) => observer,
         None => observer.insert(address.connect().await?),
@@ -202,16 +245,29 @@ async fn probe(
             match timeout(USUAL_PROBE, &mut probing).await {
                 Ok(Ok(())) => break,
                 // Somebody else keeps a table of an engine without snapshots.
-                Ok(Err(mysql_async::Error::Server(refusal))) if refusal.code == LOCK_WAIT_TIMEOUT => break,
+                Ok(Err(mysql_async::Error::Server(refusal)))
+                    if refusal.code == LOCK_WAIT_TIMEOUT =>
+                {
+                    break;
+                }
                 Ok(Err(cause)) => return Err(failed(cause)),
                 Err(_) => {}
             }
-            let rows: Vec<(u64, String, Vec<u8>)> = observer.query(&activities).await.map_err(failed)?;
+            let rows: Vec<(u64, String, Vec<u8>)> =
+                observer.query(&activities).await.map_err(failed)?;
             let activity = |(id, state, statement): (_, _, Vec<u8>)| {
-                (id, Activity { state, statement: String::from_utf8_lossy(&statement).into_owned() })
+                (
+                    id,
+                    Activity {
+                        state,
+                        statement: String::from_utf8_lossy(&statement).into_owned(),
+                    },
+                )
             };
             let by_id: BTreeMap<_, _> = rows.into_iter().map(activity).collect();
-            let cause = by_id.get(&prober.id).and_then(|it| reader.judge(it, by_id.get(&reader.id), started.elapsed()));
+            let cause = by_id
+                .get(&prober.id)
+                .and_then(|it| reader.judge(it, by_id.get(&reader.id), started.elapsed()));
             if cause.is_some() {
                 return Ok(cause);
             }
@@ -226,7 +282,12 @@ impl Drop for MySqlLookout {
     fn drop(&mut self) {
         if self.line.is_some() {
             let _ = self.with_line(async |prober, observer, _| {
-                for connection in prober.take().map(|prober| prober.connection).into_iter().chain(observer.take()) {
+                for connection in prober
+                    .take()
+                    .map(|prober| prober.connection)
+                    .into_iter()
+                    .chain(observer.take())
+                {
                     let _ = connection.disconnect().await;
                 }
                 Ok(())

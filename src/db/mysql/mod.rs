@@ -1,6 +1,7 @@
 //! MySQL and MariaDB. `docs/databases.md` has what they cannot do.
 //!
-//! Invariant: the URL's scheme only chooses names, in messages and events. What the server is asked depends on what it is.
+//! Invariant: the URL's scheme only chooses names, in messages and events. What the server is asked
+//! depends on what it is.
 
 mod acknowledge;
 mod address;

@@ -1,6 +1,7 @@
 //! Asks which server this is, for its clock, and how far it has come.
 //!
-//! Invariant: no question here needs a privilege, and one that is not answered makes a cycle read more, or wait.
+//! Invariant: no question here needs a privilege, and one that is not answered makes a cycle read
+//! more, or wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use crate::source::{SnapshotInfo, Stamp};
 pub(super) const CLOCK: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', NOW(6))";
 const HOST: &str = "CONCAT_WS(':', @@hostname, @@port, @@server_id)";
 /// Aurora's readers have only the second.
-const IS_READ_ONLY: &str = "(CONCAT(@@global.read_only) NOT IN ('0', 'OFF') OR @@global.innodb_read_only)";
+const IS_READ_ONLY: &str =
+    "(CONCAT(@@global.read_only) NOT IN ('0', 'OFF') OR @@global.innodb_read_only)";
 const COUNTERS: &str = "
     SHOW GLOBAL STATUS WHERE Variable_name IN ('Innodb_lsn_current', \
     'Innodb_redo_log_current_lsn', 'Innodb_redo_log_enabled',
@@ -26,7 +28,8 @@ const COUNTERS: &str = "
         'wsrep_last_committed')";
 /// A wait for a lock holds a mark back by no more than this.
 const LONGEST_WAIT_SECONDS: u32 = 3600;
-/// So many tables stand for a data directory. It is known again as long as one of them has not been rebuilt.
+/// So many tables stand for a data directory. It is known again as long as one of them has not been
+/// rebuilt.
 const TABLES_REMEMBERED: usize = 8;
 const SEVERAL_CHANNELS: u32 = 3079;
 
@@ -41,7 +44,11 @@ pub(super) struct Description {
 }
 
 pub(super) fn describe(session: &Session) -> Result<Description> {
-    let cluster = if session.is_mariadb { HOST } else { "@@server_uuid" };
+    let cluster = if session.is_mariadb {
+        HOST
+    } else {
+        "@@server_uuid"
+    };
     // The upper bits of that number are the second in which the server started.
     let facts = format!(
         "SELECT {CLOCK}, {cluster}, UUID_SHORT() >> 24, {IS_READ_ONLY}, @@global.time_zone, \
@@ -64,34 +71,75 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
         writes: BTreeMap::new(),
         timeline: Arc::new(History::default()),
     };
-    Ok(Description { info, zone, account, ignores_case, directory })
+    Ok(Description {
+        info,
+        zone,
+        account,
+        ignores_case,
+        directory,
+    })
 }
 
 impl Description {
-    /// Gives the snapshot its place, by the vitals from before it began and from after its catalog was read.
+    /// Gives the snapshot its place, by the vitals from before it began and from after its catalog
+    /// was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
-        let Vitals { is_replica, lock_wait_seconds, .. } = history.before;
-        // A replica does not tell plain users how many seconds it is behind. A statement that waits has its stamp already.
-        self.info.current_to = (!is_replica).then_some(self.info.clock - i64::from(lock_wait_seconds) * 1_000_000);
-        let files = if session.is_mariadb { self.table_files(catalog) } else { [hash(&self.info.cluster)].into() };
+        let Vitals {
+            is_replica,
+            lock_wait_seconds,
+            ..
+        } = history.before;
+        // A replica does not tell plain users how many seconds it is behind. A statement that waits
+        // has its stamp already.
+        self.info.current_to =
+            (!is_replica).then_some(self.info.clock - i64::from(lock_wait_seconds) * 1_000_000);
+        let files = if session.is_mariadb {
+            self.table_files(catalog)
+        } else {
+            [hash(&self.info.cluster)].into()
+        };
         self.info.timeline = Arc::new(History { files, ..history });
     }
 
-    /// MariaDB gives its data directory no id. But a table's version has the time of its file, which a copy does not keep.
+    /// MariaDB gives its data directory no id. But a table's version has the time of its file,
+    /// which a copy does not keep.
     fn table_files(&self, catalog: &Catalog) -> BTreeSet<u64> {
-        let tables = catalog.relations.iter().filter(|relation| relation.is_table()).flat_map(|table| &table.members);
-        let files = tables.map(|table| hash(&format!("{} {} {}", self.directory, table.quoted_name, table.version)));
-        files.collect::<BTreeSet<_>>().into_iter().take(TABLES_REMEMBERED).collect()
+        let tables = catalog
+            .relations
+            .iter()
+            .filter(|relation| relation.is_table())
+            .flat_map(|table| &table.members);
+        let files = tables.map(|table| {
+            hash(&format!(
+                "{} {} {}",
+                self.directory, table.quoted_name, table.version
+            ))
+        });
+        files
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .take(TABLES_REMEMBERED)
+            .collect()
     }
 }
 
 pub(super) fn vitals(session: &Session) -> Result<Vitals> {
     let counters = StatusVariables(session.rows(COUNTERS)?.into_iter().collect());
-    let (host, is_read_only, longest_wait): (String, bool, u32) =
-        session.row(&format!("SELECT {HOST}, {IS_READ_ONLY}, @@global.innodb_lock_wait_timeout"))?;
+    let (host, is_read_only, longest_wait): (String, bool, u32) = session.row(&format!(
+        "SELECT {HOST}, {IS_READ_ONLY}, @@global.innodb_lock_wait_timeout"
+    ))?;
     let is_waited_on = counters.number("Innodb_row_lock_current_waits") > Some(0);
-    let lock_wait_seconds = if is_waited_on { longest_wait.min(LONGEST_WAIT_SECONDS) } else { 0 };
-    let common = Vitals { host, is_replica: is_read_only, lock_wait_seconds, ..Vitals::default() };
+    let lock_wait_seconds = if is_waited_on {
+        longest_wait.min(LONGEST_WAIT_SECONDS)
+    } else {
+        0
+    };
+    let common = Vitals {
+        host,
+        is_replica: is_read_only,
+        lock_wait_seconds,
+        ..Vitals::default()
+    };
     let vitals = if session.is_mariadb {
         of_mariadb(session, &counters, common)?
     } else {
@@ -99,27 +147,41 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
     };
     // Galera numbers the commits of all its nodes alike, and ships each only as it commits.
     Ok(match counters.galera_commits() {
-        Some(all) => Vitals { imported: digest(&all), applied: all.clone(), held: all, ..vitals },
+        Some(all) => Vitals {
+            imported: digest(&all),
+            applied: all.clone(),
+            held: all,
+            ..vitals
+        },
         None => vitals,
     })
 }
 
 fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
-    let (id, is_logged, current, written, replayed): (String, bool, String, String, String) = session.row(
-        "SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, \
+    let (id, is_logged, current, written, replayed): (String, bool, String, String, String) =
+        session.row(
+            "SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, \
              @@gtid_slave_pos",
-    )?;
+        )?;
     let origins = vec![id];
     let is_replicating = counters.number("Slaves_running") > Some(0);
     let is_replica = common.is_replica || is_replicating;
     let written = Commits::of_mariadb(&written).unwrap_or_default();
     // A replica logs a commit just before that shows.
-    let written = if is_replicating { written.split(&origins).0 } else { written };
+    let written = if is_replicating {
+        written.split(&origins).0
+    } else {
+        written
+    };
     let current = Commits::of_mariadb(&current).unwrap_or_default();
     let replayed = Commits::replayed_by_mariadb(&replayed).unwrap_or_default();
     let log = counters.number("Innodb_lsn_current");
     Ok(Vitals {
-        applied: if is_logged || is_replica { current } else { Commits::default() },
+        applied: if is_logged || is_replica {
+            current
+        } else {
+            Commits::default()
+        },
         imported: digest(&replayed),
         held: written.and(replayed),
         probe: log.map(|log| log.to_string()),
@@ -140,14 +202,24 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
     if !held.split(&origins).1.is_empty() {
         origins.extend(group_with_one_writer(session)?);
     }
-    let is_replica = common.is_replica || (!has_ids && replays_a_log(session, log_name.as_deref())?);
+    let is_replica =
+        common.is_replica || (!has_ids && replays_a_log(session, log_name.as_deref())?);
     let numbers_own_commits = has_ids && log_name.is_some();
     let has_log = counters.text("Innodb_redo_log_enabled") == "ON";
-    let log = if has_log { counters.number("Innodb_redo_log_current_lsn") } else { None };
-    // A write with `sql_log_bin = 0` gets no id, and a hosted server's storage may not move the log.
+    let log = if has_log {
+        counters.number("Innodb_redo_log_current_lsn")
+    } else {
+        None
+    };
+    // A write with `sql_log_bin = 0` gets no id, and a hosted server's storage may not move the
+    // log.
     let probe = log.map(|log| format!("{executed} {log}"));
     Ok(Vitals {
-        applied: if numbers_own_commits || (has_ids && is_replica) { held.clone() } else { Commits::default() },
+        applied: if numbers_own_commits || (has_ids && is_replica) {
+            held.clone()
+        } else {
+            Commits::default()
+        },
         imported: digest(&held.split(&origins).1),
         probe: if numbers_own_commits { probe } else { None },
         held,
@@ -158,19 +230,28 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
     })
 }
 
-/// Under Group Replication, commits bear the group's name. With a single primary they are that server's own.
+/// Under Group Replication, commits bear the group's name. With a single primary they are that
+/// server's own.
 fn group_with_one_writer(session: &Session) -> Result<Option<String>> {
-    match session.row("SELECT IF(@@group_replication_single_primary_mode, @@group_replication_group_name, NULL)") {
+    match session.row(
+        "SELECT IF(@@group_replication_single_primary_mode, @@group_replication_group_name, NULL)",
+    ) {
         Err(failure) if failure.spares_transaction() => Ok(None),
         name => Ok(name?),
     }
 }
 
-/// Plain users cannot list MySQL's replication. They may wait for a place in its source's log, if they know that log's name.
+/// Plain users cannot list MySQL's replication. They may wait for a place in its source's log, if
+/// they know that log's name.
 fn replays_a_log(session: &Session, own_log: Option<&str>) -> Result<bool> {
     let own_name = own_log.and_then(|path| path.rsplit(['/', '\\']).next());
     let names = BTreeSet::from_iter(own_name.into_iter().chain(["binlog", "mysql-bin"]));
-    let waits = names.iter().map(|name| format!("SOURCE_POS_WAIT({}, 4, 0.001)", literal(&format!("{name}.0"))));
+    let waits = names.iter().map(|name| {
+        format!(
+            "SOURCE_POS_WAIT({}, 4, 0.001)",
+            literal(&format!("{name}.0"))
+        )
+    });
     match session.row(&format!("SELECT COALESCE({}) IS NOT NULL", list(waits))) {
         Err(failure) if failure.spares_transaction() => Ok(failure.number() == SEVERAL_CHANNELS),
         is_replaying => Ok(is_replaying?),
@@ -190,13 +271,24 @@ impl StatusVariables {
     }
 
     fn galera_commits(&self) -> Option<Commits> {
-        let last = self.text("wsrep_last_committed").parse::<i64>().ok().filter(|last| *last > 0)?;
-        Commits::of_mysql(&format!("{}:1-{last}", self.text("wsrep_cluster_state_uuid")))
+        let last = self
+            .text("wsrep_last_committed")
+            .parse::<i64>()
+            .ok()
+            .filter(|last| *last > 0)?;
+        Commits::of_mysql(&format!(
+            "{}:1-{last}",
+            self.text("wsrep_cluster_state_uuid")
+        ))
     }
 }
 
 fn digest(commits: &Commits) -> u64 {
-    if commits.is_empty() { 0 } else { hash(&serde_json::json!(commits).to_string()) }
+    if commits.is_empty() {
+        0
+    } else {
+        hash(&serde_json::json!(commits).to_string())
+    }
 }
 
 fn hash(text: &str) -> u64 {

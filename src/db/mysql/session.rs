@@ -1,7 +1,7 @@
 //! A blocking connection whose every wait has a deadline.
 //!
-//! Invariant: no setting of the server's can change what a statement means or cut its result short in silence. The
-//! limits that a DBA has set on time stay, and are only ever lowered.
+//! Invariant: no setting of the server's can change what a statement means or cut its result short
+//! in silence. The limits that a DBA has set on time stay, and are only ever lowered.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -34,7 +34,8 @@ pub(super) const SETTINGS: &str = "
         foreign_key_checks = 1, unique_checks = 1, lock_wait_timeout = 1, \
         innodb_lock_wait_timeout = 1;
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
-const MYSQL_SETTINGS: &str = "SET SESSION range_optimizer_max_mem_size = 0, information_schema_stats_expiry = 0";
+const MYSQL_SETTINGS: &str =
+    "SET SESSION range_optimizer_max_mem_size = 0, information_schema_stats_expiry = 0";
 const MARIADB_SETTINGS: &str = "SET SESSION in_predicate_conversion_threshold = 0";
 
 /// Tells one server behind a load balancer from the next.
@@ -74,51 +75,90 @@ impl Session {
             is_busy: Cell::new(false),
         };
         // Behind a proxy, the id in the handshake is the proxy's own.
-        let (version, host, id): (String, _, _) = session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
+        let (version, host, id): (String, _, _) =
+            session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
         session.host = host;
         session.id = id;
         session.is_mariadb = version.contains("MariaDB");
-        check_version(&version).map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
+        check_version(&version)
+            .map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
         session.run(SETTINGS)?;
-        session.run(if session.is_mariadb { MARIADB_SETTINGS } else { MYSQL_SETTINGS })?;
+        session.run(if session.is_mariadb {
+            MARIADB_SETTINGS
+        } else {
+            MYSQL_SETTINGS
+        })?;
         session.read_limits()?;
         Ok(session)
     }
 
-    /// A statement whose rows we do not take holds its locks, so the server is to end it after our timeout.
+    /// A statement whose rows we do not take holds its locks, so the server is to end it after our
+    /// timeout.
     fn read_limits(&mut self) -> Attempt {
-        let statement_limit = if self.is_mariadb { "@@max_statement_time" } else { "@@max_execution_time" };
-        let (idle_limit, write_limit, has_statement_limit) =
-            self.row(&format!("SELECT @@wait_timeout, @@net_write_timeout, {statement_limit} > 0"))?;
+        let statement_limit = if self.is_mariadb {
+            "@@max_statement_time"
+        } else {
+            "@@max_execution_time"
+        };
+        let (idle_limit, write_limit, has_statement_limit) = self.row(&format!(
+            "SELECT @@wait_timeout, @@net_write_timeout, {statement_limit} > 0"
+        ))?;
         self.idle_limit = idle_limit;
         self.has_statement_limit = has_statement_limit;
-        self.run(&format!("SET SESSION net_write_timeout = {}", self.at_most_the_timeout(write_limit)))
+        self.run(&format!(
+            "SET SESSION net_write_timeout = {}",
+            self.at_most_the_timeout(write_limit)
+        ))
     }
 
     fn at_most_the_timeout(&self, seconds: u64) -> u64 {
-        seconds.min(self.patience.timeout.as_secs_f64().ceil() as u64).max(1)
+        seconds
+            .min(self.patience.timeout.as_secs_f64().ceil() as u64)
+            .max(1)
     }
 
     /// Until [`Self::end`], the server ends the session once we have been silent for the timeout.
     pub(super) fn begin(&self, start: &str) -> Attempt {
-        self.run(&format!("SET SESSION wait_timeout = {}; {start}", self.at_most_the_timeout(self.idle_limit)))
+        self.run(&format!(
+            "SET SESSION wait_timeout = {}; {start}",
+            self.at_most_the_timeout(self.idle_limit)
+        ))
     }
 
     /// `verb` is `COMMIT` or `ROLLBACK`.
     pub(super) fn end(&self, verb: &str) -> Attempt {
-        self.run(&format!("{verb}; SET SESSION wait_timeout = {}", self.idle_limit))
+        self.run(&format!(
+            "{verb}; SET SESSION wait_timeout = {}",
+            self.idle_limit
+        ))
     }
 
-    pub(super) fn give_way_with(&self, watch: &Watch<MySqlLookout>, locks: Vec<Lock>) -> Watched<MySqlLookout> {
+    pub(super) fn give_way_with(
+        &self,
+        watch: &Watch<MySqlLookout>,
+        locks: Vec<Lock>,
+    ) -> Watched<MySqlLookout> {
         let connection = Arc::downgrade(&self.connection);
         let interlude = self.patience.interlude();
         let pulse = move || {
-            let Some(connection) = connection.upgrade() else { return };
-            let Ok(mut connection) = connection.try_lock() else { return };
+            let Some(connection) = connection.upgrade() else {
+                return;
+            };
+            let Ok(mut connection) = connection.try_lock() else {
+                return;
+            };
             // A late answer would be taken for that of the next statement.
             connection.take_if(|connection| interlude.run(connection.ping()).is_err());
         };
-        watch.over(Reader { id: self.id, host: self.host.clone(), locks }, &self.patience.alarm, Box::new(pulse))
+        watch.over(
+            Reader {
+                id: self.id,
+                host: self.host.clone(),
+                locks,
+            },
+            &self.patience.alarm,
+            Box::new(pulse),
+        )
     }
 
     pub(super) fn open_another(&self) -> Result<Self> {
@@ -129,11 +169,16 @@ impl Session {
         self.patience.alarm.check()?;
         let mut connection = lock(&self.connection);
         let (Some(connection), false) = (connection.as_mut(), self.is_busy.replace(true)) else {
-            return Err(Kind::Database.error(format!("gave up a connection to {}", self.address.server())).into());
+            return Err(Kind::Database
+                .error(format!("gave up a connection to {}", self.address.server()))
+                .into());
         };
-        let done = self.patience.wait(work(connection), async || self.find_work().await.is_some());
+        let done = self
+            .patience
+            .wait(work(connection), async || self.find_work().await.is_some());
         let done = done.inspect_err(|_| self.cancel())?;
-        self.is_busy.set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
+        self.is_busy
+            .set(done.as_ref().is_err_and(mysql_async::Error::is_fatal));
         done.map_err(|cause| failure::from_driver(&self.address, cause))
     }
 
@@ -146,15 +191,27 @@ impl Session {
             self.id,
             literal(&self.host)
         );
-        other.query_first::<Row, _>(query).await.ok()?.map(|_| other)
+        other
+            .query_first::<Row, _>(query)
+            .await
+            .ok()?
+            .map(|_| other)
     }
 
-    /// The server would not notice a closed socket until it next writes, and would keep our locks until then.
+    /// The server would not notice a closed socket until it next writes, and would keep our locks
+    /// until then.
     fn cancel(&self) {
-        self.patience.briefly(async { self.find_work().await?.query_drop(format!("KILL {}", self.id)).await.ok() });
+        self.patience.briefly(async {
+            self.find_work()
+                .await?
+                .query_drop(format!("KILL {}", self.id))
+                .await
+                .ok()
+        });
     }
 
-    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
+    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would
+    /// end it.
     pub(super) fn run(&self, sql: &str) -> Attempt {
         self.wait(async |connection| connection.query_drop(sql).await)
     }
@@ -185,13 +242,21 @@ impl Session {
         Ok(visited.inspect_err(|_| self.is_busy.set(true))?)
     }
 
-    pub(super) fn each_values(&self, sql: &str, visit: &mut dyn FnMut(&[Value]) -> Result<()>) -> Attempt {
+    pub(super) fn each_values(
+        &self,
+        sql: &str,
+        visit: &mut dyn FnMut(&[Value]) -> Result<()>,
+    ) -> Attempt {
         self.each(sql, &mut |row| visit(&row.unwrap()))
     }
 
     pub(super) fn rows<T: FromRow>(&self, sql: &str) -> Attempt<Vec<T>> {
         let mut rows = Vec::new();
-        self.each(sql, &mut |row| T::from_row_opt(row).map(|row| rows.push(row)).map_err(|_| self.unexpected()))?;
+        self.each(sql, &mut |row| {
+            T::from_row_opt(row)
+                .map(|row| rows.push(row))
+                .map_err(|_| self.unexpected())
+        })?;
         Ok(rows)
     }
 
@@ -208,24 +273,31 @@ impl Session {
         })
     }
 
-    /// Whether we have the privileges for a statement. It must not be asked in a read-only transaction.
+    /// Whether we have the privileges for a statement. It must not be asked in a read-only
+    /// transaction.
     pub(super) fn may_run(&self, sql: &str) -> Result<bool> {
         match self.describe(sql) {
             Err(failure) if failure.is_denied_or_missing() => Ok(false),
-            Err(failure) if !failure.spares_transaction() && failure.number() != 1290 => Err(failure.error),
+            Err(failure) if !failure.spares_transaction() && failure.number() != 1290 => {
+                Err(failure.error)
+            }
             _ => Ok(true),
         }
     }
 
     pub(super) fn unexpected(&self) -> Error {
-        Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+        Kind::Fatal.error(format!(
+            "{} gave an unexpected answer",
+            self.address.server()
+        ))
     }
 }
 
 impl Connection for Session {
     type Address = Address;
     type Type = MyType;
-    const READ_UNCOMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY";
+    const READ_UNCOMMITTED: &str =
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY";
 
     fn open(address: &Address, timeout: Duration) -> Result<Self> {
         Self::open(address, timeout)
@@ -241,7 +313,8 @@ impl Connection for Session {
 
     /// The server closes a connection that has been idle for its `wait_timeout`.
     fn is_open(&self) -> bool {
-        self.wait(async |connection| connection.ping().await).is_ok()
+        self.wait(async |connection| connection.ping().await)
+            .is_ok()
     }
 
     fn run(&self, sql: &str) -> Attempt {
@@ -265,18 +338,32 @@ impl Connection for Session {
     }
 }
 
-/// Some servers speak the protocol and claim a version, but cannot give one snapshot for as long as a read takes.
+/// Some servers speak the protocol and claim a version, but cannot give one snapshot for as long as
+/// a read takes.
 fn check_version(version: &str) -> Result<(), String> {
-    if let Some(product) = ["TiDB", "Vitess", "PlanetScale"].into_iter().find(|product| version.contains(product)) {
+    if let Some(product) = ["TiDB", "Vitess", "PlanetScale"]
+        .into_iter()
+        .find(|product| version.contains(product))
+    {
         return Err(format!(
             "is {product}, whose snapshots and locks are not MySQL's, so it cannot be used; \
              use its own change feed"
         ));
     }
-    let numbers: Vec<u32> = version.split(['.', '-']).take(3).filter_map(|number| number.parse().ok()).collect();
-    let oldest = if version.contains("MariaDB") { [10, 6, 0] } else { [8, 0, 17] };
+    let numbers: Vec<u32> = version
+        .split(['.', '-'])
+        .take(3)
+        .filter_map(|number| number.parse().ok())
+        .collect();
+    let oldest = if version.contains("MariaDB") {
+        [10, 6, 0]
+    } else {
+        [8, 0, 17]
+    };
     if numbers[..] < oldest[..] {
-        return Err(format!("is of version {version}; use MySQL 8.0.17, MariaDB 10.6 or later"));
+        return Err(format!(
+            "is of version {version}; use MySQL 8.0.17, MariaDB 10.6 or later"
+        ));
     }
     Ok(())
 }
@@ -298,11 +385,19 @@ mod tests {
 
     #[test]
     fn a_server_that_only_speaks_the_protocol_is_refused_by_its_name() {
-        for (version, cause) in
-            [("8.0.11-TiDB-v8.5.0", "is TiDB"), ("8.0.40-Vitess", "is Vitess"), ("5.7.44-log", "is of version 5.7")]
-        {
-            assert!(check_version(version).unwrap_err().starts_with(cause), "{version}");
+        for (version, cause) in [
+            ("8.0.11-TiDB-v8.5.0", "is TiDB"),
+            ("8.0.40-Vitess", "is Vitess"),
+            ("5.7.44-log", "is of version 5.7"),
+        ] {
+            assert!(
+                check_version(version).unwrap_err().starts_with(cause),
+                "{version}"
+            );
         }
-        assert_eq!(["8.4.3", "10.11.9-MariaDB-log"].map(check_version), [Ok(()), Ok(())]);
+        assert_eq!(
+            ["8.4.3", "10.11.9-MariaDB-log"].map(check_version),
+            [Ok(()), Ok(())]
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! The catalog and the locks of one `REPEATABLE READ` transaction.
 //!
-//! Invariant: the transaction's tables are locked before its instant is fixed, and stay so until it ends. The server lets
-//! go of locks only in the reverse of their order, so none is given up early.
+//! Invariant: the transaction's tables are locked before its instant is fixed, and stay so until it
+//! ends. The server lets go of locks only in the reverse of their order, so none is given up early.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -56,8 +56,14 @@ impl<'a> MySqlSnapshot<'a> {
         })
     }
 
-    /// Locks what the entries select, and then fixes the instant. Returns the vitals from before that.
-    fn open(&mut self, session: &Session, request: &CatalogRequest, tracker: Option<&TableName>) -> Result<Vitals> {
+    /// Locks what the entries select, and then fixes the instant. Returns the vitals from before
+    /// that.
+    fn open(
+        &mut self,
+        session: &Session,
+        request: &CatalogRequest,
+        tracker: Option<&TableName>,
+    ) -> Result<Vitals> {
         let entries = request.entries;
         let tables = self.listing.iter().map(|(name, listed)| Wanted {
             name,
@@ -71,29 +77,46 @@ impl<'a> MySqlSnapshot<'a> {
         });
         let is_read = |it: &Wanted| !self.spared.contains(&it.name.to_string());
         let wanted: Vec<_> = tables.chain(queries).filter(is_read).collect();
-        // MySQL's probe moves just after a commit shows. Tables that are read regardless could then be newer than the others.
+        // MySQL's probe moves just after a commit shows. Tables that are read regardless could then
+        // be newer than the others.
         let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
-        let is_mixed =
-            wanted.iter().any(is_read_regardless) || entries.iter().any(|it| it.needs.writes && !it.needs.is_outbox);
+        let is_mixed = wanted.iter().any(is_read_regardless)
+            || entries
+                .iter()
+                .any(|it| it.needs.writes && !it.needs.is_outbox);
 
-        let needs_snapshots = |it: &&Wanted| it.may_read() && it.settings.unsafe_reads != Some(true);
-        for computed in wanted.iter().filter(needs_snapshots).filter(|it| !self.lacks_snapshots(it.name)) {
-            engines::check(session, computed).map_err(|error| error.about(computed.name).caused_by([computed.name]))?;
+        let needs_snapshots =
+            |it: &&Wanted| it.may_read() && it.settings.unsafe_reads != Some(true);
+        for computed in wanted
+            .iter()
+            .filter(needs_snapshots)
+            .filter(|it| !self.lacks_snapshots(it.name))
+        {
+            engines::check(session, computed)
+                .map_err(|error| error.about(computed.name).caused_by([computed.name]))?;
         }
         let mut before = server::vitals(session)?;
         if is_mixed && !session.is_mariadb {
             before.probe = None;
         }
         let unlocked = locks::begin(session, &wanted)?;
-        let locked = wanted.iter().filter(|it| !unlocked.contains_key(it.name)).map(Wanted::lock);
+        let locked = wanted
+            .iter()
+            .filter(|it| !unlocked.contains_key(it.name))
+            .map(Wanted::lock);
         // The application's triggers would queue behind whoever waits for the tracker.
         let of_tracker = tracker.map(|tracker| format!("SELECT 1 FROM {}", qualified(tracker)));
         let asked = request.answers.queries().chain(of_tracker);
         let asked = asked.map(|query| Lock { table: None, query });
-        self.watched = Some(session.give_way_with(&self.database.watch, locked.chain(asked).collect()));
+        self.watched =
+            Some(session.give_way_with(&self.database.watch, locked.chain(asked).collect()));
         failpoint::pass("after-locks");
-        let is_stored = |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
-        if let Some(name) = wanted.iter().map(|it| it.name).find(|name| is_stored(name) && !unlocked.contains_key(name))
+        let is_stored =
+            |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
+        if let Some(name) = wanted
+            .iter()
+            .map(|it| it.name)
+            .find(|name| is_stored(name) && !unlocked.contains_key(name))
         {
             session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
         }
@@ -101,12 +124,19 @@ impl<'a> MySqlSnapshot<'a> {
         Ok(before)
     }
 
-    /// The server lists no column of what it cannot open, such as a broken view. Planning would blame the configuration.
+    /// The server lists no column of what it cannot open, such as a broken view. Planning would
+    /// blame the configuration.
     fn check_described(&self, catalog: &Catalog) -> Result<()> {
-        for relation in catalog.relations.iter().filter(|relation| relation.attributes.is_empty()) {
+        for relation in catalog
+            .relations
+            .iter()
+            .filter(|relation| relation.attributes.is_empty())
+        {
             let name = relation.name();
             let cause = match self.unlocked.get(&name) {
-                Some(cause) if cause.kind == Kind::Conflict => return Err(cause.clone().about(name)),
+                Some(cause) if cause.kind == Kind::Conflict => {
+                    return Err(cause.clone().about(name));
+                }
                 _ if relation.is_table() || self.spared.contains(&name.to_string()) => continue,
                 Some(cause) => cause.clone(),
                 None => Kind::Fatal.error(
@@ -121,7 +151,9 @@ impl<'a> MySqlSnapshot<'a> {
 
     /// Planning deals with such a table.
     fn lacks_snapshots(&self, name: &TableName) -> bool {
-        self.listing.get(name).is_some_and(|listed| listed.engine_without_snapshots().is_some())
+        self.listing
+            .get(name)
+            .is_some_and(|listed| listed.engine_without_snapshots().is_some())
     }
 
     /// Comes last of all, since MySQL lists a commit's id only just after the commit shows.
@@ -130,14 +162,22 @@ impl<'a> MySqlSnapshot<'a> {
         if before.probe.is_none() {
             after.probe = None;
         }
-        let is_settled = std::mem::replace(&mut self.database.last_probe, before.probe.clone()) == after.probe;
-        let history = History { before, after, is_settled, ..History::default() };
+        let is_settled =
+            std::mem::replace(&mut self.database.last_probe, before.probe.clone()) == after.probe;
+        let history = History {
+            before,
+            after,
+            is_settled,
+            ..History::default()
+        };
         self.server.place(session, catalog, history);
         Ok(())
     }
 
     fn check_locked(&self, table: &Table) -> Result<()> {
-        self.unlocked.get(&table.name).map_or(Ok(()), |cause| Err(cause.clone()))
+        self.unlocked
+            .get(&table.name)
+            .map_or(Ok(()), |cause| Err(cause.clone()))
     }
 }
 
@@ -151,7 +191,9 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     }
 
     fn syntax(&self) -> MySqlSyntax {
-        MySqlSyntax { zone: self.server.zone.clone() }
+        MySqlSyntax {
+            zone: self.server.zone.clone(),
+        }
     }
 
     fn clock(session: &Session) -> Result<Stamp> {
@@ -170,10 +212,21 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         let before = self.open(session, &request, rights.tracker.as_ref())?;
         request.answers.confirm(session)?;
         if catalog::list(session, entries)?.0 != self.listing {
-            return Err(Kind::Conflict.error("the list of tables changed as the read began; it is tried again"));
+            return Err(Kind::Conflict
+                .error("the list of tables changed as the read began; it is tried again"));
         }
-        let Self { server, listing, .. } = self;
-        let catalog = CatalogReader { session, server, connector, entries, listing, rights }.read()?;
+        let Self {
+            server, listing, ..
+        } = self;
+        let catalog = CatalogReader {
+            session,
+            server,
+            connector,
+            entries,
+            listing,
+            rights,
+        }
+        .read()?;
         self.place(session, before, &catalog)?;
         self.check_described(&catalog)?;
         Ok(catalog)
@@ -194,7 +247,11 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
                  and to silence this, list it in `except`"
             )
         });
-        let read: Vec<_> = self.listing.iter().filter(|(name, _)| !self.spared.contains(&name.to_string())).collect();
+        let read: Vec<_> = self
+            .listing
+            .iter()
+            .filter(|(name, _)| !self.spared.contains(&name.to_string()))
+            .collect();
         // A lost connection fails the read that follows.
         let partly_hidden = visibility::partly_hidden(session, &read).unwrap_or_default();
         let partly_hidden = partly_hidden.into_iter().map(|name| {
@@ -207,37 +264,67 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         copies.chain(partly_hidden).collect()
     }
 
-    fn extents(&self, session: &Session, is_wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<RelationId, Extent>> {
+    fn extents(
+        &self,
+        session: &Session,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<BTreeMap<RelationId, Extent>> {
         catalog::extents(session, &self.listing, is_wanted)
     }
 
     fn begin_read(&self, session: &Session, table: &Table) -> Result<Option<Self::Watched>> {
         self.check_locked(table)?;
-        if self.watched.is_some() { Ok(None) } else { self.watch(session, table).map(Some) }
+        if self.watched.is_some() {
+            Ok(None)
+        } else {
+            self.watch(session, table).map(Some)
+        }
     }
 
     fn watch(&self, session: &Session, table: &Table) -> Result<Self::Watched> {
-        let wanted = Wanted { name: &table.name, settings: table.settings(), is_computed: false };
+        let wanted = Wanted {
+            name: &table.name,
+            settings: table.settings(),
+            is_computed: false,
+        };
         Ok(session.give_way_with(&self.database.watch, vec![wanted.lock()]))
     }
 
-    /// An engine without snapshots keeps writers out for as long as a statement runs, and a DBA may have limited that time.
+    /// An engine without snapshots keeps writers out for as long as a statement runs, and a DBA may
+    /// have limited that time.
     fn division(&self, session: &Session, table: &Table) -> Division {
-        if session.has_statement_limit || table.lacks_snapshots() { Division::LongScans } else { Division::None }
+        if session.has_statement_limit || table.lacks_snapshots() {
+            Division::LongScans
+        } else {
+            Division::None
+        }
     }
 
-    /// InnoDB counts rows by a scan, so this only looks whether the table has been emptied, as by `TRUNCATE`.
-    fn is_bypassed(&mut self, session: &Session, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
+    /// InnoDB counts rows by a scan, so this only looks whether the table has been emptied, as by
+    /// `TRUNCATE`.
+    fn is_bypassed(
+        &mut self,
+        session: &Session,
+        table: &Table,
+        expected: RangeInclusive<u64>,
+    ) -> Result<bool> {
         if !table.source.plain {
             return Ok(false);
         }
         self.check_locked(table)?;
         let name = qualified(&table.name);
         let least = MOST_ROWS_COUNTED.min(*expected.start());
-        Ok(session.row(&format!("SELECT COUNT(*) < {least} FROM (SELECT 1 FROM {name} LIMIT {least}) t"))?)
+        Ok(session.row(&format!(
+            "SELECT COUNT(*) < {least} FROM (SELECT 1 FROM {name} LIMIT {least}) t"
+        ))?)
     }
 
-    fn equality_classes(&mut self, session: &Session, column: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
+    fn equality_classes(
+        &mut self,
+        session: &Session,
+        column: ColumnOf,
+        texts: &[String],
+    ) -> Result<Vec<u64>> {
         equality::classes(session, column, texts)
     }
 

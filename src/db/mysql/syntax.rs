@@ -14,7 +14,10 @@ const UTC: &str = "'+00:00'";
 
 /// A table keeps its own name, so that `where` can use it.
 pub(super) fn from(name: &TableName, settings: &TableConfig) -> String {
-    settings.query.as_deref().map_or_else(|| qualified(name), subquery)
+    settings
+        .query
+        .as_deref()
+        .map_or_else(|| qualified(name), subquery)
 }
 
 /// An unpaired parenthesis cannot end a `CASE`.
@@ -24,7 +27,11 @@ pub(super) fn whole(condition: &str) -> String {
 
 /// The server knows UTC by its name only if its tables of zones are loaded.
 pub(super) fn zone(name: &str) -> String {
-    if is_utc(name.trim()) { UTC.to_owned() } else { literal(name.trim()) }
+    if is_utc(name.trim()) {
+        UTC.to_owned()
+    } else {
+        literal(name.trim())
+    }
 }
 
 pub(super) struct MySqlSyntax {
@@ -39,7 +46,8 @@ impl Syntax for MySqlSyntax {
         identifier(name)
     }
 
-    /// A prepared statement is only one, and locking the table has shown that its `where` is one whole expression.
+    /// A prepared statement is only one, and locking the table has shown that its `where` is one
+    /// whole expression.
     fn enclosed(&self, sql: &str) -> Result<String> {
         Ok(format!("({sql}\n)"))
     }
@@ -53,7 +61,10 @@ impl Syntax for MySqlSyntax {
     }
 
     fn config_rows(&self, table: &TableName) -> String {
-        format!("SELECT name, settings FROM {} WHERE enabled ORDER BY name", qualified(table))
+        format!(
+            "SELECT name, settings FROM {} WHERE enabled ORDER BY name",
+            qualified(table)
+        )
     }
 
     fn first_rows(&self, rest: &str, order: &str, count: usize) -> String {
@@ -69,16 +80,29 @@ impl Syntax for MySqlSyntax {
     }
 
     fn add_index(&self, table: &TableName, column: &str) -> String {
-        format!("ALTER TABLE {} ADD INDEX ({})", qualified(table), identifier(column))
+        format!(
+            "ALTER TABLE {} ADD INDEX ({})",
+            qualified(table),
+            identifier(column)
+        )
     }
 
     fn stamp(&self, column_type: &MyType, bound: Stamp, own_zone: Option<&str>) -> String {
         let zone = zone(own_zone.unwrap_or(&self.zone));
         // Whole seconds, because a column of low precision rounds its stamps.
         let seconds = bound.div_euclid(1_000_000).max(1);
-        let instant =
-            |hours: i64| format!("TIMESTAMP '{}'", micros((seconds + 3600 * hours) * 1_000_000).strftime("%F %T"));
-        let local = |hours| format!("CONVERT_TZ({}, {UTC}, {zone}) - INTERVAL {hours} HOUR", instant(hours));
+        let instant = |hours: i64| {
+            format!(
+                "TIMESTAMP '{}'",
+                micros((seconds + 3600 * hours) * 1_000_000).strftime("%F %T")
+            )
+        };
+        let local = |hours| {
+            format!(
+                "CONVERT_TZ({}, {UTC}, {zone}) - INTERVAL {hours} HOUR",
+                instant(hours)
+            )
+        };
         // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
         let earliest = format!("LEAST({}, {})", local(0), local(3));
         match column_type.family {
@@ -88,12 +112,21 @@ impl Syntax for MySqlSyntax {
         }
     }
 
-    fn seconds(&self, column: &str, column_type: &MyType, unit: Option<StampUnit>, own_zone: Option<&str>) -> String {
+    fn seconds(
+        &self,
+        column: &str,
+        column_type: &MyType,
+        unit: Option<StampUnit>,
+        own_zone: Option<&str>,
+    ) -> String {
         let in_utc = match (unit, column_type.family) {
             (Some(StampUnit::Seconds), _) => return format!("CAST({column} AS SIGNED)"),
             (Some(StampUnit::Millis), _) => return format!("CAST({column} DIV 1000 AS SIGNED)"),
             (None, Family::Timestamp) => column.to_owned(),
-            (None, _) => format!("CONVERT_TZ({column}, {}, {UTC})", zone(own_zone.unwrap_or(&self.zone))),
+            (None, _) => format!(
+                "CONVERT_TZ({column}, {}, {UTC})",
+                zone(own_zone.unwrap_or(&self.zone))
+            ),
         };
         format!("TIMESTAMPDIFF(SECOND, '1970-01-01', {in_utc})")
     }

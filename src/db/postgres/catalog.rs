@@ -1,4 +1,5 @@
-//! Reads `config_table` and the catalog, in a number of statements that does not grow with the tables.
+//! Reads `config_table` and the catalog, in a number of statements that does not grow with the
+//! tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -51,7 +52,10 @@ pub(super) struct Described {
 pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
     let row = "json_build_object('name', coalesce(name::text, ''), 'settings', settings::jsonb)";
     session.json(
-        &format!("SELECT coalesce(json_agg({row} ORDER BY name), '[]')::text FROM {} WHERE enabled", table.sql()),
+        &format!(
+            "SELECT coalesce(json_agg({row} ORDER BY name), '[]')::text FROM {} WHERE enabled",
+            table.sql()
+        ),
         &[],
     )
 }
@@ -65,9 +69,14 @@ pub(super) fn read(
 ) -> Result<Catalog> {
     let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
-    let (schemas, tables): (Vec<_>, Vec<_>) = entries.iter().map(|entry| like(&entry.settings.name)).unzip();
+    let (schemas, tables): (Vec<_>, Vec<_>) = entries
+        .iter()
+        .map(|entry| like(&entry.settings.name))
+        .unzip();
     let query_columns = || queries.values().flatten();
-    let query_types: Vec<_> = query_columns().filter_map(|column| Some(TypeId::parse(&column.type_id)?.oid)).collect();
+    let query_types: Vec<_> = query_columns()
+        .filter_map(|column| Some(TypeId::parse(&column.type_id)?.oid))
+        .collect();
     let tracker = tracker::table(connector);
     let parameters = [
         (&schemas as _, Type::TEXT_ARRAY),
@@ -76,23 +85,43 @@ pub(super) fn read(
         (&tracker.schema as _, Type::TEXT),
         (&tracker.table as _, Type::TEXT),
     ];
-    let query = format!("SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')", include_str!("catalog.sql"));
+    let query = format!(
+        "SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')",
+        include_str!("catalog.sql")
+    );
     let question = format!("{schemas:?} {tables:?} {query_types:?} {tracker}");
-    let Described { role, mut relations, foreign_keys, types, tracker_usable, extensions, dropped, lock_table } = cache
-        .answer(session, question, || {
-            let (described, lock_table) = session.json(&query, &parameters)?;
-            Ok(Described { lock_table, ..described })
-        })?;
+    let Described {
+        role,
+        mut relations,
+        foreign_keys,
+        types,
+        tracker_usable,
+        extensions,
+        dropped,
+        lock_table,
+    } = cache.answer(session, question, || {
+        let (described, lock_table) = session.json(&query, &parameters)?;
+        Ok(Described {
+            lock_table,
+            ..described
+        })
+    })?;
     if let Some(table) = dropped {
-        return Err(
-            Kind::Conflict.error(format!("{} was dropped while the catalog was read; it is read again", ident(&table)))
-        );
+        return Err(Kind::Conflict.error(format!(
+            "{} was dropped while the catalog was read; it is read again",
+            ident(&table)
+        )));
     }
     extensions.mark(session, &mut relations)?;
 
-    let columns = relations.iter().flat_map(|relation| &relation.attributes).chain(query_columns());
+    let columns = relations
+        .iter()
+        .flat_map(|relation| &relation.attributes)
+        .chain(query_columns());
     let type_ids: BTreeSet<_> = columns.map(|column| &column.type_id).collect();
-    let types = type_ids.into_iter().filter_map(|id| Some((id.clone(), Arc::new(types.data_type(TypeId::parse(id)?)))));
+    let types = type_ids
+        .into_iter()
+        .filter_map(|id| Some((id.clone(), Arc::new(types.data_type(TypeId::parse(id)?)))));
     let indirect = indirect_locks(session, entries, &relations, !queries.is_empty())?;
     Ok(Catalog {
         dialect: &PostgresDialect,
@@ -103,23 +132,44 @@ pub(super) fn read(
         queries,
         foreign_keys,
         tracker_usable: tracker_usable == Some(true),
-        native: Opaque::of(&Locks { table: lock_table, indirect }),
+        native: Opaque::of(&Locks {
+            table: lock_table,
+            indirect,
+        }),
     })
 }
 
-fn describe_queries(session: &Session, entries: &[TableEntry]) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
+fn describe_queries(
+    session: &Session,
+    entries: &[TableEntry],
+) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
     let mut queries = BTreeMap::new();
     for (entry, name, query) in catalogs::queries(entries) {
-        let in_entry = |error: Error| entry.in_entry(error.about(format!("the query of {name}"))).caused_by([name]);
+        let in_entry = |error: Error| {
+            entry
+                .in_entry(error.about(format!("the query of {name}")))
+                .caused_by([name])
+        };
         queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
     }
     Ok(queries)
 }
 
 /// The locks that the views and queries take on what they read.
-fn indirect_locks(session: &Session, entries: &[TableEntry], relations: &[Relation], has_queries: bool) -> Result<u64> {
-    let views = relations.iter().filter(|relation| relation.kind == RelationKind::View);
-    let named = views.filter(|view| entries.iter().any(|entry| entry.settings.name.exact() == Some(&view.name())));
+fn indirect_locks(
+    session: &Session,
+    entries: &[TableEntry],
+    relations: &[Relation],
+    has_queries: bool,
+) -> Result<u64> {
+    let views = relations
+        .iter()
+        .filter(|relation| relation.kind == RelationKind::View);
+    let named = views.filter(|view| {
+        entries
+            .iter()
+            .any(|entry| entry.settings.name.exact() == Some(&view.name()))
+    });
     let views: Vec<_> = named.map(|view| view.id).collect();
     if views.is_empty() && !has_queries {
         return Ok(0);
@@ -128,17 +178,29 @@ fn indirect_locks(session: &Session, entries: &[TableEntry], relations: &[Relati
     Ok(locks)
 }
 
-/// The locks that reading these relations would take, and `with_held` those that the transaction has named so far.
+/// The locks that reading these relations would take, and `with_held` those that the transaction
+/// has named so far.
 fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<(u64, LockTable)> {
-    let query = format!("SELECT json_build_array(({}\n), {LOCK_TABLE})::text", include_str!("locks.sql"));
-    session.json(&query, &[(&relations, Type::OID_ARRAY), (&with_held, Type::BOOL)])
+    let query = format!(
+        "SELECT json_build_array(({}\n), {LOCK_TABLE})::text",
+        include_str!("locks.sql")
+    );
+    session.json(
+        &query,
+        &[(&relations, Type::OID_ARRAY), (&with_held, Type::BOOL)],
+    )
 }
 
 fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
     const REMEDY: &str = "write one such as \"Europe/Berlin\"";
     for (zone, entry) in catalogs::zones(entries) {
-        match session.query("SELECT now() AT TIME ZONE $1", &[(&for_postgres(zone), Type::TEXT)]) {
-            Err(error) if error.kind == Kind::Fatal => return Err(unknown_zone(entry, PRODUCT, zone, REMEDY)),
+        match session.query(
+            "SELECT now() AT TIME ZONE $1",
+            &[(&for_postgres(zone), Type::TEXT)],
+        ) {
+            Err(error) if error.kind == Kind::Fatal => {
+                return Err(unknown_zone(entry, PRODUCT, zone, REMEDY));
+            }
             asked => asked?,
         };
     }
@@ -147,12 +209,15 @@ fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
 
 /// A query's columns, without running it.
 ///
-/// Preparing the query itself would make the driver look up custom types with statements that outlive
-/// the transaction, which PgBouncer cannot follow. So only its built-in columns are prepared, for their modifiers.
+/// Preparing the query itself would make the driver look up custom types with statements that
+/// outlive the transaction, which PgBouncer cannot follow. So only its built-in columns are
+/// prepared, for their modifiers.
 fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
-    // Prepared alone, the query must be one whole statement, so it cannot reach out of the brackets that we put it in.
+    // Prepared alone, the query must be one whole statement, so it cannot reach out of the brackets
+    // that we put it in.
     let explain = format!("EXPLAIN (COSTS OFF) {query}");
-    // Parsing locks only what the query names. Planning locks every partition and index, so those are counted first.
+    // Parsing locks only what the query names. Planning locks every partition and index, so those
+    // are counted first.
     session.wait(session.client.prepare(&explain))?;
     let (locks, lock_table) = count_locks(session, &[], true)?;
     lock_table.admit(locks)?;
@@ -161,24 +226,49 @@ fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
         "(SELECT t.* FROM (SELECT) one LEFT JOIN (SELECT * FROM {} LIMIT 0) t ON true) t",
         sql::subquery(query)
     );
-    let names: Vec<String> = session
-        .json(&format!("SELECT to_json(ARRAY(SELECT json_object_keys(row_to_json(t.*))))::text FROM {nulls}"), &[])?;
-    if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
-        return Err(Kind::Config.error(format!("it has two columns named {}; rename one with AS", ident(twice))));
+    let names: Vec<String> = session.json(
+        &format!(
+            "SELECT to_json(ARRAY(SELECT json_object_keys(row_to_json(t.*))))::text FROM {nulls}"
+        ),
+        &[],
+    )?;
+    if let Some((_, twice)) = names
+        .iter()
+        .enumerate()
+        .find(|(index, name)| names[..*index].contains(name))
+    {
+        return Err(Kind::Config.error(format!(
+            "it has two columns named {}; rename one with AS",
+            ident(twice)
+        )));
     }
     let type_of = |name: &String| format!("pg_typeof(t.{})::oid::int8", escape_identifier(name));
     let types = sql::list(names.iter().map(type_of));
-    let types: Vec<Oid> = session.json(&format!("SELECT to_json(ARRAY[{types}]::int8[])::text FROM {nulls}"), &[])?;
+    let types: Vec<Oid> = session.json(
+        &format!("SELECT to_json(ARRAY[{types}]::int8[])::text FROM {nulls}"),
+        &[],
+    )?;
     let columns = || names.iter().zip(&types);
-    let built_in = columns()
-        .map(|(name, &oid)| Type::from_oid(oid).map_or("1".to_owned(), |_| format!("t.{}", escape_identifier(name))));
-    let query = format!("SELECT {} FROM {}", sql::list(built_in), sql::subquery(query));
-    let statement = session.wait(session.client.prepare(&query))?;
-    let attributes = columns().zip(statement.columns()).map(|((name, &oid), column)| Attribute {
-        name: name.clone(),
-        type_id: TypeId { oid, modifier: column.type_modifier() }.to_string(),
-        selectable: true,
-        ..Attribute::default()
+    let built_in = columns().map(|(name, &oid)| {
+        Type::from_oid(oid).map_or("1".to_owned(), |_| format!("t.{}", escape_identifier(name)))
     });
+    let query = format!(
+        "SELECT {} FROM {}",
+        sql::list(built_in),
+        sql::subquery(query)
+    );
+    let statement = session.wait(session.client.prepare(&query))?;
+    let attributes = columns()
+        .zip(statement.columns())
+        .map(|((name, &oid), column)| Attribute {
+            name: name.clone(),
+            type_id: TypeId {
+                oid,
+                modifier: column.type_modifier(),
+            }
+            .to_string(),
+            selectable: true,
+            ..Attribute::default()
+        });
     Ok(attributes.collect())
 }

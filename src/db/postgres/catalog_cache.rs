@@ -1,7 +1,8 @@
 //! Spares a connector of many tables the description of them all in each cycle.
 //!
-//! Invariant: an answer is reused only while every catalog row that it was made from is the same version. Roles have no
-//! version that we may read, so an answer also expires, and any failure discards it.
+//! Invariant: an answer is reused only while every catalog row that it was made from is the same
+//! version. Roles have no version that we may read, so an answer also expires, and any failure
+//! discards it.
 
 use std::time::{Duration, Instant};
 
@@ -40,7 +41,9 @@ impl CatalogCache {
     ) -> Result<Described> {
         let version = self.is_worthwhile.then(|| version(session)).transpose()?;
         let holds = |last: &&Cached| {
-            last.question == question && Some(&last.version) == version.as_ref() && Instant::now() < last.expires
+            last.question == question
+                && Some(&last.version) == version.as_ref()
+                && Instant::now() < last.expires
         };
         if let Some(last) = self.last.as_ref().filter(holds) {
             return Ok(last.answer.clone());
@@ -48,16 +51,29 @@ impl CatalogCache {
         let answer = describe()?;
         self.is_worthwhile = answer.relations.len() >= LEAST_RELATIONS;
         let expires = Instant::now() + LIFETIME;
-        self.last = version.map(|version| Cached { question, version, expires, answer: answer.clone() });
+        self.last = version.map(|version| Cached {
+            question,
+            version,
+            expires,
+            answer: answer.clone(),
+        });
         Ok(answer)
     }
 }
 
 /// A checksum of the transactions that wrote the catalogs' rows.
 fn version(session: &Session) -> Result<String> {
-    let checksum = |catalog| format!("(SELECT sum(hashtextextended(xmin::text, 0)) FROM pg_catalog.{catalog})");
+    let checksum = |catalog| {
+        format!("(SELECT sum(hashtextextended(xmin::text, 0)) FROM pg_catalog.{catalog})")
+    };
     let checksums: Vec<_> = CATALOGS.split_whitespace().map(checksum).collect();
-    session.json(&format!("SELECT to_json(concat_ws(' ', pg_is_in_recovery(), {}))::text", checksums.join(", ")), &[])
+    session.json(
+        &format!(
+            "SELECT to_json(concat_ws(' ', pg_is_in_recovery(), {}))::text",
+            checksums.join(", ")
+        ),
+        &[],
+    )
 }
 
 #[cfg(test)]
@@ -65,8 +81,15 @@ mod tests {
     #[test]
     fn the_version_covers_every_catalog_that_the_description_reads() {
         let words: Vec<_> = include_str!("catalog.sql").split_whitespace().collect();
-        let read = words.windows(2).filter(|pair| ["FROM", "JOIN"].contains(&pair[0]) && pair[1].starts_with("pg_"));
-        let read: std::collections::BTreeSet<_> = read.map(|pair| pair[1].trim_end_matches([',', ')'])).collect();
-        assert_eq!(Vec::from_iter(read), Vec::from_iter(super::CATALOGS.split_whitespace()));
+        let read = words
+            .windows(2)
+            .filter(|pair| ["FROM", "JOIN"].contains(&pair[0]) && pair[1].starts_with("pg_"));
+        let read: std::collections::BTreeSet<_> = read
+            .map(|pair| pair[1].trim_end_matches([',', ')']))
+            .collect();
+        assert_eq!(
+            Vec::from_iter(read),
+            Vec::from_iter(super::CATALOGS.split_whitespace())
+        );
     }
 }

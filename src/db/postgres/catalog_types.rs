@@ -43,7 +43,10 @@ pub(super) struct TypeId {
 impl TypeId {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (oid, modifier) = text.split_once(' ')?;
-        Some(Self { oid: oid.parse().ok()?, modifier: modifier.parse().ok()? })
+        Some(Self {
+            oid: oid.parse().ok()?,
+            modifier: modifier.parse().ok()?,
+        })
     }
 }
 
@@ -55,7 +58,8 @@ impl fmt::Display for TypeId {
 
 impl Types {
     pub(super) fn data_type(&self, TypeId { oid, modifier }: TypeId) -> DataType {
-        self.without_domains(oid, modifier).data_type(self.signature(oid))
+        self.without_domains(oid, modifier)
+            .data_type(self.signature(oid))
     }
 
     fn without_domains(&self, oid: Oid, mut modifier: i32) -> PgType {
@@ -69,7 +73,8 @@ impl Types {
                     modifier = modifier.max(base_modifier);
                     domain = true;
                 }
-                // An array of a domain over an array keeps the inner array as its item, in text form.
+                // An array of a domain over an array keeps the inner array as its item, in text
+                // form.
                 (None, Some(item)) if !array => {
                     current = self.0.get(&item);
                     array = true;
@@ -77,18 +82,46 @@ impl Types {
                 _ => break,
             }
         }
-        let Type { name, built_in, sql, labels, schema, equality, own_delimiter, .. } =
-            current.cloned().unwrap_or_default();
-        PgType { name, built_in, modifier, labels, array, sql, schema, equality, own_delimiter, domain }
+        let Type {
+            name,
+            built_in,
+            sql,
+            labels,
+            schema,
+            equality,
+            own_delimiter,
+            ..
+        } = current.cloned().unwrap_or_default();
+        PgType {
+            name,
+            built_in,
+            modifier,
+            labels,
+            array,
+            sql,
+            schema,
+            equality,
+            own_delimiter,
+            domain,
+        }
     }
 
     /// The signature goes into the table's fingerprint, so its text is a stored format.
     fn signature(&self, oid: Oid) -> String {
-        let Some(custom) = self.0.get(&oid).filter(|it| !it.built_in) else { return oid.to_string() };
+        let Some(custom) = self.0.get(&oid).filter(|it| !it.built_in) else {
+            return oid.to_string();
+        };
         let base = custom.base.map(|(base, _)| base);
-        let inner = base.into_iter().chain(custom.item).chain(custom.parts.iter().copied());
+        let inner = base
+            .into_iter()
+            .chain(custom.item)
+            .chain(custom.parts.iter().copied());
         let inner: Vec<_> = inner.map(|oid| self.signature(oid)).collect();
-        format!("{oid} {}({})", serde_json::json!(custom.labels), inner.join(","))
+        format!(
+            "{oid} {}({})",
+            serde_json::json!(custom.labels),
+            inner.join(",")
+        )
     }
 }
 
@@ -98,9 +131,23 @@ mod tests {
 
     #[test]
     fn a_signature_is_frozen() {
-        let size = Type { labels: Some(vec!["s".into(), "x\"l".into()]), ..Type::default() };
-        let sizes = Type { item: Some(7), ..Type::default() };
+        let size = Type {
+            labels: Some(vec!["s".into(), "x\"l".into()]),
+            ..Type::default()
+        };
+        let sizes = Type {
+            item: Some(7),
+            ..Type::default()
+        };
         let types = Types([(7, size), (8, sizes)].into());
-        assert_eq!(types.data_type(TypeId { oid: 8, modifier: -1 }).signature, r#"8 null(7 ["s","x\"l"]())"#);
+        assert_eq!(
+            types
+                .data_type(TypeId {
+                    oid: 8,
+                    modifier: -1
+                })
+                .signature,
+            r#"8 null(7 ["s","x\"l"]())"#
+        );
     }
 }

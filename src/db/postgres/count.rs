@@ -20,9 +20,14 @@ const QUESTIONS_A_SHARED_STATEMENT: usize = 50;
 impl PostgresSnapshot<'_> {
     pub(super) fn count_all(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
         let is_shared = self.sharing.is_some();
-        let most = if is_shared { QUESTIONS_A_SHARED_STATEMENT } else { QUESTIONS_A_STATEMENT };
+        let most = if is_shared {
+            QUESTIONS_A_SHARED_STATEMENT
+        } else {
+            QUESTIONS_A_STATEMENT
+        };
         let is_whole = |question: &Question| question.among == Rows::All;
-        let batches = questions.chunk_by(|first, second| !is_shared || (is_whole(first) && is_whole(second)));
+        let batches =
+            questions.chunk_by(|first, second| !is_shared || (is_whole(first) && is_whole(second)));
         let batches: Vec<_> = batches.flat_map(|batch| batch.chunks(most)).collect();
         if let Some(sharing) = &self.sharing {
             sharing.announce(batches.iter().map(|batch| self.counting(batch)).collect());
@@ -30,27 +35,35 @@ impl PostgresSnapshot<'_> {
 
         let mut counts = Vec::new();
         for batch in batches {
-            let count =
-                |snapshot: &mut Self, questions: &[Question]| snapshot.ask(&snapshot.counting(questions), questions);
+            let count = |snapshot: &mut Self, questions: &[Question]| {
+                snapshot.ask(&snapshot.counting(questions), questions)
+            };
             let answers = self.ask_together(batch, |question| question.table, count)?;
             counts.extend(answers.into_iter().map(|(_, count)| count));
         }
         Ok(counts)
     }
 
-    /// Has `ask` run one statement for all `items`. If the server refuses that, `ask` is called for each table alone, so
-    /// that the error names the table at fault.
+    /// Has `ask` run one statement for all `items`. If the server refuses that, `ask` is called for
+    /// each table alone, so that the error names the table at fault.
     pub(super) fn ask_together<I, T>(
         &mut self,
         items: &[I],
         table_of: impl Fn(&I) -> &Table,
         ask: impl Fn(&mut Self, &[I]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        let by_table: Vec<_> = items.chunk_by(|first, second| table_of(first).name == table_of(second).name).collect();
+        let by_table: Vec<_> = items
+            .chunk_by(|first, second| table_of(first).name == table_of(second).name)
+            .collect();
         let showed_writers = self.database.shows_writers;
         if by_table.len() > 1 {
-            // The locks of what has been read must outlast the rollback, since validation goes by them.
-            let savepoint = if self.has_read { "together" } else { "unlocked" };
+            // The locks of what has been read must outlast the rollback, since validation goes by
+            // them.
+            let savepoint = if self.has_read {
+                "together"
+            } else {
+                "unlocked"
+            };
             if self.has_read {
                 self.session.script("SAVEPOINT together")?;
             }
@@ -58,7 +71,11 @@ impl PostgresSnapshot<'_> {
                 Ok(answers) => return Ok(answers),
                 Err(error) => error,
             };
-            if let Some(table) = items.iter().map(&table_of).find(|table| self.was_waited_for(table)) {
+            if let Some(table) = items
+                .iter()
+                .map(&table_of)
+                .find(|table| self.was_waited_for(table))
+            {
                 return Err(table.at_fault(error));
             }
             let has_ended = matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped);
@@ -73,7 +90,9 @@ impl PostgresSnapshot<'_> {
             let table = table_of(&items[0]);
             match ask(self, items) {
                 Ok(more) => answers.extend(more),
-                Err(error) if self.database.shows_writers != showed_writers => return Err(error.about(&table.label)),
+                Err(error) if self.database.shows_writers != showed_writers => {
+                    return Err(error.about(&table.label));
+                }
                 Err(error) => return Err(table.at_fault(error)),
             }
         }
@@ -84,16 +103,29 @@ impl PostgresSnapshot<'_> {
         members(table).any(|member| self.session.waited_for.get() == Some(&member.id))
     }
 
-    pub(super) fn count_partitions(&mut self, question: &Question) -> Result<BTreeMap<RelationId, Count>> {
-        let counts = self.statements(question.table).count(&question.rows, &question.among);
-        let answers =
-            self.ask(&format!("SELECT tableoid::int8, {counts} GROUP BY tableoid"), std::slice::from_ref(question))?;
-        Ok(answers.into_iter().map(|(id, count)| (id as RelationId, count)).collect())
+    pub(super) fn count_partitions(
+        &mut self,
+        question: &Question,
+    ) -> Result<BTreeMap<RelationId, Count>> {
+        let counts = self
+            .statements(question.table)
+            .count(&question.rows, &question.among);
+        let answers = self.ask(
+            &format!("SELECT tableoid::int8, {counts} GROUP BY tableoid"),
+            std::slice::from_ref(question),
+        )?;
+        Ok(answers
+            .into_iter()
+            .map(|(id, count)| (id as RelationId, count))
+            .collect())
     }
 
     fn counting(&self, questions: &[Question]) -> String {
         let select = |(place, Question { table, rows, among }): (usize, &Question)| {
-            format!("SELECT {place}::int8, {}", self.statements(table).count(rows, among))
+            format!(
+                "SELECT {place}::int8, {}",
+                self.statements(table).count(rows, among)
+            )
         };
         joined(questions.iter().enumerate().map(select), " UNION ALL ") + " ORDER BY 1"
     }
@@ -102,11 +134,21 @@ impl PostgresSnapshot<'_> {
     fn ask(&mut self, query: &str, questions: &[Question]) -> Result<Vec<(u64, Count)>> {
         self.has_read = true;
         let answer = |[number, nominated, total]: [i64; 3]| {
-            (number as u64, Count { nominated: nominated as u64, total: total as u64 })
+            (
+                number as u64,
+                Count {
+                    nominated: nominated as u64,
+                    total: total as u64,
+                },
+            )
         };
         let mut answers = Vec::new();
         let mut take = |mut row: &[u8]| {
-            let mut next = || Some(i64::from_be_bytes(take_value(&mut row).ok()??.try_into().ok()?));
+            let mut next = || {
+                Some(i64::from_be_bytes(
+                    take_value(&mut row).ok()??.try_into().ok()?,
+                ))
+            };
             let mut numbers = || Some([next()?, next()?, next()?]);
             answers.push(answer(numbers().ok_or_else(malformed_row)?));
             Ok(())
@@ -114,15 +156,30 @@ impl PostgresSnapshot<'_> {
         if self.replay(query, &mut take)? {
             return Ok(answers);
         }
-        let rows = self.session.try_query(query)?.map_err(|refusal| self.explain(&refusal, questions))?;
-        Ok(rows.iter().map(|row| answer([0, 1, 2].map(|column| row.get(column)))).collect())
+        let rows = self
+            .session
+            .try_query(query)?
+            .map_err(|refusal| self.explain(&refusal, questions))?;
+        Ok(rows
+            .iter()
+            .map(|row| answer([0, 1, 2].map(|column| row.get(column))))
+            .collect())
     }
 
     /// Columnar and compressed storage has no `xmin`.
     fn explain(&mut self, refusal: &tokio_postgres::Error, questions: &[Question]) -> Error {
-        let asks_for_writers = questions.iter().any(|it| it.rows.has(|rows| matches!(rows, Rows::UnseenAt(_))));
-        let lacks_column = [SqlState::FEATURE_NOT_SUPPORTED, SqlState::INVALID_COLUMN_REFERENCE];
-        if !asks_for_writers || !refusal.code().is_some_and(|code| lacks_column.contains(code)) {
+        let asks_for_writers = questions
+            .iter()
+            .any(|it| it.rows.has(|rows| matches!(rows, Rows::UnseenAt(_))));
+        let lacks_column = [
+            SqlState::FEATURE_NOT_SUPPORTED,
+            SqlState::INVALID_COLUMN_REFERENCE,
+        ];
+        if !asks_for_writers
+            || !refusal
+                .code()
+                .is_some_and(|code| lacks_column.contains(code))
+        {
             return self.session.failure(refusal);
         }
         self.database.shows_writers = false;

@@ -46,7 +46,14 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) fn new(address: Address, Limits { connections, max_event_bytes, timeout }: Limits) -> Self {
+    pub(super) fn new(
+        address: Address,
+        Limits {
+            connections,
+            max_event_bytes,
+            timeout,
+        }: Limits,
+    ) -> Self {
         let watch = Arc::new(Watch::new(PostgresLookout::new(&address, timeout), timeout));
         Self {
             helpers: Helpers::new(&address, connections - 1, timeout, &watch),
@@ -83,12 +90,28 @@ impl Source for Postgres {
         Ok(Box::new(PostgresSnapshot::begin(self)?))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
-        let statement = Statements { table, zone: "UTC", now: &Visibility::default() }.acknowledge(how);
+    fn acknowledge(
+        &mut self,
+        table: &Table,
+        how: &Acknowledgement,
+        ack_tokens: &[String],
+    ) -> Result<u64> {
+        let statement = Statements {
+            table,
+            zone: "UTC",
+            now: &Visibility::default(),
+        }
+        .acknowledge(how);
         let session = self.take_session()?;
-        session.begin_writing(&format!("{BEGIN_ACKNOWLEDGEMENT}; {}", limit_silence(self.timeout)))?;
+        session.begin_writing(&format!(
+            "{BEGIN_ACKNOWLEDGEMENT}; {}",
+            limit_silence(self.timeout)
+        ))?;
         let columns = ack_token_columns(how, ack_tokens);
-        let parameters: Vec<_> = columns.iter().map(|column| (column as _, Type::TEXT_ARRAY)).collect();
+        let parameters: Vec<_> = columns
+            .iter()
+            .map(|column| (column as _, Type::TEXT_ARRAY))
+            .collect();
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
         self.commit(session).map(|()| met)
     }
@@ -96,7 +119,11 @@ impl Source for Postgres {
 
 impl Database for Postgres {
     fn facts(&self) -> Facts {
-        Facts { product: PRODUCT, address: self.address.to_string(), caveat: None }
+        Facts {
+            product: PRODUCT,
+            address: self.address.to_string(),
+            caveat: None,
+        }
     }
 
     fn role(&mut self) -> Result<String> {
@@ -109,10 +136,13 @@ impl Database for Postgres {
 
     fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String> {
         let script = match change {
-            TrackerChange::Install { tables, reader, .. } => tracker::script::install(connector, reader, tables),
+            TrackerChange::Install { tables, reader, .. } => {
+                tracker::script::install(connector, reader, tables)
+            }
             TrackerChange::Remove => tracker::script::remove(connector),
         };
-        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait
+        // long.
         Ok(format!(
             "BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = \
              warning;\n{script}COMMIT;"
@@ -120,7 +150,10 @@ impl Database for Postgres {
     }
 
     fn run_script(&mut self, script: &str) -> Result<()> {
-        let run = self.take_session().and_then(|session| session.script(script));
-        run.map(drop).map_err(|error| error.about("nothing was changed"))
+        let run = self
+            .take_session()
+            .and_then(|session| session.script(script));
+        run.map(drop)
+            .map_err(|error| error.about("nothing was changed"))
     }
 }

@@ -20,13 +20,18 @@ impl Dialect for PostgresDialect {
     }
 
     fn is_internal(&self, table: &TableName) -> bool {
-        table.schema.starts_with("pg_") || ["information_schema", tracker::SCHEMA].contains(&table.schema.as_str())
+        table.schema.starts_with("pg_")
+            || ["information_schema", tracker::SCHEMA].contains(&table.schema.as_str())
     }
 
     fn avro_type(&self, data_type: &DataType, conversion: &Conversion) -> AvroType {
         let pg_type = PgType::of(data_type);
         let Mapping { codec, avro, .. } = Mapping::new(&pg_type, conversion);
-        AvroType { schema: avro, loss: keys::loss(&codec, &pg_type), counterpart: None }
+        AvroType {
+            schema: avro,
+            loss: keys::loss(&codec, &pg_type),
+            counterpart: None,
+        }
     }
 
     fn check_locks(&self, catalog: &Catalog, relations: &[&Relation]) -> Result<()> {
@@ -41,23 +46,38 @@ impl Dialect for PostgresDialect {
         views::check_zone(table, &catalog.zone)
     }
 
-    /// The configuration writes names as PostgreSQL does, so they can stand as they are shown everywhere else.
+    /// The configuration writes names as PostgreSQL does, so they can stand as they are shown
+    /// everywhere else.
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
-            Remedy::Grant { privilege, table, role } => {
+            Remedy::Grant {
+                privilege,
+                table,
+                role,
+            } => {
                 let granted = match privilege {
                     Privilege::UseSchema => format!("USAGE ON SCHEMA {}", ident(&table.schema)),
                     Privilege::Select => format!("SELECT ON {table}"),
-                    Privilege::SelectColumn(column) => format!("SELECT ({}) ON {table}", ident(column)),
-                    Privilege::UpdateColumn(column) => format!("UPDATE ({}) ON {table}", ident(column)),
+                    Privilege::SelectColumn(column) => {
+                        format!("SELECT ({}) ON {table}", ident(column))
+                    }
+                    Privilege::UpdateColumn(column) => {
+                        format!("UPDATE ({}) ON {table}", ident(column))
+                    }
                     Privilege::Delete => format!("DELETE ON {table}"),
                 };
                 format!("GRANT {granted} TO {}", ident(role))
             }
             Remedy::BypassRowSecurity { role } => format!("ALTER ROLE {} BYPASSRLS", ident(role)),
-            Remedy::GiveSnapshots { table } => format!("ALTER TABLE {table} SET ACCESS METHOD heap"),
+            Remedy::GiveSnapshots { table } => {
+                format!("ALTER TABLE {table} SET ACCESS METHOD heap")
+            }
             Remedy::AddUniqueIndex { table } => {
-                let key = list(table.key_columns().map(|column| ident(&column.name).to_string()));
+                let key = list(
+                    table
+                        .key_columns()
+                        .map(|column| ident(&column.name).to_string()),
+                );
                 format!("CREATE UNIQUE INDEX ON {} ({key})", table.name)
             }
         }

@@ -1,7 +1,9 @@
-//! Text in a database whose encoding allows bytes that are no character, or no character of their own. Pure.
+//! Text in a database whose encoding allows bytes that are no character, or no character of their
+//! own. Pure.
 //!
-//! Invariant: such a byte never fails a read. The server would refuse the whole `COPY` for it, so in these databases
-//! text is fetched as `bytea`, which is valid UTF-8 exactly if the text can be published.
+//! Invariant: such a byte never fails a read. The server would refuse the whole `COPY` for it, so
+//! in these databases text is fetched as `bytea`, which is valid UTF-8 exactly if the text can be
+//! published.
 
 use super::sql::joined;
 
@@ -60,10 +62,15 @@ impl Encoding {
         let is_unfit = match self {
             Self::Trusted | Self::Unchecked => return stored,
             Self::Unassigned(bytes) => {
-                let holds = bytes.iter().map(|byte| format!("strpos({text} COLLATE \"C\", chr({byte})) > 0"));
+                let holds = bytes
+                    .iter()
+                    .map(|byte| format!("strpos({text} COLLATE \"C\", chr({byte})) > 0"));
                 joined(holds, " OR ")
             }
-            Self::Ambiguous => format!("{} <> {stored}", stored_bytes(&format!("convert_from({converted}, 'UTF8')"))),
+            Self::Ambiguous => format!(
+                "{} <> {stored}",
+                stored_bytes(&format!("convert_from({converted}, 'UTF8')"))
+            ),
         };
         // No UTF-8 holds the byte 255.
         format!("CASE WHEN {is_unfit} THEN decode('ff', 'hex') || {stored} ELSE {converted} END")

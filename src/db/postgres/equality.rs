@@ -1,7 +1,7 @@
 //! Which values PostgreSQL holds equal although their bytes differ.
 //!
-//! Numbers and padding are decided here. Letter case, collations and intervals are the server's to decide: each
-//! type's hash function agrees with its equality, so the server is asked for hashes.
+//! Numbers and padding are decided here. Letter case, collations and intervals are the server's to
+//! decide: each type's hash function agrees with its equality, so the server is asked for hashes.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use xxhash_rust::xxh3::xxh3_64;
@@ -22,14 +22,24 @@ pub(super) fn classes(
 ) -> Result<Vec<u64>> {
     let mut texts = texts_of(column, values)?;
     if pg_type(column).scalar() == Some("bpchar") {
-        texts.iter_mut().for_each(|text| text.truncate(text.trim_end_matches(' ').len()));
+        texts
+            .iter_mut()
+            .for_each(|text| text.truncate(text.trim_end_matches(' ').len()));
     }
-    let hash_each =
-        |normalize: fn(&str) -> &str| texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect();
-    let Some(header) = compared_with else { return Ok(hash_each(|text| text)) };
+    let hash_each = |normalize: fn(&str) -> &str| {
+        texts
+            .iter()
+            .map(|text| xxh3_64(normalize(text).as_bytes()))
+            .collect()
+    };
+    let Some(header) = compared_with else {
+        return Ok(hash_each(|text| text));
+    };
     let header_type = pg_type(header);
     match header_type.scalar() {
-        Some("int2" | "int4" | "int8" | "numeric" | "float4" | "float8") => Ok(hash_each(without_trailing_zeros)),
+        Some("int2" | "int4" | "int8" | "numeric" | "float4" | "float8") => {
+            Ok(hash_each(without_trailing_zeros))
+        }
         _ if header_type.array => Ok(hash_each(|text| text)),
         _ => ask_server(session, header, &texts),
     }
@@ -39,12 +49,19 @@ fn pg_type(column: ColumnOf) -> PgType {
     PgType::of(&column.column().data_type)
 }
 
-/// The literal takes its type and collation from the column, so we name neither and need no right to their schema.
+/// The literal takes its type and collation from the column, so we name neither and need no right
+/// to their schema.
 fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     let table = header.table;
-    let from = table.settings().query.as_deref().map_or_else(|| table.name.sql(), subquery);
+    let from = table
+        .settings()
+        .query
+        .as_deref()
+        .map_or_else(|| table.name.sql(), subquery);
     let column = escape_identifier(&header.column().name);
-    let items = texts.iter().map(|text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
+    let items = texts
+        .iter()
+        .map(|text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
     let array = escape_literal(&format!("{{{}}}", list(items)));
     // `coalesce` with NULL takes a domain off, whose checks an old value may no longer pass.
     let query = format!(

@@ -17,8 +17,13 @@ pub(super) struct Extensions {
 
 impl Extensions {
     pub(super) fn mark(&self, session: &Session, relations: &mut [Relation]) -> Result<()> {
-        let listed = |catalog: &Option<String>, column: &str, condition: &str| -> Result<BTreeSet<RelationId>> {
-            let Some(catalog) = catalog else { return Ok(BTreeSet::new()) };
+        let listed = |catalog: &Option<String>,
+                      column: &str,
+                      condition: &str|
+         -> Result<BTreeSet<RelationId>> {
+            let Some(catalog) = catalog else {
+                return Ok(BTreeSet::new());
+            };
             session.json(
                 &format!(
                     "SELECT to_json(ARRAY(SELECT {column}::oid::int8 \

@@ -1,7 +1,8 @@
 //! Keeps a row that is far too large, or text that is not UTF-8, from ending a read. Pure.
 //!
-//! Invariant: the server never sends the large values of a row that no event could hold, and whoever reads the
-//! row finds a [`Withheld`] mark in it. Every other row arrives as the query selected it.
+//! Invariant: the server never sends the large values of a row that no event could hold, and
+//! whoever reads the row finds a [`Withheld`] mark in it. Every other row arrives as the query
+//! selected it.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,7 +16,8 @@ use crate::plan::Table;
 
 /// Below this a row is always fetched, and the diff goes by the exact size of its event.
 const LEAST_BUDGET: usize = 6 << 20;
-/// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given the same room.
+/// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given
+/// the same room.
 const SHRINKAGE: usize = 8;
 
 pub(super) struct RowGuard {
@@ -34,30 +36,45 @@ struct Guarded {
     is_key: bool,
     /// The value comes as `bytea`, and must be UTF-8.
     is_checked: bool,
-    /// `None` unless the value can be large. Its size is divided by this before it counts against the budget.
+    /// `None` unless the value can be large. Its size is divided by this before it counts against
+    /// the budget.
     divisor: Option<usize>,
 }
 
 impl RowGuard {
     /// For a query that selects these fields, and perhaps more. `None` if they need no guard.
-    pub(super) fn new(table: &Table, fields: &[usize], encoding: Encoding, max_bytes: usize) -> Option<Self> {
+    pub(super) fn new(
+        table: &Table,
+        fields: &[usize],
+        encoding: Encoding,
+        max_bytes: usize,
+    ) -> Option<Self> {
         let values = fields.iter().enumerate().map(|(place, field)| {
             let column = &table.row.columns[*field];
             let pg_type = PgType::of(&column.data_type);
             let fetch = Mapping::new(&pg_type, &column.conversion).fetch;
-            let shrinks =
-                fetch.is_array() || pg_type.name == "hstore" || table.output.value.layout.fields[*field].hashed;
+            let shrinks = fetch.is_array()
+                || pg_type.name == "hstore"
+                || table.output.value.layout.fields[*field].hashed;
             Guarded {
                 alias: format!("c{place}"),
                 is_key: table.key_fields().contains(field),
                 is_checked: encoding != Encoding::Trusted && fetch.is_text(),
-                divisor: pg_type.can_be_large().then_some(if shrinks { SHRINKAGE } else { 1 }),
+                divisor: pg_type
+                    .can_be_large()
+                    .then_some(if shrinks { SHRINKAGE } else { 1 }),
                 pg_type,
                 fetch,
             }
         });
         let is_stored = relation_is(table, |relation| relation.is_stored());
-        Self { values: values.collect(), is_stored, encoding, budget: max_bytes.max(LEAST_BUDGET) }.if_needed()
+        Self {
+            values: values.collect(),
+            is_stored,
+            encoding,
+            budget: max_bytes.max(LEAST_BUDGET),
+        }
+        .if_needed()
     }
 
     /// Whether [`Self::for_inline_values`] would save the server any work.
@@ -65,34 +82,71 @@ impl RowGuard {
         self.is_stored && self.large().any(Guarded::is_as_stored)
     }
 
-    /// For a table that keeps no value outside its row. A row then fits a page, and decompresses to 2 MB at most.
+    /// For a table that keeps no value outside its row. A row then fits a page, and decompresses to
+    /// 2 MB at most.
     pub(super) fn for_inline_values(mut self) -> Option<Self> {
-        self.values.iter_mut().filter(|value| value.is_as_stored()).for_each(|value| value.divisor = None);
+        self.values
+            .iter_mut()
+            .filter(|value| value.is_as_stored())
+            .for_each(|value| value.divisor = None);
         self.if_needed()
     }
 
     fn if_needed(self) -> Option<Self> {
-        self.values.iter().any(|value| value.is_checked || value.divisor.is_some()).then_some(self)
+        self.values
+            .iter()
+            .any(|value| value.is_checked || value.divisor.is_some())
+            .then_some(self)
     }
 
     /// `has_extra` says that the query selects one more column after the fields.
     pub(super) fn wrap(&self, query: &str, has_extra: bool) -> String {
         let extra = || has_extra.then(|| "extra".to_owned());
-        let names = list(self.values.iter().map(|value| value.alias.clone()).chain(extra()));
+        let names = list(
+            self.values
+                .iter()
+                .map(|value| value.alias.clone())
+                .chain(extra()),
+        );
         // OFFSET 0 keeps the planner from computing a column once for each place that names it.
-        let from = |query: &str, once: bool| format!("({query}{}) t ({names})", if once { " OFFSET 0" } else { "" });
+        let from = |query: &str, once: bool| {
+            format!(
+                "({query}{}) t ({names})",
+                if once { " OFFSET 0" } else { "" }
+            )
+        };
 
-        let measurable = list(self.values.iter().map(|value| value.measurable(self.encoding)).chain(extra()));
-        let query = format!("SELECT {measurable} FROM {}", from(query, self.encoding != Encoding::Trusted));
+        let measurable = list(
+            self.values
+                .iter()
+                .map(|value| value.measurable(self.encoding))
+                .chain(extra()),
+        );
+        let query = format!(
+            "SELECT {measurable} FROM {}",
+            from(query, self.encoding != Encoding::Trusted)
+        );
         if self.large().next().is_none() {
             return query;
         }
-        let total: String = self.large().map(|value| format!(" + coalesce({}, 0)", value.size())).collect();
+        let total: String = self
+            .large()
+            .map(|value| format!(" + coalesce({}, 0)", value.size()))
+            .collect();
         let is_computed = !self.is_stored || !self.large().all(Guarded::is_as_stored);
-        let query = format!("SELECT *, 0::int8{total} <= {} AS fits FROM {}", self.budget, from(&query, is_computed));
+        let query = format!(
+            "SELECT *, 0::int8{total} <= {} AS fits FROM {}",
+            self.budget,
+            from(&query, is_computed)
+        );
 
         let verdict = list(self.large().map(Guarded::size_and_digest));
-        let sent = list(self.values.iter().map(|value| value.unless_withheld(self.budget)).chain(extra()));
+        let sent = list(
+            self.values
+                .iter()
+                .map(|value| value.unless_withheld(self.budget))
+                .chain(extra()),
+        );
         format!(
             "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} \
              FROM {}",
@@ -102,8 +156,16 @@ impl RowGuard {
 
     /// A row of the wrapped query as one of the query itself. `None` if it is malformed.
     #[inline]
-    pub(super) fn unwrap<'r>(&self, mut row: &'r [u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
-        let verdict = if self.large().next().is_some() { take_value(&mut row).ok()? } else { None };
+    pub(super) fn unwrap<'r>(
+        &self,
+        mut row: &'r [u8],
+        buffer: &'r mut Vec<u8>,
+    ) -> Option<&'r [u8]> {
+        let verdict = if self.large().next().is_some() {
+            take_value(&mut row).ok()?
+        } else {
+            None
+        };
         match verdict {
             Some(verdict) => self.refuse_withheld(row, verdict, buffer),
             None if self.encoding == Encoding::Trusted => Some(row),
@@ -112,7 +174,12 @@ impl RowGuard {
     }
 
     /// Refuses the largest of the withheld values, and any in the key. The others stay NULL.
-    fn refuse_withheld<'r>(&self, row: &[u8], verdict: &[u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
+    fn refuse_withheld<'r>(
+        &self,
+        row: &[u8],
+        verdict: &[u8],
+        buffer: &'r mut Vec<u8>,
+    ) -> Option<&'r [u8]> {
         let mut entries = str::from_utf8(verdict).ok()?.split(',');
         let mut rest = row;
         let mut withheld = Vec::new();
@@ -135,10 +202,16 @@ impl RowGuard {
 
     fn refuse_invalid<'r>(&self, row: &'r [u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
         let mut rest = row;
-        if self.values.iter().all(|value| take_value(&mut rest).is_ok_and(|raw| value.is_valid(raw))) {
+        if self
+            .values
+            .iter()
+            .all(|value| take_value(&mut rest).is_ok_and(|raw| value.is_valid(raw)))
+        {
             return Some(row);
         }
-        self.rewrite(row, buffer, |place, raw, out| self.values[place].put_if_invalid(out, raw))
+        self.rewrite(row, buffer, |place, raw, out| {
+            self.values[place].put_if_invalid(out, raw)
+        })
     }
 
     /// Copies a row, except the values for which `replace` says that it has written something else.
@@ -170,20 +243,32 @@ impl Guarded {
         let alias = &self.alias;
         let fetch = &self.fetch;
         // A cast would take the padding off.
-        let text = |value: &str| if fetch.item_cast() == Some("bpchar") { text_form(value) } else { value.to_owned() };
+        let text = |value: &str| {
+            if fetch.item_cast() == Some("bpchar") {
+                text_form(value)
+            } else {
+                value.to_owned()
+            }
+        };
         match (fetch.is_array(), self.is_checked) {
             (true, true) => {
-                format!("array_send({})", each_item(alias, "bytea", |item| encoding.as_utf_8(&text(item))))
+                format!(
+                    "array_send({})",
+                    each_item(alias, "bytea", |item| encoding.as_utf_8(&text(item)))
+                )
             }
             (true, false) => format!("array_send({alias})"),
             (false, true) => encoding.as_utf_8(&text(alias)),
             (false, false) if self.divisor.is_none() => alias.clone(),
-            (false, false) if fetch.item_cast() == Some("varbit") => format!("varbit_send({alias})"),
+            (false, false) if fetch.item_cast() == Some("varbit") => {
+                format!("varbit_send({alias})")
+            }
             (false, false) => text(alias),
         }
     }
 
-    /// Whether the server knows the value's size from its header, without fetching or decompressing it.
+    /// Whether the server knows the value's size from its header, without fetching or decompressing
+    /// it.
     fn is_as_stored(&self) -> bool {
         !self.is_checked
             && matches!(self.pg_type.scalar(), Some("text" | "varchar" | "bytea"))
@@ -201,8 +286,15 @@ impl Guarded {
     fn size_and_digest(&self) -> String {
         let fetch = &self.fetch;
         let is_text = fetch.is_text() && !fetch.is_array() && !self.is_checked;
-        let bytes = if is_text { stored_bytes(&self.alias) } else { self.alias.clone() };
-        format!("concat({}, ' ', encode(sha256({bytes}), 'hex'))", self.size())
+        let bytes = if is_text {
+            stored_bytes(&self.alias)
+        } else {
+            self.alias.clone()
+        };
+        format!(
+            "concat({}, ' ', encode(sha256({bytes}), 'hex'))",
+            self.size()
+        )
     }
 
     /// A key is sent if it can be, so that the row is named and not taken for deleted.
@@ -210,7 +302,9 @@ impl Guarded {
         let alias = &self.alias;
         match self.divisor {
             None => alias.clone(),
-            Some(_) if self.is_key => format!("CASE WHEN {} <= {budget} THEN {alias} END", self.size()),
+            Some(_) if self.is_key => {
+                format!("CASE WHEN {} <= {budget} THEN {alias} END", self.size())
+            }
             Some(_) => format!("CASE WHEN fits THEN {alias} END"),
         }
     }
@@ -219,7 +313,9 @@ impl Guarded {
         match raw {
             None => true,
             Some(_) if !self.is_checked => true,
-            Some(array) if self.fetch.is_array() => array_items(array).all(|item| str::from_utf8(item).is_ok()),
+            Some(array) if self.fetch.is_array() => {
+                array_items(array).all(|item| str::from_utf8(item).is_ok())
+            }
             Some(text) => str::from_utf8(text).is_ok(),
         }
     }

@@ -1,9 +1,11 @@
-//! Further connections, which share a snapshot and fetch announced queries into spools before they are asked for.
+//! Further connections, which share a snapshot and fetch announced queries into spools before they
+//! are asked for.
 //!
-//! Invariant: this only saves time. A query that no helper has fetched and validated, for whatever cause, is left to
-//! the snapshot's own connection, which then meets any error itself.
+//! Invariant: this only saves time. A query that no helper has fetched and validated, for whatever
+//! cause, is left to the snapshot's own connection, which then meets any error itself.
 //!
-//! Each query has a transaction of its own. So a helper without work holds no lock, and no place in a pooler.
+//! Each query has a transaction of its own. So a helper without work holds no lock, and no place in
+//! a pooler.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -75,9 +77,24 @@ enum State {
 }
 
 impl Helpers {
-    pub(super) fn new(address: &Address, count: usize, timeout: Duration, watch: &Arc<Watch<PostgresLookout>>) -> Self {
-        let pool = Pool { address: address.clone(), timeout, idle: Mutex::default(), watch: watch.clone() };
-        Self { count, pool: Arc::new(pool), is_proven: false, refused_at: None }
+    pub(super) fn new(
+        address: &Address,
+        count: usize,
+        timeout: Duration,
+        watch: &Arc<Watch<PostgresLookout>>,
+    ) -> Self {
+        let pool = Pool {
+            address: address.clone(),
+            timeout,
+            idle: Mutex::default(),
+            watch: watch.clone(),
+        };
+        Self {
+            count,
+            pool: Arc::new(pool),
+            is_proven: false,
+            refused_at: None,
+        }
     }
 
     pub(super) fn are_available(&self) -> bool {
@@ -111,7 +128,9 @@ impl Helpers {
         });
         if !self.is_proven {
             let session = Session::open(&self.pool.address, self.pool.timeout.min(PATIENCE));
-            if let Err(cause) = session.and_then(|session| session.script(&format!("{} COMMIT", shared.begin))) {
+            if let Err(cause) =
+                session.and_then(|session| session.script(&format!("{} COMMIT", shared.begin)))
+            {
                 stop::check()?;
                 self.give_up(&cause);
                 return Ok(None);
@@ -121,7 +140,9 @@ impl Helpers {
         for _ in 0..self.count {
             let shared = shared.clone();
             std::thread::spawn(move || {
-                shared.help().inspect_err(|error| tracing::debug!("a helper has left: {error}"))
+                shared
+                    .help()
+                    .inspect_err(|error| tracing::debug!("a helper has left: {error}"))
             });
         }
         Ok(Some(Sharing { shared }))
@@ -133,41 +154,62 @@ impl Sharing {
         self.shared.connections
     }
 
-    /// These queries come before any that were announced earlier. A single query is as well fetched when it is asked for.
+    /// These queries come before any that were announced earlier. A single query is as well fetched
+    /// when it is asked for.
     pub(super) fn announce(&self, queries: Vec<String>) {
         if queries.len() > 1 {
             let mut jobs = lock(&self.shared.jobs);
-            queries
-                .into_iter()
-                .rev()
-                .for_each(|query| jobs.push_front(Job { query: query.into(), state: State::Waiting }));
+            queries.into_iter().rev().for_each(|query| {
+                jobs.push_front(Job {
+                    query: query.into(),
+                    state: State::Waiting,
+                })
+            });
             self.shared.changed.notify_all();
         }
     }
 
-    /// The query's rows, if a helper has fetched them or is doing so. Meanwhile `session` fetches a later one.
+    /// The query's rows, if a helper has fetched them or is doing so. Meanwhile `session` fetches a
+    /// later one.
     pub(super) fn take(&self, query: &str, session: &Session) -> Result<Option<Spool>> {
         let shared = &self.shared;
         let mut jobs = lock(&shared.jobs);
-        let Some(place) = jobs.iter().position(|job| *job.query == *query) else { return Ok(None) };
+        let Some(place) = jobs.iter().position(|job| *job.query == *query) else {
+            return Ok(None);
+        };
         jobs.drain(..place);
-        while let Some(Job { state: State::Running, .. }) = jobs.front() {
+        while let Some(Job {
+            state: State::Running,
+            ..
+        }) = jobs.front()
+        {
             stop::check()?;
             let Some(later) = shared.claim(&mut jobs) else {
-                jobs = shared.changed.wait_timeout(jobs, STOP_CHECK).unwrap_or_else(PoisonError::into_inner).0;
+                jobs = shared
+                    .changed
+                    .wait_timeout(jobs, STOP_CHECK)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
                 continue;
             };
             drop(jobs);
             // The later query's error must not be taken for one of the table that is being read.
             session.script("SAVEPOINT early")?;
             let rows = shared.fetch(session, &later).ok();
-            session.script(if rows.is_some() { "RELEASE early" } else { "ROLLBACK TO early; RELEASE early" })?;
+            session.script(if rows.is_some() {
+                "RELEASE early"
+            } else {
+                "ROLLBACK TO early; RELEASE early"
+            })?;
             shared.finish(&later, rows);
             jobs = lock(&shared.jobs);
         }
         shared.changed.notify_all();
         Ok(match jobs.pop_front() {
-            Some(Job { state: State::Done(rows), .. }) => rows,
+            Some(Job {
+                state: State::Done(rows),
+                ..
+            }) => rows,
             _ => None,
         })
     }
@@ -182,11 +224,13 @@ impl Drop for Sharing {
 }
 
 impl Shared {
-    /// A helper's life. It claims a query only once it is in the snapshot, so none waits for a pooler.
+    /// A helper's life. It claims a query only once it is in the snapshot, so none waits for a
+    /// pooler.
     fn help(&self) -> Result<()> {
         while self.await_work() {
             let idle = lock(&self.pool.idle).pop();
-            let mut session = idle.map_or_else(|| Session::open(&self.pool.address, self.pool.timeout), Ok)?;
+            let mut session =
+                idle.map_or_else(|| Session::open(&self.pool.address, self.pool.timeout), Ok)?;
             session.patience.abandoned = Some(self.has_ended.clone());
             session.script(&self.begin)?;
             let claimed = self.claim(&mut lock(&self.jobs));
@@ -215,13 +259,17 @@ impl Shared {
 
     /// False once the snapshot has ended.
     fn await_work(&self) -> bool {
-        let is_idle = |jobs: &mut VecDeque<Job>| !self.has_ended.load(Relaxed) && self.next_waiting(jobs).is_none();
+        let is_idle = |jobs: &mut VecDeque<Job>| {
+            !self.has_ended.load(Relaxed) && self.next_waiting(jobs).is_none()
+        };
         drop(self.changed.wait_while(lock(&self.jobs), is_idle));
         !self.has_ended.load(Relaxed)
     }
 
     fn next_waiting<'j>(&self, jobs: &'j mut VecDeque<Job>) -> Option<&'j mut Job> {
-        jobs.iter_mut().take(QUERIES_A_CONNECTION * self.connections).find(|job| matches!(job.state, State::Waiting))
+        jobs.iter_mut()
+            .take(QUERIES_A_CONNECTION * self.connections)
+            .find(|job| matches!(job.state, State::Waiting))
     }
 
     fn claim(&self, jobs: &mut VecDeque<Job>) -> Option<Arc<str>> {
@@ -237,7 +285,10 @@ impl Shared {
     }
 
     fn finish(&self, query: &Arc<str>, rows: Option<Spool>) {
-        if let Some(job) = lock(&self.jobs).iter_mut().find(|job| Arc::ptr_eq(&job.query, query)) {
+        if let Some(job) = lock(&self.jobs)
+            .iter_mut()
+            .find(|job| Arc::ptr_eq(&job.query, query))
+        {
             job.state = State::Done(rows);
         }
         self.changed.notify_all();

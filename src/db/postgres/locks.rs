@@ -1,7 +1,8 @@
 //! How much of PostgreSQL's lock table a read takes. Pure.
 //!
-//! A read locks each table, partition and index until it ends, since all must show one instant. The lock table is
-//! shared, and when it is full the application's queries fail. So a read that would come near that never begins.
+//! A read locks each table, partition and index until it ends, since all must show one instant. The
+//! lock table is shared, and when it is full the application's queries fail. So a read that would
+//! come near that never begins.
 
 use std::collections::BTreeMap;
 
@@ -45,10 +46,14 @@ impl LockTable {
 }
 
 pub(super) fn check(catalog: &Catalog, relations: &[&Relation]) -> Result<()> {
-    let Some(Locks { table, indirect }) = catalog.native.read() else { return Ok(()) };
+    let Some(Locks { table, indirect }) = catalog.native.read() else {
+        return Ok(());
+    };
     let members = relations.iter().flat_map(|relation| &relation.members);
     let stored = members.filter(|member| member.kind != RelationKind::View);
-    let by_id: BTreeMap<_, _> = stored.map(|member| (member.id, 1 + member.indexes)).collect();
+    let by_id: BTreeMap<_, _> = stored
+        .map(|member| (member.id, 1 + member.indexes))
+        .collect();
     table.admit(by_id.values().sum::<u64>() + indirect)
 }
 
@@ -58,10 +63,23 @@ mod tests {
 
     #[test]
     fn a_default_server_takes_2000_tables_and_not_2400_partitions_of_5_indexes() {
-        let default = LockTable { per_slot: 64, slots: 122 };
+        let default = LockTable {
+            per_slot: 64,
+            slots: 122,
+        };
         assert!(default.admit(2000 * 2).is_ok());
         let refusal = default.admit(2400 * 6).unwrap_err().message;
-        assert!(refusal.contains("max_locks_per_transaction from 64 to 237"), "{refusal}");
-        assert!(LockTable { per_slot: 237, ..default }.admit(2400 * 6).is_ok());
+        assert!(
+            refusal.contains("max_locks_per_transaction from 64 to 237"),
+            "{refusal}"
+        );
+        assert!(
+            LockTable {
+                per_slot: 237,
+                ..default
+            }
+            .admit(2400 * 6)
+            .is_ok()
+        );
     }
 }

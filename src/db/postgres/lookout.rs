@@ -14,8 +14,9 @@ use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Kind, Result};
 use crate::plan::catalog::RelationId;
 
-/// The server, and for each of the processes `$1` that is in the way, a relation that is waited for.
-/// `CREATE INDEX CONCURRENTLY` waits for transactions and not for a relation, and nobody waits behind it.
+/// The server, and for each of the processes `$1` that is in the way, a relation that is waited
+/// for. `CREATE INDEX CONCURRENTLY` waits for transactions and not for a relation, and nobody waits
+/// behind it.
 const WAITED_FOR: &str = "
     SELECT json_build_array(inet_server_addr(), coalesce(json_agg(json_build_array(blocker, \
     relation::int8, relation::regclass)), '[]'))::text
@@ -37,11 +38,16 @@ pub(super) struct PostgresLookout {
 
 impl PostgresLookout {
     pub(super) fn new(address: &Address, timeout: Duration) -> Self {
-        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: Kept::default() }
+        Self {
+            address: address.clone(),
+            timeout: watch::look_timeout(timeout),
+            session: Kept::default(),
+        }
     }
 
     fn with_session<T>(&self, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        self.session.with(|| Session::open(&self.address, self.timeout), work)
+        self.session
+            .with(|| Session::open(&self.address, self.timeout), work)
     }
 }
 
@@ -49,7 +55,12 @@ impl Lookout for PostgresLookout {
     type Reader = Reader;
 
     fn look(&mut self, readers: &[&Reader]) -> Result<Vec<(usize, Error)>> {
-        let backends = Vec::from_iter(readers.iter().enumerate().filter_map(|(place, it)| Some((place, it.backend?))));
+        let backends = Vec::from_iter(
+            readers
+                .iter()
+                .enumerate()
+                .filter_map(|(place, it)| Some((place, it.backend?))),
+        );
         if backends.is_empty() {
             return Ok(Vec::new());
         }
@@ -61,8 +72,9 @@ impl Lookout for PostgresLookout {
                 return Err(Kind::Database.error("a second connection has reached another server"));
             }
             let in_the_way = |&(place, backend): &(usize, Backend)| {
-                let (_, id, name) =
-                    waited_for.iter().find(|(pid, ..)| (*pid, server) == (backend.pid, backend.server))?;
+                let (_, id, name) = waited_for
+                    .iter()
+                    .find(|(pid, ..)| (*pid, server) == (backend.pid, backend.server))?;
                 readers[place].waited_for.get_or_init(|| *id);
                 Some((place, watch::gave_way(name)))
             };
@@ -72,9 +84,15 @@ impl Lookout for PostgresLookout {
 
     /// Behind a pooler, each statement may reach another server.
     fn end(&mut self, reader: &Reader) -> Result<()> {
-        const END: &str = "SELECT pg_terminate_backend($1) WHERE inet_server_addr() IS NOT DISTINCT FROM $2";
-        let Some(backend) = reader.backend else { return Ok(()) };
-        let parameters = [(&backend.pid as _, Type::INT4), (&backend.server as _, Type::INET)];
+        const END: &str =
+            "SELECT pg_terminate_backend($1) WHERE inet_server_addr() IS NOT DISTINCT FROM $2";
+        let Some(backend) = reader.backend else {
+            return Ok(());
+        };
+        let parameters = [
+            (&backend.pid as _, Type::INT4),
+            (&backend.server as _, Type::INET),
+        ];
         self.with_session(|session| session.query(END, &parameters).map(drop))
     }
 }

@@ -43,7 +43,12 @@ const PRODUCT: &str = "PostgreSQL";
 
 pub(super) const BACKEND: Backend = Backend {
     schemes: &["postgres", "postgresql"],
-    parse: |url, password| Ok(Box::new(PostgresEndpoint(Address::parse(&url.to_owned().into(), password)?))),
+    parse: |url, password| {
+        Ok(Box::new(PostgresEndpoint(Address::parse(
+            &url.to_owned().into(),
+            password,
+        )?)))
+    },
     redact: connect::redact,
     default_schema: |_| None,
     every_table: "*.*",

@@ -12,14 +12,25 @@ pub(super) trait Quoted {
 
 impl Quoted for TableName {
     fn sql(&self) -> String {
-        format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.table))
+        format!(
+            "{}.{}",
+            escape_identifier(&self.schema),
+            escape_identifier(&self.table)
+        )
     }
 }
 
 /// `LIKE` patterns for the schema and the table, with the default escape character.
 pub(super) fn like(pattern: &TablePattern) -> (String, String) {
-    let escape = |piece: &String| piece.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-    let [schema, table] = pattern.pieces().map(|pieces| joined(pieces.iter().map(escape), "%"));
+    let escape = |piece: &String| {
+        piece
+            .replace('\\', r"\\")
+            .replace('%', r"\%")
+            .replace('_', r"\_")
+    };
+    let [schema, table] = pattern
+        .pieces()
+        .map(|pieces| joined(pieces.iter().map(escape), "%"));
     (schema, table)
 }
 
@@ -29,7 +40,17 @@ mod tests {
 
     #[test]
     fn names_and_patterns_stay_text() {
-        assert_eq!(TableName { schema: "a".into(), table: "b\"c".into() }.sql(), r#""a"."b""c""#);
-        assert_eq!(like(&r#"a_b."5%\"*"#.parse().unwrap()), (r"a\_b".into(), r"5\%\\%".into()));
+        assert_eq!(
+            TableName {
+                schema: "a".into(),
+                table: "b\"c".into()
+            }
+            .sql(),
+            r#""a"."b""c""#
+        );
+        assert_eq!(
+            like(&r#"a_b."5%\"*"#.parse().unwrap()),
+            (r"a\_b".into(), r"5\%\\%".into())
+        );
     }
 }

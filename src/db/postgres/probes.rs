@@ -1,6 +1,8 @@
-//! The facts about a server that hosted services may refuse to give. Aurora, for one, has no log positions.
+//! The facts about a server that hosted services may refuse to give. Aurora, for one, has no log
+//! positions.
 //!
-//! Invariant: what stands in for a refused fact makes a cycle read more, or wait. It never makes one trust more.
+//! Invariant: what stands in for a refused fact makes a cycle read more, or wait. It never makes
+//! one trust more.
 
 use std::collections::BTreeSet;
 
@@ -34,7 +36,11 @@ const PROBES: [Probe; 7] = [
         expression: "CASE WHEN standby THEN pg_last_xact_replay_timestamp() ELSE now() END",
         stand_in: "CASE WHEN NOT standby THEN now() END",
     },
-    Probe { name: "open transactions", expression: include_str!("open_transactions.sql"), stand_in: "NULL" },
+    Probe {
+        name: "open transactions",
+        expression: include_str!("open_transactions.sql"),
+        stand_in: "NULL",
+    },
     Probe {
         name: "cluster id",
         expression: "(SELECT system_identifier::text FROM pg_control_system())",
@@ -60,7 +66,10 @@ impl Refused {
     /// Tries each probe alone.
     pub(super) fn find(session: &Session) -> Result<Self> {
         let mut refused = BTreeSet::new();
-        for Probe { name, expression, .. } in &PROBES {
+        for Probe {
+            name, expression, ..
+        } in &PROBES
+        {
             let query = format!("SELECT ({expression})::text FROM pg_is_in_recovery() AS standby");
             if session.try_query(&query)?.is_err() {
                 refused.insert(*name);
@@ -70,9 +79,24 @@ impl Refused {
     }
 
     pub(super) fn fill(&self, template: &str) -> String {
-        PROBES.iter().fold(template.to_owned(), |sql, Probe { name, expression, stand_in }| {
-            sql.replace(&format!("{{{name}}}"), if self.0.contains(name) { stand_in } else { expression })
-        })
+        PROBES.iter().fold(
+            template.to_owned(),
+            |sql,
+             Probe {
+                 name,
+                 expression,
+                 stand_in,
+             }| {
+                sql.replace(
+                    &format!("{{{name}}}"),
+                    if self.0.contains(name) {
+                        stand_in
+                    } else {
+                        expression
+                    },
+                )
+            },
+        )
     }
 
     pub(super) fn warning(&self) -> Option<String> {

@@ -1,7 +1,8 @@
 //! A blocking connection whose every wait has a deadline, and that is safe behind PgBouncer.
 //!
-//! A statement that we stop waiting for is cancelled: the server would not notice a closed socket until it next writes.
-//! Statements are unnamed, or end with their transaction, and no session state is set.
+//! A statement that we stop waiting for is cancelled: the server would not notice a closed socket
+//! until it next writes. Statements are unnamed, or end with their transaction, and no session
+//! state is set.
 
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -24,11 +25,12 @@ use crate::error::{Error, Kind, Result, root_cause};
 use crate::plan::catalog::RelationId;
 use crate::source::EachBytes;
 
-/// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty extension.
+/// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty
+/// extension.
 const COPY_HEADER_BYTES: usize = 19;
 
-/// Without `track_activities` only the wait event tells. Behind a load balancer this may reach another server, which
-/// cannot tell at all; a dead connection is then left to TCP's keepalives.
+/// Without `track_activities` only the wait event tells. Behind a load balancer this may reach
+/// another server, which cannot tell at all; a dead connection is then left to TCP's keepalives.
 const IS_AT_WORK: &str = "
     SELECT inet_server_addr() IS DISTINCT FROM $2 OR EXISTS (
         SELECT FROM pg_stat_activity
@@ -64,7 +66,14 @@ impl Session {
         let patience = Patience::new(format!("PostgreSQL at {address}"), timeout)?;
         let client = patience
             .block_on(address.connect(timeout))
-            .map_err(|cause| if cause.is_transient() { Kind::Database } else { Kind::Fatal }.error(cause))?;
+            .map_err(|cause| {
+                if cause.is_transient() {
+                    Kind::Database
+                } else {
+                    Kind::Fatal
+                }
+                .error(cause)
+            })?;
         Ok(Self {
             client: client.into(),
             address: address.clone(),
@@ -95,21 +104,30 @@ impl Session {
                 let _ = interlude.run(client.simple_query(""));
             }
         };
-        let reader = Reader { backend, waited_for: self.waited_for.clone() };
+        let reader = Reader {
+            backend,
+            waited_for: self.waited_for.clone(),
+        };
         watch.over(reader, &self.patience.alarm, Box::new(pulse))
     }
 
     /// Drives `work` until it ends, the server falls silent, or we are told to stop.
-    pub(crate) fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    pub(crate) fn wait<T>(
+        &self,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
         self.drive(work)?.map_err(|cause| self.failure(&cause))
     }
 
     /// [`Self::wait`], but the outcome of `work` is left as it is.
     fn drive<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.patience.wait(work, async || self.is_at_work().await == Some(true)).inspect_err(|_| self.cancel())
+        self.patience
+            .wait(work, async || self.is_at_work().await == Some(true))
+            .inspect_err(|_| self.cancel())
     }
 
-    /// Learns which process runs the open transaction, so that a slow query can be told from a dead network.
+    /// Learns which process runs the open transaction, so that a slow query can be told from a dead
+    /// network.
     pub(super) fn identify(&self) -> Result<Backend> {
         let backend = self.json(
             "SELECT json_build_object('pid', pg_backend_pid(), 'server', \
@@ -121,23 +139,39 @@ impl Session {
     }
 
     fn cancel(&self) {
-        if !matches!(self.patience.briefly(self.address.cancel(&self.client)), Some(Ok(()))) {
-            tracing::debug!("PostgreSQL at {} could not be asked to cancel a statement", self.address);
+        if !matches!(
+            self.patience.briefly(self.address.cancel(&self.client)),
+            Some(Ok(()))
+        ) {
+            tracing::debug!(
+                "PostgreSQL at {} could not be asked to cancel a statement",
+                self.address
+            );
         }
     }
 
     async fn is_at_work(&self) -> Option<bool> {
         let Backend { pid, server } = self.backend.get()?;
-        let client = self.address.connect(self.timeout.min(LONGEST_INQUIRY)).await.ok()?;
-        let rows = client.query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)]).await.ok()?;
+        let client = self
+            .address
+            .connect(self.timeout.min(LONGEST_INQUIRY))
+            .await
+            .ok()?;
+        let rows = client
+            .query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)])
+            .await
+            .ok()?;
         rows.first()?.try_get(0).ok()
     }
 
-    /// Runs `begin`. After a failover the writer's name can lead to a standby for a while, so that is no reason to stop.
+    /// Runs `begin`. After a failover the writer's name can lead to a standby for a while, so that
+    /// is no reason to stop.
     pub(crate) fn begin_writing(&self, begin: &str) -> Result<()> {
         self.is_writing.set(true);
         match self.drive(self.client.batch_execute(begin))? {
-            Err(cause) if cause.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => Err(self.read_only()),
+            Err(cause) if cause.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) => {
+                Err(self.read_only())
+            }
             outcome => outcome.map_err(|cause| self.failure(&cause)),
         }
     }
@@ -150,10 +184,13 @@ impl Session {
         ))
     }
 
-    /// A query that the server may refuse for what it is, rather than for an outage. The inner error is that refusal.
+    /// A query that the server may refuse for what it is, rather than for an outage. The inner
+    /// error is that refusal.
     pub(crate) fn try_query(&self, sql: &str) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
         let is_outage = |cause: &tokio_postgres::Error| {
-            cause.as_db_error().is_none_or(|refusal| matches!(classify(refusal).0, Kind::Database | Kind::Conflict))
+            cause.as_db_error().is_none_or(|refusal| {
+                matches!(classify(refusal).0, Kind::Database | Kind::Conflict)
+            })
         };
         match self.drive(self.client.query_typed(sql, &[]))? {
             Err(cause) if is_outage(&cause) => Err(self.failure(&cause)),
@@ -161,7 +198,8 @@ impl Session {
         }
     }
 
-    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would end it.
+    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would
+    /// end it.
     pub(crate) fn script(&self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
         self.wait(self.client.simple_query(sql))
     }
@@ -171,27 +209,45 @@ impl Session {
     }
 
     /// Runs a query whose one value is JSON, as text.
-    pub(crate) fn json<T: DeserializeOwned>(&self, sql: &str, parameters: &[Parameter]) -> Result<T> {
+    pub(crate) fn json<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        parameters: &[Parameter],
+    ) -> Result<T> {
         self.parse_json(&self.query(sql, parameters)?)
     }
 
     pub(crate) fn parse_json<T: DeserializeOwned>(&self, rows: &[Row]) -> Result<T> {
-        let text = rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or("null");
+        let text = rows
+            .first()
+            .and_then(|row| row.try_get(0).ok())
+            .unwrap_or("null");
         serde_json::from_str(text).map_err(|cause| {
-            Kind::Fatal.error(format!("PostgreSQL at {} gave an unexpected answer: {cause}", self.address))
+            Kind::Fatal.error(format!(
+                "PostgreSQL at {} gave an unexpected answer: {cause}",
+                self.address
+            ))
         })
     }
 
-    /// Streams a query's rows, each value behind its length. After an error the session must be dropped, or the server would go on sending.
+    /// Streams a query's rows, each value behind its length. After an error the session must be
+    /// dropped, or the server would go on sending.
     pub(crate) fn copy(&self, query: &str, visit: EachBytes) -> Result<()> {
         self.drive(async {
-            let mut messages = pin!(self.client.copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)")).await?);
+            let mut messages = pin!(
+                self.client
+                    .copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)"))
+                    .await?
+            );
             let mut skip = COPY_HEADER_BYTES;
             let mut ended = false;
             // The server sends one message for each row.
             while let Some(message) = messages.try_next().await? {
                 self.note_progress();
-                match message.get(std::mem::take(&mut skip)..).and_then(<[u8]>::split_first_chunk) {
+                match message
+                    .get(std::mem::take(&mut skip)..)
+                    .and_then(<[u8]>::split_first_chunk)
+                {
                     Some(([0xff, 0xff], _)) => ended = true,
                     Some((_columns, values)) => {
                         if let Err(error) = visit(values) {
@@ -205,7 +261,8 @@ impl Session {
             Ok(if ended {
                 Ok(())
             } else {
-                Err(Kind::Database.error(format!("PostgreSQL at {} cut a read short", self.address)))
+                Err(Kind::Database
+                    .error(format!("PostgreSQL at {} cut a read short", self.address)))
             })
         })?
         .map_err(|cause| self.failure_without_values(&cause))?
@@ -223,7 +280,8 @@ impl Session {
         self.refused(refusal, refusal.message())
     }
 
-    /// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed column.
+    /// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed
+    /// column.
     fn failure_without_values(&self, cause: &tokio_postgres::Error) -> Error {
         match cause.as_db_error() {
             Some(refusal) if classify(refusal).0 == Kind::Fatal => {
@@ -239,27 +297,38 @@ impl Session {
             return self.read_only();
         }
         let (kind, remedy) = classify(refusal);
-        kind.error(format!("PostgreSQL at {}: {message}; {remedy}", self.address))
+        kind.error(format!(
+            "PostgreSQL at {}: {message}; {remedy}",
+            self.address
+        ))
     }
 }
 
-/// Has the server end the open transaction once we have been silent, or have taken no rows, for `timeout`.
-/// A lower limit of the role's own stays.
+/// Has the server end the open transaction once we have been silent, or have taken no rows, for
+/// `timeout`. A lower limit of the role's own stays.
 pub(super) fn limit_silence(timeout: Duration) -> String {
     let millis = timeout.as_millis().clamp(1, i32::MAX as u128);
-    let lower =
-        |name: &str, own: String| format!("set_config('{name}', least(nullif({own}, 0), {millis})::int::text, true)");
+    let lower = |name: &str, own: String| {
+        format!("set_config('{name}', least(nullif({own}, 0), {millis})::int::text, true)")
+    };
     let idle = "idle_in_transaction_session_timeout";
     format!(
         "SELECT {}, {};",
-        lower(idle, format!("extract(epoch FROM current_setting('{idle}')::interval) * 1000")),
-        lower("tcp_user_timeout", "current_setting('tcp_user_timeout')::int".to_owned())
+        lower(
+            idle,
+            format!("extract(epoch FROM current_setting('{idle}')::interval) * 1000")
+        ),
+        lower(
+            "tcp_user_timeout",
+            "current_setting('tcp_user_timeout')::int".to_owned()
+        )
     )
 }
 
 /// What happens next, and the remedy.
 ///
-/// The code decides the kind. Words only choose the remedy where one code has several causes, since a server may translate them.
+/// The code decides the kind. Words only choose the remedy where one code has several causes, since
+/// a server may translate them.
 fn classify(refusal: &DbError) -> (Kind, &'static str) {
     let code = refusal.code();
     let message = refusal.message();
@@ -269,28 +338,44 @@ fn classify(refusal: &DbError) -> (Kind, &'static str) {
             "if this keeps happening, set hot_standby_feedback = on or raise \
              max_standby_streaming_delay on the standby",
         ),
-        _ if *code == SqlState::LOCK_NOT_AVAILABLE => {
-            (Kind::Conflict, "another session holds a lock, and we give way until it is done")
+        _ if *code == SqlState::LOCK_NOT_AVAILABLE => (
+            Kind::Conflict,
+            "another session holds a lock, and we give way until it is done",
+        ),
+        _ if *code == SqlState::QUERY_CANCELED => (
+            Kind::Conflict,
+            "if this keeps happening, raise the role's statement_timeout",
+        ),
+        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE
+            && message.contains("row-level security") =>
+        {
+            (
+                Kind::Fatal,
+                "hidden rows would look like deletes, so give the role BYPASSRLS",
+            )
         }
-        _ if *code == SqlState::QUERY_CANCELED => {
-            (Kind::Conflict, "if this keeps happening, raise the role's statement_timeout")
+        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => {
+            (Kind::Fatal, "GRANT the privilege to the role in the URL")
         }
-        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE && message.contains("row-level security") => {
-            (Kind::Fatal, "hidden rows would look like deletes, so give the role BYPASSRLS")
+        _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => {
+            (Kind::Fatal, "a `query` may not write")
         }
-        _ if *code == SqlState::INSUFFICIENT_PRIVILEGE => (Kind::Fatal, "GRANT the privilege to the role in the URL"),
-        _ if *code == SqlState::READ_ONLY_SQL_TRANSACTION => (Kind::Fatal, "a `query` may not write"),
         _ if *code == SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => {
             (Kind::Held, "it is tried again until that is put right")
         }
-        _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => {
-            (Kind::Database, "unless the connector was frozen, raise that timeout for the role")
-        }
-        _ if code.code() == TRANSACTION_TIMEOUT => {
-            (Kind::Conflict, "if this keeps happening, raise the role's transaction_timeout")
-        }
+        _ if *code == SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => (
+            Kind::Database,
+            "unless the connector was frozen, raise that timeout for the role",
+        ),
+        _ if code.code() == TRANSACTION_TIMEOUT => (
+            Kind::Conflict,
+            "if this keeps happening, raise the role's transaction_timeout",
+        ),
         // Neon and Supavisor give this code to faults that pass.
-        _ if *code == SqlState::INTERNAL_ERROR => (Kind::Database, "if this does not pass, check the server's log"),
+        _ if *code == SqlState::INTERNAL_ERROR => (
+            Kind::Database,
+            "if this does not pass, check the server's log",
+        ),
         "40" => (Kind::Conflict, "it is tried again"),
         "08" | "53" | "57" | "58" | "HV" => (Kind::Database, "check the server"),
         "42" | "3F" => (Kind::Config, "correct the configuration, or the database"),
@@ -304,5 +389,8 @@ fn without_quoted(message: &str) -> String {
     let Some((before, rest)) = message.split_once(QUOTES) else {
         return message.to_owned();
     };
-    rest.rsplit_once(QUOTES).map_or_else(|| message.to_owned(), |(_, after)| format!("{before}\"…\"{after}"))
+    rest.rsplit_once(QUOTES).map_or_else(
+        || message.to_owned(),
+        |(_, after)| format!("{before}\"…\"{after}"),
+    )
 }

@@ -1,6 +1,7 @@
 //! One `REPEATABLE READ READ ONLY` transaction, as a [`Snapshot`].
 //!
-//! Invariant: some statements of other sessions ignore snapshots. `validate` finds those, for all that was read.
+//! Invariant: some statements of other sessions ignore snapshots. `validate` finds those, for all
+//! that was read.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -25,11 +26,12 @@ use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
 use crate::source::advice::DryRun;
 use crate::source::{
-    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, Extras, Question, Read, Rows, Snapshot,
-    SnapshotInfo, Stamp,
+    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, Extras, Question,
+    Read, Rows, Snapshot, SnapshotInfo, Stamp,
 };
 
-/// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that any snapshot sees.
+/// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that
+/// any snapshot sees.
 const KEEP_VALUES_INLINE: &str = "
     SELECT to_json(NOT EXISTS (
         SELECT FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam
@@ -55,24 +57,53 @@ impl<'a> PostgresSnapshot<'a> {
         let session = database.take_session()?;
         let transaction = Transaction::begin(&session, database)?;
         let watched = session.watch_with(&database.watch, session.backend.get());
-        Ok(Self { database, watched, session, transaction, has_read: false, inline: HashMap::new(), sharing: None })
+        Ok(Self {
+            database,
+            watched,
+            session,
+            transaction,
+            has_read: false,
+            inline: HashMap::new(),
+            sharing: None,
+        })
     }
 
     pub(super) fn statements<'s>(&'s self, table: &'s Table) -> Statements<'s> {
-        Statements { table, zone: &self.transaction.zone, now: &self.transaction.visibility }
+        Statements {
+            table,
+            zone: &self.transaction.zone,
+            now: &self.transaction.visibility,
+        }
     }
 
     pub(super) fn check_filter(&self, table: &Table) -> Result<()> {
-        let Some(check) = self.statements(table).check_filter() else { return Ok(()) };
-        self.session.query(&check, &[]).map(drop).map_err(|error| error.about("`where`"))
+        let Some(check) = self.statements(table).check_filter() else {
+            return Ok(());
+        };
+        self.session
+            .query(&check, &[])
+            .map(drop)
+            .map_err(|error| error.about("`where`"))
     }
 
     /// The query that fetches the rows, and the guard that it has been wrapped in.
     fn fetching(&mut self, table: &Table, read: Read) -> Result<(String, Option<RowGuard>)> {
         let guard = self.guard(table, read)?;
         let query = self.statements(table).read(read);
-        let has_extra = matches!(read, Read::Images { expected: Some(_), .. } | Read::Messages(_));
-        Ok((guard.as_ref().map(|guard| guard.wrap(&query, has_extra)).unwrap_or(query), guard))
+        let has_extra = matches!(
+            read,
+            Read::Images {
+                expected: Some(_),
+                ..
+            } | Read::Messages(_)
+        );
+        Ok((
+            guard
+                .as_ref()
+                .map(|guard| guard.wrap(&query, has_extra))
+                .unwrap_or(query),
+            guard,
+        ))
     }
 
     fn read_rows(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
@@ -81,38 +112,65 @@ impl<'a> PostgresSnapshot<'a> {
         let mut decoder = RowDecoder::new(table, read);
         let mut buffer = Vec::new();
         let mut take = |row: &[u8]| {
-            let row = guard.as_ref().map_or(Some(row), |guard| guard.unwrap(row, &mut buffer));
-            visit(row.and_then(|row| decoder.decode(row)).ok_or_else(malformed_row)?)
+            let row = guard
+                .as_ref()
+                .map_or(Some(row), |guard| guard.unwrap(row, &mut buffer));
+            visit(
+                row.and_then(|row| decoder.decode(row))
+                    .ok_or_else(malformed_row)?,
+            )
         };
-        if self.replay(&query, &mut take)? { Ok(()) } else { self.session.copy(&query, &mut take) }
+        if self.replay(&query, &mut take)? {
+            Ok(())
+        } else {
+            self.session.copy(&query, &mut take)
+        }
     }
 
     /// Visits the query's rows, if they have been fetched early.
     pub(super) fn replay(&self, query: &str, visit: EachBytes) -> Result<bool> {
-        let Some(sharing) = &self.sharing else { return Ok(false) };
-        let Some(rows) = sharing.take(query, &self.session)? else { return Ok(false) };
+        let Some(sharing) = &self.sharing else {
+            return Ok(false);
+        };
+        let Some(rows) = sharing.take(query, &self.session)? else {
+            return Ok(false);
+        };
         rows.each(0..rows.end(), |_, row| visit(row)).map(|()| true)
     }
 
     fn guard(&mut self, table: &Table, read: Read) -> Result<Option<RowGuard>> {
-        let Some(guard) =
-            RowGuard::new(table, &read.fields(table), self.transaction.encoding, self.database.max_event_bytes)
-        else {
+        let Some(guard) = RowGuard::new(
+            table,
+            &read.fields(table),
+            self.transaction.encoding,
+            self.database.max_event_bytes,
+        ) else {
             return Ok(None);
         };
         // Only a read of most rows gains more than the question costs.
         let is_bulk = match read {
-            Read::Images { rows, .. } => rows.has(|rows| matches!(rows, Rows::All | Rows::OnPages(_))),
+            Read::Images { rows, .. } => {
+                rows.has(|rows| matches!(rows, Rows::All | Rows::OnPages(_)))
+            }
             _ => matches!(read, Read::Keys(_)),
         };
-        let is_inline = is_bulk && guard.measures_stored_values() && self.keeps_values_inline(table)?;
-        Ok(if is_inline { guard.for_inline_values() } else { Some(guard) })
+        let is_inline =
+            is_bulk && guard.measures_stored_values() && self.keeps_values_inline(table)?;
+        Ok(if is_inline {
+            guard.for_inline_values()
+        } else {
+            Some(guard)
+        })
     }
 
     fn keeps_values_inline(&mut self, table: &Table) -> Result<bool> {
         if !self.inline.contains_key(&table.name) {
             let oids: Vec<_> = members(table).map(|member| member.id).collect();
-            self.inline.insert(table.name.clone(), self.session.json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?);
+            self.inline.insert(
+                table.name.clone(),
+                self.session
+                    .json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?,
+            );
         }
         Ok(self.inline[&table.name])
     }
@@ -124,12 +182,21 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn clock(&mut self) -> Result<Stamp> {
-        self.session.json("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8::text", &[])
+        self.session.json(
+            "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8::text",
+            &[],
+        )
     }
 
     fn is_ready(&mut self, query: &str) -> Result<bool> {
         self.has_read = true;
-        self.session.json(&format!("SELECT to_json((SELECT * FROM {}) IS TRUE)::text", subquery(query)), &[])
+        self.session.json(
+            &format!(
+                "SELECT to_json((SELECT * FROM {}) IS TRUE)::text",
+                subquery(query)
+            ),
+            &[],
+        )
     }
 
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>> {
@@ -138,7 +205,13 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
-        catalog::read(&self.session, &mut self.database.catalog_cache, connector, entries, &self.transaction.zone)
+        catalog::read(
+            &self.session,
+            &mut self.database.catalog_cache,
+            connector,
+            entries,
+            &self.transaction.zone,
+        )
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -146,7 +219,11 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        self.ask_together(tables, |table| table, |snapshot, tables| storage::measure(&snapshot.session, tables))
+        self.ask_together(
+            tables,
+            |table| table,
+            |snapshot, tables| storage::measure(&snapshot.session, tables),
+        )
     }
 
     fn extras(&mut self) -> Option<&mut dyn Extras> {
@@ -167,7 +244,10 @@ impl Snapshot for PostgresSnapshot<'_> {
         self.has_read = true;
         self.check_filter(table)?;
         // The one value follows its length.
-        self.session.copy(&self.statements(table).ack_tokens(rows), &mut |row| visit(row.get(4..).unwrap_or_default()))
+        self.session
+            .copy(&self.statements(table).ack_tokens(rows), &mut |row| {
+                visit(row.get(4..).unwrap_or_default())
+            })
     }
 
     fn equality_classes(
@@ -189,7 +269,11 @@ impl Snapshot for PostgresSnapshot<'_> {
 
     fn validate(mut self: Box<Self>) -> Result<()> {
         self.sharing = None;
-        let verdict = if self.has_read { changed_relation(&self.session)? } else { Ok(()) };
+        let verdict = if self.has_read {
+            changed_relation(&self.session)?
+        } else {
+            Ok(())
+        };
         drop(self.watched);
         self.database.commit(self.session)?;
         verdict
@@ -216,13 +300,19 @@ impl Extras for PostgresSnapshot<'_> {
         // A subtransaction cannot export its snapshot.
         self.unlock()?;
         self.session.script("RELEASE unlocked")?;
-        let rows = self.session.try_query("SELECT to_json(pg_export_snapshot())::text")?.map_err(|refusal| {
-            let cause = self.session.failure(&refusal);
-            self.database.helpers.give_up(&cause);
-            Kind::Conflict.error(cause)
-        })?;
+        let rows = self
+            .session
+            .try_query("SELECT to_json(pg_export_snapshot())::text")?
+            .map_err(|refusal| {
+                let cause = self.session.failure(&refusal);
+                self.database.helpers.give_up(&cause);
+                Kind::Conflict.error(cause)
+            })?;
         self.session.script("SAVEPOINT unlocked")?;
-        self.sharing = self.database.helpers.start(&self.session.parse_json::<String>(&rows)?, spill)?;
+        self.sharing = self
+            .database
+            .helpers
+            .start(&self.session.parse_json::<String>(&rows)?, spill)?;
         Ok(self.sharing.as_ref().map_or(1, Sharing::connections))
     }
 
@@ -234,9 +324,14 @@ impl Extras for PostgresSnapshot<'_> {
         for of_table in reads.chunk_by(|(first, _), (second, _)| first.name == second.name) {
             let table = of_table[0].0;
             if !views::is_read_in_own_zone(table, &self.transaction.zone) {
-                self.check_filter(table).map_err(|error| table.at_fault(error))?;
+                self.check_filter(table)
+                    .map_err(|error| table.at_fault(error))?;
                 for (_, read) in of_table {
-                    queries.push(self.fetching(table, *read).map_err(|error| table.at_fault(error))?.0);
+                    queries.push(
+                        self.fetching(table, *read)
+                            .map_err(|error| table.at_fault(error))?
+                            .0,
+                    );
                 }
             }
         }
@@ -252,16 +347,25 @@ impl DryRun for PostgresSnapshot<'_> {
         self.session.script("ROLLBACK TO unlocked").map(drop)
     }
 
-    fn prepare_statements(&mut self, table: &Table, rows: &Rows, how: Option<&Acknowledgement>) -> Result<()> {
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        how: Option<&Acknowledgement>,
+    ) -> Result<()> {
         self.check_filter(table)?;
         let statements = self.statements(table);
         let read = statements.read(Read::images(rows));
-        self.session.query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
-        // The other acknowledgements hold nothing that the user wrote, and the catalog shows their privileges.
+        self.session
+            .query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
+        // The other acknowledgements hold nothing that the user wrote, and the catalog shows their
+        // privileges.
         if let Some(how @ Acknowledgement::SetFlag { .. }) = how {
             let no_ack_tokens = Vec::<String>::new();
-            self.session
-                .query(&format!("EXPLAIN {}", statements.acknowledge(how)), &[(&no_ack_tokens, Type::TEXT_ARRAY)])?;
+            self.session.query(
+                &format!("EXPLAIN {}", statements.acknowledge(how)),
+                &[(&no_ack_tokens, Type::TEXT_ARRAY)],
+            )?;
         }
         Ok(())
     }

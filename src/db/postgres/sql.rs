@@ -18,7 +18,8 @@ use crate::plan::dialect::Tracker;
 use crate::plan::{Column, Table};
 use crate::source::{Acknowledgement, Read, Rows, Stamp};
 
-/// A flagged row's version. It names one version of one row, so a row that has been written since does not match.
+/// A flagged row's version. It names one version of one row, so a row that has been written since
+/// does not match.
 const ROW_VERSION: &str = "concat_ws(' ', ctid, tableoid, xmin)";
 
 /// For the published columns of a table, as a read selects them.
@@ -38,7 +39,11 @@ impl Statements<'_> {
     pub(super) fn read(&self, read: Read) -> String {
         let from = self.from();
         let filter = self.filter();
-        let columns = list(read.fields(self.table).into_iter().map(|field| fetch(&self.table.row.columns[field])));
+        let columns = list(
+            read.fields(self.table)
+                .into_iter()
+                .map(|field| fetch(&self.table.row.columns[field])),
+        );
         let images = |rows: &Rows, extra: &str| {
             format!(
                 "SELECT {columns}{extra} FROM {from} WHERE {filter} AND {}{}",
@@ -47,14 +52,20 @@ impl Statements<'_> {
             )
         };
         match read {
-            Read::Images { rows, expected: Some(expected) } => {
-                images(rows, &format!(", ({}) IS TRUE", self.condition(expected)))
-            }
+            Read::Images {
+                rows,
+                expected: Some(expected),
+            } => images(rows, &format!(", ({}) IS TRUE", self.condition(expected))),
             Read::Messages(rows) => images(rows, ", xidsend(xmin) || tidsend(ctid)"),
             Read::Images { rows, .. } | Read::Keys(rows) => images(rows, ""),
-            Read::KeysAtRisk(Rows::Tracked) => format!("SELECT {columns} FROM ({}) t", self.tracked_keys()),
+            Read::KeysAtRisk(Rows::Tracked) => {
+                format!("SELECT {columns} FROM ({}) t", self.tracked_keys())
+            }
             Read::KeysAtRisk(rows) => {
-                format!("SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}", self.condition(rows))
+                format!(
+                    "SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}",
+                    self.condition(rows)
+                )
             }
         }
     }
@@ -74,20 +85,33 @@ impl Statements<'_> {
     /// Selects two counts: the rows asked about, and all that they are among.
     pub(super) fn count(&self, rows: &Rows, among: &Rows) -> String {
         let from = self.from();
-        let among = joined(self.own_rows().into_iter().chain([self.condition(among)]), " AND ");
+        let among = joined(
+            self.own_rows().into_iter().chain([self.condition(among)]),
+            " AND ",
+        );
         match rows {
             Rows::All | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
-                format!("count(*) FILTER (WHERE {}), count(*) FROM {from} WHERE {among}", self.condition(rows))
+                format!(
+                    "count(*) FILTER (WHERE {}), count(*) FROM {from} WHERE {among}",
+                    self.condition(rows)
+                )
             }
             Rows::Tracked => format!("count(*), 0::int8 FROM {}", self.tracker()),
-            _ => format!("count(*), 0::int8 FROM {from} WHERE {among} AND {}", self.condition(rows)),
+            _ => format!(
+                "count(*), 0::int8 FROM {from} WHERE {among} AND {}",
+                self.condition(rows)
+            ),
         }
     }
 
-    /// Fails unless `where` is one whole expression: an unpaired parenthesis cannot close a square bracket.
+    /// Fails unless `where` is one whole expression: an unpaired parenthesis cannot close a square
+    /// bracket.
     pub(super) fn check_filter(&self) -> Option<String> {
         let filter = self.table.settings().filter.as_ref()?;
-        Some(format!("SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0", self.from()))
+        Some(format!(
+            "SELECT FROM {} WHERE (ARRAY[{filter}\n])[1] LIMIT 0",
+            self.from()
+        ))
     }
 
     /// Takes the arrays of [`ack_token_columns`].
@@ -106,19 +130,27 @@ impl Statements<'_> {
                 identifier(column),
                 literal(value)
             ),
-            // SKIP LOCKED would take the UPDATE privilege. Nobody has a reason to lock these rows, and lock_timeout covers it.
+            // SKIP LOCKED would take the UPDATE privilege. Nobody has a reason to lock these rows,
+            // and lock_timeout covers it.
             Acknowledgement::DeleteTracked => {
                 let tracker = tracker_of(self.table).map(|tracker| tracker.table.sql());
-                format!("DELETE FROM {} WHERE id = ANY ($1::int8[])", tracker.unwrap_or_default())
+                format!(
+                    "DELETE FROM {} WHERE id = ANY ($1::int8[])",
+                    tracker.unwrap_or_default()
+                )
             }
-            // A row that has been written or moved since does not match. Not knowing the number of tokens, the
-            // planner goes to each row by its place.
+            // A row that has been written or moved since does not match. Not knowing the number of
+            // tokens, the planner goes to each row by its place.
             Acknowledgement::DeleteMessages => format!(
                 "DELETE FROM {table} t
                  USING unnest((SELECT $1::tid[]), (SELECT $2::xid[]), (SELECT $3)) AS read \
                  (place, writer, id)
                  WHERE t.ctid = read.place AND (t.xmin = read.writer AND {}) IS TRUE",
-                equals("t.id", &self.id_type(), &format!("read.id::{}", self.id_type().declared()))
+                equals(
+                    "t.id",
+                    &self.id_type(),
+                    &format!("read.id::{}", self.id_type().declared())
+                )
             ),
         }
     }
@@ -129,16 +161,30 @@ impl Statements<'_> {
 
     /// The type of the column that the method works with.
     fn method_type(&self) -> PgType {
-        self.table.source.method_type.as_deref().map(PgType::of).unwrap_or_default()
+        self.table
+            .source
+            .method_type
+            .as_deref()
+            .map(PgType::of)
+            .unwrap_or_default()
     }
 
     /// The table keeps its own name, so that `where` can use it.
     fn from(&self) -> String {
-        let only = if self.table.source.has_children_apart && self.own_rows().is_none() { "ONLY " } else { "" };
-        self.table.settings().query.as_deref().map_or_else(|| format!("{only}{}", self.table.name.sql()), subquery)
+        let only = if self.table.source.has_children_apart && self.own_rows().is_none() {
+            "ONLY "
+        } else {
+            ""
+        };
+        self.table
+            .settings()
+            .query
+            .as_deref()
+            .map_or_else(|| format!("{only}{}", self.table.name.sql()), subquery)
     }
 
-    /// Where some children are published apart and others are not, `ONLY` cannot say which rows are the table's.
+    /// Where some children are published apart and others are not, `ONLY` cannot say which rows are
+    /// the table's.
     fn own_rows(&self) -> Option<String> {
         let relation = self
             .table
@@ -146,20 +192,35 @@ impl Statements<'_> {
             .relation
             .as_ref()
             .filter(|it| self.table.source.has_children_apart && it.has_children())?;
-        Some(format!("tableoid IN ({})", list(relation.members.iter().map(|member| format!("'{}'", member.id)))))
+        Some(format!(
+            "tableoid IN ({})",
+            list(
+                relation
+                    .members
+                    .iter()
+                    .map(|member| format!("'{}'", member.id))
+            )
+        ))
     }
 
     fn filter(&self) -> String {
-        let filter = self.table.settings().filter.as_ref().map_or("true".to_owned(), |filter| format!("({filter}\n)"));
-        self.own_rows().map_or_else(|| filter.clone(), |own| format!("{own} AND {filter}"))
+        let filter = self
+            .table
+            .settings()
+            .filter
+            .as_ref()
+            .map_or("true".to_owned(), |filter| format!("({filter}\n)"));
+        self.own_rows()
+            .map_or_else(|| filter.clone(), |own| format!("{own} AND {filter}"))
     }
 
     fn condition(&self, rows: &Rows) -> String {
         match rows {
             Rows::All | Rows::Oldest { .. } | Rows::VersionedSince { .. } => "true".to_owned(),
-            Rows::UnseenAt(position) => position
-                .read()
-                .map_or_else(|| "true".to_owned(), |seen: Visibility| written_since(seen.first_unseen_by(self.now))),
+            Rows::UnseenAt(position) => position.read().map_or_else(
+                || "true".to_owned(),
+                |seen: Visibility| written_since(seen.first_unseen_by(self.now)),
+            ),
             Rows::AlsoIn { rows, partitions } => {
                 format!(
                     "({} OR tableoid IN ({}))",
@@ -168,41 +229,74 @@ impl Statements<'_> {
                 )
             }
             Rows::OnPages(Range { start, end: END }) => format!("ctid >= '({start},0)'::tid"),
-            Rows::OnPages(Range { start, end }) => format!("ctid >= '({start},0)'::tid AND ctid < '({end},0)'::tid"),
+            Rows::OnPages(Range { start, end }) => {
+                format!("ctid >= '({start},0)'::tid AND ctid < '({end},0)'::tid")
+            }
             Rows::Described(condition) => condition.clone(),
             Rows::AllOf(parts) => joined(parts.iter().map(|part| self.condition(part)), " AND "),
             Rows::Except(rows) => format!("({}) IS NOT TRUE", self.condition(rows)),
             // An unpaired parenthesis cannot close a square bracket.
             Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
-            Rows::WrittenAfter(position) => {
-                position.read().map_or_else(|| "false".to_owned(), |seen: Visibility| written_since(seen.xmax))
+            Rows::WrittenAfter(position) => position.read().map_or_else(
+                || "false".to_owned(),
+                |seen: Visibility| written_since(seen.xmax),
+            ),
+            Rows::StampedSince {
+                column,
+                unit,
+                zone,
+                bound,
+            } => {
+                let zone = zone
+                    .as_deref()
+                    .map_or_else(|| self.zone.to_owned(), for_postgres);
+                format!(
+                    "{} >= {}",
+                    identifier(column),
+                    self.stamp(*bound, *unit, &zone)
+                )
             }
-            Rows::StampedSince { column, unit, zone, bound } => {
-                let zone = zone.as_deref().map_or_else(|| self.zone.to_owned(), for_postgres);
-                format!("{} >= {}", identifier(column), self.stamp(*bound, *unit, &zone))
+            Rows::Flagged { column, value } => {
+                equals(&identifier(column), &self.method_type(), &literal(value))
             }
-            Rows::Flagged { column, value } => equals(&identifier(column), &self.method_type(), &literal(value)),
             Rows::Tracked => {
                 let matches = self.table.key_columns().map(|column| {
                     let name = identifier(&column.name);
                     let own = format!("{}.{name}", self.table.name.sql());
-                    equals(&own, &PgType::of(&column.data_type), &format!("tracked.{name}"))
+                    equals(
+                        &own,
+                        &PgType::of(&column.data_type),
+                        &format!("tracked.{name}"),
+                    )
                 });
                 let matches = joined(matches, " AND ");
-                format!("EXISTS (SELECT FROM ({}) tracked WHERE {matches})", self.tracked_keys())
+                format!(
+                    "EXISTS (SELECT FROM ({}) tracked WHERE {matches})",
+                    self.tracked_keys()
+                )
             }
             Rows::Listed(ids) => {
                 let ids = list(ids.iter().map(|id| literal(id)));
                 let id_type = self.id_type();
-                equals("id", &id_type, &format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared()))
+                equals(
+                    "id",
+                    &id_type,
+                    &format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared()),
+                )
             }
         }
     }
 
     fn limit(&self, rows: &Rows) -> String {
-        let Rows::Oldest { column, count } = rows else { return String::new() };
+        let Rows::Oldest { column, count } = rows else {
+            return String::new();
+        };
         // Qualified, or it would mean the selected text.
-        format!(" ORDER BY {}.{} LIMIT {count}", self.table.name.sql(), identifier(column))
+        format!(
+            " ORDER BY {}.{} LIMIT {count}",
+            self.table.name.sql(),
+            identifier(column)
+        )
     }
 
     /// The bound in the column's own type and zone, so that the column's index serves.
@@ -211,8 +305,12 @@ impl Statements<'_> {
         let seconds = bound.div_euclid(1_000_000).max(0);
         let instant = format!("'{}Z'::timestamptz", micros(seconds * 1_000_000));
         // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
-        let local =
-            |hours| format!("({instant} + interval '{hours} h') AT TIME ZONE {} - interval '{hours} h'", literal(zone));
+        let local = |hours| {
+            format!(
+                "({instant} + interval '{hours} h') AT TIME ZONE {} - interval '{hours} h'",
+                literal(zone)
+            )
+        };
         match (unit, self.method_type().scalar()) {
             (Some(StampUnit::Seconds), _) => seconds.to_string(),
             (Some(StampUnit::Millis), _) => (seconds * 1000).to_string(),
@@ -223,8 +321,13 @@ impl Statements<'_> {
     }
 
     fn tracker(&self) -> String {
-        let source =
-            |tracker: &Tracker| format!("{} WHERE source = {}", tracker.table.sql(), literal(&tracker.function));
+        let source = |tracker: &Tracker| {
+            format!(
+                "{} WHERE source = {}",
+                tracker.table.sql(),
+                literal(&tracker.function)
+            )
+        };
         tracker_of(self.table).map(source).unwrap_or_default()
     }
 
@@ -241,7 +344,10 @@ impl Statements<'_> {
 }
 
 /// The ack tokens as they are, or those of messages as their places, writers and ids.
-pub(super) fn ack_token_columns<'a>(how: &Acknowledgement, ack_tokens: &'a [String]) -> Vec<Vec<Cow<'a, str>>> {
+pub(super) fn ack_token_columns<'a>(
+    how: &Acknowledgement,
+    ack_tokens: &'a [String],
+) -> Vec<Vec<Cow<'a, str>>> {
     if !matches!(how, Acknowledgement::DeleteMessages) {
         return vec![ack_tokens.iter().map(Cow::from).collect()];
     }
@@ -249,7 +355,11 @@ pub(super) fn ack_token_columns<'a>(how: &Acknowledgement, ack_tokens: &'a [Stri
         let (writer, rest) = ack_token.split_once(' ')?;
         let (place, id) = rest.split_once(' ')?;
         let place: u64 = place.parse().ok()?;
-        Some((Cow::from(format!("({},{})", place >> 16, place & 0xffff)), Cow::from(writer), Cow::from(id)))
+        Some((
+            Cow::from(format!("({},{})", place >> 16, place & 0xffff)),
+            Cow::from(writer),
+            Cow::from(id),
+        ))
     });
     let (places, writers, ids) = fields.collect();
     vec![places, writers, ids]
@@ -257,14 +367,22 @@ pub(super) fn ack_token_columns<'a>(how: &Acknowledgement, ack_tokens: &'a [Stri
 
 /// `age` compares modulo 2^32. A frozen row whose old id falls in the range is merely read again.
 fn written_since(xid: u64) -> String {
-    format!("age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))", xid as u32)
+    format!(
+        "age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))",
+        xid as u32
+    )
 }
 
-/// By the type's own equality, which the column's index serves, whether or not the `search_path` has it.
+/// By the type's own equality, which the column's index serves, whether or not the `search_path`
+/// has it.
 fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
     // The operators for any enum and any array do not look through a domain.
     let needs_cast = pg_type.domain && (pg_type.array || pg_type.labels.is_some());
-    let cast = if needs_cast { format!("::{}", pg_type.declared()) } else { String::new() };
+    let cast = if needs_cast {
+        format!("::{}", pg_type.declared())
+    } else {
+        String::new()
+    };
     let operator = match &pg_type.equality {
         Some(operator) if !pg_type.array => operator,
         _ => "=",
@@ -283,9 +401,13 @@ fn fetch(column: &Column) -> String {
     }
 }
 
-/// An array of `to` with the same bounds, made item by item. One of several dimensions gives a stand-in, which is refused as it would be.
+/// An array of `to` with the same bounds, made item by item. One of several dimensions gives a
+/// stand-in, which is refused as it would be.
 pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String) -> String {
-    let items = format!("ARRAY(SELECT {} FROM (SELECT unnest({array}) AS item) items)", convert("items.item"));
+    let items = format!(
+        "ARRAY(SELECT {} FROM (SELECT unnest({array}) AS item) items)",
+        convert("items.item")
+    );
     // Joined arrays have the lower bound of the first.
     format!(
         "CASE WHEN array_ndims({array}) > 1 THEN '{{{{NULL}}}}'::{to}[]
@@ -298,8 +420,13 @@ pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String)
 
 /// The way back from [`text_form`].
 pub(super) fn from_text(text: &str, to: &str) -> String {
-    // The cast from `text` takes only names, and a table that has been dropped is shown as its number.
-    if to == "regclass" { format!("{text}::bpchar::regclass") } else { format!("{text}::{to}") }
+    // The cast from `text` takes only names, and a table that has been dropped is shown as its
+    // number.
+    if to == "regclass" {
+        format!("{text}::bpchar::regclass")
+    } else {
+        format!("{text}::{to}")
+    }
 }
 
 /// `IS NULL` would also be true of a composite whose attributes are all NULL.

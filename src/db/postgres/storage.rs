@@ -1,4 +1,5 @@
-//! What the server knows of where tables keep their rows: sizes, indexes, partitions' bounds and counts of writes.
+//! What the server knows of where tables keep their rows: sizes, indexes, partitions' bounds and
+//! counts of writes.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,8 @@ use crate::plan::catalog::RelationId;
 use crate::plan::needs::{ColumnRole, MethodColumn};
 use crate::source::{Extent, Rows};
 
-/// Before version 14, a condition on `ctid` scans the whole table, which only a small one can afford for each range.
+/// Before version 14, a condition on `ctid` scans the whole table, which only a small one can
+/// afford for each range.
 const EXTENTS: &str = "
     SELECT coalesce(json_object_agg(c.oid::int8, json_build_object(
         'pages', CASE WHEN current_setting('server_version_num')::int >= 140000 \
@@ -56,35 +58,58 @@ const ESTIMATES: &str = "
 pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent>> {
     let is_stored = |table: &Table| relation_is(table, |relation| relation.is_stored());
     let stored = tables.iter().filter(|table| is_stored(table));
-    let ids: Vec<_> = stored.flat_map(|table| members(table)).map(|member| member.id).collect();
-    let extents: BTreeMap<RelationId, Extent> =
-        if ids.is_empty() { BTreeMap::new() } else { session.json(EXTENTS, &[(&ids, Type::OID_ARRAY)])? };
+    let ids: Vec<_> = stored
+        .flat_map(|table| members(table))
+        .map(|member| member.id)
+        .collect();
+    let extents: BTreeMap<RelationId, Extent> = if ids.is_empty() {
+        BTreeMap::new()
+    } else {
+        session.json(EXTENTS, &[(&ids, Type::OID_ARRAY)])?
+    };
     let of_table = |table: &&Table| {
         if !is_stored(table) {
             return Extent::default();
         }
-        let parts: Vec<_> = members(table).filter_map(|member| extents.get(&member.id)).collect();
+        let parts: Vec<_> = members(table)
+            .filter_map(|member| extents.get(&member.id))
+            .collect();
         // Naming `ctid` takes what naming `xmin` does.
         let has_pages = relation_is(table, |relation| relation.is_traceable());
         let most_pages = parts.iter().map(|part| part.pages).max().unwrap_or(0);
         Extent {
             pages: if has_pages { most_pages } else { 0 },
             bytes: parts.iter().map(|part| part.bytes).sum(),
-            rows: parts.iter().map(|part| part.rows).sum::<Option<u64>>().filter(|rows| *rows > 0),
+            rows: parts
+                .iter()
+                .map(|part| part.rows)
+                .sum::<Option<u64>>()
+                .filter(|rows| *rows > 0),
         }
     };
     Ok(tables.iter().map(of_table).collect())
 }
 
 /// Call outside a transaction, in which the server would answer from a cache.
-pub(super) fn writes(session: &Session, relations: &[RelationId]) -> Result<BTreeMap<RelationId, u64>> {
-    if relations.is_empty() { Ok(BTreeMap::new()) } else { session.json(WRITES, &[(&relations, Type::OID_ARRAY)]) }
+pub(super) fn writes(
+    session: &Session,
+    relations: &[RelationId],
+) -> Result<BTreeMap<RelationId, u64>> {
+    if relations.is_empty() {
+        Ok(BTreeMap::new())
+    } else {
+        session.json(WRITES, &[(&relations, Type::OID_ARRAY)])
+    }
 }
 
-/// Partitions are read through their parent, on which we have the privilege. Their bounds let the planner prune the others.
+/// Partitions are read through their parent, on which we have the privilege. Their bounds let the
+/// planner prune the others.
 pub(super) fn rows_of(session: &Session, partitions: &[RelationId]) -> Result<Rows> {
     let bounds: String = session.json(BOUNDS, &[(&partitions, Type::OID_ARRAY)])?;
-    Ok(Rows::Described(format!("tableoid IN ({}) AND ({bounds})", list(partitions.iter().map(|id| format!("'{id}'"))))))
+    Ok(Rows::Described(format!(
+        "tableoid IN ({}) AND ({bounds})",
+        list(partitions.iter().map(|id| format!("'{id}'")))
+    )))
 }
 
 pub(super) fn estimates(session: &Session) -> Result<BTreeMap<RelationId, u64>> {
@@ -92,19 +117,43 @@ pub(super) fn estimates(session: &Session) -> Result<BTreeMap<RelationId, u64>> 
 }
 
 /// The statement that would give a method's column an index, if it has none.
-pub(super) fn missing_index(session: &Session, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
-    let Some(relation) = table.source.relation.as_ref().filter(|relation| relation.is_stored()) else {
+pub(super) fn missing_index(
+    session: &Session,
+    table: &Table,
+    column: &MethodColumn,
+) -> Result<Option<String>> {
+    let Some(relation) = table
+        .source
+        .relation
+        .as_ref()
+        .filter(|relation| relation.is_stored())
+    else {
         return Ok(None);
     };
-    if relation.attributes.iter().any(|attribute| attribute.name == column.name && attribute.indexed) {
+    if relation
+        .attributes
+        .iter()
+        .any(|attribute| attribute.name == column.name && attribute.indexed)
+    {
         return Ok(None);
     }
     if column.role == ColumnRole::Flag
-        && session.json(HAS_PARTIAL_INDEX, &[(&relation.id, Type::OID), (&column.name, Type::TEXT)])?
+        && session.json(
+            HAS_PARTIAL_INDEX,
+            &[(&relation.id, Type::OID), (&column.name, Type::TEXT)],
+        )?
     {
         return Ok(None);
     }
     // PostgreSQL cannot build a partitioned table's index concurrently.
-    let manner = if relation.members.len() == 1 { " CONCURRENTLY" } else { "" };
-    Ok(Some(format!("CREATE INDEX{manner} ON {} ({})", table.name.sql(), escape_identifier(&column.name))))
+    let manner = if relation.members.len() == 1 {
+        " CONCURRENTLY"
+    } else {
+        ""
+    };
+    Ok(Some(format!(
+        "CREATE INDEX{manner} ON {} ({})",
+        table.name.sql(),
+        escape_identifier(&column.name)
+    )))
 }

@@ -11,7 +11,8 @@ const MAX_XID_GAP: u64 = 1 << 30;
 /// With no bound, a connection that is always busy would hold the mark back for ever.
 const TRANSACTIONS_A_MESSAGE: u64 = 8;
 
-/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a [`SnapshotPosition`].
+/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a
+/// [`SnapshotPosition`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Visibility {
     /// Every transaction below this has ended.
@@ -26,14 +27,17 @@ pub(super) struct Visibility {
 }
 
 impl Visibility {
-    /// Whether nothing has committed between the two. Below a fixed `xmax`, transactions can only end.
+    /// Whether nothing has committed between the two. Below a fixed `xmax`, transactions can only
+    /// end.
     fn is_same_as(&self, other: &Self) -> bool {
-        (self.xmin, self.xmax, self.running) == (other.xmin, other.xmax, other.running) && self.running.is_some()
+        (self.xmin, self.xmax, self.running) == (other.xmin, other.xmax, other.running)
+            && self.running.is_some()
     }
 
     /// No row that `now` sees, and this snapshot did not, has a lower id.
     ///
-    /// A transaction that is still running has no such row, and a subtransaction's id is above its parent's.
+    /// A transaction that is still running has no such row, and a subtransaction's id is above its
+    /// parent's.
     pub(super) fn first_unseen_by(&self, now: &Self) -> u64 {
         let has_ended = |id: &&u64| !now.oldest.contains(id);
         match self.oldest.iter().find(has_ended) {
@@ -48,21 +52,31 @@ impl Visibility {
 pub(super) struct PostgresTimeline {
     pub(super) visibility: Visibility,
     pub(super) standby: bool,
-    /// The write-ahead log's position just before the snapshot, and just after. 0 if the server does not tell.
+    /// The write-ahead log's position just before the snapshot, and just after. 0 if the server
+    /// does not tell.
     pub(super) log_before: u64,
     pub(super) log_after: u64,
     pub(super) shows_writers: bool,
 }
 
-/// `now()` is when a message arrived, also in its later transactions. Those have the next ids of their session.
+/// `now()` is when a message arrived, also in its later transactions. Those have the next ids of
+/// their session.
 pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
-    let numbered = open.id.split_once('/').and_then(|(session, number)| Some((session, number.parse::<u64>().ok()?)));
+    let numbered = open
+        .id
+        .split_once('/')
+        .and_then(|(session, number)| Some((session, number.parse::<u64>().ok()?)));
     let (session, number) = match numbered {
         Some(numbered) if !open.prepared => numbered,
         _ => return open,
     };
     let earlier = number.saturating_sub(TRANSACTIONS_A_MESSAGE)..number;
-    OpenTransaction { may_follow: earlier.map(|number| format!("{session}/{number}")).collect(), ..open }
+    OpenTransaction {
+        may_follow: earlier
+            .map(|number| format!("{session}/{number}"))
+            .collect(),
+        ..open
+    }
 }
 
 impl Timeline for PostgresTimeline {
@@ -83,7 +97,9 @@ impl Timeline for PostgresTimeline {
     }
 
     fn is_covered_by(&self, other: &SnapshotPosition) -> bool {
-        let covers = |other: Visibility| other.xmax > self.visibility.xmax || other.is_same_as(&self.visibility);
+        let covers = |other: Visibility| {
+            other.xmax > self.visibility.xmax || other.is_same_as(&self.visibility)
+        };
         other.read().is_some_and(covers)
     }
 
@@ -93,7 +109,11 @@ impl Timeline for PostgresTimeline {
     }
 
     fn progress(&self) -> Progress {
-        Progress { transactions: self.visibility.xmax, log_position: self.log_after, ..Progress::default() }
+        Progress {
+            transactions: self.visibility.xmax,
+            log_position: self.log_after,
+            ..Progress::default()
+        }
     }
 
     fn continuity(&self, last: &Progress) -> Continuity {
@@ -124,9 +144,14 @@ impl Timeline for PostgresTimeline {
         u64::from((writer as u32).wrapping_sub(last.transactions as u32)) < begun_since
     }
 
-    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that it changes.
+    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that
+    /// it changes.
     fn altered(&self, writer: u64, table: &Table) -> bool {
-        let mut attributes = table.source.relation.iter().flat_map(|relation| &relation.attributes);
+        let mut attributes = table
+            .source
+            .relation
+            .iter()
+            .flat_map(|relation| &relation.attributes);
         attributes.any(|attribute| attribute.version.parse() == Ok(writer))
     }
 }
@@ -136,8 +161,19 @@ mod tests {
     use super::*;
 
     fn at(xmin: u64, xmax: u64, running: Option<u64>) -> PostgresTimeline {
-        let visibility = Visibility { xmin, xmax, running, oldest: Vec::new() };
-        PostgresTimeline { visibility, standby: running.is_none(), log_before: 50, log_after: 60, shows_writers: true }
+        let visibility = Visibility {
+            xmin,
+            xmax,
+            running,
+            oldest: Vec::new(),
+        };
+        PostgresTimeline {
+            visibility,
+            standby: running.is_none(),
+            log_before: 50,
+            log_after: 60,
+            shows_writers: true,
+        }
     }
 
     #[test]
@@ -148,17 +184,29 @@ mod tests {
 
     #[test]
     fn only_an_equal_snapshot_of_a_primary_shows_that_nothing_has_committed() {
-        let since = |earlier: PostgresTimeline, now: PostgresTimeline| now.since(&earlier.position());
+        let since =
+            |earlier: PostgresTimeline, now: PostgresTimeline| now.since(&earlier.position());
         assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(2))), Since::Nothing);
-        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(1))), Since::Traceable);
+        assert_eq!(
+            since(at(7, 9, Some(2)), at(7, 9, Some(1))),
+            Since::Traceable
+        );
         assert_eq!(since(at(7, 9, None), at(7, 9, None)), Since::Traceable);
         assert_eq!(since(at(7, 9, Some(1)), at(8, 8, Some(0))), Since::WentBack);
-        assert_eq!(since(at(7, 9, Some(1)), at(7, 8 + MAX_XID_GAP, Some(1))), Since::Unknown);
+        assert_eq!(
+            since(at(7, 9, Some(1)), at(7, 8 + MAX_XID_GAP, Some(1))),
+            Since::Unknown
+        );
     }
 
     #[test]
     fn a_transaction_holds_the_shortcut_back_only_once_it_has_ended() {
-        let with = |xmax, running, oldest: &[u64]| Visibility { xmin: 7, xmax, running, oldest: oldest.to_vec() };
+        let with = |xmax, running, oldest: &[u64]| Visibility {
+            xmin: 7,
+            xmax,
+            running,
+            oldest: oldest.to_vec(),
+        };
         let now = with(90, Some(2), &[7, 30]);
         assert_eq!(with(50, Some(2), &[7, 30]).first_unseen_by(&now), 50);
         assert_eq!(with(50, Some(3), &[7, 20, 30]).first_unseen_by(&now), 20);
@@ -170,20 +218,39 @@ mod tests {
 
     #[test]
     fn a_standby_is_behind_by_either_counter_and_a_primary_has_gone_back() {
-        let last = |transactions, log_position| Progress { transactions, log_position, ..Progress::default() };
-        assert_eq!(at(9, 9, None).continuity(&last(9, 50)), Continuity::Unbroken);
+        let last = |transactions, log_position| Progress {
+            transactions,
+            log_position,
+            ..Progress::default()
+        };
+        assert_eq!(
+            at(9, 9, None).continuity(&last(9, 50)),
+            Continuity::Unbroken
+        );
         assert_eq!(at(9, 9, None).continuity(&last(9, 55)), Continuity::Behind);
         assert_eq!(at(9, 9, None).continuity(&last(10, 50)), Continuity::Behind);
-        assert_eq!(at(9, 9, Some(0)).continuity(&last(10, 50)), Continuity::WentBack);
-        assert_eq!(at(9, 9, None).continuity(&last(9, 0)), Continuity::PerhapsBehind);
+        assert_eq!(
+            at(9, 9, Some(0)).continuity(&last(10, 50)),
+            Continuity::WentBack
+        );
+        assert_eq!(
+            at(9, 9, None).continuity(&last(9, 0)),
+            Continuity::PerhapsBehind
+        );
         assert_eq!(at(9, 9, None).continuity(&last(8, 0)), Continuity::Unbroken);
     }
 
     #[test]
     fn a_writer_is_placed_across_the_wraparound() {
         let wrap = 1 << 32;
-        let last = Progress { transactions: wrap - 2, ..Progress::default() };
+        let last = Progress {
+            transactions: wrap - 2,
+            ..Progress::default()
+        };
         let began_after = |writer| at(wrap, wrap + 5, Some(0)).began_after(writer, &last);
-        assert_eq!([wrap - 3, wrap - 2, 4, 5].map(began_after), [false, true, true, false]);
+        assert_eq!(
+            [wrap - 3, wrap - 2, 4, 5].map(began_after),
+            [false, true, true, false]
+        );
     }
 }

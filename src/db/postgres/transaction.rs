@@ -1,6 +1,7 @@
 //! How a `REPEATABLE READ READ ONLY` transaction begins, and how its reads are validated.
 //!
-//! Invariant: the clock, the open transactions and the counts of writes are read before the snapshot is taken.
+//! Invariant: the clock, the open transactions and the counts of writes are read before the
+//! snapshot is taken.
 
 use std::sync::Arc;
 
@@ -58,13 +59,22 @@ impl Transaction {
         let writes = storage::writes(session, &database.watched)?;
         failpoint::pass("before-snapshot");
         let limits = limit_silence(database.timeout);
-        let begin = format!("{BEGIN}\n{SETTINGS}{limits}\n{}", database.refused.fill(include_str!("begin.sql")));
-        let answer = session.script(&begin)?.into_iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
-            _ => None,
-        });
-        let Begun { visibility, log_after, backend } =
-            answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
+        let begin = format!(
+            "{BEGIN}\n{SETTINGS}{limits}\n{}",
+            database.refused.fill(include_str!("begin.sql"))
+        );
+        let answer = session
+            .script(&begin)?
+            .into_iter()
+            .find_map(|message| match message {
+                SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
+                _ => None,
+            });
+        let Begun {
+            visibility,
+            log_after,
+            backend,
+        } = answer.ok_or_else(|| Kind::Fatal.error("PostgreSQL did not describe its snapshot"))?;
         session.backend.set(Some(backend));
         let timeline = PostgresTimeline {
             visibility: visibility.clone(),
@@ -78,15 +88,29 @@ impl Transaction {
             database_kind: "postgresql",
             database: server.database,
             clock: server.clock,
-            current_to: if server.open.is_some() { server.current_to } else { None },
-            open: server.open.unwrap_or_default().into_iter().map(with_predecessors).collect(),
+            current_to: if server.open.is_some() {
+                server.current_to
+            } else {
+                None
+            },
+            open: server
+                .open
+                .unwrap_or_default()
+                .into_iter()
+                .map(with_predecessors)
+                .collect(),
             cluster: server.cluster,
             incarnation: server.incarnation,
             standby: server.standby,
             writes,
             timeline: Arc::new(timeline),
         };
-        Ok(Self { info, zone: server.zone, encoding: Encoding::named(&server.encoding), visibility })
+        Ok(Self {
+            info,
+            zone: server.zone,
+            encoding: Encoding::named(&server.encoding),
+            visibility,
+        })
     }
 }
 
@@ -98,7 +122,9 @@ pub(super) fn check_unchanged(session: &Session) -> Result<()> {
 /// The inner error leaves the session usable.
 pub(super) fn changed_relation(session: &Session) -> Result<Result<()>> {
     let changed: Vec<Option<String>> = session.json(include_str!("validate.sql"), &[])?;
-    let Some(name) = changed.first() else { return Ok(Ok(())) };
+    let Some(name) = changed.first() else {
+        return Ok(Ok(()));
+    };
     Ok(Err(Kind::Conflict.error(format!(
         "{} was truncated, rewritten, replaced or repartitioned while it was being read; \
          the read is discarded and tried again",
@@ -106,7 +132,8 @@ pub(super) fn changed_relation(session: &Session) -> Result<Result<()>> {
     ))))
 }
 
-/// Whenever the server refuses the whole, it is asked which parts it refuses: a failover can change that.
+/// Whenever the server refuses the whole, it is asked which parts it refuses: a failover can change
+/// that.
 fn describe_server(session: &Session, refused: &mut Refused) -> Result<ServerRow> {
     const SERVER: &str = include_str!("server.sql");
     if let Ok(rows) = session.try_query(&refused.fill(SERVER))? {

@@ -1,7 +1,8 @@
 //! The time zone in which a view is read. Pure.
 //!
-//! A view can turn an instant into a date, so it should be read in the zone that the application reads it in. But an
-//! instant's text form must be in UTC, and so must a `where`, and one statement has one zone.
+//! A view can turn an instant into a date, so it should be read in the zone that the application
+//! reads it in. But an instant's text form must be in UTC, and so must a `where`, and one statement
+//! has one zone.
 
 use super::values::types::{Mapping, PgType};
 use crate::db::catalogs::relation_is;
@@ -9,7 +10,8 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::RelationKind;
 use crate::plan::{Column, Table};
 
-/// Whether a view's values depend on the zone cannot be told, so none is read in another than the application's.
+/// Whether a view's values depend on the zone cannot be told, so none is read in another than the
+/// application's.
 pub(super) fn check_zone(table: &Table, zone: &str) -> Result<()> {
     if is_read_in_own_zone(table, zone) && needs_utc(table) {
         return Err(Kind::Config.error(format!(
@@ -35,7 +37,10 @@ fn needs_utc(table: &Table) -> bool {
 
 fn shows_zone(column: &Column) -> bool {
     let pg_type = PgType::of(&column.data_type);
-    let is_composite_or_range = !pg_type.built_in && pg_type.labels.is_none() && pg_type.equality.is_none();
-    let holds_instant = ["timestamptz", "tstzrange", "tstzmultirange"].contains(&pg_type.name.as_str());
-    Mapping::new(&pg_type, &column.conversion).fetch.is_text() && (holds_instant || is_composite_or_range)
+    let is_composite_or_range =
+        !pg_type.built_in && pg_type.labels.is_none() && pg_type.equality.is_none();
+    let holds_instant =
+        ["timestamptz", "tstzrange", "tstzmultirange"].contains(&pg_type.name.as_str());
+    Mapping::new(&pg_type, &column.conversion).fetch.is_text()
+        && (holds_instant || is_composite_or_range)
 }

@@ -1,7 +1,8 @@
 //! The `timezone` of a stamp, as PostgreSQL must be told it.
 //!
-//! People write offsets as ISO 8601 does, with `+` for the east. PostgreSQL reads them as POSIX does, with `+` for
-//! the west. A zone that is taken to lie too far east misses new rows; one too far west only reads more.
+//! People write offsets as ISO 8601 does, with `+` for the east. PostgreSQL reads them as POSIX
+//! does, with `+` for the west. A zone that is taken to lie too far east misses new rows; one too
+//! far west only reads more.
 
 /// Names, such as `Europe/Berlin`, `Etc/GMT+5` or `EST5EDT`, stay as they are.
 pub(super) fn for_postgres(zone: &str) -> String {
@@ -13,7 +14,9 @@ fn offset(zone: &str) -> Option<String> {
     let (name, amount) = zone.split_once(['+', '-'])?;
     let is_offset = name.bytes().all(|byte| byte.is_ascii_alphabetic())
         && amount.starts_with(|first: char| first.is_ascii_digit())
-        && amount.bytes().all(|byte| byte.is_ascii_digit() || byte == b':');
+        && amount
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b':');
     if !is_offset {
         return None;
     }
@@ -45,7 +48,15 @@ mod tests {
         ] {
             assert_eq!(for_postgres(written), told);
         }
-        for name in ["Etc/GMT+5", "America/Port-au-Prince", "EST5EDT", "CET-1CEST", "<-05>+05", "W-SU", "UTC"] {
+        for name in [
+            "Etc/GMT+5",
+            "America/Port-au-Prince",
+            "EST5EDT",
+            "CET-1CEST",
+            "<-05>+05",
+            "W-SU",
+            "UTC",
+        ] {
             assert_eq!(for_postgres(name), name);
         }
     }

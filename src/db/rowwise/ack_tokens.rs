@@ -1,7 +1,7 @@
 //! What names a published row when its flag is set or its message is deleted.
 //!
-//! Invariant: a row counts as the one that was published only if it reads as it did then. No row has a version here, so
-//! its digest stands for one.
+//! Invariant: a row counts as the one that was published only if it reads as it did then. No row
+//! has a version here, so its digest stands for one.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -44,7 +44,13 @@ impl<'a, T: SqlType> Pending<'a, T> {
             _ => Read::images(&Rows::All),
         };
         let columns = RowDecoder::<T>::new(table, read, max_event_bytes).columns;
-        Self { table, how, ack_tokens, naming: Naming::of(table), columns }
+        Self {
+            table,
+            how,
+            ack_tokens,
+            naming: Naming::of(table),
+            columns,
+        }
     }
 
     /// The key and the digest that a token names.
@@ -52,44 +58,66 @@ impl<'a, T: SqlType> Pending<'a, T> {
         if *self.how != Acknowledgement::DeleteMessages {
             return serde_json::from_str(ack_token).ok();
         }
-        let [writer, _place, id] = ack_token.splitn(3, ' ').collect::<Vec<_>>().try_into().ok()?;
+        let [writer, _place, id] = ack_token
+            .splitn(3, ' ')
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
         Some((vec![id.to_owned()], writer.parse().ok()?))
     }
 
-    /// The keys of those tokens whose rows are as they were published. `locking` ends the query that reads the rows.
+    /// The keys of those tokens whose rows are as they were published. `locking` ends the query
+    /// that reads the rows.
     pub(crate) fn unchanged(
         &self,
         session: &impl Connection<Type = T>,
         ack_tokens: &[String],
         locking: &str,
     ) -> Attempt<Vec<Key>> {
-        let digests: HashMap<Key, u64> = ack_tokens.iter().filter_map(|token| self.version(token)).collect();
+        let digests: HashMap<Key, u64> = ack_tokens
+            .iter()
+            .filter_map(|token| self.version(token))
+            .collect();
         let from = qualified::<T>(&self.table.name);
         let rows = self.naming.condition(digests.keys());
         let mut found = BTreeMap::new();
-        session.stream(&format!("SELECT {} FROM {from} WHERE {rows} {locking}", self.columns), &mut |row| {
-            if let Some(key) = self.naming.key(row)
-                && let Some(&digest) = digests.get(&key)
-            {
-                *found.entry(key).or_insert(true) &= digest == T::digest(row);
-            }
-            Ok(())
-        })?;
-        Ok(found.into_iter().filter_map(|(key, is_unchanged)| is_unchanged.then_some(key)).collect())
+        session.stream(
+            &format!("SELECT {} FROM {from} WHERE {rows} {locking}", self.columns),
+            &mut |row| {
+                if let Some(key) = self.naming.key(row)
+                    && let Some(&digest) = digests.get(&key)
+                {
+                    *found.entry(key).or_insert(true) &= digest == T::digest(row);
+                }
+                Ok(())
+            },
+        )?;
+        Ok(found
+            .into_iter()
+            .filter_map(|(key, is_unchanged)| is_unchanged.then_some(key))
+            .collect())
     }
 }
 
 impl<'a, T: SqlType> Naming<'a, T> {
     pub(crate) fn of(table: &'a Table) -> Self {
         let column = |&field: &usize| {
-            (field, table.row.columns[field].name.as_str(), T::of(&table.row.columns[field].data_type))
+            (
+                field,
+                table.row.columns[field].name.as_str(),
+                T::of(&table.row.columns[field].data_type),
+            )
         };
-        Self { columns: table.naming_fields().iter().map(column).collect() }
+        Self {
+            columns: table.naming_fields().iter().map(column).collect(),
+        }
     }
 
     /// `None` if a part has no text. Such a row was never published.
     fn key(&self, row: &[T::Value]) -> Option<Key> {
-        let text = |(field, _, sql_type): &(usize, &str, T)| Some(sql_type.text(row.get(*field)?).ok()?.into_owned());
+        let text = |(field, _, sql_type): &(usize, &str, T)| {
+            Some(sql_type.text(row.get(*field)?).ok()?.into_owned())
+        };
         self.columns.iter().map(text).collect()
     }
 
@@ -99,8 +127,21 @@ impl<'a, T: SqlType> Naming<'a, T> {
     }
 
     pub(crate) fn condition<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> String {
-        let columns: Vec<_> = self.columns.iter().map(|(_, name, sql_type)| (*name, sql_type)).collect();
-        let in_sql = |key: &Key| columns.iter().zip(key).map(|((_, sql_type), text)| sql_type.sql(text)).collect();
-        T::is_one_of(&columns, &keys.into_iter().filter_map(in_sql).collect::<Vec<_>>())
+        let columns: Vec<_> = self
+            .columns
+            .iter()
+            .map(|(_, name, sql_type)| (*name, sql_type))
+            .collect();
+        let in_sql = |key: &Key| {
+            columns
+                .iter()
+                .zip(key)
+                .map(|((_, sql_type), text)| sql_type.sql(text))
+                .collect()
+        };
+        T::is_one_of(
+            &columns,
+            &keys.into_iter().filter_map(in_sql).collect::<Vec<_>>(),
+        )
     }
 }

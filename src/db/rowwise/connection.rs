@@ -22,7 +22,8 @@ pub(crate) trait Connection: Send + Sized {
 
     fn open(address: &Self::Address, timeout: Duration) -> Result<Self>;
     fn open_another(&self) -> Result<Self>;
-    /// Where [`Self::with_second`] keeps its connection. The two are closed together, since a new one may reach another server.
+    /// Where [`Self::with_second`] keeps its connection. The two are closed together, since a new
+    /// one may reach another server.
     fn second(&self) -> &Kept<Box<Self>>;
     /// Asked before a connection that has been idle is used again.
     fn is_open(&self) -> bool {
@@ -37,7 +38,8 @@ pub(crate) trait Connection: Send + Sized {
     /// The error for an answer of the wrong form.
     fn unexpected(&self) -> Error;
 
-    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that it reads is published.
+    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that
+    /// it reads is published.
     fn with_second<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let open = || {
             let second = self.open_another()?;
@@ -51,7 +53,11 @@ pub(crate) trait Connection: Send + Sized {
     fn plain_rows(&self, query: &str) -> Result<Vec<PlainRow>> {
         let mut rows = Vec::new();
         self.stream(query, &mut |row| {
-            rows.push(row.iter().map(|value| Self::plain(value).map(Cow::into_owned)).collect());
+            rows.push(
+                row.iter()
+                    .map(|value| Self::plain(value).map(Cow::into_owned))
+                    .collect(),
+            );
             Ok(())
         })?;
         Ok(rows)
@@ -60,6 +66,8 @@ pub(crate) trait Connection: Send + Sized {
     /// The one value of a query.
     fn scalar<T: std::str::FromStr>(&self, query: &str) -> Result<T> {
         let bytes = self.plain_rows(query)?.pop().and_then(|mut row| row.pop()?);
-        bytes.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok()).ok_or_else(|| self.unexpected())
+        bytes
+            .and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok())
+            .ok_or_else(|| self.unexpected())
     }
 }

@@ -1,7 +1,8 @@
 //! One row of a read: what is selected for it, and the form in which the core takes it.
 //!
-//! Invariant: the large values of a row that is far larger than any event are not fetched. The server sends NULL for
-//! each, and a checksum. So no row takes much more memory than [`Budget`] allows, however many columns it has.
+//! Invariant: the large values of a row that is far larger than any event are not fetched. The
+//! server sends NULL for each, and a checksum. So no row takes much more memory than [`Budget`]
+//! allows, however many columns it has.
 
 use super::{Inexact, Selection, SqlType, joined, list};
 use crate::event::original::Original;
@@ -16,7 +17,8 @@ const SHRINKAGE: usize = 4;
 const LEAST_BUDGET: usize = 6 << 20;
 /// A hashed value counts for this much less than its size.
 const HASHED_SHRINKAGE: usize = 8;
-/// Each column's SQL names all that share a budget with it, so a table with more has several budgets.
+/// Each column's SQL names all that share a budget with it, so a table with more has several
+/// budgets.
 const COLUMNS_A_BUDGET: usize = 64;
 
 /// The bytes that some columns' values may have together.
@@ -29,24 +31,42 @@ struct Budget<'a> {
 impl Budget<'_> {
     fn weight<T: SqlType>(column: &Column) -> Option<String> {
         let size = T::of(&column.data_type).size(&column.name)?;
-        Some(if is_hashed(column) { format!("{size} / {HASHED_SHRINKAGE}") } else { size })
+        Some(if is_hashed(column) {
+            format!("{size} / {HASHED_SHRINKAGE}")
+        } else {
+            size
+        })
     }
 
     /// A key is sent if it can be, so that the row is named and not taken for deleted.
     fn selection<T: SqlType>(&self, column: &Column, is_key: bool) -> Selection {
-        let factor = if is_hashed(column) { HASHED_SHRINKAGE } else { 1 };
+        let factor = if is_hashed(column) {
+            HASHED_SHRINKAGE
+        } else {
+            1
+        };
         let sql_type = T::of(&column.data_type);
-        let within = |bytes: usize| sql_type.selection(&column.name, Some(bytes.saturating_mul(factor)));
+        let within =
+            |bytes: usize| sql_type.selection(&column.name, Some(bytes.saturating_mul(factor)));
         let alone = within(self.bytes);
         let weight = match Self::weight::<T>(column) {
             Some(weight) if self.weights.len() > 1 && !is_key => weight,
             _ => return alone,
         };
-        // A value within its share is always sent, so the server adds the others up only for a large one.
+        // A value within its share is always sent, so the server adds the others up only for a
+        // large one.
         let share = self.bytes / self.weights.len();
-        let total = joined(self.weights.iter().map(|weight| format!("COALESCE({weight}, 0)")), " + ");
+        let total = joined(
+            self.weights
+                .iter()
+                .map(|weight| format!("COALESCE({weight}, 0)")),
+            " + ",
+        );
         Selection {
-            value: sql_type.only_if(&format!("{weight} < {share} OR {total} <= {}", self.bytes), &alone.value),
+            value: sql_type.only_if(
+                &format!("{weight} < {share} OR {total} <= {}", self.bytes),
+                &alone.value,
+            ),
             checksum: within(share - 1).checksum,
         }
     }
@@ -77,26 +97,39 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
     pub(crate) fn new(table: &'a Table, read: Read, max_event_bytes: usize) -> Self {
         let bytes = SHRINKAGE.saturating_mul(max_event_bytes).max(LEAST_BUDGET);
         let fields = read.fields(table);
-        let weights: Vec<_> =
-            fields.iter().filter_map(|&field| Budget::weight::<T>(&table.row.columns[field])).collect();
+        let weights: Vec<_> = fields
+            .iter()
+            .filter_map(|&field| Budget::weight::<T>(&table.row.columns[field]))
+            .collect();
         let mut values = Vec::new();
         let mut checksums = Vec::new();
         let mut selected = Vec::new();
         for &field in &fields {
             let column = &table.row.columns[field];
             let is_key = table.key_fields().contains(&field);
-            let sharing = weights.chunks(COLUMNS_A_BUDGET).nth(checksums.len() / COLUMNS_A_BUDGET);
-            let budget = Budget { bytes, weights: sharing.unwrap_or_default() };
+            let sharing = weights
+                .chunks(COLUMNS_A_BUDGET)
+                .nth(checksums.len() / COLUMNS_A_BUDGET);
+            let budget = Budget {
+                bytes,
+                weights: sharing.unwrap_or_default(),
+            };
             let Selection { value, checksum } = budget.selection::<T>(column, is_key);
             let place = checksum.is_some().then_some(fields.len() + checksums.len());
             let codec = T::of(&column.data_type).codec(&column.conversion);
-            selected.push(Selected { field, is_key, codec, checksum: place });
+            selected.push(Selected {
+                field,
+                is_key,
+                codec,
+                checksum: place,
+            });
             checksums.extend(checksum);
             values.push(value);
         }
         values.append(&mut checksums);
         let is_message = matches!(read, Read::Messages(_));
-        // An event that is written again with the same id and contents still differs in its place in the order.
+        // An event that is written again with the same id and contents still differs in its place
+        // in the order.
         if is_message && let Some(order) = &table.entry.needs.column {
             values.push(T::identifier(&order.name));
         }
@@ -104,7 +137,13 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
             builder: table.row_builder(),
             selected,
             columns: list(values),
-            has_expected: matches!(read, Read::Images { expected: Some(_), .. }),
+            has_expected: matches!(
+                read,
+                Read::Images {
+                    expected: Some(_),
+                    ..
+                }
+            ),
             is_message,
         }
     }
@@ -118,13 +157,20 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
         };
         let image = match self.build(values) {
             Ok(()) => Ok(self.builder.image.as_slice()),
-            Err(fault) => Err(BadRow { fault, digest: T::digest(values) }),
+            Err(fault) => Err(BadRow {
+                fault,
+                digest: T::digest(values),
+            }),
         };
         Row {
             key: &self.builder.key,
             image,
             is_expected,
-            writer: if self.is_message { T::digest(values) } else { 0 },
+            writer: if self.is_message {
+                T::digest(values)
+            } else {
+                0
+            },
             place: 0,
         }
     }
@@ -132,23 +178,47 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
     #[inline]
     fn build(&mut self, values: &[T::Value]) -> Result<(), Fault> {
         self.builder.start();
-        for (place, Selected { field, is_key, codec, checksum }) in self.selected.iter().enumerate() {
-            let is_left_out = || checksum.is_some_and(|place| !values.get(place).is_some_and(T::is_null));
+        for (
+            place,
+            Selected {
+                field,
+                is_key,
+                codec,
+                checksum,
+            },
+        ) in self.selected.iter().enumerate()
+        {
+            let is_left_out =
+                || checksum.is_some_and(|place| !values.get(place).is_some_and(T::is_null));
             match values.get(place) {
                 Some(value) if T::is_null(value) && is_left_out() => {
                     self.builder.put(*field, |_| Err(Unfit::TooLarge))?
                 }
                 Some(value) if T::is_null(value) => self.builder.put_null(*field)?,
                 Some(value) => match T::inexact(codec, value) {
-                    None => self.builder.put(*field, |image| T::put(codec, image, value))?,
-                    Some(Inexact { spelling, text, stand_in, is_null }) => {
+                    None => self
+                        .builder
+                        .put(*field, |image| T::put(codec, image, value))?,
+                    Some(Inexact {
+                        spelling,
+                        text,
+                        stand_in,
+                        is_null,
+                    }) => {
                         if is_null && !is_key {
                             self.builder.put_null(*field)?;
                         } else {
-                            self.builder
-                                .put(*field, |image| T::put(codec, image, stand_in.as_ref().unwrap_or(value)))?;
+                            self.builder.put(*field, |image| {
+                                T::put(codec, image, stand_in.as_ref().unwrap_or(value))
+                            })?;
                         }
-                        self.builder.keep_original(*field, Original { spelling, text: &text });
+                        self.builder.keep_original(
+                            *field,
+                            Original {
+                                spelling,
+                                text: &text,
+                            },
+                        );
                     }
                 },
                 None => self.builder.put(*field, |_| Err(Unfit::Malformed))?,

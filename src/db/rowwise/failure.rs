@@ -1,4 +1,5 @@
-//! A statement's failure, in terms that fit any server. Each server's `failure` module sorts its own errors into them.
+//! A statement's failure, in terms that fit any server. Each server's `failure` module sorts its
+//! own errors into them.
 
 use crate::error::{Error, Kind};
 use crate::target::{Refusal, RefusalKind, WriteError};
@@ -37,7 +38,10 @@ pub(crate) enum Cause {
 
 impl Failure {
     pub(crate) fn refused(server: &str, kind: Kind, remedy: &str, reply: Reply) -> Self {
-        Self { error: kind.error(format!("{server}: {}; {remedy}", reply.words)), reply: Some(reply.into()) }
+        Self {
+            error: kind.error(format!("{server}: {}; {remedy}", reply.words)),
+            reply: Some(reply.into()),
+        }
     }
 
     /// 0 unless the server has refused the statement.
@@ -46,7 +50,9 @@ impl Failure {
     }
 
     pub(crate) fn is(&self, cause: Cause) -> bool {
-        self.reply.as_ref().is_some_and(|reply| reply.cause == cause)
+        self.reply
+            .as_ref()
+            .is_some_and(|reply| reply.cause == cause)
     }
 
     pub(crate) fn is_the_servers(&self) -> bool {
@@ -61,7 +67,8 @@ impl Failure {
         self.error.kind == Kind::Conflict || self.is(Cause::Unnumbered)
     }
 
-    /// As far as the reply tells, only the statement has failed: the connection and its transaction go on.
+    /// As far as the reply tells, only the statement has failed: the connection and its transaction
+    /// go on.
     pub(crate) fn spares_transaction(&self) -> bool {
         self.is_the_servers() && !self.is(Cause::RolledBack) && self.error.kind != Kind::Database
     }
@@ -81,7 +88,8 @@ impl From<Failure> for Error {
 
 impl From<Failure> for WriteError {
     fn from(failure: Failure) -> Self {
-        const COLLATION: &str = "if the values differ only in case or accents, give the column a binary collation";
+        const COLLATION: &str =
+            "if the values differ only in case or accents, give the column a binary collation";
         let is_about_the_row = failure.error.kind == Kind::Fatal && !failure.is_denied_or_missing();
         match failure.reply {
             Some(reply) if is_about_the_row => {
@@ -90,7 +98,11 @@ impl From<Failure> for WriteError {
                     Cause::ForeignKey => (RefusalKind::Reference, None),
                     _ => (RefusalKind::Permanent, None),
                 };
-                Self::Refused(Refusal { kind, remedy, ..Refusal::because(reply.words) })
+                Self::Refused(Refusal {
+                    kind,
+                    remedy,
+                    ..Refusal::because(reply.words)
+                })
             }
             _ => Self::Failed(failure.error),
         }

@@ -1,7 +1,8 @@
 //! The order of a table's first unique index, along which the table can be read in ranges.
 //!
-//! Invariant: a range's lower condition is the very opposite of the upper one of the range before it. So ranges
-//! cover each row once, however the server compares, and short statements together select just what one would have.
+//! Invariant: a range's lower condition is the very opposite of the upper one of the range before
+//! it. So ranges cover each row once, however the server compares, and short statements together
+//! select just what one would have.
 
 use super::connection::Connection;
 use super::syntax::{Statements, Syntax};
@@ -19,8 +20,8 @@ pub(crate) const ROWS_A_SHORT_STATEMENT: u64 = 4096;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Division {
     None,
-    /// Statements that give many rows. A short statement's rows fit the network's buffers unless they are wide, so it ends, and lets go
-    /// of its locks, even if we do not go on.
+    /// Statements that give many rows. A short statement's rows fit the network's buffers unless
+    /// they are wide, so it ends, and lets go of its locks, even if we do not go on.
     LongResults,
     /// Also statements that only pass over many rows.
     LongScans,
@@ -31,8 +32,8 @@ pub(super) struct KeyOrder<'a, T> {
 }
 
 impl<'a, T: SqlType> KeyOrder<'a, T> {
-    /// `None` unless the index is within the key, so that no key is in two ranges. A bound goes into the checkpoint,
-    /// so no column may be hashed.
+    /// `None` unless the index is within the key, so that no key is in two ranges. A bound goes
+    /// into the checkpoint, so no column may be hashed.
     pub(super) fn of(table: &'a Table) -> Option<Self> {
         let index = table.source.relation.as_ref()?.unique.first()?;
         let ordered = |name: &String| {
@@ -41,33 +42,48 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
             let is_hashed = matches!(column.conversion, Conversion::Hashed(_));
             (sql_type.has_ranges() && !is_hashed).then_some((column, sql_type))
         };
-        Some(Self { columns: index.iter().map(ordered).collect::<Option<_>>()? })
+        Some(Self {
+            columns: index.iter().map(ordered).collect::<Option<_>>()?,
+        })
     }
 
     /// Differs whenever the order may.
     pub(super) fn identity(&self) -> String {
         let describe = |(column, _): &(&Column, T)| {
-            format!("{} {} {}", T::identifier(&column.name), column.data_type.declared, column.data_type.signature)
+            format!(
+                "{} {} {}",
+                T::identifier(&column.name),
+                column.data_type.declared,
+                column.data_type.signature
+            )
         };
         list(self.columns.iter().map(describe))
     }
 
     /// The rows beyond one key, up to and including another.
-    pub(super) fn rows_between(&self, after: Option<&KeyBound>, through: Option<&KeyBound>) -> Result<Rows> {
+    pub(super) fn rows_between(
+        &self,
+        after: Option<&KeyBound>,
+        through: Option<&KeyBound>,
+    ) -> Result<Rows> {
         if after.is_none() && through.is_none() {
             return Ok(Rows::All);
         }
         let lower = after.map(|bound| self.compare(bound, ">", ">"));
         let upper = through.map(|bound| self.compare(bound, "<", "<="));
         let Some(conditions) = lower.into_iter().chain(upper).collect::<Option<Vec<_>>>() else {
-            return Err(
-                Kind::Fatal.error("its load stands at a key that it cannot have; run `strandline resync` for it")
-            );
+            return Err(Kind::Fatal.error(
+                "its load stands at a key that it cannot have; run `strandline resync` for it",
+            ));
         };
-        Ok(Rows::Described(format!("({})", joined(conditions, " AND "))))
+        Ok(Rows::Described(format!(
+            "({})",
+            joined(conditions, " AND ")
+        )))
     }
 
-    /// Has a read of all rows, or of a range, fetched in short parts. Any other is fetched as it is.
+    /// Has a read of all rows, or of a range, fetched in short parts. Any other is fetched as it
+    /// is.
     pub(super) fn in_parts(
         &self,
         session: &impl Connection<Type = T>,
@@ -75,13 +91,24 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         read: Read,
         mut fetch: impl FnMut(Read) -> Result<()>,
     ) -> Result<()> {
-        let Read::Images { rows: rows @ (Rows::All | Rows::Described(_)), expected } = read else { return fetch(read) };
+        let Read::Images {
+            rows: rows @ (Rows::All | Rows::Described(_)),
+            expected,
+        } = read
+        else {
+            return fetch(read);
+        };
         let mut after = None;
         loop {
             let rest = rows.clone().and(self.rows_between(after.as_ref(), None)?);
             let through = self.key_within(session, statements, &rest, ROWS_A_SHORT_STATEMENT)?;
-            let part = rows.clone().and(self.rows_between(after.as_ref(), through.as_ref())?);
-            fetch(Read::Images { rows: &part, expected })?;
+            let part = rows
+                .clone()
+                .and(self.rows_between(after.as_ref(), through.as_ref())?);
+            fetch(Read::Images {
+                rows: &part,
+                expected,
+            })?;
             if through.is_none() {
                 return Ok(());
             }
@@ -89,7 +116,8 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         }
     }
 
-    /// The key at this place in the range, from 1 on. `None` if the range ends first, or if that key has no text.
+    /// The key at this place in the range, from 1 on. `None` if the range ends first, or if that
+    /// key has no text.
     pub(super) fn key_within(
         &self,
         session: &impl Connection<Type = T>,
@@ -97,15 +125,31 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         range: &Rows,
         place: u64,
     ) -> Result<Option<KeyBound>> {
-        let values = list(self.columns.iter().map(|(column, sql_type)| sql_type.selection(&column.name, None).value));
-        let names = list(self.columns.iter().map(|(column, _)| T::identifier(&column.name)));
+        let values = list(
+            self.columns
+                .iter()
+                .map(|(column, sql_type)| sql_type.selection(&column.name, None).value),
+        );
+        let names = list(
+            self.columns
+                .iter()
+                .map(|(column, _)| T::identifier(&column.name)),
+        );
         let keys = statements.select_unfiltered(&values, range)?;
         let mut key = None;
-        session.stream(&format!("{keys} ORDER BY {names} {}", statements.syntax.one_row(place - 1)), &mut |row| {
-            let text = |((_, sql_type), value): (&(&Column, T), _)| Some(sql_type.text(value).ok()?.into_owned());
-            key = self.columns.iter().zip(row).map(text).collect();
-            Ok(())
-        })?;
+        session.stream(
+            &format!(
+                "{keys} ORDER BY {names} {}",
+                statements.syntax.one_row(place - 1)
+            ),
+            &mut |row| {
+                let text = |((_, sql_type), value): (&(&Column, T), _)| {
+                    Some(sql_type.text(value).ok()?.into_owned())
+                };
+                key = self.columns.iter().zip(row).map(text).collect();
+                Ok(())
+            },
+        )?;
         Ok(key)
     }
 
@@ -117,7 +161,9 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
             let value = sql_type.bound(text)?;
             condition = Some(match condition {
                 None => format!("{name} {at_last} {value}"),
-                Some(rest) => format!("({name} {strictly} {value} OR ({name} = {value} AND {rest}))"),
+                Some(rest) => {
+                    format!("({name} {strictly} {value} OR ({name} = {value} AND {rest}))")
+                }
             });
         }
         condition

@@ -1,6 +1,7 @@
 //! The parts of a URL such as `scheme://user:password@host:port/database`, and its password.
 //!
-//! Invariant: no message quotes the URL. Files are read and commands run at every connect, so rotated ones take effect.
+//! Invariant: no message quotes the URL. Files are read and commands run at every connect, so
+//! rotated ones take effect.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,12 +36,22 @@ pub(crate) struct Login {
 }
 
 pub(crate) fn redact(url: &str, remedy: &'static str) -> Option<RedactedUrl> {
-    let mut url = Url::parse(url).ok().filter(|url| url.password().is_some())?;
+    let mut url = Url::parse(url)
+        .ok()
+        .filter(|url| url.password().is_some())?;
     url.set_password(None).ok()?;
-    Some(RedactedUrl { url: url.into(), remedy })
+    Some(RedactedUrl {
+        url: url.into(),
+        remedy,
+    })
 }
 
-pub(crate) fn cannot_connect(server: &str, kind: Kind, cause: impl fmt::Display, remedy: &str) -> Error {
+pub(crate) fn cannot_connect(
+    server: &str,
+    kind: Kind,
+    cause: impl fmt::Display,
+    remedy: &str,
+) -> Error {
     kind.error(format!("cannot connect to {server}: {cause}; {remedy}"))
 }
 
@@ -53,27 +64,53 @@ impl UrlForm {
         )
     }
 
-    pub(crate) fn parse(&self, text: &str, password_source: Option<&PasswordSource>) -> Result<Login, String> {
+    pub(crate) fn parse(
+        &self,
+        text: &str,
+        password_source: Option<&PasswordSource>,
+    ) -> Result<Login, String> {
         // A later `@` is the end of a password with a bare sign in it.
         let is_whole = |url: &Url| {
-            url.fragment().is_none() && !url.path().contains('@') && !url.query().is_some_and(|it| it.contains('@'))
+            url.fragment().is_none()
+                && !url.path().contains('@')
+                && !url.query().is_some_and(|it| it.contains('@'))
         };
-        let url = Url::parse(text).ok().filter(is_whole).ok_or_else(|| self.refuse("it is not a URL"))?;
+        let url = Url::parse(text)
+            .ok()
+            .filter(is_whole)
+            .ok_or_else(|| self.refuse("it is not a URL"))?;
         let decoded = |part: &str| {
-            percent_decode_str(part).decode_utf8().map(String::from).map_err(|_| self.refuse("it is not UTF-8"))
+            percent_decode_str(part)
+                .decode_utf8()
+                .map(String::from)
+                .map_err(|_| self.refuse("it is not UTF-8"))
         };
         let required = |part: Option<&str>, name: &str| {
-            decoded(part.filter(|part| !part.is_empty()).ok_or_else(|| self.refuse(&format!("it names no {name}")))?)
+            decoded(
+                part.filter(|part| !part.is_empty())
+                    .ok_or_else(|| self.refuse(&format!("it names no {name}")))?,
+            )
         };
-        let password = url.password().map(decoded).transpose()?.or_else(|| std::env::var(self.password_variable).ok());
+        let password = url
+            .password()
+            .map(decoded)
+            .transpose()?
+            .or_else(|| std::env::var(self.password_variable).ok());
         let parameters = url.query_pairs();
         Ok(Login {
             user: decoded(url.username())?,
-            host: required(url.host_str(), "host")?.trim_matches(['[', ']']).to_owned(),
+            host: required(url.host_str(), "host")?
+                .trim_matches(['[', ']'])
+                .to_owned(),
             port: url.port().unwrap_or(self.port),
             database: required(url.path().strip_prefix('/'), "database")?,
             parameters: parameters
-                .map(|(name, value)| (name.to_ascii_lowercase().replace(['-', '_'], ""), value.into()))
+                .map(|(name, value)| {
+                    (
+                        name.to_ascii_lowercase().replace(['-', '_'], ""),
+                        value.into(),
+                    )
+                })
                 .collect(),
             password_source: password_source.cloned(),
             password: password.map(Secret::from),
@@ -86,12 +123,18 @@ impl Login {
     /// `server` is for messages.
     pub(crate) async fn read_password(&self, server: &str) -> Result<Option<String>> {
         let password = match &self.password_source {
-            Some(PasswordSource::File(path)) => password::read_alone(path)
-                .map_err(|cause| cannot_connect(server, self.unless_rotated(), cause, password::FILE_REMEDY)),
+            Some(PasswordSource::File(path)) => password::read_alone(path).map_err(|cause| {
+                cannot_connect(server, self.unless_rotated(), cause, password::FILE_REMEDY)
+            }),
             Some(PasswordSource::Command(command)) => password::run(command)
                 .await
                 .map_err(|cause| cannot_connect(server, Kind::Database, cause, "run it by hand")),
-            None => return Ok(self.password.as_ref().map(|password| password.expose().to_owned())),
+            None => {
+                return Ok(self
+                    .password
+                    .as_ref()
+                    .map(|password| password.expose().to_owned()));
+            }
         };
         password.map(Some)
     }
@@ -106,6 +149,10 @@ impl Login {
 
     /// A password that is being rotated reaches the server and us at different times.
     pub(crate) fn unless_rotated(&self) -> Kind {
-        if self.password_source.is_some() && self.has_succeeded() { Kind::Database } else { Kind::Fatal }
+        if self.password_source.is_some() && self.has_succeeded() {
+            Kind::Database
+        } else {
+            Kind::Fatal
+        }
     }
 }

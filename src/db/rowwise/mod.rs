@@ -1,5 +1,5 @@
-//! The back end of servers that take and give rows one by one, in plain SQL, and do not say who wrote a row.
-//! Those are MySQL and SQL Server.
+//! The back end of servers that take and give rows one by one, in plain SQL, and do not say who
+//! wrote a row. Those are MySQL and SQL Server.
 //!
 //! Invariant: nothing here names a driver or knows which server it serves. A server supplies its
 //! [`Connection`], its [`Syntax`](syntax::Syntax), its [`SqlType`]s, and as a
@@ -76,7 +76,8 @@ pub(crate) trait SqlType: Clone {
     fn bound(&self, text: &str) -> Option<String> {
         self.sql(text)
     }
-    /// A condition: the columns hold just these values, which are given as SQL. No collation widens it.
+    /// A condition: the columns hold just these values, which are given as SQL. No collation widens
+    /// it.
     fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String;
     /// The same for any of several keys, of which none has a NULL.
     fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String;
@@ -102,11 +103,15 @@ pub(crate) struct Inexact<V> {
 }
 
 /// Takes each of a query's rows.
-pub(crate) type Visit<'a, T> = &'a mut dyn FnMut(&[<T as SqlType>::Value]) -> crate::error::Result<()>;
+pub(crate) type Visit<'a, T> =
+    &'a mut dyn FnMut(&[<T as SqlType>::Value]) -> crate::error::Result<()>;
 
 /// Texts get the same number if they have the same normal form.
 pub(super) fn hashes(texts: &[String], normalize: fn(&str) -> Cow<str>) -> Vec<u64> {
-    texts.iter().map(|text| xxh3_64(normalize(text).as_bytes())).collect()
+    texts
+        .iter()
+        .map(|text| xxh3_64(normalize(text).as_bytes()))
+        .collect()
 }
 
 /// The names of columns have no letter case.

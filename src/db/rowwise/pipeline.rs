@@ -1,6 +1,8 @@
-//! Fetches and encodes rows on a thread of its own, since the driver takes as long for a row as the diff does.
+//! Fetches and encodes rows on a thread of its own, since the driver takes as long for a row as the
+//! diff does.
 //!
-//! Invariant: rows arrive in their order, few are held in between, and a read succeeds only if both threads have.
+//! Invariant: rows arrive in their order, few are held in between, and a read succeeds only if both
+//! threads have.
 
 use std::sync::mpsc;
 use std::thread;
@@ -28,11 +30,23 @@ struct RowBatch {
 
 impl RowBatch {
     fn new() -> Self {
-        Self { bytes: Vec::with_capacity(2 * BATCH_BYTES), entries: Vec::new() }
+        Self {
+            bytes: Vec::with_capacity(2 * BATCH_BYTES),
+            entries: Vec::new(),
+        }
     }
 
     #[inline]
-    fn push(&mut self, Row { key, image, is_expected, writer, .. }: Row) {
+    fn push(
+        &mut self,
+        Row {
+            key,
+            image,
+            is_expected,
+            writer,
+            ..
+        }: Row,
+    ) {
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(image.unwrap_or_default());
         self.entries.push(BatchedRow {
@@ -50,9 +64,22 @@ impl RowBatch {
     fn each(&self, visit: EachRow) -> Result<()> {
         let mut bytes = &self.bytes[..];
         let mut take = |length: usize| bytes.split_off(..length).unwrap_or_default();
-        self.entries.iter().try_for_each(|&BatchedRow { key_length, image_length, is_expected, writer }| {
-            visit(Row { key: take(key_length), image: image_length.map(&mut take), is_expected, writer, place: 0 })
-        })
+        self.entries.iter().try_for_each(
+            |&BatchedRow {
+                 key_length,
+                 image_length,
+                 is_expected,
+                 writer,
+             }| {
+                visit(Row {
+                    key: take(key_length),
+                    image: image_length.map(&mut take),
+                    is_expected,
+                    writer,
+                    place: 0,
+                })
+            },
+        )
     }
 }
 
@@ -63,17 +90,29 @@ pub(crate) fn read<T: SqlType>(
     visit: EachRow,
 ) -> Result<()> {
     let (sender, receiver) = mpsc::sync_channel(WAITING_BATCHES);
-    let send = move |batch: RowBatch| sender.send(batch).map_err(|_| Kind::Stopped.error("the read has ended"));
+    let send = move |batch: RowBatch| {
+        sender
+            .send(batch)
+            .map_err(|_| Kind::Stopped.error("the read has ended"))
+    };
     thread::scope(|scope| {
         let fetcher = scope.spawn(move || {
             let mut batch = RowBatch::new();
             fetch(&mut |values| {
                 batch.push(decoder.decode(values));
-                if batch.is_full() { send(std::mem::replace(&mut batch, RowBatch::new())) } else { Ok(()) }
+                if batch.is_full() {
+                    send(std::mem::replace(&mut batch, RowBatch::new()))
+                } else {
+                    Ok(())
+                }
             })?;
             send(batch)
         });
         let visited = receiver.into_iter().try_for_each(|batch| batch.each(visit));
-        visited.and(fetcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        visited.and(
+            fetcher
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
     })
 }

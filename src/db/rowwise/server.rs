@@ -1,7 +1,9 @@
-//! What only a kind of server itself knows, beyond its driver and its syntax: its catalog, and its locks.
+//! What only a kind of server itself knows, beyond its driver and its syntax: its catalog, and its
+//! locks.
 //!
-//! Invariant: a snapshot's transaction begins in [`ServerSnapshot::catalog`], once its tables are known. What was asked
-//! before that is asked again in it, and must have the same answer. Without a catalog, each read is a transaction of its own.
+//! Invariant: a snapshot's transaction begins in [`ServerSnapshot::catalog`], once its tables are
+//! known. What was asked before that is asked again in it, and must have the same answer. Without a
+//! catalog, each read is a transaction of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -34,13 +36,17 @@ pub(crate) trait Server: Sized + 'static {
     fn describe(&mut self, session: &Self::Session) -> Result<Self::Snapshot<'_>>;
     /// Skips whatever is locked, and leaves no transaction open. Returns how many rows it met.
     fn acknowledge(session: &Self::Session, pending: &Pending<Type<Self>>) -> Result<u64>;
-    fn tracker_script(session: &Self::Session, connector: &str, change: TrackerChange) -> Result<String>;
+    fn tracker_script(
+        session: &Self::Session,
+        connector: &str,
+        change: TrackerChange,
+    ) -> Result<String>;
     /// The error says what is left of the script's work.
     fn run_script(session: &Self::Session, script: &str) -> Result<()>;
 }
 
-/// The methods that have a namesake in [`Snapshot`](crate::source::Snapshot) or [`DryRun`](crate::source::advice::DryRun)
-/// do what that says.
+/// The methods that have a namesake in [`Snapshot`](crate::source::Snapshot) or
+/// [`DryRun`](crate::source::advice::DryRun) do what that says.
 pub(crate) trait ServerSnapshot {
     type Session: Connection;
     type Syntax: Syntax<Type = <Self::Session as Connection>::Type>;
@@ -51,9 +57,15 @@ pub(crate) trait ServerSnapshot {
     fn syntax(&self) -> Self::Syntax;
     fn clock(session: &Self::Session) -> Result<Stamp>;
     fn catalog(&mut self, session: &Self::Session, request: CatalogRequest) -> Result<Catalog>;
-    fn may_hide(&self, session: &Self::Session, table: &TableName, column: Option<&str>) -> Result<bool>;
+    fn may_hide(
+        &self,
+        session: &Self::Session,
+        table: &TableName,
+        column: Option<&str>,
+    ) -> Result<bool>;
     fn omissions(&self, session: &Self::Session) -> Vec<String>;
-    /// The server's guesses for the catalog's relations, at least in the schemas that are wanted. `bytes` is 0 if it has none.
+    /// The server's guesses for the catalog's relations, at least in the schemas that are wanted.
+    /// `bytes` is 0 if it has none.
     fn extents(
         &self,
         session: &Self::Session,
@@ -65,9 +77,19 @@ pub(crate) trait ServerSnapshot {
     /// The same for a statement outside the snapshot.
     fn watch(&self, session: &Self::Session, table: &Table) -> Result<Self::Watched>;
     fn division(&self, session: &Self::Session, table: &Table) -> Division;
-    fn is_bypassed(&mut self, session: &Self::Session, table: &Table, expected: RangeInclusive<u64>) -> Result<bool>;
+    fn is_bypassed(
+        &mut self,
+        session: &Self::Session,
+        table: &Table,
+        expected: RangeInclusive<u64>,
+    ) -> Result<bool>;
     /// A number for each text. Those that the column would hold equal get the same.
-    fn equality_classes(&mut self, session: &Self::Session, column: ColumnOf, texts: &[String]) -> Result<Vec<u64>>;
+    fn equality_classes(
+        &mut self,
+        session: &Self::Session,
+        column: ColumnOf,
+        texts: &[String],
+    ) -> Result<Vec<u64>>;
 
     fn prepare_statements(
         &self,
@@ -96,7 +118,11 @@ pub(crate) struct CatalogRequest<'a> {
 pub(crate) struct Answers(Vec<(String, Vec<PlainRow>)>);
 
 impl Answers {
-    pub(super) fn ask(&mut self, session: &impl Connection, query: String) -> Result<Vec<PlainRow>> {
+    pub(super) fn ask(
+        &mut self,
+        session: &impl Connection,
+        query: String,
+    ) -> Result<Vec<PlainRow>> {
         let rows = session.plain_rows(&query)?;
         self.0.push((query, rows.clone()));
         Ok(rows)
@@ -110,7 +136,8 @@ impl Answers {
     pub(crate) fn confirm(&self, session: &impl Connection) -> Result<()> {
         for (query, rows) in &self.0 {
             if session.plain_rows(query)? != *rows {
-                let cause = "source.ready or config_table changed as the read began; it is tried again";
+                let cause =
+                    "source.ready or config_table changed as the read began; it is tried again";
                 return Err(Kind::Conflict.error(cause));
             }
         }

@@ -1,6 +1,7 @@
 //! Any [`ServerSnapshot`] as a [`Snapshot`] and a [`DryRun`].
 //!
-//! Invariant: every statement that reads a table runs after [`ServerSnapshot::begin_read`], and so gives way.
+//! Invariant: every statement that reads a table runs after [`ServerSnapshot::begin_read`], and so
+//! gives way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -24,8 +25,8 @@ use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
 use crate::source::advice::DryRun;
 use crate::source::{
-    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, KeyRanges, Question, Read, Rows, Snapshot,
-    SnapshotInfo, Stamp,
+    Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, KeyRanges, Question,
+    Read, Rows, Snapshot, SnapshotInfo, Stamp,
 };
 
 /// For a server that does not tell plain users a table's size.
@@ -45,12 +46,27 @@ pub(super) struct SqlSnapshot<'a, S: ServerSnapshot> {
 }
 
 impl<'a, S: ServerSnapshot> SqlSnapshot<'a, S> {
-    pub(super) fn new(server: S, session: S::Session, idle: &'a Kept<S::Session>, max_event_bytes: usize) -> Self {
-        Self { server, session, idle, max_event_bytes, answers: Answers::default(), spared: BTreeSet::new() }
+    pub(super) fn new(
+        server: S,
+        session: S::Session,
+        idle: &'a Kept<S::Session>,
+        max_event_bytes: usize,
+    ) -> Self {
+        Self {
+            server,
+            session,
+            idle,
+            max_event_bytes,
+            answers: Answers::default(),
+            spared: BTreeSet::new(),
+        }
     }
 
     fn statements<'t>(&self, table: &'t Table) -> Statements<'t, S::Syntax> {
-        Statements { table, syntax: self.server.syntax() }
+        Statements {
+            table,
+            syntax: self.server.syntax(),
+        }
     }
 
     fn image_columns(&self, table: &Table) -> String {
@@ -69,7 +85,10 @@ impl<'a, S: ServerSnapshot> SqlSnapshot<'a, S> {
         let nominated = self.session.scalar(&query)?;
         // No row says who wrote it, so all may be unseen.
         let is_all = matches!(rows, Rows::All | Rows::UnseenAt(_));
-        Ok(Count { nominated, total: if is_all { nominated } else { 0 } })
+        Ok(Count {
+            nominated,
+            total: if is_all { nominated } else { 0 },
+        })
     }
 }
 
@@ -92,7 +111,9 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         let query = self.server.syntax().config_rows(table);
         let rows = self.answers.ask(&self.session, query)?;
         let config_row = |row: &PlainRow| {
-            let [name, settings] = &row[..] else { return Err(self.session.unexpected()) };
+            let [name, settings] = &row[..] else {
+                return Err(self.session.unexpected());
+            };
             let name = String::from_utf8_lossy(name.as_deref().unwrap_or_default());
             ConfigRow::parse(&name, settings.as_deref().unwrap_or(b"null"))
         };
@@ -105,8 +126,12 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         self.reset()?;
-        let request =
-            CatalogRequest { connector, entries, spared: &self.spared, answers: std::mem::take(&mut self.answers) };
+        let request = CatalogRequest {
+            connector,
+            entries,
+            spared: &self.spared,
+            answers: std::mem::take(&mut self.answers),
+        };
         self.server.catalog(&self.session, request)
     }
 
@@ -120,14 +145,20 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
         let count = |Question { table, rows, .. }: &Question| {
-            self.count_rows(table, rows).map_err(|error| table.at_fault(error))
+            self.count_rows(table, rows)
+                .map_err(|error| table.at_fault(error))
         };
         questions.iter().map(count).collect()
     }
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        let schemas: BTreeSet<_> = tables.iter().map(|table| table.name.schema.as_str()).collect();
-        let extents = self.server.extents(&self.session, |schema| schemas.contains(schema))?;
+        let schemas: BTreeSet<_> = tables
+            .iter()
+            .map(|table| table.name.schema.as_str())
+            .collect();
+        let extents = self
+            .server
+            .extents(&self.session, |schema| schemas.contains(schema))?;
         let extent = |table: &&Table| {
             let known = members(table).find_map(|member| extents.get(&member.id));
             let mut extent = known.copied().unwrap_or_default();
@@ -142,7 +173,11 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
 
     fn key_ranges<'r>(&'r self, table: &'r Table) -> Option<Box<dyn KeyRanges + 'r>> {
         let order = KeyOrder::of(table)?;
-        Some(Box::new(TableRanges { snapshot: self, table, order }))
+        Some(Box::new(TableRanges {
+            snapshot: self,
+            table,
+            order,
+        }))
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
@@ -154,7 +189,8 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         let session = &mut self.session;
         let fetch = move |each: Visit<Type<S>>| {
             let session = &*session;
-            let mut fetch_part = |read: Read| Ok(session.stream(&statements.read(read, &columns)?, each)?);
+            let mut fetch_part =
+                |read: Read| Ok(session.stream(&statements.read(read, &columns)?, each)?);
             if division != Division::None
                 && let Some(order) = KeyOrder::of(table)
             {
@@ -166,7 +202,15 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
-        let Rows::StampedSince { column, unit, zone, bound } = rows else { return Ok(None) };
+        let Rows::StampedSince {
+            column,
+            unit,
+            zone,
+            bound,
+        } = rows
+        else {
+            return Ok(None);
+        };
         let data_type = table.source.method_type.clone().unwrap_or_default();
         if data_type.stamp == Some(StampKind::Version) {
             return Ok(None);
@@ -196,12 +240,18 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         if *rows == Rows::Tracked {
             let query = statements.select_tracker_entries("id");
             return self.stream(table, &query, &mut |row| {
-                row.iter().filter_map(S::Session::plain).try_for_each(|id| visit(&id))
+                row.iter()
+                    .filter_map(S::Session::plain)
+                    .try_for_each(|id| visit(&id))
             });
         }
         let naming = Naming::<Type<S>>::of(table);
         let query = statements.select(&self.image_columns(table), rows)?;
-        self.stream(table, &query, &mut |row| naming.ack_token(row).map_or(Ok(()), |token| visit(token.as_bytes())))
+        self.stream(table, &query, &mut |row| {
+            naming
+                .ack_token(row)
+                .map_or(Ok(()), |token| visit(token.as_bytes()))
+        })
     }
 
     fn equality_classes(
@@ -233,18 +283,29 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
         self.server.roll_back(&self.session)
     }
 
-    fn prepare_statements(&mut self, table: &Table, rows: &Rows, how: Option<&Acknowledgement>) -> Result<()> {
+    fn prepare_statements(
+        &mut self,
+        table: &Table,
+        rows: &Rows,
+        how: Option<&Acknowledgement>,
+    ) -> Result<()> {
         self.reset()?;
-        self.server.prepare_statements(&self.session, table, rows, how)
+        self.server
+            .prepare_statements(&self.session, table, rows, how)
     }
 
     fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>> {
-        Ok(table.lacks_index(&column.name).then(|| self.server.syntax().add_index(&table.name, &column.name)))
+        Ok(table
+            .lacks_index(&column.name)
+            .then(|| self.server.syntax().add_index(&table.name, &column.name)))
     }
 
     fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
         let extents = self.server.extents(&self.session, |_| true)?;
-        Ok(extents.into_iter().filter_map(|(id, extent)| Some((id, extent.rows?))).collect())
+        Ok(extents
+            .into_iter()
+            .filter_map(|(id, extent)| Some((id, extent.rows?)))
+            .collect())
     }
 }
 

@@ -25,7 +25,14 @@ pub(in crate::db) struct SqlSource<S: Server> {
 }
 
 impl<S: Server> SqlSource<S> {
-    pub(in crate::db) fn new(address: Address<S>, Limits { connections, max_event_bytes, timeout }: Limits) -> Self {
+    pub(in crate::db) fn new(
+        address: Address<S>,
+        Limits {
+            connections,
+            max_event_bytes,
+            timeout,
+        }: Limits,
+    ) -> Self {
         if connections > 1 {
             let product = S::facts(&address).product;
             tracing::warn!(
@@ -33,12 +40,19 @@ impl<S: Server> SqlSource<S> {
                  remove source.connections"
             );
         }
-        Self { server: S::new(&address, timeout), address, max_event_bytes, timeout, session: Kept::default() }
+        Self {
+            server: S::new(&address, timeout),
+            address,
+            max_event_bytes,
+            timeout,
+            session: Kept::default(),
+        }
     }
 
     fn take_session(&self) -> Result<S::Session> {
         self.session.close_unless(Connection::is_open);
-        self.session.take_or(|| S::Session::open(&self.address, self.timeout))
+        self.session
+            .take_or(|| S::Session::open(&self.address, self.timeout))
     }
 
     fn with_session<T>(&self, work: impl FnOnce(&S::Session) -> Result<T>) -> Result<T> {
@@ -50,7 +64,12 @@ impl<S: Server> SqlSource<S> {
         let session = self.take_session()?;
         let server = self.server.describe(&session)?;
         failpoint::pass("before-snapshot");
-        Ok(SqlSnapshot::new(server, session, &self.session, self.max_event_bytes))
+        Ok(SqlSnapshot::new(
+            server,
+            session,
+            &self.session,
+            self.max_event_bytes,
+        ))
     }
 }
 
@@ -59,7 +78,12 @@ impl<S: Server> Source for SqlSource<S> {
         Ok(Box::new(self.snapshot()?))
     }
 
-    fn acknowledge(&mut self, table: &Table, how: &Acknowledgement, ack_tokens: &[String]) -> Result<u64> {
+    fn acknowledge(
+        &mut self,
+        table: &Table,
+        how: &Acknowledgement,
+        ack_tokens: &[String],
+    ) -> Result<u64> {
         let pending = Pending::new(table, how, ack_tokens, self.max_event_bytes);
         self.with_session(|session| S::acknowledge(session, &pending))
     }

@@ -36,11 +36,19 @@ pub(crate) trait Syntax: Send + Sized {
     fn row_count(&self, table: Option<&Table>) -> String;
     fn add_index(&self, table: &TableName, column: &str) -> String;
 
-    /// A bound in the column's own type and zone, so that the column's index serves. No later stamp is below it.
+    /// A bound in the column's own type and zone, so that the column's index serves. No later stamp
+    /// is below it.
     fn stamp(&self, column_type: &Self::Type, bound: Stamp, zone: Option<&str>) -> String;
     /// A row's stamp, in seconds since 1970. `column` is quoted.
-    fn seconds(&self, column: &str, column_type: &Self::Type, unit: Option<StampUnit>, zone: Option<&str>) -> String;
-    /// The same syntax, with bounds that also suit the stamps of transactions that have long been open.
+    fn seconds(
+        &self,
+        column: &str,
+        column_type: &Self::Type,
+        unit: Option<StampUnit>,
+        zone: Option<&str>,
+    ) -> String;
+    /// The same syntax, with bounds that also suit the stamps of transactions that have long been
+    /// open.
     fn for_open_transactions(self, _bound: Stamp, _clock: Stamp) -> Self {
         self
     }
@@ -77,7 +85,11 @@ pub(crate) fn flag<T: SqlType>(
     };
     spell(&flag_type, text).ok_or_else(|| {
         let column = ident(column);
-        let declared = table.source.method_type.as_ref().map_or("", |data_type| &data_type.declared);
+        let declared = table
+            .source
+            .method_type
+            .as_ref()
+            .map_or("", |data_type| &data_type.declared);
         Kind::Config.error(format!(
             "column {column} is of type {declared}, which has no value {value:?}; \
                  correct `flag`"
@@ -86,7 +98,9 @@ pub(crate) fn flag<T: SqlType>(
 }
 
 pub(crate) fn is_utc(zone: &str) -> bool {
-    ["UTC", "Etc/UTC", "GMT", "Z"].iter().any(|utc| utc.eq_ignore_ascii_case(zone))
+    ["UTC", "Etc/UTC", "GMT", "Z"]
+        .iter()
+        .any(|utc| utc.eq_ignore_ascii_case(zone))
 }
 
 /// 1 where the condition is true, and else 0. Not every server has a value for a condition.
@@ -104,32 +118,58 @@ impl<S: Syntax> Statements<'_, S> {
     /// `columns` are those of the read's fields.
     pub(super) fn read(&self, read: Read, columns: &str) -> Result<String> {
         match read {
-            Read::Images { rows, expected: Some(expected) } => {
-                self.select(&format!("{columns}, {}", as_number(&self.condition(expected)?)), rows)
+            Read::Images {
+                rows,
+                expected: Some(expected),
+            } => self.select(
+                &format!("{columns}, {}", as_number(&self.condition(expected)?)),
+                rows,
+            ),
+            Read::Images { rows, .. } | Read::Messages(rows) | Read::Keys(rows) => {
+                self.select(columns, rows)
             }
-            Read::Images { rows, .. } | Read::Messages(rows) | Read::Keys(rows) => self.select(columns, rows),
             Read::KeysAtRisk(Rows::Tracked) => Ok(self.syntax.tracked_keys(self.table, columns)),
-            Read::KeysAtRisk(rows) => {
-                Ok(format!("{} AND {} = 0", self.select_unfiltered(columns, rows)?, as_number(&self.filter()?)))
-            }
+            Read::KeysAtRisk(rows) => Ok(format!(
+                "{} AND {} = 0",
+                self.select_unfiltered(columns, rows)?,
+                as_number(&self.filter()?)
+            )),
         }
     }
 
     /// Of the rows that pass `where`.
     pub(crate) fn select(&self, columns: &str, rows: &Rows) -> Result<String> {
-        let rest = format!("{columns} FROM {} WHERE {} AND {}", self.from()?, self.filter()?, self.condition(rows)?);
-        let Rows::Oldest { column, count } = rows else { return Ok(format!("SELECT {rest}")) };
+        let rest = format!(
+            "{columns} FROM {} WHERE {} AND {}",
+            self.from()?,
+            self.filter()?,
+            self.condition(rows)?
+        );
+        let Rows::Oldest { column, count } = rows else {
+            return Ok(format!("SELECT {rest}"));
+        };
         // The bare name is ambiguous if it is selected twice. An outbox is never a query.
-        let order = format!("{}.{}", self.syntax.identifier(&self.table.name.table), self.syntax.identifier(column));
+        let order = format!(
+            "{}.{}",
+            self.syntax.identifier(&self.table.name.table),
+            self.syntax.identifier(column)
+        );
         Ok(self.syntax.first_rows(&rest, &order, *count))
     }
 
     pub(super) fn select_unfiltered(&self, columns: &str, rows: &Rows) -> Result<String> {
-        Ok(format!("SELECT {columns} FROM {} WHERE {}", self.from()?, self.condition(rows)?))
+        Ok(format!(
+            "SELECT {columns} FROM {} WHERE {}",
+            self.from()?,
+            self.condition(rows)?
+        ))
     }
 
     pub(super) fn select_tracker_entries(&self, columns: &str) -> String {
-        format!("SELECT {columns} FROM {}", self.syntax.tracker_entries(self.table))
+        format!(
+            "SELECT {columns} FROM {}",
+            self.syntax.tracker_entries(self.table)
+        )
     }
 
     pub(super) fn count(&self, rows: &Rows) -> Result<String> {
@@ -144,43 +184,76 @@ impl<S: Syntax> Statements<'_, S> {
         let TableName { schema, table } = &self.table.name;
         match &self.table.settings().query {
             Some(query) => Ok(format!("{} t", self.syntax.enclosed(query)?)),
-            None => Ok(format!("{}.{}", self.syntax.identifier(schema), self.syntax.identifier(table))),
+            None => Ok(format!(
+                "{}.{}",
+                self.syntax.identifier(schema),
+                self.syntax.identifier(table)
+            )),
         }
     }
 
     fn filter(&self) -> Result<String> {
-        let Some(filter) = &self.table.settings().filter else { return Ok(ALWAYS.to_owned()) };
-        self.syntax.enclosed(filter).map_err(|error| error.about("`where`"))
+        let Some(filter) = &self.table.settings().filter else {
+            return Ok(ALWAYS.to_owned());
+        };
+        self.syntax
+            .enclosed(filter)
+            .map_err(|error| error.about("`where`"))
     }
 
     fn condition(&self, rows: &Rows) -> Result<String> {
         let Self { table, syntax } = self;
-        let at_least = |column: &str, bound: String| format!("{} >= {bound}", syntax.identifier(column));
+        let at_least =
+            |column: &str, bound: String| format!("{} >= {bound}", syntax.identifier(column));
         Ok(match rows {
             // No row says which transaction wrote it or where it is stored, so any may be new.
-            Rows::All | Rows::Oldest { .. } | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => ALWAYS.to_owned(),
+            Rows::All | Rows::Oldest { .. } | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
+                ALWAYS.to_owned()
+            }
             Rows::OnPages(pages) if pages.end == END => ALWAYS.to_owned(),
             Rows::OnPages(_) | Rows::WrittenAfter(_) => NEVER.to_owned(),
-            Rows::AllOf(parts) => {
-                joined(parts.iter().map(|part| self.condition(part)).collect::<Result<Vec<_>>>()?, " AND ")
-            }
+            Rows::AllOf(parts) => joined(
+                parts
+                    .iter()
+                    .map(|part| self.condition(part))
+                    .collect::<Result<Vec<_>>>()?,
+                " AND ",
+            ),
             Rows::Except(rows) => format!("{} = 0", as_number(&self.condition(rows)?)),
             Rows::Described(condition) => condition.clone(),
             Rows::Matching(condition) => syntax.matching(condition)?,
-            Rows::StampedSince { column, unit: Some(unit), bound, .. } => at_least(column, unit_bound(*bound, *unit)),
-            Rows::StampedSince { column, unit: None, zone, bound } => {
-                at_least(column, syntax.stamp(&method_type(table), *bound, zone.as_deref()))
-            }
-            Rows::VersionedSince { column, position } => {
-                syntax.version(position).map_or(ALWAYS.to_owned(), |version| at_least(column, version))
-            }
+            Rows::StampedSince {
+                column,
+                unit: Some(unit),
+                bound,
+                ..
+            } => at_least(column, unit_bound(*bound, *unit)),
+            Rows::StampedSince {
+                column,
+                unit: None,
+                zone,
+                bound,
+            } => at_least(
+                column,
+                syntax.stamp(&method_type(table), *bound, zone.as_deref()),
+            ),
+            Rows::VersionedSince { column, position } => syntax
+                .version(position)
+                .map_or(ALWAYS.to_owned(), |version| at_least(column, version)),
             Rows::Flagged { column, value } => {
-                format!("{} = {}", syntax.identifier(column), flag(table, column, value, S::Type::bound)?)
+                format!(
+                    "{} = {}",
+                    syntax.identifier(column),
+                    flag(table, column, value, S::Type::bound)?
+                )
             }
             Rows::Tracked => syntax.is_tracked(table),
             Rows::Listed(ids) => {
                 let id_type = S::Type::of(&table.row.columns[0].data_type);
-                let ids: Vec<_> = ids.iter().filter_map(|id| Some(vec![id_type.sql(id)?])).collect();
+                let ids: Vec<_> = ids
+                    .iter()
+                    .filter_map(|id| Some(vec![id_type.sql(id)?]))
+                    .collect();
                 S::Type::is_one_of(&[("id", &id_type)], &ids)
             }
         })
@@ -208,10 +281,21 @@ pub(crate) fn grant<T: SqlType>(privilege: Privilege, table: &TableName, role: &
 }
 
 pub(crate) fn add_unique_key<T: SqlType>(table: &Table) -> String {
-    let key = list(table.key_columns().map(|column| T::identifier(&column.name)));
-    format!("ALTER TABLE {} ADD UNIQUE ({key})", qualified::<T>(&table.name))
+    let key = list(
+        table
+            .key_columns()
+            .map(|column| T::identifier(&column.name)),
+    );
+    format!(
+        "ALTER TABLE {} ADD UNIQUE ({key})",
+        qualified::<T>(&table.name)
+    )
 }
 
 pub(super) fn qualified<T: SqlType>(name: &TableName) -> String {
-    format!("{}.{}", T::identifier(&name.schema), T::identifier(&name.table))
+    format!(
+        "{}.{}",
+        T::identifier(&name.schema),
+        T::identifier(&name.table)
+    )
 }

@@ -1,4 +1,5 @@
-//! The names and the limit of a tracker that keeps each part of a key in a column. They are a format.
+//! The names and the limit of a tracker that keeps each part of a key in a column. They are a
+//! format.
 
 use crate::config::TableName;
 use crate::db::catalogs::tracker_prefix;
@@ -9,11 +10,16 @@ use crate::plan::Table;
 pub(crate) const KEY_PARTS: usize = 16;
 
 pub(crate) fn table(connector: &str, schema: &str) -> TableName {
-    TableName { schema: schema.to_owned(), table: format!("{}_tracker", tracker_prefix(connector)) }
+    TableName {
+        schema: schema.to_owned(),
+        table: format!("{}_tracker", tracker_prefix(connector)),
+    }
 }
 
 pub(crate) fn is_tracker(table: &str) -> bool {
-    let hash = table.strip_prefix("strandline_").and_then(|rest| rest.strip_suffix("_tracker"));
+    let hash = table
+        .strip_prefix("strandline_")
+        .and_then(|rest| rest.strip_suffix("_tracker"));
     hash.is_some_and(|hash| hash.len() == 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 

@@ -1,7 +1,9 @@
-//! The oldest stamp that a transaction has written and the snapshot does not see. Plain users cannot list transactions.
+//! The oldest stamp that a transaction has written and the snapshot does not see. Plain users
+//! cannot list transactions.
 //!
-//! Invariant: the rows are read once in the snapshot, and then without waiting for commits. A row of the second read that
-//! the first lacks is unseen. Whole rows are compared, since a row can be written twice under one stamp.
+//! Invariant: the rows are read once in the snapshot, and then without waiting for commits. A row
+//! of the second read that the first lacks is unseen. Whole rows are compared, since a row can be
+//! written twice under one stamp.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,8 @@ use super::{SqlType, Visit};
 use crate::error::Result;
 use crate::source::Stamp;
 
-/// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows that have only left it.
+/// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows
+/// that have only left it.
 const MOST_DIGESTS: usize = 2_000_000;
 
 /// Both functions run the same query. Its last column is the stamp, in seconds.
@@ -28,7 +31,9 @@ pub(crate) fn oldest<T: SqlType>(
         comparison.written(seconds(row), T::digest(row));
         Ok(())
     })?;
-    Ok(comparison.oldest_unseen().map(|seconds| seconds.saturating_mul(1_000_000)))
+    Ok(comparison
+        .oldest_unseen()
+        .map(|seconds| seconds.saturating_mul(1_000_000)))
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Sets flags, and deletes messages and the tracker's entries.
 //!
-//! Invariant: a row is read and then touched in one snapshot, and only if it reads as it did when it was published. The
-//! server refuses to touch a row that was written since that snapshot began.
+//! Invariant: a row is read and then touched in one snapshot, and only if it reads as it did when
+//! it was published. The server refuses to touch a row that was written since that snapshot began.
 
 use super::failure::Attempt;
 use super::quote::{identifier, qualified};
@@ -22,11 +22,20 @@ pub(super) fn run(session: &Session, pending: &Pending<MsType>) -> Result<u64> {
     let statement = statement(pending.table, pending.how)?;
     let touch = |ack_tokens: &[String]| {
         if *pending.how == Acknowledgement::DeleteTracked {
-            let ids = ack_tokens.iter().filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?)));
-            return session.run(&format!("{statement} AND id IN ({})", list(ids))).map(|()| ack_tokens.len());
+            let ids = ack_tokens
+                .iter()
+                .filter_map(|id| Some(format!("'{}'", uuid::Uuid::try_parse(id).ok()?)));
+            return session
+                .run(&format!("{statement} AND id IN ({})", list(ids)))
+                .map(|()| ack_tokens.len());
         }
         let keys = pending.unchanged(session, ack_tokens, "")?;
-        session.run(&format!("{statement} AND {}", pending.naming.condition(&keys))).map(|()| keys.len())
+        session
+            .run(&format!(
+                "{statement} AND {}",
+                pending.naming.condition(&keys)
+            ))
+            .map(|()| keys.len())
     };
     let mut met = 0;
     session.run("SET LOCK_TIMEOUT 1")?;
@@ -44,14 +53,22 @@ pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> 
         Acknowledgement::DeleteTracked => format!("DELETE FROM {}", tracker::entries(table)),
         Acknowledgement::SetFlag { column, value } => {
             let value = flag(table, column, value, MsType::sql)?;
-            format!("UPDATE {name} SET {} = {value} WHERE 1 = 1", identifier(column))
+            format!(
+                "UPDATE {name} SET {} = {value} WHERE 1 = 1",
+                identifier(column)
+            )
         }
         Acknowledgement::DeleteMessages => format!("DELETE FROM {name} WHERE 1 = 1"),
     })
 }
 
-/// A snapshot cannot skip a row that is locked or newly written. So the work is halved until such a row is alone.
-fn around_locks<T>(session: &Session, rows: &[T], work: &dyn Fn(&[T]) -> Attempt<usize>) -> Result<usize> {
+/// A snapshot cannot skip a row that is locked or newly written. So the work is halved until such a
+/// row is alone.
+fn around_locks<T>(
+    session: &Session,
+    rows: &[T],
+    work: &dyn Fn(&[T]) -> Attempt<usize>,
+) -> Result<usize> {
     session.begin_snapshot()?;
     let failure = match work(rows) {
         Ok(met) => return Ok(session.end("COMMIT").map(|()| met)?),
@@ -60,7 +77,10 @@ fn around_locks<T>(session: &Session, rows: &[T], work: &dyn Fn(&[T]) -> Attempt
     };
     session.end("ROLLBACK")?;
     if rows.len() > 1 {
-        return rows.chunks(rows.len().div_ceil(2)).map(|half| around_locks(session, half, work)).sum();
+        return rows
+            .chunks(rows.len().div_ceil(2))
+            .map(|half| around_locks(session, half, work))
+            .sum();
     }
     tracing::info!("a published row is acknowledged later: {}", failure.error);
     Ok(0)

@@ -21,14 +21,17 @@ use crate::db::catalogs::{self, unknown_zone};
 use crate::error::Result;
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
-use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationKind, Storage};
+use crate::plan::catalog::{
+    Attribute, Catalog, ForeignKey, Member, Relation, RelationKind, Storage,
+};
 
 /// What the dialect needs of a catalog, beyond what fits any database.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Native {
     /// The tracker tables that we may read and empty.
     pub(super) trackers: BTreeSet<TableName>,
-    /// The tables with a trigger that names a key's columns outright, and so fails once one is renamed.
+    /// The tables with a trigger that names a key's columns outright, and so fails once one is
+    /// renamed.
     pub(super) brittle_triggers: BTreeSet<TableName>,
     pub(super) memory_optimized: BTreeSet<TableName>,
     /// For each table, view and query of which something is hidden.
@@ -65,7 +68,11 @@ impl CatalogReader<'_> {
             tracker_usable: false,
             native: Opaque::default(),
         };
-        let memory_optimized = self.listing.0.iter().filter(|(_, listed)| listed.object.sort == Sort::MemoryOptimized);
+        let memory_optimized = self
+            .listing
+            .0
+            .iter()
+            .filter(|(_, listed)| listed.object.sort == Sort::MemoryOptimized);
         let mut native = Native {
             memory_optimized: memory_optimized.map(|(name, _)| name.clone()).collect(),
             hidden: self.hidden(),
@@ -76,13 +83,19 @@ impl CatalogReader<'_> {
             self.add_trackers(&mut catalog, &mut native)?;
         }
         self.add_queries(&mut catalog)?;
-        Ok(Catalog { tracker_usable: !native.trackers.is_empty(), native: Opaque::of(&native), ..catalog })
+        Ok(Catalog {
+            tracker_usable: !native.trackers.is_empty(),
+            native: Opaque::of(&native),
+            ..catalog
+        })
     }
 
     fn add_relations(&self, catalog: &mut Catalog) -> Result<()> {
         let rights = rights(self.session, self.listing.0.keys())?;
         for ((name, listed), rights) in self.listing.0.iter().zip(rights) {
-            let Listed { object, definition, .. } = listed;
+            let Listed {
+                object, definition, ..
+            } = listed;
             let kind = match object.sort {
                 _ if object.is_view => RelationKind::View,
                 Sort::External => RelationKind::Foreign,
@@ -90,13 +103,23 @@ impl CatalogReader<'_> {
             };
             let mut attributes = Vec::new();
             for column in &definition.columns {
-                let may = |action| self.session.holds(&column_permission(name, &column.name, action));
-                let is_flag = || self.entries.iter().any(|entry| entry.needs.flag() == Some(&column.name));
+                let may = |action| {
+                    self.session
+                        .holds(&column_permission(name, &column.name, action))
+                };
+                let is_flag = || {
+                    self.entries
+                        .iter()
+                        .any(|entry| entry.needs.flag() == Some(&column.name))
+                };
                 attributes.push(Attribute {
                     not_null: column.is_required && !object.is_view,
                     selectable: rights.select || may("SELECT")?,
                     updatable: is_flag() && may("UPDATE")?,
-                    indexed: definition.indexes.iter().any(|index| index.columns[0] == column.id),
+                    indexed: definition
+                        .indexes
+                        .iter()
+                        .any(|index| index.columns[0] == column.id),
                     ..self.attribute(&column.name, column.id, &column.ms_type, catalog)
                 });
             }
@@ -127,26 +150,61 @@ impl CatalogReader<'_> {
         Ok(())
     }
 
-    /// Notes the column's type in the catalog. When the server's clock changes its offset, the marks of local stamps are void.
+    /// Notes the column's type in the catalog. When the server's clock changes its offset, the
+    /// marks of local stamps are void.
     fn attribute(&self, name: &str, id: i32, ms_type: &MsType, catalog: &mut Catalog) -> Attribute {
-        catalog.types.entry(ms_type.id()).or_insert_with(|| Arc::new(ms_type.data_type()));
-        let is_methods = self.entries.iter().any(|entry| entry.needs.column.as_ref().is_some_and(|it| it.name == name));
-        let version = format!("{id} {name} {}", if is_methods { self.server.offsets.present } else { 0 });
-        Attribute { name: name.to_owned(), type_id: ms_type.id(), selectable: true, version, ..Attribute::default() }
+        catalog
+            .types
+            .entry(ms_type.id())
+            .or_insert_with(|| Arc::new(ms_type.data_type()));
+        let is_methods = self.entries.iter().any(|entry| {
+            entry
+                .needs
+                .column
+                .as_ref()
+                .is_some_and(|it| it.name == name)
+        });
+        let version = format!(
+            "{id} {name} {}",
+            if is_methods {
+                self.server.offsets.present
+            } else {
+                0
+            }
+        );
+        Attribute {
+            name: name.to_owned(),
+            type_id: ms_type.id(),
+            selectable: true,
+            version,
+            ..Attribute::default()
+        }
     }
 
     fn hidden(&self) -> BTreeMap<TableName, Hidden> {
         let mut hidden = BTreeMap::new();
         let user = &self.server.user;
         for (name, listed) in &self.listing.0 {
-            let entries = self.entries.iter().filter(|entry| entry.settings.name.matches(name));
-            let filters: Vec<_> = entries.filter_map(|entry| entry.settings.filter.as_deref()).collect();
+            let entries = self
+                .entries
+                .iter()
+                .filter(|entry| entry.settings.name.matches(name));
+            let filters: Vec<_> = entries
+                .filter_map(|entry| entry.settings.filter.as_deref())
+                .collect();
             let filters = filters.join("\n");
-            hidden.insert(name.clone(), self.survey.hidden(Some(listed.object.id), None, Some(&filters), user));
+            hidden.insert(
+                name.clone(),
+                self.survey
+                    .hidden(Some(listed.object.id), None, Some(&filters), user),
+            );
         }
         for (entry, name, query) in catalogs::queries(self.entries) {
             let filter = entry.settings.filter.as_deref();
-            hidden.insert(name.clone(), self.survey.hidden(None, Some(query), filter, user));
+            hidden.insert(
+                name.clone(),
+                self.survey.hidden(None, Some(query), filter, user),
+            );
         }
         hidden.retain(|_, hidden| *hidden != Hidden::default());
         hidden
@@ -170,15 +228,26 @@ impl CatalogReader<'_> {
 
     /// A trigger that was made anew may have missed writes, so it is part of the table's version.
     fn add_trackers(&self, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
-        let tables = || self.visible.keys().filter(|name| **name == tracker::table(self.connector, &name.schema));
-        let usable = tables().zip(rights(self.session, tables())?).filter(|(_, rights)| rights.select && rights.delete);
+        let tables = || {
+            self.visible
+                .keys()
+                .filter(|name| **name == tracker::table(self.connector, &name.schema))
+        };
+        let usable = tables()
+            .zip(rights(self.session, tables())?)
+            .filter(|(_, rights)| rights.select && rights.delete);
         native.trackers = usable.map(|(name, _)| name.clone()).collect();
         for trigger in tracker::triggers(self.session, self.connector, &self.listing.ids())?
             .into_iter()
             .filter(|it| !it.is_disabled)
         {
-            if let Some(relation) = catalog.relations.iter_mut().find(|it| it.id == trigger.table.cast_unsigned()) {
-                relation.members[0].version += &format!(" {} {}", trigger.id, trigger.modified.unwrap_or_default());
+            if let Some(relation) = catalog
+                .relations
+                .iter_mut()
+                .find(|it| it.id == trigger.table.cast_unsigned())
+            {
+                relation.members[0].version +=
+                    &format!(" {} {}", trigger.id, trigger.modified.unwrap_or_default());
                 relation.members[0].trackers.push(trigger.name);
                 if trigger.is_brittle {
                     native.brittle_triggers.insert(relation.name());
@@ -190,21 +259,30 @@ impl CatalogReader<'_> {
 
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
         for (entry, name, query) in catalogs::queries(self.entries) {
-            let columns = enclosed(query)
-                .and_then(|query| Ok(self.session.describe(&format!("SELECT TOP (0) * FROM {query} t"))?));
+            let columns = enclosed(query).and_then(|query| {
+                Ok(self
+                    .session
+                    .describe(&format!("SELECT TOP (0) * FROM {query} t"))?)
+            });
             let columns = columns.map_err(|error| entry.in_table(name, error.about("`query`")))?;
-            let attributes =
-                columns.iter().map(|it| self.attribute(&it.column_name, 0, &MsType::describe(it), catalog)).collect();
+            let attributes = columns
+                .iter()
+                .map(|it| self.attribute(&it.column_name, 0, &MsType::describe(it), catalog))
+                .collect();
             catalog.queries.insert(name.clone(), attributes);
         }
         Ok(())
     }
 
     fn check_zones(&self) -> Result<()> {
-        const REMEDY: &str = "write an offset such as \"+02:00\", or a name from sys.time_zone_info";
+        const REMEDY: &str =
+            "write an offset such as \"+02:00\", or a name from sys.time_zone_info";
         let zones = catalogs::zones(self.entries).into_iter();
         for (zone, entry) in zones.filter(|(zone, _)| matches!(Zone::parse(zone), Zone::Named(_))) {
-            match self.session.run(&format!("SELECT SYSUTCDATETIME() AT TIME ZONE {}", literal(zone))) {
+            match self.session.run(&format!(
+                "SELECT SYSUTCDATETIME() AT TIME ZONE {}",
+                literal(zone)
+            )) {
                 Err(failure) if !failure.error.kind.is_transient() => {
                     return Err(unknown_zone(entry, "the server", zone, REMEDY));
                 }
@@ -221,20 +299,27 @@ struct Rights {
     delete: bool,
 }
 
-fn rights<'a>(session: &Session, tables: impl Iterator<Item = &'a TableName>) -> Result<Vec<Rights>> {
+fn rights<'a>(
+    session: &Session,
+    tables: impl Iterator<Item = &'a TableName>,
+) -> Result<Vec<Rights>> {
     let may = |action: &str| format!("HAS_PERMS_BY_NAME(name, 'OBJECT', '{action}')");
     let mut rights = Vec::new();
     for tables in Vec::from_iter(tables).chunks(1000) {
-        let names = tables.iter().enumerate().map(|(place, name)| format!("({place}, {})", literal(&qualified(name))));
+        let names = tables
+            .iter()
+            .enumerate()
+            .map(|(place, name)| format!("({place}, {})", literal(&qualified(name))));
         let rows: Vec<(Option<u8>, Option<u8>)> = session.rows(&format!(
             "SELECT {}, {} FROM (VALUES {}) t (place, name) ORDER BY place",
             may("SELECT"),
             may("DELETE"),
             crate::db::rowwise::list(names)
         ))?;
-        rights.extend(
-            rows.into_iter().map(|(select, delete)| Rights { select: select == Some(1), delete: delete == Some(1) }),
-        );
+        rights.extend(rows.into_iter().map(|(select, delete)| Rights {
+            select: select == Some(1),
+            delete: delete == Some(1),
+        }));
     }
     Ok(rights)
 }

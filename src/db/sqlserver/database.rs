@@ -33,11 +33,19 @@ impl Server for SqlServer {
 
     fn new(address: &Address, timeout: Duration) -> Self {
         let watch = Watch::new(SqlServerLookout::new(address, timeout), timeout);
-        Self { watch, offsets: None, recounts: Recounts::default() }
+        Self {
+            watch,
+            offsets: None,
+            recounts: Recounts::default(),
+        }
     }
 
     fn facts(address: &Address) -> Facts {
-        Facts { product: PRODUCT, address: address.to_string(), caveat: Some(CAVEAT) }
+        Facts {
+            product: PRODUCT,
+            address: address.to_string(),
+            caveat: Some(CAVEAT),
+        }
     }
 
     fn describe(&mut self, session: &Session) -> Result<SqlServerSnapshot<'_>> {
@@ -56,7 +64,8 @@ impl Server for SqlServer {
             }
             TrackerChange::Remove => tracker::removal(session, connector, &BTreeSet::new())?,
         };
-        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait long.
+        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait
+        // long.
         Ok(format!(
             "SET XACT_ABORT ON;\nSET QUOTED_IDENTIFIER ON;\nSET LOCK_TIMEOUT 2000;\nBEGIN \
              TRANSACTION;\n{script}COMMIT;"
@@ -64,6 +73,8 @@ impl Server for SqlServer {
     }
 
     fn run_script(session: &Session, script: &str) -> Result<()> {
-        session.run(script).map_err(|failure| failure.error.about("nothing was changed"))
+        session
+            .run(script)
+            .map_err(|failure| failure.error.about("nothing was changed"))
     }
 }

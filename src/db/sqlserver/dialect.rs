@@ -37,7 +37,11 @@ impl Dialect for SqlServerDialect {
     }
 
     fn source_block(&self, types: Types) -> SourceBlock {
-        if types == Types::Debezium { SourceBlock::SqlServer } else { SourceBlock::Usual }
+        if types == Types::Debezium {
+            SourceBlock::SqlServer
+        } else {
+            SourceBlock::Usual
+        }
     }
 
     /// A read holds no lock beyond its statement.
@@ -46,7 +50,11 @@ impl Dialect for SqlServerDialect {
     }
 
     fn check(&self, table: &Table, catalog: &Catalog) -> Result<()> {
-        let Native { hidden, memory_optimized, .. } = Native::of(catalog);
+        let Native {
+            hidden,
+            memory_optimized,
+            ..
+        } = Native::of(catalog);
         let needs = &table.entry.needs;
         if memory_optimized.contains(&table.name) {
             return Err(Kind::Config.error(
@@ -56,9 +64,15 @@ impl Dialect for SqlServerDialect {
         }
         let is_read = |name: &str| {
             table.row.columns.iter().any(|column| column.name == name)
-                || needs.column.as_ref().is_some_and(|column| column.name == name)
+                || needs
+                    .column
+                    .as_ref()
+                    .is_some_and(|column| column.name == name)
         };
-        if let Some(refusal) = hidden.get(&table.name).and_then(|hidden| hidden.refusal(is_read, &catalog.role)) {
+        if let Some(refusal) = hidden
+            .get(&table.name)
+            .and_then(|hidden| hidden.refusal(is_read, &catalog.role))
+        {
             return Err(Kind::Fatal.error(refusal));
         }
         if needs.tracker || needs.is_outbox {
@@ -94,8 +108,11 @@ impl Dialect for SqlServerDialect {
                     .to_owned()
             });
         }
-        let version =
-            table.row.columns.iter().find(|column| MsType::of(&column.data_type).family == Family::Version)?;
+        let version = table
+            .row
+            .columns
+            .iter()
+            .find(|column| MsType::of(&column.data_type).family == Family::Version)?;
         Some(format!(
             "setting its flag moves {}, which the next sweep publishes; exclude that column",
             ident(&version.name)
@@ -104,18 +121,30 @@ impl Dialect for SqlServerDialect {
 
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
-            Remedy::Grant { privilege, table, role } => grant::<MsType>(privilege, table, &identifier(role)),
+            Remedy::Grant {
+                privilege,
+                table,
+                role,
+            } => grant::<MsType>(privilege, table, &identifier(role)),
             // Nobody is exempt from a policy.
-            Remedy::BypassRowSecurity { .. } => "ALTER SECURITY POLICY <its policy> WITH (STATE = OFF)".to_owned(),
-            Remedy::GiveSnapshots { .. } => "ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON".to_owned(),
+            Remedy::BypassRowSecurity { .. } => {
+                "ALTER SECURITY POLICY <its policy> WITH (STATE = OFF)".to_owned()
+            }
+            Remedy::GiveSnapshots { .. } => {
+                "ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON".to_owned()
+            }
             Remedy::AddUniqueIndex { table } => add_unique_key::<MsType>(table),
         }
     }
 }
 
-/// The tracker and an outbox's ack tokens keep a key as text, which would find no `sql_variant` of another type.
+/// The tracker and an outbox's ack tokens keep a key as text, which would find no `sql_variant` of
+/// another type.
 fn check_key_can_be_named(table: &Table) -> Result<()> {
-    let mut columns = table.naming_fields().iter().map(|&field| &table.row.columns[field]);
+    let mut columns = table
+        .naming_fields()
+        .iter()
+        .map(|&field| &table.row.columns[field]);
     let variant = columns.find(|it| MsType::of(&it.data_type).family == Family::Variant);
     let Some(column) = variant else { return Ok(()) };
     Err(Kind::Config.error(format!(

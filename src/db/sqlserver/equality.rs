@@ -1,7 +1,8 @@
 //! Which values the server holds equal although their bytes differ.
 //!
-//! Invariant: a collation gives no weights, so a temporary table in that collation keeps one number for each group of
-//! equal texts. The first that a group gets stays its own until the snapshot ends.
+//! Invariant: a collation gives no weights, so a temporary table in that collation keeps one number
+//! for each group of equal texts. The first that a group gets stays its own until the snapshot
+//! ends.
 
 use std::collections::BTreeSet;
 
@@ -24,15 +25,28 @@ const COMPARED_CHARACTERS: usize = 225;
 pub(super) struct Classes(BTreeSet<String>);
 
 impl Classes {
-    pub(super) fn of(&mut self, session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
-        let MsType { family, collation, .. } = MsType::of(&header.column().data_type);
+    pub(super) fn of(
+        &mut self,
+        session: &Session,
+        header: ColumnOf,
+        texts: &[String],
+    ) -> Result<Vec<u64>> {
+        let MsType {
+            family, collation, ..
+        } = MsType::of(&header.column().data_type);
         Ok(match family {
-            Family::Text => self.group(session, &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")), texts)?,
-            Family::DateTimeOffset => {
-                hashes(texts, |text| in_utc(text).map_or(text.into(), |utc| utc.to_string().into()))
-            }
+            Family::Text => self.group(
+                session,
+                &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")),
+                texts,
+            )?,
+            Family::DateTimeOffset => hashes(texts, |text| {
+                in_utc(text).map_or(text.into(), |utc| utc.to_string().into())
+            }),
             Family::Uuid => hashes(texts, |text| text.to_lowercase().into()),
-            Family::Printable | Family::Variant | Family::Binary => hashes(texts, |text| text.into()),
+            Family::Printable | Family::Variant | Family::Binary => {
+                hashes(texts, |text| text.into())
+            }
             _ => hashes(texts, |text| without_trailing_zeros(text).into()),
         })
     }
@@ -45,11 +59,13 @@ impl Classes {
                  class bigint)"
             ))?;
         }
-        let (heads, tails): (Vec<_>, Vec<_>) = texts.iter().map(|text| split(text.trim_end_matches(' '))).unzip();
-        let numbered = heads
+        let (heads, tails): (Vec<_>, Vec<_>) = texts
             .iter()
-            .enumerate()
-            .map(|(place, head)| json!({"p": place, "t": head, "h": xxh3_64(head.as_bytes()) >> 1}));
+            .map(|text| split(text.trim_end_matches(' ')))
+            .unzip();
+        let numbered = heads.iter().enumerate().map(
+            |(place, head)| json!({"p": place, "t": head, "h": xxh3_64(head.as_bytes()) >> 1}),
+        );
         let asked = format!(
             "(SELECT p, t {collation} AS t, h FROM OPENJSON(@texts) WITH (p int, \
              t nvarchar(450), h bigint)) a"
@@ -61,13 +77,17 @@ impl Classes {
              SELECT k.class FROM {asked} JOIN {table} k ON k.t = a.t ORDER BY a.p",
             literal(&Value::from_iter(numbered).to_string())
         ));
-        let classes =
-            classes.map_err(|failure| failure.error.about("comparing texts, which needs COMPATIBILITY_LEVEL 130"))?;
+        let classes = classes.map_err(|failure| {
+            failure
+                .error
+                .about("comparing texts, which needs COMPATIBILITY_LEVEL 130")
+        })?;
         if classes.len() != texts.len() {
             return Err(session.unexpected());
         }
-        let with_tail =
-            |((class,), tail): ((u64,), &str)| xxh3_64(format!("{class} {}", tail.to_lowercase()).as_bytes());
+        let with_tail = |((class,), tail): ((u64,), &str)| {
+            xxh3_64(format!("{class} {}", tail.to_lowercase()).as_bytes())
+        };
         Ok(classes.into_iter().zip(tails).map(with_tail).collect())
     }
 
@@ -79,5 +99,9 @@ impl Classes {
 }
 
 fn split(text: &str) -> (&str, &str) {
-    text.split_at(text.char_indices().nth(COMPARED_CHARACTERS).map_or(text.len(), |(at, _)| at))
+    text.split_at(
+        text.char_indices()
+            .nth(COMPARED_CHARACTERS)
+            .map_or(text.len(), |(at, _)| at),
+    )
 }

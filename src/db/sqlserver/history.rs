@@ -1,8 +1,10 @@
-//! How a snapshot stands to earlier ones: how far the row versions have come, and whether this copy may be behind. Pure.
+//! How a snapshot stands to earlier ones: how far the row versions have come, and whether this copy
+//! may be behind. Pure.
 //!
-//! Invariant: a position is taken before its snapshot, which therefore sees every write with a lower version. It never
-//! says that nothing has committed, or that a replica has caught up: a delete takes no version, and most tables take none.
-//! So another copy of the database is believed only if it is the primary of the same availability group.
+//! Invariant: a position is taken before its snapshot, which therefore sees every write with a
+//! lower version. It never says that nothing has committed, or that a replica has caught up: a
+//! delete takes no version, and most tables take none. So another copy of the database is believed
+//! only if it is the primary of the same availability group.
 
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +37,15 @@ impl Timeline for History {
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
-        let went_back = self.lowest_open_version.zip(earlier.read::<u64>()).is_some_and(|(now, then)| now < then);
-        if went_back { Since::WentBack } else { Since::Unknown }
+        let went_back = self
+            .lowest_open_version
+            .zip(earlier.read::<u64>())
+            .is_some_and(|(now, then)| now < then);
+        if went_back {
+            Since::WentBack
+        } else {
+            Since::Unknown
+        }
     }
 
     fn show(&self, position: &SnapshotPosition) -> Option<String> {
@@ -44,7 +53,10 @@ impl Timeline for History {
     }
 
     fn progress(&self) -> Progress {
-        Progress { history: Opaque::of(&self.replica), ..Progress::default() }
+        Progress {
+            history: Opaque::of(&self.replica),
+            ..Progress::default()
+        }
     }
 
     fn continuity(&self, last: &Progress) -> Continuity {
@@ -60,8 +72,13 @@ impl Timeline for History {
 
     fn succession(&self, last: &Progress) -> Continuity {
         let last_group = last.history.read::<Replica>().and_then(|last| last.group);
-        let is_its_primary = !self.replica.is_read_only && last_group.is_some() && last_group == self.replica.group;
-        if is_its_primary { Continuity::Unbroken } else { Continuity::PerhapsBehind }
+        let is_its_primary =
+            !self.replica.is_read_only && last_group.is_some() && last_group == self.replica.group;
+        if is_its_primary {
+            Continuity::Unbroken
+        } else {
+            Continuity::PerhapsBehind
+        }
     }
 }
 
@@ -74,21 +91,40 @@ mod tests {
     use super::*;
 
     fn copy(is_read_only: bool, group: Option<&str>, id: Option<&str>) -> History {
-        let replica = Replica { is_read_only, group: group.map(Into::into), id: id.map(Into::into) };
-        History { replica, ..History::default() }
+        let replica = Replica {
+            is_read_only,
+            group: group.map(Into::into),
+            id: id.map(Into::into),
+        };
+        History {
+            replica,
+            ..History::default()
+        }
     }
 
     #[test]
     fn a_version_that_went_back_voids_the_marks() {
-        let at = |lowest_open_version| History { lowest_open_version, ..History::default() };
+        let at = |lowest_open_version| History {
+            lowest_open_version,
+            ..History::default()
+        };
         let since = |then, now| at(now).since(&at(then).position());
         assert_eq!(since(Some(9), Some(8)), Since::WentBack);
-        assert_eq!([since(Some(9), Some(9)), since(None, Some(9)), since(Some(9), None)], [Since::Unknown; 3]);
+        assert_eq!(
+            [
+                since(Some(9), Some(9)),
+                since(None, Some(9)),
+                since(Some(9), None)
+            ],
+            [Since::Unknown; 3]
+        );
     }
 
     #[test]
     fn only_the_primary_of_the_same_group_follows_another_server() {
-        let follows = |last: History, next: History| next.succession(&last.progress()) == Continuity::Unbroken;
+        let follows = |last: History, next: History| {
+            next.succession(&last.progress()) == Continuity::Unbroken
+        };
         let primary = |group| copy(false, group, None);
         assert!(follows(primary(Some("a")), primary(Some("a"))));
         assert!(!follows(primary(Some("a")), copy(true, Some("a"), None)));
@@ -98,13 +134,34 @@ mod tests {
 
     #[test]
     fn a_replica_under_its_primarys_name_is_still_another_server() {
-        let in_azure = |is_read_only, id| History { shares_its_name: true, ..copy(is_read_only, None, id) };
+        let in_azure = |is_read_only, id| History {
+            shares_its_name: true,
+            ..copy(is_read_only, None, id)
+        };
         let after = |last: History, next: History| next.continuity(&last.progress());
-        assert_eq!(after(in_azure(false, None), in_azure(true, None)), Continuity::Behind);
-        assert_eq!(after(in_azure(true, Some("a")), in_azure(true, Some("b"))), Continuity::Behind);
-        assert_eq!(after(in_azure(true, None), in_azure(true, None)), Continuity::PerhapsBehind);
-        assert_eq!(after(in_azure(true, None), in_azure(false, None)), Continuity::Unbroken);
-        assert_eq!(after(copy(false, None, None), copy(true, None, None)), Continuity::Unbroken);
-        assert_eq!(in_azure(true, None).continuity(&Progress::default()), Continuity::Unbroken);
+        assert_eq!(
+            after(in_azure(false, None), in_azure(true, None)),
+            Continuity::Behind
+        );
+        assert_eq!(
+            after(in_azure(true, Some("a")), in_azure(true, Some("b"))),
+            Continuity::Behind
+        );
+        assert_eq!(
+            after(in_azure(true, None), in_azure(true, None)),
+            Continuity::PerhapsBehind
+        );
+        assert_eq!(
+            after(in_azure(true, None), in_azure(false, None)),
+            Continuity::Unbroken
+        );
+        assert_eq!(
+            after(copy(false, None, None), copy(true, None, None)),
+            Continuity::Unbroken
+        );
+        assert_eq!(
+            in_azure(true, None).continuity(&Progress::default()),
+            Continuity::Unbroken
+        );
     }
 }

@@ -1,8 +1,9 @@
 //! The tables that the entries select, with their columns, keys and storage.
 //!
-//! Invariant: no snapshot covers the server's catalog. So a listing is taken before all else, and a table's rows count only
-//! if it is still as listed after they were read. A swap, a switched partition or a changed column shows in that. The
-//! table's `modify_date` is only a hint, since the upkeep of any index moves it.
+//! Invariant: no snapshot covers the server's catalog. So a listing is taken before all else, and a
+//! table's rows count only if it is still as listed after they were read. A swap, a switched
+//! partition or a changed column shows in that. The table's `modify_date` is only a hint, since the
+//! upkeep of any index moves it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,14 +46,24 @@ impl Listing {
         visible: &BTreeMap<TableName, Object>,
         entries: &[TableEntry],
     ) -> Result<Self> {
-        let selected: Vec<_> = visible.iter().filter(|(name, object)| is_selected(entries, name, object)).collect();
+        let selected: Vec<_> = visible
+            .iter()
+            .filter(|(name, object)| is_selected(entries, name, object))
+            .collect();
         let ids: Vec<_> = selected.iter().map(|(_, object)| object.id).collect();
         let mut storage = storage(session, &ids)?;
         let mut definitions = definitions(session, &ids)?;
         let listed = |(name, object): (&TableName, &Object)| {
             let definition = definitions.remove(&object.id).unwrap_or_default();
             let storage = storage.remove(&object.id).unwrap_or_default();
-            (name.clone(), Listed { object: object.clone(), definition, storage })
+            (
+                name.clone(),
+                Listed {
+                    object: object.clone(),
+                    definition,
+                    storage,
+                },
+            )
         };
         Ok(Self(selected.into_iter().map(listed).collect()))
     }
@@ -63,7 +74,10 @@ impl Listing {
 
     /// Fails unless these tables are as they were listed. `session` is in no snapshot.
     pub(super) fn confirm(&self, session: &Session, names: &BTreeSet<TableName>) -> Result<()> {
-        let tables: Vec<_> = names.iter().filter_map(|name| self.0.get_key_value(name)).collect();
+        let tables: Vec<_> = names
+            .iter()
+            .filter_map(|name| self.0.get_key_value(name))
+            .collect();
         if tables.is_empty() {
             return Ok(());
         }
@@ -71,14 +85,22 @@ impl Listing {
         let objects = objects::among(session, &ids)?;
         let mut storage = storage(session, &ids)?;
         for (name, then) in tables {
-            let Some(object) = objects.get(name) else { return Err(changed(name)) };
+            let Some(object) = objects.get(name) else {
+                return Err(changed(name));
+            };
             let definition = if object.modified == then.object.modified {
                 then.definition.clone()
             } else {
-                definitions(session, &[object.id])?.remove(&object.id).unwrap_or_default()
+                definitions(session, &[object.id])?
+                    .remove(&object.id)
+                    .unwrap_or_default()
             };
             let storage = storage.remove(&object.id).unwrap_or_default();
-            if !then.reads_like(&Listed { object: object.clone(), definition, storage }) {
+            if !then.reads_like(&Listed {
+                object: object.clone(),
+                definition,
+                storage,
+            }) {
                 return Err(changed(name));
             }
         }
@@ -87,18 +109,29 @@ impl Listing {
 }
 
 fn changed(name: &TableName) -> Error {
-    Kind::Conflict.error(format!("{name} changed while it was being read, and the read is tried again"))
+    Kind::Conflict.error(format!(
+        "{name} changed while it was being read, and the read is tried again"
+    ))
 }
 
 impl Listed {
-    /// The version differs when rows may have changed without being written. The columns have versions of their own.
+    /// The version differs when rows may have changed without being written. The columns have
+    /// versions of their own.
     pub(super) fn version(&self) -> String {
-        if self.object.is_view { self.object.modified.clone() } else { format!("{:?}", self.storage.partitions) }
+        if self.object.is_view {
+            self.object.modified.clone()
+        } else {
+            format!("{:?}", self.storage.partitions)
+        }
     }
 
     /// Along any index but the clustered one, the server may scan the table for each range.
     pub(super) fn is_worth_dividing(&self) -> bool {
-        let is_clustered = self.definition.unique_indexes().first().is_some_and(|index| index.is_clustered);
+        let is_clustered = self
+            .definition
+            .unique_indexes()
+            .first()
+            .is_some_and(|index| index.is_clustered);
         is_clustered && self.storage.rows > ROWS_A_SHORT_STATEMENT
     }
 
@@ -113,33 +146,67 @@ impl Listed {
 impl Definition {
     /// The primary key first, and then the smallest.
     fn unique_indexes(&self) -> Vec<&Index> {
-        let mut indexes: Vec<_> = self.indexes.iter().filter(|index| index.is_unique).collect();
+        let mut indexes: Vec<_> = self
+            .indexes
+            .iter()
+            .filter(|index| index.is_unique)
+            .collect();
         indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
         indexes
     }
 
     pub(super) fn unique(&self) -> Vec<Vec<String>> {
-        let name = |id: &i32| Some(self.columns.iter().find(|column| column.id == *id)?.name.clone());
-        self.unique_indexes().iter().filter_map(|index| index.columns.iter().map(name).collect()).collect()
+        let name = |id: &i32| {
+            Some(
+                self.columns
+                    .iter()
+                    .find(|column| column.id == *id)?
+                    .name
+                    .clone(),
+            )
+        };
+        self.unique_indexes()
+            .iter()
+            .filter_map(|index| index.columns.iter().map(name).collect())
+            .collect()
     }
 }
 
 fn is_selected(entries: &[TableEntry], name: &TableName, object: &Object) -> bool {
     let is_for_patterns = object.sort == Sort::Ordinary && !DIALECT.is_internal(name);
-    entries.iter().filter(|entry| entry.settings.query.is_none()).any(|TableEntry { settings, .. }| {
-        let is_excepted = || settings.except.iter().any(|except| except.matches(name));
-        settings.name.matches(name) && (settings.name.exact().is_some() || (is_for_patterns && !is_excepted()))
-    })
+    entries
+        .iter()
+        .filter(|entry| entry.settings.query.is_none())
+        .any(|TableEntry { settings, .. }| {
+            let is_excepted = || settings.except.iter().any(|except| except.matches(name));
+            settings.name.matches(name)
+                && (settings.name.exact().is_some() || (is_for_patterns && !is_excepted()))
+        })
 }
 
-/// The tables with rows of their own that a pattern matches, and that are left out since they cannot be read.
-pub(super) fn passed_over<'v>(visible: &'v BTreeMap<TableName, Object>, entries: &[TableEntry]) -> Vec<&'v TableName> {
+/// The tables with rows of their own that a pattern matches, and that are left out since they
+/// cannot be read.
+pub(super) fn passed_over<'v>(
+    visible: &'v BTreeMap<TableName, Object>,
+    entries: &[TableEntry],
+) -> Vec<&'v TableName> {
     let is_passed_over = |(name, object): &(&TableName, &Object)| {
         object.sort == Sort::MemoryOptimized
             && !is_selected(entries, name, object)
-            && is_selected(entries, name, &Object { sort: Sort::Ordinary, ..(*object).clone() })
+            && is_selected(
+                entries,
+                name,
+                &Object {
+                    sort: Sort::Ordinary,
+                    ..(*object).clone()
+                },
+            )
     };
-    visible.iter().filter(is_passed_over).map(|(name, _)| name).collect()
+    visible
+        .iter()
+        .filter(is_passed_over)
+        .map(|(name, _)| name)
+        .collect()
 }
 
 fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Storage>> {
@@ -160,7 +227,15 @@ fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Sto
 fn definitions(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Definition>> {
     let columns = objects::columns(session, ids)?;
     let mut indexes = objects::indexes(session, ids)?;
-    let definition = |(id, columns)| (id, Definition { columns, indexes: indexes.remove(&id).unwrap_or_default() });
+    let definition = |(id, columns)| {
+        (
+            id,
+            Definition {
+                columns,
+                indexes: indexes.remove(&id).unwrap_or_default(),
+            },
+        )
+    };
     Ok(columns.into_iter().map(definition).collect())
 }
 
@@ -182,11 +257,27 @@ mod tests {
             is_identity: false,
             is_generated: false,
         };
-        let key = Index { is_primary: true, is_clustered: true, is_unique: true, columns: vec![1] };
+        let key = Index {
+            is_primary: true,
+            is_clustered: true,
+            is_unique: true,
+            columns: vec![1],
+        };
         Listed {
-            object: Object { id: 7, is_view: false, sort: Sort::Ordinary, modified: "noon".into() },
-            definition: Definition { columns: vec![column], indexes: vec![key] },
-            storage: Storage { partitions: vec![10], rows: 3 },
+            object: Object {
+                id: 7,
+                is_view: false,
+                sort: Sort::Ordinary,
+                modified: "noon".into(),
+            },
+            definition: Definition {
+                columns: vec![column],
+                indexes: vec![key],
+            },
+            storage: Storage {
+                partitions: vec![10],
+                rows: 3,
+            },
         }
     }
 
@@ -221,7 +312,10 @@ mod tests {
             |it| it.definition.columns[0].ms_type = MsType::new("bigint", 8, 19, 0, None),
             |it| it.definition.indexes.clear(),
         ];
-        assert_eq!(changes.map(|change| table().reads_like(&after(change))), [false; 5]);
+        assert_eq!(
+            changes.map(|change| table().reads_like(&after(change))),
+            [false; 5]
+        );
 
         let mut view = table();
         view.object.is_view = true;
@@ -230,15 +324,33 @@ mod tests {
 
     #[test]
     fn only_its_own_name_selects_a_table_that_is_not_ordinary() {
-        let name = TableName { schema: "dbo".into(), table: "past".into() };
+        let name = TableName {
+            schema: "dbo".into(),
+            table: "past".into(),
+        };
         let selects = |entry: &str, sort| {
             let settings = TableConfig::from_row(entry, &json!({})).unwrap();
-            let entries = [TableEntry { settings, needs: Needs::default(), row_of: None }];
-            is_selected(&entries, &name, &Object { sort, ..table().object })
+            let entries = [TableEntry {
+                settings,
+                needs: Needs::default(),
+                row_of: None,
+            }];
+            is_selected(
+                &entries,
+                &name,
+                &Object {
+                    sort,
+                    ..table().object
+                },
+            )
         };
         assert!(selects("dbo.*", Sort::Ordinary));
         for sort in [Sort::History, Sort::External, Sort::MemoryOptimized] {
-            assert_eq!([selects("dbo.*", sort), selects("dbo.past", sort)], [false, true], "{sort:?}");
+            assert_eq!(
+                [selects("dbo.*", sort), selects("dbo.past", sort)],
+                [false, true],
+                "{sort:?}"
+            );
         }
     }
 }

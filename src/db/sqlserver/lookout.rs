@@ -1,9 +1,10 @@
 //! Finds out whether a statement waits for our read, which SQL Server does not tell a plain user.
 //!
-//! A probe asks for the lock on a table's definition that the read holds, and so queues behind whoever waits for it.
+//! A probe asks for the lock on a table's definition that the read holds, and so queues behind
+//! whoever waits for it.
 //!
-//! Invariant: a probe reads no row, and needs only `SELECT`. A read has that lock only while one of its statements runs,
-//! so only that statement's table is probed.
+//! Invariant: a probe reads no row, and needs only `SELECT`. A read has that lock only while one of
+//! its statements runs, so only that statement's table is probed.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::db::kept::Kept;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Result};
 
-/// No lock on rows holds a probe up. It outwaits the brief ones that the server takes by itself, as for statistics.
+/// No lock on rows holds a probe up. It outwaits the brief ones that the server takes by itself, as
+/// for statistics.
 const PROBING: &str = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SET LOCK_TIMEOUT 20";
 
 pub(super) struct Reader {
@@ -30,7 +32,11 @@ pub(super) struct SqlServerLookout {
 
 impl SqlServerLookout {
     pub(super) fn new(address: &Address, timeout: Duration) -> Self {
-        Self { address: address.clone(), timeout: watch::look_timeout(timeout), session: Kept::default() }
+        Self {
+            address: address.clone(),
+            timeout: watch::look_timeout(timeout),
+            session: Kept::default(),
+        }
     }
 
     fn connect(&self) -> Result<Session> {

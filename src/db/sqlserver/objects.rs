@@ -87,7 +87,11 @@ impl Action {
 
 /// A condition on `column`.
 pub(super) fn is_among(column: &str, ids: &[ObjectId]) -> String {
-    if ids.is_empty() { "1 = 0".to_owned() } else { format!("{column} IN ({})", list(ids.iter().map(i32::to_string))) }
+    if ids.is_empty() {
+        "1 = 0".to_owned()
+    } else {
+        format!("{column} IN ({})", list(ids.iter().map(i32::to_string)))
+    }
 }
 
 /// All tables and views that the user has some permission on.
@@ -115,22 +119,35 @@ fn matching(session: &Session, condition: &str) -> Result<BTreeMap<TableName, Ob
              WHERE {condition}"
         )
     };
-    // Before 2022 `sys.tables` lacks the ledger's columns, and their names then mean those of the outer query.
-    let rows: Vec<(ObjectId, String, String, u8, Sort, Option<String>)> = session.rows(&format!(
-        "SELECT t.* FROM (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) older CROSS \
+    // Before 2022 `sys.tables` lacks the ledger's columns, and their names then mean those of the
+    // outer query.
+    let rows: Vec<(ObjectId, String, String, u8, Sort, Option<String>)> =
+        session.rows(&format!(
+            "SELECT t.* FROM (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) older CROSS \
          APPLY ({}) t; {}",
-        query("tables", 0, SORT_OF_A_TABLE),
-        query("views", 1, "'Ordinary'")
-    ))?;
+            query("tables", 0, SORT_OF_A_TABLE),
+            query("views", 1, "'Ordinary'")
+        ))?;
     let object = |(id, schema, table, is_view, sort, modified): (_, _, _, u8, _, Option<_>)| {
         let modified = modified.unwrap_or_default();
-        (TableName { schema, table }, Object { id, is_view: is_view == 1, sort, modified })
+        (
+            TableName { schema, table },
+            Object {
+                id,
+                is_view: is_view == 1,
+                sort,
+                modified,
+            },
+        )
     };
     Ok(rows.into_iter().map(object).collect())
 }
 
 /// By object, in their order. Of hidden ones only periods can be selected.
-pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Column>>> {
+pub(super) fn columns(
+    session: &Session,
+    objects: &[ObjectId],
+) -> Result<BTreeMap<ObjectId, Vec<Column>>> {
     #[derive(Deserialize)]
     struct Row {
         object: ObjectId,
@@ -157,23 +174,41 @@ pub(super) fn columns(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
     ))?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
-        // These types share their base with other types. An alias has its name only for those who may use it.
-        let is_own = |name: &String| ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str());
-        let type_name = row.type_name.filter(is_own).or(row.base_name).unwrap_or_default();
+        // These types share their base with other types. An alias has its name only for those who
+        // may use it.
+        let is_own = |name: &String| {
+            ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str())
+        };
+        let type_name = row
+            .type_name
+            .filter(is_own)
+            .or(row.base_name)
+            .unwrap_or_default();
         tables.entry(row.object).or_default().push(Column {
             id: row.id,
             name: row.name,
             is_required: !row.is_nullable,
             is_identity: row.is_identity,
-            is_generated: row.is_computed || row.generated_always > Some(0) || type_name == "timestamp",
-            ms_type: MsType::new(&type_name, row.bytes, row.precision, row.scale, row.collation),
+            is_generated: row.is_computed
+                || row.generated_always > Some(0)
+                || type_name == "timestamp",
+            ms_type: MsType::new(
+                &type_name,
+                row.bytes,
+                row.precision,
+                row.scale,
+                row.collation,
+            ),
         });
     }
     Ok(tables)
 }
 
 /// By object.
-pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMap<ObjectId, Vec<Index>>> {
+pub(super) fn indexes(
+    session: &Session,
+    objects: &[ObjectId],
+) -> Result<BTreeMap<ObjectId, Vec<Index>>> {
     let rows: Vec<(ObjectId, i32, bool, bool, bool, i32)> = session.rows(&format!(
         "SELECT i.object_id, i.index_id, i.is_primary_key, i.is_unique, i.has_filter, c.column_id
          FROM sys.indexes i JOIN sys.index_columns c ON c.object_id = i.object_id \
@@ -185,12 +220,22 @@ pub(super) fn indexes(session: &Session, objects: &[ObjectId]) -> Result<BTreeMa
     ))?;
     let mut numbered = BTreeMap::new();
     for (object, index, is_primary, is_unique, has_filter, column) in rows {
-        let new =
-            Index { is_primary, is_clustered: index == 1, is_unique: is_unique && !has_filter, columns: Vec::new() };
-        numbered.entry((object, index)).or_insert(new).columns.push(column);
+        let new = Index {
+            is_primary,
+            is_clustered: index == 1,
+            is_unique: is_unique && !has_filter,
+            columns: Vec::new(),
+        };
+        numbered
+            .entry((object, index))
+            .or_insert(new)
+            .columns
+            .push(column);
     }
     let mut tables = BTreeMap::<_, Vec<_>>::new();
-    numbered.into_iter().for_each(|((object, _), index)| tables.entry(object).or_default().push(index));
+    numbered
+        .into_iter()
+        .for_each(|((object, _), index)| tables.entry(object).or_default().push(index));
     Ok(tables)
 }
 
@@ -200,7 +245,18 @@ pub(super) fn foreign_keys(
     objects: &BTreeMap<TableName, Object>,
     details: &[ObjectId],
 ) -> Result<Vec<ForeignKey>> {
-    type Row = (ObjectId, String, ObjectId, Option<String>, ObjectId, Option<String>, Action, Action, bool, bool);
+    type Row = (
+        ObjectId,
+        String,
+        ObjectId,
+        Option<String>,
+        ObjectId,
+        Option<String>,
+        Action,
+        Action,
+        bool,
+        bool,
+    );
     let rows: Vec<Row> = session.rows(&format!(
         "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, \
          c.parent_column_id),
@@ -212,10 +268,27 @@ pub(super) fn foreign_keys(
          WHERE {} ORDER BY c.constraint_column_id",
         is_among("k.parent_object_id", details)
     ))?;
-    let names: BTreeMap<_, _> = objects.iter().map(|(name, object)| (object.id, name)).collect();
+    let names: BTreeMap<_, _> = objects
+        .iter()
+        .map(|(name, object)| (object.id, name))
+        .collect();
     let mut keys = BTreeMap::new();
-    for (id, name, detail, from, header, to, on_delete, on_update, is_disabled, is_not_for_replication) in rows {
-        let (Some(&detail), Some(&header)) = (names.get(&detail), names.get(&header)) else { continue };
+    for (
+        id,
+        name,
+        detail,
+        from,
+        header,
+        to,
+        on_delete,
+        on_update,
+        is_disabled,
+        is_not_for_replication,
+    ) in rows
+    {
+        let (Some(&detail), Some(&header)) = (names.get(&detail), names.get(&header)) else {
+            continue;
+        };
         let key = keys.entry(id).or_insert_with(|| ForeignKey {
             name,
             detail: detail.clone(),

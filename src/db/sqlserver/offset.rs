@@ -1,14 +1,16 @@
 //! The offset from UTC in which the server's clock wrote a stamp that has no `timezone`. Pure.
 //!
-//! Invariant: a bound is never later than a stamp from after it. The server tells only its present offset. A new one voids
-//! the marks, so one sweep finds what is committed. What is stamped before the change and commits after that sweep lies
-//! below the new offset's bound if the clocks went forward, so the old offset serves until the bound has passed the change.
+//! Invariant: a bound is never later than a stamp from after it. The server tells only its present
+//! offset. A new one voids the marks, so one sweep finds what is committed. What is stamped before
+//! the change and commits after that sweep lies below the new offset's bound if the clocks went
+//! forward, so the old offset serves until the bound has passed the change.
 
 use crate::source::Stamp;
 
 /// The most by which any zone's clocks go forward, in minutes.
 const LARGEST_STEP: i16 = 120;
-/// A bound that is this far behind the clock, in microseconds, is that of a table whose marks are void.
+/// A bound that is this far behind the clock, in microseconds, is that of a table whose marks are
+/// void.
 const LONG_AGO: Stamp = 3_600_000_000;
 
 /// In minutes.
@@ -24,7 +26,10 @@ impl Offsets {
     pub(super) fn after(last: Option<Self>, present: i16, clock: Stamp) -> Self {
         match last {
             Some(last) if last.present == present => last,
-            _ => Self { present, earlier: last.map(|last| (last.present, clock)) },
+            _ => Self {
+                present,
+                earlier: last.map(|last| (last.present, clock)),
+            },
         }
     }
 
@@ -36,12 +41,16 @@ impl Offsets {
         }
     }
 
-    /// For a search for open transactions. One may be from before a change that only an earlier process could have seen.
+    /// For a search for open transactions. One may be from before a change that only an earlier
+    /// process could have seen.
     pub(super) fn for_open_transactions(self, bound: Stamp, clock: Stamp) -> Self {
         if clock - bound < LONG_AGO {
             return self;
         }
-        Self { earlier: Some((self.present - LARGEST_STEP, clock)), ..self }
+        Self {
+            earlier: Some((self.present - LARGEST_STEP, clock)),
+            ..self
+        }
     }
 }
 
@@ -52,7 +61,8 @@ mod tests {
     const MINUTE: Stamp = 60_000_000;
     const CHANGE: Stamp = 1000 * MINUTE;
 
-    /// Whether the bound lets a row through that was stamped, at +01:00, a second before the change.
+    /// Whether the bound lets a row through that was stamped, at +01:00, a second before the
+    /// change.
     fn finds_the_row(offsets: Offsets, bound: Stamp) -> bool {
         let on_the_wall = |instant: Stamp, offset: i16| instant + Stamp::from(offset) * MINUTE;
         on_the_wall(CHANGE - MINUTE / 60, 60) >= on_the_wall(bound, offsets.since(bound))
@@ -65,7 +75,10 @@ mod tests {
         let later = Offsets::after(Some(summer), 120, CHANGE + MINUTE);
         assert!(finds_the_row(later, CHANGE - MINUTE));
         assert_eq!(later.since(CHANGE + 1), 120);
-        assert_eq!(Offsets::after(Some(later), 60, 2 * CHANGE).since(CHANGE), 60);
+        assert_eq!(
+            Offsets::after(Some(later), 60, 2 * CHANGE).since(CHANGE),
+            60
+        );
     }
 
     #[test]
@@ -73,7 +86,13 @@ mod tests {
         let clock = CHANGE + MINUTE;
         let (offsets, bound) = (Offsets::after(None, 120, clock), clock - LONG_AGO);
         assert!(!finds_the_row(offsets, bound));
-        assert!(finds_the_row(offsets.for_open_transactions(bound, clock), bound));
-        assert_eq!(offsets.for_open_transactions(CHANGE, clock).since(CHANGE), 120);
+        assert!(finds_the_row(
+            offsets.for_open_transactions(bound, clock),
+            bound
+        ));
+        assert_eq!(
+            offsets.for_open_transactions(CHANGE, clock).since(CHANGE),
+            120
+        );
     }
 }

@@ -15,20 +15,34 @@ pub(super) fn qualified(name: &TableName) -> String {
 pub(super) fn literal(text: &str) -> String {
     let quoted = format!("N'{}'", text.replace('\'', "''"));
     // Within one literal, the server drops a backslash and the line break that follows it.
-    let cut = quoted.replace("\\\n", "\\' + N'\n").replace("\\\r", "\\' + N'\r");
-    if cut.len() == quoted.len() { quoted } else { format!("(CAST(N'' AS nvarchar(max)) + {cut})") }
+    let cut = quoted
+        .replace("\\\n", "\\' + N'\n")
+        .replace("\\\r", "\\' + N'\r");
+    if cut.len() == quoted.len() {
+        quoted
+    } else {
+        format!("(CAST(N'' AS nvarchar(max)) + {cut})")
+    }
 }
 
-/// The server takes no brackets around a collation, so only the signs that their names have are kept.
+/// The server takes no brackets around a collation, so only the signs that their names have are
+/// kept.
 pub(super) fn collate(collation: &str) -> String {
-    let name: String = collation.chars().filter(|sign| sign.is_ascii_alphanumeric() || *sign == '_').collect();
+    let name: String = collation
+        .chars()
+        .filter(|sign| sign.is_ascii_alphanumeric() || *sign == '_')
+        .collect();
     format!("COLLATE {name}")
 }
 
-/// An operator's SQL in parentheses that it cannot leave. No transaction here can be made read-only.
+/// An operator's SQL in parentheses that it cannot leave. No transaction here can be made
+/// read-only.
 pub(super) fn enclosed(sql: &str) -> Result<String> {
-    let cause = "its parentheses, quotes or comments do not pair up; write one expression or one SELECT";
-    is_balanced(sql).then(|| format!("({sql}\n)")).ok_or_else(|| Kind::Config.error(cause))
+    let cause =
+        "its parentheses, quotes or comments do not pair up; write one expression or one SELECT";
+    is_balanced(sql)
+        .then(|| format!("({sql}\n)"))
+        .ok_or_else(|| Kind::Config.error(cause))
 }
 
 fn is_balanced(sql: &str) -> bool {
@@ -48,15 +62,31 @@ mod tests {
     fn text_stays_text() {
         assert_eq!(identifier("a]b"), "[a]]b]");
         assert_eq!(literal(r"it's \"), r"N'it''s \'");
-        assert_eq!(literal("a\\\r\nb"), "(CAST(N'' AS nvarchar(max)) + N'a\\' + N'\r\nb')");
+        assert_eq!(
+            literal("a\\\r\nb"),
+            "(CAST(N'' AS nvarchar(max)) + N'a\\' + N'\r\nb')"
+        );
     }
 
     #[test]
     fn no_sql_leaves_its_parentheses() {
-        for sql in ["f(')')", "[a]])] = \")\" -- )", "1 /* ) /* ) */ ) */ = 1", "'it''s' = a -- b\r\n"] {
+        for sql in [
+            "f(')')",
+            "[a]])] = \")\" -- )",
+            "1 /* ) /* ) */ ) */ = 1",
+            "'it''s' = a -- b\r\n",
+        ] {
             assert!(is_balanced(sql), "{sql}");
         }
-        for sql in ["1) DELETE t WHERE (1", "'", "[a]]", "/* /* */", "(1", "[a]]'] ) --'", "--\r) DELETE t"] {
+        for sql in [
+            "1) DELETE t WHERE (1",
+            "'",
+            "[a]]",
+            "/* /* */",
+            "(1",
+            "[a]]'] ) --'",
+            "--\r) DELETE t",
+        ] {
             assert!(!is_balanced(sql), "{sql}");
         }
     }

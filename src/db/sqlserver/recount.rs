@@ -1,7 +1,8 @@
 //! When a table's rows are counted, to find a truncation or a bulk load that no method sees. Pure.
 //!
-//! Invariant: counts that find nothing take at most a hundredth of the time. The server's running count costs nothing, but
-//! it includes open transactions and ignores `where`, so it can only raise a doubt.
+//! Invariant: counts that find nothing take at most a hundredth of the time. The server's running
+//! count costs nothing, but it includes open transactions and ignores `where`, so it can only raise
+//! a doubt.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -16,7 +17,13 @@ const REST_FACTOR: u32 = 100;
 pub(super) struct Recounts(BTreeMap<ObjectId, Instant>);
 
 impl Recounts {
-    pub(super) fn is_due(&self, table: ObjectId, running: u64, expected: &RangeInclusive<u64>, now: Instant) -> bool {
+    pub(super) fn is_due(
+        &self,
+        table: ObjectId,
+        running: u64,
+        expected: &RangeInclusive<u64>,
+        now: Instant,
+    ) -> bool {
         // Open transactions hardly explain this, and a table that has become small is soon counted.
         let has_lost_most = running <= expected.start() / 2;
         let is_rested = self.0.get(&table).is_none_or(|next| now >= *next);
@@ -36,10 +43,23 @@ mod tests {
     fn a_busy_table_is_counted_seldom_and_an_emptied_one_at_once() {
         let start = Instant::now();
         let mut recounts = Recounts::default();
-        assert_eq!([1000, 1003].map(|running| recounts.is_due(1, running, &(1000..=1000), start)), [false, true]);
+        assert_eq!(
+            [1000, 1003].map(|running| recounts.is_due(1, running, &(1000..=1000), start)),
+            [false, true]
+        );
 
         recounts.found_nothing(1, Duration::from_secs(1), start);
-        let is_due = |running, later| recounts.is_due(1, running, &(1000..=1000), start + Duration::from_secs(later));
-        assert_eq!([is_due(1003, 99), is_due(1003, 100), is_due(0, 0)], [false, true, true]);
+        let is_due = |running, later| {
+            recounts.is_due(
+                1,
+                running,
+                &(1000..=1000),
+                start + Duration::from_secs(later),
+            )
+        };
+        assert_eq!(
+            [is_due(1003, 99), is_due(1003, 100), is_due(0, 0)],
+            [false, true, true]
+        );
     }
 }

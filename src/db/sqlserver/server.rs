@@ -57,17 +57,24 @@ pub(super) fn clock(session: &Session) -> Result<Stamp> {
         now = row.first().and_then(Moment::of);
         Ok(())
     })?;
-    now.map(|now| now.ticks / TICKS_A_MICRO).ok_or_else(|| session.unexpected())
+    now.map(|now| now.ticks / TICKS_A_MICRO)
+        .ok_or_else(|| session.unexpected())
 }
 
 /// `offsets` are those of the last description.
 pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<Description> {
     let facts: DatabaseRow = session.row(DATABASE_ROW)?;
     let clock = clock(session)?;
-    facts.check().map_err(|problem| Kind::Fatal.error(format!("{}: {problem}", session.address.server())))?;
+    facts
+        .check()
+        .map_err(|problem| Kind::Fatal.error(format!("{}: {problem}", session.address.server())))?;
     let standby = facts.updateability.as_deref() == Some("READ_ONLY");
     let history = History {
-        replica: Replica { is_read_only: standby, group: facts.group, id: facts.replica },
+        replica: Replica {
+            is_read_only: standby,
+            group: facts.group,
+            id: facts.replica,
+        },
         shares_its_name: AZURE_EDITIONS.contains(&facts.edition),
         lowest_open_version: None,
     };
@@ -79,22 +86,36 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<De
         // A replica does not tell plain users how far behind it is.
         current_to: (!standby).then_some(clock),
         open: Vec::new(),
-        cluster: format!("{} {}", facts.server.unwrap_or_default(), facts.created.unwrap_or_default()),
-        incarnation: facts.started.map_or_else(|| start_without_tempdb(session), Ok)?,
+        cluster: format!(
+            "{} {}",
+            facts.server.unwrap_or_default(),
+            facts.created.unwrap_or_default()
+        ),
+        incarnation: facts
+            .started
+            .map_or_else(|| start_without_tempdb(session), Ok)?,
         standby,
         writes: BTreeMap::new(),
         timeline: Arc::new(history.clone()),
     };
-    Ok(Description { history, info, offsets: Offsets::after(offsets, facts.offset, clock), user: facts.user })
+    Ok(Description {
+        history,
+        info,
+        offsets: Offsets::after(offsets, facts.offset, clock),
+        user: facts.user,
+    })
 }
 
-/// Azure SQL Database does not list `tempdb`. It is empty if the user may not see the server's state either.
+/// Azure SQL Database does not list `tempdb`. It is empty if the user may not see the server's
+/// state either.
 fn start_without_tempdb(session: &Session) -> Result<String> {
     if let Some(known) = session.server_started.get() {
         return Ok(known.clone());
     }
     let started = match session.value("SELECT sqlserver_start_time FROM sys.dm_os_sys_info") {
-        Err(failure) if failure.is_the_servers() && !failure.error.kind.is_transient() => String::new(),
+        Err(failure) if failure.is_the_servers() && !failure.error.kind.is_transient() => {
+            String::new()
+        }
         asked => asked?,
     };
     Ok(session.server_started.get_or_init(|| started).clone())
@@ -116,8 +137,12 @@ impl DatabaseRow {
 impl Description {
     pub(super) fn note_lowest_open_version(&mut self, session: &Session) -> Result<()> {
         let bytes: String = session.value("SELECT MIN_ACTIVE_ROWVERSION()")?;
-        let version = u64::from_str_radix(bytes.trim_start_matches("0x"), 16).map_err(|_| session.unexpected())?;
-        self.info.timeline = Arc::new(History { lowest_open_version: Some(version), ..self.history.clone() });
+        let version = u64::from_str_radix(bytes.trim_start_matches("0x"), 16)
+            .map_err(|_| session.unexpected())?;
+        self.info.timeline = Arc::new(History {
+            lowest_open_version: Some(version),
+            ..self.history.clone()
+        });
         Ok(())
     }
 }
@@ -130,9 +155,31 @@ mod tests {
 
     #[test]
     fn a_database_without_snapshots_gets_its_statement() {
-        let facts = |state| json!(["Shop", "db", null, null, state, "READ_WRITE", 0, "reader", 3, null, null]);
-        let check = |state| serde_json::from_value::<DatabaseRow>(facts(state)).unwrap().check();
-        assert!(check(0).unwrap_err().ends_with("run ALTER DATABASE [Shop] SET ALLOW_SNAPSHOT_ISOLATION ON"));
+        let facts = |state| {
+            json!([
+                "Shop",
+                "db",
+                null,
+                null,
+                state,
+                "READ_WRITE",
+                0,
+                "reader",
+                3,
+                null,
+                null
+            ])
+        };
+        let check = |state| {
+            serde_json::from_value::<DatabaseRow>(facts(state))
+                .unwrap()
+                .check()
+        };
+        assert!(
+            check(0)
+                .unwrap_err()
+                .ends_with("run ALTER DATABASE [Shop] SET ALLOW_SNAPSHOT_ISOLATION ON")
+        );
         assert_eq!(check(1), Ok(()));
     }
 }

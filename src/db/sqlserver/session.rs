@@ -1,7 +1,8 @@
 //! A blocking connection whose every wait has a deadline.
 //!
-//! Invariant: no setting of the server's can change what a statement means or cut its result short. An error in any
-//! statement of a batch is an error of the batch, and a panic in the driver is an error too.
+//! Invariant: no setting of the server's can change what a statement means or cut its result short.
+//! An error in any statement of a batch is an error of the batch, and a panic in the driver is an
+//! error too.
 
 use std::borrow::Cow;
 use std::cell::{OnceCell, RefCell};
@@ -34,9 +35,11 @@ const SETTINGS: &str = "
 pub(super) const GIVE_WAY: &str = "SET LOCK_TIMEOUT 1000";
 
 pub(super) struct Session {
-    /// `None` once a statement has been left unfinished. The server ends what a closed connection has begun.
+    /// `None` once a statement has been left unfinished. The server ends what a closed connection
+    /// has begun.
     client: RefCell<Option<TdsClient>>,
-    /// A lock that lasts as long as the session. Plain users cannot list sessions, but can test for a lock.
+    /// A lock that lasts as long as the session. Plain users cannot list sessions, but can test for
+    /// a lock.
     sign_of_life: String,
     pub(super) address: Address,
     patience: Patience,
@@ -48,7 +51,10 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
         let patience = Patience::new(address.server(), limit)?;
-        let connected = patience.wait(AssertUnwindSafe(address.connect()).catch_unwind(), async || false)?;
+        let connected = patience.wait(
+            AssertUnwindSafe(address.connect()).catch_unwind(),
+            async || false,
+        )?;
         let client = Some(connected.map_err(|_| broken_driver(address))??).into();
         let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
         let session = Self {
@@ -70,21 +76,34 @@ impl Session {
         Self::open(&self.address, self.patience.timeout)
     }
 
-    /// Until the result is dropped, a statement of this session ends as soon as the application waits for it.
-    pub(super) fn give_way_with(&self, watch: &Watch<SqlServerLookout>, reader: Reader) -> Watched<SqlServerLookout> {
+    /// Until the result is dropped, a statement of this session ends as soon as the application
+    /// waits for it.
+    pub(super) fn give_way_with(
+        &self,
+        watch: &Watch<SqlServerLookout>,
+        reader: Reader,
+    ) -> Watched<SqlServerLookout> {
         // The server ends no transaction for its silence, so it needs no pulse.
         watch.over(reader, &self.patience.alarm, Box::new(|| ()))
     }
 
     /// The inner error is the caller's own.
-    fn wait<T>(&self, work: impl AsyncFnOnce(&mut TdsClient) -> TdsResult<Result<T>>) -> Attempt<T> {
-        let given_up = || Kind::Database.error(format!("gave up a connection to {}", self.address.server()));
+    fn wait<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut TdsClient) -> TdsResult<Result<T>>,
+    ) -> Attempt<T> {
+        let given_up =
+            || Kind::Database.error(format!("gave up a connection to {}", self.address.server()));
         let mut client = self.client.take().ok_or_else(given_up)?;
         let work = Box::pin(AssertUnwindSafe(work(&mut client)).catch_unwind());
-        let done = self.patience.wait(work, async || self.is_known_to_the_server().await == Some(true))?;
+        let done = self.patience.wait(work, async || {
+            self.is_known_to_the_server().await == Some(true)
+        })?;
         let done = match done.map_err(|_| broken_driver(&self.address))? {
             Ok(done) => Ok(done?),
-            Err(cause) if client.is_connection_dead() => Err(failure::from_dead_connection(&self.address, cause)),
+            Err(cause) if client.is_connection_dead() => {
+                Err(failure::from_dead_connection(&self.address, cause))
+            }
             Err(cause) => Err(failure::from_driver(&self.address, cause)),
         };
         if done.as_ref().err().is_none_or(Failure::is_the_servers) {
@@ -95,7 +114,10 @@ impl Session {
 
     async fn is_known_to_the_server(&self) -> Option<bool> {
         let mut other = self.address.connect().await.ok()?;
-        let query = format!("SELECT 1 WHERE APPLOCK_TEST('public', {}, 'Shared', 'Session') = 0", self.sign_of_life);
+        let query = format!(
+            "SELECT 1 WHERE APPLOCK_TEST('public', {}, 'Shared', 'Session') = 0",
+            self.sign_of_life
+        );
         other.execute(query, ()).await.ok()?;
         Some(other.next_row().await.ok()?.is_some())
     }
@@ -151,7 +173,11 @@ impl Session {
         self.wait(async |client| {
             client.execute(sql.to_owned(), ()).await?;
             let has_columns = client.on_rows() || client.advance_to_rows().await?;
-            let columns = if has_columns { client.get_metadata().clone() } else { Vec::new() };
+            let columns = if has_columns {
+                client.get_metadata().clone()
+            } else {
+                Vec::new()
+            };
             client.close_query().await.map(|()| Ok(columns))
         })
     }
@@ -169,7 +195,10 @@ impl Session {
     }
 
     pub(super) fn unexpected(&self) -> Error {
-        Kind::Fatal.error(format!("{} gave an unexpected answer", self.address.server()))
+        Kind::Fatal.error(format!(
+            "{} gave an unexpected answer",
+            self.address.server()
+        ))
     }
 }
 
@@ -215,5 +244,8 @@ fn json(value: &Value) -> serde_json::Value {
 }
 
 fn broken_driver(address: &Address) -> Error {
-    Kind::Fatal.error(format!("the driver failed on an answer of {}; please report this", address.server()))
+    Kind::Fatal.error(format!(
+        "the driver failed on an answer of {}; please report this",
+        address.server()
+    ))
 }

@@ -1,6 +1,7 @@
 //! The catalog and the locks of one `SNAPSHOT` transaction.
 //!
-//! Invariant: a statement's locks end with it, so a table's rows count only once it has proved to be as it was listed.
+//! Invariant: a statement's locks end with it, so a table's rows count only once it has proved to
+//! be as it was listed.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,7 +63,11 @@ impl<'a> SqlServerSnapshot<'a> {
     }
 
     fn select(&self, table: &Table, columns: &str, rows: &Rows) -> Result<String> {
-        Statements { table, syntax: self.syntax() }.select(columns, rows)
+        Statements {
+            table,
+            syntax: self.syntax(),
+        }
+        .select(columns, rows)
     }
 }
 
@@ -70,9 +75,16 @@ impl<'a> SqlServerSnapshot<'a> {
 fn goes_by_versions(catalog: &Catalog, entries: &[TableEntry]) -> bool {
     let is_method_version = |attribute: &Attribute| {
         catalog.data_type(attribute).stamp == Some(StampKind::Version)
-            && entries.iter().filter_map(|entry| entry.needs.column.as_ref()).any(|it| it.name == attribute.name)
+            && entries
+                .iter()
+                .filter_map(|entry| entry.needs.column.as_ref())
+                .any(|it| it.name == attribute.name)
     };
-    let columns = catalog.relations.iter().map(|relation| &relation.attributes).chain(catalog.queries.values());
+    let columns = catalog
+        .relations
+        .iter()
+        .map(|relation| &relation.attributes)
+        .chain(catalog.queries.values());
     columns.flatten().any(is_method_version)
 }
 
@@ -86,7 +98,9 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     }
 
     fn syntax(&self) -> SqlServerSyntax {
-        SqlServerSyntax { offsets: self.server.offsets }
+        SqlServerSyntax {
+            offsets: self.server.offsets,
+        }
     }
 
     fn clock(session: &Session) -> Result<Stamp> {
@@ -99,13 +113,34 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         self.classes.forget(session)?;
         let visible = &objects::all(session)?;
         self.listing = Listing::take(session, visible, entries)?;
-        let omission = |name| format!("{name} is left out: it is memory-optimized, and no snapshot can read it");
-        self.omissions = listing::passed_over(visible, entries).into_iter().map(omission).collect();
-        let Self { server, listing, .. } = self;
-        let reads = Reads::new(listing.0.iter().map(|(name, listed)| (name, &listed.object)), entries);
+        let omission = |name| {
+            format!("{name} is left out: it is memory-optimized, and no snapshot can read it")
+        };
+        self.omissions = listing::passed_over(visible, entries)
+            .into_iter()
+            .map(omission)
+            .collect();
+        let Self {
+            server, listing, ..
+        } = self;
+        let reads = Reads::new(
+            listing
+                .0
+                .iter()
+                .map(|(name, listed)| (name, &listed.object)),
+            entries,
+        );
         let survey = reads.survey(session, &server.user)?;
-        let catalog =
-            CatalogReader { session, server, connector, entries, visible, listing, survey: &survey }.read()?;
+        let catalog = CatalogReader {
+            session,
+            server,
+            connector,
+            entries,
+            visible,
+            listing,
+            survey: &survey,
+        }
+        .read()?;
         self.surveyed = Some((reads, survey));
         failpoint::pass("before-locks");
         if goes_by_versions(&catalog, entries) {
@@ -116,7 +151,8 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         Ok(catalog)
     }
 
-    /// The catalog shows all columns of a table or none. A statement tells a denied table from one that is gone.
+    /// The catalog shows all columns of a table or none. A statement tells a denied table from one
+    /// that is gone.
     fn may_hide(&self, session: &Session, table: &TableName, column: Option<&str>) -> Result<bool> {
         if column.is_some() {
             return Ok(false);
@@ -138,10 +174,23 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     }
 
     /// The view that has a table's size needs `VIEW DATABASE STATE`.
-    fn extents(&self, _: &Session, _: impl Fn(&str) -> bool) -> Result<BTreeMap<RelationId, Extent>> {
-        let counted = self.listing.0.values().filter(|listed| listed.storage.rows > 0);
-        let extent = |listed: &Listed| Extent { rows: Some(listed.storage.rows), ..Extent::default() };
-        Ok(counted.map(|listed| (listed.object.id.cast_unsigned(), extent(listed))).collect())
+    fn extents(
+        &self,
+        _: &Session,
+        _: impl Fn(&str) -> bool,
+    ) -> Result<BTreeMap<RelationId, Extent>> {
+        let counted = self
+            .listing
+            .0
+            .values()
+            .filter(|listed| listed.storage.rows > 0);
+        let extent = |listed: &Listed| Extent {
+            rows: Some(listed.storage.rows),
+            ..Extent::default()
+        };
+        Ok(counted
+            .map(|listed| (listed.object.id.cast_unsigned(), extent(listed)))
+            .collect())
     }
 
     fn begin_read(&self, session: &Session, table: &Table) -> Result<Option<Self::Watched>> {
@@ -152,39 +201,74 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     fn watch(&self, session: &Session, table: &Table) -> Result<Self::Watched> {
         // The probe takes the locks that a read does, and reads nothing.
         let probe = self.select(table, &format!("TOP (0) {}", any_number(table)), &Rows::All)?;
-        Ok(session.give_way_with(&self.database.watch, lookout::Reader { table: table.name.clone(), probe }))
+        Ok(session.give_way_with(
+            &self.database.watch,
+            lookout::Reader {
+                table: table.name.clone(),
+                probe,
+            },
+        ))
     }
 
-    /// A statement keeps its table's definition locked until we have taken its rows, and the server never tires of waiting.
+    /// A statement keeps its table's definition locked until we have taken its rows, and the server
+    /// never tires of waiting.
     fn division(&self, _: &Session, table: &Table) -> Division {
-        let is_divided = self.listing.0.get(&table.name).is_some_and(Listed::is_worth_dividing);
-        if is_divided { Division::LongResults } else { Division::None }
+        let is_divided = self
+            .listing
+            .0
+            .get(&table.name)
+            .is_some_and(Listed::is_worth_dividing);
+        if is_divided {
+            Division::LongResults
+        } else {
+            Division::None
+        }
     }
 
-    fn is_bypassed(&mut self, session: &Session, table: &Table, expected: RangeInclusive<u64>) -> Result<bool> {
-        let Some(listed) = self.listing.0.get(&table.name) else { return Ok(false) };
+    fn is_bypassed(
+        &mut self,
+        session: &Session,
+        table: &Table,
+        expected: RangeInclusive<u64>,
+    ) -> Result<bool> {
+        let Some(listed) = self.listing.0.get(&table.name) else {
+            return Ok(false);
+        };
         let is_table = relation_is(table, |relation| relation.is_table());
         if !is_table || !self.examined.insert(table.name.clone()) {
             return Ok(false);
         }
-        if tracker_of(table).is_some_and(|tracker| tracker.usable) && session.holds(&tracker::has_lost_a_key(table))? {
+        if tracker_of(table).is_some_and(|tracker| tracker.usable)
+            && session.holds(&tracker::has_lost_a_key(table))?
+        {
             return Ok(true);
         }
         let id = listed.object.id;
         let started = Instant::now();
-        if !self.database.recounts.is_due(id, listed.storage.rows, &expected, started) {
+        if !self
+            .database
+            .recounts
+            .is_due(id, listed.storage.rows, &expected, started)
+        {
             return Ok(false);
         }
         let _watched = self.begin_read(session, table)?;
         let count = self.select(table, &self.syntax().row_count(Some(table)), &Rows::All)?;
         let is_bypassed = !expected.contains(&session.value(&count)?);
         if !is_bypassed {
-            self.database.recounts.found_nothing(id, started.elapsed(), Instant::now());
+            self.database
+                .recounts
+                .found_nothing(id, started.elapsed(), Instant::now());
         }
         Ok(is_bypassed)
     }
 
-    fn equality_classes(&mut self, session: &Session, column: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
+    fn equality_classes(
+        &mut self,
+        session: &Session,
+        column: ColumnOf,
+        texts: &[String],
+    ) -> Result<Vec<u64>> {
         self.classes.of(session, column, texts)
     }
 

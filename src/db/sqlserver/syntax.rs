@@ -16,10 +16,13 @@ use crate::event::json::micros;
 use crate::plan::Table;
 use crate::source::Stamp;
 
-/// A number for each row. A statement that selects no column would need the permission for all of them.
+/// A number for each row. A statement that selects no column would need the permission for all of
+/// them.
 pub(super) fn any_number(table: &Table) -> String {
     let column = table.key_columns().chain(&table.row.columns).next();
-    column.map_or("1".to_owned(), |column| as_number(&format!("{} IS NULL", identifier(&column.name))))
+    column.map_or("1".to_owned(), |column| {
+        as_number(&format!("{} IS NULL", identifier(&column.name)))
+    })
 }
 
 /// The zone of a stamp that does not carry one.
@@ -38,9 +41,16 @@ impl<'a> Zone<'a> {
 
     pub(super) fn parse(name: &'a str) -> Self {
         let name = name.trim();
-        let instant = format!("1970-01-01T00:00{}", if is_utc(name) { "+00" } else { name });
-        let offset = Pieces::parse(&instant).ok().and_then(|pieces| pieces.to_numeric_offset());
-        offset.map_or(Self::Named(name), |offset| Self::Offset(offset.seconds().into()))
+        let instant = format!(
+            "1970-01-01T00:00{}",
+            if is_utc(name) { "+00" } else { name }
+        );
+        let offset = Pieces::parse(&instant)
+            .ok()
+            .and_then(|pieces| pieces.to_numeric_offset());
+        offset.map_or(Self::Named(name), |offset| {
+            Self::Offset(offset.seconds().into())
+        })
     }
 }
 
@@ -65,7 +75,10 @@ impl Syntax for SqlServerSyntax {
 
     fn config_rows(&self, table: &TableName) -> String {
         let columns = "CAST(name AS nvarchar(max)), CAST(settings AS nvarchar(max))";
-        format!("SELECT {columns} FROM {} WHERE enabled = 1 ORDER BY 1", qualified(table))
+        format!(
+            "SELECT {columns} FROM {} WHERE enabled = 1 ORDER BY 1",
+            qualified(table)
+        )
     }
 
     fn first_rows(&self, rest: &str, order: &str, count: usize) -> String {
@@ -82,19 +95,34 @@ impl Syntax for SqlServerSyntax {
 
     fn add_index(&self, table: &TableName, column: &str) -> String {
         let index = identifier(&format!("{}_{column}", table.table));
-        format!("CREATE INDEX {index} ON {} ({})", qualified(table), identifier(column))
+        format!(
+            "CREATE INDEX {index} ON {} ({})",
+            qualified(table),
+            identifier(column)
+        )
     }
 
-    fn stamp(&self, MsType { family, name, .. }: &MsType, bound: Stamp, own_zone: Option<&str>) -> String {
+    fn stamp(
+        &self,
+        MsType { family, name, .. }: &MsType,
+        bound: Stamp,
+        own_zone: Option<&str>,
+    ) -> String {
         // A column of low precision rounds its stamps, and `smalldatetime` to the minute.
         let step = if name == "smalldatetime" { 60 } else { 1 };
         let seconds = (bound.div_euclid(1_000_000) / step * step).max(0);
-        let text = |later: i64| micros((seconds + later) * 1_000_000).strftime("%FT%T").to_string();
+        let text = |later: i64| {
+            micros((seconds + later) * 1_000_000)
+                .strftime("%FT%T")
+                .to_string()
+        };
         let instant = |later: i64| format!("CAST('{}+00:00' AS datetimeoffset(0))", text(later));
         match (family, Zone::of(own_zone, self.offsets.since(bound))) {
             (Family::Version, _) => version_literal(0),
             (Family::DateTimeOffset, _) => instant(0),
-            (_, Zone::Offset(offset)) => format!("CAST(CAST('{}' AS datetime2(0)) AS {name})", text(offset)),
+            (_, Zone::Offset(offset)) => {
+                format!("CAST(CAST('{}' AS datetime2(0)) AS {name})", text(offset))
+            }
             (_, Zone::Named(zone)) => {
                 let local = |hours: i64| {
                     format!(
@@ -103,27 +131,51 @@ impl Syntax for SqlServerSyntax {
                         literal(zone)
                     )
                 };
-                // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
-                format!("(SELECT CAST(MIN(wall) AS {name}) FROM (VALUES ({}), ({})) w (wall))", local(0), local(3))
+                // If clocks go back soon after the bound, later rows carry earlier wall-clock
+                // times.
+                format!(
+                    "(SELECT CAST(MIN(wall) AS {name}) FROM (VALUES ({}), ({})) w (wall))",
+                    local(0),
+                    local(3)
+                )
             }
         }
     }
 
-    fn seconds(&self, column: &str, column_type: &MsType, unit: Option<StampUnit>, own_zone: Option<&str>) -> String {
+    fn seconds(
+        &self,
+        column: &str,
+        column_type: &MsType,
+        unit: Option<StampUnit>,
+        own_zone: Option<&str>,
+    ) -> String {
         let local = format!("CAST({column} AS datetime2)");
-        let since_1970 = |time: &str| format!("DATEDIFF_BIG(second, CAST('1970-01-01' AS datetime2), {time})");
-        let of_instant = |instant: &str| since_1970(&format!("CAST(SWITCHOFFSET({instant}, '+00:00') AS datetime2)"));
-        match (unit, column_type.family, Zone::of(own_zone, self.offsets.present)) {
+        let since_1970 =
+            |time: &str| format!("DATEDIFF_BIG(second, CAST('1970-01-01' AS datetime2), {time})");
+        let of_instant = |instant: &str| {
+            since_1970(&format!(
+                "CAST(SWITCHOFFSET({instant}, '+00:00') AS datetime2)"
+            ))
+        };
+        match (
+            unit,
+            column_type.family,
+            Zone::of(own_zone, self.offsets.present),
+        ) {
             (Some(StampUnit::Seconds), ..) => column.to_owned(),
             (Some(StampUnit::Millis), ..) => format!("{column} / 1000"),
             (None, Family::DateTimeOffset, _) => of_instant(column),
             (None, _, Zone::Offset(offset)) => format!("{} - ({offset})", since_1970(&local)),
-            (None, _, Zone::Named(zone)) => of_instant(&format!("{local} AT TIME ZONE {}", literal(zone))),
+            (None, _, Zone::Named(zone)) => {
+                of_instant(&format!("{local} AT TIME ZONE {}", literal(zone)))
+            }
         }
     }
 
     fn for_open_transactions(self, bound: Stamp, clock: Stamp) -> Self {
-        Self { offsets: self.offsets.for_open_transactions(bound, clock) }
+        Self {
+            offsets: self.offsets.for_open_transactions(bound, clock),
+        }
     }
 
     fn version(&self, position: &SnapshotPosition) -> Option<String> {
@@ -137,8 +189,14 @@ impl Syntax for SqlServerSyntax {
     fn is_tracked(&self, table: &Table) -> String {
         let own = identifier(&table.name.table);
         let names = table.key_columns().map(|column| identifier(&column.name));
-        let key = joined(names.map(|name| format!("[strandline keys].{name} = {own}.{name}")), " AND ");
-        format!("EXISTS (SELECT 1 FROM ({}) [strandline keys] WHERE {key})", tracker::keys(table))
+        let key = joined(
+            names.map(|name| format!("[strandline keys].{name} = {own}.{name}")),
+            " AND ",
+        );
+        format!(
+            "EXISTS (SELECT 1 FROM ({}) [strandline keys] WHERE {key})",
+            tracker::keys(table)
+        )
     }
 
     fn tracked_keys(&self, table: &Table, columns: &str) -> String {
@@ -155,7 +213,12 @@ mod tests {
         let zones = [" utc", "-03:30", "+02", "Tokyo Standard Time"].map(Zone::parse);
         assert_eq!(
             zones,
-            [Zone::Offset(0), Zone::Offset(-12_600), Zone::Offset(7200), Zone::Named("Tokyo Standard Time")]
+            [
+                Zone::Offset(0),
+                Zone::Offset(-12_600),
+                Zone::Offset(7200),
+                Zone::Named("Tokyo Standard Time")
+            ]
         );
     }
 }

@@ -1,6 +1,7 @@
 //! T-SQL that others have written, as names and signs. Pure.
 //!
-//! Invariant: comments and texts are passed over just as the server does it. What cannot be read so has no tokens.
+//! Invariant: comments and texts are passed over just as the server does it. What cannot be read so
+//! has no tokens.
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Token {
@@ -26,7 +27,8 @@ pub(super) fn tokens(mut rest: &str) -> Option<Vec<Token>> {
             '/' if after.starts_with('*') => after_comment(&after[1..])?,
             _ if sign.is_whitespace() => after,
             _ if is_of_a_name(sign) => {
-                let (name, after) = rest.split_at(rest.find(|sign| !is_of_a_name(sign)).unwrap_or(rest.len()));
+                let (name, after) =
+                    rest.split_at(rest.find(|sign| !is_of_a_name(sign)).unwrap_or(rest.len()));
                 tokens.push(Token::Name(name.to_lowercase()));
                 after
             }
@@ -45,7 +47,9 @@ fn delimited(mut rest: &str, end: char) -> Option<(String, &str)> {
     loop {
         let (part, after) = rest.split_once(end)?;
         contents += part;
-        let Some(more) = after.strip_prefix(end) else { return Some((contents, after)) };
+        let Some(more) = after.strip_prefix(end) else {
+            return Some((contents, after));
+        };
         contents.push(end);
         rest = more;
     }

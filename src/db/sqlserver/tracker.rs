@@ -1,9 +1,10 @@
 //! The tracker: one trigger on each tracked table, and a table of keys in each of their schemas.
 //!
-//! Invariant: a trigger's name is a hash of all that its body depends on, so a renamed table or a changed key reads as a
-//! missing trigger. The application notices nothing: its row counts and `@@IDENTITY` stay, and since table and tracker
-//! have one owner it needs no permission. A trigger outlives the renaming of a key's column, and then records entries
-//! without a key, which cost a sweep. Names, columns and the spelling of keys are a format, of version 1.
+//! Invariant: a trigger's name is a hash of all that its body depends on, so a renamed table or a
+//! changed key reads as a missing trigger. The application notices nothing: its row counts and
+//! `@@IDENTITY` stay, and since table and tracker have one owner it needs no permission. A trigger
+//! outlives the renaming of a key's column, and then records entries without a key, which cost a
+//! sweep. Names, columns and the spelling of keys are a format, of version 1.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +29,8 @@ pub(super) const OUTPUT_WARNING: &str = "SQL Server refuses OUTPUT without INTO 
                                          has a trigger. Entity Framework Core uses it unless it \
                                          is told of the trigger";
 
-/// In a trigger, a row with a NULL for each column of the key. A name that the table no longer has means its column.
+/// In a trigger, a row with a NULL for each column of the key. A name that the table no longer has
+/// means its column.
 const STAND_IN: &str = "strandline_stand_in";
 
 /// One of the connector's triggers.
@@ -48,7 +50,8 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
     let function = tracker_function(connector, &(tracked.label.clone() + &key));
     let table = table(connector, &tracked.name.schema);
     Tracker {
-        usable: Native::of(catalog).trackers.contains(&table) && tracked.key_fields().len() <= KEY_PARTS,
+        usable: Native::of(catalog).trackers.contains(&table)
+            && tracked.key_fields().len() <= KEY_PARTS,
         triggered: members(tracked).any(|member| member.trackers.contains(&function)),
         // Bulk loads, truncation and switched partitions fire no trigger.
         can_be_bypassed: true,
@@ -58,25 +61,34 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
 }
 
 fn kept_key(tracked: &Table) -> impl Iterator<Item = String> {
-    tracked.key_columns().map(|column| kept(&identifier(&column.name), &MsType::of(&column.data_type)))
+    tracked
+        .key_columns()
+        .map(|column| kept(&identifier(&column.name), &MsType::of(&column.data_type)))
 }
 
 /// The tracker's columns for a table's key.
 fn places(tracked: &Table) -> impl Iterator<Item = String> {
-    tracked.key_columns().zip(1..).map(|(column, place)| match MsType::of(&column.data_type).family {
-        Family::Binary | Family::Version => format!("b{place}"),
-        _ => format!("k{place}"),
+    tracked.key_columns().zip(1..).map(|(column, place)| {
+        match MsType::of(&column.data_type).family {
+            Family::Binary | Family::Version => format!("b{place}"),
+            _ => format!("k{place}"),
+        }
     })
 }
 
 /// A key's part as bytes or as exact text, in a form that the application's settings do not change.
 fn kept(column: &str, ms_type: &MsType) -> String {
     match ms_type.family {
-        Family::Real | Family::Float => format!("CONVERT(nvarchar(max), CAST({column} AS float), 3)"),
+        Family::Real | Family::Float => {
+            format!("CONVERT(nvarchar(max), CAST({column} AS float), 3)")
+        }
         Family::Decimal if ms_type.name.ends_with("money") => {
             format!("CAST(CAST({column} AS decimal(19,4)) AS nvarchar(max))")
         }
-        Family::DateTime => format!("CAST(CAST({column} AS datetime2({})) AS nvarchar(max))", ms_type.scale),
+        Family::DateTime => format!(
+            "CAST(CAST({column} AS datetime2({})) AS nvarchar(max))",
+            ms_type.scale
+        ),
         Family::Binary | Family::Version => format!("CAST({column} AS varbinary(max))"),
         _ => format!("CAST({column} AS nvarchar(max))"),
     }
@@ -88,7 +100,9 @@ fn restored(part: &str, ms_type: &MsType) -> String {
     match (ms_type.family, ms_type.collation.as_deref().map(collate)) {
         (Family::DateTime, _) => cast(&format!("CAST({part} AS datetime2({}))", ms_type.scale)),
         (Family::Binary | Family::Version, _) => part.to_owned(),
-        (_, Some(collation)) if ms_type.is_double_byte() => format!("CAST({part} AS nvarchar(4000)) {collation}"),
+        (_, Some(collation)) if ms_type.is_double_byte() => {
+            format!("CAST({part} AS nvarchar(4000)) {collation}")
+        }
         (_, Some(collation)) => cast(&format!("{part} {collation}")),
         _ => cast(part),
     }
@@ -102,26 +116,48 @@ fn is_its_entry(tracked: &Table) -> String {
 /// The tracker's rows for one table, for a `FROM` clause.
 pub(super) fn entries(tracked: &Table) -> String {
     let tracker = tracker_of(tracked).map(|tracker| qualified(&tracker.table));
-    format!("{} WHERE {}", tracker.unwrap_or_default(), is_its_entry(tracked))
+    format!(
+        "{} WHERE {}",
+        tracker.unwrap_or_default(),
+        is_its_entry(tracked)
+    )
 }
 
 /// A condition: some write was recorded while a column of the key had another name.
 pub(super) fn has_lost_a_key(tracked: &Table) -> String {
-    let is_lost = joined(places(tracked).map(|place| format!("{place} IS NULL")), " OR ");
-    format!("EXISTS (SELECT 1 FROM {} AND ({is_lost}))", entries(tracked))
+    let is_lost = joined(
+        places(tracked).map(|place| format!("{place} IS NULL")),
+        " OR ",
+    );
+    format!(
+        "EXISTS (SELECT 1 FROM {} AND ({is_lost}))",
+        entries(tracked)
+    )
 }
 
 /// A query for the tracked keys, under the names of their columns.
 pub(super) fn keys(tracked: &Table) -> String {
-    let parts = tracked.key_columns().zip(places(tracked)).map(|(column, place)| {
-        // The server may convert a value before it applies `WHERE`, and another table's is of another type.
-        let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
-        format!("{} AS {}", restored(&own, &MsType::of(&column.data_type)), identifier(&column.name))
-    });
+    let parts = tracked
+        .key_columns()
+        .zip(places(tracked))
+        .map(|(column, place)| {
+            // The server may convert a value before it applies `WHERE`, and another table's is of
+            // another type.
+            let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
+            format!(
+                "{} AS {}",
+                restored(&own, &MsType::of(&column.data_type)),
+                identifier(&column.name)
+            )
+        });
     format!("SELECT {} FROM {}", list(parts), entries(tracked))
 }
 
-pub(super) fn triggers(session: &Session, connector: &str, tables: &[ObjectId]) -> Result<Vec<Trigger>> {
+pub(super) fn triggers(
+    session: &Session,
+    connector: &str,
+    tables: &[ObjectId],
+) -> Result<Vec<Trigger>> {
     let mut all: Vec<Trigger> = session.rows(&format!(
         "SELECT name, object_id, parent_id, is_disabled, modify_date,
                 CAST(CASE CHARINDEX('{STAND_IN}', OBJECT_DEFINITION(object_id)) WHEN 0 THEN 1 \
@@ -134,24 +170,50 @@ pub(super) fn triggers(session: &Session, connector: &str, tables: &[ObjectId]) 
 }
 
 /// Drops all the connector's triggers, and its tables but those that are kept.
-pub(super) fn removal(session: &Session, connector: &str, kept: &BTreeSet<&TableName>) -> Result<String> {
+pub(super) fn removal(
+    session: &Session,
+    connector: &str,
+    kept: &BTreeSet<&TableName>,
+) -> Result<String> {
     let visible = objects::all(session)?;
-    let schemas: BTreeMap<_, _> = visible.iter().map(|(name, object)| (object.id, &name.schema)).collect();
-    let triggers =
-        triggers(session, connector, &Vec::from_iter(schemas.keys().copied()))?.into_iter().filter_map(|trigger| {
-            let name = TableName { schema: (*schemas.get(&trigger.table)?).clone(), table: trigger.name };
+    let schemas: BTreeMap<_, _> = visible
+        .iter()
+        .map(|(name, object)| (object.id, &name.schema))
+        .collect();
+    let triggers = triggers(session, connector, &Vec::from_iter(schemas.keys().copied()))?
+        .into_iter()
+        .filter_map(|trigger| {
+            let name = TableName {
+                schema: (*schemas.get(&trigger.table)?).clone(),
+                table: trigger.name,
+            };
             Some(format!("DROP TRIGGER IF EXISTS {};\n", qualified(&name)))
         });
-    let tables = visible.keys().filter(|name| **name == table(connector, &name.schema) && !kept.contains(name));
-    Ok(triggers.chain(tables.map(|name| format!("DROP TABLE IF EXISTS {};\n", qualified(name)))).collect())
+    let tables = visible
+        .keys()
+        .filter(|name| **name == table(connector, &name.schema) && !kept.contains(name));
+    Ok(triggers
+        .chain(tables.map(|name| format!("DROP TABLE IF EXISTS {};\n", qualified(name))))
+        .collect())
 }
 
-pub(super) fn installation(session: &Session, connector: &str, tables: &[Table], reader: &str) -> Result<String> {
+pub(super) fn installation(
+    session: &Session,
+    connector: &str,
+    tables: &[Table],
+    reader: &str,
+) -> Result<String> {
     let tracked = tracked(tables);
     let trackers: BTreeSet<_> = tracked.iter().map(|(_, state)| &state.table).collect();
-    let mut script = format!("-- {OUTPUT_WARNING}.\n{}", stop_for_entity_framework(session, &tracked)?);
+    let mut script = format!(
+        "-- {OUTPUT_WARNING}.\n{}",
+        stop_for_entity_framework(session, &tracked)?
+    );
     script += &removal(session, connector, &trackers)?;
-    let parts = list((1..=KEY_PARTS).map(|place| format!("k{place} nvarchar(max) NULL, b{place} varbinary(max) NULL")));
+    let parts = list(
+        (1..=KEY_PARTS)
+            .map(|place| format!("k{place} nvarchar(max) NULL, b{place} varbinary(max) NULL")),
+    );
     for tracker in trackers.into_iter().map(qualified) {
         script += &format!(
             "IF OBJECT_ID({}) IS NULL CREATE TABLE {tracker} (\n    \
@@ -166,16 +228,28 @@ pub(super) fn installation(session: &Session, connector: &str, tables: &[Table],
     for (table, state) in tracked {
         check_key(table)?;
         check_owner(session, table)?;
-        let name = qualified(&TableName { schema: table.name.schema.clone(), table: state.function.clone() });
+        let name = qualified(&TableName {
+            schema: table.name.schema.clone(),
+            table: state.function.clone(),
+        });
         let trigger = trigger(&name, table, state);
-        script += &format!("DROP TRIGGER IF EXISTS {name};\nEXEC ({});\n", literal(&trigger));
+        script += &format!(
+            "DROP TRIGGER IF EXISTS {name};\nEXEC ({});\n",
+            literal(&trigger)
+        );
     }
     Ok(script)
 }
 
 fn trigger(name: &str, tracked: &Table, state: &Tracker) -> String {
-    let stand_ins = tracked.key_columns().map(|it| format!("CAST(NULL AS nvarchar(1)) AS {}", identifier(&it.name)));
-    let parts = list(kept_key(tracked).zip(places(tracked)).map(|(part, place)| format!("{part} AS {place}")));
+    let stand_ins = tracked
+        .key_columns()
+        .map(|it| format!("CAST(NULL AS nvarchar(1)) AS {}", identifier(&it.name)));
+    let parts = list(
+        kept_key(tracked)
+            .zip(places(tracked))
+            .map(|(part, place)| format!("{part} AS {place}")),
+    );
     format!(
         "CREATE TRIGGER {name} ON {} AFTER INSERT, UPDATE, DELETE AS\n    \
              SET NOCOUNT ON;\n    \
@@ -193,7 +267,8 @@ fn trigger(name: &str, tracked: &Table, state: &Tracker) -> String {
 
 /// A statement that ends the script, if a first trigger is likely to fail the application's writes.
 fn stop_for_entity_framework(session: &Session, tracked: &[(&Table, &Tracker)]) -> Result<String> {
-    let is_its_history = |name: &TableName| name.table.eq_ignore_ascii_case("__EFMigrationsHistory");
+    let is_its_history =
+        |name: &TableName| name.table.eq_ignore_ascii_case("__EFMigrationsHistory");
     if !objects::all(session)?.keys().any(is_its_history) {
         return Ok(String::new());
     }

@@ -12,8 +12,19 @@ pub(super) fn put_geometry(out: &mut Vec<u8>, input: &mut &[u8], is_point: bool)
         take_presence(input)?.then_some(())?;
     }
     let wkb = take_bytes(input)?;
-    let system = if take_presence(input)? { take_long(input)? as u32 } else { 0 };
-    put_text(out, format_args!("\\x{}{}", hex::encode(system.to_le_bytes()), hex::encode(wkb)));
+    let system = if take_presence(input)? {
+        take_long(input)? as u32
+    } else {
+        0
+    };
+    put_text(
+        out,
+        format_args!(
+            "\\x{}{}",
+            hex::encode(system.to_le_bytes()),
+            hex::encode(wkb)
+        ),
+    );
     Some(())
 }
 
@@ -57,7 +68,9 @@ pub(super) fn put_array(
 
 /// An item of an array or an `hstore`.
 pub(crate) fn put_quoted(out: &mut Vec<u8>, text: Option<&[u8]>) {
-    let Some(text) = text else { return out.extend_from_slice(b"NULL") };
+    let Some(text) = text else {
+        return out.extend_from_slice(b"NULL");
+    };
     out.push(b'"');
     for &byte in text {
         if matches!(byte, b'"' | b'\\') {

@@ -1,7 +1,8 @@
-//! The way back: one Avro value, as text that a database reads as the value that was published. The spelling is PostgreSQL's.
+//! The way back: one Avro value, as text that a database reads as the value that was published. The
+//! spelling is PostgreSQL's.
 //!
-//! The text goes by the schema alone, for both `types`. Text is used rather than the binary form, so that the target's
-//! column may be of any type that can hold the value.
+//! The text goes by the schema alone, for both `types`. Text is used rather than the binary form,
+//! so that the target's column may be of any type that can hold the value.
 
 mod composite;
 mod number;
@@ -81,31 +82,50 @@ pub(crate) enum FineKind {
 impl TextFormat {
     pub(crate) fn of(field: &Field) -> Self {
         let sql_type = field.sql_type.as_deref();
-        match Self::of_type(&field.wire, &field.avro, sql_type.unwrap_or("text").trim_end_matches("[]")) {
-            Self::IsoTimestamp if sql_type == Some("text") => Self::Fine { kind: FineKind::Zoned, is_counted: false },
+        match Self::of_type(
+            &field.wire,
+            &field.avro,
+            sql_type.unwrap_or("text").trim_end_matches("[]"),
+        ) {
+            Self::IsoTimestamp if sql_type == Some("text") => Self::Fine {
+                kind: FineKind::Zoned,
+                is_counted: false,
+            },
             format => format,
         }
     }
 
-    /// For a target whose type has this `typdelim`. A schema does not tell what separates the items of an array.
+    /// For a target whose type has this `typdelim`. A schema does not tell what separates the items
+    /// of an array.
     pub(crate) fn with_delimiter(&self, delimiter: u8) -> Self {
         match self {
-            Self::Array { item, nullable, .. } => Self::Array { item: item.clone(), nullable: *nullable, delimiter },
+            Self::Array { item, nullable, .. } => Self::Array {
+                item: item.clone(),
+                nullable: *nullable,
+                delimiter,
+            },
             scalar => scalar.clone(),
         }
     }
 
     fn of_type(wire: &Wire, avro: &Value, sql_type: &str) -> Self {
-        let class = avro["connect.name"].as_str().and_then(|name| name.rsplit('.').next());
+        let class = avro["connect.name"]
+            .as_str()
+            .and_then(|name| name.rsplit('.').next());
         let zoned = sql_type == "timestamp with time zone";
-        match (wire, avro["logicalType"].as_str().or(class).unwrap_or_default()) {
+        match (
+            wire,
+            avro["logicalType"].as_str().or(class).unwrap_or_default(),
+        ) {
             (Wire::Array(item), _) => Self::Array {
                 item: Box::new(Self::of_type(item, &avro["items"], sql_type)),
                 nullable: matches!(**item, Wire::Optional(_)),
                 delimiter: if sql_type == "box" { b';' } else { b',' },
             },
             (Wire::Optional(inner), _) => Self::of_type(inner, &avro[1], sql_type),
-            (Wire::Record(_), class @ ("Geometry" | "Point")) => Self::Geometry { is_point: class == "Point" },
+            (Wire::Record(_), class @ ("Geometry" | "Point")) => Self::Geometry {
+                is_point: class == "Point",
+            },
             (Wire::Record(_), _) => Self::VariableScale,
             (Wire::Boolean, _) if sql_type == "boolean" => Self::Boolean,
             (Wire::Boolean, _) => Self::Bit,
@@ -115,23 +135,46 @@ impl TextFormat {
                 "date" | "Date" => Self::Date,
                 "time-millis" | "Time" => Self::Clock { unit: 1000 },
                 "time-micros" | "MicroTime" | "MicroDuration" => Self::Clock { unit: 1 },
-                "timestamp-millis" | "local-timestamp-millis" | "Timestamp" => Self::Timestamp { unit: 1000, zoned },
-                "timestamp-micros" | "local-timestamp-micros" | "MicroTimestamp" => Self::Timestamp { unit: 1, zoned },
-                "NanoTime" => Self::Fine { kind: FineKind::Time, is_counted: true },
-                "NanoTimestamp" => Self::Fine { kind: FineKind::Timestamp, is_counted: true },
+                "timestamp-millis" | "local-timestamp-millis" | "Timestamp" => {
+                    Self::Timestamp { unit: 1000, zoned }
+                }
+                "timestamp-micros" | "local-timestamp-micros" | "MicroTimestamp" => {
+                    Self::Timestamp { unit: 1, zoned }
+                }
+                "NanoTime" => Self::Fine {
+                    kind: FineKind::Time,
+                    is_counted: true,
+                },
+                "NanoTimestamp" => Self::Fine {
+                    kind: FineKind::Timestamp,
+                    is_counted: true,
+                },
                 _ => Self::Integer,
             },
-            (Wire::Bytes, "decimal") => Self::Decimal { scale: avro["scale"].as_u64().unwrap_or(0) as usize },
+            (Wire::Bytes, "decimal") => Self::Decimal {
+                scale: avro["scale"].as_u64().unwrap_or(0) as usize,
+            },
             (Wire::Bytes, "Bits") => {
-                let length = avro["connect.parameters"]["length"].as_str().and_then(|length| length.parse().ok());
+                let length = avro["connect.parameters"]["length"]
+                    .as_str()
+                    .and_then(|length| length.parse().ok());
                 // Where no length is declared, Debezium gives the highest `int`.
-                let length = length.filter(|length| sql_type != "bit varying" && *length <= MAX_BITS);
-                Self::Bits { length: length.unwrap_or(1) }
+                let length =
+                    length.filter(|length| sql_type != "bit varying" && *length <= MAX_BITS);
+                Self::Bits {
+                    length: length.unwrap_or(1),
+                }
             }
             (Wire::Bytes, _) => Self::Bytea,
             (Wire::String, "ZonedTimestamp") => Self::IsoTimestamp,
-            (Wire::String, "FineTime") => Self::Fine { kind: FineKind::Time, is_counted: false },
-            (Wire::String, "FineTimestamp") => Self::Fine { kind: FineKind::Timestamp, is_counted: false },
+            (Wire::String, "FineTime") => Self::Fine {
+                kind: FineKind::Time,
+                is_counted: false,
+            },
+            (Wire::String, "FineTimestamp") => Self::Fine {
+                kind: FineKind::Timestamp,
+                is_counted: false,
+            },
             (Wire::String, "Json") if sql_type.ends_with("hstore") => Self::Hstore,
             (Wire::String, _) => Self::Text,
         }
@@ -143,13 +186,20 @@ impl TextFormat {
         String::from_utf8(text).ok()
     }
 
-    /// Appends the text of an original. Those of arrays have quoted items and commas, whatever the delimiter.
+    /// Appends the text of an original. Those of arrays have quoted items and commas, whatever the
+    /// delimiter.
     pub(crate) fn put_original(&self, out: &mut Vec<u8>, text: &str) {
-        let Self::Array { delimiter, .. } = *self else { return out.extend_from_slice(text.as_bytes()) };
+        let Self::Array { delimiter, .. } = *self else {
+            return out.extend_from_slice(text.as_bytes());
+        };
         let mut is_quoted = false;
         let mut is_escaped = false;
         for byte in text.bytes() {
-            out.push(if byte == b',' && !is_quoted { delimiter } else { byte });
+            out.push(if byte == b',' && !is_quoted {
+                delimiter
+            } else {
+                byte
+            });
             is_quoted ^= byte == b'"' && !is_escaped;
             is_escaped = byte == b'\\' && !is_escaped;
         }
@@ -159,9 +209,11 @@ impl TextFormat {
     pub(crate) fn in_utc(&self, text: String) -> String {
         match self {
             Self::Timestamp { zoned: true, .. } => text.replace("+00", ""),
-            Self::IsoTimestamp | Self::Fine { kind: FineKind::Zoned, .. } => {
-                in_utc(&text).map_or(text, |utc| utc.to_string().replace('T', " "))
-            }
+            Self::IsoTimestamp
+            | Self::Fine {
+                kind: FineKind::Zoned,
+                ..
+            } => in_utc(&text).map_or(text, |utc| utc.to_string().replace('T', " ")),
             _ => text,
         }
     }
@@ -170,11 +222,25 @@ impl TextFormat {
     #[inline]
     pub(crate) fn put(&self, out: &mut Vec<u8>, input: &mut &[u8]) -> Option<()> {
         match self {
-            Self::Boolean => out.extend_from_slice(if *input.split_off_first()? == 0 { b"false" } else { b"true" }),
-            Self::Bit => out.push(if *input.split_off_first()? == 0 { b'0' } else { b'1' }),
+            Self::Boolean => out.extend_from_slice(if *input.split_off_first()? == 0 {
+                b"false"
+            } else {
+                b"true"
+            }),
+            Self::Bit => out.push(if *input.split_off_first()? == 0 {
+                b'0'
+            } else {
+                b'1'
+            }),
             Self::Integer => put_number(out, take_long(input)?, 0),
-            Self::Float => put_text(out, f32::from_le_bytes(input.split_off(..4)?.try_into().ok()?)),
-            Self::Double => put_text(out, f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?)),
+            Self::Float => put_text(
+                out,
+                f32::from_le_bytes(input.split_off(..4)?.try_into().ok()?),
+            ),
+            Self::Double => put_text(
+                out,
+                f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?),
+            ),
             Self::Text => out.extend_from_slice(take_bytes(input)?),
             Self::Bytea => put_text(out, format_args!("\\x{}", hex::encode(take_bytes(input)?))),
             Self::Decimal { scale } => put_decimal(out, take_bytes(input)?, *scale)?,
@@ -185,13 +251,19 @@ impl TextFormat {
             Self::Geometry { is_point } => put_geometry(out, input, *is_point)?,
             Self::Bits { length } => {
                 let digits = num_bigint::BigUint::from_bytes_le(take_bytes(input)?).to_str_radix(2);
-                put_text(out, "0".repeat(length.saturating_sub(digits.len())) + &digits);
+                put_text(
+                    out,
+                    "0".repeat(length.saturating_sub(digits.len())) + &digits,
+                );
             }
             Self::Date => put_date(out, take_long(input)?, |_| {}),
             Self::Clock { unit } => put_clock(out, take_long(input)?.checked_mul(*unit)?),
             Self::Timestamp { unit, zoned } => put_timestamp(out, take_long(input)?, *unit, *zoned),
             Self::IsoTimestamp => put_iso_timestamp(out, str::from_utf8(take_bytes(input)?).ok()?),
-            Self::Fine { kind: FineKind::Zoned, .. } => out.extend_from_slice(take_bytes(input)?),
+            Self::Fine {
+                kind: FineKind::Zoned,
+                ..
+            } => out.extend_from_slice(take_bytes(input)?),
             Self::Fine { kind, is_counted } => {
                 let iso = if *is_counted {
                     nanos_in_iso(take_long(input)?, *kind)?
@@ -201,7 +273,11 @@ impl TextFormat {
                 put_text(out, without_trailing_zeros(&iso).replace('T', " "));
             }
             Self::Hstore => put_hstore(out, take_bytes(input)?)?,
-            Self::Array { item, nullable, delimiter } => put_array(out, input, item, *nullable, *delimiter)?,
+            Self::Array {
+                item,
+                nullable,
+                delimiter,
+            } => put_array(out, input, item, *nullable, *delimiter)?,
         }
         Some(())
     }
@@ -210,7 +286,11 @@ impl TextFormat {
 /// The texts of a published column's values, which are given in Avro.
 pub(crate) fn texts_of(column: ColumnOf, values: &[Vec<u8>]) -> Result<Vec<String>> {
     let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
-    values.iter().map(|value| format.text(value)).collect::<Option<_>>().ok_or_else(Error::changed_file)
+    values
+        .iter()
+        .map(|value| format.text(value))
+        .collect::<Option<_>>()
+        .ok_or_else(Error::changed_file)
 }
 
 #[cfg(test)]
@@ -219,9 +299,16 @@ mod tests {
 
     #[test]
     fn items_are_separated_as_the_target_wants() {
-        let array = TextFormat::Array { item: TextFormat::Text.into(), nullable: false, delimiter: b',' };
+        let array = TextFormat::Array {
+            item: TextFormat::Text.into(),
+            nullable: false,
+            delimiter: b',',
+        };
         let mut text = Vec::new();
-        array.with_delimiter(b':').put(&mut text, &mut &b"\x04\x06a,b\x02:\x00"[..]).unwrap();
+        array
+            .with_delimiter(b':')
+            .put(&mut text, &mut &b"\x04\x06a,b\x02:\x00"[..])
+            .unwrap();
         assert_eq!(text, br#"{"a,b":":"}"#);
     }
 
@@ -234,22 +321,42 @@ mod tests {
             TextFormat::Bits { length: 9 },
             TextFormat::Date,
             TextFormat::Clock { unit: 1000 },
-            TextFormat::Timestamp { unit: 1000, zoned: true },
+            TextFormat::Timestamp {
+                unit: 1000,
+                zoned: true,
+            },
             TextFormat::IsoTimestamp,
-            TextFormat::Fine { kind: FineKind::Timestamp, is_counted: true },
-            TextFormat::Fine { kind: FineKind::Time, is_counted: false },
+            TextFormat::Fine {
+                kind: FineKind::Timestamp,
+                is_counted: true,
+            },
+            TextFormat::Fine {
+                kind: FineKind::Time,
+                is_counted: false,
+            },
             TextFormat::Hstore,
         ];
-        let in_array =
-            |item: &TextFormat| TextFormat::Array { item: item.clone().into(), nullable: true, delimiter: b',' };
+        let in_array = |item: &TextFormat| TextFormat::Array {
+            item: item.clone().into(),
+            nullable: true,
+            delimiter: b',',
+        };
         let mut random = fastrand::Rng::with_seed(8);
         let mut outcomes = [0, 0];
-        for format in scalars.iter().flat_map(|scalar| [scalar.clone(), in_array(scalar)]) {
+        for format in scalars
+            .iter()
+            .flat_map(|scalar| [scalar.clone(), in_array(scalar)])
+        {
             for _ in 0..500 {
-                let bytes: Vec<u8> = (0..24).map(|_| [0, 2, 0xff, random.u8(..)][random.usize(0..4)]).collect();
+                let bytes: Vec<u8> = (0..24)
+                    .map(|_| [0, 2, 0xff, random.u8(..)][random.usize(0..4)])
+                    .collect();
                 outcomes[usize::from(format.put(&mut Vec::new(), &mut &bytes[..]).is_some())] += 1;
             }
         }
-        assert!(outcomes.iter().all(|count| *count > 0), "the samples reach both outcomes");
+        assert!(
+            outcomes.iter().all(|count| *count > 0),
+            "the samples reach both outcomes"
+        );
     }
 }

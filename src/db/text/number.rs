@@ -10,7 +10,11 @@ const MAX_SCALE: usize = 16_383;
 /// Equal numbers then have equal text.
 pub(crate) fn without_trailing_zeros(number: &str) -> &str {
     let has_plain_fraction = number.contains('.') && !number.contains('e');
-    let trimmed = if has_plain_fraction { number.trim_end_matches('0').trim_end_matches('.') } else { number };
+    let trimmed = if has_plain_fraction {
+        number.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        number
+    };
     if trimmed == "-0" { "0" } else { trimmed }
 }
 
@@ -23,18 +27,27 @@ pub(super) fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
 pub(super) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number).as_bytes();
-    out.extend(std::iter::repeat_n(b'0', width.saturating_sub(digits.len())));
+    out.extend(std::iter::repeat_n(
+        b'0',
+        width.saturating_sub(digits.len()),
+    ));
     out.extend_from_slice(digits);
 }
 
 pub(super) fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
     if unscaled.len() > 8 || scale > 18 {
-        return (scale <= MAX_SCALE)
-            .then(|| put_text(out, decimal_text(&BigInt::from_signed_bytes_be(unscaled), scale)));
+        return (scale <= MAX_SCALE).then(|| {
+            put_text(
+                out,
+                decimal_text(&BigInt::from_signed_bytes_be(unscaled), scale),
+            )
+        });
     }
     // Nearly every amount fits 64 bits, and needs no allocation.
     let sign = i64::from(*unscaled.first()? as i8 >> 7);
-    let value = unscaled.iter().fold(sign, |value, &byte| value << 8 | i64::from(byte));
+    let value = unscaled
+        .iter()
+        .fold(sign, |value, &byte| value << 8 | i64::from(byte));
     if value < 0 {
         out.push(b'-');
     }
@@ -51,8 +64,13 @@ mod tests {
 
     #[test]
     fn equal_numbers_are_written_alike() {
-        let numbers = ["1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN"];
-        assert_eq!(numbers.map(without_trailing_zeros), ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]);
+        let numbers = [
+            "1.50", "100", "100.00", "-0", "0.000", "-1.0", "1.5e+10", "NaN",
+        ];
+        assert_eq!(
+            numbers.map(without_trailing_zeros),
+            ["1.5", "100", "100", "0", "0", "-1", "1.5e+10", "NaN"]
+        );
     }
 
     #[test]
@@ -63,7 +81,10 @@ mod tests {
             let scale = random.usize(0..22);
             let mut text = Vec::new();
             put_decimal(&mut text, &unscaled.to_signed_bytes_be(), scale).unwrap();
-            assert_eq!(String::from_utf8(text).unwrap(), decimal_text(&unscaled, scale));
+            assert_eq!(
+                String::from_utf8(text).unwrap(),
+                decimal_text(&unscaled, scale)
+            );
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A key as a trigger keeps it, and the way back to the table's row. Pure.
 //!
-//! Invariant: a key is kept as bytes that name it exactly, whatever the application's settings and whatever the column's
-//! type later becomes. The spelling is a format.
+//! Invariant: a key is kept as bytes that name it exactly, whatever the application's settings and
+//! whatever the column's type later becomes. The spelling is a format.
 
 use crate::db::mysql::quote::identifier;
 use crate::db::mysql::values::labels::has_unclear_labels;
@@ -12,7 +12,9 @@ use crate::db::mysql::values::types::{Family, MyType};
 pub(super) fn kept(column: &str, my_type: &MyType, row: &str) -> String {
     let value = format!("{row}.{}", identifier(column));
     match my_type.family {
-        Family::Integer { .. } | Family::Decimal | Family::Year | Family::Bit => format!("CONCAT({value} + 0)"),
+        Family::Integer { .. } | Family::Decimal | Family::Year | Family::Bit => {
+            format!("CONCAT({value} + 0)")
+        }
         Family::Float | Family::Double => format!("CONCAT(CAST({value} AS DOUBLE))"),
         Family::Timestamp => format!("CONCAT(UNIX_TIMESTAMP({value}))"),
         Family::Binary | Family::Geometry => value,
@@ -25,7 +27,8 @@ pub(super) fn kept(column: &str, my_type: &MyType, row: &str) -> String {
             )
         }
         _ => match my_type.lossy_character_set() {
-            // With its character set, so that the trigger is out of date once the column has another.
+            // With its character set, so that the trigger is out of date once the column has
+            // another.
             Some(name) => stored_bytes(&format!("CONVERT({value} USING {})", identifier(name))),
             None => format!("CONVERT({value} USING utf8mb4)"),
         },
@@ -46,14 +49,29 @@ pub(super) fn restored(part: &str, my_type: &MyType) -> String {
         Family::DateTime => cast("DATETIME(6)"),
         Family::Timestamp => {
             let seconds = cast("DECIMAL(20, 6)");
-            format!("IF({seconds} = 0, CAST('0000-00-00' AS DATETIME(6)), FROM_UNIXTIME({seconds}))")
+            format!(
+                "IF({seconds} = 0, CAST('0000-00-00' AS DATETIME(6)), FROM_UNIXTIME({seconds}))"
+            )
         }
         Family::Binary | Family::Geometry => part.to_owned(),
-        Family::Text if has_unclear_labels(my_type) => format!("CAST(SUBSTRING_INDEX({part}, x'20', 1) AS UNSIGNED)"),
+        Family::Text if has_unclear_labels(my_type) => {
+            format!("CAST(SUBSTRING_INDEX({part}, x'20', 1) AS UNSIGNED)")
+        }
         Family::Text | Family::Json | Family::Other => {
-            let Some((name, collation)) = my_type.character_set().zip(my_type.collation.as_ref()) else { return text };
-            let text = if my_type.lossy_character_set().is_some() { part } else { &text };
-            format!("CONVERT({text} USING {}) COLLATE {}", identifier(name), identifier(collation))
+            let Some((name, collation)) = my_type.character_set().zip(my_type.collation.as_ref())
+            else {
+                return text;
+            };
+            let text = if my_type.lossy_character_set().is_some() {
+                part
+            } else {
+                &text
+            };
+            format!(
+                "CONVERT({text} USING {}) COLLATE {}",
+                identifier(name),
+                identifier(collation)
+            )
         }
     }
 }

@@ -1,9 +1,11 @@
-//! The tracker: a table of keys, a table of lapses, three triggers on each tracked table, and a function that lists those.
+//! The tracker: a table of keys, a table of lapses, three triggers on each tracked table, and a
+//! function that lists those.
 //!
-//! Invariant: a write is recorded, or its table reads as untracked. A trigger's name is a hash of all that its body depends
-//! on, so a renamed table or a changed key reads as a missing trigger. A trigger that fails lets the write pass and records
-//! a lapse, which stands until a snapshot that saw it has been published.
-//! Names and columns are a format, of version 2. Version 1 has the same entries, no lapses, and triggers that can fail.
+//! Invariant: a write is recorded, or its table reads as untracked. A trigger's name is a hash of
+//! all that its body depends on, so a renamed table or a changed key reads as a missing trigger. A
+//! trigger that fails lets the write pass and records a lapse, which stands until a snapshot that
+//! saw it has been published. Names and columns are a format, of version 2. Version 1 has the same
+//! entries, no lapses, and triggers that can fail.
 
 mod keys;
 pub(super) mod script;
@@ -38,7 +40,8 @@ pub(super) struct Trigger {
     pub(super) created: String,
 }
 
-/// Only those who may create a table's triggers see them, so this function looks with its definer's rights.
+/// Only those who may create a table's triggers see them, so this function looks with its definer's
+/// rights.
 fn lister(connector: &str, default_schema: &str) -> String {
     qualified(&TableName {
         schema: default_schema.to_owned(),
@@ -48,16 +51,24 @@ fn lister(connector: &str, default_schema: &str) -> String {
 
 /// Lapses have a table of their own, since the tracker's may be what has failed.
 fn lapses(tracker: &TableName) -> String {
-    qualified(&TableName { schema: tracker.schema.clone(), table: tracker.table.replace("_tracker", "_lapses") })
+    qualified(&TableName {
+        schema: tracker.schema.clone(),
+        table: tracker.table.replace("_tracker", "_lapses"),
+    })
 }
 
 pub(super) fn is_ours(table: &str) -> bool {
-    is_tracker(table) || table.strip_suffix("_lapses").is_some_and(|prefix| is_tracker(&format!("{prefix}_tracker")))
+    is_tracker(table)
+        || table
+            .strip_suffix("_lapses")
+            .is_some_and(|prefix| is_tracker(&format!("{prefix}_tracker")))
 }
 
 fn function_of(trigger: &str) -> &str {
     let mut endings = ENDINGS.iter().chain(&ENDINGS_OF_VERSION_1).chain(&[LAPSED]);
-    endings.find_map(|ending| trigger.strip_suffix(ending)).unwrap_or(trigger)
+    endings
+        .find_map(|ending| trigger.strip_suffix(ending))
+        .unwrap_or(trigger)
 }
 
 /// The names of the connector's triggers on the table.
@@ -66,11 +77,15 @@ fn installed(tracked: &Table) -> impl Iterator<Item = &String> {
 }
 
 fn has_all(tracked: &Table, function: &str, endings: &[&str]) -> bool {
-    endings.iter().all(|ending| installed(tracked).any(|name| name.strip_prefix(function) == Some(ending)))
+    endings
+        .iter()
+        .all(|ending| installed(tracked).any(|name| name.strip_prefix(function) == Some(ending)))
 }
 
 pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Tracker {
-    let kept = tracked.key_columns().map(|column| keys::kept(&column.name, &MyType::of(&column.data_type), ""));
+    let kept = tracked
+        .key_columns()
+        .map(|column| keys::kept(&column.name, &MyType::of(&column.data_type), ""));
     let definition = joined(std::iter::once(tracked.label.clone()).chain(kept), "\0");
     let function = tracker_function(connector, &definition);
     let has = |endings: &[&str]| has_all(tracked, &function, endings);
@@ -84,18 +99,30 @@ pub(super) fn state(connector: &str, tracked: &Table, catalog: &Catalog) -> Trac
 }
 
 pub(super) fn is_of_version_1(tracked: &Table) -> bool {
-    tracker_of(tracked).is_some_and(|tracker| has_all(tracked, &tracker.function, &ENDINGS_OF_VERSION_1))
+    tracker_of(tracked)
+        .is_some_and(|tracker| has_all(tracked, &tracker.function, &ENDINGS_OF_VERSION_1))
 }
 
-/// All that the table's triggers have recorded, those that are out of date too, for a `FROM` clause.
-/// A lapse has its `id` negated.
+/// All that the table's triggers have recorded, those that are out of date too, for a `FROM`
+/// clause. A lapse has its `id` negated.
 pub(super) fn entries(tracked: &Table) -> String {
-    let Some(tracker) = &tracked.source.tracker else { return String::new() };
-    let functions: BTreeSet<_> = installed(tracked).map(|name| function_of(name)).chain([&*tracker.function]).collect();
-    let recorded = format!("WHERE source IN ({})", list(functions.into_iter().map(literal)));
+    let Some(tracker) = &tracked.source.tracker else {
+        return String::new();
+    };
+    let functions: BTreeSet<_> = installed(tracked)
+        .map(|name| function_of(name))
+        .chain([&*tracker.function])
+        .collect();
+    let recorded = format!(
+        "WHERE source IN ({})",
+        list(functions.into_iter().map(literal))
+    );
     let keys = format!("{} {recorded}", qualified(&tracker.table));
     if installed(tracked).any(|name| name.ends_with(LAPSED)) {
-        format!("(SELECT id FROM {keys} UNION ALL SELECT -id FROM {} {recorded}) e", lapses(&tracker.table))
+        format!(
+            "(SELECT id FROM {keys} UNION ALL SELECT -id FROM {} {recorded}) e",
+            lapses(&tracker.table)
+        )
     } else {
         keys
     }
@@ -103,7 +130,11 @@ pub(super) fn entries(tracked: &Table) -> String {
 
 /// The statement that deletes one of the [`entries`].
 pub(super) fn deletion(tracker: &Tracker, id: i64) -> String {
-    let table = if id < 0 { lapses(&tracker.table) } else { qualified(&tracker.table) };
+    let table = if id < 0 {
+        lapses(&tracker.table)
+    } else {
+        qualified(&tracker.table)
+    };
     format!("DELETE FROM {table} WHERE id = {}", id.unsigned_abs())
 }
 
@@ -116,26 +147,47 @@ pub(super) fn keys(tracked: &Table) -> String {
 pub(super) fn keys_as_sent(tracked: &Table) -> String {
     select_keys(tracked, |part, my_type| {
         let sent = keys::sent(part, my_type);
-        if my_type.can_be_large() { format!("IF(LENGTH({part}) > {LONGEST_KEY_PART}, NULL, {sent})") } else { sent }
+        if my_type.can_be_large() {
+            format!("IF(LENGTH({part}) > {LONGEST_KEY_PART}, NULL, {sent})")
+        } else {
+            sent
+        }
     })
 }
 
 fn select_keys(tracked: &Table, select: impl Fn(&str, &MyType) -> String) -> String {
-    let Some(Tracker { table, function, .. }) = &tracked.source.tracker else { return String::new() };
+    let Some(Tracker {
+        table, function, ..
+    }) = &tracked.source.tracker
+    else {
+        return String::new();
+    };
     let parts = tracked.key_columns().zip(1..).map(|(column, place)| {
-        format!("{} AS {}", select(&format!("e.k{place}"), &MyType::of(&column.data_type)), identifier(&column.name))
+        format!(
+            "{} AS {}",
+            select(&format!("e.k{place}"), &MyType::of(&column.data_type)),
+            identifier(&column.name)
+        )
     });
-    format!("SELECT {} FROM {} e WHERE e.source = {}", list(parts), qualified(table), literal(function))
+    format!(
+        "SELECT {} FROM {} e WHERE e.source = {}",
+        list(parts),
+        qualified(table),
+        literal(function)
+    )
 }
 
-/// A query for one text, with a line for each of the connector's triggers in these databases, or in all.
+/// A query for one text, with a line for each of the connector's triggers in these databases, or in
+/// all.
 fn listing(connector: &str, databases: &[Option<&str>]) -> String {
     let in_database = |database: &Option<&str>| {
         format!(
             "SELECT CONCAT_WS(' ', TRIGGER_NAME, HEX(EVENT_OBJECT_SCHEMA), \
              HEX(EVENT_OBJECT_TABLE), UNIX_TIMESTAMP(CREATED)) AS line\n    \
              FROM information_schema.TRIGGERS WHERE {}LEFT(TRIGGER_NAME, 19) = '{}'",
-            database.map(|name| format!("EVENT_OBJECT_SCHEMA = {} AND ", literal(name))).unwrap_or_default(),
+            database
+                .map(|name| format!("EVENT_OBJECT_SCHEMA = {} AND ", literal(name)))
+                .unwrap_or_default(),
             tracker_prefix(connector)
         )
     };
@@ -148,25 +200,39 @@ fn listing(connector: &str, databases: &[Option<&str>]) -> String {
 fn parse(listed: Option<String>) -> Vec<Trigger> {
     let trigger = |line: &str| {
         let [name, schema, table, created] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
-        let [schema, table] = [schema, table].map(|name: &str| String::from_utf8(hex::decode(name).ok()?).ok());
+        let [schema, table] =
+            [schema, table].map(|name: &str| String::from_utf8(hex::decode(name).ok()?).ok());
         Some(Trigger {
             name: name.to_owned(),
-            table: TableName { schema: schema?, table: table? },
+            table: TableName {
+                schema: schema?,
+                table: table?,
+            },
             created: created.to_owned(),
         })
     };
-    listed.unwrap_or_default().split(',').filter_map(trigger).collect()
+    listed
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(trigger)
+        .collect()
 }
 
 /// The triggers that the lister function names: none, if it or its definer is missing.
 fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
-    match session.row(&format!("SELECT {}()", lister(connector, &session.address.login.database))) {
-        Err(failure) if failure.is_denied_or_missing() || failure.number() == 1449 => Ok(Vec::new()),
+    match session.row(&format!(
+        "SELECT {}()",
+        lister(connector, &session.address.login.database)
+    )) {
+        Err(failure) if failure.is_denied_or_missing() || failure.number() == 1449 => {
+            Ok(Vec::new())
+        }
         listed => Ok(parse(listed?)),
     }
 }
 
-/// The triggers with their lapses, which must be read in the snapshot. Triggers whose lapses cannot be read are left out.
+/// The triggers with their lapses, which must be read in the snapshot. Triggers whose lapses cannot
+/// be read are left out.
 pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     let mut triggers = listed(session, connector)?;
     let can_lapse = |trigger: &Trigger| ENDINGS.iter().any(|ending| trigger.name.ends_with(ending));
@@ -175,12 +241,21 @@ pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger
     }
     let lapses = lapses(&table(connector, &session.address.login.database));
     match session.rows::<String>(&format!("SELECT DISTINCT source FROM {lapses}")) {
-        Err(failure) if failure.is_denied_or_missing() => triggers.retain(|trigger| !can_lapse(trigger)),
+        Err(failure) if failure.is_denied_or_missing() => {
+            triggers.retain(|trigger| !can_lapse(trigger))
+        }
         functions => {
             for function in functions? {
-                let Some(trigger) = triggers.iter().find(|it| function_of(&it.name) == function) else { continue };
+                let Some(trigger) = triggers.iter().find(|it| function_of(&it.name) == function)
+                else {
+                    continue;
+                };
                 let table = trigger.table.clone();
-                triggers.push(Trigger { name: function + LAPSED, table, created: String::new() });
+                triggers.push(Trigger {
+                    name: function + LAPSED,
+                    table,
+                    created: String::new(),
+                });
             }
         }
     }
@@ -188,6 +263,8 @@ pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger
 }
 
 pub(super) fn is_usable(session: &Session, connector: &str) -> Result<bool> {
-    session
-        .may_run(&format!("DELETE FROM {} WHERE id = 0", qualified(&table(connector, &session.address.login.database))))
+    session.may_run(&format!(
+        "DELETE FROM {} WHERE id = 0",
+        qualified(&table(connector, &session.address.login.database))
+    ))
 }

@@ -1,7 +1,8 @@
 //! The scripts that install and remove the tracker.
 //!
-//! Invariant: no trigger of ours fails a write. Each catches its own errors. The server refuses to start a trigger whose
-//! definer is gone, which no handler can catch, so the definer is an account that nobody has a reason to drop.
+//! Invariant: no trigger of ours fails a write. Each catches its own errors. The server refuses to
+//! start a trigger whose definer is gone, which no handler can catch, so the definer is an account
+//! that nobody has a reason to drop.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +21,11 @@ use crate::plan::dialect::Tracker;
 use crate::source::advice::Definer;
 
 /// In the order of [`ENDINGS`], each with the rows whose keys it records.
-const OPERATIONS: [(&str, &[&str]); 3] = [("INSERT", &["NEW"]), ("UPDATE", &["OLD", "NEW"]), ("DELETE", &["OLD"])];
+const OPERATIONS: [(&str, &[&str]); 3] = [
+    ("INSERT", &["NEW"]),
+    ("UPDATE", &["OLD", "NEW"]),
+    ("DELETE", &["OLD"]),
+];
 /// Every server has it, so its triggers also work where a dump is restored.
 const ROOT: &str = "root@localhost";
 /// The `mysql` client needs these around a statement that has semicolons within.
@@ -29,22 +34,41 @@ const AFTER_COMPOUND: &str = " //\nDELIMITER ;";
 
 /// Two connectors of one name, in two databases of one server, do not share it.
 fn own_account(connector: &str, default_schema: &str) -> String {
-    format!("{}_{:08x}@localhost", tracker_prefix(connector), xxh3_64(default_schema.as_bytes()) >> 32)
+    format!(
+        "{}_{:08x}@localhost",
+        tracker_prefix(connector),
+        xxh3_64(default_schema.as_bytes()) >> 32
+    )
 }
 
 /// A script as the server itself takes it.
 pub(crate) fn without_delimiters(script: &str) -> String {
-    script.replace(BEFORE_COMPOUND, "").replace(AFTER_COMPOUND, ";")
+    script
+        .replace(BEFORE_COMPOUND, "")
+        .replace(AFTER_COMPOUND, ";")
 }
 
 /// Statements that drop all the connector's triggers but those named.
-fn drop_others(session: &Session, connector: &str, wanted: &BTreeSet<(&str, String)>) -> Result<String> {
+fn drop_others(
+    session: &Session,
+    connector: &str,
+    wanted: &BTreeSet<(&str, String)>,
+) -> Result<String> {
     let visible = parse(session.row(&listing(connector, &[None]))?);
     let all = visible.into_iter().chain(listed(session, connector)?);
     let others = all.filter(|it| !wanted.contains(&(it.table.schema.as_str(), it.name.clone())));
-    let drop =
-        |it: Trigger| format!("DROP TRIGGER IF EXISTS {}.{};\n", identifier(&it.table.schema), identifier(&it.name));
-    Ok(others.map(drop).collect::<BTreeSet<_>>().into_iter().collect())
+    let drop = |it: Trigger| {
+        format!(
+            "DROP TRIGGER IF EXISTS {}.{};\n",
+            identifier(&it.table.schema),
+            identifier(&it.name)
+        )
+    };
+    Ok(others
+        .map(drop)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect())
 }
 
 /// Whatever can be refused for want of a privilege comes before the first trigger is dropped.
@@ -66,18 +90,25 @@ pub(crate) fn install(
     let own = account(&own_account(connector, default_schema));
     let definer = match definer {
         Definer::Installer => "CURRENT_USER".to_owned(),
-        Definer::Lasting if session.row::<String>("SELECT CURRENT_USER()")? == ROOT => account(ROOT),
+        Definer::Lasting if session.row::<String>("SELECT CURRENT_USER()")? == ROOT => {
+            account(ROOT)
+        }
         Definer::Lasting => own.clone(),
     };
 
     let mut script = String::new();
     if definer == own {
         // A table may be renamed, or copied to another database, with its triggers.
-        script += &format!("CREATE USER IF NOT EXISTS {own} ACCOUNT LOCK;\nGRANT TRIGGER ON *.* TO {own};\n");
+        script += &format!(
+            "CREATE USER IF NOT EXISTS {own} ACCOUNT LOCK;\nGRANT TRIGGER ON *.* TO {own};\n"
+        );
     }
     let entry = "id BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY, source VARBINARY(64) NOT NULL";
     let parts = list((1..=KEY_PARTS).map(|place| format!("k{place} LONGBLOB")));
-    let databases: BTreeSet<_> = tracked.iter().map(|(table, _)| Some(table.name.schema.as_str())).collect();
+    let databases: BTreeSet<_> = tracked
+        .iter()
+        .map(|(table, _)| Some(table.name.schema.as_str()))
+        .collect();
     script += &format!(
         "CREATE TABLE IF NOT EXISTS {tracker} (\n    {entry},\n    {parts},\n    KEY (source)\n\
          ) ENGINE = InnoDB COMMENT = 'Strandline tracker, version 1';\n\
@@ -93,10 +124,20 @@ pub(crate) fn install(
         listing(connector, &Vec::from_iter(databases)),
     );
     if definer == own {
-        let granted =
-            [format!("EXECUTE ON FUNCTION {lister}"), format!("INSERT ON {tracker}"), format!("INSERT ON {lapses}")];
-        let read = tracked.iter().map(|(table, _)| format!("SELECT ON {}", qualified(&table.name)));
-        script.extend(granted.into_iter().chain(read).map(|granted| format!("GRANT {granted} TO {own};\n")));
+        let granted = [
+            format!("EXECUTE ON FUNCTION {lister}"),
+            format!("INSERT ON {tracker}"),
+            format!("INSERT ON {lapses}"),
+        ];
+        let read = tracked
+            .iter()
+            .map(|(table, _)| format!("SELECT ON {}", qualified(&table.name)));
+        script.extend(
+            granted
+                .into_iter()
+                .chain(read)
+                .map(|granted| format!("GRANT {granted} TO {own};\n")),
+        );
     }
     let mut wanted = BTreeSet::new();
     for (table, state) in tracked {
@@ -114,15 +155,25 @@ pub(crate) fn install(
             wanted.insert((table.name.schema.as_str(), name));
         }
     }
-    Ok((script + &drop_others(session, connector, &wanted)?).trim_end().to_owned())
+    Ok((script + &drop_others(session, connector, &wanted)?)
+        .trim_end()
+        .to_owned())
 }
 
 /// A deadlock has ended the application's transaction, and the server lets no handler hide that.
-fn body(tracked: &Table, Tracker { table, function, .. }: &Tracker, rows: &[&str]) -> String {
+fn body(
+    tracked: &Table,
+    Tracker {
+        table, function, ..
+    }: &Tracker,
+    rows: &[&str],
+) -> String {
     let function = literal(function);
     let places = list((1..=tracked.key_fields().len()).map(|place| format!("k{place}")));
     let entry = |row: &&str| {
-        let key = tracked.key_columns().map(|column| keys::kept(&column.name, &MyType::of(&column.data_type), row));
+        let key = tracked
+            .key_columns()
+            .map(|column| keys::kept(&column.name, &MyType::of(&column.data_type), row));
         format!("({function}, {})", list(key))
     };
     format!(

@@ -1,6 +1,7 @@
 //! One value, from the driver's form to Avro's.
 //!
-//! Invariant: a value is written exactly or refused. Nothing is nulled, rounded or wrapped in silence.
+//! Invariant: a value is written exactly or refused. Nothing is nulled, rounded or wrapped in
+//! silence.
 
 use jiff::civil;
 use mysql_async::Value;
@@ -56,33 +57,50 @@ impl Codec {
             }
             (Self::Decimal { scale }, Value::Bytes(digits)) => put_decimal(out, digits, *scale)?,
             (Self::Decimal { scale: 0 }, Value::Int(number)) => put_unscaled(out, (*number).into()),
-            (Self::Decimal { scale: 0 }, Value::UInt(number)) => put_unscaled(out, (*number).into()),
+            (Self::Decimal { scale: 0 }, Value::UInt(number)) => {
+                put_unscaled(out, (*number).into())
+            }
             (Self::Float, Value::Float(number)) => out.extend(number.to_le_bytes()),
             // The tracker keeps a float as the double that it equals.
             (Self::Float, Value::Double(number)) => out.extend((*number as f32).to_le_bytes()),
             (Self::Double, Value::Double(number)) => out.extend(number.to_le_bytes()),
             (Self::Bit, _) => out.push(u8::from(bits(value)? != 0)),
-            (Self::Bits { bytes }, _) => avro::put_bytes(out, &bits(value)?.to_le_bytes()[..*bytes]),
+            (Self::Bits { bytes }, _) => {
+                avro::put_bytes(out, &bits(value)?.to_le_bytes()[..*bytes])
+            }
             (Self::Date, _) => avro::put_long(out, instant(value)?.div_euclid(MICROS_A_DAY)),
             (Self::Duration, _) => avro::put_long(out, duration(value)?),
             (Self::MillisOfDay, _) => match duration(value)? {
                 micros @ 0..MICROS_A_DAY => avro::put_long(out, micros / 1000),
                 _ => return Err(Unfit::BeyondDay),
             },
-            (Self::Instant(precision), _) => avro::put_long(out, in_units(instant(value)?, *precision)),
-            (Self::IsoInstant, _) => avro::put_bytes(out, format!("{}Z", micros(instant(value)?)).as_bytes()),
-            // The server also marks a document whose numbers it cannot parse back. Those need no original.
+            (Self::Instant(precision), _) => {
+                avro::put_long(out, in_units(instant(value)?, *precision))
+            }
+            (Self::IsoInstant, _) => {
+                avro::put_bytes(out, format!("{}Z", micros(instant(value)?)).as_bytes())
+            }
+            // The server also marks a document whose numbers it cannot parse back. Those need no
+            // original.
             (Self::Text, Value::Bytes(sent)) if sent.first() == Some(&MARK) => {
                 avro::put_bytes(out, Sent::parse(sent)?.text.as_bytes());
             }
-            (Self::Text | Self::JsonText, Value::Bytes(text)) => avro::put_bytes(out, utf8(text)?.as_bytes()),
+            (Self::Text | Self::JsonText, Value::Bytes(text)) => {
+                avro::put_bytes(out, utf8(text)?.as_bytes())
+            }
             (Self::Bytes, Value::Bytes(bytes)) => avro::put_bytes(out, bytes),
             (Self::Geometry { is_point }, Value::Bytes(bytes)) => {
                 put_geometry(out, bytes, *is_point).ok_or(Unfit::Malformed)?
             }
-            (Self::Spelled(column, None), _) => avro::put_bytes(out, spelling::text(column, value)?.as_bytes()),
+            (Self::Spelled(column, None), _) => {
+                avro::put_bytes(out, spelling::text(column, value)?.as_bytes())
+            }
             (Self::Spelled(column, Some(mask)), _) => {
-                avro::put_bytes(out, mask.hex(spelling::text(column, value)?.as_bytes()).as_bytes());
+                avro::put_bytes(
+                    out,
+                    mask.hex(spelling::text(column, value)?.as_bytes())
+                        .as_bytes(),
+                );
             }
             _ => return Err(Unfit::Malformed),
         }
@@ -93,12 +111,20 @@ impl Codec {
 /// The server lets a column hold half of a surrogate pair.
 #[inline]
 pub(super) fn utf8(bytes: &[u8]) -> Result<&str, Unfit> {
-    str::from_utf8(bytes).map_err(|_| if bytes == [MARK] { Unfit::TooLarge } else { Unfit::NotUtf8 })
+    str::from_utf8(bytes).map_err(|_| {
+        if bytes == [MARK] {
+            Unfit::TooLarge
+        } else {
+            Unfit::NotUtf8
+        }
+    })
 }
 
 pub(super) fn bits(value: &Value) -> Result<u64, Unfit> {
     match value {
-        Value::Bytes(bytes) if bytes.len() <= 8 => Ok(bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))),
+        Value::Bytes(bytes) if bytes.len() <= 8 => Ok(bytes
+            .iter()
+            .fold(0, |bits, &byte| bits << 8 | u64::from(byte))),
         Value::Int(bits) => Ok(bits.cast_unsigned()),
         Value::UInt(bits) => Ok(*bits),
         _ => Err(Unfit::Malformed),
@@ -108,9 +134,11 @@ pub(super) fn bits(value: &Value) -> Result<u64, Unfit> {
 /// Microseconds since 1970.
 #[inline]
 pub(super) fn instant(value: &Value) -> Result<i64, Unfit> {
-    let Value::Date(year, month, day, hour, minute, second, micros) = *value else { return Err(Unfit::Malformed) };
-    let date =
-        civil::Date::new(year.cast_signed(), month.cast_signed(), day.cast_signed()).map_err(|_| Unfit::NoDate)?;
+    let Value::Date(year, month, day, hour, minute, second, micros) = *value else {
+        return Err(Unfit::Malformed);
+    };
+    let date = civil::Date::new(year.cast_signed(), month.cast_signed(), day.cast_signed())
+        .map_err(|_| Unfit::NoDate)?;
     if year == 0 {
         return Err(Unfit::FarYear);
     }
@@ -119,10 +147,14 @@ pub(super) fn instant(value: &Value) -> Result<i64, Unfit> {
 }
 
 pub(super) fn duration(value: &Value) -> Result<i64, Unfit> {
-    let Value::Time(is_negative, days, hours, minute, second, micros) = *value else { return Err(Unfit::Malformed) };
+    let Value::Time(is_negative, days, hours, minute, second, micros) = *value else {
+        return Err(Unfit::Malformed);
+    };
     let seconds = seconds(24 * i64::from(days) + i64::from(hours), minute, second);
-    let length =
-        seconds.checked_mul(1_000_000).and_then(|whole| whole.checked_add(micros.into())).ok_or(Unfit::Overflow)?;
+    let length = seconds
+        .checked_mul(1_000_000)
+        .and_then(|whole| whole.checked_add(micros.into()))
+        .ok_or(Unfit::Overflow)?;
     Ok(if is_negative { -length } else { length })
 }
 
@@ -148,15 +180,20 @@ fn put_decimal(out: &mut Vec<u8>, text: &[u8], scale: u8) -> Result<(), Unfit> {
     let sign: i8 = if magnitude.len() < text.len() { -1 } else { 1 };
     // Nearly every amount fits 128 bits, and needs no allocation.
     if whole.len() + scale <= i128::MAX.ilog10() as usize {
-        put_unscaled(out, digits.fold(0, |number, digit| number * 10 + i128::from(digit)) * i128::from(sign));
+        put_unscaled(
+            out,
+            digits.fold(0, |number, digit| number * 10 + i128::from(digit)) * i128::from(sign),
+        );
     } else {
-        let unscaled: BigInt = digits.fold(BigInt::ZERO, |number, digit| number * 10 + digit) * sign;
+        let unscaled: BigInt =
+            digits.fold(BigInt::ZERO, |number, digit| number * 10 + digit) * sign;
         avro::put_bytes(out, &unscaled.to_signed_bytes_be());
     }
     Ok(())
 }
 
-/// The server stores the reference system's number, and then well-known binary with its least significant bytes first.
+/// The server stores the reference system's number, and then well-known binary with its least
+/// significant bytes first.
 fn put_geometry(out: &mut Vec<u8>, stored: &[u8], is_point: bool) -> Option<()> {
     let (system, wkb) = stored.split_first_chunk()?;
     if is_point {
@@ -180,22 +217,37 @@ mod tests {
     fn every_size_of_decimal_is_exact_and_minimal() {
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..5000 {
-            let bytes: Vec<u8> =
-                (0..random.usize(1..27)).map(|_| [0, 0x80, 0xff, random.u8(..)][random.usize(0..4)]).collect();
+            let bytes: Vec<u8> = (0..random.usize(1..27))
+                .map(|_| [0, 0x80, 0xff, random.u8(..)][random.usize(0..4)])
+                .collect();
             let unscaled = BigInt::from_signed_bytes_be(&bytes);
             let scale = random.u8(0..39);
             let [mut ours, mut expected] = [Vec::new(), Vec::new()];
-            put_decimal(&mut ours, decimal_text(&unscaled, scale.into()).as_bytes(), scale).unwrap();
+            put_decimal(
+                &mut ours,
+                decimal_text(&unscaled, scale.into()).as_bytes(),
+                scale,
+            )
+            .unwrap();
             avro::put_bytes(&mut expected, &unscaled.to_signed_bytes_be());
             assert_eq!(ours, expected, "{unscaled} at scale {scale}");
         }
-        assert_eq!(put_decimal(&mut Vec::new(), b"1.234", 2), Err(Unfit::BeyondScale));
+        assert_eq!(
+            put_decimal(&mut Vec::new(), b"1.234", 2),
+            Err(Unfit::BeyondScale)
+        );
     }
 
     #[test]
     fn a_date_that_no_calendar_has_is_refused() {
         let date = |year, month, day| instant(&Value::Date(year, month, day, 0, 0, 0, 0));
-        assert_eq!([date(0, 0, 0), date(2025, 0, 15), date(2025, 2, 29)], [Err(Unfit::NoDate); 3]);
-        assert_eq!([date(0, 1, 1), date(1969, 12, 31)], [Err(Unfit::FarYear), Ok(-MICROS_A_DAY)]);
+        assert_eq!(
+            [date(0, 0, 0), date(2025, 0, 15), date(2025, 2, 29)],
+            [Err(Unfit::NoDate); 3]
+        );
+        assert_eq!(
+            [date(0, 1, 1), date(1969, 12, 31)],
+            [Err(Unfit::FarYear), Ok(-MICROS_A_DAY)]
+        );
     }
 }

@@ -16,12 +16,24 @@ pub(super) fn digest(values: &[Value]) -> u64 {
             Value::UInt(number) => hash(2, &number.to_le_bytes()),
             Value::Float(number) => hash(3, &number.to_le_bytes()),
             Value::Double(number) => hash(3, &number.to_le_bytes()),
-            Value::Date(year, month, day, hour, minute, second, micros) => {
-                time([year.into(), month.into(), day.into(), hour.into(), minute.into(), second.into(), micros])
-            }
-            Value::Time(is_negative, days, hours, minute, second, micros) => {
-                time([0, is_negative.into(), days, hours.into(), minute.into(), second.into(), micros])
-            }
+            Value::Date(year, month, day, hour, minute, second, micros) => time([
+                year.into(),
+                month.into(),
+                day.into(),
+                hour.into(),
+                minute.into(),
+                second.into(),
+                micros,
+            ]),
+            Value::Time(is_negative, days, hours, minute, second, micros) => time([
+                0,
+                is_negative.into(),
+                days,
+                hours.into(),
+                minute.into(),
+                second.into(),
+                micros,
+            ]),
         }
     })
 }
@@ -32,7 +44,10 @@ mod tests {
 
     #[test]
     fn the_digest_is_frozen() {
-        let (date, time) = (Value::Date(2024, 2, 29, 1, 2, 3, 4), Value::Time(true, 1, 2, 3, 4, 5));
+        let (date, time) = (
+            Value::Date(2024, 2, 29, 1, 2, 3, 4),
+            Value::Time(true, 1, 2, 3, 4, 5),
+        );
         let row = [
             Value::NULL,
             "a".into(),

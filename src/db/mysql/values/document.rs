@@ -1,7 +1,9 @@
-//! A document of MySQL's `json`, whose text hides that a string is a date, a time or bytes, and that a number is a decimal. Pure.
+//! A document of MySQL's `json`, whose text hides that a string is a date, a time or bytes, and
+//! that a number is a decimal. Pure.
 //!
-//! Invariant: a document's original lists the strings that are none, as in `json 0,2`. Strings are counted from 0, depth first,
-//! with members in the order of their names' bytes. What kind of value each is shows in its text.
+//! Invariant: a document's original lists the strings that are none, as in `json 0,2`. Strings are
+//! counted from 0, depth first, with members in the order of their names' bytes. What kind of value
+//! each is shows in its text.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -49,7 +51,12 @@ impl<'a> Node<'a> {
             }
             b'[' => {
                 let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-                Self::Array(items.into_iter().map(|item| Self::of(item, levels, strings)).collect::<Option<_>>()?)
+                Self::Array(
+                    items
+                        .into_iter()
+                        .map(|item| Self::of(item, levels, strings))
+                        .collect::<Option<_>>()?,
+                )
             }
             b'"' => {
                 *strings += 1;
@@ -62,8 +69,15 @@ impl<'a> Node<'a> {
     /// `visit` gets each string's path, number and text.
     fn each_string(&self, path: &mut Vec<Step>, visit: &mut dyn FnMut(&[Step], usize, &str)) {
         let children: Vec<_> = match self {
-            Self::Object(members) => members.iter().map(|(name, node)| (Step::Member(name.clone()), node)).collect(),
-            Self::Array(items) => items.iter().enumerate().map(|(place, node)| (Step::Item(place), node)).collect(),
+            Self::Object(members) => members
+                .iter()
+                .map(|(name, node)| (Step::Member(name.clone()), node))
+                .collect(),
+            Self::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(place, node)| (Step::Item(place), node))
+                .collect(),
             Self::String(number, text) => return visit(path, *number, text),
             Self::Other(_) => return,
         };
@@ -98,12 +112,20 @@ impl<'a> Node<'a> {
     fn in_sql(&self, typed: &[usize]) -> String {
         match self {
             Self::Object(members) => {
-                let member = |(name, node): (&String, &Self)| format!("{}, {}", literal(name), node.in_sql(typed));
+                let member = |(name, node): (&String, &Self)| {
+                    format!("{}, {}", literal(name), node.in_sql(typed))
+                };
                 format!("JSON_OBJECT({})", list(members.iter().map(member)))
             }
-            Self::Array(items) => format!("JSON_ARRAY({})", list(items.iter().map(|item| item.in_sql(typed)))),
+            Self::Array(items) => format!(
+                "JSON_ARRAY({})",
+                list(items.iter().map(|item| item.in_sql(typed)))
+            ),
             Self::String(number, text) => {
-                let typed = typed.binary_search(number).ok().and_then(|_| typed_in_sql(text));
+                let typed = typed
+                    .binary_search(number)
+                    .ok()
+                    .and_then(|_| typed_in_sql(text));
                 typed.unwrap_or_else(|| literal(text))
             }
             Self::Other(text) if is_number(text) => number(text),
@@ -114,10 +136,15 @@ impl<'a> Node<'a> {
     fn normalized(&self, number: fn(&str) -> String) -> String {
         match self {
             Self::Object(members) => {
-                let members = members.iter().map(|(name, node)| literal(name) + &node.normalized(number));
+                let members = members
+                    .iter()
+                    .map(|(name, node)| literal(name) + &node.normalized(number));
                 format!("{{{}}}", joined(members, ","))
             }
-            Self::Array(items) => format!("[{}]", joined(items.iter().map(|item| item.normalized(number)), ",")),
+            Self::Array(items) => format!(
+                "[{}]",
+                joined(items.iter().map(|item| item.normalized(number)), ",")
+            ),
             Self::String(_, text) => literal(text),
             Self::Other(text) => number(text),
         }
@@ -128,9 +155,13 @@ fn is_number(text: &str) -> bool {
     text.ends_with(|last: char| last.is_ascii_digit())
 }
 
-/// `None` for an integer, and for a fraction that no double is written as. That is a decimal, which keeps its digits.
+/// `None` for an integer, and for a fraction that no double is written as. That is a decimal, which
+/// keeps its digits.
 fn as_double(text: &str) -> Option<f64> {
-    let double = text.parse::<f64>().ok().filter(|double| double.is_finite())?;
+    let double = text
+        .parse::<f64>()
+        .ok()
+        .filter(|double| double.is_finite())?;
     let shortest = double.to_string();
     let is_shortest = text.contains('.') && (text == shortest || text == shortest + ".0");
     (is_shortest || text.contains(['e', 'E'])).then_some(double)
@@ -148,7 +179,9 @@ fn number(text: &str) -> String {
 /// `None` if SQL cannot make such a value.
 fn typed_in_sql(text: &str) -> Option<String> {
     if let Some(encoded) = text.strip_prefix(BYTES) {
-        return Some(bytes_literal(&BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?));
+        return Some(bytes_literal(
+            &BASE64_STANDARD.decode(encoded.replace('\n', "")).ok()?,
+        ));
     }
     let kind = match (text.contains(' '), text.contains(':')) {
         _ if text.starts_with("base64:") => return None,
@@ -200,7 +233,11 @@ fn listing(typed: &[usize]) -> Option<String> {
 }
 
 fn listed(original: &str) -> Vec<usize> {
-    original.trim_start_matches(TAG).split(',').filter_map(|number| number.parse().ok()).collect()
+    original
+        .trim_start_matches(TAG)
+        .split(',')
+        .filter_map(|number| number.parse().ok())
+        .collect()
 }
 
 pub(crate) fn is_original(original: &str) -> bool {
@@ -210,8 +247,9 @@ pub(crate) fn is_original(original: &str) -> bool {
 /// The original without the values that SQL cannot make, which are written as strings.
 pub(crate) fn writable(original: &str, text: &str) -> Option<String> {
     let typed = listed(original);
-    let is_writable =
-        |_: &[Step], number, text: &str| typed.binary_search(&number).is_ok() && typed_in_sql(text).is_some();
+    let is_writable = |_: &[Step], number, text: &str| {
+        typed.binary_search(&number).is_ok() && typed_in_sql(text).is_some()
+    };
     listing(&Node::parse(text)?.strings(is_writable))
 }
 
@@ -219,9 +257,14 @@ pub(crate) fn writable(original: &str, text: &str) -> Option<String> {
 pub(super) fn in_sql(original: Option<&str>, text: &str) -> String {
     match Node::parse(text) {
         // The cast would take a string for a document's text.
-        Some(Node::String(_, string)) if original.is_none() || typed_in_sql(&string).is_none() => literal(text),
+        Some(Node::String(_, string)) if original.is_none() || typed_in_sql(&string).is_none() => {
+            literal(text)
+        }
         Some(document) if original.is_some() || document.has_fraction() => {
-            format!("CAST({} AS JSON)", document.in_sql(&listed(original.unwrap_or_default())))
+            format!(
+                "CAST({} AS JSON)",
+                document.in_sql(&listed(original.unwrap_or_default()))
+            )
         }
         _ => literal(text),
     }
@@ -234,8 +277,11 @@ pub(crate) fn normalized(text: &str) -> Option<String> {
 
 /// Whether the server may hold the two equal, as it does `1` and `1.0`.
 pub(crate) fn may_be_equal(first: &str, second: &str) -> bool {
-    let magnitude =
-        |text: &str| text.parse::<f64>().map_or_else(|_| text.to_owned(), |number| number.abs().to_string());
-    let [first, second] = [first, second].map(|text| Node::parse(text).map(|document| document.normalized(magnitude)));
+    let magnitude = |text: &str| {
+        text.parse::<f64>()
+            .map_or_else(|_| text.to_owned(), |number| number.abs().to_string())
+    };
+    let [first, second] = [first, second]
+        .map(|text| Node::parse(text).map(|document| document.normalized(magnitude)));
     first == second
 }

@@ -1,4 +1,5 @@
-//! The values that an event can only come near, each with its original and with what stands in for it. Pure.
+//! The values that an event can only come near, each with its original and with what stands in for
+//! it. Pure.
 //!
 //! Invariant: an ordinary value has no original, so its image is what it has always been.
 
@@ -15,7 +16,8 @@ use crate::db::rowwise::Inexact;
 use crate::db::text::{finer_clock, finer_timestamp};
 use crate::event::original::Spelling;
 
-/// Begins the original of a text that MariaDB has taken for JSON, and that is none. The text follows.
+/// Begins the original of a text that MariaDB has taken for JSON, and that is none. The text
+/// follows.
 const JSON_TEXT: &str = "text ";
 /// Every month has this many.
 const SURE_DAYS: u8 = 28;
@@ -24,16 +26,21 @@ const SURE_DAYS: u8 = 28;
 pub(super) fn of(column: &MyType, codec: &Codec, value: &Value) -> Option<Inexact<Value>> {
     match (codec, value) {
         (Codec::Text | Codec::JsonText | Codec::Spelled(_, None), Value::Bytes(bytes))
-            if bytes.first() == Some(&MARK) && matches!(column.family, Family::Text | Family::Json) =>
+            if bytes.first() == Some(&MARK)
+                && matches!(column.family, Family::Text | Family::Json) =>
         {
             marked(column, codec, bytes)
         }
         (Codec::JsonText, Value::Bytes(bytes)) => unless_json(bytes),
         (Codec::Instant(TimePrecision::Millis), Value::Date(.., micros)) if micros % 1000 != 0 => {
             let is_zoned = column.family == Family::Timestamp;
-            odd_date(column, value).or_else(|| Some(finer(finer_timestamp(instant(value).ok()?, is_zoned))))
+            odd_date(column, value)
+                .or_else(|| Some(finer(finer_timestamp(instant(value).ok()?, is_zoned))))
         }
-        (Codec::Date | Codec::Instant(_) | Codec::IsoInstant, Value::Date(1.., 1.., 1..=SURE_DAYS, ..)) => None,
+        (
+            Codec::Date | Codec::Instant(_) | Codec::IsoInstant,
+            Value::Date(1.., 1.., 1..=SURE_DAYS, ..),
+        ) => None,
         (Codec::Date | Codec::Instant(_) | Codec::IsoInstant, _) => odd_date(column, value),
         (Codec::MillisOfDay, Value::Time(.., micros)) if micros % 1000 != 0 => {
             Some(finer(finer_clock(duration(value).ok()?)))
@@ -43,16 +50,29 @@ pub(super) fn of(column: &MyType, codec: &Codec, value: &Value) -> Option<Inexac
 }
 
 fn finer(text: String) -> Inexact<Value> {
-    Inexact { spelling: Spelling::Finer, text, stand_in: None, is_null: false }
+    Inexact {
+        spelling: Spelling::Finer,
+        text,
+        stand_in: None,
+        is_null: false,
+    }
 }
 
 fn own(text: String, stand_in: Option<Value>) -> Inexact<Value> {
-    Inexact { spelling: Spelling::MySql, text, stand_in, is_null: false }
+    Inexact {
+        spelling: Spelling::MySql,
+        text,
+        stand_in,
+        is_null: false,
+    }
 }
 
-/// A zero date, one that no calendar has, or one of the year 0. In a key, the nearest day stands in for it.
+/// A zero date, one that no calendar has, or one of the year 0. In a key, the nearest day stands in
+/// for it.
 fn odd_date(column: &MyType, value: &Value) -> Option<Inexact<Value>> {
-    let Value::Date(year, month, day, hour, minute, second, micros) = *value else { return None };
+    let Value::Date(year, month, day, hour, minute, second, micros) = *value else {
+        return None;
+    };
     if instant(value).is_ok() {
         return None;
     }
@@ -60,14 +80,20 @@ fn odd_date(column: &MyType, value: &Value) -> Option<Inexact<Value>> {
     let day = day.clamp(1, first.days_in_month().cast_unsigned());
     let nearest = Value::Date(year.max(1), month.max(1), day, hour, minute, second, micros);
     let text = spelling::text(column, value).ok()?.into_owned();
-    Some(Inexact { is_null: true, ..own(text, Some(nearest)) })
+    Some(Inexact {
+        is_null: true,
+        ..own(text, Some(nearest))
+    })
 }
 
 /// Under `as_text`, a text is published as it is spelt, so that keys stay apart.
 fn marked(column: &MyType, codec: &Codec, bytes: &[u8]) -> Option<Inexact<Value>> {
     let sent = Sent::parse(bytes).ok()?;
     let is_spelt = matches!(codec, Codec::Spelled(..)) && column.family == Family::Text;
-    Some(own(sent.original(column)?, (!is_spelt).then(|| sent.text.into())))
+    Some(own(
+        sent.original(column)?,
+        (!is_spelt).then(|| sent.text.into()),
+    ))
 }
 
 /// A JSON string stands in for a text that is no JSON.
@@ -76,7 +102,10 @@ fn unless_json(bytes: &[u8]) -> Option<Inexact<Value>> {
         return None;
     }
     let text = str::from_utf8(bytes).ok()?;
-    Some(own(format!("{JSON_TEXT}{text}"), Some(serde_json::to_string(text).ok()?.into())))
+    Some(own(
+        format!("{JSON_TEXT}{text}"),
+        Some(serde_json::to_string(text).ok()?.into()),
+    ))
 }
 
 /// The text in an original that [`unless_json`] has made.

@@ -1,6 +1,8 @@
-//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL. Pure.
+//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL.
+//! Pure.
 //!
-//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap or null is refused.
+//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap or
+//! null is refused.
 
 use serde_json::{Value, json};
 
@@ -23,20 +25,36 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub(crate) fn new(column: &MyType, conversion: &Conversion) -> Self {
         let (codec, avro) = match conversion {
-            Conversion::Typed { types: Types::Avro, precision, .. } => exact(column, *precision),
-            Conversion::Typed { types: Types::Debezium, precision, .. } => debezium(column, *precision),
+            Conversion::Typed {
+                types: Types::Avro,
+                precision,
+                ..
+            } => exact(column, *precision),
+            Conversion::Typed {
+                types: Types::Debezium,
+                precision,
+                ..
+            } => debezium(column, *precision),
             Conversion::Text => (Codec::Spelled(column.clone(), None), json!("string")),
-            Conversion::Hashed(mask) => (Codec::Spelled(column.clone(), Some(mask.clone())), json!("string")),
+            Conversion::Hashed(mask) => (
+                Codec::Spelled(column.clone(), Some(mask.clone())),
+                json!("string"),
+            ),
         };
         Self { codec, avro }
     }
 
     pub(crate) fn avro_type(self, column: &MyType) -> AvroType {
-        let is_cut = matches!(self.codec, Codec::Instant(Millis) | Codec::MillisOfDay) && column.scale > 3;
+        let is_cut =
+            matches!(self.codec, Codec::Instant(Millis) | Codec::MillisOfDay) && column.scale > 3;
         let is_text = matches!(self.codec, Codec::Spelled(..)) && column.family != Family::Bit;
         AvroType {
             loss: is_cut.then_some("time_precision = \"millis\" cuts off its microseconds"),
-            counterpart: Some(if is_text { "text".to_owned() } else { counterpart(column) }),
+            counterpart: Some(if is_text {
+                "text".to_owned()
+            } else {
+                counterpart(column)
+            }),
             schema: self.avro,
         }
     }
@@ -55,7 +73,12 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
             5..=8 => (Codec::Integer, json!("long")),
             9.. => (Codec::Decimal { scale: 0 }, decimal(20, 0)),
         },
-        Family::Decimal => (Codec::Decimal { scale: column.scale }, decimal(column.length.into(), column.scale.into())),
+        Family::Decimal => (
+            Codec::Decimal {
+                scale: column.scale,
+            },
+            decimal(column.length.into(), column.scale.into()),
+        ),
         Family::Float => (Codec::Float, json!("float")),
         Family::Double => (Codec::Double, json!("double")),
         Family::Bit if column.length == 1 => (Codec::Bit, json!("boolean")),
@@ -63,9 +86,15 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
         Family::Year => (Codec::Integer, json!("int")),
         Family::Date => (Codec::Date, date()),
         // Avro's own types for a time end at 24:00.
-        Family::Time => (Codec::Duration, json!({"type": "long", "connect.name": "io.debezium.time.MicroDuration"})),
+        Family::Time => (
+            Codec::Duration,
+            json!({"type": "long", "connect.name": "io.debezium.time.MicroDuration"}),
+        ),
         Family::DateTime => (Codec::Instant(precision), temporal("timestamp", precision)),
-        Family::Timestamp => (Codec::Instant(precision), temporal("timestamptz", precision)),
+        Family::Timestamp => (
+            Codec::Instant(precision),
+            temporal("timestamptz", precision),
+        ),
         Family::Json => (Codec::Text, json_text()),
         Family::Text if column.is_json_text => (Codec::JsonText, json_text()),
         Family::Text | Family::Other => (Codec::Text, json!("string")),
@@ -73,22 +102,31 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     }
 }
 
-/// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its `connect`.
+/// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its
+/// `connect`.
 fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     let escaped = |label: &String| label.replace(',', "\\,");
     let allowed = || json!({"allowed": joined(labels(column).iter().map(escaped), ",")});
     match (column.family, precision) {
-        (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => {
-            (Codec::Integer, json!({"type": "int", "connect.type": "int8"}))
-        }
+        (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => (
+            Codec::Integer,
+            json!({"type": "int", "connect.type": "int8"}),
+        ),
         (Family::Integer { bytes: 8 }, _) => (Codec::Integer, json!("long")),
         (Family::Decimal, _) => (
-            Codec::Decimal { scale: column.scale },
+            Codec::Decimal {
+                scale: column.scale,
+            },
             connect_decimal(column.length.try_into().ok(), column.scale.into()),
         ),
         (Family::Bit, _) if column.length > 1 => {
             let length = json!({"length": column.length.to_string()});
-            (Codec::Bits { bytes: column.length.div_ceil(8).min(8) as usize }, with_parameters("bytes", "Bits", length))
+            (
+                Codec::Bits {
+                    bytes: column.length.div_ceil(8).min(8) as usize,
+                },
+                with_parameters("bytes", "Bits", length),
+            )
         }
         (Family::Year, _) => (Codec::Integer, named("int", "time.Year")),
         (Family::Date, Micros) => (Codec::Date, named("int", "time.Date")),
@@ -99,13 +137,20 @@ fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
             (Codec::Instant(Micros), named("long", "time.MicroTimestamp"))
         }
         (Family::DateTime, Micros) => (Codec::Instant(Millis), named("long", "time.Timestamp")),
-        (Family::DateTime, Millis) => (Codec::Instant(Millis), connect("long", "Timestamp", "timestamp-millis")),
+        (Family::DateTime, Millis) => (
+            Codec::Instant(Millis),
+            connect("long", "Timestamp", "timestamp-millis"),
+        ),
         (Family::Timestamp, _) => (Codec::IsoInstant, named("string", "time.ZonedTimestamp")),
         (Family::Json, _) => (Codec::Text, named("string", "data.Json")),
         // Debezium sees only the text that MariaDB keeps it as.
         (Family::Text, _) if column.is_json_text => (Codec::Text, json!("string")),
-        (Family::Text, _) if column.name == "enum" => (Codec::Text, with_parameters("string", "Enum", allowed())),
-        (Family::Text, _) if column.name == "set" => (Codec::Text, with_parameters("string", "EnumSet", allowed())),
+        (Family::Text, _) if column.name == "enum" => {
+            (Codec::Text, with_parameters("string", "Enum", allowed()))
+        }
+        (Family::Text, _) if column.name == "set" => {
+            (Codec::Text, with_parameters("string", "EnumSet", allowed()))
+        }
         (Family::Geometry, _) => {
             let is_point = column.name == "point";
             (Codec::Geometry { is_point }, geometry(is_point))
@@ -115,10 +160,16 @@ fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
 }
 
 fn geometry(is_point: bool) -> Value {
-    let optional = |name: &str, wire: &str| json!({"name": name, "type": ["null", wire], "default": null});
+    let optional =
+        |name: &str, wire: &str| json!({"name": name, "type": ["null", wire], "default": null});
     let coordinate = |name: &str| json!({"name": name, "type": "double"});
     let (name, doc, fields) = if is_point {
-        let fields = json!([coordinate("x"), coordinate("y"), optional("wkb", "bytes"), optional("srid", "int")]);
+        let fields = json!([
+            coordinate("x"),
+            coordinate("y"),
+            optional("wkb", "bytes"),
+            optional("srid", "int")
+        ]);
         ("Point", "Geometry (POINT)", fields)
     } else {
         let fields = json!([{"name": "wkb", "type": "bytes"}, optional("srid", "int")]);

@@ -1,8 +1,10 @@
-//! Values that the server's text does not name, such as bytes that are lost on their way to UTF-8. Pure.
+//! Values that the server's text does not name, such as bytes that are lost on their way to UTF-8.
+//! Pure.
 //!
-//! Invariant: the server sends an ordinary value as it is, and any other as [`MARK`], its original, [`MARK`] and its text.
-//! So a column stays one column, and ordinary rows keep their digests. Events hold originals, so their spelling is a format:
-//! `_cp932 x'fa58'` for bytes, `enum 0` and `set 3` for a number, and `json 0,2` as in [`document`](super::document).
+//! Invariant: the server sends an ordinary value as it is, and any other as [`MARK`], its original,
+//! [`MARK`] and its text. So a column stays one column, and ordinary rows keep their digests.
+//! Events hold originals, so their spelling is a format: `_cp932 x'fa58'` for bytes, `enum 0` and
+//! `set 3` for a number, and `json 0,2` as in [`document`](super::document).
 
 use super::codec::utf8;
 use super::document;
@@ -11,16 +13,19 @@ use super::types::{Family, MyType};
 use crate::db::mysql::quote::{identifier, literal};
 use crate::event::unfit::Unfit;
 
-/// No text in UTF-8 has this byte. Alone, it stands for a value that the server has found too large to convert.
+/// No text in UTF-8 has this byte. Alone, it stands for a value that the server has found too large
+/// to convert.
 pub(super) const MARK: u8 = 0xff;
 /// Begins a text that spells an original.
 const SIGN: char = '\u{fffd}';
 /// What a lax session stores in an `enum` for a text that is none of its labels.
 const ERROR_VALUE: &str = "enum 0";
 
-/// Each of their values has a form of its own in UTF-8, or is refused as no UTF-8. MySQL's `latin1` maps every byte.
-const FAITHFUL_CHARACTER_SETS: [&str; 9] =
-    ["utf8mb4", "utf8mb3", "utf8", "latin1", "ucs2", "utf16", "utf16le", "utf32", "binary"];
+/// Each of their values has a form of its own in UTF-8, or is refused as no UTF-8. MySQL's `latin1`
+/// maps every byte.
+const FAITHFUL_CHARACTER_SETS: [&str; 9] = [
+    "utf8mb4", "utf8mb3", "utf8", "latin1", "ucs2", "utf16", "utf16le", "utf32", "binary",
+];
 
 /// A value as the server has sent it.
 pub(super) struct Sent<'a> {
@@ -32,25 +37,41 @@ pub(super) struct Sent<'a> {
 impl<'a> Sent<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Unfit> {
         match Vec::from_iter(bytes.splitn(3, |byte| *byte == MARK))[..] {
-            [[], note, text] => Ok(Self { note: Some(utf8(note)?), text: utf8(text)? }),
-            _ => Ok(Self { note: None, text: utf8(bytes)? }),
+            [[], note, text] => Ok(Self {
+                note: Some(utf8(note)?),
+                text: utf8(text)?,
+            }),
+            _ => Ok(Self {
+                note: None,
+                text: utf8(bytes)?,
+            }),
         }
     }
 
     pub(super) fn original(&self, column: &MyType) -> Option<String> {
         let note = self.note?;
-        if column.family == Family::Json { document::original(self.text, note) } else { Some(note.to_owned()) }
+        if column.family == Family::Json {
+            document::original(self.text, note)
+        } else {
+            Some(note.to_owned())
+        }
     }
 }
 
 /// A text that names the value exactly. A document's original needs its text as well.
 pub(crate) fn spell(column: &MyType, original: &str, text: &str) -> String {
-    if column.family == Family::Json { format!("{SIGN}{original} {text}") } else { format!("{SIGN}{original}") }
+    if column.family == Family::Json {
+        format!("{SIGN}{original} {text}")
+    } else {
+        format!("{SIGN}{original}")
+    }
 }
 
 /// The inverse of [`spell`], for a document: its original, and its text.
 pub(crate) fn of_document(spelt: &str) -> (Option<&str>, &str) {
-    let Some(rest) = spelt.strip_prefix(SIGN) else { return (None, spelt) };
+    let Some(rest) = spelt.strip_prefix(SIGN) else {
+        return (None, spelt);
+    };
     match rest.match_indices(' ').nth(1) {
         Some((end, _)) => (Some(&rest[..end]), &rest[end + 1..]),
         None => (None, spelt),
@@ -70,33 +91,60 @@ pub(crate) fn stored_bytes(value: &str) -> String {
 pub(crate) fn sent(column: &MyType, value: &str) -> String {
     let in_utf_8 = format!("CONVERT({value} USING utf8mb4)");
     let (is_ordinary, original) = if let Some(is_odd) = is_odd(column, value) {
-        let number = if has_unclear_labels(column) { format!("{value} + 0") } else { "0".to_owned() };
-        (format!("NOT ({is_odd})"), format!("CONCAT('{} ', CAST({number} AS UNSIGNED))", column.name))
+        let number = if has_unclear_labels(column) {
+            format!("{value} + 0")
+        } else {
+            "0".to_owned()
+        };
+        (
+            format!("NOT ({is_odd})"),
+            format!("CONCAT('{} ', CAST({number} AS UNSIGNED))", column.name),
+        )
     } else if let Some(name) = column.lossy_character_set() {
         let and_back = format!("CONVERT({in_utf_8} USING {})", identifier(name));
         (
             format!("{} = {}", stored_bytes(&and_back), stored_bytes(value)),
-            format!("CONCAT({}, LOWER(HEX({value})), '''')", literal(&format!("_{name} x'"))),
+            format!(
+                "CONCAT({}, LOWER(HEX({value})), '''')",
+                literal(&format!("_{name} x'"))
+            ),
         )
     } else if column.family == Family::Json {
-        (format!("CAST({in_utf_8} AS JSON) = {value}"), document::paths_of_strings(value))
+        (
+            format!("CAST({in_utf_8} AS JSON) = {value}"),
+            document::paths_of_strings(value),
+        )
     } else {
         return value.to_owned();
     };
-    let text = if column.character_set() == Some("binary") { stored_bytes(value) } else { stored_bytes(&in_utf_8) };
+    let text = if column.character_set() == Some("binary") {
+        stored_bytes(value)
+    } else {
+        stored_bytes(&in_utf_8)
+    };
     let mark = format!("x'{MARK:x}'");
-    let marked = format!("CONCAT({mark}, {}, {mark}, {text})", stored_bytes(&original));
+    let marked = format!(
+        "CONCAT({mark}, {}, {mark}, {text})",
+        stored_bytes(&original)
+    );
     // A function gives NULL for a result above max_allowed_packet.
     format!("IF({value} IS NULL, NULL, COALESCE(IF({is_ordinary}, {text}, {marked}), {mark}))")
 }
 
-/// The SQL for an original of a text type. `None` if no column of this type would be read back as it.
+/// The SQL for an original of a text type. `None` if no column of this type would be read back as
+/// it.
 pub(crate) fn in_sql(column: &MyType, original: &str) -> Option<String> {
     if let Some(name) = column.lossy_character_set() {
-        let digits = original.strip_prefix(&format!("_{name} x'"))?.strip_suffix('\'')?;
+        let digits = original
+            .strip_prefix(&format!("_{name} x'"))?
+            .strip_suffix('\'')?;
         return hex::decode(digits).is_ok().then(|| original.to_owned());
     }
-    let number: u64 = original.strip_prefix(&column.name)?.strip_prefix(' ')?.parse().ok()?;
+    let number: u64 = original
+        .strip_prefix(&column.name)?
+        .strip_prefix(' ')?
+        .parse()
+        .ok()?;
     let needs_original = match column.name.as_str() {
         "enum" => odd_numbers(column).contains(&number),
         _ => number & odd_bits(column) != 0,

@@ -1,6 +1,7 @@
 //! A value as text, and that text as SQL. Pure.
 //!
-//! Invariant: a value's text names it exactly, zero dates and floats included. Text reaches SQL quoted, or checked.
+//! Invariant: a value's text names it exactly, zero dates and floats included. Text reaches SQL
+//! quoted, or checked.
 
 use std::borrow::Cow;
 
@@ -13,11 +14,16 @@ use super::{document, labels};
 use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
 use crate::event::unfit::Unfit;
 
-/// As the server writes it; but a float has all the digits that it needs, and bits and bytes are legible.
+/// As the server writes it; but a float has all the digits that it needs, and bits and bytes are
+/// legible.
 pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
     let clock = |hours: u64, minute: u8, second: u8, micros: u32| {
         let fraction = format!(".{micros:06}");
-        let places = if column.scale == 0 { 0 } else { usize::from(column.scale.min(6)) + 1 };
+        let places = if column.scale == 0 {
+            0
+        } else {
+            usize::from(column.scale.min(6)) + 1
+        };
         format!("{hours:02}:{minute:02}:{second:02}{}", &fraction[..places])
     };
     Ok(Cow::Owned(match (column.family, value) {
@@ -36,13 +42,26 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
         (Family::Float, Value::Double(number)) => (*number as f32).to_string(),
         (_, Value::Float(number)) => number.to_string(),
         (_, Value::Double(number)) => number.to_string(),
-        (Family::Date, Value::Date(year, month, day, ..)) => format!("{year:04}-{month:02}-{day:02}"),
+        (Family::Date, Value::Date(year, month, day, ..)) => {
+            format!("{year:04}-{month:02}-{day:02}")
+        }
         (_, &Value::Date(year, month, day, hour, minute, second, micros)) => {
-            format!("{year:04}-{month:02}-{day:02} {}", clock(hour.into(), minute, second, micros))
+            format!(
+                "{year:04}-{month:02}-{day:02} {}",
+                clock(hour.into(), minute, second, micros)
+            )
         }
         (_, &Value::Time(is_negative, days, hours, minute, second, micros)) => {
             let sign = if is_negative { "-" } else { "" };
-            format!("{sign}{}", clock(24 * u64::from(days) + u64::from(hours), minute, second, micros))
+            format!(
+                "{sign}{}",
+                clock(
+                    24 * u64::from(days) + u64::from(hours),
+                    minute,
+                    second,
+                    micros
+                )
+            )
         }
         (_, Value::NULL) => return Err(Unfit::Malformed),
     }))
@@ -52,23 +71,30 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
 fn in_hex(bytes: &[u8]) -> String {
     let mut text = vec![b'0'; 2 + 2 * bytes.len()];
     text[1] = b'x';
-    let encoded = hex::encode_to_slice(bytes, &mut text[2..]).ok().and_then(|()| String::from_utf8(text).ok());
+    let encoded = hex::encode_to_slice(bytes, &mut text[2..])
+        .ok()
+        .and_then(|()| String::from_utf8(text).ok());
     encoded.unwrap_or_default()
 }
 
 /// `None` if the text is no value of the type. The server would take it for zero.
 pub(crate) fn sql(column: &MyType, text: &str) -> Option<String> {
-    let is_made_of = |text: &str, signs: &str| !text.is_empty() && text.chars().all(|sign| signs.contains(sign));
+    let is_made_of =
+        |text: &str, signs: &str| !text.is_empty() && text.chars().all(|sign| signs.contains(sign));
     let double = |number: f64| number.is_finite().then(|| format!("{number:e}"));
     match column.family {
         Family::Float => double(text.parse::<f32>().ok()?.into()),
         Family::Double => double(text.parse().ok()?),
         Family::Integer { .. } | Family::Decimal | Family::Year => {
             let mut parts = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
-            parts.all(|part| is_made_of(part, "0123456789")).then(|| text.to_owned())
+            parts
+                .all(|part| is_made_of(part, "0123456789"))
+                .then(|| text.to_owned())
         }
         Family::Bit => is_made_of(text, "01").then(|| format!("b'{text}'")),
-        Family::Binary | Family::Geometry => Some(bytes_literal(&hex::decode(text.strip_prefix("0x")?).ok()?)),
+        Family::Binary | Family::Geometry => {
+            Some(bytes_literal(&hex::decode(text.strip_prefix("0x")?).ok()?))
+        }
         Family::Text => Some(original::spelt_in_sql(column, text).unwrap_or_else(|| literal(text))),
         Family::Json => {
             let (original, text) = original::of_document(text);
@@ -83,11 +109,17 @@ pub(crate) fn is_exactly(columns: &[(&str, &MyType)], values: &[String]) -> Stri
     let equal = |((name, column), value): (&(&str, &MyType), &String)| {
         let name = identifier(name);
         match column.family {
-            Family::Text if value.parse::<u64>().is_ok() => format!("CAST({name} + 0 AS UNSIGNED) <=> {value}"),
+            Family::Text if value.parse::<u64>().is_ok() => {
+                format!("CAST({name} + 0 AS UNSIGNED) <=> {value}")
+            }
             Family::Text => {
-                let is_ordinary = labels::is_odd(column, &name).map(|is_odd| format!(" AND ({is_odd}) IS NOT TRUE"));
+                let is_ordinary = labels::is_odd(column, &name)
+                    .map(|is_odd| format!(" AND ({is_odd}) IS NOT TRUE"));
                 let [stored, wanted] = [&name, value].map(|text| as_bytes(column, text));
-                format!("{name} <=> {value} AND {stored} <=> {wanted}{}", is_ordinary.unwrap_or_default())
+                format!(
+                    "{name} <=> {value} AND {stored} <=> {wanted}{}",
+                    is_ordinary.unwrap_or_default()
+                )
             }
             // Text that is compared with a document is taken for a string in it.
             Family::Json => format!("{name} <=> CAST({value} AS JSON)"),
@@ -105,10 +137,19 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
         [(name, column)] if column.family == Family::Text && !column.is_numbered() => {
             let name = identifier(name);
             let as_written = list(values().map(|value| as_bytes(column, &value)));
-            format!("{name} IN ({}) AND {} IN ({as_written})", list(values()), as_bytes(column, &name))
+            format!(
+                "{name} IN ({}) AND {} IN ({as_written})",
+                list(values()),
+                as_bytes(column, &name)
+            )
         }
-        [(name, column)] if column.family != Family::Text => format!("{} IN ({})", identifier(name), list(values())),
-        _ => format!("({})", joined(keys.iter().map(|key| is_exactly(columns, key)), " OR ")),
+        [(name, column)] if column.family != Family::Text => {
+            format!("{} IN ({})", identifier(name), list(values()))
+        }
+        _ => format!(
+            "({})",
+            joined(keys.iter().map(|key| is_exactly(columns, key)), " OR ")
+        ),
     }
 }
 
@@ -116,7 +157,9 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
 fn as_bytes(column: &MyType, text: &str) -> String {
     stored_bytes(&format!(
         "CONVERT({text} USING {})",
-        column.lossy_character_set().map_or("utf8mb4".into(), identifier)
+        column
+            .lossy_character_set()
+            .map_or("utf8mb4".into(), identifier)
     ))
 }
 
@@ -128,10 +171,18 @@ mod tests {
     fn only_a_value_of_the_type_becomes_sql() {
         let written = |declared, text| sql(&MyType::parse(declared, None), text);
         assert_eq!(written("decimal(5,2)", "-1.50").as_deref(), Some("-1.50"));
-        assert_eq!(written("varchar(9)", r"it's \").as_deref(), Some(r"'it\'s \\'"));
-        for (declared, text) in
-            [("int", "1 OR 1"), ("int", "--1"), ("int", ""), ("double", "NaN"), ("bit(2)", "1'"), ("blob", "0xz")]
-        {
+        assert_eq!(
+            written("varchar(9)", r"it's \").as_deref(),
+            Some(r"'it\'s \\'")
+        );
+        for (declared, text) in [
+            ("int", "1 OR 1"),
+            ("int", "--1"),
+            ("int", ""),
+            ("double", "NaN"),
+            ("bit(2)", "1'"),
+            ("blob", "0xz"),
+        ] {
             assert_eq!(written(declared, text), None, "{text}");
         }
     }

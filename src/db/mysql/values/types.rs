@@ -69,10 +69,16 @@ impl MyType {
     pub(crate) fn parse(declared: &str, collation: Option<&str>) -> Self {
         let name = declared.split(['(', ' ']).next().unwrap_or_default();
         let limits = declared.split(['(', ')']).nth(1).unwrap_or_default();
-        let mut numbers = limits.split(',').map(|number| number.parse::<u32>().unwrap_or(0));
+        let mut numbers = limits
+            .split(',')
+            .map(|number| number.parse::<u32>().unwrap_or(0));
         let [first, second] = [numbers.next(), numbers.next()].map(Option::unwrap_or_default);
         let family = family(name);
-        let scale = if matches!(family, Family::Time | Family::DateTime | Family::Timestamp) { first } else { second };
+        let scale = if matches!(family, Family::Time | Family::DateTime | Family::Timestamp) {
+            first
+        } else {
+            second
+        };
         Self {
             name: name.to_owned(),
             declared: declared.to_owned(),
@@ -80,7 +86,11 @@ impl MyType {
             is_unsigned: family != Family::Text && declared.contains(" unsigned"),
             length: first,
             scale: scale.try_into().unwrap_or(0),
-            collation: if family == Family::Text { collation.map(str::to_owned) } else { None },
+            collation: if family == Family::Text {
+                collation.map(str::to_owned)
+            } else {
+                None
+            },
             ..Self::default()
         }
     }
@@ -98,7 +108,9 @@ impl MyType {
             MYSQL_TYPE_LONG => format!("int{sign}"),
             MYSQL_TYPE_LONGLONG => format!("bigint{sign}"),
             MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => {
-                let digits = column.column_length().saturating_sub(u32::from(scale > 0) + u32::from(!is_unsigned));
+                let digits = column
+                    .column_length()
+                    .saturating_sub(u32::from(scale > 0) + u32::from(!is_unsigned));
                 format!("decimal({},{scale})", digits.max(scale).max(1))
             }
             MYSQL_TYPE_FLOAT => "float".to_owned(),
@@ -119,8 +131,10 @@ impl MyType {
 
     /// What the core may know of the type.
     pub(crate) fn data_type(&self) -> DataType {
-        let is_exact =
-            self.collation.as_deref().is_some_and(|name| name == MYSQL_EXACT || name.ends_with("_nopad_bin"));
+        let is_exact = self
+            .collation
+            .as_deref()
+            .is_some_and(|name| name == MYSQL_EXACT || name.ends_with("_nopad_bin"));
         DataType {
             name: self.name.clone(),
             declared: self.declared.clone(),
@@ -135,7 +149,9 @@ impl MyType {
             forms: match self.family {
                 Family::Float | Family::Double => Forms::Several,
                 Family::Text if !is_exact => Forms::Several,
-                Family::Decimal | Family::Time | Family::DateTime | Family::Timestamp => Forms::SeveralAsText,
+                Family::Decimal | Family::Time | Family::DateTime | Family::Timestamp => {
+                    Forms::SeveralAsText
+                }
                 _ => Forms::One,
             },
             padded_to: None,
@@ -145,19 +161,34 @@ impl MyType {
 
     pub(crate) fn id(&self) -> String {
         let json = if self.is_json_text { " json" } else { "" };
-        format!("{} {}{json}", self.declared, self.collation.as_deref().unwrap_or_default())
+        format!(
+            "{} {}{json}",
+            self.declared,
+            self.collation.as_deref().unwrap_or_default()
+        )
     }
 
     pub(crate) fn is_number(&self) -> bool {
-        matches!(self.family, Family::Integer { .. } | Family::Decimal | Family::Float | Family::Double | Family::Year)
+        matches!(
+            self.family,
+            Family::Integer { .. }
+                | Family::Decimal
+                | Family::Float
+                | Family::Double
+                | Family::Year
+        )
     }
 
     pub(crate) fn has_date(&self) -> bool {
-        matches!(self.family, Family::Date | Family::DateTime | Family::Timestamp)
+        matches!(
+            self.family,
+            Family::Date | Family::DateTime | Family::Timestamp
+        )
     }
 
     pub(crate) fn can_be_large(&self) -> bool {
-        let is_long = ["mediumtext", "longtext", "mediumblob", "longblob"].contains(&self.name.as_str());
+        let is_long =
+            ["mediumtext", "longtext", "mediumblob", "longblob"].contains(&self.name.as_str());
         is_long || matches!(self.family, Family::Json | Family::Geometry)
     }
 
@@ -167,7 +198,8 @@ impl MyType {
 
     /// The character set, if two of its values can have one form in UTF-8.
     pub(crate) fn lossy_character_set(&self) -> Option<&str> {
-        self.character_set().filter(|name| !original::is_faithful(name) && !self.is_numbered())
+        self.character_set()
+            .filter(|name| !original::is_faithful(name) && !self.is_numbered())
     }
 
     /// The server stores a number, which stands for labels.
@@ -175,7 +207,8 @@ impl MyType {
         self.name == "enum" || self.name == "set"
     }
 
-    /// The SQL for an original of a text type. `None` if no column of this type would be read back as it.
+    /// The SQL for an original of a text type. `None` if no column of this type would be read back
+    /// as it.
     pub(crate) fn original_in_sql(&self, original: &str) -> Option<String> {
         original::in_sql(self, original)
     }
@@ -200,7 +233,12 @@ impl SqlType for MyType {
     fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
         let name = identifier(column);
         let value = original::sent(self, &name);
-        let Some((size, budget)) = self.size(column).zip(budget) else { return Selection { value, checksum: None } };
+        let Some((size, budget)) = self.size(column).zip(budget) else {
+            return Selection {
+                value,
+                checksum: None,
+            };
+        };
         Selection {
             value: format!("IF({size} > {budget}, NULL, {value})"),
             checksum: Some(format!("IF({size} > {budget}, CRC32({name}), NULL)")),
@@ -236,7 +274,11 @@ impl SqlType for MyType {
     }
 
     fn integer(value: &Value) -> Option<i64> {
-        if let Value::Int(number) = value { Some(*number) } else { None }
+        if let Value::Int(number) = value {
+            Some(*number)
+        } else {
+            None
+        }
     }
 
     fn digest(values: &[Value]) -> u64 {
@@ -255,10 +297,17 @@ impl SqlType for MyType {
         self.is_number() || self.family == Family::Bit
     }
 
-    /// Only a prefix of a large value is indexed. An `enum` is ordered by its number, and compared by its label.
+    /// Only a prefix of a large value is indexed. An `enum` is ordered by its number, and compared
+    /// by its label.
     fn has_ranges(&self) -> bool {
-        let is_plain = !matches!(self.family, Family::Float | Family::Double | Family::Bit | Family::Geometry);
-        is_plain && !["text", "blob", "json", "enum", "set"].iter().any(|kind| self.name.ends_with(kind))
+        let is_plain = !matches!(
+            self.family,
+            Family::Float | Family::Double | Family::Bit | Family::Geometry
+        );
+        is_plain
+            && !["text", "blob", "json", "enum", "set"]
+                .iter()
+                .any(|kind| self.name.ends_with(kind))
     }
 
     fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String {
@@ -286,11 +335,15 @@ fn family(name: &str) -> Family {
         "time" => Family::Time,
         "datetime" => Family::DateTime,
         "timestamp" => Family::Timestamp,
-        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set" => Family::Text,
+        "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" | "set" => {
+            Family::Text
+        }
         "json" => Family::Json,
-        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "vector" => Family::Binary,
-        "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring" | "multipolygon"
-        | "geometrycollection" | "geomcollection" => Family::Geometry,
+        "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "vector" => {
+            Family::Binary
+        }
+        "geometry" | "point" | "linestring" | "polygon" | "multipoint" | "multilinestring"
+        | "multipolygon" | "geometrycollection" | "geomcollection" => Family::Geometry,
         _ => Family::Other,
     }
 }
@@ -303,12 +356,27 @@ mod tests {
     #[test]
     fn a_declaration_gives_its_limits_and_labels() {
         let limits = |declared| {
-            let MyType { family, is_unsigned, length, scale, .. } = MyType::parse(declared, None);
+            let MyType {
+                family,
+                is_unsigned,
+                length,
+                scale,
+                ..
+            } = MyType::parse(declared, None);
             (family, is_unsigned, length, scale)
         };
-        assert_eq!(limits("decimal(65,30) unsigned zerofill"), (Family::Decimal, true, 65, 30));
-        assert_eq!(limits("datetime(3) /* mariadb-5.3 */"), (Family::DateTime, false, 3, 3));
+        assert_eq!(
+            limits("decimal(65,30) unsigned zerofill"),
+            (Family::Decimal, true, 65, 30)
+        );
+        assert_eq!(
+            limits("datetime(3) /* mariadb-5.3 */"),
+            (Family::DateTime, false, 3, 3)
+        );
         assert_eq!(limits("enum('is unsigned')"), (Family::Text, false, 0, 0));
-        assert_eq!(labels(&MyType::parse(r"enum('a''b','','c,\\d',''',''')", None)), ["a'b", "", r"c,\d", "','"]);
+        assert_eq!(
+            labels(&MyType::parse(r"enum('a''b','','c,\\d',''',''')", None)),
+            ["a'b", "", r"c,\d", "','"]
+        );
     }
 }

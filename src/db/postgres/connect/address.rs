@@ -66,7 +66,9 @@ impl Address {
         driver.user(&user).dbname(&database);
         set_session(&mut driver, &parameters, tls.mode)?;
         set_keepalives(&mut driver, &parameters)?;
-        let connect_timeout = parameters.number("connect_timeout")?.filter(|seconds| *seconds > 0);
+        let connect_timeout = parameters
+            .number("connect_timeout")?
+            .filter(|seconds| *seconds > 0);
         Ok(Self {
             servers: servers(&parameters)?,
             database,
@@ -91,8 +93,13 @@ impl Address {
 
 /// `url` without its passwords, or `None` if it has none.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>, String> {
-    let redacted = ConnectionString::parse(url).map_err(unusable)?.without_secrets();
-    Ok(redacted.map(|url| RedactedUrl { url, remedy: "set PGPASSWORD, or password_file" }))
+    let redacted = ConnectionString::parse(url)
+        .map_err(unusable)?
+        .without_secrets();
+    Ok(redacted.map(|url| RedactedUrl {
+        url,
+        remedy: "set PGPASSWORD, or password_file",
+    }))
 }
 
 fn unusable(cause: String) -> String {
@@ -149,7 +156,10 @@ impl fmt::Display for Server {
 
 fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
     let list = |key| -> Vec<&str> {
-        let items = parameters.get(key).into_iter().flat_map(|text| text.split(','));
+        let items = parameters
+            .get(key)
+            .into_iter()
+            .flat_map(|text| text.split(','));
         items.map(str::trim).collect()
     };
     let hosts = list("host");
@@ -158,25 +168,31 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
     let count = hosts.len().max(addresses.len()).max(1);
     let fits = |list: &[&str]| list.is_empty() || list.len() == count;
     if !(fits(&hosts) && fits(&addresses) && (fits(&ports) || ports.len() == 1)) {
-        return Err("host, hostaddr and port differ in length; give one of each for every server".to_owned());
+        return Err(
+            "host, hostaddr and port differ in length; give one of each for every server"
+                .to_owned(),
+        );
     }
     let server = |index: usize| {
         let item = |list: &[&'_ str], index: usize| {
-            list.get(index).filter(|item| !item.is_empty()).map(|item| (*item).to_owned())
+            list.get(index)
+                .filter(|item| !item.is_empty())
+                .map(|item| (*item).to_owned())
         };
         let port = match item(&ports, if ports.len() == 1 { 0 } else { index }) {
             None => DEFAULT_PORT,
-            Some(port) => port
-                .parse()
-                .ok()
-                .filter(|port| *port > 0)
-                .ok_or_else(|| format!("the port is not a number from 1 to 65535; {ESCAPE_HINT}"))?,
+            Some(port) => port.parse().ok().filter(|port| *port > 0).ok_or_else(|| {
+                format!("the port is not a number from 1 to 65535; {ESCAPE_HINT}")
+            })?,
         };
         let address = item(&addresses, index);
         let hostaddr = address.as_deref().map(str::parse).transpose();
         Ok(Server {
-            hostaddr: hostaddr.map_err(|_| "hostaddr must be an IP address; give a name as host")?,
-            host: item(&hosts, index).or(address).unwrap_or_else(default_socket_directory),
+            hostaddr: hostaddr
+                .map_err(|_| "hostaddr must be an IP address; give a name as host")?,
+            host: item(&hosts, index)
+                .or(address)
+                .unwrap_or_else(default_socket_directory),
             port,
         })
     };
@@ -185,18 +201,28 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
 
 fn default_socket_directory() -> String {
     let [packaged, upstream] = SOCKET_DIRECTORIES;
-    if Path::new(packaged).is_dir() { packaged } else { upstream }.to_owned()
+    if Path::new(packaged).is_dir() {
+        packaged
+    } else {
+        upstream
+    }
+    .to_owned()
 }
 
 fn set_session(driver: &mut Config, parameters: &Parameters, mode: Mode) -> Result<(), String> {
-    let name = parameters.get("application_name").or(parameters.get("fallback_application_name"));
+    let name = parameters
+        .get("application_name")
+        .or(parameters.get("fallback_application_name"));
     driver.application_name(name.unwrap_or("strandline"));
     // Only the user's own: PgBouncer refuses a connection that sends any.
     if let Some(options) = parameters.get("options") {
         driver.options(options);
     }
     // These are accepted only with the values that describe what the driver does anyway.
-    parameters.choice("client_encoding", &[("UTF8", ()), ("UTF-8", ()), ("auto", ())])?;
+    parameters.choice(
+        "client_encoding",
+        &[("UTF8", ()), ("UTF-8", ()), ("auto", ())],
+    )?;
     parameters.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
 
     let targets = [
@@ -215,9 +241,12 @@ fn set_session(driver: &mut Config, parameters: &Parameters, mode: Mode) -> Resu
     if let Some(binding) = parameters.choice("channel_binding", &bindings)? {
         driver.channel_binding(binding);
     }
-    if parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true) {
+    if parameters.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true)
+    {
         if mode < Mode::Require {
-            return Err("sslnegotiation=direct needs TLS; set sslmode=require or stricter".to_owned());
+            return Err(
+                "sslnegotiation=direct needs TLS; set sslmode=require or stricter".to_owned(),
+            );
         }
         driver.ssl_negotiation(SslNegotiation::Direct);
     }

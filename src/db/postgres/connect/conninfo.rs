@@ -1,11 +1,13 @@
 //! The syntax of libpq's two forms of connection string: a URL, and `key=value` pairs.
 //!
-//! Invariant: a string is cut in one way, whether it is used to connect or shown without its password.
-//! No message quotes the string: a password with a bare `/` or space turns up in other parts.
+//! Invariant: a string is cut in one way, whether it is used to connect or shown without its
+//! password. No message quotes the string: a password with a bare `/` or space turns up in other
+//! parts.
 
 use percent_encoding::percent_decode_str;
 
-pub(super) const ESCAPE_HINT: &str = "in a URL, write `@`, `/`, `?` and `%` in a password as %40, %2F, %3F and %25";
+pub(super) const ESCAPE_HINT: &str =
+    "in a URL, write `@`, `/`, `?` and `%` in a password as %40, %2F, %3F and %25";
 
 const SECRET_KEYS: [&str; 2] = ["password", "sslpassword"];
 
@@ -40,7 +42,10 @@ impl ConnectionString {
         if text.contains('\0') {
             return Err("it holds a NUL character; remove it".to_owned());
         }
-        match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
+        match text
+            .split_once("://")
+            .filter(|(scheme, _)| !scheme.contains('='))
+        {
             Some((scheme, rest)) => Self::from_url(scheme, rest),
             None => Self::from_keywords(text),
         }
@@ -52,16 +57,27 @@ impl ConnectionString {
 
     /// `None` if it holds no secret.
     pub(super) fn without_secrets(self) -> Option<String> {
-        self.pairs.iter().any(Pair::is_secret).then_some(self.redacted)
+        self.pairs
+            .iter()
+            .any(Pair::is_secret)
+            .then_some(self.redacted)
     }
 
     fn from_keywords(text: &str) -> Result<Self, String> {
         let pairs = keyword_pairs(text)?;
-        let public: Vec<_> = pairs.iter().filter(|pair| !pair.is_secret()).map(Pair::quoted).collect();
-        Ok(Self { pairs, redacted: public.join(" ") })
+        let public: Vec<_> = pairs
+            .iter()
+            .filter(|pair| !pair.is_secret())
+            .map(Pair::quoted)
+            .collect();
+        Ok(Self {
+            pairs,
+            redacted: public.join(" "),
+        })
     }
 
-    /// `url` is `user:password@host:port,host:port/dbname?key=value&key=value`, every part optional.
+    /// `url` is `user:password@host:port,host:port/dbname?key=value&key=value`, every part
+    /// optional.
     fn from_url(scheme: &str, url: &str) -> Result<Self, String> {
         if !matches!(scheme.to_lowercase().as_str(), "postgres" | "postgresql") {
             return Err("a URL must begin with postgres:// or postgresql://".to_owned());
@@ -76,16 +92,27 @@ impl ConnectionString {
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (servers, database) = location.split_once('/').unwrap_or((location, ""));
         if location.contains('@') || user.contains('?') {
-            return Err(format!("it has an `@` that does not end the password; {ESCAPE_HINT}"));
+            return Err(format!(
+                "it has an `@` that does not end the password; {ESCAPE_HINT}"
+            ));
         }
 
         let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).unzip();
         let hosts = hosts.join(",");
         let ports = ports.join(",");
-        let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+        let parts = [
+            ("user", user),
+            ("password", password),
+            ("host", &hosts),
+            ("port", &ports),
+            ("dbname", database),
+        ];
         let mut pairs = Vec::new();
         for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
-            pairs.push(Pair { key: key.to_owned(), value: decoded(value)? });
+            pairs.push(Pair {
+                key: key.to_owned(),
+                value: decoded(value)?,
+            });
         }
         let mut public = Vec::new();
         for written in query.split('&').filter(|written| !written.is_empty()) {
@@ -98,7 +125,10 @@ impl ConnectionString {
 
         let at = if credentials.is_empty() { "" } else { "@" };
         let question_mark = if public.is_empty() { "" } else { "?" };
-        let redacted = format!("{scheme}://{user}{at}{location}{question_mark}{}", public.join("&"));
+        let redacted = format!(
+            "{scheme}://{user}{at}{location}{question_mark}{}",
+            public.join("&")
+        );
         Ok(Self { pairs, redacted })
     }
 }
@@ -107,8 +137,10 @@ impl ConnectionString {
 fn keyword_pairs(mut rest: &str) -> Result<Vec<Pair>, String> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {
-        let (key, after) =
-            rest.split_once('=').filter(|(key, _)| !key.trim_end().contains(char::is_whitespace)).ok_or(
+        let (key, after) = rest
+            .split_once('=')
+            .filter(|(key, _)| !key.trim_end().contains(char::is_whitespace))
+            .ok_or(
                 "expected postgres://user@host:5432/database, or key=value pairs \
                  with single quotes around a value that has spaces",
             )?;
@@ -127,7 +159,10 @@ fn keyword_pairs(mut rest: &str) -> Result<Vec<Pair>, String> {
                 None => break,
             }
         }
-        pairs.push(Pair { key: key.trim_end().to_owned(), value });
+        pairs.push(Pair {
+            key: key.trim_end().to_owned(),
+            value,
+        });
         rest = characters.as_str().trim_start();
     }
     Ok(pairs)
@@ -140,11 +175,17 @@ fn query_pair(written: &str) -> Result<Pair, String> {
         Some(pair) => pair,
         None => return Err(format!("a parameter after `?` has no `=`; {ESCAPE_HINT}")),
     };
-    Ok(Pair { key: decoded(key)?, value: decoded(value)? })
+    Ok(Pair {
+        key: decoded(key)?,
+        value: decoded(value)?,
+    })
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {
-    match server.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+    match server
+        .strip_prefix('[')
+        .and_then(|rest| rest.split_once(']'))
+    {
         Some((ipv6, port)) => (ipv6, port.strip_prefix(':').unwrap_or(port)),
         None => server.split_once(':').unwrap_or((server, "")),
     }

@@ -26,15 +26,21 @@ pub(super) struct ServerFailure {
 
 impl ConnectError {
     pub(super) fn new(failures: Vec<ServerFailure>, has_logged_in_before: bool) -> Self {
-        Self { failures, has_logged_in_before }
+        Self {
+            failures,
+            has_logged_in_before,
+        }
     }
 
     /// Whether the same attempt may succeed later with nothing changed on our side.
     pub(crate) fn is_transient(&self) -> bool {
         // A password that is being rotated reaches the server and us at different times.
-        let may_be_rotation =
-            |failure: &Failure| self.has_logged_in_before && matches!(failure.kind, Kind::Login | Kind::Local);
-        self.failures.iter().any(|tried| tried.failure.is_transient() || may_be_rotation(&tried.failure))
+        let may_be_rotation = |failure: &Failure| {
+            self.has_logged_in_before && matches!(failure.kind, Kind::Login | Kind::Local)
+        };
+        self.failures
+            .iter()
+            .any(|tried| tried.failure.is_transient() || may_be_rotation(&tried.failure))
     }
 }
 
@@ -82,11 +88,18 @@ const UNREACHABLE: &str = "check the host and port, and that the server runs and
 
 impl Failure {
     pub(super) fn local(cause: String, remedy: &'static str) -> Self {
-        Self { kind: Kind::Local, cause, remedy }
+        Self {
+            kind: Kind::Local,
+            cause,
+            remedy,
+        }
     }
 
     pub(super) fn no_password(cause: String) -> Self {
-        Self::local(cause, "run it by hand as this user, and see that it prints the password alone")
+        Self::local(
+            cause,
+            "run it by hand as this user, and see that it prints the password alone",
+        )
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {
@@ -106,51 +119,75 @@ impl Failure {
         }
         let (kind, remedy) = if let Some(remedy) = tls_error::remedy(error) {
             (Kind::Setup, remedy)
-        } else if error.is_closed() || tls_error::is_hang_up(error) || find::<io::Error>(error).is_some() {
+        } else if error.is_closed()
+            || tls_error::is_hang_up(error)
+            || find::<io::Error>(error).is_some()
+        {
             (Kind::Outage, UNREACHABLE)
         } else {
             driver_objection(error)
         };
-        Self { kind, cause: chain(error), remedy }
+        Self {
+            kind,
+            cause: chain(error),
+            remedy,
+        }
     }
 
     fn from_server(error: &DbError) -> Self {
         let code = error.code();
         let message = error.message();
         // PgBouncer gives one code, a connection exception, to everything that it refuses.
-        let pooler_says = |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
-        let (kind, remedy) = if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
-            (Kind::Login, "check the user and the password")
-        } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
-            || pooler_says("no such user")
-            || pooler_says("SSL required")
-        {
-            (Kind::Login, "check the role, sslmode, sslcert and the server's pg_hba.conf")
-        } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
-            (Kind::Refusal, "check the database's name in the URL")
-        } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
-            (Kind::Refusal, "GRANT CONNECT on the database to this role")
-        } else if *code == SqlState::TOO_MANY_CONNECTIONS {
-            (Kind::Busy, "wait for a free connection, or raise the limit")
-        } else if *code == SqlState::INTERNAL_ERROR {
-            // Neon and Supavisor give this code to faults that pass, and to others.
-            (Kind::Busy, "if this does not pass, check the URL and the service")
-        } else if ["08", "53", "57", "58"].iter().any(|class| code.code().starts_with(class))
-            && !pooler_says("startup parameter")
-        {
-            (Kind::Busy, "wait until the server accepts connections")
-        } else {
-            (Kind::Refusal, "check the URL's parameters and the server's log")
-        };
-        Self { kind, cause: message.to_owned(), remedy }
+        let pooler_says =
+            |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
+        let (kind, remedy) =
+            if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
+                (Kind::Login, "check the user and the password")
+            } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
+                || pooler_says("no such user")
+                || pooler_says("SSL required")
+            {
+                (
+                    Kind::Login,
+                    "check the role, sslmode, sslcert and the server's pg_hba.conf",
+                )
+            } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
+                (Kind::Refusal, "check the database's name in the URL")
+            } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
+                (Kind::Refusal, "GRANT CONNECT on the database to this role")
+            } else if *code == SqlState::TOO_MANY_CONNECTIONS {
+                (Kind::Busy, "wait for a free connection, or raise the limit")
+            } else if *code == SqlState::INTERNAL_ERROR {
+                // Neon and Supavisor give this code to faults that pass, and to others.
+                (
+                    Kind::Busy,
+                    "if this does not pass, check the URL and the service",
+                )
+            } else if ["08", "53", "57", "58"]
+                .iter()
+                .any(|class| code.code().starts_with(class))
+                && !pooler_says("startup parameter")
+            {
+                (Kind::Busy, "wait until the server accepts connections")
+            } else {
+                (
+                    Kind::Refusal,
+                    "check the URL's parameters and the server's log",
+                )
+            };
+        Self {
+            kind,
+            cause: message.to_owned(),
+            remedy,
+        }
     }
 
     fn is_transient(&self) -> bool {
         matches!(self.kind, Kind::Outage | Kind::Busy)
     }
 
-    /// Only the server's own rule is a reason to give up encryption: a failed handshake or a wrong password is none.
-    /// The file's name is never translated.
+    /// Only the server's own rule is a reason to give up encryption: a failed handshake or a wrong
+    /// password is none. The file's name is never translated.
     pub(super) fn is_by_access_rule(&self) -> bool {
         self.kind == Kind::Login && self.cause.contains("pg_hba.conf")
     }
@@ -172,17 +209,30 @@ impl Failure {
     }
 }
 
-/// The driver's own errors have neither a code nor a public type, so only their words tell them apart.
+/// The driver's own errors have neither a code nor a public type, so only their words tell them
+/// apart.
 fn driver_objection(error: &tokio_postgres::Error) -> (Kind, &'static str) {
     let objection = error.source().map(ToString::to_string).unwrap_or_default();
     if objection.contains("server does not support TLS") {
-        (Kind::NoTls, "turn on `ssl` in the server, or lower sslmode if the network is trusted")
+        (
+            Kind::NoTls,
+            "turn on `ssl` in the server, or lower sslmode if the network is trusted",
+        )
     } else if objection.contains("password missing") {
-        (Kind::Setup, "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass")
+        (
+            Kind::Setup,
+            "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass",
+        )
     } else if objection.contains("channel binding") {
-        (Kind::Setup, "use TLS and a SCRAM password, or drop channel_binding=require")
+        (
+            Kind::Setup,
+            "use TLS and a SCRAM password, or drop channel_binding=require",
+        )
     } else {
-        (Kind::Setup, "check that this is PostgreSQL, with password or certificate authentication")
+        (
+            Kind::Setup,
+            "check that this is PostgreSQL, with password or certificate authentication",
+        )
     }
 }
 
@@ -191,7 +241,9 @@ pub(super) fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> 
     sources(error).find_map(|source| source.downcast_ref())
 }
 
-fn sources<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+fn sources<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| error.source())
 }
 
@@ -205,7 +257,11 @@ pub(super) fn chain(error: &(dyn Error + 'static)) -> String {
             text += &part;
         }
         if let Some(stack) = source.downcast_ref::<ErrorStack>() {
-            let reasons: BTreeSet<&str> = stack.errors().iter().filter_map(|error| error.reason()).collect();
+            let reasons: BTreeSet<&str> = stack
+                .errors()
+                .iter()
+                .filter_map(|error| error.reason())
+                .collect();
             text = text.replace(&part, &Vec::from_iter(reasons).join(", "));
         }
     }

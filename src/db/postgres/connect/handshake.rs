@@ -1,7 +1,7 @@
 //! Joins an OpenSSL session to the driver. Nothing is set up until the server has agreed to TLS.
 //!
-//! `postgres-openssl` would not do. It takes only an `SslConnector`, which parses the system's whole CA bundle,
-//! and its error keeps private the code that says why a certificate was refused.
+//! `postgres-openssl` would not do. It takes only an `SslConnector`, which parses the system's
+//! whole CA bundle, and its error keeps private the code that says why a certificate was refused.
 
 use std::error::Error;
 use std::io;
@@ -31,7 +31,11 @@ pub(super) struct TlsConnector {
 
 impl TlsConnector {
     pub(super) fn new(tls: &Tls) -> Self {
-        Self { tls: tls.clone(), host: String::new(), started: Arc::default() }
+        Self {
+            tls: tls.clone(),
+            host: String::new(),
+            started: Arc::default(),
+        }
     }
 }
 
@@ -41,7 +45,10 @@ impl MakeTlsConnect<Socket> for TlsConnector {
     type Error = io::Error;
 
     fn make_tls_connect(&mut self, host: &str) -> io::Result<Self> {
-        Ok(Self { host: host.to_owned(), ..self.clone() })
+        Ok(Self {
+            host: host.to_owned(),
+            ..self.clone()
+        })
     }
 }
 
@@ -80,7 +87,9 @@ impl TlsStream for EncryptedStream {
             };
             certificate.digest(MessageDigest::from_nid(digest)?).ok()
         });
-        hash.map_or_else(ChannelBinding::none, |hash| ChannelBinding::tls_server_end_point(hash.to_vec()))
+        hash.map_or_else(ChannelBinding::none, |hash| {
+            ChannelBinding::tls_server_end_point(hash.to_vec())
+        })
     }
 }
 
@@ -95,7 +104,11 @@ impl AsyncRead for EncryptedStream {
 }
 
 impl AsyncWrite for EncryptedStream {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
 

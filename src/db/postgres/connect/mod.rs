@@ -47,24 +47,42 @@ impl Address {
                 Ok(Err(failure)) => failure,
                 Err(_) => Failure::timed_out(limit),
             };
-            failures.push(ServerFailure { server: self.describe(std::slice::from_ref(server)), failure });
+            failures.push(ServerFailure {
+                server: self.describe(std::slice::from_ref(server)),
+                failure,
+            });
         }
-        Err(ConnectError::new(failures, self.has_logged_in.load(Ordering::Relaxed)))
+        Err(ConnectError::new(
+            failures,
+            self.has_logged_in.load(Ordering::Relaxed),
+        ))
     }
 
-    /// Asks the client's own server to end its running statement, over a connection that is secured as the client's is.
+    /// Asks the client's own server to end its running statement, over a connection that is secured
+    /// as the client's is.
     pub(crate) async fn cancel(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
-        client.cancel_token().cancel_query(TlsConnector::new(&self.tls)).await
+        client
+            .cancel_token()
+            .cancel_query(TlsConnector::new(&self.tls))
+            .await
     }
 
     async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
         let mut config = self.driver.clone();
         server.apply(&mut config);
-        if let Some(password) = self.password.read(server, &self.database, self.user()).await? {
+        if let Some(password) = self
+            .password
+            .read(server, &self.database, self.user())
+            .await?
+        {
             config.password(password);
         }
         // libpq never uses TLS on a Unix socket.
-        let mode = if server.is_socket() { Mode::Disable } else { self.tls.mode };
+        let mode = if server.is_socket() {
+            Mode::Disable
+        } else {
+            self.tls.mode
+        };
         let (first_try, second_try) = match mode {
             Mode::Disable => (SslMode::Disable, None),
             Mode::Allow => (SslMode::Disable, Some(SslMode::Require)),
@@ -77,8 +95,11 @@ impl Address {
             Err(cause) => Failure::from_driver(&cause),
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
-        let worth_another =
-            if mode == Mode::Prefer { tried_tls && failure.is_by_access_rule() } else { failure.is_refusal() };
+        let worth_another = if mode == Mode::Prefer {
+            tried_tls && failure.is_by_access_rule()
+        } else {
+            failure.is_refusal()
+        };
         let second_try = match second_try {
             Some(mode) if worth_another => mode,
             _ => return Err(failure),
@@ -105,7 +126,10 @@ where
     tokio::spawn(async move {
         // The client only learns that the connection closed; the reason ends up here.
         if let Err(cause) = connection.await {
-            tracing::warn!("lost the connection to PostgreSQL: {}", error::chain(&cause));
+            tracing::warn!(
+                "lost the connection to PostgreSQL: {}",
+                error::chain(&cause)
+            );
         }
     });
     Ok(client)

@@ -68,14 +68,19 @@ impl Parameters {
         }
         let is_set = |variable| environment(variable).is_some_and(|value| !value.is_empty());
         match UNSUPPORTED.iter().find(|(_, variable)| is_set(variable)) {
-            Some((_, variable)) => Err(format!("the variable {variable} is not supported; unset it")),
+            Some((_, variable)) => Err(format!(
+                "the variable {variable} is not supported; unset it"
+            )),
             None => Ok(Self(parameters)),
         }
     }
 
     /// An empty value means the default.
     pub(super) fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub(super) fn number(&self, key: &str) -> Result<Option<u32>, String> {
@@ -83,11 +88,17 @@ impl Parameters {
         number.map_err(|_| format!("{key} must be a whole number, 0 or more"))
     }
 
-    pub(super) fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
+    pub(super) fn choice<T: Copy>(
+        &self,
+        key: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, String> {
         let Some(text) = self.get(key) else {
             return Ok(None);
         };
-        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        let choice = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
         choice.map(|(_, value)| Some(*value)).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
             format!("{key} must be one of: {}", names.join(", "))
@@ -104,8 +115,14 @@ fn known(key: &str) -> Result<&'static str, String> {
         return Err(format!("the parameter {key} is not supported; remove it"));
     }
     let distance = |name: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), name);
-    match names().min_by_key(distance).filter(|name| distance(name) <= 2) {
+    match names()
+        .min_by_key(distance)
+        .filter(|name| distance(name) <= 2)
+    {
         Some(name) => Err(format!("it has an unknown parameter; did you mean {name}?")),
-        None => Err(format!("it has an unknown parameter; use only {}", names().collect::<Vec<_>>().join(", "))),
+        None => Err(format!(
+            "it has an unknown parameter; use only {}",
+            names().collect::<Vec<_>>().join(", ")
+        )),
     }
 }

@@ -1,4 +1,5 @@
-//! Where the password comes from. Files are read and commands run at every connect, so a rotated one takes effect.
+//! Where the password comes from. Files are read and commands run at every connect, so a rotated
+//! one takes effect.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -24,7 +25,11 @@ pub(super) enum Password {
 }
 
 impl Password {
-    pub(super) fn new(source: Option<&PasswordSource>, parameters: &Parameters, home: Option<&Path>) -> Self {
+    pub(super) fn new(
+        source: Option<&PasswordSource>,
+        parameters: &Parameters,
+        home: Option<&Path>,
+    ) -> Self {
         let pgpass = parameters.get("passfile").map(PathBuf::from);
         let pgpass = pgpass.or_else(|| Some(home?.join(".pgpass")));
         match (source, parameters.get("password"), pgpass) {
@@ -36,14 +41,24 @@ impl Password {
         }
     }
 
-    pub(super) async fn read(&self, server: &Server, database: &str, user: &str) -> Result<Option<String>, Failure> {
+    pub(super) async fn read(
+        &self,
+        server: &Server,
+        database: &str,
+        user: &str,
+    ) -> Result<Option<String>, Failure> {
         match self {
-            Self::File(path) => {
-                password::read_alone(path).map(Some).map_err(|cause| Failure::local(cause, password::FILE_REMEDY))
-            }
-            Self::Command(command) => password::run(command).await.map(Some).map_err(Failure::no_password),
+            Self::File(path) => password::read_alone(path)
+                .map(Some)
+                .map_err(|cause| Failure::local(cause, password::FILE_REMEDY)),
+            Self::Command(command) => password::run(command)
+                .await
+                .map(Some)
+                .map_err(Failure::no_password),
             Self::Given(password) => Ok(Some(password.expose().to_owned())),
-            Self::Pgpass(path) => Ok(read_private(path).and_then(|text| look_up(&text, server, database, user))),
+            Self::Pgpass(path) => {
+                Ok(read_private(path).and_then(|text| look_up(&text, server, database, user)))
+            }
             Self::None => Ok(None),
         }
     }
@@ -52,27 +67,37 @@ impl Password {
 /// As in libpq, a password file that others can read is not used.
 fn read_private(path: &Path) -> Option<String> {
     if fs::metadata(path).ok()?.permissions().mode() & 0o077 != 0 {
-        tracing::warn!("{} is not used, because others have access to it; chmod it to 600", path.display());
+        tracing::warn!(
+            "{} is not used, because others have access to it; chmod it to 600",
+            path.display()
+        );
         return None;
     }
     let text = fs::read_to_string(path);
-    text.inspect_err(|cause| tracing::warn!("{} is not used: {cause}", path.display())).ok()
+    text.inspect_err(|cause| tracing::warn!("{} is not used: {cause}", path.display()))
+        .ok()
 }
 
 /// The password of the first line that matches.
 fn look_up(text: &str, server: &Server, database: &str, user: &str) -> Option<String> {
     let port = server.port.to_string();
-    let tests: [&dyn Fn(&str) -> bool; 4] =
-        [&|field| server.is_called(field), &|field| field == port, &|field| field == database, &|field| field == user];
-    text.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
-        let password = tests.iter().try_fold(line, |rest, matches| {
-            rest.strip_prefix("*:").or_else(|| {
-                let (value, after) = field(rest);
-                if matches(&value) { after } else { None }
-            })
-        })?;
-        Some(field(password).0)
-    })
+    let tests: [&dyn Fn(&str) -> bool; 4] = [
+        &|field| server.is_called(field),
+        &|field| field == port,
+        &|field| field == database,
+        &|field| field == user,
+    ];
+    text.lines()
+        .filter(|line| !line.starts_with('#'))
+        .find_map(|line| {
+            let password = tests.iter().try_fold(line, |rest, matches| {
+                rest.strip_prefix("*:").or_else(|| {
+                    let (value, after) = field(rest);
+                    if matches(&value) { after } else { None }
+                })
+            })?;
+            Some(field(password).0)
+        })
 }
 
 /// The text up to a colon that no backslash escapes, and what follows that colon.

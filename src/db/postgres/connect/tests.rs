@@ -21,20 +21,50 @@ fn parse(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
 }
 
 fn password(address: &Address) -> Option<String> {
-    let read = address.password.read(&address.servers[0], &address.database, address.user());
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(read).unwrap()
+    let read = address
+        .password
+        .read(&address.servers[0], &address.database, address.user());
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(read)
+        .unwrap()
 }
 
 #[test]
 fn both_forms_of_connection_string() {
     for (url, shown, expected) in [
         ("postgres://me@db/shop", "me@db:5432/shop", None),
-        (" PostgreSQL://me:p%40s:s?@db:6432 ", "me@db:6432/me", Some("p@s:s?")),
-        ("postgres://me@[::1]:1,b/a%20b", "me@[::1]:1,b:5432/a b", None),
-        ("postgres://me@%2Frun%2Fpg/shop", "me@/run/pg:5432/shop", None),
-        ("postgres://x@y/z?user=a@b&host=db&password=a+b", "a@b@db:5432/z", Some("a+b")),
-        (r"host = a,b port=1 user=me password='it\'s ://'", "me@a:1,b:1/me", Some("it's ://")),
-        ("hostaddr=127.0.0.1 user=me password=''", "me@127.0.0.1:5432/me", None),
+        (
+            " PostgreSQL://me:p%40s:s?@db:6432 ",
+            "me@db:6432/me",
+            Some("p@s:s?"),
+        ),
+        (
+            "postgres://me@[::1]:1,b/a%20b",
+            "me@[::1]:1,b:5432/a b",
+            None,
+        ),
+        (
+            "postgres://me@%2Frun%2Fpg/shop",
+            "me@/run/pg:5432/shop",
+            None,
+        ),
+        (
+            "postgres://x@y/z?user=a@b&host=db&password=a+b",
+            "a@b@db:5432/z",
+            Some("a+b"),
+        ),
+        (
+            r"host = a,b port=1 user=me password='it\'s ://'",
+            "me@a:1,b:1/me",
+            Some("it's ://"),
+        ),
+        (
+            "hostaddr=127.0.0.1 user=me password=''",
+            "me@127.0.0.1:5432/me",
+            None,
+        ),
     ] {
         let address = parse(url, &[]).unwrap();
         assert_eq!(address.to_string(), shown);
@@ -47,10 +77,22 @@ fn both_forms_of_connection_string() {
 fn a_password_is_taken_out_wherever_it_stands() {
     for (given, expected) in [
         ("postgres://me:hush@db/shop", Some("postgres://me@db/shop")),
-        ("postgres://me:hu?sh@db:5/shop?sslmode=require", Some("postgres://me@db:5/shop?sslmode=require")),
-        ("postgres://db/shop?%70assword=hush&user=me@corp&sslpassword=hush", Some("postgres://db/shop?user=me@corp")),
-        ("postgres://me@db/shop?password=hush", Some("postgres://me@db/shop")),
-        (r"host=db password = 'hu sh://' dbname='it\'s'", Some(r"host='db' dbname='it\'s'")),
+        (
+            "postgres://me:hu?sh@db:5/shop?sslmode=require",
+            Some("postgres://me@db:5/shop?sslmode=require"),
+        ),
+        (
+            "postgres://db/shop?%70assword=hush&user=me@corp&sslpassword=hush",
+            Some("postgres://db/shop?user=me@corp"),
+        ),
+        (
+            "postgres://me@db/shop?password=hush",
+            Some("postgres://me@db/shop"),
+        ),
+        (
+            r"host=db password = 'hu sh://' dbname='it\'s'",
+            Some(r"host='db' dbname='it\'s'"),
+        ),
         ("postgres://me@db/shop?sslmode=require", None),
         ("host=db user=me", None),
     ] {
@@ -61,20 +103,33 @@ fn a_password_is_taken_out_wherever_it_stands() {
 
 #[test]
 fn a_string_whose_password_has_no_clear_end_is_not_shown() {
-    for given in ["postgres://me:hu@sh@db/shop", "postgres://me:1/hush@db/shop", "user=me password='hush"] {
+    for given in [
+        "postgres://me:hu@sh@db/shop",
+        "postgres://me:1/hush@db/shop",
+        "user=me password='hush",
+    ] {
         assert!(redact(given).is_err(), "{given}");
     }
 }
 
 #[test]
 fn variables_fill_in_only_what_is_left_out() {
-    let variables =
-        [("PGHOST", "other"), ("PGPORT", "7"), ("PGUSER", "me"), ("PGPASSWORD", "p"), ("PGSSLMODE", "require")];
+    let variables = [
+        ("PGHOST", "other"),
+        ("PGPORT", "7"),
+        ("PGUSER", "me"),
+        ("PGPASSWORD", "p"),
+        ("PGSSLMODE", "require"),
+    ];
     let address = parse("postgres://db/shop", &variables).unwrap();
     assert_eq!(address.to_string(), "me@db:7/shop");
     assert_eq!(password(&address).as_deref(), Some("p"));
     assert_eq!(address.tls.mode, Mode::Require);
-    assert!(parse("user=me", &[("PGSERVICE", "x")]).unwrap_err().contains("PGSERVICE"));
+    assert!(
+        parse("user=me", &[("PGSERVICE", "x")])
+            .unwrap_err()
+            .contains("PGSERVICE")
+    );
 }
 
 #[test]
@@ -83,9 +138,18 @@ fn defaults_suit_a_pooler_and_notice_a_lost_peer() {
     assert_eq!(address.tls.mode, Mode::Prefer);
     assert_eq!(address.driver.get_options(), None);
     assert_eq!(address.driver.get_application_name(), Some("strandline"));
-    assert_eq!(address.driver.get_keepalives_idle(), Duration::from_secs(30));
-    assert_eq!(address.driver.get_tcp_user_timeout(), Some(&Duration::from_secs(60)));
-    assert_eq!(parse("user=me sslrootcert=system", &[]).unwrap().tls.mode, Mode::VerifyFull);
+    assert_eq!(
+        address.driver.get_keepalives_idle(),
+        Duration::from_secs(30)
+    );
+    assert_eq!(
+        address.driver.get_tcp_user_timeout(),
+        Some(&Duration::from_secs(60))
+    );
+    assert_eq!(
+        parse("user=me sslrootcert=system", &[]).unwrap().tls.mode,
+        Mode::VerifyFull
+    );
 }
 
 #[test]
@@ -111,7 +175,10 @@ fn refusals_never_show_the_password() {
         ("host=db", "names no user"),
     ] {
         let message = parse(url, &[]).unwrap_err();
-        assert!(message.contains(expected) && !message.contains("hunter2"), "{url}: {message}");
+        assert!(
+            message.contains(expected) && !message.contains("hunter2"),
+            "{url}: {message}"
+        );
     }
 }
 
@@ -137,7 +204,11 @@ fn pgpass_gives_the_first_match_while_it_is_private() {
     let lines = "#db:*:*:*:no\ndb:1:*:*:no\n\\*:*:*:*:no\ndb:5432:*:me:a\\:b\r\n*:*:*:*:any\n";
     fs::write(&path, lines).unwrap();
     let variables = [("HOME", home.path().to_str().unwrap())];
-    for (user, mode, expected) in [("me", 0o600, Some("a:b")), ("you", 0o600, Some("any")), ("me", 0o644, None)] {
+    for (user, mode, expected) in [
+        ("me", 0o600, Some("a:b")),
+        ("you", 0o600, Some("any")),
+        ("me", 0o644, None),
+    ] {
         fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
         let address = parse(&format!("postgres://{user}@db"), &variables).unwrap();
         assert_eq!(password(&address).as_deref(), expected);
@@ -146,7 +217,11 @@ fn pgpass_gives_the_first_match_while_it_is_private() {
 
 fn local(listener: &TcpListener, sslmode: &str) -> Address {
     let server = listener.local_addr().unwrap();
-    parse(&format!("postgres://me@{server}/shop?sslmode={sslmode}"), &[]).unwrap()
+    parse(
+        &format!("postgres://me@{server}/shop?sslmode={sslmode}"),
+        &[],
+    )
+    .unwrap()
 }
 
 /// The failure against a server that gives `reply` to the first message.
@@ -167,9 +242,17 @@ async fn failure(sslmode: &str, reply: Vec<u8>) -> ConnectError {
 async fn a_silent_server_is_an_outage() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = local(&listener, "prefer");
-    let failure = address.connect(Duration::from_millis(20)).await.unwrap_err();
+    let failure = address
+        .connect(Duration::from_millis(20))
+        .await
+        .unwrap_err();
     assert!(failure.is_transient());
-    assert!(failure.to_string().contains(&format!("{address}: no answer within 20ms")), "{failure}");
+    assert!(
+        failure
+            .to_string()
+            .contains(&format!("{address}: no answer within 20ms")),
+        "{failure}"
+    );
 }
 
 #[tokio::test]
@@ -177,7 +260,12 @@ async fn a_server_without_tls_is_not_settled_for() {
     for sslmode in ["require", "verify-ca", "verify-full"] {
         let failure = failure(sslmode, b"N".to_vec()).await;
         assert!(!failure.is_transient());
-        assert!(failure.to_string().contains("does not support TLS; turn on `ssl`"), "{failure}");
+        assert!(
+            failure
+                .to_string()
+                .contains("does not support TLS; turn on `ssl`"),
+            "{failure}"
+        );
     }
 }
 
@@ -210,15 +298,23 @@ fn self_signed(expires: &Asn1Time) -> (X509, PKey<Private>) {
     let mut certificate = X509::builder().unwrap();
     certificate.set_subject_name(&name).unwrap();
     certificate.set_issuer_name(&name).unwrap();
-    certificate.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
+    certificate
+        .set_not_before(&Asn1Time::from_unix(0).unwrap())
+        .unwrap();
     certificate.set_not_after(expires).unwrap();
     certificate.set_pubkey(&key).unwrap();
     certificate.sign(&key, MessageDigest::sha256()).unwrap();
     (certificate.build(), key)
 }
 
-/// The failure against a server that agrees to TLS, shows `certificate`, and demands one of the client.
-async fn tls_failure(sslmode: &str, root: &X509, certificate: &X509, key: &PKey<Private>) -> ConnectError {
+/// The failure against a server that agrees to TLS, shows `certificate`, and demands one of the
+/// client.
+async fn tls_failure(
+    sslmode: &str,
+    root: &X509,
+    certificate: &X509,
+    key: &PKey<Private>,
+) -> ConnectError {
     let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
     acceptor.set_certificate(certificate).unwrap();
     acceptor.set_private_key(key).unwrap();
@@ -226,13 +322,17 @@ async fn tls_failure(sslmode: &str, root: &X509, certificate: &X509, key: &PKey<
     let root_file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&root_file, root.to_pem().unwrap()).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = local(&listener, &format!("{sslmode}&sslrootcert={}", root_file.path().display()));
+    let address = local(
+        &listener,
+        &format!("{sslmode}&sslrootcert={}", root_file.path().display()),
+    );
     let server = std::thread::spawn(move || {
         let (mut client, _) = listener.accept().unwrap();
         client.read_exact(&mut [0; 8]).unwrap();
         client.write_all(b"S").unwrap();
         assert!(acceptor.build().accept(&client).is_err());
-        // Closing the socket with bytes unread would reset it, perhaps before the client has read the alert.
+        // Closing the socket with bytes unread would reset it, perhaps before the client has read
+        // the alert.
         client
     });
     let failure = address.connect(Duration::from_secs(30)).await.unwrap_err();
@@ -247,10 +347,22 @@ async fn each_refusal_of_a_certificate_has_its_remedy() {
     let (stranger, _) = self_signed(&tomorrow);
     let (expired, expired_key) = self_signed(&Asn1Time::from_unix(1).unwrap());
     for (failure, remedy) in [
-        (tls_failure("verify-full", &valid, &valid, &valid_key).await, "connect by a name that the certificate lists"),
-        (tls_failure("verify-ca", &stranger, &valid, &valid_key).await, "set sslrootcert to the CA"),
-        (tls_failure("verify-ca", &expired, &expired, &expired_key).await, "renew the certificate"),
-        (tls_failure("verify-ca", &valid, &valid, &valid_key).await, "check that the server trusts sslcert"),
+        (
+            tls_failure("verify-full", &valid, &valid, &valid_key).await,
+            "connect by a name that the certificate lists",
+        ),
+        (
+            tls_failure("verify-ca", &stranger, &valid, &valid_key).await,
+            "set sslrootcert to the CA",
+        ),
+        (
+            tls_failure("verify-ca", &expired, &expired, &expired_key).await,
+            "renew the certificate",
+        ),
+        (
+            tls_failure("verify-ca", &valid, &valid, &valid_key).await,
+            "check that the server trusts sslcert",
+        ),
     ] {
         assert!(!failure.is_transient(), "{failure}");
         assert!(failure.to_string().contains(remedy), "{failure}");
@@ -279,5 +391,8 @@ async fn a_mistyped_certificate_path_does_not_turn_tls_off() {
     let failure = failure("prefer&sslrootcert=no/such.pem", b"S".to_vec()).await;
     let message = failure.to_string();
     assert!(!failure.is_transient());
-    assert!(message.contains("sslrootcert no/such.pem") && !message.contains("without TLS"), "{message}");
+    assert!(
+        message.contains("sslrootcert no/such.pem") && !message.contains("without TLS"),
+        "{message}"
+    );
 }

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
-use openssl::ssl::{Ssl, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion};
+use openssl::ssl::{
+    Ssl, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion,
+};
 use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
@@ -37,7 +39,10 @@ const MODES: [(&str, Mode); 6] = [
     ("verify-full", Mode::VerifyFull),
 ];
 
-const VERSIONS: [(&str, SslVersion); 2] = [("TLSv1.2", SslVersion::TLS1_2), ("TLSv1.3", SslVersion::TLS1_3)];
+const VERSIONS: [(&str, SslVersion); 2] = [
+    ("TLSv1.2", SslVersion::TLS1_2),
+    ("TLSv1.3", SslVersion::TLS1_3),
+];
 
 #[derive(Clone)]
 pub(super) struct Tls {
@@ -63,7 +68,9 @@ struct File {
 impl File {
     /// A named file counts even if it is missing. libpq would go on without it, and check less.
     fn path(&self) -> Option<&Path> {
-        self.named.as_deref().or_else(|| self.default.as_deref().filter(|path| path.exists()))
+        self.named
+            .as_deref()
+            .or_else(|| self.default.as_deref().filter(|path| path.exists()))
     }
 
     /// Hands the file, if there is one, to `load`, and names it in any failure.
@@ -73,10 +80,15 @@ impl File {
         load: impl FnOnce(&Path, &[u8]) -> Result<T, Box<dyn Error>>,
     ) -> Result<Option<T>, Failure> {
         let loaded = self.path().map(|path| {
-            let loaded = fs::read(path).map_err(Box::from).and_then(|content| load(path, &content));
+            let loaded = fs::read(path)
+                .map_err(Box::from)
+                .and_then(|content| load(path, &content));
             loaded.map_err(|cause| {
                 let cause = super::error::chain(&*cause);
-                Failure::local(format!("{} {}: {cause}", self.parameter, path.display()), remedy)
+                Failure::local(
+                    format!("{} {}: {cause}", self.parameter, path.display()),
+                    remedy,
+                )
             })
         });
         loaded.transpose()
@@ -86,12 +98,20 @@ impl File {
 impl Tls {
     pub(super) fn new(parameters: &Parameters, home: Option<&Path>) -> Result<Self, String> {
         let system_roots = parameters.get("sslrootcert") == Some("system");
-        let default_mode = if system_roots { Mode::VerifyFull } else { Mode::Prefer };
-        let mode = parameters.choice("sslmode", &MODES)?.unwrap_or(default_mode);
+        let default_mode = if system_roots {
+            Mode::VerifyFull
+        } else {
+            Mode::Prefer
+        };
+        let mode = parameters
+            .choice("sslmode", &MODES)?
+            .unwrap_or(default_mode);
         if system_roots && mode != Mode::VerifyFull {
-            return Err("anyone can get a certificate that sslrootcert=system trusts; \
+            return Err(
+                "anyone can get a certificate that sslrootcert=system trusts; \
                  set sslmode=verify-full"
-                .to_owned());
+                    .to_owned(),
+            );
         }
         let file = |parameter, default| File {
             parameter,
@@ -106,7 +126,11 @@ impl Tls {
             revoked: file("sslcrl", "root.crl"),
             certificate: file("sslcert", "postgresql.crt"),
             key: file("sslkey", "postgresql.key"),
-            key_password: parameters.get("sslpassword").unwrap_or("").to_owned().into(),
+            key_password: parameters
+                .get("sslpassword")
+                .unwrap_or("")
+                .to_owned()
+                .into(),
             oldest_version: oldest_version.unwrap_or(SslVersion::TLS1_2),
             send_host_name: parameters.number("sslsni")? != Some(0),
         })
@@ -149,9 +173,12 @@ impl Tls {
         if self.system_roots {
             store.set_default_paths()?;
         } else if self.roots.path().is_some() {
-            self.roots.load("name a PEM file with the CA's certificate", |_, pem| {
-                Ok(certificates(pem)?.into_iter().try_for_each(|root| store.add_cert(root))?)
-            })?;
+            self.roots
+                .load("name a PEM file with the CA's certificate", |_, pem| {
+                    Ok(certificates(pem)?
+                        .into_iter()
+                        .try_for_each(|root| store.add_cert(root))?)
+                })?;
         } else if self.mode >= Mode::VerifyCa {
             return Err(Failure::local(
                 "there is no root certificate to verify the server with".to_owned(),
@@ -160,21 +187,29 @@ impl Tls {
         } else {
             return Ok(None);
         }
-        self.revoked.load("name a PEM file with the revocation list", |path, _| {
-            let path = path.to_str().ok_or("the path is not UTF-8")?;
-            store.add_lookup(X509Lookup::file())?.load_crl_file(path, SslFiletype::PEM)?;
-            Ok(store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL)?)
-        })?;
+        self.revoked
+            .load("name a PEM file with the revocation list", |path, _| {
+                let path = path.to_str().ok_or("the path is not UTF-8")?;
+                store
+                    .add_lookup(X509Lookup::file())?
+                    .load_crl_file(path, SslFiletype::PEM)?;
+                Ok(store.set_flags(X509VerifyFlags::CRL_CHECK | X509VerifyFlags::CRL_CHECK_ALL)?)
+            })?;
         Ok(Some(store.build()))
     }
 
     /// Loads the client's certificate, if there is one, and its key.
     fn identify(&self, builder: &mut SslContextBuilder) -> Result<(), Failure> {
-        let certificate = self.certificate.load("name a PEM file with the client's certificate", |_, pem| {
-            let mut chain = certificates(pem)?.into_iter();
-            chain.next().map(|own| builder.set_certificate(&own)).transpose()?;
-            Ok(chain.try_for_each(|issuer| builder.add_extra_chain_cert(issuer))?)
-        })?;
+        let certificate =
+            self.certificate
+                .load("name a PEM file with the client's certificate", |_, pem| {
+                    let mut chain = certificates(pem)?.into_iter();
+                    chain
+                        .next()
+                        .map(|own| builder.set_certificate(&own))
+                        .transpose()?;
+                    Ok(chain.try_for_each(|issuer| builder.add_extra_chain_cert(issuer))?)
+                })?;
         if certificate.is_none() {
             return Ok(());
         }
@@ -193,6 +228,9 @@ impl Tls {
 
 impl From<ErrorStack> for Failure {
     fn from(cause: ErrorStack) -> Self {
-        Self::local(format!("cannot set up TLS: {cause}"), "check the system's OpenSSL configuration")
+        Self::local(
+            format!("cannot set up TLS: {cause}"),
+            "check the system's OpenSSL configuration",
+        )
     }
 }

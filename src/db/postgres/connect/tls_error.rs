@@ -1,4 +1,5 @@
-//! What OpenSSL's codes say of a connection that failed. Its wording differs between versions, and is only shown.
+//! What OpenSSL's codes say of a connection that failed. Its wording differs between versions, and
+//! is only shown.
 
 use std::ffi::c_int;
 
@@ -6,8 +7,9 @@ use openssl::error::ErrorStack;
 use openssl::ssl::{self, ErrorCode};
 use openssl::x509::X509VerifyResult;
 use openssl_sys::{
-    SSL_AD_CERTIFICATE_EXPIRED, SSL_AD_CERTIFICATE_REVOKED, SSL_AD_REASON_OFFSET, X509_V_ERR_CERT_HAS_EXPIRED,
-    X509_V_ERR_CERT_REVOKED, X509_V_ERR_CRL_HAS_EXPIRED, X509_V_ERR_HOSTNAME_MISMATCH, X509_V_ERR_IP_ADDRESS_MISMATCH,
+    SSL_AD_CERTIFICATE_EXPIRED, SSL_AD_CERTIFICATE_REVOKED, SSL_AD_REASON_OFFSET,
+    X509_V_ERR_CERT_HAS_EXPIRED, X509_V_ERR_CERT_REVOKED, X509_V_ERR_CRL_HAS_EXPIRED,
+    X509_V_ERR_HOSTNAME_MISMATCH, X509_V_ERR_IP_ADDRESS_MISMATCH,
 };
 
 use super::error::find;
@@ -37,7 +39,9 @@ pub(super) fn remedy(error: &tokio_postgres::Error) -> Option<&'static str> {
         });
     }
     // An alert from the server is reported as a reason: its number plus an offset.
-    let alert = reasons(error).map(|reason| reason - SSL_AD_REASON_OFFSET).find(|alert| (0..=255).contains(alert))?;
+    let alert = reasons(error)
+        .map(|reason| reason - SSL_AD_REASON_OFFSET)
+        .find(|alert| (0..=255).contains(alert))?;
     Some(match alert {
         SSL_AD_CERTIFICATE_EXPIRED => RENEW,
         SSL_AD_CERTIFICATE_REVOKED => REPLACE,
@@ -45,13 +49,18 @@ pub(super) fn remedy(error: &tokio_postgres::Error) -> Option<&'static str> {
     })
 }
 
-/// Whether the server closed the socket in the middle of TLS. OpenSSL 3 has a reason for it; 1.1 reports a system call.
+/// Whether the server closed the socket in the middle of TLS. OpenSSL 3 has a reason for it; 1.1
+/// reports a system call.
 pub(super) fn is_hang_up(error: &tokio_postgres::Error) -> bool {
     reasons(error).any(|reason| reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
         || find::<ssl::Error>(error).is_some_and(|error| error.code() == ErrorCode::SYSCALL)
 }
 
 fn reasons(error: &tokio_postgres::Error) -> impl Iterator<Item = c_int> {
-    let errors = find::<ErrorStack>(error).into_iter().flat_map(ErrorStack::errors);
-    errors.filter(|error| error.library_code() == ERR_LIB_SSL).map(openssl::error::Error::reason_code)
+    let errors = find::<ErrorStack>(error)
+        .into_iter()
+        .flat_map(ErrorStack::errors);
+    errors
+        .filter(|error| error.library_code() == ERR_LIB_SSL)
+        .map(openssl::error::Error::reason_code)
 }

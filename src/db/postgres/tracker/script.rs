@@ -1,7 +1,8 @@
 //! The SQL that installs and removes the tracker. Pure, and safe to run any number of times.
 //!
 //! Invariant: a trigger never makes the application's write fail, and needs no grant for it.
-//! `TRUNCATE` needs no trigger: it changes the table's fingerprint, which makes the next cycle compare every row.
+//! `TRUNCATE` needs no trigger: it changes the table's fingerprint, which makes the next cycle
+//! compare every row.
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
@@ -17,7 +18,10 @@ pub(crate) fn install(connector: &str, reader: &str, tables: &[Table]) -> String
     let tracker = tracker::table(connector).sql();
     let reader = identifier(reader);
     let tables = tracked(tables);
-    let functions = format!("ARRAY[{}]::text[]", list(tables.iter().map(|(_, tracker)| literal(&tracker.function))));
+    let functions = format!(
+        "ARRAY[{}]::text[]",
+        list(tables.iter().map(|(_, tracker)| literal(&tracker.function)))
+    );
     let mut script = format!(
         "CREATE SCHEMA IF NOT EXISTS {SCHEMA};
 CREATE TABLE IF NOT EXISTS {tracker} (
@@ -56,7 +60,8 @@ pub(crate) fn remove(connector: &str) -> String {
     )
 }
 
-/// Drops this connector's trigger functions, and with them their triggers, except those in the array `kept`.
+/// Drops this connector's trigger functions, and with them their triggers, except those in the
+/// array `kept`.
 fn drop_functions(connector: &str, kept: &str) -> String {
     format!(
         "DO $$
@@ -75,11 +80,19 @@ fn function(table: &Table, state: &Tracker) -> String {
     let key = |row: &str| {
         format!(
             "ARRAY[{}]",
-            list(table.key_columns().map(|column| text_form(&format!("{row}.{}", identifier(&column.name)))))
+            list(
+                table
+                    .key_columns()
+                    .map(|column| text_form(&format!("{row}.{}", identifier(&column.name))))
+            )
         )
     };
     let record = |key: &str| {
-        format!("INSERT INTO {} (source, key) VALUES ({}, {key});", state.table.sql(), literal(&state.function))
+        format!(
+            "INSERT INTO {} (source, key) VALUES ({}, {key});",
+            state.table.sql(),
+            literal(&state.function)
+        )
     };
     let body = format!(
         "
@@ -100,14 +113,24 @@ END",
         record("old_key"),
         record("new_key"),
     );
-    // The text of these types is the same in every session; for others, the writer's settings must not matter.
+    // The text of these types is the same in every session; for others, the writer's settings must
+    // not matter.
     let is_simple = table.key_columns().all(|column| {
-        matches!(PgType::of(&column.data_type).scalar(), Some("int2" | "int4" | "int8" | "text" | "varchar" | "uuid"))
+        matches!(
+            PgType::of(&column.data_type).scalar(),
+            Some("int2" | "int4" | "int8" | "text" | "varchar" | "uuid")
+        )
     });
-    let settings =
-        if is_simple { "" } else { " SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1" };
+    let settings = if is_simple {
+        ""
+    } else {
+        " SET DateStyle = 'ISO' SET IntervalStyle = 'postgres' SET extra_float_digits = 1"
+    };
     let name = format!("{SCHEMA}.{}()", state.function);
-    let quote = (0..).map(|number| format!("$body{number}$")).find(|quote| !body.contains(quote)).unwrap_or_default();
+    let quote = (0..)
+        .map(|number| format!("$body{number}$"))
+        .find(|quote| !body.contains(quote))
+        .unwrap_or_default();
     format!(
         "
 CREATE OR REPLACE FUNCTION {name} RETURNS trigger LANGUAGE plpgsql
@@ -115,15 +138,29 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp{settings} AS {quote}{body
 COMMENT ON FUNCTION {name} IS {};
 REVOKE ALL ON FUNCTION {name} FROM PUBLIC;
 ",
-        literal(&format!("Records the keys of changed rows of {} for Strandline", table.name)).trim_start()
+        literal(&format!(
+            "Records the keys of changed rows of {} for Strandline",
+            table.name
+        ))
+        .trim_start()
     )
 }
 
 fn triggers(connector: &str, table: &Table, function: &str) -> String {
-    let trigger = format!("{}_{}", tracker_prefix(connector), &function[function.len() - 8..]);
-    let Some(relation) = &table.source.relation else { return String::new() };
-    // Partitions get their parent's trigger, now and later; children by plain inheritance need their own.
-    let holders = relation.members.iter().filter(|member| member.id == relation.id || relation.has_children());
+    let trigger = format!(
+        "{}_{}",
+        tracker_prefix(connector),
+        &function[function.len() - 8..]
+    );
+    let Some(relation) = &table.source.relation else {
+        return String::new();
+    };
+    // Partitions get their parent's trigger, now and later; children by plain inheritance need
+    // their own.
+    let holders = relation
+        .members
+        .iter()
+        .filter(|member| member.id == relation.id || relation.has_children());
     let created = holders.map(|member| {
         format!(
             "DROP TRIGGER IF EXISTS {trigger} ON {0};
@@ -132,10 +169,13 @@ FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
             member.quoted_name
         )
     });
-    // ALWAYS: also under session_replication_role = replica, as in logical replication and many loaders.
-    let enabled = relation
-        .members
-        .iter()
-        .map(|member| format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n", member.quoted_name));
+    // ALWAYS: also under session_replication_role = replica, as in logical replication and many
+    // loaders.
+    let enabled = relation.members.iter().map(|member| {
+        format!(
+            "ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n",
+            member.quoted_name
+        )
+    });
     created.chain(enabled).collect()
 }

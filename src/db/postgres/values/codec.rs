@@ -84,7 +84,10 @@ impl Codec {
                 micros => avro::put_long(out, in_units(micros, *precision)),
             },
             Self::Timestamp(precision) => {
-                avro::put_long(out, in_units(timestamp(i64::from_be_bytes(exactly(raw)?))?, *precision));
+                avro::put_long(
+                    out,
+                    in_units(timestamp(i64::from_be_bytes(exactly(raw)?))?, *precision),
+                );
             }
             Self::Uuid => {
                 let uuid = uuid::Uuid::from_bytes(exactly(raw)?);
@@ -110,13 +113,17 @@ pub(super) fn exactly<const N: usize>(raw: &[u8]) -> Result<[u8; N], Unfit> {
 
 #[inline]
 pub(super) fn take_i32(input: &mut &[u8]) -> Result<i32, Unfit> {
-    Ok(i32::from_be_bytes(exactly(input.split_off(..4).ok_or(Unfit::Malformed)?)?))
+    Ok(i32::from_be_bytes(exactly(
+        input.split_off(..4).ok_or(Unfit::Malformed)?,
+    )?))
 }
 
 /// A value behind its length, as in a `COPY` row or an array; `None` is NULL.
 #[inline]
 pub(crate) fn take_value<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Unfit> {
-    let Ok(length) = usize::try_from(take_i32(input)?) else { return Ok(None) };
+    let Ok(length) = usize::try_from(take_i32(input)?) else {
+        return Ok(None);
+    };
     input.split_off(..length).map(Some).ok_or(Unfit::Malformed)
 }
 
@@ -131,7 +138,14 @@ pub(super) fn array_bounds(mut raw: &[u8]) -> Result<(Range<i64>, &[u8]), Unfit>
         1 => {
             let count = i64::from(take_i32(&mut raw)?);
             let first = i64::from(take_i32(&mut raw)?);
-            Ok((if count > 0 { first..first + count } else { 1..1 }, raw))
+            Ok((
+                if count > 0 {
+                    first..first + count
+                } else {
+                    1..1
+                },
+                raw,
+            ))
         }
         _ => Err(Unfit::Dimensions),
     }
@@ -139,7 +153,9 @@ pub(super) fn array_bounds(mut raw: &[u8]) -> Result<(Range<i64>, &[u8]), Unfit>
 
 /// The items of a one-dimensional array that are not NULL.
 pub(crate) fn array_items(array: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut items = array_bounds(array).map(|(_, items)| items).unwrap_or_default();
+    let mut items = array_bounds(array)
+        .map(|(_, items)| items)
+        .unwrap_or_default();
     std::iter::from_fn(move || take_value(&mut items).ok()).flatten()
 }
 
@@ -147,9 +163,9 @@ fn date(days: i32) -> Result<i64, Unfit> {
     match days {
         i32::MIN => Ok(FIRST_DAY),
         i32::MAX => Ok(LAST_DAY),
-        _ => {
-            Some(i64::from(days) + EPOCH_DAYS).filter(|day| (FIRST_DAY..=LAST_DAY).contains(day)).ok_or(Unfit::FarYear)
-        }
+        _ => Some(i64::from(days) + EPOCH_DAYS)
+            .filter(|day| (FIRST_DAY..=LAST_DAY).contains(day))
+            .ok_or(Unfit::FarYear),
     }
 }
 
@@ -158,7 +174,10 @@ fn timestamp(micros: i64) -> Result<i64, Unfit> {
     match micros {
         i64::MIN => Ok(*readable.start()),
         i64::MAX => Ok(*readable.end()),
-        _ => micros.checked_add(EPOCH_DAYS * MICROS_A_DAY).filter(|at| readable.contains(at)).ok_or(Unfit::FarYear),
+        _ => micros
+            .checked_add(EPOCH_DAYS * MICROS_A_DAY)
+            .filter(|at| readable.contains(at))
+            .ok_or(Unfit::FarYear),
     }
 }
 
@@ -206,13 +225,20 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(4);
         let mut refused = 0;
-        for codec in scalars.iter().flat_map(|codec| [codec.clone(), Codec::Array(Box::new(codec.clone()))]) {
+        for codec in scalars
+            .iter()
+            .flat_map(|codec| [codec.clone(), Codec::Array(Box::new(codec.clone()))])
+        {
             for _ in 0..500 {
-                let raw: Vec<u8> =
-                    (0..random.usize(0..32)).map(|_| [0, 0, 1, random.u8(..)][random.usize(0..4)]).collect();
+                let raw: Vec<u8> = (0..random.usize(0..32))
+                    .map(|_| [0, 0, 1, random.u8(..)][random.usize(0..4)])
+                    .collect();
                 refused += usize::from(codec.put(&mut Vec::new(), &raw).is_err());
             }
         }
-        assert!((1..scalars.len() * 1000).contains(&refused), "the samples reach both outcomes");
+        assert!(
+            (1..scalars.len() * 1000).contains(&refused),
+            "the samples reach both outcomes"
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! PostgreSQL's values: from its binary form to Avro for a source, and from Avro to its text form for a target. Pure.
+//! PostgreSQL's values: from its binary form to Avro for a source, and from Avro to its text form
+//! for a target. Pure.
 
 pub(super) mod codec;
 mod debezium;

@@ -1,6 +1,7 @@
 //! The true text of the values that a codec can only come near. Pure.
 //!
-//! Invariant: a value has an original just if its published form, spelt for a target, would read as another value.
+//! Invariant: a value has an original just if its published form, spelt for a target, would read as
+//! another value.
 
 use super::codec::{Codec, array_bounds, exactly, take_i32, take_value};
 use super::debezium::value::Form;
@@ -16,9 +17,19 @@ impl Codec {
     /// `false` if no value has an original.
     pub(super) fn may_be_inexact(&self) -> bool {
         match self {
-            Self::Date | Self::Time(TimePrecision::Millis) | Self::Timestamp(_) | Self::Array(_) => true,
+            Self::Date
+            | Self::Time(TimePrecision::Millis)
+            | Self::Timestamp(_)
+            | Self::Array(_) => true,
             Self::Debezium(form) => {
-                matches!(form, Form::Bits | Form::VariableScale | Form::ZonedTime | Form::Duration | Form::Labels)
+                matches!(
+                    form,
+                    Form::Bits
+                        | Form::VariableScale
+                        | Form::ZonedTime
+                        | Form::Duration
+                        | Form::Labels
+                )
             }
             _ => false,
         }
@@ -66,7 +77,9 @@ fn is_cut(micros: i64, precision: TimePrecision) -> bool {
 
 /// Items are always quoted and separated by commas, whatever their type's own delimiter.
 fn array(codec: &Codec, raw: &[u8], format: &TextFormat) -> Option<Spelt> {
-    let TextFormat::Array { item: format, .. } = format else { return None };
+    let TextFormat::Array { item: format, .. } = format else {
+        return None;
+    };
     let (bounds, items) = array_bounds(raw).ok()?;
     let items = || {
         let mut rest = items;
@@ -75,7 +88,9 @@ fn array(codec: &Codec, raw: &[u8], format: &TextFormat) -> Option<Spelt> {
     let is_shifted = bounds.start != 1;
     let mut spelling = is_shifted.then_some(Spelling::Postgres);
     if codec.may_be_inexact() {
-        let of_items = items().flatten().filter_map(|item| Some(codec.original(item, format)?.0));
+        let of_items = items()
+            .flatten()
+            .filter_map(|item| Some(codec.original(item, format)?.0));
         // Only PostgreSQL reads the array if only it reads an item.
         spelling = of_items.chain(spelling).max();
     }
@@ -108,7 +123,9 @@ fn exact_text(codec: &Codec, raw: &[u8], format: &TextFormat) -> Option<String> 
 
 /// A number does not say how many zeros lead it.
 fn bits(mut raw: &[u8], format: &TextFormat) -> Option<String> {
-    let TextFormat::Bits { length: padded_to } = *format else { return None };
+    let TextFormat::Bits { length: padded_to } = *format else {
+        return None;
+    };
     let length = usize::try_from(take_i32(&mut raw).ok()?).ok()?;
     let has_leading_one = raw.first().is_some_and(|byte| byte & 0x80 != 0);
     if length == padded_to || (length > padded_to && has_leading_one) {
@@ -121,20 +138,32 @@ fn bits(mut raw: &[u8], format: &TextFormat) -> Option<String> {
 
 /// Debezium publishes 1.50 as 1.5.
 fn with_trailing_zeros(raw: &[u8]) -> Option<String> {
-    let number = Numeric::parse(raw).ok().filter(|number| number.shown_scale > number.least_scale())?;
+    let number = Numeric::parse(raw)
+        .ok()
+        .filter(|number| number.shown_scale > number.least_scale())?;
     let mut unscaled = Vec::new();
-    number.put_unscaled(&mut unscaled, number.shown_scale).ok()?;
-    TextFormat::Decimal { scale: number.shown_scale.try_into().ok()? }.text(&unscaled)
+    number
+        .put_unscaled(&mut unscaled, number.shown_scale)
+        .ok()?;
+    TextFormat::Decimal {
+        scale: number.shown_scale.try_into().ok()?,
+    }
+    .text(&unscaled)
 }
 
 /// Debezium moves the time to UTC.
 fn zoned_time(raw: &[u8]) -> Option<String> {
     let (local, mut zone) = raw.split_first_chunk()?;
-    let seconds_east = -i64::from(take_i32(&mut zone).ok().filter(|seconds_west| *seconds_west != 0)?);
+    let seconds_east = -i64::from(
+        take_i32(&mut zone)
+            .ok()
+            .filter(|seconds_west| *seconds_west != 0)?,
+    );
     Some(finer_clock(i64::from_be_bytes(*local)) + &signed_clock(seconds_east * 1_000_000))
 }
 
-/// Debezium counts months and days as hours. Each part has its sign, so that every `IntervalStyle` reads it alike.
+/// Debezium counts months and days as hours. Each part has its sign, so that every `IntervalStyle`
+/// reads it alike.
 fn interval(raw: &[u8]) -> Option<String> {
     let (micros, mut rest) = raw.split_first_chunk()?;
     let days = take_i32(&mut rest).ok()?;
@@ -142,9 +171,16 @@ fn interval(raw: &[u8]) -> Option<String> {
     if days == 0 && months == 0 {
         return None;
     }
-    Some(format!("{months:+} mons {days:+} days {}", signed_clock(i64::from_be_bytes(*micros))))
+    Some(format!(
+        "{months:+} mons {days:+} days {}",
+        signed_clock(i64::from_be_bytes(*micros))
+    ))
 }
 
 fn signed_clock(micros: i64) -> String {
-    format!("{}{}", if micros < 0 { "" } else { "+" }, finer_clock(micros))
+    format!(
+        "{}{}",
+        if micros < 0 { "" } else { "+" },
+        finer_clock(micros)
+    )
 }

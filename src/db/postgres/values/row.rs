@@ -1,4 +1,5 @@
-//! One row of binary `COPY`, as the core takes it. It allocates nothing for a row that fits its buffers.
+//! One row of binary `COPY`, as the core takes it. It allocates nothing for a row that fits its
+//! buffers.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,7 +17,8 @@ const BOOLEAN_BYTES: usize = 5;
 /// A transaction id and a `ctid`, behind their length.
 const VERSION_BYTES: usize = 14;
 
-/// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and then a digest.
+/// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and
+/// then a digest.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Withheld {
     TooLarge = -2,
@@ -60,16 +62,28 @@ impl<'a> RowDecoder<'a> {
     pub(crate) fn new(table: &'a Table, read: Read) -> Self {
         let sent = |field: usize| {
             let codec = Mapping::of_column(&table.row.columns[field]).codec;
-            let format = codec.may_be_inexact().then(|| TextFormat::of(&table.output.value.layout.fields[field]));
-            SentField { field, codec, format }
+            let format = codec
+                .may_be_inexact()
+                .then(|| TextFormat::of(&table.output.value.layout.fields[field]));
+            SentField {
+                field,
+                codec,
+                format,
+            }
         };
         let sent = read.fields(table).into_iter().map(sent).collect();
         let extra_bytes = match read {
-            Read::Images { expected: Some(_), .. } => BOOLEAN_BYTES,
+            Read::Images {
+                expected: Some(_), ..
+            } => BOOLEAN_BYTES,
             Read::Messages(_) => VERSION_BYTES,
             _ => 0,
         };
-        Self { builder: table.row_builder(), sent, extra_bytes }
+        Self {
+            builder: table.row_builder(),
+            sent,
+            extra_bytes,
+        }
     }
 
     /// `None` if what follows the fields is malformed.
@@ -84,30 +98,56 @@ impl<'a> RowDecoder<'a> {
             [0, 0, 0, 1, boolean] => is_expected = boolean == 1,
             [0, 0, 0, 10, a, b, c, d, ref ctid @ ..] => {
                 writer = u32::from_be_bytes([a, b, c, d]).into();
-                place = ctid.iter().fold(0, |place, &byte| place << 8 | u64::from(byte));
+                place = ctid
+                    .iter()
+                    .fold(0, |place, &byte| place << 8 | u64::from(byte));
             }
             _ => return None,
         }
         let image = match self.build(values) {
             Ok(()) => Ok(self.builder.image.as_slice()),
-            Err(fault) => Err(BadRow { fault, digest: xxh3_64(values) }),
+            Err(fault) => Err(BadRow {
+                fault,
+                digest: xxh3_64(values),
+            }),
         };
-        Some(Row { key: &self.builder.key, image, is_expected, writer, place })
+        Some(Row {
+            key: &self.builder.key,
+            image,
+            is_expected,
+            writer,
+            place,
+        })
     }
 
     #[inline]
     fn build(&mut self, mut values: &[u8]) -> Result<(), Fault> {
         self.builder.start();
-        for &SentField { field, ref codec, ref format } in &self.sent {
+        for &SentField {
+            field,
+            ref codec,
+            ref format,
+        } in &self.sent
+        {
             let start = values;
-            let value = take_value(&mut values).map_err(|cause| Fault::Unfit { field, cause, keyed: false })?;
+            let value = take_value(&mut values).map_err(|cause| Fault::Unfit {
+                field,
+                cause,
+                keyed: false,
+            })?;
             match value {
                 Some(raw) => {
                     self.builder.put(field, |image| codec.put(image, raw))?;
                     if let Some(format) = format
                         && let Some((spelling, text)) = codec.original(raw, format)
                     {
-                        self.builder.keep_original(field, Original { spelling, text: &text });
+                        self.builder.keep_original(
+                            field,
+                            Original {
+                                spelling,
+                                text: &text,
+                            },
+                        );
                     }
                 }
                 None => match Withheld::cause(start) {

@@ -1,4 +1,5 @@
-//! The type mapping: for each PostgreSQL type, how to fetch it, how to encode it, and its Avro schema.
+//! The type mapping: for each PostgreSQL type, how to fetch it, how to encode it, and its Avro
+//! schema.
 //!
 //! Invariant: every type has a mapping. What has no Avro counterpart is published in its text form.
 
@@ -28,7 +29,8 @@ pub(crate) struct PgType {
     pub(crate) sql: String,
     /// The named type's schema, as SQL writes it.
     pub(crate) schema: String,
-    /// The named type's own `=` as SQL writes it under any `search_path`, if it is not one of `pg_catalog`'s.
+    /// The named type's own `=` as SQL writes it under any `search_path`, if it is not one of
+    /// `pg_catalog`'s.
     pub(crate) equality: Option<String>,
     /// The text of an array of the named type has something else than commas between its items.
     pub(crate) own_delimiter: bool,
@@ -60,7 +62,8 @@ impl PgType {
             name: self.name.clone(),
             declared: self.declared(),
             signature,
-            is_textual: ["text", "varchar", "bpchar", "name", "citext"].contains(&name) || self.labels.is_some(),
+            is_textual: ["text", "varchar", "bpchar", "name", "citext"].contains(&name)
+                || self.labels.is_some(),
             stamp: match self.scalar() {
                 Some("timestamptz" | "timestamp") => Some(StampKind::Time),
                 Some("date") => Some(StampKind::Date),
@@ -83,23 +86,29 @@ impl PgType {
         (self.built_in && !self.array).then_some(&self.name)
     }
 
-    /// In a `bpchar` without a length, trailing blanks are part of the value. In `char(n)` they only pad it.
+    /// In a `bpchar` without a length, trailing blanks are part of the value. In `char(n)` they
+    /// only pad it.
     fn has_own_blanks(&self) -> bool {
         self.built_in && self.name == "bpchar" && self.modifier < 0
     }
 
     pub(crate) fn can_be_large(&self) -> bool {
         match self.scalar() {
-            Some("varchar" | "bpchar" | "bit" | "varbit") => !(0..=SHORT_STRING).contains(&self.modifier),
+            Some("varchar" | "bpchar" | "bit" | "varbit") => {
+                !(0..=SHORT_STRING).contains(&self.modifier)
+            }
             Some(name) => !BOUNDED.contains(&name),
             None => self.array || self.labels.is_none(),
         }
     }
 
-    /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just limit what fits.
+    /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just
+    /// limit what fits.
     pub(crate) fn declared(&self) -> String {
         let limits = match self.precision_and_scale() {
-            Some((digits, scale)) if self.built_in && self.name == "numeric" => format!("({digits},{scale})"),
+            Some((digits, scale)) if self.built_in && self.name == "numeric" => {
+                format!("({digits},{scale})")
+            }
             _ => String::new(),
         };
         format!("{}{limits}{}", self.sql, if self.array { "[]" } else { "" })
@@ -113,18 +122,21 @@ impl PgType {
 
     /// The same, widened to `0 <= scale <= precision`, which Avro demands and PostgreSQL does not.
     pub(super) fn decimal(&self) -> Option<(i32, i32)> {
-        self.precision_and_scale().map(|(digits, scale)| ((digits - scale.min(0)).max(scale), scale.max(0)))
+        self.precision_and_scale()
+            .map(|(digits, scale)| ((digits - scale.min(0)).max(scale), scale.max(0)))
     }
 }
 
 /// What to ask the server for.
 ///
-/// Every column is cast, so its bytes are of the expected type even if it was replaced after the snapshot began.
+/// Every column is cast, so its bytes are of the expected type even if it was replaced after the
+/// snapshot began.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Fetch {
     /// The binary form of a cast to this built-in type.
     Cast(String),
-    /// What the type's output function writes. A cast to `text` is not the same: it adds `/32` to an `inet`.
+    /// What the type's output function writes. A cast to `text` is not the same: it adds `/32` to
+    /// an `inet`.
     Text,
     /// An array of those.
     TextItems,
@@ -163,12 +175,26 @@ impl Mapping {
 
     pub(crate) fn new(column: &PgType, conversion: &Conversion) -> Self {
         match conversion {
-            Conversion::Typed { types, precision, format } => {
+            Conversion::Typed {
+                types,
+                precision,
+                format,
+            } => {
                 let mapping = Self::of(column, *types, *precision);
-                if *format == Format::Json { Self { codec: mapping.codec.with_one_nan(), ..mapping } } else { mapping }
+                if *format == Format::Json {
+                    Self {
+                        codec: mapping.codec.with_one_nan(),
+                        ..mapping
+                    }
+                } else {
+                    mapping
+                }
             }
             Conversion::Text => Self::as_text(column),
-            Conversion::Hashed(mask) => Self { codec: Codec::Hashed(mask.clone()), ..Self::as_text(column) },
+            Conversion::Hashed(mask) => Self {
+                codec: Codec::Hashed(mask.clone()),
+                ..Self::as_text(column)
+            },
         }
     }
 
@@ -187,15 +213,27 @@ impl Mapping {
             Some("text" | "varchar" | "bpchar") => Fetch::Cast("text".into()),
             _ => Fetch::Text,
         };
-        Self { fetch, codec: Codec::Verbatim, avro: json!("string") }
+        Self {
+            fetch,
+            codec: Codec::Verbatim,
+            avro: json!("string"),
+        }
     }
 
     pub(super) fn cast(to: &str, codec: Codec, avro: Value) -> Self {
-        Self { fetch: Fetch::Cast(to.to_owned()), codec, avro }
+        Self {
+            fetch: Fetch::Cast(to.to_owned()),
+            codec,
+            avro,
+        }
     }
 
     pub(super) fn of_item(column: &PgType, precision: TimePrecision) -> Self {
-        let name = if column.built_in { column.name.as_str() } else { "" };
+        let name = if column.built_in {
+            column.name.as_str()
+        } else {
+            ""
+        };
         let binary = |codec, avro| Self::cast(name, codec, avro);
         match (name, column.decimal()) {
             ("bool", _) => binary(Codec::Boolean, json!("boolean")),
@@ -212,15 +250,25 @@ impl Mapping {
             }
             ("date", _) => binary(Codec::Date, date()),
             ("time", _) => binary(Codec::Time(precision), temporal(name, precision)),
-            ("timestamp" | "timestamptz", _) => binary(Codec::Timestamp(precision), temporal(name, precision)),
-            ("uuid", _) => binary(Codec::Uuid, annotated("string", "uuid", "io.debezium.data.Uuid")),
+            ("timestamp" | "timestamptz", _) => {
+                binary(Codec::Timestamp(precision), temporal(name, precision))
+            }
+            ("uuid", _) => binary(
+                Codec::Uuid,
+                annotated("string", "uuid", "io.debezium.data.Uuid"),
+            ),
             ("json" | "jsonb", _) => Self::cast("text", Codec::Verbatim, json_text()),
             _ if column.has_own_blanks() => binary(Codec::Verbatim, json!("string")),
-            // The cast takes the padding off `char(n)`. Items of `box[]` are not separated by commas.
+            // The cast takes the padding off `char(n)`. Items of `box[]` are not separated by
+            // commas.
             ("text" | "varchar" | "bpchar" | "numeric" | "box", _) => {
                 Self::cast("text", Codec::Verbatim, json!("string"))
             }
-            _ => Self { fetch: Fetch::Text, codec: Codec::Verbatim, avro: json!("string") },
+            _ => Self {
+                fetch: Fetch::Text,
+                codec: Codec::Verbatim,
+                avro: json!("string"),
+            },
         }
     }
 
@@ -245,9 +293,17 @@ mod tests {
     fn decimals_widen_where_avro_forbids_the_scale() {
         for ((digits, scale), expected) in [((8, 2), (8, 2)), ((2, -3), (5, 0)), ((3, 5), (5, 5))] {
             let modifier = (digits << 16 | scale & 0x7ff) + 4;
-            let column = PgType { name: "numeric".into(), built_in: true, modifier, ..PgType::default() };
+            let column = PgType {
+                name: "numeric".into(),
+                built_in: true,
+                modifier,
+                ..PgType::default()
+            };
             let avro = Mapping::of(&column, Types::Avro, TimePrecision::Micros).avro;
-            assert_eq!((&avro["precision"], &avro["scale"]), (&json!(expected.0), &json!(expected.1)));
+            assert_eq!(
+                (&avro["precision"], &avro["scale"]),
+                (&json!(expected.0), &json!(expected.1))
+            );
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Which objects and columns a piece of T-SQL may read. Pure.
 //!
-//! Invariant: it errs only towards too many. The server would tell exactly, but not of a query, and not to plain users.
+//! Invariant: it errs only towards too many. The server would tell exactly, but not of a query, and
+//! not to plain users.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +21,12 @@ pub(super) struct Mentions {
 
 impl Mentions {
     pub(super) fn of(sql: Option<&str>) -> Self {
-        let Some(tokens) = sql.and_then(tokens) else { return Self { is_unknown: true, ..Self::default() } };
+        let Some(tokens) = sql.and_then(tokens) else {
+            return Self {
+                is_unknown: true,
+                ..Self::default()
+            };
+        };
         let mut mentions = Self::default();
         for (place, token) in tokens.iter().enumerate() {
             let before = &tokens[..place];
@@ -54,7 +60,10 @@ impl Mentions {
     }
 
     pub(super) fn has_object(&self, TableName { schema, table }: &TableName) -> bool {
-        let has = |qualifier: &str| self.names.contains(&(table.to_lowercase(), qualifier.to_lowercase()));
+        let has = |qualifier: &str| {
+            self.names
+                .contains(&(table.to_lowercase(), qualifier.to_lowercase()))
+        };
         self.is_unknown || has("") || has(schema)
     }
 
@@ -90,20 +99,41 @@ mod tests {
 
     #[test]
     fn a_table_is_found_however_it_is_spelled_and_not_in_comments_or_texts() {
-        let table = TableName { schema: "Hr".into(), table: "Pay]".into() };
-        let has_table = |from: &str| Mentions::of(Some(&format!("SELECT 1 FROM {from}"))).has_object(&table);
-        for from in ["[PAY]]]", r#"hr . "pay]""#, "shop..[pay]]]", "shop.[hr]./* x */[pay]]]", "a -- \r, b"] {
+        let table = TableName {
+            schema: "Hr".into(),
+            table: "Pay]".into(),
+        };
+        let has_table =
+            |from: &str| Mentions::of(Some(&format!("SELECT 1 FROM {from}"))).has_object(&table);
+        for from in [
+            "[PAY]]]",
+            r#"hr . "pay]""#,
+            "shop..[pay]]]",
+            "shop.[hr]./* x */[pay]]]",
+            "a -- \r, b",
+        ] {
             assert!(has_table(from), "{from}");
         }
-        for from in ["other.[pay]]]", "a WHERE b = '[pay]]]'", "a /* /* */ [pay]]] */", "a -- [pay]]]", "pay"] {
+        for from in [
+            "other.[pay]]]",
+            "a WHERE b = '[pay]]]'",
+            "a /* /* */ [pay]]] */",
+            "a -- [pay]]]",
+            "pay",
+        ] {
             assert!(!has_table(from), "{from}");
         }
     }
 
     #[test]
     fn only_a_star_that_selects_stands_for_every_column() {
-        let has_wage = |list: &str| Mentions::of(Some(&format!("SELECT {list} FROM pay p"))).has_column("Wage");
-        assert_eq!(["*", "p.*, 1", "TOP 3 *", "2 * p.[wage]"].map(has_wage), [true; 4]);
+        let has_wage = |list: &str| {
+            Mentions::of(Some(&format!("SELECT {list} FROM pay p"))).has_column("Wage")
+        };
+        assert_eq!(
+            ["*", "p.*, 1", "TOP 3 *", "2 * p.[wage]"].map(has_wage),
+            [true; 4]
+        );
         assert_eq!(["COUNT(*)", "id * 2", "wages"].map(has_wage), [false; 3]);
     }
 }

@@ -1,7 +1,9 @@
-//! What the server hides without an error: rows behind a filter, and values behind a mask or a cipher.
+//! What the server hides without an error: rows behind a filter, and values behind a mask or a
+//! cipher.
 //!
-//! Invariant: no table, view or query is read that may meet any of them. Hidden rows would be published as deletes, and a
-//! mask as the value. The survey is taken again after each read, so one that appears meanwhile costs only that read.
+//! Invariant: no table, view or query is read that may meet any of them. Hidden rows would be
+//! published as deletes, and a mask as the value. The survey is taken again after each read, so one
+//! that appears meanwhile costs only that read.
 
 mod mentions;
 mod survey;
@@ -14,7 +16,8 @@ use crate::config::{TableName, ident};
 use mentions::Mentions;
 pub(super) use survey::{Reads, covered_columns};
 
-/// No user is exempt from a policy. So a filter that passes all rows to a role of this name says so by naming it.
+/// No user is exempt from a policy. So a filter that passes all rows to a role of this name says so
+/// by naming it.
 const UNFILTERED: &str = "strandline_unfiltered";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,9 +70,20 @@ pub(super) struct Hidden {
 
 impl Survey {
     /// `id` is that of a table or a view. `query` and `filter` are its entry's.
-    pub(super) fn hidden(&self, id: Option<ObjectId>, query: Option<&str>, filter: Option<&str>, user: &str) -> Hidden {
-        let own = self.reached.iter().find(|object| object.database.is_none() && Some(object.id) == id);
-        let mut selected = own.map(|object| object.definition.clone()).unwrap_or_default();
+    pub(super) fn hidden(
+        &self,
+        id: Option<ObjectId>,
+        query: Option<&str>,
+        filter: Option<&str>,
+        user: &str,
+    ) -> Hidden {
+        let own = self
+            .reached
+            .iter()
+            .find(|object| object.database.is_none() && Some(object.id) == id);
+        let mut selected = own
+            .map(|object| object.definition.clone())
+            .unwrap_or_default();
         if query.is_some() {
             selected.add(&Mentions::of(query));
         }
@@ -81,14 +95,18 @@ impl Survey {
             .filter_in_the_way(own, &consulted, user)
             .or_else(|| self.cover_in_the_way(&selected, user))
             .or_else(|| self.closed_database(&consulted));
-        Hidden { refusal, columns: own.map(|object| object.columns.clone()).unwrap_or_default() }
+        Hidden {
+            refusal,
+            columns: own.map(|object| object.columns.clone()).unwrap_or_default(),
+        }
     }
 
     /// With all that is named in the views, functions and synonyms that are named.
     fn followed(&self, mut mentions: Mentions) -> Mentions {
         loop {
             let before = mentions.clone();
-            self.named_in(&before).for_each(|object| mentions.add(&object.definition));
+            self.named_in(&before)
+                .for_each(|object| mentions.add(&object.definition));
             if mentions == before {
                 return mentions;
             }
@@ -96,14 +114,35 @@ impl Survey {
     }
 
     fn named_in<'s>(&'s self, mentions: &'s Mentions) -> impl Iterator<Item = &'s Reached> {
-        let is_within_reach = |object: &&Reached| object.database.as_ref().is_none_or(|it| mentions.has_database(it));
-        let candidates = if *mentions == Mentions::default() { &[] } else { self.reached.as_slice() };
-        candidates.iter().filter(is_within_reach).filter(|object| mentions.has_object(&object.name))
+        let is_within_reach = |object: &&Reached| {
+            object
+                .database
+                .as_ref()
+                .is_none_or(|it| mentions.has_database(it))
+        };
+        let candidates = if *mentions == Mentions::default() {
+            &[]
+        } else {
+            self.reached.as_slice()
+        };
+        candidates
+            .iter()
+            .filter(is_within_reach)
+            .filter(|object| mentions.has_object(&object.name))
     }
 
-    fn filter_in_the_way(&self, own: Option<&Reached>, mentions: &Mentions, user: &str) -> Option<String> {
+    fn filter_in_the_way(
+        &self,
+        own: Option<&Reached>,
+        mentions: &Mentions,
+        user: &str,
+    ) -> Option<String> {
         let is_filtered = |object: &&Reached| object.filters.iter().any(|filter| filter.hides_rows);
-        let table = own.into_iter().chain(self.named_in(mentions)).find(is_filtered)?.label();
+        let table = own
+            .into_iter()
+            .chain(self.named_in(mentions))
+            .find(is_filtered)?
+            .label();
         Some(format!(
             "row-level security may hide rows of {table}, and hidden rows look like deletes; \
              let the filter's function pass every row where IS_ROLEMEMBER('{UNFILTERED}') = 1, \
@@ -114,14 +153,24 @@ impl Survey {
 
     fn cover_in_the_way(&self, mentions: &Mentions, user: &str) -> Option<String> {
         self.named_in(mentions).find_map(|object| {
-            let column = object.columns.iter().find(|column| mentions.has_column(&column.name))?;
+            let column = object
+                .columns
+                .iter()
+                .find(|column| mentions.has_column(&column.name))?;
             let remedy = "select only other columns of that table, by name";
-            Some(format!("it reads {}, where {}", object.label(), column.refusal(remedy, user)))
+            Some(format!(
+                "it reads {}, where {}",
+                object.label(),
+                column.refusal(remedy, user)
+            ))
         })
     }
 
     fn closed_database(&self, mentions: &Mentions) -> Option<String> {
-        let database = self.closed.iter().find(|database| mentions.has_database(database))?;
+        let database = self
+            .closed
+            .iter()
+            .find(|database| mentions.has_database(database))?;
         Some(format!(
             "it reads the database {}, where we cannot see whether rows or values are hidden; \
              GRANT VIEW DEFINITION there to the login's user",
@@ -133,7 +182,11 @@ impl Survey {
 /// What a `where` reads beside its own table.
 fn subqueries(filter: Option<&str>) -> Mentions {
     let mentions = Mentions::of(filter.or(Some("")));
-    if mentions.has_word("select") { mentions } else { Mentions::default() }
+    if mentions.has_word("select") {
+        mentions
+    } else {
+        Mentions::default()
+    }
 }
 
 impl Reached {
@@ -155,7 +208,9 @@ impl CoveredColumn {
                  or run GRANT UNMASK TO {}",
                 identifier(user)
             ),
-            Cover::Cipher => format!("column {name} is under Always Encrypted, and we have no key; {without_it}"),
+            Cover::Cipher => {
+                format!("column {name} is under Always Encrypted, and we have no key; {without_it}")
+            }
         }
     }
 }
@@ -165,7 +220,9 @@ impl Hidden {
     pub(super) fn refusal(&self, is_read: impl Fn(&str) -> bool, user: &str) -> Option<String> {
         let column = self.columns.iter().find(|column| is_read(&column.name));
         let without_it = "list it in `exclude`, and use it for no key or method";
-        self.refusal.clone().or_else(|| Some(column?.refusal(without_it, user)))
+        self.refusal
+            .clone()
+            .or_else(|| Some(column?.refusal(without_it, user)))
     }
 }
 
@@ -181,7 +238,10 @@ mod tests {
         Reached {
             database: None,
             id,
-            name: TableName { schema: "dbo".into(), table: name.into() },
+            name: TableName {
+                schema: "dbo".into(),
+                table: name.into(),
+            },
             definition: Mentions::of(definition),
             filters: Vec::new(),
             columns: Vec::new(),
@@ -190,50 +250,99 @@ mod tests {
 
     fn survey() -> Survey {
         let table = |id, name| object(id, name, Some(""));
-        let covered = |name: &str, cover| CoveredColumn { name: name.into(), cover };
-        let filters = |hides_rows| vec![Filter { hides_rows, modified: None }];
+        let covered = |name: &str, cover| CoveredColumn {
+            name: name.into(),
+            cover,
+        };
+        let filters = |hides_rows| {
+            vec![Filter {
+                hides_rows,
+                modified: None,
+            }]
+        };
         let columns = vec![covered("wage", Cover::Mask), covered("card", Cover::Cipher)];
         let reached = vec![
-            Reached { columns, ..table(STAFF, "staff") },
-            Reached { filters: filters(true), ..table(TENANTS, "tenants") },
-            Reached { filters: filters(false), ..table(PLAIN, "plain") },
-            Reached { database: Some("Far".into()), filters: filters(true), ..table(PLAIN, "ledger") },
-            object(4, "outer_view", Some("CREATE VIEW outer_view AS SELECT id FROM dbo.lookup(1)")),
-            object(5, "lookup", Some("CREATE FUNCTION lookup(@a int) RETURNS TABLE RETURN SELECT id FROM alias")),
+            Reached {
+                columns,
+                ..table(STAFF, "staff")
+            },
+            Reached {
+                filters: filters(true),
+                ..table(TENANTS, "tenants")
+            },
+            Reached {
+                filters: filters(false),
+                ..table(PLAIN, "plain")
+            },
+            Reached {
+                database: Some("Far".into()),
+                filters: filters(true),
+                ..table(PLAIN, "ledger")
+            },
+            object(
+                4,
+                "outer_view",
+                Some("CREATE VIEW outer_view AS SELECT id FROM dbo.lookup(1)"),
+            ),
+            object(
+                5,
+                "lookup",
+                Some("CREATE FUNCTION lookup(@a int) RETURNS TABLE RETURN SELECT id FROM alias"),
+            ),
             object(6, "alias", Some("[dbo].[tenants]")),
             object(7, "sealed", None),
         ];
-        Survey { reached, closed: vec!["Vault".into()] }
+        Survey {
+            reached,
+            closed: vec!["Vault".into()],
+        }
     }
 
     fn refusal(id: Option<ObjectId>, query: Option<&str>, filter: Option<&str>) -> String {
-        survey().hidden(id, query, filter, "reader").refusal(|_| true, "reader").unwrap_or_default()
+        survey()
+            .hidden(id, query, filter, "reader")
+            .refusal(|_| true, "reader")
+            .unwrap_or_default()
     }
 
     #[test]
     fn a_covered_column_is_refused_only_where_it_is_read() {
         let hidden = survey().hidden(Some(STAFF), None, Some("wage > 0"), "reader");
         let reading = |column: &str| hidden.refusal(|name| name == column, "reader");
-        assert!(reading("wage").unwrap().ends_with("or run GRANT UNMASK TO [reader]"));
+        assert!(
+            reading("wage")
+                .unwrap()
+                .ends_with("or run GRANT UNMASK TO [reader]")
+        );
         assert!(reading("card").unwrap().contains("Always Encrypted"));
         assert_eq!(reading("id"), None);
 
         let of_query = |query| refusal(None, Some(query), None);
-        assert!(of_query("SELECT * FROM staff").contains("dbo.staff, where the server shows a mask"));
+        assert!(
+            of_query("SELECT * FROM staff").contains("dbo.staff, where the server shows a mask")
+        );
         assert!(of_query("SELECT s.card AS c FROM dbo.staff s").contains("column card"));
-        assert_eq!(["SELECT id FROM staff", "SELECT wage FROM plain"].map(of_query), ["", ""]);
+        assert_eq!(
+            ["SELECT id FROM staff", "SELECT wage FROM plain"].map(of_query),
+            ["", ""]
+        );
     }
 
     #[test]
     fn a_filter_is_found_through_views_functions_synonyms_and_databases() {
         let subquery = Some("id IN (SELECT id FROM outer_view)");
         for (id, filter) in [(TENANTS, None), (4, None), (7, None), (PLAIN, subquery)] {
-            assert!(refusal(Some(id), None, filter).contains("may hide rows of dbo.tenants"), "{id}");
+            assert!(
+                refusal(Some(id), None, filter).contains("may hide rows of dbo.tenants"),
+                "{id}"
+            );
         }
         assert_eq!(refusal(Some(PLAIN), None, Some("tenants = 1")), "");
 
         let of_query = |query| refusal(None, Some(query), None);
-        assert!(of_query("SELECT id FROM far..ledger").contains(r#"may hide rows of "Far".dbo.ledger"#));
+        assert!(
+            of_query("SELECT id FROM far..ledger").contains(r#"may hide rows of "Far".dbo.ledger"#)
+        );
         assert!(of_query("SELECT id FROM vault.dbo.ledger").contains("database [Vault]"));
         assert_eq!(of_query("SELECT id FROM ledger"), "");
     }

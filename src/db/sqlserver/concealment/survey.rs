@@ -12,7 +12,8 @@ use crate::db::sqlserver::session::Session;
 use crate::error::{Error, Kind, Result};
 use crate::plan::TableEntry;
 
-/// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is a permission on the whole database only.
+/// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is a permission on the whole
+/// database only.
 const MAY_UNMASK: &str = "
     CASE WHEN EXISTS (SELECT 1 FROM sys.fn_builtin_permissions('OBJECT') \
     WHERE permission_name = 'UNMASK')
@@ -30,13 +31,21 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub(crate) fn new<'a>(objects: impl Iterator<Item = (&'a TableName, &'a Object)>, entries: &[TableEntry]) -> Self {
+    pub(crate) fn new<'a>(
+        objects: impl Iterator<Item = (&'a TableName, &'a Object)>,
+        entries: &[TableEntry],
+    ) -> Self {
         let mut mentions = Mentions::default();
         for TableEntry { settings, .. } in entries {
             mentions.add(&Mentions::of(settings.query.as_deref().or(Some(""))));
             mentions.add(&subqueries(settings.filter.as_deref()));
         }
-        Self { objects: objects.map(|(name, object)| (name.clone(), object.clone())).collect(), mentions }
+        Self {
+            objects: objects
+                .map(|(name, object)| (name.clone(), object.clone()))
+                .collect(),
+            mentions,
+        }
     }
 
     pub(crate) fn survey(&self, session: &Session, user: &str) -> Result<Survey> {
@@ -54,7 +63,9 @@ impl Reads {
         let mut survey = Survey::default();
         for mut database in databases {
             if can_hide && !database.find_hidden()? {
-                survey.closed.push(database.name.ok_or_else(|| cannot_see(user))?);
+                survey
+                    .closed
+                    .push(database.name.ok_or_else(|| cannot_see(user))?);
             }
             survey.reached.extend(database.reached.into_values());
         }
@@ -62,16 +73,24 @@ impl Reads {
     }
 }
 
-/// Reaches whatever is mentioned, until that mentions nothing new. Returns the databases on the way.
-fn follow<'s>(own_database: SurveyedDatabase<'s>, mentions: &mut Mentions) -> Result<Vec<SurveyedDatabase<'s>>> {
+/// Reaches whatever is mentioned, until that mentions nothing new. Returns the databases on the
+/// way.
+fn follow<'s>(
+    own_database: SurveyedDatabase<'s>,
+    mentions: &mut Mentions,
+) -> Result<Vec<SurveyedDatabase<'s>>> {
     let session = own_database.session;
     let mut databases = vec![own_database];
     let mut followed = Mentions::default();
     while followed != *mentions {
         followed = mentions.clone();
         if followed.may_leave_its_database() {
-            for (name,) in session.rows::<(String,)>("SELECT name FROM sys.databases WHERE name <> DB_NAME()")? {
-                let is_new = databases.iter().all(|database| database.name.as_ref() != Some(&name));
+            for (name,) in session
+                .rows::<(String,)>("SELECT name FROM sys.databases WHERE name <> DB_NAME()")?
+            {
+                let is_new = databases
+                    .iter()
+                    .all(|database| database.name.as_ref() != Some(&name));
                 // Where we have no access, the read fails by itself.
                 if is_new && followed.has_database(&name) && session.holds(&has_access(&name))? {
                     databases.push(SurveyedDatabase::new(session, Some(name)));
@@ -108,7 +127,11 @@ pub(crate) fn covered_columns(session: &Session, table: ObjectId) -> Result<Vec<
     if !can_hide(session)? {
         return Ok(Vec::new());
     }
-    Ok(SurveyedDatabase::new(session, None).covers(&[table])?.into_iter().map(|(_, column)| column).collect())
+    Ok(SurveyedDatabase::new(session, None)
+        .covers(&[table])?
+        .into_iter()
+        .map(|(_, column)| column)
+        .collect())
 }
 
 struct Known {
@@ -128,18 +151,30 @@ struct SurveyedDatabase<'s> {
 
 impl<'s> SurveyedDatabase<'s> {
     fn new(session: &'s Session, name: Option<String>) -> Self {
-        Self { session, name, others: None, reached: BTreeMap::new() }
+        Self {
+            session,
+            name,
+            others: None,
+            reached: BTreeMap::new(),
+        }
     }
 
     fn rows<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
-        let Some(name) = &self.name else { return Ok(self.session.rows(query)?) };
-        Ok(self.session.rows(&format!("EXEC ({})", literal(&format!("USE {}; {query}", identifier(name)))))?)
+        let Some(name) = &self.name else {
+            return Ok(self.session.rows(query)?);
+        };
+        Ok(self.session.rows(&format!(
+            "EXEC ({})",
+            literal(&format!("USE {}; {query}", identifier(name)))
+        ))?)
     }
 
     fn reach_mentioned(&mut self, mentions: &mut Mentions) -> Result<()> {
         let mut others = self.others.take().map_or_else(|| self.list(), Ok)?;
         others.retain(|object| !self.reached.contains_key(&object.id));
-        let (mentioned, others) = others.into_iter().partition(|object| mentions.has_object(&object.name));
+        let (mentioned, others) = others
+            .into_iter()
+            .partition(|object| mentions.has_object(&object.name));
         self.others = Some(others);
         self.reach(mentioned, mentions)
     }
@@ -151,21 +186,47 @@ impl<'s> SurveyedDatabase<'s> {
              ON s.schema_id = o.schema_id
              WHERE o.is_ms_shipped = 0 AND o.type IN ('U', 'V', 'FN', 'IF', 'TF', 'SN')",
         )?;
-        let known =
-            |(id, schema, table, kind)| Known { id, name: TableName { schema, table }, has_definition: kind == 1 };
+        let known = |(id, schema, table, kind)| Known {
+            id,
+            name: TableName { schema, table },
+            has_definition: kind == 1,
+        };
         Ok(rows.into_iter().map(known).collect())
     }
 
     /// Adds what the objects' definitions name to `mentions`.
     fn reach(&mut self, objects: Vec<Known>, mentions: &mut Mentions) -> Result<()> {
-        let defined: Vec<_> = objects.iter().filter(|object| object.has_definition).map(|object| object.id).collect();
+        let defined: Vec<_> = objects
+            .iter()
+            .filter(|object| object.has_definition)
+            .map(|object| object.id)
+            .collect();
         let definitions = self.definitions(&defined)?;
-        for Known { id, name, has_definition } in objects {
-            let text = if has_definition { definitions.get(&id).and_then(Option::as_deref) } else { Some("") };
+        for Known {
+            id,
+            name,
+            has_definition,
+        } in objects
+        {
+            let text = if has_definition {
+                definitions.get(&id).and_then(Option::as_deref)
+            } else {
+                Some("")
+            };
             let definition = Mentions::of(text);
             mentions.add(&definition);
             let database = self.name.clone();
-            self.reached.insert(id, Reached { database, id, name, definition, filters: vec![], columns: vec![] });
+            self.reached.insert(
+                id,
+                Reached {
+                    database,
+                    id,
+                    name,
+                    definition,
+                    filters: vec![],
+                    columns: vec![],
+                },
+            );
         }
         Ok(())
     }
@@ -182,16 +243,20 @@ impl<'s> SurveyedDatabase<'s> {
         Ok(rows.into_iter().collect())
     }
 
-    /// Returns false if we may not see what is hidden: without `VIEW DEFINITION`, the server hides its policies too.
+    /// Returns false if we may not see what is hidden: without `VIEW DEFINITION`, the server hides
+    /// its policies too.
     fn find_hidden(&mut self) -> Result<bool> {
-        let may_see: Vec<(Option<u8>,)> = self.rows("SELECT HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'VIEW DEFINITION')")?;
+        let may_see: Vec<(Option<u8>,)> =
+            self.rows("SELECT HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'VIEW DEFINITION')")?;
         if may_see != [(Some(1),)] {
             return Ok(false);
         }
         let ids = Vec::from_iter(self.reached.keys().copied());
         self.find_filters(&ids)?;
         for (id, column) in self.covers(&ids)? {
-            self.reached.entry(id).and_modify(|object| object.columns.push(column));
+            self.reached
+                .entry(id)
+                .and_modify(|object| object.columns.push(column));
         }
         self.find_covered_computations()?;
         Ok(true)
@@ -205,12 +270,21 @@ impl<'s> SurveyedDatabase<'s> {
              WHERE r.predicate_type_desc = 'FILTER' AND {} ORDER BY p.object_id",
             is_among("r.target_object_id", ids)
         ))?;
-        let exempting = if filters.is_empty() { Vec::new() } else { self.functions_that_exempt_us()? };
+        let exempting = if filters.is_empty() {
+            Vec::new()
+        } else {
+            self.functions_that_exempt_us()?
+        };
         for (id, is_enabled, modified, predicate) in filters {
             let predicate = Mentions::of(Some(&predicate));
-            let is_exempt = exempting.iter().any(|function| predicate.has_object(function));
+            let is_exempt = exempting
+                .iter()
+                .any(|function| predicate.has_object(function));
             if let Some(object) = self.reached.get_mut(&id) {
-                object.filters.push(Filter { hides_rows: is_enabled && !is_exempt, modified });
+                object.filters.push(Filter {
+                    hides_rows: is_enabled && !is_exempt,
+                    modified,
+                });
             }
         }
         Ok(())
@@ -222,7 +296,10 @@ impl<'s> SurveyedDatabase<'s> {
              AND IS_ROLEMEMBER('{UNFILTERED}') = 1 \
              AND CHARINDEX('{UNFILTERED}', OBJECT_DEFINITION(object_id)) > 0"
         ))?;
-        Ok(rows.into_iter().map(|(schema, table)| TableName { schema, table }).collect())
+        Ok(rows
+            .into_iter()
+            .map(|(schema, table)| TableName { schema, table })
+            .collect())
     }
 
     fn covers(&self, ids: &[ObjectId]) -> Result<Vec<(ObjectId, CoveredColumn)>> {
@@ -234,14 +311,29 @@ impl<'s> SurveyedDatabase<'s> {
             is_among("object_id", ids)
         ))?;
         let covered = |(id, name, cipher): (_, _, Option<_>)| {
-            (id, CoveredColumn { name, cover: if cipher.is_some() { Cover::Cipher } else { Cover::Mask } })
+            (
+                id,
+                CoveredColumn {
+                    name,
+                    cover: if cipher.is_some() {
+                        Cover::Cipher
+                    } else {
+                        Cover::Mask
+                    },
+                },
+            )
         };
         Ok(columns.into_iter().map(covered).collect())
     }
 
     /// A column that is computed from a masked one is masked too, and the catalog does not say so.
     fn find_covered_computations(&mut self) -> Result<()> {
-        let covered: Vec<_> = self.reached.values().filter(|it| !it.columns.is_empty()).map(|it| it.id).collect();
+        let covered: Vec<_> = self
+            .reached
+            .values()
+            .filter(|it| !it.columns.is_empty())
+            .map(|it| it.id)
+            .collect();
         if covered.is_empty() {
             return Ok(());
         }
@@ -253,7 +345,10 @@ impl<'s> SurveyedDatabase<'s> {
         for (id, name, definition) in computed {
             let inputs = Mentions::of(definition.as_deref());
             if let Some(object) = self.reached.get_mut(&id)
-                && let Some(input) = object.columns.iter().find(|column| inputs.has_word(&column.name))
+                && let Some(input) = object
+                    .columns
+                    .iter()
+                    .find(|column| inputs.has_word(&column.name))
             {
                 let cover = input.cover;
                 object.columns.push(CoveredColumn { name, cover });

@@ -1,6 +1,7 @@
 //! One value, from the driver's form to Avro's.
 //!
-//! Invariant: a value is written exactly, or with its original, or refused. Nothing is nulled, rounded or wrapped in silence.
+//! Invariant: a value is written exactly, or with its original, or refused. Nothing is nulled,
+//! rounded or wrapped in silence.
 
 use super::moment::{Moment, TICKS_A_MILLI};
 use super::{Value, original, spelling};
@@ -43,22 +44,32 @@ impl Codec {
         let moment = || Moment::of(value).ok_or(Unfit::Malformed);
         match (self, value) {
             (Self::Boolean, Value::Bit(truth)) => out.push((*truth).into()),
-            (Self::Integer, _) => avro::put_long(out, spelling::integer(value).ok_or(Unfit::Malformed)?),
+            (Self::Integer, _) => {
+                avro::put_long(out, spelling::integer(value).ok_or(Unfit::Malformed)?)
+            }
             (Self::Decimal { scale }, _) => avro::put_unscaled(out, unscaled(value, *scale)?),
             (Self::Float, Value::Real(number)) => out.extend(number.to_le_bytes()),
             (Self::Double, Value::Float(number)) => out.extend(number.to_le_bytes()),
             (Self::Count { unit }, _) => avro::put_long(out, moment()?.ticks.div_euclid(*unit)),
-            (Self::Nanos, _) => {
-                avro::put_long(out, moment()?.ticks.checked_mul(NANOS_A_TICK).ok_or(Unfit::BeyondNanos)?)
-            }
+            (Self::Nanos, _) => avro::put_long(
+                out,
+                moment()?
+                    .ticks
+                    .checked_mul(NANOS_A_TICK)
+                    .ok_or(Unfit::BeyondNanos)?,
+            ),
             (Self::Iso, _) => avro::put_bytes(out, moment()?.iso().as_bytes()),
             (Self::Uuid, Value::Uuid(id)) => {
                 avro::put_bytes(out, id.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
             }
             (Self::Bytes, Value::Bytes(bytes)) => avro::put_bytes(out, bytes),
-            (Self::Text | Self::Variant, _) => avro::put_bytes(out, spelling::nearest_text(value)?.as_bytes()),
+            (Self::Text | Self::Variant, _) => {
+                avro::put_bytes(out, spelling::nearest_text(value)?.as_bytes())
+            }
             (Self::Spelled, _) => avro::put_bytes(out, original::plain_text(value)?.as_bytes()),
-            (Self::Hashed(mask), _) => avro::put_bytes(out, mask.hex(&hashed_bytes(value)?).as_bytes()),
+            (Self::Hashed(mask), _) => {
+                avro::put_bytes(out, mask.hex(&hashed_bytes(value)?).as_bytes())
+            }
             _ => return Err(Unfit::Malformed),
         }
         Ok(())
@@ -67,22 +78,37 @@ impl Codec {
     #[inline]
     pub(crate) fn inexact(&self, value: &Value) -> Option<Inexact<Value>> {
         let (spelling, text) = match (self, value) {
-            (Self::Text, Value::String(string)) => (Spelling::SqlServer, original::of_string(string)?),
+            (Self::Text, Value::String(string)) => {
+                (Spelling::SqlServer, original::of_string(string)?)
+            }
             (Self::Variant, _) => (Spelling::SqlServer, original::of_variant(value)?),
-            (Self::Count { unit: TICKS_A_MILLI }, _) => {
-                let moment = Moment::of(value).filter(|moment| moment.ticks % TICKS_A_MILLI != 0)?;
+            (
+                Self::Count {
+                    unit: TICKS_A_MILLI,
+                },
+                _,
+            ) => {
+                let moment =
+                    Moment::of(value).filter(|moment| moment.ticks % TICKS_A_MILLI != 0)?;
                 (Spelling::Finer, moment.finer())
             }
             _ => return None,
         };
-        Some(Inexact { spelling, text, stand_in: None, is_null: false })
+        Some(Inexact {
+            spelling,
+            text,
+            stand_in: None,
+            is_null: false,
+        })
     }
 }
 
 /// The value's text. Bytes that are no text are hashed behind 0xff, which UTF-8 never has.
 fn hashed_bytes(value: &Value) -> Result<Vec<u8>, Unfit> {
     match (spelling::text(value), value) {
-        (Err(Unfit::NotUtf8), Value::String(string)) => Ok([&[0xff], string.bytes.as_slice()].concat()),
+        (Err(Unfit::NotUtf8), Value::String(string)) => {
+            Ok([&[0xff], string.bytes.as_slice()].concat())
+        }
         (text, _) => Ok(text?.into_owned().into_bytes()),
     }
 }
@@ -90,9 +116,15 @@ fn hashed_bytes(value: &Value) -> Result<Vec<u8>, Unfit> {
 #[inline]
 fn unscaled(value: &Value, scale: u8) -> Result<i128, Unfit> {
     let (number, sent) = spelling::decimal(value).ok_or(Unfit::Malformed)?;
-    let factor = 10_i128.checked_pow(sent.abs_diff(scale).into()).ok_or(Unfit::Malformed)?;
+    let factor = 10_i128
+        .checked_pow(sent.abs_diff(scale).into())
+        .ok_or(Unfit::Malformed)?;
     if sent <= scale {
         return number.checked_mul(factor).ok_or(Unfit::Malformed);
     }
-    if number % factor == 0 { Ok(number / factor) } else { Err(Unfit::BeyondScale) }
+    if number % factor == 0 {
+        Ok(number / factor)
+    } else {
+        Err(Unfit::BeyondScale)
+    }
 }

@@ -1,7 +1,8 @@
 //! The values that their text does not name, and their exact spelling. Pure.
 //!
-//! Invariant: two values that the server stores differently have different texts or different originals. An original is a
-//! kind, a space and a text, as in `int 5`, `decimal(9,2) 1.50` or `utf16 0x3dd8`. Events carry it, so it is a format.
+//! Invariant: two values that the server stores differently have different texts or different
+//! originals. An original is a kind, a space and a text, as in `int 5`, `decimal(9,2) 1.50` or
+//! `utf16 0x3dd8`. Events carry it, so it is a format.
 
 use std::borrow::Cow;
 
@@ -28,29 +29,49 @@ const VARIANT_BYTES: i32 = 8000;
 #[inline]
 pub(super) fn of_string(string: &SqlString) -> Option<String> {
     let is_wide = *string.encoding_type() == EncodingType::Utf16;
-    let is_plain = if is_wide { !has_surrogates(&string.bytes) } else { string.bytes.is_ascii() };
+    let is_plain = if is_wide {
+        !has_surrogates(&string.bytes)
+    } else {
+        string.bytes.is_ascii()
+    };
     if is_plain || comes_back(string) {
         return None;
     }
-    Some(format!("{} 0x{}", if is_wide { UTF16 } else { BYTES }, hex::encode(&string.bytes)))
+    Some(format!(
+        "{} 0x{}",
+        if is_wide { UTF16 } else { BYTES },
+        hex::encode(&string.bytes)
+    ))
 }
 
 #[inline]
 fn has_surrogates(utf16: &[u8]) -> bool {
-    utf16.chunks_exact(2).fold(false, |found, unit| found | (unit[1] & 0xf8 == 0xd8))
+    utf16
+        .chunks_exact(2)
+        .fold(false, |found, unit| found | (unit[1] & 0xf8 == 0xd8))
 }
 
 /// Whether the string's bytes are the ones that its characters are stored as.
 fn comes_back(string: &SqlString) -> bool {
-    let Some(encoding) = string.encoding_type().resolved_encoding() else { return true };
+    let Some(encoding) = string.encoding_type().resolved_encoding() else {
+        return true;
+    };
     let (text, has_errors) = encoding.decode_without_bom_handling(&string.bytes);
-    let double_byte = encoding.as_encoding_rs().filter(|it| !it.is_single_byte() && !it.name().starts_with("UTF"));
+    let double_byte = encoding
+        .as_encoding_rs()
+        .filter(|it| !it.is_single_byte() && !it.name().starts_with("UTF"));
     !has_errors && double_byte.is_none_or(|encoding| *encoding.encode(&text).0 == *string.bytes)
 }
 
-/// The original of a `sql_variant`. The driver does not pass on a length, a collation, or whether text is padded.
+/// The original of a `sql_variant`. The driver does not pass on a length, a collation, or whether
+/// text is padded.
 pub(super) fn of_variant(value: &Value) -> Option<String> {
-    let with_scale = |name: &str| format!("{name}({})", Moment::of(value).and_then(Moment::scale).unwrap_or(0));
+    let with_scale = |name: &str| {
+        format!(
+            "{name}({})",
+            Moment::of(value).and_then(Moment::scale).unwrap_or(0)
+        )
+    };
     let kind: Cow<str> = match value {
         Value::String(string) if of_string(string).is_some() => return of_string(string),
         Value::String(string) if *string.encoding_type() == EncodingType::Utf16 => return None,
@@ -96,7 +117,11 @@ pub(super) fn exact_text<'a>(column: &MsType, value: &'a Value) -> Result<Cow<'a
 pub(super) fn plain_text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
     let text = spelling::text(value)?;
     let has_original = matches!(value, Value::String(string) if of_string(string).is_some());
-    if has_original || text.starts_with(MARK) { Err(Unfit::NotUtf8) } else { Ok(text) }
+    if has_original || text.starts_with(MARK) {
+        Err(Unfit::NotUtf8)
+    } else {
+        Ok(text)
+    }
 }
 
 /// The exact text of a value that has this original.
@@ -106,7 +131,11 @@ pub(crate) fn marked(original: &str) -> String {
 
 /// The exact text of a value that has no original.
 pub(crate) fn unmistakable(text: Cow<str>) -> Cow<str> {
-    if text.starts_with(MARK) { marked(&format!("{PLAIN} {text}")).into() } else { text }
+    if text.starts_with(MARK) {
+        marked(&format!("{PLAIN} {text}")).into()
+    } else {
+        text
+    }
 }
 
 /// Whether the column can store the value that has this original.
@@ -122,10 +151,19 @@ pub(crate) fn fits(column: &MsType, original: &str) -> bool {
 
 /// An exact text as SQL, for a column of text or a `sql_variant`.
 pub(super) fn sql(column: &MsType, text: &str) -> Option<String> {
-    let (kind, text) = text.strip_prefix(MARK).map_or(Some((PLAIN, text)), |original| original.split_once(' '))?;
+    let (kind, text) = text
+        .strip_prefix(MARK)
+        .map_or(Some((PLAIN, text)), |original| original.split_once(' '))?;
     let is_variant = column.family == Family::Variant;
     let stored_as = |name: &str| {
-        let declared = MsType::new(name, if is_variant { VARIANT_BYTES } else { -1 }, 0, 0, None).declared;
+        let declared = MsType::new(
+            name,
+            if is_variant { VARIANT_BYTES } else { -1 },
+            0,
+            0,
+            None,
+        )
+        .declared;
         Some(format!("CAST({} AS {declared})", spelling::bytes(text)?))
     };
     let value = match kind {
@@ -135,20 +173,32 @@ pub(super) fn sql(column: &MsType, text: &str) -> Option<String> {
         _ if !is_variant => return None,
         _ => {
             let base = base_type(kind)?;
-            let value = if base.family == Family::Text { literal(text) } else { spelling::sql(&base, text)? };
+            let value = if base.family == Family::Text {
+                literal(text)
+            } else {
+                spelling::sql(&base, text)?
+            };
             format!("CAST({value} AS {})", base.declared)
         }
     };
     // In a list of rows, each value would otherwise take the others' type.
-    Some(if is_variant { format!("CAST({value} AS sql_variant)") } else { value })
+    Some(if is_variant {
+        format!("CAST({value} AS sql_variant)")
+    } else {
+        value
+    })
 }
 
-/// `None` for anything but a type that a `sql_variant` holds, since the kind comes from an event and goes into SQL.
+/// `None` for anything but a type that a `sql_variant` holds, since the kind comes from an event
+/// and goes into SQL.
 fn base_type(kind: &str) -> Option<MsType> {
     let mut parts = kind.split(['(', ',', ')']).filter(|part| !part.is_empty());
     let name = parts.next()?;
-    let limits: Vec<u8> = parts.map(|limit| limit.parse().ok()).collect::<Option<_>>()?;
-    let [precision, scale] = [limits.first(), limits.last()].map(|limit| limit.copied().unwrap_or(0));
+    let limits: Vec<u8> = parts
+        .map(|limit| limit.parse().ok())
+        .collect::<Option<_>>()?;
+    let [precision, scale] =
+        [limits.first(), limits.last()].map(|limit| limit.copied().unwrap_or(0));
     let base = MsType::new(name, VARIANT_BYTES, precision, scale, None);
     let is_known = match base.family {
         Family::Binary => name == "varbinary",
@@ -175,17 +225,34 @@ mod tests {
     #[test]
     fn only_bytes_that_their_characters_do_not_give_back_have_an_original() {
         let japanese = SqlCollation::try_from(&[0x11, 0x04, 0xd0, 0, 0][..]).unwrap();
-        let narrow = |bytes: &[u8]| of_string(&SqlString::new(bytes.into(), EncodingType::LcidBased(japanese)));
+        let narrow = |bytes: &[u8]| {
+            of_string(&SqlString::new(
+                bytes.into(),
+                EncodingType::LcidBased(japanese),
+            ))
+        };
         assert_eq!([narrow(b"a"), narrow(b"\x87\x8a")], [None, None]);
-        assert_eq!([narrow(b"\xfa\x58"), narrow(b"a\x87")], ["bytes 0xfa58", "bytes 0x6187"].map(|it| Some(it.into())));
+        assert_eq!(
+            [narrow(b"\xfa\x58"), narrow(b"a\x87")],
+            ["bytes 0xfa58", "bytes 0x6187"].map(|it| Some(it.into()))
+        );
     }
 
     #[test]
     fn half_of_a_surrogate_pair_is_written_as_its_bytes() {
         let wide = |bytes: &[u8]| Value::String(SqlString::new(bytes.into(), EncodingType::Utf16));
-        assert_eq!(as_sql("nvarchar", &wide(b"\x3d\xd8\x00\xde")), "N'\u{1f600}'");
-        assert_eq!(as_sql("nvarchar", &wide(b"a\x00\x3d\xd8")), "CAST(0x61003dd8 AS nvarchar(max))");
-        assert_eq!(as_sql("sql_variant", &wide(b"\x3d\xd8")), "CAST(CAST(0x3dd8 AS nvarchar(4000)) AS sql_variant)");
+        assert_eq!(
+            as_sql("nvarchar", &wide(b"\x3d\xd8\x00\xde")),
+            "N'\u{1f600}'"
+        );
+        assert_eq!(
+            as_sql("nvarchar", &wide(b"a\x00\x3d\xd8")),
+            "CAST(0x61003dd8 AS nvarchar(max))"
+        );
+        assert_eq!(
+            as_sql("sql_variant", &wide(b"\x3d\xd8")),
+            "CAST(CAST(0x3dd8 AS nvarchar(4000)) AS sql_variant)"
+        );
         assert_eq!(
             ["nvarchar", "varchar", "int"].map(|name| fits(&column(name), "utf16 0x3dd8")),
             [true, false, false]
@@ -201,8 +268,19 @@ mod tests {
     #[test]
     fn only_a_type_and_a_value_of_it_become_sql() {
         let written = |original: &str| sql(&column("sql_variant"), &marked(original));
-        assert_eq!(written("decimal(9,2) 1.50").unwrap(), "CAST(CAST(1.5 AS decimal(9,2)) AS sql_variant)");
-        for original in ["int);DROP(1) 5", "evil 0x00", "int 1;", "utf16 0xz", "xml <a/>", "text a", "int"] {
+        assert_eq!(
+            written("decimal(9,2) 1.50").unwrap(),
+            "CAST(CAST(1.5 AS decimal(9,2)) AS sql_variant)"
+        );
+        for original in [
+            "int);DROP(1) 5",
+            "evil 0x00",
+            "int 1;",
+            "utf16 0xz",
+            "xml <a/>",
+            "text a",
+            "int",
+        ] {
             assert_eq!(written(original), None, "{original}");
         }
     }

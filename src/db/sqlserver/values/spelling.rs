@@ -1,7 +1,8 @@
 //! A value as text, and that text as SQL. Pure.
 //!
-//! Invariant: a value's text names it exactly, unless it has an [`original`]. Text reaches SQL quoted or checked, since a failed conversion would end
-//! the transaction. None of the driver's own conversions is used: they replace or panic where they should refuse.
+//! Invariant: a value's text names it exactly, unless it has an [`original`]. Text reaches SQL
+//! quoted or checked, since a failed conversion would end the transaction. None of the driver's own
+//! conversions is used: they replace or panic where they should refuse.
 
 use std::borrow::Cow;
 
@@ -19,7 +20,8 @@ use crate::event::json::decimal_text;
 use crate::event::unfit::Unfit;
 
 const MOST_DIGITS: usize = 38;
-/// The bare numbers of a list are brought to one type, in which a whole one takes ten digits. A longer fraction is rounded.
+/// The bare numbers of a list are brought to one type, in which a whole one takes ten digits. A
+/// longer fraction is rounded.
 const SCALE_OF_ANY_LIST: u8 = 28;
 
 #[inline]
@@ -40,11 +42,19 @@ pub(super) fn decimal(value: &Value) -> Option<(i128, u8)> {
     match value {
         Value::Decimal(parts) | Value::Numeric(parts) => {
             let magnitude = i128::try_from(parts.magnitude()).ok()?;
-            Some((if parts.is_positive { magnitude } else { -magnitude }, parts.scale))
+            Some((
+                if parts.is_positive {
+                    magnitude
+                } else {
+                    -magnitude
+                },
+                parts.scale,
+            ))
         }
-        Value::Money(SqlMoney { msb_part, lsb_part }) => {
-            Some((i128::from(*msb_part) << 32 | i128::from(lsb_part.cast_unsigned()), 4))
-        }
+        Value::Money(SqlMoney { msb_part, lsb_part }) => Some((
+            i128::from(*msb_part) << 32 | i128::from(lsb_part.cast_unsigned()),
+            4,
+        )),
         Value::SmallMoney(amount) => Some((amount.int_val.into(), 4)),
         _ => None,
     }
@@ -54,16 +64,25 @@ pub(super) fn decimal(value: &Value) -> Option<(i128, u8)> {
 pub(crate) fn text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
     Ok(Cow::Owned(match value {
         Value::String(string) => {
-            let encoding = string.encoding_type().resolved_encoding().ok_or(Unfit::Malformed)?;
+            let encoding = string
+                .encoding_type()
+                .resolved_encoding()
+                .ok_or(Unfit::Malformed)?;
             let (text, has_errors) = encoding.decode_without_bom_handling(&string.bytes);
-            return if has_errors { Err(Unfit::NotUtf8) } else { Ok(text) };
+            return if has_errors {
+                Err(Unfit::NotUtf8)
+            } else {
+                Ok(text)
+            };
         }
         Value::Bytes(bytes) => format!("0x{}", hex::encode(bytes)),
         Value::Real(number) => number.to_string(),
         Value::Float(number) => number.to_string(),
         Value::Uuid(id) => format!("{id:X}"),
         _ => (integer(value).map(|number| number.to_string()))
-            .or_else(|| decimal(value).map(|(unscaled, scale)| decimal_text(&unscaled.into(), scale.into())))
+            .or_else(|| {
+                decimal(value).map(|(unscaled, scale)| decimal_text(&unscaled.into(), scale.into()))
+            })
             .or_else(|| Moment::of(value).map(Moment::text))
             .ok_or(Unfit::Malformed)?,
     }))
@@ -72,8 +91,13 @@ pub(crate) fn text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
 /// With U+FFFD for what is no character.
 #[inline]
 pub(super) fn nearest_text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
-    let Value::String(string) = value else { return text(value) };
-    let encoding = string.encoding_type().resolved_encoding().ok_or(Unfit::Malformed)?;
+    let Value::String(string) = value else {
+        return text(value);
+    };
+    let encoding = string
+        .encoding_type()
+        .resolved_encoding()
+        .ok_or(Unfit::Malformed)?;
     Ok(encoding.decode_without_bom_handling(&string.bytes).0)
 }
 
@@ -87,7 +111,9 @@ pub(crate) fn sql(column: &MsType, text: &str) -> Option<String> {
         Family::Integer { .. } | Family::Decimal => number(column, text),
         Family::Real => float(text.parse::<f32>().ok()?.into()),
         Family::Float => float(text.parse().ok()?),
-        Family::Date | Family::Time | Family::DateTime | Family::DateTimeOffset => Some(cast(moment(column, text)?)),
+        Family::Date | Family::Time | Family::DateTime | Family::DateTimeOffset => {
+            Some(cast(moment(column, text)?))
+        }
         Family::Uuid => Some(cast(format!("'{}'", uuid::Uuid::try_parse(text).ok()?))),
         Family::Binary | Family::Version => bytes(text),
         Family::Text | Family::Printable | Family::Variant => original::sql(column, text),
@@ -95,35 +121,49 @@ pub(crate) fn sql(column: &MsType, text: &str) -> Option<String> {
 }
 
 pub(super) fn bytes(text: &str) -> Option<String> {
-    Some(format!("0x{}", hex::encode(hex::decode(text.strip_prefix("0x")?).ok()?)))
+    Some(format!(
+        "0x{}",
+        hex::encode(hex::decode(text.strip_prefix("0x")?).ok()?)
+    ))
 }
 
 fn number(column: &MsType, text: &str) -> Option<String> {
     let text = without_trailing_zeros(text);
     let magnitude = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
-    let is_number = !whole.is_empty() && whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
-    let fits =
-        fraction.len() <= column.scale.into() && whole.trim_start_matches('0').len() + fraction.len() <= MOST_DIGITS;
+    let is_number = !whole.is_empty()
+        && whole
+            .bytes()
+            .chain(fraction.bytes())
+            .all(|digit| digit.is_ascii_digit());
+    let fits = fraction.len() <= column.scale.into()
+        && whole.trim_start_matches('0').len() + fraction.len() <= MOST_DIGITS;
     (is_number && fits).then(|| text.to_owned())
 }
 
 /// In the one form that no language or `DATEFORMAT` reads otherwise.
 fn moment(column: &MsType, text: &str) -> Option<String> {
     let clock = |time: civil::Time| {
-        let places = format!("{:09}", time.subsec_nanosecond()).trim_end_matches('0').len();
+        let places = format!("{:09}", time.subsec_nanosecond())
+            .trim_end_matches('0')
+            .len();
         (places <= column.scale.into()).then(|| time.to_string())
     };
     if column.family == Family::Time {
         return Some(format!("'{}'", clock(text.parse().ok()?)?));
     }
     let text = text.replace(" +", "+").replace(" -", "-");
-    let pieces = Pieces::parse(&text).ok().filter(|pieces| pieces.date().year() > 0)?;
+    let pieces = Pieces::parse(&text)
+        .ok()
+        .filter(|pieces| pieces.date().year() > 0)?;
     let date = pieces.date();
     let time = clock(pieces.time().unwrap_or_default())?;
     Some(match (column.family, pieces.to_numeric_offset()) {
         (Family::DateTimeOffset, Some(offset)) => {
-            format!("'{date}T{time}{}'", super::moment::offset_text((offset.seconds() / 60).try_into().ok()?))
+            format!(
+                "'{date}T{time}{}'",
+                super::moment::offset_text((offset.seconds() / 60).try_into().ok()?)
+            )
         }
         (_, Some(_)) => return None,
         (Family::Date, None) => format!("'{date}'"),
@@ -139,14 +179,25 @@ fn equals(name: &str, column: &MsType, value: &str) -> String {
     match column.family {
         _ if value == "NULL" => format!("{stored} IS NULL"),
         Family::Text | Family::Printable => {
-            format!("{stored} = {} AND {} = {}", column.comparable(value), exactly(&stored), exactly(value))
+            format!(
+                "{stored} = {} AND {} = {}",
+                column.comparable(value),
+                exactly(&stored),
+                exactly(value)
+            )
         }
         _ => format!("{stored} = {value}"),
     }
 }
 
 pub(super) fn is_exactly(columns: &[(&str, &MsType)], values: &[String]) -> String {
-    joined(columns.iter().zip(values).map(|((name, column), value)| equals(name, column, value)), " AND ")
+    joined(
+        columns
+            .iter()
+            .zip(values)
+            .map(|((name, column), value)| equals(name, column, value)),
+        " AND ",
+    )
 }
 
 /// A long chain of `OR` would take the server long to plan, so the keys are a table.
@@ -156,7 +207,9 @@ pub(super) fn is_one_of(columns: &[(&str, &MsType)], keys: &[Vec<String>]) -> St
         [key] => is_exactly(columns, key),
         _ => {
             // The names are unlike any column's, which they would hide.
-            let parts: Vec<_> = (1..=columns.len()).map(|place| format!("[strandline key {place}]")).collect();
+            let parts: Vec<_> = (1..=columns.len())
+                .map(|place| format!("[strandline key {place}]"))
+                .collect();
             let rows = list(keys.iter().map(|key| format!("({})", key.join(", "))));
             format!(
                 "EXISTS (SELECT 1 FROM (VALUES {rows}) k ({}) WHERE {})",
@@ -175,7 +228,10 @@ mod tests {
     fn only_a_value_of_the_type_becomes_sql() {
         let written = |name, text| sql(&MsType::new(name, 8, 9, 7, None), text);
         assert_eq!(written("decimal", "-1.50").unwrap(), "-1.5");
-        assert_eq!(sql(&MsType::new("decimal", 17, 38, 29, None), "7").unwrap(), "CAST(7 AS decimal(38,29))");
+        assert_eq!(
+            sql(&MsType::new("decimal", 17, 38, 29, None), "7").unwrap(),
+            "CAST(7 AS decimal(38,29))"
+        );
         assert_eq!(
             written("datetime2", "9999-12-31 23:59:59.9999999").unwrap(),
             "CAST('9999-12-31T23:59:59.9999999' AS datetime2(7))"

@@ -68,7 +68,13 @@ pub(crate) struct MsType {
 
 impl MsType {
     /// `bytes` is the catalog's `max_length`.
-    pub(crate) fn new(name: &str, bytes: i32, precision: u8, scale: u8, collation: Option<String>) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        bytes: i32,
+        precision: u8,
+        scale: u8,
+        collation: Option<String>,
+    ) -> Self {
         let name = if name == "sysname" { "nvarchar" } else { name };
         let (precision, scale) = match name {
             "decimal" | "numeric" | "time" | "datetime2" | "datetimeoffset" => (precision, scale),
@@ -94,7 +100,11 @@ impl MsType {
             precision,
             scale,
             is_large: bytes == UNLIMITED || ["text", "ntext", "image"].contains(&name),
-            collation: if family == Family::Text { collation } else { None },
+            collation: if family == Family::Text {
+                collation
+            } else {
+                None
+            },
         }
     }
 
@@ -130,8 +140,13 @@ impl MsType {
             (Binary | BigBinary | VarBinary | BigVarBinary, _) => "varbinary",
             _ => "image",
         };
-        let bytes = if column.is_plp() { UNLIMITED } else { column.type_info.length.try_into().unwrap_or(UNLIMITED) };
-        let [precision, scale] = [column.get_precision(), column.get_scale()].map(Option::unwrap_or_default);
+        let bytes = if column.is_plp() {
+            UNLIMITED
+        } else {
+            column.type_info.length.try_into().unwrap_or(UNLIMITED)
+        };
+        let [precision, scale] =
+            [column.get_precision(), column.get_scale()].map(Option::unwrap_or_default);
         Self::new(name, bytes, precision, scale, Option::None)
     }
 
@@ -151,7 +166,9 @@ impl MsType {
             },
             forms: match self.family {
                 // Every collation ignores trailing spaces.
-                Family::Real | Family::Float | Family::Text | Family::DateTimeOffset => Forms::Several,
+                Family::Real | Family::Float | Family::Text | Family::DateTimeOffset => {
+                    Forms::Several
+                }
                 Family::Decimal | Family::Time | Family::DateTime => Forms::SeveralAsText,
                 _ => Forms::One,
             },
@@ -161,26 +178,41 @@ impl MsType {
     }
 
     pub(crate) fn id(&self) -> String {
-        format!("{} {}", self.declared, self.collation.as_deref().unwrap_or_default())
+        format!(
+            "{} {}",
+            self.declared,
+            self.collation.as_deref().unwrap_or_default()
+        )
     }
 
     pub(crate) fn is_padded(&self) -> bool {
         self.name == "char" || self.name == "nchar"
     }
 
-    /// Whether the code page has several sequences of bytes for some characters, so Unicode does not lead back to what is stored.
+    /// Whether the code page has several sequences of bytes for some characters, so Unicode does
+    /// not lead back to what is stored.
     pub(crate) fn is_double_byte(&self) -> bool {
         let collation = self.collation.as_deref().unwrap_or_default().to_lowercase();
-        let is_east_asian = ["japanese", "chinese", "korean"].iter().any(|language| collation.starts_with(language));
-        is_east_asian && !collation.ends_with("utf8") && ["char", "varchar"].contains(&self.name.as_str())
+        let is_east_asian = ["japanese", "chinese", "korean"]
+            .iter()
+            .any(|language| collation.starts_with(language));
+        is_east_asian
+            && !collation.ends_with("utf8")
+            && ["char", "varchar"].contains(&self.name.as_str())
     }
 
-    /// A value in the column's collation and width. Compared with wide text, a narrow column's index would not serve.
+    /// A value in the column's collation and width. Compared with wide text, a narrow column's
+    /// index would not serve.
     pub(crate) fn comparable(&self, value: &str) -> String {
-        let Some(collation) = self.collation.as_deref().map(collate) else { return value.to_owned() };
+        let Some(collation) = self.collation.as_deref().map(collate) else {
+            return value.to_owned();
+        };
         match self.name.as_str() {
             "char" | "varchar" if !self.is_double_byte() => {
-                format!("CAST({value} {collation} AS varchar({}))", if self.is_large { "max" } else { "8000" })
+                format!(
+                    "CAST({value} {collation} AS varchar({}))",
+                    if self.is_large { "max" } else { "8000" }
+                )
             }
             _ => format!("{value} {collation}"),
         }
@@ -189,7 +221,9 @@ impl MsType {
     /// The column as a value that can be compared, and that the driver gives as text or bytes.
     pub(crate) fn plain(&self, column: &str) -> String {
         match (self.family, self.name.as_str()) {
-            (Family::Printable, _) | (_, "text" | "ntext") => format!("CAST({column} AS nvarchar(max))"),
+            (Family::Printable, _) | (_, "text" | "ntext") => {
+                format!("CAST({column} AS nvarchar(max))")
+            }
             (_, "binary" | "varbinary") => column.to_owned(),
             (Family::Binary, _) => format!("CAST({column} AS varbinary(max))"),
             _ => column.to_owned(),
@@ -211,7 +245,12 @@ impl SqlType for MsType {
 
     fn selection(&self, column: &str, budget: Option<usize>) -> Selection {
         let value = self.plain(&identifier(column));
-        let Some((size, budget)) = self.size(column).zip(budget) else { return Selection { value, checksum: None } };
+        let Some((size, budget)) = self.size(column).zip(budget) else {
+            return Selection {
+                value,
+                checksum: None,
+            };
+        };
         Selection {
             checksum: Some(format!("CASE WHEN {size} > {budget} THEN {size} END")),
             value: self.only_if(&format!("{size} <= {budget}"), &value),
@@ -219,12 +258,21 @@ impl SqlType for MsType {
     }
 
     fn size(&self, column: &str) -> Option<String> {
-        self.is_large.then(|| format!("CAST(DATALENGTH({}) AS bigint)", self.plain(&identifier(column))))
+        self.is_large.then(|| {
+            format!(
+                "CAST(DATALENGTH({}) AS bigint)",
+                self.plain(&identifier(column))
+            )
+        })
     }
 
     /// Without the cast, Babelfish sends wide text as narrow.
     fn only_if(&self, condition: &str, value: &str) -> String {
-        let unlimited = if self.family == Family::Binary { "varbinary" } else { "nvarchar" };
+        let unlimited = if self.family == Family::Binary {
+            "varbinary"
+        } else {
+            "nvarchar"
+        };
         format!("CAST(CASE WHEN {condition} THEN {value} END AS {unlimited}(max))")
     }
 
@@ -253,7 +301,8 @@ impl SqlType for MsType {
 
     fn digest(values: &[Value]) -> u64 {
         values.iter().fold(0, |digest, value| {
-            let hash = |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, digest.wrapping_add(kind));
+            let hash =
+                |kind: u64, bytes: &[u8]| xxh3_64_with_seed(bytes, digest.wrapping_add(kind));
             match value {
                 Value::Null => hash(0, &[]),
                 Value::String(string) => hash(1, &string.bytes),
@@ -272,13 +321,21 @@ impl SqlType for MsType {
     }
 
     fn takes_truth_as_digit(&self) -> bool {
-        matches!(self.family, Family::Bit | Family::Integer { .. } | Family::Decimal)
+        matches!(
+            self.family,
+            Family::Bit | Family::Integer { .. } | Family::Decimal
+        )
     }
 
     fn has_ranges(&self) -> bool {
-        let is_plain = !matches!(self.family, Family::Real | Family::Float | Family::Printable | Family::Variant);
+        let is_plain = !matches!(
+            self.family,
+            Family::Real | Family::Float | Family::Printable | Family::Variant
+        );
         let has_exact_bounds = !self.is_large && !self.is_double_byte();
-        is_plain && has_exact_bounds && (self.family != Family::Binary || self.name.ends_with("binary"))
+        is_plain
+            && has_exact_bounds
+            && (self.family != Family::Binary || self.name.ends_with("binary"))
     }
 
     fn bound(&self, text: &str) -> Option<String> {
@@ -324,7 +381,12 @@ mod tests {
     #[test]
     fn the_digest_is_frozen() {
         assert_eq!(
-            MsType::digest(&[Value::Null, Value::Bytes(vec![1]), Value::Int(-1), Value::Float(0.5)]),
+            MsType::digest(&[
+                Value::Null,
+                Value::Bytes(vec![1]),
+                Value::Int(-1),
+                Value::Float(0.5)
+            ]),
             12_698_542_897_822_350_825
         );
     }

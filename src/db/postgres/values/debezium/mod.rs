@@ -1,7 +1,9 @@
-//! `types = "debezium"`: the types, names and parameters that Debezium gives PostgreSQL's types by default.
+//! `types = "debezium"`: the types, names and parameters that Debezium gives PostgreSQL's types by
+//! default.
 //!
-//! Invariant: no loss of Debezium's is copied. What it would null or garble is refused, and what it would leave out
-//! is text. Attributes stand in Debezium's order, so that an equal key schema gets the same id from a registry.
+//! Invariant: no loss of Debezium's is copied. What it would null or garble is refused, and what it
+//! would leave out is text. Attributes stand in Debezium's order, so that an equal key schema gets
+//! the same id from a registry.
 
 pub(super) mod temporal;
 pub(crate) mod value;
@@ -27,17 +29,28 @@ const EXTENSION_ARRAY_ITEMS: &[&str] = &["citext", "hstore", "ltree"];
 
 pub(super) fn mapping(column: &PgType, precision: TimePrecision) -> Mapping {
     let item = match &column.labels {
-        Some(labels) => text(Codec::Verbatim, with_parameters("string", "Enum", json!({"allowed": labels.join(",")}))),
+        Some(labels) => text(
+            Codec::Verbatim,
+            with_parameters("string", "Enum", json!({"allowed": labels.join(",")})),
+        ),
         None if column.built_in => built_in(column, precision),
         None => extension(&column.name),
     };
-    let array_items = if column.built_in { ARRAY_ITEMS } else { EXTENSION_ARRAY_ITEMS };
+    let array_items = if column.built_in {
+        ARRAY_ITEMS
+    } else {
+        EXTENSION_ARRAY_ITEMS
+    };
     if !column.array {
         item
     } else if column.labels.is_some() {
         // The only array whose items cannot be null.
         let avro = json!({"type": "array", "items": item.avro});
-        Mapping { fetch: Fetch::TextItems, codec: Form::Labels.into(), avro }
+        Mapping {
+            fetch: Fetch::TextItems,
+            codec: Form::Labels.into(),
+            avro,
+        }
     } else if array_items.contains(&column.name.as_str()) {
         item.in_array()
     } else {
@@ -51,9 +64,8 @@ fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
     // Decimal places of a second.
     let places = u8::try_from(column.modifier).map_or(6, |places| places.min(6));
     match name {
-        "bool" | "int2" | "int4" | "int8" | "oid" | "float4" | "float8" | "bytea" | "text" | "varchar" => {
-            Mapping::of_item(column, precision)
-        }
+        "bool" | "int2" | "int4" | "int8" | "oid" | "float4" | "float8" | "bytea" | "text"
+        | "varchar" => Mapping::of_item(column, precision),
         // This cast keeps the padding.
         "bpchar" => Mapping::cast(name, Codec::Verbatim, json!("string")),
         "bit" | "varbit" => bits(column.modifier),
@@ -64,7 +76,10 @@ fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
         "money" => decimal(None, 2),
         "date" | "time" | "timestamp" => wall_clock(name, places, precision),
         "timetz" => binary(Form::ZonedTime, named("string", "time.ZonedTime")),
-        "timestamptz" => binary(Form::ZonedTimestamp { places }, named("string", "time.ZonedTimestamp")),
+        "timestamptz" => binary(
+            Form::ZonedTimestamp { places },
+            named("string", "time.ZonedTimestamp"),
+        ),
         "interval" => binary(Form::Duration, named("long", "time.MicroDuration")),
         "uuid" => Mapping::cast(name, Codec::Uuid, named("string", "data.Uuid")),
         "json" | "jsonb" => Mapping::cast("text", Codec::Verbatim, named("string", "data.Json")),
@@ -84,18 +99,28 @@ fn extension(name: &str) -> Mapping {
 
 /// `micros` is Debezium's `time.precision.mode=adaptive`, and `millis` its `connect`.
 ///
-/// The latter has Avro's logical types, so it keeps to the values that their readers take, as `types = "avro"` does.
+/// The latter has Avro's logical types, so it keeps to the values that their readers take, as
+/// `types = "avro"` does.
 fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
     use TimePrecision::{Micros, Millis};
     let (codec, avro) = match (name, precision, places) {
         ("date", Millis, _) => (Codec::Date, connect("int", "Date", "date")),
         ("time", Millis, _) => (Codec::Time(Millis), connect("int", "Time", "time-millis")),
-        (_, Millis, _) => (Codec::Timestamp(Millis), connect("long", "Timestamp", "timestamp-millis")),
+        (_, Millis, _) => (
+            Codec::Timestamp(Millis),
+            connect("long", "Timestamp", "timestamp-millis"),
+        ),
         ("date", Micros, _) => (Form::Date.into(), named("int", "time.Date")),
         ("time", Micros, ..=3) => (Form::Time(Millis).into(), named("int", "time.Time")),
         ("time", Micros, _) => (Form::Time(Micros).into(), named("long", "time.MicroTime")),
-        (_, Micros, ..=3) => (Form::Timestamp(Millis).into(), named("long", "time.Timestamp")),
-        (_, Micros, _) => (Form::Timestamp(Micros).into(), named("long", "time.MicroTimestamp")),
+        (_, Micros, ..=3) => (
+            Form::Timestamp(Millis).into(),
+            named("long", "time.Timestamp"),
+        ),
+        (_, Micros, _) => (
+            Form::Timestamp(Micros).into(),
+            named("long", "time.MicroTimestamp"),
+        ),
     };
     Mapping::cast(name, codec, avro)
 }
@@ -104,12 +129,24 @@ fn bits(declared_length: i32) -> Mapping {
     if declared_length == 1 {
         return Mapping::cast("varbit", Form::Bit.into(), json!("boolean"));
     }
-    let length = if declared_length < 0 { i32::MAX } else { declared_length };
-    Mapping::cast("varbit", Form::Bits.into(), with_parameters("bytes", "Bits", json!({"length": length.to_string()})))
+    let length = if declared_length < 0 {
+        i32::MAX
+    } else {
+        declared_length
+    };
+    Mapping::cast(
+        "varbit",
+        Form::Bits.into(),
+        with_parameters("bytes", "Bits", json!({"length": length.to_string()})),
+    )
 }
 
 fn decimal(digits: Option<i32>, scale: i32) -> Mapping {
-    Mapping::cast("numeric", Codec::Decimal { scale }, connect_decimal(digits, scale))
+    Mapping::cast(
+        "numeric",
+        Codec::Decimal { scale },
+        connect_decimal(digits, scale),
+    )
 }
 
 fn variable_scale_decimal() -> Value {
@@ -122,5 +159,9 @@ fn variable_scale_decimal() -> Value {
 }
 
 fn text(codec: Codec, avro: Value) -> Mapping {
-    Mapping { fetch: Fetch::Text, codec, avro }
+    Mapping {
+        fetch: Fetch::Text,
+        codec,
+        avro,
+    }
 }

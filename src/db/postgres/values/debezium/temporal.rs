@@ -1,9 +1,12 @@
-//! Dates, times and intervals as Debezium counts and spells them, over the whole of PostgreSQL's range.
+//! Dates, times and intervals as Debezium counts and spells them, over the whole of PostgreSQL's
+//! range.
 
 use std::fmt::Write;
 
 use crate::config::TimePrecision;
-use crate::db::calendar::{AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar, in_units};
+use crate::db::calendar::{
+    AFTER_ALL_DAYS, BEFORE_ALL_DAYS, EPOCH_DAYS, MICROS_A_DAY, calendar, in_units,
+};
 use crate::db::postgres::values::codec::exactly;
 use crate::event::unfit::Unfit;
 
@@ -24,8 +27,11 @@ pub(super) fn timestamp(micros: i64, unit: TimePrecision) -> Result<i64, Unfit> 
         (i64::MIN, TimePrecision::Millis) => Ok(-9_223_372_036_832_400_000),
         (i64::MAX, TimePrecision::Millis) => Ok(9_223_372_036_825_200_000),
         _ => {
-            let since_1970 = in_units(micros, unit).checked_add(in_units(EPOCH_DAYS * MICROS_A_DAY, unit));
-            since_1970.filter(|count| *count != i64::MAX).ok_or(Unfit::Overflow)
+            let since_1970 =
+                in_units(micros, unit).checked_add(in_units(EPOCH_DAYS * MICROS_A_DAY, unit));
+            since_1970
+                .filter(|count| *count != i64::MAX)
+                .ok_or(Unfit::Overflow)
         }
     }
 }
@@ -66,9 +72,13 @@ pub(super) fn zoned_time(raw: &[u8]) -> Result<String, Unfit> {
     let seconds_west = i32::from_be_bytes(exactly(seconds_west)?);
     let utc = match (local, seconds_west) {
         (MICROS_A_DAY, 0) => local,
-        _ => local.wrapping_add(i64::from(seconds_west) * 1_000_000).rem_euclid(MICROS_A_DAY),
+        _ => local
+            .wrapping_add(i64::from(seconds_west) * 1_000_000)
+            .rem_euclid(MICROS_A_DAY),
     };
-    let places = (0..6).find(|places| utc % last_place(*places) == 0).unwrap_or(6);
+    let places = (0..6)
+        .find(|places| utc % last_place(*places) == 0)
+        .unwrap_or(6);
     let mut text = String::with_capacity(16);
     push_clock(&mut text, utc, places);
     Ok(text)
@@ -77,7 +87,13 @@ pub(super) fn zoned_time(raw: &[u8]) -> Result<String, Unfit> {
 fn push_clock(text: &mut String, micros: i64, places: u8) {
     let seconds = micros / 1_000_000;
     let fraction = micros % 1_000_000 / last_place(places);
-    let _infallible = write!(text, "{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let _infallible = write!(
+        text,
+        "{:02}:{:02}:{:02}",
+        seconds / 3600,
+        seconds / 60 % 60,
+        seconds % 60
+    );
     if places > 0 {
         let _infallible = write!(text, ".{fraction:0width$}", width = usize::from(places));
     }
@@ -107,6 +123,9 @@ mod tests {
     fn no_finite_timestamp_reads_as_infinity() {
         let last = i64::MAX - EPOCH_DAYS * MICROS_A_DAY - 1;
         assert_eq!(timestamp(last, TimePrecision::Micros), Ok(i64::MAX - 1));
-        assert_eq!(timestamp(last + 1, TimePrecision::Micros), Err(Unfit::Overflow));
+        assert_eq!(
+            timestamp(last + 1, TimePrecision::Micros),
+            Err(Unfit::Overflow)
+        );
     }
 }

@@ -54,10 +54,14 @@ impl Form {
                 avro::put_bytes(out, temporal::zoned_timestamp(long()?, places).as_bytes());
             }
             Self::Duration => avro::put_long(out, temporal::duration(raw)?),
-            Self::Hstore => avro::put_bytes(out, hstore_as_json(raw).ok_or(Unfit::Malformed)?.as_bytes()),
+            Self::Hstore => {
+                avro::put_bytes(out, hstore_as_json(raw).ok_or(Unfit::Malformed)?.as_bytes())
+            }
             Self::Labels => {
                 put_array(out, raw, |out, label| {
-                    label.map(|label| avro::put_bytes(out, label)).ok_or(Unfit::NullLabel)
+                    label
+                        .map(|label| avro::put_bytes(out, label))
+                        .ok_or(Unfit::NullLabel)
                 })?;
             }
         }
@@ -65,7 +69,8 @@ impl Form {
     }
 }
 
-/// PostgreSQL fills bytes from the left. Debezium counts from the rightmost bit, and drops high bytes that are zero.
+/// PostgreSQL fills bytes from the left. Debezium counts from the rightmost bit, and drops high
+/// bytes that are zero.
 fn little_endian(mut raw: &[u8]) -> Result<Vec<u8>, Unfit> {
     let padding = take_i32(&mut raw)?.wrapping_neg() & 7;
     let byte = |at: usize| {
@@ -85,7 +90,9 @@ fn hstore_as_json(raw: &[u8]) -> Option<String> {
         let (key, after_key) = unquote(rest)?;
         let (value, after_value) = match after_key.strip_prefix("=>NULL") {
             Some(after) => (None, after),
-            None => unquote(after_key.strip_prefix("=>")?).map(|(value, after)| (Some(value), after))?,
+            None => {
+                unquote(after_key.strip_prefix("=>")?).map(|(value, after)| (Some(value), after))?
+            }
         };
         object.insert(key, value.into());
         rest = after_value.trim_start_matches(", ");
@@ -117,9 +124,17 @@ mod tests {
             let length = random.u32(1..=64);
             let number = random.u64(..) >> (64 - length) >> random.u32(0..length);
             let left_aligned = (number << (64 - length)).to_be_bytes();
-            let raw = [&length.to_be_bytes(), &left_aligned[..length.div_ceil(8) as usize]].concat();
+            let raw = [
+                &length.to_be_bytes(),
+                &left_aligned[..length.div_ceil(8) as usize],
+            ]
+            .concat();
             let significant = 8 - number.leading_zeros() as usize / 8;
-            assert_eq!(little_endian(&raw).unwrap(), number.to_le_bytes()[..significant], "{number:b} in {length}");
+            assert_eq!(
+                little_endian(&raw).unwrap(),
+                number.to_le_bytes()[..significant],
+                "{number:b} in {length}"
+            );
         }
     }
 
