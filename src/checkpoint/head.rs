@@ -46,6 +46,17 @@ pub(crate) struct Head {
     pub(crate) sync: Option<SyncState>,
 }
 
+impl Head {
+    /// Adds a change of the table's schema or identity to the next audit record.
+    pub(crate) fn audit(&mut self, table: &str, change: String, columns: Vec<String>) {
+        self.unaudited.push(SchemaChange {
+            table: table.to_owned(),
+            change,
+            columns,
+        });
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenCycle {
     pub(crate) id: String,

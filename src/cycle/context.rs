@@ -24,19 +24,12 @@ pub(crate) struct Context {
 
 impl Context {
     pub(super) fn follower<'a>(&'a mut self, mirror: &'a Mirror) -> Follower<'a> {
-        let Self {
-            log,
-            registry,
-            state_dir,
-            observer,
-            ..
-        } = self;
         Follower {
-            log: log.as_mut(),
-            registry: registry.as_mut(),
+            log: self.log.as_mut(),
+            registry: self.registry.as_mut(),
             mirror,
-            spill: state_dir.path(),
-            observer,
+            spill: self.state_dir.path(),
+            observer: &self.observer,
         }
     }
 }

@@ -1,5 +1,4 @@
-//! Gets a cycle ready: plans, takes over and recovers, until a snapshot's plan fits the topics that
-//! have been recovered.
+//! Gets a cycle ready: plans, takes over and recovers, until the topics fit a snapshot's plan.
 //!
 //! Invariant: a cycle either ends with Kafka's checkpoint, the mirror and our memory in agreement,
 //! or we forget what we knew, so that the next one recovers from Kafka.
@@ -10,14 +9,13 @@ use super::context::Context;
 use super::leader::Leader;
 use super::planning::holds::{self, Holds};
 use super::planning::planned_source::PlannedSource;
-use super::publish::empty_audit;
-use super::publish::streamed::Sent;
+
+use super::read::reading::AnySnapshot;
 use super::schemas::hidden;
-use super::{Cycle, Outcome, recover};
+use super::{Cycle, recover};
 use crate::error::{Error, Kind, Result};
 use crate::observe::Phase;
 use crate::plan::Plan;
-use crate::source::Snapshot;
 
 pub(super) struct Leadership {
     pub(super) context: Context,
@@ -32,7 +30,7 @@ impl Leadership {
         &mut self,
         source: &mut PlannedSource,
         holds: &mut Holds,
-        read: impl FnOnce(&mut Cycle, Box<dyn Snapshot + '_>) -> Result<T>,
+        read: impl FnOnce(&mut Cycle, AnySnapshot) -> Result<T>,
     ) -> Result<Option<(Cycle<'_>, T)>> {
         let started = Instant::now();
         self.follow_requests(holds)?;
@@ -46,16 +44,9 @@ impl Leadership {
                 return Ok(None);
             };
             if let Some(leader) = &mut self.leader {
-                check_hidden(&self.context, leader, &plan)?;
+                hidden::check_all(&self.context.config, &leader.checkpoint, &plan.tables)?;
                 if leader.topics.cover(&plan, &leader.checkpoint) {
-                    let context = &mut self.context;
-                    let mut cycle = Cycle {
-                        context,
-                        leader,
-                        plan,
-                        started,
-                        streamed: Sent::default(),
-                    };
+                    let mut cycle = Cycle::new(&mut self.context, leader, plan, started);
                     let found = read(&mut cycle, snapshot);
                     break (cycle.plan, found);
                 }
@@ -66,19 +57,8 @@ impl Leadership {
             self.recover(&plan, holds)?;
         };
         let found = found.map_err(|error| source.explain(error))?;
-        let Self { context, leader } = self;
-        Ok(leader.as_mut().map(|leader| {
-            (
-                Cycle {
-                    context,
-                    leader,
-                    plan,
-                    started,
-                    streamed: Sent::default(),
-                },
-                found,
-            )
-        }))
+        let leader = self.leader.as_mut();
+        Ok(leader.map(|leader| (Cycle::new(&mut self.context, leader, plan, started), found)))
     }
 
     fn recover(&mut self, plan: &Plan, holds: &mut Holds) -> Result<()> {
@@ -87,13 +67,12 @@ impl Leadership {
             Some(leader) => leader,
             None => {
                 let leader = self.leader.insert(recover::take_over(&mut self.context)?);
-                if holds.heed_requests(&leader.checkpoint)
-                    || leader.checkpoint.paused().next().is_some()
-                {
+                let has_pauses = leader.checkpoint.paused().next().is_some();
+                if holds.heed_requests(&leader.checkpoint) || has_pauses {
                     // The plan was made before we knew of the requests.
                     return Ok(());
                 }
-                check_hidden(&self.context, leader, plan)?;
+                hidden::check_all(&self.context.config, &leader.checkpoint, &plan.tables)?;
                 leader
             }
         };
@@ -121,32 +100,12 @@ impl Leadership {
         let is_the_databases = holds::is_holdable(&self.context.config, error)
             || error.kind.is_contention()
             || matches!(error.kind, Kind::Database | Kind::Held);
-        if !is_the_databases
-            || self
-                .leader
-                .as_ref()
-                .is_some_and(|leader| !leader.is_settled())
-        {
+        if !is_the_databases || !self.leader.iter().all(Leader::is_settled) {
             self.resign();
         }
         if error.kind == Kind::Damaged {
-            self.context.state_dir.discard_mirror()
-        } else {
-            Ok(())
+            self.context.state_dir.discard_mirror()?;
         }
+        Ok(())
     }
-
-    /// The outcome of a cycle that `source.ready` has turned away.
-    pub(super) fn turned_away(&self, started: Instant) -> Outcome {
-        Outcome {
-            audit: empty_audit(&self.context.config, started),
-            ..Outcome::default()
-        }
-    }
-}
-
-fn check_hidden(context: &Context, leader: &Leader, plan: &Plan) -> Result<()> {
-    plan.tables
-        .iter()
-        .try_for_each(|table| hidden::check(&context.config, &leader.checkpoint, table))
 }

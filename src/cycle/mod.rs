@@ -1,7 +1,8 @@
 //! One cycle, in five steps.
 //!
 //! ```text
-//!  database ──1 read──▶ candidates ──2 diff──▶ delta ──3 order──▶ events ──4 publish──▶ Kafka ──5 promote──▶ mirror
+//!            1 read       2 diff     3 order      4 publish     5 promote
+//!  database ──▶ candidates ──▶ delta ──▶ events ──────▶ Kafka ──────▶ mirror
 //! ```
 //!
 //! Invariant: the snapshot ends before Kafka is waited for, so an outage there holds no lock. And
@@ -27,17 +28,8 @@ pub(crate) mod recover;
 pub(crate) mod schemas;
 #[cfg(test)]
 mod simulation;
-#[allow(dead_code)]
-pub(crate) mod survey;
 mod transaction;
 pub(crate) mod two_way;
-
-pub(crate) use recover::ownership;
-pub(crate) use schemas::{hidden, refusals as bind, rekey};
-pub(crate) mod planner {
-    pub(crate) use super::planning::{description::*, entries::*};
-}
-pub(crate) use planning::holds as hold;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,16 +38,16 @@ use crate::error::Result;
 use crate::observe::Phase;
 use crate::observe::audit::Audit;
 use crate::plan::Plan;
-use crate::source::{Snapshot, Source};
+use crate::source::Source;
 use context::Context;
 use diff::Baseline;
 use leader::Leader;
 use promote::acknowledge::acknowledge;
 use promote::mirror::Promotion;
 use publish::Appendix;
-use publish::streamed::{Prepared, Sent, StreamedLoad};
+use publish::streamed::{Prepared, StreamedLoad};
 use read::outcome::CycleRead;
-use read::reading::{Directions, Reading};
+use read::reading::{AnySnapshot, Reading};
 use transaction::Transaction;
 
 /// A leader that has recovered the topics of a plan.
@@ -65,7 +57,6 @@ struct Cycle<'a> {
     /// The source's plan, which events go by.
     plan: Arc<Plan>,
     started: Instant,
-    streamed: Sent,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -77,48 +68,49 @@ struct Outcome {
     backlog: bool,
 }
 
-impl Cycle<'_> {
-    /// Steps 1 and 2. Without a `slice_time`, loads are read whole.
-    fn read_and_diff(
-        &self,
-        snapshot: Box<dyn Snapshot + '_>,
-        slice_time: Option<Duration>,
-    ) -> Result<CycleRead> {
-        Reading::new(self.baseline(), snapshot)
-            .in_slices_of(slice_time)
-            .run(Directions::Outgoing)
+impl<'a> Cycle<'a> {
+    fn new(
+        context: &'a mut Context,
+        leader: &'a mut Leader,
+        plan: Arc<Plan>,
+        started: Instant,
+    ) -> Self {
+        Self {
+            context,
+            leader,
+            plan,
+            started,
+        }
+    }
+
+    /// Steps 1 and 2. Without a `slice`, loads are read whole.
+    fn read_and_diff(&self, snapshot: AnySnapshot, slice: Option<Duration>) -> Result<CycleRead> {
+        Reading::new(self.baseline(), snapshot, slice).run(None)
     }
 
     /// The same, while a first load is being sent. The leader must be unsettled until step 5.
     fn read_and_stream(
         &mut self,
-        snapshot: Box<dyn Snapshot + '_>,
-        slice_time: Duration,
+        snapshot: AnySnapshot,
+        slice: Duration,
         load: Prepared,
     ) -> Result<CycleRead> {
         // The sink has the leader and changes its checkpoint, so the read gets copies.
-        let config = self.context.config.clone();
-        let observer = self.context.observer.clone();
         let baseline = Baseline {
-            config: &config,
+            config: &self.context.config.clone(),
             plan: &self.plan,
             checkpoint: &self.leader.checkpoint.clone(),
             mirror: &self.leader.mirror.clone(),
             limits: &self.leader.topics.limits.clone(),
             emptied_outboxes: &self.leader.emptied_outboxes.clone(),
             spill: &self.context.state_dir.path().to_owned(),
-            observer: &observer,
+            observer: &self.context.observer.clone(),
         };
         let info = snapshot.info().clone();
-        let mut sink = StreamedLoad::new(
-            Transaction::new(self.context, self.leader),
-            &self.plan,
-            &info,
-            load,
-        );
-        let reading = Reading::new(baseline, snapshot).in_slices_of(Some(slice_time));
-        let read = reading.streaming_to(&mut sink).run(Directions::Outgoing)?;
-        self.streamed = sink.finish();
+        let transaction = Transaction::new(self.context, self.leader);
+        let mut sink = StreamedLoad::new(transaction, &self.plan, &info, load);
+        let mut read = Reading::new(baseline, snapshot, Some(slice)).run(Some(&mut sink))?;
+        read.sent = sink.finish();
         Ok(read)
     }
 
@@ -129,28 +121,23 @@ impl Cycle<'_> {
         (source, sources_plan): (&mut dyn Source, &Plan),
         appendix: Option<&dyn Appendix>,
     ) -> Result<Outcome> {
-        let Self {
-            context,
-            leader,
-            plan,
-            started,
-            streamed,
-        } = self;
+        let context = &mut *self.context;
+        let plan = &*self.plan;
 
         // 3: order.
         let mut ordered = order::order(context, plan, &read.delta, &read.matching)?;
 
-        let (audit, published) = leader.unsettled(|leader| {
+        let (audit, published) = self.leader.unsettled(|leader| {
             std::thread::scope(|scope| {
                 // 4: publish, with the checkpoint. The mirror's write is built meanwhile.
-                publish::prepare(context, leader, plan, read)?;
-                let promotion = Promotion::prepare(scope, leader, plan, read);
                 let mut transaction = Transaction::new(context, leader);
-                publish::send(&mut transaction, plan, read, *streamed, &mut ordered)?;
+                publish::prepare(&mut transaction, plan, read)?;
+                let promotion = Promotion::prepare(scope, transaction.leader, plan, read);
+                publish::send(&mut transaction, plan, read, &mut ordered)?;
                 if let Some(appendix) = appendix {
                     appendix.send(&mut transaction)?;
                 }
-                let (audit, published) = publish::commit(transaction, plan, read, *started)?;
+                let (audit, published) = publish::commit(transaction, plan, read, self.started)?;
 
                 // 5: promote, and then acknowledge.
                 if let Some(published) = &published {
@@ -164,7 +151,7 @@ impl Cycle<'_> {
             if let Some(appendix) = appendix {
                 appendix.report_committed(context)?;
             }
-            acknowledge(context, leader, source, sources_plan, read, published)?;
+            acknowledge(context, self.leader, source, sources_plan, read, published)?;
         }
         Ok(Outcome {
             audit,
@@ -175,22 +162,9 @@ impl Cycle<'_> {
 
     /// Runs work during which the leader's memory is ahead of Kafka.
     fn unsettled<T>(&mut self, work: impl FnOnce(&mut Cycle) -> Result<T>) -> Result<T> {
-        let Self {
-            context,
-            leader,
-            plan,
-            started,
-            streamed,
-        } = self;
-        leader.unsettled(|leader| {
-            work(&mut Cycle {
-                context,
-                leader,
-                plan: plan.clone(),
-                started: *started,
-                streamed: *streamed,
-            })
-        })
+        let plan = self.plan.clone();
+        self.leader
+            .unsettled(|leader| work(&mut Cycle::new(self.context, leader, plan, self.started)))
     }
 
     fn baseline(&self) -> Baseline<'_> {

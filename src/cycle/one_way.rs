@@ -1,14 +1,13 @@
-//! The cycle of a connector without a peer. A large first load takes a second snapshot, in which it
-//! is streamed.
+//! The cycle of a connector without a peer. A large first load is streamed from a second snapshot.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::leadership::Leadership;
 use super::planning::holds::Holds;
 use super::planning::planned_source::PlannedSource;
-use super::publish::streamed;
+use super::publish::streamed::{choose, prepare};
 use super::read::outcome::CycleRead;
 use super::{Cycle, Outcome};
 use crate::error::Result;
@@ -21,37 +20,35 @@ enum Begun {
     ToStream(BTreeSet<usize>),
 }
 
+/// `None` if the source says that it is not ready.
 pub(super) fn cycle(
     leadership: &mut Leadership,
     source: &mut PlannedSource,
     holds: &mut Holds,
     slice_time: Duration,
-) -> Result<Outcome> {
-    let started = Instant::now();
+) -> Result<Option<Outcome>> {
     loop {
         let begun = leadership.begin(source, holds, |cycle, mut snapshot| {
-            let tables =
-                streamed::choose(cycle.context, cycle.leader, &cycle.plan, snapshot.as_mut())?;
+            let tables = choose(cycle.context, cycle.leader, &cycle.plan, snapshot.as_mut())?;
             if !tables.is_empty() {
                 return snapshot.validate().map(|()| Begun::ToStream(tables));
             }
             failpoint::pass("after-snapshot");
-            Ok(Begun::Read(
-                cycle.read_and_diff(snapshot, Some(slice_time))?.into(),
-            ))
+            let read = cycle.read_and_diff(snapshot, Some(slice_time))?;
+            Ok(Begun::Read(read.into()))
         })?;
         let outcome = match begun {
-            None => return Ok(leadership.turned_away(started)),
-            Some((mut cycle, Begun::Read(read))) => return publish(&mut cycle, source, &read),
+            None => return Ok(None),
+            Some((mut cycle, Begun::Read(read))) => Some(publish(&mut cycle, source, &read)?),
             Some((mut cycle, Begun::ToStream(tables))) => {
                 cycle.unsettled(|cycle| stream(cycle, source, holds, slice_time, tables))?
             }
         };
-        match outcome {
-            Some(outcome) => return Ok(outcome),
-            // Schemas are pinned in our memory alone that are perhaps no longer today's.
-            None => leadership.resign(),
+        if outcome.is_some() {
+            return Ok(outcome);
         }
+        // Schemas are pinned in our memory alone that are perhaps no longer today's.
+        leadership.resign();
     }
 }
 
@@ -63,7 +60,7 @@ fn stream(
     slice_time: Duration,
     tables: BTreeSet<usize>,
 ) -> Result<Option<Outcome>> {
-    let prepared = streamed::prepare(cycle.context, cycle.leader, &cycle.plan, tables)?;
+    let prepared = prepare(cycle.context, cycle.leader, &cycle.plan, tables)?;
     let lags = holds.with_paused(&cycle.leader.checkpoint, &cycle.context.config);
     let read = match source.begin(lags)? {
         Some((snapshot, plan)) if Arc::ptr_eq(&plan, &cycle.plan) => {

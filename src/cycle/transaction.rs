@@ -5,18 +5,24 @@
 //! subscriber, and the marks advance only in the last, so a crash in between is continued by
 //! reading again.
 
+use serde::Serialize;
+
 use super::context::Context;
 use super::leader::Leader;
-use super::schemas::ids::OwnSchema;
+
 use crate::error::{Kind, Result};
 use crate::event::fixed::Fixed;
 use crate::kafka::log::{Record, Written};
 use crate::observe;
 
 /// Proof that Kafka has committed, and so that we were still the leader. Only a commit makes one.
-pub(super) struct Published {
-    /// All that the cycle's transactions wrote.
-    pub(super) written: Written,
+/// It holds all that the cycle's transactions wrote.
+pub(super) struct Published(Written);
+
+impl Published {
+    pub(super) fn written(&self) -> &Written {
+        &self.0
+    }
 }
 
 pub(super) struct Transaction<'a> {
@@ -41,30 +47,29 @@ impl<'a> Transaction<'a> {
         self.context.log.send(record)
     }
 
-    /// Sends a record without a key to one of the connector's own topics.
+    /// Sends a record without a key to the audit, dead-letter or conflict topic.
     pub(super) fn report(&mut self, topic: &str, value: &[u8]) -> Result<()> {
         self.send(Record::new(topic, None, Some(value)))
     }
 
-    /// The schema of that topic's values, which is registered when it is first needed.
-    pub(super) fn report_schema(
+    /// Encodes a key or a value of one of our own topics. Its schema is registered at first use.
+    pub(super) fn encode(
         &mut self,
-        topic: &str,
-        schema: &'static Fixed,
-    ) -> Result<OwnSchema> {
-        self.leader
+        subject: &str,
+        schema: &Fixed,
+        value: &impl Serialize,
+    ) -> Result<Vec<u8>> {
+        let id = self
+            .leader
             .schema_ids
-            .own(self.context, &format!("{topic}-value"), schema)
+            .of_fixed(self.context, subject, schema)?;
+        schema.encode(self.context.config.form.format, id, value)
     }
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.context
-            .config
-            .kafka
-            .max_transaction_events
-            .is_some_and(|limit| self.events >= limit)
-            || self.context.log.is_due()
+        let limit = self.context.config.kafka.max_transaction_events;
+        limit.is_some_and(|limit| self.events >= limit) || self.context.log.is_due()
     }
 
     /// Call before each event, where the checkpoint in memory is always up to date.
@@ -85,24 +90,19 @@ impl<'a> Transaction<'a> {
 
     pub(super) fn commit(mut self) -> Result<Published> {
         self.commit_part()?;
-        Ok(Published {
-            written: self.written,
-        })
+        Ok(Published(self.written))
     }
 
     /// Commits what has been sent so far, which the checkpoint in memory must describe.
     pub(super) fn commit_part(&mut self) -> Result<()> {
-        let Context {
-            log,
-            names,
-            observer,
-            ..
-        } = &mut *self.context;
+        let Context { log, names, .. } = &mut *self.context;
         let checkpoint = &mut self.leader.checkpoint;
         for ((topic, partition), end) in log.flush()? {
-            let state = checkpoint.topics.get_mut(&topic);
-            let Some(recorded_end) = state.and_then(|state| state.ends.get_mut(partition as usize))
-            else {
+            let ends = checkpoint
+                .topics
+                .get_mut(&topic)
+                .map(|state| &mut state.ends);
+            let Some(recorded_end) = ends.and_then(|ends| ends.get_mut(partition as usize)) else {
                 continue;
             };
             if end <= *recorded_end {
@@ -117,14 +117,12 @@ impl<'a> Transaction<'a> {
         checkpoint.head.written_at = observe::now();
         let items = checkpoint.unsaved();
         for item in &items {
-            log.send(Record::new(
-                &names.state,
-                Some(item.key().as_bytes()),
-                checkpoint.value(item).as_deref(),
-            ))?;
+            let key = item.key().into_bytes();
+            let value = checkpoint.value(item);
+            log.send(Record::new(&names.state, Some(&key), value.as_deref()))?;
         }
         log.commit()?;
-        observer.committed();
+        self.context.observer.committed();
         checkpoint.mark_saved();
         self.leader.state_topic.note_commit(items.len());
         self.events = 0;

@@ -15,7 +15,7 @@ use crate::cycle::diff::Baseline;
 use crate::cycle::planning::description::{Description, is_ready};
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::read::outcome::CycleRead;
-use crate::cycle::read::reading::{Directions, Reading};
+use crate::cycle::read::reading::Reading;
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::failpoint;
@@ -202,14 +202,13 @@ fn inspect(
     }
     let mut checkpoint = replica.checkpoint_as_replayed()?;
     replica.check_keys(&checkpoint, &plan)?;
-    let directions = match scope {
+    match scope {
         Scope::EveryRow(_) => {
             checkpoint.requests.clear();
             for table in checkpoint.tables_mut() {
                 table.marks = None;
                 table.load = None;
             }
-            Directions::All
         }
         Scope::NextCycle => {
             if continuity::check(config, &checkpoint, snapshot.info()).is_err() {
@@ -218,9 +217,8 @@ fn inspect(
                     .requests
                     .insert(String::new(), vec![Request::Trust(config.side)]);
             }
-            Directions::Outgoing
         }
-    };
+    }
     let baseline = Baseline {
         config,
         plan: &plan,
@@ -231,7 +229,11 @@ fn inspect(
         spill: replica.spill(),
         observer,
     };
-    let cycle = Reading::new(baseline, snapshot).run(directions)?;
+    let reading = Reading::new(baseline, snapshot, None);
+    let cycle = match scope {
+        Scope::EveryRow(_) => reading.of_every_table().run(None)?,
+        Scope::NextCycle => reading.run(None)?,
+    };
     Ok(Look::Read(
         Inspection {
             plan,

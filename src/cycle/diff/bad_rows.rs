@@ -12,9 +12,10 @@ use crate::checkpoint::TableState;
 use crate::config::{Config, OnBadRow, ident};
 use crate::delta::diff::Oversized;
 use crate::error::{Kind, Result};
+use crate::event::envelope;
+use crate::event::key::MAX_BYTES;
 use crate::event::row::{Fault, Identity};
 use crate::event::unfit::Unfit;
-use crate::event::{envelope, key};
 use crate::observe;
 use crate::plan::{Outbox, Table};
 use crate::source::BadRow;
@@ -111,14 +112,11 @@ impl<'a> BadRows<'a> {
                     ident(column(field))
                 )));
             }
-            Fault::LongKey => (
-                None,
-                None,
-                format!(
-                    "the key is longer than {} bytes; choose another `key`",
-                    key::MAX_BYTES
-                ),
-            ),
+            Fault::LongKey => {
+                let cause =
+                    format!("the key is longer than {MAX_BYTES} bytes; choose another `key`");
+                (None, None, cause)
+            }
             Fault::Unfit {
                 field,
                 cause,
@@ -136,42 +134,20 @@ impl<'a> BadRows<'a> {
                         ident(column(field))
                     ),
                 };
-                (
-                    keyed.then_some(key),
-                    Some(column(field)),
-                    format!("{cause}; {remedy}"),
-                )
+                let cause = format!("{cause}; {remedy}");
+                (keyed.then_some(key), Some(column(field)), cause)
             }
         };
         self.add(key, column, cause, digest).map(|()| key)
     }
 
-    pub(crate) fn report_oversized(
-        &mut self,
-        Oversized { key, image, bytes }: Oversized,
-        limit: usize,
-    ) -> Result<()> {
-        self.oversized(key, image, bytes + envelope::OVERHEAD, limit)
-    }
-
-    pub(crate) fn oversized(
-        &mut self,
-        key: &[u8],
-        image: &[u8],
-        bytes: usize,
-        limit: usize,
-    ) -> Result<()> {
-        let sizes = self
-            .table
-            .output
-            .value
-            .layout
-            .values(image)
-            .map(|value| value.map_or(0, <[u8]>::len));
-        let largest = sizes
-            .zip(&self.table.row.columns)
-            .max_by_key(|(size, _)| *size)
-            .map(|(_, column)| column.name.as_str());
+    pub(crate) fn oversized(&mut self, row: Oversized, limit: usize) -> Result<()> {
+        let Oversized { key, image, .. } = row;
+        let bytes = row.bytes + envelope::OVERHEAD;
+        let values = self.table.output.value.layout.values(image);
+        let columns = values.zip(&self.table.row.columns);
+        let largest = columns.max_by_key(|(value, _)| value.map_or(0, <[u8]>::len));
+        let largest = largest.map(|(_, column)| column.name.as_str());
         let cause = format!(
             "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or \
              `exclude` the column"
@@ -189,9 +165,8 @@ impl<'a> BadRows<'a> {
         let identity = key.map_or(version, xxh3_64);
         self.dead.insert(identity, version);
         let stop = self.why_it_stops();
-        if stop.is_none()
-            && self.reported.and_then(|reported| reported.get(&identity)) == Some(&version)
-        {
+        let reported = self.reported.and_then(|reported| reported.get(&identity));
+        if stop.is_none() && reported == Some(&version) {
             return Ok(());
         }
         let key = match key {
@@ -204,9 +179,7 @@ impl<'a> BadRows<'a> {
             let row = key.map_or("a row".to_owned(), |key| {
                 format!("the row with the key {key}")
             });
-            let column = column
-                .map(|column| format!(", column {}", ident(column)))
-                .unwrap_or_default();
+            let column = column.map_or(String::new(), |it| format!(", column {}", ident(it)));
             return Err(Kind::Fatal.error(format!("cannot publish {row}{column}: {cause}{ending}")));
         }
         let dead_letter = DeadLetter {

@@ -38,13 +38,9 @@ pub(crate) struct Baseline<'a> {
 
 impl<'a> Baseline<'a> {
     pub(super) fn published(self, table: &Table) -> mirror::Rows<'a> {
-        let digest = self
-            .checkpoint
-            .table(table)
-            .map(|state| state.digest)
-            .unwrap_or_default();
-        self.mirror
-            .rows(RowPrefix::of(&table.output.topic, &table.label), digest)
+        let digest = self.checkpoint.table(table).map(|state| state.digest);
+        let prefix = RowPrefix::of(&table.output.topic, &table.label);
+        self.mirror.rows(prefix, digest.unwrap_or_default())
     }
 
     pub(super) fn new_delta(self) -> Delta {
@@ -56,7 +52,7 @@ pub(super) type MirrorPrefilter<'p, 'm> = Prefilter<'p, mirror::Rows<'m>>;
 
 /// One table's diff, and what it finds besides changes.
 pub(super) struct TableDiff<'a> {
-    baseline: Baseline<'a>,
+    pub(super) baseline: Baseline<'a>,
     index: usize,
     table: &'a Table,
     /// The largest record that the table's topic takes.
@@ -70,19 +66,22 @@ pub(super) struct TableDiff<'a> {
 impl<'a> TableDiff<'a> {
     pub(super) fn new(baseline: Baseline<'a>, index: usize, mode: Mode) -> Self {
         let table = &baseline.plan.tables[index];
+        let limit = baseline.limits.get(&table.output.topic);
         Self {
             baseline,
             index,
             table,
-            limit: baseline
-                .limits
-                .get(&table.output.topic)
-                .copied()
-                .unwrap_or(usize::MAX),
+            limit: limit.copied().unwrap_or(usize::MAX),
             mode,
             bad_rows: BadRows::new(baseline.config, table, baseline.checkpoint.table(table)),
             stale_columns: BTreeSet::new(),
         }
+    }
+
+    /// Tells whoever watches the progress, with the number of rows if that is known.
+    pub(super) fn enter(&self, phase: Phase, rows: Option<u64>) {
+        let label = &self.table.label;
+        self.baseline.observer.enter(phase, Some(label), rows);
     }
 
     pub(super) fn published(&self) -> mirror::Rows<'a> {
@@ -91,16 +90,13 @@ impl<'a> TableDiff<'a> {
 
     pub(super) fn rules(&self) -> Rules<'a> {
         let table = self.table;
+        let state = self.baseline.checkpoint.table(table);
         Rules {
             table: self.index,
             layout: &table.output.value.layout,
             form: &table.output.rows,
             ignored: &table.row.ignored,
-            stale_columns: self
-                .baseline
-                .checkpoint
-                .table(table)
-                .map(|state| &state.stale_columns),
+            stale_columns: state.map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,
             skips_deletes: table.skips_deletes(),
             mode: self.mode,
@@ -108,40 +104,29 @@ impl<'a> TableDiff<'a> {
         }
     }
 
-    /// Returns false if the candidates have proved not to be enough, so that every row must be
-    /// compared.
+    /// Returns false if the candidates prove too few, so that every row must be compared.
     pub(super) fn run(
         &mut self,
         candidates: &mut Sorter,
         prefilter: Option<MirrorPrefilter<'_, 'a>>,
         delta: &mut Delta,
     ) -> Result<bool> {
-        self.baseline
-            .observer
-            .enter(Phase::Diff, Some(&self.table.label), None);
+        self.enter(Phase::Diff, None);
+        let rules = self.rules();
+        let published = self.published();
         let mut are_enough = true;
-        delta.diff(
-            &self.rules(),
-            candidates,
-            &self.published(),
-            prefilter,
-            &mut |finding| {
-                are_enough &= self.note(finding)?;
-                Ok(())
-            },
-        )?;
+        delta.diff(&rules, candidates, &published, prefilter, &mut |finding| {
+            are_enough &= self.note(finding)?;
+            Ok(())
+        })?;
         Ok(are_enough)
     }
 
     /// The same for candidates that hold every key in the table, so that any other key is a delete.
-    pub(super) fn run_on_all(
-        &mut self,
-        candidates: &mut Sorter,
-        delta: &mut Delta,
-    ) -> Result<bool> {
+    pub(super) fn run_on_all(&mut self, keys: &mut Sorter, delta: &mut Delta) -> Result<bool> {
         let published = self.published();
         let rules = self.rules();
-        self.run(candidates, Some(Prefilter::new(&published, &rules)?), delta)
+        self.run(keys, Some(Prefilter::new(&published, &rules)?), delta)
     }
 
     /// Returns false for a finding that only a comparison of every row can explain.
@@ -155,7 +140,7 @@ impl<'a> TableDiff<'a> {
                     self.table.show_key(key)
                 )));
             }
-            Finding::Oversized(row) => self.bad_rows.report_oversized(row, self.limit)?,
+            Finding::Oversized(row) => self.bad_rows.oversized(row, self.limit)?,
             Finding::StaleColumn { column } => _ = self.stale_columns.insert(column.to_owned()),
             Finding::Unpublished { key } => return Ok(self.bad_rows.contains(key)),
             Finding::Lookalike => return Ok(false),

@@ -39,22 +39,16 @@ impl Auditor {
             timeout: timeout.min(PATIENCE),
             clients: None,
         };
-        let shared_observer = observer.clone();
+        let watched = observer.clone();
         let thread = std::thread::spawn(move || {
             loop {
+                let heartbeat =
+                    || Audit::of_status(&writer.config.name, AuditKind::Heartbeat, &watched);
                 let audit = match received.recv_timeout(HEARTBEAT) {
                     Ok(failure) => failure,
-                    Err(RecvTimeoutError::Timeout)
-                        if shared_observer.status().phase == Phase::Standby =>
-                    {
-                        continue;
-                    }
-                    Err(RecvTimeoutError::Timeout) => Audit::of_status(
-                        &writer.config.name,
-                        AuditKind::Heartbeat,
-                        &shared_observer,
-                    ),
                     Err(RecvTimeoutError::Disconnected) => return,
+                    Err(_) if watched.status().phase == Phase::Standby => continue,
+                    Err(_) => heartbeat(),
                 };
                 if let Err(error) = writer.write(&audit) {
                     tracing::debug!("an audit record was not written: {error}");
@@ -75,11 +69,8 @@ impl Auditor {
         let can_tell =
             error.kind != Kind::Kafka && error.topic != Some(Names::of(&self.config.name).audit);
         if can_tell && let Some(failures) = &self.failures {
-            let _ = failures.try_send(Audit::of_status(
-                &self.config.name,
-                AuditKind::Error,
-                &self.observer,
-            ));
+            let audit = Audit::of_status(&self.config.name, AuditKind::Error, &self.observer);
+            let _ = failures.try_send(audit);
         }
     }
 
@@ -103,8 +94,7 @@ impl AuditWriter {
             Some(clients) => clients,
             None => {
                 let producer = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
-                // A connector that has never started has no topics, and should leave no subject
-                // behind either.
+                // A connector that has never started has no topics, and should leave no subject.
                 producer.check_exists(&names.audit)?;
                 let subject = names.audit_subject();
                 let schema = SchemaRegistry::of(&self.config, self.timeout)?
@@ -113,10 +103,7 @@ impl AuditWriter {
                     .insert((producer, schema.ok_or_else(|| refused(&subject))?))
             }
         };
-        producer.write(Record::new(
-            &names.audit,
-            None,
-            Some(&fixed::AUDIT.encode(self.config.form.format, *schema, audit)?),
-        ))
+        let value = fixed::AUDIT.encode(self.config.form.format, *schema, audit)?;
+        producer.write(Record::new(&names.audit, None, Some(&value)))
     }
 }

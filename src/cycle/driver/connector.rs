@@ -7,6 +7,7 @@ use crate::cycle::context::Context;
 use crate::cycle::leadership::Leadership;
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::planned_source::PlannedSource;
+use crate::cycle::publish::empty_audit;
 use crate::cycle::two_way::Peer;
 use crate::cycle::{Outcome, one_way};
 use crate::error::{Kind, Result};
@@ -39,44 +40,47 @@ impl Connector {
     }
 
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
-        let Self {
-            source,
-            peer,
-            leadership,
-            holds,
-            slice_time,
-        } = self;
-        holds.release_if_due();
+        let leadership = &mut self.leadership;
+        let source = &mut self.source;
+        self.holds.release_if_due();
         let started = Instant::now();
         let mut wasted = Duration::ZERO;
-        let outcome = holds.retry(&source.config.clone(), |holds| {
+        let outcome = self.holds.retry(&source.config.clone(), |holds| {
             wasted = started.elapsed();
-            let attempt = match peer {
+            let attempt = match &mut self.peer {
                 Some(peer) => peer.cycle(leadership, source, holds),
-                None => one_way::cycle(leadership, source, holds, slice_time.get()),
+                None => one_way::cycle(leadership, source, holds, self.slice_time.get()),
             };
             if let Err(error) = &attempt {
                 if error.kind == Kind::GaveWay {
-                    slice_time.shorten(started.elapsed() - wasted);
+                    self.slice_time.shorten(started.elapsed() - wasted);
                 }
                 leadership.forget_after(error)?;
             }
             attempt
         })?;
-        holds.schedule_retry(wasted);
-        slice_time.lengthen();
+        self.holds.schedule_retry(wasted);
+        self.slice_time.lengthen();
 
-        let mirror_bytes = leadership
-            .leader
-            .as_ref()
-            .map_or(0, |leader| leader.mirror.bytes_on_disk());
-        leadership
-            .context
-            .observer
-            .succeeded(&outcome.audit, mirror_bytes);
-        leadership.context.observer.enter(Phase::Idle, None, None);
+        let Leadership { context, leader } = &self.leadership;
+        // Without an outcome, `source.ready` has turned the cycle away.
+        let outcome = outcome.unwrap_or_else(|| Outcome {
+            audit: empty_audit(&context.config, started),
+            ..Outcome::default()
+        });
+        let mirror_bytes = leader.as_ref().map_or(0, |it| it.mirror.bytes_on_disk());
+        context.observer.succeeded(&outcome.audit, mirror_bytes);
+        context.observer.enter(Phase::Idle, None, None);
         failpoint::pass("cycle-end");
         Ok(outcome)
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.leadership.context
+    }
+
+    pub(super) fn follow_requests(&mut self) -> Result<bool> {
+        self.leadership.follow_requests(&mut self.holds)
     }
 
     pub(super) fn resign(&mut self) {
@@ -91,20 +95,15 @@ impl Connector {
         let Some(leader) = self.leadership.leader.take() else {
             return Ok(());
         };
-        let leader = leader
-            .erase_replaced_values(&self.leadership.context)
-            .inspect_err(|_| self.resign())?;
-        self.leadership.leader = Some(leader);
+        let erased = leader.erase_replaced_values(self.context());
+        self.leadership.leader = Some(erased.inspect_err(|_| self.resign())?);
         Ok(())
     }
 
     /// `source.ready` can turn a cycle away between two slices.
     pub(super) fn check_no_load_is_left(&self) -> Result<()> {
-        let mut lagging = self
-            .leadership
-            .leader
-            .iter()
-            .flat_map(|leader| leader.checkpoint.lagging.values());
+        let leader = self.leadership.leader.iter();
+        let mut lagging = leader.flat_map(|leader| leader.checkpoint.lagging.values());
         match lagging.find(|lag| lag.reason == Reason::Loading) {
             Some(lag) if self.source.planner.is_turned_away => Err(Kind::Held.error(format!(
                 "{} is loaded in part, and source.ready is no longer true; run again when it is",
@@ -117,20 +116,11 @@ impl Connector {
     /// A connector that runs for ever can wait for its tables to appear. For a scheduler, none at
     /// all is a mistake.
     pub(super) fn check_any_tables(&self) -> Result<()> {
-        let Leadership {
-            context: Context { config, .. },
-            leader: Some(leader),
-        } = &self.leadership
-        else {
-            return Ok(());
-        };
-        let is_new = leader.checkpoint.topics.is_empty() && leader.checkpoint.outboxes.is_empty();
+        let config = &self.source.config;
+        let checkpoint = self.leadership.leader.as_ref().map(|it| &it.checkpoint);
+        let is_new = checkpoint.is_some_and(|it| it.topics.is_empty() && it.outboxes.is_empty());
         if is_new && config.source.config_table.is_none() {
-            let patterns: Vec<_> = config
-                .tables
-                .iter()
-                .map(|table| table.name.to_string())
-                .collect();
+            let patterns: Vec<_> = config.tables.iter().map(|it| it.name.to_string()).collect();
             return Err(Kind::Config.error(format!(
                 "no table matches {}; correct the `name`, or the database in source.url",
                 patterns.join(" or ")

@@ -1,5 +1,4 @@
-//! Runs cycles: one for a scheduler, or for ever as one of several replicas. It alone decides to
-//! retry or stop.
+//! Runs cycles: one for a scheduler, or for ever as one of several replicas.
 
 mod auditor;
 pub(super) mod connector;
@@ -125,12 +124,7 @@ impl Driver {
         while pause > LOOK_FOR_REQUESTS && !self.connector.holds.tables().is_empty() {
             stop::sleep(LOOK_FOR_REQUESTS)?;
             pause -= LOOK_FOR_REQUESTS;
-            if self
-                .connector
-                .leadership
-                .follow_requests(&mut self.connector.holds)
-                .unwrap_or(true)
-            {
+            if self.connector.follow_requests().unwrap_or(true) {
                 return Ok(());
             }
         }
@@ -138,7 +132,7 @@ impl Driver {
     }
 
     fn cycle_within_timeout(&mut self) -> Result<Outcome> {
-        let observer = self.connector.leadership.context.observer.clone();
+        let observer = self.connector.context().observer.clone();
         let mut failing_since = None;
         retry(ONCE_BACKOFF, |retries| {
             let commits = observer.commits();
@@ -179,11 +173,10 @@ impl Driver {
                     last_message = error.message;
                     logged_at = Instant::now();
                 }
-                Ok(if error.kind == Kind::Fenced {
-                    Attempt::AgainAfter(PAUSE_WHEN_FENCED)
-                } else {
-                    Attempt::Again
-                })
+                match error.kind {
+                    Kind::Fenced => Ok(Attempt::AgainAfter(PAUSE_WHEN_FENCED)),
+                    _ => Ok(Attempt::Again),
+                }
             }
             Err(error) => Err(self.give_up(error)),
         })
@@ -193,11 +186,7 @@ impl Driver {
         let outcome = self.connector.cycle()?;
         // A cycle that `source.ready` turned away lists no tables, and has recovered none.
         if !outcome.audit.tables.is_empty() {
-            self.connector
-                .leadership
-                .context
-                .state_dir
-                .note_failure(false);
+            self.connector.context().state_dir.note_failure(false);
             self.connector.erase_replaced_values()?;
         }
         Ok(outcome)
@@ -214,11 +203,8 @@ impl Driver {
             return self.stand_by(joined);
         }
         self.standby = None;
-        let Outcome {
-            audit,
-            read_time,
-            backlog,
-        } = self.cycle()?;
+        let outcome = self.cycle()?;
+        let audit = outcome.audit;
         if audit.events > 0 {
             tracing::info!(
                 cycle = audit.cycle,
@@ -227,18 +213,14 @@ impl Driver {
                 "published"
             );
         }
-        let interval = self
-            .connector
-            .leadership
-            .context
-            .config
-            .interval
-            .unwrap_or(DEFAULT_INTERVAL.max(read_time * REST_FACTOR));
-        Ok(if backlog { Duration::ZERO } else { interval })
+        if outcome.backlog {
+            return Ok(Duration::ZERO);
+        }
+        let rest = DEFAULT_INTERVAL.max(outcome.read_time * REST_FACTOR);
+        Ok(self.connector.context().config.interval.unwrap_or(rest))
     }
 
-    /// A replica checks its configuration before it stands by, so that it does not fail when it is
-    /// needed.
+    /// A replica checks its configuration first, so that it does not fail when it is needed.
     fn join(&mut self) -> Result<Membership> {
         let context = &mut self.connector.leadership.context;
         match self.connector.source.begin(Lags::new()) {
@@ -249,13 +231,8 @@ impl Driver {
             Ok(None) | Err(_) => {}
         }
         context.log.provide(&TopicSpec::own(&context.config))?;
-        Membership::join(
-            &self.kafka,
-            &format!(
-                "{:032x}",
-                xxh3_128(context.state_dir.identity()?.as_bytes())
-            ),
-        )
+        let identity = xxh3_128(context.state_dir.identity()?.as_bytes());
+        Membership::join(&self.kafka, &format!("{identity:032x}"))
     }
 
     fn stand_by(&mut self, joined: Instant) -> Result<Duration> {
@@ -266,35 +243,23 @@ impl Driver {
             return Ok(Duration::from_millis(5));
         }
         // A replica that cannot reach Kafka also has no assignment, and is not ready to take over.
-        let Context {
-            log,
-            names,
-            observer,
-            config,
-            ..
-        } = &mut self.connector.leadership.context;
-        log.provide(&[TopicSpec::state(config)])?;
-        if observer.stands_by() {
-            tracing::info!(
-                "standing by: another replica in the group {} is active",
-                names.identity
-            );
+        let context = &mut self.connector.leadership.context;
+        context.log.provide(&[TopicSpec::state(&context.config)])?;
+        if context.observer.stands_by() {
+            let group = &context.names.identity;
+            tracing::info!("standing by: another replica in the group {group} is active");
         }
         let standby = match &mut self.standby {
             Some(standby) => standby,
             None => self.standby.insert(Standby::new(&self.kafka)?),
         };
-        standby.follow_if_due(&mut self.connector.leadership.context)?;
+        standby.follow_if_due(context)?;
         Ok(Duration::from_millis(250))
     }
 
     fn report_failure(&self, error: &Error) {
         self.auditor.report_failure(error);
-        self.connector
-            .leadership
-            .context
-            .state_dir
-            .note_failure(true);
+        self.connector.context().state_dir.note_failure(true);
     }
 
     fn give_up(&mut self, error: Error) -> Error {

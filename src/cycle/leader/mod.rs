@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use super::context::Context;
 use super::schemas::bind::Binder;
-use super::schemas::ids::{OwnSchemas, SchemaIds};
+use super::schemas::ids::SchemaIds;
 use crate::checkpoint::TrackedCheckpoint;
 use crate::error::Result;
 use crate::mirror::Mirror;
@@ -24,7 +24,7 @@ pub(super) struct Leader {
     pub(super) state_topic: StateTopic,
     pub(super) topics: ReadyTopics,
     pub(super) schema_ids: SchemaIds,
-    pub(super) own_schemas: OwnSchemas,
+
     /// The outboxes from which we have deleted every row that the checkpoint lists.
     pub(super) emptied_outboxes: BTreeSet<String>,
     is_settled: bool,
@@ -36,15 +36,11 @@ impl Leader {
         state_topic: StateTopic,
         checkpoint: TrackedCheckpoint,
     ) -> Result<Self> {
-        let mirror = context
-            .state_dir
-            .open(&state_topic.id, checkpoint.head.resyncs)?;
-        let mut schema_ids = SchemaIds::default();
+        let resyncs = checkpoint.head.resyncs;
         Ok(Self {
-            own_schemas: schema_ids.own_schemas(context)?,
-            schema_ids,
+            mirror: context.state_dir.open(&state_topic.id, resyncs)?,
+            schema_ids: SchemaIds::new(context)?,
             checkpoint,
-            mirror,
             state_topic,
             topics: ReadyTopics::new(),
             emptied_outboxes: BTreeSet::new(),
@@ -76,30 +72,25 @@ impl Leader {
 
     /// Picks up operators' requests, and notices what has been done to our topics.
     pub(super) fn follow_topics(&mut self, context: &mut Context) -> Result<()> {
-        if self
-            .state_topic
-            .read_requests(context, &mut self.checkpoint)?
-        {
+        let checkpoint = &mut self.checkpoint;
+        if self.state_topic.read_requests(context, checkpoint)? {
             // Recovery is what prepares a resync.
             self.topics.limits.clear();
         }
-        self.topics
-            .check_if_due(context.log.as_mut(), &self.checkpoint)
+        self.topics.check_if_due(context, checkpoint)
     }
 
-    /// Rewrites a mirror that is older than the last resync, whichever replica or process fulfilled
-    /// that.
+    /// Rewrites a mirror that is older than the last resync, whichever process fulfilled that.
     pub(super) fn erase_replaced_values(self, context: &Context) -> Result<Self> {
         let resyncs = self.checkpoint.head.resyncs;
         if self.mirror.resyncs().ok() == Some(resyncs) {
             return Ok(self);
         }
-        let mirror = context.state_dir.rewrite(
-            self.mirror,
-            &self.topics.names(),
-            &self.state_topic.id,
-            resyncs,
-        )?;
+        let topics = self.topics.names();
+        let id = &self.state_topic.id;
+        let mirror = context
+            .state_dir
+            .rewrite(self.mirror, &topics, id, resyncs)?;
         Ok(Self { mirror, ..self })
     }
 }

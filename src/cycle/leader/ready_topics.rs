@@ -6,9 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::checkpoint::Checkpoint;
+use crate::cycle::context::Context;
 use crate::cycle::schemas::rekey;
 use crate::error::Result;
-use crate::kafka::log::Topics;
+
+use crate::kafka::topics::TopicSpec;
 use crate::plan::{Plan, Table};
 use crate::replay::damage::Cause;
 
@@ -22,7 +24,7 @@ pub(crate) struct ReadyTopics {
     /// chance to be streamed.
     pub(crate) empty: BTreeSet<String>,
     /// The placements of the plan that was last recovered.
-    placements: Vec<Placement>,
+    placements: BTreeSet<Placement>,
     checked_at: Instant,
 }
 
@@ -35,7 +37,7 @@ struct Placement {
     route: Vec<usize>,
 }
 
-fn placements(plan: &Plan) -> Vec<Placement> {
+fn placements(plan: &Plan) -> BTreeSet<Placement> {
     let place = |table: &Table| Placement {
         topic: table.output.topic.clone(),
         label: table.label.clone(),
@@ -50,9 +52,14 @@ impl ReadyTopics {
         Self {
             limits: BTreeMap::new(),
             empty: BTreeSet::new(),
-            placements: Vec::new(),
+            placements: BTreeSet::new(),
             checked_at: Instant::now(),
         }
+    }
+
+    pub(crate) fn add(&mut self, specs: Vec<TopicSpec>, limits: Vec<usize>) {
+        let names = specs.into_iter().map(|spec| spec.name);
+        self.limits.extend(names.zip(limits));
     }
 
     pub(crate) fn contains(&self, topic: &str) -> bool {
@@ -64,38 +71,29 @@ impl ReadyTopics {
     }
 
     pub(crate) fn cover(&self, plan: &Plan, checkpoint: &Checkpoint) -> bool {
-        self.placements == placements(plan)
-            && checkpoint
-                .retiring_topics(plan)
-                .iter()
-                .all(|topic| self.contains(topic))
-            && plan
-                .tables
-                .iter()
-                .all(|table| self.contains(&table.output.topic))
+        let retiring = checkpoint.retiring_topics(plan);
+        let mut needed = retiring
+            .iter()
+            .chain(self.placements.iter().map(|it| &it.topic));
+        self.placements == placements(plan) && needed.all(|topic| self.contains(topic))
     }
 
     /// The topics whose tables or keys differ from the last plan's are no longer ready.
     pub(crate) fn move_to(&mut self, plan: &Plan) {
-        let earlier =
-            BTreeSet::from_iter(std::mem::replace(&mut self.placements, placements(plan)));
-        for moved in BTreeSet::from_iter(placements(plan)).symmetric_difference(&earlier) {
+        let earlier = std::mem::replace(&mut self.placements, placements(plan));
+        for moved in self.placements.symmetric_difference(&earlier) {
             self.limits.remove(&moved.topic);
         }
     }
 
     /// A topic that has been deleted, re-created or cut short is no longer ready.
-    pub(super) fn check_if_due(
-        &mut self,
-        log: &mut dyn Topics,
-        checkpoint: &Checkpoint,
-    ) -> Result<()> {
+    pub(super) fn check_if_due(&mut self, context: &mut Context, saved: &Checkpoint) -> Result<()> {
         if self.checked_at.elapsed() < CHECK_EVERY {
             return Ok(());
         }
-        let described = log.describe(&self.names())?;
+        let described = context.log.describe(&self.names())?;
         self.limits
-            .retain(|topic, _| match checkpoint.topics.get(topic) {
+            .retain(|topic, _| match saved.topics.get(topic) {
                 Some(recorded) => Cause::in_offsets(recorded, described.get(topic)).is_none(),
                 None => described.contains_key(topic),
             });

@@ -2,6 +2,8 @@
 //!
 //! Invariant: the topic is only read if it is longer than our own transactions have made it.
 
+use std::ops::Range;
+
 use crate::checkpoint::{Checkpoint, TrackedCheckpoint};
 use crate::cycle::context::Context;
 use crate::error::{Kind, Result};
@@ -18,15 +20,12 @@ pub(crate) struct StateTopic {
 impl StateTopic {
     pub(crate) fn read_whole(context: &mut Context) -> Result<(Self, Checkpoint)> {
         let TopicInfo { id, ends } = describe(context)?;
-        let checkpoint = read_checkpoint(context.log.as_mut(), &context.names.state, 0..ends[0])?;
-        Ok((
-            Self {
-                id,
-                read_to: ends[0],
-                expected_end: ends[0],
-            },
-            checkpoint,
-        ))
+        let topic = Self {
+            id,
+            read_to: ends[0],
+            expected_end: ends[0],
+        };
+        Ok((topic, read(context, 0..ends[0])?))
     }
 
     /// Returns whether there are new requests.
@@ -37,21 +36,15 @@ impl StateTopic {
     ) -> Result<bool> {
         let TopicInfo { id, ends } = describe(context)?;
         if id != self.id {
-            return Err(Kind::Kafka.error(format!(
-                "the state topic {} has been created anew",
-                context.names.state
-            )));
+            let topic = &context.names.state;
+            return Err(Kind::Kafka.error(format!("the state topic {topic} has been created anew")));
         }
         let end = ends[0];
         if end == self.expected_end {
             self.read_to = end;
             return Ok(false);
         }
-        let news = read_checkpoint(
-            context.log.as_mut(),
-            &context.names.state,
-            self.read_to..end,
-        )?;
+        let news = read(context, self.read_to..end)?;
         if news.head.sequence > checkpoint.head.sequence {
             return Err(Kind::Fenced.error(format!(
                 "this instance was fenced: another named {} has published since our last cycle",
@@ -60,8 +53,7 @@ impl StateTopic {
         }
         warn_of_foreign_records(context, &news);
         checkpoint.force(news.foreign.items());
-        checkpoint
-            .edit_without_saving(|checkpoint| checkpoint.requests.extend(news.requests.clone()));
+        checkpoint.edit_without_saving(|both| both.requests.extend(news.requests.clone()));
         self.read_to = end;
         self.expected_end = end;
         Ok(!news.requests.is_empty())
@@ -77,6 +69,10 @@ pub(crate) fn warn_of_foreign_records(context: &Context, checkpoint: &Checkpoint
     if let Some(warning) = checkpoint.foreign.warning(&context.names.state) {
         tracing::warn!("{warning}");
     }
+}
+
+fn read(context: &mut Context, offsets: Range<i64>) -> Result<Checkpoint> {
+    read_checkpoint(context.log.as_mut(), &context.names.state, offsets)
 }
 
 fn describe(context: &mut Context) -> Result<TopicInfo> {

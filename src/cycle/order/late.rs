@@ -1,5 +1,4 @@
-//! Finds a table that is late: its read may have missed a change that the order of this cycle's
-//! events depends on.
+//! Finds a table whose read may have missed a change that the order of the events depends on.
 
 use crate::cycle::diff::Baseline;
 use crate::delta::Delta;
@@ -19,8 +18,7 @@ pub(crate) enum Missed {
     IndirectWrites,
     /// Deletes, and any write that leaves no stamp or flag.
     AnyWrite,
-    /// A slice agrees with the slices before it, but perhaps not with what the mirror held before
-    /// those.
+    /// A slice agrees with earlier slices, but perhaps not with what the mirror held before.
     RowsOfOtherSlices,
 }
 
@@ -38,20 +36,14 @@ pub(crate) fn late_table(
     for (index, table) in plan.tables.iter().enumerate() {
         // A row that has moved to another header must be deleted under its old key before it is
         // created under the new.
-        if table.output.movable
-            && missed[index] != Missed::Nothing
-            && delta.counts(index).creates > 0
-        {
+        let may_have_moved = table.output.movable && delta.counts(index).creates > 0;
+        if may_have_moved && missed[index] != Missed::Nothing {
             return Ok(Some(index));
         }
     }
     let misses_writes =
         |table: usize| matches!(missed[table], Missed::IndirectWrites | Missed::AnyWrite);
-    for reference in plan
-        .references
-        .iter()
-        .filter(|reference| reference.uncovered.is_none())
-    {
+    for reference in plan.references.iter().filter(|it| it.uncovered.is_none()) {
         let header = reference.header.table;
         if misses_writes(header) && reference.lacks_header(delta, &published(header))? {
             return Ok(Some(header));

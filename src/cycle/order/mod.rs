@@ -54,35 +54,29 @@ pub(super) fn match_values(
 /// Returns how many each table has lost.
 pub(super) fn withhold(
     snapshot: &mut dyn Snapshot,
-    Baseline {
-        config,
-        plan,
-        checkpoint,
-        ..
-    }: Baseline,
+    baseline: Baseline,
     unfinished: &Lags,
     delta: &mut Delta,
 ) -> Result<Vec<u64>> {
-    let of_lagging = plan
-        .guards
-        .iter()
-        .map(|guard| (&guard.detail, &guard.header));
-    let references = plan
-        .references
-        .iter()
-        .map(|it| (&plan.tables[it.detail.table].label, &it.header));
-    let of_unfinished = references.filter(|(detail, _)| unfinished.contains_key(*detail));
+    let plan = baseline.plan;
     // A table that has published no row needs nothing of its headers.
     let has_published = |label: &str| {
-        checkpoint.has_rows_of(&label.parse().map_or(label.to_owned(), |name| {
-            config.published_name(&name).to_string()
-        }))
+        let published = label
+            .parse()
+            .map(|name| baseline.config.published_name(&name));
+        let label = published.map_or(label.to_owned(), |name| name.to_string());
+        baseline.checkpoint.has_rows_of(&label)
     };
-    let of_hidden = vanished::guards(checkpoint, plan);
-    let guards = of_lagging
-        .chain(of_unfinished)
-        .filter(|(detail, _)| has_published(detail));
-    let guarded: Vec<_> = guards.map(|(_, header)| header).chain(&of_hidden).collect();
+    let of_hidden = vanished::guards(baseline.checkpoint, plan);
+    let of_lagging = plan.guards.iter().filter(|it| has_published(&it.detail));
+    let mut guarded: Vec<_> = of_lagging.map(|guard| &guard.header).collect();
+    for reference in &plan.references {
+        let detail = &plan.tables[reference.detail.table].label;
+        if unfinished.contains_key(detail) && has_published(detail) {
+            guarded.push(&reference.header);
+        }
+    }
+    guarded.extend(&of_hidden);
     withhold::withhold(delta, &guarded, plan.constraints(), &mut |field, values| {
         classify(snapshot, plan, field, values)
     })
@@ -103,7 +97,6 @@ fn classify(
         Equality::Bytes | Equality::Text => None,
     };
     let column = column_of(inexact.table, inexact.field);
-    snapshot
-        .equality_classes(column, compared_with, values)
-        .map_err(|error| column.table.at_fault(error))
+    let classes = snapshot.equality_classes(column, compared_with, values);
+    classes.map_err(|error| column.table.at_fault(error))
 }

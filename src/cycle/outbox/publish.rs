@@ -10,6 +10,7 @@ use crate::capture::outbox::Message;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::outbox::OutboxState;
 use crate::config::Format;
+use crate::cycle::schemas::refusals::refused;
 use crate::cycle::transaction::Transaction;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
@@ -25,50 +26,27 @@ pub(crate) struct OutboxPublisher<'a> {
     read: &'a OutboxRead,
     spool: &'a Spool,
     encoder: Encoder,
-    /// By topic.
-    destinations: BTreeMap<String, Destination>,
-}
-
-struct Destination {
-    /// The ids of the key's schema and of the value's.
-    schemas: [SchemaId; 2],
-    partitions: usize,
+    /// By topic: the ids of the key's and the value's schemas, and the number of partitions.
+    destinations: BTreeMap<String, ([SchemaId; 2], usize)>,
 }
 
 impl<'a> OutboxPublisher<'a> {
-    /// Gets the topics and schemas ready, and refuses an event that is too large, before anything
-    /// is sent.
+    /// Gets the topics and schemas ready, and refuses too large an event before any is sent.
     pub(crate) fn prepare(
-        Transaction {
-            context, leader, ..
-        }: &mut Transaction,
+        transaction: &mut Transaction,
         outbox: &'a Outbox,
         read: &'a OutboxRead,
         spool: &'a Spool,
     ) -> Result<Self> {
-        let topics = Vec::from_iter(
-            read.topics
-                .values()
-                .map(String::as_str)
-                .collect::<BTreeSet<_>>(),
-        );
-        let spec = |topic: &&str| {
-            TopicSpec::expiring(
-                &context.config,
-                (*topic).to_owned(),
-                context.config.kafka.partitions,
-            )
-        };
-        let specs: Vec<_> = topics
-            .iter()
-            .filter(|topic| !leader.topics.contains(topic))
-            .map(spec)
-            .collect();
+        let context = &mut *transaction.context;
+        let leader = &mut *transaction.leader;
+        let topics: BTreeSet<_> = read.topics.values().map(String::as_str).collect();
+        let partitions = context.config.kafka.partitions;
+        let unknown = topics.iter().filter(|topic| !leader.topics.contains(topic));
+        let spec = |topic: &&str| TopicSpec::expiring(&context.config, (*topic).into(), partitions);
+        let specs: Vec<_> = unknown.map(spec).collect();
         let limits = context.log.provide(&specs)?;
-        leader
-            .topics
-            .limits
-            .extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        leader.topics.add(specs, limits);
 
         let mut encoder = Encoder::new(outbox, context.config.form.format);
         spool.each(read.images.clone(), |_, image| {
@@ -89,17 +67,13 @@ impl<'a> OutboxPublisher<'a> {
         })?;
 
         let mut destinations = BTreeMap::new();
-        for (topic, info) in context.log.describe(&topics)? {
-            let [key, value] = outbox.schemas(&topic);
-            let key = leader.schema_ids.require(context, &key.0, &key.1)?;
-            let value = leader.schema_ids.require(context, &value.0, &value.1)?;
-            destinations.insert(
-                topic,
-                Destination {
-                    schemas: [key, value],
-                    partitions: info.ends.len(),
-                },
-            );
+        for (topic, info) in context.log.describe(&Vec::from_iter(topics))? {
+            let mut schemas = [0; 2];
+            for (id, (subject, text)) in schemas.iter_mut().zip(outbox.schemas(&topic)) {
+                let registered = leader.schema_ids.register(context, &subject, &text)?;
+                *id = registered.ok_or_else(|| refused(&subject))?;
+            }
+            destinations.insert(topic, (schemas, info.ends.len()));
         }
         Ok(Self {
             outbox,
@@ -111,28 +85,17 @@ impl<'a> OutboxPublisher<'a> {
     }
 
     pub(crate) fn send(mut self, transaction: &mut Transaction) -> Result<()> {
-        let Self {
-            outbox,
-            read,
-            spool,
-            ..
-        } = self;
+        let read = self.read;
         let checkpoint = &mut transaction.leader.checkpoint;
-        checkpoint.edit_without_saving(|checkpoint| {
-            self.state(checkpoint).cluster.clone_from(&read.cluster)
-        });
+        checkpoint.edit_without_saving(|both| self.state(both).cluster.clone_from(&read.cluster));
         let state = self.state(checkpoint);
         // A row leaves the checkpoint once a snapshot no longer sees it.
-        state.sent = read
-            .lingering
-            .iter()
-            .map(|(id, version)| (id.clone(), Some(*version)))
-            .collect();
+        state.sent.clone_from(&read.lingering);
         state.draining = read.emptied_at.is_none() && !read.ids.is_empty();
 
         // The rows that have been sent, and that the checkpoint does not list yet.
         let mut unlisted = 0..0;
-        spool.each(read.images.clone(), |_, image| {
+        self.spool.each(read.images.clone(), |_, image| {
             if transaction.is_full() {
                 self.list(&mut transaction.leader.checkpoint, unlisted.clone());
                 unlisted.start = unlisted.end;
@@ -149,7 +112,7 @@ impl<'a> OutboxPublisher<'a> {
             return Ok(());
         };
         let note_time = |checkpoint: &mut Checkpoint| self.state(checkpoint).read_at = emptied_at;
-        match outbox.every() {
+        match self.outbox.every() {
             Some(_) => note_time(checkpoint),
             None => checkpoint.edit_without_saving(note_time),
         }
@@ -159,10 +122,10 @@ impl<'a> OutboxPublisher<'a> {
     fn send_row(&mut self, transaction: &mut Transaction, image: &[u8]) -> Result<()> {
         let message = message(self.outbox, image)?;
         let topic = &self.read.topics[message.aggregate_type];
-        let Some(destination) = self.destinations.get(topic) else {
+        let Some(&(schemas, partitions)) = self.destinations.get(topic) else {
             return Err(Kind::Kafka.error(format!("the topic {topic} has been deleted")));
         };
-        let has_value = self.encoder.encode(&message, destination.schemas)?;
+        let has_value = self.encoder.encode(&message, schemas)?;
         let exact = exact(self.outbox, image);
         let headers = [
             ("id", message.id.as_bytes()),
@@ -170,29 +133,21 @@ impl<'a> OutboxPublisher<'a> {
         ];
         transaction.send(Record {
             topic,
-            partition: partition_of(&self.encoder.key, destination.partitions),
+            partition: partition_of(&self.encoder.key, partitions),
             key: Some(&self.encoder.key),
             value: has_value.then_some(&self.encoder.value),
-            headers: if exact.is_some() {
-                &headers
-            } else {
-                &headers[..1]
-            },
+            headers: &headers[..if exact.is_some() { 2 } else { 1 }],
         })
     }
 
     fn list(&self, checkpoint: &mut Checkpoint, rows: Range<usize>) {
-        let mut sent = rows
-            .map(|row| (self.read.ids[row].clone(), Some(self.read.versions[row])))
-            .collect();
-        self.state(checkpoint).sent.append(&mut sent);
+        let sent = rows.map(|row| (self.read.ids[row].clone(), Some(self.read.versions[row])));
+        self.state(checkpoint).sent.append(&mut sent.collect());
     }
 
     fn state<'c>(&self, checkpoint: &'c mut Checkpoint) -> &'c mut OutboxState {
-        checkpoint
-            .outboxes
-            .entry(self.outbox.table.label.clone())
-            .or_default()
+        let label = self.outbox.table.label.clone();
+        checkpoint.outboxes.entry(label).or_default()
     }
 }
 
@@ -219,8 +174,7 @@ impl Encoder {
         }
     }
 
-    /// Returns whether the record has a value: JSON has no other way to tell SQL's NULL from its
-    /// own.
+    /// Returns whether there is a value: JSON has no other way to tell SQL's NULL from its own.
     fn encode(&mut self, message: &Message, schemas: [SchemaId; 2]) -> Result<bool> {
         let [key_type, payload_type] =
             [0, 1].map(|place| self.json_types.as_ref().map(|types| &types[place]));

@@ -1,5 +1,4 @@
-//! Reads an outbox's oldest rows, and tells the new ones from those that were published and are
-//! still there.
+//! Reads an outbox's oldest rows, and tells the new ones from those that were published.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -9,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::capture;
 use crate::capture::outbox::{History, MAX_ID_BYTES, MAX_ROWS, Message, ack_token};
-use crate::checkpoint::outbox::{OutboxState, Version};
+use crate::checkpoint::outbox::{OutboxState, Sent, Version};
 use crate::config::Config;
 use crate::cycle::diff::Baseline;
 use crate::cycle::diff::bad_rows::BadRows;
@@ -22,7 +21,7 @@ use crate::source::{Read, Rows, Snapshot, Stamp};
 #[derive(Default)]
 pub(crate) struct OutboxRead {
     /// The rows that were published before and are still there.
-    pub(super) lingering: BTreeMap<String, Version>,
+    pub(super) lingering: Sent,
     /// The new rows' ids, their versions in the same order, and where their images are.
     pub(crate) ids: Vec<String>,
     pub(super) versions: Vec<Version>,
@@ -50,11 +49,8 @@ pub(crate) fn read(
     let table = &outbox.table;
     let info = &snapshot.info().clone();
     let unread = OutboxState::default();
-    let state = baseline
-        .checkpoint
-        .outboxes
-        .get(&table.label)
-        .unwrap_or(&unread);
+    let state = baseline.checkpoint.outboxes.get(&table.label);
+    let state = state.unwrap_or(&unread);
     let is_early = |every| {
         state.read_at != 0
             && !capture::has_passed(state.read_at, capture::micros(every), info.clock)
@@ -84,9 +80,9 @@ pub(crate) fn read(
         let listed = Rows::Listed(state.sent.keys().cloned().collect());
         each_row(snapshot, baseline.config, outbox, &listed, |row| {
             if history.holds(row.message.id, row.version) {
-                read.lingering
-                    .insert(row.message.id.to_owned(), row.version);
-                read.ack_tokens.push(row.ack_token());
+                let id = row.message.id.to_owned();
+                read.lingering.insert(id, Some(row.version));
+                read.ack_tokens.push(row.ack_token);
             }
             Ok(())
         })?;
@@ -95,13 +91,11 @@ pub(crate) fn read(
     let mut id_bytes = read.lingering.keys().map(String::len).sum::<usize>();
     let mut seen = HashSet::new();
     let mut is_full = false;
-    let oldest = capture::nominate(table, None, info)
-        .rows
-        .unwrap_or(Rows::All);
+    let oldest = capture::nominate(table, None, info).rows;
+    let oldest = oldest.unwrap_or(Rows::All);
     each_row(snapshot, baseline.config, outbox, &oldest, |row| {
-        let Message {
-            id, aggregate_type, ..
-        } = row.message;
+        let id = row.message.id;
+        let aggregate_type = row.message.aggregate_type;
         if !seen.insert(xxh3_128(id.as_bytes())) {
             return Err(Kind::Fatal.error(format!(
                 "two rows have the id {id}; make it the primary key"
@@ -112,10 +106,10 @@ pub(crate) fn read(
             return Ok(());
         }
         id_bytes += id.len();
-        read.ack_tokens.push(row.ack_token());
+        read.ack_tokens.push(row.ack_token);
         is_full = id_bytes >= MAX_ID_BYTES || read.ack_tokens.len() >= MAX_ROWS;
         if is_published {
-            read.lingering.insert(id.to_owned(), row.version);
+            read.lingering.insert(id.to_owned(), Some(row.version));
             return Ok(());
         }
         read.ids.push(id.to_owned());
@@ -131,8 +125,7 @@ pub(crate) fn read(
     Ok(Some(OutboxRead {
         cluster: info.cluster.clone(),
         emptied_at: (!has_more).then_some(info.clock),
-        // Published rows that fill a whole read get one more try at once. They may be locked for
-        // long.
+        // Published rows that fill a whole read get one more try. They may be locked for long.
         backlog: has_more && (!read.ids.is_empty() || state.draining),
         took: started.elapsed(),
         ..read
@@ -142,15 +135,9 @@ pub(crate) fn read(
 struct OutboxRow<'a> {
     message: Message<'a>,
     version: Version,
-    place: u64,
+    ack_token: String,
     /// What the message was cut from.
     image: &'a [u8],
-}
-
-impl OutboxRow<'_> {
-    fn ack_token(&self) -> String {
-        ack_token(self.message.id, self.version.writer, self.place)
-    }
 }
 
 fn each_row(
@@ -161,26 +148,21 @@ fn each_row(
     mut visit: impl FnMut(OutboxRow) -> Result<()>,
 ) -> Result<()> {
     let mut bad_rows = BadRows::of_outbox(config, outbox);
-    snapshot.read(
-        &outbox.table,
-        Read::Messages(rows),
-        &mut |row| match row.image {
-            Ok(image) => {
-                let (published, _) = outbox.table.output.value.layout.split(image);
-                let version = Version {
-                    writer: row.writer,
-                    digest: xxh3_64(published),
-                };
-                visit(OutboxRow {
-                    message: message(outbox, image)?,
-                    version,
-                    place: row.place,
-                    image,
-                })
-            }
-            Err(bad_row) => bad_rows.unfit(bad_row, row.key).map(drop),
-        },
-    )
+    snapshot.read(&outbox.table, Read::Messages(rows), &mut |row| {
+        let image = match row.image {
+            Ok(image) => image,
+            Err(bad_row) => return bad_rows.unfit(bad_row, row.key).map(drop),
+        };
+        let message = message(outbox, image)?;
+        let writer = row.writer;
+        let digest = xxh3_64(outbox.table.output.value.layout.split(image).0);
+        visit(OutboxRow {
+            ack_token: ack_token(message.id, writer, row.place),
+            message,
+            version: Version { writer, digest },
+            image,
+        })
+    })
 }
 
 pub(super) fn message<'a>(outbox: &Outbox, image: &'a [u8]) -> Result<Message<'a>> {

@@ -7,11 +7,8 @@ use crate::plan::TableEntry;
 use crate::source::Snapshot;
 
 pub(crate) fn file_entries(config: &Config) -> Vec<TableEntry> {
-    config
-        .tables
-        .iter()
-        .map(|settings| capture::entry(settings.clone(), None))
-        .collect()
+    let tables = config.tables.iter().cloned();
+    tables.map(|table| capture::entry(table, None)).collect()
 }
 
 /// The entries of the file, and then those of `config_table`.
@@ -20,11 +17,8 @@ pub(crate) fn entries(snapshot: &mut dyn Snapshot, config: &Config) -> Result<Ve
     let Some(table) = &config.source.config_table else {
         return Ok(entries);
     };
-    let rows = snapshot.config_rows(table).map_err(|error| {
-        error.about(format!(
-            "config_table {table} (name text, enabled boolean, settings jsonb)"
-        ))
-    })?;
+    let about = format!("config_table {table} (name text, enabled boolean, settings jsonb)");
+    let rows = snapshot.config_rows(table).map_err(|e| e.about(about))?;
     let rows = rows.iter().map(|row| (row.name.as_str(), &row.settings));
     for settings in config.tables_of_rows(table, rows)? {
         entries.push(capture::entry(settings, Some(table.clone())));

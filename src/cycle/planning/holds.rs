@@ -18,8 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REST_FACTOR: u32 = 4;
 /// Most locks are gone by then, so a conflict is waited out for this long before its table is held.
 const CONFLICT_PATIENCE: Duration = Duration::from_secs(3);
-/// A table is held once this many reads in a row have given way for it. The pause between two
-/// doubles.
+/// A table is held once so many reads in a row have given way for it, at doubling pauses.
 const ATTEMPTS_THAT_GIVE_WAY: u32 = 5;
 const PAUSE_AFTER_GIVING_WAY: Duration = Duration::from_millis(200);
 
@@ -49,20 +48,16 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
         )
 }
 
-/// The tables that operators have paused. An interrupted cycle is finished first, or its order
-/// would break.
+/// The tables that operators have paused. An interrupted cycle ends first, to keep its order.
 pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
-    let may_lag = |name: &&_| {
-        checkpoint.head.open.is_none()
-            || checkpoint.lagging.contains_key(&ToString::to_string(name))
-    };
-    let labels = checkpoint
-        .paused()
-        .filter(may_lag)
-        .map(|name| config.own_name(name).to_string());
-    labels
-        .map(|label| Reason::Paused.for_table(&label, "`strandline resume` lets it go on"))
-        .collect()
+    let mut lags = Lags::new();
+    for name in checkpoint.paused() {
+        if checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&name.to_string()) {
+            let label = config.own_name(name).to_string();
+            lags.extend([Reason::Paused.for_table(&label, "`strandline resume` lets it go on")]);
+        }
+    }
+    lags
 }
 
 impl Holds {
@@ -71,15 +66,9 @@ impl Holds {
     }
 
     pub(crate) fn with_paused(&self, checkpoint: &Checkpoint, config: &Config) -> Lags {
-        self.tables()
-            .into_iter()
-            .chain(paused(checkpoint, config))
-            .collect()
-    }
-
-    pub(crate) fn add(&mut self, error: &Error) -> bool {
-        self.pause_to_give_way(error)
-            .is_some_and(|pause| stop::sleep(pause).is_ok())
+        let mut lags = self.tables();
+        lags.extend(paused(checkpoint, config));
+        lags
     }
 
     /// The planning loop of every command: tries again after a pause to give way, or without a
@@ -108,10 +97,8 @@ impl Holds {
         if error.kind != Kind::GaveWay {
             return None;
         }
-        let times = self
-            .ways_given
-            .entry(error.tables.first()?.clone())
-            .or_default();
+        let label = error.tables.first()?;
+        let times = self.ways_given.entry(label.clone()).or_default();
         *times = times.saturating_add(1);
         (*times < ATTEMPTS_THAT_GIVE_WAY).then(|| PAUSE_AFTER_GIVING_WAY * (1 << (*times - 1)))
     }
@@ -120,28 +107,21 @@ impl Holds {
     fn hold(&mut self, error: &Error) -> bool {
         let count = self.held.len();
         for label in &error.tables {
-            let is_passing = error.kind == Kind::Conflict
-                && self
-                    .conflicts
-                    .entry(label.clone())
-                    .or_insert_with(Instant::now)
-                    .elapsed()
-                    < CONFLICT_PATIENCE;
-            if !is_passing {
-                self.held.extend([Reason::Held.for_table(label, error)]);
+            if error.kind == Kind::Conflict {
+                let first = self.conflicts.entry(label.clone());
+                if first.or_insert_with(Instant::now).elapsed() < CONFLICT_PATIENCE {
+                    continue;
+                }
             }
+            self.held.extend([Reason::Held.for_table(label, error)]);
         }
         self.held.len() > count
     }
 
-    /// A new request may be just what a held table needs. Returns whether any table is let go for
-    /// it.
+    /// A new request may be just what a held table needs. Returns whether it lets any go.
     pub(crate) fn heed_requests(&mut self, checkpoint: &Checkpoint) -> bool {
-        if checkpoint
-            .requests
-            .iter()
-            .all(|(id, requests)| self.heeded.get(id) == Some(requests))
-        {
+        let mut requests = checkpoint.requests.iter();
+        if requests.all(|(id, requests)| self.heeded.get(id) == Some(requests)) {
             return false;
         }
         self.heeded = checkpoint.requests.clone();
@@ -163,10 +143,9 @@ impl Holds {
 
     /// Call after a cycle that succeeded. `wasted` is how long its failed attempts took.
     pub(crate) fn schedule_retry(&mut self, wasted: Duration) {
-        self.conflicts
-            .retain(|label, _| self.held.contains_key(label));
-        self.ways_given
-            .retain(|label, _| self.held.contains_key(label));
+        let held = &self.held;
+        self.conflicts.retain(|label, _| held.contains_key(label));
+        self.ways_given.retain(|label, _| held.contains_key(label));
         if self.held.is_empty() {
             self.pause = Duration::ZERO;
         } else if self.retry_at.is_none() {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::description::{Description, is_ready};
-use crate::capture;
+use crate::capture::quiet::watched;
 use crate::checkpoint::SnapshotPosition;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
-use crate::observe::lag::{Lag, Lags};
+use crate::observe::lag::Lags;
 use crate::plan::Plan;
 use crate::source::{Since, Snapshot, SnapshotInfo, Source};
 
@@ -38,12 +38,8 @@ struct Planned {
 
 impl Planned {
     fn has_same_lags(&self, lags: &Lags) -> bool {
-        let is_same = |(label, lag): (&String, &Lag)| {
-            self.lags
-                .get(label)
-                .is_some_and(|ours| ours.has_same_cause(lag))
-        };
-        self.lags.len() == lags.len() && lags.iter().all(is_same)
+        let mut pairs = self.lags.values().zip(lags.values());
+        self.lags.keys().eq(lags.keys()) && pairs.all(|(ours, lag)| ours.has_same_cause(lag))
     }
 
     /// The catalog is transactional too: where nothing has committed, it has not changed.
@@ -64,29 +60,21 @@ impl PlannedSource {
 
     /// Plans without the tables in `lags`. `None` if `source.ready` says no.
     pub(crate) fn begin(&mut self, lags: Lags) -> Result<Option<PlannedSnapshot<'_>>> {
-        let Self {
-            database,
-            config,
-            planner,
-        } = self;
-        let mut snapshot = database.begin()?;
-        let was_turned_away = std::mem::replace(
-            &mut planner.is_turned_away,
-            !is_ready(snapshot.as_mut(), config)?,
-        );
-        if planner.is_turned_away {
+        let mut snapshot = self.database.begin()?;
+        let is_ready = is_ready(snapshot.as_mut(), &self.config)?;
+        let was_turned_away = std::mem::replace(&mut self.planner.is_turned_away, !is_ready);
+        if !is_ready {
             if !was_turned_away {
                 tracing::info!("source.ready is not true, so cycles are skipped until it is");
             }
             snapshot.validate()?;
             return Ok(None);
         }
-        let plan = planner.plan(snapshot.as_mut(), config, lags)?;
+        let plan = self.planner.plan(snapshot.as_mut(), &self.config, lags)?;
         Ok(Some((snapshot, plan)))
     }
 
-    /// A read can fail only because a table was altered after the snapshot began. That is no reason
-    /// to stop.
+    /// A read may fail only because a table was altered meanwhile. That is no reason to stop.
     pub(crate) fn explain(&mut self, error: Error) -> Error {
         let (Some(last), Kind::Config | Kind::Fatal) = (&self.planner.last, error.kind) else {
             return error;
@@ -123,36 +111,24 @@ impl Planner {
             _ => {
                 let mut plan = description.plan(config, lags.clone())?;
                 plan.warnings.extend(snapshot.omissions());
-                let known = self
-                    .last
-                    .as_ref()
-                    .map_or(&[][..], |last| &last.plan.warnings);
-                for warning in plan
-                    .warnings
-                    .iter()
-                    .filter(|warning| !known.contains(warning))
-                {
-                    tracing::warn!("{warning}");
+                let last = self.last.as_ref();
+                for warning in &plan.warnings {
+                    if last.is_none_or(|last| !last.plan.warnings.contains(warning)) {
+                        tracing::warn!("{warning}");
+                    }
                 }
                 if let Some(extras) = snapshot.extras() {
-                    extras.watch(
-                        plan.tables
-                            .iter()
-                            .flat_map(capture::quiet::watched)
-                            .collect(),
-                    );
+                    extras.watch(plan.tables.iter().flat_map(watched).collect());
                 }
                 Arc::new(plan)
             }
         };
-        let position = snapshot.info().timeline.position();
-        let incarnation = snapshot.info().incarnation.clone();
         self.last = Some(Planned {
             description,
             lags,
             plan: plan.clone(),
-            position,
-            incarnation,
+            position: snapshot.info().timeline.position(),
+            incarnation: snapshot.info().incarnation.clone(),
         });
         Ok(plan)
     }

@@ -26,12 +26,8 @@ pub(crate) fn check_tables(
     checkpoint: &Checkpoint,
     plan: &Plan,
 ) -> Result<()> {
-    let planned: BTreeSet<_> = plan
-        .tables
-        .iter()
-        .map(|table| &table.label)
-        .chain(plan.lagging.keys())
-        .collect();
+    let labels = plan.tables.iter().map(|table| &table.label);
+    let planned: BTreeSet<_> = labels.chain(plan.lagging.keys()).collect();
     for (label, state) in checkpoint.tables() {
         if planned.contains(label) || state.has_left() || checkpoint.wants_retired(label) {
             continue;
@@ -64,21 +60,14 @@ pub(crate) fn check_columns(
     let Some(relation) = &table.source.relation else {
         return Ok(());
     };
-    // A column that `columns` lists is missed by the plan itself, and any other is left out on
-    // purpose.
+    // The plan itself misses a column that `columns` lists, and the others are not wanted.
     if settings.columns.is_some() {
         return Ok(());
     }
     let published = earlier_layout(checkpoint, table, &mut |id| mirror.schema(id))?;
-    for column in published
-        .iter()
-        .flat_map(|layout| &layout.fields)
-        .map(|field| &field.column)
-    {
-        let is_listed = relation
-            .attributes
-            .iter()
-            .any(|attribute| attribute.name == *column);
+    for field in published.iter().flat_map(|layout| &layout.fields) {
+        let column = &field.column;
+        let is_listed = relation.attributes.iter().any(|it| it.name == *column);
         if !is_listed
             && !settings.exclude.contains(column)
             && snapshot.may_hide(&table.name, Some(column))?
@@ -101,26 +90,17 @@ pub(super) fn add_stand_ins(
     catalog: &mut Catalog,
     lags: &Lags,
 ) -> Result<()> {
-    for name in lags
-        .keys()
-        .filter_map(|label| label.parse::<TableName>().ok())
-    {
-        if catalog
-            .relations
-            .iter()
-            .any(|relation| relation.name() == name)
-            || !snapshot.may_hide(&name, None)?
-        {
+    for name in lags.keys().flat_map(|label| label.parse::<TableName>()) {
+        let is_listed = catalog.relations.iter().any(|it| it.name() == name);
+        if is_listed || !snapshot.may_hide(&name, None)? {
             continue;
         }
         let is_free = |id: &RelationId| catalog.relations.iter().all(|relation| relation.id != *id);
         let id = (1..).find(is_free).unwrap_or_default();
-        for key in catalog
-            .foreign_keys
-            .iter_mut()
-            .filter(|key| key.header_name == name.to_string())
-        {
-            key.header = id;
+        for key in &mut catalog.foreign_keys {
+            if key.header_name == name.to_string() {
+                key.header = id;
+            }
         }
         catalog.relations.push(Relation {
             id,
@@ -135,26 +115,21 @@ pub(super) fn add_stand_ins(
 /// The keys that the published rows of hidden tables may point at. The catalog no longer has their
 /// foreign keys.
 pub(crate) fn guards(checkpoint: &Checkpoint, plan: &Plan) -> Vec<Fields> {
-    let is_unguarded = |label: &String| {
-        plan.lagging.contains_key(label) && plan.guards.iter().all(|guard| guard.detail != *label)
-    };
-    let hidden = checkpoint
-        .tables()
-        .filter(|(label, state)| is_unguarded(label) && state.digest.rows > 0);
-    let key_of = |header: &String| {
-        let table = plan
-            .tables
-            .iter()
-            .position(|table| table.label == *header)?;
-        let header = &plan.tables[table];
-        Some(Fields {
-            table,
-            layout: header.output.value.layout.clone(),
-            positions: header.key_fields().to_vec(),
-        })
-    };
-    hidden
-        .flat_map(|(_, state)| &state.headers)
-        .filter_map(key_of)
-        .collect()
+    let mut guards = Vec::new();
+    for (label, state) in checkpoint.tables() {
+        let is_guarded = plan.guards.iter().any(|guard| guard.detail == *label);
+        if !plan.lagging.contains_key(label) || state.digest.rows == 0 || is_guarded {
+            continue;
+        }
+        for (table, header) in plan.tables.iter().enumerate() {
+            if state.headers.contains(&header.label) {
+                guards.push(Fields {
+                    table,
+                    layout: header.output.value.layout.clone(),
+                    positions: header.key_fields().to_vec(),
+                });
+            }
+        }
+    }
+    guards
 }

@@ -27,10 +27,10 @@ pub(crate) fn acknowledge(
     _proof: &Published,
 ) -> Result<()> {
     failpoint::pass("before-acknowledge");
+
     context.observer.enter(Phase::Acknowledge, None, None);
     leader.emptied_outboxes.clear();
-    for (table, read) in plan.tables.iter().zip(&cycle.tables) {
-        let Some(read) = read else { continue };
+    for (table, read) in cycle.read_tables(plan) {
         let mut batch = Vec::new();
         cycle.spool.each(read.ack_tokens.clone(), |_, token| {
             batch.push(String::from_utf8_lossy(token).into_owned());
@@ -47,11 +47,10 @@ pub(crate) fn acknowledge(
             leader.emptied_outboxes.insert(outbox.table.label.clone());
         }
     }
-    if cycle.snapshot.timeline.names_writers() {
-        Ok(())
-    } else {
-        note_deleted(context, leader, cycle)
+    if !cycle.snapshot.timeline.names_writers() {
+        note_deleted(context, leader, cycle)?;
     }
+    Ok(())
 }
 
 /// Returns how many rows were acknowledged.
@@ -80,14 +79,10 @@ fn send(source: &mut dyn Source, table: &Table, ack_tokens: &[String]) -> Result
 fn note_deleted(context: &mut Context, leader: &mut Leader, cycle: &CycleRead) -> Result<()> {
     const NO_WRITER: u64 = 0;
     for label in &leader.emptied_outboxes {
-        let Some(state) = leader.checkpoint.outboxes.get_mut(label) else {
-            continue;
-        };
-        state
-            .sent
-            .values_mut()
-            .flatten()
-            .for_each(|version| version.writer = NO_WRITER);
+        let state = leader.checkpoint.outboxes.get_mut(label).into_iter();
+        for version in state.flat_map(|state| state.sent.values_mut().flatten()) {
+            version.writer = NO_WRITER;
+        }
     }
     // A cycle that follows at once saves that too.
     if cycle.has_outbox_backlog() || leader.checkpoint.unsaved().is_empty() {

@@ -38,21 +38,14 @@ impl<'scope> Promotion<'scope> {
     ) -> Self {
         let cleaned = leader.checkpoint.topics_to_clean(plan);
         // A table by its index and schema, or `None` for a topic's unknown keys.
-        let mut prefixes: BTreeMap<_, _> = cleaned
-            .iter()
-            .map(|topic| (RowPrefix::of(topic, UNKNOWN_KEYS), None))
-            .collect();
-        for (index, table) in plan
-            .tables
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| read.has_changes(*index))
-        {
-            let state = leader.checkpoint.table(table).expect("the table is bound");
-            prefixes.insert(
-                RowPrefix::of(&table.output.topic, &table.label),
-                Some((index, state.value.id)),
-            );
+        let unknown_keys = |topic: &String| (RowPrefix::of(topic, UNKNOWN_KEYS), None);
+        let mut prefixes: BTreeMap<_, _> = cleaned.iter().map(unknown_keys).collect();
+        for (index, table) in plan.tables.iter().enumerate() {
+            if read.has_changes(index) {
+                let state = leader.checkpoint.table(table).expect("the table is bound");
+                let prefix = RowPrefix::of(&table.output.topic, &table.label);
+                prefixes.insert(prefix, Some((index, state.value.id)));
+            }
         }
         let mirror = leader.mirror.clone();
         let (positions, committed) = mpsc::channel();
@@ -62,24 +55,25 @@ impl<'scope> Promotion<'scope> {
         let writer = scope.spawn(move || {
             mirror.write(read.delta.bytes() + read.streamed.bytes(), |write| {
                 for (prefix, table) in prefixes {
-                    let mut put = |key: &[u8], entry: Option<MirrorEntry>| match still_wanted
-                        .strong_count()
-                    {
-                        0 => Err(abandoned()),
-                        _ => write.put(prefix, key, entry),
+                    let mut put = |key: &[u8], entry: Option<MirrorEntry>| {
+                        if still_wanted.strong_count() == 0 {
+                            return Err(abandoned());
+                        }
+                        write.put(prefix, key, entry)
                     };
-                    match table {
-                        Some((index, schema)) => read.delta_of(index).each(index, |change| {
-                            put(
-                                change.key,
-                                change.after.map(|image| MirrorEntry { schema, image }),
-                            )
-                        })?,
-                        None => mirror
-                            .rows(prefix, Digest::default())
-                            .scan()
-                            .try_for_each(|unknown| put(&unknown?.0, None))?,
-                    }
+                    let Some((index, schema)) = table else {
+                        let mut unknown = mirror.rows(prefix, Digest::default()).scan();
+                        unknown.try_for_each(|row| put(&row?.0, None))?;
+                        continue;
+                    };
+
+                    let delta = read.delta_of(index);
+                    delta.each(index, |change| {
+                        put(
+                            change.key,
+                            change.after.map(|image| MirrorEntry { schema, image }),
+                        )
+                    })?;
                 }
                 committed.recv().map_err(|_| abandoned())
             })
@@ -94,7 +88,7 @@ impl<'scope> Promotion<'scope> {
 
     pub(crate) fn commit(self, leader: &Leader, plan: &Plan, published: &Published) -> Result<()> {
         let mut positions = BTreeMap::new();
-        for ((topic, partition), end) in &published.written {
+        for ((topic, partition), end) in published.written() {
             if !positions.contains_key(topic) {
                 positions.insert(topic.clone(), leader.mirror.position(topic)?);
             }
@@ -102,23 +96,19 @@ impl<'scope> Promotion<'scope> {
             positions.entry(topic.clone()).or_default().next[*partition as usize] = end + 1;
         }
         for table in &plan.tables {
-            if let Some((position, state)) = positions
-                .get_mut(&table.output.topic)
-                .zip(leader.checkpoint.table(table))
-            {
+            let position = positions.get_mut(&table.output.topic);
+            if let Some((position, state)) = position.zip(leader.checkpoint.table(table)) {
                 position.set_digest(&table.label, state.digest);
             }
         }
-        for (_, position) in positions
-            .iter_mut()
-            .filter(|(topic, _)| self.cleaned.contains(*topic))
-        {
-            position.digests.remove(UNKNOWN_KEYS);
+        for (topic, position) in &mut positions {
+            if self.cleaned.contains(topic) {
+                position.digests.remove(UNKNOWN_KEYS);
+            }
         }
         // A writer that has gone has failed, and says why below.
         let _ = self.positions.send(positions);
-        self.writer
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let written = self.writer.join();
+        written.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

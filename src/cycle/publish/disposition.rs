@@ -5,7 +5,7 @@
 //! configuration looks just the same.
 
 use crate::checkpoint::{Checkpoint, Disposition, TableState};
-use crate::observe::audit::SchemaChange;
+
 use crate::plan::catalog::RelationId;
 use crate::plan::{Plan, Table};
 use crate::replay::damage::{command_argument, resync_arguments};
@@ -29,16 +29,11 @@ pub(super) fn record(checkpoint: &mut Checkpoint, plan: &Plan, snapshot: &Snapsh
                 None if table.has_left() => None,
                 None => Some(left(label, table, topic, carried, plan)),
             };
-            let Some(disposition) = disposition else {
-                continue;
-            };
-            let change = disposition.account.clone();
-            checkpoint.head.unaudited.push(SchemaChange {
-                table: label.clone(),
-                change,
-                columns: Vec::new(),
-            });
-            table.fate = Some(disposition);
+            if let Some(disposition) = disposition {
+                let change = disposition.account.clone();
+                checkpoint.head.audit(label, change, Vec::new());
+                table.fate = Some(disposition);
+            }
         }
     }
 }
@@ -72,10 +67,8 @@ fn left(
     plan: &Plan,
 ) -> Disposition {
     let moved = plan.tables.iter().find(|table| table.label == label);
-    let renamed = plan
-        .tables
-        .iter()
-        .find(|table| state.relation.is_some() && relation_of(table) == state.relation);
+    let is_it = |table: &&Table| state.relation.is_some() && relation_of(table) == state.relation;
+    let renamed = plan.tables.iter().find(is_it);
     let what = match (moved, renamed) {
         (Some(table), _) => format!("it now goes to {}", table.output.topic),
         (None, Some(table)) => format!(

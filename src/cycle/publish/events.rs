@@ -106,10 +106,8 @@ impl<'a> Events<'a> {
             hash_map::Entry::Vacant(unknown) => unknown
                 .insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?),
         };
-        decoder
-            .decode(&self.datum)
-            .map(|json| json.to_string().into())
-            .map_err(|_| Error::changed_file())
+        let json = decoder.decode(&self.datum);
+        Ok(json.map_err(|_| Error::changed_file())?.to_string().into())
     }
 
     /// The size of the key and the value that were sent last.
@@ -127,24 +125,20 @@ impl<'a> Events<'a> {
         let table = &self.plan.tables[change.table];
         let events = match &mut self.tables[change.table] {
             Some(events) => events,
-            unopened => unopened.insert(TableEvents::open(
-                transaction,
-                self.plan,
-                table,
-                self.snapshot,
-            )?),
+            unopened => {
+                let opened = TableEvents::open(transaction, self.plan, table, self.snapshot)?;
+                unopened.insert(opened)
+            }
         };
         self.datum.clear();
         key::to_avro(&mut self.datum, &table.output.key.layout, change.key)
             .and_then(|()| events.key.write(&mut self.key, &self.datum))
             .ok_or_else(Error::changed_file)?;
         let partition = events.partition(table, &self.key, &self.datum);
-        let Change {
-            op, before, after, ..
-        } = change;
+
         // A bare tombstone is no event, and has no numbers.
         let mut numbers = None;
-        if before.is_some() || after.is_some() {
+        if change.before.is_some() || change.after.is_some() {
             self.lsn += 1;
             self.total += 1;
             events.count += 1;
@@ -154,35 +148,28 @@ impl<'a> Events<'a> {
                 table_order: events.count,
             });
         }
-        events.writer.write(
-            Outgoing {
-                op,
-                before,
-                after,
-                numbers,
-                other_key,
-            },
-            &mut self.value,
-            |value, headers| {
-                transaction.send(Record {
-                    topic: &table.output.topic,
-                    partition,
-                    key: Some(&self.key),
-                    value,
-                    headers,
-                })
-            },
-        )?;
-        events.digest.replace(
-            change.replaces,
-            change.after.map(|image| {
-                MirrorEntry {
-                    schema: events.value_schema,
-                    image,
-                }
-                .checksum(change.key)
-            }),
-        );
+        let event = Outgoing {
+            op: change.op,
+            before: change.before,
+            after: change.after,
+            numbers,
+            other_key,
+        };
+        let send = |value: Option<&[u8]>, headers: &[Header]| {
+            transaction.send(Record {
+                topic: &table.output.topic,
+                partition,
+                key: Some(&self.key),
+                value,
+                headers,
+            })
+        };
+        events.writer.write(event, &mut self.value, send)?;
+        let schema = events.value_schema;
+        let checksum = |image| MirrorEntry { schema, image }.checksum(change.key);
+        events
+            .digest
+            .replace(change.replaces, change.after.map(checksum));
         Ok(())
     }
 
@@ -214,17 +201,11 @@ impl TableEvents {
         let state = &topic.tables[&table.label];
         let format = transaction.context.config.form.format;
         let key_of = |table: &Table| {
-            KeyForm::new(
-                format,
-                checkpoint.table(table)?.key.id,
-                &table.output.key.text,
-            )
+            let id = checkpoint.table(table)?.key.id;
+            KeyForm::new(format, id, &table.output.key.text)
         };
-        let header = table
-            .output
-            .route
-            .as_ref()
-            .and_then(|route| plan.position(&route.header));
+        let output = &table.output;
+        let header = (output.route.as_ref()).and_then(|route| plan.position(&route.header));
         let facts = CycleFacts {
             connector: &transaction.context.config.name,
             database_kind: snapshot.database_kind,
@@ -235,14 +216,9 @@ impl TableEvents {
             published_at: observe::now(),
         };
         let schemas = [state.key.id, state.value.id];
+        let is_in_stream = output.stream.is_some();
         Ok(Self {
-            writer: EventWriter::new(
-                &table.output.rows,
-                schemas,
-                &table.name,
-                table.output.stream.is_some(),
-                &facts,
-            ),
+            writer: EventWriter::new(&output.rows, schemas, &table.name, is_in_stream, &facts),
             key: key_of(table).expect("the table is planned and bound"),
             value_schema: state.value.id,
             header_key: header.and_then(|header| key_of(&plan.tables[header])),
@@ -255,16 +231,10 @@ impl TableEvents {
     /// A detail goes where its header's own key goes.
     #[inline]
     fn partition(&self, table: &Table, key: &[u8], datum: &[u8]) -> i32 {
-        let Some((route, header)) = table.output.route.as_ref().zip(self.header_key.as_ref())
-        else {
+        let (Some(route), Some(header)) = (&table.output.route, &self.header_key) else {
             return partition_of(key, self.partitions);
         };
-        partition_of_detail(
-            datum,
-            &table.output.key.layout,
-            &route.key_fields,
-            header,
-            self.partitions,
-        )
+        let layout = &table.output.key.layout;
+        partition_of_detail(datum, layout, &route.key_fields, header, self.partitions)
     }
 }

@@ -41,29 +41,22 @@ pub(super) fn record(
 }
 
 fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
-    let details = plan
-        .references
-        .iter()
-        .map(|reference| &plan.tables[reference.detail.table]);
-    let loading = details
-        .filter(|detail| cycle.leaves_unfinished(detail))
-        .map(|detail| detail.label.as_str());
-    let details: BTreeSet<_> = plan
-        .guards
-        .iter()
-        .map(|guard| guard.detail.as_str())
-        .chain(loading)
-        .collect();
+    let mut details: BTreeSet<_> = plan.guards.iter().map(|it| it.detail.as_str()).collect();
+    for reference in &plan.references {
+        let detail = &plan.tables[reference.detail.table];
+        if cycle.leaves_unfinished(detail) {
+            details.insert(&detail.label);
+        }
+    }
     let cause = format!(
         "the changes that could break a reference from {} wait, and its others go on",
         Vec::from_iter(details).join(", ")
     );
-    let tables = plan.tables.iter().zip(&cycle.tables);
-    let waiting = tables.filter(|(_, read)| {
-        read.as_ref()
-            .is_some_and(|read| read.left_out == Some(LeftOut::Withheld))
-    });
-    waiting
-        .map(|(table, _)| Reason::Waiting.for_table(&table.label, &cause))
-        .collect()
+    let mut lags = Lags::new();
+    for (table, read) in cycle.read_tables(plan) {
+        if read.left_out == Some(LeftOut::Withheld) {
+            lags.extend([Reason::Waiting.for_table(&table.label, &cause)]);
+        }
+    }
+    lags
 }

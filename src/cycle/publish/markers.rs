@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::checkpoint::OpenCycle;
 use crate::cycle::transaction::Transaction;
 use crate::error::Result;
+use crate::event::fixed::{TRANSACTION_KEY, TRANSACTION_VALUE};
 use crate::kafka::log::Record;
 use crate::source::SnapshotInfo;
 
@@ -22,10 +23,8 @@ pub(super) fn begin(transaction: &mut Transaction, snapshot: &SnapshotInfo) -> R
         ..OpenCycle::default()
     };
     head.open = Some(open.clone());
-    send(
-        transaction,
-        &json!({"status": "BEGIN", "id": open.id, "ts_ms": snapshot.clock / 1000}),
-    )?;
+    let marker = json!({"status": "BEGIN", "id": open.id, "ts_ms": snapshot.clock / 1000});
+    send(transaction, &marker)?;
     Ok(open)
 }
 
@@ -37,10 +36,8 @@ pub(super) fn end(
     let Some(OpenCycle { id, counts }) = transaction.leader.checkpoint.head.open.take() else {
         return Ok(None);
     };
-    let tables: Vec<_> = counts
-        .iter()
-        .map(|(table, count)| json!({"data_collection": table, "event_count": count}))
-        .collect();
+    let count = |(table, count)| json!({"data_collection": table, "event_count": count});
+    let tables: Vec<_> = counts.iter().map(count).collect();
     let marker = json!({
         "status": "END",
         "id": id,
@@ -52,20 +49,10 @@ pub(super) fn end(
     Ok(Some(id))
 }
 
-fn send(
-    Transaction {
-        context, leader, ..
-    }: &mut Transaction,
-    marker: &Value,
-) -> Result<()> {
-    let key = leader
-        .own_schemas
-        .marker_key
-        .encode(context, &json!({"id": marker["id"]}))?;
-    let value = leader.own_schemas.marker.encode(context, marker)?;
-    context.log.send(Record::new(
-        &context.names.transaction,
-        Some(&key),
-        Some(&value),
-    ))
+fn send(transaction: &mut Transaction, marker: &Value) -> Result<()> {
+    let topic = transaction.context.names.transaction.clone();
+    let id = json!({"id": marker["id"]});
+    let key = transaction.encode(&format!("{topic}-key"), &TRANSACTION_KEY, &id)?;
+    let value = transaction.encode(&format!("{topic}-value"), &TRANSACTION_VALUE, marker)?;
+    transaction.send(Record::new(&topic, Some(&key), Some(&value)))
 }

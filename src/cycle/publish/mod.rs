@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::context::Context;
-use super::leader::Leader;
+
 use super::outbox::publish::OutboxPublisher;
 use super::read::outcome::{CycleRead, Origin};
 use super::schemas::hidden::hidden_today;
@@ -31,13 +31,13 @@ use crate::error::Result;
 use crate::event::fixed;
 use crate::event::wire::header;
 use crate::kafka::log::Record;
+use crate::kafka::topics::Names;
 use crate::mirror::RowPrefix;
-use crate::observe::audit::Audit;
+use crate::observe::audit::{Audit, TableAudit};
 use crate::observe::{self, Phase};
 use crate::plan::Plan;
 use crate::replay::UNKNOWN_KEYS;
 use events::Events;
-use streamed::Sent;
 
 /// Records that follow a cycle's events in its transactions: a two-way connector's conflicts.
 pub(super) trait Appendix {
@@ -46,49 +46,30 @@ pub(super) trait Appendix {
 }
 
 /// Binds the tables to their schemas, and records what must go with the cycle's first transaction.
-pub(super) fn prepare(
-    context: &mut Context,
-    leader: &mut Leader,
-    plan: &Plan,
-    read: &CycleRead,
-) -> Result<()> {
-    // A table is bound if it has changes or a new schema, or if its keys choose the partitions of
-    // one that is.
+pub(super) fn prepare(transaction: &mut Transaction, plan: &Plan, read: &CycleRead) -> Result<()> {
+    let leader = &mut *transaction.leader;
+    // A table is bound if it has changes or a new schema, and so is the header that routes it.
     let mut bound = BTreeSet::new();
-    for (index, table) in plan
-        .tables
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| read.tables[*index].is_some())
-    {
-        let is_pinned = leader
-            .checkpoint
-            .table(table)
-            .is_some_and(|state| state.value.hash == table.output.value.hash);
-        if read.has_changes(index) || !is_pinned {
+    for (index, table) in plan.tables.iter().enumerate() {
+        let pinned = leader.checkpoint.table(table).map(|state| state.value.hash);
+        let is_new = read.tables[index].is_some() && pinned != Some(table.output.value.hash);
+        if is_new || read.has_changes(index) {
+            let route = table.output.route.as_ref();
+            bound.extend(route.and_then(|route| plan.position(&route.header)));
             bound.insert(index);
-            bound.extend(
-                table
-                    .output
-                    .route
-                    .as_ref()
-                    .and_then(|route| plan.position(&route.header)),
-            );
         }
     }
     for index in bound {
-        leader.binder(context).bind(&plan.tables[index])?;
+        leader
+            .binder(transaction.context)
+            .bind(&plan.tables[index])?;
     }
     progress::allow_for_interruption(&mut leader.checkpoint, plan, read);
-    // These cannot wait for the last transaction, since the first one's events take the evidence
-    // out of the mirror.
-    for (table, read) in plan.tables.iter().zip(&read.tables) {
-        let Some(read) = read else { continue };
+    // The first transaction's events take the evidence for these out of the mirror.
+    for (table, read) in read.read_tables(plan) {
         let state = leader.checkpoint.table_mut(table);
         state.hidden = hidden_today(table);
-        state
-            .stale_columns
-            .extend(read.stale_columns.iter().cloned());
+        state.stale_columns.extend(read.stale_columns.clone());
     }
     Ok(())
 }
@@ -98,23 +79,13 @@ pub(super) fn send(
     transaction: &mut Transaction,
     plan: &Plan,
     read: &CycleRead,
-    mut streamed: Sent,
+
     ordered: &mut Ordered,
 ) -> Result<()> {
-    let changes: u64 = (0..plan.tables.len())
-        .map(|table| read.delta_of(table).counts(table).total())
-        .sum();
-    let messages: usize = read
-        .outboxes
-        .iter()
-        .flatten()
-        .map(|read| read.ids.len())
-        .sum();
-    transaction.context.observer.enter(
-        Phase::Publish,
-        None,
-        Some(changes - streamed.rows + messages as u64),
-    );
+    let mut sent = read.sent;
+    let events: u64 = read.audit(plan).iter().map(events_of).sum();
+    let observer = &transaction.context.observer;
+    observer.enter(Phase::Publish, None, Some(events - sent.rows));
 
     let mut outboxes = Vec::new();
     for (outbox, rows) in plan.outboxes.iter().zip(&read.outboxes) {
@@ -122,24 +93,21 @@ pub(super) fn send(
         let prepared = OutboxPublisher::prepare(transaction, outbox, rows, &read.spool);
         outboxes.push(prepared.map_err(|error| error.caused_by([&outbox.table.label]))?);
     }
-    if streamed.rows > 0 {
-        // The transaction has been open since the read. This fails if it is too old to be committed
-        // safely.
+    if sent.rows > 0 {
+        // The transaction has been open since the read, and may be too old to commit safely.
         transaction.context.log.room()?;
     }
     for topic in transaction.leader.checkpoint.topics_to_clean(plan) {
         remove_unknown_keys(transaction, &topic)?;
     }
     let mut events = Events::new(&transaction.leader.checkpoint, plan, &read.snapshot);
-    read.streamed.offer_from(&mut streamed.place, |change| {
+    read.streamed.offer_from(&mut sent.place, |change| {
         events.send(transaction, Step::Single(change))?;
         Ok(true)
     })?;
     ordered.each(|step| events.send(transaction, step))?;
     events.save(&mut transaction.leader.checkpoint);
-    outboxes
-        .into_iter()
-        .try_for_each(|outbox| outbox.send(transaction))
+    outboxes.into_iter().try_for_each(|it| it.send(transaction))
 }
 
 /// Ends the cycle in its last transaction. Without a [`Published`], there was nothing to commit.
@@ -152,10 +120,8 @@ pub(super) fn commit(
     let cycle = markers::end(&mut transaction, &read.snapshot)?;
     let has_dead_letters = send_dead_letters(&mut transaction, read)?;
 
-    let Transaction {
-        context, leader, ..
-    } = &mut transaction;
-    let checkpoint = &mut leader.checkpoint;
+    let context = &mut *transaction.context;
+    let checkpoint = &mut transaction.leader.checkpoint;
     let mut has_other_lags = false;
     if read.origin != Origin::Journal && read.origin.side() == Side::Source {
         disposition::record(checkpoint, plan, &read.snapshot);
@@ -172,10 +138,7 @@ pub(super) fn commit(
 
     let tables = read.audit(plan);
     let audit = Audit {
-        events: tables
-            .iter()
-            .map(|table| table.creates + table.updates + table.deletes)
-            .sum(),
+        events: tables.iter().map(events_of).sum(),
         tables,
         cycle,
         lagging: checkpoint.lagging.values().cloned().collect(),
@@ -184,10 +147,9 @@ pub(super) fn commit(
     };
     let has_events = audit.events > 0 || audit.cycle.is_some();
     if has_events || has_dead_letters || has_other_lags || !audit.schema_changes.is_empty() {
-        let record = leader.own_schemas.audit.encode(context, &audit)?;
-        context
-            .log
-            .send(Record::new(&context.names.audit, None, Some(&record)))?;
+        let names = Names::of(&context.config.name);
+        let record = transaction.encode(&names.audit_subject(), &fixed::AUDIT, &audit)?;
+        transaction.report(&names.audit, &record)?;
     } else if !read.has_ack_tokens() && checkpoint.unsaved().is_empty() {
         // An acknowledgement would need a commit, if only of a checkpoint: an empty transaction
         // commits even when fenced.
@@ -198,6 +160,10 @@ pub(super) fn commit(
         tracing::warn!("{}: {}", change.table, change.change);
     }
     Ok((audit, Some(published)))
+}
+
+fn events_of(table: &TableAudit) -> u64 {
+    table.creates + table.updates + table.deletes
 }
 
 pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
@@ -212,10 +178,11 @@ pub(super) fn empty_audit(config: &Config, started: Instant) -> Audit {
 /// Tombstones the keys in a topic that are not ours. A resync does that first, as one of them may
 /// equal a row's.
 fn remove_unknown_keys(transaction: &mut Transaction, topic: &str) -> Result<()> {
+    let prefix = RowPrefix::of(topic, UNKNOWN_KEYS);
     let unknown_keys = transaction
         .leader
         .mirror
-        .rows(RowPrefix::of(topic, UNKNOWN_KEYS), Digest::default())
+        .rows(prefix, Digest::default())
         .scan();
     let ours =
         (transaction.context.config.form != Form::default()).then_some((header::SCHEMAS, &[][..]));
@@ -234,23 +201,16 @@ fn remove_unknown_keys(transaction: &mut Transaction, topic: &str) -> Result<()>
 
 /// Returns whether there were any.
 fn send_dead_letters(transaction: &mut Transaction, read: &CycleRead) -> Result<bool> {
-    let dead_letters: Vec<_> = read
-        .tables
-        .iter()
-        .flatten()
-        .flat_map(|read| &read.dead_letters)
-        .collect();
-    if dead_letters.is_empty() {
-        return Ok(false);
-    }
     let topic = transaction.context.names.dead_letter.clone();
-    let schema = transaction.report_schema(&topic, &fixed::DEAD_LETTER)?;
-    for dead_letter in &dead_letters {
-        transaction.report(&topic, &schema.encode(transaction.context, dead_letter)?)?;
+    let subject = format!("{topic}-value");
+    let mut count = 0;
+    for dead_letter in read.tables.iter().flatten().flat_map(|it| &it.dead_letters) {
+        let value = transaction.encode(&subject, &fixed::DEAD_LETTER, dead_letter)?;
+        transaction.report(&topic, &value)?;
+        count += 1;
     }
-    tracing::warn!(
-        "{} rows cannot be published, and are reported on {topic}",
-        dead_letters.len()
-    );
-    Ok(true)
+    if count > 0 {
+        tracing::warn!("{count} rows cannot be published, and are reported on {topic}");
+    }
+    Ok(count > 0)
 }

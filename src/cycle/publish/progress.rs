@@ -9,6 +9,7 @@ use crate::capture::sweep::Comparison;
 use crate::checkpoint::{Checkpoint, Marks, TrackedCheckpoint};
 use crate::config::Side;
 use crate::cycle::read::outcome::{CycleRead, Origin, TableRead};
+use crate::delta::reference::Reference;
 use crate::observe;
 use crate::plan::{Plan, Table};
 
@@ -28,14 +29,12 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
         if let Some(load) = load {
             state.load = load;
         }
-        let was_read_in_full = cycle.tables[index]
-            .as_ref()
-            .is_some_and(|read| read.sweep == Some(Comparison::Full));
+        let sweep = cycle.tables[index].as_ref().map(|read| &read.sweep);
         if cycle.origin != Origin::Source {
             // The journal of its delivery finishes a two-way cycle.
             state.peer.get_or_insert_default();
         } else if let Some(marks) = &mut state.marks
-            && was_read_in_full
+            && sweep == Some(&Some(Comparison::Full))
             && cycle.has_changes(index)
         {
             // What only a full read has found, only another can finish.
@@ -43,12 +42,8 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
         }
     }
     if cycle.is_continued {
-        // This cycle's own predecessor may have left any table between two snapshots, also one that
-        // now lags.
-        for marks in checkpoint
-            .tables_mut()
-            .filter_map(|table| table.marks.as_mut())
-        {
+        // The interrupted cycle may have left any table between two snapshots, even one that lags.
+        for marks in checkpoint.tables_mut().flat_map(|it| &mut it.marks) {
             marks.owes_sweep = true;
         }
     }
@@ -56,13 +51,10 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
 
 pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &CycleRead) {
     let side = cycle.origin.side();
-    let saves_all = capture::has_passed(
-        checkpoint.head.marks_saved_at,
-        SAVE_MARKS_MICROS,
-        observe::now(),
-    );
+    let now = observe::now();
+    let saves_all = capture::has_passed(checkpoint.head.marks_saved_at, SAVE_MARKS_MICROS, now);
     if saves_all {
-        checkpoint.head.marks_saved_at = observe::now();
+        checkpoint.head.marks_saved_at = now;
     }
     checkpoint.head.interrupted_on = None;
     checkpoint.edit_without_saving(|Checkpoint { head, .. }| match side {
@@ -75,8 +67,7 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
             checkpoint.table_mut(table).load.clone_from(&step.after);
         }
     }
-    for (table, read) in plan.tables.iter().zip(&cycle.tables) {
-        let Some(read) = read else { continue };
+    for (table, read) in cycle.read_tables(plan) {
         let state = checkpoint.table_mut(table);
         if cycle.leaves_unfinished(table) {
             state.dead = read.dead.clone();
@@ -84,14 +75,11 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
         }
         if read.left_out.is_none() {
             // A column's return changes the fingerprint, so every row has been compared.
-            state
-                .stale_columns
-                .retain(|column| table.output.value.layout.position(column).is_none());
+            let is_gone = |column: &String| table.output.value.layout.position(column).is_none();
+            state.stale_columns.retain(is_gone);
         }
-        let must_save = saves_all
-            || state
-                .marks_of(side)
-                .is_none_or(|last| are_outdated(last, table, read, cycle));
+        let last = state.marks_of(side);
+        let must_save = saves_all || last.is_none_or(|it| are_outdated(it, table, read, cycle));
         *state.read_of(side).1 = read.dead.clone();
         let set_marks = |checkpoint: &mut Checkpoint| {
             *checkpoint.table_mut(table).read_of(side).0 = read.marks.clone()
@@ -105,8 +93,7 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
     record_headers(checkpoint, plan);
 }
 
-/// Whether a process that started from the `last` marks would repeat a full read, or a read that is
-/// not due.
+/// Whether a restart from the `last` marks would repeat a full read, or one that is not due.
 fn are_outdated(last: &Marks, table: &Table, read: &TableRead, cycle: &CycleRead) -> bool {
     let is_other_table = if read.left_out.is_none() && cycle.origin.side() == Side::Source {
         !capture::still_hold(last, table, &cycle.snapshot)
@@ -121,12 +108,10 @@ fn are_outdated(last: &Marks, table: &Table, read: &TableRead, cycle: &CycleRead
 
 fn record_headers(checkpoint: &mut Checkpoint, plan: &Plan) {
     let mut headers = vec![BTreeSet::new(); plan.tables.len()];
-    for reference in plan
-        .references
-        .iter()
-        .filter(|reference| reference.header.table != reference.detail.table)
-    {
-        headers[reference.detail.table].insert(plan.tables[reference.header.table].label.clone());
+    for Reference { header, detail, .. } in &plan.references {
+        if header.table != detail.table {
+            headers[detail.table].insert(plan.tables[header.table].label.clone());
+        }
     }
     for (table, headers) in plan.tables.iter().zip(headers) {
         if checkpoint.table(table).is_some() {

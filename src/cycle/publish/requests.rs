@@ -18,17 +18,16 @@ pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead)
     }
     let mut requests = checkpoint.requests.clone();
     requests.retain(|_, requests| {
-        let met: Vec<_> = requests
-            .extract_if(.., |request| is_met(request, checkpoint, plan, cycle))
-            .collect();
-        let named = met
-            .iter()
-            .filter(|request| !matches!(request, Request::Retire(_)))
-            .filter_map(Request::table);
-        for table in named.filter(|table| plan.position(table).is_none()) {
-            tracing::warn!("dropping a request about {table}, which is not among the tables");
+        let was_empty = requests.is_empty();
+        for met in requests.extract_if(.., |request| is_met(request, checkpoint, plan, cycle)) {
+            let unknown = met.table().filter(|table| plan.position(table).is_none());
+            if let Some(table) = unknown
+                && !matches!(met, Request::Retire(_))
+            {
+                tracing::warn!("dropping a request about {table}, which is not among the tables");
+            }
         }
-        met.is_empty() || !requests.is_empty()
+        was_empty || !requests.is_empty()
     });
     checkpoint.requests = requests;
 }
@@ -37,13 +36,8 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
     let label = request.table().map(ToString::to_string).unwrap_or_default();
     let position = request.table().and_then(|name| plan.position(name));
     // Of a two-way cycle's turns, the last that needs a request closes it.
-    let needs_peer = position.is_some_and(|table| {
-        !plan.tables[table]
-            .settings()
-            .sync
-            .direction
-            .reads(Side::Source)
-    });
+    let direction = position.map(|table| plan.tables[table].settings().sync.direction);
+    let needs_peer = direction.is_some_and(|direction| !direction.reads(Side::Source));
     let needs_both = matches!(
         request,
         Request::AllowDeletes(_) | Request::AcceptSchema { .. }
@@ -54,11 +48,8 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
         Origin::Side(side) => side == Side::Source || checkpoint.trusted().is_some(),
     };
     let is_loaded_in_part = |table: usize| {
-        cycle.leaves_unfinished(&plan.tables[table])
-            || cycle
-                .loads
-                .get(&table)
-                .is_some_and(|step| step.during.is_some())
+        let step = cycle.loads.get(&table);
+        cycle.leaves_unfinished(&plan.tables[table]) || step.is_some_and(|it| it.during.is_some())
     };
     match request {
         _ if has_a_later_turn && (needs_peer || needs_both) => false,

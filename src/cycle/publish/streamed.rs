@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::events::Events;
 use crate::cycle::context::Context;
 use crate::cycle::leader::Leader;
-use crate::cycle::read::sink::LoadSink;
+use crate::cycle::read::sink::{LoadSink, Sent};
 use crate::cycle::transaction::Transaction;
 use crate::delta::Delta;
 use crate::error::Result;
@@ -36,40 +36,27 @@ pub(crate) fn choose(
     snapshot: &mut dyn Snapshot,
 ) -> Result<BTreeSet<usize>> {
     let empty_topics = std::mem::take(&mut leader.topics.empty);
-    let may_commit_early = context.config.kafka.max_transaction_events.is_some();
+    let commits_early = context.config.kafka.max_transaction_events.is_some();
     let is_continued = leader.checkpoint.head.open.is_some();
-    if empty_topics.is_empty()
-        || plan.tables.len() > MOST_TABLES
-        || may_commit_early
-        || is_continued
-    {
+    if empty_topics.is_empty() || plan.tables.len() > MOST_TABLES || commits_early || is_continued {
         return Ok(BTreeSet::new());
     }
     let headers = |table: usize| {
-        let references = plan
-            .references
-            .iter()
-            .filter(move |reference| reference.detail.table == table);
-        references.map(|reference| reference.header.table)
+        let references = plan.references.iter();
+        references.filter_map(move |it| (it.detail.table == table).then_some(it.header.table))
     };
     let mut possible = Vec::new();
     for index in plan.publishing_order() {
         let table = &plan.tables[index];
         let is_new =
             empty_topics.contains(&table.output.topic) && leader.checkpoint.table(table).is_none();
-        if is_new
-            && !table.key_fields().is_empty()
-            && headers(index).all(|header| possible.contains(&header))
-        {
+        let follows_headers = headers(index).all(|header| possible.contains(&header));
+        if is_new && follows_headers && !table.key_fields().is_empty() {
             possible.push(index);
         }
     }
-    let extents = snapshot.measure(
-        &possible
-            .iter()
-            .map(|&index| &plan.tables[index])
-            .collect::<Vec<_>>(),
-    )?;
+    let tables: Vec<_> = possible.iter().map(|&index| &plan.tables[index]).collect();
+    let extents = snapshot.measure(&tables)?;
     let mut chosen = BTreeSet::new();
     for (&table, extent) in possible.iter().zip(extents).rev() {
         if extent.bytes >= LEAST_BYTES || chosen.contains(&table) {
@@ -102,14 +89,6 @@ pub(crate) fn prepare(
         time_to_send: context.log.prepare_streaming(&topics)?,
         tables,
     })
-}
-
-/// How much of a streamed load was sent during the read.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Sent {
-    pub(super) rows: u64,
-    /// The place in the delta of the first change that has not been sent.
-    pub(super) place: u64,
 }
 
 pub(crate) struct StreamedLoad<'a> {
@@ -166,28 +145,22 @@ impl LoadSink for StreamedLoad<'_> {
         if !self.may_send || !(self.rows_read.is_multiple_of(ROWS_A_BURST) || self.sent.rows == 0) {
             return Ok(());
         }
-        let Self {
-            plan,
-            transaction,
-            events,
-            rows_read,
-            sent,
-            ..
-        } = self;
-        let mut room = transaction.context.log.room()?;
+        let sent = &mut self.sent;
+        let mut room = self.transaction.context.log.room()?;
         if room == 0 {
             return Ok(());
         }
         loaded.offer_from(&mut sent.place, |change| {
-            let form = &plan.tables[change.table].output.rows;
+            let form = &self.plan.tables[change.table].output.rows;
             let most_bytes = form.most_bytes(change.key, None, change.after.unwrap_or_default());
             // Half of the rows are kept back, to be sent while the mirror is being written.
-            if most_bytes + envelope::OVERHEAD > room || 2 * sent.rows >= *rows_read {
+            if most_bytes + envelope::OVERHEAD > room || 2 * sent.rows >= self.rows_read {
                 return Ok(false);
             }
             sent.rows += 1;
-            events.send_change(transaction, change, None)?;
-            room = room.saturating_sub(events.last_bytes() + envelope::OVERHEAD);
+            self.events
+                .send_change(&mut self.transaction, change, None)?;
+            room = room.saturating_sub(self.events.last_bytes() + envelope::OVERHEAD);
             Ok(true)
         })
     }

@@ -1,21 +1,20 @@
 //! Fetches a table's rows as candidates for the diff. Bad rows are set aside on the way.
 
-use std::path::Path;
-
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::task::Task;
+use crate::capture::quiet;
 use crate::cycle::diff::MirrorPrefilter;
 use crate::cycle::diff::bad_rows::BadRows;
-use crate::delta::diff::{Published, candidate};
+use crate::delta::diff::{Oversized, Published, candidate};
 use crate::delta::sort::Sorter;
 use crate::error::Result;
-use crate::event::envelope;
+
 use crate::event::original::Originals;
 use crate::event::row::Identity;
 use crate::failpoint;
-use crate::observe::{Observer, Phase};
-use crate::source::{Read, Row, Rows, Snapshot};
+
+use crate::source::{Count, Question, Read, Row, Rows, Snapshot};
 
 /// A row that can be published.
 pub(super) struct GoodRow<'r> {
@@ -28,15 +27,25 @@ pub(super) struct GoodRow<'r> {
 pub(super) struct TableReader<'r, 'a> {
     pub(super) snapshot: &'r mut dyn Snapshot,
     pub(super) task: &'r mut Task<'a>,
-    pub(super) observer: &'a Observer,
-    pub(super) spill: &'a Path,
 }
 
 impl TableReader<'_, '_> {
-    /// Shows the read to whoever watches the progress.
-    pub(super) fn expect_rows(&self, rows: Option<u64>) {
-        self.observer
-            .enter(Phase::Read, Some(&self.task.table.label), rows);
+    pub(super) fn new_sorter(&self) -> Sorter {
+        Sorter::new(self.task.diff.baseline.spill)
+    }
+
+    /// Under `skip_quiet`, it also notes each partition's count.
+    pub(super) fn count(&mut self, rows: Rows, among: Rows) -> Result<Count> {
+        let table = self.task.table;
+        let question = Question { table, rows, among };
+        match self.snapshot.extras() {
+            Some(extras) if quiet::counts_partitions(table) => {
+                let counts = extras.count_by_partition(&question)?;
+                self.task.partition_counts.extend(&counts);
+                Ok(counts.into_values().sum())
+            }
+            _ => Ok(self.snapshot.count(&[question])?[0]),
+        }
     }
 
     pub(super) fn push_rows(
@@ -65,7 +74,7 @@ impl TableReader<'_, '_> {
         rows: &Rows,
         mut take: impl FnMut(&mut BadRows, &[u8], Option<GoodRow>) -> Result<()>,
     ) -> Result<()> {
-        let observer = self.observer;
+        let observer = self.task.diff.baseline.observer;
         let rows_before = observer.rows();
         let table = self.task.table;
         let expected = self.task.expected();
@@ -73,59 +82,46 @@ impl TableReader<'_, '_> {
         let published = self.task.diff.published();
         // Such a row is kept out of the sort, whose merge holds a row of each run in memory.
         let is_hopeless = |key: &[u8], image: &[u8]| -> Result<bool> {
-            let is_too_large = image.len() > limit && table.row.identity != Identity::WholeRow;
+            if image.len() <= limit || table.row.identity == Identity::WholeRow {
+                return Ok(false);
+            }
             // A row that was published may prove to need no event.
-            Ok(is_too_large
-                && published
-                    .get(key)?
-                    .is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
+            let old = published.get(key)?;
+            Ok(old.is_none_or(|old| old.len() <= limit && table.row.ignored.is_empty()))
         };
         let bad_rows = &mut self.task.diff.bad_rows;
         let repeated = &self.task.repeated;
-        let read = Read::Images {
-            rows,
-            expected: expected.as_ref(),
-        };
-        self.snapshot.read(
-            table,
-            read,
-            &mut |Row {
-                      key,
-                      image,
-                      is_expected,
-                      ..
-                  }| {
-                observer.count_row();
-                if observer.rows() == 1 {
-                    failpoint::pass("mid-read");
+        let expected = expected.as_ref();
+        let read = Read::Images { rows, expected };
+        self.snapshot.read(table, read, &mut |row| {
+            observer.count_row();
+            if observer.rows() == 1 {
+                failpoint::pass("mid-read");
+            }
+            let key = row.key;
+            match row.image {
+                Ok(image) if is_hopeless(key, image)? => {
+                    let bytes = key.len() + image.len();
+                    bad_rows.oversized(Oversized { key, image, bytes }, limit)?;
+                    take(bad_rows, key, None)
                 }
-                match image {
-                    Ok(image) if is_hopeless(key, image)? => {
-                        bad_rows.oversized(
-                            key,
-                            image,
-                            key.len() + image.len() + envelope::OVERHEAD,
-                            limit,
-                        )?;
-                        take(bad_rows, key, None)
-                    }
-                    Ok(image) => {
-                        bad_rows.clear(key);
-                        let kind = if !repeated.is_empty() && repeated.contains(&xxh3_64(key)) {
-                            candidate::REPEATED_ROW
-                        } else if is_expected {
-                            candidate::ROW
-                        } else {
-                            candidate::SWEPT_ROW
-                        };
-                        take(bad_rows, key, Some(GoodRow { kind, image }))
-                    }
-                    Err(bad_row) => bad_rows
-                        .unfit(bad_row, key)?
-                        .map_or(Ok(()), |key| take(bad_rows, key, None)),
+                Ok(image) => {
+                    bad_rows.clear(key);
+                    let kind = if !repeated.is_empty() && repeated.contains(&xxh3_64(key)) {
+                        candidate::REPEATED_ROW
+                    } else if row.is_expected {
+                        candidate::ROW
+                    } else {
+                        candidate::SWEPT_ROW
+                    };
+                    take(bad_rows, key, Some(GoodRow { kind, image }))
                 }
-            },
-        )?;
+                Err(bad_row) => match bad_rows.unfit(bad_row, key)? {
+                    Some(key) => take(bad_rows, key, None),
+                    None => Ok(()),
+                },
+            }
+        })?;
         self.task.read.rows_read += observer.rows() - rows_before;
         Ok(())
     }
@@ -148,12 +144,10 @@ impl TableReader<'_, '_> {
                 candidates.push(row.key, [&[kind], &variant.to_le_bytes()])
             }
             Ok(_) => candidates.push(row.key, [&[kind], &[]]),
-            // A key that cannot be encoded was never published, so there is nothing to keep or
-            // delete.
+            // A key that cannot be encoded was never published, so it is neither kept nor deleted.
             Err(_) => Ok(()),
         };
-        reads
-            .iter()
-            .try_for_each(|read| self.snapshot.read(table, *read, &mut push))
+        let mut reads = reads.iter();
+        reads.try_for_each(|read| self.snapshot.read(table, *read, &mut push))
     }
 }

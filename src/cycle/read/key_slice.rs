@@ -34,27 +34,16 @@ impl KeySlice {
         let load = &loading.load;
         let is_overlapping = loading.stage == Stage::Overlapping;
         let from = if is_overlapping {
-            Place {
-                offset: 0,
-                key: None,
-            }
+            Place::new(0, None)
         } else {
-            Place {
-                offset: load.next_page,
-                key: load.next_key.clone(),
-            }
+            Place::new(load.next_page, load.next_key.clone())
         };
-        let length = match pace.limit() {
-            Some(_) if loading.unsliceable.is_none() && is_overlapping => {
-                Next::Rows(load.next_page.max(1))
-            }
-            Some(limit) if loading.unsliceable.is_none() => key_ranges::first(extent, limit),
+        let length = match (pace.limit, loading.unsliceable) {
+            (Some(_), None) if is_overlapping => Next::Rows(load.next_page.max(1)),
+            (Some(limit), None) => key_ranges::first(extent, limit),
             _ => Next::Rest,
         };
-        let attempted = Place {
-            offset: load.attempted_to,
-            key: load.attempted_key.clone(),
-        };
+        let attempted = Place::new(load.attempted_to, load.attempted_key.clone());
         Self {
             extent,
             started: Instant::now(),
@@ -76,31 +65,21 @@ impl KeySlice {
             Some(first) => first,
             None if self.from.offset == END => return Ok(None),
             None => {
-                let rows_read = self.from.offset - self.start;
-                let rows_left = self
-                    .extent
-                    .rows
-                    .and_then(|rows| rows.checked_sub(self.from.offset));
+                let done = self.from.offset;
+                let rows_left = self.extent.rows.and_then(|rows| rows.checked_sub(done));
                 let time_left = pace.time_left().unwrap_or_default();
-                (
-                    self.from.clone(),
-                    key_ranges::next(rows_read, self.started.elapsed(), time_left, rows_left),
-                )
+                let took = self.started.elapsed();
+                let length = key_ranges::next(done - self.start, took, time_left, rows_left);
+                (self.from.clone(), length)
             }
         };
         let keys = snapshot.key_ranges(table);
-        let mut end = Place {
-            offset: END,
-            key: None,
-        };
+        let mut end = Place::new(END, None);
         match (length, &keys) {
             (Next::Stop, _) => return Ok(None),
             (Next::Rows(rows), Some(keys)) if after.offset != END => {
                 if let Some(key) = keys.key_after(after.key.as_ref(), rows)? {
-                    end = Place {
-                        offset: after.offset + rows,
-                        key: Some(key),
-                    };
+                    end = Place::new(after.offset + rows, Some(key));
                 }
             }
             _ => {}

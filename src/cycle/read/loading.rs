@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration};
 
+use super::outcome::{LoadStep, TableRead};
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::{END, KeyBound, Load};
@@ -49,6 +50,12 @@ pub(super) struct Place {
     pub(super) key: Option<KeyBound>,
 }
 
+impl Place {
+    pub(super) fn new(offset: u64, key: Option<KeyBound>) -> Self {
+        Self { offset, key }
+    }
+}
+
 /// A table whose load is due.
 pub(super) struct Loading<'a> {
     /// The load as the checkpoint has it.
@@ -65,12 +72,6 @@ pub(super) struct Loading<'a> {
     pub(super) reached: Option<Place>,
 }
 
-/// What the checkpoint says of a load while a cycle is being published, and after that.
-pub(crate) struct LoadStep {
-    pub(crate) during: Option<Load>,
-    pub(crate) after: Option<Load>,
-}
-
 /// How a load may be divided.
 pub(super) enum Slicing {
     Never,
@@ -82,14 +83,13 @@ pub(super) enum Slicing {
 impl<'a> Loading<'a> {
     /// `None` unless the table at `index` is to be loaded. Only then is `slicing` asked.
     pub(super) fn of(
-        Baseline {
-            checkpoint, plan, ..
-        }: Baseline<'a>,
+        baseline: Baseline<'a>,
         index: usize,
         snapshot: &SnapshotInfo,
         slicing: impl FnOnce() -> Slicing,
     ) -> Option<Self> {
-        let table = &plan.tables[index];
+        let checkpoint = baseline.checkpoint;
+        let table = &baseline.plan.tables[index];
         let state = checkpoint.table(table);
         let stored = state.and_then(|state| state.load.as_ref());
         let is_requested = checkpoint.wants_resync(table);
@@ -112,13 +112,12 @@ impl<'a> Loading<'a> {
         let stage = match resumed {
             None => Stage::FirstSlice,
             Some(load) if load.next_page == END => Stage::Closing,
-            Some(load) if must_overlap(load, plan, index) => Stage::Overlapping,
+            Some(load) if must_overlap(load, baseline.plan, index) => Stage::Overlapping,
             Some(_) => Stage::NextSlice,
         };
-        let key_order = if let Slicing::AlongKey(order) = slicing {
-            Some(order)
-        } else {
-            None
+        let key_order = match slicing {
+            Slicing::AlongKey(order) => Some(order),
+            Slicing::Never | Slicing::ByPages => None,
         };
         let has_rows = state.is_some_and(|state| state.digest.rows > 0);
         let was_finishing =
@@ -155,19 +154,15 @@ impl<'a> Loading<'a> {
     }
 
     fn is_resumed(&self) -> bool {
-        matches!(
-            self.stage,
-            Stage::NextSlice | Stage::Overlapping | Stage::Closing
-        )
+        !matches!(self.stage, Stage::FirstSlice | Stage::Abandoned)
     }
 
     /// The marks of the first slice, where later cycles build on them.
     pub(super) fn first_marks(&self) -> Option<&'a Marks> {
-        if self.is_resumed() && !self.is_along_key() {
-            self.stored?.marks.as_ref()
-        } else {
-            None
+        if !self.is_resumed() || self.is_along_key() {
+            return None;
         }
+        self.stored?.marks.as_ref()
     }
 
     /// The sweep that ends the load. `None` while slices are being read.
@@ -220,15 +215,13 @@ impl<'a> Loading<'a> {
     }
 
     /// `marks` are those that a first slice leaves.
-    pub(super) fn step(&self, slice: &SliceRead, marks: impl FnOnce() -> Marks) -> LoadStep {
+    pub(super) fn step(&self, slice: &TableRead, marks: impl FnOnce() -> Marks) -> LoadStep {
         let mut load = self.load.clone();
         let Some(reached) = &self.reached else {
             let is_remembered = self.is_resumed() || (load.repeats && self.stored.is_some());
+            load.is_closing = true;
             return LoadStep {
-                during: is_remembered.then_some(Load {
-                    is_closing: true,
-                    ..load
-                }),
+                during: is_remembered.then_some(load),
                 after: None,
             };
         };
@@ -238,7 +231,7 @@ impl<'a> Loading<'a> {
         let after = Load {
             next_page: reached.offset,
             next_key: reached.key.clone(),
-            has_gaps: load.has_gaps || slice.has_gaps,
+            has_gaps: load.has_gaps || slice.left_out.is_some(),
             rows: self.rows_after(slice),
             micros: load.micros + capture::micros(slice.took),
             ..load.clone()
@@ -250,19 +243,13 @@ impl<'a> Loading<'a> {
     }
 
     /// For people. `None` unless this cycle has read only a slice.
-    pub(super) fn progress(
-        &self,
-        slice: &SliceRead,
-        extent: Extent,
-        clock: Stamp,
-    ) -> Option<String> {
-        let length = if self.is_along_key() {
-            extent.rows.unwrap_or(0)
-        } else {
-            extent.pages
+    pub(super) fn progress(&self, slice: &TableRead, extent: Extent, now: Stamp) -> Option<String> {
+        let length = match self.load.key_order {
+            Some(_) => extent.rows.unwrap_or(0),
+            None => extent.pages,
         };
         let share = (self.reached.as_ref()?.offset as f64 / length.max(1) as f64).min(1.0);
-        let taken = Duration::from_micros(clock.saturating_sub(self.load.began_at).max(0) as u64)
+        let taken = Duration::from_micros(now.saturating_sub(self.load.began_at).max(0) as u64)
             + slice.took;
         let left = HumanDuration(taken.mul_f64((1.0 - share) / share));
         let rows = HumanCount(self.rows_after(slice));
@@ -272,21 +259,12 @@ impl<'a> Loading<'a> {
         ))
     }
 
-    fn rows_after(&self, slice: &SliceRead) -> u64 {
-        if self.stage == Stage::Overlapping {
-            slice.rows
-        } else {
-            self.load.rows + slice.rows
+    fn rows_after(&self, slice: &TableRead) -> u64 {
+        match self.stage {
+            Stage::Overlapping => slice.rows_read,
+            _ => self.load.rows + slice.rows_read,
         }
     }
-}
-
-/// What one cycle has read of a load.
-pub(super) struct SliceRead {
-    pub(super) rows: u64,
-    pub(super) took: Duration,
-    /// Some of its changes were withheld.
-    pub(super) has_gaps: bool,
 }
 
 /// Whether a further slice along the key could hold a unique value that a published row has given
@@ -295,17 +273,10 @@ fn must_overlap(load: &Load, plan: &Plan, index: usize) -> bool {
     let table = &plan.tables[index];
     // A value that holds the whole key stays in its range, which is only read twice after an
     // interruption.
-    let holds_key = |unique: &Unique| {
-        table
-            .key_fields()
-            .iter()
-            .all(|field| unique.fields.positions.contains(field))
-    };
+    let key = table.key_fields();
+    let holds_key = |unique: &Unique| key.iter().all(|it| unique.fields.positions.contains(it));
     let is_interrupted = load.attempted_to > load.next_page;
-    let mut unique = plan
-        .unique
-        .iter()
-        .filter(|unique| unique.fields.table == index);
+    let mut unique = plan.unique.iter().filter(|it| it.fields.table == index);
     let can_collide = unique.any(|it| is_interrupted || !holds_key(it))
         || (is_interrupted && table.output.movable);
     load.key_order.is_some() && !load.is_mixed && can_collide

@@ -7,7 +7,7 @@
 mod candidates;
 mod compare;
 mod key_slice;
-pub(super) mod loading;
+mod loading;
 pub(crate) mod outcome;
 mod prepare;
 pub(crate) mod reading;

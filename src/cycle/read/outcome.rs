@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::loading::LoadStep;
+use super::sink::Sent;
 use crate::capture;
 use crate::capture::sweep::Comparison;
+use crate::checkpoint::load::Load;
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Stamp};
 use crate::config::{MaxDeletes, Side};
 use crate::cycle::diff::bad_rows::DeadLetter;
 use crate::cycle::outbox::read::OutboxRead;
 use crate::delta::matching::Matching;
 use crate::delta::spool::Spool;
-use crate::delta::{Change, Counts, Delta};
+use crate::delta::{Change, Delta};
 use crate::error::{Kind, Result};
 use crate::observe::audit::TableAudit;
 use crate::observe::lag::Lags;
@@ -29,8 +30,7 @@ pub(crate) enum Origin {
     Side(Side),
     /// The side that is being made equal to the trusted one. Its turn fulfils that request.
     Untrusted(Side),
-    /// The journal of a delivery whose cycle was interrupted. No row was read, so no request is
-    /// met.
+    /// The journal of an interrupted cycle's delivery. No row was read, so no request is met.
     Journal,
 }
 
@@ -43,8 +43,7 @@ impl Origin {
     }
 }
 
-/// All that a cycle has read. Only a validated snapshot gives one, and nothing is committed without
-/// it.
+/// All that a cycle has read. Only a validated snapshot gives one, and a commit needs it.
 pub(crate) struct CycleRead {
     pub(crate) origin: Origin,
     pub(crate) snapshot: SnapshotInfo,
@@ -55,9 +54,9 @@ pub(crate) struct CycleRead {
     pub(crate) is_continued: bool,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
-    /// The first loads that went to a [`LoadSink`](super::sink::LoadSink). They come before all
-    /// other changes.
+    /// The first loads that went to a sink, and how much it has sent. They precede `delta`.
     pub(crate) streamed: Delta,
+    pub(crate) sent: Sent,
     /// In the plan's order; `None` for a table that `every` has put off, or that waits for a load.
     pub(crate) tables: Vec<Option<TableRead>>,
     /// In the plan's order; `None` for an outbox that `every` has put off.
@@ -82,6 +81,12 @@ pub(crate) struct TableRead {
     pub(crate) stale_columns: BTreeSet<String>,
     pub(crate) ack_tokens: Range<u64>,
     pub(crate) left_out: Option<LeftOut>,
+}
+
+/// What the checkpoint says of a load while a cycle is being published, and after that.
+pub(crate) struct LoadStep {
+    pub(crate) during: Option<Load>,
+    pub(crate) after: Option<Load>,
 }
 
 /// Why some of a table's changes are not in the cycle. The next one reads them again.
@@ -136,15 +141,17 @@ impl CycleRead {
     }
 
     pub(crate) fn has_ack_tokens(&self) -> bool {
-        self.tables
-            .iter()
-            .flatten()
-            .any(|read| !read.ack_tokens.is_empty())
-            || self
-                .outboxes
-                .iter()
-                .flatten()
-                .any(|read| !read.ack_tokens.is_empty())
+        let mut tables = self.tables.iter().flatten();
+        let mut outboxes = self.outboxes.iter().flatten();
+        tables.any(|it| !it.ack_tokens.is_empty()) || outboxes.any(|it| !it.ack_tokens.is_empty())
+    }
+
+    /// The tables that were read, each with what was found.
+    pub(crate) fn read_tables<'a>(&'a self, plan: &'a Plan) -> Vec<(&'a Table, &'a TableRead)> {
+        let tables = plan.tables.iter().zip(&self.tables);
+        tables
+            .filter_map(|(table, read)| Some((table, read.as_ref()?)))
+            .collect()
     }
 
     /// The counts of each table, and then those of each outbox.
@@ -154,51 +161,31 @@ impl CycleRead {
             method: table.settings().method.name().to_owned(),
             ..TableAudit::default()
         };
-        let tables =
-            plan.tables
-                .iter()
-                .zip(&self.tables)
-                .enumerate()
-                .map(|(index, (table, read))| {
-                    let Some(read) = read else {
-                        return unread(table);
-                    };
-                    let counts = self.delta_of(index).counts(index);
-                    TableAudit {
-                        rows_read: read.rows_read,
-                        creates: counts.creates + counts.resent,
-                        updates: counts.updates - counts.resent,
-                        deletes: counts.deletes,
-                        bad_rows: read.dead_letters.len() as u64,
-                        swept: read.sweep.is_some(),
-                        missed: counts.missed,
-                        duration_ms: read.took.as_millis() as u64,
-                        mark: capture::method(table.settings())
-                            .show_mark(&read.marks, &self.snapshot),
-                        ..unread(table)
-                    }
-                });
-        let outboxes = plan
-            .outboxes
-            .iter()
-            .zip(&self.outboxes)
-            .map(|(outbox, read)| {
-                let Some(read) = read else {
-                    return unread(&outbox.table);
-                };
-                let rows = read.ids.len() as u64;
-                TableAudit {
-                    rows_read: rows,
-                    creates: rows,
-                    duration_ms: read.took.as_millis() as u64,
-                    ..unread(&outbox.table)
-                }
-            });
-        tables.chain(outboxes).collect()
+        let mut audits: Vec<_> = plan.all_tables().map(unread).collect();
+        for (index, (audit, read)) in audits.iter_mut().zip(&self.tables).enumerate() {
+            let Some(read) = read else { continue };
+            let counts = self.delta_of(index).counts(index);
+            let method = capture::method(plan.tables[index].settings());
+            audit.rows_read = read.rows_read;
+            audit.creates = counts.creates + counts.resent;
+            audit.updates = counts.updates - counts.resent;
+            audit.deletes = counts.deletes;
+            audit.bad_rows = read.dead_letters.len() as u64;
+            audit.swept = read.sweep.is_some();
+            audit.missed = counts.missed;
+            audit.duration_ms = read.took.as_millis() as u64;
+            audit.mark = method.show_mark(&read.marks, &self.snapshot);
+        }
+        for (audit, read) in audits[plan.tables.len()..].iter_mut().zip(&self.outboxes) {
+            let Some(read) = read else { continue };
+            audit.rows_read = read.ids.len() as u64;
+            audit.creates = audit.rows_read;
+            audit.duration_ms = read.took.as_millis() as u64;
+        }
+        audits
     }
 
-    /// Takes out the changes that the other side has not taken. Their tables' marks stay as they
-    /// were.
+    /// Takes out the changes that the other side has not taken. Their tables' marks stay.
     pub(crate) fn leave_out(
         &mut self,
         plan: &Plan,
@@ -210,9 +197,8 @@ impl CycleRead {
             if let Some(read) = read
                 && delivered.counts(index).total() < self.delta.counts(index).total()
             {
-                let last = checkpoint
-                    .table(table)
-                    .and_then(|state| state.marks_of(self.origin.side()));
+                let state = checkpoint.table(table);
+                let last = state.and_then(|state| state.marks_of(self.origin.side()));
                 read.repeat_later(LeftOut::Undelivered, last, self.snapshot.clock);
             }
         }
@@ -226,14 +212,11 @@ impl CycleRead {
             let Some(limit) = table.settings().max_deletes else {
                 continue;
             };
-            let Counts {
-                creates, deletes, ..
-            } = self.delta.counts(index);
+            let counts = self.delta.counts(index);
             // The rows that only an untrusted side has are about to be deleted from it.
-            let lost = if matches!(self.origin, Origin::Untrusted(_)) {
-                creates
-            } else {
-                deletes
+            let lost = match self.origin {
+                Origin::Untrusted(_) => counts.creates,
+                _ => counts.deletes,
             };
             let rows = checkpoint.table(table).map_or(0, |state| state.digest.rows);
             let is_exceeded = match limit {

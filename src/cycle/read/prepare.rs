@@ -1,5 +1,4 @@
-//! What a read asks about all tables at once, before it fetches any row: their sizes and their
-//! counts.
+//! What a read asks about all tables at once, before any row: their sizes and their counts.
 //!
 //! Invariant: this only saves time. A table that was left out is asked about in its turn.
 
@@ -21,10 +20,8 @@ pub(super) fn divide(
     limit: Option<Duration>,
 ) -> Result<()> {
     let is_scanned = |task: &&mut Task| match &task.plan {
-        ReadPlan::Nominated | ReadPlan::Partitions(_) | ReadPlan::Sweep(Comparison::Needless) => {
-            false
-        }
-        ReadPlan::Sweep(_) | ReadPlan::Slice => true,
+        ReadPlan::Sweep(comparison) => *comparison != Comparison::Needless,
+        plan => *plan == ReadPlan::Slice,
     };
     let mut scanned: Vec<_> = tasks.iter_mut().flatten().filter(is_scanned).collect();
     let connections = match snapshot.extras() {
@@ -33,13 +30,12 @@ pub(super) fn divide(
     };
     scanned.retain(|task| connections > 1 || task.loading.is_some());
     let tables: Vec<_> = scanned.iter().map(|task| task.table).collect();
-    match tables[..] {
+    let only = match tables[..] {
         [] => return Ok(()),
-        [only] => baseline
-            .observer
-            .enter(Phase::Read, Some(&only.label), None),
-        _ => baseline.observer.enter(Phase::Read, None, None),
-    }
+        [only] => Some(only.label.as_str()),
+        _ => None,
+    };
+    baseline.observer.enter(Phase::Read, only, None);
     for (task, extent) in scanned.into_iter().zip(snapshot.measure(&tables)?) {
         task.extent = extent;
         task.ranges = match (&task.plan, &task.loading, limit) {
@@ -62,23 +58,16 @@ pub(super) fn count(snapshot: &mut dyn Snapshot, tasks: &mut [Option<Task>]) -> 
     };
     for task in tasks.iter_mut().flatten().filter(is_counted) {
         let table = task.table;
+        let mut ask = |rows, among| questions.push(Question { table, rows, among });
         if let Some(rows) = task.nomination.rows_to_count() {
-            questions.push(Question {
-                table,
-                rows: rows.clone(),
-                among: Rows::All,
-            });
+            ask(rows.clone(), Rows::All);
             answers.push((&mut task.own_count, 1));
         }
         if let ReadPlan::Sweep(Comparison::Shortcut(swept)) = &task.plan
             && !quiet::counts_partitions(table)
         {
             for range in &task.ranges {
-                questions.push(Question {
-                    table,
-                    rows: Rows::UnseenAt(swept.clone()),
-                    among: range.rows(),
-                });
+                ask(Rows::UnseenAt(swept.clone()), range.rows());
             }
             answers.push((&mut task.sweep_count, task.ranges.len()));
         }
@@ -100,35 +89,24 @@ pub(super) fn count(snapshot: &mut dyn Snapshot, tasks: &mut [Option<Task>]) -> 
     Ok(())
 }
 
-/// Names the rows that each of these tables' reads begins with, so that further connections can
-/// fetch them.
+/// Names the rows that each table's read begins with, for further connections to fetch.
 pub(super) fn announce<'t>(
     snapshot: &mut dyn Snapshot,
     tasks: impl Iterator<Item = &'t Task<'t>>,
 ) -> Result<()> {
-    let first_reads: Vec<_> = tasks
-        .map(|task| {
-            (
-                task.table,
-                first_rows(task, snapshot.info()),
-                task.expected(),
-            )
-        })
-        .collect();
-    let reads = first_reads.iter().flat_map(|(table, ranges, expected)| {
-        ranges.iter().map(|rows| {
-            (
-                *table,
-                Read::Images {
-                    rows,
-                    expected: expected.as_ref(),
-                },
-            )
-        })
-    });
-    snapshot
-        .extras()
-        .map_or(Ok(()), |extras| extras.announce(&reads.collect::<Vec<_>>()))
+    let info = snapshot.info();
+    let first_read = |task: &Task<'t>| (task.table, first_rows(task, info), task.expected());
+    let first_reads: Vec<_> = tasks.map(first_read).collect();
+    let mut reads = Vec::new();
+    for (table, ranges, expected) in &first_reads {
+        let expected = expected.as_ref();
+        reads.extend(
+            ranges
+                .iter()
+                .map(|rows| (*table, Read::Images { rows, expected })),
+        );
+    }
+    snapshot.extras().map_or(Ok(()), |it| it.announce(&reads))
 }
 
 fn first_rows(task: &Task, snapshot: &SnapshotInfo) -> Vec<Rows> {

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::candidates::TableReader;
-use super::compare::Comparer;
+
 use super::loading::Slicing;
-use super::outcome::{CycleRead, Origin, TableRead};
-use super::prepare;
+use super::outcome::{CycleRead, LeftOut, Origin, TableRead};
 use super::schedule::{Pace, Schedule};
-use super::sink::LoadSink;
-use super::slice::Loader;
+use super::sink::{AnySink, Sent};
+use super::{compare, prepare, slice};
+
 use super::task::{ReadPlan, Task};
 use crate::capture::sweep::Comparison;
 use crate::capture::{self, continuity, open_transactions, quiet};
-use crate::checkpoint::Marks;
+
 use crate::cycle::diff::Baseline;
 use crate::cycle::order::late::{self, Missed};
 use crate::cycle::planning::vanished;
@@ -34,71 +34,53 @@ const LONG_READ_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Reading<'a> {
     baseline: Baseline<'a>,
-    snapshot: Box<dyn Snapshot + 'a>,
+    snapshot: AnySnapshot<'a>,
     started: Instant,
     /// How long loads may hold the snapshot. Without a limit they are read whole.
     slice_time: Option<Duration>,
-    sink: Option<&'a mut dyn LoadSink>,
+    /// A two-way connector's tables are read even if their changes do not go out from this side.
+    ignores_direction: bool,
     delta: Delta,
     streamed: Delta,
     spool: Spool,
 }
 
-/// Which tables of a two-way connector are read.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Directions {
-    /// Those whose changes go out from this side.
-    Outgoing,
-    All,
-}
+pub(crate) type AnySnapshot<'a> = Box<dyn Snapshot + 'a>;
 
 impl<'a> Reading<'a> {
-    pub(crate) fn new(baseline: Baseline<'a>, snapshot: Box<dyn Snapshot + 'a>) -> Self {
+    pub(crate) fn new(
+        baseline: Baseline<'a>,
+        snapshot: AnySnapshot<'a>,
+        slice: Option<Duration>,
+    ) -> Self {
         Self {
             baseline,
             snapshot,
             started: Instant::now(),
-            slice_time: None,
-            sink: None,
+            slice_time: slice,
+            ignores_direction: baseline.checkpoint.trusted().is_some(),
             delta: baseline.new_delta(),
             streamed: baseline.new_delta(),
             spool: Spool::new(baseline.spill),
         }
     }
 
-    pub(crate) fn in_slices_of(self, slice_time: Option<Duration>) -> Self {
-        Self { slice_time, ..self }
+    pub(crate) fn of_every_table(mut self) -> Self {
+        self.ignores_direction = true;
+        self
     }
 
-    pub(crate) fn streaming_to(self, sink: &'a mut dyn LoadSink) -> Self {
-        Self {
-            sink: Some(sink),
-            ..self
-        }
-    }
-
-    pub(crate) fn run(mut self, directions: Directions) -> Result<CycleRead> {
-        let baseline @ Baseline {
-            config,
-            plan,
-            checkpoint,
-            ..
-        } = self.baseline;
+    pub(crate) fn run(mut self, mut sink: AnySink) -> Result<CycleRead> {
+        let baseline = self.baseline;
+        let Baseline { config, plan, .. } = baseline;
         self.check_source()?;
-        let mut tasks = self.due_tasks(directions);
-        prepare::divide(
-            self.snapshot.as_mut(),
-            baseline,
-            &mut tasks,
-            self.slice_time,
-        )?;
+        let mut tasks = self.due_tasks();
+        prepare::divide(&mut *self.snapshot, baseline, &mut tasks, self.slice_time)?;
         let mut schedule = Schedule::new(plan, &tasks, self.started, self.slice_time);
         prepare::count(self.snapshot.as_mut(), &mut tasks)?;
         if config.source.connections > 1 {
-            prepare::announce(
-                self.snapshot.as_mut(),
-                schedule.order().filter_map(|index| tasks[index].as_ref()),
-            )?;
+            let in_order = schedule.order().filter_map(|index| tasks[index].as_ref());
+            prepare::announce(self.snapshot.as_mut(), in_order)?;
         }
 
         while let Some(group) = schedule.next_group(&mut tasks) {
@@ -107,50 +89,41 @@ impl<'a> Reading<'a> {
                     continue;
                 };
                 self.find_oldest_unseen(task)?;
-                self.read_table(task, &mut schedule.pace)?;
+                let sink = sink.as_deref_mut().filter(|sink| sink.takes(index));
+                self.read_table(task, &mut schedule.pace, sink)?;
                 self.read_ack_tokens(task)?;
                 failpoint::pass("after-table");
             }
         }
-        while let Some(late) = self
-            .late_table(&tasks)?
-            .and_then(|index| tasks[index].as_mut())
+        while let Some(index) = self.late_table(&tasks)?
+            && let Some(late) = &mut tasks[index]
         {
             late.sweep_now(self.snapshot.info());
-            self.read_table(late, &mut schedule.pace)?;
+            self.read_table(late, &mut schedule.pace, None)?;
         }
 
         let info = &self.snapshot.info().clone();
         let unfinished = schedule.unfinished(&tasks, info);
-        let withheld = order::withhold(
-            self.snapshot.as_mut(),
-            baseline,
-            &unfinished,
-            &mut self.delta,
-        )?;
-        for task in tasks
-            .iter_mut()
-            .flatten()
-            .filter(|task| withheld[task.index] > 0)
-        {
-            task.note_withheld(info);
+        let snapshot = self.snapshot.as_mut();
+        let withheld = order::withhold(snapshot, baseline, &unfinished, &mut self.delta)?;
+        for task in tasks.iter_mut().flatten() {
+            if withheld[task.index] > 0 {
+                task.read
+                    .repeat_later(LeftOut::Withheld, task.marks, info.clock);
+            }
         }
         let mut outboxes = Vec::new();
         for outbox in &plan.outboxes {
-            let read =
-                outbox::read::read(self.snapshot.as_mut(), baseline, outbox, &mut self.spool);
+            let read = outbox::read::read(snapshot, baseline, outbox, &mut self.spool);
             outboxes.push(read.map_err(|error| outbox.table.at_fault(error))?);
         }
-        let server = open_transactions::server_state(&checkpoint.head.server, info);
+        let server = open_transactions::server_state(&baseline.checkpoint.head.server, info);
         let loads = schedule.load_steps(&tasks, &server, info);
-        let tables = tasks
-            .into_iter()
-            .map(|task| Some(task?.finish(&server, info)))
-            .collect();
-        let origin = if config.peer.is_some() {
-            Origin::Side(config.side)
-        } else {
-            Origin::Source
+        let finish = |task: Option<Task>| Some(task?.finish(&server, info));
+        let tables = tasks.into_iter().map(finish).collect();
+        let origin = match config.peer {
+            Some(_) => Origin::Side(config.side),
+            None => Origin::Source,
         };
         Ok(CycleRead {
             server,
@@ -175,10 +148,7 @@ impl<'a> Reading<'a> {
                 diff.mode = Mode::Changes;
             }
             diff.run(candidates, None, &mut self.delta)?;
-            tables[index] = Some(TableRead {
-                stale_columns: diff.stale_columns,
-                ..TableRead::default()
-            });
+            tables[index].insert(TableRead::default()).stale_columns = diff.stale_columns;
         }
         self.validate(Origin::Journal, tables)
     }
@@ -199,6 +169,7 @@ impl<'a> Reading<'a> {
             delta: self.delta,
             matching,
             streamed: self.streamed,
+            sent: Sent::default(),
             tables,
             outboxes: Vec::new(),
             loads: BTreeMap::new(),
@@ -209,13 +180,8 @@ impl<'a> Reading<'a> {
 
     /// Refuses a server that is behind the checkpoint, or that hides what was published.
     fn check_source(&mut self) -> Result<()> {
-        let Baseline {
-            config,
-            checkpoint,
-            plan,
-            mirror,
-            ..
-        } = self.baseline;
+        let Baseline { config, plan, .. } = self.baseline;
+        let checkpoint = self.baseline.checkpoint;
         let snapshot = self.snapshot.as_mut();
         if let Some(change) = continuity::check(config, checkpoint, snapshot.info())? {
             let product = snapshot.info().product;
@@ -224,9 +190,10 @@ impl<'a> Reading<'a> {
             );
         }
         vanished::check_tables(snapshot, config, checkpoint, plan)?;
-        plan.tables
-            .iter()
-            .try_for_each(|table| vanished::check_columns(snapshot, checkpoint, mirror, table))
+        for table in &plan.tables {
+            vanished::check_columns(snapshot, checkpoint, self.baseline.mirror, table)?;
+        }
+        Ok(())
     }
 
     fn task(&self, index: usize) -> Task<'a> {
@@ -240,129 +207,54 @@ impl<'a> Reading<'a> {
 
     /// In the plan's order; `None` for a table that is not read. Tables that refer to each other
     /// are due together.
-    fn due_tasks(&self, directions: Directions) -> Vec<Option<Task<'a>>> {
-        let Baseline {
-            config,
-            checkpoint,
-            plan,
-            ..
-        } = self.baseline;
-        let tasks: Vec<_> = (0..plan.tables.len())
-            .map(|index| self.task(index))
-            .collect();
-        let has_waited = |(every, marks): (_, &Marks)| {
-            capture::has_passed(
-                marks.read_at,
-                capture::micros(every),
-                self.snapshot.info().clock,
-            )
-        };
-        let is_due = |task: &&Task| {
-            checkpoint.head.open.is_some()
-                || task.loading.is_some()
-                || checkpoint.allows_deletes(task.table)
-                || task
-                    .table
-                    .related
-                    .every
-                    .zip(task.marks)
-                    .is_none_or(has_waited)
-        };
-        let due: BTreeSet<_> = tasks
-            .iter()
-            .filter(is_due)
-            .map(|task| task.table.related.family)
-            .collect();
-        let reads_all = directions == Directions::All || checkpoint.trusted().is_some();
-        let is_read = |task: &Task| {
+    fn due_tasks(&self) -> Vec<Option<Task<'a>>> {
+        let Baseline { config, plan, .. } = self.baseline;
+        let tasks: Vec<_> = (0..plan.tables.len()).map(|it| self.task(it)).collect();
+        let now = self.snapshot.info().clock;
+        let due = tasks.iter().filter(|task| task.is_due(now));
+        let families: BTreeSet<_> = due.map(|task| task.table.related.family).collect();
+        let if_read = |task: Task<'a>| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);
-            due.contains(&task.table.related.family) && (goes_out || reads_all)
+            let is_due = families.contains(&task.table.related.family);
+            (is_due && (goes_out || self.ignores_direction)).then_some(task)
         };
-        tasks
-            .into_iter()
-            .map(|task| is_read(&task).then_some(task))
-            .collect()
+        tasks.into_iter().map(if_read).collect()
     }
 
     fn find_oldest_unseen(&mut self, task: &mut Task) -> Result<()> {
-        let table = task.table;
-        if let Some(rows) =
-            capture::method(table.settings()).recent(task.marks, self.snapshot.info())
-        {
-            task.oldest_unseen = self
-                .snapshot
-                .oldest_unseen(table, &rows)
-                .map_err(|error| table.at_fault(error))?;
+        let method = capture::method(task.table.settings());
+        if let Some(rows) = method.recent(task.marks, self.snapshot.info()) {
+            let oldest = self.snapshot.oldest_unseen(task.table, &rows);
+            task.oldest_unseen = oldest.map_err(|error| task.table.at_fault(error))?;
         }
         Ok(())
     }
 
-    fn read_table(&mut self, task: &mut Task<'a>, pace: &mut Pace) -> Result<()> {
+    fn read_table(&mut self, task: &mut Task<'a>, pace: &mut Pace, sink: AnySink) -> Result<()> {
         if may_take_long(task) {
             self.snapshot.unlock()?;
         }
         let started = Instant::now();
-        task.read.sweep = self
-            .follow_plan(task, pace)
-            .map_err(|error| task.table.at_fault(error))?;
+        let delta = match sink {
+            Some(_) => &mut self.streamed,
+            None => &mut self.delta,
+        };
+        let snapshot = self.snapshot.as_mut();
+        let sweep = follow_plan(&mut TableReader { snapshot, task }, delta, pace, sink);
+        task.read.sweep = sweep.map_err(|error| task.table.at_fault(error))?;
         task.read.took += started.elapsed();
         Ok(())
     }
 
-    /// Returns how every row was compared, if it was.
-    fn follow_plan(&mut self, task: &mut Task<'a>, pace: &mut Pace) -> Result<Option<Comparison>> {
-        let Baseline {
-            observer, spill, ..
-        } = self.baseline;
-        let Task { table, index, .. } = *task;
-        let plan = task.plan.clone();
-        let reader = TableReader {
-            snapshot: self.snapshot.as_mut(),
-            task,
-            observer,
-            spill,
-        };
-        let mut comparer = Comparer {
-            reader,
-            delta: &mut self.delta,
-        };
-        let comparison = match plan {
-            ReadPlan::Nominated => comparer.by_method()?,
-            ReadPlan::Partitions(written) => comparer.by_partitions(written)?,
-            ReadPlan::Sweep(Comparison::Needless) => Some(Comparison::Needless),
-            ReadPlan::Sweep(Comparison::Shortcut(swept)) => comparer.by_shortcut(swept)?,
-            ReadPlan::Sweep(Comparison::Full) => comparer.in_full()?,
-            ReadPlan::Slice => {
-                let mut loader = Loader {
-                    reader: &mut comparer.reader,
-                    pace,
-                };
-                match self.sink.as_deref_mut() {
-                    Some(sink) if sink.takes(index) => {
-                        loader.load(&mut self.streamed, Some(sink))?
-                    }
-                    _ => loader.load(comparer.delta, None)?,
-                }
-                (!comparer.reader.task.is_unfinished()).then_some(Comparison::Full)
-            }
-        };
-        if comparison == Some(Comparison::Full) && quiet::counts_partitions(table) {
-            comparer.count(Rows::All, Rows::All)?;
-        }
-        Ok(comparison)
-    }
-
     fn read_ack_tokens(&mut self, task: &mut Task) -> Result<()> {
         let start = self.spool.end();
-        if capture::method(task.table.settings())
-            .acknowledgement()
-            .is_some()
+        let method = capture::method(task.table.settings());
+        if method.acknowledgement().is_some()
             && !task.is_unfinished()
             && let Some(rows) = task.nominated()
         {
-            let read = self
-                .snapshot
-                .ack_tokens(task.table, &rows, &mut |token| self.spool.push(&[token]));
+            let keep = &mut |token: &[u8]| self.spool.push(&[token]);
+            let read = self.snapshot.ack_tokens(task.table, &rows, keep);
             read.map_err(|error| task.table.at_fault(error))?;
         }
         task.read.ack_tokens = start..self.spool.end();
@@ -371,22 +263,18 @@ impl<'a> Reading<'a> {
 
     /// A table that must be swept in this snapshot after all.
     fn late_table(&mut self, tasks: &[Option<Task>]) -> Result<Option<usize>> {
-        let Self {
-            snapshot, delta, ..
-        } = self;
+        let snapshot = self.snapshot.as_mut();
+        let delta = &self.delta;
         for task in tasks.iter().flatten() {
-            if let Some(expected) = task.expected_size(delta)
-                && snapshot
-                    .is_bypassed(task.table, expected)
-                    .map_err(|error| task.table.at_fault(error))?
+            let at_fault = |error| task.table.at_fault(error);
+            if let Some(rows) = task.expected_size(delta)
+                && snapshot.is_bypassed(task.table, rows).map_err(at_fault)?
             {
                 return Ok(Some(task.index));
             }
         }
-        let missed: Vec<_> = tasks
-            .iter()
-            .map(|task| task.as_ref().map_or(Missed::Nothing, Task::missed))
-            .collect();
+        let missed = |task: &Option<Task>| task.as_ref().map_or(Missed::Nothing, Task::missed);
+        let missed: Vec<_> = tasks.iter().map(missed).collect();
         late::late_table(self.baseline, &missed, delta, |index| {
             let Some(task) = &tasks[index] else {
                 return Ok(false);
@@ -396,18 +284,37 @@ impl<'a> Reading<'a> {
                 rows: Rows::All,
                 among: Rows::All,
             }])?;
-            Ok(!task.has_no_deletes(delta.counts(index), count[0].total))
+            Ok(!task.has_no_deletes(delta, count[0].total))
         })
     }
 }
 
+/// Returns how every row was compared, if it was.
+fn follow_plan(
+    reader: &mut TableReader,
+    delta: &mut Delta,
+    pace: &mut Pace,
+    sink: AnySink,
+) -> Result<Option<Comparison>> {
+    let comparison = match reader.task.plan.clone() {
+        ReadPlan::Nominated => compare::by_method(reader, delta)?,
+        ReadPlan::Partitions(written) => compare::by_partitions(reader, delta, written)?,
+        ReadPlan::Sweep(Comparison::Needless) => Some(Comparison::Needless),
+        ReadPlan::Sweep(Comparison::Shortcut(swept)) => compare::by_shortcut(reader, delta, swept)?,
+        ReadPlan::Sweep(Comparison::Full) => compare::in_full(reader, delta)?,
+        ReadPlan::Slice => {
+            slice::load(reader, delta, pace, sink)?;
+            (!reader.task.is_unfinished()).then_some(Comparison::Full)
+        }
+    };
+    if comparison == Some(Comparison::Full) && quiet::counts_partitions(reader.task.table) {
+        reader.count(Rows::All, Rows::All)?;
+    }
+    Ok(comparison)
+}
+
 fn may_take_long(task: &Task) -> bool {
-    let is_stored = task
-        .table
-        .source
-        .relation
-        .as_ref()
-        .is_some_and(|relation| relation.is_stored());
+    let is_stored = task.table.source.relation.iter().any(|it| it.is_stored());
     let is_large = task.extent.bytes > LONG_READ_BYTES || task.published_rows() > LONG_READ_ROWS;
     (task.loading.is_some() || task.plan == ReadPlan::Sweep(Comparison::Full))
         && (is_large || !is_stored)

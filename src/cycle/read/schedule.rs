@@ -1,5 +1,4 @@
-//! The order in which a cycle reads its tables, and the time that its loads have. Pure but for the
-//! clock.
+//! The order in which a cycle reads its tables, and the time that its loads have.
 //!
 //! Invariant: no table is read unless its headers have finished loading, and some load advances in
 //! every cycle.
@@ -7,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::loading::LoadStep;
+use super::outcome::LoadStep;
 use super::task::{ReadPlan, Task};
 use crate::checkpoint::ServerState;
 use crate::delta::order::groups;
@@ -54,16 +53,11 @@ impl<'a> Schedule<'a> {
         // No table weighs less than its headers, so the stable sort keeps it behind them.
         let mut weights = vec![0; plan.tables.len()];
         for group in &groups {
-            let of_headers = group
-                .iter()
-                .flat_map(|&table| &headers[table])
-                .map(|&header| weights[header]);
-            let weight = group
-                .iter()
-                .map(|&table| bytes_to_load(table))
-                .chain(of_headers)
-                .max()
-                .unwrap_or(0);
+            let mut weight = 0;
+            for &table in group {
+                let of_headers = headers[table].iter().map(|&header| weights[header]);
+                weight = of_headers.fold(weight.max(bytes_to_load(table)), u64::max);
+            }
             group.iter().for_each(|&table| weights[table] = weight);
         }
         groups.sort_by_key(|group| weights[group[0]]);
@@ -91,48 +85,39 @@ impl<'a> Schedule<'a> {
     /// The next tables to read. Those that must wait are taken out of `tasks`.
     pub(super) fn next_group(&mut self, tasks: &mut [Option<Task<'a>>]) -> Option<Vec<usize>> {
         let group = self.groups.pop_front()?;
-        let headers = || {
-            group
-                .iter()
-                .flat_map(|&table| &self.headers[table])
-                .copied()
-        };
-        let is_unfinished = |table: &usize| {
-            self.put_off.contains_key(table)
-                || tasks[*table].as_ref().is_some_and(Task::is_unfinished)
+        let headers = || group.iter().flat_map(|&table| self.headers[table].clone());
+        let is_unfinished = |&table: &usize| {
+            self.put_off.contains_key(&table)
+                || tasks[table].as_ref().is_some_and(Task::is_unfinished)
         };
         let awaited = headers().find(is_unfinished);
         let is_ring = headers().any(|header| group.contains(&header));
-        let loadings: Vec<_> = group
-            .iter()
-            .filter_map(|&table| tasks[table].as_ref()?.loading.as_ref())
-            .collect();
-        let may_wait =
-            !loadings.is_empty() && !loadings.iter().any(|loading| loading.was_finishing);
+        let loadings = || {
+            group
+                .iter()
+                .flat_map(|&it| &tasks[it])
+                .flat_map(|it| &it.loading)
+        };
+        let may_wait = loadings().next().is_some() && !loadings().any(|it| it.was_finishing);
         if awaited.is_some() || (may_wait && self.pace.time_left() == Some(Duration::ZERO)) {
-            self.put_off.extend(
-                group
-                    .iter()
-                    .filter_map(|&table| Some((table, (tasks[table].take()?, awaited)))),
-            );
+            let tasks = group.iter().filter_map(|&table| tasks[table].take());
+            self.put_off
+                .extend(tasks.map(|task| (task.index, (task, awaited))));
             return Some(Vec::new());
         }
         for &table in &group {
-            let Some(Task {
-                loading: Some(loading),
-                extent,
-                ..
-            }) = &mut tasks[table]
-            else {
+            let Some(task) = &mut tasks[table] else {
+                continue;
+            };
+            let Some(loading) = &mut task.loading else {
                 continue;
             };
             self.pace.loads_started.get_or_insert_with(Instant::now);
             if is_ring {
                 loading.unsliceable = Some("its rows can refer to rows of a later slice");
-            } else if extent.pages == 0 && !loading.is_along_key() {
-                loading
-                    .unsliceable
-                    .get_or_insert("the server cannot read a range of its pages");
+            } else if task.extent.pages == 0 && !loading.is_along_key() {
+                let cause = "the server cannot read a range of its pages";
+                loading.unsliceable.get_or_insert(cause);
             }
         }
         Some(group)
@@ -141,25 +126,17 @@ impl<'a> Schedule<'a> {
     /// The tables that are still loading, and those that have been put off.
     pub(super) fn unfinished(&self, tasks: &[Option<Task>], snapshot: &SnapshotInfo) -> Lags {
         let sliced = tasks.iter().flatten().filter_map(|task| {
-            let progress =
-                task.loading
-                    .as_ref()?
-                    .progress(&task.slice_read(), task.extent, snapshot.clock)?;
+            let loading = task.loading.as_ref()?;
+            let progress = loading.progress(&task.read, task.extent, snapshot.clock)?;
             Some(Reason::Loading.for_table(&task.table.label, progress))
         });
-        let put_off = self
-            .put_off
-            .values()
-            .map(|(Task { table, .. }, awaited)| match awaited {
-                Some(header) => {
-                    let cause = format!(
-                        "it refers to {}, which is being loaded",
-                        self.plan.tables[*header].label
-                    );
-                    Reason::Waiting.for_table(&table.label, cause)
-                }
-                None => Reason::Loading.for_table(&table.label, "other loads come first"),
-            });
+        let put_off = self.put_off.values().map(|(Task { table, .. }, awaited)| {
+            let Some(header) = awaited.map(|header| &self.plan.tables[header].label) else {
+                return Reason::Loading.for_table(&table.label, "other loads come first");
+            };
+            let cause = format!("it refers to {header}, which is being loaded");
+            Reason::Waiting.for_table(&table.label, cause)
+        });
         sliced.chain(put_off).collect()
     }
 
@@ -169,15 +146,10 @@ impl<'a> Schedule<'a> {
         server: &ServerState,
         snapshot: &SnapshotInfo,
     ) -> BTreeMap<usize, LoadStep> {
-        let read = tasks
-            .iter()
-            .flatten()
-            .filter_map(|task| Some((task.index, task.load_step(server, snapshot)?)));
-        let put_off = self
-            .put_off
-            .iter()
-            .filter_map(|(&index, (task, _))| Some((index, task.loading.as_ref()?.put_off())));
-        read.chain(put_off).collect()
+        let step = |task: &Task| Some((task.index, task.load_step(server, snapshot)?));
+        let wait = |(task, _): &(Task, _)| Some((task.index, task.loading.as_ref()?.put_off()));
+        let read = tasks.iter().flatten().filter_map(step);
+        read.chain(self.put_off.values().filter_map(wait)).collect()
     }
 }
 
@@ -185,7 +157,7 @@ impl<'a> Schedule<'a> {
 pub(super) struct Pace {
     started: Instant,
     /// Without a limit, loads are read whole.
-    limit: Option<Duration>,
+    pub(super) limit: Option<Duration>,
     /// When the first load began, and the bytes that loads have read since.
     loads_started: Option<Instant>,
     bytes_read: u64,
@@ -193,10 +165,6 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn limit(&self) -> Option<Duration> {
-        self.limit
-    }
-
     /// `None` until a load has begun, and where time does not matter.
     pub(super) fn time_left(&self) -> Option<Duration> {
         let limit = self.limit?;

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
-use super::loading::{LoadStep, Loading, SliceRead, Slicing, Stage};
-use super::outcome::{LeftOut, TableRead};
+use super::loading::{Loading, Slicing, Stage};
+use super::outcome::{LoadStep, TableRead};
 use crate::capture::quiet::{self, Written};
 use crate::capture::sweep::{self, Comparison};
-use crate::capture::{self, Nomination, open_transactions, ranges};
+use crate::capture::{self, Nomination, has_passed, open_transactions, ranges};
 use crate::checkpoint::{Marks, ServerState, Stamp, Timing};
 use crate::cycle::diff::{Baseline, TableDiff};
 use crate::cycle::order::late::Missed;
+use crate::delta::Delta;
 use crate::delta::diff::{Mode, Published};
-use crate::delta::{Counts, Delta};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::{Count, Extent, Rows, Since, SnapshotInfo};
@@ -68,50 +68,38 @@ impl<'a> Task<'a> {
         let checkpoint = baseline.checkpoint;
         let table = &baseline.plan.tables[index];
         let loading = Loading::of(baseline, index, snapshot, slicing);
-        let repeated = if loading.is_some() {
-            HashSet::new()
-        } else {
-            checkpoint.rows_to_repeat(table).collect()
+        let repeated = match loading {
+            Some(_) => HashSet::new(),
+            None => checkpoint.rows_to_repeat(table).collect(),
         };
         let marks = match &loading {
             _ if checkpoint.trusted().is_some() || !repeated.is_empty() => None,
             Some(loading) => loading.first_marks(),
-            None => checkpoint
-                .table(table)
-                .and_then(|state| state.marks.as_ref()),
+            None => checkpoint.table(table).and_then(|it| it.marks.as_ref()),
         };
-        let (marks, added) = marks
-            .and_then(|marks| Some((marks, capture::added_since(marks, table, snapshot)?)))
-            .unzip();
+        let added = marks.and_then(|marks| capture::added_since(marks, table, snapshot));
+        let marks = added.as_ref().and(marks);
         let mut nomination = capture::nominate(table, marks, snapshot);
-        if let Some(loading) = &loading {
-            nomination.sweep = Some(loading.closing_sweep().unwrap_or(Comparison::Full));
+        let closing = loading.as_ref().map(Loading::closing_sweep);
+        if let Some(closing) = &closing {
+            nomination.sweep = Some(closing.clone().unwrap_or(Comparison::Full));
         } else if checkpoint.head.open.is_some() {
-            // The mirror of an interrupted cycle is ahead of the marks, and in between two
-            // snapshots.
+            // An interrupted cycle's mirror is ahead of the marks, and between two snapshots.
             nomination.sweep = Some(sweep::compare(table, marks, snapshot));
         }
         let plan = match &nomination.sweep {
-            _ if loading
-                .as_ref()
-                .is_some_and(|loading| loading.closing_sweep().is_none()) =>
-            {
-                ReadPlan::Slice
-            }
+            _ if closing == Some(None) => ReadPlan::Slice,
             Some(comparison) => ReadPlan::Sweep(comparison.clone()),
             None if nomination.written.is_empty() => ReadPlan::Nominated,
             None => ReadPlan::Partitions(std::mem::take(&mut nomination.written)),
         };
+        let mode = loading.as_ref().map_or(Mode::Changes, Loading::mode);
         Self {
             index,
             table,
             plan,
             nomination,
-            diff: TableDiff::new(
-                baseline,
-                index,
-                loading.as_ref().map_or(Mode::Changes, Loading::mode),
-            ),
+            diff: TableDiff::new(baseline, index, mode),
             loading,
             marks,
             added: added.unwrap_or_default(),
@@ -124,6 +112,16 @@ impl<'a> Task<'a> {
             oldest_unseen: None,
             read: TableRead::default(),
         }
+    }
+
+    pub(super) fn is_due(&self, now: Stamp) -> bool {
+        let checkpoint = self.diff.baseline.checkpoint;
+        let is_early = match (self.table.related.every, self.marks) {
+            (Some(every), Some(last)) => !has_passed(last.read_at, capture::micros(every), now),
+            _ => false,
+        };
+        let is_urgent = checkpoint.head.open.is_some() || checkpoint.allows_deletes(self.table);
+        !is_early || is_urgent || self.loading.is_some()
     }
 
     /// For a table whose read has proved not to be enough.
@@ -141,36 +139,35 @@ impl<'a> Task<'a> {
         self.diff.published().digest().rows
     }
 
+    /// The same, as a guess at the table's size.
+    pub(super) fn known_rows(&self) -> Option<u64> {
+        Some(self.published_rows()).filter(|rows| *rows > 0)
+    }
+
     /// The table's load has had a slice, and has not yet come to its closing cycle.
     pub(super) fn continues_slices(&self) -> bool {
-        self.loading
-            .as_ref()
-            .is_some_and(|loading| matches!(loading.stage, Stage::NextSlice | Stage::Overlapping))
+        let stage = self.loading.as_ref().map(|loading| loading.stage);
+        matches!(stage, Some(Stage::NextSlice | Stage::Overlapping))
     }
 
     /// This cycle has read only a part of the table's load.
     pub(super) fn is_unfinished(&self) -> bool {
-        self.loading
-            .as_ref()
-            .is_some_and(|loading| loading.reached.is_some())
+        self.loading.iter().any(|loading| loading.reached.is_some())
     }
 
     pub(super) fn with_added(&self, rows: Rows) -> Rows {
         if self.added.is_empty() {
-            rows
-        } else {
-            Rows::AlsoIn {
-                rows: Box::new(rows),
-                partitions: self.added.clone(),
-            }
+            return rows;
+        }
+        Rows::AlsoIn {
+            rows: Box::new(rows),
+            partitions: self.added.clone(),
         }
     }
 
     pub(super) fn in_ranges(&self, rows: &Rows) -> Vec<Rows> {
-        self.ranges
-            .iter()
-            .map(|range| range.rows().and(rows.clone()))
-            .collect()
+        let ranges = self.ranges.iter();
+        ranges.map(|range| range.rows().and(rows.clone())).collect()
     }
 
     /// The rows that a slice takes: those that have not been written since the first slice.
@@ -185,10 +182,8 @@ impl<'a> Task<'a> {
 
     /// In a sweep, the server also says which rows the method would have found.
     pub(super) fn expected(&self) -> Option<Rows> {
-        if !matches!(self.plan, ReadPlan::Sweep(_))
-            || self.marks.is_none()
-            || self.nomination.lists_keys()
-        {
+        let is_sweep = matches!(self.plan, ReadPlan::Sweep(_)) && self.marks.is_some();
+        if !is_sweep || self.nomination.lists_keys() {
             return None;
         }
         Some(self.with_added(self.nomination.rows.clone()?))
@@ -196,10 +191,9 @@ impl<'a> Task<'a> {
 
     /// The method's rows, unless they have been counted and are none.
     pub(super) fn nominated(&self) -> Option<Rows> {
-        if self.own_count.is_some_and(|count| count.nominated == 0) {
-            None
-        } else {
-            self.nomination.rows.clone()
+        match self.own_count {
+            Some(Count { nominated: 0, .. }) => None,
+            _ => self.nomination.rows.clone(),
         }
     }
 
@@ -210,16 +204,12 @@ impl<'a> Task<'a> {
     }
 
     /// Whether `counted` rows in the table prove that none has been deleted.
-    pub(super) fn has_no_deletes(&self, changes: Counts, counted: u64) -> bool {
-        let has_dead_rows = self.diff.bad_rows.any();
+    pub(super) fn has_no_deletes(&self, delta: &Delta, counted: u64) -> bool {
+        let changes = delta.counts(self.index);
+        let has_dead = self.diff.bad_rows.any();
+        let published = self.published_rows();
         self.table.skips_deletes()
-            || sweep::count_rules_out_deletes(
-                self.table,
-                has_dead_rows,
-                self.published_rows(),
-                changes,
-                counted,
-            )
+            || sweep::count_rules_out_deletes(self.table, has_dead, published, changes, counted)
     }
 
     fn was_read_by_method(&self) -> bool {
@@ -228,12 +218,7 @@ impl<'a> Task<'a> {
 
     pub(super) fn missed(&self) -> Missed {
         let method = capture::method(self.table.settings());
-        if self.is_unfinished()
-            && self
-                .loading
-                .as_ref()
-                .is_some_and(|loading| loading.load.is_mixed)
-        {
+        if self.is_unfinished() && self.loading.iter().any(|it| it.load.is_mixed) {
             Missed::RowsOfOtherSlices
         } else if !self.was_read_by_method() || method.sees_everything(self.table) {
             Missed::Nothing
@@ -264,26 +249,9 @@ impl<'a> Task<'a> {
         (rows > named).then_some(named + 1..=u64::MAX)
     }
 
-    pub(super) fn slice_read(&self) -> SliceRead {
-        SliceRead {
-            rows: self.read.rows_read,
-            took: self.read.took,
-            has_gaps: self.read.left_out.is_some(),
-        }
-    }
-
-    pub(super) fn load_step(
-        &self,
-        server: &ServerState,
-        snapshot: &SnapshotInfo,
-    ) -> Option<LoadStep> {
-        let marks = || self.marks_after(Some(&Comparison::Full), server, snapshot);
-        Some(self.loading.as_ref()?.step(&self.slice_read(), marks))
-    }
-
-    pub(super) fn note_withheld(&mut self, snapshot: &SnapshotInfo) {
-        self.read
-            .repeat_later(LeftOut::Withheld, self.marks, snapshot.clock);
+    pub(super) fn load_step(&self, server: &ServerState, now: &SnapshotInfo) -> Option<LoadStep> {
+        let marks = || self.marks_after(Some(&Comparison::Full), server, now);
+        Some(self.loading.as_ref()?.step(&self.read, marks))
     }
 
     pub(super) fn finish(mut self, server: &ServerState, snapshot: &SnapshotInfo) -> TableRead {
@@ -324,25 +292,15 @@ impl<'a> Task<'a> {
         };
         let has_scanned = *sweep != Comparison::Needless;
         marks.owes_sweep = false;
-        marks.scans = quiet::after_sweep(
-            self.table,
-            &marks.scans,
-            has_scanned.then_some(&self.partition_counts),
-            snapshot,
-        );
+        let counts = has_scanned.then_some(&self.partition_counts);
+        marks.scans = quiet::after_sweep(self.table, &marks.scans, counts, snapshot);
         if has_scanned {
             marks.swept = marks.seen.clone();
             marks.sweep = timing;
         }
         if *sweep == Comparison::Full || self.loading.is_some() {
-            let in_slices = self
-                .loading
-                .as_ref()
-                .map_or(0, |loading| loading.load.micros);
-            marks.full_read = Timing {
-                micros: timing.micros + in_slices,
-                ..timing
-            };
+            marks.full_read = timing;
+            marks.full_read.micros += self.loading.as_ref().map_or(0, |it| it.load.micros);
         }
         marks
     }

@@ -1,5 +1,4 @@
-//! Recovery has one path: fence the last leader, read the checkpoint, replay our topics into the
-//! mirror.
+//! Recovery has one path: fence the last leader, read the checkpoint, replay the topics.
 //!
 //! Invariant: a topic counts as recovered only when the mirror's counts and checksums equal the
 //! checkpoint's. Replay cannot see what compaction, retention or a re-created topic took away, so
@@ -21,6 +20,8 @@ use crate::kafka::topics::TopicSpec;
 use crate::plan::{Plan, Table};
 use crate::replay::schema_text;
 
+use ownership::{foreign_change_topics, foreign_own_topics};
+
 /// Takes the transactional id, and reads the checkpoint. No topic of a table is ready yet.
 pub(super) fn take_over(context: &mut Context) -> Result<Leader> {
     let own_topics = TopicSpec::own(&context.config);
@@ -28,12 +29,9 @@ pub(super) fn take_over(context: &mut Context) -> Result<Leader> {
     context.log.fence()?;
     let (state_topic, checkpoint) = StateTopic::read_whole(context)?;
     let own_topics: Vec<_> = own_topics.iter().map(|spec| spec.name.as_str()).collect();
-    refuse_any(ownership::foreign_own_topics(
-        context.log.as_mut(),
-        &context.names,
-        &checkpoint,
-        &own_topics,
-    )?)?;
+    let Context { log, names, .. } = context;
+    let foreign = foreign_own_topics(log.as_mut(), names, &checkpoint, &own_topics)?;
+    refuse_any(foreign)?;
     checkpoint.check_form(&context.config)?;
     warn_of_foreign_records(context, &checkpoint);
 
@@ -74,28 +72,25 @@ struct Recovery<'a> {
 impl Recovery<'_> {
     fn run(&mut self, topics: &TablesByTopic) -> Result<()> {
         let tables: Vec<_> = topics.values().flatten().copied().collect();
-        let Context {
-            log,
-            registry,
-            config,
-            ..
-        } = &mut *self.context;
+        let log = self.context.log.as_mut();
+        let registry = self.context.registry.as_mut();
+        let config = &self.context.config;
         let checkpoint = &mut self.leader.checkpoint;
-        refuse_any(ownership::foreign_change_topics(
-            log.as_mut(),
-            registry.as_mut(),
-            config,
-            checkpoint,
-            &tables,
-        )?)?;
+        let foreign = foreign_change_topics(log, registry, config, checkpoint, &tables)?;
+        refuse_any(foreign)?;
 
-        let specs: Vec<_> = topics
-            .iter()
-            .map(|(topic, tables)| TopicSpec::changes(config, topic, tables[0].output.stream))
-            .collect();
-        let limits = log
-            .provide(&specs)
-            .map_err(|error| with_tables_at_fault(error, topics))?;
+        let spec = |tables: &Vec<&Table>| {
+            TopicSpec::changes(config, &tables[0].output.topic, tables[0].output.stream)
+        };
+        let specs: Vec<_> = topics.values().map(spec).collect();
+        let limits = log.provide(&specs).map_err(|error| {
+            // An error of a topic is one of all its tables.
+            let at_fault = tables
+                .iter()
+                .filter(|it| error.topic.as_ref() == Some(&it.output.topic));
+            let labels: Vec<_> = at_fault.map(|table| &table.label).collect();
+            error.caused_by(labels)
+        })?;
         let described = log.describe(&topics.keys().copied().collect::<Vec<_>>())?;
         for (&topic, tables) in topics {
             let Some(info) = described.get(topic) else {
@@ -107,19 +102,17 @@ impl Recovery<'_> {
                 self.leader.topics.empty.insert(topic.to_owned());
             }
             records::reload_retired(checkpoint, tables);
-            records::enter_topic(log.as_mut(), checkpoint, self.plan, tables, info)?;
+            records::enter_topic(log, checkpoint, self.plan, tables, info)?;
         }
         self.adopt_new_keys(&tables)?;
         for (topic, tables) in topics {
             self.prepare_resync(topic, tables)?;
             records::retire_removed_tables(&mut self.leader.checkpoint, self.plan, tables)?;
         }
-        let Leader {
-            checkpoint, mirror, ..
-        } = &mut *self.leader;
-        self.context
-            .follower(mirror)
-            .recover(checkpoint, topics, described)?;
+        let checkpoint = &mut self.leader.checkpoint;
+        let mirror = &self.leader.mirror;
+        let mut follower = self.context.follower(mirror);
+        follower.recover(checkpoint, topics, described)?;
         for table in tables {
             // For a table that is to be resynced, the topic is right.
             if checkpoint.wants_resync(table) {
@@ -127,10 +120,7 @@ impl Recovery<'_> {
                     mirror.position(&table.output.topic)?.digest(&table.label);
             }
         }
-        self.leader
-            .topics
-            .limits
-            .extend(specs.into_iter().map(|spec| spec.name).zip(limits));
+        self.leader.topics.add(specs, limits);
         for topic in self.leader.checkpoint.retiring_topics(self.plan) {
             self.prepare_retirement(topic)?;
         }
@@ -138,9 +128,8 @@ impl Recovery<'_> {
     }
 
     fn adopt_new_keys(&mut self, tables: &[&Table]) -> Result<()> {
-        let Leader {
-            checkpoint, mirror, ..
-        } = &*self.leader;
+        let checkpoint = &self.leader.checkpoint;
+        let mirror = &self.leader.mirror;
         let fetch = &mut |id| schema_text(self.context.registry.as_mut(), checkpoint, mirror, id);
         let moved = rekey::moved_tables(checkpoint, tables, fetch)?;
         rekey::check_resynced(checkpoint, &moved)?;
@@ -154,8 +143,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// A resync starts from what the topic really holds, so that it also removes what should not be
-    /// there.
+    /// A resync starts from what the topic really holds, so it also removes what is foreign.
     fn prepare_resync(&mut self, topic: &str, tables: &[&Table]) -> Result<()> {
         for table in tables {
             if self.leader.checkpoint.wants_resync(table) {
@@ -170,18 +158,14 @@ impl Recovery<'_> {
     /// cycle removes them.
     fn prepare_retirement(&mut self, topic: String) -> Result<()> {
         let checkpoint = &mut self.leader.checkpoint;
-        let labels = checkpoint.topics[&topic]
-            .tables
-            .keys()
-            .filter(|label| checkpoint.wants_retired(label));
-        let labels = labels.cloned().collect();
+        let mut labels: Vec<_> = checkpoint.topics[&topic].tables.keys().cloned().collect();
+        labels.retain(|label| checkpoint.wants_retired(label));
         records::retire(checkpoint, &topic, labels);
         self.leader.mirror.forget(&topic)?;
         let mut described = self.context.log.describe(&[&topic])?;
         described.retain(|_, info| info.id == checkpoint.topics[&topic].id);
-        self.context
-            .follower(&self.leader.mirror)
-            .replay(checkpoint, &described)?;
+        let mut follower = self.context.follower(&self.leader.mirror);
+        follower.replay(checkpoint, &described)?;
         self.leader.topics.limits.insert(topic, usize::MAX);
         Ok(())
     }
@@ -189,15 +173,4 @@ impl Recovery<'_> {
 
 fn refuse_any(refusals: Vec<Error>) -> Result<()> {
     refusals.into_iter().next().map_or(Ok(()), Err)
-}
-
-/// An error of a topic is one of all its tables.
-fn with_tables_at_fault(error: Error, topics: &TablesByTopic) -> Error {
-    let tables = error
-        .topic
-        .as_deref()
-        .and_then(|topic| topics.get(topic))
-        .into_iter()
-        .flatten();
-    error.caused_by(tables.map(|table| &table.label))
 }

@@ -4,6 +4,8 @@
 //! record is ours. A `resync` would otherwise answer each of the other program's keys with a
 //! tombstone.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::checkpoint::Checkpoint;
@@ -25,18 +27,11 @@ pub(crate) fn foreign_change_topics(
     checkpoint: &Checkpoint,
     tables: &[&Table],
 ) -> Result<Vec<Error>> {
-    let mut topics: Vec<_> = tables
-        .iter()
-        .map(|table| table.output.topic.as_str())
-        .collect();
-    topics.sort_unstable();
-    topics.dedup();
+    let topics: BTreeSet<_> = tables.iter().map(|it| it.output.topic.as_str()).collect();
     let mut refusals = Vec::new();
-    for (topic, info) in log.describe(&topics)? {
-        let is_vouched_for = checkpoint
-            .topics
-            .get(&topic)
-            .is_some_and(|known| known.has_events() && known.id == info.id);
+    for (topic, info) in log.describe(&Vec::from_iter(topics))? {
+        let known = checkpoint.topics.get(&topic);
+        let is_vouched_for = known.is_some_and(|known| known.has_events() && known.id == info.id);
         if !is_vouched_for && begins_with_foreign_event(log, registry, config, &topic, &info)? {
             let carried = tables.iter().filter(|table| table.output.topic == topic);
             let remedy = "choose another `topic` or `name`";
@@ -54,9 +49,7 @@ pub(crate) fn begins_with_foreign_event(
     info: &TopicInfo,
 ) -> Result<bool> {
     let is_ours = find(log, topic, info, |record| {
-        record
-            .value
-            .map(|value| is_our_event(registry, config, record, value))
+        Some(is_our_event(registry, config, record, record.value?))
     })?;
     Ok(is_ours.transpose()? == Some(false))
 }
@@ -135,27 +128,18 @@ fn is_our_event(
             let is_ours = |text: &String| {
                 text.contains(schema::TYPE_ATTRIBUTE) || text.contains(schema::HASHED_ATTRIBUTE)
             };
-            registry
-                .fetch(id)?
-                .filter(is_ours)
-                .and_then(|text| Decoder::new(&text).ok()?.decode(datum).ok())
+            let schema = registry.fetch(id)?.filter(is_ours);
+            schema.and_then(|text| Decoder::new(&text).ok()?.decode(datum).ok())
         }
-        None => serde_json::from_slice::<Value>(value)
-            .ok()
-            .filter(|_| has_header),
+        None if has_header => serde_json::from_slice::<Value>(value).ok(),
+        None => None,
     };
     Ok(envelope.is_some_and(|envelope| envelope["source"]["name"] == *config.name))
 }
 
 fn decode(schemas: &[&Fixed], value: &[u8]) -> Option<Value> {
-    let format = if avro::unframe(value).is_some() {
-        Format::Avro
-    } else {
-        Format::Json
-    };
-    schemas
-        .iter()
-        .find_map(|schema| schema.decode(format, value))
+    let format = avro::unframe(value).map_or(Format::Json, |_| Format::Avro);
+    schemas.iter().find_map(|it| it.decode(format, value))
 }
 
 /// The first answer that `ask` has about a committed record.
@@ -168,15 +152,13 @@ fn find<T>(
     let mut answer = None;
     let read = log.read(&info.spans(topic), &mut |record, _| {
         answer = ask(record);
-        if answer.is_some() {
-            Err(Kind::Stopped.error("one is enough"))
-        } else {
-            Ok(())
+        match answer {
+            Some(_) => Err(Kind::Stopped.error("one is enough")),
+            None => Ok(()),
         }
     });
-    if answer.is_some() {
-        Ok(answer)
-    } else {
-        read.map(|()| None)
+    if answer.is_none() {
+        read?;
     }
+    Ok(answer)
 }

@@ -1,5 +1,4 @@
-//! Brings the checkpoint's record of a topic in line with the topic and with its tables, before it
-//! is replayed.
+//! Brings the checkpoint in line with a topic and its tables, before the topic is replayed.
 //!
 //! In each function, `tables` are all that one topic carries.
 
@@ -11,7 +10,7 @@ use crate::delta::digest::Digest;
 use crate::error::Result;
 use crate::kafka::log::{Log, NO_TOPIC_ID, TopicInfo};
 use crate::observe;
-use crate::observe::audit::SchemaChange;
+
 use crate::plan::{Plan, Table};
 use crate::replay::damage::{Cause, Damage};
 use crate::replay::removed_tables::RemovedTables;
@@ -41,11 +40,8 @@ pub(super) fn enter_topic(
             rekey::check_none_lags(checkpoint, plan, tables[0])?;
             for table in tables {
                 rekey::check_can_move(checkpoint, plan, table)?;
-                rekey::note_move(
-                    checkpoint,
-                    table,
-                    &format!("its topic has {to} partitions instead of {from}"),
-                );
+                let cause = format!("its topic has {to} partitions instead of {from}");
+                rekey::note_move(checkpoint, table, &cause);
             }
         }
         Some(_) => {
@@ -85,14 +81,9 @@ pub(super) fn reload_retired(checkpoint: &mut Checkpoint, tables: &[&Table]) {
         return;
     };
     for table in tables {
-        if topic
-            .tables
-            .get(&table.label)
-            .is_some_and(|state| state.retired)
-        {
+        if topic.tables.get(&table.label).is_some_and(|it| it.retired) {
             topic.tables.remove(&table.label);
-            // Rows that were deleted meanwhile have no event. A gap in the numbers makes `apply`
-            // reload.
+            // Rows that were deleted meanwhile have no event, so a gap makes `apply` reload.
             checkpoint.head.lsn += 1;
         }
     }
@@ -119,20 +110,14 @@ pub(super) fn retire_removed_tables(
 
 pub(super) fn retire(checkpoint: &mut Checkpoint, topic: &str, labels: Vec<String>) {
     for label in labels {
-        let state = checkpoint
-            .topics
-            .get_mut(topic)
-            .and_then(|state| state.tables.get_mut(&label));
+        let tables = checkpoint.topics.get_mut(topic).map(|it| &mut it.tables);
+        let state = tables.and_then(|tables| tables.get_mut(&label));
         let Some(state) = state.filter(|state| !state.retired) else {
             continue;
         };
         let change = format!("its {} keys are removed from {topic}", state.digest.rows);
         state.retired = true;
         state.digest = Digest::default();
-        checkpoint.head.unaudited.push(SchemaChange {
-            table: label,
-            change,
-            columns: Vec::new(),
-        });
+        checkpoint.head.audit(&label, change, Vec::new());
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use crate::checkpoint::TableState;
 use crate::cycle::context::Context;
 use crate::error::{Kind, Result};
 use crate::failpoint;
@@ -65,12 +66,8 @@ impl Standby {
     }
 
     fn follow(&mut self, context: &mut Context) -> Result<()> {
-        let Some(state) = self
-            .reader
-            .describe(&[&context.names.state])?
-            .into_values()
-            .next()
-        else {
+        let described = self.reader.describe(&[&context.names.state])?;
+        let Some(state) = described.into_values().next() else {
             return Ok(());
         };
         if self.followed.as_ref() == Some(&state) {
@@ -79,11 +76,7 @@ impl Standby {
         }
         let checkpoint = read_checkpoint(&mut self.reader, &context.names.state, 0..state.ends[0])?;
         let resyncs = checkpoint.head.resyncs;
-        if self
-            .followed
-            .as_ref()
-            .is_none_or(|followed| followed.id != state.id)
-        {
+        if self.followed.as_ref().is_none_or(|it| it.id != state.id) {
             self.mirror = None;
         }
         let mut mirror = match self.mirror.take() {
@@ -94,10 +87,8 @@ impl Standby {
         if has_resynced {
             self.rebuilt.clear();
         }
-        let in_use = checkpoint
-            .topics
-            .iter()
-            .filter(|(_, topic)| topic.tables.values().any(|table| !table.has_left()));
+        let topics = checkpoint.topics.iter();
+        let in_use = topics.filter(|(_, topic)| !topic.tables.values().all(TableState::has_left));
         let topics: Vec<_> = in_use.map(|(name, _)| name.as_str()).collect();
         let mut follower = Follower {
             log: &mut self.reader,

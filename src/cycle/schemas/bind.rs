@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::event::layout::Layout;
 use crate::event::projection::{changed_columns, retyped_column};
 use crate::mirror::Mirror;
-use crate::observe::audit::SchemaChange;
+
 use crate::plan::{Schema, Table};
 use crate::replay::schema_text;
 
@@ -28,14 +28,8 @@ pub(crate) struct Binder<'a> {
 impl Binder<'_> {
     /// Recovery has seen to it that the table's key has not changed.
     pub(crate) fn bind(&mut self, table: &Table) -> Result<()> {
-        let fetch = &mut |id| {
-            schema_text(
-                self.context.registry.as_mut(),
-                self.checkpoint,
-                self.mirror,
-                id,
-            )
-        };
+        let registry = self.context.registry.as_mut();
+        let fetch = &mut |id| schema_text(registry, self.checkpoint, self.mirror, id);
         let earlier = rekey::earlier_layout(self.checkpoint, table, fetch)?;
         if let Some(earlier) = &earlier {
             if !self.checkpoint.wants_resync(table) {
@@ -50,18 +44,14 @@ impl Binder<'_> {
         state.value = value;
         state.route = route(table);
         if let Some(earlier) = &earlier {
-            self.checkpoint
-                .head
-                .unaudited
-                .push(schema_change(table, earlier));
+            note_schema_change(self.checkpoint, table, earlier);
         }
-        if self.mirror.schema(value.id)?.is_none() {
+        let mirror = self.mirror;
+        if mirror.schema(value.id)?.is_none() {
             if key.hash == table.output.key.hash {
-                self.mirror
-                    .remember_schema(key.id, &table.output.key.text)?;
+                mirror.remember_schema(key.id, &table.output.key.text)?;
             }
-            self.mirror
-                .remember_schema(value.id, &table.output.value.text)?;
+            mirror.remember_schema(value.id, &table.output.value.text)?;
         }
         Ok(())
     }
@@ -79,32 +69,18 @@ impl Binder<'_> {
     }
 
     fn pin(&mut self, table: &Table, schema: &Schema) -> Result<Pin> {
-        if self.context.config.form.format == Format::Json {
-            let id = self.checkpoint.schema_id(&schema.text);
-            self.checkpoint
-                .schemas
-                .entry(id)
-                .or_insert_with(|| schema.text.as_str().into());
-            return Ok(Pin {
-                id,
-                hash: schema.hash,
-            });
-        }
-        let registered = self
-            .ids
-            .register(self.context, &schema.subject, &schema.text);
-        match registered.map_err(|error| error.caused_by([&table.label]))? {
-            Some(id) => Ok(Pin {
-                id,
-                hash: schema.hash,
-            }),
-            None => Err(unbridgeable(
-                &self.context.config,
-                table,
-                &schema.subject,
-                INCOMPATIBLE,
-            )),
-        }
+        let Schema { subject, text, .. } = schema;
+        let id = if self.context.config.form.format == Format::Json {
+            let id = self.checkpoint.schema_id(text);
+            self.checkpoint.schemas.insert(id, text.as_str().into());
+            id
+        } else {
+            let id = self.ids.register(self.context, subject, text);
+            let id = id.map_err(|error| error.caused_by([&table.label]))?;
+            id.ok_or_else(|| unbridgeable(&self.context.config, table, subject, INCOMPATIBLE))?
+        };
+        let hash = schema.hash;
+        Ok(Pin { id, hash })
     }
 
     /// The id is part of every Kafka key. So where an enum has gained a label, the key keeps its
@@ -129,27 +105,19 @@ impl Binder<'_> {
             && !self.checkpoint.accepts_schema(table)
             && self.context.registry.enforces(&schema.subject)?
         {
-            return Err(unbridgeable(
-                &self.context.config,
-                table,
-                &schema.subject,
-                &change,
-            ));
+            let config = &self.context.config;
+            return Err(unbridgeable(config, table, &schema.subject, &change));
         }
         Ok(())
     }
 }
 
-fn schema_change(table: &Table, earlier: &Layout) -> SchemaChange {
-    let changed = changed_columns(earlier, &table.output.value.layout);
-    let changes: String = changed
-        .iter()
-        .map(|(column, change)| format!("; column {} {change}", ident(column)))
-        .collect();
-    let columns = changed.into_iter().map(|(column, _)| column).collect();
-    SchemaChange {
-        table: table.label.clone(),
-        change: format!("its schema has a new version{changes}"),
-        columns,
+fn note_schema_change(checkpoint: &mut Checkpoint, table: &Table, earlier: &Layout) {
+    let mut account = "its schema has a new version".to_owned();
+    let mut columns = Vec::new();
+    for (column, change) in changed_columns(earlier, &table.output.value.layout) {
+        account += &format!("; column {} {change}", ident(&column));
+        columns.push(column);
     }
+    checkpoint.head.audit(&table.label, account, columns);
 }

@@ -12,11 +12,7 @@ use crate::plan::Table;
 use crate::replay::damage::resync_arguments;
 
 fn all_columns(table: &Table) -> Vec<String> {
-    let attributes = table
-        .source
-        .relation
-        .iter()
-        .flat_map(|relation| &relation.attributes);
+    let attributes = table.source.relation.iter().flat_map(|it| &it.attributes);
     attributes.map(|attribute| attribute.name.clone()).collect()
 }
 
@@ -52,7 +48,12 @@ fn is_exposed(table: &Table, column: &String) -> bool {
     !is_named && table.output.value.layout.position(column).is_some()
 }
 
-/// Call before the table's schema is registered, and any of its rows read.
+/// Call before any of the tables' schemas is registered, and any of their rows read.
+pub(crate) fn check_all(config: &Config, checkpoint: &Checkpoint, tables: &[Table]) -> Result<()> {
+    let check = |table| check(config, checkpoint, table);
+    tables.iter().try_for_each(check)
+}
+
 pub(crate) fn check(config: &Config, checkpoint: &Checkpoint, table: &Table) -> Result<()> {
     let suspicion = match checkpoint.table(table) {
         Some(state) if state.value.hash == table.output.value.hash => None,
@@ -64,93 +65,66 @@ pub(crate) fn check(config: &Config, checkpoint: &Checkpoint, table: &Table) -> 
     let Some((columns, cause)) = suspicion else {
         return Ok(());
     };
-    let columns: Vec<_> = columns.iter().map(|column| ident(column)).collect();
     Err(table.at_fault(Kind::Config.error(format!(
-        "{cause}, so {0} may hold what was kept out of the topics; list {0} under `exclude` or \
-         `hash`, or, only if that may be published, under `reveal`",
-        columns.join(", ")
+        "{cause}, so {columns} may hold what was kept out of the topics; list {columns} under \
+         `exclude` or `hash`, or, only if that may be published, under `reveal`"
     ))))
 }
 
 /// The new columns, where a hidden one has gone. Or the one in its place, where a new last column
 /// has taken its name.
-fn renamed_column(earlier: &Hidden, table: &Table) -> Option<(Vec<String>, String)> {
+fn renamed_column(earlier: &Hidden, table: &Table) -> Suspicion {
     let now = all_columns(table);
     let is_new = |column: &&String| !earlier.columns.contains(column) && is_exposed(table, column);
-    let kept: Vec<_> = earlier
-        .columns
-        .iter()
-        .filter(|column| now.contains(column))
-        .collect();
-    earlier
-        .excluded_or_hashed
-        .iter()
-        .filter(|column| is_listed_as_hidden(table, column))
-        .find_map(|hidden| {
-            let suspects: Vec<_> = match now.iter().position(|column| column == hidden) {
-                None => now.iter().filter(is_new).cloned().collect(),
-                Some(place) if now[place + 1..].iter().any(|later| kept.contains(&later)) => {
-                    Vec::new()
-                }
-                Some(_) => now
-                    .get(kept.iter().position(|column| *column == hidden)?)
-                    .filter(is_new)
-                    .cloned()
-                    .into_iter()
-                    .collect(),
-            };
-            (!suspects.is_empty()).then(|| {
-                (
-                    suspects,
-                    format!("the hidden column {} may have been renamed", ident(hidden)),
-                )
-            })
-        })
+    let mut kept = earlier.columns.clone();
+    kept.retain(|column| now.contains(column));
+    let mut hidden = earlier.excluded_or_hashed.iter();
+    hidden.find_map(|hidden| {
+        let suspects = match now.iter().position(|column| column == hidden) {
+            _ if !is_listed_as_hidden(table, hidden) => return None,
+            None => &now[..],
+            Some(place) if now[place + 1..].iter().any(|it| kept.contains(it)) => return None,
+            Some(_) => std::slice::from_ref(now.get(kept.iter().position(|it| it == hidden)?)?),
+        };
+        let cause = format!("the hidden column {} may have been renamed", ident(hidden));
+        suspect(suspects.iter().filter(is_new), cause)
+    })
 }
 
 /// Whoever disables a table's row in `config_table` wants less published, but a pattern then
 /// selects the table.
-fn disabled_row(config: &Config, earlier: &Hidden, table: &Table) -> Option<(Vec<String>, String)> {
-    let rows = config
-        .source
-        .config_table
-        .as_ref()
-        .filter(|_| table.settings().name.exact().is_none())?;
-    let suspects = exposed(earlier, table);
-    (!suspects.is_empty()).then(|| {
-        (
-            suspects,
-            format!("a row of {rows} that hid columns may have been disabled"),
-        )
-    })
+fn disabled_row(config: &Config, earlier: &Hidden, table: &Table) -> Suspicion {
+    let rows = config.source.config_table.as_ref()?;
+    if table.settings().name.exact().is_some() {
+        return None;
+    }
+    let cause = format!("a row of {rows} that hid columns may have been disabled");
+    suspect(exposed(earlier, table), cause)
 }
 
-fn exposed(hidden: &Hidden, table: &Table) -> Vec<String> {
-    hidden
-        .excluded_or_hashed
-        .iter()
-        .filter(|column| is_exposed(table, column))
-        .cloned()
-        .collect()
+fn exposed<'a>(hidden: &'a Hidden, table: &'a Table) -> impl Iterator<Item = &'a String> {
+    let columns = hidden.excluded_or_hashed.iter();
+    columns.filter(|column| is_exposed(table, column))
+}
+
+/// The columns that may hold hidden values, as a message lists them, and why they may.
+type Suspicion = Option<(String, String)>;
+
+fn suspect<'a>(columns: impl Iterator<Item = &'a String>, cause: String) -> Suspicion {
+    let columns: Vec<_> = columns.map(|column| ident(column)).collect();
+    (!columns.is_empty()).then(|| (columns.join(", "), cause))
 }
 
 /// What would be exposed of a new table that has just the columns of another, as after a rename or
 /// a copy.
-fn copied_table(checkpoint: &Checkpoint, table: &Table) -> Option<(Vec<String>, String)> {
+fn copied_table(checkpoint: &Checkpoint, table: &Table) -> Suspicion {
     let now = all_columns(table);
-    checkpoint
-        .tables()
-        .filter(|(label, _)| **label != table.label)
-        .find_map(|(label, state)| {
-            let other = state.hidden.as_ref().filter(|other| other.columns == now)?;
-            let suspects = exposed(other, table);
-            (!suspects.is_empty()).then(|| {
-                (
-                    suspects,
-                    format!("it may be {label} renamed or copied, which hides columns"),
-                )
-            })
-        })
+    let mut others = checkpoint.tables().filter(|(it, _)| **it != table.label);
+    others.find_map(|(label, state)| {
+        let other = state.hidden.as_ref().filter(|other| other.columns == now)?;
+        let cause = format!("it may be {label} renamed or copied, which hides columns");
+        suspect(exposed(other, table), cause)
+    })
 }
 
 /// What was published cannot be recalled, but it can be erased. `earlier` is the layout that was
@@ -159,10 +133,8 @@ pub(super) fn warn_of_values_left(earlier: &Layout, table: &Table) {
     let Some(today) = hidden_today(table) else {
         return;
     };
-    let left = earlier
-        .fields
-        .iter()
-        .filter(|field| !field.hashed && today.excluded_or_hashed.contains(&field.column));
+    let plain = earlier.fields.iter().filter(|field| !field.hashed);
+    let left = plain.filter(|field| today.excluded_or_hashed.contains(&field.column));
     let columns: Vec<_> = left.map(|field| ident(&field.column)).collect();
     if !columns.is_empty() {
         tracing::warn!(

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
-
 use super::refusals::refused;
 use crate::cycle::context::Context;
 use crate::error::Result;
@@ -15,69 +13,38 @@ use crate::stop;
 pub(crate) struct SchemaIds {
     /// By subject and text.
     known: HashMap<(String, String), SchemaId>,
-}
-
-/// The schema of one of the connector's own topics, with its id.
-#[derive(Clone, Copy)]
-pub(crate) struct OwnSchema {
-    schema: &'static Fixed,
-    id: SchemaId,
-}
-
-impl OwnSchema {
-    pub(crate) fn encode(self, context: &Context, value: &impl Serialize) -> Result<Vec<u8>> {
-        self.schema
-            .encode(context.config.form.format, self.id, value)
-    }
-}
-
-/// The schemas that every cycle with events needs.
-pub(crate) struct OwnSchemas {
-    pub(crate) audit: OwnSchema,
-    pub(crate) marker_key: OwnSchema,
-    pub(crate) marker: OwnSchema,
+    /// By subject, for the connector's own topics.
+    fixed: HashMap<String, SchemaId>,
 }
 
 impl SchemaIds {
-    pub(crate) fn own_schemas(&mut self, context: &mut Context) -> Result<OwnSchemas> {
+    /// Registers what every cycle with events needs, so that no open transaction waits for that.
+    pub(crate) fn new(context: &mut Context) -> Result<Self> {
+        let mut ids = Self::default();
         let topic = context.names.transaction.clone();
-        Ok(OwnSchemas {
-            audit: self.own(context, &context.names.audit_subject(), &fixed::AUDIT)?,
-            marker_key: self.own(context, &format!("{topic}-key"), &fixed::TRANSACTION_KEY)?,
-            marker: self.own(
-                context,
-                &format!("{topic}-value"),
-                &fixed::TRANSACTION_VALUE,
-            )?,
-        })
+        let marker = &fixed::TRANSACTION_VALUE;
+        ids.of_fixed(context, &context.names.audit_subject(), &fixed::AUDIT)?;
+        ids.of_fixed(context, &format!("{topic}-key"), &fixed::TRANSACTION_KEY)?;
+        ids.of_fixed(context, &format!("{topic}-value"), marker)?;
+        Ok(ids)
     }
 
-    pub(crate) fn own(
+    pub(crate) fn of_fixed(
         &mut self,
         context: &mut Context,
         subject: &str,
-        schema: &'static Fixed,
-    ) -> Result<OwnSchema> {
-        Ok(OwnSchema {
-            schema,
-            id: self.require(context, subject, &schema.text())?,
-        })
-    }
-
-    /// For a schema that is no table's own.
-    pub(crate) fn require(
-        &mut self,
-        context: &mut Context,
-        subject: &str,
-        text: &str,
+        schema: &Fixed,
     ) -> Result<SchemaId> {
-        self.register(context, subject, text)?
-            .ok_or_else(|| refused(subject))
+        if !self.fixed.contains_key(subject) {
+            let id = self.register(context, subject, &schema.text())?;
+            let id = id.ok_or_else(|| refused(subject))?;
+            self.fixed.insert(subject.to_owned(), id);
+        }
+        Ok(self.fixed[subject])
     }
 
-    /// `None` if the registry refuses the schema. One call at a time: some registries fail
-    /// registrations that overlap.
-    pub(super) fn register(
+    /// `None` if the registry refuses. One call at a time: some registries fail if they overlap.
+    pub(crate) fn register(
         &mut self,
         context: &mut Context,
         subject: &str,

@@ -10,11 +10,11 @@
 use std::collections::BTreeSet;
 
 use crate::checkpoint::Checkpoint;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 use crate::event::schema;
-use crate::observe::audit::SchemaChange;
+
 use crate::plan::{Plan, Table};
 use crate::replay::damage::resync_arguments;
 
@@ -27,13 +27,12 @@ pub(crate) fn earlier_layout(
     table: &Table,
     fetch: Fetch,
 ) -> Result<Option<Layout>> {
-    let changed = checkpoint
-        .table(table)
-        .filter(|state| state.value.hash != table.output.value.hash);
-    let Some(state) = changed else {
-        return Ok(None);
-    };
-    Ok(fetch(state.value.id)?.and_then(|text| Layout::of_row(&text)))
+    match checkpoint.table(table) {
+        Some(state) if state.value.hash != table.output.value.hash => {
+            Ok(fetch(state.value.id)?.and_then(|text| Layout::of_row(&text)))
+        }
+        _ => Ok(None),
+    }
 }
 
 pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) -> Result<bool> {
@@ -49,12 +48,8 @@ pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) 
 }
 
 pub(crate) fn route(table: &Table) -> Vec<usize> {
-    table
-        .output
-        .route
-        .as_ref()
-        .map(|route| route.key_fields.clone())
-        .unwrap_or_default()
+    let route = table.output.route.as_ref();
+    route.map_or(Vec::new(), |route| route.key_fields.clone())
 }
 
 /// The tables whose keys move: those with a new key, and the details whose partition such a header
@@ -70,34 +65,23 @@ pub(crate) fn moved_tables<'a>(
             changed.insert(&table.name);
         }
     }
-    let follows_header = |table: &Table| {
-        table
-            .output
-            .route
-            .iter()
-            .any(|route| changed.contains(&route.header))
-    };
-    Ok(tables
-        .iter()
-        .copied()
-        .filter(|table| changed.contains(&table.name) || follows_header(table))
-        .collect())
+    let mut moved = tables.to_vec();
+    moved.retain(|table| {
+        let header = table.output.route.as_ref().map(|route| &route.header);
+        changed.contains(&table.name) || header.is_some_and(|header| changed.contains(header))
+    });
+    Ok(moved)
 }
 
 /// Refuses the tables among `moved` whose resync has not been asked for.
 pub(crate) fn check_resynced(checkpoint: &Checkpoint, moved: &[&Table]) -> Result<()> {
-    let unasked: Vec<_> = moved
-        .iter()
-        .copied()
-        .filter(|table| !checkpoint.wants_resync(table))
-        .collect();
+    let mut unasked = moved.to_vec();
+    unasked.retain(|table| !checkpoint.wants_resync(table));
     let Some(first) = unasked.first() else {
         return Ok(());
     };
-    let keys: Vec<_> = unasked
-        .iter()
-        .map(|table| format!("{} ({})", table.name, key_columns(table).join(", ")))
-        .collect();
+    let key = |table: &&Table| format!("{} ({})", table.name, key_columns(table).join(", "));
+    let keys: Vec<_> = unasked.iter().map(key).collect();
     let error = Kind::Fatal.error(format!(
         "the key of {} has other columns, types or names than the published one, so every key in \
          its topic would move. Nothing is lost; run `strandline resync {}`: readers then get a \
@@ -106,36 +90,24 @@ pub(crate) fn check_resynced(checkpoint: &Checkpoint, moved: &[&Table]) -> Resul
         keys.join(" and of "),
         resync_arguments(&unasked)
     ));
-    Err(first
-        .entry
-        .in_entry(error)
-        .caused_by(unasked.iter().map(|table| &table.label)))
+    let labels = unasked.iter().map(|table| &table.label);
+    Err(first.entry.in_entry(error).caused_by(labels))
 }
 
 fn key_columns(table: &Table) -> Vec<String> {
-    table
-        .output
-        .key
-        .layout
-        .fields
-        .iter()
-        .map(|field| field.column.clone())
-        .collect()
+    let fields = &table.output.key.layout.fields;
+    fields.iter().map(|field| field.column.clone()).collect()
 }
 
-/// Records for the audit that the table's keys move. A gap in the events' numbers makes `apply`
-/// reload.
+/// Records that the table's keys move. A gap in the events' numbers makes `apply` reload.
 pub(crate) fn note_move(checkpoint: &mut Checkpoint, table: &Table, cause: &str) {
     let change = format!(
         "{cause}; the old keys in {} get tombstones, and every row follows again",
         table.output.topic
     );
-    checkpoint.head.unaudited.push(SchemaChange {
-        table: table.label.clone(),
-        change,
-        columns: key_columns(table),
-    });
-    checkpoint.head.lsn += 1;
+    let head = &mut checkpoint.head;
+    head.audit(&table.label, change, key_columns(table));
+    head.lsn += 1;
 }
 
 /// The old keys go all at once, so none may be one that subscribers must keep.
@@ -146,35 +118,24 @@ pub(crate) fn check_can_move(checkpoint: &Checkpoint, plan: &Plan, table: &Table
              remove deletes = \"skip\" for the resync to give the others up, or undo the change",
         )));
     }
-    let guards = plan
-        .guards
-        .iter()
-        .filter(|guard| plan.tables[guard.header.table].name == table.name);
-    check_not_waiting(
-        table,
-        guards
-            .map(|guard| &guard.detail)
-            .find(|label| checkpoint.has_rows_of(label)),
-    )
+    for guard in &plan.guards {
+        let is_of_table = plan.tables[guard.header.table].name == table.name;
+        if is_of_table && checkpoint.has_rows_of(&guard.detail) {
+            return Err(waits_for(table, &guard.detail));
+        }
+    }
+    Ok(())
 }
 
 /// A repair of the table's whole topic would take away the keys of another table there that lags.
 pub(crate) fn check_none_lags(checkpoint: &Checkpoint, plan: &Plan, table: &Table) -> Result<()> {
-    let mut in_topic = checkpoint
-        .topics
-        .get(&table.output.topic)
-        .into_iter()
-        .flat_map(|topic| topic.tables.keys());
-    check_not_waiting(
-        table,
-        in_topic.find(|label| plan.lagging.contains_key(*label)),
-    )
+    let topic = checkpoint.topics.get(&table.output.topic);
+    let is_there = |label: &&String| topic.is_some_and(|topic| topic.tables.contains_key(*label));
+    let lagging = plan.lagging.keys().find(is_there);
+    lagging.map_or(Ok(()), |label| Err(waits_for(table, label)))
 }
 
-fn check_not_waiting(table: &Table, lagging: Option<&String>) -> Result<()> {
-    let Some(lagging) = lagging else {
-        return Ok(());
-    };
+fn waits_for(table: &Table, lagging: &str) -> Error {
     let cause = format!("its resync waits for {lagging}, which lags; see `strandline status`");
-    Err(table.at_fault(Kind::Held.error(cause)))
+    table.at_fault(Kind::Held.error(cause))
 }

@@ -1,8 +1,7 @@
 //! What a delivery adds to a cycle's Kafka transactions: the serials with the first, and the
 //! conflicts with the last.
 //!
-//! Invariant: the checkpoint counts the conflicts that have been sent, so each is in the topic
-//! once.
+//! Invariant: the checkpoint counts the conflicts that were sent, so each is in the topic once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,10 +36,10 @@ impl CommittedDelivery {
         let giver = receiver.other();
         partners.commit(giver, Some(partners.next(giver, None)))?;
         let partner = partners.sides[receiver as usize].as_mut();
-        partner
+        let stored = partner
             .clear_journal()
-            .and_then(|()| journal.store(partner))
-            .map_err(|error| on(receiver, error))?;
+            .and_then(|()| journal.store(partner));
+        stored.map_err(|error| on(receiver, error))?;
         failpoint::pass("before-delivery");
         let givers_serial = partners.ledgers[giver as usize].serial;
         partners.commit(receiver, Some(partners.next(receiver, Some(givers_serial))))?;
@@ -48,13 +47,8 @@ impl CommittedDelivery {
     }
 
     fn state<'a>(&self, transaction: &'a mut Transaction) -> &'a mut SideState {
-        transaction
-            .leader
-            .checkpoint
-            .head
-            .sync
-            .get_or_insert_default()
-            .of(self.receiver)
+        let sync = &mut transaction.leader.checkpoint.head.sync;
+        sync.get_or_insert_default().of(self.receiver)
     }
 }
 
@@ -96,10 +90,8 @@ impl Appendix for CommittedDelivery {
         })?;
         for ((table, kind), count) in counts {
             context.observer.count_conflicts(&table, &kind, count);
-            tracing::warn!(
-                "{table}: {} has new conflicts of the kind {kind}: {count}",
-                context.names.conflict
-            );
+            let topic = &context.names.conflict;
+            tracing::warn!("{table}: {topic} has new conflicts of the kind {kind}: {count}");
         }
         Ok(())
     }
@@ -107,10 +99,10 @@ impl Appendix for CommittedDelivery {
 
 fn send_conflict(transaction: &mut Transaction, mut conflict: Conflict) -> Result<()> {
     let topic = transaction.context.names.conflict.clone();
-    let schema = transaction.report_schema(&topic, &fixed::CONFLICT)?;
+    let subject = format!("{topic}-value");
     let room = topics::max_bytes(&transaction.context.config).saturating_sub(envelope::OVERHEAD);
     loop {
-        let value = schema.encode(transaction.context, &conflict)?;
+        let value = transaction.encode(&subject, &fixed::CONFLICT, &conflict)?;
         if value.len() <= room || !conflict.shrink() {
             return transaction.report(&topic, &value);
         }
@@ -118,14 +110,8 @@ fn send_conflict(transaction: &mut Transaction, mut conflict: Conflict) -> Resul
 }
 
 pub(super) fn note_serials(checkpoint: &mut Checkpoint, partners: &Partners) {
-    for (side, ledger) in checkpoint
-        .head
-        .sync
-        .get_or_insert_default()
-        .sides
-        .iter_mut()
-        .zip(&partners.ledgers)
-    {
+    let sync = checkpoint.head.sync.get_or_insert_default();
+    for (side, ledger) in sync.sides.iter_mut().zip(&partners.ledgers) {
         side.serial = ledger.serial;
     }
 }

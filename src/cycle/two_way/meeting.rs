@@ -23,7 +23,7 @@ use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
 use crate::event::layout::Layout;
 use crate::event::projection::Projection;
-use crate::plan::{Plan, Table};
+use crate::plan::Plan;
 use crate::source::Source;
 
 pub(super) fn meet(
@@ -32,13 +32,11 @@ pub(super) fn meet(
     openers: &[OpenPartner; 2],
 ) -> Result<Partners> {
     // A series that began with its first conflict would show no increase.
+    let observer = &cycle.context.observer;
     for table in &cycle.plan.tables {
-        KINDS.iter().for_each(|kind| {
-            cycle
-                .context
-                .observer
-                .count_conflicts(&table.label, kind, 0)
-        });
+        for kind in KINDS {
+            observer.count_conflicts(&table.label, kind, 0);
+        }
     }
     let checkpoint = &cycle.leader.checkpoint;
     check_shared_past(checkpoint, &cycle.plan)?;
@@ -50,10 +48,8 @@ pub(super) fn meet(
     let mut unpublished = None;
     for side in Side::BOTH {
         let ledger = partners.begin(side)?;
-        if is_first_meeting
-            && side == Side::Peer
-            && ledger.token == partners.ledgers[Side::Source as usize].token
-        {
+        let is_the_sources = ledger.token == partners.ledgers[Side::Source as usize].token;
+        if is_first_meeting && side == Side::Peer && is_the_sources {
             return Err(Kind::Config
                 .error("source.url and peer.url lead to one database; correct one of them"));
         }
@@ -73,17 +69,10 @@ pub(super) fn meet(
         if let Some(givers_serial) = ledger.journal_from
             && ledger.serial > state.of(side).settled
         {
-            unpublished = match Journal::fetch(
-                partners.sides[side as usize].as_mut(),
-                cycle.context.state_dir.path(),
-            ) {
-                Ok(journal) => Some((
-                    CommittedDelivery {
-                        receiver: side,
-                        journal,
-                    },
-                    givers_serial,
-                )),
+            let partner = partners.sides[side as usize].as_mut();
+            let receiver = side;
+            unpublished = match Journal::fetch(partner, cycle.context.state_dir.path()) {
+                Ok(journal) => Some((CommittedDelivery { receiver, journal }, givers_serial)),
                 Err(_) if is_trusting => None,
                 Err(error) => return Err(error),
             };
@@ -115,42 +104,38 @@ pub(super) fn meet(
 /// A table that was published one way has rows that the peer never got.
 pub(super) fn check_shared_past(checkpoint: &Checkpoint, plan: &Plan) -> Result<()> {
     let has_met = checkpoint.head.sync.is_some();
-    let has_own_past = |table: &&Table| {
-        checkpoint
-            .table(table)
-            .is_some_and(|state| state.digest.rows > 0 && !(has_met && state.peer.is_some()))
-    };
-    match plan.tables.iter().find(has_own_past) {
-        Some(table) if checkpoint.trusted().is_none() => Err(ask_whom_to_trust(format!(
-            "{} was published without the peer",
-            table.label
-        ))),
-        _ => Ok(()),
+    for table in &plan.tables {
+        if let Some(state) = checkpoint.table(table)
+            && state.digest.rows > 0
+            && !(has_met && state.peer.is_some())
+            && checkpoint.trusted().is_none()
+        {
+            let fault = format!("{} was published without the peer", table.label);
+            return Err(ask_whom_to_trust(fault));
+        }
     }
+    Ok(())
 }
 
-/// Finishes the cycle that made the delivery. The diff leaves out what that cycle has published
-/// already.
+/// Finishes the cycle that made the delivery. The diff leaves out what that has published.
 fn publish_journal(
     cycle: &mut Cycle,
     source: &mut dyn Source,
     delivery: &CommittedDelivery,
 ) -> Result<()> {
-    tracing::info!(
-        "publishing what was last delivered to the {}",
-        delivery.receiver
-    );
+    let receiver = delivery.receiver;
+    tracing::info!("publishing what was last delivered to the {receiver}");
     cycle.started = Instant::now();
     let plan = cycle.plan.clone();
     let mut candidates = candidates(&delivery.journal, &plan, cycle.context.state_dir.path())?;
-    let read = Reading::new(cycle.baseline(), source.begin()?).run_on_journal(&mut candidates)?;
+    let reading = Reading::new(cycle.baseline(), source.begin()?, None);
+    let read = reading.run_on_journal(&mut candidates)?;
     let tables = candidates.into_keys().collect();
     for side in Side::BOTH {
         forget_marks(&mut cycle.leader.checkpoint, &plan, side, &tables);
     }
-    cycle
-        .order_publish_promote(&read, (source, &plan), Some(delivery))
-        .map(drop)
+    cycle.order_publish_promote(&read, (source, &plan), Some(delivery))?;
+    Ok(())
 }
 
 /// The journal's rows in today's columns, by their table's position in the plan.
@@ -164,40 +149,26 @@ fn candidates(journal: &Journal, plan: &Plan, spill: &Path) -> Result<BTreeMap<u
             label,
             schema,
         }) => {
-            let position = plan
-                .tables
-                .iter()
-                .position(|table| table.label == label)
-                .ok_or_else(|| {
-                    Kind::Held.error(format!(
-                        "{label} was delivered and not yet published; resume it, or configure it \
-                         again"
-                    ))
-                })?;
+            let Some(position) = plan.tables.iter().position(|table| table.label == label) else {
+                return Err(Kind::Held.error(format!(
+                    "{label} was delivered and not yet published; resume it, or configure it again"
+                )));
+            };
             let then = Layout::of_row(&schema).ok_or_else(journal::damaged)?;
-            tables.insert(
-                number,
-                (
-                    position,
-                    Projection::new(&then, &plan.tables[position].output.value.layout),
-                ),
-            );
+            let today = &plan.tables[position].output.value.layout;
+            tables.insert(number, (position, Projection::new(&then, today)));
             Ok(())
         }
         JournalRecord::Row { table, key, image } => {
             let (position, projection) = tables.get(&table).ok_or_else(journal::damaged)?;
-            let sorter = candidates
-                .entry(*position)
-                .or_insert_with(|| Sorter::new(spill));
-            match image {
-                Some(image) => {
-                    let today = projection
-                        .apply(image, &mut buffer)
-                        .ok_or_else(journal::damaged)?;
-                    sorter.push(key, [&[candidate::ROW], today.row])
-                }
-                None => sorter.push(key, [&[candidate::GONE], &[]]),
-            }
+            let sorter = candidates.entry(*position);
+            let sorter = sorter.or_insert_with(|| Sorter::new(spill));
+            let Some(image) = image else {
+                return sorter.push(key, [&[candidate::GONE], &[]]);
+            };
+            let today = projection.apply(image, &mut buffer);
+            let today = today.ok_or_else(journal::damaged)?;
+            sorter.push(key, [&[candidate::ROW], today.row])
         }
         JournalRecord::Note(Note::Conflict(_) | Note::Refused(_)) => Ok(()),
     })?;

@@ -1,7 +1,7 @@
 //! A two-way cycle: two ordinary ones, the source's and then the peer's, each with one more step.
 //!
 //! ```text
-//!  one side ──read, diff, order──▶ delta ──deliver──▶ the other side ──▶ Kafka transaction ──▶ mirror
+//!  one side ──read, diff, order──▶ delta ──deliver──▶ the other side ──▶ Kafka ──▶ mirror
 //! ```
 //!
 //! Invariant: the mirror is what the sides last agreed on. It takes a side's row only once the
@@ -24,14 +24,14 @@ use super::leadership::Leadership;
 use super::planning::holds::{self, Holds};
 use super::planning::planned_source::{PlannedSnapshot, PlannedSource};
 use super::read::outcome::CycleRead;
-use super::read::reading::{Directions, Reading};
+use super::read::reading::Reading;
 use super::{Cycle, Outcome};
 use crate::config::{Config, Side};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::plan::{Plan, two_way};
 use crate::source::Source;
-use exchange::Exchange;
+
 use ledger::{OpenPartner, Partners, on};
 
 /// The second database, and the ways to write to both.
@@ -59,45 +59,42 @@ impl Peer {
         self.partners = None;
     }
 
+    /// `None` if the source says that it is not ready.
     pub(super) fn cycle(
         &mut self,
         leadership: &mut Leadership,
         source: &mut PlannedSource,
         holds: &mut Holds,
-    ) -> Result<Outcome> {
-        let started = Instant::now();
+    ) -> Result<Option<Outcome>> {
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
-            let Some((mut cycle, ())) =
-                leadership.begin(source, holds, |_, snapshot| snapshot.validate())?
-            else {
-                return Ok(leadership.turned_away(started));
+            let recovered = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
+            let Some((mut cycle, ())) = recovered else {
+                return Ok(None);
             };
             self.plan_now(&cycle)?;
-            self.partners = Some(meeting::meet(
-                &mut cycle,
-                source.database.as_mut(),
-                &self.openers,
-            )?);
+            let partners = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers)?;
+            self.partners = Some(partners);
         }
         let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {
-            return Ok(leadership.turned_away(started));
+            return Ok(None);
         };
         if cycle.leader.checkpoint.trusted() != Some(Side::Peer) {
             let first = self.sources_turn(&mut cycle, source, read)?;
-            return Ok(combine(first, self.peers_turn(&mut cycle)?));
+            return Ok(Some(combine(first, self.peers_turn(&mut cycle)?)));
         }
 
         // The trusted side goes first, so the source is read again after it.
         drop(read);
         let first = self.peers_turn(&mut cycle)?;
         let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {
-            return Ok(leadership.turned_away(started));
+            return Ok(None);
         };
         if cycle.leader.checkpoint.trusted() != Some(Side::Peer) {
             return Err(Kind::Conflict.error("another side is to be trusted now"));
         }
-        Ok(combine(first, self.sources_turn(&mut cycle, source, read)?))
+        let second = self.sources_turn(&mut cycle, source, read)?;
+        Ok(Some(combine(first, second)))
     }
 
     fn sources_turn(
@@ -106,17 +103,12 @@ impl Peer {
         source: &mut PlannedSource,
         read: CycleRead,
     ) -> Result<Outcome> {
-        let partners = self.take_partners()?;
-        let peers_plan = if read.delta.is_empty() {
-            cycle.plan.clone()
-        } else {
-            self.plan_now(cycle)?
-        };
-        let exchange = Exchange {
-            partners,
-            plans: [cycle.plan.clone(), peers_plan],
-        };
-        let (outcome, partners) = exchange.pass_on(cycle, source.database.as_mut(), read)?;
+        let mut partners = self.take_partners()?;
+        let mut plans = [cycle.plan.clone(), cycle.plan.clone()];
+        if !read.delta.is_empty() {
+            plans[Side::Peer as usize] = self.plan_now(cycle)?;
+        }
+        let outcome = exchange::pass_on(cycle, &mut partners, &plans, source, read)?;
         self.partners = Some(partners);
         Ok(outcome)
     }
@@ -132,38 +124,33 @@ impl Peer {
             checkpoint: &checkpoint,
             ..cycle.baseline()
         };
-        let read = Reading::new(baseline, snapshot).run(Directions::Outgoing);
+        let read = Reading::new(baseline, snapshot, None).run(None);
         let read = read.map_err(|error| on(Side::Peer, self.source.explain(error)))?;
         failpoint::pass("after-peer-read");
 
-        let exchange = Exchange {
-            partners: self.take_partners()?,
-            plans: [cycle.plan.clone(), plan],
-        };
-        let (outcome, partners) = exchange.pass_on(cycle, self.source.database.as_mut(), read)?;
+        let mut partners = self.take_partners()?;
+        let plans = [cycle.plan.clone(), plan];
+        let outcome = exchange::pass_on(cycle, &mut partners, &plans, &mut self.source, read)?;
         self.partners = Some(partners);
         Ok(outcome)
     }
 
     /// They come back only if the turn succeeds.
     fn take_partners(&mut self) -> Result<Partners> {
-        self.partners
-            .take()
-            .ok_or_else(|| Kind::Conflict.error("the sides are looked at again"))
+        let partners = self.partners.take();
+        partners.ok_or_else(|| Kind::Conflict.error("the sides are looked at again"))
     }
 
     /// Refuses a peer whose tables are unlike the source's.
     fn begin(&mut self, cycle: &Cycle) -> Result<PlannedSnapshot<'_>> {
-        let PlannedSource {
-            database,
-            config,
-            planner,
-        } = &mut self.source;
-        let mut snapshot = database.begin().map_err(|error| on(Side::Peer, error))?;
-        let lags = holds::paused(&cycle.leader.checkpoint, config);
-        let plan = planner
-            .plan(snapshot.as_mut(), config, lags)
-            .map_err(unlike)?;
+        let peer = &mut self.source;
+        let mut snapshot = peer
+            .database
+            .begin()
+            .map_err(|error| on(Side::Peer, error))?;
+        let lags = holds::paused(&cycle.leader.checkpoint, &peer.config);
+        let plan = peer.planner.plan(snapshot.as_mut(), &peer.config, lags);
+        let plan = plan.map_err(unlike)?;
         two_way::check_alike(&cycle.plan, &plan)?;
         Ok((snapshot, plan))
     }
@@ -192,16 +179,16 @@ fn read_source<'a>(
 /// A table that the peer lacks may be on its way, as in a migration.
 fn unlike(error: Error) -> Error {
     let error = on(Side::Peer, error);
-    if error.kind == Kind::Config {
-        two_way::must_be_alike(&error.message)
-    } else {
-        error
+    match error.kind {
+        Kind::Config => two_way::must_be_alike(&error.message),
+        _ => error,
     }
 }
 
 /// One report for both sides' turns. The audit topic has a record for each.
 fn combine(mut first: Outcome, second: Outcome) -> Outcome {
-    for (table, more) in first.audit.tables.iter_mut().zip(second.audit.tables) {
+    let audit = &mut first.audit;
+    for (table, more) in audit.tables.iter_mut().zip(second.audit.tables) {
         table.rows_read += more.rows_read;
         table.creates += more.creates;
         table.updates += more.updates;
@@ -211,14 +198,11 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
         table.swept |= more.swept;
         table.duration_ms += more.duration_ms;
     }
-    first.audit.events += second.audit.events;
-    first.audit.duration_ms += second.audit.duration_ms;
-    first.audit.ts_ms = second.audit.ts_ms;
-    first.audit.cycle = second.audit.cycle.or(first.audit.cycle);
-    first
-        .audit
-        .schema_changes
-        .extend(second.audit.schema_changes);
+    audit.events += second.audit.events;
+    audit.duration_ms += second.audit.duration_ms;
+    audit.ts_ms = second.audit.ts_ms;
+    audit.cycle = second.audit.cycle.or(audit.cycle.take());
+    audit.schema_changes.extend(second.audit.schema_changes);
     first.read_time += second.read_time;
     first
 }
