@@ -14,7 +14,7 @@ use super::sink::Sink;
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Answer, Blockers, Handling, Item, Queue, Sent, Waiting, Writer};
+use crate::target::queue::{Answer, Blockers, Item, Queue, Sent, Waiting, Writer};
 use crate::target::{Refusal, RefusalKind, TableMapping};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -91,12 +91,11 @@ impl Batcher {
         let Some(own) = first.refusal() else {
             return Err(Kind::Held.error(format!("{}: the target cannot take it yet", first.item)));
         };
-        let joint = self.queue.joint_refusal();
+        let joint = self.queue.joint_refusal.as_ref();
         let Some(joint) = joint.filter(|joint| joint.remedy.is_some()) else {
             return Err(own.clone().into_error(&first.item));
         };
-        // The joint refusal names the constraint that no order can keep, so look for an event that
-        // meets it.
+        // The joint refusal names the constraint that no order keeps: find an event that meets it.
         for waiting in self.queue.waiting() {
             if let Some(own) = waiting.refusal().filter(|own| own.remedy == joint.remedy) {
                 return Err(own.clone().into_error(&waiting.item));
@@ -184,10 +183,10 @@ impl Writer<Mutation> for StopAtRefusal<'_> {
         self.0.write_together(mutations)
     }
 
-    fn handle_refusal(&mut self, mutation: &Mutation, refusal: &Refusal) -> Result<Handling> {
+    fn handle_refusal(&mut self, mutation: &Mutation, refusal: Refusal) -> Result<Answer> {
         match refusal.kind {
-            RefusalKind::Permanent => Err(refusal.clone().into_error(mutation)),
-            RefusalKind::Collision | RefusalKind::Reference => Ok(Handling::Wait),
+            RefusalKind::Permanent => Err(refusal.into_error(mutation)),
+            RefusalKind::Collision | RefusalKind::Reference => Ok(Answer::Refused(refusal)),
         }
     }
 }

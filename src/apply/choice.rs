@@ -1,5 +1,4 @@
-//! Which tables a subscriber takes, and where it writes them. A sink's position holds the choice,
-//! so its fields are a format.
+//! Which tables a subscriber takes, and where it writes them. Positions store it: it is a format.
 
 use std::collections::{BTreeMap, BTreeSet};
 

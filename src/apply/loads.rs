@@ -1,11 +1,8 @@
-//! Gives tables their whole contents, where their events do not serve. Each load is committed on
-//! its own.
-
-use std::collections::BTreeSet;
+//! Gives tables their whole contents, where their events do not serve. Each load commits alone.
 
 use super::feed::{Folded, Wanted};
 use super::published::table_names;
-use super::subscriber::{Subscriber, Uncommitted};
+use super::subscriber::{Counts, Subscriber};
 use crate::error::{Result, some_of};
 use crate::observe::Phase;
 use crate::target::Contents;
@@ -14,8 +11,8 @@ impl Subscriber<'_> {
     pub(super) fn reload(&mut self, cause: &str) -> Result<()> {
         let choice = &self.options.choice;
         let mut next = self.position.clone();
-        next.choose(choice, &table_names(&self.feed.upstream.checkpoint));
-        let folded = Folded::latest(&mut self.feed.upstream, next, &|table| choice.takes(table))?;
+        next.choose(choice, &table_names(&self.feed.checkpoint));
+        let folded = Folded::latest(&mut self.feed, next, &|table| choice.takes(table))?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
         // Rows that were there before our first cycle are not ours to remove.
         let prunes = self.position.lsn > 0 || self.options.reload;
@@ -23,55 +20,47 @@ impl Subscriber<'_> {
         self.position = folded.position.clone();
         self.position.left_out = folded.left_out.take();
         self.position.note_loaded(&folded.position.unloaded);
-        self.commit(Uncommitted {
-            cycles: 1,
-            events: folded.rows()?,
-        })?;
+        self.commit(1, folded.rows()?)?;
         self.options.reload = false;
         Ok(())
     }
 
     pub(super) fn load_returned_columns(&mut self) -> Result<()> {
-        let Some(column) = self.feed.upstream.returned_column(&self.position)? else {
+        let Some(column) = self.feed.returned_column(&self.position)? else {
             return Ok(());
         };
         tracing::info!("{column} is published again; loading its values from the topics");
         let position = self.position.clone();
         let folded = self.load_in_place(&|table| position.follows(table), false)?;
         self.position.left_out = folded.left_out.take();
-        self.commit(Uncommitted::default())
+        self.commit(0, Counts::new())
     }
 
     /// The tables that were never written come first, and keep the rows that are not ours.
     pub(super) fn load_chosen_tables(&mut self) -> Result<()> {
         for prunes in [false, true] {
-            let mut tables: BTreeSet<_> = self.position.unloaded.clone();
+            let mut tables = self.position.unloaded.clone();
             tables.retain(|table| self.position.is_abandoned(table) == prunes);
             if tables.is_empty() {
                 continue;
             }
             let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
-            tracing::info!(
-                "loading the newly chosen {} from the topics",
-                some_of(&names)
-            );
+            let names = some_of(&names);
+            tracing::info!("loading the newly chosen {names} from the topics");
             let folded = self.load_in_place(&|table| tables.contains(table), prunes)?;
             self.position.left_out.extend(folded.left_out.take());
             self.position.note_loaded(&tables);
-            self.commit(Uncommitted {
-                cycles: 0,
-                events: folded.rows()?,
-            })?;
+            self.commit(0, folded.rows()?)?;
         }
         Ok(())
     }
 
     /// Loads the rows as of the sink's own position, so that no event is stepped over.
     fn load_in_place(&mut self, is_wanted: Wanted, prunes: bool) -> Result<Folded> {
-        self.feed.upstream.read_checkpoint()?;
+        self.feed.read_checkpoint()?;
         let mut next = self.position.clone();
         next.begin_version(next.read_at);
-        let folded = Folded::up_to(&mut self.feed.upstream, next.clone(), is_wanted)?;
+        let folded = Folded::up_to(&mut self.feed, next.clone(), is_wanted)?;
         self.load(&folded, prunes)?;
         self.position = next;
         Ok(folded)

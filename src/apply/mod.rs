@@ -18,34 +18,33 @@ mod mutation;
 mod position;
 mod published;
 mod sink;
-mod stall;
 mod subscriber;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::error::Result;
-use crate::observe::Observer;
+use crate::error::{Kind, Result};
+use crate::observe::{Observer, Phase};
 use crate::retry::{Attempt, Backoff, retry};
 pub(crate) use choice::Choice;
 pub(crate) use database::{DatabaseSink, Expected, expected};
 pub(crate) use feed::FoldedTable;
-use stall::{FailedAttempt, Stall};
 pub(crate) use subscriber::Options;
 use subscriber::{Applied, Subscriber};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Applies cycles until stopped, waiting out whatever can pass; or, with `once`, those that have
-/// ended by now.
+/// Applies cycles until stopped, waiting out what can pass; with `once`, only those ended by now.
 pub(crate) fn run(
     config: &Arc<Config>,
     mut options: Options,
     observer: &Arc<Observer>,
 ) -> Result<Applied> {
     let mut applied = Applied::default();
-    let mut stall = Stall::default();
+    // The time without progress. Work never counts, however long a cycle is. Each failure costs at
+    // least its pause, so one that comes back for ever still ends `--once`.
+    let mut stalled = Duration::ZERO;
     observer.begin_following();
     let mut last_message = String::new();
     retry(Backoff::Fixed(RETRY_PAUSE), |retries| {
@@ -55,14 +54,18 @@ pub(crate) fn run(
         let Err(error) = subscriber.and_then(Subscriber::follow) else {
             return Ok(Attempt::Done(()));
         };
-        stall.add_attempt(&FailedAttempt {
-            kind: error.kind,
-            phase: observer.status().phase,
-            took: began.elapsed(),
-            idle: observer.last_progress().elapsed(),
-            has_committed: applied.cycles > cycles_before,
-        });
-        if !error.kind.is_transient() || (options.once && stall.duration >= options.timeout) {
+        // Where we were fenced, another subscriber has made the progress.
+        if applied.cycles > cycles_before || error.kind == Kind::Fenced {
+            stalled = Duration::ZERO;
+        }
+        stalled += match (error.kind, observer.status().phase) {
+            // Only the connector or the application can end these errors, so the work was in vain.
+            (Kind::Held | Kind::Conflict, _) if !stalled.is_zero() => began.elapsed(),
+            // A long statement shows no progress, but the session has seen the target at work.
+            (_, Phase::Apply) => Duration::ZERO,
+            _ => observer.last_progress().elapsed(),
+        };
+        if !error.kind.is_transient() || (options.once && stalled >= options.timeout) {
             return Err(error);
         }
         observer.failed(&error);
@@ -70,7 +73,7 @@ pub(crate) fn run(
             tracing::warn!("{error} (retrying)");
             last_message = error.message;
         }
-        stall.duration += retries.next_pause();
+        stalled += retries.next_pause();
         Ok(Attempt::Again)
     })?;
     Ok(applied)

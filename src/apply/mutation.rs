@@ -104,11 +104,8 @@ impl fmt::Display for Mutation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "topic {}, partition {}, ", self.topic, self.partition)?;
         let key = self.mapping.show_key(self.row().key);
-        write!(
-            out,
-            "offset {}, table {}, key {key}",
-            self.offset, self.mapping.table
-        )
+        let table = &self.mapping.table;
+        write!(out, "offset {}, table {table}, key {key}", self.offset)
     }
 }
 

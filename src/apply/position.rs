@@ -15,8 +15,7 @@ use crate::source::Stamp;
 pub(crate) struct Position {
     /// The `source.lsn` of the last event applied.
     pub(super) lsn: i64,
-    /// The id of the connector's state topic. With another, the events' numbers may have begun
-    /// anew.
+    /// The id of the connector's state topic. With another, the events may be numbered anew.
     pub(super) connector: String,
     /// The source's clock at the last event.
     pub(super) read_at: Stamp,
@@ -29,12 +28,10 @@ pub(crate) struct Position {
     pub(super) left_out: ColumnsByTable,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
     pub(super) choice: Choice,
-    /// Tables that `--table` added after their events had been skipped. Their events are skipped
-    /// until they are loaded.
+    /// Tables that `--table` added late. Their events are skipped until they have been loaded.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unloaded: BTreeSet<TableName>,
-    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may have been
-    /// deleted since.
+    /// The sink's tables that an earlier choice wrote. Their rows are ours, and may be stale.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) abandoned: BTreeSet<TableName>,
 }
@@ -53,6 +50,16 @@ pub(crate) struct Partition {
     pub(super) topic: Rc<str>,
     pub(super) topic_id: String,
     pub(super) number: i32,
+}
+
+impl Partition {
+    pub(super) fn new(topic: &str, info: &TopicInfo, number: i32) -> Self {
+        Self {
+            topic: topic.into(),
+            topic_id: info.id.clone(),
+            number,
+        }
+    }
 }
 
 impl Position {
@@ -86,16 +93,6 @@ impl Position {
         for table in tables {
             self.unloaded.remove(table);
             self.abandoned.remove(&self.choice.destination(table));
-        }
-    }
-
-    /// The soft-delete column that the sink has used, and that `choice` does not.
-    pub(super) fn mark_given_up(&self, choice: &Choice) -> Option<&str> {
-        let is_given_up = self.lsn > 0 && self.choice.soft_delete != choice.soft_delete;
-        if is_given_up {
-            self.choice.soft_delete.as_deref()
-        } else {
-            None
         }
     }
 

@@ -1,5 +1,4 @@
-//! Where `apply` delivers to. A new kind of destination implements [`Sink`], and needs nothing
-//! else.
+//! Where `apply` delivers to. A new kind of destination only has to implement [`Sink`].
 //!
 //! Invariant: all writes and loads stand between [`Sink::begin`] and [`Sink::advance`], and a sink
 //! is thrown away after any error. A sink that cannot undo what came since `begin` gets it again,
@@ -21,13 +20,11 @@ pub(crate) trait Sink {
     /// Takes the sink for work that goes on from `position`, or fails as fenced if another
     /// subscriber has moved it. `tables` are the sink's names for all of the connector's tables.
     fn begin(&mut self, position: &Position, tables: &BTreeSet<TableName>) -> Result<()>;
-    /// Takes all of the mutations or none. They are of one table and one kind, and their keys are
-    /// distinct.
+    /// Takes all of the mutations or none. They are of one table and kind, with distinct keys.
     fn write(&mut self, batch: &[&Mutation]) -> Result<Answer>;
     /// Gives the tables these rows, as of the time `at`. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
-    /// Makes all that was taken since `begin` last, and stores the position. `written` are the
-    /// tables that got rows.
+    /// Makes the work since `begin` last, with the position. `written` are the tables it touched.
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()>;
 
     /// Whether a key change must come as a delete and a create, and not as one update.
@@ -45,8 +42,7 @@ pub(crate) trait Sink {
         Ok(false)
     }
 
-    /// Takes mutations of any tables and kinds that are valid only with each other, if the sink has
-    /// a way to.
+    /// Takes mutations of any tables and kinds that are valid only together, if the sink can.
     fn write_together(&mut self, _mutations: &[&Mutation]) -> Result<Answer> {
         Ok(Answer::Later)
     }

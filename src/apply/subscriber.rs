@@ -1,9 +1,9 @@
 //! The loop of `apply`: asks the feed what the sink lacks, and brings the sink that far.
 //!
-//! Invariant: a subscriber is thrown away after any error, so nothing is remembered of work that
-//! did not last.
+//! Invariant: a subscriber is thrown away after any error, and with it all that did not commit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::batcher::Batcher;
 use super::choice::Choice;
-use super::feed::{Backlog, Feed, Unapplied, Upstream};
+use super::feed::{Backlog, Feed, Unapplied};
 use super::position::Position;
 use super::published::table_names;
 use super::sink::Sink;
@@ -19,6 +19,7 @@ use crate::config::{Config, ident};
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::observe::{Observer, Phase};
+use crate::target::TableMapping;
 use crate::{failpoint, stop};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
@@ -44,13 +45,8 @@ pub(crate) struct Applied {
     has_chosen: bool,
 }
 
-/// What the sink has taken since its position was stored.
-#[derive(Default)]
-pub(super) struct Uncommitted {
-    pub(super) cycles: u64,
-    /// By the place of a table mapping: its creates, updates and deletes.
-    pub(super) events: BTreeMap<usize, [u64; 3]>,
-}
+/// By the place of a table mapping: its creates, updates and deletes.
+pub(super) type Counts = BTreeMap<usize, [u64; 3]>;
 
 pub(super) struct Subscriber<'a> {
     pub(super) feed: Feed,
@@ -71,12 +67,7 @@ impl<'a> Subscriber<'a> {
         observer: &'a Arc<Observer>,
     ) -> Result<Self> {
         observer.enter(Phase::Starting, None, None);
-        let feed = Feed::new(Upstream::new(
-            config,
-            options.choice.clone(),
-            options.timeout,
-            observer,
-        )?);
+        let feed = Feed::new(config, options.choice.clone(), options.timeout, observer)?;
         let mut sink = (options.open_sink)()?;
         let position = sink.position()?;
         Ok(Self {
@@ -110,9 +101,8 @@ impl<'a> Subscriber<'a> {
             self.load_chosen_tables()?;
             self.announce_tables()?;
             if !has_caught_up {
-                let followed = self.feed.upstream.followed(&self.position)?;
-                self.sink
-                    .caught_up(&self.feed.upstream.mappings.at(&followed))?;
+                let followed = self.feed.followed(&self.position)?;
+                self.sink.caught_up(&self.feed.mappings.at(&followed))?;
                 has_caught_up = true;
             }
             self.observer.caught_up(began);
@@ -128,17 +118,16 @@ impl<'a> Subscriber<'a> {
     /// Stores the options in the sink, and notes which tables must be loaded because of them.
     fn adopt_choice(&mut self) -> Result<()> {
         let choice = self.options.choice.clone();
-        let upstream = &mut self.feed.upstream;
         if !choice.is_default() || self.position.choice != choice {
-            upstream.read_checkpoint()?;
+            self.feed.read_checkpoint()?;
         }
-        let published = table_names(&upstream.checkpoint);
+        let published = table_names(&self.feed.checkpoint);
         for problem in choice.unmatched(&published) {
             // A service may be waiting for the table.
             if self.options.once {
                 return Err(Kind::Config.error(problem));
             }
-            upstream.warn_once(problem);
+            self.feed.warn_once(problem);
         }
         if self.position.choice != choice {
             if self.applied.has_chosen {
@@ -148,7 +137,10 @@ impl<'a> Subscriber<'a> {
                      so give one process all of them",
                 ));
             }
-            if let Some(column) = self.position.mark_given_up(&choice) {
+            if let Some(column) = &self.position.choice.soft_delete
+                && self.position.lsn > 0
+                && choice.soft_delete.as_ref() != Some(column)
+            {
                 // Without their mark, deleted rows would pass for live ones.
                 if self.options.reload {
                     return self.reload("--soft-delete has changed");
@@ -161,7 +153,7 @@ impl<'a> Subscriber<'a> {
             }
             self.begin()?;
             self.position.choose(&choice, &published);
-            self.commit(Uncommitted::default())?;
+            self.commit(0, Counts::new())?;
         }
         self.applied.has_chosen = true;
         Ok(())
@@ -172,31 +164,24 @@ impl<'a> Subscriber<'a> {
             .enter(Phase::Apply, None, Some(backlog.count()));
         let (cycles, mut events) = backlog.in_order()?;
         // A soft delete marks the row under its old key.
-        let mut batcher = Batcher::new(
-            self.sink.splits_key_changes() || self.position.choice.soft_delete.is_some(),
-        );
-        let mut uncommitted = Uncommitted::default();
-        let mappings = self.feed.upstream.mappings.iter();
-        let is_followed: Vec<_> = mappings
-            .map(|mapping| self.position.follows(&mapping.source))
-            .collect();
+        let marks_rows = self.position.choice.soft_delete.is_some();
+        let mut batcher = Batcher::new(marks_rows || self.sink.splits_key_changes());
+        let mut open_cycles = 0;
+        let mut counts = Counts::new();
+        let follows = |table: &TableMapping| self.position.follows(&table.source);
+        let is_followed: Vec<_> = self.feed.mappings.iter().map(follows).collect();
         for cycle in cycles {
-            if uncommitted.cycles == 0 {
+            if open_cycles == 0 {
                 self.begin()?;
             }
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn)?;
                 event.pass(&mut self.position);
                 if is_followed[event.mapping] {
-                    let mapping = &self.feed.upstream.mappings[event.mapping];
-                    batcher.push(
-                        self.sink.as_mut(),
-                        &event,
-                        mapping,
-                        self.position.valid_from,
-                    )?;
-                    let [creates, updates, deletes] =
-                        uncommitted.events.entry(event.mapping).or_default();
+                    let mapping = &self.feed.mappings[event.mapping];
+                    let at = self.position.valid_from;
+                    batcher.push(self.sink.as_mut(), &event, mapping, at)?;
+                    let [creates, updates, deletes] = counts.entry(event.mapping).or_default();
                     match event.body.op {
                         Op::Read | Op::Create => *creates += 1,
                         Op::Update => *updates += 1,
@@ -207,9 +192,9 @@ impl<'a> Subscriber<'a> {
             }
             batcher.finish_cycle(self.sink.as_mut())?;
             cycle.pass(&mut self.position);
-            uncommitted.cycles += 1;
+            open_cycles += 1;
             if batcher.is_empty() {
-                self.commit(std::mem::take(&mut uncommitted))?;
+                self.commit(take(&mut open_cycles), take(&mut counts))?;
             } else if !batcher.awaits_unique_value() {
                 break;
             }
@@ -218,38 +203,33 @@ impl<'a> Subscriber<'a> {
         events.finish()
     }
 
-    /// Tells the sink of the tables' present columns, as soon as it has come as far as the
-    /// checkpoint.
+    /// Tells the sink of the tables' present columns, once it has reached the checkpoint.
     fn announce_tables(&mut self) -> Result<()> {
-        let upstream = &mut self.feed.upstream;
-        let last_lsn = upstream.checkpoint.head.lsn;
+        let last_lsn = self.feed.checkpoint.head.lsn;
         if self.position.lsn < last_lsn {
             return Ok(());
         }
-        let mut places = upstream.followed(&self.position)?;
+        let mut places = self.feed.followed(&self.position)?;
         places.retain(|&place| self.announced.insert(place));
-        self.sink.announce(
-            &upstream.mappings.at(&places),
-            self.position.lsn == last_lsn,
-        )
+        let tables = self.feed.mappings.at(&places);
+        self.sink.announce(&tables, self.position.lsn == last_lsn)
     }
 
     pub(super) fn begin(&mut self) -> Result<()> {
-        self.sink
-            .begin(&self.position, &self.feed.upstream.destinations())
+        self.sink.begin(&self.position, &self.feed.destinations())
     }
 
-    pub(super) fn commit(&mut self, written: Uncommitted) -> Result<()> {
-        let tables = self.feed.upstream.mappings.at(written.events.keys());
+    pub(super) fn commit(&mut self, cycles: u64, counts: Counts) -> Result<()> {
+        let tables = self.feed.mappings.at(counts.keys());
         failpoint::pass("before-commit");
         self.sink.advance(&self.position, &tables)?;
         failpoint::pass("after-commit");
-        let events: u64 = written.events.values().flatten().sum();
-        self.applied.cycles += written.cycles;
+        let events: u64 = counts.values().flatten().sum();
+        self.applied.cycles += cycles;
         self.applied.events += events;
         let labels = tables.iter().map(|table| table.source.to_string());
         self.observer
-            .applied(written.cycles, labels.zip(written.events.into_values()));
+            .applied(cycles, labels.zip(counts.into_values()));
         if !self.options.once {
             tracing::info!(events, lsn = self.position.lsn, "applied");
         }

@@ -37,8 +37,7 @@ use crate::replay::{
 };
 use crate::retry::{Attempt, Backoff, retry};
 
-/// A commit's markers reach its partitions well within this. A transaction that is open for longer
-/// has not committed.
+/// A commit's markers arrive well within this. A transaction that is open longer has not committed.
 const MARKERS_ARRIVE: Duration = Duration::from_secs(2);
 
 pub(super) struct Replica {
@@ -141,8 +140,7 @@ impl Replica {
         Ok(())
     }
 
-    /// A transaction becomes visible partition by partition. If its events have been seen, its
-    /// checkpoint is waited for.
+    /// A transaction shows partition by partition, so the checkpoint of seen events is waited for.
     fn read_checkpoint(&mut self) -> Result<()> {
         let written = self.written.end(&self.state_topic)?;
         self.state_end = retry(Backoff::Fixed(Duration::from_millis(10)), |retries| {
@@ -199,8 +197,7 @@ impl Replica {
         )))
     }
 
-    /// The checkpoint with the counts and checksums of what the topics really hold, which a diff
-    /// needs.
+    /// The checkpoint with the counts and checksums of what the topics really hold, for a diff.
     pub(super) fn checkpoint_as_replayed(&self) -> Result<Checkpoint> {
         let mut checkpoint = self.checkpoint.clone();
         for (topic, state) in &mut checkpoint.topics {

@@ -42,8 +42,7 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    /// What a topic's id and offsets tell. `actual` must have been described after `recorded` was
-    /// committed.
+    /// What a topic's id and offsets tell. `actual` must be no older than `recorded`.
     pub(crate) fn in_offsets(recorded: &TopicState, actual: Option<&TopicInfo>) -> Option<Self> {
         let Some(actual) = actual else {
             return Some(Self::Deleted);
@@ -239,8 +238,7 @@ impl<'a> Damage<'a> {
         format!("{}; run `strandline resync {arguments}`", self.problem())
     }
 
-    /// Why the connector stops. The error names all the topic's tables, since others may be damaged
-    /// too.
+    /// Why the connector stops. The error names all the topic's tables: others may be damaged too.
     pub(crate) fn into_error(self, tables: &[&Table]) -> Error {
         let problem = self.problem_with_counts();
         let command = format!("`strandline resync {}`", resync_arguments(tables));
@@ -260,8 +258,7 @@ impl<'a> Damage<'a> {
     }
 }
 
-/// Whether a replay shows any damage, for a caller that has no plan and so knows the tables only
-/// from the checkpoint.
+/// Whether a replay shows any damage, for a caller that knows the tables only from the checkpoint.
 pub(super) fn differs(recorded: &TopicState, replayed: &TopicPosition) -> bool {
     let is_altered =
         |(label, state): (&String, _)| Cause::in_rows(label, Some(state), replayed).is_some();

@@ -1,5 +1,4 @@
-//! One replay's records: sorted by key, so that the last of each is written to the mirror in one
-//! pass.
+//! One replay's records, sorted so that each key's last is written to the mirror in one pass.
 //!
 //! Invariant: the rows, their checksums and the offsets that they stand for are written together.
 
@@ -17,8 +16,7 @@ use crate::error::{Error, Result};
 use crate::kafka::log::{Record, Registry, TopicInfo};
 use crate::mirror::{Mirror, RowPrefix, TopicPosition};
 
-/// By topic, the partition and offset of the last record that a replay has met and that is none of
-/// our events.
+/// By topic, the partition and offset of the last replayed record that is none of our events.
 #[derive(Default)]
 pub(crate) struct ForeignRecords(BTreeMap<String, (i32, i64)>);
 

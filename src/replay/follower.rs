@@ -1,5 +1,4 @@
-//! Brings a mirror up to date with the topics, for the leader, a standby, the inspecting commands
-//! and `apply`.
+//! Brings a mirror up to date with the topics, for the leader, a standby, inspection and `apply`.
 //!
 //! Invariant: a topic is called damaged only after a replay from its start, since a mirror that was
 //! kept from an earlier time may itself be what is wrong.
@@ -26,8 +25,7 @@ pub(crate) struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    /// Brings the mirror to these ends. A topic that is not the one it has followed is replayed
-    /// from its start.
+    /// Brings the mirror to these ends. A topic that it has not followed is replayed whole.
     pub(crate) fn replay(
         &mut self,
         checkpoint: &Checkpoint,
@@ -104,8 +102,7 @@ impl Follower<'_> {
             Cause::in_offsets(&checkpoint.topics[topic], Some(info)).is_none()
         });
         let is_current = actual.len() == topics.len();
-        // A mirror that has been a leader's may stand beyond the last record, after a transaction's
-        // marker.
+        // A former leader's mirror may stand beyond the last record, after a transaction's marker.
         let mut reached = Ends::new();
         for topic in actual.keys() {
             let position = self.mirror.position(topic)?;
@@ -119,8 +116,7 @@ impl Follower<'_> {
         Ok(is_current)
     }
 
-    /// Replays from where the mirror stands, and then from their start the topics that are in
-    /// doubt.
+    /// Replays from where the mirror stands, and then the doubtful topics from their start.
     fn replay_twice_if(
         &mut self,
         checkpoint: &Checkpoint,

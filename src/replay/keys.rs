@@ -1,7 +1,6 @@
 //! Tells whose row a record of one topic is about.
 //!
-//! Invariant: the answer depends on the record's key and partition alone, since those are all that
-//! compaction goes by.
+//! Invariant: only the record's key and partition count, since compaction goes by nothing else.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -82,8 +81,7 @@ impl<'a> Keys<'a> {
         Ok(())
     }
 
-    /// Writes the record's place and sort key. Returns whether the key is a table's, and not an
-    /// unknown one.
+    /// Writes the record's place and sort key. Returns `false` for a key that is no table's.
     pub(super) fn place(
         &mut self,
         record: &Record,

@@ -1,5 +1,4 @@
-//! The schemas that records were published with, by id: from the mirror, the checkpoint or the
-//! registry.
+//! The schemas of published records, by id: from the mirror, the checkpoint or the registry.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map;

@@ -7,15 +7,13 @@ use crate::checkpoint::fold::Fold;
 use crate::error::Result;
 use crate::kafka::log::{Span, Topics};
 
-/// The last committed checkpoint, for those who only look. It is empty if the connector has never
-/// run.
+/// The last committed checkpoint, which is empty if the connector has never run.
 pub(crate) fn latest_checkpoint(log: &mut dyn Topics, topic: &str) -> Result<Checkpoint> {
     let end = log.end(topic)?;
     read_checkpoint(log, topic, 0..end)
 }
 
-/// Folds some of the state topic. All of it gives the checkpoint; a later part gives what has
-/// changed.
+/// Folds the state topic. All of it gives the checkpoint; a later part gives what has changed.
 pub(crate) fn read_checkpoint(
     log: &mut dyn Topics,
     topic: &str,

@@ -14,13 +14,12 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use super::Refusal;
+use super::{Refusal, Verdict};
 use crate::error::Result;
 
 /// The memory that waiting items may take.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
-/// A ring of up to this many items is found among the others. A larger ring is tried with all that
-/// wait.
+/// A ring of up to this many items is found among the others. A larger one goes with all that wait.
 pub(crate) const MAX_RING: usize = 32;
 
 pub(crate) trait Item {
@@ -28,8 +27,7 @@ pub(crate) trait Item {
     fn bytes(&self) -> usize;
 }
 
-/// Knows which items must follow those that it has been told of. `()` serves for items that are
-/// independent.
+/// Knows which items must follow those that it was told of. `()` serves for independent items.
 pub(crate) trait Blockers<T>: Clone {
     fn add(&mut self, waiting: &T);
     fn blocks(&self, item: &T) -> bool;
@@ -48,19 +46,17 @@ pub(crate) trait Writer<T> {
     /// Writes a batch, or a part of one.
     fn write(&mut self, items: &[&T]) -> Result<Answer>;
 
-    /// Writes items of any batches that may be valid only with each other, such as rows that swap a
-    /// unique value.
+    /// Writes items of any batches that may be valid only together, as when rows swap a value.
     fn write_together(&mut self, items: &[&T]) -> Result<Answer> {
         self.write(items)
     }
 
-    /// Decides what becomes of an item that was refused on its own. An error stops the queue.
-    fn handle_refusal(&mut self, _item: &T, _refusal: &Refusal) -> Result<Handling> {
-        Ok(Handling::Wait)
+    /// Decides on an item that was refused alone: `Done` if it is dealt with, or an error to stop.
+    fn handle_refusal(&mut self, _item: &T, refusal: Refusal) -> Result<Answer> {
+        Ok(Answer::Refused(refusal))
     }
 }
 
-#[derive(Debug)]
 pub(crate) enum Answer {
     Done,
     Refused(Refusal),
@@ -68,17 +64,10 @@ pub(crate) enum Answer {
     Later,
 }
 
-impl From<std::result::Result<(), Refusal>> for Answer {
-    fn from(verdict: std::result::Result<(), Refusal>) -> Self {
+impl From<Verdict> for Answer {
+    fn from(verdict: Verdict) -> Self {
         verdict.map_or_else(Self::Refused, |()| Self::Done)
     }
-}
-
-#[derive(PartialEq)]
-pub(crate) enum Handling {
-    Wait,
-    /// The writer has dealt with the item in another way, so nothing waits for it.
-    Settled,
 }
 
 pub(crate) struct Waiting<T> {
@@ -114,14 +103,14 @@ pub(crate) enum Sent<T> {
 pub(crate) struct Queue<T, D = ()> {
     waiting: VecDeque<Waiting<T>>,
     bytes: usize,
-    /// Small items are limited by their number too, since each costs statements whenever it is
-    /// tried.
+    /// Small items are limited by their number too, since each try of each costs statements.
     max_items: usize,
     /// The waiting items, as what holds up others.
     blockers: D,
     /// `blockers` without any item, from which every recount starts.
     no_blockers: D,
-    joint_refusal: Option<Refusal>,
+    /// Why items were last refused together. It names the constraint that no order can keep.
+    pub(crate) joint_refusal: Option<Refusal>,
 }
 
 impl<T: Item, D: Blockers<T>> Queue<T, D> {
@@ -142,11 +131,6 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
 
     pub(crate) fn into_waiting(self) -> VecDeque<Waiting<T>> {
         self.waiting
-    }
-
-    /// Why items were last refused together. It names the constraint that no order can keep.
-    pub(crate) fn joint_refusal(&self) -> Option<&Refusal> {
-        self.joint_refusal.as_ref()
     }
 
     /// Whether an item would have to wait without being tried.
@@ -217,17 +201,15 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
     ) -> Result<()> {
         let mut left_out = self.no_blockers.clone();
         let mut places = Vec::new();
+        let mut items = Vec::new();
         for (place, waiting) in self.waiting.iter().enumerate() {
             if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
                 places.push(place);
+                items.push(&waiting.item);
             } else {
                 left_out.add(&waiting.item);
             }
         }
-        let items: Vec<&T> = places
-            .iter()
-            .map(|&place| &self.waiting[place].item)
-            .collect();
         if items.len() > 1 && matches!(writer.write_together(&items)?, Answer::Done) {
             self.release(&places);
         }
@@ -255,14 +237,11 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
         Ok(None)
     }
 
-    /// Tries each item that depends on no earlier one. Gives the places of those that were written,
-    /// in order.
+    /// Tries each item that depends on no earlier one. Gives the sorted places of those written.
     fn write_each(&mut self, writer: &mut impl Writer<T>, backwards: bool) -> Result<Vec<usize>> {
         let mut earlier = self.no_blockers.clone();
-        let places = 0..self.waiting.len();
-        let mut places: Vec<_> = places
-            .filter(|&place| admit(&mut earlier, &self.waiting[place].item))
-            .collect();
+        let mut places = Vec::from_iter(0..self.waiting.len());
+        places.retain(|&place| admit(&mut earlier, &self.waiting[place].item));
         if backwards {
             places.reverse();
         }
@@ -298,13 +277,14 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
 
 /// Gives the reason if the item must wait.
 fn write_alone<T>(writer: &mut impl Writer<T>, item: &T) -> Result<Option<Reason>> {
-    Ok(match writer.write(&[item])? {
+    let mut answer = writer.write(&[item])?;
+    if let Answer::Refused(refusal) = answer {
+        answer = writer.handle_refusal(item, refusal)?;
+    }
+    Ok(match answer {
         Answer::Done => None,
         Answer::Later => Some(Reason::Later),
-        Answer::Refused(refusal) => match writer.handle_refusal(item, &refusal)? {
-            Handling::Wait => Some(Reason::Refused(refusal)),
-            Handling::Settled => None,
-        },
+        Answer::Refused(refusal) => Some(Reason::Refused(refusal)),
     })
 }
 

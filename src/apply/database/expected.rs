@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::read_position;
 use crate::apply::choice::Choice;
-use crate::apply::feed::{Folded, Upstream};
+use crate::apply::feed::{Feed, Folded};
 use crate::config::{Config, TableName};
 use crate::error::Result;
 use crate::observe::Observer;
@@ -22,8 +22,7 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Expected {
     pub(crate) folded: Folded,
-    /// The target lacks cycles that have ended, so it is compared with what it will hold once it
-    /// has them.
+    /// The target lacks cycles that have ended, and is compared with what they will make of it.
     pub(crate) is_behind: bool,
 }
 
@@ -38,47 +37,39 @@ pub(crate) fn expected(
     wait: Option<Duration>,
     observer: &Arc<Observer>,
 ) -> Result<Expected> {
-    let mut upstream = Upstream::new(config, Choice::default(), timeout, observer)?;
-    upstream.read_checkpoint()?;
-    let wanted_lsn = upstream.last_ended_lsn();
-    let own_topics = upstream.describe_own_topics()?;
-    let connector = own_topics.get(&upstream.names.state).map(|state| &state.id);
+    let mut feed = Feed::new(config, Choice::default(), timeout, observer)?;
+    feed.read_checkpoint()?;
+    let wanted_lsn = feed.last_ended_lsn();
+    let own_topics = feed.describe_own_topics()?;
+    let connector = own_topics.get(&feed.names.state).map(|state| &state.id);
 
     let started = Instant::now();
     let mut moved_at = started;
     let mut last_lsn = None;
     loop {
-        let position = read_position(
-            target.begin_reading(&upstream.destinations())?,
-            &config.name,
-        )?;
+        let stored = target.begin_reading(&feed.destinations())?;
+        let position = read_position(stored, &config.name)?;
         let choice = asked.or(&position.choice);
         let has_same_choice =
-            std::mem::replace(&mut upstream.mappings.choice, choice.clone()) == choice;
+            std::mem::replace(&mut feed.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
         let is_current = Some(&position.connector) == connector && position.lsn >= wanted_lsn;
-        if has_same_choice && is_current && position.unloaded.is_empty() {
-            upstream.read_checkpoint()?;
-            let folded = Folded::up_to(&mut upstream, position, is_wanted)?;
-            return Ok(Expected {
-                folded,
-                is_behind: false,
-            });
+        let is_behind = !is_current || !position.unloaded.is_empty();
+        if has_same_choice && !is_behind {
+            feed.read_checkpoint()?;
+            let folded = Folded::up_to(&mut feed, position, is_wanted)?;
+            return Ok(Expected { folded, is_behind });
         }
         if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
             moved_at = Instant::now();
         }
         let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
         if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
-            let folded = Folded::latest(&mut upstream, position, is_wanted)?;
-            return Ok(Expected {
-                folded,
-                is_behind: true,
-            });
+            let folded = Folded::latest(&mut feed, position, is_wanted)?;
+            return Ok(Expected { folded, is_behind });
         }
-        target
-            .commit(None)?
-            .map_err(|refusal| refusal.into_error("the comparison"))?;
+        let verdict = target.commit(None)?;
+        verdict.map_err(|refusal| refusal.into_error("the comparison"))?;
         stop::sleep(LOOK_AGAIN)?;
     }
 }

@@ -1,7 +1,6 @@
 //! A database as a sink: a replica of the tables, or their history.
 //!
-//! Invariant: the rows and the position are written in one transaction, which no other subscriber's
-//! overlaps.
+//! Invariant: rows and position commit in one transaction, which no other subscriber's overlaps.
 
 mod expected;
 
@@ -16,14 +15,13 @@ use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
 use crate::target::queue::{Answer, MAX_RING};
-use crate::target::{Batch, Contents, Row, Settings, StoredPosition, TableMapping, Target};
+use crate::target::{Batch, Contents, Settings, StoredPosition, TableMapping, Target};
 pub(crate) use expected::{Expected, expected};
 
 const POSITION_FORMAT: i32 = 1;
 /// Each table takes a few locks, and a database has only so many.
 const TABLES_A_TRANSACTION: usize = 20;
-/// Rows that go as parameters cost memory for each value, so a statement takes fewer than a batch
-/// has.
+/// Each value that goes as a parameter costs memory, so a statement takes only part of a batch.
 const VALUES_A_STATEMENT: usize = 200_000;
 /// Each column of each batch is a parameter, and databases limit those.
 const MAX_PARAMETERS: usize = 20_000;
@@ -32,8 +30,7 @@ pub(crate) struct DatabaseSink {
     target: Box<dyn Target>,
     settings: Settings,
     moves_sequences: bool,
-    /// The `r` events of these schemas and this time go into a table that had no rows, so all of
-    /// them are new.
+    /// The `r` events of these schemas and times fill a table that had no rows, so all are new.
     filling: HashSet<((SchemaId, SchemaId), Stamp)>,
 }
 
@@ -64,18 +61,15 @@ impl DatabaseSink {
     }
 
     fn commit_unmoved(&mut self) -> Result<()> {
-        self.target
-            .commit(None)?
-            .map_err(|refusal| refusal.into_error("a new table"))
+        let verdict = self.target.commit(None)?;
+        verdict.map_err(|refusal| refusal.into_error("a new table"))
     }
 }
 
 impl Sink for DatabaseSink {
     fn position(&mut self) -> Result<Position> {
-        let position = read_position(
-            self.target.begin(&BTreeSet::new())?,
-            &self.settings.connector,
-        )?;
+        let stored = self.target.begin(&BTreeSet::new())?;
+        let position = read_position(stored, &self.settings.connector)?;
         self.commit_unmoved()?;
         Ok(position)
     }
@@ -108,12 +102,8 @@ impl Sink for DatabaseSink {
             position: serde_json::json!(position),
         };
         let verdict = self.target.commit(Some(&stored))?;
-        verdict.map_err(|refusal| {
-            refusal.into_error(format!(
-                "the cycle that ends at source.lsn {}",
-                position.lsn
-            ))
-        })
+        let cycle = format!("the cycle that ends at source.lsn {}", position.lsn);
+        verdict.map_err(|refusal| refusal.into_error(cycle))
     }
 
     /// In a history, a key change ends one row's versions and begins another's.
@@ -126,26 +116,18 @@ impl Sink for DatabaseSink {
     }
 
     fn write_in_bulk(&mut self, mutations: &[Mutation]) -> Result<bool> {
-        let Mutation {
-            mapping, op, at, ..
-        } = &mutations[0];
+        let Mutation { mapping, op, .. } = &mutations[0];
+        let filling = (mapping.ids, mutations[0].at);
         let are_new = *op == Op::Read
-            && (self.filling.contains(&(mapping.ids, *at)) || self.target.is_empty(mapping)?);
+            && (self.filling.contains(&filling) || self.target.is_empty(mapping)?);
         if are_new {
-            self.filling.insert((mapping.ids, *at));
+            self.filling.insert(filling);
         } else if mutations.iter().any(|mutation| mutation.op != Op::Create) {
             return Ok(false);
         }
-        let rows = mutations.iter().map(Mutation::row).collect();
-        self.target.bulk_insert(
-            &Batch {
-                mapping,
-                op: Op::Create,
-                at: *at,
-                rows,
-            },
-            are_new,
-        )
+        let mut batch = batch(&Vec::from_iter(mutations));
+        batch.op = Op::Create;
+        self.target.bulk_insert(&batch, are_new)
     }
 
     /// The target checks references only after the last batch of a write.
@@ -156,15 +138,10 @@ impl Sink for DatabaseSink {
         // Within a batch the database chooses the order, so a few mutations each get their own.
         let are_many = mutations.len() > MAX_RING;
         let ordered = [&deletes[..], &others[..]].concat();
-        let batches: Vec<_> = ordered
-            .chunk_by(|first, second| are_many && first.is_like(second))
-            .map(batch)
-            .collect();
-        let parameters: usize = batches
-            .iter()
-            .map(|batch| 2 * batch.mapping.row.fields.len())
-            .sum();
-        if parameters > MAX_PARAMETERS {
+        let runs = ordered.chunk_by(|first, second| are_many && first.is_like(second));
+        let batches: Vec<_> = runs.map(batch).collect();
+        let columns = batches.iter().map(|batch| batch.mapping.row.fields.len());
+        if 2 * columns.sum::<usize>() > MAX_PARAMETERS {
             return Ok(Answer::Later);
         }
         let Err(refusal) = self.target.write(&batches)? else {
@@ -172,20 +149,12 @@ impl Sink for DatabaseSink {
         };
 
         // A key change can also be made as a delete and an insert, with other writes in between.
-        let old_keys: Vec<_> = others
-            .iter()
-            .filter_map(|mutation| mutation.replaces())
-            .collect();
+        let old_keys: Vec<_> = others.iter().filter_map(|it| it.replaces()).collect();
         if are_many || old_keys.is_empty() {
             return Ok(Answer::Refused(refusal));
         }
-        let deletes = deletes
-            .into_iter()
-            .chain(old_keys)
-            .map(|delete| batch(&[delete]));
-        let apart: Vec<_> = deletes
-            .chain(others.into_iter().map(without_old_key))
-            .collect();
+        let mut apart = Vec::from_iter([deletes, old_keys].concat().chunks(1).map(batch));
+        apart.extend(others.into_iter().map(without_old_key));
         Ok(self.target.write(&apart)?.map_err(|_| refusal).into())
     }
 
@@ -206,14 +175,12 @@ impl Sink for DatabaseSink {
     }
 }
 
-/// There is at least one mutation, and all are alike. A create replaces a row that the target has
-/// under its key.
+/// The mutations are alike, and at least one. A create replaces the target's row under its key.
 fn batch<'a>(mutations: &[&'a Mutation]) -> Batch<'a> {
     let first = mutations[0];
-    let op = if first.op == Op::Create {
-        Op::Update
-    } else {
-        first.op
+    let op = match first.op {
+        Op::Create => Op::Update,
+        other => other,
     };
     let rows = mutations.iter().map(|mutation| mutation.row()).collect();
     Batch {
@@ -229,10 +196,7 @@ fn without_old_key(mutation: &Mutation) -> Batch<'_> {
     let mut batch = batch(&[mutation]);
     if mutation.replaces().is_some() {
         batch.op = Op::Create;
-        batch.rows = vec![Row {
-            replaces: None,
-            ..mutation.row()
-        }];
+        batch.rows[0].replaces = None;
     }
     batch
 }

@@ -1,7 +1,9 @@
 //! Whole cycles that wait to be applied. Kafka orders only within a partition, so their events are
 //! sorted by `source.lsn`, on disk where they outgrow memory.
 
-use super::markers::EndedCycle;
+use std::ops::Range;
+
+use super::cycles::EndedCycle;
 use crate::apply::position::{Partition, Position};
 use crate::delta::sort::{Sorted, Sorter};
 use crate::error::{Error, Kind, Result};
@@ -31,19 +33,23 @@ impl FeedEvent<'_> {
 
 pub(crate) struct Backlog {
     cycles: Vec<EndedCycle>,
+    /// The numbers of the cycles' events.
+    lsns: Range<i64>,
     /// The partitions that are read. A stored event names its own by its place here.
     pub(super) partitions: Vec<Partition>,
     events: Sorter,
     head: Vec<u8>,
-    /// Names the first record that is no event. Nothing behind that record in its partition has
-    /// been read.
+    /// Names the first record that is no event. Its partition has been read no further.
     pub(super) undecodable: Option<Error>,
 }
 
 impl Backlog {
     pub(super) fn new(cycles: Vec<EndedCycle>) -> Self {
         let events = Sorter::new(&std::env::temp_dir());
+        let start = cycles.first().map_or(0, |cycle| cycle.first_lsn);
+        let end = cycles.last().map_or(0, |it| it.last_lsn.saturating_add(1));
         Self {
+            lsns: start..end,
             cycles,
             partitions: Vec::new(),
             events,
@@ -58,11 +64,10 @@ impl Backlog {
 
     /// Whether every event that the END markers count has come.
     pub(super) fn is_whole(&self) -> bool {
-        self.count() >= self.cycles.iter().map(EndedCycle::events).sum()
+        self.count() >= self.lsns.end.abs_diff(self.lsns.start)
     }
 
-    /// Keeps an event of one of the cycles. Any other is of a cycle that has not ended, and is read
-    /// again later.
+    /// Keeps an event of the cycles. Any other is of a cycle still open, and is read again later.
     #[inline]
     pub(super) fn push(
         &mut self,
@@ -71,10 +76,7 @@ impl Backlog {
         mapping: usize,
         event: &Event,
     ) -> Result<()> {
-        let Some((first, last)) = self.cycles.first().zip(self.cycles.last()) else {
-            return Ok(());
-        };
-        if !(first.first_lsn..=last.last_lsn).contains(&event.lsn) {
+        if !self.lsns.contains(&event.lsn) {
             return Ok(());
         }
         let head = &mut self.head;

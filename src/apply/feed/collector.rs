@@ -8,13 +8,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::Feed;
 use super::backlog::Backlog;
-use super::markers::EndedCycle;
-use super::upstream::Upstream;
+use super::cycles::EndedCycle;
 use crate::apply::position::{Partition, Position};
 use crate::apply::published::current_tables;
 use crate::error::{Kind, Result};
-use crate::kafka::log::{Span, Topics};
+use crate::kafka::log::Topics;
 use crate::observe::Phase;
 use crate::replay::Ends;
 use crate::stop;
@@ -27,7 +27,7 @@ pub(crate) enum Unapplied {
 }
 
 pub(super) struct Collector<'a> {
-    upstream: &'a mut Upstream,
+    feed: &'a mut Feed,
     position: &'a Position,
     backlog: Backlog,
     /// By topic and partition, the first offset that has not been read.
@@ -35,25 +35,27 @@ pub(super) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub(super) fn new(
-        upstream: &'a mut Upstream,
+    /// Reads the change topics until the backlog has every event of the cycles.
+    pub(super) fn collect(
+        feed: &'a mut Feed,
         position: &'a Position,
         cycles: Vec<EndedCycle>,
-    ) -> Self {
-        Self {
-            upstream,
+    ) -> Result<Unapplied> {
+        feed.observer.enter(Phase::Read, None, None);
+        let last_lsn = cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
+        let collector = Self {
+            feed,
             position,
             backlog: Backlog::new(cycles),
             read_to: BTreeMap::new(),
-        }
+        };
+        collector.read_up_to(last_lsn)
     }
 
-    /// Reads the change topics until the backlog has every event up to `last_lsn`.
-    pub(super) fn collect(mut self, last_lsn: i64) -> Result<Unapplied> {
-        self.upstream.observer.enter(Phase::Read, None, None);
+    fn read_up_to(mut self, last_lsn: i64) -> Result<Unapplied> {
         let mut progress_at = Instant::now();
         loop {
-            let ends = self.upstream.describe_change_topics()?;
+            let ends = self.feed.describe_change_topics()?;
             if let Some(cause) = self.recreated(&ends) {
                 return Ok(Unapplied::Gap(cause));
             }
@@ -62,32 +64,31 @@ impl<'a> Collector<'a> {
             if self.backlog.is_whole() || self.backlog.undecodable.is_some() {
                 return Ok(Unapplied::Cycles(Box::new(self.backlog)));
             }
-            let checkpoint = &self.upstream.checkpoint;
+            let checkpoint = &self.feed.checkpoint;
             let has_read_all = checkpoint.topics.iter().all(|(topic, recorded)| {
                 let info = ends.get(topic).filter(|info| info.id == recorded.id);
                 info.is_none_or(|info| info.reaches(&recorded.ends))
             });
             if has_read_all && checkpoint.head.lsn >= last_lsn {
-                return Ok(Unapplied::Gap(
-                    "compaction has removed events that were not yet applied".to_owned(),
-                ));
+                let cause = "compaction has removed events that were not yet applied";
+                return Ok(Unapplied::Gap(cause.to_owned()));
             }
             if self.backlog.count() > count {
                 progress_at = Instant::now();
-            } else if progress_at.elapsed() >= self.upstream.timeout {
+            } else if progress_at.elapsed() >= self.feed.timeout {
                 return Err(Kind::Kafka.error(format!(
                     "a cycle has ended, but not all of its events up to source.lsn {last_lsn} \
                      have become visible; see `strandline status`"
                 )));
             }
             stop::sleep(Duration::from_millis(2))?;
-            self.upstream.read_checkpoint()?;
+            self.feed.read_checkpoint()?;
         }
     }
 
     /// Rows that were deleted while a table had no topic, or between two topics, have no event.
     fn recreated(&self, ends: &Ends) -> Option<String> {
-        let checkpoint = &self.upstream.checkpoint;
+        let checkpoint = &self.feed.checkpoint;
         let mut applied_from = BTreeMap::new();
         for (topic, state) in &checkpoint.topics {
             if self.position.topics.contains_key(topic) {
@@ -108,55 +109,40 @@ impl<'a> Collector<'a> {
 
     fn read_events(&mut self, ends: &Ends) -> Result<()> {
         let backlog = &mut self.backlog;
-        let unread = |(topic, info): (&String, _)| self.position.unread(topic, info);
-        let mut spans: Vec<_> = ends.iter().flat_map(unread).collect();
+        let mut spans = Vec::new();
         // By topic and number, a partition's place in the backlog.
-        let mut places = BTreeMap::<String, BTreeMap<i32, usize>>::new();
-        for Span {
-            topic,
-            partition: number,
-            offsets,
-        } in &mut spans
-        {
-            if let Some(next) = self.read_to.insert((topic.clone(), *number), offsets.end) {
-                offsets.start = next;
-            }
-            if !offsets.is_empty() {
-                let of_topic = places.entry(topic.clone()).or_default();
-                of_topic.insert(*number, backlog.partitions.len());
-                let topic_id = ends[topic].id.clone();
-                backlog.partitions.push(Partition {
-                    topic: topic.as_str().into(),
-                    topic_id,
-                    number: *number,
-                });
+        let mut places = BTreeMap::<&str, BTreeMap<i32, usize>>::new();
+        for (topic, info) in ends {
+            for mut span in self.position.unread(topic, info) {
+                let number = span.partition;
+                let read_to = self
+                    .read_to
+                    .insert((topic.clone(), number), span.offsets.end);
+                span.offsets.start = read_to.unwrap_or(span.offsets.start);
+                if !span.offsets.is_empty() {
+                    let of_topic = places.entry(topic).or_default();
+                    of_topic.insert(number, backlog.partitions.len());
+                    backlog.partitions.push(Partition::new(topic, info, number));
+                }
+                spans.push(span);
             }
         }
-        let Upstream {
-            reader,
-            mappings,
-            checkpoint,
-            observer,
-            ..
-        } = &mut *self.upstream;
-        reader.read(&spans, &mut |record, offset| {
-            let Some(places) = places.get_mut(record.topic) else {
-                return Ok(());
-            };
-            let Some(&place) = places.get(&record.partition) else {
-                return Ok(());
-            };
-            if record.received().is_mere_tombstone(mappings.form) {
-                return Ok(());
+        let checkpoint = &self.feed.checkpoint;
+        let mappings = &mut self.feed.mappings;
+        self.feed.reader.read(&spans, &mut |record, offset| {
+            if let Some(places) = places.get_mut(record.topic)
+                && let Some(&place) = places.get(&record.partition)
+                && !record.received().is_mere_tombstone(mappings.form)
+            {
+                self.feed.observer.count_row();
+                if let Some((mapping, event)) = mappings.decode(checkpoint, record.received())? {
+                    return backlog.push(place, offset, mapping, &event);
+                }
+                if backlog.undecodable.is_none() {
+                    backlog.undecodable = Some(mappings.undecodable(checkpoint, record, offset));
+                }
+                places.remove(&record.partition);
             }
-            observer.count_row();
-            if let Some((mapping, event)) = mappings.decode(checkpoint, record.received())? {
-                return backlog.push(place, offset, mapping, &event);
-            }
-            backlog
-                .undecodable
-                .get_or_insert_with(|| mappings.undecodable(checkpoint, record, offset));
-            places.remove(&record.partition);
             Ok(())
         })
     }

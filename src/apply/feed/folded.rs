@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
 
-use super::upstream::Upstream;
+use super::Feed;
 use crate::apply::position::{ColumnsByTable, Position, offsets_at};
 use crate::apply::published::current_tables;
 use crate::config::TableName;
@@ -35,8 +35,7 @@ pub(crate) struct Folded {
     tables: Vec<(String, Rc<TableMapping>, usize)>,
     /// Where a target with these rows stands.
     pub(crate) position: Position,
-    /// The columns that rows have and their tables no longer do. It is filled as the rows are
-    /// visited.
+    /// The columns that visited rows have had, and that their tables no longer have.
     pub(crate) left_out: RefCell<ColumnsByTable>,
 }
 
@@ -50,32 +49,32 @@ pub(crate) struct FoldedTable<'a> {
 
 impl Folded {
     /// Folds to the end of the connector's last cycle, for a sink that stands at `position`.
-    pub(crate) fn latest(
-        upstream: &mut Upstream,
+    pub(in crate::apply) fn latest(
+        feed: &mut Feed,
         mut position: Position,
         is_wanted: Wanted,
     ) -> Result<Self> {
-        let mut own_topics = upstream.await_cycle_end()?;
-        let state_topic = own_topics.remove(&upstream.names.state);
+        let mut own_topics = feed.await_cycle_end()?;
+        let state_topic = own_topics.remove(&feed.names.state);
         position.connector = state_topic.map(|state| state.id).unwrap_or_default();
-        position.lsn = upstream.checkpoint.head.lsn;
-        position.topics = offsets_at(recorded_ends(&upstream.checkpoint));
-        position.begin_version(upstream.checkpoint.head.server.clock);
-        let mut folded = Self::up_to(upstream, position, is_wanted)?;
+        position.lsn = feed.checkpoint.head.lsn;
+        position.topics = offsets_at(recorded_ends(&feed.checkpoint));
+        position.begin_version(feed.checkpoint.head.server.clock);
+        let mut folded = Self::up_to(feed, position, is_wanted)?;
         folded.position.topics.extend(offsets_at(own_topics));
         Ok(folded)
     }
 
-    /// The upstream's checkpoint must not be older than `position`.
-    pub(crate) fn up_to(
-        upstream: &mut Upstream,
+    /// The feed's checkpoint must not be older than `position`.
+    pub(in crate::apply) fn up_to(
+        feed: &mut Feed,
         mut position: Position,
         is_wanted: Wanted,
     ) -> Result<Self> {
-        let ends = ends_up_to(upstream.describe_change_topics()?, &[position.ends()]);
-        let checkpoint = &upstream.checkpoint;
-        let mappings = &mut upstream.mappings;
-        let observer = &upstream.observer;
+        let ends = ends_up_to(feed.describe_change_topics()?, &[position.ends()]);
+        let checkpoint = &feed.checkpoint;
+        let mappings = &mut feed.mappings;
+        let observer = &feed.observer;
         observer.enter(Phase::Read, None, None);
         let mut wanted = current_tables(checkpoint);
         wanted.retain(|label, _| label.parse().is_ok_and(|table| is_wanted(&table)));
@@ -85,7 +84,7 @@ impl Folded {
         let scratch = Scratch::new()?;
         let mirror = &scratch.mirror;
         let mut follower = Follower {
-            log: &mut upstream.reader,
+            log: &mut feed.reader,
             registry: &mut mappings.registry,
             mirror,
             spill: scratch.path(),
@@ -106,8 +105,7 @@ impl Folded {
                 Some(place) if !is_damaged => {
                     tables.push((topic.to_owned(), mappings[place].clone(), place))
                 }
-                // `Held`, because the cure comes from the connector: compaction may merely have
-                // overtaken us.
+                // `Held`, as the connector brings the cure: compaction may only have overtaken us.
                 _ => {
                     let note = foreign_records.note(topic);
                     return Err(Kind::Held.error(format!(

@@ -1,5 +1,4 @@
-//! The table mapping of each pair of schemas that has been met. Events name their mapping by its
-//! place here.
+//! The table mapping of each pair of schemas met so far. Events name theirs by its place here.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -51,8 +50,8 @@ impl Mappings {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Rc<TableMapping>> {
-        self.known.iter().map(|(mapping, _)| mapping)
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &TableMapping> {
+        self.known.iter().map(|(mapping, _)| &**mapping)
     }
 
     pub(crate) fn at<'p>(&self, places: impl IntoIterator<Item = &'p usize>) -> Vec<&TableMapping> {
@@ -158,9 +157,8 @@ impl Mappings {
         record: Record,
         offset: i64,
     ) -> Error {
-        let Record {
-            topic, partition, ..
-        } = record;
+        let topic = record.topic;
+        let partition = record.partition;
         let key = record.key.unwrap_or_default();
         let key_schema = avro::unframe(key).map(|(id, _)| id);
         let recorded = checkpoint.topics.get(topic);

@@ -1,91 +1,184 @@
-//! What a subscriber lacks: whole cycles in their order, or the topics folded into rows where
-//! events are gone.
+//! What a subscriber reads: whole cycles in their order, or, where events are gone, whole tables.
 //!
 //! ```text
-//!  END markers ──count──▶ collector ──sort by source.lsn──▶ backlog
+//!  cycles (END markers) ──count──▶ collector ──sort by source.lsn──▶ backlog
 //! ```
 //!
-//! Invariant: cycles are handed on only in an unbroken run from the subscriber's position. Anything
-//! else is a gap.
+//! This file follows the connector's checkpoint, which says what topics and tables there are.
 
 mod backlog;
 mod collector;
+mod cycles;
 mod folded;
 mod mappings;
-mod markers;
-mod upstream;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::choice::Choice;
 use super::position::Position;
-use crate::error::Result;
+use super::published::{current_tables, table_names};
+use crate::checkpoint::Checkpoint;
+use crate::config::{Config, Format, TableName, ident};
+use crate::error::{Kind, Result};
+use crate::kafka::client::Settings;
 use crate::kafka::log::Topics;
+use crate::kafka::reader::{End, Reader};
+use crate::kafka::registry::SchemaRegistry;
+use crate::kafka::topics::Names;
+use crate::observe::Observer;
+use crate::replay::{Ends, latest_checkpoint, read_checkpoint};
+use crate::retry::{Attempt, Backoff, retry};
 pub(super) use backlog::{Backlog, FeedEvent};
-use collector::Collector;
 pub(super) use collector::Unapplied;
 pub(crate) use folded::FoldedTable;
 pub(super) use folded::{Folded, Wanted};
-use markers::{EndedCycle, Markers};
-pub(super) use upstream::Upstream;
+use mappings::Mappings;
+
+const LOOK_FOR_END: Duration = Duration::from_millis(100);
 
 pub(super) struct Feed {
-    pub(super) upstream: Upstream,
-    markers: Markers,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) mappings: Mappings,
+    pub(super) names: Names,
+    reader: Reader,
+    observer: Arc<Observer>,
+    timeout: Duration,
+    kafka: Settings,
+    checkpoint_read_at: Option<Instant>,
+    warnings: BTreeSet<String>,
 }
 
 impl Feed {
-    pub(super) fn new(upstream: Upstream) -> Self {
-        let markers = Markers::new(&upstream.names.transaction, upstream.mappings.form.format);
-        Self { upstream, markers }
+    pub(super) fn new(
+        config: &Arc<Config>,
+        choice: Choice,
+        timeout: Duration,
+        observer: &Arc<Observer>,
+    ) -> Result<Self> {
+        let kafka = Settings::new(config, timeout);
+        Ok(Self {
+            checkpoint: Checkpoint::default(),
+            reader: Reader::new(&kafka, End::Stable)?,
+            mappings: Mappings::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
+            names: Names::of(&config.name),
+            observer: observer.clone(),
+            timeout,
+            kafka,
+            checkpoint_read_at: None,
+            warnings: BTreeSet::new(),
+        })
     }
 
-    pub(super) fn since(&mut self, position: &Position) -> Result<Unapplied> {
-        let Self { upstream, markers } = self;
-        let looks_around = upstream.is_checkpoint_stale();
-        if looks_around {
-            upstream.read_checkpoint()?;
+    /// The state topic and the transaction topic.
+    pub(super) fn describe_own_topics(&mut self) -> Result<Ends> {
+        self.reader
+            .describe(&[&self.names.state, &self.names.transaction])
+    }
+
+    fn describe_change_topics(&mut self) -> Result<Ends> {
+        let topics: Vec<_> = self.checkpoint.topics.keys().map(String::as_str).collect();
+        self.reader.describe(&topics)
+    }
+
+    pub(super) fn read_checkpoint(&mut self) -> Result<()> {
+        self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
+        self.checkpoint_read_at = Some(Instant::now());
+        for warning in self.mappings.choice.missing_headers(&self.checkpoint) {
+            self.warn_once(warning);
         }
-        let own_topics = upstream.describe_own_topics()?;
-        let state_topic = &upstream.names.state;
-        let Some(connector) = own_topics.get(state_topic).map(|state| &state.id) else {
-            if looks_around {
-                tracing::warn!("there is no topic {state_topic} yet, so there is nothing to apply");
+        self.checkpoint.check_form(self.kafka.config())
+    }
+
+    pub(super) fn warn_once(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    /// A JSON event's schema is in the checkpoint of its own transaction, which may become visible
+    /// after the event. Returns whether there were any schemas to learn.
+    fn learn_schemas(&mut self) -> Result<bool> {
+        if self.mappings.form.format != Format::Json {
+            return Ok(false);
+        }
+        let known = self.checkpoint.schemas.len();
+        let end = Reader::new(&self.kafka, End::Written)?.end(&self.names.state)?;
+        self.checkpoint = read_checkpoint(&mut self.reader, &self.names.state, 0..end)?;
+        Ok(self.checkpoint.schemas.len() > known)
+    }
+
+    /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes
+    /// on publishing. Returns the state and transaction topics as they were before it was read, so
+    /// that no later END is stepped over.
+    fn await_cycle_end(&mut self) -> Result<Ends> {
+        let mut last_sequence = None;
+        let mut progress_at = Instant::now();
+        retry(Backoff::Fixed(LOOK_FOR_END), |_| {
+            let own_topics = self.describe_own_topics()?;
+            self.read_checkpoint()?;
+            let head = &self.checkpoint.head;
+            let cause = if let Some(open) = &head.open {
+                format!("cycle {} is published in part", open.id)
+            } else if head.sequence == 0 || !own_topics.contains_key(&self.names.state) {
+                format!("{} has no checkpoint", self.names.state)
+            } else if let Some(table) = self.checkpoint.loading().next() {
+                // The rows that the table's topic does not have yet would be taken for deleted.
+                format!("{table} is being loaded in slices")
+            } else {
+                return Ok(Attempt::Done(own_topics));
+            };
+            let problem = format!("the topics must be loaded whole, but {cause}");
+            match last_sequence.replace(head.sequence) {
+                None => tracing::info!("{problem}; waiting for the connector to end a cycle"),
+                Some(last) if last != head.sequence => {
+                    progress_at = Instant::now();
+                    self.observer.made_progress();
+                }
+                Some(_) if progress_at.elapsed() >= self.timeout => {
+                    let message = format!("{problem}; let `strandline run` end a cycle");
+                    return Err(Kind::Held.error(message));
+                }
+                Some(_) => {}
             }
-            return Ok(Unapplied::Nothing);
-        };
-        if position.lsn > 0 && position.connector != *connector {
-            return Ok(Unapplied::Gap(format!(
-                "the topic {state_topic} has been created anew"
-            )));
+            Ok(Attempt::Again)
+        })
+    }
+
+    pub(super) fn last_ended_lsn(&self) -> i64 {
+        let head = &self.checkpoint.head;
+        let open_events = head.open.iter().flat_map(|open| open.counts.values());
+        head.lsn - open_events.sum::<i64>()
+    }
+
+    /// The sink's names for all published tables.
+    pub(super) fn destinations(&self) -> BTreeSet<TableName> {
+        let destination = |table: TableName| self.mappings.choice.destination(&table);
+        BTreeSet::from_iter(table_names(&self.checkpoint).into_iter().map(destination))
+    }
+
+    /// The places of the present mappings of the tables whose events a sink gets.
+    pub(super) fn followed(&mut self, position: &Position) -> Result<Vec<usize>> {
+        let mut places = Vec::new();
+        for (label, (_, state)) in current_tables(&self.checkpoint) {
+            places.extend(self.mappings.of_table(&self.checkpoint, label, state)?);
         }
-        let mut cycles = markers.read(&mut upstream.reader, position, connector, &own_topics)?;
-        if cycles.is_empty() && !looks_around {
-            return Ok(Unapplied::Nothing);
-        }
-        let reached =
-            |cycles: &[EndedCycle]| cycles.last().map_or(position.lsn, |cycle| cycle.last_lsn);
-        let transaction_topic = &upstream.names.transaction;
-        if reached(&cycles) < upstream.last_ended_lsn() {
-            // The END that goes with the checkpoint has been written. It is either about to show,
-            // or has expired.
-            let written = upstream.written()?.describe(&[transaction_topic])?;
-            cycles = markers.read(&mut upstream.reader, position, connector, &written)?;
-        }
-        let starts = std::iter::once(position.lsn).chain(cycles.iter().map(|cycle| cycle.last_lsn));
-        let is_unbroken = starts
-            .zip(&cycles)
-            .all(|(last, cycle)| cycle.first_lsn == last + 1);
-        if !is_unbroken || reached(&cycles) < upstream.last_ended_lsn() {
-            let cause =
-                format!("{transaction_topic} no longer has every cycle since the last one applied");
-            return Ok(Unapplied::Gap(cause));
-        }
-        loop {
-            let unapplied =
-                Collector::new(upstream, position, cycles.clone()).collect(reached(&cycles))?;
-            let is_stuck =
-                matches!(&unapplied, Unapplied::Cycles(backlog) if backlog.undecodable.is_some());
-            if !is_stuck || !upstream.learn_schemas()? {
-                return Ok(unapplied);
+        places.retain(|&place| position.follows(&self.mappings[place].source));
+        Ok(places)
+    }
+
+    /// Names a column that a load has left out, and that is published again.
+    pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
+        for (label, columns) in &position.left_out {
+            if let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str())
+                && let Some(place) = self.mappings.of_table(&self.checkpoint, label, state)?
+                && let row = &self.mappings[place].row
+                && let Some(column) = columns.iter().find(|it| row.position(it).is_some())
+            {
+                return Ok(Some(format!("column {} of {label}", ident(column))));
             }
         }
+        Ok(None)
     }
 }

@@ -11,8 +11,7 @@ use crate::plan::Table;
 
 pub(super) const KINDS: [&str; 4] = ["update", "create", "delete", "refused"];
 
-/// A record as `schemas/conflict-value.avsc` has it. Journals hold it too, so its fields are a
-/// format.
+/// A record of `schemas/conflict-value.avsc`. Journals hold it too, so its fields are a format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Conflict {
     pub(crate) table: String,

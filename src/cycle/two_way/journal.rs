@@ -9,6 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::conflict::Conflict;
+use super::delivery::change::RowChange;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
@@ -57,16 +58,12 @@ impl Journal {
         self.records.end() == 0
     }
 
-    pub(super) fn push_row(
-        &mut self,
-        table: usize,
-        key: &[u8],
-        image: Option<&[u8]>,
-    ) -> Result<()> {
+    pub(super) fn push_row(&mut self, change: &RowChange) -> Result<()> {
         let mut head = vec![ROW];
-        put_long(&mut head, table as i64);
-        put_bytes(&mut head, key);
-        self.records.push(&[&head, image.unwrap_or_default()])
+        put_long(&mut head, change.table as i64);
+        put_bytes(&mut head, &change.key);
+        let image = change.after.as_deref().unwrap_or_default();
+        self.records.push(&[&head, image])
     }
 
     pub(super) fn push_note(&mut self, note: &Note) -> Result<()> {

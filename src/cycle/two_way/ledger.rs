@@ -59,8 +59,7 @@ impl Partners {
         })
     }
 
-    /// Opens a transaction on one side, and returns its ledger. A database without one has an empty
-    /// token.
+    /// Opens a side's transaction, and returns its ledger: with an empty token if it has none.
     pub(super) fn begin(&mut self, side: Side) -> Result<Ledger> {
         let stored = self.sides[side as usize].begin_exchange();
         match stored.map_err(|error| on(side, error))? {

@@ -1,5 +1,4 @@
-//! The queue against a receiver with random rules. What must come of them is worked out from the
-//! rules alone.
+//! The queue against a receiver with random rules, from which alone the oracle works.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +12,14 @@ struct Edit {
     needs: Option<usize>,
     is_invalid: bool,
     bytes: usize,
+}
+
+fn edit(number: usize, key: usize) -> Edit {
+    Edit {
+        number,
+        key,
+        ..Edit::default()
+    }
 }
 
 impl Item for Edit {
@@ -41,10 +48,8 @@ impl RuleKeeper {
         let is_there = |number| {
             self.written.contains(&number) || alongside.iter().any(|edit| edit.number == number)
         };
-        if edits
-            .iter()
-            .any(|edit| edit.is_invalid || !edit.needs.is_none_or(is_there))
-        {
+        let is_refused = |edit: &&Edit| edit.is_invalid || !edit.needs.is_none_or(is_there);
+        if edits.iter().any(is_refused) {
             return Ok(Answer::Refused(Refusal::because("a rule forbids it")));
         }
         self.written.extend(edits.iter().map(|edit| edit.number));
@@ -68,29 +73,21 @@ fn send_all(edits: &[Edit], batch_length: usize) -> (EditQueue, RuleKeeper) {
     let mut queue = Queue::new(usize::MAX, BTreeSet::new());
     let mut receiver = RuleKeeper::default();
     for batch in edits.chunks(batch_length) {
-        assert!(matches!(
-            queue.send(&mut receiver, batch.to_vec()).unwrap(),
-            Sent::All
-        ));
+        let sent = queue.send(&mut receiver, batch.to_vec());
+        assert!(matches!(sent, Ok(Sent::All)));
     }
     (queue, receiver)
 }
 
 fn waiting(queue: &EditQueue) -> Vec<usize> {
-    queue
-        .waiting()
-        .iter()
-        .map(|waiting| waiting.item.number)
-        .collect()
+    queue.waiting().iter().map(|it| it.item.number).collect()
 }
 
 /// The edits that some order of single writes gets through.
 fn possible(edits: &[Edit]) -> BTreeSet<usize> {
     let mut possible = BTreeSet::new();
     for edit in edits.iter().cycle().take(edits.len().pow(2)) {
-        let earlier = edits[..edit.number]
-            .iter()
-            .filter(|earlier| earlier.key == edit.key);
+        let earlier = edits[..edit.number].iter().filter(|it| it.key == edit.key);
         let mut needed = earlier.map(|earlier| earlier.number).chain(edit.needs);
         if !edit.is_invalid && needed.all(|number| possible.contains(&number)) {
             possible.insert(edit.number);
@@ -105,17 +102,10 @@ fn all_that_some_order_allows_is_written_once_and_each_key_keeps_its_order() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let count = random.usize(1..60);
-        let mut edits = Vec::new();
-        for number in 0..count {
-            let needs = (random.u8(..4) == 0).then(|| random.usize(..count));
-            let is_invalid = random.u8(..25) == 0;
-            edits.push(Edit {
-                number,
-                key: random.usize(..20),
-                needs,
-                is_invalid,
-                bytes: 1,
-            });
+        let mut edits = Vec::from_iter((0..count).map(|number| edit(number, random.usize(..20))));
+        for edit in &mut edits {
+            edit.needs = (random.u8(..4) == 0).then(|| random.usize(..count));
+            edit.is_invalid = random.u8(..25) == 0;
         }
         let (mut queue, mut receiver) = send_all(&edits, random.usize(1..30));
         let at_first = receiver.written.len();
@@ -124,55 +114,31 @@ fn all_that_some_order_allows_is_written_once_and_each_key_keeps_its_order() {
         left += queue.waiting().len();
 
         let written = BTreeSet::from_iter(receiver.written.iter().copied());
-        assert_eq!(
-            written.len(),
-            receiver.written.len(),
-            "seed {seed}: an edit was written twice"
-        );
-        assert!(
-            written.is_superset(&possible(&edits)),
-            "seed {seed}: an edit waits in vain"
-        );
+        assert_eq!(written.len(), receiver.written.len(), "seed {seed}: twice");
+        assert!(written.is_superset(&possible(&edits)), "seed {seed}: waits");
         let others = Vec::from_iter((0..count).filter(|number| !written.contains(number)));
         assert_eq!(waiting(&queue), others, "seed {seed}");
         for key in 0..20 {
             let then_waiting = receiver.written.iter().chain(&others);
-            assert!(
-                then_waiting
-                    .filter(|&&number| edits[number].key == key)
-                    .is_sorted(),
-                "seed {seed}, key {key}"
-            );
+            let of_key = then_waiting.filter(|&&number| edits[number].key == key);
+            assert!(of_key.is_sorted(), "seed {seed}, key {key}");
         }
     }
-    assert!(
-        retried > 300 && left > 300,
-        "{retried} were written late, and {left} not at all"
-    );
+    assert!(retried > 300 && left > 300, "{retried} late, {left} never");
 }
 
 fn ring(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Edit> {
-    numbers.clone().map(move |number| {
-        let next = if number + 1 == numbers.end {
-            numbers.start
-        } else {
-            number + 1
-        };
-        Edit {
-            number,
-            key: number,
-            needs: Some(next),
-            ..Edit::default()
-        }
+    let next = numbers.clone().cycle().skip(1);
+    numbers.zip(next).map(|(number, next)| Edit {
+        needs: Some(next),
+        ..edit(number, number)
     })
 }
 
 #[test]
 fn rings_of_any_length_are_written() {
-    let edits: Vec<_> = [0..2, 2..34, 34..37, 37..120]
-        .into_iter()
-        .flat_map(ring)
-        .collect();
+    let rings = [0..2, 2..34, 34..37, 37..120];
+    let edits: Vec<_> = rings.into_iter().flat_map(ring).collect();
     let (mut queue, mut receiver) = send_all(&edits, 50);
     assert!(receiver.written.is_empty());
     queue.retry(&mut receiver).unwrap();
@@ -181,40 +147,27 @@ fn rings_of_any_length_are_written() {
 
 #[test]
 fn a_joint_write_leaves_out_what_depends_on_an_item_that_is_not_chosen() {
-    let invalid = Edit {
-        is_invalid: true,
-        ..Edit::default()
-    };
-    let behind_it = Edit {
-        number: 1,
-        ..Edit::default()
-    };
-    let edits: Vec<_> = [invalid, behind_it].into_iter().chain(ring(2..4)).collect();
+    let mut edits = vec![edit(0, 0), edit(1, 0)];
+    edits[0].is_invalid = true;
+    edits.extend(ring(2..4));
     let (mut queue, mut receiver) = send_all(&edits, 4);
-    queue
-        .retry_together(&mut receiver, |waiting| !waiting.item.is_invalid)
-        .unwrap();
-    assert_eq!(
-        (receiver.written, waiting(&queue)),
-        (vec![2, 3], vec![0, 1])
-    );
+    let is_chosen = |waiting: &Waiting<Edit>| !waiting.item.is_invalid;
+    queue.retry_together(&mut receiver, is_chosen).unwrap();
+    assert_eq!(receiver.written, [2, 3]);
+    assert_eq!(waiting(&queue), [0, 1]);
 }
 
 #[test]
 fn a_full_queue_gives_back_what_it_has_not_tried() {
     for (max_items, bytes) in [(3, 1), (usize::MAX, MAX_BYTES / 3)] {
         let edits = (0..10).map(|number| Edit {
-            number,
-            key: number,
-            needs: None,
             is_invalid: true,
             bytes,
+            ..edit(number, number)
         });
         let mut queue = Queue::new(max_items, BTreeSet::new());
-        let Sent::Full(untried) = queue
-            .send(&mut RuleKeeper::default(), edits.collect())
-            .unwrap()
-        else {
+        let sent = queue.send(&mut RuleKeeper::default(), edits.collect());
+        let Ok(Sent::Full(untried)) = sent else {
             panic!("the queue took more than its limit");
         };
         assert_eq!(waiting(&queue), [0, 1, 2, 3]);

@@ -117,8 +117,7 @@ pub(crate) fn each_undoing(
     Ok(())
 }
 
-/// The foreign key values, each with its reference's position, that waiting changes have yet to
-/// bring or to let go of.
+/// By a reference's position, the values that waiting changes have yet to bring or to let go of.
 #[derive(Clone)]
 pub(super) struct WaitingReferences<'a> {
     references: &'a [Reference],

@@ -38,8 +38,7 @@ pub(super) enum Locking {
 }
 
 impl<'a> Merger<'a> {
-    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is
-    /// overwritten.
+    /// Partner and plan are the receiver's. Without a `conflict` rule, its rows are overwritten.
     pub(crate) fn new(
         partner: &'a mut dyn Partner,
         plan: &'a Plan,
@@ -69,8 +68,7 @@ impl<'a> Merger<'a> {
         Ok(decisions)
     }
 
-    /// Locks the rows, unless all are new or equal: a first cycle mostly finds them so, and would
-    /// lock them all.
+    /// Locks the rows unless all are new or equal, so that a first cycle does not lock them all.
     pub(super) fn decide_for_writing(
         &mut self,
         changes: &[&RowChange],
@@ -142,8 +140,7 @@ impl<'a> Merger<'a> {
         Ok(changes.iter().map(held).collect())
     }
 
-    /// A deleted header stays with the details that the receiver has given it, if those will be
-    /// read.
+    /// A deleted header stays with the details that the receiver gave it, if those will be read.
     pub(super) fn may_stay(&self, change: &RowChange) -> bool {
         let references = self.plan.references.iter();
         let to_header = references.filter(|it| it.header.table == change.table);

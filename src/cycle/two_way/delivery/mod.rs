@@ -4,8 +4,7 @@
 //!  changes ──batches──▶ queue ──▶ receiver: lock and merge (merge.rs), write, note in the journal
 //! ```
 //!
-//! Invariant: a change is either accepted and in the journal, or waits, and with it all that depend
-//! on it.
+//! Invariant: a change is accepted and in the journal, or waits with all that depend on it.
 
 pub(crate) mod change;
 mod merge;
@@ -49,8 +48,7 @@ pub(super) struct Delivered {
 }
 
 impl<'a> Delivery<'a> {
-    /// The partner and the plan are the receiver's. Without a `conflict` rule, whatever is there is
-    /// overwritten.
+    /// Partner and plan are the receiver's. Without a `conflict` rule, its rows are overwritten.
     pub(super) fn new(
         partner: &'a mut dyn Partner,
         plan: &'a Plan,

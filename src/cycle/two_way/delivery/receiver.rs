@@ -14,7 +14,7 @@ use crate::delta::merge::{Clash, ClashKind, Write};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
-use crate::target::queue::{Answer, Handling, Writer};
+use crate::target::queue::{Answer, Writer};
 use crate::target::{Batch, Refusal, RefusalKind, Row, Verdict};
 
 pub(super) struct Receiver<'a> {
@@ -42,9 +42,9 @@ impl Writer<RowChange> for Receiver<'_> {
         self.deliver(changes, Cascades::LeaveToTheWrite)
     }
 
-    fn handle_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<Handling> {
+    fn handle_refusal(&mut self, change: &RowChange, refusal: Refusal) -> Result<Answer> {
         if refusal.kind != RefusalKind::Reference || !self.merger.may_stay(change) {
-            return Ok(Handling::Wait);
+            return Ok(Answer::Refused(refusal));
         }
         let clash = Clash {
             kind: ClashKind::Delete,
@@ -55,7 +55,7 @@ impl Writer<RowChange> for Receiver<'_> {
         let conflict = contested.decided(clash);
         self.kept.insert(change.table);
         self.accept(change, Some(conflict))?;
-        Ok(Handling::Settled)
+        Ok(Answer::Done)
     }
 }
 
@@ -126,10 +126,8 @@ impl<'a> Receiver<'a> {
         let must_check = |batch: &Batch| batch.op == Op::Delete && cascades == Cascades::Refuse;
         for batch in &batches {
             if must_check(batch) && partner.would_cascade(batch)? {
-                return Ok(Err(Refusal {
-                    kind: RefusalKind::Reference,
-                    ..Refusal::because("it has details there")
-                }));
+                let refusal = Refusal::because("it has details there");
+                return Ok(Err(refusal.of_kind(RefusalKind::Reference)));
             }
         }
         if batches.is_empty() {
@@ -149,8 +147,7 @@ impl<'a> Receiver<'a> {
                 schema,
             })?;
         }
-        self.journal
-            .push_row(change.table, &change.key, change.after.as_deref())?;
+        self.journal.push_row(change)?;
         match conflict {
             Some(conflict) => self.journal.push_note(&Note::Conflict(conflict)),
             None => Ok(()),
