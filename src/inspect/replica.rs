@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::show;
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Side};
-use crate::cycle::rekey;
+use crate::cycle::schemas::rekey;
 use crate::delta::diff::Published;
 use crate::error::{Kind, Result};
 use crate::event::avro;
