@@ -1,5 +1,4 @@
-//! The one error type. Its message is complete (object, cause, remedy); its kind decides what
-//! happens next.
+//! The one error type. Its message has object, cause and remedy; its kind decides what follows.
 
 use std::fmt::Display;
 use std::sync::OnceLock;
@@ -9,12 +8,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// Names for a message, which must stay readable if there are thousands.
 pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
     const SHOWN: usize = 20;
-    let shown = names
-        .iter()
-        .take(SHOWN)
-        .map(AsRef::as_ref)
-        .collect::<Vec<_>>()
-        .join(", ");
+    let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    let shown = shown.join(", ");
     if names.len() > SHOWN {
         format!("{shown} and {} more", names.len() - SHOWN)
     } else {
@@ -157,25 +152,19 @@ impl Error {
         self
     }
 
-    pub(crate) fn caused_by(self, tables: impl IntoIterator<Item: Display>) -> Self {
-        Self {
-            tables: tables.into_iter().map(|table| table.to_string()).collect(),
-            ..self
-        }
+    pub(crate) fn caused_by(mut self, tables: impl IntoIterator<Item: Display>) -> Self {
+        self.tables = tables.into_iter().map(|table| table.to_string()).collect();
+        self
     }
 
-    pub(crate) fn of_topic(self, topic: &str) -> Self {
-        Self {
-            topic: Some(topic.to_owned()),
-            ..self
-        }
+    pub(crate) fn of_topic(mut self, topic: &str) -> Self {
+        self.topic = Some(topic.to_owned());
+        self
     }
 
     pub(crate) fn storage(cause: impl Display) -> Self {
-        FILE_LOCATION
-            .get()
-            .unwrap_or(&FileLocation::StateDirectory)
-            .failure(cause)
+        let location = FILE_LOCATION.get().unwrap_or(&FileLocation::StateDirectory);
+        location.failure(cause)
     }
 
     #[allow(dead_code)]
@@ -192,10 +181,8 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// A duration as the configuration writes it, such as `1m 30s`.
 pub(crate) fn show_duration(duration: std::time::Duration) -> String {
-    format!(
-        "{:#}",
-        jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX)
-    )
+    let duration = jiff::SignedDuration::try_from(duration);
+    format!("{:#}", duration.unwrap_or(jiff::SignedDuration::MAX))
 }
 
 #[cfg(test)]
@@ -214,25 +201,20 @@ mod tests {
         let labels =
             "config fatal database kafka registry conflict held fenced storage damaged stopped";
         assert_eq!(kinds.map(Kind::name).join(" "), labels);
-        assert_eq!(
-            [500, 90_000].map(|millis| show_duration(Duration::from_millis(millis))),
-            ["500ms", "1m 30s"]
-        );
+        let shown = [500, 90_000].map(|millis| show_duration(Duration::from_millis(millis)));
+        assert_eq!(shown, ["500ms", "1m 30s"]);
     }
 
     #[test]
     fn a_failure_in_the_temporary_directory_keeps_its_object_and_cause() {
-        let error = FileLocation::TemporaryDirectory
-            .failure("disk full")
-            .about("public.\"a;b\"");
+        let error = FileLocation::TemporaryDirectory.failure("disk full");
+        let error = error.about("public.\"a;b\"");
         let start = format!(
             "public.\"a;b\": cannot use {}: disk full; set TMPDIR",
             std::env::temp_dir().display()
         );
-        assert!(
-            error.kind == Fatal && error.message.starts_with(&start),
-            "{error}"
-        );
+        assert_eq!(error.kind, Fatal);
+        assert!(error.message.starts_with(&start), "{error}");
         assert_eq!(Error::storage("disk full").kind, Storage);
     }
 }

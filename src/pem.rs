@@ -1,7 +1,6 @@
 //! Reads certificates in PEM.
 //!
-//! Invariant: a file without a certificate is an error, and never a list that trusts nobody or
-//! names nobody.
+//! Invariant: a file without a certificate is an error, and never an empty list.
 
 use std::io;
 use std::path::Path;

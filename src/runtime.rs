@@ -1,7 +1,6 @@
 //! Lets blocking code drive the libraries that are asynchronous.
 //!
-//! Invariant: a runtime has no threads of its own, so its tasks run only while its owner waits in
-//! `block_on`.
+//! Invariant: a runtime has no threads of its own, so its tasks run only inside `block_on`.
 
 use tokio::runtime::{Builder, Runtime};
 

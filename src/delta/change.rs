@@ -44,10 +44,10 @@ impl<'a> Change<'a> {
     pub(super) fn read(record: &'a [u8]) -> Result<Self> {
         let parse = || {
             let (head, rest) = record.split_first_chunk::<20>()?;
-            let (key, rest) =
-                rest.split_at_checked(u16::from_le_bytes(*head[2..].first_chunk()?).into())?;
-            let (before, after) =
-                rest.split_at_checked(u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
+            let key_bytes = u16::from_le_bytes(*head[2..].first_chunk()?);
+            let before_bytes = u32::from_le_bytes(*head[8..].first_chunk()?);
+            let (key, rest) = rest.split_at_checked(key_bytes.into())?;
+            let (before, after) = rest.split_at_checked(before_bytes as usize)?;
             Some(Self {
                 table: u32::from_le_bytes(*head[4..].first_chunk()?) as usize,
                 op: Op::from_byte(head[0])?,

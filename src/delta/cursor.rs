@@ -1,8 +1,6 @@
-//! Finds ascending keys in the mirror: by a scan where they lie close together, and by look-ups
-//! where they do not.
+//! Finds ascending keys in the mirror: by a scan where they lie close, and otherwise by look-ups.
 //!
-//! Invariant: a key costs at most one look-up and a few rows of a scan, however large the mirror
-//! is.
+//! Invariant: a key costs at most one look-up and a few scanned rows, whatever the mirror's size.
 
 use super::diff::{Published, Scan};
 use crate::error::Result;

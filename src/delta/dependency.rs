@@ -16,14 +16,12 @@ use crate::error::{Error, Result};
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// The header holds an equal value before and after: a resync repeats it, or only its bytes
-    /// change.
+    /// The header has an equal value before and after: a resync repeats it, or only bytes change.
     Unchanged,
     /// The header's bytes change, and the foreign key notices: its action would reach a detail that
     /// came too early, or `RESTRICT` would refuse because of a detail that went too late.
     Rewritten,
-    /// A detail lets go of its header. If the header goes first, the foreign key's action covers
-    /// the gap.
+    /// A detail lets go of its header. If the header goes first, an action covers the gap.
     Action,
     /// A detail lets go of its header, and no action covers the gap.
     Release,
@@ -104,17 +102,16 @@ impl<'a> Dependencies<'a> {
         let set = key_changes.set;
         let delta = set.delta;
         let tables = constraints_by_table(set);
-        let entries = |count: fn(&OfTable) -> usize| {
-            tables
-                .iter()
-                .map(|(&table, of_table)| delta.counts(table).total() * count(of_table) as u64)
-                .sum()
-        };
+        let mut provided = 0;
+        let mut released = 0;
+        for (&table, of_table) in &tables {
+            let changes = delta.counts(table).total();
+            provided += changes * (2 * of_table.as_header.len() + of_table.unique.len()) as u64;
+            released += changes * of_table.as_detail.len() as u64;
+        }
         let mut dependencies = Self {
-            providers: delta.new_index(entries(|table| {
-                2 * table.as_header.len() + table.unique.len()
-            }))?,
-            last_release: delta.new_index(entries(|table| table.as_detail.len()))?,
+            providers: delta.new_index(provided)?,
+            last_release: delta.new_index(released)?,
             releases: Spool::new(delta.spool.directory()),
             key_changes,
             tables,
@@ -164,11 +161,9 @@ impl<'a> Dependencies<'a> {
                 let previous = self.last_release.get(old)?.unwrap_or(END_OF_LIST);
                 self.last_release.insert(old, self.releases.end())?;
                 let keeps_its_key = change.after.is_some() && !reference.in_detail_key;
-                self.releases.push(&[
-                    &node.to_le_bytes(),
-                    &previous.to_le_bytes(),
-                    &[keeps_its_key.into()],
-                ])?;
+                let words = [node, previous].map(u64::to_le_bytes);
+                self.releases
+                    .push(&[words.as_flattened(), &[keeps_its_key.into()]])?;
             }
         }
         Ok(())
@@ -194,7 +189,7 @@ impl<'a> Dependencies<'a> {
         }
         for &(header, reference) in &of_table.as_header {
             if let Some(token) = matching.lost_token(header, change)?
-                && let Some(entry) = self.last_release.get(token)?
+                && let Some(node) = self.last_release.get(token)?
             {
                 let acts = match change.after {
                     Some(_) => reference.acts_on_update,
@@ -207,10 +202,7 @@ impl<'a> Dependencies<'a> {
                     (false, true) => Strength::Action,
                     (false, false) => Strength::Release,
                 };
-                cursor.lists.push(Dependency {
-                    node: entry,
-                    strength,
-                });
+                cursor.lists.push(Dependency { node, strength });
             }
         }
         Ok(cursor)
@@ -238,16 +230,12 @@ impl<'a> Dependencies<'a> {
             });
         }
         // An action could move any other row away from the key that its event names.
-        let is_covered = *keeps_its_key == 1 || list.strength != Strength::Action;
-        let strength = if is_covered {
-            list.strength
-        } else {
-            Strength::Release
-        };
-        Ok(Some(Dependency {
-            node: u64::from_le_bytes(*node),
-            strength,
-        }))
+        let mut strength = list.strength;
+        if strength == Strength::Action && *keeps_its_key != 1 {
+            strength = Strength::Release;
+        }
+        let node = u64::from_le_bytes(*node);
+        Ok(Some(Dependency { node, strength }))
     }
 }
 

@@ -22,8 +22,7 @@ use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::wire::RowForm;
 
-/// What a read says about a key, as the first byte of each value in the sorter; a row's image
-/// follows.
+/// What a read says about a key, as the first byte of a value in the sorter; a row's image follows.
 pub(crate) mod candidate {
     pub(crate) const ROW: u8 = 0;
     /// A row that the table's own method would not have nominated.

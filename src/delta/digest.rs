@@ -29,8 +29,7 @@ impl Digest {
     }
 }
 
-/// What the mirror holds under a key: the last published image, and the schema it was published
-/// with.
+/// What the mirror holds under a key: the last published image, and that image's schema.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct MirrorEntry<'a> {
     pub(crate) schema: SchemaId,

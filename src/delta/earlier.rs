@@ -14,8 +14,7 @@ use crate::event::projection::Projection;
 pub(super) struct EarlierSchemas<'a, M> {
     mirror: &'a M,
     rules: &'a Rules<'a>,
-    /// A table has few schemas, so a list is faster than a map. `None` for a schema that is not
-    /// ours.
+    /// A table has few schemas, so a list is faster than a map. `None` for a foreign schema.
     known: Vec<(SchemaId, Option<Earlier>)>,
     buffer: Vec<u8>,
 }

@@ -1,5 +1,4 @@
-//! A map from 128-bit hashes to numbers, in memory while it is small and in a temporary file when
-//! it is not.
+//! A map from hashes to numbers, in memory while small, and otherwise in a temporary file.
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -1,12 +1,10 @@
-//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most need no
-//! sort.
+//! Rows that the mirror cannot hold yet, as in a first load. They need no diff, and most no sort.
 //!
 //! A table usually comes in about the order of its keys. Its rows then pass through a short queue,
 //! which orders them, straight into the delta. Rows that come too late for the queue are sorted,
 //! and follow as a second run.
 //!
-//! Invariant: the changes are those that the diff would have found, and a key that comes twice is
-//! reported.
+//! Invariant: the changes are those that the diff would find, and a repeated key is reported.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -27,8 +25,7 @@ pub(crate) struct InitialRows<'a> {
     /// In the order of their keys, all of which are above `written`'s.
     queue: VecDeque<Queued>,
     queued_bytes: usize,
-    /// How many queued rows are above the newest one. The next row will probably go before those
-    /// too.
+    /// How many queued rows are above the newest one. The next row probably goes before them.
     early: usize,
     /// The last row that has left the queue.
     written: Queued,
@@ -126,19 +123,15 @@ impl<'a> InitialRows<'a> {
         while !self.queue.is_empty() {
             self.write_first()?;
         }
-        let Self {
-            delta,
-            table,
-            mut late_rows,
-            ..
-        } = self;
-        if late_rows.count() == 0 {
+        let delta = self.delta;
+        let table = self.table;
+        if self.late_rows.count() == 0 {
             return Ok(());
         }
         delta.tables[table].second_run = Some(delta.spool.end());
         // The number of bad rows is bounded.
         let mut bad_keys = HashSet::new();
-        let mut sorted = late_rows.sorted()?;
+        let mut sorted = self.late_rows.sorted()?;
         while let Some((key, image)) = sorted.current() {
             if !image.is_empty() {
                 create(delta, table, key, image)?;
@@ -179,14 +172,14 @@ mod tests {
     fn load(keys: &[u32], bad: &[u32]) -> (Vec<u32>, Vec<u32>) {
         let number = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
         let mut delta = Delta::new(&std::env::temp_dir(), 1);
-        let mut initial_rows = InitialRows::new(&mut delta, 0);
-        bad.iter()
-            .for_each(|key| initial_rows.push_bad(&key.to_be_bytes()).unwrap());
-        keys.iter().for_each(|key| {
-            initial_rows
-                .push(&key.to_be_bytes(), &(!key).to_be_bytes())
-                .unwrap()
-        });
+        let mut rows = InitialRows::new(&mut delta, 0);
+        for key in bad {
+            rows.push_bad(&key.to_be_bytes()).unwrap();
+        }
+        for key in keys {
+            let image = (!key).to_be_bytes();
+            rows.push(&key.to_be_bytes(), &image).unwrap();
+        }
         let mut twice = Vec::new();
         let mut report = |finding: Finding| {
             let Finding::Duplicate { key } = finding else {
@@ -195,7 +188,7 @@ mod tests {
             twice.push(number(key));
             Ok(())
         };
-        initial_rows.finish(&mut report).unwrap();
+        rows.finish(&mut report).unwrap();
         let mut found = Vec::new();
         let visit = |place, change: Change| {
             assert_eq!(delta.at(place, &mut Vec::new())?, change);

@@ -81,8 +81,7 @@ impl<'a> KeyChanges<'a> {
         self.count
     }
 
-    /// The other half of a key change that no detail depends on, and that can therefore be
-    /// published apart.
+    /// The other half of a key change that may be published apart, as no detail depends on it.
     pub(super) fn unreferenced_partner(&self, place: u64) -> Result<Option<u64>> {
         let entry = self.partners.get(HashIndex::key_of(place))?;
         Ok(entry.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))

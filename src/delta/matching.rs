@@ -1,5 +1,4 @@
-//! Finds the changes that must be ordered row by row, and matches their values as the database
-//! matches them.
+//! Finds the changes to order row by row, and matches their values as the database does.
 //!
 //! Most cycles need neither: where no surviving row gives up a constrained value, the order of the
 //! tables is enough.
@@ -20,7 +19,7 @@ use crate::event::key;
 const QUESTION_BYTES: usize = 256 << 10;
 
 /// A field whose values only the database can tell apart.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Inexact {
     pub(crate) table: usize,
     pub(crate) field: usize,
@@ -46,6 +45,18 @@ pub(super) struct TableSet<'a> {
     pub(super) matching: &'a Matching,
 }
 
+impl Inexact {
+    /// `None` if the bytes of the constraint's field at this position are all that counts.
+    fn of(end: Constrained, position: usize) -> Option<Self> {
+        let equality = end.equality[position];
+        (equality != Equality::Bytes).then_some(Self {
+            table: end.fields.table,
+            field: end.fields.positions[position],
+            equality,
+        })
+    }
+}
+
 impl TableSet<'_> {
     /// An empty index with room for one entry for each of the set's changes.
     pub(super) fn index_of_changes(&self) -> Result<HashIndex> {
@@ -55,11 +66,7 @@ impl TableSet<'_> {
 
 impl Matching {
     pub(crate) fn new(delta: &Delta, constraints: Constraints, classify: Classify) -> Result<Self> {
-        let sets = if delta.is_empty() {
-            Vec::new()
-        } else {
-            row_by_row_sets(delta, constraints)?
-        };
+        let sets = row_by_row_sets(delta, constraints)?;
         Self::of_sets(delta, sets, constraints, classify)
     }
 
@@ -70,14 +77,9 @@ impl Matching {
         classify: Classify,
     ) -> Result<Self> {
         let inexact = inexact_fields(&sets, constraints);
-        let images = inexact
-            .keys()
-            .map(|field| 2 * delta.counts(field.table).total())
-            .sum();
-        let mut matching = Self {
-            sets,
-            classes: delta.new_index(images)?,
-        };
+        let images = |field: &Inexact| 2 * delta.counts(field.table).total();
+        let classes = delta.new_index(inexact.keys().map(images).sum())?;
+        let mut matching = Self { sets, classes };
         for (field, fields) in inexact {
             matching.classify_all(delta, field, fields, classify)?;
         }
@@ -121,36 +123,21 @@ impl Matching {
         }
     }
 
-    /// Names a row's value under one constraint, alike for values that are equal. `None` if a field
-    /// is NULL.
+    /// Names a row's value under one constraint, alike for equal values. `None` if a field is NULL.
     pub(super) fn token(&self, end: Constrained, image: Option<&[u8]>) -> Result<Option<u128>> {
-        let Constrained {
-            number,
-            fields,
-            equality,
-        } = end;
         let Some(image) = image else { return Ok(None) };
-        let mut name = number.to_le_bytes().to_vec();
-        for (&field, &equality) in fields.positions.iter().zip(equality) {
-            let Some(value) = fields.layout.values(image).nth(field).flatten() else {
+        let layout = &end.fields.layout;
+        let mut name = end.number.to_le_bytes().to_vec();
+        for (position, &field) in end.fields.positions.iter().enumerate() {
+            let Some(value) = layout.values(image).nth(field).flatten() else {
                 return Ok(None);
             };
-            if equality == Equality::Bytes {
-                key::push(&mut name, &fields.layout.fields[field].wire, value);
+            if let Some(inexact) = Inexact::of(end, position) {
+                let class = self.classes.get(class_key(inexact, value))?;
+                let class = class.expect("every value in a set has been classified");
+                name.extend(class.to_le_bytes());
             } else {
-                let class = self.classes.get(class_key(
-                    Inexact {
-                        table: fields.table,
-                        field,
-                        equality,
-                    },
-                    value,
-                ))?;
-                name.extend(
-                    class
-                        .expect("every value in a set has been classified")
-                        .to_le_bytes(),
-                );
+                key::push(&mut name, &layout.fields[field].wire, value);
             }
         }
         Ok(Some(xxh3_128(&name)))
@@ -162,16 +149,9 @@ impl Matching {
     }
 }
 
-fn class_key(
-    Inexact {
-        table,
-        field,
-        equality,
-    }: Inexact,
-    value: &[u8],
-) -> u128 {
+fn class_key(field: Inexact, value: &[u8]) -> u128 {
     let mut hasher = Xxh3Default::new();
-    std::hash::Hash::hash(&(table, field, equality, value), &mut hasher);
+    std::hash::Hash::hash(&(field, value), &mut hasher);
     hasher.digest128()
 }
 
@@ -189,18 +169,8 @@ fn inexact_fields<'a>(
     }
     let mut inexact = BTreeMap::new();
     for end in ends {
-        let table = end.fields.table;
-        for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
-            if equality != Equality::Bytes {
-                inexact.insert(
-                    Inexact {
-                        table,
-                        field,
-                        equality,
-                    },
-                    end.fields,
-                );
-            }
+        for field in (0..end.equality.len()).filter_map(|position| Inexact::of(end, position)) {
+            inexact.insert(field, end.fields);
         }
     }
     inexact
@@ -210,10 +180,13 @@ fn inexact_fields<'a>(
 /// table. Elsewhere, only the tables that refer to themselves or to each other need their rows
 /// looked at.
 fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeSet<usize>>> {
+    if delta.is_empty() {
+        return Ok(Vec::new());
+    }
     let has_changes = |table: usize| delta.counts(table).total() > 0;
     let mut related = UnionFind::new(delta.tables.len());
     let mut self_referring = BTreeSet::new();
-    let mut waiting = BTreeSet::new();
+    let mut waiting = Vec::new();
     for reference in constraints.references {
         let detail = reference.detail.table;
         let header = reference.header.table;
@@ -223,29 +196,25 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
                 self_referring.insert(detail);
             }
             if delta.counts(header).deletes > 0 && reference.detail.is_lost_by_update(delta)? {
-                waiting.insert(header);
+                waiting.push(header);
             }
         }
     }
     for unique in constraints.unique {
         let counts = delta.counts(unique.fields.table);
         if (counts.deletes > 0 && counts.creates > 0) || unique.fields.is_lost_by_update(delta)? {
-            waiting.insert(unique.fields.table);
+            waiting.push(unique.fields.table);
         }
     }
 
-    let mut families: BTreeMap<_, _> = waiting
-        .iter()
-        .map(|&table| (related.find(table), BTreeSet::new()))
-        .collect();
+    let empty_family = |table| (related.find(table), BTreeSet::new());
+    let mut families = BTreeMap::from_iter(waiting.into_iter().map(empty_family));
     let mut sets = Vec::new();
     for group in groups(delta.tables.len(), constraints.references) {
         let mut rest = BTreeSet::new();
         for table in group.into_iter().filter(|&table| has_changes(table)) {
-            families
-                .get_mut(&related.find(table))
-                .unwrap_or(&mut rest)
-                .insert(table);
+            let family = families.get_mut(&related.find(table));
+            family.unwrap_or(&mut rest).insert(table);
         }
         if rest.len() > 1 || !rest.is_disjoint(&self_referring) {
             sets.push(rest);

@@ -1,8 +1,6 @@
-//! The three-way merge of one row: what the side that is given a change should hold afterwards.
-//! Pure.
+//! The three-way merge of one row: what the side that is given a change should then hold. Pure.
 //!
-//! Invariant: a value that only one side has changed is kept. A value that is not kept is named in
-//! a [`Clash`].
+//! Invariant: a value that only one side has changed is kept. A [`Clash`] names any other.
 
 use num_bigint::BigInt;
 
@@ -61,49 +59,42 @@ type Cells<'a> = Vec<Cell<'a>>;
 impl Rule<'_> {
     /// `None` if a sum does not fit its type.
     pub(crate) fn merge(&self, versions: Versions) -> Option<(Write, Option<Clash>)> {
-        let [base, given, held] = [versions.base, versions.given, versions.held]
-            .map(|image| image.map(|image| self.layout.cells(image).collect::<Cells>()));
-        let clash = |kind, fields, winner| {
+        let cells = |image| Vec::from_iter(self.layout.cells(image));
+        let base = versions.base.map(cells);
+        let edits = |row: &Cells| Some(Vec::from_iter(self.differing(base.as_ref()?, row)));
+        let with_delete = |fields, winner| {
             Some(Clash {
-                kind,
+                kind: ClashKind::Delete,
                 fields,
                 winner,
             })
         };
-        let edits = |row: &Cells| {
-            base.as_ref()
-                .map(|base| self.differing(base, row).collect::<Vec<_>>())
-        };
-        Some(match (&given, &held) {
-            (None, None) => (Write::Nothing, None),
-            (None, Some(held)) => match edits(held) {
-                Some(edited) if edited.is_empty() => (Write::Delete, None),
-                edited if self.conflict.is_none() => (
-                    Write::Delete,
-                    clash(ClashKind::Delete, edited.unwrap_or_default(), self.giver),
-                ),
-                edited => (
-                    Write::Nothing,
-                    clash(
-                        ClashKind::Delete,
-                        edited.unwrap_or_default(),
-                        self.giver.other(),
-                    ),
-                ),
-            },
-            (Some(given), None) => match edits(given) {
-                None => (Write::Create(self.image(given)?), None),
-                // A resync repeats a row, and the receiver's delete is still to be read.
-                Some(edited) if edited.is_empty() && self.conflict.is_some() => {
-                    (Write::Nothing, None)
+        Some(
+            match (versions.given.map(cells), versions.held.map(cells)) {
+                (None, None) => (Write::Nothing, None),
+                (None, Some(held)) => {
+                    let edited = edits(&held).unwrap_or_default();
+                    if base.is_some() && edited.is_empty() {
+                        (Write::Delete, None)
+                    } else if self.conflict.is_none() {
+                        (Write::Delete, with_delete(edited, self.giver))
+                    } else {
+                        (Write::Nothing, with_delete(edited, self.giver.other()))
+                    }
                 }
-                Some(edited) => (
-                    Write::Create(self.image(given)?),
-                    clash(ClashKind::Delete, edited, self.giver),
-                ),
+                (Some(given), None) => match edits(&given) {
+                    // A resync repeats a row, and the receiver's delete is still to be read.
+                    Some(edited) if edited.is_empty() && self.conflict.is_some() => {
+                        (Write::Nothing, None)
+                    }
+                    edited => {
+                        let clash = edited.and_then(|edited| with_delete(edited, self.giver));
+                        (Write::Create(self.image(&given)?), clash)
+                    }
+                },
+                (Some(given), Some(held)) => self.merge_fields(base.as_ref(), &given, &held)?,
             },
-            (Some(given), Some(held)) => self.merge_fields(base.as_ref(), given, held)?,
-        })
+        )
     }
 
     fn merge_fields(
@@ -119,7 +110,8 @@ impl Rule<'_> {
         for field in 0..given.len() {
             let has_changed = |row: &Cells| base.is_none_or(|base| base[field] != row[field]);
             if has_changed(given)
-                && let Some(terms) = self.terms(field, base, given, held)
+                && let Some(base) = base
+                && let Some(terms) = self.terms(field, [base, given, held])
             {
                 sums.push((field, self.sum(field, terms)?));
                 continue;
@@ -150,19 +142,12 @@ impl Rule<'_> {
         } else {
             Write::Nothing
         };
-        let kind = if base.is_some() {
-            ClashKind::Update
-        } else {
-            ClashKind::Create
+        let clash = Clash {
+            kind: base.map_or(ClashKind::Create, |_| ClashKind::Update),
+            fields: clashing,
+            winner,
         };
-        Some((
-            write,
-            (!clashing.is_empty()).then_some(Clash {
-                kind,
-                fields: clashing,
-                winner,
-            }),
-        ))
+        Some((write, (!clash.fields.is_empty()).then_some(clash)))
     }
 
     fn winner(&self, given: &Cells, held: &Cells) -> Side {
@@ -190,20 +175,13 @@ impl Rule<'_> {
         }
     }
 
-    /// The three values of an additive field. `None` if the field is not additive, or one of them
-    /// is NULL.
-    fn terms(
-        &self,
-        field: usize,
-        base: Option<&Cells>,
-        given: &Cells,
-        held: &Cells,
-    ) -> Option<[BigInt; 3]> {
+    /// A field's three values. `None` if the field is not additive, or one of them is NULL.
+    fn terms(&self, field: usize, rows: [&Cells; 3]) -> Option<[BigInt; 3]> {
         if self.conflict.is_none() || !self.additive.contains(&field) {
             return None;
         }
-        let number = |row| self.number(field, row);
-        Some([number(base?)?, number(given)?, number(held)?])
+        let [base, given, held] = rows.map(|row| self.number(field, row));
+        Some([base?, given?, held?])
     }
 
     fn sum(&self, field: usize, [base, given, held]: [BigInt; 3]) -> Option<Vec<u8>> {

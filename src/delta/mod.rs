@@ -1,5 +1,4 @@
-//! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is imported
-//! here.
+//! A cycle's changes: found by [`diff`], kept on disk, and put in [`order`]. No client is used.
 //!
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows
 //! with the rows goes through a [`spool::Spool`] or an [`index::HashIndex`], which spill to files.
@@ -71,8 +70,7 @@ pub(crate) struct Delta {
 #[derive(Clone, Default)]
 struct TableChanges {
     places: Range<u64>,
-    /// Where the keys begin to ascend anew, as they can in a table that came through
-    /// [`initial_rows`].
+    /// Where the keys begin to ascend anew, as they can in a table from [`initial_rows`].
     second_run: Option<u64>,
     counts: Counts,
 }
@@ -113,10 +111,8 @@ impl Delta {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.tables
-            .iter()
-            .map(|changes| changes.places.end - changes.places.start)
-            .sum()
+        let places = self.tables.iter().map(|changes| &changes.places);
+        places.map(|places| places.end - places.start).sum()
     }
 
     pub(crate) fn each(
@@ -157,11 +153,8 @@ impl Delta {
                 Ok(())
             })?;
             // A change does not record whether a sweep found it.
-            let counts = &mut changes.counts;
-            counts.missed = self
-                .counts(table)
-                .missed
-                .min(counts.creates + counts.updates);
+            let written = changes.counts.creates + changes.counts.updates;
+            changes.counts.missed = self.counts(table).missed.min(written);
             kept.tables[table] = changes;
         }
         Ok(kept)
@@ -187,10 +180,8 @@ impl Delta {
         table: usize,
         mut visit: impl FnMut(u64, Change) -> Result<()>,
     ) -> Result<()> {
-        let TableChanges {
-            places, second_run, ..
-        } = &self.tables[table];
-        let middle = second_run.unwrap_or(places.end);
+        let places = &self.tables[table].places;
+        let middle = self.tables[table].second_run.unwrap_or(places.end);
         let mut second = self.spool.reader(middle..places.end);
         let mut has_second = second.advance()?;
         self.spool.each(places.start..middle, |place, record| {
@@ -201,14 +192,11 @@ impl Delta {
             }
             visit(place, change)
         })?;
-        let rest = if has_second {
-            second.place()
-        } else {
-            places.end
-        };
-        self.spool.each(rest..places.end, |place, record| {
-            visit(place, Change::read(record)?)
-        })
+        while has_second {
+            visit(second.place(), Change::read(second.record())?)?;
+            has_second = second.advance()?;
+        }
+        Ok(())
     }
 
     fn new_index(&self, capacity: u64) -> Result<index::HashIndex> {

@@ -12,7 +12,7 @@
 use std::collections::BTreeSet;
 
 use petgraph::algo::tarjan_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::graph::NodeIndex;
 
 use super::dependency::Dependencies;
 use super::index::HashIndex;
@@ -21,18 +21,13 @@ use super::matching::{Matching, TableSet};
 use super::reference::{Constraints, Reference};
 use super::schedule::{Ranked, Schedule};
 use super::sort::Sorter;
-use super::{Change, Delta, Step};
+use super::{Change, Delta, Step, ring};
 use crate::error::{Error, Result};
 
-/// The tables in groups, headers before their details. Tables that refer to each other share a
-/// group.
+/// The tables in groups, headers before their details. Tables in a ring share a group.
 pub(crate) fn groups(tables: usize, references: &[Reference]) -> Vec<Vec<usize>> {
-    headers_first(
-        tables,
-        references
-            .iter()
-            .map(|reference| (reference.detail.table, reference.header.table)),
-    )
+    let ends = |reference: &Reference| (reference.detail.table, reference.header.table);
+    headers_first(tables, references.iter().map(ends))
 }
 
 /// The groups of [`groups`], from pairs of a detail and its header.
@@ -40,13 +35,7 @@ pub(crate) fn headers_first(
     tables: usize,
     references: impl Iterator<Item = (usize, usize)>,
 ) -> Vec<Vec<usize>> {
-    let mut graph = DiGraph::<(), ()>::new();
-    for _ in 0..tables {
-        graph.add_node(());
-    }
-    for (detail, header) in references {
-        graph.add_edge(NodeIndex::new(detail), NodeIndex::new(header), ());
-    }
+    let graph = ring::graph(tables, references);
     let positions = |group: Vec<_>| group.into_iter().map(NodeIndex::index).collect();
     tarjan_scc(&graph).into_iter().map(positions).collect()
 }
@@ -72,14 +61,31 @@ impl Stages {
         stages
     }
 
-    pub(super) fn of(&self, change: &Change) -> u32 {
-        self.of_part(Part {
-            table: change.table,
-            deletes: change.after.is_none(),
-        })
+    /// The tables' parts that have changes, by stage.
+    fn parts(&self, delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for table in tables {
+            let counts = delta.counts(table);
+            let others = counts.creates + counts.updates;
+            for (deletes, count) in [(true, counts.deletes), (false, others)] {
+                if count > 0 {
+                    parts.push(Part {
+                        table,
+                        deletes,
+                        stage: self.of_part(table, deletes),
+                    });
+                }
+            }
+        }
+        parts.sort_by_key(|part| part.stage);
+        parts
     }
 
-    fn of_part(&self, Part { table, deletes }: Part) -> u32 {
+    pub(super) fn of(&self, change: &Change) -> u32 {
+        self.of_part(change.table, change.after.is_none())
+    }
+
+    fn of_part(&self, table: usize, deletes: bool) -> u32 {
         if deletes {
             self.groups - 1 - self.group_of[table]
         } else {
@@ -124,6 +130,7 @@ impl From<u64> for Rank {
 struct Part {
     table: usize,
     deletes: bool,
+    stage: u32,
 }
 
 impl Part {
@@ -137,7 +144,7 @@ impl Part {
 pub(crate) struct Ordered<'a> {
     delta: &'a Delta,
     /// The parts that go as they stand in the delta, in the first round, by stage.
-    whole_parts: Vec<(Rank, Part)>,
+    whole_parts: Vec<Part>,
     /// All other steps, by rank.
     steps: Sorter,
     /// Tables with changes that depend on each other, for which no order is valid.
@@ -150,11 +157,10 @@ impl<'a> Ordered<'a> {
         constraints: Constraints,
         matching: &Matching,
     ) -> Result<Self> {
-        let steps = Sorter::new(delta.spool.directory());
         let mut ordered = Self {
             delta,
             whole_parts: Vec::new(),
-            steps,
+            steps: Sorter::new(delta.spool.directory()),
             rings: BTreeSet::new(),
         };
         if delta.is_empty() {
@@ -162,25 +168,16 @@ impl<'a> Ordered<'a> {
         }
         let stages = Stages::new(delta.tables.len(), constraints.references);
         let row_by_row: BTreeSet<_> = matching.sets.iter().flatten().copied().collect();
-        for part in parts(
-            delta,
-            (0..delta.tables.len()).filter(|table| !row_by_row.contains(table)),
-        ) {
-            ordered
-                .whole_parts
-                .push((Rank::default().next_at(stages.of_part(part)), part));
-        }
-        ordered.whole_parts.sort_by_key(|(rank, _)| *rank);
+        let others = (0..delta.tables.len()).filter(|table| !row_by_row.contains(table));
+        ordered.whole_parts = stages.parts(delta, others);
         for tables in &matching.sets {
-            ordered.add_set(
-                TableSet {
-                    delta,
-                    constraints,
-                    matching,
-                    tables,
-                },
-                &stages,
-            )?;
+            let set = TableSet {
+                tables,
+                delta,
+                constraints,
+                matching,
+            };
+            ordered.add_set(set, &stages)?;
         }
         Ok(ordered)
     }
@@ -208,10 +205,11 @@ impl<'a> Ordered<'a> {
         let mut steps = self.steps.sorted()?;
         loop {
             let step = steps.current();
-            let is_next = |(rank, _): &&(Rank, Part)| {
-                step.is_none_or(|(key, _)| sort_key(*rank, 0)[..] <= *key)
+            let is_next = |part: &&Part| {
+                let start = sort_key(Rank::default().next_at(part.stage), 0);
+                step.is_none_or(|(key, _)| start[..] <= *key)
             };
-            while let Some((_, part)) = whole_parts.next_if(is_next) {
+            while let Some(part) = whole_parts.next_if(is_next) {
                 self.delta.each(part.table, |change| {
                     if part.holds(&change) {
                         visit(Step::Single(change))
@@ -233,30 +231,12 @@ fn sort_key(rank: Rank, place: u64) -> [u8; 16] {
     (u128::from(u64::from(rank)) << 64 | u128::from(place)).to_be_bytes()
 }
 
-fn parts(delta: &Delta, tables: impl Iterator<Item = usize>) -> Vec<Part> {
-    let mut parts = Vec::new();
-    for table in tables {
-        let counts = delta.counts(table);
-        for (deletes, count) in [
-            (true, counts.deletes),
-            (false, counts.creates + counts.updates),
-        ] {
-            if count > 0 {
-                parts.push(Part { table, deletes });
-            }
-        }
-    }
-    parts
-}
-
 /// Ranks every change of the set.
 fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) -> Result<()> {
     let set = key_changes.set;
     let dependencies = Dependencies::new(key_changes)?;
     let mut schedule = Schedule::new(&dependencies, stages, ranked)?;
-    let mut parts = parts(set.delta, set.tables.iter().copied());
-    parts.sort_by_key(|part| stages.of_part(*part));
-    for part in parts {
+    for part in stages.parts(set.delta, set.tables.iter().copied()) {
         key_changes.each_node(part.table, |node, step| {
             let change = step.net();
             if part.holds(&change) {
@@ -271,10 +251,8 @@ fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) 
 
 impl Ranked for Ordered<'_> {
     fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()> {
-        self.steps.push(
-            &sort_key(rank, place.unwrap_or(u64::MAX)),
-            [&step.to_bytes(), &[]],
-        )
+        let key = sort_key(rank, place.unwrap_or(u64::MAX));
+        self.steps.push(&key, [&step.to_bytes(), &[]])
     }
 
     fn in_broken_ring(&mut self, node: u64, _: bool) -> Result<()> {

@@ -5,8 +5,7 @@
 //! the candidates as [`candidate::GONE`], which its row overrules if it comes. So the diff decides
 //! just as it would without.
 //!
-//! The prefilter needs rows that come in about the order of their keys, and gives up where they do
-//! not.
+//! The prefilter needs rows that come in about the order of their keys, and otherwise gives up.
 
 use super::diff::{Published, Rules, Scan, candidate};
 use super::digest::{Digest, MirrorEntry};

@@ -1,5 +1,4 @@
-//! The constraints that the order of events must keep: references between tables, and unique
-//! columns.
+//! The constraints that the order of events must keep: references, and unique columns.
 //!
 //! A method that may be late asks them whether a delta can be ordered as it stands.
 

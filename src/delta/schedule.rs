@@ -163,18 +163,17 @@ impl<'a> Schedule<'a> {
             };
             edges.extend(member.within_ring.iter().map(edge));
         }
-        let stages: Vec<_> = members.iter().map(|member| member.stage).collect();
+        let mut stages: Vec<_> = members.iter().map(|member| member.stage).collect();
         let order = ring::order(&stages, edges);
-        // Headers need not alternate with the details that follow them, and subscribers write runs
-        // faster.
+        // Headers need not alternate with the details that follow them, and runs apply faster.
         let is_spread = !order.goes_against_stages && !order.is_broken;
 
         let last_stage = stages.iter().copied().max().unwrap_or_default();
-        let first_stage = if is_spread {
-            stages.iter().copied().min().unwrap_or_default()
-        } else {
-            last_stage
-        };
+        // The members of a ring that is not spread all go at its last stage.
+        if !is_spread {
+            stages.fill(last_stage);
+        }
+        let first_stage = stages.iter().copied().min().unwrap_or_default();
         let earliest = members.iter().map(|member| member.earliest).max();
         let first = earliest.unwrap_or_default().next_at(first_stage);
         let last = first.next_at(last_stage);
@@ -186,11 +185,7 @@ impl<'a> Schedule<'a> {
             }
         }
         for member in order.members {
-            let rank = if is_spread {
-                first.next_at(stages[member])
-            } else {
-                last
-            };
+            let rank = first.next_at(stages[member]);
             self.place(self.visits[start + member].node, rank, None, last)?;
         }
         Ok(())

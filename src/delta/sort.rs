@@ -79,25 +79,22 @@ impl Sorter {
             return self.append(key, &parts);
         }
         let start = self.unsorted.len() as u32;
-        parts
-            .iter()
-            .for_each(|part| self.unsorted.extend_from_slice(part));
+        for part in parts {
+            self.unsorted.extend_from_slice(part);
+        }
         let mut prefix = [0; 8];
-        prefix
-            .iter_mut()
-            .zip(key)
-            .for_each(|(slot, byte)| *slot = *byte);
+        for (slot, byte) in prefix.iter_mut().zip(key) {
+            *slot = *byte;
+        }
         self.unsorted_pairs.push(UnsortedPair {
             prefix: u64::from_be_bytes(prefix),
             pair: start..self.unsorted.len() as u32,
         });
-        if self.unsorted.len() + self.unsorted_pairs.len() * size_of::<UnsortedPair>()
-            >= self.memory
-        {
-            self.spill()
-        } else {
-            Ok(())
+        let index_bytes = self.unsorted_pairs.len() * size_of::<UnsortedPair>();
+        if self.unsorted.len() + index_bytes >= self.memory {
+            self.spill()?;
         }
+        Ok(())
     }
 
     /// Writes a pair to the last run, or to a new one if its key is too small.
@@ -149,12 +146,11 @@ impl Sorter {
 
     fn merge_into_next(&mut self, level: usize) -> Result<()> {
         let spill = self.levels[level].spool.directory().to_owned();
-        let merged = [std::mem::replace(
-            &mut self.levels[level],
-            RunLevel::new(&spill),
-        )];
-        self.levels
-            .resize_with(self.levels.len().max(level + 2), || RunLevel::new(&spill));
+        let empty = || RunLevel::new(&spill);
+        let merged = [std::mem::replace(&mut self.levels[level], empty())];
+        if self.levels.len() == level + 1 {
+            self.levels.push(empty());
+        }
         let RunLevel { spool, runs } = &mut self.levels[level + 1];
         let start = spool.end();
         let mut sorted = Sorted::of(&merged)?;
@@ -232,35 +228,31 @@ impl<'a> Sorted<'a> {
 mod tests {
     use super::*;
 
+    fn sorter(memory: usize) -> Sorter {
+        let default = Sorter::new(&std::env::temp_dir());
+        Sorter { memory, ..default }
+    }
+
     #[test]
     fn it_is_a_stable_sort_at_any_memory_limit() {
         for (seed, memory) in [(1, 100), (2, 5000), (3, MEMORY)] {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mut pairs: Vec<(Vec<u8>, [u8; 4])> = (0..4000u32)
-                .map(|n| {
-                    (
-                        (0..random.usize(0..12)).map(|_| random.u8(0..2)).collect(),
-                        n.to_be_bytes(),
-                    )
-                })
-                .collect();
+            let mut pairs = Vec::new();
+            for number in 0..4000u32 {
+                let key: Vec<_> = (0..random.usize(0..12)).map(|_| random.u8(0..2)).collect();
+                pairs.push((key, number.to_be_bytes()));
+            }
             pairs[..1000].sort();
-            let mut sorter = Sorter {
-                memory,
-                ..Sorter::new(&std::env::temp_dir())
-            };
-            pairs
-                .iter()
-                .for_each(|(key, value)| sorter.push(key, [value, &[]]).unwrap());
+            let mut sorter = sorter(memory);
+            for (key, value) in &pairs {
+                sorter.push(key, [value, &[]]).unwrap();
+            }
 
             pairs.sort();
             let mut sorted = sorter.sorted().unwrap();
             for (key, value) in &pairs {
-                assert_eq!(
-                    sorted.current(),
-                    Some((&key[..], &value[..])),
-                    "seed {seed}"
-                );
+                let expected = (&key[..], &value[..]);
+                assert_eq!(sorted.current(), Some(expected), "seed {seed}");
                 sorted.advance().unwrap();
             }
             assert_eq!(sorted.current(), None);
@@ -269,21 +261,12 @@ mod tests {
 
     #[test]
     fn what_was_merged_is_not_moved_again_as_more_runs_come() {
-        let mut sorter = Sorter {
-            memory: 1,
-            ..Sorter::new(&std::env::temp_dir())
-        };
+        let mut sorter = sorter(1);
         let pairs = 10 * (MAX_RUNS as u32 + 1);
-        (0..pairs)
-            .rev()
-            .for_each(|key| sorter.push(&key.to_be_bytes(), [&[], &[]]).unwrap());
-        assert_eq!(
-            sorter
-                .levels
-                .iter()
-                .map(|level| level.runs.len())
-                .collect::<Vec<_>>(),
-            [0, 10]
-        );
+        for key in (0..pairs).rev() {
+            sorter.push(&key.to_be_bytes(), [&[], &[]]).unwrap();
+        }
+        let runs = sorter.levels.iter().map(|level| level.runs.len());
+        assert_eq!(Vec::from_iter(runs), [0, 10]);
     }
 }

@@ -1,7 +1,6 @@
 //! An append-only list of records that moves to a temporary file once it outgrows its buffer.
 //!
-//! The file has no name, so a crash leaves nothing behind, and a small cycle never touches the
-//! disk.
+//! The file has no name, so a crash leaves nothing behind, and a small cycle touches no disk.
 
 use std::fs::File;
 use std::ops::Range;
@@ -48,25 +47,21 @@ impl Spool {
         let length =
             u32::try_from(length).map_err(|_| Error::storage("a row is larger than 4 GB"))?;
         self.tail.extend_from_slice(&length.to_le_bytes());
-        parts
-            .iter()
-            .for_each(|part| self.tail.extend_from_slice(part));
-        if self.tail.len() >= WRITE_BUFFER {
-            self.flush()
-        } else {
-            Ok(())
+        for part in parts {
+            self.tail.extend_from_slice(part);
         }
+        if self.tail.len() >= WRITE_BUFFER {
+            self.flush().map_err(Error::storage)?;
+        }
+        Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self) -> std::io::Result<()> {
         let file = match &self.file {
             Some(file) => file,
-            None => self
-                .file
-                .insert(tempfile::tempfile_in(&self.directory).map_err(Error::storage)?),
+            None => self.file.insert(tempfile::tempfile_in(&self.directory)?),
         };
-        file.write_all_at(&self.tail, self.on_disk)
-            .map_err(Error::storage)?;
+        file.write_all_at(&self.tail, self.on_disk)?;
         self.on_disk += self.tail.len() as u64;
         self.tail.clear();
         Ok(())
@@ -128,10 +123,8 @@ impl SpoolReader<'_> {
     pub(crate) fn advance(&mut self) -> Result<bool> {
         loop {
             let rest = &self.buffer[self.record.end..];
-            let needed = LENGTH_BYTES
-                + rest
-                    .first_chunk()
-                    .map_or(0, |length| u32::from_le_bytes(*length) as usize);
+            let length = rest.first_chunk().copied().map_or(0, u32::from_le_bytes);
+            let needed = LENGTH_BYTES + length as usize;
             if needed <= rest.len() {
                 self.record = self.record.end + LENGTH_BYTES..self.record.end + needed;
                 return Ok(true);

@@ -23,8 +23,7 @@ struct Ties {
     /// or point at.
     keeps: Vec<u128>,
     bars: Vec<u128>,
-    /// If the change goes: the values that it gives up, and those that it takes or begins to point
-    /// at.
+    /// If the change goes: values that it gives up, and those that it takes or points at anew.
     gives_up: Vec<u128>,
     takes: Vec<u128>,
 }
@@ -128,8 +127,7 @@ impl WithheldChanges {
     }
 }
 
-/// `guarded` are the fields that a lagging table may point at. Returns how many changes of each
-/// table wait.
+/// A lagging table may point at `guarded`. Returns how many changes wait, by table.
 pub(crate) fn withhold(
     delta: &mut Delta,
     guarded: &[&Fields],

@@ -10,8 +10,7 @@ use super::layout::Layout;
 use super::source_block::{LOG_FILE, SourceBlock, as_log_sequence, from_log_sequence};
 use crate::config::TableName;
 
-/// The most that framing, envelope, headers and Kafka's own record and batch fields add to key and
-/// images.
+/// The most that framing, envelope, headers and Kafka's own fields add to key and images.
 pub(crate) const OVERHEAD: usize = 1024;
 
 /// The rest of `source`. SQL Server's is an `event_serial_no` of 1. PostgreSQL's `xmin`, `origin`
@@ -56,8 +55,7 @@ pub(crate) struct CycleFacts<'a> {
     pub(crate) published_at: i64,
 }
 
-/// An event's place in the connector's life, in its cycle, and among its table's events in that
-/// cycle.
+/// An event's place in the connector's life, in its cycle, and among its table's events there.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Numbers {
     pub(crate) lsn: i64,
@@ -82,21 +80,16 @@ impl EnvelopeWriter {
         cycle: &CycleFacts,
     ) -> Self {
         let mut before_snapshot_flag = Vec::new();
-        for text in [
-            env!("CARGO_PKG_VERSION"),
-            cycle.database_kind,
-            cycle.connector,
-        ] {
+        let version = env!("CARGO_PKG_VERSION");
+        for text in [version, cycle.database_kind, cycle.connector] {
             put_bytes(&mut before_snapshot_flag, text.as_bytes());
         }
         put_long(&mut before_snapshot_flag, cycle.read_at / 1000);
         put_long(&mut before_snapshot_flag, 0); // `snapshot` is ["string", "null"]
 
         let mut before_lsn = Vec::new();
-        put_bytes(
-            &mut before_lsn,
-            block.database(cycle.database, table).as_bytes(),
-        );
+        let database = block.database(cycle.database, table);
+        put_bytes(&mut before_lsn, database.as_bytes());
         before_lsn.push(NULL); // sequence
         put_some_long(&mut before_lsn, cycle.read_at);
         put_some_long(&mut before_lsn, cycle.read_at.saturating_mul(1000));
@@ -119,11 +112,8 @@ impl EnvelopeWriter {
         put_bytes(&mut before_order, cycle.cycle_id.as_bytes());
 
         let mut after_op = Vec::new();
-        for time in [
-            cycle.published_at / 1000,
-            cycle.published_at,
-            cycle.published_at.saturating_mul(1000),
-        ] {
+        let at = cycle.published_at;
+        for time in [at / 1000, at, at.saturating_mul(1000)] {
             put_some_long(&mut after_op, time);
         }
         Self {
@@ -238,11 +228,8 @@ impl<'a> Envelope<'a> {
                 let schema = take_bytes(input)?;
                 let table = take_bytes(input)?;
                 let _change_lsn = text(input)?;
-                (
-                    schema,
-                    table,
-                    from_log_sequence(str::from_utf8(text(input)?).ok()?)?,
-                )
+                let commit_lsn = str::from_utf8(text(input)?).ok()?;
+                (schema, table, from_log_sequence(commit_lsn)?)
             }
         };
         *input = input.strip_prefix(after_lsn(layout.source_block))?;

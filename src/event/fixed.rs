@@ -51,8 +51,7 @@ impl Fixed {
         serde_json::from_str(self.source).expect("the embedded schemas are tested")
     }
 
-    /// The text to register: without white space, so that the file's formatting cannot change its
-    /// id.
+    /// The text to register: without white space, so that formatting cannot change its id.
     pub(crate) fn text(&self) -> String {
         self.json().to_string()
     }

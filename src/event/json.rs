@@ -21,11 +21,10 @@ impl Decoder {
     pub(crate) fn new(schema: &str) -> Result<Self, apache_avro::Error> {
         let schema = Schema::parse_str(schema)?;
         let resolved = ResolvedSchema::try_from(&schema)?;
-        let named = resolved
-            .get_names()
-            .iter()
-            .map(|(name, schema)| (name.clone(), (*schema).clone()))
-            .collect();
+        let mut named = HashMap::new();
+        for (name, &schema) in resolved.get_names() {
+            named.insert(name.clone(), schema.clone());
+        }
         Ok(Self { schema, named })
     }
 
@@ -36,8 +35,7 @@ impl Decoder {
         Ok(self.render(value, &self.schema))
     }
 
-    /// For the decoder of a row: an image, with each original's text in place of what is published
-    /// for it.
+    /// For a row's decoder: an image, with each original's text in place of the published value.
     pub(crate) fn decode_image(&self, layout: &Layout, image: &[u8]) -> Option<Json> {
         let (row, originals) = layout.split(image);
         let mut shown = self.decode(row).ok()?;
@@ -108,11 +106,8 @@ pub(crate) fn micros(count: i64) -> civil::DateTime {
 }
 
 pub(crate) fn decimal_text(unscaled: &BigInt, scale: usize) -> String {
-    let sign = if unscaled.sign() == num_bigint::Sign::Minus {
-        "-"
-    } else {
-        ""
-    };
+    let is_negative = unscaled.sign() == num_bigint::Sign::Minus;
+    let sign = if is_negative { "-" } else { "" };
     let digits = unscaled.magnitude().to_string();
     let digits = "0".repeat((scale + 1).saturating_sub(digits.len())) + &digits;
     let (whole, fraction) = digits.split_at(digits.len() - scale);
@@ -130,21 +125,14 @@ mod tests {
     #[test]
     fn decimals_keep_their_scale() {
         let text = |unscaled: i64, scale| decimal_text(&unscaled.into(), scale);
-        assert_eq!(
-            [text(-5, 3), text(1250, 2), text(0, 2), text(7, 0)],
-            ["-0.005", "12.50", "0.00", "7"]
-        );
+        let texts = [text(-5, 3), text(1250, 2), text(0, 2), text(7, 0)];
+        assert_eq!(texts, ["-0.005", "12.50", "0.00", "7"]);
     }
 
     #[test]
     fn the_stand_ins_for_infinity_can_be_shown() {
-        assert_eq!(
-            micros(253_402_300_799_999_999).to_string(),
-            "9999-12-31T23:59:59.999999"
-        );
-        assert_eq!(
-            micros(-62_135_596_800_000_000).to_string(),
-            "0001-01-01T00:00:00"
-        );
+        let shown = |count| micros(count).to_string();
+        assert_eq!(shown(253_402_300_799_999_999), "9999-12-31T23:59:59.999999");
+        assert_eq!(shown(-62_135_596_800_000_000), "0001-01-01T00:00:00");
     }
 }

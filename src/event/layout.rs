@@ -84,8 +84,7 @@ impl Field {
         self.wire.take(input).map(Some)
     }
 
-    /// What the bytes count, beyond their wire type. Equal bytes in different units are different
-    /// values.
+    /// What the bytes count, beyond their wire type. Equal bytes in other units are other values.
     pub(crate) fn unit(&self) -> Option<String> {
         let item = match &self.avro["items"] {
             Value::Null => &self.avro,
@@ -150,9 +149,9 @@ impl Layout {
     /// Cuts one row off the front of `input`.
     pub(crate) fn take<'a>(&self, input: &mut &'a [u8]) -> Option<&'a [u8]> {
         let start = *input;
-        self.fields
-            .iter()
-            .try_for_each(|field| field.take(input).map(drop))?;
+        for field in &self.fields {
+            field.take(input)?;
+        }
         Some(&start[..start.len() - input.len()])
     }
 
@@ -167,8 +166,7 @@ impl Layout {
             .map_while(move |field| field.take(&mut row))
     }
 
-    /// With `key = "all"` no field of the row is required, and the key only tells copies of a row
-    /// apart.
+    /// With `key = "all"` no field is required, and the key only tells copies of a row apart.
     pub(crate) fn is_keyless(&self) -> bool {
         self.fields.iter().all(|field| field.nullable)
     }
@@ -199,10 +197,8 @@ fn inline(schema: &Value, defined: &mut HashMap<String, Value>) -> Value {
             if let Some(items) = whole.get_mut("items") {
                 *items = inline(items, defined);
             }
-            if let (Some(namespace), Some(name)) =
-                (schema["namespace"].as_str(), schema["name"].as_str())
-            {
-                defined.insert(format!("{namespace}.{name}"), whole.clone());
+            if let Some(name) = schema::full_name(schema) {
+                defined.insert(name, whole.clone());
             }
             whole
         }
@@ -223,15 +219,9 @@ fn wire(schema: &Value) -> Option<Wire> {
         "string" => Wire::String,
         "array" => Wire::Array(Box::new(wire(&schema["items"])?)),
         "record" => {
-            let fields = schema["fields"]
-                .as_array()
-                .filter(|fields| !fields.is_empty())?;
-            Wire::Record(
-                fields
-                    .iter()
-                    .map(|field| wire(&field["type"]))
-                    .collect::<Option<_>>()?,
-            )
+            let fields = schema["fields"].as_array().filter(|all| !all.is_empty())?;
+            let wires = fields.iter().map(|field| wire(&field["type"]));
+            Wire::Record(wires.collect::<Option<_>>()?)
         }
         _ => return None,
     })

@@ -30,8 +30,7 @@ pub(crate) struct Projection {
 /// A published image in today's layout.
 pub(crate) struct Projected<'a> {
     pub(crate) row: &'a [u8],
-    /// A value could not be carried over and reads as NULL, so the row has changed whatever it
-    /// holds now.
+    /// A value could not be carried over and reads as NULL, so the row counts as changed.
     pub(crate) lossy: bool,
 }
 
@@ -67,16 +66,19 @@ impl Projection {
         if old.len() < self.from.fields.len() {
             return None;
         }
-        let widen = |origin: &FieldOrigin| {
-            let FieldOrigin::FloatToDouble(index) = *origin else {
-                return None;
-            };
-            Some((
-                index,
-                f64::from(f32::from_le_bytes(old[index].value?.try_into().ok()?)).to_le_bytes(),
-            ))
-        };
-        let doubles: BTreeMap<_, _> = self.origins.iter().filter_map(widen).collect();
+        let mut doubles = BTreeMap::new();
+        let mut lossy = false;
+        for origin in &self.origins {
+            match *origin {
+                FieldOrigin::FloatToDouble(index) => {
+                    if let Some(&float) = old[index].value.and_then(<[u8]>::first_chunk) {
+                        doubles.insert(index, f64::from(f32::from_le_bytes(float)).to_le_bytes());
+                    }
+                }
+                FieldOrigin::Retyped(index) => lossy |= !old[index].is_null(),
+                FieldOrigin::Added | FieldOrigin::Kept(_) => {}
+            }
+        }
         let cells = self.origins.iter().map(|origin| match *origin {
             FieldOrigin::Added | FieldOrigin::Retyped(_) => Cell::default(),
             FieldOrigin::Kept(index) => old[index],
@@ -86,11 +88,7 @@ impl Projection {
             },
         });
         self.to.write_image(buffer, cells)?;
-        let loses_value = |origin: &FieldOrigin| match *origin {
-            FieldOrigin::Retyped(index) => !old[index].is_null(),
-            _ => false,
-        };
-        let lossy = self.origins.iter().any(loses_value);
+
         Some(Projected { row: buffer, lossy })
     }
 }
@@ -144,22 +142,15 @@ pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
             return None;
         }
         let [before, after] = [old, new].map(describe);
-        Some(format!(
-            "column {} changed from {before} to {after}",
-            new.column
-        ))
+        let column = &new.column;
+        Some(format!("column {column} changed from {before} to {after}"))
     };
     to.fields.iter().filter_map(retyped).collect()
 }
 
 /// Each column that was added, dropped or changed, with what happened to it.
 pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String)> {
-    let type_of = |field: &Field| {
-        field
-            .sql_type
-            .clone()
-            .unwrap_or_else(|| "a hash".to_owned())
-    };
+    let type_of = |field: &Field| field.sql_type.as_deref().unwrap_or("a hash").to_owned();
     let mut changes = Vec::new();
     for new in &to.fields {
         let change = match from.position(&new.column).map(|place| &from.fields[place]) {
@@ -183,19 +174,14 @@ pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String
 
 fn describe_type(wire: &Wire) -> String {
     match wire {
-        Wire::Boolean => "boolean".into(),
-        Wire::Int => "int".into(),
-        Wire::Long => "long".into(),
-        Wire::Float => "float".into(),
-        Wire::Double => "double".into(),
-        Wire::Bytes => "bytes".into(),
-        Wire::String => "string".into(),
         Wire::Optional(inner) => format!("optional({})", describe_type(inner)),
         Wire::Array(item) => format!("array({})", describe_type(item)),
         Wire::Record(fields) => {
             let fields: Vec<_> = fields.iter().map(describe_type).collect();
             format!("record([{}])", fields.join(", "))
         }
+        // The others are named as in Avro.
+        scalar => format!("{scalar:?}").to_lowercase(),
     }
 }
 
@@ -207,10 +193,8 @@ mod tests {
     use crate::event::avro::{NULL, PRESENT};
 
     fn layout(fields: &[(&str, serde_json::Value)]) -> Layout {
-        let fields: Vec<_> = fields
-            .iter()
-            .map(|(name, avro)| json!({"name": name, "type": ["null", avro]}))
-            .collect();
+        let field = |(name, avro): &(_, _)| json!({"name": name, "type": ["null", avro]});
+        let fields: Vec<_> = fields.iter().map(field).collect();
         Layout::of_key(&json!({"fields": fields}).to_string()).unwrap()
     }
 
@@ -222,25 +206,19 @@ mod tests {
 
     #[test]
     fn a_change_of_type_is_spelled_out() {
-        let to = layout(&[(
-            "tags",
-            json!({"type": "array", "items": ["null", "string"]}),
-        )]);
+        let array = json!({"type": "array", "items": ["null", "string"]});
+        let to = layout(&[("tags", array)]);
         let change = retyped_column(&layout(&[("tags", json!("int"))]), &to);
-        assert_eq!(
-            change.unwrap(),
-            "column tags changed from int to array(optional(string))"
-        );
+        let expected = "column tags changed from int to array(optional(string))";
+        assert_eq!(change.unwrap(), expected);
     }
 
     #[test]
     fn added_columns_are_null_dropped_ones_vanish_and_integers_widen() {
         let from = layout(&[("gone", json!("string")), ("count", json!("int"))]);
         let to = layout(&[("count", json!("long")), ("new", json!("string"))]);
-        assert_eq!(
-            project(&from, &to, &[PRESENT, 2, b'x', PRESENT, 14]),
-            (vec![PRESENT, 14, NULL], false)
-        );
+        let projected = project(&from, &to, &[PRESENT, 2, b'x', PRESENT, 14]);
+        assert_eq!(projected, (vec![PRESENT, 14, NULL], false));
         assert_eq!(retyped_column(&from, &to), None);
     }
 

@@ -1,5 +1,4 @@
-//! Builds a row's Avro image and its sort key. It allocates nothing for a row that fits its
-//! buffers.
+//! Builds a row's Avro image and its sort key. It allocates nothing for a row that fits.
 
 use std::ops::Range;
 
@@ -35,8 +34,7 @@ pub(crate) enum Fault {
     LongKey,
 }
 
-/// Takes a row's values in the order of their fields. A read of keys alone gives only the key's
-/// values.
+/// Takes a row's values in the order of their fields. A read of keys gives only the key's.
 pub(crate) struct RowBuilder<'a> {
     layout: &'a Layout,
     identity: &'a Identity,
@@ -51,14 +49,12 @@ pub(crate) struct RowBuilder<'a> {
 
 impl<'a> RowBuilder<'a> {
     pub(crate) fn new(layout: &'a Layout, identity: &'a Identity) -> Self {
-        let spans = vec![0..0; layout.fields.len()];
-        let originals = OriginalsWriter::default();
         Self {
             layout,
             identity,
-            spans,
+            spans: vec![0..0; layout.fields.len()],
             unfit: None,
-            originals,
+            originals: OriginalsWriter::default(),
             image: Vec::new(),
             key: Vec::new(),
         }
@@ -86,20 +82,18 @@ impl<'a> RowBuilder<'a> {
         let start = self.image.len();
         match write(&mut self.image) {
             Ok(()) => self.spans[field] = start..self.image.len(),
-            // Go on to the key's fields, so that the row can be named.
-            Err(cause) if nullable && *self.identity != Identity::WholeRow => {
-                self.unfit.get_or_insert(Fault::Unfit {
-                    field,
-                    cause,
-                    keyed: true,
-                });
-            }
             Err(cause) => {
-                return Err(Fault::Unfit {
+                let keyed = nullable && *self.identity != Identity::WholeRow;
+                let fault = Fault::Unfit {
                     field,
                     cause,
-                    keyed: false,
-                });
+                    keyed,
+                };
+                if !keyed {
+                    return Err(fault);
+                }
+                // Go on to the key's fields, so that the row can be named.
+                self.unfit.get_or_insert(fault);
             }
         }
         Ok(())

@@ -53,12 +53,16 @@ fn define_once(mut avro: Value, defined: &mut HashSet<String>) -> Value {
     if let Some(item) = avro.pointer_mut("/items/1") {
         *item = define_once(item.take(), defined);
     }
-    match (avro["namespace"].as_str(), avro["name"].as_str()) {
-        (Some(namespace), Some(name)) if !defined.insert(format!("{namespace}.{name}")) => {
-            json!(format!("{namespace}.{name}"))
-        }
+    match full_name(&avro) {
+        Some(name) if !defined.insert(name.clone()) => json!(name),
         _ => avro,
     }
+}
+
+/// `None` for a type that has no name.
+pub(super) fn full_name(avro: &Value) -> Option<String> {
+    let namespace = avro["namespace"].as_str()?;
+    Some(format!("{namespace}.{}", avro["name"].as_str()?))
 }
 
 fn optional_field(name: &str, avro: Value) -> Value {

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigResourceResult, NewTopic, ResourceSpecifier, TopicReplication,
-};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::runtime::Runtime;
 
@@ -89,8 +87,7 @@ impl Admin {
         Ok(limits)
     }
 
-    /// Returns every topic as the brokers then have it, and the names of the topics that were
-    /// missing.
+    /// Returns every topic as the brokers then have it, and the names of the missing ones.
     fn create_missing<'a>(
         &self,
         metadata: &MetadataClient,
@@ -155,10 +152,9 @@ impl Admin {
                 let nearest = policy::negotiate(spec, |spec| self.is_allowed(spec))?;
                 allowed.insert(&spec.settings, nearest.settings);
             }
-            adapted.push(TopicSpec {
-                settings: allowed[&spec.settings].clone(),
-                ..spec.clone()
-            });
+            let mut spec = spec.clone();
+            spec.settings = allowed[&spec.settings].clone();
+            adapted.push(spec);
         }
         refusals.extend(self.request_topics(&Vec::from_iter(&adapted), effect)?);
         Ok(Creation { adapted, refusals })
@@ -193,8 +189,9 @@ impl Admin {
         let options = self.options().validate_only(effect == Effect::Validate);
         let mut refusals = Vec::new();
         for batch in topics.chunks((RECORDS_A_REQUEST / most_records).max(1)) {
-            let outcomes =
-                self.wait("create topics", self.client.create_topics(batch, &options))?;
+            let creation = self.client.create_topics(batch, &options);
+            let outcomes = self.runtime.block_on(creation);
+            let outcomes = outcomes.map_err(|error| self.unanswered("create topics", error))?;
             refusals.extend(outcomes.into_iter().filter_map(Result::err));
         }
         refusals.retain(|(_, code)| *code != Code::TopicAlreadyExists);
@@ -205,12 +202,12 @@ impl Admin {
     pub(super) fn remove_topics(&self, metadata: &MetadataClient, topics: &[&str]) -> Result<()> {
         for batch in topics.chunks(RECORDS_A_REQUEST) {
             let deletion = self.client.delete_topics(batch, &self.options());
-            let outcomes = self.wait("delete topics", deletion)?;
-            let mut refusals = outcomes.into_iter().filter_map(Result::err);
-            if let Some((topic, code)) =
-                refusals.find(|(_, code)| *code != Code::UnknownTopicOrPartition)
-            {
-                return Err(self.refused_deletion(&format!("the topic {topic}"), code));
+            let outcomes = self.runtime.block_on(deletion);
+            let outcomes = outcomes.map_err(|error| self.unanswered("delete topics", error))?;
+            for (topic, code) in outcomes.into_iter().filter_map(Result::err) {
+                if code != Code::UnknownTopicOrPartition {
+                    return Err(self.refused_deletion(&format!("the topic {topic}"), code));
+                }
             }
         }
         retry(UNTIL_KNOWN, |retries| {
@@ -227,15 +224,12 @@ impl Admin {
     /// A service that cannot delete groups lets an empty one expire.
     pub(super) fn remove_group(self) -> Result<()> {
         let group = &self.client.settings.names.identity;
-        let refusal = self.wait("delete the group", async {
-            match self.client.delete_groups(&[group], &self.options()).await {
-                Err(KafkaError::AdminOp(code)) if UNSUPPORTED.contains(&code) => Ok(Some(code)),
-                outcomes => Ok(outcomes?
-                    .into_iter()
-                    .find_map(Result::err)
-                    .map(|(_, code)| code)),
-            }
-        })?;
+        let deletion = self.client.delete_groups(&[group], &self.options());
+        let refusal = match self.runtime.block_on(deletion) {
+            Ok(mut outcomes) => outcomes.pop().and_then(Result::err).map(|(_, code)| code),
+            Err(KafkaError::AdminOp(code)) if UNSUPPORTED.contains(&code) => Some(code),
+            Err(error) => return Err(self.unanswered("delete the group", error)),
+        };
         match refusal {
             None | Some(Code::GroupIdNotFound) => {}
             Some(code) if UNSUPPORTED.contains(&code) => {
@@ -268,27 +262,22 @@ impl Admin {
         if topics.is_empty() {
             return Ok(None);
         }
-        let resources: Vec<_> = topics
-            .iter()
-            .map(|topic| ResourceSpecifier::Topic(topic))
-            .collect();
-        let described = self.wait("read the topics' settings", async {
-            match self
-                .client
-                .describe_configs(&resources, &self.options())
-                .await
-            {
-                Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => Ok(None),
-                described => described.map(Some),
-            }
-        })?;
-        let settings = |resource: ConfigResourceResult| {
-            let entries = resource.into_iter().flat_map(|resource| resource.entries);
-            entries
-                .filter_map(|entry| Some((entry.name, entry.value?)))
-                .collect()
+        let resources = Vec::from_iter(topics.iter().copied().map(ResourceSpecifier::Topic));
+        let request = self.client.describe_configs(&resources, &self.options());
+        let described = match self.runtime.block_on(request) {
+            Ok(described) => described,
+            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => return Ok(None),
+            Err(error) => return Err(self.unanswered("read the topics' settings", error)),
         };
-        Ok(described.map(|resources| resources.into_iter().map(settings).collect()))
+        let mut all = Vec::new();
+        for topic in described {
+            let entries = topic.map(|topic| topic.entries).unwrap_or_default();
+            let with_value = entries
+                .into_iter()
+                .filter_map(|it| Some((it.name, it.value?)));
+            all.push(with_value.collect());
+        }
+        Ok(Some(all))
     }
 
     fn options(&self) -> AdminOptions {
@@ -298,15 +287,9 @@ impl Admin {
             .operation_timeout(timeout)
     }
 
-    fn wait<T>(
-        &self,
-        doing: &str,
-        answer: impl Future<Output = Result<T, KafkaError>>,
-    ) -> Result<T> {
-        self.runtime.block_on(answer).map_err(|error| {
-            self.client.choose_broker_again();
-            self.client.failure(doing, &error)
-        })
+    fn unanswered(&self, doing: &str, error: KafkaError) -> Error {
+        self.client.choose_broker_again();
+        self.client.failure(doing, &error)
     }
 
     pub(super) fn failure(&self, doing: &str, code: Code) -> Error {

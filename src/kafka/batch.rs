@@ -8,6 +8,7 @@
 
 use std::ffi::{CString, c_void};
 use std::ops::Range;
+use std::ptr::null_mut;
 
 use rdkafka::ClientContext;
 use rdkafka::bindings as native;
@@ -68,65 +69,43 @@ impl RecordBatch {
             return Ok(());
         };
         let topic = CString::new(self.topic.as_str()).map_err(|_| Code::InvalidTopic)?;
-        let is_one_partition = self
-            .records
-            .iter()
-            .all(|record| record.partition == first.partition);
-        let flags = native::RD_KAFKA_MSG_F_COPY
-            | if is_one_partition {
-                0
-            } else {
-                native::RD_KAFKA_MSG_F_PARTITION
-            };
-        let mut messages: Vec<_> = self
-            .records
-            .iter()
-            .map(|record| self.message(record))
-            .collect();
+        let partition = first.partition;
+        let mut flags = native::RD_KAFKA_MSG_F_COPY;
+        let mut messages = Vec::with_capacity(self.records.len());
+        for record in &self.records {
+            if record.partition != partition {
+                flags |= native::RD_KAFKA_MSG_F_PARTITION;
+            }
+            messages.push(self.message(record));
+        }
+        let count = messages.len() as i32;
         // SAFETY: the client is alive, the messages point into `bytes`, and librdkafka copies them
         // before it returns.
         unsafe {
-            let topic = native::rd_kafka_topic_new(
-                client.native_ptr(),
-                topic.as_ptr(),
-                std::ptr::null_mut(),
-            );
+            let topic = native::rd_kafka_topic_new(client.native_ptr(), topic.as_ptr(), null_mut());
             if topic.is_null() {
                 return Err(native::rd_kafka_last_error().into());
             }
-            native::rd_kafka_produce_batch(
-                topic,
-                first.partition,
-                flags,
-                messages.as_mut_ptr(),
-                messages.len() as i32,
-            );
+            native::rd_kafka_produce_batch(topic, partition, flags, messages.as_mut_ptr(), count);
             native::rd_kafka_topic_destroy(topic);
         }
         // After a full queue librdkafka takes no later record. After any other refusal the
         // transaction is given up.
-        let taken = messages
-            .iter()
-            .take_while(|message| message.err == NO_ERROR)
-            .count();
-        self.records.drain(..taken);
-        messages
-            .get(taken)
-            .map_or(Ok(()), |refused| Err(refused.err.into()))
+        let refused = messages.iter().position(|message| message.err != NO_ERROR);
+        self.records.drain(..refused.unwrap_or(messages.len()));
+        refused.map_or(Ok(()), |place| Err(messages[place].err.into()))
     }
 
     fn message(&self, record: &BatchedRecord) -> native::rd_kafka_message_t {
-        let raw = |range: &Option<Range<usize>>| match range {
-            Some(range) => (
-                self.bytes[range.clone()].as_ptr().cast_mut().cast(),
-                range.len(),
-            ),
-            None => (std::ptr::null_mut(), 0),
+        let raw = |range: Option<Range<usize>>| match range.map(|range| &self.bytes[range]) {
+            Some(bytes) => (bytes.as_ptr().cast_mut().cast(), bytes.len()),
+            None => (null_mut(), 0),
         };
-        let ((key, key_len), (payload, len)) = (raw(&record.key), raw(&record.value));
+        let (key, key_len) = raw(record.key.clone());
+        let (payload, len) = raw(record.value.clone());
         native::rd_kafka_message_t {
             err: NO_ERROR,
-            rkt: std::ptr::null_mut(),
+            rkt: null_mut(),
             partition: record.partition,
             payload,
             len,

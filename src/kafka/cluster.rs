@@ -51,9 +51,8 @@ impl Cluster {
 }
 
 fn owned(publisher: &mut Option<Publisher>) -> Result<&mut Publisher> {
-    publisher
-        .as_mut()
-        .ok_or_else(|| Kind::Kafka.error("the transactional id has not been taken"))
+    let not_taken = || Kind::Kafka.error("the transactional id has not been taken");
+    publisher.as_mut().ok_or_else(not_taken)
 }
 
 impl Topics for Cluster {
@@ -79,10 +78,8 @@ impl Log for Cluster {
 
     fn fence(&mut self) -> Result<()> {
         self.release();
-        let unused = self
-            .unused
-            .take()
-            .map_or_else(|| Publisher::new(&self.settings), Ok)?;
+        let unused = self.unused.take();
+        let unused = unused.map_or_else(|| Publisher::new(&self.settings), Ok)?;
         self.publisher.insert(unused).fence()
     }
 

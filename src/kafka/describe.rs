@@ -1,8 +1,7 @@
 //! `DescribeTopics` and `DescribeConsumerGroups`: the only ways to a topic's id, and to what our
 //! ACLs allow. The `rdkafka` crate wraps neither, so this module is unsafe.
 //!
-//! Invariant: an answer is copied whole before librdkafka frees it, so no pointer leaves this
-//! module.
+//! Invariant: an answer is copied whole before librdkafka frees it, so no pointer gets out.
 
 #![allow(unsafe_code)]
 
@@ -129,8 +128,7 @@ impl<'a> DescribeRequest<'a> {
 
 impl Drop for DescribeRequest<'_> {
     fn drop(&mut self) {
-        // SAFETY: the queue is ours; librdkafka counts references, so a late answer is dropped with
-        // it.
+        // SAFETY: the queue is ours; librdkafka counts references, so a late answer goes with it.
         unsafe { native::rd_kafka_queue_destroy(self.queue) }
     }
 }

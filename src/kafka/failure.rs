@@ -93,6 +93,11 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
     }
 }
 
+/// Whether a request for offsets may have failed for a leader that has left, or a new partition.
+pub(super) fn suggests_stale_metadata(code: Code) -> bool {
+    UNANSWERED.contains(&code) || code == Code::UnknownPartition
+}
+
 const UNREACHABLE: (Kind, &str) = (
     Kind::Kafka,
     "check kafka.brokers, and that the cluster is up",

@@ -1,5 +1,4 @@
-//! What a cycle asks of Kafka and the registry. The real clients answer; the simulation has its
-//! own.
+//! What a cycle asks of Kafka and the registry. Real or simulated clients answer.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,15 +24,12 @@ pub(crate) struct TopicInfo {
 impl TopicInfo {
     /// The whole topic.
     pub(crate) fn spans(&self, topic: &str) -> Vec<Span> {
-        self.ends
-            .iter()
-            .zip(0..)
-            .map(|(&end, partition)| Span {
-                topic: topic.to_owned(),
-                partition,
-                offsets: 0..end,
-            })
-            .collect()
+        let span = |(&end, partition)| Span {
+            topic: topic.to_owned(),
+            partition,
+            offsets: 0..end,
+        };
+        self.ends.iter().zip(0..).map(span).collect()
     }
 }
 
@@ -98,24 +94,19 @@ pub(crate) trait Topics {
     /// Where a topic of one partition ends; 0 if it does not exist.
     fn end(&mut self, topic: &str) -> Result<i64> {
         let described = self.describe(&[topic])?;
-        Ok(described
-            .get(topic)
-            .and_then(|info| info.ends.first().copied())
-            .unwrap_or(0))
+        let end = described.get(topic).and_then(|info| info.ends.first());
+        Ok(end.copied().unwrap_or(0))
     }
 }
 
 pub(crate) trait Log: Topics {
-    /// Creates the topics that are missing and checks the others. Returns each one's largest
-    /// record, in bytes.
+    /// Creates missing topics and checks the others. Returns each one's largest record, in bytes.
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>>;
-    /// Whether the topic was there when it was last provided, with other settings than we create it
-    /// with.
+    /// Whether the topic was there when it was last provided, with settings that are not ours.
     fn is_created_by_others(&self, _topic: &str) -> bool {
         false
     }
-    /// Takes the transactional id. That ends its last leader's open transaction, and lets it commit
-    /// no other.
+    /// Takes the transactional id. That ends the last leader's transaction, and bars any other.
     fn fence(&mut self) -> Result<()>;
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;
@@ -131,8 +122,7 @@ pub(crate) trait Log: Topics {
     fn flush(&mut self) -> Result<Written>;
     /// Commits, and waits until `read_committed` consumers can see the records.
     fn commit(&mut self) -> Result<()>;
-    /// Gives the transactional id up. An open transaction is aborted if that can be done quickly
-    /// and safely.
+    /// Gives the transactional id up. An open transaction is aborted if that is quick and safe.
     fn release(&mut self);
 }
 
@@ -146,8 +136,7 @@ pub(crate) trait Registry {
     fn enforces(&mut self, subject: &str) -> Result<bool>;
 }
 
-/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds the tables'
-/// schemas.
+/// JSON has no registry. Its fixed schemas need no ids, and the checkpoint holds all others.
 impl<R: Registry> Registry for Option<R> {
     fn register(&mut self, subject: &str, schema: &str) -> Result<Option<SchemaId>> {
         self.as_mut()
@@ -189,11 +178,10 @@ pub(crate) fn partition_of_detail(
     header: &KeyForm,
     partitions: usize,
 ) -> i32 {
-    let values = fields
-        .iter()
-        .filter_map(|&field| layout.values(datum).nth(field)?);
+    let value = |&field: &usize| layout.values(datum).nth(field)?;
+    let values: Vec<_> = fields.iter().filter_map(value).collect();
     let mut header_key = Vec::new();
     // Where the two tables' types differ, this writes a part of the key, which is as good a choice.
-    header.write(&mut header_key, &values.collect::<Vec<_>>().concat());
+    header.write(&mut header_key, &values.concat());
     partition_of(&header_key, partitions)
 }

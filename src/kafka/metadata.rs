@@ -1,7 +1,6 @@
 //! Asks about topics, groups and offsets.
 //!
-//! Invariant: this client never fetches records, because a waiting fetch would hold up its
-//! connection.
+//! Invariant: this client never fetches records, as a waiting fetch holds up its connection.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -12,7 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{KafkaConsumer, Settings, TICK};
 use super::describe::{Answers, Describe, DescribeRequest, Described};
-use super::failure::{UNANSWERED, code_of};
+use super::failure::{UNANSWERED, code_of, suggests_stale_metadata};
 use super::log::Written;
 use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, Retries, retry};
@@ -201,19 +200,12 @@ impl MetadataClient {
                     return Err(open_transaction(partition, end));
                 }
             }
-            Ok(if hidden.is_empty() {
-                Attempt::Done(())
-            } else {
-                Attempt::Again
-            })
+            if hidden.is_empty() {
+                return Ok(Attempt::Done(()));
+            }
+            Ok(Attempt::Again)
         })
     }
-}
-
-/// Whether a request for offsets may have failed because a leader has left, or a partition is new
-/// to the client.
-pub(super) fn suggests_stale_metadata(code: Code) -> bool {
-    UNANSWERED.contains(&code) || code == Code::UnknownPartition
 }
 
 pub(super) fn offset_list<'a>(

@@ -1,7 +1,6 @@
 //! The clients of Kafka and the schema registry.
 //!
-//! Invariant: nothing here knows of tables or of the checkpoint, and no type of `rdkafka` leaves
-//! this module.
+//! Invariant: nothing here knows of tables or the checkpoint, and no `rdkafka` type gets out.
 
 mod admin;
 mod batch;

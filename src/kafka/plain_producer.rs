@@ -1,5 +1,4 @@
-//! Writes single records outside any transaction: requests, heartbeats, and the audit of a failed
-//! cycle.
+//! Writes single records outside any transaction: requests, heartbeats, and audits of failures.
 //!
 //! Invariant: this producer takes no transactional id, so it is safe beside a running connector.
 

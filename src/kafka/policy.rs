@@ -2,8 +2,7 @@
 //!
 //! A refusal does not say which setting it is about, so the settings are tried one at a time.
 //!
-//! Invariant: `cleanup.policy` is never given up. Any other setting only weakens a promise, which a
-//! warning names.
+//! Invariant: `cleanup.policy` is never given up. Losing another setting only earns a warning.
 
 use super::topics::TopicSpec;
 use crate::error::{Kind, Result};

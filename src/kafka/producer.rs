@@ -34,6 +34,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Collects the open transaction's delivery reports. They are served by `poll`, on the thread that
 /// publishes.
+#[derive(Default)]
 struct Deliveries {
     errors: ClientErrors,
     bytes: AtomicUsize,
@@ -51,8 +52,7 @@ impl From<ClientErrors> for Deliveries {
     fn from(errors: ClientErrors) -> Self {
         Self {
             errors,
-            bytes: AtomicUsize::new(0),
-            reports: Mutex::default(),
+            ..Self::default()
         }
     }
 }
@@ -107,10 +107,9 @@ impl TransactionalProducer {
         if !properties.contains_key("compression.codec") {
             defaults.push(("compression.type", "lz4"));
         }
-        let client =
-            settings.create(&defaults, &[("transactional.id", &settings.names.identity)])?;
+        let fixed = [("transactional.id", settings.names.identity.as_str())];
         Ok(Self {
-            client,
+            client: settings.create(&defaults, &fixed)?,
             batch: RecordBatch::default(),
             has_failed: false,
         })
@@ -291,8 +290,7 @@ impl TransactionalProducer {
         self.reports().first_failure.clone()
     }
 
-    /// For a millisecond, batches are sent as they are. The wrapper's own flush would sleep for a
-    /// hundred.
+    /// For a millisecond, batches are sent as they are. The wrapper's flush sleeps for a hundred.
     pub(super) fn hurry(&self) {
         // SAFETY: the handle lives as long as the producer, and the call only waits. Its time-out
         // is no error.
@@ -328,8 +326,7 @@ impl TransactionalProducer {
     fn fail(&mut self, doing: &str, error: &KafkaError) -> Error {
         self.has_failed = true;
         self.client.poll(Duration::from_millis(5));
-        // After a failure `send` says only "wrong state"; the client or a delivery report knows
-        // why.
+        // After a failure `send` says only "wrong state"; the client or a report knows why.
         let cause = match self.client.client().fatal_error() {
             Some((code, _)) => Some(KafkaError::MessageProduction(code)),
             None => self.delivery_failure(),

@@ -45,8 +45,7 @@ pub(crate) fn check(name: &str, value: &str) -> Result<(), String> {
                 "unknown property; did you mean `{nearest}`? {REFERENCE} lists them all"
             ))
         }
-        // librdkafka has one code for all that it knows and refuses, so only its words tell these
-        // apart.
+        // librdkafka has one code for all that it knows and refuses, so its words must decide.
         Err(KafkaError::ClientConfig(_, cause, ..)) if cause.starts_with("Java ") => Err(
             "belongs to the Java client; use sasl.username, sasl.password and ssl.ca.location"
                 .to_owned(),

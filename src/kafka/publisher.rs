@@ -1,5 +1,4 @@
-//! Paces one Kafka transaction after another: how many bytes may be in flight, and when it is time
-//! to commit.
+//! Paces Kafka transactions: how many bytes may be in flight, and when it is time to commit.
 //!
 //! Invariant: emptying the producer never takes much longer than the transaction has lasted,
 //! however slow the broker is, because the window starts small and grows only by what has been
@@ -40,8 +39,11 @@ struct OpenTransaction {
 
 impl OpenTransaction {
     #[inline]
-    fn slot(&self, topic: &str, partition: i32) -> Option<usize> {
-        *self.slots.get(topic)?.get(partition as usize)?
+    fn slot(&self, record: &Record) -> Option<usize> {
+        *self
+            .slots
+            .get(record.topic)?
+            .get(record.partition as usize)?
     }
 }
 
@@ -80,16 +82,10 @@ impl Publisher {
     /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
     #[inline]
     pub(super) fn send(&mut self, record: Record, smallest_limit: usize) -> Result<()> {
-        let Record {
-            topic, partition, ..
-        } = record;
-        let known = self
-            .open
-            .as_ref()
-            .and_then(|open| open.slot(topic, partition));
-        let slot = match known {
+        let open = self.open.as_ref();
+        let slot = match open.and_then(|open| open.slot(&record)) {
             Some(slot) => slot,
-            None => self.add_slot(topic, partition as usize)?,
+            None => self.add_slot(record.topic, record.partition as usize)?,
         };
         let open = self.open.as_mut().expect("a slot belongs to a transaction");
         let bytes = open.sent_bytes..open.sent_bytes + record.bytes() + RECORD_BYTES;
@@ -143,8 +139,7 @@ impl Publisher {
         Ok(*slots[partition].insert(self.producer.add_slot()))
     }
 
-    /// Left to itself, librdkafka looks a new topic up within a second, and a new partition within
-    /// minutes.
+    /// Left to itself, librdkafka finds a new topic in a second, and a new partition in minutes.
     pub(super) fn look_up(&mut self, topic: &str) {
         let count = self.producer.look_up(topic);
         self.partition_counts.insert(topic.to_owned(), count);

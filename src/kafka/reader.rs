@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 
 use super::client::{KafkaConsumer, LOOK_UP, Settings, TICK};
 use super::describe::Described;
-use super::failure::code_of;
+use super::failure::{code_of, suggests_stale_metadata};
 use super::log::{Record, Span, TopicInfo, Topics, Visit};
 pub(crate) use super::metadata::End;
-use super::metadata::{self, MetadataClient, Partition, offset_list};
+use super::metadata::{MetadataClient, Partition, offset_list, open_transaction};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::event::wire::header::Header;
+
 use crate::stop;
 
 /// Every fetch names each partition that is being read, so their number is bounded.
@@ -54,8 +54,7 @@ impl Reader {
             ("enable.partition.eof", "true"),
             // What retention has taken is caught by the checkpoint's checksums.
             ("auto.offset.reset", "earliest"),
-            // The producer's limit would force large fetches. A broker sends a larger record
-            // regardless.
+            // The producer's limit would force large fetches. Larger records come regardless.
             ("message.max.bytes", "1000"),
         ];
         Ok(Self {
@@ -64,27 +63,22 @@ impl Reader {
         })
     }
 
-    /// Starts to fetch the spans, besides what is being fetched already. The spans' ends are not
-    /// looked at.
+    /// Starts to fetch the spans, besides what is being fetched. The spans' ends are ignored.
     pub(crate) fn follow_also<'a>(&self, spans: impl IntoIterator<Item = &'a Span>) -> Result<()> {
         let spans: Vec<_> = spans.into_iter().collect();
+        let partition_of = |span: &'a Span| (span.topic.as_str(), span.partition);
         let at = |offset: fn(&Span) -> Offset| {
-            let offsets = spans
-                .iter()
-                .map(|span| ((span.topic.as_str(), span.partition), offset(span)));
-            offset_list(offsets)
+            offset_list(spans.iter().map(|span| (partition_of(span), offset(span))))
         };
         // This looks the topics up at once; left to itself, librdkafka would do so within a second.
-        if let Err(error) = self
-            .consumer
-            .offsets_for_times(at(|_| Offset::End), LOOK_UP)
-            && metadata::suggests_stale_metadata(code_of(&error))
+        let consumer = &self.consumer;
+        if let Err(error) = consumer.offsets_for_times(at(|_| Offset::End), LOOK_UP)
+            && suggests_stale_metadata(code_of(&error))
         {
-            self.consumer
-                .look_up_all(spans.iter().map(|span| span.topic.as_str()));
+            consumer.look_up_all(spans.iter().map(|span| span.topic.as_str()));
         }
         let starts = at(|span| Offset::Offset(span.offsets.start));
-        let assigned = self.consumer.incremental_assign(&starts);
+        let assigned = consumer.incremental_assign(&starts);
         assigned.map_err(|error| self.failure(&error))
     }
 
@@ -110,8 +104,7 @@ impl Reader {
     }
 
     fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
-        // A partition's end is a cue to look at the positions. Ends come in bursts, and one look
-        // serves a burst.
+        // A partition's end is a cue to look at the positions. One look serves a burst of ends.
         let mut cued_at = None::<Instant>;
         let mut idle_since = None;
         while !unread.0.is_empty() {
@@ -176,9 +169,7 @@ impl Reader {
     fn why_stuck(&self, (topic, partition): Partition, end: i64) -> Error {
         let timeout = self.metadata.timeout;
         match self.consumer.fetch_watermarks(topic, partition, timeout) {
-            Ok((_, stable)) if stable < end => {
-                metadata::open_transaction((topic, partition), stable)
-            }
+            Ok((_, stable)) if stable < end => open_transaction((topic, partition), stable),
             Ok(_) => self.failure(&KafkaError::MessageConsumption(Code::OperationTimedOut)),
             Err(error) => self.failure(&error),
         }
@@ -191,18 +182,14 @@ impl Reader {
 
 #[inline]
 fn show(message: &BorrowedMessage, visit: Visit) -> Result<()> {
-    let headers = message.headers().map(all_headers).unwrap_or_default();
+    let mut headers = Vec::new();
+    for header in message.headers().into_iter().flat_map(Headers::iter) {
+        headers.push((header.key, header.value.unwrap_or_default()));
+    }
     let mut record = Record::new(message.topic(), message.key(), message.payload());
     record.partition = message.partition();
     record.headers = &headers;
     visit(record, message.offset())
-}
-
-fn all_headers(headers: &BorrowedHeaders) -> Vec<Header<'_>> {
-    headers
-        .iter()
-        .map(|header| (header.key, header.value.unwrap_or_default()))
-        .collect()
 }
 
 enum Polled<'a> {

@@ -131,21 +131,18 @@ impl Survey {
     pub(crate) fn group(&self) -> Result<Option<Group>> {
         let metadata = &self.metadata;
         retry(Backoff::Fixed(TICK), |retries| {
-            // librdkafka stops asking for a coordinator after three refusals, and only waits from
-            // then on.
+            // librdkafka stops asking for a coordinator after three refusals, and then only waits.
             let elapsed = retries.elapsed();
             let time_left = metadata.timeout.saturating_sub(elapsed);
             let timeout = elapsed.max(FIRST_TIMEOUT).min(time_left).max(TICK);
             let answers = metadata.describe(Describe::GroupsWithAccess, &[&self.group], timeout)?;
             let answer = answers.and_then(|mut all| all.pop().ok_or(Code::GroupIdNotFound)?.1);
+            let has_time = retries.elapsed() < metadata.timeout;
             let (members, readable) = match answer {
                 Ok(group) => (group.size, !group.denies_read()),
                 Err(Code::GroupIdNotFound) => (0, true),
                 Err(Code::GroupAuthorizationFailed) => return Ok(Attempt::Done(None)),
-                Err(code)
-                    if NO_COORDINATOR_YET.contains(&code)
-                        && retries.elapsed() < metadata.timeout =>
-                {
+                Err(code) if NO_COORDINATOR_YET.contains(&code) && has_time => {
                     return Ok(Attempt::Again);
                 }
                 Err(code) => return Err(metadata.failure("look up the consumer group", code)),

@@ -1,5 +1,4 @@
-//! The connector's topics: their names, the settings that we create them with, and those that we
-//! refuse. Pure.
+//! The connector's topics: their names, the settings that we give them, and those we refuse. Pure.
 
 use std::collections::BTreeMap;
 
@@ -39,29 +38,25 @@ impl Names {
 
     /// (subject, schema) of every record in these topics that has a schema.
     pub(crate) fn own_schemas(&self, config: &Config) -> Vec<(String, String)> {
-        let transaction = &self.transaction;
-        let mut schemas = vec![
-            (format!("{transaction}-key"), fixed::TRANSACTION_KEY.text()),
-            (
-                format!("{transaction}-value"),
-                fixed::TRANSACTION_VALUE.text(),
-            ),
-            (self.audit_subject(), fixed::AUDIT.text()),
-        ];
-        for (topic, schema) in self.report_topics(config) {
+        let key_subject = format!("{}-key", self.transaction);
+        let mut schemas = vec![(key_subject, fixed::TRANSACTION_KEY.text())];
+        for (topic, schema) in self.record_topics(config) {
             schemas.push((format!("{topic}-value"), schema.text()));
         }
         schemas
     }
 
-    /// The dead-letter and conflict topics, if they are used, each with the schema of its values.
-    fn report_topics(&self, config: &Config) -> Vec<(String, &'static Fixed)> {
-        let mut topics = Vec::new();
+    /// The topics in use, besides the state topic, each with the schema of its values.
+    fn record_topics(&self, config: &Config) -> Vec<(&str, &'static Fixed)> {
+        let mut topics = vec![
+            (&*self.transaction, &fixed::TRANSACTION_VALUE),
+            (&*self.audit, &fixed::AUDIT),
+        ];
         if config.on_bad_row == OnBadRow::DeadLetter {
-            topics.push((self.dead_letter.clone(), &fixed::DEAD_LETTER));
+            topics.push((&self.dead_letter, &fixed::DEAD_LETTER));
         }
         if config.peer.is_some() {
-            topics.push((self.conflict.clone(), &fixed::CONFLICT));
+            topics.push((&self.conflict, &fixed::CONFLICT));
         }
         topics
     }
@@ -98,16 +93,14 @@ pub(crate) struct TopicSpec {
 }
 
 impl TopicSpec {
-    /// The state, transaction and audit topics, and the dead-letter and conflict topics if they are
-    /// used.
+    /// The state, transaction and audit topics, and the dead-letter and conflict topics if used.
     pub(crate) fn own(config: &Config) -> Vec<Self> {
         let names = Names::of(&config.name);
-        let mut transaction = Self::expiring(config, names.transaction.clone(), 1);
-        transaction.exact = true;
-        let audit = Self::expiring(config, names.audit.clone(), 1);
-        let mut specs = vec![Self::state(config), transaction, audit];
-        for (topic, _) in names.report_topics(config) {
-            specs.push(Self::expiring(config, topic, 1));
+        let mut specs = vec![Self::state(config)];
+        for (topic, _) in names.record_topics(config) {
+            let mut spec = Self::expiring(config, topic.to_owned(), 1);
+            spec.exact = topic == names.transaction;
+            specs.push(spec);
         }
         specs
     }
@@ -120,15 +113,13 @@ impl TopicSpec {
             ("segment.bytes", "2097152"),
             ("segment.ms", "3600000"),
         ];
-        let settings = settings
-            .map(|(name, value)| (name, value.to_owned()))
-            .to_vec();
+        let settings = settings.map(|(name, value)| (name, value.to_owned()));
         Self {
             name: Names::of(&config.name).state,
             partitions: 1,
             exact: true,
             keeps_keys: true,
-            settings,
+            settings: settings.into(),
         }
     }
 
@@ -153,12 +144,10 @@ impl TopicSpec {
 
     /// A topic whose records are deleted after `keep_whole`.
     pub(crate) fn expiring(config: &Config, name: String, partitions: i32) -> Self {
+        let retention = keep_whole_ms(config).unwrap_or(-1).to_string();
         let mut settings = vec![
             ("cleanup.policy", "delete".to_owned()),
-            (
-                "retention.ms",
-                keep_whole_ms(config).unwrap_or(-1).to_string(),
-            ),
+            ("retention.ms", retention),
         ];
         settings.extend(size_setting(config));
         Self {
@@ -172,15 +161,12 @@ impl TopicSpec {
 
     /// The topic as an operator would create it.
     pub(crate) fn recipe(&self) -> String {
-        let settings: String = self
-            .settings
-            .iter()
-            .map(|(name, value)| format!(" --config {name}={value}"))
-            .collect();
-        format!(
-            "kafka-topics --create --topic {} --partitions {}{settings}",
-            self.name, self.partitions
-        )
+        let (name, partitions) = (&self.name, self.partitions);
+        let mut command = format!("kafka-topics --create --topic {name} --partitions {partitions}");
+        for (name, value) in &self.settings {
+            command += &format!(" --config {name}={value}");
+        }
+        command
     }
 
     /// Whether a topic has every setting that we would create it with.

@@ -105,8 +105,7 @@ impl StateDir {
     pub(crate) fn identity(&self) -> Result<String> {
         let file = self.path.join(INSTANCE);
         if !file.exists() {
-            // The directory may have been removed since it was locked. Opening the mirror makes it
-            // again too.
+            // The directory may have been removed since it was locked. `open` makes it again too.
             create_private(&self.path).map_err(Error::storage)?;
             std::fs::write(&file, uuid::Uuid::new_v4().to_string()).map_err(Error::storage)?;
         }
@@ -116,8 +115,7 @@ impl StateDir {
         Ok(format!("{} {inode}", hex::encode(text)))
     }
 
-    /// Opens the mirror that follows the state topic with this id; an empty one if what is there
-    /// will not do.
+    /// Opens the mirror that follows this state topic; an empty one if what is there will not do.
     pub(crate) fn open(&self, state_topic_id: &str, resyncs: u64) -> Result<Mirror> {
         // What a crash has left behind holds rows too.
         self.remove(DISCARDED)?;

@@ -106,8 +106,7 @@ impl Mirror {
             .max_journaling_size(64 << 20)
             .open()
             .map_err(failure)?;
-        // Filters and indexes that are held whole would grow with the table, and most look-ups hit
-        // anyway.
+        // Filters and indexes held whole would grow with the table, and most look-ups hit anyway.
         let options = || {
             KeyspaceCreateOptions::default()
                 .max_memtable_size(4 << 20)
@@ -118,10 +117,8 @@ impl Mirror {
                 .index_block_partitioning_policy(PartitioningPolicy::all(true))
                 .index_block_pinning_policy(PinningPolicy::all(false))
         };
-        let mirror = Self {
-            keyspace: database.keyspace("mirror", options).map_err(failure)?,
-            database,
-        };
+        let keyspace = database.keyspace("mirror", options).map_err(failure)?;
+        let mirror = Self { keyspace, database };
         let stamp = |format| format!("{format} {state_topic_id}");
         match mirror.get(&[STATE_TOPIC])? {
             Some(found) if found == stamp(FORMAT) => return Ok(mirror),
@@ -262,10 +259,8 @@ impl Published for Rows<'_> {
         let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
         Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {
             let (key, entry) = pair.into_inner().map_err(failure)?;
-            Ok((
-                StoredBytes(key, size_of::<RowPrefix>()),
-                StoredBytes(entry, 0),
-            ))
+            let key = StoredBytes(key, size_of::<RowPrefix>());
+            Ok((key, StoredBytes(entry, 0)))
         }))
     }
 

@@ -52,8 +52,7 @@ impl MirrorWrite<'_> {
 }
 
 impl Mirror {
-    /// Runs `fill`, which puts about `bytes` of rows and returns the new positions by topic; then
-    /// commits.
+    /// Runs `fill`, which puts about `bytes` of rows and returns the new positions; then commits.
     pub(crate) fn write(
         &self,
         bytes: u64,

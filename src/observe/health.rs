@@ -97,19 +97,16 @@ impl Health {
 }
 
 fn why_not_ready(status: &Status) -> Option<String> {
-    match &status.failure {
-        Some(failure) => Some(failure.message.clone()),
-        None if status.phase == Phase::Standby
-            || status.last_cycle.is_some()
-            || status.has_caught_up =>
-        {
-            None
-        }
-        None => Some(format!(
-            "no cycle has finished yet; the phase is \"{}\"",
-            status.activity()
-        )),
+    if let Some(failure) = &status.failure {
+        return Some(failure.message.clone());
     }
+    if status.phase == Phase::Standby || status.last_cycle.is_some() || status.has_caught_up {
+        return None;
+    }
+    let activity = status.activity();
+    Some(format!(
+        "no cycle has finished yet; the phase is \"{activity}\""
+    ))
 }
 
 #[cfg(test)]
@@ -119,12 +116,8 @@ mod tests {
     use crate::observe::{Observer, now};
 
     fn health(observer: &Observer) -> Health {
-        Health::of(
-            &Replica::starting("shop", Service::Run),
-            observer.status(),
-            0,
-            Instant::now(),
-        )
+        let replica = Replica::starting("shop", Service::Run);
+        Health::of(&replica, observer.status(), 0, Instant::now())
     }
 
     #[test]
@@ -140,16 +133,13 @@ mod tests {
     #[test]
     fn lag_includes_the_steps_that_follow_the_audit_record() {
         let observer = Observer::default();
-        let tables = vec![TableAudit::default()];
-        observer.succeeded(
-            &Audit {
-                ts_ms: now() / 1000 - 3000,
-                duration_ms: 2000,
-                tables,
-                ..Audit::default()
-            },
-            0,
-        );
+        let audit = Audit {
+            ts_ms: now() / 1000 - 3000,
+            duration_ms: 2000,
+            tables: vec![TableAudit::default()],
+            ..Audit::default()
+        };
+        observer.succeeded(&audit, 0);
         assert!(health(&observer).lag_seconds >= Some(5.0));
     }
 }

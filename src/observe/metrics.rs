@@ -5,6 +5,7 @@
 //! for that. Gauges are computed when they are asked for, so they stay true while the cycle's
 //! thread is stuck.
 
+use std::fmt;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
@@ -64,12 +65,12 @@ impl Default for MetricCounters {
             errors: Family::default(),
             applied_cycles: Counter::default(),
         };
-        Phase::STEPS
-            .into_iter()
-            .for_each(|step| counters.spent(step, Duration::ZERO));
-        RETRIED
-            .into_iter()
-            .for_each(|kind| counters.failed(kind, 0));
+        for step in Phase::STEPS {
+            counters.spent(step, Duration::ZERO);
+        }
+        for kind in RETRIED {
+            counters.failed(kind, 0);
+        }
         counters
     }
 }
@@ -113,17 +114,12 @@ impl MetricCounters {
     }
 
     /// The page, in the OpenMetrics text format. The encoder escapes label values.
-    pub(super) fn page(
-        &self,
-        health: &Health,
-        service: Service,
-    ) -> Result<String, std::fmt::Error> {
+    pub(super) fn page(&self, health: &Health, service: Service) -> Result<String, fmt::Error> {
         let connector = ("connector".into(), health.connector.clone().into());
         // A prefix of its own, so that a subscriber is never taken for a replica of its connector.
-        let prefix = if service == Service::Run {
-            "strandline"
-        } else {
-            "strandline_apply"
+        let prefix = match service {
+            Service::Run => "strandline",
+            Service::Apply => "strandline_apply",
         };
         let mut page = Registry::with_prefix_and_labels(prefix, [connector].into_iter());
         let build = Labelled::<Gauge>::default();
@@ -132,79 +128,49 @@ impl MetricCounters {
             .set(1);
 
         page.register("build_info", "Always 1, with the version as a label", build);
+        let help = "When the process started";
         page.register(
             "start_time_seconds",
-            "When the process started",
+            help,
             ConstGauge::new(health.started_ms / 1000),
         );
         page.register("ready", "1 while /readyz answers 200", flag(health.ready));
         if let Some(lag) = health.lag_seconds {
-            page.register(
-                "lag_seconds",
-                "Time since the last finished cycle began",
-                ConstGauge::new(lag),
-            );
+            let help = "Time since the last finished cycle began";
+            page.register("lag_seconds", help, ConstGauge::new(lag));
         }
         page.register("events", "Events of finished cycles", self.events.clone());
         page.register("errors", "Failed attempts", self.errors.clone());
         match service {
             Service::Run => self.register_publishing(&mut page, health),
-            Service::Apply => page.register(
-                "cycles",
-                "Cycles that were committed",
-                self.applied_cycles.clone(),
-            ),
+            Service::Apply => {
+                let help = "Cycles that were committed";
+                page.register("cycles", help, self.applied_cycles.clone());
+            }
         }
         let mut text = String::new();
         encode(&mut text, &page).map(|()| text)
     }
 
     fn register_publishing(&self, page: &mut Registry, health: &Health) {
-        page.register(
-            "active",
-            "1 on the replica that runs the cycles",
-            flag(health.role == ReplicaRole::Active),
-        );
-        page.register(
-            "table_lag_seconds",
-            "How long a table has been held, paused, loading or waiting",
-            table_lags(health),
-        );
-        page.register(
-            "mirror_bytes",
-            "The mirror's size on disk",
-            ConstGauge::new(health.mirror_bytes),
-        );
-        page.register(
-            "cycle_duration_seconds",
-            "Finished cycles, idle ones too",
-            self.cycles.clone(),
-        );
-        page.register(
-            "step_seconds",
-            "Time spent in each step",
-            self.step_seconds.clone(),
-        );
-        page.register(
-            "rows_read",
-            "Rows that finished cycles fetched",
-            self.rows_read.clone(),
-        );
-        page.register(
-            "missed_rows",
-            "Changes that only the sweep found",
-            self.missed.clone(),
-        );
-        page.register(
-            "conflicts",
-            "Records on the conflict topic",
-            self.conflicts.clone(),
-        );
-        page.register(
-            "dead_letter_rows",
-            "Rows reported on the dead-letter topic",
-            self.dead_letters.clone(),
-        );
+        let help = "1 on the replica that runs the cycles";
+        page.register("active", help, flag(health.role == ReplicaRole::Active));
+        let help = "How long a table has been held, paused, loading or waiting";
+        page.register("table_lag_seconds", help, table_lags(health));
+        let help = "The mirror's size on disk";
+        page.register("mirror_bytes", help, ConstGauge::new(health.mirror_bytes));
+        let help = "Finished cycles, idle ones too";
+        page.register("cycle_duration_seconds", help, self.cycles.clone());
+        let help = "Time spent in each step";
+        page.register("step_seconds", help, self.step_seconds.clone());
+        let help = "Rows that finished cycles fetched";
+        page.register("rows_read", help, self.rows_read.clone());
+        let help = "Changes that only the sweep found";
+        page.register("missed_rows", help, self.missed.clone());
+        let help = "Records on the conflict topic";
+        page.register("conflicts", help, self.conflicts.clone());
+        let help = "Rows reported on the dead-letter topic";
+        page.register("dead_letter_rows", help, self.dead_letters.clone());
     }
 }
 
@@ -215,13 +181,9 @@ fn flag(value: bool) -> ConstGauge<u64> {
 fn table_lags(health: &Health) -> Labelled<Gauge, 2> {
     let gauges = Labelled::<Gauge, 2>::default();
     for lag in &health.lagging {
-        let labels = [
-            ("table", lag.table.clone()),
-            ("reason", lag.reason.name().to_owned()),
-        ];
-        gauges
-            .get_or_create(&labels)
-            .set((now() / 1000 - lag.since_ms).max(0) / 1000);
+        let reason = lag.reason.name().to_owned();
+        let gauge = gauges.get_or_create(&[("table", lag.table.clone()), ("reason", reason)]);
+        gauge.set((now() / 1000 - lag.since_ms).max(0) / 1000);
     }
     gauges
 }

@@ -82,8 +82,7 @@ pub(crate) struct Status {
     /// When that attempt failed, so that the audit topic and `run --once --json` show one record.
     failed_at: Option<i64>,
     pub(crate) mirror_bytes: u64,
-    /// When the last cycle that took a snapshot began; before the first, when this replica became
-    /// active.
+    /// When the last cycle that took a snapshot began; before the first, when we became active.
     current_as_of: Option<Instant>,
     /// A subscriber has had every cycle that had ended at some time.
     has_caught_up: bool,

@@ -5,8 +5,7 @@ pub(crate) type Header<'a> = (&'a str, &'a [u8]);
 
 /// The table's label: in a stream, and on every flat record.
 pub(crate) const TABLE: &str = "table";
-/// On the delete of a key change and its tombstone, and on its create: the other half's key as
-/// JSON.
+/// On the delete of a key change and its tombstone, and on its create: the other half's JSON key.
 pub(crate) const NEW_KEY: &str = "__debezium.newkey";
 pub(crate) const OLD_KEY: &str = "__debezium.oldkey";
 
@@ -21,8 +20,7 @@ pub(super) const TABLE_ORDER: &str = "__transaction_data_collection_order";
 /// The ids of the key's and the value's schema, with a comma between, wherever no frame would give
 /// both. The header is empty on a tombstone that removes another program's record.
 pub(crate) const SCHEMAS: &str = "__strandline.schemas";
-/// On a flat record whose key does not say enough to find the old row: that row, written as a value
-/// is.
+/// On a flat record whose key is not enough to find the old row: that row, written as a value.
 pub(super) const BEFORE: &str = "__strandline.before";
 /// The originals of the new row, and of as much of the old one as the record holds. Only where
 /// there are any.

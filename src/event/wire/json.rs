@@ -4,8 +4,7 @@
 
 use std::io::Write;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use jiff::civil;
 use num_bigint::BigInt;
 use serde::de::IgnoredAny;
@@ -21,44 +20,26 @@ use crate::event::json::{decimal_text, micros};
 const MICROS_A_DAY: i64 = 86_400_000_000;
 
 impl JsonType {
-    /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if it is
-    /// malformed.
+    /// Cuts one Avro value off the front of `avro`, and appends its JSON. `None` if malformed.
     pub(crate) fn put(&self, out: &mut Vec<u8>, avro: &mut &[u8]) -> Option<()> {
         match self {
             Self::Boolean => put_json(out, &(*avro.split_off_first()? != 0)),
             Self::Integer => put_json(out, &take_long(avro)?),
-            Self::Float => {
-                let number = f32::from_le_bytes(avro.split_off(..4)?.try_into().ok()?);
-                if number.is_finite() {
-                    put_json(out, &number)
-                } else {
-                    put_json(out, not_finite(number.into()))
-                }
-            }
-            Self::Double => {
-                let number = f64::from_le_bytes(avro.split_off(..8)?.try_into().ok()?);
-                if number.is_finite() {
-                    put_json(out, &number)
-                } else {
-                    put_json(out, not_finite(number))
-                }
-            }
+            Self::Float => put_float(out, f32::from_le_bytes(take_array(avro)?)),
+            Self::Double => put_float(out, f64::from_le_bytes(take_array(avro)?)),
             Self::Text => put_json(out, str::from_utf8(take_bytes(avro)?).ok()?),
             Self::Base64 => put_json(out, &BASE64.encode(take_bytes(avro)?)),
             Self::Nested => out.write_all(take_bytes(avro)?).ok(),
-            Self::Decimal { scale } => put_json(
-                out,
-                &decimal_text(&BigInt::from_signed_bytes_be(take_bytes(avro)?), *scale),
-            ),
+            Self::Decimal { scale } => {
+                let unscaled = BigInt::from_signed_bytes_be(take_bytes(avro)?);
+                put_json(out, &decimal_text(&unscaled, *scale))
+            }
             Self::Date => write!(out, "\"{}\"", instant(avro, MICROS_A_DAY)?.date()).ok(),
             Self::Time { unit } => write!(out, "\"{}\"", instant(avro, *unit)?.time()).ok(),
-            Self::Timestamp { unit, is_utc } => write!(
-                out,
-                "\"{}{}\"",
-                instant(avro, *unit)?,
-                if *is_utc { "Z" } else { "" }
-            )
-            .ok(),
+            Self::Timestamp { unit, is_utc } => {
+                let zone = if *is_utc { "Z" } else { "" };
+                write!(out, "\"{}{zone}\"", instant(avro, *unit)?).ok()
+            }
             Self::Optional(inner) if take_presence(avro)? => inner.put(out, avro),
             Self::Optional(_) => out.write_all(b"null").ok(),
             Self::Array(item) => {
@@ -143,17 +124,15 @@ impl JsonType {
                 expect(json, b"{")?;
                 let mut separator = &b""[..];
                 for member in members {
-                    match json
-                        .strip_prefix(separator)
-                        .and_then(|rest| rest.strip_prefix(&member.label[..]))
-                    {
-                        Some(rest) => {
-                            *json = rest;
-                            separator = b",";
-                            member.value.take(out, json)?;
-                        }
-                        None if member.is_absent_if_null() => out.push(NULL),
-                        None => return None,
+                    let mut rest = *json;
+                    if eat(&mut rest, separator) && eat(&mut rest, &member.label) {
+                        *json = rest;
+                        separator = b",";
+                        member.value.take(out, json)?;
+                    } else if member.is_absent_if_null() {
+                        out.push(NULL);
+                    } else {
+                        return None;
                     }
                 }
                 expect(json, b"}")?;
@@ -176,18 +155,23 @@ fn take_json<'a, T: Deserialize<'a>>(json: &mut &'a [u8]) -> Option<T> {
     Some(value)
 }
 
-/// The standard library parses a float exactly, and knows the words of [`not_finite`].
+/// The standard library parses a float exactly, and knows the words of [`put_float`].
 fn take_digits<'a>(json: &mut &'a [u8]) -> Option<&'a str> {
     Some(take_json::<&RawValue>(json)?.get().trim_matches('"'))
 }
 
-/// As Java spells them.
-fn not_finite(number: f64) -> &'static str {
-    match number {
-        f64::INFINITY => "Infinity",
-        f64::NEG_INFINITY => "-Infinity",
-        _ => "NaN",
+/// What is not finite is spelt as in Java.
+fn put_float(out: &mut Vec<u8>, number: impl Serialize + Into<f64> + Copy) -> Option<()> {
+    match number.into() {
+        f64::INFINITY => put_json(out, "Infinity"),
+        f64::NEG_INFINITY => put_json(out, "-Infinity"),
+        wide if wide.is_nan() => put_json(out, "NaN"),
+        _ => put_json(out, &number),
     }
+}
+
+fn take_array<const N: usize>(avro: &mut &[u8]) -> Option<[u8; N]> {
+    avro.split_off(..N)?.try_into().ok()
 }
 
 /// Cuts `expected` off the front of `input`, if it is there.
@@ -249,12 +233,8 @@ mod tests {
 
     fn put_any(random: &mut Rng, kind: &JsonType, out: &mut Vec<u8>) {
         let number = random.i64(..) >> random.u32(..64);
-        let double = [
-            f64::from_bits(random.u64(..)),
-            -0.0,
-            f64::NEG_INFINITY,
-            f64::NAN,
-        ][random.usize(..4)];
+        let any_double = f64::from_bits(random.u64(..));
+        let double = [any_double, -0.0, f64::NEG_INFINITY, f64::NAN][random.usize(..4)];
         let double = if double.is_nan() { f64::NAN } else { double };
         let text: String = (0..random.usize(..4))
             .map(|_| ['"', '\\', '\0', ',', 'é', '😀'][random.usize(..6)])
@@ -267,12 +247,8 @@ mod tests {
             JsonType::Double => out.extend(double.to_le_bytes()),
             JsonType::Text | JsonType::Base64 => put_bytes(out, text.as_bytes()),
             JsonType::Nested => {
-                let texts = [
-                    "null",
-                    " 1e9\n",
-                    r#"{"a" : [1.10, "}"], "a": null}"#,
-                    r#""null""#,
-                ];
+                let object = r#"{"a" : [1.10, "}"], "a": null}"#;
+                let texts = ["null", " 1e9\n", object, r#""null""#];
                 put_bytes(out, texts[random.usize(..4)].as_bytes());
             }
             JsonType::Decimal { .. } => {
@@ -308,34 +284,21 @@ mod tests {
         for _ in 0..3000 {
             let count = random.usize(1..5);
             let member = |n| {
-                JsonMember::new(
-                    &format!("c\"{n}"),
-                    JsonType::Optional(any_type(&mut random, 1).into()),
-                )
+                let value = JsonType::Optional(any_type(&mut random, 1).into());
+                JsonMember::new(&format!("c\"{n}"), value)
             };
             let row = JsonType::Object((0..count).map(member).collect());
             let [mut image, mut json, mut back] = Default::default();
             put_any(&mut random, &row, &mut image);
             row.put(&mut json, &mut &image[..]).unwrap();
             let shown = String::from_utf8(json.clone()).unwrap();
-            assert!(
-                serde_json::from_str::<serde_json::Value>(&shown).is_ok(),
-                "{shown}"
-            );
-            assert!(
-                json.len() <= row.name_bytes() + row.growth() * image.len(),
-                "{shown}"
-            );
-            assert_eq!(
-                row.take(&mut back, &mut &json[..]).map(|()| &back),
-                Some(&image),
-                "{shown}"
-            );
-            assert_eq!(
-                row.take(&mut back, &mut &json[..random.usize(..json.len())]),
-                None,
-                "{shown}"
-            );
+            serde_json::from_str::<serde_json::Value>(&shown).expect(&shown);
+            let bound = row.name_bytes() + row.growth() * image.len();
+            assert!(json.len() <= bound, "{shown}");
+            row.take(&mut back, &mut &json[..]).expect(&shown);
+            assert_eq!(back, image, "{shown}");
+            let mut cut_short = &json[..random.usize(..json.len())];
+            assert_eq!(row.take(&mut back, &mut cut_short), None, "{shown}");
         }
     }
 }

@@ -89,10 +89,8 @@ impl JsonEnvelopeWriter {
         put(if op == Op::Read { "true" } else { "false" });
         put(&self.before_lsn);
         if self.block == SourceBlock::SqlServer {
-            put(&format!(
-                r#""{0}","commit_lsn":"{0}""#,
-                as_log_sequence(numbers.lsn)
-            ));
+            let lsn = as_log_sequence(numbers.lsn);
+            put(&format!(r#""{lsn}","commit_lsn":"{lsn}""#));
         } else {
             put(digits.format(numbers.lsn));
         }
@@ -127,20 +125,15 @@ struct JsonSource {
 /// `None` if the value is not an envelope that [`JsonEnvelopeWriter`] has written.
 #[inline]
 pub(super) fn read(value: &[u8]) -> Option<RecordContents<'_>> {
-    let JsonEnvelope {
-        before,
-        after,
-        source,
-        op,
-    } = serde_json::from_slice(value).ok()?;
+    let envelope: JsonEnvelope = serde_json::from_slice(value).ok()?;
+    let source = envelope.source;
+    let as_sql_server = || from_log_sequence(source.commit_lsn.as_deref()?);
     Some(RecordContents {
-        op: Op::from_byte(op.try_into().ok()?)?,
-        lsn: source
-            .lsn
-            .or_else(|| from_log_sequence(&source.commit_lsn?))?,
+        op: Op::from_byte(envelope.op.try_into().ok()?)?,
+        lsn: source.lsn.or_else(as_sql_server)?,
         read_at: source.ts_us,
-        before: before.map(|row| row.get().as_bytes()),
-        after: after.map(|row| row.get().as_bytes()),
+        before: envelope.before.map(|row| row.get().as_bytes()),
+        after: envelope.after.map(|row| row.get().as_bytes()),
     })
 }
 

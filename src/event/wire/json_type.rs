@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use crate::event::layout::Layout;
 
-/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only a decimal can grow
-/// more.
+/// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only decimals grow more.
 const GROWTH: usize = 32;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -65,24 +64,18 @@ impl JsonType {
     /// Members are named as the columns are.
     pub(super) fn of_layout(layout: &Layout) -> Self {
         let members = layout.fields.iter().map(|field| {
-            let value = Self::of(&field.avro);
-            JsonMember::new(
-                &field.column,
-                if field.nullable {
-                    Self::Optional(value.into())
-                } else {
-                    value
-                },
-            )
+            let mut value = Self::of(&field.avro);
+            if field.nullable {
+                value = Self::Optional(value.into());
+            }
+            JsonMember::new(&field.column, value)
         });
         Self::Object(members.collect())
     }
 
     pub(crate) fn of(avro: &Value) -> Self {
-        if let Some(inner) = avro
-            .as_array()
-            .and_then(|branches| branches.iter().find(|branch| *branch != "null"))
-        {
+        let mut branches = avro.as_array().into_iter().flatten();
+        if let Some(inner) = branches.find(|branch| *branch != "null") {
             return Self::Optional(Self::of(inner).into());
         }
         let name = avro.as_str().or(avro["type"].as_str());
@@ -92,6 +85,7 @@ impl JsonType {
                 .or(avro["connect.name"].as_str()),
             _ => None,
         };
+        let timestamp = |unit, is_utc| Self::Timestamp { unit, is_utc };
         match (name.unwrap_or_default(), meaning.unwrap_or_default()) {
             (_, "decimal") => Self::Decimal {
                 scale: avro["scale"].as_u64().unwrap_or(0) as usize,
@@ -99,22 +93,10 @@ impl JsonType {
             (_, "date") => Self::Date,
             (_, "time-millis") => Self::Time { unit: 1000 },
             (_, "time-micros") => Self::Time { unit: 1 },
-            (_, "timestamp-millis") => Self::Timestamp {
-                unit: 1000,
-                is_utc: true,
-            },
-            (_, "timestamp-micros") => Self::Timestamp {
-                unit: 1,
-                is_utc: true,
-            },
-            (_, "local-timestamp-millis") => Self::Timestamp {
-                unit: 1000,
-                is_utc: false,
-            },
-            (_, "local-timestamp-micros") => Self::Timestamp {
-                unit: 1,
-                is_utc: false,
-            },
+            (_, "timestamp-millis") => timestamp(1000, true),
+            (_, "timestamp-micros") => timestamp(1, true),
+            (_, "local-timestamp-millis") => timestamp(1000, false),
+            (_, "local-timestamp-micros") => timestamp(1, false),
             (_, "io.debezium.data.Json") => Self::Nested,
             ("boolean", _) => Self::Boolean,
             ("int" | "long", _) => Self::Integer,
@@ -128,10 +110,8 @@ impl JsonType {
             })),
             ("record", _) => {
                 let member = |field: &Value| {
-                    JsonMember::new(
-                        field["name"].as_str().unwrap_or_default(),
-                        Self::of(&field["type"]),
-                    )
+                    let name = field["name"].as_str().unwrap_or_default();
+                    JsonMember::new(name, Self::of(&field["type"]))
                 };
                 let fields = avro["fields"].as_array().into_iter().flatten();
                 Self::Object(fields.map(member).collect())

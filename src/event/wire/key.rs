@@ -12,8 +12,7 @@ use crate::event::avro::{self, SchemaId};
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
 
-/// The field that Debezium adds to a key to name its table, where it routes several tables to one
-/// topic.
+/// The field with which Debezium names a key's table, where several tables share a topic.
 pub(crate) const TABLE_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 #[derive(Debug, Clone)]

@@ -47,9 +47,9 @@ pub(crate) struct RowForm {
 impl RowForm {
     pub(crate) fn new(form: Form, layout: Arc<Layout>) -> Self {
         let json = (form.format == Format::Json).then(|| Arc::new(JsonType::of_layout(&layout)));
-        let (names, growth) = json
-            .as_ref()
-            .map_or((0, 1), |json| (json.name_bytes(), json.growth()));
+        let json_type = json.as_deref();
+        let names = json_type.map_or(0, JsonType::name_bytes);
+        let growth = json_type.map_or(1, JsonType::growth);
         let mut original_names = exact::OVERHEAD;
         for field in &layout.fields {
             original_names += LONGEST_ESCAPE * field.column.len() + exact::OVERHEAD;
@@ -85,11 +85,12 @@ impl RowForm {
             let header = exact_header(&self.layout, originals)
                 .map_or(0, |header| header.len() + exact::OVERHEAD);
             let mut written = Vec::new();
-            let in_json = self
-                .json
-                .as_ref()
-                .and_then(|json| json.put(&mut written, &mut &*row));
-            header + in_json.map_or(row.len(), |()| written.len())
+            if let Some(json) = &self.json
+                && json.put(&mut written, &mut &*row).is_some()
+            {
+                return header + written.len();
+            }
+            header + row.len()
         })
     }
 
@@ -111,51 +112,6 @@ impl RowForm {
             |before: &&[u8]| self.shape == Shape::Envelope || self.layout.is_rekeyed(before, after);
         keys + before.filter(is_sent).map_or(0, &measure) + measure(after)
     }
-
-    /// The image of a row that was written by itself. `exact` is the header that has its originals.
-    fn read_row<'a>(
-        &self,
-        mut written: &'a [u8],
-        exact: Option<&[u8]>,
-        buffer: &'a mut Vec<u8>,
-    ) -> Option<&'a [u8]> {
-        let Some(json) = &self.json else {
-            let mut rest = avro::unframe(written)?.1;
-            let row = self.layout.take(&mut rest)?;
-            if !rest.is_empty() {
-                return None;
-            }
-            return self.image_of(row, exact, buffer);
-        };
-        buffer.clear();
-        json.take(buffer, &mut written)?;
-        if !written.is_empty() {
-            return None;
-        }
-        self.complete(buffer, exact)
-    }
-
-    /// The image of a row in Avro. It is copied only if it has originals.
-    #[inline]
-    fn image_of<'a>(
-        &self,
-        row: &'a [u8],
-        exact: Option<&[u8]>,
-        buffer: &'a mut Vec<u8>,
-    ) -> Option<&'a [u8]> {
-        if exact.is_none() {
-            return Some(row);
-        }
-        row.clone_into(buffer);
-        self.complete(buffer, exact)
-    }
-
-    fn complete<'a>(&self, row: &'a mut Vec<u8>, exact: Option<&[u8]>) -> Option<&'a [u8]> {
-        if let Some(header) = exact {
-            exact::append_originals(row, &self.layout, header)?;
-        }
-        Some(row)
-    }
 }
 
 /// Makes `out` a whole Kafka key or value: JSON of that type, or else framed Avro.
@@ -166,15 +122,11 @@ pub(crate) fn write_datum(
     schema: SchemaId,
     mut datum: &[u8],
 ) -> Option<()> {
-    match json {
-        Some(json) => {
-            out.clear();
-            json.put(out, &mut datum)
-        }
-        None => {
-            avro::frame(out, schema);
-            out.extend_from_slice(datum);
-            Some(())
-        }
+    if let Some(json) = json {
+        out.clear();
+        return json.put(out, &mut datum);
     }
+    avro::frame(out, schema);
+    out.extend_from_slice(datum);
+    Some(())
 }

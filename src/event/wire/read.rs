@@ -1,8 +1,7 @@
-//! Reads records back. Every reader gives `None` for what [`super::EventWriter`] would not have
-//! written.
+//! Reads records back. Every reader gives `None` for what [`super::EventWriter`] does not write.
 
 use super::header::{self, Header};
-use super::{KeyForm, RowForm, json_envelope};
+use super::{KeyForm, RowForm, exact, json_envelope};
 use crate::config::{Form, Format, Shape};
 use crate::event::avro::{self, NULL, SchemaId};
 use crate::event::envelope::{self, Envelope, Op, RecordContents};
@@ -46,12 +45,9 @@ impl Received<'_> {
     /// was never a row.
     #[inline]
     pub(crate) fn is_mere_tombstone(&self, form: Form) -> bool {
+        let is_ours = |ids: &[u8]| ids.is_empty() || form.shape != Shape::Flat;
         let ids = || header::find(self.headers, header::SCHEMAS);
-        let is_ours = || {
-            form == Form::default()
-                || ids().is_some_and(|ids| ids.is_empty() || form.shape != Shape::Flat)
-        };
-        self.value.is_none() && is_ours()
+        self.value.is_none() && (form == Form::default() || ids().is_some_and(is_ours))
     }
 
     fn text(&self, name: &str) -> Option<&str> {
@@ -78,22 +74,46 @@ impl RowForm {
         let Some(after) = after else {
             return Some(None);
         };
-        self.read_image(after, header::find(record.headers, header::EXACT), buffer)
-            .map(Some)
+        let exact = header::find(record.headers, header::EXACT);
+        self.read_image(after, exact, buffer).map(Some)
     }
 
-    /// The image of a row as a record of this form holds it.
+    /// The image of a row as a record of this form holds it. `exact` is its header of originals.
     #[inline]
     fn read_image<'a>(
         &self,
-        row: &'a [u8],
+        mut row: &'a [u8],
         exact: Option<&[u8]>,
         buffer: &'a mut Vec<u8>,
     ) -> Option<&'a [u8]> {
-        match (self.shape, &self.json) {
-            (Shape::Envelope, None) => self.image_of(row, exact, buffer),
-            _ => self.read_row(row, exact, buffer),
+        if let Some(json) = &self.json {
+            buffer.clear();
+            json.take(buffer, &mut row)?;
+            if !row.is_empty() {
+                return None;
+            }
+        } else {
+            if self.shape == Shape::Flat {
+                let mut rest = avro::unframe(row)?.1;
+                row = self.layout.take(&mut rest)?;
+                if !rest.is_empty() {
+                    return None;
+                }
+            }
+            // A row in Avro is copied only if it has originals.
+            if exact.is_none() {
+                return Some(row);
+            }
+            row.clone_into(buffer);
         }
+        self.with_originals(buffer, exact)
+    }
+
+    fn with_originals<'a>(&self, row: &'a mut Vec<u8>, exact: Option<&[u8]>) -> Option<&'a [u8]> {
+        if let Some(header) = exact {
+            exact::append_originals(row, &self.layout, header)?;
+        }
+        Some(row)
     }
 
     #[inline]
@@ -161,7 +181,7 @@ impl EventReader {
             (Some(before), None) => form.read_image(before, exact_before, old_buffer)?,
             (None, None) if form.shape == Shape::Flat => {
                 row_of_key(old_buffer, &form.layout, &self.key_layout, key)?;
-                form.complete(old_buffer, exact_before)?
+                form.with_originals(old_buffer, exact_before)?
             }
             (None, None) => return None,
         };

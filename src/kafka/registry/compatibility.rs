@@ -27,13 +27,14 @@ impl SchemaRegistry {
         let doing = format!("change the compatibility of {subject}");
         let own = self.ask(&doing, Method::GET, &rule.url, None)?;
         let own = own.unwrap_or_default();
-        let own = own["compatibilityLevel"]
-            .as_str()
-            .or(own["config"].as_str());
+        let level_in = |field| own[field].as_str();
+        let own = level_in("compatibilityLevel").or(level_in("config"));
 
         let relaxed = rule.body("NONE");
         if rule.is_apicurio && own.is_none() {
-            self.ask(&doing, Method::POST, rule.list(), Some(&relaxed))?;
+            // Apicurio takes a rule that the subject does not have yet at the list of its rules.
+            let rules = rule.url.trim_end_matches("/COMPATIBILITY");
+            self.ask(&doing, Method::POST, rules, Some(&relaxed))?;
         } else {
             self.ask(&doing, Method::PUT, &rule.url, Some(&relaxed))?;
         }
@@ -66,11 +67,6 @@ impl CompatibilityRule {
         };
         let is_apicurio = apicurio_root.is_some();
         Self { url, is_apicurio }
-    }
-
-    /// Where Apicurio takes a rule that the subject does not have yet.
-    fn list(&self) -> &str {
-        self.url.trim_end_matches("/COMPATIBILITY")
     }
 
     fn body(&self, level: &str) -> Value {

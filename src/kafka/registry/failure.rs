@@ -6,7 +6,6 @@
 use std::error::Error as StdError;
 
 use openssl::error::ErrorStack;
-use reqwest::StatusCode;
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::RawError;
 
@@ -26,7 +25,7 @@ const NOT_THE_API: &str = "check that registry.url is the root of a Confluent-co
 
 pub(super) struct RegistryFailure {
     /// `None` unless the server answered with an error.
-    pub(super) status: Option<StatusCode>,
+    pub(super) status: Option<u16>,
     /// The registry's own number for a refusal. A gateway's answer has none, and says nothing about
     /// any schema.
     pub(super) code: Option<i64>,
@@ -37,9 +36,9 @@ pub(super) struct RegistryFailure {
 }
 
 impl RegistryFailure {
-    pub(super) fn answered(status: StatusCode, body: Option<RawError>) -> Self {
+    pub(super) fn answered(status: u16, body: Option<RawError>) -> Self {
         let refusal = body.filter(|refusal| refusal.error_code != 0);
-        let mut cause = format!("HTTP {}", status.as_u16());
+        let mut cause = format!("HTTP {status}");
         if let Some(refusal) = &refusal {
             cause += &format!(", {}", refusal.message);
         }
@@ -52,19 +51,19 @@ impl RegistryFailure {
         }
     }
 
-    fn new(error: &(dyn StdError + 'static), status: Option<StatusCode>) -> Self {
+    fn new(error: &(dyn StdError + 'static), status: Option<u16>) -> Self {
         if let Some(status) = status {
             return Self::answered(status, find::<RawError>(error).cloned());
         }
         let is_malformed = find::<reqwest::Error>(error)
             .is_some_and(|error| error.is_decode() && !error.is_timeout());
-        let is_about_certificate = find::<ErrorStack>(error)
+        let mut reasons = find::<ErrorStack>(error)
             .into_iter()
-            .flat_map(ErrorStack::errors)
-            .any(|error| {
-                error.library_code() == SSL_LIBRARY
-                    && CERTIFICATE_REASONS.contains(&error.reason_code())
-            });
+            .flat_map(ErrorStack::errors);
+        let is_about_certificate = reasons.any(|error| {
+            error.library_code() == SSL_LIBRARY
+                && CERTIFICATE_REASONS.contains(&error.reason_code())
+        });
         Self {
             status,
             code: None,
@@ -75,12 +74,11 @@ impl RegistryFailure {
     }
 
     pub(super) fn is_not_found(&self) -> bool {
-        self.status == Some(StatusCode::NOT_FOUND)
-            && self.code.is_some_and(|code| code != NOT_HIDDEN_YET)
+        self.status == Some(404) && self.code.is_some_and(|code| code != NOT_HIDDEN_YET)
     }
 
     pub(super) fn into_error(self, config: &RegistryConfig, doing: &str) -> Error {
-        let (kind, remedy) = match self.status.map(|status| status.as_u16()) {
+        let (kind, remedy) = match self.status {
             // Whoever renews the file may only be late.
             Some(401 | 403) if config.token_file.is_some() => {
                 (Kind::Registry, "check the token in registry.token_file")
@@ -114,7 +112,7 @@ impl RegistryFailure {
 
 impl From<reqwest::Error> for RegistryFailure {
     fn from(error: reqwest::Error) -> Self {
-        Self::new(&error, error.status())
+        Self::new(&error, error.status().map(u16::from))
     }
 }
 
@@ -122,10 +120,8 @@ impl From<SRCError> for RegistryFailure {
     fn from(error: SRCError) -> Self {
         // The converter keeps the HTTP status only in its message, and a gateway's answer has no
         // `error_code`.
-        let status = error
-            .error
-            .split_once("with status ")
-            .and_then(|(_, rest)| rest.get(..3)?.parse().ok());
+        let rest = error.error.split_once("with status ");
+        let status = rest.and_then(|(_, rest)| rest.get(..3)?.parse().ok());
         Self::new(&error, status)
     }
 }
@@ -138,7 +134,7 @@ fn find<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Optio
 
 #[cfg(test)]
 mod tests {
-    use axum::Router;
+    use axum::{Router, http::StatusCode};
     use schema_registry_converter::async_impl::schema_registry::{SrSettings, get_schema_by_id};
 
     use super::*;
@@ -166,32 +162,16 @@ mod tests {
     /// fail here.
     #[tokio::test]
     async fn an_answer_is_classified_by_its_status() {
-        let answers = [
-            (
-                429,
-                "<html>slow down</html>",
-                Kind::Registry,
-                "HTTP 429; check the registry",
-            ),
-            (
-                401,
-                r#"{"error_code":40101,"message":"who?"}"#,
-                Kind::Fatal,
-                "HTTP 401, who?; check registry.username",
-            ),
-            (
-                200,
-                "<html>welcome</html>",
-                Kind::Fatal,
-                "Confluent-compatible",
-            ),
-        ];
-        for (status, body, kind, words) in answers {
+        let check = async |status, body, kind, words| {
             let error = error_of(status, body).await;
-            assert!(
-                error.kind == kind && error.message.contains(words),
-                "{error}"
-            );
-        }
+            assert_eq!(error.kind, kind, "{error}");
+            assert!(error.message.contains(words), "{error}");
+        };
+        let (slow, welcome) = ("<html>slow down</html>", "<html>welcome</html>");
+        check(429, slow, Kind::Registry, "HTTP 429; check the registry").await;
+        check(200, welcome, Kind::Fatal, "Confluent-compatible").await;
+        let who = r#"{"error_code":40101,"message":"who?"}"#;
+        let words = "HTTP 401, who?; check registry.username";
+        check(401, who, Kind::Fatal, words).await;
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkey::PKey;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Identity, Method, RequestBuilder};
 use schema_registry_converter::async_impl::schema_registry::SrSettings;
 use schema_registry_converter::error::SRCError;
@@ -111,17 +111,16 @@ fn start_converter(
     settings.set_timeout(timeout);
     let thread = std::thread::spawn(move || settings.build_with(builder).map_err(unusable));
     let panicked = |_| Err(Kind::Fatal.error("cannot set the registry's client up"));
-    Ok(LazyCell::new(Box::new(move || {
-        thread.join().unwrap_or_else(panicked)
-    })))
+    let wait = move || thread.join().unwrap_or_else(panicked);
+    Ok(LazyCell::new(Box::new(wait)))
 }
 
 /// An answer without a body gives null.
 async fn answer_to(request: RequestBuilder) -> Answer<Value> {
     let response = request.send().await?;
-    match response.status() {
-        reqwest::StatusCode::NO_CONTENT => Ok(Value::Null),
-        status if status.is_success() => Ok(response.json().await?),
+    match response.status().as_u16() {
+        204 => Ok(Value::Null),
+        200..300 => Ok(response.json().await?),
         status => Err(RegistryFailure::answered(
             status,
             response.json().await.ok(),
@@ -144,9 +143,8 @@ fn token(config: &RegistryConfig) -> Result<Option<Secret>> {
     let text = std::fs::read_to_string(path).map_err(|cause| refuse(&cause))?;
     let token = text.trim_start_matches('\u{feff}').trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(refuse(
-            &"it is empty, or has a space or a character that HTTP forbids",
-        ));
+        let cause = "it is empty, or has a space or a character that HTTP forbids";
+        return Err(refuse(&cause));
     }
     Ok(Some(token.to_owned().into()))
 }
@@ -163,14 +161,11 @@ fn builder(config: &RegistryConfig, token: Option<&Secret>) -> Result<ClientBuil
         add(name, value.expose())?;
     }
     if let Some(token) = token {
-        add(
-            AUTHORIZATION.as_str(),
-            &format!("Bearer {}", token.expose()),
-        )?;
+        add("authorization", &format!("Bearer {}", token.expose()))?;
     } else if let Some(username) = &config.username {
         let password = config.password.as_ref().map_or("", Secret::expose);
         let credentials = BASE64_STANDARD.encode(format!("{username}:{password}"));
-        add(AUTHORIZATION.as_str(), &format!("Basic {credentials}"))?;
+        add("authorization", &format!("Basic {credentials}"))?;
     }
     let mut builder = Client::builder().default_headers(headers);
     if let Some(path) = &config.ca_file {
@@ -187,8 +182,7 @@ fn identity(certificate: &ClientCertificate) -> Result<Identity> {
     let (cert_file, key_file) = (&certificate.cert_file, &certificate.key_file);
     let chain = std::fs::read(cert_file).map_err(not_pem("cert_file", cert_file))?;
     let key = std::fs::read(key_file).map_err(not_pem("key_file", key_file))?;
-    // The HTTP client takes only PKCS #8. The empty passphrase keeps OpenSSL from asking at the
-    // terminal.
+    // The HTTP client takes only PKCS #8. An empty passphrase keeps OpenSSL from prompting.
     let key = PKey::private_key_from_pem_passphrase(&key, b"")
         .and_then(|key| key.private_key_to_pem_pkcs8())
         .map_err(|_| std::io::Error::other("there is no unencrypted key in it"))

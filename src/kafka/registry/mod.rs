@@ -11,7 +11,7 @@ mod http;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 use schema_registry_converter::async_impl::schema_registry::{
     get_schema_by_id, perform_sr_call, post_schema,
 };
@@ -55,10 +55,10 @@ impl SchemaRegistry {
     /// The converter's only call that needs no subject or id would list every subject.
     pub(crate) fn ping(&mut self) -> Result<()> {
         let doing = "ask about its formats";
-        match self.ask(doing, Method::GET, &self.url("schemas/types"), None)? {
+        let url = format!("{}/schemas/types", self.http.config.url);
+        match self.ask(doing, Method::GET, &url, None)? {
             Some(Value::Array(_)) => Ok(()),
-            _ => Err(RegistryFailure::answered(StatusCode::NOT_FOUND, None)
-                .into_error(&self.http.config, doing)),
+            _ => Err(RegistryFailure::answered(404, None).into_error(&self.http.config, doing)),
         }
     }
 
@@ -66,10 +66,7 @@ impl SchemaRegistry {
     /// The converter's own check leaves `/latest` out of the path, and Apicurio 2 answers that with
     /// "not found".
     pub(crate) fn would_refuse(&mut self, subject: &str, text: &str) -> Result<bool> {
-        let url = self.url(&format!(
-            "compatibility/subjects/{}/versions/latest",
-            escaped(subject)
-        ));
+        let url = self.subject_url("compatibility/subjects", subject) + "/versions/latest";
         let doing = format!("ask about {subject}");
         let answer = self.ask(&doing, Method::POST, &url, Some(&json!({"schema": text})))?;
         Ok(answer.is_some_and(|answer| answer["is_compatible"] == false))
@@ -77,28 +74,21 @@ impl SchemaRegistry {
 
     /// Whether the subject exists, also if it is only hidden.
     pub(crate) fn has(&mut self, subject: &str) -> Result<bool> {
-        let url = self.url(&format!(
-            "subjects/{}/versions?deleted=true",
-            escaped(subject)
-        ));
+        let url = self.subject_url("subjects", subject) + "/versions?deleted=true";
         let doing = format!("ask about {subject}");
         Ok(self.ask(&doing, Method::GET, &url, None)?.is_some())
     }
 
     /// Confluent's registry only hides a subject at first, and removes it when it is asked again.
     pub(crate) fn remove(&mut self, subject: &str) -> Result<()> {
-        let url = self.url(&format!("subjects/{}", escaped(subject)));
+        let url = self.subject_url("subjects", subject);
+        let for_good = format!("{url}?permanent=true");
         let doing = format!("delete {subject}");
         retry(OVERLAP_BACKOFF, |retries| {
             self.ask(&doing, Method::DELETE, &url, None)?;
-            match self
-                .http
-                .send(Method::DELETE, &format!("{url}?permanent=true"), None)?
-            {
-                Err(failure)
-                    if failure.code == Some(NOT_HIDDEN_YET)
-                        && retries.elapsed() < self.http.timeout =>
-                {
+            let has_time = retries.elapsed() < self.http.timeout;
+            match self.http.send(Method::DELETE, &for_good, None)? {
+                Err(failure) if failure.code == Some(NOT_HIDDEN_YET) && has_time => {
                     Ok(Attempt::Again)
                 }
                 answer => self.found(&doing, answer).map(|_| Attempt::Done(())),
@@ -116,19 +106,15 @@ impl SchemaRegistry {
                 Err(failure) => failure,
             };
             match failure.status {
-                Some(StatusCode::CONFLICT | StatusCode::INTERNAL_SERVER_ERROR)
-                    if retries.count() < OVERLAP_RETRIES =>
-                {
-                    Ok(Attempt::Again)
-                }
-                Some(StatusCode::CONFLICT) => Ok(Attempt::Done(None)),
+                Some(409 | 500) if retries.count() < OVERLAP_RETRIES => Ok(Attempt::Again),
+                Some(409) => Ok(Attempt::Done(None)),
                 _ => Err(failure.into_error(&self.http.config, &format!("register {subject}"))),
             }
         })
     }
 
-    fn url(&self, path: &str) -> String {
-        format!("{}/{path}", self.http.config.url)
+    fn subject_url(&self, collection: &str, subject: &str) -> String {
+        format!("{}/{collection}/{}", self.http.config.url, escaped(subject))
     }
 
     /// A call that the converter does not offer. `None` is the registry's "not found".
@@ -178,9 +164,8 @@ impl Registry for SchemaRegistry {
         let path = escaped(subject);
         let body = json!({"schema": text}).to_string();
         let call = SrCall::PostForVersion(&path, &body);
-        let answer = self
-            .http
-            .call_converter(async |converter| perform_sr_call(converter, call).await)?;
+        let look_up = async |converter: &_| perform_sr_call(converter, call).await;
+        let answer = self.http.call_converter(look_up)?;
         let found = self.found(&format!("ask about {subject}"), answer)?;
         Ok(found.and_then(|schema| schema.id))
     }
@@ -191,9 +176,8 @@ impl Registry for SchemaRegistry {
         if i32::try_from(id).is_err() {
             return Ok(None);
         }
-        let answer = self
-            .http
-            .call_converter(async |converter| get_schema_by_id(id, converter).await)?;
+        let fetch = async |converter: &_| get_schema_by_id(id, converter).await;
+        let answer = self.http.call_converter(fetch)?;
         let found = self.found(&format!("fetch schema {id}"), answer)?;
         Ok(found.map(|found| found.schema))
     }

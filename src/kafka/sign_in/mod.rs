@@ -76,16 +76,12 @@ pub(super) fn may_have_lapsed() -> bool {
 
 impl Issuer {
     pub(super) fn of(config: &KafkaConfig) -> Result<Option<Self>> {
-        match (
-            oidc::OidcClient::of(&config.properties)?,
-            &config.msk_iam_region,
-        ) {
+        let oidc = oidc::OidcClient::of(&config.properties)?;
+        match (oidc, config.msk_iam_region.clone()) {
             (Some(_), Some(_)) => Err(Kind::Config.error(
                 "kafka.msk_iam_region cannot be used with sasl.oauthbearer.method; keep one",
             )),
-            (None, Some(region)) => Ok(Some(Self::Msk {
-                region: region.clone(),
-            })),
+            (None, Some(region)) => Ok(Some(Self::Msk { region })),
             (client, None) => Ok(client.map(Self::Oidc)),
         }
     }
@@ -114,11 +110,7 @@ impl Issuer {
 
     fn keep_renewing(&self, timeout: Duration) {
         loop {
-            std::thread::sleep(if last_failure().is_some() {
-                PAUSE_AFTER_FAILURE
-            } else {
-                TICK
-            });
+            std::thread::sleep(last_failure().map_or(TICK, |_| PAUSE_AFTER_FAILURE));
             if shared().token.as_ref().is_none_or(AccessToken::is_due) {
                 self.renew(timeout);
             }
@@ -133,8 +125,7 @@ impl Issuer {
         let mut shared = shared();
         let handed = issued.and_then(|token| {
             for &client in &shared.clients {
-                // SAFETY: a listed client is alive, and cannot leave the list while we hold the
-                // lock.
+                // SAFETY: a listed client is alive, and stays listed while we hold the lock.
                 unsafe { token.hand_to(std::ptr::with_exposed_provenance_mut(client)) }?;
             }
             Ok(token)
@@ -177,13 +168,10 @@ impl AccessToken {
             )
         };
         let value = CString::new(self.value.expose()).map_err(|_| refusal())?;
-        let extensions = self
-            .extensions
-            .iter()
-            .map(|text| CString::new(text.as_str()));
-        let extensions = extensions
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|_| refusal())?;
+        let mut extensions = Vec::new();
+        for text in &self.extensions {
+            extensions.push(CString::new(text.as_str()).map_err(|_| refusal())?);
+        }
         let mut pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
         let mut cause = [0; 256];
         // SAFETY: by the caller's promise; librdkafka copies the strings before it returns.
@@ -199,11 +187,10 @@ impl AccessToken {
                 cause.len(),
             )
         };
-        if code as i32 == 0 {
-            Ok(())
-        } else {
-            Err(refusal())
+        if code as i32 != 0 {
+            return Err(refusal());
         }
+        Ok(())
     }
 }
 

@@ -48,11 +48,7 @@ pub(crate) struct OidcClient {
 
 impl OidcClient {
     pub(super) fn of(properties: &BTreeMap<String, Secret>) -> Result<Option<Self>> {
-        let get = |name: &str| {
-            properties
-                .get(name)
-                .filter(|value| !value.expose().is_empty())
-        };
+        let get = |name: &str| properties.get(name).filter(|it| !it.expose().is_empty());
         let method = get(METHOD).map_or("default", Secret::expose);
         match method.to_lowercase().as_str() {
             "oidc" => {}
@@ -84,10 +80,8 @@ impl OidcClient {
             ))
         };
         let silent = |error: reqwest::Error| {
-            failure(
-                Kind::Kafka,
-                format!("{}; check {ENDPOINT}", root_cause(&error.without_url())),
-            )
+            let cause = root_cause(&error.without_url());
+            failure(Kind::Kafka, format!("{cause}; check {ENDPOINT}"))
         };
         let mut form = vec![("grant_type", "client_credentials")];
         form.extend(self.scope.iter().map(|scope| ("scope", scope.expose())));
@@ -111,18 +105,16 @@ impl OidcClient {
             return Err(failure(kind, cause));
         };
         // Some endpoints give the number as a string.
-        let seconds = answer["expires_in"]
-            .as_i64()
-            .or_else(|| answer["expires_in"].as_str()?.parse().ok());
-        let lifetime = seconds
-            .unwrap_or(DEFAULT_LIFETIME_SECONDS)
-            .clamp(1, i32::MAX.into())
-            * 1_000_000;
+        let expires_in = &answer["expires_in"];
+        let seconds = expires_in
+            .as_str()
+            .map_or(expires_in.as_i64(), |text| text.parse().ok());
+        let seconds = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS);
         Ok(AccessToken {
             value: value.to_owned().into(),
             extensions: self.extensions.clone(),
             issued_at,
-            expires_at: issued_at + lifetime,
+            expires_at: issued_at + seconds.clamp(1, i32::MAX.into()) * 1_000_000,
         })
     }
 }
@@ -170,9 +162,7 @@ mod tests {
         ];
         let properties = properties.map(|(name, value)| (name.to_owned(), value.to_owned().into()));
         let message = OidcClient::of(&properties.into()).err().unwrap().message;
-        assert!(
-            message.contains("https.ca.location must name a readable PEM file with a certificate"),
-            "{message}"
-        );
+        let expected = "https.ca.location must name a readable PEM file with a certificate";
+        assert!(message.contains(expected), "{message}");
     }
 }
