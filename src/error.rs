@@ -166,11 +166,6 @@ impl Error {
         let location = FILE_LOCATION.get().unwrap_or(&FileLocation::StateDirectory);
         location.failure(cause)
     }
-
-    #[allow(dead_code)]
-    pub(crate) fn in_temporary_directory(self) -> Self {
-        self
-    }
 }
 
 /// The innermost cause, which is the one that says what happened ("connection refused").
