@@ -14,7 +14,7 @@ use super::earlier::EarlierSchemas;
 use super::prefilter::Prefilter;
 use super::sort::{Sorted, Sorter};
 use super::spool::Spool;
-use super::{Change, Delta, TableChanges};
+use super::{Change, Delta, Section};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
@@ -128,7 +128,7 @@ impl Delta {
         let mut key_diff = KeyDiff {
             rules,
             report,
-            changes: TableChanges::at_end_of(&self.spool),
+            changes: Section::at_end_of(&self.spool),
             spool: &mut self.spool,
             schemas: EarlierSchemas::new(mirror, rules),
             is_complete: prefilter.is_some(),
@@ -224,7 +224,7 @@ impl<'a> Distinct<'a> {
 struct KeyDiff<'a, M> {
     rules: &'a Rules<'a>,
     report: OnFinding<'a>,
-    changes: TableChanges,
+    changes: Section,
     spool: &'a mut Spool,
     schemas: EarlierSchemas<'a, M>,
     /// Every key in the table is among the candidates.

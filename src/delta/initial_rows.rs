@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::diff::{Finding, OnFinding};
 use super::sort::Sorter;
-use super::{Change, Delta, TableChanges};
+use super::{Change, Delta, Section};
 use crate::error::Result;
 use crate::event::envelope::Op;
 
@@ -50,7 +50,7 @@ impl Queued {
 
 impl<'a> InitialRows<'a> {
     pub(crate) fn new(delta: &'a mut Delta, table: usize) -> Self {
-        delta.tables[table] = TableChanges::at_end_of(&delta.spool);
+        delta.tables[table] = Section::at_end_of(&delta.spool);
         let late_rows = Sorter::new(delta.spool.directory());
         Self {
             delta,

@@ -46,12 +46,12 @@ pub(super) struct TableSet<'a> {
 }
 
 impl Inexact {
-    /// `None` if the bytes of the constraint's field at this position are all that counts.
-    fn of(end: Constrained, position: usize) -> Option<Self> {
-        let equality = end.equality[position];
+    /// `None` if the field's bytes are all that counts.
+    fn of(fields: &Fields, field: usize, equality: Equality) -> Option<Self> {
+        let table = fields.table;
         (equality != Equality::Bytes).then_some(Self {
-            table: end.fields.table,
-            field: end.fields.positions[position],
+            table,
+            field,
             equality,
         })
     }
@@ -128,11 +128,11 @@ impl Matching {
         let Some(image) = image else { return Ok(None) };
         let layout = &end.fields.layout;
         let mut name = end.number.to_le_bytes().to_vec();
-        for (position, &field) in end.fields.positions.iter().enumerate() {
+        for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
             let Some(value) = layout.values(image).nth(field).flatten() else {
                 return Ok(None);
             };
-            if let Some(inexact) = Inexact::of(end, position) {
+            if let Some(inexact) = Inexact::of(end.fields, field, equality) {
                 let class = self.classes.get(class_key(inexact, value))?;
                 let class = class.expect("every value in a set has been classified");
                 name.extend(class.to_le_bytes());
@@ -169,8 +169,10 @@ fn inexact_fields<'a>(
     }
     let mut inexact = BTreeMap::new();
     for end in ends {
-        for field in (0..end.equality.len()).filter_map(|position| Inexact::of(end, position)) {
-            inexact.insert(field, end.fields);
+        for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
+            if let Some(field) = Inexact::of(end.fields, field, equality) {
+                inexact.insert(field, end.fields);
+            }
         }
     }
     inexact

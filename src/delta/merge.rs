@@ -54,14 +54,14 @@ pub(crate) enum ClashKind {
     Delete,
 }
 
-type Cells<'a> = Vec<Cell<'a>>;
+type RowCells<'a> = Vec<Cell<'a>>;
 
 impl Rule<'_> {
     /// `None` if a sum does not fit its type.
     pub(crate) fn merge(&self, versions: Versions) -> Option<(Write, Option<Clash>)> {
         let cells = |image| Vec::from_iter(self.layout.cells(image));
         let base = versions.base.map(cells);
-        let edits = |row: &Cells| Some(Vec::from_iter(self.differing(base.as_ref()?, row)));
+        let edits = |row: &RowCells| Some(Vec::from_iter(self.differing(base.as_ref()?, row)));
         let with_delete = |fields, winner| {
             Some(Clash {
                 kind: ClashKind::Delete,
@@ -99,16 +99,16 @@ impl Rule<'_> {
 
     fn merge_fields(
         &self,
-        base: Option<&Cells>,
-        given: &Cells,
-        held: &Cells,
+        base: Option<&RowCells>,
+        given: &RowCells,
+        held: &RowCells,
     ) -> Option<(Write, Option<Clash>)> {
         let winner = self.winner(given, held);
         let mut sums = Vec::new();
         let mut clashing = Vec::new();
         let mut merged = held.clone();
         for field in 0..given.len() {
-            let has_changed = |row: &Cells| base.is_none_or(|base| base[field] != row[field]);
+            let has_changed = |row: &RowCells| base.is_none_or(|base| base[field] != row[field]);
             if has_changed(given)
                 && let Some(base) = base
                 && let Some(terms) = self.terms(field, [base, given, held])
@@ -150,7 +150,7 @@ impl Rule<'_> {
         Some((write, (!clash.fields.is_empty()).then_some(clash)))
     }
 
-    fn winner(&self, given: &Cells, held: &Cells) -> Side {
+    fn winner(&self, given: &RowCells, held: &RowCells) -> Side {
         match self.conflict {
             None => self.giver,
             Some(ConflictRule::Peer) => Side::Peer,
@@ -163,11 +163,11 @@ impl Rule<'_> {
     }
 
     /// NULL is before all times.
-    fn stamp(&self, row: &Cells) -> Option<BigInt> {
+    fn stamp(&self, row: &RowCells) -> Option<BigInt> {
         self.number(self.modified?, row)
     }
 
-    fn number(&self, field: usize, row: &Cells) -> Option<BigInt> {
+    fn number(&self, field: usize, row: &RowCells) -> Option<BigInt> {
         let mut value = row[field].value?;
         match self.layout.fields[field].wire {
             Wire::Bytes => avro::take_bytes(&mut value).map(BigInt::from_signed_bytes_be),
@@ -176,7 +176,7 @@ impl Rule<'_> {
     }
 
     /// A field's three values. `None` if the field is not additive, or one of them is NULL.
-    fn terms(&self, field: usize, rows: [&Cells; 3]) -> Option<[BigInt; 3]> {
+    fn terms(&self, field: usize, rows: [&RowCells; 3]) -> Option<[BigInt; 3]> {
         if self.conflict.is_none() || !self.additive.contains(&field) {
             return None;
         }
@@ -195,12 +195,12 @@ impl Rule<'_> {
         Some(value)
     }
 
-    fn differing(&self, first: &Cells, second: &Cells) -> impl Iterator<Item = usize> {
+    fn differing(&self, first: &RowCells, second: &RowCells) -> impl Iterator<Item = usize> {
         (0..first.len())
             .filter(move |field| first[*field] != second[*field] && !self.ignored.contains(field))
     }
 
-    fn image(&self, row: &Cells) -> Option<Vec<u8>> {
+    fn image(&self, row: &RowCells) -> Option<Vec<u8>> {
         let mut image = Vec::new();
         self.layout.write_image(&mut image, row.iter().copied())?;
         Some(image)

@@ -63,19 +63,19 @@ impl Counts {
 /// Every table's changes, each table's in the order of its keys.
 pub(crate) struct Delta {
     spool: Spool,
-    tables: Vec<TableChanges>,
+    tables: Vec<Section>,
 }
 
 /// Where one table's changes are in the spool.
 #[derive(Clone, Default)]
-struct TableChanges {
+struct Section {
     places: Range<u64>,
     /// Where the keys begin to ascend anew, as they can in a table from [`initial_rows`].
     second_run: Option<u64>,
     counts: Counts,
 }
 
-impl TableChanges {
+impl Section {
     /// No changes yet. They will follow what the spool has now.
     fn at_end_of(spool: &Spool) -> Self {
         Self {
@@ -98,7 +98,7 @@ impl Delta {
     pub(crate) fn new(spill: &Path, tables: usize) -> Self {
         Self {
             spool: Spool::new(spill),
-            tables: vec![TableChanges::default(); tables],
+            tables: vec![Section::default(); tables],
         }
     }
 
@@ -145,7 +145,7 @@ impl Delta {
     fn filtered_by_place(&self, is_kept: impl Fn(u64, &Change) -> Result<bool>) -> Result<Self> {
         let mut kept = Self::new(self.spool.directory(), self.tables.len());
         for table in 0..self.tables.len() {
-            let mut changes = TableChanges::at_end_of(&kept.spool);
+            let mut changes = Section::at_end_of(&kept.spool);
             self.each_placed(table, |place, change| {
                 if is_kept(place, &change)? {
                     changes.push(&mut kept.spool, &change)?;

@@ -19,7 +19,7 @@ use super::index::HashIndex;
 use super::key_change::KeyChanges;
 use super::matching::{Matching, TableSet};
 use super::reference::{Constraints, Reference};
-use super::schedule::{Ranked, Schedule};
+use super::schedule::{RankSearch, Ranked};
 use super::sort::Sorter;
 use super::{Change, Delta, Step, ring};
 use crate::error::{Error, Result};
@@ -235,7 +235,7 @@ fn sort_key(rank: Rank, place: u64) -> [u8; 16] {
 fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) -> Result<()> {
     let set = key_changes.set;
     let dependencies = Dependencies::new(key_changes)?;
-    let mut schedule = Schedule::new(&dependencies, stages, ranked)?;
+    let mut schedule = RankSearch::new(&dependencies, stages, ranked)?;
     for part in stages.parts(set.delta, set.tables.iter().copied()) {
         key_changes.each_node(part.table, |node, step| {
             let change = step.net();

@@ -41,7 +41,7 @@ pub(super) trait Ranked {
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()>;
 }
 
-pub(super) struct Schedule<'a> {
+pub(super) struct RankSearch<'a> {
     dependencies: &'a Dependencies<'a>,
     stages: &'a Stages,
     ranked: &'a mut dyn Ranked,
@@ -55,7 +55,7 @@ pub(super) struct Schedule<'a> {
     buffers: [Vec<u8>; 2],
 }
 
-impl<'a> Schedule<'a> {
+impl<'a> RankSearch<'a> {
     pub(super) fn new(
         dependencies: &'a Dependencies,
         stages: &'a Stages,

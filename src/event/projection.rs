@@ -88,7 +88,6 @@ impl Projection {
             },
         });
         self.to.write_image(buffer, cells)?;
-
         Some(Projected { row: buffer, lossy })
     }
 }

@@ -24,7 +24,7 @@ const RECORDS_A_REQUEST: usize = 5000;
 const UNTIL_KNOWN: Backoff = Backoff::Fixed(Duration::from_millis(5));
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Effect {
+pub(super) enum CreationMode {
     Create,
     /// The cluster only says what it would do.
     Validate,
@@ -134,15 +134,23 @@ impl Admin {
             ));
             return Err(error.of_topic(&first.name));
         }
-        match self.try_creating(specs, Effect::Create)?.refusals.first() {
+        match self
+            .try_creating(specs, CreationMode::Create)?
+            .refusals
+            .first()
+        {
             Some((topic, code)) => Err(self.refused_creation(topic, *code).of_topic(topic)),
             None => Ok(()),
         }
     }
 
     /// Where a policy refuses our settings, a topic gets the nearest ones that are allowed.
-    pub(super) fn try_creating(&self, specs: &[&TopicSpec], effect: Effect) -> Result<Creation> {
-        let mut refusals = self.request_topics(specs, effect)?;
+    pub(super) fn try_creating(
+        &self,
+        specs: &[&TopicSpec],
+        mode: CreationMode,
+    ) -> Result<Creation> {
+        let mut refusals = self.request_topics(specs, mode)?;
         let by_policy = refusals.extract_if(.., |(_, code)| BY_POLICY.contains(code));
         let by_policy: Vec<_> = by_policy.map(|(topic, _)| topic).collect();
         let mut allowed = BTreeMap::new();
@@ -156,12 +164,12 @@ impl Admin {
             spec.settings = allowed[&spec.settings].clone();
             adapted.push(spec);
         }
-        refusals.extend(self.request_topics(&Vec::from_iter(&adapted), effect)?);
+        refusals.extend(self.request_topics(&Vec::from_iter(&adapted), mode)?);
         Ok(Creation { adapted, refusals })
     }
 
     fn is_allowed(&self, spec: &TopicSpec) -> Result<bool> {
-        match self.request_topics(&[spec], Effect::Validate)?.pop() {
+        match self.request_topics(&[spec], CreationMode::Validate)?.pop() {
             None => Ok(true),
             Some((_, code)) if BY_POLICY.contains(&code) => Ok(false),
             Some((topic, code)) => Err(self.refused_creation(&topic, code)),
@@ -173,7 +181,11 @@ impl Admin {
     }
 
     /// Returns the refusals. No request is sent for an empty list.
-    fn request_topics(&self, specs: &[&TopicSpec], effect: Effect) -> Result<Vec<(String, Code)>> {
+    fn request_topics(
+        &self,
+        specs: &[&TopicSpec],
+        mode: CreationMode,
+    ) -> Result<Vec<(String, Code)>> {
         let replication = self.client.settings.config().kafka.replication_factor;
         let mut topics = Vec::new();
         let mut most_records = 1;
@@ -186,7 +198,7 @@ impl Admin {
             topics.push(topic);
             most_records = most_records.max(1 + spec.partitions as usize + spec.settings.len());
         }
-        let options = self.options().validate_only(effect == Effect::Validate);
+        let options = self.options().validate_only(mode == CreationMode::Validate);
         let mut refusals = Vec::new();
         for batch in topics.chunks((RECORDS_A_REQUEST / most_records).max(1)) {
             let creation = self.client.create_topics(batch, &options);

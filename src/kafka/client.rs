@@ -45,7 +45,7 @@ pub(crate) struct Settings {
     config: Arc<Config>,
     pub(super) names: Names,
     /// How long a broker may be silent.
-    pub(super) timeout: Duration,
+    pub(crate) timeout: Duration,
 }
 
 impl Settings {

@@ -17,14 +17,14 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::types::RDKafkaAdminOp as AdminOp;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Describe {
+pub(super) enum Inquiry {
     Topics,
     TopicsWithAccess,
     GroupsWithAccess,
 }
 
 /// A topic or a group.
-pub(super) struct Described {
+pub(super) struct TopicOrGroup {
     pub(super) id: String,
     /// A topic's partitions, or a group's members.
     pub(super) size: usize,
@@ -32,7 +32,7 @@ pub(super) struct Described {
     allowed: Option<Vec<Operation>>,
 }
 
-impl Described {
+impl TopicOrGroup {
     pub(super) fn denies_read(&self) -> bool {
         self.denies(Operation::RD_KAFKA_ACL_OPERATION_READ)
     }
@@ -48,21 +48,21 @@ impl Described {
 }
 
 /// A name, and what the broker says about it.
-type NamedAnswer = (String, Result<Described, Code>);
+type NamedAnswer = (String, Result<TopicOrGroup, Code>);
 /// One answer for each name, unless the whole request has failed.
-pub(super) type Answers = Result<Vec<NamedAnswer>, Code>;
+pub(super) type Descriptions = Result<Vec<NamedAnswer>, Code>;
 
 /// A request under way. It cannot outlive its client.
 pub(super) struct DescribeRequest<'a> {
     queue: *mut native::rd_kafka_queue_t,
-    what: Describe,
+    what: Inquiry,
     client: PhantomData<&'a ()>,
 }
 
 impl<'a> DescribeRequest<'a> {
     pub(super) fn send(
         client: &'a Client<impl ClientContext>,
-        what: Describe,
+        what: Inquiry,
         names: &[&str],
         timeout: Duration,
     ) -> Self {
@@ -71,10 +71,10 @@ impl<'a> DescribeRequest<'a> {
         let (names, count) = (pointers.as_mut_ptr(), pointers.len());
         let client = client.native_ptr();
         let operation = match what {
-            Describe::GroupsWithAccess => AdminOp::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS,
+            Inquiry::GroupsWithAccess => AdminOp::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS,
             _ => AdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
         };
-        let with_access = (what != Describe::Topics).into();
+        let with_access = (what != Inquiry::Topics).into();
         let mut refusal = [0; 128];
         // SAFETY: the client is alive, and librdkafka copies the names and the options before the
         // call returns.
@@ -89,7 +89,7 @@ impl<'a> DescribeRequest<'a> {
             );
             // Both kinds of request have this option, so no error comes back to be freed.
             native::rd_kafka_AdminOptions_set_include_authorized_operations(options, with_access);
-            if what == Describe::GroupsWithAccess {
+            if what == Inquiry::GroupsWithAccess {
                 native::rd_kafka_DescribeConsumerGroups(client, names, count, options, queue);
             } else {
                 let collection = native::rd_kafka_TopicCollection_of_topic_names(names, count);
@@ -107,7 +107,7 @@ impl<'a> DescribeRequest<'a> {
     }
 
     /// `None` while there is no answer yet.
-    pub(super) fn poll(&self, wait: Duration) -> Option<Answers> {
+    pub(super) fn poll(&self, wait: Duration) -> Option<Descriptions> {
         // SAFETY: only the answer to our request arrives on this queue, and it is copied before it
         // is destroyed.
         unsafe {
@@ -116,7 +116,7 @@ impl<'a> DescribeRequest<'a> {
                 return None;
             }
             let answers = match Code::from(native::rd_kafka_event_error(event)) {
-                Code::NoError if self.what == Describe::GroupsWithAccess => Ok(copy_groups(event)),
+                Code::NoError if self.what == Inquiry::GroupsWithAccess => Ok(copy_groups(event)),
                 Code::NoError => Ok(copy_topics(event)),
                 code => Err(code),
             };
@@ -154,7 +154,7 @@ unsafe fn copy_topics(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
             native::rd_kafka_TopicDescription_partitions(topic, &mut size);
             let allowed =
                 list(|count| native::rd_kafka_TopicDescription_authorized_operations(topic, count));
-            (name, Ok(Described { id, size, allowed }))
+            (name, Ok(TopicOrGroup { id, size, allowed }))
         };
         topics.into_iter().flatten().map(copy).collect()
     }
@@ -178,7 +178,7 @@ unsafe fn copy_groups(event: *mut native::rd_kafka_event_t) -> Vec<NamedAnswer> 
             let allowed = list(|count| {
                 native::rd_kafka_ConsumerGroupDescription_authorized_operations(group, count)
             });
-            (id.clone(), Ok(Described { id, size, allowed }))
+            (id.clone(), Ok(TopicOrGroup { id, size, allowed }))
         };
         groups.into_iter().flatten().map(copy).collect()
     }

@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{KafkaConsumer, Settings, TICK};
-use super::describe::{Answers, Describe, DescribeRequest, Described};
+use super::describe::{DescribeRequest, Descriptions, Inquiry, TopicOrGroup};
 use super::failure::{UNANSWERED, code_of, suggests_stale_metadata};
 use super::log::Written;
 use crate::error::{Error, Kind, Result};
@@ -29,7 +29,7 @@ const MARKERS_BACKOFF: Backoff = Backoff::Proportional {
 };
 
 /// A topic, and the number of one of its partitions.
-pub(super) type Partition<'a> = (&'a str, i32);
+pub(super) type TopicPartition<'a> = (&'a str, i32);
 
 /// Where a topic counts as ending.
 #[derive(Debug, Clone, Copy)]
@@ -86,10 +86,10 @@ impl MetadataClient {
     /// One request's own outcome, unless we are refused or stopped before it has one.
     pub(super) fn describe(
         &self,
-        what: Describe,
+        what: Inquiry,
         names: &[&str],
         timeout: Duration,
-    ) -> Result<Answers> {
+    ) -> Result<Descriptions> {
         let request = DescribeRequest::send(self.client.client(), what, names, timeout);
         loop {
             if let Some(answers) = request.poll(TICK) {
@@ -101,13 +101,13 @@ impl MetadataClient {
     }
 
     /// Topics that do not exist are left out.
-    pub(super) fn find(&self, topics: &[&str]) -> Result<BTreeMap<String, Described>> {
+    pub(super) fn find(&self, topics: &[&str]) -> Result<BTreeMap<String, TopicOrGroup>> {
         let mut found = BTreeMap::new();
         if topics.is_empty() {
             return Ok(found);
         }
         let answers = retry(Backoff::Fixed(TICK), |retries| {
-            match self.describe(Describe::Topics, topics, self.patience(retries))? {
+            match self.describe(Inquiry::Topics, topics, self.patience(retries))? {
                 Ok(answers) => Ok(Attempt::Done(answers)),
                 Err(code) if UNANSWERED.contains(&code) && retries.elapsed() < self.timeout => {
                     self.check_may_wait("connect")?;
@@ -140,7 +140,7 @@ impl MetadataClient {
     }
 
     /// The first or the end offsets of these partitions, in the same order.
-    pub(super) fn offsets(&self, partitions: &[Partition], which: Offset) -> Result<Vec<i64>> {
+    pub(super) fn offsets(&self, partitions: &[TopicPartition], which: Offset) -> Result<Vec<i64>> {
         let Some((first, _)) = partitions.first() else {
             return Ok(Vec::new());
         };
@@ -163,7 +163,7 @@ impl MetadataClient {
 
     fn ask(
         &self,
-        partitions: &[Partition],
+        partitions: &[TopicPartition],
         which: Offset,
         timeout: Duration,
     ) -> Result<Vec<i64>, Code> {
@@ -209,7 +209,7 @@ impl MetadataClient {
 }
 
 pub(super) fn offset_list<'a>(
-    offsets: impl Iterator<Item = (Partition<'a>, Offset)>,
+    offsets: impl Iterator<Item = (TopicPartition<'a>, Offset)>,
 ) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     for ((topic, partition), offset) in offsets {
@@ -221,7 +221,7 @@ pub(super) fn offset_list<'a>(
 
 /// We cannot tell whose transaction it is, and aborting one that has committed would lose events.
 /// So we only advise.
-pub(super) fn open_transaction((topic, partition): Partition, stable: i64) -> Error {
+pub(super) fn open_transaction((topic, partition): TopicPartition, stable: i64) -> Error {
     Kind::Kafka.error(format!(
         "partition {partition} of {topic} has a transaction that has not ended, \
          so consumers stop at offset {stable}; it may be another producer's, \

@@ -27,7 +27,7 @@ const HURRY_AFTER: Duration = Duration::from_millis(20);
 /// librdkafka's `transaction.timeout.ms`.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 
-struct OpenTransaction {
+struct KafkaTransaction {
     began: Instant,
     /// By topic and partition, the producer's slot for each partition that has been written.
     slots: BTreeMap<String, Vec<Option<usize>>>,
@@ -37,7 +37,7 @@ struct OpenTransaction {
     is_due: bool,
 }
 
-impl OpenTransaction {
+impl KafkaTransaction {
     #[inline]
     fn slot(&self, record: &Record) -> Option<usize> {
         *self
@@ -49,7 +49,7 @@ impl OpenTransaction {
 
 pub(super) struct Publisher {
     producer: TransactionalProducer,
-    open: Option<OpenTransaction>,
+    open: Option<KafkaTransaction>,
     /// A quarter of the broker's timeout: one to send, one to drain, and the rest to spare.
     pub(super) budget: Duration,
     /// The user has limited the producer's queue, which may then be shorter than the window.
@@ -127,7 +127,7 @@ impl Publisher {
         if known.is_none_or(|count| partition >= *count) {
             self.look_up(topic);
         }
-        let open = self.open.get_or_insert(OpenTransaction {
+        let open = self.open.get_or_insert(KafkaTransaction {
             began,
             slots: BTreeMap::new(),
             sent_bytes: 0,

@@ -13,14 +13,13 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 
 use super::client::{KafkaConsumer, LOOK_UP, Settings, TICK};
-use super::describe::Described;
+use super::describe::TopicOrGroup;
 use super::failure::{code_of, suggests_stale_metadata};
 use super::log::{Record, Span, TopicInfo, Topics, Visit};
 pub(crate) use super::metadata::End;
-use super::metadata::{MetadataClient, Partition, offset_list, open_transaction};
+use super::metadata::{MetadataClient, TopicPartition, offset_list, open_transaction};
 use crate::config::Config;
 use crate::error::{Error, Result};
-
 use crate::stop;
 
 /// Every fetch names each partition that is being read, so their number is bounded.
@@ -66,9 +65,9 @@ impl Reader {
     /// Starts to fetch the spans, besides what is being fetched. The spans' ends are ignored.
     pub(crate) fn follow_also<'a>(&self, spans: impl IntoIterator<Item = &'a Span>) -> Result<()> {
         let spans: Vec<_> = spans.into_iter().collect();
-        let partition_of = |span: &'a Span| (span.topic.as_str(), span.partition);
+        let place_of = |span: &'a Span| (span.topic.as_str(), span.partition);
         let at = |offset: fn(&Span) -> Offset| {
-            offset_list(spans.iter().map(|span| (partition_of(span), offset(span))))
+            offset_list(spans.iter().map(|span| (place_of(span), offset(span))))
         };
         // This looks the topics up at once; left to itself, librdkafka would do so within a second.
         let consumer = &self.consumer;
@@ -166,7 +165,7 @@ impl Reader {
         Ok(())
     }
 
-    fn why_stuck(&self, (topic, partition): Partition, end: i64) -> Error {
+    fn why_stuck(&self, (topic, partition): TopicPartition, end: i64) -> Error {
         let timeout = self.metadata.timeout;
         match self.consumer.fetch_watermarks(topic, partition, timeout) {
             Ok((_, stable)) if stable < end => open_transaction((topic, partition), stable),
@@ -220,7 +219,7 @@ impl<'a> Unread<'a> {
         self.0.values().map(BTreeMap::len).sum()
     }
 
-    fn ends(&self) -> impl Iterator<Item = (Partition<'a>, i64)> {
+    fn ends(&self) -> impl Iterator<Item = (TopicPartition<'a>, i64)> {
         self.0.iter().flat_map(|(&topic, ends)| {
             ends.iter()
                 .map(move |(&number, &end)| ((topic, number), end))
@@ -229,7 +228,7 @@ impl<'a> Unread<'a> {
 
     /// Notes that a partition has been read up to `position`. Returns its span's end, if the span
     /// was still unread.
-    fn reach(&mut self, (topic, partition): Partition, position: i64) -> Option<i64> {
+    fn reach(&mut self, (topic, partition): TopicPartition, position: i64) -> Option<i64> {
         let ends = self.0.get_mut(topic)?;
         let end = *ends.get(&partition)?;
         if position >= end {
@@ -251,7 +250,7 @@ impl Topics for Reader {
         }
         let mut all_ends = self.metadata.offsets(&partitions, Offset::End)?.into_iter();
         let mut topics = BTreeMap::new();
-        for (topic, Described { id, size, .. }) in found {
+        for (topic, TopicOrGroup { id, size, .. }) in found {
             let ends = all_ends.by_ref().take(size).collect();
             topics.insert(topic, TopicInfo { id, ends });
         }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin::{Admin, Creation, Effect};
+use super::admin::{Admin, Creation, CreationMode};
 use super::client::{Settings, TICK};
-use super::describe::{Describe, Described};
+use super::describe::{Inquiry, TopicOrGroup};
 use super::metadata::{End, MetadataClient};
 use super::topics::{TopicSettings, TopicSpec};
 use crate::error::{Error, Result, some_of};
@@ -45,7 +45,7 @@ pub(crate) struct Group {
 }
 
 impl Presence {
-    fn of(topic: &Described, settings: Option<TopicSettings>) -> Self {
+    fn of(topic: &TopicOrGroup, settings: Option<TopicSettings>) -> Self {
         let mut denied = Vec::new();
         if topic.denies_read() {
             denied.push("Read");
@@ -82,7 +82,7 @@ impl Survey {
     /// By name. No topic may be named twice.
     pub(crate) fn topics(&self, names: &[&str]) -> Result<BTreeMap<String, Presence>> {
         let metadata = &self.metadata;
-        let answers = metadata.describe(Describe::TopicsWithAccess, names, metadata.timeout)?;
+        let answers = metadata.describe(Inquiry::TopicsWithAccess, names, metadata.timeout)?;
         let answers = answers.map_err(|code| metadata.failure("look topics up", code))?;
         let present = answers.iter().filter(|(_, answer)| answer.is_ok());
         let present: Vec<_> = present.map(|(topic, _)| topic.as_str()).collect();
@@ -113,7 +113,8 @@ impl Survey {
         &self,
         specs: &[&TopicSpec],
     ) -> Result<(Vec<Error>, Vec<TopicSpec>)> {
-        let Creation { adapted, refusals } = self.admin.try_creating(specs, Effect::Validate)?;
+        let Creation { adapted, refusals } =
+            self.admin.try_creating(specs, CreationMode::Validate)?;
         let mut causes = BTreeMap::new();
         for (topic, code) in refusals {
             let (_, topics) = causes.entry(code as i32).or_insert((code, Vec::new()));
@@ -135,7 +136,7 @@ impl Survey {
             let elapsed = retries.elapsed();
             let time_left = metadata.timeout.saturating_sub(elapsed);
             let timeout = elapsed.max(FIRST_TIMEOUT).min(time_left).max(TICK);
-            let answers = metadata.describe(Describe::GroupsWithAccess, &[&self.group], timeout)?;
+            let answers = metadata.describe(Inquiry::GroupsWithAccess, &[&self.group], timeout)?;
             let answer = answers.and_then(|mut all| all.pop().ok_or(Code::GroupIdNotFound)?.1);
             let has_time = retries.elapsed() < metadata.timeout;
             let (members, readable) = match answer {

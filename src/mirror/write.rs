@@ -17,12 +17,12 @@ use crate::stop;
 const MAX_JOURNALLED: u64 = 128 << 10;
 
 /// Takes a key and its value, or `None` to remove the key.
-type Destination<'a> = &'a mut dyn FnMut(Slice, Option<Slice>) -> fjall::Result<()>;
+type StoreWriter<'a> = &'a mut dyn FnMut(Slice, Option<Slice>) -> fjall::Result<()>;
 /// By topic.
 type Positions = BTreeMap<String, TopicPosition>;
 
 pub(crate) struct MirrorWrite<'a> {
-    destination: Destination<'a>,
+    destination: StoreWriter<'a>,
     buffer: Vec<u8>,
 }
 
@@ -58,7 +58,7 @@ impl Mirror {
         bytes: u64,
         fill: impl FnOnce(&mut MirrorWrite) -> Result<Positions>,
     ) -> Result<()> {
-        let fill = |destination: Destination| -> Result<()> {
+        let fill = |destination: StoreWriter| -> Result<()> {
             let buffer = Vec::new();
             let mut write = MirrorWrite {
                 destination,

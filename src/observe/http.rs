@@ -18,12 +18,12 @@ use super::health::{Health, Replica, ReplicaRole, Service};
 use super::{Observer, metrics};
 use crate::error::{Kind, Result};
 
-struct Endpoint {
+struct Pages {
     replica: Replica,
     observer: Arc<Observer>,
 }
 
-impl Endpoint {
+impl Pages {
     fn health(&self) -> Health {
         Health::of(
             &self.replica,
@@ -66,22 +66,22 @@ pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observe
             StatusCode::NOT_FOUND,
             "the pages are /metrics, /healthz, /readyz and /status\n",
         ))
-        .with_state(Arc::new(Endpoint { replica, observer }));
+        .with_state(Arc::new(Pages { replica, observer }));
     std::thread::spawn(move || runtime.block_on(axum::serve(listener, routes).into_future()));
     Ok(())
 }
 
-async fn metrics(State(endpoint): State<Arc<Endpoint>>) -> impl IntoResponse {
-    let page = endpoint
+async fn metrics(State(pages): State<Arc<Pages>>) -> impl IntoResponse {
+    let page = pages
         .observer
         .counters()
-        .page(&endpoint.health(), endpoint.replica.service);
+        .page(&pages.health(), pages.replica.service);
     page.map(|page| ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String) {
-    match endpoint.health() {
+async fn readiness(State(pages): State<Arc<Pages>>) -> (StatusCode, String) {
+    match pages.health() {
         Health {
             cause: Some(cause), ..
         } => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
@@ -96,6 +96,6 @@ async fn readiness(State(endpoint): State<Arc<Endpoint>>) -> (StatusCode, String
     }
 }
 
-async fn status(State(endpoint): State<Arc<Endpoint>>) -> Json<Health> {
-    Json(endpoint.health())
+async fn status(State(pages): State<Arc<Pages>>) -> Json<Health> {
+    Json(pages.health())
 }

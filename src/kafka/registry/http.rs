@@ -24,7 +24,7 @@ use crate::error::{Error, Kind, Result, root_cause};
 use crate::pem;
 
 /// What came of a call that could be made.
-pub(super) type Answer<T> = Result<T, RegistryFailure>;
+pub(super) type CallResult<T> = Result<T, RegistryFailure>;
 
 pub(super) struct Http {
     pub(super) config: RegistryConfig,
@@ -53,7 +53,7 @@ impl Http {
     pub(super) fn call_converter<T>(
         &mut self,
         call: impl AsyncFnOnce(&SrSettings) -> Result<T, SRCError>,
-    ) -> Result<Answer<T>> {
+    ) -> Result<CallResult<T>> {
         self.renew_token()?;
         let converter = self.converter.as_ref().map_err(Error::clone)?;
         let answer = self.runtime.block_on(call(converter));
@@ -65,7 +65,7 @@ impl Http {
         method: Method,
         url: &str,
         body: Option<&Value>,
-    ) -> Result<Answer<Value>> {
+    ) -> Result<CallResult<Value>> {
         self.renew_token()?;
         let mut request = self.own()?.request(method, url);
         if let Some(body) = body {
@@ -116,7 +116,7 @@ fn start_converter(
 }
 
 /// An answer without a body gives null.
-async fn answer_to(request: RequestBuilder) -> Answer<Value> {
+async fn answer_to(request: RequestBuilder) -> CallResult<Value> {
     let response = request.send().await?;
     match response.status().as_u16() {
         204 => Ok(Value::Null),

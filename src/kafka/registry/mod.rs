@@ -24,7 +24,7 @@ use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::retry::{Attempt, Backoff, retry};
 use failure::{NOT_HIDDEN_YET, RegistryFailure};
-use http::{Answer, Http};
+use http::{CallResult, Http};
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -130,7 +130,7 @@ impl SchemaRegistry {
     }
 
     /// `None` is the registry's "not found".
-    fn found<T>(&self, doing: &str, answer: Answer<T>) -> Result<Option<T>> {
+    fn found<T>(&self, doing: &str, answer: CallResult<T>) -> Result<Option<T>> {
         match answer {
             Ok(answer) => Ok(Some(answer)),
             Err(failure) if failure.is_not_found() => Ok(None),
