@@ -76,10 +76,9 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
         let (state, others): (Vec<_>, Vec<_>) = topics.partition(|it| *it == names.state);
         cluster.remove_topics(&others)?;
         if let Some(registry) = &mut inventory.registry {
-            report
-                .subjects
-                .iter()
-                .try_for_each(|it| registry.remove(it))?;
+            for subject in &report.subjects {
+                registry.remove(subject)?;
+            }
         }
         cluster.remove_topics(&state)?;
         state_dir.map(StateDir::remove_all).transpose()?;
@@ -157,9 +156,8 @@ impl Inventory<'_> {
             if cause.is_none() && self.config.kafka.create_topics {
                 report.topics.push(topic.clone());
             } else {
-                report
-                    .kept
-                    .insert(topic.clone(), cause.unwrap_or(NOT_CREATED));
+                let cause = cause.unwrap_or(NOT_CREATED);
+                report.kept.insert(topic.clone(), cause);
             }
         }
         Ok(report)
@@ -207,8 +205,7 @@ impl Inventory<'_> {
         topics.filter(|topic| !present.contains(topic)).collect()
     }
 
-    /// The subjects that exist for the topics that go or have gone. A stream's are named for its
-    /// tables' records.
+    /// The subjects of the topics that go or have gone. A stream's are named for its records.
     fn subjects(&mut self, going: &[String], present: &[String]) -> Result<Vec<String>> {
         let gone = self.removed_earlier(present);
         let mut subjects = Vec::new();

@@ -61,13 +61,8 @@ fn text(report: &Report) -> String {
         let tables = report.tables.iter().map(planned);
         section("Plan, in publishing order", columns(header, tables));
     }
-    let count = |exists| {
-        report
-            .topics
-            .iter()
-            .filter(|it| it.exists == exists)
-            .count() as u64
-    };
+    let presences = || report.topics.iter().map(|topic| topic.exists);
+    let count = |exists| presences().filter(|it| *it == exists).count() as u64;
     let topics = tally(&[
         (count(Some(true)), "present"),
         (count(Some(false)), "to be created"),

@@ -1,5 +1,4 @@
-//! The options by which `apply` and `verify --target` choose tables, and say where they are in the
-//! target.
+//! How `apply` and `verify --target` choose tables, and find them in the target.
 
 use std::collections::BTreeMap;
 

@@ -31,8 +31,7 @@ impl FromStr for KeyFilter {
 }
 
 impl KeyFilter {
-    /// Columns that are not named may have any value, so a row is also found under a key that has
-    /// since grown.
+    /// Other columns may have any value, so a row is found under a key that has since grown.
     pub(super) fn matches(&self, key: &Value) -> bool {
         let Some(key) = key.as_object() else {
             return false;

@@ -1,7 +1,6 @@
 //! Logs and the final error, on standard error.
 //!
-//! Invariant: in the JSON format every line there is one JSON object, the last error and wrong
-//! usage included.
+//! Invariant: in the JSON format every line is one JSON object, even for wrong usage.
 
 use std::io::{self, Write};
 
@@ -38,11 +37,8 @@ pub(super) struct Options {
     pub(super) format: Option<LogFormat>,
     /// The least that is worth logging
     #[arg(id = "log-level", long, global = true, value_name = "LEVEL")]
-    #[arg(
-        env = "STRANDLINE_LOG_LEVEL",
-        default_value = "info",
-        ignore_case = true
-    )]
+    #[arg(env = "STRANDLINE_LOG_LEVEL", default_value = "info")]
+    #[arg(ignore_case = true)]
     pub(super) level: LogLevel,
 }
 
@@ -51,8 +47,7 @@ impl LogFormat {
         named.unwrap_or(if json { Self::Json } else { Self::Plain })
     }
 
-    /// What a command line asks for although clap has refused it, perhaps before it came to these
-    /// options.
+    /// The format that a command line asks for, although clap has refused that line.
     pub(super) fn despite_wrong_usage() -> Self {
         let arguments = arguments();
         let words = arguments.iter().flat_map(|it| it.splitn(2, '='));
@@ -85,10 +80,8 @@ pub(super) fn start(format: LogFormat, level: LogLevel) {
         LogFormat::Plain => lines.with_ansi(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter)
-        .init();
+    let subscriber = tracing_subscriber::registry().with(lines);
+    subscriber.with(filter).init();
     if format == LogFormat::Json {
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     }
@@ -103,27 +96,20 @@ pub(super) fn report_error(format: LogFormat, message: &str) {
     }
 }
 
-/// A connection string in the wrong place is quoted as an unexpected argument, or as a missing
-/// file.
+/// A misplaced connection string is quoted as an unexpected argument, or as a missing file.
 pub(super) fn without_secret_arguments(message: &str) -> String {
     let mut message = message.to_owned();
     for argument in arguments() {
-        let option = argument
-            .strip_prefix("--")
-            .and_then(|it| it.split_once('='));
-        let value = option.map_or(argument.as_str(), |(_, value)| value);
-        if may_hold_password(value) {
+        let value = match argument.split_once('=') {
+            Some((option, value)) if option.starts_with("--") => value,
+            _ => &argument,
+        };
+        let has_user = value.split("://").skip(1).any(|rest| rest.contains('@'));
+        if has_user || (value.contains("password") && value.contains('=')) {
             message = message.replace(value, "<a connection string>");
         }
     }
     message
-}
-
-fn may_hold_password(value: &str) -> bool {
-    let has_user = value
-        .find("://")
-        .is_some_and(|at| value[at..].contains('@'));
-    has_user || (value.contains("password") && value.contains('='))
 }
 
 fn arguments() -> Vec<String> {

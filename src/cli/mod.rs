@@ -35,7 +35,7 @@ use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
-use crate::cycle::planning::description::plan_now;
+use crate::cycle::planning::description::plan_now as plan;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::db;
@@ -199,10 +199,8 @@ impl Common {
     /// The ways to write to the source and to the peer.
     fn partners(&self, config: &Config, peer: &Config) -> Result<[OpenPartner; 2]> {
         let opener = |own, other| db::partner_opener(own, other, self.timeout);
-        Ok([
-            Box::new(opener(config, peer)?),
-            Box::new(opener(peer, config)?),
-        ])
+        let to_source = Box::new(opener(config, peer)?);
+        Ok([to_source, Box::new(opener(peer, config)?)])
     }
 
     fn open_peer(&self, config: &Config) -> Result<Option<Peer>> {
@@ -245,21 +243,18 @@ impl Common {
         work(&observer)
     }
 
-    /// Prints a result as JSON or as text. A reader that has gone changes neither the command's
-    /// work nor its status.
+    /// Prints JSON or text. A closed pipe changes neither the work nor the exit status.
     fn print(&self, json: &impl Serialize, text: impl Display) -> Result<()> {
         let printed = if self.json {
             output::json(json)
         } else {
             output::line(text)
         };
-        output::despite_closed_pipe(printed)
+        match printed {
+            Err(error) if error.kind == Kind::Stopped => Ok(()),
+            printed => printed,
+        }
     }
-}
-
-/// The plan for today's catalog, without the tables that `on_table_error` holds.
-fn plan(database: &mut dyn Database, config: &Config) -> Result<Plan> {
-    plan_now(database, config)
 }
 
 /// For a command whose result would be wrong without some table.
@@ -285,18 +280,14 @@ fn refuse_usage(error: &clap::Error) -> ExitCode {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    // Otherwise librdkafka initialises OpenSSL, and has it freed at exit under the threads that are
-    // still using it.
+    // Left to librdkafka, OpenSSL would be freed at exit, under threads that still use it.
     openssl::init();
     let Cli { command, common } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return refuse_usage(&error),
     };
     logs::start(common.log_format(), common.logs.level);
-    if matches!(
-        command,
-        Command::Diff(_) | Command::Verify(_) | Command::Apply(_)
-    ) {
+    if let Command::Diff(_) | Command::Verify(_) | Command::Apply(_) = command {
         FileLocation::TemporaryDirectory.choose();
     }
     let outcome = match command {

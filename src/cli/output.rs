@@ -18,11 +18,3 @@ pub(super) fn line(text: impl Display) -> Result<()> {
 pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
     line(serde_json::to_string(value).map_err(|cause| Kind::Fatal.error(cause))?)
 }
-
-/// For output that is not the command's whole work.
-pub(super) fn despite_closed_pipe(printed: Result<()>) -> Result<()> {
-    match printed {
-        Err(error) if error.kind == Kind::Stopped => Ok(()),
-        printed => printed,
-    }
-}

@@ -1,8 +1,6 @@
-//! The progress bar. A thread draws what the [`Observer`] says, so the work itself never waits for
-//! a terminal.
+//! The progress bar. Its own thread draws it, so the work never waits for a terminal.
 //!
-//! Invariant: whatever prints goes through [`make_way`], which wipes the bar first, so no line is
-//! ever torn.
+//! Invariant: all printing goes through [`make_way`], which wipes the bar, so no line is torn.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -137,10 +137,8 @@ impl Options {
 }
 
 pub(super) fn mirrored_by(config: &Config) -> String {
-    format!(
-        "the tables that {} mirrors; name one from the configuration",
-        config.name
-    )
+    let connector = &config.name;
+    format!("the tables that {connector} mirrors; name one from the configuration")
 }
 
 pub(super) fn names<'a>(

@@ -63,8 +63,7 @@ fn file_of(subject: &str, text: String, format: Format) -> Result<(String, Strin
         ));
     }
     if format == Format::Avro {
-        // Byte for byte as the schema is registered, since some registries tell schemas apart by
-        // their text.
+        // Byte for byte, since some registries tell schemas apart by their text.
         return Ok((format!("{subject}.avsc"), text));
     }
     let schema = json_schema(subject, &text);

@@ -1,5 +1,4 @@
-//! `strandline tail`: decoded events as JSON lines. It finds the topics in the checkpoint, so it
-//! needs no database.
+//! `strandline tail`: events as JSON lines. The checkpoint names the topics, not the database.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -104,8 +103,7 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Whether a table that the pattern matches has been published, or may be while we follow the
-    /// topics.
+    /// Whether a matching table has been published, or may be while we follow the topics.
     fn may_meet(&self, pattern: &TablePattern) -> bool {
         let mut published = self.tables.values().flat_map(BTreeMap::values);
         let is_configured = |name| self.config.tables.iter().any(|it| it.name.matches(name));
@@ -138,10 +136,8 @@ impl Printer<'_> {
             }
         }
         let found = reader.describe(&new_topics)?;
-        Ok(found
-            .iter()
-            .flat_map(|(topic, it)| it.spans(topic))
-            .collect())
+        let spans = found.iter().flat_map(|(topic, info)| info.spans(topic));
+        Ok(spans.collect())
     }
 
     fn print(&mut self, record: Record, offset: i64) -> Result<()> {
@@ -207,8 +203,7 @@ impl Printer<'_> {
                 value.and_then(|value| to_raw_value(&value).ok())
             }
             (Format::Avro, None) => None,
-            // JSON stays as it is, so that no digit is lost. In valid JSON, a line break is only
-            // ever white space.
+            // Unparsed, so that no digit is lost. In valid JSON a line break is white space.
             (Format::Json, _) => serde_json::from_slice::<&RawValue>(bytes)
                 .and_then(|valid| RawValue::from_string(valid.get().replace(['\r', '\n'], " ")))
                 .ok(),
@@ -234,12 +229,9 @@ struct PrintedRecord<'a> {
 }
 
 fn public_headers(headers: &[Header]) -> Value {
-    let public = headers
-        .iter()
-        .filter(|(name, _)| !name.starts_with("__strandline."));
-    public
-        .map(|(name, value)| (*name, String::from_utf8_lossy(value)))
-        .collect()
+    let is_public = |(name, _): &&Header| !name.starts_with("__strandline.");
+    let public = headers.iter().filter(is_public);
+    Value::from_iter(public.map(|(name, value)| (*name, String::from_utf8_lossy(value))))
 }
 
 fn columns_of(key: &RawValue) -> Value {

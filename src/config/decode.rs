@@ -6,7 +6,7 @@
 //! which is all that `${VAR}` can give.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
-use serde::de::{self, DeserializeOwned, Error, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
@@ -121,10 +121,8 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
         if self.0.is_object() {
             return self.deserialize_any(visitor);
         }
-        let keys = keys.join(", ");
-        Err(Problem::new(format!(
-            "expected one section of keys, out of: {keys}"
-        )))
+        let cause = format!("expected one section of keys, out of: {}", keys.join(", "));
+        Err(Problem::new(cause))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -134,10 +132,8 @@ impl<'de> de::Deserializer<'de> for Lenient<'_> {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         if !self.0.is_string() {
-            return Err(Problem::custom(format!(
-                "expected one of: {}",
-                choices.join(", ")
-            )));
+            let cause = format!("expected one of: {}", choices.join(", "));
+            return Err(Problem::new(cause));
         }
         visitor.visit_enum(StrDeserializer::new(&as_choice(&self.word())))
     }

@@ -77,12 +77,9 @@ fn check_method(table: &TableConfig) -> Result<(), Problem> {
         "has nothing to count with deletes = \"skip\"; keep one of the two",
     )?;
     if table.key == Some(KeySpec::All) {
-        refuse_if(
-            table.deletes == Deletes::Skip,
-            "deletes",
-            "with key = \"all\" an update is a delete and a create, so every old version would \
-             stay; name the key's columns",
-        )?;
+        let cause = "with key = \"all\" an update is a delete and a create, so every old \
+             version would stay; name the key's columns";
+        refuse_if(table.deletes == Deletes::Skip, "deletes", cause)?;
         refuse_if(
             !table.method.reads_every_row(),
             "key",
@@ -91,12 +88,9 @@ fn check_method(table: &TableConfig) -> Result<(), Problem> {
                  name the key's columns"
             ),
         )?;
-        refuse_if(
-            !table.ignore.is_empty(),
-            "ignore",
-            "with key = \"all\" every column is in the key; use `exclude`, or name the key's \
-             columns",
-        )?;
+        let cause = "with key = \"all\" every column is in the key; use `exclude`, or name \
+             the key's columns";
+        refuse_if(!table.ignore.is_empty(), "ignore", cause)?;
     }
     Ok(())
 }

@@ -93,10 +93,7 @@ impl serde::de::Error for Problem {
     }
 
     fn unknown_variant(value: &str, valid: &'static [&'static str]) -> Self {
-        Self::new(format!(
-            "unknown value {value:?}; {}",
-            suggest(value, valid)
-        ))
+        Self::new(format!("unknown value {value:?}; ") + &suggest(value, valid))
     }
 
     fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {

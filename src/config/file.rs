@@ -1,5 +1,6 @@
 //! The file as it is written, and its defaults. The comments on the fields are what editors show.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -156,13 +157,14 @@ impl ConfigFile {
              \"json\"",
         )?;
         let source = within("source", self.source.into_config(directory))?;
-        let peer = self
-            .peer
-            .map(|it| within("peer", it.into_config(directory)));
-        let peer = peer.transpose()?;
+        let peer = self.peer.map(|it| it.into_config(directory));
+        let peer = within("peer", peer.transpose())?;
         let kafka = within("kafka", self.kafka.into_config(loader))?;
         let registry = self.registry.map(|it| it.into_config(directory));
-        let registry = within("registry", registry.transpose())?;
+        let mut registry = within("registry", registry.transpose())?;
+        if form.format == Format::Json {
+            registry = None;
+        }
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
             name,
@@ -182,11 +184,7 @@ impl ConfigFile {
             source_default_schema: None,
             has_source: true,
             kafka,
-            registry: if form.format == Format::Avro {
-                registry
-            } else {
-                None
-            },
+            registry,
             http: self.http.map(|http| HttpConfig {
                 listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(at))| at),
             }),
@@ -227,7 +225,10 @@ impl KafkaSection {
             "is more than Kafka allows; write at most the number of brokers",
         )?;
         let Parsed(Brokers(brokers)) = self.brokers;
-        let properties = properties::checked(&self.properties.unwrap_or_default(), loader);
+        let written = self.properties.unwrap_or_default();
+        let mut properties = BTreeMap::new();
+        let collected = properties::collect("", &written, loader, &mut properties);
+        within("properties", collected)?;
         let keep_whole = self.keep_whole.map(|Parsed(Retention(time))| time);
         Ok(KafkaConfig {
             brokers,
@@ -237,7 +238,7 @@ impl KafkaSection {
             create_topics: self.create_topics.unwrap_or(true),
             max_transaction_events: self.max_transaction_events,
             msk_iam_region: given(self.msk_iam_region).map(|region| region.trim().to_lowercase()),
-            properties: within("properties", properties)?,
+            properties,
         })
     }
 }
@@ -247,11 +248,8 @@ impl StreamSection {
         let tables: Vec<TablePattern> = self.tables.into_iter().map(|table| table.0).collect();
         let partitions = self.partitions.unwrap_or(1);
         let header = tables.first();
-        refuse_if(
-            header.is_none(),
-            "tables",
-            "is empty; name the header, then its details",
-        )?;
+        let cause = "is empty; name the header, then its details";
+        refuse_if(header.is_none(), "tables", cause)?;
         refuse_if(
             partitions > 1 && header.and_then(TablePattern::exact).is_none(),
             "tables",
@@ -301,10 +299,6 @@ pub(super) fn each<Written, Checked>(
     check: fn(Written) -> Result<Checked, Problem>,
 ) -> Result<Vec<Checked>, Problem> {
     let check_one = |(index, section)| check(section).map_err(|it| it.in_list(key, index));
-    sections
-        .into_iter()
-        .flatten()
-        .enumerate()
-        .map(check_one)
-        .collect()
+    let sections = sections.into_iter().flatten();
+    sections.enumerate().map(check_one).collect()
 }

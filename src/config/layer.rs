@@ -6,6 +6,9 @@
 
 use super::{Deletes, KeySpec, Method, TableConfig};
 
+/// Whether the table has a column of that name.
+type HasColumn<'a> = &'a dyn Fn(&str) -> bool;
+
 /// What only matters where several entries meet.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Layer {
@@ -20,13 +23,9 @@ pub(crate) struct Layer {
 }
 
 impl TableConfig {
-    /// Takes the keys that this entry lacks, as far as they apply to it. `has_column` tells of the
-    /// entry's table. Returns whether the entry took the method, which goes together with its keys.
-    pub(crate) fn add_pattern(
-        &mut self,
-        pattern: &Self,
-        has_column: &dyn Fn(&str) -> bool,
-    ) -> bool {
+    /// Takes the keys that this entry lacks, as far as they apply to it. Returns whether the entry
+    /// took the method, which goes together with its keys.
+    pub(crate) fn add_pattern(&mut self, pattern: &Self, has_column: HasColumn) -> bool {
         self.every = self.every.or(pattern.every);
         if self.is_outbox() || pattern.is_outbox() {
             return false;
@@ -52,30 +51,24 @@ impl TableConfig {
             self.layer.has_method = true;
         }
         if self.modified().is_none() {
-            self.sync.modified = pattern
-                .modified()
-                .filter(|column| has_column(column))
-                .cloned();
+            self.sync.modified = pattern.modified().filter(|it| has_column(it)).cloned();
         }
         takes_method
     }
 
-    /// A table that lacks what its pattern's method needs is compared instead, which finds every
-    /// change.
-    fn suits(&self, method: &Method, has_column: &dyn Fn(&str) -> bool) -> bool {
+    /// A table that does not suit its pattern's method is compared, which finds every change.
+    fn suits(&self, method: &Method, has_column: HasColumn) -> bool {
         let has_key = self.key != Some(KeySpec::All);
         match method {
             Method::Snapshot | Method::SkipQuiet { .. } => true,
             Method::Tracker { .. } => has_key,
-            Method::Timestamp {
-                modified: column, ..
-            }
-            | Method::Flag { column, .. } => has_key && has_column(column),
+            Method::Timestamp { modified, .. } => has_key && has_column(modified),
+            Method::Flag { column, .. } => has_key && has_column(column),
             Method::Outbox { .. } => false,
         }
     }
 
-    fn take_key(&mut self, pattern: &Self, has_column: &dyn Fn(&str) -> bool) {
+    fn take_key(&mut self, pattern: &Self, has_column: HasColumn) {
         let suits = match &pattern.key {
             Some(KeySpec::Columns(columns)) => columns.iter().all(|column| has_column(column)),
             Some(KeySpec::All) => {
@@ -98,7 +91,7 @@ impl TableConfig {
         };
     }
 
-    fn add_columns(&mut self, pattern: &Self, has_column: &dyn Fn(&str) -> bool) {
+    fn add_columns(&mut self, pattern: &Self, has_column: HasColumn) {
         if !self.layer.has_own_columns
             && let Some(listed) = &pattern.columns
         {
@@ -121,8 +114,7 @@ impl TableConfig {
     }
 
     /// Hides what `other` hides, but for the columns that `written`, the table's first entry,
-    /// names. A name in `other` also stands for those of the table's `columns` that differ from it
-    /// only in case.
+    /// names. A name in `other` also stands for `columns` that differ from it only in case.
     pub(crate) fn add_hidden(&mut self, written: &Self, other: &Self, columns: &[&String]) {
         if self.is_outbox() {
             return;

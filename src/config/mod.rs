@@ -4,12 +4,11 @@
 //! A key that is unknown, that does not apply or that contradicts another is refused here, so the
 //! rest of the program needs to check a [`Config`] only against the servers.
 //!
-//! `document` turns text into a tree, `decode` fills the types of `file` and `table_section` from
-//! it, and those become the checked types below. `entry_rules` then compares the keys of one
-//! `[[table]]` with each other, and `rules` the sections. `load` takes these steps.
+//! `load` turns text into a tree, `decode` fills the types of `file` and `table_section` from it,
+//! and those become the types below. `entry_rules` checks one `[[table]]`, `rules` the whole.
 
 mod decode;
-mod document;
+
 mod entry_rules;
 mod error;
 mod expand;
@@ -112,12 +111,8 @@ pub(crate) enum Shape {
 
 impl std::fmt::Display for Form {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            formatter,
-            "format = {} and shape = {}",
-            json!(self.format),
-            json!(self.shape)
-        )
+        let [format, shape] = [json!(self.format), json!(self.shape)];
+        write!(formatter, "format = {format} and shape = {shape}")
     }
 }
 
@@ -171,8 +166,7 @@ pub(crate) struct SourceConfig {
     pub(crate) load_slice: Duration,
 }
 
-/// Where a password comes from. It is asked for at every connect, and goes before any password in a
-/// database's URL.
+/// Asked at every connect, a source of passwords goes before the password in a database's URL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum PasswordSource {
     File(PathBuf),
@@ -236,19 +230,19 @@ impl StreamConfig {
 impl Config {
     /// Reads and checks the file at `path`.
     pub(crate) fn load(path: &Path, check_property: PropertyCheck) -> Result<Self> {
-        Loader::new(path, check_property).load(&document::read(path)?, Purpose::Publish)
+        Loader::new(path, check_property).load(Purpose::Publish)
     }
 
     /// For a command that never asks the source. What only a publisher needs is not read, and need
     /// not be there. Of the tables, only the names are known.
     pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self> {
-        Loader::new(path, check_property).load(&document::read(path)?, Purpose::Subscribe)
+        Loader::new(path, check_property).load(Purpose::Subscribe)
     }
 
     /// Checks `text` that the program wrote itself, without asking the Kafka client about its
     /// properties. `path` names the text in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
-        Loader::new(path, |_, _| Ok(())).load(text, Purpose::Publish)
+        Loader::new(path, |_, _| Ok(())).parse(text, Purpose::Publish)
     }
 
     /// Gives the names that are in the schema `public` to `schema`. Two entries may then clash.
@@ -272,15 +266,11 @@ impl Config {
 
     /// Patterns from the command line, as the configuration would mean them.
     pub(crate) fn patterns(&self, given: &[TablePattern]) -> Vec<TablePattern> {
-        let schema = self.default_schema.as_deref();
-        given
-            .iter()
-            .map(|it| it.in_default_schema(schema))
-            .collect()
+        let meant = |it: &TablePattern| it.in_default_schema(self.default_schema.as_deref());
+        given.iter().map(meant).collect()
     }
 
-    /// The entries that the names and settings in the rows of `config_table` add to those of the
-    /// file.
+    /// The entries in `config_table`, whose rows are given as names and settings.
     pub(crate) fn tables_of_rows<'a>(
         &self,
         config_table: &TableName,
@@ -297,9 +287,8 @@ impl Config {
                 |cause| Kind::Held.error(format!("the row {name} of {config_table}: {cause}"));
             let mut table = TableConfig::from_row(name, settings).map_err(refuse)?;
             table.rename_schema(names::DEFAULT_SCHEMA, self.default_schema.as_deref());
-            rules
-                .check_table(&table)
-                .map_err(|it| refuse(it.to_string()))?;
+            let checked = rules.check_table(&table);
+            checked.map_err(|problem| refuse(problem.to_string()))?;
             tables.push(table);
         }
         Ok(tables)
@@ -309,9 +298,6 @@ impl Config {
 /// The JSON Schema of the file, for editors.
 pub(crate) fn json_schema() -> Value {
     // Draft 7 is the newest that the TOML language servers understand.
-    let settings = schemars::generate::SchemaSettings::draft07();
-    let generator = settings.into_generator();
-    generator
-        .into_root_schema_for::<file::ConfigFile>()
-        .to_value()
+    let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+    generator.into_root_schema_for::<file::ConfigFile>().into()
 }

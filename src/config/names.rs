@@ -19,19 +19,25 @@ pub(crate) struct TableName {
 }
 
 impl TableName {
+    pub(crate) fn new(schema: &str, table: &str) -> Self {
+        Self {
+            schema: schema.to_owned(),
+            table: table.to_owned(),
+        }
+    }
+
     /// For a database that has another name for the default schema.
     pub(crate) fn in_default_schema(self, default_schema: Option<&str>) -> Self {
         self.moved(DEFAULT_SCHEMA, default_schema)
     }
 
     /// The name in the schema `to`, if there is one and the name is in the schema `from`.
-    pub(super) fn moved(mut self, from: &str, to: Option<&str>) -> Self {
-        if let Some(to) = to
-            && self.schema == from
-        {
-            self.schema = to.to_owned();
-        }
-        self
+    pub(super) fn moved(&self, from: &str, to: Option<&str>) -> Self {
+        let schema = match to {
+            Some(to) if self.schema == from => to,
+            _ => &self.schema,
+        };
+        Self::new(schema, &self.table)
     }
 }
 
@@ -74,10 +80,7 @@ pub(crate) struct TablePattern {
 impl TablePattern {
     fn new(schema: Glob, table: Glob) -> Self {
         let names = schema.exact().zip(table.exact());
-        let exact = names.map(|(schema, table)| TableName {
-            schema: schema.to_owned(),
-            table: table.to_owned(),
-        });
+        let exact = names.map(|(schema, table)| TableName::new(schema, table));
         Self {
             schema,
             table,
@@ -108,8 +111,7 @@ impl TablePattern {
         }
     }
 
-    /// The literal pieces before, between and after the stars: those of the schema, and those of
-    /// the table.
+    /// The literal pieces around the stars of the schema, and around those of the table.
     pub(crate) fn pieces(&self) -> [&[String]; 2] {
         [&self.schema.0, &self.table.0]
     }

@@ -42,24 +42,16 @@ pub(super) struct RegistrySection {
 impl RegistrySection {
     pub(super) fn into_config(self, directory: &Path) -> Result<RegistryConfig, Problem> {
         let url = url::parse_registry(&self.url).map_err(|cause| Problem::at("url", cause))?;
-        let username = credential("username", self.username, Some(url.username()))?;
-        let password = credential("password", self.password, url.password())?;
+        let username = credential("username", self.username, url.username())?;
+        let password = credential("password", self.password, url.password().unwrap_or(""))?;
         let token = given(self.token.map(|token| token.trim().to_owned()));
+        let cause = "needs a `username`; add one, or use `token`";
+        refuse_if(password.is_some() && username.is_none(), "password", cause)?;
+        let cause = "cannot be used with a `username`; keep one of the two";
+        refuse_if(token.is_some() && username.is_some(), "token", cause)?;
+        let is_forbidden = |c: char| !c.is_ascii_graphic();
         refuse_if(
-            password.is_some() && username.is_none(),
-            "password",
-            "needs a `username`; add one, or use `token`",
-        )?;
-        refuse_if(
-            token.is_some() && username.is_some(),
-            "token",
-            "cannot be used with a `username`; keep one of the two",
-        )?;
-        refuse_if(
-            !token
-                .iter()
-                .flat_map(|it| it.bytes())
-                .all(|it| it.is_ascii_graphic()),
+            token.iter().any(|it| it.contains(is_forbidden)),
             "token",
             "has a space or a character that HTTP forbids; give the token alone, without \
              \"Bearer\"",
@@ -72,11 +64,8 @@ impl RegistrySection {
         )?;
         let cert_file = path(self.cert_file, directory);
         let key_file = path(self.key_file, directory);
-        refuse_if(
-            key_file.is_some() && cert_file.is_none(),
-            "key_file",
-            "needs a `cert_file`; add one",
-        )?;
+        let cause = "needs a `cert_file`; add one";
+        refuse_if(key_file.is_some() && cert_file.is_none(), "key_file", cause)?;
         refuse_if(
             cert_file.is_some() && url.scheme() == "http",
             "cert_file",
@@ -108,18 +97,11 @@ impl RegistrySection {
 }
 
 /// A credential from its own key or from the URL.
-fn credential(
-    key: &str,
-    written: Option<String>,
-    in_url: Option<&str>,
-) -> Result<Option<String>, Problem> {
+fn credential(key: &str, written: Option<String>, in_url: &str) -> Result<Option<String>, Problem> {
     let written = given(written);
-    let in_url = given(in_url.map(|text| percent_decode_str(text).decode_utf8_lossy().into()));
-    refuse_if(
-        written.is_some() && in_url.is_some(),
-        key,
-        "is also in `url`; remove one",
-    )?;
+    let in_url = given(Some(percent_decode_str(in_url).decode_utf8_lossy().into()));
+    let cause = "is also in `url`; remove one";
+    refuse_if(written.is_some() && in_url.is_some(), key, cause)?;
     Ok(written.or(in_url))
 }
 

@@ -15,8 +15,7 @@ pub(super) struct SectionRules<'a> {
     config: &'a Config,
     /// The name and the `except` of each entry that has been checked.
     names: HashSet<(TablePattern, Vec<TablePattern>)>,
-    /// By the topics of those entries, as Kafka compares them: the entry's name, and whether it is
-    /// an outbox.
+    /// By each of their topics, in Kafka's spelling: the entry, and whether it is an outbox.
     topics: HashMap<String, (TablePattern, bool)>,
 }
 
@@ -51,16 +50,12 @@ impl<'a> SectionRules<'a> {
         Ok(())
     }
 
-    /// Checks an entry, of the file or of `config_table`, against the other sections and the
-    /// earlier entries.
+    /// Checks an entry or a row against the other sections and the earlier entries.
     pub(super) fn check_table(&mut self, table: &TableConfig) -> Result<(), Problem> {
         let name = &table.name;
         let is_new = self.names.insert((name.clone(), table.except.clone()));
-        refuse_if(
-            !is_new,
-            "name",
-            &format!("{name} has two entries; merge them"),
-        )?;
+        let cause = format!("{name} has two entries; merge them");
+        refuse_if(!is_new, "name", &cause)?;
         if self.config.peer.is_some() {
             self.check_two_way_table(table)?;
         } else {
@@ -132,11 +127,8 @@ impl<'a> SectionRules<'a> {
         let is_coarse = config.time_precision == TimePrecision::Millis;
         one_way_only(is_coarse, "time_precision", "it cuts times short")?;
         let holds = config.on_table_error == OnTableError::Hold;
-        one_way_only(
-            holds,
-            "on_table_error",
-            "both sides must have the same tables",
-        )?;
+        let cause = "both sides must have the same tables";
+        one_way_only(holds, "on_table_error", cause)?;
         let alike = "both sides must have the same tables, so no config_table";
         one_way_only(config.source.config_table.is_some(), "source", alike)
     }
@@ -149,18 +141,12 @@ impl<'a> SectionRules<'a> {
         let filtered = "cannot work both ways, since a row that leaves it would be deleted on \
              the other side; leave the table out, unless the other side may have all its rows";
         refuse_if(table.filter.is_some(), "where", filtered)?;
-        one_way_only(
-            table.query.is_some(),
-            "query",
-            "a query cannot be written to",
-        )?;
+        let cause = "a query cannot be written to";
+        one_way_only(table.query.is_some(), "query", cause)?;
         let keyless = "without a key no edit can be matched with its row";
         one_way_only(table.key == Some(KeySpec::All), "key", keyless)?;
-        one_way_only(
-            table.is_outbox(),
-            "method",
-            "an outbox has no rows to agree on",
-        )?;
+        let cause = "an outbox has no rows to agree on";
+        one_way_only(table.is_outbox(), "method", cause)?;
         let keeps_rows = table.deletes == Deletes::Skip;
         one_way_only(keeps_rows, "deletes", "the sides would never agree")?;
         refuse_if(
@@ -168,13 +154,11 @@ impl<'a> SectionRules<'a> {
             "additive",
             "needs direction = \"both\"; remove one of them",
         )?;
-        let may_add_to =
-            |other: &TableConfig| other.name.exact().is_none() && other.name != table.name;
-        if self.config.tables.iter().any(may_add_to) {
-            Ok(())
-        } else {
-            self.config.check_stamp(table)
+        let mut names = self.config.tables.iter().map(|it| &it.name);
+        if names.any(|it| it.exact().is_none() && *it != table.name) {
+            return Ok(());
         }
+        self.config.check_stamp(table)
     }
 }
 

@@ -128,29 +128,22 @@ impl Config {
         Some(config)
     }
 
-    /// The source's name for a table of the database that is read. Labels, topics and schemas go by
-    /// that name.
+    /// The source's name for a table of this side. Labels, topics and schemas go by that name.
     pub(crate) fn published_name(&self, name: &TableName) -> TableName {
         let own = self.default_schema.as_deref().unwrap_or_default();
-        name.clone()
-            .moved(own, self.source_default_schema.as_deref())
+        name.moved(own, self.source_default_schema.as_deref())
     }
 
     /// The inverse of [`Self::published_name`].
     pub(crate) fn own_name(&self, published: &TableName) -> TableName {
         let sources = self.source_default_schema.as_deref().unwrap_or_default();
-        published
-            .clone()
-            .moved(sources, self.default_schema.as_deref())
+        published.moved(sources, self.default_schema.as_deref())
     }
 
-    /// A pattern may give an entry its stamp, so the planner asks again when the entries have been
-    /// added up.
+    /// A pattern may give an entry its stamp, so the planner asks again about the sum of both.
     pub(crate) fn check_stamp(&self, table: &TableConfig) -> Result<(), Problem> {
-        let takes_latest = self
-            .peer
-            .iter()
-            .any(|it| it.conflict == ConflictRule::Latest);
+        let rule = self.peer.as_ref().map(|peer| peer.conflict);
+        let takes_latest = rule == Some(ConflictRule::Latest);
         refuse_if(
             takes_latest && table.sync.direction == Direction::Both && table.modified().is_none(),
             "modified",

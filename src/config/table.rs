@@ -81,7 +81,7 @@ impl TableConfig {
             *pattern = pattern.moved(from, to);
         }
         for reference in &mut self.references {
-            reference.table = reference.table.clone().moved(from, to);
+            reference.table = reference.table.moved(from, to);
         }
     }
 }
@@ -154,11 +154,8 @@ impl FromStr for Sweep {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Period::or_word(
-            text,
-            &[("auto", Self::Auto), ("never", Self::Never)],
-            Self::Every,
-        )
+        let words = [("auto", Self::Auto), ("never", Self::Never)];
+        Period::or_word(text, &words, Self::Every)
     }
 }
 
@@ -191,21 +188,16 @@ impl FromStr for MaxDeletes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let limit = match text.trim().strip_suffix('%') {
-            Some(share) => {
-                let share = share.trim().parse().ok();
-                share
-                    .filter(|share| (0.0..=100.0).contains(share))
-                    .map(Self::Percent)
-            }
-            None => text.trim().parse().ok().map(Self::Count),
-        };
-        limit.ok_or_else(|| {
-            format!(
+        if let Ok(count) = text.trim().parse() {
+            return Ok(Self::Count(count));
+        }
+        match text.trim().strip_suffix('%').map(|it| it.trim().parse()) {
+            Some(Ok(share @ 0.0..=100.0)) => Ok(Self::Percent(share)),
+            _ => Err(format!(
                 "{text:?} is not a limit; write a count, as in 1000, or a share from \"0%\" to \
                  \"100%\""
-            )
-        })
+            )),
+        }
     }
 }
 

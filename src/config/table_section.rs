@@ -189,12 +189,6 @@ impl TableSection {
 
     /// Takes out the keys that the method uses. Any that remain belong to another method.
     fn take_method(&mut self) -> Result<Method, Problem> {
-        let needs = |key, example| {
-            Problem::at(
-                key,
-                format!("is required by this method; add it, as in {key} = {example}"),
-            )
-        };
         Ok(match self.method.unwrap_or_default() {
             MethodName::Snapshot => match self.skip_quiet.take() {
                 Some(true) => Method::SkipQuiet {
@@ -208,9 +202,8 @@ impl TableSection {
                     "timezone",
                     "an integer stamp has no zone; remove `timezone` or `modified_unit`",
                 )?;
-                let modified = self.modified.take();
                 let Parsed(ColumnName(modified)) =
-                    modified.ok_or_else(|| needs("modified", "\"updated_at\""))?;
+                    required(&mut self.modified, "modified", "\"updated_at\"")?;
                 let margin = self.skew_margin.take();
                 Method::Timestamp {
                     modified,
@@ -226,7 +219,7 @@ impl TableSection {
             },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
-                let flag = self.flag.take().ok_or_else(|| needs("flag", example))?;
+                let flag = required(&mut self.flag, "flag", example)?;
                 let Parsed(ColumnName(column)) = flag.column;
                 let same =
                     "`pending` and `done` are equal, so no row would ever be done; change one";
@@ -239,9 +232,8 @@ impl TableSection {
                 }
             }
             MethodName::Outbox => {
-                let order_by = self.order_by.take();
                 let Parsed(ColumnName(order_by)) =
-                    order_by.ok_or_else(|| needs("order_by", "\"seq\""))?;
+                    required(&mut self.order_by, "order_by", "\"seq\"")?;
                 Method::Outbox { order_by }
             }
         })
@@ -252,30 +244,23 @@ impl TableSection {
     }
 
     fn refuse_keys_of_other_methods(&self, method: &Method) -> Result<(), Problem> {
-        let method_keys = [
-            ("modified_unit", self.modified_unit.is_some(), "timestamp"),
-            ("skew_margin", self.skew_margin.is_some(), "timestamp"),
-            ("timezone", self.timezone.is_some(), "timestamp"),
-            ("flag", self.flag.is_some(), "flag"),
-            ("order_by", self.order_by.is_some(), "outbox"),
-            ("skip_quiet", self.skip_quiet.is_some(), "snapshot"),
-            (
-                "sweep",
-                self.sweep.is_some(),
-                "timestamp, tracker or flag, or to snapshot with skip_quiet = true",
-            ),
-        ];
-        let Some((key, _, methods)) = method_keys.into_iter().find(|(_, written, _)| *written)
-        else {
-            return Ok(());
-        };
-        let method = method.name();
         let table = &self.name.0;
-        let message = format!(
-            "does not apply to {table}, whose method is {method}; remove it, or set `method` \
-                 to {methods} in the same entry"
-        );
-        Err(Problem::at(key, message))
+        let refuse = |is_written, key, methods| {
+            let cause = format!(
+                "does not apply to {table}, whose method is {}; remove it, or set `method` to \
+                 {methods} in the same entry",
+                method.name()
+            );
+            refuse_if(is_written, key, &cause)
+        };
+        refuse(self.modified_unit.is_some(), "modified_unit", "timestamp")?;
+        refuse(self.skew_margin.is_some(), "skew_margin", "timestamp")?;
+        refuse(self.timezone.is_some(), "timezone", "timestamp")?;
+        refuse(self.flag.is_some(), "flag", "flag")?;
+        refuse(self.order_by.is_some(), "order_by", "outbox")?;
+        refuse(self.skip_quiet.is_some(), "skip_quiet", "snapshot")?;
+        let swept = "timestamp, tracker or flag, or to snapshot with skip_quiet = true";
+        refuse(self.sweep.is_some(), "sweep", swept)
     }
 }
 
@@ -296,6 +281,12 @@ impl ReferenceEntry {
     }
 }
 
+/// Takes out a key that the method needs.
+fn required<T>(value: &mut Option<T>, key: &str, example: &str) -> Result<T, Problem> {
+    let cause = format!("is required by this method; add it, as in {key} = {example}");
+    value.take().ok_or_else(|| Problem::at(key, cause))
+}
+
 fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
     match written {
         Value::String(word) if word.trim().eq_ignore_ascii_case("all") => Ok(KeySpec::All),
@@ -310,23 +301,16 @@ fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
 }
 
 fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
-    refuse_if(
-        columns.is_empty(),
-        key,
-        "is empty; name at least one column",
-    )?;
+    let cause = "is empty; name at least one column";
+    refuse_if(columns.is_empty(), key, cause)?;
     distinct(key, columns)
 }
 
 fn distinct(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
     let mut names = Vec::new();
     for Parsed(ColumnName(name)) in columns {
-        if names.contains(&name) {
-            return Err(Problem::at(
-                key,
-                format!("names {} twice; remove one", ident(&name)),
-            ));
-        }
+        let cause = format!("names {} twice; remove one", ident(&name));
+        refuse_if(names.contains(&name), key, &cause)?;
         names.push(name);
     }
     Ok(names)

@@ -22,8 +22,7 @@ pub(super) fn parse_registry(text: &str) -> Result<Url, &'static str> {
         )
 }
 
-/// The registry's URL without its password. `None` if it has none, or if a configuration would
-/// refuse it.
+/// The registry's URL without its password. `None` if the URL has none, or is not valid.
 pub(crate) fn redact_registry_url(text: &str) -> Option<RedactedUrl> {
     let mut url = parse_registry(text).ok()?;
     url.password()?;

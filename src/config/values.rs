@@ -108,17 +108,14 @@ impl FromStr for Period {
     fn from_str(text: &str) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
         let span = words.join(" ").to_lowercase().parse::<jiff::Span>();
-        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()))
-            .ok()
-            .and_then(|signed| Duration::try_from(signed).ok())
-            .filter(|duration| *duration <= Self::LONGEST)
-            .map(Self)
-            .ok_or_else(|| {
-                format!(
-                    "{text:?} is not a duration from 0s to 3650d; \
-                     write a number with ms, s, m, h, d or w, as in \"30s\""
-                )
-            })
+        let signed = span.and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+        match signed.map(Duration::try_from) {
+            Ok(Ok(duration)) if duration <= Self::LONGEST => Ok(Self(duration)),
+            _ => Err(format!(
+                "{text:?} is not a duration from 0s to 3650d; \
+                 write a number with ms, s, m, h, d or w, as in \"30s\""
+            )),
+        }
     }
 }
 
@@ -236,11 +233,8 @@ impl FromStr for Listen {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = text
-            .trim()
-            .to_lowercase()
-            .replace("localhost:", "127.0.0.1:");
-        address.parse().map(Self).map_err(|_| {
+        let address = text.to_lowercase().replace("localhost:", "127.0.0.1:");
+        address.trim().parse().map(Self).map_err(|_| {
             format!(
                 "{text:?} is not an IP address with a port; \
                  write \"127.0.0.1:9187\", or \"0.0.0.0:9187\" for every interface"

@@ -1,7 +1,6 @@
 //! Turns a draft into a table: its columns' types, its schemas and its fingerprint.
 //!
-//! Invariant: no key has a column whose conversion rounds, or drops a part of, the values that its
-//! type allows.
+//! Invariant: no key has a column whose conversion rounds or cuts a value of its type.
 
 use std::sync::Arc;
 
@@ -24,23 +23,12 @@ use crate::event::schema::{self, FieldSpec, TABLE_ATTRIBUTE};
 use crate::event::wire::RowForm;
 
 pub(super) struct Assembler<'a> {
-    config: &'a Config,
-    catalog: &'a Catalog,
-    mask: Option<Mask>,
+    pub(super) config: &'a Config,
+    pub(super) catalog: &'a Catalog,
 }
 
-impl<'a> Assembler<'a> {
-    pub(super) fn new(config: &'a Config, catalog: &'a Catalog) -> Self {
-        let mask = config.mask_key.as_ref().map(|key| Mask::new(key.expose()));
-        Self {
-            config,
-            catalog,
-            mask,
-        }
-    }
-
-    /// Notes every problem of the draft. Missing privileges alone do not keep its table from being
-    /// built.
+impl Assembler<'_> {
+    /// Notes every problem of the draft. A table that lacks only privileges is still built.
     pub(super) fn table(&self, draft: &Draft, problems: &mut Problems) -> Option<Table> {
         let mut faults = draft.problems.clone();
         faults.extend(needs::check_method(self.catalog, draft).err());
@@ -62,7 +50,7 @@ impl<'a> Assembler<'a> {
         if draft.entry.needs.is_outbox {
             return problems;
         }
-        for field in draft.positions(draft.key.as_deref().unwrap_or_default()) {
+        for field in draft.key_fields() {
             let column = self.column(draft, draft.published[field]);
             if let Some(loss) = column.published.loss {
                 problems.push(Kind::Config.error(format!(
@@ -82,11 +70,7 @@ impl<'a> Assembler<'a> {
             name: draft.name.clone(),
             label: self.config.published_name(draft.name).to_string(),
             entry: draft.entry.clone(),
-            related: Related {
-                every: draft.settings().every,
-                family: 0,
-                referenced: false,
-            },
+            related: Related::default(),
             row,
             source: self.source(draft, &output),
             output,
@@ -110,17 +94,13 @@ impl<'a> Assembler<'a> {
             members.retain(|it| !draft.published_apart.contains(&it.id));
         }
         let typed = |attribute| (attribute, self.catalog.data_type(attribute));
-        let mask = if settings.hash.is_empty() {
-            None
-        } else {
-            self.mask.as_ref()
-        };
+
         let facts = HashedFacts {
             entry: draft.entry,
             schemas: [&output.key.text, &output.value.text],
             members: relation.as_ref().map_or(&[], |it| &it.members),
             attributes: draft.attributes.iter().map(typed).collect(),
-            mask: mask.map(|mask| mask.hex(b"fingerprint")),
+            mask: self.mask(draft).map(|mask| mask.hex(b"fingerprint")),
         };
         let key = draft.key.as_deref().unwrap_or_default();
         TableSource {
@@ -134,12 +114,18 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    /// `None` for a table that hashes no column.
+    fn mask(&self, draft: &Draft) -> Option<Mask> {
+        let key = self.config.mask_key.as_ref()?;
+        (!draft.settings().hash.is_empty()).then(|| Mask::new(key.expose()))
+    }
+
     fn column(&self, draft: &Draft, attribute: &Attribute) -> Column {
         let name = attribute.name.clone();
         let settings = draft.settings();
         let is_outbox_text = draft.entry.needs.is_outbox && Outbox::AS_TEXT.contains(&&*name);
-        let conversion = match &self.mask {
-            Some(mask) if settings.hash.contains(&name) => Conversion::Hashed(mask.clone()),
+        let conversion = match self.mask(draft) {
+            Some(mask) if settings.hash.contains(&name) => Conversion::Hashed(mask),
             _ if is_outbox_text || settings.as_text.contains(&name) => Conversion::Text,
             _ => Conversion::Typed {
                 types: self.config.types,
@@ -175,13 +161,9 @@ impl<'a> Assembler<'a> {
     fn output(&self, draft: &Draft, row: &RowFormat) -> Result<Output> {
         let config = self.config;
         let name = config.published_name(draft.name);
-        let chosen = draft
-            .stream
-            .map(|it| &it.topic)
-            .or(draft.settings().topic.as_ref());
-        let topic = chosen
-            .cloned()
-            .unwrap_or_else(|| names::topic(&config.name, &name));
+        let of_stream = draft.stream.map(|stream| stream.topic.clone());
+        let chosen = of_stream.or(draft.settings().topic.clone());
+        let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &name));
         let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &name);
         let finish = |avro: Value, layout: fn(&str) -> Option<Layout>, suffix: &str| {
             let text = avro.to_string();
@@ -202,21 +184,17 @@ impl<'a> Assembler<'a> {
         let [key, value] = self.avro_schemas(draft, row, &namespace);
         let key = finish(key, Layout::of_key, "key")?;
         let value = finish(value, Layout::of_row, "value")?;
+        let in_key = |column: &String| key.layout.position(column);
         let route = draft.route.as_ref().map(|(header, columns)| Route {
             header: header.clone(),
-            key_fields: columns
-                .iter()
-                .filter_map(|it| key.layout.position(it))
-                .collect(),
+            key_fields: columns.iter().filter_map(in_key).collect(),
         });
-        let stream = draft.stream.map(|stream| stream.partitions);
-        let rows = RowForm::new(config.form, value.layout.clone());
         Ok(Output {
+            rows: RowForm::new(config.form, value.layout.clone()),
             topic,
             key,
             value,
-            rows,
-            stream,
+            stream: draft.stream.map(|stream| stream.partitions),
             route,
             movable: draft.movable,
         })
@@ -238,14 +216,11 @@ impl<'a> Assembler<'a> {
                 hashed,
             });
         }
-        let (mut key, key_fields) = match &row.identity {
-            Identity::Columns(key) => (
-                schema::key(namespace, key.iter().map(|&it| &fields[it])),
-                &key[..],
-            ),
-            Identity::WholeRow => (schema::whole_row_key(namespace), &[][..]),
+        let mut key = match &row.identity {
+            Identity::Columns(key) => schema::key(namespace, key.iter().map(|&it| &fields[it])),
+            Identity::WholeRow => schema::whole_row_key(namespace),
         };
-        let mut value = schema::row(namespace, &fields, key_fields);
+        let mut value = schema::row(namespace, &fields, &draft.key_fields());
         if form.shape == Shape::Envelope {
             value = schema::envelope(namespace, value, self.catalog.dialect.source_block(types));
         }
@@ -262,9 +237,8 @@ impl<'a> Assembler<'a> {
 /// Debezium's consumers know its names, so with its types they are kept wherever they are distinct.
 fn field_name(column: &str, columns: &[Column], types: Types) -> String {
     let plain = names::underscored(column);
-    let namesakes = columns
-        .iter()
-        .filter(|it| names::underscored(&it.name) == plain);
+    let is_namesake = |it: &&Column| names::underscored(&it.name) == plain;
+    let namesakes = columns.iter().filter(is_namesake);
     if plain == column || (types == Types::Debezium && namesakes.count() == 1) {
         plain
     } else {

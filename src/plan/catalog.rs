@@ -32,10 +32,8 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn data_type(&self, attribute: &Attribute) -> Arc<DataType> {
-        self.types
-            .get(&attribute.type_id)
-            .cloned()
-            .unwrap_or_default()
+        let known = self.types.get(&attribute.type_id);
+        known.cloned().unwrap_or_default()
     }
 }
 
@@ -87,10 +85,7 @@ pub(crate) struct Storage {
 
 impl Relation {
     pub(crate) fn name(&self) -> TableName {
-        TableName {
-            schema: self.schema.clone(),
-            table: self.table.clone(),
-        }
+        TableName::new(&self.schema, &self.table)
     }
 
     pub(crate) fn is_table(&self) -> bool {
@@ -141,8 +136,7 @@ pub(crate) struct Member {
     pub(crate) id: RelationId,
     pub(crate) quoted_name: String,
     pub(crate) kind: RelationKind,
-    /// Differs after a truncation, a rewrite, an attachment, a new view definition or a change to
-    /// our triggers.
+    /// Differs after a truncation, rewrite or attachment, or a change to a view or our triggers.
     pub(crate) version: String,
     /// 1 for the members that joined last, 2 for those before them, and so on.
     pub(crate) seniority: u32,

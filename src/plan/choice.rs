@@ -31,16 +31,11 @@ pub(super) fn choose<'a>(
     plan: &mut Plan,
 ) -> Vec<Chosen<'a>> {
     let relations: BTreeMap<_, _> = catalog.relations.iter().map(|it| (it.name(), it)).collect();
-    let parents: Vec<_> = relations
-        .iter()
-        .filter(|(_, it)| it.members.len() > 1)
-        .collect();
-    let is_named = |name| entries.iter().any(|it| it.settings.name.matches(name));
-    let goes_with_parent = |id| {
-        parents
-            .iter()
-            .any(|(name, parent)| parent.has_partition(id) && is_named(name))
-    };
+    let mut parents = relations.clone();
+    parents.retain(|_, relation| relation.members.len() > 1);
+    let is_named = |name: &TableName| entries.iter().any(|it| it.settings.name.matches(name));
+    let named_parents: Vec<_> = parents.iter().filter(|(name, _)| is_named(name)).collect();
+    let goes_with_parent = |id| named_parents.iter().any(|(_, it)| it.has_partition(id));
 
     let mut first_entries = BTreeMap::new();
     for entry in entries {
@@ -64,10 +59,9 @@ pub(super) fn choose<'a>(
     let mut chosen = Vec::new();
     for (name, first) in first_entries {
         let written = &first.settings;
-        let relation = if written.query.is_none() {
-            relations.get(name).copied()
-        } else {
-            None
+        let relation = match written.query {
+            Some(_) => None,
+            None => relations.get(name).copied(),
         };
         let attributes = relation.map(|it| &it.attributes);
         let attributes = attributes.or(catalog.queries.get(name)).map(Vec::as_slice);
@@ -90,8 +84,7 @@ pub(super) fn choose<'a>(
     chosen
 }
 
-/// Returns those of a pattern's tables whose rows this server has. Only they can be held for the
-/// pattern's faults.
+/// Returns the matched tables whose rows this server has. Only they can be held for a fault.
 fn check_pattern<'a>(
     entry: &TableEntry,
     matched: &[(&'a TableName, &&Relation)],
@@ -119,8 +112,7 @@ fn check_pattern<'a>(
     present
 }
 
-/// A misspelt `exclude` or `hash` would publish what it was meant to hide, so each must name some
-/// column.
+/// A misspelt `exclude` or `hash` would publish what it was meant to hide, so it is refused.
 pub(super) fn unknown_columns<'a>(
     settings: &TableConfig,
     attributes: impl Iterator<Item = &'a Attribute> + Clone,

@@ -37,8 +37,7 @@ pub(crate) struct AvroType {
     pub(crate) schema: Value,
     /// How two values could become one, which makes the column unfit for a key.
     pub(crate) loss: Option<&'static str>,
-    /// Events name types as PostgreSQL does. For another database's, this is one that holds every
-    /// published value.
+    /// For another database's type, one of PostgreSQL's that holds its values. Events name that.
     pub(crate) counterpart: Option<String>,
 }
 
@@ -48,8 +47,7 @@ pub(crate) struct DataType {
     pub(crate) name: String,
     /// The type as the database's SQL writes it.
     pub(crate) declared: String,
-    /// Everything that decides the text form of its values. It can change with no row being
-    /// written.
+    /// All that decides the values' text form. It can change with no row being written.
     pub(crate) signature: String,
     /// Its values are text by nature, so publishing them as strings loses nothing.
     pub(crate) is_textual: bool,

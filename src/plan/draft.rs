@@ -22,8 +22,7 @@ pub(super) struct Draft<'a> {
     /// `None` for whole rows.
     pub(super) key: Option<Vec<String>>,
     pub(super) stream: Option<&'a StreamConfig>,
-    /// In a stream of several partitions: the header table, and the columns that hold the header's
-    /// key.
+    /// In a stream of several partitions: the header, and the columns that hold its key.
     pub(super) route: Option<(TableName, Vec<String>)>,
     /// The route added columns to the key, so a row can change its key and keep its identity.
     pub(super) movable: bool,
@@ -73,14 +72,15 @@ impl<'a> Draft<'a> {
         choice::find(self.attributes.iter(), column, setting)
     }
 
-    /// The column's place among the published ones.
-    pub(super) fn position(&self, column: &str) -> Option<usize> {
-        self.published.iter().position(|it| it.name == column)
+    /// The places of the key's published columns; none for whole rows.
+    pub(super) fn key_fields(&self) -> Vec<usize> {
+        self.positions(self.key.as_deref().unwrap_or_default())
     }
 
     /// The places of those of the columns that are published.
     pub(super) fn positions(&self, columns: &[String]) -> Vec<usize> {
-        columns.iter().filter_map(|it| self.position(it)).collect()
+        let position = |name: &String| self.published.iter().position(|it| it.name == *name);
+        columns.iter().filter_map(position).collect()
     }
 
     fn find_all(&mut self, columns: &[impl AsRef<str>], setting: &str) -> Vec<&'a Attribute> {
@@ -102,11 +102,8 @@ impl<'a> Draft<'a> {
                 self.key = Some(columns.clone());
             }
             None => {
-                let is_required = |name: &String| {
-                    self.attributes
-                        .iter()
-                        .any(|it| it.name == *name && it.not_null)
-                };
+                let all = self.attributes;
+                let is_required = |name| all.iter().any(|it| &it.name == name && it.not_null);
                 let mut indexes = self.relation.iter().flat_map(|it| &it.unique);
                 self.key = indexes.find(|index| index.iter().all(is_required)).cloned();
                 if self.key.is_none() {
@@ -141,8 +138,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// A row is published once: with its own table, or else with the nearest ancestor that is
-/// published.
+/// A row is published once: with its own table, or else with the nearest published ancestor.
 pub(super) fn set_children_apart(drafts: &mut [Draft], chosen: &[Chosen]) {
     let relations = chosen.iter().filter_map(|table| table.relation);
     let published: BTreeMap<_, _> = relations.map(|it| (it.id, it)).collect();

@@ -38,8 +38,7 @@ pub(super) fn is_exact_between(detail: &Table, from: usize, header: &Table, to: 
         && is_exact(header, to)
 }
 
-/// The published unique indexes and referenced columns whose values can pass from one key to
-/// another.
+/// The unique indexes and referenced columns whose values can pass from one key to another.
 pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<Unique> {
     let mut is_referenced = BTreeMap::new();
     for (index, table) in tables.iter().enumerate() {
@@ -58,11 +57,8 @@ pub(super) fn unique_fields(tables: &[Table], references: &[Reference]) -> Vec<U
         let table = &tables[index];
         let key = table.key_fields();
         // A value that includes the whole key cannot pass to another key.
-        if !key.is_empty()
-            && key
-                .iter()
-                .all(|&it| positions.contains(&it) && is_exact(table, it))
-        {
+        let is_included = |field: &usize| positions.contains(field) && is_exact(table, *field);
+        if !key.is_empty() && key.iter().all(is_included) {
             continue;
         }
         let equality_of = |&field: &usize| {

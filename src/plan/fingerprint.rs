@@ -1,5 +1,4 @@
-//! A table's fingerprint. Checkpoints hold it, so what is hashed is a format: JSON, written out
-//! here.
+//! A table's fingerprint. Checkpoints hold it, so the JSON that is hashed here is a format.
 //!
 //! Invariant: the fingerprint differs whenever published rows may have changed without being
 //! written. Any change to the format costs every user one full read of every table, and no event.
@@ -14,11 +13,9 @@ use super::catalog::{Attribute, Member, RelationId};
 use super::column::DataType;
 use crate::config::{Deletes, KeySpec};
 
-/// A table that has gained partitions in more transactions than this since its last read is read in
-/// full.
+/// A table is read in full once more transactions than this have given it partitions.
 const MAX_ADDITIONS: u32 = 64;
-/// This rises with each release that makes another image of some row, so that such rows are found
-/// at once.
+/// Rises with each release that makes another image of some row, so that such rows are found.
 const IMAGES_VERSION: u32 = 2;
 
 pub(super) struct HashedFacts<'a> {
@@ -75,8 +72,7 @@ impl HashedFacts<'_> {
     }
 }
 
-/// The settings that can change a row. That leaves out which tables an entry selects, and when to
-/// read or to hold back.
+/// The settings that can change a row: not those that select tables, or time or hold a read.
 fn settings(entry: &TableEntry) -> Value {
     let table = &entry.settings;
     let key = table.key.as_ref().map(|key| match key {

@@ -28,8 +28,7 @@ impl<'a> Layers<'a> {
         Self { exact, patterns }
     }
 
-    /// How a table is read, without the columns that other entries hide. `None` if no entry selects
-    /// the table.
+    /// The sum of a table's entries, if it has any, but for the columns that other entries hide.
     pub(crate) fn entry(
         &self,
         name: &TableName,
@@ -51,8 +50,7 @@ impl<'a> Layers<'a> {
         Some(entry)
     }
 
-    /// [`Self::entry`] with the hidden columns too. `lineage` is the table's name, followed by
-    /// those of its ancestors.
+    /// [`Self::entry`] with the hidden columns too. `lineage` is the table and its ancestors.
     pub(super) fn whole_entry(
         &self,
         first: &TableEntry,

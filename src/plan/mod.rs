@@ -53,8 +53,7 @@ pub(crate) struct TableEntry {
 }
 
 impl TableEntry {
-    /// A wrong row names itself, and holds cycles instead of ending the process: SQL alone can put
-    /// it right.
+    /// A wrong row names itself, and only holds cycles, since SQL alone can put it right.
     pub(crate) fn in_entry(&self, mut error: Error) -> Error {
         match &self.row_of {
             Some(table) if matches!(error.kind, Kind::Config | Kind::Fatal) => {
@@ -65,8 +64,7 @@ impl TableEntry {
         }
     }
 
-    /// The error as one of `table`, which the entry selects. An error that names the table already
-    /// keeps its words.
+    /// The error as one of `table`, which the entry selects. No name is put in front twice.
     pub(crate) fn in_table(&self, table: &TableName, error: Error) -> Error {
         // The application may have waited for another table than the one that was being read.
         if error.kind == Kind::GaveWay && !error.tables.is_empty() {
@@ -97,14 +95,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// With every problem. A table that lacks only a privilege is planned too, so that its topic
-    /// can be checked.
+    /// With every problem, and with the tables that lack only a privilege.
     pub(crate) fn new(config: &Config, entries: &[TableEntry], catalog: &Catalog) -> Self {
         Self::without(config, entries, catalog, &Lags::new())
     }
 
-    /// Without the tables in `lags`, those that `on_table_error` holds, and all that must wait with
-    /// them.
+    /// Without the tables in `lags`, those that `on_table_error` holds, and their details.
     pub(crate) fn around(
         config: &Config,
         entries: &[TableEntry],
@@ -137,11 +133,10 @@ impl Plan {
         let referrals = lag::referrals(&chosen, catalog);
         plan.lagging = lag::spread(lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
-        plan.problems
-            .errors
-            .retain(|it| it.tables.iter().any(goes_on));
+        let errors = &mut plan.problems.errors;
+        errors.retain(|error| error.tables.iter().any(goes_on));
 
-        let assembler = Assembler::new(config, catalog);
+        let assembler = Assembler { config, catalog };
         let mut drafts = Vec::new();
         for table in chosen.iter().filter(|it| goes_on(&it.name.to_string())) {
             match Draft::new(config, table) {
@@ -177,9 +172,8 @@ impl Plan {
 
     /// The mirrored tables, and then those of the outboxes.
     pub(crate) fn all_tables(&self) -> impl Iterator<Item = &Table> {
-        self.tables
-            .iter()
-            .chain(self.outboxes.iter().map(|it| &it.table))
+        let of_outboxes = self.outboxes.iter().map(|outbox| &outbox.table);
+        self.tables.iter().chain(of_outboxes)
     }
 
     /// The positions of the mirrored tables, headers before their details.

@@ -1,7 +1,6 @@
 //! What a method needs of its table, and whether the table and the role have it.
 //!
-//! The methods state their needs in `capture`. Planning sees only these facts, and never asks which
-//! method it has.
+//! The methods state their needs in `capture`, so planning never asks which method it has.
 
 use std::sync::Arc;
 
@@ -27,8 +26,7 @@ pub(crate) struct Needs {
     /// No sweep stands behind the method.
     pub(crate) never_sweeps: bool,
     pub(crate) column: Option<MethodColumn>,
-    /// The method's settings that decide which rows it finds. They are part of the fingerprint,
-    /// which is stored.
+    /// The settings that decide which rows the method finds. The stored fingerprint has them.
     pub(crate) settings: Vec<Value>,
 }
 
@@ -56,11 +54,8 @@ pub(crate) enum ColumnRole {
 
 impl Needs {
     pub(crate) fn flag(&self) -> Option<&str> {
-        let column = self
-            .column
-            .as_ref()
-            .filter(|column| column.role == ColumnRole::Flag)?;
-        Some(&column.name)
+        let column = self.column.as_ref()?;
+        (column.role == ColumnRole::Flag).then_some(&column.name)
     }
 
     /// A time zone that the database must know.
@@ -118,9 +113,8 @@ pub(super) fn check_storage(catalog: &Catalog, draft: &Draft) -> Result<()> {
     };
     let must_be_safe = draft.settings().unsafe_reads != Some(true);
     let cause = if let Some(engine) = &storage.engine_without_snapshots {
-        let remedy = catalog
-            .dialect
-            .statement(Remedy::GiveSnapshots { table: draft.name });
+        let table = draft.name;
+        let remedy = catalog.dialect.statement(Remedy::GiveSnapshots { table });
         let other_way = if draft.entry.needs.writes {
             "choose the method snapshot or timestamp, and set unsafe_reads = true"
         } else if must_be_safe {
@@ -168,8 +162,7 @@ pub(super) fn missing_privileges(catalog: &Catalog, draft: &Draft) -> Vec<Error>
     if !relation.schema_usable {
         deny("use its schema;", Privilege::UseSchema);
     }
-    // A flag and an outbox name a row's version when they acknowledge it, and no grant on a column
-    // covers that.
+    // A flag and an outbox acknowledge a row's version, which no grant on a column covers.
     let needs_whole_table = needs.flag().is_some() || needs.is_outbox;
     let reads_some_column = draft.attributes.iter().any(|it| it.selectable);
     if !relation.selectable && (needs_whole_table || !reads_some_column) {

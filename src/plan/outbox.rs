@@ -53,12 +53,7 @@ impl Outbox {
     /// The subject and the schema of a topic's key, and those of its value.
     pub(crate) fn schemas(&self, topic: &str) -> [(String, String); 2] {
         let [key, payload] = self.types();
-        [
-            (format!("{topic}-key"), key.to_string()),
-            (
-                format!("{topic}-value"),
-                json!(["null", payload]).to_string(),
-            ),
-        ]
+        let parts = [("key", key), ("value", &json!(["null", payload]))];
+        parts.map(|(part, schema)| (format!("{topic}-{part}"), schema.to_string()))
     }
 }

@@ -1,8 +1,7 @@
 //! All that planning finds wrong.
 //!
 //! Invariant: a problem that is a table's fault names that table in [`Error::tables`], so the table
-//! can be held. A table is blamed only for faults of its own, and never for those of a table that
-//! it refers to.
+//! can be held. No table is blamed for the faults of one that it refers to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,9 +23,8 @@ pub(crate) struct Problems {
 
 impl Problems {
     pub(super) fn add(&mut self, entry: &TableEntry, table: &TableName, cause: Error) {
-        self.by_table
-            .entry(table.clone())
-            .or_insert_with(|| cause.message.clone());
+        let first = self.by_table.entry(table.clone());
+        first.or_insert_with(|| cause.message.clone());
         self.errors.push(entry.in_table(table, cause));
     }
 
@@ -50,14 +48,11 @@ impl Problems {
 
     /// Fails with all problems as one error, which is transient only if each of them is.
     pub(super) fn check(&self) -> Result<()> {
-        let Some(worst) = self
-            .errors
-            .iter()
-            .min_by_key(|error| error.kind.is_transient())
-        else {
+        let kinds = self.errors.iter().map(|error| error.kind);
+        let Some(worst) = kinds.min_by_key(|kind| kind.is_transient()) else {
             return Ok(());
         };
         let messages: Vec<_> = self.errors.iter().map(Error::to_string).collect();
-        Err(worst.kind.error(messages.join("\n")))
+        Err(worst.error(messages.join("\n")))
     }
 }

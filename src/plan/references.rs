@@ -1,5 +1,4 @@
-//! References between the planned tables: from the catalog's foreign keys and from the
-//! configuration.
+//! References between the planned tables: the catalog's foreign keys, and the configured ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +13,7 @@ use crate::error::{Kind, Result};
 
 /// A reference by names, its columns in the order of the header's key if they are that key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct NamedReference {
+pub(super) struct Link {
     detail: TableName,
     header: TableName,
     from: Vec<String>,
@@ -29,9 +28,9 @@ struct KeyActions {
     clears_on_delete: bool,
 }
 
-pub(super) type Links = BTreeSet<NamedReference>;
+pub(super) type Links = BTreeSet<Link>;
 
-impl NamedReference {
+impl Link {
     fn new(detail: &Draft, from: &[String], header: &Draft, to: &[String]) -> Self {
         let key = header.key.as_deref().unwrap_or_default();
         let mut pairs: Vec<_> = from.iter().cloned().zip(to.iter().cloned()).collect();
@@ -52,8 +51,7 @@ fn describe(detail: &TableName, from: &[String], header: &dyn std::fmt::Display)
     format!("{detail} ({}) refers to {header}", columns.join(", "))
 }
 
-/// The tables by their relations' ids. A foreign key of a partition, or to one, counts as its
-/// published parent's.
+/// The tables by relation. A partition's id stands for its published parent.
 pub(super) fn by_relation<'a, T: Copy>(
     tables: impl Iterator<Item = (Option<&'a Relation>, T)>,
 ) -> BTreeMap<RelationId, T> {
@@ -88,7 +86,7 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
                 .push(described + " by a period, which the order of events does not follow");
             continue;
         }
-        let mut link = NamedReference::new(detail, &key.from, header, &key.to);
+        let mut link = Link::new(detail, &key.from, header, &key.to);
         link.actions = Some(KeyActions {
             acts_on_update: key.acts_on_update,
             clears_on_delete: key.clears_on_delete,
@@ -111,12 +109,8 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
     links
 }
 
-fn configured(
-    detail: &Draft,
-    reference: &ReferenceConfig,
-    header: Option<&Draft>,
-) -> Result<NamedReference> {
-    let ReferenceConfig { columns, table, to } = reference;
+fn configured(detail: &Draft, written: &ReferenceConfig, header: Option<&Draft>) -> Result<Link> {
+    let ReferenceConfig { columns, table, to } = written;
     let wrong = |cause| Err(Kind::Config.error(format!("`references` names {table}, {cause}")));
     let Some(header) = header else {
         return wrong("which is not published; add a [[table]] for it");
@@ -134,19 +128,17 @@ fn configured(
         let found = header.attribute(column, "references");
         found.map_err(|error| error.about(table))?;
     }
-    Ok(NamedReference::new(detail, columns, header, to))
+    Ok(Link::new(detail, columns, header, to))
 }
 
-/// In a stream of several partitions, puts each detail's reference to the header into the detail's
-/// key.
+/// In a stream of several partitions, adds each detail's reference to the header to its key.
 pub(super) fn route_streams(drafts: &mut [Draft], links: &Links, problems: &mut Problems) {
     let keys: BTreeMap<_, _> = drafts.iter().map(|it| (it.name, it.key.clone())).collect();
     for draft in drafts {
-        let Some(stream) = draft.stream.filter(|it| it.partitions > 1) else {
-            continue;
-        };
-        let Some(header) = stream.tables[0].exact().filter(|it| *it != draft.name) else {
-            continue;
+        let Some(stream) = draft.stream else { continue };
+        let header = match stream.tables[0].exact() {
+            Some(header) if stream.partitions > 1 && header != draft.name => header,
+            _ => continue,
         };
         // The header's own problem has been noted, and the detail only has to wait.
         if !keys.contains_key(header) && problems.by_table.contains_key(header) {
@@ -200,12 +192,8 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
         if let Some(cause) = &reference.uncovered {
             plan.unordered.push(format!("{described}, but {cause}"));
         }
-        let routes = detail
-            .output
-            .route
-            .iter()
-            .any(|it| it.header == link.header);
-        if routes && reference.to_key && !reference.is_exact() {
+        let routed_by = detail.output.route.as_ref().map(|route| &route.header);
+        if routed_by == Some(&link.header) && reference.to_key && !reference.is_exact() {
             let problem = detail.entry.in_entry(Kind::Config.error(format!(
                 "{described} through types whose equal values can differ in their bytes, so a \
                  row could miss its header's partition; give both sides one exact type, or set \
@@ -233,7 +221,7 @@ fn relate(tables: &mut [Table], references: &[Reference]) {
     let mut longest = vec![None; tables.len()];
     for (table, family) in tables.iter_mut().zip(families.into_labeling()) {
         table.related.family = family;
-        longest[family] = table.related.every.max(longest[family]);
+        longest[family] = table.settings().every.max(longest[family]);
     }
     for table in tables {
         table.related.every = longest[table.related.family];

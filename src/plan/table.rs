@@ -37,8 +37,7 @@ pub(crate) struct Route {
 #[derive(Debug)]
 pub(crate) struct Table {
     pub(crate) name: TableName,
-    /// The name as users write it. It names the table in headers, counts, checkpoints and the
-    /// mirror.
+    /// The name as users write it, and as headers, counts, checkpoints and the mirror have it.
     pub(crate) label: String,
     pub(crate) entry: TableEntry,
     pub(crate) row: RowFormat,
@@ -61,16 +60,14 @@ pub(crate) struct RowFormat {
 pub(crate) struct TableSource {
     /// `None` for a query. Its members are those whose rows this table publishes.
     pub(crate) relation: Option<Relation>,
-    /// Some of the table's children by inheritance are published as tables of their own, so a read
-    /// must leave them out.
+    /// Some children by inheritance are published by themselves, so a read must leave them out.
     pub(crate) has_children_apart: bool,
     /// The type of the column that the method works with.
     pub(crate) method_type: Option<Arc<DataType>>,
     pub(crate) tracker: Option<Tracker>,
     /// A unique index covers the key.
     pub(crate) unique: bool,
-    /// The rows change only by being written, or with the fingerprint; and we may ask which were
-    /// written.
+    /// Rows change only by a write or with the fingerprint, and we may ask which were written.
     pub(crate) plain: bool,
     /// Today's fingerprint, and those from before the table gained its newest partitions. Each
     /// differs whenever published rows may have changed without being written.
@@ -91,9 +88,8 @@ pub(crate) struct Output {
     pub(crate) movable: bool,
 }
 
-/// What the table shares with those that it refers to or that refer to it. For deciding when to
-/// read.
-#[derive(Debug)]
+/// What a table shares with its headers and its details. For deciding when to read.
+#[derive(Debug, Default)]
 pub(crate) struct Related {
     /// The longest `every` among the related tables.
     pub(crate) every: Option<Duration>,
@@ -111,8 +107,7 @@ impl Table {
         self.settings().deletes == Deletes::Skip
     }
 
-    /// Whether the table's engine shows each statement the latest rows, and keeps writers out
-    /// meanwhile.
+    /// Whether each statement sees the table's latest rows, and keeps writers out meanwhile.
     pub(crate) fn lacks_snapshots(&self) -> bool {
         let storage = self.source.relation.as_ref().map(|it| &it.storage);
         storage.is_some_and(|it| it.engine_without_snapshots.is_some())
@@ -174,13 +169,10 @@ impl Table {
 
     /// A sort key as JSON, for messages.
     pub(crate) fn show_key(&self, sort_key: &[u8]) -> String {
+        let Schema { layout, text, .. } = &self.output.key;
         let mut datum = Vec::new();
-        let shown = key::to_avro(&mut datum, &self.output.key.layout, sort_key).and_then(|()| {
-            Decoder::new(&self.output.key.text)
-                .ok()?
-                .decode(&datum)
-                .ok()
-        });
+        let converted = key::to_avro(&mut datum, layout, sort_key);
+        let shown = converted.and_then(|()| Decoder::new(text).ok()?.decode(&datum).ok());
         shown.map_or_else(|| hex::encode(sort_key), |json| json.to_string())
     }
 }

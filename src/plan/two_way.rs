@@ -1,5 +1,4 @@
-//! Whether a table can be kept equal on two sides, and whether two sides have the same tables.
-//! Pure.
+//! Whether a table can be kept equal on two sides, and whether both have the same tables. Pure.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +6,7 @@ use super::catalog::Relation;
 use super::column::StampKind;
 use super::{Plan, Table};
 use crate::config::{Config, ident};
+use crate::delta::reference::Reference;
 use crate::error::{Error, Kind, Result};
 use crate::event::layout::Wire;
 use crate::event::projection::changed_columns;
@@ -31,32 +31,20 @@ pub(super) fn problems(config: &Config, table: &Table) -> Vec<Error> {
              one partition",
         );
     }
-    if config
-        .default_schema
-        .iter()
-        .any(|it| *it != table.name.schema)
-    {
+    let settings = table.settings();
+    if matches!(&config.default_schema, Some(own) if *own != table.name.schema) {
         refuse(
             "a two-way connector keeps only the tables of the URLs' own databases; leave it out",
         );
     }
-    if let Some(column) = table
-        .settings()
-        .modified()
-        .filter(|it| !is_stamp(table, it))
-    {
+    if let Some(column) = settings.modified().filter(|it| !is_stamp(table, it)) {
         refuse(&format!(
             "`modified` needs a published timestamp, date or integer, and {} is none",
             ident(column)
         ));
     }
-    for column in table
-        .settings()
-        .sync
-        .additive
-        .iter()
-        .filter(|it| !can_add_up(table, it))
-    {
+    let additive = settings.sync.additive.iter();
+    for column in additive.filter(|it| !can_add_up(table, it)) {
         refuse(&format!(
             "`additive` needs a published integer or numeric(p,s) that is neither in the key nor \
              ignored, and {} is none",
@@ -90,12 +78,10 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
     let mut found = Vec::new();
     for (side, lacking, having) in [("peer", peer, source), ("source", source, peer)] {
         let labels: BTreeSet<_> = lacking.tables.iter().map(|table| &table.label).collect();
-        for missing in having
-            .tables
-            .iter()
-            .filter(|it| !labels.contains(&it.label))
-        {
-            found.push(format!("{}: the {side} has no such table", missing.label));
+        for Table { label, .. } in &having.tables {
+            if !labels.contains(label) {
+                found.push(format!("{label}: the {side} has no such table"));
+            }
         }
     }
     if !found.is_empty() {
@@ -131,17 +117,12 @@ pub(crate) fn must_be_alike(difference: &str) -> Error {
     ))
 }
 
-fn references(plan: &Plan, detail: usize) -> BTreeSet<(&[usize], usize, &[usize])> {
-    let own = plan
-        .references
-        .iter()
-        .filter(|reference| reference.detail.table == detail);
-    own.map(|it| {
-        (
-            &it.detail.positions[..],
-            it.header.table,
-            &it.header.positions[..],
-        )
-    })
-    .collect()
+fn references(plan: &Plan, table: usize) -> BTreeSet<(&[usize], usize, &[usize])> {
+    let mut own = BTreeSet::new();
+    for Reference { detail, header, .. } in &plan.references {
+        if detail.table == table {
+            own.insert((&*detail.positions, header.table, &*header.positions));
+        }
+    }
+    own
 }

@@ -13,10 +13,9 @@ fn defaults() {
     let config = parse(&with("", "")).unwrap();
     assert_eq!(config.state_dir, Path::new("/etc/cdc/state"));
     assert_eq!((config.interval, config.http), (None, None));
-    assert_eq!(
-        (config.types, config.time_precision, config.on_bad_row),
-        (Types::Avro, TimePrecision::Micros, OnBadRow::Stop)
-    );
+    assert_eq!(config.types, Types::Avro);
+    assert_eq!(config.time_precision, TimePrecision::Micros);
+    assert_eq!(config.on_bad_row, OnBadRow::Stop);
     assert_eq!(config.kafka.partitions, 1);
     assert_eq!(config.kafka.keep_whole, Some(MINUTE * 60 * 24 * 7));
     assert!(config.kafka.create_topics && config.registry.unwrap().auto_register);
@@ -124,10 +123,8 @@ fn a_query_with_its_shape() {
     };
     assert_eq!(query, expected);
     let log = table("name = 'log'\nkey = 'ALL'\nmax_deletes = 0");
-    assert_eq!(
-        (log.key, log.max_deletes),
-        (Some(KeySpec::All), Some(MaxDeletes::Count(0)))
-    );
+    assert_eq!(log.key, Some(KeySpec::All));
+    assert_eq!(log.max_deletes, Some(MaxDeletes::Count(0)));
 }
 
 #[test]
@@ -141,11 +138,8 @@ fn durations_as_people_type_them() {
         ("1w", 604_800_000),
     ] {
         let config = parse(&with("", &format!("interval = '{text}'"))).unwrap();
-        assert_eq!(
-            config.interval,
-            Some(Duration::from_millis(millis)),
-            "{text}"
-        );
+        let expected = Duration::from_millis(millis);
+        assert_eq!(config.interval, Some(expected), "{text}");
     }
     let config = parse(&with("[kafka]", "keep_whole = 'Forever'")).unwrap();
     assert_eq!(config.kafka.keep_whole, None);
@@ -179,17 +173,14 @@ fn properties_may_be_quoted_or_dotted() {
     let lines = "properties = { linger.ms = 5, \"sasl.password\" = \" p \", \
         socket.nagle.disable = true, ssl.ca.location = \"ca.pem\" }";
     let properties = parse(&with("[kafka]", lines)).unwrap().kafka.properties;
-    let actual: Vec<_> = properties
-        .iter()
-        .map(|(name, value)| (name.as_str(), value.expose()))
-        .collect();
+    let actual = properties.iter().map(|(name, it)| (&**name, it.expose()));
     let expected = [
         ("linger.ms", "5"),
         ("sasl.password", " p "),
         ("socket.nagle.disable", "true"),
         ("ssl.ca.location", "/etc/cdc/ca.pem"),
     ];
-    assert_eq!(actual, expected);
+    assert_eq!(Vec::from_iter(actual), expected);
 }
 
 #[test]
@@ -208,14 +199,10 @@ fn credentials_move_out_of_the_registry_url() {
 fn debug_shows_no_secret() {
     let text = with("[kafka]", "properties = { sasl.password = 'hunter2' }")
         .replace("//registry", "//me:hunter2@registry");
-    let shown = format!(
-        "{:?}",
-        parse(&format!("mask_key = '${{SECRET}}'\n{text}")).unwrap()
-    );
-    assert!(
-        shown.contains("sasl.password") && !shown.contains("hunter2"),
-        "{shown}"
-    );
+    let config = parse(&format!("mask_key = '${{SECRET}}'\n{text}")).unwrap();
+    let shown = format!("{config:?}");
+    assert!(shown.contains("sasl.password"), "{shown}");
+    assert!(!shown.contains("hunter2"), "{shown}");
 }
 
 #[test]
@@ -242,15 +229,10 @@ fn the_schema_and_the_manual_describe_every_key() {
     for section in definitions.values().chain([&schema]) {
         for (key, property) in section["properties"].as_object().into_iter().flatten() {
             assert_eq!(section["additionalProperties"], false);
-            assert!(
-                property["description"].is_string(),
-                "{key} has no description"
-            );
-            let documented = [format!("`{key}`"), format!("[{key}]")];
-            assert!(
-                documented.iter().any(|form| manual.contains(form)),
-                "{key} is not in the manual"
-            );
+            assert!(property["description"].is_string(), "{key}");
+            let is_documented = |form: &String| manual.contains(form);
+            let forms = [format!("`{key}`"), format!("[{key}]")];
+            assert!(forms.iter().any(is_documented), "the manual lacks {key}");
         }
     }
 }
@@ -261,11 +243,8 @@ fn the_examples_load_and_cover_every_method() {
     let mut methods = std::collections::BTreeSet::new();
     for file in std::fs::read_dir(directory).unwrap() {
         let path = file.unwrap().path();
-        if path
-            .extension()
-            .is_some_and(|extension| extension == "toml")
-        {
-            let text = document::read(&path).unwrap();
+        if path.extension() == Some("toml".as_ref()) {
+            let text = std::fs::read_to_string(&path).unwrap();
             let config = parse_in(&text, &path, &environment).unwrap();
             methods.extend(config.tables.iter().map(|table| table.method.name()));
         }

@@ -45,7 +45,7 @@ fn parse_in(text: &str, path: &Path, variables: expand::Variables) -> Result<Con
         variables,
         check_property,
     }
-    .load(text, Purpose::Publish)
+    .parse(text, Purpose::Publish)
 }
 
 fn parse(text: &str) -> Result<Config> {

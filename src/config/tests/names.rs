@@ -1,12 +1,5 @@
 use super::*;
 
-fn name(schema: &str, table: &str) -> TableName {
-    TableName {
-        schema: schema.to_owned(),
-        table: table.to_owned(),
-    }
-}
-
 fn pattern(text: &str) -> TablePattern {
     text.parse().unwrap()
 }
@@ -26,7 +19,7 @@ fn names_fold_as_in_sql() {
         ("ÄB", "public", "Äb", r#"public."Äb""#),
     ] {
         let parsed: TableName = typed.parse().unwrap();
-        assert_eq!(parsed, name(schema, table));
+        assert_eq!(parsed, TableName::new(schema, table));
         assert_eq!(parsed.to_string(), shown);
     }
 }
@@ -54,11 +47,8 @@ fn a_star_matches_within_one_part_and_is_literal_in_quotes() {
         (r#""o*""#, "public", "orders", false),
         (r#""o*""#, "public", "o*", true),
     ] {
-        assert_eq!(
-            pattern(text).matches(&name(schema, table)),
-            expected,
-            "{text} on {table}"
-        );
+        let matches = pattern(text).matches(&TableName::new(schema, table));
+        assert_eq!(matches, expected, "{text} on {table}");
     }
 }
 
@@ -73,7 +63,7 @@ fn any_name_survives_display_and_json() {
             .collect()
     };
     for _ in 0..2000 {
-        let original = name(&word(), &word());
+        let original = TableName::new(&word(), &word());
         let json = serde_json::to_value(&original).unwrap();
         assert_eq!(json, original.to_string());
         assert_eq!(serde_json::from_value::<TableName>(json).unwrap(), original);

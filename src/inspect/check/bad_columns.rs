@@ -1,8 +1,7 @@
 //! Finds every column that makes rows bad.
 //!
-//! Invariant: no bad column hides another. A cycle stops at the first bad row, and a row tells only
-//! of its first bad column. So a table that has any is read again without them, until no more are
-//! found.
+//! Invariant: no bad column hides another. A row tells only of its first bad column, so a table
+//! that has any is read again without them, until no more are found.
 
 use std::collections::BTreeSet;
 
@@ -36,8 +35,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Reads the tables of the `narrowed` entries, or without any, all tables. Returns the entries
-    /// for the next pass.
+    /// Reads the `narrowed` tables, or at first all. Returns the entries for the next pass.
     fn pass(
         &mut self,
         source: &mut dyn Source,
@@ -92,12 +90,9 @@ impl Search<'_> {
     }
 
     fn without_bad_columns(&self, table: &Table) -> TableEntry {
+        let place = |name: &String| (table.label.clone(), Some(name.clone()));
         let mut good: Vec<_> = table.row.columns.iter().map(|it| it.name.clone()).collect();
-        good.retain(|name| {
-            !self
-                .columns
-                .contains(&(table.label.clone(), Some(name.clone())))
-        });
+        good.retain(|name| !self.columns.contains(&place(name)));
         let mut entry = table.entry.clone();
         let settings = &mut entry.settings;
         settings.name = (&table.name).into();

@@ -53,7 +53,7 @@ impl DatabaseCheck<'_> {
         let config = self.config;
         if self.attempt(|snapshot| description::is_ready(snapshot, config))? == Some(false) {
             let warning = "source.ready is not true now, so cycles are skipped until it is";
-            self.report.warnings.push(warning.to_owned());
+            self.report.warn(warning);
         }
         let entries = self.describable_entries()?;
         let catalog = self.dry_run.catalog(&config.name, &entries)?;
@@ -90,11 +90,8 @@ impl DatabaseCheck<'_> {
         for entry in all.unwrap_or_else(|| entries::file_entries(config)) {
             let can_fail = entry.settings.query.is_some() || entry.needs.zone().is_some();
             let alone = std::slice::from_ref(&entry);
-            if !can_fail
-                || self
-                    .attempt(|it| it.catalog(&config.name, alone))?
-                    .is_some()
-            {
+            let describe = |dry_run: &mut dyn DryRun| dry_run.catalog(&config.name, alone);
+            if !can_fail || self.attempt(describe)?.is_some() {
                 entries.push(entry);
             }
         }

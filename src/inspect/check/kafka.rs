@@ -1,9 +1,6 @@
-//! The topics, their settings and our ACLs; and whether the checkpoint still fits the topics and
-//! the tables.
+//! The topics, their settings and our ACLs; and whether the checkpoint still fits them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use super::{Acl, Report, Topic};
 use crate::checkpoint::Checkpoint;
@@ -23,25 +20,19 @@ use crate::replay::latest_checkpoint;
 use crate::replay::removed_tables::RemovedTables;
 
 /// Returns the checkpoint, less the topics that have gone, if it can be read.
-pub(super) fn check(
-    config: &Arc<Config>,
-    timeout: Duration,
-    plan: &Plan,
-    report: &mut Report,
-) -> Option<Checkpoint> {
-    let kafka = Settings::new(config, timeout);
+pub(super) fn check(kafka: &Settings, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
+    let config = kafka.config();
     let mut specs = specs(config, plan);
     let routes_outbox = plan.outboxes.iter().any(|it| it.fixed_topic().is_none());
     report.acls = acls(config, &specs, routes_outbox);
     if routes_outbox && !config.kafka.create_topics {
-        let topic = format!("{}TYPE", Outbox::TOPIC_PREFIX);
-        let recipe = TopicSpec::expiring(config, topic, config.kafka.partitions).recipe();
+        let recipe = outbox_spec(config, format!("{}TYPE", Outbox::TOPIC_PREFIX)).recipe();
         report.notes.push(format!(
             "an outbox needs a topic for each aggregatetype: {recipe}"
         ));
     }
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-    let answer = Survey::new(&kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
+    let answer = Survey::new(kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
     let answer = report.greeted("Kafka", &config.kafka.brokers, answer);
     for spec in &specs {
         let exists = match answer.as_ref().and_then(|(all, _)| all.get(&spec.name)) {
@@ -57,11 +48,9 @@ pub(super) fn check(
         });
     }
     let (presences, survey) = &answer?;
-    let names = Names::of(&config.name);
     let mut check = KafkaCheck {
-        kafka: &kafka,
-        timeout,
-        names,
+        kafka,
+        names: Names::of(&config.name),
         survey,
         presences,
         report,
@@ -72,19 +61,18 @@ pub(super) fn check(
     checkpoint
 }
 
+fn outbox_spec(config: &Config, topic: String) -> TopicSpec {
+    TopicSpec::expiring(config, topic, config.kafka.partitions)
+}
+
 /// By name, each once.
 fn specs(config: &Config, plan: &Plan) -> Vec<TopicSpec> {
     let mut specs = TopicSpec::own(config);
     for (topic, tables) in plan.topics() {
         specs.push(TopicSpec::changes(config, topic, tables[0].output.stream));
     }
-    for topic in plan.outboxes.iter().filter_map(Outbox::fixed_topic) {
-        specs.push(TopicSpec::expiring(
-            config,
-            topic.to_owned(),
-            config.kafka.partitions,
-        ));
-    }
+    let of_outboxes = plan.outboxes.iter().filter_map(Outbox::fixed_topic);
+    specs.extend(of_outboxes.map(|topic| outbox_spec(config, topic.to_owned())));
     let by_name: BTreeMap<_, _> = specs.into_iter().map(|it| (it.name.clone(), it)).collect();
     by_name.into_values().collect()
 }
@@ -117,7 +105,6 @@ fn acls(config: &Config, specs: &[TopicSpec], routes_outbox: bool) -> Vec<Acl> {
 /// The checks that need a cluster that answers.
 struct KafkaCheck<'a> {
     kafka: &'a Settings,
-    timeout: Duration,
     names: Names,
     survey: &'a Survey,
     presences: &'a BTreeMap<String, Presence>,
@@ -207,8 +194,7 @@ impl KafkaCheck<'_> {
         self.report.or_note(checkpoint)
     }
 
-    /// What recovery would refuse before it replays anything. What the topics hold is left to
-    /// `verify`.
+    /// Finds what recovery would refuse before it replays. The records are left to `verify`.
     fn history(&mut self, plan: &Plan) -> Result<Checkpoint> {
         let config = self.kafka.config();
         let mut reader = Reader::new(self.kafka, End::Stable)?;
@@ -223,7 +209,7 @@ impl KafkaCheck<'_> {
         if state.values().any(|topic| topic.id == NO_TOPIC_ID) {
             let warning = "the brokers give topics no ids, so one that was created anew is told \
                  only by its offsets and checksums";
-            self.report.warnings.push(warning.to_owned());
+            self.report.warn(warning);
         }
         let tables: Vec<_> = topics.values().flatten().copied().collect();
         self.find_foreign_topics(&mut reader, &checkpoint, &tables)?;
@@ -231,12 +217,11 @@ impl KafkaCheck<'_> {
         for (topic, tables) in topics {
             if let Some(removed) = RemovedTables::find(&checkpoint, &tables, &plan.lagging)
                 && !removed.is_being_repaired(&checkpoint)
-                && self
-                    .report
-                    .or_note(removed.check(&checkpoint, plan))
-                    .is_some()
             {
-                self.report.warnings.push(removed.with_remedy());
+                match removed.check(&checkpoint, plan) {
+                    Ok(()) => self.report.warn(removed.with_remedy()),
+                    Err(error) => self.report.problem(error),
+                }
             }
             let before = before.get(topic);
             let after = after.get(topic);
@@ -266,7 +251,7 @@ impl KafkaCheck<'_> {
         let mut own: Vec<_> = own.iter().map(|spec| spec.name.as_str()).collect();
         own.retain(|topic| self.is_readable(topic));
         let own = ownership::foreign_own_topics(reader, &self.names, checkpoint, &own)?;
-        let mut registry = SchemaRegistry::of(config, self.timeout)?;
+        let mut registry = SchemaRegistry::of(config, self.kafka.timeout)?;
         let changes =
             ownership::foreign_change_topics(reader, &mut registry, config, checkpoint, tables)?;
         for refusal in own.into_iter().chain(changes) {

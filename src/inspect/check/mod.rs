@@ -22,7 +22,8 @@ use crate::cycle::planning::description::check_source;
 use crate::cycle::schemas::hidden;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::error::{Error, Kind, Result};
-use crate::observe::lag::Reason;
+use crate::kafka::client::Settings;
+use crate::observe::lag::{Lag, Reason};
 use crate::plan::Plan;
 use crate::source::advice::Database;
 
@@ -44,8 +45,7 @@ pub(crate) struct Report {
     /// What the audit topic says of the connector's last attempt.
     #[serde(skip)]
     last_failure: Option<String>,
-    /// The topics that another program has filled. Advice about their settings or schemas would do
-    /// it harm.
+    /// The topics that another program has filled. Advice about them would do that program harm.
     #[serde(skip)]
     foreign_topics: BTreeSet<String>,
 }
@@ -104,31 +104,33 @@ pub(crate) fn run(
     timeout: Duration,
 ) -> Report {
     let mut report = Report::default();
+    let kafka = Settings::new(config, timeout);
     let plan = database::check(open(), config, &mut report).unwrap_or_default();
     report.tables = tables::in_publishing_order(&plan);
     if let Some(peer) = peer {
         check_peer(peer, &plan, &mut report);
     }
-    let checkpoint = kafka::check(config, timeout, &plan, &mut report).unwrap_or_default();
-    registry::check(config, timeout, &plan, &checkpoint, &mut report);
+    let checkpoint = kafka::check(&kafka, &plan, &mut report).unwrap_or_default();
+    registry::check(&kafka, &plan, &checkpoint, &mut report);
     for table in &plan.tables {
         report.or_note(hidden::check(config, &checkpoint, table));
     }
     if checkpoint.head.sequence > 0 && report.problems.is_empty() {
-        let check =
-            |mut source: Box<dyn Database>| check_source(source.as_mut(), config, &checkpoint);
-        report.or_note_unless_busy(open().and_then(check));
+        let checked = open().and_then(|mut it| check_source(&mut *it, config, &checkpoint));
+        report.or_note_unless_busy(checked);
     }
-    let lags = checkpoint.lagging.values();
-    let has_failed =
-        report.last_failure.is_some() || lags.clone().any(|it| it.reason == Reason::Held);
+    let is_held = |lag: &Lag| lag.reason == Reason::Held;
+    let has_failed = report.last_failure.is_some() || checkpoint.lagging.values().any(is_held);
     if has_failed && report.problems.is_empty() {
         try_next_cycle(open, config, timeout, &mut report);
     }
     if has_failed && !report.problems.is_empty() && !plan.tables.is_empty() {
-        find_bad_columns(open, config, &mut report);
+        match open().and_then(|mut source| bad_columns::find(source.as_mut(), config)) {
+            Ok(problems) => report.add_problems(problems),
+            Err(error) => report.warn(format!("not every row was checked: {error}")),
+        }
     }
-    report.warnings.extend(lags.map(ToString::to_string));
+    checkpoint.lagging.values().for_each(|lag| report.warn(lag));
     report.ok = report.problems.is_empty();
     report
 }
@@ -151,8 +153,7 @@ fn check_peer(peer: PeerAccess, plan: &Plan, report: &mut Report) {
     }
 }
 
-/// The cause of the connector's last failure may lie in the rows, and only reading them tells if it
-/// is still there.
+/// The last failure may lie in the rows, and only a read tells whether it is still there.
 fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &mut Report) {
     tracing::info!("the connector has failed or holds a table, so the rows are read too");
     let changes = open().and_then(|source| diff::run(source, config, timeout, &Arc::default(), 0));
@@ -169,16 +170,11 @@ fn try_next_cycle(open: Open, config: &Arc<Config>, timeout: Duration, report: &
     }
 }
 
-fn find_bad_columns(open: Open, config: &Config, report: &mut Report) {
-    match open().and_then(|mut source| bad_columns::find(source.as_mut(), config)) {
-        Ok(problems) => report.add_problems(problems),
-        Err(error) => report
-            .warnings
-            .push(format!("not every row was checked: {error}")),
-    }
-}
-
 impl Report {
+    fn warn(&mut self, warning: impl ToString) {
+        self.warnings.push(warning.to_string());
+    }
+
     fn problem(&mut self, error: Error) {
         self.is_misconfigured |= error.kind == Kind::Config;
         if !self.problems.contains(&error.message) {
@@ -198,21 +194,14 @@ impl Report {
     /// As [`Self::or_note`], but meeting the application's locks is no problem.
     fn or_note_unless_busy<T>(&mut self, outcome: Result<T>) -> Option<T> {
         match outcome {
-            Err(error) if error.kind.is_contention() => {
-                self.warnings.push(format!("not checked: {error}"))
-            }
+            Err(error) if error.kind.is_contention() => self.warn(format!("not checked: {error}")),
             outcome => return self.or_note(outcome),
         }
         None
     }
 
     /// As [`Self::or_note`], for the first request to a server.
-    fn greeted<T>(
-        &mut self,
-        server: &'static str,
-        address: impl ToString,
-        outcome: Result<T>,
-    ) -> Option<T> {
+    fn greeted<T>(&mut self, server: &'static str, address: &str, outcome: Result<T>) -> Option<T> {
         self.servers.push(ServerStatus {
             server,
             address: address.to_string(),

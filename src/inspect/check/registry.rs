@@ -1,7 +1,4 @@
-//! Whether the registry has, or would take, each schema. The registry is only asked; nothing is
-//! registered.
-
-use std::time::Duration;
+//! Whether the registry has, or would take, each schema. Nothing is registered.
 
 use super::Report;
 use crate::checkpoint::Checkpoint;
@@ -11,23 +8,19 @@ use crate::cycle::schemas::rekey;
 use crate::error::{Error, Kind, Result, some_of};
 use crate::event::avro::SchemaId;
 use crate::event::projection::retyped_columns;
+use crate::kafka::client::Settings;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::plan::{Outbox, Output, Plan, Table};
 use crate::replay::fetch_schema;
 
-pub(super) fn check(
-    config: &Config,
-    timeout: Duration,
-    plan: &Plan,
-    checkpoint: &Checkpoint,
-    report: &mut Report,
-) {
+pub(super) fn check(kafka: &Settings, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
+    let config = kafka.config();
     let mut registry = None;
     if let Some(settings) = &config.registry {
-        let opened =
-            SchemaRegistry::new(settings, timeout).and_then(|mut it| it.ping().map(|()| it));
+        let opened = SchemaRegistry::new(settings, kafka.timeout);
+        let opened = opened.and_then(|mut registry| registry.ping().map(|()| registry));
         registry = report.greeted("schema registry", &settings.url, opened);
         if registry.is_none() {
             return;
@@ -125,8 +118,7 @@ impl SubjectCheck<'_> {
         Ok(id)
     }
 
-    /// The changes that registries accept and readers get wrong, unless an operator has accepted
-    /// them too.
+    /// The changes that registries take and readers get wrong, unless an operator accepts them.
     fn retyped(&mut self, table: &Table) -> Result<Vec<String>> {
         if self.checkpoint.accepts_schema(table) {
             return Ok(Vec::new());

@@ -1,8 +1,7 @@
 //! A first configuration, from the catalog.
 //!
-//! Invariant: what is written runs as it is, with the role that it was made with. The real planner
-//! checks every entry, and a table that it refuses is left out with its reason. No password is ever
-//! written.
+//! Invariant: what is written runs as it is, with the role that it was made with, and holds no
+//! password. The real planner checks every entry; a refused table is left out with its reason.
 
 mod render;
 mod selection;
@@ -118,11 +117,8 @@ fn choose(
     let mut suggestions = BTreeMap::new();
     let mut entries = Vec::new();
     let mut left_out = Vec::new();
-    let parents: Vec<_> = catalog
-        .relations
-        .iter()
-        .filter(|it| it.members.len() > 1)
-        .collect();
+    let mut parents = Vec::from_iter(&catalog.relations);
+    parents.retain(|relation| relation.members.len() > 1);
     for relation in &catalog.relations {
         let table = relation.name().to_string();
         if catalog.dialect.is_internal(&relation.name()) {

@@ -1,8 +1,6 @@
-//! The entries that `init` writes: the patterns that it was given, and the tables that those do not
-//! serve. Pure.
+//! The entries that `init` writes: the given patterns, and the tables that need more. Pure.
 //!
-//! Invariant: a table gets an entry of its own only if it needs one, so that later tables are
-//! picked up too.
+//! Invariant: only a table that needs an entry gets one, so later tables are picked up too.
 
 use super::{LeftOut, Suggestion};
 use crate::config::TablePattern;
@@ -27,11 +25,9 @@ impl<'a> EntryList<'a> {
         let mut selection = Self::default();
         for (index, name) in given.iter().enumerate() {
             if name.exact().is_none() && !given[..index].contains(name) {
-                let refused = left_out
-                    .iter()
-                    .filter(|it| it.is_refused)
-                    .map(|it| &*it.table);
-                let except = refused.filter(|table| matches(name, table)).collect();
+                let is_excepted = |it: &&LeftOut| it.is_refused && matches(name, &it.table);
+                let except = left_out.iter().filter(is_excepted);
+                let except = except.map(|it| it.table.as_str()).collect();
                 selection.patterns.push(Pattern { name, except });
             }
         }

@@ -1,5 +1,4 @@
-//! Which columns' names suggest a secret or personal data. Pure. The answer is a hint, and goes by
-//! English words only.
+//! Which columns' names suggest, in English, a secret or personal data. Pure.
 
 /// These count anywhere in a name.
 const PARTS: &[&str] = &[

@@ -30,8 +30,7 @@ pub(crate) struct Suggestion {
     /// Published columns whose names suggest a secret or personal data.
     pub(crate) sensitive: Vec<String>,
     pub(crate) reasons: Vec<String>,
-    /// The table's engine, if that has no snapshots. The table is then published only with
-    /// `unsafe_reads`.
+    /// The table's engine, if that has no snapshots and so needs `unsafe_reads`.
     pub(crate) engine_without_snapshots: Option<String>,
     /// The planner would choose the same key.
     #[serde(skip)]
