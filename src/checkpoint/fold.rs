@@ -25,26 +25,19 @@ impl Foreign {
     }
 
     pub(crate) fn warning(&self, topic: &str) -> Option<String> {
-        let shown = self
-            .0
-            .iter()
-            .take(KEYS_SHOWN)
-            .map(|key| show(key))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let more = self.0.len().saturating_sub(KEYS_SHOWN);
-        let more = if more > 0 {
-            format!(" and {more} more")
-        } else {
-            String::new()
-        };
-        (!self.0.is_empty()).then(|| {
-            format!(
-                "the state topic {topic} holds foreign records, under {shown}{more}, which are \
-                 passed over; stop the program that writes them, and write a tombstone for each \
-                 key that is its own"
-            )
-        })
+        if self.0.is_empty() {
+            return None;
+        }
+        let shown: Vec<_> = self.0.iter().take(KEYS_SHOWN).map(|it| show(it)).collect();
+        let mut keys = shown.join(", ");
+        if self.0.len() > KEYS_SHOWN {
+            keys += &format!(" and {} more", self.0.len() - KEYS_SHOWN);
+        }
+        Some(format!(
+            "the state topic {topic} holds foreign records, under {keys}, which are passed over; \
+             stop the program that writes them, and write a tombstone for each key that is its \
+             own"
+        ))
     }
 }
 
@@ -69,22 +62,17 @@ impl Fold {
     }
 
     pub(crate) fn push(&mut self, key: &[u8], value: Option<&[u8]>, offset: i64) {
-        self.next_offset = self
-            .next_offset
-            .filter(|next| *next == offset)
-            .map(|next| next + 1);
+        let is_in_transaction = self.next_offset == Some(offset);
+        self.next_offset = is_in_transaction.then_some(offset + 1);
         let is_foreign = match (item(key), value) {
             (None, _) => value.is_some(),
             (Some(Item::Head), _) => !self.take_head(value, offset),
             (Some(item), Some(value)) => self.checkpoint.set(item, value).is_err(),
-            (Some(item), None)
-                if self.next_offset.is_some() || matches!(item, Item::Request(_)) =>
-            {
+            (Some(item), None) if is_in_transaction || matches!(item, Item::Request(_)) => {
                 self.checkpoint.remove(&item);
                 false
             }
-            // Compaction leaves our own tombstones without their head, but also with nothing to
-            // remove.
+            // Compaction leaves our tombstones without their head, but with nothing to remove.
             (Some(item), None) => !self.is_whole || self.checkpoint.value(&item).is_some(),
         };
         let Foreign(keys) = &mut self.checkpoint.foreign;
@@ -113,13 +101,8 @@ impl Fold {
     }
 
     pub(crate) fn finish(mut self, topic: &str) -> Result<Checkpoint> {
-        if let Some(key) = self
-            .checkpoint
-            .foreign
-            .0
-            .iter()
-            .find(|key| is_of_later_format(key))
-        {
+        let Foreign(keys) = &self.checkpoint.foreign;
+        if let Some(key) = keys.iter().find(|key| is_of_later_format(key)) {
             return Err(Kind::Fatal.error(format!(
                 "the state topic {topic} holds a record, {}, that is not of format {FORMAT}: a \
                  later release wrote it; run that release, or delete the topic and run \
@@ -141,20 +124,15 @@ fn item(key: &[u8]) -> Option<Item> {
 }
 
 fn is_of_later_format(key: &[u8]) -> bool {
-    str::from_utf8(key)
-        .ok()
-        .and_then(|key| key.split_once(' '))
-        .is_some_and(|(format, rest)| {
-            format.parse::<u32>().ok() > FORMAT.parse().ok()
-                && Item::parse(&format!("{FORMAT} {rest}")).is_some()
-        })
+    let text = str::from_utf8(key).unwrap_or_default();
+    let (format, rest) = text.split_once(' ').unwrap_or_default();
+    format.parse::<u32>().ok() > FORMAT.parse().ok()
+        && Item::parse(&format!("{FORMAT} {rest}")).is_some()
 }
 
 fn show(key: &[u8]) -> String {
-    format!(
-        "\"{}\"",
-        key[..key.len().min(KEY_BYTES_SHOWN)].escape_ascii()
-    )
+    let shown = &key[..key.len().min(KEY_BYTES_SHOWN)];
+    format!("\"{}\"", shown.escape_ascii())
 }
 
 #[cfg(test)]
@@ -172,14 +150,14 @@ mod tests {
         .unwrap()
     }
 
+    fn table() -> Vec<u8> {
+        serde_json::to_vec(&TableState::default()).unwrap()
+    }
+
     fn with_a_table() -> Fold {
         let mut fold = Fold::new(true);
         fold.push(b"1 head", Some(&head(1)), 0);
-        fold.push(
-            TABLE,
-            Some(&serde_json::to_vec(&TableState::default()).unwrap()),
-            1,
-        );
+        fold.push(TABLE, Some(&table()), 1);
         fold
     }
 
@@ -198,11 +176,7 @@ mod tests {
     #[test]
     fn a_checkpoint_whose_head_compaction_has_taken_describes_no_topic() {
         let mut fold = Fold::new(true);
-        fold.push(
-            TABLE,
-            Some(&serde_json::to_vec(&TableState::default()).unwrap()),
-            1,
-        );
+        fold.push(TABLE, Some(&table()), 1);
         fold.push(b"1 head", Some(b"garbage"), 3);
         assert!(fold.finish("state").unwrap().topics.is_empty());
     }

@@ -78,11 +78,8 @@ impl Checkpoint {
             }
             Item::Table(topic, label) => {
                 let parsed = serde_json::from_slice(value)?;
-                self.topics
-                    .entry(topic)
-                    .or_default()
-                    .tables
-                    .insert(label, parsed);
+                let topic = self.topics.entry(topic).or_default();
+                topic.tables.insert(label, parsed);
             }
             Item::Outbox(label) => _ = self.outboxes.insert(label, serde_json::from_slice(value)?),
             Item::Lag(label) => _ = self.lagging.insert(label, serde_json::from_slice(value)?),
@@ -97,10 +94,9 @@ impl Checkpoint {
             Item::Head => self.head = Head::default(),
             Item::Topic(topic) => _ = self.topics.remove(topic),
             Item::Table(topic, label) => {
-                _ = self
-                    .topics
-                    .get_mut(topic)
-                    .map(|state| state.tables.remove(label))
+                if let Some(topic) = self.topics.get_mut(topic) {
+                    topic.tables.remove(label);
+                }
             }
             Item::Outbox(label) => _ = self.outboxes.remove(label),
             Item::Lag(label) => _ = self.lagging.remove(label),
@@ -126,10 +122,12 @@ impl Checkpoint {
     }
 
     pub(crate) fn table(&self, table: &Table) -> Option<&TableState> {
-        self.topics
-            .get(&table.output.topic)?
-            .tables
-            .get(&table.label)
+        let topic = self.topics.get(&table.output.topic)?;
+        topic.tables.get(&table.label)
+    }
+
+    pub(crate) fn marks(&self, table: &Table) -> Option<&Marks> {
+        self.table(table)?.marks.as_ref()
     }
 
     /// The tables of all topics, with their labels.
@@ -152,19 +150,13 @@ impl Checkpoint {
 
     /// Whether subscribers hold rows of the table with this label, on any topic.
     pub(crate) fn has_rows_of(&self, label: &str) -> bool {
-        self.topics
-            .values()
-            .filter_map(|topic| topic.tables.get(label))
-            .any(|table| table.digest.rows > 0)
+        let mut tables = self.topics.values().filter_map(|it| it.tables.get(label));
+        tables.any(|table| table.digest.rows > 0)
     }
 
     pub(crate) fn table_mut(&mut self, table: &Table) -> &mut TableState {
-        self.topics
-            .entry(table.output.topic.clone())
-            .or_default()
-            .tables
-            .entry(table.label.clone())
-            .or_default()
+        let topic = self.topics.entry(table.output.topic.clone()).or_default();
+        topic.tables.entry(table.label.clone()).or_default()
     }
 
     /// A connector's topics hold one form. A reader could not tell two apart, and compaction would
@@ -241,17 +233,14 @@ mod tests {
             ),
         ];
         let mut checkpoint = Checkpoint::default();
-        records.iter().for_each(|(key, value)| {
-            checkpoint
-                .set(Item::parse(key).unwrap(), value.as_bytes())
-                .unwrap()
-        });
         for (key, value) in records {
             let item = Item::parse(key).unwrap();
-            assert_eq!(
-                (item.key().as_str(), checkpoint.value(&item).as_deref()),
-                (key, Some(value.as_bytes()))
-            );
+            checkpoint.set(item, value.as_bytes()).unwrap();
+        }
+        for (key, value) in records {
+            let item = Item::parse(key).unwrap();
+            assert_eq!(item.key(), key);
+            assert_eq!(checkpoint.value(&item).unwrap(), value.as_bytes());
         }
         assert_eq!(Item::parse("2 head"), None);
     }

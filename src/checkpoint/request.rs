@@ -88,11 +88,9 @@ impl Checkpoint {
     }
 
     fn pending_for(&self, table: &Table) -> impl Iterator<Item = &Request> {
-        self.pending().filter(|request| {
-            request
-                .table()
-                .is_some_and(|name| name.to_string() == table.label)
-        })
+        let is_its = |name: &TableName| name.to_string() == table.label;
+        self.pending()
+            .filter(move |it| it.table().is_some_and(is_its))
     }
 
     pub(crate) fn wants_resync(&self, table: &Table) -> bool {
@@ -130,23 +128,14 @@ impl Checkpoint {
         plan: &'a Plan,
     ) -> impl Iterator<Item = (&'a String, &'a TopicState)> {
         self.topics.iter().filter(|(topic, state)| {
-            !state
-                .tables
-                .keys()
-                .any(|label| plan.lagging.contains_key(label))
-                && !plan
-                    .tables
-                    .iter()
-                    .any(|table| table.output.topic == **topic)
+            let has_lagging = plan.lagging.keys().any(|it| state.tables.contains_key(it));
+            !has_lagging && !plan.tables.iter().any(|it| it.output.topic == **topic)
         })
     }
 
     /// The abandoned topics that hold keys which an operator has asked to remove.
     pub(crate) fn retiring_topics(&self, plan: &Plan) -> BTreeSet<String> {
-        if !self
-            .pending()
-            .any(|request| matches!(request, Request::Retire(_)))
-        {
+        if !self.pending().any(|it| matches!(it, Request::Retire(_))) {
             return BTreeSet::new();
         }
         let is_retiring =
@@ -160,20 +149,15 @@ impl Checkpoint {
     /// The topics whose unknown keys the next cycle removes.
     pub(crate) fn topics_to_clean(&self, plan: &Plan) -> BTreeSet<String> {
         let resynced = plan.tables.iter().filter(|table| self.wants_resync(table));
-        resynced
-            .map(|table| table.output.topic.clone())
-            .chain(self.retiring_topics(plan))
-            .collect()
+        let topics = resynced.map(|table| table.output.topic.clone());
+        topics.chain(self.retiring_topics(plan)).collect()
     }
 
     /// The side that an operator has asked to make the topics, and any other side, equal to.
     pub(crate) fn trusted(&self) -> Option<Side> {
-        self.pending().find_map(|request| {
-            if let Request::Trust(side) = request {
-                Some(*side)
-            } else {
-                None
-            }
+        self.pending().find_map(|request| match request {
+            Request::Trust(side) => Some(*side),
+            _ => None,
         })
     }
 

@@ -14,7 +14,7 @@ use super::report::counted;
 use super::{Common, request};
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
 use crate::config::Config;
-use crate::cycle::recover::ownership;
+use crate::cycle::recover::ownership::foreign_change_topics;
 use crate::cycle::schemas::hidden;
 use crate::cycle::schemas::refusals::unbridgeable;
 use crate::cycle::schemas::rekey::{earlier_layout, has_new_key};
@@ -25,7 +25,8 @@ use crate::kafka::log::Registry;
 use crate::kafka::reader::{End, Reader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
-use crate::plan::Table;
+use crate::observe::lag::Lag;
+use crate::plan::{Output, Table};
 use crate::replay::{fetch_schema, latest_checkpoint};
 use crate::source::{Read, Rows, Source};
 use crate::stop;
@@ -61,23 +62,15 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let mut source = common.open_source(&config)?;
     let plan = super::plan(source.as_mut(), &config)?;
     let known = request::names(&plan.tables).chain(request::lagging(&plan));
-    let names = options
-        .tables
-        .select(&config, known, &request::mirrored_by(&config))?;
-    if let Some(lag) = names
-        .iter()
-        .find_map(|name| plan.lagging.get(&name.to_string()))
-    {
-        return Err(Kind::Fatal.error(format!(
-            "{} cannot be published now: {}",
-            lag.table, lag.cause
-        )));
+    let mirrored = request::mirrored_by(&config);
+    let names = options.tables.select(&config, known, &mirrored)?;
+    for name in &names {
+        if let Some(Lag { cause, .. }) = plan.lagging.get(&name.to_string()) {
+            return Err(Kind::Fatal.error(format!("{name} cannot be published now: {cause}")));
+        }
     }
-    let tables: Vec<_> = plan
-        .tables
-        .iter()
-        .filter(|table| names.contains(&table.name))
-        .collect();
+    let mut tables = Vec::from_iter(&plan.tables);
+    tables.retain(|table| names.contains(&table.name));
     if let Some(condition) = &options.condition {
         return repeat_rows(common, &config, source.as_mut(), &tables, condition);
     }
@@ -86,28 +79,17 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let checkpoint = latest_checkpoint(&mut reader, &Names::of(&config.name).state)?;
     checkpoint.check_form(&config)?;
     let mut registry = SchemaRegistry::of(&config, common.timeout)?;
-    let foreign = ownership::foreign_change_topics(
-        &mut reader,
-        &mut registry,
-        &config,
-        &checkpoint,
-        &tables,
-    )?;
+    let foreign = foreign_change_topics(&mut reader, &mut registry, &config, &checkpoint, &tables)?;
     if let Some(refusal) = foreign.into_iter().next() {
         return Err(refusal);
     }
-    tables
-        .iter()
-        .try_for_each(|table| hidden::check(&config, &checkpoint, table))?;
+    for table in &tables {
+        hidden::check(&config, &checkpoint, table)?;
+    }
     let mut requests: Vec<_> = names.iter().cloned().map(Request::Resync).collect();
+    let accepts = options.accept_schema;
     for table in tables {
-        if prepare_schemas(
-            &config,
-            &mut registry,
-            &checkpoint,
-            table,
-            options.accept_schema,
-        )? {
+        if prepare_schemas(&config, &mut registry, &checkpoint, table, accepts)? {
             requests.push(Request::AcceptSchema {
                 table: table.name.clone(),
                 hash: table.output.value.hash,
@@ -128,11 +110,22 @@ fn prepare_schemas(
     table: &Table,
     accepts: bool,
 ) -> Result<bool> {
-    let is_rekeyed = has_new_key(checkpoint, table, &mut |id| {
-        fetch_schema(registry, checkpoint, id)
-    })?;
-    if is_rekeyed && !accepts {
-        check_other_columns(config, registry, checkpoint, table)?;
+    let fetch = &mut |id| fetch_schema(registry, checkpoint, id);
+    let is_rekeyed = has_new_key(checkpoint, table, fetch)?;
+    if is_rekeyed
+        && !accepts
+        && let Some(mut earlier) = earlier_layout(checkpoint, table, fetch)?
+    {
+        // The other columns must still fit.
+        let Output { key, value, .. } = &table.output;
+        earlier
+            .fields
+            .retain(|it| key.layout.position(&it.column).is_none());
+        if let Some(change) = retyped_column(&earlier, &value.layout)
+            && registry.enforces(&value.subject)?
+        {
+            return Err(unbridgeable(config, table, &value.subject, &change));
+        }
     }
     let Some(registry) = registry else {
         return Ok(is_rekeyed || accepts);
@@ -146,30 +139,6 @@ fn prepare_schemas(
     Ok(is_rekeyed || accepts)
 }
 
-fn check_other_columns(
-    config: &Config,
-    registry: &mut Option<SchemaRegistry>,
-    checkpoint: &Checkpoint,
-    table: &Table,
-) -> Result<()> {
-    let earlier = earlier_layout(checkpoint, table, &mut |id| {
-        fetch_schema(registry, checkpoint, id)
-    })?;
-    let Some(mut earlier) = earlier else {
-        return Ok(());
-    };
-    earlier
-        .fields
-        .retain(|field| table.output.key.layout.position(&field.column).is_none());
-    let schema = &table.output.value;
-    match retyped_column(&earlier, &schema.layout) {
-        Some(change) if registry.enforces(&schema.subject)? => {
-            Err(unbridgeable(config, table, &schema.subject, &change))
-        }
-        _ => Ok(()),
-    }
-}
-
 fn repeat_rows(
     common: &Common,
     config: &Arc<Config>,
@@ -177,28 +146,26 @@ fn repeat_rows(
     tables: &[&Table],
     condition: &str,
 ) -> Result<()> {
-    let rows = &Rows::Matching(condition.to_owned());
+    let images = Read::Images {
+        rows: &Rows::Matching(condition.to_owned()),
+        expected: None,
+    };
     let mut snapshot = source.begin()?;
     let mut requests = Vec::new();
     let mut count = 0;
     for table in tables {
         let mut keys = BTreeSet::new();
-        let read = snapshot.read(
-            table,
-            Read::Images {
-                rows,
-                expected: None,
-            },
-            &mut |row| {
-                keys.extend(row.image.ok().map(|_| xxh3_64(row.key)));
-                if count + keys.len() > MAX_ROWS {
-                    return Err(Kind::Config.error(format!(
-                        "more than {MAX_ROWS} rows meet it; narrow it, or leave it out"
-                    )));
-                }
-                Ok(())
-            },
-        );
+        let read = snapshot.read(table, images, &mut |row| {
+            if row.image.is_ok() {
+                keys.insert(xxh3_64(row.key));
+            }
+            if count + keys.len() > MAX_ROWS {
+                return Err(Kind::Config.error(format!(
+                    "more than {MAX_ROWS} rows meet it; narrow it, or leave it out"
+                )));
+            }
+            Ok(())
+        });
         read.map_err(|error| error.about(format!("{}, --where", table.name)))?;
         count += keys.len();
         let request = |rows: &[u64]| Request::Repeat {
@@ -208,20 +175,11 @@ fn repeat_rows(
         requests.extend(Vec::from_iter(keys).chunks(ROWS_A_RECORD).map(request));
     }
     snapshot.validate()?;
-    let requests_a_record = if count <= ROWS_A_RECORD {
-        usize::MAX
-    } else {
-        1
-    };
-    request::send(
-        common,
-        config,
-        requests.chunks(requests_a_record).map(RequestRecord::new),
-    )?;
+    let per_record = if count > ROWS_A_RECORD { 1 } else { usize::MAX };
+    let records = requests.chunks(per_record).map(RequestRecord::new);
+    request::send(common, config, records)?;
     let names: Vec<_> = tables.iter().map(|table| &table.name).collect();
-    let text = format!(
-        "the next cycle will publish {} again",
-        counted(count as u64, "row")
-    );
+    let rows = counted(count as u64, "row");
+    let text = format!("the next cycle will publish {rows} again");
     common.print(&json!({"tables": names, "rows": count}), text)
 }

@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use super::report::counted;
 use super::{Common, output};
 use crate::config::Config;
 use crate::cycle::driver::Driver;
@@ -33,12 +34,10 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let observer = Arc::new(Observer::default());
     let lagging = drive(common, options, &config, &observer).inspect_err(|error| {
         if options.once && common.json {
-            let audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
+            let mut audit = Audit::of_status(&config.name, AuditKind::Error, &observer);
+            audit.error = Some(error.message.clone());
             // The cycle's failure matters more than a failure to print it.
-            let _ = output::json(&Audit {
-                error: Some(error.message.clone()),
-                ..audit
-            });
+            let _ = output::json(&audit);
         }
     })?;
     // A pause is what the operator asked for.
@@ -56,8 +55,7 @@ fn drive(
     config: &Arc<Config>,
     observer: &Arc<Observer>,
 ) -> Result<Vec<Lag>> {
-    // Kafka's clients take longer to close than a small cycle takes to run, and have nothing left
-    // to say.
+    // Kafka's clients have nothing left to say, and take longer to close than a small cycle runs.
     let mut driver = ManuallyDrop::new(Driver::new(
         common.open_source(config)?,
         common.open_peer(config)?,
@@ -77,27 +75,18 @@ fn drive(
 }
 
 fn summary(audit: &Audit) -> String {
-    let changed = audit
-        .tables
-        .iter()
-        .filter(|table| table.creates + table.updates + table.deletes > 0);
-    let lines = changed.map(|table| {
-        format!(
-            "\n  {}: {} created, {} updated, {} deleted",
-            table.table, table.creates, table.updates, table.deletes
-        )
-    });
-    let lines = lines.chain(
-        audit
-            .lagging
-            .iter()
-            .map(|lag| format!("\n  {}: {}", lag.table, lag.reason.name())),
-    );
-    let noun = if audit.events == 1 { "event" } else { "events" };
-    format!(
-        "published {} {noun} in {} ms{}",
-        audit.events,
-        audit.duration_ms,
-        lines.collect::<String>()
-    )
+    let events = counted(audit.events, "event");
+    let mut text = format!("published {events} in {} ms", audit.duration_ms);
+    for table in &audit.tables {
+        if table.creates + table.updates + table.deletes > 0 {
+            text += &format!(
+                "\n  {}: {} created, {} updated, {} deleted",
+                table.table, table.creates, table.updates, table.deletes
+            );
+        }
+    }
+    for lag in &audit.lagging {
+        text += &format!("\n  {}: {}", lag.table, lag.reason.name());
+    }
+    text
 }

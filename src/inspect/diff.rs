@@ -10,10 +10,10 @@ use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::capture::continuity;
 use crate::config::Config;
-use crate::delta::order::Ordered;
+
 use crate::error::{Kind, Result};
 use crate::observe::Observer;
-use crate::observe::audit::TableAudit;
+
 use crate::observe::lag::Lag;
 use crate::source::Source;
 
@@ -71,14 +71,11 @@ pub(crate) fn run(
     let Inspection { plan, cycle, .. } = &inspection;
     let replica = &inspector.replica;
     for tables in plan.topics().values() {
-        if let Some(damage) = replica
-            .damage_to_events(tables)?
-            .iter()
-            .find(|damage| !damage.is_being_repaired(&replica.checkpoint))
-        {
-            return Err(
-                Kind::Fatal.error(damage.with_remedy() + " (`strandline verify` names the keys)")
-            );
+        for damage in replica.damage_to_events(tables)? {
+            if !damage.is_being_repaired(&replica.checkpoint) {
+                let message = damage.with_remedy() + " (`strandline verify` names the keys)";
+                return Err(Kind::Fatal.error(message));
+            }
         }
     }
     let held = continuity::check(&inspector.config, &replica.checkpoint, &cycle.snapshot)
@@ -87,7 +84,7 @@ pub(crate) fn run(
     Ok(Report {
         events: tables
             .iter()
-            .map(|table| table.creates + table.updates + table.deletes)
+            .map(|it| it.creates + it.updates + it.deletes)
             .sum(),
         held: held.err().map(|error| error.message),
         lagging: plan.lagging.values().cloned().collect(),
@@ -97,42 +94,27 @@ pub(crate) fn run(
 }
 
 fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
-    // `None` for what is not due.
-    let of_tables = cycle
-        .tables
-        .iter()
-        .map(|read| read.as_ref().map(|read| read.dead.len()));
-    let dead_rows = of_tables.chain(cycle.outboxes.iter().map(|read| read.as_ref().map(|_| 0)));
-    let changes = |(
-        TableAudit {
-            table,
-            method,
-            creates,
-            updates,
-            deletes,
-            ..
-        },
-        dead_rows,
-    ): (_, Option<usize>)| TableChanges {
-        table,
-        method,
-        due: dead_rows.is_some(),
-        creates,
-        updates,
-        deletes,
-        dead_rows: dead_rows.unwrap_or(0),
-    };
-    cycle
-        .audit(plan)
-        .into_iter()
-        .zip(dead_rows)
-        .map(changes)
-        .collect()
+    let tables_due = cycle.tables.iter().map(Option::is_some);
+    let due = tables_due.chain(cycle.outboxes.iter().map(Option::is_some));
+    let mut tables = Vec::new();
+    for (index, (audit, due)) in cycle.audit(plan).into_iter().zip(due).enumerate() {
+        let read = cycle.tables.get(index).and_then(Option::as_ref);
+        tables.push(TableChanges {
+            table: audit.table,
+            method: audit.method,
+            due,
+            creates: audit.creates,
+            updates: audit.updates,
+            deletes: audit.deletes,
+            dead_rows: read.map_or(0, |read| read.dead.len()),
+        });
+    }
+    tables
 }
 
 fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
-    Ordered::new(&cycle.delta, plan.constraints(), &cycle.matching)?.each(|step| {
+    cycle.ordered(plan)?.each(|step| {
         for change in step.changes().take(limit - events.len()) {
             let table = &plan.tables[change.table];
             events.push(Event {
@@ -146,16 +128,12 @@ fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Re
         Ok(())
     })?;
     for (outbox, read) in plan.outboxes.iter().zip(&cycle.outboxes) {
-        for id in read
-            .iter()
-            .flat_map(|read| &read.ids)
-            .take(limit - events.len())
-        {
-            let key = serde_json::json!({"id": id});
+        let Some(read) = read else { continue };
+        for id in read.ids.iter().take(limit - events.len()) {
             events.push(Event {
                 table: outbox.table.label.clone(),
                 op: 'c',
-                key,
+                key: serde_json::json!({"id": id}),
                 before: None,
                 after: None,
             });

@@ -45,7 +45,7 @@ pub(crate) struct Report {
     pub(crate) error: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) warnings: Vec<String>,
-    /// It is stopped, held or lagging for these reasons. None if all is well.
+    /// The connector is stopped, held or lagging for these reasons. None if all is well.
     pub(crate) problems: Vec<String>,
     pub(crate) lagging: Vec<Lag>,
     pub(crate) requests: Vec<Request>,
@@ -65,7 +65,7 @@ pub(crate) struct TableStatus {
     pub(crate) read_ms: Option<i64>,
     pub(crate) swept_ms: Option<i64>,
     pub(crate) high_water_ms: Option<i64>,
-    /// What became of it and of its keys, if it was renamed, dropped or replaced.
+    /// What became of the table and of its keys, if it was renamed, dropped or replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) fate: Option<String>,
 }
@@ -80,14 +80,8 @@ pub(crate) fn run(
     let names = Names::of(&config.name);
     let mut reader = Reader::new(&kafka, End::Stable)?;
     let survey = Survey::new(&kafka)?;
-    let Checkpoint {
-        head,
-        topics,
-        requests,
-        foreign,
-        lagging,
-        ..
-    } = latest_checkpoint(&mut reader, &names.state)?;
+    let checkpoint = latest_checkpoint(&mut reader, &names.state)?;
+    let head = checkpoint.head;
     // The last one tells whether the connector is failing, even if none is to be shown.
     let (mut recent, heartbeat) =
         recent_audits(&mut reader, &names.audit, config.form.format, cycles.max(1))?;
@@ -95,26 +89,23 @@ pub(crate) fn run(
     let error = failure_since(head.written_at, recent.back(), heartbeat.as_ref());
     recent.truncate(cycles);
 
-    let tables = topics.iter().flat_map(|(topic, state)| {
-        state
-            .tables
-            .iter()
-            .filter(|(_, table)| !table.retired)
-            .map(|(label, table)| TableStatus {
-                table: label.clone(),
+    let mut tables = Vec::new();
+    for (topic, state) in checkpoint.topics {
+        for (label, table) in state.tables.into_iter().filter(|(_, it)| !it.retired) {
+            let marks = table.marks.as_ref();
+            tables.push(TableStatus {
+                table: label,
                 topic: topic.clone(),
                 rows: table.digest.rows,
                 dead_rows: table.dead.len(),
-                read_ms: table.marks.as_ref().map(|marks| marks.read_at / 1000),
-                swept_ms: table.marks.as_ref().map(|marks| marks.sweep.at / 1000),
-                high_water_ms: table
-                    .marks
-                    .as_ref()
-                    .and_then(|marks| Some(marks.high_water? / 1000)),
-                fate: table.fate.as_ref().map(|fate| fate.account.clone()),
-            })
-    });
-    let report = Report {
+                read_ms: marks.map(|marks| marks.read_at / 1000),
+                swept_ms: marks.map(|marks| marks.sweep.at / 1000),
+                high_water_ms: marks.and_then(|marks| Some(marks.high_water? / 1000)),
+                fate: table.fate.map(|disposition| disposition.account),
+            });
+        }
+    }
+    let mut report = Report {
         connector: config.name.clone(),
         replicas: survey.group()?.map(|group| group.members),
         checkpoint_ms,
@@ -123,23 +114,20 @@ pub(crate) fn run(
         lsn: head.lsn,
         open_cycle: head.open.map(|open| open.id),
         error,
-        warnings: foreign.warning(&names.state).into_iter().collect(),
+        warnings: Vec::from_iter(checkpoint.foreign.warning(&names.state)),
         problems: Vec::new(),
-        lagging: lagging.into_values().collect(),
-        requests: requests.into_values().flatten().collect(),
-        tables: tables.collect(),
+        lagging: checkpoint.lagging.into_values().collect(),
+        requests: checkpoint.requests.into_values().flatten().collect(),
+        tables,
         heartbeat,
         cycles: recent.into(),
     };
     let max_lag = max_lag.unwrap_or(DEFAULT_MAX_LAG + config.interval.unwrap_or_default());
-    Ok(Report {
-        problems: problems(&report, head.resident, max_lag),
-        ..report
-    })
+    report.problems = problems(&report, head.resident, max_lag);
+    Ok(report)
 }
 
-/// Under a scheduler no replica is there between cycles, and only the lag tells that it has
-/// stopped.
+/// Under a scheduler no replica is there between cycles, so only the lag shows that it stopped.
 fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<String> {
     let mut problems = Vec::new();
     let is_deserted = report.replicas == Some(0);
@@ -155,14 +143,10 @@ fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<St
         None => {}
     }
     problems.extend(report.lagging.iter().map(Lag::to_string));
-    if report
-        .lag_ms
-        .is_some_and(|lag| Duration::from_millis(lag.unsigned_abs()) > max_lag)
-    {
-        problems.push(format!(
-            "its last recorded cycle is more than {} old",
-            show_duration(max_lag)
-        ));
+    let lag = Duration::from_millis(report.lag_ms.unwrap_or(0).unsigned_abs());
+    if lag > max_lag {
+        let limit = show_duration(max_lag);
+        problems.push(format!("its last recorded cycle is more than {limit} old"));
     }
     problems
 }
@@ -175,11 +159,8 @@ pub(super) fn last_failure(
     checkpoint: &Checkpoint,
 ) -> Result<Option<String>> {
     let (recent, heartbeat) = recent_audits(reader, &names.audit, format, 1)?;
-    Ok(failure_since(
-        checkpoint.head.written_at,
-        recent.back(),
-        heartbeat.as_ref(),
-    ))
+    let written_at = checkpoint.head.written_at;
+    Ok(failure_since(written_at, recent.back(), heartbeat.as_ref()))
 }
 
 fn failure_since(
@@ -187,14 +168,9 @@ fn failure_since(
     last: Option<&Audit>,
     heartbeat: Option<&Audit>,
 ) -> Option<String> {
-    let latest = last
-        .into_iter()
-        .chain(heartbeat)
-        .max_by_key(|audit| audit.ts_ms)?;
-    latest
-        .error
-        .clone()
-        .filter(|_| latest.ts_ms >= written_at / 1000)
+    let audits = last.into_iter().chain(heartbeat);
+    let since = audits.filter(|audit| audit.ts_ms >= written_at / 1000);
+    since.max_by_key(|audit| audit.ts_ms)?.error.clone()
 }
 
 /// The last `count` records that are not heartbeats, and the last that is one.
@@ -206,9 +182,8 @@ fn recent_audits(
 ) -> Result<(VecDeque<Audit>, Option<Audit>)> {
     // Our own copies of the schemas, so that this works while the registry is down.
     let decode = |value: &[u8]| {
-        let record = [&fixed::AUDIT, &fixed::AUDIT_1]
-            .into_iter()
-            .find_map(|schema| schema.decode(format, value))?;
+        let record = fixed::AUDIT.decode(format, value);
+        let record = record.or_else(|| fixed::AUDIT_1.decode(format, value))?;
         serde_json::from_value::<Audit>(record).ok()
     };
     let end = reader.end(topic)?;

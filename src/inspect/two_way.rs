@@ -12,10 +12,11 @@ use crate::cycle::two_way::delivery::Merger;
 use crate::cycle::two_way::delivery::change::{self, RowChange};
 use crate::cycle::two_way::ledger::{OpenPartner, on};
 use crate::delta::merge::Write;
-use crate::delta::order::Ordered;
+
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
-use crate::plan::{Plan, two_way};
+use crate::plan::Plan;
+use crate::plan::two_way::{self, must_be_alike};
 use crate::source::Source;
 
 const ROWS_A_LOOK: usize = 1000;
@@ -57,37 +58,27 @@ pub(crate) fn preview(
     let look = |source, side: Side| {
         let mut inspector = Inspector::new(source, configs[side as usize], timeout, observer)?;
         inspector.replica.catch_up()?;
-        let inspection = inspector
-            .look(Scope::NextCycle)
-            .map_err(|error| on(side, error))?;
-        let inspection = inspection.ok_or_else(|| {
-            Kind::Held.error("source.ready is not true, so the cycle would be skipped")
-        })?;
-        Ok::<_, Error>((inspector, inspection))
+        let inspection = inspector.look(Scope::NextCycle);
+        let Some(inspection) = inspection.map_err(|error| on(side, error))? else {
+            return Err(Kind::Held.error("source.ready is not true, so the cycle would be skipped"));
+        };
+        Ok((inspector, inspection))
     };
     let sides = [look(source, Side::Source)?, look(peer, Side::Peer)?];
     two_way::check_alike(&sides[0].1.plan, &sides[1].1.plan)?;
     let writes_to = |receiver: Side| {
         let (inspector, given) = &sides[receiver.other() as usize];
-        let held = given
+        let checked = given
             .cycle
-            .check_deletes(&given.plan, &inspector.replica.checkpoint)
-            .err()
-            .map(|error| error.message);
+            .check_deletes(&given.plan, &inspector.replica.checkpoint);
         let mut writes = Writes {
             side: receiver,
-            held,
+            held: checked.err().map(|error| error.message),
             ..Writes::default()
         };
-        writes
-            .add_all(
-                given,
-                &sides[receiver as usize].1.plan,
-                &partners[receiver as usize],
-                inspector,
-                limit,
-            )
-            .map(|()| writes)
+        let plan = &sides[receiver as usize].1.plan;
+        writes.add_all(given, plan, &partners[receiver as usize], inspector, limit)?;
+        Ok::<_, Error>(writes)
     };
     Ok([writes_to(Side::Source)?, writes_to(Side::Peer)?])
 }
@@ -119,9 +110,8 @@ impl Writes {
                     Write::Delete => (Some('d'), &mut self.deletes),
                 };
                 *count += 1;
-                let conflict = decision
-                    .conflict
-                    .map(|it| (it.columns, it.winner.unwrap_or_default()));
+                let conflict = decision.conflict;
+                let conflict = conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
                 self.conflicts += u64::from(conflict.is_some());
                 if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
                     let table = &plan.tables[change.table];
@@ -133,21 +123,15 @@ impl Writes {
                     });
                 }
             }
-            Ok(())
+            Ok::<_, Error>(())
         };
         let mut changes = Vec::new();
-        let mut ordered = Ordered::new(
-            &given.cycle.delta,
-            given.plan.constraints(),
-            &given.cycle.matching,
-        )?;
-        change::each(&mut ordered, |change| {
+        change::each(&mut given.cycle.ordered(&given.plan)?, |change| {
             changes.push(change);
-            if changes.len() < ROWS_A_LOOK {
-                Ok(())
-            } else {
-                look(std::mem::take(&mut changes))
+            if changes.len() == ROWS_A_LOOK {
+                look(std::mem::take(&mut changes))?;
             }
+            Ok(())
         })?;
         look(changes)
     }
@@ -159,10 +143,7 @@ pub(super) fn compare(
     partners: &[OpenPartner; 2],
 ) -> Result<(Vec<Error>, Vec<String>)> {
     let differences = two_way::differences(plans[0], plans[1]);
-    let mut problems: Vec<_> = differences
-        .iter()
-        .map(|difference| two_way::must_be_alike(difference))
-        .collect();
+    let mut problems: Vec<_> = differences.iter().map(|it| must_be_alike(it)).collect();
     let mut counters = Vec::new();
     for side in Side::BOTH {
         let review = partners[side as usize]()
@@ -176,23 +157,19 @@ pub(super) fn compare(
         problems.extend(review.grants.iter().map(denied));
         counters.push(review.counters);
     }
-    let pairs = plans[0]
-        .tables
-        .iter()
-        .zip(counters[0].iter().zip(&counters[1]))
-        .filter(|_| differences.is_empty());
-    let meeting = pairs.filter(|(table, (ours, theirs))| {
-        table.settings().sync.direction == Direction::Both
-            && ours
-                .zip(**theirs)
-                .is_some_and(|(ours, theirs)| ours.may_meet(theirs))
-    });
-    let warn = |(table, _): (&crate::plan::Table, _)| {
-        format!(
-            "{}: both sides can give out the same key, and two such rows are taken for one; \
-             let one side count in odd numbers and the other in even ones",
-            table.label
-        )
-    };
-    Ok((problems, meeting.map(warn).collect()))
+    let mut warnings = Vec::new();
+    for (index, table) in plans[0].tables.iter().enumerate() {
+        if differences.is_empty()
+            && table.settings().sync.direction == Direction::Both
+            && let (Some(ours), Some(theirs)) = (counters[0][index], counters[1][index])
+            && ours.may_meet(theirs)
+        {
+            warnings.push(format!(
+                "{}: both sides can give out the same key, and two such rows are taken for one; \
+                 let one side count in odd numbers and the other in even ones",
+                table.label
+            ));
+        }
+    }
+    Ok((problems, warnings))
 }

@@ -13,6 +13,7 @@ use crate::config::{MaxDeletes, Side};
 use crate::cycle::diff::bad_rows::DeadLetter;
 use crate::cycle::outbox::read::OutboxRead;
 use crate::delta::matching::Matching;
+use crate::delta::order::Ordered;
 use crate::delta::spool::Spool;
 use crate::delta::{Change, Delta};
 use crate::error::{Kind, Result};
@@ -125,6 +126,10 @@ impl CycleRead {
         } else {
             &self.delta
         }
+    }
+
+    pub(crate) fn ordered(&self, plan: &Plan) -> Result<Ordered<'_>> {
+        Ordered::new(&self.delta, plan.constraints(), &self.matching)
     }
 
     pub(crate) fn has_changes(&self, table: usize) -> bool {

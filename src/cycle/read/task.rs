@@ -75,7 +75,7 @@ impl<'a> Task<'a> {
         let marks = match &loading {
             _ if checkpoint.trusted().is_some() || !repeated.is_empty() => None,
             Some(loading) => loading.first_marks(),
-            None => checkpoint.table(table).and_then(|it| it.marks.as_ref()),
+            None => checkpoint.marks(table),
         };
         let added = marks.and_then(|marks| capture::added_since(marks, table, snapshot));
         let marks = added.as_ref().and(marks);

@@ -46,36 +46,27 @@ impl Broker {
     }
 
     fn written(&self) -> Written {
-        self.open
-            .iter()
-            .map(|record| {
-                (
-                    (record.topic.clone(), record.partition),
-                    record.offset as i64 + 1,
-                )
-            })
-            .collect()
+        let end = |it: &Stored| ((it.topic.clone(), it.partition), it.offset as i64 + 1);
+        self.open.iter().map(end).collect()
     }
 
     fn end_transaction(&mut self, commit: bool) {
         for (topic, partition) in self.written().into_keys() {
             self.partition(&topic, partition).push(None);
         }
-        for record in std::mem::take(&mut self.open)
-            .into_iter()
-            .filter(|_| commit)
-        {
-            self.history.push(record.clone());
-            let offset = record.offset;
-            self.partition(&record.topic.clone(), record.partition)[offset] = Some(record.clone());
+        let open = std::mem::take(&mut self.open);
+        if commit {
+            for record in &open {
+                self.partition(&record.topic, record.partition)[record.offset] =
+                    Some(record.clone());
+            }
+            self.history.extend(open);
         }
     }
 
     /// Leaves a request in the state topic, once there is one, and returns its key.
-    pub(super) fn request(
-        &mut self,
-        RequestRecord { key, value }: RequestRecord,
-    ) -> Option<Vec<u8>> {
+    pub(super) fn request(&mut self, request: RequestRecord) -> Option<Vec<u8>> {
+        let RequestRecord { key, value } = request;
         let topic = "sim.state".to_owned();
         let records = &mut self.topics.get_mut(&topic)?[0];
         records.push(Some(Stored {
@@ -91,11 +82,10 @@ impl Broker {
     /// Keeps only each key's last record, and no tombstone. A mirror that is behind then misses
     /// deletes.
     pub(super) fn compact(&mut self) {
-        for (topic, partitions) in self
-            .topics
-            .iter_mut()
-            .filter(|(topic, _)| !topic.starts_with("outbox"))
-        {
+        for (topic, partitions) in &mut self.topics {
+            if topic.starts_with("outbox") {
+                continue;
+            }
             for records in partitions {
                 let mut later = HashSet::new();
                 let keeps_tombstones = topic.ends_with(".state");
@@ -131,54 +121,42 @@ impl Client {
 
     fn as_owner(&self) -> Result<std::cell::RefMut<'_, Broker>> {
         let broker = self.call(Kind::Kafka)?;
-        if Some(broker.epoch) == self.epoch {
-            Ok(broker)
-        } else {
-            Err(Kind::Fenced.error("fenced"))
+        if Some(broker.epoch) != self.epoch {
+            return Err(Kind::Fenced.error("fenced"));
         }
+        Ok(broker)
     }
 }
 
 impl Topics for Client {
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
         let broker = self.call(Kind::Kafka)?;
-        let found = broker
-            .topics
-            .iter()
-            .filter(|(topic, _)| topics.contains(&topic.as_str()));
-        let info = |topic: &str, partitions: &[Vec<_>]| TopicInfo {
-            id: topic.into(),
-            ends: partitions
-                .iter()
-                .map(|records| records.len() as i64)
-                .collect(),
-        };
-        Ok(found
-            .map(|(topic, partitions)| (topic.clone(), info(topic, partitions)))
-            .collect())
+        let mut found = BTreeMap::new();
+        for (id, partitions) in &broker.topics {
+            if topics.contains(&id.as_str()) {
+                let ends = partitions.iter().map(|it| it.len() as i64).collect();
+                found.insert(
+                    id.clone(),
+                    TopicInfo {
+                        id: id.clone(),
+                        ends,
+                    },
+                );
+            }
+        }
+        Ok(found)
     }
 
     fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
-        for Span {
-            topic,
-            partition,
-            offsets,
-        } in spans
-        {
-            let records = self.call(Kind::Kafka)?.partition(topic, *partition)
-                [offsets.start as usize..offsets.end as usize]
-                .to_vec();
-            for Stored {
-                key, value, offset, ..
-            } in records.iter().flatten()
-            {
-                visit(
-                    Record {
-                        partition: *partition,
-                        ..Record::new(topic, key.as_deref(), value.as_deref())
-                    },
-                    *offset as i64,
-                )?;
+        for span in spans {
+            let offsets = span.offsets.start as usize..span.offsets.end as usize;
+            let mut broker = self.call(Kind::Kafka)?;
+            let records = broker.partition(&span.topic, span.partition)[offsets].to_vec();
+            drop(broker);
+            for it in records.iter().flatten() {
+                let mut record = Record::new(&span.topic, it.key.as_deref(), it.value.as_deref());
+                record.partition = span.partition;
+                visit(record, it.offset as i64)?;
             }
         }
         Ok(())
@@ -188,12 +166,10 @@ impl Topics for Client {
 impl Log for Client {
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>> {
         let mut broker = self.call(Kind::Kafka)?;
-        specs.iter().for_each(|spec| {
-            _ = broker
-                .topics
-                .entry(spec.name.clone())
-                .or_insert(vec![Vec::new(); spec.partitions as usize])
-        });
+        for spec in specs {
+            let partitions = vec![Vec::new(); spec.partitions as usize];
+            broker.topics.entry(spec.name.clone()).or_insert(partitions);
+        }
         Ok(vec![1 << 20; specs.len()])
     }
 
@@ -207,35 +183,23 @@ impl Log for Client {
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        Record {
-            topic,
-            partition,
-            key,
-            value,
-            headers,
-        }: Record,
-    ) -> Result<()> {
+    fn send(&mut self, record: Record) -> Result<()> {
         let mut broker = self.as_owner()?;
-        let offset = broker.partition(topic, partition).len();
-        broker.partition(topic, partition).push(None);
-        let header = header::find(headers, "id");
-        let [key, value, header] = [key, value, header].map(|bytes| bytes.map(<[u8]>::to_vec));
-        let other_key = [header::NEW_KEY, header::OLD_KEY]
-            .into_iter()
-            .find_map(|name| Some((name, header::find(headers, name)?.to_vec())));
-        let transaction = broker.history.len();
-        broker.open.push(Stored {
-            topic: topic.into(),
-            partition,
-            offset,
-            key,
-            value,
-            header,
-            other_key,
-            transaction,
-        });
+        let partition = broker.partition(record.topic, record.partition);
+        partition.push(None);
+        let header = |name| Some(header::find(record.headers, name)?.to_vec());
+        let named = |name| Some((name, header(name)?));
+        let stored = Stored {
+            topic: record.topic.into(),
+            partition: record.partition,
+            offset: partition.len() - 1,
+            key: record.key.map(<[u8]>::to_vec),
+            value: record.value.map(<[u8]>::to_vec),
+            header: header("id"),
+            other_key: named(header::NEW_KEY).or(named(header::OLD_KEY)),
+            transaction: broker.history.len(),
+        };
+        broker.open.push(stored);
         Ok(())
     }
 
@@ -266,25 +230,21 @@ impl Log for Client {
     }
 }
 
+fn id_of(schemas: &[String], schema: &str) -> Option<SchemaId> {
+    Some(schemas.iter().position(|known| known == schema)? as SchemaId)
+}
+
 impl Registry for Client {
     fn register(&mut self, _subject: &str, schema: &str) -> Result<Option<SchemaId>> {
         let schemas = &mut self.call(Kind::Registry)?.schemas;
         if !schemas.iter().any(|known| known == schema) {
             schemas.push(schema.into());
         }
-        Ok(schemas
-            .iter()
-            .position(|known| known == schema)
-            .map(|id| id as SchemaId))
+        Ok(id_of(schemas, schema))
     }
 
     fn look_up(&mut self, _subject: &str, schema: &str) -> Result<Option<SchemaId>> {
-        Ok(self
-            .call(Kind::Registry)?
-            .schemas
-            .iter()
-            .position(|known| known == schema)
-            .map(|id| id as SchemaId))
+        Ok(id_of(&self.call(Kind::Registry)?.schemas, schema))
     }
 
     fn fetch(&mut self, id: SchemaId) -> Result<Option<String>> {

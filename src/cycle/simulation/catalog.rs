@@ -79,10 +79,7 @@ fn types() -> BTreeMap<String, Arc<DataType>> {
             ..named("instant")
         },
     ];
-    types
-        .into_iter()
-        .map(|data_type| (data_type.name.clone(), Arc::new(data_type)))
-        .collect()
+    types.map(|it| (it.name.clone(), Arc::new(it))).into()
 }
 
 pub(super) fn attribute(name: &str, type_id: &str) -> Attribute {
@@ -111,11 +108,8 @@ fn attributes(definition: &Definition, added_columns: usize) -> Vec<Attribute> {
     });
     let added = (0..added_columns).map(|column| attribute(&format!("added{column}"), "integer"));
     let flag = (definition.method == "flag").then(|| attribute("flag", "text"));
-    defined
-        .chain(added)
-        .chain([attribute("stamp", "instant")])
-        .chain(flag)
-        .collect()
+    let stamp = attribute("stamp", "instant");
+    defined.chain(added).chain([stamp]).chain(flag).collect()
 }
 
 pub(super) fn relation(id: u32, table: String, rewrites: u32) -> Relation {
@@ -146,36 +140,27 @@ pub(super) fn catalog(database: &Database) -> Catalog {
         ..relation(99, "outbox".into(), 0)
     };
     let definitions = &database.schema.tables;
-    let tables =
-        database
-            .tables
-            .iter()
-            .zip(definitions)
-            .zip(0..)
-            .map(|((table, definition), id)| Relation {
-                attributes: attributes(definition, table.added_columns),
-                unique: definition
-                    .uniques
-                    .iter()
-                    .map(|unique| definition.names(unique))
-                    .collect(),
-                ..relation(id, format!("t{id}"), table.rewrites)
-            });
-    let foreign_keys = database
-        .schema
-        .references
-        .iter()
-        .map(|reference| ForeignKey {
-            detail: reference.detail as u32,
-            from: definitions[reference.detail].names(&reference.from),
-            header: reference.header as u32,
-            header_name: String::new(),
-            to: definitions[reference.header].names(&reference.to),
-            acts_on_update: reference.on_update != Action::Nothing,
-            clears_on_delete: reference.on_delete == Action::SetNull,
-            is_temporal: false,
+    let mut relations = Vec::new();
+    for ((table, definition), id) in database.tables.iter().zip(definitions).zip(0..) {
+        relations.push(Relation {
+            attributes: attributes(definition, table.added_columns),
+            unique: definition.unique_names(),
+            ..relation(id, format!("t{id}"), table.rewrites)
         });
-    of(tables.chain([outbox]).collect(), foreign_keys.collect())
+    }
+    relations.push(outbox);
+    let references = database.schema.references.iter();
+    let foreign_keys = references.map(|reference| ForeignKey {
+        detail: reference.detail as u32,
+        from: definitions[reference.detail].names(&reference.from),
+        header: reference.header as u32,
+        header_name: String::new(),
+        to: definitions[reference.header].names(&reference.to),
+        acts_on_update: reference.on_update != Action::Nothing,
+        clears_on_delete: reference.on_delete == Action::SetNull,
+        is_temporal: false,
+    });
+    of(relations, foreign_keys.collect())
 }
 
 pub(super) fn of(relations: Vec<Relation>, foreign_keys: Vec<ForeignKey>) -> Catalog {

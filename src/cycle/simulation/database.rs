@@ -91,7 +91,10 @@ impl Database {
                 self.begin();
                 self.tables[table].added_columns += 1;
             }
-            15 => (self.restarts, self.open) = (self.restarts + 1, Vec::new()),
+            15 => {
+                self.restarts += 1;
+                self.open.clear();
+            }
             // A rewrite changes rows with no new xmin, and fires no trigger.
             16 => {
                 self.begin();

@@ -19,6 +19,7 @@ mod writes;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -47,6 +48,7 @@ const STEPS: usize = 40;
 const LAST_STEPS: usize = 3;
 
 /// All that lies outside the connector.
+#[derive(Default)]
 struct World {
     random: Rng,
     database: Database,
@@ -64,16 +66,13 @@ type Shared = Rc<RefCell<World>>;
 
 impl World {
     fn shared(random: Rng, database: Database, pair: Option<two_way::Pair>) -> Shared {
-        let (broker, broken) = Default::default();
-        Rc::new(RefCell::new(Self {
+        let world = Self {
             random,
             database,
             pair,
-            broker,
-            fuse: None,
-            failures: 0,
-            broken,
-        }))
+            ..Self::default()
+        };
+        Rc::new(RefCell::new(world))
     }
 
     /// Every call to a server comes by here. The application writes on meanwhile, and the call may
@@ -95,6 +94,11 @@ impl World {
 }
 
 fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
+    let limits = [
+        "max_transaction_events = 2",
+        "max_transaction_events = 7",
+        "",
+    ];
     let mut text = format!(
         "name = 'sim'\non_table_error = 'hold'\n[source]\nurl = 'postgres://sim'\nload_slice = '{}'\n[registry]\nurl = 'http://sim'\n\
          [kafka]\nbrokers = 'sim:1'\npartitions = {}\n{}\n\
@@ -102,12 +106,9 @@ fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
         // A slice without time is one page.
         ["0s", "1h"][random.usize(..2)],
         random.u8(1..4),
-        [
-            "max_transaction_events = 2",
-            "max_transaction_events = 7",
-            ""
-        ][random.usize(..3)],
+        random.choice(limits).unwrap(),
     );
+    let mut routed = Vec::new();
     for (index, table) in schema.tables.iter().enumerate() {
         let sweep = format!("sweep = '{}'", ["never", "never", "20s"][random.usize(..3)]);
         let settings = match table.method {
@@ -116,22 +117,15 @@ fn configuration(random: &mut Rng, schema: &Schema) -> Arc<Config> {
             "tracker" => sweep,
             _ => String::new(),
         };
-        let filter = if table.is_filtered {
-            "where = 'value <> 0'"
-        } else {
-            ""
-        };
-        text += &format!(
-            "[[table]]\nname = 't{index}'\nmethod = '{}'\n{settings}\n{filter}\n",
-            table.method
-        );
+        let method = table.method;
+        text += &format!("[[table]]\nname = 't{index}'\nmethod = '{method}'\n{settings}\n");
+        if table.is_filtered {
+            text += "where = 'value <> 0'\n";
+        }
+        if table.route.is_some() {
+            routed.push(format!("t{index}"));
+        }
     }
-    let routed = schema
-        .tables
-        .iter()
-        .enumerate()
-        .filter(|(_, table)| table.route.is_some());
-    let routed: Vec<_> = routed.map(|(index, _)| format!("t{index}")).collect();
     if !routed.is_empty() {
         text += &format!("[[stream]]\ntopic = 'sim.routed'\ntables = {routed:?}\npartitions = 3\n");
     } else if random.bool() {
@@ -154,11 +148,8 @@ fn context(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Context {
 }
 
 fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
-    Connector::new(
-        Box::new(source::ModelSource(world.clone())),
-        None,
-        context(world, config, state_dir),
-    )
+    let source = Box::new(source::ModelSource(world.clone()));
+    Connector::new(source, None, context(world, config, state_dir))
 }
 
 /// What a run went through, to show that the seeds reach what they are meant to.
@@ -174,7 +165,7 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
     let mut random = Rng::with_seed(seed);
     let database = Database::random(&mut random);
     let config = configuration(&mut random, &database.schema);
-    let mut subscriber = Subscriber::new(database.schema.clone(), &mut coverage.seen);
+    let mut subscriber = Subscriber::new(database.schema.clone(), take(&mut coverage.seen));
     let world = World::shared(random.fork(), database, None);
     let scratch = tempfile::tempdir().unwrap();
     let directory = |number: u32| -> PathBuf { scratch.path().join(number.to_string()) };
@@ -186,40 +177,11 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
 
     for step in 0..STEPS + LAST_STEPS {
         let is_calm = step >= STEPS;
-        {
-            let World {
-                database,
-                broker,
-                fuse,
-                ..
-            } = &mut *world.borrow_mut();
-            (0..random.usize(..12)).for_each(|_| database.act(&mut random));
-            *fuse = (random.u8(..3) == 0 && !is_calm).then(|| random.u32(..90));
-            if random.u8(..15) == 0 {
-                broker.compact();
-            }
-            if random.u8(..15) == 0 && !is_calm {
-                let tables: Vec<_> = (0..database.tables.len())
-                    .filter(|_| random.u8(..3) > 0)
-                    .collect();
-                let requests = tables
-                    .iter()
-                    .map(|table| Request::Resync(format!("t{table}").parse().unwrap()));
-                let record = RequestRecord::new(&requests.collect::<Vec<_>>());
-                broker
-                    .request(record)
-                    .into_iter()
-                    .for_each(|key| subscriber.expect_resync(key, &tables));
-            }
-            // A restart has every table read in full, so that each run ends with a check of all
-            // rows.
-            database.restarts += u32::from(is_calm);
-        }
-        hold_and_release(
+        disturb(
             &mut world.borrow_mut(),
             &mut random,
+            &mut subscriber,
             is_calm,
-            subscriber.is_inside_a_cycle(),
         );
         if is_calm || random.bool() {
             connector.holds.release();
@@ -228,11 +190,9 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             // A crash. Another directory is empty, or as stale as when it was last used.
             0..2 => {
                 drop(connector);
-                in_use = if random.bool() {
-                    in_use
-                } else {
-                    random.u32(..3)
-                };
+                if !random.bool() {
+                    in_use = random.u32(..3);
+                }
                 connector = start(&world, &config, &directory(in_use));
                 may_be_fenced = false;
             }
@@ -246,9 +206,7 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
         }
         let has_loads_left = subscriber.knows_of_a_load();
         let outcome = cycle(&world, &mut connector, may_be_fenced);
-        let is_fenced = outcome
-            .as_ref()
-            .is_err_and(|error| error.kind == Kind::Fenced);
+        let is_fenced = outcome.as_ref().is_err_and(|it| it.kind == Kind::Fenced);
         may_be_fenced &= !is_fenced;
         coverage.fenced += u32::from(is_fenced);
         coverage.continued += u32::from(subscriber.is_inside_a_cycle() && outcome.is_ok());
@@ -261,46 +219,54 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
                 }
                 continue;
             }
-            let mut tables = outcome
-                .audit
-                .tables
-                .iter()
-                .filter(|table| table.method != "outbox");
-            assert!(
-                tables.all(|table| table.swept),
-                "the last check covers all rows"
-            );
+            for table in &outcome.audit.tables {
+                assert!(
+                    table.swept || table.method == "outbox",
+                    "the last check covers all rows"
+                );
+            }
             assert_eq!(outcome.audit.lagging, [], "every table has been released");
             coverage.failures += world.borrow().failures;
+            coverage.seen = subscriber.seen;
             return;
         }
     }
     panic!("no cycle succeeds, although nothing fails any more");
 }
 
-/// Breaks, mends, pauses and resumes tables.
-fn hold_and_release(world: &mut World, random: &mut Rng, is_calm: bool, is_inside_a_cycle: bool) {
-    let World {
-        database,
-        broker,
-        broken,
-        ..
-    } = world;
-    let tables: Vec<TableName> = (0..database.tables.len())
-        .map(|table| format!("t{table}").parse().unwrap())
-        .collect();
+/// Writes, sets up a failure, compacts, asks for resyncs; breaks, mends, pauses and resumes tables.
+fn disturb(world: &mut World, random: &mut Rng, subscriber: &mut Subscriber, is_calm: bool) {
+    let broker = &mut world.broker;
+    let name = |table: usize| format!("t{table}").parse::<TableName>().unwrap();
+    (0..random.usize(..12)).for_each(|_| world.database.act(random));
+    world.fuse = (random.u8(..3) == 0 && !is_calm).then(|| random.u32(..90));
+    if random.u8(..15) == 0 {
+        broker.compact();
+    }
+    if random.u8(..15) == 0 && !is_calm {
+        let mut tables = Vec::from_iter(0..world.database.tables.len());
+        tables.retain(|_| random.u8(..3) > 0);
+        let requests: Vec<_> = tables.iter().map(|&it| Request::Resync(name(it))).collect();
+        if let Some(key) = broker.request(RequestRecord::new(&requests)) {
+            subscriber.expect_resync(key, &tables);
+        }
+    }
+    // A restart has every table read in full, so that each run ends with a check of all rows.
+    world.database.restarts += u32::from(is_calm);
+
+    let tables: Vec<_> = (0..world.database.tables.len()).map(name).collect();
     let table = &tables[random.usize(..tables.len())];
     match random.u8(..16) {
         choice if choice < 3 || is_calm => {
-            broken.clear();
-            tables
-                .iter()
-                .for_each(|table| _ = broker.request(RequestRecord::resume(table)));
+            world.broken.clear();
+            for table in &tables {
+                broker.request(RequestRecord::resume(table));
+            }
         }
         3 => _ = broker.request(RequestRecord::pause(table)),
         // A table that breaks while its cycle is published in part is left wherever that stood,
         // even inside a ring.
-        4 if !is_inside_a_cycle => _ = broken.insert(table.to_string()),
+        4 if !subscriber.is_inside_a_cycle() => _ = world.broken.insert(table.to_string()),
         _ => {}
     }
 }
@@ -309,15 +275,11 @@ fn hold_and_release(world: &mut World, random: &mut Rng, is_calm: bool, is_insid
 fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Result<Outcome> {
     let failures = world.borrow().failures;
     connector.cycle().inspect_err(|error| {
-        let has_cause = if error.kind == Kind::Fenced {
-            may_be_fenced
-        } else {
-            world.borrow().failures > failures
+        let has_cause = match error.kind {
+            Kind::Fenced => may_be_fenced,
+            _ => world.borrow().failures > failures && error.message.contains("simulated"),
         };
-        assert!(
-            has_cause && (error.kind == Kind::Fenced || error.message.contains("simulated")),
-            "{error}"
-        );
+        assert!(has_cause, "{error}");
     })
 }
 
@@ -342,35 +304,7 @@ fn the_promises_hold_for_every_seed() {
     let mut coverage = Coverage::default();
     let were_enough = run_seeds(|seed| simulate(seed, &mut coverage));
     println!("{coverage:?}");
-    let Coverage {
-        seen,
-        failures,
-        fenced,
-        continued,
-    } = &coverage;
-    let Seen {
-        events,
-        pairs,
-        repeated,
-        filtered,
-        routed,
-        lagging,
-        waiting,
-        sliced,
-        order: order::Seen {
-            needs,
-            followed,
-            rings,
-        },
-    } = seen;
-    let is_covered = [failures, fenced, continued]
-        .iter()
-        .all(|count| **count > 0)
-        && [
-            events, pairs, repeated, filtered, routed, lagging, waiting, sliced, needs, followed,
-            rings,
-        ]
-        .iter()
-        .all(|count| **count > 0);
-    assert!(!were_enough || is_covered, "{coverage:?}");
+    // Every field is a count, and none may be zero.
+    let counts = format!("{coverage:?}");
+    assert!(!were_enough || !counts.contains(": 0"), "{counts}");
 }

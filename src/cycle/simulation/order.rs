@@ -120,12 +120,13 @@ impl<'a> Order<'a> {
         };
         for later in 0..changes.len() {
             for earlier in (0..changes.len()).filter(|&earlier| earlier != later) {
-                let causes = order.causes(&changes[later], &changes[earlier]);
-                order.needs.extend(causes.into_iter().map(|cause| Need {
-                    later,
-                    earlier,
-                    cause,
-                }));
+                for cause in order.causes(&changes[later], &changes[earlier]) {
+                    order.needs.push(Need {
+                        later,
+                        earlier,
+                        cause,
+                    });
+                }
             }
         }
         order
@@ -133,12 +134,12 @@ impl<'a> Order<'a> {
 
     pub(super) fn check(&self, seen: &mut Seen) -> Result<(), String> {
         let is_whole = self.published == self.changes.len();
-        for need @ &Need {
-            later,
-            earlier,
-            cause,
-        } in self.needs.iter().filter(|need| need.later < self.published)
-        {
+        for need in self.needs.iter().filter(|need| need.later < self.published) {
+            let Need {
+                later,
+                earlier,
+                cause,
+            } = *need;
             let is_certain = earlier < self.published || self.was_to_come(earlier);
             let is_promised = matches!(cause, Cause::Unique | Cause::Reference | Cause::Repeated);
             seen.needs += usize::from(is_promised);
@@ -162,20 +163,17 @@ impl<'a> Order<'a> {
     /// A late method may not have seen a change that looks kept back, and half of a pair may keep
     /// its value.
     fn was_to_come(&self, change: usize) -> bool {
-        let may_be_paired = self
-            .needs
-            .iter()
-            .any(|need| need.later == change && need.cause == Cause::Pair);
+        let mut needs = self.needs.iter();
+        let may_be_paired = needs.any(|need| need.later == change && need.cause == Cause::Pair);
         !may_be_paired && !self.schema.tables[self.changes[change].table].is_late()
     }
 
     fn causes(&self, later: &Change, earlier: &Change) -> Vec<Cause> {
         let mut causes = Vec::new();
-        let mut uniques = self.schema.tables[later.table]
-            .uniques
-            .iter()
-            .filter(|_| later.table == earlier.table);
-        if uniques.any(|unique| are_same(later.takes(unique), earlier.gives_up(unique))) {
+        let mut uniques = self.schema.tables[later.table].uniques.iter();
+        if later.table == earlier.table
+            && uniques.any(|it| are_same(later.takes(it), earlier.gives_up(it)))
+        {
             causes.push(Cause::Unique);
         }
         if !handed_over(self.schema, later, earlier).is_empty()
@@ -183,51 +181,33 @@ impl<'a> Order<'a> {
         {
             causes.push(Cause::Pair);
         }
-        for reference @ Reference {
-            detail,
-            from,
-            header,
-            to,
-            on_update,
-            ..
-        } in &self.schema.references
-        {
-            let mut add = |cause| {
-                causes.push(if self.schema.covers(reference) {
-                    cause
-                } else {
-                    Cause::Uncovered
-                })
-            };
-            if (later.table, earlier.table) == (*detail, *header) {
+        for reference in &self.schema.references {
+            let Reference { from, to, .. } = reference;
+            let is_covered = self.schema.covers(reference);
+            let mut add = |cause| causes.push(if is_covered { cause } else { Cause::Uncovered });
+            if (later.table, earlier.table) == (reference.detail, reference.header) {
+                let value = later.new_value(from);
                 if are_same(later.takes(from), earlier.takes(to)) {
                     add(Cause::Reference);
-                } else if are_same(later.new_value(from), earlier.takes(to)) {
+                } else if are_same(value, earlier.takes(to)) {
                     add(Cause::Kept);
-                } else if earlier.is_repeated
-                    && are_same(later.new_value(from), earlier.new_value(to))
-                {
+                } else if earlier.is_repeated && are_same(value, earlier.new_value(to)) {
                     add(Cause::Repeated);
                 }
             }
-            if (later.table, earlier.table) == (*header, *detail)
-                && are_same(later.respells(to), earlier.gives_up(from))
-            {
+            if (later.table, earlier.table) != (reference.header, reference.detail) {
+                continue;
+            }
+            if are_same(later.respells(to), earlier.gives_up(from)) {
                 add(Cause::Respelt);
             }
-            if (later.table, earlier.table) == (*header, *detail)
-                && are_same(later.gives_up(to), earlier.gives_up(from))
-            {
-                add(
-                    match (
-                        are_same(later.new_value(to), earlier.new_value(from)),
-                        on_update,
-                    ) {
-                        (false, _) => Cause::Reference,
-                        (true, Action::Nothing) => Cause::FollowedByHand,
-                        (true, _) => Cause::Followed,
-                    },
-                );
+            if are_same(later.gives_up(to), earlier.gives_up(from)) {
+                let follows = are_same(later.new_value(to), earlier.new_value(from));
+                add(match (follows, reference.on_update) {
+                    (false, _) => Cause::Reference,
+                    (true, Action::Nothing) => Cause::FollowedByHand,
+                    (true, _) => Cause::Followed,
+                });
             }
         }
         causes
@@ -252,12 +232,8 @@ impl<'a> Order<'a> {
         let mut is_needed = vec![false; self.changes.len()];
         let mut open = vec![start];
         while let Some(later) = open.pop() {
-            for need in self
-                .needs
-                .iter()
-                .filter(|need| need.later == later && counts(need))
-            {
-                if !std::mem::replace(&mut is_needed[need.earlier], true) {
+            for need in self.needs.iter().filter(|need| need.later == later) {
+                if counts(need) && !std::mem::replace(&mut is_needed[need.earlier], true) {
                     open.push(need.earlier);
                 }
             }
@@ -270,27 +246,21 @@ impl<'a> Order<'a> {
     fn check_unpaired(&self, delete: usize, create: usize) -> Result<(), String> {
         let table = self.changes[delete].table;
         let uniques = handed_over(self.schema, &self.changes[delete], &self.changes[create]);
-        let mut references = self
-            .schema
-            .references
-            .iter()
-            .filter(|reference| self.schema.covers(reference));
-        let is_referable = references
-            .any(|reference| reference.header == table && uniques.contains(&&reference.to));
-        let is_between_them = |need: &Need| {
-            [need.later, need.earlier]
-                .iter()
-                .all(|end| [delete, create].contains(end))
-        };
-        let makes_ring = [delete, create].into_iter().any(|start| {
+        let is_referable =
+            self.schema.references.iter().any(|it| {
+                self.schema.covers(it) && it.header == table && uniques.contains(&&it.to)
+            });
+        let pair = [delete, create];
+        let is_between_them = |it: &Need| pair.contains(&it.later) && pair.contains(&it.earlier);
+        let makes_ring = pair.into_iter().any(|start| {
             let is_needed = self.needed_by(start, |need| !is_between_them(need));
             is_needed[delete] || is_needed[create]
         });
-        match makes_ring && !is_referable {
-            true => Ok(()),
-            false => Err(format!(
+        if !makes_ring || is_referable {
+            return Err(format!(
                 "changes {delete} and {create} hand over a value, and are no pair"
-            )),
+            ));
         }
+        Ok(())
     }
 }

@@ -57,13 +57,11 @@ pub(super) enum Type {
 
 impl Type {
     fn random(random: &mut Rng) -> Self {
-        [
-            Self::Integer,
-            Self::Integer,
-            Self::Integer,
-            Self::Citext,
-            Self::Collated,
-        ][random.usize(..5)]
+        match random.usize(..5) {
+            0..3 => Self::Integer,
+            3 => Self::Citext,
+            _ => Self::Collated,
+        }
     }
 
     pub(super) fn some_value(self, random: &mut Rng) -> Value {
@@ -121,11 +119,8 @@ impl Definition {
 
     /// The columns of its events' keys.
     pub(super) fn published_key(&self) -> Vec<usize> {
-        let added = self
-            .route
-            .iter()
-            .flatten()
-            .filter(|column| !self.key().contains(column));
+        let route = self.route.iter().flatten();
+        let added = route.filter(|column| !self.key().contains(column));
         self.key().iter().chain(added).copied().collect()
     }
 
@@ -139,25 +134,24 @@ impl Definition {
     }
 
     pub(super) fn names(&self, columns: &[usize]) -> Vec<String> {
-        columns
-            .iter()
-            .map(|&column| self.columns[column].name.clone())
-            .collect()
+        let name = |&column: &usize| self.columns[column].name.clone();
+        columns.iter().map(name).collect()
+    }
+
+    pub(super) fn unique_names(&self) -> Vec<Vec<String>> {
+        self.uniques.iter().map(|it| self.names(it)).collect()
     }
 
     pub(super) fn show(&self, cells: &Cells) -> String {
-        let values = self
-            .columns
-            .iter()
-            .zip(cells)
-            .map(
-                |(Column { name, of_type, .. }, cell)| match (cell, of_type) {
-                    (None, _) => format!("{name}=NULL"),
-                    (Some(value), Type::Integer) => format!("{name}={}", value.number),
-                    (Some(value), _) => format!("{name}={}", char::from(value.letter())),
-                },
-            );
-        format!("({})", values.collect::<Vec<_>>().join(" "))
+        let mut values = Vec::new();
+        for (Column { name, of_type, .. }, cell) in self.columns.iter().zip(cells) {
+            values.push(match (cell, of_type) {
+                (None, _) => format!("{name}=NULL"),
+                (Some(value), Type::Integer) => format!("{name}={}", value.number),
+                (Some(value), _) => format!("{name}={}", char::from(value.letter())),
+            });
+        }
+        format!("({})", values.join(" "))
     }
 
     fn add_column(&mut self, prefix: &str, of_type: Type, not_null: bool) -> usize {
@@ -184,17 +178,10 @@ impl Schema {
         for detail in 0..count {
             for _ in 0..random.usize(..3) {
                 let header = random.usize(..count);
-                let to = random
-                    .choice(&schema.tables[header].uniques)
-                    .unwrap()
-                    .clone();
-                schema.add_reference(
-                    detail,
-                    header,
-                    to,
-                    header < detail && random.u8(..3) == 0,
-                    random,
-                );
+                let uniques = &schema.tables[header].uniques;
+                let to = random.choice(uniques).unwrap().clone();
+                let not_null = header < detail && random.u8(..3) == 0;
+                schema.add_reference(detail, header, to, not_null, random);
             }
         }
         if random.bool() {
@@ -221,17 +208,11 @@ impl Schema {
             ..Definition::default()
         });
         let mut key = Vec::new();
-        let header = random
-            .choice(0..index)
-            .filter(|&header| self.tables[header].key().len() == 1);
-        if let Some(header) = header.filter(|_| random.u8(..3) == 0) {
-            key = self.add_reference(
-                index,
-                header,
-                self.tables[header].key().to_vec(),
-                true,
-                random,
-            );
+        if let Some(header) = random.choice(0..index)
+            && let &[column] = self.tables[header].key()
+            && random.u8(..3) == 0
+        {
+            key = self.add_reference(index, header, vec![column], true, random);
         }
         let table = &mut self.tables[index];
         let own = usize::from(key.is_empty())
@@ -256,14 +237,11 @@ impl Schema {
         not_null: bool,
         random: &mut Rng,
     ) -> Vec<usize> {
-        let types: Vec<_> = to
-            .iter()
-            .map(|&column| self.tables[header].columns[column].of_type)
-            .collect();
-        let from: Vec<_> = types
-            .into_iter()
-            .map(|of_type| self.tables[detail].add_column("r", of_type, not_null))
-            .collect();
+        let mut from = Vec::new();
+        for &column in &to {
+            let of_type = self.tables[header].columns[column].of_type;
+            from.push(self.tables[detail].add_column("r", of_type, not_null));
+        }
         let [on_delete, on_update] = [(); 2]
             .map(|()| [Action::Nothing, Action::Cascade, Action::SetNull][random.usize(..3)]);
         self.references.push(Reference {
@@ -281,10 +259,8 @@ impl Schema {
     /// it there.
     fn route(&mut self) {
         let key = self.tables[0].key().to_vec();
-        if key
-            .iter()
-            .any(|&column| self.tables[0].columns[column].of_type != Type::Integer)
-        {
+        let columns = &self.tables[0].columns;
+        if key.iter().any(|&it| columns[it].of_type != Type::Integer) {
             return;
         }
         for (index, table) in self.tables.iter_mut().enumerate() {
@@ -293,10 +269,9 @@ impl Schema {
                     && way.to == key
                     && table.columns[way.from[0]].not_null
             });
-            table.route = ways
-                .next()
-                .filter(|_| ways.next().is_none())
-                .map(|way| way.from.clone());
+            if let (Some(way), None) = (ways.next(), ways.next()) {
+                table.route = Some(way.from.clone());
+            }
         }
         self.tables[0].route = Some(key);
     }
@@ -304,43 +279,20 @@ impl Schema {
 
 impl fmt::Display for Schema {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for (
-            index,
-            table @ Definition {
-                method,
-                is_filtered,
-                route,
-                ..
-            },
-        ) in self.tables.iter().enumerate()
-        {
-            let uniques: Vec<_> = table
-                .uniques
-                .iter()
-                .map(|unique| table.names(unique))
-                .collect();
+        for (index, table) in self.tables.iter().enumerate() {
+            let Definition { method, route, .. } = table;
+            let uniques = table.unique_names();
+            let is_filtered = table.is_filtered;
             writeln!(
                 out,
                 "t{index} by {method}: unique {uniques:?}, where {is_filtered}, route {route:?}"
             )?;
         }
-        self.references.iter().try_for_each(
-            |Reference {
-                 detail,
-                 from,
-                 header,
-                 to,
-                 on_delete,
-                 on_update,
-             }| {
-                let from = self.tables[*detail].names(from);
-                let to = self.tables[*header].names(to);
-                writeln!(
-                    out,
-                    "t{detail} {from:?} refers to t{header} {to:?}, on delete {on_delete:?}, on \
-                 update {on_update:?}"
-                )
-            },
-        )
+        for reference in &self.references {
+            let from = self.tables[reference.detail].names(&reference.from);
+            let to = self.tables[reference.header].names(&reference.to);
+            writeln!(out, "{from:?} refers to {to:?}: {reference:?}")?;
+        }
+        Ok(())
     }
 }

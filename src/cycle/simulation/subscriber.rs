@@ -35,15 +35,13 @@ impl Image {
     fn parse(definition: &Definition, row: &Json) -> Option<Self> {
         let mut cells = Cells::default();
         for (cell, column) in cells.iter_mut().zip(&definition.columns) {
-            let letter = row[&column.name].as_str().map(|text| text.as_bytes()[0]);
-            *cell = match letter {
+            let json = &row[&column.name];
+            *cell = match json.as_str().map(|text| text.as_bytes()[0]) {
                 Some(letter) => Some(Value {
                     number: letter.to_ascii_lowercase() - b'a',
                     is_upper: letter < b'a',
                 }),
-                None => row[&column.name]
-                    .as_u64()
-                    .map(|number| Value::plain(number as u8)),
+                None => json.as_u64().map(|number| Value::plain(number as u8)),
             };
         }
         Some(Self {
@@ -92,7 +90,8 @@ struct Attempt {
     first_half: Option<FirstHalf>,
 }
 
-pub(super) struct Subscriber<'a> {
+#[derive(Default)]
+pub(super) struct Subscriber {
     schema: Rc<Schema>,
     /// By the bytes of their events' keys.
     tables: Vec<BTreeMap<u64, Image>>,
@@ -113,30 +112,18 @@ pub(super) struct Subscriber<'a> {
     lsn: u64,
     read: usize,
     decoders: HashMap<SchemaId, Decoder>,
-    seen: &'a mut Seen,
+    pub(super) seen: Seen,
 }
 
-impl<'a> Subscriber<'a> {
-    pub(super) fn new(schema: Rc<Schema>, seen: &'a mut Seen) -> Self {
-        let (outbox, cycle, attempt, resyncs, lagging, partitions, decoders, loads) =
-            Default::default();
-        let tables = vec![BTreeMap::new(); schema.tables.len()];
-        let repeated = vec![BTreeSet::new(); schema.tables.len()];
+impl Subscriber {
+    /// It adds to what others have `seen`.
+    pub(super) fn new(schema: Rc<Schema>, seen: Seen) -> Self {
         Self {
+            tables: vec![BTreeMap::new(); schema.tables.len()],
+            repeated: vec![BTreeSet::new(); schema.tables.len()],
             schema,
-            tables,
-            loads,
-            repeated,
-            outbox,
-            cycle,
-            attempt,
-            resyncs,
-            lagging,
-            partitions,
-            lsn: 0,
-            read: 0,
-            decoders,
             seen,
+            ..Self::default()
         }
     }
 
@@ -156,19 +143,14 @@ impl<'a> Subscriber<'a> {
     }
 
     fn is_resynced(&self, table: usize) -> bool {
-        self.resyncs
-            .values()
-            .flatten()
-            .any(|&resynced| resynced == table)
+        self.resyncs.values().any(|tables| tables.contains(&table))
             || self.loads.get(&table) == Some(&true)
     }
 
     fn note_load(&mut self, record: &Stored) {
         let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
-        let Some((_, table)) = key
-            .strip_prefix("1 table ")
-            .and_then(|key| key.split_once(" public.t"))
-        else {
+        let place = key.strip_prefix("1 table ").unwrap_or_default();
+        let Some((_, table)) = place.split_once(" public.t") else {
             return;
         };
         let table = table.parse().unwrap();
@@ -185,27 +167,20 @@ impl<'a> Subscriber<'a> {
         let records = &world.broker.history[self.read..];
         self.read = world.broker.history.len();
         if !records.is_empty() {
-            let snapshot = world
-                .broker
-                .last_read
-                .as_ref()
-                .expect("nothing is published without a read");
+            let snapshot = world.broker.last_read.as_ref();
+            let snapshot = snapshot.expect("nothing is published without a read");
             // The checkpoint comes after the END that it goes with.
-            records
-                .iter()
-                .filter(|record| record.topic == "sim.state")
-                .for_each(|record| self.note_lag(record));
-            records
-                .iter()
-                .for_each(|record| self.take(record, world, snapshot));
+            for record in records.iter().filter(|record| record.topic == "sim.state") {
+                self.note_lag(record);
+            }
+            for record in records {
+                self.take(record, world, snapshot);
+            }
             self.end_attempt(snapshot);
         }
-        let acknowledged = world
-            .database
-            .ever_in_outbox
-            .difference(&world.database.outbox);
+        let acknowledged = &world.database.ever_in_outbox - &world.database.outbox;
         assert!(
-            acknowledged.into_iter().all(|id| self.outbox.contains(id)),
+            acknowledged.is_subset(&self.outbox),
             "an outbox row was deleted unpublished"
         );
 
@@ -217,11 +192,8 @@ impl<'a> Subscriber<'a> {
             );
             assert_eq!(self.cycle, None, "a cycle that succeeded has its END");
             let audited = |table: usize| {
-                outcome
-                    .audit
-                    .tables
-                    .iter()
-                    .find(|it| it.table == format!("public.t{table}"))
+                let label = format!("public.t{table}");
+                outcome.audit.tables.iter().find(|it| it.table == label)
             };
             let mut unmet = self.resyncs.values().flatten();
             assert!(
@@ -232,11 +204,7 @@ impl<'a> Subscriber<'a> {
                 audited(table).is_some_and(|audit| audit.swept)
             });
             self.seen.sliced += usize::from(self.knows_of_a_load());
-            let waiting = self
-                .lagging
-                .iter()
-                .filter(|&&table| audited(table).is_some())
-                .count();
+            let waiting = self.lagging.iter().filter_map(|&it| audited(it)).count();
             self.seen.waiting += waiting;
             self.seen.lagging += self.lagging.len() - waiting;
         }
@@ -244,12 +212,12 @@ impl<'a> Subscriber<'a> {
 
     fn take(&mut self, record: &Stored, world: &World, snapshot: &Database) {
         if let Some(delete) = self.attempt.unburied.take() {
-            let place = |record: &Stored| {
+            let place = |it: &Stored| {
                 (
-                    record.key.clone(),
-                    record.other_key.clone(),
-                    record.partition,
-                    record.transaction,
+                    it.key.clone(),
+                    it.other_key.clone(),
+                    it.partition,
+                    it.transaction,
                 )
             };
             assert_eq!(
@@ -258,10 +226,7 @@ impl<'a> Subscriber<'a> {
                 "a delete is followed by its tombstone"
             );
         } else if record.topic.starts_with("outbox") {
-            let id = str::from_utf8(record.header.as_ref().unwrap())
-                .unwrap()
-                .parse()
-                .unwrap();
+            let id = serde_json::from_slice(record.header.as_ref().unwrap()).unwrap();
             assert!(
                 self.outbox.insert(id),
                 "promise 2: outbox event {id} came twice"
@@ -269,23 +234,14 @@ impl<'a> Subscriber<'a> {
         } else if record.topic == "sim.state" {
             self.note_load(record);
             let left = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
-            if let Some(tables) = record
-                .key
-                .as_ref()
-                .and_then(|key| self.resyncs.get_mut(key))
-            {
+            if let Some(tables) = self.resyncs.get_mut(record.key.as_ref().unwrap()) {
                 let finished =
                     tables.extract_if(.., |table| !left.contains(&format!("public.t{table}\"")));
                 self.attempt.resynced.extend(finished);
             }
         } else if record.topic != "sim.audit" {
-            let value = self.decode(
-                record
-                    .value
-                    .as_ref()
-                    .expect("only a delete has a tombstone"),
-                world,
-            );
+            let value = record.value.as_ref();
+            let value = self.decode(value.expect("only a delete has a tombstone"), world);
             if record.topic == "sim.transaction" {
                 return self.mark(&value, snapshot);
             }
@@ -298,27 +254,20 @@ impl<'a> Subscriber<'a> {
 
     fn note_lag(&mut self, record: &Stored) {
         let key = str::from_utf8(record.key.as_ref().unwrap()).unwrap();
-        let Some(table) = key
-            .strip_prefix("1 lag public.t")
-            .map(|table| table.parse().unwrap())
-        else {
-            return;
-        };
-        if record.value.is_some() {
-            self.lagging.insert(table);
-        } else {
-            self.lagging.remove(&table);
+        if let Some(table) = key.strip_prefix("1 lag public.t") {
+            let table = table.parse().unwrap();
+            match record.value {
+                Some(_) => self.lagging.insert(table),
+                None => self.lagging.remove(&table),
+            };
         }
     }
 
     fn decode(&mut self, framed: &[u8], world: &World) -> Json {
         let (id, datum) = avro::unframe(framed).unwrap();
         let new = || Decoder::new(&world.broker.schemas[id as usize]).unwrap();
-        self.decoders
-            .entry(id)
-            .or_insert_with(new)
-            .decode(datum)
-            .unwrap()
+        let decoder = self.decoders.entry(id).or_insert_with(new);
+        decoder.decode(datum).unwrap()
     }
 
     /// The rows of the snapshot that pass `where`, by the bytes of their events' keys.
@@ -340,19 +289,12 @@ impl<'a> Subscriber<'a> {
             }
             let is_whole = is_swept(index) || !definition.is_late();
             let key = definition.published_key();
-            for row in snapshot.tables[index]
-                .rows
-                .values()
-                .filter(|row| is_whole || !row.silent)
-            {
+            let rows = snapshot.tables[index].rows.values();
+            for row in rows.filter(|row| is_whole || !row.silent) {
                 let expected = definition.publishes(&row.cells).then(|| Image::of(row));
                 let found = ours.get(&exact(&row.cells, &key).unwrap());
-                assert_eq!(
-                    found,
-                    expected.as_ref(),
-                    "promise 1: a row of t{index}, by {}",
-                    definition.method
-                );
+                let method = definition.method;
+                assert_eq!(found, expected.as_ref(), "promise 1: t{index}, by {method}");
             }
             let rows = self.published(snapshot, index).len();
             assert!(
@@ -363,20 +305,12 @@ impl<'a> Subscriber<'a> {
     }
 
     fn mark(&mut self, marker: &Json, snapshot: &Database) {
+        let id = marker["id"].clone();
         if marker["status"] == "BEGIN" {
-            assert_eq!(
-                self.cycle.replace((marker["id"].clone(), 0)),
-                None,
-                "cycles do not overlap"
-            );
+            assert_eq!(self.cycle.replace((id, 0)), None, "cycles do not overlap");
         } else {
-            assert_eq!(
-                self.cycle.take(),
-                Some((
-                    marker["id"].clone(),
-                    marker["event_count"].as_u64().unwrap()
-                ))
-            );
+            let count = marker["event_count"].as_u64().unwrap();
+            assert_eq!(self.cycle.take(), Some((id, count)));
             self.compare(snapshot, |_| false);
         }
     }
@@ -386,35 +320,27 @@ impl<'a> Subscriber<'a> {
         *count += 1;
         self.lsn += 1;
         self.seen.events += 1;
-        assert_eq!(
-            (
-                &event["transaction"]["id"],
-                &event["transaction"]["total_order"]
-            ),
-            (&*cycle, &Json::from(*count))
-        );
+        assert_eq!(event["transaction"]["id"], *cycle);
+        assert_eq!(event["transaction"]["total_order"], *count);
         assert_eq!(event["source"]["lsn"], self.lsn);
 
-        let table: usize = event["source"]["table"].as_str().unwrap()[1..]
-            .parse()
-            .unwrap();
+        let name = event["source"]["table"].as_str().unwrap();
+        let table: usize = name[1..].parse().unwrap();
         let definition = &self.schema.tables[table];
         let [before, after] =
             ["before", "after"].map(|side| Image::parse(definition, &event[side]));
         let cells = after.as_ref().or(before.as_ref()).unwrap().cells;
         let key = exact(&cells, &definition.published_key()).unwrap();
-        let shown = self
-            .published(snapshot, table)
-            .get(&key)
-            .map(|row| Image::of(row));
+        let shown = self.published(snapshot, table).remove(&key).map(Image::of);
         assert_eq!(after, shown, "promise 3: an event shows the snapshot");
         let ours = match after.clone() {
             Some(after) => self.tables[table].insert(key, after),
             None => self.tables[table].remove(&key),
         };
         let is_repeated = event["op"] == "r" && self.is_resynced(table);
-        self.repeated[table].extend(is_repeated.then_some(key));
-        if !is_repeated {
+        if is_repeated {
+            self.repeated[table].insert(key);
+        } else {
             assert_eq!(
                 before, ours,
                 "promise 2: `before` is the row as we have it, in {event}"
@@ -422,19 +348,16 @@ impl<'a> Subscriber<'a> {
             assert_ne!(before, after, "promise 3: an event changes something");
         }
         if let Some(route) = &definition.route {
-            let partition = *self
-                .partitions
-                .entry(exact(&cells, route).unwrap())
-                .or_insert(record.partition);
+            let header = exact(&cells, route).unwrap();
+            let partition = *self.partitions.entry(header).or_insert(record.partition);
             assert_eq!(
                 record.partition, partition,
                 "a header and its details share a partition, unlike {event}"
             );
             self.seen.routed += usize::from(table > 0);
         }
-        let is_stored = snapshot.tables[table]
-            .rows
-            .contains_key(&exact(&cells, definition.key()).unwrap());
+        let primary_key = exact(&cells, definition.key()).unwrap();
+        let is_stored = snapshot.tables[table].rows.contains_key(&primary_key);
         self.seen.filtered += usize::from(definition.is_filtered && after.is_none() && is_stored);
         self.seen.repeated += usize::from(is_repeated && ours.is_some());
         Change {
@@ -447,25 +370,13 @@ impl<'a> Subscriber<'a> {
 
     /// Notes a change. The two halves of a key change become one.
     fn pair(&mut self, change: Change, key: Json, record: &Stored, event: &Json) {
-        let Attempt {
-            changes,
-            shown,
-            first_half,
-            ..
-        } = &mut self.attempt;
+        let (changes, shown) = (&mut self.attempt.changes, &mut self.attempt.shown);
+        let first_half = &mut self.attempt.first_half;
         let header = |wanted: &str| {
-            let (_, key) = record
-                .other_key
-                .as_ref()
-                .filter(|(name, _)| *name == wanted)?;
+            let (_, key) = record.other_key.as_ref().filter(|it| it.0 == wanted)?;
             Some(serde_json::from_slice::<Json>(key).unwrap())
         };
-        let text = format!(
-            "{} t{} {}",
-            event["op"].as_str().unwrap(),
-            change.table,
-            show(&self.schema, &change)
-        );
+        let text = format!("{} {}", event["op"], show(&self.schema, &change));
         let Some(first) = first_half.take() else {
             assert_eq!(
                 header(OLD_KEY),
@@ -504,26 +415,22 @@ impl<'a> Subscriber<'a> {
 
     /// Promise 4, and that a resync has repeated every row.
     fn end_attempt(&mut self, snapshot: &Database) {
-        let Attempt {
-            mut changes,
-            mut shown,
-            resynced,
-            unburied,
-            first_half,
-        } = std::mem::take(&mut self.attempt);
+        let attempt = std::mem::take(&mut self.attempt);
+        let mut changes = attempt.changes;
+        let mut shown = attempt.shown;
         assert!(
-            unburied.is_none(),
+            attempt.unburied.is_none(),
             "a delete and its tombstone share a transaction"
         );
         assert!(
-            first_half.is_none(),
+            attempt.first_half.is_none(),
             "the halves of a key change share a transaction"
         );
         // Some of the changes of a table that lags in part wait, also in a resync.
-        for table in resynced
-            .into_iter()
-            .filter(|table| !self.lagging.contains(table) && !self.is_resynced(*table))
-        {
+        for table in attempt.resynced {
+            if self.lagging.contains(&table) || self.is_resynced(table) {
+                continue;
+            }
             let mut rows = self.published(snapshot, table).into_keys();
             assert!(
                 rows.all(|key| self.repeated[table].contains(&key)),
@@ -539,27 +446,21 @@ impl<'a> Subscriber<'a> {
                     // A resync has repeated this row already.
                     continue;
                 }
-                shown.push(format!(
-                    "{}: kept back t{} {}",
-                    changes.len(),
-                    change.table,
-                    show(&self.schema, &change)
-                ));
+                let text = show(&self.schema, &change);
+                shown.push(format!("{}: kept back {text}", changes.len()));
                 changes.push(change);
             }
         }
         let rows = |table: usize| self.tables[table].values().map(|image| &image.cells);
-        let at_end = self
-            .schema
-            .violation(rows, |reference| self.schema.covers(reference))
-            .filter(|_| self.cycle.is_none());
-        let on_the_way = Order::new(&self.schema, &changes, published)
+        let mut fault = Order::new(&self.schema, &changes, published)
             .check(&mut self.seen.order)
             .err();
-        if let Some(fault) = at_end
-            .map(|fault| format!("at END, {fault}"))
-            .or(on_the_way)
+        if self.cycle.is_none()
+            && let Some(violation) = self.schema.violation(rows, |it| self.schema.covers(it))
         {
+            fault = Some(format!("at END, {violation}"));
+        }
+        if let Some(fault) = fault {
             panic!("promise 4: {fault}\n{}{}", self.schema, shown.join("\n"));
         }
     }
@@ -583,9 +484,7 @@ impl<'a> Subscriber<'a> {
 }
 
 fn show(schema: &Schema, change: &Change) -> String {
-    let images = [change.before, change.after]
-        .map(|cells| cells.map(|cells| schema.tables[change.table].show(&cells)));
-    images
-        .map(|image| image.unwrap_or("-".to_owned()))
-        .join(" -> ")
+    let table = change.table;
+    let show = |cells: Option<Cells>| cells.map_or("-".into(), |it| schema.tables[table].show(&it));
+    format!("t{table} {} -> {}", show(change.before), show(change.after))
 }

@@ -64,11 +64,10 @@ impl<'a> Write<'a> {
             0..6 => self.change(table, None, Some(new)),
             6..8 => self.change(table, Some(old), None),
             8..10 => self.change(table, Some(old), Some(with(old, &[VALUE], &new))),
-            10..13 => self.change(
-                table,
-                Some(old),
-                Some(with(new, &definition.uniques.concat(), &old)),
-            ),
+            10..13 => {
+                let new = with(new, &definition.uniques.concat(), &old);
+                self.change(table, Some(old), Some(new))
+            }
             13..16 => self.change(table, Some(old), Some(with(old, unique, &new))),
             16 => {
                 let respelled = self.respell(table, old);
@@ -90,16 +89,13 @@ impl<'a> Write<'a> {
     }
 
     fn some_row(&mut self, table: usize) -> Option<Cells> {
-        self.random
-            .choice(self.database.tables[table].rows.values())
-            .map(|row| row.cells)
+        let rows = self.database.tables[table].rows.values();
+        Some(self.random.choice(rows)?.cells)
     }
 
     fn current(&self, table: usize, cells: &Cells) -> Option<Cells> {
-        self.database.tables[table]
-            .rows
-            .get(&exact(cells, self.schema.tables[table].key())?)
-            .map(|row| row.cells)
+        let key = exact(cells, self.schema.tables[table].key())?;
+        Some(self.database.tables[table].rows.get(&key)?.cells)
     }
 
     fn new_row(&mut self, table: usize) -> Cells {
@@ -109,16 +105,14 @@ impl<'a> Write<'a> {
                 .then(|| column.of_type.some_value(self.random));
         }
         cells[VALUE] = Some(Value::plain(self.random.u8(..3)));
-        for reference in self
-            .schema
-            .references
-            .iter()
-            .filter(|reference| reference.detail == table)
-        {
-            let header = self
-                .some_row(reference.header)
-                .filter(|_| self.random.u8(..6) > 0);
-            cells = pointing(cells, reference, header);
+        for reference in &self.schema.references {
+            if reference.detail == table {
+                let mut header = self.some_row(reference.header);
+                if header.is_some() && self.random.u8(..6) == 0 {
+                    header = None;
+                }
+                cells = pointing(cells, reference, header);
+            }
         }
         self.respell(table, cells)
     }
@@ -144,18 +138,12 @@ impl<'a> Write<'a> {
         }
         let Some(old) = old else { return Ok(()) };
         let is_changed = |to: &[usize]| new.is_none_or(|new| exact(&new, to) != exact(&old, to));
-        let mut references = self
-            .schema
-            .references
-            .iter()
-            .filter(|reference| reference.header == table);
-        references.try_for_each(|reference| {
-            if is_changed(&reference.to) {
-                self.act(reference, &old, new)
-            } else {
-                Ok(())
+        for reference in &self.schema.references {
+            if reference.header == table && is_changed(&reference.to) {
+                self.act(reference, &old, new)?;
             }
-        })
+        }
+        Ok(())
     }
 
     /// What becomes of the details of a header that was `old`.
@@ -168,18 +156,10 @@ impl<'a> Write<'a> {
         let Some(value) = folded(old, &reference.to) else {
             return Ok(());
         };
-        let rows = self.database.tables[reference.detail]
-            .rows
-            .values()
-            .map(|row| row.cells);
-        let details: Vec<_> = rows
-            .filter(|cells| folded(cells, &reference.from) == Some(value))
-            .collect();
-        let action = if new.is_some() {
-            reference.on_update
-        } else {
-            reference.on_delete
-        };
+        let rows = self.database.tables[reference.detail].rows.values();
+        let mut details: Vec<_> = rows.map(|row| row.cells).collect();
+        details.retain(|cells| folded(cells, &reference.from) == Some(value));
+        let action = new.map_or(reference.on_delete, |_| reference.on_update);
         // Without an action, the application moves the details, makes them follow, or leaves them
         // to a later row.
         let plan = self.random.u8(..6);
@@ -233,46 +213,31 @@ impl<'a> Write<'a> {
     fn is_valid(&self) -> bool {
         let lacks_value = |step: &Step| {
             let columns = &self.schema.tables[step.table].columns;
-            step.new.is_some_and(|row| {
-                columns
-                    .iter()
-                    .zip(row.cells)
-                    .any(|(column, cell)| column.not_null && cell.is_none())
-            })
+            let mut cells = step.new.iter().flat_map(|row| row.cells).zip(columns);
+            cells.any(|(cell, column)| column.not_null && cell.is_none())
         };
-        let rows = |table: usize| {
-            self.database.tables[table]
-                .rows
-                .values()
-                .map(|row| &row.cells)
-        };
+        let tables = &self.database.tables;
+        let rows = |table: usize| tables[table].rows.values().map(|row| &row.cells);
         !self.steps.iter().any(lacks_value) && self.schema.violation(rows, |_| true).is_none()
     }
 
     fn track(self) {
-        for Step {
-            table, old, new, ..
-        } in self.steps
-        {
-            if self.schema.tables[table].method == "tracker" {
+        for step in self.steps {
+            if self.schema.tables[step.table].method == "tracker" {
                 let tracker = &mut self.database.tracker;
-                let entry = (self.transaction.xid * 1000..)
-                    .find(|entry| !tracker.contains_key(entry))
-                    .unwrap();
-                tracker.insert(entry, (table, old.or(new).unwrap().cells));
+                let mut entries = self.transaction.xid * 1000..;
+                let entry = entries.find(|entry| !tracker.contains_key(entry)).unwrap();
+                tracker.insert(entry, (step.table, step.old.or(step.new).unwrap().cells));
             }
         }
     }
 
     fn undo(self) {
-        for Step {
-            table, key, old, ..
-        } in self.steps.into_iter().rev()
-        {
-            let rows = &mut self.database.tables[table].rows;
-            match old {
-                Some(old) => rows.insert(key, old),
-                None => rows.remove(&key),
+        for step in self.steps.into_iter().rev() {
+            let rows = &mut self.database.tables[step.table].rows;
+            match step.old {
+                Some(old) => rows.insert(step.key, old),
+                None => rows.remove(&step.key),
             };
         }
     }
@@ -285,52 +250,32 @@ impl Schema {
         rows: impl Fn(usize) -> Rows,
         counts: impl Fn(&Reference) -> bool,
     ) -> Option<String> {
+        let values = |table, columns| rows(table).filter_map(move |cells| folded(cells, columns));
         for (index, table) in self.tables.iter().enumerate() {
             for unique in &table.uniques {
                 let mut seen = BTreeSet::new();
-                if !rows(index)
-                    .filter_map(|cells| folded(cells, unique))
-                    .all(|value| seen.insert(value))
-                {
-                    return Some(format!(
-                        "two rows of t{index} share {:?}",
-                        table.names(unique)
-                    ));
+                if !values(index, unique).all(|value| seen.insert(value)) {
+                    let names = table.names(unique);
+                    return Some(format!("two rows of t{index} share {names:?}"));
                 }
             }
         }
-        self.references
-            .iter()
-            .filter(|reference| counts(reference))
-            .find_map(
-                |Reference {
-                     detail,
-                     from,
-                     header,
-                     to,
-                     ..
-                 }| {
-                    let held: Vec<_> = rows(*header)
-                        .filter_map(|cells| folded(cells, to))
-                        .collect();
-                    let dangles = rows(*detail)
-                        .filter_map(|cells| folded(cells, from))
-                        .any(|value| !held.contains(&value));
-                    dangles.then(|| {
-                        format!(
-                            "{:?} of t{detail} has no header in t{header}",
-                            self.tables[*detail].names(from)
-                        )
-                    })
-                },
-            )
+        for reference in self.references.iter().filter(|reference| counts(reference)) {
+            let Reference { detail, header, .. } = *reference;
+            let held: Vec<_> = values(header, &reference.to).collect();
+            if values(detail, &reference.from).any(|value| !held.contains(&value)) {
+                let names = self.tables[detail].names(&reference.from);
+                return Some(format!("{names:?} of t{detail} has no header in t{header}"));
+            }
+        }
+        None
     }
 }
 
 fn with(mut cells: Cells, columns: &[usize], from: &Cells) -> Cells {
-    columns
-        .iter()
-        .for_each(|&column| cells[column] = from[column]);
+    for &column in columns {
+        cells[column] = from[column];
+    }
     cells
 }
 

@@ -13,7 +13,7 @@ use crate::cycle::planning::planned_source::PlannedSource;
 use crate::cycle::publish::Appendix;
 use crate::cycle::read::outcome::{CycleRead, Origin};
 use crate::cycle::{Cycle, Outcome};
-use crate::delta::order::Ordered;
+
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
 use crate::failpoint;
@@ -98,7 +98,7 @@ fn deliver(
     };
     let partner = partners.sides[receiver as usize].as_mut();
     let mut delivery = Delivery::new(partner, receivers_plan, giver, rule, spill);
-    let mut ordered = Ordered::new(&read.delta, plan.constraints(), &read.matching)?;
+    let mut ordered = read.ordered(plan)?;
     let push = |change| delivery.push(change);
     let pushed = if is_undoing {
         change::each_undoing(&mut ordered, Sorter::new(spill), push)

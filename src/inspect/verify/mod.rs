@@ -20,7 +20,7 @@ use super::show;
 use crate::config::{Config, TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::observe::Observer;
-use crate::plan::Table;
+use crate::plan::{Plan, Table};
 use crate::replay::damage::{Damage, resync_arguments};
 use crate::source::Source;
 use settle::{Settling, Verdict};
@@ -89,10 +89,7 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    report(Inspector::new(source, config, timeout, observer)?, options)
-}
-
-fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
+    let mut inspector = Inspector::new(source, config, timeout, observer)?;
     settle::await_resyncs(&mut inspector)?;
     let first = first_look(&mut inspector, options.tables)?;
     let mut damage = Vec::new();
@@ -114,56 +111,39 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
     }
 
     let mut suspects = Suspects::of(&first, inspector.replica.spill())?;
-    let verdict = match first.cycle.delta.is_empty() {
-        true => Verdict::Confirmed,
-        false => Settling {
+    let mut verdict = Verdict::Confirmed;
+    if !first.cycle.delta.is_empty() {
+        let settling = Settling {
             inspector: &mut inspector,
             first: &first,
             suspects: &mut suspects,
-        }
-        .run(options.wait, !damage.is_empty())?,
-    };
+        };
+        verdict = settling.run(options.wait, !damage.is_empty())?;
+    }
     let tables = (0..first.plan.tables.len())
         .map(|index| table_report(&first, index, &suspects, options.limit));
     let tables = tables.collect::<Result<Vec<_>>>()?;
 
-    let is_damaged = |table: &Table| {
-        damage
-            .iter()
-            .flat_map(|damage| &damage.tables)
-            .any(|damaged| damaged.name == table.name)
-    };
-    let behind: Vec<_> = first
-        .plan
-        .tables
-        .iter()
-        .filter(|table| suspects.has_doubtful(table) && !is_damaged(table))
-        .collect();
+    let damaged: Vec<_> = damage.iter().flat_map(|it| it.tables.clone()).collect();
+    let mut behind = Vec::from_iter(&first.plan.tables);
+    behind.retain(|table| {
+        suspects.has_doubtful(table) && damaged.iter().all(|it| it.name != table.name)
+    });
     let ok = topics.is_empty() && tables.iter().all(|table| table.differences() == 0);
-    let mut advice = advice(verdict, &behind, &damage);
-    if !ok && settle::has_pending_resync(&inspector.replica.checkpoint) {
-        advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
+    let mut advice = advice(verdict, &behind, &damaged);
+    let checkpoint = &inspector.replica.checkpoint;
+    if !ok {
+        if settle::has_pending_resync(checkpoint) {
+            advice.push("a resync has been asked for, and waits for the next cycle".to_owned());
+        }
+        advice.extend(checkpoint.lagging.values().map(ToString::to_string));
     }
-    advice.extend(
-        inspector
-            .replica
-            .checkpoint
-            .lagging
-            .values()
-            .filter(|_| !ok)
-            .map(ToString::to_string),
-    );
-    let skipping = first
-        .plan
-        .tables
-        .iter()
-        .filter(|table| table.skips_deletes());
-    advice.extend(skipping.map(|table| {
-        format!(
-            "{} has deletes = \"skip\", so extra keys do not count",
-            table.name
-        )
-    }));
+    for table in first.plan.tables.iter().filter(|it| it.skips_deletes()) {
+        let name = &table.name;
+        advice.push(format!(
+            "{name} has deletes = \"skip\", so extra keys do not count"
+        ));
+    }
     Ok(Report {
         ok,
         confirmed: behind.is_empty() || verdict == Verdict::Confirmed,
@@ -174,51 +154,37 @@ fn report(mut inspector: Inspector, options: &Options) -> Result<Report> {
 }
 
 fn first_look(inspector: &mut Inspector, patterns: &[TablePattern]) -> Result<Inspection> {
-    let is_wanted = |table: &Table| {
-        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&table.name))
+    let is_asked =
+        |name: &TableName| patterns.is_empty() || patterns.iter().any(|it| it.matches(name));
+    let is_label_asked = |label: &&String| label.parse().is_ok_and(|name| is_asked(&name));
+    let Some(inspection) = inspector.look(Scope::EveryRow(&|table| is_asked(&table.name)))? else {
+        return Err(Kind::Held.error(
+            "source.ready is not true, so the tables are not fit to be compared; try again when \
+             it is",
+        ));
     };
-    let inspection = inspector.look(Scope::EveryRow(&is_wanted))?.ok_or_else(|| {
-        Kind::Held.error("source.ready is not true, so the tables are not fit to be compared; try again when \
-             it is")
-    })?;
-    let is_asked = |name: TableName| {
-        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&name))
-    };
-    if let Some(lag) = inspection
-        .plan
-        .lagging
-        .values()
-        .find(|lag| lag.table.parse().is_ok_and(is_asked))
-    {
-        let remedy = "compare the others with --table";
+    let Plan {
+        tables, lagging, ..
+    } = &inspection.plan;
+    if let Some(table) = lagging.keys().find(is_label_asked) {
+        let cause = &lagging[table].cause;
         return Err(Kind::Fatal.error(format!(
-            "{} cannot be compared now: {}; {remedy}",
-            lag.table, lag.cause
+            "{table} cannot be compared now: {cause}; compare the others with --table"
         )));
     }
-    if let Some(table) = inspector
-        .replica
-        .checkpoint
-        .loading()
-        .find(|label| label.parse().is_ok_and(is_asked))
-    {
+    if let Some(table) = inspector.replica.checkpoint.loading().find(is_label_asked) {
         let remedy = "let `strandline run` finish that, or compare the others with --table";
         return Err(Kind::Held.error(format!(
             "{table} cannot be compared now: it is being loaded in slices; {remedy}"
         )));
     }
     let name = &inspector.config.name;
-    match patterns.iter().find(|pattern| {
-        !inspection
-            .plan
-            .tables
-            .iter()
-            .any(|table| pattern.matches(&table.name))
-    }) {
+    let is_unknown = |pattern: &&TablePattern| !tables.iter().any(|it| pattern.matches(&it.name));
+    match patterns.iter().find(is_unknown) {
         Some(unknown) => Err(Kind::Config.error(format!(
             "{unknown} is not among the tables that {name} mirrors; correct --table"
         ))),
-        None if inspection.plan.tables.is_empty() => Err(Kind::Config.error(format!(
+        None if tables.is_empty() => Err(Kind::Config.error(format!(
             "{name} mirrors no table, so there is nothing to compare; see `strandline check`"
         ))),
         None => Ok(inspection),
@@ -247,11 +213,13 @@ fn table_report(
     let counts @ [missing, extra, differing, foreign] = suspects.counts(table);
     let mut keys = Vec::new();
     suspects.each(table, |suspect| {
-        keys.extend((keys.len() < limit).then(|| KeyReport {
-            difference: suspect.difference,
-            key: show::key(table, suspect.key),
-            columns: suspect.columns(table),
-        }));
+        if keys.len() < limit {
+            keys.push(KeyReport {
+                difference: suspect.difference,
+                key: show::key(table, suspect.key),
+                columns: suspect.columns(table),
+            });
+        }
         Ok(())
     })?;
     Ok(TableReport {
@@ -269,48 +237,28 @@ fn table_report(
 }
 
 /// `behind` are the tables whose topics are intact, and yet differ from them.
-fn advice(verdict: Verdict, behind: &[&Table], damage: &[Damage]) -> Vec<String> {
+fn advice(verdict: Verdict, behind: &[&Table], damaged: &[&Table]) -> Vec<String> {
     let mut advice = Vec::new();
-    if !behind.is_empty() {
-        advice.extend(match verdict {
-            Verdict::Confirmed => None,
-            Verdict::Deserted => Some(
-                "no connector is running, so these may only be changes since the last cycle; \
-                 `strandline run --once` publishes those"
-                    .to_owned(),
-            ),
-            Verdict::NoCycleWithin(time) => Some(format!(
-                "no later cycle was recorded within {}s, so these may still be in flight; see \
-                 `strandline status`, or give a longer --wait",
-                time.as_secs()
-            )),
-        });
+    match verdict { _ if behind.is_empty() => {} Verdict::Confirmed => {}
+Verdict::Deserted => advice.push("no connector is running, so these may only be changes since the last cycle; `strandline run \
+     --once` publishes those".to_owned()),
+Verdict::NoCycleWithin(time) => advice.push(format!("no later cycle was recorded within {}s, so these may still be in flight; see `strandline \
+     status`, or give a longer --wait", time.as_secs())), }
+    for table in behind.iter().filter(|it| settle::sweep_of(it).is_some()) {
+        advice.push(format!(
+            "{}: method {} finds deletes and unmarked changes only in a sweep; see `sweep`",
+            table.name,
+            table.settings().method.name()
+        ));
     }
-    advice.extend(
-        behind
-            .iter()
-            .filter(|table| settle::sweep_of(table).is_some())
-            .map(|table| {
-                format!(
-                    "{}: method {} finds deletes and unmarked changes only in a sweep; see `sweep`",
-                    table.name,
-                    table.settings().method.name()
-                )
-            }),
-    );
-    let repaired = behind
-        .iter()
-        .chain(damage.iter().flat_map(|damage| &damage.tables));
-    let repaired: Vec<_> = repaired
-        .map(|&table| (&table.name, table))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect();
-    advice.extend((!repaired.is_empty()).then(|| {
-        format!(
-            "to repair the topics, run `strandline resync {}`",
-            resync_arguments(&repaired)
-        )
-    }));
+    let mut repaired = [behind, damaged].concat();
+    repaired.sort_by_key(|table| &table.name);
+    repaired.dedup_by_key(|table| &table.name);
+    if !repaired.is_empty() {
+        let tables = resync_arguments(&repaired);
+        advice.push(format!(
+            "to repair the topics, run `strandline resync {tables}`"
+        ));
+    }
     advice
 }

@@ -39,7 +39,7 @@ pub(super) enum Verdict {
     NoCycleWithin(Duration),
 }
 
-/// It differs between two looks if the table or its topic was written in between.
+/// A trace differs between two looks if the table or its topic was written in between.
 #[derive(PartialEq)]
 struct Trace<'a> {
     label: &'a str,
@@ -57,13 +57,11 @@ impl<'a> Settling<'a> {
     /// With `wait`, a cycle is waited for even if no connector seems to be running, as under a
     /// scheduler.
     pub(super) fn run(mut self, wait: Option<Duration>, has_damage: bool) -> Result<Verdict> {
-        let patience = wait.unwrap_or_else(|| {
-            if has_damage {
-                PATIENCE_WITH_DAMAGE
-            } else {
-                self.usual_patience()
-            }
-        });
+        let patience = match wait {
+            Some(wait) => wait,
+            None if has_damage => PATIENCE_WITH_DAMAGE,
+            None => self.usual_patience(),
+        };
         if patience.is_zero() {
             return Ok(Verdict::NoCycleWithin(patience));
         }
@@ -87,16 +85,13 @@ impl<'a> Settling<'a> {
                 // A large cycle is under way.
                 deadline = deadline.max(Instant::now() + patience);
             }
-            let has_cycled = self
-                .doubtful()
-                .iter()
-                .all(|table| has_cycled(checkpoint, table, &since, patience));
+            let was_read_again = |table| has_cycled(checkpoint, table, &since, patience);
+            let has_cycled = self.doubtful().into_iter().all(was_read_again);
             let running = is_running(self.inspector)?;
             let is_overdue = Instant::now() >= deadline;
             let has_ended = std::mem::replace(&mut was_running, running) && !running;
-            if self.doubtful().is_empty()
-                || !(has_cycled || is_overdue || has_ended || looked.elapsed() >= pause)
-            {
+            let is_due = has_cycled || is_overdue || has_ended || looked.elapsed() >= pause;
+            if self.doubtful().is_empty() || !is_due {
                 continue;
             }
             let Some((taken, now_seen)) = self.look_again()? else {
@@ -121,10 +116,8 @@ impl<'a> Settling<'a> {
                 break Verdict::Deserted;
             } else {
                 pause *= 2;
-                if cycles == 0
-                    && !self.doubtful().is_empty()
-                    && !std::mem::replace(&mut announced, true)
-                {
+                if cycles == 0 && !self.doubtful().is_empty() && !announced {
+                    announced = true;
                     tracing::info!(
                         "some keys differ; waiting up to {}s for a later cycle, to tell whether \
                          they are in flight (see --wait)",
@@ -134,64 +127,42 @@ impl<'a> Settling<'a> {
             }
         };
         self.drop_rewritten()?;
-        Ok(if cycles > 0 {
-            Verdict::Confirmed
-        } else {
-            verdict
-        })
+        match cycles {
+            0 => Ok(verdict),
+            _ => Ok(Verdict::Confirmed),
+        }
     }
 
     fn doubtful(&self) -> Vec<&'a Table> {
-        self.first
-            .plan
-            .tables
-            .iter()
-            .filter(|table| self.suspects.has_doubtful(table))
-            .collect()
+        let tables = self.first.plan.tables.iter();
+        tables.filter(|it| self.suspects.has_doubtful(it)).collect()
     }
 
     /// Long enough for the slowest of the tables to be read again.
     fn usual_patience(&self) -> Duration {
-        let Inspector {
-            config,
-            timeout,
-            replica,
-            ..
-        } = &*self.inspector;
         let period = |table: &&Table| {
-            let marks = replica
-                .checkpoint
-                .table(table)
-                .and_then(|state| state.marks.as_ref());
-            let last_sweep = marks
-                .filter(|_| sweep_of(table) == Some(Sweep::Auto))
-                .map_or(0, |marks| marks.sweep.micros);
+            let last_sweep = match self.inspector.replica.checkpoint.marks(table) {
+                Some(marks) if sweep_of(table) == Some(Sweep::Auto) => marks.sweep.micros,
+                _ => 0,
+            };
             table.related.every.unwrap_or_default()
                 + Duration::from_micros(last_sweep.saturating_mul(AUTO_SWEEP_FACTOR).unsigned_abs())
         };
-        let cycle = config
-            .interval
-            .unwrap_or(self.first.read_time * REST_FACTOR)
-            + self.first.read_time;
-        *timeout + cycle + self.doubtful().iter().map(period).max().unwrap_or_default()
+        let rest = self.first.read_time * REST_FACTOR;
+        let cycle = self.inspector.config.interval.unwrap_or(rest) + self.first.read_time;
+        self.inspector.timeout
+            + cycle
+            + self.doubtful().iter().map(period).max().unwrap_or_default()
     }
 
     fn traces(&self, suspects: &Suspects) -> Vec<Trace<'a>> {
-        let published = |table| {
-            self.inspector
-                .replica
-                .checkpoint
-                .table(table)
-                .map(|state| state.digest)
+        let checkpoint = &self.inspector.replica.checkpoint;
+        let trace = |table: &'a Table| Trace {
+            label: &table.label,
+            suspects: suspects.checksum(table),
+            published: checkpoint.table(table).map(|state| state.digest),
         };
-        self.doubtful()
-            .into_iter()
-            .map(|table| Trace {
-                label: &table.label,
-                suspects: suspects.checksum(table),
-                published: published(table),
-            })
-            .collect()
+        self.doubtful().into_iter().map(trace).collect()
     }
 
     /// Returns whether the connector has committed anything.
@@ -201,15 +172,13 @@ impl<'a> Settling<'a> {
         }
         self.inspector.replica.catch_up()?;
         for table in self.doubtful() {
-            let rows = self.inspector.replica.scratch.mirror.rows(
-                RowPrefix::of(&table.output.topic, &table.label),
-                Digest::default(),
-            );
+            let mirror = &self.inspector.replica.scratch.mirror;
+            let prefix = RowPrefix::of(&table.output.topic, &table.label);
+            let rows = mirror.rows(prefix, Digest::default());
             self.suspects.retain(table, |suspect| {
-                Ok(rows
-                    .get(suspect.key)?
-                    .map_or(0, |entry| MirrorEntry::parse(&entry).checksum(suspect.key))
-                    == suspect.published)
+                let entry = rows.get(suspect.key)?;
+                let checksum = entry.map_or(0, |it| MirrorEntry::parse(&it).checksum(suspect.key));
+                Ok(checksum == suspect.published)
             })?;
         }
         Ok(true)
@@ -223,9 +192,9 @@ impl<'a> Settling<'a> {
             return Ok(None);
         };
         let later = Suspects::of(&inspection, self.inspector.replica.spill())?;
-        tables
-            .iter()
-            .try_for_each(|table| self.suspects.retain_unchanged(table, &later))?;
+        for table in tables {
+            self.suspects.retain_unchanged(table, &later)?;
+        }
         Ok(Some((inspection.taken, self.traces(&later))))
     }
 
@@ -235,11 +204,10 @@ impl<'a> Settling<'a> {
         if !since.traces_writes() {
             return Ok(());
         }
-        for table in self
-            .doubtful()
-            .into_iter()
-            .filter(|table| table.source.plain && !table.key_fields().is_empty())
-        {
+        for table in self.doubtful() {
+            if !table.source.plain || table.key_fields().is_empty() {
+                continue;
+            }
             let mut rewritten = self.inspector.rewritten(table, since)?;
             let mut keys = rewritten.sorted()?;
             self.suspects.retain(table, |suspect| {
@@ -255,17 +223,14 @@ impl<'a> Settling<'a> {
 
 /// A group that we may not see is taken to have a member.
 fn is_running(inspector: &Inspector) -> Result<bool> {
-    Ok(inspector
-        .replica
-        .survey
-        .group()?
-        .is_none_or(|group| group.members > 0))
+    let group = inspector.replica.survey.group()?;
+    Ok(group.is_none_or(|group| group.members > 0))
 }
 
 pub(super) fn has_pending_resync(checkpoint: &Checkpoint) -> bool {
     checkpoint
         .pending()
-        .any(|request| matches!(request, Request::Resync(_)))
+        .any(|it| matches!(it, Request::Resync(_)))
 }
 
 /// Lets a running connector carry out the resyncs that were asked for, and finish its loads, so
@@ -292,23 +257,22 @@ pub(super) fn await_resyncs(inspector: &mut Inspector) -> Result<()> {
 /// The schedule of a table whose method leaves something to the sweep.
 pub(super) fn sweep_of(table: &Table) -> Option<Sweep> {
     let method = capture::method(table.settings());
-    method.schedule().filter(|_| !method.sees_everything(table))
+    if method.sees_everything(table) {
+        return None;
+    }
+    method.schedule()
 }
 
 /// Whether a finished cycle has read the table after we did; and swept it, if a sweep is due within
 /// our patience.
 fn has_cycled(checkpoint: &Checkpoint, table: &Table, since: &ReadAt, patience: Duration) -> bool {
-    let Some(marks) = checkpoint
-        .table(table)
-        .and_then(|state| state.marks.as_ref())
-    else {
+    let Some(marks) = checkpoint.marks(table) else {
         return false;
     };
     // A quiet table's marks are seldom saved, but without `every` each cycle reads it.
-    let read_at = if table.related.every.is_some() {
-        marks.read_at
-    } else {
-        checkpoint.head.server.clock
+    let read_at = match table.related.every {
+        Some(_) => marks.read_at,
+        None => checkpoint.head.server.clock,
     };
     let awaits_sweep = match sweep_of(table) {
         Some(Sweep::Auto) => true,

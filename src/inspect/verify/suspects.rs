@@ -23,7 +23,7 @@ pub(crate) enum Difference {
     /// In the topic, and not in the table.
     Extra,
     Differing,
-    /// Its last record is not an event of ours. No later cycle can explain that.
+    /// The key's last record is not an event of ours. No later cycle can explain that.
     Foreign,
 }
 
@@ -74,29 +74,25 @@ impl<'a> Suspect<'a> {
     }
 
     pub(super) fn columns(&self, table: &Table) -> Vec<String> {
-        let fields = self
-            .fields
-            .as_chunks()
-            .0
-            .iter()
-            .map(|field| usize::from(u16::from_le_bytes(*field)));
+        let (fields, _) = self.fields.as_chunks();
+        let column = |field: &[u8; 2]| {
+            table
+                .row
+                .columns
+                .get(usize::from(u16::from_le_bytes(*field)))
+        };
         fields
-            .filter_map(|field| Some(table.row.columns.get(field)?.name.clone()))
+            .iter()
+            .filter_map(|it| Some(column(it)?.name.clone()))
             .collect()
     }
 
     fn write(&self, spool: &mut Spool) -> Result<()> {
-        let published = self.published.to_le_bytes();
-        let source = self.source.to_le_bytes();
-        let length = (self.key.len() as u16).to_le_bytes();
-        spool.push(&[
-            &[self.difference as u8],
-            &published,
-            &source,
-            &length,
-            self.key,
-            self.fields,
-        ])
+        let mut fixed = vec![self.difference as u8];
+        fixed.extend(self.published.to_le_bytes());
+        fixed.extend(self.source.to_le_bytes());
+        fixed.extend((self.key.len() as u16).to_le_bytes());
+        spool.push(&[&fixed, self.key, self.fields])
     }
 
     fn read(record: &'a [u8]) -> Result<Self> {
@@ -168,23 +164,16 @@ impl Suspects {
 
     /// Missing, extra, differing and foreign.
     pub(super) fn counts(&self, table: &Table) -> [u64; 4] {
-        self.tables
-            .get(&table.label)
-            .map(|spooled| spooled.counts)
-            .unwrap_or_default()
+        self.tables.get(&table.label).map_or([0; 4], |it| it.counts)
     }
 
     /// Whether a later cycle could still explain some of the table's keys.
     pub(super) fn has_doubtful(&self, table: &Table) -> bool {
-        self.counts(table)[..Difference::Foreign as usize]
-            .iter()
-            .any(|&count| count > 0)
+        self.counts(table)[..Difference::Foreign as usize] != [0; 3]
     }
 
     pub(super) fn checksum(&self, table: &Table) -> u64 {
-        self.tables
-            .get(&table.label)
-            .map_or(0, |spooled| spooled.checksum)
+        self.tables.get(&table.label).map_or(0, |it| it.checksum)
     }
 
     pub(super) fn each(
@@ -204,10 +193,10 @@ impl Suspects {
     ) -> Result<()> {
         let mut kept = Spool::new(self.spool.directory());
         self.each(table, |suspect| {
-            match suspect.difference == Difference::Foreign || keep(&suspect)? {
-                true => suspect.write(&mut kept),
-                false => Ok(()),
+            if suspect.difference == Difference::Foreign || keep(&suspect)? {
+                suspect.write(&mut kept)?;
             }
+            Ok(())
         })?;
         if kept.end() < self.range(table).end - self.range(table).start {
             let mut spooled = SpooledSuspects::at_end_of(&self.spool);
@@ -232,8 +221,7 @@ impl Suspects {
     }
 
     fn range(&self, table: &Table) -> Range<u64> {
-        self.tables
-            .get(&table.label)
-            .map_or(0..0, |spooled| spooled.range.clone())
+        let spooled = self.tables.get(&table.label);
+        spooled.map_or(0..0, |spooled| spooled.range.clone())
     }
 }

@@ -22,6 +22,7 @@ use crate::config::{Config, Side};
 use crate::cycle::driver::connector::Connector;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
+use crate::event::avro;
 use crate::event::json::Decoder;
 use backend::{Server, Writer};
 pub(super) use pair::Pair;
@@ -46,16 +47,10 @@ fn start(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Connector {
         Box::new(move || Ok(Box::new(Writer::new(server.clone()))))
     };
     let openers = [source.clone(), peer.clone()].map(opener);
-    let peer = Peer::new(
-        Box::new(peer),
-        config.for_peer(None).unwrap().into(),
-        openers,
-    );
-    Connector::new(
-        Box::new(source),
-        Some(peer),
-        context(world, config, state_dir),
-    )
+    let peers_config = config.for_peer(None).unwrap().into();
+    let peer = Peer::new(Box::new(peer), peers_config, openers);
+    let context = context(world, config, state_dir);
+    Connector::new(Box::new(source), Some(peer), context)
 }
 
 fn pair(world: &Shared) -> RefMut<'_, Pair> {
@@ -73,27 +68,16 @@ struct Published {
 impl Published {
     /// Each event must follow from the last, and leave no detail without its header.
     fn of(broker: &Broker) -> Self {
-        let decoders: Vec<_> = broker
-            .schemas
-            .iter()
-            .map(|schema| Decoder::new(schema).unwrap())
-            .collect();
+        let decoder = |schema: &String| Decoder::new(schema).unwrap();
+        let decoders: Vec<_> = broker.schemas.iter().map(decoder).collect();
         let mut published = Self::default();
-        for record in broker
-            .history
-            .iter()
-            .filter(|it| it.topic.contains(".public.") || it.topic == "sim.conflict")
-        {
-            let Some(([_, id @ ..], datum)) = record
-                .value
-                .as_ref()
-                .and_then(|it| it.split_first_chunk::<5>())
-            else {
+        for record in &broker.history {
+            let is_read = record.topic.contains(".public.") || record.topic == "sim.conflict";
+            let framed = record.value.as_deref().and_then(avro::unframe);
+            let (Some((id, datum)), true) = (framed, is_read) else {
                 continue;
             };
-            let value = decoders[u32::from_be_bytes(*id) as usize]
-                .decode(datum)
-                .unwrap();
+            let value = decoders[id as usize].decode(datum).unwrap();
             let Some(table) = record.topic.strip_prefix("sim.public.t") else {
                 published.conflicts.push(value);
                 continue;
@@ -115,25 +99,16 @@ impl Published {
     }
 
     fn lost_notes(&self) -> Vec<i64> {
-        let of_notes = self.conflicts.iter().filter(|it| {
-            it["kind"] != "delete" && it["columns"].as_array().unwrap().contains(&"note".into())
-        });
-        let losers = of_notes.map(|it| {
-            it[if it["winner"] == "source" {
-                "peer"
-            } else {
-                "source"
-            }]
-            .as_str()
-            .unwrap()
-        });
-        losers
-            .map(|row| {
-                serde_json::from_str::<Value>(row).unwrap()["note"]
-                    .as_i64()
-                    .unwrap()
-            })
-            .collect()
+        let mut notes = Vec::new();
+        for conflict in &self.conflicts {
+            let columns = conflict["columns"].as_array().unwrap();
+            if conflict["kind"] != "delete" && columns.contains(&"note".into()) {
+                let loser = ["source", "peer"][usize::from(conflict["winner"] == "source")];
+                let row: Value = serde_json::from_str(conflict[loser].as_str().unwrap()).unwrap();
+                notes.push(row["note"].as_i64().unwrap());
+            }
+        }
+        notes
     }
 }
 
@@ -189,28 +164,21 @@ fn simulate(seed: u64, seen: &mut BTreeMap<String, usize>) {
     assert_eq!(state_after(2), settled, "it does not come to rest");
     assert_accounted_for(&pair(&world), &settled.0);
 
-    let kinds = settled
-        .0
-        .conflicts
-        .iter()
-        .map(|conflict| conflict["kind"].as_str().unwrap().to_owned());
-    kinds.for_each(|kind| *seen.entry(kind).or_default() += 1);
+    for conflict in &settled.0.conflicts {
+        let kind = conflict["kind"].as_str().unwrap();
+        *seen.entry(kind.to_owned()).or_default() += 1;
+    }
     *seen.entry("failure".into()).or_default() += world.borrow().failures as usize;
 }
 
 fn assert_accounted_for(pair: &Pair, published: &Published) {
     for side in &pair.sides {
-        assert_eq!(
-            BTreeMap::from_iter(side.rows.iter().map(|(key, row)| (*key, unstamped(row)))),
-            published.rows
-        );
+        let rows = side.rows.iter().map(|(key, row)| (*key, unstamped(row)));
+        assert_eq!(BTreeMap::from_iter(rows), published.rows);
     }
     for (id, expected) in &pair.expected {
-        assert_eq!(
-            published.rows[&(0, *id)][..NOTE],
-            expected[..NOTE],
-            "header {id}"
-        );
+        let row = published.rows[&(0, *id)];
+        assert_eq!(row[..NOTE], expected[..NOTE], "header {id}");
     }
     let lost = published.lost_notes();
     for note in 1..=pair.last_note {

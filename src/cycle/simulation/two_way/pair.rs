@@ -21,6 +21,7 @@ pub(super) const STAMP: usize = 6;
 pub(super) const LASTING: i64 = 3;
 /// From here on, the last bit of a header's id is the only side that touches it.
 const PRIVATE: i64 = 7;
+const REVIVED: &str = "a deleted row has come back";
 
 pub(super) type Key = (usize, i64);
 pub(super) type Row = [i64; COLUMNS.len()];
@@ -93,14 +94,11 @@ impl Pair {
         let is_lasting = key.0 == 0 && key.1 < LASTING;
         let tables = &mut self.sides[side];
         let before = tables.rows.get(&key).copied();
-        let (header, note) = (
-            if key.0 == 0 {
-                0
-            } else {
-                random.i64(0..PRIVATE)
-            },
-            self.last_note + 1,
-        );
+        let header = match key.0 {
+            0 => 0,
+            _ => random.i64(0..PRIVATE),
+        };
+        let note = self.last_note + 1;
         let edited = |column: usize, value| {
             let mut row = before?;
             row[column] = value;
@@ -124,15 +122,13 @@ impl Pair {
         }
         *tables = tried;
         let [old_note, new_note] = [before, after].map(|row| row.map(|row| row[NOTE]));
-        self.superseded
-            .extend(old_note.filter(|_| old_note != new_note));
+        if old_note != new_note {
+            self.superseded.extend(old_note);
+        }
         self.last_note += i64::from(new_note == Some(note));
         match (before, after) {
             (Some(before), Some(after)) if is_lasting || is_private => {
-                let expected = self
-                    .expected
-                    .get_mut(&key.1)
-                    .expect("a deleted row has come back");
+                let expected = self.expected.get_mut(&key.1).expect(REVIVED);
                 assert_eq!(
                     before[OWN[side]], expected[OWN[side]],
                     "an edit of {key:?} was undone"
@@ -143,12 +139,7 @@ impl Pair {
             (None, Some(after)) if is_private => {
                 assert_eq!(self.expected.insert(key.1, after), None, "a row was lost");
             }
-            (_, None) if is_private => {
-                _ = self
-                    .expected
-                    .remove(&key.1)
-                    .expect("a deleted row has come back")
-            }
+            (_, None) if is_private => _ = self.expected.remove(&key.1).expect(REVIVED),
             _ => assert!(!is_lasting, "a row was lost"),
         }
     }
