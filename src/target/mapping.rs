@@ -7,6 +7,7 @@ use crate::event::json::Decoder;
 use crate::event::layout::Layout;
 use crate::event::original::{Cell, Original};
 
+#[derive(Clone)]
 pub(crate) struct TableMapping {
     /// The ids of the key's schema and of the value's.
     pub(crate) ids: (SchemaId, SchemaId),

@@ -193,11 +193,13 @@ impl Refusal {
         Self { kind, ..self }
     }
 
+    pub(crate) fn with_cause(self, cause: String) -> Self {
+        Self { cause, ..self }
+    }
+
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
-        Self {
-            remedy: Some(remedy.into()),
-            ..self
-        }
+        let remedy = Some(remedy.into());
+        Self { remedy, ..self }
     }
 
     /// `event` names the event that was refused.

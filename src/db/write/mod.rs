@@ -3,33 +3,34 @@
 //! ```text
 //! SqlTarget ──▶ TargetServer   transactions, locks and our own tables
 //!           ──▶ TargetSchema   the catalog, the types and the syntax of DDL
-//!           ──▶ Executor       writes rows: by sets (`postgres::write`) or by rows (`rowwise::write`)
+//!           ──▶ Executor       rows, by sets (`postgres::write`) or one by one (`rowwise::write`)
 //! ```
 //!
 //! Invariant: rows and position commit together, and only if the stored position is still the one
-//! that the transaction began with. A lock makes writers take turns, but in a cluster it may hold
-//! on one node only.
+//! that the transaction began with. In a cluster, the writers' lock may hold on one node only.
 
-pub(super) mod digest;
-pub(super) mod partner;
-pub(super) mod proof;
-pub(super) mod schema;
-pub(super) mod server;
-pub(super) mod table;
-pub(super) mod type_name;
+mod partner;
+mod proof;
+mod schema;
+mod server;
+mod table;
+mod type_name;
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
+use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{
     Batch, Contents, RefusalKind, Row, RowDigest, Settings, StoredPosition, TableMapping, Target,
-    Verdict, verdict,
+    Verdict, WriteError, verdict,
 };
-use schema::Tables;
-use server::{Executor, Matched, OwnTable, Purpose, VisitDigest};
+pub(super) use {partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
 
 /// All subscribers of a database share this lock, which also keeps them from creating a table
 /// twice. Every release takes it by this name, so the name is a format.
@@ -37,84 +38,78 @@ pub(super) const SUBSCRIBERS_LOCK: &str = "strandline apply";
 
 pub(crate) struct SqlTarget<D: Executor> {
     server: D,
-    settings: Settings,
-    tables: Tables<D>,
+    /// The connector's name, and the same as SQL.
+    name: String,
+    connector: String,
+    history: bool,
     purpose: Purpose,
+    published: Published,
+    /// No table is kept beyond its transaction, or a new trigger or type would escape its proof.
+    tables: HashMap<(SchemaId, SchemaId), Matched<D>>,
     /// The format and the text of the stored position when the transaction began.
     began_at: Option<(i32, String)>,
 }
 
 impl<D: Executor> SqlTarget<D> {
-    pub(crate) fn open(
-        address: &D::Address,
-        timeout: Duration,
-        settings: Settings,
-    ) -> Result<Self> {
+    pub(crate) fn open(address: &D::Address, limit: Duration, settings: Settings) -> Result<Self> {
         Ok(Self {
-            server: D::open(address, timeout, &settings)?,
-            tables: Tables::new(BTreeSet::new(), settings.history),
-            settings,
+            server: D::open(address, limit, &settings)?,
+            connector: D::literal(&settings.connector),
+            name: settings.connector,
+            history: settings.history,
             purpose: Purpose::Read,
+            published: Published::new(),
+            tables: HashMap::new(),
             began_at: None,
         })
     }
 
-    fn start(&mut self, purpose: Purpose, published: &BTreeSet<TableName>) -> Result<()> {
-        self.tables = Tables::new(published.clone(), self.settings.history);
+    fn start(&mut self, purpose: Purpose, published: &Published) -> Result<()> {
         self.purpose = purpose;
+        self.published = published.clone();
+        self.tables.clear();
         self.server.begin(purpose)
     }
 
     fn provide_own(&self, table: &OwnTable) -> Result<()> {
-        if !self.server.has_own_table(table)? {
-            self.server
-                .create_own_table(table)
-                .map_err(|error| error.about(table.name))?;
+        if self.server.has_own_table(table)? {
+            return Ok(());
         }
-        Ok(())
+        let created = self.server.create_own_table(table);
+        created.map_err(|error| error.about(table.name))
     }
 
-    /// A condition that finds our row among the positions.
-    fn is_our_position(&self) -> String {
-        let connector = D::literal(&self.settings.connector);
-        format!(
-            "connector = {connector} AND history = '{}'",
-            u8::from(self.settings.history)
-        )
+    /// The `WHERE` clause that finds our row among the positions.
+    fn our_position(&self) -> String {
+        let (connector, history) = (&self.connector, u8::from(self.history));
+        format!("WHERE connector = {connector} AND history = '{history}'")
     }
 
     fn read_position(&self) -> Result<Option<(i32, String)>> {
-        self.server.read_position(&format!(
-            "{} WHERE {}",
-            D::POSITIONS.name,
-            self.is_our_position()
-        ))
+        let row = format!("{} {}", D::POSITIONS.name, self.our_position());
+        self.server.read_position(&row)
     }
 
     /// Reads the position that the transaction begins with.
     fn first_position(&mut self) -> Result<Option<StoredPosition>> {
         self.began_at = self.read_position()?;
-        let Some((format, text)) = &self.began_at else {
+        let Some((format, ref text)) = self.began_at else {
             return Ok(None);
         };
         let position = serde_json::from_str(text).map_err(|cause| {
             Kind::Fatal.error(format!("{} holds no position: {cause}", D::POSITIONS.name))
         })?;
-        Ok(Some(StoredPosition {
-            format: *format,
-            position,
-        }))
+        Ok(Some(StoredPosition { format, position }))
     }
 
     fn store_position(&self, StoredPosition { format, position }: &StoredPosition) -> Result<()> {
         let table = D::POSITIONS.name;
         let position = D::literal(&position.to_string());
         let statement = if self.began_at.is_some() {
-            let is_ours = self.is_our_position();
-            format!("UPDATE {table} SET format = {format}, position = {position} WHERE {is_ours}")
+            let ours = self.our_position();
+            format!("UPDATE {table} SET format = {format}, position = {position} {ours}")
         } else {
-            let connector = D::literal(&self.settings.connector);
-            let history = u8::from(self.settings.history);
+            let (connector, history) = (&self.connector, u8::from(self.history));
             format!("INSERT INTO {table} VALUES ({connector}, '{history}', {format}, {position})")
         };
         verdict(self.server.run(&statement))?.map_err(|refusal| match refusal.kind {
@@ -123,9 +118,60 @@ impl<D: Executor> SqlTarget<D> {
         })
     }
 
-    /// The table with all the columns that the mapping needs.
+    fn wanted<'a>(&self, mapping: &'a TableMapping) -> Result<Wanted<'a>> {
+        let suffix = if self.history { "_history" } else { "" };
+        let schema = self.server.schema().place(mapping, &self.published)?;
+        let table = format!("{}{suffix}", mapping.table.table);
+        Ok(Wanted {
+            name: TableName { schema, table },
+            mapping,
+            history: self.history,
+        })
+    }
+
+    /// Runs the DDL that the mapping needs, and gives the table as it then is.
+    fn define(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<StoredTable<D::Type>> {
+        let wanted = self.wanted(mapping)?;
+        let forget = |altered: &TableName| self.tables.retain(|_, it| it.name != *altered);
+        let defined = wanted.define(&self.server.schema(), is_latest, forget);
+        defined.map_err(|error| error.about(&mapping.table))
+    }
+
+    fn keep(&mut self, stored: StoredTable<D::Type>, mapping: &TableMapping) -> Result<()> {
+        let mut table = TargetTable::new(stored, mapping, self.history);
+        self.server.schema().complete(&mut table, &self.published)?;
+        self.tables.insert(mapping.ids, Rc::new(table));
+        Ok(())
+    }
+
+    /// The table, ready to be written.
     fn table(&mut self, mapping: &TableMapping) -> Result<Matched<D>> {
-        self.tables.provided(&self.server, mapping)
+        if !self.tables.contains_key(&mapping.ids) {
+            let stored = self.define(mapping, true)?;
+            self.keep(stored, mapping)?;
+        }
+        Ok(self.tables[&mapping.ids].clone())
+    }
+
+    /// The table as it is. `None` if there is none with the columns that tell rows apart.
+    fn comparable(&mut self, mapping: &TableMapping) -> Result<Option<Matched<D>>> {
+        if !self.tables.contains_key(&mapping.ids) {
+            let stored = self.server.schema().describe(&self.wanted(mapping)?.name)?;
+            stored.map_or(Ok(()), |stored| self.keep(stored, mapping))?;
+        }
+        let table = self.tables.get(&mapping.ids).cloned();
+        Ok(table.filter(|table| table.identifies_rows()))
+    }
+}
+
+fn cannot_compare(error: WriteError, table: &TableName) -> Error {
+    match error {
+        WriteError::Failed(error) => error.about(table),
+        WriteError::Refused(refusal) => Kind::Fatal.error(format!(
+            "{table}: a column of the target cannot hold what was published: {}; \
+             give it the source's type",
+            refusal.cause
+        )),
     }
 }
 
@@ -134,7 +180,7 @@ fn overtaken() -> Error {
 }
 
 impl<D: Executor> Target for SqlTarget<D> {
-    fn begin(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
+    fn begin(&mut self, published: &Published) -> Result<Option<StoredPosition>> {
         self.start(Purpose::Apply, published)?;
         self.server.lock(SUBSCRIBERS_LOCK)?;
         self.provide_own(&D::POSITIONS)?;
@@ -155,9 +201,7 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
-        self.tables
-            .define(&self.server, mapping, is_latest)
-            .map(drop)
+        self.define(mapping, is_latest).map(drop)
     }
 
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
@@ -170,7 +214,7 @@ impl<D: Executor> Target for SqlTarget<D> {
         if table.unfit.is_some() {
             return Ok(false);
         }
-        Ok(verdict(self.server.bulk_insert(&table, batch, are_new))?.unwrap_or(false))
+        Ok(verdict(self.server.bulk_insert(&(table, batch), are_new))?.unwrap_or(false))
     }
 
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
@@ -189,7 +233,12 @@ impl<D: Executor> Target for SqlTarget<D> {
         // All DDL comes first, since on some servers it ends a transaction that has written.
         let mut loads = Vec::new();
         for &contents in tables {
-            let table = self.tables.for_load(&self.server, contents.mapping(), at)?;
+            let mut table = self.table(contents.mapping())?;
+            // Only a load brings back the rows that a new key cannot tell apart.
+            if self.server.schema().follow_key(&table, at)? {
+                self.tables.retain(|_, known| known.name != table.name);
+                table = self.table(contents.mapping())?;
+            }
             if let Some(refusal) = &table.unfit {
                 return Err(refusal.clone().into_error(contents.about()));
             }
@@ -199,19 +248,17 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
-        let name = self.tables.name(&self.server, mapping)?;
-        self.server.move_sequences(&name, mapping)
+        self.server.move_sequences(&self.wanted(mapping)?)
     }
 
-    fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>> {
+    fn begin_reading(&mut self, published: &Published) -> Result<Option<StoredPosition>> {
         // Asked first, since a snapshot cannot read a table that is younger than itself.
         let has_positions = self.server.has_own_table(&D::POSITIONS)?;
         self.start(Purpose::Read, published)?;
-        if has_positions {
-            self.first_position()
-        } else {
-            Ok(None)
+        if !has_positions {
+            return Ok(None);
         }
+        self.first_position()
     }
 
     fn is_being_written(&mut self) -> Result<bool> {
@@ -219,19 +266,28 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn digest_stored(&mut self, mapping: &TableMapping, visit: VisitDigest) -> Result<()> {
-        let Some(table) = self.tables.comparable(&self.server, mapping)? else {
+        let Some(table) = self.comparable(mapping)? else {
             return Ok(());
         };
-        digest::of_stored(&self.server, &table, mapping, visit)
+        // A field without a column reads as NULL in the target.
+        let mut visit = |it| visit(table.by_field(it, vec![NULL; mapping.row.fields.len()]));
+        let visited = self.server.digest_stored(&table, &mut visit);
+        visited.map_err(|error| cannot_compare(error, &mapping.table))
     }
 
     fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        match self.tables.comparable(&self.server, mapping)? {
-            Some(table) => digest::of_published(&self.server, &table, mapping, rows),
-            None => Ok(rows
-                .iter()
-                .map(|row| digest::without_table(mapping, row))
-                .collect()),
-        }
+        let cells = |row: &Row| Vec::from_iter(mapping.row.cells(row.image).map(|it| it.hash()));
+        let Some(table) = self.comparable(mapping)? else {
+            let unmatched = |row: &Row| RowDigest {
+                identity: xxh3_128(row.key),
+                fields: cells(row),
+                key: mapping.show_key(row.key),
+            };
+            return Ok(rows.iter().map(unmatched).collect());
+        };
+        let digests = self.server.digest_published(&table, rows);
+        let digests = digests.map_err(|error| cannot_compare(error, &mapping.table))?;
+        let by_field = |(digest, row)| table.by_field(digest, cells(row));
+        Ok(digests.into_iter().zip(rows).map(by_field).collect())
     }
 }

@@ -4,25 +4,19 @@
 //! one side's lock while it asks for the other's, so with a shared lock two connectors of opposite
 //! roles would wait for each other.
 
-use std::collections::BTreeSet;
-
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::SqlTarget;
-use super::server::{Executor, Matched, OwnTable, Purpose};
-use super::table::TargetTable;
+use super::{Executor, Matched, OwnTable, Published, Purpose, SqlTarget, Write};
 use crate::error::Result;
 use crate::plan::Table;
-use crate::source;
+use crate::source::{self, Read, Rows};
 use crate::target::{Batch, Partner, Review, StoredPosition, TableMapping};
 
-/// The rows that [`Partner::current`] asks for.
-pub(crate) struct Lookup<'a> {
-    pub(crate) table: &'a Table,
-    pub(crate) mapping: &'a TableMapping,
-    pub(crate) images: &'a [&'a [u8]],
-    pub(crate) locks: bool,
-}
+/// The form in which [`Partner::current`] gives its rows.
+pub(crate) const WHOLE_ROWS: Read = Read::Images {
+    rows: &Rows::All,
+    expected: None,
+};
 
 /// What a database supplies for two-way sync. [`Partner`] describes the methods that it has too.
 pub(crate) trait TwoWayServer: Executor {
@@ -31,11 +25,13 @@ pub(crate) trait TwoWayServer: Executor {
 
     fn current(
         &mut self,
-        stored: &TargetTable<Self::Type>,
-        lookup: Lookup,
+        table: &Table,
+        stored: &Matched<Self>,
+        images: &[&[u8]],
+        locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
-    fn would_cascade(&mut self, table: &Matched<Self>, deletes: &Batch) -> Result<bool>;
+    fn would_cascade(&mut self, deletes: &Write<Self::Type>) -> Result<bool>;
     fn review(&self, tables: &[Table]) -> Result<Review>;
 
     /// Runs the statement that `statement` makes of the SQL for these bytes.
@@ -44,24 +40,13 @@ pub(crate) trait TwoWayServer: Executor {
     fn each_bytes(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
 }
 
-impl<D: TwoWayServer> SqlTarget<D> {
-    /// This connector's chunks, for a `FROM` clause.
-    fn our_journal(&self) -> String {
-        format!(
-            "{} WHERE connector = {}",
-            D::JOURNAL.name,
-            D::literal(&self.settings.connector)
-        )
-    }
-}
-
 impl<D: TwoWayServer> Partner for SqlTarget<D> {
     fn begin_exchange(&mut self) -> Result<Option<StoredPosition>> {
-        self.start(Purpose::TwoWay, &BTreeSet::new())?;
+        self.start(Purpose::TwoWay, &Published::new())?;
         // A hash, since servers limit the length of a lock's name.
-        let connector = xxh3_64(self.settings.connector.as_bytes());
-        self.server
-            .lock(&format!("strandline two-way {connector:016x}"))?;
+        let hash = xxh3_64(self.name.as_bytes());
+        let lock = format!("strandline two-way {hash:016x}");
+        self.server.lock(&lock)?;
         self.provide_own(&D::POSITIONS)?;
         self.provide_own(&D::JOURNAL)?;
         self.first_position()
@@ -76,41 +61,32 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let stored = self.table(mapping)?;
-        self.server.current(
-            &stored,
-            Lookup {
-                table,
-                mapping,
-                images,
-                locks,
-            },
-            visit,
-        )
+        self.server.current(table, &stored, images, locks, visit)
     }
 
     fn would_cascade(&mut self, deletes: &Batch) -> Result<bool> {
         let table = self.table(deletes.mapping)?;
-        self.server.would_cascade(&table, deletes)
+        self.server.would_cascade(&(table, deletes))
     }
 
     fn append_to_journal(&mut self, place: u32, chunk: &[u8]) -> Result<()> {
-        let journal = D::JOURNAL.name;
-        let connector = D::literal(&self.settings.connector);
+        let (journal, connector) = (D::JOURNAL.name, &self.connector);
         self.server.run_with_bytes(chunk, |chunk| {
             format!("INSERT INTO {journal} VALUES ({connector}, {place}, {chunk})")
         })
     }
 
     fn read_journal(&mut self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let query = format!("SELECT chunk FROM {} ORDER BY place", self.our_journal());
+        let (journal, ours) = (D::JOURNAL.name, &self.connector);
+        let query = format!("SELECT chunk FROM {journal} WHERE connector = {ours} ORDER BY place");
         self.server.each_bytes(&query, visit)
     }
 
     fn clear_journal(&mut self) -> Result<()> {
-        let cleared = self
-            .server
-            .run(&format!("DELETE FROM {}", self.our_journal()));
-        cleared.map_err(|error| error.into_error(D::JOURNAL.name))
+        let (journal, ours) = (D::JOURNAL.name, &self.connector);
+        let delete = format!("DELETE FROM {journal} WHERE connector = {ours}");
+        let cleared = self.server.run(&delete);
+        cleared.map_err(|error| error.into_error(journal))
     }
 
     fn review(&mut self, tables: &[Table]) -> Result<Review> {

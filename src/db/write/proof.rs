@@ -1,11 +1,10 @@
 //! Judges a value that reads back differently from how it was written. Pure.
 //!
 //! Invariant: two-way sync tolerates a difference only in a column that it does not compare. Any
-//! other would be published as that side's edit, and the sides would hand the row back and forth
-//! for ever.
+//! other would be published as that side's edit, and echo between the sides for ever.
 
-use super::table::{TargetColumn, TargetTable, TargetType};
-use crate::config::ident;
+use super::{TargetColumn, TargetTable, TargetType};
+use crate::config::{TableName, ident};
 use crate::target::Refusal;
 
 /// What the server can tell about the difference.
@@ -30,32 +29,29 @@ pub(crate) fn judge<T: TargetType>(
     cause: Cause,
 ) -> Result<Tolerated, Refusal> {
     // A conflict record shows only the cause, so that has the advice.
+    let is_two_way = table.mapping.is_read_back;
     match cause {
-        _ if column.is_restamped => Ok(Tolerated::Silently),
-        Cause::Trigger if table.is_read_back => Err(Refusal::because(format!(
+        _ if table.mapping.restamped.contains(&column.field) => Ok(Tolerated::Silently),
+        Cause::Trigger if is_two_way => Err(Refusal::because(format!(
             "a trigger of {} changes column {}, so the sides would never agree; \
              add the column to `ignore`",
             table.name,
             ident(&column.name)
         ))),
         Cause::Trigger => Ok(Tolerated::WithWarning),
-        Cause::Unknown if table.is_read_back => Err(Refusal::because(format!(
+        Cause::Unknown if is_two_way => Err(Refusal::because(format!(
             "{}; if a trigger sets it, add the column to `ignore`",
-            not_stored(table, column).cause
+            not_stored(&table.name, column).cause
         ))),
-        Cause::Unknown => Err(not_stored(table, column)),
+        Cause::Unknown => Err(not_stored(&table.name, column)),
         Cause::Other(refusal) => Err(refusal),
     }
 }
 
-pub(crate) fn not_stored<T: TargetType>(
-    table: &TargetTable<T>,
-    column: &TargetColumn<T>,
-) -> Refusal {
+pub(crate) fn not_stored(table: &TableName, column: &TargetColumn<impl TargetType>) -> Refusal {
     Refusal::because(format!(
-        "column {} of {}, of type {}, does not store the value as it came",
+        "column {} of {table}, of type {}, does not store the value as it came",
         ident(&column.name),
-        table.name,
         column.sql_type.declared()
     ))
 }

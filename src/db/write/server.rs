@@ -3,21 +3,19 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::schema::TargetSchema;
-use super::table::{TargetTable, TargetType};
-use crate::config::TableName;
+use super::{TargetSchema, TargetTable, TargetType, Wanted};
 use crate::error::Result;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, TableMapping, WriteResult};
+use crate::target::{Batch, Contents, Row, RowDigest, Settings, WriteResult};
 
 /// What a transaction is for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
-    /// It only reads, and sees one snapshot.
+    /// Only reads, and sees one snapshot.
     Read,
-    /// It waits for locks as long as they are held, and defers the constraints that it can.
+    /// Waits for locks as long as they are held, and defers the constraints that it can.
     Apply,
-    /// It gives up any wait for a lock within about a second, and defers no constraint.
+    /// Gives up any wait for a lock within about a second, and defers no constraint.
     TwoWay,
 }
 
@@ -55,7 +53,7 @@ pub(crate) trait TargetServer: Sized {
     fn commit(&mut self) -> WriteResult;
 
     /// See [`crate::target::Target::move_sequences`].
-    fn move_sequences(&self, table: &TableName, mapping: &TableMapping) -> Result<()>;
+    fn move_sequences(&self, table: &Wanted) -> Result<()>;
 }
 
 /// A table of the server `D`, matched with its events.
@@ -65,24 +63,13 @@ pub(crate) type Write<'a, T> = (Rc<TargetTable<T>>, &'a Batch<'a>);
 pub(crate) type Load<'a, T> = (Rc<TargetTable<T>>, &'a dyn Contents);
 pub(crate) type VisitDigest<'a> = &'a mut dyn FnMut(RowDigest) -> Result<()>;
 
-/// A way to run the statements on rows. Each method keeps the promises of its namesake in
-/// [`crate::target::Target`].
+/// A way to write rows. Each method keeps the promises of its namesake in `Target`.
 pub(crate) trait Executor: TargetServer {
-    fn bulk_insert(
-        &mut self,
-        table: &Matched<Self>,
-        batch: &Batch,
-        are_new: bool,
-    ) -> WriteResult<bool>;
+    fn bulk_insert(&mut self, write: &Write<Self::Type>, are_new: bool) -> WriteResult<bool>;
     fn write(&mut self, writes: &[Write<Self::Type>]) -> WriteResult;
     fn load(&mut self, loads: &[Load<Self::Type>], prunes: bool, at: Stamp) -> Result<()>;
 
     /// These digests have a hash for each of the table's columns, and not for each field.
-    fn digest_stored(&self, table: &TargetTable<Self::Type>, visit: VisitDigest) -> WriteResult;
-    fn digest_published(
-        &self,
-        table: &TargetTable<Self::Type>,
-        mapping: &TableMapping,
-        rows: &[Row],
-    ) -> WriteResult<Vec<RowDigest>>;
+    fn digest_stored(&self, table: &Matched<Self>, visit: VisitDigest) -> WriteResult;
+    fn digest_published(&self, table: &Matched<Self>, rows: &[Row]) -> WriteResult<Vec<RowDigest>>;
 }

@@ -1,14 +1,17 @@
 //! A target's table, matched with the fields of its events. Pure.
 //!
-//! Invariant: [`column_name`] alone says which column takes a field, for DDL, for writes and for
-//! `verify`.
+//! Invariant: [`column_name`] alone says which column takes a field, for DDL, writes and `verify`.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::config::{TableName, ident};
 use crate::db::text::TextFormat;
 use crate::event::layout::Field;
-use crate::target::{Refusal, TableMapping};
+use crate::target::{Refusal, RowDigest, TableMapping};
 
 pub(crate) const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
+/// The hash of a NULL.
+pub(crate) const NULL: u64 = 0;
 
 /// The type of a column in one kind of target. Pure.
 pub(crate) trait TargetType: Clone {
@@ -38,6 +41,16 @@ pub(crate) enum Filling {
     Generated,
 }
 
+impl Filling {
+    pub(crate) fn of(is_generated: bool, is_identity: bool) -> Self {
+        match (is_generated, is_identity) {
+            (true, _) => Self::Generated,
+            (false, true) => Self::Identity,
+            (false, false) => Self::Written,
+        }
+    }
+}
+
 /// A table as the catalog has it.
 pub(crate) struct StoredTable<T: TargetType> {
     /// The server's spelling, which may be in another letter case than ours.
@@ -65,8 +78,7 @@ pub(crate) struct TargetTable<T: TargetType> {
     /// The column that marks a deleted row, as SQL.
     pub(crate) mark: Option<(String, Marking)>,
     pub(crate) is_keyless: bool,
-    /// See [`TableMapping::is_read_back`].
-    pub(crate) is_read_back: bool,
+    pub(crate) mapping: TableMapping,
     /// The table has columns that neither an event nor we fill.
     has_columns_of_its_own: bool,
     /// Why no row can be written exactly, if none can.
@@ -83,8 +95,6 @@ pub(crate) struct TargetColumn<T> {
     pub(crate) is_key: bool,
     /// The column tells rows apart: it is in the key, or there is no key.
     pub(crate) identifies: bool,
-    /// See [`TableMapping::restamped`].
-    pub(crate) is_restamped: bool,
 }
 
 /// The column that takes a field. A history's own columns keep their names.
@@ -122,22 +132,16 @@ impl<T: TargetType> TargetTable<T> {
                 format: TextFormat::of(field),
                 is_key: !field.nullable,
                 identifies: !field.nullable || (is_keyless && column.filling != Filling::Generated),
-                is_restamped: mapping.restamped.contains(&place),
             });
         }
 
         let mut mark = None;
         let mut unfit = None;
-        if let Some(column) = mapping
-            .soft_delete
-            .as_ref()
-            .and_then(|name| stored.column(name))
-        {
+        let soft_delete = mapping.soft_delete.as_ref();
+        if let Some(column) = soft_delete.and_then(|name| stored.column(name)) {
             let marking = column.sql_type.marking();
-            mark = Some((
-                T::quote(&column.name),
-                marking.unwrap_or(Marking::WithTheTime),
-            ));
+            let quoted = T::quote(&column.name);
+            mark = Some((quoted, marking.unwrap_or(Marking::WithTheTime)));
             if marking.is_none() {
                 unfit = Some(Refusal::because(format!(
                     "--soft-delete needs a boolean or a timestamp, \
@@ -151,24 +155,19 @@ impl<T: TargetType> TargetTable<T> {
 
         let ours = usize::from(mark.is_some()) + if history { VERSION_COLUMNS.len() } else { 0 };
         let filled = columns.iter().filter(|column| !column.is_generated());
-        let writable = stored
-            .columns
-            .iter()
-            .filter(|column| column.filling != Filling::Generated);
+        let fillings = stored.columns.iter().map(|column| column.filling);
+        let writable = fillings.filter(|filling| *filling != Filling::Generated);
+        let TableName { schema, table } = &stored.name;
         Self {
             has_columns_of_its_own: writable.count() > filled.count() + ours,
-            sql: format!(
-                "{}.{}",
-                T::quote(&stored.name.schema),
-                T::quote(&stored.name.table)
-            ),
+            sql: format!("{}.{}", T::quote(schema), T::quote(table)),
             name: stored.name,
             relation: stored.relation,
             columns,
             history,
             mark,
             is_keyless,
-            is_read_back: mapping.is_read_back,
+            mapping: mapping.clone(),
             unfit,
         }
     }
@@ -187,17 +186,16 @@ impl<T: TargetType> TargetTable<T> {
     }
 
     pub(crate) fn column(&self, name: &str) -> Option<&TargetColumn<T>> {
-        self.columns
-            .iter()
-            .find(|column| is_same_column::<T>(&column.name, name))
+        let mut columns = self.columns.iter();
+        columns.find(|column| is_same_column::<T>(&column.name, name))
     }
 
     /// Whether the table has the columns by which the mapping's rows are told apart.
-    pub(super) fn identifies_rows_of(&self, mapping: &TableMapping) -> bool {
+    pub(super) fn identifies_rows(&self) -> bool {
         if self.is_keyless {
             return !self.columns.is_empty();
         }
-        self.key().count() == mapping.key.fields.len()
+        self.key().count() == self.mapping.key.fields.len()
     }
 
     /// Whether a row can be deleted and inserted again without losing anything.
@@ -214,13 +212,36 @@ impl<T: TargetType> TargetTable<T> {
         }
     }
 
+    /// A row's identity and the hash of each of its values, from one text for each column.
+    pub(crate) fn hash(&self, texts: impl Iterator<Item = Option<impl AsRef<str>>>) -> RowDigest {
+        let mut identity = Vec::new();
+        let mut fields = Vec::with_capacity(self.columns.len());
+        for (column, text) in self.columns.iter().zip(texts) {
+            let bytes = text.as_ref().map(|text| text.as_ref().as_bytes());
+            if column.identifies {
+                identity.extend(bytes.map_or(0, xxh3_128).to_le_bytes());
+            }
+            fields.push(bytes.map_or(NULL, xxh3_64));
+        }
+        RowDigest {
+            identity: xxh3_128(&identity),
+            fields,
+            key: String::new(),
+        }
+    }
+
+    /// Moves the hashes of the columns to the places of their fields, among those of the others.
+    pub(super) fn by_field(&self, digest: RowDigest, mut fields: Vec<u64>) -> RowDigest {
+        for (column, hash) in self.columns.iter().zip(&digest.fields) {
+            fields[column.field] = *hash;
+        }
+        RowDigest { fields, ..digest }
+    }
+
     /// A condition: the table has a row that is no earlier version.
     pub(crate) fn has_rows(&self) -> String {
-        format!(
-            "EXISTS (SELECT 1 FROM {} WHERE {})",
-            self.sql,
-            self.is_latest()
-        )
+        let is_latest = self.is_latest();
+        format!("EXISTS (SELECT 1 FROM {} WHERE {is_latest})", self.sql)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::target::{Contents, RowDigest, TableMapping, Target};
 
 const IN_TOPIC: u8 = 0;
 const IN_TARGET: u8 = 1;
+const HASH_BYTES: usize = size_of::<u64>();
 
 pub(crate) fn run(
     config: &Arc<Config>,
@@ -24,22 +25,12 @@ pub(crate) fn run(
     observer: &Arc<Observer>,
     options: &Options,
 ) -> Result<Report> {
-    let expected = expected(config, target, choice, timeout, options.wait, observer)?;
-    report(&expected, target, observer, options)
-}
+    let expected: Expected = expected(config, target, choice, timeout, options.wait, observer)?;
 
-fn report(
-    expected: &Expected,
-    target: &mut dyn Target,
-    observer: &Observer,
-    options: &Options,
-) -> Result<Report> {
     let published = expected.folded.tables(observer);
     for pattern in options.tables {
-        if !published
-            .iter()
-            .any(|table| pattern.matches(&table.mapping().source))
-        {
+        let is_named = |table: &FoldedTable| pattern.matches(&table.mapping().source);
+        if !published.iter().any(is_named) {
             return Err(Kind::Config.error(format!(
                 "{pattern} is not among the published tables; correct --table"
             )));
@@ -63,11 +54,7 @@ fn report(
     } else {
         "to repair the target, run `strandline apply --reload`, which also removes the extra rows"
     };
-    let advice = if ok {
-        Vec::new()
-    } else {
-        vec![remedy.to_owned()]
-    };
+    let advice = if ok { vec![] } else { vec![remedy.into()] };
     Ok(Report {
         ok,
         confirmed: ok || !expected.is_behind,
@@ -81,10 +68,8 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
     let mapping = table.mapping();
     let mut sorter = Sorter::new(&std::env::temp_dir());
     table.each_chunk(&mut |rows| {
-        target
-            .digest_published(mapping, rows)?
-            .iter()
-            .try_for_each(|digest| push(&mut sorter, IN_TOPIC, digest))
+        let mut digests = target.digest_published(mapping, rows)?.into_iter();
+        digests.try_for_each(|digest| push(&mut sorter, IN_TOPIC, &digest))
     })?;
     let mut report = TableReport {
         table: mapping.source.to_string(),
@@ -97,26 +82,26 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
     let mut sorted = sorter.sorted()?;
     while let Some((identity, first)) = sorted.current() {
         let identity = identity.to_vec();
-        let first = SortedRow::read(first, mapping);
+        let first = first.to_vec();
+        let (hashes, key) = first[1..].split_at(mapping.row.fields.len() * HASH_BYTES);
         // A table without a key has copies of a row, and so may a target without a unique index.
         let mut copies = [0u64; 2];
-        let mut stored = None;
+        let mut columns = Vec::new();
         while let Some((_, value)) = sorted.current().filter(|(next, _)| **next == identity) {
             copies[usize::from(value[0])] += 1;
-            if value[0] == IN_TARGET && stored.is_none() {
-                stored = Some(SortedRow::read(value, mapping));
+            if value[0] == IN_TARGET && copies[usize::from(IN_TARGET)] == 1 {
+                columns = unlike_columns(mapping, hashes, &value[1..]);
             }
             sorted.advance()?;
         }
         let [in_topic, in_target] = copies;
-        let columns = stored
-            .map(|stored| first.columns_unlike(&stored, mapping))
-            .unwrap_or_default();
+        let differs = u64::from(!columns.is_empty());
         let mut note = |difference, count: u64, columns: &[String]| {
             if count > 0 && report.keys.len() < limit {
+                let as_text = |_| String::from_utf8_lossy(key).into();
                 report.keys.push(KeyReport {
                     difference,
-                    key: first.show_key(),
+                    key: serde_json::from_slice(key).unwrap_or_else(as_text),
                     columns: columns.to_vec(),
                 });
             }
@@ -124,11 +109,7 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
         };
         let missing = note(Difference::Missing, in_topic.saturating_sub(in_target), &[]);
         let extra = note(Difference::Extra, in_target.saturating_sub(in_topic), &[]);
-        let differing = note(
-            Difference::Differing,
-            u64::from(!columns.is_empty()),
-            &columns,
-        );
+        let differing = note(Difference::Differing, differs, &columns);
         report.missing += missing;
         report.extra += extra;
         report.differing += differing;
@@ -136,52 +117,17 @@ fn compare(table: &FoldedTable, target: &mut dyn Target, limit: usize) -> Result
     Ok(report)
 }
 
-fn push(
-    sorter: &mut Sorter,
-    side: u8,
-    RowDigest {
-        identity,
-        fields,
-        key,
-    }: &RowDigest,
-) -> Result<()> {
-    let head: Vec<_> = std::iter::once(side)
-        .chain(fields.iter().flat_map(|hash| hash.to_le_bytes()))
-        .collect();
-    sorter.push(&identity.to_be_bytes(), [&head, key.as_bytes()])
+/// Under the row's identity: its side, the hash of each field, and its key.
+fn push(sorter: &mut Sorter, side: u8, row: &RowDigest) -> Result<()> {
+    let mut head = vec![side];
+    head.extend(row.fields.iter().flat_map(|hash| hash.to_le_bytes()));
+    sorter.push(&row.identity.to_be_bytes(), [&head, row.key.as_bytes()])
 }
 
-/// One side's row, as [`push`] stored it.
-struct SortedRow {
-    hashes: Vec<u8>,
-    key: Vec<u8>,
-}
-
-impl SortedRow {
-    fn read(stored: &[u8], mapping: &TableMapping) -> Self {
-        let (hashes, key) = stored[1..].split_at(mapping.row.fields.len() * size_of::<u64>());
-        Self {
-            hashes: hashes.to_vec(),
-            key: key.to_vec(),
-        }
-    }
-
-    fn show_key(&self) -> serde_json::Value {
-        serde_json::from_slice(&self.key)
-            .unwrap_or_else(|_| String::from_utf8_lossy(&self.key).into())
-    }
-
-    fn columns_unlike(&self, other: &Self, mapping: &TableMapping) -> Vec<String> {
-        let pairs = self
-            .hashes
-            .chunks(size_of::<u64>())
-            .zip(other.hashes.chunks(size_of::<u64>()));
-        let unlike = mapping
-            .row
-            .fields
-            .iter()
-            .zip(pairs)
-            .filter(|(_, (ours, theirs))| ours != theirs);
-        unlike.map(|(field, _)| field.column.clone()).collect()
-    }
+/// The columns whose hashes differ.
+fn unlike_columns(mapping: &TableMapping, ours: &[u8], theirs: &[u8]) -> Vec<String> {
+    let pairs = ours.chunks(HASH_BYTES).zip(theirs.chunks(HASH_BYTES));
+    let fields = mapping.row.fields.iter().zip(pairs);
+    let unlike = fields.filter(|(_, (ours, theirs))| ours != theirs);
+    unlike.map(|(field, _)| field.column.clone()).collect()
 }

@@ -128,10 +128,8 @@ impl Source for Server {
 impl Frozen {
     fn among<'a>(&'a self, table: &Table, rows: &'a Rows) -> impl Iterator<Item = &'a Row> {
         let table = index(table);
-        self.rows
-            .range((table, 0)..(table + 1, 0))
-            .map(|(_, row)| row)
-            .filter(|row| is_among(row, rows))
+        let all = self.rows.range((table, 0)..(table + 1, 0));
+        all.map(|(_, row)| row).filter(|row| is_among(row, rows))
     }
 }
 
@@ -152,16 +150,11 @@ impl Snapshot for Frozen {
     }
 
     fn catalog(&mut self, _: &str, _: &[TableEntry]) -> Result<Catalog> {
-        let attribute = |name| Attribute {
-            not_null: true,
-            ..catalog::attribute(
-                name,
-                if name == "stamp" {
-                    "instant"
-                } else {
-                    "integer"
-                },
-            )
+        let attribute = |name| {
+            let is_stamp = name == "stamp";
+            let mut it = catalog::attribute(name, if is_stamp { "instant" } else { "integer" });
+            it.not_null = true;
+            it
         };
         let relation = |id| Relation {
             attributes: COLUMNS.map(attribute).into(),
@@ -272,46 +265,32 @@ impl Target for Writer {
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict> {
         let mut rows = self.visible()?;
         let mut written = self.written.clone();
-        let refusal = |kind| {
-            Ok(Err(Refusal {
-                kind,
-                ..Refusal::because("a constraint")
-            }))
-        };
-        for Batch {
-            mapping,
-            op,
-            rows: given,
-            ..
-        } in batches
-        {
-            for (key, row) in given.iter().map(|given| decode(mapping, given.image)) {
-                let was_there = if *op == Op::Delete {
-                    rows.remove(&key)
-                } else {
-                    rows.insert(key, row)
-                }
-                .is_some();
-                if *op == Op::Create && was_there {
+        let refusal = |kind| Ok(Err(Refusal::because("a constraint").of_kind(kind)));
+        for batch in batches {
+            for (key, row) in batch.rows.iter().map(|it| decode(batch.mapping, it.image)) {
+                let was_there = rows.remove(&key).is_some();
+                if batch.op == Op::Create && was_there {
                     return refusal(RefusalKind::Collision);
                 }
                 assert!(
                     !was_there || self.server.tables().locked.contains(&key),
                     "{key:?} is written without its lock"
                 );
-                written.insert(key, (*op != Op::Delete).then_some(row));
+                let row = (batch.op != Op::Delete).then_some(row);
+                rows.extend(row.map(|row| (key, row)));
+                written.insert(key, row);
             }
         }
         if !has_all_headers(&rows) {
             return refusal(RefusalKind::Reference);
         }
-        let headers = written.iter().filter_map(|((table, _), row)| {
-            row.filter(|_| *table == 1).map(|row| (0, row[HEADER]))
-        });
-        self.server
-            .tables()
-            .locked
-            .extend(headers.chain(written.keys().copied()));
+        for (key, row) in &written {
+            let locked = &mut self.server.tables().locked;
+            locked.insert(*key);
+            if let ((1, _), Some(detail)) = (key, row) {
+                locked.insert((0, detail[HEADER]));
+            }
+        }
         self.written = written;
         Ok(Ok(()))
     }
@@ -352,20 +331,16 @@ impl Partner for Writer {
             return Ok(false);
         }
         drop(world);
-        for (key, row) in images
-            .iter()
-            .filter_map(|image| rows.get_key_value(&decode(mapping, image).0))
-        {
-            self.server.tables().locked.extend(locks.then_some(*key));
-            send(
-                table,
-                Read::Images {
-                    rows: &Rows::All,
-                    expected: None,
-                },
-                row,
-                visit,
-            )?;
+        let read = Read::Images {
+            rows: &Rows::All,
+            expected: None,
+        };
+        let keys = images.iter().map(|image| decode(mapping, image).0);
+        for (key, row) in keys.filter_map(|key| rows.get_key_value(&key)) {
+            if locks {
+                self.server.tables().locked.insert(*key);
+            }
+            send(table, read, row, visit)?;
         }
         Ok(true)
     }

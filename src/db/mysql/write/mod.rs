@@ -1,5 +1,4 @@
-//! MySQL or MariaDB as a target: its transactions, its named locks, its savepoints and the switch
-//! for its foreign keys.
+//! MySQL or MariaDB as a target: transactions, named locks, and the switch for foreign keys.
 
 mod partner;
 mod references;
@@ -18,16 +17,13 @@ use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
 use crate::db::rowwise::Visit;
-use crate::db::rowwise::write::batches::Checks;
-use crate::db::rowwise::write::change::Change;
-use crate::db::rowwise::write::{Referrer, RowServer};
+use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
 use crate::db::watch::{Watch, Watched};
-use crate::db::write::SqlTarget;
-use crate::db::write::schema::TargetSchema;
-use crate::db::write::server::{OwnTable, Purpose, TargetServer};
-use crate::db::write::table::TargetTable;
-use crate::error::{Kind, Result};
-use crate::target::{Settings, TableMapping, WriteResult, verdict};
+use crate::db::write::{
+    OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,
+};
+use crate::error::{Error, Kind, Result};
+use crate::target::{Settings, WriteResult, verdict};
 use references::{References, Suspects};
 use schema::MySqlSchema;
 
@@ -40,6 +36,8 @@ pub(super) const JOURNAL: &str = "strandline_journal";
 /// How MariaDB and Percona's server refuse a named lock under Galera.
 const NO_NAMED_LOCKS: [u32; 2] = [1235, 1105];
 const LENIENT_MODE: &str = "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
+const WITHOUT_CHECKS: [&str; 2] = ["SET foreign_key_checks = 0", "SET foreign_key_checks = 1"];
+const BEGIN_READING: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
 pub(crate) struct MySqlWriter {
     /// Dropped before the session is.
@@ -55,7 +53,7 @@ pub(crate) struct MySqlWriter {
 /// What is known for as long as one transaction lasts.
 #[derive(Default)]
 struct Transaction {
-    _kept_alive: Option<Watched<MySqlLookout>>,
+    kept_alive: Option<Watched<MySqlLookout>>,
     /// The tables for which two-way sync gives way.
     watched: HashMap<TableName, Watched<MySqlLookout>>,
     references: References,
@@ -65,21 +63,13 @@ struct Transaction {
 impl MySqlWriter {
     fn start_writing(&self) -> Result<()> {
         let checks = u8::from(!self.settings.as_replica);
-        let seconds = self.seconds_of_patience();
+        let is_two_way = self.purpose == Purpose::TwoWay;
+        let seconds = if is_two_way { 1 } else { 3600 };
         Ok(self.session.begin(&format!(
             "SET SESSION foreign_key_checks = {checks},
                  lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds};
              SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION READ WRITE"
         ))?)
-    }
-
-    /// How long one wait for a lock may last.
-    fn seconds_of_patience(&self) -> u32 {
-        if self.purpose == Purpose::TwoWay {
-            1
-        } else {
-            3600
-        }
     }
 
     /// Named locks belong to the server, so ours also name the database.
@@ -97,25 +87,11 @@ impl MySqlWriter {
     }
 
     /// Does the work between two statements. The second also runs after a refusal.
-    fn between<T>(
-        &mut self,
-        [before, after]: [&str; 2],
-        work: impl FnOnce(&mut Self) -> WriteResult<T>,
-    ) -> WriteResult<T> {
+    fn between(&mut self, [before, after]: [&str; 2], work: Work<Self>) -> WriteResult {
         self.run(before)?;
         let verdict = verdict(work(self))?;
         self.run(after)?;
         Ok(verdict?)
-    }
-
-    fn without_checks<T>(
-        &mut self,
-        work: impl FnOnce(&mut Self) -> WriteResult<T>,
-    ) -> WriteResult<T> {
-        self.between(
-            ["SET foreign_key_checks = 0", "SET foreign_key_checks = 1"],
-            work,
-        )
     }
 }
 
@@ -143,10 +119,7 @@ impl TargetServer for MySqlWriter {
     }
 
     fn schema(&self) -> impl TargetSchema<Type = MyType> {
-        MySqlSchema {
-            session: &self.session,
-            writer: self,
-        }
+        MySqlSchema { writer: self }
     }
 
     fn literal(text: &str) -> String {
@@ -162,12 +135,8 @@ impl TargetServer for MySqlWriter {
     }
 
     fn has_own_table(&self, table: &OwnTable) -> Result<bool> {
-        let schema = self.session.address.login.database.clone();
-        let name = TableName {
-            schema,
-            table: table.name.to_owned(),
-        };
-        Ok(schema::engine(&self.session, &name)?.is_some())
+        let database = &self.session.address.login.database;
+        Ok(schema::engine(&self.session, database, table.name)?.is_some())
     }
 
     /// On another connection, since DDL commits.
@@ -177,36 +146,30 @@ impl TargetServer for MySqlWriter {
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
-        let locking = if self.purpose == Purpose::Read {
-            ""
-        } else {
-            "FOR UPDATE"
-        };
+        let writes = self.purpose != Purpose::Read;
+        let locking = if writes { "FOR UPDATE" } else { "" };
         let query = format!("SELECT format, position FROM {row} {locking}");
         Ok(self.session.rows(&query)?.pop())
     }
 
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         let watched = self.session.give_way_with(&self.watch, Vec::new());
-        self.transaction = Transaction {
-            _kept_alive: Some(watched),
-            ..Transaction::default()
-        };
+        self.transaction = Transaction::default();
+        self.transaction.kept_alive = Some(watched);
         self.purpose = purpose;
         self.session.end("ROLLBACK")?;
         if purpose == Purpose::Read {
-            return Ok(self
-                .session
-                .begin("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")?);
+            return Ok(self.session.begin(BEGIN_READING)?);
         }
         self.start_writing()
     }
 
     fn lock(&mut self, name: &str) -> Result<()> {
         let name = self.lock_name(name);
-        let call = format!("GET_LOCK({name}, {})", self.seconds_of_patience().min(60));
+        let is_two_way = self.purpose == Purpose::TwoWay;
+        let call = format!("GET_LOCK({name}, {})", if is_two_way { 1 } else { 60 });
         while self.ask_lock(&call)? == Some(false) {
-            if self.purpose == Purpose::TwoWay {
+            if is_two_way {
                 let cause = "another session holds a lock, and we give way until it is done";
                 return Err(Kind::Conflict.error(cause));
             }
@@ -226,9 +189,7 @@ impl TargetServer for MySqlWriter {
     }
 
     fn commit(&mut self) -> WriteResult {
-        self.session
-            .end("COMMIT")
-            .map_err(|failure| failure.error)?;
+        self.session.end("COMMIT").map_err(Error::from)?;
         if let Some(name) = self.lock.take() {
             self.ask_lock(&format!("RELEASE_LOCK({name})"))?;
         }
@@ -236,7 +197,7 @@ impl TargetServer for MySqlWriter {
     }
 
     /// `AUTO_INCREMENT` moves past a written value by itself.
-    fn move_sequences(&self, _: &TableName, _: &TableMapping) -> Result<()> {
+    fn move_sequences(&self, _: &Wanted) -> Result<()> {
         Ok(())
     }
 }
@@ -252,16 +213,12 @@ impl RowServer for MySqlWriter {
     }
 
     /// Whatever else the server then lets pass shows when the rows are read back.
-    fn leniently(&mut self, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult {
+    fn leniently(&mut self, work: Work<Self>) -> WriteResult {
         let relax = format!("SET @strict_mode = @@sql_mode, sql_mode = {LENIENT_MODE}");
         self.between([&relax, "SET sql_mode = @strict_mode"], work)
     }
 
-    fn all_or_nothing(
-        &mut self,
-        savepoint: &str,
-        work: impl FnOnce(&mut Self) -> WriteResult,
-    ) -> WriteResult {
+    fn all_or_nothing(&mut self, savepoint: &str, work: Work<Self>) -> WriteResult {
         self.run(&format!("SAVEPOINT {savepoint}"))?;
         let verdict = verdict(work(self))?;
         if verdict.is_err() {
@@ -277,18 +234,17 @@ impl RowServer for MySqlWriter {
         self.transaction.references.referrers(&self.session, header)
     }
 
-    fn carry_out_unchecked(&mut self, changes: &[Change<MyType>], checks: Checks) -> WriteResult {
+    fn write_unchecked(&mut self, changes: &[Change<MyType>], checks: Checks) -> WriteResult {
         if self.settings.as_replica {
             return changes.iter().try_for_each(|change| change.carry_out(self));
         }
+        let keys = self.transaction.references.keys(&self.session)?.to_vec();
         let mut suspects = Suspects::default();
-        self.without_checks(|writer| {
+        self.between(WITHOUT_CHECKS, &mut |writer| {
             for change in changes {
-                let references = &mut writer.transaction.references;
-                references.note_leaving(&writer.session, change, &mut suspects)?;
+                suspects.note_leaving(&writer.session, &keys, change)?;
                 change.carry_out(writer)?;
-                let references = &mut writer.transaction.references;
-                references.note_written(&writer.session, change, &mut suspects)?;
+                suspects.note_written(&writer.session, &keys, change)?;
             }
             Ok(())
         })?;
@@ -299,20 +255,12 @@ impl RowServer for MySqlWriter {
         suspects.check(&self.session)
     }
 
-    fn load_unchecked(
-        &mut self,
-        tables: &[TableName],
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
+    fn load_unchecked(&mut self, tables: &[&TableName], work: Work<Self>) -> WriteResult {
         if self.settings.as_replica {
             return work(self);
         }
-        for table in tables {
-            self.transaction
-                .references
-                .suspect_all(&self.session, table)?;
-        }
-        let loaded = self.without_checks(|writer| Ok(work(writer)?));
-        loaded.map_err(|error| error.into_error("the load"))
+        let references = &mut self.transaction.references;
+        references.suspect_all(&self.session, tables)?;
+        self.between(WITHOUT_CHECKS, work)
     }
 }

@@ -7,17 +7,12 @@ use crate::db::mysql::quote::{account, bytes_literal, identifier, literal, quali
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::write::batches::would_act;
-use crate::db::rowwise::write::change::Change;
-use crate::db::rowwise::write::statements::finding;
-use crate::db::rowwise::write::values::Values;
-use crate::db::write::partner::{Lookup, TwoWayServer};
-use crate::db::write::server::{Matched, OwnTable, TargetServer};
-use crate::db::write::table::TargetTable;
+use crate::db::rowwise::write::{Change, Values, finding, would_act};
+use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::Result;
 use crate::plan::Table;
-use crate::source::{self, Read, Rows};
-use crate::target::{Batch, Counter, Review, verdict};
+use crate::source;
+use crate::target::{Counter, Review, verdict};
 
 /// The protocol's limit for a value.
 const ANY_SIZE: usize = 1 << 30;
@@ -31,13 +26,10 @@ impl TwoWayServer for MySqlWriter {
 
     fn current(
         &mut self,
-        stored: &TargetTable<MyType>,
-        Lookup {
-            table,
-            mapping,
-            images,
-            locks,
-        }: Lookup,
+        table: &Table,
+        stored: &Matched<Self>,
+        images: &[&[u8]],
+        locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let watched = self.transaction.watched.entry(table.name.clone());
@@ -48,17 +40,11 @@ impl TwoWayServer for MySqlWriter {
             };
             self.session.give_way_with(&self.watch, vec![lock])
         });
-        let keys: Result<Vec<_>, _> = images
-            .iter()
-            .map(|image| Values::of_event(stored, mapping, image))
-            .collect();
-        let conditions = keys.and_then(|keys| finding(stored, keys.iter()));
+        let keys = images.iter().map(|image| Values::of_event(stored, image));
+        let conditions = Result::from_iter(keys).and_then(|it: Vec<_>| finding(stored, it.iter()));
         let conditions = conditions.map_err(|refusal| refusal.into_error(&table.name))?;
-        let read = Read::Images {
-            rows: &Rows::All,
-            expected: None,
-        };
-        let mut decoder = RowDecoder::<MyType>::new(table, read, ANY_SIZE);
+
+        let mut decoder = RowDecoder::<MyType>::new(table, WHOLE_ROWS, ANY_SIZE);
         let locking = if locks { " FOR UPDATE SKIP LOCKED" } else { "" };
         for condition in conditions {
             let rows = format!("FROM {} WHERE {condition}", stored.sql);
@@ -68,20 +54,16 @@ impl TwoWayServer for MySqlWriter {
                 visited += 1;
                 visit(decoder.decode(values))
             })?;
-            if locks
-                && self
-                    .session
-                    .row::<u64>(&format!("SELECT COUNT(*) {rows}"))?
-                    != visited
-            {
+            let count = format!("SELECT COUNT(*) {rows}");
+            if locks && self.session.row::<u64>(&count)? != visited {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn would_cascade(&mut self, table: &Matched<Self>, deletes: &Batch) -> Result<bool> {
-        let change = Change::plan(self, table, deletes, false);
+    fn would_cascade(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
+        let change = Change::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
         let acts = change.and_then(|change| would_act(self, &[change]));
         // A row whose key cannot be looked up is not there.
         Ok(verdict(acts)?.unwrap_or(false))
@@ -89,15 +71,14 @@ impl TwoWayServer for MySqlWriter {
 
     fn review(&self, tables: &[Table]) -> Result<Review> {
         let user = account(&self.session.row::<String>("SELECT CURRENT_USER()")?);
-        let mut review = Review::default();
+        let mut grants = Vec::new();
+        let mut counters = Vec::new();
         for table in tables {
             if !may_write(&self.session, table)? {
                 let name = qualified(&table.name);
-                review
-                    .grants
-                    .push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {user}"));
+                grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {user}"));
             }
-            review.counters.push(counter(&self.session, table)?);
+            counters.push(counter(&self.session, table)?);
         }
         let database = identifier(&self.session.address.login.database);
         for own in [Self::POSITIONS, Self::JOURNAL] {
@@ -105,12 +86,10 @@ impl TwoWayServer for MySqlWriter {
             let create = format!("CREATE TABLE {name} (place INT)");
             if !self.has_own_table(&own)? && !self.session.may_run(&create)? {
                 let grant = "GRANT CREATE, SELECT, INSERT, UPDATE, DELETE";
-                review
-                    .grants
-                    .push(format!("{grant} ON {database}.{name} TO {user}"));
+                grants.push(format!("{grant} ON {database}.{name} TO {user}"));
             }
         }
-        Ok(review)
+        Ok(Review { grants, counters })
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {
@@ -128,11 +107,10 @@ impl TwoWayServer for MySqlWriter {
 fn may_write(session: &Session, table: &Table) -> Result<bool> {
     let name = qualified(&table.name);
     let column = identifier(&table.row.columns[table.key_fields()[0]].name);
-    Ok(
-        session.may_run(&format!("INSERT INTO {name} ({column}) VALUES (NULL)"))?
-            && session.may_run(&format!("UPDATE {name} SET {column} = {column}"))?
-            && session.may_run(&format!("DELETE FROM {name}"))?,
-    )
+    let insert = format!("INSERT INTO {name} ({column}) VALUES (NULL)");
+    let update = format!("UPDATE {name} SET {column} = {column}");
+    let delete = format!("DELETE FROM {name}");
+    Ok(session.may_run(&insert)? && session.may_run(&update)? && session.may_run(&delete)?)
 }
 
 fn counter(session: &Session, table: &Table) -> Result<Option<Counter>> {

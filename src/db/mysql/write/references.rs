@@ -3,6 +3,7 @@
 //! Invariant: each value that such a statement took from a header, or gave to a detail, is a
 //! suspect. Before the commit, no detail with a suspect value is without its header.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -15,9 +16,7 @@ use crate::db::mysql::session::Session;
 use crate::db::mysql::values::original::{is_faithful, stored_bytes};
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
-use crate::db::rowwise::write::Referrer;
-use crate::db::rowwise::write::change::Change;
-use crate::db::rowwise::write::statements::{Step, finding, referred_rows, refers};
+use crate::db::rowwise::write::{Change, Referrer, finding, referred_rows, refers};
 use crate::error::Result;
 use crate::target::{Refusal, RefusalKind, WriteResult};
 
@@ -28,74 +27,66 @@ const VALUES_A_STATEMENT: usize = 1000;
 #[derive(Default)]
 pub(super) struct References {
     /// All the foreign keys that we can see, once they are needed.
-    keys: Option<Vec<Rc<ForeignKey>>>,
+    keys: Option<Vec<Key>>,
+    /// The definitions of the details' tables, which name the actions.
     definitions: BTreeMap<TableName, String>,
     pub(super) deferred: Suspects,
 }
 
+type Key = Rc<ForeignKey>;
 /// Tuples of SQL values. `None` stands for all.
 type Tuples = Option<BTreeSet<String>>;
 
 /// By detail and constraint.
 #[derive(Default)]
-pub(super) struct Suspects(BTreeMap<(TableName, String), (Rc<ForeignKey>, Tuples)>);
+pub(super) struct Suspects(BTreeMap<(TableName, String), (Key, Tuples)>);
 
 impl References {
-    fn keys(
-        &mut self,
-        session: &Session,
-        is_wanted: impl Fn(&ForeignKey) -> bool,
-    ) -> Result<Vec<Rc<ForeignKey>>> {
+    pub(super) fn keys(&mut self, session: &Session) -> Result<&[Key]> {
         if self.keys.is_none() {
-            self.keys = Some(
-                foreign_keys::read(session, None)?
-                    .into_iter()
-                    .map(Rc::new)
-                    .collect(),
-            );
+            let keys = foreign_keys::read(session, None)?;
+            self.keys = Some(keys.into_iter().map(Rc::new).collect());
         }
-        Ok(self
-            .keys
-            .iter()
-            .flatten()
-            .filter(|key| is_wanted(key))
-            .cloned()
-            .collect())
+        Ok(self.keys.get_or_insert_default())
     }
 
-    fn actions(&mut self, session: &Session, key: &ForeignKey) -> Result<Actions> {
-        if !self.definitions.contains_key(&key.detail) {
-            self.definitions.insert(
-                key.detail.clone(),
-                foreign_keys::definition(session, &key.detail)?,
-            );
+    pub(super) fn referrers(&mut self, session: &Session, to: &TableName) -> Result<Vec<Referrer>> {
+        let mut referrers = Vec::new();
+        let keys = self.keys(session)?.iter().filter(|key| key.header == *to);
+        for key in Vec::from_iter(keys.cloned()) {
+            let definition = match self.definitions.entry(key.detail.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(foreign_keys::definition(session, &key.detail)?),
+            };
+            referrers.push(referrer(&key, key.actions(definition)));
         }
-        Ok(key.actions(&self.definitions[&key.detail]))
+        Ok(referrers)
     }
 
-    pub(super) fn referrers(
-        &mut self,
-        session: &Session,
-        header: &TableName,
-    ) -> Result<Vec<Referrer>> {
-        let keys = self.keys(session, |key| key.header == *header)?;
-        keys.iter()
-            .map(|key| Ok(referrer(key, self.actions(session, key)?)))
-            .collect()
+    /// Has the commit check every foreign key from and to these tables.
+    pub(super) fn suspect_all(&mut self, session: &Session, tables: &[&TableName]) -> Result<()> {
+        for key in self.keys(session)?.to_vec() {
+            if tables.contains(&&key.header) || tables.contains(&&key.detail) {
+                self.deferred.add(&key, None);
+            }
+        }
+        Ok(())
     }
+}
 
+impl Suspects {
     /// Adds the values that a change is about to take from headers, and that details refer to.
     pub(super) fn note_leaving(
         &mut self,
         session: &Session,
+        keys: &[Key],
         change: &Change<MyType>,
-        suspects: &mut Suspects,
     ) -> WriteResult {
-        for key in self.keys(session, |key| key.header == change.table.name)? {
-            let referrer = referrer(&key, Actions::default());
+        for key in keys.iter().filter(|key| key.header == change.table.name) {
+            let referrer = referrer(key, Actions::default());
             for rows in referred_rows(&change.table, &referrer, change.steps.iter())? {
                 let query = format!("SELECT {} FROM {rows}", tuple("h", &key.to));
-                suspects.add(&key, Some(tuples(session, &query)?));
+                self.add(key, Some(tuples(session, &query)?));
             }
         }
         Ok(())
@@ -105,27 +96,18 @@ impl References {
     pub(super) fn note_written(
         &mut self,
         session: &Session,
+        keys: &[Key],
         change: &Change<MyType>,
-        suspects: &mut Suspects,
     ) -> WriteResult {
-        for key in self.keys(session, |key| key.detail == change.table.name)? {
-            for rows in finding(&change.table, change.steps.iter().filter_map(Step::written))? {
-                suspects.add(&key, Some(tuples(session, &orphans(&key, &rows))?));
+        for key in keys.iter().filter(|key| key.detail == change.table.name) {
+            for rows in finding(&change.table, change.written())? {
+                self.add(key, Some(tuples(session, &orphans(key, &rows))?));
             }
         }
         Ok(())
     }
 
-    /// Has the commit check every foreign key from and to a table that is written as a whole.
-    pub(super) fn suspect_all(&mut self, session: &Session, table: &TableName) -> Result<()> {
-        let keys = self.keys(session, |key| key.header == *table || key.detail == *table)?;
-        keys.iter().for_each(|key| self.deferred.add(key, None));
-        Ok(())
-    }
-}
-
-impl Suspects {
-    fn add(&mut self, key: &Rc<ForeignKey>, tuples: Tuples) {
+    fn add(&mut self, key: &Key, tuples: Tuples) {
         let entry = self.0.entry((key.detail.clone(), key.name.clone()));
         let (_, known) = entry.or_insert_with(|| (key.clone(), Some(BTreeSet::new())));
         match (known.as_mut(), tuples) {
@@ -136,10 +118,9 @@ impl Suspects {
     }
 
     pub(super) fn extend(&mut self, others: Self) {
-        others
-            .0
-            .into_values()
-            .for_each(|(key, tuples)| self.add(&key, tuples));
+        for (key, tuples) in others.0.into_values() {
+            self.add(&key, tuples);
+        }
     }
 
     pub(super) fn check(&self, session: &Session) -> WriteResult {
@@ -148,19 +129,11 @@ impl Suspects {
                 check_details(session, key, "true")?;
                 continue;
             };
-            let columns = list(
-                key.from
-                    .iter()
-                    .map(|name| format!("d.{}", identifier(name))),
-            );
-            for tuples in
-                Vec::from_iter(suspects.iter().map(String::as_str)).chunks(VALUES_A_STATEMENT)
-            {
-                check_details(
-                    session,
-                    key,
-                    &format!("({columns}) IN ({})", tuples.join(", ")),
-                )?;
+            let columns = list(key.from.iter().map(|it| format!("d.{}", identifier(it))));
+            let suspects = Vec::from_iter(suspects.iter().map(String::as_str));
+            for tuples in suspects.chunks(VALUES_A_STATEMENT) {
+                let is_suspect = format!("({columns}) IN ({})", tuples.join(", "));
+                check_details(session, key, &is_suspect)?;
             }
         }
         Ok(())
@@ -200,18 +173,13 @@ fn tuple(alias: &str, names: &[String]) -> String {
     }))
 }
 
-/// A query for the references of those details that lack their header. One with a NULL refers to
-/// nothing.
+/// A query for the references of details that lack their header. One with a NULL refers to nothing.
 fn orphans(key: &ForeignKey, details: &str) -> String {
-    let is_whole = joined(
-        key.from
-            .iter()
-            .map(|name| format!("d.{} IS NOT NULL", identifier(name))),
-        " AND ",
-    );
+    let is_set = |name: &String| format!("d.{} IS NOT NULL", identifier(name));
+    let is_whole = joined(key.from.iter().map(is_set), " AND ");
     format!(
-        "SELECT {} FROM {} d WHERE {details} AND {is_whole} AND NOT EXISTS (SELECT 1 FROM {} h \
-         WHERE {})",
+        "SELECT {} FROM {} d WHERE {details} AND {is_whole}
+         AND NOT EXISTS (SELECT 1 FROM {} h WHERE {})",
         tuple("d", &key.from),
         qualified(&key.detail),
         qualified(&key.header),
@@ -223,16 +191,10 @@ fn tuples(session: &Session, query: &str) -> WriteResult<BTreeSet<String>> {
     let mut tuples = BTreeSet::new();
     session.each(query, &mut |row: Row| {
         let types: Vec<_> = row.columns_ref().iter().map(MyType::describe).collect();
-        let values: Option<Vec<_>> = types
-            .iter()
-            .step_by(3)
-            .zip(row.unwrap().chunks(3))
-            .map(in_sql)
-            .collect();
-        tuples.insert(format!(
-            "({})",
-            list(values.ok_or_else(|| session.unexpected())?)
-        ));
+        let row = row.unwrap();
+        let values = types.iter().step_by(3).zip(row.chunks(3)).map(in_sql);
+        let values: Vec<_> = Option::from_iter(values).ok_or_else(|| session.unexpected())?;
+        tuples.insert(format!("({})", list(values)));
         Ok(())
     })?;
     Ok(tuples)

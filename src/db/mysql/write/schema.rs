@@ -2,8 +2,6 @@
 //!
 //! Invariant: DDL commits, so none runs in a transaction that has written.
 
-use std::collections::BTreeSet;
-
 use super::MySqlWriter;
 use crate::config::{TableName, ident};
 use crate::db::mysql::columns::{self, Column, scope};
@@ -11,9 +9,10 @@ use crate::db::mysql::quote::{identifier, list, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType};
 use crate::db::text::TextFormat;
-use crate::db::write::schema::{Alteration, Definition, OUR_TABLE, TargetSchema, key_part_bytes};
-use crate::db::write::table::{Filling, StoredColumn, StoredTable};
-use crate::db::write::type_name::TypeName;
+use crate::db::write::{
+    Alteration, Definition, Filling, OUR_TABLE, Published, StoredColumn, StoredTable, TargetSchema,
+    TypeName, Wanted, key_part_bytes,
+};
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
 use crate::target::TableMapping;
@@ -27,7 +26,6 @@ const ROW_NUMBER: &str =
     "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 pub(super) struct MySqlSchema<'a> {
-    pub(super) session: &'a Session,
     pub(super) writer: &'a MySqlWriter,
 }
 
@@ -37,9 +35,9 @@ impl TargetSchema for MySqlSchema<'_> {
     const BOOLEAN: &'static str = "boolean";
 
     /// Tables go to the database that the URL names, unless `--schema` names another.
-    fn place(&self, mapping: &TableMapping, published: &BTreeSet<TableName>) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, published: &Published) -> Result<String> {
         let TableName { schema, table } = &mapping.table;
-        let default_schema = &self.session.address.login.database;
+        let default_schema = &self.writer.session.address.login.database;
         if *schema != mapping.source.schema || schema == default_schema {
             return Ok(schema.clone());
         }
@@ -56,7 +54,8 @@ impl TargetSchema for MySqlSchema<'_> {
     }
 
     fn describe(&self, name: &TableName) -> Result<Option<StoredTable<MyType>>> {
-        let Some((name, engine)) = engine(self.session, name)? else {
+        let session = &self.writer.session;
+        let Some((name, engine)) = engine(session, &name.schema, &name.table)? else {
             return Ok(None);
         };
         if engine != "InnoDB" {
@@ -68,13 +67,11 @@ impl TargetSchema for MySqlSchema<'_> {
         let stored = |column: Column| StoredColumn {
             name: column.name,
             sql_type: column.my_type,
-            filling: column
-                .expression
-                .map_or(Filling::Written, |_| Filling::Generated),
+            filling: Filling::of(column.expression.is_some(), false),
             is_required: column.is_required,
             comment: Some(column.comment),
         };
-        let mut tables = columns::columns(self.session, &name.schema, Some(&name.table))?;
+        let mut tables = columns::columns(session, &name.schema, Some(&name.table))?;
         let columns = tables.remove(&name.table).unwrap_or_default();
         Ok(Some(StoredTable {
             name,
@@ -92,10 +89,8 @@ impl TargetSchema for MySqlSchema<'_> {
             TextFormat::Integer => "bigint",
             TextFormat::Float => "float",
             TextFormat::Double => "double",
-            TextFormat::Decimal {
-                scale: scale @ ..=30,
-            } => match field.avro["precision"].as_u64() {
-                Some(digits @ ..=65) => &format!("decimal({digits},{scale})"),
+            TextFormat::Decimal { scale } => match field.avro["precision"].as_u64() {
+                Some(digits @ ..=65) if scale <= 30 => &format!("decimal({digits},{scale})"),
                 _ => &text_type(!field.nullable, mapping),
             },
             TextFormat::Date => "date",
@@ -118,17 +113,10 @@ impl TargetSchema for MySqlSchema<'_> {
     }
 
     /// On another connection, so that the cycle goes on.
-    fn create(
-        &self,
-        name: &TableName,
-        body: &str,
-        _: &[Definition],
-        _: &TableMapping,
-    ) -> Result<()> {
-        let session = self.session.open_another()?;
-        let schema = literal(&name.schema);
-        let exists =
-            format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {schema}");
+    fn create(&self, Wanted { name, .. }: &Wanted, body: &str, _: &[Definition]) -> Result<()> {
+        let session = self.writer.session.open_another()?;
+        let exists = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ";
+        let exists = exists.to_owned() + &literal(&name.schema);
         if session.rows::<u8>(&exists)?.is_empty() {
             session.run(&format!("CREATE DATABASE {}", identifier(&name.schema)))?;
         }
@@ -143,33 +131,27 @@ impl TargetSchema for MySqlSchema<'_> {
         }
     }
 
-    fn alter(
-        &self,
-        name: &TableName,
-        alteration: &Alteration<MyType>,
-        mapping: &TableMapping,
-    ) -> Result<()> {
+    fn alter(&self, wanted: &Wanted, alteration: &Alteration<MyType>) -> Result<()> {
+        let name = &wanted.name;
         // The named lock outlasts the transaction, so the position stays as it was read.
-        self.session.run("ROLLBACK")?;
+        let session = &self.writer.session;
+        session.run("ROLLBACK")?;
         let table = qualified(name);
-        let alter = |change: String| self.session.run(&format!("ALTER TABLE {table} {change}"));
+        let alter = |change: String| session.run(&format!("ALTER TABLE {table} {change}"));
         if !alteration.added.is_empty() {
             let add = |column| format!("ADD COLUMN {}", self.column_sql(column));
             alter(list(alteration.added.iter().map(add)))?;
         }
-        for (column, wanted) in &alteration.retyped {
-            let modify = |to: &str| alter(format!("MODIFY {}", self.column_as(wanted, to)));
-            // A replica's rows that the change rounds have events of their own. A history's old
-            // versions have none.
-            let new_type = MyType::parse(&wanted.declared, None);
-            let may_convert = !self.writer.settings.history || widens(&column.sql_type, &new_type);
-            match may_convert.then(|| modify(&wanted.declared)) {
+        for (column, new) in &alteration.retyped {
+            let modify = |to: &str| alter(format!("MODIFY {}", self.column_as(new, to)));
+            // A replica's rounded rows have events of their own. A history's old versions do not.
+            let new_type = MyType::parse(&new.declared, None);
+            let may_convert = !wanted.history || widens(&column.sql_type, &new_type);
+            match may_convert.then(|| modify(&new.declared)) {
                 Some(Ok(())) => {}
-                Some(Err(failure)) if failure.error.kind.is_transient() => {
-                    return Err(failure.error);
-                }
+                Some(Err(it)) if it.error.kind.is_transient() => return Err(it.error),
                 // Text holds both the old values and the new.
-                _ => modify(&text_type(wanted.is_required, mapping))?,
+                _ => modify(&text_type(new.is_required, wanted.mapping))?,
             }
             tracing::info!("column {} of {name} has a new type", ident(&column.name));
         }
@@ -187,7 +169,7 @@ impl MySqlSchema<'_> {
     fn column_as(&self, column: &Definition, declared: &str) -> String {
         let mut sql = format!("{} {declared}", identifier(&column.name));
         if MyType::parse(declared, None).family == Family::Text {
-            let exact = if self.session.is_mariadb {
+            let exact = if self.writer.session.is_mariadb {
                 MARIADB_EXACT
             } else {
                 MYSQL_EXACT
@@ -202,15 +184,18 @@ impl MySqlSchema<'_> {
 }
 
 /// A table's name as the server has it, which may fold its letters, and the table's engine.
-pub(super) fn engine(session: &Session, name: &TableName) -> Result<Option<(TableName, String)>> {
-    let mut found = session.rows(&format!(
+pub(super) fn engine(
+    session: &Session,
+    schema: &str,
+    table: &str,
+) -> Result<Option<(TableName, String)>> {
+    let found = session.rows(&format!(
         "SELECT TABLE_SCHEMA, TABLE_NAME, COALESCE(ENGINE, TABLE_TYPE)
          FROM information_schema.TABLES WHERE {}",
-        scope(&name.schema, Some(&name.table))
+        scope(schema, Some(table))
     ))?;
-    Ok(found
-        .pop()
-        .map(|(schema, table, engine)| (TableName { schema, table }, engine)))
+    let named = |(schema, table, engine)| (TableName { schema, table }, engine);
+    Ok(found.into_iter().next_back().map(named))
 }
 
 fn widens(old: &MyType, new: &MyType) -> bool {

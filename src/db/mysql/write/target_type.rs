@@ -7,7 +7,7 @@ use crate::db::mysql::values::types::{Family, MyType};
 use crate::db::mysql::values::{document, inexact, original};
 use crate::db::rowwise::write::WrittenType;
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
-use crate::db::write::table::{Marking, TargetType};
+use crate::db::write::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
 
 impl TargetType for MyType {
@@ -41,18 +41,14 @@ impl WrittenType for MyType {
     }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
-        let family = self.family;
-        match (format, family) {
-            (TextFormat::Boolean, _) if self.is_number() || family == Family::Bit => {
+        use TextFormat::{Boolean, Bytea, Geometry, Integer};
+        let is_bytes = matches!(format, Bytea | Geometry { .. });
+        match (format, self.family) {
+            (Boolean, family) if self.is_number() || family == Family::Bit => {
                 u8::from(text == "true").to_string()
             }
-            (TextFormat::Integer, Family::Bit) => {
-                text.parse::<u64>().map_or(text, |bits| format!("{bits:b}"))
-            }
-            (
-                TextFormat::Bytea | TextFormat::Geometry { .. },
-                Family::Binary | Family::Geometry,
-            ) => text.replacen('\\', "0", 1),
+            (Integer, Family::Bit) => text.parse::<u64>().map_or(text, |bits| format!("{bits:b}")),
+            (_, Family::Binary | Family::Geometry) if is_bytes => text.replacen('\\', "0", 1),
             (_, Family::Binary) => format!("0x{}", hex::encode(text)),
             _ if self.has_date() => format.in_utc(text),
             _ => text,
@@ -76,24 +72,16 @@ impl WrittenType for MyType {
         }
     }
 
-    fn respell_original(
-        &self,
-        format: &TextFormat,
-        original: Original,
-        published: Option<String>,
-    ) -> String {
-        let published = published.unwrap_or_default();
+    fn respell_original(&self, format: &TextFormat, original: Original, text: String) -> String {
         match (original.spelling, self.family) {
-            (Spelling::MySql, Family::Text) => inexact::json_text(original.text).map_or_else(
-                || original::spell(self, original.text, &published),
-                str::to_owned,
-            ),
-            (Spelling::MySql, Family::Json) => {
-                match document::writable(original.text, &published) {
-                    Some(writable) => original::spell(self, &writable, &published),
-                    None => published,
-                }
-            }
+            (Spelling::MySql, Family::Text) => match inexact::json_text(original.text) {
+                Some(json) => json.to_owned(),
+                None => original::spell(self, original.text, &text),
+            },
+            (Spelling::MySql, Family::Json) => match document::writable(original.text, &text) {
+                Some(writable) => original::spell(self, &writable, &text),
+                None => text,
+            },
             (Spelling::MySql, _) => original.text.to_owned(),
             _ => self.respell(format, original.text.to_owned()),
         }
@@ -156,42 +144,19 @@ mod tests {
 
     #[test]
     fn only_the_spelling_of_a_value_may_differ() {
-        for (family, first, second, is_same) in [
-            (Family::Decimal, "1.5", "001.50", true),
-            (Family::Decimal, "1.005", "1.01", false),
-            (Family::Integer { bytes: 4 }, "10", "1", false),
-            (
-                Family::DateTime,
-                "2024-01-10",
-                "2024-01-10 00:00:00.000",
-                true,
-            ),
-            (
-                Family::DateTime,
-                "2024-01-10 00:00:00.5",
-                "2024-01-10 00:00:00",
-                false,
-            ),
-            (Family::Text, "a", "a ", false),
-            (
-                Family::Json,
-                r#"{"b":1e2,"a":["\u00e9"]}"#,
-                r#"{"a": ["é"], "b": 100.0}"#,
-                true,
-            ),
-            (
-                Family::Json,
-                "[0.12345678901234567891]",
-                "[0.12345678901234568]",
-                false,
-            ),
-            (Family::Json, "[1.50]", "[1.5]", false),
-        ] {
-            assert_eq!(
-                normalized(family, first) == normalized(family, second),
-                is_same,
-                "{first} and {second}"
-            );
-        }
+        let is_same = |family, [a, b]: [&str; 2]| normalized(family, a) == normalized(family, b);
+        assert!(is_same(Family::Decimal, ["1.5", "001.50"]));
+        assert!(!is_same(Family::Decimal, ["1.005", "1.01"]));
+        assert!(!is_same(Family::Integer { bytes: 4 }, ["10", "1"]));
+        let midnight = ["2024-01-10", "2024-01-10 00:00:00.000"];
+        assert!(is_same(Family::DateTime, midnight));
+        let half_a_second = ["2024-01-10 00:00:00.5", "2024-01-10 00:00:00"];
+        assert!(!is_same(Family::DateTime, half_a_second));
+        assert!(!is_same(Family::Text, ["a", "a "]));
+        let respelled = [r#"{"b":1e2,"a":["\u00e9"]}"#, r#"{"a": ["é"], "b": 100.0}"#];
+        assert!(is_same(Family::Json, respelled));
+        let rounded = ["[0.12345678901234567891]", "[0.12345678901234568]"];
+        assert!(!is_same(Family::Json, rounded));
+        assert!(!is_same(Family::Json, ["[1.50]", "[1.5]"]));
     }
 }

@@ -13,21 +13,19 @@ use super::side_effects::{Pending, SideEffects};
 use super::statements::Statements;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::session::Parameter;
-use crate::db::write::server::Write;
-use crate::db::write::table::Filling;
+use crate::db::write::{Filling, Write};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
 use crate::target::{Batch, Refusal, RefusalKind, WriteResult, verdict};
 
 const PIECE_BYTES: usize = 64 << 10;
-/// Rows that go as parameters cost memory for each value, so the proof of a `COPY` takes them in
-/// parts.
+/// Parameters cost memory for each value, so the proof of a `COPY` takes its rows in parts.
 const VALUES_A_QUERY: usize = 200_000;
 
 /// The batches of one transaction.
 #[derive(Default)]
 pub(super) struct Batches {
-    side_effects: SideEffects,
+    pub(super) side_effects: SideEffects,
     /// When the source was read, for the events so far.
     snapshots: BTreeSet<Stamp>,
 }
@@ -50,8 +48,7 @@ impl Batches {
     pub(super) fn copy(
         &mut self,
         session: &WriteSession,
-        table: &Rc<PgTable>,
-        batch: &Batch,
+        (table, batch): &Write<Attribute>,
         are_new: bool,
     ) -> WriteResult<bool> {
         let mut statements = self.statements(table, batch, String::new());
@@ -60,25 +57,24 @@ impl Batches {
         if !table.relation.takes_copy() || may_double || table.columns.iter().any(is_converted) {
             return Ok(false);
         }
-        let needs_proof =
-            |column: &&PgColumn| column.sql_type.fit != Fit::Always || !table.is_plain();
-        let proven: Vec<_> = table.columns.iter().filter(needs_proof).collect();
-        session.undone_if_refused(|| {
+        let is_plain = table.is_plain();
+        let needs_proof = |column: &PgColumn| column.sql_type.fit != Fit::Always || !is_plain;
+        let proven = table.columns.iter().filter(|it| needs_proof(it)).count();
+        session.all_or_nothing(|| {
             let copied = copy_rows(session, &statements, batch)?;
             if copied < batch.rows.len() as u64 && table.is_keyless {
                 return Err(no_effect(table).into());
             }
-            let Some(rows_a_query) = VALUES_A_QUERY.checked_div(proven.len()) else {
+            let Some(rows_a_query) = VALUES_A_QUERY.checked_div(proven) else {
                 return Ok(true);
             };
             for rows in batch.rows.chunks(rows_a_query) {
                 let mut parameters = Parameters::default();
-                let columns = proven.iter().copied();
-                statements.rows = parameters.add(batch.mapping, table, columns, rows)?;
+                statements.rows = parameters.add(table, needs_proof, rows)?;
                 let parameters = parameters.typed();
                 let mut proof = Proof::new(session, &statements, &parameters);
                 proof.check_fit()?;
-                if !table.is_plain() {
+                if !is_plain {
                     proof.check_written(&[])?;
                 }
             }
@@ -94,7 +90,7 @@ impl Batches {
         let mut parameters = Parameters::default();
         let mut writes = Vec::new();
         for (table, batch) in batches {
-            let rows = parameters.add(batch.mapping, table, table.columns.iter(), &batch.rows)?;
+            let rows = parameters.add(table, |_| true, &batch.rows)?;
             writes.push(self.statements(table, batch, rows));
         }
         let mut joint = JointWrite {
@@ -106,22 +102,15 @@ impl Batches {
         };
         for write in &writes {
             Proof::new(session, write, &joint.parameters).check_fit()?;
-            joint
-                .cascades
-                .extend(cascades(write, &writes, &|key| session.link(key))?);
+            let found = cascades(write, &writes, &|key| session.link(key))?;
+            joint.cascades.extend(found);
         }
         let side_effects = &mut self.side_effects;
-        session.undone_if_refused(|| {
-            let pending =
-                side_effects.predict(session, &writes, &joint.cascades, &joint.parameters)?;
+        session.all_or_nothing(|| {
+            let pending = side_effects.predict(&joint)?;
             verdict(joint.run())?.map_err(|refusal| put_down_to_cascade(refusal, &pending))?;
             Ok(side_effects.record(&pending)?)
         })
-    }
-
-    /// Call before the commit.
-    pub(super) fn finish(mut self, session: &WriteSession) -> WriteResult {
-        self.side_effects.check(session)
     }
 }
 
@@ -135,7 +124,7 @@ fn copy_rows(session: &WriteSession, statements: &Statements, batch: &Batch) -> 
         while piece.len() < PIECE_BYTES
             && let Some(row) = rows.next()
         {
-            if let Err(cause) = put_line(&mut piece, batch.mapping, &columns, row.image) {
+            if let Err(cause) = put_line(&mut piece, &statements.table, &columns, row.image) {
                 refusal = Some(cause);
             }
             piece.extend_from_slice(line_end.as_bytes());
@@ -147,13 +136,13 @@ fn copy_rows(session: &WriteSession, statements: &Statements, batch: &Batch) -> 
 }
 
 /// Writes that share one statement.
-struct JointWrite<'a> {
-    session: &'a WriteSession,
-    writes: &'a [Statements],
+pub(super) struct JointWrite<'a> {
+    pub(super) session: &'a WriteSession,
+    pub(super) writes: &'a [Statements],
     /// The number of each write's rows.
     sizes: Vec<i64>,
-    cascades: Vec<Cascade>,
-    parameters: Vec<Parameter<'a>>,
+    pub(super) cascades: Vec<Cascade>,
+    pub(super) parameters: Vec<Parameter<'a>>,
 }
 
 impl JointWrite<'_> {
@@ -177,9 +166,7 @@ impl JointWrite<'_> {
                 return Err(no_effect(table).into());
             }
             let links = self.cascades.iter().map(|cascade| &cascade.link);
-            let acted_on = Vec::from_iter(
-                links.filter(|link| table.relation.family.contains(&link.key.detail)),
-            );
+            let acted_on: Vec<_> = links.filter(|it| it.key.is_of(table)).collect();
             let is_alone = self.writes.len() == 1 && acted_on.is_empty();
             if !is_alone || !is_proven_by_count(write, self.sizes[place], written) {
                 Proof::new(self.session, write, &self.parameters).check_written(&acted_on)?;
@@ -222,31 +209,25 @@ impl JointWrite<'_> {
 /// Whether a write of so many `rows` has surely taken effect, if the server counts `written`.
 fn is_proven_by_count(write: &Statements, rows: i64, written: i64) -> bool {
     let table = &write.table;
-    let is_unassignable = |column: &PgColumn| {
-        column.filling == Filling::Identity && (write.changes_keys || !column.is_key)
-    };
+    let is_unassignable =
+        |it: &PgColumn| it.filling == Filling::Identity && (write.changes_keys || !it.is_key);
     match write.op {
         _ if !table.is_plain() => false,
         Op::Delete => written <= rows,
         _ if table.columns.iter().any(is_unassignable) => false,
-        // Two events whose keys are equal in unequal bytes find one row, and only one of them is
-        // written.
+        // Two events whose keys are equal in unequal bytes find one row, and only one is written.
         Op::Read if written < rows => table.key().all(PgColumn::has_one_form),
         _ => written == rows,
     }
 }
 
-/// What an action would write, such as a NULL, can break a constraint that the details' own events
-/// keep.
+/// What an action writes, such as a NULL, can break a constraint that the details' events keep.
 fn put_down_to_cascade(refusal: Refusal, pending: &Pending) -> Refusal {
     match &pending.first {
         Some((link, key)) if refusal.kind == RefusalKind::Permanent => {
             let name = &link.key.name;
             let cause = format!("{}, as it fires the foreign key {name}", refusal.cause);
-            Refusal {
-                cause,
-                ..link.refusal(key)
-            }
+            link.refusal(key).with_cause(cause)
         }
         _ => refusal,
     }

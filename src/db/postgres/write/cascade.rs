@@ -191,11 +191,11 @@ impl Search<'_> {
         let from = format!("{} {}", headers.from, link.join(&alias, headers.alias));
         let mut condition = format!("{} AND {changes_detail}", headers.condition);
         for write in self.all {
-            if write.finds_rows() && write.table.relation.family.contains(&key.detail) {
+            if write.finds_rows() && key.is_of(&write.table) {
                 condition += &format!(" AND NOT {}", write.is_incoming(&alias));
             }
         }
-        let is_ring = self.path.iter().any(|earlier| earlier.id() == key.id());
+        let is_ring = self.path.iter().any(|it| it.id() == key.id());
         let can_be_found = match effect {
             Effect::Deletes => false,
             Effect::Sets => link.keeps_identity(),
@@ -325,9 +325,8 @@ impl Link {
             )
         };
         let remedy = make_deferrable(&self.key.name, &table, RefusalKind::Reference);
-        Refusal::because(cause)
-            .with_remedy(remedy)
-            .of_kind(RefusalKind::Reference)
+        let refusal = Refusal::because(cause).with_remedy(remedy);
+        refusal.of_kind(RefusalKind::Reference)
     }
 }
 

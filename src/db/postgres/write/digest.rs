@@ -1,16 +1,13 @@
 //! Digests of rows. It only reads, and needs no index and no temporary table.
 //!
-//! The server writes stored and published rows as text, by the same types, so that equal values
-//! give equal text.
+//! The server writes stored and published rows as text by the same types, so equal values match.
 
 use super::incoming::Parameters;
 use super::session::WriteSession;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::sql::list;
-use crate::db::write::digest::hash_row;
-use crate::db::write::proof::malformed;
-use crate::db::write::server::VisitDigest;
-use crate::target::{Row, RowDigest, TableMapping, WriteResult};
+use crate::db::write::{VisitDigest, malformed};
+use crate::target::{Row, RowDigest, WriteResult};
 
 pub(super) fn of_stored(
     session: &WriteSession,
@@ -19,31 +16,25 @@ pub(super) fn of_stored(
 ) -> WriteResult {
     let value = |column: &PgColumn| format!("t.{}", column.quoted());
     let select = select(table, |column| column.stored_text("t"), value);
-    let query = format!(
-        "{select} FROM {} t WHERE {}",
-        table.sql,
-        table.is_current("t")
-    );
+    let query = format!("{select} FROM {}", table.current_rows());
     session.each_row(&query, &[], |row| visit(digest(table, row)))
 }
 
 pub(super) fn of_published(
     session: &WriteSession,
     table: &PgTable,
-    mapping: &TableMapping,
     rows: &[Row],
 ) -> WriteResult<Vec<RowDigest>> {
-    let text = |column: &PgColumn| match column.holds_incoming() {
-        Some(holds) => format!(
-            "CASE WHEN {holds} THEN {} ELSE 'not ' || {} END",
-            column.new_text(),
-            column.incoming()
-        ),
-        None => column.new_text(),
+    let text = |column: &PgColumn| {
+        let (new, raw) = (column.new_text(), column.incoming());
+        match column.holds_incoming() {
+            Some(holds) => format!("CASE WHEN {holds} THEN {new} ELSE 'not ' || {raw} END"),
+            None => new,
+        }
     };
     let select = select(table, text, |column| column.value(&column.incoming()));
     let mut parameters = Parameters::default();
-    let incoming = parameters.add(mapping, table, table.columns.iter(), rows)?;
+    let incoming = parameters.add(table, |_| true, rows)?;
     let query = format!("{select} FROM {incoming} i ORDER BY n");
     let texts = session.rows(&query, &parameters.typed())?;
     if texts.len() != rows.len() {
@@ -55,8 +46,8 @@ pub(super) fn of_published(
 /// Selects the `text` of every column, and the `value` of the key's columns as JSON.
 fn select(
     table: &PgTable,
-    text: impl Fn(&PgColumn) -> String,
-    value: impl Fn(&PgColumn) -> String,
+    text: fn(&PgColumn) -> String,
+    value: fn(&PgColumn) -> String,
 ) -> String {
     let texts = list(table.columns.iter().map(text));
     let named = |column| format!("{} AS {}", value(column), column.quoted());
@@ -65,10 +56,7 @@ fn select(
 }
 
 fn digest(table: &PgTable, row: &tokio_postgres::Row) -> RowDigest {
-    let (identity, fields) = hash_row(table, row.get::<_, Vec<Option<&str>>>(0));
-    RowDigest {
-        identity,
-        fields,
-        key: row.get(1),
-    }
+    let mut digest = table.hash(row.get::<_, Vec<Option<&str>>>(0).into_iter());
+    digest.key = row.get(1);
+    digest
 }

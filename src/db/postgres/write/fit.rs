@@ -7,7 +7,7 @@
 use super::relation::Attribute;
 use crate::db::postgres::sql::from_text;
 use crate::db::text::TextFormat;
-use crate::db::write::type_name::TypeName;
+use crate::db::write::TypeName;
 use crate::event::layout::Field;
 
 const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];
@@ -73,11 +73,7 @@ impl Fit {
 
     pub(super) fn condition(&self, text: &str, column: &Attribute) -> Option<String> {
         let stored = self.cast(text, &column.full_type);
-        let numeric = if column.is_array {
-            "numeric[]"
-        } else {
-            "numeric"
-        };
+        let numeric = format!("numeric{}", if column.is_array { "[]" } else { "" });
         let members = |json: &str| {
             format!("(SELECT count(*) FROM regexp_matches({json}, '\"[[:space:]]*:', 'g'))")
         };
@@ -85,11 +81,7 @@ impl Fit {
             Self::Always => return None,
             Self::SameNumber => format!("{stored}::text::{numeric} = {text}::{numeric}"),
             Self::SameAmount => format!("{stored}::{numeric} = {text}::{numeric}"),
-            Self::SameMembers => format!(
-                "{} >= {}",
-                members(&format!("{stored}::text")),
-                members(text)
-            ),
+            Self::SameMembers => members(&format!("{stored}::text")) + " >= " + &members(text),
             Self::SameUnpadded => format!("{stored}::bpchar[] COLLATE \"C\" = {text}::bpchar[]"),
             Self::SameAs(source) => {
                 format!("{stored}::text::{source}::text COLLATE \"C\" = {text}::{source}::text")
@@ -100,15 +92,11 @@ impl Fit {
 }
 
 /// Pairs of types that are refused before any value has shown the loss.
-pub(super) fn always_loses_precision(
-    field: &Field,
-    format: &TextFormat,
-    target_type: &str,
-) -> bool {
+pub(super) fn always_loses_precision(field: &Field, format: &TextFormat, target: &str) -> bool {
     use TypeName::{Date, Double, Numeric, Real, Time};
     let source = TypeName::of(field);
-    match (format, TypeName::parse(target_type).item()) {
-        (TextFormat::Array { item, .. }, _) => always_loses_precision(field, item, target_type),
+    match (format, TypeName::parse(target).item()) {
+        (TextFormat::Array { item, .. }, _) => always_loses_precision(field, item, target),
         (TextFormat::Timestamp { .. } | TextFormat::IsoTimestamp, Date | Time)
         | (TextFormat::Double, Real)
         | (TextFormat::Float | TextFormat::Double, Numeric { scale: Some(_) })

@@ -1,95 +1,78 @@
-//! Rows on their way to the server, as text: in the lines of a `COPY`, or in the parameters of a
-//! statement. Pure.
+//! Rows on their way to the server, as the lines of a `COPY` or a statement's parameters. Pure.
 //!
-//! Text is used rather than the binary form, so that the target's column may be of any type that
-//! can hold the value.
+//! They go as text, so that the target's column may be of any type that can hold the value.
 
 use tokio_postgres::types::Type;
 
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
-use crate::db::write::proof::malformed;
-use crate::event::original::Cell;
-use crate::target::{Refusal, Row, TableMapping};
+use crate::db::write::malformed;
+use crate::event::original::{Cell, Original};
+use crate::target::{Refusal, Row, Verdict, WriteResult};
 
 /// Arrays of text, which the queries about one write all take as `$1`, `$2` and so on.
 #[derive(Default)]
 pub(super) struct Parameters(Vec<Vec<Option<String>>>);
 
 impl Parameters {
-    /// Adds these columns of the rows. Gives a relation with a column `c<field>` for each, `copy`,
-    /// and the row's number `n`. If a row changes its key, there is also `old<field>` for each
-    /// column that can find the old row.
-    pub(super) fn add<'a>(
+    /// Adds the wanted columns of the rows. Gives a relation with a column `c<field>` for each,
+    /// `copy`, and the row's number `n`. If a row changes its key, there is also `old<field>` for
+    /// each column that can find the old row.
+    pub(super) fn add(
         &mut self,
-        mapping: &TableMapping,
         table: &PgTable,
-        columns: impl Iterator<Item = &'a PgColumn>,
+        is_wanted: impl Fn(&PgColumn) -> bool,
         rows: &[Row],
-    ) -> Result<String, Refusal> {
+    ) -> WriteResult<String> {
         let first = self.0.len();
-        let mut names = self.add_values(
-            mapping,
-            "c",
-            columns.collect(),
-            rows.iter().map(|row| row.image),
-        )?;
+        let columns: Vec<_> = table.columns.iter().filter(|it| is_wanted(it)).collect();
+        let mut names: Vec<_> = columns.iter().map(|it| format!("c{}", it.field)).collect();
+        self.add_values(table, &columns, rows.iter().map(|row| row.image))?;
         if rows.iter().any(|row| row.replaces.is_some()) {
             let needs_whole_row = table.is_keyless || table.has_respellable_key();
-            let finding = table
-                .columns
-                .iter()
-                .filter(|column| column.is_key || needs_whole_row)
-                .collect();
+            let finds = |column: &&PgColumn| column.is_key || needs_whole_row;
+            let columns: Vec<_> = table.columns.iter().filter(finds).collect();
+            names.extend(columns.iter().map(|it| format!("old{}", it.field)));
             let old_images = rows.iter().map(|row| row.replaces.unwrap_or(row.image));
-            names.extend(self.add_values(mapping, "old", finding, old_images)?);
+            self.add_values(table, &columns, old_images)?;
         }
         if table.is_keyless {
-            self.0.push(
-                rows.iter()
-                    .map(|row| Some(mapping.copy(row.key).to_string()))
-                    .collect(),
-            );
+            let copy = |row: &Row| Some(table.mapping.copy(row.key).to_string());
+            self.0.push(rows.iter().map(copy).collect());
             names.push("copy".to_owned());
         }
         let arrays = list((first..self.0.len()).map(|place| format!("${}", place + 1)));
+        let names = names.join(", ");
         Ok(format!(
-            "(SELECT * FROM unnest({arrays}) WITH ORDINALITY AS u ({}, n))",
-            names.join(", ")
+            "(SELECT * FROM unnest({arrays}) WITH ORDINALITY AS u ({names}, n))"
         ))
     }
 
     fn add_values<'a>(
         &mut self,
-        mapping: &TableMapping,
-        prefix: &str,
-        columns: Vec<&PgColumn>,
+        table: &PgTable,
+        columns: &[&PgColumn],
         images: impl ExactSizeIterator<Item = &'a [u8]>,
-    ) -> Result<Vec<String>, Refusal> {
+    ) -> Verdict {
         let mut arrays = vec![Vec::with_capacity(images.len()); columns.len()];
         for image in images {
-            let cells: Vec<_> = mapping.row.cells(image).collect();
-            for (array, column) in arrays.iter_mut().zip(&columns) {
+            let cells: Vec<_> = table.mapping.row.cells(image).collect();
+            for (array, column) in arrays.iter_mut().zip(columns) {
                 let mut text = Vec::new();
                 let cell = *cells.get(column.field).ok_or_else(malformed)?;
-                let has_text = put_text(&mut text, mapping, column, cell)?;
+                let has_text = put_text(&mut text, table, column, cell)?;
                 let text = String::from_utf8(text).map_err(|_| malformed())?;
                 array.push(has_text.then_some(text));
             }
         }
         self.0.extend(arrays);
-        Ok(columns
-            .iter()
-            .map(|column| format!("{prefix}{}", column.field))
-            .collect())
+        Ok(())
     }
 
     pub(super) fn typed(&self) -> Vec<Parameter<'_>> {
-        self.0
-            .iter()
-            .map(|array| (array as _, Type::TEXT_ARRAY))
-            .collect()
+        let arrays = self.0.iter();
+        arrays.map(|array| (array as _, Type::TEXT_ARRAY)).collect()
     }
 }
 
@@ -97,13 +80,12 @@ impl Parameters {
 #[inline]
 fn put_text(
     out: &mut Vec<u8>,
-    mapping: &TableMapping,
+    table: &PgTable,
     column: &PgColumn,
     cell: Cell,
 ) -> Result<bool, Refusal> {
-    if let Some(text) = mapping.original(column.field, cell, |original| {
-        column.sql_type.holds(original)
-    })? {
+    let holds = |original: Original| column.sql_type.holds(original);
+    if let Some(text) = table.mapping.original(column.field, cell, holds)? {
         column.format.put_original(out, text);
         return Ok(true);
     }
@@ -118,20 +100,19 @@ fn put_text(
 #[inline]
 pub(super) fn put_line(
     out: &mut Vec<u8>,
-    mapping: &TableMapping,
+    table: &PgTable,
     columns: &[&PgColumn],
     image: &[u8],
-) -> Result<(), Refusal> {
-    let mut cells = mapping.row.cells(image).enumerate();
+) -> Verdict {
+    let mut cells = table.mapping.row.cells(image).enumerate();
     for (written, column) in columns.iter().enumerate() {
-        let (_, cell) = cells
-            .find(|(field, _)| *field == column.field)
-            .ok_or_else(malformed)?;
+        let found = cells.find(|(field, _)| *field == column.field);
+        let (_, cell) = found.ok_or_else(malformed)?;
         if written > 0 {
             out.push(b'\t');
         }
         let start = out.len();
-        if put_text(out, mapping, column, cell)? {
+        if put_text(out, table, column, cell)? {
             escape_from(out, start);
         } else {
             out.extend_from_slice(b"\\N");

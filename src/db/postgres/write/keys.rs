@@ -1,17 +1,17 @@
 //! The DDL that lets the key of a table that `apply` has created follow the source's. Pure.
 //!
-//! Invariant: it runs only before a load, which brings back the rows that the new key cannot tell
+//! Invariant: only a load follows it, which brings back the rows that the new key cannot tell
 //! apart.
 
 use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 
-use super::relation::{Attribute, UniqueIndex};
+use super::relation::Attribute;
 use super::table::PgTable;
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
-use crate::db::write::schema::{OUR_TABLE, key_columns};
+use crate::db::write::{OUR_TABLE, key_columns};
 use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::source::Stamp;
@@ -20,29 +20,16 @@ use crate::target::TableMapping;
 /// The statement that keeps a history from having two current versions of a row.
 pub(super) fn one_current_version(table: &TableName, mapping: &TableMapping) -> String {
     let key = key_columns::<Attribute>(mapping, true);
-    format!(
-        "CREATE UNIQUE INDEX ON {} ({key}) WHERE is_current;",
-        table.sql()
-    )
+    let table = table.sql();
+    format!("CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current;")
 }
 
-/// The script that gives the table the mapping's key. `None` if the table has that key, or is not
-/// ours.
-pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Result<Option<String>> {
-    let PgTable {
-        name,
-        relation,
-        history,
-        ..
-    } = table;
-    let is_key = |index: &&UniqueIndex| {
-        if *history {
-            index.predicate.is_some()
-        } else {
-            index.primary_key.is_some()
-        }
-    };
-    let index = relation.unique.iter().find(is_key);
+/// The script that gives the table its mapping's key. `None` if it has that key, or is not ours.
+pub(super) fn change(table: &PgTable, at: Stamp) -> Result<Option<String>> {
+    let (name, relation) = (&table.name, &table.relation);
+    let primary = relation.unique.iter().find(|it| it.primary_key.is_some());
+    let partial = relation.unique.iter().find(|it| it.predicate.is_some());
+    let index = if table.history { partial } else { primary };
     let present: BTreeSet<_> = index.iter().flat_map(|index| &index.columns).collect();
     let wanted: BTreeSet<_> = table.key().map(|column| &column.name).collect();
     if relation.comment.as_deref() != Some(OUR_TABLE) || present == wanted {
@@ -57,14 +44,12 @@ pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Resu
 
     let sql = name.sql();
     let mut script = String::new();
-    if let Some(primary) = relation
-        .unique
-        .iter()
-        .find_map(|it| it.primary_key.as_ref())
-    {
+    if let Some(primary) = primary.and_then(|it| it.primary_key.as_ref()) {
         script += &format!("ALTER TABLE {sql} DROP CONSTRAINT {};", identifier(primary));
     }
-    if *history && let Some(index) = index {
+    if table.history
+        && let Some(index) = index
+    {
         script += &format!("DROP INDEX {};", index.quoted_name);
     }
     for column in present.into_iter().map(|column| identifier(column)) {
@@ -74,19 +59,19 @@ pub(super) fn change(table: &PgTable, mapping: &TableMapping, at: Stamp) -> Resu
         return Ok(Some(script));
     }
 
-    let key = key_columns::<Attribute>(mapping, *history);
+    let key = key_columns::<Attribute>(&table.mapping, table.history);
     let is_latest = table.is_latest();
     let repeated =
         format!("SELECT {key} FROM {sql} WHERE {is_latest} GROUP BY {key} HAVING count(*) > 1");
     let is_ambiguous = format!("num_nulls({key}) > 0 OR ({key}) IN ({repeated})");
-    script += &if *history {
+    script += &if table.history {
         // Old versions may lack a part of a key that has grown, so they get no primary key.
         format!(
             "UPDATE {sql} SET valid_to = '{}Z', is_current = false
              WHERE is_current AND ({is_ambiguous});
              CREATE INDEX ON {sql} ({key}, valid_from); {}",
             micros(at),
-            one_current_version(name, mapping)
+            one_current_version(name, &table.mapping)
         )
     } else {
         format!("DELETE FROM {sql} WHERE {is_ambiguous}; ALTER TABLE {sql} ADD PRIMARY KEY ({key})")

@@ -19,7 +19,7 @@ use super::session::{WriteSession, make_deferrable};
 use super::statements::Statements;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
-use crate::db::write::server::Load;
+use crate::db::write::Load;
 use crate::delta::order;
 use crate::error::{Error, Result};
 use crate::event::envelope::Op;
@@ -58,15 +58,14 @@ impl Staged<'_> {
             let mut lines = Vec::new();
             for row in rows {
                 self.rows += 1;
-                put_line(&mut lines, mapping, &columns, row.image)
+                put_line(&mut lines, &self.statements.table, &columns, row.image)
                     .map_err(|refusal| refusal.into_error(about_row(contents, row.key)))?;
                 lines.extend(format!("\t{}\t{}\n", mapping.copy(row.key), self.rows).as_bytes());
             }
             let copy = format!("COPY {staging} FROM STDIN");
             let copied = session.copy_in(&copy, std::iter::once(lines));
-            copied
-                .map(drop)
-                .map_err(|error| error.into_error(contents.about()))
+            copied.map_err(|error| error.into_error(contents.about()))?;
+            Ok(())
         })?;
         session.script(&format!("ANALYZE {staging}")).map(drop)
     }
@@ -78,11 +77,7 @@ impl Staged<'_> {
             return Ok(Some(self.refuses(refusal, proof.refused_row)));
         }
         let table = &self.statements.table;
-        let is_current = table.is_current("t");
-        let count = format!(
-            "SELECT count(*)::text FROM {} t WHERE {is_current}",
-            table.sql
-        );
+        let count = format!("SELECT count(*)::text FROM {}", table.current_rows());
         let stored: u64 = session.json(&count, &[])?;
         let differs = stored < self.rows || (prunes && stored > self.rows);
         Ok(differs.then(|| self.refuses(no_effect(table), None)))
@@ -109,11 +104,8 @@ impl Staged<'_> {
 }
 
 fn about_row(contents: &dyn Contents, key: &[u8]) -> String {
-    format!(
-        "{}, key {}",
-        contents.about(),
-        contents.mapping().show_key(key)
-    )
+    let key = contents.mapping().show_key(key);
+    format!("{}, key {key}", contents.about())
 }
 
 pub(super) struct StagedLoad<'a> {
@@ -167,11 +159,8 @@ impl<'a> StagedLoad<'a> {
             for (link, copy) in &unloaded {
                 self.check_unchanged(link, copy)?;
             }
-            let mut differences = self
-                .tables
-                .iter()
-                .map(|staged| staged.difference(self.session, self.prunes));
-            match differences.find_map(Result::transpose).transpose()? {
+            let differs = |it: &Staged| it.difference(self.session, self.prunes).transpose();
+            match self.tables.iter().find_map(differs).transpose()? {
                 None => break,
                 Some(error) if pass == MAX_PASSES => return Err(error),
                 Some(_) => {}
@@ -184,9 +173,8 @@ impl<'a> StagedLoad<'a> {
     fn headers_first(&self) -> Result<Vec<Vec<&Staged<'a>>>> {
         let name = |staged: &Staged| staged.statements.table.name.sql();
         let names: Vec<_> = self.tables.iter().map(name).collect();
-        let pairs: Vec<_> = self
-            .session
-            .json(REFERENCES, &[(&names, Type::TEXT_ARRAY)])?;
+        let parameters = [(&names as _, Type::TEXT_ARRAY)];
+        let pairs: Vec<_> = self.session.json(REFERENCES, &parameters)?;
         let tables = |group: &Vec<usize>| group.iter().map(|&it| &self.tables[it]).collect();
         let groups = order::headers_first(names.len(), pairs.into_iter());
         Ok(groups.iter().map(tables).collect())
@@ -197,7 +185,7 @@ impl<'a> StagedLoad<'a> {
     fn write_all(&self, groups: &[Vec<&Staged>]) -> Result<()> {
         let session = self.session;
         let mut about = THE_LOAD.to_owned();
-        let in_order = session.undone_if_refused(|| self.write_in_order(groups, &mut about));
+        let in_order = session.all_or_nothing(|| self.write_in_order(groups, &mut about));
         let Err(refusal) = verdict(in_order)? else {
             return Ok(());
         };
@@ -210,7 +198,7 @@ impl<'a> StagedLoad<'a> {
         let stuck = row_by_row::write(session, &tables, self.prunes)?;
         let at_once = |reinserts| {
             let steps = steps_of_all(&tables, self.prunes, reinserts);
-            verdict(session.undone_if_refused(|| session.run_steps(&steps, &[])))
+            verdict(session.all_or_nothing(|| session.run_steps(&steps, &[])))
         };
         let Err(refusal) = at_once(false)? else {
             return Ok(());
@@ -219,12 +207,10 @@ impl<'a> StagedLoad<'a> {
             return Ok(());
         }
         let refusal = self.put_down_to_action(refusal);
-        Err(
-            match stuck.iter().find(|it| it.refusal.remedy == refusal.remedy) {
-                Some(stuck) => stuck.table.refuses(refusal, stuck.row),
-                None => refusal.into_error(THE_LOAD),
-            },
-        )
+        match stuck.iter().find(|(.., it)| it.remedy == refusal.remedy) {
+            Some((table, row, _)) => Err(table.refuses(refusal, *row)),
+            None => Err(refusal.into_error(THE_LOAD)),
+        }
     }
 
     /// As in a cycle: deletes, details first; then all else; then the deletes that a surviving row
@@ -233,7 +219,7 @@ impl<'a> StagedLoad<'a> {
         let session = self.session;
         let prune = |group: &[&Staged]| {
             let steps: Vec<_> = group.iter().map(|it| it.statements.prune()).collect();
-            session.undone_if_refused(|| session.run_steps(&steps, &[]))
+            session.all_or_nothing(|| session.run_steps(&steps, &[]))
         };
         let mut held_back = Vec::new();
         for group in groups.iter().rev() {
@@ -266,7 +252,7 @@ impl<'a> StagedLoad<'a> {
             }
             for key in actions {
                 let mut all = self.tables.iter().map(|staged| &staged.statements);
-                let loaded = all.find(|it| it.table.relation.family.contains(&key.detail));
+                let loaded = all.find(|it| key.is_of(&it.table));
                 if !seen.insert(key.id()) || (loaded.is_some() && self.prunes) {
                     continue;
                 }

@@ -29,19 +29,17 @@ use postgres_protocol::escape::escape_literal as literal;
 use super::connect::Address;
 use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
-use crate::config::TableName;
 use crate::db::watch::{Watch, Watched};
-use crate::db::write::schema::TargetSchema;
-use crate::db::write::server::{
-    Executor, Load, OwnTable, Purpose, TargetServer, VisitDigest, Write,
+use crate::db::write::{
+    Executor, Load, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TargetSchema, TargetServer,
+    VisitDigest, Wanted, Write,
 };
-use crate::db::write::{SUBSCRIBERS_LOCK, SqlTarget};
 use crate::error::Result;
 use crate::source::Stamp;
-use crate::target::{Batch, Row, RowDigest, Settings, TableMapping, WriteResult};
+use crate::target::{Row, RowDigest, Settings, WriteResult};
 use batches::Batches;
 use relation::Attribute;
-use schema::PostgresSchema;
+
 use session::WriteSession;
 use table::PgTable;
 
@@ -98,9 +96,7 @@ impl TargetServer for PostgresWriter {
     }
 
     fn schema(&self) -> impl TargetSchema<Type = Attribute> {
-        PostgresSchema {
-            session: &self.session,
-        }
+        &self.session
     }
 
     fn literal(text: &str) -> String {
@@ -108,8 +104,8 @@ impl TargetServer for PostgresWriter {
     }
 
     fn run(&self, statement: &str) -> WriteResult {
-        self.session
-            .attempt(self.session.client.batch_execute(statement))
+        let session = &self.session;
+        session.attempt(session.client.batch_execute(statement))
     }
 
     fn holds(&self, condition: &str) -> Result<bool> {
@@ -120,14 +116,12 @@ impl TargetServer for PostgresWriter {
         self.holds(&format!("to_regclass('{}') IS NOT NULL", table.name))
     }
 
-    /// `IF NOT EXISTS` does not see what an open transaction has created, so all who create take
-    /// one lock.
+    /// All who create take one lock, since `IF NOT EXISTS` does not see an uncommitted table.
     fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
         self.session.script(&lock(SUBSCRIBERS_LOCK))?;
         self.session.provide_schema("strandline")?;
-        self.session
-            .script(&format!("CREATE TABLE IF NOT EXISTS {name} ({columns})"))
-            .map(drop)
+        let create = format!("CREATE TABLE IF NOT EXISTS {name} ({columns})");
+        self.session.script(&create).map(drop)
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
@@ -137,7 +131,7 @@ impl TargetServer for PostgresWriter {
 
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.batches = Batches::default();
-        self.session.forget_catalog();
+        self.session.catalog.take();
         let session = &self.session;
         match purpose {
             Purpose::Read => _ = session.script(BEGIN_READING)?,
@@ -145,8 +139,7 @@ impl TargetServer for PostgresWriter {
             Purpose::TwoWay => session.begin_writing(BEGIN_TWO_WAY)?,
         }
         session.script(&format!("{SETTINGS};{}", limit_silence(session.timeout)))?;
-        // The backend is known first, so that a long wait for a lock is not taken for a silent
-        // server.
+        // Known first, so that a long wait for a lock is not taken for a silent server.
         let backend = session.identify()?;
         let gives_way = purpose == Purpose::TwoWay;
         self.watched = None;
@@ -174,27 +167,24 @@ impl TargetServer for PostgresWriter {
 
     fn finish_writing(&mut self) -> WriteResult {
         self.watched = None;
-        self.session.forget_catalog();
-        std::mem::take(&mut self.batches).finish(&self.session)
+        // The catalog's prepared statement must end inside the transaction, as a pooler needs.
+        self.session.catalog.take();
+        let mut batches = std::mem::take(&mut self.batches);
+        batches.side_effects.check(&self.session)
     }
 
     fn commit(&mut self) -> WriteResult {
         self.run("COMMIT")
     }
 
-    fn move_sequences(&self, table: &TableName, mapping: &TableMapping) -> Result<()> {
-        sequences::move_past_values(&self.session, table, mapping)
+    fn move_sequences(&self, table: &Wanted) -> Result<()> {
+        sequences::move_past_values(&self.session, &table.name, table.mapping)
     }
 }
 
 impl Executor for PostgresWriter {
-    fn bulk_insert(
-        &mut self,
-        table: &Rc<PgTable>,
-        batch: &Batch,
-        are_new: bool,
-    ) -> WriteResult<bool> {
-        self.batches.copy(&self.session, table, batch, are_new)
+    fn bulk_insert(&mut self, write: &Write<Attribute>, are_new: bool) -> WriteResult<bool> {
+        self.batches.copy(&self.session, write, are_new)
     }
 
     fn write(&mut self, writes: &[Write<Attribute>]) -> WriteResult {
@@ -205,16 +195,11 @@ impl Executor for PostgresWriter {
         load::StagedLoad::stage(&self.session, loads, prunes, at)?.run()
     }
 
-    fn digest_stored(&self, table: &PgTable, visit: VisitDigest) -> WriteResult {
+    fn digest_stored(&self, table: &Rc<PgTable>, visit: VisitDigest) -> WriteResult {
         digest::of_stored(&self.session, table, visit)
     }
 
-    fn digest_published(
-        &self,
-        table: &PgTable,
-        mapping: &TableMapping,
-        rows: &[Row],
-    ) -> WriteResult<Vec<RowDigest>> {
-        digest::of_published(&self.session, table, mapping, rows)
+    fn digest_published(&self, table: &Rc<PgTable>, rows: &[Row]) -> WriteResult<Vec<RowDigest>> {
+        digest::of_published(&self.session, table, rows)
     }
 }

@@ -7,17 +7,16 @@ use tokio_postgres::types::Type;
 
 use super::PostgresWriter;
 use super::incoming::Parameters;
-use super::relation::Action;
+use super::relation::{Action, Attribute};
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::{image, list};
 use crate::db::postgres::values::row::RowDecoder;
-use crate::db::write::partner::{Lookup, TwoWayServer};
-use crate::db::write::server::OwnTable;
+use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
-use crate::source::{self, Read, Rows};
-use crate::target::{Batch, Review, Row, TableMapping};
+use crate::source;
+use crate::target::{Review, Row};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')
@@ -36,22 +35,15 @@ const COUNTER: &str = "
     FROM pg_sequences
     WHERE format('%I.%I', schemaname, sequencename) = pg_get_serial_sequence($1, $2)";
 
-/// For a `FROM` clause: the stored rows `t` that have these rows' keys. The keys are the
-/// parameters.
-fn stored_rows(
-    table: &PgTable,
-    mapping: &TableMapping,
-    rows: &[Row],
-) -> Result<(String, Parameters)> {
+/// A `FROM` clause for the stored rows `t` that have these rows' keys, and its parameters.
+fn stored_rows(table: &PgTable, rows: &[Row]) -> Result<(String, Parameters)> {
     let mut parameters = Parameters::default();
-    let wanted = parameters.add(mapping, table, table.key(), rows);
-    let wanted = wanted.map_err(|refusal| refusal.into_error(&mapping.table))?;
+    let wanted = parameters.add(table, |column| column.is_key, rows);
+    let wanted = wanted.map_err(|refusal| refusal.into_error(&table.name))?;
     let is_equal = |column: &PgColumn| column.equals("t", &column.incoming());
     let has_key = Vec::from_iter(table.key().map(is_equal)).join(" AND ");
-    Ok((
-        format!("{} t JOIN {wanted} i ON {has_key}", table.sql),
-        parameters,
-    ))
+    let from = format!("{} t JOIN {wanted} i ON {has_key}", table.sql);
+    Ok((from, parameters))
 }
 
 impl TwoWayServer for PostgresWriter {
@@ -61,17 +53,14 @@ impl TwoWayServer for PostgresWriter {
                   PRIMARY KEY (connector, place)",
     };
 
-    /// Only `COPY` gives values in a read's form, and it takes no parameters. So the rows' places
-    /// are found first.
+    /// Finds the rows' places first, since `COPY` takes no parameters and alone gives a read's
+    /// form.
     fn current(
         &mut self,
-        stored: &PgTable,
-        Lookup {
-            table,
-            mapping,
-            images,
-            locks,
-        }: Lookup,
+        table: &Table,
+        stored: &Rc<PgTable>,
+        images: &[&[u8]],
+        locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
         let row = |&image| Row {
@@ -80,12 +69,9 @@ impl TwoWayServer for PostgresWriter {
             replaces: None,
         };
         let rows: Vec<_> = images.iter().map(row).collect();
-        let (found, parameters) = stored_rows(stored, mapping, &rows)?;
-        let locking = if locks {
-            "FOR UPDATE OF t SKIP LOCKED"
-        } else {
-            ""
-        };
+        let (found, parameters) = stored_rows(stored, &rows)?;
+        let skip_locked = "FOR UPDATE OF t SKIP LOCKED";
+        let locking = if locks { skip_locked } else { "" };
         let query = format!(
             "SELECT json_build_array(ARRAY(SELECT t.ctid FROM {found} {locking}),
                                      (SELECT count(*) FROM {found}))::text"
@@ -97,28 +83,17 @@ impl TwoWayServer for PostgresWriter {
         }
         let places = list(places.iter().map(|place| literal(place)));
         let is_found = format!("ctid = ANY (ARRAY[{places}]::tid[])");
-        let query = format!(
-            "SELECT {} FROM {} WHERE {is_found}",
-            image(table),
-            stored.sql
-        );
-        let mut decoder = RowDecoder::new(
-            table,
-            Read::Images {
-                rows: &Rows::All,
-                expected: None,
-            },
-        );
-        let altered =
-            || Kind::Conflict.error(format!("{} changed while it was being written", table.name));
-        self.session.copy(&query, &mut |row| {
-            visit(decoder.decode(row).ok_or_else(altered)?)
-        })?;
-        Ok(true)
+        let image = image(table);
+        let query = format!("SELECT {image} FROM {} WHERE {is_found}", stored.sql);
+        let mut decoder = RowDecoder::new(table, WHOLE_ROWS);
+        let name = &table.name;
+        let altered = || Kind::Conflict.error(format!("{name} changed while it was being written"));
+        let mut visit = |row: &[u8]| visit(decoder.decode(row).ok_or_else(altered)?);
+        self.session.copy(&query, &mut visit).map(|()| true)
     }
 
-    fn would_cascade(&mut self, table: &Rc<PgTable>, deletes: &Batch) -> Result<bool> {
-        let (found, parameters) = stored_rows(table, deletes.mapping, &deletes.rows)?;
+    fn would_cascade(&mut self, (table, deletes): &Write<Attribute>) -> Result<bool> {
+        let (found, parameters) = stored_rows(table, &deletes.rows)?;
         let actions = table.relation.actions.iter();
         for key in actions.filter(|key| key.on_delete != Action::None) {
             let link = self.session.link(key)?;
@@ -134,30 +109,24 @@ impl TwoWayServer for PostgresWriter {
         let session = &self.session;
         let role: String = session.json("SELECT to_json(current_user)::text", &[])?;
         let role = identifier(&role);
-        let mut review = Review::default();
-        review
-            .grants
-            .extend(session.json::<Option<String>>(GRANT_FOR_OWN_TABLES, &[])?);
+        let mut grants = Vec::from_iter(session.json::<Option<String>>(GRANT_FOR_OWN_TABLES, &[])?);
+        let mut counters = Vec::new();
         for table in tables {
             let name = table.name.sql();
             if !session.holds(MAY_WRITE, &[(&name, Type::TEXT)])? {
-                review
-                    .grants
-                    .push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {role}"));
+                grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {role}"));
             }
-            let counter = match Vec::from_iter(table.key_columns())[..] {
+            counters.push(match Vec::from_iter(table.key_columns())[..] {
                 [key] => session.json(COUNTER, &[(&name, Type::TEXT), (&key.name, Type::TEXT)])?,
                 _ => None,
-            };
-            review.counters.push(counter);
+            });
         }
-        Ok(review)
+        Ok(Review { grants, counters })
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {
-        self.session
-            .query(&statement("$1"), &[(&bytes, Type::BYTEA)])
-            .map(drop)
+        let sql = statement("$1");
+        self.session.query(&sql, &[(&bytes, Type::BYTEA)]).map(drop)
     }
 
     fn each_bytes(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -1,5 +1,4 @@
-//! Proves that rows fit their columns, before they are written, and that the table has them,
-//! afterwards.
+//! Proves that rows fit their columns before a write, and that the table has them after it.
 //!
 //! A plain table with the source's types needs neither proof, so the usual replica pays nothing.
 
@@ -10,8 +9,7 @@ use super::table::{PgColumn, PgTable};
 use crate::config::ident;
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
-use crate::db::write::proof::{Cause, Tolerated, judge};
-use crate::db::write::table::Filling;
+use crate::db::write::{Cause, Filling, Tolerated, judge};
 use crate::event::envelope::Op;
 use crate::target::{Refusal, RefusalKind, WriteError, WriteResult, verdict};
 
@@ -44,7 +42,7 @@ impl<'a> Proof<'a> {
         let first_failing = |condition: &str| {
             let query = format!("SELECT n FROM {rows} i WHERE NOT ({condition}) LIMIT 1");
             let select = || self.session.rows(&query, self.parameters);
-            let failing = self.session.undone_if_refused(select);
+            let failing = self.session.all_or_nothing(select);
             verdict(failing.map(|failing| failing.first().map(|row| row.get(0))))
         };
         let conditions = Vec::from_iter(table.columns.iter().filter_map(PgColumn::holds_incoming));
@@ -71,17 +69,19 @@ impl<'a> Proof<'a> {
         Ok(())
     }
 
-    /// Reads the rows back. `acted_on` names the columns that a foreign key's action may have
-    /// changed since the write.
+    /// Reads the rows back. The actions of the links `acted_on` may have changed them meanwhile.
     pub(super) fn check_written(&mut self, acted_on: &[&Link]) -> WriteResult {
         let table = &self.statements.table;
+        let rows = |query: String| self.session.rows(&query, self.parameters);
         if self.statements.op == Op::Delete {
-            return self.check_deleted();
+            // A row without a key cannot be looked up, so its delete is proven by its count.
+            let survivor = format!("SELECT FROM {} LIMIT 1", self.statements.found());
+            if table.is_keyless || rows(survivor)?.is_empty() {
+                return Ok(());
+            }
+            return Err(no_effect(table).into());
         }
-        for finding in self
-            .session
-            .rows(&read_back(self.statements), self.parameters)?
-        {
+        for finding in rows(read_back(self.statements))? {
             self.refused_row = finding.get(0);
             let stored: i64 = finding.get(1);
             let field = finding.get::<_, Option<i32>>(3).map(|field| field as usize);
@@ -104,16 +104,6 @@ impl<'a> Proof<'a> {
             }
         }
         Ok(())
-    }
-
-    /// A row without a key cannot be looked up, so its delete is proven by its count.
-    fn check_deleted(&self) -> WriteResult {
-        let table = &self.statements.table;
-        let query = format!("SELECT FROM {} LIMIT 1", self.statements.found());
-        if table.is_keyless || self.session.rows(&query, self.parameters)?.is_empty() {
-            return Ok(());
-        }
-        Err(no_effect(table).into())
     }
 
     /// Explains a row that the table lacks after the write.
@@ -141,33 +131,23 @@ impl<'a> Proof<'a> {
 fn read_back(statements: &Statements) -> String {
     let Statements { table, rows, .. } = statements;
     let differing = list(table.written().map(|column| {
-        let stored = column.stored_text("t");
-        let new = column.new_text();
-        format!(
-            "CASE WHEN {stored} IS DISTINCT FROM {new} THEN {} END",
-            column.field
-        )
+        let (stored, new, field) = (column.stored_text("t"), column.new_text(), column.field);
+        format!("CASE WHEN {stored} IS DISTINCT FROM {new} THEN {field} END")
     }));
-    let is_ours = if table.relation.is_table {
-        "age(t.xmin) <= 0"
-    } else {
-        "true"
-    };
+    let has_xmin = table.relation.is_table;
+    let is_ours = if has_xmin { "age(t.xmin) <= 0" } else { "true" };
     let found = format!(
         "SELECT i.n, {is_ours} AS is_ours, array_remove(ARRAY[{differing}], NULL) AS fields
          FROM {rows} i JOIN {} t ON {}",
         table.sql,
         statements.has_key("t", "c"),
     );
-    let stored = if table.is_keyless {
-        "least(count(found.n), 1)"
-    } else {
-        "count(found.n)"
-    };
+    // A row without a key may have copies.
+    let most = if table.is_keyless { "1" } else { "NULL" };
     format!(
         "SELECT min(n), stored, is_ours, field
-         FROM (SELECT i.n, {stored} AS stored, bool_and(is_ours) IS TRUE AS is_ours,
-                      min(fields) AS fields
+         FROM (SELECT i.n, least(count(found.n), {most}) AS stored,
+                      bool_and(is_ours) IS TRUE AS is_ours, min(fields) AS fields
                FROM {rows} i LEFT JOIN ({found}) found USING (n) GROUP BY i.n) each
          LEFT JOIN unnest(fields) AS field ON true
          WHERE stored <> 1 OR field IS NOT NULL
@@ -186,10 +166,7 @@ fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&Link]) 
             "a foreign key's action changes column {name} of {} after it is written",
             table.name
         );
-        return Cause::Other(Refusal {
-            cause,
-            ..link.refusal("")
-        });
+        return Cause::Other(link.refusal("").with_cause(cause));
     }
     if is_ours && table.relation.has_triggers {
         return Cause::Trigger;
@@ -211,20 +188,13 @@ fn always_identity(table: &PgTable, column: &PgColumn) -> Refusal {
 }
 
 pub(super) fn no_effect(table: &PgTable) -> Refusal {
-    let (culprit, remedy) = if table.relation.row_security {
-        (
-            "row-level security may hide the row",
-            "give the role BYPASSRLS, or a policy that shows it every row",
-        )
-    } else {
-        (
-            "a trigger, a rule or a foreign key's action undoes it",
-            "--as-replica writes with those off",
-        )
-    };
-    let cause = format!(
-        "the write does not take effect in {}: {culprit}",
-        table.name
-    );
-    Refusal::because(cause).with_remedy(remedy)
+    let name = &table.name;
+    let refusal =
+        |why| Refusal::because(format!("the write does not take effect in {name}: {why}"));
+    if table.relation.row_security {
+        return refusal("row-level security may hide the row")
+            .with_remedy("give the role BYPASSRLS, or a policy that shows it every row");
+    }
+    refusal("a trigger, a rule or a foreign key's action undoes it")
+        .with_remedy("--as-replica writes with those off")
 }

@@ -1,5 +1,4 @@
-//! What the target's catalog says about a table, and about the foreign keys that act when its rows
-//! change.
+//! What the catalog says about a table, and about the foreign keys that act when its rows change.
 //!
 //! Invariant: nothing is remembered beyond a transaction. A trigger or a type that is changed while
 //! `apply` runs would otherwise escape its proof.
@@ -12,6 +11,7 @@ use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
 
 use super::fit::Fit;
+use super::table::PgTable;
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::session::Session;
@@ -119,6 +119,11 @@ pub(super) struct ColumnPair {
 }
 
 impl ForeignKey {
+    /// Whether the key's details are rows of this table.
+    pub(super) fn is_of(&self, table: &PgTable) -> bool {
+        table.relation.family.contains(&self.detail)
+    }
+
     /// Tells the key from all others.
     pub(super) fn id(&self) -> (Oid, &str) {
         (self.detail, &self.name)
@@ -155,11 +160,8 @@ impl Relation {
 
     /// The rows that a foreign key of this table covers, for a `FROM` clause.
     pub(super) fn own_rows(&self) -> String {
-        format!(
-            "{}{}",
-            if self.is_partitioned { "" } else { "ONLY " },
-            self.name().sql()
-        )
+        let only = if self.is_partitioned { "" } else { "ONLY " };
+        format!("{only}{}", self.name().sql())
     }
 
     /// Whether `COPY` writes the relation as an `INSERT` would.
@@ -167,19 +169,13 @@ impl Relation {
         self.is_table && !self.row_security && !self.has_rules
     }
 
-    fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes
-            .iter()
-            .find(|attribute| attribute.name == name)
-    }
-
     /// Columns that tell its rows apart; none if it has no such index.
     pub(super) fn identity(&self) -> Vec<&Attribute> {
-        let required = |name: &String| self.attribute(name).filter(|attribute| attribute.not_null);
+        let named = |name: &String| self.attributes.iter().find(|it| it.name == *name);
+        let required = |name| named(name).filter(|attribute| attribute.not_null);
         let mut whole = self.unique.iter().filter(|index| index.predicate.is_none());
-        whole
-            .find_map(|index| index.columns.iter().map(required).collect())
-            .unwrap_or_default()
+        let found = whole.find_map(|index| index.columns.iter().map(required).collect());
+        found.unwrap_or_default()
     }
 }
 
@@ -191,15 +187,6 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    /// Always asks the server.
-    pub(super) fn named(
-        &mut self,
-        session: &Session,
-        name: &TableName,
-    ) -> Result<Option<Rc<Relation>>> {
-        self.describe(session, Some(&name.sql()), None)
-    }
-
     pub(super) fn by_oid(&mut self, session: &Session, oid: Oid) -> Result<Rc<Relation>> {
         if let Some(relation) = self.by_oid.get(&oid) {
             return Ok(relation.clone());
@@ -208,7 +195,8 @@ impl Catalog {
             .ok_or_else(|| Kind::Conflict.error("a table was dropped meanwhile"))
     }
 
-    fn describe(
+    /// Always asks the server, by the name as SQL or else by the oid.
+    pub(super) fn describe(
         &mut self,
         session: &Session,
         name: Option<&str>,
@@ -217,9 +205,8 @@ impl Catalog {
         let statement = match &self.statement {
             Some(statement) => statement,
             None => {
-                let prepared = session
-                    .client
-                    .prepare_typed(include_str!("relation.sql"), &[Type::TEXT, Type::OID]);
+                let sql = include_str!("relation.sql");
+                let prepared = session.client.prepare_typed(sql, &[Type::TEXT, Type::OID]);
                 self.statement.insert(session.wait(prepared)?)
             }
         };

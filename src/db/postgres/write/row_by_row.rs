@@ -1,8 +1,7 @@
-//! Loads tables row by row, where no statement on whole tables goes through, as when rows hand a
-//! unique value on.
+//! Loads row by row where no statement on a whole table passes, as when rows hand on a unique
+//! value.
 //!
-//! Invariant: a write only ever brings a row nearer to the staged one. The caller writes or reports
-//! the rows that are left.
+//! Invariant: a write only brings a row nearer to the staged one. The rest is left to the caller.
 
 use tokio_postgres::types::Type;
 
@@ -19,16 +18,10 @@ const MAX_ROWS: usize = 100_000;
 const MAX_ROUNDS: usize = 200;
 const MAX_REFUSALS: usize = 20_000;
 
-/// A row that the last round could not write.
-pub(super) struct Stuck<'a> {
-    pub(super) table: &'a Staged<'a>,
-    /// The row's number among the staged rows; `None` for a row that is to go.
-    pub(super) row: Option<i64>,
-    pub(super) refusal: Refusal,
-}
+/// A row that was refused, with its number among the staged rows; `None` for a row that is to go.
+pub(super) type Stuck<'a> = (&'a Staged<'a>, Option<i64>, Refusal);
 
-/// Goes round until nothing more can be written. A row is deleted and inserted only when no update
-/// helps.
+/// Goes round while rows can be written. A row is deleted and inserted only when no update helps.
 pub(super) fn write<'a>(
     session: &WriteSession,
     headers_first: &[&'a Staged<'a>],
@@ -44,30 +37,28 @@ pub(super) fn write<'a>(
     for round in 0..MAX_ROUNDS {
         stuck.clear();
         let mut is_stalled = true;
-        let deletes = pruned
-            .iter()
-            .rev()
-            .map(|&it| (it, Work::deletes(session, &it.statements)));
+        let deletes = pruned.iter().rev().map(|it| (it, deletes(&it.statements)));
         let writes = headers_first
             .iter()
-            .map(|&it| (it, Work::writes(session, &it.statements, reinserts)));
-        for (table, mut work) in deletes.chain(writes) {
-            let mut rows = work.rows()?;
+            .map(|it| (it, writes(&it.statements, reinserts)));
+        for (&table, (names, statements)) in deletes.chain(writes) {
+            let names = format!("SELECT to_json(ARRAY({names} LIMIT {MAX_ROWS}))::text");
+            let mut rows: Vec<RowName> = session.json(&names, &[])?;
             // Rows can hand a value on from one to the next, in either direction.
             if round % 2 == 1 {
                 rows.reverse();
             }
+            let mut work = Work {
+                session,
+                statements,
+                has_written: false,
+            };
             let mut queue = Queue::new(refusals_left, ());
             let sent = queue.send(&mut work, rows)?;
-            refusals_left = refusals_left.saturating_sub(queue.waiting().len());
             for Waiting { item, reason } in queue.into_waiting() {
                 if let Reason::Refused(refusal) = reason {
-                    let row = item.0.parse().ok();
-                    stuck.push(Stuck {
-                        table,
-                        row,
-                        refusal,
-                    });
+                    stuck.push((table, item.0.parse().ok(), refusal));
+                    refusals_left = refusals_left.saturating_sub(1);
                 }
             }
             if let Sent::Full(_) = sent {
@@ -83,6 +74,33 @@ pub(super) fn write<'a>(
     Ok(stuck)
 }
 
+/// Gives a query for the names of the stale rows, and the statements that remove them. A table
+/// without a key has one name for all its rows.
+fn deletes(all: &Statements) -> (String, Vec<Vec<String>>) {
+    if all.table.is_keyless {
+        return ("SELECT ''".to_owned(), vec![vec![all.prune()]]);
+    }
+    let (table, place) = (&all.table.sql, "concat(t.ctid, ' ', t.tableoid)");
+    let names = format!("SELECT {place} FROM {table} t WHERE {}", all.is_stale());
+    let tids = "ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid)";
+    let is_named = format!("t.ctid = ANY ({tids}) AND {place} = ANY ($1)");
+    (names, vec![vec![all.remove("(SELECT) nothing", &is_named)]])
+}
+
+/// The same for the rows that are missing or differ.
+fn writes(all: &Statements, reinserts: bool) -> (String, Vec<Vec<String>>) {
+    if all.table.is_keyless {
+        return ("SELECT ''".to_owned(), vec![all.steps()]);
+    }
+    let mut named = all.clone();
+    named.rows = format!("(SELECT * FROM {} WHERE n = ANY ($1::int8[]))", all.rows);
+    let names = format!("SELECT n::text FROM {}", all.unwritten());
+    match named.delete_and_insert() {
+        Some([delete, insert]) if reinserts => (names, vec![vec![delete], vec![insert]]),
+        _ => (names, vec![named.steps()]),
+    }
+}
+
 /// A text by which the statements of a [`Work`] find one row.
 #[derive(serde::Deserialize)]
 struct RowName(String);
@@ -96,79 +114,18 @@ impl Item for RowName {
 /// One kind of write to one table.
 struct Work<'a> {
     session: &'a WriteSession,
-    /// A query for the names of the rows that need the write. A table without a key has one name
-    /// for all its rows.
-    names: String,
-    /// The steps of each statement. They take some of those names as `$1`.
+    /// The steps of each statement. They take the names of some rows as `$1`.
     statements: Vec<Vec<String>>,
     has_written: bool,
 }
 
-impl<'a> Work<'a> {
-    fn new(session: &'a WriteSession, names: String, statements: Vec<Vec<String>>) -> Self {
-        Self {
-            session,
-            names,
-            statements,
-            has_written: false,
-        }
-    }
-
-    fn deletes(session: &'a WriteSession, all: &Statements) -> Self {
-        if all.table.is_keyless {
-            return Self::new(session, "SELECT ''".to_owned(), vec![vec![all.prune()]]);
-        }
-        let place = "concat(t.ctid, ' ', t.tableoid)";
-        let names = format!(
-            "SELECT {place} FROM {} t WHERE {}",
-            all.table.sql,
-            all.is_stale()
-        );
-        let tids = "ARRAY(SELECT split_part(unnest($1), ' ', 1)::tid)";
-        let is_named = format!("t.ctid = ANY ({tids}) AND {place} = ANY ($1)");
-        let delete = all.remove("(SELECT) nothing", &is_named);
-        Self::new(session, names, vec![vec![delete]])
-    }
-
-    fn writes(session: &'a WriteSession, all: &Statements, reinserts: bool) -> Self {
-        if all.table.is_keyless {
-            return Self::new(session, "SELECT ''".to_owned(), vec![all.steps()]);
-        }
-        let rows = format!("(SELECT * FROM {} WHERE n = ANY ($1::int8[]))", all.rows);
-        let named = Statements {
-            table: all.table.clone(),
-            rows,
-            ..*all
-        };
-        let statements = match named.delete_and_insert() {
-            Some([delete, insert]) if reinserts => vec![vec![delete], vec![insert]],
-            _ => vec![named.steps()],
-        };
-        let names = format!("SELECT n::text FROM {}", all.unwritten());
-        Self::new(session, names, statements)
-    }
-
-    fn rows(&self) -> Result<Vec<RowName>> {
-        let query = format!(
-            "SELECT to_json(ARRAY({} LIMIT {MAX_ROWS}))::text",
-            self.names
-        );
-        self.session.json(&query, &[])
-    }
-}
-
 impl Writer<RowName> for Work<'_> {
     fn write(&mut self, rows: &[&RowName]) -> Result<Answer> {
+        let session = self.session;
         let names: Vec<_> = rows.iter().map(|name| &name.0).collect();
-        let run =
-            |steps: &Vec<String>| self.session.run_steps(steps, &[(&names, Type::TEXT_ARRAY)]);
-        let run_all = || {
-            self.statements
-                .iter()
-                .map(run)
-                .collect::<WriteResult<Vec<_>>>()
-        };
-        let counts = verdict(self.session.undone_if_refused(run_all))?;
+        let run = |steps: &Vec<String>| session.run_steps(steps, &[(&names, Type::TEXT_ARRAY)]);
+        let run_all = || WriteResult::<Vec<_>>::from_iter(self.statements.iter().map(run));
+        let counts = verdict(session.all_or_nothing(run_all))?;
         self.has_written |= counts.iter().flatten().flatten().any(|count| *count > 0);
         Ok(counts.map(drop).into())
     }

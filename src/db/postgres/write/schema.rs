@@ -1,10 +1,7 @@
 //! PostgreSQL's catalog, types and DDL for a target.
 //!
-//! Invariant: a type's name from the registry reaches SQL only as a parameter. What goes into a
-//! statement is the server's own text for it. A column that changes its type loses no value that no
-//! event replaces.
-
-use std::collections::BTreeSet;
+//! Invariant: a type's name from the registry reaches SQL only as a parameter, and statements have
+//! the server's own text for it. A retyped column loses no value that no event replaces.
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 use tokio_postgres::types::Type;
@@ -17,8 +14,10 @@ use super::table::PgTable;
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
-use crate::db::write::schema::{Alteration, Definition, OUR_TABLE, TargetSchema};
-use crate::db::write::table::{Filling, StoredColumn, StoredTable};
+use crate::db::write::{
+    Alteration, Definition, Filling, OUR_TABLE, Published, StoredColumn, StoredTable, TargetSchema,
+    Wanted,
+};
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
 use crate::source::Stamp;
@@ -26,16 +25,12 @@ use crate::target::{Refusal, TableMapping, WriteError};
 
 const MAX_NAME_BYTES: usize = 63;
 
-pub(super) struct PostgresSchema<'a> {
-    pub(super) session: &'a WriteSession,
-}
-
-impl TargetSchema for PostgresSchema<'_> {
+impl TargetSchema for &WriteSession {
     type Type = Attribute;
     const INSTANT: &'static str = "timestamptz";
     const BOOLEAN: &'static str = "boolean";
 
-    fn place(&self, mapping: &TableMapping, _: &BTreeSet<TableName>) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, _: &Published) -> Result<String> {
         Ok(mapping.table.schema.clone())
     }
 
@@ -44,9 +39,8 @@ impl TargetSchema for PostgresSchema<'_> {
         let table = name.sql();
         let is_table =
             "EXISTS (SELECT FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p'))";
-        if self.session.holds(is_table, &[(&table, Type::TEXT)])? {
-            self.session
-                .script(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"))?;
+        if self.holds(is_table, &[(&table, Type::TEXT)])? {
+            self.script(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE"))?;
         }
         Ok(())
     }
@@ -61,42 +55,26 @@ impl TargetSchema for PostgresSchema<'_> {
         let stored = |attribute: &Attribute| StoredColumn {
             name: attribute.name.clone(),
             sql_type: attribute.clone(),
-            filling: match attribute {
-                _ if attribute.is_generated => Filling::Generated,
-                _ if attribute.is_always_identity => Filling::Identity,
-                _ => Filling::Written,
-            },
+            filling: Filling::of(attribute.is_generated, attribute.is_always_identity),
             is_required: attribute.not_null,
             comment: attribute.comment.clone(),
         };
-        Ok(self
-            .session
-            .relation_named(name)?
-            .map(|relation| StoredTable {
-                name: relation.name(),
-                columns: relation.attributes.iter().map(stored).collect(),
-                relation,
-            }))
+        let mut catalog = self.catalog.borrow_mut();
+        let relation = catalog.describe(self, Some(&name.sql()), None)?;
+        Ok(relation.map(|relation| StoredTable {
+            name: relation.name(),
+            columns: relation.attributes.iter().map(stored).collect(),
+            relation,
+        }))
     }
 
-    fn complete(
-        &self,
-        table: &mut PgTable,
-        mapping: &TableMapping,
-        published: &BTreeSet<TableName>,
-    ) -> Result<()> {
-        let name = &table.name;
+    fn complete(&self, table: &mut PgTable, published: &Published) -> Result<()> {
+        let (name, mapping) = (&table.name, &table.mapping);
         for column in &mut table.columns {
             let field = &mapping.row.fields[column.field];
-            let Attribute {
-                full_type,
-                bare_type,
-                ..
-            } = &column.sql_type;
+            let (full_type, bare_type) = (&column.sql_type.full_type, &column.sql_type.bare_type);
             let source_type = match &field.sql_type {
-                Some(declared) if declared == full_type || declared == bare_type => {
-                    declared.clone()
-                }
+                Some(same) if same == full_type || same == bare_type => same.clone(),
                 _ => self.declared_type(field, mapping)?,
             };
             column.format = column.format.with_delimiter(column.sql_type.delimiter);
@@ -137,44 +115,35 @@ impl TargetSchema for PostgresSchema<'_> {
             return Ok(numeric_type(field) + if declared.ends_with("[]") { "[]" } else { "" });
         }
         let query = "SELECT to_json(format_type(to_regtype($1), -1))::text";
-        Ok(
-            match self.session.json(query, &[(&declared, Type::TEXT)])? {
-                // An array of a domain over an array has no name but the domain's. The server takes
-                // it for the inner array.
-                Some(known) if !declared.ends_with("[][]") => known,
-                _ if matches!(field.wire, Wire::Array(_)) => "text[]".to_owned(),
-                _ => "text".to_owned(),
-            },
-        )
+        match self.json(query, &[(&declared, Type::TEXT)])? {
+            // The server would take an array of a domain over an array for the inner array.
+            Some(known) if !declared.ends_with("[][]") => Ok(known),
+            _ if matches!(field.wire, Wire::Array(_)) => Ok("text[]".to_owned()),
+            _ => Ok("text".to_owned()),
+        }
     }
 
     fn column_sql(&self, column: &Definition) -> String {
         format!("{} {}", identifier(&column.name), column.declared)
     }
 
-    fn create(
-        &self,
-        name: &TableName,
-        body: &str,
-        columns: &[Definition],
-        mapping: &TableMapping,
-    ) -> Result<()> {
-        self.session.provide_schema(&name.schema)?;
+    fn create(&self, wanted: &Wanted, body: &str, columns: &[Definition]) -> Result<()> {
+        let (name, mapping) = (&wanted.name, wanted.mapping);
+        self.provide_schema(&name.schema)?;
         let table = name.sql();
         let mut script =
             format!("CREATE TABLE {table} ({body}); COMMENT ON TABLE {table} IS '{OUR_TABLE}';");
         script.extend(columns.iter().filter_map(|column| comment(name, column)));
-        if self.session.history && !mapping.is_keyless() {
+        if self.history && !mapping.is_keyless() {
             script += &keys::one_current_version(name, mapping);
         }
-        self.session.script(&script).map(drop)
+        self.script(&script).map(drop)
     }
 
     fn alter(
         &self,
-        name: &TableName,
+        Wanted { name, .. }: &Wanted,
         alteration: &Alteration<Attribute>,
-        _: &TableMapping,
     ) -> Result<()> {
         let Alteration { added, retyped } = alteration;
         let mut script = String::new();
@@ -184,67 +153,55 @@ impl TargetSchema for PostgresSchema<'_> {
         }
         if !added.is_empty() {
             let add = |column| format!("ADD COLUMN {}", self.column_sql(column));
-            script += &format!(
-                "ALTER TABLE {} {};",
-                name.sql(),
-                list(added.iter().map(add))
-            );
+            let additions = list(added.iter().map(add));
+            script += &format!("ALTER TABLE {} {additions};", name.sql());
             script.extend(added.iter().filter_map(|column| comment(name, column)));
         }
-        self.session.script(&script).map(drop)
+        self.script(&script).map(drop)
     }
 
-    fn follow_key(&self, table: &PgTable, mapping: &TableMapping, at: Stamp) -> Result<bool> {
-        let Some(script) = keys::change(table, mapping, at)? else {
+    fn follow_key(&self, table: &PgTable, at: Stamp) -> Result<bool> {
+        let Some(script) = keys::change(table, at)? else {
             return Ok(false);
         };
         let name = &table.name;
-        let changed = self.session.script(&script);
+        let changed = self.script(&script);
         changed.map_err(|error| error.about(format!("{name}: its key has changed")))?;
         tracing::info!("{name} has a new key");
         Ok(true)
     }
 }
 
-impl PostgresSchema<'_> {
+impl WriteSession {
     /// Old values that do not fit the new type make the column text, which holds both.
     fn retype(&self, table: &TableName, column: &Attribute, wanted: &str) -> Result<()> {
-        if column.full_type == wanted {
+        let present = &column.full_type;
+        if present == wanted {
             return Ok(());
         }
-        let session = self.session;
-        let name = identifier(&column.name);
-        let alter = |to: &str| {
-            format!(
-                "ALTER TABLE {} ALTER {name} TYPE {to} USING {name}::{to}",
-                table.sql()
-            )
-        };
-        // A replica's rows that the cast changes have events of their own. A history's old versions
-        // have none.
+        let (sql, name) = (table.sql(), identifier(&column.name));
+        let alter =
+            |to: &str| format!("ALTER TABLE {sql} ALTER {name} TYPE {to} USING {name}::{to}");
+        // A replica's rows that the cast changes have events. A history's old versions have none.
+        let is_changed = format!("{name}::{wanted}::{present}::text <> {name}::text");
         let changed = format!(
-            "SELECT FROM {} WHERE {} AND {name}::{wanted}::{}::text <> {name}::text LIMIT 1",
-            table.sql(),
-            session.history,
-            column.full_type
+            "SELECT FROM {sql} WHERE {} AND {is_changed} LIMIT 1",
+            self.history
         );
-        session.script("SAVEPOINT retype")?;
-        let convert = || {
-            Ok(session.rows(&changed, &[])?.is_empty()
-                && session.rows(&alter(wanted), &[])?.is_empty())
-        };
+        self.script("SAVEPOINT retype")?;
+        let has_no_rows = |sql: &str| self.rows(sql, &[]).map(|rows| rows.is_empty());
+        let convert = || Ok(has_no_rows(&changed)? && has_no_rows(&alter(wanted))?);
         let shown = ident(&column.name);
         let to = match convert() {
             Ok(true) => wanted,
             Err(WriteError::Failed(error)) if error.kind.is_transient() => return Err(error),
             Ok(false) | Err(_) => {
-                let altered = session.script(&format!("ROLLBACK TO retype; {}", alter("text")));
-                altered
-                    .map_err(|error| error.about(format!("column {shown} must become {wanted}")))?;
+                let altered = self.script(&format!("ROLLBACK TO retype; {}", alter("text")));
+                altered.map_err(|it| it.about(format!("column {shown} must become {wanted}")))?;
                 "text"
             }
         };
-        session.script("RELEASE retype")?;
+        self.script("RELEASE retype")?;
         tracing::info!("column {shown} of {table} is now of type {to}");
         Ok(())
     }
@@ -252,22 +209,13 @@ impl PostgresSchema<'_> {
 
 fn comment(table: &TableName, column: &Definition) -> Option<String> {
     let comment = literal(column.comment.as_ref()?);
-    let name = identifier(&column.name);
-    Some(format!(
-        "COMMENT ON COLUMN {}.{name} IS {comment};",
-        table.sql()
-    ))
+    let name = format!("{}.{}", table.sql(), identifier(&column.name));
+    Some(format!("COMMENT ON COLUMN {name} IS {comment};"))
 }
 
-/// Takes the limits of the Avro type, since before version 15 a scale must lie between 0 and the
-/// precision.
+/// Takes the Avro type's limits: before version 15, a scale must lie between 0 and the precision.
 fn numeric_type(field: &Field) -> String {
-    let items = &field.avro["items"];
-    let decimal = if items.is_null() {
-        &field.avro
-    } else {
-        &items[1]
-    };
+    let decimal = field.avro.get("items").map_or(&field.avro, |it| &it[1]);
     match decimal["precision"].as_u64().zip(decimal["scale"].as_u64()) {
         Some((digits @ ..=1000, scale)) => format!("numeric({digits},{scale})"),
         _ => "numeric".to_owned(),

@@ -1,7 +1,6 @@
 //! A session that writes rows.
 //!
-//! Invariant: the server's error code alone tells a row that the target will not take from a
-//! failure of the target.
+//! Invariant: the server's error code alone tells a refused row from a failure of the target.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -17,7 +16,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 
 use super::cascade::Link;
-use super::relation::{Catalog, ForeignKey, Relation};
+use super::relation::{Catalog, ForeignKey};
 use super::statements::combine;
 use crate::config::{TableName, ident};
 use crate::db::postgres::session::{Parameter, Session};
@@ -26,7 +25,7 @@ use crate::target::{Refusal, RefusalKind, WriteResult, verdict};
 
 pub(super) struct WriteSession {
     /// Dropped before the session is.
-    catalog: RefCell<Catalog>,
+    pub(super) catalog: RefCell<Catalog>,
     session: Session,
     pub(super) history: bool,
     /// The subjects of the warnings so far.
@@ -51,21 +50,10 @@ impl WriteSession {
         }
     }
 
-    /// Always asks the server.
-    pub(super) fn relation_named(&self, name: &TableName) -> Result<Option<Rc<Relation>>> {
-        self.catalog.borrow_mut().named(self, name)
-    }
-
     pub(super) fn link(&self, key: &Rc<ForeignKey>) -> Result<Link> {
         let detail = self.catalog.borrow_mut().by_oid(self, key.detail)?;
         let key = key.clone();
         Ok(Link { key, detail })
-    }
-
-    /// Call before the commit, so that the catalog's prepared statement ends inside the
-    /// transaction, as a pooler needs.
-    pub(super) fn forget_catalog(&self) {
-        self.catalog.take();
     }
 
     pub(super) fn warn_once(&self, subject: String, warning: &str) {
@@ -124,8 +112,7 @@ impl WriteSession {
         Ok(visited??)
     }
 
-    /// Sends each piece as it is made, so that the server works beside us. Gives the number of
-    /// rows.
+    /// Gives the number of rows. Each piece is sent as it is made, so the server works beside us.
     pub(super) fn copy_in(
         &self,
         statement: &str,
@@ -157,7 +144,7 @@ impl WriteSession {
     }
 
     /// Leaves the transaction usable after a refusal.
-    pub(super) fn undone_if_refused<T>(
+    pub(super) fn all_or_nothing<T>(
         &self,
         work: impl FnOnce() -> WriteResult<T>,
     ) -> WriteResult<T> {
@@ -190,15 +177,12 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
     let Some((schema, table)) = error.schema().zip(error.table()) else {
         return Some(refusal);
     };
-    let table = TableName {
-        schema: schema.to_owned(),
-        table: table.to_owned(),
-    };
+    let [schema, table] = [schema, table].map(String::from);
+    let table = TableName { schema, table };
     let is_nested = error.where_().is_some();
     if refusal.kind != RefusalKind::Permanent {
-        refusal.remedy = error
-            .constraint()
-            .map(|name| make_deferrable(name, &table, refusal.kind));
+        let remedy = |name| make_deferrable(name, &table, refusal.kind);
+        refusal.remedy = error.constraint().map(remedy);
     } else if *code == SqlState::NOT_NULL_VIOLATION && is_nested {
         refusal.nulled = error.column().map(|name| (table, name.to_owned()).into());
     }
@@ -206,16 +190,15 @@ fn refusal_of(error: &DbError) -> Option<Refusal> {
 }
 
 pub(super) fn make_deferrable(constraint: &str, table: &TableName, kind: RefusalKind) -> String {
-    let advice = format!(
-        "make the constraint {} of {table} DEFERRABLE",
-        ident(constraint)
-    );
-    if kind == RefusalKind::Collision {
-        return format!(
-            "if rows swap their values, {advice}, which no foreign key may then refer to"
-        );
+    let name = ident(constraint);
+    let advice = format!("make the constraint {name} of {table} DEFERRABLE");
+    match kind {
+        RefusalKind::Collision => {
+            format!("if rows swap their values, {advice}, which no foreign key may then refer to")
+        }
+        _ => format!(
+            "if the cycle's changes have no valid order, {advice} and NO ACTION, \
+             or use --as-replica"
+        ),
     }
-    format!(
-        "if the cycle's changes have no valid order, {advice} and NO ACTION, or use --as-replica"
-    )
 }

@@ -1,4 +1,4 @@
-//! The details that a foreign key's action has changed in this transaction, until their own events
+//! The details that foreign keys' actions have changed in this transaction, until their events
 //! come.
 //!
 //! Invariant: before the commit, each of them has been written since, or is again as it was.
@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::cascade::{Cascade, Link};
+use super::batches::JointWrite;
+use super::cascade::Link;
 use super::session::WriteSession;
-use super::statements::Statements;
-use crate::db::postgres::session::Parameter;
+use super::table::PgTable;
 use crate::delta::sort::Sorter;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
@@ -34,8 +35,7 @@ const ENTRY_KEY_BYTES: usize = 16;
 
 pub(super) struct SideEffects {
     links: Vec<Link>,
-    /// By link and detail, in the order of the writes: a [`Detail`], or nothing where an event has
-    /// written it.
+    /// By link and detail, in order: a [`Detail`], or nothing where an event has written it.
     entries: Sorter,
 }
 
@@ -56,47 +56,28 @@ impl Default for SideEffects {
 }
 
 impl SideEffects {
-    /// Asks, before the write, which changed details the write puts right, and which others its
-    /// actions change.
-    pub(super) fn predict(
-        &mut self,
-        session: &WriteSession,
-        writes: &[Statements],
-        cascades: &[Cascade],
-        parameters: &[Parameter],
-    ) -> WriteResult<Pending> {
-        let mut pending = Pending {
-            entries: Spool::new(&std::env::temp_dir()),
-            first: None,
-        };
-        for write in writes.iter().filter(|write| write.finds_rows()) {
-            for (number, link) in self
-                .links
-                .iter()
-                .enumerate()
-                .filter(|(_, link)| puts_right(write, link))
-            {
+    /// Asks, before the write, which changed details it puts right, and which its actions change.
+    pub(super) fn predict(&mut self, joint: &JointWrite) -> WriteResult<Pending> {
+        let (session, parameters) = (joint.session, &joint.parameters);
+        let mut entries = Spool::new(&std::env::temp_dir());
+        for write in joint.writes.iter().filter(|write| write.finds_rows()) {
+            let links = self.links.iter().enumerate();
+            for (number, link) in links.filter(|(_, link)| puts_right(&write.table, link)) {
                 let query = format!("SELECT {} FROM {}", link.identity_class("t"), write.found());
-                session.each_row(&query, parameters, |row| {
-                    pending
-                        .entries
-                        .push(&[&entry_key(number, &row.get::<_, Vec<_>>(0))])
-                })?;
+                let note = |row: &Row| entries.push(&[&entry_key(number, row.get(0))]);
+                session.each_row(&query, parameters, note)?;
             }
         }
-        for Cascade {
-            link,
-            is_tolerable,
-            query,
-        } in cascades
-        {
-            let limit = if *is_tolerable { "" } else { " LIMIT 1" };
-            let mut first_key = None;
-            session.each_row(&format!("{query}{limit}"), parameters, |row| {
-                if !is_tolerable {
-                    first_key = Some(row.get(0));
-                    return Ok(());
+        let mut first = None;
+        for cascade in &joint.cascades {
+            let (link, query) = (&cascade.link, &cascade.query);
+            if !cascade.is_tolerable {
+                match session.rows(&format!("{query} LIMIT 1"), parameters)?.pop() {
+                    Some(row) => return Err(link.refusal(row.get(0)).into()),
+                    None => continue,
                 }
+            }
+            session.each_row(query, parameters, |row| {
                 let detail = Detail {
                     link: self.number(link),
                     key: row.get(0),
@@ -104,18 +85,11 @@ impl SideEffects {
                     reference: row.get(2),
                 };
                 let stored = serde_json::to_vec(&detail).map_err(Error::storage)?;
-                first_key.get_or_insert(detail.key);
-                pending
-                    .entries
-                    .push(&[&entry_key(detail.link, &row.get::<_, Vec<_>>(3)), &stored])
+                first.get_or_insert_with(|| (link.clone(), detail.key));
+                entries.push(&[&entry_key(detail.link, row.get(3)), &stored])
             })?;
-            match first_key {
-                Some(key) if !is_tolerable => return Err(link.refusal(&key).into()),
-                Some(key) => _ = pending.first.get_or_insert((link.clone(), key)),
-                None => {}
-            }
         }
-        Ok(pending)
+        Ok(Pending { entries, first })
     }
 
     fn number(&mut self, link: &Link) -> usize {
@@ -142,19 +116,17 @@ impl SideEffects {
             // The first action since the detail's last event knows what the row should hold.
             let mut changed: Option<Detail> = None;
             while let Some((_, value)) = entries.current().filter(|(next, _)| **next == key) {
-                changed = match value {
-                    [] => None,
-                    stored => changed.or(Some(
-                        serde_json::from_slice(stored).map_err(Error::storage)?,
-                    )),
-                };
+                if value.is_empty() {
+                    changed = None;
+                } else if changed.is_none() {
+                    changed = serde_json::from_slice(value).map_err(Error::storage)?;
+                }
                 entries.advance()?;
             }
             let Some(detail) = changed else { continue };
             let link = &self.links[detail.link];
-            let query = queries
-                .entry(detail.link)
-                .or_insert_with(|| is_as_it_was(link));
+            let query = queries.entry(detail.link);
+            let query = query.or_insert_with(|| is_as_it_was(link));
             let identity = (&detail.identity as _, Type::TEXT_ARRAY);
             let reference = (&detail.reference as _, Type::TEXT);
             if session.query(query, &[identity, reference])?.is_empty() {
@@ -166,40 +138,22 @@ impl SideEffects {
 }
 
 /// An event cannot put right a column that is not published.
-fn puts_right(write: &Statements, link: &Link) -> bool {
-    let table = &write.table;
-    table.relation.family.contains(&link.key.detail)
-        && link.columns().all(|column| table.column(column).is_some())
+fn puts_right(table: &PgTable, link: &Link) -> bool {
+    link.key.is_of(table) && link.columns().all(|column| table.column(column).is_some())
 }
 
-fn entry_key(link: usize, identity_class: &[Option<String>]) -> [u8; ENTRY_KEY_BYTES] {
-    xxh3_128(
-        serde_json::json!([link, identity_class])
-            .to_string()
-            .as_bytes(),
-    )
-    .to_be_bytes()
+fn entry_key(link: usize, identity_class: Vec<Option<&str>>) -> [u8; ENTRY_KEY_BYTES] {
+    let text = serde_json::json!([link, identity_class]).to_string();
+    xxh3_128(text.as_bytes()).to_be_bytes()
 }
 
 /// Takes the detail's identity as `$1`, and its reference as `$2`.
 fn is_as_it_was(link: &Link) -> String {
-    let equalities = link
-        .detail
-        .identity()
-        .into_iter()
-        .zip(1..)
-        .map(|(attribute, place)| {
-            format!(
-                " AND d.{} {} $1[{place}]::{}",
-                identifier(&attribute.name),
-                attribute.equals,
-                attribute.bare_type
-            )
-        });
-    let has_identity: String = equalities.collect();
-    format!(
-        "SELECT FROM {} d WHERE {} = $2{has_identity}",
-        link.detail.own_rows(),
-        link.reference("d")
-    )
+    let (details, reference) = (link.detail.own_rows(), link.reference("d"));
+    let mut query = format!("SELECT FROM {details} d WHERE {reference} = $2");
+    for (column, place) in link.detail.identity().into_iter().zip(1..) {
+        let (name, equals) = (identifier(&column.name), &column.equals);
+        query += &format!(" AND d.{name} {equals} $1[{place}]::{}", column.bare_type);
+    }
+    query
 }

@@ -9,12 +9,13 @@ use std::rc::Rc;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
-use crate::db::write::table::{Filling, Marking};
+use crate::db::write::{Filling, Marking};
 use crate::event::envelope::Op;
 use crate::event::json::micros;
 use crate::source::Stamp;
 
 /// Rows, and what is to be done with them.
+#[derive(Clone)]
 pub(super) struct Statements {
     pub(super) table: Rc<PgTable>,
     pub(super) op: Op,
@@ -34,10 +35,7 @@ pub(super) struct Statements {
 /// one. The steps run in the order in which their counts are asked for, which unique values depend
 /// on.
 pub(super) fn combine(steps: &[String]) -> String {
-    let named = steps
-        .iter()
-        .enumerate()
-        .map(|(number, step)| format!("step{number} AS ({step} RETURNING 1)"));
+    let named = (0..steps.len()).map(|it| format!("step{it} AS ({} RETURNING 1)", steps[it]));
     let counts = (0..steps.len()).map(|number| format!("(SELECT count(*) FROM step{number})"));
     format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
 }
@@ -197,11 +195,8 @@ impl Statements {
         // belongs to the new row.
         let likenesses = self.table.written().map(|column| {
             let old = format!("i.old{}", column.field);
-            let is_same = format!(
-                "{} IS NOT DISTINCT FROM {}",
-                column.stored_text(alias),
-                column.text(&old)
-            );
+            let stored = column.stored_text(alias);
+            let is_same = format!("{stored} IS NOT DISTINCT FROM {}", column.text(&old));
             if column.sql_type.is_cascaded {
                 format!("({is_same} OR {})", column.equals(alias, &old))
             } else {
@@ -209,10 +204,8 @@ impl Statements {
             }
         });
         let is_alike = likenesses.collect::<Vec<_>>().join(" AND ");
-        format!(
-            "{} AND (({has_exact_key}) OR ({is_alike}))",
-            self.has_key(alias, "old")
-        )
+        let has_key = self.has_key(alias, "old");
+        format!("{has_key} AND (({has_exact_key}) OR ({is_alike}))")
     }
 
     /// For a key that goes away, equal is not enough: under `citext`, the row may be the one that
@@ -227,31 +220,22 @@ impl Statements {
     }
 
     pub(super) fn is_incoming(&self, alias: &str) -> String {
-        format!(
-            "EXISTS (SELECT FROM {} WHERE {})",
-            self.incoming(),
-            self.finds(alias)
-        )
+        let finds = self.finds(alias);
+        format!("EXISTS (SELECT FROM {} WHERE {finds})", self.incoming())
     }
 
     /// A condition: the row `alias` is current, and has the key in the incoming columns with this
     /// prefix.
     pub(super) fn has_key(&self, alias: &str, prefix: &str) -> String {
-        format!(
-            "{} AND {}",
-            self.table.is_current(alias),
-            self.has_equal_key(alias, prefix)
-        )
+        let is_current = self.table.is_current(alias);
+        format!("{is_current} AND {}", self.has_equal_key(alias, prefix))
     }
 
     fn has_equal_key(&self, alias: &str, prefix: &str) -> String {
         let text = |column: &PgColumn| format!("i.{prefix}{}", column.field);
         if self.table.is_keyless {
             let incoming = self.whole_row(|column| column.text(&text(column)));
-            return format!(
-                "{} = {incoming}",
-                self.whole_row(|column| column.stored_text(alias))
-            );
+            return self.whole_row(|column| column.stored_text(alias)) + " = " + &incoming;
         }
         let is_equal = |column: &PgColumn| format!(" AND {}", column.equals(alias, &text(column)));
         "true".to_owned() + &self.table.key().map(is_equal).collect::<String>()
@@ -267,11 +251,10 @@ impl Statements {
         let [stored, new] = self.whole_rows();
         format!(
             "{} LEFT JOIN (SELECT {stored} AS whole, count(*) AS copies
-                           FROM {} t WHERE {} GROUP BY 1) present
+                           FROM {} GROUP BY 1) present
              ON whole = {new} WHERE i.copy::int8 > coalesce(copies, 0)",
             self.incoming(),
-            self.table.sql,
-            self.table.is_current("t"),
+            self.table.current_rows()
         )
     }
 
@@ -290,10 +273,8 @@ impl Statements {
         );
         let doomed =
             format!("(SELECT relation, place FROM {numbered} numbered WHERE {condition}) doomed");
-        self.remove(
-            &doomed,
-            "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)",
-        )
+        let is_doomed = "(t.tableoid, t.ctid) = (doomed.relation, doomed.place)";
+        self.remove(&doomed, is_doomed)
     }
 
     /// A replica deletes a row or marks it; a history closes its version.
@@ -341,10 +322,8 @@ impl Statements {
 
     /// The stored row and the incoming one.
     fn whole_rows(&self) -> [String; 2] {
-        [
-            self.whole_row(|column| column.stored_text("t")),
-            self.whole_row(PgColumn::new_text),
-        ]
+        let stored = self.whole_row(|column| column.stored_text("t"));
+        [stored, self.whole_row(PgColumn::new_text)]
     }
 
     /// As text, because not every type has an equality.

@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::relation::{Attribute, Relation};
 use crate::db::postgres::sql::text_form;
-use crate::db::write::table::{Marking, TargetColumn, TargetTable, TargetType};
+use crate::db::write::{Marking, TargetColumn, TargetTable, TargetType};
 
 pub(super) type PgTable = TargetTable<Attribute>;
 pub(super) type PgColumn = TargetColumn<Attribute>;
@@ -44,6 +44,11 @@ impl TargetTable<Attribute> {
         }
     }
 
+    /// The current rows `t`, for a `FROM` clause that may go on with `AND`.
+    pub(super) fn current_rows(&self) -> String {
+        format!("{} t WHERE {}", self.sql, self.is_current("t"))
+    }
+
     /// Whether the target itself refuses a second row with the same key.
     pub(super) fn has_unique_key(&self) -> bool {
         let relation = &self.relation;
@@ -52,9 +57,8 @@ impl TargetTable<Attribute> {
         let mut indexes = relation.unique.iter().filter(|index| index.is_immediate);
         let covers_all_rows = relation.children.is_empty() || self.sql == relation.own_rows();
         covers_all_rows
-            && indexes.any(|index| {
-                index.predicate.as_deref() == predicate && index.columns.iter().all(is_key)
-            })
+            && indexes
+                .any(|it| it.predicate.as_deref() == predicate && it.columns.iter().all(is_key))
     }
 
     /// A foreign key's action can give a row an equal key in other bytes, as `'bob'` for `'Bob'`.
@@ -75,8 +79,7 @@ impl TargetColumn<Attribute> {
         self.sql_type.has_one_form()
     }
 
-    /// Text as a value to write. The type has no modifier, because a cast cuts short what an
-    /// assignment refuses.
+    /// Text as a value to write, without a modifier: a cast would cut what an assignment refuses.
     pub(super) fn value(&self, text: &str) -> String {
         self.sql_type.fit.cast(text, &self.sql_type.bare_type)
     }
@@ -114,11 +117,9 @@ impl TargetColumn<Attribute> {
         format!("{value}::text COLLATE \"C\"")
     }
 
-    /// A condition: the column would store the incoming text as it is. `None` if the column would
-    /// store any.
+    /// A condition: the column would store the incoming text as it is. `None` if it stores any.
     pub(super) fn holds_incoming(&self) -> Option<String> {
-        self.sql_type
-            .fit
-            .condition(&self.incoming(), &self.sql_type)
+        let attribute = &self.sql_type;
+        attribute.fit.condition(&self.incoming(), attribute)
     }
 }

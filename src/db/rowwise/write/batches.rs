@@ -4,9 +4,7 @@
 //! other, the statements run with the server's checks off, and the rows that they touched are
 //! checked afterwards.
 
-use super::RowServer;
-use super::change::Change;
-use super::statements::{Step, referred_rows};
+use super::{Change, RowServer, Step, referred_rows};
 use crate::target::{RefusalKind, WriteResult, verdict};
 
 /// When foreign keys are checked.
@@ -19,7 +17,7 @@ pub(crate) enum Checks {
 }
 
 /// All or nothing. After a refusal, the changes are tried again in a way that avoids its kind.
-pub(super) fn write<S: RowServer>(
+pub(super) fn write_changes<S: RowServer>(
     server: &mut S,
     mut changes: Vec<Change<S::Type>>,
 ) -> WriteResult {
@@ -29,17 +27,13 @@ pub(super) fn write<S: RowServer>(
         Checks::ByTheServer
     };
     let steps = changes.iter().flat_map(|change| &change.steps);
-    let mut may_swap = steps
-        .filter(|step| matches!(step, Step::Update { .. }))
-        .count()
-        > 1;
+    let updates = steps.filter(|step| matches!(step, Step::Update { .. }));
+    let mut may_swap = updates.count() > 1;
     let mut first_refusal = None;
     loop {
-        let attempt = server.all_or_nothing("attempt", |server| match checks {
-            Checks::ByTheServer => changes
-                .iter()
-                .try_for_each(|change| change.carry_out(server)),
-            _ => server.carry_out_unchecked(&changes, checks),
+        let attempt = server.all_or_nothing("attempt", &mut |server| match checks {
+            Checks::ByTheServer => changes.iter().try_for_each(|it| it.carry_out(server)),
+            _ => server.write_unchecked(&changes, checks),
         });
         let Err(refusal) = verdict(attempt)? else {
             return Ok(());

@@ -1,19 +1,16 @@
-//! One batch's work on its table: finds the rows, takes the steps that differ, and reads the rows
-//! back.
+//! One batch's work on its table: finds the rows, takes the steps that differ, and reads them back.
 
 use std::collections::HashMap;
+use std::iter::once;
 use std::rc::Rc;
 
-use super::statements::{self, STATEMENT_BYTES, Step};
-use super::values::Values;
-use super::{RowServer, WrittenType};
+use super::{RowServer, STATEMENT_BYTES, Step, Values, WrittenType, statements};
 use crate::db::rowwise::{SqlType, list};
-use crate::db::write::proof::{Cause, judge};
-use crate::db::write::table::{Filling, TargetColumn, TargetTable};
+use crate::db::write::{Cause, Filling, TargetColumn, TargetTable, judge};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Batch, Refusal, RefusalKind, WriteResult};
+use crate::target::{Refusal, RefusalKind, Row, WriteResult};
 
 /// What a table has under one key.
 struct Stored {
@@ -31,54 +28,46 @@ pub(crate) struct Change<T: WrittenType> {
 }
 
 impl<T: WrittenType> Change<T> {
-    fn new(table: &Rc<TargetTable<T>>, steps: Vec<Step>, at: Stamp) -> Self {
+    pub(crate) fn new(table: &Rc<TargetTable<T>>, at: Stamp) -> Self {
         Self {
             table: table.clone(),
-            steps,
+            steps: Vec::new(),
             at,
             copies: HashMap::new(),
         }
     }
 
-    /// Ends stale rows. In a table without a key, other copies of them may stay.
-    pub(super) fn ending(table: &Rc<TargetTable<T>>, stale: Vec<Values>, at: Stamp) -> Self {
-        let mut change = Self::new(table, Vec::new(), at);
-        for row in stale {
-            if !table.is_keyless {
-                change.copies.insert(row.identity, 0);
-            }
-            change.steps.push(Step::End(row));
+    /// Ends a stale row. In a table without a key, other copies of it may stay.
+    pub(super) fn end(&mut self, stale: Values) {
+        if !self.table.is_keyless {
+            self.copies.insert(stale.identity, 0);
         }
-        change
+        self.steps.push(Step::End(stale));
     }
 
     /// `are_new` if the table is known not to have the batch's keys.
     pub(crate) fn plan(
+        mut self,
         server: &impl RowServer<Type = T>,
-        table: &Rc<TargetTable<T>>,
-        batch: &Batch,
+        op: Op,
+        events: &[Row],
         are_new: bool,
     ) -> WriteResult<Self> {
-        let values = |image| Values::of_event(table, batch.mapping, image);
+        let table = &self.table.clone();
+        let values = |image| Values::of_event(table, image);
         let mut rows = Vec::new();
-        for row in &batch.rows {
-            rows.push((
-                row.key,
-                values(row.image)?,
-                row.replaces.map(values).transpose()?,
-            ));
+        for row in events {
+            let new = values(row.image)?;
+            rows.push((row.key, new, row.replaces.map(values).transpose()?));
         }
         let mut stored = HashMap::new();
         if !are_new || table.is_keyless {
-            let named = rows
-                .iter()
-                .flat_map(|(_, new, old)| std::iter::once(new).chain(old));
+            let named = rows.iter().flat_map(|(_, new, old)| once(new).chain(old));
             stored = look_up(server, table, named.collect())?;
         }
         let copies = |row: &Values| stored.get(&row.identity).map_or(0, |stored| stored.copies);
         let stored_values = |row: &Values| stored[&row.identity].values.clone();
 
-        let mut change = Self::new(table, Vec::new(), batch.at);
         for (key, new, replaced) in rows {
             let replaced = replaced.filter(|old| old.identity != new.identity && copies(old) > 0);
             let replaced = replaced.as_ref().map(stored_values);
@@ -87,32 +76,32 @@ impl<T: WrittenType> Change<T> {
             } else {
                 stored.get(&new.identity)
             };
-            let has_copy = copies(&new) >= batch.mapping.copy(key);
-            match (batch.op, present, replaced) {
-                (Op::Delete, ..) if has_copy => change.steps.push(Step::End(stored_values(&new))),
+            let has_copy = copies(&new) >= table.mapping.copy(key);
+            match (op, present, replaced) {
+                (Op::Delete, ..) if has_copy => self.steps.push(Step::End(stored_values(&new))),
                 (Op::Delete, ..) => {}
                 (Op::Create, Some(_), _) => {
                     let refusal = Refusal::because("the key is there already");
                     return Err(refusal.of_kind(RefusalKind::Collision).into());
                 }
-                (_, None, Some(old)) if !table.is_keyless => change.update(old, new),
-                (op, present, replaced) => {
-                    change.steps.extend(replaced.map(Step::End));
+                (_, None, Some(old)) if !table.is_keyless => self.update(old, new),
+                (_, present, replaced) => {
+                    self.steps.extend(replaced.map(Step::End));
                     // In a history, every event but a resync's begins a version.
                     let may_stay = has_copy && (op == Op::Read || !table.history);
                     match present {
                         Some(present) if may_stay && present.values.hashes == new.hashes => {}
-                        Some(present) => change.update(present.values.clone(), new),
+                        Some(present) => self.update(present.values.clone(), new),
                         None if has_copy => {}
-                        None => change.steps.push(Step::Insert(new)),
+                        None => self.steps.push(Step::Insert(new)),
                     }
                 }
             }
         }
-        for step in &change.steps {
+        for step in &self.steps {
             for (row, added) in [(step.old(), -1), (step.written(), 1)] {
                 let Some(row) = row else { continue };
-                let count = change.copies.entry(row.identity).or_insert(copies(row));
+                let count = self.copies.entry(row.identity).or_insert(copies(row));
                 *count = if table.is_keyless {
                     *count + added
                 } else {
@@ -120,7 +109,7 @@ impl<T: WrittenType> Change<T> {
                 };
             }
         }
-        Ok(change)
+        Ok(self)
     }
 
     /// An identity column takes a new value only in a new row.
@@ -134,33 +123,31 @@ impl<T: WrittenType> Change<T> {
         }
     }
 
-    /// Turns the updates into inserts, and gives the deletes that must go first. Those free the
-    /// rows' unique values.
+    /// Turns the updates into inserts, and gives the deletes that first free their unique values.
     pub(super) fn split_off_deletes(&mut self) -> Self {
-        let mut deletes = Vec::new();
+        let mut deletes = Self::new(&self.table, self.at);
         for step in &mut self.steps {
             if let Step::Update { old, new } = step
                 && self.table.may_reinsert()
             {
-                deletes.push(Step::Delete(old.clone()));
+                deletes.steps.push(Step::Delete(old.clone()));
                 *step = Step::Insert(new.clone());
             }
         }
-        Self::new(&self.table, deletes, self.at)
+        deletes
     }
 
     pub(crate) fn carry_out(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
-        let mut written = self.steps.iter().filter_map(Step::written);
-        if written.any(|row| row.needs_leniency(&self.table)) {
-            server.leniently(|server| self.take_steps(server))?;
+        if self.written().any(|row| row.needs_leniency(&self.table)) {
+            server.leniently(&mut |server| self.take_steps(server))?;
         } else {
             self.take_steps(server)?;
         }
-        if self.copies.is_empty() {
-            Ok(())
-        } else {
-            self.prove(server)
-        }
+        self.prove(server)
+    }
+
+    pub(crate) fn written(&self) -> impl Iterator<Item = &Values> {
+        self.steps.iter().filter_map(Step::written)
     }
 
     fn take_steps(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
@@ -172,20 +159,19 @@ impl<T: WrittenType> Change<T> {
             script.extend([if script.is_empty() { "" } else { ";" }, &statement]);
         }
         if script.is_empty() {
-            Ok(())
-        } else {
-            server.run_on(&self.table, &script)
+            return Ok(());
         }
+        server.run_on(&self.table, &script)
     }
 
     fn prove(&self, server: &impl RowServer<Type = T>) -> WriteResult {
         let table = &self.table;
-        let touched = self
-            .steps
-            .iter()
-            .flat_map(|step| [step.old(), step.written()]);
-        let stored = look_up(server, table, touched.flatten().collect())?;
-        for new in self.steps.iter().filter_map(Step::written) {
+        if self.copies.is_empty() {
+            return Ok(());
+        }
+        let old = self.steps.iter().filter_map(Step::old);
+        let stored = look_up(server, table, old.chain(self.written()).collect())?;
+        for new in self.written() {
             let Some(stored) = stored.get(&new.identity) else {
                 continue;
             };
@@ -194,16 +180,10 @@ impl<T: WrittenType> Change<T> {
             }
         }
         let copies = |identity| stored.get(identity).map_or(0, |stored| stored.copies);
-        if self
-            .copies
-            .iter()
-            .all(|(identity, expected)| copies(identity) == *expected)
-        {
+        if self.copies.iter().all(|(row, count)| copies(row) == *count) {
             return Ok(());
         }
-        let typed = |column: &TargetColumn<T>| {
-            format!("{} {}", column.quoted(), column.sql_type.declared())
-        };
+        let typed = |it: &TargetColumn<T>| format!("{} {}", it.quoted(), it.sql_type.declared());
         let cause = format!(
             "{} does not hold the row just once after the write, \
              as when one of ({}) rounds or pads a value",
@@ -230,15 +210,10 @@ fn look_up<S: RowServer>(
     let mut stored = HashMap::new();
     for condition in conditions {
         each_stored(server, table, &condition, &mut |values, is_live| {
-            let identity = values.identity;
-            if rows
-                .binary_search_by_key(&identity, |row| row.identity)
-                .is_ok()
-            {
-                let entry = stored
-                    .entry(identity)
-                    .or_insert(Stored { values, copies: 0 });
-                entry.copies += i64::from(is_live);
+            let place = rows.binary_search_by_key(&values.identity, |row| row.identity);
+            if place.is_ok() {
+                let entry = stored.entry(values.identity);
+                entry.or_insert(Stored { values, copies: 0 }).copies += i64::from(is_live);
             }
             Ok(())
         })?;
@@ -246,16 +221,14 @@ fn look_up<S: RowServer>(
     Ok(stored)
 }
 
-/// Visits the latest versions of the rows that meet the condition, and says of each whether it is
-/// live.
+/// Visits the latest version of each row that meets the condition, and says whether it is live.
 pub(super) fn each_stored<S: RowServer>(
     server: &S,
     table: &TargetTable<S::Type>,
     condition: &str,
     visit: &mut dyn FnMut(Values, bool) -> Result<()>,
 ) -> WriteResult {
-    let selection =
-        |column: &TargetColumn<S::Type>| column.sql_type.selection(&column.name, None).value;
+    let selection = |it: &TargetColumn<S::Type>| it.sql_type.selection(&it.name, None).value;
     let query = format!(
         "SELECT {}, CASE WHEN {} THEN 1 END FROM {} WHERE {condition} AND {}",
         list(table.columns.iter().map(selection)),

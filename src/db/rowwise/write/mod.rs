@@ -1,28 +1,26 @@
 //! The [`Executor`] that writes by rows, with plain statements.
 //!
-//! Invariant: a server rounds, pads and cuts values without a word, so every row that is written is
-//! read back.
+//! Invariant: every written row is read back, since a server rounds, pads and cuts in silence.
 
-pub(crate) mod batches;
-pub(crate) mod change;
+mod batches;
+mod change;
 mod load;
-pub(crate) mod statements;
-pub(crate) mod values;
+mod statements;
+mod values;
 
 use std::borrow::Cow;
 
 use super::{SqlType, Visit};
 use crate::config::TableName;
 use crate::db::text::TextFormat;
-use crate::db::write::server::{Executor, Load, Matched, TargetServer, VisitDigest, Write};
-use crate::db::write::table::{TargetTable, TargetType};
+use crate::db::write::{
+    Executor, Load, Matched, TargetServer, TargetTable, TargetType, VisitDigest, Write,
+};
 use crate::error::Result;
 use crate::event::original::Original;
 use crate::source::Stamp;
-use crate::target::{Batch, Row, RowDigest, TableMapping, WriteResult};
-use batches::Checks;
-use change::Change;
-use values::Values;
+use crate::target::{Row, RowDigest, WriteResult};
+pub(crate) use {batches::*, change::*, statements::*, values::*};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
 const ROWS_A_PART: usize = 5000;
@@ -38,15 +36,9 @@ pub(crate) trait WrittenType: SqlType + TargetType {
     fn respell(&self, format: &TextFormat, text: String) -> String;
     /// Whether the column stores this value, which the event only comes near.
     fn holds(&self, original: Original) -> bool;
-    /// [`Self::respell`] for an original that the column holds. `published` is the event's text.
-    fn respell_original(
-        &self,
-        format: &TextFormat,
-        original: Original,
-        published: Option<String>,
-    ) -> String;
-    /// A value to give the column first, if the server would skip an update from `old` to `new` as
-    /// no change.
+    /// [`Self::respell`] for an original that the column holds. `text` is the event's, or empty.
+    fn respell_original(&self, format: &TextFormat, original: Original, text: String) -> String;
+    /// A value to set first, if the server would take an update from `old` to `new` for no change.
     fn detour(&self, _name: &str, _old: &str, _new: &str) -> Option<String> {
         None
     }
@@ -72,59 +64,39 @@ pub(crate) struct Referrer {
     pub(crate) acts_on_delete: bool,
 }
 
+pub(crate) type Work<'a, S> = &'a mut dyn FnMut(&mut S) -> WriteResult;
+
 /// What a server supplies to be written by rows.
 pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
     fn select(&self, query: &str, visit: Visit<Self::Type>) -> WriteResult;
     /// Runs statements that write this table.
     fn run_on(&mut self, table: &TargetTable<Self::Type>, script: &str) -> WriteResult;
     /// For writes with a value that [`WrittenType::needs_leniency`].
-    fn leniently(&mut self, work: impl FnOnce(&mut Self) -> WriteResult) -> WriteResult {
+    fn leniently(&mut self, work: Work<Self>) -> WriteResult {
         work(self)
     }
     /// Leaves nothing behind if the work is refused.
-    fn all_or_nothing(
-        &mut self,
-        savepoint: &str,
-        work: impl FnOnce(&mut Self) -> WriteResult,
-    ) -> WriteResult;
+    fn all_or_nothing(&mut self, savepoint: &str, work: Work<Self>) -> WriteResult;
 
     /// The foreign keys in force that refer to this table.
     fn referrers(&mut self, header: &TableName) -> Result<Vec<Referrer>>;
     /// Carries the changes out while their foreign keys neither check nor act.
-    fn carry_out_unchecked(
-        &mut self,
-        changes: &[Change<Self::Type>],
-        checks: Checks,
-    ) -> WriteResult;
-    /// Does work on whole tables while their foreign keys neither check nor act. The keys are
-    /// checked at the commit.
-    fn load_unchecked(
-        &mut self,
-        tables: &[TableName],
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()>;
+    fn write_unchecked(&mut self, changes: &[Change<Self::Type>], checks: Checks) -> WriteResult;
+    /// The same for work on whole tables, whose foreign keys are checked at the commit.
+    fn load_unchecked(&mut self, tables: &[&TableName], work: Work<Self>) -> WriteResult;
 }
 
 impl<S: RowServer> Executor for S {
-    fn bulk_insert(
-        &mut self,
-        table: &Matched<Self>,
-        batch: &Batch,
-        are_new: bool,
-    ) -> WriteResult<bool> {
+    fn bulk_insert(&mut self, (table, batch): &Write<S::Type>, are_new: bool) -> WriteResult<bool> {
         let rows_a_part = if table.is_keyless {
             usize::MAX
         } else {
             ROWS_A_PART
         };
-        self.all_or_nothing("all_parts", |server| {
+        self.all_or_nothing("all_parts", &mut |server| {
             for rows in batch.rows.chunks(rows_a_part) {
-                let part = Batch {
-                    rows: rows.to_vec(),
-                    ..*batch
-                };
-                let change = Change::plan(server, table, &part, are_new)?;
-                batches::write(server, vec![change])?;
+                let change = Change::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
+                write_changes(server, vec![change])?;
             }
             Ok(())
         })?;
@@ -132,45 +104,33 @@ impl<S: RowServer> Executor for S {
     }
 
     fn write(&mut self, writes: &[Write<S::Type>]) -> WriteResult {
-        let changes = writes
-            .iter()
-            .map(|(table, batch)| Change::plan(self, table, batch, false));
-        let changes = changes.collect::<WriteResult<_>>()?;
-        batches::write(self, changes)
+        let mut changes = Vec::new();
+        for (table, batch) in writes {
+            changes.push(Change::new(table, batch.at).plan(self, batch.op, &batch.rows, false)?);
+        }
+        write_changes(self, changes)
     }
 
     /// Rows come in no useful order, so foreign keys are checked only at the commit.
     fn load(&mut self, loads: &[Load<S::Type>], prunes: bool, at: Stamp) -> Result<()> {
-        let names: Vec<_> = loads.iter().map(|(table, _)| table.name.clone()).collect();
-        self.load_unchecked(&names, |server| {
-            for (table, contents) in loads {
-                let load = load::TableLoad {
-                    table,
-                    contents: *contents,
-                    at,
-                };
-                load.run(server, prunes)
-                    .map_err(|error| error.into_error(contents.about()))?;
+        let names: Vec<_> = loads.iter().map(|(table, _)| &table.name).collect();
+        let loaded = self.load_unchecked(&names, &mut |server| {
+            for load in loads {
+                let loaded = load::run(server, load, prunes, at);
+                loaded.map_err(|error| error.into_error(load.1.about()))?;
             }
             Ok(())
-        })
+        });
+        loaded.map_err(|error| error.into_error("the load"))
     }
 
-    fn digest_stored(&self, table: &TargetTable<S::Type>, visit: VisitDigest) -> WriteResult {
-        let is_live = statements::is_live(table);
-        change::each_stored(self, table, &is_live, &mut |values, _| {
-            visit(values.into_digest(table))
-        })
+    fn digest_stored(&self, table: &Matched<S>, visit: VisitDigest) -> WriteResult {
+        let mut visit = |values: Values, _| visit(values.into_digest(table));
+        each_stored(self, table, &is_live(table), &mut visit)
     }
 
-    fn digest_published(
-        &self,
-        table: &TargetTable<S::Type>,
-        mapping: &TableMapping,
-        rows: &[Row],
-    ) -> WriteResult<Vec<RowDigest>> {
-        let digest =
-            |row: &Row| Ok(Values::of_event(table, mapping, row.image)?.into_digest(table));
+    fn digest_published(&self, table: &Matched<S>, rows: &[Row]) -> WriteResult<Vec<RowDigest>> {
+        let digest = |row: &Row| Ok(Values::of_event(table, row.image)?.into_digest(table));
         rows.iter().map(digest).collect()
     }
 }

@@ -5,13 +5,12 @@
 
 use std::mem::discriminant;
 
-use super::values::Values;
-use super::{Referrer, WrittenType};
+use super::{Referrer, Values, WrittenType};
 use crate::db::rowwise::{joined, list};
-use crate::db::write::table::{Filling, Marking, TargetColumn, TargetTable, VERSION_COLUMNS};
+use crate::db::write::{Filling, Marking, TargetColumn, TargetTable, VERSION_COLUMNS};
 use crate::event::json::micros;
 use crate::source::Stamp;
-use crate::target::Refusal;
+use crate::target::WriteResult;
 
 /// Well below any server's limit.
 pub(super) const STATEMENT_BYTES: usize = 512 << 10;
@@ -44,25 +43,6 @@ impl Step {
             Self::End(_) | Self::Delete(_) => None,
         }
     }
-
-    /// Whether a row loses the values that it had in these columns.
-    fn takes_away<T: WrittenType>(
-        &self,
-        table: &TargetTable<T>,
-        columns: &[&TargetColumn<T>],
-    ) -> bool {
-        match self {
-            Self::Update { old, new } => {
-                let is_named =
-                    |changed: &TargetColumn<T>| columns.iter().any(|it| it.field == changed.field);
-                columns.iter().any(|column| column.is_generated())
-                    || old.differing(new, table).any(is_named)
-            }
-            Self::End(_) => table.mark.is_none() && !table.history,
-            Self::Delete(_) => true,
-            Self::Insert(_) => false,
-        }
-    }
 }
 
 /// A condition: the row is neither an earlier version nor marked as deleted.
@@ -75,26 +55,20 @@ pub(super) fn is_live<T: WrittenType>(table: &TargetTable<T>) -> String {
 }
 
 fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
-    table
-        .identifying()
-        .map(|column| (column.name.as_str(), &column.sql_type))
-        .collect()
+    let columns = table.identifying();
+    columns.map(|it| (it.name.as_str(), &it.sql_type)).collect()
 }
 
 /// Conditions that together find these rows.
 pub(crate) fn finding<'a, T: WrittenType>(
     table: &TargetTable<T>,
     rows: impl Iterator<Item = &'a Values>,
-) -> Result<Vec<String>, Refusal> {
-    let keys = rows
-        .map(|row| row.key(table))
-        .collect::<Result<Vec<_>, _>>()?;
+) -> WriteResult<Vec<String>> {
+    let keys = rows.map(|row| row.sql(table, |column| column.identifies));
+    let keys = keys.collect::<WriteResult<Vec<_>>>()?;
     let columns = identifying(table);
     if table.is_keyless {
-        return Ok(keys
-            .iter()
-            .map(|key| T::is_exactly(&columns, key))
-            .collect());
+        return Ok(keys.iter().map(|it| T::is_exactly(&columns, it)).collect());
     }
     let parts = keys.chunks(KEYS_A_STATEMENT);
     Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
@@ -102,34 +76,30 @@ pub(crate) fn finding<'a, T: WrittenType>(
 
 /// A condition: the detail `d` refers by the columns `from` to the columns `to` of the header `h`.
 pub(crate) fn refers<T: WrittenType>(from: &[String], to: &[String]) -> String {
-    let is_equal =
-        |(from, to): (&String, &String)| format!("d.{} = h.{}", T::quote(from), T::quote(to));
-    joined(from.iter().zip(to).map(is_equal), " AND ")
+    let is_equal = |at: usize| format!("d.{} = h.{}", T::quote(&from[at]), T::quote(&to[at]));
+    joined((0..from.len()).map(is_equal), " AND ")
 }
 
-/// `FROM` clauses that together find the headers `h` from which these steps take a value that a
-/// detail refers to.
+/// `FROM` clauses for the headers `h` from which these steps take a value that a detail refers to.
 pub(crate) fn referred_rows<'a, T: WrittenType>(
     table: &TargetTable<T>,
     key: &Referrer,
     steps: impl Iterator<Item = &'a Step>,
-) -> Result<Vec<String>, Refusal> {
-    let columns: Vec<_> = key
-        .to
-        .iter()
-        .filter_map(|name| table.column(name))
-        .collect();
-    let taking = steps.filter(|step| step.takes_away(table, &columns));
-    let details = format!(
-        "SELECT 1 FROM {} d WHERE {}",
-        key.detail,
-        refers::<T>(&key.from, &key.to)
-    );
+) -> WriteResult<Vec<String>> {
+    let to: Vec<_> = key.to.iter().filter_map(|it| table.column(it)).collect();
+    let is_referred = |column: &TargetColumn<T>| to.iter().any(|it| it.field == column.field);
+    let is_generated = to.iter().any(|column| column.is_generated());
+    let taking = steps.filter(|step| match step {
+        Step::Update { old, new } => is_generated || old.differing(new, table).any(is_referred),
+        Step::End(_) => table.mark.is_none() && !table.history,
+        Step::Delete(_) => true,
+        Step::Insert(_) => false,
+    });
+    let refers = refers::<T>(&key.from, &key.to);
+    let details = format!("SELECT 1 FROM {} d WHERE {refers}", key.detail);
     let clause = |rows| format!("{} h WHERE {rows} AND EXISTS ({details})", table.sql);
-    Ok(finding(table, taking.filter_map(Step::old))?
-        .into_iter()
-        .map(clause)
-        .collect())
+    let conditions = finding(table, taking.filter_map(Step::old))?;
+    Ok(conditions.iter().map(clause).collect())
 }
 
 /// The statements, in the order of the steps.
@@ -137,7 +107,7 @@ pub(super) fn of_steps<T: WrittenType>(
     table: &TargetTable<T>,
     steps: &[Step],
     at: Stamp,
-) -> Result<Vec<String>, Refusal> {
+) -> WriteResult<Vec<String>> {
     let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
     let writing = Writing { table, at };
     let mut statements = Vec::new();
@@ -186,7 +156,7 @@ impl<T: WrittenType> Writing<'_, T> {
         columns
     }
 
-    fn insert(&self, steps: &[Step]) -> Result<Vec<String>, Refusal> {
+    fn insert(&self, steps: &[Step]) -> WriteResult<Vec<String>> {
         let table = self.table;
         let mut names = list(table.written().map(TargetColumn::quoted));
         let mut own_values = String::new();
@@ -194,45 +164,37 @@ impl<T: WrittenType> Writing<'_, T> {
             names.extend([", ", name]);
             own_values.extend([", ", value]);
         }
+        let insert = format!("INSERT INTO {} ({names}) VALUES", table.sql);
         let mut statements = Vec::<String>::new();
         for (place, row) in steps.iter().filter_map(Step::written).enumerate() {
             let values = list(row.sql(table, |column| !column.is_generated())?);
             let values = format!("({values}{own_values})");
+            let has_room = |last: &str| last.len() + values.len() < STATEMENT_BYTES;
+            let continues = place % T::ROWS_AN_INSERT > 0;
             match statements.last_mut() {
-                Some(last)
-                    if place % T::ROWS_AN_INSERT > 0
-                        && last.len() + values.len() < STATEMENT_BYTES =>
-                {
-                    last.extend([",", &values]);
-                }
-                _ => statements.push(format!(
-                    "INSERT INTO {} ({names}) VALUES {values}",
-                    table.sql
-                )),
+                Some(last) if continues && has_room(last) => last.extend([",", &values]),
+                _ => statements.push(format!("{insert} {values}")),
             }
         }
         Ok(statements)
     }
 
     /// `None` if there is nothing to set.
-    fn update(&self, old: &Values, assignments: &[String]) -> Result<Option<String>, Refusal> {
+    fn update(&self, old: &Values, assignments: &[String]) -> WriteResult<Option<String>> {
         if assignments.is_empty() {
             return Ok(None);
         }
-        let row = T::is_exactly(&identifying(self.table), &old.key(self.table)?);
-        let assignments = assignments.join(", ");
+        let key = old.sql(self.table, |column| column.identifies)?;
+        let row = T::is_exactly(&identifying(self.table), &key);
+        let (table, assignments) = (&self.table.sql, assignments.join(", "));
         Ok(Some(format!(
-            "UPDATE {} SET {assignments} WHERE {row}",
-            self.table.sql
+            "UPDATE {table} SET {assignments} WHERE {row}"
         )))
     }
 
-    fn assignments(&self, old: &Values, new: &Values) -> Result<Vec<String>, Refusal> {
+    fn assignments(&self, old: &Values, new: &Values) -> WriteResult<Vec<String>> {
         let table = self.table;
-        let changed: Vec<_> = old
-            .differing(new, table)
-            .map(|column| column.field)
-            .collect();
+        let changed: Vec<_> = old.differing(new, table).map(|it| it.field).collect();
         let is_set = |column: &TargetColumn<T>| {
             column.filling == Filling::Written
                 && (T::SETS_EVERY_COLUMN || changed.binary_search(&column.field).is_ok())
@@ -254,16 +216,11 @@ impl<T: WrittenType> Writing<'_, T> {
         let assignment = |place: usize| {
             let name = columns[place].quoted();
             let (old, new) = old.texts[place].as_ref().zip(new.texts[place].as_ref())?;
-            Some(format!(
-                "{name} = {}",
-                columns[place].sql_type.detour(&name, old, new)?
-            ))
+            let value = columns[place].sql_type.detour(&name, old, new)?;
+            Some(format!("{name} = {value}"))
         };
         let changed = (0..columns.len()).filter(|&place| old.hashes[place] != new.hashes[place]);
-        changed
-            .map(assignment)
-            .collect::<Option<_>>()
-            .unwrap_or_default()
+        Option::from_iter(changed.map(assignment)).unwrap_or_default()
     }
 
     fn end(&self, rows: &str) -> Vec<String> {

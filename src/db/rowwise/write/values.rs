@@ -3,15 +3,11 @@
 //! Invariant: two rows have equal hashes just if their values are the same, however each side
 //! writes them. Generated columns are not compared.
 
-use std::borrow::Cow;
-
 use serde_json::{Map, Value};
 
 use super::WrittenType;
-use crate::db::write::digest::{NULL, hash_row};
-use crate::db::write::proof::{malformed, not_stored};
-use crate::db::write::table::{TargetColumn, TargetTable};
-use crate::target::{Refusal, RowDigest, TableMapping};
+use crate::db::write::{NULL, TargetColumn, TargetTable, malformed, not_stored};
+use crate::target::{RowDigest, WriteResult};
 
 /// One text and one hash for each of a table's columns.
 #[derive(Clone)]
@@ -23,11 +19,10 @@ pub(crate) struct Values {
 }
 
 impl Values {
-    pub(super) fn new<T: WrittenType>(table: &TargetTable<T>, texts: Vec<Option<String>>) -> Self {
+    pub(super) fn new(table: &TargetTable<impl WrittenType>, texts: Vec<Option<String>>) -> Self {
         let pairs = table.columns.iter().zip(&texts);
-        let normalized =
-            pairs.map(|(column, text)| Some(column.sql_type.normalized(text.as_ref()?)));
-        let (identity, mut hashes) = hash_row(table, normalized);
+        let row = table.hash(pairs.map(|(it, text)| Some(it.sql_type.normalized(text.as_ref()?))));
+        let mut hashes = row.fields;
         for (column, hash) in table.columns.iter().zip(&mut hashes) {
             if column.is_generated() {
                 *hash = NULL;
@@ -36,33 +31,26 @@ impl Values {
         Self {
             texts,
             hashes,
-            identity,
+            identity: row.identity,
         }
     }
 
     pub(crate) fn of_event<T: WrittenType>(
         table: &TargetTable<T>,
-        mapping: &TableMapping,
-        image: &[u8],
-    ) -> Result<Self, Refusal> {
-        let cells: Vec<_> = mapping.row.cells(image).collect();
+        row: &[u8],
+    ) -> WriteResult<Self> {
+        let mapping = &table.mapping;
+        let cells: Vec<_> = mapping.row.cells(row).collect();
         let mut texts = Vec::with_capacity(table.columns.len());
-        for TargetColumn {
-            field,
-            format,
-            sql_type,
-            ..
-        } in &table.columns
-        {
-            let cell = *cells.get(*field).ok_or_else(malformed)?;
-            let published = cell
-                .value
-                .map(|value| format.text(value).ok_or_else(malformed));
-            let published = published.transpose()?;
-            let held = mapping.original(*field, cell, |original| sql_type.holds(original))?;
+        for column in &table.columns {
+            let (format, sql_type) = (&column.format, &column.sql_type);
+            let cell = *cells.get(column.field).ok_or_else(malformed)?;
+            let text = cell.value.map(|it| format.text(it).ok_or_else(malformed));
+            let text = text.transpose()?;
+            let held = mapping.original(column.field, cell, |it| sql_type.holds(it))?;
             texts.push(match held.and(cell.original) {
-                Some(original) => Some(sql_type.respell_original(format, original, published)),
-                None => published.map(|text| sql_type.respell(format, text)),
+                Some(it) => Some(sql_type.respell_original(format, it, text.unwrap_or_default())),
+                None => text.map(|text| sql_type.respell(format, text)),
             });
         }
         Ok(Self::new(table, texts))
@@ -71,19 +59,14 @@ impl Values {
     /// `row` begins with the table's columns.
     pub(super) fn of_stored<T: WrittenType>(table: &TargetTable<T>, row: &[T::Value]) -> Self {
         let text = |(column, value): (&TargetColumn<T>, &T::Value)| {
-            // No event's text is like that of a value that cannot be read.
-            let unreadable = |_| format!("\0{:016x}", T::digest(std::slice::from_ref(value)));
-            let text = || {
-                column
-                    .sql_type
-                    .text(value)
-                    .map_or_else(unreadable, Cow::into_owned)
-            };
             if T::is_null(value) {
-                None
-            } else {
-                Some(text())
+                return None;
             }
+            Some(match column.sql_type.text(value) {
+                Ok(text) => text.into_owned(),
+                // No event's text is like that of a value that cannot be read.
+                Err(_) => format!("\0{:016x}", T::digest(std::slice::from_ref(value))),
+            })
         };
         Self::new(table, table.columns.iter().zip(row).map(text).collect())
     }
@@ -101,10 +84,7 @@ impl Values {
 
     pub(super) fn needs_leniency<T: WrittenType>(&self, table: &TargetTable<T>) -> bool {
         let mut pairs = table.columns.iter().zip(&self.texts);
-        pairs.any(|(column, text)| {
-            text.as_ref()
-                .is_some_and(|it| column.sql_type.needs_leniency(it))
-        })
+        pairs.any(|(it, text)| matches!(text, Some(text) if it.sql_type.needs_leniency(text)))
     }
 
     /// The SQL for the values of the wanted columns.
@@ -112,37 +92,17 @@ impl Values {
         &self,
         table: &TargetTable<T>,
         is_wanted: impl Fn(&TargetColumn<T>) -> bool,
-    ) -> Result<Vec<String>, Refusal> {
-        let in_sql = |(column, text): (&TargetColumn<T>, &Option<String>)| match text {
-            Some(text) => column
-                .sql_type
-                .sql(text)
-                .ok_or_else(|| not_stored(table, column)),
-            None => Ok("NULL".to_owned()),
-        };
+    ) -> WriteResult<Vec<String>> {
+        let mut values = Vec::new();
         let pairs = table.columns.iter().zip(&self.texts);
-        pairs
-            .filter(|(column, _)| is_wanted(column))
-            .map(in_sql)
-            .collect()
-    }
-
-    pub(super) fn key<T: WrittenType>(
-        &self,
-        table: &TargetTable<T>,
-    ) -> Result<Vec<String>, Refusal> {
-        self.sql(table, |column| column.identifies)
-    }
-
-    /// The texts, with `None` in the columns that do not identify the row.
-    pub(super) fn into_key_texts<T: WrittenType>(
-        self,
-        table: &TargetTable<T>,
-    ) -> Vec<Option<String>> {
-        let pairs = table.columns.iter().zip(self.texts);
-        pairs
-            .map(|(column, text)| if column.identifies { text } else { None })
-            .collect()
+        for (column, text) in pairs.filter(|(column, _)| is_wanted(column)) {
+            let sql = match text {
+                Some(text) => column.sql_type.sql(text),
+                None => Some("NULL".to_owned()),
+            };
+            values.push(sql.ok_or_else(|| not_stored(&table.name, column))?);
+        }
+        Ok(values)
     }
 
     pub(super) fn into_digest<T: WrittenType>(self, table: &TargetTable<T>) -> RowDigest {

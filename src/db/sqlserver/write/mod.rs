@@ -1,7 +1,7 @@
 //! SQL Server as a target: its transactions, its locks, its savepoints and its identity columns.
 //!
-//! Invariant: some errors end the whole transaction. Such an error is never a refusal, after which
-//! writes would go on.
+//! Invariant: an error that ends the transaction is never a refusal, after which writes would go
+//! on.
 
 mod references;
 mod schema;
@@ -10,23 +10,18 @@ mod target_type;
 use std::time::Duration;
 
 use super::Address;
-use super::failure::Attempt;
 use super::quote::{literal, qualified};
 use super::session::Session;
 use super::values::types::MsType;
 use crate::config::TableName;
 use crate::db::rowwise::Visit;
-use crate::db::rowwise::write::batches::Checks;
-use crate::db::rowwise::write::change::Change;
-use crate::db::rowwise::write::{Referrer, RowServer};
-use crate::db::write::SqlTarget;
-use crate::db::write::schema::TargetSchema;
-use crate::db::write::server::{OwnTable, Purpose, TargetServer};
-use crate::db::write::table::{Filling, TargetTable};
-use crate::error::{Kind, Result};
-use crate::target::{Settings, TableMapping, WriteResult, verdict};
+use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
+use crate::db::write::{
+    Filling, OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,
+};
+use crate::error::{Error, Kind, Result};
+use crate::target::{Settings, WriteResult, verdict};
 use references::ForeignKeys;
-use schema::SqlServerSchema;
 
 pub(crate) type SqlServerTarget = SqlTarget<SqlServerWriter>;
 
@@ -48,11 +43,6 @@ fn attempt(session: &Session, script: &str, table: &TableName) -> WriteResult {
         return Err(failure.into());
     }
     Err(failure.error.about(table).into())
-}
-
-/// For statements whose failure is no row's fault.
-fn required(attempt: Attempt) -> WriteResult {
-    attempt.map_err(|failure| failure.error.into())
 }
 
 impl TargetServer for SqlServerWriter {
@@ -81,9 +71,7 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn schema(&self) -> impl TargetSchema<Type = MsType> {
-        SqlServerSchema {
-            session: &self.session,
-        }
+        self
     }
 
     fn literal(text: &str) -> String {
@@ -91,7 +79,7 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn run(&self, statement: &str) -> WriteResult {
-        required(self.session.run(statement))
+        Ok(self.session.run(statement).map_err(Error::from)?)
     }
 
     fn holds(&self, condition: &str) -> Result<bool> {
@@ -103,9 +91,8 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
-        Ok(self
-            .session
-            .run(&format!("CREATE TABLE {name} ({columns})"))?)
+        let create = format!("CREATE TABLE {name} ({columns})");
+        Ok(self.session.run(&create)?)
     }
 
     fn read_position(&self, row: &str) -> Result<Option<(i32, String)>> {
@@ -135,9 +122,8 @@ impl TargetServer for SqlServerWriter {
     }
 
     fn is_locked(&self, name: &str) -> Result<bool> {
-        self.holds(&format!(
-            "APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0"
-        ))
+        let is_taken = format!("APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0");
+        self.holds(&is_taken)
     }
 
     fn finish_writing(&mut self) -> WriteResult {
@@ -148,9 +134,8 @@ impl TargetServer for SqlServerWriter {
         self.run("COMMIT")
     }
 
-    /// An identity moves past a written value by itself. A sequence does not, and is known only by
-    /// a default's text.
-    fn move_sequences(&self, table: &TableName, _: &TableMapping) -> Result<()> {
+    /// An identity moves by itself. A sequence does not, and is known only by a default's text.
+    fn move_sequences(&self, Wanted { name: table, .. }: &Wanted) -> Result<()> {
         let has_sequence = format!(
             "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
                      AND UPPER(definition) LIKE '%NEXT VALUE FOR%')",
@@ -168,31 +153,22 @@ impl TargetServer for SqlServerWriter {
 
 impl RowServer for SqlServerWriter {
     fn select(&self, query: &str, visit: Visit<MsType>) -> WriteResult {
-        required(self.session.each(query, visit))
+        Ok(self.session.each(query, visit).map_err(Error::from)?)
     }
 
     /// Only one table at a time may take its identity from us.
     fn run_on(&mut self, table: &TargetTable<MsType>, script: &str) -> WriteResult {
-        if table
-            .columns
-            .iter()
-            .all(|column| column.filling != Filling::Identity)
-        {
-            return attempt(&self.session, script, &table.name);
+        let session = &self.session;
+        if table.written().all(|it| it.filling != Filling::Identity) {
+            return attempt(session, script, &table.name);
         }
-        self.session
-            .run(&format!("SET IDENTITY_INSERT {} ON", table.sql))?;
-        let verdict = verdict(attempt(&self.session, script, &table.name))?;
-        self.session
-            .run(&format!("SET IDENTITY_INSERT {} OFF", table.sql))?;
+        session.run(&format!("SET IDENTITY_INSERT {} ON", table.sql))?;
+        let verdict = verdict(attempt(session, script, &table.name))?;
+        session.run(&format!("SET IDENTITY_INSERT {} OFF", table.sql))?;
         Ok(verdict?)
     }
 
-    fn all_or_nothing(
-        &mut self,
-        savepoint: &str,
-        work: impl FnOnce(&mut Self) -> WriteResult,
-    ) -> WriteResult {
+    fn all_or_nothing(&mut self, savepoint: &str, work: Work<Self>) -> WriteResult {
         let suspended = self.foreign_keys.suspended.len();
         self.run(&format!("SAVE TRANSACTION {savepoint}"))?;
         let verdict = verdict(work(self))?;
@@ -207,32 +183,22 @@ impl RowServer for SqlServerWriter {
         self.foreign_keys.referrers(&self.session, header)
     }
 
-    fn carry_out_unchecked(&mut self, changes: &[Change<MsType>], checks: Checks) -> WriteResult {
-        let tables: Vec<_> = changes
-            .iter()
-            .map(|change| change.table.name.clone())
-            .collect();
-        // The server checks at the end of a statement, so one step gains nothing by waiting for the
-        // last.
+    fn write_unchecked(&mut self, changes: &[Change<MsType>], checks: Checks) -> WriteResult {
+        let tables: Vec<_> = changes.iter().map(|it| &it.table.name).collect();
+        // The server checks after each statement, so a single step gains nothing by waiting.
         let steps: usize = changes.iter().map(|change| change.steps.len()).sum();
         let suspended = self.foreign_keys.suspended.len();
         if checks == Checks::AtCommit || steps != 1 {
             self.foreign_keys.suspend(&self.session, &tables)?;
         }
-        changes
-            .iter()
-            .try_for_each(|change| change.carry_out(self))?;
+        changes.iter().try_for_each(|it| it.carry_out(self))?;
         if checks == Checks::AtCommit {
             return Ok(());
         }
         self.foreign_keys.restore(&self.session, suspended)
     }
 
-    fn load_unchecked(
-        &mut self,
-        tables: &[TableName],
-        work: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<()> {
+    fn load_unchecked(&mut self, tables: &[&TableName], work: Work<Self>) -> WriteResult {
         self.foreign_keys.suspend(&self.session, tables)?;
         work(self)
     }

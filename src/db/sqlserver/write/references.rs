@@ -33,11 +33,7 @@ impl ForeignKeys {
         Ok(all.filter(is_in_force).cloned().collect())
     }
 
-    pub(super) fn referrers(
-        &mut self,
-        session: &Session,
-        header: &TableName,
-    ) -> Result<Vec<Referrer>> {
+    pub(super) fn referrers(&mut self, session: &Session, to: &TableName) -> Result<Vec<Referrer>> {
         let referrer = |key: ForeignKey| Referrer {
             detail: qualified(&key.detail),
             from: key.from,
@@ -46,16 +42,13 @@ impl ForeignKeys {
             acts_on_delete: key.on_delete.acts(),
         };
         let keys = self.in_force(session)?.into_iter();
-        Ok(keys
-            .filter(|key| key.header == *header)
-            .map(referrer)
-            .collect())
+        Ok(keys.filter(|key| key.header == *to).map(referrer).collect())
     }
 
     /// Drops the keys from and to these tables.
-    pub(super) fn suspend(&mut self, session: &Session, tables: &[TableName]) -> Result<()> {
+    pub(super) fn suspend(&mut self, session: &Session, tables: &[&TableName]) -> Result<()> {
         for key in self.in_force(session)? {
-            if tables.contains(&key.detail) || tables.contains(&key.header) {
+            if tables.contains(&&key.detail) || tables.contains(&&key.header) {
                 let detail = qualified(&key.detail);
                 let name = identifier(&key.name);
                 let dropped = session.run(&format!("ALTER TABLE {detail} DROP CONSTRAINT {name}"));
@@ -69,9 +62,9 @@ impl ForeignKeys {
     /// Adds the suspended keys again, except for the `kept` oldest.
     pub(super) fn restore(&mut self, session: &Session, kept: usize) -> WriteResult {
         for key in self.suspended.split_off(kept) {
-            let add = format!(
+            let mut add = format!(
                 "ALTER TABLE {} ADD CONSTRAINT {} FOREIGN KEY ({}) REFERENCES {} ({})
-                 ON DELETE {} ON UPDATE {}{}",
+                 ON DELETE {} ON UPDATE {}",
                 qualified(&key.detail),
                 identifier(&key.name),
                 column_list(&key.from),
@@ -79,12 +72,10 @@ impl ForeignKeys {
                 column_list(&key.to),
                 key.on_delete.sql(),
                 key.on_update.sql(),
-                if key.is_not_for_replication {
-                    " NOT FOR REPLICATION"
-                } else {
-                    ""
-                }
             );
+            if key.is_not_for_replication {
+                add += " NOT FOR REPLICATION";
+            }
             attempt(session, &add, &key.detail)?;
         }
         Ok(())

@@ -1,18 +1,19 @@
 //! SQL Server's catalog, types and DDL for a target. DDL runs within the cycle's transaction.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::SqlServerWriter;
 use crate::config::{TableName, ident};
 use crate::db::rowwise::is_same_name;
 use crate::db::sqlserver::objects::{self, Column};
 use crate::db::sqlserver::quote::{collate, identifier, literal, qualified};
-use crate::db::sqlserver::session::Session;
 use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
 use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
-use crate::db::write::schema::{Alteration, Definition, TargetSchema, key_part_bytes};
-use crate::db::write::table::{Filling, StoredColumn, StoredTable, TargetTable};
-use crate::db::write::type_name::TypeName;
+use crate::db::write::{
+    Alteration, Definition, Filling, Published, StoredColumn, StoredTable, TargetSchema,
+    TargetTable, TypeName, Wanted, key_part_bytes,
+};
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
 use crate::target::TableMapping;
@@ -22,17 +23,13 @@ const KEY_BYTES: usize = 800;
 /// The extended property that holds a column's comment.
 const COMMENT: &str = "N'strandline'";
 
-pub(super) struct SqlServerSchema<'a> {
-    pub(super) session: &'a Session,
-}
-
-impl TargetSchema for SqlServerSchema<'_> {
+impl TargetSchema for &SqlServerWriter {
     type Type = MsType;
     const INSTANT: &'static str = "datetime2(6)";
     const BOOLEAN: &'static str = "bit";
 
     /// No schema here can be called `public`, and names that differ only in case are mostly one.
-    fn place(&self, mapping: &TableMapping, published: &BTreeSet<TableName>) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, published: &Published) -> Result<String> {
         let placed = |name: &TableName| name.clone().in_default_schema(Some(DEFAULT_SCHEMA));
         let TableName { schema, table } = placed(&mapping.table);
         let is_namesake = |other: &&TableName| {
@@ -59,27 +56,19 @@ impl TargetSchema for SqlServerSchema<'_> {
         let Some((id, schema, table)) = found.pop() else {
             return Ok(None);
         };
-        let mut comments: BTreeMap<i32, String> =
-            BTreeMap::from_iter(self.session.rows(&format!(
-                "SELECT minor_id, CAST(value AS nvarchar(200)) FROM sys.extended_properties
+        let comments = self.session.rows::<(i32, String)>(&format!(
+            "SELECT minor_id, CAST(value AS nvarchar(200)) FROM sys.extended_properties
              WHERE class = 1 AND major_id = {id} AND name = {COMMENT}"
-            ))?);
+        ))?;
+        let mut comments = BTreeMap::from_iter(comments);
         let stored = |column: Column| StoredColumn {
-            filling: match column {
-                Column {
-                    is_generated: true, ..
-                } => Filling::Generated,
-                Column {
-                    is_identity: true, ..
-                } => Filling::Identity,
-                _ => Filling::Written,
-            },
+            filling: Filling::of(column.is_generated, column.is_identity),
             name: column.name,
             sql_type: column.ms_type,
             is_required: column.is_required,
             comment: comments.remove(&column.id),
         };
-        let columns = objects::columns(self.session, &[id])?.remove(&id);
+        let columns = objects::columns(&self.session, &[id])?.remove(&id);
         let columns = columns.into_iter().flatten().map(stored).collect();
         Ok(Some(StoredTable {
             name: TableName { schema, table },
@@ -89,13 +78,8 @@ impl TargetSchema for SqlServerSchema<'_> {
     }
 
     /// Every write is read back, so no column that events fill may be hidden from us.
-    fn complete(
-        &self,
-        table: &mut TargetTable<MsType>,
-        _: &TableMapping,
-        _: &BTreeSet<TableName>,
-    ) -> Result<()> {
-        for covered in concealment::covered_columns(self.session, table.relation)? {
+    fn complete(&self, table: &mut TargetTable<MsType>, _: &Published) -> Result<()> {
+        for covered in concealment::covered_columns(&self.session, table.relation)? {
             if table.written().any(|column| column.name == covered.name) {
                 let user: String = self.session.value("SELECT USER_NAME()")?;
                 let cause = covered.refusal("make it a plain column", &user);
@@ -145,43 +129,28 @@ impl TargetSchema for SqlServerSchema<'_> {
     }
 
     fn column_sql(&self, Definition { name, declared, .. }: &Definition) -> String {
-        let collation = if declared.starts_with("nvarchar") {
-            collate(EXACT)
-        } else {
-            String::new()
-        };
-        format!("{} {declared} {collation}", identifier(name))
+        let mut sql = format!("{} {declared} ", identifier(name));
+        if declared.starts_with("nvarchar") {
+            sql += &collate(EXACT);
+        }
+        sql
     }
 
-    fn create(
-        &self,
-        name: &TableName,
-        body: &str,
-        columns: &[Definition],
-        _: &TableMapping,
-    ) -> Result<()> {
+    fn create(&self, wanted: &Wanted, body: &str, columns: &[Definition]) -> Result<()> {
+        let (session, name) = (&self.session, &wanted.name);
         let schema = literal(&name.schema);
-        let create_schema = literal(&format!("CREATE SCHEMA {}", identifier(&name.schema)));
-        self.session.run(&format!(
-            "IF SCHEMA_ID({schema}) IS NULL EXEC ({create_schema})"
-        ))?;
-        self.session
-            .run(&format!("CREATE TABLE {} ({body})", qualified(name)))?;
-        columns
-            .iter()
-            .try_for_each(|column| self.comment("add", name, column))
+        let create = literal(&format!("CREATE SCHEMA {}", identifier(&name.schema)));
+        session.run(&format!("IF SCHEMA_ID({schema}) IS NULL EXEC ({create})"))?;
+        session.run(&format!("CREATE TABLE {} ({body})", qualified(name)))?;
+        let comment = |column| self.comment("add", name, column);
+        columns.iter().try_for_each(comment)
     }
 
-    fn alter(
-        &self,
-        name: &TableName,
-        alteration: &Alteration<MsType>,
-        _: &TableMapping,
-    ) -> Result<()> {
+    fn alter(&self, Wanted { name, .. }: &Wanted, alteration: &Alteration<MsType>) -> Result<()> {
         let alter = |verb: &str, column| {
-            let column = self.column_sql(column);
-            self.session
-                .run(&format!("ALTER TABLE {} {verb} {column}", qualified(name)))
+            let (table, column) = (qualified(name), self.column_sql(column));
+            let statement = format!("ALTER TABLE {table} {verb} {column}");
+            self.session.run(&statement)
         };
         for column in &alteration.added {
             alter("ADD", column)?;
@@ -199,7 +168,7 @@ impl TargetSchema for SqlServerSchema<'_> {
     }
 }
 
-impl SqlServerSchema<'_> {
+impl SqlServerWriter {
     /// `verb` is `add` or `update`.
     fn comment(&self, verb: &str, table: &TableName, column: &Definition) -> Result<()> {
         let Some(comment) = &column.comment else {
@@ -228,14 +197,12 @@ fn check_retyping(column: &StoredColumn<MsType>, wanted: &str) -> Result<()> {
 
 /// Whether the server converts every value to the one that an event would have.
 fn widens(old: &MsType, new: &str) -> bool {
-    let mut limits = new
-        .split(['(', ',', ')'])
-        .skip(1)
-        .filter_map(|limit| limit.parse::<u8>().ok());
+    let mut words = new.split(['(', ',', ')']);
+    let name = words.next().unwrap_or_default();
+    let mut limits = words.filter_map(|limit| limit.parse::<u8>().ok());
     let [first, second] = [limits.next(), limits.next()].map(Option::unwrap_or_default);
-    let has_room =
-        |whole_digits: u8| old.scale <= second && whole_digits <= first.saturating_sub(second);
-    match (old.family, new.split('(').next().unwrap_or_default()) {
+    let has_room = |digits: u8| old.scale <= second && digits <= first.saturating_sub(second);
+    match (old.family, name) {
         (Family::Integer { bytes }, "int") => bytes <= 4,
         (Family::Integer { bytes }, "decimal") => has_room(if bytes <= 4 { 10 } else { 19 }),
         (Family::Decimal, "decimal") => has_room(old.precision.saturating_sub(old.scale)),

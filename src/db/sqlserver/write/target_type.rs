@@ -10,7 +10,7 @@ use crate::db::sqlserver::quote::identifier;
 use crate::db::sqlserver::values::original;
 use crate::db::sqlserver::values::types::{Family, MsType};
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
-use crate::db::write::table::{Marking, TargetType};
+use crate::db::write::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
 
 impl TargetType for MsType {
@@ -41,10 +41,8 @@ impl WrittenType for MsType {
     const SETS_EVERY_COLUMN: bool = false;
 
     fn is_number(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Integer { .. } | Family::Decimal | Family::Real | Family::Float
-        )
+        use Family::{Decimal, Float, Integer, Real};
+        matches!(self.family, Integer { .. } | Decimal | Real | Float)
     }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
@@ -62,29 +60,19 @@ impl WrittenType for MsType {
     }
 
     fn holds(&self, Original { spelling, text }: Original) -> bool {
-        match spelling {
-            Spelling::SqlServer => original::fits(self, text),
-            Spelling::Finer => {
-                let is_a_time = matches!(
-                    self.family,
-                    Family::Time | Family::DateTime | Family::DateTimeOffset
-                );
-                is_a_time && decimal_places(text) <= self.scale.into()
+        match (spelling, self.family) {
+            (Spelling::SqlServer, _) => original::fits(self, text),
+            (Spelling::Finer, Family::Time | Family::DateTime | Family::DateTimeOffset) => {
+                decimal_places(text) <= self.scale.into()
             }
-            Spelling::Postgres | Spelling::MySql => false,
+            _ => false,
         }
     }
 
-    fn respell_original(
-        &self,
-        format: &TextFormat,
-        Original { spelling, text }: Original,
-        _: Option<String>,
-    ) -> String {
-        if spelling == Spelling::SqlServer {
-            original::marked(text)
-        } else {
-            self.respell(format, text.to_owned())
+    fn respell_original(&self, format: &TextFormat, original: Original, _: String) -> String {
+        match original.spelling {
+            Spelling::SqlServer => original::marked(original.text),
+            _ => self.respell(format, original.text.to_owned()),
         }
     }
 
@@ -115,11 +103,7 @@ impl WrittenType for MsType {
 fn with_offset(text: &str) -> Option<String> {
     let text = text.replace(" +", "+").replace(" -", "-");
     let pieces = Pieces::parse(&text).ok()?;
-    let seconds = pieces
-        .to_numeric_offset()
-        .map_or(0, |offset| offset.seconds());
-    Some(format!(
-        "{} {seconds}",
-        pieces.date().to_datetime(pieces.time().unwrap_or_default())
-    ))
+    let seconds = pieces.to_numeric_offset().map_or(0, |it| it.seconds());
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    Some(format!("{local} {seconds}"))
 }
