@@ -11,7 +11,7 @@ use crate::cycle::simulation::{Shared, catalog};
 use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
-use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation};
+use crate::plan::catalog::{Catalog, ForeignKey, Relation};
 use crate::plan::{Table, TableEntry};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,

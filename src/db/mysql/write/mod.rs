@@ -16,8 +16,8 @@ use super::quote::literal;
 use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::rowwise::Visit;
 use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
     OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,

@@ -6,6 +6,7 @@ use crate::db::mysql::lookout::Lock;
 use crate::db::mysql::quote::{account, bytes_literal, identifier, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
+use crate::db::rowwise::Connection;
 use crate::db::rowwise::decoder::RowDecoder;
 use crate::db::rowwise::write::{Change, Values, finding, would_act};
 use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};

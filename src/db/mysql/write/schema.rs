@@ -8,6 +8,7 @@ use crate::db::mysql::columns::{self, Column, scope};
 use crate::db::mysql::quote::{identifier, list, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType};
+use crate::db::rowwise::Connection;
 use crate::db::text::TextFormat;
 use crate::db::write::{
     Alteration, Definition, Filling, OUR_TABLE, Published, StoredColumn, StoredTable, TargetSchema,

@@ -62,7 +62,7 @@ impl WrittenType for MyType {
                 decimal_places(text) <= self.scale.into()
             }
             (Spelling::MySql, Family::Text) => {
-                inexact::json_text(text).is_some() || self.original_in_sql(text).is_some()
+                inexact::json_text(text).is_some() || original::in_sql(self, text).is_some()
             }
             (Spelling::MySql, Family::Json) => document::is_original(text),
             (Spelling::MySql, _) => {
@@ -94,7 +94,7 @@ impl WrittenType for MyType {
     }
 
     fn needs_leniency(&self, text: &str) -> bool {
-        self.is_error_value(text)
+        self.name == "enum" && original::is_error_value(text)
     }
 
     fn normalized<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -14,8 +14,8 @@ use super::quote::{literal, qualified};
 use super::session::Session;
 use super::values::types::MsType;
 use crate::config::TableName;
-use crate::db::rowwise::Visit;
 use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::{Connection, Visit};
 use crate::db::write::{
     Filling, OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,
 };

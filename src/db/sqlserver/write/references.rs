@@ -5,6 +5,7 @@
 
 use super::attempt;
 use crate::config::TableName;
+use crate::db::rowwise::Connection;
 use crate::db::rowwise::write::Referrer;
 use crate::db::sqlserver::objects::{self, ForeignKey, column_list};
 use crate::db::sqlserver::quote::{identifier, qualified};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::SqlServerWriter;
 use crate::config::{TableName, ident};
-use crate::db::rowwise::is_same_name;
+use crate::db::rowwise::{Connection, is_same_name};
 use crate::db::sqlserver::objects::{self, Column};
 use crate::db::sqlserver::quote::{collate, identifier, literal, qualified};
 use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
