@@ -24,8 +24,7 @@ enum Verdict {
     Unproven,
 }
 
-/// Refuses a server that may be behind. Returns what has become of one that is no longer as it was
-/// last read.
+/// Refuses a server that may be behind. Returns how the server has changed since it was last read.
 pub(crate) fn check(
     config: &Config,
     checkpoint: &Checkpoint,

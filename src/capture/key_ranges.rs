@@ -1,5 +1,4 @@
-//! Sizes the ranges of keys in which a load is read, on a server that cannot read a range of pages.
-//! Pure.
+//! Sizes a load's ranges of keys, on a server that cannot read a range of pages. Pure.
 //!
 //! Invariant: this only decides where a slice may end. The server finds each range's last key, so
 //! the ranges follow each other without a gap whatever is guessed here.
@@ -14,8 +13,7 @@ const LEAST_ROWS: u64 = 100;
 /// The server's guess at a table's size can be far too low.
 const LEAST_ROW_BYTES: u64 = 128;
 const MOST_GROWTH: u64 = 4;
-/// Finding a range's end costs a pass over its keys. That is spared where the rest would fit this
-/// many times over.
+/// Finding a range's end costs a pass over its keys, unless the rest fits so many times over.
 const SURE_FIT: u64 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

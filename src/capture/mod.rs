@@ -176,8 +176,7 @@ impl Nomination {
         self.rows == Some(Rows::Tracked)
     }
 
-    /// The method's rows, unless a sweep makes it a waste to count them: it has no use for the
-    /// number of stamped rows.
+    /// The method's rows, unless they are stamped ones, whose number is of no use to a sweep.
     pub(crate) fn rows_to_count(&self) -> Option<&Rows> {
         let rows = self.rows.as_ref()?;
         let is_stamped = rows.has(|rows| matches!(rows, Rows::StampedSince { .. }));

@@ -71,8 +71,7 @@ pub(crate) struct History<'a> {
 }
 
 impl History<'_> {
-    /// Whether a row that is in the outbox now is one that was published, and not another with its
-    /// id.
+    /// Whether a row in the outbox now is the one that was published, and no other with its id.
     pub(crate) fn holds(&self, id: &str, present: Version) -> bool {
         let is_copied = || self.snapshot.timeline.altered(present.writer, self.outbox);
         match self.state.sent.get(id) {
@@ -87,8 +86,7 @@ impl History<'_> {
         }
     }
 
-    /// The server's state is older than the outbox's last read if that cycle was interrupted, and
-    /// then proves nothing.
+    /// After an interrupted cycle the server's state predates the last read, and proves nothing.
     fn began_since_last_cycle(&self, writer: u64) -> bool {
         let Self {
             server,

@@ -1,5 +1,4 @@
-//! Method `snapshot` with `skip_quiet`: only the relations whose count of writes has moved are
-//! scanned.
+//! Method `snapshot` with `skip_quiet`: only relations whose count of writes moved are scanned.
 //!
 //! Invariant: a count is recorded only with a scan that has seen every write in it, and a relation
 //! without a count is always scanned. Counts come late and can be reset, so a sweep stands behind
@@ -105,14 +104,12 @@ pub(crate) fn watched(table: &Table) -> impl Iterator<Item = RelationId> {
         .map(|member| member.id)
 }
 
-/// Whether a scan of the table must count the rows of each partition, so that later ones can leave
-/// some out.
+/// Whether a scan must count each partition's rows, so that later scans can leave some out.
 pub(crate) fn counts_partitions(table: &Table) -> bool {
     table.source.plain && watched(table).nth(1).is_some()
 }
 
-/// What a sweep leaves. `counts` are `None` if nothing has committed since the last, whose counts
-/// then still hold.
+/// What a sweep leaves. `counts` are `None` if nothing has committed, so the last ones still hold.
 pub(crate) fn after_sweep(
     table: &Table,
     last: &BTreeMap<RelationId, Scan>,

@@ -1,5 +1,4 @@
-//! Divides a table into ranges of pages, at whose ends a load can stop, and which connections can
-//! read side by side.
+//! Divides a table into ranges of pages, where a load can stop and connections can share the work.
 //!
 //! Invariant: the ranges follow each other without a gap, and the last has no end. So whatever the
 //! extent says, every row of a snapshot is in exactly one.
@@ -11,8 +10,7 @@ use crate::source::{Extent, Rows};
 
 /// Large enough that a statement for each costs nothing.
 const MOST_BYTES: u64 = 16 << 20;
-/// A slice's first range must fit into it at this rate. The time that it takes tells what the next
-/// may be.
+/// A slice's first range must fit into it at this rate. Its time then sizes the next range.
 const SLOWEST_BYTES_A_SECOND: f64 = (256 << 10) as f64;
 const MOST_FIRST_BYTES: u64 = 1 << 20;
 /// So that connections which finish early find more to do.

@@ -15,8 +15,7 @@ use crate::source::{Since, SnapshotInfo};
 
 /// With `sweep = "auto"`, sweeps take about a twentieth of the time.
 pub(crate) const AUTO_SWEEP_FACTOR: i64 = 20;
-/// Against what no fingerprint shows, read in full every hour; less often if that would take over
-/// 1% of the time.
+/// A full read finds what no fingerprint shows: hourly, unless that takes over 1% of the time.
 const FULL_READ_MICROS: i64 = 3_600_000_000;
 const FULL_READ_FACTOR: i64 = 100;
 
@@ -68,8 +67,7 @@ pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotI
 
 /// The count rule: whether the table's row count proves that nothing was deleted.
 ///
-/// A second row under an old key, or a row that was never published, would make up for a deleted
-/// one.
+/// A second row under an old key, or one never published, would make up for a deleted row.
 pub(crate) fn count_rules_out_deletes(
     table: &Table,
     has_dead_rows: bool,

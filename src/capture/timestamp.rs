@@ -84,8 +84,7 @@ impl Method for Timestamp<'_> {
         let Some(marks) = marks else {
             return Candidates::SWEEP;
         };
-        // The mark stands still while a transaction is open, but what the last cycle saw need not
-        // be fetched again.
+        // An open transaction holds the mark still, but what the last cycle saw is not refetched.
         let unseen = match snapshot.timeline.since(&marks.seen) {
             Since::Nothing if table.source.plain => return Candidates::NONE,
             Since::Traceable if table.source.plain => Rows::UnseenAt(marks.seen.clone()),

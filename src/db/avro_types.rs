@@ -1,7 +1,6 @@
 //! The Avro types that the back ends share: logical types, and Debezium's and Kafka Connect's own.
 //!
-//! Invariant: attributes stand in Debezium's order, so that an equal key schema gets the same id
-//! from a registry.
+//! Invariant: attributes stand in Debezium's order, so a registry gives equal key schemas one id.
 
 use serde_json::{Value, json};
 

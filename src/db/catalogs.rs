@@ -49,8 +49,7 @@ pub(super) fn queries(
     })
 }
 
-/// Each `timezone`, with an entry that has it. An initial load does not use the zone, so the
-/// catalog's read checks it.
+/// Each `timezone`, with an entry that has it. A load ignores the zone, so the catalog checks it.
 pub(super) fn zones(entries: &[TableEntry]) -> BTreeMap<&str, &TableEntry> {
     entries
         .iter()
@@ -70,8 +69,7 @@ pub(super) fn tracker_prefix(connector: &str) -> String {
     format!("strandline_{:08x}", xxh3_64(connector.as_bytes()) >> 32)
 }
 
-/// The name of a table's trigger function. `definition` is all that its body depends on. The name
-/// is a format.
+/// A trigger function's name, which is a format. `definition` is all that its body depends on.
 pub(super) fn tracker_function(connector: &str, definition: &str) -> String {
     format!(
         "{}_v1_{:016x}",

@@ -1,8 +1,7 @@
 //! The databases. Each folder holds all that is particular to one: its driver, its catalog, its SQL
 //! and its advice. `rowwise`, `write` and the files beside them are what the databases share.
 //!
-//! Invariant: [`BACKENDS`] alone chooses a back end. Everything else sees only the traits of
-//! `source` and `target`.
+//! Invariant: [`BACKENDS`] alone chooses a back end. Others see only the traits of the seams.
 
 mod avro_types;
 mod calendar;
@@ -101,8 +100,7 @@ fn parse(
     parsed.map_err(|cause| Kind::Config.error(cause).about(setting))
 }
 
-/// A wrong URL is refused at once. The result connects when it is first used, and again after any
-/// failure.
+/// A wrong URL is refused at once. The result connects at its first use, and after any failure.
 ///
 /// Rows far larger than `max_event_bytes` are reported as bad without being fetched.
 pub(crate) fn open_source(
@@ -130,8 +128,7 @@ pub(crate) fn target_opener(
     Ok(move || endpoint.target(timeout, settings.clone()))
 }
 
-/// For the side that `config` reads, which must be of the kind of the `other`. Each call of the
-/// result connects anew.
+/// For the side that `config` reads, which must be of the `other`'s kind. Each call connects anew.
 pub(crate) fn partner_opener(
     config: &Config,
     other: &Config,
@@ -168,8 +165,7 @@ pub(crate) fn every_table(url: &str) -> &'static str {
     backend(url).map_or("*.*", |backend| backend.every_table)
 }
 
-/// A source's `url` without its passwords, or `None` if it has none. Its back end knows where they
-/// can stand.
+/// A source's `url` without its passwords, or `None` if it has none.
 pub(crate) fn redact(url: &str) -> Result<Option<RedactedUrl>> {
     let redacted = backend(url).and_then(|backend| (backend.redact)(url));
     redacted.map_err(|cause| Kind::Config.error(cause).about("source.url"))

@@ -31,8 +31,7 @@ pub(super) struct Patience {
     pub(super) alarm: Alarm,
     /// Set by another thread, once nobody wants the answer.
     pub(super) abandoned: Option<Arc<AtomicBool>>,
-    /// A connection's task lives here, so dropping this closes the socket. Whoever drives it holds
-    /// the lock.
+    /// Runs the connection's task, so dropping it closes the socket. Its driver holds the lock.
     runtime: Arc<Mutex<Runtime>>,
 }
 
@@ -103,8 +102,7 @@ impl Patience {
         lock(&self.runtime).block_on(work)
     }
 
-    /// Drives work whose outcome changes nothing for us, even after a signal. `None` if that takes
-    /// long.
+    /// Drives work whose outcome does not matter, even after a signal. `None` if it takes long.
     pub(super) fn briefly<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.block_on(async { timeout(LONGEST_FAREWELL, work).await.ok() })
     }

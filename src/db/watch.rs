@@ -28,8 +28,7 @@ const SIGNS_OF_LIFE_A_TIMEOUT: u32 = 3;
 pub(super) trait Lookout: Send + 'static {
     /// A connection that holds locks.
     type Reader: Send + Sync + 'static;
-    /// How long the very first reader lasts before it is looked at, and so before the lookout
-    /// connects.
+    /// How long the very first reader lasts before the lookout connects and looks at it.
     const BEFORE_FIRST_LOOK: Duration = BETWEEN_LOOKS;
 
     /// For each reader that the application waits for: its place among `readers`, and [`gave_way`].
@@ -144,8 +143,7 @@ impl<L: Lookout> Drop for Watch<L> {
     fn drop(&mut self) {
         lock(&self.shared.state).is_closed = true;
         self.shared.changed.notify_all();
-        // The process may exit before the thread does, and a server logs a connection that is not
-        // closed.
+        // The process may exit before the thread does, and a server logs unclosed connections.
         if let Ok(mut lookout) = self.shared.lookout.try_lock() {
             *lookout = None;
         }
@@ -166,8 +164,7 @@ impl<L: Lookout> Shared<L> {
         let mut least_age = L::BEFORE_FIRST_LOOK;
         while let Some(entries) = self.await_readers(next_look, least_age) {
             least_age = BETWEEN_LOOKS;
-            // A connection that was kept may have been closed meanwhile, so a first failure says
-            // nothing.
+            // A kept connection may have been closed meanwhile, so one failure says nothing.
             let looked = self.give_way(&entries).or_else(|_| self.give_way(&entries));
             next_look = Instant::now()
                 + if looked.is_ok() {

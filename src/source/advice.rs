@@ -14,8 +14,7 @@ pub(crate) trait Database: Source {
     /// The role that the database is opened as.
     fn role(&mut self) -> Result<String>;
     fn begin_dry_run(&mut self) -> Result<Box<dyn DryRun + '_>>;
-    /// A script that is safe to run any number of times. If it fails, the application's writes
-    /// still work.
+    /// The script can be run any number of times, and its failure breaks no application's write.
     fn tracker_script(&mut self, connector: &str, change: TrackerChange) -> Result<String>;
     /// The error says what is left of the script's work.
     fn run_script(&mut self, script: &str) -> Result<()>;

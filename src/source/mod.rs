@@ -30,8 +30,7 @@ pub(crate) type EachBytes<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 pub(crate) trait Source {
     /// Opens the one read-only transaction in which a cycle reads.
     fn begin(&mut self) -> Result<Box<dyn Snapshot + '_>>;
-    /// Sets flags or deletes rows, naming exactly what was read. It skips whatever is locked.
-    /// Returns how many it met.
+    /// Sets flags or deletes rows just as read, skipping locked ones. Returns how many it met.
     fn acknowledge(
         &mut self,
         table: &Table,
@@ -51,21 +50,17 @@ pub(crate) trait Snapshot {
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>>;
     /// Names tables that will not be read, by their labels, so that they are not locked either.
     fn spare(&mut self, _tables: BTreeSet<String>) {}
-    /// The catalog for these entries. A back end that must know its tables first fixes the instant
-    /// only here.
+    /// A back end that must know its tables first fixes the snapshot's instant only here.
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog>;
-    /// Whether a table, or a column of it, that the catalog lacks may exist, and only be hidden
-    /// from our role.
+    /// Whether a table or a column that the catalog lacks may only be hidden from our role.
     fn may_hide(&mut self, _table: &TableName, _column: Option<&str>) -> Result<bool> {
         Ok(false)
     }
-    /// A warning for each thing that the last catalog left out, and that a user may expect to be
-    /// published.
+    /// A warning for each thing that the last catalog left out, and that a user may expect.
     fn omissions(&self) -> Vec<String> {
         Vec::new()
     }
-    /// Counts rows of any number of tables at once. An error that one table causes names that
-    /// table.
+    /// Counts rows of many tables at once. An error that one table causes names that table.
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>>;
     /// An error that one table causes names that table.
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>>;
@@ -101,8 +96,7 @@ pub(crate) trait Snapshot {
     fn extras(&mut self) -> Option<&mut dyn Extras> {
         None
     }
-    /// Validates what has been read so far and lets go of its locks, if the server allows that in
-    /// mid-transaction.
+    /// Validates the reads so far and lets go of their locks, where the server allows that.
     fn unlock(&mut self) -> Result<()> {
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! Which rows to read, the form in which they arrive, and how they are acknowledged.
 //!
-//! Each value here says all that a back end needs to know, so that none asks which method it
-//! serves.
+//! Each value here says all that a back end needs, so that none asks which method it serves.
 
 use std::ops::Range;
 
@@ -34,8 +33,7 @@ pub(crate) enum Rows {
     Except(Box<Rows>),
     /// Those that meet an operator's SQL condition.
     Matching(String),
-    /// Only rows that were surely last written after this position: none, where the back end cannot
-    /// tell.
+    /// Only rows surely last written after this position: none, where the back end cannot tell.
     WrittenAfter(SnapshotPosition),
     /// `zone` is that of a column without one; `None` is the database's.
     StampedSince {
@@ -150,8 +148,7 @@ pub(crate) struct Question<'a> {
 pub(crate) struct Count {
     /// The rows asked about. For a tracker, its entries.
     pub(crate) nominated: u64,
-    /// All the rows that they are among. Only counted for [`Rows::All`], [`Rows::UnseenAt`] and
-    /// [`Rows::AlsoIn`].
+    /// All rows that they are among. Only counted for `All`, `UnseenAt` and `AlsoIn`.
     pub(crate) total: u64,
 }
 
@@ -168,8 +165,7 @@ impl std::iter::Sum for Count {
 /// How large a table is. It only guides how the table is read, so it may be a guess.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub(crate) struct Extent {
-    /// Of its longest partition. 0 if the back end cannot read [`Rows::OnPages`] for less than all
-    /// rows cost.
+    /// Of the longest partition. 0 unless [`Rows::OnPages`] costs less than all rows do.
     pub(crate) pages: u64,
     pub(crate) bytes: u64,
     pub(crate) rows: Option<u64>,

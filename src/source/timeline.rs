@@ -26,8 +26,7 @@ pub(crate) struct SnapshotInfo {
     pub(crate) current_to: Option<Stamp>,
     pub(crate) open: Vec<OpenTransaction>,
     pub(crate) cluster: String,
-    /// Differs after a restart, a crash or a promotion, any of which can undo a commit that we have
-    /// seen.
+    /// Differs after a restart, a crash or a promotion, any of which can undo a commit we saw.
     pub(crate) incarnation: String,
     pub(crate) standby: bool,
     /// For each watched relation whose writes the server counts: a number that moves some time
@@ -48,8 +47,7 @@ pub(crate) struct OpenTransaction {
     pub(crate) may_follow: Vec<String>,
 }
 
-/// A snapshot's place in its server's history. Pure. Each default is the answer of a back end that
-/// cannot tell.
+/// A snapshot's place in its server's history. Pure. The defaults suit a back end that cannot tell.
 pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
     fn position(&self) -> SnapshotPosition {
         SnapshotPosition::default()
@@ -110,8 +108,7 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Since {
     Nothing,
-    /// Perhaps something, and [`Rows::UnseenAt`](super::Rows::UnseenAt) finds the rows that it
-    /// wrote.
+    /// Perhaps something, and `Rows::UnseenAt` finds the rows that it wrote.
     Traceable,
     Unknown,
     /// Writes of another server, which may bear any stamp, and may have fired no trigger here.
@@ -125,8 +122,7 @@ pub(crate) enum Continuity {
     Unbroken,
     /// The server lacks some of what was read, and may yet replay that.
     Behind,
-    /// Nothing shows whether the server is behind, unless it is the very one that was read, and has
-    /// not restarted.
+    /// The server may be behind, unless it is the very one that was read and has not restarted.
     PerhapsBehind,
     /// As after a restore.
     WentBack,

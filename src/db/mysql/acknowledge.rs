@@ -1,7 +1,6 @@
 //! Sets flags, and deletes messages and the tracker's entries.
 //!
-//! Invariant: a row is touched only while we hold its lock, and only if it reads as it did when it
-//! was published.
+//! Invariant: a row is touched only under our lock, and only if it reads as it was published.
 
 use super::quote::{identifier, joined, list, qualified};
 use super::session::Session;
@@ -83,8 +82,7 @@ fn delete_tracked(session: &Session, table: &Table, ack_tokens: &[String]) -> Re
     Ok(ack_tokens.len() as u64)
 }
 
-/// For several keys, MariaDB would scan a small table whatever it is told, and wait for every open
-/// transaction's rows.
+/// For several keys MariaDB would scan a small table, and wait for every open transaction's rows.
 fn run_each(session: &Session, statements: impl Iterator<Item = String>) -> Result<()> {
     let script = joined(statements, ";");
     if script.is_empty() {

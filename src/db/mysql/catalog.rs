@@ -73,8 +73,7 @@ impl Listed {
     }
 }
 
-/// What the entries select; and the tables that a pattern would select, but for their being named
-/// like a migration's copy.
+/// What the entries select, and what a pattern leaves out for being named like a migration's copy.
 pub(super) fn list(session: &Session, entries: &[TableEntry]) -> Result<(Listing, Vec<TableName>)> {
     let mut databases = BTreeSet::new();
     for entry in entries
@@ -351,8 +350,7 @@ impl CatalogReader<'_> {
         Ok(())
     }
 
-    /// A trigger that was made anew may have missed writes, so its age is part of the table's
-    /// version.
+    /// A trigger made anew may have missed writes, so its age is part of the table's version.
     fn add_triggers(&self, catalog: &mut Catalog) -> Result<()> {
         let mut triggers = if catalog.tracker_usable {
             tracker::triggers(self.session, self.connector)?
@@ -444,14 +442,12 @@ fn attribute(name: &str, my_type: &MyType, catalog: &mut Catalog) -> Attribute {
     }
 }
 
-/// The primary key first, and then the smallest. Among a system-versioned table's current rows, the
-/// period's end is one value.
+/// The primary key first, then the smallest. All current rows of a versioned table share their end.
 fn unique(mut indexes: Vec<Index>, columns: &[Column]) -> Vec<Vec<String>> {
     indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
     let ends_period = |name: &str| match columns.iter().find(|column| column.name == name) {
         Some(column) => column.expression.as_deref() == Some("ROW END"),
-        // Where the table names no period of its own, the server adds this column and does not list
-        // it.
+        // For a table that names no period, the server adds this column and does not list it.
         None => name == "row_end",
     };
     let is_part = |column: &Option<String>| !column.as_deref().is_some_and(ends_period);
@@ -464,8 +460,7 @@ fn unique(mut indexes: Vec<Index>, columns: &[Column]) -> Vec<Vec<String>> {
 type Ids<'a> = BTreeMap<&'a TableName, RelationId>;
 const UNLISTED: RelationId = 0;
 
-/// The server gives plain users no ids. A hash of the name stays the same when other tables come
-/// and go.
+/// Plain users get no ids. A hash of the name stays the same when other tables come and go.
 pub(super) fn ids(listing: &Listing) -> Ids<'_> {
     let mut taken = BTreeSet::from([UNLISTED]);
     let mut ids = Ids::new();

@@ -136,8 +136,7 @@ pub(super) fn refine_view(session: &Session, view: &TableName, columns: &mut [Co
     )
 }
 
-/// Adds what only the server can tell of the text columns of a view or a query. `from` is its
-/// `FROM` clause. It reads no row.
+/// Adds what only the server can tell of a view's or a query's text columns. No row is read.
 fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> Attempt {
     let may_be_json = |my_type: &MyType| session.is_mariadb && my_type.declared == JSON_TEXT;
     let is_unclear = |my_type: &MyType| {

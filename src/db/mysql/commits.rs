@@ -1,7 +1,6 @@
 //! Sets of global transaction ids, in one form for MySQL, MariaDB and Galera. Pure.
 //!
-//! Invariant: text that cannot be read gives no set at all, so it never shows that a server has
-//! caught up.
+//! Invariant: unreadable text gives no set at all, so it never shows that a server has caught up.
 
 use std::collections::BTreeMap;
 
@@ -43,8 +42,7 @@ impl Commits {
         Self::by_domain(position, None)
     }
 
-    /// The same for a replica's position. It applies each domain in order, so it has every server's
-    /// lower numbers too.
+    /// The same for a replica, which applies a domain in order and so has all lower numbers too.
     pub(super) fn replayed_by_mariadb(position: &str) -> Option<Self> {
         Self::by_domain(position, Some(ANY_SERVER))
     }

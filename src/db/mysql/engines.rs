@@ -1,5 +1,4 @@
-//! Finds a table without snapshots under a view, a query or a `where`. The server does not tell
-//! plain users what those read.
+//! Finds a table without snapshots under a view, a query or a `where`, for a plain user.
 //!
 //! Invariant: such an engine takes a lock on the whole table for each mention of it, which the
 //! server counts, and InnoDB takes none. So a statement with more mentions than the count has moved

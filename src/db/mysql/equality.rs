@@ -1,5 +1,4 @@
-//! Which values the server holds equal although their bytes differ. A collation gives equal texts
-//! equal weights.
+//! Which values the server holds equal despite their bytes. Equal texts have equal weights.
 
 use mysql_async::Value;
 

@@ -84,8 +84,7 @@ fn classify(refusal: &ServerError) -> (Kind, &'static str) {
         }
         1021 | 1030 | 1037 | 1038 | 1040 | 1041 | 1114 | 1180 | 1203 | 1226 | 1461 | 1927
         | 4031 => (Kind::Database, "check the server"),
-        // A client's own errors, which a proxy passes on; a group that did not take a commit; and
-        // ProxySQL's errors.
+        // A client's errors that a proxy passes on, a group's refusal of a commit, and ProxySQL's.
         2000..=2999 | 3100 | 9000..=9999 => (
             Kind::Database,
             "check the server, and any proxy in front of it",

@@ -1,5 +1,4 @@
-//! Foreign keys. With only `SELECT`, MariaDB tells their actions nowhere but in `SHOW CREATE
-//! TABLE`.
+//! Foreign keys. With only `SELECT`, MariaDB tells their actions only in `SHOW CREATE TABLE`.
 
 use std::collections::BTreeMap;
 
@@ -62,8 +61,7 @@ pub(super) fn read(session: &Session, database: Option<&str>) -> Result<Vec<Fore
     Ok(keys.into_values().collect())
 }
 
-/// For a server whose tables' names have no letter case. A key may then spell its header otherwise
-/// than `tables` do.
+/// Where names have no letter case, a key may spell its header otherwise than `tables` do.
 pub(super) fn respell<'a>(keys: &mut [ForeignKey], tables: impl Iterator<Item = &'a TableName>) {
     let folded = |name: &TableName| (name.schema.to_lowercase(), name.table.to_lowercase());
     let spellings: BTreeMap<_, _> = tables.map(|name| (folded(name), name)).collect();

@@ -87,8 +87,7 @@ impl History {
         if self.files.is_disjoint(&last.files) {
             return Continuity::PerhapsBehind;
         }
-        // The same files under another name: a container that has come back, or an older copy of
-        // its disk.
+        // The same files under another name: a container come back, or an older copy of its disk.
         match now.log.zip(last.log) {
             Some((now, then)) if now < then && last.commits.is_empty() => Continuity::Behind,
             _ => Continuity::Unbroken,

@@ -50,12 +50,10 @@ impl Wanted<'_> {
     }
 }
 
-/// Begins the transaction. Returns those that could not be locked, each with the reason. The others
-/// go on.
+/// Begins the transaction. Returns the tables that could not be locked, each with the reason.
 pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();
-    // Outside a transaction each statement lets go of its lock, so waiting for one table keeps no
-    // other from anybody.
+    // Outside a transaction a statement drops its lock, so a wait for one table blocks no other.
     let stored = Vec::from_iter(wanted.iter().filter(|it| !it.may_read()));
     if !stored.is_empty()
         && let Err(failure) = session.run(&joined(stored.iter().map(|it| it.statement()), ";"))

@@ -1,5 +1,4 @@
-//! Finds out whether a statement waits for our read, which MySQL and MariaDB do not tell a plain
-//! user.
+//! Finds out whether a statement waits for our read, which the server tells no plain user.
 //!
 //! A probe asks for the same locks as the read holds, and so queues behind whoever waits for them.
 //! Time alone would not tell that from a busy server, so a slow probe is looked up among our own
@@ -39,8 +38,7 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    /// A statement that takes the lock and gives no row. Under `LIMIT 0`, MySQL would still compute
-    /// a view of one row.
+    /// Takes the lock and gives no row. Under `LIMIT 0`, MySQL would compute a view of one row.
     pub(super) fn probe(&self, label: usize) -> String {
         format!(
             "SELECT {label} FROM DUAL WHERE false AND EXISTS ({}\n)",
@@ -93,8 +91,7 @@ impl Prober {
 }
 
 impl Reader {
-    /// A statement for each lock, which begins with its place. Tables are locked before the
-    /// condition is dropped.
+    /// A statement for each lock, beginning with its place. A false condition still locks.
     fn probes(&self) -> String {
         joined(
             self.locks
@@ -200,8 +197,7 @@ impl Lookout for MySqlLookout {
             };
             let killed = observer.query_drop(format!("KILL {}", reader.id)).await;
             killed.map_err(|cause| failure::from_driver(address, cause).error)?;
-            // The last was given up while it waited, and a migration's next statement may follow at
-            // once.
+            // The last prober was given up as it waited, and a migration may go on at once.
             if prober.is_none() {
                 *prober = Prober::connect(address).await.ok();
             }
@@ -222,8 +218,7 @@ async fn probe(
         Some(prober) => prober,
         None => Prober::connect(address).await?,
     };
-    // Not left until it is needed: TLS and a password's command can take longer than the
-    // application may wait.
+    // Connected early: TLS and a password's command can take longer than the application may wait.
     let observer = match observer {
         Some(observer) => observer,
         None => observer.insert(address.connect().await?),

@@ -1,7 +1,6 @@
 //! MySQL and MariaDB. `docs/databases.md` has what they cannot do.
 //!
-//! Invariant: the URL's scheme only chooses names, in messages and events. What the server is asked
-//! depends on what it is.
+//! Invariant: the scheme only chooses names in messages and events. The server decides the SQL.
 
 mod acknowledge;
 mod address;

@@ -1,7 +1,6 @@
 //! Asks which server this is, for its clock, and how far it has come.
 //!
-//! Invariant: no question here needs a privilege, and one that is not answered makes a cycle read
-//! more, or wait.
+//! Invariant: no question needs a privilege, and an unanswered one makes cycles read more, or wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,8 +27,7 @@ const COUNTERS: &str = "
         'wsrep_last_committed')";
 /// A wait for a lock holds a mark back by no more than this.
 const LONGEST_WAIT_SECONDS: u32 = 3600;
-/// So many tables stand for a data directory. It is known again as long as one of them has not been
-/// rebuilt.
+/// So many tables stand for a data directory, which is known again until all have been rebuilt.
 const TABLES_REMEMBERED: usize = 8;
 const SEVERAL_CHANNELS: u32 = 3079;
 
@@ -81,16 +79,14 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
 }
 
 impl Description {
-    /// Gives the snapshot its place, by the vitals from before it began and from after its catalog
-    /// was read.
+    /// Places the snapshot, by the vitals from before it began and after its catalog was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
         let Vitals {
             is_replica,
             lock_wait_seconds,
             ..
         } = history.before;
-        // A replica does not tell plain users how many seconds it is behind. A statement that waits
-        // has its stamp already.
+        // A replica hides its lag from plain users. A statement that waits has its stamp already.
         self.info.current_to =
             (!is_replica).then_some(self.info.clock - i64::from(lock_wait_seconds) * 1_000_000);
         let files = if session.is_mariadb {
@@ -101,8 +97,7 @@ impl Description {
         self.info.timeline = Arc::new(History { files, ..history });
     }
 
-    /// MariaDB gives its data directory no id. But a table's version has the time of its file,
-    /// which a copy does not keep.
+    /// MariaDB's data directory has no id. But a copy does not keep the times of tables' files.
     fn table_files(&self, catalog: &Catalog) -> BTreeSet<u64> {
         let tables = catalog
             .relations
@@ -211,8 +206,7 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
     } else {
         None
     };
-    // A write with `sql_log_bin = 0` gets no id, and a hosted server's storage may not move the
-    // log.
+    // `sql_log_bin = 0` gives a write no id, and a hosted server's storage may not move the log.
     let probe = log.map(|log| format!("{executed} {log}"));
     Ok(Vitals {
         applied: if numbers_own_commits || (has_ids && is_replica) {
@@ -230,8 +224,7 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
     })
 }
 
-/// Under Group Replication, commits bear the group's name. With a single primary they are that
-/// server's own.
+/// Commits in Group Replication bear the group's name. Under one primary they are that server's.
 fn group_with_one_writer(session: &Session) -> Result<Option<String>> {
     match session.row(
         "SELECT IF(@@group_replication_single_primary_mode, @@group_replication_group_name, NULL)",
@@ -241,8 +234,7 @@ fn group_with_one_writer(session: &Session) -> Result<Option<String>> {
     }
 }
 
-/// Plain users cannot list MySQL's replication. They may wait for a place in its source's log, if
-/// they know that log's name.
+/// Plain users cannot list MySQL's replication, but may wait for a place in a log that they name.
 fn replays_a_log(session: &Session, own_log: Option<&str>) -> Result<bool> {
     let own_name = own_log.and_then(|path| path.rsplit(['/', '\\']).next());
     let names = BTreeSet::from_iter(own_name.into_iter().chain(["binlog", "mysql-bin"]));

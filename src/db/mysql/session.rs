@@ -92,8 +92,7 @@ impl Session {
         Ok(session)
     }
 
-    /// A statement whose rows we do not take holds its locks, so the server is to end it after our
-    /// timeout.
+    /// A statement holds its locks until we take its rows, so the server ends it at our timeout.
     fn read_limits(&mut self) -> Attempt {
         let statement_limit = if self.is_mariadb {
             "@@max_statement_time"
@@ -198,8 +197,7 @@ impl Session {
             .map(|_| other)
     }
 
-    /// The server would not notice a closed socket until it next writes, and would keep our locks
-    /// until then.
+    /// The server would notice a closed socket only at its next write, and keep our locks so long.
     fn cancel(&self) {
         self.patience.briefly(async {
             self.find_work()
@@ -210,8 +208,7 @@ impl Session {
         });
     }
 
-    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would
-    /// end it.
+    /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
     pub(super) fn run(&self, sql: &str) -> Attempt {
         self.wait(async |connection| connection.query_drop(sql).await)
     }
@@ -273,8 +270,7 @@ impl Session {
         })
     }
 
-    /// Whether we have the privileges for a statement. It must not be asked in a read-only
-    /// transaction.
+    /// Whether we have the privileges for a statement. Not for a read-only transaction.
     pub(super) fn may_run(&self, sql: &str) -> Result<bool> {
         match self.describe(sql) {
             Err(failure) if failure.is_denied_or_missing() => Ok(false),
@@ -338,8 +334,7 @@ impl Connection for Session {
     }
 }
 
-/// Some servers speak the protocol and claim a version, but cannot give one snapshot for as long as
-/// a read takes.
+/// Some servers speak the protocol and claim a version, but keep no snapshot for a whole read.
 fn check_version(version: &str) -> Result<(), String> {
     if let Some(product) = ["TiDB", "Vitess", "PlanetScale"]
         .into_iter()

@@ -56,8 +56,7 @@ impl<'a> MySqlSnapshot<'a> {
         })
     }
 
-    /// Locks what the entries select, and then fixes the instant. Returns the vitals from before
-    /// that.
+    /// Locks what the entries select, then fixes the instant. Returns the vitals from before.
     fn open(
         &mut self,
         session: &Session,
@@ -124,8 +123,7 @@ impl<'a> MySqlSnapshot<'a> {
         Ok(before)
     }
 
-    /// The server lists no column of what it cannot open, such as a broken view. Planning would
-    /// blame the configuration.
+    /// The server lists no columns for a broken view, and planning would blame the configuration.
     fn check_described(&self, catalog: &Catalog) -> Result<()> {
         for relation in catalog
             .relations
@@ -290,8 +288,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         Ok(session.give_way_with(&self.database.watch, vec![wanted.lock()]))
     }
 
-    /// An engine without snapshots keeps writers out for as long as a statement runs, and a DBA may
-    /// have limited that time.
+    /// An engine without snapshots blocks writers during a statement, whose time a DBA may limit.
     fn division(&self, session: &Session, table: &Table) -> Division {
         if session.has_statement_limit || table.lacks_snapshots() {
             Division::LongScans
@@ -300,8 +297,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         }
     }
 
-    /// InnoDB counts rows by a scan, so this only looks whether the table has been emptied, as by
-    /// `TRUNCATE`.
+    /// InnoDB counts rows by a scan, so this only looks for an emptied table, as after `TRUNCATE`.
     fn is_bypassed(
         &mut self,
         session: &Session,

@@ -46,8 +46,7 @@ impl Syntax for MySqlSyntax {
         identifier(name)
     }
 
-    /// A prepared statement is only one, and locking the table has shown that its `where` is one
-    /// whole expression.
+    /// A prepared statement is only one, and locking has shown `where` to be a whole expression.
     fn enclosed(&self, sql: &str) -> Result<String> {
         Ok(format!("({sql}\n)"))
     }

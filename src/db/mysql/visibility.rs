@@ -1,5 +1,4 @@
-//! What grants hide. The catalog lists only what our role has some privilege on, so a revoked one
-//! looks like a drop.
+//! What grants hide. The catalog lists only what we may use, so a revocation looks like a drop.
 //!
 //! Invariant: a table or a column counts as dropped only if the server says that it does not exist.
 //! It says so only to a role that may read it, and a grant outlives its object.
@@ -13,8 +12,7 @@ use crate::config::TableName;
 use crate::db::rowwise::failure::Cause;
 use crate::error::Result;
 
-/// No table has this name, so only a role that may read the whole database is told that it is
-/// missing.
+/// No table has this name. Only a role that may read the whole database is told so.
 const NO_TABLE: &str = "strandline: no such table";
 
 pub(super) fn is_denied(

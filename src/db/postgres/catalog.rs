@@ -1,5 +1,4 @@
-//! Reads `config_table` and the catalog, in a number of statements that does not grow with the
-//! tables.
+//! Reads `config_table` and the catalog, in a fixed number of statements however many the tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -178,8 +177,7 @@ fn indirect_locks(
     Ok(locks)
 }
 
-/// The locks that reading these relations would take, and `with_held` those that the transaction
-/// has named so far.
+/// The locks that reading these relations would take, and `with_held` those taken so far.
 fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<(u64, LockTable)> {
     let query = format!(
         "SELECT json_build_array(({}\n), {LOCK_TABLE})::text",
@@ -213,11 +211,9 @@ fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
 /// outlive the transaction, which PgBouncer cannot follow. So only its built-in columns are
 /// prepared, for their modifiers.
 fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
-    // Prepared alone, the query must be one whole statement, so it cannot reach out of the brackets
-    // that we put it in.
+    // Prepared alone, the query must be one whole statement, so it cannot leave our brackets.
     let explain = format!("EXPLAIN (COSTS OFF) {query}");
-    // Parsing locks only what the query names. Planning locks every partition and index, so those
-    // are counted first.
+    // Parsing locks only what is named. Planning locks each partition and index, so count first.
     session.wait(session.client.prepare(&explain))?;
     let (locks, lock_table) = count_locks(session, &[], true)?;
     lock_table.admit(locks)?;

@@ -73,8 +73,7 @@ impl Types {
                     modifier = modifier.max(base_modifier);
                     domain = true;
                 }
-                // An array of a domain over an array keeps the inner array as its item, in text
-                // form.
+                // An array of a domain over an array has the inner array as its item, in text.
                 (None, Some(item)) if !array => {
                     current = self.0.get(&item);
                     array = true;

@@ -57,8 +57,7 @@ impl PostgresSnapshot<'_> {
             .collect();
         let showed_writers = self.database.shows_writers;
         if by_table.len() > 1 {
-            // The locks of what has been read must outlast the rollback, since validation goes by
-            // them.
+            // Validation goes by the locks of earlier reads, so they must outlast the rollback.
             let savepoint = if self.has_read {
                 "together"
             } else {

@@ -141,8 +141,7 @@ impl Database for Postgres {
             }
             TrackerChange::Remove => tracker::script::remove(connector),
         };
-        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait
-        // long.
+        // A new trigger blocks writers while it waits for its lock, so it does not wait long.
         Ok(format!(
             "BEGIN;\nSET LOCAL lock_timeout = '2s';\nSET LOCAL client_min_messages = \
              warning;\n{script}COMMIT;"

@@ -46,8 +46,7 @@ impl Dialect for PostgresDialect {
         views::check_zone(table, &catalog.zone)
     }
 
-    /// The configuration writes names as PostgreSQL does, so they can stand as they are shown
-    /// everywhere else.
+    /// The configuration writes names as PostgreSQL does, so they stand as they are shown.
     fn statement(&self, remedy: Remedy) -> String {
         match remedy {
             Remedy::Grant {

@@ -1,5 +1,4 @@
-//! Text in a database whose encoding allows bytes that are no character, or no character of their
-//! own. Pure.
+//! Text in an encoding that allows bytes which are no character, or none of their own. Pure.
 //!
 //! Invariant: such a byte never fails a read. The server would refuse the whole `COPY` for it, so
 //! in these databases text is fetched as `bytea`, which is valid UTF-8 exactly if the text can be

@@ -49,8 +49,7 @@ fn pg_type(column: ColumnOf) -> PgType {
     PgType::of(&column.column().data_type)
 }
 
-/// The literal takes its type and collation from the column, so we name neither and need no right
-/// to their schema.
+/// The literal takes type and collation from the column, so we need no right to their schema.
 fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     let table = header.table;
     let from = table

@@ -16,8 +16,7 @@ use crate::plan::Table;
 
 /// Below this a row is always fetched, and the diff goes by the exact size of its event.
 const LEAST_BUDGET: usize = 6 << 20;
-/// An array or an `hstore` can shrink in Avro, though never by this much. A hashed value is given
-/// the same room.
+/// An array or an `hstore` shrinks in Avro by less than this. A hashed value gets the same room.
 const SHRINKAGE: usize = 8;
 
 pub(super) struct RowGuard {
@@ -36,8 +35,7 @@ struct Guarded {
     is_key: bool,
     /// The value comes as `bytea`, and must be UTF-8.
     is_checked: bool,
-    /// `None` unless the value can be large. Its size is divided by this before it counts against
-    /// the budget.
+    /// For a value that can be large: what its size is divided by, to count against the budget.
     divisor: Option<usize>,
 }
 
@@ -82,8 +80,7 @@ impl RowGuard {
         self.is_stored && self.large().any(Guarded::is_as_stored)
     }
 
-    /// For a table that keeps no value outside its row. A row then fits a page, and decompresses to
-    /// 2 MB at most.
+    /// For a table with nothing in TOAST: a row fits a page, and decompresses to 2 MB at most.
     pub(super) fn for_inline_values(mut self) -> Option<Self> {
         self.values
             .iter_mut()
@@ -267,8 +264,7 @@ impl Guarded {
         }
     }
 
-    /// Whether the server knows the value's size from its header, without fetching or decompressing
-    /// it.
+    /// Whether the value's header has its size, so that it is neither fetched nor decompressed.
     fn is_as_stored(&self) -> bool {
         !self.is_checked
             && matches!(self.pg_type.scalar(), Some("text" | "varchar" | "bytea"))

@@ -1,11 +1,9 @@
-//! Further connections, which share a snapshot and fetch announced queries into spools before they
-//! are asked for.
+//! Further connections, which share a snapshot and fetch announced queries early, into spools.
 //!
 //! Invariant: this only saves time. A query that no helper has fetched and validated, for whatever
 //! cause, is left to the snapshot's own connection, which then meets any error itself.
 //!
-//! Each query has a transaction of its own. So a helper without work holds no lock, and no place in
-//! a pooler.
+//! Each query has its own transaction, so an idle helper holds no lock and no place in a pooler.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -154,8 +152,7 @@ impl Sharing {
         self.shared.connections
     }
 
-    /// These queries come before any that were announced earlier. A single query is as well fetched
-    /// when it is asked for.
+    /// These queries come before any announced earlier. A single query gains nothing by it.
     pub(super) fn announce(&self, queries: Vec<String>) {
         if queries.len() > 1 {
             let mut jobs = lock(&self.shared.jobs);
@@ -169,8 +166,7 @@ impl Sharing {
         }
     }
 
-    /// The query's rows, if a helper has fetched them or is doing so. Meanwhile `session` fetches a
-    /// later one.
+    /// The query's rows, if a helper has claimed it. Meanwhile `session` fetches a later query.
     pub(super) fn take(&self, query: &str, session: &Session) -> Result<Option<Spool>> {
         let shared = &self.shared;
         let mut jobs = lock(&shared.jobs);
@@ -224,8 +220,7 @@ impl Drop for Sharing {
 }
 
 impl Shared {
-    /// A helper's life. It claims a query only once it is in the snapshot, so none waits for a
-    /// pooler.
+    /// A helper's life. It claims a query only from within the snapshot, so none awaits a pooler.
     fn help(&self) -> Result<()> {
         while self.await_work() {
             let idle = lock(&self.pool.idle).pop();

@@ -1,8 +1,6 @@
-//! The facts about a server that hosted services may refuse to give. Aurora, for one, has no log
-//! positions.
+//! The facts that hosted services may refuse to give. Aurora, for one, has no log positions.
 //!
-//! Invariant: what stands in for a refused fact makes a cycle read more, or wait. It never makes
-//! one trust more.
+//! Invariant: a refused fact's stand-in makes a cycle read more or wait, and never trust more.
 
 use std::collections::BTreeSet;
 

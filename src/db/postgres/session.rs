@@ -25,8 +25,7 @@ use crate::error::{Error, Kind, Result, root_cause};
 use crate::plan::catalog::RelationId;
 use crate::source::EachBytes;
 
-/// What binary `COPY` sends before its first row: a signature, flags, and the length of an empty
-/// extension.
+/// What precedes binary `COPY`'s first row: a signature, flags, and an empty extension's length.
 const COPY_HEADER_BYTES: usize = 19;
 
 /// Without `track_activities` only the wait event tells. Behind a load balancer this may reach
@@ -126,8 +125,7 @@ impl Session {
             .inspect_err(|_| self.cancel())
     }
 
-    /// Learns which process runs the open transaction, so that a slow query can be told from a dead
-    /// network.
+    /// Learns which process runs the transaction, to tell a slow query from a dead network.
     pub(super) fn identify(&self) -> Result<Backend> {
         let backend = self.json(
             "SELECT json_build_object('pid', pg_backend_pid(), 'server', \
@@ -164,8 +162,7 @@ impl Session {
         rows.first()?.try_get(0).ok()
     }
 
-    /// Runs `begin`. After a failover the writer's name can lead to a standby for a while, so that
-    /// is no reason to stop.
+    /// Runs `begin`. After a failover the writer's name can briefly lead to a standby.
     pub(crate) fn begin_writing(&self, begin: &str) -> Result<()> {
         self.is_writing.set(true);
         match self.drive(self.client.batch_execute(begin))? {
@@ -184,8 +181,7 @@ impl Session {
         ))
     }
 
-    /// A query that the server may refuse for what it is, rather than for an outage. The inner
-    /// error is that refusal.
+    /// The inner error is the server's refusal of the query itself, and the outer one an outage.
     pub(crate) fn try_query(&self, sql: &str) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
         let is_outage = |cause: &tokio_postgres::Error| {
             cause.as_db_error().is_none_or(|refusal| {
@@ -198,8 +194,7 @@ impl Session {
         }
     }
 
-    /// Runs our own statements, several at a time. Users' SQL never goes this way, where `;` would
-    /// end it.
+    /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
     pub(crate) fn script(&self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
         self.wait(self.client.simple_query(sql))
     }
@@ -280,8 +275,7 @@ impl Session {
         self.refused(refusal, refusal.message())
     }
 
-    /// PostgreSQL quotes a value that it cannot cast, and that may be one of an excluded or hashed
-    /// column.
+    /// PostgreSQL quotes a value that it cannot cast, even one of an excluded or hashed column.
     fn failure_without_values(&self, cause: &tokio_postgres::Error) -> Error {
         match cause.as_db_error() {
             Some(refusal) if classify(refusal).0 == Kind::Fatal => {
@@ -327,8 +321,7 @@ pub(super) fn limit_silence(timeout: Duration) -> String {
 
 /// What happens next, and the remedy.
 ///
-/// The code decides the kind. Words only choose the remedy where one code has several causes, since
-/// a server may translate them.
+/// The code decides the kind. Words, which may be translated, only choose among a code's remedies.
 fn classify(refusal: &DbError) -> (Kind, &'static str) {
     let code = refusal.code();
     let message = refusal.message();

@@ -1,7 +1,6 @@
 //! One `REPEATABLE READ READ ONLY` transaction, as a [`Snapshot`].
 //!
-//! Invariant: some statements of other sessions ignore snapshots. `validate` finds those, for all
-//! that was read.
+//! Invariant: `validate` finds other sessions' statements that ignore snapshots, for all reads.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -30,8 +29,7 @@ use crate::source::{
     Read, Rows, Snapshot, SnapshotInfo, Stamp,
 };
 
-/// Whether all of these relations are heaps with nothing in TOAST. A file's size covers all that
-/// any snapshot sees.
+/// Whether all these relations are heaps with nothing in TOAST. A file's size covers any snapshot.
 const KEEP_VALUES_INLINE: &str = "
     SELECT to_json(NOT EXISTS (
         SELECT FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam
@@ -358,8 +356,7 @@ impl DryRun for PostgresSnapshot<'_> {
         let read = statements.read(Read::images(rows));
         self.session
             .query(&format!("SELECT FROM ({read}) t LIMIT 0"), &[])?;
-        // The other acknowledgements hold nothing that the user wrote, and the catalog shows their
-        // privileges.
+        // Other acknowledgements hold no user's SQL, and the catalog shows their privileges.
         if let Some(how @ Acknowledgement::SetFlag { .. }) = how {
             let no_ack_tokens = Vec::<String>::new();
             self.session.query(

@@ -18,8 +18,7 @@ use crate::plan::dialect::Tracker;
 use crate::plan::{Column, Table};
 use crate::source::{Acknowledgement, Read, Rows, Stamp};
 
-/// A flagged row's version. It names one version of one row, so a row that has been written since
-/// does not match.
+/// Names one version of one flagged row, so a row that has been written since does not match.
 const ROW_VERSION: &str = "concat_ws(' ', ctid, tableoid, xmin)";
 
 /// For the published columns of a table, as a read selects them.
@@ -104,8 +103,7 @@ impl Statements<'_> {
         }
     }
 
-    /// Fails unless `where` is one whole expression: an unpaired parenthesis cannot close a square
-    /// bracket.
+    /// Fails unless `where` is one whole expression: no parenthesis can close a square bracket.
     pub(super) fn check_filter(&self) -> Option<String> {
         let filter = self.table.settings().filter.as_ref()?;
         Some(format!(
@@ -183,8 +181,7 @@ impl Statements<'_> {
             .map_or_else(|| format!("{only}{}", self.table.name.sql()), subquery)
     }
 
-    /// Where some children are published apart and others are not, `ONLY` cannot say which rows are
-    /// the table's.
+    /// If only some children are published apart, `ONLY` cannot say which rows are the table's.
     fn own_rows(&self) -> Option<String> {
         let relation = self
             .table
@@ -373,8 +370,7 @@ fn written_since(xid: u64) -> String {
     )
 }
 
-/// By the type's own equality, which the column's index serves, whether or not the `search_path`
-/// has it.
+/// By the type's own equality, which the column's index serves, whatever the `search_path`.
 fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
     // The operators for any enum and any array do not look through a domain.
     let needs_cast = pg_type.domain && (pg_type.array || pg_type.labels.is_some());
@@ -420,8 +416,7 @@ pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String)
 
 /// The way back from [`text_form`].
 pub(super) fn from_text(text: &str, to: &str) -> String {
-    // The cast from `text` takes only names, and a table that has been dropped is shown as its
-    // number.
+    // The cast from `text` takes only names, and a dropped table is shown as its number.
     if to == "regclass" {
         format!("{text}::bpchar::regclass")
     } else {

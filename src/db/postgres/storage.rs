@@ -1,5 +1,4 @@
-//! What the server knows of where tables keep their rows: sizes, indexes, partitions' bounds and
-//! counts of writes.
+//! What the server knows of tables' storage: sizes, indexes, partitions and counts of writes.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +15,7 @@ use crate::plan::catalog::RelationId;
 use crate::plan::needs::{ColumnRole, MethodColumn};
 use crate::source::{Extent, Rows};
 
-/// Before version 14, a condition on `ctid` scans the whole table, which only a small one can
-/// afford for each range.
+/// Before version 14, a condition on `ctid` scans the whole table, so only a small one has pages.
 const EXTENTS: &str = "
     SELECT coalesce(json_object_agg(c.oid::int8, json_build_object(
         'pages', CASE WHEN current_setting('server_version_num')::int >= 140000 \
@@ -102,8 +100,7 @@ pub(super) fn writes(
     }
 }
 
-/// Partitions are read through their parent, on which we have the privilege. Their bounds let the
-/// planner prune the others.
+/// Partitions are read through their parent, for its privilege. Their bounds prune the others.
 pub(super) fn rows_of(session: &Session, partitions: &[RelationId]) -> Result<Rows> {
     let bounds: String = session.json(BOUNDS, &[(&partitions, Type::OID_ARRAY)])?;
     Ok(Rows::Described(format!(

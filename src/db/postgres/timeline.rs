@@ -11,8 +11,7 @@ const MAX_XID_GAP: u64 = 1 << 30;
 /// With no bound, a connection that is always busy would hold the mark back for ever.
 const TRANSACTIONS_A_MESSAGE: u64 = 8;
 
-/// Which transactions a snapshot sees, in 64-bit ids. Checkpoints hold it, as a
-/// [`SnapshotPosition`].
+/// Which transactions a snapshot sees, in 64-bit ids. It is stored as a [`SnapshotPosition`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Visibility {
     /// Every transaction below this has ended.
@@ -27,8 +26,7 @@ pub(super) struct Visibility {
 }
 
 impl Visibility {
-    /// Whether nothing has committed between the two. Below a fixed `xmax`, transactions can only
-    /// end.
+    /// Whether nothing has committed in between. Below a fixed `xmax`, transactions can only end.
     fn is_same_as(&self, other: &Self) -> bool {
         (self.xmin, self.xmax, self.running) == (other.xmin, other.xmax, other.running)
             && self.running.is_some()
@@ -36,8 +34,7 @@ impl Visibility {
 
     /// No row that `now` sees, and this snapshot did not, has a lower id.
     ///
-    /// A transaction that is still running has no such row, and a subtransaction's id is above its
-    /// parent's.
+    /// A running transaction has no such row, and a subtransaction's id is above its parent's.
     pub(super) fn first_unseen_by(&self, now: &Self) -> u64 {
         let has_ended = |id: &&u64| !now.oldest.contains(id);
         match self.oldest.iter().find(has_ended) {
@@ -52,15 +49,13 @@ impl Visibility {
 pub(super) struct PostgresTimeline {
     pub(super) visibility: Visibility,
     pub(super) standby: bool,
-    /// The write-ahead log's position just before the snapshot, and just after. 0 if the server
-    /// does not tell.
+    /// The write-ahead log's position just before the snapshot and just after, or 0 if hidden.
     pub(super) log_before: u64,
     pub(super) log_after: u64,
     pub(super) shows_writers: bool,
 }
 
-/// `now()` is when a message arrived, also in its later transactions. Those have the next ids of
-/// their session.
+/// `now()` is when a message arrived, also in its later transactions, which have the next ids.
 pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
     let numbered = open
         .id
@@ -144,8 +139,7 @@ impl Timeline for PostgresTimeline {
         u64::from((writer as u32).wrapping_sub(last.transactions as u32)) < begun_since
     }
 
-    /// An `ALTER TABLE` that rewrites the rows gives them its own id, as it does the columns that
-    /// it changes.
+    /// An `ALTER TABLE` gives its own id to the rows that it rewrites, and to its columns.
     fn altered(&self, writer: u64, table: &Table) -> bool {
         let mut attributes = table
             .source

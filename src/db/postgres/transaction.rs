@@ -1,7 +1,6 @@
 //! How a `REPEATABLE READ READ ONLY` transaction begins, and how its reads are validated.
 //!
-//! Invariant: the clock, the open transactions and the counts of writes are read before the
-//! snapshot is taken.
+//! Invariant: the clock, the open transactions and the counts of writes precede the snapshot.
 
 use std::sync::Arc;
 
@@ -132,8 +131,7 @@ pub(super) fn changed_relation(session: &Session) -> Result<Result<()>> {
     ))))
 }
 
-/// Whenever the server refuses the whole, it is asked which parts it refuses: a failover can change
-/// that.
+/// If the server refuses the whole, it is asked which parts, since a failover can change that.
 fn describe_server(session: &Session, refused: &mut Refused) -> Result<ServerRow> {
     const SERVER: &str = include_str!("server.sql");
     if let Ok(rows) = session.try_query(&refused.fill(SERVER))? {

@@ -10,8 +10,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::RelationKind;
 use crate::plan::{Column, Table};
 
-/// Whether a view's values depend on the zone cannot be told, so none is read in another than the
-/// application's.
+/// Nothing tells whether a view depends on the zone, so it is only read in the application's.
 pub(super) fn check_zone(table: &Table, zone: &str) -> Result<()> {
     if is_read_in_own_zone(table, zone) && needs_utc(table) {
         return Err(Kind::Config.error(format!(

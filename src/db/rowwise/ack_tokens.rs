@@ -66,8 +66,7 @@ impl<'a, T: SqlType> Pending<'a, T> {
         Some((vec![id.to_owned()], writer.parse().ok()?))
     }
 
-    /// The keys of those tokens whose rows are as they were published. `locking` ends the query
-    /// that reads the rows.
+    /// The keys of the tokens whose rows are as published. `locking` ends the query for the rows.
     pub(crate) fn unchanged(
         &self,
         session: &impl Connection<Type = T>,

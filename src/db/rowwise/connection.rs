@@ -22,8 +22,7 @@ pub(crate) trait Connection: Send + Sized {
 
     fn open(address: &Self::Address, timeout: Duration) -> Result<Self>;
     fn open_another(&self) -> Result<Self>;
-    /// Where [`Self::with_second`] keeps its connection. The two are closed together, since a new
-    /// one may reach another server.
+    /// Keeps the second connection. Both close together, since a new one may reach another server.
     fn second(&self) -> &Kept<Box<Self>>;
     /// Asked before a connection that has been idle is used again.
     fn is_open(&self) -> bool {
@@ -38,8 +37,7 @@ pub(crate) trait Connection: Send + Sized {
     /// The error for an answer of the wrong form.
     fn unexpected(&self) -> Error;
 
-    /// The second connection is in no transaction, and sees what is not yet committed. Nothing that
-    /// it reads is published.
+    /// The second connection is in no transaction, sees uncommitted rows, and publishes none.
     fn with_second<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let open = || {
             let second = self.open_another()?;

@@ -17,8 +17,7 @@ const SHRINKAGE: usize = 4;
 const LEAST_BUDGET: usize = 6 << 20;
 /// A hashed value counts for this much less than its size.
 const HASHED_SHRINKAGE: usize = 8;
-/// Each column's SQL names all that share a budget with it, so a table with more has several
-/// budgets.
+/// A column's SQL names all that share its budget, so a table with more has several budgets.
 const COLUMNS_A_BUDGET: usize = 64;
 
 /// The bytes that some columns' values may have together.
@@ -53,8 +52,7 @@ impl Budget<'_> {
             Some(weight) if self.weights.len() > 1 && !is_key => weight,
             _ => return alone,
         };
-        // A value within its share is always sent, so the server adds the others up only for a
-        // large one.
+        // A value within its share is always sent, so the others are summed only for a large one.
         let share = self.bytes / self.weights.len();
         let total = joined(
             self.weights
@@ -128,8 +126,7 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
         }
         values.append(&mut checksums);
         let is_message = matches!(read, Read::Messages(_));
-        // An event that is written again with the same id and contents still differs in its place
-        // in the order.
+        // An event written again with the same id and contents still differs in its order.
         if is_message && let Some(order) = &table.entry.needs.column {
             values.push(T::identifier(&order.name));
         }

@@ -1,5 +1,4 @@
-//! A statement's failure, in terms that fit any server. Each server's `failure` module sorts its
-//! own errors into them.
+//! A statement's failure, in terms into which each server's `failure` module sorts its errors.
 
 use crate::error::{Error, Kind};
 use crate::target::{Refusal, RefusalKind, WriteError};
@@ -67,8 +66,7 @@ impl Failure {
         self.error.kind == Kind::Conflict || self.is(Cause::Unnumbered)
     }
 
-    /// As far as the reply tells, only the statement has failed: the connection and its transaction
-    /// go on.
+    /// As far as the reply tells, the connection and its transaction outlive the statement.
     pub(crate) fn spares_transaction(&self) -> bool {
         self.is_the_servers() && !self.is(Cause::RolledBack) && self.error.kind != Kind::Database
     }

@@ -82,8 +82,7 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         )))
     }
 
-    /// Has a read of all rows, or of a range, fetched in short parts. Any other is fetched as it
-    /// is.
+    /// Fetches a read of all rows, or of a range, in short parts, and any other as it is.
     pub(super) fn in_parts(
         &self,
         session: &impl Connection<Type = T>,
@@ -116,8 +115,7 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         }
     }
 
-    /// The key at this place in the range, from 1 on. `None` if the range ends first, or if that
-    /// key has no text.
+    /// The key at this place in the range, from 1. `None` beyond its end, or for one without text.
     pub(super) fn key_within(
         &self,
         session: &impl Connection<Type = T>,

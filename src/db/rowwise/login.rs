@@ -1,7 +1,6 @@
 //! The parts of a URL such as `scheme://user:password@host:port/database`, and its password.
 //!
-//! Invariant: no message quotes the URL. Files are read and commands run at every connect, so
-//! rotated ones take effect.
+//! Invariant: no message quotes the URL. Each connect reads the password, so it can be rotated.
 
 use std::fmt;
 use std::sync::Arc;

@@ -76,8 +76,7 @@ pub(crate) trait SqlType: Clone {
     fn bound(&self, text: &str) -> Option<String> {
         self.sql(text)
     }
-    /// A condition: the columns hold just these values, which are given as SQL. No collation widens
-    /// it.
+    /// A condition that no collation widens: the columns hold just these values, given as SQL.
     fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String;
     /// The same for any of several keys, of which none has a NULL.
     fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String;

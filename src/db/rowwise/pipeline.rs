@@ -1,8 +1,6 @@
-//! Fetches and encodes rows on a thread of its own, since the driver takes as long for a row as the
-//! diff does.
+//! Fetches and encodes rows on its own thread, since the driver takes as long as the diff does.
 //!
-//! Invariant: rows arrive in their order, few are held in between, and a read succeeds only if both
-//! threads have.
+//! Invariant: rows arrive in order, few are held, and a read succeeds only if both threads have.
 
 use std::sync::mpsc;
 use std::thread;

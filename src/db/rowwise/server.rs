@@ -1,5 +1,4 @@
-//! What only a kind of server itself knows, beyond its driver and its syntax: its catalog, and its
-//! locks.
+//! What only a kind of server knows, beyond its driver and its syntax: its catalog and its locks.
 //!
 //! Invariant: a snapshot's transaction begins in [`ServerSnapshot::catalog`], once its tables are
 //! known. What was asked before that is asked again in it, and must have the same answer. Without a
@@ -64,8 +63,7 @@ pub(crate) trait ServerSnapshot {
         column: Option<&str>,
     ) -> Result<bool>;
     fn omissions(&self, session: &Self::Session) -> Vec<String>;
-    /// The server's guesses for the catalog's relations, at least in the schemas that are wanted.
-    /// `bytes` is 0 if it has none.
+    /// The server's guesses, at least for the schemas wanted. `bytes` is 0 where it has none.
     fn extents(
         &self,
         session: &Self::Session,

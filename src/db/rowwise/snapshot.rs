@@ -1,7 +1,6 @@
 //! Any [`ServerSnapshot`] as a [`Snapshot`] and a [`DryRun`].
 //!
-//! Invariant: every statement that reads a table runs after [`ServerSnapshot::begin_read`], and so
-//! gives way.
+//! Invariant: each read of a table follows [`ServerSnapshot::begin_read`], and so gives way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;

@@ -36,8 +36,7 @@ pub(crate) trait Syntax: Send + Sized {
     fn row_count(&self, table: Option<&Table>) -> String;
     fn add_index(&self, table: &TableName, column: &str) -> String;
 
-    /// A bound in the column's own type and zone, so that the column's index serves. No later stamp
-    /// is below it.
+    /// A bound below no later stamp, in the column's type and zone, so that its index serves.
     fn stamp(&self, column_type: &Self::Type, bound: Stamp, zone: Option<&str>) -> String;
     /// A row's stamp, in seconds since 1970. `column` is quoted.
     fn seconds(
@@ -47,8 +46,7 @@ pub(crate) trait Syntax: Send + Sized {
         unit: Option<StampUnit>,
         zone: Option<&str>,
     ) -> String;
-    /// The same syntax, with bounds that also suit the stamps of transactions that have long been
-    /// open.
+    /// The same syntax, with bounds that also suit the stamps of long-open transactions.
     fn for_open_transactions(self, _bound: Stamp, _clock: Stamp) -> Self {
         self
     }

@@ -1,5 +1,4 @@
-//! The names and the limit of a tracker that keeps each part of a key in a column. They are a
-//! format.
+//! The names and the limit, all a format, of a tracker with a column for each part of a key.
 
 use crate::config::TableName;
 use crate::db::catalogs::tracker_prefix;

@@ -1,5 +1,4 @@
-//! The oldest stamp that a transaction has written and the snapshot does not see. Plain users
-//! cannot list transactions.
+//! The oldest stamp that is written and that the snapshot does not see, as a plain user finds it.
 //!
 //! Invariant: the rows are read once in the snapshot, and then without waiting for commits. A row
 //! of the second read that the first lacks is unseen. Whole rows are compared, since a row can be
@@ -11,8 +10,7 @@ use super::{SqlType, Visit};
 use crate::error::Result;
 use crate::source::Stamp;
 
-/// Of this many rows each digest is kept. Beyond that, a sum for each minute also counts the rows
-/// that have only left it.
+/// So many digests are kept. Beyond that a sum for each minute serves, which departures move too.
 const MOST_DIGESTS: usize = 2_000_000;
 
 /// Both functions run the same query. Its last column is the stamp, in seconds.

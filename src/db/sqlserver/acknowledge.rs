@@ -62,8 +62,7 @@ pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> 
     })
 }
 
-/// A snapshot cannot skip a row that is locked or newly written. So the work is halved until such a
-/// row is alone.
+/// A snapshot cannot skip a locked or newly written row, so work is halved until that is alone.
 fn around_locks<T>(
     session: &Session,
     rows: &[T],

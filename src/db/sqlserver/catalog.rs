@@ -30,8 +30,7 @@ use crate::plan::catalog::{
 pub(super) struct Native {
     /// The tracker tables that we may read and empty.
     pub(super) trackers: BTreeSet<TableName>,
-    /// The tables with a trigger that names a key's columns outright, and so fails once one is
-    /// renamed.
+    /// The tables whose trigger names a key's columns outright, and so fails after a renaming.
     pub(super) brittle_triggers: BTreeSet<TableName>,
     pub(super) memory_optimized: BTreeSet<TableName>,
     /// For each table, view and query of which something is hidden.
@@ -150,8 +149,7 @@ impl CatalogReader<'_> {
         Ok(())
     }
 
-    /// Notes the column's type in the catalog. When the server's clock changes its offset, the
-    /// marks of local stamps are void.
+    /// Notes the type in the catalog. A new offset of the clock voids the marks of local stamps.
     fn attribute(&self, name: &str, id: i32, ms_type: &MsType, catalog: &mut Catalog) -> Attribute {
         catalog
             .types

@@ -64,8 +64,7 @@ impl Server for SqlServer {
             }
             TrackerChange::Remove => tracker::removal(session, connector, &BTreeSet::new())?,
         };
-        // Creating a trigger blocks writers while it waits for its own lock, so it does not wait
-        // long.
+        // A new trigger blocks writers while it waits for its lock, so it does not wait long.
         Ok(format!(
             "SET XACT_ABORT ON;\nSET QUOTED_IDENTIFIER ON;\nSET LOCK_TIMEOUT 2000;\nBEGIN \
              TRANSACTION;\n{script}COMMIT;"

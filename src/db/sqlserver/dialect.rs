@@ -138,8 +138,7 @@ impl Dialect for SqlServerDialect {
     }
 }
 
-/// The tracker and an outbox's ack tokens keep a key as text, which would find no `sql_variant` of
-/// another type.
+/// The tracker and an outbox's tokens keep a key as text, which loses a `sql_variant`'s type.
 fn check_key_can_be_named(table: &Table) -> Result<()> {
     let mut columns = table
         .naming_fields()

@@ -54,8 +54,7 @@ pub(super) fn from_driver(address: &Address, error: DriverError) -> Failure {
     }
 }
 
-/// For an error after which the connection is dead. Whatever the server said last, a new connection
-/// may fare better.
+/// For an error that killed the connection. Whatever the server said, a new one may fare better.
 pub(super) fn from_dead_connection(address: &Address, error: DriverError) -> Failure {
     let failure = from_driver(address, error);
     let Some(reply) = &failure.reply else {

@@ -1,5 +1,4 @@
-//! How a snapshot stands to earlier ones: how far the row versions have come, and whether this copy
-//! may be behind. Pure.
+//! How far the row versions have come, and whether this copy of the database may be behind. Pure.
 //!
 //! Invariant: a position is taken before its snapshot, which therefore sees every write with a
 //! lower version. It never says that nothing has committed, or that a replica has caught up: a

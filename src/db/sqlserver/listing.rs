@@ -115,8 +115,7 @@ fn changed(name: &TableName) -> Error {
 }
 
 impl Listed {
-    /// The version differs when rows may have changed without being written. The columns have
-    /// versions of their own.
+    /// Differs when rows may have changed without being written. Columns have their own versions.
     pub(super) fn version(&self) -> String {
         if self.object.is_view {
             self.object.modified.clone()
@@ -184,8 +183,7 @@ fn is_selected(entries: &[TableEntry], name: &TableName, object: &Object) -> boo
         })
 }
 
-/// The tables with rows of their own that a pattern matches, and that are left out since they
-/// cannot be read.
+/// The tables with rows of their own that a pattern matches, and that cannot be read.
 pub(super) fn passed_over<'v>(
     visible: &'v BTreeMap<TableName, Object>,
     entries: &[TableEntry],

@@ -1,7 +1,6 @@
 //! Finds out whether a statement waits for our read, which SQL Server does not tell a plain user.
 //!
-//! A probe asks for the lock on a table's definition that the read holds, and so queues behind
-//! whoever waits for it.
+//! A probe asks for the read's lock on the table's definition, and so queues behind any waiter.
 //!
 //! Invariant: a probe reads no row, and needs only `SELECT`. A read has that lock only while one of
 //! its statements runs, so only that statement's table is probed.
@@ -15,8 +14,7 @@ use crate::db::kept::Kept;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Result};
 
-/// No lock on rows holds a probe up. It outwaits the brief ones that the server takes by itself, as
-/// for statistics.
+/// No row lock holds a probe up. It outwaits the server's own brief locks, as for statistics.
 const PROBING: &str = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SET LOCK_TIMEOUT 20";
 
 pub(super) struct Reader {

@@ -1,8 +1,6 @@
-//! SQL Server, as a preview. `docs/databases.md` has what it cannot do, and what has not been
-//! shown.
+//! SQL Server, as a preview. `docs/databases.md` has what it cannot do, and what is unproven.
 //!
-//! Invariant: every statement is SQL Server's documented T-SQL, and none depends on which server
-//! answers.
+//! Invariant: every statement is documented T-SQL, and none depends on which server answers.
 
 mod acknowledge;
 mod address;

@@ -119,8 +119,7 @@ fn matching(session: &Session, condition: &str) -> Result<BTreeMap<TableName, Ob
              WHERE {condition}"
         )
     };
-    // Before 2022 `sys.tables` lacks the ledger's columns, and their names then mean those of the
-    // outer query.
+    // Before 2022 `sys.tables` lacks the ledger's columns, which the outer query then supplies.
     let rows: Vec<(ObjectId, String, String, u8, Sort, Option<String>)> =
         session.rows(&format!(
             "SELECT t.* FROM (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) older CROSS \
@@ -174,8 +173,7 @@ pub(super) fn columns(
     ))?;
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
-        // These types share their base with other types. An alias has its name only for those who
-        // may use it.
+        // These share their base with other types. An alias is named only to those who may use it.
         let is_own = |name: &String| {
             ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str())
         };

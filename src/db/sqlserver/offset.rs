@@ -9,8 +9,7 @@ use crate::source::Stamp;
 
 /// The most by which any zone's clocks go forward, in minutes.
 const LARGEST_STEP: i16 = 120;
-/// A bound that is this far behind the clock, in microseconds, is that of a table whose marks are
-/// void.
+/// A bound this many microseconds behind the clock is that of a table whose marks are void.
 const LONG_AGO: Stamp = 3_600_000_000;
 
 /// In minutes.
@@ -41,8 +40,7 @@ impl Offsets {
         }
     }
 
-    /// For a search for open transactions. One may be from before a change that only an earlier
-    /// process could have seen.
+    /// An open transaction may be from before a change that only an earlier process has seen.
     pub(super) fn for_open_transactions(self, bound: Stamp, clock: Stamp) -> Self {
         if clock - bound < LONG_AGO {
             return self;
@@ -61,8 +59,7 @@ mod tests {
     const MINUTE: Stamp = 60_000_000;
     const CHANGE: Stamp = 1000 * MINUTE;
 
-    /// Whether the bound lets a row through that was stamped, at +01:00, a second before the
-    /// change.
+    /// Whether the bound passes a row that was stamped, at +01:00, a second before the change.
     fn finds_the_row(offsets: Offsets, bound: Stamp) -> bool {
         let on_the_wall = |instant: Stamp, offset: i16| instant + Stamp::from(offset) * MINUTE;
         on_the_wall(CHANGE - MINUTE / 60, 60) >= on_the_wall(bound, offsets.since(bound))

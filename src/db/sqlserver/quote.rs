@@ -25,8 +25,7 @@ pub(super) fn literal(text: &str) -> String {
     }
 }
 
-/// The server takes no brackets around a collation, so only the signs that their names have are
-/// kept.
+/// The server takes no brackets around a collation, so only the signs of their names are kept.
 pub(super) fn collate(collation: &str) -> String {
     let name: String = collation
         .chars()
@@ -35,8 +34,7 @@ pub(super) fn collate(collation: &str) -> String {
     format!("COLLATE {name}")
 }
 
-/// An operator's SQL in parentheses that it cannot leave. No transaction here can be made
-/// read-only.
+/// An operator's SQL in parentheses that it cannot leave, since no transaction here is read-only.
 pub(super) fn enclosed(sql: &str) -> Result<String> {
     let cause =
         "its parentheses, quotes or comments do not pair up; write one expression or one SELECT";

@@ -106,8 +106,7 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<De
     })
 }
 
-/// Azure SQL Database does not list `tempdb`. It is empty if the user may not see the server's
-/// state either.
+/// For Azure SQL Database, which lists no `tempdb`. Empty if the server's state is hidden too.
 fn start_without_tempdb(session: &Session) -> Result<String> {
     if let Some(known) = session.server_started.get() {
         return Ok(known.clone());

@@ -35,11 +35,9 @@ const SETTINGS: &str = "
 pub(super) const GIVE_WAY: &str = "SET LOCK_TIMEOUT 1000";
 
 pub(super) struct Session {
-    /// `None` once a statement has been left unfinished. The server ends what a closed connection
-    /// has begun.
+    /// `None` after an unfinished statement. The server ends what a closed connection began.
     client: RefCell<Option<TdsClient>>,
-    /// A lock that lasts as long as the session. Plain users cannot list sessions, but can test for
-    /// a lock.
+    /// A lock that lasts as the session does. Plain users cannot list sessions, but can test locks.
     sign_of_life: String,
     pub(super) address: Address,
     patience: Patience,
@@ -76,8 +74,7 @@ impl Session {
         Self::open(&self.address, self.patience.timeout)
     }
 
-    /// Until the result is dropped, a statement of this session ends as soon as the application
-    /// waits for it.
+    /// While the result lives, this session's statement ends as soon as the application waits.
     pub(super) fn give_way_with(
         &self,
         watch: &Watch<SqlServerLookout>,

@@ -1,7 +1,6 @@
 //! The catalog and the locks of one `SNAPSHOT` transaction.
 //!
-//! Invariant: a statement's locks end with it, so a table's rows count only once it has proved to
-//! be as it was listed.
+//! Invariant: locks end with their statement, so rows count only once their table proves unchanged.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -151,8 +150,7 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         Ok(catalog)
     }
 
-    /// The catalog shows all columns of a table or none. A statement tells a denied table from one
-    /// that is gone.
+    /// The catalog shows all columns or none. A statement tells a denied table from a dropped one.
     fn may_hide(&self, session: &Session, table: &TableName, column: Option<&str>) -> Result<bool> {
         if column.is_some() {
             return Ok(false);
@@ -210,8 +208,7 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         ))
     }
 
-    /// A statement keeps its table's definition locked until we have taken its rows, and the server
-    /// never tires of waiting.
+    /// A statement locks its table's definition until we take its rows, however long that is.
     fn division(&self, _: &Session, table: &Table) -> Division {
         let is_divided = self
             .listing

@@ -16,8 +16,7 @@ use crate::event::json::micros;
 use crate::plan::Table;
 use crate::source::Stamp;
 
-/// A number for each row. A statement that selects no column would need the permission for all of
-/// them.
+/// A number for each row. Selecting no column would need the permission for all of them.
 pub(super) fn any_number(table: &Table) -> String {
     let column = table.key_columns().chain(&table.row.columns).next();
     column.map_or("1".to_owned(), |column| {
@@ -131,8 +130,7 @@ impl Syntax for SqlServerSyntax {
                         literal(zone)
                     )
                 };
-                // If clocks go back soon after the bound, later rows carry earlier wall-clock
-                // times.
+                // If clocks go back soon after the bound, later rows carry earlier local times.
                 format!(
                     "(SELECT CAST(MIN(wall) AS {name}) FROM (VALUES ({}), ({})) w (wall))",
                     local(0),

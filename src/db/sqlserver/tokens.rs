@@ -1,7 +1,6 @@
 //! T-SQL that others have written, as names and signs. Pure.
 //!
-//! Invariant: comments and texts are passed over just as the server does it. What cannot be read so
-//! has no tokens.
+//! Invariant: comments and texts are skipped as the server does. Unreadable SQL has no tokens.
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Token {

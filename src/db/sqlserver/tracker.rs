@@ -29,8 +29,7 @@ pub(super) const OUTPUT_WARNING: &str = "SQL Server refuses OUTPUT without INTO 
                                          has a trigger. Entity Framework Core uses it unless it \
                                          is told of the trigger";
 
-/// In a trigger, a row with a NULL for each column of the key. A name that the table no longer has
-/// means its column.
+/// A row in a trigger, with a NULL for each key column. It answers to names that the table lost.
 const STAND_IN: &str = "strandline_stand_in";
 
 /// One of the connector's triggers.
@@ -141,8 +140,7 @@ pub(super) fn keys(tracked: &Table) -> String {
         .key_columns()
         .zip(places(tracked))
         .map(|(column, place)| {
-            // The server may convert a value before it applies `WHERE`, and another table's is of
-            // another type.
+            // The server may convert before it applies `WHERE`, and other tables' types differ.
             let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
             format!(
                 "{} AS {}",

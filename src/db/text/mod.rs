@@ -1,5 +1,4 @@
-//! The way back: one Avro value, as text that a database reads as the value that was published. The
-//! spelling is PostgreSQL's.
+//! The way back: an Avro value as text, in PostgreSQL's spelling, that reads as what was published.
 //!
 //! The text goes by the schema alone, for both `types`. Text is used rather than the binary form,
 //! so that the target's column may be of any type that can hold the value.
@@ -95,8 +94,7 @@ impl TextFormat {
         }
     }
 
-    /// For a target whose type has this `typdelim`. A schema does not tell what separates the items
-    /// of an array.
+    /// For a target whose arrays have this `typdelim`, which a schema does not tell.
     pub(crate) fn with_delimiter(&self, delimiter: u8) -> Self {
         match self {
             Self::Array { item, nullable, .. } => Self::Array {
@@ -186,8 +184,7 @@ impl TextFormat {
         String::from_utf8(text).ok()
     }
 
-    /// Appends the text of an original. Those of arrays have quoted items and commas, whatever the
-    /// delimiter.
+    /// Appends an original. An array's original has quoted items and commas, whatever its type.
     pub(crate) fn put_original(&self, out: &mut Vec<u8>, text: &str) {
         let Self::Array { delimiter, .. } = *self else {
             return out.extend_from_slice(text.as_bytes());

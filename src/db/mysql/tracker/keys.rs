@@ -27,8 +27,7 @@ pub(super) fn kept(column: &str, my_type: &MyType, row: &str) -> String {
             )
         }
         _ => match my_type.lossy_character_set() {
-            // With its character set, so that the trigger is out of date once the column has
-            // another.
+            // With its character set, so that a change of that outdates the trigger.
             Some(name) => stored_bytes(&format!("CONVERT({value} USING {})", identifier(name))),
             None => format!("CONVERT({value} USING utf8mb4)"),
         },

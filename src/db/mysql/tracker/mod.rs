@@ -1,5 +1,4 @@
-//! The tracker: a table of keys, a table of lapses, three triggers on each tracked table, and a
-//! function that lists those.
+//! The tracker: tables of keys and of lapses, three triggers a table, and a function to list those.
 //!
 //! Invariant: a write is recorded, or its table reads as untracked. A trigger's name is a hash of
 //! all that its body depends on, so a renamed table or a changed key reads as a missing trigger. A
@@ -40,8 +39,7 @@ pub(super) struct Trigger {
     pub(super) created: String,
 }
 
-/// Only those who may create a table's triggers see them, so this function looks with its definer's
-/// rights.
+/// Only those who may create triggers see them, so this function looks with its definer's rights.
 fn lister(connector: &str, default_schema: &str) -> String {
     qualified(&TableName {
         schema: default_schema.to_owned(),
@@ -177,8 +175,7 @@ fn select_keys(tracked: &Table, select: impl Fn(&str, &MyType) -> String) -> Str
     )
 }
 
-/// A query for one text, with a line for each of the connector's triggers in these databases, or in
-/// all.
+/// A query for one text, with a line for each of our triggers in these databases, or in all.
 fn listing(connector: &str, databases: &[Option<&str>]) -> String {
     let in_database = |database: &Option<&str>| {
         format!(
@@ -231,8 +228,7 @@ fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     }
 }
 
-/// The triggers with their lapses, which must be read in the snapshot. Triggers whose lapses cannot
-/// be read are left out.
+/// The triggers and their lapses, as the snapshot has them. Unreadable lapses leave a trigger out.
 pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
     let mut triggers = listed(session, connector)?;
     let can_lapse = |trigger: &Trigger| ENDINGS.iter().any(|ending| trigger.name.ends_with(ending));

@@ -1,7 +1,6 @@
 //! One value, from the driver's form to Avro's.
 //!
-//! Invariant: a value is written exactly or refused. Nothing is nulled, rounded or wrapped in
-//! silence.
+//! Invariant: a value is written exactly or refused, and never nulled, rounded or wrapped.
 
 use jiff::civil;
 use mysql_async::Value;
@@ -80,8 +79,7 @@ impl Codec {
             (Self::IsoInstant, _) => {
                 avro::put_bytes(out, format!("{}Z", micros(instant(value)?)).as_bytes())
             }
-            // The server also marks a document whose numbers it cannot parse back. Those need no
-            // original.
+            // A document whose numbers do not parse back is marked too, and needs no original.
             (Self::Text, Value::Bytes(sent)) if sent.first() == Some(&MARK) => {
                 avro::put_bytes(out, Sent::parse(sent)?.text.as_bytes());
             }
@@ -192,8 +190,7 @@ fn put_decimal(out: &mut Vec<u8>, text: &[u8], scale: u8) -> Result<(), Unfit> {
     Ok(())
 }
 
-/// The server stores the reference system's number, and then well-known binary with its least
-/// significant bytes first.
+/// The server stores the reference system's number, and then little-endian well-known binary.
 fn put_geometry(out: &mut Vec<u8>, stored: &[u8], is_point: bool) -> Option<()> {
     let (system, wkb) = stored.split_first_chunk()?;
     if is_point {

@@ -155,8 +155,7 @@ fn is_number(text: &str) -> bool {
     text.ends_with(|last: char| last.is_ascii_digit())
 }
 
-/// `None` for an integer, and for a fraction that no double is written as. That is a decimal, which
-/// keeps its digits.
+/// `None` for an integer, and for a decimal: a fraction that no double is written as.
 fn as_double(text: &str) -> Option<f64> {
     let double = text
         .parse::<f64>()

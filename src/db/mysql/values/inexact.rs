@@ -1,5 +1,4 @@
-//! The values that an event can only come near, each with its original and with what stands in for
-//! it. Pure.
+//! The values that an event can only come near, each with its original and its stand-in. Pure.
 //!
 //! Invariant: an ordinary value has no original, so its image is what it has always been.
 
@@ -16,8 +15,7 @@ use crate::db::rowwise::Inexact;
 use crate::db::text::{finer_clock, finer_timestamp};
 use crate::event::original::Spelling;
 
-/// Begins the original of a text that MariaDB has taken for JSON, and that is none. The text
-/// follows.
+/// Begins the original of a text that MariaDB has wrongly taken for JSON. The text follows.
 const JSON_TEXT: &str = "text ";
 /// Every month has this many.
 const SURE_DAYS: u8 = 28;
@@ -67,8 +65,7 @@ fn own(text: String, stand_in: Option<Value>) -> Inexact<Value> {
     }
 }
 
-/// A zero date, one that no calendar has, or one of the year 0. In a key, the nearest day stands in
-/// for it.
+/// A zero date, an impossible one, or one of the year 0. In a key, the nearest day stands in.
 fn odd_date(column: &MyType, value: &Value) -> Option<Inexact<Value>> {
     let Value::Date(year, month, day, hour, minute, second, micros) = *value else {
         return None;

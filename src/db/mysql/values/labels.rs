@@ -69,8 +69,7 @@ pub(crate) fn has_unclear_labels(column: &MyType) -> bool {
     column.is_numbered() && !unclear_labels(column).is_empty()
 }
 
-/// An `enum`'s numbers that need an original. Its empty label is an ordinary value, and its error
-/// value is not.
+/// An `enum`'s numbers that need an original: its error value does, and its empty label does not.
 pub(super) fn odd_numbers(column: &MyType) -> Vec<u64> {
     let first_empty = labels(column)
         .iter()

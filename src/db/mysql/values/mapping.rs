@@ -1,8 +1,6 @@
-//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL.
-//! Pure.
+//! The type mapping: each type's codec, Avro schema and counterpart in PostgreSQL. Pure.
 //!
-//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap or
-//! null is refused.
+//! Invariant: every type has a mapping, and what Debezium would wrap or null is refused.
 
 use serde_json::{Value, json};
 
@@ -102,8 +100,7 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     }
 }
 
-/// `micros` is Debezium's `time.precision.mode=adaptive_time_microseconds`, and `millis` its
-/// `connect`.
+/// `micros` is Debezium's mode `adaptive_time_microseconds`, and `millis` its `connect`.
 fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     let escaped = |label: &String| label.replace(',', "\\,");
     let allowed = || json!({"allowed": joined(labels(column).iter().map(escaped), ",")});

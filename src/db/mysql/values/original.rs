@@ -1,5 +1,4 @@
-//! Values that the server's text does not name, such as bytes that are lost on their way to UTF-8.
-//! Pure.
+//! Values that the server's text does not name, such as bytes lost on their way to UTF-8. Pure.
 //!
 //! Invariant: the server sends an ordinary value as it is, and any other as [`MARK`], its original,
 //! [`MARK`] and its text. So a column stays one column, and ordinary rows keep their digests.
@@ -13,16 +12,14 @@ use super::types::{Family, MyType};
 use crate::db::mysql::quote::{identifier, literal};
 use crate::event::unfit::Unfit;
 
-/// No text in UTF-8 has this byte. Alone, it stands for a value that the server has found too large
-/// to convert.
+/// No UTF-8 has this byte. Alone, it stands for a value that was too large to convert.
 pub(super) const MARK: u8 = 0xff;
 /// Begins a text that spells an original.
 const SIGN: char = '\u{fffd}';
 /// What a lax session stores in an `enum` for a text that is none of its labels.
 const ERROR_VALUE: &str = "enum 0";
 
-/// Each of their values has a form of its own in UTF-8, or is refused as no UTF-8. MySQL's `latin1`
-/// maps every byte.
+/// Each value of these has its own form in UTF-8, or is refused. MySQL's `latin1` maps every byte.
 const FAITHFUL_CHARACTER_SETS: [&str; 9] = [
     "utf8mb4", "utf8mb3", "utf8", "latin1", "ucs2", "utf16", "utf16le", "utf32", "binary",
 ];
@@ -131,8 +128,7 @@ pub(crate) fn sent(column: &MyType, value: &str) -> String {
     format!("IF({value} IS NULL, NULL, COALESCE(IF({is_ordinary}, {text}, {marked}), {mark}))")
 }
 
-/// The SQL for an original of a text type. `None` if no column of this type would be read back as
-/// it.
+/// The SQL for a text type's original. `None` if no such column would be read back as it.
 pub(crate) fn in_sql(column: &MyType, original: &str) -> Option<String> {
     if let Some(name) = column.lossy_character_set() {
         let digits = original

@@ -1,7 +1,6 @@
 //! A value as text, and that text as SQL. Pure.
 //!
-//! Invariant: a value's text names it exactly, zero dates and floats included. Text reaches SQL
-//! quoted, or checked.
+//! Invariant: a text names its value exactly, even a float, and reaches SQL quoted or checked.
 
 use std::borrow::Cow;
 
@@ -14,8 +13,7 @@ use super::{document, labels};
 use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
 use crate::event::unfit::Unfit;
 
-/// As the server writes it; but a float has all the digits that it needs, and bits and bytes are
-/// legible.
+/// As the server writes it, but a float has all its digits, and bits and bytes are legible.
 pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
     let clock = |hours: u64, minute: u8, second: u8, micros: u32| {
         let fraction = format!(".{micros:06}");

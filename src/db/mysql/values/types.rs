@@ -207,8 +207,7 @@ impl MyType {
         self.name == "enum" || self.name == "set"
     }
 
-    /// The SQL for an original of a text type. `None` if no column of this type would be read back
-    /// as it.
+    /// The SQL for a text type's original. `None` if no such column would be read back as it.
     pub(crate) fn original_in_sql(&self, original: &str) -> Option<String> {
         original::in_sql(self, original)
     }
@@ -297,8 +296,7 @@ impl SqlType for MyType {
         self.is_number() || self.family == Family::Bit
     }
 
-    /// Only a prefix of a large value is indexed. An `enum` is ordered by its number, and compared
-    /// by its label.
+    /// A large value is indexed by a prefix. An `enum` sorts by number, and compares by label.
     fn has_ranges(&self) -> bool {
         let is_plain = !matches!(
             self.family,

@@ -76,8 +76,7 @@ impl ConnectionString {
         })
     }
 
-    /// `url` is `user:password@host:port,host:port/dbname?key=value&key=value`, every part
-    /// optional.
+    /// `url` is `user:password@host:port,host:port/dbname?key=value&…`, every part optional.
     fn from_url(scheme: &str, url: &str) -> Result<Self, String> {
         if !matches!(scheme.to_lowercase().as_str(), "postgres" | "postgresql") {
             return Err("a URL must begin with postgres:// or postgresql://".to_owned());

@@ -209,8 +209,7 @@ impl Failure {
     }
 }
 
-/// The driver's own errors have neither a code nor a public type, so only their words tell them
-/// apart.
+/// The driver's own errors have no code and no public type, so only their words tell them apart.
 fn driver_objection(error: &tokio_postgres::Error) -> (Kind, &'static str) {
     let objection = error.source().map(ToString::to_string).unwrap_or_default();
     if objection.contains("server does not support TLS") {

@@ -58,8 +58,7 @@ impl Address {
         ))
     }
 
-    /// Asks the client's own server to end its running statement, over a connection that is secured
-    /// as the client's is.
+    /// Asks the client's server to end its statement, over a connection secured as the client's is.
     pub(crate) async fn cancel(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
         client
             .cancel_token()

@@ -1,5 +1,4 @@
-//! Where the password comes from. Files are read and commands run at every connect, so a rotated
-//! one takes effect.
+//! Where the password comes from. It is read at every connect, so a rotated one takes effect.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -307,8 +307,7 @@ fn self_signed(expires: &Asn1Time) -> (X509, PKey<Private>) {
     (certificate.build(), key)
 }
 
-/// The failure against a server that agrees to TLS, shows `certificate`, and demands one of the
-/// client.
+/// The failure against a server that has TLS, shows `certificate`, and demands the client's.
 async fn tls_failure(
     sslmode: &str,
     root: &X509,
@@ -331,8 +330,7 @@ async fn tls_failure(
         client.read_exact(&mut [0; 8]).unwrap();
         client.write_all(b"S").unwrap();
         assert!(acceptor.build().accept(&client).is_err());
-        // Closing the socket with bytes unread would reset it, perhaps before the client has read
-        // the alert.
+        // Closing with bytes unread would reset the socket, perhaps before the alert is read.
         client
     });
     let failure = address.connect(Duration::from_secs(30)).await.unwrap_err();

@@ -1,5 +1,4 @@
-//! What OpenSSL's codes say of a connection that failed. Its wording differs between versions, and
-//! is only shown.
+//! What OpenSSL's codes say of a failed connection. Its wording varies, and is only shown.
 
 use std::ffi::c_int;
 
@@ -49,8 +48,7 @@ pub(super) fn remedy(error: &tokio_postgres::Error) -> Option<&'static str> {
     })
 }
 
-/// Whether the server closed the socket in the middle of TLS. OpenSSL 3 has a reason for it; 1.1
-/// reports a system call.
+/// Whether the server hung up in mid-TLS. OpenSSL 3 has a reason for it; 1.1 reports a system call.
 pub(super) fn is_hang_up(error: &tokio_postgres::Error) -> bool {
     reasons(error).any(|reason| reason == SSL_R_UNEXPECTED_EOF_WHILE_READING)
         || find::<ssl::Error>(error).is_some_and(|error| error.code() == ErrorCode::SYSCALL)

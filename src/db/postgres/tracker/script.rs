@@ -1,8 +1,7 @@
 //! The SQL that installs and removes the tracker. Pure, and safe to run any number of times.
 //!
 //! Invariant: a trigger never makes the application's write fail, and needs no grant for it.
-//! `TRUNCATE` needs no trigger: it changes the table's fingerprint, which makes the next cycle
-//! compare every row.
+//! `TRUNCATE` needs no trigger: it changes the fingerprint, so the next cycle compares every row.
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
@@ -60,8 +59,7 @@ pub(crate) fn remove(connector: &str) -> String {
     )
 }
 
-/// Drops this connector's trigger functions, and with them their triggers, except those in the
-/// array `kept`.
+/// Drops this connector's trigger functions and their triggers, except those in the array `kept`.
 fn drop_functions(connector: &str, kept: &str) -> String {
     format!(
         "DO $$
@@ -113,8 +111,7 @@ END",
         record("old_key"),
         record("new_key"),
     );
-    // The text of these types is the same in every session; for others, the writer's settings must
-    // not matter.
+    // These types have one text in every session. For others, the writer's settings are overridden.
     let is_simple = table.key_columns().all(|column| {
         matches!(
             PgType::of(&column.data_type).scalar(),
@@ -155,8 +152,7 @@ fn triggers(connector: &str, table: &Table, function: &str) -> String {
     let Some(relation) = &table.source.relation else {
         return String::new();
     };
-    // Partitions get their parent's trigger, now and later; children by plain inheritance need
-    // their own.
+    // Partitions get their parent's trigger, now and later. Plain children need their own.
     let holders = relation
         .members
         .iter()
@@ -169,8 +165,7 @@ FOR EACH ROW EXECUTE FUNCTION {SCHEMA}.{function}();\n",
             member.quoted_name
         )
     });
-    // ALWAYS: also under session_replication_role = replica, as in logical replication and many
-    // loaders.
+    // ALWAYS: also under session_replication_role = replica, as many loaders have it.
     let enabled = relation.members.iter().map(|member| {
         format!(
             "ALTER TABLE {} ENABLE ALWAYS TRIGGER {trigger};\n",

@@ -1,7 +1,6 @@
 //! Which mappings are fit for a key. Pure.
 //!
-//! Invariant: no key has a column whose mapping rounds, or drops a part of, the values that its
-//! type allows.
+//! Invariant: no key has a column whose mapping rounds or cuts the values that its type allows.
 
 use super::codec::Codec;
 use super::debezium::value::Form;

@@ -1,5 +1,4 @@
-//! PostgreSQL's values: from its binary form to Avro for a source, and from Avro to its text form
-//! for a target. Pure.
+//! PostgreSQL's types, and their values on the way from its binary form to Avro. Pure.
 
 pub(super) mod codec;
 mod debezium;

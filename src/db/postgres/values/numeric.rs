@@ -1,5 +1,4 @@
-//! PostgreSQL's binary `numeric` as Avro's `decimal`: the exact unscaled integer, never through a
-//! float.
+//! PostgreSQL's binary `numeric` as Avro's `decimal`: exact, and never through a float.
 
 use num_bigint::{BigInt, Sign};
 
@@ -38,8 +37,7 @@ impl<'a> Numeric<'a> {
         })
     }
 
-    /// The fewest decimal places that hold the number. PostgreSQL sends no trailing digit that is
-    /// zero.
+    /// The fewest decimal places that hold the number. PostgreSQL sends no trailing zero digit.
     pub(super) fn least_scale(&self) -> i32 {
         let last = self
             .digits

@@ -1,7 +1,6 @@
 //! The true text of the values that a codec can only come near. Pure.
 //!
-//! Invariant: a value has an original just if its published form, spelt for a target, would read as
-//! another value.
+//! Invariant: a value has an original just if a target would read its published form as another.
 
 use super::codec::{Codec, array_bounds, exactly, take_i32, take_value};
 use super::debezium::value::Form;
@@ -162,8 +161,7 @@ fn zoned_time(raw: &[u8]) -> Option<String> {
     Some(finer_clock(i64::from_be_bytes(*local)) + &signed_clock(seconds_east * 1_000_000))
 }
 
-/// Debezium counts months and days as hours. Each part has its sign, so that every `IntervalStyle`
-/// reads it alike.
+/// Debezium counts months and days as hours. Each part is signed, to suit every `IntervalStyle`.
 fn interval(raw: &[u8]) -> Option<String> {
     let (micros, mut rest) = raw.split_first_chunk()?;
     let days = take_i32(&mut rest).ok()?;

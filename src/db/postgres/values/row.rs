@@ -1,5 +1,4 @@
-//! One row of binary `COPY`, as the core takes it. It allocates nothing for a row that fits its
-//! buffers.
+//! One row of binary `COPY`, as the core takes it. A row that fits the buffers allocates nothing.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,8 +16,7 @@ const BOOLEAN_BYTES: usize = 5;
 /// A transaction id and a `ctid`, behind their length.
 const VERSION_BYTES: usize = 14;
 
-/// Stands in a row for a value that cannot be published: a length that `COPY` never writes, and
-/// then a digest.
+/// Stands in a row for an unpublishable value: a length that `COPY` never writes, then a digest.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Withheld {
     TooLarge = -2,

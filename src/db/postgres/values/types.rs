@@ -1,5 +1,4 @@
-//! The type mapping: for each PostgreSQL type, how to fetch it, how to encode it, and its Avro
-//! schema.
+//! The type mapping: how each PostgreSQL type is fetched and encoded, and its Avro schema.
 //!
 //! Invariant: every type has a mapping. What has no Avro counterpart is published in its text form.
 
@@ -29,8 +28,7 @@ pub(crate) struct PgType {
     pub(crate) sql: String,
     /// The named type's schema, as SQL writes it.
     pub(crate) schema: String,
-    /// The named type's own `=` as SQL writes it under any `search_path`, if it is not one of
-    /// `pg_catalog`'s.
+    /// The named type's own `=`, qualified for any `search_path`, unless it is `pg_catalog`'s.
     pub(crate) equality: Option<String>,
     /// The text of an array of the named type has something else than commas between its items.
     pub(crate) own_delimiter: bool,
@@ -86,8 +84,7 @@ impl PgType {
         (self.built_in && !self.array).then_some(&self.name)
     }
 
-    /// In a `bpchar` without a length, trailing blanks are part of the value. In `char(n)` they
-    /// only pad it.
+    /// Trailing blanks belong to the value in a `bpchar` without a length. In `char(n)` they pad.
     fn has_own_blanks(&self) -> bool {
         self.built_in && self.name == "bpchar" && self.modifier < 0
     }
@@ -102,8 +99,7 @@ impl PgType {
         }
     }
 
-    /// The whole type as SQL writes it. Of modifiers only a `numeric`'s is kept: the others just
-    /// limit what fits.
+    /// The whole type as SQL writes it. Modifiers but a `numeric`'s only limit, and are left out.
     pub(crate) fn declared(&self) -> String {
         let limits = match self.precision_and_scale() {
             Some((digits, scale)) if self.built_in && self.name == "numeric" => {
@@ -129,14 +125,12 @@ impl PgType {
 
 /// What to ask the server for.
 ///
-/// Every column is cast, so its bytes are of the expected type even if it was replaced after the
-/// snapshot began.
+/// Every column is cast, so its bytes have the expected type even if it was replaced meanwhile.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Fetch {
     /// The binary form of a cast to this built-in type.
     Cast(String),
-    /// What the type's output function writes. A cast to `text` is not the same: it adds `/32` to
-    /// an `inet`.
+    /// What the type's output function writes. A cast to `text` would add `/32` to an `inet`.
     Text,
     /// An array of those.
     TextItems,
@@ -259,8 +253,7 @@ impl Mapping {
             ),
             ("json" | "jsonb", _) => Self::cast("text", Codec::Verbatim, json_text()),
             _ if column.has_own_blanks() => binary(Codec::Verbatim, json!("string")),
-            // The cast takes the padding off `char(n)`. Items of `box[]` are not separated by
-            // commas.
+            // The cast takes the padding off `char(n)`. No commas separate the items of `box[]`.
             ("text" | "varchar" | "bpchar" | "numeric" | "box", _) => {
                 Self::cast("text", Codec::Verbatim, json!("string"))
             }

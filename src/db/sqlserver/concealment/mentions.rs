@@ -1,7 +1,6 @@
 //! Which objects and columns a piece of T-SQL may read. Pure.
 //!
-//! Invariant: it errs only towards too many. The server would tell exactly, but not of a query, and
-//! not to plain users.
+//! Invariant: it errs only towards too many. The server tells plain users nothing more exact.
 
 use std::collections::BTreeSet;
 

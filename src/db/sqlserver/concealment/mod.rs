@@ -1,5 +1,4 @@
-//! What the server hides without an error: rows behind a filter, and values behind a mask or a
-//! cipher.
+//! What the server hides without an error: filtered rows, and masked or encrypted values.
 //!
 //! Invariant: no table, view or query is read that may meet any of them. Hidden rows would be
 //! published as deletes, and a mask as the value. The survey is taken again after each read, so one
@@ -16,8 +15,7 @@ use crate::config::{TableName, ident};
 use mentions::Mentions;
 pub(super) use survey::{Reads, covered_columns};
 
-/// No user is exempt from a policy. So a filter that passes all rows to a role of this name says so
-/// by naming it.
+/// No user is exempt from a policy, so a filter that passes all rows to this role names it.
 const UNFILTERED: &str = "strandline_unfiltered";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,8 +12,7 @@ use crate::db::sqlserver::session::Session;
 use crate::error::{Error, Kind, Result};
 use crate::plan::TableEntry;
 
-/// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is a permission on the whole
-/// database only.
+/// 1 or not, for a row of `sys.columns`. Before 2022, `UNMASK` is only for a whole database.
 const MAY_UNMASK: &str = "
     CASE WHEN EXISTS (SELECT 1 FROM sys.fn_builtin_permissions('OBJECT') \
     WHERE permission_name = 'UNMASK')
@@ -73,8 +72,7 @@ impl Reads {
     }
 }
 
-/// Reaches whatever is mentioned, until that mentions nothing new. Returns the databases on the
-/// way.
+/// Reaches whatever is mentioned, until nothing new is. Returns the databases on the way.
 fn follow<'s>(
     own_database: SurveyedDatabase<'s>,
     mentions: &mut Mentions,
@@ -243,8 +241,7 @@ impl<'s> SurveyedDatabase<'s> {
         Ok(rows.into_iter().collect())
     }
 
-    /// Returns false if we may not see what is hidden: without `VIEW DEFINITION`, the server hides
-    /// its policies too.
+    /// Returns false without `VIEW DEFINITION`, since the server then hides its policies too.
     fn find_hidden(&mut self) -> Result<bool> {
         let may_see: Vec<(Option<u8>,)> =
             self.rows("SELECT HAS_PERMS_BY_NAME(NULL, 'DATABASE', 'VIEW DEFINITION')")?;

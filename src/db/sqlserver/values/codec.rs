@@ -1,7 +1,6 @@
 //! One value, from the driver's form to Avro's.
 //!
-//! Invariant: a value is written exactly, or with its original, or refused. Nothing is nulled,
-//! rounded or wrapped in silence.
+//! Invariant: a value is written exactly, or with its original, or refused, and never altered.
 
 use super::moment::{Moment, TICKS_A_MILLI};
 use super::{Value, original, spelling};

@@ -1,8 +1,6 @@
-//! The type mapping: for each type, its codec, its Avro schema and its counterpart in PostgreSQL.
-//! Pure.
+//! The type mapping: each type's codec, Avro schema and counterpart in PostgreSQL. Pure.
 //!
-//! Invariant: every type has a mapping, and no loss of Debezium's is copied: what it would wrap is
-//! refused.
+//! Invariant: every type has a mapping, and what Debezium would wrap is refused.
 
 use serde_json::{Value, json};
 
@@ -84,8 +82,7 @@ fn exact(column: &MsType, precision: TimePrecision) -> (Codec, Value) {
         ..
     } = *column;
     let count = if precision == Micros { MICROS } else { MILLIS };
-    // Avro counts nanoseconds only from 1677 to 2262, and such columns often hold the years 1 and
-    // 9999.
+    // Avro's nanoseconds span only 1677 to 2262, and such columns often hold the years 1 and 9999.
     let has_seventh_digit = scale > 6 && precision == Micros;
     let in_iso = |name: &str| (Codec::Iso, json!({"type": "string", "connect.name": name}));
     match column.family {
@@ -162,8 +159,7 @@ fn counterpart(column: &MsType) -> String {
     name.to_owned()
 }
 
-/// With values as SQL Server sends them. The stand-in that the other tests run against has no
-/// seventh digit.
+/// With values as SQL Server sends them. The other tests' stand-in has no seventh digit.
 #[cfg(test)]
 mod tests {
     use mssql_tds::datatypes::column_values::{SqlDateTime2, SqlTime};

@@ -53,8 +53,7 @@ impl Moment {
                 offset: Some(*offset),
                 ..of_datetime2(datetime2)
             },
-            // `datetime` counts 300 to the second. The server shows the nearest millisecond, and
-            // reads that as the same count.
+            // `datetime` counts 300 a second, and the nearest millisecond names the count.
             Value::DateTime(SqlDateTime { days, time }) => dated(
                 i64::from(*days) - DAYS_FROM_1900,
                 ((i64::from(*time) * 10 + 1) / 3 * TICKS_A_MILLI, Some(3)),

@@ -63,8 +63,7 @@ fn comes_back(string: &SqlString) -> bool {
     !has_errors && double_byte.is_none_or(|encoding| *encoding.encode(&text).0 == *string.bytes)
 }
 
-/// The original of a `sql_variant`. The driver does not pass on a length, a collation, or whether
-/// text is padded.
+/// A `sql_variant`'s original. The driver passes on neither length, collation nor padding.
 pub(super) fn of_variant(value: &Value) -> Option<String> {
     let with_scale = |name: &str| {
         format!(
@@ -189,8 +188,7 @@ pub(super) fn sql(column: &MsType, text: &str) -> Option<String> {
     })
 }
 
-/// `None` for anything but a type that a `sql_variant` holds, since the kind comes from an event
-/// and goes into SQL.
+/// `None` unless a `sql_variant` holds the type, since `kind` goes from an event into SQL.
 fn base_type(kind: &str) -> Option<MsType> {
     let mut parts = kind.split(['(', ',', ')']).filter(|part| !part.is_empty());
     let name = parts.next()?;

@@ -20,8 +20,7 @@ use crate::event::json::decimal_text;
 use crate::event::unfit::Unfit;
 
 const MOST_DIGITS: usize = 38;
-/// The bare numbers of a list are brought to one type, in which a whole one takes ten digits. A
-/// longer fraction is rounded.
+/// A list's bare numbers get one type, with ten digits for a whole one. More places are rounded.
 const SCALE_OF_ANY_LIST: u8 = 28;
 
 #[inline]

@@ -201,8 +201,7 @@ impl MsType {
             && ["char", "varchar"].contains(&self.name.as_str())
     }
 
-    /// A value in the column's collation and width. Compared with wide text, a narrow column's
-    /// index would not serve.
+    /// A value in the column's collation and width. Wide text would not use a narrow index.
     pub(crate) fn comparable(&self, value: &str) -> String {
         let Some(collation) = self.collation.as_deref().map(collate) else {
             return value.to_owned();

@@ -1,5 +1,4 @@
-//! `types = "debezium"`: the types, names and parameters that Debezium gives PostgreSQL's types by
-//! default.
+//! `types = "debezium"`: the types, names and parameters that Debezium gives by default.
 //!
 //! Invariant: no loss of Debezium's is copied. What it would null or garble is refused, and what it
 //! would leave out is text. Attributes stand in Debezium's order, so that an equal key schema gets
@@ -99,8 +98,7 @@ fn extension(name: &str) -> Mapping {
 
 /// `micros` is Debezium's `time.precision.mode=adaptive`, and `millis` its `connect`.
 ///
-/// The latter has Avro's logical types, so it keeps to the values that their readers take, as
-/// `types = "avro"` does.
+/// The latter has Avro's logical types, so it keeps to the values that their readers take.
 fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
     use TimePrecision::{Micros, Millis};
     let (codec, avro) = match (name, precision, places) {

@@ -1,5 +1,4 @@
-//! Dates, times and intervals as Debezium counts and spells them, over the whole of PostgreSQL's
-//! range.
+//! Dates, times and intervals as Debezium counts and spells them, over PostgreSQL's whole range.
 
 use std::fmt::Write;
 

@@ -69,8 +69,7 @@ impl Form {
     }
 }
 
-/// PostgreSQL fills bytes from the left. Debezium counts from the rightmost bit, and drops high
-/// bytes that are zero.
+/// PostgreSQL fills bytes from the left. Debezium counts from the right, and drops high zero bytes.
 fn little_endian(mut raw: &[u8]) -> Result<Vec<u8>, Unfit> {
     let padding = take_i32(&mut raw)?.wrapping_neg() & 7;
     let byte = |at: usize| {
