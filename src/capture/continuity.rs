@@ -30,11 +30,8 @@ pub(crate) fn check(
     checkpoint: &Checkpoint,
     snapshot: &SnapshotInfo,
 ) -> Result<Option<&'static str>> {
-    let last = checkpoint
-        .head
-        .interrupted_on
-        .as_ref()
-        .unwrap_or(&checkpoint.head.server);
+    let head = &checkpoint.head;
+    let last = head.interrupted_on.as_ref().unwrap_or(&head.server);
     // A two-way connector's ledger judges every server that it can write to.
     let has_ledger = config.peer.is_some() && !snapshot.standby;
     let cause = match judge(last, snapshot) {

@@ -180,11 +180,7 @@ impl Nomination {
     pub(crate) fn rows_to_count(&self) -> Option<&Rows> {
         let rows = self.rows.as_ref()?;
         let is_stamped = rows.has(|rows| matches!(rows, Rows::StampedSince { .. }));
-        if self.sweep.is_some() && is_stamped {
-            None
-        } else {
-            Some(rows)
-        }
+        (self.sweep.is_none() || !is_stamped).then_some(rows)
     }
 }
 
@@ -196,11 +192,7 @@ pub(crate) fn nominate(
 ) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
-    let Candidates {
-        rows,
-        written,
-        needs_sweep,
-    } = method.candidates(table, marks, snapshot);
+    let candidates = method.candidates(table, marks, snapshot);
     let schedule = method.schedule().unwrap_or(Sweep::Never);
     let least_time = method.least_time_between_sweeps();
     let is_due = marks.is_none_or(|marks| {
@@ -208,10 +200,11 @@ pub(crate) fn nominate(
             || snapshot.timeline.since(&marks.seen) == Since::Imported
             || sweep::is_due(schedule, least_time, marks.sweep, snapshot.clock)
     });
+    let sweeps = candidates.needs_sweep || is_due;
     Nomination {
-        rows,
-        written,
-        sweep: (needs_sweep || is_due).then(|| sweep::compare(table, marks, snapshot)),
+        rows: candidates.rows,
+        written: candidates.written,
+        sweep: sweeps.then(|| sweep::compare(table, marks, snapshot)),
     }
 }
 

@@ -19,24 +19,19 @@ pub(crate) fn server_state(last: &ServerState, snapshot: &SnapshotInfo) -> Serve
         match last.open.get(&open.id) {
             Some(began) => *began,
             None if open.prepared => earliest(last, last.clock),
-            None => open
-                .may_follow
-                .iter()
-                .find_map(|id| last.open.get(id))
-                .copied()
-                .unwrap_or(Some(last.clock)),
+            None => {
+                let earlier = open.may_follow.iter().find_map(|id| last.open.get(id));
+                earlier.copied().unwrap_or(Some(last.clock))
+            }
         }
     };
+    let with_start = |open: &OpenTransaction| (open.id.clone(), open.began.or_else(|| began(open)));
     ServerState {
         cluster: snapshot.cluster.clone(),
         incarnation: snapshot.incarnation.clone(),
         progress: snapshot.timeline.progress(),
         clock: snapshot.clock,
-        open: snapshot
-            .open
-            .iter()
-            .map(|open| (open.id.clone(), open.began.or_else(|| began(open))))
-            .collect(),
+        open: snapshot.open.iter().map(with_start).collect(),
     }
 }
 

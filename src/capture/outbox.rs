@@ -88,15 +88,10 @@ impl History<'_> {
 
     /// After an interrupted cycle the server's state predates the last read, and proves nothing.
     fn began_since_last_cycle(&self, writer: u64) -> bool {
-        let Self {
-            server,
-            snapshot,
-            state,
-            ..
-        } = self;
-        server.cluster == snapshot.cluster
-            && server.clock >= state.read_at
-            && snapshot.timeline.began_after(writer, &server.progress)
+        let timeline = &self.snapshot.timeline;
+        self.server.cluster == self.snapshot.cluster
+            && self.server.clock >= self.state.read_at
+            && timeline.began_after(writer, &self.server.progress)
     }
 }
 

@@ -45,19 +45,15 @@ impl Method for SkipQuiet<'_> {
             return Candidates::SWEEP;
         };
         let is_quiet = |id: &RelationId| {
-            marks
-                .scans
-                .get(id)
-                .is_some_and(|scan| Some(&scan.writes) == snapshot.writes.get(id))
+            let scanned = marks.scans.get(id).map(|scan| &scan.writes);
+            scanned.is_some() && scanned == snapshot.writes.get(id)
         };
         let (quiet, written): (Vec<_>, Vec<_>) = watched(table).partition(is_quiet);
         if written.is_empty() && !quiet.is_empty() {
             return Candidates::NONE;
         }
-        let has_shortcut = matches!(
-            sweep::compare(table, Some(marks), snapshot),
-            Comparison::Shortcut(_)
-        );
+        let comparison = sweep::compare(table, Some(marks), snapshot);
+        let has_shortcut = matches!(comparison, Comparison::Shortcut(_));
         if written.len() > quiet.len()
             || !has_shortcut
             || !written.iter().all(|id| marks.scans.contains_key(id))
@@ -93,11 +89,8 @@ impl Method for SkipQuiet<'_> {
 
 /// The relations that hold the table's rows, if it has `skip_quiet`.
 pub(crate) fn watched(table: &Table) -> impl Iterator<Item = RelationId> {
-    let relation = table
-        .source
-        .relation
-        .iter()
-        .filter(|relation| table.entry.needs.write_counts && relation.is_stored());
+    let relation = table.source.relation.iter();
+    let relation = relation.filter(|it| table.entry.needs.write_counts && it.is_stored());
     let members = relation.flat_map(|relation| &relation.members);
     members
         .filter(|member| member.kind != RelationKind::Partitioned)
@@ -121,14 +114,9 @@ pub(crate) fn after_sweep(
             Some(counts) => counts.get(&id).map_or(0, |count| count.total),
             None => last.get(&id)?.rows,
         };
-        Some((
-            id,
-            Scan {
-                writes: *snapshot.writes.get(&id)?,
-                rows,
-                seen: None,
-            },
-        ))
+        let writes = *snapshot.writes.get(&id)?;
+        let seen = None;
+        Some((id, Scan { writes, rows, seen }))
     };
     watched(table).filter_map(scan).collect()
 }
@@ -140,15 +128,10 @@ pub(crate) fn note_scans(
     snapshot: &SnapshotInfo,
 ) {
     for (id, count) in counts {
+        let rows = count.total;
+        let seen = Some(snapshot.timeline.position());
         match snapshot.writes.get(id) {
-            Some(&writes) => scans.insert(
-                *id,
-                Scan {
-                    writes,
-                    rows: count.total,
-                    seen: Some(snapshot.timeline.position()),
-                },
-            ),
+            Some(&writes) => scans.insert(*id, Scan { writes, rows, seen }),
             None => scans.remove(id),
         };
     }

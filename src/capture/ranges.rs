@@ -55,12 +55,8 @@ pub(crate) fn of_load(
     from: u64,
     slice: Duration,
 ) -> Vec<Range> {
-    divide(
-        extent,
-        from,
-        first_bytes(slice),
-        most_bytes(extent, connections),
-    )
+    let most_bytes = most_bytes(extent, connections);
+    divide(extent, from, first_bytes(slice), most_bytes)
 }
 
 pub(super) fn first_bytes(slice: Duration) -> u64 {
@@ -112,12 +108,9 @@ mod tests {
                 rows: None,
             };
             let from = random.u64(..=2 * pages);
-            let ranges = of_load(
-                extent,
-                random.usize(1..9),
-                from,
-                Duration::from_millis(random.u64(..5000)),
-            );
+            let connections = random.usize(1..9);
+            let slice = Duration::from_millis(random.u64(..5000));
+            let ranges = of_load(extent, connections, from, slice);
             let end = ranges.iter().fold(from, |next, range| {
                 assert!(
                     range.pages.start == next && !range.pages.is_empty(),

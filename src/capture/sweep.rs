@@ -30,36 +30,28 @@ pub(crate) enum Comparison {
 
 pub(super) fn is_due(schedule: Sweep, least_time: Duration, last: Timing, now: Stamp) -> bool {
     match schedule {
-        Sweep::Auto => has_passed(
-            last.at,
-            AUTO_SWEEP_FACTOR
-                .saturating_mul(last.micros)
-                .max(micros(least_time)),
-            now,
-        ),
+        Sweep::Auto => {
+            let period = AUTO_SWEEP_FACTOR.saturating_mul(last.micros);
+            has_passed(last.at, period.max(micros(least_time)), now)
+        }
         Sweep::Every(period) => has_passed(last.at, micros(period), now),
         Sweep::Never => false,
     }
 }
 
 pub(crate) fn compare(table: &Table, marks: Option<&Marks>, snapshot: &SnapshotInfo) -> Comparison {
-    let Marks {
-        swept,
-        full_read,
-        owes_sweep,
-        ..
-    } = match marks {
+    let marks = match marks {
         Some(marks) if table.source.plain => marks,
         _ => return Comparison::Full,
     };
-    let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(full_read.micros));
-    if has_passed(full_read.at, period, snapshot.clock) {
+    let period = FULL_READ_MICROS.max(FULL_READ_FACTOR.saturating_mul(marks.full_read.micros));
+    if has_passed(marks.full_read.at, period, snapshot.clock) {
         return Comparison::Full;
     }
-    match snapshot.timeline.since(swept) {
-        Since::Nothing if !owes_sweep => Comparison::Needless,
+    match snapshot.timeline.since(&marks.swept) {
+        Since::Nothing if !marks.owes_sweep => Comparison::Needless,
         Since::Nothing | Since::Traceable if !table.key_fields().is_empty() => {
-            Comparison::Shortcut(swept.clone())
+            Comparison::Shortcut(marks.swept.clone())
         }
         _ => Comparison::Full,
     }

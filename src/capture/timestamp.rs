@@ -32,10 +32,8 @@ pub(super) struct Timestamp<'a> {
 
 impl Timestamp<'_> {
     fn since_mark(&self, mark: Stamp, snapshot: &SnapshotInfo) -> Rows {
-        self.stamped_since(
-            mark.min(snapshot.clock)
-                .saturating_sub(micros(*self.skew_margin)),
-        )
+        let margin = micros(*self.skew_margin);
+        self.stamped_since(mark.min(snapshot.clock).saturating_sub(margin))
     }
 
     fn stamped_since(&self, bound: Stamp) -> Rows {
@@ -93,12 +91,8 @@ impl Method for Timestamp<'_> {
         let Some(mark) = marks.high_water else {
             return Candidates::SWEEP;
         };
-        if table
-            .source
-            .method_type
-            .as_ref()
-            .is_some_and(|column| column.stamp == Some(StampKind::Version))
-        {
+        let data_type = table.source.method_type.as_ref();
+        if data_type.is_some_and(|column| column.stamp == Some(StampKind::Version)) {
             return Candidates::only(Rows::VersionedSince {
                 column: self.modified.to_owned(),
                 position: marks.seen.clone(),

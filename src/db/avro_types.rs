@@ -14,24 +14,14 @@ pub(super) fn annotated(wire: &str, logical: &str, connect_name: &str) -> Value 
 /// `name` is `time`, `timestamp` or `timestamptz`.
 pub(super) fn temporal(name: &str, precision: TimePrecision) -> Value {
     use TimePrecision::{Micros, Millis};
+    let micro_timestamp = "io.debezium.time.MicroTimestamp";
+    let connect_timestamp = "org.apache.kafka.connect.data.Timestamp";
     match (name, precision) {
         ("time", Micros) => annotated("long", "time-micros", "io.debezium.time.MicroTime"),
         ("time", Millis) => json!({"type": "int", "logicalType": "time-millis"}),
-        ("timestamp", Micros) => annotated(
-            "long",
-            "local-timestamp-micros",
-            "io.debezium.time.MicroTimestamp",
-        ),
-        ("timestamp", Millis) => annotated(
-            "long",
-            "local-timestamp-millis",
-            "org.apache.kafka.connect.data.Timestamp",
-        ),
-        (_, Micros) => annotated(
-            "long",
-            "timestamp-micros",
-            "io.debezium.time.MicroTimestamp",
-        ),
+        ("timestamp", Micros) => annotated("long", "local-timestamp-micros", micro_timestamp),
+        ("timestamp", Millis) => annotated("long", "local-timestamp-millis", connect_timestamp),
+        (_, Micros) => annotated("long", "timestamp-micros", micro_timestamp),
         (_, Millis) => json!({"type": "long", "logicalType": "timestamp-millis"}),
     }
 }

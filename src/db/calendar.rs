@@ -19,11 +19,8 @@ pub(super) fn calendar(days: i64) -> (i64, i8, i8) {
     let date = civil::date(2000, 1, 1).saturating_add(SignedDuration::from_hours(
         24 * days.rem_euclid(DAYS_AN_ERA),
     ));
-    (
-        i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA),
-        date.month(),
-        date.day(),
-    )
+    let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_AN_ERA);
+    (year, date.month(), date.day())
 }
 
 pub(super) fn in_units(micros: i64, precision: TimePrecision) -> i64 {

@@ -6,17 +6,15 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::config::TableName;
 use crate::error::{Error, Kind};
-use crate::plan::catalog::{Member, Relation};
-use crate::plan::dialect::Tracker;
+use crate::opaque::Opaque;
+use crate::plan::catalog::{Catalog, Member, Relation};
+use crate::plan::dialect::{Dialect, Tracker};
 use crate::plan::{Table, TableEntry};
 
 /// The table's relation with all its partitions and children. A query has none.
 pub(super) fn members(table: &Table) -> impl Iterator<Item = &Member> {
-    table
-        .source
-        .relation
-        .iter()
-        .flat_map(|relation| &relation.members)
+    let relation = table.source.relation.iter();
+    relation.flat_map(|relation| &relation.members)
 }
 
 /// False for a query, which has no relation.
@@ -36,16 +34,44 @@ pub(super) fn tracked(tables: &[Table]) -> Vec<(&Table, &Tracker)> {
         .collect()
 }
 
+/// A catalog with nothing in it yet.
+pub(super) fn empty(dialect: &'static dyn Dialect, role: String, zone: String) -> Catalog {
+    Catalog {
+        dialect,
+        role,
+        zone,
+        relations: Vec::new(),
+        queries: BTreeMap::new(),
+        foreign_keys: Vec::new(),
+        types: BTreeMap::new(),
+        tracker_usable: false,
+        native: Opaque::default(),
+    }
+}
+
+/// A relation that is its own only member, without columns or privileges so far.
+pub(super) fn relation(name: &TableName, member: Member) -> Relation {
+    Relation {
+        id: member.id,
+        schema: name.schema.clone(),
+        table: name.table.clone(),
+        kind: member.kind,
+        members: vec![Member {
+            seniority: 1,
+            ..member
+        }],
+        schema_usable: true,
+        ..Relation::default()
+    }
+}
+
 /// Each entry that has a `query`, with its name and that query.
 pub(super) fn queries(
     entries: &[TableEntry],
 ) -> impl Iterator<Item = (&TableEntry, &TableName, &str)> {
     entries.iter().filter_map(|entry| {
-        Some((
-            entry,
-            entry.settings.name.exact()?,
-            entry.settings.query.as_deref()?,
-        ))
+        let settings = &entry.settings;
+        Some((entry, settings.name.exact()?, settings.query.as_deref()?))
     })
 }
 
@@ -71,9 +97,6 @@ pub(super) fn tracker_prefix(connector: &str) -> String {
 
 /// A trigger function's name, which is a format. `definition` is all that its body depends on.
 pub(super) fn tracker_function(connector: &str, definition: &str) -> String {
-    format!(
-        "{}_v1_{:016x}",
-        tracker_prefix(connector),
-        xxh3_64(definition.as_bytes())
-    )
+    let hash = xxh3_64(definition.as_bytes());
+    format!("{}_v1_{hash:016x}", tracker_prefix(connector))
 }

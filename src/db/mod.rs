@@ -76,19 +76,17 @@ fn backend(url: &str) -> Result<&'static Backend, String> {
     let Some(scheme) = scheme(url) else {
         return Ok(&postgres::BACKEND);
     };
-    BACKENDS
-        .into_iter()
-        .find(|backend| backend.schemes.contains(&scheme.as_str()))
-        .ok_or_else(|| {
-            let known = BACKENDS
-                .iter()
-                .flat_map(|backend| backend.schemes)
-                .map(|scheme| format!("{scheme}://"));
-            format!(
-                "its scheme is unknown; a URL must begin with one of {}",
-                sql::list(known)
-            )
-        })
+    let mut known = Vec::new();
+    for backend in BACKENDS {
+        if backend.schemes.contains(&scheme.as_str()) {
+            return Ok(backend);
+        }
+        known.extend(backend.schemes.iter().map(|scheme| format!("{scheme}://")));
+    }
+    let known = known.join(", ");
+    Err(format!(
+        "its scheme is unknown; a URL must begin with one of {known}"
+    ))
 }
 
 fn parse(

@@ -25,13 +25,8 @@ pub(super) fn read_alone(path: &Path) -> Result<String, String> {
 pub(super) async fn run(command: &Secret) -> Result<String, String> {
     let fail = |cause: String| format!("password_command {cause}");
     let mut shell = tokio::process::Command::new("/bin/sh");
-    let output = shell
-        .arg("-c")
-        .arg(command.expose())
-        .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output()
-        .await;
+    shell.args(["-c", command.expose()]);
+    let output = shell.stdin(Stdio::null()).kill_on_drop(true).output().await;
     let output = output.map_err(|cause| fail(format!("cannot be run: {cause}")))?;
     if !output.status.success() {
         return Err(fail(format!("has failed with {}", output.status)));

@@ -100,6 +100,16 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Lets go of the lock until the condition is signalled, or the time is over.
+pub(super) fn wait<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    time: Duration,
+) -> MutexGuard<'a, T> {
+    let waited = changed.wait_timeout(guard, time);
+    waited.unwrap_or_else(PoisonError::into_inner).0
+}
+
 impl<L: Lookout> Watch<L> {
     pub(super) fn new(lookout: L, timeout: Duration) -> Self {
         let state = State {
@@ -122,15 +132,13 @@ impl<L: Lookout> Watch<L> {
         let mut state = lock(&self.shared.state);
         let number = state.next_number;
         state.next_number += 1;
-        state.entries.insert(
-            number,
-            Arc::new(WatchedReader {
-                reader,
-                alarm: alarm.clone(),
-                pulse,
-                since: Instant::now(),
-            }),
-        );
+        let entry = WatchedReader {
+            reader,
+            alarm: alarm.clone(),
+            pulse,
+            since: Instant::now(),
+        };
+        state.entries.insert(number, Arc::new(entry));
         self.shared.changed.notify_all();
         Watched {
             shared: self.shared.clone(),
@@ -166,21 +174,16 @@ impl<L: Lookout> Shared<L> {
             least_age = BETWEEN_LOOKS;
             // A kept connection may have been closed meanwhile, so one failure says nothing.
             let looked = self.give_way(&entries).or_else(|_| self.give_way(&entries));
-            next_look = Instant::now()
-                + if looked.is_ok() {
-                    BETWEEN_LOOKS
-                } else {
-                    AFTER_A_FAILED_LOOK
-                };
-            match looked {
-                Err(cause) if !has_warned && cause.kind != Kind::Stopped => {
+            next_look = Instant::now() + BETWEEN_LOOKS;
+            if let Err(cause) = looked {
+                next_look = Instant::now() + AFTER_A_FAILED_LOOK;
+                if !has_warned && cause.kind != Kind::Stopped {
                     has_warned = true;
                     tracing::warn!(
                         "cannot see whether the application waits for a read ({cause}); \
                          let the user in the URL have two more connections to the same server"
                     );
                 }
-                _ => {}
             }
             if last_sign_of_life.elapsed() >= self.timeout / SIGNS_OF_LIFE_A_TIMEOUT {
                 last_sign_of_life = Instant::now();
@@ -198,10 +201,7 @@ impl<L: Lookout> Shared<L> {
         let mut state = lock(&self.state);
         while !state.is_closed {
             let Some((_, oldest)) = state.entries.first_key_value() else {
-                state = self
-                    .changed
-                    .wait(state)
-                    .unwrap_or_else(PoisonError::into_inner);
+                state = wait(&self.changed, state, Duration::from_secs(3600));
                 continue;
             };
             let pause = next_look
@@ -210,11 +210,7 @@ impl<L: Lookout> Shared<L> {
             if pause.is_zero() {
                 return Some(state.entries.clone());
             }
-            state = self
-                .changed
-                .wait_timeout(state, pause)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
+            state = wait(&self.changed, state, pause);
         }
         None
     }

@@ -107,6 +107,11 @@ impl<'a> Read<'a> {
         }
     }
 
+    /// Whether each row says if it is among the expected ones.
+    pub(crate) fn has_expected(self) -> bool {
+        matches!(self, Self::Images { expected, .. } if expected.is_some())
+    }
+
     /// The positions of the fields that are read.
     pub(crate) fn fields(self, table: &Table) -> Vec<usize> {
         match self {

@@ -89,13 +89,7 @@ fn is_among(database: &Database, table: usize, row: &Row, rows: &Rows) -> bool {
             .iter()
             .all(|part| is_among(database, table, row, part)),
         Rows::Except(others) => !is_among(database, table, row, others),
-        Rows::AlsoIn { .. }
-        | Rows::Described(_)
-        | Rows::VersionedSince { .. }
-        | Rows::Matching(_)
-        | Rows::WrittenAfter(_)
-        | Rows::Oldest { .. }
-        | Rows::Listed(_) => {
+        _ => {
             unreachable!("{rows:?} of a mirrored table")
         }
     }
@@ -143,12 +137,9 @@ fn ack_tokens(database: &Database, table: usize, rows: &Rows) -> Vec<String> {
     let matches = |row: &Row| {
         is_among(database, table, row, rows) && database.schema.tables[table].publishes(&row.cells)
     };
-    database.tables[table]
-        .rows
-        .iter()
-        .filter(|(_, row)| matches(row))
-        .map(|(&key, row)| version(key, row))
-        .collect()
+    let rows = database.tables[table].rows.iter();
+    let matching = rows.filter(|(_, row)| matches(row));
+    matching.map(|(&key, row)| version(key, row)).collect()
 }
 
 fn messages(database: &Database, rows: &Rows) -> Vec<Selected> {
@@ -159,12 +150,8 @@ fn messages(database: &Database, rows: &Rows) -> Vec<Selected> {
         writer: id,
         ..Selected::default()
     };
-    database
-        .outbox
-        .iter()
-        .filter(is_wanted)
-        .map(message)
-        .collect()
+    let wanted = database.outbox.iter().filter(is_wanted);
+    wanted.map(message).collect()
 }
 
 fn select(database: &Database, table: &Table, read: Read) -> Vec<Selected> {
@@ -180,12 +167,7 @@ fn select(database: &Database, table: &Table, read: Read) -> Vec<Selected> {
             is_among(database, table, row, rows) == is_wanted
                 && definition.publishes(&row.cells) == is_published
         };
-        model
-            .rows
-            .values()
-            .filter(matches)
-            .collect::<Vec<_>>()
-            .into_iter()
+        Vec::from_iter(model.rows.values().filter(matches)).into_iter()
     };
     let key = |cells: &Cells| Selected {
         values: key_fields
@@ -238,12 +220,8 @@ impl Source for ModelSource {
         // Transactions can begin and end between the look at the open ones and the snapshot.
         world.call(Kind::Database)?;
         let database = world.database.clone();
-        let oldest_open = database
-            .open
-            .iter()
-            .map(|transaction| transaction.xid)
-            .min()
-            .unwrap_or(database.next_xid);
+        let open_ids = database.open.iter().map(|transaction| transaction.xid);
+        let oldest_open = open_ids.min().unwrap_or(database.next_xid);
         let info = SnapshotInfo {
             product: PRODUCT,
             database_kind: "model",
@@ -342,14 +320,12 @@ impl Snapshot for ModelSnapshot<'_> {
 
     /// Every table passes for a large one.
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        Ok(vec![
-            Extent {
-                pages: PAGES,
-                bytes: PAGES << 24,
-                rows: None
-            };
-            tables.len()
-        ])
+        let extent = Extent {
+            pages: PAGES,
+            bytes: PAGES << 24,
+            rows: None,
+        };
+        Ok(vec![extent; tables.len()])
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {

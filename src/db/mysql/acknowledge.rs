@@ -24,10 +24,8 @@ pub(super) fn run(session: &Session, pending: &Pending<MyType>) -> Result<u64> {
     let met = match pending.how {
         Acknowledgement::DeleteTracked => delete_tracked(session, table, pending.ack_tokens)?,
         Acknowledgement::SetFlag { column, value } => {
-            let update = format!(
-                "UPDATE {name} SET {}",
-                assignments(session, table, column, value)?
-            );
+            let assignments = assignments(session, table, column, value)?;
+            let update = format!("UPDATE {name} SET {assignments}");
             on_unchanged_rows(session, pending, &update)?
         }
         Acknowledgement::DeleteMessages => {
@@ -43,11 +41,8 @@ fn on_unchanged_rows(session: &Session, pending: &Pending<MyType>, statement: &s
     for ack_tokens in pending.ack_tokens.chunks(ROWS_A_STATEMENT) {
         let keys = pending.unchanged(session, ack_tokens, "FOR UPDATE SKIP LOCKED")?;
         met += keys.len() as u64;
-        let conditions = keys.iter().map(|key| pending.naming.condition([key]));
-        run_each(
-            session,
-            conditions.map(|row| format!("{statement} WHERE {row}")),
-        )?;
+        let on_row = |key| format!("{statement} WHERE {}", pending.naming.condition([key]));
+        run_each(session, keys.iter().map(on_row))?;
     }
     Ok(met)
 }
@@ -59,11 +54,8 @@ pub(super) fn assignments(
     column: &str,
     value: &str,
 ) -> Result<String> {
-    let flag = format!(
-        "{} = {}",
-        identifier(column),
-        flag(table, column, value, MyType::sql)?
-    );
+    let value = flag(table, column, value, MyType::sql)?;
+    let flag = format!("{} = {value}", identifier(column));
     let columns = columns::columns(session, &table.name.schema, Some(&table.name.table))?
         .into_values()
         .flatten();
@@ -85,9 +77,8 @@ fn delete_tracked(session: &Session, table: &Table, ack_tokens: &[String]) -> Re
 /// For several keys MariaDB would scan a small table, and wait for every open transaction's rows.
 fn run_each(session: &Session, statements: impl Iterator<Item = String>) -> Result<()> {
     let script = joined(statements, ";");
-    if script.is_empty() {
-        Ok(())
-    } else {
-        Ok(session.run(&script)?)
+    if !script.is_empty() {
+        session.run(&script)?;
     }
+    Ok(())
 }

@@ -53,12 +53,9 @@ impl Address {
         if login.user.is_empty() {
             return Err(URL.refuse("it names no user"));
         }
+        let is_mariadb = scheme(text).as_deref() == Some("mariadb");
         let mut address = Self {
-            dialect: if scheme(text).as_deref() == Some("mariadb") {
-                &MARIADB
-            } else {
-                &MYSQL
-            },
+            dialect: if is_mariadb { &MARIADB } else { &MYSQL },
             login: login.clone(),
             socket: None,
             tls: TlsMode::Preferred,
@@ -83,11 +80,8 @@ impl Address {
                 }
             }
         }
-        address.tls = mode.unwrap_or(if address.authorities.is_some() {
-            TlsMode::VerifyCa
-        } else {
-            TlsMode::Preferred
-        });
+        let default_mode = address.authorities.as_ref().map(|_| TlsMode::VerifyCa);
+        address.tls = mode.or(default_mode).unwrap_or(TlsMode::Preferred);
         if address.authorities.is_some() && address.tls < TlsMode::VerifyCa {
             return Err(
                 "ssl-ca has no effect in this ssl-mode; set VERIFY_CA or VERIFY_IDENTITY, \
@@ -133,22 +127,15 @@ impl Address {
         if self.tls == TlsMode::Disabled || self.socket.is_some() {
             return Ok(None);
         }
-        let authorities = self
-            .authorities
-            .as_deref()
-            .map(|path| self.read_file(path))
-            .transpose()?;
-        let identity = self
-            .certificate
-            .as_deref()
-            .map(|certificate| self.identity(certificate))
-            .transpose()?;
+        let authorities = self.authorities.as_ref().map(|path| self.read_file(path));
+        let authorities = authorities.transpose()?;
+        let identity = self.certificate.as_ref().map(|path| self.identity(path));
         let options = SslOpts::default()
             .with_danger_accept_invalid_certs(self.tls < TlsMode::VerifyCa)
             .with_danger_skip_domain_validation(self.tls < TlsMode::VerifyIdentity)
             .with_disable_built_in_roots(authorities.is_some())
             .with_root_certs(authorities.into_iter().map(Into::into).collect())
-            .with_client_identity(identity);
+            .with_client_identity(identity.transpose()?);
         Ok(Some(options))
     }
 
@@ -163,12 +150,9 @@ impl Address {
                 .drain(1..)
                 .try_for_each(|issuer| issuers.push(issuer))?;
             let key = PKey::private_key_from_pem_passphrase(&key, b"")?;
-            Ok(Pkcs12::builder()
-                .cert(&certificates[0])
-                .pkey(&key)
-                .ca(issuers)
-                .build2("")?
-                .to_der()?)
+            let mut archive = Pkcs12::builder();
+            archive.cert(&certificates[0]).pkey(&key).ca(issuers);
+            Ok(archive.build2("")?.to_der()?)
         };
         let remedy = "give ssl-cert and ssl-key a matching pair in PEM, without a passphrase";
         pack()
@@ -177,14 +161,8 @@ impl Address {
     }
 
     fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
-        let unreadable = |cause| {
-            self.cannot(
-                Kind::Fatal,
-                format!("{}: {cause}", path.display()),
-                "correct the path",
-            )
-        };
-        std::fs::read(path).map_err(unreadable)
+        let content = std::fs::read(path).map_err(|cause| format!("{}: {cause}", path.display()));
+        content.map_err(|cause| self.cannot(Kind::Fatal, cause, "correct the path"))
     }
 
     fn refusal(&self, cause: &mysql_async::Error) -> Error {
@@ -256,16 +234,10 @@ fn tls_mode(text: &str) -> Result<TlsMode, String> {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Login {
-            user,
-            host,
-            port,
-            database,
-            ..
-        } = &self.login;
+        let Login { user, database, .. } = &self.login;
         match &self.socket {
             Some(socket) => write!(f, "{user}@{socket}/{database}"),
-            None => write!(f, "{user}@{host}:{port}/{database}"),
+            None => self.login.fmt(f),
         }
     }
 }

@@ -191,29 +191,22 @@ impl CatalogReader<'_> {
             default_schema: self.session.address.login.database.clone(),
             ..Native::default()
         };
-        let mut catalog = Catalog {
-            dialect: self.session.address.dialect,
-            role: self.server.account.clone(),
-            zone: self.server.zone.clone(),
-            relations: Vec::new(),
-            queries: BTreeMap::new(),
-            foreign_keys: Vec::new(),
-            types: BTreeMap::new(),
-            tracker_usable: self.rights.tracker.is_some(),
-            native: Opaque::default(),
-        };
+        let role = self.server.account.clone();
+        let zone = self.server.zone.clone();
+        let mut catalog = catalogs::empty(self.session.address.dialect, role, zone);
+        catalog.tracker_usable = self.rights.tracker.is_some();
         let ids = ids(self.listing);
         for database in databases(self.listing) {
             self.add_relations(database, &ids, &mut catalog, &mut native)?;
             self.add_foreign_keys(database, &ids, &mut catalog, &mut native)?;
         }
         respell_references(&mut catalog);
-        self.add_triggers(&mut catalog)?;
+        if catalog.tracker_usable {
+            self.add_triggers(&mut catalog)?;
+        }
         self.add_queries(&mut catalog)?;
-        Ok(Catalog {
-            native: Opaque::of(&native),
-            ..catalog
-        })
+        catalog.native = Opaque::of(&native);
+        Ok(catalog)
     }
 
     fn add_relations(
@@ -241,59 +234,41 @@ impl CatalogReader<'_> {
                 let moving = columns
                     .iter()
                     .filter(|column| column.stamps_updates && !column.may_update);
-                native.moving_stamps.insert(
-                    name.clone(),
-                    moving.map(|column| column.name.clone()).collect(),
-                );
+                let names = moving.map(|column| column.name.clone()).collect();
+                native.moving_stamps.insert(name.clone(), names);
             }
             let kind = if listed.engine.is_some() {
                 RelationKind::Table
             } else {
                 RelationKind::View
             };
-            let id = ids[name];
-            let version = versions.remove(&name.table).unwrap_or_default();
-            let is_indexed = |column: &Column| {
-                indexes
-                    .iter()
-                    .any(|index| index.columns[0].as_ref() == Some(&column.name))
+            let member = Member {
+                id: ids[name],
+                quoted_name: qualified(name),
+                kind,
+                version: versions.remove(&name.table).unwrap_or_default(),
+                ..Member::default()
             };
+            let leading: Vec<_> = indexes.iter().flat_map(|index| &index.columns[0]).collect();
             let attribute = |column: &Column| Attribute {
                 not_null: column.is_required && kind == RelationKind::Table,
                 selectable: column.may_select,
                 updatable: column.may_update,
-                indexed: is_indexed(column),
-                version: format!(
-                    "{} {}",
-                    column.name,
-                    column.expression.as_deref().unwrap_or_default()
-                ),
+                indexed: leading.contains(&&column.name),
+                version: column.name.clone() + " " + column.expression.as_deref().unwrap_or(""),
                 ..attribute(&column.name, &column.my_type, catalog)
             };
             let attributes = columns.iter().map(attribute).collect();
             catalog.relations.push(Relation {
-                id,
-                schema: name.schema.clone(),
-                table: name.table.clone(),
-                kind,
                 attributes,
                 unique: unique(indexes, &columns),
-                members: vec![Member {
-                    id,
-                    quoted_name: qualified(name),
-                    kind,
-                    version,
-                    seniority: 1,
-                    ..Member::default()
-                }],
-                schema_usable: true,
                 selectable: columns.iter().all(|column| column.may_select),
                 deletable: self.rights.deletable.contains(name),
-                row_security: false,
                 storage: Storage {
                     engine_without_snapshots: listed.engine_without_snapshots(),
                     ..Storage::default()
                 },
+                ..catalogs::relation(name, member)
             });
         }
         Ok(())
@@ -352,11 +327,7 @@ impl CatalogReader<'_> {
 
     /// A trigger made anew may have missed writes, so its age is part of the table's version.
     fn add_triggers(&self, catalog: &mut Catalog) -> Result<()> {
-        let mut triggers = if catalog.tracker_usable {
-            tracker::triggers(self.session, self.connector)?
-        } else {
-            Vec::new()
-        };
+        let mut triggers = tracker::triggers(self.session, self.connector)?;
         triggers.sort_by(|first, second| first.name.cmp(&second.name));
         for trigger in triggers {
             if let Ok(place) = catalog
@@ -376,10 +347,8 @@ impl CatalogReader<'_> {
             let columns = columns::of_query(self.session, query);
             let columns =
                 columns.map_err(|failure| entry.in_table(name, failure.error.about("`query`")))?;
-            let attributes = columns
-                .iter()
-                .map(|(name, my_type)| attribute(name, my_type, catalog))
-                .collect();
+            let attribute = |(name, my_type): &(String, _)| attribute(name, my_type, catalog);
+            let attributes = columns.iter().map(attribute).collect();
             catalog.queries.insert(name.clone(), attributes);
         }
         Ok(())
@@ -390,10 +359,9 @@ impl CatalogReader<'_> {
         const REMEDY: &str =
             "write an offset such as \"+02:00\", or have its tables of zones loaded";
         for (zone, entry) in catalogs::zones(self.entries) {
-            if self.session.row(&format!(
-                "SELECT CONVERT_TZ(NOW(), '+00:00', {}) IS NULL",
-                syntax::zone(zone)
-            ))? {
+            let quoted = syntax::zone(zone);
+            let is_unknown = format!("SELECT CONVERT_TZ(NOW(), '+00:00', {quoted}) IS NULL");
+            if self.session.row(&is_unknown)? {
                 return Err(unknown_zone(entry, "the server", zone, REMEDY));
             }
         }
@@ -409,10 +377,7 @@ fn respell_references(
         ..
     }: &mut Catalog,
 ) {
-    let by_id: BTreeMap<_, _> = relations
-        .iter()
-        .map(|relation| (relation.id, &relation.attributes))
-        .collect();
+    let by_id = BTreeMap::from_iter(relations.iter().map(|it| (it.id, &it.attributes)));
     for key in foreign_keys {
         let attributes = by_id
             .get(&key.header)
@@ -430,10 +395,8 @@ fn respell_references(
 
 /// Notes the column's type in the catalog.
 fn attribute(name: &str, my_type: &MyType, catalog: &mut Catalog) -> Attribute {
-    catalog
-        .types
-        .entry(my_type.id())
-        .or_insert_with(|| Arc::new(my_type.data_type()));
+    let known = catalog.types.entry(my_type.id());
+    known.or_insert_with(|| Arc::new(my_type.data_type()));
     Attribute {
         name: name.to_owned(),
         type_id: my_type.id(),

@@ -40,7 +40,7 @@ pub(super) fn columns(
     database: &str,
     table: Option<&str>,
 ) -> Result<BTreeMap<String, Vec<Column>>> {
-    type Row = (
+    let rows: Vec<(
         String,
         String,
         String,
@@ -48,21 +48,17 @@ pub(super) fn columns(
         String,
         String,
         String,
-        Option<String>,
-        String,
-    );
-    let rows: Vec<Row> = session.rows(&format!(
+        _,
+        _,
+    )> = session.rows(&format!(
         "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, \
          EXTRA, GENERATION_EXPRESSION,
                 COLUMN_COMMENT
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         scope(database, table)
     ))?;
-    let may_have_json = session.is_mariadb
-        && rows
-            .iter()
-            .any(|(_, _, declared, ..)| declared == JSON_TEXT);
-    let checks = if may_have_json {
+    let has_long_text = rows.iter().any(|row| row.2 == JSON_TEXT);
+    let checks = if session.is_mariadb && has_long_text {
         column_checks(session, database, table)?
     } else {
         BTreeSet::new()
@@ -84,7 +80,7 @@ pub(super) fn columns(
             may_select: privileges.contains("select"),
             may_update: privileges.contains("update"),
             stamps_updates: extra.to_lowercase().contains("on update"),
-            expression: expression.filter(|expression| !expression.is_empty()),
+            expression: Option::filter(expression, |text: &String| !text.is_empty()),
             comment,
         });
     }
@@ -109,43 +105,31 @@ fn column_checks(
 pub(super) fn of_query(session: &Session, query: &str) -> Attempt<Vec<(String, MyType)>> {
     let from = subquery(query);
     let described = session.describe(&format!("SELECT * FROM {from}"))?;
-    let mut columns: Vec<_> = described
-        .iter()
-        .map(|it| (it.name_str().into_owned(), MyType::describe(it)))
-        .collect();
-    refine(
-        session,
-        &from,
-        columns
-            .iter_mut()
-            .map(|(name, my_type)| (name.as_str(), my_type))
-            .collect(),
-    )?;
+    let names: Vec<_> = described.iter().map(|it| it.name_str()).collect();
+    let mut types: Vec<_> = described.iter().map(MyType::describe).collect();
+    refine(session, &from, names.iter().map(|it| &**it).zip(&mut types))?;
+    let columns = names.into_iter().map(String::from).zip(types).collect();
     Ok(columns)
 }
 
 /// The catalog does not say which of a view's columns are MariaDB's JSON.
 pub(super) fn refine_view(session: &Session, view: &TableName, columns: &mut [Column]) -> Attempt {
     let readable = columns.iter_mut().filter(|column| column.may_select);
-    refine(
-        session,
-        &qualified(view),
-        readable
-            .map(|column| (column.name.as_str(), &mut column.my_type))
-            .collect(),
-    )
+    let types = readable.map(|column| (column.name.as_str(), &mut column.my_type));
+    refine(session, &qualified(view), types)
 }
 
 /// Adds what only the server can tell of a view's or a query's text columns. No row is read.
-fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> Attempt {
+fn refine<'a>(
+    session: &Session,
+    from: &str,
+    columns: impl Iterator<Item = (&'a str, &'a mut MyType)>,
+) -> Attempt {
     let may_be_json = |my_type: &MyType| session.is_mariadb && my_type.declared == JSON_TEXT;
     let is_unclear = |my_type: &MyType| {
         my_type.family == Family::Text && (my_type.collation.is_none() || may_be_json(my_type))
     };
-    let columns: Vec<_> = columns
-        .into_iter()
-        .filter(|(_, my_type)| is_unclear(my_type))
-        .collect();
+    let columns: Vec<_> = columns.filter(|(_, my_type)| is_unclear(my_type)).collect();
     if columns.is_empty() {
         return Ok(());
     }
@@ -153,10 +137,8 @@ fn refine(session: &Session, from: &str, columns: Vec<(&str, &mut MyType)>) -> A
         let column = format!("c.{}", identifier(name));
         // MariaDB nests the empty object only if the other branch is JSON too.
         let nested = format!("JSON_ARRAY(IF(false, {column}, JSON_OBJECT())) LIKE '[{{}}]'");
-        format!(
-            "CONCAT_WS(' ', CHARSET({column}), COLLATION({column}), {})",
-            if session.is_mariadb { &nested } else { "0" }
-        )
+        let is_json = if session.is_mariadb { &nested } else { "0" };
+        format!("CONCAT_WS(' ', CHARSET({column}), COLLATION({column}), {is_json})")
     });
     let selected = list(columns.iter().map(|(name, _)| identifier(name)));
     let facts: String = session.row(&format!(
@@ -193,11 +175,8 @@ pub(super) fn indexes(session: &Session, database: &str) -> Result<BTreeMap<Stri
             is_unique,
             columns: Vec::new(),
         };
-        named
-            .entry((table, name))
-            .or_insert(new)
-            .columns
-            .push(column);
+        let index = named.entry((table, name)).or_insert(new);
+        index.columns.push(column);
     }
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     named

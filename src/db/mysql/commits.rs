@@ -28,10 +28,8 @@ impl Commits {
                     continue;
                 }
                 let (first, last) = part.split_once('-').unwrap_or((part, part));
-                origins
-                    .entry(origin.clone())
-                    .or_default()
-                    .push((first.parse().ok()?, last.parse().ok()?));
+                let range = (first.parse().ok()?, last.parse().ok()?);
+                origins.entry(origin.clone()).or_default().push(range);
             }
         }
         Some(Self(origins))
@@ -50,10 +48,8 @@ impl Commits {
     fn by_domain(position: &str, in_place_of_server: Option<&str>) -> Option<Self> {
         let origin = |id: &str| {
             let [domain, server, last] = id.split('-').collect::<Vec<_>>().try_into().ok()?;
-            Some((
-                format!("{domain}/{}", in_place_of_server.unwrap_or(server)),
-                vec![(1, last.parse().ok()?)],
-            ))
+            let server = in_place_of_server.unwrap_or(server);
+            Some((format!("{domain}/{server}"), vec![(1, last.parse().ok()?)]))
         };
         items(position).map(origin).collect::<Option<_>>().map(Self)
     }
@@ -71,17 +67,12 @@ impl Commits {
     /// The commits that these servers wrote, by their UUIDs or ids, and all others.
     pub(super) fn split(&self, servers: &[String]) -> (Self, Self) {
         let is_theirs = |origin: &str| {
-            let server = origin
-                .split(':')
-                .next()
-                .and_then(|server| server.rsplit('/').next());
+            let untagged = origin.split(':').next();
+            let server = untagged.and_then(|server| server.rsplit('/').next());
             servers.iter().any(|one| Some(one.as_str()) == server)
         };
-        let (theirs, others) = self
-            .0
-            .clone()
-            .into_iter()
-            .partition(|(origin, _)| is_theirs(origin));
+        let all = self.0.clone().into_iter();
+        let (theirs, others) = all.partition(|(origin, _)| is_theirs(origin));
         (Self(theirs), Self(others))
     }
 

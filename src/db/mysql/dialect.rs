@@ -92,16 +92,10 @@ impl Dialect for MySqlDialect {
             ));
         }
         needs.flag()?;
-        let column = Native::of(catalog)
-            .moving_stamps
-            .remove(&table.name)?
-            .pop()?;
+        let mut stamps = Native::of(catalog).moving_stamps;
+        let column = stamps.remove(&table.name)?.pop()?;
         let privilege = Privilege::UpdateColumn(&column);
-        let grant = self.statement(Remedy::Grant {
-            privilege,
-            table: &table.name,
-            role: &catalog.role,
-        });
+        let grant = grant::<MyType>(privilege, &table.name, &account(&catalog.role));
         Some(format!(
             "setting its flag moves the stamp in {}; to hold that still, run {grant}",
             identifier(&column)

@@ -6,7 +6,6 @@
 //! such a table.
 
 use super::locks::Wanted;
-use super::quote::joined;
 use super::session::Session;
 use crate::error::{Kind, Result};
 
@@ -17,10 +16,8 @@ const MENTIONS: [usize; 5] = [4, 16, 64, 128, 128];
 pub(super) fn check(session: &Session, computed: &Wanted) -> Result<()> {
     for mentions in MENTIONS {
         let before = table_locks(session)?;
-        match session.rows::<u8>(&joined(
-            std::iter::repeat_n(computed.statement(), mentions),
-            " UNION ALL ",
-        )) {
+        let query = vec![computed.statement(); mentions].join(" UNION ALL ");
+        match session.rows::<u8>(&query) {
             Err(failure) if failure.spares_transaction() => return Ok(()),
             outcome => outcome?,
         };

@@ -6,8 +6,8 @@ use super::quote::{bytes_literal, identifier, list};
 use super::session::Session;
 use super::syntax::from;
 use super::values::types::{Family, MyType};
-use crate::db::rowwise::{SqlType, hashes};
-use crate::db::text::without_trailing_zeros;
+use crate::db::rowwise::SqlType;
+use crate::db::text::{hashes, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;
 
@@ -29,25 +29,20 @@ fn weigh(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u6
     let column = format!("(SELECT {name} FROM {from} LIMIT 0)");
     let (character_set, collation): (String, String) =
         session.row(&format!("SELECT CHARSET({column}), COLLATION({column})"))?;
+    let character_set = identifier(&character_set);
+    let collation = identifier(&collation);
     let as_stored = |text: &str| {
         let text = bytes_literal(text.as_bytes());
-        format!(
-            "CONVERT(_utf8mb4 {text} USING {}) COLLATE {}",
-            identifier(&character_set),
-            identifier(&collation)
-        )
+        format!("CONVERT(_utf8mb4 {text} USING {character_set}) COLLATE {collation}")
     };
     // Weights keep trailing spaces, also where comparisons ignore them.
     let ignores_spaces: bool =
         session.row(&format!("SELECT {} = {}", as_stored("a"), as_stored("a ")))?;
+    let ignored: &[char] = if ignores_spaces { &[' '] } else { &[] };
     let weight = |text: &String| {
         format!(
             "WEIGHT_STRING({})",
-            as_stored(if ignores_spaces {
-                text.trim_end_matches(' ')
-            } else {
-                text
-            })
+            as_stored(text.trim_end_matches(ignored))
         )
     };
     let mut classes = Vec::new();

@@ -31,12 +31,7 @@ pub(super) fn from_driver(address: &Address, error: mysql_async::Error) -> Failu
                 .error("the SQL has a parameter; write its value in its place")
                 .into()
         }
-        _ => Kind::Database
-            .error(format!(
-                "lost the connection to {server}: {}",
-                root_cause(&error)
-            ))
-            .into(),
+        _ => Failure::lost(&server, root_cause(&error)),
     }
 }
 
@@ -118,6 +113,14 @@ mod tests {
     use super::*;
     use crate::target::WriteError;
 
+    fn sent(code: u16, message: &str, state: &str) -> ServerError {
+        ServerError {
+            code,
+            message: message.into(),
+            state: state.into(),
+        }
+    }
+
     #[test]
     fn what_a_cluster_or_a_proxy_refuses_is_tried_again_in_a_new_transaction() {
         let address = Address::parse("mysql://reader@db/shop", None).unwrap();
@@ -128,12 +131,7 @@ mod tests {
             (2013, "HY000", Kind::Database),
             (9001, "HY000", Kind::Database),
         ] {
-            let refusal = ServerError {
-                code,
-                message: String::new(),
-                state: state.into(),
-            };
-            let failure = from_driver(&address, mysql_async::Error::Server(refusal));
+            let failure = from_driver(&address, mysql_async::Error::Server(sent(code, "", state)));
             assert_eq!(
                 (failure.error.kind, failure.spares_transaction()),
                 (kind, false),
@@ -165,14 +163,7 @@ mod tests {
                 "Column 'name' cannot be null",
             ),
         ] {
-            assert_eq!(
-                without_value(&ServerError {
-                    code,
-                    message: message.into(),
-                    state: String::new()
-                }),
-                shown
-            );
+            assert_eq!(without_value(&sent(code, message, "")), shown);
         }
     }
 }

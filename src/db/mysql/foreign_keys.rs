@@ -29,19 +29,15 @@ pub(super) fn read(session: &Session, database: Option<&str>) -> Result<Vec<Fore
         || "NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')".to_owned(),
         |database| format!("= {}", literal(database)),
     );
-    let rows: Vec<[String; 7]> = session
-        .rows(&format!(
-            "SELECT TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME,
+    let rows: Vec<(String, String, String, _, _, _, _)> = session.rows(&format!(
+        "SELECT TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME,
                     REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME
              FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA {scope} \
              AND REFERENCED_COLUMN_NAME IS NOT NULL
              ORDER BY ORDINAL_POSITION"
-        ))?
-        .into_iter()
-        .map(|row: (_, _, _, _, _, _, _)| row.into())
-        .collect();
+    ))?;
     let mut keys = BTreeMap::new();
-    for [schema, table, name, from, header_schema, header_table, to] in rows {
+    for (schema, table, name, from, header_schema, header_table, to) in rows {
         let detail = TableName { schema, table };
         let header = TableName {
             schema: header_schema,

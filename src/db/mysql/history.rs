@@ -97,15 +97,13 @@ impl History {
 
 impl Timeline for History {
     fn position(&self) -> SnapshotPosition {
+        let imported = self.before.imported;
         let probe = if self.is_settled {
             self.before.probe.clone()
         } else {
             None
         };
-        SnapshotPosition::of(&Position {
-            probe,
-            imported: self.before.imported,
-        })
+        SnapshotPosition::of(&Position { probe, imported })
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
@@ -124,19 +122,13 @@ impl Timeline for History {
     }
 
     fn progress(&self) -> Progress {
-        let Vitals {
-            host,
-            origins,
-            applied,
-            log,
-            ..
-        } = self.after.clone();
+        let after = self.after.clone();
         let published = Required {
-            host,
-            origins,
-            commits: applied,
+            host: after.host,
+            origins: after.origins,
+            commits: after.applied,
             files: self.files.clone(),
-            log,
+            log: after.log,
         };
         Progress {
             history: Opaque::of(&published),
@@ -170,12 +162,12 @@ mod tests {
         log: u64,
         [written, replayed]: [&str; 2],
     ) -> History {
-        let applied = Commits::of_mariadb(if written.is_empty() {
+        let current = if written.is_empty() {
             replayed
         } else {
             written
-        })
-        .unwrap();
+        };
+        let applied = Commits::of_mariadb(current).unwrap();
         let vitals = Vitals {
             host: format!("{host}:{id}"),
             origins: vec![id.to_owned()],

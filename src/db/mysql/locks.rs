@@ -30,15 +30,10 @@ impl Wanted<'_> {
     }
 
     pub(super) fn lock(&self) -> Lock {
-        let filter = self
-            .settings
-            .filter
-            .as_deref()
-            .map_or("true".to_owned(), whole);
-        let query = format!(
-            "SELECT 1 FROM {} WHERE {filter}",
-            from(self.name, self.settings)
-        );
+        let filter = self.settings.filter.as_deref();
+        let filter = filter.map_or("true".to_owned(), whole);
+        let from = from(self.name, self.settings);
+        let query = format!("SELECT 1 FROM {from} WHERE {filter}");
         Lock {
             table: Some(self.name.clone()),
             query,
@@ -86,12 +81,8 @@ pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<Tab
 }
 
 fn lock(session: &Session, together: &[&Wanted]) -> Attempt {
-    session
-        .rows::<u8>(&joined(
-            together.iter().map(|it| it.statement()),
-            " UNION ALL ",
-        ))
-        .map(drop)
+    let query = joined(together.iter().map(|it| it.statement()), " UNION ALL ");
+    session.rows::<u8>(&query).map(drop)
 }
 
 /// Which of a group that has met `failure` cannot be locked. No transaction may be open.

@@ -40,10 +40,8 @@ pub(super) struct Lock {
 impl Lock {
     /// Takes the lock and gives no row. Under `LIMIT 0`, MySQL would compute a view of one row.
     pub(super) fn probe(&self, label: usize) -> String {
-        format!(
-            "SELECT {label} FROM DUAL WHERE false AND EXISTS ({}\n)",
-            self.query
-        )
+        let query = &self.query;
+        format!("SELECT {label} FROM DUAL WHERE false AND EXISTS ({query}\n)")
     }
 }
 
@@ -77,10 +75,8 @@ impl Prober {
         let failed = |cause| failure::from_driver(address, cause).error;
         let mut connection = address.connect().await?;
         connection.query_drop(SETTINGS).await.map_err(failed)?;
-        let identity = connection
-            .query_first(format!("SELECT CONNECTION_ID(), {HOST}"))
-            .await
-            .map_err(failed)?;
+        let query = format!("SELECT CONNECTION_ID(), {HOST}");
+        let identity = connection.query_first(query).await.map_err(failed)?;
         let (id, host) = identity.unwrap_or_default();
         Ok(Self {
             connection,
@@ -93,13 +89,8 @@ impl Prober {
 impl Reader {
     /// A statement for each lock, beginning with its place. A false condition still locks.
     fn probes(&self) -> String {
-        joined(
-            self.locks
-                .iter()
-                .enumerate()
-                .map(|(place, lock)| lock.probe(place)),
-            ";",
-        )
+        let locks = self.locks.iter().enumerate();
+        joined(locks.map(|(place, lock)| lock.probe(place)), ";")
     }
 
     /// The lock that a probe, or the rest of [`Self::probes`] from it on, asks for.
@@ -158,10 +149,8 @@ impl MySqlLookout {
                 patience: Patience::new(self.address.server(), self.timeout)?,
             },
         };
-        let done = line.patience.wait(
-            work(&mut line.prober, &mut line.observer, &self.address),
-            async || false,
-        )??;
+        let work = work(&mut line.prober, &mut line.observer, &self.address);
+        let done = line.patience.wait(work, async || false)??;
         self.line = Some(line);
         Ok(done)
     }
@@ -251,13 +240,8 @@ async fn probe(
             let rows: Vec<(u64, String, Vec<u8>)> =
                 observer.query(&activities).await.map_err(failed)?;
             let activity = |(id, state, statement): (_, _, Vec<u8>)| {
-                (
-                    id,
-                    Activity {
-                        state,
-                        statement: String::from_utf8_lossy(&statement).into_owned(),
-                    },
-                )
+                let statement = String::from_utf8_lossy(&statement).into_owned();
+                (id, Activity { state, statement })
             };
             let by_id: BTreeMap<_, _> = rows.into_iter().map(activity).collect();
             let cause = by_id
@@ -277,12 +261,8 @@ impl Drop for MySqlLookout {
     fn drop(&mut self) {
         if self.line.is_some() {
             let _ = self.with_line(async |prober, observer, _| {
-                for connection in prober
-                    .take()
-                    .map(|prober| prober.connection)
-                    .into_iter()
-                    .chain(observer.take())
-                {
+                let prober = prober.take().map(|prober| prober.connection);
+                for connection in prober.into_iter().chain(observer.take()) {
                     let _ = connection.disconnect().await;
                 }
                 Ok(())

@@ -12,7 +12,7 @@ use super::history::{History, Vitals};
 use super::quote::{list, literal};
 use super::session::Session;
 use crate::error::Result;
-use crate::plan::catalog::Catalog;
+use crate::plan::catalog::{Catalog, Member};
 use crate::source::{SnapshotInfo, Stamp};
 
 pub(super) const CLOCK: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', NOW(6))";
@@ -81,14 +81,9 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
 impl Description {
     /// Places the snapshot, by the vitals from before it began and after its catalog was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
-        let Vitals {
-            is_replica,
-            lock_wait_seconds,
-            ..
-        } = history.before;
+        let waited = i64::from(history.before.lock_wait_seconds) * 1_000_000;
         // A replica hides its lag from plain users. A statement that waits has its stamp already.
-        self.info.current_to =
-            (!is_replica).then_some(self.info.clock - i64::from(lock_wait_seconds) * 1_000_000);
+        self.info.current_to = (!history.before.is_replica).then_some(self.info.clock - waited);
         let files = if session.is_mariadb {
             self.table_files(catalog)
         } else {
@@ -99,22 +94,12 @@ impl Description {
 
     /// MariaDB's data directory has no id. But a copy does not keep the times of tables' files.
     fn table_files(&self, catalog: &Catalog) -> BTreeSet<u64> {
-        let tables = catalog
-            .relations
-            .iter()
-            .filter(|relation| relation.is_table())
-            .flat_map(|table| &table.members);
-        let files = tables.map(|table| {
-            hash(&format!(
-                "{} {} {}",
-                self.directory, table.quoted_name, table.version
-            ))
-        });
-        files
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .take(TABLES_REMEMBERED)
-            .collect()
+        let directory = &self.directory;
+        let tables = catalog.relations.iter().filter(|it| it.is_table());
+        let file = |table: &Member| format!("{directory} {} {}", table.quoted_name, table.version);
+        let files = tables.flat_map(|table| &table.members).map(file);
+        let hashes: BTreeSet<_> = files.map(|file| hash(&file)).collect();
+        hashes.into_iter().take(TABLES_REMEMBERED).collect()
     }
 }
 
@@ -238,12 +223,8 @@ fn group_with_one_writer(session: &Session) -> Result<Option<String>> {
 fn replays_a_log(session: &Session, own_log: Option<&str>) -> Result<bool> {
     let own_name = own_log.and_then(|path| path.rsplit(['/', '\\']).next());
     let names = BTreeSet::from_iter(own_name.into_iter().chain(["binlog", "mysql-bin"]));
-    let waits = names.iter().map(|name| {
-        format!(
-            "SOURCE_POS_WAIT({}, 4, 0.001)",
-            literal(&format!("{name}.0"))
-        )
-    });
+    let files = names.iter().map(|name| literal(&format!("{name}.0")));
+    let waits = files.map(|file| format!("SOURCE_POS_WAIT({file}, 4, 0.001)"));
     match session.row(&format!("SELECT COALESCE({}) IS NOT NULL", list(waits))) {
         Err(failure) if failure.spares_transaction() => Ok(failure.number() == SEVERAL_CHANNELS),
         is_replaying => Ok(is_replaying?),
@@ -263,15 +244,10 @@ impl StatusVariables {
     }
 
     fn galera_commits(&self) -> Option<Commits> {
-        let last = self
-            .text("wsrep_last_committed")
-            .parse::<i64>()
-            .ok()
-            .filter(|last| *last > 0)?;
-        Commits::of_mysql(&format!(
-            "{}:1-{last}",
-            self.text("wsrep_cluster_state_uuid")
-        ))
+        let last = self.text("wsrep_last_committed").parse::<i64>().ok();
+        let last = last.filter(|last| *last > 0)?;
+        let cluster = self.text("wsrep_cluster_state_uuid");
+        Commits::of_mysql(&format!("{cluster}:1-{last}"))
     }
 }
 

@@ -83,31 +83,25 @@ impl Session {
         check_version(&version)
             .map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
         session.run(SETTINGS)?;
-        session.run(if session.is_mariadb {
-            MARIADB_SETTINGS
-        } else {
-            MYSQL_SETTINGS
-        })?;
-        session.read_limits()?;
+        session.set_up()?;
         Ok(session)
     }
 
-    /// A statement holds its locks until we take its rows, so the server ends it at our timeout.
-    fn read_limits(&mut self) -> Attempt {
-        let statement_limit = if self.is_mariadb {
-            "@@max_statement_time"
+    fn set_up(&mut self) -> Attempt {
+        let (settings, statement_limit) = if self.is_mariadb {
+            (MARIADB_SETTINGS, "@@max_statement_time")
         } else {
-            "@@max_execution_time"
+            (MYSQL_SETTINGS, "@@max_execution_time")
         };
+        self.run(settings)?;
         let (idle_limit, write_limit, has_statement_limit) = self.row(&format!(
             "SELECT @@wait_timeout, @@net_write_timeout, {statement_limit} > 0"
         ))?;
         self.idle_limit = idle_limit;
         self.has_statement_limit = has_statement_limit;
-        self.run(&format!(
-            "SET SESSION net_write_timeout = {}",
-            self.at_most_the_timeout(write_limit)
-        ))
+        // A statement holds its locks until we take its rows, so the server ends it at our timeout.
+        let seconds = self.at_most_the_timeout(write_limit);
+        self.run(&format!("SET SESSION net_write_timeout = {seconds}"))
     }
 
     fn at_most_the_timeout(&self, seconds: u64) -> u64 {
@@ -118,18 +112,14 @@ impl Session {
 
     /// Until [`Self::end`], the server ends the session once we have been silent for the timeout.
     pub(super) fn begin(&self, start: &str) -> Attempt {
-        self.run(&format!(
-            "SET SESSION wait_timeout = {}; {start}",
-            self.at_most_the_timeout(self.idle_limit)
-        ))
+        let seconds = self.at_most_the_timeout(self.idle_limit);
+        self.run(&format!("SET SESSION wait_timeout = {seconds}; {start}"))
     }
 
     /// `verb` is `COMMIT` or `ROLLBACK`.
     pub(super) fn end(&self, verb: &str) -> Attempt {
-        self.run(&format!(
-            "{verb}; SET SESSION wait_timeout = {}",
-            self.idle_limit
-        ))
+        let seconds = self.idle_limit;
+        self.run(&format!("{verb}; SET SESSION wait_timeout = {seconds}"))
     }
 
     pub(super) fn give_way_with(
@@ -149,15 +139,12 @@ impl Session {
             // A late answer would be taken for that of the next statement.
             connection.take_if(|connection| interlude.run(connection.ping()).is_err());
         };
-        watch.over(
-            Reader {
-                id: self.id,
-                host: self.host.clone(),
-                locks,
-            },
-            &self.patience.alarm,
-            Box::new(pulse),
-        )
+        let reader = Reader {
+            id: self.id,
+            host: self.host.clone(),
+            locks,
+        };
+        watch.over(reader, &self.patience.alarm, Box::new(pulse))
     }
 
     pub(super) fn open_another(&self) -> Result<Self> {
@@ -190,22 +177,15 @@ impl Session {
             self.id,
             literal(&self.host)
         );
-        other
-            .query_first::<Row, _>(query)
-            .await
-            .ok()?
-            .map(|_| other)
+        let work: Option<Row> = other.query_first(query).await.ok()?;
+        work.map(|_| other)
     }
 
     /// The server would notice a closed socket only at its next write, and keep our locks so long.
     fn cancel(&self) {
-        self.patience.briefly(async {
-            self.find_work()
-                .await?
-                .query_drop(format!("KILL {}", self.id))
-                .await
-                .ok()
-        });
+        let kill = format!("KILL {}", self.id);
+        let killing = async { self.find_work().await?.query_drop(kill).await.ok() };
+        self.patience.briefly(killing);
     }
 
     /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
@@ -250,9 +230,8 @@ impl Session {
     pub(super) fn rows<T: FromRow>(&self, sql: &str) -> Attempt<Vec<T>> {
         let mut rows = Vec::new();
         self.each(sql, &mut |row| {
-            T::from_row_opt(row)
-                .map(|row| rows.push(row))
-                .map_err(|_| self.unexpected())
+            rows.push(T::from_row_opt(row).map_err(|_| self.unexpected())?);
+            Ok(())
         })?;
         Ok(rows)
     }
@@ -345,11 +324,8 @@ fn check_version(version: &str) -> Result<(), String> {
              use its own change feed"
         ));
     }
-    let numbers: Vec<u32> = version
-        .split(['.', '-'])
-        .take(3)
-        .filter_map(|number| number.parse().ok())
-        .collect();
+    let parts = version.split(['.', '-']).take(3);
+    let numbers: Vec<u32> = parts.filter_map(|number| number.parse().ok()).collect();
     let oldest = if version.contains("MariaDB") {
         [10, 6, 0]
     } else {

@@ -79,18 +79,16 @@ impl<'a> MySqlSnapshot<'a> {
         // MySQL's probe moves just after a commit shows. Tables that are read regardless could then
         // be newer than the others.
         let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
-        let is_mixed = wanted.iter().any(is_read_regardless)
-            || entries
-                .iter()
-                .any(|it| it.needs.writes && !it.needs.is_outbox);
+        let mut needs = entries.iter().map(|entry| &entry.needs);
+        let is_mixed =
+            wanted.iter().any(is_read_regardless) || needs.any(|it| it.writes && !it.is_outbox);
 
-        let needs_snapshots =
-            |it: &&Wanted| it.may_read() && it.settings.unsafe_reads != Some(true);
-        for computed in wanted
-            .iter()
-            .filter(needs_snapshots)
-            .filter(|it| !self.lacks_snapshots(it.name))
-        {
+        let needs_snapshots = |it: &&Wanted| {
+            it.may_read()
+                && it.settings.unsafe_reads != Some(true)
+                && !self.lacks_snapshots(it.name)
+        };
+        for computed in wanted.iter().filter(needs_snapshots) {
             engines::check(session, computed)
                 .map_err(|error| error.about(computed.name).caused_by([computed.name]))?;
         }
@@ -99,24 +97,17 @@ impl<'a> MySqlSnapshot<'a> {
             before.probe = None;
         }
         let unlocked = locks::begin(session, &wanted)?;
-        let locked = wanted
-            .iter()
-            .filter(|it| !unlocked.contains_key(it.name))
-            .map(Wanted::lock);
+        let mut locked = wanted.iter().filter(|it| !unlocked.contains_key(it.name));
         // The application's triggers would queue behind whoever waits for the tracker.
         let of_tracker = tracker.map(|tracker| format!("SELECT 1 FROM {}", qualified(tracker)));
         let asked = request.answers.queries().chain(of_tracker);
         let asked = asked.map(|query| Lock { table: None, query });
-        self.watched =
-            Some(session.give_way_with(&self.database.watch, locked.chain(asked).collect()));
+        let locks = locked.clone().map(Wanted::lock).chain(asked).collect();
+        self.watched = Some(session.give_way_with(&self.database.watch, locks));
         failpoint::pass("after-locks");
         let is_stored =
             |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
-        if let Some(name) = wanted
-            .iter()
-            .map(|it| it.name)
-            .find(|name| is_stored(name) && !unlocked.contains_key(name))
-        {
+        if let Some(Wanted { name, .. }) = locked.find(|it| is_stored(it.name)) {
             session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
         }
         self.unlocked = unlocked;
@@ -125,11 +116,8 @@ impl<'a> MySqlSnapshot<'a> {
 
     /// The server lists no columns for a broken view, and planning would blame the configuration.
     fn check_described(&self, catalog: &Catalog) -> Result<()> {
-        for relation in catalog
-            .relations
-            .iter()
-            .filter(|relation| relation.attributes.is_empty())
-        {
+        let relations = catalog.relations.iter();
+        for relation in relations.filter(|relation| relation.attributes.is_empty()) {
             let name = relation.name();
             let cause = match self.unlocked.get(&name) {
                 Some(cause) if cause.kind == Kind::Conflict => {
@@ -245,11 +233,8 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
                  and to silence this, list it in `except`"
             )
         });
-        let read: Vec<_> = self
-            .listing
-            .iter()
-            .filter(|(name, _)| !self.spared.contains(&name.to_string()))
-            .collect();
+        let mut read = Vec::from_iter(&self.listing);
+        read.retain(|(name, _)| !self.spared.contains(&name.to_string()));
         // A lost connection fails the read that follows.
         let partly_hidden = visibility::partly_hidden(session, &read).unwrap_or_default();
         let partly_hidden = partly_hidden.into_iter().map(|name| {

@@ -60,10 +60,8 @@ impl Syntax for MySqlSyntax {
     }
 
     fn config_rows(&self, table: &TableName) -> String {
-        format!(
-            "SELECT name, settings FROM {} WHERE enabled ORDER BY name",
-            qualified(table)
-        )
+        let table = qualified(table);
+        format!("SELECT name, settings FROM {table} WHERE enabled ORDER BY name")
     }
 
     fn first_rows(&self, rest: &str, order: &str, count: usize) -> String {
@@ -79,29 +77,18 @@ impl Syntax for MySqlSyntax {
     }
 
     fn add_index(&self, table: &TableName, column: &str) -> String {
-        format!(
-            "ALTER TABLE {} ADD INDEX ({})",
-            qualified(table),
-            identifier(column)
-        )
+        let table = qualified(table);
+        format!("ALTER TABLE {table} ADD INDEX ({})", identifier(column))
     }
 
     fn stamp(&self, column_type: &MyType, bound: Stamp, own_zone: Option<&str>) -> String {
         let zone = zone(own_zone.unwrap_or(&self.zone));
         // Whole seconds, because a column of low precision rounds its stamps.
         let seconds = bound.div_euclid(1_000_000).max(1);
-        let instant = |hours: i64| {
-            format!(
-                "TIMESTAMP '{}'",
-                micros((seconds + 3600 * hours) * 1_000_000).strftime("%F %T")
-            )
-        };
-        let local = |hours| {
-            format!(
-                "CONVERT_TZ({}, {UTC}, {zone}) - INTERVAL {hours} HOUR",
-                instant(hours)
-            )
-        };
+        let time = |hours: i64| micros((seconds + 3600 * hours) * 1_000_000);
+        let instant = |hours| format!("TIMESTAMP '{}'", time(hours).strftime("%F %T"));
+        let converted = |hours| format!("CONVERT_TZ({}, {UTC}, {zone})", instant(hours));
+        let local = |hours| format!("{} - INTERVAL {hours} HOUR", converted(hours));
         // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
         let earliest = format!("LEAST({}, {})", local(0), local(3));
         match column_type.family {
@@ -118,14 +105,12 @@ impl Syntax for MySqlSyntax {
         unit: Option<StampUnit>,
         own_zone: Option<&str>,
     ) -> String {
+        let zone = zone(own_zone.unwrap_or(&self.zone));
         let in_utc = match (unit, column_type.family) {
             (Some(StampUnit::Seconds), _) => return format!("CAST({column} AS SIGNED)"),
             (Some(StampUnit::Millis), _) => return format!("CAST({column} DIV 1000 AS SIGNED)"),
             (None, Family::Timestamp) => column.to_owned(),
-            (None, _) => format!(
-                "CONVERT_TZ({column}, {}, {UTC})",
-                zone(own_zone.unwrap_or(&self.zone))
-            ),
+            (None, _) => format!("CONVERT_TZ({column}, {zone}, {UTC})"),
         };
         format!("TIMESTAMPDIFF(SECOND, '1970-01-01', {in_utc})")
     }

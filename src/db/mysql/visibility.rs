@@ -30,14 +30,11 @@ pub(super) fn partly_hidden<'a>(
 ) -> Result<Vec<&'a TableName>> {
     let mut partly_hidden = Vec::new();
     for database in BTreeSet::from_iter(tables.iter().map(|(name, _)| &name.schema)) {
-        if !is_denied(
-            session,
-            &TableName {
-                schema: database.clone(),
-                table: NO_TABLE.to_owned(),
-            },
-            None,
-        )? {
+        let missing = TableName {
+            schema: database.clone(),
+            table: NO_TABLE.to_owned(),
+        };
+        if !is_denied(session, &missing, None)? {
             continue;
         }
         for (name, listed) in tables.iter().filter(|(name, _)| name.schema == *database) {

@@ -18,7 +18,7 @@ use super::zone::for_postgres;
 use super::{PRODUCT, sql, tracker};
 use crate::config::{TableName, ident};
 use crate::db::catalogs::{self, unknown_zone};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
 use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Relation, RelationKind};
@@ -50,13 +50,9 @@ pub(super) struct Described {
 
 pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
     let row = "json_build_object('name', coalesce(name::text, ''), 'settings', settings::jsonb)";
-    session.json(
-        &format!(
-            "SELECT coalesce(json_agg({row} ORDER BY name), '[]')::text FROM {} WHERE enabled",
-            table.sql()
-        ),
-        &[],
-    )
+    let rows = format!("coalesce(json_agg({row} ORDER BY name), '[]')::text");
+    let query = format!("SELECT {rows} FROM {} WHERE enabled", table.sql());
+    session.json(&query, &[])
 }
 
 pub(super) fn read(
@@ -68,10 +64,8 @@ pub(super) fn read(
 ) -> Result<Catalog> {
     let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
-    let (schemas, tables): (Vec<_>, Vec<_>) = entries
-        .iter()
-        .map(|entry| like(&entry.settings.name))
-        .unzip();
+    let patterns = entries.iter().map(|entry| like(&entry.settings.name));
+    let (schemas, tables): (Vec<_>, Vec<_>) = patterns.unzip();
     let query_columns = || queries.values().flatten();
     let query_types: Vec<_> = query_columns()
         .filter_map(|column| Some(TypeId::parse(&column.type_id)?.oid))
@@ -84,55 +78,43 @@ pub(super) fn read(
         (&tracker.schema as _, Type::TEXT),
         (&tracker.table as _, Type::TEXT),
     ];
-    let query = format!(
-        "SELECT concat('[', ({}\n), ',', {LOCK_TABLE}, ']')",
-        include_str!("catalog.sql")
-    );
+    let catalog = include_str!("catalog.sql");
+    let query = format!("SELECT concat('[', ({catalog}\n), ',', {LOCK_TABLE}, ']')");
     let question = format!("{schemas:?} {tables:?} {query_types:?} {tracker}");
-    let Described {
-        role,
-        mut relations,
-        foreign_keys,
-        types,
-        tracker_usable,
-        extensions,
-        dropped,
-        lock_table,
-    } = cache.answer(session, question, || {
+    let described = cache.answer(session, question, || {
         let (described, lock_table) = session.json(&query, &parameters)?;
         Ok(Described {
             lock_table,
             ..described
         })
     })?;
-    if let Some(table) = dropped {
+    if let Some(table) = described.dropped {
         return Err(Kind::Conflict.error(format!(
             "{} was dropped while the catalog was read; it is read again",
             ident(&table)
         )));
     }
-    extensions.mark(session, &mut relations)?;
+    let mut relations = described.relations;
+    described.extensions.mark(session, &mut relations)?;
 
-    let columns = relations
-        .iter()
-        .flat_map(|relation| &relation.attributes)
-        .chain(query_columns());
-    let type_ids: BTreeSet<_> = columns.map(|column| &column.type_id).collect();
+    let columns = relations.iter().flat_map(|relation| &relation.attributes);
+    let type_ids = BTreeSet::from_iter(columns.chain(query_columns()).map(|it| &it.type_id));
+    let data_type = |id: &String| Some(Arc::new(described.types.data_type(TypeId::parse(id)?)));
     let types = type_ids
         .into_iter()
-        .filter_map(|id| Some((id.clone(), Arc::new(types.data_type(TypeId::parse(id)?)))));
+        .filter_map(|id| Some((id.clone(), data_type(id)?)));
     let indirect = indirect_locks(session, entries, &relations, !queries.is_empty())?;
     Ok(Catalog {
         dialect: &PostgresDialect,
-        role,
+        role: described.role,
         zone: zone.to_owned(),
         types: types.collect(),
         relations,
         queries,
-        foreign_keys,
-        tracker_usable: tracker_usable == Some(true),
+        foreign_keys: described.foreign_keys,
+        tracker_usable: described.tracker_usable == Some(true),
         native: Opaque::of(&Locks {
-            table: lock_table,
+            table: described.lock_table,
             indirect,
         }),
     })
@@ -144,12 +126,11 @@ fn describe_queries(
 ) -> Result<BTreeMap<TableName, Vec<Attribute>>> {
     let mut queries = BTreeMap::new();
     for (entry, name, query) in catalogs::queries(entries) {
-        let in_entry = |error: Error| {
-            entry
-                .in_entry(error.about(format!("the query of {name}")))
-                .caused_by([name])
-        };
-        queries.insert(name.clone(), describe(session, query).map_err(in_entry)?);
+        let columns = describe(session, query).map_err(|error| {
+            let error = error.about(format!("the query of {name}"));
+            entry.in_entry(error).caused_by([name])
+        })?;
+        queries.insert(name.clone(), columns);
     }
     Ok(queries)
 }
@@ -164,11 +145,8 @@ fn indirect_locks(
     let views = relations
         .iter()
         .filter(|relation| relation.kind == RelationKind::View);
-    let named = views.filter(|view| {
-        entries
-            .iter()
-            .any(|entry| entry.settings.name.exact() == Some(&view.name()))
-    });
+    let names = || entries.iter().flat_map(|entry| entry.settings.name.exact());
+    let named = views.filter(|view| names().any(|name| *name == view.name()));
     let views: Vec<_> = named.map(|view| view.id).collect();
     if views.is_empty() && !has_queries {
         return Ok(0);
@@ -179,10 +157,8 @@ fn indirect_locks(
 
 /// The locks that reading these relations would take, and `with_held` those taken so far.
 fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<(u64, LockTable)> {
-    let query = format!(
-        "SELECT json_build_array(({}\n), {LOCK_TABLE})::text",
-        include_str!("locks.sql")
-    );
+    let locks = include_str!("locks.sql");
+    let query = format!("SELECT json_build_array(({locks}\n), {LOCK_TABLE})::text");
     session.json(
         &query,
         &[(&relations, Type::OID_ARRAY), (&with_held, Type::BOOL)],
@@ -192,10 +168,8 @@ fn count_locks(session: &Session, relations: &[Oid], with_held: bool) -> Result<
 fn check_zones(session: &Session, entries: &[TableEntry]) -> Result<()> {
     const REMEDY: &str = "write one such as \"Europe/Berlin\"";
     for (zone, entry) in catalogs::zones(entries) {
-        match session.query(
-            "SELECT now() AT TIME ZONE $1",
-            &[(&for_postgres(zone), Type::TEXT)],
-        ) {
+        let told = for_postgres(zone);
+        match session.query("SELECT now() AT TIME ZONE $1", &[(&told, Type::TEXT)]) {
             Err(error) if error.kind == Kind::Fatal => {
                 return Err(unknown_zone(entry, PRODUCT, zone, REMEDY));
             }
@@ -218,21 +192,15 @@ fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
     let (locks, lock_table) = count_locks(session, &[], true)?;
     lock_table.admit(locks)?;
     session.query(&explain, &[])?;
+    let from = sql::subquery(query);
     let nulls = format!(
-        "(SELECT t.* FROM (SELECT) one LEFT JOIN (SELECT * FROM {} LIMIT 0) t ON true) t",
-        sql::subquery(query)
+        "(SELECT t.* FROM (SELECT) one LEFT JOIN (SELECT * FROM {from} LIMIT 0) t ON true) t"
     );
-    let names: Vec<String> = session.json(
-        &format!(
-            "SELECT to_json(ARRAY(SELECT json_object_keys(row_to_json(t.*))))::text FROM {nulls}"
-        ),
-        &[],
-    )?;
-    if let Some((_, twice)) = names
-        .iter()
-        .enumerate()
-        .find(|(index, name)| names[..*index].contains(name))
-    {
+    let of_nulls = |array: &str| format!("SELECT to_json({array})::text FROM {nulls}");
+    let names = of_nulls("ARRAY(SELECT json_object_keys(row_to_json(t.*)))");
+    let names: Vec<String> = session.json(&names, &[])?;
+    let mut seen = BTreeSet::new();
+    if let Some(twice) = names.iter().find(|name| !seen.insert(*name)) {
         return Err(Kind::Config.error(format!(
             "it has two columns named {}; rename one with AS",
             ident(twice)
@@ -240,19 +208,12 @@ fn describe(session: &Session, query: &str) -> Result<Vec<Attribute>> {
     }
     let type_of = |name: &String| format!("pg_typeof(t.{})::oid::int8", escape_identifier(name));
     let types = sql::list(names.iter().map(type_of));
-    let types: Vec<Oid> = session.json(
-        &format!("SELECT to_json(ARRAY[{types}]::int8[])::text FROM {nulls}"),
-        &[],
-    )?;
+    let types: Vec<Oid> = session.json(&of_nulls(&format!("ARRAY[{types}]::int8[]")), &[])?;
     let columns = || names.iter().zip(&types);
     let built_in = columns().map(|(name, &oid)| {
         Type::from_oid(oid).map_or("1".to_owned(), |_| format!("t.{}", escape_identifier(name)))
     });
-    let query = format!(
-        "SELECT {} FROM {}",
-        sql::list(built_in),
-        sql::subquery(query)
-    );
+    let query = format!("SELECT {} FROM {from}", sql::list(built_in));
     let statement = session.wait(session.client.prepare(&query))?;
     let attributes = columns()
         .zip(statement.columns())

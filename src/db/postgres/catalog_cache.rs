@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::catalog::Described;
 use super::session::Session;
+use super::sql::list;
 use crate::error::Result;
 
 /// Fewer are described faster than a large catalog is scanned.
@@ -66,14 +67,9 @@ fn version(session: &Session) -> Result<String> {
     let checksum = |catalog| {
         format!("(SELECT sum(hashtextextended(xmin::text, 0)) FROM pg_catalog.{catalog})")
     };
-    let checksums: Vec<_> = CATALOGS.split_whitespace().map(checksum).collect();
-    session.json(
-        &format!(
-            "SELECT to_json(concat_ws(' ', pg_is_in_recovery(), {}))::text",
-            checksums.join(", ")
-        ),
-        &[],
-    )
+    let checksums = list(CATALOGS.split_whitespace().map(checksum));
+    let query = format!("SELECT to_json(concat_ws(' ', pg_is_in_recovery(), {checksums}))::text");
+    session.json(&query, &[])
 }
 
 #[cfg(test)]

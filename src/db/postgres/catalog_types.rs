@@ -12,23 +12,16 @@ use crate::plan::column::DataType;
 #[derive(Debug, Clone, Default, Deserialize)]
 pub(super) struct Types(BTreeMap<Oid, Type>);
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 struct Type {
-    name: String,
-    built_in: bool,
-    /// As SQL writes it, without a modifier.
-    sql: String,
-    /// As SQL writes it.
-    schema: String,
-    /// Its `typdelim` is not a comma.
-    own_delimiter: bool,
-    /// An extension type's `=`, with its schema.
-    equality: Option<String>,
+    /// What a column of just this type is.
+    #[serde(flatten)]
+    own: PgType,
     /// A domain's base type and its modifier.
     base: Option<(Oid, i32)>,
     /// An array's item type.
     item: Option<Oid>,
-    labels: Option<Vec<String>>,
+
     /// The types of a composite's attributes, or a range's subtype.
     parts: Vec<Oid>,
 }
@@ -81,46 +74,25 @@ impl Types {
                 _ => break,
             }
         }
-        let Type {
-            name,
-            built_in,
-            sql,
-            labels,
-            schema,
-            equality,
-            own_delimiter,
-            ..
-        } = current.cloned().unwrap_or_default();
+        let own = current.map(|it| it.own.clone()).unwrap_or_default();
         PgType {
-            name,
-            built_in,
             modifier,
-            labels,
             array,
-            sql,
-            schema,
-            equality,
-            own_delimiter,
             domain,
+            ..own
         }
     }
 
     /// The signature goes into the table's fingerprint, so its text is a stored format.
     fn signature(&self, oid: Oid) -> String {
-        let Some(custom) = self.0.get(&oid).filter(|it| !it.built_in) else {
+        let Some(custom) = self.0.get(&oid).filter(|it| !it.own.built_in) else {
             return oid.to_string();
         };
         let base = custom.base.map(|(base, _)| base);
-        let inner = base
-            .into_iter()
-            .chain(custom.item)
-            .chain(custom.parts.iter().copied());
-        let inner: Vec<_> = inner.map(|oid| self.signature(oid)).collect();
-        format!(
-            "{oid} {}({})",
-            serde_json::json!(custom.labels),
-            inner.join(",")
-        )
+        let inner = base.iter().chain(&custom.item).chain(&custom.parts);
+        let inner: Vec<_> = inner.map(|oid| self.signature(*oid)).collect();
+        let labels = serde_json::json!(custom.own.labels);
+        format!("{oid} {labels}({})", inner.join(","))
     }
 }
 
@@ -130,22 +102,15 @@ mod tests {
 
     #[test]
     fn a_signature_is_frozen() {
-        let size = Type {
-            labels: Some(vec!["s".into(), "x\"l".into()]),
-            ..Type::default()
-        };
+        let mut size = Type::default();
+        size.own.labels = Some(vec!["s".into(), "x\"l".into()]);
         let sizes = Type {
             item: Some(7),
             ..Type::default()
         };
         let types = Types([(7, size), (8, sizes)].into());
         assert_eq!(
-            types
-                .data_type(TypeId {
-                    oid: 8,
-                    modifier: -1
-                })
-                .signature,
+            types.data_type(TypeId::parse("8 -1").unwrap()).signature,
             r#"8 null(7 ["s","x\"l"]())"#
         );
     }

@@ -58,23 +58,17 @@ impl PostgresSnapshot<'_> {
         let showed_writers = self.database.shows_writers;
         if by_table.len() > 1 {
             // Validation goes by the locks of earlier reads, so they must outlast the rollback.
-            let savepoint = if self.has_read {
-                "together"
-            } else {
-                "unlocked"
-            };
+            let mut savepoint = "unlocked";
             if self.has_read {
+                savepoint = "together";
                 self.session.script("SAVEPOINT together")?;
             }
             let error = match ask(self, items) {
                 Ok(answers) => return Ok(answers),
                 Err(error) => error,
             };
-            if let Some(table) = items
-                .iter()
-                .map(&table_of)
-                .find(|table| self.was_waited_for(table))
-            {
+            let mut tables = items.iter().map(&table_of);
+            if let Some(table) = tables.find(|table| self.was_waited_for(table)) {
                 return Err(table.at_fault(error));
             }
             let has_ended = matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped);
@@ -106,48 +100,32 @@ impl PostgresSnapshot<'_> {
         &mut self,
         question: &Question,
     ) -> Result<BTreeMap<RelationId, Count>> {
-        let counts = self
-            .statements(question.table)
-            .count(&question.rows, &question.among);
-        let answers = self.ask(
-            &format!("SELECT tableoid::int8, {counts} GROUP BY tableoid"),
-            std::slice::from_ref(question),
-        )?;
-        Ok(answers
-            .into_iter()
-            .map(|(id, count)| (id as RelationId, count))
-            .collect())
+        let Question { table, rows, among } = question;
+        let counts = self.statements(table).count(rows, among);
+        let query = format!("SELECT tableoid::int8, {counts} GROUP BY tableoid");
+        let answers = self.ask(&query, std::slice::from_ref(question))?;
+        Ok(answers.into_iter().collect())
     }
 
     fn counting(&self, questions: &[Question]) -> String {
         let select = |(place, Question { table, rows, among }): (usize, &Question)| {
-            format!(
-                "SELECT {place}::int8, {}",
-                self.statements(table).count(rows, among)
-            )
+            let counts = self.statements(table).count(rows, among);
+            format!("SELECT {place}::int8, {counts}")
         };
         joined(questions.iter().enumerate().map(select), " UNION ALL ") + " ORDER BY 1"
     }
 
     /// Each of the query's rows is a number and a count.
-    fn ask(&mut self, query: &str, questions: &[Question]) -> Result<Vec<(u64, Count)>> {
+    fn ask(&mut self, query: &str, questions: &[Question]) -> Result<Vec<(u32, Count)>> {
         self.has_read = true;
-        let answer = |[number, nominated, total]: [i64; 3]| {
-            (
-                number as u64,
-                Count {
-                    nominated: nominated as u64,
-                    total: total as u64,
-                },
-            )
+        let answer = |numbers: [i64; 3]| {
+            let [number, nominated, total] = numbers.map(i64::cast_unsigned);
+            (number as u32, Count { nominated, total })
         };
         let mut answers = Vec::new();
         let mut take = |mut row: &[u8]| {
-            let mut next = || {
-                Some(i64::from_be_bytes(
-                    take_value(&mut row).ok()??.try_into().ok()?,
-                ))
-            };
+            let mut bytes = || take_value(&mut row).ok()??.try_into().ok();
+            let mut next = || bytes().map(i64::from_be_bytes);
             let mut numbers = || Some([next()?, next()?, next()?]);
             answers.push(answer(numbers().ok_or_else(malformed_row)?));
             Ok(())
@@ -155,14 +133,10 @@ impl PostgresSnapshot<'_> {
         if self.replay(query, &mut take)? {
             return Ok(answers);
         }
-        let rows = self
-            .session
-            .try_query(query)?
-            .map_err(|refusal| self.explain(&refusal, questions))?;
-        Ok(rows
-            .iter()
-            .map(|row| answer([0, 1, 2].map(|column| row.get(column))))
-            .collect())
+        let rows = self.session.try_query(query)?;
+        let rows = rows.map_err(|refusal| self.explain(&refusal, questions))?;
+        let numbers = |row: &tokio_postgres::Row| [0, 1, 2].map(|column| row.get(column));
+        Ok(rows.iter().map(numbers).map(answer).collect())
     }
 
     /// Columnar and compressed storage has no `xmin`.
@@ -174,11 +148,8 @@ impl PostgresSnapshot<'_> {
             SqlState::FEATURE_NOT_SUPPORTED,
             SqlState::INVALID_COLUMN_REFERENCE,
         ];
-        if !asks_for_writers
-            || !refusal
-                .code()
-                .is_some_and(|code| lacks_column.contains(code))
-        {
+        let code = refusal.code();
+        if !asks_for_writers || !code.is_some_and(|code| lacks_column.contains(code)) {
             return self.session.failure(refusal);
         }
         self.database.shows_writers = false;

@@ -46,22 +46,16 @@ pub(super) struct Postgres {
 }
 
 impl Postgres {
-    pub(super) fn new(
-        address: Address,
-        Limits {
-            connections,
-            max_event_bytes,
-            timeout,
-        }: Limits,
-    ) -> Self {
+    pub(super) fn new(address: Address, limits: Limits) -> Self {
+        let timeout = limits.timeout;
         let watch = Arc::new(Watch::new(PostgresLookout::new(&address, timeout), timeout));
         Self {
-            helpers: Helpers::new(&address, connections - 1, timeout, &watch),
+            helpers: Helpers::new(&address, limits.connections - 1, timeout, &watch),
             watch,
             watched: Vec::new(),
             catalog_cache: CatalogCache::default(),
             address,
-            max_event_bytes,
+            max_event_bytes: limits.max_event_bytes,
             timeout,
             session: Kept::default(),
             refused: Refused::default(),
@@ -103,15 +97,10 @@ impl Source for Postgres {
         }
         .acknowledge(how);
         let session = self.take_session()?;
-        session.begin_writing(&format!(
-            "{BEGIN_ACKNOWLEDGEMENT}; {}",
-            limit_silence(self.timeout)
-        ))?;
+        let limits = limit_silence(self.timeout);
+        session.begin_writing(&format!("{BEGIN_ACKNOWLEDGEMENT}; {limits}"))?;
         let columns = ack_token_columns(how, ack_tokens);
-        let parameters: Vec<_> = columns
-            .iter()
-            .map(|column| (column as _, Type::TEXT_ARRAY))
-            .collect();
+        let parameters = Vec::from_iter(columns.iter().map(|it| (it as _, Type::TEXT_ARRAY)));
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
         self.commit(session).map(|()| met)
     }

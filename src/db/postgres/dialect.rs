@@ -72,11 +72,7 @@ impl Dialect for PostgresDialect {
                 format!("ALTER TABLE {table} SET ACCESS METHOD heap")
             }
             Remedy::AddUniqueIndex { table } => {
-                let key = list(
-                    table
-                        .key_columns()
-                        .map(|column| ident(&column.name).to_string()),
-                );
+                let key = list(table.key_columns().map(|column| ident(&column.name)));
                 format!("CREATE UNIQUE INDEX ON {} ({key})", table.name)
             }
         }

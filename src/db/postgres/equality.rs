@@ -4,13 +4,12 @@
 //! decide: each type's hash function agrees with its equality, so the server is asked for hashes.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::names::Quoted;
 use super::session::Session;
 use super::sql::{list, subquery};
 use super::values::types::PgType;
-use crate::db::text::{texts_of, without_trailing_zeros};
+use crate::db::text::{hashes, texts_of, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;
 
@@ -26,21 +25,15 @@ pub(super) fn classes(
             .iter_mut()
             .for_each(|text| text.truncate(text.trim_end_matches(' ').len()));
     }
-    let hash_each = |normalize: fn(&str) -> &str| {
-        texts
-            .iter()
-            .map(|text| xxh3_64(normalize(text).as_bytes()))
-            .collect()
-    };
     let Some(header) = compared_with else {
-        return Ok(hash_each(|text| text));
+        return Ok(hashes(&texts, |text| text.into()));
     };
     let header_type = pg_type(header);
     match header_type.scalar() {
         Some("int2" | "int4" | "int8" | "numeric" | "float4" | "float8") => {
-            Ok(hash_each(without_trailing_zeros))
+            Ok(hashes(&texts, |text| without_trailing_zeros(text).into()))
         }
-        _ if header_type.array => Ok(hash_each(|text| text)),
+        _ if header_type.array => Ok(hashes(&texts, |text| text.into())),
         _ => ask_server(session, header, &texts),
     }
 }
@@ -52,11 +45,8 @@ fn pg_type(column: ColumnOf) -> PgType {
 /// The literal takes type and collation from the column, so we need no right to their schema.
 fn ask_server(session: &Session, header: ColumnOf, texts: &[String]) -> Result<Vec<u64>> {
     let table = header.table;
-    let from = table
-        .settings()
-        .query
-        .as_deref()
-        .map_or_else(|| table.name.sql(), subquery);
+    let query = table.settings().query.as_deref();
+    let from = query.map_or_else(|| table.name.sql(), subquery);
     let column = escape_identifier(&header.column().name);
     let items = texts
         .iter()

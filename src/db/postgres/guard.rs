@@ -66,13 +66,13 @@ impl RowGuard {
             }
         });
         let is_stored = relation_is(table, |relation| relation.is_stored());
-        Self {
+        let guard = Self {
             values: values.collect(),
             is_stored,
             encoding,
             budget: max_bytes.max(LEAST_BUDGET),
-        }
-        .if_needed()
+        };
+        guard.if_needed()
     }
 
     /// Whether [`Self::for_inline_values`] would save the server any work.
@@ -82,68 +82,44 @@ impl RowGuard {
 
     /// For a table with nothing in TOAST: a row fits a page, and decompresses to 2 MB at most.
     pub(super) fn for_inline_values(mut self) -> Option<Self> {
-        self.values
-            .iter_mut()
-            .filter(|value| value.is_as_stored())
-            .for_each(|value| value.divisor = None);
+        for value in self.values.iter_mut().filter(|value| value.is_as_stored()) {
+            value.divisor = None;
+        }
         self.if_needed()
     }
 
     fn if_needed(self) -> Option<Self> {
-        self.values
-            .iter()
-            .any(|value| value.is_checked || value.divisor.is_some())
-            .then_some(self)
+        let is_guarded = |value: &Guarded| value.is_checked || value.divisor.is_some();
+        self.values.iter().any(is_guarded).then_some(self)
     }
 
     /// `has_extra` says that the query selects one more column after the fields.
     pub(super) fn wrap(&self, query: &str, has_extra: bool) -> String {
-        let extra = || has_extra.then(|| "extra".to_owned());
-        let names = list(
-            self.values
-                .iter()
-                .map(|value| value.alias.clone())
-                .chain(extra()),
-        );
+        let columns = |select: &dyn Fn(&Guarded) -> String| {
+            let extra = has_extra.then(|| "extra".to_owned());
+            list(self.values.iter().map(select).chain(extra))
+        };
+        let names = columns(&|value| value.alias.clone());
         // OFFSET 0 keeps the planner from computing a column once for each place that names it.
         let from = |query: &str, once: bool| {
-            format!(
-                "({query}{}) t ({names})",
-                if once { " OFFSET 0" } else { "" }
-            )
+            let offset = if once { " OFFSET 0" } else { "" };
+            format!("({query}{offset}) t ({names})")
         };
 
-        let measurable = list(
-            self.values
-                .iter()
-                .map(|value| value.measurable(self.encoding))
-                .chain(extra()),
-        );
-        let query = format!(
-            "SELECT {measurable} FROM {}",
-            from(query, self.encoding != Encoding::Trusted)
-        );
+        let measurable = columns(&|value| value.measurable(self.encoding));
+        let inner = from(query, self.encoding != Encoding::Trusted);
+        let query = format!("SELECT {measurable} FROM {inner}");
         if self.large().next().is_none() {
             return query;
         }
-        let total: String = self
-            .large()
-            .map(|value| format!(" + coalesce({}, 0)", value.size()))
-            .collect();
+        let term = |value: &Guarded| format!(" + coalesce({}, 0)", value.size());
+        let total: String = self.large().map(term).collect();
         let is_computed = !self.is_stored || !self.large().all(Guarded::is_as_stored);
-        let query = format!(
-            "SELECT *, 0::int8{total} <= {} AS fits FROM {}",
-            self.budget,
-            from(&query, is_computed)
-        );
+        let fits = format!("0::int8{total} <= {} AS fits", self.budget);
+        let query = format!("SELECT *, {fits} FROM {}", from(&query, is_computed));
 
         let verdict = list(self.large().map(Guarded::size_and_digest));
-        let sent = list(
-            self.values
-                .iter()
-                .map(|value| value.unless_withheld(self.budget))
-                .chain(extra()),
-        );
+        let sent = columns(&|value| value.unless_withheld(self.budget));
         format!(
             "SELECT CASE WHEN NOT fits THEN array_to_string(ARRAY[{verdict}], ',') END, {sent} \
              FROM {}",
@@ -199,11 +175,8 @@ impl RowGuard {
 
     fn refuse_invalid<'r>(&self, row: &'r [u8], buffer: &'r mut Vec<u8>) -> Option<&'r [u8]> {
         let mut rest = row;
-        if self
-            .values
-            .iter()
-            .all(|value| take_value(&mut rest).is_ok_and(|raw| value.is_valid(raw)))
-        {
+        let is_valid = |value: &Guarded| take_value(&mut rest).is_ok_and(|raw| value.is_valid(raw));
+        if self.values.iter().all(is_valid) {
             return Some(row);
         }
         self.rewrite(row, buffer, |place, raw, out| {
@@ -249,10 +222,8 @@ impl Guarded {
         };
         match (fetch.is_array(), self.is_checked) {
             (true, true) => {
-                format!(
-                    "array_send({})",
-                    each_item(alias, "bytea", |item| encoding.as_utf_8(&text(item)))
-                )
+                let items = each_item(alias, "bytea", |item| encoding.as_utf_8(&text(item)));
+                format!("array_send({items})")
             }
             (true, false) => format!("array_send({alias})"),
             (false, true) => encoding.as_utf_8(&text(alias)),
@@ -287,10 +258,8 @@ impl Guarded {
         } else {
             self.alias.clone()
         };
-        format!(
-            "concat({}, ' ', encode(sha256({bytes}), 'hex'))",
-            self.size()
-        )
+        let size = self.size();
+        format!("concat({size}, ' ', encode(sha256({bytes}), 'hex'))")
     }
 
     /// A key is sent if it can be, so that the row is named and not taken for deleted.

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::escape_literal;
@@ -17,7 +17,7 @@ use super::connect::Address;
 use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
 use super::transaction::{BEGIN, SETTINGS, check_unchanged};
-use crate::db::watch::{Watch, lock};
+use crate::db::watch::{Watch, lock, wait};
 use crate::delta::spool::Spool;
 use crate::error::{Error, Result};
 use crate::{failpoint, stop};
@@ -111,13 +111,11 @@ impl Helpers {
 
     /// `None` if the snapshot cannot be shared.
     pub(super) fn start(&mut self, snapshot_id: &str, spill: &Path) -> Result<Option<Sharing>> {
+        let snapshot = escape_literal(snapshot_id);
+        let limits = limit_silence(self.pool.timeout);
         let shared = Arc::new(Shared {
             pool: self.pool.clone(),
-            begin: format!(
-                "{BEGIN} SET TRANSACTION SNAPSHOT {};\n{SETTINGS}{}",
-                escape_literal(snapshot_id),
-                limit_silence(self.pool.timeout)
-            ),
+            begin: format!("{BEGIN} SET TRANSACTION SNAPSHOT {snapshot};\n{SETTINGS}{limits}"),
             spill: spill.to_owned(),
             connections: self.count + 1,
             has_ended: Arc::default(),
@@ -137,11 +135,8 @@ impl Helpers {
         }
         for _ in 0..self.count {
             let shared = shared.clone();
-            std::thread::spawn(move || {
-                shared
-                    .help()
-                    .inspect_err(|error| tracing::debug!("a helper has left: {error}"))
-            });
+            let report = |error: &Error| tracing::debug!("a helper has left: {error}");
+            std::thread::spawn(move || shared.help().inspect_err(report));
         }
         Ok(Some(Sharing { shared }))
     }
@@ -156,12 +151,10 @@ impl Sharing {
     pub(super) fn announce(&self, queries: Vec<String>) {
         if queries.len() > 1 {
             let mut jobs = lock(&self.shared.jobs);
-            queries.into_iter().rev().for_each(|query| {
-                jobs.push_front(Job {
-                    query: query.into(),
-                    state: State::Waiting,
-                })
-            });
+            for query in queries.into_iter().rev().map(Arc::from) {
+                let state = State::Waiting;
+                jobs.push_front(Job { query, state });
+            }
             self.shared.changed.notify_all();
         }
     }
@@ -174,18 +167,10 @@ impl Sharing {
             return Ok(None);
         };
         jobs.drain(..place);
-        while let Some(Job {
-            state: State::Running,
-            ..
-        }) = jobs.front()
-        {
+        while let Some(State::Running) = jobs.front().map(|job| &job.state) {
             stop::check()?;
             let Some(later) = shared.claim(&mut jobs) else {
-                jobs = shared
-                    .changed
-                    .wait_timeout(jobs, STOP_CHECK)
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
+                jobs = wait(&shared.changed, jobs, STOP_CHECK);
                 continue;
             };
             drop(jobs);
@@ -201,11 +186,8 @@ impl Sharing {
             jobs = lock(&shared.jobs);
         }
         shared.changed.notify_all();
-        Ok(match jobs.pop_front() {
-            Some(Job {
-                state: State::Done(rows),
-                ..
-            }) => rows,
+        Ok(match jobs.pop_front().map(|job| job.state) {
+            Some(State::Done(rows)) => rows,
             _ => None,
         })
     }

@@ -73,13 +73,10 @@ mod tests {
             refusal.contains("max_locks_per_transaction from 64 to 237"),
             "{refusal}"
         );
-        assert!(
-            LockTable {
-                per_slot: 237,
-                ..default
-            }
-            .admit(2400 * 6)
-            .is_ok()
-        );
+        let raised = LockTable {
+            per_slot: 237,
+            ..default
+        };
+        assert!(raised.admit(2400 * 6).is_ok());
     }
 }

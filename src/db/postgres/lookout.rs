@@ -55,12 +55,9 @@ impl Lookout for PostgresLookout {
     type Reader = Reader;
 
     fn look(&mut self, readers: &[&Reader]) -> Result<Vec<(usize, Error)>> {
-        let backends = Vec::from_iter(
-            readers
-                .iter()
-                .enumerate()
-                .filter_map(|(place, it)| Some((place, it.backend?))),
-        );
+        let numbered = readers.iter().enumerate();
+        let backends =
+            Vec::from_iter(numbered.filter_map(|(place, it)| Some((place, it.backend?))));
         if backends.is_empty() {
             return Ok(Vec::new());
         }

@@ -77,24 +77,16 @@ impl Refused {
     }
 
     pub(super) fn fill(&self, template: &str) -> String {
-        PROBES.iter().fold(
-            template.to_owned(),
-            |sql,
-             Probe {
-                 name,
-                 expression,
-                 stand_in,
-             }| {
-                sql.replace(
-                    &format!("{{{name}}}"),
-                    if self.0.contains(name) {
-                        stand_in
-                    } else {
-                        expression
-                    },
-                )
-            },
-        )
+        let mut sql = template.to_owned();
+        for probe in &PROBES {
+            let expression = if self.0.contains(probe.name) {
+                probe.stand_in
+            } else {
+                probe.expression
+            };
+            sql = sql.replace(&format!("{{{}}}", probe.name), expression);
+        }
+        sql
     }
 
     pub(super) fn warning(&self) -> Option<String> {

@@ -63,16 +63,11 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn open(address: &Address, timeout: Duration) -> Result<Self> {
         let patience = Patience::new(format!("PostgreSQL at {address}"), timeout)?;
-        let client = patience
-            .block_on(address.connect(timeout))
-            .map_err(|cause| {
-                if cause.is_transient() {
-                    Kind::Database
-                } else {
-                    Kind::Fatal
-                }
-                .error(cause)
-            })?;
+        let client = match patience.block_on(address.connect(timeout)) {
+            Ok(client) => client,
+            Err(cause) if cause.is_transient() => return Err(Kind::Database.error(cause)),
+            Err(cause) => return Err(Kind::Fatal.error(cause)),
+        };
         Ok(Self {
             client: client.into(),
             address: address.clone(),
@@ -137,28 +132,19 @@ impl Session {
     }
 
     fn cancel(&self) {
-        if !matches!(
-            self.patience.briefly(self.address.cancel(&self.client)),
-            Some(Ok(()))
-        ) {
-            tracing::debug!(
-                "PostgreSQL at {} could not be asked to cancel a statement",
-                self.address
-            );
+        let address = &self.address;
+        let asked = self.patience.briefly(address.cancel(&self.client));
+        if !matches!(asked, Some(Ok(()))) {
+            tracing::debug!("PostgreSQL at {address} could not be asked to cancel a statement");
         }
     }
 
     async fn is_at_work(&self) -> Option<bool> {
         let Backend { pid, server } = self.backend.get()?;
-        let client = self
-            .address
-            .connect(self.timeout.min(LONGEST_INQUIRY))
-            .await
-            .ok()?;
-        let rows = client
-            .query_typed(IS_AT_WORK, &[(&pid, Type::INT4), (&server, Type::INET)])
-            .await
-            .ok()?;
+        let limit = self.timeout.min(LONGEST_INQUIRY);
+        let client = self.address.connect(limit).await.ok()?;
+        let parameters = [(&pid as _, Type::INT4), (&server as _, Type::INET)];
+        let rows = client.query_typed(IS_AT_WORK, &parameters).await.ok()?;
         rows.first()?.try_get(0).ok()
     }
 
@@ -213,15 +199,9 @@ impl Session {
     }
 
     pub(crate) fn parse_json<T: DeserializeOwned>(&self, rows: &[Row]) -> Result<T> {
-        let text = rows
-            .first()
-            .and_then(|row| row.try_get(0).ok())
-            .unwrap_or("null");
-        serde_json::from_str(text).map_err(|cause| {
-            Kind::Fatal.error(format!(
-                "PostgreSQL at {} gave an unexpected answer: {cause}",
-                self.address
-            ))
+        let text = rows.first().and_then(|row| row.try_get(0).ok());
+        serde_json::from_str(text.unwrap_or("null")).map_err(|cause| {
+            self.error(Kind::Fatal, &format!(" gave an unexpected answer: {cause}"))
         })
     }
 
@@ -229,11 +209,8 @@ impl Session {
     /// dropped, or the server would go on sending.
     pub(crate) fn copy(&self, query: &str, visit: EachBytes) -> Result<()> {
         self.drive(async {
-            let mut messages = pin!(
-                self.client
-                    .copy_out(&format!("COPY ({query}) TO STDOUT (FORMAT binary)"))
-                    .await?
-            );
+            let copy = format!("COPY ({query}) TO STDOUT (FORMAT binary)");
+            let mut messages = pin!(self.client.copy_out(&copy).await?);
             let mut skip = COPY_HEADER_BYTES;
             let mut ended = false;
             // The server sends one message for each row.
@@ -253,12 +230,8 @@ impl Session {
                 }
             }
             // Without the trailer, missing rows would pass for deletes.
-            Ok(if ended {
-                Ok(())
-            } else {
-                Err(Kind::Database
-                    .error(format!("PostgreSQL at {} cut a read short", self.address)))
-            })
+            let cut_short = || self.error(Kind::Database, " cut a read short");
+            Ok(if ended { Ok(()) } else { Err(cut_short()) })
         })?
         .map_err(|cause| self.failure_without_values(&cause))?
         .inspect_err(|_| self.cancel())
@@ -266,11 +239,8 @@ impl Session {
 
     pub(crate) fn failure(&self, cause: &tokio_postgres::Error) -> Error {
         let Some(refusal) = cause.as_db_error() else {
-            return Kind::Database.error(format!(
-                "lost the connection to PostgreSQL at {}: {}",
-                self.address,
-                root_cause(cause)
-            ));
+            let lost = format!("lost the connection to PostgreSQL at {}", self.address);
+            return Kind::Database.error(root_cause(cause)).about(lost);
         };
         self.refused(refusal, refusal.message())
     }
@@ -291,10 +261,12 @@ impl Session {
             return self.read_only();
         }
         let (kind, remedy) = classify(refusal);
-        kind.error(format!(
-            "PostgreSQL at {}: {message}; {remedy}",
-            self.address
-        ))
+        self.error(kind, &format!(": {message}; {remedy}"))
+    }
+
+    /// `rest` follows the server's name.
+    fn error(&self, kind: Kind, rest: &str) -> Error {
+        kind.error(format!("PostgreSQL at {}{rest}", self.address))
     }
 }
 
@@ -306,17 +278,10 @@ pub(super) fn limit_silence(timeout: Duration) -> String {
         format!("set_config('{name}', least(nullif({own}, 0), {millis})::int::text, true)")
     };
     let idle = "idle_in_transaction_session_timeout";
-    format!(
-        "SELECT {}, {};",
-        lower(
-            idle,
-            format!("extract(epoch FROM current_setting('{idle}')::interval) * 1000")
-        ),
-        lower(
-            "tcp_user_timeout",
-            "current_setting('tcp_user_timeout')::int".to_owned()
-        )
-    )
+    let idle_millis = format!("extract(epoch FROM current_setting('{idle}')::interval) * 1000");
+    let tcp = "tcp_user_timeout";
+    let tcp = lower(tcp, format!("current_setting('{tcp}')::int"));
+    format!("SELECT {}, {tcp};", lower(idle, idle_millis))
 }
 
 /// What happens next, and the remedy.
@@ -382,8 +347,6 @@ fn without_quoted(message: &str) -> String {
     let Some((before, rest)) = message.split_once(QUOTES) else {
         return message.to_owned();
     };
-    rest.rsplit_once(QUOTES).map_or_else(
-        || message.to_owned(),
-        |(_, after)| format!("{before}\"…\"{after}"),
-    )
+    let hidden = |(_, after)| format!("{before}\"…\"{after}");
+    rest.rsplit_once(QUOTES).map_or(message.to_owned(), hidden)
 }

@@ -78,30 +78,19 @@ impl<'a> PostgresSnapshot<'a> {
         let Some(check) = self.statements(table).check_filter() else {
             return Ok(());
         };
-        self.session
-            .query(&check, &[])
-            .map(drop)
-            .map_err(|error| error.about("`where`"))
+        let checked = self.session.query(&check, &[]);
+        checked.map(drop).map_err(|error| error.about("`where`"))
     }
 
     /// The query that fetches the rows, and the guard that it has been wrapped in.
     fn fetching(&mut self, table: &Table, read: Read) -> Result<(String, Option<RowGuard>)> {
         let guard = self.guard(table, read)?;
-        let query = self.statements(table).read(read);
-        let has_extra = matches!(
-            read,
-            Read::Images {
-                expected: Some(_),
-                ..
-            } | Read::Messages(_)
-        );
-        Ok((
-            guard
-                .as_ref()
-                .map(|guard| guard.wrap(&query, has_extra))
-                .unwrap_or(query),
-            guard,
-        ))
+        let mut query = self.statements(table).read(read);
+        if let Some(guard) = &guard {
+            let has_extra = read.has_expected() || matches!(read, Read::Messages(_));
+            query = guard.wrap(&query, has_extra);
+        }
+        Ok((query, guard))
     }
 
     fn read_rows(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
@@ -113,16 +102,13 @@ impl<'a> PostgresSnapshot<'a> {
             let row = guard
                 .as_ref()
                 .map_or(Some(row), |guard| guard.unwrap(row, &mut buffer));
-            visit(
-                row.and_then(|row| decoder.decode(row))
-                    .ok_or_else(malformed_row)?,
-            )
+            let row = row.and_then(|row| decoder.decode(row));
+            visit(row.ok_or_else(malformed_row)?)
         };
         if self.replay(&query, &mut take)? {
-            Ok(())
-        } else {
-            self.session.copy(&query, &mut take)
+            return Ok(());
         }
+        self.session.copy(&query, &mut take)
     }
 
     /// Visits the query's rows, if they have been fetched early.
@@ -137,12 +123,9 @@ impl<'a> PostgresSnapshot<'a> {
     }
 
     fn guard(&mut self, table: &Table, read: Read) -> Result<Option<RowGuard>> {
-        let Some(guard) = RowGuard::new(
-            table,
-            &read.fields(table),
-            self.transaction.encoding,
-            self.database.max_event_bytes,
-        ) else {
+        let encoding = self.transaction.encoding;
+        let max_bytes = self.database.max_event_bytes;
+        let Some(guard) = RowGuard::new(table, &read.fields(table), encoding, max_bytes) else {
             return Ok(None);
         };
         // Only a read of most rows gains more than the question costs.
@@ -152,23 +135,18 @@ impl<'a> PostgresSnapshot<'a> {
             }
             _ => matches!(read, Read::Keys(_)),
         };
-        let is_inline =
-            is_bulk && guard.measures_stored_values() && self.keeps_values_inline(table)?;
-        Ok(if is_inline {
-            guard.for_inline_values()
-        } else {
-            Some(guard)
-        })
+        if is_bulk && guard.measures_stored_values() && self.keeps_values_inline(table)? {
+            return Ok(guard.for_inline_values());
+        }
+        Ok(Some(guard))
     }
 
     fn keeps_values_inline(&mut self, table: &Table) -> Result<bool> {
         if !self.inline.contains_key(&table.name) {
             let oids: Vec<_> = members(table).map(|member| member.id).collect();
-            self.inline.insert(
-                table.name.clone(),
-                self.session
-                    .json(KEEP_VALUES_INLINE, &[(&oids, Type::OID_ARRAY)])?,
-            );
+            let parameters = [(&oids as _, Type::OID_ARRAY)];
+            let is_inline = self.session.json(KEEP_VALUES_INLINE, &parameters)?;
+            self.inline.insert(table.name.clone(), is_inline);
         }
         Ok(self.inline[&table.name])
     }
@@ -180,21 +158,15 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn clock(&mut self) -> Result<Stamp> {
-        self.session.json(
-            "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8::text",
-            &[],
-        )
+        let query = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8::text";
+        self.session.json(query, &[])
     }
 
     fn is_ready(&mut self, query: &str) -> Result<bool> {
         self.has_read = true;
-        self.session.json(
-            &format!(
-                "SELECT to_json((SELECT * FROM {}) IS TRUE)::text",
-                subquery(query)
-            ),
-            &[],
-        )
+        let from = subquery(query);
+        let query = format!("SELECT to_json((SELECT * FROM {from}) IS TRUE)::text");
+        self.session.json(&query, &[])
     }
 
     fn config_rows(&mut self, table: &TableName) -> Result<Vec<ConfigRow>> {
@@ -203,13 +175,9 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
-        catalog::read(
-            &self.session,
-            &mut self.database.catalog_cache,
-            connector,
-            entries,
-            &self.transaction.zone,
-        )
+        let cache = &mut self.database.catalog_cache;
+        let zone = &self.transaction.zone;
+        catalog::read(&self.session, cache, connector, entries, zone)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -217,11 +185,9 @@ impl Snapshot for PostgresSnapshot<'_> {
     }
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        self.ask_together(
-            tables,
-            |table| table,
-            |snapshot, tables| storage::measure(&snapshot.session, tables),
-        )
+        let measure =
+            |snapshot: &mut Self, tables: &[&Table]| storage::measure(&snapshot.session, tables);
+        self.ask_together(tables, |table| table, measure)
     }
 
     fn extras(&mut self) -> Option<&mut dyn Extras> {
@@ -242,10 +208,9 @@ impl Snapshot for PostgresSnapshot<'_> {
         self.has_read = true;
         self.check_filter(table)?;
         // The one value follows its length.
-        self.session
-            .copy(&self.statements(table).ack_tokens(rows), &mut |row| {
-                visit(row.get(4..).unwrap_or_default())
-            })
+        let mut visit_value = |row: &[u8]| visit(row.get(4..).unwrap_or_default());
+        let query = self.statements(table).ack_tokens(rows);
+        self.session.copy(&query, &mut visit_value)
     }
 
     fn equality_classes(
@@ -298,19 +263,15 @@ impl Extras for PostgresSnapshot<'_> {
         // A subtransaction cannot export its snapshot.
         self.unlock()?;
         self.session.script("RELEASE unlocked")?;
-        let rows = self
-            .session
-            .try_query("SELECT to_json(pg_export_snapshot())::text")?
-            .map_err(|refusal| {
-                let cause = self.session.failure(&refusal);
-                self.database.helpers.give_up(&cause);
-                Kind::Conflict.error(cause)
-            })?;
+        let export = "SELECT to_json(pg_export_snapshot())::text";
+        let rows = self.session.try_query(export)?.map_err(|refusal| {
+            let cause = self.session.failure(&refusal);
+            self.database.helpers.give_up(&cause);
+            Kind::Conflict.error(cause)
+        })?;
         self.session.script("SAVEPOINT unlocked")?;
-        self.sharing = self
-            .database
-            .helpers
-            .start(&self.session.parse_json::<String>(&rows)?, spill)?;
+        let id: String = self.session.parse_json(&rows)?;
+        self.sharing = self.database.helpers.start(&id, spill)?;
         Ok(self.sharing.as_ref().map_or(1, Sharing::connections))
     }
 
@@ -325,11 +286,8 @@ impl Extras for PostgresSnapshot<'_> {
                 self.check_filter(table)
                     .map_err(|error| table.at_fault(error))?;
                 for (_, read) in of_table {
-                    queries.push(
-                        self.fetching(table, *read)
-                            .map_err(|error| table.at_fault(error))?
-                            .0,
-                    );
+                    let fetching = self.fetching(table, *read);
+                    queries.push(fetching.map_err(|error| table.at_fault(error))?.0);
                 }
             }
         }

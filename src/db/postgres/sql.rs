@@ -11,10 +11,9 @@ use super::values::types::{Fetch, Mapping, PgType};
 use super::zone::for_postgres;
 use crate::checkpoint::load::END;
 use crate::config::StampUnit;
-use crate::db::catalogs::tracker_of;
+use crate::db::catalogs::{members, tracker_of};
 pub(super) use crate::db::sql::{joined, list, subquery};
 use crate::event::json::micros;
-use crate::plan::dialect::Tracker;
 use crate::plan::{Column, Table};
 use crate::source::{Acknowledgement, Read, Rows, Stamp};
 
@@ -38,33 +37,26 @@ impl Statements<'_> {
     pub(super) fn read(&self, read: Read) -> String {
         let from = self.from();
         let filter = self.filter();
-        let columns = list(
-            read.fields(self.table)
-                .into_iter()
-                .map(|field| fetch(&self.table.row.columns[field])),
-        );
+        let fields = read.fields(self.table).into_iter();
+        let columns = list(fields.map(|field| fetch(&self.table.row.columns[field])));
         let images = |rows: &Rows, extra: &str| {
-            format!(
-                "SELECT {columns}{extra} FROM {from} WHERE {filter} AND {}{}",
-                self.condition(rows),
-                self.limit(rows)
-            )
+            let condition = self.condition(rows);
+            let limit = self.limit(rows);
+            format!("SELECT {columns}{extra} FROM {from} WHERE {filter} AND {condition}{limit}")
         };
         match read {
-            Read::Images {
-                rows,
-                expected: Some(expected),
-            } => images(rows, &format!(", ({}) IS TRUE", self.condition(expected))),
+            Read::Images { rows, expected } => {
+                let is_expected = |rows| format!(", ({}) IS TRUE", self.condition(rows));
+                images(rows, &expected.map(is_expected).unwrap_or_default())
+            }
             Read::Messages(rows) => images(rows, ", xidsend(xmin) || tidsend(ctid)"),
-            Read::Images { rows, .. } | Read::Keys(rows) => images(rows, ""),
+            Read::Keys(rows) => images(rows, ""),
             Read::KeysAtRisk(Rows::Tracked) => {
                 format!("SELECT {columns} FROM ({}) t", self.tracked_keys())
             }
             Read::KeysAtRisk(rows) => {
-                format!(
-                    "SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {}",
-                    self.condition(rows)
-                )
+                let condition = self.condition(rows);
+                format!("SELECT {columns} FROM {from} WHERE {filter} IS NOT TRUE AND {condition}")
             }
         }
     }
@@ -84,22 +76,15 @@ impl Statements<'_> {
     /// Selects two counts: the rows asked about, and all that they are among.
     pub(super) fn count(&self, rows: &Rows, among: &Rows) -> String {
         let from = self.from();
-        let among = joined(
-            self.own_rows().into_iter().chain([self.condition(among)]),
-            " AND ",
-        );
+        let among = self.own_rows().into_iter().chain([self.condition(among)]);
+        let among = joined(among, " AND ");
+        let condition = self.condition(rows);
         match rows {
             Rows::All | Rows::UnseenAt(_) | Rows::AlsoIn { .. } => {
-                format!(
-                    "count(*) FILTER (WHERE {}), count(*) FROM {from} WHERE {among}",
-                    self.condition(rows)
-                )
+                format!("count(*) FILTER (WHERE {condition}), count(*) FROM {from} WHERE {among}")
             }
             Rows::Tracked => format!("count(*), 0::int8 FROM {}", self.tracker()),
-            _ => format!(
-                "count(*), 0::int8 FROM {from} WHERE {among} AND {}",
-                self.condition(rows)
-            ),
+            _ => format!("count(*), 0::int8 FROM {from} WHERE {among} AND {condition}"),
         }
     }
 
@@ -132,10 +117,8 @@ impl Statements<'_> {
             // and lock_timeout covers it.
             Acknowledgement::DeleteTracked => {
                 let tracker = tracker_of(self.table).map(|tracker| tracker.table.sql());
-                format!(
-                    "DELETE FROM {} WHERE id = ANY ($1::int8[])",
-                    tracker.unwrap_or_default()
-                )
+                let tracker = tracker.unwrap_or_default();
+                format!("DELETE FROM {tracker} WHERE id = ANY ($1::int8[])")
             }
             // A row that has been written or moved since does not match. Not knowing the number of
             // tokens, the planner goes to each row by its place.
@@ -159,54 +142,31 @@ impl Statements<'_> {
 
     /// The type of the column that the method works with.
     fn method_type(&self) -> PgType {
-        self.table
-            .source
-            .method_type
-            .as_deref()
-            .map(PgType::of)
-            .unwrap_or_default()
+        PgType::of(&self.table.source.method_type.clone().unwrap_or_default())
     }
 
     /// The table keeps its own name, so that `where` can use it.
     fn from(&self) -> String {
-        let only = if self.table.source.has_children_apart && self.own_rows().is_none() {
-            "ONLY "
-        } else {
-            ""
-        };
-        self.table
-            .settings()
-            .query
-            .as_deref()
-            .map_or_else(|| format!("{only}{}", self.table.name.sql()), subquery)
+        let table = self.table;
+        match &table.settings().query {
+            Some(query) => subquery(query),
+            None if table.source.has_children_apart && self.own_rows().is_none() => {
+                format!("ONLY {}", table.name.sql())
+            }
+            None => table.name.sql(),
+        }
     }
 
     /// If only some children are published apart, `ONLY` cannot say which rows are the table's.
     fn own_rows(&self) -> Option<String> {
-        let relation = self
-            .table
-            .source
-            .relation
-            .as_ref()
-            .filter(|it| self.table.source.has_children_apart && it.has_children())?;
-        Some(format!(
-            "tableoid IN ({})",
-            list(
-                relation
-                    .members
-                    .iter()
-                    .map(|member| format!("'{}'", member.id))
-            )
-        ))
+        let source = &self.table.source;
+        let is_mixed = source.has_children_apart && source.relation.as_ref()?.has_children();
+        is_mixed.then(|| is_stored_in(members(self.table).map(|member| member.id)))
     }
 
     fn filter(&self) -> String {
-        let filter = self
-            .table
-            .settings()
-            .filter
-            .as_ref()
-            .map_or("true".to_owned(), |filter| format!("({filter}\n)"));
+        let filter = self.table.settings().filter.as_ref();
+        let filter = filter.map_or("true".to_owned(), |filter| format!("({filter}\n)"));
         self.own_rows()
             .map_or_else(|| filter.clone(), |own| format!("{own} AND {filter}"))
     }
@@ -219,11 +179,8 @@ impl Statements<'_> {
                 |seen: Visibility| written_since(seen.first_unseen_by(self.now)),
             ),
             Rows::AlsoIn { rows, partitions } => {
-                format!(
-                    "({} OR tableoid IN ({}))",
-                    self.condition(rows),
-                    list(partitions.iter().map(|id| format!("'{id}'")))
-                )
+                let is_in_partitions = is_stored_in(partitions.iter().copied());
+                format!("({} OR {is_in_partitions})", self.condition(rows))
             }
             Rows::OnPages(Range { start, end: END }) => format!("ctid >= '({start},0)'::tid"),
             Rows::OnPages(Range { start, end }) => {
@@ -247,11 +204,8 @@ impl Statements<'_> {
                 let zone = zone
                     .as_deref()
                     .map_or_else(|| self.zone.to_owned(), for_postgres);
-                format!(
-                    "{} >= {}",
-                    identifier(column),
-                    self.stamp(*bound, *unit, &zone)
-                )
+                let bound = self.stamp(*bound, *unit, &zone);
+                format!("{} >= {bound}", identifier(column))
             }
             Rows::Flagged { column, value } => {
                 equals(&identifier(column), &self.method_type(), &literal(value))
@@ -260,26 +214,18 @@ impl Statements<'_> {
                 let matches = self.table.key_columns().map(|column| {
                     let name = identifier(&column.name);
                     let own = format!("{}.{name}", self.table.name.sql());
-                    equals(
-                        &own,
-                        &PgType::of(&column.data_type),
-                        &format!("tracked.{name}"),
-                    )
+                    let pg_type = PgType::of(&column.data_type);
+                    equals(&own, &pg_type, &format!("tracked.{name}"))
                 });
                 let matches = joined(matches, " AND ");
-                format!(
-                    "EXISTS (SELECT FROM ({}) tracked WHERE {matches})",
-                    self.tracked_keys()
-                )
+                let keys = self.tracked_keys();
+                format!("EXISTS (SELECT FROM ({keys}) tracked WHERE {matches})")
             }
             Rows::Listed(ids) => {
                 let ids = list(ids.iter().map(|id| literal(id)));
                 let id_type = self.id_type();
-                equals(
-                    "id",
-                    &id_type,
-                    &format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared()),
-                )
+                let any = format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared());
+                equals("id", &id_type, &any)
             }
         }
     }
@@ -289,11 +235,8 @@ impl Statements<'_> {
             return String::new();
         };
         // Qualified, or it would mean the selected text.
-        format!(
-            " ORDER BY {}.{} LIMIT {count}",
-            self.table.name.sql(),
-            identifier(column)
-        )
+        let table = self.table.name.sql();
+        format!(" ORDER BY {table}.{} LIMIT {count}", identifier(column))
     }
 
     /// The bound in the column's own type and zone, so that the column's index serves.
@@ -302,11 +245,9 @@ impl Statements<'_> {
         let seconds = bound.div_euclid(1_000_000).max(0);
         let instant = format!("'{}Z'::timestamptz", micros(seconds * 1_000_000));
         // If clocks go back soon after the bound, later rows carry earlier wall-clock times.
+        let zone = literal(zone);
         let local = |hours| {
-            format!(
-                "({instant} + interval '{hours} h') AT TIME ZONE {} - interval '{hours} h'",
-                literal(zone)
-            )
+            format!("({instant} + interval '{hours} h') AT TIME ZONE {zone} - interval '{hours} h'")
         };
         match (unit, self.method_type().scalar()) {
             (Some(StampUnit::Seconds), _) => seconds.to_string(),
@@ -318,23 +259,17 @@ impl Statements<'_> {
     }
 
     fn tracker(&self) -> String {
-        let source = |tracker: &Tracker| {
-            format!(
-                "{} WHERE source = {}",
-                tracker.table.sql(),
-                literal(&tracker.function)
-            )
+        let Some(tracker) = tracker_of(self.table) else {
+            return String::new();
         };
-        tracker_of(self.table).map(source).unwrap_or_default()
+        let function = literal(&tracker.function);
+        format!("{} WHERE source = {function}", tracker.table.sql())
     }
 
     fn tracked_keys(&self) -> String {
         let columns = self.table.key_columns().zip(1..).map(|(column, place)| {
-            format!(
-                "{} AS {}",
-                from_text(&format!("key[{place}]"), &column.data_type.declared),
-                identifier(&column.name)
-            )
+            let value = from_text(&format!("key[{place}]"), &column.data_type.declared);
+            format!("{value} AS {}", identifier(&column.name))
         });
         format!("SELECT {} FROM {}", list(columns), self.tracker())
     }
@@ -352,22 +287,23 @@ pub(super) fn ack_token_columns<'a>(
         let (writer, rest) = ack_token.split_once(' ')?;
         let (place, id) = rest.split_once(' ')?;
         let place: u64 = place.parse().ok()?;
-        Some((
-            Cow::from(format!("({},{})", place >> 16, place & 0xffff)),
-            Cow::from(writer),
-            Cow::from(id),
-        ))
+        let ctid = format!("({},{})", place >> 16, place & 0xffff);
+        Some((Cow::from(ctid), Cow::from(writer), Cow::from(id)))
     });
     let (places, writers, ids) = fields.collect();
     vec![places, writers, ids]
 }
 
+/// A condition: the row is in one of these relations.
+pub(super) fn is_stored_in(relations: impl Iterator<Item = u32>) -> String {
+    let ids = list(relations.map(|id| format!("'{id}'")));
+    format!("tableoid IN ({ids})")
+}
+
 /// `age` compares modulo 2^32. A frozen row whose old id falls in the range is merely read again.
 fn written_since(xid: u64) -> String {
-    format!(
-        "age(xmin) BETWEEN 0 AND (SELECT age('{}'::xid))",
-        xid as u32
-    )
+    let xid = xid as u32;
+    format!("age(xmin) BETWEEN 0 AND (SELECT age('{xid}'::xid))")
 }
 
 /// By the type's own equality, which the column's index serves, whatever the `search_path`.
@@ -400,10 +336,8 @@ fn fetch(column: &Column) -> String {
 /// An array of `to` with the same bounds, made item by item. One of several dimensions gives a
 /// stand-in, which is refused as it would be.
 pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String) -> String {
-    let items = format!(
-        "ARRAY(SELECT {} FROM (SELECT unnest({array}) AS item) items)",
-        convert("items.item")
-    );
+    let item = convert("items.item");
+    let items = format!("ARRAY(SELECT {item} FROM (SELECT unnest({array}) AS item) items)");
     // Joined arrays have the lower bound of the first.
     format!(
         "CASE WHEN array_ndims({array}) > 1 THEN '{{{{NULL}}}}'::{to}[]
@@ -417,11 +351,8 @@ pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String)
 /// The way back from [`text_form`].
 pub(super) fn from_text(text: &str, to: &str) -> String {
     // The cast from `text` takes only names, and a dropped table is shown as its number.
-    if to == "regclass" {
-        format!("{text}::bpchar::regclass")
-    } else {
-        format!("{text}::{to}")
-    }
+    let detour = if to == "regclass" { "::bpchar" } else { "" };
+    format!("{text}{detour}::{to}")
 }
 
 /// `IS NULL` would also be true of a composite whose attributes are all NULL.

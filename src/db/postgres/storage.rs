@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 
 use super::names::Quoted;
 use super::session::Session;
-use super::sql::list;
+use super::sql::is_stored_in;
 use crate::db::catalogs::{members, relation_is};
 use crate::error::Result;
 use crate::plan::Table;
@@ -56,10 +56,7 @@ const ESTIMATES: &str = "
 pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent>> {
     let is_stored = |table: &Table| relation_is(table, |relation| relation.is_stored());
     let stored = tables.iter().filter(|table| is_stored(table));
-    let ids: Vec<_> = stored
-        .flat_map(|table| members(table))
-        .map(|member| member.id)
-        .collect();
+    let ids = Vec::from_iter(stored.flat_map(|table| members(table)).map(|it| it.id));
     let extents: BTreeMap<RelationId, Extent> = if ids.is_empty() {
         BTreeMap::new()
     } else {
@@ -75,14 +72,11 @@ pub(super) fn measure(session: &Session, tables: &[&Table]) -> Result<Vec<Extent
         // Naming `ctid` takes what naming `xmin` does.
         let has_pages = relation_is(table, |relation| relation.is_traceable());
         let most_pages = parts.iter().map(|part| part.pages).max().unwrap_or(0);
+        let rows: Option<u64> = parts.iter().map(|part| part.rows).sum();
         Extent {
             pages: if has_pages { most_pages } else { 0 },
             bytes: parts.iter().map(|part| part.bytes).sum(),
-            rows: parts
-                .iter()
-                .map(|part| part.rows)
-                .sum::<Option<u64>>()
-                .filter(|rows| *rows > 0),
+            rows: rows.filter(|rows| *rows > 0),
         }
     };
     Ok(tables.iter().map(of_table).collect())
@@ -94,19 +88,16 @@ pub(super) fn writes(
     relations: &[RelationId],
 ) -> Result<BTreeMap<RelationId, u64>> {
     if relations.is_empty() {
-        Ok(BTreeMap::new())
-    } else {
-        session.json(WRITES, &[(&relations, Type::OID_ARRAY)])
+        return Ok(BTreeMap::new());
     }
+    session.json(WRITES, &[(&relations, Type::OID_ARRAY)])
 }
 
 /// Partitions are read through their parent, for its privilege. Their bounds prune the others.
 pub(super) fn rows_of(session: &Session, partitions: &[RelationId]) -> Result<Rows> {
     let bounds: String = session.json(BOUNDS, &[(&partitions, Type::OID_ARRAY)])?;
-    Ok(Rows::Described(format!(
-        "tableoid IN ({}) AND ({bounds})",
-        list(partitions.iter().map(|id| format!("'{id}'")))
-    )))
+    let is_stored_in = is_stored_in(partitions.iter().copied());
+    Ok(Rows::Described(format!("{is_stored_in} AND ({bounds})")))
 }
 
 pub(super) fn estimates(session: &Session) -> Result<BTreeMap<RelationId, u64>> {
@@ -119,38 +110,20 @@ pub(super) fn missing_index(
     table: &Table,
     column: &MethodColumn,
 ) -> Result<Option<String>> {
-    let Some(relation) = table
-        .source
-        .relation
-        .as_ref()
-        .filter(|relation| relation.is_stored())
-    else {
-        return Ok(None);
+    let relation = match &table.source.relation {
+        Some(relation) if table.lacks_index(&column.name) => relation,
+        _ => return Ok(None),
     };
-    if relation
-        .attributes
-        .iter()
-        .any(|attribute| attribute.name == column.name && attribute.indexed)
-    {
-        return Ok(None);
-    }
-    if column.role == ColumnRole::Flag
-        && session.json(
-            HAS_PARTIAL_INDEX,
-            &[(&relation.id, Type::OID), (&column.name, Type::TEXT)],
-        )?
-    {
+    let parameters = [
+        (&relation.id as _, Type::OID),
+        (&column.name as _, Type::TEXT),
+    ];
+    if column.role == ColumnRole::Flag && session.json(HAS_PARTIAL_INDEX, &parameters)? {
         return Ok(None);
     }
     // PostgreSQL cannot build a partitioned table's index concurrently.
-    let manner = if relation.members.len() == 1 {
-        " CONCURRENTLY"
-    } else {
-        ""
-    };
-    Ok(Some(format!(
-        "CREATE INDEX{manner} ON {} ({})",
-        table.name.sql(),
-        escape_identifier(&column.name)
-    )))
+    let is_single = relation.members.len() == 1;
+    let manner = if is_single { " CONCURRENTLY" } else { "" };
+    let on = format!("{} ({})", table.name.sql(), escape_identifier(&column.name));
+    Ok(Some(format!("CREATE INDEX{manner} ON {on}")))
 }

@@ -66,12 +66,8 @@ pub(super) fn with_predecessors(open: OpenTransaction) -> OpenTransaction {
         _ => return open,
     };
     let earlier = number.saturating_sub(TRANSACTIONS_A_MESSAGE)..number;
-    OpenTransaction {
-        may_follow: earlier
-            .map(|number| format!("{session}/{number}"))
-            .collect(),
-        ..open
-    }
+    let may_follow = Vec::from_iter(earlier.map(|number| format!("{session}/{number}")));
+    OpenTransaction { may_follow, ..open }
 }
 
 impl Timeline for PostgresTimeline {
@@ -141,11 +137,8 @@ impl Timeline for PostgresTimeline {
 
     /// An `ALTER TABLE` gives its own id to the rows that it rewrites, and to its columns.
     fn altered(&self, writer: u64, table: &Table) -> bool {
-        let mut attributes = table
-            .source
-            .relation
-            .iter()
-            .flat_map(|relation| &relation.attributes);
+        let relation = table.source.relation.iter();
+        let mut attributes = relation.flat_map(|relation| &relation.attributes);
         attributes.any(|attribute| attribute.version.parse() == Ok(writer))
     }
 }
@@ -153,6 +146,8 @@ impl Timeline for PostgresTimeline {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::Continuity::{Behind, PerhapsBehind, Unbroken, WentBack};
+    use crate::source::Since::{Nothing, Traceable, Unknown};
 
     fn at(xmin: u64, xmax: u64, running: Option<u64>) -> PostgresTimeline {
         let visibility = Visibility {
@@ -180,16 +175,13 @@ mod tests {
     fn only_an_equal_snapshot_of_a_primary_shows_that_nothing_has_committed() {
         let since =
             |earlier: PostgresTimeline, now: PostgresTimeline| now.since(&earlier.position());
-        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(2))), Since::Nothing);
-        assert_eq!(
-            since(at(7, 9, Some(2)), at(7, 9, Some(1))),
-            Since::Traceable
-        );
-        assert_eq!(since(at(7, 9, None), at(7, 9, None)), Since::Traceable);
+        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(2))), Nothing);
+        assert_eq!(since(at(7, 9, Some(2)), at(7, 9, Some(1))), Traceable);
+        assert_eq!(since(at(7, 9, None), at(7, 9, None)), Traceable);
         assert_eq!(since(at(7, 9, Some(1)), at(8, 8, Some(0))), Since::WentBack);
         assert_eq!(
             since(at(7, 9, Some(1)), at(7, 8 + MAX_XID_GAP, Some(1))),
-            Since::Unknown
+            Unknown
         );
     }
 
@@ -217,21 +209,12 @@ mod tests {
             log_position,
             ..Progress::default()
         };
-        assert_eq!(
-            at(9, 9, None).continuity(&last(9, 50)),
-            Continuity::Unbroken
-        );
-        assert_eq!(at(9, 9, None).continuity(&last(9, 55)), Continuity::Behind);
-        assert_eq!(at(9, 9, None).continuity(&last(10, 50)), Continuity::Behind);
-        assert_eq!(
-            at(9, 9, Some(0)).continuity(&last(10, 50)),
-            Continuity::WentBack
-        );
-        assert_eq!(
-            at(9, 9, None).continuity(&last(9, 0)),
-            Continuity::PerhapsBehind
-        );
-        assert_eq!(at(9, 9, None).continuity(&last(8, 0)), Continuity::Unbroken);
+        assert_eq!(at(9, 9, None).continuity(&last(9, 50)), Unbroken);
+        assert_eq!(at(9, 9, None).continuity(&last(9, 55)), Behind);
+        assert_eq!(at(9, 9, None).continuity(&last(10, 50)), Behind);
+        assert_eq!(at(9, 9, Some(0)).continuity(&last(10, 50)), WentBack);
+        assert_eq!(at(9, 9, None).continuity(&last(9, 0)), PerhapsBehind);
+        assert_eq!(at(9, 9, None).continuity(&last(8, 0)), Unbroken);
     }
 
     #[test]

@@ -58,17 +58,12 @@ impl Transaction {
         let writes = storage::writes(session, &database.watched)?;
         failpoint::pass("before-snapshot");
         let limits = limit_silence(database.timeout);
-        let begin = format!(
-            "{BEGIN}\n{SETTINGS}{limits}\n{}",
-            database.refused.fill(include_str!("begin.sql"))
-        );
-        let answer = session
-            .script(&begin)?
-            .into_iter()
-            .find_map(|message| match message {
-                SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
-                _ => None,
-            });
+        let describe = database.refused.fill(include_str!("begin.sql"));
+        let messages = session.script(&format!("{BEGIN}\n{SETTINGS}{limits}\n{describe}"))?;
+        let answer = messages.into_iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
+            _ => None,
+        });
         let Begun {
             visibility,
             log_after,
@@ -82,22 +77,15 @@ impl Transaction {
             log_after,
             shows_writers: database.shows_writers,
         };
+        let current_to = server.open.as_ref().and(server.current_to);
+        let open = server.open.unwrap_or_default();
         let info = SnapshotInfo {
             product: PRODUCT,
             database_kind: "postgresql",
             database: server.database,
             clock: server.clock,
-            current_to: if server.open.is_some() {
-                server.current_to
-            } else {
-                None
-            },
-            open: server
-                .open
-                .unwrap_or_default()
-                .into_iter()
-                .map(with_predecessors)
-                .collect(),
+            current_to,
+            open: open.into_iter().map(with_predecessors).collect(),
             cluster: server.cluster,
             incarnation: server.incarnation,
             standby: server.standby,

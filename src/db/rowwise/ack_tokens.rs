@@ -58,11 +58,8 @@ impl<'a, T: SqlType> Pending<'a, T> {
         if *self.how != Acknowledgement::DeleteMessages {
             return serde_json::from_str(ack_token).ok();
         }
-        let [writer, _place, id] = ack_token
-            .splitn(3, ' ')
-            .collect::<Vec<_>>()
-            .try_into()
-            .ok()?;
+        let (writer, rest) = ack_token.split_once(' ')?;
+        let (_place, id) = rest.split_once(' ')?;
         Some((vec![id.to_owned()], writer.parse().ok()?))
     }
 
@@ -91,21 +88,16 @@ impl<'a, T: SqlType> Pending<'a, T> {
                 Ok(())
             },
         )?;
-        Ok(found
-            .into_iter()
-            .filter_map(|(key, is_unchanged)| is_unchanged.then_some(key))
-            .collect())
+        found.retain(|_, is_unchanged| *is_unchanged);
+        Ok(found.into_keys().collect())
     }
 }
 
 impl<'a, T: SqlType> Naming<'a, T> {
     pub(crate) fn of(table: &'a Table) -> Self {
         let column = |&field: &usize| {
-            (
-                field,
-                table.row.columns[field].name.as_str(),
-                T::of(&table.row.columns[field].data_type),
-            )
+            let column = &table.row.columns[field];
+            (field, column.name.as_str(), T::of(&column.data_type))
         };
         Self {
             columns: table.naming_fields().iter().map(column).collect(),
@@ -126,21 +118,15 @@ impl<'a, T: SqlType> Naming<'a, T> {
     }
 
     pub(crate) fn condition<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> String {
-        let columns: Vec<_> = self
-            .columns
-            .iter()
-            .map(|(_, name, sql_type)| (*name, sql_type))
-            .collect();
+        let columns = self.columns.iter();
+        let columns = Vec::from_iter(columns.map(|(_, name, sql_type)| (*name, sql_type)));
         let in_sql = |key: &Key| {
-            columns
-                .iter()
-                .zip(key)
-                .map(|((_, sql_type), text)| sql_type.sql(text))
+            let parts = columns.iter().zip(key);
+            parts
+                .map(|((_, of_type), text)| of_type.sql(text))
                 .collect()
         };
-        T::is_one_of(
-            &columns,
-            &keys.into_iter().filter_map(in_sql).collect::<Vec<_>>(),
-        )
+        let keys: Vec<_> = keys.into_iter().filter_map(in_sql).collect();
+        T::is_one_of(&columns, &keys)
     }
 }

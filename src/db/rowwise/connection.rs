@@ -51,11 +51,8 @@ pub(crate) trait Connection: Send + Sized {
     fn plain_rows(&self, query: &str) -> Result<Vec<PlainRow>> {
         let mut rows = Vec::new();
         self.stream(query, &mut |row| {
-            rows.push(
-                row.iter()
-                    .map(|value| Self::plain(value).map(Cow::into_owned))
-                    .collect(),
-            );
+            let owned = |value| Self::plain(value).map(Cow::into_owned);
+            rows.push(row.iter().map(owned).collect());
             Ok(())
         })?;
         Ok(rows)

@@ -4,7 +4,7 @@
 //! server sends NULL for each, and a checksum. So no row takes much more memory than [`Budget`]
 //! allows, however many columns it has.
 
-use super::{Inexact, Selection, SqlType, joined, list};
+use super::{Selection, SqlType, joined, list};
 use crate::event::original::Original;
 use crate::event::row::{Fault, RowBuilder};
 use crate::event::unfit::Unfit;
@@ -30,11 +30,10 @@ struct Budget<'a> {
 impl Budget<'_> {
     fn weight<T: SqlType>(column: &Column) -> Option<String> {
         let size = T::of(&column.data_type).size(&column.name)?;
-        Some(if is_hashed(column) {
-            format!("{size} / {HASHED_SHRINKAGE}")
-        } else {
-            size
-        })
+        if is_hashed(column) {
+            return Some(format!("{size} / {HASHED_SHRINKAGE}"));
+        }
+        Some(size)
     }
 
     /// A key is sent if it can be, so that the row is named and not taken for deleted.
@@ -54,17 +53,11 @@ impl Budget<'_> {
         };
         // A value within its share is always sent, so the others are summed only for a large one.
         let share = self.bytes / self.weights.len();
-        let total = joined(
-            self.weights
-                .iter()
-                .map(|weight| format!("COALESCE({weight}, 0)")),
-            " + ",
-        );
+        let or_zero = |weight| format!("COALESCE({weight}, 0)");
+        let total = joined(self.weights.iter().map(or_zero), " + ");
+        let fits = format!("{weight} < {share} OR {total} <= {}", self.bytes);
         Selection {
-            value: sql_type.only_if(
-                &format!("{weight} < {share} OR {total} <= {}", self.bytes),
-                &alone.value,
-            ),
+            value: sql_type.only_if(&fits, &alone.value),
             checksum: within(share - 1).checksum,
         }
     }
@@ -134,13 +127,7 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
             builder: table.row_builder(),
             selected,
             columns: list(values),
-            has_expected: matches!(
-                read,
-                Read::Images {
-                    expected: Some(_),
-                    ..
-                }
-            ),
+            has_expected: read.has_expected(),
             is_message,
         }
     }
@@ -159,66 +146,47 @@ impl<'a, T: SqlType> RowDecoder<'a, T> {
                 digest: T::digest(values),
             }),
         };
-        Row {
+        let mut row = Row {
             key: &self.builder.key,
             image,
             is_expected,
-            writer: if self.is_message {
-                T::digest(values)
-            } else {
-                0
-            },
+            writer: 0,
             place: 0,
+        };
+        if self.is_message {
+            row.writer = T::digest(values);
         }
+        row
     }
 
     #[inline]
     fn build(&mut self, values: &[T::Value]) -> Result<(), Fault> {
         self.builder.start();
-        for (
-            place,
-            Selected {
-                field,
-                is_key,
-                codec,
-                checksum,
-            },
-        ) in self.selected.iter().enumerate()
-        {
-            let is_left_out =
-                || checksum.is_some_and(|place| !values.get(place).is_some_and(T::is_null));
+        for (place, selected) in self.selected.iter().enumerate() {
+            let field = selected.field;
+            let codec = &selected.codec;
+            let builder = &mut self.builder;
+            let has_checksum = |place: usize| !values.get(place).is_some_and(T::is_null);
             match values.get(place) {
-                Some(value) if T::is_null(value) && is_left_out() => {
-                    self.builder.put(*field, |_| Err(Unfit::TooLarge))?
+                Some(value) if T::is_null(value) && selected.checksum.is_some_and(has_checksum) => {
+                    builder.put(field, |_| Err(Unfit::TooLarge))?
                 }
-                Some(value) if T::is_null(value) => self.builder.put_null(*field)?,
+                Some(value) if T::is_null(value) => builder.put_null(field)?,
                 Some(value) => match T::inexact(codec, value) {
-                    None => self
-                        .builder
-                        .put(*field, |image| T::put(codec, image, value))?,
-                    Some(Inexact {
-                        spelling,
-                        text,
-                        stand_in,
-                        is_null,
-                    }) => {
-                        if is_null && !is_key {
-                            self.builder.put_null(*field)?;
+                    None => builder.put(field, |image| T::put(codec, image, value))?,
+                    Some(inexact) => {
+                        if inexact.is_null && !selected.is_key {
+                            builder.put_null(field)?;
                         } else {
-                            self.builder.put(*field, |image| {
-                                T::put(codec, image, stand_in.as_ref().unwrap_or(value))
-                            })?;
+                            let nearest = inexact.stand_in.as_ref().unwrap_or(value);
+                            builder.put(field, |image| T::put(codec, image, nearest))?;
                         }
-                        self.builder.keep_original(
-                            *field,
-                            Original {
-                                spelling,
-                                text: &text,
-                            },
-                        );
+                        let spelling = inexact.spelling;
+                        let text = &inexact.text;
+                        builder.keep_original(field, Original { spelling, text });
                     }
                 },
-                None => self.builder.put(*field, |_| Err(Unfit::Malformed))?,
+                None => builder.put(field, |_| Err(Unfit::Malformed))?,
             }
         }
         self.builder.finish()

@@ -43,6 +43,10 @@ impl Failure {
         }
     }
 
+    pub(crate) fn lost(server: &str, cause: impl std::fmt::Display) -> Self {
+        Self::from(Kind::Database.error(format!("lost the connection to {server}: {cause}")))
+    }
+
     /// 0 unless the server has refused the statement.
     pub(crate) fn number(&self) -> u32 {
         self.reply.as_ref().map_or(0, |reply| reply.number)

@@ -6,7 +6,7 @@
 
 use super::connection::Connection;
 use super::syntax::{Statements, Syntax};
-use super::{SqlType, joined, list};
+use super::{SqlType, list};
 use crate::checkpoint::load::KeyBound;
 use crate::error::{Kind, Result};
 use crate::plan::Table;
@@ -50,12 +50,9 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
     /// Differs whenever the order may.
     pub(super) fn identity(&self) -> String {
         let describe = |(column, _): &(&Column, T)| {
-            format!(
-                "{} {} {}",
-                T::identifier(&column.name),
-                column.data_type.declared,
-                column.data_type.signature
-            )
+            let name = T::identifier(&column.name);
+            let data_type = &column.data_type;
+            format!("{name} {} {}", data_type.declared, data_type.signature)
         };
         list(self.columns.iter().map(describe))
     }
@@ -76,10 +73,7 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
                 "its load stands at a key that it cannot have; run `strandline resync` for it",
             ));
         };
-        Ok(Rows::Described(format!(
-            "({})",
-            joined(conditions, " AND ")
-        )))
+        Ok(Rows::Described(format!("({})", conditions.join(" AND "))))
     }
 
     /// Fetches a read of all rows, or of a range, in short parts, and any other as it is.
@@ -90,12 +84,11 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         read: Read,
         mut fetch: impl FnMut(Read) -> Result<()>,
     ) -> Result<()> {
-        let Read::Images {
-            rows: rows @ (Rows::All | Rows::Described(_)),
-            expected,
-        } = read
-        else {
-            return fetch(read);
+        let (rows, expected) = match read {
+            Read::Images { rows, expected } if matches!(rows, Rows::All | Rows::Described(_)) => {
+                (rows, expected)
+            }
+            _ => return fetch(read),
         };
         let mut after = None;
         loop {
@@ -123,31 +116,20 @@ impl<'a, T: SqlType> KeyOrder<'a, T> {
         range: &Rows,
         place: u64,
     ) -> Result<Option<KeyBound>> {
-        let values = list(
-            self.columns
-                .iter()
-                .map(|(column, sql_type)| sql_type.selection(&column.name, None).value),
-        );
-        let names = list(
-            self.columns
-                .iter()
-                .map(|(column, _)| T::identifier(&column.name)),
-        );
-        let keys = statements.select_unfiltered(&values, range)?;
+        let columns = self.columns.iter();
+        let value =
+            |(column, sql_type): &(&Column, T)| sql_type.selection(&column.name, None).value;
+        let keys = statements.select_unfiltered(&list(columns.clone().map(value)), range)?;
+        let names = list(columns.map(|(column, _)| T::identifier(&column.name)));
+        let one_row = statements.syntax.one_row(place - 1);
         let mut key = None;
-        session.stream(
-            &format!(
-                "{keys} ORDER BY {names} {}",
-                statements.syntax.one_row(place - 1)
-            ),
-            &mut |row| {
-                let text = |((_, sql_type), value): (&(&Column, T), _)| {
-                    Some(sql_type.text(value).ok()?.into_owned())
-                };
-                key = self.columns.iter().zip(row).map(text).collect();
-                Ok(())
-            },
-        )?;
+        session.stream(&format!("{keys} ORDER BY {names} {one_row}"), &mut |row| {
+            let text = |((_, sql_type), value): (&(&Column, T), _)| {
+                Some(sql_type.text(value).ok()?.into_owned())
+            };
+            key = self.columns.iter().zip(row).map(text).collect();
+            Ok(())
+        })?;
         Ok(key)
     }
 

@@ -78,24 +78,19 @@ impl UrlForm {
             .ok()
             .filter(is_whole)
             .ok_or_else(|| self.refuse("it is not a URL"))?;
-        let decoded = |part: &str| {
-            percent_decode_str(part)
-                .decode_utf8()
-                .map(String::from)
-                .map_err(|_| self.refuse("it is not UTF-8"))
+        let decoded = |part: &str| match percent_decode_str(part).decode_utf8() {
+            Ok(text) => Ok(text.into_owned()),
+            Err(_) => Err(self.refuse("it is not UTF-8")),
         };
-        let required = |part: Option<&str>, name: &str| {
-            decoded(
-                part.filter(|part| !part.is_empty())
-                    .ok_or_else(|| self.refuse(&format!("it names no {name}")))?,
-            )
+        let required = |part: Option<&str>, name: &str| match part {
+            None | Some("") => Err(self.refuse(&format!("it names no {name}"))),
+            Some(part) => decoded(part),
         };
-        let password = url
-            .password()
-            .map(decoded)
-            .transpose()?
-            .or_else(|| std::env::var(self.password_variable).ok());
-        let parameters = url.query_pairs();
+        let password = url.password().map(decoded).transpose()?;
+        let password = password.or_else(|| std::env::var(self.password_variable).ok());
+        let normalized = |name: &str| name.to_ascii_lowercase().replace(['-', '_'], "");
+        let pairs = url.query_pairs();
+        let parameters = pairs.map(|(name, value)| (normalized(&name), value.into()));
         Ok(Login {
             user: decoded(url.username())?,
             host: required(url.host_str(), "host")?
@@ -103,18 +98,20 @@ impl UrlForm {
                 .to_owned(),
             port: url.port().unwrap_or(self.port),
             database: required(url.path().strip_prefix('/'), "database")?,
-            parameters: parameters
-                .map(|(name, value)| {
-                    (
-                        name.to_ascii_lowercase().replace(['-', '_'], ""),
-                        value.into(),
-                    )
-                })
-                .collect(),
+            parameters: parameters.collect(),
             password_source: password_source.cloned(),
             password: password.map(Secret::from),
             has_logged_in: Arc::default(),
         })
+    }
+}
+
+impl fmt::Display for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.user.is_empty() {
+            write!(f, "{}@", self.user)?;
+        }
+        write!(f, "{}:{}/{}", self.host, self.port, self.database)
     }
 }
 

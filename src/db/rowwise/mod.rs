@@ -22,8 +22,6 @@ pub(super) mod write;
 
 use std::borrow::Cow;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 pub(super) use super::sql::{joined, list, subquery};
 use crate::event::original::Spelling;
 use crate::event::unfit::Unfit;
@@ -101,17 +99,21 @@ pub(crate) struct Inexact<V> {
     pub(crate) is_null: bool,
 }
 
+impl<V> Inexact<V> {
+    /// For a value that its codec itself comes near.
+    pub(crate) fn new(spelling: Spelling, text: String) -> Self {
+        Self {
+            spelling,
+            text,
+            stand_in: None,
+            is_null: false,
+        }
+    }
+}
+
 /// Takes each of a query's rows.
 pub(crate) type Visit<'a, T> =
     &'a mut dyn FnMut(&[<T as SqlType>::Value]) -> crate::error::Result<()>;
-
-/// Texts get the same number if they have the same normal form.
-pub(super) fn hashes(texts: &[String], normalize: fn(&str) -> Cow<str>) -> Vec<u64> {
-    texts
-        .iter()
-        .map(|text| xxh3_64(normalize(text).as_bytes()))
-        .collect()
-}
 
 /// The names of columns have no letter case.
 pub(super) fn is_same_name(first: &str, second: &str) -> bool {

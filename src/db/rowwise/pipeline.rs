@@ -2,6 +2,7 @@
 //!
 //! Invariant: rows arrive in order, few are held, and a read succeeds only if both threads have.
 
+use std::panic::resume_unwind;
 use std::sync::mpsc;
 use std::thread;
 
@@ -35,23 +36,15 @@ impl RowBatch {
     }
 
     #[inline]
-    fn push(
-        &mut self,
-        Row {
-            key,
-            image,
-            is_expected,
-            writer,
-            ..
-        }: Row,
-    ) {
+    fn push(&mut self, row: Row) {
+        let Row { key, image, .. } = row;
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(image.unwrap_or_default());
         self.entries.push(BatchedRow {
             key_length: key.len(),
             image_length: image.map(<[u8]>::len),
-            is_expected,
-            writer,
+            is_expected: row.is_expected,
+            writer: row.writer,
         });
     }
 
@@ -62,22 +55,16 @@ impl RowBatch {
     fn each(&self, visit: EachRow) -> Result<()> {
         let mut bytes = &self.bytes[..];
         let mut take = |length: usize| bytes.split_off(..length).unwrap_or_default();
-        self.entries.iter().try_for_each(
-            |&BatchedRow {
-                 key_length,
-                 image_length,
-                 is_expected,
-                 writer,
-             }| {
-                visit(Row {
-                    key: take(key_length),
-                    image: image_length.map(&mut take),
-                    is_expected,
-                    writer,
-                    place: 0,
-                })
-            },
-        )
+        for entry in &self.entries {
+            visit(Row {
+                key: take(entry.key_length),
+                image: entry.image_length.map(&mut take),
+                is_expected: entry.is_expected,
+                writer: entry.writer,
+                place: 0,
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -88,29 +75,21 @@ pub(crate) fn read<T: SqlType>(
     visit: EachRow,
 ) -> Result<()> {
     let (sender, receiver) = mpsc::sync_channel(WAITING_BATCHES);
-    let send = move |batch: RowBatch| {
-        sender
-            .send(batch)
-            .map_err(|_| Kind::Stopped.error("the read has ended"))
-    };
+    let has_ended = |_| Kind::Stopped.error("the read has ended");
+    let send = move |batch: RowBatch| sender.send(batch).map_err(has_ended);
     thread::scope(|scope| {
         let fetcher = scope.spawn(move || {
             let mut batch = RowBatch::new();
             fetch(&mut |values| {
                 batch.push(decoder.decode(values));
                 if batch.is_full() {
-                    send(std::mem::replace(&mut batch, RowBatch::new()))
-                } else {
-                    Ok(())
+                    send(std::mem::replace(&mut batch, RowBatch::new()))?;
                 }
+                Ok(())
             })?;
             send(batch)
         });
         let visited = receiver.into_iter().try_for_each(|batch| batch.each(visit));
-        visited.and(
-            fetcher
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
+        visited.and(fetcher.join().unwrap_or_else(|panic| resume_unwind(panic)))
     })
 }

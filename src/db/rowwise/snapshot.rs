@@ -11,12 +11,12 @@ use super::decoder::RowDecoder;
 use super::key_order::{Division, KeyOrder, ROWS_A_SHORT_STATEMENT};
 use super::server::{Answers, CatalogRequest, ServerSnapshot};
 use super::syntax::{Statements, Syntax};
-use super::{SqlType, Visit, hashes, pipeline, unseen};
+use super::{SqlType, Visit, pipeline, unseen};
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::db::catalogs::members;
 use crate::db::kept::Kept;
-use crate::db::text::texts_of;
+use crate::db::text::{hashes, texts_of};
 use crate::error::Result;
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::column::StampKind;
@@ -151,10 +151,7 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
-        let schemas: BTreeSet<_> = tables
-            .iter()
-            .map(|table| table.name.schema.as_str())
-            .collect();
+        let schemas = BTreeSet::from_iter(tables.iter().map(|table| table.name.schema.as_str()));
         let extents = self
             .server
             .extents(&self.session, |schema| schemas.contains(schema))?;
@@ -239,17 +236,15 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         if *rows == Rows::Tracked {
             let query = statements.select_tracker_entries("id");
             return self.stream(table, &query, &mut |row| {
-                row.iter()
-                    .filter_map(S::Session::plain)
-                    .try_for_each(|id| visit(&id))
+                let id = row.first().and_then(S::Session::plain);
+                id.map_or(Ok(()), |id| visit(&id))
             });
         }
         let naming = Naming::<Type<S>>::of(table);
         let query = statements.select(&self.image_columns(table), rows)?;
-        self.stream(table, &query, &mut |row| {
-            naming
-                .ack_token(row)
-                .map_or(Ok(()), |token| visit(token.as_bytes()))
+        self.stream(table, &query, &mut |row| match naming.ack_token(row) {
+            Some(token) => visit(token.as_bytes()),
+            None => Ok(()),
         })
     }
 
@@ -301,10 +296,8 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
 
     fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
         let extents = self.server.extents(&self.session, |_| true)?;
-        Ok(extents
-            .into_iter()
-            .filter_map(|(id, extent)| Some((id, extent.rows?)))
-            .collect())
+        let rows = |(id, extent): (_, Extent)| Some((id, extent.rows?));
+        Ok(extents.into_iter().filter_map(rows).collect())
     }
 }
 

@@ -2,8 +2,6 @@
 //!
 //! Invariant: between two snapshots we hold no transaction and no lock.
 
-use std::time::Duration;
-
 use super::ack_tokens::Pending;
 use super::connection::Connection;
 use super::server::{Address, Server};
@@ -18,22 +16,14 @@ use crate::source::{Acknowledgement, Snapshot, Source};
 
 pub(in crate::db) struct SqlSource<S: Server> {
     address: Address<S>,
-    max_event_bytes: usize,
-    timeout: Duration,
+    limits: Limits,
     server: S,
     session: Kept<S::Session>,
 }
 
 impl<S: Server> SqlSource<S> {
-    pub(in crate::db) fn new(
-        address: Address<S>,
-        Limits {
-            connections,
-            max_event_bytes,
-            timeout,
-        }: Limits,
-    ) -> Self {
-        if connections > 1 {
+    pub(in crate::db) fn new(address: Address<S>, limits: Limits) -> Self {
+        if limits.connections > 1 {
             let product = S::facts(&address).product;
             tracing::warn!(
                 "{product} cannot share a snapshot, so one connection reads; \
@@ -41,10 +31,9 @@ impl<S: Server> SqlSource<S> {
             );
         }
         Self {
-            server: S::new(&address, timeout),
+            server: S::new(&address, limits.timeout),
             address,
-            max_event_bytes,
-            timeout,
+            limits,
             session: Kept::default(),
         }
     }
@@ -52,7 +41,7 @@ impl<S: Server> SqlSource<S> {
     fn take_session(&self) -> Result<S::Session> {
         self.session.close_unless(Connection::is_open);
         self.session
-            .take_or(|| S::Session::open(&self.address, self.timeout))
+            .take_or(|| S::Session::open(&self.address, self.limits.timeout))
     }
 
     fn with_session<T>(&self, work: impl FnOnce(&S::Session) -> Result<T>) -> Result<T> {
@@ -64,12 +53,8 @@ impl<S: Server> SqlSource<S> {
         let session = self.take_session()?;
         let server = self.server.describe(&session)?;
         failpoint::pass("before-snapshot");
-        Ok(SqlSnapshot::new(
-            server,
-            session,
-            &self.session,
-            self.max_event_bytes,
-        ))
+        let max_bytes = self.limits.max_event_bytes;
+        Ok(SqlSnapshot::new(server, session, &self.session, max_bytes))
     }
 }
 
@@ -84,7 +69,7 @@ impl<S: Server> Source for SqlSource<S> {
         how: &Acknowledgement,
         ack_tokens: &[String],
     ) -> Result<u64> {
-        let pending = Pending::new(table, how, ack_tokens, self.max_event_bytes);
+        let pending = Pending::new(table, how, ack_tokens, self.limits.max_event_bytes);
         self.with_session(|session| S::acknowledge(session, &pending))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: every name and value is quoted, and an operator's SQL is enclosed.
 
-use super::{SqlType, joined, list};
+use super::{SqlType, list};
 use crate::checkpoint::SnapshotPosition;
 use crate::checkpoint::load::END;
 use crate::config::{StampUnit, TableName, ident};
@@ -63,11 +63,6 @@ pub(crate) trait Syntax: Send + Sized {
     fn tracked_keys(&self, table: &Table, columns: &str) -> String;
 }
 
-/// The type of the column that the table's method works with.
-pub(crate) fn method_type<T: SqlType>(table: &Table) -> T {
-    T::of(&table.source.method_type.clone().unwrap_or_default())
-}
-
 /// A value of `flag` as SQL. `spell` is [`SqlType::sql`] or [`SqlType::bound`].
 pub(crate) fn flag<T: SqlType>(
     table: &Table,
@@ -75,7 +70,8 @@ pub(crate) fn flag<T: SqlType>(
     value: &str,
     spell: fn(&T, &str) -> Option<String>,
 ) -> Result<String> {
-    let flag_type: T = method_type(table);
+    let data_type = table.source.method_type.clone().unwrap_or_default();
+    let flag_type = T::of(&data_type);
     let text = match value {
         "true" if flag_type.takes_truth_as_digit() => "1",
         "false" if flag_type.takes_truth_as_digit() => "0",
@@ -83,11 +79,7 @@ pub(crate) fn flag<T: SqlType>(
     };
     spell(&flag_type, text).ok_or_else(|| {
         let column = ident(column);
-        let declared = table
-            .source
-            .method_type
-            .as_ref()
-            .map_or("", |data_type| &data_type.declared);
+        let declared = &data_type.declared;
         Kind::Config.error(format!(
             "column {column} is of type {declared}, which has no value {value:?}; \
                  correct `flag`"
@@ -116,58 +108,45 @@ impl<S: Syntax> Statements<'_, S> {
     /// `columns` are those of the read's fields.
     pub(super) fn read(&self, read: Read, columns: &str) -> Result<String> {
         match read {
-            Read::Images {
-                rows,
-                expected: Some(expected),
-            } => self.select(
-                &format!("{columns}, {}", as_number(&self.condition(expected)?)),
-                rows,
-            ),
-            Read::Images { rows, .. } | Read::Messages(rows) | Read::Keys(rows) => {
-                self.select(columns, rows)
+            Read::Images { rows, expected } => {
+                let Some(expected) = expected else {
+                    return self.select(columns, rows);
+                };
+                let is_expected = as_number(&self.condition(expected)?);
+                self.select(&format!("{columns}, {is_expected}"), rows)
             }
+            Read::Messages(rows) | Read::Keys(rows) => self.select(columns, rows),
             Read::KeysAtRisk(Rows::Tracked) => Ok(self.syntax.tracked_keys(self.table, columns)),
-            Read::KeysAtRisk(rows) => Ok(format!(
-                "{} AND {} = 0",
-                self.select_unfiltered(columns, rows)?,
-                as_number(&self.filter()?)
-            )),
+            Read::KeysAtRisk(rows) => {
+                let all = self.select_unfiltered(columns, rows)?;
+                Ok(format!("{all} AND {} = 0", as_number(&self.filter()?)))
+            }
         }
     }
 
     /// Of the rows that pass `where`.
     pub(crate) fn select(&self, columns: &str, rows: &Rows) -> Result<String> {
-        let rest = format!(
-            "{columns} FROM {} WHERE {} AND {}",
-            self.from()?,
-            self.filter()?,
-            self.condition(rows)?
-        );
+        let from = self.from()?;
+        let filter = self.filter()?;
+        let condition = self.condition(rows)?;
+        let rest = format!("{columns} FROM {from} WHERE {filter} AND {condition}");
         let Rows::Oldest { column, count } = rows else {
             return Ok(format!("SELECT {rest}"));
         };
         // The bare name is ambiguous if it is selected twice. An outbox is never a query.
-        let order = format!(
-            "{}.{}",
-            self.syntax.identifier(&self.table.name.table),
-            self.syntax.identifier(column)
-        );
+        let order = self.dotted(&self.table.name.table, column);
         Ok(self.syntax.first_rows(&rest, &order, *count))
     }
 
     pub(super) fn select_unfiltered(&self, columns: &str, rows: &Rows) -> Result<String> {
-        Ok(format!(
-            "SELECT {columns} FROM {} WHERE {}",
-            self.from()?,
-            self.condition(rows)?
-        ))
+        let from = self.from()?;
+        let condition = self.condition(rows)?;
+        Ok(format!("SELECT {columns} FROM {from} WHERE {condition}"))
     }
 
     pub(super) fn select_tracker_entries(&self, columns: &str) -> String {
-        format!(
-            "SELECT {columns} FROM {}",
-            self.syntax.tracker_entries(self.table)
-        )
+        let entries = self.syntax.tracker_entries(self.table);
+        format!("SELECT {columns} FROM {entries}")
     }
 
     pub(super) fn count(&self, rows: &Rows) -> Result<String> {
@@ -182,12 +161,12 @@ impl<S: Syntax> Statements<'_, S> {
         let TableName { schema, table } = &self.table.name;
         match &self.table.settings().query {
             Some(query) => Ok(format!("{} t", self.syntax.enclosed(query)?)),
-            None => Ok(format!(
-                "{}.{}",
-                self.syntax.identifier(schema),
-                self.syntax.identifier(table)
-            )),
+            None => Ok(self.dotted(schema, table)),
         }
+    }
+
+    fn dotted(&self, owner: &str, name: &str) -> String {
+        self.syntax.identifier(owner) + "." + &self.syntax.identifier(name)
     }
 
     fn filter(&self) -> Result<String> {
@@ -210,60 +189,43 @@ impl<S: Syntax> Statements<'_, S> {
             }
             Rows::OnPages(pages) if pages.end == END => ALWAYS.to_owned(),
             Rows::OnPages(_) | Rows::WrittenAfter(_) => NEVER.to_owned(),
-            Rows::AllOf(parts) => joined(
-                parts
-                    .iter()
-                    .map(|part| self.condition(part))
-                    .collect::<Result<Vec<_>>>()?,
-                " AND ",
-            ),
+            Rows::AllOf(parts) => {
+                let parts = parts.iter().map(|part| self.condition(part));
+                parts.collect::<Result<Vec<_>>>()?.join(" AND ")
+            }
             Rows::Except(rows) => format!("{} = 0", as_number(&self.condition(rows)?)),
             Rows::Described(condition) => condition.clone(),
             Rows::Matching(condition) => syntax.matching(condition)?,
             Rows::StampedSince {
                 column,
-                unit: Some(unit),
-                bound,
-                ..
-            } => at_least(column, unit_bound(*bound, *unit)),
-            Rows::StampedSince {
-                column,
-                unit: None,
+                unit,
                 zone,
                 bound,
-            } => at_least(
-                column,
-                syntax.stamp(&method_type(table), *bound, zone.as_deref()),
-            ),
+            } => {
+                let data_type = table.source.method_type.clone().unwrap_or_default();
+                // In whole seconds, as the bounds of other stamps are.
+                let seconds = bound.div_euclid(1_000_000).max(0);
+                let bound = match unit {
+                    Some(StampUnit::Seconds) => seconds.to_string(),
+                    Some(StampUnit::Millis) => (seconds * 1000).to_string(),
+                    None => syntax.stamp(&SqlType::of(&data_type), *bound, zone.as_deref()),
+                };
+                at_least(column, bound)
+            }
             Rows::VersionedSince { column, position } => syntax
                 .version(position)
                 .map_or(ALWAYS.to_owned(), |version| at_least(column, version)),
             Rows::Flagged { column, value } => {
-                format!(
-                    "{} = {}",
-                    syntax.identifier(column),
-                    flag(table, column, value, S::Type::bound)?
-                )
+                let value = flag(table, column, value, S::Type::bound)?;
+                format!("{} = {value}", syntax.identifier(column))
             }
             Rows::Tracked => syntax.is_tracked(table),
             Rows::Listed(ids) => {
                 let id_type = S::Type::of(&table.row.columns[0].data_type);
-                let ids: Vec<_> = ids
-                    .iter()
-                    .filter_map(|id| Some(vec![id_type.sql(id)?]))
-                    .collect();
+                let ids = Vec::from_iter(ids.iter().filter_map(|id| Some(vec![id_type.sql(id)?])));
                 S::Type::is_one_of(&[("id", &id_type)], &ids)
             }
         })
-    }
-}
-
-/// In whole seconds, as the bounds of other stamps are.
-fn unit_bound(bound: Stamp, unit: StampUnit) -> String {
-    let seconds = bound.div_euclid(1_000_000).max(0);
-    match unit {
-        StampUnit::Seconds => seconds.to_string(),
-        StampUnit::Millis => (seconds * 1000).to_string(),
     }
 }
 
@@ -279,21 +241,13 @@ pub(crate) fn grant<T: SqlType>(privilege: Privilege, table: &TableName, role: &
 }
 
 pub(crate) fn add_unique_key<T: SqlType>(table: &Table) -> String {
-    let key = list(
-        table
-            .key_columns()
-            .map(|column| T::identifier(&column.name)),
-    );
-    format!(
-        "ALTER TABLE {} ADD UNIQUE ({key})",
-        qualified::<T>(&table.name)
-    )
+    let name = qualified::<T>(&table.name);
+    let key = table
+        .key_columns()
+        .map(|column| T::identifier(&column.name));
+    format!("ALTER TABLE {name} ADD UNIQUE ({})", list(key))
 }
 
 pub(super) fn qualified<T: SqlType>(name: &TableName) -> String {
-    format!(
-        "{}.{}",
-        T::identifier(&name.schema),
-        T::identifier(&name.table)
-    )
+    T::identifier(&name.schema) + "." + &T::identifier(&name.table)
 }

@@ -30,12 +30,11 @@ pub(super) fn run(session: &Session, pending: &Pending<MsType>) -> Result<u64> {
                 .map(|()| ack_tokens.len());
         }
         let keys = pending.unchanged(session, ack_tokens, "")?;
-        session
-            .run(&format!(
-                "{statement} AND {}",
-                pending.naming.condition(&keys)
-            ))
-            .map(|()| keys.len())
+        session.run(&format!(
+            "{statement} AND {}",
+            pending.naming.condition(&keys)
+        ))?;
+        Ok(keys.len())
     };
     let mut met = 0;
     session.run("SET LOCK_TIMEOUT 1")?;
@@ -53,10 +52,8 @@ pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> 
         Acknowledgement::DeleteTracked => format!("DELETE FROM {}", tracker::entries(table)),
         Acknowledgement::SetFlag { column, value } => {
             let value = flag(table, column, value, MsType::sql)?;
-            format!(
-                "UPDATE {name} SET {} = {value} WHERE 1 = 1",
-                identifier(column)
-            )
+            let column = identifier(column);
+            format!("UPDATE {name} SET {column} = {value} WHERE 1 = 1")
         }
         Acknowledgement::DeleteMessages => format!("DELETE FROM {name} WHERE 1 = 1"),
     })
@@ -76,10 +73,8 @@ fn around_locks<T>(
     };
     session.end("ROLLBACK")?;
     if rows.len() > 1 {
-        return rows
-            .chunks(rows.len().div_ceil(2))
-            .map(|half| around_locks(session, half, work))
-            .sum();
+        let halves = rows.chunks(rows.len().div_ceil(2));
+        return halves.map(|half| around_locks(session, half, work)).sum();
     }
     tracing::info!("a published row is acknowledged later: {}", failure.error);
     Ok(0)

@@ -4,8 +4,6 @@
 //! Only a verified server gets a token. The driver never connects again by itself, which would lose
 //! the session's settings.
 
-use std::fmt;
-
 use mssql_tds::connection::client_context::{ClientContext, TdsAuthenticationMethod};
 use mssql_tds::connection::tds_client::TdsClient;
 use mssql_tds::connection_provider::tds_connection_provider::TdsConnectionProvider;
@@ -59,16 +57,13 @@ impl Address {
             has_token: false,
             asks_for_replica: false,
         };
-        login
-            .parameters
-            .into_iter()
-            .try_for_each(|(name, value)| address.set(&name, value))?;
-        let EncryptionOptions {
-            mode,
-            trust_server_certificate,
-            ..
-        } = address.encryption;
-        if address.has_token && (mode == EncryptionSetting::PreferOff || trust_server_certificate) {
+        for (name, value) in login.parameters {
+            address.set(&name, value)?;
+        }
+        let encryption = &address.encryption;
+        let is_unverified =
+            encryption.mode == EncryptionSetting::PreferOff || encryption.trust_server_certificate;
+        if address.has_token && is_unverified {
             return Err(
                 "a token goes only to a verified server; remove encrypt and trustServerCertificate"
                     .into(),
@@ -200,24 +195,7 @@ impl Address {
 
     /// Such as `SQL Server at reader@db:1433/shop`.
     pub(super) fn server(&self) -> String {
-        format!("{PRODUCT} at {self}")
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Login {
-            user,
-            host,
-            port,
-            database,
-            ..
-        } = &self.login;
-        write!(
-            f,
-            "{user}{}{host}:{port}/{database}",
-            if user.is_empty() { "" } else { "@" }
-        )
+        format!("{PRODUCT} at {}", self.login)
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::concealment::{Hidden, Survey};
 use super::dialect::DIALECT;
-use super::listing::{Listed, Listing};
+use super::listing::{self, Listed, Listing};
 use super::objects::{self, Object, Sort};
 use super::quote::{enclosed, literal, qualified};
 use super::server::Description;
@@ -18,12 +18,11 @@ use super::values::moment::offset_text;
 use super::values::types::MsType;
 use crate::config::TableName;
 use crate::db::catalogs::{self, unknown_zone};
+use crate::db::sql::{joined, list};
 use crate::error::Result;
 use crate::opaque::Opaque;
 use crate::plan::TableEntry;
-use crate::plan::catalog::{
-    Attribute, Catalog, ForeignKey, Member, Relation, RelationKind, Storage,
-};
+use crate::plan::catalog::{Attribute, Catalog, ForeignKey, Member, Relation, RelationKind};
 
 /// What the dialect needs of a catalog, beyond what fits any database.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,42 +55,31 @@ pub(super) struct CatalogReader<'a> {
 impl CatalogReader<'_> {
     pub(super) fn read(&self) -> Result<Catalog> {
         self.check_zones()?;
-        let mut catalog = Catalog {
-            dialect: &DIALECT,
-            role: self.server.user.clone(),
-            zone: offset_text(self.server.offsets.present),
-            relations: Vec::new(),
-            queries: BTreeMap::new(),
-            foreign_keys: self.foreign_keys()?,
-            types: BTreeMap::new(),
-            tracker_usable: false,
-            native: Opaque::default(),
-        };
-        let memory_optimized = self
-            .listing
-            .0
-            .iter()
-            .filter(|(_, listed)| listed.object.sort == Sort::MemoryOptimized);
+        let zone = offset_text(self.server.offsets.present);
+        let mut catalog = catalogs::empty(&DIALECT, self.server.user.clone(), zone);
+        catalog.foreign_keys = self.foreign_keys()?;
         let mut native = Native {
-            memory_optimized: memory_optimized.map(|(name, _)| name.clone()).collect(),
             hidden: self.hidden(),
             ..Native::default()
         };
+        for (name, listed) in self.listing {
+            if listed.object.sort == Sort::MemoryOptimized {
+                native.memory_optimized.insert(name.clone());
+            }
+        }
         self.add_relations(&mut catalog)?;
         if self.entries.iter().any(|entry| entry.needs.tracker) {
             self.add_trackers(&mut catalog, &mut native)?;
         }
         self.add_queries(&mut catalog)?;
-        Ok(Catalog {
-            tracker_usable: !native.trackers.is_empty(),
-            native: Opaque::of(&native),
-            ..catalog
-        })
+        catalog.tracker_usable = !native.trackers.is_empty();
+        catalog.native = Opaque::of(&native);
+        Ok(catalog)
     }
 
     fn add_relations(&self, catalog: &mut Catalog) -> Result<()> {
-        let rights = rights(self.session, self.listing.0.keys())?;
-        for ((name, listed), rights) in self.listing.0.iter().zip(rights) {
+        let rights = rights(self.session, self.listing.keys())?;
+        for ((name, listed), rights) in self.listing.iter().zip(rights) {
             let Listed {
                 object, definition, ..
             } = listed;
@@ -106,44 +94,30 @@ impl CatalogReader<'_> {
                     self.session
                         .holds(&column_permission(name, &column.name, action))
                 };
-                let is_flag = || {
-                    self.entries
-                        .iter()
-                        .any(|entry| entry.needs.flag() == Some(&column.name))
-                };
+                let mut flags = self.entries.iter().filter_map(|entry| entry.needs.flag());
+                let mut leading = definition.indexes.iter().map(|index| index.columns[0]);
                 attributes.push(Attribute {
                     not_null: column.is_required && !object.is_view,
                     selectable: rights.select || may("SELECT")?,
-                    updatable: is_flag() && may("UPDATE")?,
-                    indexed: definition
-                        .indexes
-                        .iter()
-                        .any(|index| index.columns[0] == column.id),
+                    updatable: flags.any(|flag| *flag == column.name) && may("UPDATE")?,
+                    indexed: leading.any(|id| id == column.id),
                     ..self.attribute(&column.name, column.id, &column.ms_type, catalog)
                 });
             }
-            let id = object.id.cast_unsigned();
-            catalog.relations.push(Relation {
-                id,
-                schema: name.schema.clone(),
-                table: name.table.clone(),
+            let member = Member {
+                id: object.id.cast_unsigned(),
+                quoted_name: qualified(name),
                 kind,
+                version: listed.version(),
+                ..Member::default()
+            };
+            // `row_security` stays off: nobody is exempt from a policy, so the dialect judges that.
+            catalog.relations.push(Relation {
                 selectable: attributes.iter().all(|attribute| attribute.selectable),
                 attributes,
                 unique: definition.unique(),
-                members: vec![Member {
-                    id,
-                    quoted_name: qualified(name),
-                    kind,
-                    version: listed.version(),
-                    seniority: 1,
-                    ..Member::default()
-                }],
-                schema_usable: true,
                 deletable: rights.delete,
-                // Nobody is exempt from a policy, so the dialect has a remedy of its own.
-                row_security: false,
-                storage: Storage::default(),
+                ..catalogs::relation(name, member)
             });
         }
         Ok(())
@@ -151,25 +125,16 @@ impl CatalogReader<'_> {
 
     /// Notes the type in the catalog. A new offset of the clock voids the marks of local stamps.
     fn attribute(&self, name: &str, id: i32, ms_type: &MsType, catalog: &mut Catalog) -> Attribute {
-        catalog
-            .types
-            .entry(ms_type.id())
-            .or_insert_with(|| Arc::new(ms_type.data_type()));
-        let is_methods = self.entries.iter().any(|entry| {
-            entry
-                .needs
-                .column
-                .as_ref()
-                .is_some_and(|it| it.name == name)
-        });
-        let version = format!(
-            "{id} {name} {}",
-            if is_methods {
-                self.server.offsets.present
-            } else {
-                0
-            }
-        );
+        let known = catalog.types.entry(ms_type.id());
+        known.or_insert_with(|| Arc::new(ms_type.data_type()));
+        let mut columns = self.entries.iter().flat_map(|entry| &entry.needs.column);
+        let is_methods = columns.any(|column| column.name == name);
+        let offset = if is_methods {
+            self.server.offsets.present
+        } else {
+            0
+        };
+        let version = format!("{id} {name} {offset}");
         Attribute {
             name: name.to_owned(),
             type_id: ms_type.id(),
@@ -182,34 +147,25 @@ impl CatalogReader<'_> {
     fn hidden(&self) -> BTreeMap<TableName, Hidden> {
         let mut hidden = BTreeMap::new();
         let user = &self.server.user;
-        for (name, listed) in &self.listing.0 {
-            let entries = self
-                .entries
-                .iter()
-                .filter(|entry| entry.settings.name.matches(name));
-            let filters: Vec<_> = entries
-                .filter_map(|entry| entry.settings.filter.as_deref())
-                .collect();
-            let filters = filters.join("\n");
-            hidden.insert(
-                name.clone(),
-                self.survey
-                    .hidden(Some(listed.object.id), None, Some(&filters), user),
-            );
+        for (name, listed) in self.listing {
+            let all = self.entries.iter().map(|entry| &entry.settings);
+            let own = all.filter(|settings| settings.name.matches(name));
+            let filters = joined(own.filter_map(|settings| settings.filter.clone()), "\n");
+            let id = Some(listed.object.id);
+            let found = self.survey.hidden(id, None, Some(&filters), user);
+            hidden.insert(name.clone(), found);
         }
         for (entry, name, query) in catalogs::queries(self.entries) {
             let filter = entry.settings.filter.as_deref();
-            hidden.insert(
-                name.clone(),
-                self.survey.hidden(None, Some(query), filter, user),
-            );
+            let found = self.survey.hidden(None, Some(query), filter, user);
+            hidden.insert(name.clone(), found);
         }
         hidden.retain(|_, hidden| *hidden != Hidden::default());
         hidden
     }
 
     fn foreign_keys(&self) -> Result<Vec<ForeignKey>> {
-        let keys = objects::foreign_keys(self.session, self.visible, &self.listing.ids())?;
+        let keys = objects::foreign_keys(self.session, self.visible, &listing::ids(self.listing))?;
         let id = |name: &TableName| self.visible[name].id.cast_unsigned();
         let for_planning = |key: objects::ForeignKey| ForeignKey {
             detail: id(&key.detail),
@@ -226,24 +182,18 @@ impl CatalogReader<'_> {
 
     /// A trigger that was made anew may have missed writes, so it is part of the table's version.
     fn add_trackers(&self, catalog: &mut Catalog, native: &mut Native) -> Result<()> {
-        let tables = || {
-            self.visible
-                .keys()
-                .filter(|name| **name == tracker::table(self.connector, &name.schema))
-        };
+        let is_tracker = |name: &&TableName| **name == tracker::table(self.connector, &name.schema);
+        let tables = || self.visible.keys().filter(is_tracker);
         let usable = tables()
             .zip(rights(self.session, tables())?)
             .filter(|(_, rights)| rights.select && rights.delete);
         native.trackers = usable.map(|(name, _)| name.clone()).collect();
-        for trigger in tracker::triggers(self.session, self.connector, &self.listing.ids())?
+        for trigger in tracker::triggers(self.session, self.connector, &listing::ids(self.listing))?
             .into_iter()
             .filter(|it| !it.is_disabled)
         {
-            if let Some(relation) = catalog
-                .relations
-                .iter_mut()
-                .find(|it| it.id == trigger.table.cast_unsigned())
-            {
+            let id = trigger.table.cast_unsigned();
+            if let Some(relation) = catalog.relations.iter_mut().find(|it| it.id == id) {
                 relation.members[0].version +=
                     &format!(" {} {}", trigger.id, trigger.modified.unwrap_or_default());
                 relation.members[0].trackers.push(trigger.name);
@@ -257,11 +207,8 @@ impl CatalogReader<'_> {
 
     fn add_queries(&self, catalog: &mut Catalog) -> Result<()> {
         for (entry, name, query) in catalogs::queries(self.entries) {
-            let columns = enclosed(query).and_then(|query| {
-                Ok(self
-                    .session
-                    .describe(&format!("SELECT TOP (0) * FROM {query} t"))?)
-            });
+            let query = enclosed(query).map(|query| format!("SELECT TOP (0) * FROM {query} t"));
+            let columns = query.and_then(|query| Ok(self.session.describe(&query)?));
             let columns = columns.map_err(|error| entry.in_table(name, error.about("`query`")))?;
             let attributes = columns
                 .iter()
@@ -277,10 +224,8 @@ impl CatalogReader<'_> {
             "write an offset such as \"+02:00\", or a name from sys.time_zone_info";
         let zones = catalogs::zones(self.entries).into_iter();
         for (zone, entry) in zones.filter(|(zone, _)| matches!(Zone::parse(zone), Zone::Named(_))) {
-            match self.session.run(&format!(
-                "SELECT SYSUTCDATETIME() AT TIME ZONE {}",
-                literal(zone)
-            )) {
+            let query = format!("SELECT SYSUTCDATETIME() AT TIME ZONE {}", literal(zone));
+            match self.session.run(&query) {
                 Err(failure) if !failure.error.kind.is_transient() => {
                     return Err(unknown_zone(entry, "the server", zone, REMEDY));
                 }
@@ -302,22 +247,19 @@ fn rights<'a>(
     tables: impl Iterator<Item = &'a TableName>,
 ) -> Result<Vec<Rights>> {
     let may = |action: &str| format!("HAS_PERMS_BY_NAME(name, 'OBJECT', '{action}')");
+    let columns = list(["SELECT", "DELETE"].map(may));
     let mut rights = Vec::new();
     for tables in Vec::from_iter(tables).chunks(1000) {
-        let names = tables
-            .iter()
-            .enumerate()
-            .map(|(place, name)| format!("({place}, {})", literal(&qualified(name))));
-        let rows: Vec<(Option<u8>, Option<u8>)> = session.rows(&format!(
-            "SELECT {}, {} FROM (VALUES {}) t (place, name) ORDER BY place",
-            may("SELECT"),
-            may("DELETE"),
-            crate::db::rowwise::list(names)
-        ))?;
-        rights.extend(rows.into_iter().map(|(select, delete)| Rights {
-            select: select == Some(1),
-            delete: delete == Some(1),
-        }));
+        let row = |(place, name): (usize, _)| format!("({place}, {})", literal(&qualified(name)));
+        let names = list(tables.iter().copied().enumerate().map(row));
+        let query =
+            format!("SELECT {columns} FROM (VALUES {names}) t (place, name) ORDER BY place");
+        for (select, delete) in session.rows::<(Option<u8>, Option<u8>)>(&query)? {
+            rights.push(Rights {
+                select: select == Some(1),
+                delete: delete == Some(1),
+            });
+        }
     }
     Ok(rights)
 }

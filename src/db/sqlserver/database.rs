@@ -43,7 +43,7 @@ impl Server for SqlServer {
     fn facts(address: &Address) -> Facts {
         Facts {
             product: PRODUCT,
-            address: address.to_string(),
+            address: address.login.to_string(),
             caveat: Some(CAVEAT),
         }
     }

@@ -50,29 +50,19 @@ impl Dialect for SqlServerDialect {
     }
 
     fn check(&self, table: &Table, catalog: &Catalog) -> Result<()> {
-        let Native {
-            hidden,
-            memory_optimized,
-            ..
-        } = Native::of(catalog);
+        let native = Native::of(catalog);
         let needs = &table.entry.needs;
-        if memory_optimized.contains(&table.name) {
+        if native.memory_optimized.contains(&table.name) {
             return Err(Kind::Config.error(
                 "it is memory-optimized, and the server lets no snapshot of other tables read \
                  it; leave it out",
             ));
         }
-        let is_read = |name: &str| {
-            table.row.columns.iter().any(|column| column.name == name)
-                || needs
-                    .column
-                    .as_ref()
-                    .is_some_and(|column| column.name == name)
-        };
-        if let Some(refusal) = hidden
-            .get(&table.name)
-            .and_then(|hidden| hidden.refusal(is_read, &catalog.role))
-        {
+        let published = || table.row.columns.iter().map(|column| &column.name);
+        let read = || published().chain(needs.column.iter().map(|column| &column.name));
+        let is_read = |name: &str| read().any(|column| column == name);
+        let hidden = native.hidden.get(&table.name);
+        if let Some(refusal) = hidden.and_then(|hidden| hidden.refusal(is_read, &catalog.role)) {
             return Err(Kind::Fatal.error(refusal));
         }
         if needs.tracker || needs.is_outbox {
@@ -108,11 +98,9 @@ impl Dialect for SqlServerDialect {
                     .to_owned()
             });
         }
-        let version = table
-            .row
-            .columns
-            .iter()
-            .find(|column| MsType::of(&column.data_type).family == Family::Version)?;
+        let mut columns = table.row.columns.iter();
+        let version =
+            columns.find(|column| MsType::of(&column.data_type).family == Family::Version)?;
         Some(format!(
             "setting its flag moves {}, which the next sweep publishes; exclude that column",
             ident(&version.name)
@@ -140,10 +128,8 @@ impl Dialect for SqlServerDialect {
 
 /// The tracker and an outbox's tokens keep a key as text, which loses a `sql_variant`'s type.
 fn check_key_can_be_named(table: &Table) -> Result<()> {
-    let mut columns = table
-        .naming_fields()
-        .iter()
-        .map(|&field| &table.row.columns[field]);
+    let fields = table.naming_fields().iter();
+    let mut columns = fields.map(|&field| &table.row.columns[field]);
     let variant = columns.find(|it| MsType::of(&it.data_type).family == Family::Variant);
     let Some(column) = variant else { return Ok(()) };
     Err(Kind::Config.error(format!(

@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::quote::{collate, literal};
 use super::session::Session;
 use super::values::types::{Family, MsType};
-use crate::db::rowwise::{SqlType, hashes};
-use crate::db::text::{in_utc, without_trailing_zeros};
+use crate::db::rowwise::SqlType;
+use crate::db::text::{hashes, in_utc, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;
 
@@ -31,15 +31,10 @@ impl Classes {
         header: ColumnOf,
         texts: &[String],
     ) -> Result<Vec<u64>> {
-        let MsType {
-            family, collation, ..
-        } = MsType::of(&header.column().data_type);
-        Ok(match family {
-            Family::Text => self.group(
-                session,
-                &collate(collation.as_deref().unwrap_or("DATABASE_DEFAULT")),
-                texts,
-            )?,
+        let ms_type = MsType::of(&header.column().data_type);
+        let collation = ms_type.collation.as_deref().unwrap_or("DATABASE_DEFAULT");
+        Ok(match ms_type.family {
+            Family::Text => self.group(session, &collate(collation), texts)?,
             Family::DateTimeOffset => hashes(texts, |text| {
                 in_utc(text).map_or(text.into(), |utc| utc.to_string().into())
             }),
@@ -59,10 +54,8 @@ impl Classes {
                  class bigint)"
             ))?;
         }
-        let (heads, tails): (Vec<_>, Vec<_>) = texts
-            .iter()
-            .map(|text| split(text.trim_end_matches(' ')))
-            .unzip();
+        let trimmed = texts.iter().map(|text| text.trim_end_matches(' '));
+        let (heads, tails): (Vec<_>, Vec<_>) = trimmed.map(split).unzip();
         let numbered = heads.iter().enumerate().map(
             |(place, head)| json!({"p": place, "t": head, "h": xxh3_64(head.as_bytes()) >> 1}),
         );
@@ -77,11 +70,8 @@ impl Classes {
              SELECT k.class FROM {asked} JOIN {table} k ON k.t = a.t ORDER BY a.p",
             literal(&Value::from_iter(numbered).to_string())
         ));
-        let classes = classes.map_err(|failure| {
-            failure
-                .error
-                .about("comparing texts, which needs COMPATIBILITY_LEVEL 130")
-        })?;
+        let work = "comparing texts, which needs COMPATIBILITY_LEVEL 130";
+        let classes = classes.map_err(|failure| failure.error.about(work))?;
         if classes.len() != texts.len() {
             return Err(session.unexpected());
         }
@@ -99,9 +89,6 @@ impl Classes {
 }
 
 fn split(text: &str) -> (&str, &str) {
-    text.split_at(
-        text.char_indices()
-            .nth(COMPARED_CHARACTERS)
-            .map_or(text.len(), |(at, _)| at),
-    )
+    let first_beyond = text.char_indices().nth(COMPARED_CHARACTERS);
+    text.split_at(first_beyond.map_or(text.len(), |(at, _)| at))
 }

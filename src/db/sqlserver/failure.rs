@@ -17,40 +17,29 @@ pub(super) fn from_driver(address: &Address, error: DriverError) -> Failure {
     match &error {
         DriverError::SqlServerError { diagnostics } if !diagnostics.errors.is_empty() => {
             // The server may first say what became of the statement, and only then why.
-            let gravest = diagnostics
-                .errors
-                .iter()
-                .find(|error| classify(error).0 == Kind::Database);
+            let mut errors = diagnostics.errors.iter();
+            let gravest = errors.find(|error| classify(error).0 == Kind::Database);
             let refusal = gravest.unwrap_or(&diagnostics.errors[0]);
             let (kind, remedy) = classify(refusal);
             let number = refusal.number;
             let words = without_value(number, &refusal.message)
                 .trim_end_matches('.')
                 .to_owned();
-            Failure::refused(
-                &server,
-                kind,
-                remedy,
-                Reply {
-                    number,
-                    words,
-                    cause: cause(number),
-                },
-            )
+            let reply = Reply {
+                number,
+                words,
+                cause: cause(number),
+            };
+            Failure::refused(&server, kind, remedy, reply)
         }
         DriverError::UnimplementedFeature { .. }
         | DriverError::TypeConversionError(_)
         | DriverError::UnsupportedEncoding { .. } => {
             let remedy = "cast it in a `query`, or exclude it";
-            Kind::Fatal
-                .error(format!(
-                    "{server} sent a value that cannot be read: {error}; {remedy}"
-                ))
-                .into()
+            let message = format!("{server} sent a value that cannot be read: {error}; {remedy}");
+            Kind::Fatal.error(message).into()
         }
-        _ => Kind::Database
-            .error(format!("lost the connection to {server}: {error}"))
-            .into(),
+        _ => Failure::lost(&server, error),
     }
 }
 
@@ -60,13 +49,8 @@ pub(super) fn from_dead_connection(address: &Address, error: DriverError) -> Fai
     let Some(reply) = &failure.reply else {
         return failure;
     };
-    Kind::Database
-        .error(format!(
-            "{} ended the connection: {}",
-            address.server(),
-            reply.words
-        ))
-        .into()
+    let message = format!("{} ended the connection: {}", address.server(), reply.words);
+    Kind::Database.error(message).into()
 }
 
 fn cause(number: u32) -> Cause {
@@ -136,16 +120,12 @@ fn classify(refusal: &SqlErrorInfo) -> (Kind, &'static str) {
 
 /// A server that stops; a database in recovery, offline, or changing its role; and Azure's limits.
 fn is_unavailable(number: u32) -> bool {
-    matches!(
-        number,
-        904 | 913 | 921 | 922 | 924 | 926 | 927 | 941 | 942 | 945 | 947
-    ) || matches!(number, 952..=956 | 976..=979 | 982 | 983 | 988)
-        || matches!(number, 1219 | 3635 | 3940 | 3971 | 3980 | 6005)
-        || matches!(
-            number,
-            10922 | 10928 | 10929 | 10936 | 40143 | 40197 | 40501 | 40540
-        )
-        || matches!(number, 40549..=40553 | 40613 | 49918..=49920)
+    matches!(number, 904 | 913 | 921 | 922 | 924 | 926 | 927 | 941)
+        || matches!(number, 942 | 945 | 947 | 952..=956 | 976..=979 | 982 | 983)
+        || matches!(number, 988 | 1219 | 3635 | 3940 | 3971 | 3980 | 6005)
+        || matches!(number, 10922 | 10928 | 10929 | 10936 | 40143 | 40197)
+        || matches!(number, 40501 | 40540 | 40549..=40553 | 40613)
+        || matches!(number, 49918..=49920)
 }
 
 /// The server quotes a value that it refuses, and that may be one of an excluded or hashed column.
@@ -185,10 +165,8 @@ mod tests {
             errors: errors.iter().map(refusal).collect(),
             info_messages: vec![],
         };
-        (
-            Address::parse("sqlserver://me@db/shop", None).unwrap(),
-            DriverError::SqlServerError { diagnostics },
-        )
+        let address = Address::parse("sqlserver://me@db/shop", None).unwrap();
+        (address, DriverError::SqlServerError { diagnostics })
     }
 
     fn error(number: u32, class: i32, message: &str) -> Error {

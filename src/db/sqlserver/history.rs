@@ -36,14 +36,9 @@ impl Timeline for History {
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
-        let went_back = self
-            .lowest_open_version
-            .zip(earlier.read::<u64>())
-            .is_some_and(|(now, then)| now < then);
-        if went_back {
-            Since::WentBack
-        } else {
-            Since::Unknown
+        match (self.lowest_open_version, earlier.read::<u64>()) {
+            (Some(now), Some(then)) if now < then => Since::WentBack,
+            _ => Since::Unknown,
         }
     }
 
@@ -88,6 +83,7 @@ pub(super) fn version_literal(version: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::source::Continuity::{Behind, PerhapsBehind, Unbroken};
 
     fn copy(is_read_only: bool, group: Option<&str>, id: Option<&str>) -> History {
         let replica = Replica {
@@ -109,14 +105,9 @@ mod tests {
         };
         let since = |then, now| at(now).since(&at(then).position());
         assert_eq!(since(Some(9), Some(8)), Since::WentBack);
-        assert_eq!(
-            [
-                since(Some(9), Some(9)),
-                since(None, Some(9)),
-                since(Some(9), None)
-            ],
-            [Since::Unknown; 3]
-        );
+        assert_eq!(since(Some(9), Some(9)), Since::Unknown);
+        assert_eq!(since(None, Some(9)), Since::Unknown);
+        assert_eq!(since(Some(9), None), Since::Unknown);
     }
 
     #[test]
@@ -138,29 +129,16 @@ mod tests {
             ..copy(is_read_only, None, id)
         };
         let after = |last: History, next: History| next.continuity(&last.progress());
-        assert_eq!(
-            after(in_azure(false, None), in_azure(true, None)),
-            Continuity::Behind
-        );
-        assert_eq!(
-            after(in_azure(true, Some("a")), in_azure(true, Some("b"))),
-            Continuity::Behind
-        );
-        assert_eq!(
-            after(in_azure(true, None), in_azure(true, None)),
-            Continuity::PerhapsBehind
-        );
-        assert_eq!(
-            after(in_azure(true, None), in_azure(false, None)),
-            Continuity::Unbroken
-        );
+        let primary = || in_azure(false, None);
+        let replica = |id| in_azure(true, id);
+        assert_eq!(after(primary(), replica(None)), Behind);
+        assert_eq!(after(replica(Some("a")), replica(Some("b"))), Behind);
+        assert_eq!(after(replica(None), replica(None)), PerhapsBehind);
+        assert_eq!(after(replica(None), primary()), Unbroken);
         assert_eq!(
             after(copy(false, None, None), copy(true, None, None)),
-            Continuity::Unbroken
+            Unbroken
         );
-        assert_eq!(
-            in_azure(true, None).continuity(&Progress::default()),
-            Continuity::Unbroken
-        );
+        assert_eq!(replica(None).continuity(&Progress::default()), Unbroken);
     }
 }

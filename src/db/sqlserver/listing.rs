@@ -36,76 +36,67 @@ pub(super) struct Storage {
     pub(super) rows: u64,
 }
 
-#[derive(Default)]
-pub(super) struct Listing(pub(super) BTreeMap<TableName, Listed>);
+pub(super) type Listing = BTreeMap<TableName, Listed>;
 
-impl Listing {
-    /// `visible` has all objects.
-    pub(super) fn take(
-        session: &Session,
-        visible: &BTreeMap<TableName, Object>,
-        entries: &[TableEntry],
-    ) -> Result<Self> {
-        let selected: Vec<_> = visible
-            .iter()
-            .filter(|(name, object)| is_selected(entries, name, object))
-            .collect();
-        let ids: Vec<_> = selected.iter().map(|(_, object)| object.id).collect();
-        let mut storage = storage(session, &ids)?;
-        let mut definitions = definitions(session, &ids)?;
-        let listed = |(name, object): (&TableName, &Object)| {
-            let definition = definitions.remove(&object.id).unwrap_or_default();
-            let storage = storage.remove(&object.id).unwrap_or_default();
-            (
-                name.clone(),
-                Listed {
-                    object: object.clone(),
-                    definition,
-                    storage,
-                },
-            )
+/// `visible` has all objects.
+pub(super) fn take(
+    session: &Session,
+    visible: &BTreeMap<TableName, Object>,
+    entries: &[TableEntry],
+) -> Result<Listing> {
+    let mut selected = Vec::from_iter(visible);
+    selected.retain(|(name, object)| is_selected(entries, name, object));
+    let ids: Vec<_> = selected.iter().map(|(_, object)| object.id).collect();
+    let mut storage = storage(session, &ids)?;
+    let mut definitions = definitions(session, &ids)?;
+    let mut listing = Listing::new();
+    for (name, object) in selected {
+        let listed = Listed {
+            object: object.clone(),
+            definition: definitions.remove(&object.id).unwrap_or_default(),
+            storage: storage.remove(&object.id).unwrap_or_default(),
         };
-        Ok(Self(selected.into_iter().map(listed).collect()))
+        listing.insert(name.clone(), listed);
     }
+    Ok(listing)
+}
 
-    pub(super) fn ids(&self) -> Vec<ObjectId> {
-        self.0.values().map(|listed| listed.object.id).collect()
-    }
+pub(super) fn ids(listing: &Listing) -> Vec<ObjectId> {
+    listing.values().map(|listed| listed.object.id).collect()
+}
 
-    /// Fails unless these tables are as they were listed. `session` is in no snapshot.
-    pub(super) fn confirm(&self, session: &Session, names: &BTreeSet<TableName>) -> Result<()> {
-        let tables: Vec<_> = names
-            .iter()
-            .filter_map(|name| self.0.get_key_value(name))
-            .collect();
-        if tables.is_empty() {
-            return Ok(());
-        }
-        let ids: Vec<_> = tables.iter().map(|(_, listed)| listed.object.id).collect();
-        let objects = objects::among(session, &ids)?;
-        let mut storage = storage(session, &ids)?;
-        for (name, then) in tables {
-            let Some(object) = objects.get(name) else {
-                return Err(changed(name));
-            };
-            let definition = if object.modified == then.object.modified {
-                then.definition.clone()
-            } else {
-                definitions(session, &[object.id])?
-                    .remove(&object.id)
-                    .unwrap_or_default()
-            };
-            let storage = storage.remove(&object.id).unwrap_or_default();
-            if !then.reads_like(&Listed {
-                object: object.clone(),
-                definition,
-                storage,
-            }) {
-                return Err(changed(name));
-            }
-        }
-        Ok(())
+/// Fails unless these tables are as they were listed. `session` is in no snapshot.
+pub(super) fn confirm(
+    session: &Session,
+    listing: &Listing,
+    names: &BTreeSet<TableName>,
+) -> Result<()> {
+    let tables = Vec::from_iter(names.iter().filter_map(|name| listing.get_key_value(name)));
+    if tables.is_empty() {
+        return Ok(());
     }
+    let ids: Vec<_> = tables.iter().map(|(_, listed)| listed.object.id).collect();
+    let mut objects = objects::among(session, &ids)?;
+    let mut storage = storage(session, &ids)?;
+    for (name, then) in tables {
+        let object = objects.remove(name).ok_or_else(|| changed(name))?;
+        let definition = if object.modified == then.object.modified {
+            then.definition.clone()
+        } else {
+            let mut definitions = definitions(session, &[object.id])?;
+            definitions.remove(&object.id).unwrap_or_default()
+        };
+        let storage = storage.remove(&object.id).unwrap_or_default();
+        let now = Listed {
+            object,
+            definition,
+            storage,
+        };
+        if !then.reads_like(&now) {
+            return Err(changed(name));
+        }
+    }
+    Ok(())
 }
 
 fn changed(name: &TableName) -> Error {
@@ -126,11 +117,8 @@ impl Listed {
 
     /// Along any index but the clustered one, the server may scan the table for each range.
     pub(super) fn is_worth_dividing(&self) -> bool {
-        let is_clustered = self
-            .definition
-            .unique_indexes()
-            .first()
-            .is_some_and(|index| index.is_clustered);
+        let indexes = self.definition.unique_indexes();
+        let is_clustered = indexes.first().is_some_and(|index| index.is_clustered);
         is_clustered && self.storage.rows > ROWS_A_SHORT_STATEMENT
     }
 
@@ -145,42 +133,28 @@ impl Listed {
 impl Definition {
     /// The primary key first, and then the smallest.
     fn unique_indexes(&self) -> Vec<&Index> {
-        let mut indexes: Vec<_> = self
-            .indexes
-            .iter()
-            .filter(|index| index.is_unique)
-            .collect();
+        let mut indexes = Vec::from_iter(self.indexes.iter().filter(|index| index.is_unique));
         indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
         indexes
     }
 
     pub(super) fn unique(&self) -> Vec<Vec<String>> {
-        let name = |id: &i32| {
-            Some(
-                self.columns
-                    .iter()
-                    .find(|column| column.id == *id)?
-                    .name
-                    .clone(),
-            )
-        };
-        self.unique_indexes()
-            .iter()
-            .filter_map(|index| index.columns.iter().map(name).collect())
-            .collect()
+        let column = |id: &i32| self.columns.iter().find(|column| column.id == *id);
+        let name = |id: &i32| Some(column(id)?.name.clone());
+        let names = |index: &Index| index.columns.iter().map(name).collect();
+        let indexes = self.unique_indexes();
+        indexes.into_iter().filter_map(names).collect()
     }
 }
 
 fn is_selected(entries: &[TableEntry], name: &TableName, object: &Object) -> bool {
     let is_for_patterns = object.sort == Sort::Ordinary && !DIALECT.is_internal(name);
-    entries
-        .iter()
-        .filter(|entry| entry.settings.query.is_none())
-        .any(|TableEntry { settings, .. }| {
-            let is_excepted = || settings.except.iter().any(|except| except.matches(name));
-            settings.name.matches(name)
-                && (settings.name.exact().is_some() || (is_for_patterns && !is_excepted()))
-        })
+    entries.iter().any(|TableEntry { settings, .. }| {
+        let is_excepted = || settings.except.iter().any(|except| except.matches(name));
+        settings.query.is_none()
+            && settings.name.matches(name)
+            && (settings.name.exact().is_some() || (is_for_patterns && !is_excepted()))
+    })
 }
 
 /// The tables with rows of their own that a pattern matches, and that cannot be read.
@@ -189,22 +163,16 @@ pub(super) fn passed_over<'v>(
     entries: &[TableEntry],
 ) -> Vec<&'v TableName> {
     let is_passed_over = |(name, object): &(&TableName, &Object)| {
+        let ordinary = || Object {
+            sort: Sort::Ordinary,
+            ..(*object).clone()
+        };
         object.sort == Sort::MemoryOptimized
             && !is_selected(entries, name, object)
-            && is_selected(
-                entries,
-                name,
-                &Object {
-                    sort: Sort::Ordinary,
-                    ..(*object).clone()
-                },
-            )
+            && is_selected(entries, name, &ordinary())
     };
-    visible
-        .iter()
-        .filter(is_passed_over)
-        .map(|(name, _)| name)
-        .collect()
+    let passed_over = visible.iter().filter(is_passed_over);
+    passed_over.map(|(name, _)| name).collect()
 }
 
 fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Storage>> {
@@ -226,13 +194,8 @@ fn definitions(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId,
     let columns = objects::columns(session, ids)?;
     let mut indexes = objects::indexes(session, ids)?;
     let definition = |(id, columns)| {
-        (
-            id,
-            Definition {
-                columns,
-                indexes: indexes.remove(&id).unwrap_or_default(),
-            },
-        )
+        let indexes = indexes.remove(&id).unwrap_or_default();
+        (id, Definition { columns, indexes })
     };
     Ok(columns.into_iter().map(definition).collect())
 }

@@ -127,19 +127,17 @@ fn matching(session: &Session, condition: &str) -> Result<BTreeMap<TableName, Ob
             query("tables", 0, SORT_OF_A_TABLE),
             query("views", 1, "'Ordinary'")
         ))?;
-    let object = |(id, schema, table, is_view, sort, modified): (_, _, _, u8, _, Option<_>)| {
-        let modified = modified.unwrap_or_default();
-        (
-            TableName { schema, table },
-            Object {
-                id,
-                is_view: is_view == 1,
-                sort,
-                modified,
-            },
-        )
-    };
-    Ok(rows.into_iter().map(object).collect())
+    let mut objects = BTreeMap::new();
+    for (id, schema, table, is_view, sort, modified) in rows {
+        let object = Object {
+            id,
+            is_view: is_view == 1,
+            sort,
+            modified: modified.unwrap_or_default(),
+        };
+        objects.insert(TableName { schema, table }, object);
+    }
+    Ok(objects)
 }
 
 /// By object, in their order. Of hidden ones only periods can be selected.
@@ -177,11 +175,8 @@ pub(super) fn columns(
         let is_own = |name: &String| {
             ["hierarchyid", "geometry", "geography", "vector"].contains(&name.as_str())
         };
-        let type_name = row
-            .type_name
-            .filter(is_own)
-            .or(row.base_name)
-            .unwrap_or_default();
+        let type_name = row.type_name.filter(is_own).or(row.base_name);
+        let type_name = type_name.unwrap_or_default();
         tables.entry(row.object).or_default().push(Column {
             id: row.id,
             name: row.name,
@@ -224,11 +219,8 @@ pub(super) fn indexes(
             is_unique: is_unique && !has_filter,
             columns: Vec::new(),
         };
-        numbered
-            .entry((object, index))
-            .or_insert(new)
-            .columns
-            .push(column);
+        let index = numbered.entry((object, index)).or_insert(new);
+        index.columns.push(column);
     }
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     numbered
@@ -243,18 +235,19 @@ pub(super) fn foreign_keys(
     objects: &BTreeMap<TableName, Object>,
     details: &[ObjectId],
 ) -> Result<Vec<ForeignKey>> {
-    type Row = (
-        ObjectId,
-        String,
-        ObjectId,
-        Option<String>,
-        ObjectId,
-        Option<String>,
-        Action,
-        Action,
-        bool,
-        bool,
-    );
+    #[derive(Deserialize)]
+    struct Row {
+        id: ObjectId,
+        name: String,
+        detail: ObjectId,
+        from: Option<String>,
+        header: ObjectId,
+        to: Option<String>,
+        on_delete: Action,
+        on_update: Action,
+        is_disabled: bool,
+        is_not_for_replication: bool,
+    }
     let rows: Vec<Row> = session.rows(&format!(
         "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, \
          c.parent_column_id),
@@ -266,40 +259,26 @@ pub(super) fn foreign_keys(
          WHERE {} ORDER BY c.constraint_column_id",
         is_among("k.parent_object_id", details)
     ))?;
-    let names: BTreeMap<_, _> = objects
-        .iter()
-        .map(|(name, object)| (object.id, name))
-        .collect();
+    let names = BTreeMap::from_iter(objects.iter().map(|(name, object)| (object.id, name)));
     let mut keys = BTreeMap::new();
-    for (
-        id,
-        name,
-        detail,
-        from,
-        header,
-        to,
-        on_delete,
-        on_update,
-        is_disabled,
-        is_not_for_replication,
-    ) in rows
-    {
-        let (Some(&detail), Some(&header)) = (names.get(&detail), names.get(&header)) else {
+    for row in rows {
+        let (Some(&detail), Some(&header)) = (names.get(&row.detail), names.get(&row.header))
+        else {
             continue;
         };
-        let key = keys.entry(id).or_insert_with(|| ForeignKey {
-            name,
+        let key = keys.entry(row.id).or_insert_with(|| ForeignKey {
+            name: row.name,
             detail: detail.clone(),
             from: Vec::new(),
             header: header.clone(),
             to: Vec::new(),
-            on_delete,
-            on_update,
-            is_disabled,
-            is_not_for_replication,
+            on_delete: row.on_delete,
+            on_update: row.on_update,
+            is_disabled: row.is_disabled,
+            is_not_for_replication: row.is_not_for_replication,
         });
-        key.from.extend(from);
-        key.to.extend(to);
+        key.from.extend(row.from);
+        key.to.extend(row.to);
     }
     Ok(keys.into_values().collect())
 }

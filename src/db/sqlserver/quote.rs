@@ -27,10 +27,8 @@ pub(super) fn literal(text: &str) -> String {
 
 /// The server takes no brackets around a collation, so only the signs of their names are kept.
 pub(super) fn collate(collation: &str) -> String {
-    let name: String = collation
-        .chars()
-        .filter(|sign| sign.is_ascii_alphanumeric() || *sign == '_')
-        .collect();
+    let mut name = collation.to_owned();
+    name.retain(|sign| sign.is_ascii_alphanumeric() || sign == '_');
     format!("COLLATE {name}")
 }
 

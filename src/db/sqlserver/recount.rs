@@ -43,23 +43,14 @@ mod tests {
     fn a_busy_table_is_counted_seldom_and_an_emptied_one_at_once() {
         let start = Instant::now();
         let mut recounts = Recounts::default();
-        assert_eq!(
-            [1000, 1003].map(|running| recounts.is_due(1, running, &(1000..=1000), start)),
-            [false, true]
-        );
+        let expected = 1000..=1000;
+        assert!(!recounts.is_due(1, 1000, &expected, start));
+        assert!(recounts.is_due(1, 1003, &expected, start));
 
         recounts.found_nothing(1, Duration::from_secs(1), start);
-        let is_due = |running, later| {
-            recounts.is_due(
-                1,
-                running,
-                &(1000..=1000),
-                start + Duration::from_secs(later),
-            )
-        };
-        assert_eq!(
-            [is_due(1003, 99), is_due(1003, 100), is_due(0, 0)],
-            [false, true, true]
-        );
+        let after = |seconds| start + Duration::from_secs(seconds);
+        assert!(!recounts.is_due(1, 1003, &expected, after(99)));
+        assert!(recounts.is_due(1, 1003, &expected, after(100)));
+        assert!(recounts.is_due(1, 0, &expected, after(0)));
     }
 }

@@ -86,11 +86,7 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<De
         // A replica does not tell plain users how far behind it is.
         current_to: (!standby).then_some(clock),
         open: Vec::new(),
-        cluster: format!(
-            "{} {}",
-            facts.server.unwrap_or_default(),
-            facts.created.unwrap_or_default()
-        ),
+        cluster: facts.server.unwrap_or_default() + " " + &facts.created.unwrap_or_default(),
         incarnation: facts
             .started
             .map_or_else(|| start_without_tempdb(session), Ok)?,
@@ -148,37 +144,19 @@ impl Description {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
 
     #[test]
     fn a_database_without_snapshots_gets_its_statement() {
-        let facts = |state| {
-            json!([
-                "Shop",
-                "db",
-                null,
-                null,
-                state,
-                "READ_WRITE",
-                0,
-                "reader",
-                3,
-                null,
-                null
-            ])
-        };
+        let row = r#"["Shop", "db", null, null, STATE, "READ_WRITE", 0, "reader", 3, null, null]"#;
+        let facts = |state: u8| row.replace("STATE", &state.to_string());
         let check = |state| {
-            serde_json::from_value::<DatabaseRow>(facts(state))
-                .unwrap()
-                .check()
+            let facts: DatabaseRow = serde_json::from_str(&facts(state)).unwrap();
+            facts.check()
         };
-        assert!(
-            check(0)
-                .unwrap_err()
-                .ends_with("run ALTER DATABASE [Shop] SET ALLOW_SNAPSHOT_ISOLATION ON")
-        );
+        let remedy = "run ALTER DATABASE [Shop] SET ALLOW_SNAPSHOT_ISOLATION ON";
+        assert!(check(0).unwrap_err().ends_with(remedy));
         assert_eq!(check(1), Ok(()));
     }
 }

@@ -49,10 +49,8 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
         let patience = Patience::new(address.server(), limit)?;
-        let connected = patience.wait(
-            AssertUnwindSafe(address.connect()).catch_unwind(),
-            async || false,
-        )?;
+        let connecting = AssertUnwindSafe(address.connect()).catch_unwind();
+        let connected = patience.wait(connecting, async || false)?;
         let client = Some(connected.map_err(|_| broken_driver(address))??).into();
         let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
         let session = Self {
@@ -111,10 +109,9 @@ impl Session {
 
     async fn is_known_to_the_server(&self) -> Option<bool> {
         let mut other = self.address.connect().await.ok()?;
-        let query = format!(
-            "SELECT 1 WHERE APPLOCK_TEST('public', {}, 'Shared', 'Session') = 0",
-            self.sign_of_life
-        );
+        let lock = &self.sign_of_life;
+        let query =
+            format!("SELECT 1 WHERE APPLOCK_TEST('public', {lock}, 'Shared', 'Session') = 0");
         other.execute(query, ()).await.ok()?;
         Some(other.next_row().await.ok()?.is_some())
     }

@@ -62,29 +62,21 @@ impl<'a> SqlServerSnapshot<'a> {
     }
 
     fn select(&self, table: &Table, columns: &str, rows: &Rows) -> Result<String> {
-        Statements {
-            table,
-            syntax: self.syntax(),
-        }
-        .select(columns, rows)
+        let syntax = self.syntax();
+        Statements { table, syntax }.select(columns, rows)
     }
 }
 
 /// Whether some method goes by a `rowversion`.
 fn goes_by_versions(catalog: &Catalog, entries: &[TableEntry]) -> bool {
+    let method_columns = || entries.iter().flat_map(|entry| &entry.needs.column);
     let is_method_version = |attribute: &Attribute| {
         catalog.data_type(attribute).stamp == Some(StampKind::Version)
-            && entries
-                .iter()
-                .filter_map(|entry| entry.needs.column.as_ref())
-                .any(|it| it.name == attribute.name)
+            && method_columns().any(|column| column.name == attribute.name)
     };
-    let columns = catalog
-        .relations
-        .iter()
-        .map(|relation| &relation.attributes)
-        .chain(catalog.queries.values());
-    columns.flatten().any(is_method_version)
+    let stored = catalog.relations.iter().map(|it| &it.attributes);
+    let mut columns = stored.chain(catalog.queries.values()).flatten();
+    columns.any(is_method_version)
 }
 
 impl ServerSnapshot for SqlServerSnapshot<'_> {
@@ -111,24 +103,17 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         let entries = request.entries;
         self.classes.forget(session)?;
         let visible = &objects::all(session)?;
-        self.listing = Listing::take(session, visible, entries)?;
+        self.listing = listing::take(session, visible, entries)?;
         let omission = |name| {
             format!("{name} is left out: it is memory-optimized, and no snapshot can read it")
         };
-        self.omissions = listing::passed_over(visible, entries)
-            .into_iter()
-            .map(omission)
-            .collect();
+        let passed_over = listing::passed_over(visible, entries);
+        self.omissions = passed_over.into_iter().map(omission).collect();
         let Self {
             server, listing, ..
         } = self;
-        let reads = Reads::new(
-            listing
-                .0
-                .iter()
-                .map(|(name, listed)| (name, &listed.object)),
-            entries,
-        );
+        let objects = listing.iter().map(|(name, listed)| (name, &listed.object));
+        let reads = Reads::new(objects, entries);
         let survey = reads.survey(session, &server.user)?;
         let catalog = CatalogReader {
             session,
@@ -179,7 +164,6 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     ) -> Result<BTreeMap<RelationId, Extent>> {
         let counted = self
             .listing
-            .0
             .values()
             .filter(|listed| listed.storage.rows > 0);
         let extent = |listed: &Listed| Extent {
@@ -199,26 +183,15 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     fn watch(&self, session: &Session, table: &Table) -> Result<Self::Watched> {
         // The probe takes the locks that a read does, and reads nothing.
         let probe = self.select(table, &format!("TOP (0) {}", any_number(table)), &Rows::All)?;
-        Ok(session.give_way_with(
-            &self.database.watch,
-            lookout::Reader {
-                table: table.name.clone(),
-                probe,
-            },
-        ))
+        let table = table.name.clone();
+        Ok(session.give_way_with(&self.database.watch, lookout::Reader { table, probe }))
     }
 
     /// A statement locks its table's definition until we take its rows, however long that is.
     fn division(&self, _: &Session, table: &Table) -> Division {
-        let is_divided = self
-            .listing
-            .0
-            .get(&table.name)
-            .is_some_and(Listed::is_worth_dividing);
-        if is_divided {
-            Division::LongResults
-        } else {
-            Division::None
+        match self.listing.get(&table.name) {
+            Some(listed) if listed.is_worth_dividing() => Division::LongResults,
+            _ => Division::None,
         }
     }
 
@@ -228,7 +201,7 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         table: &Table,
         expected: RangeInclusive<u64>,
     ) -> Result<bool> {
-        let Some(listed) = self.listing.0.get(&table.name) else {
+        let Some(listed) = self.listing.get(&table.name) else {
             return Ok(false);
         };
         let is_table = relation_is(table, |relation| relation.is_table());
@@ -242,11 +215,8 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         }
         let id = listed.object.id;
         let started = Instant::now();
-        if !self
-            .database
-            .recounts
-            .is_due(id, listed.storage.rows, &expected, started)
-        {
+        let recounts = &self.database.recounts;
+        if !recounts.is_due(id, listed.storage.rows, &expected, started) {
             return Ok(false);
         }
         let _watched = self.begin_read(session, table)?;
@@ -292,7 +262,7 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
         }
         session.with_second(|second| {
             second.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
-            self.listing.confirm(second, &tables)?;
+            listing::confirm(second, &self.listing, &tables)?;
             Ok(second.run(Session::READ_UNCOMMITTED)?)
         })
     }
@@ -304,7 +274,7 @@ impl ServerSnapshot for SqlServerSnapshot<'_> {
     fn validate(mut self, session: &Session) -> Result<()> {
         session.end("COMMIT")?;
         self.classes.forget(session)?;
-        self.listing.confirm(session, self.unconfirmed.get_mut())?;
+        listing::confirm(session, &self.listing, self.unconfirmed.get_mut())?;
         if let Some((reads, survey)) = &self.surveyed
             && reads.survey(session, &self.server.user)? != *survey
         {

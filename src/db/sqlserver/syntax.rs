@@ -40,10 +40,8 @@ impl<'a> Zone<'a> {
 
     pub(super) fn parse(name: &'a str) -> Self {
         let name = name.trim();
-        let instant = format!(
-            "1970-01-01T00:00{}",
-            if is_utc(name) { "+00" } else { name }
-        );
+        let suffix = if is_utc(name) { "+00" } else { name };
+        let instant = format!("1970-01-01T00:00{suffix}");
         let offset = Pieces::parse(&instant)
             .ok()
             .and_then(|pieces| pieces.to_numeric_offset());
@@ -74,10 +72,8 @@ impl Syntax for SqlServerSyntax {
 
     fn config_rows(&self, table: &TableName) -> String {
         let columns = "CAST(name AS nvarchar(max)), CAST(settings AS nvarchar(max))";
-        format!(
-            "SELECT {columns} FROM {} WHERE enabled = 1 ORDER BY 1",
-            qualified(table)
-        )
+        let table = qualified(table);
+        format!("SELECT {columns} FROM {table} WHERE enabled = 1 ORDER BY 1")
     }
 
     fn first_rows(&self, rest: &str, order: &str, count: usize) -> String {
@@ -94,11 +90,8 @@ impl Syntax for SqlServerSyntax {
 
     fn add_index(&self, table: &TableName, column: &str) -> String {
         let index = identifier(&format!("{}_{column}", table.table));
-        format!(
-            "CREATE INDEX {index} ON {} ({})",
-            qualified(table),
-            identifier(column)
-        )
+        let table = qualified(table);
+        format!("CREATE INDEX {index} ON {table} ({})", identifier(column))
     }
 
     fn stamp(
@@ -110,11 +103,7 @@ impl Syntax for SqlServerSyntax {
         // A column of low precision rounds its stamps, and `smalldatetime` to the minute.
         let step = if name == "smalldatetime" { 60 } else { 1 };
         let seconds = (bound.div_euclid(1_000_000) / step * step).max(0);
-        let text = |later: i64| {
-            micros((seconds + later) * 1_000_000)
-                .strftime("%FT%T")
-                .to_string()
-        };
+        let text = |later: i64| micros((seconds + later) * 1_000_000).strftime("%FT%T");
         let instant = |later: i64| format!("CAST('{}+00:00' AS datetimeoffset(0))", text(later));
         match (family, Zone::of(own_zone, self.offsets.since(bound))) {
             (Family::Version, _) => version_literal(0),
@@ -124,18 +113,12 @@ impl Syntax for SqlServerSyntax {
             }
             (_, Zone::Named(zone)) => {
                 let local = |hours: i64| {
-                    format!(
-                        "DATEADD(hour, -{hours}, CAST({} AT TIME ZONE {} AS datetime2(0)))",
-                        instant(3600 * hours),
-                        literal(zone)
-                    )
+                    let zoned = format!("{} AT TIME ZONE {}", instant(3600 * hours), literal(zone));
+                    format!("DATEADD(hour, -{hours}, CAST({zoned} AS datetime2(0)))")
                 };
                 // If clocks go back soon after the bound, later rows carry earlier local times.
-                format!(
-                    "(SELECT CAST(MIN(wall) AS {name}) FROM (VALUES ({}), ({})) w (wall))",
-                    local(0),
-                    local(3)
-                )
+                let both = format!("VALUES ({}), ({})", local(0), local(3));
+                format!("(SELECT CAST(MIN(wall) AS {name}) FROM ({both}) w (wall))")
             }
         }
     }
@@ -150,16 +133,11 @@ impl Syntax for SqlServerSyntax {
         let local = format!("CAST({column} AS datetime2)");
         let since_1970 =
             |time: &str| format!("DATEDIFF_BIG(second, CAST('1970-01-01' AS datetime2), {time})");
-        let of_instant = |instant: &str| {
-            since_1970(&format!(
-                "CAST(SWITCHOFFSET({instant}, '+00:00') AS datetime2)"
-            ))
-        };
-        match (
-            unit,
-            column_type.family,
-            Zone::of(own_zone, self.offsets.present),
-        ) {
+        let in_utc =
+            |instant: &str| format!("CAST(SWITCHOFFSET({instant}, '+00:00') AS datetime2)");
+        let of_instant = |instant: &str| since_1970(&in_utc(instant));
+        let zone = Zone::of(own_zone, self.offsets.present);
+        match (unit, column_type.family, zone) {
             (Some(StampUnit::Seconds), ..) => column.to_owned(),
             (Some(StampUnit::Millis), ..) => format!("{column} / 1000"),
             (None, Family::DateTimeOffset, _) => of_instant(column),
@@ -187,14 +165,10 @@ impl Syntax for SqlServerSyntax {
     fn is_tracked(&self, table: &Table) -> String {
         let own = identifier(&table.name.table);
         let names = table.key_columns().map(|column| identifier(&column.name));
-        let key = joined(
-            names.map(|name| format!("[strandline keys].{name} = {own}.{name}")),
-            " AND ",
-        );
-        format!(
-            "EXISTS (SELECT 1 FROM ({}) [strandline keys] WHERE {key})",
-            tracker::keys(table)
-        )
+        let is_equal = |name| format!("[strandline keys].{name} = {own}.{name}");
+        let key = joined(names.map(is_equal), " AND ");
+        let keys = tracker::keys(table);
+        format!("EXISTS (SELECT 1 FROM ({keys}) [strandline keys] WHERE {key})")
     }
 
     fn tracked_keys(&self, table: &Table, columns: &str) -> String {
@@ -208,15 +182,10 @@ mod tests {
 
     #[test]
     fn a_zone_is_an_offset_or_the_servers_name_for_it() {
-        let zones = [" utc", "-03:30", "+02", "Tokyo Standard Time"].map(Zone::parse);
-        assert_eq!(
-            zones,
-            [
-                Zone::Offset(0),
-                Zone::Offset(-12_600),
-                Zone::Offset(7200),
-                Zone::Named("Tokyo Standard Time")
-            ]
-        );
+        assert_eq!(Zone::parse(" utc"), Zone::Offset(0));
+        assert_eq!(Zone::parse("-03:30"), Zone::Offset(-12_600));
+        assert_eq!(Zone::parse("+02"), Zone::Offset(7200));
+        let name = "Tokyo Standard Time";
+        assert_eq!(Zone::parse(name), Zone::Named(name));
     }
 }

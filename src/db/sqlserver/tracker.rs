@@ -115,39 +115,26 @@ fn is_its_entry(tracked: &Table) -> String {
 /// The tracker's rows for one table, for a `FROM` clause.
 pub(super) fn entries(tracked: &Table) -> String {
     let tracker = tracker_of(tracked).map(|tracker| qualified(&tracker.table));
-    format!(
-        "{} WHERE {}",
-        tracker.unwrap_or_default(),
-        is_its_entry(tracked)
-    )
+    tracker.unwrap_or_default() + " WHERE " + &is_its_entry(tracked)
 }
 
 /// A condition: some write was recorded while a column of the key had another name.
 pub(super) fn has_lost_a_key(tracked: &Table) -> String {
-    let is_lost = joined(
-        places(tracked).map(|place| format!("{place} IS NULL")),
-        " OR ",
-    );
-    format!(
-        "EXISTS (SELECT 1 FROM {} AND ({is_lost}))",
-        entries(tracked)
-    )
+    let nulls = places(tracked).map(|place| format!("{place} IS NULL"));
+    let is_lost = joined(nulls, " OR ");
+    let entries = entries(tracked);
+    format!("EXISTS (SELECT 1 FROM {entries} AND ({is_lost}))")
 }
 
 /// A query for the tracked keys, under the names of their columns.
 pub(super) fn keys(tracked: &Table) -> String {
-    let parts = tracked
-        .key_columns()
-        .zip(places(tracked))
-        .map(|(column, place)| {
-            // The server may convert before it applies `WHERE`, and other tables' types differ.
-            let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
-            format!(
-                "{} AS {}",
-                restored(&own, &MsType::of(&column.data_type)),
-                identifier(&column.name)
-            )
-        });
+    let columns = tracked.key_columns().zip(places(tracked));
+    let parts = columns.map(|(column, place)| {
+        // The server may convert before it applies `WHERE`, and other tables' types differ.
+        let own = format!("(CASE WHEN {} THEN {place} END)", is_its_entry(tracked));
+        let value = restored(&own, &MsType::of(&column.data_type));
+        format!("{value} AS {}", identifier(&column.name))
+    });
     format!("SELECT {} FROM {}", list(parts), entries(tracked))
 }
 
@@ -174,10 +161,7 @@ pub(super) fn removal(
     kept: &BTreeSet<&TableName>,
 ) -> Result<String> {
     let visible = objects::all(session)?;
-    let schemas: BTreeMap<_, _> = visible
-        .iter()
-        .map(|(name, object)| (object.id, &name.schema))
-        .collect();
+    let schemas = BTreeMap::from_iter(visible.iter().map(|(name, it)| (it.id, &name.schema)));
     let triggers = triggers(session, connector, &Vec::from_iter(schemas.keys().copied()))?
         .into_iter()
         .filter_map(|trigger| {
@@ -203,15 +187,11 @@ pub(super) fn installation(
 ) -> Result<String> {
     let tracked = tracked(tables);
     let trackers: BTreeSet<_> = tracked.iter().map(|(_, state)| &state.table).collect();
-    let mut script = format!(
-        "-- {OUTPUT_WARNING}.\n{}",
-        stop_for_entity_framework(session, &tracked)?
-    );
+    let mut script = format!("-- {OUTPUT_WARNING}.\n");
+    script += &stop_for_entity_framework(session, &tracked)?;
     script += &removal(session, connector, &trackers)?;
-    let parts = list(
-        (1..=KEY_PARTS)
-            .map(|place| format!("k{place} nvarchar(max) NULL, b{place} varbinary(max) NULL")),
-    );
+    let part = |place| format!("k{place} nvarchar(max) NULL, b{place} varbinary(max) NULL");
+    let parts = list((1..=KEY_PARTS).map(part));
     for tracker in trackers.into_iter().map(qualified) {
         script += &format!(
             "IF OBJECT_ID({}) IS NULL CREATE TABLE {tracker} (\n    \
@@ -226,15 +206,9 @@ pub(super) fn installation(
     for (table, state) in tracked {
         check_key(table)?;
         check_owner(session, table)?;
-        let name = qualified(&TableName {
-            schema: table.name.schema.clone(),
-            table: state.function.clone(),
-        });
-        let trigger = trigger(&name, table, state);
-        script += &format!(
-            "DROP TRIGGER IF EXISTS {name};\nEXEC ({});\n",
-            literal(&trigger)
-        );
+        let name = identifier(&table.name.schema) + "." + &identifier(&state.function);
+        let trigger = literal(&trigger(&name, table, state));
+        script += &format!("DROP TRIGGER IF EXISTS {name};\nEXEC ({trigger});\n");
     }
     Ok(script)
 }
@@ -243,11 +217,8 @@ fn trigger(name: &str, tracked: &Table, state: &Tracker) -> String {
     let stand_ins = tracked
         .key_columns()
         .map(|it| format!("CAST(NULL AS nvarchar(1)) AS {}", identifier(&it.name)));
-    let parts = list(
-        kept_key(tracked)
-            .zip(places(tracked))
-            .map(|(part, place)| format!("{part} AS {place}")),
-    );
+    let parts = kept_key(tracked).zip(places(tracked));
+    let parts = list(parts.map(|(part, place)| format!("{part} AS {place}")));
     format!(
         "CREATE TRIGGER {name} ON {} AFTER INSERT, UPDATE, DELETE AS\n    \
              SET NOCOUNT ON;\n    \

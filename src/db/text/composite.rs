@@ -17,14 +17,8 @@ pub(super) fn put_geometry(out: &mut Vec<u8>, input: &mut &[u8], is_point: bool)
     } else {
         0
     };
-    put_text(
-        out,
-        format_args!(
-            "\\x{}{}",
-            hex::encode(system.to_le_bytes()),
-            hex::encode(wkb)
-        ),
-    );
+    let system = hex::encode(system.to_le_bytes());
+    put_text(out, format_args!("\\x{system}{}", hex::encode(wkb)));
     Some(())
 }
 

@@ -7,7 +7,10 @@ mod composite;
 mod number;
 mod time;
 
+use std::borrow::Cow;
+
 use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::event::avro::{take_bytes, take_long};
@@ -81,11 +84,8 @@ pub(crate) enum FineKind {
 impl TextFormat {
     pub(crate) fn of(field: &Field) -> Self {
         let sql_type = field.sql_type.as_deref();
-        match Self::of_type(
-            &field.wire,
-            &field.avro,
-            sql_type.unwrap_or("text").trim_end_matches("[]"),
-        ) {
+        let item_type = sql_type.unwrap_or("text").trim_end_matches("[]");
+        match Self::of_type(&field.wire, &field.avro, item_type) {
             Self::IsoTimestamp if sql_type == Some("text") => Self::Fine {
                 kind: FineKind::Zoned,
                 is_counted: false,
@@ -96,14 +96,11 @@ impl TextFormat {
 
     /// For a target whose arrays have this `typdelim`, which a schema does not tell.
     pub(crate) fn with_delimiter(&self, delimiter: u8) -> Self {
-        match self {
-            Self::Array { item, nullable, .. } => Self::Array {
-                item: item.clone(),
-                nullable: *nullable,
-                delimiter,
-            },
-            scalar => scalar.clone(),
+        let mut format = self.clone();
+        if let Self::Array { delimiter: own, .. } = &mut format {
+            *own = delimiter;
         }
+        format
     }
 
     fn of_type(wire: &Wire, avro: &Value, sql_type: &str) -> Self {
@@ -111,10 +108,8 @@ impl TextFormat {
             .as_str()
             .and_then(|name| name.rsplit('.').next());
         let zoned = sql_type == "timestamp with time zone";
-        match (
-            wire,
-            avro["logicalType"].as_str().or(class).unwrap_or_default(),
-        ) {
+        let meaning = avro["logicalType"].as_str().or(class);
+        match (wire, meaning.unwrap_or_default()) {
             (Wire::Array(item), _) => Self::Array {
                 item: Box::new(Self::of_type(item, &avro["items"], sql_type)),
                 nullable: matches!(**item, Wire::Optional(_)),
@@ -192,11 +187,8 @@ impl TextFormat {
         let mut is_quoted = false;
         let mut is_escaped = false;
         for byte in text.bytes() {
-            out.push(if byte == b',' && !is_quoted {
-                delimiter
-            } else {
-                byte
-            });
+            let separates = byte == b',' && !is_quoted;
+            out.push(if separates { delimiter } else { byte });
             is_quoted ^= byte == b'"' && !is_escaped;
             is_escaped = byte == b'\\' && !is_escaped;
         }
@@ -219,25 +211,14 @@ impl TextFormat {
     #[inline]
     pub(crate) fn put(&self, out: &mut Vec<u8>, input: &mut &[u8]) -> Option<()> {
         match self {
-            Self::Boolean => out.extend_from_slice(if *input.split_off_first()? == 0 {
-                b"false"
-            } else {
-                b"true"
-            }),
-            Self::Bit => out.push(if *input.split_off_first()? == 0 {
-                b'0'
-            } else {
-                b'1'
-            }),
+            Self::Boolean => {
+                let is_true = *input.split_off_first()? != 0;
+                out.extend_from_slice(if is_true { b"true" } else { b"false" });
+            }
+            Self::Bit => out.push(b'0' + u8::from(*input.split_off_first()? != 0)),
             Self::Integer => put_number(out, take_long(input)?, 0),
-            Self::Float => put_text(
-                out,
-                f32::from_le_bytes(input.split_off(..4)?.try_into().ok()?),
-            ),
-            Self::Double => put_text(
-                out,
-                f64::from_le_bytes(input.split_off(..8)?.try_into().ok()?),
-            ),
+            Self::Float => put_text(out, f32::from_le_bytes(take(input)?)),
+            Self::Double => put_text(out, f64::from_le_bytes(take(input)?)),
             Self::Text => out.extend_from_slice(take_bytes(input)?),
             Self::Bytea => put_text(out, format_args!("\\x{}", hex::encode(take_bytes(input)?))),
             Self::Decimal { scale } => put_decimal(out, take_bytes(input)?, *scale)?,
@@ -280,14 +261,21 @@ impl TextFormat {
     }
 }
 
+fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    input.split_off(..N)?.try_into().ok()
+}
+
 /// The texts of a published column's values, which are given in Avro.
 pub(crate) fn texts_of(column: ColumnOf, values: &[Vec<u8>]) -> Result<Vec<String>> {
     let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
-    values
-        .iter()
-        .map(|value| format.text(value))
-        .collect::<Option<_>>()
-        .ok_or_else(Error::changed_file)
+    let text = |value: &Vec<u8>| format.text(value).ok_or_else(Error::changed_file);
+    values.iter().map(text).collect()
+}
+
+/// Texts get the same number if they have the same normal form.
+pub(crate) fn hashes(texts: &[String], normalize: fn(&str) -> Cow<str>) -> Vec<u64> {
+    let hash = |text: &String| xxh3_64(normalize(text).as_bytes());
+    texts.iter().map(hash).collect()
 }
 
 #[cfg(test)]

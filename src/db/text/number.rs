@@ -27,21 +27,14 @@ pub(super) fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
 pub(super) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number).as_bytes();
-    out.extend(std::iter::repeat_n(
-        b'0',
-        width.saturating_sub(digits.len()),
-    ));
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
     out.extend_from_slice(digits);
 }
 
 pub(super) fn put_decimal(out: &mut Vec<u8>, unscaled: &[u8], scale: usize) -> Option<()> {
     if unscaled.len() > 8 || scale > 18 {
-        return (scale <= MAX_SCALE).then(|| {
-            put_text(
-                out,
-                decimal_text(&BigInt::from_signed_bytes_be(unscaled), scale),
-            )
-        });
+        let unscaled = BigInt::from_signed_bytes_be(unscaled);
+        return (scale <= MAX_SCALE).then(|| put_text(out, decimal_text(&unscaled, scale)));
     }
     // Nearly every amount fits 64 bits, and needs no allocation.
     let sign = i64::from(*unscaled.first()? as i8 >> 7);

@@ -25,37 +25,28 @@ fn spelt(put: impl FnOnce(&mut Vec<u8>)) -> String {
 
 /// The most decimal places that any time in the text needs.
 pub(crate) fn decimal_places(text: &str) -> usize {
-    let fractions = text
-        .split('.')
-        .skip(1)
-        .filter_map(|rest| rest.split(|letter: char| !letter.is_ascii_digit()).next());
-    fractions
-        .map(|fraction| fraction.trim_end_matches('0').len())
-        .max()
-        .unwrap_or(0)
+    let places = |rest: &str| {
+        let fraction = rest.split(|sign: char| !sign.is_ascii_digit()).next();
+        fraction.unwrap_or("").trim_end_matches('0').len()
+    };
+    text.split('.').skip(1).map(places).max().unwrap_or(0)
 }
 
 /// For ISO text with an offset. `jiff`'s own instants end a day before the year 9999 does.
 pub(crate) fn in_utc(text: &str) -> Option<civil::DateTime> {
     let pieces = Pieces::parse(text).ok()?;
     let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
-    pieces
-        .date()
-        .to_datetime(pieces.time()?)
-        .checked_sub(offset)
-        .ok()
+    let local = pieces.date().to_datetime(pieces.time()?);
+    local.checked_sub(offset).ok()
 }
 
 pub(super) fn nanos_in_iso(nanos: i64, kind: FineKind) -> Option<String> {
-    let instant = civil::date(1970, 1, 1)
-        .at(0, 0, 0, 0)
-        .checked_add(SignedDuration::from_nanos(nanos))
-        .ok()?;
-    Some(if kind == FineKind::Time {
-        instant.time().to_string()
-    } else {
-        instant.to_string()
-    })
+    let epoch = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+    let instant = epoch.checked_add(SignedDuration::from_nanos(nanos)).ok()?;
+    match kind {
+        FineKind::Time => Some(instant.time().to_string()),
+        _ => Some(instant.to_string()),
+    }
 }
 
 /// The day that is `days` after 1970 began, and whatever `time` adds to it.

@@ -20,11 +20,9 @@ pub(super) fn kept(column: &str, my_type: &MyType, row: &str) -> String {
         Family::Binary | Family::Geometry => value,
         // An index finds only one of the numbers that have a text.
         _ if has_unclear_labels(my_type) => {
-            format!(
-                "CONCAT({}, x'20', {})",
-                stored_bytes(&format!("CAST({value} + 0 AS UNSIGNED)")),
-                original::sent(my_type, &value)
-            )
+            let number = stored_bytes(&format!("CAST({value} + 0 AS UNSIGNED)"));
+            let text = original::sent(my_type, &value);
+            format!("CONCAT({number}, x'20', {text})")
         }
         _ => match my_type.lossy_character_set() {
             // With its character set, so that a change of that outdates the trigger.
@@ -61,16 +59,10 @@ pub(super) fn restored(part: &str, my_type: &MyType) -> String {
             else {
                 return text;
             };
-            let text = if my_type.lossy_character_set().is_some() {
-                part
-            } else {
-                &text
-            };
-            format!(
-                "CONVERT({text} USING {}) COLLATE {}",
-                identifier(name),
-                identifier(collation)
-            )
+            let is_lossy = my_type.lossy_character_set().is_some();
+            let text = if is_lossy { part } else { &text };
+            let [name, collation] = [name, collation].map(identifier);
+            format!("CONVERT({text} USING {name}) COLLATE {collation}")
         }
     }
 }

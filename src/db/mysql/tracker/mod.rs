@@ -41,25 +41,18 @@ pub(super) struct Trigger {
 
 /// Only those who may create triggers see them, so this function looks with its definer's rights.
 fn lister(connector: &str, default_schema: &str) -> String {
-    qualified(&TableName {
-        schema: default_schema.to_owned(),
-        table: format!("{}_triggers", tracker_prefix(connector)),
-    })
+    let function = format!("{}_triggers", tracker_prefix(connector));
+    identifier(default_schema) + "." + &identifier(&function)
 }
 
 /// Lapses have a table of their own, since the tracker's may be what has failed.
 fn lapses(tracker: &TableName) -> String {
-    qualified(&TableName {
-        schema: tracker.schema.clone(),
-        table: tracker.table.replace("_tracker", "_lapses"),
-    })
+    identifier(&tracker.schema) + "." + &identifier(&tracker.table.replace("_tracker", "_lapses"))
 }
 
 pub(super) fn is_ours(table: &str) -> bool {
-    is_tracker(table)
-        || table
-            .strip_suffix("_lapses")
-            .is_some_and(|prefix| is_tracker(&format!("{prefix}_tracker")))
+    let of_lapses = table.strip_suffix("_lapses");
+    is_tracker(table) || of_lapses.is_some_and(|prefix| is_tracker(&format!("{prefix}_tracker")))
 }
 
 fn function_of(trigger: &str) -> &str {
@@ -107,20 +100,14 @@ pub(super) fn entries(tracked: &Table) -> String {
     let Some(tracker) = &tracked.source.tracker else {
         return String::new();
     };
-    let functions: BTreeSet<_> = installed(tracked)
-        .map(|name| function_of(name))
-        .chain([&*tracker.function])
-        .collect();
-    let recorded = format!(
-        "WHERE source IN ({})",
-        list(functions.into_iter().map(literal))
-    );
+    let mut functions: BTreeSet<_> = installed(tracked).map(|name| function_of(name)).collect();
+    functions.insert(&tracker.function);
+    let functions = list(functions.into_iter().map(literal));
+    let recorded = format!("WHERE source IN ({functions})");
     let keys = format!("{} {recorded}", qualified(&tracker.table));
     if installed(tracked).any(|name| name.ends_with(LAPSED)) {
-        format!(
-            "(SELECT id FROM {keys} UNION ALL SELECT -id FROM {} {recorded}) e",
-            lapses(&tracker.table)
-        )
+        let lapses = lapses(&tracker.table);
+        format!("(SELECT id FROM {keys} UNION ALL SELECT -id FROM {lapses} {recorded}) e")
     } else {
         keys
     }
@@ -154,25 +141,17 @@ pub(super) fn keys_as_sent(tracked: &Table) -> String {
 }
 
 fn select_keys(tracked: &Table, select: impl Fn(&str, &MyType) -> String) -> String {
-    let Some(Tracker {
-        table, function, ..
-    }) = &tracked.source.tracker
-    else {
+    let Some(tracker) = tracker_of(tracked) else {
         return String::new();
     };
     let parts = tracked.key_columns().zip(1..).map(|(column, place)| {
-        format!(
-            "{} AS {}",
-            select(&format!("e.k{place}"), &MyType::of(&column.data_type)),
-            identifier(&column.name)
-        )
+        let value = select(&format!("e.k{place}"), &MyType::of(&column.data_type));
+        format!("{value} AS {}", identifier(&column.name))
     });
-    format!(
-        "SELECT {} FROM {} e WHERE e.source = {}",
-        list(parts),
-        qualified(table),
-        literal(function)
-    )
+    let parts = list(parts);
+    let table = qualified(&tracker.table);
+    let function = literal(&tracker.function);
+    format!("SELECT {parts} FROM {table} e WHERE e.source = {function}")
 }
 
 /// A query for one text, with a line for each of our triggers in these databases, or in all.
@@ -188,39 +167,30 @@ fn listing(connector: &str, databases: &[Option<&str>]) -> String {
             tracker_prefix(connector)
         )
     };
-    format!(
-        "SELECT GROUP_CONCAT(line) FROM (\n    {}) t",
-        joined(databases.iter().map(in_database), "\n    UNION ALL ")
-    )
+    let lines = joined(databases.iter().map(in_database), "\n    UNION ALL ");
+    format!("SELECT GROUP_CONCAT(line) FROM (\n    {lines}) t")
 }
 
 fn parse(listed: Option<String>) -> Vec<Trigger> {
     let trigger = |line: &str| {
         let [name, schema, table, created] = line.split(' ').collect::<Vec<_>>().try_into().ok()?;
-        let [schema, table] =
-            [schema, table].map(|name: &str| String::from_utf8(hex::decode(name).ok()?).ok());
+        let decoded = |name: &str| String::from_utf8(hex::decode(name).ok()?).ok();
+        let schema = decoded(schema)?;
+        let table = decoded(table)?;
         Some(Trigger {
             name: name.to_owned(),
-            table: TableName {
-                schema: schema?,
-                table: table?,
-            },
+            table: TableName { schema, table },
             created: created.to_owned(),
         })
     };
-    listed
-        .unwrap_or_default()
-        .split(',')
-        .filter_map(trigger)
-        .collect()
+    let listed = listed.unwrap_or_default();
+    listed.split(',').filter_map(trigger).collect()
 }
 
 /// The triggers that the lister function names: none, if it or its definer is missing.
 fn listed(session: &Session, connector: &str) -> Result<Vec<Trigger>> {
-    match session.row(&format!(
-        "SELECT {}()",
-        lister(connector, &session.address.login.database)
-    )) {
+    let lister = lister(connector, &session.address.login.database);
+    match session.row(&format!("SELECT {lister}()")) {
         Err(failure) if failure.is_denied_or_missing() || failure.number() == 1449 => {
             Ok(Vec::new())
         }
@@ -259,8 +229,6 @@ pub(super) fn triggers(session: &Session, connector: &str) -> Result<Vec<Trigger
 }
 
 pub(super) fn is_usable(session: &Session, connector: &str) -> Result<bool> {
-    session.may_run(&format!(
-        "DELETE FROM {} WHERE id = 0",
-        qualified(&table(connector, &session.address.login.database))
-    ))
+    let tracker = qualified(&table(connector, &session.address.login.database));
+    session.may_run(&format!("DELETE FROM {tracker} WHERE id = 0"))
 }

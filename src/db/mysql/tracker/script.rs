@@ -34,11 +34,8 @@ const AFTER_COMPOUND: &str = " //\nDELIMITER ;";
 
 /// Two connectors of one name, in two databases of one server, do not share it.
 fn own_account(connector: &str, default_schema: &str) -> String {
-    format!(
-        "{}_{:08x}@localhost",
-        tracker_prefix(connector),
-        xxh3_64(default_schema.as_bytes()) >> 32
-    )
+    let hash = xxh3_64(default_schema.as_bytes()) >> 32;
+    format!("{}_{hash:08x}@localhost", tracker_prefix(connector))
 }
 
 /// A script as the server itself takes it.
@@ -57,18 +54,10 @@ fn drop_others(
     let visible = parse(session.row(&listing(connector, &[None]))?);
     let all = visible.into_iter().chain(listed(session, connector)?);
     let others = all.filter(|it| !wanted.contains(&(it.table.schema.as_str(), it.name.clone())));
-    let drop = |it: Trigger| {
-        format!(
-            "DROP TRIGGER IF EXISTS {}.{};\n",
-            identifier(&it.table.schema),
-            identifier(&it.name)
-        )
-    };
-    Ok(others
-        .map(drop)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect())
+    let name = |it: Trigger| identifier(&it.table.schema) + "." + &identifier(&it.name);
+    let drop = |name| format!("DROP TRIGGER IF EXISTS {name};\n");
+    let statements: BTreeSet<_> = others.map(name).map(drop).collect();
+    Ok(statements.into_iter().collect())
 }
 
 /// Whatever can be refused for want of a privilege comes before the first trigger is dropped.
@@ -124,20 +113,13 @@ pub(crate) fn install(
         listing(connector, &Vec::from_iter(databases)),
     );
     if definer == own {
-        let granted = [
-            format!("EXECUTE ON FUNCTION {lister}"),
-            format!("INSERT ON {tracker}"),
-            format!("INSERT ON {lapses}"),
-        ];
-        let read = tracked
-            .iter()
-            .map(|(table, _)| format!("SELECT ON {}", qualified(&table.name)));
-        script.extend(
-            granted
-                .into_iter()
-                .chain(read)
-                .map(|granted| format!("GRANT {granted} TO {own};\n")),
-        );
+        let mut grant = |granted: String| script += &format!("GRANT {granted} TO {own};\n");
+        grant(format!("EXECUTE ON FUNCTION {lister}"));
+        grant(format!("INSERT ON {tracker}"));
+        grant(format!("INSERT ON {lapses}"));
+        for (table, _) in &tracked {
+            grant(format!("SELECT ON {}", qualified(&table.name)));
+        }
     }
     let mut wanted = BTreeSet::new();
     for (table, state) in tracked {

@@ -94,11 +94,8 @@ impl Codec {
                 avro::put_bytes(out, spelling::text(column, value)?.as_bytes())
             }
             (Self::Spelled(column, Some(mask)), _) => {
-                avro::put_bytes(
-                    out,
-                    mask.hex(spelling::text(column, value)?.as_bytes())
-                        .as_bytes(),
-                );
+                let hash = mask.hex(spelling::text(column, value)?.as_bytes());
+                avro::put_bytes(out, hash.as_bytes());
             }
             _ => return Err(Unfit::Malformed),
         }
@@ -109,12 +106,9 @@ impl Codec {
 /// The server lets a column hold half of a surrogate pair.
 #[inline]
 pub(super) fn utf8(bytes: &[u8]) -> Result<&str, Unfit> {
-    str::from_utf8(bytes).map_err(|_| {
-        if bytes == [MARK] {
-            Unfit::TooLarge
-        } else {
-            Unfit::NotUtf8
-        }
+    str::from_utf8(bytes).map_err(|_| match bytes {
+        [MARK] => Unfit::TooLarge,
+        _ => Unfit::NotUtf8,
     })
 }
 
@@ -149,10 +143,8 @@ pub(super) fn duration(value: &Value) -> Result<i64, Unfit> {
         return Err(Unfit::Malformed);
     };
     let seconds = seconds(24 * i64::from(days) + i64::from(hours), minute, second);
-    let length = seconds
-        .checked_mul(1_000_000)
-        .and_then(|whole| whole.checked_add(micros.into()))
-        .ok_or(Unfit::Overflow)?;
+    let whole = seconds.checked_mul(1_000_000).ok_or(Unfit::Overflow)?;
+    let length = whole.checked_add(micros.into()).ok_or(Unfit::Overflow)?;
     Ok(if is_negative { -length } else { length })
 }
 
@@ -178,10 +170,8 @@ fn put_decimal(out: &mut Vec<u8>, text: &[u8], scale: u8) -> Result<(), Unfit> {
     let sign: i8 = if magnitude.len() < text.len() { -1 } else { 1 };
     // Nearly every amount fits 128 bits, and needs no allocation.
     if whole.len() + scale <= i128::MAX.ilog10() as usize {
-        put_unscaled(
-            out,
-            digits.fold(0, |number, digit| number * 10 + i128::from(digit)) * i128::from(sign),
-        );
+        let magnitude = digits.fold(0, |number, digit| number * 10 + i128::from(digit));
+        put_unscaled(out, magnitude * i128::from(sign));
     } else {
         let unscaled: BigInt =
             digits.fold(BigInt::ZERO, |number, digit| number * 10 + digit) * sign;
@@ -220,12 +210,8 @@ mod tests {
             let unscaled = BigInt::from_signed_bytes_be(&bytes);
             let scale = random.u8(0..39);
             let [mut ours, mut expected] = [Vec::new(), Vec::new()];
-            put_decimal(
-                &mut ours,
-                decimal_text(&unscaled, scale.into()).as_bytes(),
-                scale,
-            )
-            .unwrap();
+            let text = decimal_text(&unscaled, scale.into());
+            put_decimal(&mut ours, text.as_bytes(), scale).unwrap();
             avro::put_bytes(&mut expected, &unscaled.to_signed_bytes_be());
             assert_eq!(ours, expected, "{unscaled} at scale {scale}");
         }

@@ -48,20 +48,13 @@ pub(super) fn of(column: &MyType, codec: &Codec, value: &Value) -> Option<Inexac
 }
 
 fn finer(text: String) -> Inexact<Value> {
-    Inexact {
-        spelling: Spelling::Finer,
-        text,
-        stand_in: None,
-        is_null: false,
-    }
+    Inexact::new(Spelling::Finer, text)
 }
 
 fn own(text: String, stand_in: Option<Value>) -> Inexact<Value> {
     Inexact {
-        spelling: Spelling::MySql,
-        text,
         stand_in,
-        is_null: false,
+        ..Inexact::new(Spelling::MySql, text)
     }
 }
 
@@ -87,10 +80,8 @@ fn odd_date(column: &MyType, value: &Value) -> Option<Inexact<Value>> {
 fn marked(column: &MyType, codec: &Codec, bytes: &[u8]) -> Option<Inexact<Value>> {
     let sent = Sent::parse(bytes).ok()?;
     let is_spelt = matches!(codec, Codec::Spelled(..)) && column.family == Family::Text;
-    Some(own(
-        sent.original(column)?,
-        (!is_spelt).then(|| sent.text.into()),
-    ))
+    let stand_in = (!is_spelt).then(|| sent.text.into());
+    Some(own(sent.original(column)?, stand_in))
 }
 
 /// A JSON string stands in for a text that is no JSON.
@@ -99,10 +90,8 @@ fn unless_json(bytes: &[u8]) -> Option<Inexact<Value>> {
         return None;
     }
     let text = str::from_utf8(bytes).ok()?;
-    Some(own(
-        format!("{JSON_TEXT}{text}"),
-        Some(serde_json::to_string(text).ok()?.into()),
-    ))
+    let quoted = serde_json::to_string(text).ok()?;
+    Some(own(format!("{JSON_TEXT}{text}"), Some(quoted.into())))
 }
 
 /// The text in an original that [`unless_json`] has made.

@@ -6,13 +6,10 @@ use super::types::MyType;
 use crate::db::rowwise::list;
 
 pub(crate) fn labels(column: &MyType) -> Vec<String> {
-    let inside = column
-        .declared
-        .split_once("('")
-        .and_then(|(_, rest)| rest.strip_suffix("')"))
-        .unwrap_or_default();
-    let mut labels = vec![String::new()];
-    let mut rest = inside;
+    let (_, inside) = column.declared.split_once("('").unwrap_or_default();
+    let mut labels = Vec::new();
+    let mut label = String::new();
+    let mut rest = inside.strip_suffix("')").unwrap_or_default();
     while let Some(first) = rest.chars().next() {
         let escapes = [
             ("''", "'"),
@@ -22,46 +19,34 @@ pub(crate) fn labels(column: &MyType) -> Vec<String> {
             ("\\0", "\0"),
         ];
         let plain = &rest[..first.len_utf8()];
-        let (written, meant) = escapes
-            .into_iter()
-            .find(|(it, _)| rest.starts_with(it))
-            .unwrap_or((plain, plain));
+        let escape = escapes.into_iter().find(|(it, _)| rest.starts_with(it));
+        let (written, meant) = escape.unwrap_or((plain, plain));
         if let Some(next) = rest.strip_prefix("','") {
-            labels.push(String::new());
+            labels.push(std::mem::take(&mut label));
             rest = next;
         } else {
-            labels
-                .last_mut()
-                .into_iter()
-                .for_each(|label| label.push_str(meant));
+            label.push_str(meant);
             rest = &rest[written.len()..];
         }
     }
+    labels.push(label);
     labels
 }
 
 /// The places, from 1, of the labels that are empty or repeat another.
 fn unclear_labels(column: &MyType) -> Vec<u64> {
-    let ignores_case = column
-        .collation
-        .as_ref()
-        .is_some_and(|name| name.ends_with("_ci"));
+    let ignores_case = column.collation.as_deref().unwrap_or("").ends_with("_ci");
     let mut seen = HashSet::new();
-    let is_unclear = |(label, _): &(String, u64)| {
-        let is_repeated = !seen.insert(if ignores_case {
-            label.to_lowercase()
-        } else {
-            label.clone()
-        });
+    let mut places = Vec::new();
+    for (label, place) in labels(column).into_iter().zip(1..) {
+        let folded = ignores_case.then(|| label.to_lowercase());
+        let is_repeated = !seen.insert(folded.unwrap_or_else(|| label.clone()));
         // The catalog shows a question mark for a character of four bytes.
-        label.is_empty() || (is_repeated && !label.contains('?'))
-    };
-    labels(column)
-        .into_iter()
-        .zip(1..)
-        .filter(is_unclear)
-        .map(|(_, place)| place)
-        .collect()
+        if label.is_empty() || (is_repeated && !label.contains('?')) {
+            places.push(place);
+        }
+    }
+    places
 }
 
 /// Whether two of the column's numbers have one text.
@@ -71,10 +56,8 @@ pub(crate) fn has_unclear_labels(column: &MyType) -> bool {
 
 /// An `enum`'s numbers that need an original: its error value does, and its empty label does not.
 pub(super) fn odd_numbers(column: &MyType) -> Vec<u64> {
-    let first_empty = labels(column)
-        .iter()
-        .position(String::is_empty)
-        .map(|place| place as u64 + 1);
+    let first_empty = labels(column).iter().position(String::is_empty);
+    let first_empty = first_empty.map(|place| place as u64 + 1);
     let repeated = unclear_labels(column)
         .into_iter()
         .filter(|place| Some(*place) != first_empty);
@@ -83,10 +66,8 @@ pub(super) fn odd_numbers(column: &MyType) -> Vec<u64> {
 
 /// A `set`'s members that need an original.
 pub(super) fn odd_bits(column: &MyType) -> u64 {
-    unclear_labels(column)
-        .iter()
-        .filter_map(|place| 1u64.checked_shl(*place as u32 - 1))
-        .sum()
+    let bit = |place: u64| 1u64.checked_shl(place as u32 - 1);
+    unclear_labels(column).into_iter().filter_map(bit).sum()
 }
 
 /// A condition: this value of an `enum` or a `set` needs an original. `None` if none does.

@@ -24,15 +24,11 @@ impl Mapping {
     pub(crate) fn new(column: &MyType, conversion: &Conversion) -> Self {
         let (codec, avro) = match conversion {
             Conversion::Typed {
-                types: Types::Avro,
-                precision,
-                ..
-            } => exact(column, *precision),
-            Conversion::Typed {
-                types: Types::Debezium,
-                precision,
-                ..
-            } => debezium(column, *precision),
+                types, precision, ..
+            } => match types {
+                Types::Avro => exact(column, *precision),
+                Types::Debezium => debezium(column, *precision),
+            },
             Conversion::Text => (Codec::Spelled(column.clone(), None), json!("string")),
             Conversion::Hashed(mask) => (
                 Codec::Spelled(column.clone(), Some(mask.clone())),
@@ -45,14 +41,13 @@ impl Mapping {
     pub(crate) fn avro_type(self, column: &MyType) -> AvroType {
         let is_cut =
             matches!(self.codec, Codec::Instant(Millis) | Codec::MillisOfDay) && column.scale > 3;
-        let is_text = matches!(self.codec, Codec::Spelled(..)) && column.family != Family::Bit;
+        let counterpart = match self.codec {
+            Codec::Spelled(..) if column.family != Family::Bit => "text".to_owned(),
+            _ => counterpart(column),
+        };
         AvroType {
             loss: is_cut.then_some("time_precision = \"millis\" cuts off its microseconds"),
-            counterpart: Some(if is_text {
-                "text".to_owned()
-            } else {
-                counterpart(column)
-            }),
+            counterpart: Some(counterpart),
             schema: self.avro,
         }
     }
@@ -64,6 +59,7 @@ fn signed_bytes(bytes: u8, column: &MyType) -> u8 {
 }
 
 fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
+    let MyType { length, scale, .. } = *column;
     match column.family {
         Family::Integer { bytes } => match signed_bytes(bytes, column) {
             ..=2 => (Codec::Integer, int16()),
@@ -72,10 +68,8 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
             9.. => (Codec::Decimal { scale: 0 }, decimal(20, 0)),
         },
         Family::Decimal => (
-            Codec::Decimal {
-                scale: column.scale,
-            },
-            decimal(column.length.into(), column.scale.into()),
+            Codec::Decimal { scale },
+            decimal(length.into(), scale.into()),
         ),
         Family::Float => (Codec::Float, json!("float")),
         Family::Double => (Codec::Double, json!("double")),
@@ -104,6 +98,7 @@ fn exact(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
 fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
     let escaped = |label: &String| label.replace(',', "\\,");
     let allowed = || json!({"allowed": joined(labels(column).iter().map(escaped), ",")});
+    let MyType { length, scale, .. } = *column;
     match (column.family, precision) {
         (Family::Integer { bytes: 1 }, _) if !column.is_unsigned => (
             Codec::Integer,
@@ -111,19 +106,13 @@ fn debezium(column: &MyType, precision: TimePrecision) -> (Codec, Value) {
         ),
         (Family::Integer { bytes: 8 }, _) => (Codec::Integer, json!("long")),
         (Family::Decimal, _) => (
-            Codec::Decimal {
-                scale: column.scale,
-            },
-            connect_decimal(column.length.try_into().ok(), column.scale.into()),
+            Codec::Decimal { scale },
+            connect_decimal(length.try_into().ok(), scale.into()),
         ),
         (Family::Bit, _) if column.length > 1 => {
-            let length = json!({"length": column.length.to_string()});
-            (
-                Codec::Bits {
-                    bytes: column.length.div_ceil(8).min(8) as usize,
-                },
-                with_parameters("bytes", "Bits", length),
-            )
+            let avro = with_parameters("bytes", "Bits", json!({"length": length.to_string()}));
+            let bytes = length.div_ceil(8).min(8) as usize;
+            (Codec::Bits { bytes }, avro)
         }
         (Family::Year, _) => (Codec::Integer, named("int", "time.Year")),
         (Family::Date, Micros) => (Codec::Date, named("int", "time.Date")),

@@ -33,16 +33,11 @@ pub(super) struct Sent<'a> {
 
 impl<'a> Sent<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Unfit> {
-        match Vec::from_iter(bytes.splitn(3, |byte| *byte == MARK))[..] {
-            [[], note, text] => Ok(Self {
-                note: Some(utf8(note)?),
-                text: utf8(text)?,
-            }),
-            _ => Ok(Self {
-                note: None,
-                text: utf8(bytes)?,
-            }),
-        }
+        let (note, text) = match Vec::from_iter(bytes.splitn(3, |byte| *byte == MARK))[..] {
+            [[], note, text] => (Some(utf8(note)?), utf8(text)?),
+            _ => (None, utf8(bytes)?),
+        };
+        Ok(Self { note, text })
     }
 
     pub(super) fn original(&self, column: &MyType) -> Option<String> {
@@ -93,37 +88,25 @@ pub(crate) fn sent(column: &MyType, value: &str) -> String {
         } else {
             "0".to_owned()
         };
-        (
-            format!("NOT ({is_odd})"),
-            format!("CONCAT('{} ', CAST({number} AS UNSIGNED))", column.name),
-        )
+        let original = format!("CONCAT('{} ', CAST({number} AS UNSIGNED))", column.name);
+        (format!("NOT ({is_odd})"), original)
     } else if let Some(name) = column.lossy_character_set() {
         let and_back = format!("CONVERT({in_utf_8} USING {})", identifier(name));
-        (
-            format!("{} = {}", stored_bytes(&and_back), stored_bytes(value)),
-            format!(
-                "CONCAT({}, LOWER(HEX({value})), '''')",
-                literal(&format!("_{name} x'"))
-            ),
-        )
+        let is_same = format!("{} = {}", stored_bytes(&and_back), stored_bytes(value));
+        let start = literal(&format!("_{name} x'"));
+        let original = format!("CONCAT({start}, LOWER(HEX({value})), '''')");
+        (is_same, original)
     } else if column.family == Family::Json {
-        (
-            format!("CAST({in_utf_8} AS JSON) = {value}"),
-            document::paths_of_strings(value),
-        )
+        let is_same = format!("CAST({in_utf_8} AS JSON) = {value}");
+        (is_same, document::paths_of_strings(value))
     } else {
         return value.to_owned();
     };
-    let text = if column.character_set() == Some("binary") {
-        stored_bytes(value)
-    } else {
-        stored_bytes(&in_utf_8)
-    };
+    let is_binary = column.character_set() == Some("binary");
+    let text = stored_bytes(if is_binary { value } else { &in_utf_8 });
     let mark = format!("x'{MARK:x}'");
-    let marked = format!(
-        "CONCAT({mark}, {}, {mark}, {text})",
-        stored_bytes(&original)
-    );
+    let original = stored_bytes(&original);
+    let marked = format!("CONCAT({mark}, {original}, {mark}, {text})");
     // A function gives NULL for a result above max_allowed_packet.
     format!("IF({value} IS NULL, NULL, COALESCE(IF({is_ordinary}, {text}, {marked}), {mark}))")
 }
@@ -136,11 +119,8 @@ pub(crate) fn in_sql(column: &MyType, original: &str) -> Option<String> {
             .strip_suffix('\'')?;
         return hex::decode(digits).is_ok().then(|| original.to_owned());
     }
-    let number: u64 = original
-        .strip_prefix(&column.name)?
-        .strip_prefix(' ')?
-        .parse()
-        .ok()?;
+    let digits = original.strip_prefix(&column.name)?.strip_prefix(' ')?;
+    let number: u64 = digits.parse().ok()?;
     let needs_original = match column.name.as_str() {
         "enum" => odd_numbers(column).contains(&number),
         _ => number & odd_bits(column) != 0,

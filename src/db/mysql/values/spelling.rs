@@ -44,22 +44,13 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
             format!("{year:04}-{month:02}-{day:02}")
         }
         (_, &Value::Date(year, month, day, hour, minute, second, micros)) => {
-            format!(
-                "{year:04}-{month:02}-{day:02} {}",
-                clock(hour.into(), minute, second, micros)
-            )
+            let time = clock(hour.into(), minute, second, micros);
+            format!("{year:04}-{month:02}-{day:02} {time}")
         }
         (_, &Value::Time(is_negative, days, hours, minute, second, micros)) => {
             let sign = if is_negative { "-" } else { "" };
-            format!(
-                "{sign}{}",
-                clock(
-                    24 * u64::from(days) + u64::from(hours),
-                    minute,
-                    second,
-                    micros
-                )
-            )
+            let hours = 24 * u64::from(days) + u64::from(hours);
+            format!("{sign}{}", clock(hours, minute, second, micros))
         }
         (_, Value::NULL) => return Err(Unfit::Malformed),
     }))
@@ -114,10 +105,8 @@ pub(crate) fn is_exactly(columns: &[(&str, &MyType)], values: &[String]) -> Stri
                 let is_ordinary = labels::is_odd(column, &name)
                     .map(|is_odd| format!(" AND ({is_odd}) IS NOT TRUE"));
                 let [stored, wanted] = [&name, value].map(|text| as_bytes(column, text));
-                format!(
-                    "{name} <=> {value} AND {stored} <=> {wanted}{}",
-                    is_ordinary.unwrap_or_default()
-                )
+                let is_ordinary = is_ordinary.unwrap_or_default();
+                format!("{name} <=> {value} AND {stored} <=> {wanted}{is_ordinary}")
             }
             // Text that is compared with a document is taken for a string in it.
             Family::Json => format!("{name} <=> CAST({value} AS JSON)"),
@@ -135,11 +124,9 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
         [(name, column)] if column.family == Family::Text && !column.is_numbered() => {
             let name = identifier(name);
             let as_written = list(values().map(|value| as_bytes(column, &value)));
-            format!(
-                "{name} IN ({}) AND {} IN ({as_written})",
-                list(values()),
-                as_bytes(column, &name)
-            )
+            let stored = as_bytes(column, &name);
+            let values = list(values());
+            format!("{name} IN ({values}) AND {stored} IN ({as_written})")
         }
         [(name, column)] if column.family != Family::Text => {
             format!("{} IN ({})", identifier(name), list(values()))
@@ -153,12 +140,9 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
 
 /// In a character set in which no two of the column's values are one.
 fn as_bytes(column: &MyType, text: &str) -> String {
-    stored_bytes(&format!(
-        "CONVERT({text} USING {})",
-        column
-            .lossy_character_set()
-            .map_or("utf8mb4".into(), identifier)
-    ))
+    let character_set = column.lossy_character_set().map(identifier);
+    let character_set = character_set.as_deref().unwrap_or("utf8mb4");
+    stored_bytes(&format!("CONVERT({text} USING {character_set})"))
 }
 
 #[cfg(test)]

@@ -74,11 +74,8 @@ impl MyType {
             .map(|number| number.parse::<u32>().unwrap_or(0));
         let [first, second] = [numbers.next(), numbers.next()].map(Option::unwrap_or_default);
         let family = family(name);
-        let scale = if matches!(family, Family::Time | Family::DateTime | Family::Timestamp) {
-            first
-        } else {
-            second
-        };
+        let has_time = matches!(family, Family::Time | Family::DateTime | Family::Timestamp);
+        let scale = if has_time { first } else { second };
         Self {
             name: name.to_owned(),
             declared: declared.to_owned(),
@@ -131,10 +128,8 @@ impl MyType {
 
     /// What the core may know of the type.
     pub(crate) fn data_type(&self) -> DataType {
-        let is_exact = self
-            .collation
-            .as_deref()
-            .is_some_and(|name| name == MYSQL_EXACT || name.ends_with("_nopad_bin"));
+        let collation = self.collation.as_deref().unwrap_or_default();
+        let is_exact = collation == MYSQL_EXACT || collation.ends_with("_nopad_bin");
         DataType {
             name: self.name.clone(),
             declared: self.declared.clone(),
@@ -161,29 +156,21 @@ impl MyType {
 
     pub(crate) fn id(&self) -> String {
         let json = if self.is_json_text { " json" } else { "" };
-        format!(
-            "{} {}{json}",
-            self.declared,
-            self.collation.as_deref().unwrap_or_default()
-        )
+        let collation = self.collation.as_deref().unwrap_or_default();
+        format!("{} {collation}{json}", self.declared)
     }
 
     pub(crate) fn is_number(&self) -> bool {
+        use Family::*;
         matches!(
             self.family,
-            Family::Integer { .. }
-                | Family::Decimal
-                | Family::Float
-                | Family::Double
-                | Family::Year
+            Integer { .. } | Decimal | Float | Double | Year
         )
     }
 
     pub(crate) fn has_date(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Date | Family::DateTime | Family::Timestamp
-        )
+        use Family::*;
+        matches!(self.family, Date | DateTime | Timestamp)
     }
 
     pub(crate) fn can_be_large(&self) -> bool {
@@ -298,14 +285,10 @@ impl SqlType for MyType {
 
     /// A large value is indexed by a prefix. An `enum` sorts by number, and compares by label.
     fn has_ranges(&self) -> bool {
-        let is_plain = !matches!(
-            self.family,
-            Family::Float | Family::Double | Family::Bit | Family::Geometry
-        );
-        is_plain
-            && !["text", "blob", "json", "enum", "set"]
-                .iter()
-                .any(|kind| self.name.ends_with(kind))
+        use Family::*;
+        let unordered = ["text", "blob", "json", "enum", "set"];
+        let is_plain = !matches!(self.family, Float | Double | Bit | Geometry);
+        is_plain && !unordered.iter().any(|kind| self.name.ends_with(kind))
     }
 
     fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String {
@@ -354,14 +337,8 @@ mod tests {
     #[test]
     fn a_declaration_gives_its_limits_and_labels() {
         let limits = |declared| {
-            let MyType {
-                family,
-                is_unsigned,
-                length,
-                scale,
-                ..
-            } = MyType::parse(declared, None);
-            (family, is_unsigned, length, scale)
+            let it = MyType::parse(declared, None);
+            (it.family, it.is_unsigned, it.length, it.scale)
         };
         assert_eq!(
             limits("decimal(65,30) unsigned zerofill"),

@@ -156,10 +156,7 @@ impl fmt::Display for Server {
 
 fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
     let list = |key| -> Vec<&str> {
-        let items = parameters
-            .get(key)
-            .into_iter()
-            .flat_map(|text| text.split(','));
+        let items = parameters.get(key).into_iter().flat_map(|it| it.split(','));
         items.map(str::trim).collect()
     };
     let hosts = list("host");
@@ -201,12 +198,8 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
 
 fn default_socket_directory() -> String {
     let [packaged, upstream] = SOCKET_DIRECTORIES;
-    if Path::new(packaged).is_dir() {
-        packaged
-    } else {
-        upstream
-    }
-    .to_owned()
+    let is_packaged = Path::new(packaged).is_dir();
+    String::from(if is_packaged { packaged } else { upstream })
 }
 
 fn set_session(driver: &mut Config, parameters: &Parameters, mode: Mode) -> Result<(), String> {

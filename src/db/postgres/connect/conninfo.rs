@@ -26,6 +26,12 @@ pub(super) struct Pair {
 }
 
 impl Pair {
+    fn decoded(key: &str, value: &str) -> Result<Self, String> {
+        let key = decoded(key)?;
+        let value = decoded(value)?;
+        Ok(Self { key, value })
+    }
+
     fn is_secret(&self) -> bool {
         SECRET_KEYS.contains(&self.key.as_str())
     }
@@ -57,23 +63,15 @@ impl ConnectionString {
 
     /// `None` if it holds no secret.
     pub(super) fn without_secrets(self) -> Option<String> {
-        self.pairs
-            .iter()
-            .any(Pair::is_secret)
-            .then_some(self.redacted)
+        let has_secret = self.pairs.iter().any(Pair::is_secret);
+        has_secret.then_some(self.redacted)
     }
 
     fn from_keywords(text: &str) -> Result<Self, String> {
         let pairs = keyword_pairs(text)?;
-        let public: Vec<_> = pairs
-            .iter()
-            .filter(|pair| !pair.is_secret())
-            .map(Pair::quoted)
-            .collect();
-        Ok(Self {
-            pairs,
-            redacted: public.join(" "),
-        })
+        let public = pairs.iter().filter(|pair| !pair.is_secret());
+        let redacted = Vec::from_iter(public.map(Pair::quoted)).join(" ");
+        Ok(Self { pairs, redacted })
     }
 
     /// `url` is `user:password@host:port,host:port/dbname?key=value&…`, every part optional.
@@ -108,10 +106,7 @@ impl ConnectionString {
         ];
         let mut pairs = Vec::new();
         for (key, value) in parts.into_iter().filter(|(_, value)| !value.is_empty()) {
-            pairs.push(Pair {
-                key: key.to_owned(),
-                value: decoded(value)?,
-            });
+            pairs.push(Pair::decoded(key, value)?);
         }
         let mut public = Vec::new();
         for written in query.split('&').filter(|written| !written.is_empty()) {
@@ -124,10 +119,8 @@ impl ConnectionString {
 
         let at = if credentials.is_empty() { "" } else { "@" };
         let question_mark = if public.is_empty() { "" } else { "?" };
-        let redacted = format!(
-            "{scheme}://{user}{at}{location}{question_mark}{}",
-            public.join("&")
-        );
+        let query = public.join("&");
+        let redacted = format!("{scheme}://{user}{at}{location}{question_mark}{query}");
         Ok(Self { pairs, redacted })
     }
 }
@@ -158,10 +151,8 @@ fn keyword_pairs(mut rest: &str) -> Result<Vec<Pair>, String> {
                 None => break,
             }
         }
-        pairs.push(Pair {
-            key: key.trim_end().to_owned(),
-            value,
-        });
+        let key = key.trim_end().to_owned();
+        pairs.push(Pair { key, value });
         rest = characters.as_str().trim_start();
     }
     Ok(pairs)
@@ -174,10 +165,7 @@ fn query_pair(written: &str) -> Result<Pair, String> {
         Some(pair) => pair,
         None => return Err(format!("a parameter after `?` has no `=`; {ESCAPE_HINT}")),
     };
-    Ok(Pair {
-        key: decoded(key)?,
-        value: decoded(value)?,
-    })
+    Pair::decoded(key, value)
 }
 
 fn host_and_port(server: &str) -> (&str, &str) {

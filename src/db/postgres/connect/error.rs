@@ -87,12 +87,15 @@ pub(super) struct Failure {
 const UNREACHABLE: &str = "check the host and port, and that the server runs and can be reached";
 
 impl Failure {
-    pub(super) fn local(cause: String, remedy: &'static str) -> Self {
+    fn new(kind: Kind, cause: String, remedy: &'static str) -> Self {
         Self {
-            kind: Kind::Local,
+            kind,
             cause,
             remedy,
         }
+    }
+    pub(super) fn local(cause: String, remedy: &'static str) -> Self {
+        Self::new(Kind::Local, cause, remedy)
     }
 
     pub(super) fn no_password(cause: String) -> Self {
@@ -103,11 +106,8 @@ impl Failure {
     }
 
     pub(super) fn timed_out(limit: Duration) -> Self {
-        Self {
-            kind: Kind::Outage,
-            cause: format!("no answer within {}", crate::error::show_duration(limit)),
-            remedy: UNREACHABLE,
-        }
+        let cause = format!("no answer within {}", crate::error::show_duration(limit));
+        Self::new(Kind::Outage, cause, UNREACHABLE)
     }
 
     pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {
@@ -127,11 +127,7 @@ impl Failure {
         } else {
             driver_objection(error)
         };
-        Self {
-            kind,
-            cause: chain(error),
-            remedy,
-        }
+        Self::new(kind, chain(error), remedy)
     }
 
     fn from_server(error: &DbError) -> Self {
@@ -175,11 +171,7 @@ impl Failure {
                     "check the URL's parameters and the server's log",
                 )
             };
-        Self {
-            kind,
-            cause: message.to_owned(),
-            remedy,
-        }
+        Self::new(kind, message.to_owned(), remedy)
     }
 
     fn is_transient(&self) -> bool {
@@ -256,11 +248,7 @@ pub(super) fn chain(error: &(dyn Error + 'static)) -> String {
             text += &part;
         }
         if let Some(stack) = source.downcast_ref::<ErrorStack>() {
-            let reasons: BTreeSet<&str> = stack
-                .errors()
-                .iter()
-                .filter_map(|error| error.reason())
-                .collect();
+            let reasons = BTreeSet::from_iter(stack.errors().iter().filter_map(|it| it.reason()));
             text = text.replace(&part, &Vec::from_iter(reasons).join(", "));
         }
     }

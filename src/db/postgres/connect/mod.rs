@@ -47,33 +47,24 @@ impl Address {
                 Ok(Err(failure)) => failure,
                 Err(_) => Failure::timed_out(limit),
             };
-            failures.push(ServerFailure {
-                server: self.describe(std::slice::from_ref(server)),
-                failure,
-            });
+            let server = self.describe(std::slice::from_ref(server));
+            failures.push(ServerFailure { server, failure });
         }
-        Err(ConnectError::new(
-            failures,
-            self.has_logged_in.load(Ordering::Relaxed),
-        ))
+        let has_logged_in = self.has_logged_in.load(Ordering::Relaxed);
+        Err(ConnectError::new(failures, has_logged_in))
     }
 
     /// Asks the client's server to end its statement, over a connection secured as the client's is.
     pub(crate) async fn cancel(&self, client: &Client) -> Result<(), tokio_postgres::Error> {
-        client
-            .cancel_token()
-            .cancel_query(TlsConnector::new(&self.tls))
-            .await
+        let tls = TlsConnector::new(&self.tls);
+        client.cancel_token().cancel_query(tls).await
     }
 
     async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
         let mut config = self.driver.clone();
         server.apply(&mut config);
-        if let Some(password) = self
-            .password
-            .read(server, &self.database, self.user())
-            .await?
-        {
+        let password = self.password.read(server, &self.database, self.user());
+        if let Some(password) = password.await? {
             config.password(password);
         }
         // libpq never uses TLS on a Unix socket.
@@ -125,10 +116,8 @@ where
     tokio::spawn(async move {
         // The client only learns that the connection closed; the reason ends up here.
         if let Err(cause) = connection.await {
-            tracing::warn!(
-                "lost the connection to PostgreSQL: {}",
-                error::chain(&cause)
-            );
+            let cause = error::chain(&cause);
+            tracing::warn!("lost the connection to PostgreSQL: {cause}");
         }
     });
     Ok(client)

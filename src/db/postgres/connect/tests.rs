@@ -24,11 +24,7 @@ fn password(address: &Address) -> Option<String> {
     let read = address
         .password
         .read(&address.servers[0], &address.database, address.user());
-    tokio::runtime::Builder::new_current_thread()
-        .build()
-        .unwrap()
-        .block_on(read)
-        .unwrap()
+    crate::runtime::new().unwrap().block_on(read).unwrap()
 }
 
 #[test]
@@ -125,11 +121,8 @@ fn variables_fill_in_only_what_is_left_out() {
     assert_eq!(address.to_string(), "me@db:7/shop");
     assert_eq!(password(&address).as_deref(), Some("p"));
     assert_eq!(address.tls.mode, Mode::Require);
-    assert!(
-        parse("user=me", &[("PGSERVICE", "x")])
-            .unwrap_err()
-            .contains("PGSERVICE")
-    );
+    let refusal = parse("user=me", &[("PGSERVICE", "x")]).unwrap_err();
+    assert!(refusal.contains("PGSERVICE"));
 }
 
 #[test]
@@ -185,12 +178,8 @@ fn refusals_never_show_the_password() {
 #[test]
 fn password_file_goes_first_and_is_read_each_time() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let address = Address::parse_in(
-        "postgres://me:old@db",
-        Some(&crate::config::PasswordSource::File(file.path().into())),
-        &|_| None,
-    )
-    .unwrap();
+    let source = crate::config::PasswordSource::File(file.path().into());
+    let address = Address::parse_in("postgres://me:old@db", Some(&source), &|_| None).unwrap();
     for (content, expected) in [("first\n", "first"), (" second \r\n", " second ")] {
         fs::write(&file, content).unwrap();
         assert_eq!(password(&address).as_deref(), Some(expected));
@@ -217,11 +206,8 @@ fn pgpass_gives_the_first_match_while_it_is_private() {
 
 fn local(listener: &TcpListener, sslmode: &str) -> Address {
     let server = listener.local_addr().unwrap();
-    parse(
-        &format!("postgres://me@{server}/shop?sslmode={sslmode}"),
-        &[],
-    )
-    .unwrap()
+    let url = format!("postgres://me@{server}/shop?sslmode={sslmode}");
+    parse(&url, &[]).unwrap()
 }
 
 /// The failure against a server that gives `reply` to the first message.
@@ -247,12 +233,8 @@ async fn a_silent_server_is_an_outage() {
         .await
         .unwrap_err();
     assert!(failure.is_transient());
-    assert!(
-        failure
-            .to_string()
-            .contains(&format!("{address}: no answer within 20ms")),
-        "{failure}"
-    );
+    let expected = format!("{address}: no answer within 20ms");
+    assert!(failure.to_string().contains(&expected), "{failure}");
 }
 
 #[tokio::test]
@@ -260,12 +242,8 @@ async fn a_server_without_tls_is_not_settled_for() {
     for sslmode in ["require", "verify-ca", "verify-full"] {
         let failure = failure(sslmode, b"N".to_vec()).await;
         assert!(!failure.is_transient());
-        assert!(
-            failure
-                .to_string()
-                .contains("does not support TLS; turn on `ssl`"),
-            "{failure}"
-        );
+        let expected = "does not support TLS; turn on `ssl`";
+        assert!(failure.to_string().contains(expected), "{failure}");
     }
 }
 

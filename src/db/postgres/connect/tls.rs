@@ -126,11 +126,7 @@ impl Tls {
             revoked: file("sslcrl", "root.crl"),
             certificate: file("sslcert", "postgresql.crt"),
             key: file("sslkey", "postgresql.key"),
-            key_password: parameters
-                .get("sslpassword")
-                .unwrap_or("")
-                .to_owned()
-                .into(),
+            key_password: String::from(parameters.get("sslpassword").unwrap_or("")).into(),
             oldest_version: oldest_version.unwrap_or(SslVersion::TLS1_2),
             send_host_name: parameters.number("sslsni")? != Some(0),
         })
@@ -173,12 +169,11 @@ impl Tls {
         if self.system_roots {
             store.set_default_paths()?;
         } else if self.roots.path().is_some() {
-            self.roots
-                .load("name a PEM file with the CA's certificate", |_, pem| {
-                    Ok(certificates(pem)?
-                        .into_iter()
-                        .try_for_each(|root| store.add_cert(root))?)
-                })?;
+            let remedy = "name a PEM file with the CA's certificate";
+            self.roots.load(remedy, |_, pem| {
+                let mut roots = certificates(pem)?.into_iter();
+                Ok(roots.try_for_each(|root| store.add_cert(root))?)
+            })?;
         } else if self.mode >= Mode::VerifyCa {
             return Err(Failure::local(
                 "there is no root certificate to verify the server with".to_owned(),
@@ -204,10 +199,9 @@ impl Tls {
             self.certificate
                 .load("name a PEM file with the client's certificate", |_, pem| {
                     let mut chain = certificates(pem)?.into_iter();
-                    chain
-                        .next()
-                        .map(|own| builder.set_certificate(&own))
-                        .transpose()?;
+                    if let Some(own) = chain.next() {
+                        builder.set_certificate(&own)?;
+                    }
                     Ok(chain.try_for_each(|issuer| builder.add_extra_chain_cert(issuer))?)
                 })?;
         if certificate.is_none() {

@@ -62,11 +62,8 @@ fn function_name(
         let declared = pg_type.declared();
         let qualifier = format!("{}.", pg_type.schema);
         let bare = declared.strip_prefix(&qualifier).unwrap_or(&declared);
-        let qualifier = if !pg_type.built_in && is_qualified(&pg_type) {
-            qualifier.as_str()
-        } else {
-            ""
-        };
+        let has_schema = !pg_type.built_in && is_qualified(&pg_type);
+        let qualifier = if has_schema { qualifier.as_str() } else { "" };
         format!("\0{}\0{qualifier}{bare}", column.name)
     });
     let definition = tracked.label.clone() + &key.collect::<String>();

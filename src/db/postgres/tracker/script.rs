@@ -17,10 +17,8 @@ pub(crate) fn install(connector: &str, reader: &str, tables: &[Table]) -> String
     let tracker = tracker::table(connector).sql();
     let reader = identifier(reader);
     let tables = tracked(tables);
-    let functions = format!(
-        "ARRAY[{}]::text[]",
-        list(tables.iter().map(|(_, tracker)| literal(&tracker.function)))
-    );
+    let functions = list(tables.iter().map(|(_, tracker)| literal(&tracker.function)));
+    let functions = format!("ARRAY[{functions}]::text[]");
     let mut script = format!(
         "CREATE SCHEMA IF NOT EXISTS {SCHEMA};
 CREATE TABLE IF NOT EXISTS {tracker} (
@@ -52,11 +50,9 @@ pub(crate) fn remove(connector: &str) -> String {
         "BEGIN DROP SCHEMA IF EXISTS {SCHEMA}; EXCEPTION WHEN dependent_objects_still_exist \
          OR insufficient_privilege THEN NULL; END"
     );
-    format!(
-        "{}\nDROP TABLE IF EXISTS {};\nDO $${drop_schema}$$;\n",
-        drop_functions(connector, "'{}'::text[]"),
-        tracker::table(connector).sql()
-    )
+    let functions = drop_functions(connector, "'{}'::text[]");
+    let table = tracker::table(connector).sql();
+    format!("{functions}\nDROP TABLE IF EXISTS {table};\nDO $${drop_schema}$$;\n")
 }
 
 /// Drops this connector's trigger functions and their triggers, except those in the array `kept`.
@@ -76,22 +72,14 @@ END $$;",
 
 fn function(table: &Table, state: &Tracker) -> String {
     let key = |row: &str| {
-        format!(
-            "ARRAY[{}]",
-            list(
-                table
-                    .key_columns()
-                    .map(|column| text_form(&format!("{row}.{}", identifier(&column.name))))
-            )
-        )
+        let names = table.key_columns().map(|column| identifier(&column.name));
+        let texts = names.map(|name| text_form(&format!("{row}.{name}")));
+        format!("ARRAY[{}]", list(texts))
     };
-    let record = |key: &str| {
-        format!(
-            "INSERT INTO {} (source, key) VALUES ({}, {key});",
-            state.table.sql(),
-            literal(&state.function)
-        )
-    };
+    let tracker = state.table.sql();
+    let source = literal(&state.function);
+    let record =
+        |key: &str| format!("INSERT INTO {tracker} (source, key) VALUES ({source}, {key});");
     let body = format!(
         "
 DECLARE old_key text[]; new_key text[];
@@ -144,11 +132,7 @@ REVOKE ALL ON FUNCTION {name} FROM PUBLIC;
 }
 
 fn triggers(connector: &str, table: &Table, function: &str) -> String {
-    let trigger = format!(
-        "{}_{}",
-        tracker_prefix(connector),
-        &function[function.len() - 8..]
-    );
+    let trigger = tracker_prefix(connector) + "_" + &function[function.len() - 8..];
     let Some(relation) = &table.source.relation else {
         return String::new();
     };

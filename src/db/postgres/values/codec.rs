@@ -84,10 +84,8 @@ impl Codec {
                 micros => avro::put_long(out, in_units(micros, *precision)),
             },
             Self::Timestamp(precision) => {
-                avro::put_long(
-                    out,
-                    in_units(timestamp(i64::from_be_bytes(exactly(raw)?))?, *precision),
-                );
+                let micros = timestamp(i64::from_be_bytes(exactly(raw)?))?;
+                avro::put_long(out, in_units(micros, *precision));
             }
             Self::Uuid => {
                 let uuid = uuid::Uuid::from_bytes(exactly(raw)?);
@@ -138,14 +136,8 @@ pub(super) fn array_bounds(mut raw: &[u8]) -> Result<(Range<i64>, &[u8]), Unfit>
         1 => {
             let count = i64::from(take_i32(&mut raw)?);
             let first = i64::from(take_i32(&mut raw)?);
-            Ok((
-                if count > 0 {
-                    first..first + count
-                } else {
-                    1..1
-                },
-                raw,
-            ))
+            let first = if count > 0 { first } else { 1 };
+            Ok((first..first + count.max(0), raw))
         }
         _ => Err(Unfit::Dimensions),
     }

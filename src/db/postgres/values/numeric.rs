@@ -43,10 +43,8 @@ impl<'a> Numeric<'a> {
             .digits
             .last()
             .map_or(0, |digit| u16::from_be_bytes(*digit));
-        let zeros = [10, 100, 1000]
-            .into_iter()
-            .filter(|power| last.is_multiple_of(*power))
-            .count() as i32;
+        let powers = [10, 100, 1000].into_iter();
+        let zeros = powers.filter(|power| last.is_multiple_of(*power)).count() as i32;
         (-self.exponent - zeros).max(0)
     }
 
@@ -155,11 +153,8 @@ mod tests {
     #[test]
     fn digits_are_never_rounded_away() {
         let raw = send(&BigInt::from(1234), 3);
-        assert_eq!(
-            Numeric::parse(&raw)
-                .unwrap()
-                .put_unscaled(&mut Vec::new(), 2),
-            Err(Unfit::BeyondScale)
-        );
+        let number = Numeric::parse(&raw).unwrap();
+        let put = number.put_unscaled(&mut Vec::new(), 2);
+        assert_eq!(put, Err(Unfit::BeyondScale));
     }
 }

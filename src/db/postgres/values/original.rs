@@ -21,14 +21,8 @@ impl Codec {
             | Self::Timestamp(_)
             | Self::Array(_) => true,
             Self::Debezium(form) => {
-                matches!(
-                    form,
-                    Form::Bits
-                        | Form::VariableScale
-                        | Form::ZonedTime
-                        | Form::Duration
-                        | Form::Labels
-                )
+                use Form::*;
+                matches!(form, Bits | VariableScale | ZonedTime | Duration | Labels)
             }
             _ => false,
         }
@@ -144,20 +138,15 @@ fn with_trailing_zeros(raw: &[u8]) -> Option<String> {
     number
         .put_unscaled(&mut unscaled, number.shown_scale)
         .ok()?;
-    TextFormat::Decimal {
-        scale: number.shown_scale.try_into().ok()?,
-    }
-    .text(&unscaled)
+    let scale = number.shown_scale.try_into().ok()?;
+    TextFormat::Decimal { scale }.text(&unscaled)
 }
 
 /// Debezium moves the time to UTC.
 fn zoned_time(raw: &[u8]) -> Option<String> {
     let (local, mut zone) = raw.split_first_chunk()?;
-    let seconds_east = -i64::from(
-        take_i32(&mut zone)
-            .ok()
-            .filter(|seconds_west| *seconds_west != 0)?,
-    );
+    let seconds_west = take_i32(&mut zone).ok().filter(|seconds| *seconds != 0)?;
+    let seconds_east = -i64::from(seconds_west);
     Some(finer_clock(i64::from_be_bytes(*local)) + &signed_clock(seconds_east * 1_000_000))
 }
 
@@ -169,16 +158,11 @@ fn interval(raw: &[u8]) -> Option<String> {
     if days == 0 && months == 0 {
         return None;
     }
-    Some(format!(
-        "{months:+} mons {days:+} days {}",
-        signed_clock(i64::from_be_bytes(*micros))
-    ))
+    let clock = signed_clock(i64::from_be_bytes(*micros));
+    Some(format!("{months:+} mons {days:+} days {clock}"))
 }
 
 fn signed_clock(micros: i64) -> String {
-    format!(
-        "{}{}",
-        if micros < 0 { "" } else { "+" },
-        finer_clock(micros)
-    )
+    let plus = if micros < 0 { "" } else { "+" };
+    format!("{plus}{}", finer_clock(micros))
 }

@@ -71,9 +71,7 @@ impl<'a> RowDecoder<'a> {
         };
         let sent = read.fields(table).into_iter().map(sent).collect();
         let extra_bytes = match read {
-            Read::Images {
-                expected: Some(_), ..
-            } => BOOLEAN_BYTES,
+            _ if read.has_expected() => BOOLEAN_BYTES,
             Read::Messages(_) => VERSION_BYTES,
             _ => 0,
         };
@@ -121,12 +119,9 @@ impl<'a> RowDecoder<'a> {
     #[inline]
     fn build(&mut self, mut values: &[u8]) -> Result<(), Fault> {
         self.builder.start();
-        for &SentField {
-            field,
-            ref codec,
-            ref format,
-        } in &self.sent
-        {
+        for sent in &self.sent {
+            let field = sent.field;
+            let codec = &sent.codec;
             let start = values;
             let value = take_value(&mut values).map_err(|cause| Fault::Unfit {
                 field,
@@ -136,16 +131,12 @@ impl<'a> RowDecoder<'a> {
             match value {
                 Some(raw) => {
                     self.builder.put(field, |image| codec.put(image, raw))?;
-                    if let Some(format) = format
+                    if let Some(format) = &sent.format
                         && let Some((spelling, text)) = codec.original(raw, format)
                     {
-                        self.builder.keep_original(
-                            field,
-                            Original {
-                                spelling,
-                                text: &text,
-                            },
-                        );
+                        let text = &text;
+                        let original = Original { spelling, text };
+                        self.builder.keep_original(field, original);
                     }
                 }
                 None => match Withheld::cause(start) {

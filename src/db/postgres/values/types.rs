@@ -14,6 +14,7 @@ use crate::plan::column::{Column, Conversion, DataType, Forms, StampKind};
 
 /// A column's type with its domains taken off.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct PgType {
     /// `pg_type.typname`; for an array, that of its items.
     pub(crate) name: String,
@@ -174,15 +175,11 @@ impl Mapping {
                 precision,
                 format,
             } => {
-                let mapping = Self::of(column, *types, *precision);
+                let mut mapping = Self::of(column, *types, *precision);
                 if *format == Format::Json {
-                    Self {
-                        codec: mapping.codec.with_one_nan(),
-                        ..mapping
-                    }
-                } else {
-                    mapping
+                    mapping.codec = mapping.codec.with_one_nan();
                 }
+                mapping
             }
             Conversion::Text => Self::as_text(column),
             Conversion::Hashed(mask) => Self {
@@ -202,24 +199,23 @@ impl Mapping {
 
     /// The whole value in PostgreSQL's text form.
     pub(super) fn as_text(column: &PgType) -> Self {
-        let fetch = match column.scalar() {
-            Some(name) if column.has_own_blanks() => Fetch::Cast(name.into()),
-            Some("text" | "varchar" | "bpchar") => Fetch::Cast("text".into()),
-            _ => Fetch::Text,
-        };
-        Self {
-            fetch,
-            codec: Codec::Verbatim,
-            avro: json!("string"),
+        let cast = |to| Self::cast(to, Codec::Verbatim, json!("string"));
+        match column.scalar() {
+            Some(name) if column.has_own_blanks() => cast(name),
+            Some("text" | "varchar" | "bpchar") => cast("text"),
+            _ => Self::text(Codec::Verbatim, json!("string")),
         }
     }
 
+    /// Fetched as the type's output function writes it.
+    pub(super) fn text(codec: Codec, avro: Value) -> Self {
+        let fetch = Fetch::Text;
+        Self { fetch, codec, avro }
+    }
+
     pub(super) fn cast(to: &str, codec: Codec, avro: Value) -> Self {
-        Self {
-            fetch: Fetch::Cast(to.to_owned()),
-            codec,
-            avro,
-        }
+        let fetch = Fetch::Cast(to.to_owned());
+        Self { fetch, codec, avro }
     }
 
     pub(super) fn of_item(column: &PgType, precision: TimePrecision) -> Self {
@@ -257,11 +253,7 @@ impl Mapping {
             ("text" | "varchar" | "bpchar" | "numeric" | "box", _) => {
                 Self::cast("text", Codec::Verbatim, json!("string"))
             }
-            _ => Self {
-                fetch: Fetch::Text,
-                codec: Codec::Verbatim,
-                avro: json!("string"),
-            },
+            _ => Self::text(Codec::Verbatim, json!("string")),
         }
     }
 

@@ -75,10 +75,8 @@ impl Survey {
         filter: Option<&str>,
         user: &str,
     ) -> Hidden {
-        let own = self
-            .reached
-            .iter()
-            .find(|object| object.database.is_none() && Some(object.id) == id);
+        let is_own = |object: &&Reached| object.database.is_none() && Some(object.id) == id;
+        let own = self.reached.iter().find(is_own);
         let mut selected = own
             .map(|object| object.definition.clone())
             .unwrap_or_default();
@@ -136,11 +134,8 @@ impl Survey {
         user: &str,
     ) -> Option<String> {
         let is_filtered = |object: &&Reached| object.filters.iter().any(|filter| filter.hides_rows);
-        let table = own
-            .into_iter()
-            .chain(self.named_in(mentions))
-            .find(is_filtered)?
-            .label();
+        let mut objects = own.into_iter().chain(self.named_in(mentions));
+        let table = objects.find(is_filtered)?.label();
         Some(format!(
             "row-level security may hide rows of {table}, and hidden rows look like deletes; \
              let the filter's function pass every row where IS_ROLEMEMBER('{UNFILTERED}') = 1, \
@@ -151,24 +146,16 @@ impl Survey {
 
     fn cover_in_the_way(&self, mentions: &Mentions, user: &str) -> Option<String> {
         self.named_in(mentions).find_map(|object| {
-            let column = object
-                .columns
-                .iter()
-                .find(|column| mentions.has_column(&column.name))?;
+            let mut columns = object.columns.iter();
+            let column = columns.find(|column| mentions.has_column(&column.name))?;
             let remedy = "select only other columns of that table, by name";
-            Some(format!(
-                "it reads {}, where {}",
-                object.label(),
-                column.refusal(remedy, user)
-            ))
+            let refusal = column.refusal(remedy, user);
+            Some(format!("it reads {}, where {refusal}", object.label()))
         })
     }
 
     fn closed_database(&self, mentions: &Mentions) -> Option<String> {
-        let database = self
-            .closed
-            .iter()
-            .find(|database| mentions.has_database(database))?;
+        let database = self.closed.iter().find(|it| mentions.has_database(it))?;
         Some(format!(
             "it reads the database {}, where we cannot see whether rows or values are hidden; \
              GRANT VIEW DEFINITION there to the login's user",
@@ -297,10 +284,8 @@ mod tests {
     }
 
     fn refusal(id: Option<ObjectId>, query: Option<&str>, filter: Option<&str>) -> String {
-        survey()
-            .hidden(id, query, filter, "reader")
-            .refusal(|_| true, "reader")
-            .unwrap_or_default()
+        let hidden = survey().hidden(id, query, filter, "reader");
+        hidden.refusal(|_| true, "reader").unwrap_or_default()
     }
 
     #[test]

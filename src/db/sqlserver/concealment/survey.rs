@@ -24,7 +24,7 @@ const MAY_UNMASK: &str = "
 /// Where a survey begins.
 #[derive(Default)]
 pub(crate) struct Reads {
-    objects: Vec<(TableName, Object)>,
+    objects: Vec<Known>,
     /// In queries and conditions.
     mentions: Mentions,
 }
@@ -39,23 +39,19 @@ impl Reads {
             mentions.add(&Mentions::of(settings.query.as_deref().or(Some(""))));
             mentions.add(&subqueries(settings.filter.as_deref()));
         }
-        Self {
-            objects: objects
-                .map(|(name, object)| (name.clone(), object.clone()))
-                .collect(),
-            mentions,
-        }
+        let known = |(name, object): (&TableName, &Object)| Known {
+            id: object.id,
+            name: name.clone(),
+            has_definition: object.is_view,
+        };
+        let objects = objects.map(known).collect();
+        Self { objects, mentions }
     }
 
     pub(crate) fn survey(&self, session: &Session, user: &str) -> Result<Survey> {
         let mut mentions = self.mentions.clone();
         let mut own_database = SurveyedDatabase::new(session, None);
-        let listed = |(name, object): &(TableName, Object)| Known {
-            id: object.id,
-            name: name.clone(),
-            has_definition: object.is_view,
-        };
-        own_database.reach(self.objects.iter().map(listed).collect(), &mut mentions)?;
+        own_database.reach(self.objects.clone(), &mut mentions)?;
         let databases = follow(own_database, &mut mentions)?;
 
         let can_hide = can_hide(session)?;
@@ -125,13 +121,11 @@ pub(crate) fn covered_columns(session: &Session, table: ObjectId) -> Result<Vec<
     if !can_hide(session)? {
         return Ok(Vec::new());
     }
-    Ok(SurveyedDatabase::new(session, None)
-        .covers(&[table])?
-        .into_iter()
-        .map(|(_, column)| column)
-        .collect())
+    let covers = SurveyedDatabase::new(session, None).covers(&[table])?;
+    Ok(covers.into_iter().map(|(_, column)| column).collect())
 }
 
+#[derive(Clone)]
 struct Known {
     id: ObjectId,
     name: TableName,
@@ -161,10 +155,8 @@ impl<'s> SurveyedDatabase<'s> {
         let Some(name) = &self.name else {
             return Ok(self.session.rows(query)?);
         };
-        Ok(self.session.rows(&format!(
-            "EXEC ({})",
-            literal(&format!("USE {}; {query}", identifier(name)))
-        ))?)
+        let batch = literal(&format!("USE {}; {query}", identifier(name)));
+        Ok(self.session.rows(&format!("EXEC ({batch})"))?)
     }
 
     fn reach_mentioned(&mut self, mentions: &mut Mentions) -> Result<()> {
@@ -194,37 +186,25 @@ impl<'s> SurveyedDatabase<'s> {
 
     /// Adds what the objects' definitions name to `mentions`.
     fn reach(&mut self, objects: Vec<Known>, mentions: &mut Mentions) -> Result<()> {
-        let defined: Vec<_> = objects
-            .iter()
-            .filter(|object| object.has_definition)
-            .map(|object| object.id)
-            .collect();
-        let definitions = self.definitions(&defined)?;
-        for Known {
-            id,
-            name,
-            has_definition,
-        } in objects
-        {
-            let text = if has_definition {
-                definitions.get(&id).and_then(Option::as_deref)
+        let defined = objects.iter().filter(|object| object.has_definition);
+        let definitions = self.definitions(&Vec::from_iter(defined.map(|object| object.id)))?;
+        for object in objects {
+            let text = definitions.get(&object.id).and_then(Option::as_deref);
+            let definition = Mentions::of(if object.has_definition {
+                text
             } else {
                 Some("")
-            };
-            let definition = Mentions::of(text);
+            });
             mentions.add(&definition);
-            let database = self.name.clone();
-            self.reached.insert(
-                id,
-                Reached {
-                    database,
-                    id,
-                    name,
-                    definition,
-                    filters: vec![],
-                    columns: vec![],
-                },
-            );
+            let reached = Reached {
+                database: self.name.clone(),
+                id: object.id,
+                name: object.name,
+                definition,
+                filters: vec![],
+                columns: vec![],
+            };
+            self.reached.insert(object.id, reached);
         }
         Ok(())
     }
@@ -267,11 +247,10 @@ impl<'s> SurveyedDatabase<'s> {
              WHERE r.predicate_type_desc = 'FILTER' AND {} ORDER BY p.object_id",
             is_among("r.target_object_id", ids)
         ))?;
-        let exempting = if filters.is_empty() {
-            Vec::new()
-        } else {
-            self.functions_that_exempt_us()?
-        };
+        if filters.is_empty() {
+            return Ok(());
+        }
+        let exempting = self.functions_that_exempt_us()?;
         for (id, is_enabled, modified, predicate) in filters {
             let predicate = Mentions::of(Some(&predicate));
             let is_exempt = exempting
@@ -293,10 +272,8 @@ impl<'s> SurveyedDatabase<'s> {
              AND IS_ROLEMEMBER('{UNFILTERED}') = 1 \
              AND CHARINDEX('{UNFILTERED}', OBJECT_DEFINITION(object_id)) > 0"
         ))?;
-        Ok(rows
-            .into_iter()
-            .map(|(schema, table)| TableName { schema, table })
-            .collect())
+        let name = |(schema, table)| TableName { schema, table };
+        Ok(rows.into_iter().map(name).collect())
     }
 
     fn covers(&self, ids: &[ObjectId]) -> Result<Vec<(ObjectId, CoveredColumn)>> {
@@ -308,29 +285,16 @@ impl<'s> SurveyedDatabase<'s> {
             is_among("object_id", ids)
         ))?;
         let covered = |(id, name, cipher): (_, _, Option<_>)| {
-            (
-                id,
-                CoveredColumn {
-                    name,
-                    cover: if cipher.is_some() {
-                        Cover::Cipher
-                    } else {
-                        Cover::Mask
-                    },
-                },
-            )
+            let cover = cipher.map_or(Cover::Mask, |_| Cover::Cipher);
+            (id, CoveredColumn { name, cover })
         };
         Ok(columns.into_iter().map(covered).collect())
     }
 
     /// A column that is computed from a masked one is masked too, and the catalog does not say so.
     fn find_covered_computations(&mut self) -> Result<()> {
-        let covered: Vec<_> = self
-            .reached
-            .values()
-            .filter(|it| !it.columns.is_empty())
-            .map(|it| it.id)
-            .collect();
+        let covered = self.reached.values().filter(|it| !it.columns.is_empty());
+        let covered: Vec<_> = covered.map(|object| object.id).collect();
         if covered.is_empty() {
             return Ok(());
         }
@@ -342,10 +306,7 @@ impl<'s> SurveyedDatabase<'s> {
         for (id, name, definition) in computed {
             let inputs = Mentions::of(definition.as_deref());
             if let Some(object) = self.reached.get_mut(&id)
-                && let Some(input) = object
-                    .columns
-                    .iter()
-                    .find(|column| inputs.has_word(&column.name))
+                && let Some(input) = object.columns.iter().find(|it| inputs.has_word(&it.name))
             {
                 let cover = input.cover;
                 object.columns.push(CoveredColumn { name, cover });

@@ -50,13 +50,10 @@ impl Codec {
             (Self::Float, Value::Real(number)) => out.extend(number.to_le_bytes()),
             (Self::Double, Value::Float(number)) => out.extend(number.to_le_bytes()),
             (Self::Count { unit }, _) => avro::put_long(out, moment()?.ticks.div_euclid(*unit)),
-            (Self::Nanos, _) => avro::put_long(
-                out,
-                moment()?
-                    .ticks
-                    .checked_mul(NANOS_A_TICK)
-                    .ok_or(Unfit::BeyondNanos)?,
-            ),
+            (Self::Nanos, _) => {
+                let nanos = moment()?.ticks.checked_mul(NANOS_A_TICK);
+                avro::put_long(out, nanos.ok_or(Unfit::BeyondNanos)?);
+            }
             (Self::Iso, _) => avro::put_bytes(out, moment()?.iso().as_bytes()),
             (Self::Uuid, Value::Uuid(id)) => {
                 avro::put_bytes(out, id.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
@@ -81,24 +78,14 @@ impl Codec {
                 (Spelling::SqlServer, original::of_string(string)?)
             }
             (Self::Variant, _) => (Spelling::SqlServer, original::of_variant(value)?),
-            (
-                Self::Count {
-                    unit: TICKS_A_MILLI,
-                },
-                _,
-            ) => {
+            (Self::Count { unit }, _) if *unit == TICKS_A_MILLI => {
                 let moment =
                     Moment::of(value).filter(|moment| moment.ticks % TICKS_A_MILLI != 0)?;
                 (Spelling::Finer, moment.finer())
             }
             _ => return None,
         };
-        Some(Inexact {
-            spelling,
-            text,
-            stand_in: None,
-            is_null: false,
-        })
+        Some(Inexact::new(spelling, text))
     }
 }
 

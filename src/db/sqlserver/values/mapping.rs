@@ -32,15 +32,11 @@ impl Mapping {
     pub(crate) fn new(column: &MsType, conversion: &Conversion) -> Self {
         let (codec, avro) = match conversion {
             Conversion::Typed {
-                types: Types::Avro,
-                precision,
-                ..
-            } => exact(column, *precision),
-            Conversion::Typed {
-                types: Types::Debezium,
-                precision,
-                ..
-            } => debezium(column, *precision),
+                types, precision, ..
+            } => match types {
+                Types::Avro => exact(column, *precision),
+                Types::Debezium => debezium(column, *precision),
+            },
             Conversion::Text if column.family == Family::Variant => {
                 (Codec::Variant, json!("string"))
             }
@@ -51,36 +47,25 @@ impl Mapping {
     }
 
     pub(crate) fn avro_type(self, column: &MsType) -> AvroType {
-        let is_cut = matches!(
-            self.codec,
-            Codec::Count {
-                unit: TICKS_A_MILLI
-            }
-        ) && column.scale > 3;
+        let is_in_millis = matches!(self.codec, Codec::Count { unit } if unit == TICKS_A_MILLI);
+        let is_cut = is_in_millis && column.scale > 3;
         // PostgreSQL's times have six digits.
-        let is_text = match self.codec {
-            Codec::Text | Codec::Variant | Codec::Spelled | Codec::Hashed(_) => true,
-            Codec::Nanos | Codec::Iso => column.scale > 6,
-            _ => false,
+        let counterpart = match self.codec {
+            Codec::Text | Codec::Variant | Codec::Spelled | Codec::Hashed(_) => "text".to_owned(),
+            Codec::Nanos | Codec::Iso if column.scale > 6 => "text".to_owned(),
+            _ => counterpart(column),
         };
         AvroType {
             loss: is_cut.then_some("time_precision = \"millis\" cuts off its microseconds"),
-            counterpart: Some(if is_text {
-                "text".to_owned()
-            } else {
-                counterpart(column)
-            }),
+            counterpart: Some(counterpart),
             schema: self.avro,
         }
     }
 }
 
 fn exact(column: &MsType, precision: TimePrecision) -> (Codec, Value) {
-    let MsType {
-        precision: digits,
-        scale,
-        ..
-    } = *column;
+    let digits = column.precision;
+    let scale = column.scale;
     let count = if precision == Micros { MICROS } else { MILLIS };
     // Avro's nanoseconds span only 1677 to 2262, and such columns often hold the years 1 and 9999.
     let has_seventh_digit = scale > 6 && precision == Micros;
@@ -180,24 +165,21 @@ mod tests {
         let Mapping { codec, avro } = Mapping::new(&MsType::new(name, 8, 27, 7, None), &conversion);
         let mut datum = Vec::new();
         codec.put(&mut datum, &value)?;
-        Ok(Decoder::new(
-            &avro["type"]
-                .as_str()
-                .map_or(avro.to_string(), |wire| json!(wire).to_string()),
-        )
-        .unwrap()
-        .decode(&datum)
-        .unwrap())
+        let wire = avro["type"].as_str().map_or(avro.clone(), Value::from);
+        let decoder = Decoder::new(&wire.to_string()).unwrap();
+        Ok(decoder.decode(&datum).unwrap())
+    }
+
+    fn time(ticks: u64) -> SqlTime {
+        SqlTime {
+            time_nanoseconds: ticks,
+            scale: 7,
+        }
     }
 
     fn datetime2(days: u32, ticks: u64) -> Sent {
-        Sent::DateTime2(SqlDateTime2 {
-            days,
-            time: SqlTime {
-                time_nanoseconds: ticks,
-                scale: 7,
-            },
-        })
+        let time = time(ticks);
+        Sent::DateTime2(SqlDateTime2 { days, time })
     }
 
     #[test]
@@ -207,23 +189,9 @@ mod tests {
         assert_eq!(stamp(Types::Avro, 1_234_561), "1970-01-02T00:00:00.1234561");
         assert_eq!(stamp(Types::Avro, 1_234_567), "1970-01-02T00:00:00.1234567");
         assert_eq!(stamp(Types::Debezium, 1_234_567), 86_400_123_456_700_i64);
-        let time = |types| {
-            published(
-                "time",
-                types,
-                Sent::Time(SqlTime {
-                    time_nanoseconds: 863_999_999_999,
-                    scale: 7,
-                }),
-            )
-        };
-        assert_eq!(
-            [time(Types::Avro), time(Types::Debezium)],
-            [
-                Ok(json!("23:59:59.9999999")),
-                Ok(json!(86_399_999_999_900_i64))
-            ]
-        );
+        let last = |types| published("time", types, Sent::Time(time(863_999_999_999))).unwrap();
+        assert_eq!(last(Types::Avro), "23:59:59.9999999");
+        assert_eq!(last(Types::Debezium), 86_399_999_999_900_i64);
     }
 
     #[test]
@@ -255,13 +223,8 @@ mod tests {
             published("nvarchar", Types::Avro, half.clone()).unwrap(),
             "a\u{fffd}"
         );
-        assert_eq!(
-            [
-                original(&Codec::Text, &whole),
-                original(&Codec::Text, &half)
-            ],
-            ["", "utf16 0x61003dd8"]
-        );
+        assert_eq!(original(&Codec::Text, &whole), "");
+        assert_eq!(original(&Codec::Text, &half), "utf16 0x61003dd8");
         assert_eq!(
             Codec::Spelled.put(&mut Vec::new(), &half),
             Err(Unfit::NotUtf8)
@@ -270,16 +233,10 @@ mod tests {
 
     #[test]
     fn the_digits_that_milliseconds_cut_off_are_kept() {
-        let originals =
-            [1_230_000, 1_234_560, 1].map(|ticks| original(&MILLIS, &datetime2(719_161, ticks)));
-        assert_eq!(
-            originals,
-            [
-                "",
-                "1969-12-31 00:00:00.123456",
-                "1969-12-31 00:00:00.0000001"
-            ]
-        );
+        let of_ticks = |ticks| original(&MILLIS, &datetime2(719_161, ticks));
+        assert_eq!(of_ticks(1_230_000), "");
+        assert_eq!(of_ticks(1_234_560), "1969-12-31 00:00:00.123456");
+        assert_eq!(of_ticks(1), "1969-12-31 00:00:00.0000001");
     }
 
     fn original(codec: &Codec, value: &Sent) -> String {

@@ -96,14 +96,10 @@ impl Moment {
     }
 
     pub(crate) fn iso(self) -> String {
-        let offset = self.offset.map(|minutes| {
-            if minutes == 0 {
-                "Z".to_owned()
-            } else {
-                offset_text(minutes)
-            }
-        });
-        self.local("T") + &offset.unwrap_or_default()
+        match self.offset {
+            Some(0) => self.local("T") + "Z",
+            offset => self.local("T") + &offset.map(offset_text).unwrap_or_default(),
+        }
     }
 
     fn local(self, separator: &str) -> String {
@@ -122,13 +118,13 @@ impl Moment {
             } else {
                 usize::from(scale.min(7)) + 1
             };
+            let minutes = seconds / 60;
             format!(
-                "{:02}:{:02}:{:02}{}",
-                seconds / 3600,
-                seconds / 60 % 60,
-                seconds % 60,
-                &fraction[..shown]
-            )
+                "{:02}:{:02}:{:02}",
+                minutes / 60,
+                minutes % 60,
+                seconds % 60
+            ) + &fraction[..shown]
         });
         Vec::from_iter(date.into_iter().chain(time)).join(separator)
     }
@@ -136,12 +132,8 @@ impl Moment {
 
 pub(crate) fn offset_text(minutes: i16) -> String {
     let length = minutes.unsigned_abs();
-    format!(
-        "{}{:02}:{:02}",
-        if minutes < 0 { '-' } else { '+' },
-        length / 60,
-        length % 60
-    )
+    let sign = if minutes < 0 { '-' } else { '+' };
+    format!("{sign}{:02}:{:02}", length / 60, length % 60)
 }
 
 #[cfg(test)]
@@ -150,12 +142,8 @@ mod tests {
 
     #[test]
     fn each_of_a_datetimes_300_steps_has_a_millisecond_of_its_own() {
-        let millis = |time| {
-            Moment::of(&Value::DateTime(SqlDateTime { days: 25_567, time }))
-                .unwrap()
-                .ticks
-                / 10_000
-        };
+        let step = |time| Value::DateTime(SqlDateTime { days: 25_567, time });
+        let millis = |time| Moment::of(&step(time)).unwrap().ticks / 10_000;
         assert_eq!(
             [0, 1, 2, 3, 250, 251, 299].map(millis),
             [0, 3, 7, 10, 833, 837, 997]
@@ -178,12 +166,7 @@ mod tests {
         }))
         .unwrap();
         assert_eq!(moment.ticks, 1_234_567);
-        assert_eq!(
-            [moment.text(), moment.iso()],
-            [
-                "1969-12-31 20:30:00.1234567 -03:30",
-                "1969-12-31T20:30:00.1234567-03:30"
-            ]
-        );
+        assert_eq!(moment.text(), "1969-12-31 20:30:00.1234567 -03:30");
+        assert_eq!(moment.iso(), "1969-12-31T20:30:00.1234567-03:30");
     }
 }

@@ -37,11 +37,8 @@ pub(super) fn of_string(string: &SqlString) -> Option<String> {
     if is_plain || comes_back(string) {
         return None;
     }
-    Some(format!(
-        "{} 0x{}",
-        if is_wide { UTF16 } else { BYTES },
-        hex::encode(&string.bytes)
-    ))
+    let kind = if is_wide { UTF16 } else { BYTES };
+    Some(format!("{kind} 0x{}", hex::encode(&string.bytes)))
 }
 
 #[inline]
@@ -65,12 +62,8 @@ fn comes_back(string: &SqlString) -> bool {
 
 /// A `sql_variant`'s original. The driver passes on neither length, collation nor padding.
 pub(super) fn of_variant(value: &Value) -> Option<String> {
-    let with_scale = |name: &str| {
-        format!(
-            "{name}({})",
-            Moment::of(value).and_then(Moment::scale).unwrap_or(0)
-        )
-    };
+    let scale = || Moment::of(value).and_then(Moment::scale).unwrap_or(0);
+    let with_scale = |name: &str| format!("{name}({})", scale());
     let kind: Cow<str> = match value {
         Value::String(string) if of_string(string).is_some() => return of_string(string),
         Value::String(string) if *string.encoding_type() == EncodingType::Utf16 => return None,
@@ -155,14 +148,8 @@ pub(super) fn sql(column: &MsType, text: &str) -> Option<String> {
         .map_or(Some((PLAIN, text)), |original| original.split_once(' '))?;
     let is_variant = column.family == Family::Variant;
     let stored_as = |name: &str| {
-        let declared = MsType::new(
-            name,
-            if is_variant { VARIANT_BYTES } else { -1 },
-            0,
-            0,
-            None,
-        )
-        .declared;
+        let bytes = if is_variant { VARIANT_BYTES } else { -1 };
+        let declared = MsType::new(name, bytes, 0, 0, None).declared;
         Some(format!("CAST({} AS {declared})", spelling::bytes(text)?))
     };
     let value = match kind {
@@ -181,11 +168,10 @@ pub(super) fn sql(column: &MsType, text: &str) -> Option<String> {
         }
     };
     // In a list of rows, each value would otherwise take the others' type.
-    Some(if is_variant {
-        format!("CAST({value} AS sql_variant)")
-    } else {
-        value
-    })
+    if is_variant {
+        return Some(format!("CAST({value} AS sql_variant)"));
+    }
+    Some(value)
 }
 
 /// `None` unless a `sql_variant` holds the type, since `kind` goes from an event into SQL.
@@ -230,10 +216,8 @@ mod tests {
             ))
         };
         assert_eq!([narrow(b"a"), narrow(b"\x87\x8a")], [None, None]);
-        assert_eq!(
-            [narrow(b"\xfa\x58"), narrow(b"a\x87")],
-            ["bytes 0xfa58", "bytes 0x6187"].map(|it| Some(it.into()))
-        );
+        assert_eq!(narrow(b"\xfa\x58").unwrap(), "bytes 0xfa58");
+        assert_eq!(narrow(b"a\x87").unwrap(), "bytes 0x6187");
     }
 
     #[test]

@@ -41,14 +41,8 @@ pub(super) fn decimal(value: &Value) -> Option<(i128, u8)> {
     match value {
         Value::Decimal(parts) | Value::Numeric(parts) => {
             let magnitude = i128::try_from(parts.magnitude()).ok()?;
-            Some((
-                if parts.is_positive {
-                    magnitude
-                } else {
-                    -magnitude
-                },
-                parts.scale,
-            ))
+            let sign = if parts.is_positive { 1 } else { -1 };
+            Some((sign * magnitude, parts.scale))
         }
         Value::Money(SqlMoney { msb_part, lsb_part }) => Some((
             i128::from(*msb_part) << 32 | i128::from(lsb_part.cast_unsigned()),
@@ -63,10 +57,8 @@ pub(super) fn decimal(value: &Value) -> Option<(i128, u8)> {
 pub(crate) fn text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
     Ok(Cow::Owned(match value {
         Value::String(string) => {
-            let encoding = string
-                .encoding_type()
-                .resolved_encoding()
-                .ok_or(Unfit::Malformed)?;
+            let encoding = string.encoding_type().resolved_encoding();
+            let encoding = encoding.ok_or(Unfit::Malformed)?;
             let (text, has_errors) = encoding.decode_without_bom_handling(&string.bytes);
             return if has_errors {
                 Err(Unfit::NotUtf8)
@@ -93,10 +85,8 @@ pub(super) fn nearest_text(value: &Value) -> Result<Cow<'_, str>, Unfit> {
     let Value::String(string) = value else {
         return text(value);
     };
-    let encoding = string
-        .encoding_type()
-        .resolved_encoding()
-        .ok_or(Unfit::Malformed)?;
+    let encoding = string.encoding_type().resolved_encoding();
+    let encoding = encoding.ok_or(Unfit::Malformed)?;
     Ok(encoding.decode_without_bom_handling(&string.bytes).0)
 }
 
@@ -120,21 +110,16 @@ pub(crate) fn sql(column: &MsType, text: &str) -> Option<String> {
 }
 
 pub(super) fn bytes(text: &str) -> Option<String> {
-    Some(format!(
-        "0x{}",
-        hex::encode(hex::decode(text.strip_prefix("0x")?).ok()?)
-    ))
+    let bytes = hex::decode(text.strip_prefix("0x")?).ok()?;
+    Some(format!("0x{}", hex::encode(bytes)))
 }
 
 fn number(column: &MsType, text: &str) -> Option<String> {
     let text = without_trailing_zeros(text);
     let magnitude = text.strip_prefix('-').unwrap_or(text);
     let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
-    let is_number = !whole.is_empty()
-        && whole
-            .bytes()
-            .chain(fraction.bytes())
-            .all(|digit| digit.is_ascii_digit());
+    let mut digits = whole.bytes().chain(fraction.bytes());
+    let is_number = !whole.is_empty() && digits.all(|digit| digit.is_ascii_digit());
     let fits = fraction.len() <= column.scale.into()
         && whole.trim_start_matches('0').len() + fraction.len() <= MOST_DIGITS;
     (is_number && fits).then(|| text.to_owned())
@@ -159,10 +144,8 @@ fn moment(column: &MsType, text: &str) -> Option<String> {
     let time = clock(pieces.time().unwrap_or_default())?;
     Some(match (column.family, pieces.to_numeric_offset()) {
         (Family::DateTimeOffset, Some(offset)) => {
-            format!(
-                "'{date}T{time}{}'",
-                super::moment::offset_text((offset.seconds() / 60).try_into().ok()?)
-            )
+            let offset = super::moment::offset_text((offset.seconds() / 60).try_into().ok()?);
+            format!("'{date}T{time}{offset}'")
         }
         (_, Some(_)) => return None,
         (Family::Date, None) => format!("'{date}'"),
@@ -178,25 +161,17 @@ fn equals(name: &str, column: &MsType, value: &str) -> String {
     match column.family {
         _ if value == "NULL" => format!("{stored} IS NULL"),
         Family::Text | Family::Printable => {
-            format!(
-                "{stored} = {} AND {} = {}",
-                column.comparable(value),
-                exactly(&stored),
-                exactly(value)
-            )
+            let is_exact = format!("{} = {}", exactly(&stored), exactly(value));
+            format!("{stored} = {} AND {is_exact}", column.comparable(value))
         }
         _ => format!("{stored} = {value}"),
     }
 }
 
 pub(super) fn is_exactly(columns: &[(&str, &MsType)], values: &[String]) -> String {
-    joined(
-        columns
-            .iter()
-            .zip(values)
-            .map(|((name, column), value)| equals(name, column, value)),
-        " AND ",
-    )
+    let pairs = columns.iter().zip(values);
+    let conditions = pairs.map(|((name, column), value)| equals(name, column, value));
+    joined(conditions, " AND ")
 }
 
 /// A long chain of `OR` would take the server long to plan, so the keys are a table.
@@ -210,11 +185,9 @@ pub(super) fn is_one_of(columns: &[(&str, &MsType)], keys: &[Vec<String>]) -> St
                 .map(|place| format!("[strandline key {place}]"))
                 .collect();
             let rows = list(keys.iter().map(|key| format!("({})", key.join(", "))));
-            format!(
-                "EXISTS (SELECT 1 FROM (VALUES {rows}) k ({}) WHERE {})",
-                parts.join(", "),
-                is_exactly(columns, &parts)
-            )
+            let is_equal = is_exactly(columns, &parts);
+            let parts = list(parts);
+            format!("EXISTS (SELECT 1 FROM (VALUES {rows}) k ({parts}) WHERE {is_equal})")
         }
     }
 }

@@ -178,11 +178,7 @@ impl MsType {
     }
 
     pub(crate) fn id(&self) -> String {
-        format!(
-            "{} {}",
-            self.declared,
-            self.collation.as_deref().unwrap_or_default()
-        )
+        self.declared.clone() + " " + self.collation.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn is_padded(&self) -> bool {
@@ -208,10 +204,8 @@ impl MsType {
         };
         match self.name.as_str() {
             "char" | "varchar" if !self.is_double_byte() => {
-                format!(
-                    "CAST({value} {collation} AS varchar({}))",
-                    if self.is_large { "max" } else { "8000" }
-                )
+                let length = if self.is_large { "max" } else { "8000" };
+                format!("CAST({value} {collation} AS varchar({length}))")
             }
             _ => format!("{value} {collation}"),
         }
@@ -257,21 +251,14 @@ impl SqlType for MsType {
     }
 
     fn size(&self, column: &str) -> Option<String> {
-        self.is_large.then(|| {
-            format!(
-                "CAST(DATALENGTH({}) AS bigint)",
-                self.plain(&identifier(column))
-            )
-        })
+        let value = self.is_large.then(|| self.plain(&identifier(column)))?;
+        Some(format!("CAST(DATALENGTH({value}) AS bigint)"))
     }
 
     /// Without the cast, Babelfish sends wide text as narrow.
     fn only_if(&self, condition: &str, value: &str) -> String {
-        let unlimited = if self.family == Family::Binary {
-            "varbinary"
-        } else {
-            "nvarchar"
-        };
+        let is_binary = self.family == Family::Binary;
+        let unlimited = if is_binary { "varbinary" } else { "nvarchar" };
         format!("CAST(CASE WHEN {condition} THEN {value} END AS {unlimited}(max))")
     }
 
@@ -320,17 +307,13 @@ impl SqlType for MsType {
     }
 
     fn takes_truth_as_digit(&self) -> bool {
-        matches!(
-            self.family,
-            Family::Bit | Family::Integer { .. } | Family::Decimal
-        )
+        use Family::*;
+        matches!(self.family, Bit | Integer { .. } | Decimal)
     }
 
     fn has_ranges(&self) -> bool {
-        let is_plain = !matches!(
-            self.family,
-            Family::Real | Family::Float | Family::Printable | Family::Variant
-        );
+        use Family::*;
+        let is_plain = !matches!(self.family, Real | Float | Printable | Variant);
         let has_exact_bounds = !self.is_large && !self.is_double_byte();
         is_plain
             && has_exact_bounds
@@ -379,14 +362,8 @@ mod tests {
 
     #[test]
     fn the_digest_is_frozen() {
-        assert_eq!(
-            MsType::digest(&[
-                Value::Null,
-                Value::Bytes(vec![1]),
-                Value::Int(-1),
-                Value::Float(0.5)
-            ]),
-            12_698_542_897_822_350_825
-        );
+        use Value::*;
+        let row = [Null, Bytes(vec![1]), Int(-1), Float(0.5)];
+        assert_eq!(MsType::digest(&row), 12_698_542_897_822_350_825);
     }
 }

@@ -28,10 +28,11 @@ const EXTENSION_ARRAY_ITEMS: &[&str] = &["citext", "hstore", "ltree"];
 
 pub(super) fn mapping(column: &PgType, precision: TimePrecision) -> Mapping {
     let item = match &column.labels {
-        Some(labels) => text(
-            Codec::Verbatim,
-            with_parameters("string", "Enum", json!({"allowed": labels.join(",")})),
-        ),
+        Some(labels) => text(with_parameters(
+            "string",
+            "Enum",
+            json!({"allowed": labels.join(",")}),
+        )),
         None if column.built_in => built_in(column, precision),
         None => extension(&column.name),
     };
@@ -82,17 +83,17 @@ fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
         "interval" => binary(Form::Duration, named("long", "time.MicroDuration")),
         "uuid" => Mapping::cast(name, Codec::Uuid, named("string", "data.Uuid")),
         "json" | "jsonb" => Mapping::cast("text", Codec::Verbatim, named("string", "data.Json")),
-        "xml" => text(Codec::Verbatim, named("string", "data.Xml")),
-        "tsvector" => text(Codec::Verbatim, named("string", "data.Tsvector")),
-        _ => text(Codec::Verbatim, json!("string")),
+        "xml" => text(named("string", "data.Xml")),
+        "tsvector" => text(named("string", "data.Tsvector")),
+        _ => text(json!("string")),
     }
 }
 
 fn extension(name: &str) -> Mapping {
     match name {
-        "hstore" => text(Form::Hstore.into(), named("string", "data.Json")),
-        "ltree" => text(Codec::Verbatim, named("string", "data.Ltree")),
-        _ => text(Codec::Verbatim, json!("string")),
+        "hstore" => Mapping::text(Form::Hstore.into(), named("string", "data.Json")),
+        "ltree" => text(named("string", "data.Ltree")),
+        _ => text(json!("string")),
     }
 }
 
@@ -132,19 +133,13 @@ fn bits(declared_length: i32) -> Mapping {
     } else {
         declared_length
     };
-    Mapping::cast(
-        "varbit",
-        Form::Bits.into(),
-        with_parameters("bytes", "Bits", json!({"length": length.to_string()})),
-    )
+    let avro = with_parameters("bytes", "Bits", json!({"length": length.to_string()}));
+    Mapping::cast("varbit", Form::Bits.into(), avro)
 }
 
 fn decimal(digits: Option<i32>, scale: i32) -> Mapping {
-    Mapping::cast(
-        "numeric",
-        Codec::Decimal { scale },
-        connect_decimal(digits, scale),
-    )
+    let avro = connect_decimal(digits, scale);
+    Mapping::cast("numeric", Codec::Decimal { scale }, avro)
 }
 
 fn variable_scale_decimal() -> Value {
@@ -156,10 +151,7 @@ fn variable_scale_decimal() -> Value {
     })
 }
 
-fn text(codec: Codec, avro: Value) -> Mapping {
-    Mapping {
-        fetch: Fetch::Text,
-        codec,
-        avro,
-    }
+/// The type's own text.
+fn text(avro: Value) -> Mapping {
+    Mapping::text(Codec::Verbatim, avro)
 }
