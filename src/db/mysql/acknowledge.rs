@@ -7,7 +7,7 @@ use super::session::Session;
 use super::values::types::MyType;
 use super::{columns, tracker};
 use crate::db::rowwise::syntax::flag;
-use crate::db::rowwise::{Pending, SqlType};
+use crate::db::rowwise::{Connection, Pending, SqlType};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;

@@ -8,6 +8,7 @@ use super::session::Session;
 use super::values::original::is_faithful;
 use super::values::types::{Family, MyType};
 use crate::config::TableName;
+use crate::db::rowwise::Connection;
 use crate::error::Result;
 
 /// What MariaDB makes of a column that is declared as `json`.
@@ -40,7 +41,7 @@ pub(super) fn columns(
     database: &str,
     table: Option<&str>,
 ) -> Result<BTreeMap<String, Vec<Column>>> {
-    let rows: Vec<(
+    type Row = (
         String,
         String,
         String,
@@ -48,9 +49,10 @@ pub(super) fn columns(
         String,
         String,
         String,
-        _,
-        _,
-    )> = session.rows(&format!(
+        Option<String>,
+        String,
+    );
+    let rows: Vec<Row> = session.rows(&format!(
         "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, \
          EXTRA, GENERATION_EXPRESSION,
                 COLUMN_COMMENT
@@ -80,7 +82,7 @@ pub(super) fn columns(
             may_select: privileges.contains("select"),
             may_update: privileges.contains("update"),
             stamps_updates: extra.to_lowercase().contains("on update"),
-            expression: Option::filter(expression, |text: &String| !text.is_empty()),
+            expression: expression.filter(|text| !text.is_empty()),
             comment,
         });
     }

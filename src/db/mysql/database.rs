@@ -8,7 +8,7 @@ use super::snapshot::MySqlSnapshot;
 use super::tracker::script;
 use super::values::types::MyType;
 use super::{Address, acknowledge};
-use crate::db::rowwise::{Pending, Server};
+use crate::db::rowwise::{Connection, Pending, Server};
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::source::advice::{Facts, TrackerChange};

@@ -12,6 +12,7 @@ use super::quote::joined;
 use super::session::Session;
 use super::syntax::{from, whole};
 use crate::config::{TableConfig, TableName};
+use crate::db::rowwise::Connection;
 use crate::error::{Error, Result};
 
 const TABLES_A_STATEMENT: usize = 200;

@@ -59,34 +59,6 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
-        let patience = Patience::new(address.server(), limit)?;
-        let connection = patience.wait(address.connect(), async || false)??;
-        let mut session = Self {
-            id: connection.id().into(),
-            connection: Arc::new(Some(connection).into()),
-            host: String::new(),
-            idle_limit: 0,
-            has_statement_limit: false,
-            is_mariadb: false,
-            address: address.clone(),
-            patience,
-            second: Kept::default(),
-            is_busy: Cell::new(false),
-        };
-        // Behind a proxy, the id in the handshake is the proxy's own.
-        let (version, host, id): (String, _, _) =
-            session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
-        session.host = host;
-        session.id = id;
-        session.is_mariadb = version.contains("MariaDB");
-        check_version(&version)
-            .map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
-        session.run(SETTINGS)?;
-        session.set_up()?;
-        Ok(session)
-    }
-
     fn set_up(&mut self) -> Attempt {
         let (settings, statement_limit) = if self.is_mariadb {
             (MARIADB_SETTINGS, "@@max_statement_time")
@@ -147,10 +119,6 @@ impl Session {
         watch.over(reader, &self.patience.alarm, Box::new(pulse))
     }
 
-    pub(super) fn open_another(&self) -> Result<Self> {
-        Self::open(&self.address, self.patience.timeout)
-    }
-
     fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Attempt<T> {
         self.patience.alarm.check()?;
         let mut connection = lock(&self.connection);
@@ -186,11 +154,6 @@ impl Session {
         let kill = format!("KILL {}", self.id);
         let killing = async { self.find_work().await?.query_drop(kill).await.ok() };
         self.patience.briefly(killing);
-    }
-
-    /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
-    pub(super) fn run(&self, sql: &str) -> Attempt {
-        self.wait(async |connection| connection.query_drop(sql).await)
     }
 
     /// Streams a query's rows. The binary protocol is used, because the other rounds floats.
@@ -259,13 +222,6 @@ impl Session {
             _ => Ok(true),
         }
     }
-
-    pub(super) fn unexpected(&self) -> Error {
-        Kind::Fatal.error(format!(
-            "{} gave an unexpected answer",
-            self.address.server()
-        ))
-    }
 }
 
 impl Connection for Session {
@@ -274,12 +230,36 @@ impl Connection for Session {
     const READ_UNCOMMITTED: &str =
         "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED, READ ONLY";
 
-    fn open(address: &Address, timeout: Duration) -> Result<Self> {
-        Self::open(address, timeout)
+    fn open(address: &Address, limit: Duration) -> Result<Self> {
+        let patience = Patience::new(address.server(), limit)?;
+        let connection = patience.wait(address.connect(), async || false)??;
+        let mut session = Self {
+            id: connection.id().into(),
+            connection: Arc::new(Some(connection).into()),
+            host: String::new(),
+            idle_limit: 0,
+            has_statement_limit: false,
+            is_mariadb: false,
+            address: address.clone(),
+            patience,
+            second: Kept::default(),
+            is_busy: Cell::new(false),
+        };
+        // Behind a proxy, the id in the handshake is the proxy's own.
+        let (version, host, id): (String, _, _) =
+            session.row(&format!("SELECT VERSION(), {HOST}, CONNECTION_ID()"))?;
+        session.host = host;
+        session.id = id;
+        session.is_mariadb = version.contains("MariaDB");
+        check_version(&version)
+            .map_err(|cause| Kind::Fatal.error(format!("{} {cause}", address.server())))?;
+        session.run(SETTINGS)?;
+        session.set_up()?;
+        Ok(session)
     }
 
     fn open_another(&self) -> Result<Self> {
-        self.open_another()
+        Self::open(&self.address, self.patience.timeout)
     }
 
     fn second(&self) -> &Kept<Box<Self>> {
@@ -293,7 +273,7 @@ impl Connection for Session {
     }
 
     fn run(&self, sql: &str) -> Attempt {
-        self.run(sql)
+        self.wait(async |connection| connection.query_drop(sql).await)
     }
 
     fn stream(&self, query: &str, visit: Visit<MyType>) -> Attempt {
@@ -309,7 +289,10 @@ impl Connection for Session {
     }
 
     fn unexpected(&self) -> Error {
-        self.unexpected()
+        Kind::Fatal.error(format!(
+            "{} gave an unexpected answer",
+            self.address.server()
+        ))
     }
 }
 

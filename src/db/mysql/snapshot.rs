@@ -19,7 +19,7 @@ use super::{acknowledge, engines, equality, visibility};
 use crate::config::TableName;
 use crate::db::catalogs;
 use crate::db::rowwise::syntax::Statements;
-use crate::db::rowwise::{CatalogRequest, Division, ServerSnapshot};
+use crate::db::rowwise::{CatalogRequest, Connection, Division, ServerSnapshot};
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;

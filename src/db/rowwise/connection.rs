@@ -28,7 +28,7 @@ pub(crate) trait Connection: Send + Sized {
     fn is_open(&self) -> bool {
         true
     }
-    /// For our own statements, which may be several.
+    /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
     fn run(&self, sql: &str) -> Attempt;
     /// After an error of `visit` the connection must be dropped.
     fn stream(&self, query: &str, visit: Visit<Self::Type>) -> Attempt;

@@ -9,7 +9,7 @@ use super::session::Session;
 use super::tracker;
 use super::values::types::MsType;
 use crate::db::rowwise::syntax::flag;
-use crate::db::rowwise::{Pending, SqlType, list};
+use crate::db::rowwise::{Connection, Pending, SqlType, list};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::Acknowledgement;

@@ -18,6 +18,7 @@ use super::values::moment::offset_text;
 use super::values::types::MsType;
 use crate::config::TableName;
 use crate::db::catalogs::{self, unknown_zone};
+use crate::db::rowwise::Connection;
 use crate::db::sql::{joined, list};
 use crate::error::Result;
 use crate::opaque::Opaque;

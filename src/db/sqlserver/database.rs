@@ -10,7 +10,7 @@ use super::session::Session;
 use super::snapshot::SqlServerSnapshot;
 use super::values::types::MsType;
 use super::{Address, PRODUCT, acknowledge, tracker};
-use crate::db::rowwise::{Pending, Server};
+use crate::db::rowwise::{Connection, Pending, Server};
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::source::advice::{Facts, TrackerChange};

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::quote::{collate, literal};
 use super::session::Session;
 use super::values::types::{Family, MsType};
-use crate::db::rowwise::SqlType;
+use crate::db::rowwise::{Connection, SqlType};
 use crate::db::text::{hashes, in_utc, without_trailing_zeros};
 use crate::error::Result;
 use crate::source::ColumnOf;

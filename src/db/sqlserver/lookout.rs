@@ -11,6 +11,7 @@ use super::Address;
 use super::session::Session;
 use crate::config::TableName;
 use crate::db::kept::Kept;
+use crate::db::rowwise::Connection;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Result};
 

@@ -11,6 +11,7 @@ use super::offset::Offsets;
 use super::quote::identifier;
 use super::session::Session;
 use super::values::moment::{Moment, TICKS_A_MICRO};
+use crate::db::rowwise::Connection;
 use crate::error::{Kind, Result};
 use crate::source::{SnapshotInfo, Stamp};
 

@@ -47,31 +47,6 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn open(address: &Address, limit: Duration) -> Result<Self> {
-        let patience = Patience::new(address.server(), limit)?;
-        let connecting = AssertUnwindSafe(address.connect()).catch_unwind();
-        let connected = patience.wait(connecting, async || false)?;
-        let client = Some(connected.map_err(|_| broken_driver(address))??).into();
-        let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
-        let session = Self {
-            client,
-            sign_of_life,
-            address: address.clone(),
-            patience,
-            second: Kept::default(),
-            server_started: OnceCell::new(),
-        };
-        session.run(&format!(
-            "{SETTINGS}; {GIVE_WAY}; EXEC sp_getapplock {}, 'Exclusive', 'Session'",
-            session.sign_of_life
-        ))?;
-        Ok(session)
-    }
-
-    pub(super) fn open_another(&self) -> Result<Self> {
-        Self::open(&self.address, self.patience.timeout)
-    }
-
     /// While the result lives, this session's statement ends as soon as the application waits.
     pub(super) fn give_way_with(
         &self,
@@ -114,10 +89,6 @@ impl Session {
             format!("SELECT 1 WHERE APPLOCK_TEST('public', {lock}, 'Shared', 'Session') = 0");
         other.execute(query, ()).await.ok()?;
         Some(other.next_row().await.ok()?.is_some())
-    }
-
-    pub(super) fn run(&self, sql: &str) -> Attempt {
-        self.each(sql, &mut |_| Ok(()))
     }
 
     /// Streams the rows of all the batch's results.
@@ -187,13 +158,6 @@ impl Session {
         self.run(&format!("IF @@TRANCOUNT > 0 {verb}"))?;
         self.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
     }
-
-    pub(super) fn unexpected(&self) -> Error {
-        Kind::Fatal.error(format!(
-            "{} gave an unexpected answer",
-            self.address.server()
-        ))
-    }
 }
 
 impl Connection for Session {
@@ -201,12 +165,29 @@ impl Connection for Session {
     type Type = MsType;
     const READ_UNCOMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED";
 
-    fn open(address: &Address, timeout: Duration) -> Result<Self> {
-        Self::open(address, timeout)
+    fn open(address: &Address, limit: Duration) -> Result<Self> {
+        let patience = Patience::new(address.server(), limit)?;
+        let connecting = AssertUnwindSafe(address.connect()).catch_unwind();
+        let connected = patience.wait(connecting, async || false)?;
+        let client = Some(connected.map_err(|_| broken_driver(address))??).into();
+        let sign_of_life = format!("'strandline {}'", uuid::Uuid::new_v4());
+        let session = Self {
+            client,
+            sign_of_life,
+            address: address.clone(),
+            patience,
+            second: Kept::default(),
+            server_started: OnceCell::new(),
+        };
+        session.run(&format!(
+            "{SETTINGS}; {GIVE_WAY}; EXEC sp_getapplock {}, 'Exclusive', 'Session'",
+            session.sign_of_life
+        ))?;
+        Ok(session)
     }
 
     fn open_another(&self) -> Result<Self> {
-        self.open_another()
+        Self::open(&self.address, self.patience.timeout)
     }
 
     fn second(&self) -> &Kept<Box<Self>> {
@@ -214,7 +195,7 @@ impl Connection for Session {
     }
 
     fn run(&self, sql: &str) -> Attempt {
-        self.run(sql)
+        self.each(sql, &mut |_| Ok(()))
     }
 
     fn stream(&self, query: &str, visit: Visit<MsType>) -> Attempt {
@@ -226,7 +207,10 @@ impl Connection for Session {
     }
 
     fn unexpected(&self) -> Error {
-        self.unexpected()
+        Kind::Fatal.error(format!(
+            "{} gave an unexpected answer",
+            self.address.server()
+        ))
     }
 }
 

@@ -193,15 +193,6 @@ impl MyType {
     pub(crate) fn is_numbered(&self) -> bool {
         self.name == "enum" || self.name == "set"
     }
-
-    /// The SQL for a text type's original. `None` if no such column would be read back as it.
-    pub(crate) fn original_in_sql(&self, original: &str) -> Option<String> {
-        original::in_sql(self, original)
-    }
-
-    pub(crate) fn is_error_value(&self, text: &str) -> bool {
-        self.name == "enum" && original::is_error_value(text)
-    }
 }
 
 impl SqlType for MyType {
