@@ -78,8 +78,8 @@ impl Dialect for MySqlDialect {
             );
         }
         if tracker::is_of_version_1(table) {
-            let cause = "its tracker triggers are from an earlier release, and fail the application's \
-                 writes if they fail";
+            let cause = "its tracker triggers are from an earlier release, and fail the \
+                         application's writes if they fail";
             return Some(format!("{cause}; run `strandline tracker install`"));
         }
         if needs.tracker {

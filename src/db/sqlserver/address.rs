@@ -21,8 +21,8 @@ const URL: UrlForm = UrlForm {
     port: 1433,
     password_variable: "SQLCMDPASSWORD",
 };
-const PARAMETERS: &str = "encrypt, trustServerCertificate, hostNameInCertificate, serverCertificate, \
-     authentication and applicationIntent";
+const PARAMETERS: &str = "encrypt, trustServerCertificate, hostNameInCertificate, \
+                          serverCertificate, authentication and applicationIntent";
 
 #[derive(Clone)]
 pub(crate) struct Address {
