@@ -43,7 +43,7 @@ pub(crate) struct SqlTarget<D: Executor> {
     connector: String,
     history: bool,
     purpose: Purpose,
-    published: Published,
+    published: TableNames,
     /// No table is kept beyond its transaction, or a new trigger or type would escape its proof.
     tables: HashMap<(SchemaId, SchemaId), Matched<D>>,
     /// The format and the text of the stored position when the transaction began.
@@ -58,13 +58,13 @@ impl<D: Executor> SqlTarget<D> {
             name: settings.connector,
             history: settings.history,
             purpose: Purpose::Read,
-            published: Published::new(),
+            published: TableNames::new(),
             tables: HashMap::new(),
             began_at: None,
         })
     }
 
-    fn start(&mut self, purpose: Purpose, published: &Published) -> Result<()> {
+    fn start(&mut self, purpose: Purpose, published: &TableNames) -> Result<()> {
         self.purpose = purpose;
         self.published = published.clone();
         self.tables.clear();
@@ -180,7 +180,7 @@ fn overtaken() -> Error {
 }
 
 impl<D: Executor> Target for SqlTarget<D> {
-    fn begin(&mut self, published: &Published) -> Result<Option<StoredPosition>> {
+    fn begin(&mut self, published: &TableNames) -> Result<Option<StoredPosition>> {
         self.start(Purpose::Apply, published)?;
         self.server.lock(SUBSCRIBERS_LOCK)?;
         self.provide_own(&D::POSITIONS)?;
@@ -251,7 +251,7 @@ impl<D: Executor> Target for SqlTarget<D> {
         self.server.move_sequences(&self.wanted(mapping)?)
     }
 
-    fn begin_reading(&mut self, published: &Published) -> Result<Option<StoredPosition>> {
+    fn begin_reading(&mut self, published: &TableNames) -> Result<Option<StoredPosition>> {
         // Asked first, since a snapshot cannot read a table that is younger than itself.
         let has_positions = self.server.has_own_table(&D::POSITIONS)?;
         self.start(Purpose::Read, published)?;

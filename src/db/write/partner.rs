@@ -6,7 +6,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Executor, Matched, OwnTable, Published, Purpose, SqlTarget, Write};
+use super::{Executor, Matched, OwnTable, Purpose, SqlTarget, TableNames, Write};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
@@ -42,7 +42,7 @@ pub(crate) trait TwoWayServer: Executor {
 
 impl<D: TwoWayServer> Partner for SqlTarget<D> {
     fn begin_exchange(&mut self) -> Result<Option<StoredPosition>> {
-        self.start(Purpose::TwoWay, &Published::new())?;
+        self.start(Purpose::TwoWay, &TableNames::new())?;
         // A hash, since servers limit the length of a lock's name.
         let hash = xxh3_64(self.name.as_bytes());
         let lock = format!("strandline two-way {hash:016x}");

@@ -8,7 +8,7 @@ use crate::config::{TableName, ident};
 use crate::target::Refusal;
 
 /// What the server can tell about the difference.
-pub(crate) enum Cause {
+pub(crate) enum Culprit {
     /// The column can hold the value and the write took effect, so a trigger has changed the value.
     Trigger,
     /// The column has rounded, padded or cut the value, or a trigger has changed it.
@@ -26,25 +26,25 @@ pub(crate) enum Tolerated {
 pub(crate) fn judge<T: TargetType>(
     table: &TargetTable<T>,
     column: &TargetColumn<T>,
-    cause: Cause,
+    cause: Culprit,
 ) -> Result<Tolerated, Refusal> {
     // A conflict record shows only the cause, so that has the advice.
     let is_two_way = table.mapping.is_read_back;
     match cause {
         _ if table.mapping.restamped.contains(&column.field) => Ok(Tolerated::Silently),
-        Cause::Trigger if is_two_way => Err(Refusal::because(format!(
+        Culprit::Trigger if is_two_way => Err(Refusal::because(format!(
             "a trigger of {} changes column {}, so the sides would never agree; \
              add the column to `ignore`",
             table.name,
             ident(&column.name)
         ))),
-        Cause::Trigger => Ok(Tolerated::WithWarning),
-        Cause::Unknown if is_two_way => Err(Refusal::because(format!(
+        Culprit::Trigger => Ok(Tolerated::WithWarning),
+        Culprit::Unknown if is_two_way => Err(Refusal::because(format!(
             "{}; if a trigger sets it, add the column to `ignore`",
             not_stored(&table.name, column).cause
         ))),
-        Cause::Unknown => Err(not_stored(&table.name, column)),
-        Cause::Other(refusal) => Err(refusal),
+        Culprit::Unknown => Err(not_stored(&table.name, column)),
+        Culprit::Other(refusal) => Err(refusal),
     }
 }
 

@@ -36,8 +36,8 @@ pub(crate) struct Alteration<'a, T> {
     pub(crate) retyped: Vec<(&'a StoredColumn<T>, Definition)>,
 }
 
-/// All of the connector's tables.
-pub(crate) type Published = BTreeSet<TableName>;
+/// Such as all of the connector's tables.
+pub(crate) type TableNames = BTreeSet<TableName>;
 
 /// A database's catalog, types and DDL. No text of an event's schema may reach SQL as a type.
 pub(crate) trait TargetSchema {
@@ -46,14 +46,14 @@ pub(crate) trait TargetSchema {
     const BOOLEAN: &'static str;
 
     /// The database's schema that takes the mapping's table.
-    fn place(&self, mapping: &TableMapping, published: &Published) -> Result<String>;
+    fn place(&self, mapping: &TableMapping, published: &TableNames) -> Result<String>;
     /// Keeps the table's definition as it is until the commit.
     fn hold(&self, _name: &TableName) -> Result<()> {
         Ok(())
     }
     fn describe(&self, name: &TableName) -> Result<Option<StoredTable<Self::Type>>>;
     /// Adds to a matched table what only this database knows, or refuses the table.
-    fn complete(&self, _: &mut TargetTable<Self::Type>, _: &Published) -> Result<()> {
+    fn complete(&self, _: &mut TargetTable<Self::Type>, _: &TableNames) -> Result<()> {
         Ok(())
     }
 

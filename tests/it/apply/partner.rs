@@ -76,7 +76,8 @@ fn a_connector_whose_own_lock_is_held_says_so_and_writes_nothing(case: Case) {
     assert_eq!(west.column("SELECT id FROM east"), ["1"]);
 }
 
-matrix!(a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored: postgres, mysql);
+matrix!(a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored:
+    postgres, mysql);
 fn a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored(case: Case) {
     let (east, west) = (case.rig(TABLES), case.rig(TABLES));
     east.execute("INSERT INTO east VALUES (1, 0, 1)");

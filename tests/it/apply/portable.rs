@@ -30,7 +30,8 @@ fn assert_same_log(source: &Rig, target: &Rig) {
     assert_eq!(target.column(query), source.column(query));
 }
 
-matrix!(a_crash_on_either_side_of_the_commit_neither_loses_nor_repeats_a_cycle: postgres, mysql, sqlserver);
+matrix!(a_crash_on_either_side_of_the_commit_neither_loses_nor_repeats_a_cycle:
+    postgres, mysql, sqlserver);
 fn a_crash_on_either_side_of_the_commit_neither_loses_nor_repeats_a_cycle(case: Case) {
     let (source, target) = (log(), case.rig(""));
     for (point, left) in [("before-commit", 2), ("after-commit", 0)] {
@@ -124,12 +125,19 @@ fn rings_and_swaps_go_in_and_are_checked(case: Case) {
     };
     let (source, target) = copied(case, &tables, &ring(1));
     let keys = match case.database {
-        Database::Postgres => "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE contype = 'f' ORDER BY 1",
+        Database::Postgres => {
+            "SELECT pg_get_constraintdef(oid) FROM pg_constraint
+             WHERE contype = 'f' ORDER BY 1"
+        }
         Database::MySql => {
-            "SELECT CONCAT(CONSTRAINT_NAME, DELETE_RULE) FROM information_schema.REFERENTIAL_CONSTRAINTS
+            "SELECT CONCAT(CONSTRAINT_NAME, DELETE_RULE)
+             FROM information_schema.REFERENTIAL_CONSTRAINTS
              WHERE CONSTRAINT_SCHEMA = DATABASE() ORDER BY 1"
         }
-        Database::SqlServer => "SELECT CONCAT(name, delete_referential_action) FROM sys.foreign_keys ORDER BY name",
+        Database::SqlServer => {
+            "SELECT CONCAT(name, delete_referential_action)
+             FROM sys.foreign_keys ORDER BY name"
+        }
     };
     let before = target.column(keys);
     assert_eq!(before.len(), 2);
@@ -171,7 +179,8 @@ fn no_action_of_the_targets_changes_a_row_without_an_event(case: Case) {
     );
 }
 
-matrix!(a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on: postgres, mysql, sqlserver);
+matrix!(a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on:
+    postgres, mysql, sqlserver);
 fn a_busy_shop_is_copied_once_through_kills_with_its_foreign_keys_on(case: Case) {
     let source = Rig::shop(case.database)
         .with("kafka.max_transaction_events = 30")

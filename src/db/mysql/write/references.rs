@@ -28,22 +28,22 @@ const VALUES_A_STATEMENT: usize = 1000;
 #[derive(Default)]
 pub(super) struct References {
     /// All the foreign keys that we can see, once they are needed.
-    keys: Option<Vec<Key>>,
+    keys: Option<Vec<SharedKey>>,
     /// The definitions of the details' tables, which name the actions.
     definitions: BTreeMap<TableName, String>,
     pub(super) deferred: Suspects,
 }
 
-type Key = Rc<ForeignKey>;
+type SharedKey = Rc<ForeignKey>;
 /// Tuples of SQL values. `None` stands for all.
 type Tuples = Option<BTreeSet<String>>;
 
 /// By detail and constraint.
 #[derive(Default)]
-pub(super) struct Suspects(BTreeMap<(TableName, String), (Key, Tuples)>);
+pub(super) struct Suspects(BTreeMap<(TableName, String), (SharedKey, Tuples)>);
 
 impl References {
-    pub(super) fn keys(&mut self, session: &Session) -> Result<&[Key]> {
+    pub(super) fn keys(&mut self, session: &Session) -> Result<&[SharedKey]> {
         if self.keys.is_none() {
             let keys = foreign_keys::read(session, None)?;
             self.keys = Some(keys.into_iter().map(Rc::new).collect());
@@ -80,7 +80,7 @@ impl Suspects {
     pub(super) fn note_leaving(
         &mut self,
         session: &Session,
-        keys: &[Key],
+        keys: &[SharedKey],
         change: &Change<MyType>,
     ) -> WriteResult {
         for key in keys.iter().filter(|key| key.header == change.table.name) {
@@ -97,7 +97,7 @@ impl Suspects {
     pub(super) fn note_written(
         &mut self,
         session: &Session,
-        keys: &[Key],
+        keys: &[SharedKey],
         change: &Change<MyType>,
     ) -> WriteResult {
         for key in keys.iter().filter(|key| key.detail == change.table.name) {
@@ -108,7 +108,7 @@ impl Suspects {
         Ok(())
     }
 
-    fn add(&mut self, key: &Key, tuples: Tuples) {
+    fn add(&mut self, key: &SharedKey, tuples: Tuples) {
         let entry = self.0.entry((key.detail.clone(), key.name.clone()));
         let (_, known) = entry.or_insert_with(|| (key.clone(), Some(BTreeSet::new())));
         match (known.as_mut(), tuples) {

@@ -11,8 +11,8 @@ use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType
 use crate::db::rowwise::Connection;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Alteration, Definition, Filling, OUR_TABLE, Published, StoredColumn, StoredTable, TargetSchema,
-    TypeName, Wanted, key_part_bytes,
+    Alteration, Definition, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
+    TargetSchema, TypeName, Wanted, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -36,7 +36,7 @@ impl TargetSchema for MySqlSchema<'_> {
     const BOOLEAN: &'static str = "boolean";
 
     /// Tables go to the database that the URL names, unless `--schema` names another.
-    fn place(&self, mapping: &TableMapping, published: &Published) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, published: &TableNames) -> Result<String> {
         let TableName { schema, table } = &mapping.table;
         let default_schema = &self.writer.session.address.login.database;
         if *schema != mapping.source.schema || schema == default_schema {

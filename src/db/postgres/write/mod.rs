@@ -61,7 +61,8 @@ const BEGIN_TWO_WAY: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE;
     SET LOCAL row_security = off;
     SELECT set_config('lock_timeout', least(500, greatest(1,
-        extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text, true)";
+        extract(epoch FROM current_setting('deadlock_timeout')::interval) * 500))::int::text,
+        true)";
 
 pub(crate) struct PostgresWriter {
     /// Dropped before the session is.

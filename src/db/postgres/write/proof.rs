@@ -9,7 +9,7 @@ use super::table::{PgColumn, PgTable};
 use crate::config::ident;
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
-use crate::db::write::{Cause, Filling, Tolerated, judge};
+use crate::db::write::{Culprit, Filling, Tolerated, judge};
 use crate::event::envelope::Op;
 use crate::target::{Refusal, RefusalKind, WriteError, WriteResult, verdict};
 
@@ -156,24 +156,24 @@ fn read_back(statements: &Statements) -> String {
 }
 
 /// Explains a column that reads back differently. `is_ours` if this transaction wrote the row.
-fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&Link]) -> Cause {
+fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&Link]) -> Culprit {
     let name = ident(&column.name);
     if column.filling == Filling::Identity {
-        return Cause::Other(always_identity(table, column));
+        return Culprit::Other(always_identity(table, column));
     }
     if let Some(link) = acted_on.iter().find(|link| link.sets(&column.name)) {
         let cause = format!(
             "a foreign key's action changes column {name} of {} after it is written",
             table.name
         );
-        return Cause::Other(link.refusal("").with_cause(cause));
+        return Culprit::Other(link.refusal("").with_cause(cause));
     }
     if is_ours && table.relation.has_triggers {
-        return Cause::Trigger;
+        return Culprit::Trigger;
     }
     let mut refusal = no_effect(table);
     refusal.cause.insert_str(0, &format!("column {name}: "));
-    Cause::Other(refusal)
+    Culprit::Other(refusal)
 }
 
 /// No `UPDATE` can set such a column, but a delete and an insert may yet.

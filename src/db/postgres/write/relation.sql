@@ -1,4 +1,4 @@
--- One relation of the target, shaped as `relation::Relation`. $1: its name, or else $2: its oid.
+-- One relation of the target, in the form of `relation::Relation`. $1: its name, or else $2: its oid.
 WITH me AS (
     SELECT c.*, n.nspname, current_setting('session_replication_role') = 'replica' AS as_replica
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

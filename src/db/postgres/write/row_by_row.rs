@@ -48,13 +48,13 @@ pub(super) fn write<'a>(
             if round % 2 == 1 {
                 rows.reverse();
             }
-            let mut work = Work {
+            let mut writer = RowWriter {
                 session,
                 statements,
                 has_written: false,
             };
             let mut queue = Queue::new(refusals_left, ());
-            let sent = queue.send(&mut work, rows)?;
+            let sent = queue.send(&mut writer, rows)?;
             for Waiting { item, reason } in queue.into_waiting() {
                 if let Reason::Refused(refusal) = reason {
                     stuck.push((table, item.0.parse().ok(), refusal));
@@ -64,7 +64,7 @@ pub(super) fn write<'a>(
             if let Sent::Full(_) = sent {
                 return Ok(stuck);
             }
-            is_stalled &= !work.has_written;
+            is_stalled &= !writer.has_written;
         }
         if is_stalled && (reinserts || stuck.is_empty()) {
             break;
@@ -101,7 +101,7 @@ fn writes(all: &Statements, reinserts: bool) -> (String, Vec<Vec<String>>) {
     }
 }
 
-/// A text by which the statements of a [`Work`] find one row.
+/// A text by which the statements of a [`RowWriter`] find one row.
 #[derive(serde::Deserialize)]
 struct RowName(String);
 
@@ -112,14 +112,14 @@ impl Item for RowName {
 }
 
 /// One kind of write to one table.
-struct Work<'a> {
+struct RowWriter<'a> {
     session: &'a WriteSession,
     /// The steps of each statement. They take the names of some rows as `$1`.
     statements: Vec<Vec<String>>,
     has_written: bool,
 }
 
-impl Writer<RowName> for Work<'_> {
+impl Writer<RowName> for RowWriter<'_> {
     fn write(&mut self, rows: &[&RowName]) -> Result<Answer> {
         let session = self.session;
         let names: Vec<_> = rows.iter().map(|name| &name.0).collect();

@@ -15,8 +15,8 @@ use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::db::write::{
-    Alteration, Definition, Filling, OUR_TABLE, Published, StoredColumn, StoredTable, TargetSchema,
-    Wanted,
+    Alteration, Definition, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
+    TargetSchema, Wanted,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -30,7 +30,7 @@ impl TargetSchema for &WriteSession {
     const INSTANT: &'static str = "timestamptz";
     const BOOLEAN: &'static str = "boolean";
 
-    fn place(&self, mapping: &TableMapping, _: &Published) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, _: &TableNames) -> Result<String> {
         Ok(mapping.table.schema.clone())
     }
 
@@ -68,7 +68,7 @@ impl TargetSchema for &WriteSession {
         }))
     }
 
-    fn complete(&self, table: &mut PgTable, published: &Published) -> Result<()> {
+    fn complete(&self, table: &mut PgTable, published: &TableNames) -> Result<()> {
         let (name, mapping) = (&table.name, &table.mapping);
         for column in &mut table.columns {
             let field = &mapping.row.fields[column.field];

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::{RowServer, STATEMENT_BYTES, Step, Values, WrittenType, statements};
 use crate::db::rowwise::{SqlType, list};
-use crate::db::write::{Cause, Filling, TargetColumn, TargetTable, judge};
+use crate::db::write::{Culprit, Filling, TargetColumn, TargetTable, judge};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
@@ -176,7 +176,7 @@ impl<T: WrittenType> Change<T> {
                 continue;
             };
             for column in stored.values.differing(new, table) {
-                judge(table, column, Cause::Unknown)?;
+                judge(table, column, Culprit::Unknown)?;
             }
         }
         let copies = |identity| stored.get(identity).map_or(0, |stored| stored.copies);

@@ -11,7 +11,7 @@ use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
 use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
 use crate::db::write::{
-    Alteration, Definition, Filling, Published, StoredColumn, StoredTable, TargetSchema,
+    Alteration, Definition, Filling, StoredColumn, StoredTable, TableNames, TargetSchema,
     TargetTable, TypeName, Wanted, key_part_bytes,
 };
 use crate::error::{Kind, Result};
@@ -29,7 +29,7 @@ impl TargetSchema for &SqlServerWriter {
     const BOOLEAN: &'static str = "bit";
 
     /// No schema here can be called `public`, and names that differ only in case are mostly one.
-    fn place(&self, mapping: &TableMapping, published: &Published) -> Result<String> {
+    fn place(&self, mapping: &TableMapping, published: &TableNames) -> Result<String> {
         let placed = |name: &TableName| name.clone().in_default_schema(Some(DEFAULT_SCHEMA));
         let TableName { schema, table } = placed(&mapping.table);
         let is_namesake = |other: &&TableName| {
@@ -78,7 +78,7 @@ impl TargetSchema for &SqlServerWriter {
     }
 
     /// Every write is read back, so no column that events fill may be hidden from us.
-    fn complete(&self, table: &mut TargetTable<MsType>, _: &Published) -> Result<()> {
+    fn complete(&self, table: &mut TargetTable<MsType>, _: &TableNames) -> Result<()> {
         for covered in concealment::covered_columns(&self.session, table.relation)? {
             if table.written().any(|column| column.name == covered.name) {
                 let user: String = self.session.value("SELECT USER_NAME()")?;
